@@ -1,0 +1,1 @@
+"""The workflow model: plain data and pure rules, with no I/O, clock or randomness."""

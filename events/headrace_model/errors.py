@@ -1,0 +1,39 @@
+"""Errors that are the user's to fix. Each message names the cause and, where it can, the fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class HeadraceError(Exception):
+    """The base of every error that Headrace reports without a traceback."""
+
+
+class UsageError(HeadraceError):
+    """A request that cannot be carried out as given. Nothing was changed."""
+
+
+class DefinitionError(UsageError):
+    """A workflow that cannot work as written. `where` is `file:line`, when known."""
+
+    def __init__(self, message: str, where: str | None = None) -> None:
+        super().__init__(f"{where}: {message}" if where else message)
+        self.message = message
+        self.where = where
+
+
+class BadValue(UsageError):
+    """Data that is not JSON, is past a limit, or lacks the part that was asked for."""
+
+
+class Unreachable(HeadraceError):
+    """The bus cannot be reached, or holds no installation."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists some."""
+    choices = sorted(known)
+    if nearest := get_close_matches(name, choices, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    if not choices:
+        return "There are none."
+    return f"Choose from: {', '.join(choices[:12])}{', ...' if len(choices) > 12 else ''}."
