@@ -1,0 +1,105 @@
+"""Lays a pattern of wall-clock times onto real time.
+
+Clock changes are treated as Unix cron treats them, in both dialects:
+
+- A fixed time (`30 2 * * *`) fires once, as soon as the clock has reached it: at the first of
+  two occurrences, or at the end of the gap that skips it.
+- A rhythm (`*/20 * * * *`) fires whenever the clock shows a match: in both passes of a repeated
+  hour, and not in a skipped one.
+"""
+
+from datetime import UTC, datetime
+
+from headrace_model.schedule.dialects import parse
+from headrace_model.schedule.direction import SECOND, Direction
+from headrace_model.schedule.zones import zone_named
+
+# Searches start inside these, so that the local time can be held in any zone.
+_EARLIEST = datetime(1, 1, 3, tzinfo=UTC)
+_LATEST = datetime(9999, 12, 29, tzinfo=UTC)
+
+# A rhythm may match nothing but the hour that is skipped each spring. Give it a century.
+_MAX_CHANGES_CROSSED = 100
+
+
+class Schedule:
+    """A cron expression in a time zone. Raises DefinitionError if either is not valid."""
+
+    def __init__(self, expression: str, timezone: str = "UTC") -> None:
+        self.expression = expression
+        self.timezone = timezone
+        self._pattern = parse(expression)
+        self._zone = zone_named(timezone)
+
+    def __repr__(self) -> str:
+        return f"Schedule({self.expression!r}, {self.timezone!r})"
+
+    def after(self, moment: datetime) -> datetime | None:
+        """The first fire time strictly after an aware moment, in UTC; None if there is none."""
+        return self._beyond(max(_aware(moment), _EARLIEST), Direction.FORWARD)
+
+    def before(self, moment: datetime) -> datetime | None:
+        """The last fire time strictly before an aware moment, in UTC; None if there is none."""
+        return self._beyond(min(_aware(moment), _LATEST), Direction.BACKWARD)
+
+    def _beyond(self, moment: datetime, direction: Direction) -> datetime | None:
+        seek = self._seek_fixed_time if self._pattern.fixed_time else self._seek_rhythm
+        try:
+            return seek(direction.next_whole_second(moment.astimezone(UTC)), direction)
+        except OverflowError:  # the calendar ran out
+            return None
+
+    def _seek_fixed_time(self, start: datetime, direction: Direction) -> datetime | None:
+        """The nearest fire time in that direction, which may be `start` itself."""
+        if direction is Direction.FORWARD:
+            wall = self._latest_wall_shown(start - SECOND) + SECOND
+        else:
+            wall = self._latest_wall_shown(start)
+        match = self._pattern.seek(wall, direction)
+        if match is None:
+            return None
+        change = self._zone.change_over(match)
+        return change.at if change and change.skips else self._zone.instant(match)
+
+    def _latest_wall_shown(self, instant: datetime) -> datetime:
+        """How far the clock has got by `instant`. This stands still while an hour repeats."""
+        wall = self._zone.wall(instant)
+        change = self._zone.change_over(wall)
+        return self._zone.wall(change.at - SECOND) if change and change.at <= instant else wall
+
+    def _seek_rhythm(self, start: datetime, direction: Direction) -> datetime | None:
+        """The nearest fire time in that direction, which may be `start` itself."""
+        for _ in range(_MAX_CHANGES_CROSSED):
+            wall = self._zone.wall(start)
+            match = self._pattern.seek(wall, direction)
+
+            # Inside a repeated hour, its other pass comes before any match outside it.
+            repeat = self._zone.change_over(wall)
+            if repeat and repeat.is_ahead(start, direction):
+                fire = start + (match - wall) if match else None
+                if fire and repeat.is_ahead(fire, direction):
+                    return fire
+                start = repeat.far_side(direction)
+                continue
+
+            if match is None:
+                return None
+            change = self._zone.change_over(match)
+            if change is None or not change.skips:
+                return self._nearest_occurrence(match, start, direction)
+            start = change.far_side(direction)
+        return None
+
+    def _nearest_occurrence(
+        self, wall: datetime, start: datetime, direction: Direction
+    ) -> datetime:
+        first, second = self._zone.instant(wall), self._zone.instant(wall, second_time=True)
+        if direction is Direction.FORWARD:
+            return first if first >= start else second
+        return second if second <= start else first
+
+
+def _aware(moment: datetime) -> datetime:
+    if moment.utcoffset() is None:
+        raise ValueError(f"{moment} has no time zone, so it names no one instant.")
+    return moment
