@@ -1,0 +1,1 @@
+"""The embedded bus: one folder, shared safely by processes on one machine."""

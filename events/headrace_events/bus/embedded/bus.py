@@ -1,0 +1,187 @@
+"""The seam on one SQLite file, with every commit synced to disk."""
+
+import asyncio
+import sqlite3
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from headrace_events.bus.embedded import doorbell
+from headrace_events.bus.embedded.log import SCHEMA, Log
+from headrace_events.bus.locks import try_lock
+from headrace_events.bus.seam import Bus, Fenced, Membership, Owner, Reader, Writer
+from headrace_events.bus.state_table import StateTable
+from headrace_events.database import Database
+from headrace_events.records import Delivery, Partition, Positions, Record
+from headrace_events.topics import Topic
+from headrace_model.errors import Unreachable
+
+DEFAULT_PARTITIONS = 1
+# Covers a writer that dies between its commit and its ring.
+_LOOK_ANYWAY_SECONDS = 1
+_STANDBY_SECONDS = 0.25
+
+
+class EmbeddedBus(Bus):
+    def __init__(self, folder: Path, namespace: str, database: Database) -> None:
+        self.address = str(folder)
+        self.cache_root = folder / "cache"
+        self._folder = folder
+        self._database = database
+        self._log = Log(database, namespace)
+        self._log.load_layout()
+        self._readers: set[_Reader] = set()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, folder: Path, namespace: str, *, create: bool) -> AsyncIterator[Bus]:
+        file, bells = folder / "bus.sqlite", folder / "doorbells"
+        _prepare_folder(folder, bells, exists=file.exists(), create=create)
+        async with Database.open(file, SCHEMA, durable=True) as database:
+            bus = cls(folder, namespace, database)
+            database.after_commit = lambda: doorbell.ring(bells)
+            with doorbell.listen(bells, bus._wake_readers):
+                yield bus
+
+    async def create(self, topics: Collection[Topic], partitions: int | None) -> None:
+        many = partitions or DEFAULT_PARTITIONS
+        counts = {topic.name: many if topic.is_partitioned else 1 for topic in topics}
+        await self._database.write(lambda connection: self._log.create(connection, counts))
+        self._log.load_layout()
+
+    async def layout(self) -> dict[str, int]:
+        self._log.load_layout()
+        return dict(Counter(partition.topic for partition in self._log.ids))
+
+    async def publish(self, records: Sequence[Record]) -> list[int]:
+        return await self._database.write(lambda connection: self._log.append(connection, records))
+
+    async def ends(self, partitions: Collection[Partition]) -> Positions:
+        ends = self._log.ends()
+        return {partition: ends[partition] for partition in partitions}
+
+    async def trim(self, before: Positions) -> None:
+        await self._database.write(lambda connection: self._log.trim(connection, before))
+
+    @asynccontextmanager
+    async def read(self, start: Positions, group: str | None = None) -> AsyncIterator[Reader]:
+        reader = _Reader(self._log, start)
+        self._readers.add(reader)
+        try:
+            yield reader
+        finally:
+            self._readers.remove(reader)
+
+    @asynccontextmanager
+    async def join(self, changelog: Topic) -> AsyncIterator[Membership]:
+        locks = {
+            partition.number: self._folder / f"owner-{id}.lock"
+            for partition, id in self._log.ids.items()
+            if partition.topic == changelog.name
+        }
+        with ExitStack() as held:
+            yield _Membership(locks, held)
+
+    @asynccontextmanager
+    async def own(self, changelog: Partition, cache: Path) -> AsyncIterator[Owner]:
+        # State is written in the log's own transaction, so there is nothing to cache or restore.
+        epoch = await self._database.write(lambda held: self._log.take_over(held, changelog))
+        state = StateTable(self._database, self._log.ids[changelog])
+        yield Owner(state, _Writer(self._database, self._log, state, changelog, epoch))
+
+    def _wake_readers(self) -> None:
+        if self._readers:
+            with suppress(Unreachable):  # each reader meets the error itself
+                ends = self._log.ends()
+                for reader in self._readers:
+                    if reader.behind(ends):
+                        reader.news.set()
+
+
+def _prepare_folder(folder: Path, bells: Path, *, exists: bool, create: bool) -> None:
+    if not exists and not create:
+        raise Unreachable(
+            f"There is no Headrace installation at {folder}. Create one with `headrace up` or "
+            "`headrace deploy`, or point HEADRACE_BUS at yours."
+        )
+    try:
+        if not folder.exists():
+            # Whoever can write here can run code on the runners.
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+        bells.mkdir(exist_ok=True)
+    except OSError as error:
+        raise Unreachable(f"Cannot keep the bus in {folder}: {error.strerror}.") from error
+
+
+class _Reader(Reader):
+    def __init__(self, log: Log, start: Positions) -> None:
+        self.positions = dict(start)
+        self.news = asyncio.Event()
+        self._log = log
+
+    def behind(self, ends: Positions) -> list[Partition]:
+        return [partition for partition, at in self.positions.items() if at < ends[partition]]
+
+    async def read(self, seconds: float) -> list[Delivery]:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + seconds
+        await asyncio.sleep(0)  # a reader with a long backlog must not starve its neighbours
+        while True:
+            self.news.clear()
+            ends = self._log.ends()
+            behind = self.behind(ends)
+            if behind or (left := deadline - loop.time()) <= 0:
+                return [each for partition in behind for each in self._take(partition, ends)]
+            alarm = loop.call_later(min(left, _LOOK_ANYWAY_SECONDS), self.news.set)
+            try:
+                await self.news.wait()
+            finally:
+                alarm.cancel()
+
+    def _take(self, partition: Partition, ends: Positions) -> list[Delivery]:
+        taken = self._log.read(partition, self.positions[partition])
+        self.positions[partition] = taken[-1].offset + 1 if taken else ends[partition]
+        return taken
+
+    async def report(self, positions: Positions) -> None:
+        """There are no lag tools to tell."""
+
+
+@dataclass
+class _Writer(Writer):
+    database: Database
+    log: Log
+    state: StateTable
+    changelog: Partition
+    epoch: int
+
+    async def commit(self, records: Sequence[Record], changes: Mapping[str, bytes | None]) -> None:
+        def apply(connection: sqlite3.Connection) -> None:
+            if self.log.owner_epoch(connection, self.changelog) != self.epoch:
+                raise Fenced(f"Another process has taken over {self.changelog.topic}.")
+            self.state.apply(connection, changes)
+            self.log.append(connection, records)
+
+        await self.database.write(apply)
+
+
+@dataclass
+class _Membership(Membership):
+    """The first copy takes every partition, and the others stand by."""
+
+    locks: dict[int, Path]
+    held: ExitStack
+    share: frozenset[int] | None = None
+
+    async def changed(self) -> frozenset[int]:
+        while True:
+            share = self.share or frozenset()
+            free = self.locks.keys() - share
+            share |= {number for number in free if try_lock(self.locks[number], self.held)}
+            if share != self.share:
+                self.share = share
+                return share
+            await (asyncio.sleep(_STANDBY_SECONDS) if free else asyncio.Event().wait())

@@ -1,0 +1,121 @@
+"""The embedded bus's tables, and every statement on them."""
+
+import sqlite3
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from headrace_events.bus import state_table
+from headrace_events.database import Database
+from headrace_events.records import MAX_RECORD_BYTES, Delivery, Partition, Positions, Record
+from headrace_model.errors import Unreachable
+
+SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS partitions (
+    id INTEGER PRIMARY KEY, topic TEXT NOT NULL, number INTEGER NOT NULL,
+    next_offset INTEGER NOT NULL DEFAULT 0, owner_epoch INTEGER NOT NULL DEFAULT 0,
+    UNIQUE (topic, number)
+);
+CREATE TABLE IF NOT EXISTS records (
+    partition INTEGER NOT NULL, offset INTEGER NOT NULL, key BLOB, value BLOB, headers BLOB,
+    UNIQUE (partition, offset)
+);
+{state_table.SCHEMA}
+"""
+_READ_RECORDS = 500
+_READ_BYTES = 4 * MAX_RECORD_BYTES
+_decode_headers = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode
+
+
+class Log:
+    """Methods that take a connection run inside a write transaction."""
+
+    def __init__(self, database: Database, namespace: str) -> None:
+        self._database = database
+        self._prefix = f"{namespace}."
+        self.ids: dict[Partition, int] = {}
+
+    def load_layout(self) -> None:
+        self.ids = {
+            Partition(topic.removeprefix(self._prefix), number): id
+            for id, topic, number in self._database.rows("SELECT id, topic, number FROM partitions")
+            if topic.startswith(self._prefix)
+        }
+
+    def ends(self) -> Positions:
+        ends = dict(self._database.rows("SELECT id, next_offset FROM partitions"))
+        return {partition: ends[id] for partition, id in self.ids.items()}
+
+    def read(self, partition: Partition, start: int) -> list[Delivery]:
+        sizes = self._database.rows(
+            "SELECT offset, length(value) FROM records WHERE partition = ? AND offset >= ? "
+            "ORDER BY offset LIMIT ?",
+            self.ids[partition],
+            start,
+            _READ_RECORDS,
+        )
+        last, total = -1, 0
+        for offset, size in sizes:
+            last, total = offset, total + (size or 0)
+            if total >= _READ_BYTES:
+                break
+        rows = self._database.rows(
+            "SELECT offset, key, value, headers FROM records "
+            "WHERE partition = ? AND offset BETWEEN ? AND ? ORDER BY offset",
+            self.ids[partition],
+            start,
+            last,
+        )
+        return [
+            Delivery(partition, offset, key, value, _decode_headers(headers))
+            for offset, key, value, headers in rows
+        ]
+
+    def create(self, connection: sqlite3.Connection, counts: Mapping[str, int]) -> None:
+        existing = {topic for (topic,) in connection.execute("SELECT topic FROM partitions")}
+        connection.executemany(
+            "INSERT INTO partitions (topic, number) VALUES (?, ?)",
+            [
+                (self._prefix + topic, number)
+                for topic, count in counts.items()
+                if self._prefix + topic not in existing
+                for number in range(count)
+            ],
+        )
+
+    def append(self, connection: sqlite3.Connection, records: Sequence[Record]) -> list[int]:
+        next_offsets: dict[int, int] = {}
+        rows = []
+        for partition, key, value, headers in records:
+            if len(value or b"") > MAX_RECORD_BYTES:
+                raise Unreachable(f"A record for {partition.topic} is too large for the bus.")
+            id = self.ids[partition]
+            if id not in next_offsets:
+                (next_offsets[id],) = connection.execute(
+                    "SELECT next_offset FROM partitions WHERE id = ?", (id,)
+                ).fetchone()
+            rows.append((id, next_offsets[id], key, value, msgspec.msgpack.encode(headers)))
+            next_offsets[id] += 1
+        connection.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?)", rows)
+        connection.executemany(
+            "UPDATE partitions SET next_offset = ? WHERE id = ?",
+            [(offset, id) for id, offset in next_offsets.items()],
+        )
+        return [row[1] for row in rows]
+
+    def trim(self, connection: sqlite3.Connection, before: Positions) -> None:
+        connection.executemany(
+            "DELETE FROM records WHERE partition = ? AND offset < ?",
+            [(self.ids[partition], offset) for partition, offset in before.items()],
+        )
+
+    def take_over(self, connection: sqlite3.Connection, partition: Partition) -> int:
+        connection.execute(
+            "UPDATE partitions SET owner_epoch = owner_epoch + 1 WHERE id = ?",
+            (self.ids[partition],),
+        )
+        return self.owner_epoch(connection, partition)
+
+    def owner_epoch(self, connection: sqlite3.Connection, partition: Partition) -> int:
+        query = "SELECT owner_epoch FROM partitions WHERE id = ?"
+        return int(connection.execute(query, (self.ids[partition],)).fetchone()[0])

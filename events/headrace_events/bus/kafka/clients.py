@@ -1,0 +1,144 @@
+"""aiokafka's clients, made safe to depend on: bounded in time, with one kind of error.
+
+tests/bus/test_kafka_traps.py shows each trap guarded here against a real broker.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.errors import KafkaError, ProducerFenced
+from aiokafka.producer import sender
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+
+from headrace_events.bus.seam import Fenced
+from headrace_events.records import Partition, Record
+from headrace_model.errors import Unreachable
+
+CONNECT_SECONDS = 5
+CALL_SECONDS = 20
+_STOP_SECONDS = 1
+
+
+def _is_abort_marker(_: object, batch: Any) -> bool:
+    # Compaction can leave a control batch with no record in it, which aiokafka cannot get past.
+    record = next(batch, None)
+    return record is not None and bool(ControlRecord.parse(record.key) == ABORT_MARKER)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    # A failed producer leaves futures behind that repeat the error we have already raised.
+    return not (record.exc_info and isinstance(record.exc_info[1], KafkaError))
+
+
+logging.getLogger("asyncio").addFilter(_is_news)
+PartitionRecords._contains_abort_marker = _is_abort_marker
+# A transaction that follows another at once is told to retry; aiokafka would sleep 20 ms.
+sender.BACKOFF_OVERRIDE = 0.001
+
+
+class Clients:
+    def __init__(self, servers: str, namespace: str) -> None:
+        self.address = f"kafka://{servers}"
+        self.prefix = f"{namespace}."
+        self._common = {
+            "bootstrap_servers": servers,
+            "client_id": "headrace",
+            "request_timeout_ms": CALL_SECONDS * 1000,
+        }
+
+    def locate(self, partition: Partition) -> Any:
+        return TopicPartition(self.prefix + partition.topic, partition.number)
+
+    def admin(self) -> Any:
+        return AIOKafkaAdminClient(**self._common)
+
+    def consumer(self, **options: Any) -> Any:
+        defaults = {
+            "auto_offset_reset": "earliest",
+            "enable_auto_commit": False,
+            "isolation_level": "read_committed",
+        }
+        return AIOKafkaConsumer(**self._common, **(defaults | options))
+
+    def producer(self, transactional_id: str | None = None) -> Any:
+        return AIOKafkaProducer(
+            **self._common,
+            enable_idempotence=True,
+            transactional_id=transactional_id,
+            transaction_timeout_ms=CALL_SECONDS * 1000,
+            max_batch_size=256 * 1024,
+            retry_backoff_ms=20,
+        )
+
+    async def send_all(self, producer: Any, records: Sequence[Record]) -> list[int]:
+        """Wait for every record, as aiokafka would commit a transaction that lost one."""
+        sent = [
+            await producer.send(
+                self.prefix + partition.topic, value, key, partition.number, headers=list(headers)
+            )
+            for partition, key, value, headers in records
+        ]
+        return [receipt.offset for receipt in await asyncio.gather(*sent)]
+
+    @asynccontextmanager
+    async def calling(self, seconds: float | None = None) -> AsyncIterator[None]:
+        """Bound a call, since aiokafka retries without end while a broker is down."""
+        seconds = seconds or CALL_SECONDS
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            raise Unreachable(f"Kafka at {self.address} gave no answer in {seconds} s.") from None
+        except ProducerFenced as error:
+            raise Fenced("Another process has taken over this partition.") from error
+        except Unreachable:
+            raise
+        except Exception as error:
+            # A dead producer also raises AssertionError or IllegalOperation, by timing.
+            raise Unreachable(f"Cannot use Kafka at {self.address}: {error!s:.300}") from error
+
+    async def start(self, client: Any, seconds: float | None = None) -> Any:
+        try:
+            async with self.calling(seconds):
+                await client.start()
+        except BaseException:
+            await discard(client)
+            raise
+        return client
+
+    @asynccontextmanager
+    async def started(self, client: Any, seconds: float | None = None) -> AsyncIterator[Any]:
+        await self.start(client, seconds)
+        try:
+            yield client
+        finally:
+            await discard(client)
+
+
+async def discard(client: Any) -> None:
+    """Stop a client, even one that is waiting for a broker that will not answer."""
+    if isinstance(client, AIOKafkaAdminClient):
+        await client._client.close()
+        return
+    stopping = asyncio.ensure_future(client.stop())
+    await asyncio.wait([stopping], timeout=_STOP_SECONDS)
+    if isinstance(client, AIOKafkaProducer):
+        await _silence(client._sender.sender_task)
+    await _silence(stopping)
+    await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()
+
+
+async def _silence(task: "asyncio.Future[Any] | None") -> None:
+    # When cancelled, aiokafka's tasks wait for their retries; each further cancel ends one.
+    while task and not task.done():
+        task.cancel()
+        await asyncio.wait([task], timeout=0.01)
+    if task:
+        with suppress(asyncio.CancelledError):
+            task.exception()

@@ -1,0 +1,67 @@
+"""Sharing a service's partitions among its copies, through a group that reads nothing.
+
+The group only says who should own what. Fencing is what makes a wrong answer harmless.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from aiokafka import ConsumerRebalanceListener
+from aiokafka.coordinator.assignors.range import RangePartitionAssignor
+
+from headrace_events.bus.kafka.clients import Clients
+from headrace_events.bus.seam import Membership
+
+_SESSION_MS = 6000  # the least that a broker allows by default
+_HEARTBEAT_MS = 500
+_NEVER_MS = 2**31 - 1
+
+
+class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, consumer: Any) -> None:
+        self._consumer = consumer
+        self.share: frozenset[int] = frozenset()
+        self.assigned = asyncio.Event()
+
+    def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
+        """Every rebalance revokes everything; work goes on until the new share is known."""
+
+    def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
+        self._consumer.pause(*assigned)
+        self.share = frozenset(located.partition for located in assigned)
+        self.assigned.set()
+
+
+class KafkaMembership(Membership):
+    def __init__(self, clients: Clients, consumer: Any, listener: _Listener) -> None:
+        self._clients = clients
+        self._consumer = consumer
+        self._listener = listener
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, clients: Clients, changelog: str) -> AsyncIterator[Membership]:
+        consumer = clients.consumer(
+            group_id=f"{clients.prefix}{changelog}-owners",
+            partition_assignment_strategy=(RangePartitionAssignor,),
+            session_timeout_ms=_SESSION_MS,
+            heartbeat_interval_ms=_HEARTBEAT_MS,
+            max_poll_interval_ms=_NEVER_MS,
+            auto_offset_reset="latest",
+        )
+        listener = _Listener(consumer)
+        consumer.subscribe([clients.prefix + changelog], listener=listener)
+        async with clients.started(consumer):
+            yield cls(clients, consumer, listener)
+
+    async def changed(self) -> frozenset[int]:
+        while not self._listener.assigned.is_set():
+            # A group error stops the coordinator until a poll has collected it.
+            async with self._clients.calling():
+                self._consumer._coordinator.check_errors()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._listener.assigned.wait(), timeout=1)
+        self._listener.assigned.clear()
+        return self._listener.share

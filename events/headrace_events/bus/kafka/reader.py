@@ -1,0 +1,49 @@
+"""Reading given partitions from given offsets, with no consumer group deciding for us."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from headrace_events.bus.kafka.clients import CALL_SECONDS, Clients
+from headrace_events.bus.seam import Reader
+from headrace_events.records import Delivery, Positions
+
+
+class KafkaReader(Reader):
+    def __init__(self, clients: Clients, consumer: Any, start: Positions) -> None:
+        self.positions = dict(start)
+        self._clients = clients
+        self._consumer = consumer
+        self._partitions = {clients.locate(partition): partition for partition in start}
+        consumer.assign(list(self._partitions))
+        for located, partition in self._partitions.items():
+            consumer.seek(located, start[partition])
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, clients: Clients, start: Positions, group: str | None = None
+    ) -> AsyncIterator[Reader]:
+        consumer = clients.consumer(group_id=group and clients.prefix + group)
+        async with clients.started(consumer):
+            yield cls(clients, consumer, start)
+
+    async def read(self, seconds: float) -> list[Delivery]:
+        async with self._clients.calling(seconds + CALL_SECONDS):
+            # Take every partition at once: one left undrained would hold up its neighbours.
+            fetched = await self._consumer.getmany(timeout_ms=seconds * 1000)
+        assignment = self._consumer._subscription.subscription.assignment
+        for located, partition in self._partitions.items():
+            # The public `position` would block while a trimmed partition's start is looked up.
+            if (progress := assignment.state_value(located)).has_valid_position:
+                self.positions[partition] = progress.position
+        return [
+            Delivery(self._partitions[located], each.offset, each.key, each.value, each.headers)
+            for located, records in fetched.items()
+            for each in records
+        ]
+
+    async def report(self, positions: Positions) -> None:
+        offsets = {self._clients.locate(partition): at for partition, at in positions.items()}
+        async with self._clients.calling():
+            await self._consumer.commit(offsets)

@@ -1,0 +1,104 @@
+"""The bus: a partitioned log. Publish, read, own a partition, commit atomically.
+
+Any method may raise Unreachable. After a write that did, the outcome is unknown.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import NamedTuple
+
+from headrace_events.records import Delivery, Partition, Positions, Record, StoredState
+from headrace_events.topics import Topic
+from headrace_model.errors import Unreachable
+
+
+class Fenced(Unreachable):
+    """Another process has taken this partition over."""
+
+
+class Reader(ABC):
+    """Reads committed records only, in order within each partition."""
+
+    positions: Positions  # where the next `read` starts
+
+    @abstractmethod
+    async def read(self, seconds: float) -> list[Delivery]:
+        """What has arrived, waiting up to `seconds` if nothing has."""
+
+    @abstractmethod
+    async def report(self, positions: Positions) -> None:
+        """Tell lag tools how far the group has come. Nothing depends on it."""
+
+    def reached(self, ends: Positions) -> bool:
+        return all(self.positions[partition] >= end for partition, end in ends.items())
+
+    async def until(self, ends: Positions) -> AsyncIterator[list[Delivery]]:
+        """Batches until `ends` is reached; the last may go beyond."""
+        # Offsets that hold no record are passed without a wake-up, so look again soon.
+        seconds = 0.001
+        while not self.reached(ends):
+            yield await self.read(seconds)
+            seconds = min(seconds * 1.5, 0.1)
+
+
+class Owner(NamedTuple):
+    """The exclusive hold on one partition of a service's state."""
+
+    state: StoredState
+    writer: "Writer"
+
+
+class Writer(ABC):
+    @abstractmethod
+    async def commit(self, records: Sequence[Record], changes: Mapping[str, bytes | None]) -> None:
+        """Publish the records and change the state (None deletes), all or nothing.
+
+        After any failure, drop this owner and all that was read through it.
+        """
+
+
+class Membership(ABC):
+    """One copy of a service, among any others that share its partitions."""
+
+    @abstractmethod
+    async def changed(self) -> frozenset[int]:
+        """Wait for this copy's first or next share of the partitions."""
+
+
+class Bus(ABC):
+    address: str
+    cache_root: Path  # where caches of this bus belong, unless a setting says otherwise
+
+    @abstractmethod
+    async def create(self, topics: Collection[Topic], partitions: int | None) -> None:
+        """Create those of the topics that are missing."""
+
+    @abstractmethod
+    async def layout(self) -> dict[str, int]:
+        """The number of partitions of each topic in the namespace."""
+
+    @abstractmethod
+    async def publish(self, records: Sequence[Record]) -> list[int]:
+        """Append durably and in order, though not atomically. Gives the offsets."""
+
+    @abstractmethod
+    async def ends(self, partitions: Collection[Partition]) -> Positions:
+        """Offsets past all that is written, transactions still open included."""
+
+    @abstractmethod
+    async def trim(self, before: Positions) -> None:
+        """Delete consumed records. A reader that starts earlier skips ahead."""
+
+    @abstractmethod
+    def read(
+        self, start: Positions, group: str | None = None
+    ) -> AbstractAsyncContextManager[Reader]: ...
+
+    @abstractmethod
+    def join(self, changelog: Topic) -> AbstractAsyncContextManager[Membership]: ...
+
+    @abstractmethod
+    def own(self, changelog: Partition, cache: Path) -> AbstractAsyncContextManager[Owner]:
+        """Fence the previous owner, then restore the state that it committed."""

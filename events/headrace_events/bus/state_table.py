@@ -1,0 +1,52 @@
+"""Service state in SQLite: the truth on the embedded bus, and a cache on Kafka."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+
+from headrace_events.database import Database
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS state (
+    partition INTEGER NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL,
+    PRIMARY KEY (partition, key)
+) WITHOUT ROWID
+"""
+_PAGE = 1000
+_AFTER_ANY_TEXT = "\U0010ffff"
+
+
+class StateTable:
+    def __init__(self, database: Database, partition: int) -> None:
+        self._database = database
+        self._partition = partition
+
+    def get(self, key: str) -> bytes | None:
+        rows = self._database.rows(
+            "SELECT value FROM state WHERE partition = ? AND key = ?", self._partition, key
+        )
+        return rows[0][0] if rows else None
+
+    def scan(self, prefix: str) -> Iterator[tuple[str, bytes]]:
+        start = prefix
+        while rows := self._database.rows(
+            "SELECT key, value FROM state WHERE partition = ? AND key >= ? AND key < ? "
+            "ORDER BY key LIMIT ?",
+            self._partition,
+            start,
+            prefix + _AFTER_ANY_TEXT,
+            _PAGE,
+        ):
+            yield from rows
+            if len(rows) < _PAGE:
+                return
+            start = rows[-1][0] + "\1"
+
+    def apply(self, connection: sqlite3.Connection, changes: Mapping[str, bytes | None]) -> None:
+        connection.executemany(
+            "INSERT OR REPLACE INTO state VALUES (?, ?, ?)",
+            [(self._partition, key, value) for key, value in changes.items() if value is not None],
+        )
+        connection.executemany(
+            "DELETE FROM state WHERE partition = ? AND key = ?",
+            [(self._partition, key) for key, value in changes.items() if value is None],
+        )

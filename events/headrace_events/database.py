@@ -1,0 +1,147 @@
+"""A SQLite file that several processes can write safely."""
+
+import asyncio
+import fcntl
+import sqlite3
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Generic, TypeVar, cast
+
+import aiosqlite
+
+from headrace_model.errors import Unreachable
+
+Result = TypeVar("Result")
+
+WRITE_SECONDS = 30
+
+
+@dataclass(slots=True)
+class _Write(Generic[Result]):
+    apply: Callable[[sqlite3.Connection], Result]
+    outcome: Result | Exception | None = None
+
+
+class Database(aiosqlite.Connection):
+    """Writes run on aiosqlite's thread, and those that wait together share one commit.
+
+    Reads run in the caller: under WAL they never wait for a writer, and an indexed read
+    costs less than the hand-over to a thread would.
+    """
+
+    def __init__(self, path: Path, lock: IO[bytes], schema: str, *, durable: bool) -> None:
+        super().__init__(lambda: self._prepare(schema, durable), iter_chunk_size=64)
+        self._thread.daemon = True  # a client that is never closed must not hang its program
+        self.path = path
+        self.after_commit: Callable[[], None] = lambda: None
+        self._lock = lock
+        self._writes: deque[_Write[Any]] = deque()
+        self._reader: sqlite3.Connection
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, path: Path, schema: str, *, durable: bool) -> AsyncIterator["Database"]:
+        """`durable` syncs each commit to disk; a cache can lose its last few instead."""
+        with _errors(path):
+            lock = path.with_suffix(".lock").open("ab")
+        with lock:
+            database = cls(path, lock, schema, durable=durable)
+            async with database._deadline():
+                await database
+            try:
+                with closing(sqlite3.connect(path, isolation_level=None)) as database._reader:
+                    yield database
+            finally:
+                async with database._deadline():
+                    await database._execute(database._close_locked)  # type: ignore[no-untyped-call]
+                await database.close()
+
+    def rows(self, query: str, *arguments: object) -> list[Any]:
+        try:
+            return self._reader.execute(query, arguments).fetchall()
+        except sqlite3.Error as error:
+            raise _unreachable(self.path, error) from error
+
+    async def write(self, apply: Callable[[sqlite3.Connection], Result]) -> Result:
+        """Run `apply` in a transaction. If it raises, none of its changes are kept."""
+        write = _Write(apply)
+        self._writes.append(write)
+        async with self._deadline():
+            await self._execute(self._commit_waiting)  # type: ignore[no-untyped-call]
+        if isinstance(write.outcome, Exception):
+            raise write.outcome
+        return cast(Result, write.outcome)
+
+    def _commit_waiting(self) -> None:
+        if not self._writes:
+            return
+        with self._locked():
+            writes = [self._writes.popleft() for _ in range(len(self._writes))]
+            try:
+                self._commit(writes)
+            except sqlite3.Error as error:
+                for write in writes:
+                    write.outcome = _unreachable(self.path, error)
+                return
+        self.after_commit()
+
+    def _commit(self, writes: Sequence[_Write[Any]]) -> None:
+        with self._conn as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for write in writes:
+                connection.execute("SAVEPOINT write")
+                try:
+                    write.outcome = write.apply(connection)
+                except sqlite3.Error:
+                    raise
+                except Exception as error:
+                    write.outcome = error
+                    connection.execute("ROLLBACK TO write")
+                connection.execute("RELEASE write")
+
+    def _prepare(self, schema: str, durable: bool) -> sqlite3.Connection:
+        with self._locked():
+            connection = sqlite3.connect(self.path, isolation_level=None)
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            connection.execute(f"PRAGMA fullfsync = {durable}")
+            connection.execute("PRAGMA journal_size_limit = 16777216")
+            connection.executescript(f"BEGIN; {schema}; COMMIT")
+            return connection
+
+    def _close_locked(self) -> None:
+        with self._locked():
+            self._conn.close()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        # SQLite before 3.51.3 can lose a commit when one connection checkpoints while another
+        # writes. One lock around both rules that out, and spares writers SQLite's busy sleeps.
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+    @asynccontextmanager
+    async def _deadline(self) -> AsyncIterator[None]:
+        with _errors(self.path):
+            async with asyncio.timeout(WRITE_SECONDS):
+                yield
+
+
+@contextmanager
+def _errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError:
+        raise Unreachable(f"{path} has been locked by another process for too long.") from None
+    except (sqlite3.Error, OSError) as error:
+        raise _unreachable(path, error) from error
+
+
+def _unreachable(path: Path, error: Exception) -> Unreachable:
+    return Unreachable(f"Cannot use {path}: {error}.")

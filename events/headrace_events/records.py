@@ -1,0 +1,41 @@
+"""What the bus carries and stores, as plain data."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+# Under a broker's default limit of 1 MiB, with room for key, headers and framing.
+MAX_RECORD_BYTES = 1_000_000
+
+Headers = Sequence[tuple[str, bytes]]
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+
+Positions = dict[Partition, int]
+
+
+class Record(NamedTuple):
+    partition: Partition
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+
+
+class Delivery(NamedTuple):
+    partition: Partition
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+class StoredState(Protocol):
+    """One partition's committed state."""
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def scan(self, prefix: str) -> Iterable[tuple[str, bytes]]:
+        """The entries whose keys start with `prefix`, in key order."""

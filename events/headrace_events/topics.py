@@ -1,0 +1,45 @@
+"""Every topic, and how long it keeps its records."""
+
+import zlib
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Keeps(Enum):
+    ALL = auto()  # history, and input that others may also read
+    UNTIL_CONSUMED = auto()  # trimmed by the service that consumes it, never by a clock
+    LATEST_PER_KEY = auto()
+
+
+class Topic(NamedTuple):
+    name: str
+    keeps: Keeps
+    is_partitioned: bool = True
+
+
+ASSET_UPDATES = Topic("asset-updates", Keeps.ALL)
+RUN_STATUS = Topic("run-status", Keeps.ALL)
+TASK_STATUS = Topic("task-status", Keeps.ALL)
+TASK_LOGS = Topic("task-logs", Keeps.ALL)
+DEAD_LETTERS = Topic("dead-letters", Keeps.ALL, is_partitioned=False)
+DEPLOYMENTS = Topic("deployments", Keeps.ALL, is_partitioned=False)
+INSTALLATION = Topic("installation", Keeps.ALL, is_partitioned=False)
+
+TRIGGER_INBOX = Topic("trigger-inbox", Keeps.UNTIL_CONSUMED)
+RUN_REQUESTS = Topic("run-requests", Keeps.UNTIL_CONSUMED)
+TASK_READY = Topic("task-ready", Keeps.UNTIL_CONSUMED, is_partitioned=False)
+TASK_ASSIGNED = Topic("task-assigned", Keeps.UNTIL_CONSUMED)
+TASK_EVENTS = Topic("task-events", Keeps.UNTIL_CONSUMED)
+RUNNERS = Topic("runners", Keeps.UNTIL_CONSUMED, is_partitioned=False)
+
+BLOBS = Topic("blobs", Keeps.LATEST_PER_KEY)
+TRIGGER_STATE = Topic("trigger-state", Keeps.LATEST_PER_KEY)
+PLANNER_STATE = Topic("planner-state", Keeps.LATEST_PER_KEY)
+DISPATCHER_STATE = Topic("dispatcher-state", Keeps.LATEST_PER_KEY, is_partitioned=False)
+
+ALL = tuple(topic for topic in dict(globals()).values() if isinstance(topic, Topic))
+
+
+def partition_of(key: str, partitions: int) -> int:
+    """Stored data depends on this staying as it is."""
+    return zlib.crc32(key.encode()) % partitions

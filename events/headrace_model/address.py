@@ -1,0 +1,16 @@
+"""Where an instance of a node sits in a run."""
+
+from typing import NamedTuple
+
+ROOT = ""
+
+
+class Address(NamedTuple):
+    """A node, with one index for each map or loop around it, outermost first."""
+
+    node: str
+    indexes: tuple[int, ...] = ()
+
+    def label(self, name: str) -> str:
+        """The display name, such as `load[3]`. It is for people, and never parsed."""
+        return name + "".join(f"[{index}]" for index in self.indexes)

@@ -1,0 +1,100 @@
+"""Where a node's inputs come from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Protocol, TypeAlias
+
+from msgspec import Struct
+
+from headrace_model.values import pick
+
+
+class _Binding(Struct, frozen=True, omit_defaults=True, tag=str.lower):
+    pass
+
+
+class Literal(_Binding, frozen=True):
+    value: Any
+
+
+class Param(_Binding, frozen=True):
+    name: str
+    path: tuple[str | int, ...] = ()
+
+
+class Output(_Binding, frozen=True):
+    """A node's result, or with `key` one of the values that it set."""
+
+    node: str
+    key: str | None = None
+    path: tuple[str | int, ...] = ()
+
+
+class Item(_Binding, frozen=True):
+    """The enclosing map's current item, from the list at `position` of those it maps over."""
+
+    node: str
+    position: int = 0
+    path: tuple[str | int, ...] = ()
+
+
+class Template(_Binding, frozen=True):
+    """Text that a runner renders. `names` gives what each name in it that we supply stands for."""
+
+    text: str
+    names: dict[str, Binding] = {}
+    tasks: dict[str, Output] = {}
+
+
+class List(_Binding, frozen=True):
+    items: tuple[Binding, ...]
+
+
+class Dict(_Binding, frozen=True):
+    entries: dict[str, Binding]
+
+
+Binding: TypeAlias = Literal | Param | Output | Item | Template | List | Dict
+
+
+class Sources(Protocol):
+    """The data that bindings draw on."""
+
+    def param(self, name: str) -> Any: ...
+    def output(self, node: str, key: str | None) -> Any: ...
+    def item(self, node: str, position: int) -> Any: ...
+    def render(self, template: Template) -> Any: ...
+
+
+def evaluate(binding: Binding, sources: Sources) -> Any:
+    match binding:
+        case Literal(value):
+            return value
+        case Param(name, path):
+            return pick(sources.param(name), path, f"The parameter {name!r}")
+        case Output(node, key, path):
+            value = sources.output(node, key)
+            # What a skipped or failed task would have given is None, in whole or in part.
+            return None if value is None else pick(value, path, f"The result of {node!r}")
+        case Item(node, position, path):
+            return pick(sources.item(node, position), path, f"The item of {node!r}")
+        case Template():
+            return sources.render(binding)
+        case List(items):
+            return [evaluate(item, sources) for item in items]
+        case Dict(entries):
+            return {key: evaluate(entry, sources) for key, entry in entries.items()}
+
+
+def walk(*bindings: Binding) -> Iterator[Binding]:
+    """The bindings and all that they contain."""
+    for binding in bindings:
+        yield binding
+        match binding:
+            case Template(_, names, tasks):
+                yield from walk(*names.values(), *tasks.values())
+            case List(items):
+                yield from walk(*items)
+            case Dict(entries):
+                yield from walk(*entries.values())

@@ -1,0 +1,193 @@
+"""A spec indexed for the questions that running and checking it ask."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from headrace_model import joins
+from headrace_model.address import ROOT, Address
+from headrace_model.bindings import Binding, Item, Output, walk
+from headrace_model.errors import DefinitionError, suggest
+from headrace_model.policy import Policy
+from headrace_model.spec import CallbackEvent, ChildRun, Loop, Map, Node, Scope, Task, Workflow
+
+
+@dataclass(slots=True)
+class Link:
+    """What `target` needs of `source`, which is in the same scope."""
+
+    source: str
+    target: str
+    is_parent: bool = False  # its ending counts in the target's join
+    is_awaited: bool = False  # the target gets no verdict before it ends, whatever the join
+    outcomes: tuple[str, ...] | None = None
+
+
+@dataclass(slots=True)
+class Place:
+    """A node and its surroundings."""
+
+    node: Node
+    owner: str  # the map or loop that it is in, or ROOT
+    depth: int
+    is_callback: bool = False
+    before: dict[str, Link] = field(default_factory=dict)
+    after: list[Link] = field(default_factory=list)
+    reads: tuple[Output | Item, ...] = ()
+    parents: int = 0
+    awaited: int = 0
+
+
+def callback_id(node: str, event: CallbackEvent) -> str:
+    return f"{node}:{event}" if node else f":{event}"
+
+
+def inputs_of(node: Node) -> tuple[Binding, ...]:
+    match node.body:
+        case Task(inputs=named) | ChildRun(params=named):
+            return tuple(named.values())
+        case Map(over):
+            return over
+    return ()
+
+
+class Graph:
+    """Raises DefinitionError if a name is used twice or a reference leads nowhere."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        self.workflow = workflow
+        self.places: dict[str, Place] = {}
+        self.scopes: dict[str, Scope] = {}
+        self._add_scope(workflow.root, ROOT, depth=0)
+        self._add_callbacks(ROOT, workflow.callbacks, Policy(), ROOT, depth=0)
+        for owner, scope in self.scopes.items():
+            self._link_scope(owner, scope)
+        for place in self.places.values():
+            place.parents = sum(link.is_parent for link in place.before.values())
+            place.awaited = sum(link.is_awaited for link in place.before.values())
+
+    def label(self, address: Address) -> str:
+        return address.label(self.places[address.node].node.name)
+
+    def enclosing(self, node: str) -> Iterator[Place]:
+        """The node's place, then those of the maps and loops around it, innermost first."""
+        while node != ROOT:
+            place = self.places[node]
+            yield place
+            node = place.owner
+
+    def seen_from(self, reader: Address, node: str) -> Address:
+        """The instance of `node` that `reader` means: the one in its own item or pass."""
+        return Address(node, reader.indexes[: self.places[node].depth])
+
+    def ancestors(self, node: str) -> set[str]:
+        found: set[str] = set()
+        frontier = [place.node.id for place in self.enclosing(node)]
+        while frontier:
+            for link in self.places[frontier.pop()].before.values():
+                if link.is_parent and link.source not in found:
+                    found.add(link.source)
+                    frontier.append(link.source)
+        return found
+
+    def ended_before(self, node: str) -> set[str]:
+        """The nodes that have ended whenever this one runs, in any order of events."""
+        visited: set[tuple[str, bool]] = set()
+        frontier = [(place.node.id, True) for place in self.enclosing(node)]
+        while frontier:
+            current, ran = frontier.pop()
+            for earlier in self._ended_with(self.places[current], ran):
+                if earlier not in visited:
+                    visited.add(earlier)
+                    frontier.append(earlier)
+        return {source for source, _ in visited}
+
+    @staticmethod
+    def _ended_with(place: Place, ran: bool) -> Iterator[tuple[str, bool]]:
+        """What must have ended for this node to have run (or been decided), and if that ran."""
+        join = place.node.join
+        needs_one = joins.decide(join, frozenset(), frozenset(), 1) is None
+        waited_for_parents = (
+            join.waits_for_all
+            or (place.parents == 1 and needs_one)
+            or (ran and not joins.may_run_early(join))
+        )
+        parents_ran = ran and joins.needs_parents_to_have_run(join)
+        for link in place.before.values():
+            if link.is_awaited or waited_for_parents:
+                yield link.source, link.is_parent and parents_ran
+
+    def _add_scope(self, scope: Scope, owner: str, depth: int) -> None:
+        self.scopes[owner] = scope
+        for node in scope.nodes:
+            if first := self.places.get(node.id):
+                other = f" (the first is at {first.node.where})" if first.node.where else ""
+                raise DefinitionError(
+                    f"Two tasks are named {node.name!r}{other}. Give one another name.", node.where
+                )
+            self.places[node.id] = Place(node, owner, depth)
+            self._add_callbacks(node.id, node.callbacks, node.policy, owner, depth)
+            if isinstance(node.body, Map | Loop):
+                self._add_scope(node.body.scope, node.id, depth + 1)
+
+    def _add_callbacks(
+        self, of: str, tasks: Mapping[CallbackEvent, Task], policy: Policy, owner: str, depth: int
+    ) -> None:
+        for event, task in tasks.items():
+            name = f"{self.places[of].node.name}:{event}" if of else event
+            node = Node(
+                callback_id(of, event), task, policy=Policy(queue=policy.queue), shown_as=name
+            )
+            self.places[node.id] = Place(node, owner, depth, is_callback=True)
+
+    def _link_scope(self, owner: str, scope: Scope) -> None:
+        for edge in scope.edges:
+            for end in (edge.source, edge.target):
+                if self._place(end, None).owner != owner:
+                    raise DefinitionError(f"An edge reaches {end!r} from outside its map or loop.")
+            link = self._link(edge.source, edge.target)
+            link.is_parent = True
+            if edge.outcomes is not None:
+                link.outcomes = (*(link.outcomes or ()), *edge.outcomes)
+                link.is_awaited = True
+        for node in scope.nodes:
+            place = self.places[node.id]
+            place.reads = _reads(*inputs_of(node))
+            self._await_reads(node, place.reads)
+            # A formula speaks of the parents that it names. The others still come first.
+            if named := node.join.sources:
+                for link in place.before.values():
+                    link.is_awaited |= link.source not in named
+        if scope.output is not None and owner != ROOT:
+            inside = {node.id for node in scope.nodes}
+            outer = tuple(read for read in _reads(scope.output) if read.node not in inside)
+            self._await_reads(self.places[owner].node, outer)
+
+    def _await_reads(self, reader: Node, reads: tuple[Output | Item, ...]) -> None:
+        for read in reads:
+            if isinstance(read, Item):
+                continue
+            source = self._place(read.node, reader.where)
+            around = (place for place in self.enclosing(reader.id) if place.owner == source.owner)
+            if (waiter := next(around, None)) is None:
+                raise DefinitionError(
+                    f"{reader.name!r} reads {source.node.name!r}, which is inside a map or loop "
+                    "that it is not in. Return that result from the group, and read the group's.",
+                    reader.where,
+                )
+            self._link(read.node, waiter.node.id).is_awaited = True
+
+    def _link(self, source: str, target: str) -> Link:
+        before = self.places[target].before
+        if source not in before:
+            before[source] = Link(source, target)
+            self.places[source].after.append(before[source])
+        return before[source]
+
+    def _place(self, node: str, where: str | None) -> Place:
+        if node not in self.places:
+            raise DefinitionError(f"No task is named {node!r}. {suggest(node, self.places)}", where)
+        return self.places[node]
+
+
+def _reads(*bindings: Binding) -> tuple[Output | Item, ...]:
+    return tuple(dict.fromkeys(each for each in walk(*bindings) if isinstance(each, Output | Item)))

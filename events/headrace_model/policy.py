@@ -1,0 +1,50 @@
+"""How a task is attempted: retries, time limits, and where it runs."""
+
+from datetime import timedelta
+
+from msgspec import Struct
+
+from headrace_model.names import derive_id
+
+DEFAULT_QUEUE = "default"
+_LONGEST_DELAY = timedelta(days=365)
+
+
+class Retries(Struct, frozen=True, omit_defaults=True):
+    count: int = 0
+    delays: tuple[timedelta, ...] = (timedelta(seconds=10),)
+    backoff: float = 1
+    max_delay: timedelta | None = None
+    jitter: float = 0
+    on_timeout: bool = True
+
+    def delay_after(self, attempt: int, seed: str) -> timedelta:
+        """The wait after attempt number `attempt` fails. `seed` spreads the jitter."""
+        listed = min(attempt, len(self.delays))
+        cap = (self.max_delay or _LONGEST_DELAY).total_seconds()
+        seconds = self.delays[listed - 1].total_seconds()
+        try:
+            seconds *= self.backoff ** (attempt - listed)
+        except OverflowError:
+            seconds = cap
+        seconds *= 1 + self.jitter * int(derive_id(seed, attempt), 16) / 16**16
+        return timedelta(seconds=min(seconds, cap))
+
+
+class Pool(Struct, frozen=True):
+    """At most `slots` tasks of this pool run at once, across all workflows and runners."""
+
+    name: str
+    slots: int
+
+
+class Policy(Struct, frozen=True, omit_defaults=True):
+    retries: Retries = Retries()
+    timeout: timedelta | None = None
+    give_up_after: timedelta | None = None  # spans all attempts and the waits between them
+    allow_failure: bool = False
+    outlets: tuple[str, ...] = ()
+    queue: str = DEFAULT_QUEUE
+    pool: Pool | None = None
+    priority: int = 0
+    isolated: bool = False

@@ -1,0 +1,134 @@
+"""The workflow spec: the plain data that every authoring format loads into."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+from headrace_model.bindings import Binding
+from headrace_model.joins import RULES, Join
+from headrace_model.params import Parameter
+from headrace_model.policy import Policy
+from headrace_model.triggers import Trigger
+
+SPEC_FORMAT = 1
+
+CallbackEvent = Literal["on_success", "on_failure", "on_retry"]
+Overlap = Literal["queue", "coalesce", "skip", "replace"]
+
+
+class _Body(Struct, frozen=True, omit_defaults=True, tag=str.lower):
+    pass
+
+
+class Task(_Body, frozen=True):
+    """Work for a runner. Only the kind itself reads `config`."""
+
+    kind: str
+    config: dict[str, Any] = {}
+    inputs: dict[str, Binding] = {}
+
+
+class Map(_Body, frozen=True):
+    """One instance of `scope` for each item. Its result lists theirs, in order."""
+
+    over: tuple[Binding, ...]
+    scope: Scope
+    combine: Literal["zip", "product"] = "zip"
+    concurrency: int | None = None
+    if_empty: Literal["success", "skipped"] = "success"
+
+
+class Loop(_Body, frozen=True):
+    """One pass of `scope` after another, until the node `until` in it gives true."""
+
+    scope: Scope
+    until: str
+    max: int
+
+
+class ChildRun(_Body, frozen=True):
+    workflow: str
+    params: dict[str, Binding] = {}
+    wait: bool = True
+
+
+class PartnerRun(_Body, frozen=True):
+    """A wait for another workflow's run, or one task of it, with the same logical time."""
+
+    workflow: str
+    task: str | None = None
+
+
+class Approval(_Body, frozen=True):
+    question: str
+
+
+class Sleep(_Body, frozen=True):
+    duration: timedelta
+
+
+Wait: TypeAlias = ChildRun | PartnerRun | Approval | Sleep
+Body: TypeAlias = Task | Map | Loop | Wait
+
+
+class Node(Struct, frozen=True, omit_defaults=True):
+    """`id` is unique in the workflow. `shown_as` differs only inside a mapped or repeated task."""
+
+    id: str
+    body: Body
+    run_if: str | Join = "all_success"
+    policy: Policy = Policy()
+    callbacks: dict[CallbackEvent, Task] = {}
+    shown_as: str | None = None
+    where: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.shown_as or self.id
+
+    @property
+    def join(self) -> Join:
+        return RULES[self.run_if] if isinstance(self.run_if, str) else self.run_if
+
+
+class Edge(Struct, frozen=True, omit_defaults=True):
+    """With `outcomes`, a branch edge: it is taken if its source chooses any one of them."""
+
+    source: str
+    target: str
+    outcomes: tuple[str, ...] | None = None
+
+
+class Scope(Struct, frozen=True, omit_defaults=True):
+    nodes: tuple[Node, ...]
+    edges: tuple[Edge, ...] = ()
+    output: Binding | None = None
+
+    def all_nodes(self) -> Iterator[Node]:
+        """The nodes of this scope, each followed by those inside it."""
+        for node in self.nodes:
+            yield node
+            if isinstance(node.body, Map | Loop):
+                yield from node.body.scope.all_nodes()
+
+
+class Workflow(Struct, frozen=True, omit_defaults=True):
+    name: str
+    root: Scope
+    format: int
+    params: tuple[Parameter, ...] = ()
+    trigger: Trigger = Trigger()
+    result_rule: Literal["any_failure", "leaves"] = "any_failure"
+    max_concurrent_runs: int = 1
+    overlap: Overlap = "queue"
+    timeout: timedelta | None = None
+    warn_after: timedelta | None = None
+    notify: dict[str, tuple[str, ...]] = {}
+    callbacks: dict[CallbackEvent, Task] = {}
+    tags: tuple[str, ...] = ()
+    description: str | None = None
+    where: str | None = None

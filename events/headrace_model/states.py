@@ -1,0 +1,41 @@
+"""The states that users see."""
+
+from enum import StrEnum
+
+
+class RunState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCESS = "success"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+    @property
+    def ended(self) -> bool:
+        return self not in (RunState.QUEUED, RunState.RUNNING)
+
+
+class TaskState(StrEnum):
+    PENDING = "pending"
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    SUCCESS = "success"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    SKIPPED = "skipped"
+    UPSTREAM_FAILED = "upstream_failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self not in _UNDER_WAY
+
+    @property
+    def is_failure(self) -> bool:
+        """The task itself went wrong, as opposed to never getting its turn."""
+        return self in (TaskState.FAILED, TaskState.TIMED_OUT)
+
+
+_UNDER_WAY = (TaskState.PENDING, TaskState.QUEUED, TaskState.RUNNING, TaskState.WAITING)

@@ -1,0 +1,96 @@
+"""What starts a workflow: the leaves of its trigger formula."""
+
+from datetime import datetime, timedelta
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from headrace_model.durations import describe_duration
+from headrace_model.formula import Formula
+from headrace_model.states import RunState
+
+
+class _Source(Struct, frozen=True, omit_defaults=True, tag=str.lower):
+    pass
+
+
+class Cron(_Source, frozen=True):
+    expression: str
+    timezone: str = "UTC"
+
+    def __str__(self) -> str:
+        return f"cron {self.expression}" + (f" {self.timezone}" if self.timezone != "UTC" else "")
+
+
+class Every(_Source, frozen=True):
+    interval: timedelta
+
+    def __str__(self) -> str:
+        return f"every {describe_duration(self.interval)}"
+
+
+class Asset(_Source, frozen=True):
+    name: str
+
+    def __str__(self) -> str:
+        return f"asset {self.name}"
+
+
+class Files(_Source, frozen=True):
+    folder: str
+    pattern: str = "*"
+    settle: timedelta = timedelta(seconds=2)
+    marker: str | None = None
+    max_files: int = 1000
+
+    def __str__(self) -> str:
+        return f"files {self.folder.rstrip('/')}/{self.pattern}"
+
+
+class Table(_Source, frozen=True):
+    """A Delta or Iceberg table, or with `query` an SQL table whose watermark that selects."""
+
+    location: str
+    query: str | None = None
+    poll: timedelta = timedelta(seconds=1)
+    quiet: timedelta = timedelta(0)
+    min_interval: timedelta = timedelta(0)
+
+    def __str__(self) -> str:
+        return f"table {self.location}"
+
+
+class RunEnd(_Source, frozen=True):
+    workflow: str
+    states: tuple[RunState, ...] = (RunState.SUCCESS,)
+
+    def __str__(self) -> str:
+        return f"{' or '.join(self.states)} run of {self.workflow}"
+
+
+class Continuous(_Source, frozen=True):
+    def __str__(self) -> str:
+        return "continuous"
+
+
+Clock: TypeAlias = Cron | Every
+Source: TypeAlias = Cron | Every | Asset | Files | Table | RunEnd | Continuous
+
+
+class Trigger(Struct, frozen=True, omit_defaults=True):
+    """All that the trigger service needs to know of a workflow."""
+
+    on: Formula[Source] | None = None
+    catchup: Literal["latest", "all", "none"] = "latest"
+    start: datetime | None = None
+    end: datetime | None = None
+    deadline: Cron | None = None
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return tuple(dict.fromkeys(self.on.leaves())) if self.on else ()
+
+    @property
+    def timezone(self) -> str:
+        """The zone in which the workflow's dates are read: its cron's, else UTC."""
+        return next((each.timezone for each in self.sources if isinstance(each, Cron)), "UTC")

@@ -1,0 +1,131 @@
+"""The one validator: what can never work is an error, and what rarely does is a warning."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from msgspec import UNSET
+
+from headrace_model import limits
+from headrace_model.bindings import Param, Template, walk
+from headrace_model.errors import DefinitionError, suggest
+from headrace_model.graph import Graph, Place, inputs_of
+from headrace_model.spec import Workflow
+
+
+def validate(workflow: Workflow) -> list[DefinitionError]:
+    """Raise the first error, or return the warnings."""
+    tasks = sum(node.shown_as is None for node in workflow.root.all_nodes())
+    if tasks > limits.WORKFLOW_TASKS:
+        raise too_many_tasks(workflow.name, workflow.where)
+    if not tasks:
+        raise DefinitionError(
+            f"The workflow {workflow.name!r} has no tasks. Call one in its body.", workflow.where
+        )
+    graph = Graph(workflow)
+    _refuse_cycles(graph)
+    _require_defaults_if_triggered(workflow)
+    for place in graph.places.values():
+        _check_references(graph, place)
+    return [*_joins_that_usually_skip(graph), *_stops_after_allowed_failures(graph)]
+
+
+def too_many_tasks(workflow: str, where: str | None) -> DefinitionError:
+    return DefinitionError(
+        f"The workflow {workflow!r} is past the limit of {limits.WORKFLOW_TASKS:,} tasks. "
+        "Use .map for work that repeats, or split it into several workflows.",
+        where,
+    )
+
+
+def find_cycle(before: Mapping[str, Sequence[str]]) -> list[str] | None:
+    """A path that ends where it began, given what comes before each name."""
+    try:
+        TopologicalSorter(before).prepare()
+    except CycleError as error:
+        return list(error.args[1])
+    return None
+
+
+def _refuse_cycles(graph: Graph) -> None:
+    if cycle := find_cycle({node: list(place.before) for node, place in graph.places.items()}):
+        raise DefinitionError(
+            f"The tasks form a cycle: {' >> '.join(cycle)}. "
+            "Remove one of those edges; to run tasks again, use .repeat(until=...).",
+            graph.places[cycle[-2]].node.where,
+        )
+
+
+def _require_defaults_if_triggered(workflow: Workflow) -> None:
+    for parameter in workflow.params:
+        if workflow.trigger.on and parameter.default is UNSET:
+            raise DefinitionError(
+                f"The parameter {parameter.name!r} needs a default, because a trigger starts "
+                f"{workflow.name!r} and gives it no value.",
+                workflow.where,
+            )
+
+
+def _check_references(graph: Graph, place: Place) -> None:
+    node = place.node
+    params = [parameter.name for parameter in graph.workflow.params]
+    for binding in walk(*inputs_of(node)):
+        if isinstance(binding, Param) and binding.name not in params:
+            raise DefinitionError(
+                f"{node.name!r} reads the parameter {binding.name!r}, which the workflow does "
+                f"not have. {suggest(binding.name, params)}",
+                node.where,
+            )
+        if not isinstance(binding, Template):
+            continue
+        for name, read in binding.tasks.items():
+            if not _is_upstream(graph, place, read.node):
+                raise DefinitionError(
+                    f"{node.name!r} reads the task {name!r}, which is not upstream of it. "
+                    f"Add the edge: {name} >> {node.name}.",
+                    node.where,
+                )
+
+
+def _is_upstream(graph: Graph, place: Place, source: str) -> bool:
+    # Most reads are of a direct parent, and then a long chain is not walked for each.
+    direct = place.before.get(source)
+    return bool(direct and direct.is_parent) or source in graph.ancestors(place.node.id)
+
+
+def _joins_that_usually_skip(graph: Graph) -> Iterator[DefinitionError]:
+    """Find all_success nodes that follow two different arms of one branch."""
+    arms: dict[str, dict[str, frozenset[str]]] = {}  # node -> branch -> choices that reach it
+    order = TopologicalSorter({node: place.before for node, place in graph.places.items()})
+    for node in order.static_order():
+        place = graph.places[node]
+        arms[node] = {}
+        if place.node.run_if != "all_success":
+            continue
+        for link in place.before.values():
+            through = dict(arms[link.source]) if link.is_parent else {}
+            if link.outcomes is not None:
+                through[link.source] = frozenset(link.outcomes)
+            for branch, choices in through.items():
+                arms[node][branch] = arms[node].get(branch, choices) & choices
+        for branch in [branch for branch, choices in arms[node].items() if not choices]:
+            del arms[node][branch]
+            yield DefinitionError(
+                f"{place.node.name!r} joins different arms of the branch {branch!r} with "
+                "run_if='all_success', so it is skipped whenever one of them is. "
+                "You probably want run_if='none_failed_min_one_success'.",
+                place.node.where,
+            )
+
+
+def _stops_after_allowed_failures(graph: Graph) -> Iterator[DefinitionError]:
+    for place in graph.places.values():
+        if not place.node.policy.allow_failure:
+            continue
+        for link in place.after:
+            child = graph.places[link.target].node
+            if link.is_parent and child.run_if == "all_success":
+                yield DefinitionError(
+                    f"If {place.node.name!r} fails, as it is allowed to, {child.name!r} does not "
+                    "run and yet the run succeeds. To run it anyway, give it run_if='all_done'.",
+                    child.where,
+                )
