@@ -29,6 +29,10 @@ class Unreachable(HeadraceError):
     """The bus cannot be reached, or holds no installation."""
 
 
+class NewerFormat(HeadraceError):
+    """Data that a later version of Headrace wrote. It is left untouched."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists some."""
     choices = sorted(known)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from headrace_model import joins
 from headrace_model.address import ROOT, Address
@@ -9,6 +10,9 @@ from headrace_model.bindings import Binding, Item, Output, walk
 from headrace_model.errors import DefinitionError, suggest
 from headrace_model.policy import Policy
 from headrace_model.spec import CallbackEvent, ChildRun, Loop, Map, Node, Scope, Task, Workflow
+
+# A run ends only after its callbacks, so one that hangs must not hold it for ever.
+CALLBACK_TIMEOUT = timedelta(minutes=10)
 
 
 @dataclass(slots=True)
@@ -35,6 +39,10 @@ class Place:
     reads: tuple[Output | Item, ...] = ()
     parents: int = 0
     awaited: int = 0
+
+    @property
+    def is_leaf(self) -> bool:
+        return not any(link.is_parent for link in self.after)
 
 
 def callback_id(node: str, event: CallbackEvent) -> str:
@@ -134,9 +142,8 @@ class Graph:
     ) -> None:
         for event, task in tasks.items():
             name = f"{self.places[of].node.name}:{event}" if of else event
-            node = Node(
-                callback_id(of, event), task, policy=Policy(queue=policy.queue), shown_as=name
-            )
+            own = Policy(queue=policy.queue, timeout=CALLBACK_TIMEOUT)
+            node = Node(callback_id(of, event), task, policy=own, shown_as=name)
             self.places[node.id] = Place(node, owner, depth, is_callback=True)
 
     def _link_scope(self, owner: str, scope: Scope) -> None:
@@ -151,7 +158,7 @@ class Graph:
                 link.is_awaited = True
         for node in scope.nodes:
             place = self.places[node.id]
-            place.reads = _reads(*inputs_of(node))
+            place.reads = reads_of(*inputs_of(node))
             self._await_reads(node, place.reads)
             # A formula speaks of the parents that it names. The others still come first.
             if named := node.join.sources:
@@ -159,7 +166,7 @@ class Graph:
                     link.is_awaited |= link.source not in named
         if scope.output is not None and owner != ROOT:
             inside = {node.id for node in scope.nodes}
-            outer = tuple(read for read in _reads(scope.output) if read.node not in inside)
+            outer = tuple(read for read in reads_of(scope.output) if read.node not in inside)
             self._await_reads(self.places[owner].node, outer)
 
     def _await_reads(self, reader: Node, reads: tuple[Output | Item, ...]) -> None:
@@ -189,5 +196,5 @@ class Graph:
         return self.places[node]
 
 
-def _reads(*bindings: Binding) -> tuple[Output | Item, ...]:
+def reads_of(*bindings: Binding) -> tuple[Output | Item, ...]:
     return tuple(dict.fromkeys(each for each in walk(*bindings) if isinstance(each, Output | Item)))

@@ -6,7 +6,7 @@ parents, never on how many. So a node keeps a set and a counter, however wide it
 
 from collections.abc import Iterator
 from enum import Enum, StrEnum, auto
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import combinations
 
 from msgspec import Struct
@@ -36,7 +36,7 @@ class Ended(Struct, frozen=True, omit_defaults=True):
     source: str | None = None
 
 
-class Join(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+class Join(Struct, frozen=True, omit_defaults=True, cache_hash=True, dict=True):
     """Run if `runs` holds; if not, end as upstream_failed if `fails` holds; else be skipped."""
 
     name: str
@@ -44,7 +44,7 @@ class Join(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     fails: Formula[Ended]
     waits_for_all: bool = False
 
-    @property
+    @cached_property
     def sources(self) -> frozenset[str]:
         """The parents that the formula names."""
         return frozenset(leaf.source for leaf in self.runs.leaves() if leaf.source)

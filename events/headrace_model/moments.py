@@ -1,10 +1,14 @@
-"""The logical time of a run."""
+"""Moments in time: as users write them, as partitions name them, and as clocks tick."""
 
 import re
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from headrace_model.errors import BadValue
+from headrace_model.schedule import Schedule
+from headrace_model.triggers import Clock, Cron
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def parse_moment(moment: str | datetime, timezone: str) -> datetime:
@@ -27,3 +31,16 @@ def partition_time(partition: str | None, timezone: str) -> datetime | None:
         return parse_moment(partition, timezone)
     except BadValue:
         return None
+
+
+def tick_after(clock: Clock, moment: datetime, anchor: datetime | None = None) -> datetime | None:
+    """An interval's ticks count from `anchor`, or else from midnight UTC of 1 January 1970."""
+    if isinstance(clock, Cron):
+        return Schedule(clock.expression, clock.timezone).after(moment)
+    return moment + clock.interval - (moment - (anchor or _EPOCH)) % clock.interval
+
+
+def tick_before(clock: Clock, moment: datetime, anchor: datetime | None = None) -> datetime | None:
+    if isinstance(clock, Cron):
+        return Schedule(clock.expression, clock.timezone).before(moment)
+    return moment - ((moment - (anchor or _EPOCH)) % clock.interval or clock.interval)

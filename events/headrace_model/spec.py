@@ -6,15 +6,18 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any, Literal, TypeAlias
 
+import msgspec
 from msgspec import Struct
 
 from headrace_model.bindings import Binding
+from headrace_model.errors import NewerFormat
 from headrace_model.joins import RULES, Join
 from headrace_model.params import Parameter
 from headrace_model.policy import Policy
 from headrace_model.triggers import Trigger
 
 SPEC_FORMAT = 1
+DONE = "done"
 
 CallbackEvent = Literal["on_success", "on_failure", "on_retry"]
 Overlap = Literal["queue", "coalesce", "skip", "replace"]
@@ -43,7 +46,7 @@ class Map(_Body, frozen=True):
 
 
 class Loop(_Body, frozen=True):
-    """One pass of `scope` after another, until the node `until` in it gives true."""
+    """One pass of `scope` after another, until the node `until` in it chooses DONE."""
 
     scope: Scope
     until: str
@@ -132,3 +135,13 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     tags: tuple[str, ...] = ()
     description: str | None = None
     where: str | None = None
+
+
+class _Versioned(Struct):
+    format: int
+
+
+def decode_spec(json: bytes) -> Workflow:
+    if msgspec.json.decode(json, type=_Versioned).format > SPEC_FORMAT:
+        raise NewerFormat("A workflow was deployed by a newer Headrace. Upgrade.")
+    return msgspec.json.decode(json, type=Workflow)

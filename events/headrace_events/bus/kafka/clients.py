@@ -37,6 +37,8 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 
 logging.getLogger("asyncio").addFilter(_is_news)
+# It logs each retry, many a second. What matters is raised, and reported once by the caller.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 PartitionRecords._contains_abort_marker = _is_abort_marker
 # A transaction that follows another at once is told to retry; aiokafka would sleep 20 ms.
 sender.BACKOFF_OVERRIDE = 0.001

@@ -1,0 +1,115 @@
+"""What is deployed: the one rule by which every reader of the deployments topic judges it.
+
+There is no service to ask, so `deploy` works while all of them are down. The topic has one
+partition, and its order settles races.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from headrace_events.messages.runs import Release
+from headrace_events.messages.storage import Deployment
+from headrace_model.triggers import Asset, RunEnd, Trigger
+from headrace_model.validation import find_cycle
+
+
+class Definition(Struct, frozen=True, omit_defaults=True):
+    """One workflow of a deployment."""
+
+    name: str
+    release: Release
+    trigger: Trigger
+    waits_for: tuple[str, ...] = ()  # workflows whose whole runs it waits on
+    starts: tuple[str, ...] = ()  # workflows that it starts as children
+    outlets: tuple[str, ...] = ()
+    allow_cycle: bool = False
+
+
+class Since(Struct, frozen=True):
+    """When a workflow began to listen to one source. What came earlier is not for it."""
+
+    time: datetime
+    asset_offsets: tuple[int, ...]
+
+
+class Deployed(Struct, frozen=True):
+    definition: Definition
+    project: str
+    since: dict[str, Since]
+
+
+class Project(Struct, frozen=True):
+    source: str
+
+
+def decode_definitions(json: bytes) -> list[Definition]:
+    return msgspec.json.decode(json, type=list[Definition])
+
+
+def refusal(
+    deployment: Deployment,
+    definitions: Sequence[Definition],
+    project: Project | None,
+    deployed: Mapping[str, Deployed],
+) -> str | None:
+    """Why the deployment changes nothing, or None if it is accepted."""
+    if project and project.source != deployment.source and not deployment.project_is_named:
+        return (
+            f"The project {deployment.project!r} was deployed from {project.source}, and this "
+            f"deploy from {deployment.source} would replace its workflows. Pass "
+            f"--project {deployment.project} if that is meant, or --project with another name."
+        )
+    others = {name: each for name, each in deployed.items() if each.project != deployment.project}
+    for definition in definitions:
+        if owner := others.get(definition.name):
+            return (
+                f"The workflow name {definition.name!r} belongs to the project {owner.project!r}. "
+                "Rename this one with @workflow(name=...), or remove that one first."
+            )
+    return endless_cycle([*(each.definition for each in others.values()), *definitions])
+
+
+def endless_cycle(definitions: Sequence[Definition]) -> str | None:
+    if cycle := find_cycle({each.name: each.waits_for for each in definitions}):
+        return (
+            f"These workflows would wait for each other for ever: {' -> '.join(cycle[::-1])}. "
+            "Make one of them not wait: run_workflow(..., wait=False)."
+        )
+    if cycle := find_cycle(_causes([each for each in definitions if not each.allow_cycle])):
+        return (
+            f"These would start each other without end: {' -> '.join(cycle)}. Break the cycle, "
+            "or if it is meant, give one of its workflows allow_cycle=True."
+        )
+    return None
+
+
+def _causes(definitions: Sequence[Definition]) -> dict[str, list[str]]:
+    """What can start each workflow, and what can update each asset."""
+    causes: dict[str, list[str]] = defaultdict(list)
+    for each in definitions:
+        for source in each.trigger.sources:
+            if isinstance(source, Asset | RunEnd):
+                cause = source.workflow if isinstance(source, RunEnd) else f"[{source}]"
+                causes[each.name].append(cause)
+        for effect in (*each.starts, *(f"[{Asset(name)}]" for name in each.outlets)):
+            causes[effect].append(each.name)
+    return causes
+
+
+def changes(
+    deployment: Deployment, definitions: Sequence[Definition], deployed: Mapping[str, Deployed]
+) -> dict[str, Deployed | None]:
+    """What an accepted deployment adds, alters or (None) removes."""
+    after: dict[str, Deployed | None] = {
+        name: None for name, each in deployed.items() if each.project == deployment.project
+    }
+    now = Since(deployment.time, deployment.asset_offsets)
+    for definition in definitions:
+        before = deployed[definition.name].since if definition.name in deployed else {}
+        since = {str(each): before.get(str(each), now) for each in definition.trigger.sources}
+        after[definition.name] = Deployed(definition, deployment.project, since)
+    return {name: each for name, each in after.items() if each != deployed.get(name)}

@@ -1,0 +1,104 @@
+"""One installation of Headrace: a bus, its topics, and messages on them."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from headrace_events import codec, topics
+from headrace_events.blobs import Blobs
+from headrace_events.bus import open_bus
+from headrace_events.bus.seam import Bus
+from headrace_events.messages.base import Message
+from headrace_events.messages.public import Alert, RunStatus, TaskStatus
+from headrace_events.messages.storage import InstallationCreated
+from headrace_events.records import Partition, Record
+from headrace_events.settings import Settings
+from headrace_events.topics import Topic
+from headrace_model.errors import NewerFormat, Unreachable
+
+STORAGE_FORMAT = 1
+_IDENTITY = Partition(topics.INSTALLATION.name, 0)
+
+
+class Installation:
+    def __init__(self, bus: Bus, settings: Settings, identity: InstallationCreated) -> None:
+        self.bus = bus
+        self.settings = settings
+        self.partition_count = identity.partitions
+        self.blobs = Blobs(bus, identity.partitions)
+        # Named by the identity, so that a cache never outlives the topics it was made from.
+        self.cache = Path(settings.cache_dir or bus.cache_root).expanduser() / identity.id
+
+    def partitions(self, topic: Topic) -> list[Partition]:
+        count = self.partition_count if topic.is_partitioned else 1
+        return [Partition(topic.name, number) for number in range(count)]
+
+    def partition_for(self, topic: Topic, key: str) -> Partition:
+        count = self.partition_count if topic.is_partitioned else 1
+        return Partition(topic.name, topics.partition_of(key, count))
+
+    def record(self, message: Message) -> Record:
+        is_status = isinstance(message, RunStatus | TaskStatus | Alert)
+        if is_status and self.settings.status_format == "json":
+            value, content_type = codec.to_json(message), "application/json"
+        else:
+            value, content_type = codec.to_avro(message), "application/avro"
+        headers = codec.headers(message, f"/headrace/{self.settings.namespace}", content_type)
+        key = message.key
+        return Record(self.partition_for(message.topic, key), key.encode(), value, headers)
+
+    async def publish(self, *messages: Message) -> list[int]:
+        return await self.bus.publish([self.record(message) for message in messages])
+
+
+@asynccontextmanager
+async def connect(settings: Settings, *, create: bool = False) -> AsyncIterator[Installation]:
+    """Only `create` makes an installation, so that no event goes to a bus that nobody reads."""
+    async with open_bus(settings.bus, settings.namespace, create=create) as bus:
+        layout = await bus.layout()
+        identity = await _read_identity(bus) if _IDENTITY.topic in layout else None
+        if identity is None and create:
+            identity = await _create(bus, settings.partitions)
+            layout = await bus.layout()
+        if identity is None:
+            raise Unreachable(
+                f"There is no Headrace installation at {bus.address} in the namespace "
+                f"{settings.namespace!r}. Create one with `headrace up` or `headrace deploy`."
+            )
+        _check(identity, layout, bus.address)
+        yield Installation(bus, settings, identity)
+
+
+async def _read_identity(bus: Bus) -> InstallationCreated | None:
+    ends = await bus.ends([_IDENTITY])
+    async with bus.read({_IDENTITY: 0}) as reader:
+        async for batch in reader.until(ends):
+            for delivery in batch:
+                identity = codec.decode(delivery)
+                assert isinstance(identity, InstallationCreated)
+                return identity
+    return None
+
+
+async def _create(bus: Bus, partitions: int | None) -> InstallationCreated | None:
+    # Several processes may be creating at once: whoever makes this topic sets the count for all.
+    await bus.create([topics.RUN_REQUESTS], partitions)
+    partitions = (await bus.layout())[topics.RUN_REQUESTS.name]
+    await bus.create(topics.ALL, partitions)
+    created = InstallationCreated(secrets.token_hex(8), STORAGE_FORMAT, partitions)
+    await bus.publish([Record(_IDENTITY, created.key.encode(), codec.to_avro(created))])
+    return await _read_identity(bus)
+
+
+def _check(identity: InstallationCreated, layout: dict[str, int], address: str) -> None:
+    if identity.format > STORAGE_FORMAT:
+        raise NewerFormat(f"The installation at {address} needs a newer Headrace. Upgrade.")
+    for topic in topics.ALL:
+        expected = identity.partitions if topic.is_partitioned else 1
+        if (found := layout.get(topic.name, 0)) != expected:
+            raise Unreachable(
+                f"The topic {topic.name} at {address} has {found} partitions, where the "
+                f"installation was made with {expected}. Keys would go astray: restore the "
+                "topic as it was, or use a new namespace."
+            )

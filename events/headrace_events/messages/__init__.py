@@ -1,0 +1,1 @@
+"""Every message on the bus. Each mirrors the Avro schema of its name in schemas/."""

@@ -1,0 +1,182 @@
+"""The life of an attempt: planner to dispatcher to runner, and back."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+from headrace_events import topics
+from headrace_events.messages.base import Message
+from headrace_events.payloads import Blob, Payload
+from headrace_model.address import Address
+from headrace_model.states import TaskState
+
+
+class Attempt(Struct, frozen=True):
+    """One dispatch of one task instance. Events of any but its latest dispatch are ignored."""
+
+    workflow: str
+    run_id: str
+    node: str
+    indexes: tuple[int, ...]
+    dispatch: int
+
+    @property
+    def address(self) -> Address:
+        return Address(self.node, self.indexes)
+
+    @property
+    def id(self) -> str:
+        return f"{self.run_id}/{self.address.label(self.node)}/{self.dispatch}"
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    RESCHEDULED = "rescheduled"
+    TIMED_OUT = "timed_out"
+    CANCELLED = "cancelled"
+    LOST = "lost"
+
+
+class Result(Struct, frozen=True, omit_defaults=True):
+    """How an attempt ended. `again_after` is the wait, in seconds, that the task asks for."""
+
+    outcome: Outcome
+    result: Payload | None = None
+    values: Payload | None = None
+    chosen: tuple[str, ...] | None = None
+    emits: Payload | None = None
+    error: str | None = None
+    retryable: bool = True
+    again_after: float | None = None
+
+
+class TaskReady(Message, frozen=True):
+    """An attempt can start. The dispatcher reads only where it may run."""
+
+    topic = topics.TASK_READY
+
+    attempt: Attempt
+    task: str
+    number: int
+    bundle: Blob
+    work: Payload
+    queue: str
+    priority: int = 0
+    pool: str | None = None
+    pool_slots: int = 0
+    timeout: float | None = None
+    isolated: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.attempt.workflow
+
+
+class TaskWithdrawn(Message, frozen=True):
+    """End this attempt, wherever it is. An AttemptEnded follows once it has."""
+
+    topic = topics.TASK_READY
+
+    attempt: Attempt
+
+    @property
+    def key(self) -> str:
+        return self.attempt.workflow
+
+
+class RunnerStatus(Message, frozen=True):
+    """A runner's heartbeat. It is the whole truth, so a lost or repeated one does no harm.
+
+    An assignment numbered up to `received` is over unless it is among `attempts`. A draining
+    runner begins none numbered higher.
+    """
+
+    topic = topics.RUNNERS
+
+    runner: str
+    beat: int
+    beat_seconds: float
+    host: str
+    slots: int
+    queues: tuple[str, ...]
+    inbox_offset: int
+    received: int
+    attempts: tuple[str, ...]
+    draining: bool
+
+    @property
+    def key(self) -> str:
+        return self.runner
+
+
+class _ToRunner(Message, frozen=True):
+    topic = topics.TASK_ASSIGNED
+
+    runner: str
+
+    @property
+    def key(self) -> str:
+        return self.runner
+
+
+class TaskAssigned(_ToRunner, frozen=True):
+    """The assignment is the attempt: it goes once, to one runner process."""
+
+    sequence: int
+    ready: TaskReady
+
+
+class AttemptRevoked(_ToRunner, frozen=True):
+    """Kill this attempt, or do not begin it."""
+
+    attempt_id: str
+
+
+class RollCall(_ToRunner, frozen=True):
+    """A dispatcher that has just caught up asks for a heartbeat now."""
+
+
+class ValuesGiven(_ToRunner, frozen=True):
+    """The answer to ValuesWanted."""
+
+    request: str
+    state: TaskState
+    values: Payload | None = None
+    error: str | None = None
+
+
+class _OfAttempt(Message, frozen=True):
+    topic = topics.TASK_EVENTS
+
+    attempt: Attempt
+
+    @property
+    def key(self) -> str:
+        return self.attempt.workflow
+
+
+class AttemptStarted(_OfAttempt, frozen=True):
+    """A runner has begun the attempt."""
+
+    time: datetime
+    runner: str
+
+
+class AttemptEnded(_OfAttempt, frozen=True):
+    """The attempt is over, and none of its processes is left."""
+
+    time: datetime
+    result: Result
+
+
+class ValuesWanted(_OfAttempt, frozen=True):
+    """A running task asks for the values that an earlier one set."""
+
+    runner: str
+    request: str
+    task: str
+
+

@@ -1,0 +1,21 @@
+from typing import ClassVar
+
+from msgspec import Struct
+
+from headrace_events.topics import Topic
+
+MESSAGE_TYPES: dict[str, type["Message"]] = {}
+
+
+class Message(Struct, frozen=True):
+    topic: ClassVar[Topic]
+    # Fields that hold JSON text. Where the whole message is JSON, they hold the data itself.
+    json_fields: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        MESSAGE_TYPES[cls.__name__] = cls
+
+    @property
+    def key(self) -> str:
+        """Messages with one key go to one partition, in order."""
+        raise NotImplementedError

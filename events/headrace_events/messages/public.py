@@ -1,0 +1,133 @@
+"""What other programs write and read."""
+
+from datetime import datetime
+
+from headrace_events import topics
+from headrace_events.messages.base import Message
+from headrace_events.payloads import Blob
+from headrace_model.states import RunState, TaskState
+
+
+class AssetUpdate(Message, frozen=True):
+    """An asset has new data."""
+
+    topic = topics.ASSET_UPDATES
+    json_fields = ("data",)
+
+    asset: str
+    id: str | None = None
+    partition: str | None = None
+    data: str | None = None
+    run_id: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.asset
+
+
+class RunStatus(Message, frozen=True):
+    """A run changed state. One run's events are in order."""
+
+    topic = topics.RUN_STATUS
+    json_fields = ("params", "events")
+
+    id: str
+    time: datetime
+    workflow: str
+    run_id: str
+    state: RunState
+    version: str
+    logical_time: datetime
+    params: str = "{}"
+    partition: str | None = None
+    events: str | None = None
+    events_blob: Blob | None = None
+    reason: str | None = None
+    parent_run_id: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.workflow
+
+
+class TaskStatus(Message, frozen=True):
+    """A task changed state. One run's events are in order."""
+
+    topic = topics.TASK_STATUS
+    json_fields = ("result", "values")
+
+    id: str
+    time: datetime
+    workflow: str
+    run_id: str
+    task: str
+    state: TaskState
+    attempts: int = 0
+    within: str | None = None
+    result: str | None = None
+    result_blob: Blob | None = None
+    values: str | None = None
+    values_blob: Blob | None = None
+    error: str | None = None
+    reason: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.workflow
+
+
+class Alert(Message, frozen=True):
+    """Something about a workflow needs attention, whether or not it has a run."""
+
+    topic = topics.ALERTS
+
+    id: str
+    time: datetime
+    workflow: str
+    state: str  # late, trigger_error or trigger_ok
+    reason: str
+    run_id: str | None = None
+    triggers: tuple[str, ...] = ()  # those that are missing, or that it is about
+
+    @property
+    def key(self) -> str:
+        return self.workflow
+
+
+class TaskLog(Message, frozen=True):
+    """A piece of what an attempt wrote to stdout and stderr."""
+
+    topic = topics.TASK_LOGS
+
+    time: datetime
+    workflow: str
+    run_id: str
+    task: str
+    attempt: int
+    stream: str
+    position: int
+    text: str
+
+    @property
+    def key(self) -> str:
+        return self.run_id
+
+
+class DeadLetter(Message, frozen=True):
+    """A record that a service could not act on, and why."""
+
+    topic = topics.DEAD_LETTERS
+
+    id: str
+    time: datetime
+    service: str
+    reason: str
+    source_topic: str | None = None
+    source_partition: int | None = None
+    source_offset: int | None = None
+    value: bytes | None = None
+    value_blob: Blob | None = None
+
+    @property
+    def key(self) -> str:
+        return self.service

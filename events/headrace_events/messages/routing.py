@@ -1,0 +1,83 @@
+"""What the trigger service is told, on trigger-inbox."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from headrace_events import topics
+from headrace_events.messages.base import Message
+from headrace_events.messages.public import AssetUpdate
+from headrace_events.messages.runs import Waiter
+
+
+class AssetArrived(Message, frozen=True):
+    """An update, checked and keyed by its asset. Outside producers key theirs as they like."""
+
+    topic = topics.TRIGGER_INBOX
+
+    update: AssetUpdate
+    time: datetime
+    source_partition: int
+    source_offset: int
+
+    @property
+    def key(self) -> str:
+        return self.update.asset
+
+
+class _ToWorkflow(Message, frozen=True):
+    topic = topics.TRIGGER_INBOX
+
+    workflow: str
+
+    @property
+    def key(self) -> str:
+        return self.workflow
+
+
+class EventRouted(_ToWorkflow, frozen=True):
+    """An asset update or a run's end, as JSON, on its way to one workflow that waits for it."""
+
+    source: str
+    event: str
+
+
+class SettledFile(Struct, frozen=True):
+    path: str
+    size: int
+    modified_ns: int
+
+
+class FilesSettled(_ToWorkflow, frozen=True):
+    """Complete files that a watcher found. They may have been reported before."""
+
+    source: str
+    files: tuple[SettledFile, ...]
+
+
+class StartChild(_ToWorkflow, frozen=True):
+    """A task asks for a run of whichever version of this workflow is deployed."""
+
+    run_id: str
+    parent: Waiter
+    parent_waits: bool
+    waiting_workflows: tuple[str, ...]
+    params: str
+    logical_time: datetime
+    partition: str | None = None
+
+
+class StopChild(_ToWorkflow, frozen=True):
+    """Cancel a child run. It takes the path that StartChild took, so it cannot overtake it."""
+
+    run_id: str
+    reason: str
+
+
+class FindPartner(_ToWorkflow, frozen=True):
+    """A task asks to wait for this workflow, if it is deployed, or withdraws that."""
+
+    logical_time: datetime
+    waiter: Waiter
+    task: str | None = None
+    withdraw: bool = False

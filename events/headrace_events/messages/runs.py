@@ -1,0 +1,93 @@
+"""What the planner is asked, on run-requests."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from headrace_events import topics
+from headrace_events.messages.base import Message
+from headrace_events.payloads import Blob, Payload
+from headrace_model.states import TaskState
+
+
+class Release(Struct, frozen=True):
+    """One version of a workflow: its graph and its code."""
+
+    version: str
+    spec: Payload
+    bundle: Blob
+
+
+class Waiter(Struct, frozen=True):
+    """A task that waits on another run."""
+
+    workflow: str
+    run_id: str
+    node: str
+    indexes: tuple[int, ...]
+    dispatch: int
+
+
+class _ToPlanner(Message, frozen=True):
+    topic = topics.RUN_REQUESTS
+
+    workflow: str
+
+    @property
+    def key(self) -> str:
+        return self.workflow
+
+
+class RunRequest(_ToPlanner, frozen=True):
+    """Start a run. It carries its release, so the planner needs no view of deployments."""
+
+    run_id: str
+    release: Release
+    logical_time: datetime
+    events: Payload
+    params: str = "{}"
+    partition: str | None = None
+    skip_because: str | None = None
+    parent: Waiter | None = None
+    parent_waits: bool = False
+    waiting_workflows: tuple[str, ...] = ()
+
+
+class CancelRun(_ToPlanner, frozen=True):
+    """Stop a run, its processes and the child runs that it waits for."""
+
+    run_id: str
+    reason: str
+
+
+class WatchRun(_ToPlanner, frozen=True):
+    """Answer the waiter when this workflow's run for a logical time, or one task of it, ends."""
+
+    logical_time: datetime
+    waiter: Waiter
+    task: str | None = None
+    release: Release | None = None
+    withdraw: bool = False
+
+
+class WorkflowRemoved(_ToPlanner, frozen=True):
+    """No further run will come, so whoever waits for one must be told."""
+
+
+class WaitAnswered(_ToPlanner, frozen=True):
+    """What a waiting task waited for has happened, or never will."""
+
+    waiter: Waiter
+    state: TaskState
+    detail: str
+    other_run_id: str | None = None
+
+
+class ApprovalGiven(_ToPlanner, frozen=True):
+    """A person's yes or no."""
+
+    run_id: str
+    task: str
+    approved: bool
+    by: str
+    comment: str | None = None

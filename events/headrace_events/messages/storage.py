@@ -1,0 +1,53 @@
+"""What an installation keeps: its identity, its deployments and large data."""
+
+from datetime import datetime
+
+from headrace_events import topics
+from headrace_events.messages.base import Message
+from headrace_events.payloads import Payload
+
+
+class InstallationCreated(Message, frozen=True):
+    """Written once all topics exist. Of several, the first counts."""
+
+    topic = topics.INSTALLATION
+
+    id: str
+    format: int
+    partitions: int
+
+    @property
+    def key(self) -> str:
+        return "installation"
+
+
+class Deployment(Message, frozen=True):
+    """A project's workflows, to replace those it had. Every reader judges it by the same rule."""
+
+    topic = topics.DEPLOYMENTS
+
+    id: str
+    time: datetime
+    project: str
+    project_is_named: bool
+    source: str
+    definitions: Payload
+    asset_offsets: tuple[int, ...]
+
+    @property
+    def key(self) -> str:
+        return self.project
+
+
+class BlobChunk(Message, frozen=True):
+    """A piece of a code bundle or a large value."""
+
+    topic = topics.BLOBS
+
+    blob: str
+    number: int
+    data: bytes
+
+    @property
+    def key(self) -> str:
+        return f"{self.blob}/{self.number}"

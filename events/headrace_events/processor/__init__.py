@@ -1,0 +1,1 @@
+"""Decide, then commit: the one loop that drives every stateful service's pure core."""

@@ -1,0 +1,85 @@
+"""Runs a stateful service: one processor for each partition in this copy's share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import structlog
+from structlog.typing import FilteringBoundLogger
+
+from headrace_events.installation import Installation
+from headrace_events.processor.loop import Processor, Service, start_positions
+from headrace_events.records import Partition
+from headrace_events.tasks import cancel_and_wait, run_together
+from headrace_model.errors import NewerFormat, Unreachable
+
+# Longer than a group heartbeat, so that a fenced copy learns its share before it tries again.
+_RETRY_SECONDS = 1
+_PAUSE_SECONDS = 30
+
+
+async def host(installation: Installation, service: Service, ready: asyncio.Event) -> None:
+    """Runs until cancelled. `ready` is set once the first share is restored."""
+    log = structlog.get_logger().bind(service=service.name)
+    await _keep_running(lambda: _follow_share(installation, service, ready, log), log)
+
+
+async def _follow_share(
+    installation: Installation, service: Service, ready: asyncio.Event, log: FilteringBoundLogger
+) -> None:
+    running: dict[int, asyncio.Task[None]] = {}
+    restored: set[int] = set()
+
+    def note_restored(*numbers: int) -> None:
+        restored.update(numbers)
+        if restored >= running.keys():
+            ready.set()
+
+    def start(number: int) -> asyncio.Task[None]:
+        own = log.bind(partition=number)
+        return asyncio.create_task(
+            _keep_running(lambda: _process(installation, service, number, note_restored, own), own)
+        )
+
+    async with installation.bus.join(service.changelog) as membership:
+        try:
+            while True:
+                share = await membership.changed()
+                await cancel_and_wait(*(running.pop(number) for number in running.keys() - share))
+                running |= {number: start(number) for number in share - running.keys()}
+                log.info("serving" if share else "standing by", partitions=sorted(share))
+                note_restored()
+        finally:
+            await cancel_and_wait(*running.values())
+
+
+async def _process(
+    installation: Installation,
+    service: Service,
+    number: int,
+    on_restored: Callable[[int], None],
+    log: FilteringBoundLogger,
+) -> None:
+    bus = installation.bus
+    async with (
+        bus.own(Partition(service.changelog.name, number), installation.cache) as owner,
+        bus.read(start_positions(service, number, owner), group=service.name) as reader,
+    ):
+        processor = Processor(installation, service, number, owner, reader, log)
+        on_restored(number)
+        companions = [service.companion(processor)] if service.companion else []
+        await run_together(processor.run(), processor.keep_house(), *companions)
+
+
+async def _keep_running(work: Callable[[], Awaitable[None]], log: FilteringBoundLogger) -> None:
+    """Whatever went wrong, memory is dropped and the next try starts from what is committed."""
+    while True:
+        try:
+            await work()
+        except Unreachable as error:
+            log.warning("restarting from the bus", error=str(error))
+        except NewerFormat as error:
+            log.error("paused", error=str(error))
+            await asyncio.sleep(_PAUSE_SECONDS)
+        except Exception:
+            log.exception("restarting from the bus")
+        await asyncio.sleep(_RETRY_SECONDS)

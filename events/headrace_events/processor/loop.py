@@ -1,0 +1,272 @@
+"""Drives one partition: take what has arrived, decide, and commit in one transaction."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import msgspec
+from structlog.typing import FilteringBoundLogger
+
+from headrace_events import codec, topics
+from headrace_events.bus.seam import Owner, Reader
+from headrace_events.installation import Installation
+from headrace_events.messages.base import Message
+from headrace_events.messages.public import DeadLetter
+from headrace_events.processor.machine import Machine
+from headrace_events.processor.step import SOON, BlobsNeeded, Core, Origin, Step
+from headrace_events.records import Delivery, Partition, Positions
+from headrace_events.topics import Keeps, Topic
+from headrace_model import limits
+from headrace_model.errors import BadValue, NewerFormat, Unreachable
+from headrace_model.names import derive_id
+
+POSITIONS_KEY = "positions"
+_IDLE_SECONDS = 5
+_TRIM_SECONDS = 60
+_TIMERS_PER_BATCH = 1000
+
+
+@dataclass(frozen=True)
+class Service:
+    """What sets one stateful service apart from the others."""
+
+    name: str
+    changelog: Topic
+    inputs: Sequence[Topic]
+    make_core: Callable[[Step, int], Core]  # given the number of its partition
+    timer_events: Any
+    # A topic that every partition reads whole, and to its end before any other input.
+    leading: Topic | None = None
+    # Logs a committed message, if it is worth a line.
+    narrate: Callable[[FilteringBoundLogger, Message], None] = lambda log, message: None
+    # I/O that runs for as long as the partition is owned.
+    companion: Callable[["Processor"], Coroutine[Any, Any, None]] | None = None
+
+
+class _Horizon(NamedTuple):
+    """Once the inputs are handled up to `ends`, nothing from before `moment` is outstanding."""
+
+    moment: datetime
+    ends: Positions
+
+
+def start_positions(service: Service, number: int, owner: Owner) -> Positions:
+    stored = msgspec.json.decode(owner.state.get(POSITIONS_KEY) or b"{}", type=dict[str, int])
+    partitions = [Partition(topic.name, number) for topic in service.inputs]
+    if service.leading:
+        partitions.append(Partition(service.leading.name, 0))
+    return {partition: stored.get(partition.topic, 0) for partition in partitions}
+
+
+class Processor:
+    def __init__(
+        self,
+        installation: Installation,
+        service: Service,
+        number: int,
+        owner: Owner,
+        reader: Reader,
+        log: FilteringBoundLogger,
+    ) -> None:
+        self.installation = installation
+        self.log = log
+        self.machine = Machine(
+            lambda step: service.make_core(step, number),
+            service.timer_events,
+            owner.state,
+            installation.record,
+            datetime.now(UTC),
+        )
+        self.has_committed = asyncio.Event()
+        self._service = service
+        self._writer = owner.writer
+        self._reader = reader
+        self._backlog: deque[Delivery] = deque()
+        self._handled = dict(reader.positions)
+        self._committed = dict(reader.positions)
+        self._committed_at = time.monotonic()
+        self._horizon: _Horizon | None = None
+        self._caught_up_to = SOON
+
+    async def run(self) -> None:
+        while True:
+            await self._take_input()
+            try:
+                await self._handle_input()
+            except NewerFormat:
+                await self._commit()
+                raise
+            await self._fire_timers()
+            await self._commit()
+
+    async def keep_house(self) -> None:
+        """Report positions to lag tools, and trim what is consumed. Neither is urgent."""
+        trimmable = {topic.name for topic in topics.ALL if topic.keeps is Keeps.UNTIL_CONSUMED}
+        reported: Positions = {}
+        trimmed: Positions = {}
+        trim_at = time.monotonic() + _TRIM_SECONDS
+        while True:
+            await asyncio.sleep(_IDLE_SECONDS)
+            own = {p: at for p, at in self._handled.items() if not self._is_leading(p)}
+            consumed = {p: at for p, at in self._committed.items() if p.topic in trimmable}
+            consumed |= self.machine.core.consumed_by_others()
+            try:
+                if own != reported:
+                    await self._reader.report(own)
+                    reported = own
+                if consumed != trimmed and time.monotonic() >= trim_at:
+                    await self.installation.bus.trim(consumed)
+                    trimmed, trim_at = consumed, time.monotonic() + _TRIM_SECONDS
+            except Unreachable as error:
+                self.log.warning("housekeeping put off", error=str(error))
+
+    async def _take_input(self) -> None:
+        first = self.machine.timers.first()
+        now = datetime.now(UTC)
+        if first and not self._horizon and self._caught_up_to < first[1].due <= now:
+            self._horizon = _Horizon(now, await self.installation.bus.ends(self._handled))
+        if self._backlog:
+            return
+        self._backlog += await self._reader.read(self._patience(now))
+        if self._service.leading and any(not self._is_leading(d.partition) for d in self._backlog):
+            ends = await self.installation.bus.ends([Partition(self._service.leading.name, 0)])
+            async for batch in self._reader.until(ends):
+                self._backlog += batch
+            self._backlog = deque(
+                sorted(self._backlog, key=lambda each: not self._is_leading(each.partition))
+            )
+
+    def _patience(self, now: datetime) -> float:
+        """How long to wait for input before something else needs doing."""
+        first = self.machine.timers.first()
+        if first and first[1].due <= self._caught_up_to:
+            return 0
+        if self._horizon:
+            waited = (now - self._horizon.moment).total_seconds()
+            return 0 if self._reader.reached(self._horizon.ends) else min(0.001 + waited / 2, 0.1)
+        return min((first[1].due - now).total_seconds(), _IDLE_SECONDS) if first else _IDLE_SECONDS
+
+    def _is_leading(self, partition: Partition) -> bool:
+        return bool(self._service.leading and partition.topic == self._service.leading.name)
+
+    async def _handle_input(self) -> None:
+        while self._backlog and not self.machine.is_full:
+            delivery = self._backlog.popleft()
+            origin = Origin(delivery.partition, delivery.offset)
+            try:
+                event = codec.decode(delivery)
+            except BadValue as error:
+                await self._bury(delivery.value, str(error), origin)
+            else:
+                await self._handle(event, delivery.value, origin)
+            self._handled[delivery.partition] = delivery.offset + 1
+        if not self._backlog:
+            self._handled = dict(self._reader.positions)
+
+    async def _fire_timers(self) -> None:
+        if (horizon := self._horizon) and all(
+            self._handled[partition] >= end for partition, end in horizon.ends.items()
+        ):
+            self._caught_up_to, self._horizon = horizon.moment, None
+        # Even a full transaction takes one, so that a flood of input cannot starve timers.
+        for _ in range(_TIMERS_PER_BATCH):
+            first = self.machine.timers.first()
+            if not first or first[1].due > self._caught_up_to:
+                return
+            name, timer = first
+            await self._handle(timer.event, None, None, timer=name)
+            if self.machine.is_full:
+                return
+
+    async def _handle(
+        self, event: Any, value: bytes | None, origin: Origin | None, timer: str | None = None
+    ) -> None:
+        def spend_timer(step: Step) -> None:
+            if timer:
+                step.cancel_timer(timer)
+
+        def handle(step: Step) -> None:
+            spend_timer(step)
+            self.machine.core.handle(step, event)
+
+        if (reason := await self._attempt(handle, origin)) is None:
+            return
+        await self._step(spend_timer)
+        await self._bury(value or msgspec.json.encode(event), reason, origin)
+        await self._attempt(lambda step: self.machine.core.give_up(step, event, reason), origin)
+
+    async def _attempt(self, decide: Callable[[Step], None], origin: Origin | None) -> str | None:
+        """Take a step, or say why it could not be taken."""
+        try:
+            await self._step(decide, origin)
+        except (Unreachable, NewerFormat):
+            raise
+        except BadValue as error:
+            return str(error)
+        except Exception as error:
+            self.log.exception("the core failed on an event")
+            self.machine.restart_core(datetime.now(UTC))
+            return f"The {self._service.name} failed on it: {error!r}"
+        return None
+
+    async def _step(self, decide: Callable[[Step], None], origin: Origin | None = None) -> None:
+        now = datetime.now(UTC)  # read once, so that a second try packs the same bytes
+        while True:
+            try:
+                return self.machine.step(decide, now, origin)
+            except BlobsNeeded as needed:
+                for blob in needed.fetch:
+                    self.machine.fetched[blob.digest] = await self.installation.blobs.get(blob)
+                for data in needed.store:
+                    blob = await self.installation.blobs.put(data)
+                    self.machine.stored[blob.digest] = blob
+
+    async def _bury(self, value: bytes | None, reason: str, origin: Origin | None) -> None:
+        now = datetime.now(UTC)
+        is_large = value is not None and len(value) > limits.INLINE_BYTES
+        letter = DeadLetter(
+            id=derive_id(self._service.name, origin or now),
+            time=now,
+            service=self._service.name,
+            reason=reason.encode(errors="replace").decode()[:2000],
+            source_topic=origin.partition.topic if origin else None,
+            source_partition=origin.partition.number if origin else None,
+            source_offset=origin.offset if origin else None,
+            value=None if is_large else value,
+            value_blob=await self.installation.blobs.put(value) if value and is_large else None,
+        )
+        await self._step(lambda step: step.emit(letter))
+
+    async def _commit(self) -> None:
+        pending = self.machine.pending
+        # Input that changed nothing, such as a heartbeat, can be read again at no harm.
+        is_overdue = time.monotonic() - self._committed_at > _TRIM_SECONDS / 2
+        if pending.records or pending.changes or (is_overdue and self._handled != self._committed):
+            positions = dict(self._handled)
+            pending.changes[POSITIONS_KEY] = msgspec.json.encode(
+                {partition.topic: offset for partition, offset in positions.items()}
+            )
+            await _to_the_end(self._writer.commit(pending.records, pending.changes))
+            self._committed, self._committed_at = positions, time.monotonic()
+            self.has_committed.set()
+        for message in pending.messages:
+            if isinstance(message, DeadLetter):
+                self.log.warning("dead letter", topic=message.source_topic, reason=message.reason)
+            self._service.narrate(self.log, message)
+        self.machine.committed()
+
+
+async def _to_the_end(commit: Awaitable[None]) -> None:
+    """Finish a commit even when told to stop: one left open holds up every reader."""
+    committing = asyncio.ensure_future(commit)
+    try:
+        await asyncio.shield(committing)
+    except asyncio.CancelledError:
+        with suppress(TimeoutError, Unreachable):
+            await asyncio.wait_for(committing, timeout=2)
+        raise

@@ -1,0 +1,130 @@
+"""A core with its state and timers, and the transaction that its steps add up to. No I/O."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, TypeVar
+
+import msgspec
+
+from headrace_events.messages.base import Message
+from headrace_events.payloads import Blob
+from headrace_events.processor.step import BlobsNeeded, Core, Origin, Step, Timer
+from headrace_events.processor.timers import Timers
+from headrace_events.records import MAX_RECORD_BYTES, Record, StoredState
+from headrace_model.errors import BadValue
+from headrace_model.limits import MIB
+
+Row = TypeVar("Row")
+
+_TRANSACTION_RECORDS = 2000
+_TRANSACTION_BYTES = 8 * MIB
+_CACHE_BYTES = 8 * MIB
+_CACHE_ROW_OVERHEAD = 200
+_REMEMBERED_BLOBS = 1000
+_TIMER_PREFIX = "timer/"
+
+
+@dataclass(slots=True)
+class Transaction:
+    records: list[Record] = field(default_factory=list)
+    changes: dict[str, bytes | None] = field(default_factory=dict)
+    messages: list[Message] = field(default_factory=list)
+    size: int = 0
+
+
+class Machine:
+    def __init__(
+        self,
+        make_core: Callable[[Step], Core],
+        timer_events: Any,
+        state: StoredState,
+        encode: Callable[[Message], Record],
+        now: datetime,
+    ) -> None:
+        """`timer_events` is the union of the tagged Structs that the core stores in timers."""
+        self.timers = Timers()
+        self.pending = Transaction()
+        self.fetched: dict[str, bytes] = {}
+        self.stored: dict[str, Blob] = {}
+        self._make_core = make_core
+        self._state = state
+        self._encode = encode
+        self._cache: dict[str, Any] = {}
+        self._cache_size = 0
+        decode_timer = msgspec.json.Decoder(tuple[datetime, timer_events]).decode
+        for key, value in state.scan(_TIMER_PREFIX):
+            due, event = decode_timer(value)
+            self.timers.set(key.removeprefix(_TIMER_PREFIX), Timer(due, event, is_stored=True))
+        self.restart_core(now)
+
+    def restart_core(self, now: datetime) -> None:
+        """Make the core anew from the state, as its own indexes cannot be rolled back."""
+        step = Step(self, now)
+        self.core = self._make_core(step)
+        self._accept(step)
+
+    def step(
+        self, decide: Callable[[Step], None], now: datetime, origin: Origin | None = None
+    ) -> None:
+        """Add one step to the pending transaction. If this raises, nothing was added."""
+        step = Step(self, now, origin)
+        decide(step)
+        if step.to_store:
+            raise BlobsNeeded(store=list(step.to_store.values()))
+        self._accept(step)
+
+    @property
+    def is_full(self) -> bool:
+        entries = len(self.pending.records) + len(self.pending.changes)
+        size = self.pending.size + sum(map(len, self.fetched.values()))
+        return entries >= _TRANSACTION_RECORDS or size >= _TRANSACTION_BYTES
+
+    def committed(self) -> None:
+        self.pending = Transaction()
+        self.fetched.clear()
+        if len(self.stored) > _REMEMBERED_BLOBS:
+            self.stored.clear()
+        if self._cache_size > _CACHE_BYTES:
+            self._cache.clear()
+            self._cache_size = 0
+
+    def get(self, key: str, decode: Callable[[bytes], Row]) -> Row | None:
+        if key not in self._cache:
+            value = self._state.get(key)
+            self._cache[key] = None if value is None else decode(value)
+            self._cache_size += len(value or b"") + _CACHE_ROW_OVERHEAD
+        row: Row | None = self._cache[key]
+        return row
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        yield from (key for key, _ in self._state.scan(prefix))
+        yield from (key for key in self.pending.changes if key.startswith(prefix))
+
+    def _accept(self, step: Step) -> None:
+        # Whatever could make the commit fail is found here, where it costs only this one event.
+        records = [self._encode(message) for message in step.messages]
+        changes = {key: _encode_row(row) for key, row in step.writes.items()}
+        for name, timer in step.timers.items():
+            if timer and timer.is_stored:
+                changes[_TIMER_PREFIX + name] = _encode_row((timer.due, timer.event))
+            elif (replaced := self.timers.get(name)) and replaced.is_stored:
+                changes[_TIMER_PREFIX + name] = None
+        sizes = [len(value or b"") for value in (*changes.values(), *(r.value for r in records))]
+        if max(sizes, default=0) > MAX_RECORD_BYTES:
+            raise BadValue(f"It leads to a record of {max(sizes):,} bytes, too large for the bus.")
+
+        self.pending.records += records
+        self.pending.messages += step.messages
+        self.pending.changes |= changes
+        self.pending.size += sum(sizes)
+        self._cache |= step.writes
+        self._cache_size += sum(sizes) + _CACHE_ROW_OVERHEAD * len(changes)
+        for name, timer in step.timers.items():
+            self.timers.set(name, timer)
+        for action in step.afterwards:
+            action()
+
+
+def _encode_row(row: object) -> bytes | None:
+    return None if row is None else msgspec.json.encode(row)

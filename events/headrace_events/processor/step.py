@@ -1,0 +1,144 @@
+"""What a pure core sees and says while it handles one event.
+
+A core is `(state, event, now) -> (state changes, messages, timers)`. A Step is both sides of
+that arrow: it reads like a store, but only collects what is written to it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import msgspec
+
+from headrace_events.messages.base import Message
+from headrace_events.payloads import Blob, Payload, digest_of
+from headrace_events.records import Partition, Positions
+from headrace_model import limits
+
+Row = TypeVar("Row")
+
+# As a due time: once the inputs at hand are handled, without waiting to catch up.
+SOON = datetime.min.replace(tzinfo=UTC)
+
+
+class Table(Generic[Row]):
+    """One kind of state. Rows must be immutable, as a failed step is simply thrown away."""
+
+    def __init__(self, name: str, row: type[Row]) -> None:
+        self.prefix = f"{name}/"
+        self.decode: Callable[[bytes], Row] = msgspec.json.Decoder(row).decode
+
+
+class Timer(NamedTuple):
+    due: datetime
+    event: Any
+    is_stored: bool
+
+
+class Origin(NamedTuple):
+    partition: Partition
+    offset: int
+
+
+class BlobsNeeded(Exception):
+    """The step is to be tried again once these are fetched and stored."""
+
+    def __init__(self, fetch: Sequence[Blob] = (), store: Sequence[bytes] = ()) -> None:
+        self.fetch = fetch
+        self.store = store
+
+
+class Memory(Protocol):
+    """State as earlier steps left it, and the blobs at hand."""
+
+    fetched: dict[str, bytes]
+    stored: dict[str, Blob]
+
+    def get(self, key: str, decode: Callable[[bytes], Row]) -> Row | None: ...
+    def keys(self, prefix: str) -> Iterator[str]: ...
+
+
+class Step:
+    def __init__(self, memory: Memory, now: datetime, origin: Origin | None = None) -> None:
+        self.now = now
+        self.origin = origin  # where the event was read, unless it is a timer
+        self.writes: dict[str, Any] = {}
+        self.messages: list[Message] = []
+        self.timers: dict[str, Timer | None] = {}
+        self.to_store: dict[str, bytes] = {}
+        self.afterwards: list[Callable[[], None]] = []
+        self._memory = memory
+
+    def get(self, table: Table[Row], key: str) -> Row | None:
+        key = table.prefix + key
+        return self.writes[key] if key in self.writes else self._memory.get(key, table.decode)
+
+    def require(self, table: Table[Row], key: str) -> Row:
+        if (row := self.get(table, key)) is None:
+            raise LookupError(f"The state has no {table.prefix}{key}.")
+        return row
+
+    def scan(self, table: Table[Row], prefix: str = "") -> Iterator[tuple[str, Row]]:
+        """Rows in key order."""
+        prefix = table.prefix + prefix
+        keys = {*self._memory.keys(prefix), *(key for key in self.writes if key.startswith(prefix))}
+        for key in sorted(key.removeprefix(table.prefix) for key in keys):
+            if (row := self.get(table, key)) is not None:
+                yield key, row
+
+    def put(self, table: Table[Row], key: str, row: Row) -> None:
+        self.writes[table.prefix + key] = row
+
+    def delete(self, table: Table[Any], key: str) -> None:
+        self.writes[table.prefix + key] = None
+
+    def emit(self, message: Message) -> None:
+        self.messages.append(message)
+
+    def set_timer(self, name: str, due: datetime, event: object, *, stored: bool = True) -> None:
+        """Have `event` handled once the inputs are read up to `due`. Replaces its namesake."""
+        self.timers[name] = Timer(due, event, stored)
+
+    def cancel_timer(self, name: str) -> None:
+        self.timers[name] = None
+
+    def then(self, action: Callable[[], None]) -> None:
+        """Change the core's own indexes, once it is certain that this step stands."""
+        self.afterwards.append(action)
+
+    def pack(self, json: bytes, inline_up_to: int = limits.INLINE_BYTES) -> Payload:
+        if len(json) <= inline_up_to:
+            return Payload(json.decode())
+        digest = digest_of(json)
+        if digest in self._memory.stored:
+            return Payload(blob=self._memory.stored[digest])
+        # The step goes on with a stand-in, so that all it must store is found in one pass.
+        self.to_store[digest] = json
+        return Payload(blob=Blob("", digest, len(json), 0, 0))
+
+    def unpack(self, payload: Payload) -> bytes:
+        return self.unpack_all([payload])[0]
+
+    def unpack_all(self, payloads: Sequence[Payload]) -> list[bytes]:
+        at_hand = self._memory.fetched | self.to_store if self.to_store else self._memory.fetched
+        blobs = [each.blob for each in payloads if each.blob]
+        if missing := [blob for blob in blobs if blob.digest not in at_hand]:
+            raise BlobsNeeded(fetch=missing)
+        return [
+            at_hand[each.blob.digest] if each.blob else (each.json or "null").encode()
+            for each in payloads
+        ]
+
+
+class Core:
+    """A service's decisions. It is made from a Step, in which it may index the state."""
+
+    def handle(self, step: Step, event: Any) -> None:
+        raise NotImplementedError
+
+    def give_up(self, step: Step, event: Any, reason: str) -> None:
+        """`handle` raised and the event is a dead letter: let whatever it concerned fail."""
+
+    def consumed_by_others(self) -> Positions:
+        """How far the topics that this service writes, and none owns, can be trimmed."""
+        return {}

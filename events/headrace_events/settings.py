@@ -1,0 +1,101 @@
+"""Settings: flags, then HEADRACE_* variables, then headrace.toml."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from headrace_model.durations import parse_duration
+from headrace_model.errors import UsageError, suggest
+from headrace_model.policy import DEFAULT_QUEUE
+
+FILE_NAME = "headrace.toml"
+_PREFIX = "HEADRACE_"
+_VARIABLE_PREFIX = "HEADRACE_VAR_"
+_LISTS = ("include", "queues")
+_PATHS = ("bus", "cache_dir")
+_OF_THE_PROJECT = ("project", "include")
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    bus: str = ".headrace"
+    namespace: str = "headrace"
+    partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    cache_dir: str | None = None
+    lease: timedelta = timedelta(seconds=30)
+    status_format: Literal["avro", "json"] = "avro"
+    project: str | None = None
+    include: tuple[str, ...] = ()
+    slots: Annotated[int, Meta(ge=1, le=1024)] = field(
+        default_factory=lambda: max(4, os.cpu_count() or 1)
+    )
+    queues: Annotated[tuple[str, ...], Meta(min_length=1)] = (DEFAULT_QUEUE,)
+    variables: dict[str, Any] = {}
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "text", "json"] = "auto"
+
+
+def load_settings(project: Path | None = None, **flags: object) -> Settings:
+    """`project` is the folder of the workflows, where a command has one. None flags are unset."""
+    beside_code = _from_file(project / FILE_NAME) if project else {}
+    values = beside_code | _from_file(Path(FILE_NAME))
+    values |= {name: beside_code[name] for name in _OF_THE_PROJECT if name in beside_code}
+    values |= _from_environment(os.environ)
+    for name, value in flags.items():
+        if value is not None:
+            values[name] = _checked(name, value, f"--{name.replace('_', '-')}")
+    variables = {name.lower(): value for name, value in values.get("variables", {}).items()}
+    values["variables"] = variables | {
+        name.removeprefix(_VARIABLE_PREFIX).lower(): value
+        for name, value in os.environ.items()
+        if name.startswith(_VARIABLE_PREFIX)
+    }
+    return Settings(**values)
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, OSError) as error:
+        raise UsageError(f"{path} cannot be read as TOML: {error}.") from None
+    values = {name: _checked(name, value, f"{path}: {name}") for name, value in values.items()}
+    for name in _PATHS:
+        if name in values and "://" not in values[name]:
+            values[name] = str(path.parent.absolute() / Path(values[name]).expanduser())
+    return values
+
+
+def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
+    values = {}
+    for name in Settings.__struct_fields__:
+        if name != "variables" and (text := environment.get(_PREFIX + name.upper(), "").strip()):
+            value = [part.strip() for part in text.split(",")] if name in _LISTS else text
+            values[name] = _checked(name, value, _PREFIX + name.upper())
+    return values
+
+
+def _checked(name: str, value: object, where: str) -> Any:
+    if name not in Settings.__struct_fields__:
+        raise UsageError(f"{where} is not a setting. {suggest(name, Settings.__struct_fields__)}")
+    try:
+        if name == "lease":
+            if (lease := parse_duration(value)) < timedelta(seconds=1):
+                raise UsageError("A lease must be at least 1s.")
+            return lease
+        if name == "namespace" and not re.fullmatch(r"[A-Za-z0-9_.-]{1,200}", str(value)):
+            raise UsageError("Use only letters, digits, '_', '.' and '-'.")
+        return msgspec.convert(value, Settings.__annotations__[name], strict=False)
+    except (msgspec.ValidationError, UsageError) as error:
+        choices = getattr(Settings.__annotations__[name], "__args__", ())
+        hint = f" {suggest(str(value), choices)}" if choices and isinstance(choices[0], str) else ""
+        raise UsageError(f"{where} cannot be {value!r}. {str(error).rstrip('.')}.{hint}") from None

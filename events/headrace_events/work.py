@@ -1,0 +1,70 @@
+"""The JSON documents that messages carry as payloads."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+
+from headrace_events.payloads import Payload
+from headrace_model.errors import BadValue, suggest
+from headrace_model.names import derive_id
+from headrace_model.params import ParamType
+from headrace_model.states import TaskState
+from headrace_model.triggers import Clock
+
+
+class Event(Struct, frozen=True, omit_defaults=True):
+    """Something that started a run: a file, an asset update, a tick, and so on."""
+
+    id: str
+    kind: str
+    name: str
+    data: Any
+    time: datetime
+    partition: str | None = None
+    context: bool = False  # another run consumed it, and this one only cites it
+
+
+def file_event(workflow: str, path: str, size: int, modified_ns: int, now: datetime) -> Event:
+    data = {"size": size, "modified": datetime.fromtimestamp(modified_ns / 1e9, UTC).isoformat()}
+    return Event(derive_id(workflow, path, size, modified_ns, now), "file", path, data, now)
+
+
+class RunFacts(Struct, frozen=True, omit_defaults=True):
+    """What is the same for all tasks of a run."""
+
+    params: str  # a JSON object
+    param_types: dict[str, ParamType]
+    logical_time: datetime
+    partition: str | None
+    timezone: str
+    clocks: tuple[Clock, ...]
+    events: Payload
+
+
+class Upstream(Struct, frozen=True, omit_defaults=True):
+    """What a task may read of an earlier one. `error` says why its result cannot be had."""
+
+    state: TaskState
+    result: Payload | None = None
+    values: Payload | None = None
+    error: str | None = None
+
+    def value_in(self, values: dict[str, Any] | None, task: str, key: str) -> Any:
+        """One of the decoded `values`: None if the task did not succeed, as for its result."""
+        if self.state is not TaskState.SUCCESS:
+            return None
+        if key not in (values := values or {}):
+            raise BadValue(f"The task {task!r} set no value {key!r}. {suggest(key, values)}")
+        return values[key]
+
+
+class Work(Struct, frozen=True, omit_defaults=True):
+    """All that a worker needs for one attempt, beside the code."""
+
+    task: Payload  # a Task
+    facts: Payload  # the RunFacts
+    upstream: dict[str, Upstream] = {}
+    items: dict[str, tuple[Payload, ...]] = {}
+    previous: Payload | None = None  # the result of the innermost loop's last pass
+    error: str | None = None  # for a callback, what went wrong

@@ -1,0 +1,1 @@
+"""The dispatcher: it gives each ready task to a runner with a free slot."""

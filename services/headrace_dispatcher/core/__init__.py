@@ -1,0 +1,1 @@
+"""The dispatcher's decisions, with no I/O. Start reading at dispatcher.py."""

@@ -1,0 +1,78 @@
+"""The tasks that wait for a slot, and whose turn it is."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+
+class Lane(NamedTuple):
+    """Tasks in one lane need the same things, so if the first cannot run, none can."""
+
+    queue: str
+    pool: str | None
+    pool_slots: int
+
+
+class Ticket(NamedTuple):
+    """Lower sorts first: by priority, then by turn."""
+
+    rank: int
+    turn: int
+    arrival: int
+    attempt_id: str
+
+
+class Backlog:
+    """Workflows take turns: each task is ticketed one turn after its workflow's last, or after
+    the turn now being served. So a newcomer waits behind one task of a long backlog, not all."""
+
+    def __init__(self) -> None:
+        self._lanes: dict[Lane, list[Ticket]] = {}
+        self._waiting: dict[str, tuple[Lane, str]] = {}
+        self._serving: dict[Lane, int] = {}
+        self._last_turns: dict[tuple[Lane, str], int] = {}
+        self._counts = Counter[tuple[Lane, str]]()
+
+    def __contains__(self, attempt_id: str) -> bool:
+        return attempt_id in self._waiting
+
+    def add(self, attempt_id: str, lane: Lane, workflow: str, priority: int, arrival: int) -> None:
+        line = lane, workflow
+        turn = max(self._serving.get(lane, 0), self._last_turns.get(line, 0)) + 1
+        self._last_turns[line] = turn
+        self._counts[line] += 1
+        self._waiting[attempt_id] = line
+        heapq.heappush(
+            self._lanes.setdefault(lane, []), Ticket(-priority, turn, arrival, attempt_id)
+        )
+
+    def remove(self, attempt_id: str) -> None:
+        line = self._waiting.pop(attempt_id)
+        self._counts[line] -= 1
+        if not self._counts[line]:
+            del self._counts[line], self._last_turns[line]
+
+    def take(self, queues: Collection[str], has_room: Callable[[Lane], bool]) -> str | None:
+        """The first task that one of these queues could run now."""
+        self._drop_removed()
+        heads = [
+            (tickets[0].rank, tickets[0].arrival, lane)
+            for lane, tickets in self._lanes.items()
+            if lane.queue in queues and has_room(lane)
+        ]
+        if not heads:
+            return None
+        *_, lane = min(heads, key=lambda head: head[:2])
+        ticket = heapq.heappop(self._lanes[lane])
+        self._serving[lane] = max(self._serving.get(lane, 0), ticket.turn - 1)
+        self.remove(ticket.attempt_id)
+        return ticket.attempt_id
+
+    def _drop_removed(self) -> None:
+        for lane, tickets in list(self._lanes.items()):
+            while tickets and tickets[0].attempt_id not in self._waiting:
+                heapq.heappop(tickets)
+            if not tickets:
+                del self._lanes[lane]
+                self._serving.pop(lane, None)

@@ -1,0 +1,264 @@
+"""The dispatcher's core: assignments, and the leases of the runners that hold them.
+
+It trusts its view of the runners only while it is *awake*: caught up with its inputs, with no
+gap since. After a takeover, a pause or an outage, what it last heard is old, and the silence
+in between was not the runners' fault.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec import Struct
+
+from headrace_dispatcher.core.backlog import Backlog, Lane
+from headrace_events import topics
+from headrace_events.messages.attempts import (
+    AttemptEnded,
+    AttemptRevoked,
+    Outcome,
+    Result,
+    RollCall,
+    RunnerStatus,
+    TaskAssigned,
+    TaskReady,
+    TaskWithdrawn,
+)
+from headrace_events.processor.step import SOON, Core, Step, Table
+from headrace_events.records import Partition, Positions
+from headrace_model.durations import describe_duration
+
+_LONGEST_TICK = timedelta(seconds=1)
+_TICKS_IN_A_GAP = 4
+_BEATS_WHILE_FRESH = 3
+_ASSIGNMENTS_PER_STEP = 200
+
+
+class Waiting(Struct, frozen=True):
+    ready: TaskReady
+    arrival: int
+
+
+class Assignment(Struct, frozen=True, omit_defaults=True):
+    runner: str
+    sequence: int
+    pool: str | None = None
+    is_withdrawn: bool = False
+
+
+class Tick(Struct, frozen=True, tag=True):
+    """Fires only once the inputs are read up to `due`, which is how we know we are caught up."""
+
+    due: datetime
+
+
+class Assign(Struct, frozen=True, tag=True):
+    """Comes after the inputs at hand, so that tasks that arrive together compete."""
+
+
+TASKS = Table("task", Waiting)
+ASSIGNMENTS = Table("assignment", Assignment)
+RUNNERS = Table("runner", RunnerStatus)
+COUNTERS = Table("counter", int)
+
+
+@dataclass(slots=True)
+class Runner:
+    status: RunnerStatus
+    heard_at: datetime | None = None
+    holds: dict[str, Assignment] = field(default_factory=dict)
+
+    @property
+    def free_slots(self) -> int:
+        # It may still be killing attempts that we have written off.
+        return self.status.slots - len(self.holds.keys() | set(self.status.attempts))
+
+    @property
+    def fresh_for(self) -> timedelta:
+        return timedelta(seconds=_BEATS_WHILE_FRESH * self.status.beat_seconds)
+
+
+class Dispatcher(Core):
+    def __init__(self, step: Step, lease: timedelta, inboxes: int) -> None:
+        self._lease = lease
+        self._tick = min(lease / 5, _LONGEST_TICK)
+        self._inboxes = inboxes
+        self._awake_since: datetime | None = None
+        self._caught_up_to = step.now
+        self._backlog = Backlog()
+        self._pools = Counter[str | None]()
+        self._runners = {name: Runner(status) for name, status in step.scan(RUNNERS)}
+        self._inbox_offsets: dict[int, int] = {}
+        waiting = []
+        for attempt_id, task in step.scan(TASKS):
+            if assignment := step.get(ASSIGNMENTS, attempt_id):
+                self._hold(attempt_id, assignment)
+            else:
+                waiting.append(task)
+        for task in sorted(waiting, key=lambda task: task.arrival):
+            self._enqueue(task)
+        step.set_timer("tick", step.now, Tick(step.now), stored=False)
+
+    def handle(self, step: Step, event: Any) -> None:
+        if step.now - self._caught_up_to > _TICKS_IN_A_GAP * self._tick:
+            self._awake_since = None
+        match event:
+            case Assign():
+                return self._assign(step)
+            case Tick(due):
+                self._on_tick(step, due)
+            case TaskReady():
+                task = Waiting(event, self._count(step, "arrivals"))
+                step.put(TASKS, event.attempt.id, task)
+                self._enqueue(task)
+            case TaskWithdrawn(attempt):
+                self._withdraw(step, attempt.id)
+            case RunnerStatus():
+                self._on_status(step, event)
+            case _:
+                raise TypeError(f"{type(event).__name__} is not for the dispatcher")
+        return step.set_timer("assign", SOON, Assign(), stored=False)
+
+    def give_up(self, step: Step, event: Any, reason: str) -> None:
+        if isinstance(event, TaskReady):
+            failure = Result(Outcome.FAILED, error=reason, retryable=False)
+            step.emit(AttemptEnded(event.attempt, step.now, failure))
+
+    def consumed_by_others(self) -> Positions:
+        slowest = dict(self._inbox_offsets)
+        for name, runner in self._runners.items():
+            inbox = topics.partition_of(name, self._inboxes)
+            slowest[inbox] = min(slowest.get(inbox, 0), runner.status.inbox_offset)
+        return {Partition(topics.TASK_ASSIGNED.name, n): at for n, at in slowest.items() if at}
+
+    def _on_tick(self, step: Step, due: datetime) -> None:
+        self._caught_up_to = due
+        is_late = step.now - due > (_TICKS_IN_A_GAP - 1) * self._tick
+        next_due = step.now if is_late else step.now + self._tick
+        step.set_timer("tick", next_due, Tick(next_due), stored=False)
+        if is_late:
+            self._awake_since = None
+        elif self._awake_since is None:
+            self._awake_since = step.now
+            for name, runner in self._runners.items():
+                runner.heard_at = None
+                step.emit(RollCall(name))
+        else:
+            for runner in list(self._runners.values()):
+                silence = due - (runner.heard_at or self._awake_since)
+                if silence > max(self._lease, runner.fresh_for):
+                    self._write_off(step, runner, silence)
+
+    def _on_status(self, step: Step, status: RunnerStatus) -> None:
+        name = status.runner
+        if name not in self._runners:
+            self._runners[name] = Runner(status)
+            step.put(RUNNERS, name, status)
+        runner = self._runners[name]
+        if status.beat < runner.status.beat:
+            return
+        runner.status, runner.heard_at = status, step.now
+        inbox = topics.partition_of(name, self._inboxes)
+        self._inbox_offsets[inbox] = max(self._inbox_offsets.get(inbox, 0), status.inbox_offset)
+        listed = set(status.attempts)
+        for attempt_id in listed - runner.holds.keys():
+            step.emit(AttemptRevoked(name, attempt_id))
+        for attempt_id, assignment in list(runner.holds.items()):
+            if assignment.sequence > status.received:
+                if status.draining:
+                    self._take_back(step, runner, attempt_id)
+            elif attempt_id not in listed:
+                self._release(step, runner, attempt_id)
+                step.delete(TASKS, attempt_id)
+        if status.draining and not listed:
+            self._forget(step, name)
+
+    def _assign(self, step: Step) -> None:
+        if self._awake_since is None:
+            return
+        available = [
+            runner
+            for runner in self._runners.values()
+            if runner.heard_at
+            and step.now - runner.heard_at <= runner.fresh_for
+            and not runner.status.draining
+        ]
+        for _ in range(_ASSIGNMENTS_PER_STEP):
+            available = [runner for runner in available if runner.free_slots > 0]
+            queues = {queue for runner in available for queue in runner.status.queues}
+            if (attempt_id := self._backlog.take(queues, self._has_room)) is None:
+                return
+            ready = step.require(TASKS, attempt_id).ready
+            # A runner that serves few queues goes first, leaving the others for what it cannot do.
+            runner = max(
+                (runner for runner in available if ready.queue in runner.status.queues),
+                key=lambda runner: (-len(runner.status.queues), runner.free_slots),
+            )
+            name = runner.status.runner
+            assignment = Assignment(name, self._count(step, "assignments"), ready.pool)
+            step.put(ASSIGNMENTS, attempt_id, assignment)
+            self._hold(attempt_id, assignment)
+            step.emit(TaskAssigned(name, assignment.sequence, ready))
+        step.set_timer("assign", SOON, Assign(), stored=False)
+
+    def _has_room(self, lane: Lane) -> bool:
+        return lane.pool is None or self._pools[lane.pool] < lane.pool_slots
+
+    def _withdraw(self, step: Step, attempt_id: str) -> None:
+        if attempt_id in self._backlog:
+            self._backlog.remove(attempt_id)
+            self._end(step, attempt_id, Result(Outcome.CANCELLED))
+        elif held := step.get(ASSIGNMENTS, attempt_id):
+            assignment = Assignment(held.runner, held.sequence, held.pool, is_withdrawn=True)
+            step.put(ASSIGNMENTS, attempt_id, assignment)
+            self._runners[held.runner].holds[attempt_id] = assignment
+            step.emit(AttemptRevoked(held.runner, attempt_id))
+
+    def _take_back(self, step: Step, runner: Runner, attempt_id: str) -> None:
+        """The runner has promised never to begin this one, so it costs no attempt."""
+        if self._release(step, runner, attempt_id).is_withdrawn:
+            self._end(step, attempt_id, Result(Outcome.CANCELLED))
+        else:
+            self._enqueue(step.require(TASKS, attempt_id))
+
+    def _write_off(self, step: Step, runner: Runner, silence: timedelta) -> None:
+        """Its attempts may or may not have run, so each counts as one that failed."""
+        name = runner.status.runner
+        error = f"The runner {name} was lost: nothing was heard for {describe_duration(silence)}."
+        for attempt_id in list(runner.holds):
+            self._release(step, runner, attempt_id)
+            self._end(step, attempt_id, Result(Outcome.LOST, error=error))
+            step.emit(AttemptRevoked(name, attempt_id))
+        self._forget(step, name)
+
+    def _enqueue(self, task: Waiting) -> None:
+        ready = task.ready
+        lane = Lane(ready.queue, ready.pool, ready.pool_slots)
+        attempt = ready.attempt
+        self._backlog.add(attempt.id, lane, attempt.workflow, ready.priority, task.arrival)
+
+    def _hold(self, attempt_id: str, assignment: Assignment) -> None:
+        self._runners[assignment.runner].holds[attempt_id] = assignment
+        self._pools[assignment.pool] += 1
+
+    def _release(self, step: Step, runner: Runner, attempt_id: str) -> Assignment:
+        step.delete(ASSIGNMENTS, attempt_id)
+        assignment = runner.holds.pop(attempt_id)
+        self._pools[assignment.pool] -= 1
+        return assignment
+
+    def _forget(self, step: Step, name: str) -> None:
+        del self._runners[name]
+        step.delete(RUNNERS, name)
+
+    @staticmethod
+    def _end(step: Step, attempt_id: str, result: Result) -> None:
+        step.emit(AttemptEnded(step.require(TASKS, attempt_id).ready.attempt, step.now, result))
+        step.delete(TASKS, attempt_id)
+
+    @staticmethod
+    def _count(step: Step, name: str) -> int:
+        count = (step.get(COUNTERS, name) or 0) + 1
+        step.put(COUNTERS, name, count)
+        return count

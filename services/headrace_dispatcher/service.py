@@ -1,0 +1,30 @@
+"""The dispatcher as a service: its topics, and the lines that it logs."""
+
+from structlog.typing import FilteringBoundLogger
+
+from headrace_dispatcher.core.dispatcher import Assign, Dispatcher, Tick
+from headrace_events import topics
+from headrace_events.installation import Installation
+from headrace_events.messages.attempts import AttemptEnded, Outcome, TaskAssigned
+from headrace_events.messages.base import Message
+from headrace_events.processor.loop import Service
+
+
+def _narrate(log: FilteringBoundLogger, message: Message) -> None:
+    match message:
+        case TaskAssigned(runner, _, ready):
+            log.debug("assigned", run_id=ready.attempt.run_id, task=ready.task, runner=runner)
+        case AttemptEnded(attempt, _, result) if result.outcome is Outcome.LOST:
+            log.warning("attempt lost", attempt=attempt.id, error=result.error)
+
+
+def dispatcher_service(installation: Installation) -> Service:
+    lease, inboxes = installation.settings.lease, installation.partition_count
+    return Service(
+        name="dispatcher",
+        changelog=topics.DISPATCHER_STATE,
+        inputs=(topics.TASK_READY, topics.RUNNERS),
+        make_core=lambda step, partition: Dispatcher(step, lease, inboxes),
+        timer_events=Tick | Assign,
+        narrate=_narrate,
+    )

@@ -1,0 +1,1 @@
+"""The planner: it owns runs, from admission to their end."""

@@ -1,0 +1,195 @@
+"""Sends a task or a wait out, and decides what its answer means: an end, a retry or a poll."""
+
+from datetime import datetime, timedelta
+
+import msgspec
+
+from headrace_events.messages.attempts import (
+    Attempt,
+    AttemptStarted,
+    Outcome,
+    Result,
+    TaskReady,
+    TaskWithdrawn,
+    ValuesGiven,
+    ValuesWanted,
+)
+from headrace_events.messages.public import AssetUpdate
+from headrace_model.address import Address
+from headrace_model.durations import describe_duration
+from headrace_model.errors import BadValue, suggest
+from headrace_model.graph import callback_id
+from headrace_model.spec import CallbackEvent, Task
+from headrace_model.states import TaskState
+from headrace_planner.core import waits
+from headrace_planner.core.inputs import work_for
+from headrace_planner.core.jobs import Dispatch, GiveUp
+from headrace_planner.core.turn import Turn
+
+
+def begin(turn: Turn, address: Address) -> None:
+    if patience := turn.place(address).node.policy.give_up_after:
+        turn.do_at(turn.step.now + patience, GiveUp, address)
+    dispatch(turn, address)
+
+
+def dispatch(turn: Turn, address: Address, error: str | None = None) -> None:
+    place, instance = turn.place(address), turn.instance(address)
+    if turn.stopping_as and not place.is_callback:
+        return withdraw(turn, address, turn.stopping_as)
+    instance = turn.update(
+        address,
+        dispatches=instance.dispatches + 1,
+        attempts=instance.attempts + (not instance.is_polling),
+        is_out=True,
+    )
+    body, policy = place.node.body, place.node.policy
+    if not isinstance(body, Task):
+        try:
+            turn.move(address, TaskState.WAITING, waits.begin(turn, address))
+        except BadValue as problem:
+            conclude(turn, address, Result(Outcome.FAILED, error=str(problem), retryable=False))
+        return None
+    turn.step.emit(
+        TaskReady(
+            attempt=_attempt(turn, address),
+            task=turn.graph.label(address),
+            number=instance.attempts,
+            bundle=turn.run.request.release.bundle,
+            work=work_for(turn, address, error),
+            queue=policy.queue,
+            priority=policy.priority,
+            pool=policy.pool.name if policy.pool else None,
+            pool_slots=policy.pool.slots if policy.pool else 0,
+            timeout=policy.timeout.total_seconds() if policy.timeout else None,
+            isolated=policy.isolated,
+        )
+    )
+    # A sensor shows as waiting through all its polls, or history would grow with each.
+    if not instance.is_polling:
+        turn.move(address, TaskState.QUEUED)
+    return None
+
+
+def is_current(turn: Turn, address: Address, dispatch: int) -> bool:
+    instance = turn.instance(address)
+    return instance.is_out and instance.dispatches == dispatch
+
+
+def note_start(turn: Turn, started: AttemptStarted) -> None:
+    address = started.attempt.address
+    if turn.instance(address).state is TaskState.QUEUED:
+        turn.move(address, TaskState.RUNNING, f"on {started.runner}", started.time)
+
+
+def conclude(turn: Turn, address: Address, result: Result, time: datetime | None = None) -> None:
+    """Act on the answer to the current dispatch."""
+    instance = turn.update(address, is_out=False)
+    if result.outcome is Outcome.SUCCEEDED:
+        emits = turn.step.unpack(result.emits) if result.emits else b"[]"
+        _stop_clock(turn, address)
+        turn.end(
+            address,
+            TaskState.SUCCESS,
+            time=time,
+            emits=msgspec.json.decode(emits, type=tuple[AssetUpdate, ...]),
+            result=result.result,
+            values=result.values,
+            chosen=result.chosen,
+            error=None,
+        )
+    elif result.outcome is Outcome.SKIPPED:
+        _stop_clock(turn, address)
+        turn.end(address, TaskState.SKIPPED, result.error, time, error=None)
+    elif instance.withdrawn_as:
+        _end_withdrawn(turn, address, instance.withdrawn_as)
+    elif result.outcome is Outcome.RESCHEDULED:
+        interval = timedelta(seconds=result.again_after or 0)
+        turn.do_at(turn.step.now + interval, Dispatch, address)
+        if not instance.is_polling:
+            reason = f"polls every {describe_duration(interval)}"
+            turn.move(address, TaskState.WAITING, reason, time, is_polling=True)
+    else:
+        _retry_or_fail(turn, address, result, time)
+
+
+def _retry_or_fail(turn: Turn, address: Address, result: Result, time: datetime | None) -> None:
+    retries, attempts = turn.place(address).node.policy.retries, turn.instance(address).attempts
+    timed_out = result.outcome is Outcome.TIMED_OUT
+    if attempts > retries.count or not result.retryable or (timed_out and not retries.on_timeout):
+        _stop_clock(turn, address)
+        state = TaskState.TIMED_OUT if timed_out else TaskState.FAILED
+        turn.end(address, state, time=time, error=result.error)
+        return
+    if result.again_after is None:
+        delay = retries.delay_after(attempts, seed=turn.key(address))
+    else:
+        delay = timedelta(seconds=result.again_after)
+    turn.do_at(turn.step.now + delay, Dispatch, address)
+    reason = f"retry {attempts} of {retries.count} in {describe_duration(delay)}"
+    turn.move(address, TaskState.WAITING, reason, time, error=result.error, is_polling=False)
+    call_back(turn, address, "on_retry", result.error, attempts)
+
+
+def withdraw(turn: Turn, address: Address, as_state: TaskState) -> None:
+    """End an instance early. One with a process or a child run ends once that is gone."""
+    instance = turn.instance(address)
+    if instance.state.ended or instance.withdrawn_as:
+        return
+    turn.update(address, withdrawn_as=as_state)
+    if instance.is_out and isinstance(turn.place(address).node.body, Task):
+        turn.step.emit(TaskWithdrawn(_attempt(turn, address)))
+    elif not instance.is_out or waits.withdraw(turn, address):
+        turn.call_off(Dispatch, address)
+        _end_withdrawn(turn, address, as_state)
+
+
+def _end_withdrawn(turn: Turn, address: Address, state: TaskState) -> None:
+    if turn.run.ruling and turn.stopping_as:
+        why = turn.run.ruling.reason
+    else:
+        patience = turn.place(address).node.policy.give_up_after or timedelta(0)
+        why = f"Gave up waiting after {describe_duration(patience)}."
+    _stop_clock(turn, address)
+    error = why if state.is_failure else turn.instance(address).error
+    turn.end(address, state, None if state.is_failure else why, is_out=False, error=error)
+
+
+def _stop_clock(turn: Turn, address: Address) -> None:
+    if turn.place(address).node.policy.give_up_after:
+        turn.call_off(GiveUp, address)
+
+
+def call_back(
+    turn: Turn, address: Address, event: CallbackEvent, error: str | None, *attempt: int
+) -> None:
+    """Run a callback as a hidden task, if there is one. Each retry's has an index of its own."""
+    callback = Address(callback_id(address.node, event), (*address.indexes, *attempt))
+    if callback.node in turn.graph.places:
+        turn.update_run(callbacks=turn.run.callbacks + 1)
+        dispatch(turn, callback, error)
+
+
+def give_values(turn: Turn, wanted: ValuesWanted) -> None:
+    """Answer `context().get`, only from tasks that have ended in any order of events."""
+    reader = wanted.attempt.address
+    readable = {
+        turn.graph.places[node].node.name: node for node in turn.graph.ended_before(reader.node)
+    }
+    # Inside a group, its own tasks may be named without the group's prefix.
+    groups = turn.place(reader).node.name.split(".")[:-1]
+    names = [".".join([*groups[:depth], wanted.task]) for depth in range(len(groups), -1, -1)]
+    if node := next((readable[name] for name in names if name in readable), None):
+        source = turn.instance(turn.graph.seen_from(reader, node))
+        turn.step.emit(ValuesGiven(wanted.runner, wanted.request, source.state, source.values))
+    else:
+        error = (
+            f"{wanted.task!r} is not a task that is certain to end before this one starts, so "
+            f"reading it would depend on timing. Add an edge from it. "
+            f"{suggest(wanted.task, readable) if readable else ''}"
+        )
+        turn.step.emit(ValuesGiven(wanted.runner, wanted.request, TaskState.PENDING, error=error))
+
+
+def _attempt(turn: Turn, address: Address) -> Attempt:
+    return Attempt(turn.workflow, turn.run_id, *address, turn.instance(address).dispatches)

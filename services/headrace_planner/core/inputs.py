@@ -1,0 +1,143 @@
+"""Gathers what an instance reads: for a runner as Work, or to evaluate a binding here."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from headrace_events.payloads import NULL, Payload
+from headrace_events.work import RunFacts, Upstream, Work
+from headrace_model.address import ROOT, Address
+from headrace_model.bindings import Binding, Item, Output, Template, evaluate
+from headrace_model.errors import BadValue
+from headrace_model.limits import KIB
+from headrace_model.spec import Loop
+from headrace_model.states import TaskState
+from headrace_model.triggers import Cron, Every
+from headrace_model.values import to_json
+from headrace_planner.core.turn import Turn
+
+# What every item of a map needs goes by reference from this size on, instead of once for each.
+_SHARED_BYTES = 4 * KIB
+
+
+def work_for(turn: Turn, address: Address, error: str | None = None) -> Payload:
+    place = turn.place(address)
+
+    def share(payload: Payload | None) -> Payload | None:
+        return pack(payload.json.encode()) if payload and payload.json else payload
+
+    def pack(json: bytes) -> Payload:
+        return turn.step.pack(json, _SHARED_BYTES) if place.depth else turn.step.pack(json)
+
+    upstream = {}
+    for node, wants_result, wants_values in _wanted(place.reads):
+        whole = _upstream(turn, address, node)
+        result = share(whole.result) if wants_result else None
+        values = share(whole.values) if wants_values else None
+        upstream[node] = Upstream(whole.state, result, values, whole.error)
+    work = Work(
+        task=pack(msgspec.json.encode(place.node.body)),
+        facts=pack(msgspec.json.encode(_facts(turn))),
+        upstream=upstream,
+        items={
+            read.node: _items(turn, address, read.node)
+            for read in place.reads
+            if isinstance(read, Item)
+        },
+        previous=_previous_pass(turn, address),
+        error=error,
+    )
+    payload = turn.step.pack(msgspec.json.encode(work))
+    turn.bytes_carried += payload.size
+    return payload
+
+
+def _wanted(reads: Iterable[Output | Item]) -> list[tuple[str, bool, bool]]:
+    keys: dict[str, set[bool]] = {}
+    for read in reads:
+        if isinstance(read, Output):
+            keys.setdefault(read.node, set()).add(read.key is None)
+    return [(node, True in kinds, False in kinds) for node, kinds in keys.items()]
+
+
+def _facts(turn: Turn) -> RunFacts:
+    request, workflow = turn.run.request, turn.graph.workflow
+    return RunFacts(
+        params=request.params,
+        param_types={parameter.name: parameter.type for parameter in workflow.params},
+        logical_time=request.logical_time,
+        partition=request.partition,
+        timezone=workflow.trigger.timezone,
+        clocks=tuple(each for each in workflow.trigger.sources if isinstance(each, Cron | Every)),
+        events=request.events,
+    )
+
+
+def _upstream(turn: Turn, reader: Address, node: str) -> Upstream:
+    instance = turn.instance(turn.graph.seen_from(reader, node))
+    # A success that has an error is a map whose results are too many to take.
+    error = instance.error if instance.state is TaskState.SUCCESS else None
+    return Upstream(instance.state, instance.result, instance.values, error)
+
+
+def _items(turn: Turn, reader: Address, map_node: str) -> tuple[Payload, ...]:
+    depth = turn.graph.places[map_node].depth + 1
+    return turn.frame(Address(map_node, reader.indexes[:depth])).items
+
+
+def _previous_pass(turn: Turn, address: Address) -> Payload | None:
+    for place in turn.graph.enclosing(address.node):
+        if place.owner != ROOT and isinstance(turn.graph.places[place.owner].node.body, Loop):
+            *outer, index = address.indexes[: place.depth]
+            return turn.frame(Address(place.owner, (*outer, index - 1))).result if index else None
+    return None
+
+
+class Evaluator:
+    """The few values that the planner itself must put together: lists to map over, the results
+    of groups, and the parameters of child runs. Raises BadValue."""
+
+    def __init__(self, turn: Turn, reader: Address) -> None:
+        self._turn = turn
+        self._reader = reader
+
+    def value(self, binding: Binding) -> Any:
+        return evaluate(binding, self)
+
+    def payload(self, binding: Binding | None, what: str) -> Payload:
+        match binding:
+            case None:
+                return NULL
+            case Output(node, None, ()):
+                return self._taken(node).result or NULL
+        return self._turn.step.pack(to_json(self.value(binding), what))
+
+    def param(self, name: str) -> Any:
+        return self._params[name]
+
+    def output(self, node: str, key: str | None) -> Any:
+        upstream = self._taken(node)
+        if key is None:
+            return self._decode(upstream.result)
+        return upstream.value_in(self._decode(upstream.values), node, key)
+
+    def item(self, node: str, position: int) -> Any:
+        return self._decode(_items(self._turn, self._reader, node)[position])
+
+    def render(self, template: Template) -> Any:
+        raise BadValue("Only a task's inputs can be templates.")
+
+    @cached_property
+    def _params(self) -> Any:
+        return msgspec.json.decode(self._turn.run.request.params)
+
+    def _taken(self, node: str) -> Upstream:
+        upstream = _upstream(self._turn, self._reader, node)
+        if upstream.error:
+            raise BadValue(upstream.error)
+        return upstream
+
+    def _decode(self, payload: Payload | None) -> Any:
+        return msgspec.json.decode(self._turn.step.unpack(payload or NULL))

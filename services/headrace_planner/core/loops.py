@@ -1,0 +1,38 @@
+"""Repetition: one frame after another, until a runner has judged the result good."""
+
+from headrace_model.address import Address
+from headrace_model.spec import DONE, Loop
+from headrace_model.states import TaskState
+from headrace_planner.core.jobs import Enter
+from headrace_planner.core.state import Frame, Progress
+from headrace_planner.core.turn import Turn
+
+
+def begin(turn: Turn, address: Address, body: Loop) -> None:
+    turn.move(address, TaskState.RUNNING)
+    _open_pass(turn, address, body, 0)
+
+
+def on_pass_end(turn: Turn, address: Address, body: Loop, index: int, frame: Frame) -> None:
+    turn.update(address, attempts=max(turn.instance(address).attempts, frame.attempts))
+    judge = turn.instance(Address(body.until, (*address.indexes, index)))
+    if frame.state is TaskState.SUCCESS and DONE in (judge.chosen or ()):
+        turn.end(address, TaskState.SUCCESS, f"{index + 1} passes", result=frame.result)
+    elif turn.stopping_as:
+        turn.end(address, turn.stopping_as, "The run was stopped.")
+    elif frame.state is TaskState.FAILED:
+        turn.end(address, TaskState.FAILED, error=frame.failure)
+    elif judge.state is not TaskState.SUCCESS:
+        turn.end(address, TaskState.SKIPPED, f"Pass {index + 1} gave no result.")
+    elif index + 1 < body.max:
+        _open_pass(turn, address, body, index + 1)
+    else:
+        error = f"The result did not satisfy `until` in {body.max} passes, which is its `max`."
+        turn.end(address, TaskState.FAILED, error=error)
+
+
+def _open_pass(turn: Turn, address: Address, body: Loop, index: int) -> None:
+    frame = Address(address.node, (*address.indexes, index))
+    turn.update(address, progress=Progress(body.max, started=index + 1))
+    turn.put_frame(frame, Frame(len(body.scope.nodes)))
+    turn.do(Enter, frame)

@@ -1,0 +1,146 @@
+"""Fan-out and fan-in: a frame for each item, and a list of their results at the end."""
+
+import math
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from headrace_events.payloads import NULL, Payload
+from headrace_model import limits
+from headrace_model.address import Address
+from headrace_model.bindings import Binding, Output
+from headrace_model.errors import BadValue
+from headrace_model.spec import Map
+from headrace_model.states import TaskState
+from headrace_planner.core.inputs import Evaluator
+from headrace_planner.core.jobs import Enter, Expand
+from headrace_planner.core.state import Frame, Progress
+from headrace_planner.core.turn import Turn
+
+_JSON_NAMES = {dict: "an object", str: "text", type(None): "None", bool: "a bool"}
+
+
+def begin(turn: Turn, address: Address, body: Map) -> None:
+    try:
+        size = _size(body, _lists(turn, address, body))
+    except BadValue as problem:
+        turn.memo.items.forget(turn.key(address))
+        turn.end(address, TaskState.FAILED, error=str(problem))
+        return
+    turn.move(address, TaskState.RUNNING, f"{size:,} items", progress=Progress(size))
+    turn.do(Expand, address)
+
+
+def expand(turn: Turn, address: Address) -> None:
+    body, instance = turn.place(address).node.body, turn.instance(address)
+    progress = instance.progress
+    assert isinstance(body, Map)
+    if instance.state.ended or progress is None:
+        return
+    if progress.started == progress.size or turn.stopping_as:
+        if not progress.open:
+            _end(turn, address, body, progress)
+    elif body.concurrency is None or progress.open < body.concurrency:
+        entries = _entries(body, _lists(turn, address, body), progress.started)
+        item = Address(address.node, (*address.indexes, progress.started))
+        turn.put_frame(item, Frame(len(body.scope.nodes), tuple(map(turn.step.pack, entries))))
+        progress = replace(progress, started=progress.started + 1, open=progress.open + 1)
+        turn.update(address, progress=progress)
+        turn.do(Enter, item)
+        turn.do(Expand, address)
+
+
+def on_item_end(turn: Turn, address: Address, item: Frame) -> None:
+    instance = turn.instance(address)
+    assert instance.progress
+    failed = instance.progress.failed + (item.state not in (TaskState.SUCCESS, TaskState.SKIPPED))
+    turn.update(
+        address,
+        progress=replace(instance.progress, open=instance.progress.open - 1, failed=failed),
+        attempts=max(instance.attempts, item.attempts),
+    )
+    turn.do(Expand, address)
+
+
+def _end(turn: Turn, address: Address, body: Map, progress: Progress) -> None:
+    turn.memo.items.forget(turn.key(address))
+    if turn.stopping_as and (progress.failed or progress.started < progress.size):
+        return turn.end(address, turn.stopping_as, "The run was stopped.")
+    items = (
+        turn.frame(Address(address.node, (*address.indexes, index)))
+        for index in range(progress.size)
+    )
+    if progress.failed:
+        first = next(item.failure for item in items if item.failure)
+        error = f"{progress.failed:,} of {progress.size:,} items failed. {first}"
+        return turn.end(address, TaskState.FAILED, error=error)
+    results = [item.result or NULL for item in items if item.state is TaskState.SUCCESS]
+    if not results and body.if_empty == "skipped":
+        return turn.end(address, TaskState.SKIPPED, "It has no items.")
+    try:
+        return turn.end(address, TaskState.SUCCESS, result=_gather(turn, address, results))
+    except BadValue as problem:
+        # Every item did its work. Only a task that takes the list has to fail.
+        return turn.end(address, TaskState.SUCCESS, error=str(problem))
+
+
+def _gather(turn: Turn, address: Address, results: list[Payload]) -> Payload:
+    what = f"The list of results of {turn.graph.label(address)!r}"
+    limits.require_size(what, sum(each.size + 1 for each in results) + 1, limits.VALUE_BYTES)
+    json = b"[%b]" % b",".join(turn.step.unpack_all(results))
+    limits.require_size(what, len(json), limits.VALUE_BYTES)
+    return turn.step.pack(json)
+
+
+def _lists(turn: Turn, address: Address, body: Map) -> list[list[bytes]]:
+    """The lists to map over, cut into their items, so that each instance is sent only its own."""
+
+    def cut() -> list[list[bytes]]:
+        return [
+            [msgspec.json.encode(item) for item in _list(turn, address, binding)]
+            for binding in body.over
+        ]
+
+    return turn.memo.items.get(turn.key(address), cut)
+
+
+def _list(turn: Turn, address: Address, binding: Binding) -> list[Any]:
+    value = Evaluator(turn, address).value(binding)
+    if isinstance(value, list):
+        _require_count(len(value))
+        return value
+    if isinstance(binding, Output):
+        source = turn.instance(turn.graph.seen_from(address, binding.node))
+        if source.state is not TaskState.SUCCESS:
+            return []
+    found = _JSON_NAMES.get(type(value), "a number")
+    raise BadValue(f".map needs a list of items, but was given {found}: {value!r:.80}")
+
+
+def _size(body: Map, lists: list[list[bytes]]) -> int:
+    lengths = [len(each) for each in lists]
+    if body.combine == "product":
+        return _require_count(math.prod(lengths))
+    if len(set(lengths)) > 1:
+        raise BadValue(f"The lists to zip must be equally long, but their lengths are {lengths}.")
+    return lengths[0]
+
+
+def _require_count(count: int) -> int:
+    if count > limits.MAP_ITEMS:
+        raise BadValue(
+            f"The map has {count:,} items, past the limit of {limits.MAP_ITEMS:,} items a map. "
+            "Map over batches of them instead."
+        )
+    return count
+
+
+def _entries(body: Map, lists: list[list[bytes]], index: int) -> list[bytes]:
+    if body.combine == "zip":
+        return [each[index] for each in lists]
+    entries = []
+    for each in reversed(lists):
+        index, position = divmod(index, len(each))
+        entries.append(each[position])
+    return entries[::-1]

@@ -1,0 +1,126 @@
+"""The planner's core: finds the run that an event is about, and works through what follows.
+
+    admission   a request becomes a run        runs      start, stop, finish
+    flow        joins and frames               attempts  dispatch, retry, withdraw
+    maps, loops frames within frames           waits, watches  between runs
+"""
+
+from typing import Any
+
+from headrace_events.messages.attempts import (
+    AttemptEnded,
+    AttemptStarted,
+    Outcome,
+    Result,
+    ValuesWanted,
+)
+from headrace_events.messages.runs import (
+    ApprovalGiven,
+    CancelRun,
+    RunRequest,
+    WaitAnswered,
+    WatchRun,
+    WorkflowRemoved,
+)
+from headrace_events.processor.step import SOON, Core, Step
+from headrace_model.address import Address
+from headrace_model.states import TaskState
+from headrace_planner.core import admission, attempts, flow, jobs, maps, runs, waits, watches
+from headrace_planner.core.memo import Memo
+from headrace_planner.core.state import RUNS, Run
+from headrace_planner.core.turn import Turn, timer_name
+
+
+class Planner(Core):
+    def __init__(self) -> None:
+        self._memo = Memo()
+
+    def handle(self, step: Step, event: Any) -> None:
+        match event:
+            case WatchRun():
+                watches.on_watch(step, self._memo, event)
+            case WorkflowRemoved():
+                watches.on_removed(step, event)
+            case _ if turn := self._turn(step, event):
+                _apply(turn, event)
+                _work_through_agenda(turn)
+
+    def give_up(self, step: Step, event: Any, reason: str) -> None:
+        if isinstance(event, WatchRun):
+            watches.answer(step, event.waiter, TaskState.FAILED, reason)
+        elif not isinstance(event, WorkflowRemoved) and (turn := self._turn(step, event)):
+            runs.abandon(turn, f"An event of this run went to dead-letters. {reason}")
+            if isinstance(event, jobs.Admit):
+                runs.admit_soon(turn)
+
+    def _turn(self, step: Step, event: Any) -> Turn | None:
+        match event:
+            case RunRequest(run_id=run_id):
+                run = None if step.get(RUNS, run_id) else Run(event)  # a repeat changes nothing
+            case jobs.Admit(workflow):
+                run = admission.next_in_queue(step, workflow)
+            case AttemptStarted() | AttemptEnded() | ValuesWanted():
+                run = step.get(RUNS, event.attempt.run_id)
+            case WaitAnswered(waiter=waiter):
+                run = step.get(RUNS, waiter.run_id)
+            case _:
+                run = step.get(RUNS, event.run_id)
+        return Turn(step, self._memo, run) if run else None
+
+
+def _apply(turn: Turn, event: Any) -> None:
+    match event:
+        case jobs.Job():
+            _do(turn, event)
+        case AttemptEnded(attempt, time, result):
+            if attempts.is_current(turn, attempt.address, attempt.dispatch):
+                attempts.conclude(turn, attempt.address, result, time)
+        case AttemptStarted(attempt):
+            if attempts.is_current(turn, attempt.address, attempt.dispatch):
+                attempts.note_start(turn, event)
+        case RunRequest():
+            admission.on_request(turn)
+        case jobs.Admit():
+            admission.admit(turn)
+        case ValuesWanted():
+            attempts.give_values(turn, event)
+        case WaitAnswered(waiter=waiter):
+            address = Address(waiter.node, waiter.indexes)
+            if attempts.is_current(turn, address, waiter.dispatch):
+                attempts.conclude(turn, address, waits.result_of_answer(event))
+        case ApprovalGiven():
+            if approval := waits.take_approval(turn, event):
+                attempts.conclude(turn, *approval)
+        case CancelRun(reason=reason):
+            runs.cancel(turn, reason)
+        case _:
+            raise TypeError(f"{type(event).__name__} is not for the planner")
+
+
+def _do(turn: Turn, job: jobs.Job) -> None:
+    match job:
+        case jobs.Propagate():
+            flow.propagate(turn, job)
+        case jobs.Enter():
+            flow.enter(turn, job)
+        case jobs.Expand():
+            maps.expand(turn, job.address)
+        case jobs.Dispatch():
+            attempts.dispatch(turn, job.address)
+        case jobs.Wake():
+            attempts.conclude(turn, job.address, Result(Outcome.SUCCEEDED))
+        case jobs.GiveUp():
+            attempts.withdraw(turn, job.address, TaskState.TIMED_OUT)
+        case jobs.TimeOutRun():
+            runs.time_out(turn)
+        case jobs.StopFrame():
+            flow.stop_frame(turn, job)
+        case jobs.StopItems():
+            flow.stop_items(turn, job)
+
+
+def _work_through_agenda(turn: Turn) -> None:
+    while turn.agenda and not turn.is_spent:
+        _do(turn, turn.agenda.popleft())
+    for job in turn.agenda:
+        turn.step.set_timer(timer_name(job), SOON, job)

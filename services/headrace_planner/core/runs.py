@@ -1,0 +1,108 @@
+"""A run's own life: it starts, may be stopped, and finishes after its tasks and callbacks."""
+
+from msgspec.structs import replace
+
+from headrace_events.messages.public import RunStatus
+from headrace_events.processor.step import SOON
+from headrace_model.address import ROOT
+from headrace_model.durations import describe_duration
+from headrace_model.states import RunState, TaskState
+from headrace_planner.core import attempts, watches
+from headrace_planner.core.jobs import Admit, Enter, StopFrame, TimeOutRun
+from headrace_planner.core.state import ADMISSIONS, Frame, Ruling
+from headrace_planner.core.turn import RUN, Turn
+
+
+def move(turn: Turn, state: RunState, reason: str | None = None) -> None:
+    turn.update_run(state=state)
+    request = turn.run.request
+    turn.step.emit(
+        RunStatus(
+            id=f"{turn.run_id}/{state}",
+            time=turn.step.now,
+            workflow=turn.workflow,
+            run_id=turn.run_id,
+            state=state,
+            version=request.release.version,
+            logical_time=request.logical_time,
+            params=request.params,
+            partition=request.partition,
+            events=request.events.json,
+            events_blob=request.events.blob,
+            reason=reason,
+            parent_run_id=request.parent.run_id if request.parent else None,
+        )
+    )
+
+
+def start(turn: Turn) -> None:
+    move(turn, RunState.RUNNING)
+    if timeout := turn.graph.workflow.timeout:
+        turn.do_at(turn.step.now + timeout, TimeOutRun, RUN)
+    turn.put_frame(RUN, Frame(len(turn.graph.scopes[ROOT].nodes)))
+    turn.do(Enter, RUN)
+
+
+def time_out(turn: Turn) -> None:
+    timeout = turn.graph.workflow.timeout
+    assert timeout
+    reason = f"The run timed out after {describe_duration(timeout)}."
+    stop(turn, Ruling(RunState.FAILED, reason, stops_tasks_as=TaskState.TIMED_OUT))
+
+
+def cancel(turn: Turn, reason: str) -> None:
+    stop(turn, Ruling(RunState.CANCELLED, reason, stops_tasks_as=TaskState.CANCELLED))
+
+
+def stop(turn: Turn, ruling: Ruling) -> None:
+    if turn.run.state is RunState.QUEUED:
+        finish(turn, ruling)
+    elif turn.run.ruling is None:
+        turn.update_run(ruling=ruling)
+        turn.do(StopFrame, RUN)
+
+
+def abandon(turn: Turn, reason: str) -> None:
+    """Fail at once. Waiting for the tasks might be for ever, as an event of theirs was lost."""
+    if turn.run.state.ended:
+        return
+    if turn.run.state is RunState.RUNNING:
+        turn.do_at(SOON, StopFrame, RUN)
+    finish(turn, Ruling(RunState.FAILED, reason, stops_tasks_as=TaskState.CANCELLED))
+
+
+def on_tasks_done(turn: Turn, failure: str | None) -> None:
+    if turn.run.state.ended:
+        return
+    ruling = turn.run.ruling or Ruling(RunState.FAILED if failure else RunState.SUCCESS, failure)
+    turn.update_run(ruling=ruling, tasks_done=True)
+    if ruling.state is not RunState.CANCELLED:
+        succeeded = ruling.state is RunState.SUCCESS
+        attempts.call_back(turn, RUN, "on_success" if succeeded else "on_failure", ruling.reason)
+    finish_if_done(turn)
+
+
+def finish_if_done(turn: Turn) -> None:
+    run = turn.run
+    if run.tasks_done and run.ruling and not run.callbacks and not run.state.ended:
+        finish(turn, run.ruling)
+
+
+def finish(turn: Turn, ruling: Ruling) -> None:
+    step, request = turn.step, turn.run.request
+    turn.update_run(ruling=ruling)
+    move(turn, ruling.state, ruling.reason)
+    turn.call_off(TimeOutRun, RUN)
+    if request.parent:
+        watches.answer_for_run(step, request.parent, turn.run)
+    watches.notify(step, turn.run)
+    admission = step.get(ADMISSIONS, turn.workflow)
+    if admission and turn.run_id in admission.active:
+        active = tuple(run_id for run_id in admission.active if run_id != turn.run_id)
+        step.put(ADMISSIONS, turn.workflow, replace(admission, active=active))
+        if admission.head < admission.tail:
+            admit_soon(turn)
+
+
+def admit_soon(turn: Turn) -> None:
+    turn.step.set_timer(f"admit/{turn.workflow}", SOON, Admit(turn.workflow))

@@ -1,0 +1,106 @@
+"""What the planner stores. Rows are per task instance, so a step's cost is not the run's size."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from headrace_events.messages.runs import RunRequest, WatchRun
+from headrace_events.payloads import Payload
+from headrace_events.processor.step import Table
+from headrace_model.address import Address
+from headrace_model.joins import Ending
+from headrace_model.states import RunState, TaskState
+
+
+class Ruling(Struct, frozen=True):
+    """How a run is to end, once its tasks and callbacks have."""
+
+    state: RunState
+    reason: str | None = None
+    stops_tasks_as: TaskState | None = None
+
+
+class Run(Struct, frozen=True, omit_defaults=True):
+    request: RunRequest
+    state: RunState = RunState.QUEUED
+    ruling: Ruling | None = None
+    tasks_done: bool = False
+    callbacks: int = 0  # under way
+    merged: int = 0  # later requests that were coalesced into it
+    merged_bytes: int = 0
+
+
+class Tally(Struct, frozen=True, omit_defaults=True):
+    """What a pending node has heard from those before it."""
+
+    seen: frozenset[Ending] = frozenset()
+    named: frozenset[tuple[str, Ending]] = frozenset()
+    parents: int = 0
+    awaited: int = 0
+
+
+class Progress(Struct, frozen=True, omit_defaults=True):
+    """How far a map is through its items, or a loop through its passes."""
+
+    size: int
+    started: int = 0
+    open: int = 0
+    failed: int = 0
+
+
+class Instance(Struct, frozen=True, omit_defaults=True):
+    """One node at one address. A node that nothing has happened to has no row."""
+
+    state: TaskState = TaskState.PENDING
+    tally: Tally = Tally()
+    dispatches: int = 0  # fences stale events
+    attempts: int = 0  # counts against retries; a sensor's further polls do not
+    is_out: bool = False  # the latest dispatch is not answered yet
+    is_polling: bool = False
+    withdrawn_as: TaskState | None = None
+    progress: Progress | None = None
+    result: Payload | None = None
+    values: Payload | None = None
+    chosen: tuple[str, ...] | None = None
+    error: str | None = None
+
+
+class Frame(Struct, frozen=True, omit_defaults=True):
+    """One instance of a scope: the run itself, an item of a map, or a pass of a loop."""
+
+    open: int  # nodes whose end has not yet reached all their children
+    items: tuple[Payload, ...] = ()
+    failure: str | None = None
+    attempts: int = 0
+    state: TaskState = TaskState.RUNNING
+    result: Payload | None = None
+
+
+class Admission(Struct, frozen=True, omit_defaults=True):
+    """A workflow's active runs, and the bounds of its numbered queue."""
+
+    limit: int = 1
+    active: tuple[str, ...] = ()
+    head: int = 0
+    tail: int = 0
+
+
+RUNS = Table("run", Run)
+INSTANCES = Table("task", Instance)
+FRAMES = Table("frame", Frame)
+ADMISSIONS = Table("admission", Admission)
+QUEUED = Table("queued", str)  # workflow/number -> run id
+COALESCING = Table("coalescing", str)  # workflow/likeness -> the run id that takes such requests
+MERGED_EVENTS = Table("merged", Payload)  # run id/number
+RUN_AT = Table("run-at", str)  # workflow/logical time -> run id
+WATCHES = Table("watch", WatchRun)  # workflow/logical time/waiter
+WATCHED = Table("watched", bool)  # workflow/logical time, so that most runs need no scan
+APPROVALS = Table("approval", Address)  # run id/display name
+
+
+def key_of(run_id: str, address: Address) -> str:
+    return f"{run_id}/{address.label(address.node)}"
+
+
+def time_key(workflow: str, logical_time: datetime) -> str:
+    return f"{workflow}/{logical_time.timestamp():.6f}"

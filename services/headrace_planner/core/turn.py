@@ -1,0 +1,146 @@
+"""One run, during one step."""
+
+from collections import deque
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from headrace_events.messages.public import AssetUpdate, TaskStatus
+from headrace_events.messages.runs import Release
+from headrace_events.payloads import Payload
+from headrace_events.processor.step import Step
+from headrace_model.address import ROOT, Address
+from headrace_model.graph import Graph, Place
+from headrace_model.spec import decode_spec
+from headrace_model.states import TaskState
+from headrace_planner.core.jobs import Job, Propagate
+from headrace_planner.core.memo import Memo
+from headrace_planner.core.state import FRAMES, INSTANCES, RUNS, Frame, Instance, Run, Tally, key_of
+
+RUN = Address(ROOT)
+
+_STEP_BUDGET = 500
+_BYTES_PER_UNIT = 4096
+_UNTOUCHED = Instance()
+
+
+def graph_of(step: Step, memo: Memo, release: Release) -> Graph:
+    return memo.graphs.get(release.version, lambda: Graph(decode_spec(step.unpack(release.spec))))
+
+
+class Turn:
+    def __init__(self, step: Step, memo: Memo, run: Run) -> None:
+        self.step = step
+        self.memo = memo
+        self.run = run
+        self.run_id = run.request.run_id
+        self.workflow = run.request.workflow
+        self.agenda: deque[Job] = deque()
+        self.bytes_carried = 0
+
+    @cached_property
+    def graph(self) -> Graph:
+        return graph_of(self.step, self.memo, self.run.request.release)
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the step is as large as one should be."""
+        entries = len(self.step.writes) + len(self.step.messages)
+        return entries + self.bytes_carried // _BYTES_PER_UNIT >= _STEP_BUDGET
+
+    @property
+    def stopping_as(self) -> TaskState | None:
+        return self.run.ruling.stops_tasks_as if self.run.ruling else None
+
+    def place(self, address: Address) -> Place:
+        return self.graph.places[address.node]
+
+    def key(self, address: Address) -> str:
+        return key_of(self.run_id, address)
+
+    def update_run(self, **changes: Any) -> None:
+        self.run = replace(self.run, **changes)
+        self.step.put(RUNS, self.run_id, self.run)
+
+    def instance(self, address: Address) -> Instance:
+        return self.step.get(INSTANCES, self.key(address)) or _UNTOUCHED
+
+    def update(self, address: Address, **changes: Any) -> Instance:
+        instance = replace(self.instance(address), **changes)
+        self.step.put(INSTANCES, self.key(address), instance)
+        return instance
+
+    def frame(self, address: Address) -> Frame:
+        """The frame at the address of its map or loop, with its own index added."""
+        return self.step.require(FRAMES, self.key(address))
+
+    def put_frame(self, address: Address, frame: Frame) -> None:
+        self.step.put(FRAMES, self.key(address), frame)
+
+    def do(self, kind: type[Job], address: Address, cursor: int = 0) -> None:
+        self.agenda.append(kind(self.run_id, address, cursor))
+
+    def do_at(self, due: datetime, kind: type[Job], address: Address) -> None:
+        job = kind(self.run_id, address)
+        self.step.set_timer(timer_name(job), due, job)
+
+    def call_off(self, kind: type[Job], address: Address) -> None:
+        self.step.cancel_timer(timer_name(kind(self.run_id, address)))
+
+    def move(
+        self,
+        address: Address,
+        state: TaskState,
+        reason: str | None = None,
+        time: datetime | None = None,
+        **changes: Any,
+    ) -> Instance:
+        """Change an instance's state, and tell the world."""
+        instance = self.update(address, state=state, **changes)
+        result, values = instance.result or Payload(), instance.values or Payload()
+        self.bytes_carried += len(result.json or "") + len(values.json or "")
+        *_, outermost = self.graph.enclosing(address.node)
+        self.step.emit(
+            TaskStatus(
+                id=f"{self.key(address)}/{instance.dispatches}/{state}",
+                time=time or self.step.now,
+                workflow=self.workflow,
+                run_id=self.run_id,
+                task=self.graph.label(address),
+                state=state,
+                attempts=instance.attempts,
+                within=None if outermost.node.id == address.node else outermost.node.name,
+                result=result.json,
+                result_blob=result.blob,
+                values=values.json,
+                values_blob=values.blob,
+                error=instance.error,
+                reason=reason,
+            )
+        )
+        return instance
+
+    def end(
+        self,
+        address: Address,
+        state: TaskState,
+        reason: str | None = None,
+        time: datetime | None = None,
+        emits: tuple[AssetUpdate, ...] = (),
+        **changes: Any,
+    ) -> None:
+        """End an instance. Its assets are updated in the very transaction of its success."""
+        self.move(address, state, reason, time, tally=Tally(), **changes)
+        if state is TaskState.SUCCESS:
+            emitted = {update.asset for update in emits}
+            outlets = self.place(address).node.policy.outlets
+            for update in (*emits, *(AssetUpdate(name) for name in outlets if name not in emitted)):
+                partition = update.partition or self.run.request.partition
+                self.step.emit(replace(update, partition=partition, run_id=self.run_id))
+        self.do(Propagate, address)
+
+
+def timer_name(job: Job) -> str:
+    return f"{key_of(job.run_id, job.address)}/{type(job).__name__}/{job.cursor}"

@@ -1,0 +1,104 @@
+"""Nodes that wait on a run, a person or the clock. None of them holds a slot."""
+
+import msgspec
+
+from headrace_events.messages.attempts import Outcome, Result
+from headrace_events.messages.routing import FindPartner, StartChild, StopChild
+from headrace_events.messages.runs import ApprovalGiven, WaitAnswered, Waiter
+from headrace_events.payloads import Payload
+from headrace_model import limits
+from headrace_model.address import Address
+from headrace_model.bindings import Dict
+from headrace_model.durations import describe_duration
+from headrace_model.names import derive_id
+from headrace_model.spec import Approval, ChildRun, PartnerRun, Sleep
+from headrace_model.states import TaskState
+from headrace_model.values import to_json
+from headrace_planner.core.inputs import Evaluator
+from headrace_planner.core.jobs import Wake
+from headrace_planner.core.state import APPROVALS
+from headrace_planner.core.turn import Turn
+
+
+def begin(turn: Turn, address: Address) -> str:
+    """Ask for whatever the node waits on, and say what that is."""
+    request = turn.run.request
+    match body := turn.place(address).node.body:
+        case ChildRun(workflow, params, wait):
+            values = Evaluator(turn, address).value(Dict(params))
+            child = StartChild(
+                workflow,
+                run_id=_child_id(turn, address),
+                parent=_waiter(turn, address),
+                parent_waits=wait,
+                waiting_workflows=(*request.waiting_workflows, turn.workflow) if wait else (),
+                params=to_json(values, "The set of parameters", limits.PARAMS_BYTES).decode(),
+                logical_time=request.logical_time,
+                partition=request.partition,
+            )
+            turn.step.emit(child)
+            return f"for run {child.run_id} of {workflow}"
+        case PartnerRun(workflow, task):
+            waiter = _waiter(turn, address)
+            turn.step.emit(FindPartner(workflow, request.logical_time, waiter, task))
+            what = f"{task} in the run" if task else "the run"
+            return f"for {what} of {workflow} at {request.logical_time.isoformat()}"
+        case Approval(question):
+            turn.step.put(APPROVALS, _approval_key(turn, turn.graph.label(address)), address)
+            return f"for approval: {question}"
+        case Sleep(duration):
+            turn.do_at(turn.step.now + duration, Wake, address)
+            return f"for {describe_duration(duration)}"
+    raise TypeError(f"{body} is not a wait")
+
+
+def withdraw(turn: Turn, address: Address) -> bool:
+    """Stop waiting. False if an answer is still to come: a child run has to stop first."""
+    match turn.place(address).node.body:
+        case ChildRun(workflow, wait=True):
+            reason = f"Its parent, run {turn.run_id} of {turn.workflow}, stopped waiting."
+            turn.step.emit(StopChild(workflow, _child_id(turn, address), reason))
+            return False
+        case PartnerRun(workflow, task):
+            time, waiter = turn.run.request.logical_time, _waiter(turn, address)
+            turn.step.emit(FindPartner(workflow, time, waiter, task, withdraw=True))
+        case Approval():
+            turn.step.delete(APPROVALS, _approval_key(turn, turn.graph.label(address)))
+        case Sleep():
+            turn.call_off(Wake, address)
+    return True
+
+
+def result_of_answer(answer: WaitAnswered) -> Result:
+    if answer.state is TaskState.SUCCESS:
+        return Result(Outcome.SUCCEEDED, _json({"run_id": answer.other_run_id}))
+    outcome = Outcome.SKIPPED if answer.state is TaskState.SKIPPED else Outcome.FAILED
+    return Result(outcome, error=answer.detail)
+
+
+def take_approval(turn: Turn, given: ApprovalGiven) -> tuple[Address, Result] | None:
+    """The task that was asked about and its result, unless it has had its answer."""
+    key = _approval_key(turn, given.task)
+    if (address := turn.step.get(APPROVALS, key)) is None:
+        return None
+    turn.step.delete(APPROVALS, key)
+    if given.approved:
+        return address, Result(Outcome.SUCCEEDED, _json({"by": given.by, "comment": given.comment}))
+    error = f"Rejected by {given.by}" + (f": {given.comment}" if given.comment else ".")
+    return address, Result(Outcome.FAILED, error=error, retryable=False)
+
+
+def _approval_key(turn: Turn, task: str) -> str:
+    return f"{turn.run_id}/{task}"
+
+
+def _waiter(turn: Turn, address: Address) -> Waiter:
+    return Waiter(turn.workflow, turn.run_id, *address, turn.instance(address).dispatches)
+
+
+def _child_id(turn: Turn, address: Address) -> str:
+    return derive_id(turn.key(address), turn.instance(address).dispatches)
+
+
+def _json(value: object) -> Payload:
+    return Payload(msgspec.json.encode(value).decode())

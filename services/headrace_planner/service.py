@@ -1,0 +1,38 @@
+"""The planner as a service: its topics, and the lines that it logs."""
+
+from structlog.typing import FilteringBoundLogger
+
+from headrace_events import topics
+from headrace_events.messages.base import Message
+from headrace_events.messages.public import RunStatus, TaskStatus
+from headrace_events.processor.loop import Service
+from headrace_model.states import RunState
+from headrace_planner.core.jobs import TimerEvent
+from headrace_planner.core.planner import Planner
+
+
+def _narrate(log: FilteringBoundLogger, message: Message) -> None:
+    if not isinstance(message, RunStatus | TaskStatus):
+        return
+    about = {"workflow": message.workflow, "run_id": message.run_id}
+    if message.reason:
+        about["reason"] = message.reason
+    if isinstance(message, TaskStatus):
+        if message.state.is_failure:
+            log.warning(f"task {message.state}", task=message.task, error=message.error, **about)
+        else:
+            log.debug(f"task {message.state}", task=message.task, **about)
+    elif message.state is RunState.FAILED:
+        log.warning("run failed", **about)
+    elif message.state is not RunState.QUEUED or message.reason:
+        log.info(f"run {message.state}", **about)
+
+
+PLANNER = Service(
+    name="planner",
+    changelog=topics.PLANNER_STATE,
+    inputs=(topics.RUN_REQUESTS, topics.TASK_EVENTS),
+    make_core=lambda step, partition: Planner(),
+    timer_events=TimerEvent,
+    narrate=_narrate,
+)

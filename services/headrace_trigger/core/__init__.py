@@ -1,0 +1,1 @@
+"""The trigger service's decisions, with no I/O. Start reading at triggers.py."""

@@ -1,0 +1,82 @@
+"""Ticks of a schedule: each becomes an event, or a record of why it did not."""
+
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from headrace_events.catalog import Definition
+from headrace_events.processor.step import Step, Table
+from headrace_events.work import Event
+from headrace_model.moments import tick_after, tick_before
+from headrace_model.names import derive_id
+from headrace_model.triggers import Clock, Cron
+from headrace_trigger.core.joining import Joiner
+from headrace_trigger.core.requests import request_run
+
+_INSTANT = timedelta(microseconds=1)
+# A running service that is this far behind was as good as down.
+_STALL = timedelta(minutes=1)
+_MISSES_RECORDED_SINGLY = 1000
+
+
+class Tick(Struct, frozen=True, tag=True):
+    workflow: str
+    clock: Clock
+    at: datetime
+    misses: int = 0  # in a row, just before this one
+
+
+# So that editing a schedule never repeats a tick, even under catchup="all".
+LAST_TICKS = Table("last-tick", datetime)
+
+
+def arm(step: Step, definition: Definition, clock: Clock, since: datetime) -> None:
+    trigger = definition.trigger
+    after = trigger.start - _INSTANT if trigger.catchup == "all" and trigger.start else since
+    after = max(after, step.get(LAST_TICKS, definition.name) or after)
+    _schedule(step, definition, clock, after, misses=0)
+
+
+def disarm(step: Step, workflow: str, clock: Clock) -> None:
+    step.cancel_timer(f"{workflow}/{clock}")
+
+
+def on_tick(step: Step, definition: Definition, tick: Tick, serving_since: datetime) -> None:
+    trigger, clock = definition.trigger, tick.clock
+    event = _event(definition.name, clock, tick.at)
+    was_missed = tick.at < serving_since or step.now - tick.at > _STALL
+    latest = tick.at
+    if was_missed and trigger.catchup != "all":
+        horizon = min(step.now, trigger.end or step.now) + _INSTANT
+        latest = tick_before(clock, horizon, trigger.start) or tick.at
+    if latest > tick.at or (was_missed and trigger.catchup == "none"):
+        why = f"The tick was missed while the trigger service was down (catchup={trigger.catchup!r})."
+        resume_after = tick.at
+        if tick.misses >= _MISSES_RECORDED_SINGLY and latest > tick.at:
+            why += f" So was every later one before {latest.isoformat()}."
+            resume_after = latest - _INSTANT
+        request_run(step, definition, [event], skip_because=why)
+        return _schedule(step, definition, clock, resume_after, tick.misses + 1)
+    joiner = Joiner(step, definition)
+    joiner.lapse(str(clock), f"The tick lapsed at the next one, {tick.at.isoformat()}.")
+    joiner.offer(str(clock), [event])
+    step.put(LAST_TICKS, definition.name, tick.at)
+    return _schedule(step, definition, clock, tick.at, misses=0)
+
+
+def _schedule(
+    step: Step, definition: Definition, clock: Clock, after: datetime, misses: int
+) -> None:
+    trigger = definition.trigger
+    if trigger.start:
+        after = max(after, trigger.start - _INSTANT)
+    at = tick_after(clock, after, trigger.start)
+    if at and (trigger.end is None or at <= trigger.end):
+        step.set_timer(f"{definition.name}/{clock}", at, Tick(definition.name, clock, at, misses))
+    else:
+        disarm(step, definition.name, clock)
+
+
+def _event(workflow: str, clock: Clock, at: datetime) -> Event:
+    name = clock.expression if isinstance(clock, Cron) else str(clock)
+    return Event(derive_id(workflow, clock, at), "cron", name, {}, at)

@@ -1,0 +1,58 @@
+"""Keeps one run alive: each run's end brings the next, after a pause if it did not succeed."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from msgspec import Struct
+
+from headrace_events.messages.public import RunStatus
+from headrace_events.messages.runs import RunRequest
+from headrace_events.processor.step import Step, Table
+from headrace_events.work import Event
+from headrace_model.names import derive_id
+from headrace_model.policy import Retries
+from headrace_model.states import RunState
+
+KIND = "continuous"
+_BACK_OFF = Retries(delays=(timedelta(seconds=1),), backoff=2, max_delay=timedelta(minutes=5))
+
+
+class Chain(Struct, frozen=True):
+    run_id: str | None = None
+    failures: int = 0
+
+
+class Continue(Struct, frozen=True, tag=True):
+    workflow: str
+
+
+CHAINS = Table("continuous", Chain)
+
+
+def arm(step: Step, workflow: str) -> None:
+    step.put(CHAINS, workflow, Chain())
+    step.set_timer(f"{workflow}/continue", step.now, Continue(workflow))
+
+
+def disarm(step: Step, workflow: str) -> None:
+    step.delete(CHAINS, workflow)
+    step.cancel_timer(f"{workflow}/continue")
+
+
+def next_event(step: Step, workflow: str) -> Event:
+    return Event(derive_id(workflow, KIND, step.now), KIND, KIND, {}, step.now)
+
+
+def note_request(step: Step, request: RunRequest, events: Sequence[Event]) -> None:
+    if any(event.kind == KIND and not event.context for event in events):
+        failures = step.require(CHAINS, request.workflow).failures
+        step.put(CHAINS, request.workflow, Chain(request.run_id, failures))
+
+
+def on_run_end(step: Step, status: RunStatus) -> None:
+    chain = step.get(CHAINS, status.workflow)
+    if chain and chain.run_id == status.run_id:
+        failures = 0 if status.state is RunState.SUCCESS else chain.failures + 1
+        pause = _BACK_OFF.delay_after(failures, status.run_id) if failures else timedelta(0)
+        step.put(CHAINS, status.workflow, Chain(None, failures))
+        step.set_timer(f"{status.workflow}/continue", step.now + pause, Continue(status.workflow))

@@ -1,0 +1,39 @@
+"""From the events that a run takes to the request for it."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from headrace_events.catalog import Definition
+from headrace_events.messages.runs import RunRequest
+from headrace_events.processor.step import Step
+from headrace_events.work import Event
+from headrace_model.moments import partition_time
+from headrace_model.names import derive_id
+
+
+def request_run(
+    step: Step,
+    definition: Definition,
+    events: Sequence[Event],
+    partition: str | None = None,
+    skip_because: str | None = None,
+) -> RunRequest:
+    """With `skip_because`, the run exists only for history to show what became of its events."""
+    ticks = [event.time for event in events if event.kind == "cron"]
+    logical_time = (
+        max(ticks, default=None)
+        or partition_time(partition, definition.trigger.timezone)
+        or max(event.time for event in events)
+    )
+    request = RunRequest(
+        definition.name,
+        run_id=derive_id(definition.name, partition, step.now, *(event.id for event in events)),
+        release=definition.release,
+        logical_time=logical_time,
+        events=step.pack(msgspec.json.encode(events)),
+        partition=partition,
+        skip_because=skip_because,
+    )
+    step.emit(request)
+    return request

@@ -1,0 +1,32 @@
+"""The trigger service: its topics, its watchers, and the lines that it logs."""
+
+from structlog.typing import FilteringBoundLogger
+
+from headrace_events import topics
+from headrace_events.installation import Installation
+from headrace_events.messages.base import Message
+from headrace_events.messages.public import Alert
+from headrace_events.messages.runs import RunRequest
+from headrace_events.processor.loop import Service
+from headrace_trigger.core.triggers import TimerEvent, Triggers
+from headrace_trigger.sources.watchers import keep_watchers
+
+
+def _narrate(log: FilteringBoundLogger, message: Message) -> None:
+    if isinstance(message, RunRequest):
+        log.debug("run requested", workflow=message.workflow, run_id=message.run_id)
+    elif isinstance(message, Alert):
+        log.warning(message.state, workflow=message.workflow, reason=message.reason)
+
+
+def trigger_service(installation: Installation) -> Service:
+    return Service(
+        name="trigger",
+        changelog=topics.TRIGGER_STATE,
+        inputs=(topics.ASSET_UPDATES, topics.TRIGGER_INBOX, topics.RUN_STATUS),
+        make_core=lambda step, partition: Triggers(step, partition, installation.partition_count),
+        timer_events=TimerEvent,
+        leading=topics.DEPLOYMENTS,
+        narrate=_narrate,
+        companion=keep_watchers,
+    )

@@ -1,0 +1,1 @@
+"""Watchers of the outside world. They only report; the core decides what is new."""
