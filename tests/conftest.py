@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.support.kafka import Broker
+from tests.support.site import Site
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +19,7 @@ def no_ambient_settings(monkeypatch, tmp_path):
 def needs_kafka():
     if missing := [tool for tool in ("java", "mvn") if not shutil.which(tool)]:
         reason = f"the Kafka tests need Java and Maven; not found: {', '.join(missing)}"
-        if os.environ.get("REQUIRE_KAFKA"):
+        if os.environ.get("REQUIRE_SERVERS"):
             pytest.fail(reason)
         pytest.skip(reason)
 
@@ -40,3 +41,23 @@ def bus_address(request, tmp_path):
     if request.param == "kafka":
         return request.getfixturevalue("kafka").address
     return str(tmp_path / ".bus")
+
+
+@pytest.fixture
+def site(tmp_path, namespace):
+    """A project folder and an embedded installation, driven through the command line."""
+    with Site(tmp_path, str(tmp_path / ".bus"), namespace) as site:
+        yield site
+
+
+@pytest.fixture
+def any_site(tmp_path, bus_address, namespace):
+    """The same, on each bus in turn."""
+    with Site(tmp_path, bus_address, namespace) as site:
+        yield site
+
+
+@pytest.fixture
+def kafka_site(tmp_path, kafka, namespace):
+    with Site(tmp_path, kafka.address, namespace) as site:
+        yield site

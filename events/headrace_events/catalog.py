@@ -4,7 +4,6 @@ There is no service to ask, so `deploy` works while all of them are down. The to
 partition, and its order settles races.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
@@ -13,8 +12,8 @@ from msgspec import Struct
 
 from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
-from headrace_model.triggers import Asset, RunEnd, Trigger
-from headrace_model.validation import find_cycle
+from headrace_model.project_rules import Ties, endless_cycle
+from headrace_model.triggers import Trigger
 
 
 class Definition(Struct, frozen=True, omit_defaults=True):
@@ -23,10 +22,7 @@ class Definition(Struct, frozen=True, omit_defaults=True):
     name: str
     release: Release
     trigger: Trigger
-    waits_for: tuple[str, ...] = ()  # workflows whose whole runs it waits on
-    starts: tuple[str, ...] = ()  # workflows that it starts as children
-    outlets: tuple[str, ...] = ()
-    allow_cycle: bool = False
+    ties: Ties = Ties()
 
 
 class Since(Struct, frozen=True):
@@ -70,34 +66,8 @@ def refusal(
                 f"The workflow name {definition.name!r} belongs to the project {owner.project!r}. "
                 "Rename this one with @workflow(name=...), or remove that one first."
             )
-    return endless_cycle([*(each.definition for each in others.values()), *definitions])
-
-
-def endless_cycle(definitions: Sequence[Definition]) -> str | None:
-    if cycle := find_cycle({each.name: each.waits_for for each in definitions}):
-        return (
-            f"These workflows would wait for each other for ever: {' -> '.join(cycle[::-1])}. "
-            "Make one of them not wait: run_workflow(..., wait=False)."
-        )
-    if cycle := find_cycle(_causes([each for each in definitions if not each.allow_cycle])):
-        return (
-            f"These would start each other without end: {' -> '.join(cycle)}. Break the cycle, "
-            "or if it is meant, give one of its workflows allow_cycle=True."
-        )
-    return None
-
-
-def _causes(definitions: Sequence[Definition]) -> dict[str, list[str]]:
-    """What can start each workflow, and what can update each asset."""
-    causes: dict[str, list[str]] = defaultdict(list)
-    for each in definitions:
-        for source in each.trigger.sources:
-            if isinstance(source, Asset | RunEnd):
-                cause = source.workflow if isinstance(source, RunEnd) else f"[{source}]"
-                causes[each.name].append(cause)
-        for effect in (*each.starts, *(f"[{Asset(name)}]" for name in each.outlets)):
-            causes[effect].append(each.name)
-    return causes
+    after = (*(each.definition for each in others.values()), *definitions)
+    return endless_cycle({each.name: each.ties for each in after})
 
 
 def changes(

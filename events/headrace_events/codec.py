@@ -3,6 +3,8 @@
 import io
 import json
 import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from importlib import resources
@@ -50,7 +52,7 @@ def to_avro(message: Message) -> bytes:
     buffer = io.BytesIO()
     buffer.write(schema.header)
     fields = msgspec.to_builtins(message, builtin_types=(bytes, datetime))
-    fastavro.schemaless_writer(buffer, schema.parsed, fields)
+    fastavro.schemaless_writer(buffer, schema.parsed, fields, disable_tuple_notation=True)
     return buffer.getvalue()
 
 
@@ -102,6 +104,13 @@ def decode(delivery: Delivery) -> Message:
         return msgspec.convert(fields, schema.kind)
     except Exception as error:  # fastavro raises whatever the garbage happens to cause
         raise BadValue(f"The record is not a valid {schema.kind.__name__}: {error!r}") from None
+
+
+def decode_public(batch: Iterable[Delivery]) -> Iterator[tuple[Delivery, Message]]:
+    """For readers of topics that others may write to: what is not a message is passed over."""
+    for delivery in batch:
+        with suppress(BadValue):
+            yield delivery, decode(delivery)
 
 
 def _from_json(value: bytes, kind: type[Message]) -> Message:

@@ -15,7 +15,7 @@ from headrace_events.messages.storage import InstallationCreated
 from headrace_events.records import Partition, Record
 from headrace_events.settings import Settings
 from headrace_events.topics import Topic
-from headrace_model.errors import NewerFormat, Unreachable
+from headrace_model.errors import NewerFormat, NoInstallation, Unreachable, UsageError
 
 STORAGE_FORMAT = 1
 _IDENTITY = Partition(topics.INSTALLATION.name, 0)
@@ -27,8 +27,18 @@ class Installation:
         self.settings = settings
         self.partition_count = identity.partitions
         self.blobs = Blobs(bus, identity.partitions)
-        # Named by the identity, so that a cache never outlives the topics it was made from.
-        self.cache = Path(settings.cache_dir or bus.cache_root).expanduser() / identity.id
+        self._id = identity.id
+
+    def cache_folder(self) -> Path:
+        """Named by the identity, so that a cache never outlives the topics it was made from."""
+        folder = Path(self.settings.cache_dir or self.bus.cache_root).expanduser() / self._id
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot keep a cache in {folder}: {error.strerror}. Set HEADRACE_CACHE_DIR."
+            ) from error
+        return folder
 
     def partitions(self, topic: Topic) -> list[Partition]:
         count = self.partition_count if topic.is_partitioned else 1
@@ -62,7 +72,7 @@ async def connect(settings: Settings, *, create: bool = False) -> AsyncIterator[
             identity = await _create(bus, settings.partitions)
             layout = await bus.layout()
         if identity is None:
-            raise Unreachable(
+            raise NoInstallation(
                 f"There is no Headrace installation at {bus.address} in the namespace "
                 f"{settings.namespace!r}. Create one with `headrace up` or `headrace deploy`."
             )

@@ -1,6 +1,5 @@
 """How services log: lines for a person at a terminal, and JSON for anything else."""
 
-import logging
 import sys
 
 import structlog

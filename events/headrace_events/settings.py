@@ -13,7 +13,6 @@ from msgspec import Meta, Struct, field
 
 from headrace_model.durations import parse_duration
 from headrace_model.errors import UsageError, suggest
-from headrace_model.policy import DEFAULT_QUEUE
 
 FILE_NAME = "headrace.toml"
 _PREFIX = "HEADRACE_"
@@ -35,13 +34,16 @@ class Settings(Struct, frozen=True, kw_only=True):
     slots: Annotated[int, Meta(ge=1, le=1024)] = field(
         default_factory=lambda: max(4, os.cpu_count() or 1)
     )
-    queues: Annotated[tuple[str, ...], Meta(min_length=1)] = (DEFAULT_QUEUE,)
+    queues: tuple[str, ...] = ()
     variables: dict[str, Any] = {}
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "text", "json"] = "auto"
 
+    def or_queues(self, *usual: str) -> "Settings":
+        return self if self.queues else msgspec.structs.replace(self, queues=usual)
 
-def load_settings(project: Path | None = None, **flags: object) -> Settings:
+
+def load_settings(project: Path | None = None, /, **flags: object) -> Settings:
     """`project` is the folder of the workflows, where a command has one. None flags are unset."""
     beside_code = _from_file(project / FILE_NAME) if project else {}
     values = beside_code | _from_file(Path(FILE_NAME))

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from headrace_events.payloads import Payload
+from headrace_model.bindings import ALL_VALUES
 from headrace_model.errors import BadValue, suggest
 from headrace_model.names import derive_id
 from headrace_model.params import ParamType
@@ -54,7 +55,10 @@ class Upstream(Struct, frozen=True, omit_defaults=True):
         """One of the decoded `values`: None if the task did not succeed, as for its result."""
         if self.state is not TaskState.SUCCESS:
             return None
-        if key not in (values := values or {}):
+        values = values or {}
+        if key == ALL_VALUES:
+            return values
+        if key not in values:
             raise BadValue(f"The task {task!r} set no value {key!r}. {suggest(key, values)}")
         return values[key]
 

@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from headrace_model.values import pick
 
+ALL_VALUES = ""  # as an Output's key
+
 
 class _Binding(Struct, frozen=True, omit_defaults=True, tag=str.lower):
     pass
@@ -40,7 +42,7 @@ class Item(_Binding, frozen=True):
 
 
 class Template(_Binding, frozen=True):
-    """Text that a runner renders. `names` gives what each name in it that we supply stands for."""
+    """Text that a runner renders, with what its own names and its `tasks.…` stand for."""
 
     text: str
     names: dict[str, Binding] = {}

@@ -26,7 +26,11 @@ class BadValue(UsageError):
 
 
 class Unreachable(HeadraceError):
-    """The bus cannot be reached, or holds no installation."""
+    """The bus or the services cannot be reached."""
+
+
+class NoInstallation(Unreachable):
+    """Nothing has been deployed or served here."""
 
 
 class NewerFormat(HeadraceError):

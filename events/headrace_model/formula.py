@@ -56,7 +56,7 @@ class Formula(Struct, Generic[Leaf], frozen=True, omit_defaults=True):
         if self.leaf is not None:
             return name(self.leaf)
         terms = [
-            f"({term.describe(name)})" if term.op in ("all", "any") else term.describe(name)
+            f"({term.describe(name)})" if len(term.terms) > 1 else term.describe(name)
             for term in self.terms
         ]
         if self.op == "not":

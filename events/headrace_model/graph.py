@@ -76,6 +76,14 @@ class Graph:
     def label(self, address: Address) -> str:
         return address.label(self.places[address.node].node.name)
 
+    def outline(self) -> dict[str, list[str]]:
+        """Each task that the user named, with its parents."""
+        return {
+            node: sorted(link.source for link in place.before.values() if link.is_parent)
+            for node, place in self.places.items()
+            if place.node.shown_as is None
+        }
+
     def enclosing(self, node: str) -> Iterator[Place]:
         """The node's place, then those of the maps and loops around it, innermost first."""
         while node != ROOT:

@@ -114,7 +114,7 @@ def resolve_params(declared: Sequence[Parameter], given: Mapping[str, Any]) -> s
         name = parameter.name
         value = given.get(name, parameter.default)
         if value is UNSET:
-            raise BadValue(f"The parameter {name!r} has no default: give it, as in -p {name}=...")
+            raise BadValue(f"The parameter {name!r} has no default, so it must be given.")
         try:
             values[name] = parameter.type.check(value)
         except ValueError as error:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from headrace_model.names import derive_id
 
 DEFAULT_QUEUE = "default"
+EVERY_QUEUE = "*"  # among a runner's queues
 _LONGEST_DELAY = timedelta(days=365)
 
 

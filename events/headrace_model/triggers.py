@@ -85,6 +85,7 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
     start: datetime | None = None
     end: datetime | None = None
     deadline: Cron | None = None
+    allow_cycle: bool = False
 
     @property
     def sources(self) -> tuple[Source, ...]:

@@ -22,10 +22,10 @@ def validate(workflow: Workflow) -> list[DefinitionError]:
             f"The workflow {workflow.name!r} has no tasks. Call one in its body.", workflow.where
         )
     graph = Graph(workflow)
-    _refuse_cycles(graph)
-    _require_defaults_if_triggered(workflow)
     for place in graph.places.values():
         _check_references(graph, place)
+    _refuse_cycles(graph)
+    _require_defaults_if_triggered(workflow)
     return [*_joins_that_usually_skip(graph), *_stops_after_allowed_failures(graph)]
 
 
@@ -77,11 +77,11 @@ def _check_references(graph: Graph, place: Place) -> None:
             )
         if not isinstance(binding, Template):
             continue
-        for name, read in binding.tasks.items():
+        for read in binding.tasks.values():
             if not _is_upstream(graph, place, read.node):
                 raise DefinitionError(
-                    f"{node.name!r} reads the task {name!r}, which is not upstream of it. "
-                    f"Add the edge: {name} >> {node.name}.",
+                    f"{node.name!r} reads the task {read.node!r}, which is not upstream of it. "
+                    f"Add the edge: {read.node} >> {node.name}.",
                     node.where,
                 )
 

@@ -1,0 +1,75 @@
+"""Headrace: an event-driven workflow orchestrator."""
+
+from typing import TYPE_CHECKING, Any
+
+from headrace.authoring.conditions import failed, skipped, succeeded
+from headrace.authoring.groups import group
+from headrace.authoring.nodes import (
+    approval,
+    condition,
+    empty,
+    run_workflow,
+    shell,
+    sleep,
+    wait_for_run,
+)
+from headrace.authoring.options import Pool
+from headrace.authoring.tasks import branch, sensor, task
+from headrace.authoring.triggers import Asset, Continuous, Cron, Every, FileArrival, RunFinished
+from headrace.authoring.workflows import workflow
+from headrace.runtime import Context, Fail, Retry, Skip, context
+from headrace_model.errors import DefinitionError, HeadraceError, Unreachable, UsageError
+
+if TYPE_CHECKING:
+    from headrace.client.asynchronous import AsyncClient
+    from headrace.client.blocking import Client
+
+__all__ = [
+    "Asset",
+    "AsyncClient",
+    "Client",
+    "Context",
+    "Continuous",
+    "Cron",
+    "DefinitionError",
+    "Every",
+    "Fail",
+    "FileArrival",
+    "HeadraceError",
+    "Pool",
+    "Retry",
+    "RunFinished",
+    "Skip",
+    "Unreachable",
+    "UsageError",
+    "approval",
+    "branch",
+    "condition",
+    "context",
+    "empty",
+    "failed",
+    "group",
+    "run_workflow",
+    "sensor",
+    "shell",
+    "skipped",
+    "sleep",
+    "succeeded",
+    "task",
+    "wait_for_run",
+    "workflow",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        # Every worker imports this package, and few need what the clients bring along.
+        if name == "AsyncClient":
+            from headrace.client.asynchronous import AsyncClient
+
+            return AsyncClient
+        if name == "Client":
+            from headrace.client.blocking import Client
+
+            return Client
+        raise AttributeError(f"module 'headrace' has no attribute {name!r}")

@@ -178,5 +178,3 @@ class ValuesWanted(_OfAttempt, frozen=True):
     runner: str
     request: str
     task: str
-
-

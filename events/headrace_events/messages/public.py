@@ -104,7 +104,6 @@ class TaskLog(Message, frozen=True):
     run_id: str
     task: str
     attempt: int
-    stream: str
     position: int
     text: str
 

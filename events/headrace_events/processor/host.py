@@ -61,7 +61,7 @@ async def _process(
 ) -> None:
     bus = installation.bus
     async with (
-        bus.own(Partition(service.changelog.name, number), installation.cache) as owner,
+        bus.own(Partition(service.changelog.name, number), installation.cache_folder()) as owner,
         bus.read(start_positions(service, number, owner), group=service.name) as reader,
     ):
         processor = Processor(installation, service, number, owner, reader, log)

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import NamedTuple
 
 
@@ -53,13 +53,13 @@ class Backlog:
         if not self._counts[line]:
             del self._counts[line], self._last_turns[line]
 
-    def take(self, queues: Collection[str], has_room: Callable[[Lane], bool]) -> str | None:
-        """The first task that one of these queues could run now."""
+    def take(self, can_run: Callable[[Lane], bool]) -> str | None:
+        """The first task of the lanes that can run one now."""
         self._drop_removed()
         heads = [
             (tickets[0].rank, tickets[0].arrival, lane)
             for lane, tickets in self._lanes.items()
-            if lane.queue in queues and has_room(lane)
+            if can_run(lane)
         ]
         if not heads:
             return None

@@ -5,6 +5,7 @@ gap since. After a takeover, a pause or an outage, what it last heard is old, an
 in between was not the runners' fault.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -28,6 +29,7 @@ from headrace_events.messages.attempts import (
 from headrace_events.processor.step import SOON, Core, Step, Table
 from headrace_events.records import Partition, Positions
 from headrace_model.durations import describe_duration
+from headrace_model.policy import EVERY_QUEUE
 
 _LONGEST_TICK = timedelta(seconds=1)
 _TICKS_IN_A_GAP = 4
@@ -73,6 +75,13 @@ class Runner:
     def free_slots(self) -> int:
         # It may still be killing attempts that we have written off.
         return self.status.slots - len(self.holds.keys() | set(self.status.attempts))
+
+    @property
+    def versatility(self) -> float:
+        return math.inf if EVERY_QUEUE in self.status.queues else len(self.status.queues)
+
+    def serves(self, queue: str) -> bool:
+        return queue in self.status.queues or EVERY_QUEUE in self.status.queues
 
     @property
     def fresh_for(self) -> timedelta:
@@ -184,16 +193,20 @@ class Dispatcher(Core):
             and step.now - runner.heard_at <= runner.fresh_for
             and not runner.status.draining
         ]
+
+        def can_run(lane: Lane) -> bool:
+            has_room = lane.pool is None or self._pools[lane.pool] < lane.pool_slots
+            return has_room and any(runner.serves(lane.queue) for runner in available)
+
         for _ in range(_ASSIGNMENTS_PER_STEP):
             available = [runner for runner in available if runner.free_slots > 0]
-            queues = {queue for runner in available for queue in runner.status.queues}
-            if (attempt_id := self._backlog.take(queues, self._has_room)) is None:
+            if (attempt_id := self._backlog.take(can_run)) is None:
                 return
             ready = step.require(TASKS, attempt_id).ready
             # A runner that serves few queues goes first, leaving the others for what it cannot do.
             runner = max(
-                (runner for runner in available if ready.queue in runner.status.queues),
-                key=lambda runner: (-len(runner.status.queues), runner.free_slots),
+                (runner for runner in available if runner.serves(ready.queue)),
+                key=lambda runner: (-runner.versatility, runner.free_slots),
             )
             name = runner.status.runner
             assignment = Assignment(name, self._count(step, "assignments"), ready.pool)
@@ -201,9 +214,6 @@ class Dispatcher(Core):
             self._hold(attempt_id, assignment)
             step.emit(TaskAssigned(name, assignment.sequence, ready))
         step.set_timer("assign", SOON, Assign(), stored=False)
-
-    def _has_room(self, lane: Lane) -> bool:
-        return lane.pool is None or self._pools[lane.pool] < lane.pool_slots
 
     def _withdraw(self, step: Step, attempt_id: str) -> None:
         if attempt_id in self._backlog:

@@ -1,8 +1,8 @@
 """The planner's core: finds the run that an event is about, and works through what follows.
 
-    admission   a request becomes a run        runs      start, stop, finish
-    flow        joins and frames               attempts  dispatch, retry, withdraw
-    maps, loops frames within frames           waits, watches  between runs
+admission   a request becomes a run        runs      start, stop, finish
+flow        joins and frames               attempts  dispatch, retry, withdraw
+maps, loops frames within frames           waits, watches  between runs
 """
 
 from typing import Any

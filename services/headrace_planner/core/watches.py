@@ -47,13 +47,13 @@ def on_watch(step: Step, memo: Memo, watch: WatchRun) -> None:
         tasks = [node.id for node in graph_of(step, memo, release).scopes[ROOT].nodes]
         if watch.task not in tasks:
             detail = f"{watch.workflow} has no task {watch.task!r}. {suggest(watch.task, tasks)}"
-            return answer(step, waiter, TaskState.FAILED, detail)
-    if run and _answer_if_over(step, watch, run):
-        return
-    if not run and not watch.release:
-        return answer(step, waiter, TaskState.FAILED, f"No workflow {watch.workflow} is deployed.")
-    step.put(WATCHES, key, WatchRun(watch.workflow, watch.logical_time, waiter, watch.task))
-    step.put(WATCHED, moment, True)
+            answer(step, waiter, TaskState.FAILED, detail)
+            return
+    if not release:
+        answer(step, waiter, TaskState.FAILED, f"No workflow {watch.workflow!r} is deployed.")
+    elif not (run and _answer_if_over(step, watch, run)):
+        step.put(WATCHES, key, WatchRun(watch.workflow, watch.logical_time, waiter, watch.task))
+        step.put(WATCHED, moment, True)
 
 
 def notify(step: Step, run: Run) -> None:

@@ -50,7 +50,9 @@ def on_tick(step: Step, definition: Definition, tick: Tick, serving_since: datet
         horizon = min(step.now, trigger.end or step.now) + _INSTANT
         latest = tick_before(clock, horizon, trigger.start) or tick.at
     if latest > tick.at or (was_missed and trigger.catchup == "none"):
-        why = f"The tick was missed while the trigger service was down (catchup={trigger.catchup!r})."
+        why = (
+            f"The tick was missed while the trigger service was down (catchup={trigger.catchup!r})."
+        )
         resume_after = tick.at
         if tick.misses >= _MISSES_RECORDED_SINGLY and latest > tick.at:
             why += f" So was every later one before {latest.isoformat()}."

@@ -16,7 +16,7 @@ from headrace_events.bus.state_table import StateTable
 from headrace_events.database import Database
 from headrace_events.records import Delivery, Partition, Positions, Record
 from headrace_events.topics import Topic
-from headrace_model.errors import Unreachable
+from headrace_model.errors import NoInstallation, Unreachable
 
 DEFAULT_PARTITIONS = 1
 # Covers a writer that dies between its commit and its ring.
@@ -102,7 +102,7 @@ class EmbeddedBus(Bus):
 
 def _prepare_folder(folder: Path, bells: Path, *, exists: bool, create: bool) -> None:
     if not exists and not create:
-        raise Unreachable(
+        raise NoInstallation(
             f"There is no Headrace installation at {folder}. Create one with `headrace up` or "
             "`headrace deploy`, or point HEADRACE_BUS at yours."
         )

@@ -1,0 +1,115 @@
+"""Rules that take more than one workflow to break."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import UNSET, Struct
+
+from headrace_model.bindings import Literal
+from headrace_model.errors import BadValue, DefinitionError, suggest
+from headrace_model.params import resolve_params
+from headrace_model.spec import ChildRun, Node, PartnerRun, Workflow
+from headrace_model.triggers import Asset, RunEnd
+from headrace_model.validation import find_cycle
+
+
+class Ties(Struct, frozen=True, omit_defaults=True):
+    """How a workflow starts, and is started by, others. Assets are written `[name]`."""
+
+    started_by: tuple[str, ...] = ()
+    starts: tuple[str, ...] = ()
+    waits_for: tuple[str, ...] = ()  # whole runs only: waits on single tasks may interleave
+    allow_cycle: bool = False
+
+
+def ties_of(workflow: Workflow) -> Ties:
+    started_by = [
+        f"[{source.name}]" if isinstance(source, Asset) else source.workflow
+        for source in workflow.trigger.sources
+        if isinstance(source, Asset | RunEnd)
+    ]
+    starts: set[str] = set()
+    waits_for: set[str] = set()
+    for node in workflow.root.all_nodes():
+        starts.update(f"[{asset}]" for asset in node.policy.outlets)
+        match node.body:
+            case ChildRun(child, wait=True) | PartnerRun(child, task=None):
+                waits_for.add(child)
+        if isinstance(node.body, ChildRun):
+            starts.add(node.body.workflow)
+    allow_cycle = workflow.trigger.allow_cycle
+    return Ties(tuple(started_by), tuple(sorted(starts)), tuple(sorted(waits_for)), allow_cycle)
+
+
+def endless_cycle(workflows: Mapping[str, Ties]) -> str | None:
+    if cycle := find_cycle({name: ties.waits_for for name, ties in workflows.items()}):
+        return (
+            f"These workflows would wait for each other for ever: {' -> '.join(cycle[::-1])}. "
+            "Make one of them not wait, as in run_workflow(..., wait=False)."
+        )
+    causes: dict[str, list[str]] = defaultdict(list)
+    for name, ties in workflows.items():
+        if not ties.allow_cycle:
+            causes[name] += ties.started_by
+            for effect in ties.starts:
+                causes[effect].append(name)
+    if cycle := find_cycle(causes):
+        return (
+            f"These would start each other without end: {' -> '.join(cycle)}. Break the cycle, "
+            "or if it is meant, give one of its workflows allow_cycle=True."
+        )
+    return None
+
+
+def check_together(
+    workflows: Sequence[Workflow],
+) -> tuple[list[DefinitionError], list[DefinitionError]]:
+    """The errors and the warnings of one project's workflows."""
+    errors, warnings = [], []
+    by_name: dict[str, Workflow] = {}
+    for workflow in workflows:
+        if (first := by_name.setdefault(workflow.name, workflow)) is not workflow:
+            message = (
+                f"Two workflows are named {workflow.name!r} (the first is at {first.where}). "
+                "Give one of them another name."
+            )
+            errors.append(DefinitionError(message, workflow.where))
+    for workflow in workflows:
+        for name, where in _references(workflow):
+            if name not in by_name:
+                message = f"No workflow {name!r} is in this project, so another must deploy it."
+                warnings.append(DefinitionError(f"{message} {suggest(name, by_name)}", where))
+        for node in workflow.root.all_nodes():
+            if problem := _mismatch(node, by_name):
+                errors.append(DefinitionError(problem, node.where))
+    if cycle := endless_cycle({name: ties_of(each) for name, each in by_name.items()}):
+        errors.append(DefinitionError(cycle))
+    return errors, warnings
+
+
+def _references(workflow: Workflow) -> Iterator[tuple[str, str | None]]:
+    for source in workflow.trigger.sources:
+        if isinstance(source, RunEnd):
+            yield source.workflow, workflow.where
+    for node in workflow.root.all_nodes():
+        if isinstance(node.body, ChildRun | PartnerRun):
+            yield node.body.workflow, node.where
+
+
+def _mismatch(node: Node, workflows: Mapping[str, Workflow]) -> str | None:
+    match node.body:
+        case PartnerRun(name, str(task)) if name in workflows:
+            tasks = [each.id for each in workflows[name].root.nodes]
+            if task not in tasks:
+                return f"The workflow {name!r} has no task {task!r}. {suggest(task, tasks)}"
+        case ChildRun(name, params) if name in workflows:
+            # What is known only at run time is checked then.
+            known = {key: each.value for key, each in params.items() if isinstance(each, Literal)}
+            declared = {each.name: each for each in workflows[name].params}
+            unknown = dict.fromkeys(params.keys() - declared.keys(), UNSET)
+            checkable = [p for key, p in declared.items() if key in known or key not in params]
+            try:
+                resolve_params(checkable, known | unknown)
+            except BadValue as problem:
+                return f"This run of {name!r} could not start. {problem}"
+    return None

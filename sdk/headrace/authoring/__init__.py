@@ -1,0 +1,1 @@
+"""The Python way to write workflows: decorators whose calls build a spec."""

@@ -1,0 +1,190 @@
+"""Collects the nodes and edges that a workflow's body adds, and turns them into scopes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from headrace.authoring.branching import label_edges
+from headrace_model import limits
+from headrace_model.bindings import Binding, Output, Template, walk
+from headrace_model.errors import DefinitionError, suggest
+from headrace_model.graph import inputs_of
+from headrace_model.names import require_name
+from headrace_model.spec import Edge, Node, Scope, Task
+from headrace_model.validation import too_many_tasks
+
+_OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Exit(NamedTuple):
+    """Where an edge starts: a node, or one side of a condition."""
+
+    node: str
+    outcome: str | None = None
+
+
+class Code(NamedTuple):
+    """What of a node cannot travel in the spec, and is found again by loading the file."""
+
+    function: Callable[..., Any]
+    retry_on: tuple[type[BaseException], ...] | None = None
+
+
+@dataclass
+class Draft:
+    """A scope that is still being written."""
+
+    owner: str | None
+    is_map: bool = False
+    nodes: dict[str, Node] = field(default_factory=dict)
+    edges: dict[tuple[Exit, str], None] = field(default_factory=dict)
+    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # those around each node
+
+
+class Builder:
+    def __init__(self, workflow: str, root: str, entry: str, defaults: Mapping[str, Any]) -> None:
+        """`entry` is the file, under `root`, that a worker must load to find the code again."""
+        self.workflow = workflow
+        self.entry = entry
+        self.defaults = dict(defaults)
+        self.code: dict[str, Code] = {}
+        self.drafts = [Draft(None)]
+        self.groups: tuple[str, ...] = ()
+        self._root = root
+        self._names: dict[str, str | None] = {}
+        self._repeats = Counter[str]()
+        self._homes: dict[str, Draft] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def where(self) -> str | None:
+        """The innermost line of the user's own code."""
+        frame: Any = sys._getframe()
+        while frame and frame.f_code.co_filename.startswith(_OWN_FILES):
+            frame = frame.f_back
+        return frame and self.locate(frame.f_code.co_filename, frame.f_lineno)
+
+    def locate(self, file: str, line: int) -> str:
+        return f"{file.removeprefix(self._root + os.sep)}:{line}"
+
+    def claim(self, name: str, *, is_chosen: bool) -> str:
+        """The full name for a node or group. One that the user did not choose is numbered."""
+        base = full = ".".join((*self.groups[-1:], require_name("task", name)))
+        while full in self._names and not is_chosen:
+            self._repeats[base] += 1
+            full = f"{base}_{self._repeats[base] + 1}"
+        if full in self._names:
+            raise DefinitionError(
+                f"Two tasks are named {full!r} (the first is at {self._names[full]}). "
+                "Give one of them another name."
+            )
+        if len(self._names) >= 2 * limits.WORKFLOW_TASKS:  # groups have names too
+            raise too_many_tasks(self.workflow, None)
+        self._names[full] = self.where()
+        return full
+
+    def add(self, node: Node) -> None:
+        """Add a node, with an edge from each task whose result it takes or that it names."""
+        draft = self.drafts[-1]
+        draft.nodes[node.id] = replace(node, where=self.where())
+        draft.groups[node.id] = self.groups
+        self._homes[node.id] = draft
+        for source in sorted(node.join.sources):
+            if self._homes.get(source) is not draft:
+                raise DefinitionError(f"run_if cannot name {source!r} across a map or loop.")
+            self.add_edge(Exit(source), node.id)
+        for binding in inputs_of(node):
+            self._take_results(binding, node.id)
+
+    def _take_results(self, binding: Binding, reader: str) -> None:
+        # What a template reads by name is waited for, but is not a parent.
+        parts = list(walk(binding))
+        named = {id(read) for t in parts if isinstance(t, Template) for read in t.tasks.values()}
+        for part in parts:
+            if isinstance(part, Output) and id(part) not in named:
+                self.add_edge(Exit(part.node), reader)
+
+    def add_edge(self, source: Exit, target: str) -> None:
+        """An edge from outside the map or loop being written goes to that map or loop."""
+        home = self._homes.get(source.node)
+        depth = next((n for n, draft in enumerate(self.drafts) if draft is home), None)
+        target_home = self._homes.get(target)
+        if home is None or target_home is None:
+            raise DefinitionError(f"{source.node!r} or {target!r} belongs to another workflow.")
+        if depth is None or not any(draft is target_home for draft in self.drafts[depth:]):
+            raise DefinitionError(
+                f"The edge from {source.node!r} to {target!r} would cross the border of a map or "
+                "loop. Return the result from the group, and use the group's result outside it."
+            )
+        if target_home is not home:
+            target = self.drafts[depth + 1].owner or target
+        home.edges[source, target] = None
+
+    @contextmanager
+    def inside_group(self, name: str, defaults: Mapping[str, Any]) -> Iterator[None]:
+        outer = self.groups, self.defaults
+        self.groups, self.defaults = (*self.groups, name), self.defaults | dict(defaults)
+        try:
+            yield
+        finally:
+            self.groups, self.defaults = outer
+
+    def open_scope(self, owner: str, *, is_map: bool) -> None:
+        self.drafts.append(Draft(owner, is_map))
+
+    def close_scope(self, output: Binding | None) -> Scope:
+        draft = self.drafts.pop()
+        if not draft.nodes and draft.owner:
+            raise DefinitionError(f"The group {draft.owner!r} has no tasks. Call one in its body.")
+        for node in draft.nodes.values():
+            self._resolve_task_names(node, draft.groups[node.id])
+        edges = [
+            Edge(source.node, target, (source.outcome,) if source.outcome else None)
+            for source, target in draft.edges
+        ]
+        nodes, edges = label_edges(draft.nodes, edges, draft.groups)
+        return Scope(tuple(nodes), tuple(edges), output)
+
+    def _resolve_task_names(self, node: Node, groups: tuple[str, ...]) -> None:
+        """Inside a group, a template may name the group's own tasks without their prefix."""
+
+        def resolve(read: Output) -> Output:
+            for name in (*(f"{group}.{read.node}" for group in reversed(groups)), read.node):
+                if name in self._homes:
+                    return replace(read, node=name)
+            raise DefinitionError(
+                f"No task is named {read.node!r}. {suggest(read.node, self._homes)}", node.where
+            )
+
+        if isinstance(node.body, Task):
+            for binding in walk(*node.body.inputs.values()):
+                if isinstance(binding, Template):
+                    binding.tasks.update({key: resolve(r) for key, r in binding.tasks.items()})
+
+
+_current: ContextVar[Builder | None] = ContextVar("builder", default=None)
+
+
+def active_builder() -> Builder | None:
+    return _current.get()
+
+
+def current_builder(what: str) -> Builder:
+    if (builder := _current.get()) is None:
+        raise DefinitionError(f"{what} can only be used in the body of a @workflow or @group.")
+    return builder

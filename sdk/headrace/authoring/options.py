@@ -1,0 +1,176 @@
+"""Task options: checked where they are written, and turned into a node's policy."""
+
+from collections.abc import Callable, Collection, Mapping
+from datetime import timedelta
+from typing import Any
+
+from headrace.authoring.conditions import Condition
+from headrace.authoring.triggers import asset_name
+from headrace_model import policy
+from headrace_model.durations import parse_duration
+from headrace_model.errors import BadValue, DefinitionError, suggest
+from headrace_model.joins import AIRFLOW_RULES, Join
+from headrace_model.names import require_name
+from headrace_model.policy import Policy, Retries
+
+Checks = Mapping[str, Callable[[Any], Any]]
+
+# Without some spread, tasks that failed together would all come back together.
+_BACKOFF_JITTER = 0.1
+# What Airflow calls it.
+_OTHER_NAMES = {
+    "execution_timeout": "timeout",
+    "max_active_runs": "max_concurrent_runs",
+    "on_failure_callback": "on_failure",
+    "schedule": "on",
+    "task_id": "name",
+    "trigger_rule": "run_if",
+}
+
+
+def Pool(name: str, slots: int) -> policy.Pool:
+    """At most `slots` tasks of this pool run at once, across all workflows and runners."""
+    return policy.Pool(require_name("pool", name), checked({"slots": slots}, _POOL)["slots"])
+
+
+def whole(least: int, most: int = 10**9) -> Callable[[Any], int]:
+    def check(value: Any) -> int:
+        if type(value) is not int or not least <= value <= most:
+            raise BadValue(f"It must be a whole number from {least:,} to {most:,}, not {value!r}.")
+        return value
+
+    return check
+
+
+def one_of(choices: Collection[str]) -> Callable[[Any], str]:
+    def check(value: Any) -> str:
+        if not isinstance(value, str) or value not in choices:
+            raise BadValue(f"It cannot be {value!r}. {suggest(str(value).lower(), choices)}")
+        return value
+
+    return check
+
+
+def optional(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda value: None if value is None else check(value)
+
+
+def positive_duration(value: Any) -> timedelta:
+    if not (duration := parse_duration(value)):
+        raise BadValue("It must be longer than zero.")
+    return duration
+
+
+def flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise BadValue(f"It must be True or False, not {value!r}.")
+    return value
+
+
+def function(value: Any) -> Callable[..., Any]:
+    if not callable(value):
+        raise BadValue(f"It must be a function, not {value!r}.")
+    return value  # type: ignore[no-any-return]
+
+
+def several(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _number(least: float, most: float) -> Callable[[Any], float]:
+    def check(value: Any) -> float:
+        if type(value) not in (int, float) or not least <= value <= most:
+            raise BadValue(f"It must be a number from {least} to {most}, not {value!r}.")
+        return float(value)
+
+    return check
+
+
+def _delays(value: Any) -> tuple[timedelta, ...]:
+    if not several(value):
+        raise BadValue("It must be one delay, or a list of at least one.")
+    return tuple(map(parse_duration, several(value)))
+
+
+def _exception_types(value: Any) -> tuple[type[BaseException], ...]:
+    if not all(isinstance(t, type) and issubclass(t, BaseException) for t in several(value)):
+        raise BadValue(f"It must be an exception class or a list of them, not {value!r}.")
+    return tuple(several(value))
+
+
+def _run_if(value: Any) -> str | Join:
+    return value.join() if isinstance(value, Condition) else one_of(AIRFLOW_RULES)(value)
+
+
+def _pool(value: Any) -> policy.Pool:
+    if not isinstance(value, policy.Pool):
+        raise BadValue(f"It must say how many slots there are: Pool({value!r}, slots=4).")
+    return value
+
+
+_POOL: Checks = {"slots": whole(1)}
+TASK_OPTIONS: Checks = {
+    "name": optional(lambda value: require_name("task", value)),
+    "retries": whole(0),
+    "retry_delay": _delays,
+    "backoff": _number(1, 1000),
+    "max_retry_delay": optional(positive_duration),
+    "jitter": _number(0, 1),
+    "retry_on": optional(_exception_types),
+    "timeout": optional(positive_duration),
+    "retry_on_timeout": flag,
+    "run_if": _run_if,
+    "allow_failure": flag,
+    "outlets": lambda value: tuple(dict.fromkeys(map(asset_name, several(value)))),
+    "queue": lambda value: require_name("queue", value),
+    "pool": optional(_pool),
+    "priority": whole(-(10**9)),
+    "isolated": flag,
+    "concurrency": optional(whole(1)),
+    "on_success": optional(function),
+    "on_failure": optional(function),
+    "on_retry": optional(function),
+}
+DEFAULTABLE: Checks = {name: check for name, check in TASK_OPTIONS.items() if name != "name"}
+
+
+def checked(given: Mapping[str, Any], known: Checks) -> dict[str, Any]:
+    options = {}
+    for name, value in given.items():
+        if name not in known:
+            hint = suggest(_OTHER_NAMES.get(name, name), known)
+            raise DefinitionError(f"There is no option {name!r} here. {hint}")
+        try:
+            options[name] = known[name](value)
+        except BadValue as problem:
+            raise DefinitionError(f"The option {name!r} is wrong. {problem}") from None
+    return options
+
+
+def task_defaults(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise BadValue('It must be a dict of task options, such as {"retries": 2}.')
+    return checked(value, DEFAULTABLE)
+
+
+def policy_of(options: Mapping[str, Any], *, waits: bool = False) -> Policy:
+    """For something that `waits`, the timeout spans all attempts and the time between them."""
+    usual, backoff = Policy(), options.get("backoff", 1)
+    return Policy(
+        retries=Retries(
+            count=options.get("retries", 0),
+            delays=options.get("retry_delay", usual.retries.delays),
+            backoff=backoff,
+            max_delay=options.get("max_retry_delay"),
+            jitter=options.get("jitter", _BACKOFF_JITTER if backoff > 1 else 0),
+            on_timeout=options.get("retry_on_timeout", True),
+        ),
+        timeout=options.get("timeout"),
+        give_up_after=options.get("timeout") if waits else None,
+        allow_failure=options.get("allow_failure", False),
+        outlets=options.get("outlets", ()),
+        queue=options.get("queue", usual.queue),
+        pool=options.get("pool"),
+        priority=options.get("priority", 0),
+        isolated=options.get("isolated", False),
+    )

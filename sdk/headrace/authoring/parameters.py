@@ -1,0 +1,73 @@
+"""A workflow's parameters, read off its function's signature."""
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, datetime
+from typing import Any, Literal
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from headrace_model.errors import DefinitionError
+from headrace_model.params import Kind, Parameter, ParamType
+from headrace_model.values import to_json
+
+_KINDS: dict[Any, Kind] = {
+    Any: "any",
+    bool: "bool",
+    date: "date",
+    datetime: "datetime",
+    dict: "dict",
+    float: "float",
+    int: "int",
+    list: "list",
+    Mapping: "dict",
+    Sequence: "list",
+    str: "str",
+}
+
+
+def parameters_of(fn: Callable[..., Any]) -> tuple[Parameter, ...]:
+    return tuple(map(_parameter, inspect.signature(fn, eval_str=True).parameters.values()))
+
+
+def _parameter(declared: inspect.Parameter) -> Parameter:
+    name, default = declared.name, declared.default
+    if declared.kind not in (declared.POSITIONAL_OR_KEYWORD, declared.KEYWORD_ONLY):
+        raise DefinitionError(
+            f"A workflow's parameters are given by name, so {declared} cannot be."
+        )
+    annotation = declared.annotation
+    if annotation is declared.empty:
+        annotation = Any if default in (None, declared.empty) else type(default)
+    param_type = _type_of(annotation, name)
+    if default is declared.empty:
+        return Parameter(name, param_type, UNSET)
+    if default is None:
+        param_type = replace(param_type, optional=True)
+    try:
+        default = param_type.check(default)
+    except ValueError as problem:
+        raise DefinitionError(f"The default of the parameter {name!r} {problem}.") from None
+    to_json(default, f"The default of the parameter {name!r}")
+    return Parameter(name, param_type, default)
+
+
+def _type_of(annotation: Any, name: str) -> ParamType:
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _type_of(arguments[0], name)
+    if origin in (typing.Union, types.UnionType):
+        others = [each for each in arguments if each is not type(None)]
+        if len(others) == 1:
+            return replace(_type_of(others[0], name), optional=True)
+    elif origin is Literal and len({type(each) for each in arguments}) == 1:
+        return replace(_type_of(type(arguments[0]), name), choices=arguments)
+    elif origin in _KINDS:
+        return ParamType(_KINDS[origin], _type_of(arguments[-1], name) if arguments else None)
+    raise DefinitionError(
+        f"The parameter {name!r} cannot be of type {inspect.formatannotation(annotation)}. Use "
+        "str, int, float, bool, date, datetime, Literal[...], a list or dict of those, or X | None."
+    )

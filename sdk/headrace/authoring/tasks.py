@@ -1,0 +1,115 @@
+"""@task, @branch and @sensor: Python functions as nodes."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import Any, Protocol, overload
+
+from headrace.authoring.branching import BRANCH
+from headrace.authoring.builder import Builder, Code
+from headrace.authoring.handles import NodeHandle, to_binding
+from headrace.authoring.options import TASK_OPTIONS, policy_of, positive_duration
+from headrace.authoring.steps import OF_THE_WHOLE, Arguments, Step, callbacks_of, python_task
+from headrace_model.bindings import Binding, Output
+from headrace_model.errors import DefinitionError
+from headrace_model.spec import Node
+
+_DEFAULT_POLL = timedelta(seconds=30)
+
+
+class TaskFunction(Step[Arguments]):
+    known_options = TASK_OPTIONS
+    role = "task"
+
+    def __init__(self, fn: Callable[Arguments, Any], options: Mapping[str, Any]) -> None:
+        super().__init__(fn, options)
+        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+            raise DefinitionError(f"{self._name} yields, but a task must return its result.")
+
+    def _add(
+        self, builder: Builder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> NodeHandle:
+        builder.add(self._node(builder, name, None, self._merged(builder), args, kwargs))
+        return NodeHandle(name)
+
+    def _add_inside(
+        self, builder: Builder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Binding:
+        options = {k: v for k, v in self._merged(builder).items() if k not in OF_THE_WHOLE}
+        builder.add(self._node(builder, f"{name}[]", name, options, args, kwargs))
+        return Output(f"{name}[]")
+
+    def _merged(self, builder: Builder) -> dict[str, Any]:
+        return builder.defaults | self._options
+
+    def _node(
+        self,
+        builder: Builder,
+        id: str,
+        shown_as: str | None,
+        options: Mapping[str, Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Node:
+        body = python_task(
+            builder,
+            id,
+            Code(self.function, options.get("retry_on")),
+            self.role,
+            [to_binding(arg, f"Argument {n + 1} of {self._name}") for n, arg in enumerate(args)],
+            {key: to_binding(arg, f"{key!r} of {self._name}") for key, arg in kwargs.items()},
+            **self._config(options),
+        )
+        policy = policy_of(options, waits=self.role == "sensor")
+        run_if = options.get("run_if", "all_success")
+        return Node(id, body, run_if, policy, callbacks_of(builder, id, options), shown_as)
+
+    def _config(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {}
+
+
+class BranchFunction(TaskFunction[Arguments]):
+    role = BRANCH
+
+    def _add_inside(
+        self, builder: Builder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Binding:
+        raise DefinitionError(
+            "A branch cannot be mapped or repeated alone. Put it in a @group with its arms."
+        )
+
+
+class SensorFunction(TaskFunction[Arguments]):
+    known_options = {**TASK_OPTIONS, "every": positive_duration}
+    role = "sensor"
+
+    def _merged(self, builder: Builder) -> dict[str, Any]:
+        # A default timeout is meant for work, and would cut every wait short.
+        return builder.defaults | {"timeout": None} | self._options
+
+    def _config(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {"every": options.get("every", _DEFAULT_POLL).total_seconds()}
+
+
+class Decorate(Protocol):
+    def __call__(self, fn: Callable[Arguments, Any], /) -> Step[Arguments]: ...
+
+
+class Decorator:
+    """Usable bare or with options: `@task`, `@task(retries=3)`."""
+
+    def __init__(self, kind: type[Step[Any]], doc: str) -> None:
+        self._kind = kind
+        self.__doc__ = doc
+
+    @overload
+    def __call__(self, fn: Callable[Arguments, Any], /, **options: Any) -> Step[Arguments]: ...
+    @overload
+    def __call__(self, /, **options: Any) -> Decorate: ...
+    def __call__(self, fn: Any = None, /, **options: Any) -> Any:
+        return (lambda fn: self._kind(fn, options)) if fn is None else self._kind(fn, options)
+
+
+task = Decorator(TaskFunction, "A function that a runner executes. Its result is JSON data.")
+branch = Decorator(BranchFunction, "A task that returns the names of the children to run.")
+sensor = Decorator(SensorFunction, "A task that is polled `every` so often, until it is truthy.")

@@ -1,0 +1,151 @@
+"""What `on=` takes: triggers, and formulas of them with & and |."""
+
+from __future__ import annotations
+
+import os
+from datetime import timedelta
+from pathlib import PurePosixPath
+from typing import NoReturn
+
+from headrace_model import triggers
+from headrace_model.durations import Duration, parse_duration
+from headrace_model.errors import DefinitionError, suggest
+from headrace_model.formula import Formula, only
+from headrace_model.names import require_label, require_name
+from headrace_model.states import RunState
+
+_RUN_ENDS = [state.value for state in RunState if state.ended]
+
+
+class Trigger:
+    def __init__(self, formula: Formula[triggers.Source]) -> None:
+        self.formula = formula
+
+    def __and__(self, other: Trigger) -> Trigger:
+        return Trigger(self.formula & as_trigger(other).formula)
+
+    def __or__(self, other: Trigger) -> Trigger:
+        return Trigger(self.formula | as_trigger(other).formula)
+
+    def __bool__(self) -> NoReturn:
+        raise DefinitionError("Combine triggers with & and |, not with `and` and `or`.")
+
+    def __repr__(self) -> str:
+        return f"<{self.formula.describe(str)}>"
+
+
+def as_trigger(value: object) -> Trigger:
+    if isinstance(value, Trigger):
+        return value
+    if isinstance(value, list | tuple | set):
+        raise DefinitionError(
+            "A list of triggers is ambiguous. Write a & b to wait for all of them, "
+            "or a | b to run on any."
+        )
+    raise DefinitionError(
+        f"{value!r} is not a trigger. Use Cron(...), Every(...), Asset(...), FileArrival(...), "
+        "TableUpdate(...), RunFinished(...) or Continuous()."
+    )
+
+
+class Asset(Trigger):
+    """Named data. As a trigger it fires on each update; in `outlets` a task updates it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = require_label("An asset's name", name)
+        super().__init__(only(triggers.Asset(name)))
+
+
+def asset_name(asset: object) -> str:
+    return asset.name if isinstance(asset, Asset) else require_label("An asset's name", asset)
+
+
+class Cron(Trigger):
+    """Five fields are Unix cron; six or seven are Quartz."""
+
+    def __init__(self, expr: str, timezone: str = "UTC") -> None:
+        from headrace_model.schedule import Schedule
+
+        self.source = triggers.Cron(" ".join(str(expr).split()), str(timezone))
+        Schedule(self.source.expression, self.source.timezone)
+        super().__init__(only(self.source))
+
+
+class Every(Trigger):
+    """Ticks at whole multiples of the interval, from the workflow's `start` if it has one."""
+
+    def __init__(self, interval: Duration) -> None:
+        if (duration := parse_duration(interval)) < timedelta(milliseconds=100):
+            raise DefinitionError("Every(...) needs at least 100ms. See Continuous() for less.")
+        super().__init__(only(triggers.Every(duration)))
+
+
+class FileArrival(Trigger):
+    """Fires once for each version of a complete file, those already there included."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        pattern: str = "*",
+        settle: Duration = "2s",
+        marker: str | None = None,
+        max_files: int = 1000,
+    ) -> None:
+        folder = os.fspath(path)
+        if "*" in folder:
+            raise DefinitionError(
+                f"{folder!r} must be a folder. Give the names apart: "
+                "FileArrival('inbox', pattern='*.csv')."
+            )
+        parts = PurePosixPath(pattern).parts if isinstance(pattern, str) else ()
+        if not parts or parts[0] == "/" or ".." in parts:
+            raise DefinitionError(f"The pattern {pattern!r} must be relative, such as '*.csv'.")
+        if type(max_files) is not int or not 1 <= max_files <= 100_000:
+            raise DefinitionError(f"max_files must be from 1 to 100,000, not {max_files!r}.")
+        source = triggers.Files(
+            locate(folder), pattern, parse_duration(settle), _marker(marker), max_files
+        )
+        super().__init__(only(source))
+
+
+def locate(path_or_url: str) -> str:
+    """A path is fixed now, against the working directory of the deploy."""
+    path = path_or_url.removeprefix("file://")
+    return path.rstrip("/") if "://" in path else os.path.abspath(os.path.expanduser(path))
+
+
+def _marker(marker: str | None) -> str | None:
+    try:
+        if marker is None or (marker.format(name="n", stem="s") and "/" not in marker):
+            return marker
+    except (AttributeError, LookupError, ValueError):
+        pass
+    raise DefinitionError(
+        f"The marker {marker!r} must be the name of a file beside the data, "
+        "such as '{name}.done', '{stem}.ok' or '_SUCCESS'."
+    )
+
+
+class RunFinished(Trigger):
+    """Fires when another workflow's run ends in this state, or in any of a list of them."""
+
+    def __init__(self, workflow: str, state: str | list[str] = "success") -> None:
+        states = _RUN_ENDS if state == "any" else [state] if isinstance(state, str) else state
+        for each in states:
+            if each not in _RUN_ENDS:
+                hint = suggest(str(each), [*_RUN_ENDS, "any"])
+                raise DefinitionError(f"A run does not end as {each!r}. {hint}")
+        ends = tuple(map(RunState, sorted(states)))
+        super().__init__(only(triggers.RunEnd(workflow_name(workflow), ends)))
+
+
+def workflow_name(workflow: object) -> str:
+    """Of a name, or of the workflow itself."""
+    return require_name("workflow", getattr(workflow, "name", workflow))
+
+
+class Continuous(Trigger):
+    """Keeps one run alive, pausing longer after each failure."""
+
+    def __init__(self) -> None:
+        super().__init__(only(triggers.Continuous()))

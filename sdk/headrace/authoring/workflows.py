@@ -1,0 +1,158 @@
+"""@workflow: a function whose body, run at load time, builds a spec."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from datetime import date, datetime
+from typing import Any, NamedTuple, NoReturn, get_args, overload
+
+from headrace.authoring.builder import Builder, Code
+from headrace.authoring.handles import Placeholder
+from headrace.authoring.options import (
+    Checks,
+    checked,
+    flag,
+    function,
+    one_of,
+    optional,
+    positive_duration,
+    several,
+    task_defaults,
+    whole,
+)
+from headrace.authoring.parameters import parameters_of
+from headrace.authoring.steps import callbacks_of
+from headrace.authoring.triggers import Cron, as_trigger
+from headrace_model import triggers
+from headrace_model.address import ROOT
+from headrace_model.bindings import Param
+from headrace_model.errors import BadValue, DefinitionError
+from headrace_model.names import require_name
+from headrace_model.spec import SPEC_FORMAT, Overlap, Workflow
+
+
+def _moment(value: Any) -> str:
+    if not isinstance(value, str | date):
+        raise BadValue(f"It must be a date, a datetime or ISO text, not {value!r}.")
+    return value if isinstance(value, str) else value.isoformat()
+
+
+def _deadline(value: Any) -> triggers.Cron:
+    if not isinstance(value, Cron):
+        raise BadValue("It must be a Cron, such as Cron('0 9 * * *').")
+    return value.source
+
+
+_OPTIONS: Checks = {
+    "name": optional(lambda value: require_name("workflow", value)),
+    "on": optional(lambda value: as_trigger(value).formula),
+    "defaults": task_defaults,
+    "max_concurrent_runs": whole(1, 10_000),
+    "overlap": one_of(get_args(Overlap)),
+    "catchup": one_of(("latest", "all", "none")),
+    "start": optional(_moment),
+    "end": optional(_moment),
+    "timeout": optional(positive_duration),
+    "deadline": optional(_deadline),
+    "allow_cycle": flag,
+    "on_success": optional(function),
+    "on_failure": optional(function),
+    "tags": lambda value: tuple(require_name("tag", each) for each in several(value)),
+}
+
+
+class Built(NamedTuple):
+    spec: Workflow
+    code: dict[str, Code]
+
+
+class WorkflowFunction:
+    def __init__(self, fn: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        if not inspect.isfunction(fn):
+            raise DefinitionError(f"Options need their names, as in @workflow(name={fn!r}).")
+        if inspect.iscoroutinefunction(fn):
+            raise DefinitionError(
+                "A workflow's body only builds the graph, so it cannot be async. Its tasks can."
+            )
+        self.function = fn
+        self._options = checked(options, _OPTIONS)
+        self.name: str = self._options.get("name") or require_name("workflow", fn.__name__)
+        DEFINED.append(self)
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise DefinitionError(
+            f"A workflow is not called. Run it with `headrace run`, or from another workflow "
+            f"with run_workflow({self.name!r}). To reuse its tasks, make it a @group."
+        )
+
+    def where(self, builder: Builder) -> str:
+        code = inspect.unwrap(self.function).__code__
+        return builder.locate(code.co_filename, code.co_firstlineno)
+
+    def build(self, root: str, entry: str) -> Built:
+        options = self._options
+        builder = Builder(self.name, root, entry, options.get("defaults", {}))
+        try:
+            params, trigger = parameters_of(self.function), self._trigger()
+        except (DefinitionError, BadValue) as problem:
+            raise DefinitionError(str(problem), self.where(builder)) from None
+        placeholders = {
+            each.name: Placeholder(Param(each.name), f"The parameter {each.name!r}")
+            for each in params
+        }
+        with builder.active():
+            self.function(**placeholders)
+        spec = Workflow(
+            name=self.name,
+            root=builder.close_scope(None),
+            format=SPEC_FORMAT,
+            params=params,
+            trigger=trigger,
+            max_concurrent_runs=options.get("max_concurrent_runs", 1),
+            overlap=options.get("overlap", "queue"),
+            timeout=options.get("timeout"),
+            callbacks=callbacks_of(builder, ROOT, options),
+            tags=options.get("tags", ()),
+            description=inspect.getdoc(self.function),
+            where=self.where(builder),
+        )
+        return Built(spec, builder.code)
+
+    def _trigger(self) -> triggers.Trigger:
+        from headrace_model.moments import parse_moment
+
+        options = self._options
+        timezone = triggers.Trigger(options.get("on")).timezone
+
+        def moment(name: str) -> datetime | None:
+            if not (text := options.get(name)):
+                return None
+            # An end that is a date includes that day.
+            is_last_day = name == "end" and len(text) == len("2026-03-01")
+            return parse_moment(f"{text}T23:59:59.999" if is_last_day else text, timezone)
+
+        start, end = moment("start"), moment("end")
+        if start and end and end < start:
+            raise DefinitionError("The workflow's `end` is before its `start`.")
+        return triggers.Trigger(
+            options.get("on"),
+            options.get("catchup", "latest"),
+            start,
+            end,
+            options.get("deadline"),
+            options.get("allow_cycle", False),
+        )
+
+
+# Collected as they are made, so that those made in a loop or by a factory are found too.
+DEFINED: list[WorkflowFunction] = []
+
+
+@overload
+def workflow(fn: Callable[..., Any], /, **options: Any) -> WorkflowFunction: ...
+@overload
+def workflow(**options: Any) -> Callable[[Callable[..., Any]], WorkflowFunction]: ...
+def workflow(fn: Any = None, /, **options: Any) -> Any:
+    """Define a workflow. Its typed arguments are the parameters of its runs."""
+    if fn is None:
+        return lambda fn: WorkflowFunction(fn, options)
+    return WorkflowFunction(fn, options)

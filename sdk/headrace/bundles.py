@@ -1,0 +1,117 @@
+"""Which files of a project travel to the runners, and the archive that they travel in."""
+
+import codecs
+import io
+import os
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from headrace_model import limits
+from headrace_model.errors import DefinitionError
+
+_SHELL_SUFFIXES = (".sh", ".bash")
+_SOURCE_SUFFIXES = (".py", ".pyi", ".sql", ".ipynb", ".r", ".j2", ".jinja", *_SHELL_SUFFIXES)
+# On some mounts every file is marked executable, so the mark alone proves nothing.
+_PROGRAM_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+_NEVER_ENTERED = ("__pycache__", "node_modules", "site-packages")
+_MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+_IGNORE_FILES = (".gitignore", ".headraceignore")
+
+
+def root_of(path: Path) -> Path:
+    return path if path.is_dir() else path.parent
+
+
+def select_files(
+    path: Path, include: Sequence[str] = (), watched: Collection[Path] = ()
+) -> list[Path]:
+    """The files of the bundle, relative to its root. A single file takes only its neighbours."""
+    root, included = root_of(path), GitIgnoreSpec.from_lines(include)
+
+    def is_beside_or_in_package(relative: Path) -> bool:
+        return len(relative.parts) == 1 or (root / relative.parts[0] / "__init__.py").exists()
+
+    def is_worth_entering(relative: Path) -> bool:
+        return path.is_dir() or bool(include) or is_beside_or_in_package(relative / "file")
+
+    def walk(relative: Path, ignores: list[tuple[Path, GitIgnoreSpec]]) -> Iterator[Path]:
+        folder = root / relative
+        for file in (folder / name for name in _IGNORE_FILES if (folder / name).is_file()):
+            lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+            ignores = [*ignores, (relative, GitIgnoreSpec.from_lines(lines))]
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            child, slash = relative / entry.name, "/" if entry.is_dir() else ""
+            if entry.name.startswith(".") or _is_ignored(child, slash, ignores):
+                continue
+            if entry.is_file():
+                yield child
+            elif slash and is_worth_entering(child) and _holds_code(root / child, watched):
+                yield from walk(child, ignores)
+
+    files = {
+        file
+        for file in walk(Path(), [])
+        if included.match_file(file)
+        or ((path.is_dir() or is_beside_or_in_package(file)) and _is_code(root / file))
+    }
+    return sorted(files if path.is_dir() else files | {Path(path.name)})
+
+
+def _is_ignored(path: Path, slash: str, ignores: Sequence[tuple[Path, GitIgnoreSpec]]) -> bool:
+    verdicts = (spec.check_file(f"{path.relative_to(at)}{slash}").include for at, spec in ignores)
+    return [False, *(verdict for verdict in verdicts if verdict is not None)][-1]
+
+
+def _holds_code(folder: Path, watched: Collection[Path]) -> bool:
+    real = folder.resolve()
+    is_loop = folder.is_symlink() and any(each.resolve() == real for each in folder.parents)
+    return not (
+        is_loop
+        or real in watched
+        or folder.name in _NEVER_ENTERED
+        or not os.access(folder, os.R_OK | os.X_OK)
+        or any((folder / mark).exists() for mark in _MARKS_OF_AN_ENVIRONMENT)
+    )
+
+
+def _is_code(file: Path) -> bool:
+    return file.suffix.lower() in _SOURCE_SUFFIXES or _is_program(file)
+
+
+def _is_program(file: Path) -> bool:
+    if not os.access(file, os.R_OK | os.X_OK):
+        return False
+    with file.open("rb") as opened:
+        return opened.read(4).startswith(_PROGRAM_STARTS)
+
+
+def pack(root: Path, files: Sequence[Path]) -> bytes:
+    """The same files always give the same bytes."""
+    sizes = {file: (root / file).stat().st_size for file in files}
+    if (total := sum(sizes.values())) > limits.BUNDLE_BYTES:
+        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
+        raise DefinitionError(
+            f"The code is {limits.describe_size(total)}, past the bundle limit of "
+            f"{limits.describe_size(limits.BUNDLE_BYTES)}. The largest files are "
+            f"{', '.join(map(str, largest))}. List what runners do not need in .headraceignore."
+        )
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as zipped:
+        for file in files:
+            content, is_script = (root / file).read_bytes(), file.suffix in _SHELL_SUFFIXES
+            if is_script:  # bash chokes on what Windows editors add
+                content = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+            entry = zipfile.ZipInfo(file.as_posix())
+            entry.external_attr = (0o555 if is_script or _is_program(root / file) else 0o444) << 16
+            zipped.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    return archive.getvalue()
+
+
+def unpack(bundle: bytes, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    with zipfile.ZipFile(io.BytesIO(bundle)) as zipped:
+        for entry in zipped.infolist():
+            os.chmod(zipped.extract(entry, folder), (entry.external_attr >> 16) & 0o555)

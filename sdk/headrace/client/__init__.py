@@ -1,0 +1,1 @@
+"""Headrace from Python, with the verbs of the command line."""

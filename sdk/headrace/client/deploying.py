@@ -1,0 +1,137 @@
+"""Publishes a loaded project, and learns whether the deployment was accepted."""
+
+import asyncio
+import secrets
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec import Struct
+
+from headrace.bundles import root_of
+from headrace.history.view import History
+from headrace.loaders.project import LoadedProject
+from headrace_events import catalog, topics
+from headrace_events.catalog import Definition, Deployed, Project
+from headrace_events.installation import Installation
+from headrace_events.messages.runs import Release
+from headrace_events.messages.storage import Deployment
+from headrace_events.payloads import NULL, Blob, Payload, digest_of
+from headrace_model.errors import UsageError
+from headrace_model.limits import KIB
+from headrace_model.names import require_name
+from headrace_model.project_rules import ties_of
+from headrace_model.spec import Workflow
+from headrace_model.triggers import Trigger
+
+# Every run request carries its release, so all but small specs go by reference.
+_INLINE_SPEC_BYTES = 8 * KIB
+_NO_BUNDLE_YET = Blob("", "", 0, 0, 0)
+
+
+class DeployResult(Struct):
+    project: str
+    added: list[str]
+    changed: list[str]
+    unchanged: list[str]
+    removed: list[str]
+    warnings: list[str]
+
+
+class Draft:
+    """A deployment as it would be, judged against what is deployed now."""
+
+    def __init__(
+        self,
+        loaded: LoadedProject,
+        project: str | None,
+        history: History | None,
+        *,
+        arm_triggers: bool = True,
+    ) -> None:
+        loaded.require_valid()
+        name = require_name("project", project) if project else root_of(loaded.path).name or "root"
+        self._loaded = loaded
+        self._deployment = Deployment(
+            secrets.token_hex(8), datetime.now(UTC), name, bool(project), str(loaded.path), NULL, ()
+        )
+        self._deployed: Mapping[str, Deployed] = history.deployed() if history else {}
+        self._owner: Project | None = history.project(name) if history else None
+        self._specs = {each.name: msgspec.json.encode(each) for each in loaded.workflows}
+        self._code = digest_of(loaded.bundle)
+        self._definitions = [self._define(each, arm_triggers) for each in loaded.workflows]
+        if why := catalog.refusal(self._deployment, self._definitions, self._owner, self._deployed):
+            raise UsageError(why)
+
+    def _define(self, workflow: Workflow, arm_triggers: bool) -> Definition:
+        version = digest_of(self._specs[workflow.name] + self._code.encode())[:16]
+        release = Release(version, NULL, _NO_BUNDLE_YET)
+        if (before := self._deployed.get(workflow.name)) and _version(before) == version:
+            release = before.definition.release
+        trigger = workflow.trigger if arm_triggers else Trigger()
+        return Definition(workflow.name, release, trigger, ties_of(workflow))
+
+    def result(self) -> DeployResult:
+        project = self._deployment.project
+        changes = catalog.changes(self._deployment, self._definitions, self._deployed)
+        altered = sorted(name for name, after in changes.items() if after)
+        return DeployResult(
+            project,
+            added=[name for name in altered if name not in self._deployed],
+            changed=[name for name in altered if name in self._deployed],
+            unchanged=sorted(self._specs.keys() - changes.keys()),
+            removed=sorted(name for name, after in changes.items() if after is None),
+            warnings=self._loaded.warnings,
+        )
+
+    async def publish(self, installation: Installation, history: History) -> DeployResult:
+        result = self.result()
+        is_same_source = self._owner == Project(self._deployment.source)
+        if is_same_source and not (result.added or result.changed or result.removed):
+            return result
+        bundles = (each.definition.release.bundle for each in self._deployed.values())
+        bundle = next((each for each in bundles if each.digest == self._code), None)
+        bundle = bundle or await installation.blobs.put(self._loaded.bundle)
+        definitions = await asyncio.gather(
+            *(self._stored(each, bundle, installation) for each in self._definitions)
+        )
+        packed = await installation.blobs.pack(msgspec.json.encode(definitions))
+        updates = installation.partitions(topics.ASSET_UPDATES)
+        ends = await installation.bus.ends(updates)
+        deployment = msgspec.structs.replace(
+            self._deployment,
+            time=datetime.now(UTC),
+            definitions=packed,
+            asset_offsets=tuple(ends[partition] for partition in updates),
+        )
+        await installation.publish(deployment)
+        # Another deploy may have got in first.
+        await history.catch_up(topics.DEPLOYMENTS)
+        if why := history.refusal_of(deployment.id):
+            raise UsageError(why)
+        return result
+
+    async def _stored(
+        self, draft: Definition, bundle: Blob, installation: Installation
+    ) -> Definition:
+        if draft.release.bundle is not _NO_BUNDLE_YET:
+            return draft
+        json = self._specs[draft.name]
+        if len(json) <= _INLINE_SPEC_BYTES:
+            spec = Payload(json.decode())
+        else:
+            spec = Payload(blob=await installation.blobs.put(json))
+        return msgspec.structs.replace(draft, release=Release(draft.release.version, spec, bundle))
+
+
+def _version(deployed: Deployed) -> str:
+    return deployed.definition.release.version
+
+
+def require_workflows(loaded: LoadedProject) -> None:
+    loaded.require_valid()
+    if not loaded.workflows:
+        raise UsageError(
+            f"No workflows were found in {loaded.path}. They are functions with @workflow, in "
+            "files that import headrace."
+        )

@@ -1,0 +1,106 @@
+"""Reads that wait for more: status as it happens, a run to its end, and logs."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+
+from headrace.history.documents import LogLine, Status
+from headrace.history.log_lines import LineAssembler
+from headrace.history.view import History
+from headrace_events import codec, topics
+from headrace_events.installation import Installation
+from headrace_events.messages.base import Message
+from headrace_events.messages.public import Alert, RunStatus, TaskLog, TaskStatus
+from headrace_events.records import Delivery, Partition, Positions
+from headrace_model.errors import Unreachable
+
+# Longer than one copy of the planner takes to replace another.
+ANSWER_SECONDS = 15
+_READ_SECONDS = 5
+
+
+def decode_ours(batch: Sequence[Delivery]) -> list[Message]:
+    return [message for _, message in codec.decode_public(batch)]
+
+
+async def statuses(
+    installation: Installation, start: Positions, workflow: str | None
+) -> AsyncGenerator[Status, None]:
+    async with installation.bus.read(start) as reader:
+        while True:
+            for message in decode_ours(await reader.read(_READ_SECONDS)):
+                status = _as_status(message)
+                if status and workflow in (None, status.workflow):
+                    yield status
+
+
+def _as_status(message: Message) -> Status | None:
+    if not isinstance(message, RunStatus | TaskStatus | Alert):
+        return None
+    shared = {name: getattr(message, name, None) for name in Status.__struct_fields__}
+    return Status(**shared | {"triggers": shared["triggers"] or ()})  # type: ignore[arg-type]
+
+
+async def await_status(
+    installation: Installation,
+    history: History,
+    workflow: str,
+    run_id: str,
+    is_enough: Callable[[RunStatus], bool],
+) -> RunStatus:
+    """Raises Unreachable if the planner does not even acknowledge the run."""
+    partition = installation.partition_for(topics.RUN_STATUS, workflow)
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + ANSWER_SECONDS
+    async with installation.bus.read(history.positions([partition])) as reader:
+        while not ((status := history.find_run(run_id)) and is_enough(status)):
+            if batch := await reader.read(1):
+                await history.take_in(batch, reader.positions)
+            elif status is None and loop.time() > deadline:
+                raise Unreachable(
+                    f"No planner answered on {installation.bus.address} in {ANSWER_SECONDS} s. "
+                    f"The request is stored, and run {run_id} starts once `headrace up` or "
+                    "`headrace serve planner` does."
+                )
+    return status
+
+
+async def log_lines(
+    installation: Installation,
+    history: History,
+    run: RunStatus,
+    wanted: Callable[[str], bool],
+    *,
+    follow: bool,
+) -> AsyncIterator[LogLine]:
+    bus, lines = installation.bus, LineAssembler()
+    logs = installation.partition_for(topics.TASK_LOGS, run.run_id)
+    status = installation.partition_for(topics.RUN_STATUS, run.workflow)
+    key = run.run_id.encode()
+
+    def lines_in(batch: Sequence[Delivery]) -> list[LogLine]:
+        pieces = decode_ours([each for each in batch if each.key == key and each.partition == logs])
+        ours = (each for each in pieces if isinstance(each, TaskLog) and wanted(each.task))
+        return [line for piece in ours for line in lines.add(piece)]
+
+    await history.catch_up_on([logs])
+    start = history.positions([logs, status])
+    first, last = history.log_span(run.run_id) or (start[logs], start[logs] - 1)
+    ends: dict[Partition, int] = {logs: last + 1}
+    is_live = follow and not _has_ended(history, run.run_id)
+    async with bus.read({logs: first} | ({status: start[status]} if is_live else {})) as reader:
+        while is_live and not _has_ended(history, run.run_id):
+            batch = await reader.read(1)
+            for line in lines_in(batch):
+                yield line
+            if changes := [each for each in batch if each.partition == status]:
+                await history.take_in(changes, {status: reader.positions[status]})
+        async for batch in reader.until(await bus.ends([logs]) if is_live else ends):
+            for line in lines_in(batch):
+                yield line
+    for line in lines.finish_all():
+        yield line
+
+
+def _has_ended(history: History, run_id: str) -> bool:
+    status = history.find_run(run_id)
+    return status is not None and status.state.ended

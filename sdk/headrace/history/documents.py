@@ -1,0 +1,65 @@
+"""What the client returns, and `--json` prints."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import UNSET, Struct, UnsetType
+
+from headrace_events.work import Event
+from headrace_model.states import RunState, TaskState
+
+
+class TaskDocument(Struct):
+    state: TaskState
+    attempts: int = 0
+    result: Any = None
+    values: dict[str, Any] = {}
+    error: str | None = None
+    reason: str | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    # Of a map or loop: every instance inside it, by display name.
+    items: "dict[str, TaskDocument] | UnsetType" = UNSET
+
+
+class RunSummary(Struct):
+    id: str
+    workflow: str
+    state: RunState
+    params: dict[str, Any]
+    logical_time: datetime
+    partition: str | None
+    events: list[Event]
+    reason: str | None
+    version: str
+    parent_run_id: str | None
+    requested_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class RunDocument(RunSummary):
+    tasks: dict[str, TaskDocument]
+
+
+class Status(Struct, omit_defaults=True):
+    """A run changed state, or a task did, or an alert was raised."""
+
+    id: str
+    time: datetime
+    workflow: str
+    run_id: str | None
+    state: str
+    reason: str | None = None
+    task: str | None = None
+    error: str | None = None
+    logical_time: datetime | None = None
+    partition: str | None = None
+    triggers: tuple[str, ...] = ()
+
+
+class LogLine(Struct):
+    time: datetime
+    task: str
+    attempt: int
+    text: str

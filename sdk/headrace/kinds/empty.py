@@ -1,0 +1,5 @@
+from headrace.kinds.call import Call, Completion
+
+
+def execute(call: Call) -> Completion:
+    return Completion()

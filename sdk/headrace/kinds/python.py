@@ -1,0 +1,55 @@
+"""Calls a user's function, and reads its result according to the role that it plays."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from headrace.kinds.call import Call, Completion
+from headrace_model.errors import BadValue, suggest
+from headrace_model.spec import DONE
+
+
+def execute(call: Call) -> Completion:
+    assert call.code
+    config, function = call.task.config, call.code.function
+    args = call.input("args", [])
+    if config["role"] == "callback" and _takes_an_argument(function):
+        args = [call.context]
+    result = function(*args, **call.input("kwargs", {}))
+    if inspect.isawaitable(result):
+        import asyncio
+
+        result = asyncio.run(_awaited(result))
+    match config["role"]:
+        case "branch":
+            return Completion(result, chosen=_chosen(result, config["choices"]))
+        case "sensor" if not result:
+            return Completion(poll_again_after=config["every"])
+        case "until":
+            return Completion(bool(result), chosen=(DONE,) if result else ())
+        case "callback":
+            return Completion()
+    return Completion(result)
+
+
+async def _awaited(result: Awaitable[Any]) -> Any:
+    return await result
+
+
+def _takes_an_argument(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return True
+    return False
+
+
+def _chosen(result: Any, choices: Mapping[str, str]) -> tuple[str, ...]:
+    names = [] if result is None else result if isinstance(result, list | tuple) else [result]
+    for name in names:
+        if not isinstance(name, str) or name not in choices:
+            raise BadValue(
+                f"The branch chose {name!r:.80}, which is not the name of a task directly after "
+                f"it. {suggest(str(name), choices)}"
+            )
+    return tuple(choices[name] for name in names)

@@ -1,0 +1,108 @@
+"""Loads a project into specs and a bundle, and checks its workflows against each other."""
+
+import asyncio
+import sys
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from pathspec import GitIgnoreSpec
+
+from headrace import bundles
+from headrace.loaders.report import Report, Request
+from headrace_model.errors import DefinitionError, UsageError
+from headrace_model.project_rules import check_together
+from headrace_model.spec import Workflow
+from headrace_model.triggers import Files
+
+LOAD_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class LoadedProject:
+    path: Path
+    workflows: list[Workflow]
+    errors: list[str]
+    warnings: list[str]
+    watched: frozenset[Path]
+    bundle: bytes
+
+    def require_valid(self) -> None:
+        if self.errors:
+            raise DefinitionError("\n".join(self.errors))
+
+
+async def load_project(
+    path: Path, include: Sequence[str] = (), watched: Collection[Path] = ()
+) -> LoadedProject:
+    """`watched` are folders already known to hold arriving data."""
+    if not path.exists():
+        raise UsageError(f"There is no file or folder {path}.")
+    if not path.is_dir() and path.suffix != ".py":
+        raise UsageError(f"{path} is neither a Python file nor a folder.")
+    path = path.resolve()
+    report = await _load_in_subprocess(path, include, watched)
+    if not report.errors:
+        errors, warnings = check_together(report.workflows)
+        report.errors += map(str, errors)
+        report.warnings += map(str, warnings)
+    folders = frozenset(_watched_folders(report.workflows, bundles.root_of(path)))
+    bundle = b""
+    try:
+        files = bundles.select_files(path, include, folders)
+        bundle = bundles.pack(bundles.root_of(path), files)
+        report.warnings += _unused(include, files)
+    except (DefinitionError, OSError) as error:
+        report.errors.append(str(error))
+    return LoadedProject(path, report.workflows, report.errors, report.warnings, folders, bundle)
+
+
+async def _load_in_subprocess(
+    path: Path, include: Sequence[str], watched: Collection[Path]
+) -> Report:
+    with tempfile.TemporaryDirectory() as scratch:
+        answer = Path(scratch, "report")
+        answer.write_bytes(msgspec.json.encode(Report(loading=path.name)))
+        request = Request(str(path), tuple(include), tuple(map(str, watched)), str(answer))
+        command = (sys.executable, "-B", "-P", "-m", "headrace.loaders")
+        # What a file prints as it is imported must not end up in our own standard output.
+        process = await asyncio.create_subprocess_exec(
+            *command, msgspec.json.encode(request), stdin=asyncio.subprocess.DEVNULL, stdout=2
+        )
+        try:
+            async with asyncio.timeout(LOAD_SECONDS):
+                problem = f"Importing it ended the process, with status {await process.wait()}."
+        except TimeoutError:
+            problem = f"Loading took over {LOAD_SECONDS} s. Move slow work into tasks."
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    process.kill()
+                await process.wait()
+        report = msgspec.json.decode(answer.read_bytes(), type=Report)
+    return Report(errors=[f"{report.loading}: {problem}"]) if report.loading else report
+
+
+def _watched_folders(workflows: Sequence[Workflow], root: Path) -> Iterator[Path]:
+    """Those that hold no workflow file, as such a file must be shipped wherever it lies."""
+    homes = {
+        folder
+        for workflow in workflows
+        for folder in (root / (workflow.where or "").rpartition(":")[0]).parents
+    }
+    for workflow in workflows:
+        for source in workflow.trigger.sources:
+            if isinstance(source, Files) and (folder := Path(source.folder).resolve()) not in homes:
+                yield folder
+
+
+def _unused(include: Sequence[str], files: Sequence[Path]) -> list[str]:
+    return [
+        f"include: {pattern!r} matches no file. Hidden, ignored and watched files never go."
+        for pattern in include
+        if not pattern.startswith("!")
+        and not any(map(GitIgnoreSpec.from_lines([pattern]).match_file, files))
+    ]

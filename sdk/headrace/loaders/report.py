@@ -1,0 +1,19 @@
+"""What the loading subprocess is asked, and what it answers."""
+
+from msgspec import Struct
+
+from headrace_model.spec import Workflow
+
+
+class Request(Struct, frozen=True):
+    path: str
+    include: tuple[str, ...]
+    watched: tuple[str, ...]
+    report_file: str
+
+
+class Report(Struct):
+    workflows: list[Workflow] = []
+    errors: list[str] = []
+    warnings: list[str] = []
+    loading: str | None = None  # the file being imported, in case that kills the process

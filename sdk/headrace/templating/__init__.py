@@ -1,0 +1,1 @@
+"""Sandboxed Jinja templates: checked at load time, rendered on a runner."""

@@ -1,0 +1,88 @@
+"""Renders a template to pieces, keeping what was written apart from what was substituted."""
+
+import re
+import secrets
+from collections.abc import Callable, Mapping
+from datetime import date
+from functools import lru_cache
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import msgspec
+from jinja2 import Template as Compiled
+from jinja2 import TemplateError, Undefined, meta, pass_context
+
+from headrace.templating.environment import Environment, TaskReads
+from headrace_model.errors import BadValue
+
+# Digits, so that a filter such as `upper` leaves the marks whole; random, so no value holds one.
+_NONCE = f"\0{secrets.randbelow(10**18)}"
+_MARK = re.compile(f"{_NONCE}-(\\d+)\0")
+_VALUES = "\0values"
+
+
+class Value(NamedTuple):
+    """The value of one `{{ }}`. It is never parsed again, as template or as shell."""
+
+    data: Any
+
+    @property
+    def text(self) -> str:
+        return as_text(self.data)
+
+
+def as_text(data: Any) -> str:
+    """Text is itself, a time is ISO 8601, and all else is JSON."""
+    if isinstance(data, date):
+        return data.isoformat()
+    if isinstance(data, str | PurePath):
+        return str(data)
+    return msgspec.json.encode(data, enc_hook=_as_json).decode()
+
+
+def _as_json(data: Any) -> Any:
+    if isinstance(data, Undefined):
+        data._fail_with_undefined_error()
+    return list(data) if hasattr(data, "__iter__") else str(data)
+
+
+@pass_context
+def _set_aside(context: Any, data: Any) -> str:
+    values: list[Value] = context[_VALUES]
+    if isinstance(data, Undefined):
+        data._fail_with_undefined_error()
+    if isinstance(data, str):  # a macro or block gives text with marks in it
+        data = _MARK.sub(lambda mark: values[int(mark[1])].text, data)
+    values.append(Value(data))
+    return f"{_NONCE}-{len(values) - 1}\0"
+
+
+_ENVIRONMENT = Environment(finalize=_set_aside)
+
+
+@lru_cache(maxsize=256)
+def _compile(text: str) -> tuple[Compiled, set[str]]:
+    tree = _ENVIRONMENT.parse(text)
+    names = meta.find_undeclared_variables(tree)
+    return _ENVIRONMENT.from_string(TaskReads().visit(tree)), names
+
+
+def render(text: str, look_up: Callable[[str], Any]) -> list[str | Value]:
+    """`look_up` is asked only for the names that the template uses."""
+    values: list[Value] = []
+    try:
+        template, names = _compile(text)
+        known: Mapping[str, Any] = {name: look_up(name) for name in names}
+        rendered = template.render({**known, _VALUES: values})
+    except TemplateError as problem:
+        raise BadValue(f"The template {text!r:.60} cannot be rendered: {problem}.") from None
+    parts = _MARK.split(rendered)
+    return [values[int(part)] if n % 2 else part for n, part in enumerate(parts) if part]
+
+
+def evaluate_pieces(pieces: list[str | Value]) -> Any:
+    """A template that is one `{{ }}` and nothing else keeps the type of its value."""
+    if len(pieces) == 1 and isinstance(pieces[0], Value):
+        data = pieces[0].data
+        return as_text(data) if isinstance(data, date | PurePath) else data
+    return "".join(piece if isinstance(piece, str) else piece.text for piece in pieces)

@@ -1,0 +1,154 @@
+"""Commands that touch no installation."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from headrace_cli.framework import (
+    BAD_USAGE,
+    RUN_FAILED,
+    AsJson,
+    At,
+    FileOptions,
+    Params,
+    Partition,
+    PathArgument,
+    Slots,
+    command,
+    pairs,
+)
+from headrace_model.errors import UsageError
+
+
+@command("init my-project")
+async def init(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path()) -> None:
+    """Write a small project that works at once."""
+    import shlex
+    from importlib import resources
+
+    target = folder / "workflows.py"
+    try:
+        (folder / "inbox").mkdir(parents=True, exist_ok=True)
+        with target.open("xb") as file:
+            file.write(resources.files("headrace_cli").joinpath("starter.py.txt").read_bytes())
+    except FileExistsError:
+        raise UsageError(f"{target} is there already. Give a new or empty folder.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write {target}: {error.strerror}.") from None
+    print(f"Wrote {target}. Try:\n")
+    if folder != Path():
+        print(f"  cd {shlex.quote(str(folder))}")
+    print("  headrace run . hello -p name=you    # run one workflow now")
+    print("  headrace up .                       # then drop a .txt file into inbox/")
+
+
+@command("run . ingest -p region=us --file inbox/a.csv")
+async def run(
+    path: PathArgument,
+    workflow: Annotated[str | None, typer.Argument(help="Needed if there are several.")] = None,
+    param: Params = None,
+    at: At = None,
+    partition: Partition = None,
+    file: FileOptions = None,
+    partners: Annotated[
+        list[str] | None,
+        typer.Option("--with", metavar="WORKFLOW", help="Also run this, at the same logical time."),
+    ] = None,
+    slots: Slots = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run one workflow now, on a throw-away bus. No trigger is armed."""
+    from headrace.bundles import root_of
+    from headrace.client.deploying import require_workflows
+    from headrace.loaders.project import load_project
+    from headrace_cli import display, trial
+    from headrace_events.settings import load_settings
+    from headrace_model.params import parse_params
+
+    settings = load_settings(root_of(path), slots=slots)
+    loaded = await load_project(path, settings.include)
+    require_workflows(loaded)
+    print_warnings(loaded.warnings)
+    chosen = trial.choose_workflow(loaded, workflow)
+    others = [trial.choose_workflow(loaded, name) for name in partners or ()]
+    trial.require_partners(loaded, [chosen, *others])
+    document = await trial.run_trial(
+        loaded,
+        settings,
+        chosen,
+        others,
+        display.console(stderr=as_json),
+        params=parse_params(chosen.params, pairs(param)),
+        at=at,
+        partition=partition,
+        files=file or (),
+    )
+    if as_json:
+        display.print_json(document)
+    if document.state != "success":
+        raise typer.Exit(RUN_FAILED)
+
+
+@command("validate .")
+async def validate(path: PathArgument, as_json: AsJson = False) -> None:
+    """Check workflows without deploying them."""
+    from headrace.bundles import root_of
+    from headrace.client.deploying import require_workflows
+    from headrace.loaders.project import load_project
+    from headrace_cli import display
+    from headrace_events.settings import load_settings
+    from headrace_model.graph import Graph
+
+    loaded, errors = None, []
+    try:
+        loaded = await load_project(path, load_settings(root_of(path)).include)
+        require_workflows(loaded)
+    except UsageError as error:
+        if not as_json:
+            raise
+        errors = (loaded and loaded.errors) or [str(error)]
+    specs, warnings = (loaded.workflows, loaded.warnings) if loaded else ([], [])
+    workflows = {
+        spec.name: {
+            "trigger": spec.trigger.on and spec.trigger.on.describe(str),
+            "tasks": {name: {"after": after} for name, after in Graph(spec).outline().items()},
+        }
+        for spec in specs
+    }
+    if as_json:
+        display.print_json({"workflows": workflows, "errors": errors, "warnings": warnings})
+        raise typer.Exit(BAD_USAGE if errors else 0)
+    print_warnings(warnings)
+    rows = (
+        (name, str(len(each["tasks"] or ())), str(each["trigger"] or "manual"))
+        for name, each in workflows.items()
+    )
+    display.print_table(("WORKFLOW", "TASKS", "TRIGGER"), rows)
+
+
+@command("next '0 6 * * MON' --timezone Europe/Paris -n 3", name="next")
+async def next_times(
+    cron: Annotated[str, typer.Argument(help="Five fields for Unix; six or seven for Quartz.")],
+    timezone: Annotated[str, typer.Option(metavar="TZ")] = "UTC",
+    after: Annotated[str | None, typer.Option(metavar="TIME", help="Default: now.")] = None,
+    count: Annotated[int, typer.Option("-n", min=0, metavar="N", help="How many.")] = 5,
+) -> None:
+    """Print the coming fire times of a schedule."""
+    from datetime import UTC, datetime
+    from zoneinfo import ZoneInfo
+
+    from headrace_model.moments import parse_moment
+    from headrace_model.schedule import Schedule
+
+    schedule = Schedule(cron, timezone)
+    moment: datetime | None = parse_moment(after, timezone) if after else datetime.now(UTC)
+    for _ in range(count):
+        if moment := moment and schedule.after(moment):
+            print(moment.astimezone(ZoneInfo(timezone)).isoformat())
+
+
+def print_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)

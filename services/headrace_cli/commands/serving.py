@@ -1,0 +1,130 @@
+"""Commands that create an installation: deploying to it, and running its services."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from headrace_cli.commands.developing import print_warnings
+from headrace_cli.framework import AsJson, PathArgument, ProjectName, Slots, Target, command
+
+Port = Annotated[int | None, typer.Option(metavar="N", help="Answer /healthz on 127.0.0.1:N.")]
+LogLevel = Annotated[
+    str | None, typer.Option(metavar="LEVEL", help="debug, info, warning or error.")
+]
+Queues = Annotated[
+    list[str] | None, typer.Option("--queue", metavar="NAME", help="Take tasks of this queue.")
+]
+
+
+@command("deploy . --bus kafka://localhost:9092")
+async def deploy(
+    target: Target,
+    path: PathArgument,
+    project: ProjectName = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+    allow_empty: Annotated[
+        bool, typer.Option("--allow-empty", help="With no workflows, remove the project's.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Publish a project's workflows, replacing those it had, all or nothing."""
+    from headrace_cli import display
+
+    async with target.client() as client:
+        result = await client.deploy(
+            path, project=project, dry_run=dry_run, allow_empty=allow_empty
+        )
+    print_warnings(result.warnings)
+    if as_json:
+        display.print_json(result)
+        return
+    print(f"{'Would deploy' if dry_run else 'Deployed'} the project {result.project}.")
+    for change in ("added", "changed", "removed", "unchanged"):
+        if names := getattr(result, change):
+            print(f"  {change:<10}{', '.join(names)}")
+
+
+@command("up . --slots 8")
+async def up(
+    target: Target,
+    path: PathArgument,
+    project: ProjectName = None,
+    slots: Slots = None,
+    queue: Queues = None,
+    port: Port = None,
+    log_level: LogLevel = None,
+) -> None:
+    """Run every service, deploy PATH, and deploy it again on each change."""
+    from headrace.bundles import root_of
+    from headrace.history.view import History
+    from headrace_cli.health import health_endpoint
+    from headrace_cli.redeploying import Redeployer
+    from headrace_cli.wiring import Services, stop_signals
+    from headrace_events.installation import connect
+    from headrace_events.logs import configure_logs
+    from headrace_events.settings import Settings
+    from headrace_events.tasks import run_together
+    from headrace_model.policy import EVERY_QUEUE
+
+    def read_settings() -> Settings:
+        return target.settings(
+            root_of(path), project=project, slots=slots, queues=queue, log_level=log_level
+        )
+
+    settings = read_settings().or_queues(EVERY_QUEUE)
+    configure_logs(settings)
+    deployer = Redeployer(path, read_settings)
+    loaded = await deployer.load()
+    with health_endpoint(port) as healthy, stop_signals() as signals:
+        async with (
+            connect(settings, create=True) as installation,
+            History.open(installation) as history,
+        ):
+            await deployer.deploy(loaded, installation, history)
+            async with Services.running(installation) as services:
+
+                async def announce_and_follow() -> None:
+                    await services.ready()
+                    healthy.set()
+                    names = ", ".join(each.name for each in loaded.workflows[:10])
+                    print(f"ready on {installation.bus.address}: {names}", flush=True)
+                    await run_together(deployer.follow(installation, history), history.keep_up())
+
+                await services.while_up(announce_and_follow(), services.until_signalled(signals))
+
+
+@command("serve runner --slots 16 --queue gpu")
+async def serve(
+    target: Target,
+    service: Annotated[Literal["trigger", "planner", "dispatcher", "runner"], typer.Argument()],
+    slots: Slots = None,
+    queue: Queues = None,
+    port: Port = None,
+    log_level: LogLevel = None,
+) -> None:
+    """Run one service. SIGTERM drains a runner; a second one kills its tasks."""
+    import asyncio
+
+    from headrace_cli.health import health_endpoint
+    from headrace_cli.wiring import Services, stop_signals
+    from headrace_events.installation import connect
+    from headrace_events.logs import configure_logs
+    from headrace_model.policy import DEFAULT_QUEUE
+
+    settings = target.settings(slots=slots, queues=queue, log_level=log_level).or_queues(
+        DEFAULT_QUEUE
+    )
+    configure_logs(settings)
+    with health_endpoint(port) as healthy, stop_signals() as signals:
+        async with (
+            connect(settings, create=True) as installation,
+            Services.running(installation, [service]) as services,
+        ):
+
+            async def announce() -> None:
+                await services.ready()
+                healthy.set()
+                print(f"ready on {installation.bus.address}: {service}", flush=True)
+                await asyncio.Event().wait()
+
+            await services.while_up(announce(), services.until_signalled(signals))

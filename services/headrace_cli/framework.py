@@ -1,0 +1,128 @@
+"""What all commands share: the app, their common options, and running them as coroutines."""
+
+import inspect
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+from headrace_model.errors import UsageError
+
+if TYPE_CHECKING:
+    from headrace.client.asynchronous import AsyncClient
+    from headrace_events.settings import Settings
+
+RUN_FAILED, BAD_USAGE, UNREACHABLE = 1, 2, 3
+
+app = typer.Typer(
+    help="An event-driven workflow orchestrator. Start with: headrace init",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+PathArgument = Annotated[Path, typer.Argument(help="A workflow file, or a folder of them.")]
+RunArgument = Annotated[str, typer.Argument(help="A run's id, or the start of it.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Params = Annotated[
+    list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="Set a parameter.")
+]
+At = Annotated[str | None, typer.Option(metavar="TIME", help="The run's logical time.")]
+Partition = Annotated[str | None, typer.Option(metavar="KEY", help="Such as a date.")]
+FileOptions = Annotated[
+    list[str] | None, typer.Option("--file", metavar="FILE", help="As if this file had arrived.")
+]
+Slots = Annotated[int | None, typer.Option(metavar="N", help="How many tasks run at once.")]
+ProjectName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Default: the folder's name.")
+]
+
+_BUS_OPTIONS = [
+    inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[str | None, typer.Option(metavar=metavar, help=help)],
+    )
+    for name, metavar, help in (
+        ("bus", "BUS", "A folder, or kafka://host:port. Default: .headrace"),
+        ("namespace", "NAME", "The prefix of the topics. Default: headrace"),
+    )
+]
+
+
+class Target(NamedTuple):
+    """The installation that a command is about, as far as flags name it."""
+
+    bus: str | None
+    namespace: str | None
+
+    def client(self) -> "AsyncClient":
+        from headrace.client.asynchronous import AsyncClient
+
+        return AsyncClient(self.bus, self.namespace)
+
+    def settings(self, project: Path | None = None, /, **flags: object) -> "Settings":
+        from headrace_events.settings import load_settings
+
+        return load_settings(project, **self._asdict(), **flags)
+
+
+Command = Callable[..., Coroutine[Any, Any, None]]
+
+
+def command(example: str, name: str | None = None) -> Callable[[Command], Command]:
+    """Register a coroutine. If it takes a `target`, it gets --bus and --namespace."""
+
+    def register(function: Command) -> Command:
+        signature = inspect.signature(function)
+        own = [each for each in signature.parameters.values() if each.name != "target"]
+        has_target = len(own) < len(signature.parameters)
+
+        def run(**arguments: Any) -> None:
+            import asyncio
+
+            if has_target:
+                arguments["target"] = Target(arguments.pop("bus"), arguments.pop("namespace"))
+            asyncio.run(function(**arguments))
+
+        parameters = own + _BUS_OPTIONS if has_target else own
+        run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        app.command(
+            name or function.__name__, help=function.__doc__, epilog=f"Example: headrace {example}"
+        )(run)
+        return function
+
+    return register
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"headrace {version('headrace')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def pairs(texts: list[str] | None) -> dict[str, str]:
+    given: dict[str, str] = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise UsageError(f"-p takes NAME=VALUE, not {text!r}.")
+        if name in given:
+            raise UsageError(f"The parameter {name!r} is given twice.")
+        given[name] = value
+    return given

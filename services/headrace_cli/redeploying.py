@@ -1,0 +1,74 @@
+"""Deploys a path for `up`, and again whenever its code changes."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import structlog
+
+from headrace import bundles
+from headrace.client.deploying import Draft, require_workflows
+from headrace.history.view import History
+from headrace.loaders.project import LoadedProject, load_project
+from headrace_events import topics
+from headrace_events.installation import Installation
+from headrace_events.settings import FILE_NAME, Settings
+from headrace_model.errors import HeadraceError, Unreachable
+
+# Polled, not watched: a recursive watch would also hear every commit of a bus in that folder.
+_POLL_SECONDS = 0.5
+_SHARE_OF_A_CORE = 0.005
+
+
+class Redeployer:
+    def __init__(self, path: Path, read_settings: Callable[[], Settings]) -> None:
+        self._path = path
+        self._read_settings = read_settings
+        self._settings = read_settings()
+        self._watched: frozenset[Path] = frozenset()
+        self._seen: dict[Path, tuple[int, int]] = {}
+        self._log = structlog.get_logger()
+
+    async def load(self) -> LoadedProject:
+        self._seen = await asyncio.to_thread(self._look)
+        self._settings = self._read_settings()
+        loaded = await load_project(self._path, self._settings.include, self._watched)
+        require_workflows(loaded)
+        self._watched = loaded.watched
+        return loaded
+
+    async def deploy(
+        self, loaded: LoadedProject, installation: Installation, history: History
+    ) -> None:
+        await history.catch_up(topics.DEPLOYMENTS)
+        result = await Draft(loaded, self._settings.project, history).publish(installation, history)
+        changes = {name: getattr(result, name) for name in ("added", "changed", "removed")}
+        if changes := {name: workflows for name, workflows in changes.items() if workflows}:
+            self._log.info("deployed", project=result.project, **changes)
+            for warning in result.warnings:
+                self._log.warning(warning)
+
+    async def follow(self, installation: Installation, history: History) -> None:
+        while True:
+            began = time.monotonic()
+            if await asyncio.to_thread(self._look) == self._seen:
+                await asyncio.sleep(
+                    max(_POLL_SECONDS, (time.monotonic() - began) / _SHARE_OF_A_CORE)
+                )
+                continue
+            try:
+                await self.deploy(await self.load(), installation, history)
+            except HeadraceError as error:
+                self._log.error("not deployed; the last deploy stays", error=str(error))
+                if isinstance(error, Unreachable):
+                    self._seen = {}
+
+    def _look(self) -> dict[Path, tuple[int, int]]:
+        root = bundles.root_of(self._path)
+        try:
+            files = bundles.select_files(self._path, self._settings.include, self._watched)
+            found = [file for file in (*files, Path(FILE_NAME)) if (root / file).exists()]
+            return {file: ((s := (root / file).stat()).st_mtime_ns, s.st_size) for file in found}
+        except OSError:  # caught in the middle of a save
+            return self._seen

@@ -1,0 +1,97 @@
+"""`headrace run`: one workflow, now, on an installation that is thrown away afterwards."""
+
+import shlex
+import tempfile
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+from rich.console import Console
+
+from headrace.client.asynchronous import AsyncClient
+from headrace.client.deploying import Draft
+from headrace.history.documents import RunDocument
+from headrace.history.view import History
+from headrace.loaders.project import LoadedProject
+from headrace_cli.progress import Progress
+from headrace_cli.wiring import Services, stop_signals
+from headrace_events.installation import connect
+from headrace_events.logs import configure_logs
+from headrace_events.messages.runs import CancelRun
+from headrace_events.settings import Settings
+from headrace_model.errors import UsageError, suggest
+from headrace_model.policy import EVERY_QUEUE
+from headrace_model.spec import ChildRun, PartnerRun, Workflow
+
+
+def choose_workflow(loaded: LoadedProject, name: str | None) -> Workflow:
+    workflows = {each.name: each for each in loaded.workflows}
+    if name is None and len(workflows) == 1:
+        return loaded.workflows[0]
+    if name is None:
+        raise UsageError(f"Say which workflow to run: {', '.join(sorted(workflows))}.")
+    if name not in workflows:
+        raise UsageError(f"There is no workflow {name!r} here. {suggest(name, workflows)}")
+    return workflows[name]
+
+
+def require_partners(loaded: LoadedProject, started: Iterable[Workflow]) -> None:
+    """With no trigger armed, a wait for a workflow that nothing starts would never end."""
+    workflows = {each.name: each for each in loaded.workflows}
+    reached = {each.name: each for each in started}
+    waits = []
+    for workflow in (queue := list(reached.values())):
+        for node in workflow.root.all_nodes():
+            if isinstance(node.body, PartnerRun):
+                waits.append((workflow.name, node.body.workflow))
+            elif isinstance(node.body, ChildRun):
+                child = workflows.get(node.body.workflow)
+                if child and child.name not in reached:
+                    queue.append(reached.setdefault(child.name, child))
+    for waiter, partner in waits:
+        if partner in workflows and partner not in reached:
+            raise UsageError(
+                f"{waiter!r} waits for a run of {partner!r}, and `run` arms no trigger that would "
+                f"start one. To run that too, add --with {shlex.quote(partner)}."
+            )
+
+
+async def run_trial(
+    loaded: LoadedProject,
+    settings: Settings,
+    workflow: Workflow,
+    partners: Sequence[Workflow],
+    out: Console,
+    **request: Any,
+) -> RunDocument:
+    with tempfile.TemporaryDirectory(prefix="headrace-") as folder, stop_signals() as signals:
+        bus, usual = str(Path(folder, "bus")), Settings()
+        settings = replace(usual, bus=bus, slots=settings.slots, variables=settings.variables)
+        settings = replace(settings, queues=(EVERY_QUEUE,), log_level="error")
+        configure_logs(settings)
+        async with (
+            connect(settings, create=True) as installation,
+            History.open(installation) as history,
+            Services.running(installation) as services,
+        ):
+            await Draft(loaded, None, None, arm_triggers=False).publish(installation, history)
+            client = AsyncClient.over(installation, history)
+            if partners and not request["partition"]:
+                request["at"] = request["at"] or datetime.now(UTC)
+            run_id = await client.start(workflow.name, **request)
+            for partner in partners:
+                await client.start(partner.name, at=request["at"], partition=request["partition"])
+
+            async def cancel_when_signalled() -> None:
+                await signals.get()
+                for run in await client.runs(limit=10**9):
+                    await installation.publish(CancelRun(run.workflow, run.id, "Interrupted."))
+                await installation.publish(CancelRun(workflow.name, run_id, "Interrupted."))
+                await signals.get()
+
+            hint = f"To answer: headrace approve {{run}} --bus {bus} --namespace {usual.namespace}"
+            progress = Progress(out, run_id, hint)
+            await services.while_up(progress.follow(installation), cancel_when_signalled())
+            return await client.show(run_id)

@@ -1,0 +1,90 @@
+"""The one place where services are put together, for `run`, `up` and `serve`."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+import structlog
+
+from headrace_dispatcher.service import dispatcher_service
+from headrace_events.installation import Installation
+from headrace_events.processor.host import host
+from headrace_events.processor.loop import Service
+from headrace_events.tasks import cancel_and_wait, run_together
+from headrace_planner.service import PLANNER
+from headrace_runner.supervisor.runner import Runner
+from headrace_trigger.service import trigger_service
+
+_STATEFUL: dict[str, Callable[[Installation], Service]] = {
+    "trigger": trigger_service,
+    "planner": lambda installation: PLANNER,
+    "dispatcher": dispatcher_service,
+}
+ALL_SERVICES = (*_STATEFUL, "runner")
+_GOODBYE_SECONDS = 5
+
+
+class Services:
+    """They share a process and a connection, and still talk only through topics."""
+
+    def __init__(self, installation: Installation, names: Collection[str]) -> None:
+        self._runner = Runner(installation) if "runner" in names else None
+        self._ready = {name: asyncio.Event() for name in names}
+        self._tasks = {
+            name: asyncio.create_task(
+                self._runner.run(ready)
+                if self._runner and name == "runner"
+                else host(installation, _STATEFUL[name](installation), ready)
+            )
+            for name, ready in self._ready.items()
+        }
+
+    @classmethod
+    @asynccontextmanager
+    async def running(
+        cls, installation: Installation, names: Collection[str] = ALL_SERVICES
+    ) -> AsyncIterator["Services"]:
+        services = cls(installation, names)
+        try:
+            yield services
+        finally:
+            if services._runner:
+                services._runner.abort()
+                await asyncio.wait([services._tasks["runner"]], timeout=_GOODBYE_SECONDS)
+            await cancel_and_wait(*services._tasks.values())
+
+    async def ready(self) -> None:
+        for ready in self._ready.values():
+            await ready.wait()
+
+    async def while_up(self, *work: Coroutine[Any, Any, object]) -> None:
+        """Run `work` until one part of it returns, or a service stops."""
+
+        async def stopped() -> None:
+            done, _ = await asyncio.wait(self._tasks.values(), return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+
+        await run_together(stopped(), *work)
+
+    async def until_signalled(self, signals: asyncio.Queue[int]) -> None:
+        """The first signal drains the runner, which then stops; a second does not wait for it."""
+        await signals.get()
+        if self._runner:
+            self._runner.drain()
+            if busy := self._runner.busy_slots:
+                structlog.get_logger().info("draining; signal again to kill", running=busy)
+            await signals.get()
+
+
+@contextmanager
+def stop_signals() -> Iterator[asyncio.Queue[int]]:
+    loop, signals = asyncio.get_running_loop(), asyncio.Queue[int]()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, signals.put_nowait, number)
+    try:
+        yield signals
+    finally:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.remove_signal_handler(number)

@@ -1,0 +1,72 @@
+"""What a supervisor and its worker say to each other, as length-prefixed MessagePack."""
+
+import struct
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from headrace_events.messages.attempts import Attempt, Outcome
+from headrace_events.payloads import Blob
+from headrace_model.states import TaskState
+
+HEADER = struct.Struct("!I")
+
+
+class _Frame(Struct, frozen=True, tag=True, array_like=True):
+    pass
+
+
+class Start(_Frame, frozen=True):
+    attempt: Attempt
+    task: str
+    number: int
+    work: bytes
+    code_dir: str
+    scratch_dir: str
+
+
+class Reply(_Frame, frozen=True):
+    data: Any = None
+    error: str | None = None
+    state: TaskState = TaskState.PENDING
+
+
+class Begun(_Frame, frozen=True):
+    """The code is loaded, so the task's timeout starts now."""
+
+
+class WantBlob(_Frame, frozen=True):
+    blob: Blob
+
+
+class WantValues(_Frame, frozen=True):
+    task: str
+
+
+class WantVariables(_Frame, frozen=True):
+    pass
+
+
+class Finished(_Frame, frozen=True):
+    outcome: Outcome
+    result: bytes | None = None
+    values: bytes | None = None
+    chosen: tuple[str, ...] | None = None
+    emits: bytes | None = None
+    error: str | None = None
+    retryable: bool = True
+    again_after: float | None = None
+    is_spent: bool = False  # the task left something behind, so the worker must go
+
+
+Question: TypeAlias = WantBlob | WantValues | WantVariables
+FromWorker: TypeAlias = Begun | Question | Finished
+
+decode_to_worker = msgspec.msgpack.Decoder(Start | Reply).decode
+decode_from_worker = msgspec.msgpack.Decoder(FromWorker).decode
+
+
+def encode(frame: _Frame) -> bytes:
+    body = msgspec.msgpack.encode(frame)
+    return HEADER.pack(len(body)) + body

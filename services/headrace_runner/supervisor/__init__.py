@@ -1,0 +1,1 @@
+"""The runner's own process. It never imports user code."""

@@ -1,0 +1,136 @@
+"""One attempt, from fetching its code to a result with no process left behind."""
+
+import asyncio
+import secrets
+import shutil
+from collections.abc import Awaitable, Callable, Collection
+from datetime import timedelta
+from pathlib import Path
+
+from structlog.typing import FilteringBoundLogger
+
+from headrace import bundles
+from headrace_events.installation import Installation
+from headrace_events.messages.attempts import Outcome, Result, TaskReady, ValuesGiven
+from headrace_events.payloads import NULL, Blob, Payload
+from headrace_model.durations import describe_duration
+from headrace_model.errors import BadValue
+from headrace_runner import protocol
+from headrace_runner.protocol import Finished, Reply
+from headrace_runner.supervisor.attempt_log import AttemptLog
+from headrace_runner.supervisor.outbox import patiently
+from headrace_runner.supervisor.workers import Worker, WorkerDied, WorkerPool
+
+_LOAD_SECONDS = 600
+
+
+class Executor:
+    def __init__(
+        self,
+        installation: Installation,
+        pool: WorkerPool,
+        scratch: Path,
+        ask_for_values: Callable[[TaskReady, str], Awaitable[ValuesGiven]],
+        log: FilteringBoundLogger,
+    ) -> None:
+        self._installation = installation
+        self._pool = pool
+        self._scratch = scratch
+        self._ask_for_values = ask_for_values
+        self._log = log
+        self._unpacked: set[str] = set()
+        self._unpacking = asyncio.Lock()
+
+    async def execute(self, ready: TaskReady, output: AttemptLog) -> Result:
+        """If cancelled, it too returns only once the attempt's processes are gone."""
+        scratch = self._scratch / secrets.token_hex(8)
+        start = protocol.Start(
+            ready.attempt,
+            ready.task,
+            ready.number,
+            await self._unpack(ready.work),
+            str(await self._code_dir(ready.bundle)),
+            str(scratch),
+        )
+        worker = await self._pool.take(ready.bundle.digest, unused=ready.isolated)
+        worker.on_output = output.write
+        reusable = False
+        try:
+            finished = await self._converse(worker, ready, start)
+            reusable = not (finished.is_spent or ready.isolated)
+        except _OutOfTime as late:
+            return Result(Outcome.TIMED_OUT, error=str(late))
+        except WorkerDied:
+            return Result(Outcome.FAILED, error=f"The task's process {await worker.stop()}.")
+        finally:
+            await self._pool.give_back(worker, reusable=reusable)
+            if scratch.exists():
+                await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+        return Result(
+            finished.outcome,
+            await self._pack(finished.result),
+            await self._pack(finished.values),
+            finished.chosen,
+            await self._pack(finished.emits),
+            finished.error,
+            finished.retryable,
+            finished.again_after,
+        )
+
+    def forget_code_but(self, in_use: Collection[str | None]) -> None:
+        for digest in self._unpacked - set(in_use):
+            self._unpacked.remove(digest)
+            shutil.rmtree(self._scratch / digest, ignore_errors=True)
+
+    async def _converse(self, worker: Worker, ready: TaskReady, start: protocol.Start) -> Finished:
+        loop = asyncio.get_running_loop()
+        doing, seconds = "Loading the code", float(_LOAD_SECONDS)
+        worker.send(start)
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                while not isinstance(frame := await worker.receive(), Finished):
+                    if isinstance(frame, protocol.Begun):
+                        doing, seconds = "The attempt", ready.timeout or 0
+                        deadline.reschedule(loop.time() + seconds if seconds else None)
+                    else:
+                        worker.send(await self._answer(frame, ready))
+        except TimeoutError:
+            limit = describe_duration(timedelta(seconds=seconds))
+            raise _OutOfTime(f"{doing} timed out after {limit}.") from None
+        return frame
+
+    async def _answer(self, question: protocol.Question, ready: TaskReady) -> Reply:
+        try:
+            match question:
+                case protocol.WantBlob(blob):
+                    return Reply(await self._unpack(Payload(blob=blob)))
+                case protocol.WantValues(task):
+                    given = await self._ask_for_values(ready, task)
+                    return Reply(await self._unpack(given.values or NULL), given.error, given.state)
+                case protocol.WantVariables():
+                    return Reply(self._installation.settings.variables)
+        except BadValue as problem:
+            return Reply(error=str(problem))
+
+    async def _code_dir(self, bundle: Blob) -> Path:
+        folder = self._scratch / bundle.digest
+        if bundle.digest not in self._unpacked:
+            async with self._unpacking:
+                if bundle.digest not in self._unpacked:
+                    archive = await self._unpack(Payload(blob=bundle))
+                    shutil.rmtree(folder, ignore_errors=True)
+                    bundles.unpack(archive, folder)
+                    self._unpacked.add(bundle.digest)
+        return folder
+
+    async def _unpack(self, payload: Payload) -> bytes:
+        return await patiently(lambda: self._installation.blobs.unpack(payload), self._log)
+
+    async def _pack(self, json: bytes | None) -> Payload | None:
+        if json is None:
+            return None
+        return await patiently(lambda: self._installation.blobs.pack(json), self._log)
+
+
+class _OutOfTime(Exception):
+    pass

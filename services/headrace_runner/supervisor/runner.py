@@ -1,0 +1,210 @@
+"""A runner: it announces its slots, reads its inbox, and answers for each attempt that it takes."""
+
+import asyncio
+import secrets
+import socket
+import tempfile
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+import structlog
+
+from headrace_events import codec, topics
+from headrace_events.installation import Installation
+from headrace_events.messages.attempts import (
+    AttemptEnded,
+    AttemptRevoked,
+    AttemptStarted,
+    Outcome,
+    Result,
+    RollCall,
+    RunnerStatus,
+    TaskAssigned,
+    TaskReady,
+    ValuesGiven,
+    ValuesWanted,
+)
+from headrace_events.records import Delivery
+from headrace_events.tasks import cancel_and_wait, run_together
+from headrace_model.errors import BadValue, NewerFormat
+from headrace_runner.supervisor.attempt_log import AttemptLog
+from headrace_runner.supervisor.execution import Executor
+from headrace_runner.supervisor.outbox import Outbox, patiently
+from headrace_runner.supervisor.workers import WorkerPool
+
+_LONGEST_BEAT_SECONDS = 2
+_BEATS_PER_LEASE = 5
+_TIDY_SECONDS = 30
+
+
+@dataclass
+class _Held:
+    """An attempt, from its assignment until its end is on the bus."""
+
+    ready: TaskReady
+    stopped: asyncio.Future[Result] = field(default_factory=asyncio.Future)
+
+    def stop(self, result: Result) -> None:
+        if not self.stopped.done():
+            self.stopped.set_result(result)
+
+
+class Runner:
+    def __init__(self, installation: Installation) -> None:
+        settings = installation.settings
+        # New for each process, so that nothing assigned to an earlier one is ever taken up.
+        self.id = f"{socket.gethostname().partition('.')[0][:40]}-{secrets.token_hex(4)}"
+        self._installation = installation
+        self._log = structlog.get_logger().bind(service="runner", runner=self.id)
+        self._inbox = installation.partition_for(topics.TASK_ASSIGNED, self.id)
+        self._beat_seconds = min(
+            _LONGEST_BEAT_SECONDS, settings.lease.total_seconds() / _BEATS_PER_LEASE
+        )
+        self._held: dict[str, _Held] = {}
+        self._outbox = Outbox(
+            installation, self._beat_seconds, self._status, self._on_reported, self._log
+        )
+        self._pool = WorkerPool(settings.slots)
+        self._attending: set[asyncio.Task[None]] = set()
+        self._questions: dict[str, asyncio.Future[ValuesGiven]] = {}
+        self._beat = self._received = self._inbox_offset = 0
+        self._draining = False
+
+    @property
+    def busy_slots(self) -> int:
+        return len(self._held)
+
+    def drain(self) -> None:
+        """Take nothing new. `run` returns once what has begun is finished and reported."""
+        self._draining = True
+        self._outbox.beat_now()
+
+    def abort(self) -> None:
+        """Drain without waiting: what is running is killed, and counts as a failed attempt."""
+        self.drain()
+        for held in self._held.values():
+            held.stop(Result(Outcome.LOST, error=f"The runner {self.id} was stopped."))
+
+    async def run(self, ready: asyncio.Event) -> None:
+        bus = self._installation.bus
+        with tempfile.TemporaryDirectory(prefix="headrace-", ignore_cleanup_errors=True) as folder:
+            scratch = Path(folder).resolve()
+            self._executor = Executor(
+                self._installation, self._pool, scratch, self._ask_for_values, self._log
+            )
+            try:
+                await self._pool.warm_up()
+                ends = await patiently(lambda: bus.ends([self._inbox]), self._log)
+                self._inbox_offset = ends[self._inbox]
+                await run_together(
+                    self._outbox.run(), patiently(self._read_inbox, self._log), self._tidy(ready)
+                )
+            finally:
+                await cancel_and_wait(*self._attending)
+                await self._pool.close()
+
+    async def _tidy(self, ready: asyncio.Event) -> None:
+        await self._outbox.announced.wait()
+        settings = self._installation.settings
+        self._log.info("serving", slots=settings.slots, queues=list(settings.queues))
+        ready.set()
+        while True:
+            await asyncio.sleep(_TIDY_SECONDS)
+            self._pool.shrink()
+            in_use = {held.ready.bundle.digest for held in self._held.values()}
+            self._executor.forget_code_but(in_use | self._pool.bundles)
+
+    async def _read_inbox(self) -> None:
+        bus = self._installation.bus
+        async with bus.read({self._inbox: self._inbox_offset}) as reader:
+            while True:
+                batch = await reader.read(self._beat_seconds)
+                if batch and self._outbox.take_was_cut_off():
+                    # We may have been written off. If so, the revocations are further on.
+                    async for more in reader.until(await bus.ends([self._inbox])):
+                        batch += more
+                for delivery in batch:
+                    if delivery.key == self.id.encode():
+                        self._on_delivery(delivery)
+                self._inbox_offset = reader.positions[self._inbox]
+
+    def _on_delivery(self, delivery: Delivery) -> None:
+        try:
+            message = codec.decode(delivery)
+        except (NewerFormat, BadValue) as error:
+            self._log.error("draining, to leave this work to another runner", error=str(error))
+            self.drain()
+            return
+        match message:
+            case TaskAssigned(_, sequence, ready) if not self._draining:
+                self._received = sequence
+                self._held[ready.attempt.id] = held = _Held(ready)
+                attending = asyncio.create_task(self._attend(held))
+                self._attending.add(attending)
+                attending.add_done_callback(self._attending.discard)
+            case AttemptRevoked(_, attempt_id) if attempt_id in self._held:
+                self._held[attempt_id].stop(Result(Outcome.CANCELLED))
+            case RollCall():
+                self._outbox.beat_now()
+            case ValuesGiven(_, request) as given if request in self._questions:
+                if not self._questions[request].done():
+                    self._questions[request].set_result(given)
+
+    async def _attend(self, held: _Held) -> None:
+        ready, output = held.ready, AttemptLog(held.ready, self._outbox.send)
+        log = self._log.bind(run_id=ready.attempt.run_id, task=ready.task, attempt=ready.number)
+        result = None
+        if not held.stopped.done():
+            log.debug("attempt started")
+            self._outbox.send(AttemptStarted(ready.attempt, datetime.now(UTC), self.id))
+            executing = asyncio.create_task(self._executor.execute(ready, output))
+            try:
+                either: list[asyncio.Future[Result]] = [executing, held.stopped]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                await cancel_and_wait(executing)
+            if not executing.cancelled():
+                result = _result_of(executing)
+        result = result or held.stopped.result()
+        from_outside = result.outcome in (Outcome.TIMED_OUT, Outcome.LOST)
+        output.close(result.error if from_outside else None)
+        log.debug("attempt ended", outcome=result.outcome.value)
+        self._outbox.send(AttemptEnded(ready.attempt, datetime.now(UTC), result))
+
+    async def _ask_for_values(self, ready: TaskReady, task: str) -> ValuesGiven:
+        request = secrets.token_hex(8)
+        self._questions[request] = asyncio.Future()
+        self._outbox.send(ValuesWanted(ready.attempt, self.id, request, task))
+        try:
+            return await self._questions[request]
+        finally:
+            del self._questions[request]
+
+    def _on_reported(self, attempt_id: str) -> None:
+        del self._held[attempt_id]
+
+    def _status(self) -> RunnerStatus:
+        self._beat += 1
+        settings = self._installation.settings
+        return RunnerStatus(
+            runner=self.id,
+            beat=self._beat,
+            beat_seconds=self._beat_seconds,
+            host=socket.gethostname(),
+            slots=settings.slots,
+            queues=settings.queues,
+            inbox_offset=self._inbox_offset,
+            received=self._received,
+            attempts=tuple(self._held),
+            draining=self._draining,
+        )
+
+
+def _result_of(executing: asyncio.Task[Result]) -> Result:
+    try:
+        return executing.result()
+    except BadValue as problem:
+        return Result(Outcome.FAILED, error=str(problem), retryable=False)
+    except Exception as error:  # a full disk, say: this attempt fails, and the runner goes on
+        return Result(Outcome.FAILED, error=f"The runner could not run the task: {error!r}")

@@ -1,0 +1,54 @@
+"""Tells users what went wrong in terms of their own code."""
+
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import headrace
+import headrace_events
+import headrace_model
+import headrace_runner
+from headrace_model.errors import HeadraceError
+
+_NOT_THE_USERS = (
+    *(
+        os.path.dirname(package.__file__ or "") + os.sep
+        for package in (headrace, headrace_events, headrace_model, headrace_runner)
+    ),
+    "<frozen importlib",
+)
+_LONGEST_ERROR = 4000
+
+
+def report(error: BaseException, code_dir: Path) -> str:
+    """Write the traceback to the attempt's log, and give the error as one message."""
+    prefix = f"{code_dir}{os.sep}"
+    details = traceback.TracebackException.from_exception(error)
+    frames = [frame for frame in details.stack if not frame.filename.startswith(_NOT_THE_USERS)]
+    own = [frame for frame in frames if frame.filename.startswith(prefix)]
+    details.stack[:] = frames[frames.index(own[0]) :] if own else frames
+    if isinstance(error, HeadraceError) and not own:
+        message = text = str(error)
+    else:
+        text = "".join(details.format()).replace(f'File "{prefix}', 'File "').rstrip()
+        message = f"{type(error).__name__}: {details}".removesuffix(": ")[:_LONGEST_ERROR]
+    if isinstance(error, FileNotFoundError) and str(error.filename).startswith(prefix):
+        hint = "Data files are shipped with the code only if the `include` setting names them."
+        text, message = f"{text}\n{hint}", f"{message}. {hint}"
+    if own:
+        message += f" (at {own[-1].filename.removeprefix(prefix)}:{own[-1].lineno})"
+    print(text, file=sys.__stderr__)
+    return printable(message)
+
+
+def defined_at(function: Callable[..., object], code_dir: Path) -> str:
+    if (code := getattr(inspect.unwrap(function), "__code__", None)) is None:
+        return ""
+    return f" ({code.co_filename.removeprefix(f'{code_dir}{os.sep}')}:{code.co_firstlineno})"
+
+
+def printable(text: str) -> str:
+    return text[: 2 * _LONGEST_ERROR].encode(errors="backslashreplace").decode()
