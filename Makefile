@@ -1,17 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 
 .PHONY: setup demo test check format bench
 
-setup: .venv/installed
+setup: .venv/with-dev-tools
 
 # The schemas are copied on install, so a change to them installs again.
-.venv/installed: pyproject.toml requirements-dev.txt $(wildcard schemas/*.avsc)
+.venv/with-headrace: pyproject.toml requirements.txt $(wildcard schemas/*.avsc)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements-dev.txt -e .
+	$(INSTALL) -r requirements.txt -e .
 	touch $@
 
-demo: setup
+.venv/with-dev-tools: .venv/with-headrace requirements-dev.txt
+	$(INSTALL) -r requirements-dev.txt
+	touch $@
+
+demo: .venv/with-headrace
 	$(BIN)/python examples/orders/demo.py
 
 test: setup

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.support.kafka import Broker
+from tests.support.servers import skip_for_lack_of
 from tests.support.site import Site
 
 
@@ -18,10 +19,7 @@ def no_ambient_settings(monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def needs_kafka():
     if missing := [tool for tool in ("java", "mvn") if not shutil.which(tool)]:
-        reason = f"the Kafka tests need Java and Maven; not found: {', '.join(missing)}"
-        if os.environ.get("REQUIRE_SERVERS"):
-            pytest.fail(reason)
-        pytest.skip(reason)
+        skip_for_lack_of(f"the Kafka tests need Java and Maven; not found: {', '.join(missing)}")
 
 
 @pytest.fixture(scope="session")

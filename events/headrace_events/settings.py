@@ -18,7 +18,7 @@ FILE_NAME = "headrace.toml"
 _PREFIX = "HEADRACE_"
 _VARIABLE_PREFIX = "HEADRACE_VAR_"
 _LISTS = ("include", "queues")
-_PATHS = ("bus", "cache_dir")
+_PATHS = ("bus", "cache_dir", "secrets_dir")
 _OF_THE_PROJECT = ("project", "include")
 
 
@@ -27,6 +27,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     namespace: str = "headrace"
     partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None
     cache_dir: str | None = None
+    secrets_dir: str | None = None
     lease: timedelta = timedelta(seconds=30)
     status_format: Literal["avro", "json"] = "avro"
     project: str | None = None

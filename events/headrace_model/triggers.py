@@ -42,22 +42,30 @@ class Files(_Source, frozen=True):
     settle: timedelta = timedelta(seconds=2)
     marker: str | None = None
     max_files: int = 1000
+    poll: timedelta = timedelta(seconds=5)  # for a URL
+    secret: str | None = None  # holds a JSON object of options for its file system
 
     def __str__(self) -> str:
         return f"files {self.folder.rstrip('/')}/{self.pattern}"
 
 
 class Table(_Source, frozen=True):
-    """A Delta or Iceberg table, or with `query` an SQL table whose watermark that selects."""
+    """A Delta or Iceberg table, or an SQL table by the watermark that `query` selects."""
 
-    location: str
+    location: str | None = None
     query: str | None = None
+    identifier: str | None = None  # of an Iceberg table, in the catalog at `location`
+    secret: str | None = None  # holds an SQL connection's URL, or else a JSON object of options
     poll: timedelta = timedelta(seconds=1)
     quiet: timedelta = timedelta(0)
     min_interval: timedelta = timedelta(0)
 
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, (self.location or self.secret, self.identifier)))
+
     def __str__(self) -> str:
-        return f"table {self.location}"
+        return f"table {self.name}" + (f" ({self.query})" if self.query else "")
 
 
 class RunEnd(_Source, frozen=True):

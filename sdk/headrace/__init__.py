@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from headrace.authoring.conditions import failed, skipped, succeeded
+from headrace.authoring.file_arrival import FileArrival
 from headrace.authoring.groups import group
 from headrace.authoring.nodes import (
     approval,
@@ -14,8 +15,9 @@ from headrace.authoring.nodes import (
     wait_for_run,
 )
 from headrace.authoring.options import Pool
+from headrace.authoring.table_update import TableUpdate
 from headrace.authoring.tasks import branch, sensor, task
-from headrace.authoring.triggers import Asset, Continuous, Cron, Every, FileArrival, RunFinished
+from headrace.authoring.triggers import Asset, Continuous, Cron, Every, RunFinished
 from headrace.authoring.workflows import workflow
 from headrace.runtime import Context, Fail, Retry, Skip, context
 from headrace_model.errors import DefinitionError, HeadraceError, Unreachable, UsageError
@@ -40,6 +42,7 @@ __all__ = [
     "Retry",
     "RunFinished",
     "Skip",
+    "TableUpdate",
     "Unreachable",
     "UsageError",
     "approval",

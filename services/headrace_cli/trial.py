@@ -67,9 +67,15 @@ async def run_trial(
     **request: Any,
 ) -> RunDocument:
     with tempfile.TemporaryDirectory(prefix="headrace-") as folder, stop_signals() as signals:
-        bus, usual = str(Path(folder, "bus")), Settings()
-        settings = replace(usual, bus=bus, slots=settings.slots, variables=settings.variables)
-        settings = replace(settings, queues=(EVERY_QUEUE,), log_level="error")
+        bus = str(Path(folder, "bus"))
+        settings = replace(
+            settings,
+            bus=bus,
+            cache_dir=None,
+            partitions=1,
+            queues=(EVERY_QUEUE,),
+            log_level="error",
+        )
         configure_logs(settings)
         async with (
             connect(settings, create=True) as installation,
@@ -91,7 +97,9 @@ async def run_trial(
                 await installation.publish(CancelRun(workflow.name, run_id, "Interrupted."))
                 await signals.get()
 
-            hint = f"To answer: headrace approve {{run}} --bus {bus} --namespace {usual.namespace}"
+            hint = (
+                f"To answer: headrace approve {{run}} --bus {bus} --namespace {settings.namespace}"
+            )
             progress = Progress(out, run_id, hint)
             await services.while_up(progress.follow(installation), cancel_when_signalled())
             return await client.show(run_id)

@@ -47,8 +47,9 @@ class Gate:
 
 
 class Site:
-    def __init__(self, folder, bus, namespace):
+    def __init__(self, folder, bus, namespace, show_logs=True):
         self.folder = folder
+        self._show_logs = show_logs
         self.bus = bus
         self.namespace = namespace
         self.project = folder / "project"
@@ -119,7 +120,7 @@ class Site:
             text=True,
         )
         process.log = log
-        self._cleanup.callback(_end, process)
+        self._cleanup.callback(_end, process, self._show_logs)
         return process
 
     def up(self, source=None, *arguments, **options):
@@ -178,8 +179,9 @@ def is_gone(pid):
         return True
 
 
-def _end(process):
+def _end(process, show_log):
     process.kill()
     process.wait()
     process.stdout.close()
-    print(f"--- {process.log.name}\n{process.log.read_text()[-3000:]}")  # shown if the test fails
+    if show_log:  # pytest shows it if the test fails
+        print(f"--- {process.log.name}\n{process.log.read_text()[-3000:]}")

@@ -55,6 +55,22 @@ class FilesSettled(_ToWorkflow, frozen=True):
     files: tuple[SettledFile, ...]
 
 
+class TableAdvanced(_ToWorkflow, frozen=True):
+    """A table has moved on from `previous`. With `data`, JSON for the run, its rows changed."""
+
+    source: str
+    previous: str | None
+    position: str
+    data: str | None = None
+
+
+class SourceChecked(_ToWorkflow, frozen=True):
+    """A watcher cannot read its source, or now can."""
+
+    source: str
+    error: str | None = None
+
+
 class StartChild(_ToWorkflow, frozen=True):
     """A task asks for a run of whichever version of this workflow is deployed."""
 

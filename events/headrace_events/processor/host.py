@@ -65,9 +65,14 @@ async def _process(
         bus.read(start_positions(service, number, owner), group=service.name) as reader,
     ):
         processor = Processor(installation, service, number, owner, reader, log)
-        on_restored(number)
+
+        async def keep_house_once_ready() -> None:
+            await processor.is_ready.wait()
+            on_restored(number)
+            await processor.keep_house()
+
         companions = [service.companion(processor)] if service.companion else []
-        await run_together(processor.run(), processor.keep_house(), *companions)
+        await run_together(processor.run(), keep_house_once_ready(), *companions)
 
 
 async def _keep_running(work: Callable[[], Awaitable[None]], log: FilteringBoundLogger) -> None:

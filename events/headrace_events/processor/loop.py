@@ -44,7 +44,7 @@ class Service:
     leading: Topic | None = None
     # Logs a committed message, if it is worth a line.
     narrate: Callable[[FilteringBoundLogger, Message], None] = lambda log, message: None
-    # I/O that runs for as long as the partition is owned.
+    # I/O that runs for as long as the partition is owned. It sets the processor's `is_ready`.
     companion: Callable[["Processor"], Coroutine[Any, Any, None]] | None = None
 
 
@@ -82,7 +82,10 @@ class Processor:
             installation.record,
             datetime.now(UTC),
         )
+        self.state = owner.state
         self.has_committed = asyncio.Event()
+        self.has_caught_up = asyncio.Event()  # with the leading topic, as it stood at the start
+        self.is_ready = asyncio.Event() if service.companion else self.has_caught_up
         self._service = service
         self._writer = owner.writer
         self._reader = reader
@@ -94,7 +97,11 @@ class Processor:
         self._caught_up_to = SOON
 
     async def run(self) -> None:
+        await self._catch_up_with_leading()
+        leading = {p: at for p, at in self._reader.positions.items() if self._is_leading(p)}
         while True:
+            if all(self._handled[partition] >= end for partition, end in leading.items()):
+                self.has_caught_up.set()
             await self._take_input()
             try:
                 await self._handle_input()
@@ -133,7 +140,11 @@ class Processor:
         if self._backlog:
             return
         self._backlog += await self._reader.read(self._patience(now))
-        if self._service.leading and any(not self._is_leading(d.partition) for d in self._backlog):
+        if any(not self._is_leading(each.partition) for each in self._backlog):
+            await self._catch_up_with_leading()
+
+    async def _catch_up_with_leading(self) -> None:
+        if self._service.leading:
             ends = await self.installation.bus.ends([Partition(self._service.leading.name, 0)])
             async for batch in self._reader.until(ends):
                 self._backlog += batch

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
 from datetime import timedelta
-from pathlib import PurePosixPath
 from typing import NoReturn
 
 from headrace_model import triggers
@@ -80,50 +80,15 @@ class Every(Trigger):
         super().__init__(only(triggers.Every(duration)))
 
 
-class FileArrival(Trigger):
-    """Fires once for each version of a complete file, those already there included."""
-
-    def __init__(
-        self,
-        path: str | os.PathLike[str],
-        pattern: str = "*",
-        settle: Duration = "2s",
-        marker: str | None = None,
-        max_files: int = 1000,
-    ) -> None:
-        folder = os.fspath(path)
-        if "*" in folder:
-            raise DefinitionError(
-                f"{folder!r} must be a folder. Give the names apart: "
-                "FileArrival('inbox', pattern='*.csv')."
-            )
-        parts = PurePosixPath(pattern).parts if isinstance(pattern, str) else ()
-        if not parts or parts[0] == "/" or ".." in parts:
-            raise DefinitionError(f"The pattern {pattern!r} must be relative, such as '*.csv'.")
-        if type(max_files) is not int or not 1 <= max_files <= 100_000:
-            raise DefinitionError(f"max_files must be from 1 to 100,000, not {max_files!r}.")
-        source = triggers.Files(
-            locate(folder), pattern, parse_duration(settle), _marker(marker), max_files
-        )
-        super().__init__(only(source))
-
-
 def locate(path_or_url: str) -> str:
     """A path is fixed now, against the working directory of the deploy."""
     path = path_or_url.removeprefix("file://")
+    if re.match(r"[^/]*://[^/@]*:[^/@]*@", path):
+        raise DefinitionError(
+            "A password in a URL would be stored on the bus for all its readers. "
+            "Leave it out, and name a secret that holds it with secret=..."
+        )
     return path.rstrip("/") if "://" in path else os.path.abspath(os.path.expanduser(path))
-
-
-def _marker(marker: str | None) -> str | None:
-    try:
-        if marker is None or (marker.format(name="n", stem="s") and "/" not in marker):
-            return marker
-    except (AttributeError, LookupError, ValueError):
-        pass
-    raise DefinitionError(
-        f"The marker {marker!r} must be the name of a file beside the data, "
-        "such as '{name}.done', '{stem}.ok' or '_SUCCESS'."
-    )
 
 
 class RunFinished(Trigger):

@@ -18,18 +18,21 @@ from headrace_events.messages.routing import (
     EventRouted,
     FilesSettled,
     FindPartner,
+    SourceChecked,
     StartChild,
     StopChild,
+    TableAdvanced,
 )
 from headrace_events.messages.runs import WaitAnswered, WorkflowRemoved
 from headrace_events.messages.storage import Deployment
 from headrace_events.processor.step import Core, Step, Table
 from headrace_events.topics import partition_of
 from headrace_events.work import Event
+from headrace_model import triggers
 from headrace_model.names import derive_id
 from headrace_model.states import TaskState
 from headrace_model.triggers import Asset, Continuous, Cron, Every, Files, RunEnd, Source, Trigger
-from headrace_trigger.core import clocks, continuous, deadlines, files, relays
+from headrace_trigger.core import clocks, continuous, deadlines, files, health, relays, tables
 from headrace_trigger.core.joining import Joiner
 
 TimerEvent: TypeAlias = clocks.Tick | deadlines.Deadline | continuous.Continue
@@ -84,6 +87,10 @@ class Triggers(Core):
                 Joiner(step, definition).offer(source, [msgspec.json.decode(json, type=Event)])
             case FilesSettled() if isinstance(watched := sources.get(event.source), Files):
                 files.on_settled(step, definition, watched, event)
+            case TableAdvanced() if isinstance(table := sources.get(event.source), triggers.Table):
+                tables.on_advanced(step, definition, table, event)
+            case SourceChecked() if event.source in sources:
+                health.on_checked(step, event)
             case clocks.Tick():
                 clocks.on_tick(step, definition, event, self._serving_since)
             case deadlines.Deadline():
@@ -171,11 +178,14 @@ def _rearm(
         step.emit(WorkflowRemoved(after.name))
     name, old, new = after.name, before.trigger if before else Trigger(), after.trigger
     bounds_moved = (old.start, old.end, old.catchup) != (new.start, new.end, new.catchup)
-    for source in old.sources:
-        if source not in new.sources and isinstance(source, Cron | Every):
+    for source in (source for source in old.sources if source not in new.sources):
+        if isinstance(source, Cron | Every):
             clocks.disarm(step, name, source)
-        elif source not in new.sources and isinstance(source, Continuous):
+        elif isinstance(source, Continuous):
             continuous.disarm(step, name)
+        elif str(source) not in map(str, new.sources):
+            health.on_checked(step, SourceChecked(name, str(source)))
+            tables.forget(step, name, str(source))
     for source in new.sources:
         if isinstance(source, Cron | Every) and (source not in old.sources or bounds_moved):
             clocks.arm(step, after, source, deployment.time)

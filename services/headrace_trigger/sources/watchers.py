@@ -1,22 +1,26 @@
-"""Keeps one watcher running for each file trigger of the workflows that a partition owns."""
+"""Keeps one watcher running for each file or table trigger that a partition owns."""
 
 import asyncio
-from collections.abc import Sequence
+from contextlib import suppress
 
-from headrace_events.messages.routing import FilesSettled, SettledFile
 from headrace_events.processor.loop import Processor
 from headrace_events.tasks import cancel_and_wait
-from headrace_model.triggers import Files
+from headrace_model.errors import HeadraceError, Unreachable
+from headrace_model.triggers import Files, Table
 from headrace_trigger.core.triggers import Triggers
-from headrace_trigger.sources.folders import FolderWatcher
+from headrace_trigger.sources.files import watch_files
+from headrace_trigger.sources.link import Link
+from headrace_trigger.sources.tables import watch_table
 
-_FILES_PER_MESSAGE = 1000
 _RETRY_SECONDS = 2
+_FIRST_LOOK_SECONDS = 5
+_LONGEST_ERROR = 1000
 
 
 async def keep_watchers(processor: Processor) -> None:
-    running: dict[tuple[str, Files], asyncio.Task[None]] = {}
+    running: dict[tuple[str, Files | Table], asyncio.Task[None]] = {}
     deployed = None
+    await processor.has_caught_up.wait()
     try:
         while True:
             processor.has_committed.clear()
@@ -25,28 +29,47 @@ async def keep_watchers(processor: Processor) -> None:
             if core.deployed is not deployed:
                 deployed = core.deployed
                 wanted = {
-                    (name, source)
+                    (name, source): Link(processor, name, str(source), each.since[str(source)].time)
                     for name, each in deployed.items()
                     for source in each.definition.trigger.sources
-                    if isinstance(source, Files) and core.owns(name)
+                    if isinstance(source, Files | Table) and core.owns(name)
                 }
                 await cancel_and_wait(*(running.pop(key) for key in running.keys() - wanted))
-                for key in wanted - running.keys():
-                    running[key] = asyncio.create_task(_watch(processor, *key))
+                for key in wanted.keys() - running.keys():
+                    running[key] = asyncio.create_task(_watch(key[1], wanted[key]))
+                if not processor.is_ready.is_set():
+                    await _first_looks(list(wanted.values()))
+                    processor.is_ready.set()
             await processor.has_committed.wait()
     finally:
         await cancel_and_wait(*running.values())
 
 
-async def _watch(processor: Processor, workflow: str, source: Files) -> None:
-    async def report(files: Sequence[SettledFile]) -> None:
-        for start in range(0, len(files), _FILES_PER_MESSAGE):
-            batch = tuple(files[start : start + _FILES_PER_MESSAGE])
-            await processor.installation.publish(FilesSettled(workflow, str(source), batch))
+async def _first_looks(links: list[Link]) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_FIRST_LOOK_SECONDS):
+            for link in links:
+                await link.has_looked.wait()
 
+
+async def _watch(source: Files | Table, link: Link) -> None:
+    """A watcher that fails is started afresh. Its reports can be repeated at no harm."""
     while True:
         try:
-            await FolderWatcher(source, report).run()
+            if isinstance(source, Files):
+                await watch_files(source, link)
+            else:
+                await watch_table(source, link)
+        except Unreachable:
+            pass  # the bus, not the source
         except Exception as error:
-            processor.log.warning("watcher failed", workflow=workflow, error=str(error))
-            await asyncio.sleep(_RETRY_SECONDS)
+            with suppress(Unreachable):
+                await link.looked(_describe(error, link))
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+def _describe(error: Exception, link: Link) -> str:
+    text = str(error) if isinstance(error, HeadraceError) else f"{type(error).__name__}: {error}"
+    with suppress(HeadraceError):
+        text = link.secrets.masker().mask(text)
+    return text.encode(errors="replace").decode()[:_LONGEST_ERROR]

@@ -13,8 +13,8 @@ import watchfiles
 from headrace_events.messages.routing import SettledFile
 from headrace_events.tasks import run_together
 from headrace_model.triggers import Files
-from headrace_trigger.sources.patterns import Pattern
-from headrace_trigger.sources.writers import is_being_written
+from headrace_trigger.sources.files.patterns import Pattern
+from headrace_trigger.sources.files.writers import is_being_written
 
 Version = tuple[int, int]
 

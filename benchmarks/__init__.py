@@ -1,0 +1,1 @@
+"""Each module's `measure()` yields findings, and whether each meets its target."""

@@ -1,0 +1,61 @@
+"""Secrets are read by the process that uses them, and never reach the bus."""
+
+import os
+import re
+from functools import lru_cache
+from pathlib import Path
+
+from headrace_events.masking import Masker
+from headrace_events.settings import Settings
+from headrace_model.errors import UsageError, suggest
+
+ENVIRONMENT_PREFIX = "HEADRACE_SECRET_"
+
+
+class SecretStore:
+    """HEADRACE_SECRET_NAME, or else the file `name` in the secrets folder. Case is ignored."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._folder = Path(settings.secrets_dir) if settings.secrets_dir else None
+
+    def all(self) -> dict[str, str]:
+        """Read anew each time, so that a rotated secret needs no restart."""
+        try:
+            files = self._folder.iterdir() if self._folder else ()
+            from_files = {
+                _key(file.name): file.read_text("utf-8-sig", "surrogateescape").rstrip("\r\n")
+                for file in files
+                if file.is_file() and not file.name.startswith(".")
+            }
+        except OSError as error:
+            raise UsageError(
+                f"Cannot read the secrets at {error.filename}: {error.strerror}."
+            ) from None
+        return from_files | {
+            _key(name.removeprefix(ENVIRONMENT_PREFIX)): value
+            for name, value in os.environ.items()
+            if name.startswith(ENVIRONMENT_PREFIX)
+        }
+
+    def masker(self) -> Masker:
+        return _masker_of(frozenset(self.all().values()))
+
+    def get(self, name: str) -> str:
+        secrets = self.all()
+        if _key(name) not in secrets:
+            raise UsageError(
+                f"The secret {name!r} is not set here. "
+                f"Set {ENVIRONMENT_PREFIX}{_key(name).upper()}, "
+                f"or put a file {name!r} in the folder that HEADRACE_SECRETS_DIR names. "
+                + (suggest(_key(name), secrets) if secrets else "")
+            )
+        return secrets[_key(name)]
+
+
+@lru_cache(maxsize=4)
+def _masker_of(secrets: frozenset[str]) -> Masker:
+    return Masker(secrets)
+
+
+def _key(name: str) -> str:
+    return re.sub(r"\W", "_", name).lower()

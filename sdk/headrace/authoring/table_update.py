@@ -1,0 +1,7 @@
+"""The TableUpdate trigger."""
+
+from headrace.authoring.triggers import Trigger
+
+
+class TableUpdate(Trigger):
+    pass

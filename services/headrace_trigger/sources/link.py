@@ -1,0 +1,39 @@
+"""What a watcher knows of its trigger, and how it reaches the core."""
+
+import asyncio
+from datetime import datetime
+from typing import TypeVar
+
+from headrace_events.messages.base import Message
+from headrace_events.messages.routing import SourceChecked
+from headrace_events.processor.loop import Processor
+from headrace_events.processor.step import Table
+from headrace_events.secret_store import SecretStore
+
+Row = TypeVar("Row")
+
+
+class Link:
+    def __init__(self, processor: Processor, workflow: str, source: str, since: datetime) -> None:
+        self.workflow = workflow
+        self.source = source  # the trigger as text, by which messages name it
+        self.since = since  # when the workflow was first deployed with this trigger
+        self.secrets = SecretStore(processor.installation.settings)
+        self.has_looked = asyncio.Event()  # `up` is ready only after each watcher's first look
+        self._processor = processor
+        self._error: str | None = ""  # unlike any real one, so that the first look is reported
+
+    def stored(self, table: Table[Row], key: str) -> Row | None:
+        """A committed row of the core's state. Call it on the event loop only."""
+        value = self._processor.state.get(table.prefix + key)
+        return None if value is None else table.decode(value)
+
+    async def publish(self, *messages: Message) -> None:
+        await self._processor.installation.publish(*messages)
+
+    async def looked(self, error: str | None = None) -> None:
+        """Call after each look at the source. An error shows as the trigger's, until it clears."""
+        if error != self._error:
+            await self.publish(SourceChecked(self.workflow, self.source, error))
+            self._error = error
+        self.has_looked.set()
