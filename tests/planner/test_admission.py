@@ -1,0 +1,85 @@
+"""Every request gets a record, and none of its events is lost."""
+
+import json
+
+import pytest
+
+from headrace import task, workflow
+from headrace_events.messages.attempts import AttemptEnded, Outcome, Result
+from headrace_events.messages.public import RunStatus
+from headrace_events.messages.runs import CancelRun
+from tests.support.cores import only
+from tests.support.planning import Planning, success
+
+
+@task
+def work(): ...
+
+
+def requested(run_ids, **options):
+    @workflow(**options)
+    def flow(rows: int = 1):
+        work()
+
+    world = Planning(flow)
+    for run_id in run_ids:
+        world.start(run_id, events=[run_id])
+    return world
+
+
+def states(world):
+    return {run_id: status.state.value for run_id, status in world.runs.items()}
+
+
+def test_runs_beyond_the_limit_queue_in_order():
+    world = requested("abcd", max_concurrent_runs=2)
+    assert states(world) == {"a": "running", "b": "running", "c": "queued", "d": "queued"}
+    world.send(CancelRun("flow", "c", "No."))
+    world.end("work", run_id="b")
+    assert states(world) == {"a": "running", "b": "success", "c": "cancelled", "d": "running"}
+
+
+def test_a_repeated_request_changes_nothing():
+    assert len(only(RunStatus, requested("aa").messages)) == len(requested("a").runs) + 1
+
+
+def test_skip_records_the_run_that_did_not_happen_with_its_events():
+    skipped = requested("ab", overlap="skip").runs["b"]
+    assert (skipped.state, skipped.events) == ("skipped", '["b"]')
+    assert "Run a was active" in skipped.reason
+
+
+def test_coalesce_gives_the_one_waiting_run_all_the_events():
+    world = requested("abcd", overlap="coalesce")
+    world.start("other", events=["other"], partition="p")
+    world.end("work", run_id="a")
+    assert json.loads(world.runs["b"].events) == ["b", "c", "d"]
+    assert world.runs["c"].reason == "Merged into run b (overlap='coalesce')."
+    assert (world.state("b"), world.state("other")) == ("running", "queued")
+
+
+def test_replace_starts_only_the_newest_and_only_once_the_old_has_stopped():
+    world = requested("abc", overlap="replace")
+    assert states(world) == {"a": "running", "b": "cancelled", "c": "queued"}
+    world.end("work", Result(Outcome.CANCELLED), run_id="a")
+    assert states(world) == {"a": "cancelled", "b": "cancelled", "c": "running"}
+
+
+@pytest.mark.parametrize(
+    ("params", "reason"),
+    [({"rows": "7"}, "must be a whole number, not '7'"), ({"row": 1}, "Did you mean 'rows'?")],
+)
+def test_bad_parameters_fail_the_run_and_take_no_slot(params, reason):
+    world = requested("").start("bad", params=params).start("good")
+    assert states(world) == {"bad": "failed", "good": "running"}
+    assert reason in world.runs["bad"].reason
+
+
+def test_an_event_that_cannot_be_handled_fails_its_run_and_frees_the_next():
+    world = requested("ab")
+    event = AttemptEnded(world.out["a", "work"].attempt, world.driver.now, success())
+    core = world.driver.machine.core
+    world.note(world.driver._step(lambda step: core.give_up(step, event, "It broke.")))
+    world.advance(0)
+    assert states(world) == {"a": "failed", "b": "running"}
+    assert "dead-letters. It broke." in world.runs["a"].reason

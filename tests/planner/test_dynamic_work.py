@@ -1,0 +1,199 @@
+"""Maps and loops."""
+
+import json
+
+import pytest
+
+from headrace import Asset, group, task, workflow
+from headrace_events.messages.attempts import Outcome, Result, TaskReady
+from headrace_events.messages.public import AssetUpdate
+from headrace_events.messages.runs import CancelRun
+from headrace_model import limits
+from headrace_model.spec import DONE
+from tests.support.cores import only
+from tests.support.planning import SKIP, Planning, failure, success
+
+
+@task
+def source(): ...
+
+
+@task
+def each(item, other=None): ...
+
+
+@task
+def total(results): ...
+
+
+@workflow
+def fan():
+    total(each.options(outlets=[Asset("done")]).map(source()))
+
+
+def fanned_out(items):
+    world = Planning(fan).start()
+    world.end("source", items if isinstance(items, Result) else success(items))
+    return world
+
+
+def test_results_are_listed_in_item_order_whatever_order_they_end_in():
+    world = fanned_out(["a", "b", "c"])
+    assert [world.item(ready) for ready in world.out.values()] == ["a", "b", "c"]
+    for index in (2, 0, 1):
+        assert not only(AssetUpdate, world.messages)
+        world.end(f"each[{index}]", success(index * 10))
+    assert world.result("each") == [0, 10, 20]
+    assert world.running() == ["total"]
+    assert [update.asset for update in only(AssetUpdate, world.messages)] == ["done"]
+
+
+def test_a_map_over_nothing_gives_an_empty_list_and_the_run_goes_on():
+    world = fanned_out([])
+    assert (world.result("each"), world.running()) == ([], ["total"])
+
+
+def test_skipped_items_are_left_out_even_if_that_is_all_of_them():
+    world = fanned_out([1, 2])
+    world.finish(lambda ready: SKIP if ready.task.startswith("each") else success())
+    assert (world.result("each"), world.state()) == ([], "success")
+
+
+def test_a_failed_item_lets_the_others_finish_and_then_fails_the_map():
+    world = fanned_out([1, 2])
+    world.end("each[0]", failure("bad row"))
+    assert world.running() == ["each[1]"]
+    world.end("each[1]")
+    assert world.status("each").error == "1 of 2 items failed. each[0] failed: bad row"
+    assert (world.states()["total"], world.state()) == ("upstream_failed", "failed")
+    assert not only(AssetUpdate, world.messages)
+
+
+@pytest.mark.parametrize(
+    ("items", "error"),
+    [
+        ({"a": 1}, "was given an object"),
+        ("abc", "was given text"),
+        (None, "was given None"),
+        ([0] * (limits.MAP_ITEMS + 1), "100,001 items, past the limit of 100,000"),
+    ],
+    ids=["dict", "text", "none", "too many"],
+)
+def test_what_cannot_be_mapped_over_fails_the_map_by_name(items, error):
+    world = fanned_out(items)
+    assert error in world.status("each").error
+    assert world.state() == "failed"
+
+
+def test_concurrency_bounds_the_open_items():
+    @workflow
+    def flow():
+        each.options(concurrency=2).map(range(4))
+
+    world = Planning(flow).start()
+    assert world.running() == ["each[0]", "each[1]"]
+    world.end("each[1]")
+    assert world.running() == ["each[0]", "each[2]"]
+
+
+def test_zip_and_product():
+    @workflow
+    def flow():
+        each.options(name="zipped").map([1, 2], ["a", "b"])
+        each.options(name="crossed").product([1, 2], ["a", "b"])
+        each.options(name="uneven").zip([1, 2], ["a"])
+
+    world = Planning(flow).start()
+    items = {task: world.item(ready) for (_, task), ready in world.out.items()}
+    assert [items[f"zipped[{n}]"] for n in range(2)] == [[1, "a"], [2, "b"]]
+    assert [items[f"crossed[{n}]"] for n in range(4)] == [[1, "a"], [1, "b"], [2, "a"], [2, "b"]]
+    assert "lengths are [2, 1]" in world.status("uneven").error
+
+
+def test_a_skip_or_failure_stays_inside_its_item_of_a_group():
+    @group
+    def shop(name):
+        return {"name": name, "sum": total(each.map(source()))}
+
+    @workflow
+    def flow():
+        total(shop.options(allow_failure=True).map(["x", "y", "z"]))
+
+    world = Planning(flow).start()
+    world.end("shop.source[0]", SKIP)
+    world.end("shop.source[1]", success([1, 2]))
+    world.end("shop.source[2]", success([3]))
+    assert world.running() == ["shop.each[1][0]", "shop.each[1][1]", "shop.each[2][0]"]
+    world.finish(lambda ready: success(7))
+    assert world.result("shop") == [{"name": "y", "sum": 7}, {"name": "z", "sum": 7}]
+
+    world = Planning(flow).start()
+    world.end("shop.source[0]", failure())
+    world.finish(lambda ready: success([1]))
+    assert world.states()["shop.total[0]"] == "upstream_failed"
+    assert world.states()["shop.total[1]"] == "success"
+    assert (world.states()["shop"], world.state()) == ("failed", "success")
+
+
+def test_a_huge_map_is_expanded_and_cancelled_in_bounded_transactions():
+    world = fanned_out(list(range(3000)))
+    assert len(world.out) == 3000
+    assert max(ready.work.size for ready in world.out.values()) < 1000  # its item, not the list
+    world.send(CancelRun("fan", "r", "Enough."))
+    assert len(world.withdrawn) == 3000
+    world.finish(lambda ready: Result(Outcome.CANCELLED))
+    assert world.state() == "cancelled"
+    assert world.driver.largest_transaction < 600
+
+
+def test_what_all_items_share_is_stored_once():
+    @workflow
+    def flow():
+        each.map(range(50), other=source())
+
+    world = Planning(flow).start()
+    world.end("source", success("x" * 40_000))
+    assert max(ready.work.size for ready in only(TaskReady, world.messages)) < 1000
+    assert sum(b"xxx" in data for data in world.driver.blobs.values()) == 1
+
+
+def test_results_too_large_to_list_fail_only_a_task_that_takes_them():
+    world = fanned_out([0, 1])
+    large = world.driver.pack(json.dumps("x" * (limits.VALUE_BYTES // 2)).encode())
+    for index in (0, 1):
+        world.end(f"each[{index}]", Result(Outcome.SUCCEEDED, large))
+    assert world.states()["each"] == "success"
+    assert "past the limit of 16 MiB" in world.work(world.out["r", "total"]).upstream["each"].error
+
+
+@workflow
+def looping():
+    total(source.repeat(until=bool, max=3))
+
+
+def run_pass(world, index, result, *, done):
+    world.end(f"source[{index}]", success(result))
+    world.end(f"source:until[{index}]", success(chosen=(DONE,) if done else ()))
+
+
+def test_a_loop_runs_until_its_result_is_good_and_each_pass_sees_the_last():
+    world = Planning(looping).start()
+    run_pass(world, 0, "first", done=False)
+    assert world.work(world.out["r", "source[1]"]).previous.json == '"first"'
+    run_pass(world, 1, "second", done=True)
+    assert (world.result("source"), world.running()) == ("second", ["total"])
+
+
+def test_a_loop_fails_at_its_max():
+    world = Planning(looping).start()
+    for index in range(3):
+        run_pass(world, index, None, done=False)
+    assert "in 3 passes" in world.status("source").error
+    assert world.state() == "failed"
+
+
+@pytest.mark.parametrize(("result", "state"), [(failure(), "failed"), (SKIP, "skipped")])
+def test_a_pass_that_does_not_succeed_ends_the_loop(result, state):
+    world = Planning(looping).start()
+    world.end("source[0]", result)
+    assert (world.states()["source"], world.running()) == (state, [])
