@@ -46,6 +46,8 @@ class SettledFile(Struct, frozen=True):
     path: str
     size: int
     modified_ns: int
+    revision: str = ""  # moves with any change, even one that keeps the size and the time
+    digest: str | None = None  # of the content, where it can be had
 
 
 class FilesSettled(_ToWorkflow, frozen=True):
@@ -53,6 +55,7 @@ class FilesSettled(_ToWorkflow, frozen=True):
 
     source: str
     files: tuple[SettledFile, ...]
+    continues: bool = False  # the next message has more files for the same run
 
 
 class TableAdvanced(_ToWorkflow, frozen=True):

@@ -1,20 +1,15 @@
-"""Watching for complete files."""
+"""Watching for complete files.
 
-from collections.abc import Sequence
+A watcher may repeat itself, and forgets everything when it stops: the core alone decides
+which versions are new.
+"""
 
-from headrace_events.messages.routing import FilesSettled, SettledFile
 from headrace_model.triggers import Files
-from headrace_trigger.sources.files.folders import FolderWatcher
+from headrace_trigger.sources.files.folder_watcher import FolderWatcher
+from headrace_trigger.sources.files.store_watcher import StoreWatcher
 from headrace_trigger.sources.link import Link
-
-_FILES_PER_MESSAGE = 1000
 
 
 async def watch_files(source: Files, link: Link) -> None:
-    async def report(files: Sequence[SettledFile]) -> None:
-        for start in range(0, len(files), _FILES_PER_MESSAGE):
-            batch = tuple(files[start : start + _FILES_PER_MESSAGE])
-            await link.publish(FilesSettled(link.workflow, link.source, batch))
-
-    await link.looked()
-    await FolderWatcher(source, report).run()
+    watcher = StoreWatcher(source, link) if "://" in source.folder else FolderWatcher(source, link)
+    await watcher.run()

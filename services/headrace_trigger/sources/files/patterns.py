@@ -1,10 +1,13 @@
 """Which names in a watched folder count."""
 
+import posixpath
 import re
 from fnmatch import fnmatchcase, translate
 from pathlib import PurePosixPath
 
 from headrace_model.triggers import Files
+
+Names = tuple[str, ...]  # a path below the watched folder
 
 _TEMPORARY = re.compile(
     "|".join(map(translate, (".*", "*.part", "*.filepart", "*.tmp", "*.crdownload", "~$*"))),
@@ -13,30 +16,43 @@ _TEMPORARY = re.compile(
 
 
 class Pattern:
-    """Works on paths relative to the folder, as tuples of names."""
-
     def __init__(self, source: Files) -> None:
         self._parts = PurePosixPath(source.pattern).parts
         self._marker = source.marker
-        self.descends = len(self._parts) > 1 or "**" in self._parts
+        self._any_marker = _any_marker(source.marker) if source.marker else None
+        self.has_any_depth = "**" in self._parts
+        self.descends = self.has_any_depth or len(self._parts) > 1
 
-    def matches(self, names: tuple[str, ...]) -> bool:
-        is_marker = self._marker and fnmatchcase(names[-1], self._marker.format(name="*", stem="*"))
-        if is_marker or any(map(_TEMPORARY.match, names)):
+    def matches(self, names: Names) -> bool:
+        if any(map(_TEMPORARY.match, names)) or not _match(self._parts, names):
             return False
-        return _match(self._parts, names)
+        return not (self._any_marker and self._any_marker.fullmatch(names[-1]))
 
-    def may_hold_matches(self, names: tuple[str, ...]) -> bool:
+    def may_hold_matches(self, names: Names) -> bool:
         """Whether a sub-folder is worth looking into."""
-        if not self.descends or _TEMPORARY.match(names[-1]):
+        if any(map(_TEMPORARY.match, names)):
             return False
-        return "**" in self._parts or len(names) < len(self._parts)
+        for name, part in zip(names, self._parts, strict=False):
+            if part == "**":
+                return True
+            if not fnmatchcase(name, part):
+                return False
+        return len(names) < len(self._parts)
 
-    def marker_for(self, name: str) -> str | None:
-        return self._marker and self._marker.format(name=name, stem=PurePosixPath(name).stem)
+    def marker_of(self, path: str) -> str | None:
+        """The path of the file that must exist before this one is complete."""
+        if not self._marker:
+            return None
+        folder, _, name = path.rpartition("/")
+        return f"{folder}/{self._marker.format(name=name, stem=posixpath.splitext(name)[0])}"
 
 
-def _match(parts: tuple[str, ...], names: tuple[str, ...]) -> bool:
+def _any_marker(marker: str) -> re.Pattern[str]:
+    fixed_texts = marker.format(name="/", stem="/").split("/")  # no name holds a slash
+    return re.compile(".+".join(map(re.escape, fixed_texts)), re.DOTALL)
+
+
+def _match(parts: Names, names: Names) -> bool:
     if not parts or not names:
         return not parts and not names
     if parts[0] == "**":

@@ -1,0 +1,172 @@
+"""Reads a folder on disk. Everything here blocks, and none of it keeps state."""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from itertools import accumulate
+from typing import NamedTuple
+
+from headrace_events.messages.routing import SettledFile
+from headrace_trigger.sources.files.mounts import is_local
+from headrace_trigger.sources.files.patterns import Names, Pattern
+from headrace_trigger.sources.files.settling import Stamp, differences
+from headrace_trigger.sources.files.writers import is_being_written
+
+_SAMPLE_BYTES = 128 * 1024  # from each end of a file, for its digest
+_LATEST_NS = 2**63 - 1  # what a message can carry: a wrong clock must not stop its batch
+
+
+class Identity(NamedTuple):
+    """Changes when a folder is replaced, mounted over, or its link is pointed elsewhere."""
+
+    real_path: str
+    device: int
+    inode: int
+
+
+class Scan(NamedTuple):
+    changed: Iterable[str]
+    problems: list[str]
+    cpu_seconds: float
+
+
+class Inspection(NamedTuple):
+    complete: list[SettledFile]
+    unfinished: list[str]  # with no marker yet, or still open for writing
+    changed: dict[str, Stamp | None]
+
+
+class Folder:
+    def __init__(self, path: str, pattern: Pattern) -> None:
+        self.prefix = os.path.join(path, "")
+        self._path = path
+        self._pattern = pattern
+
+    def identity(self) -> Identity | None:
+        with suppress(OSError):
+            status = os.stat(self._path)
+            return Identity(os.path.realpath(self._path), status.st_dev, status.st_ino)
+        return None
+
+    def is_local(self) -> bool:
+        return is_local(self._path)
+
+    def scan(self, known: Mapping[str, Stamp]) -> Scan:
+        began = time.thread_time()
+        problems: list[str] = []
+        changed = differences(known, dict(self._walk(self._path, (), problems)))
+        return Scan(changed, problems, time.thread_time() - began)
+
+    def stamps(self, paths: Iterable[str]) -> dict[str, Stamp | None]:
+        """How these paths stand now. A sub-folder stands for all that is in it."""
+        stamps: dict[str, Stamp | None] = {}
+        is_linked = cache(self._is_reached_by_link)
+        for path in paths:
+            names = tuple(path.removeprefix(self.prefix).split("/"))
+            if is_linked(names[:-1]):
+                continue  # notifications follow links to folders, and would double their files
+            if self._pattern.matches(names) and _is_utf8(path):
+                stamps[path] = _stamp_if_any(path)
+            if self._pattern.may_hold_matches(names) and _is_real_folder(path):
+                stamps.update(self._walk(path, names, problems=[]))
+        return stamps
+
+    def inspect(self, settled: Mapping[str, Stamp]) -> Inspection:
+        # Asked once each, so that a marker that appears meanwhile does not split its batch.
+        exists, is_on_local_disk = cache(os.path.exists), cache(is_local)
+        inspection = Inspection([], [], {})
+        for path, stamp in settled.items():
+            marker = self._pattern.marker_of(path)
+            if (marker and not exists(marker)) or (
+                is_being_written(path) and is_on_local_disk(_real_folder_of(path))
+            ):
+                inspection.unfinished.append(path)
+                continue
+            digest = _digest(path, stamp.size)
+            if (latest := _stamp_if_any(path)) == stamp:  # last, so that it vouches for the rest
+                inspection.complete.append(SettledFile(path, *stamp, digest))
+            else:
+                inspection.changed[path] = latest
+        return inspection
+
+    def _is_reached_by_link(self, names: Names) -> bool:
+        return any(os.path.islink(self.prefix + each) for each in accumulate(names, os.path.join))
+
+    def _walk(self, folder: str, above: Names, problems: list[str]) -> Iterator[tuple[str, Stamp]]:
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    names = (*above, entry.name)
+                    if entry.is_dir(follow_symlinks=False):
+                        if self._pattern.may_hold_matches(names):
+                            yield from self._walk(entry.path, names, problems)
+                    elif self._pattern.matches(names) and (stamp := _usable(entry.path, problems)):
+                        yield entry.path, stamp
+        except FileNotFoundError:
+            if not above:
+                problems.append(f"The folder {folder} does not exist. It is watched once it does.")
+        except OSError as error:
+            problems.append(f"Cannot read the folder {folder}: {error.strerror}.")
+
+
+def _usable(path: str, problems: list[str]) -> Stamp | None:
+    try:
+        if _is_utf8(path):
+            return _stamp(path)
+        shown = os.fsencode(path).decode(errors="backslashreplace")
+        problems.append(f"The name {shown} is not valid UTF-8. Rename it, and it will fire.")
+    except FileNotFoundError:
+        pass  # moved away since it was listed, or a link to nothing
+    except OSError as error:
+        problems.append(f"Cannot read {path}: {error.strerror}.")
+    return None
+
+
+def _stamp(path: str) -> Stamp | None:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return Stamp(status.st_size, min(status.st_mtime_ns, _LATEST_NS), str(status.st_ctime_ns))
+
+
+def _stamp_if_any(path: str) -> Stamp | None:
+    """A file that cannot be read counts as gone, until a scan finds it or says why not."""
+    try:
+        return _stamp(path)
+    except OSError:
+        return None
+
+
+def _digest(path: str, size: int) -> str | None:
+    """None for a file that we may not read: the runner may well be another user."""
+    try:
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            sample = os.pread(file, _SAMPLE_BYTES, 0)
+            if size > _SAMPLE_BYTES:
+                sample += os.pread(file, _SAMPLE_BYTES, size - _SAMPLE_BYTES)
+        finally:
+            os.close(file)
+    except OSError:
+        return None
+    return hashlib.blake2b(sample, digest_size=12).hexdigest()
+
+
+def _is_real_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _real_folder_of(path: str) -> str:
+    return os.path.dirname(os.path.realpath(path))
+
+
+def _is_utf8(path: str) -> bool:
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        return False
+    return True

@@ -1,0 +1,131 @@
+"""Watches a folder for complete files. Notifications give speed, and rescans give the truth.
+
+Both only hint at paths. One loop then looks at those paths and decides, so a slow rescan
+neither delays a new file nor overwrites what was learnt since it began.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from math import inf
+from typing import NamedTuple
+
+from headrace_events.tasks import run_together
+from headrace_model.triggers import Files
+from headrace_trigger.sources.files.errands import Errands
+from headrace_trigger.sources.files.folder import Folder
+from headrace_trigger.sources.files.notifications import Listener, listening
+from headrace_trigger.sources.files.patterns import Pattern
+from headrace_trigger.sources.files.reports import Reports
+from headrace_trigger.sources.link import Link
+
+
+class Pace(NamedTuple):
+    """How often to repeat some work: less often as it grows, to keep to a share of the time."""
+
+    shortest_pause: float
+    share: float
+    longest_pause: float = inf
+
+    def pause_after(self, seconds: float) -> float:
+        return min(max(self.shortest_pause, seconds / self.share), self.longest_pause)
+
+
+RESCANS_BESIDE_NOTIFICATIONS = Pace(5, 0.005)
+_RESCANS_ALONE = Pace(1, 0.05)
+_RECHECKS = Pace(0.25, 0.02, 30)
+_IDENTITY_SECONDS = 2
+_MISSING_SECONDS = 0.25
+_LONGEST_REST_SECONDS = 2
+_FLOOD = 1000  # with this many hints at once, the kernel's queue may have overflowed unannounced
+
+
+class FolderWatcher:
+    def __init__(self, source: Files, link: Link) -> None:
+        self._pattern = Pattern(source)
+        self._folder = Folder(source.folder, self._pattern)
+        self._errands = Errands(f"The folder {source.folder}", link)
+        self._reports = Reports(source, link)
+        self._settling = self._reports.settling
+        self._rescans = _RESCANS_ALONE
+        self._hints: set[str] = set()
+        self._has_hints = asyncio.Event()
+        self._needs_rescan = asyncio.Event()
+        self._may_be_replaced = asyncio.Event()
+
+    async def run(self) -> None:
+        await run_together(self._keep_listening(), self._keep_rescanning(), self._keep_reporting())
+
+    async def _keep_listening(self) -> None:
+        while True:
+            await self._listen_until_replaced()
+            self._rescans = _RESCANS_ALONE
+            self._needs_rescan.set()
+
+    async def _listen_until_replaced(self) -> None:
+        self._may_be_replaced.clear()
+        identity = await self._errands.run(self._folder.identity)
+        with ExitStack() as stack:
+            if identity is not None and await self._errands.run(self._folder.is_local):
+                loop = asyncio.get_running_loop()
+                listener = Listener(identity.real_path, self._on_changes, self._on_armed, loop)
+                stack.enter_context(listening(listener, recursive=self._pattern.descends))
+            pause = _IDENTITY_SECONDS if identity else _MISSING_SECONDS
+            while not await _is_set_within(self._may_be_replaced, pause):
+                if await self._errands.run(self._folder.identity) != identity:
+                    return
+
+    def _on_armed(self) -> None:
+        self._rescans = RESCANS_BESIDE_NOTIFICATIONS
+        self._needs_rescan.set()
+
+    def _on_changes(self, relative_paths: list[str]) -> None:
+        if "" in relative_paths:  # made anew, it may have the same inode, but has lost its watch
+            self._may_be_replaced.set()
+        if len(relative_paths) >= _FLOOD:
+            self._needs_rescan.set()
+        self._hint(self._folder.prefix + path for path in relative_paths if path)
+
+    def _hint(self, paths: Iterable[str]) -> None:
+        self._hints.update(paths)
+        if self._hints:
+            self._has_hints.set()
+
+    async def _keep_rescanning(self) -> None:
+        while True:
+            self._needs_rescan.clear()
+            began = time.monotonic()
+            scan = await self._errands.run(self._folder.scan, self._settling.known.copy())
+            rest = min(time.monotonic() - began, _LONGEST_REST_SECONDS)
+            self._hint(scan.changed)
+            await self._errands.looked(scan.problems)
+            await asyncio.sleep(rest)  # however often it is asked for, it is not continuous
+            await _is_set_within(self._needs_rescan, self._rescans.pause_after(scan.cpu_seconds))
+
+    async def _keep_reporting(self) -> None:
+        while True:
+            if await _is_set_within(
+                self._has_hints, self._settling.next_batch_at() - time.monotonic()
+            ):
+                self._has_hints.clear()
+                hints, self._hints = self._hints, set()
+                await self._reports.observe(await self._errands.run(self._folder.stamps, hints))
+            await self._report_complete()
+
+    async def _report_complete(self) -> None:
+        began = time.monotonic()
+        if settled := self._settling.take_batch(began):
+            complete, unfinished, changed = await self._errands.run(self._folder.inspect, settled)
+            now = time.monotonic()
+            cost = (now - began) * len(unfinished) / len(settled)
+            self._settling.postpone(unfinished, now + _RECHECKS.pause_after(cost))
+            await self._reports.observe(changed)
+            await self._reports.send(complete)
+
+
+async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None if seconds == inf else seconds):
+            await event.wait()
+    return event.is_set()

@@ -1,0 +1,57 @@
+"""When a file has been still for long enough. Pure: the caller looks, and reads the clock."""
+
+from collections.abc import Callable, Iterable, Mapping
+from math import inf
+from typing import NamedTuple
+
+# Files copied together end a moment apart. The first waits up to this long for the others.
+_GATHER_SECONDS = 0.5
+
+
+class Stamp(NamedTuple):
+    """What can be seen of a file without reading it."""
+
+    size: int
+    modified_ns: int
+    revision: str
+
+
+class Settling:
+    def __init__(self, settle: float, was_reported: Callable[[str, Stamp], bool]) -> None:
+        self.known: dict[str, Stamp] = {}
+        self._settle = settle
+        self._was_reported = was_reported
+        self._due: dict[str, float] = {}
+
+    def observe(self, path: str, stamp: Stamp | None, now: float) -> None:
+        """Any change starts the wait anew. No stamp means that the file is gone."""
+        if stamp == self.known.get(path):
+            return
+        self._due.pop(path, None)
+        if stamp is None:
+            del self.known[path]
+            return
+        self.known[path] = stamp
+        if not self._was_reported(path, stamp):
+            self._due[path] = now + self._settle
+
+    def next_batch_at(self) -> float:
+        first = min(self._due.values(), default=inf)
+        return max((at for at in self._due.values() if at <= first + _GATHER_SECONDS), default=inf)
+
+    def take_batch(self, now: float) -> dict[str, Stamp]:
+        """The files that have settled, by path. Give back with `postpone` those not complete."""
+        if now < self.next_batch_at():
+            return {}
+        paths = sorted(path for path, at in self._due.items() if at <= now)
+        for path in paths:
+            del self._due[path]
+        return {path: self.known[path] for path in paths}
+
+    def postpone(self, paths: Iterable[str], until: float) -> None:
+        self._due.update(dict.fromkeys(paths, until))
+
+
+def differences(known: Mapping[str, Stamp], found: Mapping[str, Stamp]) -> dict[str, Stamp | None]:
+    gone: dict[str, Stamp | None] = dict.fromkeys(known.keys() - found.keys())
+    return gone | {path: stamp for path, stamp in found.items() if known.get(path) != stamp}

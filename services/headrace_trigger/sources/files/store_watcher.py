@@ -1,0 +1,91 @@
+"""Watches a folder at a URL for complete files, by listing it again and again."""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+from typing import Any
+
+from headrace_events.masking import Masker
+from headrace_events.messages.routing import SettledFile
+from headrace_model.errors import HeadraceError, UsageError
+from headrace_model.triggers import Files
+from headrace_trigger.sources.files.errands import Errands, start_thread
+from headrace_trigger.sources.files.patterns import Pattern
+from headrace_trigger.sources.files.reports import Reports
+from headrace_trigger.sources.files.settling import differences
+from headrace_trigger.sources.files.store import Listing, Store
+from headrace_trigger.sources.link import Link
+
+_SHORTEST_PAUSE_SECONDS = 0.25  # or a file that keeps changing would have us list without end
+
+
+class StoreWatcher:
+    def __init__(self, source: Files, link: Link) -> None:
+        self._source = source
+        self._poll = source.poll.total_seconds()
+        self._secrets = link.secrets
+        self._pattern = Pattern(source)
+        self._errands = Errands(source.folder, link)
+        self._reports = Reports(source, link)
+        self._settling = self._reports.settling
+        self._store: Store | None = None
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await asyncio.sleep(await self._look())
+        finally:
+            self._disconnect()
+
+    async def _look(self) -> float:
+        """Returns how long to wait for the next."""
+        began = time.monotonic()  # a listing vouches for a file only up to when it began
+        listing = await self._errands.run(self._list)
+        if isinstance(listing, str):
+            await self._errands.looked([listing])
+            return self._poll
+        await self._reports.observe(differences(self._settling.known, listing.matches))
+        complete, unmarked = [], []
+        for url, stamp in self._settling.take_batch(began).items():
+            marker = self._pattern.marker_of(url)
+            if marker and marker not in listing.others:
+                unmarked.append(url)
+            else:
+                complete.append(SettledFile(url, *stamp, digest=stamp.revision or None))
+        await self._reports.send(complete)
+        await self._errands.looked(listing.problems)
+        now = time.monotonic()
+        self._settling.postpone(unmarked, now + self._poll)
+        return min(self._poll, max(self._settling.next_batch_at() - now, _SHORTEST_PAUSE_SECONDS))
+
+    def _list(self) -> Listing | str:
+        """The listing, or why there is none. Each library raises errors of its own."""
+        if store := self._store:
+            with suppress(Exception):  # an idle connection is dropped, or a secret is rotated
+                return store.read()
+            self._disconnect()
+        options: dict[str, Any] = {}
+        try:
+            options = self._options()
+            self._store = store = Store(self._source.folder, options, self._pattern)
+            return store.read()
+        except HeadraceError as error:
+            return str(error)
+        except Exception as error:
+            self._disconnect()
+            reason = Masker([json.dumps(options)]).mask(f"{type(error).__name__}: {error}")
+            return f"Cannot list {self._source.folder}. {reason}"
+
+    def _options(self) -> dict[str, Any]:
+        if (name := self._source.secret) is None:
+            return {}
+        with suppress(json.JSONDecodeError):
+            if isinstance(options := json.loads(self._secrets.get(name)), dict):
+                return options
+        raise UsageError(f"The secret {name!r} must hold a JSON object of storage options.")
+
+    def _disconnect(self) -> None:
+        store, self._store = self._store, None
+        if store:
+            start_thread(store.close)
