@@ -1,0 +1,107 @@
+"""An S3-compatible server and an SFTP server, in this process and on loopback."""
+
+import os
+import socket
+import threading
+from contextlib import suppress
+
+import boto3
+import paramiko
+from moto.server import ThreadedMotoServer
+
+HOST = "127.0.0.1"
+# With these, no AWS library looks for credentials anywhere else.
+AWS_ENVIRONMENT = {
+    "AWS_ACCESS_KEY_ID": "dummy-key",
+    "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "NO_PROXY": HOST,
+    "no_proxy": HOST,
+}
+
+
+class S3Server:
+    """Use it with AWS_ENVIRONMENT set."""
+
+    def __enter__(self):
+        self._server = ThreadedMotoServer(HOST, port=0, verbose=False)
+        self._server.start()
+        endpoint = f"http://{HOST}:{self._server.get_host_and_port()[1]}"
+        self.options = {"key": "dummy-key", "secret": "dummy-secret", "endpoint_url": endpoint}
+        self.client = boto3.client("s3", endpoint_url=endpoint)
+        return self
+
+    def __exit__(self, *_):
+        self.client.close()
+        self._server.stop()
+
+    def put(self, bucket, key, text="1"):
+        self.client.put_object(Bucket=bucket, Key=key, Body=text.encode())
+
+
+class SftpServer:
+    """Lists the folder `root` to whoever has the password."""
+
+    PASSWORD = "open-sesame"
+
+    def __init__(self, root):
+        self.root = root
+        self._key = paramiko.ECDSAKey.generate()
+        self._transports = []
+        self._socket = socket.create_server((HOST, 0))
+        self.url = f"sftp://ada@{HOST}:{self._socket.getsockname()[1]}"
+        self.options = {"password": self.PASSWORD, "allow_agent": False, "look_for_keys": False}
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # wakes `accept`
+        self._socket.close()
+        self.drop_connections()
+
+    def drop_connections(self):
+        for transport in list(self._transports):
+            transport.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                transport = paramiko.Transport(self._socket.accept()[0])
+                self._transports.append(transport)
+                transport.add_server_key(self._key)
+                transport.set_subsystem_handler("sftp", paramiko.SFTPServer, _Listings, self.root)
+                transport.start_server(threading.Event(), _Login())
+
+
+class _Login(paramiko.ServerInterface):
+    def check_auth_password(self, username, password):
+        is_right = (username, password) == ("ada", SftpServer.PASSWORD)
+        return paramiko.AUTH_SUCCESSFUL if is_right else paramiko.AUTH_FAILED
+
+    def check_channel_request(self, kind, channel_id):
+        return paramiko.OPEN_SUCCEEDED
+
+
+class _Listings(paramiko.SFTPServerInterface):
+    def __init__(self, server, root):
+        super().__init__(server)
+        self._root = root
+
+    def list_folder(self, path):
+        try:
+            files = (self._root / path.lstrip("/")).iterdir()
+            return [paramiko.SFTPAttributes.from_stat(each.lstat(), each.name) for each in files]
+        except OSError as error:
+            return paramiko.SFTPServer.convert_errno(error.errno)
+
+    def stat(self, path):
+        try:
+            return paramiko.SFTPAttributes.from_stat((self._root / path.lstrip("/")).stat())
+        except OSError as error:
+            return paramiko.SFTPServer.convert_errno(error.errno)
