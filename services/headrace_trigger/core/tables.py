@@ -32,7 +32,8 @@ def on_advanced(
     fired_at = step.now if advanced.data else cursor.fired_at if cursor else None
     step.put(CURSORS, key, Cursor(advanced.position, fired_at))
     if advanced.data:
-        id = derive_id(key, advanced.previous, advanced.position)
+        # A rollback or a falling watermark can make the same move twice: the time tells them apart.
+        id = derive_id(key, advanced.position, step.now)
         event = Event(id, "table", source.name, msgspec.json.decode(advanced.data), step.now)
         Joiner(step, definition).offer(str(source), [event])
 

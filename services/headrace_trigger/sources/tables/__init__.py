@@ -1,8 +1,10 @@
-"""Watching tables for changes to their data."""
+"""Watching tables for changes to their data.
 
-from headrace_model.triggers import Table
-from headrace_trigger.sources.link import Link
+A reader (`delta`, `iceberg`, `sql`) says where a table stands, as one of the `marks`, and whether
+its rows changed since an earlier one. `progress` decides when to report that, and `watcher`
+drives both.
+"""
 
+from headrace_trigger.sources.tables.watcher import watch_table
 
-async def watch_table(source: Table, link: Link) -> None:
-    raise NotImplementedError
+__all__ = ["watch_table"]

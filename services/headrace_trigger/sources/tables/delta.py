@@ -1,0 +1,141 @@
+"""Reads a Delta table's log: one file of JSON actions for each commit, numbered without gaps."""
+
+import hashlib
+import re
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from headrace_model.errors import HeadraceError
+from headrace_trigger.sources.tables.folders import Folder
+from headrace_trigger.sources.tables.marks import DeltaMark, Look, Mark, NoTable
+
+_LOG_FILE = re.compile(r"(\d{20})\.(json|checkpoint\..+)")
+# A commit has a time or a random file name near its start, and may be megabytes long.
+_FINGERPRINT_BYTES = 4096
+
+
+class _FileAction(Struct, rename="camel"):
+    data_change: bool = True  # compaction writes false; vacuum has no file actions at all
+
+
+class _CommitInfo(Struct, rename="camel"):
+    in_commit_timestamp: int | None = None
+    timestamp: int | None = None
+
+
+class _Action(Struct, rename="camel"):
+    add: _FileAction | None = None
+    remove: _FileAction | None = None
+    commit_info: _CommitInfo | None = None
+
+
+_ACTIONS = msgspec.json.Decoder(_Action)
+
+
+class _Commit(NamedTuple):
+    version: int
+    fingerprint: str | None
+    time_ms: int  # 0 if the writer did not record it
+    changes_rows: bool
+
+    def mark(self, incarnation: str = "") -> DeltaMark:
+        return DeltaMark(self.version, self.fingerprint, self.time_ms, incarnation)
+
+
+class DeltaReader:
+    def __init__(self, log: Folder) -> None:
+        self._log = log
+
+    def mark_at(self, deployed: datetime) -> Mark:
+        for version, modified in sorted(self._versions().items(), reverse=True):
+            commit = self._commit_or_stand_in(version)
+            if (commit.time_ms / 1000 or modified) <= deployed.timestamp():
+                return commit.mark()
+        return DeltaMark()
+
+    def look(self, since: Mark) -> Look:
+        if not isinstance(since, DeltaMark):
+            return self._recreated()
+        head = self._log.read(_commit_file(since.version), _FINGERPRINT_BYTES)
+        if head is None:
+            return self._look_without_commit(since)
+        if _fingerprint(head) != since.fingerprint:
+            return self._recreated()
+        return self._read_on(since)
+
+    def close(self) -> None:
+        pass
+
+    def _read_on(self, mark: DeltaMark) -> Look:
+        rows_changed = False
+        while commit := self._commit(mark.version + 1):
+            mark = commit.mark(mark.incarnation)
+            rows_changed |= commit.changes_rows
+        return Look(mark, rows_changed)
+
+    def _look_without_commit(self, since: DeltaMark) -> Look:
+        """The commit last seen has been cleaned up behind a checkpoint, or dropped."""
+        newest = self._commit_or_stand_in(max(self._versions()))
+        if newest.version < since.version:
+            if newest.time_ms and newest.time_ms <= since.time_ms:  # no successor: half deleted
+                raise HeadraceError(
+                    f"The Delta log ends at version {newest.version}, though it once reached "
+                    f"{since.version}. The next commit will count as a new table."
+                )
+            return self._recreated()
+        look = self._read_on(since)
+        assert isinstance(look.mark, DeltaMark)
+        if look.mark.version < newest.version:
+            # Commits went unseen, and a checkpoint does not say what they did.
+            return Look(newest.mark(since.incarnation), rows_changed=True)
+        return look
+
+    def _recreated(self) -> Look:
+        newest = self._commit_or_stand_in(max(self._versions()))
+        return Look(newest.mark(f"{newest.version}-{newest.fingerprint}"), rows_changed=True)
+
+    def _versions(self) -> dict[int, float]:
+        """Each version that has a commit or a checkpoint, and when that was written."""
+        versions = {
+            int(match[1]): modified
+            for name, modified in sorted(self._log.files().items())  # the commit sorts last
+            if (match := _LOG_FILE.fullmatch(name))
+        }
+        if not versions:
+            raise NoTable
+        return versions
+
+    def _commit_or_stand_in(self, version: int) -> _Commit:
+        return self._commit(version) or _Commit(version, None, 0, changes_rows=True)
+
+    def _commit(self, version: int) -> _Commit | None:
+        content = self._log.read(_commit_file(version))
+        return None if content is None else _parse_commit(version, content)
+
+
+def _parse_commit(version: int, content: bytes) -> _Commit:
+    try:
+        actions = _ACTIONS.decode_lines(content)
+    except msgspec.DecodeError:
+        actions = []
+    if not actions:
+        raise HeadraceError(f"_delta_log/{_commit_file(version)} is not a whole Delta commit.")
+    info = next((action.commit_info for action in actions if action.commit_info), _CommitInfo())
+    files = (file for action in actions for file in (action.add, action.remove) if file)
+    return _Commit(
+        version,
+        _fingerprint(content),
+        info.in_commit_timestamp or info.timestamp or 0,
+        any(file.data_change for file in files),
+    )
+
+
+def _commit_file(version: int) -> str:
+    return f"{version:020}.json"
+
+
+def _fingerprint(content: bytes) -> str:
+    return hashlib.blake2b(content[:_FINGERPRINT_BYTES], digest_size=8).hexdigest()

@@ -1,0 +1,67 @@
+"""Chooses the reader for a table trigger."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, TypeVar
+
+from headrace_events.secret_store import SecretStore
+from headrace_model.errors import UsageError
+from headrace_model.triggers import Table
+from headrace_trigger.sources.tables.databases import Database
+from headrace_trigger.sources.tables.delta import DeltaReader
+from headrace_trigger.sources.tables.folders import open_folder
+from headrace_trigger.sources.tables.iceberg import IcebergReader
+from headrace_trigger.sources.tables.iceberg_metadata import CatalogEntry, MetadataFolder
+from headrace_trigger.sources.tables.marks import IcebergMark, Look, Mark, NoTable, Reader
+from headrace_trigger.sources.tables.sql import SqlReader
+
+Answer = TypeVar("Answer")
+
+
+def open_reader(table: Table, secrets: SecretStore) -> Reader:
+    """It may block."""
+    if table.query:
+        url = secrets.get(table.secret).strip() if table.secret else table.location
+        assert url
+        return SqlReader(Database(url), table.query)
+    options = _options_in(table.secret, secrets) if table.secret else {}
+    if table.identifier:
+        return IcebergReader(CatalogEntry(table.location, table.identifier, options))
+    assert table.location
+    return _EitherFormat(table.location, options)
+
+
+class _EitherFormat:
+    """A folder, which may come to hold a table of either format, or of one after the other."""
+
+    def __init__(self, location: str, options: dict[str, Any]) -> None:
+        self._location = location
+        self._delta = DeltaReader(open_folder(f"{location}/_delta_log", options))
+        self._iceberg = IcebergReader(MetadataFolder(open_folder(f"{location}/metadata", options)))
+
+    def mark_at(self, deployed: datetime) -> Mark:
+        return self._ask(lambda reader: reader.mark_at(deployed), self._delta, self._iceberg)
+
+    def look(self, since: Mark) -> Look:
+        # A folder can be both at once, so the format that it had is asked first.
+        if isinstance(since, IcebergMark):
+            return self._ask(lambda reader: reader.look(since), self._iceberg, self._delta)
+        return self._ask(lambda reader: reader.look(since), self._delta, self._iceberg)
+
+    def close(self) -> None:
+        pass
+
+    def _ask(self, question: Callable[[Reader], Answer], *readers: Reader) -> Answer:
+        for reader in readers:
+            with suppress(NoTable):
+                return question(reader)
+        raise NoTable(f"There is no Delta or Iceberg table at {self._location} yet.")
+
+
+def _options_in(secret: str, secrets: SecretStore) -> dict[str, Any]:
+    with suppress(json.JSONDecodeError):
+        if isinstance(options := json.loads(secrets.get(secret)), dict):
+            return options
+    raise UsageError(f"The secret {secret!r} must hold a JSON object of options.")

@@ -1,0 +1,65 @@
+"""Reads an SQL table's watermark. Any new value is a change, be it lower or NULL."""
+
+import math
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+
+import msgspec
+
+from headrace_model.errors import UsageError
+from headrace_trigger.sources.tables.databases import Database
+from headrace_trigger.sources.tables.marks import Look, Mark, NoTable, Watermark
+
+# A table keeps no history. Only a look this soon after the deploy stands for how it was then.
+_SOON_AFTER_DEPLOY = timedelta(seconds=15)
+_LONGEST_WATERMARK = 4096
+
+
+class SqlReader:
+    def __init__(self, database: Database, query: str) -> None:
+        self._database = database
+        self._query = query
+
+    def mark_at(self, deployed: datetime) -> Mark:
+        try:
+            current = self._watermark()
+        except NoTable:
+            return Watermark(None)
+        return current if datetime.now(UTC) - deployed <= _SOON_AFTER_DEPLOY else Watermark(None)
+
+    def look(self, since: Mark) -> Look:
+        current = self._watermark()
+        return Look(since, False) if current == since else Look(current, True)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _watermark(self) -> Watermark:
+        rows = self._database.rows(self._query, limit=2)
+        if len(rows) > 1:
+            raise UsageError(
+                "The query gives several rows. It must give one, as 'select max(id) ...' does."
+            )
+        columns = [_as_json(value) for row in rows for value in row] or [None]
+        if len(msgspec.json.encode(columns)) > _LONGEST_WATERMARK:
+            raise UsageError(f"The watermark is over {_LONGEST_WATERMARK} bytes. Select its hash.")
+        return Watermark(columns[0] if len(columns) == 1 else columns)
+
+
+def _as_json(value: object) -> object:
+    """A form that loses no precision, and is the same after a trip through the cursor."""
+    match value:
+        case None | int() | str():
+            return value
+        case float() if math.isfinite(value):
+            return value
+        case Decimal():
+            return format(value, "f")
+        case datetime() if value.tzinfo:
+            return value.astimezone(UTC).isoformat()  # whatever the session's time zone
+        case date() | time():
+            return value.isoformat()
+        case bytes() | memoryview():
+            return value.hex()
+        case _:
+            return str(value)
