@@ -1,0 +1,77 @@
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from headrace import TableUpdate
+from headrace_events.secret_store import SecretStore
+from headrace_events.settings import Settings
+from headrace_trigger.sources.tables.progress import Progress
+from headrace_trigger.sources.tables.readers import open_reader
+from tests.support.postgres import Postgres
+from tests.tables.writers import Delta, Iceberg
+
+
+class Deployed:
+    """A trigger polled by hand. Like a restarted watcher, it keeps only the cursor's text."""
+
+    def __init__(self, trigger, since):
+        (self.source,) = trigger.formula.leaves()
+        self.since = since
+        self.reader = None
+        self._position = None
+
+    def poll(self):
+        """The data of the event that fires, if one does."""
+        self.reader = self.reader or open_reader(self.source, SecretStore(Settings()))
+        if self._position is None:
+            start = self.reader.mark_at(self.since)
+            self._position = Progress(start, start).position
+        progress = Progress.from_position(self._position)
+        now = datetime.now(UTC)
+        report = progress.after(self.reader.look(progress.seen), now).report(self.source, None, now)
+        self._position = report.position
+        return json.loads(json.dumps(report.data))
+
+
+@pytest.fixture
+def deploy():
+    deployed = []
+
+    def deploy(*location, since=None, **options):
+        deployed.append(Deployed(TableUpdate(*location, **options), since or datetime.now(UTC)))
+        # Commits are timed to the millisecond, and the next must not share the deploy's.
+        while (datetime.now(UTC) - deployed[-1].since).total_seconds() < 0.001:
+            pass
+        return deployed[-1]
+
+    yield deploy
+    for each in deployed:
+        if each.reader:
+            each.reader.close()
+
+
+@pytest.fixture
+def delta(tmp_path):
+    return Delta(tmp_path / "orders")
+
+
+@pytest.fixture
+def iceberg(tmp_path):
+    iceberg = Iceberg(tmp_path)
+    yield iceberg
+    iceberg.catalog.close()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server, monkeypatch):
+    """An empty database, whose URL is the secret `db`."""
+    monkeypatch.setenv("HEADRACE_SECRET_DB", postgres_server.url)
+    postgres_server.execute("drop table if exists orders")
+    return postgres_server
