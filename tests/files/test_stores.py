@@ -1,6 +1,7 @@
 """Folders at URLs, on a local S3-compatible server and a local SFTP server."""
 
 import json
+import os
 import secrets
 import sys
 
@@ -88,6 +89,15 @@ async def test_sftp_files_fire_through_a_dropped_connection(watch, sftp, inbox):
     (inbox / "c.csv.filepart").rename(inbox / "c.csv")
     assert await watching.next_run() == ["c.csv"]
     assert watching.errors == [None]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a disk that takes any bytes as a name")
+async def test_an_sftp_name_that_is_not_utf8_is_an_error_that_blocks_nothing(watch, sftp, inbox):
+    good = sorted(map(str, range(40)))  # more than one reply holds
+    drop(inbox, os.fsdecode(b"caf\xe9"), *good)
+    watching = watch(f"{sftp.url}/inbox", **POLLED)
+    assert r"caf\xe9 is not valid UTF-8" in await watching.next_error()
+    assert await watching.next_run() == good
 
 
 async def test_each_fault_of_a_secret_shows_until_it_is_put_right(watch, sftp, inbox, monkeypatch):

@@ -96,7 +96,8 @@ class _Listings(paramiko.SFTPServerInterface):
     def list_folder(self, path):
         try:
             files = (self._root / path.lstrip("/")).iterdir()
-            return [paramiko.SFTPAttributes.from_stat(each.lstat(), each.name) for each in files]
+            describe = paramiko.SFTPAttributes.from_stat
+            return [describe(each.lstat(), os.fsencode(each.name)) for each in files]
         except OSError as error:
             return paramiko.SFTPServer.convert_errno(error.errno)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from headrace_events.messages.routing import SettledFile
 from headrace_trigger.sources.files.mounts import is_local
-from headrace_trigger.sources.files.patterns import Names, Pattern
+from headrace_trigger.sources.files.patterns import Names, Pattern, describe_bad_name, is_utf8
 from headrace_trigger.sources.files.settling import Stamp, differences
 from headrace_trigger.sources.files.writers import is_being_written
 
@@ -69,7 +69,7 @@ class Folder:
             names = tuple(path.removeprefix(self.prefix).split("/"))
             if is_linked(names[:-1]):
                 continue  # notifications follow links to folders, and would double their files
-            if self._pattern.matches(names) and _is_utf8(path):
+            if self._pattern.matches(names) and is_utf8(path):
                 stamps[path] = _stamp_if_any(path)
             if self._pattern.may_hold_matches(names) and _is_real_folder(path):
                 stamps.update(self._walk(path, names, problems=[]))
@@ -115,10 +115,9 @@ class Folder:
 
 def _usable(path: str, problems: list[str]) -> Stamp | None:
     try:
-        if _is_utf8(path):
+        if is_utf8(path):
             return _stamp(path)
-        shown = os.fsencode(path).decode(errors="backslashreplace")
-        problems.append(f"The name {shown} is not valid UTF-8. Rename it, and it will fire.")
+        problems.append(describe_bad_name(path))
     except FileNotFoundError:
         pass  # moved away since it was listed, or a link to nothing
     except OSError as error:
@@ -162,11 +161,3 @@ def _is_real_folder(path: str) -> bool:
 
 def _real_folder_of(path: str) -> str:
     return os.path.dirname(os.path.realpath(path))
-
-
-def _is_utf8(path: str) -> bool:
-    try:
-        path.encode()
-    except UnicodeEncodeError:
-        return False
-    return True

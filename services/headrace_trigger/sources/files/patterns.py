@@ -47,6 +47,19 @@ class Pattern:
         return f"{folder}/{self._marker.format(name=name, stem=posixpath.splitext(name)[0])}"
 
 
+def is_utf8(path: str) -> bool:
+    try:
+        path.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def describe_bad_name(path: str) -> str:
+    shown = path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return f"The name {shown} is not valid UTF-8. Rename it, and it will fire."
+
+
 def _any_marker(marker: str) -> re.Pattern[str]:
     fixed_texts = marker.format(name="/", stem="/").split("/")  # no name holds a slash
     return re.compile(".+".join(map(re.escape, fixed_texts)), re.DOTALL)

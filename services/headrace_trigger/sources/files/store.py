@@ -6,7 +6,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from headrace_model.errors import UsageError
-from headrace_trigger.sources.files.patterns import Names, Pattern
+from headrace_trigger.sources.files import sftp
+from headrace_trigger.sources.files.patterns import Names, Pattern, describe_bad_name, is_utf8
 from headrace_trigger.sources.files.settling import Stamp
 
 Details = dict[str, Any]  # of one entry; each file system has keys of its own
@@ -54,10 +55,12 @@ class Store:
             names = self._names(details)
             url = "/".join((self._url, *names))
             # An empty name is the placeholder that some tools make to stand for a folder.
-            if all(names) and self._pattern.matches(names):
+            if not (all(names) and self._pattern.matches(names)):
+                listing.others.add(url)
+            elif is_utf8(url):
                 listing.matches[url] = _stamp(details)
             else:
-                listing.others.add(url)
+                listing.problems.append(describe_bad_name(url))
         return listing
 
     def _files(self, problems: list[str]) -> Iterator[Details]:
@@ -73,7 +76,7 @@ class Store:
                 problems.append(f"{self._url} does not exist. It is watched once it does.")
 
     def _walk(self, folder: str, problems: list[str]) -> Iterator[Details]:
-        for details in self._system.ls(folder, detail=True):
+        for details in self._entries(folder):
             if not details["name"].rstrip("/").startswith(f"{folder.rstrip('/')}/"):
                 continue  # the folder itself
             names = self._names(details)
@@ -83,12 +86,18 @@ class Store:
                         if all(names) and self._pattern.may_hold_matches(names):
                             yield from self._walk(details["name"], problems)
                         continue
-                    if details["type"] == "link" and self._pattern.matches(names):
+                    is_link = details["type"] == "link" and is_utf8(details["name"])
+                    if is_link and self._pattern.matches(names):
                         details = self._system.info(details["name"])
                     if details["type"] != "directory":
                         yield details
             except PermissionError:
                 problems.append(f"Cannot read {'/'.join((self._url, *names))}: Permission denied.")
+
+    def _entries(self, folder: str) -> list[Details]:
+        if self._is_ssh:
+            return sftp.list_folder(self._system.ftp, folder)
+        return list(self._system.ls(folder, detail=True))
 
     def _names(self, details: Details) -> Names:
         return tuple(details["name"][len(self._root) + 1 :].split("/"))
