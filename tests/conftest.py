@@ -11,7 +11,8 @@ from tests.support.site import Site
 
 @pytest.fixture(autouse=True)
 def no_ambient_settings(monkeypatch, tmp_path):
-    for name in [name for name in os.environ if name.startswith("HEADRACE_")]:
+    ambient = ("HEADRACE_", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
+    for name in [name for name in os.environ if name.startswith(ambient)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HEADRACE_CACHE_DIR", str(tmp_path / ".cache"))
 

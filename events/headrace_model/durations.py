@@ -39,7 +39,7 @@ def _seconds(value: object) -> float | None:
 
 def describe_duration(duration: timedelta) -> str:
     seconds = duration.total_seconds()
-    if seconds < 1:
+    if 0 < seconds < 1:
         return f"{seconds * 1000:.0f}ms"
     if seconds < 60:
         return f"{seconds:.3g}s"

@@ -1,5 +1,6 @@
 """The one validator: what can never work is an error, and what rarely does is a warning."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
@@ -25,7 +26,7 @@ def validate(workflow: Workflow) -> list[DefinitionError]:
     for place in graph.places.values():
         _check_references(graph, place)
     _refuse_cycles(graph)
-    _require_defaults_if_triggered(workflow)
+    _check_trigger(workflow)
     return [*_joins_that_usually_skip(graph), *_stops_after_allowed_failures(graph)]
 
 
@@ -55,7 +56,13 @@ def _refuse_cycles(graph: Graph) -> None:
         )
 
 
-def _require_defaults_if_triggered(workflow: Workflow) -> None:
+def _check_trigger(workflow: Workflow) -> None:
+    for source, count in Counter(map(str, workflow.trigger.sources)).items():
+        if count > 1:
+            raise DefinitionError(
+                f"The trigger {source} is given twice with different options. Keep one.",
+                workflow.where,
+            )
     for parameter in workflow.params:
         if workflow.trigger.on and parameter.default is UNSET:
             raise DefinitionError(

@@ -30,6 +30,7 @@ def follow(client: Client) -> None:
 def main() -> None:
     signal.signal(signal.SIGALRM, lambda *_: sys.exit("No report came."))
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "inbox").mkdir()
         bus = Path(folder, ".headrace")
         command = [sys.executable, "-m", "headrace_cli", "up", WORKFLOWS, "--bus", bus]
         with subprocess.Popen(

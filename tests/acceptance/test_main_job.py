@@ -7,7 +7,6 @@ from collections import Counter
 from pathlib import Path
 
 import fastavro
-import pytest
 from confluent_kafka import Consumer, Producer
 
 from tests.support.site import states
@@ -76,8 +75,26 @@ def drop_files(site):
     staged.rename(site.folder / "inbox")
 
 
-def test_the_main_job_survives_the_planner_losing_its_life_and_its_disk(any_site):
-    site = any_site
+def test_the_main_job_on_the_embedded_bus(site):
+    run_the_main_job_while_the_planner_loses_its_life_and_its_disk(site)
+
+
+def test_the_main_job_on_kafka_with_an_update_sent_twice_by_a_stranger(kafka_site, kafka):
+    site = kafka_site
+    run_the_main_job_while_the_planner_loses_its_life_and_its_disk(site)
+    producer = Producer({"bootstrap.servers": kafka.servers})
+    for id in ("batch-7", "batch-7", "last"):
+        update = json.dumps({"asset": "orders", "id": id})
+        producer.produce(f"{site.namespace}.asset-updates", update, key="orders")
+    assert producer.flush(30) == 0
+
+    assert [run.events[0].id for run in site.ended("report", 3)[1:]] == ["batch-7", "last"]
+    events = read_run_status(kafka, site.namespace, "avro", until_successes=4)
+    assert Counter(event["state"] for event in events) == {"queued": 4, "running": 4, "success": 4}
+    assert Counter(site.marks()) == EACH_TASK_ONCE + Counter(summarise=2)
+
+
+def run_the_main_job_while_the_planner_loses_its_life_and_its_disk(site):
     deploy_and_forget_the_source(site)
     _, planner, _, _ = site.serve(*SERVICES)
     load = site.gate("load")
@@ -106,11 +123,8 @@ def test_the_main_job_survives_the_planner_losing_its_life_and_its_disk(any_site
     assert Counter(site.marks()) == EACH_TASK_ONCE
 
 
-@pytest.mark.parametrize("status_format", ["avro", "json"])
-def test_a_stranger_starts_a_run_and_follows_it_with_no_code_of_ours(
-    kafka_site, kafka, status_format
-):
-    site = kafka_site
+def test_repeats_and_garbage_on_any_partition_block_nothing(kafka_site, kafka):
+    site, status_format = kafka_site, "json"
     deploy_and_forget_the_source(site)
     site.serve(*SERVICES, env={"HEADRACE_STATUS_FORMAT": status_format})
     topic = f"{site.namespace}.asset-updates"

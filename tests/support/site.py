@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -97,7 +98,7 @@ class Site:
             text=True,
         )
         assert done.returncode == status, done.stdout + done.stderr
-        assert "headrace_" not in done.stderr, done.stderr  # none of our tracebacks
+        assert not re.search("^Traceback", done.stderr, re.MULTILINE), done.stderr
         return done
 
     def json(self, *arguments, **options):
@@ -151,7 +152,7 @@ class Site:
 
     def reaches(self, state, task=None, run_id=None):
         """The first status in which a task, or else a run, has this state."""
-        statuses = self.client.watch(from_start=True, tasks=True)
+        statuses = self.client.watch(from_start=True, tasks=True, triggers=True)
         return next(
             status
             for status in statuses

@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace.authoring.builder import Builder, current_builder
 from headrace.authoring.handles import ConditionHandle, NodeHandle, to_binding
-from headrace.authoring.options import TASK_OPTIONS, checked, flag, one_of, policy_of
+from headrace.authoring.options import TASK_OPTIONS, checked, flag, policy_of
 from headrace.authoring.steps import callbacks_of
 from headrace.authoring.triggers import workflow_name
 from headrace.kinds.condition import OPERATORS
@@ -57,7 +57,8 @@ def empty(name: str | None = None, **options: Any) -> Any:
 def condition(left: Any, op: str, right: Any, name: str | None = None, **options: Any) -> Any:
     """An if/else with no code: `.true >> a`, `.false >> b`. Text with `{{ }}` is a template."""
     builder = current_builder("condition")
-    checked({"op": op}, {"op": one_of(OPERATORS)})
+    if not isinstance(op, str) or op not in OPERATORS:
+        raise DefinitionError(f"{op!r} is not an operator. Use one of: {', '.join(OPERATORS)}.")
     sides = {"left": _text(builder, left), "right": _text(builder, right)}
     body = Task("condition", {"op": op}, sides)
     return ConditionHandle(_add(builder, body, "condition", name, options))

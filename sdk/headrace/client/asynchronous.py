@@ -4,7 +4,7 @@ import asyncio
 import getpass
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing
+from contextlib import aclosing
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, overload
@@ -24,6 +24,7 @@ from headrace_events.messages.public import DeadLetter, RunStatus
 from headrace_events.messages.runs import ApprovalGiven, CancelRun
 from headrace_events.records import Positions
 from headrace_events.settings import Settings, load_settings
+from headrace_events.tasks import cancel_and_wait
 from headrace_model.errors import NoInstallation, UsageError, suggest
 from headrace_model.params import parse_params
 from headrace_model.spec import Approval, Workflow
@@ -45,7 +46,7 @@ class AsyncClient:
     ) -> None:
         self._flags = {"bus": bus and os.fspath(bus), "namespace": namespace}
         self._settings: Settings | None = None
-        self._stack = AsyncExitStack()
+        self._holding: asyncio.Task[None] | None = None
         self._connection: Connection | None = None
         self._connecting = asyncio.Lock()
         self._starting_watches: set[asyncio.Task[Positions]] = set()
@@ -65,8 +66,9 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        self._connection = None
-        await self._stack.aclose()
+        holding, self._holding, self._connection = self._holding, None, None
+        if holding:
+            await cancel_and_wait(holding)
 
     async def connect(self, *, create: bool = False) -> Connection:
         if self._starting_watches:  # what is done after a call of `watch` must be seen by it
@@ -77,9 +79,9 @@ class AsyncClient:
         async with self._connecting:
             if self._connection is None:
                 settings = self._settings or load_settings(None, **self._flags)
-                enter = self._stack.enter_async_context
-                installation = await enter(connect(settings, create=create))
-                self._connection = Connection(installation, await enter(History.open(installation)))
+                opened = asyncio.Future[Connection]()
+                self._holding = asyncio.create_task(_hold_open(settings, create, opened))
+                self._connection = await opened
             return self._connection
 
     async def deploy(
@@ -168,9 +170,17 @@ class AsyncClient:
         await (await self.connect()).installation.publish(update)
 
     def watch(
-        self, workflow: str | None = None, *, from_start: bool = False, tasks: bool = False
+        self,
+        workflow: str | None = None,
+        *,
+        from_start: bool = False,
+        tasks: bool = False,
+        triggers: bool = False,
     ) -> AsyncIterator[Status]:
-        """Run status and alerts, without end, from this call on. `tasks` adds task status."""
+        """Run status and `late` alerts, without end, from this call on.
+
+        `tasks` adds task status, and `triggers` the errors of sources that cannot be read.
+        """
         watched = [topics.RUN_STATUS, topics.ALERTS, *([topics.TASK_STATUS] if tasks else [])]
 
         async def find_start() -> Positions:
@@ -184,7 +194,8 @@ class AsyncClient:
             source = following.statuses((await self.connect()).installation, start, workflow)
             async with aclosing(source) as statuses:
                 async for status in statuses:
-                    yield status
+                    if triggers or not status.state.startswith("trigger_"):
+                        yield status
 
         starting = asyncio.create_task(find_start())
         self._starting_watches.add(starting)
@@ -277,6 +288,21 @@ class AsyncClient:
         await history.catch_up(topics.DEPLOYMENTS)
         await history.catch_up_on([installation.partition_for(topics.TASK_STATUS, status.workflow)])
         return status
+
+
+async def _hold_open(settings: Settings, create: bool, opened: asyncio.Future[Connection]) -> None:
+    """In a task of its own, so that the end of the event loop closes a client in good order."""
+    try:
+        async with (
+            connect(settings, create=create) as installation,
+            History.open(installation) as history,
+        ):
+            if not opened.cancelled():
+                opened.set_result(Connection(installation, history))
+                await asyncio.Future()
+    except Exception as error:
+        if not opened.done():
+            opened.set_exception(error)
 
 
 def _user() -> str:

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date
 from functools import lru_cache
 from pathlib import PurePath
@@ -25,10 +25,7 @@ class Value(NamedTuple):
     """The value of one `{{ }}`. It is never parsed again, as template or as shell."""
 
     data: Any
-
-    @property
-    def text(self) -> str:
-        return as_text(self.data)
+    text: str
 
 
 def as_text(data: Any) -> str:
@@ -49,11 +46,11 @@ def _as_json(data: Any) -> Any:
 @pass_context
 def _set_aside(context: Any, data: Any) -> str:
     values: list[Value] = context[_VALUES]
-    if isinstance(data, Undefined):
-        data._fail_with_undefined_error()
+    if isinstance(data, Iterator):  # as filters such as `map` give
+        data = list(data)
     if isinstance(data, str):  # a macro or block gives text with marks in it
         data = _MARK.sub(lambda mark: values[int(mark[1])].text, data)
-    values.append(Value(data))
+    values.append(Value(data, as_text(data)))
     return f"{_NONCE}-{len(values) - 1}\0"
 
 
@@ -83,6 +80,6 @@ def render(text: str, look_up: Callable[[str], Any]) -> list[str | Value]:
 def evaluate_pieces(pieces: list[str | Value]) -> Any:
     """A template that is one `{{ }}` and nothing else keeps the type of its value."""
     if len(pieces) == 1 and isinstance(pieces[0], Value):
-        data = pieces[0].data
-        return as_text(data) if isinstance(data, date | PurePath) else data
+        data, text = pieces[0]
+        return text if isinstance(data, date | PurePath) else data
     return "".join(piece if isinstance(piece, str) else piece.text for piece in pieces)

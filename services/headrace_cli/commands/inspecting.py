@@ -16,15 +16,16 @@ async def watch(
     workflow: WorkflowFilter = None,
     from_start: Annotated[bool, typer.Option("--from-start", help="Replay history first.")] = False,
     tasks: Annotated[bool, typer.Option("--tasks", help="Task status too.")] = False,
+    triggers: Annotated[bool, typer.Option("--triggers", help="Triggers' errors too.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Follow run status and alerts, one event a line."""
+    """Follow run status and `late` alerts, one event a line."""
     from headrace_cli import display
     from headrace_model.errors import UsageError
 
     out = display.console()
     async with target.client() as client:
-        statuses = client.watch(workflow, from_start=from_start, tasks=tasks)
+        statuses = client.watch(workflow, from_start=from_start, tasks=tasks, triggers=triggers)
         try:
             await client.runs(workflow, limit=0) if workflow else None
         except UsageError as unknown:  # it may be about to be deployed

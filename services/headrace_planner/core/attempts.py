@@ -187,7 +187,7 @@ def give_values(turn: Turn, wanted: ValuesWanted) -> None:
             f"{wanted.task!r} is not a task that is certain to end before this one starts, so "
             f"reading it would depend on timing. Add an edge from it. "
             f"{suggest(wanted.task, readable) if readable else ''}"
-        )
+        ).rstrip()
         turn.step.emit(ValuesGiven(wanted.runner, wanted.request, TaskState.PENDING, error=error))
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import datetime
 
 from headrace_events.processor.loop import Processor
 from headrace_events.tasks import cancel_and_wait
@@ -12,13 +13,14 @@ from headrace_trigger.sources.files import watch_files
 from headrace_trigger.sources.link import Link
 from headrace_trigger.sources.tables import watch_table
 
-_RETRY_SECONDS = 2
+_RETRY_SECONDS = 1
+_LONGEST_RETRY_SECONDS = 30
 _FIRST_LOOK_SECONDS = 5
 _LONGEST_ERROR = 1000
 
 
 async def keep_watchers(processor: Processor) -> None:
-    running: dict[tuple[str, Files | Table], asyncio.Task[None]] = {}
+    running: dict[tuple[str, Files | Table, datetime], asyncio.Task[None]] = {}
     deployed = None
     await processor.has_caught_up.wait()
     try:
@@ -29,10 +31,11 @@ async def keep_watchers(processor: Processor) -> None:
             if core.deployed is not deployed:
                 deployed = core.deployed
                 wanted = {
-                    (name, source): Link(processor, name, str(source), each.since[str(source)].time)
+                    (name, source, since): Link(processor, name, str(source), since)
                     for name, each in deployed.items()
                     for source in each.definition.trigger.sources
                     if isinstance(source, Files | Table) and core.owns(name)
+                    for since in [each.since[str(source)].time]
                 }
                 await cancel_and_wait(*(running.pop(key) for key in running.keys() - wanted))
                 for key in wanted.keys() - running.keys():
@@ -54,7 +57,10 @@ async def _first_looks(links: list[Link]) -> None:
 
 async def _watch(source: Files | Table, link: Link) -> None:
     """A watcher that fails is started afresh. Its reports can be repeated at no harm."""
+    loop = asyncio.get_running_loop()
+    pause = 0
     while True:
+        began = loop.time()
         try:
             if isinstance(source, Files):
                 await watch_files(source, link)
@@ -65,7 +71,9 @@ async def _watch(source: Files | Table, link: Link) -> None:
         except Exception as error:
             with suppress(Unreachable):
                 await link.looked(_describe(error, link))
-        await asyncio.sleep(_RETRY_SECONDS)
+        fails_again = loop.time() - began < _LONGEST_RETRY_SECONDS
+        pause = min(max(2 * pause * fails_again, _RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
+        await asyncio.sleep(pause)
 
 
 def _describe(error: Exception, link: Link) -> str:

@@ -1,0 +1,74 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from headrace import bundles
+from headrace_model import limits
+from headrace_model.errors import DefinitionError
+
+FILES = {
+    "flows.py": "",
+    "load.sql": "",
+    "tool": "#!/bin/sh",
+    "output.csv": "marked executable, as on a Windows mount",
+    "lookup/rates.csv": "",
+    "package/__init__.py": "",
+    "package/generated.py": "",
+    "package/.gitignore": "generated.py",
+    "scripts/job.sh": "",
+    "inbox/dropped.py": "",
+    "scratch/notes.py": "",
+    "env/pyvenv.cfg": "",
+    "env/lib/module.py": "",
+    ".env": "",
+    ".git/hook.py": "",
+    ".gitignore": "\ufeffscratch/\r\n",
+}
+
+
+@pytest.fixture
+def project(tmp_path):
+    for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    for name in ("tool", "output.csv"):
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "package" / "loop").symlink_to(tmp_path)
+    return tmp_path
+
+
+def selected(path, include=()):
+    return set(map(str, bundles.select_files(path, include, [bundles.root_of(path) / "inbox"])))
+
+
+BESIDE = {"flows.py", "load.sql", "tool", "package/__init__.py"}
+
+
+def test_a_folder_ships_its_code_and_no_data_secrets_or_environments(project):
+    assert selected(project) == BESIDE | {"scripts/job.sh"}
+
+
+def test_a_single_file_takes_only_the_code_and_packages_beside_it(project):
+    assert selected(project / "flows.py") == BESIDE
+
+
+def test_data_goes_only_by_include_and_never_if_hidden(project):
+    assert selected(project / "flows.py", ["lookup/*.csv", ".env"]) == BESIDE | {"lookup/rates.csv"}
+
+
+def test_a_bundle_depends_on_content_alone_and_scripts_run_however_they_were_saved(project):
+    files = [Path("scripts/job.sh")]
+    (project / files[0]).write_bytes(b"#!/bin/sh\necho hi\n")
+    clean = bundles.pack(project, files)
+    (project / files[0]).write_bytes("#!/bin/sh\r\necho hi\r\n".encode("utf-8-sig"))
+    os.utime(project / files[0], (0, 0))
+    assert bundles.pack(project, files) == clean
+    bundles.unpack(clean, project / "out")
+    assert (project / "out" / files[0]).stat().st_mode & 0o777 == 0o555
+
+
+def test_a_bundle_past_the_limit_is_refused_before_it_is_read(project):
+    os.truncate(project / "load.sql", limits.BUNDLE_BYTES * 100)
+    with pytest.raises(DefinitionError, match=r"limit of 64 MiB. The largest files are load\.sql"):
+        bundles.pack(project, bundles.select_files(project))

@@ -1,0 +1,152 @@
+"""The processor loop on a real bus, with a core that just echoes."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
+from types import SimpleNamespace
+
+import pytest
+import structlog
+from msgspec import Struct
+
+from headrace_events import codec, topics
+from headrace_events.installation import connect
+from headrace_events.messages.public import Alert
+from headrace_events.messages.runs import CancelRun
+from headrace_events.processor import loop
+from headrace_events.processor.host import host
+from headrace_events.processor.loop import Service
+from headrace_events.processor.step import Core, Table
+from headrace_events.records import Partition, Record
+from headrace_events.settings import Settings
+from headrace_events.tasks import cancel_and_wait
+from headrace_model.errors import NewerFormat, Unreachable
+
+COUNTS = Table("count", int)
+INPUT = Partition(topics.RUN_REQUESTS.name, 0)
+
+
+class Alarm(Struct, tag=True):
+    reason = "alarm"
+
+
+class Echo(Core):
+    def handle(self, step, event):
+        count = (step.get(COUNTS, "n") or 0) + 1
+        step.put(COUNTS, "n", count)
+        step.emit(Alert(str(count), step.now, "w", "echo", event.reason))
+        if event.reason == "set an alarm":
+            step.set_timer("alarm", step.now + timedelta(minutes=30), Alarm())
+        elif event.reason == "raise":
+            raise KeyError("a fault")
+        elif event.reason == "too large":
+            step.emit(Alert("", step.now, "w", "echo", "x" * 2_000_000))
+
+
+ECHO = Service("echo", topics.PLANNER_STATE, [topics.RUN_REQUESTS], lambda *_: Echo(), Alarm)
+
+
+@pytest.fixture
+async def installation(bus_address, namespace, tmp_path):
+    settings = Settings(bus=bus_address, namespace=namespace, partitions=1, cache_dir=str(tmp_path))
+    async with connect(settings, create=True) as installation:
+        yield installation
+
+
+@asynccontextmanager
+async def serving(installation):
+    task = asyncio.create_task(host(installation, ECHO, asyncio.Event()))
+    try:
+        yield
+    finally:
+        await cancel_and_wait(task)
+
+
+async def say(installation, *words):
+    await installation.publish(*(CancelRun("w", "r", each) for each in words))
+
+
+async def heard(installation, count, topic=topics.ALERTS):
+    messages = []
+    async with installation.bus.read({Partition(topic.name, 0): 0}) as reader:
+        while len(messages) < count:
+            messages += map(codec.decode, await reader.read(5))
+    return messages
+
+
+async def test_a_bad_event_becomes_a_dead_letter_changes_nothing_and_blocks_nothing(installation):
+    await say(installation, "first", "raise", "too large")
+    await installation.bus.publish([Record(INPUT, None, b"garbage" * 100_000)])
+    await say(installation, "last")
+    async with serving(installation):
+        echoes = await heard(installation, 2)
+        fault, large, garbage = await heard(installation, 3, topics.DEAD_LETTERS)
+    assert [(each.id, each.reason) for each in echoes] == [("1", "first"), ("2", "last")]
+    assert "KeyError('a fault')" in fault.reason
+    assert "too large for the bus" in large.reason
+    assert await installation.blobs.get(garbage.value_blob) == b"garbage" * 100_000
+
+
+async def test_after_downtime_a_due_timer_waits_for_the_input_in_the_log(installation, monkeypatch):
+    async with serving(installation):
+        await say(installation, "set an alarm")
+        await heard(installation, 1)
+    await say(installation, *["backlog"] * 5000)
+
+    later = SimpleNamespace(now=lambda zone: datetime.now(zone) + timedelta(hours=1))
+    monkeypatch.setattr(loop, "datetime", later)
+    async with serving(installation):
+        echoes = await heard(installation, 5002)
+    assert [each.reason for each in echoes[-2:]] == ["backlog", "alarm"]
+    assert [int(each.id) for each in echoes] == list(range(1, 5003))
+
+
+async def test_a_commit_of_unknown_outcome_is_neither_lost_nor_doubled(installation, monkeypatch):
+    commit, outcomes = loop._to_the_end, ["lost", "landed"]
+
+    async def unreliable(committing):
+        outcome = outcomes.pop() if outcomes else None
+        committing.close() if outcome == "lost" else await commit(committing)
+        if outcome:
+            raise Unreachable("no answer")
+
+    monkeypatch.setattr(loop, "_to_the_end", unreliable)
+    async with serving(installation):
+        for count, word in enumerate("abc", start=1):
+            await say(installation, word)
+            echoes = await heard(installation, count)
+    assert [(each.id, each.reason) for each in echoes] == [("1", "a"), ("2", "b"), ("3", "c")]
+    assert not outcomes
+
+
+async def test_a_newer_peers_record_pauses_the_partition_and_is_kept(installation):
+    await say(installation, "before")
+    (offset,) = await installation.bus.publish([Record(INPUT, None, b"\xc3\x01" + b"\1" * 12)])
+    await say(installation, "after")
+    state = Partition(ECHO.changelog.name, 0)
+    for start in (0, offset):
+        async with installation.bus.own(state, installation.cache_folder()) as owner:
+            assert loop.start_positions(ECHO, 0, owner) == {INPUT: start}
+            async with installation.bus.read({INPUT: start}) as reader:
+                log = structlog.get_logger()
+                with pytest.raises(NewerFormat, match="Upgrade"):
+                    await loop.Processor(installation, ECHO, 0, owner, reader, log).run()
+    assert [each.reason for each in await heard(installation, 1)] == ["before"]
+
+
+async def test_consumed_input_is_trimmed(installation, monkeypatch):
+    monkeypatch.setattr(loop, "_IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(loop, "_TRIM_SECONDS", 0)
+    await say(installation, "a", "b")
+    ends = await installation.bus.ends([INPUT])
+
+    async def is_kept():
+        async with installation.bus.read({INPUT: 0}) as reader:
+            return any([batch async for batch in reader.until(ends)])
+
+    assert await is_kept()
+    async with serving(installation):
+        while await is_kept():
+            await asyncio.sleep(0)
+        await say(installation, "c")
+        assert [each.reason for each in await heard(installation, 3)] == ["a", "b", "c"]
