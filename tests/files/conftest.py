@@ -1,12 +1,24 @@
+import json
+
 import pytest
 
 from tests.files.watching import Watch
+from tests.support.object_stores import SftpServer
 
 
 @pytest.fixture
 def inbox(tmp_path):
     (tmp_path / "inbox").mkdir()
     return tmp_path / "inbox"
+
+
+@pytest.fixture
+def sftp(tmp_path, monkeypatch):
+    """A server whose login is the secret `store`, for a user who knows no hosts."""
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    with SftpServer(tmp_path) as server:
+        monkeypatch.setenv("HEADRACE_SECRET_STORE", json.dumps(server.options))
+        yield server
 
 
 @pytest.fixture

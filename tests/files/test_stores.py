@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.files.watching import drop
-from tests.support.object_stores import AWS_ENVIRONMENT, S3Server, SftpServer
+from tests.support.object_stores import AWS_ENVIRONMENT, S3Server
 
 POLLED = {"poll": "100ms", "secret": "store"}
 
@@ -34,13 +34,6 @@ def bucket(s3):
     name = f"bucket-{secrets.token_hex(4)}"
     s3.client.create_bucket(Bucket=name)
     return name
-
-
-@pytest.fixture
-def sftp(tmp_path, monkeypatch):
-    with SftpServer(tmp_path) as server:
-        monkeypatch.setenv("HEADRACE_SECRET_STORE", json.dumps(server.options))
-        yield server
 
 
 async def test_objects_fire_once_for_each_version(watch, s3, bucket):

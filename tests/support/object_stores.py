@@ -49,11 +49,15 @@ class SftpServer:
 
     def __init__(self, root):
         self.root = root
-        self._key = paramiko.ECDSAKey.generate()
+        self.keys = [paramiko.ECDSAKey.generate()]
+        self.logins = []  # every password that it was sent
         self._transports = []
         self._socket = socket.create_server((HOST, 0))
-        self.url = f"sftp://ada@{HOST}:{self._socket.getsockname()[1]}"
-        self.options = {"password": self.PASSWORD, "allow_agent": False, "look_for_keys": False}
+        port = self._socket.getsockname()[1]
+        self.url = f"sftp://ada@{HOST}:{port}"
+        self.name = f"[{HOST}]:{port}"  # as known_hosts has it
+        self.login = {"password": self.PASSWORD, "allow_agent": False, "look_for_keys": False}
+        self.options = self.login | {"host_key": self.keys[0].fingerprint}
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -74,13 +78,18 @@ class SftpServer:
             while True:
                 transport = paramiko.Transport(self._socket.accept()[0])
                 self._transports.append(transport)
-                transport.add_server_key(self._key)
+                for key in self.keys:
+                    transport.add_server_key(key)
                 transport.set_subsystem_handler("sftp", paramiko.SFTPServer, _Listings, self.root)
-                transport.start_server(threading.Event(), _Login())
+                transport.start_server(threading.Event(), _Login(self.logins))
 
 
 class _Login(paramiko.ServerInterface):
+    def __init__(self, logins):
+        self._logins = logins
+
     def check_auth_password(self, username, password):
+        self._logins.append(password)
         is_right = (username, password) == ("ada", SftpServer.PASSWORD)
         return paramiko.AUTH_SUCCESSFUL if is_right else paramiko.AUTH_FAILED
 

@@ -16,10 +16,6 @@ def seen_by(site, count, *fields, workflow="load"):
     return [tuple(data[field] for field in fields) for data in events]
 
 
-def alert(site, state):
-    return next(each for each in site.client.watch(from_start=True) if each.state == state)
-
-
 def test_delta_versions_are_covered_once_through_downtime(site, delta):
     def ranges(count):
         return seen_by(site, count, "from_version", "to_version")
@@ -73,7 +69,7 @@ def test_a_database_that_is_down_loses_nothing_and_delays_no_other_trigger(site,
     )
     postgres.stop()
     try:
-        error = alert(site, "trigger_error")
+        error = site.reaches("trigger_error")
         delta.append()
         assert seen_by(site, 1, "to_version", workflow="other") == [(1,)]
     finally:
@@ -81,6 +77,6 @@ def test_a_database_that_is_down_loses_nothing_and_delays_no_other_trigger(site,
     postgres.execute("insert into orders values (2)")
 
     assert seen_by(site, 1, "previous", "watermark") == [(1, 2)]
-    assert (error.workflow, alert(site, "trigger_ok").workflow) == ("load", "load")
+    assert (error.workflow, site.reaches("trigger_ok").workflow) == ("load", "load")
     assert "Cannot query the database" in error.reason
     assert PASSWORD not in error.reason + process.log.read_text()

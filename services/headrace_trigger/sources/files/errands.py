@@ -1,13 +1,12 @@
-"""Blocking calls that may never return, and the trigger's error while they do not."""
+"""Waits for blocking calls, and shows the trigger's error while they do not return."""
 
 import asyncio
-import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import TypeVar
 
 from headrace_trigger.sources.link import Link
+from headrace_trigger.sources.threads import in_own_thread
 
 Result = TypeVar("Result")
 
@@ -26,7 +25,7 @@ class Errands:
     async def run(self, call: Callable[..., Result], *arguments: object) -> Result:
         """An overdue call is still waited for: another would only hang beside it."""
         began = time.monotonic()
-        result = asyncio.wrap_future(start_thread(call, *arguments))
+        result = in_own_thread(call, *arguments)
         try:
             await asyncio.wait([result], timeout=self._patience)
             if not result.done():
@@ -57,18 +56,3 @@ class Errands:
         first = min(problems).encode(errors="backslashreplace").decode()[:_LONGEST_ERROR]
         others = f" (And {len(problems) - 1} more.)" if len(problems) > 1 else ""
         return await self._link.looked(first + others)
-
-
-def start_thread(call: Callable[..., Result], *arguments: object) -> Future[Result]:
-    """A daemon of its own: stuck in a pool, it would starve other work and hold up the exit."""
-    future: Future[Result] = Future()
-    future.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            future.set_result(call(*arguments))
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, name="file-errand", daemon=True).start()
-    return future

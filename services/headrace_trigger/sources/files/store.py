@@ -2,20 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
 from typing import Any, NamedTuple
 
-from headrace_model.errors import UsageError
+from headrace_trigger.sources.connections import Connection, Details, modified_seconds
 from headrace_trigger.sources.files import sftp
 from headrace_trigger.sources.files.patterns import Names, Pattern, describe_bad_name, is_utf8
 from headrace_trigger.sources.files.settling import Stamp
 
-Details = dict[str, Any]  # of one entry; each file system has keys of its own
-
-_EXTRAS = {"s3": "s3", "s3a": "s3", "sftp": "sftp", "ssh": "sftp"}
-_SSH_SECONDS = 20  # paramiko would wait for ever on a server that has gone silent
-_SSH_DEFAULTS = dict.fromkeys(("timeout", "banner_timeout", "channel_timeout"), _SSH_SECONDS)
-_TIME_KEYS = ("LastModified", "mtime", "last_modified", "updated", "created")
 _TAG_KEYS = ("ETag", "etag", "md5Hash")
 
 
@@ -31,25 +24,13 @@ class Store:
     def __init__(self, url: str, options: dict[str, Any], pattern: Pattern) -> None:
         self._url = url
         self._pattern = pattern
-        protocol = url.partition("://")[0]
-        self._is_ssh = _EXTRAS.get(protocol) == "sftp"
-        options = (_SSH_DEFAULTS if self._is_ssh else {}) | options
-        try:
-            from fsspec.core import url_to_fs
-
-            self._system, root = url_to_fs(url, **options, skip_instance_cache=True)
-        except ImportError as error:
-            raise UsageError(_how_to_install(protocol, error)) from None
-        self._root: str = root.rstrip("/")
-        if self._is_ssh:
-            self._system.ftp.get_channel().settimeout(options["timeout"])
+        self._connection = Connection(url, options)
+        self._system, self._root = self._connection.system, self._connection.path
 
     def close(self) -> None:
-        if self._is_ssh:
-            self._system.client.close()
+        self._connection.close()
 
     def read(self) -> Listing:
-        self._system.invalidate_cache()
         listing = Listing({}, set(), [])
         for details in self._files(listing.problems):
             names = self._names(details)
@@ -95,7 +76,7 @@ class Store:
                 problems.append(f"Cannot read {'/'.join((self._url, *names))}: Permission denied.")
 
     def _entries(self, folder: str) -> list[Details]:
-        if self._is_ssh:
+        if self._connection.is_ssh:
             return sftp.list_folder(self._system.ftp, folder)
         return list(self._system.ls(folder, detail=True))
 
@@ -104,18 +85,5 @@ class Store:
 
 
 def _stamp(details: Details) -> Stamp:
-    modified = next((details[key] for key in _TIME_KEYS if details.get(key)), 0)
-    if isinstance(modified, str):
-        modified = datetime.fromisoformat(modified)
-    seconds = modified.timestamp() if isinstance(modified, datetime) else modified
     tag = next((str(details[key]) for key in _TAG_KEYS if details.get(key)), "")
-    return Stamp(details["size"] or 0, round(seconds * 1e6) * 1000, tag)
-
-
-def _how_to_install(protocol: str, error: ImportError) -> str:
-    if extra := _EXTRAS.get(protocol):
-        return (
-            f"Watching {protocol}:// needs headrace[{extra}]. "
-            f'In a clone of Headrace, run: pip install ".[{extra}]"'
-        )
-    return f"Watching {protocol}:// needs fsspec and its package for that protocol: {error}"
+    return Stamp(details["size"] or 0, round(modified_seconds(details) * 1e6) * 1000, tag)

@@ -8,14 +8,16 @@ from typing import Any
 
 from headrace_events.masking import Masker
 from headrace_events.messages.routing import SettledFile
-from headrace_model.errors import HeadraceError, UsageError
+from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Files
-from headrace_trigger.sources.files.errands import Errands, start_thread
+from headrace_trigger.sources.files.errands import Errands
 from headrace_trigger.sources.files.patterns import Pattern
 from headrace_trigger.sources.files.reports import Reports
 from headrace_trigger.sources.files.settling import differences
 from headrace_trigger.sources.files.store import Listing, Store
 from headrace_trigger.sources.link import Link
+from headrace_trigger.sources.options import options_in
+from headrace_trigger.sources.threads import start_thread
 
 _SHORTEST_PAUSE_SECONDS = 0.25  # or a file that keeps changing would have us list without end
 
@@ -67,7 +69,7 @@ class StoreWatcher:
             self._disconnect()
         options: dict[str, Any] = {}
         try:
-            options = self._options()
+            options = options_in(self._source.secret, self._secrets)
             self._store = store = Store(self._source.folder, options, self._pattern)
             return store.read()
         except HeadraceError as error:
@@ -76,14 +78,6 @@ class StoreWatcher:
             self._disconnect()
             reason = Masker([json.dumps(options)]).mask(f"{type(error).__name__}: {error}")
             return f"Cannot list {self._source.folder}. {reason}"
-
-    def _options(self) -> dict[str, Any]:
-        if (name := self._source.secret) is None:
-            return {}
-        with suppress(json.JSONDecodeError):
-            if isinstance(options := json.loads(self._secrets.get(name)), dict):
-                return options
-        raise UsageError(f"The secret {name!r} must hold a JSON object of storage options.")
 
     def _disconnect(self) -> None:
         store, self._store = self._store, None

@@ -67,7 +67,7 @@ class DeltaReader:
         return self._read_on(since)
 
     def close(self) -> None:
-        pass
+        self._log.close()
 
     def _read_on(self, mark: DeltaMark) -> Look:
         rows_changed = False

@@ -2,13 +2,10 @@
 
 import os
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol
 
-from headrace_trigger.sources.tables.extras import importing
-
-_EXTRA_BY_SCHEME = {"s3": "s3", "s3a": "s3", "sftp": "sftp", "ssh": "sftp"}
+from headrace_trigger.sources.connections import Connection, modified_seconds
 
 
 class Folder(Protocol):
@@ -18,6 +15,8 @@ class Folder(Protocol):
         """When each file was last modified, by name."""
 
     def read(self, name: str, limit: int | None = None) -> bytes | None: ...
+
+    def close(self) -> None: ...
 
 
 def open_folder(location: str, options: dict[str, Any]) -> Folder:
@@ -43,24 +42,21 @@ class _Local:
         except FileNotFoundError:
             return None
 
+    def close(self) -> None:
+        pass
+
 
 class _Remote:
     def __init__(self, url: str, options: dict[str, Any]) -> None:
-        scheme = url.partition("://")[0]
-        with importing(_EXTRA_BY_SCHEME.get(scheme, "delta")):
-            import fsspec
-
-            if scheme in _EXTRA_BY_SCHEME:  # for the others, fsspec names the package itself
-                fsspec.get_filesystem_class(scheme)
-        uncached = {"skip_instance_cache": True, "use_listings_cache": False}
-        self._store, self._path = fsspec.core.url_to_fs(url, **options | uncached)
+        self._connection = Connection(url, options)
+        self._store, self._path = self._connection.system, self._connection.path
 
     def files(self) -> dict[str, float]:
         try:
             entries = self._store.ls(self._path, detail=True)
         except FileNotFoundError:
             return {}
-        return {entry["name"].rpartition("/")[2]: _modified(entry) for entry in entries}
+        return {entry["name"].rpartition("/")[2]: modified_seconds(entry) for entry in entries}
 
     def read(self, name: str, limit: int | None = None) -> bytes | None:
         span = {"start": 0, "end": limit} if limit else {}
@@ -69,13 +65,5 @@ class _Remote:
         except FileNotFoundError:
             return None
 
-
-def _modified(entry: dict[str, Any]) -> float:
-    """Each file system has its own word for it, and its own type."""
-    for key in ("LastModified", "last_modified", "mtime", "created"):
-        match entry.get(key):
-            case datetime() as moment:
-                return moment.timestamp()
-            case int() | float() as seconds:
-                return seconds
-    return 0
+    def close(self) -> None:
+        self._connection.close()

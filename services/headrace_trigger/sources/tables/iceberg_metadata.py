@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from headrace_model.errors import HeadraceError, UsageError
+from headrace_trigger.sources.extras import importing
 from headrace_trigger.sources.tables import databases
-from headrace_trigger.sources.tables.extras import importing
 from headrace_trigger.sources.tables.folders import Folder
 from headrace_trigger.sources.tables.iceberg import History, Snapshot
 from headrace_trigger.sources.tables.marks import NoTable
@@ -45,7 +45,7 @@ class MetadataFolder:
         raise NoTable
 
     def close(self) -> None:
-        pass
+        self._folder.close()
 
     def _unless_being_written(self, modified: float, name: str) -> History | None:
         try:

@@ -1,14 +1,13 @@
 """Chooses the reader for a table trigger."""
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypeVar
 
 from headrace_events.secret_store import SecretStore
-from headrace_model.errors import UsageError
 from headrace_model.triggers import Table
+from headrace_trigger.sources.options import options_in
 from headrace_trigger.sources.tables.databases import Database
 from headrace_trigger.sources.tables.delta import DeltaReader
 from headrace_trigger.sources.tables.folders import open_folder
@@ -26,7 +25,7 @@ def open_reader(table: Table, secrets: SecretStore) -> Reader:
         url = secrets.get(table.secret).strip() if table.secret else table.location
         assert url
         return SqlReader(Database(url), table.query)
-    options = _options_in(table.secret, secrets) if table.secret else {}
+    options = options_in(table.secret, secrets)
     if table.identifier:
         return IcebergReader(CatalogEntry(table.location, table.identifier, options))
     assert table.location
@@ -51,17 +50,11 @@ class _EitherFormat:
         return self._ask(lambda reader: reader.look(since), self._delta, self._iceberg)
 
     def close(self) -> None:
-        pass
+        self._delta.close()
+        self._iceberg.close()
 
     def _ask(self, question: Callable[[Reader], Answer], *readers: Reader) -> Answer:
         for reader in readers:
             with suppress(NoTable):
                 return question(reader)
         raise NoTable(f"There is no Delta or Iceberg table at {self._location} yet.")
-
-
-def _options_in(secret: str, secrets: SecretStore) -> dict[str, Any]:
-    with suppress(json.JSONDecodeError):
-        if isinstance(options := json.loads(secrets.get(secret)), dict):
-            return options
-    raise UsageError(f"The secret {secret!r} must hold a JSON object of options.")

@@ -21,7 +21,7 @@ from headrace_trigger.sources.link import Link
 from headrace_trigger.sources.tables.marks import Reader
 from headrace_trigger.sources.tables.progress import Progress, Report
 from headrace_trigger.sources.tables.readers import open_reader
-from headrace_trigger.sources.tables.threads import in_own_thread
+from headrace_trigger.sources.threads import in_own_thread, start_thread
 
 Answer = TypeVar("Answer")
 
@@ -36,7 +36,7 @@ async def watch_table(source: Table, link: Link) -> None:
     try:
         await _Watcher(source, link, reader).run()
     finally:
-        in_own_thread(reader.close).cancel()  # not awaited: closing can hang too
+        start_thread(reader.close)  # not awaited: closing can hang too
 
 
 class _Watcher:
