@@ -1,14 +1,23 @@
-"""Which of the files that a watcher reports are new: each version of a file fires once."""
+"""Which of the files that a watcher reports are new: each version of a file fires once.
+
+Versions are remembered by workflow, not by trigger, so an edited pattern fires nothing again and
+`a | b` takes a file once. But `a & b` needs both: the first to report a version leaves it owed
+to the other.
+"""
+
+from collections.abc import Iterator
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headrace_events.catalog import Definition
 from headrace_events.messages.routing import FilesSettled, SettledFile
 from headrace_events.payloads import Payload
 from headrace_events.processor.step import Step, Table
 from headrace_events.work import file_event
-from headrace_model.triggers import Files
+from headrace_model.formula import Formula
+from headrace_model.triggers import Files, Source
 from headrace_trigger.core.joining import Joiner
 
 
@@ -17,6 +26,7 @@ class Version(Struct, frozen=True, array_like=True):
     modified_ns: int
     revision: str = ""  # decides nothing here: it saves the watcher from reading the file again
     digest: str | None = None
+    owed_to: tuple[str, ...] = ()  # sources that may still fire for it
 
     def differs_from(self, other: "Version") -> bool:
         if (self.size, self.modified_ns) != (other.size, other.modified_ns):
@@ -41,20 +51,49 @@ def on_settled(step: Step, definition: Definition, source: Files, settled: Files
         step.delete(PARTS, key)
     earlier = [msgspec.json.decode(json, type=list[SettledFile]) for json in step.unpack_all(parts)]
     latest = {file.path: file for part in (*earlier, settled.files) for file in part}
+    partners = set(_partners(definition.trigger.on or Formula("any"), source))
     events = [
         file_event(definition.name, file.path, file.size, file.modified_ns, step.now)
         for file in latest.values()
-        if _record_as_new(step, definition.name, file)
+        if _claim(step, definition.name, source, partners, file)
     ]
     joiner = Joiner(step, definition)
     for start in range(0, len(events), source.max_files):
         joiner.offer(settled.source, events[start : start + source.max_files])
 
 
-def _record_as_new(step: Step, workflow: str, file: SettledFile) -> bool:
+def forget(step: Step, workflow: str, source: str) -> None:
+    """Drop a removed trigger's unfinished report, lest it fire if the trigger is put back."""
+    step.delete(PARTS, f"{workflow}/{source}")
+
+
+def _claim(
+    step: Step, workflow: str, source: Files, partners: set[Files], file: SettledFile
+) -> bool:
+    """Record that the source has seen this version, and say whether it fires."""
     key = f"{workflow}/{file.path}"
     before = step.get(VERSIONS, key)
     version = Version(file.size, file.modified_ns, file.revision, file.digest)
+    in_reach = {str(each) for each in partners if file.path.startswith(each.folder)}
+    if before is None or version.differs_from(before):
+        fires, owed_to = True, in_reach
+    elif str(source) in before.owed_to:
+        # With no partner in reach, a deploy has undone the `&` since.
+        fires, owed_to = bool(in_reach), in_reach.intersection(before.owed_to)
+    else:
+        fires, owed_to = False, set(before.owed_to)
+    version = replace(version, owed_to=tuple(sorted(owed_to)))
     if version != before:
         step.put(VERSIONS, key, version)
-    return before is None or version.differs_from(before)
+    return fires
+
+
+def _partners(formula: Formula[Source], source: Files) -> Iterator[Files]:
+    """The other file triggers that an `&` joins to this one."""
+    for term in formula.terms:
+        if source not in term.leaves():
+            continue
+        yield from _partners(term, source)
+        if formula.op == "all":
+            beside = (leaf for each in formula.terms if each is not term for leaf in each.leaves())
+            yield from (leaf for leaf in beside if isinstance(leaf, Files) and leaf != source)

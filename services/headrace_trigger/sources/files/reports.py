@@ -38,7 +38,9 @@ class Reports:
 
     def _was_reported(self, path: str, stamp: Stamp) -> bool:
         stored = self._link.stored(VERSIONS, f"{self._link.workflow}/{path}")
-        return stored is not None and stamp == (stored.size, stored.modified_ns, stored.revision)
+        if stored is None or self._link.source in stored.owed_to:
+            return False
+        return stamp == (stored.size, stored.modified_ns, stored.revision)
 
 
 def _parts(files: Sequence[SettledFile]) -> Iterator[tuple[SettledFile, ...]]:
