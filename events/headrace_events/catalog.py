@@ -13,6 +13,7 @@ from msgspec import Struct
 from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
 from headrace_model.project_rules import Ties, endless_cycle
+from headrace_model.spec import Notify
 from headrace_model.triggers import Trigger
 
 
@@ -23,6 +24,8 @@ class Definition(Struct, frozen=True, omit_defaults=True):
     release: Release
     trigger: Trigger
     ties: Ties = Ties()
+    notify: dict[str, Notify] = {}  # by node id, with ROOT for the workflow itself
+    tags: tuple[str, ...] = ()
 
 
 class Since(Struct, frozen=True):

@@ -14,7 +14,15 @@ import fastavro
 import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from headrace_events.messages import attempts, public, routing, runs, storage  # noqa: F401
+from headrace_events.messages import (  # noqa: F401
+    attempts,
+    notices,
+    operations,
+    public,
+    routing,
+    runs,
+    storage,
+)
 from headrace_events.messages.base import MESSAGE_TYPES, Message
 from headrace_events.messages.public import Alert, AssetUpdate, RunStatus, TaskStatus
 from headrace_events.records import Delivery, Headers

@@ -15,6 +15,7 @@ from headrace_events.messages.storage import InstallationCreated
 from headrace_events.records import Partition, Record
 from headrace_events.settings import Settings
 from headrace_events.topics import Topic
+from headrace_events.variables import Variables
 from headrace_model.errors import NewerFormat, NoInstallation, Unreachable, UsageError
 
 STORAGE_FORMAT = 1
@@ -27,6 +28,7 @@ class Installation:
         self.settings = settings
         self.partition_count = identity.partitions
         self.blobs = Blobs(bus, identity.partitions)
+        self.variables = Variables(bus)
         self._id = identity.id
 
     def cache_folder(self) -> Path:

@@ -30,6 +30,7 @@ class Delivery(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: Headers
+    appended_at: float = 0
 
 
 class StoredState(Protocol):
@@ -37,5 +38,5 @@ class StoredState(Protocol):
 
     def get(self, key: str) -> bytes | None: ...
 
-    def scan(self, prefix: str) -> Iterable[tuple[str, bytes]]:
-        """The entries whose keys start with `prefix`, in key order."""
+    def scan(self, prefix: str, start: str = "") -> Iterable[tuple[str, bytes]]:
+        """The entries from `start` on whose keys begin with `prefix`, in key order."""

@@ -23,6 +23,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     data: Any
     time: datetime
     partition: str | None = None
+    run_id: str | None = None  # the run that caused it
     context: bool = False  # another run consumed it, and this one only cites it
 
 

@@ -72,6 +72,7 @@ class Graph:
         for place in self.places.values():
             place.parents = sum(link.is_parent for link in place.before.values())
             place.awaited = sum(link.is_awaited for link in place.before.values())
+        self.looks_back = any(node.policy.depends_on_past for node in workflow.root.nodes)
 
     def label(self, address: Address) -> str:
         return address.label(self.places[address.node].node.name)

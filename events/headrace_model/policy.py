@@ -49,3 +49,5 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     pool: Pool | None = None
     priority: int = 0
     isolated: bool = False
+    warn_after: timedelta | None = None
+    depends_on_past: bool = False

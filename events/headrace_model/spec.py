@@ -20,6 +20,7 @@ SPEC_FORMAT = 1
 DONE = "done"
 
 CallbackEvent = Literal["on_success", "on_failure", "on_retry"]
+Notify: TypeAlias = dict[str, tuple[str, ...]]  # event -> Apprise URLs or the names of secrets
 Overlap = Literal["queue", "coalesce", "skip", "replace"]
 
 
@@ -88,6 +89,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
     callbacks: dict[CallbackEvent, Task] = {}
     shown_as: str | None = None
     where: str | None = None
+    notify: Notify = {}
 
     @property
     def name(self) -> str:
@@ -130,7 +132,7 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     overlap: Overlap = "queue"
     timeout: timedelta | None = None
     warn_after: timedelta | None = None
-    notify: dict[str, tuple[str, ...]] = {}
+    notify: Notify = {}
     callbacks: dict[CallbackEvent, Task] = {}
     tags: tuple[str, ...] = ()
     description: str | None = None

@@ -74,6 +74,12 @@ def _check_trigger(workflow: Workflow) -> None:
 
 def _check_references(graph: Graph, place: Place) -> None:
     node = place.node
+    if node.policy.depends_on_past and place.depth:
+        raise DefinitionError(
+            f"{node.name!r} cannot depend on its past from inside a mapped or repeated group. "
+            "Give that option to the group instead.",
+            node.where,
+        )
     params = [parameter.name for parameter in graph.workflow.params]
     for binding in walk(*inputs_of(node)):
         if isinstance(binding, Param) and binding.name not in params:

@@ -88,8 +88,8 @@ class Progress:
             del self._under_way[name]
         took = display.took(self._started.pop((status.run_id, status.task), None), status.time)
         if status.within and not status.error:
-            self._items_shown[status.within] += 1
-            if self._items_shown[status.within] > _ITEM_ENDS_SHOWN:
+            self._items_shown[status.within[0]] += 1
+            if self._items_shown[status.within[0]] > _ITEM_ENDS_SHOWN:
                 return
         result = status.result and status.result != "null" and f"-> {status.result}"
         if result and len(result) > _RESULT_WIDTH:

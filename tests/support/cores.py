@@ -12,8 +12,8 @@ START = datetime(2026, 3, 1, 12, 0, tzinfo=UTC)
 
 
 class State(dict):
-    def scan(self, prefix):
-        return sorted(item for item in self.items() if item[0].startswith(prefix))
+    def scan(self, prefix, start=""):
+        return sorted((k, v) for k, v in self.items() if k.startswith(prefix) and k >= start)
 
 
 def encode(message):

@@ -11,7 +11,7 @@ CREATE TABLE IF NOT EXISTS state (
     PRIMARY KEY (partition, key)
 ) WITHOUT ROWID
 """
-_PAGE = 1000
+_PAGE = 200
 _AFTER_ANY_TEXT = "\U0010ffff"
 
 
@@ -26,8 +26,8 @@ class StateTable:
         )
         return rows[0][0] if rows else None
 
-    def scan(self, prefix: str) -> Iterator[tuple[str, bytes]]:
-        start = prefix
+    def scan(self, prefix: str, start: str = "") -> Iterator[tuple[str, bytes]]:
+        start = max(prefix, start)
         while rows := self._database.rows(
             "SELECT key, value FROM state WHERE partition = ? AND key >= ? AND key < ? "
             "ORDER BY key LIMIT ?",

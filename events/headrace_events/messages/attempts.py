@@ -69,6 +69,7 @@ class TaskReady(Message, frozen=True):
     pool_slots: int = 0
     timeout: float | None = None
     isolated: bool = False
+    background: bool = False  # it yields to all that is not
 
     @property
     def key(self) -> str:

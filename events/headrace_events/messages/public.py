@@ -44,6 +44,9 @@ class RunStatus(Message, frozen=True):
     events_blob: Blob | None = None
     reason: str | None = None
     parent_run_id: str | None = None
+    repairs: int = 0
+    backfill: str | None = None
+    triggers_others: bool = True
 
     @property
     def key(self) -> str:
@@ -62,8 +65,14 @@ class TaskStatus(Message, frozen=True):
     run_id: str
     task: str
     state: TaskState
+    node: str
+    indexes: tuple[int, ...]
+    version: str
     attempts: int = 0
-    within: str | None = None
+    repairs: int = 0
+    within: tuple[str, ...] = ()
+    starts_over: bool = False
+    retry_at: datetime | None = None
     result: str | None = None
     result_blob: Blob | None = None
     values: str | None = None
@@ -84,10 +93,12 @@ class Alert(Message, frozen=True):
     id: str
     time: datetime
     workflow: str
-    state: str  # late, trigger_error or trigger_ok
+    state: str  # late, slow, trigger_error or trigger_ok
     reason: str
     run_id: str | None = None
     triggers: tuple[str, ...] = ()  # those that are missing, or that it is about
+    task: str | None = None
+    node: str | None = None
 
     @property
     def key(self) -> str:

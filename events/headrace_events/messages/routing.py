@@ -7,7 +7,7 @@ from msgspec import Struct
 from headrace_events import topics
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import AssetUpdate
-from headrace_events.messages.runs import Waiter
+from headrace_events.messages.runs import Backfill, Waiter
 
 
 class AssetArrived(Message, frozen=True):
@@ -84,6 +84,7 @@ class StartChild(_ToWorkflow, frozen=True):
     params: str
     logical_time: datetime
     partition: str | None = None
+    backfill: Backfill | None = None
 
 
 class StopChild(_ToWorkflow, frozen=True):

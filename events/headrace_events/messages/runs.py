@@ -28,6 +28,14 @@ class Waiter(Struct, frozen=True):
     dispatch: int
 
 
+class Backfill(Struct, frozen=True):
+    """What the runs of one backfill share. Their child runs have it too, with no `concurrency`."""
+
+    id: str
+    outlets: bool
+    concurrency: int | None = None
+
+
 class _ToPlanner(Message, frozen=True):
     topic = topics.RUN_REQUESTS
 
@@ -51,6 +59,7 @@ class RunRequest(_ToPlanner, frozen=True):
     parent: Waiter | None = None
     parent_waits: bool = False
     waiting_workflows: tuple[str, ...] = ()
+    backfill: Backfill | None = None
 
 
 class CancelRun(_ToPlanner, frozen=True):

@@ -33,6 +33,7 @@ class Deployment(Message, frozen=True):
     source: str
     definitions: Payload
     asset_offsets: tuple[int, ...]
+    commit: str | None = None
 
     @property
     def key(self) -> str:

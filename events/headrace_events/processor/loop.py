@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import msgspec
 from structlog.typing import FilteringBoundLogger
 
-from headrace_events import codec, topics
+from headrace_events import answers, codec, topics
 from headrace_events.bus.seam import Owner, Reader
 from headrace_events.installation import Installation
 from headrace_events.messages.base import Message
+from headrace_events.messages.operations import Request
 from headrace_events.messages.public import DeadLetter
 from headrace_events.processor.machine import Machine
 from headrace_events.processor.step import SOON, BlobsNeeded, Core, Origin, Step
@@ -206,6 +207,9 @@ class Processor:
             self.machine.core.handle(step, event)
 
         if (reason := await self._attempt(handle, origin)) is None:
+            return
+        if isinstance(event, Request):  # its sender is waiting, and can ask again
+            await self._step(lambda step: answers.refuse(step, event, reason))
             return
         await self._step(spend_timer)
         await self._bury(value or msgspec.json.encode(event), reason, origin)

@@ -1,8 +1,9 @@
 """A core with its state and timers, and the transaction that its steps add up to. No I/O."""
 
+import heapq
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 import msgspec
@@ -21,7 +22,7 @@ _TRANSACTION_RECORDS = 2000
 _TRANSACTION_BYTES = 8 * MIB
 _CACHE_BYTES = 8 * MIB
 _CACHE_ROW_OVERHEAD = 200
-_REMEMBERED_BLOBS = 1000
+BLOBS_REUSED_FOR = timedelta(minutes=1)
 _TIMER_PREFIX = "timer/"
 
 
@@ -47,6 +48,7 @@ class Machine:
         self.pending = Transaction()
         self.fetched: dict[str, bytes] = {}
         self.stored: dict[str, Blob] = {}
+        self._stored_since = now
         self._make_core = make_core
         self._state = state
         self._encode = encode
@@ -68,6 +70,9 @@ class Machine:
         self, decide: Callable[[Step], None], now: datetime, origin: Origin | None = None
     ) -> None:
         """Add one step to the pending transaction. If this raises, nothing was added."""
+        # Pruning tells by a blob's age that no live run needs it, so old ones are not reused.
+        if now - self._stored_since > BLOBS_REUSED_FOR:
+            self.stored, self._stored_since = {}, now
         step = Step(self, now, origin)
         decide(step)
         if step.to_store:
@@ -83,8 +88,6 @@ class Machine:
     def committed(self) -> None:
         self.pending = Transaction()
         self.fetched.clear()
-        if len(self.stored) > _REMEMBERED_BLOBS:
-            self.stored.clear()
         if self._cache_size > _CACHE_BYTES:
             self._cache.clear()
             self._cache_size = 0
@@ -97,9 +100,9 @@ class Machine:
         row: Row | None = self._cache[key]
         return row
 
-    def keys(self, prefix: str) -> Iterator[str]:
-        yield from (key for key, _ in self._state.scan(prefix))
-        yield from (key for key in self.pending.changes if key.startswith(prefix))
+    def keys(self, prefix: str, start: str) -> Iterator[str]:
+        pending = sorted(k for k in self.pending.changes if k.startswith(prefix) and k >= start)
+        return heapq.merge((key for key, _ in self._state.scan(prefix, start)), pending)
 
     def _accept(self, step: Step) -> None:
         # Whatever could make the commit fail is found here, where it costs only this one event.

@@ -4,8 +4,10 @@ A core is `(state, event, now) -> (state changes, messages, timers)`. A Step is 
 that arrow: it reads like a store, but only collects what is written to it.
 """
 
+import heapq
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -55,7 +57,7 @@ class Memory(Protocol):
     stored: dict[str, Blob]
 
     def get(self, key: str, decode: Callable[[bytes], Row]) -> Row | None: ...
-    def keys(self, prefix: str) -> Iterator[str]: ...
+    def keys(self, prefix: str, start: str) -> Iterator[str]: ...
 
 
 class Step:
@@ -78,11 +80,14 @@ class Step:
             raise LookupError(f"The state has no {table.prefix}{key}.")
         return row
 
-    def scan(self, table: Table[Row], prefix: str = "") -> Iterator[tuple[str, Row]]:
-        """Rows in key order."""
-        prefix = table.prefix + prefix
-        keys = {*self._memory.keys(prefix), *(key for key in self.writes if key.startswith(prefix))}
-        for key in sorted(key.removeprefix(table.prefix) for key in keys):
+    def scan(
+        self, table: Table[Row], prefix: str = "", start: str = ""
+    ) -> Iterator[tuple[str, Row]]:
+        """Rows in key order, from the key `start` on."""
+        prefix, start = table.prefix + prefix, table.prefix + start
+        own = sorted(key for key in self.writes if key.startswith(prefix) and key >= start)
+        for full_key, _ in groupby(heapq.merge(self._memory.keys(prefix, start), own)):
+            key = full_key.removeprefix(table.prefix)
             if (row := self.get(table, key)) is not None:
                 yield key, row
 

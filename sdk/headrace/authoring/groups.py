@@ -24,8 +24,11 @@ class GroupFunction(Step[Arguments]):
     def _add(
         self, builder: Builder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Added:
-        if "outlets" in self._options:
-            raise DefinitionError(f"Put the outlets of {name!r} on the task that makes the data.")
+        for option in self._options.keys() & set(OF_THE_WHOLE) - {"run_if", "allow_failure"}:
+            raise DefinitionError(
+                f"A group takes {option!r} only when it is mapped or repeated. "
+                f"Put it on a task of {name!r}, or in the group's `defaults`."
+            )
         draft = builder.drafts[-1]
         nodes_before, edges_before = len(draft.nodes), len(draft.edges)
         shared = {key: value for key, value in self._options.items() if key == "allow_failure"}

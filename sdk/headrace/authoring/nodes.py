@@ -110,7 +110,8 @@ def _add(
     options = builder.defaults | dropped | checked(given, _WAIT_OPTIONS if waits else _WORK_OPTIONS)
     id = builder.claim(usual_name if name is None else name, is_chosen=name is not None)
     policy, callbacks = policy_of(options, waits=waits), callbacks_of(builder, id, options)
-    builder.add(Node(id, body, options.get("run_if", "all_success"), policy, callbacks))
+    run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
+    builder.add(Node(id, body, run_if, policy, callbacks, notify=notify))
     return id
 
 

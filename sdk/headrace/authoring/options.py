@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from headrace.authoring.conditions import Condition
+from headrace.authoring.notify import task_notify
 from headrace.authoring.triggers import asset_name
 from headrace_model import policy
 from headrace_model.durations import parse_duration
@@ -126,6 +127,9 @@ TASK_OPTIONS: Checks = {
     "pool": optional(_pool),
     "priority": whole(-(10**9)),
     "isolated": flag,
+    "warn_after": optional(positive_duration),
+    "depends_on_past": flag,
+    "notify": task_notify,
     "concurrency": optional(whole(1)),
     "on_success": optional(function),
     "on_failure": optional(function),
@@ -173,4 +177,6 @@ def policy_of(options: Mapping[str, Any], *, waits: bool = False) -> Policy:
         pool=options.get("pool"),
         priority=options.get("priority", 0),
         isolated=options.get("isolated", False),
+        warn_after=options.get("warn_after"),
+        depends_on_past=options.get("depends_on_past", False),
     )

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, Literal, ParamSpec, Self
 
 from headrace.authoring.builder import Builder, Code, active_builder, current_builder
 from headrace.authoring.handles import NodeHandle, Placeholder, to_binding
-from headrace.authoring.options import Checks, checked, function, whole
+from headrace.authoring.options import Checks, checked, function, policy_of, whole
 from headrace_model import bindings
 from headrace_model.bindings import Binding, Item, Output, walk
 from headrace_model.errors import DefinitionError
@@ -22,7 +22,7 @@ Arguments = ParamSpec("Arguments")
 
 CALLBACK_EVENTS: tuple[CallbackEvent, ...] = ("on_success", "on_failure", "on_retry")
 # Of a mapped or repeated task, these are about the whole and not about each instance.
-OF_THE_WHOLE = ("run_if", "allow_failure", "outlets")
+OF_THE_WHOLE = ("run_if", "allow_failure", "outlets", "warn_after", "depends_on_past", "notify")
 
 
 class Step(Generic[Arguments]):
@@ -110,10 +110,9 @@ class Step(Generic[Arguments]):
 
     def _add_whole(self, builder: Builder, name: str, body: Map | Loop) -> NodeHandle:
         options = builder.defaults | self._options
-        policy = Policy(
-            allow_failure=options.get("allow_failure", False), outlets=options.get("outlets", ())
-        )
-        builder.add(Node(name, body, options.get("run_if", "all_success"), policy))
+        policy = policy_of({key: options[key] for key in OF_THE_WHOLE if key in options})
+        run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
+        builder.add(Node(name, body, run_if, policy, notify=notify))
         return NodeHandle(name)
 
     @property

@@ -62,7 +62,8 @@ class TaskFunction(Step[Arguments]):
         )
         policy = policy_of(options, waits=self.role == "sensor")
         run_if = options.get("run_if", "all_success")
-        return Node(id, body, run_if, policy, callbacks_of(builder, id, options), shown_as)
+        callbacks, notify = callbacks_of(builder, id, options), options.get("notify", {})
+        return Node(id, body, run_if, policy, callbacks, shown_as, notify=notify)
 
     def _config(self, options: Mapping[str, Any]) -> dict[str, Any]:
         return {}

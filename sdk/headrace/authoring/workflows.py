@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn, get_args, overload
 
 from headrace.authoring.builder import Builder, Code
 from headrace.authoring.handles import Placeholder
+from headrace.authoring.notify import workflow_notify
 from headrace.authoring.options import (
     Checks,
     checked,
@@ -52,6 +53,8 @@ _OPTIONS: Checks = {
     "start": optional(_moment),
     "end": optional(_moment),
     "timeout": optional(positive_duration),
+    "warn_after": optional(positive_duration),
+    "notify": workflow_notify,
     "deadline": optional(_deadline),
     "allow_cycle": flag,
     "on_success": optional(function),
@@ -110,6 +113,8 @@ class WorkflowFunction:
             max_concurrent_runs=options.get("max_concurrent_runs", 1),
             overlap=options.get("overlap", "queue"),
             timeout=options.get("timeout"),
+            warn_after=options.get("warn_after"),
+            notify=options.get("notify", {}),
             callbacks=callbacks_of(builder, ROOT, options),
             tags=options.get("tags", ()),
             description=inspect.getdoc(self.function),

@@ -17,6 +17,7 @@ from headrace_events.installation import Installation
 from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
 from headrace_events.payloads import NULL, Blob, Payload, digest_of
+from headrace_model.address import ROOT
 from headrace_model.errors import UsageError
 from headrace_model.limits import KIB
 from headrace_model.names import require_name
@@ -69,7 +70,9 @@ class Draft:
         if (before := self._deployed.get(workflow.name)) and _version(before) == version:
             release = before.definition.release
         trigger = workflow.trigger if arm_triggers else Trigger()
-        return Definition(workflow.name, release, trigger, ties_of(workflow))
+        notify = {ROOT: workflow.notify} | {n.id: n.notify for n in workflow.root.all_nodes()}
+        notify = {node: events for node, events in notify.items() if events}
+        return Definition(workflow.name, release, trigger, ties_of(workflow), notify, workflow.tags)
 
     def result(self) -> DeployResult:
         project = self._deployment.project

@@ -166,7 +166,7 @@ class History:
                 started_at=started_at,
                 ended_at=ended_at,
             )
-            (items.setdefault(status.within, {}) if status.within else tasks)[status.task] = (
+            (items.setdefault(status.within[0], {}) if status.within else tasks)[status.task] = (
                 document
             )
         for name, inside in items.items():

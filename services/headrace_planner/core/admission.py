@@ -3,6 +3,8 @@
 import msgspec
 from msgspec.structs import replace
 
+from headrace_events import answers
+from headrace_events.messages.operations import CancelBackfill
 from headrace_events.messages.runs import CancelRun, RunRequest
 from headrace_events.processor.step import Step
 from headrace_model import limits
@@ -10,7 +12,7 @@ from headrace_model.errors import BadValue
 from headrace_model.names import derive_id
 from headrace_model.params import resolve_params
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core import runs, watches
+from headrace_planner.core import past, runs, watches
 from headrace_planner.core.state import (
     ADMISSIONS,
     COALESCING,
@@ -21,6 +23,7 @@ from headrace_planner.core.state import (
     Admission,
     Ruling,
     Run,
+    line_of,
     time_key,
 )
 from headrace_planner.core.turn import Turn
@@ -28,28 +31,46 @@ from headrace_planner.core.turn import Turn
 
 def on_request(turn: Turn) -> None:
     step, workflow = turn.step, turn.graph.workflow
-    admission = step.get(ADMISSIONS, turn.workflow) or Admission()
-    admission = replace(admission, limit=workflow.max_concurrent_runs)
-    is_full = len(admission.active) >= admission.limit
-    refusal = _check(turn) or (_overlap(turn, admission) if is_full else None)
+    admission = _admission(turn)
+    overlaps = len(admission.active) >= admission.limit and not turn.run.request.backfill
+    refusal = _check(turn) or (_overlap(turn, admission) if overlaps else None)
     request = turn.run.request
     moment = time_key(turn.workflow, request.logical_time)
     if not refusal or not step.get(RUN_AT, moment):
         step.put(RUN_AT, moment, turn.run_id)
     if refusal:
-        return runs.finish(turn, refusal)
-
+        runs.finish(turn, refusal)
+        return
+    past.note_run(turn)
     if request.parent and not request.parent_waits:
         watches.answer(step, request.parent, TaskState.SUCCESS, "started", turn.run_id)
-    if not is_full and admission.head == admission.tail:
-        runs.move(turn, RunState.QUEUED)
-        return _activate(turn, admission)
-    runs.move(turn, RunState.QUEUED, f"max_concurrent_runs is {admission.limit}.")
-    step.put(QUEUED, f"{turn.workflow}/{admission.tail}", turn.run_id)
-    step.put(ADMISSIONS, turn.workflow, replace(admission, tail=admission.tail + 1))
-    if workflow.overlap in ("coalesce", "replace"):
+    join_line(turn)
+    is_left_waiting = turn.run.state is RunState.QUEUED and not request.backfill
+    if is_left_waiting and workflow.overlap in ("coalesce", "replace"):
         step.put(COALESCING, _likeness(request), turn.run_id)
-    return None if is_full else runs.admit_soon(turn)
+
+
+def join_line(turn: Turn) -> None:
+    step, line, admission = turn.step, line_of(turn.run.request), _admission(turn)
+    has_room = len(admission.active) < admission.limit
+    if has_room and admission.head == admission.tail:
+        runs.move(turn, RunState.QUEUED)
+        _activate(turn, admission)
+        return
+    limit = "max_concurrent_runs" if line == turn.workflow else "Its backfill's concurrency"
+    runs.move(turn, RunState.QUEUED, f"{limit} is {admission.limit}.")
+    step.put(QUEUED, f"{line}/{admission.tail}", turn.run_id)
+    step.put(ADMISSIONS, line, replace(admission, tail=admission.tail + 1))
+    if has_room:
+        runs.admit_soon(step, line)
+
+
+def _admission(turn: Turn) -> Admission:
+    """With the limit that this run's request gives: the newest request has the last word."""
+    request = turn.run.request
+    own_limit = request.backfill.concurrency if request.backfill else None
+    admission = turn.step.get(ADMISSIONS, line_of(request)) or Admission()
+    return replace(admission, limit=own_limit or turn.graph.workflow.max_concurrent_runs)
 
 
 def _check(turn: Turn) -> Ruling | None:
@@ -104,38 +125,57 @@ def _merge(step: Step, request: RunRequest, waiting: Run) -> bool:
     return True
 
 
-def next_in_queue(step: Step, workflow: str) -> Run | None:
-    """Take the first run off the queue if there is room. It may have been cancelled there."""
-    admission = step.require(ADMISSIONS, workflow)
-    if admission.head == admission.tail or len(admission.active) >= admission.limit:
+def next_in_line(step: Step, line: str) -> Run | None:
+    """Take the first run off the queue if there is room. It may have left the queue otherwise."""
+    admission = step.require(ADMISSIONS, line)
+    is_full = len(admission.active) >= admission.limit and not admission.cancelled_because
+    if admission.head == admission.tail or is_full:
+        if admission.head == admission.tail and admission.cancelled_because:
+            step.put(ADMISSIONS, line, replace(admission, cancelled_because=None))
         return None
-    key = f"{workflow}/{admission.head}"
-    run = step.require(RUNS, step.require(QUEUED, key))
+    key = f"{line}/{admission.head}"
+    run = step.get(RUNS, step.require(QUEUED, key))
     step.delete(QUEUED, key)
-    step.put(ADMISSIONS, workflow, replace(admission, head=admission.head + 1))
+    step.put(ADMISSIONS, line, replace(admission, head=admission.head + 1))
+    runs.admit_soon(step, line)
     return run
 
 
 def admit(turn: Turn) -> None:
-    """Start a run that `next_in_queue` gave."""
+    """Start a queued run, whether or not there is room."""
     step, request = turn.step, turn.run.request
-    runs.admit_soon(turn)
-    keys = [f"{turn.run_id}/{number}" for number in range(turn.run.merged)]
-    merged = [step.require(MERGED_EVENTS, key) for key in keys]
-    for key in keys:
-        step.delete(MERGED_EVENTS, key)
     if step.get(COALESCING, _likeness(request)) == turn.run_id:
         step.delete(COALESCING, _likeness(request))
     if turn.run.state is not RunState.QUEUED:
         return
-    if merged:
-        lists = step.unpack_all([request.events, *merged])
-        events = [each for json in lists for each in msgspec.json.decode(json)]
-        turn.update_run(request=replace(request, events=step.pack(msgspec.json.encode(events))))
-    _activate(turn, step.require(ADMISSIONS, turn.workflow))
+    if keys := [f"{turn.run_id}/{number}" for number in range(turn.run.merged)]:
+        lists = step.unpack_all([request.events, *(step.require(MERGED_EVENTS, k) for k in keys)])
+        events = step.pack(msgspec.json.encode([e for j in lists for e in msgspec.json.decode(j)]))
+        turn.update_run(request=replace(request, events=events), merged=0)
+        for key in keys:
+            step.delete(MERGED_EVENTS, key)
+    admission = step.require(ADMISSIONS, line_of(request))
+    if admission.cancelled_because:
+        runs.cancel(turn, admission.cancelled_because)
+    else:
+        _activate(turn, admission)
 
 
 def _activate(turn: Turn, admission: Admission) -> None:
     active = (*admission.active, turn.run_id)
-    turn.step.put(ADMISSIONS, turn.workflow, replace(admission, active=active))
+    turn.step.put(ADMISSIONS, line_of(turn.run.request), replace(admission, active=active))
     runs.start(turn)
+
+
+def cancel_backfill(step: Step, cancel: CancelBackfill) -> None:
+    line, reason = f"{cancel.workflow}:{cancel.backfill}", f"Cancelled by {cancel.by}."
+    admission = step.get(ADMISSIONS, line)
+    if not admission or not (admission.active or admission.head < admission.tail):
+        answers.refuse(step, cancel, f"Every run of the backfill {cancel.backfill} has ended.")
+        return
+    step.put(ADMISSIONS, line, replace(admission, cancelled_because=reason))
+    runs.admit_soon(step, line)
+    for run_id in admission.active:
+        step.emit(CancelRun(cancel.workflow, run_id, reason))
+    answers.record(step, cancel, "cancel", cancel.backfill)
+    answers.reply(step, cancel)

@@ -26,6 +26,8 @@ from headrace_planner.core.inputs import work_for
 from headrace_planner.core.jobs import Dispatch, GiveUp
 from headrace_planner.core.turn import Turn
 
+MARKED = "It was marked so by hand."
+
 
 def begin(turn: Turn, address: Address) -> None:
     if patience := turn.place(address).node.policy.give_up_after:
@@ -63,6 +65,7 @@ def dispatch(turn: Turn, address: Address, error: str | None = None) -> None:
             pool_slots=policy.pool.slots if policy.pool else 0,
             timeout=policy.timeout.total_seconds() if policy.timeout else None,
             isolated=policy.isolated,
+            background=turn.run.request.backfill is not None,
         )
     )
     # A sensor shows as waiting through all its polls, or history would grow with each.
@@ -114,7 +117,8 @@ def conclude(turn: Turn, address: Address, result: Result, time: datetime | None
 
 
 def _retry_or_fail(turn: Turn, address: Address, result: Result, time: datetime | None) -> None:
-    retries, attempts = turn.place(address).node.policy.retries, turn.instance(address).attempts
+    retries, instance = turn.place(address).node.policy.retries, turn.instance(address)
+    attempts = instance.attempts - instance.attempts_before
     timed_out = result.outcome is Outcome.TIMED_OUT
     if attempts > retries.count or not result.retryable or (timed_out and not retries.on_timeout):
         _stop_clock(turn, address)
@@ -125,10 +129,11 @@ def _retry_or_fail(turn: Turn, address: Address, result: Result, time: datetime 
         delay = retries.delay_after(attempts, seed=turn.key(address))
     else:
         delay = timedelta(seconds=result.again_after)
-    turn.do_at(turn.step.now + delay, Dispatch, address)
+    due = turn.step.now + delay
+    turn.do_at(due, Dispatch, address)
     reason = f"retry {attempts} of {retries.count} in {describe_duration(delay)}"
-    turn.move(address, TaskState.WAITING, reason, time, error=result.error, is_polling=False)
-    call_back(turn, address, "on_retry", result.error, attempts)
+    turn.move(address, TaskState.WAITING, reason, time, due, error=result.error, is_polling=False)
+    call_back(turn, address, "on_retry", result.error, instance.attempts)
 
 
 def withdraw(turn: Turn, address: Address, as_state: TaskState) -> None:
@@ -145,12 +150,15 @@ def withdraw(turn: Turn, address: Address, as_state: TaskState) -> None:
 
 
 def _end_withdrawn(turn: Turn, address: Address, state: TaskState) -> None:
+    _stop_clock(turn, address)
+    if state in (TaskState.SUCCESS, TaskState.SKIPPED):
+        turn.end(address, state, MARKED, emits=None, is_out=False, error=None)
+        return
     if turn.run.ruling and turn.stopping_as:
         why = turn.run.ruling.reason
     else:
         patience = turn.place(address).node.policy.give_up_after or timedelta(0)
         why = f"Gave up waiting after {describe_duration(patience)}."
-    _stop_clock(turn, address)
     error = why if state.is_failure else turn.instance(address).error
     turn.end(address, state, None if state.is_failure else why, is_out=False, error=error)
 

@@ -1,20 +1,21 @@
 """Control flow within a frame: from each ended node to the verdicts of those after it."""
 
+from itertools import islice
+
 from msgspec.structs import replace
 
 from headrace_model import joins
 from headrace_model.address import Address
-from headrace_model.bindings import Output
-from headrace_model.errors import BadValue
-from headrace_model.graph import Link, Place, reads_of
+from headrace_model.graph import Link, Place
 from headrace_model.joins import Ending, Verdict
 from headrace_model.spec import Loop, Map
 from headrace_model.states import TaskState
-from headrace_planner.core import attempts, loops, maps, runs, watches
-from headrace_planner.core.inputs import Evaluator
-from headrace_planner.core.jobs import Enter, Expand, Propagate, StopFrame, StopItems
-from headrace_planner.core.state import Frame, Instance, Tally
-from headrace_planner.core.turn import RUN, Turn
+from headrace_planner.core import attempts, frames, loops, maps, past, reuse, runs, watches
+from headrace_planner.core.jobs import Enter, Expand, Propagate, StopFrame, StopItems, Warn
+from headrace_planner.core.state import INSTANCES, Instance, Progress, Tally
+from headrace_planner.core.turn import Turn
+
+_PARENTS_LOOKED_AT = 50
 
 
 def enter(turn: Turn, job: Enter) -> None:
@@ -38,13 +39,14 @@ def propagate(turn: Turn, job: Propagate) -> None:
         if turn.is_spent:
             return turn.do(Propagate, address, cursor)
         _hear(turn, place.after[cursor], address, instance)
-    if instance.state is TaskState.SUCCESS:
+    if instance.state is TaskState.SUCCESS and not instance.is_kept:
         attempts.call_back(turn, address, "on_success", None)
-    elif instance.state.is_failure:
+    elif instance.state.is_failure and not instance.is_kept:
         attempts.call_back(turn, address, "on_failure", instance.error)
     if not place.depth:
         watches.notify(turn.step, turn.run)
-    return _count_out(turn, address, instance)
+        past.wake_followers(turn)
+    return frames.count_out(turn, address, instance)
 
 
 def _hear(turn: Turn, link: Link, source: Address, ended: Instance) -> None:
@@ -53,13 +55,11 @@ def _hear(turn: Turn, link: Link, source: Address, ended: Instance) -> None:
     if listener.state is not TaskState.PENDING:
         return
     tally = replace(listener.tally, awaited=listener.tally.awaited + link.is_awaited)
-    if link.is_parent:
-        ending = Ending.of(ended.state)
+    if listener.earlier:
+        tally = replace(tally, links=tally.links + 1, is_stale=tally.is_stale or not ended.is_kept)
+    if link.is_parent and (ending := _ending(link, ended)):
         if source.node in turn.place(address).node.join.sources:
-            tally = replace(tally, named=tally.named | {(source.node, ending)})
-        is_branch = ending is Ending.SUCCESS and link.outcomes is not None
-        if is_branch and set(link.outcomes or ()).isdisjoint(ended.chosen or ()):
-            ending = Ending.UNTAKEN
+            tally = replace(tally, named=tally.named | {(source.node, Ending.of(ended.state))})
         tally = replace(tally, seen=tally.seen | {ending}, parents=tally.parents + 1)
     turn.update(address, tally=tally)
     _consider(turn, address)
@@ -78,81 +78,73 @@ def _consider(turn: Turn, address: Address) -> None:
     place, instance = turn.place(address), turn.instance(address)
     if instance.state is not TaskState.PENDING:
         return
-    verdict, body = _verdict(place, instance.tally), place.node.body
-    if turn.stopping_as:
+    earlier = reuse.earlier_end(turn, address, instance)
+    if earlier and instance.tally.links < len(place.before):
+        return  # whether its earlier end stands can hang on any of them
+    if earlier and reuse.is_outdated(turn, address, instance):
+        earlier = None
+    verdict, redo = _verdict(place, instance.tally), turn.run.redo
+    if earlier and reuse.keeps(turn, address, earlier):
+        kept = replace(earlier, generation=turn.run.generation, is_kept=True)
+        turn.step.put(INSTANCES, turn.key(address), kept)
+        turn.do(Propagate, address)
+    elif redo.mark and address in redo.tasks:
+        turn.end(address, redo.mark, attempts.MARKED, emits=None)
+    elif turn.stopping_as:
         turn.end(address, TaskState.CANCELLED, "The run was stopped before its turn.")
     elif verdict is Verdict.SKIP:
-        turn.end(address, TaskState.SKIPPED, _why_not(place, instance.tally))
+        turn.end(address, TaskState.SKIPPED, _why_not(turn, address, instance.tally))
     elif verdict is Verdict.UPSTREAM_FAILED:
-        turn.end(address, TaskState.UPSTREAM_FAILED, _why_not(place, instance.tally))
-    elif verdict is Verdict.RUN and isinstance(body, Map):
-        maps.begin(turn, address, body)
-    elif verdict is Verdict.RUN and isinstance(body, Loop):
-        loops.begin(turn, address, body)
+        turn.end(address, TaskState.UPSTREAM_FAILED, _why_not(turn, address, instance.tally))
     elif verdict is Verdict.RUN:
+        if why := place.node.policy.depends_on_past and past.obstacle(turn, address):
+            turn.move(address, TaskState.WAITING, why, awaits_past=True)
+        else:
+            _begin(turn, address, earlier.progress if earlier else None)
+
+
+def check_past(turn: Turn, address: Address) -> None:
+    instance = turn.instance(address)
+    is_waiting = instance.awaits_past and not instance.state.ended and not turn.stopping_as
+    if is_waiting and past.obstacle(turn, address) is None:
+        turn.update(address, awaits_past=False)
+        _begin(turn, address, None)
+
+
+def _begin(turn: Turn, address: Address, earlier: Progress | None) -> None:
+    node = turn.place(address).node
+    if node.policy.warn_after:
+        turn.do_at(turn.step.now + node.policy.warn_after, Warn, address)
+    if isinstance(node.body, Map):
+        maps.begin(turn, address, node.body, earlier)
+    elif isinstance(node.body, Loop):
+        loops.begin(turn, address, node.body, earlier)
+    else:
         attempts.begin(turn, address)
 
 
-def _why_not(place: Place, tally: Tally) -> str:
-    if Ending.UNTAKEN in tally.seen:
-        return "A branch did not choose it."
-    endings = " or ".join(sorted(tally.seen))
-    return f"It runs if {place.node.join.name}, and its parents ended as {endings}."
+def _why_not(turn: Turn, address: Address, tally: Tally) -> str:
+    """Names the first few parents, of those that have ended, that did not simply succeed."""
+    place, causes = turn.place(address), []
+    for link in islice(place.before.values(), _PARENTS_LOOKED_AT):
+        parent = Address(link.source, address.indexes)
+        ended = turn.instance(parent)
+        if link.is_parent and _ending(link, ended) is Ending.UNTAKEN:
+            chosen = ", ".join(ended.chosen or ()) or "nothing"
+            return f"The branch {turn.graph.label(parent)} chose {chosen:.200}."
+        if link.is_parent and ended.state.ended and ended.state is not TaskState.SUCCESS:
+            causes.append(f"{turn.graph.label(parent)} ended as {ended.state}")
+    how = " and ".join(causes[:3]) or f"its parents ended as {' or '.join(sorted(tally.seen))}"
+    return f"It runs if {place.node.join.name}, but {how}."
 
 
-def _count_out(turn: Turn, address: Address, instance: Instance) -> None:
-    place = turn.place(address)
-    at = Address(place.owner, address.indexes)
-    frame = turn.frame(at)
-    if frame.failure is None and _fails_its_frame(turn, place, instance.state):
-        detail = f": {instance.error:.1000}" if instance.error else "."
-        verb = "timed out" if instance.state is TaskState.TIMED_OUT else "failed"
-        frame = replace(frame, failure=f"{turn.graph.label(address)} {verb}{detail}")
-    if instance.state is TaskState.CANCELLED:
-        frame = replace(frame, state=TaskState.CANCELLED)
-    frame = replace(frame, open=frame.open - 1, attempts=max(frame.attempts, instance.attempts))
-    turn.put_frame(at, frame)
-    if frame.open:
-        return
-    if at == RUN:
-        runs.on_tasks_done(turn, frame.failure)
-        return
-    frame = _closed(turn, at, frame)
-    turn.put_frame(at, frame)
-    owner = Address(at.node, at.indexes[:-1])
-    if isinstance(body := turn.place(owner).node.body, Loop):
-        loops.on_pass_end(turn, owner, body, at.indexes[-1], frame)
-    else:
-        maps.on_item_end(turn, owner, frame)
-
-
-def _fails_its_frame(turn: Turn, place: Place, state: TaskState) -> bool:
-    if place.node.policy.allow_failure:
-        return False
-    if turn.graph.workflow.result_rule == "leaves":
-        return place.is_leaf and Ending.of(state) in joins.FAILURES
-    return state.is_failure
-
-
-def _closed(turn: Turn, at: Address, frame: Frame) -> Frame:
-    """The frame with its state and result. It is skipped if all that it would give was."""
-    if frame.failure:
-        return replace(frame, state=TaskState.FAILED)
-    if frame.state is TaskState.CANCELLED:
-        return frame
-    scope = turn.graph.scopes[at.node]
-    reads = reads_of(scope.output) if scope.output else ()
-    sources = [read.node for read in reads if isinstance(read, Output)]
-    sources = sources or [node.id for node in scope.nodes if turn.graph.places[node.id].is_leaf]
-    states = {turn.instance(turn.graph.seen_from(at, node)).state for node in sources}
-    if states == {TaskState.SKIPPED}:
-        return replace(frame, state=TaskState.SKIPPED)
-    try:
-        what = f"The result of {turn.graph.label(at)}"
-        result = Evaluator(turn, at).payload(scope.output, what)
-    except BadValue as problem:
-        return replace(frame, state=TaskState.FAILED, failure=str(problem))
-    return replace(frame, state=TaskState.SUCCESS, result=result)
+def _ending(link: Link, ended: Instance) -> Ending | None:
+    if not ended.state.ended:
+        return None
+    is_branch = ended.state is TaskState.SUCCESS and link.outcomes is not None
+    if is_branch and set(link.outcomes or ()).isdisjoint(ended.chosen or ()):
+        return Ending.UNTAKEN
+    return Ending.of(ended.state)
 
 
 def stop_frame(turn: Turn, job: StopFrame) -> None:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from headrace_events.messages.operations import PruneRuns
 from headrace_model.address import Address
 
 
@@ -53,12 +54,32 @@ class TimeOutRun(Job, frozen=True):
     pass
 
 
+class Warn(Job, frozen=True):
+    """A run or task has gone on for longer than its `warn_after`."""
+
+
+class CheckPast(Job, frozen=True):
+    """The earlier run that a task depends on has moved."""
+
+
+class Hasten(Job, frozen=True):
+    """Start a queued run now, because one that is active waits for it."""
+
+
 class Admit(Struct, frozen=True, tag=True):
-    """Start the workflow's next queued run, if there is room."""
+    """Start the next run in a line, if there is room."""
 
-    workflow: str
+    line: str
 
 
-TimerEvent: TypeAlias = (
-    Enter | Propagate | Expand | StopFrame | StopItems | Dispatch | Wake | GiveUp | TimeOutRun
-) | Admit
+class Prune(Struct, frozen=True, tag=True):
+    """Go on forgetting old runs: first the rest of `run_id`, then those after it."""
+
+    request: PruneRuns
+    run_id: str = ""
+    is_partly_gone: bool = False
+
+
+_InAFrame: TypeAlias = Enter | Propagate | Expand | StopFrame | StopItems
+_Timed: TypeAlias = Dispatch | Wake | GiveUp | TimeOutRun | Warn
+TimerEvent: TypeAlias = _InAFrame | _Timed | CheckPast | Hasten | Admit | Prune

@@ -8,9 +8,11 @@ from headrace_planner.core.state import Frame, Progress
 from headrace_planner.core.turn import Turn
 
 
-def begin(turn: Turn, address: Address, body: Loop) -> None:
-    turn.move(address, TaskState.RUNNING)
-    _open_pass(turn, address, body, 0)
+def begin(turn: Turn, address: Address, body: Loop, earlier: Progress | None) -> None:
+    """With `earlier`, a repair goes through the passes that it had then, up to one that changes."""
+    reusable = earlier.started if earlier else 0
+    turn.move(address, TaskState.RUNNING, progress=Progress(body.max, reusable=reusable))
+    _open_pass(turn, address, body, 0, reusable)
 
 
 def on_pass_end(turn: Turn, address: Address, body: Loop, index: int, frame: Frame) -> None:
@@ -25,14 +27,16 @@ def on_pass_end(turn: Turn, address: Address, body: Loop, index: int, frame: Fra
     elif judge.state is not TaskState.SUCCESS:
         turn.end(address, TaskState.SKIPPED, f"Pass {index + 1} gave no result.")
     elif index + 1 < body.max:
-        _open_pass(turn, address, body, index + 1)
+        progress = turn.instance(address).progress
+        reusable = progress.reusable if progress and not frame.has_changed else 0
+        _open_pass(turn, address, body, index + 1, reusable)
     else:
         error = f"The result did not satisfy `until` in {body.max} passes, which is its `max`."
         turn.end(address, TaskState.FAILED, error=error)
 
 
-def _open_pass(turn: Turn, address: Address, body: Loop, index: int) -> None:
+def _open_pass(turn: Turn, address: Address, body: Loop, index: int, reusable: int) -> None:
     frame = Address(address.node, (*address.indexes, index))
-    turn.update(address, progress=Progress(body.max, started=index + 1))
-    turn.put_frame(frame, Frame(len(body.scope.nodes)))
+    turn.update(address, progress=Progress(body.max, started=index + 1, reusable=reusable))
+    turn.put_frame(frame, Frame(len(body.scope.nodes), is_replay=index < reusable))
     turn.do(Enter, frame)

@@ -13,6 +13,7 @@ from headrace_model.bindings import Binding, Output
 from headrace_model.errors import BadValue
 from headrace_model.spec import Map
 from headrace_model.states import TaskState
+from headrace_planner.core import reuse
 from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.jobs import Enter, Expand
 from headrace_planner.core.state import Frame, Progress
@@ -21,14 +22,17 @@ from headrace_planner.core.turn import Turn
 _JSON_NAMES = {dict: "an object", str: "text", type(None): "None", bool: "a bool"}
 
 
-def begin(turn: Turn, address: Address, body: Map) -> None:
+def begin(turn: Turn, address: Address, body: Map, earlier: Progress | None) -> None:
+    """With `earlier`, a repair takes up the items that it had then."""
     try:
         size = _size(body, _lists(turn, address, body))
     except BadValue as problem:
         turn.memo.items.forget(turn.key(address))
         turn.end(address, TaskState.FAILED, error=str(problem))
         return
-    turn.move(address, TaskState.RUNNING, f"{size:,} items", progress=Progress(size))
+    reusable = earlier.started if earlier and earlier.size == size else 0
+    progress = Progress(size, reusable=reusable)
+    turn.move(address, TaskState.RUNNING, f"{size:,} items", progress=progress)
     turn.do(Expand, address)
 
 
@@ -44,11 +48,23 @@ def expand(turn: Turn, address: Address) -> None:
     elif body.concurrency is None or progress.open < body.concurrency:
         entries = _entries(body, _lists(turn, address, body), progress.started)
         item = Address(address.node, (*address.indexes, progress.started))
-        turn.put_frame(item, Frame(len(body.scope.nodes), tuple(map(turn.step.pack, entries))))
+        items = tuple(map(turn.step.pack, entries))
+        before = turn.frame(item) if progress.started < progress.reusable else None
+        if before and _contents(before.items) != _contents(items):
+            before = None
         progress = replace(progress, started=progress.started + 1, open=progress.open + 1)
         turn.update(address, progress=progress)
-        turn.do(Enter, item)
-        turn.do(Expand, address)
+        if before and reuse.keeps_frame(turn, item, before):
+            turn.bytes_carried += limits.KIB  # it writes nothing, yet must not go on unbounded
+            on_item_end(turn, address, before)
+        else:
+            turn.put_frame(item, Frame(len(body.scope.nodes), items, is_replay=bool(before)))
+            turn.do(Enter, item)
+            turn.do(Expand, address)
+
+
+def _contents(items: tuple[Payload, ...]) -> list[str | None]:
+    return [item.blob.digest if item.blob else item.json for item in items]
 
 
 def on_item_end(turn: Turn, address: Address, item: Frame) -> None:
@@ -72,7 +88,7 @@ def _end(turn: Turn, address: Address, body: Map, progress: Progress) -> None:
         for index in range(progress.size)
     )
     if progress.failed:
-        first = next(item.failure for item in items if item.failure)
+        first = next((item.failure for item in items if item.failure), "They were cancelled.")
         error = f"{progress.failed:,} of {progress.size:,} items failed. {first}"
         return turn.end(address, TaskState.FAILED, error=error)
     results = [item.result or NULL for item in items if item.state is TaskState.SUCCESS]

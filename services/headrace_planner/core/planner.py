@@ -1,12 +1,14 @@
 """The planner's core: finds the run that an event is about, and works through what follows.
 
-admission   a request becomes a run        runs      start, stop, finish
-flow        joins and frames               attempts  dispatch, retry, withdraw
-maps, loops frames within frames           waits, watches  between runs
+admission     a request becomes a run        runs            start, stop, finish
+flow, frames  joins, and what holds them     attempts        dispatch, retry, withdraw
+maps, loops   frames within frames           waits, watches  between runs
+repairs       a run goes round again         reuse, past     what it takes from earlier ones
 """
 
 from typing import Any
 
+from headrace_events import answers
 from headrace_events.messages.attempts import (
     AttemptEnded,
     AttemptStarted,
@@ -14,6 +16,7 @@ from headrace_events.messages.attempts import (
     Result,
     ValuesWanted,
 )
+from headrace_events.messages.operations import AskPlanner, CancelBackfill, PruneRuns, RepairRun
 from headrace_events.messages.runs import (
     ApprovalGiven,
     CancelRun,
@@ -24,8 +27,20 @@ from headrace_events.messages.runs import (
 )
 from headrace_events.processor.step import SOON, Core, Step
 from headrace_model.address import Address
+from headrace_model.errors import BadValue
 from headrace_model.states import TaskState
-from headrace_planner.core import admission, attempts, flow, jobs, maps, runs, waits, watches
+from headrace_planner.core import (
+    admission,
+    attempts,
+    flow,
+    jobs,
+    maps,
+    pruning,
+    repairs,
+    runs,
+    waits,
+    watches,
+)
 from headrace_planner.core.memo import Memo
 from headrace_planner.core.state import RUNS, Run
 from headrace_planner.core.turn import Turn, timer_name
@@ -41,24 +56,32 @@ class Planner(Core):
                 watches.on_watch(step, self._memo, event)
             case WorkflowRemoved():
                 watches.on_removed(step, event)
+            case CancelBackfill():
+                admission.cancel_backfill(step, event)
+            case PruneRuns() | jobs.Prune():
+                pruning.prune(step, event if isinstance(event, jobs.Prune) else jobs.Prune(event))
+            case AskPlanner():
+                answers.reply(step, event)
             case _ if turn := self._turn(step, event):
                 _apply(turn, event)
                 _work_through_agenda(turn)
+            case RepairRun(run_id=run_id):
+                raise BadValue(f"The planner has no run {run_id}. It may have been pruned.")
 
     def give_up(self, step: Step, event: Any, reason: str) -> None:
         if isinstance(event, WatchRun):
             watches.answer(step, event.waiter, TaskState.FAILED, reason)
+        elif isinstance(event, jobs.Prune):
+            answers.refuse(step, event.request, reason)
         elif not isinstance(event, WorkflowRemoved) and (turn := self._turn(step, event)):
             runs.abandon(turn, f"An event of this run went to dead-letters. {reason}")
-            if isinstance(event, jobs.Admit):
-                runs.admit_soon(turn)
 
     def _turn(self, step: Step, event: Any) -> Turn | None:
         match event:
             case RunRequest(run_id=run_id):
                 run = None if step.get(RUNS, run_id) else Run(event)  # a repeat changes nothing
-            case jobs.Admit(workflow):
-                run = admission.next_in_queue(step, workflow)
+            case jobs.Admit(line):
+                run = admission.next_in_line(step, line)
             case AttemptStarted() | AttemptEnded() | ValuesWanted():
                 run = step.get(RUNS, event.attempt.run_id)
             case WaitAnswered(waiter=waiter):
@@ -91,6 +114,8 @@ def _apply(turn: Turn, event: Any) -> None:
         case ApprovalGiven():
             if approval := waits.take_approval(turn, event):
                 attempts.conclude(turn, *approval)
+        case RepairRun():
+            repairs.on_repair(turn, event)
         case CancelRun(reason=reason):
             runs.cancel(turn, reason)
         case _:
@@ -113,6 +138,12 @@ def _do(turn: Turn, job: jobs.Job) -> None:
             attempts.withdraw(turn, job.address, TaskState.TIMED_OUT)
         case jobs.TimeOutRun():
             runs.time_out(turn)
+        case jobs.Warn():
+            runs.warn(turn, job.address)
+        case jobs.CheckPast():
+            flow.check_past(turn, job.address)
+        case jobs.Hasten():
+            admission.admit(turn)
         case jobs.StopFrame():
             flow.stop_frame(turn, job)
         case jobs.StopItems():

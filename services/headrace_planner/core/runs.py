@@ -1,15 +1,17 @@
 """A run's own life: it starts, may be stopped, and finishes after its tasks and callbacks."""
 
+from datetime import timedelta
+
 from msgspec.structs import replace
 
-from headrace_events.messages.public import RunStatus
-from headrace_events.processor.step import SOON
-from headrace_model.address import ROOT
+from headrace_events.messages.public import Alert, RunStatus
+from headrace_events.processor.step import SOON, Step
+from headrace_model.address import ROOT, Address
 from headrace_model.durations import describe_duration
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core import attempts, watches
-from headrace_planner.core.jobs import Admit, Enter, StopFrame, TimeOutRun
-from headrace_planner.core.state import ADMISSIONS, Frame, Ruling
+from headrace_planner.core import attempts, past, watches
+from headrace_planner.core.jobs import Admit, Enter, StopFrame, TimeOutRun, Warn
+from headrace_planner.core.state import ADMISSIONS, Frame, Ruling, line_of
 from headrace_planner.core.turn import RUN, Turn
 
 
@@ -18,7 +20,7 @@ def move(turn: Turn, state: RunState, reason: str | None = None) -> None:
     request = turn.run.request
     turn.step.emit(
         RunStatus(
-            id=f"{turn.run_id}/{state}",
+            id=f"{turn.run_id}/{turn.run.generation}/{state}",
             time=turn.step.now,
             workflow=turn.workflow,
             run_id=turn.run_id,
@@ -31,6 +33,9 @@ def move(turn: Turn, state: RunState, reason: str | None = None) -> None:
             events_blob=request.events.blob,
             reason=reason,
             parent_run_id=request.parent.run_id if request.parent else None,
+            repairs=turn.run.generation,
+            backfill=request.backfill.id if request.backfill else None,
+            triggers_others=turn.triggers_others,
         )
     )
 
@@ -39,8 +44,25 @@ def start(turn: Turn) -> None:
     move(turn, RunState.RUNNING)
     if timeout := turn.graph.workflow.timeout:
         turn.do_at(turn.step.now + timeout, TimeOutRun, RUN)
-    turn.put_frame(RUN, Frame(len(turn.graph.scopes[ROOT].nodes)))
+    if warn_after := turn.graph.workflow.warn_after:
+        turn.do_at(turn.step.now + warn_after, Warn, RUN)
+    turn.put_frame(
+        RUN, Frame(len(turn.graph.scopes[ROOT].nodes), is_replay=turn.run.generation > 0)
+    )
     turn.do(Enter, RUN)
+
+
+def warn(turn: Turn, address: Address) -> None:
+    of_run = address == RUN
+    patience = (turn.graph.workflow if of_run else turn.place(address).node.policy).warn_after
+    task = None if of_run else turn.graph.label(address)
+    reason = (
+        f"{task or 'The run'} is still going after {describe_duration(patience or timedelta())}."
+    )
+    id, node = f"{turn.key(address)}/{turn.run.generation}/slow", address.node or None
+    turn.step.emit(
+        Alert(id, turn.step.now, turn.workflow, "slow", reason, turn.run_id, (), task, node)
+    )
 
 
 def time_out(turn: Turn) -> None:
@@ -90,19 +112,22 @@ def finish_if_done(turn: Turn) -> None:
 
 def finish(turn: Turn, ruling: Ruling) -> None:
     step, request = turn.step, turn.run.request
-    turn.update_run(ruling=ruling)
+    turn.update_run(ruling=ruling, ended_at=step.now)
     move(turn, ruling.state, ruling.reason)
     turn.call_off(TimeOutRun, RUN)
+    turn.call_off(Warn, RUN)
     if request.parent:
         watches.answer_for_run(step, request.parent, turn.run)
     watches.notify(step, turn.run)
-    admission = step.get(ADMISSIONS, turn.workflow)
+    past.wake_followers(turn)
+    line = line_of(request)
+    admission = step.get(ADMISSIONS, line)
     if admission and turn.run_id in admission.active:
         active = tuple(run_id for run_id in admission.active if run_id != turn.run_id)
-        step.put(ADMISSIONS, turn.workflow, replace(admission, active=active))
+        step.put(ADMISSIONS, line, replace(admission, active=active))
         if admission.head < admission.tail:
-            admit_soon(turn)
+            admit_soon(step, line)
 
 
-def admit_soon(turn: Turn) -> None:
-    turn.step.set_timer(f"admit/{turn.workflow}", SOON, Admit(turn.workflow))
+def admit_soon(step: Step, line: str) -> None:
+    step.set_timer(f"admit/{line}", SOON, Admit(line))

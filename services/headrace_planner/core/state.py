@@ -20,6 +20,15 @@ class Ruling(Struct, frozen=True):
     stops_tasks_as: TaskState | None = None
 
 
+class Redo(Struct, frozen=True, omit_defaults=True):
+    """What the current repair is to do again. With no `tasks`: whatever did not end well."""
+
+    tasks: frozenset[Address] = frozenset()
+    downstream: bool = True
+    mark: TaskState | None = None
+    had_succeeded: bool = False
+
+
 class Run(Struct, frozen=True, omit_defaults=True):
     request: RunRequest
     state: RunState = RunState.QUEUED
@@ -28,6 +37,9 @@ class Run(Struct, frozen=True, omit_defaults=True):
     callbacks: int = 0  # under way
     merged: int = 0  # later requests that were coalesced into it
     merged_bytes: int = 0
+    generation: int = 0  # how often it has been repaired
+    redo: Redo = Redo()
+    ended_at: datetime | None = None
 
 
 class Tally(Struct, frozen=True, omit_defaults=True):
@@ -37,6 +49,8 @@ class Tally(Struct, frozen=True, omit_defaults=True):
     named: frozenset[tuple[str, Ending]] = frozenset()
     parents: int = 0
     awaited: int = 0
+    links: int = 0
+    is_stale: bool = False  # in a repair: something before it was done again
 
 
 class Progress(Struct, frozen=True, omit_defaults=True):
@@ -46,6 +60,7 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     started: int = 0
     open: int = 0
     failed: int = 0
+    reusable: int = 0  # in a repair: how many of its first frames may be taken up again
 
 
 class Instance(Struct, frozen=True, omit_defaults=True):
@@ -63,6 +78,11 @@ class Instance(Struct, frozen=True, omit_defaults=True):
     values: Payload | None = None
     chosen: tuple[str, ...] | None = None
     error: str | None = None
+    awaits_past: bool = False
+    generation: int = 0
+    attempts_before: int = 0  # in earlier generations; each repair has its retries anew
+    earlier: "Instance | None" = None  # how it ended then, until this generation decides on it
+    is_kept: bool = False
 
 
 class Frame(Struct, frozen=True, omit_defaults=True):
@@ -74,28 +94,44 @@ class Frame(Struct, frozen=True, omit_defaults=True):
     attempts: int = 0
     state: TaskState = TaskState.RUNNING
     result: Payload | None = None
+    is_replay: bool = False  # in a repair: its instances may keep their earlier ends
+    has_changed: bool = False
 
 
 class Admission(Struct, frozen=True, omit_defaults=True):
-    """A workflow's active runs, and the bounds of its numbered queue."""
+    """The active runs of a workflow or a backfill, and the bounds of its numbered queue."""
 
     limit: int = 1
     active: tuple[str, ...] = ()
     head: int = 0
     tail: int = 0
+    cancelled_because: str | None = None
 
 
 RUNS = Table("run", Run)
 INSTANCES = Table("task", Instance)
 FRAMES = Table("frame", Frame)
 ADMISSIONS = Table("admission", Admission)
-QUEUED = Table("queued", str)  # workflow/number -> run id
+QUEUED = Table("queued", str)  # line/number -> run id
 COALESCING = Table("coalescing", str)  # workflow/likeness -> the run id that takes such requests
 MERGED_EVENTS = Table("merged", Payload)  # run id/number
 RUN_AT = Table("run-at", str)  # workflow/logical time -> run id
 WATCHES = Table("watch", WatchRun)  # workflow/logical time/waiter
 WATCHED = Table("watched", bool)  # workflow/logical time, so that most runs need no scan
 APPROVALS = Table("approval", Address)  # run id/display name
+DAYS = Table("days", tuple[int, ...])  # workflow -> the days on which it has logical times
+MOMENTS = Table("moments", tuple[datetime, ...])  # workflow/day
+FOLLOWERS = Table("followers", frozenset[tuple[str, str]])  # run id -> later runs' waiting tasks
+
+
+def line_of(request: RunRequest) -> str:
+    """Where a run waits its turn: with its workflow's runs, or with its backfill's."""
+    backfill = request.backfill
+    return (
+        f"{request.workflow}:{backfill.id}"
+        if backfill and backfill.concurrency
+        else request.workflow
+    )
 
 
 def key_of(run_id: str, address: Address) -> str:

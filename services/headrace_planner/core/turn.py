@@ -15,7 +15,7 @@ from headrace_model.address import ROOT, Address
 from headrace_model.graph import Graph, Place
 from headrace_model.spec import decode_spec
 from headrace_model.states import TaskState
-from headrace_planner.core.jobs import Job, Propagate
+from headrace_planner.core.jobs import Job, Propagate, Warn
 from headrace_planner.core.memo import Memo
 from headrace_planner.core.state import FRAMES, INSTANCES, RUNS, Frame, Instance, Run, Tally, key_of
 
@@ -54,6 +54,10 @@ class Turn:
     def stopping_as(self) -> TaskState | None:
         return self.run.ruling.stops_tasks_as if self.run.ruling else None
 
+    @property
+    def triggers_others(self) -> bool:
+        return self.run.request.backfill is None or self.run.request.backfill.outlets
+
     def place(self, address: Address) -> Place:
         return self.graph.places[address.node]
 
@@ -65,7 +69,17 @@ class Turn:
         self.step.put(RUNS, self.run_id, self.run)
 
     def instance(self, address: Address) -> Instance:
-        return self.step.get(INSTANCES, self.key(address)) or _UNTOUCHED
+        """As it is in this generation, in which it starts out pending again."""
+        stored = self.step.get(INSTANCES, self.key(address)) or _UNTOUCHED
+        if stored.generation == self.run.generation:
+            return stored
+        return Instance(
+            generation=self.run.generation,
+            dispatches=stored.dispatches,
+            attempts=stored.attempts,
+            attempts_before=stored.attempts,
+            earlier=stored if stored.state.ended else stored.earlier,
+        )
 
     def update(self, address: Address, **changes: Any) -> Instance:
         instance = replace(self.instance(address), **changes)
@@ -95,23 +109,34 @@ class Turn:
         state: TaskState,
         reason: str | None = None,
         time: datetime | None = None,
+        retry_at: datetime | None = None,
         **changes: Any,
     ) -> Instance:
         """Change an instance's state, and tell the world."""
-        instance = self.update(address, state=state, **changes)
+        earlier = self.instance(address).earlier
+        instance = self.update(address, state=state, earlier=None, **changes)
+        is_taken_up = bool(instance.progress and instance.progress.reusable)
         result, values = instance.result or Payload(), instance.values or Payload()
         self.bytes_carried += len(result.json or "") + len(values.json or "")
-        *_, outermost = self.graph.enclosing(address.node)
+        around = [
+            self.graph.seen_from(address, p.node.id) for p in self.graph.enclosing(address.node)
+        ]
         self.step.emit(
             TaskStatus(
-                id=f"{self.key(address)}/{instance.dispatches}/{state}",
+                id=f"{self.key(address)}/{instance.generation}/{instance.dispatches}/{state}",
                 time=time or self.step.now,
                 workflow=self.workflow,
                 run_id=self.run_id,
                 task=self.graph.label(address),
                 state=state,
                 attempts=instance.attempts,
-                within=None if outermost.node.id == address.node else outermost.node.name,
+                node=address.node,
+                indexes=address.indexes,
+                version=self.run.request.release.version,
+                repairs=instance.generation,
+                within=tuple(map(self.graph.label, around[:0:-1])),
+                starts_over=bool(earlier and earlier.progress) and not is_taken_up,
+                retry_at=retry_at,
                 result=result.json,
                 result_blob=result.blob,
                 values=values.json,
@@ -128,12 +153,15 @@ class Turn:
         state: TaskState,
         reason: str | None = None,
         time: datetime | None = None,
-        emits: tuple[AssetUpdate, ...] = (),
+        emits: tuple[AssetUpdate, ...] | None = (),
         **changes: Any,
     ) -> None:
-        """End an instance. Its assets are updated in the very transaction of its success."""
+        """End an instance. Its assets are updated in the very transaction of its success,
+        unless `emits` is None."""
         self.move(address, state, reason, time, tally=Tally(), **changes)
-        if state is TaskState.SUCCESS:
+        if self.place(address).node.policy.warn_after:
+            self.call_off(Warn, address)
+        if state is TaskState.SUCCESS and emits is not None and self.triggers_others:
             emitted = {update.asset for update in emits}
             outlets = self.place(address).node.policy.outlets
             for update in (*emits, *(AssetUpdate(name) for name in outlets if name not in emitted)):

@@ -1,6 +1,7 @@
 """Nodes that wait on a run, a person or the clock. None of them holds a slot."""
 
 import msgspec
+from msgspec.structs import replace
 
 from headrace_events.messages.attempts import Outcome, Result
 from headrace_events.messages.routing import FindPartner, StartChild, StopChild
@@ -35,6 +36,7 @@ def begin(turn: Turn, address: Address) -> str:
                 params=to_json(values, "The set of parameters", limits.PARAMS_BYTES).decode(),
                 logical_time=request.logical_time,
                 partition=request.partition,
+                backfill=request.backfill and replace(request.backfill, concurrency=None),
             )
             turn.step.emit(child)
             return f"for run {child.run_id} of {workflow}"

@@ -79,7 +79,7 @@ def on_removed(step: Step, removed: WorkflowRemoved) -> None:
 def _answer_if_over(step: Step, watch: WatchRun, run: Run) -> bool:
     run_id = run.request.run_id
     task = step.get(INSTANCES, key_of(run_id, Address(watch.task))) if watch.task else None
-    if task and task.state.ended:
+    if task and task.state.ended and task.generation == run.generation:
         passed_on = task.state in (TaskState.SUCCESS, TaskState.SKIPPED)
         detail = f"{watch.task} in run {run_id} of {watch.workflow} ended as {task.state}."
         answer(step, watch.waiter, task.state if passed_on else TaskState.FAILED, detail, run_id)

@@ -108,7 +108,8 @@ class Executor:
                     given = await self._ask_for_values(ready, task)
                     return Reply(await self._unpack(given.values or NULL), given.error, given.state)
                 case protocol.WantVariables():
-                    return Reply(self._installation.settings.variables)
+                    shared = await patiently(self._installation.variables.current, self._log)
+                    return Reply(shared | self._installation.settings.variables)
         except BadValue as problem:
             return Reply(error=str(problem))
 

@@ -39,7 +39,7 @@ def arm(step: Step, definition: Definition, after: datetime) -> None:
 
 def note_status(step: Step, definition: Definition, status: RunStatus) -> None:
     deadline = definition.trigger.deadline
-    if deadline is None or status.state is RunState.SKIPPED:
+    if deadline is None or status.state is RunState.SKIPPED or status.backfill:
         return
     step.put(LATEST_RUNS, definition.name, LatestRun(status.run_id, status.state, status.time))
     # By the time of the success, not of our hearing of it: we may have been down.

@@ -21,7 +21,7 @@ def start_child(
         detail = f"No workflow {child.workflow!r} is deployed. {suggest(child.workflow, deployed)}"
         step.emit(WaitAnswered(parent.workflow, parent, TaskState.FAILED, detail))
         return
-    cause = Event(child.run_id, "parent", parent.workflow, {"run_id": parent.run_id}, step.now)
+    cause = Event(child.run_id, "parent", parent.workflow, {}, step.now, run_id=parent.run_id)
     step.emit(
         RunRequest(
             child.workflow,
@@ -34,6 +34,7 @@ def start_child(
             parent=parent,
             parent_waits=child.parent_waits,
             waiting_workflows=child.waiting_workflows,
+            backfill=child.backfill,
         )
     )
 

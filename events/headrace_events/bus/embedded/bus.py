@@ -47,7 +47,7 @@ class EmbeddedBus(Bus):
 
     async def create(self, topics: Collection[Topic], partitions: int | None) -> None:
         many = partitions or DEFAULT_PARTITIONS
-        counts = {topic.name: many if topic.is_partitioned else 1 for topic in topics}
+        counts = {topic: many if topic.is_partitioned else 1 for topic in topics}
         await self._database.write(lambda connection: self._log.create(connection, counts))
         self._log.load_layout()
 

@@ -29,6 +29,7 @@ _SHORT_SEGMENTS = {"segment.ms": str(3600_000), "segment.bytes": str(128 * 2**20
 _TOPIC_SETTINGS = {
     Keeps.ALL: {"cleanup.policy": "delete", **_NO_EXPIRY},
     Keeps.UNTIL_CONSUMED: {"cleanup.policy": "delete", **_NO_EXPIRY, **_SHORT_SEGMENTS},
+    Keeps.BRIEFLY: {"cleanup.policy": "delete", "retention.ms": str(3600_000), **_SHORT_SEGMENTS},
     Keeps.LATEST_PER_KEY: {
         "cleanup.policy": "compact",
         "delete.retention.ms": str(ownership.TOMBSTONE_SECONDS * 1000),

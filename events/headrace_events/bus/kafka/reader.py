@@ -38,9 +38,9 @@ class KafkaReader(Reader):
             if (progress := assignment.state_value(located)).has_valid_position:
                 self.positions[partition] = progress.position
         return [
-            Delivery(self._partitions[located], each.offset, each.key, each.value, each.headers)
-            for located, records in fetched.items()
-            for each in records
+            Delivery(self._partitions[at], r.offset, r.key, r.value, r.headers, r.timestamp / 1000)
+            for at, records in fetched.items()
+            for r in records
         ]
 
     async def report(self, positions: Positions) -> None:

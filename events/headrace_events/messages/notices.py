@@ -1,0 +1,1 @@
+"""What the notifier tells itself, on notifier-inbox."""

@@ -1,0 +1,167 @@
+"""What people ask of the services, what they are answered, and the record of it."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from headrace_events import topics
+from headrace_events.messages.base import Message
+from headrace_events.messages.runs import Release
+from headrace_events.payloads import Payload
+from headrace_model.states import TaskState
+
+
+class Action(Message, frozen=True):
+    """Who did what by hand."""
+
+    topic = topics.ACTIONS
+
+    id: str
+    time: datetime
+    by: str
+    verb: str
+    subject: str
+    workflow: str | None = None
+    detail: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.verb
+
+
+class HistoryPruned(Message, frozen=True):
+    """Runs that ended before this moment are gone, but for those that were still needed."""
+
+    topic = topics.ACTIONS
+
+    before: datetime
+    kept: Payload
+
+    @property
+    def key(self) -> str:
+        return "prune"
+
+
+class VariableSet(Message, frozen=True):
+    """A variable's value as JSON, or none if it was deleted."""
+
+    topic = topics.VARIABLES
+
+    name: str
+    value: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+class Reply(Message, frozen=True):
+    """A service's answer to a request: JSON, or why it changed nothing."""
+
+    topic = topics.REPLIES
+
+    request: str
+    answer: Payload | None = None
+    refusal: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.request
+
+
+class _Request(Message, frozen=True):
+    """Every one gets a Reply."""
+
+    request: str
+    workflow: str
+    by: str
+
+    @property
+    def key(self) -> str:
+        return self.workflow
+
+
+Request = _Request
+
+
+class TaskAddress(Struct, frozen=True):
+    node: str
+    indexes: tuple[int, ...]
+
+
+class RepairRun(_Request, frozen=True):
+    """Go through an ended run again, keeping what is not to be redone.
+
+    With no `tasks`, whatever failed is redone. With `mark`, the tasks end so without running,
+    which also works on tasks that are under way.
+    """
+
+    topic = topics.RUN_REQUESTS
+
+    run_id: str
+    release: Release | None = None
+    params: str = "{}"
+    tasks: tuple[TaskAddress, ...] = ()
+    downstream: bool = True
+    mark: TaskState | None = None
+
+
+class CancelBackfill(_Request, frozen=True):
+    """Cancel every run of a backfill that has not ended."""
+
+    topic = topics.RUN_REQUESTS
+
+    backfill: str
+
+
+class PruneRuns(_Request, frozen=True):
+    """Forget this partition's runs that ended before a moment, but for a JSON list of ids."""
+
+    topic = topics.RUN_REQUESTS
+
+    before: datetime
+    kept: Payload
+
+
+class AskPlanner(_Request, frozen=True):
+    """Is this partition served?"""
+
+    topic = topics.RUN_REQUESTS
+
+
+class SetPaused(_Request, frozen=True):
+    """Hold a workflow's events, or deliver them again."""
+
+    topic = topics.TRIGGER_INBOX
+
+    paused: bool
+
+
+class DiscardEvents(_Request, frozen=True):
+    """Drop pending events by id, or with no ids all of them."""
+
+    topic = topics.TRIGGER_INBOX
+
+    events: tuple[str, ...] = ()
+
+
+class AskTrigger(_Request, frozen=True):
+    """What do these workflows wait for? With none named: all of this partition's."""
+
+    topic = topics.TRIGGER_INBOX
+
+    with_events: bool = False
+
+
+class AskTriggerBlobs(_Request, frozen=True):
+    """Which blobs does this partition still need? Answered once its inputs are read up to now."""
+
+    topic = topics.TRIGGER_INBOX
+
+
+class AskDispatcher(_Request, frozen=True):
+    """Which runners are there, and why do this run's ready tasks wait?"""
+
+    topic = topics.TASK_READY
+
+    run_id: str | None = None

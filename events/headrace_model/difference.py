@@ -1,0 +1,31 @@
+"""Whether a run's results still mean the same under another version of its workflow."""
+
+from collections.abc import Iterator
+
+from headrace_model.graph import Graph, Place
+
+
+def differences(old: Graph, new: Graph) -> Iterator[str]:
+    """Code and options may change freely. Tasks, their nesting and their edges may not."""
+    before, after = _tasks(old), _tasks(new)
+    for node in sorted(before.keys() | after.keys()):
+        place = before.get(node) or after[node]
+        if node not in before or node not in after:
+            if place.node.shown_as is None:
+                yield f"{node} was {'removed' if node in before else 'added'}"
+        elif (was := _shape(before[node])) != (now := _shape(after[node])):
+            yield f"{place.node.name} was {was}, and is now {now}"
+
+
+def _tasks(graph: Graph) -> dict[str, Place]:
+    return {node: place for node, place in graph.places.items() if not place.is_callback}
+
+
+def _shape(place: Place) -> str:
+    parents = sorted(
+        f"{link.source} (as a branch)" if link.outcomes is not None else link.source
+        for link in place.before.values()
+        if link.is_parent
+    )
+    inside = f" in {place.owner}" if place.owner else ""
+    return f"a {type(place.node.body).__name__.lower()}{inside} after {', '.join(parents) or 'nothing'}"

@@ -1,0 +1,1 @@
+"""The notifier: it turns status events into e-mail, chat messages and pages."""

@@ -1,0 +1,46 @@
+"""Forgets runs that ended long ago, a bounded number of rows at a time."""
+
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from headrace_events import answers
+from headrace_events.processor.step import SOON, Step, Table
+from headrace_planner.core.jobs import Prune
+from headrace_planner.core.state import FRAMES, INSTANCES, MERGED_EVENTS, RUN_AT, RUNS, time_key
+
+_ROWS_PER_STEP = 1000
+_OF_A_RUN: tuple[Table[Any], ...] = (INSTANCES, FRAMES, MERGED_EVENTS)
+
+
+def prune(step: Step, job: Prune) -> None:
+    request = job.request
+    kept = set(msgspec.json.decode(step.unpack(request.kept)))
+    if job.is_partly_gone and not _delete_rows(step, job.run_id):
+        return _go_on(step, job)
+    for seen, (run_id, run) in enumerate(step.scan(RUNS, start=job.run_id)):
+        if seen + len(step.writes) >= _ROWS_PER_STEP:
+            return _go_on(step, Prune(request, run_id))
+        if run.ended_at and run.ended_at < request.before and run_id not in kept:
+            # The run's own row goes first, so that no repair can start on half of it.
+            step.delete(RUNS, run_id)
+            moment = time_key(run.request.workflow, run.request.logical_time)
+            if step.get(RUN_AT, moment) == run_id:
+                step.delete(RUN_AT, moment)
+            if not _delete_rows(step, run_id):
+                return _go_on(step, Prune(request, run_id, is_partly_gone=True))
+    return answers.reply(step, request)
+
+
+def _delete_rows(step: Step, run_id: str) -> bool:
+    """False if some may be left."""
+    rows = ((table, key) for table in _OF_A_RUN for key, _ in step.scan(table, f"{run_id}/"))
+    doomed = list(islice(rows, _ROWS_PER_STEP))
+    for table, key in doomed:
+        step.delete(table, key)
+    return len(doomed) < _ROWS_PER_STEP
+
+
+def _go_on(step: Step, job: Prune) -> None:
+    step.set_timer(f"prune/{job.request.request}", SOON, job)

@@ -1,0 +1,88 @@
+"""A person's request to repair a run, rerun tasks of it, or mark them. See also reuse.py."""
+
+from itertools import islice
+
+import msgspec
+from msgspec.structs import replace
+
+from headrace_events import answers
+from headrace_events.messages.operations import RepairRun
+from headrace_model.address import Address
+from headrace_model.difference import differences
+from headrace_model.errors import BadValue
+from headrace_model.params import resolve_params
+from headrace_model.states import RunState, TaskState
+from headrace_planner.core import admission, attempts, past
+from headrace_planner.core.state import INSTANCES, Redo
+from headrace_planner.core.turn import Turn, graph_of
+
+_DIFFERENCES_SHOWN = 20
+
+
+def on_repair(turn: Turn, repair: RepairRun) -> None:
+    """Raises BadValue, with the reason, to refuse."""
+    tasks = [Address(task.node, task.indexes) for task in repair.tasks]
+    for task in tasks:
+        if task.node not in turn.graph.places or turn.place(task).is_callback:
+            raise BadValue(f"{task.label(task.node)} is not a task that can be run by itself.")
+    names = ", ".join(map(turn.graph.label, tasks))
+    if turn.run.state.ended:
+        _reopen(turn, repair, frozenset(tasks))
+    elif repair.mark:
+        _mark_under_way(turn, tasks, repair.mark)
+    else:
+        raise BadValue(f"Run {turn.run_id} is {turn.run.state}. Let it end, or cancel it, first.")
+    verb = "mark" if repair.mark else "rerun" if tasks else "repair"
+    what = f"{names} as {repair.mark}" if repair.mark else names
+    params = f"with {repair.params}" if repair.params != "{}" else ""
+    version = f"on version {turn.run.request.release.version}"
+    detail = " ".join(filter(None, (what, params, version)))
+    answers.record(turn.step, repair, verb, turn.run_id, f"{detail:.2000}")
+    answers.reply(turn.step, repair)
+
+
+def _mark_under_way(turn: Turn, tasks: list[Address], mark: TaskState) -> None:
+    for task in tasks:
+        instance = turn.instance(task)
+        if instance.state.ended or instance.state is TaskState.PENDING or instance.progress:
+            raise BadValue(
+                "While a run is active, only a single task that is queued, running or waiting can "
+                f"be marked, and {turn.graph.label(task)} is not one. Let the run end first."
+            )
+        attempts.withdraw(turn, task, mark)
+
+
+def _reopen(turn: Turn, repair: RepairRun, tasks: frozenset[Address]) -> None:
+    run, old = turn.run, turn.graph
+    if not tasks and run.state is RunState.SUCCESS and not _has_a_failure(turn):
+        raise BadValue(f"Nothing failed in run {turn.run_id}. To run a task again, use `rerun`.")
+    release = repair.release or run.request.release
+    new = graph_of(turn.step, turn.memo, release)
+    if changes := list(islice(differences(old, new), _DIFFERENCES_SHOWN)):
+        raise BadValue(
+            f"The graph that is deployed no longer fits run {turn.run_id}: {'; '.join(changes)}. "
+            "Pass --original-code, or start a new run."
+        )
+    declared = {parameter.name for parameter in new.workflow.params}
+    earlier = {k: v for k, v in msgspec.json.decode(run.request.params).items() if k in declared}
+    params = resolve_params(new.workflow.params, earlier | msgspec.json.decode(repair.params))
+    turn.graph = new
+    turn.update_run(
+        request=replace(run.request, release=release, params=params),
+        generation=run.generation + 1,
+        redo=Redo(tasks, repair.downstream, repair.mark, run.state is RunState.SUCCESS),
+        ruling=None,
+        tasks_done=False,
+        callbacks=0,
+        ended_at=None,
+    )
+    admission.join_line(turn)
+    past.wake_followers(turn)
+
+
+def _has_a_failure(turn: Turn) -> bool:
+    """In a run that succeeded, one that was allowed."""
+    return any(
+        (task := turn.step.get(INSTANCES, turn.key(Address(node.id)))) and task.state.is_failure
+        for node in turn.graph.workflow.root.nodes
+    )
