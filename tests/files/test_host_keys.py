@@ -1,6 +1,8 @@
 """A password goes only to a server whose host key is known."""
 
 import json
+from contextlib import closing
+from datetime import UTC, datetime
 
 import paramiko
 import pytest
@@ -127,8 +129,14 @@ def test_neither_an_option_nor_a_chained_url_skips_the_check(sftp):
     assert sftp.logins == []
 
 
-def test_a_table_on_sftp_is_checked_too(sftp, monkeypatch):
+def test_a_table_on_sftp_is_checked_too(sftp, know, monkeypatch):
     monkeypatch.setenv("HEADRACE_SECRET_STORE", json.dumps(sftp.login))
+    table = Table(f"{sftp.url}/orders", secret="store")
     with pytest.raises(HeadraceError, match="is unknown"):
-        open_reader(Table(f"{sftp.url}/orders", secret="store"), SecretStore(Settings()))
+        open_reader(table, SecretStore(Settings()))
     assert sftp.logins == []
+
+    know("{host} {key}")
+    reader = open_reader(table, SecretStore(Settings()))
+    with closing(reader), pytest.raises(HeadraceError, match="no Delta or Iceberg table"):
+        reader.mark_at(datetime.now(UTC))
