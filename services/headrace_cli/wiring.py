@@ -13,6 +13,7 @@ from headrace_events.installation import Installation
 from headrace_events.processor.host import host
 from headrace_events.processor.loop import Service
 from headrace_events.tasks import cancel_and_wait, run_together
+from headrace_notifier.service import NOTIFIER
 from headrace_planner.service import PLANNER
 from headrace_runner.supervisor.runner import Runner
 from headrace_trigger.service import trigger_service
@@ -21,8 +22,11 @@ _STATEFUL: dict[str, Callable[[Installation], Service]] = {
     "trigger": trigger_service,
     "planner": lambda installation: PLANNER,
     "dispatcher": dispatcher_service,
+    "notifier": lambda installation: NOTIFIER,
 }
 ALL_SERVICES = (*_STATEFUL, "runner")
+# Trying a workflow out must page nobody.
+TRIAL_SERVICES = tuple(name for name in ALL_SERVICES if name != "notifier")
 _GOODBYE_SECONDS = 5
 
 

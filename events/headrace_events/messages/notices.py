@@ -1,1 +1,26 @@
-"""What the notifier tells itself, on notifier-inbox."""
+"""What the notifier tells itself, and is asked, on notifier-inbox."""
+
+from headrace_events import topics
+from headrace_events.messages.base import Message
+from headrace_events.messages.operations import Request
+
+
+class NoticeTried(Message, frozen=True):
+    """How one try at a delivery went. A secret's URLs are known only by their positions in it."""
+
+    topic = topics.NOTIFIER_INBOX
+
+    workflow: str
+    number: int
+    reached: tuple[int, ...] = ()
+    error: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.workflow
+
+
+class AskNotifier(Request, frozen=True):
+    """How many of this partition's messages are not delivered yet?"""
+
+    topic = topics.NOTIFIER_INBOX

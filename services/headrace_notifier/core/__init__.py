@@ -1,0 +1,1 @@
+"""Decides who is told what, and when to try again. No I/O."""

@@ -1,0 +1,37 @@
+"""Who wants to hear of a workflow's events, and since when."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from msgspec import Struct
+
+from headrace_events.processor.step import Step, Table
+from headrace_model.spec import Notify
+
+
+class Audience(Struct, frozen=True):
+    """Each target is dated by the deploy that added it. What came earlier is not for it."""
+
+    since: dict[str, dict[str, dict[str, datetime]]]  # by event, then node, then target
+    earliest: datetime
+
+    def targets(self, event: str, nodes: Iterable[str], time: datetime) -> list[str]:
+        by_node = self.since.get(event, {})
+        dated = (each for node in nodes for each in by_node.get(node, {}).items())
+        return list(dict.fromkeys(target for target, since in dated if since <= time))
+
+
+AUDIENCES = Table("audience", Audience)
+
+
+def redeploy(step: Step, workflow: str, notify: dict[str, Notify], time: datetime) -> None:
+    before = step.get(AUDIENCES, workflow)
+    since: dict[str, dict[str, dict[str, datetime]]] = {}
+    for node, events in notify.items():
+        for event, targets in events.items():
+            known = before.since.get(event, {}).get(node, {}) if before else {}
+            since.setdefault(event, {})[node] = {each: known.get(each, time) for each in targets}
+    if since:
+        step.put(AUDIENCES, workflow, Audience(since, before.earliest if before else time))
+    elif before:
+        step.delete(AUDIENCES, workflow)

@@ -1,0 +1,59 @@
+"""One message to one URL, through Apprise. It blocks.
+
+Apprise's own messages and exceptions may quote the URL, so none of their words is passed on.
+"""
+
+import logging
+import re
+from collections.abc import Sequence
+
+from headrace_notifier.core.news import News, body, defused, title
+
+_SEVERITIES = {
+    "start": "info",
+    "success": "success",
+    "failure": "failure",
+    "retry": "warning",
+    "warn_after": "warning",
+    "late": "failure",
+    "trigger_error": "failure",
+}
+# These are read by a program or a mail client, which take text as it is.
+_VERBATIM = re.compile(r"(mailto|json|form|xml|pagerduty)s?://", re.IGNORECASE)
+_BETWEEN_TITLE_AND_BODY = 8
+
+
+def send(url: str, news: News, log: Sequence[str]) -> str | None:
+    """Why it did not arrive, or None if it did."""
+    import apprise  # slow, and most installations never need it
+
+    # Either a time limit or async mode would move the call to a pool that holds up the exit.
+    asset = apprise.AppriseAsset(
+        app_id="Headrace",
+        app_desc="Headrace",
+        async_mode=False,
+        service_timeout=0,
+        interpret_emojis=False,
+    )
+    service = apprise.Apprise.instantiate(url, asset)
+    if service is None:
+        return "Apprise does not understand the URL."
+    for_chat = not _VERBATIM.match(url)
+    heading = defused(title(news)) if for_chat else title(news)
+    room = service.body_maxlen - len(heading) - _BETWEEN_TITLE_AND_BODY
+    with apprise.Apprise(service, asset).notify(
+        body(news, log, room, for_chat=for_chat),
+        heading,
+        notify_type=_SEVERITIES[news.event],
+        body_format=apprise.NotifyFormat.TEXT,
+        log_level=logging.WARNING,
+    ) as result:
+        return None if result else _cause(" ".join(entry.message for entry in result.logs()))
+
+
+def _cause(warnings: str) -> str:
+    if status := re.search(r"error=([1-5]\d\d)\b", warnings):
+        return f"It answered with HTTP status {status[1]}."
+    if "connection error" in warnings.lower():
+        return "The connection failed."
+    return "It did not accept the message."

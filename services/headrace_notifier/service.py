@@ -1,0 +1,16 @@
+"""The notifier service: its topics, its core and its courier."""
+
+from headrace_events import topics
+from headrace_events.processor.loop import Service
+from headrace_notifier.core.notifier import Notifier, TimerEvent
+from headrace_notifier.courier import Courier
+
+NOTIFIER = Service(
+    name="notifier",
+    changelog=topics.NOTIFIER_STATE,
+    inputs=(topics.RUN_STATUS, topics.TASK_STATUS, topics.ALERTS, topics.NOTIFIER_INBOX),
+    make_core=lambda step, partition: Notifier(step),
+    timer_events=TimerEvent,
+    leading=topics.DEPLOYMENTS,
+    companion=lambda processor: Courier(processor).run(),
+)

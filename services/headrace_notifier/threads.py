@@ -1,0 +1,24 @@
+"""Blocking calls that may never return."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+Answer = TypeVar("Answer")
+
+
+def in_own_thread(call: Callable[..., Answer], *arguments: object) -> asyncio.Future[Answer]:
+    """A daemon of its own: stuck in a pool, it would starve other work and hold up the exit."""
+    outcome: Future[Answer] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call(*arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="notice-sender", daemon=True).start()
+    return asyncio.wrap_future(outcome)

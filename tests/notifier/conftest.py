@@ -1,0 +1,81 @@
+import email
+import email.policy
+import json
+import queue
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from aiosmtpd.controller import Controller
+
+PATIENCE = 30
+
+
+class Webhook(ThreadingHTTPServer):
+    """Answers each post with `status`, or with none hangs."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Receiver)
+        self.url = f"json://127.0.0.1:{self.server_port}/hook"
+        self.status = 200
+        self.posts = queue.Queue()
+        self.closing = threading.Event()
+
+    def next(self):
+        return self.posts.get(timeout=PATIENCE)
+
+
+class _Receiver(BaseHTTPRequestHandler):
+    def do_POST(self):
+        status = self.server.status
+        post = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.posts.put(post | {"status": status})
+        if status is None:
+            self.server.closing.wait()
+        else:
+            self.send_response(status)
+            self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+class Mailbox:
+    def __init__(self, port):
+        self.url = f"mailto://127.0.0.1:{port}?from=headrace@example.com&to=ops@example.com"
+        self._mails = queue.Queue()
+
+    async def handle_DATA(self, server, session, envelope):
+        self._mails.put(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return "250 OK"
+
+    def next(self):
+        return self._mails.get(timeout=PATIENCE)
+
+
+@pytest.fixture
+def webhook():
+    """Makes receivers."""
+    servers = []
+
+    def start():
+        servers.append(server := Webhook())
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        return server
+
+    yield start
+    for server in servers:
+        server.closing.set()
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture
+def mailbox():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    controller = Controller(mailbox := Mailbox(port), hostname="127.0.0.1", port=port)
+    controller.start()
+    yield mailbox
+    controller.stop()

@@ -1,0 +1,55 @@
+"""What Apprise would post to hosted services. The HTTP library is replaced, so none is called."""
+
+import json
+
+import pytest
+import requests
+
+from headrace_notifier.core.news import FailedAttempt, News, title
+from headrace_notifier.sending import send
+from tests.support.cores import START
+
+SLACK = "slack://T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ"
+HOSTILE = "<!channel> <@U1> @everyone [here](http://x) \x1b[31mred"
+NEWS = News("failure", START, "flow", "r1", None, HOSTILE, FailedAttempt("load[3]", 1))
+
+
+@pytest.fixture
+def posts(monkeypatch):
+    posts = []
+
+    def answer(session, request, **options):
+        posts.append(json.loads(request.body))
+        response = requests.Response()
+        response.status_code, response._content = 403 if "denied" in request.url else 200, b"ok"
+        return response
+
+    monkeypatch.setattr(requests.Session, "send", answer)
+    return posts
+
+
+def test_slack_gets_text_with_no_markup_or_mentions(posts):
+    assert send(SLACK, NEWS, ["<!here>"]) is None
+    [post] = posts
+    text = post["attachments"][0]["text"]
+    assert post["mrkdwn"] is False
+    assert not any(markup in text for markup in ("<!", "<@", "@everyone", "](", "\x1b"))
+    assert "@everyone [here](http://x) red" in text.replace("\u200b", "")
+
+
+def test_pagerduty_gets_what_fits_with_the_newest_log_lines(posts):
+    assert send("pagerduty://routing@key", NEWS, [f"{n} {'x' * 200}" for n in range(20)]) is None
+    summary = posts[0]["payload"]["summary"]
+    assert len(summary) <= 1024
+    assert "headrace logs r1 'load[3]'" in summary
+    assert summary.splitlines()[-1].startswith("19 ")
+    assert posts[0]["payload"]["severity"] == "critical"
+
+
+def test_an_error_gives_the_cause_but_nothing_of_the_url(posts):
+    assert send("json://127.0.0.1/denied", NEWS, []) == "It answered with HTTP status 403."
+    assert send("nonsense://hunter2", NEWS, []) == "Apprise does not understand the URL."
+
+
+def test_a_title_cannot_start_another_header():
+    assert title(News("late", START, "flow\r\nBcc: x")) == "flow Bcc: x is late"
