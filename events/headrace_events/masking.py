@@ -11,46 +11,124 @@ from urllib.parse import quote, quote_plus, unquote, urlsplit
 MASK = "***"
 # Anything shorter occurs by chance, and masking it would wreck logs and refuse sound results.
 SHORTEST = 4
+# From this length on, a mere piece of a secret is told from ordinary text.
+_TELLING = 8
 _SENSITIVE_KEY = re.compile(r"pass|secret|token|key|credential|auth", re.IGNORECASE)
+_TELLING_LINE = re.compile(r"(?!-----)(.{16,}|[A-Za-z0-9+/=]{8,})")
+# What secrets share with ordinary text: a URL up to its password or path, a key's first line,
+# a JSON object's first name.
+_ORDINARY_START = re.compile(r'[\w+.-]+://([^/:@]*:|[^/@]*/)?|-----[^-]+-----|\{\s*"[^"]*":|')
+_BASE64_LINE = 76
+_WINDOW = 65536
+_WORD = 4  # the bytes of a C int
 
 
 class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
         parts = {part for secret in secrets for part in _parts(secret) if len(part) >= SHORTEST}
-        forms = {form for part in parts for form in _forms(part) if len(form) >= SHORTEST}
-        self._forms = sorted(forms, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, self._forms))) if forms else None
+        # Each form, with as much of its start as is enough to mask: messages cut long values.
+        self._heads = {form: form for part in parts for form in _encodings(part)}
+        self._heads |= {form: _head(form) for part in parts for form in _quotations(part)}
+        self._unindexed: set[str] = set()
+        self._by_word: dict[int, set[str]] = {}
+        for form, head in self._heads.items():
+            self._index(form, _bytes(head))
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._heads
 
     def mask(self, text: str) -> str:
-        return self._pattern.sub(MASK, text) if self._pattern else text
+        return _masked(text, self._spans(text))
 
     def finds(self, text: str) -> bool:
-        return any(form in text for form in self._forms)
+        """Whether a whole secret is in the text. One that was cut short is only ever masked."""
+        return any(text.startswith(form, start) for start, form in self._matches(text))
 
     def safe_length(self, text: str) -> int:
         """How much of a stream can be masked and let go: the rest may be the start of a secret."""
-        safe = len(text)
-        for form in self._forms:
-            start = text.find(form[0], max(0, len(text) - len(form) + 1))
-            while start >= 0 and not form.startswith(text[start:]):
-                start = text.find(form[0], start + 1)
-            safe = min(safe, start) if start >= 0 else safe
-        for match in self._pattern.finditer(text) if self._pattern else ():
-            if match.start() < safe < match.end():
-                return match.start()
-        return safe
+        return len(text) - len(self.release(text)[1])
+
+    def release(self, text: str) -> tuple[str, str]:
+        """What of a stream can go, masked, and the rest, to be put before what comes next."""
+        safe = min((_unfinished_at(text, form) for form in self._heads), default=len(text))
+        spans = self._spans(text)
+        while spans and spans[-1][1] > safe:
+            safe = min(safe, spans.pop()[0])
+        return _masked(text[:safe], spans), text[safe:]
+
+    def _index(self, form: str, head: bytes) -> None:
+        # Wherever a form lies in a text, one of its first four words is aligned with the text's.
+        if len(head) < 2 * _WORD - 1:
+            self._unindexed.add(form)
+            return
+        for shift in range(_WORD):
+            self._by_word.setdefault(_words(head[shift:])[0], set()).add(form)
+
+    def _matches(self, text: str) -> Iterator[tuple[int, str]]:
+        """One pass over the text's words picks the few forms worth a search, of however many."""
+        for window in range(0, len(text) if self._heads else 0, _WINDOW):
+            end = window + _WINDOW
+            words = self._by_word.keys() & _words(_bytes(text[window : end + 2 * _WORD]))
+            for form in self._unindexed.union(*(self._by_word[word] for word in words)):
+                head, start = self._heads[form], window
+                while (start := text.find(head, start, end + len(head) - 1)) >= 0:
+                    yield start, form
+                    start += len(form) if text.startswith(form, start) else 1
+
+    def _spans(self, text: str) -> list[tuple[int, int]]:
+        """In order, with those that overlap made one."""
+        spans: list[tuple[int, int]] = []
+        for start, form in sorted(self._matches(text)):
+            end = start + _length_shown(text, start, form)
+            if spans and start < spans[-1][1]:
+                start, earlier_end = spans.pop()
+                end = max(end, earlier_end)
+            spans.append((start, end))
+        return spans
+
+
+def _masked(text: str, spans: list[tuple[int, int]]) -> str:
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    return MASK.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+
+
+def _length_shown(text: str, start: int, form: str) -> int:
+    if text.startswith(form, start):
+        return len(form)
+    return next(at for at, char in enumerate(form) if not text.startswith(char, start + at))
+
+
+def _unfinished_at(text: str, form: str) -> int:
+    start = text.find(form[0], max(0, len(text) - len(form) + 1))
+    while start >= 0 and not form.startswith(text[start:]):
+        start = text.find(form[0], start + 1)
+    return len(text) if start < 0 else start
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def _words(data: bytes) -> memoryview:
+    return memoryview(data)[: len(data) - len(data) % _WORD].cast("I")
+
+
+def _head(form: str) -> str:
+    ordinary = _ORDINARY_START.match(form)
+    return form[: (ordinary.end() if ordinary else 0) + _TELLING]
 
 
 def _parts(secret: str) -> Iterator[str]:
     """The secret, and the pieces of it that code takes out and uses alone."""
-    yield from (secret, secret.strip())
+    yield secret.strip()
     with suppress(ValueError):
         password = urlsplit(secret.strip()).password or ""
         yield from (password, unquote(password))
     try:
         yield from _sensitive_values(json.loads(secret))
     except (ValueError, RecursionError):
-        yield from (line.strip() for line in secret.splitlines() if len(line.strip()) >= 16)
+        yield from filter(_TELLING_LINE.fullmatch, map(str.strip, secret.splitlines()))
 
 
 def _sensitive_values(data: object) -> Iterator[str]:
@@ -60,14 +138,29 @@ def _sensitive_values(data: object) -> Iterator[str]:
         yield from _sensitive_values(value)
 
 
-def _forms(text: str) -> Iterator[str]:
+def _quotations(text: str) -> Iterator[str]:
+    for quoted in (
+        text,
+        repr(text)[1:-1],
+        repr(f'{text}"')[1:-2],  # near a double quote, repr escapes single ones
+        json.dumps(text)[1:-1],
+        json.dumps(text, ensure_ascii=False)[1:-1],
+        text.replace("'", "'\\''"),  # as `set -x` shows it
+        shlex.quote(text)[1:-1] if "'" in text else text,
+    ):
+        # Results and values are searched as JSON, which quotes it once more.
+        yield from (quoted, json.dumps(quoted, ensure_ascii=False)[1:-1])
+
+
+def _encodings(text: str) -> Iterator[str]:
     data = text.encode(errors="surrogateescape")
-    yield from (text, repr(text)[1:-1], repr(data)[2:-1], shlex.quote(text).strip("'"), data.hex())
-    yield from (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])
-    yield from (quote(data), quote(data, safe=""), quote_plus(data))
-    # Inside a longer base64 text, such as Basic credentials, it may start at any of three places.
-    for shift in range(3):
-        for encode in (base64.b64encode, base64.urlsafe_b64encode):
-            encoded = encode(b"\0" * shift + data).decode()
-            core = encoded[(8 * shift + 5) // 6 : 8 * (shift + len(data)) // 6]
-            yield from (core, encoded) if not shift else (core,) if len(core) >= 8 else ()
+    yield from (repr(data)[2:-1], data.hex(), quote(data), quote(data, safe=""), quote_plus(data))
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        yield encode(data).decode()
+        # Inside a longer text, such as Basic credentials, it may start at any of three places.
+        cores = [
+            encode(b"\0" * shift + data)[(8 * shift + 5) // 6 : 8 * (shift + len(data)) // 6]
+            for shift in range(3)
+        ]
+        lines = [cores[0][at : at + _BASE64_LINE] for at in range(0, len(cores[0]), _BASE64_LINE)]
+        yield from (piece.decode() for piece in (*cores, *lines) if len(piece) >= _TELLING)

@@ -23,7 +23,7 @@ class SecretStore:
         try:
             files = self._folder.iterdir() if self._folder else ()
             from_files = {
-                _key(file.name): file.read_text("utf-8-sig", "surrogateescape").rstrip("\r\n")
+                key_of(file.name): file.read_text("utf-8-sig", "surrogateescape").rstrip("\r\n")
                 for file in files
                 if file.is_file() and not file.name.startswith(".")
             }
@@ -32,7 +32,7 @@ class SecretStore:
                 f"Cannot read the secrets at {error.filename}: {error.strerror}."
             ) from None
         return from_files | {
-            _key(name.removeprefix(ENVIRONMENT_PREFIX)): value
+            key_of(name.removeprefix(ENVIRONMENT_PREFIX)): value
             for name, value in os.environ.items()
             if name.startswith(ENVIRONMENT_PREFIX)
         }
@@ -42,14 +42,14 @@ class SecretStore:
 
     def get(self, name: str) -> str:
         secrets = self.all()
-        if _key(name) not in secrets:
+        if key_of(name) not in secrets:
             raise UsageError(
                 f"The secret {name!r} is not set here. "
-                f"Set {ENVIRONMENT_PREFIX}{_key(name).upper()}, "
+                f"Set {ENVIRONMENT_PREFIX}{key_of(name).upper()}, "
                 f"or put a file {name!r} in the folder that HEADRACE_SECRETS_DIR names. "
-                + (suggest(_key(name), secrets) if secrets else "")
+                + (suggest(key_of(name), secrets) if secrets else "")
             )
-        return secrets[_key(name)]
+        return secrets[key_of(name)]
 
 
 @lru_cache(maxsize=4)
@@ -57,5 +57,5 @@ def _masker_of(secrets: frozenset[str]) -> Masker:
     return Masker(secrets)
 
 
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
     return re.sub(r"\W", "_", name).lower()

@@ -54,6 +54,7 @@ class Host(Protocol):
     def load(self, payload: Payload | None) -> Any: ...
     def value_of(self, task: str, key: str) -> Any: ...
     def variables(self) -> Mapping[str, Any]: ...
+    def secret(self, name: str) -> str: ...
     def make_work_dir(self) -> Path: ...
 
 
@@ -145,6 +146,10 @@ class Context:
         if len(self.updates) >= limits.EMITS_PER_ATTEMPT:
             raise BadValue(f"A task can emit at most {limits.EMITS_PER_ATTEMPT:,} updates.")
         self.updates.append(new_update(getattr(asset, "name", asset), None, partition, data))
+
+    def secret(self, name: str) -> str:
+        """One of the runner's secrets. It is masked in logs and errors, and refused in data."""
+        return self._host.secret(require_label("A secret's name", name))
 
     def variable(self, name: str, default: Any = _MISSING) -> Any:
         variables = self._host.variables()

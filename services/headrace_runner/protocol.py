@@ -48,6 +48,10 @@ class WantVariables(_Frame, frozen=True):
     pass
 
 
+class WantSecret(_Frame, frozen=True):
+    name: str
+
+
 class Finished(_Frame, frozen=True):
     outcome: Outcome
     result: bytes | None = None
@@ -57,10 +61,11 @@ class Finished(_Frame, frozen=True):
     error: str | None = None
     retryable: bool = True
     again_after: float | None = None
+    result_was_printed: bool = False  # a command's last line, which nobody chose to return
     is_spent: bool = False  # the task left something behind, so the worker must go
 
 
-Question: TypeAlias = WantBlob | WantValues | WantVariables
+Question: TypeAlias = WantBlob | WantValues | WantVariables | WantSecret
 FromWorker: TypeAlias = Begun | Question | Finished
 
 decode_to_worker = msgspec.msgpack.Decoder(Start | Reply).decode

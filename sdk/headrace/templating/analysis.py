@@ -21,6 +21,7 @@ CONTEXT_NAMES = (
     "partition",
     "previous",
     "run_id",
+    "secret",
     "task",
     "work_dir",
     "workflow",

@@ -1,11 +1,11 @@
 """One attempt, from fetching its code to a result with no process left behind."""
 
 import asyncio
-import secrets
 import shutil
 from collections.abc import Awaitable, Callable, Collection
 from datetime import timedelta
 from pathlib import Path
+from secrets import token_hex
 
 from structlog.typing import FilteringBoundLogger
 
@@ -14,11 +14,11 @@ from headrace_events.installation import Installation
 from headrace_events.messages.attempts import Outcome, Result, TaskReady, ValuesGiven
 from headrace_events.payloads import NULL, Blob, Payload
 from headrace_model.durations import describe_duration
-from headrace_model.errors import BadValue
+from headrace_model.errors import UsageError
 from headrace_runner import protocol
 from headrace_runner.protocol import Finished, Reply
-from headrace_runner.supervisor.attempt_log import AttemptLog
 from headrace_runner.supervisor.outbox import patiently
+from headrace_runner.supervisor.secrecy import MaskedLog, Secrets, screened
 from headrace_runner.supervisor.workers import Worker, WorkerDied, WorkerPool
 
 _LOAD_SECONDS = 600
@@ -29,21 +29,27 @@ class Executor:
         self,
         installation: Installation,
         pool: WorkerPool,
+        secrets: Secrets,
         scratch: Path,
         ask_for_values: Callable[[TaskReady, str], Awaitable[ValuesGiven]],
         log: FilteringBoundLogger,
     ) -> None:
         self._installation = installation
         self._pool = pool
+        self._secrets = secrets
         self._scratch = scratch
         self._ask_for_values = ask_for_values
         self._log = log
         self._unpacked: set[str] = set()
         self._unpacking = asyncio.Lock()
 
-    async def execute(self, ready: TaskReady, output: AttemptLog) -> Result:
+    async def execute(self, ready: TaskReady, output: MaskedLog) -> Result:
         """If cancelled, it too returns only once the attempt's processes are gone."""
-        scratch = self._scratch / secrets.token_hex(8)
+        try:
+            self._secrets.refresh()
+        except UsageError as problem:  # what cannot be read cannot be masked
+            return Result(Outcome.FAILED, error=str(problem))
+        scratch = self._scratch / token_hex(8)
         start = protocol.Start(
             ready.attempt,
             ready.task,
@@ -66,6 +72,7 @@ class Executor:
             await self._pool.give_back(worker, reusable=reusable)
             if scratch.exists():
                 await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+        finished = screened(finished, self._secrets.masker)
         return Result(
             finished.outcome,
             await self._pack(finished.result),
@@ -110,7 +117,9 @@ class Executor:
                 case protocol.WantVariables():
                     shared = await patiently(self._installation.variables.current, self._log)
                     return Reply(shared | self._installation.settings.variables)
-        except BadValue as problem:
+                case protocol.WantSecret(name):
+                    return Reply(self._secrets.get(name).encode(errors="surrogateescape"))
+        except UsageError as problem:
             return Reply(error=str(problem))
 
     async def _code_dir(self, bundle: Blob) -> Path:

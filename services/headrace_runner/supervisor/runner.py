@@ -26,11 +26,13 @@ from headrace_events.messages.attempts import (
     ValuesWanted,
 )
 from headrace_events.records import Delivery
+from headrace_events.secret_store import SecretStore
 from headrace_events.tasks import cancel_and_wait, run_together
 from headrace_model.errors import BadValue, NewerFormat
 from headrace_runner.supervisor.attempt_log import AttemptLog
 from headrace_runner.supervisor.execution import Executor
 from headrace_runner.supervisor.outbox import Outbox, patiently
+from headrace_runner.supervisor.secrecy import MaskedLog, Secrets
 from headrace_runner.supervisor.workers import WorkerPool
 
 _LONGEST_BEAT_SECONDS = 2
@@ -66,6 +68,7 @@ class Runner:
             installation, self._beat_seconds, self._status, self._on_reported, self._log
         )
         self._pool = WorkerPool(settings.slots)
+        self._secrets = Secrets(SecretStore(settings))
         self._attending: set[asyncio.Task[None]] = set()
         self._questions: dict[str, asyncio.Future[ValuesGiven]] = {}
         self._beat = self._received = self._inbox_offset = 0
@@ -91,7 +94,12 @@ class Runner:
         with tempfile.TemporaryDirectory(prefix="headrace-", ignore_cleanup_errors=True) as folder:
             scratch = Path(folder).resolve()
             self._executor = Executor(
-                self._installation, self._pool, scratch, self._ask_for_values, self._log
+                self._installation,
+                self._pool,
+                self._secrets,
+                scratch,
+                self._ask_for_values,
+                self._log,
             )
             try:
                 await self._pool.warm_up()
@@ -152,7 +160,8 @@ class Runner:
                     self._questions[request].set_result(given)
 
     async def _attend(self, held: _Held) -> None:
-        ready, output = held.ready, AttemptLog(held.ready, self._outbox.send)
+        ready = held.ready
+        output = MaskedLog(AttemptLog(ready, self._outbox.send), self._secrets)
         log = self._log.bind(run_id=ready.attempt.run_id, task=ready.task, attempt=ready.number)
         result = None
         if not held.stopped.done():

@@ -1,0 +1,83 @@
+"""Hands secrets to tasks, and sees to it that none comes back out onto the bus."""
+
+import codecs
+
+import msgspec
+from msgspec.structs import replace
+
+from headrace_events.masking import Masker
+from headrace_events.messages.attempts import Outcome
+from headrace_events.secret_store import SecretStore
+from headrace_runner.protocol import Finished
+from headrace_runner.supervisor.attempt_log import AttemptLog
+
+_ROTATED_VALUES_KEPT = 32
+
+
+class Secrets:
+    """A runner's secrets. A warm worker may remember a rotated value, so it stays masked."""
+
+    def __init__(self, store: SecretStore) -> None:
+        self.masker = Masker(())
+        self._store = store
+        self._values: list[str] = []  # the newest first
+
+    def refresh(self) -> None:
+        self._learn(set(self._store.all().values()))
+
+    def get(self, name: str) -> str:
+        value = self._store.get(name)
+        self._learn({value, *self._store.all().values()})
+        return value
+
+    def _learn(self, current: set[str]) -> None:
+        if not current.issubset(self._values):
+            rotated = [value for value in self._values if value not in current]
+            self._values = [*current, *rotated[:_ROTATED_VALUES_KEPT]]
+            self.masker = Masker(self._values)
+
+
+class MaskedLog:
+    """Masks output before the log cuts it into pieces, in which a secret could not be told."""
+
+    def __init__(self, log: AttemptLog, secrets: Secrets) -> None:
+        self._log = log
+        self._secrets = secrets
+        self._decode = codecs.getincrementaldecoder("utf-8")(errors="surrogateescape").decode
+        self._held = ""
+
+    def write(self, data: bytes) -> None:
+        if not self._secrets.masker.is_empty:
+            text, self._held = self._secrets.masker.release(self._held + self._decode(data))
+            data = text.encode(errors="surrogateescape")
+        self._log.write(data)
+
+    def close(self, last_words: str | None = None) -> None:
+        rest = self._secrets.masker.mask(self._held + self._decode(b"", True))
+        self._log.write(rest.encode(errors="surrogateescape"))
+        self._log.close(last_words)
+
+
+def screened(finished: Finished, masker: Masker) -> Finished:
+    """What a task said is masked. Data is refused instead, as masking would make it wrong."""
+    if masker.is_empty:
+        return finished
+
+    def holds_secret(json: bytes | None) -> bool:
+        return json is not None and masker.finds(json.decode())
+
+    if finished.result and finished.result_was_printed and holds_secret(finished.result):
+        line = masker.mask(msgspec.json.decode(finished.result) or "")
+        finished = replace(finished, result=msgspec.json.encode(line or None))
+    for what, json in (
+        ("The task's result", finished.result),
+        ("A value that the task set", finished.values),
+        ("An update that the task emitted", finished.emits),
+    ):
+        if holds_secret(json):
+            error = (
+                f"{what} holds a secret, which would be stored on the bus for anyone to read. "
+                "Pass on the secret's name, and call secret() in the task that needs it."
+            )
+            return Finished(Outcome.FAILED, error=error, retryable=False)
+    return replace(finished, error=finished.error and masker.mask(finished.error))

@@ -1,0 +1,116 @@
+"""Executes one attempt in this process, and says how it ended."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Protocol, TypeAlias
+
+import msgspec
+
+from headrace.authoring.builder import Code
+from headrace.kinds import executor_of
+from headrace.kinds.call import Call, Completion
+from headrace.runtime import Context, Fail, Retry, Skip, running
+from headrace_events.messages.attempts import Outcome
+from headrace_events.work import RunFacts, Work
+from headrace_model import limits
+from headrace_model.errors import BadValue
+from headrace_model.spec import Task
+from headrace_model.values import to_json
+from headrace_runner.protocol import Finished, Question, Reply, Start
+from headrace_runner.worker import failures
+from headrace_runner.worker.host import AskingHost
+
+FindCode: TypeAlias = Callable[[Path, str, str, Task], Code]  # by folder, workflow and node
+
+
+class Supervisor(Protocol):
+    def note_begun(self) -> None: ...
+    def ask(self, question: Question) -> Reply: ...
+
+
+def run_attempt(
+    start: Start,
+    supervisor: Supervisor,
+    find_code: FindCode,
+    catching: tuple[type[BaseException], ...] = (BaseException,),
+) -> Finished:
+    host = AskingHost(supervisor.ask, Path(start.scratch_dir))
+    attempt, code_dir, code = start.attempt, Path(start.code_dir), None
+    try:
+        work = msgspec.json.decode(start.work, type=Work)
+        task = msgspec.json.decode(host.fetch(work.task), type=Task)
+        facts = msgspec.json.decode(host.fetch(work.facts), type=RunFacts)
+        execute = executor_of(task.kind)
+        if "function" in task.config:
+            code = find_code(code_dir, attempt.workflow, attempt.node, task)
+        context = Context(
+            attempt.run_id,
+            attempt.workflow,
+            start.task,
+            start.number,
+            attempt.indexes,
+            code_dir,
+            work.error,
+            facts,
+            work.previous,
+            host,
+        )
+        supervisor.note_begun()
+        call = Call(task, context, code, work, host)
+        with running(context):
+            return _completed(execute(call), call)
+    except Skip as skip:
+        return Finished(Outcome.SKIPPED, error=failures.printable(str(skip)) or None)
+    except catching as error:
+        wait = error.after if isinstance(error, Retry) else None
+        return Finished(
+            Outcome.FAILED,
+            error=failures.report(error, code_dir),
+            retryable=_is_retryable(error, code),
+            again_after=None if wait is None else wait.total_seconds(),
+        )
+
+
+def _completed(completion: Completion, call: Call) -> Finished:
+    context, code = call.context, call.code
+    if completion.poll_again_after is not None:
+        return Finished(Outcome.RESCHEDULED, again_after=completion.poll_again_after)
+    values = msgspec.json.encode(context.values) if context.values else None
+    emits = msgspec.json.encode(context.updates) if context.updates else None
+    limits.require_size("The set of values", len(values or b""), limits.VALUE_BYTES)
+    limits.require_size("The set of emitted updates", len(emits or b""), limits.VALUE_BYTES)
+    place = failures.defined_at(code.function, context.code_dir) if code else ""
+    result = to_json(completion.result, f"The result of {context.task!r}{place}")
+    was_printed = call.task.kind == "shell"
+    return Finished(
+        Outcome.SUCCEEDED, result, values, completion.chosen, emits, result_was_printed=was_printed
+    )
+
+
+def _is_retryable(error: BaseException, code: Code | None) -> bool:
+    # Bad data would be just as bad next time, and the task's side effects would be repeated.
+    if isinstance(error, Retry | Fail | BadValue):
+        return isinstance(error, Retry)
+    return code is None or code.retry_on is None or isinstance(error, code.retry_on)
+
+
+@contextmanager
+def surroundings_restored() -> Iterator[None]:
+    directory, environment, umask = os.getcwd(), dict(os.environ), os.umask(0o22)
+    os.umask(umask)
+    streams = sys.stdin, sys.stdout, sys.stderr
+    try:
+        yield
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        sys.stdin, sys.stdout, sys.stderr = streams
+        os.umask(umask)
+        os.chdir(directory)
+        if os.environ != environment:
+            os.environ.clear()
+            os.environ.update(environment)

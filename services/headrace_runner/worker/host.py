@@ -1,0 +1,52 @@
+"""What a task's context needs from outside, put as questions to whoever supervises it."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from headrace_events.payloads import Payload
+from headrace_events.work import Upstream
+from headrace_model.errors import BadValue
+from headrace_runner.protocol import (
+    Question,
+    Reply,
+    WantBlob,
+    WantSecret,
+    WantValues,
+    WantVariables,
+)
+
+
+class AskingHost:
+    def __init__(self, ask: Callable[[Question], Reply], scratch_dir: Path) -> None:
+        self._ask = ask
+        self._scratch_dir = scratch_dir
+
+    def fetch(self, payload: Payload) -> bytes | str:
+        return self._reply(WantBlob(payload.blob)).data if payload.blob else payload.json or "null"
+
+    def load(self, payload: Payload | None) -> Any:
+        return msgspec.json.decode(self.fetch(payload)) if payload else None
+
+    def value_of(self, task: str, key: str) -> Any:
+        reply = self._reply(WantValues(task))
+        return Upstream(reply.state).value_in(msgspec.json.decode(reply.data), task, key)
+
+    def variables(self) -> Mapping[str, Any]:
+        return dict(self._reply(WantVariables()).data)
+
+    def secret(self, name: str) -> str:
+        return bytes(self._reply(WantSecret(name)).data).decode(errors="surrogateescape")
+
+    def make_work_dir(self) -> Path:
+        folder = self._scratch_dir / "work"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def _reply(self, question: Question) -> Reply:
+        reply = self._ask(question)
+        if reply.error:
+            raise BadValue(reply.error)
+        return reply

@@ -1,0 +1,74 @@
+"""The forms in which a secret is recognised, whole, cut short or arriving in pieces."""
+
+import base64
+import json
+import shlex
+from urllib.parse import quote, quote_plus
+
+import pytest
+
+from headrace_events.masking import Masker
+from headrace_events.secret_store import SecretStore
+from headrace_events.settings import Settings
+from headrace_model.errors import UsageError
+
+SECRET = "Zq7'x\\é /Kp\"29vLm"
+KEY = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\nq8Zr71xT\n-----END KEY-----"
+
+
+@pytest.mark.parametrize(
+    "form", [str, repr, json.dumps, shlex.quote, quote, quote_plus, lambda s: s.encode().hex()]
+)
+def test_each_form_is_found_and_masked_at_any_offset(form):
+    masker = Masker([SECRET])
+    for offset in (*range(5), *range(65525, 65540)):
+        text = f"{'é' * offset}{form(SECRET)}."
+        assert masker.finds(text)
+        assert masker.mask(text).strip("é'\"") in ("***.", "***'.", '***".')
+
+
+@pytest.mark.parametrize("user", ["a", "ab", "abc"])
+def test_basic_credentials_are_found(user):
+    assert Masker([SECRET]).finds(base64.b64encode(f"{user}:{SECRET}".encode()).decode())
+
+
+def test_parts_that_are_used_alone_are_masked():
+    masker = Masker([KEY, "postgres://app:p%40ssw0rd@db/x", '{"user": "anna", "token": "t0k3n"}'])
+    text = "q8Zr71xT p@ssw0rd t0k3n anna postgres://db/y -----END KEY-----"
+    assert masker.mask(text) == "*** *** *** anna postgres://db/y -----END KEY-----"
+
+
+def test_a_secret_cut_short_is_masked_but_not_refused():
+    masker = Masker([SECRET])
+    assert masker.mask(f"not {SECRET!r:.14}.") == "not '***."
+    assert not masker.finds(SECRET[:-1])
+
+
+def test_overlapping_secrets_leave_nothing_of_either():
+    assert Masker(["abcdef", "defghi"]).mask("<abcdefghi>") == "<***>"
+
+
+def test_a_very_short_value_is_left_alone():
+    assert Masker(["abc", ""]).mask("abc") == "abc"
+
+
+def test_a_stream_is_masked_wherever_it_is_split():
+    masker, text = Masker([SECRET, KEY]), f"a {SECRET} b {KEY} c\n"
+    for split in range(len(text)):
+        first, held = masker.release(text[:split])
+        second, held = masker.release(held + text[split:])
+        assert (first + second, held) == ("a *** b *** c\n", "")
+
+
+def test_only_what_may_start_a_secret_is_held_back():
+    assert Masker([SECRET]).safe_length("50%... Zq7") == len("50%... ")
+
+
+def test_the_environment_beats_the_folder(tmp_path, monkeypatch):
+    (tmp_path / "db").write_text("from the file\n")
+    (tmp_path / "api-key").write_text("only here\n")
+    monkeypatch.setenv("HEADRACE_SECRET_DB", "from the environment")
+    store = SecretStore(Settings(secrets_dir=str(tmp_path)))
+    assert (store.get("db"), store.get("API_KEY")) == ("from the environment", "only here")
+    with pytest.raises(UsageError, match="Did you mean 'api_key'"):
+        store.get("apikey")
