@@ -103,6 +103,20 @@ def test_no_way_of_printing_a_secret_gets_it_stored(site):
         assert piece.encode() not in everything, piece
 
 
+def test_headrace_run_reads_the_secrets_folder(site):
+    (site.folder / "vault").mkdir()
+    (site.folder / "vault" / "db").write_text(f"{PASSWORD}\n")
+    (site.folder / "headrace.toml").write_text('secrets_dir = "vault"')
+    document = site.run(
+        """
+        @workflow
+        def flow():
+            shell('echo "${#TOKEN} $TOKEN"', env={"TOKEN": "{{ secret('db') }}"})
+        """
+    )
+    assert document["tasks"]["shell"]["result"] == "12 ***"
+
+
 async def test_a_secret_is_masked_wherever_the_middle_of_a_log_is_cut(monkeypatch):
     monkeypatch.setenv("HEADRACE_SECRET_DB", PASSWORD)
     secrets = Secrets(SecretStore(Settings()))

@@ -1,0 +1,7 @@
+"""Run a workflow inside a test, with chosen tasks replaced and time skipped."""
+
+from headrace_testing.runs import Run, Update
+from headrace_testing.simulation import NeverEnds
+from headrace_testing.starting import run
+
+__all__ = ["NeverEnds", "Run", "Update", "run"]

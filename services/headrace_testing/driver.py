@@ -1,0 +1,112 @@
+"""Drives a pure core with no bus: state in a dict, a clock that the caller moves, real Avro."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from typing import Any
+
+from headrace_events import codec
+from headrace_events.messages.base import Message
+from headrace_events.payloads import Blob, Payload, digest_of
+from headrace_events.processor.machine import Machine
+from headrace_events.processor.step import BlobsNeeded, Core, Origin, Step
+from headrace_events.records import Delivery, Partition, Record
+
+
+class State(dict[str, bytes]):
+    def scan(self, prefix: str, start: str = "") -> Iterator[tuple[str, bytes]]:
+        return iter(
+            sorted(row for row in self.items() if row[0].startswith(prefix) and row[0] >= start)
+        )
+
+
+def encode(message: Message) -> Record:
+    return Record(Partition(message.topic.name, 0), message.key.encode(), codec.to_avro(message))
+
+
+class Driver:
+    def __init__(self, make_core: Callable[[Step], Core], timer_events: Any, now: datetime) -> None:
+        self.now = now
+        self.state = State()
+        self.blobs: dict[str, bytes] = {}
+        self.largest_transaction = 0
+        self._make_core = make_core
+        self._timer_events = timer_events
+        self.restore()
+
+    def restore(self) -> None:
+        """Lose all memory, as a new owner would."""
+        self.machine = Machine(self._make_core, self._timer_events, self.state, encode, self.now)
+
+    def feed(self, event: object, origin: Origin | None = None) -> list[Message]:
+        """The messages that one event leads to, at once."""
+        return self.step(lambda step: self.machine.core.handle(step, event), origin)
+
+    def fire_one(self) -> list[Message] | None:
+        """The messages of the first timer that is due, or None if none is."""
+        first = self.machine.timers.first()
+        if not first or first[1].due > self.now:
+            return None
+
+        def fire(step: Step) -> None:
+            step.cancel_timer(first[0])
+            self.machine.core.handle(step, first[1].event)
+
+        return self.step(fire)
+
+    def settle(self) -> list[Message]:
+        messages = []
+        while (more := self.fire_one()) is not None:
+            messages += more
+        return messages
+
+    def send(self, event: object, origin: Origin | None = None) -> list[Message]:
+        return self.feed(event, origin) + self.settle()
+
+    @property
+    def next_due(self) -> datetime | None:
+        first = self.machine.timers.first()
+        return first[1].due if first else None
+
+    def advance(self, seconds: float) -> list[Message]:
+        return self.advance_to(self.now + timedelta(seconds=seconds))
+
+    def advance_to(self, end: datetime) -> list[Message]:
+        """Let time pass with the service running, so that each timer fires when it is due."""
+        messages = []
+        while (due := self.next_due) and due <= end:
+            self.now = max(self.now, due)
+            messages += self.settle()
+        self.now = end
+        return messages
+
+    def pack(self, json: bytes) -> Payload:
+        return Payload(blob=self.store(json))
+
+    def store(self, data: bytes) -> Blob:
+        digest = digest_of(data)
+        self.blobs[digest] = data
+        return Blob(digest[:8], digest, len(data), 0, 0)
+
+    def unpack(self, payload: Payload) -> bytes:
+        return (
+            self.blobs[payload.blob.digest] if payload.blob else (payload.json or "null").encode()
+        )
+
+    def step(self, decide: Callable[[Step], None], origin: Origin | None = None) -> list[Message]:
+        while True:
+            try:
+                self.machine.step(decide, self.now, origin)
+                break
+            except BlobsNeeded as needed:
+                self.machine.fetched |= {b.digest: self.blobs[b.digest] for b in needed.fetch}
+                self.machine.stored |= {b.digest: b for b in map(self.store, needed.store)}
+        pending = self.machine.pending
+        size = len(pending.records) + len(pending.changes)
+        self.largest_transaction = max(self.largest_transaction, size)
+        for key, value in pending.changes.items():
+            if value is None:
+                self.state.pop(key, None)
+            else:
+                self.state[key] = value
+        self.machine.committed()
+        return [codec.decode(Delivery(r.partition, 0, r.key, r.value, ())) for r in pending.records]

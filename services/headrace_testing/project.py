@@ -1,0 +1,49 @@
+"""The workflows of one test, built and checked as a deploy would."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from headrace.authoring.workflows import DEFINED, Built, WorkflowFunction
+from headrace_model.errors import UsageError, suggest
+from headrace_model.spec import Approval, ChildRun
+from headrace_model.validation import validate
+from headrace_testing.replacing import Replacements
+
+
+class Project:
+    """A workflow and the children that it may run."""
+
+    def __init__(
+        self,
+        main: WorkflowFunction,
+        others: Iterable[WorkflowFunction],
+        stand_ins: Mapping[Any, Any],
+        code_dir: Path | None,
+    ) -> None:
+        file = Path(inspect.getfile(inspect.unwrap(main.function))).absolute()
+        self.code_dir = code_dir or file.parent
+        self.workflows: dict[str, Built] = {}
+        known = {each.name: each for each in (*DEFINED, *others, main)}  # the latest wins
+        replacements, wanted = Replacements(stand_ins), [main.name]
+        while wanted:
+            if (name := wanted.pop()) in known and name not in self.workflows:
+                built = known[name].build(str(self.code_dir), file.name)
+                validate(built.spec)
+                self.workflows[name] = built = replacements.apply(built)
+                bodies = (node.body for node in built.spec.root.all_nodes())
+                wanted += [body.workflow for body in bodies if isinstance(body, ChildRun)]
+        replacements.require_all_used()
+        self.approvals = {
+            (name, node.id)
+            for name, built in self.workflows.items()
+            for node in built.spec.root.all_nodes()
+            if isinstance(node.body, Approval)
+        }
+
+    def require_approvals(self, names: Iterable[str]) -> None:
+        known = {node for _, node in self.approvals}
+        for name in names:
+            if name.partition("[")[0] not in known:
+                raise UsageError(f"There is no approval {name!r} to answer. {suggest(name, known)}")

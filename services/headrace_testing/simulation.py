@@ -1,0 +1,182 @@
+"""Carries the planner's messages where the bus would, and skips time whenever all is waiting."""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from headrace_events.catalog import Definition
+from headrace_events.messages.attempts import (
+    AttemptEnded,
+    AttemptStarted,
+    Outcome,
+    Result,
+    TaskReady,
+    TaskWithdrawn,
+)
+from headrace_events.messages.base import Message
+from headrace_events.messages.public import AssetUpdate, RunStatus, TaskStatus
+from headrace_events.messages.routing import FindPartner, StartChild, StopChild
+from headrace_events.messages.runs import ApprovalGiven, Release, RunRequest
+from headrace_events.payloads import Blob, Payload, digest_of
+from headrace_model.errors import HeadraceError
+from headrace_model.spec import Workflow
+from headrace_model.states import TaskState
+from headrace_testing import runner
+from headrace_testing.driver import Driver
+from headrace_testing.project import Project
+from headrace_testing.runs import Run, Update
+from headrace_trigger.core import relays
+
+_NO_BUNDLE = Blob("", "", 0, 0, 0)
+_MOST_GENERATIONS = 100
+
+
+class NeverEnds(HeadraceError):
+    """The run waits for something that will not happen in this test."""
+
+
+class Simulation:
+    def __init__(
+        self,
+        planner: Driver,
+        project: Project,
+        inline_runner: runner.InlineRunner,
+        answers: Mapping[str, bool],
+        max_polls: int,
+    ) -> None:
+        self.definitions = {
+            name: _definition(built.spec, planner) for name, built in project.workflows.items()
+        }
+        self._planner = planner
+        self._project = project
+        self._runner = inline_runner
+        self._answers = answers
+        self._max_polls = max_polls
+        self._messages: deque[Message] = deque()
+        self._ready: dict[str, TaskReady] = {}
+        self._runs: dict[str, Run] = {}
+        self._generations: Counter[str] = Counter()  # how many ancestors each run has
+        self._waiting: dict[tuple[str, str], TaskStatus] = {}  # by run id and task, as is the next
+        self._polls: dict[tuple[str, str], int] = {}
+
+    def run(self, request: RunRequest) -> Run:
+        self._tell_planner(request)
+        while self._take_a_step():
+            pass
+        if not (run := self._runs[request.run_id]).state.ended:
+            raise NeverEnds(
+                f"The run of {run.workflow} would never end.\n{''.join(self._describe_waits())}"
+                "Give such a task a stand-in in `replace`, or an approval its answer in `approve`."
+            )
+        return run
+
+    def _take_a_step(self) -> bool:
+        if self._messages:
+            self._deliver(self._messages.popleft())
+        elif self._ready:
+            self._attempt(self._ready.pop(next(iter(self._ready))))
+        elif (due := self._planner.next_due) and not self._polls_in_vain():
+            self._messages += self._planner.advance_to(due)
+        else:
+            return False
+        return True
+
+    def _deliver(self, message: Message) -> None:
+        match message:
+            case TaskReady(attempt):
+                self._ready[attempt.id] = message
+            case TaskWithdrawn(attempt) if self._ready.pop(attempt.id, None):
+                cancelled = Result(Outcome.CANCELLED)
+                self._tell_planner(AttemptEnded(attempt, self._planner.now, cancelled))
+            case RunStatus():
+                self._on_run_status(message)
+            case TaskStatus():
+                self._on_task_status(message)
+            case AssetUpdate(asset, _, partition, data, str(run_id)):
+                self._runs[run_id].updates.append(Update(asset, partition, self._load(data)))
+            case StartChild() | StopChild() | FindPartner():
+                self._relay(message)
+            case _ if message.topic is RunRequest.topic:
+                self._tell_planner(message)
+
+    def _relay(self, message: StartChild | StopChild | FindPartner) -> None:
+        known, step = self.definitions, self._planner.step
+        definition = known.get(message.workflow)
+        match message:
+            case StartChild():
+                self._messages += step(lambda s: relays.start_child(s, message, definition, known))
+            case StopChild():
+                self._messages += step(lambda s: relays.stop_child(s, message))
+            # A partner from outside the test is taken to be deployed, and never to run.
+            case FindPartner() if definition:
+                self._messages += step(lambda s: relays.find_partner(s, message, definition))
+
+    def _attempt(self, ready: TaskReady) -> None:
+        now, key = self._planner.now, (ready.attempt.run_id, ready.task)
+        self._tell_planner(AttemptStarted(ready.attempt, now, runner.NAME))
+        result = self._runner.execute(ready)
+        if result.outcome is Outcome.RESCHEDULED:
+            self._polls[key] = self._polls.get(key, 0) + 1
+        self._tell_planner(AttemptEnded(ready.attempt, now, result))
+
+    def _on_run_status(self, status: RunStatus) -> None:
+        if status.run_id not in self._runs:
+            nodes = self._project.workflows[status.workflow].spec.root.nodes
+            self._runs[status.run_id] = run = Run.requested(status, (node.name for node in nodes))
+            if status.parent_run_id:
+                self._adopt(run, self._runs[status.parent_run_id])
+        self._runs[status.run_id].note(status)
+
+    def _adopt(self, child: Run, parent: Run) -> None:
+        parent.children.append(child)
+        self._generations[child.id] = self._generations[parent.id] + 1
+        if self._generations[child.id] > _MOST_GENERATIONS:
+            raise NeverEnds(
+                f"Child runs go on starting others, for over {_MOST_GENERATIONS} generations. "
+                f"Replace the task of {parent.workflow} that runs {child.workflow}."
+            )
+
+    def _on_task_status(self, status: TaskStatus) -> None:
+        result = self._load(status.result, status.result_blob)
+        values = self._load(status.values, status.values_blob)
+        self._runs[status.run_id].note_task(status, result, values)
+        key = status.run_id, status.task
+        if status.state is TaskState.WAITING and not status.retry_at:
+            self._waiting[key] = status
+            self._answer_if_approval(status)
+        else:
+            self._waiting.pop(key, None)
+        if status.state.ended:
+            # What a sensor looks for may have just been made, so each has its polls anew.
+            self._polls = {other: 0 for other in self._polls if other != key}
+
+    def _answer_if_approval(self, status: TaskStatus) -> None:
+        answer = self._answers.get(status.task, self._answers.get(status.node))
+        if answer is not None and (status.workflow, status.node) in self._project.approvals:
+            given = ApprovalGiven(status.workflow, status.run_id, status.task, answer, runner.NAME)
+            self._messages.append(given)
+
+    def _polls_in_vain(self) -> bool:
+        """Whether the only timers left are those of sensors that have had all their polls."""
+        spent = [key for key in self._waiting if self._polls.get(key, 0) >= self._max_polls]
+        return bool(spent) and len(spent) == len(list(self._planner.state.scan("timer/")))
+
+    def _describe_waits(self) -> Iterable[str]:
+        for key, status in self._waiting.items():
+            polls = self._polls.get(key)
+            what = f"was still false after {polls:,} polls" if polls else f"waits {status.reason}"
+            yield f"  {status.task} in {status.workflow} {what}\n"
+
+    def _tell_planner(self, message: Message) -> None:
+        self._messages += self._planner.send(message)
+
+    def _load(self, json: str | None, blob: Blob | None = None) -> Any:
+        return msgspec.json.decode(self._planner.unpack(Payload(json, blob)))
+
+
+def _definition(spec: Workflow, planner: Driver) -> Definition:
+    encoded = msgspec.json.encode(spec)
+    release = Release(digest_of(encoded), planner.pack(encoded), _NO_BUNDLE)
+    return Definition(spec.name, release, spec.trigger)
