@@ -5,7 +5,7 @@ import fcntl
 import sqlite3
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, closing, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar, cast
@@ -38,15 +38,31 @@ class Database(aiosqlite.Connection):
         self.path = path
         self.after_commit: Callable[[], None] = lambda: None
         self._lock = lock
+        self._is_cache = not durable
         self._writes: deque[_Write[Any]] = deque()
         self._reader: sqlite3.Connection
 
     @classmethod
     @asynccontextmanager
     async def open(cls, path: Path, schema: str, *, durable: bool) -> AsyncIterator["Database"]:
-        """`durable` syncs each commit to disk; a cache can lose its last few instead."""
-        with _errors(path):
+        """`durable` syncs each commit to disk. Otherwise it is a cache, which can lose its last
+        few commits, and is thrown away if it is damaged."""
+        async with AsyncExitStack() as stack:
+            try:
+                database = await stack.enter_async_context(cls._open(path, schema, durable))
+            except Unreachable:
+                if durable or path.exists():
+                    raise
+                database = await stack.enter_async_context(cls._open(path, schema, durable))
+            yield database
+
+    @classmethod
+    @asynccontextmanager
+    async def _open(cls, path: Path, schema: str, durable: bool) -> AsyncIterator["Database"]:
+        try:
             lock = path.with_suffix(".lock").open("ab")
+        except OSError as error:
+            raise Unreachable(f"Cannot use {path}: {error.strerror}.") from error
         with lock:
             database = cls(path, lock, schema, durable=durable)
             async with database._deadline():
@@ -63,7 +79,7 @@ class Database(aiosqlite.Connection):
         try:
             return self._reader.execute(query, arguments).fetchall()
         except sqlite3.Error as error:
-            raise _unreachable(self.path, error) from error
+            raise self._failure(error) from error
 
     async def write(self, apply: Callable[[sqlite3.Connection], Result]) -> Result:
         """Run `apply` in a transaction. If it raises, none of its changes are kept."""
@@ -84,7 +100,7 @@ class Database(aiosqlite.Connection):
                 self._commit(writes)
             except sqlite3.Error as error:
                 for write in writes:
-                    write.outcome = _unreachable(self.path, error)
+                    write.outcome = self._failure(error)
                 return
         self.after_commit()
 
@@ -128,20 +144,18 @@ class Database(aiosqlite.Connection):
 
     @asynccontextmanager
     async def _deadline(self) -> AsyncIterator[None]:
-        with _errors(self.path):
+        try:
             async with asyncio.timeout(WRITE_SECONDS):
                 yield
+        except TimeoutError:
+            raise Unreachable(f"Another process has had {self.path} locked for too long.") from None
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure(error) from error
 
-
-@contextmanager
-def _errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except TimeoutError:
-        raise Unreachable(f"{path} has been locked by another process for too long.") from None
-    except (sqlite3.Error, OSError) as error:
-        raise _unreachable(path, error) from error
-
-
-def _unreachable(path: Path, error: Exception) -> Unreachable:
-    return Unreachable(f"Cannot use {path}: {error}.")
+    def _failure(self, error: Exception) -> Unreachable:
+        if (
+            self._is_cache and type(error) is sqlite3.DatabaseError
+        ):  # damaged, not just busy or full
+            for file in self.path.parent.glob(f"{self.path.name}*"):
+                file.unlink(missing_ok=True)
+        return Unreachable(f"Cannot use {self.path}: {error}.")

@@ -12,6 +12,11 @@ from headrace_model.errors import UsageError, suggest
 ENVIRONMENT_PREFIX = "HEADRACE_SECRET_"
 
 
+def environment_for_user_code() -> dict[str, str]:
+    """This process's, without secrets or the way to them."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("HEADRACE_SECRET")}
+
+
 class SecretStore:
     """HEADRACE_SECRET_NAME, or else the file `name` in the secrets folder. Case is ignored."""
 

@@ -23,6 +23,7 @@ _OF_THE_PROJECT = ("project", "include")
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    target: str | None = None
     bus: str = ".headrace"
     namespace: str = "headrace"
     partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None
@@ -46,13 +47,22 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 def load_settings(project: Path | None = None, /, **flags: object) -> Settings:
     """`project` is the folder of the workflows, where a command has one. None flags are unset."""
+    given = {
+        name: _checked(name, value, f"--{name.replace('_', '-')}")
+        for name, value in flags.items()
+        if value is not None
+    }
     beside_code = _from_file(project / FILE_NAME) if project else {}
-    values = beside_code | _from_file(Path(FILE_NAME))
-    values |= {name: beside_code[name] for name in _OF_THE_PROJECT if name in beside_code}
-    values |= _from_environment(os.environ)
-    for name, value in flags.items():
-        if value is not None:
-            values[name] = _checked(name, value, f"--{name.replace('_', '-')}")
+    in_files = beside_code | _from_file(Path(FILE_NAME))
+    in_files |= {name: beside_code[name] for name in _OF_THE_PROJECT if name in beside_code}
+    targets, ambient = in_files.pop("targets", {}), _from_environment(os.environ)
+    target = (in_files | ambient | given).get("target")
+    if target is not None and target not in targets:
+        raise UsageError(f"{FILE_NAME} has no [targets.{target}]. {suggest(target, targets)}")
+    of_target = targets.get(target, {})
+    # A target named by a flag is as good as its settings given as flags.
+    values = in_files | (ambient | of_target if "target" in given else of_target | ambient) | given
+    values["variables"] = in_files.get("variables", {}) | of_target.get("variables", {})
     variables = {name.lower(): value for name, value in values.get("variables", {}).items()}
     values["variables"] = variables | {
         name.removeprefix(_VARIABLE_PREFIX).lower(): value
@@ -71,9 +81,22 @@ def _from_file(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, OSError) as error:
         raise UsageError(f"{path} cannot be read as TOML: {error}.") from None
-    values = {name: _checked(name, value, f"{path}: {name}") for name, value in values.items()}
+    targets = values.pop("targets", None)
+    checked = _from_table(values, path, "")
+    if targets is None:
+        return checked
+    if not isinstance(targets, dict) or not all(isinstance(t, dict) for t in targets.values()):
+        raise UsageError(f"{path}: each target is a table of settings, as in [targets.prod].")
+    tables = {name: _from_table(table, path, f"targets.{name}.") for name, table in targets.items()}
+    return checked | {"targets": tables}
+
+
+def _from_table(table: Mapping[str, Any], path: Path, within: str) -> dict[str, Any]:
+    values = {
+        name: _checked(name, value, f"{path}: {within}{name}") for name, value in table.items()
+    }
     for name in _PATHS:
-        if name in values and "://" not in values[name]:
+        if name in values and not re.search(r"://|:\d+$", values[name]):
             values[name] = str(path.parent.absolute() / Path(values[name]).expanduser())
     return values
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeAlias
 
 from msgspec import Struct
 
+from headrace_model.params import ParamType
 from headrace_model.values import pick
 
 ALL_VALUES = ""  # as an Output's key
@@ -39,6 +40,7 @@ class Item(_Binding, frozen=True):
     node: str
     position: int = 0
     path: tuple[str | int, ...] = ()
+    param_type: ParamType | None = None  # if the list is a parameter
 
 
 class Template(_Binding, frozen=True):
@@ -79,8 +81,11 @@ def evaluate(binding: Binding, sources: Sources) -> Any:
             value = sources.output(node, key)
             # What a skipped or failed task would have given is None, in whole or in part.
             return None if value is None else pick(value, path, f"The result of {node!r}")
-        case Item(node, position, path):
-            return pick(sources.item(node, position), path, f"The item of {node!r}")
+        case Item(node, position, path, param_type):
+            item = sources.item(node, position)
+            return pick(
+                param_type.revive(item) if param_type else item, path, f"The item of {node!r}"
+            )
         case Template():
             return sources.render(binding)
         case List(items):

@@ -28,4 +28,5 @@ def _shape(place: Place) -> str:
         if link.is_parent
     )
     inside = f" in {place.owner}" if place.owner else ""
-    return f"a {type(place.node.body).__name__.lower()}{inside} after {', '.join(parents) or 'nothing'}"
+    kind = type(place.node.body).__name__.lower()
+    return f"a {kind}{inside} after {', '.join(parents) or 'nothing'}"

@@ -108,6 +108,11 @@ class Graph:
 
     def ended_before(self, node: str) -> set[str]:
         """The nodes that have ended whenever this one runs, in any order of events."""
+        if self.places[node].is_callback:
+            of, _, event = node.rpartition(":")
+            if of == ROOT:
+                return {each.id for each in self.workflow.root.nodes}
+            return self.ended_before(of) | (set() if event == "on_retry" else {of})
         visited: set[tuple[str, bool]] = set()
         frontier = [(place.node.id, True) for place in self.enclosing(node)]
         while frontier:

@@ -1,7 +1,7 @@
 """Moments in time: as users write them, as partitions name them, and as clocks tick."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
 
 from headrace_model.errors import BadValue
@@ -21,6 +21,17 @@ def parse_moment(moment: str | datetime, timezone: str) -> datetime:
         raise BadValue(
             f"{moment!r} is not a time: write it as 2026-03-01 or 2026-03-01T06:00:00Z."
         ) from None
+
+
+def parse_span(
+    start: date | str | None, end: date | str | None, timezone: str
+) -> tuple[datetime | None, datetime | None]:
+    """Two bounds that are included. An end that is a date includes all of that day."""
+    last = f"{end}T23:59:59.999999" if re.fullmatch(r"\d{4}-\d\d-\d\d", str(end)) else str(end)
+    return (
+        None if start is None else parse_moment(str(start), timezone),
+        None if end is None else parse_moment(last, timezone),
+    )
 
 
 def partition_time(partition: str | None, timezone: str) -> datetime | None:

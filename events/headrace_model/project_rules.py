@@ -8,7 +8,7 @@ from msgspec import UNSET, Struct
 from headrace_model.bindings import Literal
 from headrace_model.errors import BadValue, DefinitionError, suggest
 from headrace_model.params import resolve_params
-from headrace_model.spec import ChildRun, Node, PartnerRun, Workflow
+from headrace_model.spec import ChildRun, Node, PartnerRun, Scope, Workflow
 from headrace_model.triggers import Asset, RunEnd
 from headrace_model.validation import find_cycle
 
@@ -84,7 +84,27 @@ def check_together(
                 errors.append(DefinitionError(problem, node.where))
     if cycle := endless_cycle({name: ties_of(each) for name, each in by_name.items()}):
         errors.append(DefinitionError(cycle))
+    elif not errors and (tasks := find_cycle(_waits_between_tasks(by_name))):
+        chain = " -> ".join(tasks[::-1])
+        errors.append(DefinitionError(f"These tasks would wait for each other for ever: {chain}."))
     return errors, warnings
+
+
+def _waits_between_tasks(workflows: Mapping[str, Workflow]) -> dict[str, list[str]]:
+    """What each top-level task waits for, across workflows. A run waits for all its tasks."""
+    before: dict[str, list[str]] = defaultdict(list)
+    for name, workflow in workflows.items():
+        for edge in workflow.root.edges:
+            before[f"{name}/{edge.target}"].append(f"{name}/{edge.source}")
+        for top in workflow.root.nodes:
+            before[name].append(f"{name}/{top.id}")
+            for node in Scope((top,)).all_nodes():
+                match node.body:
+                    case ChildRun(other, wait=True) | PartnerRun(other, task=None):
+                        before[f"{name}/{top.id}"].append(other)
+                    case PartnerRun(other, task):
+                        before[f"{name}/{top.id}"].append(f"{other}/{task}")
+    return before
 
 
 def _references(workflow: Workflow) -> Iterator[tuple[str, str | None]]:

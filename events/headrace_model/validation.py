@@ -7,10 +7,10 @@ from graphlib import CycleError, TopologicalSorter
 from msgspec import UNSET
 
 from headrace_model import limits
-from headrace_model.bindings import Param, Template, walk
+from headrace_model.bindings import Output, Param, Template, walk
 from headrace_model.errors import DefinitionError, suggest
 from headrace_model.graph import Graph, Place, inputs_of
-from headrace_model.spec import Workflow
+from headrace_model.spec import Loop, Map, Node, Workflow
 
 
 def validate(workflow: Workflow) -> list[DefinitionError]:
@@ -18,15 +18,14 @@ def validate(workflow: Workflow) -> list[DefinitionError]:
     tasks = sum(node.shown_as is None for node in workflow.root.all_nodes())
     if tasks > limits.WORKFLOW_TASKS:
         raise too_many_tasks(workflow.name, workflow.where)
-    if not tasks:
-        raise DefinitionError(
-            f"The workflow {workflow.name!r} has no tasks. Call one in its body.", workflow.where
-        )
     graph = Graph(workflow)
     for place in graph.places.values():
         _check_references(graph, place)
     _refuse_cycles(graph)
     _check_trigger(workflow)
+    if not tasks:
+        message = f"The workflow {workflow.name!r} has no tasks, so its runs do nothing."
+        return [DefinitionError(message, workflow.where)]
     return [*_joins_that_usually_skip(graph), *_stops_after_allowed_failures(graph)]
 
 
@@ -88,15 +87,28 @@ def _check_references(graph: Graph, place: Place) -> None:
                 f"not have. {suggest(binding.name, params)}",
                 node.where,
             )
+        if isinstance(binding, Output) and binding.key:
+            _require_own_values(graph, node, binding)
         if not isinstance(binding, Template):
             continue
-        for read in binding.tasks.values():
+        for written, read in binding.tasks.items():
+            if written.endswith(".values"):
+                _require_own_values(graph, node, read)
             if not _is_upstream(graph, place, read.node):
                 raise DefinitionError(
                     f"{node.name!r} reads the task {read.node!r}, which is not upstream of it. "
                     f"Add the edge: {read.node} >> {node.name}.",
                     node.where,
                 )
+
+
+def _require_own_values(graph: Graph, reader: Node, read: Output) -> None:
+    if isinstance(graph.places[read.node].node.body, Map | Loop):
+        raise DefinitionError(
+            f"{reader.name!r} reads a named value of {read.node!r}, but each of its instances has "
+            "its own. Return the value instead, or have a @group return task(...).value(key).",
+            reader.where,
+        )
 
 
 def _is_upstream(graph: Graph, place: Place, source: str) -> bool:

@@ -1,5 +1,6 @@
 """Headrace: an event-driven workflow orchestrator."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from headrace.authoring.conditions import failed, skipped, succeeded
@@ -75,4 +76,6 @@ if not TYPE_CHECKING:
             from headrace.client.blocking import Client
 
             return Client
+        if name == "testing":
+            return import_module("headrace.testing")
         raise AttributeError(f"module 'headrace' has no attribute {name!r}")

@@ -3,8 +3,10 @@
 import codecs
 import io
 import os
+import re
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
+from itertools import filterfalse
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -29,6 +31,8 @@ def select_files(
     path: Path, include: Sequence[str] = (), watched: Collection[Path] = ()
 ) -> list[Path]:
     """The files of the bundle, relative to its root. A single file takes only its neighbours."""
+    for pattern in filterfalse(_is_pattern, include):
+        raise DefinitionError(f"include: {pattern!r} is not a pattern. Write folders with '/'.")
     root, included = root_of(path), GitIgnoreSpec.from_lines(include)
 
     def is_beside_or_in_package(relative: Path) -> bool:
@@ -41,7 +45,7 @@ def select_files(
         folder = root / relative
         for file in (folder / name for name in _IGNORE_FILES if (folder / name).is_file()):
             lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-            ignores = [*ignores, (relative, GitIgnoreSpec.from_lines(lines))]
+            ignores = [*ignores, (relative, GitIgnoreSpec.from_lines(filter(_is_pattern, lines)))]
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             child, slash = relative / entry.name, "/" if entry.is_dir() else ""
             if entry.name.startswith(".") or _is_ignored(child, slash, ignores):
@@ -57,7 +61,18 @@ def select_files(
         if included.match_file(file)
         or ((path.is_dir() or is_beside_or_in_package(file)) and _is_code(root / file))
     }
+    for file in (file for file in files if re.search("[\ud800-\udfff]", str(file))):
+        raise DefinitionError(f"The name of the file {os.fsencode(file)!r} is not text. Rename it.")
     return sorted(files if path.is_dir() else files | {Path(path.name)})
+
+
+def _is_pattern(line: str) -> bool:
+    """Git passes over the lines that are not."""
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except (ValueError, re.error):
+        return False
+    return True
 
 
 def _is_ignored(path: Path, slash: str, ignores: Sequence[tuple[Path, GitIgnoreSpec]]) -> bool:

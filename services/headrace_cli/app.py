@@ -1,9 +1,8 @@
 """The entry point: registers the commands, and turns errors into messages and exit statuses."""
 
-import os
 import sys
 
-from headrace_cli.commands import developing, inspecting, operating, serving  # noqa: F401
+from headrace_cli.commands import developing, inspecting, operating, redoing, serving, surveying  # noqa: F401
 from headrace_cli.framework import BAD_USAGE, UNREACHABLE, app
 from headrace_model.errors import HeadraceError, UsageError
 
@@ -15,5 +14,3 @@ def main() -> None:
         for line in str(error).splitlines():
             print(f"error: {line}", file=sys.stderr)
         sys.exit(BAD_USAGE if isinstance(error, UsageError) else UNREACHABLE)
-    except BrokenPipeError:  # as in `headrace logs RUN | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -11,9 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from headrace.history.documents import RunDocument, RunSummary, Status, TaskDocument
+from headrace_cli.framework import discard_output
 from headrace_events.work import Event
 from headrace_model.durations import describe_duration
-from headrace_model.states import TaskState
+from headrace_model.states import RunState, TaskState
 
 _STYLES = {
     "success": "green",
@@ -32,10 +33,22 @@ _ITEMS_SHOWN = 10
 _PIPE_WIDTH = 10_000
 
 
-def console(*, stderr: bool = False) -> Console:
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit with 1, which here means that a run failed
+
+
+class _TirelessConsole(Console):
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+        discard_output()
+
+
+def console(*, stderr: bool = False, outlasts_its_reader: bool = False) -> Console:
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     width = None if is_terminal else _PIPE_WIDTH
-    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
+    kind = _TirelessConsole if outlasts_its_reader else _Console
+    return kind(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
 
 
 def print_json(document: object, *, indent: int = 2) -> None:
@@ -64,6 +77,14 @@ def took(started_at: datetime | None, ended_at: datetime | None) -> str:
 def brief(value: object, width: int = 60) -> str:
     text = msgspec.json.encode(value).decode()
     return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def cell(value: object) -> str | Text:
+    if isinstance(value, RunState):
+        return state(value)
+    if isinstance(value, datetime):
+        return moment(value)
+    return ", ".join(value) if isinstance(value, list | tuple) else str(value or "")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
@@ -112,6 +133,9 @@ def print_run(run: RunDocument) -> None:
         "started by": causes(run.events),
         "logical time": run.logical_time.isoformat(),
         "partition": run.partition,
+        "backfill": run.backfill,
+        "code": run.version + (f" (commit {run.commit})" if run.commit else ""),
+        "repairs": str(run.repairs or ""),
         "params": brief(run.params, 200) if run.params else None,
     }
     for name, value in facts.items():

@@ -1,6 +1,8 @@
 """What all commands share: the app, their common options, and running them as coroutines."""
 
 import inspect
+import os
+import sys
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -34,6 +36,8 @@ Partition = Annotated[str | None, typer.Option(metavar="KEY", help="Such as a da
 FileOptions = Annotated[
     list[str] | None, typer.Option("--file", metavar="FILE", help="As if this file had arrived.")
 ]
+Wait = Annotated[bool, typer.Option("--wait", help="Until the run has ended.")]
+Limit = Annotated[int, typer.Option(min=0, max=10**9, metavar="N")]
 Slots = Annotated[int | None, typer.Option(metavar="N", help="How many tasks run at once.")]
 ProjectName = Annotated[
     str | None, typer.Option(metavar="NAME", help="Default: the folder's name.")
@@ -49,20 +53,22 @@ _BUS_OPTIONS = [
     for name, metavar, help in (
         ("bus", "BUS", "A folder, or kafka://host:port. Default: .headrace"),
         ("namespace", "NAME", "The prefix of the topics. Default: headrace"),
+        ("target", "NAME", "A table of settings in headrace.toml, such as prod."),
     )
 ]
 
 
-class Target(NamedTuple):
+class Flags(NamedTuple):
     """The installation that a command is about, as far as flags name it."""
 
     bus: str | None
     namespace: str | None
+    target: str | None
 
     def client(self) -> "AsyncClient":
         from headrace.client.asynchronous import AsyncClient
 
-        return AsyncClient(self.bus, self.namespace)
+        return AsyncClient(*self)
 
     def settings(self, project: Path | None = None, /, **flags: object) -> "Settings":
         from headrace_events.settings import load_settings
@@ -74,21 +80,25 @@ Command = Callable[..., Coroutine[Any, Any, None]]
 
 
 def command(example: str, name: str | None = None) -> Callable[[Command], Command]:
-    """Register a coroutine. If it takes a `target`, it gets --bus and --namespace."""
+    """Register a coroutine. If it takes `flags`, it gets --bus and its kin."""
 
     def register(function: Command) -> Command:
         signature = inspect.signature(function)
-        own = [each for each in signature.parameters.values() if each.name != "target"]
-        has_target = len(own) < len(signature.parameters)
+        own = [each for each in signature.parameters.values() if each.name != "flags"]
+        has_flags = len(own) < len(signature.parameters)
 
         def run(**arguments: Any) -> None:
             import asyncio
 
-            if has_target:
-                arguments["target"] = Target(arguments.pop("bus"), arguments.pop("namespace"))
-            asyncio.run(function(**arguments))
+            if has_flags:
+                arguments["flags"] = Flags(*map(arguments.pop, Flags._fields))
+            try:
+                asyncio.run(function(**arguments))
+                sys.stdout.flush()
+            except BrokenPipeError:  # as in `headrace logs RUN | head`
+                discard_output()
 
-        parameters = own + _BUS_OPTIONS if has_target else own
+        parameters = own + _BUS_OPTIONS if has_flags else own
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
         app.command(
@@ -97,6 +107,10 @@ def command(example: str, name: str | None = None) -> Callable[[Command], Comman
         return function
 
     return register
+
+
+def discard_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _print_version(wanted: bool) -> None:

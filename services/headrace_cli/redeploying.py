@@ -59,7 +59,7 @@ class Redeployer:
                 continue
             try:
                 await self.deploy(await self.load(), installation, history)
-            except HeadraceError as error:
+            except Exception as error:  # whatever is in the folder, what is running goes on
                 self._log.error("not deployed; the last deploy stays", error=str(error))
                 if isinstance(error, Unreachable):
                     self._seen = {}
@@ -72,3 +72,5 @@ class Redeployer:
             return {file: ((s := (root / file).stat()).st_mtime_ns, s.st_size) for file in found}
         except OSError:  # caught in the middle of a save
             return self._seen
+        except HeadraceError:  # loading will say what is wrong
+            return {}

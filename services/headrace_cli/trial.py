@@ -16,7 +16,7 @@ from headrace.history.documents import RunDocument
 from headrace.history.view import History
 from headrace.loaders.project import LoadedProject
 from headrace_cli.progress import Progress
-from headrace_cli.wiring import Services, stop_signals
+from headrace_cli.wiring import TRIAL_SERVICES, Services, stop_signals
 from headrace_events.installation import connect
 from headrace_events.logs import configure_logs
 from headrace_events.messages.runs import CancelRun
@@ -80,7 +80,7 @@ async def run_trial(
         async with (
             connect(settings, create=True) as installation,
             History.open(installation) as history,
-            Services.running(installation) as services,
+            Services.running(installation, TRIAL_SERVICES) as services,
         ):
             await Draft(loaded, None, None, arm_triggers=False).publish(installation, history)
             client = AsyncClient.over(installation, history)

@@ -79,7 +79,7 @@ class Services:
             self._runner.drain()
             if busy := self._runner.busy_slots:
                 structlog.get_logger().info("draining; signal again to kill", running=busy)
-            await signals.get()
+                await signals.get()
 
 
 @contextmanager

@@ -7,12 +7,12 @@ from weakref import WeakValueDictionary
 from headrace_events.messages.notices import NoticeTried
 from headrace_events.processor.loop import Processor
 from headrace_events.secret_store import SecretStore
+from headrace_events.threads import in_own_thread
 from headrace_model.errors import Unreachable, UsageError
 from headrace_notifier.core.news import News, title
 from headrace_notifier.core.outbox import DUE, Notice, key_of
 from headrace_notifier.log_tail import log_tail
 from headrace_notifier.sending import send
-from headrace_notifier.threads import in_own_thread
 
 _SEND_SECONDS = 60
 _LOG_SECONDS = 10

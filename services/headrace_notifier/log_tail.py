@@ -17,7 +17,7 @@ async def log_tail(installation: Installation, run_id: str, attempt: FailedAttem
     partition = installation.partition_for(topics.TASK_LOGS, run_id)
     async with History.open(installation) as history:
         await history.catch_up_on([partition])
-        first, last = history.log_span(run_id) or (0, -1)
+        first, last = history.runs.log_span(run_id) or (0, -1)
     key, pieces = run_id.encode(), list[TaskLog]()
     end, window = last + 1, _FIRST_WINDOW
     while end > first and not _is_enough(pieces):

@@ -1,6 +1,7 @@
 """The command line and the clients, on good input and bad."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -75,6 +76,8 @@ def test_a_mistake_on_the_command_line_is_one_message_and_starts_nothing(site):
         (("start", "hello", "--at", "yesterday"), "is not a time"),
         (("start", "hello", "--file", "absent.csv"), "There is no file"),
         (("emit", "orders", "--data", "{rows: 2}"), "--data must be JSON"),
+        (("runs", "--bus", "localhost:9092"), "Write kafka://localhost:9092."),
+        (("show", "caf\udce9"), "There is no run"),
         (("show", "nothing"), "There is no run"),
         (("run", site.project), "Say which workflow to run: hello, report."),
         (("deploy", "absent"), "There is no file or folder absent."),
@@ -224,3 +227,24 @@ def test_next_prints_times_with_their_offset_and_nothing_for_a_date_that_never_c
         "2026-03-29T03:00:00+02:00",
     ]
     assert site.cli("next", "0 0 12 30 2 ?").stdout == ""
+
+
+def test_services_stop_when_their_bus_is_removed_under_them(site):
+    up = site.up(FLOWS)
+    shutil.rmtree(site.bus)
+    assert up.wait() == 3
+    assert "was removed or replaced" in up.log.read_text()
+
+
+def test_a_damaged_cache_is_made_anew(site):
+    site.cli("deploy", site.define(FLOWS).parent)
+    (cache,) = (site.folder / ".cache").glob("*/history-*.sqlite")
+    cache.write_bytes(b"junk" * 1000)
+    assert site.json("runs", "hello") == []
+
+
+def test_a_run_goes_on_when_nobody_reads_its_output(site):
+    site.define("@workflow\ndef flow(): task(print)('first') >> task(mark)('last')")
+    trial = site.popen("run", site.project)
+    trial.stdout.close()
+    assert (trial.wait(), site.marks(), trial.log.read_text()) == (0, ["last"], "")

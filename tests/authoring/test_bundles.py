@@ -23,7 +23,7 @@ FILES = {
     "env/lib/module.py": "",
     ".env": "",
     ".git/hook.py": "",
-    ".gitignore": "\ufeffscratch/\r\n",
+    ".gitignore": "\ufeffscratch/\r\nbuild\\\r\n!\r\n[z-a]\r\n",
 }
 
 
@@ -72,3 +72,11 @@ def test_a_bundle_past_the_limit_is_refused_before_it_is_read(project):
     os.truncate(project / "load.sql", limits.BUNDLE_BYTES * 100)
     with pytest.raises(DefinitionError, match=r"limit of 64 MiB. The largest files are load\.sql"):
         bundles.pack(project, bundles.select_files(project))
+
+
+def test_a_bad_pattern_or_file_name_is_named(project):
+    with pytest.raises(DefinitionError, match="is not a pattern"):
+        bundles.select_files(project, ["data\\"])
+    (project / os.fsdecode(b"caf\xe9.sql")).touch()
+    with pytest.raises(DefinitionError, match=r"caf\\xe9.sql' is not text"):
+        bundles.select_files(project)

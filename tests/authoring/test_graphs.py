@@ -86,7 +86,7 @@ def test_edges_attach_to_a_groups_roots_and_leaves_and_groups_nest():
     def body():
         empty("start") >> outer() >> empty("end")
         first, _ = pair()
-        a(first)
+        first >> a(first.value("key"))
 
     assert outline(body) == {
         "start": [],
@@ -116,6 +116,10 @@ def cycle():
     a(first) >> first
 
 
+def decided_outside(parent, **options):
+    group(lambda item: parent >> empty(**options), name="g").map([1])
+
+
 def leak():
     inside = []
     group(lambda item: inside.append(a(item)), name="g").map([1])
@@ -127,7 +131,13 @@ def leak():
     [
         (cycle, "cycle: a >> a_2 >> a"),
         (lambda: [empty("x"), shell("true", name="x")], "Two tasks are named 'x'"),
-        (lambda: None, "has no tasks"),
+        (lambda: decided_outside(condition(1, "<", 2).true), "only decide whether all of that"),
+        (lambda: decided_outside(a(), run_if="all_failed"), "only decide whether all of that"),
+        (lambda: succeeded(condition(1, "<", 2).true), "cannot take one side"),
+        (lambda: run_workflow("w", {"day": "{{ ds }}"}), "cannot be a template"),
+        (lambda: a.options(on_failure=lambda context, error: None), "takes the context, or no"),
+        (lambda: a(a.map([1]).value("k")), "each of its instances has its own"),
+        (lambda: a.map([1]) >> shell("echo {{ tasks.a.values.k }}"), "has its own"),
         (lambda x=1: a() if x else None, "parameter 'x' has no value yet.*@branch"),
         (lambda: a() == 1, "cannot compare it"),
         (lambda: [a(each) for each in a()], r"loop over it. Write some_task.map"),
@@ -241,3 +251,13 @@ def test_a_use_of_another_workflow_that_can_never_work(body, message):
     assert message in error
     fine = spec_of(lambda: run_workflow("other", {"rows": a()}))
     assert errors_together(fine, spec_of(other, "other")) == []
+
+
+def test_tasks_of_two_workflows_that_wait_for_each_other():
+    parent = spec_of(lambda: empty("before") >> run_workflow("child") >> empty("after"))
+    waiting_for = {
+        task: errors_together(parent, spec_of(lambda: wait_for_run("flow", task), "child"))  # noqa: B023
+        for task in ("before", "after")
+    }
+    assert waiting_for["before"] == []
+    assert "These tasks would wait for each other for ever" in waiting_for["after"][0]

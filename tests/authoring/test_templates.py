@@ -37,6 +37,10 @@ COMMANDS = {
     "cat <<EOF\n'{{ v }}' \"{{ v }}\"\nEOF\nprintf '<%s>' '{{ v }}'": "'V' \"V\"\n<V>",
     "cat <<'EOF' | cat\nit's $HOME `x` \\ {{ v }}\nEOF": "it's $HOME `x` \\ V\n",
     'cat <<-"EOF"\n\t<{{ v }}>\n\tEOF': "<V>\n",
+    "cat <<EOF\n$(printf '%s.' '{{ v }}')\nEOF": "V.\n",
+    "printf '<%s>' \"$(case a in a) printf '%s.' '{{ v }}';; esac)\" '{{ v }}'": "<V.><V>",
+    "f() { printf '<%s>' {{ v }}; }; export -f f; bash -c f": "<V>",
+    "{% set p %}{{ v }}/{% endset %}printf '<%s>' {{ p | replace('/', '.') }}": "<V.>",
     "cat <<< {{ v }}": "V\n",
     "list=({{ v }} {{ v }}); printf ${#list[@]}": "2",
     "case {{ v }} in {{ v }}) printf '<%s>' '{{ v }}';; esac": "<V>",
@@ -64,6 +68,7 @@ def test_a_value_stays_text(command, tmp_path):
         "echo $(( {{ v }} + 1 ))",
         "n={{ v }}; echo $((n + 1))",
         "[[ {{ v }} -eq 2 ]] && echo 3",
+        "[[ -d / &&\n {{ v }} -gt 1 ]] && echo 3",
         "declare -i n={{ v }}+1; echo $n",
         "s=0123; echo ${s:{{ v }}+1}",
         "a=(0 1 3); echo ${a[{{ v }}]}",
@@ -73,6 +78,15 @@ def test_arithmetic_takes_numbers_and_refuses_what_bash_would_run(command, tmp_p
     assert bash(command, 2, tmp_path) == "3\n"
     with pytest.raises(BadValue, match="does arithmetic"):
         bash(command, "PATH[$(touch ran)]", tmp_path)
+
+
+def test_arithmetic_also_refuses_such_a_value_in_the_environment():
+    with pytest.raises(BadValue, match="does arithmetic"):
+        to_script(["echo $((N + 1))"], ["PATH[$(touch ran)]"])
+
+
+def test_a_number_can_end_a_range(tmp_path):
+    assert bash("echo {1..{{ v }}} {{ v }}", 3, tmp_path) == "1 2 3 3\n"
 
 
 def rendered(text, **names):
@@ -90,11 +104,22 @@ def test_dates_data_and_types():
     assert rendered("{{ p.items }} {{ p }}", p={"items": [1, None]}) == (
         '[1,null] {"items":[1,null]}'
     )
+    assert rendered("{{ ds_add(d, 1) | ds }} {{ skipped.key }}", d=now.date(), skipped=None) == (
+        "2026-03-02 null"
+    )
     assert (rendered("{{ v }}", v="007"), rendered("{{ v }}", v=7)) == ("007", 7)
 
 
 @pytest.mark.parametrize(
-    "text", ["{{ p.missing }}", "{{ [p.missing] }} ", "{{ p.__class__ }}", "{{ p.update(a=1) }}"]
+    "text",
+    [
+        "{{ p.missing }}",
+        "{{ [p.missing] }} ",
+        "{{ p.items }}",
+        "{{ 1 + p }}",
+        "{{ p.__class__ }}",
+        "{{ p.update(a=1) }}",
+    ],
 )
 def test_undefined_names_and_pythons_insides_fail(text):
     with pytest.raises(BadValue, match="cannot be rendered"):

@@ -174,3 +174,10 @@ def test_priority_comes_first_and_then_workflows_take_turns(floor):
 def test_an_inbox_is_trimmed_only_as_far_as_its_slowest_runner_has_read(floor):
     floor.send(floor.status("fast", inbox_offset=9), floor.status("slow", inbox_offset=4))
     assert floor.driver.machine.core.consumed_by_others() == {Partition("task-assigned", 0): 4}
+
+
+def test_a_backlog_in_a_roomy_pool_or_a_backfill_does_not_go_first(floor):
+    floor.send(*(ready(f"a{n}", pool="db", pool_slots=99) for n in range(50)))
+    floor.send(ready("b", background=True, priority=9), ready("c0"), ready("c1"))
+    assert [name for _ in range(53) for name in floor.beat()][:4] == ["a0", "c0", "a1", "c1"]
+    assert only(TaskAssigned, floor.messages)[-1].ready.task == "b"

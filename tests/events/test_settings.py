@@ -45,3 +45,16 @@ def test_a_wrong_setting_is_named(tmp_path, text, message):
     (tmp_path / "headrace.toml").write_bytes(text)
     with pytest.raises(UsageError, match=message):
         load_settings()
+
+
+def test_a_target_overrides_the_file_and_if_named_by_a_flag_the_environment(tmp_path, monkeypatch):
+    (tmp_path / "headrace.toml").write_text(
+        'target = "dev"\n[variables]\na = 1\nb = 1\n[targets.dev]\nslots = 2\n'
+        '[targets.prod]\nbus = "kafka://prod:9092"\nvariables = {b = 2}\n'
+    )
+    monkeypatch.setenv("HEADRACE_BUS", "mine")
+    assert (load_settings().bus, load_settings().slots) == ("mine", 2)
+    prod = load_settings(target="prod")
+    assert (prod.bus, prod.variables) == ("kafka://prod:9092", {"a": 1, "b": 2})
+    with pytest.raises(UsageError, match="Did you mean 'prod'"):
+        load_settings(target="prd")

@@ -79,7 +79,7 @@ def test_an_event_that_cannot_be_handled_fails_its_run_and_frees_the_next():
     world = requested("ab")
     event = AttemptEnded(world.out["a", "work"].attempt, world.driver.now, success())
     core = world.driver.machine.core
-    world.note(world.driver._step(lambda step: core.give_up(step, event, "It broke.")))
+    world.note(world.driver.step(lambda step: core.give_up(step, event, "It broke.")))
     world.advance(0)
     assert states(world) == {"a": "failed", "b": "running"}
     assert "dead-letters. It broke." in world.runs["a"].reason

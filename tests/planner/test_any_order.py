@@ -51,6 +51,8 @@ def add_random_nodes(chance, outside, depth):
         parents = chance.sample(added, min(len(added), chance.randint(0, 3)))
         inputs = [each for each in (*added, *outside) if chance.random() < 0.15]
         rule = chance.choice(["all_success"] * 6 + list(AIRFLOW_RULES))
+        if depth and not parents:
+            rule = "all_success"  # a rule cannot be about tasks outside its map or loop
         if parents and chance.random() < 0.2:
             rule = random_formula(chance, parents)
         options = {"run_if": rule, "allow_failure": chance.random() < 0.1}

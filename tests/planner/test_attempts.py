@@ -183,3 +183,16 @@ def test_get_reads_only_tasks_that_are_certain_to_have_ended():
     assert ask("reader", "far").values.json == '{"rows": 3}'
     assert "depend on timing" in ask("reader", "racing").error
     assert "depend on timing" in ask("eager", "near").error
+
+
+def test_a_lack_of_slots_does_not_time_a_sensor_out():
+    world = alone(poll, timeout="90s")
+    world.advance(3600)
+    world.end("poll", NOT_YET)
+    world.advance(3600)  # its second poll is queued when the time runs out
+    world.end("poll", success(True))
+    assert world.state() == "success"
+
+
+def test_a_workflow_with_no_tasks_succeeds_at_once():
+    assert Planning(workflow(lambda: None, name="flow")).start().state() == "success"

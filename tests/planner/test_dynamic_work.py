@@ -197,3 +197,28 @@ def test_a_pass_that_does_not_succeed_ends_the_loop(result, state):
     world = Planning(looping).start()
     world.end("source[0]", result)
     assert (world.states()["source"], world.running()) == (state, [])
+
+
+def test_items_are_sent_only_the_part_of_a_result_that_they_take():
+    @workflow
+    def flow():
+        plan = source()
+        each.map(plan["files"], other=plan["region"])
+
+    world = Planning(flow).start()
+    world.end("source", success({"files": ["x" * 1000] * 20, "region": "eu"}))
+    work = world.work(world.out["r", "each[0]"])
+    assert work.upstream == {}
+    assert '{"type":"literal","value":"eu"}' in work.task.json
+
+
+def test_a_loop_whose_result_failed_as_allowed_fails_and_calls_back():
+    @workflow(defaults={"on_failure": print})
+    def flow():
+        group(lambda: source.options(allow_failure=True)(), name="g").repeat(until=bool, max=3)
+
+    world = Planning(flow).start()
+    world.end("g.source[0]", failure())
+    assert world.running() == ["g.source:on_failure[0]", "g:on_failure"]
+    world.finish()
+    assert world.state() == "failed"

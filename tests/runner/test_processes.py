@@ -198,3 +198,45 @@ async def test_a_long_log_loses_only_its_middle_and_a_repeated_piece_shows_once(
         "xx",
         "the end",
     ]
+
+
+def test_killing_the_keeper_leaves_nothing_either(site):
+    document = site.run(
+        """
+        @task
+        def kill_keeper():
+            mark(subprocess.Popen(["sleep", "600"]).pid)
+            os.kill(os.getppid(), signal.SIGKILL)
+            time.sleep(600)
+
+        @workflow
+        def flow(): kill_keeper()
+        """,
+        status=1,
+    )
+    assert "SIGKILL" in document["reason"]
+    assert is_gone(*site.marks())
+
+
+def test_neither_a_left_thread_nor_a_cleaned_disk_reaches_the_next_task(site):
+    site.write("late.py", "ANSWER = 42")
+    document = site.run(
+        """
+        import shutil, threading
+
+        @task
+        def first():
+            threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+            shutil.rmtree(context().code_dir.parent)
+
+        @task
+        def second():
+            import late
+            return [late.ANSWER, threading.active_count()]
+
+        @workflow
+        def flow(): first() >> second()
+        """,
+        *("--slots", 1),
+    )
+    assert document["tasks"]["second"]["result"] == [42, 1]

@@ -36,10 +36,12 @@ def test_the_context_and_typed_parameters(site):
             }
 
         @workflow(on=Cron("0 0 * * *", timezone="Asia/Tokyo"))
-        def flow(day: date = date(2026, 1, 1), code: str = ""):
+        def flow(day: date = date(2026, 1, 1), code: str = "", days: list[date] = ()):
             look(day, code=code)
+            task(lambda day: day.month, name="month").map(days)
         """,
         *("-p", "day=2026-03-05", "-p", "code=007", "--at", "2026-03-02", "--file", "a b.csv"),
+        *("-p", 'days=["2026-07-01"]'),
         env={"HEADRACE_SECRET_DB": "hunter22"},
     )
     seen = results(document)["look"]
@@ -57,6 +59,7 @@ def test_the_context_and_typed_parameters(site):
         "variable": "eu",
         "inherited": [],
     }
+    assert results(document)["month"] == [7]
     assert document["logical_time"] == "2026-03-01T15:00:00Z"
     assert not (site.folder / ".bus").exists()
 

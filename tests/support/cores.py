@@ -11,8 +11,6 @@ class Driver(driver.Driver):
     def __init__(self, make_core, timer_events):
         super().__init__(make_core, timer_events, START)
 
-    _step = driver.Driver.step
-
 
 def only(kind, messages):
     return [message for message in messages if isinstance(message, kind)]

@@ -14,7 +14,7 @@ from headrace_trigger.sources.tables import watch_table, watcher
 
 ABANDONS_HUNG_CALLS = """
 import asyncio, threading
-from headrace_trigger.sources.threads import in_own_thread
+from headrace_events.threads import in_own_thread
 
 async def main():
     hung = [in_own_thread(threading.Event().wait) for _ in range(100)]

@@ -1,5 +1,6 @@
 """The one place that knows there are two buses."""
 
+import re
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from headrace_model.errors import UsageError
 def open_bus(address: str, namespace: str, *, create: bool) -> AbstractAsyncContextManager[Bus]:
     """Connect to `kafka://host:port[,host:port]`, or to the embedded bus in a folder."""
     scheme, is_url, servers = address.partition("://")
+    if re.fullmatch(r"[\w.-]+:\d+(,[\w.-]+:\d+)*", address):
+        raise UsageError(f"The bus {address!r} looks like Kafka. Write kafka://{address}.")
     if not is_url:
         from headrace_events.bus.embedded.bus import EmbeddedBus
 

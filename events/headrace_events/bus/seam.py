@@ -80,6 +80,10 @@ class Bus(ABC):
         """The number of partitions of each topic in the namespace."""
 
     @abstractmethod
+    async def identity(self) -> object:
+        """It changes if the storage behind this address is replaced or removed."""
+
+    @abstractmethod
     async def publish(self, records: Sequence[Record]) -> list[int]:
         """Append durably and in order, though not atomically. Gives the offsets."""
 

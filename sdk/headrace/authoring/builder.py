@@ -19,6 +19,7 @@ from headrace_model.bindings import Binding, Output, Template, walk
 from headrace_model.errors import DefinitionError, suggest
 from headrace_model.graph import inputs_of
 from headrace_model.names import require_name
+from headrace_model.params import ParamType
 from headrace_model.spec import Edge, Node, Scope, Task
 from headrace_model.validation import too_many_tasks
 
@@ -45,8 +46,10 @@ class Draft:
 
     owner: str | None
     is_map: bool = False
+    run_if: object = None  # of its map or loop
     nodes: dict[str, Node] = field(default_factory=dict)
     edges: dict[tuple[Exit, str], None] = field(default_factory=dict)
+    outside_parents: dict[str, str] = field(default_factory=dict)
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # those around each node
 
 
@@ -56,6 +59,7 @@ class Builder:
         self.workflow = workflow
         self.entry = entry
         self.defaults = dict(defaults)
+        self.param_types: dict[str, ParamType] = {}
         self.code: dict[str, Code] = {}
         self.drafts = [Draft(None)]
         self.groups: tuple[str, ...] = ()
@@ -132,7 +136,11 @@ class Builder:
                 "loop. Return the result from the group, and use the group's result outside it."
             )
         if target_home is not home:
-            target = self.drafts[depth + 1].owner or target
+            whole = self.drafts[depth + 1]
+            if source.outcome:
+                raise _decided_outside(source.node, whole, target, None)
+            target_home.outside_parents[target] = source.node
+            target = whole.owner or target
         home.edges[source, target] = None
 
     @contextmanager
@@ -144,14 +152,18 @@ class Builder:
         finally:
             self.groups, self.defaults = outer
 
-    def open_scope(self, owner: str, *, is_map: bool) -> None:
-        self.drafts.append(Draft(owner, is_map))
+    def open_scope(self, owner: str, run_if: object, *, is_map: bool) -> None:
+        self.drafts.append(Draft(owner, is_map, run_if))
 
     def close_scope(self, output: Binding | None) -> Scope:
         draft = self.drafts.pop()
         if not draft.nodes and draft.owner:
             raise DefinitionError(f"The group {draft.owner!r} has no tasks. Call one in its body.")
+        children = {target for _, target in draft.edges}
         for node in draft.nodes.values():
+            has_own_rule = not node.shown_as and node.run_if not in ("all_success", draft.run_if)
+            if has_own_rule and node.id in draft.outside_parents and node.id not in children:
+                raise _decided_outside(draft.outside_parents[node.id], draft, node.id, node.where)
             self._resolve_task_names(node, draft.groups[node.id])
         edges = [
             Edge(source.node, target, (source.outcome,) if source.outcome else None)
@@ -175,6 +187,15 @@ class Builder:
             for binding in walk(*node.body.inputs.values()):
                 if isinstance(binding, Template):
                     binding.tasks.update({key: resolve(r) for key, r in binding.tasks.items()})
+
+
+def _decided_outside(source: str, whole: Draft, target: str, where: str | None) -> DefinitionError:
+    return DefinitionError(
+        f"{source!r} is outside {whole.owner!r}, which is mapped or repeated, so it can only "
+        f"decide whether all of that runs, and not {target!r} alone. Put the edge and run_if on "
+        "the group, or decide again inside it.",
+        where,
+    )
 
 
 _current: ContextVar[Builder | None] = ContextVar("builder", default=None)

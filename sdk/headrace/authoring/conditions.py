@@ -54,4 +54,9 @@ def _ends(task: object, word: str, *endings: Ending) -> tuple[Formula[Ended], ..
         raise DefinitionError(
             f"{word}() takes a task that has been added to the graph: a = my_task(); {word}(a)."
         )
+    if any(leaf.outcome for leaf in task._leaves):
+        raise DefinitionError(
+            f"{word}() cannot take one side of a condition. Write `test.true >> task`, or put an "
+            "empty(...) on that side and name it here."
+        )
     return tuple(only(Ended(endings, leaf.node)) for leaf in task._leaves)

@@ -84,9 +84,9 @@ class Placeholder:
             case Param() | Output() | Item() if type(step) in (str, int):
                 return Placeholder(replace(self._binding, path=(*self._binding.path, step)), what)
             case List(items) if type(step) is int:
-                return Placeholder(items[step], what)
+                return _handle(items[step], what)
             case Dict(entries) if isinstance(step, str):
-                return Placeholder(entries[step], what)
+                return _handle(entries[step], what)
             case Literal(value):
                 return value[step]
         return _refuse("slice it or index it that way", _TO_COMPUTE)(self)
@@ -126,15 +126,26 @@ class Added(Placeholder, Flow):
         Placeholder.__init__(self, binding, what)
         Flow.__init__(self, roots, leaves)
 
+    def value(self, key: str) -> Any:
+        """One of the values set by the task whose result this is."""
+        match self._binding:
+            case Output(node, None, ()):
+                return Placeholder(Output(node, key), f"The value {key!r} of {node!r}")
+        raise DefinitionError(f"{self._what} is not one task's, so it has no named values.")
+
 
 class NodeHandle(Added):
     def __init__(self, node: str) -> None:
         super().__init__(Output(node), f"The result of {node!r}", (node,), (Exit(node),))
         self._node = node
 
-    def value(self, key: str) -> Any:
-        """One of the values that the task sets."""
-        return Placeholder(Output(self._node, key), f"The value {key!r} of {self._node!r}")
+
+def _handle(binding: Binding, what: str) -> Placeholder:
+    """Of a part of what a group returns. One that is a task's result stands for that task."""
+    match binding:
+        case Output(node, None, ()):
+            return NodeHandle(node)
+    return Placeholder(binding, what)
 
 
 class ConditionHandle(NodeHandle):

@@ -74,6 +74,12 @@ def run_workflow(
     """Start a run of another workflow, with this one's logical time and partition."""
     builder, child = current_builder("run_workflow"), workflow_name(workflow)
     checked({"wait": wait}, {"wait": flag})
+    for key, value in (params or {}).items():
+        if isinstance(value, str) and "{{" in value:
+            raise DefinitionError(
+                f"The parameter {key!r} cannot be a template. Pass a parameter or a task's result "
+                "itself. The child has the same logical time, so it can read its own {{ ds }}."
+            )
     bound = {key: to_binding(v, f"The parameter {key!r}") for key, v in (params or {}).items()}
     return NodeHandle(_add(builder, ChildRun(child, bound, wait), f"run_{child}", name, options))
 

@@ -7,6 +7,7 @@ from typing import Any
 from headrace.authoring.conditions import Condition
 from headrace.authoring.notify import task_notify
 from headrace.authoring.triggers import asset_name
+from headrace.signatures import accepts
 from headrace_model import policy
 from headrace_model.durations import parse_duration
 from headrace_model.errors import BadValue, DefinitionError, suggest
@@ -74,6 +75,12 @@ def function(value: Any) -> Callable[..., Any]:
     return value  # type: ignore[no-any-return]
 
 
+def callback(value: Any) -> Callable[..., Any]:
+    if not (accepts(function(value), 1) or accepts(value, 0)):
+        raise BadValue("A callback takes the context, or no argument at all.")
+    return function(value)
+
+
 def several(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
@@ -131,9 +138,9 @@ TASK_OPTIONS: Checks = {
     "depends_on_past": flag,
     "notify": task_notify,
     "concurrency": optional(whole(1)),
-    "on_success": optional(function),
-    "on_failure": optional(function),
-    "on_retry": optional(function),
+    "on_success": optional(callback),
+    "on_failure": optional(callback),
+    "on_retry": optional(callback),
 }
 DEFAULTABLE: Checks = {name: check for name, check in TASK_OPTIONS.items() if name != "name"}
 

@@ -12,9 +12,10 @@ from headrace.authoring.builder import Builder, Code, active_builder, current_bu
 from headrace.authoring.handles import NodeHandle, Placeholder, to_binding
 from headrace.authoring.options import Checks, checked, function, policy_of, whole
 from headrace_model import bindings
-from headrace_model.bindings import Binding, Item, Output, walk
+from headrace_model.bindings import Binding, Item, Output, Param, walk
 from headrace_model.errors import DefinitionError
 from headrace_model.graph import callback_id
+from headrace_model.params import ParamType
 from headrace_model.policy import DEFAULT_QUEUE, Policy
 from headrace_model.spec import CallbackEvent, Loop, Map, Node, Task
 
@@ -69,7 +70,7 @@ class Step(Generic[Arguments]):
         checked({"until": until, "max": max}, {"until": function, "max": whole(1, 100_000)})
         self._check_arguments(args, kwargs)
         name = self._claim(builder)
-        builder.open_scope(name, is_map=False)
+        builder.open_scope(name, (builder.defaults | self._options).get("run_if"), is_map=False)
         output = self._add_inside(builder, name, args, kwargs)
         if not any(isinstance(each, Output) for each in walk(output)):
             raise DefinitionError(f"{name!r} must return a task's result for `until` to judge.")
@@ -88,10 +89,13 @@ class Step(Generic[Arguments]):
             raise DefinitionError(f".{combine} needs at least one list to map over.")
         over = tuple(map(_list_binding, lists))
         name = self._claim(builder)
-        items = [Placeholder(Item(name, n), f"The item of {name!r}") for n in range(len(lists))]
+        items = [
+            Placeholder(Item(name, n, (), _item_type(builder, each)), f"The item of {name!r}")
+            for n, each in enumerate(over)
+        ]
         args, kwargs = self._spread(items, fixed)
         self._check_arguments(args, kwargs)
-        builder.open_scope(name, is_map=True)
+        builder.open_scope(name, (builder.defaults | self._options).get("run_if"), is_map=True)
         scope = builder.close_scope(self._add_inside(builder, name, args, kwargs))
         concurrency = (builder.defaults | self._options).get("concurrency")
         return self._add_whole(builder, name, Map(over, scope, combine, concurrency))
@@ -112,7 +116,9 @@ class Step(Generic[Arguments]):
         options = builder.defaults | self._options
         policy = policy_of({key: options[key] for key in OF_THE_WHOLE if key in options})
         run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
-        builder.add(Node(name, body, run_if, policy, notify=notify))
+        # For the failures that are no instance's, such as a loop that reaches its `max`.
+        callbacks = callbacks_of(builder, name, {"on_failure": options.get("on_failure")})
+        builder.add(Node(name, body, run_if, policy, callbacks, notify=notify))
         return NodeHandle(name)
 
     @property
@@ -139,6 +145,12 @@ class Step(Generic[Arguments]):
     ) -> Binding:
         """Add it as the contents of a map or loop, and give its result."""
         raise NotImplementedError
+
+
+def _item_type(builder: Builder, items: Binding) -> ParamType | None:
+    if isinstance(items, Param) and not items.path:
+        return builder.param_types[items.name].item
+    return None
 
 
 def _list_binding(items: object) -> Binding:

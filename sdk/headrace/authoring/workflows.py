@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from datetime import date, datetime
+from datetime import date
 from typing import Any, NamedTuple, NoReturn, get_args, overload
 
 from headrace.authoring.builder import Builder, Code
@@ -10,9 +10,9 @@ from headrace.authoring.handles import Placeholder
 from headrace.authoring.notify import workflow_notify
 from headrace.authoring.options import (
     Checks,
+    callback,
     checked,
     flag,
-    function,
     one_of,
     optional,
     positive_duration,
@@ -57,8 +57,8 @@ _OPTIONS: Checks = {
     "notify": workflow_notify,
     "deadline": optional(_deadline),
     "allow_cycle": flag,
-    "on_success": optional(function),
-    "on_failure": optional(function),
+    "on_success": optional(callback),
+    "on_failure": optional(callback),
     "tags": lambda value: tuple(require_name("tag", each) for each in several(value)),
 }
 
@@ -98,6 +98,7 @@ class WorkflowFunction:
             params, trigger = parameters_of(self.function), self._trigger()
         except (DefinitionError, BadValue) as problem:
             raise DefinitionError(str(problem), self.where(builder)) from None
+        builder.param_types = {each.name: each.type for each in params}
         placeholders = {
             each.name: Placeholder(Param(each.name), f"The parameter {each.name!r}")
             for each in params
@@ -123,19 +124,12 @@ class WorkflowFunction:
         return Built(spec, builder.code)
 
     def _trigger(self) -> triggers.Trigger:
-        from headrace_model.moments import parse_moment
+        from headrace_model.moments import parse_span
 
         options = self._options
         timezone = triggers.Trigger(options.get("on")).timezone
 
-        def moment(name: str) -> datetime | None:
-            if not (text := options.get(name)):
-                return None
-            # An end that is a date includes that day.
-            is_last_day = name == "end" and len(text) == len("2026-03-01")
-            return parse_moment(f"{text}T23:59:59.999" if is_last_day else text, timezone)
-
-        start, end = moment("start"), moment("end")
+        start, end = parse_span(options.get("start"), options.get("end"), timezone)
         if start and end and end < start:
             raise DefinitionError("The workflow's `end` is before its `start`.")
         return triggers.Trigger(

@@ -45,9 +45,12 @@ class Client:
     """Connects on first use. Settings not given come from HEADRACE_* and headrace.toml."""
 
     def __init__(
-        self, bus: str | os.PathLike[str] | None = None, namespace: str | None = None
+        self,
+        bus: str | os.PathLike[str] | None = None,
+        namespace: str | None = None,
+        target: str | None = None,
     ) -> None:
-        self._client = AsyncClient(bus, namespace)
+        self._client = AsyncClient(bus, namespace, target)
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=_serve, args=(self._loop,), name="headrace", daemon=True).start()
         self.close = weakref.finalize(self, _close, self._client, self._loop)
@@ -86,14 +89,34 @@ class Client:
         return self._run(lambda: self._client.start(workflow, params, **more))
 
     approve = _blocking(AsyncClient.approve)
+    assets = _blocking(AsyncClient.assets)
+    audit = _blocking(AsyncClient.audit)
+    backfill = _blocking(AsyncClient.backfill)
     cancel = _blocking(AsyncClient.cancel)
     dead_letters = _blocking(AsyncClient.dead_letters)
+    delete_variable = _blocking(AsyncClient.delete_variable)
     deploy = _blocking(AsyncClient.deploy)
+    discard = _blocking(AsyncClient.discard)
     emit = _blocking(AsyncClient.emit)
-    logs = _streaming(AsyncClient.logs)
+    mark = _blocking(AsyncClient.mark)
+    pause = _blocking(AsyncClient.pause)
+    pending = _blocking(AsyncClient.pending)
+    prune = _blocking(AsyncClient.prune)
+    repair = _blocking(AsyncClient.repair)
+    replay = _blocking(AsyncClient.replay)
+    rerun = _blocking(AsyncClient.rerun)
+    resume = _blocking(AsyncClient.resume)
+    runners = _blocking(AsyncClient.runners)
     runs = _blocking(AsyncClient.runs)
+    runs_between = _blocking(AsyncClient.runs_between)
+    set_variable = _blocking(AsyncClient.set_variable)
     show = _blocking(AsyncClient.show)
+    status = _blocking(AsyncClient.status)
+    variables = _blocking(AsyncClient.variables)
     wait = _blocking(AsyncClient.wait)
+    why = _blocking(AsyncClient.why)
+    workflows = _blocking(AsyncClient.workflows)
+    logs = _streaming(AsyncClient.logs)
     watch = _streaming(AsyncClient.watch)
 
 

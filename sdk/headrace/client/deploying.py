@@ -9,6 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from headrace.bundles import root_of
+from headrace.client.checkouts import Origin
+from headrace.client.connection import action
 from headrace.history.view import History
 from headrace.loaders.project import LoadedProject
 from headrace_events import catalog, topics
@@ -37,6 +39,7 @@ class DeployResult(Struct):
     unchanged: list[str]
     removed: list[str]
     warnings: list[str]
+    commit: str | None
 
 
 class Draft:
@@ -47,14 +50,23 @@ class Draft:
         loaded: LoadedProject,
         project: str | None,
         history: History | None,
+        origin: Origin | None = None,
         *,
         arm_triggers: bool = True,
     ) -> None:
         loaded.require_valid()
-        name = require_name("project", project) if project else root_of(loaded.path).name or "root"
+        origin = origin or Origin(loaded.path)
+        usual_name = origin.name or root_of(loaded.path).name or "root"
         self._loaded = loaded
         self._deployment = Deployment(
-            secrets.token_hex(8), datetime.now(UTC), name, bool(project), str(loaded.path), NULL, ()
+            id=secrets.token_hex(8),
+            time=datetime.now(UTC),
+            project=(name := require_name("project", project) if project else usual_name),
+            project_is_named=bool(project),
+            source=origin.source or str(loaded.path),
+            definitions=NULL,
+            asset_offsets=(),
+            commit=origin.commit,
         )
         self._deployed: Mapping[str, Deployed] = history.deployed() if history else {}
         self._owner: Project | None = history.project(name) if history else None
@@ -85,11 +97,14 @@ class Draft:
             unchanged=sorted(self._specs.keys() - changes.keys()),
             removed=sorted(name for name, after in changes.items() if after is None),
             warnings=self._loaded.warnings,
+            commit=self._deployment.commit,
         )
 
     async def publish(self, installation: Installation, history: History) -> DeployResult:
         result = self.result()
         is_same_source = self._owner == Project(self._deployment.source)
+        commits = {history.commit_of(each.release.version) for each in self._definitions}
+        is_same_source &= commits <= {self._deployment.commit}
         if is_same_source and not (result.added or result.changed or result.removed):
             return result
         bundles = (each.definition.release.bundle for each in self._deployed.values())
@@ -112,6 +127,8 @@ class Draft:
         await history.catch_up(topics.DEPLOYMENTS)
         if why := history.refusal_of(deployment.id):
             raise UsageError(why)
+        origin = " at ".join(filter(None, (deployment.source, deployment.commit)))
+        await installation.publish(action("deploy", deployment.project, None, f"from {origin}"))
         return result
 
     async def _stored(

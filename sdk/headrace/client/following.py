@@ -1,7 +1,7 @@
 """Reads that wait for more: status as it happens, a run to its end, and logs."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 
 from headrace.history.documents import LogLine, Status
 from headrace.history.log_lines import LineAssembler
@@ -11,6 +11,7 @@ from headrace_events.installation import Installation
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import Alert, RunStatus, TaskLog, TaskStatus
 from headrace_events.records import Delivery, Partition, Positions
+from headrace_events.topics import Topic
 from headrace_model.errors import Unreachable
 
 # Longer than one copy of the planner takes to replace another.
@@ -20,6 +21,12 @@ _READ_SECONDS = 5
 
 def decode_ours(batch: Sequence[Delivery]) -> list[Message]:
     return [message for _, message in codec.decode_public(batch)]
+
+
+async def read_whole(installation: Installation, topic: Topic) -> list[Message]:
+    ends = await installation.bus.ends(installation.partitions(topic))
+    async with installation.bus.read(dict.fromkeys(ends, 0)) as reader:
+        return [each async for batch in reader.until(ends) for each in decode_ours(batch)]
 
 
 async def statuses(
@@ -46,18 +53,20 @@ async def await_status(
     workflow: str,
     run_id: str,
     is_enough: Callable[[RunStatus], bool],
+    seconds: float | None = None,
 ) -> RunStatus:
     """Raises Unreachable if the planner does not even acknowledge the run."""
     partition = installation.partition_for(topics.RUN_STATUS, workflow)
     loop = asyncio.get_running_loop()
-    deadline = loop.time() + ANSWER_SECONDS
+    seconds = seconds or ANSWER_SECONDS
+    deadline = loop.time() + seconds
     async with installation.bus.read(history.positions([partition])) as reader:
-        while not ((status := history.find_run(run_id)) and is_enough(status)):
+        while not ((status := history.runs.find(run_id)) and is_enough(status)):
             if batch := await reader.read(1):
                 await history.take_in(batch, reader.positions)
             elif status is None and loop.time() > deadline:
                 raise Unreachable(
-                    f"No planner answered on {installation.bus.address} in {ANSWER_SECONDS} s. "
+                    f"No planner answered on {installation.bus.address} in {seconds} s. "
                     f"The request is stored, and run {run_id} starts once `headrace up` or "
                     "`headrace serve planner` does."
                 )
@@ -71,7 +80,7 @@ async def log_lines(
     wanted: Callable[[str], bool],
     *,
     follow: bool,
-) -> AsyncIterator[LogLine]:
+) -> AsyncGenerator[LogLine, None]:
     bus, lines = installation.bus, LineAssembler()
     logs = installation.partition_for(topics.TASK_LOGS, run.run_id)
     status = installation.partition_for(topics.RUN_STATUS, run.workflow)
@@ -84,7 +93,7 @@ async def log_lines(
 
     await history.catch_up_on([logs])
     start = history.positions([logs, status])
-    first, last = history.log_span(run.run_id) or (start[logs], start[logs] - 1)
+    first, last = history.runs.log_span(run.run_id) or (start[logs], start[logs] - 1)
     ends: dict[Partition, int] = {logs: last + 1}
     is_live = follow and not _has_ended(history, run.run_id)
     async with bus.read({logs: first} | ({status: start[status]} if is_live else {})) as reader:
@@ -102,5 +111,5 @@ async def log_lines(
 
 
 def _has_ended(history: History, run_id: str) -> bool:
-    status = history.find_run(run_id)
+    status = history.runs.find(run_id)
     return status is not None and status.state.ended

@@ -5,8 +5,16 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
+from headrace_events.answers import RunnerState, TriggerState
 from headrace_events.work import Event
 from headrace_model.states import RunState, TaskState
+
+
+class AttemptDocument(Struct):
+    attempt: int
+    version: str
+    state: TaskState
+    error: str | None
 
 
 class TaskDocument(Struct):
@@ -18,6 +26,7 @@ class TaskDocument(Struct):
     reason: str | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    history: list[AttemptDocument] = []
     # Of a map or loop: every instance inside it, by display name.
     items: "dict[str, TaskDocument] | UnsetType" = UNSET
 
@@ -36,10 +45,13 @@ class RunSummary(Struct):
     requested_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+    repairs: int = 0
+    backfill: str | None = None
+    commit: str | None = None
 
 
 class RunDocument(RunSummary):
-    tasks: dict[str, TaskDocument]
+    tasks: dict[str, TaskDocument] = {}
 
 
 class Status(Struct, omit_defaults=True):
@@ -56,6 +68,7 @@ class Status(Struct, omit_defaults=True):
     logical_time: datetime | None = None
     partition: str | None = None
     triggers: tuple[str, ...] = ()
+    backfill: str | None = None
 
 
 class LogLine(Struct):
@@ -63,3 +76,30 @@ class LogLine(Struct):
     task: str
     attempt: int
     text: str
+
+
+class WorkflowDocument(Struct):
+    name: str
+    project: str
+    version: str
+    commit: str | None
+    tags: tuple[str, ...]
+    trigger: str | None
+    latest_run: RunSummary | None
+    live: TriggerState | None  # None if the trigger service does not answer
+
+
+class AssetDocument(Struct):
+    name: str
+    updates: int
+    updated_at: datetime | None
+    partition: str | None
+    updated_by: list[str]
+    starts: list[str]
+
+
+class Health(Struct):
+    services: dict[str, bool]
+    runners: list[RunnerState]
+    waiting: dict[str, int]
+    problems: list[str]

@@ -2,14 +2,18 @@
 
 import sqlite3
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import msgspec
 
-from headrace_events import catalog
+from headrace_events import asset_updates, catalog
 from headrace_events.catalog import Definition, Deployed, Project
 from headrace_events.messages.base import Message
-from headrace_events.messages.public import Alert, RunStatus, TaskLog, TaskStatus
+from headrace_events.messages.operations import Action, HistoryPruned
+from headrace_events.messages.public import AssetUpdate, RunStatus, TaskLog, TaskStatus
 from headrace_events.messages.storage import Deployment
+from headrace_events.records import Delivery
+from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
 
 # Part of the file's name: after a change here, the cache is simply made anew.
@@ -17,73 +21,112 @@ LAYOUT = 1
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS positions (topic, number, offset, PRIMARY KEY (topic, number));
 CREATE TABLE IF NOT EXISTS runs (
-    id TEXT UNIQUE, workflow, state, logical_time, requested_at, started_at, ended_at, status
+    id TEXT UNIQUE, workflow, state, logical_time, partition, backfill,
+    requested_at, started_at, ended_at, first_offset, status
 );
 CREATE INDEX IF NOT EXISTS runs_by_time ON runs (requested_at);
 CREATE INDEX IF NOT EXISTS runs_by_workflow ON runs (workflow, requested_at);
-CREATE TABLE IF NOT EXISTS tasks (
-    run_id, task, started_at, ended_at, status, UNIQUE (run_id, task)
+CREATE INDEX IF NOT EXISTS runs_by_backfill ON runs (backfill) WHERE backfill IS NOT NULL;
+CREATE TABLE IF NOT EXISTS attempts (
+    run_id, task, repairs, number, within, started_at, ended_at, first_offset, status,
+    UNIQUE (run_id, task, repairs, number)
 );
 CREATE TABLE IF NOT EXISTS log_spans (run_id PRIMARY KEY, first, last);
-CREATE TABLE IF NOT EXISTS alerts (workflow, subject, alert, PRIMARY KEY (workflow, subject));
+CREATE TABLE IF NOT EXISTS assets (name PRIMARY KEY, updates, updated_at, partition);
+CREATE TABLE IF NOT EXISTS actions (verb, subject, workflow, action);
+CREATE TABLE IF NOT EXISTS prunings (before);
+CREATE TABLE IF NOT EXISTS spared (run_id PRIMARY KEY);
+CREATE VIEW IF NOT EXISTS pruned_runs AS SELECT id FROM runs
+    WHERE ended_at < (SELECT max(before) FROM prunings) AND id NOT IN spared;
 CREATE TABLE IF NOT EXISTS workflows (name PRIMARY KEY, deployed);
 CREATE TABLE IF NOT EXISTS projects (name PRIMARY KEY, project);
-CREATE TABLE IF NOT EXISTS releases (version PRIMARY KEY, release);
-CREATE TABLE IF NOT EXISTS deployments (id PRIMARY KEY, refusal)
+CREATE TABLE IF NOT EXISTS releases (version PRIMARY KEY, release, git_commit);
+CREATE TABLE IF NOT EXISTS deployments (id PRIMARY KEY, refusal, blob)
 """
 
 _encode = msgspec.json.encode
 decode_deployed = msgspec.json.Decoder(Deployed).decode
 
 
-def fold(connection: sqlite3.Connection, offset: int, message: Message) -> None:
+def fold(
+    connection: sqlite3.Connection, delivery: Delivery, message: Message, attached: bytes
+) -> None:
+    """`attached` is the payload of a message that has one."""
     match message:
-        case TaskStatus(state=state):
-            time = message.time.timestamp()
-            is_active = state in (TaskState.RUNNING, TaskState.WAITING)
-            connection.execute(
-                "INSERT INTO tasks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
-                "started_at = coalesce(started_at, excluded.started_at), "
-                "ended_at = excluded.ended_at, status = excluded.status",
-                (
-                    message.run_id,
-                    message.task,
-                    time if is_active else None,
-                    time if state.ended else None,
-                    _encode(message),
-                ),
-            )
-        case RunStatus(state=state):
-            time = message.time.timestamp()
-            connection.execute(
-                "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
-                "state = excluded.state, started_at = coalesce(started_at, excluded.started_at), "
-                "ended_at = excluded.ended_at, status = excluded.status",
-                (
-                    message.run_id,
-                    message.workflow,
-                    state.value,
-                    message.logical_time.timestamp(),
-                    time,
-                    time if state is RunState.RUNNING else None,
-                    time if state.ended else None,
-                    _encode(message),
-                ),
-            )
+        case TaskStatus():
+            _fold_task(connection, delivery.offset, message)
+        case RunStatus():
+            _fold_run(connection, delivery.offset, message)
         case TaskLog(run_id=run_id):
             # Logs stay on the bus. Only where to find them is kept.
             connection.execute(
                 "INSERT INTO log_spans VALUES (?1, ?2, ?2) ON CONFLICT DO UPDATE SET last = ?2",
-                (run_id, offset),
+                (run_id, delivery.offset),
             )
-        case Alert(workflow=workflow):
-            subject = "late" if message.state == "late" else " ".join(message.triggers)
-            connection.execute(
-                "REPLACE INTO alerts VALUES (?, ?, ?)", (workflow, subject, _encode(message))
-            )
+        case AssetUpdate():
+            with suppress(BadValue):  # then it is a dead letter, and no update
+                update = asset_updates.checked(message)
+                connection.execute(
+                    "INSERT INTO assets VALUES (?1, 1, ?2, ?3) ON CONFLICT DO UPDATE SET "
+                    "updates = updates + 1, partition = iif(?2 < updated_at, partition, ?3), "
+                    "updated_at = max(updated_at, ?2)",
+                    (update.asset, delivery.appended_at, update.partition),
+                )
+        case Action(verb=verb, subject=subject, workflow=workflow):
+            row = (verb, subject, workflow, _encode(message))
+            connection.execute("INSERT INTO actions VALUES (?, ?, ?, ?)", row)
+        case HistoryPruned(before):
+            _fold_pruning(connection, before.timestamp(), msgspec.json.decode(attached))
+        case Deployment():
+            _fold_deployment(connection, message, catalog.decode_definitions(attached))
 
 
-def fold_deployment(
+def _fold_task(connection: sqlite3.Connection, offset: int, status: TaskStatus) -> None:
+    time, within = status.time.timestamp(), "".join(f"{each}/" for each in status.within)
+    if status.starts_over:
+        inside = f"{within}{status.task}/"
+        connection.execute(
+            "DELETE FROM attempts WHERE run_id = ?1 AND substr(within, 1, length(?2)) = ?2",
+            (status.run_id, inside),
+        )
+    is_active = status.state in (TaskState.RUNNING, TaskState.WAITING)
+    connection.execute(
+        "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+        "started_at = coalesce(started_at, excluded.started_at), "
+        "ended_at = excluded.ended_at, status = excluded.status",
+        (
+            *(status.run_id, status.task, status.repairs, status.attempts, within),
+            *(time if is_active else None, time if status.state.ended else None),
+            *(offset, _encode(status)),
+        ),
+    )
+
+
+def _fold_run(connection: sqlite3.Connection, offset: int, status: RunStatus) -> None:
+    time, state = status.time.timestamp(), status.state
+    connection.execute(
+        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+        "state = excluded.state, started_at = coalesce(started_at, excluded.started_at), "
+        "ended_at = excluded.ended_at, status = excluded.status",
+        (
+            *(status.run_id, status.workflow, state.value, status.logical_time.timestamp()),
+            *(status.partition, status.backfill, time),
+            *(time if state is RunState.RUNNING else None, time if state.ended else None),
+            *(offset, _encode(status)),
+        ),
+    )
+
+
+def _fold_pruning(connection: sqlite3.Connection, before: float, spared: list[str]) -> None:
+    """The rule stays, as the bus may still hold records of these runs that are read later."""
+    connection.execute("INSERT INTO prunings VALUES (?)", (before,))
+    connection.execute("DELETE FROM spared")
+    connection.executemany("INSERT INTO spared VALUES (?)", zip(spared))
+    for table, column in (("attempts", "run_id"), ("log_spans", "run_id"), ("runs", "id")):
+        connection.execute(f"DELETE FROM {table} WHERE {column} IN pruned_runs")
+
+
+def _fold_deployment(
     connection: sqlite3.Connection, deployment: Deployment, definitions: Sequence[Definition]
 ) -> None:
     deployed = deployed_in(connection.execute("SELECT deployed FROM workflows"))
@@ -91,7 +134,10 @@ def fold_deployment(
         connection.execute("SELECT project FROM projects WHERE name = ?", (deployment.project,))
     )
     refusal = catalog.refusal(deployment, definitions, project, deployed)
-    connection.execute("REPLACE INTO deployments VALUES (?, ?)", (deployment.id, refusal))
+    blob = deployment.definitions.blob
+    connection.execute(
+        "REPLACE INTO deployments VALUES (?, ?, ?)", (deployment.id, refusal, blob and blob.id)
+    )
     if refusal:
         return
     connection.execute(
@@ -102,11 +148,11 @@ def fold_deployment(
         if after is None:
             connection.execute("DELETE FROM workflows WHERE name = ?", (name,))
             continue
-        release = after.definition.release
         connection.execute("REPLACE INTO workflows VALUES (?, ?)", (name, _encode(after)))
-        connection.execute(
-            "REPLACE INTO releases VALUES (?, ?)", (release.version, _encode(release))
-        )
+    connection.executemany(
+        "REPLACE INTO releases VALUES (?, ?, ?)",
+        [(each.release.version, _encode(each.release), deployment.commit) for each in definitions],
+    )
 
 
 def deployed_in(rows: Iterable[tuple[bytes]]) -> dict[str, Deployed]:

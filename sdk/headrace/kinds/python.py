@@ -1,10 +1,11 @@
 """Calls a user's function, and reads its result according to the role that it plays."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 from headrace.kinds.call import Call, Completion
+from headrace.signatures import accepts
 from headrace_model.errors import BadValue, suggest
 from headrace_model.spec import DONE
 
@@ -13,7 +14,7 @@ def execute(call: Call) -> Completion:
     assert call.code
     config, function = call.task.config, call.code.function
     args = call.input("args", [])
-    if config["role"] == "callback" and _takes_an_argument(function):
+    if config["role"] == "callback" and accepts(function, 1):
         args = [call.context]
     result = function(*args, **call.input("kwargs", {}))
     if inspect.isawaitable(result):
@@ -34,14 +35,6 @@ def execute(call: Call) -> Completion:
 
 async def _awaited(result: Awaitable[Any]) -> Any:
     return await result
-
-
-def _takes_an_argument(function: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(function).bind()
-    except TypeError:
-        return True
-    return False
 
 
 def _chosen(result: Any, choices: Mapping[str, str]) -> tuple[str, ...]:

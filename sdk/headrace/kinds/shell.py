@@ -26,7 +26,8 @@ class CommandFailed(HeadraceError):
 def execute(call: Call) -> Completion:
     command, context = call.task.inputs["command"], call.context
     assert isinstance(command, Template)
-    script = to_script(call.pieces(command))
+    own = {name: as_text(value) for name, value in call.input("env", {}).items()}
+    script = to_script(call.pieces(command), own.values())
     cwd = call.input("cwd")
     if cwd is not None and not os.path.isdir(cwd := as_text(cwd)):
         raise CommandFailed(f"The working directory {os.path.abspath(cwd)} does not exist.")
@@ -37,7 +38,6 @@ def execute(call: Call) -> Completion:
         # On the command's first line, so that bash's line numbers are the user's.
         body.write_text(f"source {shlex.quote(str(assignments))}; {script.body}", encoding="utf-8")
         values.touch()
-        own = {name: as_text(value) for name, value in call.input("env", {}).items()}
         environment = _environment(context, values) | own
         last_line = _run(["bash", "-euo", "pipefail", str(body)], environment, cwd)
         _read_values(values, context)

@@ -23,7 +23,10 @@ def load(request: Request) -> Report:
     path, report = Path(request.path), Report()
     root = root_of(path)
     watched = {Path(folder) for folder in request.watched}
-    files = select_files(path, request.include, watched) if path.is_dir() else [Path(path.name)]
+    try:
+        files = select_files(path, request.include, watched) if path.is_dir() else [Path(path.name)]
+    except (DefinitionError, OSError):
+        return report  # whoever packs the bundle meets it too, and reports it
     # Shallow files first: they name the watched folders, and what lands there is never code.
     for file in sorted(files, key=lambda file: len(file.parts)):
         if file.suffix != ".py" or not watched.isdisjoint(

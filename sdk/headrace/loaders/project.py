@@ -13,6 +13,7 @@ from pathspec import GitIgnoreSpec
 
 from headrace import bundles
 from headrace.loaders.report import Report, Request
+from headrace_events.secret_store import environment_for_user_code
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.project_rules import check_together
 from headrace_model.spec import Workflow
@@ -70,7 +71,11 @@ async def _load_in_subprocess(
         command = (sys.executable, "-B", "-P", "-m", "headrace.loaders")
         # What a file prints as it is imported must not end up in our own standard output.
         process = await asyncio.create_subprocess_exec(
-            *command, msgspec.json.encode(request), stdin=asyncio.subprocess.DEVNULL, stdout=2
+            *command,
+            msgspec.json.encode(request),
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=2,
+            env=environment_for_user_code(),
         )
         try:
             async with asyncio.timeout(LOAD_SECONDS):

@@ -7,6 +7,8 @@ some exotic syntax, the result would be wrong text, but still not a value run as
 
 import re
 import shlex
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, count
 from typing import NamedTuple
 
 from headrace.templating.rendering import Value
@@ -16,10 +18,14 @@ _HOLE = "\0"
 _HEREDOC = re.compile(r"""<<(-?)[ \t]*(?:'([^'\n]*)'|"([^"\n]*)"|\\(\w+)|([\w.-]+))""")
 # Bash evaluates subscripts in arithmetic, so there even a variable's text, a[$(cmd)], can run.
 _ARITHMETIC = re.compile(
-    r"\(\(|\$\[|\[\[.*\s-(eq|ne|lt|le|gt|ge|v)\s|\blet\s|\b(declare|local|typeset)\s+-\w*[in]"
-    r"|\$\{[!#]?\w+(\[(?![@*]\])|(\[[@*]\])?:(?![-=?+]))|\w\[[^\]\n]*\]\+?="
+    r"\(\(|\$\[|\s-(eq|ne|lt|le|gt|ge|v)\s|\blet\s|\b(declare|local|typeset)\b.*\s-\w*[in]"
+    r"|\$\{[!#]?\w+(\[(?![@*]\])|(\[[@*]\])?:(?![-=?+]))|\$\{!|\w\[[^\]\n]*\]\+?="
 )
 _SUBSTITUTION = re.compile(r"\$[({]|`|[<>]\(")
+_RANGE_END = re.compile(r"(?P<range>(?<=\{)\0(?=\.\.)|(?<=\.\.)\0(?=\}|\.\.))|\0")
+_KEYWORD = re.compile(r"(case|esac)\b")
+# So that exported functions see them too. A process's environment is bounded.
+_EXPORTED_CHARACTERS = 16_000
 
 
 class Script(NamedTuple):
@@ -27,20 +33,40 @@ class Script(NamedTuple):
     body: str
 
 
-def to_script(pieces: list[str | Value]) -> Script:
+def to_script(pieces: list[str | Value], environment: Iterable[str] = ()) -> Script:
+    """`environment` has the values that reach the command through its variables."""
     values = [piece.text for piece in pieces if isinstance(piece, Value)]
     source = "".join(piece if isinstance(piece, str) else _HOLE for piece in pieces)
     if source.count(_HOLE) != len(values) or any(_HOLE in value for value in values):
         raise BadValue("A shell command cannot hold a NUL character.")
     if _ARITHMETIC.search(source):
-        for value in values:
-            if _SUBSTITUTION.search(value.partition("[")[2]):
-                raise BadValue(
-                    f"The command does arithmetic, in which bash could run part of the value "
-                    f"{value!r:.60}. Move the arithmetic into the template or another task."
-                )
-    assignments = "".join(f"_hr{n}={shlex.quote(value)}\n" for n, value in enumerate(values))
-    return Script(assignments, _Scan(source).run() if values else source)
+        for value in filter(_SUBSTITUTION.search, (*values, *environment)):
+            raise BadValue(
+                f"The command does arithmetic, in which bash could run part of the value "
+                f"{value!r:.60}. Move the arithmetic into the template or another task."
+            )
+    source, values = _with_ranges_written_out(source, values)
+    assignments = "".join(
+        f"{'export ' * (total <= _EXPORTED_CHARACTERS)}_hr{number}={shlex.quote(value)}\n"
+        for number, (value, total) in enumerate(
+            zip(values, accumulate(map(len, values)), strict=True)
+        )
+    )
+    return Script(assignments, _Scan(source, count()).run() if values else source)
+
+
+def _with_ranges_written_out(source: str, values: list[str]) -> tuple[str, list[str]]:
+    """Bash expands {1..3} before any variable, so there a whole number goes in as it is."""
+    remaining, kept = iter(values), []
+
+    def fill(hole: re.Match[str]) -> str:
+        value = next(remaining)
+        if hole.lastgroup == "range" and re.fullmatch(r"-?[0-9]+", value):
+            return value
+        kept.append(value)
+        return _HOLE
+
+    return _RANGE_END.sub(fill, source), kept
 
 
 class _Heredoc(NamedTuple):
@@ -51,13 +77,13 @@ class _Heredoc(NamedTuple):
 
 
 class _Scan:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, holes: Iterator[int], *inside: str) -> None:
         self._source = source
         self._at = 0
         self._out: list[str] = []
-        self._open: list[str] = []  # the quotes and brackets that we are inside
+        self._open = list(inside)  # the quotes and brackets that we are inside
         self._heredocs: list[_Heredoc] = []
-        self._holes = 0
+        self._holes = holes
 
     def run(self) -> str:
         while self._at < len(self._source):
@@ -85,12 +111,13 @@ class _Scan:
             return self._close(inside)
         if inside == "((" and self._sees("))"):
             return self._close("))")
-        openers = ("$((", "$(", "`") if inside == '"' else ("((", "(", "`", "$'", "'", '"')
+        is_text = inside in ('"', "<<")
+        openers = ("$((", "$(", "`") if is_text else ("((", "(", "`", "$'", "'", '"')
         for opener in openers:
             if self._sees(opener):
                 self._open.append(opener if opener == "$'" else opener.lstrip("$"))
                 return self._copy(len(opener))
-        if inside == '"':
+        if is_text:
             return self._copy(1)
         if inside == "(" and self._sees(")"):
             return self._close(")")
@@ -100,6 +127,13 @@ class _Scan:
         starts_word = self._at == 0 or self._source[self._at - 1] in " \t\n;&|("
         if self._sees("#") and starts_word:
             self._copy_text(self._line().rstrip("\n"))
+        elif starts_word and (keyword := _KEYWORD.match(self._source, self._at)):
+            # Until its `esac`, a bracket that ends a pattern does not end a substitution.
+            if keyword[0] == "case" and re.match(r"case\s.+\sin\b", self._line()):
+                self._open.append("case")
+            elif keyword[0] == "esac" and inside == "case":
+                self._open.pop()
+            self._copy(len(keyword[0]))
         elif self._sees("<<<"):
             self._copy(3)
         elif inside != "((" and (operator := _HEREDOC.match(self._source, self._at)):
@@ -118,19 +152,19 @@ class _Scan:
         """A quoted one expands nothing, so it is rewritten as an unquoted one, escaped."""
         if heredoc.is_quoted:
             self._out[heredoc.position] = f"<<{'-' * heredoc.strips_tabs}_HEADRACE_END"
+        body = []
         while line := self._line():
+            self._at += len(line)
             bare = line.rstrip("\n")
             if (bare.lstrip("\t") if heredoc.strips_tabs else bare) == heredoc.delimiter:
-                self._at += len(line)
-                self._out.append("_HEADRACE_END\n" if heredoc.is_quoted else line)
-                return
-            special = r"[\\$`]" if heredoc.is_quoted else r"[\\$](?=\0)"
-            self._copy_text(line, re.sub(special, r"\\\g<0>", line))
+                break
+            body.append(re.sub(r"[\\$`]", r"\\\g<0>", line) if heredoc.is_quoted else line)
+        self._out.append(_Scan("".join(body), self._holes, "<<").run())
+        self._out.append("_HEADRACE_END\n" if heredoc.is_quoted else line)
 
     def _reference(self) -> str:
-        # One word bare, in double quotes and in a heredoc alike.
-        self._holes += 1
-        return f'${{_hr{self._holes - 1}+"$_hr{self._holes - 1}"}}'
+        # One word bare, in double quotes and in a heredoc alike, and an error where it is unset.
+        return f'${{0+"${{_hr{next(self._holes)}?}}"}}'
 
     def _line(self) -> str:
         end = self._source.find("\n", self._at)
@@ -146,6 +180,6 @@ class _Scan:
     def _copy(self, count: int) -> None:
         self._copy_text(self._source[self._at : self._at + count])
 
-    def _copy_text(self, text: str, written_as: str | None = None) -> None:
+    def _copy_text(self, text: str) -> None:
         self._at += len(text)
-        self._out.append(re.sub(_HOLE, lambda _: self._reference(), written_as or text))
+        self._out.append(re.sub(_HOLE, lambda _: self._reference(), text))

@@ -23,17 +23,26 @@ class Environment(ImmutableSandboxedEnvironment):
             **options,
         )
         self.globals.update(timedelta=timedelta, duration=parse_duration, ds_add=_ds_add)
-        self.filters["ds"] = lambda moment: moment.strftime("%Y-%m-%d")
+        self.filters["ds"] = lambda moment: _date_of(moment).isoformat()
+        self.policies["json.dumps_kwargs"] = {"default": str}
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # Data comes first: params.items is the parameter, not the dict's method.
         if isinstance(obj, dict) and attribute in obj:
             return obj[attribute]
-        return super().getattr(obj, attribute)
+        return None if obj is None else super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        # What a skipped or failed task would have given is None, in whole or in part.
+        return None if obj is None else super().getitem(obj, argument)
 
 
-def _ds_add(ds: str, days: int) -> str:
-    return (date.fromisoformat(ds) + timedelta(days=days)).isoformat()
+def _date_of(moment: date | str) -> date:
+    return date.fromisoformat(str(moment)[: len("2026-03-01")])
+
+
+def _ds_add(day: date | str, days: int) -> str:
+    return (_date_of(day) + timedelta(days=days)).isoformat()
 
 
 def dotted(node: nodes.Node) -> list[str] | None:
@@ -72,3 +81,9 @@ class TaskReads(NodeTransformer):
         return lookup.set_lineno(node.lineno)
 
     visit_Getitem = visit_Getattr
+
+    def visit_FilterBlock(self, node: nodes.Node) -> nodes.Node:
+        # Their output could not be told apart into what was written and what was substituted.
+        raise BadValue("Templates have no {% filter %} or {% call %}. Use {{ value | filter }}.")
+
+    visit_CallBlock = visit_FilterBlock

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from jinja2 import Template as Compiled
-from jinja2 import TemplateError, Undefined, meta, pass_context
+from jinja2 import TemplateError, Undefined, meta, nodes, pass_context
 
 from headrace.templating.environment import Environment, TaskReads
 from headrace_model.errors import BadValue
@@ -40,27 +40,39 @@ def as_text(data: Any) -> str:
 def _as_json(data: Any) -> Any:
     if isinstance(data, Undefined):
         data._fail_with_undefined_error()
+    if callable(data):
+        raise TypeError(f"{getattr(data, '__name__', 'it')!r} is a function, not a value")
     return list(data) if hasattr(data, "__iter__") else str(data)
+
+
+class _Captured(str):
+    """Output of a macro or a `set` block. It becomes part of a value, so needs no mark."""
 
 
 @pass_context
 def _set_aside(context: Any, data: Any) -> str:
     values: list[Value] = context[_VALUES]
+    if isinstance(data, _Captured):
+        return data
     if isinstance(data, Iterator):  # as filters such as `map` give
         data = list(data)
-    if isinstance(data, str):  # a macro or block gives text with marks in it
+    if isinstance(data, str):  # a recursive loop gives text with marks in it
         data = _MARK.sub(lambda mark: values[int(mark[1])].text, data)
     values.append(Value(data, as_text(data)))
     return f"{_NONCE}-{len(values) - 1}\0"
 
 
 _ENVIRONMENT = Environment(finalize=_set_aside)
+_ENVIRONMENT.filters["\0captured"] = lambda data: _Captured(as_text(data))
 
 
 @lru_cache(maxsize=256)
 def _compile(text: str) -> tuple[Compiled, set[str]]:
     tree = _ENVIRONMENT.parse(text)
     names = meta.find_undeclared_variables(tree)
+    for block in tree.find_all((nodes.Macro, nodes.AssignBlock)):
+        for output in list(block.find_all(nodes.Output)):
+            output.nodes = [nodes.Filter(n, "\0captured", [], [], None, None) for n in output.nodes]
     return _ENVIRONMENT.from_string(TaskReads().visit(tree)), names
 
 
@@ -71,7 +83,7 @@ def render(text: str, look_up: Callable[[str], Any]) -> list[str | Value]:
         template, names = _compile(text)
         known: Mapping[str, Any] = {name: look_up(name) for name in names}
         rendered = template.render({**known, _VALUES: values})
-    except TemplateError as problem:
+    except (TemplateError, TypeError, ValueError, ArithmeticError, AttributeError) as problem:
         raise BadValue(f"The template {text!r:.60} cannot be rendered: {problem}.") from None
     parts = _MARK.split(rendered)
     return [values[int(part)] if n % 2 else part for n, part in enumerate(parts) if part]

@@ -57,6 +57,7 @@ async def run(
         typer.Option("--with", metavar="WORKFLOW", help="Also run this, at the same logical time."),
     ] = None,
     slots: Slots = None,
+    target: Annotated[str | None, typer.Option(metavar="NAME", help="For its variables.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run one workflow now, on a throw-away bus. No trigger is armed."""
@@ -67,7 +68,7 @@ async def run(
     from headrace_events.settings import load_settings
     from headrace_model.params import parse_params
 
-    settings = load_settings(root_of(path), slots=slots)
+    settings = load_settings(root_of(path), slots=slots, target=target)
     loaded = await load_project(path, settings.include)
     require_workflows(loaded)
     print_warnings(loaded.warnings)
@@ -79,7 +80,7 @@ async def run(
         settings,
         chosen,
         others,
-        display.console(stderr=as_json),
+        display.console(stderr=as_json, outlasts_its_reader=True),
         params=parse_params(chosen.params, pairs(param)),
         at=at,
         partition=partition,

@@ -1,30 +1,30 @@
-"""Commands that only read an installation."""
+"""Commands that look at runs."""
 
 import sys
 from typing import Annotated
 
 import typer
 
-from headrace_cli.framework import AsJson, RunArgument, Target, command
+from headrace_cli.framework import AsJson, Flags, Limit, RunArgument, command
 
 WorkflowFilter = Annotated[str | None, typer.Argument(help="Only this workflow.")]
 
 
 @command("watch ingest --json")
 async def watch(
-    target: Target,
+    flags: Flags,
     workflow: WorkflowFilter = None,
     from_start: Annotated[bool, typer.Option("--from-start", help="Replay history first.")] = False,
     tasks: Annotated[bool, typer.Option("--tasks", help="Task status too.")] = False,
     triggers: Annotated[bool, typer.Option("--triggers", help="Triggers' errors too.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Follow run status and `late` alerts, one event a line."""
+    """Follow run status and alerts, one event a line."""
     from headrace_cli import display
     from headrace_model.errors import UsageError
 
     out = display.console()
-    async with target.client() as client:
+    async with flags.client() as client:
         statuses = client.watch(workflow, from_start=from_start, tasks=tasks, triggers=triggers)
         try:
             await client.runs(workflow, limit=0) if workflow else None
@@ -37,34 +37,49 @@ async def watch(
                 out.print(display.status_line(status), soft_wrap=True)
 
 
-@command("runs ingest --limit 10")
+@command("runs ingest --state failed --since 2026-03-01")
 async def runs(
-    target: Target,
+    flags: Flags,
     workflow: WorkflowFilter = None,
-    limit: Annotated[int, typer.Option(min=0, metavar="N")] = 50,
+    limit: Limit = 50,
+    state: Annotated[list[str] | None, typer.Option(help="Only these; can be repeated.")] = None,
+    tag: Annotated[str | None, typer.Option(help="Only workflows with this tag.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Requested from then.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Requested up to then.")] = None,
+    date: Annotated[str | None, typer.Option(help="With this logical date.")] = None,
+    backfill: Annotated[str | None, typer.Option(metavar="ID", help="Of this backfill.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
     from headrace_cli import display
 
-    async with target.client() as client:
-        found = await client.runs(workflow, limit=limit)
+    async with flags.client() as client:
+        found = await client.runs(
+            workflow,
+            limit=limit,
+            states=state or (),
+            tag=tag,
+            since=since,
+            until=until,
+            date=date,
+            backfill=backfill,
+        )
     display.print_json(found) if as_json else display.print_runs(found)
 
 
 @command("show 3f2a")
-async def show(target: Target, run: RunArgument, as_json: AsJson = False) -> None:
+async def show(flags: Flags, run: RunArgument, as_json: AsJson = False) -> None:
     """Show one run and its tasks."""
     from headrace_cli import display
 
-    async with target.client() as client:
+    async with flags.client() as client:
         document = await client.show(run)
     display.print_json(document) if as_json else display.print_run(document)
 
 
 @command("logs 3f2a load -f")
 async def logs(
-    target: Target,
+    flags: Flags,
     run: RunArgument,
     task: Annotated[str | None, typer.Argument(help="A task, item, map or group.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the run ends.")] = False,
@@ -73,7 +88,7 @@ async def logs(
     from headrace_cli import display
 
     is_terminal, attempt = sys.stdout.isatty(), 1
-    async with target.client() as client:
+    async with flags.client() as client:
         async for line in client.logs(run, task, follow=follow):
             label = line.task + (f" #{line.attempt}" if line.attempt > 1 else "")
             if line.task == task and line.attempt != attempt:
@@ -82,18 +97,14 @@ async def logs(
             print(text if line.task == task else f"{label} | {text}", flush=follow)
 
 
-@command("dead-letters --json", name="dead-letters")
-async def dead_letters(target: Target, as_json: AsJson = False) -> None:
-    """List the records that a service could not act on, and why."""
+@command("why ingest")
+async def why(
+    flags: Flags,
+    subject: Annotated[str, typer.Argument(metavar="WORKFLOW|RUN")],
+    task: Annotated[str | None, typer.Argument(help="Of that run, or of the latest.")] = None,
+) -> None:
+    """Say why something has not started, was skipped, or ran."""
     from headrace_cli import display
 
-    async with target.client() as client:
-        letters = await client.dead_letters()
-    if as_json:
-        display.print_json(letters)
-        return
-    rows = (
-        (each.id, display.moment(each.time), each.source_topic or each.service, each.reason)
-        for each in letters
-    )
-    display.print_table(("ID", "TIME", "FROM", "REASON"), rows)
+    async with flags.client() as client:
+        print(*map(display.plain, (await client.why(subject, task)).splitlines()), sep="\n")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from headrace_cli.commands.developing import print_warnings
-from headrace_cli.framework import AsJson, PathArgument, ProjectName, Slots, Target, command
+from headrace_cli.framework import AsJson, Flags, PathArgument, ProjectName, Slots, command
 
 Port = Annotated[int | None, typer.Option(metavar="N", help="Answer /healthz on 127.0.0.1:N.")]
 LogLevel = Annotated[
@@ -18,8 +18,10 @@ Queues = Annotated[
 
 @command("deploy . --bus kafka://localhost:9092")
 async def deploy(
-    target: Target,
-    path: PathArgument,
+    flags: Flags,
+    path: Annotated[str, typer.Argument(help="A workflow file, a folder, or a git URL.")],
+    ref: Annotated[str | None, typer.Option(help="A git branch, tag or commit.")] = None,
+    subdir: Annotated[str | None, typer.Option(help="A path inside the repository.")] = None,
     project: ProjectName = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
     allow_empty: Annotated[
@@ -30,15 +32,16 @@ async def deploy(
     """Publish a project's workflows, replacing those it had, all or nothing."""
     from headrace_cli import display
 
-    async with target.client() as client:
+    async with flags.client() as client:
         result = await client.deploy(
-            path, project=project, dry_run=dry_run, allow_empty=allow_empty
+            path, ref=ref, subdir=subdir, project=project, dry_run=dry_run, allow_empty=allow_empty
         )
     print_warnings(result.warnings)
     if as_json:
         display.print_json(result)
         return
-    print(f"{'Would deploy' if dry_run else 'Deployed'} the project {result.project}.")
+    at = f" at commit {result.commit}" if result.commit else ""
+    print(f"{'Would deploy' if dry_run else 'Deployed'} the project {result.project}{at}.")
     for change in ("added", "changed", "removed", "unchanged"):
         if names := getattr(result, change):
             print(f"  {change:<10}{', '.join(names)}")
@@ -46,7 +49,7 @@ async def deploy(
 
 @command("up . --slots 8")
 async def up(
-    target: Target,
+    flags: Flags,
     path: PathArgument,
     project: ProjectName = None,
     slots: Slots = None,
@@ -57,7 +60,7 @@ async def up(
     """Run every service, deploy PATH, and deploy it again on each change."""
     from headrace.bundles import root_of
     from headrace.history.view import History
-    from headrace_cli.health import health_endpoint
+    from headrace_cli.health import health_endpoint, watch_bus
     from headrace_cli.redeploying import Redeployer
     from headrace_cli.wiring import Services, stop_signals
     from headrace_events.installation import connect
@@ -67,7 +70,7 @@ async def up(
     from headrace_model.policy import EVERY_QUEUE
 
     def read_settings() -> Settings:
-        return target.settings(
+        return flags.settings(
             root_of(path), project=project, slots=slots, queues=queue, log_level=log_level
         )
 
@@ -88,30 +91,34 @@ async def up(
                     healthy.set()
                     names = ", ".join(each.name for each in loaded.workflows[:10])
                     print(f"ready on {installation.bus.address}: {names}", flush=True)
-                    await run_together(deployer.follow(installation, history), history.keep_up())
+                    await run_together(
+                        deployer.follow(installation, history),
+                        history.keep_up(),
+                        watch_bus(installation.bus, healthy),
+                    )
 
                 await services.while_up(announce_and_follow(), services.until_signalled(signals))
 
 
 @command("serve runner --slots 16 --queue gpu")
 async def serve(
-    target: Target,
-    service: Annotated[Literal["trigger", "planner", "dispatcher", "runner"], typer.Argument()],
+    flags: Flags,
+    service: Annotated[
+        Literal["trigger", "planner", "dispatcher", "runner", "notifier"], typer.Argument()
+    ],
     slots: Slots = None,
     queue: Queues = None,
     port: Port = None,
     log_level: LogLevel = None,
 ) -> None:
     """Run one service. SIGTERM drains a runner; a second one kills its tasks."""
-    import asyncio
-
-    from headrace_cli.health import health_endpoint
+    from headrace_cli.health import health_endpoint, watch_bus
     from headrace_cli.wiring import Services, stop_signals
     from headrace_events.installation import connect
     from headrace_events.logs import configure_logs
     from headrace_model.policy import DEFAULT_QUEUE
 
-    settings = target.settings(slots=slots, queues=queue, log_level=log_level).or_queues(
+    settings = flags.settings(slots=slots, queues=queue, log_level=log_level).or_queues(
         DEFAULT_QUEUE
     )
     configure_logs(settings)
@@ -125,6 +132,6 @@ async def serve(
                 await services.ready()
                 healthy.set()
                 print(f"ready on {installation.bus.address}: {service}", flush=True)
-                await asyncio.Event().wait()
+                await watch_bus(installation.bus, healthy)
 
             await services.while_up(announce(), services.until_signalled(signals))

@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Callable
+from itertools import count
 from typing import NamedTuple
 
 
@@ -15,9 +16,9 @@ class Lane(NamedTuple):
 
 
 class Ticket(NamedTuple):
-    """Lower sorts first: by priority, then by turn."""
+    """Lower sorts first: live work before a backfill's, then by priority, then by turn."""
 
-    rank: int
+    rank: tuple[bool, int]
     turn: int
     arrival: int
     attempt_id: str
@@ -25,27 +26,37 @@ class Ticket(NamedTuple):
 
 class Backlog:
     """Workflows take turns: each task is ticketed one turn after its workflow's last, or after
-    the turn now being served. So a newcomer waits behind one task of a long backlog, not all."""
+    the turn now being served. So a newcomer waits behind one task of a long backlog, not all.
+    Lanes take turns too."""
 
     def __init__(self) -> None:
         self._lanes: dict[Lane, list[Ticket]] = {}
         self._waiting: dict[str, tuple[Lane, str]] = {}
         self._serving: dict[Lane, int] = {}
+        self._served_at: dict[Lane, int] = {}
+        self._servings = count(1)
         self._last_turns: dict[tuple[Lane, str], int] = {}
         self._counts = Counter[tuple[Lane, str]]()
 
     def __contains__(self, attempt_id: str) -> bool:
         return attempt_id in self._waiting
 
-    def add(self, attempt_id: str, lane: Lane, workflow: str, priority: int, arrival: int) -> None:
+    def sizes(self) -> dict[str, int]:
+        """How many tasks wait on each queue."""
+        sizes = Counter[str]()
+        for (lane, _), waiting in self._counts.items():
+            sizes[lane.queue] += waiting
+        return dict(sizes)
+
+    def add(
+        self, attempt_id: str, lane: Lane, workflow: str, rank: tuple[bool, int], arrival: int
+    ) -> None:
         line = lane, workflow
         turn = max(self._serving.get(lane, 0), self._last_turns.get(line, 0)) + 1
         self._last_turns[line] = turn
         self._counts[line] += 1
         self._waiting[attempt_id] = line
-        heapq.heappush(
-            self._lanes.setdefault(lane, []), Ticket(-priority, turn, arrival, attempt_id)
-        )
+        heapq.heappush(self._lanes.setdefault(lane, []), Ticket(rank, turn, arrival, attempt_id))
 
     def remove(self, attempt_id: str) -> None:
         line = self._waiting.pop(attempt_id)
@@ -57,13 +68,14 @@ class Backlog:
         """The first task of the lanes that can run one now."""
         self._drop_removed()
         heads = [
-            (tickets[0].rank, tickets[0].arrival, lane)
+            (tickets[0].rank, self._served_at.get(lane, 0), tickets[0].arrival, lane)
             for lane, tickets in self._lanes.items()
             if can_run(lane)
         ]
         if not heads:
             return None
-        *_, lane = min(heads, key=lambda head: head[:2])
+        *_, lane = min(heads, key=lambda head: head[:-1])
+        self._served_at[lane] = next(self._servings)
         ticket = heapq.heappop(self._lanes[lane])
         self._serving[lane] = max(self._serving.get(lane, 0), ticket.turn - 1)
         self.remove(ticket.attempt_id)
@@ -76,3 +88,4 @@ class Backlog:
             if not tickets:
                 del self._lanes[lane]
                 self._serving.pop(lane, None)
+                self._served_at.pop(lane, None)

@@ -5,15 +5,23 @@ gap since. After a takeover, a pause or an outage, what it last heard is old, an
 in between was not the runners' fault.
 """
 
-import math
 from collections import Counter
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec import Struct
 
+from headrace_dispatcher.core import reasons
 from headrace_dispatcher.core.backlog import Backlog, Lane
+from headrace_dispatcher.core.state import (
+    ASSIGNMENTS,
+    COUNTERS,
+    RUNNERS,
+    TASKS,
+    Assignment,
+    Runner,
+    Waiting,
+)
 from headrace_events import topics
 from headrace_events.messages.attempts import (
     AttemptEnded,
@@ -26,27 +34,14 @@ from headrace_events.messages.attempts import (
     TaskReady,
     TaskWithdrawn,
 )
-from headrace_events.processor.step import SOON, Core, Step, Table
+from headrace_events.messages.operations import AskDispatcher
+from headrace_events.processor.step import SOON, Core, Step
 from headrace_events.records import Partition, Positions
 from headrace_model.durations import describe_duration
-from headrace_model.policy import EVERY_QUEUE
 
 _LONGEST_TICK = timedelta(seconds=1)
 _TICKS_IN_A_GAP = 4
-_BEATS_WHILE_FRESH = 3
 _ASSIGNMENTS_PER_STEP = 200
-
-
-class Waiting(Struct, frozen=True):
-    ready: TaskReady
-    arrival: int
-
-
-class Assignment(Struct, frozen=True, omit_defaults=True):
-    runner: str
-    sequence: int
-    pool: str | None = None
-    is_withdrawn: bool = False
 
 
 class Tick(Struct, frozen=True, tag=True):
@@ -57,35 +52,6 @@ class Tick(Struct, frozen=True, tag=True):
 
 class Assign(Struct, frozen=True, tag=True):
     """Comes after the inputs at hand, so that tasks that arrive together compete."""
-
-
-TASKS = Table("task", Waiting)
-ASSIGNMENTS = Table("assignment", Assignment)
-RUNNERS = Table("runner", RunnerStatus)
-COUNTERS = Table("counter", int)
-
-
-@dataclass(slots=True)
-class Runner:
-    status: RunnerStatus
-    heard_at: datetime | None = None
-    holds: dict[str, Assignment] = field(default_factory=dict)
-
-    @property
-    def free_slots(self) -> int:
-        # It may still be killing attempts that we have written off.
-        return self.status.slots - len(self.holds.keys() | set(self.status.attempts))
-
-    @property
-    def versatility(self) -> float:
-        return math.inf if EVERY_QUEUE in self.status.queues else len(self.status.queues)
-
-    def serves(self, queue: str) -> bool:
-        return queue in self.status.queues or EVERY_QUEUE in self.status.queues
-
-    @property
-    def fresh_for(self) -> timedelta:
-        return timedelta(seconds=_BEATS_WHILE_FRESH * self.status.beat_seconds)
 
 
 class Dispatcher(Core):
@@ -123,6 +89,8 @@ class Dispatcher(Core):
                 self._enqueue(task)
             case TaskWithdrawn(attempt):
                 self._withdraw(step, attempt.id)
+            case AskDispatcher():
+                return reasons.explain(step, event, self._runners, self._backlog)
             case RunnerStatus():
                 self._on_status(step, event)
             case _:
@@ -186,13 +154,7 @@ class Dispatcher(Core):
     def _assign(self, step: Step) -> None:
         if self._awake_since is None:
             return
-        available = [
-            runner
-            for runner in self._runners.values()
-            if runner.heard_at
-            and step.now - runner.heard_at <= runner.fresh_for
-            and not runner.status.draining
-        ]
+        available = [each for each in self._runners.values() if each.is_available(step.now)]
 
         def can_run(lane: Lane) -> bool:
             has_room = lane.pool is None or self._pools[lane.pool] < lane.pool_slots
@@ -246,7 +208,9 @@ class Dispatcher(Core):
         ready = task.ready
         lane = Lane(ready.queue, ready.pool, ready.pool_slots)
         attempt = ready.attempt
-        self._backlog.add(attempt.id, lane, attempt.workflow, ready.priority, task.arrival)
+        self._backlog.add(
+            attempt.id, lane, attempt.workflow, (ready.background, -ready.priority), task.arrival
+        )
 
     def _hold(self, attempt_id: str, assignment: Assignment) -> None:
         self._runners[assignment.runner].holds[attempt_id] = assignment

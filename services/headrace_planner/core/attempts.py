@@ -19,6 +19,7 @@ from headrace_model.address import Address
 from headrace_model.durations import describe_duration
 from headrace_model.errors import BadValue, suggest
 from headrace_model.graph import callback_id
+from headrace_model.policy import DEFAULT_QUEUE, Policy
 from headrace_model.spec import CallbackEvent, Task
 from headrace_model.states import TaskState
 from headrace_planner.core import waits
@@ -30,9 +31,24 @@ MARKED = "It was marked so by hand."
 
 
 def begin(turn: Turn, address: Address) -> None:
-    if patience := turn.place(address).node.policy.give_up_after:
-        turn.do_at(turn.step.now + patience, GiveUp, address)
+    if not isinstance(turn.place(address).node.body, Task):
+        _start_clock(turn, address)
     dispatch(turn, address)
+
+
+def _start_clock(turn: Turn, address: Address) -> None:
+    """A sensor's starts with its first poll, so that a lack of slots cannot time it out."""
+    patience = turn.place(address).node.policy.give_up_after
+    if patience and not turn.instance(address).is_timed:
+        turn.update(address, is_timed=True)
+        turn.do_at(turn.step.now + patience, GiveUp, address)
+
+
+def give_up(turn: Turn, address: Address) -> None:
+    if turn.instance(address).is_out and isinstance(turn.place(address).node.body, Task):
+        turn.update(address, is_overdue=True)  # the poll that is under way has the last word
+    else:
+        withdraw(turn, address, TaskState.TIMED_OUT)
 
 
 def dispatch(turn: Turn, address: Address, error: str | None = None) -> None:
@@ -70,8 +86,14 @@ def dispatch(turn: Turn, address: Address, error: str | None = None) -> None:
     )
     # A sensor shows as waiting through all its polls, or history would grow with each.
     if not instance.is_polling:
-        turn.move(address, TaskState.QUEUED)
+        turn.move(address, TaskState.QUEUED, _needs(policy))
     return None
+
+
+def _needs(policy: Policy) -> str | None:
+    queue = f"a runner on the queue {policy.queue}" if policy.queue != DEFAULT_QUEUE else None
+    pool = f"a slot of the pool {policy.pool.name}" if policy.pool else None
+    return f"for {' and '.join(filter(None, (queue, pool)))}" if queue or pool else None
 
 
 def is_current(turn: Turn, address: Address, dispatch: int) -> bool:
@@ -81,6 +103,7 @@ def is_current(turn: Turn, address: Address, dispatch: int) -> bool:
 
 def note_start(turn: Turn, started: AttemptStarted) -> None:
     address = started.attempt.address
+    _start_clock(turn, address)
     if turn.instance(address).state is TaskState.QUEUED:
         turn.move(address, TaskState.RUNNING, f"on {started.runner}", started.time)
 
@@ -104,9 +127,10 @@ def conclude(turn: Turn, address: Address, result: Result, time: datetime | None
     elif result.outcome is Outcome.SKIPPED:
         _stop_clock(turn, address)
         turn.end(address, TaskState.SKIPPED, result.error, time, error=None)
-    elif instance.withdrawn_as:
-        _end_withdrawn(turn, address, instance.withdrawn_as)
+    elif instance.withdrawn_as or instance.is_overdue:
+        _end_withdrawn(turn, address, instance.withdrawn_as or TaskState.TIMED_OUT)
     elif result.outcome is Outcome.RESCHEDULED:
+        _start_clock(turn, address)
         interval = timedelta(seconds=result.again_after or 0)
         turn.do_at(turn.step.now + interval, Dispatch, address)
         if not instance.is_polling:

@@ -41,7 +41,8 @@ def propagate(turn: Turn, job: Propagate) -> None:
         _hear(turn, place.after[cursor], address, instance)
     if instance.state is TaskState.SUCCESS and not instance.is_kept:
         attempts.call_back(turn, address, "on_success", None)
-    elif instance.state.is_failure and not instance.is_kept:
+    # The instances of a map or loop have had their own callbacks.
+    elif instance.state.is_failure and not (instance.is_kept or instance.failed_inside):
         attempts.call_back(turn, address, "on_failure", instance.error)
     if not place.depth:
         watches.notify(turn.step, turn.run)
@@ -100,7 +101,7 @@ def _consider(turn: Turn, address: Address) -> None:
         if why := place.node.policy.depends_on_past and past.obstacle(turn, address):
             turn.move(address, TaskState.WAITING, why, awaits_past=True)
         else:
-            _begin(turn, address, earlier.progress if earlier else None)
+            _begin(turn, address, reuse.progress_to_take_up(turn, earlier))
 
 
 def check_past(turn: Turn, address: Address) -> None:

@@ -1,18 +1,21 @@
 """Gathers what an instance reads: for a runner as Work, or to evaluate a binding here."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from headrace_events.payloads import NULL, Payload
 from headrace_events.work import RunFacts, Upstream, Work
 from headrace_model.address import ROOT, Address
-from headrace_model.bindings import Binding, Item, Output, Template, evaluate
+from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Template, evaluate
 from headrace_model.errors import BadValue
+from headrace_model.graph import Place, reads_of
 from headrace_model.limits import KIB
-from headrace_model.spec import Loop
+from headrace_model.spec import Loop, Task
 from headrace_model.states import TaskState
 from headrace_model.triggers import Cron, Every
 from headrace_model.values import to_json
@@ -31,20 +34,26 @@ def work_for(turn: Turn, address: Address, error: str | None = None) -> Payload:
     def pack(json: bytes) -> Payload:
         return turn.step.pack(json, _SHARED_BYTES) if place.depth else turn.step.pack(json)
 
+    body, reads = place.node.body, place.reads
+    if (
+        place.depth
+        and isinstance(body, Task)
+        and any(_is_shared_part(turn, place, r) for r in reads)
+    ):
+        inputs = {name: _narrowed(turn, address, each) for name, each in body.inputs.items()}
+        body, reads = replace(body, inputs=inputs), reads_of(*inputs.values())
     upstream = {}
-    for node, wants_result, wants_values in _wanted(place.reads):
+    for node, wants_result, wants_values in _wanted(reads):
         whole = _upstream(turn, address, node)
         result = share(whole.result) if wants_result else None
         values = share(whole.values) if wants_values else None
         upstream[node] = Upstream(whole.state, result, values, whole.error)
     work = Work(
-        task=pack(msgspec.json.encode(place.node.body)),
+        task=pack(msgspec.json.encode(body)),
         facts=pack(msgspec.json.encode(_facts(turn))),
         upstream=upstream,
         items={
-            read.node: _items(turn, address, read.node)
-            for read in place.reads
-            if isinstance(read, Item)
+            read.node: _items(turn, address, read.node) for read in reads if isinstance(read, Item)
         },
         previous=_previous_pass(turn, address),
         error=error,
@@ -52,6 +61,34 @@ def work_for(turn: Turn, address: Address, error: str | None = None) -> Payload:
     payload = turn.step.pack(msgspec.json.encode(work))
     turn.bytes_carried += payload.size
     return payload
+
+
+def _is_shared_part(turn: Turn, reader: Place, read: Binding) -> bool:
+    if not isinstance(read, Output) or not (read.path or read.key):
+        return False
+    return turn.graph.places[read.node].depth < reader.depth
+
+
+def _narrowed(turn: Turn, address: Address, binding: Binding) -> Binding:
+    """With the parts of outer results picked out once, or each item would load them whole."""
+    match binding:
+        case List(items):
+            return List(tuple(_narrowed(turn, address, item) for item in items))
+        case Dict(entries):
+            return Dict({key: _narrowed(turn, address, each) for key, each in entries.items()})
+        case Template(names=names):
+            return replace(
+                binding, names={k: _narrowed(turn, address, v) for k, v in names.items()}
+            )
+        case Output(node) if _is_shared_part(turn, turn.place(address), binding):
+            source = turn.key(turn.graph.seen_from(address, node))
+            with suppress(BadValue):  # the task meets it too, and fails with it
+                json = turn.memo.parts.get(
+                    f"{source}/{turn.run.generation}/{binding}",
+                    lambda: msgspec.json.encode(Evaluator(turn, address).value(binding)),
+                )
+                return Literal(msgspec.Raw(json))
+    return binding
 
 
 def _wanted(reads: Iterable[Output | Item]) -> list[tuple[str, bool, bool]]:
@@ -104,7 +141,7 @@ class Evaluator:
         self._reader = reader
 
     def value(self, binding: Binding) -> Any:
-        return evaluate(binding, self)
+        return msgspec.to_builtins(evaluate(binding, self))  # dates go back to being text
 
     def payload(self, binding: Binding | None, what: str) -> Payload:
         match binding:

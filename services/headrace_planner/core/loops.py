@@ -23,7 +23,10 @@ def on_pass_end(turn: Turn, address: Address, body: Loop, index: int, frame: Fra
     elif turn.stopping_as:
         turn.end(address, turn.stopping_as, "The run was stopped.")
     elif frame.state is TaskState.FAILED:
-        turn.end(address, TaskState.FAILED, error=frame.failure)
+        failed = Progress(body.max, started=index + 1, failed=1)
+        turn.end(address, TaskState.FAILED, error=frame.failure, progress=failed)
+    elif judge.state is TaskState.UPSTREAM_FAILED:
+        turn.end(address, TaskState.FAILED, error=f"Pass {index + 1} failed to give a result.")
     elif judge.state is not TaskState.SUCCESS:
         turn.end(address, TaskState.SKIPPED, f"Pass {index + 1} gave no result.")
     elif index + 1 < body.max:

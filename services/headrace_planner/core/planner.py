@@ -135,7 +135,7 @@ def _do(turn: Turn, job: jobs.Job) -> None:
         case jobs.Wake():
             attempts.conclude(turn, job.address, Result(Outcome.SUCCEEDED))
         case jobs.GiveUp():
-            attempts.withdraw(turn, job.address, TaskState.TIMED_OUT)
+            attempts.give_up(turn, job.address)
         case jobs.TimeOutRun():
             runs.time_out(turn)
         case jobs.Warn():

@@ -7,7 +7,7 @@ logic for undoing anything.
 
 from headrace_model.address import Address
 from headrace_model.states import TaskState
-from headrace_planner.core.state import Frame, Instance
+from headrace_planner.core.state import Frame, Instance, Progress
 from headrace_planner.core.turn import Turn
 
 _GOOD = (TaskState.SUCCESS, TaskState.SKIPPED)
@@ -29,6 +29,14 @@ def is_outdated(turn: Turn, address: Address, instance: Instance) -> bool:
 
 def keeps(turn: Turn, address: Address, earlier: Instance) -> bool:
     return _stands(turn, earlier.state) and not _holds_a_chosen_task(turn, address)
+
+
+def progress_to_take_up(turn: Turn, earlier: Instance | None) -> Progress | None:
+    """None starts a map or loop over, as one must that ran out of passes."""
+    if earlier is None:
+        return None
+    is_spent = earlier.state is TaskState.FAILED and not earlier.failed_inside
+    return None if is_spent and not turn.run.redo.tasks else earlier.progress
 
 
 def keeps_frame(turn: Turn, address: Address, frame: Frame) -> bool:

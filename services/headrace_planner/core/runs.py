@@ -50,6 +50,8 @@ def start(turn: Turn) -> None:
         RUN, Frame(len(turn.graph.scopes[ROOT].nodes), is_replay=turn.run.generation > 0)
     )
     turn.do(Enter, RUN)
+    if not turn.graph.scopes[ROOT].nodes:
+        on_tasks_done(turn, None)
 
 
 def warn(turn: Turn, address: Address) -> None:

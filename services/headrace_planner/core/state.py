@@ -78,11 +78,18 @@ class Instance(Struct, frozen=True, omit_defaults=True):
     values: Payload | None = None
     chosen: tuple[str, ...] | None = None
     error: str | None = None
+    is_timed: bool = False
+    is_overdue: bool = False
     awaits_past: bool = False
     generation: int = 0
     attempts_before: int = 0  # in earlier generations; each repair has its retries anew
     earlier: "Instance | None" = None  # how it ended then, until this generation decides on it
     is_kept: bool = False
+
+    @property
+    def failed_inside(self) -> bool:
+        """Whether it is a map or loop that failed by one of its instances."""
+        return bool(self.progress and self.progress.failed)
 
 
 class Frame(Struct, frozen=True, omit_defaults=True):

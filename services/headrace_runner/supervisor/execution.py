@@ -2,21 +2,21 @@
 
 import asyncio
 import shutil
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from pathlib import Path
 from secrets import token_hex
 
 from structlog.typing import FilteringBoundLogger
 
-from headrace import bundles
 from headrace_events.installation import Installation
 from headrace_events.messages.attempts import Outcome, Result, TaskReady, ValuesGiven
-from headrace_events.payloads import NULL, Blob, Payload
+from headrace_events.payloads import NULL, Payload
 from headrace_model.durations import describe_duration
 from headrace_model.errors import UsageError
 from headrace_runner import protocol
 from headrace_runner.protocol import Finished, Reply
+from headrace_runner.supervisor.code_shelf import CodeShelf
 from headrace_runner.supervisor.outbox import patiently
 from headrace_runner.supervisor.secrecy import MaskedLog, Secrets, screened
 from headrace_runner.supervisor.workers import Worker, WorkerDied, WorkerPool
@@ -40,8 +40,7 @@ class Executor:
         self._scratch = scratch
         self._ask_for_values = ask_for_values
         self._log = log
-        self._unpacked: set[str] = set()
-        self._unpacking = asyncio.Lock()
+        self.shelf = CodeShelf(scratch, self._unpack)
 
     async def execute(self, ready: TaskReady, output: MaskedLog) -> Result:
         """If cancelled, it too returns only once the attempt's processes are gone."""
@@ -55,7 +54,7 @@ class Executor:
             ready.task,
             ready.number,
             await self._unpack(ready.work),
-            str(await self._code_dir(ready.bundle)),
+            str(await self.shelf.folder_of(ready.bundle)),
             str(scratch),
         )
         worker = await self._pool.take(ready.bundle.digest, unused=ready.isolated)
@@ -83,11 +82,6 @@ class Executor:
             finished.retryable,
             finished.again_after,
         )
-
-    def forget_code_but(self, in_use: Collection[str | None]) -> None:
-        for digest in self._unpacked - set(in_use):
-            self._unpacked.remove(digest)
-            shutil.rmtree(self._scratch / digest, ignore_errors=True)
 
     async def _converse(self, worker: Worker, ready: TaskReady, start: protocol.Start) -> Finished:
         loop = asyncio.get_running_loop()
@@ -121,17 +115,6 @@ class Executor:
                     return Reply(self._secrets.get(name).encode(errors="surrogateescape"))
         except UsageError as problem:
             return Reply(error=str(problem))
-
-    async def _code_dir(self, bundle: Blob) -> Path:
-        folder = self._scratch / bundle.digest
-        if bundle.digest not in self._unpacked:
-            async with self._unpacking:
-                if bundle.digest not in self._unpacked:
-                    archive = await self._unpack(Payload(blob=bundle))
-                    shutil.rmtree(folder, ignore_errors=True)
-                    bundles.unpack(archive, folder)
-                    self._unpacked.add(bundle.digest)
-        return folder
 
     async def _unpack(self, payload: Payload) -> bytes:
         return await patiently(lambda: self._installation.blobs.unpack(payload), self._log)

@@ -121,7 +121,7 @@ class Runner:
             await asyncio.sleep(_TIDY_SECONDS)
             self._pool.shrink()
             in_use = {held.ready.bundle.digest for held in self._held.values()}
-            self._executor.forget_code_but(in_use | self._pool.bundles)
+            self._executor.shelf.forget_all_but(in_use | self._pool.bundles)
 
     async def _read_inbox(self) -> None:
         bus = self._installation.bus

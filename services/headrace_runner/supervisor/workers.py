@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from headrace_events.secret_store import environment_for_user_code
 from headrace_runner import protocol
 
-_WITHHELD_FROM_TASKS = ("HEADRACE_SECRET", "HEADRACE_KAFKA_")
 _IDLE_SECONDS = 300
 _PIPE_BYTES = 65536
 
@@ -52,7 +52,7 @@ class Worker:
                 stdout=their_stdout,
                 stderr=their_stdout,
                 pass_fds=theirs,
-                env={k: v for k, v in os.environ.items() if not k.startswith(_WITHHELD_FROM_TASKS)},
+                env=environment_for_user_code(),
                 start_new_session=True,  # Ctrl-C is for the runner, which then drains
             )
         return cls(keeper, await asyncio.open_connection(sock=channel), lifeline, output)
@@ -105,7 +105,10 @@ class Worker:
             with suppress(OSError):
                 self._lifeline.shutdown(socket.SHUT_WR)
             keeper_code = await self._keeper.wait()
-            code = int(self._lifeline.recv(16) or keeper_code)
+            report = self._lifeline.recv(16)
+        code = int(report or keeper_code)
+        while not report and _kill_session(self._keeper.pid):  # the keeper was itself killed
+            await asyncio.sleep(0.01)
         self.drain_output()
         asyncio.get_running_loop().remove_reader(self._output)
         os.close(self._output)
@@ -115,6 +118,19 @@ class Worker:
             return f"exited with status {code}"
         hint = ", most likely for lack of memory" if code == -signal.SIGKILL else ""
         return f"was killed by {signal.Signals(-code).name}{hint}"
+
+
+def _kill_session(session: int) -> bool:
+    """Whether any of its processes was still alive."""
+    import psutil
+
+    found = False
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE:
+                process.kill()
+                found = True
+    return found
 
 
 class WorkerPool:

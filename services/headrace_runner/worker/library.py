@@ -1,6 +1,7 @@
 """Finds a node's function again, by loading the bundle's file and building its workflow."""
 
 import os
+import threading
 from pathlib import Path
 
 from headrace.authoring.builder import Code
@@ -15,6 +16,7 @@ class Library:
     """One worker only ever loads one bundle."""
 
     def __init__(self) -> None:
+        self.threads: set[threading.Thread] = set()  # started by imports, and not by a task
         self._code: dict[str, dict[str, Code]] = {}
         self._set_on_import: dict[str, dict[str, str]] = {}
 
@@ -23,6 +25,7 @@ class Library:
         if file not in self._set_on_import:
             before = dict(os.environ)
             import_workflows(code_dir, Path(file))
+            self.threads.update(threading.enumerate())
             self._set_on_import[file] = dict(os.environ.items() - before.items())
         # The environment is reset between tasks, but a file is imported only once.
         for variables in (*self._set_on_import.values(), self._set_on_import[file]):

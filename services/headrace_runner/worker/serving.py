@@ -30,14 +30,14 @@ def serve(descriptor: int) -> NoReturn:
             signal.alarm(0)
         if os.getpid() != own_pid:  # the task forked, and this is the copy
             break
-        channel.send(replace(finished, is_spent=_has_leftovers()))
+        channel.send(replace(finished, is_spent=_has_leftovers(library)))
     os._exit(0)
 
 
-def _has_leftovers() -> bool:
+def _has_leftovers(library: Library) -> bool:
     """Whether a process or thread of the task is still there, or it has closed our output."""
     with suppress(ChildProcessError):
         os.waitpid(-1, os.WNOHANG)
         return True
-    threads = sum(not thread.daemon for thread in threading.enumerate())
-    return threads > 1 or sys.stdout.closed or sys.stderr.closed
+    threads = set(threading.enumerate()) - library.threads - {threading.main_thread()}
+    return bool(threads) or sys.stdout.closed or sys.stderr.closed

@@ -10,6 +10,7 @@ from headrace_events.work import Event
 from headrace_model.moments import tick_after, tick_before
 from headrace_model.names import derive_id
 from headrace_model.triggers import Clock, Cron
+from headrace_trigger.core import holding
 from headrace_trigger.core.joining import Joiner
 from headrace_trigger.core.requests import request_run
 
@@ -44,6 +45,9 @@ def disarm(step: Step, workflow: str, clock: Clock) -> None:
 def on_tick(step: Step, definition: Definition, tick: Tick, serving_since: datetime) -> None:
     trigger, clock = definition.trigger, tick.clock
     event = _event(definition.name, clock, tick.at)
+    if trigger.catchup != "all" and holding.paused_by(step, definition.name):
+        request_run(step, definition, [event], skip_because="The workflow was paused.")
+        return _schedule(step, definition, clock, step.now, misses=0)
     was_missed = tick.at < serving_since or step.now - tick.at > _STALL
     latest = tick.at
     if was_missed and trigger.catchup != "all":

@@ -12,7 +12,7 @@ from headrace_events.processor.step import Step, Table
 from headrace_events.work import Event
 from headrace_model.formula import Formula
 from headrace_model.names import derive_id
-from headrace_trigger.core import continuous
+from headrace_trigger.core import continuous, holding
 from headrace_trigger.core.requests import request_run
 
 
@@ -37,15 +37,15 @@ class Joiner:
         self._formula = (definition.trigger.on or Formula("any")).map(str)
 
     def offer(self, source: str, events: Sequence[Event]) -> None:
+        if not holding.hold_back(self._step, self._name, source, events):
+            self.take_in(source, events)
+
+    def take_in(self, source: str, events: Sequence[Event]) -> None:
         """Take events that arrived together, and request the runs that they complete."""
         partition = events[0].partition
         if not _has_conjunction(self._formula):
             return self._request(events, partition)
-        pending = self._pending(partition)
-        count = pending.batches.get(source, 0)
-        batch = self._step.pack(msgspec.json.encode(events))
-        self._step.put(BATCHES, self._key(partition, source, count), batch)
-        self._save(replace(pending, batches=pending.batches | {source: count + 1}))
+        self._store(partition, source, events)
         return self._run_satisfied([partition] if partition else self._waiting_partitions())
 
     def lapse(self, source: str, why: str) -> None:
@@ -61,6 +61,25 @@ class Joiner:
             for source in sorted(self._pending(partition).batches.keys() - sources):
                 self._skip(partition, source, f"A deploy removed the trigger {source}.")
         self._run_satisfied(self._waiting_partitions())
+
+    def discard(self, is_doomed: Callable[[Event], bool], why: str) -> int:
+        count = 0
+        for partition in (*self._waiting_partitions(), None):
+            dropped: list[Event] = []
+            for source in self._pending(partition).batches:
+                events = self._take(partition, source)
+                dropped += filter(is_doomed, events)
+                if spared := [event for event in events if not is_doomed(event)]:
+                    self._store(partition, source, spared)
+            if dropped:
+                request_run(self._step, self._definition, dropped, partition, why)
+            count += len(dropped)
+        return count
+
+    def batches(self) -> list[Payload]:
+        if not _has_conjunction(self._formula):
+            return []
+        return [batch for _, batch in self._step.scan(BATCHES, f"{self._name}/")]
 
     def missing(self) -> list[str]:
         """The sources that the newest waiting partition, if there is one, has nothing from."""
@@ -91,6 +110,13 @@ class Joiner:
         left = set(self._pending(None).batches)
         if sources := _satisfying(self._formula, left, new=left):
             self._request([each for source in sources for each in self._take(None, source)], None)
+
+    def _store(self, partition: str | None, source: str, events: Sequence[Event]) -> None:
+        pending = self._pending(partition)
+        count = pending.batches.get(source, 0)
+        batch = self._step.pack(msgspec.json.encode(events))
+        self._step.put(BATCHES, self._key(partition, source, count), batch)
+        self._save(replace(pending, batches=pending.batches | {source: count + 1}))
 
     def _take_or_cite(self, partition: str, source: str) -> list[Event]:
         if events := self._take(partition, source):

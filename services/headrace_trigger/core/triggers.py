@@ -9,9 +9,16 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from headrace_events import asset_updates, catalog
-from headrace_events.catalog import Definition, Deployed, Project
+from headrace_events import answers, asset_updates
+from headrace_events.catalog import Definition, Deployed
 from headrace_events.messages.base import Message
+from headrace_events.messages.operations import (
+    AskTrigger,
+    AskTriggerBlobs,
+    DiscardEvents,
+    Request,
+    SetPaused,
+)
 from headrace_events.messages.public import AssetUpdate, RunStatus
 from headrace_events.messages.routing import (
     AssetArrived,
@@ -23,22 +30,34 @@ from headrace_events.messages.routing import (
     StopChild,
     TableAdvanced,
 )
-from headrace_events.messages.runs import WaitAnswered, WorkflowRemoved
+from headrace_events.messages.runs import WaitAnswered
 from headrace_events.messages.storage import Deployment
 from headrace_events.processor.step import Core, Step, Table
+from headrace_events.stored_catalog import StoredCatalog
 from headrace_events.topics import partition_of
 from headrace_events.work import Event
 from headrace_model import triggers
+from headrace_model.errors import BadValue
 from headrace_model.names import derive_id
 from headrace_model.states import TaskState
-from headrace_model.triggers import Asset, Continuous, Cron, Every, Files, RunEnd, Source, Trigger
-from headrace_trigger.core import clocks, continuous, deadlines, files, health, relays, tables
+from headrace_model.triggers import Asset, Continuous, Files, RunEnd, Source
+from headrace_trigger.core import (
+    arming,
+    clocks,
+    continuous,
+    deadlines,
+    files,
+    health,
+    operating,
+    relays,
+    tables,
+)
 from headrace_trigger.core.joining import Joiner
 
-TimerEvent: TypeAlias = clocks.Tick | deadlines.Deadline | continuous.Continue
+TimerEvent: TypeAlias = (
+    clocks.Tick | deadlines.Deadline | continuous.Continue | operating.Release | operating.ListBlobs
+)
 
-DEPLOYED = Table("workflow", Deployed)
-PROJECTS = Table("project", Project)
 SEEN_IDS = Table("seen", bool)
 
 
@@ -49,7 +68,12 @@ class Triggers(Core):
         self._partition = partition
         self._partitions = partitions
         self._serving_since = step.now
-        self._adopt(dict(step.scan(DEPLOYED)))
+        self._catalog = StoredCatalog(step)
+        self._index_listeners()
+
+    @property
+    def deployed(self) -> dict[str, Deployed]:
+        return self._catalog.deployed
 
     def owns(self, key: str) -> bool:
         return partition_of(key, self._partitions) == self._partition
@@ -72,8 +96,19 @@ class Triggers(Core):
                 relays.stop_child(step, event)
             case FindPartner(workflow):
                 relays.find_partner(step, event, self._definition(workflow))
+            case AskTrigger(workflow=name, with_events=with_events):
+                names = [name] if name else filter(self.owns, self.deployed)
+                asked = filter(None, map(self._definition, names))
+                states = [operating.state_of(step, each, with_events=with_events) for each in asked]
+                answers.reply(step, event, states)
+            case AskTriggerBlobs():
+                step.set_timer(f"#{event.request}", step.now, operating.ListBlobs(event))
+            case operating.ListBlobs(request):
+                operating.list_blobs(step, request)
             case _ if definition := self._definition(event.workflow):
                 self._for_workflow(step, definition, event)
+            case Request():
+                raise BadValue(f"No workflow {event.workflow!r} is deployed.")
 
     def give_up(self, step: Step, event: Any, reason: str) -> None:
         if isinstance(event, StartChild | FindPartner):
@@ -91,6 +126,12 @@ class Triggers(Core):
                 tables.on_advanced(step, definition, table, event)
             case SourceChecked() if event.source in sources:
                 health.on_checked(step, event)
+            case SetPaused():
+                operating.set_paused(step, event)
+            case operating.Release():
+                operating.release(step, definition)
+            case DiscardEvents():
+                operating.discard(step, definition, event)
             case clocks.Tick():
                 clocks.on_tick(step, definition, event, self._serving_since)
             case deadlines.Deadline():
@@ -114,7 +155,9 @@ class Triggers(Core):
             step.put(SEEN_IDS, key, True)
         id = update.id or derive_id(update.asset, partition, offset)
         data = msgspec.Raw(update.data or "{}")
-        event = Event(id, "asset", update.asset, data, arrival.time, update.partition)
+        event = Event(
+            id, "asset", update.asset, data, arrival.time, update.partition, update.run_id
+        )
         for workflow, source in self._listeners.get((Asset, update.asset), ()):
             if offset >= self.deployed[workflow].since[str(source)].asset_offsets[partition]:
                 self._route(step, workflow, source, event)
@@ -125,8 +168,12 @@ class Triggers(Core):
         if not status.state.ended:
             return
         continuous.on_run_end(step, status)
+        if not status.triggers_others:
+            return
         data = {"run_id": status.run_id, "state": status.state, "logical_time": status.logical_time}
-        event = Event(status.id, "run", status.workflow, data, status.time, status.partition)
+        event = Event(
+            status.id, "run", status.workflow, data, status.time, status.partition, status.run_id
+        )
         for workflow, source in self._listeners.get((RunEnd, status.workflow), ()):
             since = self.deployed[workflow].since[str(source)].time
             if isinstance(source, RunEnd) and status.state in source.states and status.time > since:
@@ -136,28 +183,15 @@ class Triggers(Core):
         self._forward(step, EventRouted(workflow, str(source), msgspec.json.encode(event).decode()))
 
     def _on_deployment(self, step: Step, deployment: Deployment) -> None:
-        definitions = catalog.decode_definitions(step.unpack(deployment.definitions))
-        project = step.get(PROJECTS, deployment.project)
-        if catalog.refusal(deployment, definitions, project, self.deployed):
-            return
-        step.put(PROJECTS, deployment.project, Project(deployment.source))
-        deployed = dict(self.deployed)
-        for name, after in catalog.changes(deployment, definitions, self.deployed).items():
-            if after:
-                deployed[name] = after
-                step.put(DEPLOYED, name, after)
-            else:
-                del deployed[name]
-                step.delete(DEPLOYED, name)
+        for name, after in self._catalog.apply(step, deployment).items():
             if self.owns(name):
                 before = self._definition(name)
-                _rearm(step, deployment, before, after.definition if after else None)
-        step.then(lambda: self._adopt(deployed))
+                arming.rearm(step, deployment, before, after.definition if after else None)
+        step.then(self._index_listeners)
 
-    def _adopt(self, deployed: dict[str, Deployed]) -> None:
-        self.deployed = deployed
+    def _index_listeners(self) -> None:
         listeners: dict[tuple[type, str], list[tuple[str, Source]]] = defaultdict(list)
-        for name, each in deployed.items():
+        for name, each in self.deployed.items():
             for source in each.definition.trigger.sources:
                 if isinstance(source, Asset | RunEnd):
                     subject = source.name if isinstance(source, Asset) else source.workflow
@@ -166,32 +200,3 @@ class Triggers(Core):
 
     def _definition(self, workflow: str) -> Definition | None:
         return self.deployed[workflow].definition if workflow in self.deployed else None
-
-
-def _rearm(
-    step: Step, deployment: Deployment, before: Definition | None, after: Definition | None
-) -> None:
-    """Change only what differs, so that a deploy of new code leaves every timer as it was."""
-    if after is None:
-        assert before
-        after = msgspec.structs.replace(before, trigger=Trigger())
-        step.emit(WorkflowRemoved(after.name))
-    name, old, new = after.name, before.trigger if before else Trigger(), after.trigger
-    bounds_moved = (old.start, old.end, old.catchup) != (new.start, new.end, new.catchup)
-    for source in (source for source in old.sources if source not in new.sources):
-        if isinstance(source, Cron | Every):
-            clocks.disarm(step, name, source)
-        elif isinstance(source, Continuous):
-            continuous.disarm(step, name)
-        elif str(source) not in map(str, new.sources):
-            health.on_checked(step, SourceChecked(name, str(source)))
-            tables.forget(step, name, str(source))
-    for source in new.sources:
-        if isinstance(source, Cron | Every) and (source not in old.sources or bounds_moved):
-            clocks.arm(step, after, source, deployment.time)
-        elif isinstance(source, Continuous) and source not in old.sources:
-            continuous.arm(step, name)
-    if old.deadline != new.deadline:
-        deadlines.arm(step, after, deployment.time)
-    if old.on and old.on != new.on:
-        Joiner(step, after).adopt_formula()

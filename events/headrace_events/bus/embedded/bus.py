@@ -55,6 +55,10 @@ class EmbeddedBus(Bus):
         self._log.load_layout()
         return dict(Counter(partition.topic for partition in self._log.ids))
 
+    async def identity(self) -> object:
+        path = self._database.path
+        return path.stat().st_ino if path.exists() else None
+
     async def publish(self, records: Sequence[Record]) -> list[int]:
         return await self._database.write(lambda connection: self._log.append(connection, records))
 

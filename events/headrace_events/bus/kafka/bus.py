@@ -96,6 +96,10 @@ class KafkaBus(Bus):
             if topic["topic"].startswith(self._clients.prefix) and topic["partitions"]
         }
 
+    async def identity(self) -> object:
+        async with self._clients.calling(CONNECT_SECONDS):
+            return (await self._admin.describe_cluster())["cluster_id"]
+
     async def publish(self, records: Sequence[Record]) -> list[int]:
         async with self._starting:
             self._producer = self._producer or await self._clients.start(self._clients.producer())

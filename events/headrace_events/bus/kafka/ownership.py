@@ -16,7 +16,6 @@ from headrace_events.bus.locks import try_lock
 from headrace_events.bus.seam import Owner, Writer
 from headrace_events.database import Database
 from headrace_events.records import Partition, Positions, Record
-from headrace_model.errors import Unreachable
 
 TOMBSTONE_SECONDS = 7 * 86400
 _SCHEMA = f"""
@@ -85,16 +84,9 @@ async def _open_cache(folder: Path, name: str) -> AsyncIterator[StateCache]:
             # A stale owner on this machine still has the usual file open.
             folder = Path(held.enter_context(tempfile.TemporaryDirectory(dir=folder)))
         path = folder / f"{name}.sqlite"
-        try:
-            yield StateCache(
-                await stack.enter_async_context(Database.open(path, _SCHEMA, durable=False))
-            )
-        except Unreachable as error:
-            if isinstance(error.__cause__, sqlite3.DatabaseError):
-                # The fault is in the copy, so the next try starts from the changelog.
-                for file in folder.glob(f"{name}.sqlite*"):
-                    file.unlink()
-            raise
+        yield StateCache(
+            await stack.enter_async_context(Database.open(path, _SCHEMA, durable=False))
+        )
 
 
 @dataclass

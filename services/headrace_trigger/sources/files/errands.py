@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from headrace_events.threads import in_own_thread
 from headrace_trigger.sources.link import Link
-from headrace_trigger.sources.threads import in_own_thread
 
 Result = TypeVar("Result")
 

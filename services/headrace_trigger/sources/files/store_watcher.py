@@ -8,6 +8,7 @@ from typing import Any
 
 from headrace_events.masking import Masker
 from headrace_events.messages.routing import SettledFile
+from headrace_events.threads import start_thread
 from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Files
 from headrace_trigger.sources.files.errands import Errands
@@ -17,7 +18,6 @@ from headrace_trigger.sources.files.settling import differences
 from headrace_trigger.sources.files.store import Listing, Store
 from headrace_trigger.sources.link import Link
 from headrace_trigger.sources.options import options_in
-from headrace_trigger.sources.threads import start_thread
 
 _SHORTEST_PAUSE_SECONDS = 0.25  # or a file that keeps changing would have us list without end
 

@@ -13,6 +13,7 @@ from typing import TypeVar
 import msgspec
 
 from headrace_events.messages.routing import TableAdvanced
+from headrace_events.threads import in_own_thread, start_thread
 from headrace_model.durations import describe_duration
 from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Table
@@ -21,7 +22,6 @@ from headrace_trigger.sources.link import Link
 from headrace_trigger.sources.tables.marks import Reader
 from headrace_trigger.sources.tables.progress import Progress, Report
 from headrace_trigger.sources.tables.readers import open_reader
-from headrace_trigger.sources.threads import in_own_thread, start_thread
 
 Answer = TypeVar("Answer")
 

@@ -1,0 +1,193 @@
+"""What every verb of the client stands on: the connection, finding a run, asking a service."""
+
+import asyncio
+import getpass
+import os
+import secrets
+from collections.abc import AsyncIterable, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, Self, TypeVar
+
+import msgspec
+
+from headrace.client import following
+from headrace.client.streams import Stream
+from headrace.history.view import History
+from headrace_events import topics
+from headrace_events.installation import Installation, connect
+from headrace_events.messages.operations import Action, Reply, Request
+from headrace_events.messages.public import RunStatus
+from headrace_events.payloads import NULL
+from headrace_events.records import Partition, Record
+from headrace_events.settings import Settings, load_settings
+from headrace_events.tasks import cancel_and_wait
+from headrace_model.errors import Unreachable, UsageError
+from headrace_model.spec import Workflow
+
+Item = TypeVar("Item")
+
+# Of a question whose answer is only nice to have.
+GLANCE_SECONDS = 3
+_REPLIES = Partition(topics.REPLIES.name, 0)
+
+
+class Connection(NamedTuple):
+    installation: Installation
+    history: History
+
+
+class Connected:
+    def __init__(
+        self,
+        bus: str | os.PathLike[str] | None = None,
+        namespace: str | None = None,
+        target: str | None = None,
+    ) -> None:
+        self._flags = {"bus": bus and os.fspath(bus), "namespace": namespace, "target": target}
+        self._settings: Settings | None = None
+        self._connection: Connection | None = None
+        self._connecting = asyncio.Lock()
+        self._holding: list[asyncio.Task[None]] = []
+        self._pumps: set[asyncio.Task[None]] = set()
+        self._starting_watches: set[asyncio.Task[Any]] = set()
+        self._requested: dict[str, str] = {}  # runs that the planner may not have shown yet
+
+    @classmethod
+    def over(cls, installation: Installation, history: History) -> Self:
+        """A client that shares a connection, which stays its owner's to close."""
+        client = cls()
+        client._connection = Connection(installation, history)
+        return client
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await cancel_and_wait(*self._pumps, *self._starting_watches)
+        holding, self._holding, self._connection = self._holding, [], None
+        await cancel_and_wait(*holding)
+
+    async def connect(self, *, create: bool = False) -> Connection:
+        if self._starting_watches:  # what is done after a call of `watch` must be seen by it
+            await asyncio.wait(self._starting_watches)
+        return await self._connect(create)
+
+    async def _connect(self, create: bool) -> Connection:
+        async with self._connecting:
+            if self._connection is None:
+                settings = self._settings or load_settings(None, **self._flags)
+                opened = asyncio.Future[Connection]()
+                self._holding = [asyncio.create_task(_hold_open(settings, create, opened))]
+                self._connection = await opened
+            return self._connection
+
+    async def spec(self, workflow: str) -> Workflow:
+        """The workflow as it is deployed now."""
+        _, history = await self.connect()
+        await history.catch_up(topics.DEPLOYMENTS)
+        return await history.spec(history.workflow(workflow).definition.release.version)
+
+    def _stream(self, source: AsyncIterable[Item]) -> Stream[Item]:
+        stream = Stream(source)
+        self._pumps.add(stream.pump)
+        stream.pump.add_done_callback(self._pumps.discard)
+        return stream
+
+    async def _history(self, *more: topics.Topic) -> History:
+        """With runs and deployments up to date, and these topics too."""
+        _, history = await self.connect()
+        await history.catch_up(topics.ACTIONS, topics.RUN_STATUS, topics.DEPLOYMENTS, *more)
+        return history
+
+    async def _find(self, run: str) -> RunStatus:
+        """A run, with its tasks up to date in history."""
+        installation, history = await self.connect()
+        if workflow := self._requested.get(run):
+            await following.await_status(installation, history, workflow, run, lambda _: True)
+            self._requested.pop(run, None)
+        if (status := (await self._history()).runs.find(run)) is None:
+            raise UsageError(f"There is no run {run!r}. `headrace runs` lists them.")
+        await history.catch_up_on([installation.partition_for(topics.TASK_STATUS, status.workflow)])
+        return status
+
+    async def _ask(self, request: Request, seconds: float | None = None) -> Any:
+        """The answer of the service that owns the request's workflow."""
+        installation, _ = await self.connect()
+        (answer,) = await self._exchange({request.request: installation.record(request)}, seconds)
+        return answer
+
+    async def _ask_every_partition(self, request: Request, seconds: float | None) -> list[Any]:
+        installation, _ = await self.connect()
+        records = {}
+        for partition in installation.partitions(request.topic):
+            copy = msgspec.structs.replace(request, request=new_id())
+            records[copy.request] = installation.record(copy)._replace(partition=partition)
+        return await self._exchange(records, seconds)
+
+    async def _exchange(self, requests: dict[str, Record], seconds: float | None) -> list[Any]:
+        installation, _ = await self.connect()
+        bus, replies = installation.bus, dict[str, Reply]()
+        seconds = seconds or following.ANSWER_SECONDS
+        async with bus.read(await bus.ends([_REPLIES])) as reader:
+            await bus.publish(list(requests.values()))
+            deadline = asyncio.get_running_loop().time() + seconds
+            while replies.keys() != requests.keys():
+                if (left := deadline - asyncio.get_running_loop().time()) <= 0:
+                    raise _silence(next(iter(requests.values())), bus.address, seconds)
+                for each in following.decode_ours(await reader.read(left)):
+                    if isinstance(each, Reply) and each.request in requests:
+                        replies[each.request] = each
+        for reply in replies.values():
+            if reply.refusal:
+                raise UsageError(reply.refusal)
+        payloads: Sequence[Any] = [reply.answer or NULL for reply in replies.values()]
+        return [msgspec.json.decode(await installation.blobs.unpack(each)) for each in payloads]
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def heading(workflow: str = "") -> tuple[str, str, str]:
+    """The fields that every request starts with."""
+    return new_id(), workflow, user()
+
+
+def action(
+    verb: str, subject: str, workflow: str | None = None, detail: str | None = None
+) -> Action:
+    return Action(
+        new_id(), datetime.now(UTC), user(), verb, subject, workflow, detail and detail[:2000]
+    )
+
+
+def user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"user {os.getuid()}"
+
+
+def _silence(request: Record, address: str, seconds: float) -> Unreachable:
+    return Unreachable(
+        f"The service that reads {request.partition.topic} on {address} gave no answer in "
+        f"{seconds} s. The request is stored, and is carried out once that service runs."
+    )
+
+
+async def _hold_open(settings: Settings, create: bool, opened: asyncio.Future[Connection]) -> None:
+    """In a task of its own, so that the end of the event loop closes a client in good order."""
+    try:
+        async with (
+            connect(settings, create=create) as installation,
+            History.open(installation) as history,
+        ):
+            if not opened.cancelled():
+                opened.set_result(Connection(installation, history))
+                await asyncio.Future()
+    except Exception as error:
+        if not opened.done():
+            opened.set_exception(error)

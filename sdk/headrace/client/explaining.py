@@ -1,0 +1,199 @@
+"""`why`: it puts together the reasons that the services give, and adds no verdict of its own."""
+
+from collections.abc import AsyncIterator, Mapping
+from itertools import islice
+
+import msgspec
+
+from headrace.client.connection import GLANCE_SECONDS, heading
+from headrace.client.reading import Reading
+from headrace.history.runs import RunFilter
+from headrace_events.answers import TriggerState
+from headrace_events.messages.operations import AskTrigger
+from headrace_events.messages.public import RunStatus, TaskStatus
+from headrace_events.work import Event
+from headrace_model.address import Address
+from headrace_model.errors import Unreachable, UsageError, suggest
+from headrace_model.graph import Graph
+from headrace_model.states import RunState, TaskState
+
+_SHOWN = 8
+_LONGEST_CHAIN = 10
+_PASSED_OVER = (TaskState.SKIPPED, TaskState.UPSTREAM_FAILED)
+
+
+class Explaining(Reading):
+    async def why(self, subject: str, task: str | None = None) -> str:
+        """Why a workflow, run or task has not started, was skipped, or ran."""
+        history = await self._history()
+        if subject in history.deployed():
+            latest = history.runs.statuses(RunFilter(workflows=[subject]), 1)
+            if task is None or not latest:
+                return "\n".join([line async for line in self._of_workflow(subject, latest)])
+            subject = latest[0].run_id
+        elif subject not in self._requested and not history.runs.find(subject):
+            hint = suggest(subject, history.deployed())
+            raise UsageError(f"There is no workflow or run {subject!r}. {hint}")
+        run = await self._find(subject)
+        lines = self._of_run(run) if task is None else self._of_task(run, task)
+        return "\n".join([line async for line in lines])
+
+    async def _of_workflow(self, name: str, latest: list[RunStatus]) -> AsyncIterator[str]:
+        try:
+            answer = await self._ask(AskTrigger(*heading(name), with_events=True), GLANCE_SECONDS)
+        except Unreachable:
+            yield f"Nothing can trigger {name}: the trigger service does not answer."
+        else:
+            for state in msgspec.convert(answer, list[TriggerState]):
+                for line in _of_trigger(state):
+                    yield line
+        for run in latest:
+            async for line in self._of_run(await self._find(run.run_id), "Its latest run"):
+                yield line
+
+    async def _of_run(self, run: RunStatus, called: str = "Run") -> AsyncIterator[str]:
+        _, history = await self.connect()
+        if run.state is RunState.QUEUED:
+            ahead = RunFilter(workflows=[run.workflow], states=["running"], backfill=run.backfill)
+            active = [
+                each.run_id
+                for each in history.runs.statuses(ahead)
+                if each.backfill == run.backfill
+            ]
+            yield f"{called} {run.run_id} is queued. {run.reason or ''} Active: {_listed(active)}."
+        elif run.state is RunState.RUNNING:
+            yield f"{called} {run.run_id} is running."
+            tasks = history.runs.tasks(run.run_id)
+            wholes = {name for each in tasks.values() for name in each.within}
+            open_tasks = (t for t in tasks.values() if not t.state.ended and t.task not in wholes)
+            reasons = await self._dispatch_reasons(run, tasks)
+            for status in islice(open_tasks, _SHOWN):
+                yield _of_status(status, reasons)
+        else:
+            yield f"{called} {run.run_id} ended as {run.state}. {run.reason or ''}".rstrip()
+        async for line in self._origin(run, depth=0):
+            yield line
+
+    async def _of_task(self, run: RunStatus, name: str) -> AsyncIterator[str]:
+        _, history = await self.connect()
+        graph, tasks = Graph(await history.spec(run.version)), history.runs.tasks(run.run_id)
+        if name not in tasks and name not in graph.places:
+            raise UsageError(
+                f"The run has no task {name!r}. {suggest(name, {*tasks, *graph.outline()})}"
+            )
+        if name not in tasks and run.state is not RunState.RUNNING:
+            yield f"{name} has not run."
+            async for line in self._of_run(run):
+                yield line
+            return
+        reasons = await self._dispatch_reasons(run, tasks)
+        address = Address(tasks[name].node, tasks[name].indexes) if name in tasks else Address(name)
+        for line in islice(_back_to_the_cause(graph, tasks, address, reasons), _LONGEST_CHAIN):
+            yield line
+        if name in tasks and tasks[name].attempts and tasks[name].state is not TaskState.QUEUED:
+            async for line in self._origin(run, depth=0):
+                yield line
+
+    async def _dispatch_reasons(
+        self, run: RunStatus, tasks: Mapping[str, TaskStatus]
+    ) -> Mapping[str, str]:
+        queued = [name for name, each in tasks.items() if each.state is TaskState.QUEUED]
+        try:
+            return (await self._dispatch_state(run.run_id)).reasons if queued else {}
+        except Unreachable:
+            return dict.fromkeys(queued, "The dispatcher does not answer.")
+
+    async def _origin(self, run: RunStatus, depth: int) -> AsyncIterator[str]:
+        """The chain of causes, back through assets and runs to a file, a tick or a person."""
+        _, history = await self.connect()
+        indent, events = "  " * depth, await history.runs.events(run)
+        who = f"Run {run.run_id} of {run.workflow}"
+        for started in history.actions(run.backfill or run.run_id, -1):
+            if started.verb in ("start", "backfill") and not run.parent_run_id:
+                how = f" with the backfill {run.backfill}" if run.backfill else ""
+                yield f"{indent}{who} was started by {started.by}{how}."
+        for event in events[:_SHOWN]:
+            yield f"{indent}{who} was started by {_of_event(event)}."
+            cause = history.runs.find(event.run_id) if event.run_id else None
+            if cause and depth < _LONGEST_CHAIN:
+                async for line in self._origin(cause, depth + 1):
+                    yield line
+        if len(events) > _SHOWN:
+            yield f"{indent}And by {len(events) - _SHOWN:,} more events."
+
+
+def _of_trigger(state: TriggerState) -> list[str]:
+    name, lines = state.workflow, []
+    if state.paused_by:
+        lines.append(f"{name} was paused by {state.paused_by}. Run: headrace resume {name}")
+    lines += [f"It cannot read {source}: {error}" for source, error in state.errors.items()]
+    if state.missing:
+        lines.append(f"{name} waits for: {', '.join(state.missing)}.")
+    elif not state.paused_by:
+        lines.append(f"{name} has no trigger, so it runs only when it is started.")
+    if state.events:
+        lines.append(f"Pending: {_listed([_of_event(each) for each in state.events])}.")
+    if state.next_tick:
+        lines.append(f"Its next tick is at {state.next_tick.isoformat()}.")
+    return lines
+
+
+def _back_to_the_cause(
+    graph: Graph, tasks: Mapping[str, TaskStatus], address: Address, reasons: Mapping[str, str]
+) -> list[str]:
+    """The task, then the first parent that explains it, and so on."""
+    lines: list[str] = []
+    while len(lines) < _LONGEST_CHAIN:
+        status = tasks.get(graph.label(address))
+        before = [Address(node, address.indexes) for node in graph.places[address.node].before]
+        states = {
+            each: getattr(tasks.get(graph.label(each)), "state", TaskState.PENDING)
+            for each in before
+        }
+        if status is None:
+            causes = [each for each in before if not states[each].ended]
+            awaited = _listed([graph.label(each) for each in causes])
+            lines.append(f"{graph.label(address)} has not started. It waits for: {awaited}.")
+        else:
+            lines.append(_of_status(status, reasons))
+            was_passed_over = status.state in _PASSED_OVER and not status.attempts
+            is_by_branch = (status.reason or "").startswith("The branch")
+            causes = [each for each in before if states[each] is not TaskState.SUCCESS]
+            causes = causes if was_passed_over and not is_by_branch else []
+        if not causes:
+            break
+        address = causes[0]
+    return lines
+
+
+def _of_status(status: TaskStatus, dispatch_reasons: Mapping[str, str]) -> str:
+    name, reason = status.task, status.reason or ""
+    if status.state is TaskState.QUEUED:
+        return f"{name} is queued. {dispatch_reasons.get(name, 'It waits its turn for a slot.')}"
+    if status.retry_at:
+        return f"{name} is retried at {status.retry_at.isoformat()}, after: {status.error}"
+    if not status.state.ended:
+        return f"{name} is {status.state}: {reason}".removesuffix(": ")
+    return f"{name} ended as {status.state}. {status.error or reason}".rstrip()
+
+
+def _of_event(event: Event) -> str:
+    part = f" for {event.partition}" if event.partition else ""
+    match event.kind:
+        case "cron":
+            return f"the tick at {event.time.isoformat()}"
+        case "asset":
+            origin = f"run {event.run_id}" if event.run_id else "outside"
+            return f"the update {event.id} of the asset {event.name}{part}, from {origin}"
+        case "run":
+            return f"the end of run {event.run_id} of {event.name}"
+        case "parent":
+            return f"its parent, run {event.run_id} of {event.name}"
+        case "continuous":
+            return "Continuous()"
+    return f"the {event.kind} {event.name}"
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
+    return ", ".join(names[:_SHOWN]) + more or "nothing"

@@ -1,0 +1,168 @@
+"""Removes old history, and the data that only it referred to.
+
+A topic can be cut only from its start. So each partition is cut up to the first record of a run
+that stays, and a marker hides whatever of the pruned runs lies beyond that.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from headrace.client.connection import action, heading
+from headrace.history.runs import RunFilter
+from headrace.history.view import History
+from headrace_events import topics
+from headrace_events.installation import Installation
+from headrace_events.messages.operations import AskTriggerBlobs, HistoryPruned, PruneRuns, Request
+from headrace_events.messages.public import DeadLetter, RunStatus
+from headrace_events.records import Partition, Positions, Record
+from headrace_model.durations import describe_duration
+from headrace_model.graph import Graph
+
+# A blob is written a moment before whatever refers to it, by a clock that may differ.
+BLOB_GRACE = timedelta(minutes=10)
+_PRUNE_SECONDS = 600
+_RECORDS_PER_PUBLISH = 1000
+_FIRST_OFFSETS = {
+    topics.RUN_STATUS: "SELECT workflow, min(first_offset) FROM runs GROUP BY 1",
+    topics.TASK_STATUS: (
+        "SELECT workflow, min(attempts.first_offset) FROM attempts "
+        "JOIN runs ON id = run_id GROUP BY 1"
+    ),
+    topics.TASK_LOGS: "SELECT run_id, first FROM log_spans JOIN runs ON id = run_id",
+}
+
+
+class Pruned(Struct):
+    before: datetime
+    runs: int
+    still_needed: int
+    freed_bytes: int = 0  # of code and large values
+
+
+@dataclass
+class Pruner:
+    installation: Installation
+    history: History
+    ask_every_partition: Callable[[Request, float | None], Awaitable[list[Any]]]
+
+    async def prune(self, age: timedelta, letters: Sequence[DeadLetter], dry_run: bool) -> Pruned:
+        installation, history = self.installation, self.history
+        began, before = datetime.now(UTC), datetime.now(UTC) - age
+        old = {
+            id
+            for (id,) in history.rows("SELECT id FROM runs WHERE ended_at < ?", before.timestamp())
+        }
+        old -= {id for (id,) in history.rows("SELECT id FROM pruned_runs")}
+        spared = sorted(old & await self._needed())
+        result = Pruned(before, len(old) - len(spared), len(spared))
+        if dry_run:
+            return result
+        # Every run with a record before these positions is known to history once it has caught up.
+        cuts = history.positions(
+            [p for topic in _FIRST_OFFSETS for p in installation.partitions(topic)]
+        )
+        # Its answer also shows that the trigger service has read all that may be cut.
+        held = await self.ask_every_partition(AskTriggerBlobs(*heading()), None)
+        kept = await installation.blobs.pack(msgspec.json.encode(spared))
+        await self.ask_every_partition(PruneRuns(*heading(), before, kept), _PRUNE_SECONDS)
+        detail = f"{result.runs:,} runs"
+        await installation.publish(
+            HistoryPruned(before, kept),
+            action("prune", f"older than {describe_duration(age)}", None, detail),
+        )
+        # Runs first: one that was repaired meanwhile must not count as old.
+        await history.catch_up(
+            topics.RUN_STATUS, topics.TASK_STATUS, topics.TASK_LOGS, topics.ACTIONS
+        )
+        await installation.bus.trim(self._up_to_the_first_kept(cuts) | await self._up_to(before))
+        in_use = {id for ids in held for id in ids}
+        in_use |= {each.value_blob.id for each in letters if each.value_blob}
+        result.freed_bytes = await self._delete_blobs(min(before, began), in_use)
+        return result
+
+    async def _needed(self) -> set[str]:
+        """Runs that a live run may yet wait for, and those that `depends_on_past` looks back to."""
+        history = self.history
+        live = history.runs.statuses(RunFilter(states=("queued", "running")))
+        needed = {
+            run.run_id
+            for time in {each.logical_time for each in live}
+            for run in history.runs.statuses(RunFilter(logical=(time, time)))
+        }
+        for name, deployed in history.deployed().items():
+            if Graph(await history.spec(deployed.definition.release.version)).looks_back:
+                runs = history.runs.statuses(RunFilter(workflows=[name]))
+                needed |= _predecessors([run for run in runs if run.state != "skipped"])
+        return needed
+
+    def _up_to_the_first_kept(self, cuts: Positions) -> Positions:
+        for topic, query in _FIRST_OFFSETS.items():
+            for key, first in self.history.rows(query):
+                partition = self.installation.partition_for(topic, key)
+                cuts[partition] = min(cuts[partition], first)
+        return cuts
+
+    async def _up_to(self, before: datetime) -> Positions:
+        """For the topics whose records belong to no run."""
+        bus, cuts = self.installation.bus, {}
+        for topic in (topics.ASSET_UPDATES, topics.ALERTS):
+            for partition, end in (await bus.ends(self.installation.partitions(topic))).items():
+                cuts[partition] = await self._first_since(partition, end, before)
+        return cuts
+
+    async def _first_since(self, partition: Partition, end: int, time: datetime) -> int:
+        cut = 0
+        async with self.installation.bus.read({partition: 0}) as reader:
+            while not reader.reached({partition: end}):
+                for delivery in await reader.read(0.05):
+                    if delivery.appended_at >= time.timestamp() or delivery.offset >= end:
+                        return cut
+                    cut = delivery.offset + 1
+        return cut
+
+    async def _delete_blobs(self, before: datetime, in_use: set[str]) -> int:
+        """What a run writes is younger than its request. All else that is needed is named."""
+        history, bus = self.history, self.installation.bus
+        await history.catch_up(topics.DEPLOYMENTS)
+        runs = history.runs.statuses(RunFilter())
+        releases = [each.definition.release for each in history.deployed().values()]
+        releases += map(history.release, {run.version for run in runs})
+        blobs = [blob for each in releases for blob in (each.bundle, each.spec.blob)]
+        in_use |= {blob.id for blob in (*blobs, *(run.events_blob for run in runs)) if blob}
+        in_use |= {id for (id,) in history.rows("SELECT blob FROM deployments")}
+        ((oldest_request,),) = history.rows("SELECT min(requested_at) FROM runs")
+        horizon = (
+            min(before.timestamp(), oldest_request or before.timestamp())
+            - BLOB_GRACE.total_seconds()
+        )
+
+        doomed: dict[tuple[Partition, bytes], int] = {}
+        ends = await bus.ends(self.installation.partitions(topics.BLOBS))
+        async with bus.read(dict.fromkeys(ends, 0)) as reader:
+            async for batch in reader.until(ends):
+                for partition, _, key, value, _, appended_at in batch:
+                    id = (key or b"").decode().partition("/")[0]
+                    if key and value and appended_at < horizon and id not in in_use:
+                        doomed[partition, key] = len(value)
+                    elif key and not value:
+                        doomed.pop((partition, key), None)
+        tombstones = [Record(partition, key, None) for partition, key in doomed]
+        for start in range(0, len(tombstones), _RECORDS_PER_PUBLISH):
+            await bus.publish(tombstones[start : start + _RECORDS_PER_PUBLISH])
+        return sum(doomed.values())
+
+
+def _predecessors(runs: list[RunStatus]) -> set[str]:
+    """The last run in logical time, and the one before each that is live."""
+    ordered = sorted(runs, key=lambda run: (run.logical_time, run.time))
+    following: list[RunStatus | None] = [*ordered[1:], None]
+    return {
+        run.run_id
+        for run, after in zip(ordered, following, strict=False)
+        if after is None or not after.state.ended
+    }

@@ -1,0 +1,50 @@
+"""An endless read that can be dropped at any point."""
+
+import asyncio
+import weakref
+from collections.abc import AsyncIterable
+from contextlib import suppress
+from typing import Generic, Self, TypeVar
+
+Item = TypeVar("Item")
+
+_READ_AHEAD = 1000
+
+
+class Stream(Generic[Item]):
+    """The source runs in a task, which is cancelled when the stream, its client or its loop goes.
+
+    Nested async generators that are simply abandoned get closed in no order, and complain.
+    """
+
+    def __init__(self, source: AsyncIterable[Item]) -> None:
+        self._queue = asyncio.Queue[Item | Exception](_READ_AHEAD)
+        self._end: Exception | None = None
+        self.pump = asyncio.create_task(_pump(source, self._queue))
+        weakref.finalize(self, _cancel, self.pump).atexit = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Item:
+        item = self._end or await self._queue.get()
+        if isinstance(item, Exception):
+            self._end = item
+            raise item
+        return item
+
+
+async def _pump(source: AsyncIterable[Item], queue: asyncio.Queue[Item | Exception]) -> None:
+    items = aiter(source)
+    try:
+        while True:
+            await queue.put(await anext(items))
+    except Exception as end:  # StopAsyncIteration too
+        await queue.put(end)
+    finally:
+        await items.aclose()  # type: ignore[attr-defined]
+
+
+def _cancel(pump: asyncio.Task[None]) -> None:
+    with suppress(RuntimeError):  # its loop has closed already
+        pump.get_loop().call_soon_threadsafe(pump.cancel)

@@ -1,0 +1,170 @@
+"""Looks runs and their tasks up in history."""
+
+from collections.abc import Awaitable, Callable, Collection
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from headrace.history.documents import AttemptDocument, RunDocument, RunSummary, TaskDocument
+from headrace_events.blobs import Blobs
+from headrace_events.database import Database
+from headrace_events.messages.public import RunStatus, TaskStatus
+from headrace_events.payloads import Blob, Payload
+from headrace_events.work import Event
+from headrace_model.errors import UsageError
+from headrace_model.spec import Workflow
+from headrace_model.states import TaskState
+
+_SHORTEST_PREFIX = 4
+_NOT_PRUNED = "NOT EXISTS (SELECT 1 FROM pruned_runs WHERE pruned_runs.id = runs.id)"
+_VERSION = "json_extract(CAST(status AS TEXT), '$.version')"
+_COLUMNS = (
+    "status, requested_at, started_at, ended_at, "
+    f"(SELECT git_commit FROM releases WHERE version = {_VERSION})"
+)
+_decode_run = msgspec.json.Decoder(RunStatus).decode
+_decode_task = msgspec.json.Decoder(TaskStatus).decode
+
+
+class RunFilter(Struct, frozen=True, kw_only=True):
+    """Times are bounds that are included."""
+
+    workflows: Collection[str] | None = None
+    states: Collection[str] | None = None
+    requested: tuple[datetime | None, datetime | None] = (None, None)
+    logical: tuple[datetime | None, datetime | None] = (None, None)
+    backfill: str | None = None
+
+    def sql(self) -> tuple[str, list[object]]:
+        tests: list[tuple[str, object]] = []
+        for column, values in (("workflow", self.workflows), ("state", self.states)):
+            if values is not None and len(values) == 1:
+                tests.append((f"{column} = ?", next(iter(values))))
+            elif values is not None:
+                json = msgspec.json.encode(list(values)).decode()
+                tests.append((f"+{column} IN (SELECT value FROM json_each(?))", json))
+        for column, bounds in (("requested_at", self.requested), ("logical_time", self.logical)):
+            for test, bound in zip((f"{column} >= ?", f"{column} <= ?"), bounds, strict=True):
+                tests += [(test, bound.timestamp())] if bound else []
+        tests += [("backfill = ?", self.backfill)] if self.backfill else []
+        return " AND ".join([_NOT_PRUNED, *(t for t, _ in tests)]), [value for _, value in tests]
+
+
+class Runs:
+    def __init__(
+        self, database: Database, blobs: Blobs, spec_of: Callable[[str], Awaitable[Workflow]]
+    ) -> None:
+        self._rows = database.rows
+        self._blobs = blobs
+        self._spec_of = spec_of
+
+    def find(self, run: str) -> RunStatus | None:
+        """The latest status of the run with this id, or this start of an id."""
+        if not run.isalnum():
+            return None
+        end = run + ("\U0010ffff" if len(run) >= _SHORTEST_PREFIX else "")
+        rows = self._rows(
+            f"SELECT status FROM runs WHERE id BETWEEN ? AND ? AND {_NOT_PRUNED} LIMIT 2", run, end
+        )
+        if len(rows) > 1:
+            raise UsageError(f"Several runs have ids that start with {run!r}. Give more of it.")
+        return _decode_run(rows[0][0]) if rows else None
+
+    def statuses(self, wanted: RunFilter, limit: int = -1) -> list[RunStatus]:
+        """The latest status of each run, newest run first."""
+        return [_decode_run(row) for (row,) in self._select("status", wanted, limit)]
+
+    async def summaries(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
+        return [
+            await self._summary(RunSummary, *row) for row in self._select(_COLUMNS, wanted, limit)
+        ]
+
+    async def document(self, run_id: str) -> RunDocument:
+        (row,) = self._rows(f"SELECT {_COLUMNS} FROM runs WHERE id = ?", run_id)
+        run: RunDocument = await self._summary(RunDocument, *row)
+        if run.started_at or not run.state.ended:
+            nodes = (await self._spec_of(run.version)).root.nodes
+            run.tasks = {node.name: TaskDocument(TaskState.PENDING) for node in nodes}
+        items: dict[str, dict[str, TaskDocument]] = {}
+        for status, started_at, ended_at in self._attempts(run_id):
+            home = items.setdefault(status.within[0], {}) if status.within else run.tasks
+            before = home.get(status.task) or TaskDocument(TaskState.PENDING)
+            is_new = status.attempts > before.attempts
+            # An attempt that is to be retried shows as waiting, but has failed.
+            state = TaskState.FAILED if status.retry_at else status.state
+            attempt = AttemptDocument(status.attempts, status.version, state, status.error)
+            home[status.task] = TaskDocument(
+                state=status.state,
+                attempts=status.attempts,
+                result=await self._load(status.result, status.result_blob),
+                values=await self._load(status.values, status.values_blob) or {},
+                error=status.error,
+                reason=status.reason,
+                started_at=_moment(started_at) or (None if before.ended_at else before.started_at),
+                ended_at=_moment(ended_at),
+                history=[*before.history, attempt] if is_new else before.history,
+            )
+        for name, inside in items.items():
+            run.tasks[name].items = inside
+        return run
+
+    def tasks(self, run_id: str) -> dict[str, TaskStatus]:
+        """The latest status of each task that has had one."""
+        return {status.task: status for status, _, _ in self._attempts(run_id)}
+
+    def log_span(self, run_id: str) -> tuple[int, int] | None:
+        rows = self._rows("SELECT first, last FROM log_spans WHERE run_id = ?", run_id)
+        return rows[0] if rows else None
+
+    def _select(self, columns: str, wanted: RunFilter, limit: int) -> list[Any]:
+        where, arguments = wanted.sql()
+        order = "ORDER BY requested_at DESC, rowid DESC LIMIT ?"
+        return self._rows(f"SELECT {columns} FROM runs WHERE {where} {order}", *arguments, limit)
+
+    def _attempts(self, run_id: str) -> list[tuple[TaskStatus, float | None, float | None]]:
+        rows = self._rows(
+            "SELECT status, started_at, ended_at FROM attempts WHERE run_id = ? ORDER BY rowid",
+            run_id,
+        )
+        return [(_decode_task(status), started, ended) for status, started, ended in rows]
+
+    async def _summary(
+        self,
+        kind: type[RunSummary],
+        row: bytes,
+        requested_at: float,
+        started_at: float | None,
+        ended_at: float | None,
+        commit: str | None,
+    ) -> Any:
+        status = _decode_run(row)
+        return kind(
+            id=status.run_id,
+            workflow=status.workflow,
+            state=status.state,
+            params=msgspec.json.decode(status.params),
+            logical_time=status.logical_time,
+            partition=status.partition,
+            events=await self.events(status),
+            reason=status.reason,
+            version=status.version,
+            parent_run_id=status.parent_run_id,
+            requested_at=datetime.fromtimestamp(requested_at, UTC),
+            started_at=_moment(started_at),
+            ended_at=_moment(ended_at),
+            repairs=status.repairs,
+            backfill=status.backfill,
+            commit=commit,
+        )
+
+    async def events(self, status: RunStatus) -> list[Event]:
+        return msgspec.convert(await self._load(status.events, status.events_blob), list[Event])
+
+    async def _load(self, json: str | None, blob: Blob | None) -> Any:
+        return msgspec.json.decode(await self._blobs.unpack(Payload(json, blob)))
+
+
+def _moment(timestamp: float | None) -> datetime | None:
+    return None if timestamp is None else datetime.fromtimestamp(timestamp, UTC)

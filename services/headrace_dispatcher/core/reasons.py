@@ -1,0 +1,69 @@
+"""Says who the runners are, and why a ready task has not been given to one."""
+
+from collections.abc import Mapping
+from itertools import islice
+
+from headrace_dispatcher.core.backlog import Backlog
+from headrace_dispatcher.core.state import TASKS, Runner
+from headrace_events import answers
+from headrace_events.answers import DispatchState, RunnerState
+from headrace_events.messages.attempts import TaskReady
+from headrace_events.messages.operations import AskDispatcher
+from headrace_events.processor.step import Step
+
+_TASKS_EXPLAINED = 200
+_HOLDERS_NAMED = 5
+
+
+def explain(
+    step: Step, ask: AskDispatcher, runners: Mapping[str, Runner], backlog: Backlog
+) -> None:
+    tasks = step.scan(TASKS, f"{ask.run_id}/") if ask.run_id else ()
+    waiting = (task.ready for attempt_id, task in tasks if attempt_id in backlog)
+    reasons = {
+        ready.task: _reason(step, ready, runners, backlog)
+        for ready in islice(waiting, _TASKS_EXPLAINED)
+    }
+    states = [
+        RunnerState(
+            name,
+            it.status.host,
+            it.status.slots,
+            len(it.holds),
+            it.status.queues,
+            it.heard_at,
+            it.status.draining,
+        )
+        for name, it in runners.items()
+    ]
+    answers.reply(step, ask, DispatchState(states, backlog.sizes(), reasons))
+
+
+def _reason(step: Step, ready: TaskReady, runners: Mapping[str, Runner], backlog: Backlog) -> str:
+    serving = [
+        it for it in runners.values() if it.is_available(step.now) and it.serves(ready.queue)
+    ]
+    if not serving:
+        return (
+            f"No runner serves the queue {ready.queue}. "
+            f"Start one with: headrace serve runner --queue {ready.queue}"
+        )
+    holders = [
+        id for it in runners.values() for id, held in it.holds.items() if held.pool == ready.pool
+    ]
+    if ready.pool and len(holders) >= ready.pool_slots:
+        return f"The pool {ready.pool} is full, held by {_name(step, holders)}."
+    busy = [attempt_id for runner in serving for attempt_id in runner.holds]
+    return (
+        f"Every slot on the queue {ready.queue} is taken, by {_name(step, busy)}. "
+        f"Tasks waiting there: {backlog.sizes()[ready.queue]:,}."
+    )
+
+
+def _name(step: Step, attempt_ids: list[str]) -> str:
+    named = [step.require(TASKS, each).ready for each in attempt_ids[:_HOLDERS_NAMED]]
+    names = [f"{it.task} of {it.attempt.workflow} (run {it.attempt.run_id})" for it in named]
+    more = len(attempt_ids) - len(names)
+    return (", ".join(names) or "attempts that are being killed") + (
+        f" and {more:,} more" if more else ""
+    )

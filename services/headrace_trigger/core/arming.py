@@ -1,0 +1,46 @@
+"""What a deploy does to a workflow's timers and pending events."""
+
+import msgspec
+
+from headrace_events.catalog import Definition
+from headrace_events.messages.routing import SourceChecked
+from headrace_events.messages.runs import WorkflowRemoved
+from headrace_events.messages.storage import Deployment
+from headrace_events.processor.step import Step
+from headrace_model.triggers import Continuous, Cron, Every, Trigger
+from headrace_trigger.core import clocks, continuous, deadlines, files, health, operating, tables
+from headrace_trigger.core.holding import HOLDS
+from headrace_trigger.core.joining import Joiner
+
+
+def rearm(
+    step: Step, deployment: Deployment, before: Definition | None, after: Definition | None
+) -> None:
+    """Change only what differs, so that a deploy of new code leaves every timer as it was."""
+    if after is None:
+        assert before
+        after = msgspec.structs.replace(before, trigger=Trigger())
+        step.emit(WorkflowRemoved(after.name))
+        if step.get(HOLDS, after.name):
+            operating.drop_held(step, after, lambda _: True, "A deploy removed the workflow.")
+            step.delete(HOLDS, after.name)
+    name, old, new = after.name, before.trigger if before else Trigger(), after.trigger
+    bounds_moved = (old.start, old.end, old.catchup) != (new.start, new.end, new.catchup)
+    for source in (source for source in old.sources if source not in new.sources):
+        if isinstance(source, Cron | Every):
+            clocks.disarm(step, name, source)
+        elif isinstance(source, Continuous):
+            continuous.disarm(step, name)
+        elif str(source) not in map(str, new.sources):
+            health.on_checked(step, SourceChecked(name, str(source)))
+            tables.forget(step, name, str(source))
+            files.forget(step, name, str(source))
+    for source in new.sources:
+        if isinstance(source, Cron | Every) and (source not in old.sources or bounds_moved):
+            clocks.arm(step, after, source, deployment.time)
+        elif isinstance(source, Continuous) and source not in old.sources:
+            continuous.arm(step, name)
+    if old.deadline != new.deadline:
+        deadlines.arm(step, after, deployment.time)
+    if old.on and old.on != new.on:
+        Joiner(step, after).adopt_formula()

@@ -1,0 +1,135 @@
+"""What people ask of a workflow's triggers: pause, resume, what is pending, and to discard it."""
+
+from collections.abc import Callable, Iterator
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headrace_events import answers
+from headrace_events.answers import TriggerState
+from headrace_events.catalog import Definition
+from headrace_events.messages.operations import AskTriggerBlobs, DiscardEvents, SetPaused
+from headrace_events.payloads import Payload
+from headrace_events.processor.step import SOON, Step
+from headrace_events.work import Event
+from headrace_model.errors import BadValue
+from headrace_model.moments import tick_after
+from headrace_model.triggers import Cron, Every
+from headrace_trigger.core import files, health
+from headrace_trigger.core.holding import HELD, HOLDS, Held, Hold, held_key, paused_by
+from headrace_trigger.core.joining import BATCHES, CONSUMED, Joiner
+from headrace_trigger.core.requests import request_run
+
+
+class Release(Struct, frozen=True, tag=True):
+    """Let a resumed workflow's next held events go."""
+
+    workflow: str
+
+
+class ListBlobs(Struct, frozen=True, tag=True):
+    request: AskTriggerBlobs
+
+
+def set_paused(step: Step, request: SetPaused) -> None:
+    name = request.workflow
+    if bool(paused_by(step, name)) != request.paused:
+        hold = step.get(HOLDS, name) or Hold(None)
+        step.put(HOLDS, name, replace(hold, paused_by=request.by if request.paused else None))
+        step.set_timer(f"{name}/release", SOON, Release(name))
+        answers.record(step, request, "pause" if request.paused else "resume", name)
+    answers.reply(step, request)
+
+
+def release(step: Step, definition: Definition) -> None:
+    name = definition.name
+    hold = step.get(HOLDS, name)
+    if hold is None or hold.paused_by:
+        return
+    if hold.head == hold.tail:
+        step.delete(HOLDS, name)
+        return
+    step.put(HOLDS, name, replace(hold, head=hold.head + 1))
+    step.set_timer(f"{name}/release", SOON, Release(name))
+    if held := step.get(HELD, held_key(name, hold.head)):  # unless it was discarded
+        step.delete(HELD, held_key(name, hold.head))
+        events = _decode(step.unpack(held.events))
+        if held.source in map(str, definition.trigger.sources):
+            Joiner(step, definition).take_in(held.source, events)
+        else:
+            why = f"A deploy removed the trigger {held.source}."
+            request_run(step, definition, events, events[0].partition, why)
+
+
+def discard(step: Step, definition: Definition, request: DiscardEvents) -> None:
+    chosen = set(request.events)
+    for unknown in sorted(chosen - {event.id for event in _pending_events(step, definition)}):
+        raise BadValue(f"{definition.name} has no pending event {unknown!r}.")
+
+    def is_doomed(event: Event) -> bool:
+        # A continuous workflow's one event is what keeps it going.
+        return event.id in chosen or (not chosen and event.kind != "continuous")
+
+    why = f"Discarded by {request.by}."
+    count = drop_held(step, definition, is_doomed, why)
+    count += Joiner(step, definition).discard(is_doomed, why)
+    answers.record(step, request, "discard", definition.name, f"{count:,} events")
+    answers.reply(step, request, count)
+
+
+def drop_held(
+    step: Step, definition: Definition, is_doomed: Callable[[Event], bool], why: str
+) -> int:
+    """They all go on the record, in one skipped run."""
+    dropped: list[Event] = []
+    for key, held, events in _held(step, definition.name):
+        dropped += filter(is_doomed, events)
+        if not (spared := [event for event in events if not is_doomed(event)]):
+            step.delete(HELD, key)
+        elif len(spared) < len(events):
+            step.put(HELD, key, Held(held.source, step.pack(msgspec.json.encode(spared))))
+    if dropped:
+        request_run(step, definition, dropped, skip_because=why)
+    return len(dropped)
+
+
+def state_of(step: Step, definition: Definition, *, with_events: bool) -> TriggerState:
+    name, trigger, joiner = definition.name, definition.trigger, Joiner(step, definition)
+    after = max(step.now, trigger.start or step.now)
+    clocks = [source for source in trigger.sources if isinstance(source, Cron | Every)]
+    ticks = filter(None, (tick_after(clock, after, trigger.start) for clock in clocks))
+    held = sum(1 for _ in step.scan(HELD, f"{name}/")) if step.get(HOLDS, name) else 0
+    errors = {str(each): step.get(health.ERRORS, f"{name}/{each}") for each in trigger.sources}
+    return TriggerState(
+        workflow=name,
+        paused_by=paused_by(step, name),
+        pending=held + len(joiner.batches()),
+        missing=joiner.missing(),
+        errors={source: error for source, error in errors.items() if error},
+        next_tick=min((tick for tick in ticks if tick <= (trigger.end or tick)), default=None),
+        events=_pending_events(step, definition) if with_events else [],
+    )
+
+
+def list_blobs(step: Step, request: AskTriggerBlobs) -> None:
+    payloads: list[Payload] = [held.events for _, held in step.scan(HELD)]
+    payloads += [batch for table in (BATCHES, CONSUMED) for _, batch in step.scan(table)]
+    payloads += [part for _, parts in step.scan(files.PARTS) for part in parts]
+    answers.reply(step, request, [each.blob.id for each in payloads if each.blob])
+
+
+def _pending_events(step: Step, definition: Definition) -> list[Event]:
+    joining = step.unpack_all(Joiner(step, definition).batches())
+    held = (events for _, _, events in _held(step, definition.name))
+    return [event for events in (*map(_decode, joining), *held) for event in events]
+
+
+def _held(step: Step, workflow: str) -> Iterator[tuple[str, Held, list[Event]]]:
+    rows = list(step.scan(HELD, f"{workflow}/"))
+    for (key, held), json in zip(rows, step.unpack_all([h.events for _, h in rows]), strict=True):
+        yield key, held, _decode(json)
+
+
+def _decode(json: bytes) -> list[Event]:
+    return msgspec.json.decode(json, type=list[Event])
