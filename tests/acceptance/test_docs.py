@@ -23,5 +23,5 @@ def test_the_workflows_on_a_page_are_valid(site, page):
 
 def test_links_lead_to_files():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        for target in re.findall(r"\]\((?!http)([^)#`\s]+)[)#]", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"

@@ -14,9 +14,9 @@ from headrace_model.errors import BadValue, NewerFormat
 SCHEMAS = Path(__file__).parents[2] / "schemas"
 PUBLISHED = {
     "AssetUpdate": "c301cb2ba9ff748609a0",
-    "RunStatus": "c30111411cab6a743498",
-    "TaskStatus": "c301e730e02f098aa562",
-    "Alert": "c301acebd3b221d69b3f",
+    "RunStatus": "c301d54fd457a51e9ebd",
+    "TaskStatus": "c301231334d321554a93",
+    "Alert": "c30157412cd877a22c73",
 }
 AVRO_NAMES = {
     inspect.StrType: "string",

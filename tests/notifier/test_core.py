@@ -103,7 +103,7 @@ def test_a_failed_run_blames_the_right_task_even_if_that_status_comes_later():
     core.restore()
     core.task("load", "failed", attempts=3)
     assert core.culprits() == [FailedAttempt("load", 3)]
-    assert not core.state.scan("run/")
+    assert not list(core.state.scan("run/"))
 
 
 def test_a_failure_and_its_failed_repair_read_together_each_blame_their_own_attempt():
@@ -168,7 +168,7 @@ def test_notes_go_with_their_run_even_if_notify_went_first():
     core.task("load", "failed")
     core.deploy()
     core.run("failed")
-    assert (core.told(), core.state.scan("run/")) == ([], [])
+    assert (core.told(), list(core.state.scan("run/"))) == ([], [])
 
 
 def test_a_notice_is_kept_until_it_is_confirmed():
