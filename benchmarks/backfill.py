@@ -31,10 +31,18 @@ def measure():
         finding = f"update to first task: {idle * 1000:.1f} ms idle, {busy * 1000:.1f} ms beside it"
         yield f"{finding} ({busy / idle:.2f}x; at most 1.5x)", busy / idle <= 1.5
 
+        # Now it wants more than every slot, so a live task has to wait for one to come free.
+        site.client.cancel(plan.id)
+        later = first + timedelta(days=RUNS)
+        site.client.backfill("old", later, later + timedelta(days=RUNS - 1), concurrency=100)
+        crowded = median_seconds_to_start(site, samples=21)
+        finding = f"with its 250 ms tasks in every slot, and 96 more ready: {crowded * 1000:.0f} ms"
+        yield f"{finding} (at most one of them)", crowded <= 0.25 + 1.5 * idle
 
-def median_seconds_to_start(site):
+
+def median_seconds_to_start(site, samples=101):
     statuses, delays = site.client.watch("other"), []
-    for _ in range(101):
+    for _ in range(samples):
         sent = time.time()
         site.client.emit("news")
         run_id = next(status.run_id for status in statuses if status.state == "success")

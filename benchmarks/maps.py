@@ -1,12 +1,14 @@
 """The cost of an item in maps of 1,000, 10,000 and 100,000, and input past each limit."""
 
 import time
+from collections import Counter
 
 import psutil
 
 from benchmarks.stage import stage
 
-SIZES = (1_000, 10_000, 100_000)
+# The small maps run on both sides of the large one, as a machine's speed drifts over minutes.
+ORDER = (*[1_000] * 3, 10_000, 100_000, 10_000, *[1_000] * 3)
 WORKFLOWS = """
     @task
     def numbers(count):
@@ -35,16 +37,16 @@ def measure():
     with stage() as site:
         up = psutil.Process(site.up(WORKFLOWS, "--slots", 8).pid)
         site.client.start("fan", {"count": 200}, wait=True)  # warms the workers
-        costs = {}
-        for size in SIZES:
+        spent, items = Counter(), Counter()
+        for size in ORDER:
             run = run_unobserved(site, "fan", count=size)
             assert run.tasks["add_up"].result == size * (size - 1)
-            costs[size] = (run.ended_at - run.started_at).total_seconds() / size
-            memory = up.memory_info().rss / 2**20
-            yield (
-                f"{size:,} items: {costs[size] * 1000:.2f} ms each; `up` holds {memory:.0f} MiB",
-                True,
-            )
+            spent[size] += (run.ended_at - run.started_at).total_seconds()
+            items[size] += size
+        costs = {size: spent[size] / items[size] for size in items}
+        for size, cost in costs.items():
+            yield f"{size:,} items: {cost * 1000:.2f} ms each", True
+        yield f"`up` then holds {up.memory_info().rss / 2**20:.0f} MiB", True
         ratio = max(costs.values()) / min(costs.values())
         yield f"the dearest item costs {ratio:.2f}x the cheapest (at most 1.5x)", ratio <= 1.5
 

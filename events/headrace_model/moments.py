@@ -27,7 +27,7 @@ def parse_span(
     start: date | str | None, end: date | str | None, timezone: str
 ) -> tuple[datetime | None, datetime | None]:
     """Two bounds that are included. An end that is a date includes all of that day."""
-    last = f"{end}T23:59:59.999999" if re.fullmatch(r"\d{4}-\d\d-\d\d", str(end)) else str(end)
+    last = f"{end}T23:59:59.999999" if re.fullmatch(r"\d{4}-?\d\d-?\d\d", str(end)) else str(end)
     return (
         None if start is None else parse_moment(str(start), timezone),
         None if end is None else parse_moment(last, timezone),

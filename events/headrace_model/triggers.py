@@ -9,6 +9,9 @@ from headrace_model.durations import describe_duration
 from headrace_model.formula import Formula
 from headrace_model.states import RunState
 
+# An SQL table keeps no history. Only a look this soon after the deploy stands for how it was then.
+SQL_BASELINE_WITHIN = timedelta(seconds=4)
+
 
 class _Source(Struct, frozen=True, omit_defaults=True, tag=str.lower):
     pass
@@ -98,6 +101,10 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
     @property
     def sources(self) -> tuple[Source, ...]:
         return tuple(dict.fromkeys(self.on.leaves())) if self.on else ()
+
+    @property
+    def clocks(self) -> tuple[Clock, ...]:
+        return tuple(each for each in self.sources if isinstance(each, Cron | Every))
 
     @property
     def timezone(self) -> str:

@@ -99,7 +99,10 @@ class Context:
         from headrace_model.moments import tick_before
 
         end = self.logical_time
-        at = self._facts.logical_time
+        # A coalesced run covers the intervals of all its ticks.
+        at = min(
+            [self._facts.logical_time, *(each.time for each in self.events if each.kind == "cron")]
+        )
         ticks = (tick_before(clock, at, anchor=at) for clock in self._facts.clocks)
         return Interval(max(filter(None, ticks), default=end).astimezone(end.tzinfo), end)
 

@@ -1,5 +1,6 @@
 """Shows a run as it happens: each task's output and end, over a live line of what is under way."""
 
+import time
 from collections import Counter
 from contextlib import nullcontext
 from datetime import datetime
@@ -22,6 +23,7 @@ from headrace_model.states import RunState, TaskState
 
 _FOLLOWED = (topics.TASK_LOGS, topics.TASK_STATUS, topics.RUN_STATUS)
 _ITEM_ENDS_SHOWN = 20
+_SUMMARY_SECONDS = 0.1
 _NAMES_SHOWN = 4
 _RESULT_WIDTH = 70
 
@@ -44,16 +46,18 @@ class Progress:
     async def follow(self, installation: Installation) -> None:
         """Returns once the run, and every run that it started, has ended."""
         partitions = [each for topic in _FOLLOWED for each in installation.partitions(topic)]
-        spinner = Spinner("dots")
+        spinner, summary_due = Spinner("dots"), 0.0
         live = Live(spinner, console=self._out, transient=True)
         async with installation.bus.read(dict.fromkeys(partitions, 0)) as reader:
             with live if self._out.is_terminal else nullcontext():
                 while self._open_runs:
-                    batch = await reader.read(1)
+                    batch = await reader.read(_SUMMARY_SECONDS)
                     async for more in reader.until(await installation.bus.ends(partitions)):
                         batch += more
                     self._show(decode_ours(batch))
-                    spinner.update(text=self._summary())
+                    if self._out.is_terminal and time.monotonic() >= summary_due:
+                        spinner.update(text=self._summary())
+                        summary_due = time.monotonic() + _SUMMARY_SECONDS
 
     def _show(self, messages: list[Message]) -> None:
         known = [each for each in messages if isinstance(each, TaskLog | TaskStatus | RunStatus)]

@@ -129,6 +129,20 @@ def test_backfill_and_its_cancellation(any_site):
     assert sorted(site.marks()) == [f"2026-01-0{day}" for day in (1, 2, 3, 4)]
     assert site.marks().index("2026-01-03") < site.marks().index("2026-01-04")
 
+    again = site.json(
+        "backfill",
+        "daily",
+        "--from",
+        "20260104",
+        "--to",
+        "20260104",
+        "--no-outlets",
+        "--include-succeeded",
+    )
+    assert (len(again["runs"]), site.marks().count("2026-01-04")) == (1, 2)
+    future = ("--from", "2999-01-01", "--to", "2999-01-02")
+    assert "in the future" in site.cli("backfill", "daily", *future, status=2).stderr
+
     gate = site.gate("day")
     plan = site.json("backfill", "daily", "--from", "2026-02-01", "--to", "2026-02-28", "--no-wait")
     gate.wait_for_task()
@@ -235,7 +249,6 @@ def test_why_a_task_has_not_started_and_the_state_of_the_installation(site):
             empty("pooled", pool=db) >> empty("later")
             empty("gpu", queue="gpu")
             task(lambda: 1 / 0, name="flaky", retries=1, retry_delay="1h")()
-            empty("urgent", priority=5)
         """,
         *("--queue", "default"),
     )
@@ -262,6 +275,35 @@ def test_why_a_task_has_not_started_and_the_state_of_the_installation(site):
     site.cli("mark", first, "flaky", "success")
     gate.open()
     assert site.client.wait(first).state == "success"
+
+
+def test_priority_then_turns_and_a_backfill_last(site):
+    site.define(
+        """
+        @task
+        def work(number=0): mark(context().workflow)
+
+        @workflow
+        def backlog(): work.map(range(4))
+
+        @workflow
+        def newcomer(): work.map(range(2))
+
+        @workflow(defaults={"priority": 1})
+        def urgent(): work()
+
+        @workflow(defaults={"priority": 9})
+        def old(): work()
+        """
+    )
+    site.cli("deploy", site.project)
+    site.serve("planner", "dispatcher")
+    site.cli("backfill", "old", "--from", "2026-01-01", "--to", "2026-01-01", "--no-wait")
+    for name in ("backlog", "newcomer", "urgent"):
+        site.cli("start", name)
+    site.serve("runner", env={"HEADRACE_SLOTS": "1"})
+    site.ended("old")
+    assert site.marks() == ["urgent", *["backlog", "newcomer"] * 2, "backlog", "backlog", "old"]
 
 
 def test_status_names_the_services_that_do_not_answer(site):

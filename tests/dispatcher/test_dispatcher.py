@@ -181,3 +181,9 @@ def test_a_backlog_in_a_roomy_pool_or_a_backfill_does_not_go_first(floor):
     floor.send(ready("b", background=True, priority=9), ready("c0"), ready("c1"))
     assert [name for _ in range(53) for name in floor.beat()][:4] == ["a0", "c0", "a1", "c1"]
     assert only(TaskAssigned, floor.messages)[-1].ready.task == "b"
+
+
+def test_a_workflows_backfill_does_not_cost_its_live_task_its_turn(floor):
+    floor.send(*(ready(f"a{n}", background=True) for n in range(20)))
+    floor.send(*(ready(f"b{n}") for n in range(20)), ready("a_live"))
+    assert floor.beat() + floor.beat() == ["b0", "a_live"]

@@ -64,3 +64,22 @@ def test_a_refused_message_is_retried_and_outlives_a_restart(site, webhook):
     stored = b"".join(f.read_bytes() for f in (site.folder / ".bus").rglob("*") if f.is_file())
     assert b"oncall" in stored
     assert b"hunter2" not in stored + log.encode()
+
+
+def test_start_warn_after_and_late_arrive_and_a_trial_run_sends_nothing(site, webhook):
+    hook = webhook()
+    source = f"""
+        @workflow(warn_after="50ms", notify={{"start": {hook.url!r}, "warn_after": {hook.url!r}}})
+        def slow(): sleep("1s")
+
+        @workflow(on=Asset("rates"), deadline=DEADLINE, notify={{"late": {hook.url!r}}})
+        def report(): empty()
+    """
+    trial = site.run(source.replace("DEADLINE", "None"), "slow")["id"]
+    site.up()
+    run_id = site.json("start", "slow")["id"]
+    messages = [hook.next()["message"] for _ in range(2)]
+    assert all(run_id in each and trial not in each for each in messages)
+    assert sum("still going after 50ms" in each for each in messages) == 1
+    site.define(source.replace("DEADLINE", "Cron('* * * * * ?')"))
+    assert "Missing: asset rates" in hook.next()["message"]

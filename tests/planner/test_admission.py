@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from headrace import task, workflow
+from headrace import Cron, task, wait_for_run, workflow
 from headrace_events.messages.attempts import AttemptEnded, Outcome, Result
 from headrace_events.messages.public import RunStatus
 from headrace_events.messages.runs import CancelRun
-from tests.support.cores import only
-from tests.support.planning import Planning, success
+from tests.support.cores import START, only
+from tests.support.planning import Planning, build, success
 
 
 @task
@@ -83,3 +83,35 @@ def test_an_event_that_cannot_be_handled_fails_its_run_and_frees_the_next():
     world.advance(0)
     assert states(world) == {"a": "failed", "b": "running"}
     assert "dead-letters. It broke." in world.runs["a"].reason
+
+
+def test_a_waiting_run_that_is_cancelled_still_shows_the_events_merged_into_it():
+    world = requested("abc", overlap="coalesce")
+    world.send(CancelRun("flow", "b", "No."))
+    assert json.loads(world.runs["b"].events) == ["b", "c"]
+    del world.driver.state["run/b"]  # as a prune would
+    world.driver.restore()
+    assert world.start("d").state("d") == "queued"
+
+
+def test_coalesced_ticks_run_at_the_newest_and_answer_for_all_of_them():
+    world = requested("", overlap="coalesce", on=Cron("0 * * * *"))
+    world.deploy(
+        build(workflow(lambda: wait_for_run("flow"), name="waiter", max_concurrent_runs=9))
+    )
+    for hour in (12, 13, 14, 15):
+        world.start(f"at{hour}", logical_time=START.replace(hour=hour))
+        world.start(f"waiter{hour}", "waiter", logical_time=START.replace(hour=hour))
+    world.finish()
+    assert world.runs["at13"].logical_time.hour == 15
+    assert {world.status("wait_for_flow", f"waiter{hour}").state for hour in (13, 14, 15)} == {
+        "success"
+    }
+
+
+def test_replace_keeps_only_the_newest_of_a_burst():
+    world = requested("a", overlap="replace")
+    burst = [world.driver.feed(world.request(name, partition=name)) for name in "bcd"]
+    world.note([message for messages in burst for message in messages])
+    world.end("work", Result(Outcome.CANCELLED), run_id="a")
+    assert [run for run, state in states(world).items() if state != "cancelled"] == ["d"]

@@ -197,7 +197,7 @@ def test_repairing_a_random_graph_until_all_is_well_never_repeats_an_untouched_s
 
 
 def backfilled(world, days, **options):
-    backfill = Backfill("b", **{"outlets": True, "concurrency": 1} | options)
+    backfill = Backfill(**{"id": "b", "outlets": True, "concurrency": 1} | options)
     for day in days:
         world.start(f"day{day}", logical_time=START.replace(day=day), backfill=backfill)
 
@@ -251,3 +251,40 @@ def test_warn_after_alerts_once_for_a_run_or_task_and_stops_nothing():
         ("slow", None),
     ]
     assert world.running() == ["g.slow"]
+
+
+def test_a_new_run_of_a_failed_date_frees_the_run_that_waits_for_it():
+    world = Planning(cumulative).start("monday", logical_time=START.replace(day=2))
+    world.end("add", failure(), "monday")
+    world.start("tuesday", logical_time=START.replace(day=3))
+    world.start("monday again", logical_time=START.replace(day=2)).finish()
+    assert world.state("tuesday") == "success"
+
+
+def test_two_backfills_that_interleave_do_not_deadlock_on_a_repair():
+    world = Planning(cumulative)
+    backfilled(world, (1, 4), id="a")
+    backfilled(world, (2, 3), id="b")
+    world.end("add", failure(), "day1")
+    redo(world, run_id="day1")
+    world.finish()
+    assert {world.state(f"day{day}") for day in (1, 2, 3, 4)} == {"success"}
+
+
+def test_a_map_keeps_its_good_items_through_a_repair_that_is_cancelled_early():
+    world = Planning(
+        workflow(lambda: step.options(concurrency=1).map(range(3)), name="flow")
+    ).start()
+    ran(world, failing("step[0]"))
+    redo(world)
+    world.send(CancelRun("flow", "r", "No."))
+    ran(world, lambda ready: Result(Outcome.CANCELLED))
+    redo(world)
+    assert ran(world) == ["step[0]"]
+
+
+def test_one_task_of_a_run_that_never_started_cannot_be_rerun():
+    world = Planning(flow).start("active").start()
+    world.send(CancelRun("flow", "r", "No."))
+    with pytest.raises(BadValue, match="never started"):
+        redo(world, ("aside",))

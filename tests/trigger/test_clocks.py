@@ -1,6 +1,6 @@
 """Ticks. The clock starts at noon UTC on 1 March 2026."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -67,3 +67,9 @@ def test_a_removed_schedule_stops():
     world = Triggering(HOURLY)
     assert world.deploy(HOURLY, name="renamed") == []
     assert [run.workflow for run in world.advance(HOUR)] == ["renamed"]
+
+
+def test_a_deploy_during_an_outage_loses_no_missed_tick():
+    world = Triggering(HOURLY, catchup="all")
+    world.driver.now += timedelta(hours=3.5)
+    assert hours(world.deploy(HOURLY, catchup="all", end="2027-01-01")) == [13, 14, 15]

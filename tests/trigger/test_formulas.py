@@ -2,9 +2,15 @@
 
 import random
 from collections import Counter
+from datetime import timedelta
+
+import pytest
 
 from headrace import Asset, Continuous, Cron, RunFinished
-from headrace_events.messages.public import Alert
+from headrace_events.messages.operations import DiscardEvents, SetPaused
+from headrace_events.messages.public import Alert, AssetUpdate
+from headrace_events.processor.step import Origin
+from headrace_events.records import Partition
 from tests.support.cores import START, only
 from tests.support.triggering import Triggering
 
@@ -150,3 +156,51 @@ def test_a_deployment_that_takes_anothers_name_changes_nothing():
     world = Triggering(A)
     world.deploy(B, project="intruder")
     assert [len(world.update(asset)) for asset in "ab"] == [1, 0]
+
+
+@pytest.mark.parametrize("paused", [False, True], ids=["down", "paused"])
+def test_a_tick_that_should_have_lapsed_takes_no_later_event(paused):
+    world = Triggering(A & Cron("0 * * * *"))
+    world.advance(3600)
+    if paused:
+        world.send(SetPaused("1", "flow", "on call", paused=True))
+    world.driver.now += timedelta(hours=3.5)
+    runs = world.update("a", "a1") + world.send(SetPaused("2", "flow", "on call", paused=False))
+    runs += world.advance(3600)
+    assert [run.logical_time.hour for run in runs if not run.skip_because] == [17 if paused else 16]
+
+
+def test_an_update_that_is_read_late_keeps_the_time_of_its_publishing():
+    world = Triggering(A)
+    world.driver.now += timedelta(days=1)
+    (run,) = world.send(
+        AssetUpdate("a"), Origin(Partition("asset-updates", 0), 0, START.timestamp())
+    )
+    assert run.logical_time == START
+
+
+def test_a_correction_cites_a_side_without_partitions_until_that_trigger_is_removed():
+    world = Triggering(A & B)
+    world.update("a", "a1", "p")
+    world.update("b", "b1")
+    assert world.taken(world.update("a", "fix", "p")) == [["fix", "(b1)"]]
+    assert world.deploy(A & C) + world.deploy(A & B) + world.update("a", "again", "p") == []
+
+
+def test_nothing_starts_during_a_pause_and_a_continuous_workflow_cannot_be_discarded_dead():
+    world = Triggering(A & B)
+    world.update("a", "a1")
+    world.send(SetPaused("1", "flow", "on call", paused=True))
+    assert world.deploy(A | B | Continuous()) == []
+    world.update("b", "b1")
+    assert world.taken(world.send(DiscardEvents("2", "flow", "on call"))) == [["b1"], ["a1"]]
+    (run,) = world.send(SetPaused("3", "flow", "on call", paused=False))
+    assert '"kind":"continuous"' in run.events.json
+
+
+def test_editing_a_deadline_forgets_no_success():
+    world = Triggering(A, deadline=Cron("0 13 * * *"))
+    world.run_status("success")
+    world.deploy(A, deadline=Cron("0 14 * * *"))
+    world.advance(3 * 3600)
+    assert only(Alert, world.messages) == []

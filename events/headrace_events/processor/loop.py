@@ -169,7 +169,7 @@ class Processor:
     async def _handle_input(self) -> None:
         while self._backlog and not self.machine.is_full:
             delivery = self._backlog.popleft()
-            origin = Origin(delivery.partition, delivery.offset)
+            origin = Origin(delivery.partition, delivery.offset, delivery.appended_at)
             try:
                 event = codec.decode(delivery)
             except BadValue as error:

@@ -100,6 +100,9 @@ class Machine:
         row: Row | None = self._cache[key]
         return row
 
+    def timer(self, name: str) -> Timer | None:
+        return self.timers.get(name)
+
     def keys(self, prefix: str, start: str) -> Iterator[str]:
         pending = sorted(k for k in self.pending.changes if k.startswith(prefix) and k >= start)
         return heapq.merge((key for key, _ in self._state.scan(prefix, start)), pending)

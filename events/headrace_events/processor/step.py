@@ -40,6 +40,7 @@ class Timer(NamedTuple):
 class Origin(NamedTuple):
     partition: Partition
     offset: int
+    appended_at: float = 0  # by the clock of whoever wrote it
 
 
 class BlobsNeeded(Exception):
@@ -57,6 +58,7 @@ class Memory(Protocol):
     stored: dict[str, Blob]
 
     def get(self, key: str, decode: Callable[[bytes], Row]) -> Row | None: ...
+    def timer(self, name: str) -> Timer | None: ...
     def keys(self, prefix: str, start: str) -> Iterator[str]: ...
 
 
@@ -103,6 +105,10 @@ class Step:
     def set_timer(self, name: str, due: datetime, event: object, *, stored: bool = True) -> None:
         """Have `event` handled once the inputs are read up to `due`. Replaces its namesake."""
         self.timers[name] = Timer(due, event, stored)
+
+    def due_time(self, name: str) -> datetime | None:
+        timer = self.timers[name] if name in self.timers else self._memory.timer(name)
+        return timer.due if timer else None
 
     def cancel_timer(self, name: str) -> None:
         self.timers[name] = None

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import Any, Literal, overload
 
 import msgspec
@@ -12,7 +12,7 @@ from headrace.bundles import root_of
 from headrace.client import following
 from headrace.client.backfilling import BackfillPlan, slots_between
 from headrace.client.checkouts import origin_of
-from headrace.client.connection import action, new_id
+from headrace.client.connection import action, heading, new_id
 from headrace.client.deploying import DeployResult, Draft, require_workflows
 from headrace.client.explaining import Explaining
 from headrace.client.operating import Operating
@@ -22,6 +22,7 @@ from headrace.history.runs import RunFilter
 from headrace.loaders.project import load_project
 from headrace_events import topics
 from headrace_events.asset_updates import new_update
+from headrace_events.messages.operations import AskPlanner
 from headrace_events.messages.runs import Backfill, RunRequest
 from headrace_events.payloads import Payload
 from headrace_events.settings import load_settings
@@ -63,7 +64,11 @@ class AsyncClient(Operating, Explaining):
             return Draft(loaded, settings.project, None, origin).result()
         await history.catch_up(topics.DEPLOYMENTS)
         draft = Draft(loaded, settings.project, history, origin)
-        return draft.result() if dry_run else await draft.publish(installation, history)
+        if dry_run:
+            return draft.result()
+        result = await draft.publish(installation, history)
+        await draft.wait_until_armed()
+        return result
 
     async def parse_params(self, workflow: str, texts: Mapping[str, str]) -> dict[str, Any]:
         """Read parameters that were typed as text, each by its declared type."""
@@ -141,7 +146,12 @@ class AsyncClient(Operating, Explaining):
         first, last = parse_span(start, end, spec.trigger.timezone)
         assert first
         assert last
-        slots = slots_between(spec.trigger, first, last)
+        # What is still to come belongs to the schedule, which would run it a second time.
+        if first > (now := datetime.now(UTC)):
+            raise UsageError(f"{start} is in the future. A backfill is for times that have passed.")
+        slots = slots_between(spec.trigger, first, min(last, now))
+        if not dry_run:  # history lacks what the planner has not read, such as an earlier try
+            await self._ask(AskPlanner(*heading(spec.name)))
         installation, history = (await self.connect()).installation, await self._history()
         states = ("queued", "running", *(() if include_succeeded else ("success",)))
         done = history.runs.statuses(RunFilter(workflows=[spec.name], states=states))

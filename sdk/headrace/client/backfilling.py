@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from headrace_model.errors import UsageError
 from headrace_model.moments import parse_moment, tick_after
-from headrace_model.triggers import Clock, Cron, Every, Trigger
+from headrace_model.triggers import Clock, Cron, Trigger
 
 MOST_RUNS = 100_000
 
@@ -31,7 +31,7 @@ def slots_between(trigger: Trigger, start: datetime, end: datetime) -> list[Slot
     """Each tick of the workflow's schedules, or without one each date. Oldest first."""
     if end < start:
         raise UsageError("The backfill ends before it starts. Swap --from and --to.")
-    clocks = [source for source in trigger.sources if isinstance(source, Cron | Every)]
+    clocks = trigger.clocks
     series = [_ticks(trigger, clock, start, end) for clock in clocks] or [
         _days(trigger, start, end)
     ]

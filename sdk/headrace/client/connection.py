@@ -174,7 +174,7 @@ def user() -> str:
 def _silence(request: Record, address: str, seconds: float) -> Unreachable:
     return Unreachable(
         f"The service that reads {request.partition.topic} on {address} gave no answer in "
-        f"{seconds} s. The request is stored, and is carried out once that service runs."
+        f"{seconds} s. Any change that was asked of it is made once it runs."
     )
 
 

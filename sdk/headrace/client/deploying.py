@@ -25,7 +25,7 @@ from headrace_model.limits import KIB
 from headrace_model.names import require_name
 from headrace_model.project_rules import ties_of
 from headrace_model.spec import Workflow
-from headrace_model.triggers import Trigger
+from headrace_model.triggers import SQL_BASELINE_WITHIN, Table, Trigger
 
 # Every run request carries its release, so all but small specs go by reference.
 _INLINE_SPEC_BYTES = 8 * KIB
@@ -130,6 +130,16 @@ class Draft:
         origin = " at ".join(filter(None, (deployment.source, deployment.commit)))
         await installation.publish(action("deploy", deployment.project, None, f"from {origin}"))
         return result
+
+    async def wait_until_armed(self) -> None:
+        """After this, no change to a newly watched SQL table can pass for how it already was."""
+        if any(
+            isinstance(source, Table) and source.query and str(source) not in since
+            for each in self._definitions
+            for since in [self._deployed[each.name].since if each.name in self._deployed else {}]
+            for source in each.trigger.sources
+        ):
+            await asyncio.sleep(SQL_BASELINE_WITHIN.total_seconds())
 
     async def _stored(
         self, draft: Definition, bundle: Blob, installation: Installation

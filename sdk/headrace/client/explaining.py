@@ -65,7 +65,10 @@ class Explaining(Reading):
             yield f"{called} {run.run_id} is running."
             tasks = history.runs.tasks(run.run_id)
             wholes = {name for each in tasks.values() for name in each.within}
-            open_tasks = (t for t in tasks.values() if not t.state.ended and t.task not in wholes)
+            under_way = (TaskState.QUEUED, TaskState.RUNNING, TaskState.WAITING)
+            open_tasks = (
+                t for t in tasks.values() if t.state in under_way and t.task not in wholes
+            )
             reasons = await self._dispatch_reasons(run, tasks)
             for status in islice(open_tasks, _SHOWN):
                 yield _of_status(status, reasons)
@@ -81,6 +84,15 @@ class Explaining(Reading):
             raise UsageError(
                 f"The run has no task {name!r}. {suggest(name, {*tasks, *graph.outline()})}"
             )
+        if name not in tasks and graph.places[name].depth:
+            instances = [each for each in tasks.values() if each.node == name]
+            reasons = await self._dispatch_reasons(run, tasks)
+            instances.sort(key=lambda each: each.state is TaskState.SUCCESS)
+            for status in instances[:_SHOWN]:
+                yield _of_status(status, reasons)
+            if instances:
+                return
+            name = [place.node.id for place in graph.enclosing(name)][-1]
         if name not in tasks and run.state is not RunState.RUNNING:
             yield f"{name} has not run."
             async for line in self._of_run(run):
@@ -150,7 +162,7 @@ def _back_to_the_cause(
             each: getattr(tasks.get(graph.label(each)), "state", TaskState.PENDING)
             for each in before
         }
-        if status is None:
+        if status is None or status.state is TaskState.PENDING:
             causes = [each for each in before if not states[each].ended]
             awaited = _listed([graph.label(each) for each in causes])
             lines.append(f"{graph.label(address)} has not started. It waits for: {awaited}.")

@@ -56,7 +56,10 @@ class Operating(Reading):
         """The latest ended run of each logical time in the range, oldest first."""
         span = parse_span(start, end, (await self.spec(workflow)).trigger.timezone)
         ended = RunFilter(
-            workflows=[workflow], states=("success", "failed", "cancelled"), logical=span
+            workflows=[workflow],
+            states=("success", "failed", "cancelled"),
+            logical=span,
+            has_started=True,
         )
         latest = {
             s.logical_time: s.run_id for s in (await self._history()).runs.statuses(ended)[::-1]

@@ -88,11 +88,10 @@ class Pruner:
     async def _needed(self) -> set[str]:
         """Runs that a live run may yet wait for, and those that `depends_on_past` looks back to."""
         history = self.history
-        live = history.runs.statuses(RunFilter(states=("queued", "running")))
+        live_times = "SELECT logical_time FROM runs WHERE ended_at IS NULL"
         needed = {
-            run.run_id
-            for time in {each.logical_time for each in live}
-            for run in history.runs.statuses(RunFilter(logical=(time, time)))
+            id
+            for (id,) in history.rows(f"SELECT id FROM runs WHERE logical_time IN ({live_times})")
         }
         for name, deployed in history.deployed().items():
             if Graph(await history.spec(deployed.definition.release.version)).looks_back:

@@ -120,8 +120,10 @@ def _fold_run(connection: sqlite3.Connection, offset: int, status: RunStatus) ->
 def _fold_pruning(connection: sqlite3.Connection, before: float, spared: list[str]) -> None:
     """The rule stays, as the bus may still hold records of these runs that are read later."""
     connection.execute("INSERT INTO prunings VALUES (?)", (before,))
-    connection.execute("DELETE FROM spared")
-    connection.executemany("INSERT INTO spared VALUES (?)", zip(spared))
+    connection.execute(
+        "DELETE FROM spared WHERE run_id IN (SELECT id FROM runs WHERE ended_at < ?)", (before,)
+    )
+    connection.executemany("REPLACE INTO spared VALUES (?)", zip(spared))
     for table, column in (("attempts", "run_id"), ("log_spans", "run_id"), ("runs", "id")):
         connection.execute(f"DELETE FROM {table} WHERE {column} IN pruned_runs")
 

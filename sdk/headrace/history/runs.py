@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headrace.history.documents import AttemptDocument, RunDocument, RunSummary, TaskDocument
 from headrace_events.blobs import Blobs
@@ -36,6 +37,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     requested: tuple[datetime | None, datetime | None] = (None, None)
     logical: tuple[datetime | None, datetime | None] = (None, None)
     backfill: str | None = None
+    has_started: bool = False
 
     def sql(self) -> tuple[str, list[object]]:
         tests: list[tuple[str, object]] = []
@@ -48,6 +50,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
         for column, bounds in (("requested_at", self.requested), ("logical_time", self.logical)):
             for test, bound in zip((f"{column} >= ?", f"{column} <= ?"), bounds, strict=True):
                 tests += [(test, bound.timestamp())] if bound else []
+        tests += [("started_at > ?", 0)] if self.has_started else []
         tests += [("backfill = ?", self.backfill)] if self.backfill else []
         return " AND ".join([_NOT_PRUNED, *(t for t, _ in tests)]), [value for _, value in tests]
 
@@ -106,13 +109,32 @@ class Runs:
                 ended_at=_moment(ended_at),
                 history=[*before.history, attempt] if is_new else before.history,
             )
+        for status in self._awaiting_repair(run_id):
+            task = (items[status.within[0]] if status.within else run.tasks)[status.task]
+            task.state, task.reason = TaskState.PENDING, None
         for name, inside in items.items():
             run.tasks[name].items = inside
         return run
 
     def tasks(self, run_id: str) -> dict[str, TaskStatus]:
         """The latest status of each task that has had one."""
+        return self._latest(run_id) | {
+            status.task: replace(status, state=TaskState.PENDING, reason=None)
+            for status in self._awaiting_repair(run_id)
+        }
+
+    def _latest(self, run_id: str) -> dict[str, TaskStatus]:
         return {status.task: status for status, _, _ in self._attempts(run_id)}
+
+    def _awaiting_repair(self, run_id: str) -> list[TaskStatus]:
+        """The tasks that went wrong before, and that the repair under way has not reached."""
+        run = self.find(run_id)
+        if run is None or run.state.ended or not run.repairs:
+            return []
+        earlier = (each for each in self._latest(run_id).values() if each.repairs < run.repairs)
+        return [
+            each for each in earlier if each.state not in (TaskState.SUCCESS, TaskState.SKIPPED)
+        ]
 
     def log_span(self, run_id: str) -> tuple[int, int] | None:
         rows = self._rows("SELECT first, last FROM log_spans WHERE run_id = ?", run_id)

@@ -13,12 +13,10 @@ class Lane(NamedTuple):
     queue: str
     pool: str | None
     pool_slots: int
+    rank: tuple[bool, int]  # lower goes first: live work before a backfill's, then by priority
 
 
 class Ticket(NamedTuple):
-    """Lower sorts first: live work before a backfill's, then by priority, then by turn."""
-
-    rank: tuple[bool, int]
     turn: int
     arrival: int
     attempt_id: str
@@ -48,15 +46,13 @@ class Backlog:
             sizes[lane.queue] += waiting
         return dict(sizes)
 
-    def add(
-        self, attempt_id: str, lane: Lane, workflow: str, rank: tuple[bool, int], arrival: int
-    ) -> None:
+    def add(self, attempt_id: str, lane: Lane, workflow: str, arrival: int) -> None:
         line = lane, workflow
         turn = max(self._serving.get(lane, 0), self._last_turns.get(line, 0)) + 1
         self._last_turns[line] = turn
         self._counts[line] += 1
         self._waiting[attempt_id] = line
-        heapq.heappush(self._lanes.setdefault(lane, []), Ticket(rank, turn, arrival, attempt_id))
+        heapq.heappush(self._lanes.setdefault(lane, []), Ticket(turn, arrival, attempt_id))
 
     def remove(self, attempt_id: str) -> None:
         line = self._waiting.pop(attempt_id)
@@ -68,7 +64,7 @@ class Backlog:
         """The first task of the lanes that can run one now."""
         self._drop_removed()
         heads = [
-            (tickets[0].rank, self._served_at.get(lane, 0), tickets[0].arrival, lane)
+            (lane.rank, self._served_at.get(lane, 0), tickets[0].arrival, lane)
             for lane, tickets in self._lanes.items()
             if can_run(lane)
         ]

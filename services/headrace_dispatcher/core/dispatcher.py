@@ -206,11 +206,9 @@ class Dispatcher(Core):
 
     def _enqueue(self, task: Waiting) -> None:
         ready = task.ready
-        lane = Lane(ready.queue, ready.pool, ready.pool_slots)
+        lane = Lane(ready.queue, ready.pool, ready.pool_slots, (ready.background, -ready.priority))
         attempt = ready.attempt
-        self._backlog.add(
-            attempt.id, lane, attempt.workflow, (ready.background, -ready.priority), task.arrival
-        )
+        self._backlog.add(attempt.id, lane, attempt.workflow, task.arrival)
 
     def _hold(self, attempt_id: str, assignment: Assignment) -> None:
         self._runners[assignment.runner].holds[attempt_id] = assignment

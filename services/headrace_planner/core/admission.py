@@ -1,5 +1,7 @@
 """From a request to a run: check it, then start, queue, merge or skip it. Each gets a record."""
 
+from itertools import chain
+
 import msgspec
 from msgspec.structs import replace
 
@@ -28,6 +30,8 @@ from headrace_planner.core.state import (
 )
 from headrace_planner.core.turn import Turn
 
+_MOST_TICKS = 1000  # that one coalesced run stands for
+
 
 def on_request(turn: Turn) -> None:
     step, workflow = turn.step, turn.graph.workflow
@@ -36,8 +40,11 @@ def on_request(turn: Turn) -> None:
     refusal = _check(turn) or (_overlap(turn, admission) if overlaps else None)
     request = turn.run.request
     moment = time_key(turn.workflow, request.logical_time)
-    if not refusal or not step.get(RUN_AT, moment):
+    displaced = step.get(RUN_AT, moment)
+    if not refusal or not displaced:
         step.put(RUN_AT, moment, turn.run_id)
+    if displaced and not refusal:
+        past.wake_followers(step, displaced)
     if refusal:
         runs.finish(turn, refusal)
         return
@@ -92,21 +99,24 @@ def _overlap(turn: Turn, admission: Admission) -> Ruling | None:
     if overlap == "skip":
         return Ruling(RunState.SKIPPED, f"Run {admission.active[0]} was active (overlap='skip').")
     alike = step.get(COALESCING, _likeness(request))
-    waiting = step.require(RUNS, alike) if alike else None
-    if waiting and waiting.state is not RunState.QUEUED:
+    waiting = step.get(RUNS, alike) if alike else None
+    if waiting and (waiting.state is not RunState.QUEUED or waiting.is_replaced):
         waiting = None
-    if overlap == "replace":
-        reason = f"Replaced by run {turn.run_id}."
-        stale = waiting.request.run_id if waiting else _oldest_not_stopping(step, admission)
-        if stale:
-            step.emit(CancelRun(turn.workflow, stale, reason))
-    elif overlap == "coalesce" and waiting and _merge(step, request, waiting):
+    if overlap == "replace" and (stale := waiting or _to_replace(step, turn.workflow, admission)):
+        step.put(RUNS, stale.request.run_id, replace(stale, is_replaced=True))
+        step.emit(CancelRun(turn.workflow, stale.request.run_id, f"Replaced by run {turn.run_id}."))
+    elif overlap == "coalesce" and waiting and _merge(turn, waiting):
+        turn.update_run(merged_into=alike)
         return Ruling(RunState.SKIPPED, f"Merged into run {alike} (overlap='coalesce').")
     return None
 
 
-def _oldest_not_stopping(step: Step, admission: Admission) -> str | None:
-    return next((each for each in admission.active if not step.require(RUNS, each).ruling), None)
+def _to_replace(step: Step, workflow: str, admission: Admission) -> Run | None:
+    """The oldest active run that is not on its way out, or else the oldest such queued one."""
+    newest = range(max(admission.head, admission.tail - admission.limit), admission.tail)
+    queued = (step.require(QUEUED, f"{workflow}/{number}") for number in newest)
+    candidates = (step.get(RUNS, run_id) for run_id in chain(admission.active, queued))
+    return next((run for run in candidates if run and not (run.ruling or run.is_replaced)), None)
 
 
 def _likeness(request: RunRequest) -> str:
@@ -115,13 +125,23 @@ def _likeness(request: RunRequest) -> str:
     return f"{request.workflow}/{derive_id(request.params, request.partition, parent)}"
 
 
-def _merge(step: Step, request: RunRequest, waiting: Run) -> bool:
+def _merge(turn: Turn, waiting: Run) -> bool:
+    step, request, run_id = turn.step, turn.run.request, waiting.request.run_id
     size = waiting.merged_bytes + request.events.size
-    if size + waiting.request.events.size > limits.VALUE_BYTES:
+    if (
+        size + waiting.request.events.size > limits.VALUE_BYTES
+        or len(waiting.also_at) >= _MOST_TICKS
+    ):
         return False
-    run_id = waiting.request.run_id
     step.put(MERGED_EVENTS, f"{run_id}/{waiting.merged}", request.events)
-    step.put(RUNS, run_id, replace(waiting, merged=waiting.merged + 1, merged_bytes=size))
+    waiting = replace(waiting, merged=waiting.merged + 1, merged_bytes=size)
+    if turn.graph.workflow.trigger.clocks and request.logical_time > waiting.request.logical_time:
+        later = replace(waiting.request, logical_time=request.logical_time)
+        also_at = (*waiting.also_at, waiting.request.logical_time)
+        waiting = replace(waiting, request=later, also_at=also_at)
+        step.put(RUN_AT, waiting.moments[-1], run_id)
+        past.note_run(turn)
+    step.put(RUNS, run_id, waiting)
     return True
 
 
@@ -148,12 +168,7 @@ def admit(turn: Turn) -> None:
         step.delete(COALESCING, _likeness(request))
     if turn.run.state is not RunState.QUEUED:
         return
-    if keys := [f"{turn.run_id}/{number}" for number in range(turn.run.merged)]:
-        lists = step.unpack_all([request.events, *(step.require(MERGED_EVENTS, k) for k in keys)])
-        events = step.pack(msgspec.json.encode([e for j in lists for e in msgspec.json.decode(j)]))
-        turn.update_run(request=replace(request, events=events), merged=0)
-        for key in keys:
-            step.delete(MERGED_EVENTS, key)
+    runs.take_merged_events(turn)
     admission = step.require(ADMISSIONS, line_of(request))
     if admission.cancelled_because:
         runs.cancel(turn, admission.cancelled_because)

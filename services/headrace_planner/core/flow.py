@@ -46,7 +46,7 @@ def propagate(turn: Turn, job: Propagate) -> None:
         attempts.call_back(turn, address, "on_failure", instance.error)
     if not place.depth:
         watches.notify(turn.step, turn.run)
-        past.wake_followers(turn)
+        past.wake_followers(turn.step, turn.run_id)
     return frames.count_out(turn, address, instance)
 
 
@@ -98,10 +98,11 @@ def _consider(turn: Turn, address: Address) -> None:
     elif verdict is Verdict.UPSTREAM_FAILED:
         turn.end(address, TaskState.UPSTREAM_FAILED, _why_not(turn, address, instance.tally))
     elif verdict is Verdict.RUN:
+        progress = reuse.progress_to_take_up(turn, earlier)
         if why := place.node.policy.depends_on_past and past.obstacle(turn, address):
-            turn.move(address, TaskState.WAITING, why, awaits_past=True)
+            turn.move(address, TaskState.WAITING, why, awaits_past=True, to_take_up=progress)
         else:
-            _begin(turn, address, reuse.progress_to_take_up(turn, earlier))
+            _begin(turn, address, progress)
 
 
 def check_past(turn: Turn, address: Address) -> None:
@@ -109,7 +110,7 @@ def check_past(turn: Turn, address: Address) -> None:
     is_waiting = instance.awaits_past and not instance.state.ended and not turn.stopping_as
     if is_waiting and past.obstacle(turn, address) is None:
         turn.update(address, awaits_past=False)
-        _begin(turn, address, None)
+        _begin(turn, address, instance.to_take_up)
 
 
 def _begin(turn: Turn, address: Address, earlier: Progress | None) -> None:

@@ -17,7 +17,6 @@ from headrace_model.graph import Place, reads_of
 from headrace_model.limits import KIB
 from headrace_model.spec import Loop, Task
 from headrace_model.states import TaskState
-from headrace_model.triggers import Cron, Every
 from headrace_model.values import to_json
 from headrace_planner.core.turn import Turn
 
@@ -107,7 +106,7 @@ def _facts(turn: Turn) -> RunFacts:
         logical_time=request.logical_time,
         partition=request.partition,
         timezone=workflow.trigger.timezone,
-        clocks=tuple(each for each in workflow.trigger.sources if isinstance(each, Cron | Every)),
+        clocks=workflow.trigger.clocks,
         events=request.events,
     )
 

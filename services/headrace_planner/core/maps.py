@@ -30,7 +30,7 @@ def begin(turn: Turn, address: Address, body: Map, earlier: Progress | None) -> 
         turn.memo.items.forget(turn.key(address))
         turn.end(address, TaskState.FAILED, error=str(problem))
         return
-    reusable = earlier.started if earlier and earlier.size == size else 0
+    reusable = max(earlier.started, earlier.reusable) if earlier and earlier.size == size else 0
     progress = Progress(size, reusable=reusable)
     turn.move(address, TaskState.RUNNING, f"{size:,} items", progress=progress)
     turn.do(Expand, address)

@@ -47,19 +47,20 @@ def obstacle(turn: Turn, address: Address) -> str | None:
             return None
         followers = step.get(FOLLOWERS, run_id) or frozenset()
         step.put(FOLLOWERS, run_id, followers | {(turn.run_id, address.node)})
-        # It may be queued behind this very run. Another backfill gets there in its own time.
+        # It may be queued behind this very run. Another backfill gets there in its own time,
+        # except by a repair, which goes to the back of its line.
         is_in_reach = line_of(run.request) in (turn.workflow, line_of(turn.run.request))
-        if run.state is RunState.QUEUED and is_in_reach:
+        if run.state is RunState.QUEUED and (is_in_reach or run.generation):
             _soon(step, Hasten(run_id, RUN))
         return f"for its success in the previous run, {run_id}. If it fails there, repair that."
     return None
 
 
-def wake_followers(turn: Turn) -> None:
-    if followers := turn.step.get(FOLLOWERS, turn.run_id):
-        turn.step.delete(FOLLOWERS, turn.run_id)
+def wake_followers(step: Step, followed: str) -> None:
+    if followers := step.get(FOLLOWERS, followed):
+        step.delete(FOLLOWERS, followed)
         for run_id, node in sorted(followers):
-            _soon(turn.step, CheckPast(run_id, Address(node)))
+            _soon(step, CheckPast(run_id, Address(node)))
 
 
 def _soon(step: Step, job: Job) -> None:
@@ -71,5 +72,7 @@ def _earlier_runs(step: Step, workflow: str, time: datetime) -> Iterator[Run]:
     for day in reversed(days[: bisect_right(days, time.toordinal())]):
         moments = step.require(MOMENTS, f"{workflow}/{day}")
         for moment in reversed(moments[: bisect_left(moments, time)]):
-            if run_id := step.get(RUN_AT, time_key(workflow, moment)):
-                yield step.require(RUNS, run_id)
+            run_id = step.get(RUN_AT, time_key(workflow, moment))
+            # A coalesced run is found at its earlier ticks too, and is not its own past.
+            if run_id and (run := step.require(RUNS, run_id)).request.logical_time < time:
+                yield run

@@ -8,7 +8,7 @@ import msgspec
 from headrace_events import answers
 from headrace_events.processor.step import SOON, Step, Table
 from headrace_planner.core.jobs import Prune
-from headrace_planner.core.state import FRAMES, INSTANCES, MERGED_EVENTS, RUN_AT, RUNS, time_key
+from headrace_planner.core.state import FRAMES, INSTANCES, MERGED_EVENTS, RUN_AT, RUNS
 
 _ROWS_PER_STEP = 1000
 _OF_A_RUN: tuple[Table[Any], ...] = (INSTANCES, FRAMES, MERGED_EVENTS)
@@ -25,9 +25,9 @@ def prune(step: Step, job: Prune) -> None:
         if run.ended_at and run.ended_at < request.before and run_id not in kept:
             # The run's own row goes first, so that no repair can start on half of it.
             step.delete(RUNS, run_id)
-            moment = time_key(run.request.workflow, run.request.logical_time)
-            if step.get(RUN_AT, moment) == run_id:
-                step.delete(RUN_AT, moment)
+            for moment in run.moments:
+                if step.get(RUN_AT, moment) == run_id:
+                    step.delete(RUN_AT, moment)
             if not _delete_rows(step, run_id):
                 return _go_on(step, Prune(request, run_id, is_partly_gone=True))
     return answers.reply(step, request)

@@ -13,8 +13,8 @@ from headrace_model.errors import BadValue
 from headrace_model.params import resolve_params
 from headrace_model.states import RunState, TaskState
 from headrace_planner.core import admission, attempts, past
-from headrace_planner.core.state import INSTANCES, Redo
-from headrace_planner.core.turn import Turn, graph_of
+from headrace_planner.core.state import FRAMES, INSTANCES, Redo
+from headrace_planner.core.turn import RUN, Turn, graph_of
 
 _DIFFERENCES_SHOWN = 20
 
@@ -54,6 +54,10 @@ def _mark_under_way(turn: Turn, tasks: list[Address], mark: TaskState) -> None:
 
 def _reopen(turn: Turn, repair: RepairRun, tasks: frozenset[Address]) -> None:
     run, old = turn.run, turn.graph
+    if run.merged_into:
+        raise BadValue(f"Run {run.merged_into} took the events of this one. Repair that instead.")
+    if tasks and not turn.step.get(FRAMES, turn.key(RUN)):
+        raise BadValue(f"Run {turn.run_id} never started. To run all of it, use `repair`.")
     if not tasks and run.state is RunState.SUCCESS and not _has_a_failure(turn):
         raise BadValue(f"Nothing failed in run {turn.run_id}. To run a task again, use `rerun`.")
     release = repair.release or run.request.release
@@ -74,10 +78,11 @@ def _reopen(turn: Turn, repair: RepairRun, tasks: frozenset[Address]) -> None:
         ruling=None,
         tasks_done=False,
         callbacks=0,
+        is_replaced=False,
         ended_at=None,
     )
     admission.join_line(turn)
-    past.wake_followers(turn)
+    past.wake_followers(turn.step, turn.run_id)
 
 
 def _has_a_failure(turn: Turn) -> bool:

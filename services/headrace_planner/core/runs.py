@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import msgspec
 from msgspec.structs import replace
 
 from headrace_events.messages.public import Alert, RunStatus
@@ -11,7 +12,7 @@ from headrace_model.durations import describe_duration
 from headrace_model.states import RunState, TaskState
 from headrace_planner.core import attempts, past, watches
 from headrace_planner.core.jobs import Admit, Enter, StopFrame, TimeOutRun, Warn
-from headrace_planner.core.state import ADMISSIONS, Frame, Ruling, line_of
+from headrace_planner.core.state import ADMISSIONS, MERGED_EVENTS, Frame, Ruling, line_of
 from headrace_planner.core.turn import RUN, Turn
 
 
@@ -38,6 +39,18 @@ def move(turn: Turn, state: RunState, reason: str | None = None) -> None:
             triggers_others=turn.triggers_others,
         )
     )
+
+
+def take_merged_events(turn: Turn) -> None:
+    """As a run leaves the queue. Doing it at each merge would copy the list each time."""
+    step, request = turn.step, turn.run.request
+    if keys := [f"{turn.run_id}/{number}" for number in range(turn.run.merged)]:
+        lists = step.unpack_all([request.events, *(step.require(MERGED_EVENTS, k) for k in keys)])
+        events = [event for json in lists for event in msgspec.json.decode(json)]
+        packed = step.pack(msgspec.json.encode(events))
+        turn.update_run(request=replace(request, events=packed), merged=0)
+        for key in keys:
+            step.delete(MERGED_EVENTS, key)
 
 
 def start(turn: Turn) -> None:
@@ -80,6 +93,7 @@ def cancel(turn: Turn, reason: str) -> None:
 
 def stop(turn: Turn, ruling: Ruling) -> None:
     if turn.run.state is RunState.QUEUED:
+        take_merged_events(turn)
         finish(turn, ruling)
     elif turn.run.ruling is None:
         turn.update_run(ruling=ruling)
@@ -121,7 +135,7 @@ def finish(turn: Turn, ruling: Ruling) -> None:
     if request.parent:
         watches.answer_for_run(step, request.parent, turn.run)
     watches.notify(step, turn.run)
-    past.wake_followers(turn)
+    past.wake_followers(turn.step, turn.run_id)
     line = line_of(request)
     admission = step.get(ADMISSIONS, line)
     if admission and turn.run_id in admission.active:

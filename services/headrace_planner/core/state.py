@@ -37,9 +37,18 @@ class Run(Struct, frozen=True, omit_defaults=True):
     callbacks: int = 0  # under way
     merged: int = 0  # later requests that were coalesced into it
     merged_bytes: int = 0
+    also_at: tuple[datetime, ...] = ()  # the earlier ticks that it then stands for
+    merged_into: str | None = None
+    is_replaced: bool = False
     generation: int = 0  # how often it has been repaired
     redo: Redo = Redo()
     ended_at: datetime | None = None
+
+    @property
+    def moments(self) -> list[str]:
+        """Its keys among logical times."""
+        times = (*self.also_at, self.request.logical_time)
+        return [time_key(self.request.workflow, time) for time in times]
 
 
 class Tally(Struct, frozen=True, omit_defaults=True):
@@ -81,6 +90,7 @@ class Instance(Struct, frozen=True, omit_defaults=True):
     is_timed: bool = False
     is_overdue: bool = False
     awaits_past: bool = False
+    to_take_up: Progress | None = None  # once it has stopped waiting for that
     generation: int = 0
     attempts_before: int = 0  # in earlier generations; each repair has its retries anew
     earlier: "Instance | None" = None  # how it ended then, until this generation decides on it

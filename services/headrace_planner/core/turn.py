@@ -115,7 +115,7 @@ class Turn:
         """Change an instance's state, and tell the world."""
         earlier = self.instance(address).earlier
         instance = self.update(address, state=state, earlier=None, **changes)
-        is_taken_up = bool(instance.progress and instance.progress.reusable)
+        is_taken_up = instance.to_take_up or (instance.progress and instance.progress.reusable)
         result, values = instance.result or Payload(), instance.values or Payload()
         self.bytes_carried += len(result.json or "") + len(values.json or "")
         around = [

@@ -58,14 +58,13 @@ def on_watch(step: Step, memo: Memo, watch: WatchRun) -> None:
 
 def notify(step: Step, run: Run) -> None:
     """Answer those whose wait on this run is over."""
-    moment = time_key(run.request.workflow, run.request.logical_time)
-    if not step.get(WATCHED, moment) or step.get(RUN_AT, moment) != run.request.run_id:
-        return
-    for key, watch in step.scan(WATCHES, f"{moment}/"):
-        if _answer_if_over(step, watch, run):
-            step.delete(WATCHES, key)
-    if run.state.ended:
-        step.delete(WATCHED, moment)
+    for moment in run.moments:
+        if step.get(WATCHED, moment) and step.get(RUN_AT, moment) == run.request.run_id:
+            for key, watch in step.scan(WATCHES, f"{moment}/"):
+                if _answer_if_over(step, watch, run):
+                    step.delete(WATCHES, key)
+            if run.state.ended:
+                step.delete(WATCHED, moment)
 
 
 def on_removed(step: Step, removed: WorkflowRemoved) -> None:

@@ -33,6 +33,9 @@ LAST_TICKS = Table("last-tick", datetime)
 
 def arm(step: Step, definition: Definition, clock: Clock, since: datetime) -> None:
     trigger = definition.trigger
+    # A tick that fell due while we were down is still to be accounted for.
+    if due := step.due_time(f"{definition.name}/{clock}"):
+        since = min(since, due - _INSTANT)
     after = trigger.start - _INSTANT if trigger.catchup == "all" and trigger.start else since
     after = max(after, step.get(LAST_TICKS, definition.name) or after)
     _schedule(step, definition, clock, after, misses=0)
@@ -61,11 +64,10 @@ def on_tick(step: Step, definition: Definition, tick: Tick, serving_since: datet
         if tick.misses >= _MISSES_RECORDED_SINGLY and latest > tick.at:
             why += f" So was every later one before {latest.isoformat()}."
             resume_after = latest - _INSTANT
+        Joiner(step, definition).lapse_ticks(tick.at)
         request_run(step, definition, [event], skip_because=why)
         return _schedule(step, definition, clock, resume_after, tick.misses + 1)
-    joiner = Joiner(step, definition)
-    joiner.lapse(str(clock), f"The tick lapsed at the next one, {tick.at.isoformat()}.")
-    joiner.offer(str(clock), [event])
+    Joiner(step, definition).offer(str(clock), [event])
     step.put(LAST_TICKS, definition.name, tick.at)
     return _schedule(step, definition, clock, tick.at, misses=0)
 

@@ -26,6 +26,7 @@ class LatestRun(Struct, frozen=True):
 
 
 LATEST_RUNS = Table("latest-run", LatestRun)
+SUCCESSES = Table("latest-success", datetime)
 MET = Table("met", bool)  # workflow/deadline
 
 
@@ -33,6 +34,9 @@ def arm(step: Step, definition: Definition, after: datetime) -> None:
     name, deadline = definition.name, definition.trigger.deadline
     if deadline and (at := tick_after(deadline, after)):
         step.set_timer(f"{name}/deadline", at, Deadline(name, after, at))
+        success = step.get(SUCCESSES, name)
+        if success and tick_after(deadline, success) == at:  # as after an edit of the deadline
+            step.put(MET, _key(name, at), True)
     else:
         step.cancel_timer(f"{name}/deadline")
 
@@ -45,6 +49,7 @@ def note_status(step: Step, definition: Definition, status: RunStatus) -> None:
     # By the time of the success, not of our hearing of it: we may have been down.
     if status.state is RunState.SUCCESS and (at := tick_after(deadline, status.time)):
         step.put(MET, _key(definition.name, at), True)
+        step.put(SUCCESSES, definition.name, status.time)
 
 
 def on_deadline(step: Step, definition: Definition, deadline: Deadline) -> None:

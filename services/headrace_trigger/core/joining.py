@@ -1,6 +1,7 @@
 """Holds a workflow's events until its formula is satisfied, partition by partition."""
 
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 
 import msgspec
 from msgspec import Struct
@@ -11,6 +12,7 @@ from headrace_events.payloads import Payload
 from headrace_events.processor.step import Step, Table
 from headrace_events.work import Event
 from headrace_model.formula import Formula
+from headrace_model.moments import tick_after
 from headrace_model.names import derive_id
 from headrace_trigger.core import continuous, holding
 from headrace_trigger.core.requests import request_run
@@ -26,7 +28,7 @@ class Pending(Struct, frozen=True):
 PENDING = Table("pending", Pending)  # workflow/partition
 BATCHES = Table("batch", Payload)  # workflow/(partition, source, number) -> events
 # What a partition's last run took from each source, so that a correction to one runs it again.
-CONSUMED = Table("consumed", Payload)  # workflow/(partition, source) -> events
+CONSUMED = Table("consumed", Payload)  # workflow/source/partition -> events
 
 
 class Joiner:
@@ -45,14 +47,21 @@ class Joiner:
         partition = events[0].partition
         if not _has_conjunction(self._formula):
             return self._request(events, partition)
+        self.lapse_ticks(events[-1].time)
         self._store(partition, source, events)
         return self._run_satisfied([partition] if partition else self._waiting_partitions())
 
-    def lapse(self, source: str, why: str) -> None:
-        """Give up on what an unpartitioned source has waiting, and have history say so."""
-        if source in self._pending(None).batches:
-            missing = ", ".join(self.missing())
-            self._skip(None, source, f"{why} It was still waiting for: {missing}.")
+    def lapse_ticks(self, time: datetime) -> None:
+        """Give up on each waiting tick whose successor is due by then, and have history say so."""
+        trigger = self._definition.trigger
+        for clock in trigger.clocks:
+            if str(clock) in self._pending(None).batches:
+                batch = self._step.require(BATCHES, self._key(None, str(clock), 0))
+                successor = tick_after(clock, self._decode([batch])[-1].time, trigger.start)
+                if successor and successor <= time:
+                    why = f"The tick lapsed at the next one, {successor.isoformat()}."
+                    missing = ", ".join(self.missing())
+                    self._skip(None, str(clock), f"{why} It was still waiting for: {missing}.")
 
     def adopt_formula(self) -> None:
         """After a deploy: account for events that nothing waits for now, and run what can."""
@@ -60,7 +69,12 @@ class Joiner:
         for partition in (*self._waiting_partitions(), None):
             for source in sorted(self._pending(partition).batches.keys() - sources):
                 self._skip(partition, source, f"A deploy removed the trigger {source}.")
-        self._run_satisfied(self._waiting_partitions())
+        current = {derive_id(source) for source in sources}
+        for key, _ in self._step.scan(CONSUMED, f"{self._name}/"):
+            if key.split("/")[1] not in current:
+                self._step.delete(CONSUMED, key)
+        if not holding.paused_by(self._step, self._name):
+            self._run_satisfied(self._waiting_partitions())
 
     def discard(self, is_doomed: Callable[[Event], bool], why: str) -> int:
         count = 0
@@ -77,8 +91,6 @@ class Joiner:
         return count
 
     def batches(self) -> list[Payload]:
-        if not _has_conjunction(self._formula):
-            return []
         return [batch for _, batch in self._step.scan(BATCHES, f"{self._name}/")]
 
     def missing(self) -> list[str]:
@@ -99,13 +111,13 @@ class Joiner:
             if sources and not own.isdisjoint(sources):
                 events = []
                 for source in sources:
-                    if source in own or source not in unpartitioned:
-                        events += self._take_or_cite(partition, source)
+                    taken = self._take(partition, source)
                     if source in cited:
-                        events += cited[source]
+                        taken += cited[source]
                     elif source in unpartitioned:
-                        events += (taken := self._take(None, source))
-                        cited[source] = _as_context(taken)
+                        taken += (shared := self._take(None, source))
+                        cited[source] = _as_context(shared)
+                    events += self._remember(partition, source, taken)
                 self._request(events, partition)
         left = set(self._pending(None).batches)
         if sources := _satisfying(self._formula, left, new=left):
@@ -118,12 +130,19 @@ class Joiner:
         self._step.put(BATCHES, self._key(partition, source, count), batch)
         self._save(replace(pending, batches=pending.batches | {source: count + 1}))
 
-    def _take_or_cite(self, partition: str, source: str) -> list[Event]:
-        if events := self._take(partition, source):
-            consumed = self._step.pack(msgspec.json.encode(_as_context(events[-1:])))
-            self._step.put(CONSUMED, self._key(partition, source), consumed)
-            return events
-        return self._decode([self._step.require(CONSUMED, self._key(partition, source))])
+    def _remember(self, partition: str, source: str, taken: list[Event]) -> list[Event]:
+        """What the run gets from this source: what was taken, or else what the last one had."""
+        key = self._consumed_key(partition, source)
+        if not taken:
+            return self._decode([self._step.require(CONSUMED, key)])
+        if taken[-1].kind not in ("cron", continuous.KIND):  # a correction waits for a new tick
+            self._step.put(
+                CONSUMED, key, self._step.pack(msgspec.json.encode(_as_context(taken[-1:])))
+            )
+        return taken
+
+    def _consumed_key(self, partition: str | None, source: str) -> str:
+        return f"{self._name}/{derive_id(source)}/{partition or ''}"
 
     def _take(self, partition: str | None, source: str) -> list[Event]:
         pending = self._pending(partition)
@@ -148,7 +167,7 @@ class Joiner:
         return source in waiting or self._consumed(partition, source)
 
     def _consumed(self, partition: str | None, source: str) -> bool:
-        return self._step.get(CONSUMED, self._key(partition, source)) is not None
+        return self._step.get(CONSUMED, self._consumed_key(partition, source)) is not None
 
     def _pending(self, partition: str | None) -> Pending:
         return self._step.get(PENDING, f"{self._name}/{partition or ''}") or Pending(partition)

@@ -15,8 +15,7 @@ from headrace_events.processor.step import SOON, Step
 from headrace_events.work import Event
 from headrace_model.errors import BadValue
 from headrace_model.moments import tick_after
-from headrace_model.triggers import Cron, Every
-from headrace_trigger.core import files, health
+from headrace_trigger.core import continuous, files, health
 from headrace_trigger.core.holding import HELD, HOLDS, Held, Hold, held_key, paused_by
 from headrace_trigger.core.joining import BATCHES, CONSUMED, Joiner
 from headrace_trigger.core.requests import request_run
@@ -49,6 +48,7 @@ def release(step: Step, definition: Definition) -> None:
         return
     if hold.head == hold.tail:
         step.delete(HOLDS, name)
+        Joiner(step, definition).adopt_formula()  # a deploy during the pause may have changed it
         return
     step.put(HOLDS, name, replace(hold, head=hold.head + 1))
     step.set_timer(f"{name}/release", SOON, Release(name))
@@ -64,12 +64,15 @@ def release(step: Step, definition: Definition) -> None:
 
 def discard(step: Step, definition: Definition, request: DiscardEvents) -> None:
     chosen = set(request.events)
-    for unknown in sorted(chosen - {event.id for event in _pending_events(step, definition)}):
-        raise BadValue(f"{definition.name} has no pending event {unknown!r}.")
+    kinds = {event.id: event.kind for event in _pending_events(step, definition)}
+    for id in sorted(chosen):
+        if id not in kinds:
+            raise BadValue(f"{definition.name} has no pending event {id!r}.")
+        if kinds[id] == continuous.KIND:
+            raise BadValue(f"The event {id} is what keeps {definition.name} going: it must stay.")
 
     def is_doomed(event: Event) -> bool:
-        # A continuous workflow's one event is what keeps it going.
-        return event.id in chosen or (not chosen and event.kind != "continuous")
+        return (event.id in chosen or not chosen) and event.kind != continuous.KIND
 
     why = f"Discarded by {request.by}."
     count = drop_held(step, definition, is_doomed, why)
@@ -97,8 +100,7 @@ def drop_held(
 def state_of(step: Step, definition: Definition, *, with_events: bool) -> TriggerState:
     name, trigger, joiner = definition.name, definition.trigger, Joiner(step, definition)
     after = max(step.now, trigger.start or step.now)
-    clocks = [source for source in trigger.sources if isinstance(source, Cron | Every)]
-    ticks = filter(None, (tick_after(clock, after, trigger.start) for clock in clocks))
+    ticks = filter(None, (tick_after(clock, after, trigger.start) for clock in trigger.clocks))
     held = sum(1 for _ in step.scan(HELD, f"{name}/")) if step.get(HOLDS, name) else 0
     errors = {str(each): step.get(health.ERRORS, f"{name}/{each}") for each in trigger.sources}
     return TriggerState(

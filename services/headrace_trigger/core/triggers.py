@@ -5,6 +5,7 @@ repeats, then by each workflow that waits for it. A hop to this same partition i
 """
 
 from collections import defaultdict
+from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 import msgspec
@@ -82,8 +83,12 @@ class Triggers(Core):
         match event:
             case AssetUpdate():
                 assert step.origin
-                where = step.origin.partition.number, step.origin.offset
-                self._forward(step, AssetArrived(asset_updates.checked(event), step.now, *where))
+                partition, offset, appended_at = step.origin
+                # When it was published, which after an outage is long before we read it.
+                is_credible = 0 < appended_at < step.now.timestamp()
+                time = datetime.fromtimestamp(appended_at, UTC) if is_credible else step.now
+                update = asset_updates.checked(event)
+                self._forward(step, AssetArrived(update, time, partition.number, offset))
             case AssetArrived():
                 self._route_asset(step, event)
             case RunStatus():

@@ -96,12 +96,11 @@ class EmbeddedBus(Bus):
         yield Owner(state, _Writer(self._database, self._log, state, changelog, epoch))
 
     def _wake_readers(self) -> None:
-        if self._readers:
-            with suppress(Unreachable):  # each reader meets the error itself
-                ends = self._log.ends()
-                for reader in self._readers:
-                    if reader.behind(ends):
-                        reader.news.set()
+        with suppress(Unreachable):  # each reader meets the error itself
+            ends = self._log.ends()
+            for reader in self._readers:
+                if reader.behind(ends):
+                    reader.news.set()
 
 
 def _prepare_folder(folder: Path, bells: Path, *, exists: bool, create: bool) -> None:
@@ -135,7 +134,7 @@ class _Reader(Reader):
         await asyncio.sleep(0)  # a reader with a long backlog must not starve its neighbours
         while True:
             self.news.clear()
-            ends = self._log.ends()
+            ends = self._log.known_ends
             behind = self.behind(ends)
             if behind or (left := deadline - loop.time()) <= 0:
                 return [each for partition in behind for each in self._take(partition, ends)]
@@ -144,9 +143,11 @@ class _Reader(Reader):
                 await self.news.wait()
             finally:
                 alarm.cancel()
+            if self._log.known_ends is ends:  # no bell rang
+                self._log.ends()
 
     def _take(self, partition: Partition, ends: Positions) -> list[Delivery]:
-        taken = self._log.read(partition, self.positions[partition])
+        taken = self._log.read(partition, self.positions[partition], ends[partition])
         self.positions[partition] = taken[-1].offset + 1 if taken else ends[partition]
         return taken
 

@@ -27,6 +27,7 @@ CREATE UNIQUE INDEX IF NOT EXISTS latest_per_key ON records (partition, key) WHE
 {state_table.SCHEMA}
 """
 _BRIEF_SECONDS = 300
+_FEW_RECORDS = 24
 _READ_RECORDS = 500
 _READ_BYTES = 4 * MAX_RECORD_BYTES
 _decode_headers = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode
@@ -39,6 +40,7 @@ class Log:
         self._database = database
         self._prefix = f"{namespace}."
         self.ids: dict[Partition, int] = {}
+        self.known_ends: Positions = {}  # as `ends` last found them
 
     def load_layout(self) -> None:
         self.ids = {
@@ -46,12 +48,28 @@ class Log:
             for id, topic, number in self._database.rows("SELECT id, topic, number FROM partitions")
             if topic.startswith(self._prefix)
         }
+        self.ends()
 
     def ends(self) -> Positions:
         ends = dict(self._database.rows("SELECT id, next_offset FROM partitions"))
-        return {partition: ends[id] for partition, id in self.ids.items()}
+        self.known_ends = {partition: ends[id] for partition, id in self.ids.items()}
+        return self.known_ends
 
-    def read(self, partition: Partition, start: int) -> list[Delivery]:
+    def read(self, partition: Partition, start: int, end: int) -> list[Delivery]:
+        last = end - 1 if end - start <= _FEW_RECORDS else self._last_that_fits(partition, start)
+        rows = self._database.rows(
+            "SELECT offset, key, value, headers, appended_at FROM records "
+            "WHERE partition = ? AND offset BETWEEN ? AND ? ORDER BY offset",
+            self.ids[partition],
+            start,
+            last,
+        )
+        return [
+            Delivery(partition, offset, key, value, _decode_headers(headers), appended_at)
+            for offset, key, value, headers, appended_at in rows
+        ]
+
+    def _last_that_fits(self, partition: Partition, start: int) -> int:
         sizes = self._database.rows(
             "SELECT offset, length(value) FROM records WHERE partition = ? AND offset >= ? "
             "ORDER BY offset LIMIT ?",
@@ -64,17 +82,7 @@ class Log:
             last, total = offset, total + (size or 0)
             if total >= _READ_BYTES:
                 break
-        rows = self._database.rows(
-            "SELECT offset, key, value, headers, appended_at FROM records "
-            "WHERE partition = ? AND offset BETWEEN ? AND ? ORDER BY offset",
-            self.ids[partition],
-            start,
-            last,
-        )
-        return [
-            Delivery(partition, offset, key, value, _decode_headers(headers), appended_at)
-            for offset, key, value, headers, appended_at in rows
-        ]
+        return last
 
     def create(self, connection: sqlite3.Connection, counts: Mapping[Topic, int]) -> None:
         existing = {topic for (topic,) in connection.execute("SELECT topic FROM partitions")}

@@ -1,17 +1,16 @@
 """Reads an SQL table's watermark. Any new value is a change, be it lower or NULL."""
 
 import math
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 import msgspec
 
 from headrace_model.errors import UsageError
+from headrace_model.triggers import SQL_BASELINE_WITHIN
 from headrace_trigger.sources.tables.databases import Database
 from headrace_trigger.sources.tables.marks import Look, Mark, NoTable, Watermark
 
-# A table keeps no history. Only a look this soon after the deploy stands for how it was then.
-_SOON_AFTER_DEPLOY = timedelta(seconds=15)
 _LONGEST_WATERMARK = 4096
 
 
@@ -25,7 +24,7 @@ class SqlReader:
             current = self._watermark()
         except NoTable:
             return Watermark(None)
-        return current if datetime.now(UTC) - deployed <= _SOON_AFTER_DEPLOY else Watermark(None)
+        return current if datetime.now(UTC) - deployed <= SQL_BASELINE_WITHIN else Watermark(None)
 
     def look(self, since: Mark) -> Look:
         current = self._watermark()
