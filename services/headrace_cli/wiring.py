@@ -1,6 +1,7 @@
 """The one place where services are put together, for `run`, `up` and `serve`."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -50,6 +51,8 @@ class Services:
     async def running(
         cls, installation: Installation, names: Collection[str] = ALL_SERVICES
     ) -> AsyncIterator["Services"]:
+        # Steps make many short-lived objects beside large, lasting ones. Collect less often.
+        gc.set_threshold(20_000)
         services = cls(installation, names)
         try:
             yield services

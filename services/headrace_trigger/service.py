@@ -27,6 +27,7 @@ def trigger_service(installation: Installation) -> Service:
         make_core=lambda step, partition: Triggers(step, partition, installation.partition_count),
         timer_events=TimerEvent,
         leading=topics.DEPLOYMENTS,
+        batch_entries=10_000,  # schedules tend to fall due all at once
         narrate=_narrate,
         companion=keep_watchers,
     )

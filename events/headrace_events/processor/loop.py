@@ -29,7 +29,6 @@ from headrace_model.names import derive_id
 POSITIONS_KEY = "positions"
 _IDLE_SECONDS = 5
 _TRIM_SECONDS = 60
-_TIMERS_PER_BATCH = 1000
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,8 @@ class Service:
     timer_events: Any
     # A topic that every partition reads whole, and to its end before any other input.
     leading: Topic | None = None
+    # The most records and changes in one transaction. More is faster, and holds others up longer.
+    batch_entries: int = 2000
     # Logs a committed message, if it is worth a line.
     narrate: Callable[[FilteringBoundLogger, Message], None] = lambda log, message: None
     # I/O that runs for as long as the partition is owned. It sets the processor's `is_ready`.
@@ -167,7 +168,7 @@ class Processor:
         return bool(self._service.leading and partition.topic == self._service.leading.name)
 
     async def _handle_input(self) -> None:
-        while self._backlog and not self.machine.is_full:
+        while self._backlog and not self.machine.is_full(self._service.batch_entries):
             delivery = self._backlog.popleft()
             origin = Origin(delivery.partition, delivery.offset, delivery.appended_at)
             try:
@@ -186,13 +187,13 @@ class Processor:
         ):
             self._caught_up_to, self._horizon = horizon.moment, None
         # Even a full transaction takes one, so that a flood of input cannot starve timers.
-        for _ in range(_TIMERS_PER_BATCH):
+        for _ in range(self._service.batch_entries // 2):
             first = self.machine.timers.first()
             if not first or first[1].due > self._caught_up_to:
                 return
             name, timer = first
             await self._handle(timer.event, None, None, timer=name)
-            if self.machine.is_full:
+            if self.machine.is_full(self._service.batch_entries):
                 return
 
     async def _handle(

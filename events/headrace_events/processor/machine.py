@@ -18,7 +18,6 @@ from headrace_model.limits import MIB
 
 Row = TypeVar("Row")
 
-_TRANSACTION_RECORDS = 2000
 _TRANSACTION_BYTES = 8 * MIB
 _CACHE_BYTES = 8 * MIB
 _CACHE_ROW_OVERHEAD = 200
@@ -79,11 +78,10 @@ class Machine:
             raise BlobsNeeded(store=list(step.to_store.values()))
         self._accept(step)
 
-    @property
-    def is_full(self) -> bool:
+    def is_full(self, most_entries: int) -> bool:
         entries = len(self.pending.records) + len(self.pending.changes)
         size = self.pending.size + sum(map(len, self.fetched.values()))
-        return entries >= _TRANSACTION_RECORDS or size >= _TRANSACTION_BYTES
+        return entries >= most_entries or size >= _TRANSACTION_BYTES
 
     def committed(self) -> None:
         self.pending = Transaction()
