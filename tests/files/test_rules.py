@@ -99,7 +99,7 @@ async def test_a_report_cut_short_and_then_repeated_fires_each_file_once():
         ("inbox", {"poll": "1s"}, "are for URLs"),
         ("s3://bucket", {"poll": 0}, "longer than zero"),
         ("s3://bucket", {"secret": '{"key": "k"}'}, "not its value"),
-        ("sftp://ada:password@host/in", {}, "password in a URL"),
+        ("sftp://vendor:password@host/in", {}, "password in a URL"),
     ],
 )
 def test_a_trigger_that_cannot_work_is_refused(path, options, complaint):

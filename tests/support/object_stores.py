@@ -54,7 +54,7 @@ class SftpServer:
         self._transports = []
         self._socket = socket.create_server((HOST, 0))
         port = self._socket.getsockname()[1]
-        self.url = f"sftp://ada@{HOST}:{port}"
+        self.url = f"sftp://vendor@{HOST}:{port}"
         self.name = f"[{HOST}]:{port}"  # as known_hosts has it
         self.login = {"password": self.PASSWORD, "allow_agent": False, "look_for_keys": False}
         self.options = self.login | {"host_key": self.keys[0].fingerprint}
@@ -90,7 +90,7 @@ class _Login(paramiko.ServerInterface):
 
     def check_auth_password(self, username, password):
         self._logins.append(password)
-        is_right = (username, password) == ("ada", SftpServer.PASSWORD)
+        is_right = (username, password) == ("vendor", SftpServer.PASSWORD)
         return paramiko.AUTH_SUCCESSFUL if is_right else paramiko.AUTH_FAILED
 
     def check_channel_request(self, kind, channel_id):
