@@ -1,11 +1,19 @@
 """However the trigger service is killed, each asset update and each file is in exactly one run."""
 
+import asyncio
 import random
 import shutil
+import threading
 from collections import Counter, deque
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
+
+from headrace_events import codec
+from headrace_events.installation import connect
+from headrace_events.settings import Settings
+from headrace_events.topics import RUN_REQUESTS
 
 SEED = 7
 EACH_KIND = 1000
@@ -93,6 +101,32 @@ class Copy:
         shutil.rmtree(self._cache)
 
 
+@contextmanager
+def request_times(site):
+    """When the trigger service wrote each run's request. Read as they come, as they get trimmed."""
+    times, is_over = {}, threading.Event()
+
+    async def read():
+        async with connect(Settings(bus=site.bus, namespace=site.namespace)) as installation:
+            partitions = installation.partitions(RUN_REQUESTS)
+            async with installation.bus.read(dict.fromkeys(partitions, 0)) as reader:
+                while not (
+                    is_over.is_set() and reader.reached(await installation.bus.ends(partitions))
+                ):
+                    for each in await reader.read(0.1):
+                        times[codec.decode(each).run_id] = datetime.fromtimestamp(
+                            each.appended_at, UTC
+                        )
+
+    reading = threading.Thread(target=lambda: asyncio.run(read()), daemon=True)
+    reading.start()
+    try:
+        yield times
+    finally:
+        is_over.set()
+    reading.join()
+
+
 def item_of(workflow, event):
     name = event.id if event.kind == "asset" else Path(event.name).name
     return Item(event.kind, int(workflow.rpartition("_")[2]), name)
@@ -142,8 +176,9 @@ def test_each_update_and_each_file_is_in_exactly_one_run(any_site):
     copies = [Copy(site, number) for number in range(2 if site.bus.startswith("kafka") else 1)]
     traffic, workload = Traffic(site), shuffled_workload(chance)
 
-    kills = send_under_fire(workload, traffic, copies, chance)
-    traffic.await_all()
+    with request_times(site) as requested_at:
+        kills = send_under_fire(workload, traffic, copies, chance)
+        traffic.await_all()
     # A lane keeps its order, so any double would come before the run of its last item.
     lasts = [Item(kind, lane, "last") for kind in ("asset", "file") for lane in range(LANES)]
     for item in lasts:
@@ -151,11 +186,11 @@ def test_each_update_and_each_file_is_in_exactly_one_run(any_site):
     traffic.await_all()
 
     runs = site.client.runs(limit=ALL_RUNS)
-    taken = [(item_of(run.workflow, event), event.time) for run in runs for event in run.events]
+    taken = [(item_of(run.workflow, event), run.id) for run in runs for event in run.events]
     assert Counter(item for item, _ in taken) == Counter({*workload, *lasts})
     assert site.client.dead_letters() == []
-    # An event's time is when the trigger service took it, so a slow planner cannot fake this.
-    taken_at = dict(taken)
+    # By the trigger service's own record, so that a slow planner cannot fake this.
+    taken_at = {item: requested_at[run_id] for item, run_id in taken if item not in lasts}
     outstanding = [
         Counter(item.kind for item in kill.unanswered if taken_at[item] > kill.time)
         for kill in kills
