@@ -24,8 +24,8 @@ class Blobs:
         self._recent_bytes = 0
         self._reading = asyncio.Lock()
 
-    async def pack(self, json: bytes) -> Payload:
-        if len(json) <= limits.INLINE_BYTES:
+    async def pack(self, json: bytes, inline_up_to: int = limits.INLINE_BYTES) -> Payload:
+        if len(json) <= inline_up_to:
             return Payload(json.decode())
         return Payload(blob=await self.put(json))
 

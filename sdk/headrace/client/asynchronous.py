@@ -9,7 +9,6 @@ import msgspec
 
 from headrace.authoring.triggers import Asset, asset_name, workflow_name
 from headrace.bundles import root_of
-from headrace.client import following
 from headrace.client.backfilling import BackfillPlan, slots_between
 from headrace.client.checkouts import origin_of
 from headrace.client.connection import action, heading, new_id
@@ -101,13 +100,6 @@ class AsyncClient(Operating, Explaining):
         await installation.publish(request, action("start", request.run_id, spec.name, detail))
         self._requested[request.run_id] = request.workflow
         return await self.wait(request.run_id) if wait else request.run_id
-
-    async def acknowledged(self, run: str, seconds: float | None) -> None:
-        """Raises Unreachable unless the planner shows, in that time, a run that this started."""
-        if workflow := self._requested.get(run):
-            await following.await_status(
-                *await self.connect(), workflow, run, lambda _: True, seconds
-            )
 
     async def emit(
         self,

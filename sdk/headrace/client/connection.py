@@ -90,6 +90,13 @@ class Connected:
         await history.catch_up(topics.DEPLOYMENTS)
         return await history.spec(history.workflow(workflow).definition.release.version)
 
+    async def acknowledged(self, run: str, seconds: float | None) -> None:
+        """Raises Unreachable unless the planner shows, in that time, a run that this started."""
+        if workflow := self._requested.get(run):
+            await following.await_status(
+                *await self.connect(), workflow, run, lambda _: True, seconds
+            )
+
     def _stream(self, source: AsyncIterable[Item]) -> Stream[Item]:
         stream = Stream(source)
         self._pumps.add(stream.pump)
@@ -105,9 +112,8 @@ class Connected:
     async def _find(self, run: str) -> RunStatus:
         """A run, with its tasks up to date in history."""
         installation, history = await self.connect()
-        if workflow := self._requested.get(run):
-            await following.await_status(installation, history, workflow, run, lambda _: True)
-            self._requested.pop(run, None)
+        await self.acknowledged(run, None)
+        self._requested.pop(run, None)
         if (status := (await self._history()).runs.find(run)) is None:
             raise UsageError(f"There is no run {run!r}. `headrace runs` lists them.")
         await history.catch_up_on([installation.partition_for(topics.TASK_STATUS, status.workflow)])

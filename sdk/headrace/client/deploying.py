@@ -1,7 +1,6 @@
 """Publishes a loaded project, and learns whether the deployment was accepted."""
 
 import asyncio
-import secrets
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
@@ -10,7 +9,7 @@ from msgspec import Struct
 
 from headrace.bundles import root_of
 from headrace.client.checkouts import Origin
-from headrace.client.connection import action
+from headrace.client.connection import action, new_id
 from headrace.history.view import History
 from headrace.loaders.project import LoadedProject
 from headrace_events import catalog, topics
@@ -18,7 +17,7 @@ from headrace_events.catalog import Definition, Deployed, Project
 from headrace_events.installation import Installation
 from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
-from headrace_events.payloads import NULL, Blob, Payload, digest_of
+from headrace_events.payloads import NULL, Blob, digest_of
 from headrace_model.address import ROOT
 from headrace_model.errors import UsageError
 from headrace_model.limits import KIB
@@ -59,7 +58,7 @@ class Draft:
         usual_name = origin.name or root_of(loaded.path).name or "root"
         self._loaded = loaded
         self._deployment = Deployment(
-            id=secrets.token_hex(8),
+            id=new_id(),
             time=datetime.now(UTC),
             project=(name := require_name("project", project) if project else usual_name),
             project_is_named=bool(project),
@@ -146,11 +145,7 @@ class Draft:
     ) -> Definition:
         if draft.release.bundle is not _NO_BUNDLE_YET:
             return draft
-        json = self._specs[draft.name]
-        if len(json) <= _INLINE_SPEC_BYTES:
-            spec = Payload(json.decode())
-        else:
-            spec = Payload(blob=await installation.blobs.put(json))
+        spec = await installation.blobs.pack(self._specs[draft.name], _INLINE_SPEC_BYTES)
         return msgspec.structs.replace(draft, release=Release(draft.release.version, spec, bundle))
 
 

@@ -100,7 +100,7 @@ class Explaining(Reading):
             return
         reasons = await self._dispatch_reasons(run, tasks)
         address = Address(tasks[name].node, tasks[name].indexes) if name in tasks else Address(name)
-        for line in islice(_back_to_the_cause(graph, tasks, address, reasons), _LONGEST_CHAIN):
+        for line in _back_to_the_cause(graph, tasks, address, reasons):
             yield line
         if name in tasks and tasks[name].attempts and tasks[name].state is not TaskState.QUEUED:
             async for line in self._origin(run, depth=0):

@@ -1,7 +1,6 @@
 """A person's request for a run, checked before anything is published."""
 
 import os
-import secrets
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import msgspec
 
 from headrace.authoring.triggers import locate
+from headrace.client.connection import new_id
 from headrace_events.catalog import Definition
 from headrace_events.installation import Installation
 from headrace_events.messages.runs import RunRequest
@@ -36,7 +36,7 @@ async def manual_request(
     events = [_file_event(definition.name, os.fspath(file), now) for file in files]
     return RunRequest(
         definition.name,
-        run_id=secrets.token_hex(8),
+        run_id=new_id(),
         release=definition.release,
         params=resolve_params(spec.params, params),
         logical_time=given or partition_time(partition, timezone) or now,
