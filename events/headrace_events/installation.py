@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 from headrace_events import codec, topics
@@ -30,6 +31,10 @@ class Installation:
         self.blobs = Blobs(bus, identity.partitions)
         self.variables = Variables(bus)
         self._id = identity.id
+
+    def now(self) -> datetime:
+        """The services' one clock, which the simulation replaces."""
+        return datetime.now(UTC)
 
     def cache_folder(self) -> Path:
         """Named by the identity, so that a cache never outlives the topics it was made from."""

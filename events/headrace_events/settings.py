@@ -19,7 +19,7 @@ _PREFIX = "HEADRACE_"
 _VARIABLE_PREFIX = "HEADRACE_VAR_"
 _LISTS = ("include", "queues")
 _PATHS = ("bus", "cache_dir", "secrets_dir")
-_OF_THE_PROJECT = ("project", "include")
+_OF_THE_PROJECT = ("project", "include", "requirements")
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -33,6 +33,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     status_format: Literal["avro", "json"] = "avro"
     project: str | None = None
     include: tuple[str, ...] = ()
+    requirements: tuple[str, ...] | str = ()
     slots: Annotated[int, Meta(ge=1, le=1024)] = field(
         default_factory=lambda: max(4, os.cpu_count() or 1)
     )

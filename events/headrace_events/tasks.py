@@ -5,6 +5,11 @@ from collections.abc import Coroutine
 from typing import Any
 
 
+def monotonic() -> float:
+    """Seconds on the clock that sleeps and timeouts follow."""
+    return asyncio.get_running_loop().time()
+
+
 async def run_together(*work: Coroutine[Any, Any, object]) -> None:
     """Run until the first returns or raises. Unlike a TaskGroup, it raises that very error."""
     tasks = [asyncio.create_task(each) for each in work]

@@ -1,12 +1,11 @@
 """Drives one partition: take what has arrived, decide, and commit in one transaction."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,6 +20,7 @@ from headrace_events.messages.public import DeadLetter
 from headrace_events.processor.machine import Machine
 from headrace_events.processor.step import SOON, BlobsNeeded, Core, Origin, Step
 from headrace_events.records import Delivery, Partition, Positions
+from headrace_events.tasks import monotonic
 from headrace_events.topics import Keeps, Topic
 from headrace_model import limits
 from headrace_model.errors import BadValue, NewerFormat, Unreachable
@@ -82,7 +82,7 @@ class Processor:
             service.timer_events,
             owner.state,
             installation.record,
-            datetime.now(UTC),
+            self.installation.now(),
         )
         self.state = owner.state
         self.has_committed = asyncio.Event()
@@ -94,9 +94,14 @@ class Processor:
         self._backlog: deque[Delivery] = deque()
         self._handled = dict(reader.positions)
         self._committed = dict(reader.positions)
-        self._committed_at = time.monotonic()
+        self._committed_at = monotonic()
         self._horizon: _Horizon | None = None
         self._caught_up_to = SOON
+
+    @property
+    def positions(self) -> Positions:
+        """How far each input has been handled."""
+        return dict(self._handled)
 
     async def run(self) -> None:
         await self._catch_up_with_leading()
@@ -118,7 +123,7 @@ class Processor:
         trimmable = {topic.name for topic in topics.ALL if topic.keeps is Keeps.UNTIL_CONSUMED}
         reported: Positions = {}
         trimmed: Positions = {}
-        trim_at = time.monotonic() + _TRIM_SECONDS
+        trim_at = monotonic() + _TRIM_SECONDS
         while True:
             await asyncio.sleep(_IDLE_SECONDS)
             own = {p: at for p, at in self._handled.items() if not self._is_leading(p)}
@@ -128,15 +133,15 @@ class Processor:
                 if own != reported:
                     await self._reader.report(own)
                     reported = own
-                if consumed != trimmed and time.monotonic() >= trim_at:
+                if consumed != trimmed and monotonic() >= trim_at:
                     await self.installation.bus.trim(consumed)
-                    trimmed, trim_at = consumed, time.monotonic() + _TRIM_SECONDS
+                    trimmed, trim_at = consumed, monotonic() + _TRIM_SECONDS
             except Unreachable as error:
                 self.log.warning("housekeeping put off", error=str(error))
 
     async def _take_input(self) -> None:
         first = self.machine.timers.first()
-        now = datetime.now(UTC)
+        now = self.installation.now()
         if first and not self._horizon and self._caught_up_to < first[1].due <= now:
             self._horizon = _Horizon(now, await self.installation.bus.ends(self._handled))
         if self._backlog:
@@ -226,12 +231,12 @@ class Processor:
             return str(error)
         except Exception as error:
             self.log.exception("the core failed on an event")
-            self.machine.restart_core(datetime.now(UTC))
+            self.machine.restart_core(self.installation.now())
             return f"The {self._service.name} failed on it: {error!r}"
         return None
 
     async def _step(self, decide: Callable[[Step], None], origin: Origin | None = None) -> None:
-        now = datetime.now(UTC)  # read once, so that a second try packs the same bytes
+        now = self.installation.now()  # read once, so that a second try packs the same bytes
         while True:
             try:
                 return self.machine.step(decide, now, origin)
@@ -243,7 +248,7 @@ class Processor:
                     self.machine.stored[blob.digest] = blob
 
     async def _bury(self, value: bytes | None, reason: str, origin: Origin | None) -> None:
-        now = datetime.now(UTC)
+        now = self.installation.now()
         is_large = value is not None and len(value) > limits.INLINE_BYTES
         letter = DeadLetter(
             id=derive_id(self._service.name, origin or now),
@@ -261,14 +266,14 @@ class Processor:
     async def _commit(self) -> None:
         pending = self.machine.pending
         # Input that changed nothing, such as a heartbeat, can be read again at no harm.
-        is_overdue = time.monotonic() - self._committed_at > _TRIM_SECONDS / 2
+        is_overdue = monotonic() - self._committed_at > _TRIM_SECONDS / 2
         if pending.records or pending.changes or (is_overdue and self._handled != self._committed):
             positions = dict(self._handled)
             pending.changes[POSITIONS_KEY] = msgspec.json.encode(
                 {partition.topic: offset for partition, offset in positions.items()}
             )
             await _to_the_end(self._writer.commit(pending.records, pending.changes))
-            self._committed, self._committed_at = positions, time.monotonic()
+            self._committed, self._committed_at = positions, monotonic()
             self.has_committed.set()
         for message in pending.messages:
             if isinstance(message, DeadLetter):

@@ -2,10 +2,13 @@
 
 import asyncio
 import shutil
-from collections.abc import Awaitable, Callable
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager
 from datetime import timedelta
 from pathlib import Path
 from secrets import token_hex
+from typing import TypeAlias
 
 from structlog.typing import FilteringBoundLogger
 
@@ -23,6 +26,8 @@ from headrace_runner.supervisor.workers import Worker, WorkerDied, WorkerPool
 
 _LOAD_SECONDS = 600
 
+AskForValues: TypeAlias = Callable[[TaskReady, str], Awaitable[ValuesGiven]]
+
 
 class Executor:
     def __init__(
@@ -31,7 +36,7 @@ class Executor:
         pool: WorkerPool,
         secrets: Secrets,
         scratch: Path,
-        ask_for_values: Callable[[TaskReady, str], Awaitable[ValuesGiven]],
+        ask_for_values: AskForValues,
         log: FilteringBoundLogger,
     ) -> None:
         self._installation = installation
@@ -40,7 +45,33 @@ class Executor:
         self._scratch = scratch
         self._ask_for_values = ask_for_values
         self._log = log
-        self.shelf = CodeShelf(scratch, self._unpack)
+        self._shelf = CodeShelf(scratch, self._unpack)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls,
+        installation: Installation,
+        secrets: Secrets,
+        ask_for_values: AskForValues,
+        log: FilteringBoundLogger,
+    ) -> AsyncIterator["Executor"]:
+        pool = WorkerPool(installation.settings.slots)
+        with tempfile.TemporaryDirectory(prefix="headrace-", ignore_cleanup_errors=True) as folder:
+            try:
+                await pool.warm_up()
+                yield cls(installation, pool, secrets, Path(folder).resolve(), ask_for_values, log)
+            finally:
+                await pool.close()
+
+    @property
+    def worker_count(self) -> int:
+        return self._pool.size
+
+    def tidy(self, bundles_in_use: Collection[str]) -> None:
+        """Let go of idle workers, and of code that nothing needs."""
+        self._pool.shrink()
+        self._shelf.forget_all_but({*bundles_in_use, *self._pool.bundles})
 
     async def execute(self, ready: TaskReady, output: MaskedLog) -> Result:
         """If cancelled, it too returns only once the attempt's processes are gone."""
@@ -54,7 +85,7 @@ class Executor:
             ready.task,
             ready.number,
             await self._unpack(ready.work),
-            str(await self.shelf.folder_of(ready.bundle)),
+            str(await self._shelf.folder_of(ready.bundle)),
             str(scratch),
         )
         worker = await self._pool.take(ready.bundle.digest, unused=ready.isolated)

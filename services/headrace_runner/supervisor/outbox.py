@@ -1,7 +1,6 @@
 """All that a runner publishes, kept in order until the bus has it, and its heartbeat."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -12,6 +11,7 @@ from headrace_events.installation import Installation
 from headrace_events.messages.attempts import AttemptEnded, RunnerStatus
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import TaskLog
+from headrace_events.tasks import monotonic
 from headrace_model.errors import Unreachable
 
 Answer = TypeVar("Answer")
@@ -49,7 +49,7 @@ class Outbox:
         self._logs: list[TaskLog] = []
         self._news = asyncio.Event()
         self._beat_due = 0.0
-        self._beat_sent = time.monotonic()
+        self._beat_sent = monotonic()
         self._missed_beats = False
         self._has_said_goodbye = False
         self.announced = asyncio.Event()
@@ -75,7 +75,7 @@ class Outbox:
         while not self._has_said_goodbye:
             if not self._news.is_set():
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(self._beat_due - time.monotonic()):
+                    async with asyncio.timeout(self._beat_due - monotonic()):
                         await self._news.wait()
             self._news.clear()
             # Logs go ahead of the ends of their attempts, so a finished run's log is whole.
@@ -93,16 +93,16 @@ class Outbox:
 
     async def _publish(self, messages: list[Message]) -> None:
         status = None
-        if time.monotonic() >= self._beat_due:
-            self._beat_due = time.monotonic() + self._beat_seconds
+        if monotonic() >= self._beat_due:
+            self._beat_due = monotonic() + self._beat_seconds
             messages = [*messages, status := self._status()]
         if messages:
             await patiently(lambda: self._installation.publish(*messages), self._log)
         if status:
             self._missed_beats |= self._is_overdue()
-            self._beat_sent = time.monotonic()
+            self._beat_sent = monotonic()
             self._has_said_goodbye = status.draining and not status.attempts
             self.announced.set()
 
     def _is_overdue(self) -> bool:
-        return time.monotonic() - self._beat_sent > _BEATS_IN_A_GAP * self._beat_seconds
+        return monotonic() - self._beat_sent > _BEATS_IN_A_GAP * self._beat_seconds

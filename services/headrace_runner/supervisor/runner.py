@@ -3,10 +3,7 @@
 import asyncio
 import secrets
 import socket
-import tempfile
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from pathlib import Path
 
 import structlog
 
@@ -33,7 +30,6 @@ from headrace_runner.supervisor.attempt_log import AttemptLog
 from headrace_runner.supervisor.execution import Executor
 from headrace_runner.supervisor.outbox import Outbox, patiently
 from headrace_runner.supervisor.secrecy import MaskedLog, Secrets
-from headrace_runner.supervisor.workers import WorkerPool
 
 _LONGEST_BEAT_SECONDS = 2
 _BEATS_PER_LEASE = 5
@@ -53,7 +49,7 @@ class _Held:
 
 
 class Runner:
-    def __init__(self, installation: Installation) -> None:
+    def __init__(self, installation: Installation, executor: type[Executor] = Executor) -> None:
         settings = installation.settings
         # New for each process, so that nothing assigned to an earlier one is ever taken up.
         self.id = f"{socket.gethostname().partition('.')[0][:40]}-{secrets.token_hex(4)}"
@@ -67,7 +63,7 @@ class Runner:
         self._outbox = Outbox(
             installation, self._beat_seconds, self._status, self._on_reported, self._log
         )
-        self._pool = WorkerPool(settings.slots)
+        self._executor_type = executor
         self._secrets = Secrets(SecretStore(settings))
         self._attending: set[asyncio.Task[None]] = set()
         self._questions: dict[str, asyncio.Future[ValuesGiven]] = {}
@@ -77,6 +73,10 @@ class Runner:
     @property
     def busy_slots(self) -> int:
         return len(self._held)
+
+    @property
+    def worker_count(self) -> int:
+        return self._executor.worker_count if self._outbox.announced.is_set() else 0
 
     def drain(self) -> None:
         """Take nothing new. `run` returns once what has begun is finished and reported."""
@@ -91,18 +91,10 @@ class Runner:
 
     async def run(self, ready: asyncio.Event) -> None:
         bus = self._installation.bus
-        with tempfile.TemporaryDirectory(prefix="headrace-", ignore_cleanup_errors=True) as folder:
-            scratch = Path(folder).resolve()
-            self._executor = Executor(
-                self._installation,
-                self._pool,
-                self._secrets,
-                scratch,
-                self._ask_for_values,
-                self._log,
-            )
+        async with self._executor_type.open(
+            self._installation, self._secrets, self._ask_for_values, self._log
+        ) as self._executor:
             try:
-                await self._pool.warm_up()
                 ends = await patiently(lambda: bus.ends([self._inbox]), self._log)
                 self._inbox_offset = ends[self._inbox]
                 await run_together(
@@ -110,7 +102,6 @@ class Runner:
                 )
             finally:
                 await cancel_and_wait(*self._attending)
-                await self._pool.close()
 
     async def _tidy(self, ready: asyncio.Event) -> None:
         await self._outbox.announced.wait()
@@ -119,9 +110,7 @@ class Runner:
         ready.set()
         while True:
             await asyncio.sleep(_TIDY_SECONDS)
-            self._pool.shrink()
-            in_use = {held.ready.bundle.digest for held in self._held.values()}
-            self._executor.shelf.forget_all_but(in_use | self._pool.bundles)
+            self._executor.tidy({held.ready.bundle.digest for held in self._held.values()})
 
     async def _read_inbox(self) -> None:
         bus = self._installation.bus
@@ -166,7 +155,7 @@ class Runner:
         result = None
         if not held.stopped.done():
             log.debug("attempt started")
-            self._outbox.send(AttemptStarted(ready.attempt, datetime.now(UTC), self.id))
+            self._outbox.send(AttemptStarted(ready.attempt, self._installation.now(), self.id))
             executing = asyncio.create_task(self._executor.execute(ready, output))
             try:
                 either: list[asyncio.Future[Result]] = [executing, held.stopped]
@@ -179,7 +168,7 @@ class Runner:
         from_outside = result.outcome in (Outcome.TIMED_OUT, Outcome.LOST)
         output.close(result.error if from_outside else None)
         log.debug("attempt ended", outcome=result.outcome.value)
-        self._outbox.send(AttemptEnded(ready.attempt, datetime.now(UTC), result))
+        self._outbox.send(AttemptEnded(ready.attempt, self._installation.now(), result))
 
     async def _ask_for_values(self, ready: TaskReady, task: str) -> ValuesGiven:
         request = secrets.token_hex(8)

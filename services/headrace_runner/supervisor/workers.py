@@ -146,6 +146,10 @@ class WorkerPool:
     def bundles(self) -> set[str | None]:
         return {worker.bundle for worker in (*self._idle, *self._busy)}
 
+    @property
+    def size(self) -> int:
+        return len(self._idle) + len(self._busy)
+
     async def warm_up(self) -> None:
         self._idle.insert(0, await Worker.spawn())
 
@@ -159,7 +163,7 @@ class WorkerPool:
             worker = max(reversed(suitable), key=lambda worker: worker.bundle is not None)
             self._idle.remove(worker)
         else:
-            if self._idle and len(self._idle) + len(self._busy) >= self._slots:
+            if self._idle and self.size >= self._slots:
                 self._retire(self._idle[0])
             worker = await Worker.spawn()
         worker.bundle = bundle
