@@ -2,8 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
-from datetime import datetime, timedelta
-from types import SimpleNamespace
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import structlog
@@ -93,8 +92,7 @@ async def test_after_downtime_a_due_timer_waits_for_the_input_in_the_log(install
         await heard(installation, 1)
     await say(installation, *["backlog"] * 5000)
 
-    later = SimpleNamespace(now=lambda zone: datetime.now(zone) + timedelta(hours=1))
-    monkeypatch.setattr(loop, "datetime", later)
+    monkeypatch.setattr(installation, "now", lambda: datetime.now(UTC) + timedelta(hours=1))
     async with serving(installation):
         echoes = await heard(installation, 5002)
     assert [each.reason for each in echoes[-2:]] == ["backlog", "alarm"]

@@ -25,10 +25,12 @@ def free_ports(count):
 
 
 class Broker:
-    def __init__(self, folder, brokers=1):
+    def __init__(self, folder, brokers=1, properties=()):
+        """`properties` override the broker's own. They may be a function of the first port."""
         self.folder = folder
         self.brokers = brokers
         self.port = free_ports(2 * brokers)
+        self.properties = dict(properties(self.port) if callable(properties) else properties)
 
     def __enter__(self):
         self.start()
@@ -39,6 +41,7 @@ class Broker:
 
     def start(self):
         options = ["--port", self.port, "--brokers", self.brokers, "--dir", self.folder]
+        options += [f"--set={key}={value}" for key, value in self.properties.items()]
         self.process = subprocess.Popen(
             [START, *map(str, options)], stdout=subprocess.PIPE, text=True
         )
