@@ -30,10 +30,17 @@ class RunnerState(Struct, frozen=True):
     draining: bool
 
 
+class QueueLoad(Struct, frozen=True):
+    waiting: int = 0
+    running: int = 0
+    demand: int = 0  # the slots it could use now: a task that a full pool holds back needs none
+
+
 class DispatchState(Struct, frozen=True):
     runners: list[RunnerState]
     waiting: dict[str, int]  # ready tasks, by queue
     reasons: dict[str, str]  # by task, for the run that was asked about
+    load: dict[str, QueueLoad] = {}
 
 
 def reply(step: Step, request: Request, answer: object = None) -> None:

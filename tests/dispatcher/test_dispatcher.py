@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from headrace_dispatcher.core.dispatcher import Assign, Dispatcher, Tick
+from headrace_events.answers import QueueLoad
 from headrace_events.messages.attempts import (
     Attempt,
     AttemptEnded,
@@ -187,3 +188,14 @@ def test_a_workflows_backfill_does_not_cost_its_live_task_its_turn(floor):
     floor.send(*(ready(f"a{n}", background=True) for n in range(20)))
     floor.send(*(ready(f"b{n}") for n in range(20)), ready("a_live"))
     assert floor.beat() + floor.beat() == ["b0", "a_live"]
+
+
+def test_demand_counts_running_tasks_and_those_that_another_runner_could_take():
+    floor = Floor()
+    floor.beat(slots=1)
+    floor.send(*(ready(f"a{n}", pool="db", pool_slots=2) for n in range(5)))
+    floor.send(ready("b"), ready("c", queue="gpu"))
+    assert floor.driver.machine.core.queues() == {
+        "default": QueueLoad(waiting=5, running=1, demand=3),
+        "gpu": QueueLoad(waiting=1, running=0, demand=1),
+    }

@@ -39,12 +39,11 @@ class Backlog:
     def __contains__(self, attempt_id: str) -> bool:
         return attempt_id in self._waiting
 
-    def sizes(self) -> dict[str, int]:
-        """How many tasks wait on each queue."""
-        sizes = Counter[str]()
+    def sizes(self) -> dict[Lane, int]:
+        sizes = Counter[Lane]()
         for (lane, _), waiting in self._counts.items():
-            sizes[lane.queue] += waiting
-        return dict(sizes)
+            sizes[lane] += waiting
+        return sizes
 
     def add(self, attempt_id: str, lane: Lane, workflow: str, arrival: int) -> None:
         line = lane, workflow

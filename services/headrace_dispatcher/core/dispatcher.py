@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headrace_dispatcher.core import reasons
 from headrace_dispatcher.core.backlog import Backlog, Lane
@@ -23,6 +24,7 @@ from headrace_dispatcher.core.state import (
     Waiting,
 )
 from headrace_events import topics
+from headrace_events.answers import QueueLoad
 from headrace_events.messages.attempts import (
     AttemptEnded,
     AttemptRevoked,
@@ -74,6 +76,13 @@ class Dispatcher(Core):
         for task in sorted(waiting, key=lambda task: task.arrival):
             self._enqueue(task)
         step.set_timer("tick", step.now, Tick(step.now), stored=False)
+
+    @property
+    def runner_count(self) -> int:
+        return len(self._runners)
+
+    def queues(self) -> dict[str, QueueLoad]:
+        return reasons.loads(self._runners, self._backlog)
 
     def handle(self, step: Step, event: Any) -> None:
         if step.now - self._caught_up_to > _TICKS_IN_A_GAP * self._tick:
@@ -139,7 +148,7 @@ class Dispatcher(Core):
         inbox = topics.partition_of(name, self._inboxes)
         self._inbox_offsets[inbox] = max(self._inbox_offsets.get(inbox, 0), status.inbox_offset)
         listed = set(status.attempts)
-        for attempt_id in listed - runner.holds.keys():
+        for attempt_id in sorted(listed - runner.holds.keys()):
             step.emit(AttemptRevoked(name, attempt_id))
         for attempt_id, assignment in list(runner.holds.items()):
             if assignment.sequence > status.received:
@@ -171,7 +180,8 @@ class Dispatcher(Core):
                 key=lambda runner: (-runner.versatility, runner.free_slots),
             )
             name = runner.status.runner
-            assignment = Assignment(name, self._count(step, "assignments"), ready.pool)
+            sequence = self._count(step, "assignments")
+            assignment = Assignment(name, sequence, ready.pool, queue=ready.queue)
             step.put(ASSIGNMENTS, attempt_id, assignment)
             self._hold(attempt_id, assignment)
             step.emit(TaskAssigned(name, assignment.sequence, ready))
@@ -182,7 +192,7 @@ class Dispatcher(Core):
             self._backlog.remove(attempt_id)
             self._end(step, attempt_id, Result(Outcome.CANCELLED))
         elif held := step.get(ASSIGNMENTS, attempt_id):
-            assignment = Assignment(held.runner, held.sequence, held.pool, is_withdrawn=True)
+            assignment = replace(held, is_withdrawn=True)
             step.put(ASSIGNMENTS, attempt_id, assignment)
             self._runners[held.runner].holds[attempt_id] = assignment
             step.emit(AttemptRevoked(held.runner, attempt_id))

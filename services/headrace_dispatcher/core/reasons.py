@@ -1,12 +1,13 @@
-"""Says who the runners are, and why a ready task has not been given to one."""
+"""Says who the runners are, how busy the queues are, and why a ready task has not been given to one."""
 
+from collections import Counter
 from collections.abc import Mapping
 from itertools import islice
 
 from headrace_dispatcher.core.backlog import Backlog
 from headrace_dispatcher.core.state import TASKS, Runner
 from headrace_events import answers
-from headrace_events.answers import DispatchState, RunnerState
+from headrace_events.answers import DispatchState, QueueLoad, RunnerState
 from headrace_events.messages.attempts import TaskReady
 from headrace_events.messages.operations import AskDispatcher
 from headrace_events.processor.step import Step
@@ -15,13 +16,30 @@ _TASKS_EXPLAINED = 200
 _HOLDERS_NAMED = 5
 
 
+def loads(runners: Mapping[str, Runner], backlog: Backlog) -> dict[str, QueueLoad]:
+    held = [assignment for runner in runners.values() for assignment in runner.holds.values()]
+    running, pools = Counter(each.queue for each in held), Counter(each.pool for each in held)
+    waiting, startable = Counter[str](), Counter[str]()
+    for lane, size in backlog.sizes().items():
+        waiting[lane.queue] += size
+        if lane.pool:
+            size = min(size, max(0, lane.pool_slots - pools[lane.pool]))
+            pools[lane.pool] += size
+        startable[lane.queue] += size
+    return {
+        queue: QueueLoad(waiting[queue], running[queue], running[queue] + startable[queue])
+        for queue in sorted({*waiting, *running})
+    }
+
+
 def explain(
     step: Step, ask: AskDispatcher, runners: Mapping[str, Runner], backlog: Backlog
 ) -> None:
     tasks = step.scan(TASKS, f"{ask.run_id}/") if ask.run_id else ()
     waiting = (task.ready for attempt_id, task in tasks if attempt_id in backlog)
+    load = loads(runners, backlog)
     reasons = {
-        ready.task: _reason(step, ready, runners, backlog)
+        ready.task: _reason(step, ready, runners, load[ready.queue])
         for ready in islice(waiting, _TASKS_EXPLAINED)
     }
     states = [
@@ -36,10 +54,11 @@ def explain(
         )
         for name, it in runners.items()
     ]
-    answers.reply(step, ask, DispatchState(states, backlog.sizes(), reasons))
+    sizes = {queue: each.waiting for queue, each in load.items() if each.waiting}
+    answers.reply(step, ask, DispatchState(states, sizes, reasons, load))
 
 
-def _reason(step: Step, ready: TaskReady, runners: Mapping[str, Runner], backlog: Backlog) -> str:
+def _reason(step: Step, ready: TaskReady, runners: Mapping[str, Runner], load: QueueLoad) -> str:
     serving = [
         it for it in runners.values() if it.is_available(step.now) and it.serves(ready.queue)
     ]
@@ -56,7 +75,7 @@ def _reason(step: Step, ready: TaskReady, runners: Mapping[str, Runner], backlog
     busy = [attempt_id for runner in serving for attempt_id in runner.holds]
     return (
         f"Every slot on the queue {ready.queue} is taken, by {_name(step, busy)}. "
-        f"Tasks waiting there: {backlog.sizes()[ready.queue]:,}."
+        f"Tasks waiting there: {load.waiting:,}."
     )
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from headrace_events.messages.attempts import RunnerStatus, TaskReady
 from headrace_events.processor.step import Table
-from headrace_model.policy import EVERY_QUEUE
+from headrace_model.policy import DEFAULT_QUEUE, EVERY_QUEUE
 
 _BEATS_WHILE_FRESH = 3
 
@@ -23,6 +23,7 @@ class Assignment(Struct, frozen=True, omit_defaults=True):
     sequence: int
     pool: str | None = None
     is_withdrawn: bool = False
+    queue: str = DEFAULT_QUEUE
 
 
 TASKS = Table("task", Waiting)

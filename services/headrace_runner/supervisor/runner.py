@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import socket
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 import structlog
 
@@ -24,7 +25,7 @@ from headrace_events.messages.attempts import (
 )
 from headrace_events.records import Delivery
 from headrace_events.secret_store import SecretStore
-from headrace_events.tasks import cancel_and_wait, run_together
+from headrace_events.tasks import cancel_and_wait, monotonic, run_together
 from headrace_model.errors import BadValue, NewerFormat
 from headrace_runner.supervisor.attempt_log import AttemptLog
 from headrace_runner.supervisor.execution import Executor
@@ -49,7 +50,13 @@ class _Held:
 
 
 class Runner:
-    def __init__(self, installation: Installation, executor: type[Executor] = Executor) -> None:
+    def __init__(
+        self,
+        installation: Installation,
+        idle_limit: timedelta | None = None,
+        executor: type[Executor] = Executor,
+    ) -> None:
+        """With an `idle_limit`, it drains by itself once it has had no work for that long."""
         settings = installation.settings
         # New for each process, so that nothing assigned to an earlier one is ever taken up.
         self.id = f"{socket.gethostname().partition('.')[0][:40]}-{secrets.token_hex(4)}"
@@ -69,6 +76,8 @@ class Runner:
         self._questions: dict[str, asyncio.Future[ValuesGiven]] = {}
         self._beat = self._received = self._inbox_offset = 0
         self._draining = False
+        self._idle_limit = idle_limit
+        self._busy_at = 0.0
 
     @property
     def busy_slots(self) -> int:
@@ -98,7 +107,10 @@ class Runner:
                 ends = await patiently(lambda: bus.ends([self._inbox]), self._log)
                 self._inbox_offset = ends[self._inbox]
                 await run_together(
-                    self._outbox.run(), patiently(self._read_inbox, self._log), self._tidy(ready)
+                    self._outbox.run(),
+                    patiently(self._read_inbox, self._log),
+                    self._tidy(ready),
+                    *([self._leave_when_idle(self._idle_limit)] if self._idle_limit else []),
                 )
             finally:
                 await cancel_and_wait(*self._attending)
@@ -111,6 +123,15 @@ class Runner:
         while True:
             await asyncio.sleep(_TIDY_SECONDS)
             self._executor.tidy({held.ready.bundle.digest for held in self._held.values()})
+
+    async def _leave_when_idle(self, limit: timedelta) -> None:
+        await self._outbox.announced.wait()
+        self._busy_at, seconds = monotonic(), limit.total_seconds()
+        while (left := seconds if self._held else self._busy_at + seconds - monotonic()) > 0:
+            await asyncio.sleep(left)
+        self._log.info("leaving, as there is no work")
+        self.drain()
+        await asyncio.Future()  # the outbox ends the run, after its goodbye
 
     async def _read_inbox(self) -> None:
         bus = self._installation.bus
@@ -181,6 +202,7 @@ class Runner:
 
     def _on_reported(self, attempt_id: str) -> None:
         del self._held[attempt_id]
+        self._busy_at = monotonic()
 
     def _status(self) -> RunnerStatus:
         self._beat += 1
