@@ -1,4 +1,4 @@
-"""Says who the runners are, how busy the queues are, and why a ready task has not been given to one."""
+"""Says who the runners are, how busy the queues are, and why a ready task still waits."""
 
 from collections import Counter
 from collections.abc import Mapping
