@@ -7,12 +7,13 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar, cast
 
 import aiosqlite
 
-from headrace_model.errors import Unreachable
+from headrace_model.errors import NewerFormat, Unreachable
 
 Result = TypeVar("Result")
 
@@ -32,8 +33,10 @@ class Database(aiosqlite.Connection):
     costs less than the hand-over to a thread would.
     """
 
-    def __init__(self, path: Path, lock: IO[bytes], schema: str, *, durable: bool) -> None:
-        super().__init__(lambda: self._prepare(schema, durable), iter_chunk_size=64)
+    def __init__(
+        self, path: Path, lock: IO[bytes], schema: str, *, durable: bool, version: int | None
+    ) -> None:
+        super().__init__(lambda: self._prepare(schema, durable, version), iter_chunk_size=64)
         self._thread.daemon = True  # a client that is never closed must not hang its program
         self.path = path
         self.after_commit: Callable[[], None] = lambda: None
@@ -44,27 +47,33 @@ class Database(aiosqlite.Connection):
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, path: Path, schema: str, *, durable: bool) -> AsyncIterator["Database"]:
+    async def open(
+        cls, path: Path, schema: str, *, durable: bool, version: int | None = None
+    ) -> AsyncIterator["Database"]:
         """`durable` syncs each commit to disk. Otherwise it is a cache, which can lose its last
-        few commits, and is thrown away if it is damaged."""
+        few commits, and is thrown away if it is damaged. `version` is that of `schema`: a file
+        that has a later one is refused untouched."""
+        opening = partial(cls._open, path, schema, durable, version)
         async with AsyncExitStack() as stack:
             try:
-                database = await stack.enter_async_context(cls._open(path, schema, durable))
+                database = await stack.enter_async_context(opening())
             except Unreachable:
                 if durable or path.exists():
                     raise
-                database = await stack.enter_async_context(cls._open(path, schema, durable))
+                database = await stack.enter_async_context(opening())
             yield database
 
     @classmethod
     @asynccontextmanager
-    async def _open(cls, path: Path, schema: str, durable: bool) -> AsyncIterator["Database"]:
+    async def _open(
+        cls, path: Path, schema: str, durable: bool, version: int | None
+    ) -> AsyncIterator["Database"]:
         try:
             lock = path.with_suffix(".lock").open("ab")
         except OSError as error:
             raise Unreachable(f"Cannot use {path}: {error.strerror}.") from error
         with lock:
-            database = cls(path, lock, schema, durable=durable)
+            database = cls(path, lock, schema, durable=durable, version=version)
             async with database._deadline():
                 await database
             try:
@@ -118,8 +127,15 @@ class Database(aiosqlite.Connection):
                     connection.execute("ROLLBACK TO write")
                 connection.execute("RELEASE write")
 
-    def _prepare(self, schema: str, durable: bool) -> sqlite3.Connection:
+    def _prepare(self, schema: str, durable: bool, version: int | None) -> sqlite3.Connection:
         with self._locked():
+            if version and (found := self._stored_version()) != version:
+                if found > version:
+                    raise NewerFormat(
+                        f"{self.path} needs a newer Headrace: its tables are of version {found}, "
+                        f"and this one knows up to {version}. Upgrade."
+                    )
+                schema += f"; PRAGMA user_version = {version}"
             connection = sqlite3.connect(self.path, isolation_level=None)
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
@@ -128,6 +144,14 @@ class Database(aiosqlite.Connection):
             connection.execute("PRAGMA journal_size_limit = 16777216")
             connection.executescript(f"BEGIN; {schema}; COMMIT")
             return connection
+
+    def _stored_version(self) -> int:
+        # On closing, a writer would fold in a log that a crash left, and a reader would leave
+        # behind a log that it had to make. Either would change a file that we may yet refuse.
+        mode = "ro" if self.path.exists() and Path(f"{self.path}-wal").exists() else "rwc"
+        address = f"{self.path.absolute().as_uri()}?mode={mode}"
+        with closing(sqlite3.connect(address, uri=True)) as connection:
+            return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
     def _close_locked(self) -> None:
         with self._locked():

@@ -3,8 +3,8 @@
 import asyncio
 import sqlite3
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from headrace_events.topics import Topic
 from headrace_model.errors import NoInstallation, Unreachable
 
 DEFAULT_PARTITIONS = 1
+# Raise it with any change to the tables that an earlier Headrace must not write to.
+TABLES_VERSION = 1
 # Covers a writer that dies between its commit and its ring.
 _LOOK_ANYWAY_SECONDS = 1
 _STANDBY_SECONDS = 0.25
@@ -38,8 +40,10 @@ class EmbeddedBus(Bus):
     @asynccontextmanager
     async def open(cls, folder: Path, namespace: str, *, create: bool) -> AsyncIterator[Bus]:
         file, bells = folder / "bus.sqlite", folder / "doorbells"
-        _prepare_folder(folder, bells, exists=file.exists(), create=create)
-        async with Database.open(file, SCHEMA, durable=True) as database:
+        _prepare_folder(folder, exists=file.exists(), create=create)
+        async with Database.open(file, SCHEMA, durable=True, version=TABLES_VERSION) as database:
+            with _writing_in(folder):
+                bells.mkdir(exist_ok=True)
             bus = cls(folder, namespace, database)
             database.after_commit = lambda: doorbell.ring(bells)
             with doorbell.listen(bells, bus._wake_readers):
@@ -103,18 +107,23 @@ class EmbeddedBus(Bus):
                     reader.news.set()
 
 
-def _prepare_folder(folder: Path, bells: Path, *, exists: bool, create: bool) -> None:
+def _prepare_folder(folder: Path, *, exists: bool, create: bool) -> None:
     if not exists and not create:
         raise NoInstallation(
             f"There is no Headrace installation at {folder}. Create one with `headrace up` or "
             "`headrace deploy`, or point HEADRACE_BUS at yours."
         )
-    try:
+    with _writing_in(folder):
         if not folder.exists():
             # Whoever can write here can run code on the runners.
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (folder / ".gitignore").write_text("*\n")
-        bells.mkdir(exist_ok=True)
+
+
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise Unreachable(f"Cannot keep the bus in {folder}: {error.strerror}.") from error
 
