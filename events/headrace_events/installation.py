@@ -1,7 +1,7 @@
 """One installation of Headrace: a bus, its topics, and messages on them."""
 
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -48,11 +48,11 @@ class Installation:
         return folder
 
     def partitions(self, topic: Topic) -> list[Partition]:
-        count = self.partition_count if topic.is_partitioned else 1
+        count = _count(topic, self.partition_count)
         return [Partition(topic.name, number) for number in range(count)]
 
     def partition_for(self, topic: Topic, key: str) -> Partition:
-        count = self.partition_count if topic.is_partitioned else 1
+        count = _count(topic, self.partition_count)
         return Partition(topic.name, topics.partition_of(key, count))
 
     def record(self, message: Message) -> Record:
@@ -71,51 +71,78 @@ class Installation:
 
 @asynccontextmanager
 async def connect(settings: Settings, *, create: bool = False) -> AsyncIterator[Installation]:
-    """Only `create` makes an installation, so that no event goes to a bus that nobody reads."""
-    async with open_bus(settings.bus, settings.namespace, create=create) as bus:
+    """Only `create` makes an installation, so that no event goes to a bus that nobody reads.
+
+    It also has the bus refuse topics that are unsafe, which light clients are spared.
+    """
+    async with open_bus(settings.bus, settings.namespace, create=create, settings=settings) as bus:
         layout = await bus.layout()
         identity = await _read_identity(bus) if _IDENTITY.topic in layout else None
         if identity is None and create:
-            identity = await _create(bus, settings.partitions)
-            layout = await bus.layout()
+            identity = await _create(bus, settings.partitions, layout)
         if identity is None:
             raise NoInstallation(
                 f"There is no Headrace installation at {bus.address} in the namespace "
                 f"{settings.namespace!r}. Create one with `headrace up` or `headrace deploy`."
             )
-        _check(identity, layout, bus.address)
+        if _misfit(layout, identity.partitions):  # it may have been made since we looked
+            _require_as_made(await bus.layout(), identity.partitions, bus.address)
+        if create:
+            await bus.create(topics.ALL, identity.partitions)
         yield Installation(bus, settings, identity)
 
 
 async def _read_identity(bus: Bus) -> InstallationCreated | None:
+    """The first one written counts, but any of them can say that the format has moved on."""
     ends = await bus.ends([_IDENTITY])
     async with bus.read({_IDENTITY: 0}) as reader:
-        async for batch in reader.until(ends):
-            for delivery in batch:
-                identity = codec.decode(delivery)
-                assert isinstance(identity, InstallationCreated)
-                return identity
-    return None
+        messages = [codec.decode(each) async for batch in reader.until(ends) for each in batch]
+    identities = [each for each in messages if isinstance(each, InstallationCreated)]
+    if any(identity.format > STORAGE_FORMAT for identity in identities):
+        raise NewerFormat(f"The installation at {bus.address} needs a newer Headrace. Upgrade.")
+    return identities[0] if identities else None
 
 
-async def _create(bus: Bus, partitions: int | None) -> InstallationCreated | None:
+async def _create(
+    bus: Bus, partitions: int | None, layout: dict[str, int]
+) -> InstallationCreated | None:
     # Several processes may be creating at once: whoever makes this topic sets the count for all.
-    await bus.create([topics.RUN_REQUESTS], partitions)
-    partitions = (await bus.layout())[topics.RUN_REQUESTS.name]
+    # Those that someone made beforehand go with it, to be judged before anything is added.
+    first = [each for each in topics.ALL if each is topics.RUN_REQUESTS or each.name in layout]
+    await bus.create(first, partitions)
+    while topics.RUN_REQUESTS.name not in layout:  # each broker learns of it in its own time
+        layout = await bus.layout()
+    partitions = layout[topics.RUN_REQUESTS.name]
+    if topic := _misfit(layout, partitions, among=[t for t in topics.ALL if t.name in layout]):
+        raise UsageError(
+            f"The topic {topic.name} at {bus.address} exists with {layout[topic.name]} partitions, "
+            f"and needs {_count(topic, partitions)}. Change or delete it, or use a new namespace."
+        )
     await bus.create(topics.ALL, partitions)
     created = InstallationCreated(secrets.token_hex(8), STORAGE_FORMAT, partitions)
     await bus.publish([Record(_IDENTITY, created.key.encode(), codec.to_avro(created))])
     return await _read_identity(bus)
 
 
-def _check(identity: InstallationCreated, layout: dict[str, int], address: str) -> None:
-    if identity.format > STORAGE_FORMAT:
-        raise NewerFormat(f"The installation at {address} needs a newer Headrace. Upgrade.")
-    for topic in topics.ALL:
-        expected = identity.partitions if topic.is_partitioned else 1
-        if (found := layout.get(topic.name, 0)) != expected:
-            raise Unreachable(
-                f"The topic {topic.name} at {address} has {found} partitions, where the "
-                f"installation was made with {expected}. Keys would go astray: restore the "
-                "topic as it was, or use a new namespace."
-            )
+def _require_as_made(layout: dict[str, int], partitions: int, address: str) -> None:
+    if topic := _misfit(layout, partitions):
+        fault = (
+            f"has {layout[topic.name]} partitions, where the installation was made with "
+            f"{_count(topic, partitions)}. Keys would go astray"
+            if topic.name in layout
+            else "is missing, and with it all that it held"
+        )
+        raise Unreachable(
+            f"The topic {topic.name} at {address} {fault}: restore the topic as it was, or use a "
+            "new namespace."
+        )
+
+
+def _misfit(
+    layout: dict[str, int], partitions: int, among: Collection[Topic] = topics.ALL
+) -> Topic | None:
+    return next((each for each in among if layout.get(each.name) != _count(each, partitions)), None)
+
+
+def _count(topic: Topic, partitions: int) -> int:
+    return partitions if topic.is_partitioned else 1

@@ -13,8 +13,9 @@ ENVIRONMENT_PREFIX = "HEADRACE_SECRET_"
 
 
 def environment_for_user_code() -> dict[str, str]:
-    """This process's, without secrets or the way to them."""
-    return {k: v for k, v in os.environ.items() if not k.startswith("HEADRACE_SECRET")}
+    """This process's, without secrets, the bus's credentials or the way to either."""
+    withheld = ("HEADRACE_SECRET", "HEADRACE_KAFKA_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
 
 
 class SecretStore:
@@ -22,15 +23,20 @@ class SecretStore:
 
     def __init__(self, settings: Settings) -> None:
         self._folder = Path(settings.secrets_dir) if settings.secrets_dir else None
+        # They may be mounted in the same folder, and are not for tasks to ask for.
+        of_the_bus = (settings.kafka_password_file, settings.kafka_key_file)
+        self._withheld = [Path(file).expanduser() for file in of_the_bus if file]
 
     def all(self) -> dict[str, str]:
         """Read anew each time, so that a rotated secret needs no restart."""
+        withheld = {file.resolve() for file in self._withheld}
         try:
             files = self._folder.iterdir() if self._folder else ()
             from_files = {
                 key_of(file.name): file.read_text("utf-8-sig", "surrogateescape").rstrip("\r\n")
                 for file in files
                 if file.is_file() and not file.name.startswith(".")
+                if not withheld or file.resolve() not in withheld
             }
         except OSError as error:
             raise UsageError(

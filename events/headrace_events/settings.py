@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -18,8 +18,18 @@ FILE_NAME = "headrace.toml"
 _PREFIX = "HEADRACE_"
 _VARIABLE_PREFIX = "HEADRACE_VAR_"
 _LISTS = ("include", "queues")
-_PATHS = ("bus", "cache_dir", "secrets_dir")
+_PATHS = (
+    *("bus", "cache_dir", "secrets_dir"),
+    *("kafka_ca_file", "kafka_cert_file", "kafka_key_file", "kafka_password_file"),
+)
 _OF_THE_PROJECT = ("project", "include", "requirements")
+
+
+class Password(str):
+    """Text that no `repr` shows, be it of the settings or of a traceback's variables."""
+
+    def __repr__(self) -> str:
+        return "'***'"
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -27,6 +37,15 @@ class Settings(Struct, frozen=True, kw_only=True):
     bus: str = ".headrace"
     namespace: str = "headrace"
     partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    replicas: Annotated[int, Meta(ge=1, le=32767)] | None = None
+    kafka_tls: bool | None = None
+    kafka_ca_file: str | None = None
+    kafka_cert_file: str | None = None
+    kafka_key_file: str | None = None
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    kafka_username: str | None = None
+    kafka_password: str | None = None
+    kafka_password_file: str | None = None
     cache_dir: str | None = None
     secrets_dir: str | None = None
     lease: timedelta = timedelta(seconds=30)
@@ -41,6 +60,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     variables: dict[str, Any] = {}
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "text", "json"] = "auto"
+
+    def __post_init__(self) -> None:
+        if self.kafka_password:
+            msgspec.structs.force_setattr(self, "kafka_password", Password(self.kafka_password))
 
     def or_queues(self, *usual: str) -> "Settings":
         return self if self.queues else msgspec.structs.replace(self, queues=usual)
@@ -105,7 +128,9 @@ def _from_table(table: Mapping[str, Any], path: Path, within: str) -> dict[str, 
 def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
     values = {}
     for name in Settings.__struct_fields__:
-        if name != "variables" and (text := environment.get(_PREFIX + name.upper(), "").strip()):
+        padding = "\r\n" if name == "kafka_password" else None  # its spaces count
+        text = environment.get(_PREFIX + name.upper(), "").strip(padding)
+        if name != "variables" and text:
             value = [part.strip() for part in text.split(",")] if name in _LISTS else text
             values[name] = _checked(name, value, _PREFIX + name.upper())
     return values
@@ -114,6 +139,10 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
 def _checked(name: str, value: object, where: str) -> Any:
     if name not in Settings.__struct_fields__:
         raise UsageError(f"{where} is not a setting. {suggest(name, Settings.__struct_fields__)}")
+    if name == "kafka_password" and not isinstance(value, str):
+        raise UsageError(f"{where} must be text. Put it in quotes.")
+    if name == "kafka_sasl_mechanism" and isinstance(value, str):
+        value = value.upper()
     try:
         if name == "lease":
             if (lease := parse_duration(value)) < timedelta(seconds=1):
@@ -123,6 +152,12 @@ def _checked(name: str, value: object, where: str) -> Any:
             raise UsageError("Use only letters, digits, '_', '.' and '-'.")
         return msgspec.convert(value, Settings.__annotations__[name], strict=False)
     except (msgspec.ValidationError, UsageError) as error:
-        choices = getattr(Settings.__annotations__[name], "__args__", ())
-        hint = f" {suggest(str(value), choices)}" if choices and isinstance(choices[0], str) else ""
+        choices = _choices(Settings.__annotations__[name])
+        hint = f" {suggest(str(value), choices)}" if choices else ""
         raise UsageError(f"{where} cannot be {value!r}. {str(error).rstrip('.')}.{hint}") from None
+
+
+def _choices(annotation: object) -> list[str]:
+    if isinstance(annotation, str):
+        return [annotation]
+    return [choice for part in get_args(annotation) for choice in _choices(part)]

@@ -5,12 +5,22 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from headrace_events.bus.seam import Bus
+from headrace_events.settings import Settings
 from headrace_model.errors import UsageError
 
 
-def open_bus(address: str, namespace: str, *, create: bool) -> AbstractAsyncContextManager[Bus]:
-    """Connect to `kafka://host:port[,host:port]`, or to the embedded bus in a folder."""
+def open_bus(
+    address: str, namespace: str, *, create: bool, settings: Settings | None = None
+) -> AbstractAsyncContextManager[Bus]:
+    """Connect to `kafka://host:port[,host:port]`, or to the embedded bus in a folder.
+
+    `settings` say how to sign in to Kafka, and how to replicate new topics.
+    """
     scheme, is_url, servers = address.partition("://")
+    if "@" in servers:
+        raise UsageError(
+            "The bus address must hold no user or password. Set kafka_username and kafka_password."
+        )
     if re.fullmatch(r"[\w.-]+:\d+(,[\w.-]+:\d+)*", address):
         raise UsageError(f"The bus {address!r} looks like Kafka. Write kafka://{address}.")
     if not is_url:
@@ -21,4 +31,4 @@ def open_bus(address: str, namespace: str, *, create: bool) -> AbstractAsyncCont
         raise UsageError(f"The bus {address!r} must be a folder or kafka://host:port[,host:port].")
     from headrace_events.bus.kafka.bus import KafkaBus
 
-    return KafkaBus.open(servers, namespace)
+    return KafkaBus.open(servers, namespace, settings or Settings())

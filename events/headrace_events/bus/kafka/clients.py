@@ -5,23 +5,25 @@ tests/bus/test_kafka_traps.py shows each trap guarded here against a real broker
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.consumer.fetcher import PartitionRecords
-from aiokafka.errors import KafkaError, ProducerFenced
+from aiokafka.errors import KafkaConnectionError, KafkaError, NodeNotReadyError, ProducerFenced
 from aiokafka.producer import sender
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
+from headrace_events.bus.kafka import refusals
 from headrace_events.bus.seam import Fenced
 from headrace_events.records import Partition, Record
 from headrace_model.errors import Unreachable
 
 CONNECT_SECONDS = 5
 CALL_SECONDS = 20
+NOT_CONNECTED = (KafkaConnectionError, NodeNotReadyError)
 _STOP_SECONDS = 1
 
 
@@ -45,10 +47,15 @@ sender.BACKOFF_OVERRIDE = 0.001
 
 
 class Clients:
-    def __init__(self, servers: str, namespace: str) -> None:
+    def __init__(
+        self, servers: str, namespace: str, security: Mapping[str, Any] | None = None
+    ) -> None:
+        self.servers = servers
         self.address = f"kafka://{servers}"
         self.prefix = f"{namespace}."
+        self._security = security or {}
         self._common = {
+            **self._security,
             "bootstrap_servers": servers,
             "client_id": "headrace",
             "request_timeout_ms": CALL_SECONDS * 1000,
@@ -89,8 +96,19 @@ class Clients:
         return [receipt.offset for receipt in await asyncio.gather(*sent)]
 
     @asynccontextmanager
-    async def calling(self, seconds: float | None = None) -> AsyncIterator[None]:
-        """Bound a call, since aiokafka retries without end while a broker is down."""
+    async def calling(
+        self,
+        seconds: float | None = None,
+        *,
+        needs: str = "Describe",
+        on: Collection[Partition] = (),
+        explained: bool = False,
+    ) -> AsyncIterator[None]:
+        """Bound a call, since aiokafka retries without end while a broker is down.
+
+        `needs` and `on` name the ACL to ask for if it is denied. An `explained` call takes a
+        moment to find out why it could not connect.
+        """
         seconds = seconds or CALL_SECONDS
         try:
             async with asyncio.timeout(seconds):
@@ -102,12 +120,25 @@ class Clients:
         except Unreachable:
             raise
         except Exception as error:
+            topics = ", ".join(sorted({self.prefix + each.topic for each in on}))
+            if acl := refusals.missing_acl(error, needs, topics or f"{self.prefix}*"):
+                user = self._security.get("sasl_plain_username")
+                raise Unreachable(
+                    f"Kafka at {self.address} does not allow {f'User:{user}' if user else 'us'} "
+                    f"{acl}. Grant that ACL: docs/kafka-security.md lists all that are needed."
+                ) from error
+            reason = None
+            if explained and isinstance(error, NOT_CONNECTED):
+                reason = await refusals.why_not_connected(self.servers, self._security)
             # A dead producer also raises AssertionError or IllegalOperation, by timing.
-            raise Unreachable(f"Cannot use Kafka at {self.address}: {error!s:.300}") from error
+            reason = reason or f"{error!s:.300}"
+            raise Unreachable(f"Cannot use Kafka at {self.address}: {reason}") from error
 
-    async def start(self, client: Any, seconds: float | None = None) -> Any:
+    async def start(
+        self, client: Any, seconds: float | None = None, on: Collection[Partition] = ()
+    ) -> Any:
         try:
-            async with self.calling(seconds):
+            async with self.calling(seconds, on=on, explained=True):
                 await client.start()
         except BaseException:
             await discard(client)

@@ -52,14 +52,15 @@ class KafkaMembership(Membership):
             auto_offset_reset="latest",
         )
         listener = _Listener(consumer)
-        consumer.subscribe([clients.prefix + changelog], listener=listener)
         async with clients.started(consumer):
+            # Had it subscribed first, a consumer that the group refuses would hang in `start`.
+            consumer.subscribe([clients.prefix + changelog], listener=listener)
             yield cls(clients, consumer, listener)
 
     async def changed(self) -> frozenset[int]:
         while not self._listener.assigned.is_set():
             # A group error stops the coordinator until a poll has collected it.
-            async with self._clients.calling():
+            async with self._clients.calling(needs="Read"):
                 self._consumer._coordinator.check_errors()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._listener.assigned.wait(), timeout=1)

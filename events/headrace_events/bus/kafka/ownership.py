@@ -12,12 +12,12 @@ from typing import Any
 from headrace_events.bus import state_table
 from headrace_events.bus.kafka.clients import Clients
 from headrace_events.bus.kafka.reader import KafkaReader
+from headrace_events.bus.kafka.topic_rules import TOMBSTONE_SECONDS
 from headrace_events.bus.locks import try_lock
 from headrace_events.bus.seam import Owner, Writer
 from headrace_events.database import Database
 from headrace_events.records import Partition, Positions, Record
 
-TOMBSTONE_SECONDS = 7 * 86400
 _SCHEMA = f"""
 {state_table.SCHEMA};
 CREATE TABLE IF NOT EXISTS progress (id INTEGER PRIMARY KEY, offset INTEGER, current_at REAL)
@@ -98,7 +98,7 @@ class _Writer(Writer):
 
     async def commit(self, records: Sequence[Record], changes: Mapping[str, bytes | None]) -> None:
         logged = [Record(self.changelog, key.encode(), value) for key, value in changes.items()]
-        async with self.clients.calling():
+        async with self.clients.calling(needs="Write"):
             await self.producer.begin_transaction()
             offsets = await self.clients.send_all(self.producer, [*records, *logged])
             await self.producer.commit_transaction()

@@ -29,7 +29,7 @@ class KafkaReader(Reader):
             yield cls(clients, consumer, start)
 
     async def read(self, seconds: float) -> list[Delivery]:
-        async with self._clients.calling(seconds + CALL_SECONDS):
+        async with self._clients.calling(seconds + CALL_SECONDS, needs="Read"):
             # Take every partition at once: one left undrained would hold up its neighbours.
             fetched = await self._consumer.getmany(timeout_ms=seconds * 1000)
         assignment = self._consumer._subscription.subscription.assignment
@@ -45,5 +45,5 @@ class KafkaReader(Reader):
 
     async def report(self, positions: Positions) -> None:
         offsets = {self._clients.locate(partition): at for partition, at in positions.items()}
-        async with self._clients.calling():
+        async with self._clients.calling(needs="Read"):
             await self._consumer.commit(offsets)

@@ -1,0 +1,162 @@
+"""Looking at the cluster's topics, making them and trimming them."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.admin import NewTopic, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.protocol.metadata import MetadataRequest
+
+from headrace_events.bus.kafka import topic_rules
+from headrace_events.bus.kafka.clients import CONNECT_SECONDS, NOT_CONNECTED, Clients
+from headrace_events.records import Positions
+from headrace_events.topics import ALL, Topic
+from headrace_model.errors import Unreachable, UsageError
+
+DEFAULT_PARTITIONS = 4
+_TRIES = 10
+_SET_ON_THE_TOPIC = 1  # a setting's source, in Kafka's protocol
+
+
+class Admin:
+    def __init__(self, clients: Clients, client: Any, replicas: int | None) -> None:
+        self._clients = clients
+        self._client = client
+        self._replicas = replicas
+        self._prefix = clients.prefix
+
+    async def cluster_id(self) -> object:
+        async with self._clients.calling(CONNECT_SECONDS):
+            return (await self._metadata([]))["cluster_id"]
+
+    async def layout(self) -> dict[str, int]:
+        async with self._clients.calling(explained=True):
+            ours = self._ours(await self._metadata())
+            # A topic that we may not see looks like one that is missing, unless asked for by name.
+            if absent := [self._prefix + topic.name for topic in ALL if topic.name not in ours]:
+                named = (await self._metadata(absent))["topics"]
+                _require_access({topic["topic"]: topic["error_code"] for topic in named})
+        return {name: len(partitions) for name, partitions in ours.items()}
+
+    async def create(self, topics: Collection[Topic], partitions: int | None) -> None:
+        """Nothing is made unless those of the topics that exist are safe."""
+        async with self._clients.calling():
+            metadata = await self._metadata()
+        ours = self._ours(metadata)
+        if existing := {topic: ours[topic.name] for topic in topics if topic.name in ours}:
+            await self._require_safe(existing)
+        if missing := [topic for topic in topics if topic not in existing]:
+            async with self._clients.calling(needs="Create"):
+                await self._make(missing, partitions or DEFAULT_PARTITIONS, _brokers_in(metadata))
+                while {topic.name for topic in missing} - self._ours(await self._metadata()).keys():
+                    await asyncio.sleep(0.02)
+
+    async def trim(self, before: Positions) -> None:
+        cuts = {self._clients.locate(each): RecordsToDelete(at) for each, at in before.items()}
+        async with self._clients.calling(needs="Delete", on=before):
+            await _persist(lambda: self._client.delete_records(cuts))
+
+    async def _make(self, topics: Collection[Topic], partitions: int, brokers: int) -> None:
+        addresses = len(set(self._clients.servers.split(",")))
+        for replicas in topic_rules.replicas_to_try(self._replicas, brokers, addresses):
+            refused = await self._ask_for(topics, partitions, replicas)
+            _require_access({name: code for name, code, _ in refused})
+            if not refused:
+                return
+            name, code, reason = refused[0]
+            if code != errors.InvalidReplicationFactorError.errno:
+                raise Unreachable(
+                    f"Kafka at {self._clients.address} refused topic {name}: {reason}"
+                )
+        raise Unreachable(
+            f"Kafka at {self._clients.address} has too few brokers for {replicas} replicas of "
+            f"{name}. Start the others, or set `replicas` to the number that it is meant to have."
+        )
+
+    async def _ask_for(
+        self, topics: Collection[Topic], partitions: int, replicas: int
+    ) -> list[tuple[str, int, str]]:
+        """The refusals, which come back as data and not as an exception."""
+        new = [
+            NewTopic(
+                self._prefix + topic.name,
+                partitions if topic.is_partitioned else 1,
+                replicas,
+                topic_configs=topic_rules.settings_for(topic.keeps, replicas),
+            )
+            for topic in topics
+        ]
+        response = await _persist(lambda: self._client.create_topics(new))
+        fine = (errors.NoError.errno, errors.TopicAlreadyExistsError.errno)
+        return [each for each in response.topic_errors if each[1] not in fine]
+
+    async def _require_safe(self, topics: dict[Topic, list[Any]]) -> None:
+        async with self._clients.calling(needs="DescribeConfigs"):
+            described = await self._settings_of([self._prefix + topic.name for topic in topics])
+        flaws = []
+        for topic, partitions in topics.items():
+            name = self._prefix + topic.name
+            # The least, since a partition that is being moved has more for a while.
+            replicas = min(len(partition["replicas"]) for partition in partitions)
+            settings = {key: value for key, value, *_ in described[name] if value is not None}
+            inherited = {entry[0] for entry in described[name] if entry[3] != _SET_ON_THE_TOPIC}
+            found = topic_rules.Found(name, topic.keeps, replicas, settings, inherited)
+            flaws += topic_rules.flaws_of(found)
+        if flaws:
+            text = f"Topics at {self._clients.address} have unsafe settings.\n"
+            text += topic_rules.explain(flaws, self._clients.servers)
+            if not all(flaw.is_tolerated for flaw in flaws):
+                raise UsageError(text)
+            logging.getLogger("headrace").warning(text)
+
+    async def _settings_of(self, names: Collection[str]) -> dict[str, list[Any]]:
+        resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
+        while True:
+            (response,) = await _persist(lambda: self._client.describe_configs(resources))
+            codes = {name: code for code, _, _, name, _ in response.resources}
+            _require_access(codes)
+            failures = {errors.for_code(code) for code in codes.values() if code}
+            if not failures:
+                return {name: entries for *_, name, entries in response.resources}
+            # The broker that was asked may not have heard of a new topic yet.
+            for failure in failures - {errors.UnknownTopicOrPartitionError}:
+                raise failure
+            await asyncio.sleep(0.02)
+
+    async def _metadata(self, topics: list[str] | None = None) -> Any:
+        # The public calls let a default broker create a topic that is named, wrongly set up.
+        request = MetadataRequest(topics, allow_auto_topic_creation=False)
+        return (await _persist(lambda: self._client._send_request(request))).to_object()
+
+    def _ours(self, metadata: Any) -> dict[str, list[Any]]:
+        return {
+            topic["topic"].removeprefix(self._prefix): topic["partitions"]
+            for topic in metadata["topics"]
+            if topic["topic"].startswith(self._prefix) and topic["partitions"]
+        }
+
+
+async def _persist(call: Callable[[], Awaitable[Any]]) -> Any:
+    """aiokafka asks one broker, once. That one may be down, or have ended our SASL session."""
+    for _ in range(_TRIES - 1):
+        try:
+            return await call()
+        except NOT_CONNECTED:
+            await asyncio.sleep(0.02)
+    return await call()
+
+
+def _require_access(codes: dict[str, int]) -> None:
+    denial = errors.TopicAuthorizationFailedError
+    if denied := sorted(name for name, code in codes.items() if code == denial.errno):
+        raise denial(denied[0] + (f" and {len(denied) - 1} more" if denied[1:] else ""))
+
+
+def _brokers_in(metadata: Any) -> int:
+    """Those that are up, and those that hold a replica of any topic we can see."""
+    partitions = [partition for topic in metadata["topics"] for partition in topic["partitions"]]
+    holding = {broker for partition in partitions for broker in partition["replicas"]}
+    return len(holding | {broker["node_id"] for broker in metadata["brokers"]})

@@ -1,0 +1,151 @@
+"""Why a broker turned us away, and what to do about it.
+
+aiokafka reports every failure to connect as "Unable to bootstrap", so we connect again and look.
+"""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.protocol.metadata import MetadataRequest
+
+_LOOK_SECONDS = 2
+
+
+def missing_acl(error: BaseException, operation: str, topics: str) -> str | None:
+    """The ACL whose lack the error shows. `topics` stands in where the error names none."""
+    for cause in _chain(error):
+        named = cause.args[0] if cause.args else topics
+        named = ", ".join(sorted(named)) if isinstance(named, set) else named
+        match cause:
+            case errors.TopicAuthorizationFailedError():
+                return f"{operation} on the topic {named}"
+            case errors.GroupAuthorizationFailedError():
+                return f"Read on the group {named}"
+            case errors.TransactionalIdAuthorizationFailed():
+                return f"Write on the transactional id {named}"
+            case errors.ClusterAuthorizationFailedError():  # a producer that may write nowhere
+                return f"Write on the topic {topics}"
+    return None
+
+
+async def why_not_connected(servers: str, options: Mapping[str, Any]) -> str | None:
+    """None if no broker is there to give a reason."""
+    looks = [
+        asyncio.create_task(_look_at(host, port, options))
+        for host, port, _ in collect_hosts(servers, randomize=False)
+    ]
+    try:
+        with suppress(TimeoutError):
+            for look in asyncio.as_completed(looks, timeout=_LOOK_SECONDS):
+                if reason := await look:
+                    return reason
+        return None
+    finally:
+        for look in looks:
+            look.cancel()
+        await asyncio.gather(*looks, return_exceptions=True)
+
+
+async def _look_at(
+    host: str, port: int, options: Mapping[str, Any], *, is_advertised: bool = False
+) -> str | None:
+    was_greeted = False
+    try:
+        async with _connection(host, port, options) as connection:
+            was_greeted = True
+            metadata = await connection.send(MetadataRequest([]))
+    except (OSError, errors.KafkaError) as error:
+        if was_greeted and "sasl_mechanism" not in options:
+            return (
+                "it hung up after its greeting, as a port that wants SASL does. Set "
+                "kafka_sasl_mechanism, kafka_username and kafka_password."
+            )
+        if reason := _stated_reason(error, host, options):
+            return reason
+        if isinstance(error, ConnectionResetError | ssl.SSLError | errors.KafkaConnectionError):
+            return await _reason_for_hanging_up(host, port, options)
+        if is_advertised:
+            return (
+                f"it sends clients on to {host}:{port}, which cannot be reached from here. "
+                "Check that broker, and its advertised.listeners."
+            )
+        return None
+    if not is_advertised:
+        for _, host, port, *_ in metadata.brokers:
+            if reason := await _look_at(host, port, options, is_advertised=True):
+                return reason
+    return None
+
+
+def _stated_reason(error: BaseException, host: str, options: Mapping[str, Any]) -> str | None:
+    mechanism = options.get("sasl_mechanism")
+    match error:
+        case ssl.SSLCertVerificationError() if "mismatch" in error.verify_message:
+            return (
+                f"its certificate is not for {host}. Use a name that the certificate has, in "
+                "the bus address and in the broker's advertised.listeners."
+            )
+        case ssl.SSLCertVerificationError():
+            return (
+                f"its certificate is not trusted ({error.verify_message}). Set kafka_ca_file "
+                "to the authority that signed it, or renew it."
+            )
+        case errors.SaslAuthenticationFailed():
+            return (
+                f"it refused the password of {options['sasl_plain_username']!r} by {mechanism}. "
+                "Check kafka_username, kafka_password and kafka_sasl_mechanism."
+            )
+        case errors.UnsupportedSaslMechanismError():
+            return f"it does not offer {mechanism} on this port. Change kafka_sasl_mechanism."
+        case errors.IllegalSaslStateError():
+            return "this port takes no SASL. Use one that does, or unset the user and password."
+    return None
+
+
+async def _reason_for_hanging_up(host: str, port: int, options: Mapping[str, Any]) -> str | None:
+    """These greetings carry no credentials, and nothing else is ever sent the other way."""
+    context = options.get("ssl_context")
+    speaks_tls = await _speaks_tls(host, port)
+    if speaks_tls and not context:
+        return "this port speaks TLS. Set kafka_tls = true, and kafka_ca_file for a private CA."
+    if speaks_tls:
+        return (
+            "it hung up during the TLS handshake, as a port that wants a client certificate "
+            "does. Set kafka_cert_file and kafka_key_file to one that it trusts."
+        )
+    if context:
+        with suppress(OSError, errors.KafkaError):
+            async with _connection(host, port, {}):
+                return "this port does not speak TLS. Use one that does, or set kafka_tls = false."
+    return None
+
+
+async def _speaks_tls(host: str, port: int) -> bool:
+    trusting_nobody = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        await asyncio.open_connection(host, port, ssl=trusting_nobody)
+    except ssl.SSLCertVerificationError:
+        return True
+    except OSError:
+        pass
+    return False
+
+
+@asynccontextmanager
+async def _connection(host: str, port: int, options: Mapping[str, Any]) -> AsyncIterator[Any]:
+    connection = await create_conn(host, port, client_id="headrace", **options)
+    try:
+        yield connection
+    finally:
+        connection.close()
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__

@@ -1,0 +1,122 @@
+"""How a topic is to be set up, and which departures from that are unsafe. No I/O."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from headrace_events.topics import Keeps
+
+TOMBSTONE_SECONDS = 7 * 86400
+USUAL_REPLICAS = 3
+
+_MIB = 2**20
+_UNCLEAN = "unclean.leader.election.enable"
+_NO_EXPIRY = {"retention.ms": "-1", "retention.bytes": "-1"}
+# Only closed segments are trimmed or compacted, so close them often enough.
+_SHORT_SEGMENTS = {"segment.ms": str(3600_000), "segment.bytes": str(128 * _MIB)}
+_BY_KIND = {
+    Keeps.ALL: {"cleanup.policy": "delete", **_NO_EXPIRY},
+    Keeps.UNTIL_CONSUMED: {"cleanup.policy": "delete", **_NO_EXPIRY, **_SHORT_SEGMENTS},
+    Keeps.BRIEFLY: {"cleanup.policy": "delete", "retention.ms": str(3600_000), **_SHORT_SEGMENTS},
+    Keeps.LATEST_PER_KEY: {
+        "cleanup.policy": "compact",
+        "delete.retention.ms": str(TOMBSTONE_SECONDS * 1000),
+        **_NO_EXPIRY,
+        **_SHORT_SEGMENTS,
+    },
+}
+
+
+class Found(NamedTuple):
+    """A topic as the cluster describes it."""
+
+    name: str
+    keeps: Keeps
+    replicas: int
+    settings: Mapping[str, str]
+    inherited: Collection[str] = ()  # those of the settings that are the broker's defaults
+
+
+class Flaw(NamedTuple):
+    topic: str
+    setting: str
+    found: str
+    wanted: str
+    harm: str
+    is_tolerated: bool = False
+
+
+def settings_for(keeps: Keeps, replicas: int) -> dict[str, str]:
+    return _BY_KIND[keeps] | {
+        "max.message.bytes": "1048588",
+        # Two copies of whatever is acknowledged, unless one broker's absence would then stop work.
+        "min.insync.replicas": "2" if replicas >= USUAL_REPLICAS else "1",
+        _UNCLEAN: "false",
+    }
+
+
+def flaws_of(topic: Found) -> list[Flaw]:
+    wanted = settings_for(topic.keeps, topic.replicas)
+    found = wanted | dict(topic.settings)  # a service that imitates Kafka may not show them all
+    return [
+        # The first release left elections to the broker's default, and its topics must open.
+        Flaw(topic.name, name, found[name], wanted[name], harm, name in topic.inherited)
+        if name == _UNCLEAN
+        else Flaw(topic.name, name, found[name], wanted[name], harm)
+        for name, harm in _harms(topic.keeps, topic.replicas, found)
+    ]
+
+
+def _harms(keeps: Keeps, replicas: int, found: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    policies = {policy.strip() for policy in found["cleanup.policy"].split(",")}
+    if keeps is Keeps.LATEST_PER_KEY:
+        if "compact" not in policies:
+            yield "cleanup.policy", "old values would never be dropped"
+        if int(found["delete.retention.ms"]) < TOMBSTONE_SECONDS * 1000:
+            yield "delete.retention.ms", "a service's cache could miss a deletion"
+    elif policies != {"delete"}:
+        yield "cleanup.policy", "events that share a key would be lost, or never trimmed"
+
+    if keeps is Keeps.BRIEFLY:
+        if 0 <= int(found["retention.ms"]) < 60_000:
+            yield "retention.ms", "an answer could expire before it is read"
+    elif keeps is not Keeps.LATEST_PER_KEY or "delete" in policies:
+        for limit in _NO_EXPIRY:
+            if int(found[limit]) >= 0:
+                yield limit, "records would expire while they are needed"
+
+    # An answer is small or refers to a blob, so only the producer's batch has to fit.
+    if int(found["max.message.bytes"]) < (_MIB // 4 if keeps is Keeps.BRIEFLY else _MIB):
+        yield "max.message.bytes", "large records would be refused"
+
+    in_sync = int(found["min.insync.replicas"])
+    if in_sync > replicas:
+        yield "min.insync.replicas", f"it has only {replicas} to keep in sync"
+    elif in_sync < 2 and replicas >= USUAL_REPLICAS:
+        yield "min.insync.replicas", "an acknowledged record could be lost with one broker"
+    if replicas > 1 and found[_UNCLEAN].lower() == "true":
+        yield _UNCLEAN, "a replica that lacks acknowledged records could become the leader"
+
+
+def explain(flaws: Collection[Flaw], servers: str) -> str:
+    """For each topic, what is wrong with it and the command that puts it right."""
+    lines = []
+    for topic in dict.fromkeys(flaw.topic for flaw in flaws):
+        own = [flaw for flaw in flaws if flaw.topic == topic]
+        lines += [f"{topic} has {flaw.setting}={flaw.found}: {flaw.harm}." for flaw in own]
+        lines.append(
+            f"  kafka-configs.sh --bootstrap-server {servers} --alter --topic {topic} "
+            f"--add-config {','.join(f'{flaw.setting}={flaw.wanted}' for flaw in own)}"
+        )
+    return "\n".join(lines)
+
+
+def replicas_to_try(asked: int | None, brokers_known: int, addresses: int) -> range:
+    """Replication factors, best first.
+
+    Metadata leaves out a broker that is down, but the controller counts it and gives it replicas.
+    So we ask for three, and settle for fewer only if nothing shows that the cluster has three.
+    """
+    if asked:
+        return range(asked, asked - 1, -1)
+    least = USUAL_REPLICAS if addresses >= USUAL_REPLICAS else min(brokers_known, USUAL_REPLICAS)
+    return range(USUAL_REPLICAS, max(least, 1) - 1, -1)
