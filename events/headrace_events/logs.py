@@ -1,5 +1,6 @@
 """How services log: lines for a person at a terminal, and JSON for anything else."""
 
+import logging
 import sys
 
 import structlog
@@ -7,7 +8,17 @@ import structlog
 from headrace_events.settings import Settings
 
 
-def configure_logs(settings: Settings) -> None:
+class _LibraryWarnings(logging.Handler):
+    """What a library would print as bare text, which would break a stream of JSON."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        structlog.get_logger().warning(
+            record.getMessage(), library=record.name, exc_info=record.exc_info
+        )
+
+
+def configure_logs(settings: Settings, *readers: structlog.typing.Processor) -> None:
+    """`readers` see each line before it is rendered."""
     as_text = settings.log_format == "text" or (
         settings.log_format == "auto" and sys.stderr.isatty()
     )
@@ -28,8 +39,9 @@ def configure_logs(settings: Settings) -> None:
         ]
     )
     structlog.configure(
-        processors=[structlog.processors.add_log_level, *render],
+        processors=[structlog.processors.add_log_level, *readers, *render],
         wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
+    logging.lastResort = _LibraryWarnings(logging.WARNING)

@@ -3,16 +3,21 @@
 import asyncio
 import gc
 import signal
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 import structlog
+from structlog.typing import FilteringBoundLogger
 
 from headrace_dispatcher.service import dispatcher_service
 from headrace_events.installation import Installation
+from headrace_events.messages.base import Message
 from headrace_events.processor.host import host
 from headrace_events.processor.loop import Service
+from headrace_events.processor.share import Share
 from headrace_events.tasks import cancel_and_wait, run_together
 from headrace_notifier.service import NOTIFIER
 from headrace_planner.service import PLANNER
@@ -30,18 +35,43 @@ ALL_SERVICES = (*_STATEFUL, "runner")
 TRIAL_SERVICES = tuple(name for name in ALL_SERVICES if name != "notifier")
 _GOODBYE_SECONDS = 5
 
+# It is given each message that a service has committed.
+Listener = Callable[[Message], None]
+
+
+def _overheard(service: Service, listeners: Sequence[Listener]) -> Service:
+    def narrate(log: FilteringBoundLogger, message: Message) -> None:
+        service.narrate(log, message)
+        for listener in listeners:
+            listener(message)
+
+    return replace(service, narrate=narrate) if listeners else service
+
 
 class Services:
     """They share a process and a connection, and still talk only through topics."""
 
-    def __init__(self, installation: Installation, names: Collection[str]) -> None:
-        self._runner = Runner(installation) if "runner" in names else None
+    def __init__(
+        self,
+        installation: Installation,
+        names: Collection[str],
+        listeners: Sequence[Listener],
+        idle_limit: timedelta | None,
+    ) -> None:
+        self.installation = installation
+        self.shares = {name: Share() for name in names if name in _STATEFUL}
+        self.runner = Runner(installation, idle_limit=idle_limit) if "runner" in names else None
         self._ready = {name: asyncio.Event() for name in names}
         self._tasks = {
             name: asyncio.create_task(
-                self._runner.run(ready)
-                if self._runner and name == "runner"
-                else host(installation, _STATEFUL[name](installation), ready)
+                self.runner.run(ready)
+                if self.runner and name == "runner"
+                else host(
+                    installation,
+                    _overheard(_STATEFUL[name](installation), listeners),
+                    ready,
+                    self.shares[name],
+                )
             )
             for name, ready in self._ready.items()
         }
@@ -49,16 +79,20 @@ class Services:
     @classmethod
     @asynccontextmanager
     async def running(
-        cls, installation: Installation, names: Collection[str] = ALL_SERVICES
+        cls,
+        installation: Installation,
+        names: Collection[str] = ALL_SERVICES,
+        listeners: Sequence[Listener] = (),
+        idle_limit: timedelta | None = None,
     ) -> AsyncIterator["Services"]:
         # Steps make many short-lived objects beside large, lasting ones. Collect less often.
         gc.set_threshold(20_000)
-        services = cls(installation, names)
+        services = cls(installation, names, listeners, idle_limit)
         try:
             yield services
         finally:
-            if services._runner:
-                services._runner.abort()
+            if services.runner:
+                services.runner.abort()
                 await asyncio.wait([services._tasks["runner"]], timeout=_GOODBYE_SECONDS)
             await cancel_and_wait(*services._tasks.values())
 
@@ -78,9 +112,9 @@ class Services:
     async def until_signalled(self, signals: asyncio.Queue[int]) -> None:
         """The first signal drains the runner, which then stops; a second does not wait for it."""
         await signals.get()
-        if self._runner:
-            self._runner.drain()
-            if busy := self._runner.busy_slots:
+        if self.runner:
+            self.runner.drain()
+            if busy := self.runner.busy_slots:
                 structlog.get_logger().info("draining; signal again to kill", running=busy)
                 await signals.get()
 

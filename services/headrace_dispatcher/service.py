@@ -15,7 +15,14 @@ def _narrate(log: FilteringBoundLogger, message: Message) -> None:
         case TaskAssigned(runner, _, ready):
             log.debug("assigned", run_id=ready.attempt.run_id, task=ready.task, runner=runner)
         case AttemptEnded(attempt, _, result) if result.outcome is Outcome.LOST:
-            log.warning("attempt lost", attempt=attempt.id, error=result.error)
+            task = attempt.address.label(attempt.node)
+            log.warning(
+                "attempt lost",
+                workflow=attempt.workflow,
+                run_id=attempt.run_id,
+                task=task,
+                error=result.error,
+            )
 
 
 def dispatcher_service(installation: Installation) -> Service:

@@ -14,14 +14,15 @@ from headrace_planner.core.planner import Planner
 def _narrate(log: FilteringBoundLogger, message: Message) -> None:
     if not isinstance(message, RunStatus | TaskStatus):
         return
-    about = {"workflow": message.workflow, "run_id": message.run_id}
+    about: dict[str, object] = {"workflow": message.workflow, "run_id": message.run_id}
     if message.reason:
         about["reason"] = message.reason
     if isinstance(message, TaskStatus):
+        about |= {"task": message.task, "attempt": message.attempts}
         if message.state.is_failure:
-            log.warning(f"task {message.state}", task=message.task, error=message.error, **about)
+            log.warning(f"task {message.state}", error=message.error, **about)
         else:
-            log.debug(f"task {message.state}", task=message.task, **about)
+            log.debug(f"task {message.state}", **about)
     elif message.state is RunState.FAILED:
         log.warning("run failed", **about)
     elif message.state is not RunState.QUEUED or message.reason:

@@ -1,13 +1,20 @@
 """Commands that create an installation: deploying to it, and running its services."""
 
+from datetime import timedelta
 from typing import Annotated, Literal
 
 import typer
 
 from headrace_cli.commands.developing import print_warnings
 from headrace_cli.framework import AsJson, Flags, PathArgument, ProjectName, Slots, command
+from headrace_model.durations import parse_duration
+from headrace_model.errors import UsageError
 
-Port = Annotated[int | None, typer.Option(metavar="N", help="Answer /healthz on 127.0.0.1:N.")]
+_LOOPBACK = "127.0.0.1"
+_IDLE_FOR = "30s"
+
+Port = Annotated[int | None, typer.Option(metavar="N", help="Serve /healthz, /livez and /metrics.")]
+Host = Annotated[str, typer.Option(metavar="ADDR", help="The address that --port listens on.")]
 LogLevel = Annotated[
     str | None, typer.Option(metavar="LEVEL", help="debug, info, warning or error.")
 ]
@@ -55,16 +62,16 @@ async def up(
     slots: Slots = None,
     queue: Queues = None,
     port: Port = None,
+    host: Host = _LOOPBACK,
     log_level: LogLevel = None,
 ) -> None:
     """Run every service, deploy PATH, and deploy it again on each change."""
     from headrace.bundles import root_of
     from headrace.history.view import History
-    from headrace_cli.health import health_endpoint, watch_bus
+    from headrace_cli.monitoring.setup import monitoring
     from headrace_cli.redeploying import Redeployer
-    from headrace_cli.wiring import Services, stop_signals
+    from headrace_cli.wiring import ALL_SERVICES, Services, stop_signals
     from headrace_events.installation import connect
-    from headrace_events.logs import configure_logs
     from headrace_events.settings import Settings
     from headrace_events.tasks import run_together
     from headrace_model.policy import EVERY_QUEUE
@@ -75,29 +82,30 @@ async def up(
         )
 
     settings = read_settings().or_queues(EVERY_QUEUE)
-    configure_logs(settings)
-    deployer = Redeployer(path, read_settings)
-    loaded = await deployer.load()
-    with health_endpoint(port) as healthy, stop_signals() as signals:
-        async with (
-            connect(settings, create=True) as installation,
-            History.open(installation) as history,
-        ):
-            await deployer.deploy(loaded, installation, history)
-            async with Services.running(installation) as services:
+    with monitoring(settings, ALL_SERVICES, host, port) as monitor:
+        deployer = Redeployer(path, read_settings)
+        loaded = await deployer.load()
+        with stop_signals() as signals:
+            async with (
+                connect(settings, create=True) as installation,
+                History.open(installation) as history,
+            ):
+                await deployer.deploy(loaded, installation, history)
+                async with Services.running(installation, listeners=monitor.listeners) as services:
 
-                async def announce_and_follow() -> None:
-                    await services.ready()
-                    healthy.set()
-                    names = ", ".join(each.name for each in loaded.workflows[:10])
-                    print(f"ready on {installation.bus.address}: {names}", flush=True)
-                    await run_together(
-                        deployer.follow(installation, history),
-                        history.keep_up(),
-                        watch_bus(installation.bus, healthy),
+                    async def announce_and_follow() -> None:
+                        await monitor.attach(services)
+                        names = ", ".join(each.name for each in loaded.workflows[:10])
+                        print(f"ready on {installation.bus.address}: {names}", flush=True)
+                        await run_together(
+                            deployer.follow(installation, history),
+                            history.keep_up(),
+                            monitor.watch_bus(installation.bus),
+                        )
+
+                    await services.while_up(
+                        announce_and_follow(), services.until_signalled(signals)
                     )
-
-                await services.while_up(announce_and_follow(), services.until_signalled(signals))
 
 
 @command("serve runner --slots 16 --queue gpu")
@@ -109,29 +117,46 @@ async def serve(
     slots: Slots = None,
     queue: Queues = None,
     port: Port = None,
+    host: Host = _LOOPBACK,
     log_level: LogLevel = None,
+    exit_when_idle: Annotated[
+        bool, typer.Option("--exit-when-idle", help="A runner exits once it has had no work.")
+    ] = False,
+    idle_for: Annotated[
+        str | None, typer.Option(metavar="DURATION", help=f"For this long. Default: {_IDLE_FOR}")
+    ] = None,
 ) -> None:
     """Run one service. SIGTERM drains a runner; a second one kills its tasks."""
-    from headrace_cli.health import health_endpoint, watch_bus
+    from headrace_cli.monitoring.setup import monitoring
     from headrace_cli.wiring import Services, stop_signals
     from headrace_events.installation import connect
-    from headrace_events.logs import configure_logs
     from headrace_model.policy import DEFAULT_QUEUE
 
+    idle_limit = _idle_limit(service, exit_when_idle, idle_for)
     settings = flags.settings(slots=slots, queues=queue, log_level=log_level).or_queues(
         DEFAULT_QUEUE
     )
-    configure_logs(settings)
-    with health_endpoint(port) as healthy, stop_signals() as signals:
+    with monitoring(settings, [service], host, port) as monitor, stop_signals() as signals:
         async with (
             connect(settings, create=True) as installation,
-            Services.running(installation, [service]) as services,
+            Services.running(installation, [service], monitor.listeners, idle_limit) as services,
         ):
 
             async def announce() -> None:
-                await services.ready()
-                healthy.set()
+                await monitor.attach(services)
                 print(f"ready on {installation.bus.address}: {service}", flush=True)
-                await watch_bus(installation.bus, healthy)
+                await monitor.watch_bus(installation.bus)
 
             await services.while_up(announce(), services.until_signalled(signals))
+
+
+def _idle_limit(service: str, exit_when_idle: bool, idle_for: str | None) -> timedelta | None:
+    if not exit_when_idle:
+        if idle_for is not None:
+            raise UsageError("--idle-for goes with --exit-when-idle. Add that too.")
+        return None
+    if service != "runner":
+        raise UsageError(f"--exit-when-idle is for runners. The {service} has to keep running.")
+    if not (limit := parse_duration(_IDLE_FOR if idle_for is None else idle_for)):
+        raise UsageError("--idle-for must be more than 0, or the runner could never take a task.")
+    return limit

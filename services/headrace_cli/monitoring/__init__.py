@@ -1,0 +1,1 @@
+"""What a serving process tells of itself: health, metrics, traces and errors."""

@@ -1,0 +1,67 @@
+"""A small HTTP server, in threads so that it can still say when the event loop is stuck."""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from urllib.parse import unquote
+
+from headrace_cli.monitoring.monitor import Monitor, unavailable
+from headrace_model.errors import UsageError
+
+_PATIENCE_SECONDS = 10
+_SHUTDOWN_POLL_SECONDS = 0.1
+
+
+@contextmanager
+def listening(monitor: Monitor, host: str, port: int) -> Iterator[None]:
+    loop = asyncio.get_running_loop()
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = _PATIENCE_SECONDS
+
+        def handle(self) -> None:
+            with suppress(ConnectionError):  # a probe that has given up
+                super().handle()
+
+        def do_GET(self) -> None:
+            path = unquote(self.path.partition("?")[0])
+            answering = asyncio.run_coroutine_threadsafe(monitor.answer(path), loop)
+            try:
+                answer = answering.result(_PATIENCE_SECONDS)
+            except TimeoutError:
+                answering.cancel()
+                answer = unavailable("the event loop is stuck")
+            self.send_response(answer.status)
+            self.send_header("Content-Type", answer.content_type)
+            self.send_header("Content-Length", str(len(answer.body)))
+            self.end_headers()
+            self.wfile.write(answer.body)
+
+        def log_message(self, format: str, *args: object) -> None:
+            """Probes would drown the services' own lines."""
+
+    class Server(ThreadingTCPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        allow_reuse_address = daemon_threads = True
+        request_queue_size = 64
+
+    if not host:  # an unset variable in a script must not mean every address
+        raise UsageError("--host is empty. Give an address, such as 127.0.0.1 or 0.0.0.0.")
+    try:
+        server = Server((host, port), Handler)
+    except (OSError, OverflowError, TypeError) as error:
+        raise UsageError(
+            f"Cannot listen on port {port} of {host} ({error}). Pass another --port or --host."
+        ) from None
+    with server:
+        threading.Thread(
+            target=server.serve_forever, args=[_SHUTDOWN_POLL_SECONDS], daemon=True
+        ).start()
+        try:
+            yield
+        finally:
+            server.shutdown()

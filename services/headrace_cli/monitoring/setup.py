@@ -1,0 +1,62 @@
+"""Turns on what was asked for. What was not is never imported, and costs a task nothing."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import structlog
+
+from headrace_cli.monitoring.monitor import Monitor
+from headrace_events.logs import configure_logs
+from headrace_events.settings import Settings
+
+
+@contextmanager
+def monitoring(
+    settings: Settings, names: Sequence[str], host: str, port: int | None
+) -> Iterator[Monitor]:
+    configure_logs(settings)
+    with ExitStack() as stack:
+        listeners = []
+        if os.environ.get("SENTRY_DSN"):
+            with _optional("errors are not sent to Sentry", extra="sentry"):
+                from headrace_cli.monitoring.sentry import reporting
+
+                configure_logs(settings, stack.enter_context(reporting(settings)))
+        if "planner" in names and _otlp("ENDPOINT") and _wants_otlp_traces():
+            with _optional("traces are not sent", extra="otel"):
+                from headrace_cli.monitoring.traces import tracing
+
+                if _otlp("PROTOCOL") not in (None, "http/protobuf"):
+                    raise ValueError("Set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL to http/protobuf.")
+                listeners.append(stack.enter_context(tracing()))
+        if port is None:
+            yield Monitor(names, None, listeners)
+            return
+        from headrace_cli.monitoring.metrics import Metrics
+        from headrace_cli.monitoring.server import listening
+
+        monitor = Monitor(names, Metrics(names), listeners)
+        with listening(monitor, host, port):
+            yield monitor
+
+
+def _otlp(setting: str) -> str | None:
+    names = f"OTEL_EXPORTER_OTLP_TRACES_{setting}", f"OTEL_EXPORTER_OTLP_{setting}"
+    return next(filter(None, map(os.environ.get, names)), None)
+
+
+def _wants_otlp_traces() -> bool:
+    return "otlp" in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp")
+
+
+@contextmanager
+def _optional(consequence: str, extra: str) -> Iterator[None]:
+    """Only a warning: these variables may have been set for the tasks, and not for Headrace."""
+    try:
+        yield
+    except ImportError:
+        fix = f"From a clone of Headrace: pip install '.[{extra}]'"
+        structlog.get_logger().warning(consequence, error=f"The {extra} extra is missing. {fix}")
+    except ValueError as error:
+        structlog.get_logger().warning(consequence, error=str(error))
