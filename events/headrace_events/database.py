@@ -75,7 +75,12 @@ class Database(aiosqlite.Connection):
         with lock:
             database = cls(path, lock, schema, durable=durable, version=version)
             async with database._deadline():
-                await database
+                try:
+                    await database
+                except (NewerFormat, sqlite3.Error):
+                    # aiosqlite stops its thread without waiting, and it must not outlive the loop.
+                    database._thread.join()
+                    raise
             try:
                 with closing(sqlite3.connect(path, isolation_level=None)) as database._reader:
                     yield database
