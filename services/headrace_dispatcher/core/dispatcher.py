@@ -61,7 +61,7 @@ class Dispatcher(Core):
         self._lease = lease
         self._tick = min(lease / 5, _LONGEST_TICK)
         self._inboxes = inboxes
-        self._awake_since: datetime | None = None
+        self._is_awake = False
         self._caught_up_to = step.now
         self._backlog = Backlog()
         self._pools = Counter[str | None]()
@@ -86,7 +86,7 @@ class Dispatcher(Core):
 
     def handle(self, step: Step, event: Any) -> None:
         if step.now - self._caught_up_to > _TICKS_IN_A_GAP * self._tick:
-            self._awake_since = None
+            self._is_awake = False
         match event:
             case Assign():
                 return self._assign(step)
@@ -124,17 +124,24 @@ class Dispatcher(Core):
         next_due = step.now if is_late else step.now + self._tick
         step.set_timer("tick", next_due, Tick(next_due), stored=False)
         if is_late:
-            self._awake_since = None
-        elif self._awake_since is None:
-            self._awake_since = step.now
+            self._is_awake = False
+        elif not self._is_awake:
+            self._is_awake = True
             for name, runner in self._runners.items():
-                runner.heard_at = None
+                runner.heard_at, runner.silence = None, timedelta()
                 step.emit(RollCall(name))
         else:
             for runner in list(self._runners.values()):
-                silence = due - (runner.heard_at or self._awake_since)
-                if silence > max(self._lease, runner.fresh_for):
-                    self._write_off(step, runner, silence)
+                self._note_silence(step, runner)
+
+    def _note_silence(self, step: Step, runner: Runner) -> None:
+        """Silence is counted in ticks, and each tick of it writes a roll call. So a bus that can
+        be read but not written, which silences the runners, stops the count too."""
+        runner.silence += self._tick
+        if runner.silence > max(self._lease, runner.fresh_for):
+            self._write_off(step, runner)
+        elif runner.has_missed_a_beat:
+            step.emit(RollCall(runner.status.runner))
 
     def _on_status(self, step: Step, status: RunnerStatus) -> None:
         name = status.runner
@@ -144,7 +151,7 @@ class Dispatcher(Core):
         runner = self._runners[name]
         if status.beat < runner.status.beat:
             return
-        runner.status, runner.heard_at = status, step.now
+        runner.status, runner.heard_at, runner.silence = status, step.now, timedelta()
         inbox = topics.partition_of(name, self._inboxes)
         self._inbox_offsets[inbox] = max(self._inbox_offsets.get(inbox, 0), status.inbox_offset)
         listed = set(status.attempts)
@@ -161,7 +168,7 @@ class Dispatcher(Core):
             self._forget(step, name)
 
     def _assign(self, step: Step) -> None:
-        if self._awake_since is None:
+        if not self._is_awake:
             return
         available = [each for each in self._runners.values() if each.is_available(step.now)]
 
@@ -204,10 +211,10 @@ class Dispatcher(Core):
         else:
             self._enqueue(step.require(TASKS, attempt_id))
 
-    def _write_off(self, step: Step, runner: Runner, silence: timedelta) -> None:
+    def _write_off(self, step: Step, runner: Runner) -> None:
         """Its attempts may or may not have run, so each counts as one that failed."""
-        name = runner.status.runner
-        error = f"The runner {name} was lost: nothing was heard for {describe_duration(silence)}."
+        name, silence = runner.status.runner, describe_duration(runner.silence - self._tick)
+        error = f"The runner {name} was lost: nothing was heard for {silence}."
         for attempt_id in list(runner.holds):
             self._release(step, runner, attempt_id)
             self._end(step, attempt_id, Result(Outcome.LOST, error=error))

@@ -36,6 +36,7 @@ COUNTERS = Table("counter", int)
 class Runner:
     status: RunnerStatus
     heard_at: datetime | None = None
+    silence: timedelta = timedelta()  # in whole ticks of a dispatcher that is awake
     holds: dict[str, Assignment] = field(default_factory=dict)
 
     @property
@@ -53,6 +54,10 @@ class Runner:
     @property
     def fresh_for(self) -> timedelta:
         return timedelta(seconds=_BEATS_WHILE_FRESH * self.status.beat_seconds)
+
+    @property
+    def has_missed_a_beat(self) -> bool:
+        return self.silence.total_seconds() > self.status.beat_seconds
 
     def is_available(self, now: datetime) -> bool:
         is_fresh = self.heard_at is not None and now - self.heard_at <= self.fresh_for

@@ -1,0 +1,72 @@
+"""What goes wrong. Each fault also puts itself right, as a supervisor or time would."""
+
+import asyncio
+
+from tests.simulation.fleet import LEASE_SECONDS
+
+
+class Faults:
+    def __init__(self, fleet, narrate):
+        self._fleet = fleet
+        self._cluster = fleet.cluster
+        self._random = fleet.cluster.random
+        self._narrate = narrate
+
+    async def strike_at(self, second):
+        await asyncio.sleep(second)
+        of_a_process = [self.crash, self.pause, self.cut_off] * 2 + [self.restart, self.add_copy]
+        fault = self._random.choice([*of_a_process, self.outage, self.refuse_writes])
+        # Short of a lease, close to one, and well past both that and a group's session.
+        seconds = self._random.uniform(0.05, self._random.choice((0.5, 1.4, 2.4)) * LEASE_SECONDS)
+        well = [each for each in self._fleet.living if not each.is_silent]
+        if well:
+            process = self._random.choice(well)
+            whom = process.name if fault in of_a_process else "the cluster"
+            self._narrate(f"FAULT {fault.__name__} of {whom} for {seconds:.2f} s")
+            self._cluster.seen[f"fault: {fault.__name__}"] += 1
+            await fault(process, seconds)
+
+    async def crash(self, process, seconds):
+        process.kill()
+        self._falls_silent(process)
+        await asyncio.sleep(seconds)
+        self._fleet.start(process.role)
+
+    async def pause(self, process, seconds):
+        process.pause()
+        self._falls_silent(process)
+        await asyncio.sleep(seconds)
+        process.resume()
+        self._cluster.note_heard(process)
+
+    async def cut_off(self, process, seconds):
+        process.is_cut_off = True
+        self._falls_silent(process)
+        await asyncio.sleep(seconds)
+        process.is_cut_off = False
+        self._cluster.note_heard(process)
+
+    async def restart(self, process, seconds):
+        """As on SIGTERM, which must cost nothing."""
+        process.runner.drain() if process.role == "runner" else process.task.cancel()
+        await asyncio.sleep(seconds / 2)
+        self._fleet.start(process.role)
+
+    async def add_copy(self, process, seconds):
+        self._fleet.start(process.role)
+
+    async def outage(self, process, seconds):
+        if not self._cluster.is_down:
+            self._cluster.set_down(True)
+            await asyncio.sleep(seconds)
+            self._cluster.set_down(False)
+
+    async def refuse_writes(self, process, seconds):
+        """Too few replicas are in sync, or the disk is full. Reading goes on."""
+        self._cluster.refuses_writes = True
+        await asyncio.sleep(seconds)
+        self._cluster.refuses_writes = False
+
+    def _falls_silent(self, process):
+        process.has_had_a_fault = True
+        self._cluster.note_silent(process)
