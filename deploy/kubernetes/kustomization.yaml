@@ -1,0 +1,37 @@
+# Needs a Kafka cluster and KEDA. See docs/deployment.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+# The scaler's address in runners.yaml names it too.
+namespace: headrace
+
+images:
+  - name: headrace
+    newName: registry.example.com/headrace
+    newTag: 0.1.0
+
+# Its name carries a hash, so a change of settings rolls the services.
+configMapGenerator:
+  - name: settings
+    literals:
+      - HEADRACE_BUS=kafka://kafka-bootstrap.kafka.svc:9092
+      - HEADRACE_SECRETS_DIR=/etc/headrace/secrets
+      # For production. The files are the keys of the Secret `kafka`.
+      # - HEADRACE_REPLICAS=3
+      # - HEADRACE_KAFKA_TLS=true
+      # - HEADRACE_KAFKA_CA_FILE=/etc/headrace/kafka/ca.crt
+      # - HEADRACE_KAFKA_SASL_MECHANISM=SCRAM-SHA-512
+      # - HEADRACE_KAFKA_USERNAME=headrace
+      # - HEADRACE_KAFKA_PASSWORD_FILE=/etc/headrace/kafka/password
+
+resources:
+  - namespace.yaml
+  - services.yaml
+  - runners.yaml
+
+patches:
+  - path: each-service.yaml
+    target:
+      kind: Deployment
+
+configurations:
+  - references.yaml
