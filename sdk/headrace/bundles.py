@@ -5,7 +5,7 @@ import io
 import os
 import re
 import zipfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import filterfalse
 from pathlib import Path
 
@@ -21,6 +21,7 @@ _PROGRAM_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _NEVER_ENTERED = ("__pycache__", "node_modules", "site-packages")
 _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _IGNORE_FILES = (".gitignore", ".headraceignore")
+_RECIPE = ".requirements"  # hidden, so that no file of the project can be there
 
 
 def root_of(path: Path) -> Path:
@@ -103,9 +104,11 @@ def _is_program(file: Path) -> bool:
         return opened.read(4).startswith(_PROGRAM_STARTS)
 
 
-def pack(root: Path, files: Sequence[Path]) -> bytes:
+def pack(root: Path, files: Sequence[Path], recipe: Mapping[str, bytes] | None = None) -> bytes:
     """The same files always give the same bytes."""
+    added = {Path(_RECIPE, name): content for name, content in sorted((recipe or {}).items())}
     sizes = {file: (root / file).stat().st_size for file in files}
+    sizes |= {file: len(content) for file, content in added.items()}
     if (total := sum(sizes.values())) > limits.BUNDLE_BYTES:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
         raise DefinitionError(
@@ -122,6 +125,10 @@ def pack(root: Path, files: Sequence[Path]) -> bytes:
             entry = zipfile.ZipInfo(file.as_posix())
             entry.external_attr = (0o555 if is_script or _is_program(root / file) else 0o444) << 16
             zipped.writestr(entry, content, zipfile.ZIP_DEFLATED)
+        for file, content in added.items():
+            entry = zipfile.ZipInfo(file.as_posix())
+            entry.external_attr = 0o444 << 16
+            zipped.writestr(entry, content, zipfile.ZIP_DEFLATED)
     return archive.getvalue()
 
 
@@ -130,3 +137,12 @@ def unpack(bundle: bytes, folder: Path) -> None:
     with zipfile.ZipFile(io.BytesIO(bundle)) as zipped:
         for entry in zipped.infolist():
             os.chmod(zipped.extract(entry, folder), (entry.external_attr >> 16) & 0o555)
+
+
+def has_recipe(unpacked: Path) -> bool:
+    return (unpacked / _RECIPE).exists()
+
+
+def recipe_in(unpacked: Path) -> dict[str, bytes]:
+    files = filter(Path.is_file, (unpacked / _RECIPE).rglob("*"))
+    return {file.relative_to(unpacked / _RECIPE).as_posix(): file.read_bytes() for file in files}

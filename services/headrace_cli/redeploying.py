@@ -9,6 +9,7 @@ import structlog
 
 from headrace import bundles
 from headrace.client.deploying import Draft, require_workflows
+from headrace.environments.requirements import files_behind
 from headrace.history.view import History
 from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
@@ -33,7 +34,7 @@ class Redeployer:
     async def load(self) -> LoadedProject:
         self._seen = await asyncio.to_thread(self._look)
         self._settings = self._read_settings()
-        loaded = await load_project(self._path, self._settings.include, self._watched)
+        loaded = await load_project(self._path, self._settings, self._watched)
         require_workflows(loaded)
         self._watched = loaded.watched
         return loaded
@@ -68,6 +69,7 @@ class Redeployer:
         root = bundles.root_of(self._path)
         try:
             files = bundles.select_files(self._path, self._settings.include, self._watched)
+            files += files_behind(root, self._settings.requirements)
             found = [file for file in (*files, Path(FILE_NAME)) if (root / file).exists()]
             return {file: ((s := (root / file).stat()).st_mtime_ns, s.st_size) for file in found}
         except OSError:  # caught in the middle of a save

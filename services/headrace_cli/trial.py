@@ -12,6 +12,7 @@ from rich.console import Console
 
 from headrace.client.asynchronous import AsyncClient
 from headrace.client.deploying import Draft
+from headrace.environments.store import store_folder
 from headrace.history.documents import RunDocument
 from headrace.history.view import History
 from headrace.loaders.project import LoadedProject
@@ -68,14 +69,17 @@ async def run_trial(
 ) -> RunDocument:
     with tempfile.TemporaryDirectory(prefix="headrace-") as folder, stop_signals() as signals:
         bus = str(Path(folder, "bus"))
+        lasting = store_folder(settings)
         settings = replace(
             settings,
             bus=bus,
-            cache_dir=None,
+            cache_dir=folder,
             partitions=1,
             queues=(EVERY_QUEUE,),
             log_level="error",
         )
+        # Of the caches, only this one is of use afterwards, and loading has just filled it.
+        store_folder(settings).symlink_to(lasting)
         configure_logs(settings)
         async with (
             connect(settings, create=True) as installation,

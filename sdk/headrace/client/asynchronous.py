@@ -55,7 +55,7 @@ class AsyncClient(Operating, Explaining):
             if origin.commit and settings.bus.startswith(str(root_of(origin.path))):
                 raise UsageError("That repository keeps its bus inside itself. Pass --bus.")
             self._settings = self._settings or settings
-            loaded = await load_project(origin.path, settings.include)
+            loaded = await load_project(origin.path, settings)
         loaded.require_valid() if allow_empty else require_workflows(loaded)
         try:
             installation, history = await self.connect(create=not dry_run)

@@ -9,7 +9,6 @@ from pathlib import Path
 import msgspec
 
 from headrace.authoring.workflows import WorkflowFunction
-from headrace.bundles import root_of, select_files
 from headrace.loaders.python import import_workflows, imports_headrace
 from headrace.loaders.report import Report, Request
 from headrace_model.errors import DefinitionError, HeadraceError
@@ -20,22 +19,15 @@ from headrace_model.validation import validate
 
 
 def load(request: Request) -> Report:
-    path, report = Path(request.path), Report()
-    root = root_of(path)
+    root, report = Path(request.root), Report()
     watched = {Path(folder) for folder in request.watched}
-    try:
-        files = select_files(path, request.include, watched) if path.is_dir() else [Path(path.name)]
-    except (DefinitionError, OSError):
-        return report  # whoever packs the bundle meets it too, and reports it
     # Shallow files first: they name the watched folders, and what lands there is never code.
-    for file in sorted(files, key=lambda file: len(file.parts)):
-        if file.suffix != ".py" or not watched.isdisjoint(
-            (root / file).parents[: -len(root.parts)]
-        ):
+    for file in sorted(map(Path, request.files), key=lambda file: len(file.parts)):
+        if not watched.isdisjoint((root / file).parents[: -len(root.parts)]):
             continue
         Path(request.report_file).write_bytes(msgspec.json.encode(Report(loading=str(file))))
         try:
-            wanted = path.is_file() or imports_headrace(root / file)
+            wanted = request.is_one_file or imports_headrace(root / file)
             defined = import_workflows(root, file) if wanted else []
         except BaseException as error:
             report.errors.append(_describe(error, root, file))
@@ -77,7 +69,10 @@ def _describe(error: BaseException, root: Path, file: Path) -> str:
     elif isinstance(error, SystemExit):
         message = "The file exits when it is imported. Put that under `if __name__ == '__main__':`."
     elif isinstance(error, ModuleNotFoundError):
-        message += ". Install it, or if it is yours, import it by its path from the project folder."
+        message += (
+            ". Install it or add it to `requirements`, or if it is yours, import it by its path "
+            "from the project folder."
+        )
     own = [
         f"{Path(name).relative_to(root)}:{line or 1}"
         for name, line in places
@@ -91,7 +86,7 @@ def _is_installed(file: Path) -> bool:
 
 
 if __name__ == "__main__":
-    asked = msgspec.json.decode(sys.argv.pop(), type=Request)
+    asked = msgspec.json.decode(Path(sys.argv.pop()).read_bytes(), type=Request)
     Path(asked.report_file).write_bytes(msgspec.json.encode(load(asked)))
     sys.stdout.flush()
     os._exit(0)  # without waiting for any thread that the user's code has started

@@ -1,7 +1,7 @@
 """Loads a project into specs and a bundle, and checks its workflows against each other."""
 
 import asyncio
-import sys
+import logging
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -12,8 +12,10 @@ import msgspec
 from pathspec import GitIgnoreSpec
 
 from headrace import bundles
+from headrace.environments.requirements import read_recipe
+from headrace.environments.store import OWN_ENVIRONMENT, Environment, EnvironmentStore
 from headrace.loaders.report import Report, Request
-from headrace_events.secret_store import environment_for_user_code
+from headrace_events.settings import Settings
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.project_rules import check_together
 from headrace_model.spec import Workflow
@@ -37,15 +39,21 @@ class LoadedProject:
 
 
 async def load_project(
-    path: Path, include: Sequence[str] = (), watched: Collection[Path] = ()
+    path: Path, settings: Settings, watched: Collection[Path] = ()
 ) -> LoadedProject:
     """`watched` are folders already known to hold arriving data."""
     if not path.exists():
         raise UsageError(f"There is no file or folder {path}.")
     if not path.is_dir() and path.suffix != ".py":
         raise UsageError(f"{path} is neither a Python file nor a folder.")
-    path = path.resolve()
-    report = await _load_in_subprocess(path, include, watched)
+    path, include = path.resolve(), settings.include
+    if recipe := read_recipe(bundles.root_of(path), settings.requirements):
+        store = EnvironmentStore(settings)
+        recipe = await store.pin(recipe)
+        async with store.using(recipe, _announce_build) as environment:
+            report = await _load_in_subprocess(path, include, watched, environment)
+    else:
+        report = await _load_in_subprocess(path, include, watched, OWN_ENVIRONMENT)
     if not report.errors:
         errors, warnings = check_together(report.workflows)
         report.errors += map(str, errors)
@@ -54,28 +62,48 @@ async def load_project(
     bundle = b""
     try:
         files = bundles.select_files(path, include, folders)
-        bundle = bundles.pack(bundles.root_of(path), files)
+        bundle = bundles.pack(bundles.root_of(path), files, recipe)
         report.warnings += _unused(include, files)
     except (DefinitionError, OSError) as error:
         report.errors.append(str(error))
     return LoadedProject(path, report.workflows, report.errors, report.warnings, folders, bundle)
 
 
+def _announce_build() -> None:
+    logging.getLogger("headrace").warning("Installing the project's requirements.")
+
+
 async def _load_in_subprocess(
-    path: Path, include: Sequence[str], watched: Collection[Path]
+    path: Path, include: Sequence[str], watched: Collection[Path], environment: Environment
 ) -> Report:
+    # Chosen here, so that the subprocess needs few libraries that a project might pin otherwise.
+    try:
+        files = (
+            await asyncio.to_thread(bundles.select_files, path, include, watched)
+            if path.is_dir()
+            else [Path(path.name)]
+        )
+    except (DefinitionError, OSError):
+        return Report()  # packing the bundle meets it too, and reports it
     with tempfile.TemporaryDirectory() as scratch:
-        answer = Path(scratch, "report")
+        question, answer = Path(scratch, "request"), Path(scratch, "report")
         answer.write_bytes(msgspec.json.encode(Report(loading=path.name)))
-        request = Request(str(path), tuple(include), tuple(map(str, watched)), str(answer))
-        command = (sys.executable, "-B", "-P", "-m", "headrace.loaders")
+        request = Request(
+            root=str(bundles.root_of(path)),
+            files=tuple(str(file) for file in files if file.suffix == ".py"),
+            is_one_file=not path.is_dir(),
+            watched=tuple(map(str, watched)),
+            report_file=str(answer),
+        )
+        question.write_bytes(msgspec.json.encode(request))
+        command = (environment.python, "-B", "-P", "-m", "headrace.loaders")
         # What a file prints as it is imported must not end up in our own standard output.
         process = await asyncio.create_subprocess_exec(
             *command,
-            msgspec.json.encode(request),
+            question,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=2,
-            env=environment_for_user_code(),
+            env=environment.variables(),
         )
         try:
             async with asyncio.timeout(LOAD_SECONDS):

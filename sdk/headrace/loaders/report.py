@@ -6,8 +6,9 @@ from headrace_model.spec import Workflow
 
 
 class Request(Struct, frozen=True):
-    path: str
-    include: tuple[str, ...]
+    root: str
+    files: tuple[str, ...]
+    is_one_file: bool  # it was named, so it is loaded whatever it imports
     watched: tuple[str, ...]
     report_file: str
 

@@ -69,7 +69,7 @@ async def run(
     from headrace_model.params import parse_params
 
     settings = load_settings(root_of(path), slots=slots, target=target)
-    loaded = await load_project(path, settings.include)
+    loaded = await load_project(path, settings)
     require_workflows(loaded)
     print_warnings(loaded.warnings)
     chosen = trial.choose_workflow(loaded, workflow)
@@ -104,7 +104,7 @@ async def validate(path: PathArgument, as_json: AsJson = False) -> None:
 
     loaded, errors = None, []
     try:
-        loaded = await load_project(path, load_settings(root_of(path)).include)
+        loaded = await load_project(path, load_settings(root_of(path)))
         require_workflows(loaded)
     except UsageError as error:
         if not as_json:

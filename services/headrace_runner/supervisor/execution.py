@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from structlog.typing import FilteringBoundLogger
 
+from headrace.environments.installer import BuildFailed
 from headrace_events.installation import Installation
 from headrace_events.messages.attempts import Outcome, Result, TaskReady, ValuesGiven
 from headrace_events.payloads import NULL, Payload
@@ -20,11 +21,13 @@ from headrace_model.errors import UsageError
 from headrace_runner import protocol
 from headrace_runner.protocol import Finished, Reply
 from headrace_runner.supervisor.code_shelf import CodeShelf
+from headrace_runner.supervisor.environment_shelf import EnvironmentShelf
 from headrace_runner.supervisor.outbox import patiently
 from headrace_runner.supervisor.secrecy import MaskedLog, Secrets, screened
 from headrace_runner.supervisor.workers import Worker, WorkerDied, WorkerPool
 
 _LOAD_SECONDS = 600
+_BUILDING = b"Waiting for the project's requirements to be installed.\n"
 
 AskForValues: TypeAlias = Callable[[TaskReady, str], Awaitable[ValuesGiven]]
 
@@ -46,6 +49,7 @@ class Executor:
         self._ask_for_values = ask_for_values
         self._log = log
         self._shelf = CodeShelf(scratch, self._unpack)
+        self._environments = EnvironmentShelf(installation.settings, log)
 
     @classmethod
     @asynccontextmanager
@@ -58,20 +62,24 @@ class Executor:
     ) -> AsyncIterator["Executor"]:
         pool = WorkerPool(installation.settings.slots)
         with tempfile.TemporaryDirectory(prefix="headrace-", ignore_cleanup_errors=True) as folder:
+            executor = cls(installation, pool, secrets, Path(folder).resolve(), ask_for_values, log)
             try:
                 await pool.warm_up()
-                yield cls(installation, pool, secrets, Path(folder).resolve(), ask_for_values, log)
+                yield executor
             finally:
                 await pool.close()
+                await executor._environments.close()
 
     @property
     def worker_count(self) -> int:
         return self._pool.size
 
     def tidy(self, bundles_in_use: Collection[str]) -> None:
-        """Let go of idle workers, and of code that nothing needs."""
+        """Let go of idle workers, and of code and environments that nothing needs."""
         self._pool.shrink()
-        self._shelf.forget_all_but({*bundles_in_use, *self._pool.bundles})
+        needed = {*bundles_in_use, *self._pool.bundles}
+        self._shelf.forget_all_but(needed)
+        self._environments.forget_all_but(needed)
 
     async def execute(self, ready: TaskReady, output: MaskedLog) -> Result:
         """If cancelled, it too returns only once the attempt's processes are gone."""
@@ -79,16 +87,24 @@ class Executor:
             self._secrets.refresh()
         except UsageError as problem:  # what cannot be read cannot be masked
             return Result(Outcome.FAILED, error=str(problem))
+        code = await self._shelf.folder_of(ready.bundle)
+        try:
+            environment = await self._environments.environment_of(
+                ready.bundle.digest, code, lambda: output.write(_BUILDING)
+            )
+        except BuildFailed as problem:
+            output.write(f"{problem}\n".encode())
+            return Result(Outcome.FAILED, error=self._secrets.masker.mask(str(problem)))
         scratch = self._scratch / token_hex(8)
         start = protocol.Start(
             ready.attempt,
             ready.task,
             ready.number,
             await self._unpack(ready.work),
-            str(await self._shelf.folder_of(ready.bundle)),
+            str(code),
             str(scratch),
         )
-        worker = await self._pool.take(ready.bundle.digest, unused=ready.isolated)
+        worker = await self._pool.take(ready.bundle.digest, environment, unused=ready.isolated)
         worker.on_output = output.write
         reusable = False
         try:

@@ -4,12 +4,11 @@ import asyncio
 import os
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from headrace_events.secret_store import environment_for_user_code
+from headrace.environments.store import OWN_ENVIRONMENT, Environment
 from headrace_runner import protocol
 
 _IDLE_SECONDS = 300
@@ -40,19 +39,20 @@ class Worker:
         asyncio.get_running_loop().add_reader(output, self._read_output)
 
     @classmethod
-    async def spawn(cls) -> "Worker":
+    async def spawn(cls, environment: Environment) -> "Worker":
         channel, their_channel = socket.socketpair()
         lifeline, their_lifeline = socket.socketpair()
         output, their_output = os.pipe()
         theirs = (their_channel.fileno(), their_lifeline.fileno())
         with their_channel, their_lifeline, open(their_output, "wb") as their_stdout:
             keeper = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-u", "-P", "-m", "headrace_runner.worker", *map(str, theirs)),
+                *(environment.python, "-u", "-P", "-m", "headrace_runner.worker"),
+                *map(str, theirs),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=their_stdout,
                 stderr=their_stdout,
                 pass_fds=theirs,
-                env=environment_for_user_code(),
+                env=environment.variables(),
                 start_new_session=True,  # Ctrl-C is for the runner, which then drains
             )
         return cls(keeper, await asyncio.open_connection(sock=channel), lifeline, output)
@@ -151,21 +151,21 @@ class WorkerPool:
         return len(self._idle) + len(self._busy)
 
     async def warm_up(self) -> None:
-        self._idle.insert(0, await Worker.spawn())
+        self._idle.insert(0, await Worker.spawn(OWN_ENVIRONMENT))
 
-    async def take(self, bundle: str, *, unused: bool) -> Worker:
+    async def take(self, bundle: str, environment: Environment, *, unused: bool) -> Worker:
         for dead in [worker for worker in self._idle if not worker.is_alive]:
             self._retire(dead)
-        suitable = [
-            w for w in self._idle if w.bundle is None or (w.bundle == bundle and not unused)
-        ]
-        if suitable:
+        acceptable: set[str | None] = set() if unused else {bundle}
+        if environment == OWN_ENVIRONMENT:
+            acceptable.add(None)  # the one that was started ahead
+        if suitable := [worker for worker in self._idle if worker.bundle in acceptable]:
             worker = max(reversed(suitable), key=lambda worker: worker.bundle is not None)
             self._idle.remove(worker)
         else:
             if self._idle and self.size >= self._slots:
                 self._retire(self._idle[0])
-            worker = await Worker.spawn()
+            worker = await Worker.spawn(environment)
         worker.bundle = bundle
         self._busy.add(worker)
         return worker

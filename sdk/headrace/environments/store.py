@@ -1,0 +1,161 @@
+"""The environments on one machine, shared by all its runners and commands.
+
+Each is a folder named by its recipe. Whoever uses it holds NAME.use shared, and whoever builds it
+holds NAME.build as well. It counts only once it has its mark, so a killed build is made again.
+"""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from headrace.environments.installer import BuildFailed, Installer, own_packages
+from headrace.environments.requirements import Recipe
+from headrace_events.bus.locks import try_lock
+from headrace_events.payloads import digest_of
+from headrace_events.secret_store import environment_for_user_code
+from headrace_events.settings import Settings
+from headrace_model.names import derive_id
+
+KEPT = 8
+_BUILD_MINUTES = 30
+_LOCK_POLL_SECONDS = 0.1
+_DOWNLOADS_SECONDS = 30 * 86400
+_MARK = "complete"
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Where user code runs. With no folder, it is that of Headrace itself."""
+
+    folder: Path | None = None
+
+    @property
+    def python(self) -> str:
+        return str(self.folder / "bin/python") if self.folder else sys.executable
+
+    @property
+    def is_whole(self) -> bool:
+        return self.folder is None or (self.folder.parent / _MARK).exists()
+
+    def variables(self) -> dict[str, str]:
+        variables = environment_for_user_code()
+        if self.folder:
+            path = f"{self.folder / 'bin'}{os.pathsep}{variables.get('PATH', os.defpath)}"
+            variables |= {"PATH": path, "VIRTUAL_ENV": str(self.folder)}
+        return variables
+
+
+OWN_ENVIRONMENT = Environment()
+
+
+def store_folder(settings: Settings) -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headrace")
+    return Path(os.path.expanduser(Path(settings.cache_dir or usual, "environments"))).resolve()
+
+
+class EnvironmentStore:
+    def __init__(self, settings: Settings) -> None:
+        self._root = store_folder(settings)
+
+    async def pin(self, recipe: Recipe) -> Recipe:
+        async with self._working():
+            return await Installer(recipe, self._root, self._downloads()).pin()
+
+    @asynccontextmanager
+    async def using(
+        self, recipe: Recipe, on_build: Callable[[], object] = lambda: None
+    ) -> AsyncIterator[Environment]:
+        """Built if need be, and safe from eviction until the block ends."""
+        contents = [(name, digest_of(content)) for name, content in sorted(recipe.items())]
+        home = self._root / derive_id(sys.version, sys.executable, own_packages(), contents)
+        environment = Environment(home / "venv")
+        with ExitStack() as held:
+            async with self._working():
+                use = await _lock(home.with_suffix(".use"), fcntl.LOCK_SH, held)
+                os.utime(use)
+                if not environment.is_whole:
+                    await self._build(recipe, home, use, on_build)
+            yield environment
+
+    async def _build(
+        self, recipe: Recipe, home: Path, use: int, on_build: Callable[[], object]
+    ) -> None:
+        with ExitStack() as held:
+            build = await _lock(home.with_suffix(".build"), fcntl.LOCK_EX, held)
+            if (home / _MARK).exists():
+                return
+            on_build()
+            await asyncio.to_thread(shutil.rmtree, home, ignore_errors=True)
+            await asyncio.to_thread(self._evict)
+            home.mkdir()
+            await Installer(recipe, home, self._downloads()).install(home / "venv", (use, build))
+            (home / _MARK).touch()
+
+    def _evict(self) -> None:
+        """All but those used last, and what failed builds left. Never one that is in use."""
+        used_at = {}
+        for lock in self._root.glob("*.use"):
+            with suppress(FileNotFoundError):
+                used_at[lock.with_suffix("")] = lock.stat().st_mtime
+        whole = [home for home in used_at if (home / _MARK).exists()]
+        kept = sorted(whole, key=used_at.__getitem__, reverse=True)[: KEPT - 1]
+        for home in used_at.keys() - kept:
+            with ExitStack() as held:
+                if try_lock(home.with_suffix(".use"), held):
+                    (home / _MARK).unlink(missing_ok=True)
+                    shutil.rmtree(home, ignore_errors=True)
+                    for suffix in (".build", ".use"):
+                        home.with_suffix(suffix).unlink(missing_ok=True)
+        for downloads in set(self._root.glob("uv-*")) - {self._downloads(), self._downloads(1)}:
+            shutil.rmtree(downloads, ignore_errors=True)
+
+    def _downloads(self, months_ago: int = 0) -> Path:
+        """uv's cache only grows, so each month has its own."""
+        return self._root / f"uv-{int(time.time() // _DOWNLOADS_SECONDS) - months_ago}"
+
+    @asynccontextmanager
+    async def _working(self) -> AsyncIterator[None]:
+        try:
+            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            async with asyncio.timeout(_BUILD_MINUTES * 60):
+                yield
+        except TimeoutError:
+            raise BuildFailed(
+                f"Installing the project's requirements took over {_BUILD_MINUTES} minutes."
+            ) from None
+        except OSError as error:
+            raise BuildFailed(
+                f"Cannot keep an environment in {self._root}: {error}. Set HEADRACE_CACHE_DIR."
+            ) from None
+
+
+async def _lock(path: Path, kind: int, held: ExitStack) -> int:
+    while True:
+        with ExitStack() as attempt, suppress(BlockingIOError, _Evicted):
+            descriptor = attempt.enter_context(_locked(path, kind))
+            held.push(attempt.pop_all())
+            return descriptor
+        await asyncio.sleep(_LOCK_POLL_SECONDS)
+
+
+class _Evicted(Exception):
+    """The lock's file was removed between our opening and locking it."""
+
+
+@contextmanager
+def _locked(path: Path, kind: int) -> Iterator[int]:
+    with path.open("ab") as file:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+        if not os.fstat(file.fileno()).st_nlink:
+            raise _Evicted
+        try:
+            yield file.fileno()
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # a daemon that a build started may share it

@@ -1,0 +1,60 @@
+"""Workers and runners come with the work, and go with it."""
+
+import asyncio
+
+import psutil
+
+from headrace_events.installation import connect
+from headrace_events.settings import Settings
+from headrace_runner.supervisor import runner as runner_module
+from headrace_runner.supervisor import workers
+
+
+async def test_the_pool_grows_with_demand_and_shrinks_to_nothing(site, monkeypatch):
+    monkeypatch.setattr(workers, "_IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(runner_module, "_TIDY_SECONDS", 0.05)
+    site.define("""
+        @task
+        def hold(name):
+            gate(name)
+            return os.getpid()
+
+        @workflow
+        def flow():
+            hold.map(["a", "b", "c"])
+    """)
+    gates = [site.gate(name) for name in "abc"]
+    site.cli("deploy", site.project)
+    site.serve("planner", "dispatcher")
+    settings = Settings(bus=site.bus, namespace=site.namespace, slots=8, queues=("default",))
+    async with connect(settings) as installation:
+        runner = runner_module.Runner(installation)
+        running = asyncio.create_task(runner.run(asyncio.Event()))
+        for count in (1, 2):  # the second time, from nothing
+            await asyncio.to_thread(site.client.start, "flow")
+            await asyncio.gather(*(asyncio.to_thread(gate.wait_for_task) for gate in gates))
+            assert runner.worker_count == 3
+            for gate in gates:
+                gate.open()
+            *_, run = await asyncio.to_thread(site.ended, "flow", count)
+            while runner.worker_count or any(map(psutil.pid_exists, run.tasks["hold"].result)):
+                await asyncio.sleep(0.05)
+        runner.drain()
+        await running
+
+
+def test_work_waits_for_a_runner_that_comes_and_goes(site):
+    site.define("""
+        @workflow
+        def flow():
+            task(mark, name="first")("first") >> task(mark, name="second")("second")
+    """)
+    site.cli("deploy", site.project)
+    site.serve("planner", "dispatcher")
+    for count in (1, 2):
+        run_id = site.client.start("flow")
+        site.reaches("queued", "first", run_id)
+        assert site.client.runners() == []
+        site.cli("serve", "runner", "--exit-when-idle", "--idle-for", "3s")
+        assert site.marks() == ["first", "second"] * count
+        assert site.client.show(run_id).state == "success"
