@@ -6,6 +6,7 @@ import subprocess
 from tests.contract import schemas
 
 EXAMPLE = schemas.FOLDER.parent / "examples" / "java"
+QUICK_START = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"}
 FLOW = """
 @task
 def rows():
@@ -20,14 +21,19 @@ def report():
 def test_java_publishes_an_update_and_decodes_the_status_of_its_run(kafka, kafka_site, tmp_path):
     jars = tmp_path / "jars"
     fetch = ["dependency:copy-dependencies", f"-DoutputDirectory={jars}"]
-    subprocess.run(["mvn", "--batch-mode", "--quiet", *fetch], cwd=EXAMPLE, check=True)
+    subprocess.run(
+        ["mvn", "--batch-mode", "--quiet", *fetch],
+        cwd=EXAMPLE,
+        env=os.environ | QUICK_START,
+        check=True,
+    )
     kafka_site.up(FLOW)
 
     update = ["orders", "batch-7", '{"rows": 12}']
     java = subprocess.run(
         ["java", "-cp", f"{jars}/*", "UpdateAndFollow.java", kafka.servers, *update],
         cwd=EXAMPLE,
-        env=os.environ | kafka_site.env,
+        env=os.environ | kafka_site.env | QUICK_START,
         capture_output=True,
         text=True,
         timeout=80,

@@ -27,7 +27,8 @@ def broker_properties(environment, port, inner_port):
     return properties
 
 
-def test_a_workflow_deployed_from_the_host_runs(needs_kafka, tmp_path):
+def test_a_workflow_deployed_from_the_host_runs(needs_kafka, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")  # the broker starts sooner
     services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
     settings, inner_port = services.pop("kafka")["environment"], free_ports(1)
     broker = Broker(
