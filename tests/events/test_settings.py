@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from headrace_events.secret_store import SecretStore
 from headrace_events.settings import load_settings
 from headrace_model.errors import UsageError
 
@@ -37,6 +38,8 @@ def test_a_file_beside_the_code_is_read_with_paths_relative_to_it(tmp_path):
         (b'status_format = "jsn"', "Did you mean 'json'"),
         (b'lease = "soon"', "not a duration"),
         (b'namespace = "a b"', "Use only letters"),
+        (b'kafka_sasl_mechanism = "SCRAM-SHA512"', "Did you mean 'SCRAM-SHA-512'"),
+        (b"kafka_password = 1234", r"^headrace.toml: kafka_password must be text\. [^1]*$"),
         (b"bus = kafka://x", "line 1"),
         ("slots = 4".encode("utf-16"), "Save it as UTF-8"),
     ],
@@ -58,3 +61,21 @@ def test_a_target_overrides_the_file_and_if_named_by_a_flag_the_environment(tmp_
     assert (prod.bus, prod.variables) == ("kafka://prod:9092", {"a": 1, "b": 2})
     with pytest.raises(UsageError, match="Did you mean 'prod'"):
         load_settings(target="prd")
+
+
+def test_a_password_is_kept_whole_and_never_shown(monkeypatch):
+    monkeypatch.setenv("HEADRACE_KAFKA_PASSWORD", " hunter2 \n")
+    monkeypatch.setenv("HEADRACE_KAFKA_TLS", "false")
+    settings = load_settings().or_queues("default")
+    assert (settings.kafka_password, settings.kafka_tls) == (" hunter2 ", False)
+    assert "hunter2" not in f"{settings} {settings.__rich_repr__()}"
+
+
+def test_the_buss_password_is_no_secret_for_tasks_even_in_their_folder(tmp_path):
+    (tmp_path / "mounted").mkdir()
+    for name in ("db", "kafka"):
+        (tmp_path / "mounted" / name).write_text("hunter2")
+    (tmp_path / "headrace.toml").write_text(
+        'secrets_dir = "mounted"\nkafka_password_file = "mounted/kafka"\n'
+    )
+    assert SecretStore(load_settings()).all() == {"db": "hunter2"}
