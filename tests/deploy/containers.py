@@ -5,11 +5,12 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+import psutil
 
 from tests.support.kafka import free_ports
 from tests.support.servers import skip_for_lack_of
@@ -75,5 +76,7 @@ class Container:
                 yield self
             finally:
                 if self.process.poll() is None:
-                    os.killpg(self.process.pid, signal.SIGKILL)
+                    # tini gives its child a process group of its own.
+                    for child in psutil.Process(self.process.pid).children():
+                        child.kill()
                 print(f"--- {log}\n{log.read_text()[-2000:]}")
