@@ -18,6 +18,7 @@ from headrace_model.errors import NewerFormat, Unreachable
 Result = TypeVar("Result")
 
 WRITE_SECONDS = 30
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
 @dataclass(slots=True)
@@ -188,4 +189,9 @@ class Database(aiosqlite.Connection):
         ):  # damaged, not just busy or full
             for file in self.path.parent.glob(f"{self.path.name}*"):
                 file.unlink(missing_ok=True)
+        if getattr(error, "sqlite_errorname", None) in _NO_ROOM:
+            return Unreachable(
+                f"The disk that holds {self.path.parent} is full. Free some space: what was "
+                "accepted is safe, and running services go on by themselves."
+            )
         return Unreachable(f"Cannot use {self.path}: {error}.")

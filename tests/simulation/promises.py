@@ -47,6 +47,7 @@ class Promises:
         self._disturbed = set()  # runs that lost a runner, or were stopped or repaired
         self._assigned = {}
         self._begun = set()
+        self._ended = set()
         self._executions = Counter()
         self._running = {}
 
@@ -104,6 +105,7 @@ class Promises:
         self.runs[run_id] = status
         if status.state is RunState.RUNNING:
             self._started_at[run_id] = status.time
+            self._first_ended_at.pop(run_id, None)  # as it may be a repair
         elif status.state is RunState.FAILED:
             self._owe(status.workflow, status.id)
         if status.repairs or status.state in (RunState.CANCELLED, RunState.SKIPPED):
@@ -134,7 +136,9 @@ class Promises:
 
     def _on_attempt_end(self, ended):
         attempt = ended.attempt
-        self._first_ended_at.setdefault(attempt.run_id, moment())
+        if attempt not in self._ended:
+            self._ended.add(attempt)
+            self._first_ended_at.setdefault(attempt.run_id, moment())
         if ended.result.outcome is Outcome.LOST:
             self.seen["attempts lost with their runner"] += 1
             self._disturb(attempt.run_id)

@@ -1,12 +1,14 @@
 """A real Kafka cluster for tests, started the way users start one."""
 
+import os
 import random
 import socket
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import psutil
+from confluent_kafka import Consumer, TopicPartition
 
 START = Path(__file__).parents[2] / "deploy" / "kafka" / "start"
 
@@ -24,7 +26,20 @@ def free_ports(count):
         return first
 
 
+@contextmanager
+def consumer_of(broker, *topics):
+    """From the start, through a client that shares no code with Headrace."""
+    options = {"group.id": "unused", "enable.auto.commit": False, "log_level": 0}
+    with closing(Consumer({"bootstrap.servers": broker.servers} | options)) as consumer:
+        layout = consumer.list_topics(timeout=60).topics
+        consumer.assign([TopicPartition(t, n, 0) for t in topics for n in layout[t].partitions])
+        yield consumer
+
+
 class Broker:
+    # A broker that lives for minutes would spend them compiling, on the cores the tests need.
+    java_options = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xss512k"
+
     def __init__(self, folder, brokers=1, properties=()):
         """`properties` override the broker's own. They may be a function of the first port."""
         self.folder = folder
@@ -43,7 +58,10 @@ class Broker:
         options = ["--port", self.port, "--brokers", self.brokers, "--dir", self.folder]
         options += [f"--set={key}={value}" for key, value in self.properties.items()]
         self.process = subprocess.Popen(
-            [START, *map(str, options)], stdout=subprocess.PIPE, text=True
+            [START, *map(str, options)],
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"JAVA_TOOL_OPTIONS": self.java_options},
         )
         line = self.process.stdout.readline()
         assert line.startswith("ready"), "Kafka did not start"

@@ -1,0 +1,27 @@
+from tests.chaos.fleet import STATEFUL, Fleet
+from tests.chaos.workload import WORKFLOWS, Audit, Feeder, require_no_process_left
+from tests.support.kafka import consumer_of
+
+
+def test_a_rolling_restart_of_every_service_fails_no_task(kafka_site, kafka):
+    site = kafka_site
+    site.define(WORKFLOWS.replace("retries=2", "retries=0"))
+    site.cli("deploy", site.project)
+    fleet = Fleet(site, {}, dict.fromkeys((*STATEFUL[:3], "runner"), 2))
+    feeder = Feeder(site.client, 1)
+    feeder.start()
+    site.ended("follow")
+    for name in fleet.copies:
+        fleet.roll(name)
+    accepted = feeder.finish()
+
+    audit = Audit()
+    with consumer_of(
+        kafka, *(f"{site.namespace}.{of}-status" for of in ("run", "task"))
+    ) as statuses:
+        while audit.outstanding(accepted):
+            audit.take_from(statuses)
+    audit.verify(accepted, site.marks(), is_excused=lambda error: False)
+    assert {run["state"] for run in audit.runs.values()} == {"success"}
+    fleet.shut_down()
+    require_no_process_left(site)
