@@ -73,7 +73,7 @@ class Bus(ABC):
 
     @abstractmethod
     async def create(self, topics: Collection[Topic], partitions: int | None) -> None:
-        """Create those of the topics that are missing."""
+        """Create those of the topics that are missing, unless one that exists is unsafe."""
 
     @abstractmethod
     async def layout(self) -> dict[str, int]:

@@ -11,7 +11,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.protocol.metadata import MetadataRequest
 
 from headrace_events.bus.kafka import topic_rules
-from headrace_events.bus.kafka.clients import CONNECT_SECONDS, NOT_CONNECTED, Clients
+from headrace_events.bus.kafka.clients import NOT_CONNECTED, Clients
 from headrace_events.records import Positions
 from headrace_events.topics import ALL, Topic
 from headrace_model.errors import Unreachable, UsageError
@@ -29,7 +29,7 @@ class Admin:
         self._prefix = clients.prefix
 
     async def cluster_id(self) -> object:
-        async with self._clients.calling(CONNECT_SECONDS):
+        async with self._clients.calling(self._clients.connect_seconds):
             return (await self._metadata([]))["cluster_id"]
 
     async def layout(self) -> dict[str, int]:
@@ -144,7 +144,7 @@ async def _persist(call: Callable[[], Awaitable[Any]]) -> Any:
     for _ in range(_TRIES - 1):
         try:
             return await call()
-        except NOT_CONNECTED:
+        except (*NOT_CONNECTED, errors.RequestTimedOutError):
             await asyncio.sleep(0.02)
     return await call()
 

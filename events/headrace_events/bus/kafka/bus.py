@@ -10,7 +10,7 @@ from typing import Any
 
 from headrace_events.bus.kafka import ownership
 from headrace_events.bus.kafka.admin import Admin
-from headrace_events.bus.kafka.clients import CONNECT_SECONDS, Clients, discard
+from headrace_events.bus.kafka.clients import Clients, discard
 from headrace_events.bus.kafka.membership import KafkaMembership
 from headrace_events.bus.kafka.reader import KafkaReader
 from headrace_events.bus.kafka.security import connection_options
@@ -43,7 +43,7 @@ class KafkaBus(Bus):
         clients = Clients(servers, namespace, connection_options(settings))
         async with AsyncExitStack() as stack:
             admin = await stack.enter_async_context(
-                clients.started(clients.admin(), CONNECT_SECONDS)
+                clients.started(clients.admin(), clients.connect_seconds)
             )
             offsets = await stack.enter_async_context(
                 clients.started(clients.consumer(isolation_level="read_uncommitted"))

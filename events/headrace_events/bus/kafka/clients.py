@@ -21,8 +21,10 @@ from headrace_events.bus.seam import Fenced
 from headrace_events.records import Partition, Record
 from headrace_model.errors import Unreachable
 
-CONNECT_SECONDS = 5
-CALL_SECONDS = 20
+# A broker that is frozen or cut off holds a request for this long, and aiokafka then tries
+# another. A call must outlast that, and the election of new leaders.
+REQUEST_SECONDS = 5
+CALL_SECONDS = 30
 NOT_CONNECTED = (KafkaConnectionError, NodeNotReadyError)
 _STOP_SECONDS = 1
 
@@ -53,12 +55,14 @@ class Clients:
         self.servers = servers
         self.address = f"kafka://{servers}"
         self.prefix = f"{namespace}."
+        # Time to ask each of the addresses in turn.
+        self.connect_seconds = REQUEST_SECONDS * len(servers.split(","))
         self._security = security or {}
         self._common = {
             **self._security,
             "bootstrap_servers": servers,
             "client_id": "headrace",
-            "request_timeout_ms": CALL_SECONDS * 1000,
+            "request_timeout_ms": REQUEST_SECONDS * 1000,
         }
 
     def locate(self, partition: Partition) -> Any:
@@ -73,7 +77,7 @@ class Clients:
             "enable_auto_commit": False,
             "isolation_level": "read_committed",
         }
-        return AIOKafkaConsumer(**self._common, **(defaults | options))
+        return AIOKafkaConsumer(**self._common | defaults | options)
 
     def producer(self, transactional_id: str | None = None) -> Any:
         return AIOKafkaProducer(

@@ -48,6 +48,7 @@ class KafkaMembership(Membership):
             partition_assignment_strategy=(RangePartitionAssignor,),
             session_timeout_ms=_SESSION_MS,
             heartbeat_interval_ms=_HEARTBEAT_MS,
+            request_timeout_ms=2 * _SESSION_MS,  # a join waits out the session of a dead member
             max_poll_interval_ms=_NEVER_MS,
             auto_offset_reset="latest",
         )

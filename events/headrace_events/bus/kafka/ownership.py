@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace_events.bus import state_table
-from headrace_events.bus.kafka.clients import Clients
+from headrace_events.bus.kafka.clients import REQUEST_SECONDS, Clients
 from headrace_events.bus.kafka.reader import KafkaReader
 from headrace_events.bus.kafka.topic_rules import TOMBSTONE_SECONDS
 from headrace_events.bus.locks import try_lock
@@ -101,6 +101,9 @@ class _Writer(Writer):
         async with self.clients.calling(needs="Write"):
             await self.producer.begin_transaction()
             offsets = await self.clients.send_all(self.producer, [*records, *logged])
+        # aiokafka would repeat a request that timed out, and the first, arriving late, could
+        # then commit half of the next transaction. Giving up first makes a new epoch fence it.
+        async with self.clients.calling(REQUEST_SECONDS, needs="Write"):
             await self.producer.commit_transaction()
         if changes:
             await self.cache.apply(changes, offsets[-1] + 1)
