@@ -1,5 +1,6 @@
 """A fresh installation with the default settings, driven as the tests drive one."""
 
+import secrets
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,8 +9,11 @@ from tests.support.site import Site
 
 
 @contextmanager
-def stage():
+def stage(kafka=None):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        with Site(folder, str(folder / ".bus"), "headrace", show_logs=False) as site:
+        bus, namespace = kafka or str(folder / ".bus"), f"bench-{secrets.token_hex(4)}"
+        with Site(folder, bus, namespace, show_logs=False) as site:
+            if kafka:
+                site.env["HEADRACE_CACHE_DIR"] = str(folder / ".cache")
             yield site

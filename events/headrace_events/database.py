@@ -3,7 +3,6 @@
 import asyncio
 import fcntl
 import sqlite3
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
@@ -21,17 +20,26 @@ WRITE_SECONDS = 30
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
-@dataclass(slots=True)
+@dataclass
 class _Write(Generic[Result]):
     apply: Callable[[sqlite3.Connection], Result]
+    answer: asyncio.Future[Result]
     outcome: Result | Exception | None = None
+
+    def settle(self, outcome: Result | Exception | None) -> None:
+        if self.answer.done():
+            return
+        if isinstance(outcome, Exception):
+            self.answer.set_exception(outcome)
+        else:
+            self.answer.set_result(cast(Result, outcome))
 
 
 class Database(aiosqlite.Connection):
-    """Writes run on aiosqlite's thread, and those that wait together share one commit.
+    """Writes that wait together share one commit.
 
-    Reads run in the caller: under WAL they never wait for a writer, and an indexed read
-    costs less than the hand-over to a thread would.
+    Only what can block runs on aiosqlite's thread: waiting for another writer, and the commit
+    itself. A statement costs less than the hand-over would, and under WAL no read waits.
     """
 
     def __init__(
@@ -43,7 +51,8 @@ class Database(aiosqlite.Connection):
         self.after_commit: Callable[[], None] = lambda: None
         self._lock = lock
         self._is_cache = not durable
-        self._writes: deque[_Write[Any]] = deque()
+        self._writes: list[_Write[Any]] = []
+        self._committing: asyncio.Task[None] | None = None
         self._reader: sqlite3.Connection
 
     @classmethod
@@ -84,10 +93,15 @@ class Database(aiosqlite.Connection):
                     raise
             try:
                 with closing(sqlite3.connect(path, isolation_level=None)) as database._reader:
-                    yield database
+                    try:
+                        yield database
+                    finally:
+                        database.after_commit = lambda: None
             finally:
                 async with database._deadline():
-                    await database._execute(database._close_locked)  # type: ignore[no-untyped-call]
+                    if database._committing:
+                        await asyncio.wait([database._committing])
+                    await database._on_thread(database._close_locked)
                 await database.close()
 
     def rows(self, query: str, *arguments: object) -> list[Any]:
@@ -97,41 +111,71 @@ class Database(aiosqlite.Connection):
             raise self._failure(error) from error
 
     async def write(self, apply: Callable[[sqlite3.Connection], Result]) -> Result:
-        """Run `apply` in a transaction. If it raises, none of its changes are kept."""
-        write = _Write(apply)
+        """Run `apply` in a transaction, perhaps twice. If it raises, none of its changes stay."""
+        loop = asyncio.get_running_loop()
+        write = _Write[Result](apply, loop.create_future())
         self._writes.append(write)
-        async with self._deadline():
-            await self._execute(self._commit_waiting)  # type: ignore[no-untyped-call]
-        if isinstance(write.outcome, Exception):
-            raise write.outcome
-        return cast(Result, write.outcome)
+        self._committing = self._committing or loop.create_task(self._commit_waiting())
+        alarm = loop.call_later(WRITE_SECONDS, lambda: write.settle(self._locked_too_long()))
+        try:
+            return await write.answer
+        finally:
+            alarm.cancel()
 
-    def _commit_waiting(self) -> None:
-        if not self._writes:
-            return
-        with self._locked():
-            writes = [self._writes.popleft() for _ in range(len(self._writes))]
+    async def _commit_waiting(self) -> None:
+        while writes := self._writes:
+            self._writes, failure = [], None
             try:
-                self._commit(writes)
-            except sqlite3.Error as error:
-                for write in writes:
-                    write.outcome = self._failure(error)
-                return
-        self.after_commit()
-
-    def _commit(self, writes: Sequence[_Write[Any]]) -> None:
-        with self._conn as connection:
-            connection.execute("BEGIN IMMEDIATE")
+                await self._commit(writes)
+            except (sqlite3.Error, OSError, ValueError) as error:
+                failure = self._failure(error)
+            else:
+                self.after_commit()
             for write in writes:
-                connection.execute("SAVEPOINT write")
-                try:
-                    write.outcome = write.apply(connection)
-                except sqlite3.Error:
-                    raise
-                except Exception as error:
-                    write.outcome = error
-                    connection.execute("ROLLBACK TO write")
-                connection.execute("RELEASE write")
+                write.settle(failure or write.outcome)
+        self._committing = None
+
+    async def _commit(self, writes: Sequence[_Write[Any]]) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            await self._on_thread(self._apply_in_turn, writes)
+            return
+        try:
+            self._apply(writes)
+        except BaseException:
+            self._finish(keep=False)
+            raise
+        await self._on_thread(self._finish)
+
+    def _apply_in_turn(self, writes: Sequence[_Write[Any]]) -> None:
+        with self._locked(), self._conn:
+            self._apply(writes)
+
+    def _apply(self, writes: Sequence[_Write[Any]]) -> None:
+        self._conn.execute("BEGIN IMMEDIATE")
+        for write in writes:
+            try:
+                write.outcome = write.apply(self._conn)
+            except sqlite3.Error:
+                raise
+            except Exception as error:
+                # Rare, so the others are done again, and spared the cost of a savepoint each.
+                write.outcome = error
+                self._conn.rollback()
+                return self._apply([other for other in writes if other is not write])
+        return None
+
+    def _finish(self, *, keep: bool = True) -> None:
+        try:
+            with self._conn:  # commits, and rolls back if that fails
+                if not keep:
+                    self._conn.rollback()
+        finally:
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+    async def _on_thread(self, call: Callable[..., None], *arguments: object) -> None:
+        await self._execute(call, *arguments)  # type: ignore[no-untyped-call]
 
     def _prepare(self, schema: str, durable: bool, version: int | None) -> sqlite3.Connection:
         with self._locked():
@@ -142,7 +186,7 @@ class Database(aiosqlite.Connection):
                         f"and this one knows up to {version}. Upgrade."
                     )
                 schema += f"; PRAGMA user_version = {version}"
-            connection = sqlite3.connect(self.path, isolation_level=None)
+            connection = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             connection.execute(f"PRAGMA fullfsync = {durable}")
@@ -179,9 +223,12 @@ class Database(aiosqlite.Connection):
             async with asyncio.timeout(WRITE_SECONDS):
                 yield
         except TimeoutError:
-            raise Unreachable(f"Another process has had {self.path} locked for too long.") from None
+            raise self._locked_too_long() from None
         except (sqlite3.Error, OSError) as error:
             raise self._failure(error) from error
+
+    def _locked_too_long(self) -> Unreachable:
+        return Unreachable(f"Another process has had {self.path} locked for too long.")
 
     def _failure(self, error: Exception) -> Unreachable:
         if (

@@ -61,7 +61,10 @@ class Installation:
             value, content_type = codec.to_json(message), "application/json"
         else:
             value, content_type = codec.to_avro(message), "application/avro"
-        headers = codec.headers(message, f"/headrace/{self.settings.namespace}", content_type)
+        # Nobody else reads what the services consume and trim, so it goes without CloudEvents.
+        is_internal = message.topic.keeps is topics.Keeps.UNTIL_CONSUMED
+        source = f"/headrace/{self.settings.namespace}"
+        headers = () if is_internal else codec.headers(message, source, content_type)
         key = message.key
         return Record(self.partition_for(message.topic, key), key.encode(), value, headers)
 

@@ -31,7 +31,7 @@ class Fleet:
 
     def busiest(self, name):
         """Not one that stands by, as to strike that would show nothing."""
-        return next(each for each in self.copies[name] if _last_word(each) != "standing by")
+        return min(self.copies[name], key=lambda each: _last_word(each) == "standing by")
 
     @contextmanager
     def killed(self, name, *, wipe):

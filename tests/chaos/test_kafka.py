@@ -3,15 +3,20 @@
 Sleeps here are how long a fault lasts. What is awaited is always an event.
 """
 
+import logging
 import random
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from itertools import count
 
 import pytest
 
+from headrace_events.topics import partition_of
+from headrace_model.errors import Unreachable
 from tests.chaos.brokers import Brokers
 from tests.chaos.fleet import STATEFUL, Fleet
 from tests.chaos.workload import (
+    PROBES,
     TASKS_PER_UPDATE,
     WORKFLOWS,
     Audit,
@@ -37,19 +42,23 @@ class Chaos:
         public = f"{namespace}.run-status", f"{namespace}.task-status"
         self._statuses = stack.enter_context(consumer_of(self.brokers, *public))
         self._audit = Audit()
+        self._probes = count()
+        assert {partition_of(name, 4) for name in PROBES} == {0, 1, 2, 3}
         self._feeder = Feeder(site.client, seconds_apart)
         self._feeder.start()
         self._began = time.monotonic()
         self.flowing("started")
 
     def flowing(self, after):
-        """Waits for an update published from now on to go all the way through."""
-        began, id = time.monotonic(), f"update-{len(self._feeder.accepted) + 1}"
-        self._read_until(lambda: not self._audit.outstanding([id]).get("updates with no run"))
-        (run,) = (r["run_id"] for r in self._audit.runs.values() if r["events"][0]["id"] == id)
-        self._read_until(lambda: self._audit.runs[run]["state"] not in ("queued", "running"))
+        """The seconds that a new update takes to run a workflow on every partition."""
+        began, id = time.monotonic(), f"probe-{next(self._probes)}"
+        while True:
+            with suppress(Unreachable):
+                self.site.client.emit("probe", id=id)
+                break
+        self._read_until(lambda: self._audit.has_answered(id))
         seconds = time.monotonic() - began
-        print(f"{began - self._began:5.0f} s: {after}; a new run ended {seconds:.1f} s later")
+        print(f"{began - self._began:5.0f} s: {after}; work flowed {seconds:.1f} s later")
         return seconds
 
     def _read_until(self, holds, patience=180):
@@ -74,7 +83,8 @@ class Chaos:
 
 
 @pytest.fixture
-def chaos_of(needs_kafka, tmp_path, namespace):
+def chaos_of(needs_kafka, tmp_path, namespace, caplog):
+    caplog.set_level(logging.CRITICAL, "aiokafka")  # or its retries would bury any failure
     with ExitStack() as stack:
         yield lambda **shape: Chaos(stack, tmp_path, namespace, **shape)
 

@@ -11,7 +11,8 @@ from headrace_model.errors import Unreachable
 
 ITEMS = 22
 TASKS_PER_UPDATE = ITEMS + 3
-RETRIES = {"item": 2, "items": 2, "total": 2, "once": 0}
+RETRIES = {"item": 2, "items": 2, "total": 2, "once": 0, "probe": 2}
+PROBES = ("probe_a", "probe_b", "probe_d", "probe_e")
 WORKFLOWS = f"""
     done = Asset("done")
 
@@ -48,6 +49,13 @@ WORKFLOWS = f"""
     @workflow(on=done, max_concurrent_runs=4)
     def follow():
         once()
+
+    @task(retries=2, retry_delay="200ms", priority=1)
+    def probe():
+        note()
+
+    for name in {PROBES}:
+        workflow(name=name, on=Asset("probe"))(lambda: probe())
 """
 ENDED = ("success", "failed", "cancelled", "skipped")
 
@@ -108,6 +116,10 @@ class Audit:
     def _causes(self, workflow, field):
         runs = (run for run in self.runs.values() if run["workflow"] == workflow)
         return Counter(event[field] for run in runs for event in run["events"])
+
+    def has_answered(self, probe):
+        runs = (run for run in self.runs.values() if run["state"] in ENDED)
+        return sum(run["events"][0]["id"] == probe for run in runs) == len(PROBES)
 
     def _outlets(self):
         totals = {run: status for (run, task), status in self.tasks.items() if task == "total"}

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 
-from headrace_events.bus.seam import Fenced, Owner
+from headrace_events.bus.seam import Bus, Fenced, Owner
 from headrace_events.bus.seam import Reader as SeamReader
 from headrace_model.errors import Unreachable
 from headrace_testing.driver import State
@@ -16,6 +16,7 @@ _RETRY_SECONDS = 0.25
 
 class SimulatedBus:
     address, cache_root = "simulated", Path()
+    publish_in_turn = Bus.publish_in_turn
 
     def __init__(self, cluster, process):
         self.cluster = cluster

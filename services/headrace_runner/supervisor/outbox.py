@@ -1,17 +1,18 @@
 """All that a runner publishes, kept in order until the bus has it, and its heartbeat."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from structlog.typing import FilteringBoundLogger
 
 from headrace_events.installation import Installation
-from headrace_events.messages.attempts import AttemptEnded, RunnerStatus
+from headrace_events.messages.attempts import AttemptEnded, AttemptStarted, RunnerStatus
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import TaskLog
-from headrace_events.tasks import monotonic
+from headrace_events.tasks import monotonic, run_together
 from headrace_model.errors import Unreachable
 
 Answer = TypeVar("Answer")
@@ -19,6 +20,8 @@ Answer = TypeVar("Answer")
 _RETRY_SECONDS = 0.5
 _LOGS_PER_PUBLISH = 32
 _BEATS_IN_A_GAP = 3
+# A start holds nothing up, and that of a short attempt can share the commits of its end.
+_START_LINGERS_SECONDS = 0.025
 
 
 async def patiently(call: Callable[[], Awaitable[Answer]], log: FilteringBoundLogger) -> Answer:
@@ -36,10 +39,11 @@ class Outbox:
         self,
         installation: Installation,
         beat_seconds: float,
-        status: Callable[[], RunnerStatus],
+        status: Callable[[Collection[str]], RunnerStatus],
         on_reported: Callable[[str], None],
         log: FilteringBoundLogger,
     ) -> None:
+        """`status` is given the attempts to leave out, as their ends go just ahead of it."""
         self._installation = installation
         self._beat_seconds = beat_seconds
         self._status = status
@@ -48,10 +52,11 @@ class Outbox:
         self._events: list[Message] = []
         self._logs: list[TaskLog] = []
         self._news = asyncio.Event()
-        self._beat_due = 0.0
+        self._alarm: asyncio.TimerHandle | None = None
+        self._wants_beat = asyncio.Event()
+        self._last_beat, self._is_draining = 0, False
         self._beat_sent = monotonic()
         self._missed_beats = False
-        self._has_said_goodbye = False
         self.announced = asyncio.Event()
 
     def send(self, message: Message) -> None:
@@ -59,11 +64,14 @@ class Outbox:
             self._logs.append(message)
         else:
             self._events.append(message)
-        self._news.set()
+        if not isinstance(message, AttemptStarted):
+            self._news.set()
+        elif not self._alarm:
+            loop = asyncio.get_running_loop()
+            self._alarm = loop.call_later(_START_LINGERS_SECONDS, self._news.set)
 
     def beat_now(self) -> None:
-        self._beat_due = 0
-        self._news.set()
+        self._wants_beat.set()
 
     def take_was_cut_off(self) -> bool:
         """Whether heartbeats have been missed since this was last asked."""
@@ -72,37 +80,58 @@ class Outbox:
 
     async def run(self) -> None:
         """Returns after saying that the runner is draining and holds nothing."""
-        while not self._has_said_goodbye:
-            if not self._news.is_set():
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(self._beat_due - monotonic()):
-                        await self._news.wait()
-            self._news.clear()
-            # Logs go ahead of the ends of their attempts, so a finished run's log is whole.
-            events, self._events = self._events, []
-            logs, self._logs = self._logs, []
-            for start in range(0, len(logs), _LOGS_PER_PUBLISH):
-                await self._publish(list(logs[start : start + _LOGS_PER_PUBLISH]))
-            await self._publish(events)
-            # A slot is given back only once the end is on the bus. The other way round, a crash
-            # in between would leave an attempt that nobody answers for.
-            for event in events:
-                if isinstance(event, AttemptEnded):
-                    self._on_reported(event.attempt.id)
-                    self.beat_now()
+        # Apart, so that a partition of events that is unavailable does not cost the lease.
+        await run_together(self._keep_beating(), self._keep_delivering())
 
-    async def _publish(self, messages: list[Message]) -> None:
-        status = None
-        if monotonic() >= self._beat_due:
-            self._beat_due = monotonic() + self._beat_seconds
-            messages = [*messages, status := self._status()]
-        if messages:
-            await patiently(lambda: self._installation.publish(*messages), self._log)
-        if status:
-            self._missed_beats |= self._is_overdue()
-            self._beat_sent = monotonic()
-            self._has_said_goodbye = status.draining and not status.attempts
+    async def _keep_beating(self) -> None:
+        while True:
+            self._wants_beat.clear()
+            status = await patiently(self._beat, self._log)
             self.announced.set()
+            if status.draining and not status.attempts:
+                return
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._beat_seconds):
+                    await self._wants_beat.wait()
+
+    async def _beat(self) -> RunnerStatus:
+        status = self._status(())
+        self._last_beat, self._is_draining = status.beat, status.draining
+        await self._installation.publish(status)
+        self._missed_beats |= self._is_overdue()
+        self._beat_sent = monotonic()
+        return status
+
+    async def _keep_delivering(self) -> None:
+        while True:
+            await self._news.wait()
+            self._news.clear()
+            if self._alarm:
+                self._alarm.cancel()
+            events, logs = self._events, self._logs
+            self._events, self._logs, self._alarm = [], [], None
+            # Logs go ahead of the ends of their attempts, so a finished run's log is whole.
+            for start in range(0, len(logs), _LOGS_PER_PUBLISH):
+                some = logs[start : start + _LOGS_PER_PUBLISH]
+                await patiently(partial(self._installation.publish, *some), self._log)
+            if events:
+                await patiently(partial(self._report, events), self._log)
+
+    async def _report(self, events: Sequence[Message]) -> None:
+        record, bus = self._installation.record, self._installation.bus
+        records = [record(event) for event in events]
+        if not (ended := [each.attempt.id for each in events if isinstance(each, AttemptEnded)]):
+            await bus.publish(records)
+            return
+        # A slot is given back only once the end is on the bus. The other way round, a crash in
+        # between would leave an attempt that nobody answers for.
+        status = self._status(ended)
+        await bus.publish_in_turn(records, [record(status)])
+        for attempt_id in ended:
+            self._on_reported(attempt_id)
+        # A heartbeat that was made meanwhile still lists them, and has the last word.
+        if self._is_draining or self._last_beat > status.beat:
+            self.beat_now()
 
     def _is_overdue(self) -> bool:
         return monotonic() - self._beat_sent > _BEATS_IN_A_GAP * self._beat_seconds

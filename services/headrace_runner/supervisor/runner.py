@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import socket
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -204,7 +205,7 @@ class Runner:
         del self._held[attempt_id]
         self._busy_at = monotonic()
 
-    def _status(self) -> RunnerStatus:
+    def _status(self, ended: Collection[str]) -> RunnerStatus:
         self._beat += 1
         settings = self._installation.settings
         return RunnerStatus(
@@ -216,7 +217,7 @@ class Runner:
             queues=settings.queues,
             inbox_offset=self._inbox_offset,
             received=self._received,
-            attempts=tuple(self._held),
+            attempts=tuple(each for each in self._held if each not in ended),
             draining=self._draining,
         )
 

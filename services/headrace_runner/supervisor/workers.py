@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from headrace.environments.store import OWN_ENVIRONMENT, Environment
 from headrace_runner import protocol
+from headrace_runner.supervisor.nursery import Nursery
 
 _IDLE_SECONDS = 300
 _PIPE_BYTES = 65536
@@ -22,7 +23,7 @@ class WorkerDied(Exception):
 class Worker:
     def __init__(
         self,
-        keeper: asyncio.subprocess.Process,
+        nursery: Nursery,
         channel: tuple[asyncio.StreamReader, asyncio.StreamWriter],
         lifeline: socket.socket,
         output: int,
@@ -30,7 +31,7 @@ class Worker:
         self.bundle: str | None = None
         self.idle_since = time.monotonic()
         self.on_output: Callable[[bytes], None] = lambda data: None
-        self._keeper = keeper
+        self.nursery = nursery
         self._incoming, self._outgoing = channel
         self._lifeline = lifeline
         self._output = output
@@ -39,27 +40,18 @@ class Worker:
         asyncio.get_running_loop().add_reader(output, self._read_output)
 
     @classmethod
-    async def spawn(cls, environment: Environment) -> "Worker":
+    async def spawn(cls, nursery: Nursery) -> "Worker":
         channel, their_channel = socket.socketpair()
         lifeline, their_lifeline = socket.socketpair()
         output, their_output = os.pipe()
-        theirs = (their_channel.fileno(), their_lifeline.fileno())
         with their_channel, their_lifeline, open(their_output, "wb") as their_stdout:
-            keeper = await asyncio.create_subprocess_exec(
-                *(environment.python, "-u", "-P", "-m", "headrace_runner.worker"),
-                *map(str, theirs),
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=their_stdout,
-                stderr=their_stdout,
-                pass_fds=theirs,
-                env=environment.variables(),
-                start_new_session=True,  # Ctrl-C is for the runner, which then drains
-            )
-        return cls(keeper, await asyncio.open_connection(sock=channel), lifeline, output)
+            theirs = (their_channel, their_lifeline, their_stdout)
+            await nursery.request_worker([each.fileno() for each in theirs])
+        return cls(nursery, await asyncio.open_connection(sock=channel), lifeline, output)
 
     @property
     def is_alive(self) -> bool:
-        return not self._incoming.at_eof() and self._keeper.returncode is None
+        return not self._incoming.at_eof()
 
     def send(self, frame: protocol.Start | protocol.Reply) -> None:
         self._outgoing.write(protocol.encode(frame))
@@ -101,19 +93,25 @@ class Worker:
             raise
 
     async def _stop(self) -> str:
-        with self._lifeline:
+        loop, report = asyncio.get_running_loop(), b""
+        with self._lifeline, suppress(OSError):
+            self._lifeline.setblocking(False)
             with suppress(OSError):
                 self._lifeline.shutdown(socket.SHUT_WR)
-            keeper_code = await self._keeper.wait()
-            report = self._lifeline.recv(16)
-        code = int(report or keeper_code)
-        while not report and _kill_session(self._keeper.pid):  # the keeper was itself killed
+            while more := await loop.sock_recv(self._lifeline, 32):
+                report += more
+        # The keeper writes its own id as it starts, and the worker's exit code as it ends.
+        numbers = [int(word) for word in report.split()]
+        while len(numbers) == 1 and _kill_session(numbers[0]):  # the keeper was itself killed
             await asyncio.sleep(0.01)
         self.drain_output()
-        asyncio.get_running_loop().remove_reader(self._output)
+        loop.remove_reader(self._output)
         os.close(self._output)
         self._output = -1
         self._outgoing.close()
+        if not numbers:
+            return f"could not be started. {self.nursery.last_words()}".removesuffix(". ")
+        code = numbers[1] if numbers[1:] else -signal.SIGKILL
         if code >= 0:
             return f"exited with status {code}"
         hint = ", most likely for lack of memory" if code == -signal.SIGKILL else ""
@@ -141,6 +139,7 @@ class WorkerPool:
         self._idle: list[Worker] = []  # the longest idle first
         self._busy: set[Worker] = set()
         self._stopping: set[asyncio.Task[str]] = set()
+        self._nurseries: dict[Environment, Nursery] = {}
 
     @property
     def bundles(self) -> set[str | None]:
@@ -151,7 +150,7 @@ class WorkerPool:
         return len(self._idle) + len(self._busy)
 
     async def warm_up(self) -> None:
-        self._idle.insert(0, await Worker.spawn(OWN_ENVIRONMENT))
+        self._idle.insert(0, await self._spawn(OWN_ENVIRONMENT))
 
     async def take(self, bundle: str, environment: Environment, *, unused: bool) -> Worker:
         for dead in [worker for worker in self._idle if not worker.is_alive]:
@@ -165,7 +164,7 @@ class WorkerPool:
         else:
             if self._idle and self.size >= self._slots:
                 self._retire(self._idle[0])
-            worker = await Worker.spawn(environment)
+            worker = await self._spawn(environment)
         worker.bundle = bundle
         self._busy.add(worker)
         return worker
@@ -184,9 +183,22 @@ class WorkerPool:
         for worker in list(self._idle):
             if time.monotonic() - worker.idle_since > _IDLE_SECONDS:
                 self._retire(worker)
+        in_use = {worker.nursery for worker in (*self._idle, *self._busy)}
+        for environment, nursery in list(self._nurseries.items()):
+            if nursery not in in_use and time.monotonic() - nursery.asked_at > _IDLE_SECONDS:
+                self._nurseries.pop(environment).close()
 
     async def close(self) -> None:
         await asyncio.gather(*self._stopping, *(w.stop() for w in (*self._idle, *self._busy)))
+        for nursery in self._nurseries.values():
+            nursery.close()
+
+    async def _spawn(self, environment: Environment) -> Worker:
+        if environment in self._nurseries and not self._nurseries[environment].is_alive:
+            self._nurseries.pop(environment).close()
+        if environment not in self._nurseries:
+            self._nurseries[environment] = Nursery(environment)
+        return await Worker.spawn(self._nurseries[environment])
 
     def _retire(self, worker: Worker) -> None:
         self._idle.remove(worker)

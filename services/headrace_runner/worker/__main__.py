@@ -1,19 +1,45 @@
-"""Splits into a keeper and its worker, before anything large is imported."""
+"""The nursery: imports what every worker needs, once, and forks a keeper and worker on request.
 
+It never loads user code, so each worker starts as clean as a new interpreter, and far sooner.
+"""
+
+import gc
 import os
+import signal
+import socket
 import sys
+from typing import NoReturn
 
+import headrace.kinds.python  # noqa: F401
 from headrace_runner.worker import keeper
+from headrace_runner.worker.serving import serve
 
-if __name__ == "__main__":
-    channel, lifeline = int(sys.argv.pop(1)), int(sys.argv.pop(1))
+
+def _split_into_keeper_and_worker(channel: int, lifeline: int, output: int) -> NoReturn:
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.write(lifeline, b"%d " % os.getpid())
+    for standard in (1, 2):
+        os.dup2(output, standard)
+    os.close(output)
     keeper.adopt_orphans()
     if worker := os.fork():
         os.close(channel)
         keeper.keep(worker, lifeline)
     os.close(lifeline)
     keeper.become_kept()
-
-    from headrace_runner.worker.serving import serve
-
     serve(channel)
+
+
+if __name__ == "__main__":
+    requests = socket.socket(fileno=int(sys.argv.pop(1)))
+    requests.setblocking(True)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that keepers leave no zombies
+    gc.freeze()  # or each worker's first collection would copy every page that it shares
+    while descriptors := socket.recv_fds(requests, 1, 3)[1]:
+        if not os.fork():
+            requests.close()
+            _split_into_keeper_and_worker(*descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+    os._exit(0)

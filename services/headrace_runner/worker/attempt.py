@@ -99,7 +99,9 @@ def _is_retryable(error: BaseException, code: Code | None) -> bool:
 
 @contextmanager
 def surroundings_restored() -> Iterator[None]:
-    directory, environment, umask = os.getcwd(), dict(os.environ), os.umask(0o22)
+    # Its raw form, as decoding every variable twice would cost more than a short task does.
+    raw: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+    directory, environment, umask = os.getcwd(), dict(raw), os.umask(0o22)
     os.umask(umask)
     streams = sys.stdin, sys.stdout, sys.stderr
     try:
@@ -111,6 +113,6 @@ def surroundings_restored() -> Iterator[None]:
         sys.stdin, sys.stdout, sys.stderr = streams
         os.umask(umask)
         os.chdir(directory)
-        if os.environ != environment:
-            os.environ.clear()
-            os.environ.update(environment)
+        if raw != environment:
+            os.environb.clear()
+            os.environb.update(environment)

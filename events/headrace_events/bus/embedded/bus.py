@@ -8,7 +8,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace_events.bus.embedded import doorbell
+from headrace_events.bus.embedded.doorbell import Doorbell
 from headrace_events.bus.embedded.log import SCHEMA, Log
 from headrace_events.bus.locks import try_lock
 from headrace_events.bus.seam import Bus, Fenced, Membership, Owner, Reader, Writer
@@ -24,6 +24,7 @@ TABLES_VERSION = 1
 # Covers a writer that dies between its commit and its ring.
 _LOOK_ANYWAY_SECONDS = 1
 _STANDBY_SECONDS = 0.25
+_BELLS = "doorbells"
 
 
 class EmbeddedBus(Bus):
@@ -35,18 +36,21 @@ class EmbeddedBus(Bus):
         self._log = Log(database, namespace)
         self._log.load_layout()
         self._readers: set[_Reader] = set()
+        self._doorbell = Doorbell(folder / _BELLS, self._wake_readers)
+        # Only while there is a reader, or each commit would wake every idle client.
+        self._listening = ExitStack()
+        database.after_commit = self._doorbell.ring
 
     @classmethod
     @asynccontextmanager
     async def open(cls, folder: Path, namespace: str, *, create: bool) -> AsyncIterator[Bus]:
-        file, bells = folder / "bus.sqlite", folder / "doorbells"
+        file = folder / "bus.sqlite"
         _prepare_folder(folder, exists=file.exists(), create=create)
         async with Database.open(file, SCHEMA, durable=True, version=TABLES_VERSION) as database:
             with _writing_in(folder):
-                bells.mkdir(exist_ok=True)
+                (folder / _BELLS).mkdir(exist_ok=True)
             bus = cls(folder, namespace, database)
-            database.after_commit = lambda: doorbell.ring(bells)
-            with doorbell.listen(bells, bus._wake_readers):
+            with bus._listening:
                 yield bus
 
     async def create(self, topics: Collection[Topic], partitions: int | None) -> None:
@@ -66,6 +70,9 @@ class EmbeddedBus(Bus):
     async def publish(self, records: Sequence[Record]) -> list[int]:
         return await self._database.write(lambda connection: self._log.append(connection, records))
 
+    async def publish_in_turn(self, first: Sequence[Record], then: Sequence[Record]) -> None:
+        await self.publish([*first, *then])  # which here is atomic
+
     async def ends(self, partitions: Collection[Partition]) -> Positions:
         ends = self._log.ends()
         return {partition: ends[partition] for partition in partitions}
@@ -75,12 +82,18 @@ class EmbeddedBus(Bus):
 
     @asynccontextmanager
     async def read(self, start: Positions, group: str | None = None) -> AsyncIterator[Reader]:
+        if not self._readers:
+            with _writing_in(self._folder):
+                self._listening.enter_context(self._doorbell.listening())
+            self._log.ends()  # as no bell was heard until now
         reader = _Reader(self._log, start)
         self._readers.add(reader)
         try:
             yield reader
         finally:
             self._readers.remove(reader)
+            if not self._readers:
+                self._listening.close()
 
     @asynccontextmanager
     async def join(self, changelog: Topic) -> AsyncIterator[Membership]:

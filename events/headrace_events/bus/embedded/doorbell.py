@@ -1,4 +1,4 @@
-"""Tells every process that has the bus open that something was committed.
+"""Tells every process that is reading the bus that something was committed.
 
 Each has a named pipe in one folder. Unlike a socket's, a pipe's path may be of any length.
 """
@@ -12,35 +12,40 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
-@contextmanager
-def listen(folder: Path, on_ring: Callable[[], None]) -> Iterator[None]:
-    name = secrets.token_hex(8)
-    # A pipe that nobody has open is taken for a dead process's, so it starts out hidden.
-    os.mkfifo(folder / f".{name}")
-    pipe = os.open(folder / f".{name}", os.O_RDWR | os.O_NONBLOCK)
-    path = (folder / f".{name}").rename(folder / name)
+class Doorbell:
+    def __init__(self, folder: Path, on_ring: Callable[[], None]) -> None:
+        self._folder = folder
+        self._on_ring = on_ring
+        self._name = secrets.token_hex(8)
 
-    def answer() -> None:
-        with suppress(BlockingIOError):
-            os.read(pipe, 65536)
-        on_ring()
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        # A pipe that nobody has open is taken for a dead process's, so it starts out hidden.
+        os.mkfifo(hidden := self._folder / f".{self._name}")
+        pipe = os.open(hidden, os.O_RDWR | os.O_NONBLOCK)
+        path = hidden.rename(self._folder / self._name)
 
-    loop = asyncio.get_running_loop()
-    loop.add_reader(pipe, answer)
-    try:
-        yield
-    finally:
-        loop.remove_reader(pipe)
-        path.unlink(missing_ok=True)
-        os.close(pipe)
+        def answer() -> None:
+            with suppress(BlockingIOError):
+                os.read(pipe, 65536)
+            self._on_ring()
 
+        loop = asyncio.get_running_loop()
+        loop.add_reader(pipe, answer)
+        try:
+            yield
+        finally:
+            loop.remove_reader(pipe)
+            path.unlink(missing_ok=True)
+            os.close(pipe)
 
-def ring(folder: Path) -> None:
-    """Never fails: readers also look for themselves, only later."""
-    with suppress(OSError):
-        for name in os.listdir(folder):
-            if not name.startswith("."):
-                _ring_one(f"{folder}/{name}")
+    def ring(self) -> None:
+        """Never fails: readers also look for themselves, only later."""
+        self._on_ring()
+        with suppress(OSError):
+            for name in os.listdir(self._folder):
+                if name != self._name and not name.startswith("."):
+                    _ring_one(f"{self._folder}/{name}")
 
 
 def _ring_one(path: str) -> None:

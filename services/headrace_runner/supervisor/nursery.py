@@ -1,0 +1,66 @@
+"""The supervisor's hold on a process that forks workers for one Python environment."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from headrace.environments.store import Environment
+
+
+class Nursery:
+    def __init__(self, environment: Environment) -> None:
+        self._requests, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [
+                    environment.python,
+                    "-u",
+                    "-P",
+                    "-m",
+                    "headrace_runner.worker",
+                    f"{theirs.fileno()}",
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                env=environment.variables(),
+                start_new_session=True,  # Ctrl-C is for the runner, which then drains
+            )
+        assert self._process.stdout
+        self._output, self._said = self._process.stdout, b""
+        os.set_blocking(self._output.fileno(), False)
+        self._requests.setblocking(False)
+        self.asked_at = time.monotonic()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    async def request_worker(self, descriptors: Sequence[int]) -> None:
+        """If the nursery has died, the worker's lines simply close."""
+        self.asked_at = time.monotonic()
+        with suppress(ConnectionError):
+            while True:
+                try:
+                    socket.send_fds(self._requests, [b"!"], descriptors)
+                    return
+                except BlockingIOError:  # hundreds were asked for at once
+                    await asyncio.sleep(0.01)
+
+    def last_words(self) -> str:
+        if not self._output.closed:
+            self._said += self._output.read() or b""
+        return self._said.decode(errors="replace").strip()[-1000:]
+
+    def close(self) -> None:
+        """Its workers do not depend on it."""
+        self._process.kill()
+        self._process.wait()
+        self.last_words()
+        self._requests.close()
+        self._output.close()
