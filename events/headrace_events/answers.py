@@ -36,11 +36,19 @@ class QueueLoad(Struct, frozen=True):
     demand: int = 0  # the slots it could use now: a task that a full pool holds back needs none
 
 
+class PoolState(Struct, frozen=True):
+    name: str
+    slots: int
+    busy: int
+    waiting: int
+
+
 class DispatchState(Struct, frozen=True):
     runners: list[RunnerState]
     waiting: dict[str, int]  # ready tasks, by queue
     reasons: dict[str, str]  # by task, for the run that was asked about
     load: dict[str, QueueLoad] = {}
+    pools: list[PoolState] = []  # those that a task holds or waits for
 
 
 def reply(step: Step, request: Request, answer: object = None) -> None:

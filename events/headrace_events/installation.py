@@ -15,6 +15,7 @@ from headrace_events.messages.public import Alert, RunStatus, TaskStatus
 from headrace_events.messages.storage import InstallationCreated
 from headrace_events.records import Partition, Record
 from headrace_events.settings import Settings
+from headrace_events.tokens import Tokens
 from headrace_events.topics import Topic
 from headrace_events.variables import Variables
 from headrace_model.errors import NewerFormat, NoInstallation, Unreachable, UsageError
@@ -30,6 +31,7 @@ class Installation:
         self.partition_count = identity.partitions
         self.blobs = Blobs(bus, identity.partitions)
         self.variables = Variables(bus)
+        self.tokens = Tokens(bus)
         self._id = identity.id
 
     def now(self) -> datetime:
@@ -141,6 +143,7 @@ def _require_as_made(layout: dict[str, int], partitions: int, address: str) -> N
 def _misfit(
     layout: dict[str, int], partitions: int, among: Collection[Topic] = topics.ALL
 ) -> Topic | None:
+    among = [each for each in among if each.name in layout or each not in topics.ADDED_LATER]
     return next((each for each in among if layout.get(each.name) != _count(each, partitions)), None)
 
 

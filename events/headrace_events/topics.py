@@ -38,6 +38,7 @@ NOTIFIER_INBOX = Topic("notifier-inbox", Keeps.UNTIL_CONSUMED)
 REPLIES = Topic("replies", Keeps.BRIEFLY, is_partitioned=False)
 
 VARIABLES = Topic("variables", Keeps.LATEST_PER_KEY, is_partitioned=False)
+TOKENS = Topic("tokens", Keeps.LATEST_PER_KEY, is_partitioned=False)
 BLOBS = Topic("blobs", Keeps.LATEST_PER_KEY)
 TRIGGER_STATE = Topic("trigger-state", Keeps.LATEST_PER_KEY)
 PLANNER_STATE = Topic("planner-state", Keeps.LATEST_PER_KEY)
@@ -45,6 +46,8 @@ NOTIFIER_STATE = Topic("notifier-state", Keeps.LATEST_PER_KEY)
 DISPATCHER_STATE = Topic("dispatcher-state", Keeps.LATEST_PER_KEY, is_partitioned=False)
 
 ALL = tuple(topic for topic in dict(globals()).values() if isinstance(topic, Topic))
+# An older installation lacks these until `up`, `serve` or `deploy` adds them.
+ADDED_LATER = (TOKENS,)
 
 
 def partition_of(key: str, partitions: int) -> int:

@@ -25,6 +25,14 @@ class BadValue(UsageError):
     """Data that is not JSON, is past a limit, or lacks the part that was asked for."""
 
 
+class NotFound(UsageError):
+    """There is no such workflow, run or task, or none that the caller may see."""
+
+
+class Forbidden(UsageError):
+    """The token's role or project does not allow this."""
+
+
 class Unreachable(HeadraceError):
     """The bus or the services cannot be reached."""
 

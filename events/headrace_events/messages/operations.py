@@ -55,6 +55,23 @@ class VariableSet(Message, frozen=True):
         return self.name
 
 
+class TokenSet(Message, frozen=True):
+    """A token for the console. Only its SHA-256 is kept, and none once it is revoked."""
+
+    topic = topics.TOKENS
+
+    name: str
+    time: datetime
+    by: str
+    role: str
+    project: str | None = None
+    digest: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
 class Reply(Message, frozen=True):
     """A service's answer to a request: JSON, or why it changed nothing."""
 

@@ -15,7 +15,8 @@ from headrace.client.connection import action, heading, new_id
 from headrace.client.deploying import DeployResult, Draft, require_workflows
 from headrace.client.explaining import Explaining
 from headrace.client.operating import Operating
-from headrace.client.requests import manual_request
+from headrace.client.requests import File, manual_request
+from headrace.client.tokens import KeepingTokens
 from headrace.history.documents import RunDocument
 from headrace.history.runs import RunFilter
 from headrace.loaders.project import load_project
@@ -29,14 +30,14 @@ from headrace_events.work import Event
 from headrace_model.errors import NoInstallation, UsageError
 from headrace_model.moments import parse_span
 from headrace_model.names import derive_id
-from headrace_model.params import parse_params, resolve_params
+from headrace_model.params import Parameter, parse_params, resolve_params
 
 Params = Mapping[str, Any] | None
 
 _REQUESTS_PER_PUBLISH = 500
 
 
-class AsyncClient(Operating, Explaining):
+class AsyncClient(Operating, Explaining, KeepingTokens):
     """Connects on first use. Settings not given come from HEADRACE_* and headrace.toml."""
 
     async def deploy(
@@ -71,7 +72,11 @@ class AsyncClient(Operating, Explaining):
 
     async def parse_params(self, workflow: str, texts: Mapping[str, str]) -> dict[str, Any]:
         """Read parameters that were typed as text, each by its declared type."""
-        return parse_params((await self.spec(workflow)).params, texts)
+        return parse_params(await self.parameters(workflow), texts)
+
+    async def parameters(self, workflow: str) -> list[Parameter]:
+        """Those that a run of the workflow takes."""
+        return list((await self.spec(workflow)).params)
 
     @overload
     async def start(
@@ -86,7 +91,7 @@ class AsyncClient(Operating, Explaining):
         *,
         at: date | str | None = None,
         partition: str | None = None,
-        files: Sequence[str | os.PathLike[str]] = (),
+        files: Sequence[File] = (),
         wait: bool = False,
     ) -> str | RunDocument:
         """Request a run. Gives its id, or with `wait` its document once it has ended."""

@@ -5,6 +5,7 @@ import getpass
 import os
 import secrets
 from collections.abc import AsyncIterable, Sequence
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -21,13 +22,15 @@ from headrace_events.payloads import NULL
 from headrace_events.records import Partition, Record
 from headrace_events.settings import Settings, load_settings
 from headrace_events.tasks import cancel_and_wait
-from headrace_model.errors import Unreachable, UsageError
+from headrace_model.errors import NotFound, Unreachable, UsageError
 from headrace_model.spec import Workflow
 
 Item = TypeVar("Item")
 
 # Of a question whose answer is only nice to have.
 GLANCE_SECONDS = 3
+# Whom the audit trail names, where that is not the user of this process.
+acting_as = ContextVar[str | None]("acting_as", default=None)
 _REPLIES = Partition(topics.REPLIES.name, 0)
 
 
@@ -115,7 +118,7 @@ class Connected:
         await self.acknowledged(run, None)
         self._requested.pop(run, None)
         if (status := (await self._history()).runs.find(run)) is None:
-            raise UsageError(f"There is no run {run!r}. `headrace runs` lists them.")
+            raise NotFound(f"There is no run {run!r}. `headrace runs` lists them.")
         await history.catch_up_on([installation.partition_for(topics.TASK_STATUS, status.workflow)])
         return status
 
@@ -172,7 +175,7 @@ def action(
 
 def user() -> str:
     try:
-        return getpass.getuser()
+        return acting_as.get() or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         return f"user {os.getuid()}"
 

@@ -13,7 +13,7 @@ from headrace_events.messages.operations import AskTrigger
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.work import Event
 from headrace_model.address import Address
-from headrace_model.errors import Unreachable, UsageError, suggest
+from headrace_model.errors import NotFound, Unreachable, suggest
 from headrace_model.graph import Graph
 from headrace_model.states import RunState, TaskState
 
@@ -33,7 +33,7 @@ class Explaining(Reading):
             subject = latest[0].run_id
         elif subject not in self._requested and not history.runs.find(subject):
             hint = suggest(subject, history.deployed())
-            raise UsageError(f"There is no workflow or run {subject!r}. {hint}")
+            raise NotFound(f"There is no workflow or run {subject!r}. {hint}")
         run = await self._find(subject)
         lines = self._of_run(run) if task is None else self._of_task(run, task)
         return "\n".join([line async for line in lines])
@@ -81,7 +81,7 @@ class Explaining(Reading):
         _, history = await self.connect()
         graph, tasks = Graph(await history.spec(run.version)), history.runs.tasks(run.run_id)
         if name not in tasks and name not in graph.places:
-            raise UsageError(
+            raise NotFound(
                 f"The run has no task {name!r}. {suggest(name, {*tasks, *graph.outline()})}"
             )
         if name not in tasks and graph.places[name].depth:

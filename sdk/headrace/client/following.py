@@ -35,12 +35,12 @@ async def statuses(
     async with installation.bus.read(start) as reader:
         while True:
             for message in decode_ours(await reader.read(_READ_SECONDS)):
-                status = _as_status(message)
+                status = as_status(message)
                 if status and workflow in (None, status.workflow):
                     yield status
 
 
-def _as_status(message: Message) -> Status | None:
+def as_status(message: Message) -> Status | None:
     if not isinstance(message, RunStatus | TaskStatus | Alert):
         return None
     shared = {name: getattr(message, name, None) for name in Status.__struct_fields__}

@@ -21,10 +21,10 @@ from headrace_events.messages.runs import ApprovalGiven, CancelRun
 from headrace_events.records import Partition, Record
 from headrace_model import limits
 from headrace_model.durations import Duration, parse_duration
-from headrace_model.errors import UsageError, suggest
+from headrace_model.errors import NotFound, UsageError, suggest
 from headrace_model.moments import parse_span
 from headrace_model.names import require_name
-from headrace_model.params import parse_params
+from headrace_model.params import Parameter, parse_params
 from headrace_model.spec import Approval
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
@@ -80,9 +80,12 @@ class Operating(Reading):
         self, run: str, texts: Mapping[str, str], *, original_code: bool = False
     ) -> dict[str, Any]:
         """Read parameters that were typed as text, for the code that a repair would use."""
+        return parse_params(await self.repair_parameters(run, original_code=original_code), texts)
+
+    async def repair_parameters(self, run: str, *, original_code: bool = False) -> list[Parameter]:
         status, history = await self._find(run), (await self.connect()).history
         spec = await (history.spec(status.version) if original_code else self.spec(status.workflow))
-        return parse_params(spec.params, texts)
+        return list(spec.params)
 
     async def _redo(
         self, status: RunStatus, params: Mapping[str, Any] | None, original_code: bool, **what: Any
@@ -105,7 +108,7 @@ class Operating(Reading):
         top = [node.id for node in (await history.spec(status.version)).root.nodes]
         if found := [node for node in top if node == task or node.startswith(f"{task}.")]:
             return tuple(TaskAddress(node, ()) for node in found)
-        raise UsageError(f"The run has no task {task!r}. {suggest(task, {*top, *seen})}")
+        raise NotFound(f"The run has no task {task!r}. {suggest(task, {*top, *seen})}")
 
     async def cancel(self, run: str) -> None:
         """Stop a run with its processes and the children it waits for, or a whole backfill."""
@@ -164,7 +167,7 @@ class Operating(Reading):
         """Put a dead letter back on its topic, as it was or as `value`, or just dismiss it."""
         letters = {each.id: each for each in await self.dead_letters()}
         if letter not in letters:
-            raise UsageError(f"There is no dead letter {letter!r}. {suggest(letter, letters)}")
+            raise NotFound(f"There is no dead letter {letter!r}. {suggest(letter, letters)}")
         installation, found = (await self.connect()).installation, letters[letter]
         records = [installation.record(action("dismiss" if dismiss else "replay", letter))]
         if not dismiss:
@@ -189,7 +192,7 @@ class Operating(Reading):
 
     async def delete_variable(self, name: str) -> None:
         if name.lower() not in (known := await self.variables()):
-            raise UsageError(f"No variable {name!r} is set. {suggest(name, known)}")
+            raise NotFound(f"No variable {name!r} is set. {suggest(name, known)}")
         await self._change_variable(VariableSet(name.lower()), "delete")
 
     async def _change_variable(self, change: VariableSet, verb: str) -> None:

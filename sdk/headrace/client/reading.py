@@ -1,7 +1,8 @@
 """The verbs that only look."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import aclosing, suppress
 from datetime import UTC, date, datetime
 from typing import Any
@@ -27,7 +28,7 @@ from headrace_events.messages.operations import Action, AskDispatcher, AskPlanne
 from headrace_events.messages.public import DeadLetter
 from headrace_events.records import Positions
 from headrace_events.work import Event
-from headrace_model.errors import Unreachable, UsageError, suggest
+from headrace_model.errors import NotFound, Unreachable, UsageError, suggest
 from headrace_model.moments import parse_span
 from headrace_model.policy import EVERY_QUEUE
 from headrace_model.states import RunState
@@ -88,8 +89,12 @@ class Reading(Connected):
         until: Moment = None,
         date: Moment = None,
         backfill: str | None = None,
+        before: str | None = None,
     ) -> list[RunSummary]:
-        """Newest first. `since` and `until` bound the time of the request; `date` is logical."""
+        """Newest first. `since` and `until` bound the time of the request; `date` is logical.
+
+        For the next page, give the last run's id as `before`.
+        """
         history, timezone = await self._history(), "UTC"
         for state in set(states) - set(RunState):
             raise UsageError(f"A run has no state {state!r}. {suggest(state, RunState)}")
@@ -107,6 +112,7 @@ class Reading(Connected):
             requested=parse_span(since, until, timezone),
             logical=parse_span(date, date, timezone),
             backfill=backfill,
+            before=before,
         )
         return await history.runs.summaries(wanted, limit)
 
@@ -120,23 +126,29 @@ class Reading(Connected):
     ) -> AsyncIterator[LogLine]:
         """What a run's tasks printed. A map's or group's name stands for all inside it."""
 
-        def wanted(name: str) -> bool:
-            return task is None or name == task or name.startswith((f"{task}[", f"{task}."))
-
         async def read() -> AsyncIterator[LogLine]:
-            status = await self._find(run)
-            installation, history = await self.connect()
-            names = {node.name for node in (await history.spec(status.version)).root.all_nodes()}
-            is_item_to_come = follow and task and task.partition("[")[0] in names
-            names |= history.runs.tasks(status.run_id).keys()
-            if task and not any(map(wanted, names)) and not is_item_to_come:
-                raise UsageError(f"The run has no task {task!r}. {suggest(task, names)}")
-            source = following.log_lines(installation, history, status, wanted, follow=follow)
-            async with aclosing(source) as lines:
+            async with aclosing(await self.open_logs(run, task, follow=follow)) as lines:
                 async for line in lines:
                     yield line
 
         return self._stream(read())
+
+    async def open_logs(
+        self, run: str, task: str | None, *, follow: bool
+    ) -> AsyncGenerator[LogLine, None]:
+        """As `logs`, but it raises at once if there is no such run or task."""
+
+        def wanted(name: str) -> bool:
+            return task is None or name == task or name.startswith((f"{task}[", f"{task}."))
+
+        status = await self._find(run)
+        installation, history = await self.connect()
+        names = {node.name for node in (await history.spec(status.version)).root.all_nodes()}
+        is_item_to_come = follow and task and task.partition("[")[0] in names
+        names |= history.runs.tasks(status.run_id).keys()
+        if task and not any(map(wanted, names)) and not is_item_to_come:
+            raise NotFound(f"The run has no task {task!r}. {suggest(task, names)}")
+        return following.log_lines(installation, history, status, wanted, follow=follow)
 
     async def workflows(self) -> list[WorkflowDocument]:
         history, live = await self._history(), {}
@@ -173,10 +185,15 @@ class Reading(Connected):
                     )
                     asset.updated_by += [workflow] * (tie in ties.starts)
                     asset.starts += [workflow] * (tie in ties.started_by)
-        return [assets[name] for name in sorted(assets)]
+        found = [assets[name] for name in sorted(assets)]
+        return [each for each in found if history.limit is None or each.updated_by or each.starts]
 
     async def runners(self) -> list[RunnerState]:
         return (await self._dispatch_state(None, seconds=None)).runners
+
+    async def queues(self) -> DispatchState:
+        """The runners, and what waits for each queue and pool."""
+        return await self._dispatch_state(None)
 
     async def pending(self, workflow: str) -> list[Event]:
         """The events that a pause holds, or that wait for the rest of a formula."""
@@ -186,15 +203,19 @@ class Reading(Connected):
             each for state in msgspec.convert(answer, list[TriggerState]) for each in state.events
         ]
 
-    async def audit(self, subject: str | None = None, *, limit: int = 50) -> list[Action]:
+    async def audit(
+        self, subject: str | None = None, *, limit: int = 50, before: str | None = None
+    ) -> list[Action]:
         """Who did what by hand, newest first: to anything, or to one workflow or run."""
         history = await self._history()
         run = history.runs.find(subject) if subject else None
-        return history.actions(run.run_id if run else subject, limit)
+        return history.actions(run.run_id if run else subject, limit, before)
 
     async def dead_letters(self) -> list[DeadLetter]:
         """Records that a service could not act on and that nobody has dealt with, oldest first."""
         installation, history = await self.connect()
+        if history.limit is not None:  # they belong to no project
+            return []
         await history.catch_up(topics.ACTIONS)
         settled = {
             each.subject for verb in ("replay", "dismiss") for each in history.actions(verb, -1)
@@ -245,12 +266,16 @@ class Reading(Connected):
 
     async def _trigger_states(self) -> list[TriggerState]:
         answers = await self._ask_every_partition(AskTrigger(*heading()), GLANCE_SECONDS)
-        return [
-            state for each in msgspec.convert(answers, list[list[TriggerState]]) for state in each
-        ]
+        _, history = await self.connect()
+        shares = msgspec.convert(answers, list[list[TriggerState]])
+        return [state for share in shares for state in share if history.may_see(state.workflow)]
 
     async def _dispatch_state(
         self, run_id: str | None, seconds: float | None = GLANCE_SECONDS
     ) -> DispatchState:
         answer = await self._ask(AskDispatcher(*heading(), run_id), seconds)
-        return msgspec.convert(answer, DispatchState)
+        state = msgspec.convert(answer, DispatchState)
+        if (await self.connect()).history.limit is not None:
+            # What follows the comma names those who hold the slots, of whatever project.
+            state.reasons.update({k: re.sub(", .*", ".", why) for k, why in state.reasons.items()})
+        return state

@@ -9,6 +9,7 @@ import msgspec
 
 from headrace.authoring.triggers import locate
 from headrace.client.connection import new_id
+from headrace.client.wire import ArrivedFile
 from headrace_events.catalog import Definition
 from headrace_events.installation import Installation
 from headrace_events.messages.runs import RunRequest
@@ -19,6 +20,8 @@ from headrace_model.names import require_label
 from headrace_model.params import resolve_params
 from headrace_model.spec import Workflow
 
+File = str | os.PathLike[str] | ArrivedFile
+
 
 async def manual_request(
     installation: Installation,
@@ -27,13 +30,13 @@ async def manual_request(
     params: Mapping[str, Any],
     at: date | str | None,
     partition: str | None,
-    files: Sequence[str | os.PathLike[str]],
+    files: Sequence[File],
 ) -> RunRequest:
     now, timezone = datetime.now(UTC), spec.trigger.timezone
     if partition is not None:
         require_label("A partition", partition)
     given = None if at is None else parse_moment(str(at), timezone)
-    events = [_file_event(definition.name, os.fspath(file), now) for file in files]
+    events = [_file_event(definition.name, look_at(file), now) for file in files]
     return RunRequest(
         definition.name,
         run_id=new_id(),
@@ -45,11 +48,19 @@ async def manual_request(
     )
 
 
-def _file_event(workflow: str, file: str, now: datetime) -> Event:
-    path = locate(file)
+def _file_event(workflow: str, file: ArrivedFile, now: datetime) -> Event:
+    modified_ns = int(now.timestamp() * 1e9) if file.modified_ns is None else file.modified_ns
+    return file_event(workflow, locate(file.path), file.size, modified_ns, now)
+
+
+def look_at(file: File) -> ArrivedFile:
+    """On the caller's machine. The console takes a file as it is described."""
+    if isinstance(file, ArrivedFile):
+        return file
+    path = locate(os.fspath(file))
     if "://" in path:
-        return file_event(workflow, path, 0, int(now.timestamp() * 1e9), now)
+        return ArrivedFile(path)
     if not os.path.isfile(path):
         raise UsageError(f"There is no file {path}.")
     status = os.stat(path)
-    return file_event(workflow, path, status.st_size, status.st_mtime_ns, now)
+    return ArrivedFile(path, status.st_size, status.st_mtime_ns)

@@ -8,8 +8,6 @@ from typing import Generic, Self, TypeVar
 
 Item = TypeVar("Item")
 
-_READ_AHEAD = 1000
-
 
 class Stream(Generic[Item]):
     """The source runs in a task, which is cancelled when the stream, its client or its loop goes.
@@ -17,8 +15,8 @@ class Stream(Generic[Item]):
     Nested async generators that are simply abandoned get closed in no order, and complain.
     """
 
-    def __init__(self, source: AsyncIterable[Item]) -> None:
-        self._queue = asyncio.Queue[Item | Exception](_READ_AHEAD)
+    def __init__(self, source: AsyncIterable[Item], read_ahead: int = 1000) -> None:
+        self._queue = asyncio.Queue[Item | Exception](read_ahead)
         self._end: Exception | None = None
         self.pump = asyncio.create_task(_pump(source, self._queue))
         weakref.finalize(self, _cancel, self.pump).atexit = False

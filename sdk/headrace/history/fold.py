@@ -10,14 +10,16 @@ from headrace_events import asset_updates, catalog
 from headrace_events.catalog import Definition, Deployed, Project
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Action, HistoryPruned
-from headrace_events.messages.public import AssetUpdate, RunStatus, TaskLog, TaskStatus
+from headrace_events.messages.public import Alert, AssetUpdate, RunStatus, TaskLog, TaskStatus
 from headrace_events.messages.storage import Deployment
 from headrace_events.records import Delivery
 from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
 
 # Part of the file's name: after a change here, the cache is simply made anew.
-LAYOUT = 1
+LAYOUT = 2
+# The verbs of actions whose subject is a project.
+DEPLOY, FAILED_DEPLOY = "deploy", "failed deploy"
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS positions (topic, number, offset, PRIMARY KEY (topic, number));
 CREATE TABLE IF NOT EXISTS runs (
@@ -27,20 +29,33 @@ CREATE TABLE IF NOT EXISTS runs (
 CREATE INDEX IF NOT EXISTS runs_by_time ON runs (requested_at);
 CREATE INDEX IF NOT EXISTS runs_by_workflow ON runs (workflow, requested_at);
 CREATE INDEX IF NOT EXISTS runs_by_backfill ON runs (backfill) WHERE backfill IS NOT NULL;
+CREATE INDEX IF NOT EXISTS live_runs ON runs (state, workflow)
+    WHERE state IN ('queued', 'running');
 CREATE TABLE IF NOT EXISTS attempts (
     run_id, task, repairs, number, within, started_at, ended_at, first_offset, status,
+    node, state, queued_at,
     UNIQUE (run_id, task, repairs, number)
 );
+CREATE INDEX IF NOT EXISTS attempts_by_scope ON attempts (run_id, within, state);
+CREATE INDEX IF NOT EXISTS idle_attempts ON attempts (state) WHERE state IN ('waiting', 'queued');
 CREATE TABLE IF NOT EXISTS log_spans (run_id PRIMARY KEY, first, last);
 CREATE TABLE IF NOT EXISTS assets (name PRIMARY KEY, updates, updated_at, partition);
-CREATE TABLE IF NOT EXISTS actions (verb, subject, workflow, action);
+CREATE TABLE IF NOT EXISTS asset_updates (asset, time, partition, id, run_id);
+CREATE INDEX IF NOT EXISTS updates_by_asset ON asset_updates (asset, time);
+CREATE TABLE IF NOT EXISTS alerts (workflow, state, time, reason, run_id);
+CREATE INDEX IF NOT EXISTS alerts_by_workflow ON alerts (workflow, time);
+CREATE TABLE IF NOT EXISTS actions (verb, subject, workflow, action, id);
+CREATE TABLE IF NOT EXISTS load_errors (project PRIMARY KEY, time, error);
 CREATE TABLE IF NOT EXISTS prunings (before);
 CREATE TABLE IF NOT EXISTS spared (run_id PRIMARY KEY);
 CREATE VIEW IF NOT EXISTS pruned_runs AS SELECT id FROM runs
     WHERE ended_at < (SELECT max(before) FROM prunings) AND id NOT IN spared;
 CREATE TABLE IF NOT EXISTS workflows (name PRIMARY KEY, deployed);
+CREATE TABLE IF NOT EXISTS owners (workflow PRIMARY KEY, project);
 CREATE TABLE IF NOT EXISTS projects (name PRIMARY KEY, project);
-CREATE TABLE IF NOT EXISTS releases (version PRIMARY KEY, release, git_commit);
+CREATE TABLE IF NOT EXISTS releases (
+    version PRIMARY KEY, release, git_commit, workflow, deployed_at
+);
 CREATE TABLE IF NOT EXISTS deployments (id PRIMARY KEY, refusal, blob)
 """
 
@@ -72,13 +87,37 @@ def fold(
                     "updated_at = max(updated_at, ?2)",
                     (update.asset, delivery.appended_at, update.partition),
                 )
-        case Action(verb=verb, subject=subject, workflow=workflow):
-            row = (verb, subject, workflow, _encode(message))
-            connection.execute("INSERT INTO actions VALUES (?, ?, ?, ?)", row)
+                connection.execute(
+                    "INSERT INTO asset_updates VALUES (?, ?, ?, ?, ?)",
+                    (
+                        update.asset,
+                        delivery.appended_at,
+                        update.partition,
+                        update.id,
+                        update.run_id,
+                    ),
+                )
+        case Alert(_, time, workflow, state, reason, run_id):
+            row = (workflow, state, time.timestamp(), reason, run_id)
+            connection.execute("INSERT INTO alerts VALUES (?, ?, ?, ?, ?)", row)
+        case Action():
+            _fold_action(connection, message)
         case HistoryPruned(before):
             _fold_pruning(connection, before.timestamp(), msgspec.json.decode(attached))
         case Deployment():
             _fold_deployment(connection, message, catalog.decode_definitions(attached))
+
+
+def _fold_action(connection: sqlite3.Connection, action: Action) -> None:
+    connection.execute(
+        "INSERT INTO actions VALUES (?, ?, ?, ?, ?)",
+        (action.verb, action.subject, action.workflow, _encode(action), action.id),
+    )
+    if action.verb == DEPLOY:
+        connection.execute("DELETE FROM load_errors WHERE project = ?", (action.subject,))
+    elif action.verb == FAILED_DEPLOY:
+        row = (action.subject, action.time.timestamp(), action.detail)
+        connection.execute("REPLACE INTO load_errors VALUES (?, ?, ?)", row)
 
 
 def _fold_task(connection: sqlite3.Connection, offset: int, status: TaskStatus) -> None:
@@ -91,13 +130,15 @@ def _fold_task(connection: sqlite3.Connection, offset: int, status: TaskStatus) 
         )
     is_active = status.state in (TaskState.RUNNING, TaskState.WAITING)
     connection.execute(
-        "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+        "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+        "queued_at = coalesce(queued_at, excluded.queued_at), state = excluded.state, "
         "started_at = coalesce(started_at, excluded.started_at), "
         "ended_at = excluded.ended_at, status = excluded.status",
         (
             *(status.run_id, status.task, status.repairs, status.attempts, within),
             *(time if is_active else None, time if status.state.ended else None),
-            *(offset, _encode(status)),
+            *(offset, _encode(status), status.node, status.state.value),
+            time if status.state is TaskState.QUEUED else None,
         ),
     )
 
@@ -126,6 +167,8 @@ def _fold_pruning(connection: sqlite3.Connection, before: float, spared: list[st
     connection.executemany("REPLACE INTO spared VALUES (?)", zip(spared))
     for table, column in (("attempts", "run_id"), ("log_spans", "run_id"), ("runs", "id")):
         connection.execute(f"DELETE FROM {table} WHERE {column} IN pruned_runs")
+    for table in ("alerts", "asset_updates"):
+        connection.execute(f"DELETE FROM {table} WHERE time < ?", (before,))
 
 
 def _fold_deployment(
@@ -151,9 +194,13 @@ def _fold_deployment(
             connection.execute("DELETE FROM workflows WHERE name = ?", (name,))
             continue
         connection.execute("REPLACE INTO workflows VALUES (?, ?)", (name, _encode(after)))
+        # It stays when the workflow is removed, as its history does.
+        connection.execute("REPLACE INTO owners VALUES (?, ?)", (name, deployment.project))
+    time, commit = deployment.time.timestamp(), deployment.commit
     connection.executemany(
-        "REPLACE INTO releases VALUES (?, ?, ?)",
-        [(each.release.version, _encode(each.release), deployment.commit) for each in definitions],
+        "INSERT INTO releases VALUES (?1, ?2, ?3, ?4, ?5) "
+        "ON CONFLICT DO UPDATE SET release = ?2, git_commit = ?3",
+        [(it.release.version, _encode(it.release), commit, it.name, time) for it in definitions],
     )
 
 

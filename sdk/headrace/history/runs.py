@@ -20,6 +20,9 @@ from headrace_model.states import TaskState
 
 _SHORTEST_PREFIX = 4
 _NOT_PRUNED = "NOT EXISTS (SELECT 1 FROM pruned_runs WHERE pruned_runs.id = runs.id)"
+# Its one argument is a project, or none for all of them.
+_IN_PROJECT = "(?1 IS NULL OR +workflow IN (SELECT workflow FROM owners WHERE project = ?1))"
+_EARLIER = "(requested_at, rowid) < (SELECT requested_at, rowid FROM runs WHERE id = ?)"
 _VERSION = "json_extract(CAST(status AS TEXT), '$.version')"
 _COLUMNS = (
     "status, requested_at, started_at, ended_at, "
@@ -38,6 +41,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     logical: tuple[datetime | None, datetime | None] = (None, None)
     backfill: str | None = None
     has_started: bool = False
+    before: str | None = None  # only runs that were requested before the one with this id
 
     def sql(self) -> tuple[str, list[object]]:
         tests: list[tuple[str, object]] = []
@@ -52,13 +56,19 @@ class RunFilter(Struct, frozen=True, kw_only=True):
                 tests += [(test, bound.timestamp())] if bound else []
         tests += [("started_at > ?", 0)] if self.has_started else []
         tests += [("backfill = ?", self.backfill)] if self.backfill else []
+        tests += [(_EARLIER, self.before)] if self.before else []
         return " AND ".join([_NOT_PRUNED, *(t for t, _ in tests)]), [value for _, value in tests]
 
 
 class Runs:
     def __init__(
-        self, database: Database, blobs: Blobs, spec_of: Callable[[str], Awaitable[Workflow]]
+        self,
+        database: Database,
+        blobs: Blobs,
+        spec_of: Callable[[str], Awaitable[Workflow]],
+        project: str | None,
     ) -> None:
+        self._project = project
         self._rows = database.rows
         self._blobs = blobs
         self._spec_of = spec_of
@@ -69,7 +79,9 @@ class Runs:
             return None
         end = run + ("\U0010ffff" if len(run) >= _SHORTEST_PREFIX else "")
         rows = self._rows(
-            f"SELECT status FROM runs WHERE id BETWEEN ? AND ? AND {_NOT_PRUNED} LIMIT 2", run, end
+            f"SELECT status FROM runs WHERE {_IN_PROJECT} AND id BETWEEN ? AND ? AND {_NOT_PRUNED} "
+            "LIMIT 2",
+            *(self._project, run, end),
         )
         if len(rows) > 1:
             raise UsageError(f"Several runs have ids that start with {run!r}. Give more of it.")
@@ -143,7 +155,8 @@ class Runs:
     def _select(self, columns: str, wanted: RunFilter, limit: int) -> list[Any]:
         where, arguments = wanted.sql()
         order = "ORDER BY requested_at DESC, rowid DESC LIMIT ?"
-        return self._rows(f"SELECT {columns} FROM runs WHERE {where} {order}", *arguments, limit)
+        query = f"SELECT {columns} FROM runs WHERE {_IN_PROJECT} AND {where} {order}"
+        return self._rows(query, self._project, *arguments, limit)
 
     def _attempts(self, run_id: str) -> list[tuple[TaskStatus, float | None, float | None]]:
         rows = self._rows(

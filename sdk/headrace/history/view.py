@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from headrace.history import fold
-from headrace.history.runs import Runs
+from headrace.history.runs import RunFilter, Runs
 from headrace_events import codec
 from headrace_events.catalog import Deployed, Project
 from headrace_events.database import Database
@@ -20,7 +20,7 @@ from headrace_events.messages.storage import Deployment
 from headrace_events.payloads import Payload
 from headrace_events.records import Delivery, Partition, Positions
 from headrace_events.topics import RUN_STATUS, TASK_LOGS, TASK_STATUS, Topic
-from headrace_model.errors import Unreachable, UsageError, suggest
+from headrace_model.errors import NotFound, Unreachable, suggest
 from headrace_model.spec import Workflow, decode_spec
 
 _KEEP_UP_SECONDS = 5
@@ -29,10 +29,25 @@ _KEEP_UP_SECONDS = 5
 class History:
     """Several processes may share the file: each folds in only what none has yet."""
 
-    def __init__(self, installation: Installation, database: Database) -> None:
+    def __init__(
+        self, installation: Installation, database: Database, limit: str | None = None
+    ) -> None:
+        self.limit = limit
         self._installation = installation
         self._database = database
-        self.runs = Runs(database, installation.blobs, self.spec)
+        self.runs = Runs(database, installation.blobs, self.spec, limit)
+
+    def limited_to(self, project: str | None) -> "History":
+        """A view in which other projects' workflows, runs and actions do not exist.
+
+        `rows` still reaches them.
+        """
+        return History(self._installation, self._database, project)
+
+    def may_see(self, workflow: str) -> bool:
+        """A removed workflow belongs to the project that had its name last."""
+        query = "SELECT 1 FROM owners WHERE workflow = ? AND project = ?"
+        return self.limit is None or bool(self.rows(query, workflow, self.limit))
 
     @classmethod
     @asynccontextmanager
@@ -93,22 +108,29 @@ class History:
         await self._database.write(apply)
 
     def deployed(self) -> dict[str, Deployed]:
-        return fold.deployed_in(self._database.rows("SELECT deployed FROM workflows ORDER BY name"))
+        every = fold.deployed_in(self.rows("SELECT deployed FROM workflows ORDER BY name"))
+        return {name: each for name, each in every.items() if self.limit in (None, each.project)}
 
     def workflow(self, name: str) -> Deployed:
-        if rows := self._database.rows("SELECT deployed FROM workflows WHERE name = ?", name):
+        rows = self.rows("SELECT deployed FROM workflows WHERE name = ?", name)
+        if rows and self.may_see(name):
             return fold.decode_deployed(rows[0][0])
-        raise UsageError(f"No workflow {name!r} is deployed. {suggest(name, self.deployed())}")
+        raise NotFound(f"No workflow {name!r} is deployed. {suggest(name, self.deployed())}")
 
     def require_known_workflow(self, name: str) -> None:
         """A removed workflow keeps its history."""
-        if not self._database.rows("SELECT 1 FROM runs WHERE workflow = ? LIMIT 1", name):
+        if not self.runs.statuses(RunFilter(workflows=[name]), 1):
             self.workflow(name)
 
     def project(self, name: str) -> Project | None:
         return fold.project_in(
             self._database.rows("SELECT project FROM projects WHERE name = ?", name)
         )
+
+    def load_error(self, project: str) -> str | None:
+        """Why the project's last deploy failed, if it did."""
+        rows = self.rows("SELECT error FROM load_errors WHERE project = ?", project)
+        return rows[0][0] if rows else None
 
     def refusal_of(self, deployment: str) -> str | None:
         rows = self._database.rows("SELECT refusal FROM deployments WHERE id = ?", deployment)
@@ -125,13 +147,14 @@ class History:
         rows = self._database.rows("SELECT git_commit FROM releases WHERE version = ?", version)
         return rows[0][0] if rows else None
 
-    def actions(self, subject: str | None, limit: int) -> list[Action]:
-        """Newest first. `subject` is a workflow, a run or a verb."""
+    def actions(self, subject: str | None, limit: int, before: str | None = None) -> list[Action]:
+        """Newest first. `subject` is a workflow, a run or a verb, and `before` an action's id."""
         rows = self._database.rows(
-            "SELECT action FROM actions WHERE ?1 IS NULL OR ?1 IN (subject, workflow, verb) "
-            "ORDER BY rowid DESC LIMIT ?2",
-            subject,
-            limit,
+            "SELECT action FROM actions WHERE (?1 IS NULL OR ?1 IN (subject, workflow, verb)) "
+            "AND (?2 IS NULL OR rowid < (SELECT rowid FROM actions WHERE id = ?2)) "
+            "AND (?3 IS NULL OR workflow IN (SELECT workflow FROM owners WHERE project = ?3) "
+            "OR subject = ?3 AND verb IN (?4, ?5)) ORDER BY rowid DESC LIMIT ?6",
+            *(subject, before, self.limit, fold.DEPLOY, fold.FAILED_DEPLOY, limit),
         )
         return [msgspec.json.decode(row, type=Action) for (row,) in rows]
 

@@ -7,7 +7,7 @@ from itertools import islice
 from headrace_dispatcher.core.backlog import Backlog
 from headrace_dispatcher.core.state import TASKS, Runner
 from headrace_events import answers
-from headrace_events.answers import DispatchState, QueueLoad, RunnerState
+from headrace_events.answers import DispatchState, PoolState, QueueLoad, RunnerState
 from headrace_events.messages.attempts import TaskReady
 from headrace_events.messages.operations import AskDispatcher
 from headrace_events.processor.step import Step
@@ -55,7 +55,22 @@ def explain(
         for name, it in runners.items()
     ]
     sizes = {queue: each.waiting for queue, each in load.items() if each.waiting}
-    answers.reply(step, ask, DispatchState(states, sizes, reasons, load))
+    pools = _pools(step, runners, backlog)
+    answers.reply(step, ask, DispatchState(states, sizes, reasons, load, pools))
+
+
+def _pools(step: Step, runners: Mapping[str, Runner], backlog: Backlog) -> list[PoolState]:
+    slots, busy, waiting = dict[str, int](), Counter[str](), Counter[str]()
+    for runner in runners.values():
+        for attempt_id, held in runner.holds.items():
+            if held.pool:
+                slots[held.pool] = step.require(TASKS, attempt_id).ready.pool_slots
+                busy[held.pool] += 1
+    for lane, size in backlog.sizes().items():
+        if lane.pool:
+            slots[lane.pool] = lane.pool_slots
+            waiting[lane.pool] += size
+    return [PoolState(name, slots[name], busy[name], waiting[name]) for name in sorted(slots)]
 
 
 def _reason(step: Step, ready: TaskReady, runners: Mapping[str, Runner], load: QueueLoad) -> str:

@@ -1,0 +1,125 @@
+"""Routes that take and give the client's own structs, and describe them to OpenAPI."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from importlib.metadata import version
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.openapi.utils import get_openapi
+from starlette.requests import ClientDisconnect
+from starlette.responses import StreamingResponse
+
+from headrace.client.wire import Page, Problem
+from headrace_console.access import Viewer
+from headrace_model.errors import UsageError
+
+Item = TypeVar("Item")
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])
+
+Limit = Annotated[int, Query(ge=1, le=1000, description="How many a page.")]
+Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
+PAGE = 100
+
+_REFERENCE = "#/components/schemas/{name}"
+_DESCRIPTION = "Everything that the command line does. Each operation names the role that it takes."
+
+router = APIRouter(prefix="/api")
+# Each schema that is still to be filled in, and the type that it is of.
+_described: list[tuple[dict[str, Any], Any]] = []
+
+
+def route(method: str, path: str, needs: Any = Viewer) -> Callable[[Endpoint], Endpoint]:
+    """`needs` is a role from `access`. A parameter named `body` is decoded by its annotation."""
+
+    def register(endpoint: Endpoint) -> Endpoint:
+        signature = inspect.signature(endpoint)
+        parameters, gives = dict(signature.parameters), signature.return_annotation
+        status, described = (204 if gives is None else 200), dict[str, Any]()
+        described["responses"] = {str(status): _answer(gives), "default": _answer(Problem)}
+        if body := parameters.get("body"):
+            parameters["body"] = body.replace(
+                annotation=Annotated[Any, Depends(_decoder(body.annotation))]
+            )
+            is_required = any(each.required for each in msgspec.structs.fields(body.annotation))
+            described["requestBody"] = {"required": is_required, "content": _json(body.annotation)}
+
+        async def answer(**arguments: Any) -> Response:
+            given = await endpoint(**arguments)
+            if isinstance(given, Response):
+                return given
+            if gives is None:
+                return Response(status_code=status)
+            return Response(msgspec.json.encode(given), status, media_type="application/json")
+
+        answer.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+        (check,) = needs.__metadata__
+        router.add_api_route(
+            path,
+            answer,
+            methods=[method],
+            name=endpoint.__name__,
+            operation_id=endpoint.__name__,
+            description=f"{inspect.getdoc(endpoint)}\n\n{check.dependency.__doc__}",
+            dependencies=[check],
+            status_code=status,
+            response_class=Response,
+            responses={"default": {"description": "Refused"}},
+            openapi_extra=described,
+        )
+        return endpoint
+
+    return register
+
+
+def _decoder(kind: type) -> Callable[[Request], Awaitable[object]]:
+    async def decode(request: Request) -> object:
+        try:
+            text = (await request.body()).decode("utf-8-sig")
+            return msgspec.json.decode(text or "{}", type=kind)
+        except (msgspec.DecodeError, UnicodeError, RecursionError, ClientDisconnect) as error:
+            raise UsageError(f"The body is not a valid {kind.__name__}: {error}.") from None
+
+    return decode
+
+
+def _answer(gives: Any) -> dict[str, Any]:
+    if gives is StreamingResponse:
+        return {"content": {"text/event-stream": {"schema": {"type": "string"}}}}
+    return {} if gives is None else {"content": _json(gives)}
+
+
+def _json(kind: Any) -> dict[str, Any]:
+    _described.append((schema := dict[str, Any](), kind))
+    return {"application/json": {"schema": schema}}
+
+
+def describe() -> dict[str, Any]:
+    """The OpenAPI document."""
+    kinds = [kind for _, kind in _described]
+    schemas, components = msgspec.json.schema_components(kinds, ref_template=_REFERENCE)
+    for (blank, _), schema in zip(_described, schemas, strict=True):
+        blank.update(schema)
+    document = get_openapi(
+        title="Headrace",
+        version=version("headrace"),
+        description=_DESCRIPTION,
+        routes=router.routes,
+    )
+    bearer = {"token": {"type": "http", "scheme": "bearer"}}
+    document["components"] = {"schemas": components, "securitySchemes": bearer}
+    return document | {"security": [{"token": []}]}
+
+
+def page_of(everything: Sequence[Item], limit: int, cursor: str | None) -> Page[Item]:
+    """For lists that are short enough to be held whole."""
+    if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
+        raise UsageError("That cursor is not the `next` of a page of this list.")
+    end = (start := int(cursor or 0)) + limit
+    return Page(list(everything[start:end]), str(end) if end < len(everything) else None)
+
+
+def page_by_id(one_more: list[Any], limit: int) -> Page[Any]:
+    """For lists that grow at their head, where a count would slip."""
+    return Page(one_more[:limit], one_more[limit - 1].id if len(one_more) > limit else None)

@@ -1,0 +1,138 @@
+"""Streams of status, of logs, and of word that something has changed."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated
+
+from fastapi import Header, Request
+from starlette.responses import StreamingResponse
+
+from headrace_console.access import Caller, Client, Viewer
+from headrace_console.api.routing import route
+from headrace_console.api.server_events import event, respond
+from headrace_console.follower import STATUS_TOPICS, Batch, Follower
+from headrace_events import topics
+from headrace_events.records import Positions
+from headrace_model.errors import UsageError
+
+_CHANGE_SECONDS = 0.25
+_KEYED_BY_WORKFLOW = {topic.name for topic in STATUS_TOPICS}
+
+
+@route("GET", "/stream")
+async def stream_status(
+    request: Request,
+    caller: Viewer,
+    workflow: str | None = None,
+    tasks: bool = False,
+    triggers: bool = False,
+    from_start: bool = False,
+    last_event_id: Annotated[str | None, Header(description="Go on from this event.")] = None,
+) -> StreamingResponse:
+    """`ready`, then a `status` for each change of a run and each alert.
+
+    `tasks` adds task status, and `triggers` the errors of sources that cannot be read.
+    """
+    follower: Follower = request.app.state.follower
+    names = _KEYED_BY_WORKFLOW if tasks else _KEYED_BY_WORKFLOW - {topics.TASK_STATUS.name}
+    at = {each: end for each, end in sorted((await follower.now()).items()) if each.topic in names}
+    if last_event_id:
+        at = _resumed(at, last_event_id)
+    elif from_start:
+        at = dict.fromkeys(at, 0)
+
+    async def events() -> AsyncGenerator[bytes, None]:
+        yield event("ready", id=_id_of(at))
+        async with aclosing(follower.batches(at)) as batches:
+            async for batch in batches:
+                visible, wanted = await _visible(batch, caller, workflow), []
+                for delivery, status in batch.statuses if visible else ():
+                    if delivery.offset >= at[delivery.partition]:
+                        at[delivery.partition] = delivery.offset + 1
+                        if status.workflow in visible and (
+                            triggers or not status.state.startswith("trigger_")
+                        ):
+                            wanted.append(status)
+                if wanted:  # an id grows with the partitions, so only the last of a burst has one
+                    last = event("status", wanted.pop(), _id_of(at))
+                    yield b"".join(event("status", each) for each in wanted) + last
+
+    return respond(request, caller, events())
+
+
+@route("GET", "/changes")
+async def stream_changes(
+    request: Request, caller: Viewer, workflow: str | None = None
+) -> StreamingResponse:
+    """`ready`, then an empty `change` when it is worth looking again, at most four a second."""
+    follower: Follower = request.app.state.follower
+    start, changed = await follower.now(), asyncio.Event()
+
+    async def matters(batch: Batch) -> bool:
+        if batch.topic in _KEYED_BY_WORKFLOW:
+            return bool(await _visible(batch, caller, workflow))
+        return batch.topic != topics.DEAD_LETTERS.name or caller.project is None
+
+    async def listen() -> None:
+        async with aclosing(follower.batches(start)) as batches:
+            async for batch in batches:
+                if not changed.is_set() and await matters(batch):
+                    changed.set()
+
+    async def events() -> AsyncGenerator[bytes, None]:
+        yield event("ready")
+        listening = asyncio.create_task(listen())
+        listening.add_done_callback(lambda _: changed.set())
+        try:
+            while await changed.wait() and not listening.done():
+                changed.clear()
+                yield event("change")
+                await asyncio.sleep(_CHANGE_SECONDS)
+            await listening
+        finally:
+            listening.cancel()
+
+    return respond(request, caller, events())
+
+
+@route("GET", "/runs/{run}/logs")
+async def stream_logs(
+    request: Request,
+    caller: Viewer,
+    client: Client,
+    run: str,
+    task: str | None = None,
+    follow: bool = False,
+) -> StreamingResponse:
+    """A `line` for each that the tasks printed, then `end`. `follow` lasts as long as the run."""
+    lines = await client.open_logs(run, task, follow=follow)
+
+    async def events() -> AsyncGenerator[bytes, None]:
+        yield event("ready")
+        async with aclosing(lines):
+            async for line in lines:
+                yield event("line", line)
+        yield event("end")
+
+    return respond(request, caller, events())
+
+
+async def _visible(batch: Batch, caller: Caller, workflow: str | None) -> set[str]:
+    """The workflows of a batch that the caller asked for, and may see."""
+    names = batch.keys if workflow is None else batch.keys & {workflow}
+    if names and caller.project is not None:
+        await caller.history.catch_up(topics.DEPLOYMENTS)
+    return set(filter(caller.may_see, names))
+
+
+def _id_of(positions: Positions) -> str:
+    return ".".join(map(str, positions.values()))
+
+
+def _resumed(ends: Positions, id: str) -> Positions:
+    offsets = id.split(".")
+    if len(offsets) != len(ends) or not all(re.fullmatch("[0-9]{1,18}", it) for it in offsets):
+        raise UsageError("That Last-Event-ID is not from this stream. Leave it out.")
+    return dict(zip(ends, map(int, offsets), strict=True))

@@ -1,0 +1,67 @@
+"""Puts the console together."""
+
+from collections.abc import Awaitable, Callable, Collection
+from functools import cache
+from pathlib import Path
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from starlette.staticfiles import StaticFiles
+
+from headrace.history.view import History
+from headrace_console import api, pages, problems, signing_in
+from headrace_console.access import Keyring, UnlimitedViewer, Viewer
+from headrace_console.api.routing import describe
+from headrace_console.follower import Follower
+from headrace_console.guard import Guard
+from headrace_events.installation import Installation
+
+# For a path such as /healthz: the status, the body and its type.
+Probe = Callable[[str], Awaitable[tuple[int, bytes, str]]]
+
+
+def create_app(
+    installation: Installation,
+    history: History,
+    link_token: str | None,
+    hosts: Collection[str] = (),
+    probe: Probe | None = None,
+) -> FastAPI:
+    """`link_token` is an admin's, and `hosts` are the names to answer to beside loopback's."""
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.state.installation = installation
+    app.state.keyring = Keyring(installation, history, link_token)
+    app.state.follower = Follower(installation)
+    for kind in problems.EXPLAINED:
+        app.add_exception_handler(kind, problems.explain)
+    app.add_middleware(signing_in.TokenCheck, keyring=app.state.keyring)
+    app.add_middleware(Guard, hosts=hosts)  # the last one added is the first to be passed
+    document = cache(describe)
+
+    @app.get("/api/openapi.json", response_model=None)
+    async def openapi(_: Viewer) -> object:
+        return document()
+
+    if probe:
+        app.include_router(_monitoring(probe))
+    app.include_router(signing_in.router)
+    app.include_router(api.router)
+    app.mount("/static", StaticFiles(directory=Path(pages.__file__).with_name("static")), "static")
+    app.include_router(pages.router)
+    return app
+
+
+def _monitoring(probe: Probe) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/healthz")
+    @router.get("/livez")
+    async def answer(request: Request) -> Response:
+        status, body, content_type = await probe(request.scope["path"])
+        return Response(body, status, media_type=content_type)
+
+    @router.get("/metrics")
+    @router.get("/queues/{name}")
+    async def answer_with_token(request: Request, _: UnlimitedViewer) -> Response:
+        return await answer(request)
+
+    return router

@@ -1,0 +1,35 @@
+"""Every refusal as a status and one sentence."""
+
+from collections.abc import Mapping
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+
+from headrace_model.errors import Forbidden, HeadraceError, NotFound, UsageError
+
+_STATUSES = ((NotFound, 404), (Forbidden, 403), (UsageError, 400), (HeadraceError, 503))
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status, headers)
+
+
+def status_of(error: HeadraceError) -> int:
+    return next(status for kind, status in _STATUSES if isinstance(error, kind))
+
+
+async def explain(_: Request, error: Exception) -> Response:
+    match error:
+        case HeadraceError():
+            return problem(status_of(error), str(error))
+        case HTTPException():
+            return problem(error.status_code, error.detail, error.headers)
+        case RequestValidationError():
+            faults = (f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
+            return problem(400, " ".join(faults))
+    raise error
+
+
+EXPLAINED = (HeadraceError, HTTPException, RequestValidationError)

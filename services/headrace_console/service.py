@@ -1,0 +1,82 @@
+"""Serves the console. The web framework is loaded only once it is needed."""
+
+import asyncio
+import socket
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from headrace.history.view import History
+from headrace_events.installation import Installation
+from headrace_events.tokens import new_secret
+from headrace_model.errors import UsageError
+
+if TYPE_CHECKING:
+    from headrace_console.app import Probe
+
+USUAL_PORT = 8470
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Console:
+    def __init__(self, listener: socket.socket, host: str, *, has_link: bool) -> None:
+        self._listener = listener
+        self._host = host
+        self._token = new_secret() if has_link else None
+
+    @classmethod
+    @contextmanager
+    def listening(cls, host: str, port: int | None, *, has_link: bool = True) -> Iterator["Console"]:
+        """With no port given: the usual one, or any other if that is taken."""
+        if not host:  # an unset variable in a script must not mean every address
+            raise UsageError("--host is empty. Give an address, such as 127.0.0.1 or 0.0.0.0.")
+        listener = None
+        if port is None:
+            with suppress(UsageError):
+                listener = _listen(host, USUAL_PORT)
+        with listener or _listen(host, port or 0) as listener:
+            yield cls(listener, host, has_link=has_link)
+
+    @property
+    def link(self) -> str:
+        """It signs its holder in as an admin, for as long as this process lives."""
+        host = _LOOPBACK_OF.get(self._host, self._host)
+        address = f"{f'[{host}]' if ':' in host else host}:{self._listener.getsockname()[1]}"
+        return f"http://{address}/" + (f"?token={self._token}" if self._token else "")
+
+    async def load(self) -> None:
+        """It takes about a second, which an `up` that nobody visits is spared."""
+        await asyncio.to_thread(import_module, "headrace_console.server")
+
+    async def serve(
+        self, installation: Installation, history: History, hosts: Collection[str], probe: "Probe"
+    ) -> None:
+        await self._first_visitor()
+        await self.load()
+        from headrace_console.app import create_app
+        from headrace_console.server import serve
+
+        names = [*hosts, *([] if self._host in _LOOPBACK_OF else [self._host])]
+        await serve(create_app(installation, history, self._token, names, probe), self._listener)
+
+    async def _first_visitor(self) -> None:
+        loop, knocked = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._listener, knocked.set)
+        try:
+            await knocked.wait()
+        finally:
+            loop.remove_reader(self._listener)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError, TypeError) as error:
+        raise UsageError(
+            f"Cannot listen on port {port} of {host} ({error}). Pass another --port or --host."
+        ) from None
+    # Connections inherit it. Without it, each answer on a kept connection is 40 ms late.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
