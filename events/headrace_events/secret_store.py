@@ -13,8 +13,8 @@ ENVIRONMENT_PREFIX = "HEADRACE_SECRET_"
 
 
 def environment_for_user_code() -> dict[str, str]:
-    """This process's, without secrets, the bus's credentials or the way to either."""
-    withheld = ("HEADRACE_SECRET", "HEADRACE_KAFKA_")
+    """This process's, without secrets, our own credentials or the way to either."""
+    withheld = ("HEADRACE_SECRET", "HEADRACE_KAFKA_", "HEADRACE_TOKEN", "HEADRACE_URL")
     return {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
 
 

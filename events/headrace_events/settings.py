@@ -17,11 +17,12 @@ from headrace_model.errors import UsageError, suggest
 FILE_NAME = "headrace.toml"
 _PREFIX = "HEADRACE_"
 _VARIABLE_PREFIX = "HEADRACE_VAR_"
-_LISTS = ("include", "queues")
+_LISTS = ("include", "queues", "console_hosts")
 _PATHS = (
     *("bus", "cache_dir", "secrets_dir"),
     *("kafka_ca_file", "kafka_cert_file", "kafka_key_file", "kafka_password_file"),
 )
+_PASSWORDS = ("kafka_password", "token", "url")  # a sign-in link is a URL
 _OF_THE_PROJECT = ("project", "include", "requirements")
 
 
@@ -36,6 +37,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     target: str | None = None
     bus: str = ".headrace"
     namespace: str = "headrace"
+    url: str | None = None
+    token: str | None = None
+    console_hosts: tuple[str, ...] = ()
     partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None
     replicas: Annotated[int, Meta(ge=1, le=32767)] | None = None
     kafka_tls: bool | None = None
@@ -62,8 +66,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     log_format: Literal["auto", "text", "json"] = "auto"
 
     def __post_init__(self) -> None:
-        if self.kafka_password:
-            msgspec.structs.force_setattr(self, "kafka_password", Password(self.kafka_password))
+        for name in _PASSWORDS:
+            if value := getattr(self, name):
+                msgspec.structs.force_setattr(self, name, Password(value))
 
     def or_queues(self, *usual: str) -> "Settings":
         return self if self.queues else msgspec.structs.replace(self, queues=usual)
@@ -85,7 +90,13 @@ def load_settings(project: Path | None = None, /, **flags: object) -> Settings:
         raise UsageError(f"{FILE_NAME} has no [targets.{target}]. {suggest(target, targets)}")
     of_target = targets.get(target, {})
     # A target named by a flag is as good as its settings given as flags.
-    values = in_files | (ambient | of_target if "target" in given else of_target | ambient) | given
+    middle = (ambient, of_target) if "target" in given else (of_target, ambient)
+    if {"bus", "url"} <= given.keys():
+        raise UsageError("Give either a bus or a console's URL, not both.")
+    values: dict[str, Any] = {}
+    for layer in (in_files, *middle, given):
+        # A bus and a URL are two ways to name the installation, so either overrides the other.
+        values |= ({"url": None} if "bus" in layer else {}) | layer
     values["variables"] = in_files.get("variables", {}) | of_target.get("variables", {})
     variables = {name.lower(): value for name, value in values.get("variables", {}).items()}
     values["variables"] = variables | {
@@ -139,8 +150,10 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
 def _checked(name: str, value: object, where: str) -> Any:
     if name not in Settings.__struct_fields__:
         raise UsageError(f"{where} is not a setting. {suggest(name, Settings.__struct_fields__)}")
-    if name == "kafka_password" and not isinstance(value, str):
+    if name in _PASSWORDS and not isinstance(value, str):
         raise UsageError(f"{where} must be text. Put it in quotes.")
+    if name == "url" and not value:  # an unset variable in a script must not mean the local bus
+        raise UsageError(f"{where} is empty. Give the console's address.")
     if name == "kafka_sasl_mechanism" and isinstance(value, str):
         value = value.upper()
     try:

@@ -2,7 +2,15 @@
 
 import sys
 
-from headrace_cli.commands import developing, inspecting, operating, redoing, serving, surveying  # noqa: F401
+from headrace_cli.commands import (  # noqa: F401
+    developing,
+    inspecting,
+    operating,
+    redoing,
+    serving,
+    surveying,
+    tokens,
+)
 from headrace_cli.framework import BAD_USAGE, UNREACHABLE, app
 from headrace_model.errors import HeadraceError, UsageError
 

@@ -54,6 +54,7 @@ _BUS_OPTIONS = [
         ("bus", "BUS", "A folder, or kafka://host:port. Default: .headrace"),
         ("namespace", "NAME", "The prefix of the topics. Default: headrace"),
         ("target", "NAME", "A table of settings in headrace.toml, such as prod."),
+        ("url", "URL", "Go through this console, with the token in HEADRACE_TOKEN."),
     )
 ]
 
@@ -64,11 +65,12 @@ class Flags(NamedTuple):
     bus: str | None
     namespace: str | None
     target: str | None
+    url: str | None
 
     def client(self) -> "AsyncClient":
         from headrace.client.asynchronous import AsyncClient
 
-        return AsyncClient(*self)
+        return AsyncClient(self.bus, self.namespace, self.target, url=self.url)
 
     def settings(self, project: Path | None = None, /, **flags: object) -> "Settings":
         from headrace_events.settings import load_settings
@@ -79,7 +81,9 @@ class Flags(NamedTuple):
 Command = Callable[..., Coroutine[Any, Any, None]]
 
 
-def command(example: str, name: str | None = None) -> Callable[[Command], Command]:
+def command(
+    example: str, name: str | None = None, *, needs_bus: bool = False
+) -> Callable[[Command], Command]:
     """Register a coroutine. If it takes `flags`, it gets --bus and its kin."""
 
     def register(function: Command) -> Command:
@@ -91,14 +95,15 @@ def command(example: str, name: str | None = None) -> Callable[[Command], Comman
             import asyncio
 
             if has_flags:
-                arguments["flags"] = Flags(*map(arguments.pop, Flags._fields))
+                arguments["flags"] = Flags(*(arguments.pop(each, None) for each in Flags._fields))
             try:
                 asyncio.run(function(**arguments))
                 sys.stdout.flush()
             except BrokenPipeError:  # as in `headrace logs RUN | head`
                 discard_output()
 
-        parameters = own + _BUS_OPTIONS if has_flags else own
+        options = [each for each in _BUS_OPTIONS if not (needs_bus and each.name == "url")]
+        parameters = own + options if has_flags else own
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
         app.command(

@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
 
 from headrace import bundles
-from headrace.client.deploying import Draft, require_workflows
+from headrace.client.deploying import Draft, record_failure, require_workflows, source_of
 from headrace.history.view import History
 from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
@@ -63,6 +64,10 @@ class Redeployer:
                 self._log.error("not deployed; the last deploy stays", error=str(error))
                 if isinstance(error, Unreachable):
                     self._seen = {}
+                else:
+                    with suppress(HeadraceError):
+                        source = source_of(self._path.resolve(), self._settings.project)
+                        await record_failure(installation, history, source, str(error))
 
     def _look(self) -> dict[Path, tuple[int, int]]:
         root = bundles.root_of(self._path)

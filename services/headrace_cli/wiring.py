@@ -107,7 +107,7 @@ class Services:
             done, _ = await asyncio.wait(self._tasks.values(), return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
 
-        await run_together(stopped(), *work)
+        await run_together(*([stopped()] if self._tasks else []), *work)
 
     async def until_signalled(self, signals: asyncio.Queue[int]) -> None:
         """The first signal drains the runner, which then stops; a second does not wait for it."""

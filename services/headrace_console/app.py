@@ -27,7 +27,11 @@ def create_app(
     probe: Probe | None = None,
 ) -> FastAPI:
     """`link_token` is an admin's, and `hosts` are the names to answer to beside loopback's."""
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app = FastAPI(
+        openapi_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # URLs may hold a token
+    )
     app.state.installation = installation
     app.state.keyring = Keyring(installation, history, link_token)
     app.state.follower = Follower(installation)

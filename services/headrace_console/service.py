@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -27,7 +27,9 @@ class Console:
 
     @classmethod
     @contextmanager
-    def listening(cls, host: str, port: int | None, *, has_link: bool = True) -> Iterator["Console"]:
+    def listening(
+        cls, host: str, port: int | None, *, has_link: bool = True
+    ) -> Iterator["Console"]:
         """With no port given: the usual one, or any other if that is taken."""
         if not host:  # an unset variable in a script must not mean every address
             raise UsageError("--host is empty. Give an address, such as 127.0.0.1 or 0.0.0.0.")
@@ -49,15 +51,14 @@ class Console:
         """It takes about a second, which an `up` that nobody visits is spared."""
         await asyncio.to_thread(import_module, "headrace_console.server")
 
-    async def serve(
-        self, installation: Installation, history: History, hosts: Collection[str], probe: "Probe"
-    ) -> None:
+    async def serve(self, installation: Installation, history: History, probe: "Probe") -> None:
         await self._first_visitor()
         await self.load()
         from headrace_console.app import create_app
         from headrace_console.server import serve
 
-        names = [*hosts, *([] if self._host in _LOOPBACK_OF else [self._host])]
+        own = [] if self._host in _LOOPBACK_OF else [self._host]
+        names = [*own, *installation.settings.console_hosts]
         await serve(create_app(installation, history, self._token, names, probe), self._listener)
 
     async def _first_visitor(self) -> None:

@@ -23,8 +23,11 @@ class Probed:
         self.process = ready(site.popen(*arguments, "--port", self.port, env=env))
 
     def get(self, path):
+        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}")
+        if token := getattr(self.process, "token", None):
+            request.add_header("Authorization", f"Bearer {token}")
         try:
-            response = urllib.request.urlopen(f"http://127.0.0.1:{self.port}{path}")
+            response = urllib.request.urlopen(request)
         except urllib.error.HTTPError as refusal:
             response = refusal
         with response:

@@ -161,7 +161,11 @@ class Site:
 
 
 def ready(process):
-    assert process.stdout.readline().startswith("ready"), process.log.read_text()
+    line = process.stdout.readline()
+    assert line.startswith("ready"), process.log.read_text()
+    if " console at " in line:
+        process.link = line.split()[-1]
+        process.url, _, process.token = process.link.replace("/?", "?").partition("?token=")
     return process
 
 

@@ -1,5 +1,6 @@
 """The client. It only reads topics and publishes to them, as any other program could."""
 
+import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
@@ -10,16 +11,25 @@ import msgspec
 from headrace.authoring.triggers import Asset, asset_name, workflow_name
 from headrace.bundles import root_of
 from headrace.client.backfilling import BackfillPlan, slots_between
-from headrace.client.checkouts import origin_of
+from headrace.client.checkouts import Origin, origin_of
 from headrace.client.connection import action, heading, new_id
-from headrace.client.deploying import DeployResult, Draft, require_workflows
+from headrace.client.deploying import (
+    DeployResult,
+    Draft,
+    record_failure,
+    require_workflows,
+    source_of,
+)
 from headrace.client.explaining import Explaining
 from headrace.client.operating import Operating
+from headrace.client.remote import Params, RemoteClient, or_through_a_console
 from headrace.client.requests import File, manual_request
+from headrace.client.submissions import received, submission_of
 from headrace.client.tokens import KeepingTokens
+from headrace.client.wire import Submission
 from headrace.history.documents import RunDocument
 from headrace.history.runs import RunFilter
-from headrace.loaders.project import load_project
+from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
 from headrace_events.asset_updates import new_update
 from headrace_events.messages.operations import AskPlanner
@@ -27,18 +37,40 @@ from headrace_events.messages.runs import Backfill, RunRequest
 from headrace_events.payloads import Payload
 from headrace_events.settings import load_settings
 from headrace_events.work import Event
-from headrace_model.errors import NoInstallation, UsageError
+from headrace_model.errors import NoInstallation, Unreachable, UsageError
 from headrace_model.moments import parse_span
 from headrace_model.names import derive_id
 from headrace_model.params import Parameter, parse_params, resolve_params
 
-Params = Mapping[str, Any] | None
-
 _REQUESTS_PER_PUBLISH = 500
 
 
+@or_through_a_console
 class AsyncClient(Operating, Explaining, KeepingTokens):
-    """Connects on first use. Settings not given come from HEADRACE_* and headrace.toml."""
+    """Connects on first use. Settings not given come from HEADRACE_* and headrace.toml.
+
+    With a `url` and a `token` it goes through that console, and needs no access to the bus.
+    """
+
+    _remote: RemoteClient | None = None
+
+    def _console(self) -> RemoteClient | None:
+        if self._remote is None and self._connection is None:
+            settings = self._settings or load_settings(None, **self._flags)
+            if settings.url:
+                from headrace.client.link import Link
+
+                self._remote = RemoteClient(Link(settings.url, settings.token))
+        return self._remote
+
+    async def close(self) -> None:
+        await super().close()
+        remote, self._remote = self._remote, None
+        if remote:
+            await remote._link.close()
+
+    async def _watches_started(self) -> None:
+        await (console._watches_started() if (console := self._console()) else self.connect())
 
     async def deploy(
         self,
@@ -57,13 +89,35 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
                 raise UsageError("That repository keeps its bus inside itself. Pass --bus.")
             self._settings = self._settings or settings
             loaded = await load_project(origin.path, settings.include)
-        loaded.require_valid() if allow_empty else require_workflows(loaded)
+        if not loaded.errors and not allow_empty:
+            require_workflows(loaded)
+        try:
+            if self._console():
+                return await self.submit(submission_of(loaded, settings.project, origin, dry_run))
+            return await self._publish(loaded, settings.project, origin, dry_run)
+        except Unreachable:
+            loaded.require_valid()  # which matters more
+            raise
+
+    async def submit(self, submission: Submission) -> DeployResult:
+        """Deploy a project that was loaded elsewhere."""
+        loaded, origin = await asyncio.to_thread(received, submission)
+        return await self._publish(loaded, submission.source.project, origin, submission.dry_run)
+
+    async def _publish(
+        self, loaded: LoadedProject, project: str | None, origin: Origin, dry_run: bool
+    ) -> DeployResult:
+        if loaded.errors and not dry_run:
+            source = source_of(loaded.path, project, origin)
+            await record_failure(*await self.connect(), source, "\n".join(loaded.errors))
+        loaded.require_valid()
         try:
             installation, history = await self.connect(create=not dry_run)
         except NoInstallation:
-            return Draft(loaded, settings.project, None, origin).result()
+            return Draft(loaded, project, None, origin).result()
         await history.catch_up(topics.DEPLOYMENTS)
-        draft = Draft(loaded, settings.project, history, origin)
+        history = history.limited_to(None)  # no name may clash with any project's
+        draft = Draft(loaded, project, history, origin)
         if dry_run:
             return draft.result()
         result = await draft.publish(installation, history)

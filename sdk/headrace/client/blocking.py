@@ -32,7 +32,7 @@ def _streaming(
     def call(self: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
         async def begin() -> AsyncIterator[Answer]:
             stream = method(self._client, *args, **kwargs)
-            await self._client.connect()
+            await self._client._watches_started()
             return stream
 
         stream, end = self._run(begin), object()
@@ -42,15 +42,21 @@ def _streaming(
 
 
 class Client:
-    """Connects on first use. Settings not given come from HEADRACE_* and headrace.toml."""
+    """Connects on first use. Settings not given come from HEADRACE_* and headrace.toml.
+
+    With a `url` and a `token` it goes through that console, and needs no access to the bus.
+    """
 
     def __init__(
         self,
         bus: str | os.PathLike[str] | None = None,
         namespace: str | None = None,
         target: str | None = None,
+        *,
+        url: str | None = None,
+        token: str | None = None,
     ) -> None:
-        self._client = AsyncClient(bus, namespace, target)
+        self._client = AsyncClient(bus, namespace, target, url=url, token=token)
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=_serve, args=(self._loop,), name="headrace", daemon=True).start()
         self.close = weakref.finalize(self, _close, self._client, self._loop)
@@ -93,6 +99,7 @@ class Client:
     audit = _blocking(AsyncClient.audit)
     backfill = _blocking(AsyncClient.backfill)
     cancel = _blocking(AsyncClient.cancel)
+    create_token = _blocking(AsyncClient.create_token)
     dead_letters = _blocking(AsyncClient.dead_letters)
     delete_variable = _blocking(AsyncClient.delete_variable)
     deploy = _blocking(AsyncClient.deploy)
@@ -102,16 +109,19 @@ class Client:
     pause = _blocking(AsyncClient.pause)
     pending = _blocking(AsyncClient.pending)
     prune = _blocking(AsyncClient.prune)
+    queues = _blocking(AsyncClient.queues)
     repair = _blocking(AsyncClient.repair)
     replay = _blocking(AsyncClient.replay)
     rerun = _blocking(AsyncClient.rerun)
     resume = _blocking(AsyncClient.resume)
+    revoke_token = _blocking(AsyncClient.revoke_token)
     runners = _blocking(AsyncClient.runners)
     runs = _blocking(AsyncClient.runs)
     runs_between = _blocking(AsyncClient.runs_between)
     set_variable = _blocking(AsyncClient.set_variable)
     show = _blocking(AsyncClient.show)
     status = _blocking(AsyncClient.status)
+    tokens = _blocking(AsyncClient.tokens)
     variables = _blocking(AsyncClient.variables)
     wait = _blocking(AsyncClient.wait)
     why = _blocking(AsyncClient.why)

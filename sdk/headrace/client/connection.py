@@ -45,8 +45,12 @@ class Connected:
         bus: str | os.PathLike[str] | None = None,
         namespace: str | None = None,
         target: str | None = None,
+        *,
+        url: str | None = None,
+        token: str | None = None,
     ) -> None:
         self._flags = {"bus": bus and os.fspath(bus), "namespace": namespace, "target": target}
+        self._flags |= {"url": url, "token": token}
         self._settings: Settings | None = None
         self._connection: Connection | None = None
         self._connecting = asyncio.Lock()
@@ -82,6 +86,8 @@ class Connected:
         async with self._connecting:
             if self._connection is None:
                 settings = self._settings or load_settings(None, **self._flags)
+                if settings.url:
+                    raise UsageError("That needs the bus itself, and this client has a `url`.")
                 opened = asyncio.Future[Connection]()
                 self._holding = [asyncio.create_task(_hold_open(settings, create, opened))]
                 self._connection = await opened

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +11,8 @@ from msgspec import Struct
 from headrace.bundles import root_of
 from headrace.client.checkouts import Origin
 from headrace.client.connection import action, new_id
+from headrace.client.wire import Source
+from headrace.history.fold import DEPLOY, FAILED_DEPLOY
 from headrace.history.view import History
 from headrace.loaders.project import LoadedProject
 from headrace_events import catalog, topics
@@ -54,18 +57,17 @@ class Draft:
         arm_triggers: bool = True,
     ) -> None:
         loaded.require_valid()
-        origin = origin or Origin(loaded.path)
-        usual_name = origin.name or root_of(loaded.path).name or "root"
+        source = source_of(loaded.path, project, origin)
         self._loaded = loaded
         self._deployment = Deployment(
             id=new_id(),
             time=datetime.now(UTC),
-            project=(name := require_name("project", project) if project else usual_name),
+            project=(name := source.name),
             project_is_named=bool(project),
-            source=origin.source or str(loaded.path),
+            source=source.location,
             definitions=NULL,
             asset_offsets=(),
-            commit=origin.commit,
+            commit=source.commit,
         )
         self._deployed: Mapping[str, Deployed] = history.deployed() if history else {}
         self._owner: Project | None = history.project(name) if history else None
@@ -104,7 +106,12 @@ class Draft:
         is_same_source = self._owner == Project(self._deployment.source)
         commits = {history.commit_of(each.release.version) for each in self._definitions}
         is_same_source &= commits <= {self._deployment.commit}
+        origin = " at ".join(filter(None, (self._deployment.source, self._deployment.commit)))
+        record = action(DEPLOY, result.project, None, f"from {origin}")
         if is_same_source and not (result.added or result.changed or result.removed):
+            await history.catch_up(topics.ACTIONS)
+            if history.load_error(result.project):
+                await installation.publish(record)
             return result
         bundles = (each.definition.release.bundle for each in self._deployed.values())
         bundle = next((each for each in bundles if each.digest == self._code), None)
@@ -126,8 +133,7 @@ class Draft:
         await history.catch_up(topics.DEPLOYMENTS)
         if why := history.refusal_of(deployment.id):
             raise UsageError(why)
-        origin = " at ".join(filter(None, (deployment.source, deployment.commit)))
-        await installation.publish(action("deploy", deployment.project, None, f"from {origin}"))
+        await installation.publish(msgspec.structs.replace(record, time=deployment.time))
         return result
 
     async def wait_until_armed(self) -> None:
@@ -147,6 +153,24 @@ class Draft:
             return draft
         spec = await installation.blobs.pack(self._specs[draft.name], _INLINE_SPEC_BYTES)
         return msgspec.structs.replace(draft, release=Release(draft.release.version, spec, bundle))
+
+
+def source_of(path: Path, project: str | None, origin: Origin | None = None) -> Source:
+    origin = origin or Origin(path)
+    usual_name = origin.name or root_of(path).name or "root"
+    named = require_name("project", project) if project else None
+    return Source(origin.source or str(path), usual_name, named, origin.commit)
+
+
+async def record_failure(
+    installation: Installation, history: History, source: Source, error: str
+) -> None:
+    """For the console to show, if this deploy would have replaced one."""
+    await history.catch_up(topics.DEPLOYMENTS, topics.ACTIONS)
+    owner, failure = history.project(source.name), action(FAILED_DEPLOY, source.name, None, error)
+    is_ours = owner and (source.project or owner.source == source.location)
+    if is_ours and failure.detail != history.load_error(source.name):
+        await installation.publish(failure)
 
 
 def _version(deployed: Deployed) -> str:

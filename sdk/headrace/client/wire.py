@@ -142,6 +142,10 @@ class Source(_Body):
     project: str | None = None
     commit: Annotated[str, Meta(max_length=64)] | None = None
 
+    @property
+    def name(self) -> str:
+        return self.project or self.usual_name
+
 
 class Submission(_Body):
     """A project as `headrace deploy` has loaded it: specs and a bundle, or else its errors."""

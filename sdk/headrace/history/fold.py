@@ -130,8 +130,9 @@ def _fold_task(connection: sqlite3.Connection, offset: int, status: TaskStatus) 
         )
     is_active = status.state in (TaskState.RUNNING, TaskState.WAITING)
     connection.execute(
-        "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
-        "queued_at = coalesce(queued_at, excluded.queued_at), state = excluded.state, "
+        "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+        "ON CONFLICT DO UPDATE SET state = excluded.state, "
+        "queued_at = coalesce(queued_at, excluded.queued_at), "
         "started_at = coalesce(started_at, excluded.started_at), "
         "ended_at = excluded.ended_at, status = excluded.status",
         (

@@ -1,7 +1,7 @@
 """Commands that create an installation: deploying to it, and running its services."""
 
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,11 +10,16 @@ from headrace_cli.framework import AsJson, Flags, PathArgument, ProjectName, Slo
 from headrace_model.durations import parse_duration
 from headrace_model.errors import UsageError
 
+if TYPE_CHECKING:
+    from headrace_events.settings import Settings
+
 _LOOPBACK = "127.0.0.1"
 _IDLE_FOR = "30s"
 
-Port = Annotated[int | None, typer.Option(metavar="N", help="Serve /healthz, /livez and /metrics.")]
-Host = Annotated[str, typer.Option(metavar="ADDR", help="The address that --port listens on.")]
+Port = Annotated[
+    int | None, typer.Option(metavar="N", help="For the console, /healthz, /livez and /metrics.")
+]
+Host = Annotated[str, typer.Option(metavar="ADDR", help="The address to listen on.")]
 LogLevel = Annotated[
     str | None, typer.Option(metavar="LEVEL", help="debug, info, warning or error.")
 ]
@@ -54,7 +59,7 @@ async def deploy(
             print(f"  {change:<10}{', '.join(names)}")
 
 
-@command("up . --slots 8")
+@command("up . --slots 8", needs_bus=True)
 async def up(
     flags: Flags,
     path: PathArgument,
@@ -71,6 +76,7 @@ async def up(
     from headrace_cli.monitoring.setup import monitoring
     from headrace_cli.redeploying import Redeployer
     from headrace_cli.wiring import ALL_SERVICES, Services, stop_signals
+    from headrace_console.service import Console
     from headrace_events.installation import connect
     from headrace_events.settings import Settings
     from headrace_events.tasks import run_together
@@ -82,9 +88,13 @@ async def up(
         )
 
     settings = read_settings().or_queues(EVERY_QUEUE)
-    with monitoring(settings, ALL_SERVICES, host, port) as monitor:
+    with (
+        monitoring(settings, (*ALL_SERVICES, "console"), host, port) as monitor,
+        Console.listening(host, port) as console,
+    ):
         deployer = Redeployer(path, read_settings)
         loaded = await deployer.load()
+        names = ", ".join(each.name for each in loaded.workflows[:10])
         with stop_signals() as signals:
             async with (
                 connect(settings, create=True) as installation,
@@ -95,8 +105,7 @@ async def up(
 
                     async def announce_and_follow() -> None:
                         await monitor.attach(services)
-                        names = ", ".join(each.name for each in loaded.workflows[:10])
-                        print(f"ready on {installation.bus.address}: {names}", flush=True)
+                        _say_ready(installation.bus.address, f"{names}; console at {console.link}")
                         await run_together(
                             deployer.follow(installation, history),
                             history.keep_up(),
@@ -104,15 +113,18 @@ async def up(
                         )
 
                     await services.while_up(
-                        announce_and_follow(), services.until_signalled(signals)
+                        announce_and_follow(),
+                        console.serve(installation, history, monitor.answer),
+                        services.until_signalled(signals),
                     )
 
 
-@command("serve runner --slots 16 --queue gpu")
+@command("serve runner --slots 16 --queue gpu", needs_bus=True)
 async def serve(
     flags: Flags,
     service: Annotated[
-        Literal["trigger", "planner", "dispatcher", "runner", "notifier"], typer.Argument()
+        Literal["trigger", "planner", "dispatcher", "runner", "notifier", "console"],
+        typer.Argument(),
     ],
     slots: Slots = None,
     queue: Queues = None,
@@ -125,6 +137,7 @@ async def serve(
     idle_for: Annotated[
         str | None, typer.Option(metavar="DURATION", help=f"For this long. Default: {_IDLE_FOR}")
     ] = None,
+    link: Annotated[bool, typer.Option(help="The console prints an admin's sign-in link.")] = True,
 ) -> None:
     """Run one service. SIGTERM drains a runner; a second one kills its tasks."""
     from headrace_cli.monitoring.setup import monitoring
@@ -136,6 +149,9 @@ async def serve(
     settings = flags.settings(slots=slots, queues=queue, log_level=log_level).or_queues(
         DEFAULT_QUEUE
     )
+    if service == "console":
+        await _serve_console(settings, host, port, has_link=link)
+        return
     with monitoring(settings, [service], host, port) as monitor, stop_signals() as signals:
         async with (
             connect(settings, create=True) as installation,
@@ -144,10 +160,44 @@ async def serve(
 
             async def announce() -> None:
                 await monitor.attach(services)
-                print(f"ready on {installation.bus.address}: {service}", flush=True)
+                _say_ready(installation.bus.address, service)
                 await monitor.watch_bus(installation.bus)
 
             await services.while_up(announce(), services.until_signalled(signals))
+
+
+async def _serve_console(
+    settings: "Settings", host: str, port: int | None, *, has_link: bool
+) -> None:
+    from headrace.history.view import History
+    from headrace_cli.monitoring.setup import monitoring
+    from headrace_cli.wiring import Services, stop_signals
+    from headrace_console.service import Console
+    from headrace_events.installation import connect
+
+    with (
+        monitoring(settings, ["console"], host, port) as monitor,
+        Console.listening(host, port, has_link=has_link) as console,
+        stop_signals() as signals,
+    ):
+        async with (
+            connect(settings, create=True) as installation,
+            History.open(installation) as history,
+            Services.running(installation, ()) as services,
+        ):
+            await console.load()
+            await monitor.attach(services)
+            _say_ready(installation.bus.address, f"console at {console.link}")
+            await services.while_up(
+                console.serve(installation, history, monitor.answer),
+                history.keep_up(),
+                monitor.watch_bus(installation.bus),
+                services.until_signalled(signals),
+            )
+
+
+def _say_ready(bus: str, what: str) -> None:
+    print(f"ready on {bus}: {what}", flush=True)
 
 
 def _idle_limit(service: str, exit_when_idle: bool, idle_for: str | None) -> timedelta | None:

@@ -10,7 +10,7 @@ from headrace_cli.framework import UNREACHABLE, AsJson, Flags, Limit, command
 Row = TypeVar("Row")
 
 
-def _print(found: Sequence[Row], as_json: bool, **columns: Callable[[Row], Any]) -> None:
+def print_list(found: Sequence[Row], as_json: bool, **columns: Callable[[Row], Any]) -> None:
     from headrace_cli import display
 
     if as_json:
@@ -37,7 +37,7 @@ async def workflows(flags: Flags, as_json: AsJson = False) -> None:
 
     async with flags.client() as client:
         found = await client.workflows()
-    _print(
+    print_list(
         found,
         as_json,
         workflow=lambda each: each.name,
@@ -54,7 +54,7 @@ async def assets(flags: Flags, as_json: AsJson = False) -> None:
     """List assets, how fresh they are, and which workflows update and wait for them."""
     async with flags.client() as client:
         found = await client.assets()
-    _print(
+    print_list(
         found,
         as_json,
         asset=lambda each: each.name,
@@ -70,7 +70,7 @@ async def runners(flags: Flags, as_json: AsJson = False) -> None:
     """List the runners that the dispatcher knows."""
     async with flags.client() as client:
         found = await client.runners()
-    _print(
+    print_list(
         found,
         as_json,
         runner=lambda each: each.id,
@@ -85,7 +85,7 @@ async def pending(flags: Flags, workflow: str, as_json: AsJson = False) -> None:
     """List the events that a pause holds, or that wait for the rest of a formula."""
     async with flags.client() as client:
         found = await client.pending(workflow)
-    _print(
+    print_list(
         found,
         as_json,
         id=lambda each: each.id,
@@ -100,7 +100,7 @@ async def dead_letters(flags: Flags, as_json: AsJson = False) -> None:
     """List the records that a service could not act on, and why."""
     async with flags.client() as client:
         found = await client.dead_letters()
-    _print(
+    print_list(
         found,
         as_json,
         id=lambda each: each.id,
@@ -120,7 +120,7 @@ async def audit(
     """List who did what by hand, newest first."""
     async with flags.client() as client:
         found = await client.audit(subject, limit=limit)
-    _print(
+    print_list(
         found,
         as_json,
         time=lambda each: each.time,

@@ -15,6 +15,7 @@ from headrace_events.settings import Settings
 def monitoring(
     settings: Settings, names: Sequence[str], host: str, port: int | None
 ) -> Iterator[Monitor]:
+    """With the console among `names`, it gives the monitor's answers, on its own port."""
     configure_logs(settings)
     with ExitStack() as stack:
         listeners = []
@@ -30,15 +31,17 @@ def monitoring(
                 if _otlp("PROTOCOL") not in (None, "http/protobuf"):
                     raise ValueError("Set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL to http/protobuf.")
                 listeners.append(stack.enter_context(tracing()))
-        if port is None:
+        if port is None and "console" not in names:
             yield Monitor(names, None, listeners)
             return
         from headrace_cli.monitoring.metrics import Metrics
-        from headrace_cli.monitoring.server import listening
 
         monitor = Monitor(names, Metrics(names), listeners)
-        with listening(monitor, host, port):
-            yield monitor
+        if port is not None and "console" not in names:
+            from headrace_cli.monitoring.server import listening
+
+            stack.enter_context(listening(monitor, host, port))
+        yield monitor
 
 
 def _otlp(setting: str) -> str | None:

@@ -49,7 +49,7 @@ async def emit(client: Client, caller: Viewer, body: wire.Update, by_hand: ByHan
 @route("POST", "/deployments", Admin)
 async def deploy(client: Client, caller: Viewer, body: wire.Submission) -> DeployResult:
     """Replace a project's workflows with those that `headrace deploy --url` has loaded."""
-    if caller.project not in (None, body.source.project or body.source.usual_name):
+    if caller.project not in (None, body.source.name):
         raise Forbidden(
             f"The token {caller.name!r} can deploy only the project {caller.project!r}. "
             f"Pass --project {caller.project} if this is it."

@@ -1,0 +1,45 @@
+"""The command that says who may use the console."""
+
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from headrace_cli.commands.surveying import print_list
+from headrace_cli.framework import AsJson, Flags, command
+from headrace_model.errors import UsageError
+
+
+@command("token create ci --role admin --project shop")
+async def token(
+    flags: Flags,
+    verb: Annotated[Literal["list", "create", "revoke"], typer.Argument()] = "list",
+    name: Annotated[str | None, typer.Argument(help="As the audit trail will show it.")] = None,
+    role: Annotated[
+        Literal["viewer", "operator", "admin"] | None, typer.Option(help="Default: viewer.")
+    ] = None,
+    project: Annotated[str | None, typer.Option(metavar="NAME", help="Limit it to this.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Keep the tokens of the console and its API."""
+    from headrace_cli import display
+
+    if (name is None) != (verb == "list") or (verb != "create" and (role or project)):
+        raise UsageError("Write: token list, create NAME [--role] [--project], or revoke NAME.")
+    async with flags.client() as client:
+        if name is None:
+            print_list(
+                await client.tokens(),
+                as_json,
+                token=lambda each: each.name,
+                role=lambda each: each.role,
+                project=lambda each: each.project,
+                created=lambda each: each.created_at,
+                by=lambda each: each.created_by,
+            )
+        elif verb == "revoke":
+            await client.revoke_token(name)
+        else:
+            issued = await client.create_token(name, role or "viewer", project=project)
+            display.print_json(issued) if as_json else print(issued.token)
+            print("Keep this token: it cannot be shown again.", file=sys.stderr)
