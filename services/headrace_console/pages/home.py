@@ -1,0 +1,112 @@
+"""Home: what needs attention, then every workflow."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from fastapi import APIRouter, Response
+
+from headrace.history.runs import RunFilter
+from headrace_console.pages import queries
+from headrace_console.pages.views import concerns
+from headrace_console.pages.views.concerns import Concern
+from headrace_console.pages.views.paging import page_of
+from headrace_console.pages.views.records import RunMark
+from headrace_console.pages.views.triggering import Term, terms_of
+from headrace_console.pages.visit import PageRoute, Visit, Visiting
+from headrace_events import topics
+from headrace_events.answers import DispatchState, TriggerState
+from headrace_events.catalog import Deployed
+from headrace_model.formula import Formula
+from headrace_model.states import RunState
+
+router = APIRouter(route_class=PageRoute)
+
+_RECENT = 12
+_MOST_WAITS = 200
+
+
+class Row(NamedTuple):
+    name: str
+    project: str
+    tags: tuple[str, ...]
+    terms: Formula[Term] | None
+    live: TriggerState | None
+    runs: list[RunMark]
+
+
+@router.get("/")
+async def home(visit: Visiting, q: str = "", tag: str = "", page: int = 1) -> Response:
+    history, deployed = visit.history, visit.deployed
+    triggers, dispatch, _ = await asyncio.gather(
+        visit.triggers(), visit.dispatch(), history.catch_up(topics.ALERTS, topics.TASK_STATUS)
+    )
+    live = triggers or {}
+    shown = page_of([each for each in deployed.values() if _matches(each, q, tag)], page, 50)
+    return visit.page(
+        "home.html",
+        q=q,
+        tag=tag,
+        tags=sorted({tag for each in deployed.values() for tag in each.definition.tags}),
+        page=shown,
+        rows=[_row(visit, each, live) for each in shown.items],
+        recent=_RECENT,
+        has_projects=len({each.project for each in deployed.values()}) > 1,
+        totals=_totals(visit),
+        load_errors=queries.load_errors(history, visit.caller.project),
+        silent=[
+            name
+            for name, answer in (("trigger", triggers), ("dispatcher", dispatch))
+            if answer is None
+        ],
+        failing=_failing(visit, live),
+        late=[concerns.alert(*row) for row in queries.open_alerts(history, deployed)],
+        waiting=_waiting(visit, live, dispatch),
+    )
+
+
+def _matches(deployed: Deployed, text: str, tag: str) -> bool:
+    definition = deployed.definition
+    words = (definition.name, deployed.project, *definition.tags, *definition.trigger.sources)
+    is_found = text.strip().lower() in " ".join(map(str, words)).lower()
+    return is_found and tag in ("", *definition.tags)
+
+
+def _row(visit: Visit, deployed: Deployed, live: Mapping[str, TriggerState]) -> Row:
+    name, tags = deployed.definition.name, deployed.definition.tags
+    runs = queries.run_marks(visit.history, RunFilter(workflows=[name]), _RECENT)
+    terms = terms_of(deployed.definition.trigger.on)
+    return Row(name, deployed.project, tags, terms, live.get(name), runs)
+
+
+def _totals(visit: Visit) -> Counter[str]:
+    yesterday = datetime.now(UTC) - timedelta(days=1)
+    recent = RunFilter(workflows=visit.scope, requested=(yesterday, None))
+    totals = queries.count_runs(visit.history, recent)
+    del totals["queued"], totals["running"]  # these count however old they are
+    for state, _, count, _ in queries.active_runs(visit.history, visit.scope):
+        totals[state] += count
+    return totals
+
+
+def _failing(visit: Visit, live: Mapping[str, TriggerState]) -> list[Concern]:
+    verdicts = (queries.latest_verdict(visit.history, name) for name in visit.deployed)
+    failed = [run for run in verdicts if run and run.state is RunState.FAILED]
+    failed.sort(key=lambda run: run.time, reverse=True)
+    return [*map(concerns.failed_run, failed), *concerns.unreadable_sources(live.values())]
+
+
+def _waiting(
+    visit: Visit, live: Mapping[str, TriggerState], dispatch: DispatchState | None
+) -> list[Concern]:
+    history = visit.history
+    active = queries.active_runs(history, visit.scope)
+    running = queries.running_ids(history, visit.scope)
+    return [
+        *concerns.waiting_tasks(queries.waiting_tasks(history, running, _MOST_WAITS)),
+        *(concerns.unserved_queues(dispatch) if dispatch and visit.sees_all else ()),
+        *(concerns.queued_runs(*each[1:]) for each in active if each[0] == "queued"),
+        *concerns.pending_events(live.values()),
+    ]

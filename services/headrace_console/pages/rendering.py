@@ -1,0 +1,62 @@
+"""The templates, and the filters that they use. Everything that goes into one is escaped."""
+
+import re
+from datetime import UTC, datetime
+
+from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
+
+from headrace_console.pages.views import links, wording
+from headrace_console.pages.views.diagram import kind_of
+
+_INSTANT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)"
+_RUN_ID = r"(?<=[Rr]un )[0-9a-f]{16}\b"
+
+
+def time(moment: datetime | float, style: str = "moment") -> Markup:
+    """In UTC here. The browser rewrites it for the viewer's zone."""
+    at = datetime.fromtimestamp(moment, UTC) if isinstance(moment, float | int) else moment
+    at = at.astimezone(UTC)
+    return Markup('<time datetime="{}" data-style="{}">{}</time>').format(
+        at.isoformat(timespec="milliseconds"), style, f"{at:%Y-%m-%d %H:%M} UTC"
+    )
+
+
+def sentence(text: str) -> Markup:
+    """A service's words, with instants shown like all others, and runs as links."""
+
+    def shown(found: str) -> str:
+        if found.isalnum():
+            return Markup('<a class="mono link" href="/runs/{}">{}</a>').format(found, found[:8])
+        try:
+            return time(datetime.fromisoformat(found))
+        except (ValueError, OverflowError):
+            return found
+
+    pieces = re.split(f"({_INSTANT}|{_RUN_ID})", text)
+    return Markup().join(shown(piece) if at % 2 else piece for at, piece in enumerate(pieces))
+
+
+def current(is_current: object) -> Markup:
+    return Markup('aria-current="true"' if is_current else "")
+
+
+templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+templates.globals |= {"url": links.url, "current": current}
+templates.filters |= {
+    "counted": wording.counted,
+    "duration": wording.duration,
+    "json": wording.as_json,
+    "kind": kind_of,
+    "number": "{:,}".format,
+    "sentence": sentence,
+    "spoken": wording.spoken,
+    "time": time,
+    "workflow_url": links.workflow_url,
+}

@@ -1,0 +1,48 @@
+"""Lists of runs: of everything, of one workflow, or of one backfill."""
+
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Response
+
+from headrace_console.pages import queries
+from headrace_console.pages.queries import Scope, Search
+from headrace_console.pages.visit import PageRoute, Visit, Visiting
+from headrace_model.states import RunState
+
+router = APIRouter(route_class=PageRoute)
+
+_PAGE = 50
+
+
+@dataclass
+class RunList:
+    state: str = ""
+    q: str = ""
+    backfill: str = ""
+    before: str = ""
+
+    async def of(self, visit: Visit, workflows: Scope) -> dict[str, Any]:
+        wanted = Search(
+            workflows=workflows,
+            states=[self.state] if self.state else None,
+            text=self.q.strip(),
+            backfill=self.backfill,
+            before=self.before,
+        )
+        runs = await visit.history.runs.summaries(wanted, _PAGE + 1)
+        whole = Search(workflows=workflows, backfill=self.backfill)
+        return asdict(self) | {
+            "runs": runs[:_PAGE],
+            "has_older": len(runs) > _PAGE,
+            "states": list(RunState),
+            "progress": self.backfill and queries.count_runs(visit.history, whole),
+        }
+
+
+Listing = Annotated[RunList, Depends()]
+
+
+@router.get("/runs")
+async def runs(visit: Visiting, listing: Listing) -> Response:
+    return visit.page("runs.html", **await listing.of(visit, visit.scope))

@@ -1,0 +1,120 @@
+// Pan, zoom and search in a graph, by pointer and by keyboard.
+
+const MARGIN = 32;
+const SMALLEST_READABLE = 0.62;
+const ARROWS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
+
+export function attachGraph(figure) {
+  const canvas = figure.querySelector(".canvas");
+  const sheet = figure.querySelector(".sheet");
+  const search = figure.querySelector("input");
+  let [x, y, scale] = [0, 0, 1];
+  let isPlacedByHand = false;
+
+  function move(toX, toY, toScale = scale) {
+    [x, y, scale] = [toX, toY, toScale];
+    sheet.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+  }
+
+  function zoom(factor, atX = canvas.clientWidth / 2, atY = canvas.clientHeight / 2) {
+    const ratio = Math.min(2.5, Math.max(0.01, scale * factor)) / scale;
+    move(atX - (atX - x) * ratio, atY - (atY - y) * ratio, scale * ratio);
+    isPlacedByHand = true;
+  }
+
+  function fit(smallest = 0) {
+    const [width, height] = [Number(sheet.dataset.width), Number(sheet.dataset.height)];
+    const [roomX, roomY] = [canvas.clientWidth - 2 * MARGIN, canvas.clientHeight - 2 * MARGIN];
+    const fitting = Math.max(smallest, Math.min(1.1, roomX / width, roomY / height));
+    const spare = (room, size) => MARGIN + Math.max(0, room - size * fitting) / 2;
+    move(spare(roomX, width), spare(roomY, height), fitting);
+  }
+
+  function reveal(box) {
+    if (!box) return;
+    const [at, view] = [box.getBoundingClientRect(), canvas.getBoundingClientRect()];
+    const toMiddle = (start, end) =>
+      at[start] >= view[start] && at[end] <= view[end]
+        ? 0
+        : (view[start] + view[end] - at[start] - at[end]) / 2;
+    move(x + toMiddle("left", "right"), y + toMiddle("top", "bottom"));
+  }
+
+  function settle() {
+    if (!isPlacedByHand) fit(SMALLEST_READABLE);
+    const telling = ["[aria-current]", ".failed", ".timed_out", ".running", ".waiting", ".box"];
+    const candidates = isPlacedByHand ? telling.slice(0, 1) : telling;
+    reveal(candidates.map((each) => sheet.querySelector(`.box${each}`)).find(Boolean));
+  }
+
+  function matches() {
+    const text = search.value.trim().toLowerCase();
+    const found = [];
+    for (const box of sheet.querySelectorAll(".box")) {
+      const isFound = box.dataset.name.toLowerCase().includes(text);
+      box.toggleAttribute("data-dim", !isFound);
+      if (isFound && text) found.push(box);
+    }
+    return found;
+  }
+
+  function trace(box) {
+    for (const arrow of sheet.querySelectorAll(".arrow")) {
+      const { from, to } = arrow.dataset;
+      arrow.toggleAttribute("data-lit", [from, to].includes(box?.dataset.name));
+    }
+  }
+
+  canvas.addEventListener("pointerdown", (down) => {
+    if (down.button) return;
+    const [fromX, fromY] = [x - down.clientX, y - down.clientY];
+    const dragging = new AbortController();
+    const options = { signal: dragging.signal };
+    const drag = (event) => {
+      if (Math.hypot(event.clientX - down.clientX, event.clientY - down.clientY) < 4) return;
+      canvas.setPointerCapture(event.pointerId); // which also keeps the drag from being a click
+      move(fromX + event.clientX, fromY + event.clientY);
+      isPlacedByHand = true;
+    };
+    addEventListener("pointermove", drag, options);
+    addEventListener("pointerup", () => dragging.abort(), options);
+    addEventListener("pointercancel", () => dragging.abort(), options);
+  });
+  canvas.addEventListener("dragstart", (event) => event.preventDefault());
+  canvas.addEventListener("wheel", (event) => {
+    // In a page that scrolls, the plain wheel stays the page's.
+    if (!event.ctrlKey && !event.metaKey && !figure.closest(".stage")) return;
+    event.preventDefault();
+    const view = canvas.getBoundingClientRect();
+    zoom(0.998 ** event.deltaY, event.clientX - view.left, event.clientY - view.top);
+  });
+
+  const controls = { "+": () => zoom(1.25), "=": () => zoom(1.25), "-": () => zoom(0.8), 0: fit };
+  figure.addEventListener("click", (event) => {
+    controls[event.target.closest("[data-zoom]")?.dataset.zoom]?.();
+  });
+  canvas.addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    controls[event.key]?.();
+    if (!ARROWS[event.key]) return;
+    event.preventDefault();
+    move(x + 80 * ARROWS[event.key][0], y + 80 * ARROWS[event.key][1]);
+    isPlacedByHand = true;
+  });
+  // Not a listener on the SVG element itself, which would make it a stop for the Tab key.
+  canvas.addEventListener("focusin", ({ target }) => {
+    if (target.matches("a:focus-visible")) reveal(target);
+    trace(target.closest(".box"));
+  });
+  canvas.addEventListener("pointerover", ({ target }) => trace(target.closest(".box")));
+  search.addEventListener("input", () => reveal(matches()[0]));
+  search.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    matches()[0]?.focus();
+  });
+
+  new ResizeObserver(settle).observe(canvas);
+  new MutationObserver(settle).observe(sheet, { attributeFilter: ["data-width", "data-height"] });
+  settle();
+}

@@ -1,0 +1,88 @@
+// Keeps the page equal to what the server renders for its URL.
+
+import { listen } from "./listening.js";
+import { morph } from "./morph.js";
+import { showTimes } from "./times.js";
+
+const main = document.querySelector("main");
+const light = document.getElementById("connection");
+let newest = 0;
+let isWanted = false;
+let isBusy = false;
+let poll;
+
+function showConnection(isLive) {
+  const text = isLive ? "Live" : "Offline: retrying";
+  if (light.textContent === text || !main.dataset.follows) return;
+  [light.textContent, light.className] = [text, isLive ? "success" : "failed"];
+}
+
+export async function refresh() {
+  const turn = ++newest;
+  const response = await fetch(location.href, { headers: { accept: "text/html" } });
+  const html = await response.text();
+  if (turn !== newest) return;
+  if (response.status === 401) return location.reload(); // which asks for a token
+  if (response.status >= 500) throw new Error(response.statusText);
+  const page = new DOMParser().parseFromString(html, "text/html");
+  showTimes(page);
+  document.title = page.title;
+  morph(main, page.querySelector("main"));
+  main.dispatchEvent(new Event("refreshed"));
+}
+
+// One fetch at a time, with a rest as long as it took: a heavy page cannot swamp the server.
+async function keepUp() {
+  isWanted = true;
+  if (isBusy) return;
+  isBusy = true;
+  clearTimeout(poll);
+  while (isWanted && !document.hidden) {
+    isWanted = false;
+    const began = performance.now();
+    await refresh().then(
+      () => showConnection(true),
+      () => showConnection(false),
+    );
+    await new Promise((resolve) => setTimeout(resolve, performance.now() - began));
+  }
+  isBusy = false;
+  // What the services are only asked for, such as a runner's slots, is announced by no event.
+  poll = setTimeout(keepUp, 1000 * main.dataset.every);
+}
+
+export function go(url, { replace = false } = {}) {
+  history[replace ? "replaceState" : "pushState"](null, "", url);
+  return refresh().catch(() => showConnection(false));
+}
+
+addEventListener("popstate", async () => {
+  await refresh();
+  for (const input of main.querySelectorAll("[data-filter] input")) {
+    input.value = new URLSearchParams(location.search).get(input.name) ?? "";
+  }
+});
+
+// A link to the same page with another query changes the page in place.
+main.addEventListener("click", async (event) => {
+  const link = event.target.closest("a[href]:not([download], [data-anew])");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  const url = new URL(link.getAttribute("href"), location.href);
+  if (url.pathname !== location.pathname || url.hash) return;
+  event.preventDefault();
+  const list = link.closest("footer")?.parentElement;
+  const isByKeyboard = event.detail === 0;
+  await go(url);
+  if (list?.getBoundingClientRect().top < 0) list.scrollIntoView();
+  if (isByKeyboard && url.searchParams.has("task") && !link.matches(".fold, .panel a")) {
+    main.querySelector(".panel")?.focus();
+  }
+});
+
+if (main.dataset.follows) {
+  listen(main.dataset.follows, (source) => {
+    source.addEventListener("ready", keepUp);
+    source.addEventListener("change", keepUp);
+    source.addEventListener("error", keepUp);
+  });
+}

@@ -1,0 +1,106 @@
+"""Gathers all that is known of one task, item, map or group of a run."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from headrace_console.pages import queries
+from headrace_console.pages.views.diagram import inner_nodes
+from headrace_console.pages.views.paging import Page
+from headrace_console.pages.views.records import Attempt
+from headrace_console.pages.views.standing import Counts, Share, shares_of, state_of, telling
+from headrace_console.pages.views.wording import laid_out
+from headrace_console.pages.visit import Visit
+from headrace_events.messages.public import RunStatus, TaskStatus
+from headrace_events.payloads import Payload
+from headrace_model.graph import Graph
+from headrace_model.spec import Node, Task
+from headrace_model.states import TaskState
+
+_ITEMS = 20
+_MOST_EXPLAINED = 5000
+_LARGEST_SHOWN = 2**20
+
+
+class Value(NamedTuple):
+    part: str
+    size: int
+    text: str | None
+
+
+@dataclass
+class Panel:
+    name: str
+    state: TaskState
+    box: str  # the one that stands for it in the graph
+    node: Node | None = None
+    parent: str | None = None
+    error: str | None = None
+    why: str | None = ""  # None until it is asked for
+    has_log: bool = False
+    can_rerun: bool = True
+    attempts: list[Attempt] = field(default_factory=list)
+    values: list[Value] = field(default_factory=list)
+    # Of what has tasks inside it:
+    shares: list[Share] = field(default_factory=list)
+    only: str | None = None
+    inside: Page[Attempt] | None = None
+
+
+def payloads_of(status: TaskStatus) -> dict[str, Payload]:
+    parts = {
+        "result": Payload(status.result, status.result_blob),
+        "values": Payload(status.values, status.values_blob),
+    }
+    return {part: each for part, each in parts.items() if each.size and each.json != "null"}
+
+
+async def panel_of(
+    visit: Visit, run: RunStatus, graph: Graph, name: str, only: str | None, page: int
+) -> Panel | None:
+    attempts = queries.attempts_of(visit.history, run.run_id, [name])
+    latest = queries.latest_of(attempts, run).get(name)
+    place = graph.places.get(latest.status.node if latest else name)
+
+    def fill(panel: Panel, nodes: list[str], within: str | None, counts: Counts) -> None:
+        total = sum(count for state, count in counts.items() if only in (None, state))
+        panel.shares, panel.only = list(shares_of(counts)), only
+        panel.inside = inside = Page[Attempt](page, _ITEMS, total)
+        span = inside.offset, _ITEMS
+        inside.items = queries.instances(visit.history, run.run_id, nodes, within, only, span)
+
+    if place is None or (place.depth and not latest):  # a group, or every instance of a node
+        inside = (id for id, each in graph.places.items() if not each.is_callback)
+        nodes = [name] if place else [id for id in inside if id.startswith(f"{name}.")]
+        if not nodes:
+            return None
+        counts = queries.counts_of(visit.history, run.run_id, nodes, None)
+        panel = Panel(name, telling(counts), name, place.node if place else None)
+        panel.can_rerun = any(not graph.places[each].depth for each in nodes)
+        fill(panel, nodes, None, counts)
+        return panel
+
+    node = place.node
+    panel = Panel(name, state_of(latest), node.id, node, why=None)
+    # The answer reads every task of the run, which is too much to do unasked on each change.
+    is_small = not queries.has_more_attempts(visit.history, run.run_id, _MOST_EXPLAINED)
+    if is_small or "why" in visit.request.query_params:
+        panel.why = await visit.client.why(run.run_id, name)
+    if latest is None:
+        return panel
+    status = latest.status
+    panel.error, panel.has_log = status.error, isinstance(node.body, Task) and status.attempts > 0
+    panel.attempts = [each for each in attempts if each.began_at]
+    panel.values = [await _value(visit, *each) for each in payloads_of(status).items()]
+    if status.within:
+        panel.parent = status.within[-1]
+        panel.box = node.id if len(graph.scopes[place.owner].nodes) > 1 else place.owner
+    if nodes := [each.id for each in inner_nodes(node)]:
+        within = "".join(f"{each}/" for each in (*status.within, name))
+        fill(panel, nodes, within, queries.counts_of(visit.history, run.run_id, nodes, within))
+    return panel
+
+
+async def _value(visit: Visit, part: str, payload: Payload) -> Value:
+    if payload.size > _LARGEST_SHOWN:
+        return Value(part, payload.size, None)
+    return Value(part, payload.size, laid_out(await visit.installation.blobs.unpack(payload)))

@@ -1,0 +1,81 @@
+"""How data flows: from files, tables and assets, through workflows, to assets."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from headrace_console.pages.views.diagram import Box, Diagram, draw
+from headrace_console.pages.views.triggering import label_of
+from headrace_events.catalog import Definition
+from headrace_model.triggers import Files, Source, Table
+
+
+@dataclass
+class Lineage:
+    """A box's id is its kind, a colon and its name."""
+
+    labels: dict[str, str] = field(default_factory=dict)
+    watched: dict[str, Source] = field(default_factory=dict)
+    before: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    after: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def link(self, source: str, target: str) -> None:
+        if source != target and target not in self.after[source]:
+            self.after[source].append(target)
+            self.before[target].append(source)
+        for end in (source, target):
+            self.labels.setdefault(end, name_of(end))
+
+    def through(self, id: str) -> set[str]:
+        """All that is upstream or downstream of it."""
+        return _reach(id, self.before) | _reach(id, self.after)
+
+    def diagram(self, shown: set[str]) -> Diagram:
+        ids = [id for id in self.labels if id in shown]
+        boxes = [Box(id, self.labels[id], id.partition(":")[0]) for id in ids]
+        return draw(boxes, {(a, b): False for a in ids for b in self.after[a] if b in shown})
+
+    def newer_input(self, asset: str, updated_at: Mapping[str, float]) -> str | None:
+        """Something that it is made from, and that has changed since it did."""
+        inputs = (each for maker in self.before[asset] for each in self.before[maker])
+        since = updated_at.get(asset, 0)
+        return next((each for each in inputs if updated_at.get(each, 0) > since), None)
+
+
+def name_of(id: str) -> str:
+    return id.partition(":")[2]
+
+
+def lineage_of(definitions: Mapping[str, Definition]) -> Lineage:
+    """Workflows that are not among these are left out, though these may name them."""
+    lineage = Lineage()
+
+    def ids_of(ties: Iterable[str]) -> list[str]:
+        return [
+            f"asset:{tie[1:-1]}" if tie.startswith("[") else f"workflow:{tie}"
+            for tie in ties
+            if tie.startswith("[") or tie in definitions
+        ]
+
+    for name, definition in definitions.items():
+        workflow = f"workflow:{name}"
+        for source in definition.trigger.sources:
+            if isinstance(source, Files | Table):
+                kind = "file" if isinstance(source, Files) else "table"
+                id = f"{kind}:{str(source).partition(' ')[2]}"
+                lineage.labels[id], lineage.watched[id] = label_of(source), source
+                lineage.link(id, workflow)
+        for cause in ids_of(definition.ties.started_by):
+            lineage.link(cause, workflow)
+        for effect in ids_of(definition.ties.starts):
+            lineage.link(workflow, effect)
+    return lineage
+
+
+def _reach(start: str, onward: Mapping[str, list[str]]) -> set[str]:
+    found, frontier = {start}, [start]
+    while frontier:
+        new = set(onward.get(frontier.pop(), ())) - found
+        found |= new
+        frontier += new
+    return found
