@@ -12,7 +12,7 @@ from headrace.client.wire import Submission
 from headrace.loaders.project import LoadedProject
 from headrace_model import limits
 from headrace_model.errors import NewerFormat, UsageError
-from headrace_model.names import require_name
+from headrace_model.names import require_label, require_name
 from headrace_model.project_rules import check_together
 from headrace_model.spec import decode_spec
 from headrace_model.validation import validate
@@ -31,6 +31,7 @@ def submission_of(
 def received(submission: Submission) -> tuple[LoadedProject, Origin]:
     """Checked again, as the services trust whatever is deployed."""
     source, workflows = submission.source, []
+    require_label("A project's name", source.usual_name)
     if not submission.errors:
         _check_bundle(submission.bundle)
     for json in submission.workflows:
@@ -40,7 +41,7 @@ def received(submission: Submission) -> tuple[LoadedProject, Origin]:
             validate(workflow)
         except (msgspec.DecodeError, NewerFormat, LookupError, RecursionError) as error:
             raise UsageError(
-                f"The console cannot read a workflow: {error}. Deploy with its version of Headrace."
+                f"The console cannot read a workflow ({error}). Deploy with the same version."
             ) from None
     errors = submission.errors or list(map(str, check_together(workflows)[0]))
     path = Path(source.usual_name)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 from msgspec import Meta, Raw, Struct
 
 from headrace_events.tokens import Role
+from headrace_model.limits import EVENT_DATA_BYTES, NAME_LENGTH
 
 Item = TypeVar("Item")
 
@@ -16,6 +17,7 @@ Time = Annotated[
         examples=["2026-03-01"],
     ),
 ]
+_Label = Annotated[str, Meta(max_length=4 * NAME_LENGTH)]
 _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
@@ -74,21 +76,21 @@ class Repair(_Body):
 
 
 class Rerun(_Body):
-    task: str
+    task: _Label
     params: dict[str, Any] = {}
     downstream: bool = False
     original_code: bool = False
 
 
 class Mark(_Body):
-    task: str
+    task: _Label
     state: Literal["success", "skipped"]
 
 
 class Approve(_Body):
     """`task` may be left out if only one approval waits."""
 
-    task: str | None = None
+    task: _Label | None = None
     reject: bool = False
     comment: str | None = None
 
@@ -100,7 +102,7 @@ class Approved(Struct):
 class Discard(_Body):
     """Pending events by id. An empty list stands for all of them."""
 
-    events: list[str]
+    events: Annotated[list[_Label], Meta(max_length=200)]
 
 
 class Discarded(Struct):
@@ -117,7 +119,7 @@ class Update(Struct):
 
 
 class Replay(_Body):
-    value: bytes | None = None
+    value: Annotated[bytes, Meta(max_length=2 * EVENT_DATA_BYTES)] | None = None
     dismiss: bool = False
 
 

@@ -36,7 +36,7 @@ CREATE TABLE IF NOT EXISTS attempts (
     node, state, queued_at,
     UNIQUE (run_id, task, repairs, number)
 );
-CREATE INDEX IF NOT EXISTS attempts_by_scope ON attempts (run_id, within, state);
+CREATE INDEX IF NOT EXISTS attempts_by_scope ON attempts (run_id, node, state, within);
 CREATE INDEX IF NOT EXISTS idle_attempts ON attempts (state) WHERE state IN ('waiting', 'queued');
 CREATE TABLE IF NOT EXISTS log_spans (run_id PRIMARY KEY, first, last);
 CREATE TABLE IF NOT EXISTS assets (name PRIMARY KEY, updates, updated_at, partition);

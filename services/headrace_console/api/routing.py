@@ -23,6 +23,10 @@ Cursor = Annotated[str | None, Query(description="The `next` of the page before.
 PAGE = 100
 
 _REFERENCE = "#/components/schemas/{name}"
+_SERVER_EVENT = {
+    "type": "object",
+    "properties": {name: {"type": "string"} for name in ("event", "id", "data")},
+}
 _DESCRIPTION = "Everything that the command line does. Each operation names the role that it takes."
 
 router = APIRouter(prefix="/api")
@@ -86,7 +90,7 @@ def _decoder(kind: type) -> Callable[[Request], Awaitable[object]]:
 
 def _answer(gives: Any) -> dict[str, Any]:
     if gives is StreamingResponse:
-        return {"content": {"text/event-stream": {"schema": {"type": "string"}}}}
+        return {"content": {"text/event-stream": {"schema": _SERVER_EVENT}}}
     return {} if gives is None else {"content": _json(gives)}
 
 
