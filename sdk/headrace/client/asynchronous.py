@@ -88,7 +88,7 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
             if origin.commit and settings.bus.startswith(str(root_of(origin.path))):
                 raise UsageError("That repository keeps its bus inside itself. Pass --bus.")
             self._settings = self._settings or settings
-            loaded = await load_project(origin.path, settings.include)
+            loaded = await load_project(origin.path, settings)
         if not loaded.errors and not allow_empty:
             require_workflows(loaded)
         try:
