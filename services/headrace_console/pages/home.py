@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from fastapi import APIRouter, Response
@@ -24,6 +23,7 @@ from headrace_model.states import RunState
 
 router = APIRouter(route_class=PageRoute)
 
+_DAY_SECONDS = 86400
 _RECENT = 12
 _MOST_WAITS = 200
 
@@ -82,9 +82,7 @@ def _row(visit: Visit, deployed: Deployed, live: Mapping[str, TriggerState]) -> 
 
 
 def _totals(visit: Visit) -> Counter[str]:
-    yesterday = datetime.now(UTC) - timedelta(days=1)
-    recent = RunFilter(workflows=visit.scope, requested=(yesterday, None))
-    totals = queries.count_runs(visit.history, recent)
+    totals = queries.count_runs_since(visit.history, visit.scope, visit.now - _DAY_SECONDS)
     del totals["queued"], totals["running"]  # these count however old they are
     for state, _, count, _ in queries.active_runs(visit.history, visit.scope):
         totals[state] += count
@@ -106,7 +104,7 @@ def _waiting(
     running = queries.running_ids(history, visit.scope)
     return [
         *concerns.waiting_tasks(queries.waiting_tasks(history, running, _MOST_WAITS)),
-        *(concerns.unserved_queues(dispatch) if dispatch and visit.sees_all else ()),
+        *(concerns.held_up(dispatch) if dispatch and visit.sees_all else ()),
         *(concerns.queued_runs(*each[1:]) for each in active if each[0] == "queued"),
         *concerns.pending_events(live.values()),
     ]

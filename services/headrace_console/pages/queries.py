@@ -1,5 +1,8 @@
 """What the pages ask of history beyond the client's verbs. No query reads more than a page shows,
-but for counts."""
+but for counts.
+
+A test of `state` that looks redundant repeats a partial index's own, so that SQLite uses it.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -23,10 +26,16 @@ _ATTEMPT = "status, queued_at, started_at"
 _LISTED = "(SELECT value FROM json_each(?))"
 _NEWEST_FIRST = "ORDER BY requested_at DESC, rowid DESC"
 _SEARCHED = "lower(id || ' ' || workflow || ' ' || ifnull(partition, ''))"
-_IS_LATEST = (
-    "NOT EXISTS (SELECT 1 FROM attempts AS later WHERE (later.run_id, later.task) = "
+_HAS_LATER = (
+    "EXISTS (SELECT 1 FROM attempts AS later WHERE (later.run_id, later.task) = "
     "(attempts.run_id, attempts.task) AND (later.repairs, later.number) > "
     "(attempts.repairs, attempts.number))"
+)
+# The latest attempt of each task of the run ?1. Few tasks have several, so those are found first.
+_LATEST_IN_RUN = (
+    "run_id = ?1 AND rowid NOT IN (SELECT rowid FROM attempts WHERE run_id = ?1 AND task IN "
+    "(SELECT task FROM attempts WHERE run_id = ?1 GROUP BY task HAVING count(*) > 1) "
+    f"AND {_HAS_LATER})"
 )
 
 
@@ -42,7 +51,7 @@ class Search(RunFilter, frozen=True, kw_only=True):
         where, arguments = super().sql()
         for test, value in (("id = ?", self.id), (f"instr({_SEARCHED}, lower(?))", self.text)):
             if value:
-                where, arguments = f"{where} AND {test}", [*arguments, value]
+                where, arguments = f"{test} AND {where}", [value, *arguments]
         return where, arguments
 
 
@@ -58,10 +67,18 @@ def run_marks(history: History, wanted: RunFilter, limit: int) -> list[RunMark]:
     return [RunMark(id, RunState(state), *times) for id, state, *times in rows]
 
 
-def count_runs(history: History, wanted: RunFilter) -> Counter[str]:
-    where, arguments = wanted.sql()
-    query = f"SELECT state, count(*) FROM runs WHERE {where} GROUP BY state"
-    return Counter(dict(history.rows(query, *arguments)))
+def count_runs_since(history: History, scope: Scope, since: float) -> Counter[str]:
+    return _count_runs(history, scope, "requested_at >= ?", since)
+
+
+def count_runs_of(history: History, scope: Scope, backfill: str) -> Counter[str]:
+    return _count_runs(history, scope, "backfill = ?", backfill)
+
+
+def _count_runs(history: History, scope: Scope, test: str, value: object) -> Counter[str]:
+    query = f"SELECT state, count(*) FROM runs WHERE {test} AND (? OR workflow IN {_LISTED})"
+    rows = history.rows(f"{query} GROUP BY state", value, scope is None, _json(scope or ()))
+    return Counter(dict(rows))
 
 
 def active_runs(history: History, scope: Scope) -> list[tuple[str, str, int, float]]:
@@ -106,8 +123,9 @@ def waiting_tasks(
 ) -> list[TaskStatus]:
     """Those whose reason starts so."""
     rows = history.rows(
-        f"SELECT status FROM attempts WHERE state = 'waiting' AND run_id IN {_LISTED} AND "
-        f"{_IS_LATEST} AND instr(json_extract(CAST(status AS TEXT), '$.reason'), ?) = 1 LIMIT ?",
+        "SELECT status FROM attempts WHERE state IN ('waiting', 'queued') AND state = 'waiting' "
+        f"AND +run_id IN {_LISTED} AND NOT {_HAS_LATER} "
+        "AND instr(json_extract(CAST(status AS TEXT), '$.reason'), ?) = 1 LIMIT ?",
         *(_json(run_ids), reason, limit),
     )
     return [_decode_task(status) for (status,) in rows]
@@ -147,7 +165,7 @@ def inner_counts(history: History, run_id: str) -> dict[str, Counts]:
     """For each node inside a map or loop, the states of its instances."""
     rows = history.rows(
         "SELECT node, state, count(*) FROM attempts "
-        f"WHERE run_id = ? AND within > '' AND {_IS_LATEST} GROUP BY node, state",
+        f"WHERE {_LATEST_IN_RUN} AND within > '' GROUP BY node, state",
         run_id,
     )
     counts = defaultdict[str, Counts](Counts)
@@ -158,8 +176,8 @@ def inner_counts(history: History, run_id: str) -> dict[str, Counts]:
 
 def counts_of(history: History, run_id: str, nodes: Collection[str], within: str | None) -> Counts:
     rows = history.rows(
-        f"SELECT state, count(*) FROM attempts WHERE run_id = ? AND node IN {_LISTED} AND "
-        f"within = ifnull(?, within) AND {_IS_LATEST} GROUP BY state",
+        f"SELECT state, count(*) FROM attempts WHERE {_LATEST_IN_RUN} AND node IN {_LISTED} "
+        "AND within = ifnull(?, within) GROUP BY state",
         *(run_id, _json(nodes), within),
     )
     return Counts({TaskState(state): count for state, count in rows})
@@ -175,8 +193,8 @@ def instances(
 ) -> list[Attempt]:
     """Of these nodes, in the order in which they began. `span` is an offset and a limit."""
     where = (
-        f"rowid IN (SELECT rowid FROM attempts WHERE run_id = ? AND node IN {_LISTED} AND "
-        f"within = ifnull(?, within) AND state = ifnull(?, state) AND {_IS_LATEST} "
+        f"rowid IN (SELECT rowid FROM attempts WHERE {_LATEST_IN_RUN} AND node IN {_LISTED} AND "
+        "within = ifnull(?, within) AND state = ifnull(?, state) "
         "ORDER BY rowid LIMIT ?, ?) ORDER BY rowid"
     )
     return _attempts(history, where, run_id, _json(nodes), within, state, *span)

@@ -31,12 +31,11 @@ class RunList:
             before=self.before,
         )
         runs = await visit.history.runs.summaries(wanted, _PAGE + 1)
-        whole = Search(workflows=workflows, backfill=self.backfill)
         return asdict(self) | {
             "runs": runs[:_PAGE],
             "has_older": len(runs) > _PAGE,
             "states": list(RunState),
-            "progress": self.backfill and queries.count_runs(visit.history, whole),
+            "progress": queries.count_runs_of(visit.history, workflows, self.backfill),
         }
 
 

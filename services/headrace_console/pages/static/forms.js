@@ -55,9 +55,16 @@ async function send(form, submitter) {
   await refresh();
 }
 
-function preview(form) {
+function showPreview(isShown) {
+  document.querySelector("[data-previewed]")?.toggleAttribute("hidden", !isShown);
+}
+
+async function preview(form) {
   const bare = ([name, json]) => [name, json.startsWith('"') ? JSON.parse(json) : json];
-  return go(`?${new URLSearchParams(fieldsOf(form).map(bare))}`);
+  const query = () => `?${new URLSearchParams(fieldsOf(form).map(bare))}`;
+  const asked = query();
+  const isShown = await go(asked);
+  showPreview(isShown && query() === asked);
 }
 
 function filter(input) {
@@ -88,7 +95,7 @@ document.addEventListener("submit", async (event) => {
 document.addEventListener("input", ({ target }) => {
   if (target.closest("[data-filter]")) filter(target);
   // What was previewed is no longer what the form says.
-  if (target.closest("[data-preview]")) document.querySelector("[data-previewed]")?.remove();
+  if (target.closest("[data-preview]")) showPreview(false);
   // The code that a run began with may not have today's parameters.
   if (target.name === "original_code") {
     for (const each of target.form.querySelectorAll("[data-param]")) each.disabled = target.checked;

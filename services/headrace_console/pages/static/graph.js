@@ -1,7 +1,7 @@
 // Pan, zoom and search in a graph, by pointer and by keyboard.
 
 const MARGIN = 32;
-const SMALLEST_READABLE = 0.62;
+const [SMALLEST_OVERVIEW, SMALLEST_LEGIBLE, SMALLEST_READABLE] = [0.1, 0.3, 0.62];
 const ARROWS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 
 export function attachGraph(figure) {
@@ -14,6 +14,7 @@ export function attachGraph(figure) {
   function move(toX, toY, toScale = scale) {
     [x, y, scale] = [toX, toY, toScale];
     sheet.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+    sheet.toggleAttribute("data-far", scale < SMALLEST_LEGIBLE);
   }
 
   function zoom(factor, atX = canvas.clientWidth / 2, atY = canvas.clientHeight / 2) {
@@ -41,7 +42,8 @@ export function attachGraph(figure) {
   }
 
   function settle() {
-    if (!isPlacedByHand) fit(SMALLEST_READABLE);
+    const hasChoice = sheet.querySelector("[aria-current]");
+    if (!isPlacedByHand) fit(hasChoice ? SMALLEST_READABLE : SMALLEST_OVERVIEW);
     const telling = ["[aria-current]", ".failed", ".timed_out", ".running", ".waiting", ".box"];
     const candidates = isPlacedByHand ? telling.slice(0, 1) : telling;
     reveal(candidates.map((each) => sheet.querySelector(`.box${each}`)).find(Boolean));
@@ -103,11 +105,18 @@ export function attachGraph(figure) {
   });
   // Not a listener on the SVG element itself, which would make it a stop for the Tab key.
   canvas.addEventListener("focusin", ({ target }) => {
-    if (target.matches("a:focus-visible")) reveal(target);
+    if (target.matches("a:focus-visible")) {
+      if (scale < SMALLEST_LEGIBLE) zoom(1 / scale);
+      reveal(target);
+    }
     trace(target.closest(".box"));
   });
   canvas.addEventListener("pointerover", ({ target }) => trace(target.closest(".box")));
-  search.addEventListener("input", () => reveal(matches()[0]));
+  search.addEventListener("input", () => {
+    const [first] = matches();
+    if (first && scale < SMALLEST_READABLE) zoom(1 / scale);
+    reveal(first);
+  });
   search.addEventListener("keydown", (event) => {
     if (event.key !== "Enter") return;
     event.preventDefault();

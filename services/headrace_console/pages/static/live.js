@@ -6,29 +6,47 @@ import { showTimes } from "./times.js";
 
 const main = document.querySelector("main");
 const light = document.getElementById("connection");
-let newest = 0;
+let newest;
+let shown;
 let isWanted = false;
 let isBusy = false;
 let poll;
 
 function showConnection(isLive) {
   const text = isLive ? "Live" : "Offline: retrying";
-  if (light.textContent === text || !main.dataset.follows) return;
+  if (light.textContent === text) return;
   [light.textContent, light.className] = [text, isLive ? "success" : "failed"];
 }
 
-export async function refresh() {
-  const turn = ++newest;
-  const response = await fetch(location.href, { headers: { accept: "text/html" } });
-  const html = await response.text();
-  if (turn !== newest) return;
-  if (response.status === 401) return location.reload(); // which asks for a token
-  if (response.status >= 500) throw new Error(response.statusText);
+async function fetchPage() {
+  try {
+    const response = await fetch(location.href, { headers: { accept: "text/html" } });
+    if (response.status === 401) location.reload(); // which asks for a token
+    else if (response.status < 500) return await response.text();
+  } catch {
+    // The server is away, and the light will say so.
+  }
+  return null;
+}
+
+function patch(html) {
   const page = new DOMParser().parseFromString(html, "text/html");
   showTimes(page);
   document.title = page.title;
   morph(main, page.querySelector("main"));
   main.dispatchEvent(new Event("refreshed"));
+  shown = html;
+}
+
+// Gives false if the server could not be reached. Of several at once, only the newest counts.
+export function refresh() {
+  const own = fetchPage().then((html) => {
+    if (own !== newest) return newest;
+    showConnection(html !== null);
+    if (html !== null && html !== shown) patch(html);
+    return html !== null;
+  });
+  return (newest = own);
 }
 
 // One fetch at a time, with a rest as long as it took: a heavy page cannot swamp the server.
@@ -40,10 +58,7 @@ async function keepUp() {
   while (isWanted && !document.hidden) {
     isWanted = false;
     const began = performance.now();
-    await refresh().then(
-      () => showConnection(true),
-      () => showConnection(false),
-    );
+    await refresh();
     await new Promise((resolve) => setTimeout(resolve, performance.now() - began));
   }
   isBusy = false;
@@ -53,7 +68,7 @@ async function keepUp() {
 
 export function go(url, { replace = false } = {}) {
   history[replace ? "replaceState" : "pushState"](null, "", url);
-  return refresh().catch(() => showConnection(false));
+  return refresh();
 }
 
 addEventListener("popstate", async () => {

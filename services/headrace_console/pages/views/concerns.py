@@ -55,9 +55,13 @@ def pending_events(states: Iterable[TriggerState]) -> Iterator[Concern]:
             yield Concern(state.workflow, text, workflow_url(state.workflow))
 
 
-def unserved_queues(dispatch: DispatchState) -> Iterator[Concern]:
+def held_up(dispatch: DispatchState) -> Iterator[Concern]:
     served = {queue for runner in dispatch.runners for queue in runner.queues}
     for queue, count in dispatch.waiting.items():
         if count and served.isdisjoint((queue, EVERY_QUEUE)):
             text = f"No runner serves it, for {counted(count, 'task')}."
             yield Concern(f"The queue {queue}", text, "/runners")
+    for pool in dispatch.pools:
+        if pool.waiting and pool.busy >= pool.slots:
+            text = f"It is full, with {counted(pool.waiting, 'task')} waiting."
+            yield Concern(f"The pool {pool.name}", text, "/runners")

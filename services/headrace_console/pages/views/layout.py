@@ -19,6 +19,7 @@ Point = tuple[float, float]
 _COLUMN_GAP = 48
 _ROW_GAP = 18
 _ROW = 72
+_LOOSEST = 1.5
 # The best ranking takes seconds for a thousand boxes, and a link costs a point in every column
 # that it crosses. So past this size the ranking is the quick one, and long links go straight.
 _LARGE = 150
@@ -92,11 +93,16 @@ def _place(
     columns = defaultdict(list)
     for number, (across, rank) in points:
         columns[-rank].append((across, number))
+    # Straight links can spread a tangle over many times the room that its boxes need.
+    needed = max(sum(size_of(n).height + _ROW_GAP for _, n in each) for each in columns.values())
+    acrosses = [across for _, (across, _) in points]
+    squeeze = min(1, _LOOSEST * needed / (max(acrosses) - min(acrosses) or 1))
     placed, left = [], 0.0
     for _, column in sorted(columns.items()):
         wanted, members = zip(*sorted(column), strict=True)
         width = max(size_of(number).width for number in members)
-        middles = _spread(wanted, [size_of(number).height + _ROW_GAP for number in members])
+        heights = [size_of(number).height + _ROW_GAP for number in members]
+        middles = _spread([squeeze * each for each in wanted], heights)
         placed += [(n, left, width, y) for n, y in zip(members, middles, strict=True)]
         left += width + _COLUMN_GAP
     shift = _next_top(layout) - min(y - size_of(n).height / 2 for n, _, _, y in placed)

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from pygments.lexers import TextLexer, get_lexer_for_filename
-from pygments.token import Comment, Keyword, Name, Number, Operator, String
+from pygments.token import Comment, Keyword, Name, Number, Operator, String, is_token_subtype
 from pygments.util import ClassNotFound
 
 Line = list[tuple[str | None, str]]
@@ -24,7 +24,7 @@ def highlighted(file: str, text: str) -> list[Line]:
     text = text.replace("\r\n", "\n").removesuffix("\n") + "\n"
     lines: list[Line] = [[]]
     for _, token, piece in lexer.get_tokens_unprocessed(text):
-        style = next((name for family, name in _CLASSES if token in family), None)
+        style = next((name for family, name in _CLASSES if is_token_subtype(token, family)), None)
         first, *rest = piece.split("\n")
         lines[-1].append((style, first))
         lines += ([(style, each)] for each in rest)

@@ -45,7 +45,7 @@ def standing_of(
         for node in box.members or [box.id]:
             is_inner = graph.places[node].depth
             counts += inner.get(node, Counts()) if is_inner else Counts([state_of(tasks.get(node))])
-        return _of_many(telling(counts), counts, "task" if box.members else "instance")
+        return _of_many(telling(counts), counts, "task" if box.members else "item")
     attempt = tasks.get(box.id)
     state = state_of(attempt)
     if counts := counts_inside(graph, box.id, inner):
