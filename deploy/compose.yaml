@@ -45,6 +45,10 @@ services:
     command: [serve, runner, --host, 0.0.0.0, --port, "8080", --slots, "4"]
     # An idle runner stops at once. A busy one gets this long to finish its tasks.
     stop_grace_period: 1h
+  console:
+    <<: *service
+    command: [serve, console, --host, 0.0.0.0, --port, "8080", --no-link]
+    ports: ["127.0.0.1:8470:8080"]
 
   kafka:
     image: apache/kafka:4.4.0

@@ -26,12 +26,19 @@ configMapGenerator:
 resources:
   - namespace.yaml
   - services.yaml
+  - console.yaml
   - runners.yaml
 
 patches:
   - path: each-service.yaml
     target:
       kind: Deployment
+  # The console needs no secrets, and its /metrics takes a token.
+  - target: {kind: Deployment, name: console}
+    patch: |-
+      - {op: remove, path: /spec/template/metadata/annotations}
+      - {op: test, path: /spec/template/spec/volumes/3/name, value: secrets}
+      - {op: replace, path: /spec/template/spec/volumes/3, value: {name: secrets, emptyDir: {}}}
 
 configurations:
   - references.yaml

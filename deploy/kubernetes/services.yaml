@@ -1,4 +1,4 @@
-# What the four Deployments share is in each-service.yaml.
+# What the Deployments share is in each-service.yaml.
 ---
 apiVersion: apps/v1
 kind: Deployment

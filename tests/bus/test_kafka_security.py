@@ -241,7 +241,8 @@ async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
         site.define(WORKFLOWS)
         site.cli("deploy", site.project, env=as_("deploy") | {"HEADRACE_PARTITIONS": "1"})
         services = [site.popen("serve", name, env=as_(name)) for name in SERVICES]
-        for service in services:
+        console = site.popen("serve", "console", env=as_("console"))
+        for service in (*services, console):
             ready(service)
         async with opened(unrestricted) as bus:
             await bus.publish([Record(Partition("asset-updates", 0), None, b"junk")])
@@ -265,6 +266,16 @@ async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
             async with client_of("pruner") as pruner:
                 await pruner.prune("0s")
             assert await viewer.runs("producer") == []
+
+        async with AsyncClient(url=console.link) as linked:
+            token = (await linked.create_token("ci", "admin")).token
+        async with AsyncClient(url=console.url, token=token) as admin:
+            site.write("more.py", "")
+            assert (await admin.deploy(site.project)).changed
+            statuses = admin.watch("producer")
+            assert (await admin.start("producer", wait=True)).id == (await anext(statuses)).run_id
+            assert all((await admin.status()).services.values())
+            assert (await admin.prune("0s")).runs
 
         for name in SERVICES[:-1]:
             group = [ConsumerGroupTopicPartitions(f"{namespace}.{name}")]

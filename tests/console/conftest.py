@@ -23,6 +23,10 @@ SHOP = """
         approval(name="sign_off")
 
     @workflow
+    def refund():
+        shell("true", name="pay_back", pool=Pool("bank", 1))
+
+    @workflow
     def count_files():
         task(lambda: len(context().files), name="count")()
 """
@@ -32,6 +36,10 @@ PAYROLL = """
     @workflow(on=Asset("salaries"))
     def payroll():
         shell("echo confidential", name="pay", pool=Pool("bank", 1))
+
+    @workflow
+    def payroll_audit():
+        shell("sleep 600", name="hold", pool=Pool("bank", 1))
 """
 
 

@@ -59,7 +59,7 @@ def test_each_route_takes_the_role_that_the_docs_name(console):
 
 
 def test_no_route_shows_or_touches_another_project(console):
-    theirs = {"workflow": "payroll", "run": console.payroll_run, "run_id": console.payroll_run}
+    theirs = {"workflows": "payroll", "runs": console.payroll_run}
     body = {
         "rerun": {"task": "pay"},
         "mark": {"task": "pay", "state": "success"},
@@ -67,12 +67,12 @@ def test_no_route_shows_or_touches_another_project(console):
         "discard": {"events": []},
     }
     for method, path in routes():
-        names = re.findall("{(.*?)[:}]", path)
-        if path.startswith("/api") and names and names[0] in theirs:
-            json = body.get(path.rpartition("/")[2])
-            response = console.ask(method, path.format(**theirs), "shop", json=json)
+        if found := re.search(r"/(workflows|runs)/{", path):
+            address = re.sub("{.*?}", theirs[found[1]], path, count=1).replace("{part}", "result")
+            address += "?task=pay"
+            response = console.ask(method, address, "shop", json=body.get(path.split("/")[-1]))
             assert response.status_code == 404, (method, path)
-        elif method == "GET" and not names and path not in ("/api/stream", "/api/changes"):
+        elif method == "GET" and "{" not in path and path not in ("/api/stream", "/api/changes"):
             text = console.ask("GET", path, "shop").text
             assert not re.search(f"payroll|salaries|{console.payroll_run}", text), path
     for path in ("/api/runs", "/api/workflows", "/api/audit", "/api/assets"):
@@ -102,6 +102,19 @@ def test_no_route_shows_or_touches_another_project(console):
             assert status.workflow != "payroll"
             if (status.run_id, status.task, status.state) == (own, None, "success"):
                 break
+
+
+def test_why_does_not_say_that_another_project_holds_the_pool(console):
+    with console.client("shop") as shop, console.client("admin") as admin:
+        statuses = admin.watch(tasks=True)
+        holder = admin.start("payroll_audit")
+        next(each for each in statuses if (each.task, each.state) == ("hold", "running"))
+        run = shop.start("refund")
+
+        eventually(lambda: "held by hold of payroll_audit" in admin.why(run))
+        assert "pay_back is queued. The pool bank is full.\n" in shop.why(run)
+        assert [(it.name, it.busy, it.waiting) for it in shop.queues().pools] == [("bank", 1, 1)]
+        admin.cancel(holder)
 
 
 def test_the_sign_in_link_becomes_a_cookie_and_leaves_the_address(console):

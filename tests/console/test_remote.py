@@ -95,7 +95,7 @@ async def test_a_failed_deploy_is_kept_for_the_pages_until_the_next_good_one(con
             await client.deploy(folder)
         broken.unlink()
         assert "ZeroDivisionError" in await load_error()
-        assert (await client.deploy(folder)).unchanged == ["payroll"]
+        assert (await client.deploy(folder)).unchanged == ["payroll", "payroll_audit"]
         assert await load_error() is None
 
 

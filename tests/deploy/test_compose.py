@@ -63,4 +63,4 @@ def test_a_workflow_deployed_from_the_host_runs(needs_kafka, tmp_path, monkeypat
 
         for container in containers.values():
             container.process.terminate()
-        assert [container.process.wait() for container in containers.values()] == [0] * 5
+        assert [container.process.wait() for container in containers.values()] == [0] * 6
