@@ -63,7 +63,7 @@ async def assets(visit: Visiting, at: str = "", q: str = "", page: int = 1) -> R
             return Standing(it.state, f"updated {age} ago" if is_fine else it.says, icon=it.kind)
         runs = queries.run_marks(history, RunFilter(workflows=[box.label]), 1)
         state = runs[0].state if runs else None
-        return Standing(state, f"run: {state}" if state else "has not run", icon="workflow")
+        return Standing(state, f"workflow · {state or 'no runs'}", icon="workflow")
 
     diagram = await asyncio.to_thread(lineage.diagram, shown or set(data))
     listed = [each for each in data.values() if q.strip().lower() in each.name.lower()]

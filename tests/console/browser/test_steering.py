@@ -240,3 +240,24 @@ def test_home_filters_pauses_and_shows_a_deploy_that_failed(served, visit):
     press(page, "Discard this event")
     press(page, "Discard")
     expect(sides).to_have_text(["awaited", "awaited"])
+
+
+def test_a_graph_is_dragged_without_a_click_and_runs_are_rejected_and_cancelled(served, visit):
+    first, second = (served.site.client.start("release") for _ in range(2))
+    page = visit(f"/runs/{first}")
+    expect(box(page, "sign_off")).to_contain_text("waiting")
+    before = box(page, "ship").bounding_box()
+    page.mouse.move(before["x"] + 20, before["y"] + 20)
+    page.mouse.down()
+    page.mouse.move(before["x"] - 80, before["y"] + 70, steps=3)
+    page.mouse.up()
+    after = box(page, "ship").bounding_box()
+    assert [round(after[axis] - before[axis]) for axis in "xy"] == [-100, 50]
+    assert page.url.endswith(first)
+
+    press(page, "Reject")
+    expect(page.locator(".notices")).to_contain_text("Rejected by")
+    page.goto(f"/runs/{second}")
+    press(page, "Cancel")
+    press(page, "Cancel the run")
+    expect(run_state(page)).to_have_text("cancelled")

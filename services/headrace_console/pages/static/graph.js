@@ -1,6 +1,6 @@
 // Pan, zoom and search in a graph, by pointer and by keyboard.
 
-const MARGIN = 32;
+const [MARGIN_X, MARGIN_Y] = [28, 48]; // the tools lie in the one above
 const [SMALLEST_OVERVIEW, SMALLEST_LEGIBLE, SMALLEST_READABLE] = [0.1, 0.3, 0.62];
 const ARROWS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 
@@ -25,10 +25,10 @@ export function attachGraph(figure) {
 
   function fit(smallest = 0) {
     const [width, height] = [Number(sheet.dataset.width), Number(sheet.dataset.height)];
-    const [roomX, roomY] = [canvas.clientWidth - 2 * MARGIN, canvas.clientHeight - 2 * MARGIN];
+    const [roomX, roomY] = [canvas.clientWidth - 2 * MARGIN_X, canvas.clientHeight - 2 * MARGIN_Y];
     const fitting = Math.max(smallest, Math.min(1.1, roomX / width, roomY / height));
-    const spare = (room, size) => MARGIN + Math.max(0, room - size * fitting) / 2;
-    move(spare(roomX, width), spare(roomY, height), fitting);
+    const spare = (room, size) => Math.max(0, room - size * fitting) / 2;
+    move(MARGIN_X + spare(roomX, width), MARGIN_Y + spare(roomY, height), fitting);
   }
 
   function reveal(box) {

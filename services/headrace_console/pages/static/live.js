@@ -4,12 +4,14 @@ import { listen } from "./listening.js";
 import { morph } from "./morph.js";
 import { showTimes } from "./times.js";
 
+const SETTLING_MS = 400;
 const main = document.querySelector("main");
 const light = document.getElementById("connection");
 let newest;
 let shown;
 let isWanted = false;
 let isBusy = false;
+let hasHeard = false;
 let poll;
 
 function showConnection(isLive) {
@@ -50,8 +52,9 @@ export function refresh() {
 }
 
 // One fetch at a time, with a rest as long as it took: a heavy page cannot swamp the server.
-async function keepUp() {
+async function keepUp(event) {
   isWanted = true;
+  hasHeard ||= event?.type === "change";
   if (isBusy) return;
   isBusy = true;
   clearTimeout(poll);
@@ -63,7 +66,9 @@ async function keepUp() {
   }
   isBusy = false;
   // What the services are only asked for, such as a runner's slots, is announced by no event.
-  poll = setTimeout(keepUp, 1000 * main.dataset.every);
+  // It may also lag a little behind the event that was heard.
+  poll = setTimeout(keepUp, hasHeard ? SETTLING_MS : 1000 * main.dataset.every);
+  hasHeard = false;
 }
 
 export function go(url, { replace = false } = {}) {

@@ -62,8 +62,8 @@ def arrange(sizes: Mapping[str, Size], links: Sequence[Link]) -> Layout:
         (x, y), (width, height) = layout.corners[source], sizes[source]
         end = layout.corners[target][0], layout.corners[target][1] + sizes[target].height / 2
         # A link bends only between columns, so that it never passes behind a wider box.
-        out, into = columns.get(source, [])[1:], columns.get(target, [])[:1]
-        points = [(x + width, y + height / 2), *out, *bends.get((source, target), ()), *into, end]
+        out = columns.get(source, [])[1:]
+        points = [(x + width, y + height / 2), *out, *bends.get((source, target), ()), end]
         layout.paths[source, target] = _path(points)
     return layout
 
@@ -110,7 +110,7 @@ def _place(
     for number, x, width, middle in placed:
         y, size = middle + shift, size_of(number)
         if number < len(names):
-            layout.corners[names[number]] = x + (width - size.width) / 2, y - size.height / 2
+            layout.corners[names[number]] = x, y - size.height / 2
         crossings[number] = [(x, y), (x + width, y)]
         layout.height = max(layout.height, y + size.height / 2)
     layout.width = max(layout.width, left - _COLUMN_GAP)
