@@ -56,10 +56,6 @@ class Follower:
         self._task: asyncio.Task[None] | None = None
         self._positions: Positions = {}
 
-    @property
-    def is_running(self) -> bool:
-        return self._task is not None
-
     async def now(self) -> Positions:
         return await self._bus.ends(self._partitions)
 

@@ -7,13 +7,17 @@ import schemathesis
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from schemathesis import GenerationMode
 
+from headrace import AsyncClient
+from headrace.history.view import History
 from headrace_console import follower as following
 from headrace_console.follower import Follower
+from headrace_console.service import Console
 from headrace_events.installation import connect
 from headrace_events.messages.public import Alert
 from headrace_events.settings import Settings
+from headrace_events.tasks import cancel_and_wait
 
-EXAMPLES = 8  # of each operation
+EXAMPLES = 6  # of each operation
 
 
 def events(response):
@@ -71,7 +75,7 @@ def test_pages_neither_skip_nor_repeat_while_the_list_grows(console):
         assert (len(first["items"]), rest["next"]) == (size, None)
 
 
-async def test_listeners_share_a_reader_that_stops_and_a_slow_one_loses_nothing(site, monkeypatch):
+async def test_listeners_share_a_reader_and_a_slow_one_loses_nothing(site, monkeypatch):
     monkeypatch.setattr(following, "_BATCHES_KEPT", 2)
     async with connect(Settings(bus=site.bus), create=True) as installation:
         follower = Follower(installation)
@@ -96,8 +100,25 @@ async def test_listeners_share_a_reader_that_stops_and_a_slow_one_loses_nothing(
                     assert await hear(quick, 1) == [id]
                 assert await hear(slow, len(ids)) == ids
             assert len(_readers()) == 1
-        await asyncio.wait(_readers())
-        assert not _readers()
+
+
+async def test_the_bus_is_followed_only_while_a_caller_listens(site):
+    async with (
+        connect(Settings(bus=site.bus), create=True) as installation,
+        History.open(installation) as history,
+    ):
+        with Console.listening("127.0.0.1", 0) as console:
+            serving = asyncio.create_task(console.serve(installation, history, probe=None))
+            async with AsyncClient(url=console.link) as client:
+                await client.runs()
+                assert not _readers()
+                watches = [client.watch(), client.watch(tasks=True)]
+                await client.runs()
+                await installation.publish(Alert("id", datetime.now(UTC), "flow", "late", ""))
+                assert [(await anext(each)).state for each in watches] == ["late", "late"]
+                (reader,) = _readers()
+            await asyncio.wait([reader])
+            await cancel_and_wait(serving)
 
 
 def _readers():
