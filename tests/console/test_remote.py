@@ -3,7 +3,7 @@ import socket
 import httpx
 import pytest
 
-from headrace import AsyncClient, Client, UsageError
+from headrace import AsyncClient, Client, DefinitionError, UsageError
 from headrace.client.remote import RemoteClient
 from headrace_console.service import Console
 from headrace_events import topics
@@ -91,12 +91,23 @@ async def test_a_failed_deploy_is_kept_for_the_pages_until_the_next_good_one(con
 
     async with AsyncClient(url=console.link) as client, AsyncClient(console.site.bus) as local:
         (broken := folder / "broken.py").write_text("import headrace\n1 / 0\n")
-        with pytest.raises(UsageError, match=r"broken\.py:2"):
+        with pytest.raises(DefinitionError, match=r"broken\.py:2"):
             await client.deploy(folder)
         broken.unlink()
         assert "ZeroDivisionError" in await load_error()
         assert (await client.deploy(folder)).unchanged == ["payroll", "payroll_audit"]
         assert await load_error() is None
+
+
+def test_up_records_a_save_that_it_cannot_deploy(console):
+    def latest():
+        return console.site.client.audit("shop", limit=1)[0]
+
+    broken = console.site.write("broken.py", "import headrace\n1 / 0\n")
+    eventually(lambda: latest().verb == "failed deploy")
+    assert "broken.py:2" in latest().detail
+    broken.unlink()
+    eventually(lambda: latest().verb == "deploy")
 
 
 def test_on_kafka_a_watch_outlasts_its_console(kafka_site):

@@ -37,7 +37,7 @@ from headrace_events.messages.runs import Backfill, RunRequest
 from headrace_events.payloads import Payload
 from headrace_events.settings import load_settings
 from headrace_events.work import Event
-from headrace_model.errors import NoInstallation, Unreachable, UsageError
+from headrace_model.errors import HeadraceError, NoInstallation, UsageError
 from headrace_model.moments import parse_span
 from headrace_model.names import derive_id
 from headrace_model.params import Parameter, parse_params, resolve_params
@@ -95,8 +95,8 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
             if self._console():
                 return await self.submit(submission_of(loaded, settings.project, origin, dry_run))
             return await self._publish(loaded, settings.project, origin, dry_run)
-        except Unreachable:
-            loaded.require_valid()  # which matters more
+        except HeadraceError:
+            loaded.require_valid()  # whatever became of the report, its errors come first
             raise
 
     async def submit(self, submission: Submission) -> DeployResult:
