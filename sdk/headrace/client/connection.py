@@ -5,6 +5,7 @@ import getpass
 import os
 import secrets
 from collections.abc import AsyncIterable, Sequence
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -21,13 +22,15 @@ from headrace_events.payloads import NULL
 from headrace_events.records import Partition, Record
 from headrace_events.settings import Settings, load_settings
 from headrace_events.tasks import cancel_and_wait
-from headrace_model.errors import Unreachable, UsageError
+from headrace_model.errors import NotFound, Unreachable, UsageError
 from headrace_model.spec import Workflow
 
 Item = TypeVar("Item")
 
 # Of a question whose answer is only nice to have.
 GLANCE_SECONDS = 3
+# Whom the audit trail names, where that is not the user of this process.
+acting_as = ContextVar[str | None]("acting_as", default=None)
 _REPLIES = Partition(topics.REPLIES.name, 0)
 
 
@@ -42,8 +45,12 @@ class Connected:
         bus: str | os.PathLike[str] | None = None,
         namespace: str | None = None,
         target: str | None = None,
+        *,
+        url: str | None = None,
+        token: str | None = None,
     ) -> None:
         self._flags = {"bus": bus and os.fspath(bus), "namespace": namespace, "target": target}
+        self._flags |= {"url": url, "token": token}
         self._settings: Settings | None = None
         self._connection: Connection | None = None
         self._connecting = asyncio.Lock()
@@ -79,6 +86,8 @@ class Connected:
         async with self._connecting:
             if self._connection is None:
                 settings = self._settings or load_settings(None, **self._flags)
+                if settings.url:
+                    raise UsageError("That needs the bus itself, and this client has a `url`.")
                 opened = asyncio.Future[Connection]()
                 self._holding = [asyncio.create_task(_hold_open(settings, create, opened))]
                 self._connection = await opened
@@ -115,7 +124,7 @@ class Connected:
         await self.acknowledged(run, None)
         self._requested.pop(run, None)
         if (status := (await self._history()).runs.find(run)) is None:
-            raise UsageError(f"There is no run {run!r}. `headrace runs` lists them.")
+            raise NotFound(f"There is no run {run!r}. `headrace runs` lists them.")
         await history.catch_up_on([installation.partition_for(topics.TASK_STATUS, status.workflow)])
         return status
 
@@ -172,7 +181,7 @@ def action(
 
 def user() -> str:
     try:
-        return getpass.getuser()
+        return acting_as.get() or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         return f"user {os.getuid()}"
 
