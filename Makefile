@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 
-.PHONY: setup demo test check format bench
+.PHONY: setup demo test check format bench chaos
 
 setup: .venv/with-dev-tools
 
@@ -20,7 +20,7 @@ demo: .venv/with-headrace
 	$(BIN)/python examples/orders/demo.py
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 check: setup
 	$(BIN)/ruff check
@@ -31,6 +31,10 @@ check: setup
 format: setup
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
+
+chaos: setup
+	$(BIN)/python -m tests.simulation --seeds 10000
+	$(BIN)/pytest -m long --capture no tests/chaos
 
 bench: setup
 	$(BIN)/python -m benchmarks

@@ -17,6 +17,7 @@ from headrace_model.errors import NewerFormat, Unreachable
 Result = TypeVar("Result")
 
 WRITE_SECONDS = 30
+_TURNS_TO_GATHER = 4
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
@@ -123,8 +124,11 @@ class Database(aiosqlite.Connection):
             alarm.cancel()
 
     async def _commit_waiting(self) -> None:
-        while writes := self._writes:
-            self._writes, failure = [], None
+        while self._writes:
+            # Whatever is a few steps from writing too gets in. This waits for no clock.
+            for _ in range(_TURNS_TO_GATHER):
+                await asyncio.sleep(0)
+            writes, self._writes, failure = self._writes, [], None
             try:
                 await self._commit(writes)
             except (sqlite3.Error, OSError, ValueError) as error:

@@ -13,7 +13,7 @@ from headrace_events.bus.seam import Bus
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import Alert, RunStatus, TaskStatus
 from headrace_events.messages.storage import InstallationCreated
-from headrace_events.records import Partition, Record
+from headrace_events.records import Delivery, Partition, Record
 from headrace_events.settings import Settings
 from headrace_events.tokens import Tokens
 from headrace_events.topics import Topic
@@ -22,6 +22,15 @@ from headrace_model.errors import NewerFormat, NoInstallation, Unreachable, Usag
 
 STORAGE_FORMAT = 1
 _IDENTITY = Partition(topics.INSTALLATION.name, 0)
+_OF_EVERY_TASK = {
+    topics.TASK_READY.name,
+    topics.TASK_ASSIGNED.name,
+    topics.TASK_EVENTS.name,
+    topics.TASK_STATUS.name,
+    topics.RUNNERS.name,
+}
+_ECHOES = 2000
+_ECHO_BYTES = 4096
 
 
 class Installation:
@@ -33,6 +42,7 @@ class Installation:
         self.variables = Variables(bus)
         self.tokens = Tokens(bus)
         self._id = identity.id
+        self._echoes: dict[bytes, Message] = {}
 
     def now(self) -> datetime:
         """The services' one clock, which the simulation replaces."""
@@ -63,12 +73,23 @@ class Installation:
             value, content_type = codec.to_json(message), "application/json"
         else:
             value, content_type = codec.to_avro(message), "application/avro"
+            if message.topic.name in _OF_EVERY_TASK and len(value) < _ECHO_BYTES:
+                if len(self._echoes) >= _ECHOES:
+                    self._echoes.clear()
+                self._echoes[value] = message
         # Nobody else reads what the services consume and trim, so it goes without CloudEvents.
         is_internal = message.topic.keeps is topics.Keeps.UNTIL_CONSUMED
         source = f"/headrace/{self.settings.namespace}"
         headers = () if is_internal else codec.headers(message, source, content_type)
         key = message.key
         return Record(self.partition_for(message.topic, key), key.encode(), value, headers)
+
+    def decode(self, delivery: Delivery) -> Message:
+        """As `codec.decode`, but for what this process has just written it needs no work."""
+        message = self._echoes.get(delivery.value or b"")
+        if message is not None and message.topic.name == delivery.partition.topic:
+            return message
+        return codec.decode(delivery)
 
     async def publish(self, *messages: Message) -> list[int]:
         return await self.bus.publish([self.record(message) for message in messages])

@@ -13,4 +13,6 @@ class Address(NamedTuple):
 
     def label(self, name: str) -> str:
         """The display name, such as `load[3]`. It is for people, and never parsed."""
-        return name + "".join(f"[{index}]" for index in self.indexes)
+        for index in self.indexes:
+            name += f"[{index}]"
+        return name

@@ -140,7 +140,7 @@ def unpack(bundle: bytes, folder: Path) -> None:
 
 
 def has_recipe(unpacked: Path) -> bool:
-    return (unpacked / _RECIPE).exists()
+    return os.path.exists(f"{unpacked}/{_RECIPE}")
 
 
 def recipe_in(unpacked: Path) -> dict[str, bytes]:

@@ -92,12 +92,12 @@ def command(
         has_flags = len(own) < len(signature.parameters)
 
         def run(**arguments: Any) -> None:
-            import asyncio
+            import uvloop
 
             if has_flags:
                 arguments["flags"] = Flags(*(arguments.pop(each, None) for each in Flags._fields))
             try:
-                asyncio.run(function(**arguments))
+                uvloop.run(function(**arguments))
                 sys.stdout.flush()
             except BrokenPipeError:  # as in `headrace logs RUN | head`
                 discard_output()

@@ -12,5 +12,6 @@ NOTIFIER = Service(
     make_core=lambda step, partition: Notifier(step),
     timer_events=TimerEvent,
     leading=topics.DEPLOYMENTS,
+    rest_seconds=0.1,
     companion=lambda processor: Courier(processor).run(),
 )

@@ -24,6 +24,7 @@ class Start(_Frame, frozen=True):
     work: bytes
     code_dir: str
     scratch_dir: str
+    wants_begun: bool = True
 
 
 class Reply(_Frame, frozen=True):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from structlog.typing import FilteringBoundLogger
 
-from headrace_events import answers, codec, topics
+from headrace_events import answers, topics
 from headrace_events.bus.seam import Owner, Reader
 from headrace_events.installation import Installation
 from headrace_events.messages.base import Message
@@ -28,7 +28,10 @@ from headrace_model.names import derive_id
 
 POSITIONS_KEY = "positions"
 _IDLE_SECONDS = 5
+_WORTH_A_BATCH = 200
 _TRIM_SECONDS = 60
+# Changes that tell nobody anything hold nothing up, so they may wait to share the next commit.
+_QUIET_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Service:
     leading: Topic | None = None
     # The most records and changes in one transaction. More is faster, and holds others up longer.
     batch_entries: int = 2000
+    # For a service that nothing waits on: how long it lets input gather between batches.
+    rest_seconds: float = 0
     # Logs a committed message, if it is worth a line.
     narrate: Callable[[FilteringBoundLogger, Message], None] = lambda log, message: None
     # I/O that runs for as long as the partition is owned. It sets the processor's `is_ready`.
@@ -95,6 +100,7 @@ class Processor:
         self._handled = dict(reader.positions)
         self._committed = dict(reader.positions)
         self._committed_at = monotonic()
+        self._commit_by: float | None = None  # while quiet changes wait
         self._horizon: _Horizon | None = None
         self._caught_up_to = SOON
 
@@ -116,7 +122,8 @@ class Processor:
                 await self._commit()
                 raise
             await self._fire_timers()
-            await self._commit()
+            if not self._can_put_off_commit():
+                await self._commit()
 
     async def keep_house(self) -> None:
         """Report positions to lag tools, and trim what is consumed. Neither is urgent."""
@@ -146,8 +153,14 @@ class Processor:
             self._horizon = _Horizon(now, await self.installation.bus.ends(self._handled))
         if self._backlog:
             return
-        self._backlog += await self._reader.read(self._patience(now))
+        patience = self._patience(now)
+        if self._commit_by is not None:
+            patience = min(patience, self._commit_by - monotonic())
+        self._backlog += await self._reader.read(max(patience, 0))
         if any(not self._is_leading(each.partition) for each in self._backlog):
+            if self._service.rest_seconds and len(self._backlog) < _WORTH_A_BATCH:
+                await asyncio.sleep(self._service.rest_seconds)
+                self._backlog += await self._reader.read(0)
             await self._catch_up_with_leading()
 
     async def _catch_up_with_leading(self) -> None:
@@ -177,7 +190,7 @@ class Processor:
             delivery = self._backlog.popleft()
             origin = Origin(delivery.partition, delivery.offset, delivery.appended_at)
             try:
-                event = codec.decode(delivery)
+                event = self.installation.decode(delivery)
             except BadValue as error:
                 await self._bury(delivery.value, str(error), origin)
             else:
@@ -263,8 +276,16 @@ class Processor:
         )
         await self._step(lambda step: step.emit(letter))
 
-    async def _commit(self) -> None:
+    def _can_put_off_commit(self) -> bool:
         pending = self.machine.pending
+        is_quiet = bool(pending.changes) and not pending.records
+        if not is_quiet or self._service.companion or self.machine.is_full(_WORTH_A_BATCH):
+            return False  # a companion acts on what is committed, and so does wait for it
+        self._commit_by = self._commit_by or monotonic() + _QUIET_SECONDS
+        return monotonic() < self._commit_by
+
+    async def _commit(self) -> None:
+        pending, self._commit_by = self.machine.pending, None
         # Input that changed nothing, such as a heartbeat, can be read again at no harm.
         is_overdue = monotonic() - self._committed_at > _TRIM_SECONDS / 2
         if pending.records or pending.changes or (is_overdue and self._handled != self._committed):

@@ -61,15 +61,25 @@ async def run(
     as_json: AsJson = False,
 ) -> None:
     """Run one workflow now, on a throw-away bus. No trigger is armed."""
+    from importlib import import_module
+
     from headrace.bundles import root_of
-    from headrace.client.deploying import require_workflows
     from headrace.loaders.project import load_project
-    from headrace_cli import display, trial
     from headrace_events.settings import load_settings
-    from headrace_model.params import parse_params
+    from headrace_events.threads import in_own_thread
 
     settings = load_settings(root_of(path), slots=slots, target=target)
-    loaded = await load_project(path, settings)
+    # The services take as long to import as the project's subprocess does to load it.
+    importing = in_own_thread(import_module, "headrace_cli.trial")
+    try:
+        loaded = await load_project(path, settings)
+    finally:
+        await importing
+
+    from headrace.client.deploying import require_workflows
+    from headrace_cli import display, trial
+    from headrace_model.params import parse_params
+
     require_workflows(loaded)
     print_warnings(loaded.warnings)
     chosen = trial.choose_workflow(loaded, workflow)

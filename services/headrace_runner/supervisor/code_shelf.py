@@ -36,17 +36,17 @@ class CodeShelf:
         self._unpacking = asyncio.Lock()
 
     async def folder_of(self, bundle: Blob) -> Path:
-        folder = self._scratch / bundle.digest
         if not self._has(bundle):
             async with self._unpacking:
                 if not self._has(bundle):
+                    folder = self._scratch / bundle.digest
                     archive = await self._fetch(Payload(blob=bundle))
                     shutil.rmtree(folder, ignore_errors=True)
                     self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
                     bundles.unpack(archive, folder)
                     files = [folder, *folder.rglob("*")]
                     self._unpacked[bundle.digest] = _Unpacked(folder, files, time.monotonic())
-        return folder
+        return self._unpacked[bundle.digest].folder
 
     def forget_all_but(self, in_use: Collection[str | None]) -> None:
         for digest in self._unpacked.keys() - set(in_use):

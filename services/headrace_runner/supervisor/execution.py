@@ -1,15 +1,17 @@
 """One attempt, from fetching its code to a result with no process left behind."""
 
 import asyncio
+import os
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from itertools import count
 from pathlib import Path
-from secrets import token_hex
 from typing import TypeAlias
 
+from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
 from headrace.environments.installer import BuildFailed
@@ -48,6 +50,7 @@ class Executor:
         self._scratch = scratch
         self._ask_for_values = ask_for_values
         self._log = log
+        self._attempts = count()
         self._shelf = CodeShelf(scratch, self._unpack)
         self._environments = EnvironmentShelf(installation.settings, log)
 
@@ -95,14 +98,14 @@ class Executor:
         except BuildFailed as problem:
             output.write(f"{problem}\n".encode())
             return Result(Outcome.FAILED, error=self._secrets.masker.mask(str(problem)))
-        scratch = self._scratch / token_hex(8)
+        scratch = f"{self._scratch}/{next(self._attempts)}"
         start = protocol.Start(
             ready.attempt,
             ready.task,
             ready.number,
             await self._unpack(ready.work),
             str(code),
-            str(scratch),
+            scratch,
         )
         worker = await self._pool.take(ready.bundle.digest, environment, unused=ready.isolated)
         worker.on_output = output.write
@@ -116,7 +119,7 @@ class Executor:
             return Result(Outcome.FAILED, error=f"The task's process {await worker.stop()}.")
         finally:
             await self._pool.give_back(worker, reusable=reusable)
-            if scratch.exists():
+            if os.path.exists(scratch):
                 await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
         finished = screened(finished, self._secrets.masker)
         return Result(
@@ -133,11 +136,15 @@ class Executor:
     async def _converse(self, worker: Worker, ready: TaskReady, start: protocol.Start) -> Finished:
         loop = asyncio.get_running_loop()
         doing, seconds = "Loading the code", float(_LOAD_SECONDS)
-        worker.send(start)
+        node = ready.attempt.workflow, ready.attempt.node
+        # With nothing to load and nothing to time, to hear of the beginning is a wasted wake-up.
+        is_timed = bool(ready.timeout) or node not in worker.loaded
+        worker.send(replace(start, wants_begun=is_timed))
         try:
-            async with asyncio.timeout(seconds) as deadline:
+            async with asyncio.timeout(seconds if is_timed else None) as deadline:
                 while not isinstance(frame := await worker.receive(), Finished):
                     if isinstance(frame, protocol.Begun):
+                        worker.loaded.add(node)
                         doing, seconds = "The attempt", ready.timeout or 0
                         deadline.reschedule(loop.time() + seconds if seconds else None)
                     else:

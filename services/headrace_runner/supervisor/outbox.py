@@ -1,6 +1,7 @@
 """All that a runner publishes, kept in order until the bus has it, and its heartbeat."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,7 +10,7 @@ from typing import TypeVar
 from structlog.typing import FilteringBoundLogger
 
 from headrace_events.installation import Installation
-from headrace_events.messages.attempts import AttemptEnded, AttemptStarted, RunnerStatus
+from headrace_events.messages.attempts import Attempt, AttemptEnded, AttemptStarted, RunnerStatus
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import TaskLog
 from headrace_events.tasks import monotonic, run_together
@@ -22,6 +23,8 @@ _LOGS_PER_PUBLISH = 32
 _BEATS_IN_A_GAP = 3
 # A start holds nothing up, and that of a short attempt can share the commits of its end.
 _START_LINGERS_SECONDS = 0.025
+# Short attempts that began together tend to end together, and then take one round, not several.
+_END_LINGERS_SECONDS = 0.01
 
 
 async def patiently(call: Callable[[], Awaitable[Answer]], log: FilteringBoundLogger) -> Answer:
@@ -53,6 +56,8 @@ class Outbox:
         self._logs: list[TaskLog] = []
         self._news = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
+        self._due = math.inf
+        self._just_started: set[Attempt] = set()  # whose starts are still here
         self._wants_beat = asyncio.Event()
         self._last_beat, self._is_draining = 0, False
         self._beat_sent = monotonic()
@@ -64,11 +69,25 @@ class Outbox:
             self._logs.append(message)
         else:
             self._events.append(message)
-        if not isinstance(message, AttemptStarted):
+        if isinstance(message, AttemptStarted):
+            self._just_started.add(message.attempt)
+        elif isinstance(message, AttemptEnded) and message.attempt in self._just_started:
+            self._just_started.remove(message.attempt)
+        else:
+            return self._news.set()
+        if not self._just_started:
             self._news.set()
-        elif not self._alarm:
-            loop = asyncio.get_running_loop()
-            self._alarm = loop.call_later(_START_LINGERS_SECONDS, self._news.set)
+        elif isinstance(message, AttemptEnded):
+            self._send_within(_END_LINGERS_SECONDS)
+        else:
+            self._send_within(_START_LINGERS_SECONDS)
+        return None
+
+    def _send_within(self, seconds: float) -> None:
+        if (due := monotonic() + seconds) < self._due:
+            if self._alarm:
+                self._alarm.cancel()
+            self._due, self._alarm = due, asyncio.get_running_loop().call_at(due, self._news.set)
 
     def beat_now(self) -> None:
         self._wants_beat.set()
@@ -109,7 +128,8 @@ class Outbox:
             if self._alarm:
                 self._alarm.cancel()
             events, logs = self._events, self._logs
-            self._events, self._logs, self._alarm = [], [], None
+            self._events, self._logs, self._alarm, self._due = [], [], None, math.inf
+            self._just_started.clear()
             # Logs go ahead of the ends of their attempts, so a finished run's log is whole.
             for start in range(0, len(logs), _LOGS_PER_PUBLISH):
                 some = logs[start : start + _LOGS_PER_PUBLISH]

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import structlog
 
-from headrace_events import codec, topics
+from headrace_events import topics
 from headrace_events.installation import Installation
 from headrace_events.messages.attempts import (
     AttemptEnded,
@@ -150,7 +150,7 @@ class Runner:
 
     def _on_delivery(self, delivery: Delivery) -> None:
         try:
-            message = codec.decode(delivery)
+            message = self._installation.decode(delivery)
         except (NewerFormat, BadValue) as error:
             self._log.error("draining, to leave this work to another runner", error=str(error))
             self.drain()

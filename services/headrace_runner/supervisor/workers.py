@@ -29,6 +29,7 @@ class Worker:
         output: int,
     ) -> None:
         self.bundle: str | None = None
+        self.loaded: set[tuple[str, str]] = set()  # the workflows and nodes that it has begun
         self.idle_since = time.monotonic()
         self.on_output: Callable[[bytes], None] = lambda data: None
         self.nursery = nursery

@@ -58,7 +58,8 @@ def run_attempt(
             work.previous,
             host,
         )
-        supervisor.note_begun()
+        if start.wants_begun:
+            supervisor.note_begun()
         call = Call(task, context, code, work, host)
         with running(context):
             return _completed(execute(call), call)
