@@ -1,16 +1,14 @@
 """Runs every benchmark, or those named: python -m benchmarks maps files"""
 
 import importlib
-import pkgutil
 import sys
 
-import benchmarks
+ALL = "speed startup crowd backfill maps sensors ticks files history console"
 
-available = [each.name for each in pkgutil.iter_modules(benchmarks.__path__)]
 missed = []
-for name in sys.argv[1:] or [name for name in available if name not in ("__main__", "stage")]:
+for name in sys.argv[1:] or ALL.split():
     module = importlib.import_module(f"benchmarks.{name}")
-    print(f"\n{name}: {module.__doc__}", flush=True)
+    print(f"\n{name}: {module.__doc__.splitlines()[0]}", flush=True)
     for finding, holds in module.measure():
         print(f"  {'ok    ' if holds else 'MISSED'}  {finding}", flush=True)
         missed += [] if holds else [finding]

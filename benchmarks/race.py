@@ -16,7 +16,7 @@ TASKS = {
     "chain": [f"c{n}" for n in range(50)],
     "fan": ["source", *(f"f{n}" for n in range(200)), "join"],
 }
-_IDLE_SECONDS = 20
+_IDLE_SECONDS = 10
 WORKFLOWS = """
     import time
 
@@ -76,13 +76,21 @@ class Track:
         sent, (stamp,) = self.run("react")
         return (stamp - sent) * 1000
 
-    def hops_ms(self):
-        _, times = self.run("chain")
+    def hops_ms(self, rest=2.0):
+        _, times = self.run("chain", rest)
         return [(later - earlier) * 1000 for earlier, later in pairwise(times)]
 
     def fan_rate(self):
         _, times = self.run("fan")
         return 200 / (times[-1] - times[0])
+
+    def seconds_to_restart(self):
+        """From starting `up` again to the stamp of a task."""
+        self.up.terminate()
+        self.up.wait()
+        began = time.time()
+        self.up = psutil.Process(self.site.up(None, "--slots", SLOTS).pid)
+        return self.run("react", rest=0.1)[1][0] - began
 
     def idle(self):
         """Summed PSS in MiB, and the share of one core in per cent."""
@@ -98,15 +106,20 @@ class Track:
 
 
 @contextmanager
-def track(bus=None, *, isolated=False):
+def track(kafka=None, *, isolated=False, beside=None):
     """A new installation that has had one warm-up run of one task, as each peer has."""
-    with stage(bus) as site:
-        site.write("flows.py", WORKFLOWS.replace("ISOLATED", str(isolated)))
-        up = site.up(None, "--slots", SLOTS)
-        ready = Track(site, up)
+    with stage(kafka) as site:
+        site.write("race.py", WORKFLOWS.replace("ISOLATED", str(isolated)))
+        ready = Track(site, site.up(beside, "--slots", SLOTS))
         ready.run("react")
         yield ready
 
 
-def median_hop(ready, runs=3):
-    return median(hop for _ in range(runs) for hop in ready.hops_ms())
+def hop_beside(loaded, what):
+    """Chains run on both in turn, as a machine's speed drifts from one minute to the next."""
+    with track() as fresh:
+        pairs = [[median(each.hops_ms(rest=0.1)) for each in (fresh, loaded)] for _ in range(25)]
+    ratio = median(after / before for before, after in pairs)
+    before, after = map(median, zip(*pairs, strict=True))
+    finding = f"a hop takes {after:.1f} ms with {what}, and {before:.1f} ms without"
+    return f"{finding} ({ratio:.2f}x; under 1.2x)", ratio < 1.2
