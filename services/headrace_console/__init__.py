@@ -9,8 +9,8 @@ A route declares what it needs, from `access.py`:
     caller: Viewer    `name`, `role`, `project`, `may(role)` and `may_see(workflow)`. `Operator`
                       and `Admin` are the same, and refuse lesser roles
     client: Client    an AsyncClient on the shared connection, for which other projects' workflows
-                      and runs do not exist. `History.rows` is not limited: join `owners
-                      (workflow, project)`, or ask `may_see`
+                      and runs do not exist. Nor do they in `caller.history`, but its `attempts`
+                      must be asked for by a run that was found there
 
 Raised by a route, NotFound is a 404, Forbidden a 403, any other UsageError a 400 and Unreachable a
 503, each as {"detail": "A sentence."}. The Content-Security-Policy allows no inline script or

@@ -28,6 +28,7 @@ from headrace.client.submissions import received, submission_of
 from headrace.client.tokens import KeepingTokens
 from headrace.client.wire import Submission
 from headrace.history.documents import RunDocument
+from headrace.history.pacing import paced
 from headrace.history.runs import RunFilter
 from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
@@ -200,12 +201,12 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
         # What is still to come belongs to the schedule, which would run it a second time.
         if first > (now := datetime.now(UTC)):
             raise UsageError(f"{start} is in the future. A backfill is for times that have passed.")
-        slots = slots_between(spec.trigger, first, min(last, now))
+        slots = await asyncio.to_thread(slots_between, spec.trigger, first, min(last, now))
         if not dry_run:  # history lacks what the planner has not read, such as an earlier try
             await self._ask(AskPlanner(*heading(spec.name)))
         installation, history = (await self.connect()).installation, await self._history()
         states = ("queued", "running", *(() if include_succeeded else ("success",)))
-        done = history.runs.statuses(RunFilter(workflows=[spec.name], states=states))
+        done = await history.runs.every_status(RunFilter(workflows=[spec.name], states=states))
         times, partitions = {run.logical_time for run in done}, {run.partition for run in done}
         wanted = [
             slot
@@ -219,7 +220,7 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
 
         backfill = Backfill(new_id(), outlets, concurrency)
         release, requests = history.workflow(spec.name).definition.release, []
-        for slot in wanted:
+        async for slot in paced(wanted):
             run_id, time = derive_id(backfill.id, slot.logical_time), slot.logical_time
             ticks = [Event(run_id, "cron", slot.tick_of, {}, time)] if slot.tick_of else []
             events = Payload(msgspec.json.encode(ticks).decode())

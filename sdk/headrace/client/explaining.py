@@ -63,7 +63,7 @@ class Explaining(Reading):
             yield f"{called} {run.run_id} is queued. {run.reason or ''} Active: {_listed(active)}."
         elif run.state is RunState.RUNNING:
             yield f"{called} {run.run_id} is running."
-            tasks = history.runs.tasks(run.run_id)
+            tasks = await history.runs.tasks(run.run_id)
             wholes = {name for each in tasks.values() for name in each.within}
             under_way = (TaskState.QUEUED, TaskState.RUNNING, TaskState.WAITING)
             open_tasks = (
@@ -79,7 +79,7 @@ class Explaining(Reading):
 
     async def _of_task(self, run: RunStatus, name: str) -> AsyncIterator[str]:
         _, history = await self.connect()
-        graph, tasks = Graph(await history.spec(run.version)), history.runs.tasks(run.run_id)
+        graph, tasks = Graph(await history.spec(run.version)), await history.runs.tasks(run.run_id)
         if name not in tasks and name not in graph.places:
             raise NotFound(
                 f"The run has no task {name!r}. {suggest(name, {*tasks, *graph.outline()})}"

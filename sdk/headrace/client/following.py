@@ -1,7 +1,7 @@
 """Reads that wait for more: status as it happens, a run to its end, and logs."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 
 from headrace.history.documents import LogLine, Status
 from headrace.history.log_lines import LineAssembler
@@ -80,16 +80,19 @@ async def log_lines(
     wanted: Callable[[str], bool],
     *,
     follow: bool,
-) -> AsyncGenerator[LogLine, None]:
+) -> AsyncGenerator[list[LogLine], None]:
     bus, lines = installation.bus, LineAssembler()
     logs = installation.partition_for(topics.TASK_LOGS, run.run_id)
     status = installation.partition_for(topics.RUN_STATUS, run.workflow)
     key = run.run_id.encode()
 
-    def lines_in(batch: Sequence[Delivery]) -> list[LogLine]:
+    async def bursts_in(batch: Sequence[Delivery]) -> AsyncIterator[list[LogLine]]:
         pieces = decode_ours([each for each in batch if each.key == key and each.partition == logs])
-        ours = (each for each in pieces if isinstance(each, TaskLog) and wanted(each.task))
-        return [line for piece in ours for line in lines.add(piece)]
+        for piece in pieces:
+            if isinstance(piece, TaskLog) and wanted(piece.task):
+                if burst := list(lines.add(piece)):
+                    yield burst
+                await asyncio.sleep(0)  # a long log must not keep the event loop to itself
 
     await history.catch_up_on([logs])
     start = history.positions([logs, status])
@@ -99,15 +102,15 @@ async def log_lines(
     async with bus.read({logs: first} | ({status: start[status]} if is_live else {})) as reader:
         while is_live and not _has_ended(history, run.run_id):
             batch = await reader.read(1)
-            for line in lines_in(batch):
-                yield line
+            async for burst in bursts_in(batch):
+                yield burst
             if changes := [each for each in batch if each.partition == status]:
                 await history.take_in(changes, {status: reader.positions[status]})
         async for batch in reader.until(await bus.ends([logs]) if is_live else ends):
-            for line in lines_in(batch):
-                yield line
-    for line in lines.finish_all():
-        yield line
+            async for burst in bursts_in(batch):
+                yield burst
+    if rest := list(lines.finish_all()):
+        yield rest
 
 
 def _has_ended(history: History, run_id: str) -> bool:

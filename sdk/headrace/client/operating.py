@@ -61,9 +61,8 @@ class Operating(Reading):
             logical=span,
             has_started=True,
         )
-        latest = {
-            s.logical_time: s.run_id for s in (await self._history()).runs.statuses(ended)[::-1]
-        }
+        runs = await (await self._history()).runs.every_status(ended)
+        latest = {each.logical_time: each.run_id for each in reversed(runs)}
         return [latest[time] for time in sorted(latest)]
 
     async def mark(self, run: str, task: str, state: Literal["success", "skipped"]) -> str:
@@ -102,7 +101,7 @@ class Operating(Reading):
 
     async def _addresses(self, status: RunStatus, task: str) -> tuple[TaskAddress, ...]:
         _, history = await self.connect()
-        seen = history.runs.tasks(status.run_id)
+        seen = await history.runs.tasks(status.run_id)
         if task in seen:
             return (TaskAddress(seen[task].node, seen[task].indexes),)
         top = [node.id for node in (await history.spec(status.version)).root.nodes]
@@ -113,7 +112,7 @@ class Operating(Reading):
     async def cancel(self, run: str) -> None:
         """Stop a run with its processes and the children it waits for, or a whole backfill."""
         history = await self._history()
-        for member in history.runs.statuses(RunFilter(backfill=run))[-1:] if run.isalnum() else ():
+        for member in history.runs.statuses(RunFilter(backfill=run), 1) if run.isalnum() else ():
             await self._ask(CancelBackfill(*heading(member.workflow), run))
             return
         status = await self._find(run)
@@ -133,7 +132,7 @@ class Operating(Reading):
         approvals = {node.id for node in nodes if isinstance(node.body, Approval)}
         waiting = [
             each.task
-            for each in history.runs.tasks(status.run_id).values()
+            for each in (await history.runs.tasks(status.run_id)).values()
             if each.state is TaskState.WAITING and each.node in approvals
         ]
         if not waiting:

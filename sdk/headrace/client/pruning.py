@@ -95,7 +95,7 @@ class Pruner:
         }
         for name, deployed in history.deployed().items():
             if Graph(await history.spec(deployed.definition.release.version)).looks_back:
-                runs = history.runs.statuses(RunFilter(workflows=[name]))
+                runs = await history.runs.every_status(RunFilter(workflows=[name]))
                 needed |= _predecessors([run for run in runs if run.state != "skipped"])
         return needed
 
@@ -128,7 +128,7 @@ class Pruner:
         """What a run writes is younger than its request. All else that is needed is named."""
         history, bus = self.history, self.installation.bus
         await history.catch_up(topics.DEPLOYMENTS)
-        runs = history.runs.statuses(RunFilter())
+        runs = await history.runs.every_status(RunFilter())
         releases = [each.definition.release for each in history.deployed().values()]
         releases += map(history.release, {run.version for run in runs})
         blobs = [blob for each in releases for blob in (each.bundle, each.spec.blob)]

@@ -127,16 +127,17 @@ class Reading(Connected):
         """What a run's tasks printed. A map's or group's name stands for all inside it."""
 
         async def read() -> AsyncIterator[LogLine]:
-            async with aclosing(await self.open_logs(run, task, follow=follow)) as lines:
-                async for line in lines:
-                    yield line
+            async with aclosing(await self.open_logs(run, task, follow=follow)) as bursts:
+                async for lines in bursts:
+                    for line in lines:
+                        yield line
 
         return self._stream(read())
 
     async def open_logs(
         self, run: str, task: str | None, *, follow: bool
-    ) -> AsyncGenerator[LogLine, None]:
-        """As `logs`, but it raises at once if there is no such run or task."""
+    ) -> AsyncGenerator[list[LogLine], None]:
+        """As `logs`, but in bursts, and it raises at once if there is no such run or task."""
 
         def wanted(name: str) -> bool:
             return task is None or name == task or name.startswith((f"{task}[", f"{task}."))
@@ -145,7 +146,8 @@ class Reading(Connected):
         installation, history = await self.connect()
         names = {node.name for node in (await history.spec(status.version)).root.all_nodes()}
         is_item_to_come = follow and task and task.partition("[")[0] in names
-        names |= history.runs.tasks(status.run_id).keys()
+        if task and not any(map(wanted, names)):
+            names |= history.runs.task_names(status.run_id)
         if task and not any(map(wanted, names)) and not is_item_to_come:
             raise NotFound(f"The run has no task {task!r}. {suggest(task, names)}")
         return following.log_lines(installation, history, status, wanted, follow=follow)

@@ -17,7 +17,7 @@ from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
 
 # Part of the file's name: after a change here, the cache is simply made anew.
-LAYOUT = 2
+LAYOUT = 3
 # The verbs of actions whose subject is a project.
 DEPLOY, FAILED_DEPLOY = "deploy", "failed deploy"
 SCHEMA = """
@@ -44,17 +44,17 @@ CREATE TABLE IF NOT EXISTS asset_updates (asset, time, partition, id, run_id);
 CREATE INDEX IF NOT EXISTS updates_by_asset ON asset_updates (asset, time);
 CREATE TABLE IF NOT EXISTS alerts (workflow, state, time, reason, run_id);
 CREATE INDEX IF NOT EXISTS alerts_by_workflow ON alerts (workflow, time);
-CREATE TABLE IF NOT EXISTS actions (verb, subject, workflow, action, id);
+CREATE TABLE IF NOT EXISTS actions (verb, subject, workflow, action, id, time);
 CREATE TABLE IF NOT EXISTS load_errors (project PRIMARY KEY, time, error);
 CREATE TABLE IF NOT EXISTS prunings (before);
 CREATE TABLE IF NOT EXISTS spared (run_id PRIMARY KEY);
 CREATE VIEW IF NOT EXISTS pruned_runs AS SELECT id FROM runs
     WHERE ended_at < (SELECT max(before) FROM prunings) AND id NOT IN spared;
 CREATE TABLE IF NOT EXISTS workflows (name PRIMARY KEY, deployed);
-CREATE TABLE IF NOT EXISTS owners (workflow PRIMARY KEY, project);
+CREATE TABLE IF NOT EXISTS owners (workflow PRIMARY KEY, project, taken_at);
 CREATE TABLE IF NOT EXISTS projects (name PRIMARY KEY, project);
 CREATE TABLE IF NOT EXISTS releases (
-    version PRIMARY KEY, release, git_commit, workflow, deployed_at
+    version PRIMARY KEY, release, git_commit, workflow, deployed_at, project
 );
 CREATE TABLE IF NOT EXISTS deployments (id PRIMARY KEY, refusal, blob)
 """
@@ -109,14 +109,15 @@ def fold(
 
 
 def _fold_action(connection: sqlite3.Connection, action: Action) -> None:
+    time = action.time.timestamp()
     connection.execute(
-        "INSERT INTO actions VALUES (?, ?, ?, ?, ?)",
-        (action.verb, action.subject, action.workflow, _encode(action), action.id),
+        "INSERT INTO actions VALUES (?, ?, ?, ?, ?, ?)",
+        (action.verb, action.subject, action.workflow, _encode(action), action.id, time),
     )
     if action.verb == DEPLOY:
         connection.execute("DELETE FROM load_errors WHERE project = ?", (action.subject,))
     elif action.verb == FAILED_DEPLOY:
-        row = (action.subject, action.time.timestamp(), action.detail)
+        row = (action.subject, time, action.detail)
         connection.execute("REPLACE INTO load_errors VALUES (?, ?, ?)", row)
 
 
@@ -190,18 +191,25 @@ def _fold_deployment(
         "REPLACE INTO projects VALUES (?, ?)",
         (deployment.project, _encode(Project(deployment.source))),
     )
+    time, commit, owner = deployment.time.timestamp(), deployment.commit, deployment.project
     for name, after in catalog.changes(deployment, definitions, deployed).items():
         if after is None:
             connection.execute("DELETE FROM workflows WHERE name = ?", (name,))
             continue
         connection.execute("REPLACE INTO workflows VALUES (?, ?)", (name, _encode(after)))
         # It stays when the workflow is removed, as its history does.
-        connection.execute("REPLACE INTO owners VALUES (?, ?)", (name, deployment.project))
-    time, commit = deployment.time.timestamp(), deployment.commit
+        connection.execute(
+            "INSERT INTO owners VALUES (?1, ?2, NULL) "
+            "ON CONFLICT DO UPDATE SET project = ?2, taken_at = ?3 WHERE project != ?2",
+            (name, owner, time),
+        )
     connection.executemany(
-        "INSERT INTO releases VALUES (?1, ?2, ?3, ?4, ?5) "
-        "ON CONFLICT DO UPDATE SET release = ?2, git_commit = ?3",
-        [(it.release.version, _encode(it.release), commit, it.name, time) for it in definitions],
+        "INSERT INTO releases VALUES (?1, ?2, ?3, ?4, ?5, ?6) "
+        "ON CONFLICT DO UPDATE SET release = ?2, git_commit = ?3, project = ?6",
+        [
+            (it.release.version, _encode(it.release), commit, it.name, time, owner)
+            for it in definitions
+        ],
     )
 
 

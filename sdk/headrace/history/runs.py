@@ -1,6 +1,6 @@
 """Looks runs and their tasks up in history."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,8 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headrace.history.documents import AttemptDocument, RunDocument, RunSummary, TaskDocument
+from headrace.history.pacing import paced
 from headrace_events.blobs import Blobs
-from headrace_events.database import Database
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.payloads import Blob, Payload
 from headrace_events.work import Event
@@ -20,8 +20,6 @@ from headrace_model.states import TaskState
 
 _SHORTEST_PREFIX = 4
 _NOT_PRUNED = "NOT EXISTS (SELECT 1 FROM pruned_runs WHERE pruned_runs.id = runs.id)"
-# Its one argument is a project, or none for all of them.
-_IN_PROJECT = "(?1 IS NULL OR +workflow IN (SELECT workflow FROM owners WHERE project = ?1))"
 _EARLIER = "(requested_at, rowid) < (SELECT requested_at, rowid FROM runs WHERE id = ?)"
 _VERSION = "json_extract(CAST(status AS TEXT), '$.version')"
 _COLUMNS = (
@@ -63,13 +61,11 @@ class RunFilter(Struct, frozen=True, kw_only=True):
 class Runs:
     def __init__(
         self,
-        database: Database,
+        rows: Callable[..., list[Any]],
         blobs: Blobs,
         spec_of: Callable[[str], Awaitable[Workflow]],
-        project: str | None,
     ) -> None:
-        self._project = project
-        self._rows = database.rows
+        self._rows = rows
         self._blobs = blobs
         self._spec_of = spec_of
 
@@ -79,9 +75,7 @@ class Runs:
             return None
         end = run + ("\U0010ffff" if len(run) >= _SHORTEST_PREFIX else "")
         rows = self._rows(
-            f"SELECT status FROM runs WHERE {_IN_PROJECT} AND id BETWEEN ? AND ? AND {_NOT_PRUNED} "
-            "LIMIT 2",
-            *(self._project, run, end),
+            f"SELECT status FROM runs WHERE id BETWEEN ? AND ? AND {_NOT_PRUNED} LIMIT 2", run, end
         )
         if len(rows) > 1:
             raise UsageError(f"Several runs have ids that start with {run!r}. Give more of it.")
@@ -90,6 +84,10 @@ class Runs:
     def statuses(self, wanted: RunFilter, limit: int = -1) -> list[RunStatus]:
         """The latest status of each run, newest run first."""
         return [_decode_run(row) for (row,) in self._select("status", wanted, limit)]
+
+    async def every_status(self, wanted: RunFilter) -> list[RunStatus]:
+        """As `statuses`, where there may be very many."""
+        return [_decode_run(row) async for (row,) in paced(self._select("status", wanted, -1))]
 
     async def summaries(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
         return [
@@ -103,7 +101,9 @@ class Runs:
             nodes = (await self._spec_of(run.version)).root.nodes
             run.tasks = {node.name: TaskDocument(TaskState.PENDING) for node in nodes}
         items: dict[str, dict[str, TaskDocument]] = {}
-        for status, started_at, ended_at in self._attempts(run_id):
+        latest: dict[str, TaskStatus] = {}
+        async for status, started_at, ended_at in self._attempts(run_id):
+            latest[status.task] = status
             home = items.setdefault(status.within[0], {}) if status.within else run.tasks
             before = home.get(status.task) or TaskDocument(TaskState.PENDING)
             is_new = status.attempts > before.attempts
@@ -121,29 +121,32 @@ class Runs:
                 ended_at=_moment(ended_at),
                 history=[*before.history, attempt] if is_new else before.history,
             )
-        for status in self._awaiting_repair(run_id):
+        for status in self._awaiting_repair(run_id, latest):
             task = (items[status.within[0]] if status.within else run.tasks)[status.task]
             task.state, task.reason = TaskState.PENDING, None
         for name, inside in items.items():
             run.tasks[name].items = inside
         return run
 
-    def tasks(self, run_id: str) -> dict[str, TaskStatus]:
+    async def tasks(self, run_id: str) -> dict[str, TaskStatus]:
         """The latest status of each task that has had one."""
-        return self._latest(run_id) | {
+        latest = {status.task: status async for status, _, _ in self._attempts(run_id)}
+        return latest | {
             status.task: replace(status, state=TaskState.PENDING, reason=None)
-            for status in self._awaiting_repair(run_id)
+            for status in self._awaiting_repair(run_id, latest)
         }
 
-    def _latest(self, run_id: str) -> dict[str, TaskStatus]:
-        return {status.task: status for status, _, _ in self._attempts(run_id)}
+    def task_names(self, run_id: str) -> set[str]:
+        return {
+            name for (name,) in self._rows("SELECT task FROM attempts WHERE run_id = ?", run_id)
+        }
 
-    def _awaiting_repair(self, run_id: str) -> list[TaskStatus]:
+    def _awaiting_repair(self, run_id: str, latest: Mapping[str, TaskStatus]) -> list[TaskStatus]:
         """The tasks that went wrong before, and that the repair under way has not reached."""
         run = self.find(run_id)
         if run is None or run.state.ended or not run.repairs:
             return []
-        earlier = (each for each in self._latest(run_id).values() if each.repairs < run.repairs)
+        earlier = (each for each in latest.values() if each.repairs < run.repairs)
         return [
             each for each in earlier if each.state not in (TaskState.SUCCESS, TaskState.SKIPPED)
         ]
@@ -155,15 +158,18 @@ class Runs:
     def _select(self, columns: str, wanted: RunFilter, limit: int) -> list[Any]:
         where, arguments = wanted.sql()
         order = "ORDER BY requested_at DESC, rowid DESC LIMIT ?"
-        query = f"SELECT {columns} FROM runs WHERE {_IN_PROJECT} AND {where} {order}"
-        return self._rows(query, self._project, *arguments, limit)
+        query = f"SELECT {columns} FROM runs WHERE {where} {order}"
+        return self._rows(query, *arguments, limit)
 
-    def _attempts(self, run_id: str) -> list[tuple[TaskStatus, float | None, float | None]]:
+    async def _attempts(
+        self, run_id: str
+    ) -> AsyncIterator[tuple[TaskStatus, float | None, float | None]]:
         rows = self._rows(
             "SELECT status, started_at, ended_at FROM attempts WHERE run_id = ? ORDER BY rowid",
             run_id,
         )
-        return [(_decode_task(status), started, ended) for status, started, ended in rows]
+        async for status, started, ended in paced(rows):
+            yield _decode_task(status), started, ended
 
     async def _summary(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from headrace.history import fold
+from headrace.history import confinement, fold
 from headrace.history.runs import RunFilter, Runs
 from headrace_events import codec
 from headrace_events.catalog import Deployed, Project
@@ -35,19 +35,22 @@ class History:
         self.limit = limit
         self._installation = installation
         self._database = database
-        self.runs = Runs(database, installation.blobs, self.spec, limit)
+        self._tables = "" if limit is None else confinement.tables_of(limit)
+        self.runs = Runs(self.rows, installation.blobs, self.spec)
 
     def limited_to(self, project: str | None) -> "History":
-        """A view in which other projects' workflows, runs and actions do not exist.
-
-        `rows` still reaches them.
-        """
+        """A view in which other projects' workflows, runs, alerts and actions do not exist."""
         return History(self._installation, self._database, project)
 
     def may_see(self, workflow: str) -> bool:
         """A removed workflow belongs to the project that had its name last."""
         query = "SELECT 1 FROM owners WHERE workflow = ? AND project = ?"
         return self.limit is None or bool(self.rows(query, workflow, self.limit))
+
+    def taken_over_at(self, workflow: str) -> float | None:
+        """When this view's project took the name from another, if it did."""
+        query = "SELECT taken_at FROM owners WHERE workflow = ? AND project = ?"
+        return next((time for (time,) in self.rows(query, workflow, self.limit)), None)
 
     @classmethod
     @asynccontextmanager
@@ -149,17 +152,17 @@ class History:
 
     def actions(self, subject: str | None, limit: int, before: str | None = None) -> list[Action]:
         """Newest first. `subject` is a workflow, a run or a verb, and `before` an action's id."""
-        rows = self._database.rows(
+        rows = self.rows(
             "SELECT action FROM actions WHERE (?1 IS NULL OR ?1 IN (subject, workflow, verb)) "
             "AND (?2 IS NULL OR rowid < (SELECT rowid FROM actions WHERE id = ?2)) "
-            "AND (?3 IS NULL OR workflow IN (SELECT workflow FROM owners WHERE project = ?3) "
-            "OR subject = ?3 AND verb IN (?4, ?5)) ORDER BY rowid DESC LIMIT ?6",
-            *(subject, before, self.limit, fold.DEPLOY, fold.FAILED_DEPLOY, limit),
+            "ORDER BY rowid DESC LIMIT ?3",
+            *(subject, before, limit),
         )
         return [msgspec.json.decode(row, type=Action) for (row,) in rows]
 
     def rows(self, query: str, *arguments: object) -> list[Any]:
-        return self._database.rows(query, *arguments)
+        """Under a limit, `confinement.py` says which tables hold only the project's share."""
+        return self._database.rows(self._tables + query, *arguments)
 
     async def _unpack(self, payload: Payload) -> bytes:
         return await self._installation.blobs.unpack(payload)

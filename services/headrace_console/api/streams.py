@@ -2,13 +2,15 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Annotated
 
 from fastapi import Header, Request
 from starlette.responses import StreamingResponse
 
+from headrace.history.documents import Status
+from headrace.history.view import History
 from headrace_console.access import Caller, Client, Viewer
 from headrace_console.api.routing import route
 from headrace_console.api.server_events import event, respond
@@ -48,12 +50,12 @@ async def stream_status(
         async with aclosing(follower.batches(at)) as batches:
             async for batch in batches:
                 visible, wanted = await _visible(batch, caller, workflow), []
+                is_own = await _owning(caller.history, visible)
                 for delivery, status in batch.statuses if visible else ():
                     if delivery.offset >= at[delivery.partition]:
                         at[delivery.partition] = delivery.offset + 1
-                        if status.workflow in visible and (
-                            triggers or not status.state.startswith("trigger_")
-                        ):
+                        is_asked_for = triggers or not status.state.startswith("trigger_")
+                        if is_asked_for and status.workflow in visible and is_own(status):
                             wanted.append(status)
                 if wanted:  # an id grows with the partitions, so only the last of a burst has one
                     last = event("status", wanted.pop(), _id_of(at))
@@ -105,15 +107,22 @@ async def stream_logs(
     run: str,
     task: str | None = None,
     follow: bool = False,
+    batched: bool = False,
 ) -> StreamingResponse:
-    """A `line` for each that the tasks printed, then `end`. `follow` lasts as long as the run."""
-    lines = await client.open_logs(run, task, follow=follow)
+    """A `line` for each that the tasks printed, then `end`. `follow` lasts as long as the run.
+
+    `batched` sends `lines` instead, each with a list, which is much quicker for a long log.
+    """
+    bursts = await client.open_logs(run, task, follow=follow)
 
     async def events() -> AsyncGenerator[bytes, None]:
         yield event("ready")
-        async with aclosing(lines):
-            async for line in lines:
-                yield event("line", line)
+        async with aclosing(bursts):
+            async for lines in bursts:
+                if batched:
+                    yield event("lines", lines)
+                else:
+                    yield b"".join(event("line", each) for each in lines)
         yield event("end")
 
     return respond(request, caller, events())
@@ -125,6 +134,21 @@ async def _visible(batch: Batch, caller: Caller, workflow: str | None) -> set[st
     if names and caller.project is not None:
         await caller.history.catch_up(topics.DEPLOYMENTS)
     return set(filter(caller.may_see, names))
+
+
+async def _owning(history: History, workflows: set[str]) -> Callable[[Status], bool]:
+    """Tells a status from those of a project that had the workflow's name before."""
+    taken = {name: time for name in workflows if (time := history.taken_over_at(name))}
+    if taken:
+        await history.catch_up(topics.RUN_STATUS)
+
+    def is_own(status: Status) -> bool:
+        if status.workflow not in taken:
+            return True
+        is_since = status.time.timestamp() >= taken[status.workflow]
+        return is_since and (status.run_id is None or history.runs.find(status.run_id) is not None)
+
+    return is_own
 
 
 def _id_of(positions: Positions) -> str:

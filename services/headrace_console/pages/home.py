@@ -53,9 +53,10 @@ async def home(visit: Visiting, q: str = "", tag: str = "", page: int = 1) -> Re
         page=shown,
         rows=[_row(visit, each, live) for each in shown.items],
         recent=_RECENT,
+        can_hold_events=any(_can_hold_events(each, live) for each in deployed.values()),
         has_projects=len({each.project for each in deployed.values()}) > 1,
         totals=_totals(visit),
-        load_errors=queries.load_errors(history, visit.caller.project),
+        load_errors=queries.load_errors(history),
         silent=[
             name
             for name, answer in (("trigger", triggers), ("dispatcher", dispatch))
@@ -74,6 +75,12 @@ def _matches(deployed: Deployed, text: str, tag: str) -> bool:
     return is_found and tag in ("", *definition.tags)
 
 
+def _can_hold_events(deployed: Deployed, live: Mapping[str, TriggerState]) -> bool:
+    """No status announces an event that is held, so the page has to ask."""
+    state = live.get(deployed.definition.name)
+    return len(deployed.definition.trigger.sources) > 1 or bool(state and state.paused_by)
+
+
 def _row(visit: Visit, deployed: Deployed, live: Mapping[str, TriggerState]) -> Row:
     name, tags = deployed.definition.name, deployed.definition.tags
     runs = queries.run_marks(visit.history, RunFilter(workflows=[name]), _RECENT)
@@ -82,9 +89,9 @@ def _row(visit: Visit, deployed: Deployed, live: Mapping[str, TriggerState]) -> 
 
 
 def _totals(visit: Visit) -> Counter[str]:
-    totals = queries.count_runs_since(visit.history, visit.scope, visit.now - _DAY_SECONDS)
+    totals = queries.count_runs_since(visit.history, visit.now - _DAY_SECONDS)
     del totals["queued"], totals["running"]  # these count however old they are
-    for state, _, count, _ in queries.active_runs(visit.history, visit.scope):
+    for state, _, count, _ in queries.active_runs(visit.history):
         totals[state] += count
     return totals
 
@@ -100,8 +107,8 @@ def _waiting(
     visit: Visit, live: Mapping[str, TriggerState], dispatch: DispatchState | None
 ) -> list[Concern]:
     history = visit.history
-    active = queries.active_runs(history, visit.scope)
-    running = queries.running_ids(history, visit.scope)
+    active = queries.active_runs(history)
+    running = queries.running_ids(history)
     return [
         *concerns.waiting_tasks(queries.waiting_tasks(history, running, _MOST_WAITS)),
         *(concerns.held_up(dispatch) if dispatch and visit.sees_all else ()),

@@ -36,6 +36,6 @@ async def dead_letters(visit: Visiting, _: UnlimitedViewer, page: int = 1) -> Re
 @router.get("/audit")
 async def audit(visit: Visiting, q: str = "", page: int = 1) -> Response:
     history, text = visit.history, q.strip()
-    shown = Page[object](page, 50, queries.count_actions(history, visit.scope, text))
-    actions = queries.actions(history, visit.scope, text, (shown.offset, shown.size))
+    shown = Page[object](page, 50, queries.count_actions(history, text))
+    actions = queries.actions(history, text, (shown.offset, shown.size))
     return visit.page("audit.html", q=q, page=shown, actions=actions)

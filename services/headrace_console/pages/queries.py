@@ -1,5 +1,5 @@
 """What the pages ask of history beyond the client's verbs. No query reads more than a page shows,
-but for counts.
+but for counts. History itself keeps each to the caller's project.
 
 A test of `state` that looks redundant repeats a partial index's own, so that SQLite uses it.
 """
@@ -18,8 +18,6 @@ from headrace_console.pages.views.standing import Counts
 from headrace_events.messages.operations import Action
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_model.states import RunState, TaskState
-
-Scope = Collection[str] | None  # workflows, or None for all
 
 _decode_task = msgspec.json.Decoder(TaskStatus).decode
 _ATTEMPT = "status, queued_at, started_at"
@@ -67,34 +65,32 @@ def run_marks(history: History, wanted: RunFilter, limit: int) -> list[RunMark]:
     return [RunMark(id, RunState(state), *times) for id, state, *times in rows]
 
 
-def count_runs_since(history: History, scope: Scope, since: float) -> Counter[str]:
-    return _count_runs(history, scope, "requested_at >= ?", since)
+def count_runs_since(history: History, since: float) -> Counter[str]:
+    return _count_runs(history, "requested_at >= ?", since)
 
 
-def count_runs_of(history: History, scope: Scope, backfill: str) -> Counter[str]:
-    return _count_runs(history, scope, "backfill = ?", backfill)
+def count_runs_of(history: History, backfill: str) -> Counter[str]:
+    return _count_runs(history, "backfill = ?", backfill)
 
 
-def _count_runs(history: History, scope: Scope, test: str, value: object) -> Counter[str]:
-    query = f"SELECT state, count(*) FROM runs WHERE {test} AND (? OR workflow IN {_LISTED})"
-    rows = history.rows(f"{query} GROUP BY state", value, scope is None, _json(scope or ()))
+def _count_runs(history: History, test: str, value: object) -> Counter[str]:
+    rows = history.rows(f"SELECT state, count(*) FROM runs WHERE {test} GROUP BY state", value)
     return Counter(dict(rows))
 
 
-def active_runs(history: History, scope: Scope) -> list[tuple[str, str, int, float]]:
+def active_runs(history: History) -> list[tuple[str, str, int, float]]:
     """For each state and workflow: how many, and since when."""
-    rows = history.rows(
+    return history.rows(
         "SELECT state, workflow, count(*), min(requested_at) FROM runs "
         "WHERE state IN ('queued', 'running') GROUP BY state, workflow"
     )
-    return [row for row in rows if scope is None or row[1] in scope]
 
 
-def running_ids(history: History, scope: Scope) -> list[str]:
+def running_ids(history: History) -> list[str]:
     rows = history.rows(
-        "SELECT id, workflow FROM runs WHERE state IN ('queued', 'running') AND state = 'running'"
+        "SELECT id FROM runs WHERE state IN ('queued', 'running') AND state = 'running'"
     )
-    return [id for id, workflow in rows if scope is None or workflow in scope]
+    return [id for (id,) in rows]
 
 
 def latest_verdict(history: History, workflow: str) -> RunStatus | None:
@@ -205,9 +201,8 @@ def _attempts(history: History, where: str, *arguments: object) -> list[Attempt]
     return [Attempt(_decode_task(status), *times) for status, *times in rows]
 
 
-def load_errors(history: History, project: str | None) -> list[tuple[str, float, str]]:
-    query = "SELECT project, time, error FROM load_errors WHERE project = ifnull(?, project)"
-    return history.rows(query, project)
+def load_errors(history: History) -> list[tuple[str, float, str]]:
+    return history.rows("SELECT project, time, error FROM load_errors")
 
 
 def versions_of(history: History, workflow: str) -> list[tuple[str, str | None, float]]:
@@ -229,21 +224,19 @@ def partitions_of(history: History, asset: str, limit: int) -> list[Any]:
     )
 
 
-def _actions_where(scope: Scope, text: str) -> tuple[str, list[object]]:
+def _actions_where(text: str) -> tuple[str, list[object]]:
     who = "json_extract(CAST(action AS TEXT), '$.by')"
     words = f"lower(verb || ' ' || subject || ' ' || ifnull(workflow, '') || ' ' || {who})"
-    tests: dict[str, object] = {f"instr({words}, ?)": text.lower()} if text else {}
-    tests |= {} if scope is None else {f"workflow IN {_LISTED}": _json(scope)}
-    return " AND ".join(["TRUE", *tests]), list(tests.values())
+    return (f"instr({words}, lower(?))", [text]) if text else ("TRUE", [])
 
 
-def count_actions(history: History, scope: Scope, text: str) -> int:
-    where, arguments = _actions_where(scope, text)
+def count_actions(history: History, text: str) -> int:
+    where, arguments = _actions_where(text)
     return int(history.rows(f"SELECT count(*) FROM actions WHERE {where}", *arguments)[0][0])
 
 
-def actions(history: History, scope: Scope, text: str, span: tuple[int, int]) -> list[Action]:
-    where, arguments = _actions_where(scope, text)
+def actions(history: History, text: str, span: tuple[int, int]) -> list[Action]:
+    where, arguments = _actions_where(text)
     query = f"SELECT action FROM actions WHERE {where} ORDER BY rowid DESC LIMIT ?, ?"
     rows = history.rows(query, *arguments, *span)
     return [msgspec.json.decode(row, type=Action) for (row,) in rows]

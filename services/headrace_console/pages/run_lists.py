@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Response
 
 from headrace_console.pages import queries
-from headrace_console.pages.queries import Scope, Search
+from headrace_console.pages.queries import Search
 from headrace_console.pages.visit import PageRoute, Visit, Visiting
 from headrace_model.states import RunState
 
@@ -22,7 +22,7 @@ class RunList:
     backfill: str = ""
     before: str = ""
 
-    async def of(self, visit: Visit, workflows: Scope) -> dict[str, Any]:
+    async def of(self, visit: Visit, workflows: list[str] | None = None) -> dict[str, Any]:
         wanted = Search(
             workflows=workflows,
             states=[self.state] if self.state else None,
@@ -35,7 +35,7 @@ class RunList:
             "runs": runs[:_PAGE],
             "has_older": len(runs) > _PAGE,
             "states": list(RunState),
-            "progress": queries.count_runs_of(visit.history, workflows, self.backfill),
+            "progress": queries.count_runs_of(visit.history, self.backfill),
         }
 
 
@@ -44,4 +44,4 @@ Listing = Annotated[RunList, Depends()]
 
 @router.get("/runs")
 async def runs(visit: Visiting, listing: Listing) -> Response:
-    return visit.page("runs.html", **await listing.of(visit, visit.scope))
+    return visit.page("runs.html", **await listing.of(visit))

@@ -1,6 +1,7 @@
 """A run's pages: graph, timeline, logs and details, and the files that they offer."""
 
 from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -147,10 +148,13 @@ async def value(visit: Visiting, id: str, part: Literal["result", "values"], tas
 
 @router.get("/log.txt")
 async def log(client: Client, id: str, task: str | None = None) -> Response:
-    lines = await client.open_logs(id, task, follow=False)
+    bursts = await client.open_logs(id, task, follow=False)
 
     async def text() -> AsyncIterator[str]:
-        async for line in lines:
-            yield f"{line.time.isoformat(timespec='seconds')} {line.task} {line.text}\n"
+        async with aclosing(bursts):
+            async for lines in bursts:
+                yield "".join(
+                    f"{it.time.isoformat(timespec='seconds')} {it.task} {it.text}\n" for it in lines
+                )
 
     return StreamingResponse(text(), media_type="text/plain")

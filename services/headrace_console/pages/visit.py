@@ -15,7 +15,6 @@ from fastapi.routing import APIRoute
 from headrace.history.view import History
 from headrace_console.access import Caller, Viewer
 from headrace_console.pages.glances import Asker, Glances
-from headrace_console.pages.queries import Scope
 from headrace_console.pages.rendering import templates
 from headrace_console.pages.views.links import url
 from headrace_console.problems import status_of
@@ -49,14 +48,6 @@ class Visit:
     @cached_property
     def deployed(self) -> dict[str, Deployed]:
         return self.history.deployed()
-
-    @cached_property
-    def scope(self) -> Scope:
-        """The workflows whose history the caller may see, removed ones too."""
-        query = "SELECT workflow FROM owners WHERE project = ?"
-        return (
-            None if self.sees_all else {w for (w,) in self.history.rows(query, self.caller.project)}
-        )
 
     async def catch_up_on_tasks(self, workflow: str) -> None:
         partition = self.installation.partition_for(topics.TASK_STATUS, workflow)

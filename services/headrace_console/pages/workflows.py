@@ -19,7 +19,7 @@ from headrace_console.pages.views.diagram import Box, around
 from headrace_console.pages.views.fields import fields_of
 from headrace_console.pages.views.links import url, workflow_url
 from headrace_console.pages.views.paging import page_of
-from headrace_console.pages.views.source import Line, highlighted
+from headrace_console.pages.views.source import Line, highlighted, is_code
 from headrace_console.pages.views.standing import MOST_TELLING, unstarted
 from headrace_console.pages.views.triggering import terms_of
 from headrace_console.pages.visit import PageRoute, Visit, Visiting
@@ -132,25 +132,30 @@ async def source(about: About, version: str = "", file: str = "") -> Response:
     version = version or about.deployed.definition.release.version
     if version not in (each for each, _, _ in versions):
         raise NotFound(f"{about.name} has no version {version!r}.")
-    file = file or ((await graph_of(visit, version)).workflow.where or "").rpartition(":")[0]
+    defined_in = ((await graph_of(visit, version)).workflow.where or "").rpartition(":")[0]
+    file, is_admin = file or defined_in, visit.caller.may("admin")
     bundle = await visit.installation.blobs.get(visit.history.release(version).bundle)
     with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
-        lines, problem = await asyncio.to_thread(_read_source, archive, file)
-        files = archive.namelist()
+        every = archive.namelist()
+        files = [each for each in every if is_admin or is_code(each) or each == defined_in]
+        lines, problem = await asyncio.to_thread(_read_source, archive, files, file)
     return about.page(
         "workflow_source.html",
         versions=versions[:200],
         version=version,
         files=files,
+        withheld=len(every) - len(files),
         file=file,
         lines=lines,
         problem=problem,
     )
 
 
-def _read_source(archive: zipfile.ZipFile, file: str) -> tuple[list[Line] | None, str | None]:
-    if file not in archive.namelist():
-        return None, "This version has no such file. Choose one from the list."
+def _read_source(
+    archive: zipfile.ZipFile, files: list[str], file: str
+) -> tuple[list[Line] | None, str | None]:
+    if file not in files:
+        return None, "It is not among this version's files. Choose one from the list."
     if archive.getinfo(file).file_size > _LARGEST_SOURCE:
         return None, f"It is larger than {_LARGEST_SOURCE // 1024} KiB."
     try:

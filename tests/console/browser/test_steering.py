@@ -1,8 +1,16 @@
 """People start, watch and mend runs in a real browser, which never reloads to show a change."""
 
+import asyncio
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
+
+from headrace_events import topics
+from headrace_events.installation import connect
+from headrace_events.records import Record
+from headrace_events.settings import load_settings
+from tests.support.site import Site
 
 WORKFLOWS = """
     from datetime import date
@@ -56,6 +64,26 @@ WORKFLOWS = """
     @workflow(on=Asset("orders") & Asset("rates"))
     def joined():
         empty()
+
+    @workflow(on=Asset("stock") & FileArrival("drop", settle="100ms"))
+    def restock():
+        empty()
+
+    @workflow
+    def slow_fan():
+        task(lambda n: n and gate("item"), name="item").map([0, 0, 1])
+
+    @workflow
+    def held():
+        approval(name="ask")
+
+    @task
+    def talk(lines):
+        print("\\n".join(f"line {n}" for n in range(lines)))
+
+    @workflow
+    def chatty():
+        talk(320_000)
 """
 
 
@@ -188,6 +216,14 @@ def test_a_failed_item_is_found_in_a_folded_map_and_run_again(served, visit):
     expect(inside.get_by_role("row")).to_have_count(1)
 
 
+def test_a_running_map_shows_how_far_it_is(served, visit):
+    gate = served.site.gate("item")
+    page = visit(f"/runs/{served.site.client.start('slow_fan')}")
+    expect(box(page, "item")).to_contain_text("2 of 3 done")
+    gate.open()
+    expect(box(page, "item")).to_contain_text("3 items · success")
+
+
 def test_a_backfill_starts_only_what_its_preview_listed(served, visit):
     page = visit("/workflows/yearly/backfill")
     preview = page.get_by_role("region", name="Preview")
@@ -261,3 +297,75 @@ def test_a_graph_is_dragged_without_a_click_and_runs_are_rejected_and_cancelled(
     press(page, "Cancel")
     press(page, "Cancel the run")
     expect(run_state(page)).to_have_text("cancelled")
+
+
+def test_a_backfill_is_cancelled_from_its_list(served, visit):
+    plan = served.site.client.backfill("held", "2021-01-01", "2021-01-03")
+    page = visit(f"/runs?backfill={plan.id}")
+    expect(page.locator("tbody .state")).to_have_text(["queued", "queued", "running"])
+    press(page, "Cancel")
+    press(page, "Cancel the backfill")
+    expect(page.locator("tbody .state")).to_have_text(["cancelled"] * 3)
+    expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
+
+
+def test_home_asks_for_a_file_that_waits_and_an_update_reported_by_hand_joins_it(served, visit):
+    page = visit("/")
+    expect(page.get_by_text("Live", exact=True)).to_be_visible()
+    assert float(page.locator("main").get_attribute("data-every")) < 1
+    (served.site.folder / "drop").mkdir(exist_ok=True)
+    (served.site.folder / "drop" / "shelves.csv").write_text("1")
+    expect(page.get_by_role("region", name="Waiting")).to_contain_text("restock")
+
+    page.goto("/assets?at=asset:stock")
+    press(page, "Report an update")
+    press(page, "Publish")
+    expect(page.get_by_role("table", name="Partitions")).to_contain_text("(none)")
+    assert served.site.ended("restock")[0].state == "success"
+    assert served.site.client.audit("emit")[0].subject == "stock"
+
+
+def test_a_dead_letter_is_replayed_and_dismissed(served, visit):
+    async def publish_junk():
+        async with connect(load_settings(None, bus=served.site.bus)) as installation:
+            (partition, *_) = installation.partitions(topics.ASSET_UPDATES)
+            await installation.bus.publish([Record(partition, None, b"<b>junk</b>")])
+
+    page = visit("/dead-letters")
+    with ThreadPoolExecutor() as pool:  # Playwright has this thread's event loop
+        pool.submit(asyncio.run, publish_junk()).result()
+    letter = page.get_by_role("article")
+    expect(letter).to_contain_text("<b>junk</b>")
+    first = letter.get_attribute("data-key")
+    press(page, "Replay")
+    expect(page.locator(f"article:not([data-key='{first}'])")).to_contain_text("<b>junk</b>")
+    expect(letter).to_have_count(1)
+    press(page, "Dismiss")
+    expect(page.get_by_text("There are no dead letters")).to_be_visible()
+
+
+def test_a_very_long_log_is_counted_and_its_end_is_searched(served, visit):
+    page = visit(f"/runs/{served.site.client.start('chatty')}/logs")
+    expect(page.locator("[data-tally]")).to_have_text("320,000 lines, the last 2,000 shown")
+    page.get_by_label("Search the log").fill("line 150000")
+    expect(page.get_by_role("log").locator("mark")).to_have_text(["line 150000"])
+
+
+def test_an_open_page_outlives_a_restart_of_up(browser, tmp_path):
+    with Site(tmp_path, str(tmp_path / ".bus"), "headrace") as site, browser.new_page() as page:
+        up = site.up("@workflow\ndef held(): approval(name='ask')", "--port", 0)
+        token, run = (
+            site.client.create_token("ops", project="project").token,
+            site.client.start("held"),
+        )
+        page.goto(f"{up.url}/runs/{run}?token={token}")
+        expect(box(page, "ask")).to_contain_text("waiting")
+        page.evaluate("window.wasNeverReloaded = true")
+        up.terminate()
+        up.wait()
+        expect(page.locator("#connection")).to_have_text("Offline: retrying")
+        site.up(None, "--port", up.url.rpartition(":")[2])
+        expect(page.locator("#connection")).to_have_text("Live")
+        site.client.approve(run)
+        expect(run_state(page)).to_have_text("success")
+        assert page.evaluate("window.wasNeverReloaded")

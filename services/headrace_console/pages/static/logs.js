@@ -23,7 +23,7 @@ export function attachLog(root, signal) {
   const box = root.querySelector(".lines");
   const search = root.querySelector("input");
   const ended = new AbortController();
-  let [lines, found, total, drawn, sought, frame] = [[], [], 0, 0, null, 0];
+  let [lines, found, total, drawn, sought, timer, restUntil] = [[], [], 0, 0, null, 0, 0];
 
   function rowsOf(line, before) {
     const isOwn = line.task === root.dataset.task;
@@ -39,7 +39,7 @@ export function attachLog(root, signal) {
   }
 
   function draw() {
-    frame = 0;
+    const began = performance.now();
     const isAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 24;
     const from = Math.max(drawn, found.length - MOST_SHOWN);
     if (from > drawn || !drawn) box.replaceChildren();
@@ -54,13 +54,19 @@ export function attachLog(root, signal) {
     const tally = sought ? `${count(found.length)} of ${among}` : all;
     root.querySelector("[data-tally]").textContent = tally + cut;
     box.dataset.empty = total ? "No line matches." : "Nothing has been printed.";
+    [timer, restUntil] = [0, performance.now() + Math.min(500, 4 * (performance.now() - began))];
+  }
+
+  // Drawing at every chance would leave a long log no time to arrive.
+  function drawSoon() {
+    timer ||= setTimeout(draw, restUntil - performance.now());
   }
 
   const matches = (line) => !sought || sought.test(line.text) || sought.test(line.task);
 
   function sift() {
     [found, drawn] = [lines.filter(matches), 0];
-    frame ||= requestAnimationFrame(draw);
+    drawSoon();
   }
 
   function add(line) {
@@ -72,7 +78,7 @@ export function attachLog(root, signal) {
       lines = lines.slice(-MOST_KEPT);
       sift();
     }
-    frame ||= requestAnimationFrame(draw);
+    drawSoon();
   }
 
   function follow(source) {
@@ -80,7 +86,7 @@ export function attachLog(root, signal) {
       [lines, total] = [[], 0]; // each connection sends the log from its start
       sift();
     });
-    source.addEventListener("line", ({ data }) => add(JSON.parse(data)));
+    source.addEventListener("lines", ({ data }) => JSON.parse(data).forEach(add));
     source.addEventListener("end", () => {
       source.close();
       ended.abort();

@@ -13,6 +13,13 @@ _CLASSES = (
     *((Keyword.Constant, "literal"), (Keyword, "keyword"), (Operator.Word, "keyword")),
     *((Name.Decorator, "defined"), (Name.Function, "defined"), (Name.Class, "defined")),
 )
+# Not notebooks, which hold their outputs.
+_CODE_SUFFIXES = (".py", ".pyi", ".sql", ".r", ".sh", ".bash", ".j2", ".jinja")
+
+
+def is_code(file: str) -> bool:
+    """The rest is data, settings, or the hidden recipe of an environment, and may hold secrets."""
+    return file.lower().endswith(_CODE_SUFFIXES) and not file.startswith(".")
 
 
 @lru_cache(maxsize=8)

@@ -88,7 +88,10 @@ def shares_of(counts: Counts) -> Iterator[Share]:
 
 def _of_many(state: TaskState, counts: Counts, noun: str) -> Standing:
     notable, total = telling(counts), counts.total()
-    if counts[notable] == total:
+    if notable in (TaskState.RUNNING, TaskState.QUEUED):  # these two swap from moment to moment
+        done = sum(count for each, count in counts.items() if each.ended)
+        caption = f"{done:,} of {total:,} done"
+    elif counts[notable] == total:
         caption = f"{counted(total, noun)} · {spoken(state)}" if total else spoken(state)
     else:
         caption = f"{counts[notable]:,} of {total:,} {spoken(notable)}"
