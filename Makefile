@@ -20,7 +20,7 @@ demo: .venv/with-headrace
 	$(BIN)/python examples/orders/demo.py
 
 test: setup
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 check: setup
 	$(BIN)/ruff check

@@ -18,6 +18,7 @@ from benchmarks.race import track
 from tests.support.kafka import Broker
 
 EMBEDDED, KAFKA = "Headrace, embedded", "Headrace, one broker"
+RIVAL = "Temporal, tuned"
 HOP, FAN, REACT = "chain_ms_per_hop", "fan_tasks_per_s", "react_ms"
 MEMORY, CPU = "idle_mb", "idle_cpu_pct"
 # How many times better than Temporal each must be.
@@ -38,13 +39,15 @@ def measure():
         _enter_peer(results, line)
     with tempfile.TemporaryDirectory() as folder, ProductionBroker(Path(folder)) as broker:
         floor.kafka_ms(broker.servers, hops=1500)  # a broker in service has compiled its code
-        for _ in range(int(os.environ.get("REPEATS") or 5)):
+        for _ in range(int(os.environ.get("REPEATS") or 3)):
             if rival := os.environ.get("RIVAL"):
                 _enter_peer(results, subprocess.check_output(rival, shell=True, text=True))
             results[EMBEDDED].append(_race() | {"floor": floor.embedded_ms()})
             results[KAFKA].append(_race(broker.address) | {"floor": floor.kafka_ms(broker.servers)})
-        for name, kafka in ((EMBEDDED, None), (KAFKA, broker.address)):
-            results[f"{name}, isolated"].append(_race(kafka, isolated=True))
+            for name, kafka in ((EMBEDDED, None), (KAFKA, broker.address)):
+                results[f"{name}, isolated"].append(_race(kafka, isolated=True))
+        broker_mib = broker.nodes()[0].memory_full_info().pss / 2**20
+        yield f"the broker, which the figures below leave out, holds {broker_mib:.0f} MiB", True
 
     medians = {
         name: {field: median(each[field] for each in repeats) for field in TARGETS[EMBEDDED]}
@@ -61,7 +64,17 @@ def measure():
 def _enter_peer(results, line):
     if line.strip():
         result = json.loads(line)
-        results[result["peer"].title().replace("Dbos", "DBOS")].append(result)
+        results[_name_of(result, results)].append(result)
+
+
+def _name_of(result, results):
+    """A peer's variants differ only in their notes, and must not be averaged together."""
+    name = result["peer"].title().replace("Dbos", "DBOS")
+    if name == "Temporal":
+        name = RIVAL if "WAL mode" in result["notes"] else "Temporal, stock"
+    while name in results and results[name][0]["notes"] != result["notes"]:
+        name += "'"
+    return name
 
 
 def _race(kafka=None, *, isolated=False):
@@ -102,7 +115,7 @@ def _judge(name, repeats, medians):
     )
     cpu, most = median(each[CPU] for each in repeats), IDLE_CPU_UNDER[name]
     yield f"{name}: idles at {cpu:.1f}% of a core (under {most}%)", cpu < most
-    for field, target in TARGETS[name].items() if "Temporal" in medians else ():
-        ratio = medians["Temporal"][field] / medians[name][field]
+    for field, target in TARGETS[name].items() if RIVAL in medians else ():
+        ratio = medians[RIVAL][field] / medians[name][field]
         ratio = 1 / ratio if field == FAN else ratio
         yield f"{name}: {field} is {ratio:.2f}x as good as Temporal's ({target}x)", ratio >= target

@@ -9,6 +9,11 @@ from tests.support.servers import skip_for_lack_of
 from tests.support.site import Site
 
 
+def pytest_collection_modifyitems(items):
+    """The longest go first, or the last worker would finish them alone."""
+    items.sort(key=lambda item: item.path.parent.name not in ("chaos", "simulation"))
+
+
 @pytest.fixture(autouse=True)
 def no_ambient_settings(monkeypatch, tmp_path):
     ambient = ("HEADRACE_", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")

@@ -23,11 +23,6 @@ class SecretStore:
 
     def __init__(self, settings: Settings) -> None:
         self._folder = Path(settings.secrets_dir) if settings.secrets_dir else None
-        self._from_environment = {
-            key_of(name.removeprefix(ENVIRONMENT_PREFIX)): value
-            for name, value in os.environ.items()
-            if name.startswith(ENVIRONMENT_PREFIX)
-        }
         # They may be mounted in the same folder, and are not for tasks to ask for.
         of_the_bus = (settings.kafka_password_file, settings.kafka_key_file)
         self._withheld = [Path(file).expanduser() for file in of_the_bus if file]
@@ -47,7 +42,11 @@ class SecretStore:
             raise UsageError(
                 f"Cannot read the secrets at {error.filename}: {error.strerror}."
             ) from None
-        return from_files | self._from_environment
+        return from_files | {
+            key_of(name.removeprefix(ENVIRONMENT_PREFIX)): os.environ[name]
+            for name in os.environ
+            if name.startswith(ENVIRONMENT_PREFIX)
+        }
 
     def masker(self) -> Masker:
         return _masker_of(frozenset(self.all().values()))

@@ -70,6 +70,8 @@ class Brokers(Broker):
             change.result()
 
     def has_compacted(self, topic):
-        """Its first offset held a row that was soon written again."""
+        """Every commit writes its position again, so the first of those leaves a gap."""
         with consumer_of(self, topic) as consumer:
-            return consumer.poll(30).offset() > 0
+            records = (each for each in iter(lambda: consumer.poll(60), None) if not each.error())
+            of_the_first = enumerate(each for each in records if each.partition() == 0)
+            return next(it.offset() > n for n, it in of_the_first if it.key() == b"positions")

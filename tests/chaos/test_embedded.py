@@ -14,7 +14,6 @@ from headrace_events import topics
 from headrace_events.installation import connect
 from headrace_events.settings import Settings
 from tests.chaos.workload import (
-    TASKS_PER_UPDATE,
     WORKFLOWS,
     Audit,
     Feeder,
@@ -51,34 +50,36 @@ def runner_of(process):
 
 
 @pytest.mark.parametrize(
-    ("kills", "tasks"),
-    [(3, 400), pytest.param(25, 10_000, marks=[pytest.mark.long, pytest.mark.timeout(1800)])],
+    ("tasks", "most_between_kills"),
+    [(250, 120), pytest.param(10_000, 400, marks=[pytest.mark.long, pytest.mark.timeout(1800)])],
 )
-async def test_up_is_killed_again_and_again_while_several_others_write(site, kills, tasks):
+async def test_up_is_killed_again_and_again_while_several_others_write(
+    site, tasks, most_between_kills
+):
     site.define(WORKFLOWS)
     site.cli("deploy", site.project)
     env, killed, pick = ENV | {"TMPDIR": str(site.folder)}, [], random.Random(1)
     (survivor,) = site.serve("runner", env=env)
     with ExitStack() as stack:
         clients = [stack.enter_context(Client(site.bus, site.namespace)) for _ in range(3)]
-        feeders = [Feeder(client, 2.5, f"writer{n}") for n, client in enumerate(clients)]
+        feeders = [Feeder(client, 1.5, f"writer{n}") for n, client in enumerate(clients)]
         for feeder in feeders:
             feeder.start()
-        for _ in range(kills):
+        while len(site.marks()) < tasks:
             up = site.up(env=env)
-            after_more_tasks(site, pick.randint(1, 60))
+            after_more_tasks(site, pick.randint(1, most_between_kills))
             killed.append(runner_of(up))
             up.kill()
             up.wait()
         up = site.up(env=env)
-        each = (tasks // TASKS_PER_UPDATE + kills) // len(feeders) + 1
-        accepted = [id for feeder in feeders for id in feeder.finish(at_least=each)]
+        accepted = [id for feeder in feeders for id in feeder.finish()]
 
     def is_excused(error):
         return any(runner in error for runner in killed) or "items failed" in error
 
     audit = await audited(site, accepted)
-    assert audit.verify(accepted, site.marks(), is_excused) >= tasks
+    audit.verify(accepted, site.marks(), is_excused)
+    print(f"`up` was killed {len(killed)} times")
     assert site.client.dead_letters() == []
     for process in (survivor, up):
         process.terminate()
@@ -118,7 +119,7 @@ async def test_a_full_disk_is_named_and_costs_nothing(tmp_path, small_disk, name
             refusal = site.cli("emit", "work", "--data", json.dumps(["x" * 30_000]), status=3)
             assert f"The disk that holds {site.bus} is full. Free some space" in refusal.stderr
             time.sleep(6)  # longer than a lease
-        accepted = feeder.finish(at_least=len(feeder.accepted) + 2)
+        accepted = feeder.finish()
 
         audit = await audited(site, accepted)
         audit.verify(accepted, site.marks(), is_excused=lambda error: False)

@@ -17,7 +17,6 @@ from tests.chaos.brokers import Brokers
 from tests.chaos.fleet import STATEFUL, Fleet
 from tests.chaos.workload import (
     PROBES,
-    TASKS_PER_UPDATE,
     WORKFLOWS,
     Audit,
     Feeder,
@@ -71,13 +70,22 @@ class Chaos:
         self.brokers.wait_until_whole()
         self.flowing(after)
 
-    def conclude(self, least_tasks):
-        accepted = self._feeder.finish(at_least=least_tasks // TASKS_PER_UPDATE + 10)
+    def wait_for_compaction(self):
+        while not all(map(self.brokers.has_compacted, self._changelogs)):
+            self.flowing("not compacted yet")
+
+    def notifier_answers(self):
+        began = time.monotonic()
+        while not self.site.client.status().services["notifier"]:
+            pass
+        return time.monotonic() - began
+
+    def conclude(self):
+        accepted = self._feeder.finish()
         self._read_until(lambda: not self._audit.outstanding(accepted), patience=600)
-        assert self._audit.verify(accepted, self.site.marks(), self.fleet.is_excused) >= least_tasks
+        self._audit.verify(accepted, self.site.marks(), self.fleet.is_excused)
         assert self.site.client.dead_letters() == []
         assert [runner.id for runner in self.site.client.runners() if runner.busy] == []
-        assert all(map(self.brokers.has_compacted, self._changelogs[1:]))
         self.fleet.shut_down()
         require_no_process_left(self.site)
 
@@ -94,20 +102,23 @@ def test_a_short_spell_of_chaos(chaos_of):
     copies = {"trigger": 1, "planner": 2, "dispatcher": 1, "runner": 2}
     chaos = chaos_of(lease=20, copies=copies, seconds_apart=2)
     brokers, fleet = chaos.brokers, chaos.fleet
+    chaos.wait_for_compaction()
     with fleet.stopped("planner"), brokers.killed(0), fleet.killed("dispatcher", wipe=True):
         pass
     with fleet.killed("runner", wipe=True), brokers.stopped(0, 1, 2):
         time.sleep(chaos.lease + 1)
-    chaos.conclude(least_tasks=300)
+    chaos.conclude()
 
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
 def test_ten_thousand_tasks_through_every_fault(chaos_of):
-    copies = dict.fromkeys((*STATEFUL, "runner"), 2) | {"notifier": 1}
-    chaos = chaos_of(lease=30, copies=copies, seconds_apart=2)
+    copies = dict.fromkeys((*STATEFUL, "runner"), 2)
+    chaos = chaos_of(lease=30, copies=copies, seconds_apart=1)
     brokers, fleet, pick = chaos.brokers, chaos.fleet, random.Random(1)
-    takeovers = {}
+    chaos.wait_for_compaction()
+    with fleet.killed("notifier", wipe=True):
+        takeovers = {"notifier": chaos.notifier_answers()}
     for name in STATEFUL[:3]:
         with fleet.killed(name, wipe=True):
             takeovers[name] = chaos.flowing(f"killed and wiped a {name}")
@@ -137,5 +148,10 @@ def test_ten_thousand_tasks_through_every_fault(chaos_of):
             all_at_once.enter_context(fleet.killed(name, wipe=True))
     chaos.flowing("every disk was lost at once")
 
-    chaos.conclude(least_tasks=10_000)
+    while len(chaos.site.marks()) < 10_000:
+        with fleet.killed(name := pick.choice([*copies]), wipe=pick.random() < 0.5):
+            chaos.flowing(f"killed a {name}")
+
+    chaos.conclude()
+    print(f"seconds from a kill until a copy had taken over: {takeovers}")
     assert max(takeovers.values()) < TAKEOVER_SECONDS

@@ -56,4 +56,4 @@ def test_memory_under_load_and_disk_use_when_idle_stay_flat(site, tmp_path_facto
         name: growth(name, series)
         for name, series in zip(names, zip(*samples, strict=True), strict=True)
     }
-    assert {name: each for name, each in growths.items() if each > 1.03} == {}
+    assert {name: each for name, each in growths.items() if each > 1.02} == {}

@@ -10,7 +10,6 @@ import psutil
 from headrace_model.errors import Unreachable
 
 ITEMS = 22
-TASKS_PER_UPDATE = ITEMS + 3
 RETRIES = {"item": 2, "items": 2, "total": 2, "once": 0, "probe": 2}
 PROBES = ("probe_a", "probe_b", "probe_d", "probe_e")
 WORKFLOWS = f"""
@@ -28,8 +27,9 @@ WORKFLOWS = f"""
     @task(retries=2, retry_delay="200ms")
     def item(number):
         note()
-        if number == 0:  # a child too, which must not outlive a runner that is killed
-            subprocess.run(["sleep", "0.3"])
+        if number == 0:  # it would outlive the whole test, unless its attempt's end took it
+            subprocess.Popen(["sleep", "3600"], start_new_session=True)
+            time.sleep(0.3)
         return number
 
     @task(retries=2, retry_delay="200ms", outlets=[done])
@@ -70,10 +70,10 @@ class Feeder(threading.Thread):
         self._client = client
         self._seconds_apart = seconds_apart
         self._prefix = name
-        self._least = None
+        self._is_finishing = False
 
     def run(self):
-        while self._least is None or len(self.accepted) < self._least:
+        while True:
             id = f"{self._prefix}-{len(self.accepted)}"
             try:
                 self._client.emit("work", id=id)
@@ -82,10 +82,12 @@ class Feeder(threading.Thread):
                 time.sleep(0.5)
             else:
                 self.accepted.append(id)
-                time.sleep(self._seconds_apart if self._least is None else 0)
+                if self._is_finishing:
+                    return
+                time.sleep(self._seconds_apart)
 
-    def finish(self, at_least=0):
-        self._least = at_least
+    def finish(self):
+        self._is_finishing = True
         self.join()
         return self.accepted
 

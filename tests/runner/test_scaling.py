@@ -1,6 +1,9 @@
 """Workers and runners come with the work, and go with it."""
 
 import asyncio
+import sysconfig
+import venv
+from unittest.mock import patch
 
 import psutil
 
@@ -8,6 +11,9 @@ from headrace_events.installation import connect
 from headrace_events.settings import Settings
 from headrace_runner.supervisor import runner as runner_module
 from headrace_runner.supervisor import workers
+from tests.support import site as site_module
+from tests.support.probes import eventually
+from tests.support.site import is_gone
 
 
 async def test_the_pool_grows_with_demand_and_shrinks_to_nothing(site, monkeypatch):
@@ -58,3 +64,38 @@ def test_work_waits_for_a_runner_that_comes_and_goes(site):
         site.cli("serve", "runner", "--exit-when-idle", "--idle-for", "3s")
         assert site.marks() == ["first", "second"] * count
         assert site.client.show(run_id).state == "success"
+
+
+def test_workers_still_start_after_their_nursery_is_killed(site):
+    up = site.up("""
+        @workflow
+        def flow():
+            task(lambda: os.getpid(), name="pid", isolated=True)()
+    """)
+    first = site.client.start("flow", wait=True).tasks["pid"].result
+    (nursery,) = psutil.Process(up.pid).children()
+    nursery.kill()
+    eventually(lambda: is_gone(nursery.pid))
+    assert site.client.start("flow", wait=True).tasks["pid"].result not in (None, first)
+
+
+def test_a_package_installed_beside_a_running_runner_is_found(site, tmp_path):
+    venv.create(home := tmp_path / "venv", symlinks=True)
+    (packages,) = home.glob("lib/*/site-packages")
+    ours = sysconfig.get_path("purelib")
+    (packages / "ours.pth").write_text(f"import site; site.addsitedir({ours!r})")
+    site.define("""
+        @task(isolated=True)
+        def look():
+            return "/editable" in " ".join(sys.path)
+
+        @workflow
+        def flow():
+            look()
+    """)
+    with patch.object(site_module, "HEADRACE", [home / "bin/python", "-m", "headrace_cli"]):
+        site.up()
+    assert site.client.start("flow", wait=True).tasks["look"].result is False
+    (tmp_path / "editable").mkdir()
+    (packages / "new.pth").write_text(str(tmp_path / "editable"))
+    assert site.client.start("flow", wait=True).tasks["look"].result is True

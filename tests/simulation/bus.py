@@ -22,12 +22,16 @@ class SimulatedBus:
         self.cluster = cluster
         self.process = process
 
-    async def reach(self, *, to_write=False):
+    def _refuses(self, topics):
+        refused = self.cluster.refused_topics | self.process.refused_topics
+        return bool(topics) and (self.cluster.refuses_writes or not refused.isdisjoint(topics))
+
+    async def reach(self, to_write=()):
         """One way across the network. In an outage, a call hangs for a while and then fails."""
         cluster, process = self.cluster, self.process
         await asyncio.sleep(cluster.latency())
         deadline = seconds() + cluster.random.choice((0.5, 3, 20))
-        while cluster.is_down or process.is_cut_off or (to_write and cluster.refuses_writes):
+        while cluster.is_down or process.is_cut_off or self._refuses(to_write):
             if process.is_dead or seconds() > deadline:
                 raise Unreachable("The bus gave no answer.")
             await asyncio.sleep(_RETRY_SECONDS)
@@ -38,7 +42,7 @@ class SimulatedBus:
         return self.cluster.random.random() < self.cluster.failure_rate
 
     async def publish(self, records):
-        await self.reach(to_write=True)
+        await self.reach([record.partition.topic for record in records])
         if self.fails():
             self._land_some(records)
             raise Unreachable("The bus gave no answer to a write.")
@@ -60,7 +64,7 @@ class SimulatedBus:
         return {each: len(self.cluster.logs[each].entries) for each in partitions}
 
     async def trim(self, before):
-        await self.reach(to_write=True)
+        await self.reach([partition.topic for partition in before])
         self.cluster.seen["trims"] += 1
         for partition, offset in before.items():
             log = self.cluster.logs[partition]
@@ -87,7 +91,7 @@ class SimulatedBus:
 
     @asynccontextmanager
     async def own(self, changelog, cache):
-        await self.reach(to_write=True)
+        await self.reach([changelog.topic])
         epoch = self.cluster.take_over(changelog)
         await self.reach()
         state = State(self.cluster.states[changelog])  # no disk outlives an owner
@@ -112,7 +116,9 @@ class Reader(SeamReader):
             alarm = later(seconds, self.news.set)
             await self.news.wait()
             alarm.cancel()
-        if not (behind := self._behind()):
+        # Without waiting, a client has only what it happens to have fetched already.
+        is_too_soon = seconds <= 0 and self._bus.cluster.random.random() < 0.7
+        if is_too_soon or not (behind := self._behind()):
             await asyncio.sleep(0)
             return []
         # As with the real client, a read in an outage is not an error. It only finds nothing.
@@ -157,7 +163,7 @@ class Writer:
 
     async def commit(self, records, changes):
         bus, cluster = self._bus, self._bus.cluster
-        await self._reach_as_owner()
+        await self._reach_as_owner(*(record.partition.topic for record in records))
         transaction = cluster.begin(self._changelog, records, changes)
         await self._reach_as_owner()
         if bus.fails():
@@ -172,8 +178,8 @@ class Writer:
         for key, value in changes.items():
             self._state.pop(key, None) if value is None else self._state.update({key: value})
 
-    async def _reach_as_owner(self):
-        await self._bus.reach(to_write=True)
+    async def _reach_as_owner(self, *topics):
+        await self._bus.reach([self._changelog.topic, *topics])
         if not self._bus.cluster.is_owner(self._changelog, self._epoch):
             self._bus.cluster.seen["stale owners fenced"] += 1
             raise Fenced("Another process has taken over this partition.")

@@ -54,6 +54,7 @@ class Cluster:
         self.states = defaultdict(dict)  # each changelog partition, fully compacted
         self.epochs = Counter()
         self.is_down = self.refuses_writes = False
+        self.refused_topics = set()
         self.failure_rate = self.lag_rate = 0.0
         self.seen = Counter()  # how often each rare thing really happened
         self._on_commit = on_commit

@@ -1,8 +1,11 @@
 """What goes wrong. Each fault also puts itself right, as a supervisor or time would."""
 
 import asyncio
+import math
 
 from tests.simulation.fleet import LEASE_SECONDS
+
+_EXCUSES_NOTHING_SECONDS = 0.6
 
 
 class Faults:
@@ -15,7 +18,8 @@ class Faults:
     async def strike_at(self, second):
         await asyncio.sleep(second)
         of_a_process = [self.crash, self.pause, self.cut_off] * 2 + [self.restart, self.add_copy]
-        fault = self._random.choice([*of_a_process, self.outage, self.refuse_writes])
+        of_the_bus = [self.outage, self.refuse_writes, self.refuse_a_topic]
+        fault = self._random.choice([*of_a_process, *of_the_bus, self.deny_a_runner])
         # Short of a lease, close to one, and well past both that and a group's session.
         seconds = self._random.uniform(0.05, self._random.choice((0.5, 1.4, 2.4)) * LEASE_SECONDS)
         well = [each for each in self._fleet.living if not each.is_silent]
@@ -28,20 +32,20 @@ class Faults:
 
     async def crash(self, process, seconds):
         process.kill()
-        self._falls_silent(process)
+        self._falls_silent(process, math.inf)
         await asyncio.sleep(seconds)
         self._fleet.start(process.role)
 
     async def pause(self, process, seconds):
         process.pause()
-        self._falls_silent(process)
+        self._falls_silent(process, seconds)
         await asyncio.sleep(seconds)
         process.resume()
         self._cluster.note_heard(process)
 
     async def cut_off(self, process, seconds):
         process.is_cut_off = True
-        self._falls_silent(process)
+        self._falls_silent(process, seconds)
         await asyncio.sleep(seconds)
         process.is_cut_off = False
         self._cluster.note_heard(process)
@@ -67,6 +71,20 @@ class Faults:
         await asyncio.sleep(seconds)
         self._cluster.refuses_writes = False
 
-    def _falls_silent(self, process):
-        process.has_had_a_fault = True
+    async def refuse_a_topic(self, process, seconds):
+        topic = self._random.choice(("runners", "task-events", "task-assigned", "run-status"))
+        self._cluster.refused_topics.add(topic)
+        # A runner that can report nothing for a lease gives its own up, and a lease later it ends.
+        await asyncio.sleep(min(seconds, LEASE_SECONDS) if topic == "task-events" else seconds)
+        self._cluster.refused_topics.discard(topic)
+
+    async def deny_a_runner(self, process, seconds):
+        """For good, as a missing ACL does: its heartbeats get through, and its results never."""
+        if process.role == "runner":
+            process.refused_topics.add("task-events")
+            process.has_had_a_fault = True
+            self._fleet.start("runner")
+
+    def _falls_silent(self, process, seconds):
+        process.has_had_a_fault |= seconds > _EXCUSES_NOTHING_SECONDS
         self._cluster.note_silent(process)

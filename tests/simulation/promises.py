@@ -57,7 +57,7 @@ class Promises:
 
     def on_commit(self, deliveries):
         for delivery in deliveries:
-            self.history.update(repr((delivery, seconds())).encode())
+            self.history.update(b"%a %f %b" % (delivery[:2], seconds(), delivery.value))
             if delivery.partition.topic not in _UNREAD:
                 self._narrate(message := codec.decode(delivery))
                 self._on_message(message)

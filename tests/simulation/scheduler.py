@@ -27,6 +27,7 @@ class Process:
         self.name = name
         self.is_dead = self.is_cut_off = False
         self.has_had_a_fault = False  # of its own, as opposed to the bus's
+        self.refused_topics = set()
         self._parked = None
 
     def start(self, work):

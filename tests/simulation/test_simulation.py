@@ -25,6 +25,7 @@ def test_the_promises_hold_under_every_kind_of_fault(first):
     seen = sum((simulate(seed).seen for seed in range(first, first + 100)), Counter())
     for what in (
         "aborted transactions",
+        "fault: refuse_a_topic",
         "attempts lost with their runner",
         "commits of unknown outcome",
         "publishes of unknown outcome",
@@ -50,7 +51,7 @@ def test_a_seed_replays_exactly_in_another_process():
 SAFEGUARDS = {
     "fencing": (
         (Cluster.is_owner, "self.epochs[changelog] == epoch", "True"),
-        "is doubled|no more often",
+        "is doubled|no more often|no slot leaks",
     ),
     "de-duplication of asset updates": (
         (Triggers._route_asset, "if step.get(SEEN_IDS, key):", "if False:"),
@@ -61,16 +62,17 @@ SAFEGUARDS = {
         "no status is doubled",
     ),
     "the lease grace": (
-        (
-            Dispatcher._note_silence,
-            "runner.silence += self._tick",
-            "runner.silence = step.now - (runner.heard_at or SOON)",
+        (  # On waking, it judges by the clock at once, where it should call the roll.
+            Dispatcher._on_tick,
+            "self._is_awake = True",
+            "self._is_awake = True; [self._write_off(step, it) for it in [*self._runners.values()]"
+            " if it.heard_at and step.now - it.heard_at > self._lease]",
         ),
         "an outage costs no attempt",
     ),
     "timers waiting for the input": (
         (Processor._fire_timers, "due > self._caught_up_to", "due > self.installation.now()"),
-        "no timeout overtakes",
+        "no timeout overtakes|an outage costs no attempt",
     ),
 }
 

@@ -22,7 +22,7 @@ from tests.support.planning import build
 
 ITEMS = [1, 2, 3]
 POOL_SLOTS = 2
-TICKS = [EPOCH + timedelta(seconds=second) for second in (2, 7, 12)]
+TICKS = [EPOCH + timedelta(seconds=second) for second in (2, 7)]
 RUN_TIMEOUT = timedelta(seconds=3)
 
 

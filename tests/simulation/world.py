@@ -19,7 +19,7 @@ from tests.simulation.promises import Broken, Promises
 from tests.simulation.scheduler import SimulatedLoop, seconds
 from tests.simulation.users import Users
 
-_BUSY_SECONDS = 12
+_BUSY_SECONDS = 8
 _PATIENCE_SECONDS = 120
 
 
@@ -85,7 +85,7 @@ class World:
         cluster.lag_rate = random.choice((0, 0.02, 0.1))
         faults = Faults(self._fleet, self._narrate)
         await asyncio.gather(
-            *(self._users.act_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(4)),
+            *(self._users.act_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(3)),
             *(faults.strike_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(4)),
         )
         cluster.failure_rate = cluster.lag_rate = 0

@@ -96,6 +96,7 @@ class EnvironmentStore:
             await asyncio.to_thread(self._evict)
             home.mkdir()
             await Installer(recipe, home, self._downloads()).install(home / "venv", (use, build))
+            await asyncio.to_thread(os.sync)  # or a power cut could keep the mark and not the files
             (home / _MARK).touch()
 
     def _evict(self) -> None:

@@ -72,6 +72,8 @@ class Monitor:
         found = [] if self._is_ready else ["starting"]
         if not self._reaches_bus:
             found.append("the bus cannot be reached")
+        if self._services and self._services.runner and self._services.runner.is_cut_off:
+            found.append("the runner cannot write to the bus")
         for name, share in self._services.shares.items() if self._services else ():
             found += [f"{name} {trouble}" for trouble in share.troubles()]
         return found

@@ -44,6 +44,7 @@ from headrace_model.durations import describe_duration
 _LONGEST_TICK = timedelta(seconds=1)
 _TICKS_IN_A_GAP = 4
 _ASSIGNMENTS_PER_STEP = 200
+_GOODBYE_OF_NOBODY = RunnerStatus("", 0, 0, "", 0, (), 0, 0, (), draining=True)
 
 
 class Tick(Struct, frozen=True, tag=True):
@@ -135,13 +136,14 @@ class Dispatcher(Core):
                 self._note_silence(step, runner)
 
     def _note_silence(self, step: Step, runner: Runner) -> None:
-        """Silence is counted in ticks, and each tick of it writes a roll call. So a bus that can
-        be read but not written, which silences the runners, stops the count too."""
+        """Silence is counted in ticks, and each tick of it writes where heartbeats go. So a bus
+        that takes no writes there, which silences the runners, stops the count too."""
         runner.silence += self._tick
         if runner.silence > max(self._lease, runner.fresh_for):
             self._write_off(step, runner)
         elif runner.has_missed_a_beat:
             step.emit(RollCall(runner.status.runner))
+            step.emit(_GOODBYE_OF_NOBODY)
 
     def _on_status(self, step: Step, status: RunnerStatus) -> None:
         name = status.runner

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import site
 import socket
 import subprocess
 import time
@@ -11,8 +12,14 @@ from contextlib import suppress
 from headrace.environments.store import Environment
 
 
+def _state_of_packages() -> list[int]:
+    folders = (*site.getsitepackages(), site.getusersitepackages())
+    return [os.stat(folder).st_mtime_ns for folder in folders if os.path.isdir(folder)]
+
+
 class Nursery:
     def __init__(self, environment: Environment) -> None:
+        self._packages = _state_of_packages()
         self._requests, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -38,8 +45,9 @@ class Nursery:
         self.asked_at = time.monotonic()
 
     @property
-    def is_alive(self) -> bool:
-        return self._process.poll() is None
+    def is_fit(self) -> bool:
+        """Not after a package was installed, whose path or version it would never learn."""
+        return self._process.poll() is None and self._packages == _state_of_packages()
 
     async def request_worker(self, descriptors: Sequence[int]) -> None:
         """If the nursery has died, the worker's lines simply close."""

@@ -58,6 +58,8 @@ class Outbox:
         self._alarm: asyncio.TimerHandle | None = None
         self._due = math.inf
         self._just_started: set[Attempt] = set()  # whose starts are still here
+        self._can_deliver = asyncio.Event()
+        self._can_deliver.set()
         self._wants_beat = asyncio.Event()
         self._last_beat, self._is_draining = 0, False
         self._beat_sent = monotonic()
@@ -94,17 +96,18 @@ class Outbox:
 
     def take_was_cut_off(self) -> bool:
         """Whether heartbeats have been missed since this was last asked."""
-        was_cut_off, self._missed_beats = self._missed_beats or self._is_overdue(), False
+        was_cut_off, self._missed_beats = self._missed_beats or self.is_cut_off, False
         return was_cut_off
 
     async def run(self) -> None:
         """Returns after saying that the runner is draining and holds nothing."""
-        # Apart, so that a partition of events that is unavailable does not cost the lease.
+        # Apart, so that a slow delivery does not cost the lease.
         await run_together(self._keep_beating(), self._keep_delivering())
 
     async def _keep_beating(self) -> None:
         while True:
             self._wants_beat.clear()
+            await self._can_deliver.wait()
             status = await patiently(self._beat, self._log)
             self.announced.set()
             if status.draining and not status.attempts:
@@ -117,7 +120,7 @@ class Outbox:
         status = self._status(())
         self._last_beat, self._is_draining = status.beat, status.draining
         await self._installation.publish(status)
-        self._missed_beats |= self._is_overdue()
+        self._missed_beats |= self.is_cut_off
         self._beat_sent = monotonic()
         return status
 
@@ -133,9 +136,17 @@ class Outbox:
             # Logs go ahead of the ends of their attempts, so a finished run's log is whole.
             for start in range(0, len(logs), _LOGS_PER_PUBLISH):
                 some = logs[start : start + _LOGS_PER_PUBLISH]
-                await patiently(partial(self._installation.publish, *some), self._log)
+                await self._deliver(partial(self._installation.publish, *some))
             if events:
-                await patiently(partial(self._report, events), self._log)
+                await self._deliver(partial(self._report, events))
+
+    async def _deliver(self, publish: Callable[[], Awaitable[object]]) -> None:
+        """A runner that can report nothing for a lease falls silent, so that others take over."""
+        lease = self._installation.settings.lease.total_seconds()
+        alarm = asyncio.get_running_loop().call_later(lease, self._can_deliver.clear)
+        await patiently(publish, self._log)
+        alarm.cancel()
+        self._can_deliver.set()
 
     async def _report(self, events: Sequence[Message]) -> None:
         record, bus = self._installation.record, self._installation.bus
@@ -153,5 +164,6 @@ class Outbox:
         if self._is_draining or self._last_beat > status.beat:
             self.beat_now()
 
-    def _is_overdue(self) -> bool:
+    @property
+    def is_cut_off(self) -> bool:
         return monotonic() - self._beat_sent > _BEATS_IN_A_GAP * self._beat_seconds

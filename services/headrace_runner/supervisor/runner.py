@@ -88,6 +88,10 @@ class Runner:
     def worker_count(self) -> int:
         return self._executor.worker_count if self._outbox.announced.is_set() else 0
 
+    @property
+    def is_cut_off(self) -> bool:
+        return self._outbox.announced.is_set() and self._outbox.is_cut_off
+
     def drain(self) -> None:
         """Take nothing new. `run` returns once what has begun is finished and reported."""
         self._draining = True

@@ -154,8 +154,9 @@ class WorkerPool:
         self._idle.insert(0, await self._spawn(OWN_ENVIRONMENT))
 
     async def take(self, bundle: str, environment: Environment, *, unused: bool) -> Worker:
-        for dead in [worker for worker in self._idle if not worker.is_alive]:
-            self._retire(dead)
+        for worker in list(self._idle):
+            if not worker.is_alive or (worker.bundle is None and not worker.nursery.is_fit):
+                self._retire(worker)
         acceptable: set[str | None] = set() if unused else {bundle}
         if environment == OWN_ENVIRONMENT:
             acceptable.add(None)  # the one that was started ahead
@@ -195,7 +196,7 @@ class WorkerPool:
             nursery.close()
 
     async def _spawn(self, environment: Environment) -> Worker:
-        if environment in self._nurseries and not self._nurseries[environment].is_alive:
+        if environment in self._nurseries and not self._nurseries[environment].is_fit:
             self._nurseries.pop(environment).close()
         if environment not in self._nurseries:
             self._nurseries[environment] = Nursery(environment)

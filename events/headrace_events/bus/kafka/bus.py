@@ -4,9 +4,11 @@ import asyncio
 import os
 import re
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from aiokafka.errors import KafkaTimeoutError
 
 from headrace_events.bus.kafka import ownership
 from headrace_events.bus.kafka.admin import Admin
@@ -83,8 +85,10 @@ class KafkaBus(Bus):
     async def ends(self, partitions: Collection[Partition]) -> Positions:
         located = {self._clients.locate(partition): partition for partition in partitions}
         async with self._clients.calling(on=partitions):
-            ends = await self._offsets.end_offsets(list(located))
-        return {located[each]: end for each, end in ends.items()}
+            while True:
+                with suppress(KafkaTimeoutError):  # it gives up sooner than a leader is elected
+                    ends = await self._offsets.end_offsets(list(located))
+                    return {located[each]: end for each, end in ends.items()}
 
     async def trim(self, before: Positions) -> None:
         await self._admin.trim(before)

@@ -76,6 +76,7 @@ class Clients:
             "auto_offset_reset": "earliest",
             "enable_auto_commit": False,
             "isolation_level": "read_committed",
+            "fetch_max_bytes": 2**20,  # so that a slow link can carry it within one request's time
         }
         return AIOKafkaConsumer(**self._common | defaults | options)
 
@@ -167,8 +168,12 @@ async def discard(client: Any) -> None:
     await asyncio.wait([stopping], timeout=_STOP_SECONDS)
     if isinstance(client, AIOKafkaProducer):
         await _silence(client._sender.sender_task)
+        # Others may be waiting for their own records, which will now never go.
+        client._message_accumulator.fail_all(KafkaError("The producer was given up."))
     await _silence(stopping)
-    await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()
+    connections = client.client if isinstance(client, AIOKafkaProducer) else client._client
+    # It raises the cancellation of a `stop` that was cut short, which is not one of ours.
+    await asyncio.gather(connections.close(), return_exceptions=True)
 
 
 async def _silence(task: "asyncio.Future[Any] | None") -> None:
