@@ -34,7 +34,7 @@ format: setup
 
 chaos: setup
 	$(BIN)/python -m tests.simulation --seeds 10000
-	$(BIN)/pytest -m long --capture no tests/chaos
+	$(BIN)/pytest -m long --capture no
 
 bench: setup
 	$(BIN)/python -m benchmarks

@@ -1,5 +1,7 @@
 """The entry point: registers the commands, and turns errors into messages and exit statuses."""
 
+import atexit
+import gc
 import sys
 
 from headrace_cli.commands import (  # noqa: F401
@@ -16,6 +18,9 @@ from headrace_model.errors import HeadraceError, UsageError
 
 
 def main() -> None:
+    # Imports and steps both make many objects that no collection would free. Collect less often.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)  # and not at all on the way out
     try:
         app(prog_name="headrace")
     except HeadraceError as error:

@@ -1,7 +1,6 @@
 """The one place where services are put together, for `run`, `up` and `serve`."""
 
 import asyncio
-import gc
 import signal
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -85,8 +84,6 @@ class Services:
         listeners: Sequence[Listener] = (),
         idle_limit: timedelta | None = None,
     ) -> AsyncIterator["Services"]:
-        # Steps make many short-lived objects beside large, lasting ones. Collect less often.
-        gc.set_threshold(20_000)
         services = cls(installation, names, listeners, idle_limit)
         try:
             yield services

@@ -1,13 +1,17 @@
+import pytest
+
 from tests.chaos.fleet import STATEFUL, Fleet
 from tests.chaos.workload import WORKFLOWS, Audit, Feeder, require_no_process_left
 from tests.support.kafka import consumer_of
 
 
+@pytest.mark.long
+@pytest.mark.timeout(600)
 def test_a_rolling_restart_of_every_service_fails_no_task(kafka_site, kafka):
     site = kafka_site
     site.define(WORKFLOWS.replace("retries=2", "retries=0"))
     site.cli("deploy", site.project)
-    fleet = Fleet(site, {}, dict.fromkeys((*STATEFUL[:3], "runner"), 2))
+    fleet = Fleet(site, {}, dict.fromkeys((*STATEFUL, "runner"), 2))
     feeder = Feeder(site.client, 1)
     feeder.start()
     site.ended("follow")

@@ -77,7 +77,9 @@ SAFEGUARDS = {
 }
 
 
-@pytest.mark.parametrize("safeguard", SAFEGUARDS)
+@pytest.mark.parametrize(
+    "safeguard", [*[*SAFEGUARDS][:-1], pytest.param([*SAFEGUARDS][-1], marks=pytest.mark.long)]
+)
 def test_it_notices_the_lack_of(safeguard, monkeypatch):
     (method, old, new), promise = SAFEGUARDS[safeguard]
     source, mutated = textwrap.dedent(inspect.getsource(method)), {}
