@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
 from headrace_events import codec
 from headrace_events.installation import connect
 from headrace_events.settings import Settings
@@ -166,6 +168,7 @@ def send_under_fire(workload, traffic, copies, chance):
     return kills
 
 
+@pytest.mark.long
 def test_each_update_and_each_file_is_in_exactly_one_run(any_site):
     site, chance = any_site, random.Random(SEED)
     for lane in range(LANES):

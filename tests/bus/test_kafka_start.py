@@ -1,6 +1,7 @@
 import subprocess
 
 import psutil
+import pytest
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from headrace_events.bus import open_bus
@@ -14,6 +15,7 @@ KEPT = Partition("kept", 0)
 UNCLEAN = "unclean.leader.election.enable"
 
 
+@pytest.mark.long
 async def test_three_brokers_serve_with_one_dead_and_all_stop_on_sigterm(
     needs_kafka, tmp_path, caplog
 ):
