@@ -15,7 +15,7 @@ from headrace_dispatcher.service import dispatcher_service
 from headrace_events.installation import Installation
 from headrace_events.messages.base import Message
 from headrace_events.processor.host import host
-from headrace_events.processor.loop import Service
+from headrace_events.processor.service import Service
 from headrace_events.processor.share import Share
 from headrace_events.tasks import cancel_and_wait, run_together
 from headrace_notifier.service import NOTIFIER

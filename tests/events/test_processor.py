@@ -14,7 +14,7 @@ from headrace_events.messages.public import Alert
 from headrace_events.messages.runs import CancelRun
 from headrace_events.processor import loop
 from headrace_events.processor.host import host
-from headrace_events.processor.loop import Service
+from headrace_events.processor.service import Service
 from headrace_events.processor.step import Core, Table
 from headrace_events.records import Partition, Record
 from headrace_events.settings import Settings

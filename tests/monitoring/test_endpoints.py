@@ -8,7 +8,7 @@ from headrace_events import topics
 from headrace_events.installation import connect
 from headrace_events.messages.runs import CancelRun
 from headrace_events.processor.host import host
-from headrace_events.processor.loop import Service
+from headrace_events.processor.service import Service
 from headrace_events.processor.share import Share
 from headrace_events.settings import Settings
 from tests.support.probes import Probed, eventually

@@ -7,7 +7,8 @@ import structlog
 from structlog.typing import FilteringBoundLogger
 
 from headrace_events.installation import Installation
-from headrace_events.processor.loop import Processor, Service, start_positions
+from headrace_events.processor.loop import Processor, start_positions
+from headrace_events.processor.service import Service
 from headrace_events.processor.share import Duty, Share
 from headrace_events.records import Partition
 from headrace_events.tasks import cancel_and_wait, run_together

@@ -2,9 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -14,14 +13,14 @@ from structlog.typing import FilteringBoundLogger
 from headrace_events import answers, topics
 from headrace_events.bus.seam import Owner, Reader
 from headrace_events.installation import Installation
-from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Request
 from headrace_events.messages.public import DeadLetter
 from headrace_events.processor.machine import Machine
-from headrace_events.processor.step import SOON, BlobsNeeded, Core, Origin, Step
+from headrace_events.processor.service import Service
+from headrace_events.processor.step import SOON, BlobsNeeded, Origin, Step
 from headrace_events.records import Delivery, Partition, Positions
 from headrace_events.tasks import monotonic
-from headrace_events.topics import Keeps, Topic
+from headrace_events.topics import Keeps
 from headrace_model import limits
 from headrace_model.errors import BadValue, NewerFormat, Unreachable
 from headrace_model.names import derive_id
@@ -32,27 +31,6 @@ _WORTH_A_BATCH = 200
 _TRIM_SECONDS = 60
 # Changes that tell nobody anything hold nothing up, so they may wait to share the next commit.
 _QUIET_SECONDS = 0.05
-
-
-@dataclass(frozen=True)
-class Service:
-    """What sets one stateful service apart from the others."""
-
-    name: str
-    changelog: Topic
-    inputs: Sequence[Topic]
-    make_core: Callable[[Step, int], Core]  # given the number of its partition
-    timer_events: Any
-    # A topic that every partition reads whole, and to its end before any other input.
-    leading: Topic | None = None
-    # The most records and changes in one transaction. More is faster, and holds others up longer.
-    batch_entries: int = 2000
-    # For a service that nothing waits on: how long it lets input gather between batches.
-    rest_seconds: float = 0
-    # Logs a committed message, if it is worth a line.
-    narrate: Callable[[FilteringBoundLogger, Message], None] = lambda log, message: None
-    # I/O that runs for as long as the partition is owned. It sets the processor's `is_ready`.
-    companion: Callable[["Processor"], Coroutine[Any, Any, None]] | None = None
 
 
 class _Horizon(NamedTuple):
