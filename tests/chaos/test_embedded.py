@@ -56,13 +56,13 @@ def runner_of(process):
 async def test_up_is_killed_again_and_again_while_several_others_write(
     site, tasks, most_between_kills
 ):
-    site.define(WORKFLOWS)
+    site.write("flows.py", WORKFLOWS)
     site.cli("deploy", site.project)
     env, killed, pick = ENV | {"TMPDIR": str(site.folder)}, [], random.Random(1)
     (survivor,) = site.serve("runner", env=env)
     with ExitStack() as stack:
         clients = [stack.enter_context(Client(site.bus, site.namespace)) for _ in range(3)]
-        feeders = [Feeder(client, 1.5, f"writer{n}") for n, client in enumerate(clients)]
+        feeders = [Feeder(client, 2, f"writer{n}") for n, client in enumerate(clients)]
         for feeder in feeders:
             feeder.start()
         while len(site.marks()) < tasks:
@@ -110,8 +110,9 @@ def filled(disk):
 async def test_a_full_disk_is_named_and_costs_nothing(tmp_path, small_disk, namespace, monkeypatch):
     monkeypatch.delenv("HEADRACE_CACHE_DIR")  # so that the caches are on that disk too
     with Site(tmp_path, str(small_disk / "bus"), namespace) as site:
-        up = site.up(WORKFLOWS, env=ENV)
-        feeder = Feeder(site.client, 0.5)
+        site.write("flows.py", WORKFLOWS)
+        up = site.up(env=ENV)
+        feeder = Feeder(site.client, 1.5)
         feeder.start()
         after_more_tasks(site, 30)
         with filled(small_disk):

@@ -9,10 +9,10 @@ from tests.support.kafka import consumer_of
 @pytest.mark.timeout(600)
 def test_a_rolling_restart_of_every_service_fails_no_task(kafka_site, kafka):
     site = kafka_site
-    site.define(WORKFLOWS.replace("retries=2", "retries=0"))
+    site.write("flows.py", WORKFLOWS.replace("retries=2", "retries=0"))
     site.cli("deploy", site.project)
     fleet = Fleet(site, {}, dict.fromkeys((*STATEFUL, "runner"), 2))
-    feeder = Feeder(site.client, 1)
+    feeder = Feeder(site.client, 3)
     feeder.start()
     site.ended("follow")
     for name in fleet.copies:

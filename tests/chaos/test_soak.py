@@ -38,9 +38,12 @@ def growth(name, samples):
 def test_memory_under_load_and_disk_use_when_idle_stay_flat(site, tmp_path_factory):
     folder = tmp_path_factory.mktemp("idle")
     with Site(folder, str(folder / "bus"), site.namespace) as idle:
-        resting = idle.up(WORKFLOWS, env={"HEADRACE_CACHE_DIR": ""})
-        busy = site.up(WORKFLOWS)
-        feeder = Feeder(site.client, 0.5)
+        for each in (idle, site):
+            # With nothing left behind, workers live on, and so would show a leak.
+            each.write("flows.py", WORKFLOWS.replace("if number == 0", "if False"))
+        resting = idle.up(env={"HEADRACE_CACHE_DIR": ""})
+        busy = site.up()
+        feeder = Feeder(site.client, 1.5)
         feeder.start()
         samples = []
         for _ in range(MINUTES * 6):

@@ -9,10 +9,15 @@ import psutil
 
 from headrace_model.errors import Unreachable
 
-ITEMS = 22
+ITEMS = 60
 RETRIES = {"item": 2, "items": 2, "total": 2, "once": 0, "probe": 2}
 PROBES = ("probe_a", "probe_b", "probe_d", "probe_e")
 WORKFLOWS = f"""
+    import os, subprocess, time
+
+    from headrace import Asset, context, task, workflow
+    from marks import mark
+
     done = Asset("done")
 
     def note():

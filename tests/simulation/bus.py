@@ -24,14 +24,14 @@ class SimulatedBus:
 
     def _refuses(self, topics):
         refused = self.cluster.refused_topics | self.process.refused_topics
-        return bool(topics) and (self.cluster.refuses_writes or not refused.isdisjoint(topics))
+        return self.cluster.refuses_writes or not refused.isdisjoint(topics)
 
     async def reach(self, to_write=()):
         """One way across the network. In an outage, a call hangs for a while and then fails."""
         cluster, process = self.cluster, self.process
         await asyncio.sleep(cluster.latency())
         deadline = seconds() + cluster.random.choice((0.5, 3, 20))
-        while cluster.is_down or process.is_cut_off or self._refuses(to_write):
+        while cluster.is_down or process.is_cut_off or (to_write and self._refuses(to_write)):
             if process.is_dead or seconds() > deadline:
                 raise Unreachable("The bus gave no answer.")
             await asyncio.sleep(_RETRY_SECONDS)
@@ -127,7 +127,7 @@ class Reader(SeamReader):
             random = self._bus.cluster.random
             chosen = random.sample(behind, random.randint(1, len(behind)))
             taken = [each for partition in chosen for each in self._take(partition)]
-            await asyncio.sleep(0.0001)  # a pause can fall between the read and its use
+            await asyncio.sleep(0)  # a pause can fall between the read and its use
             return taken
         return []
 

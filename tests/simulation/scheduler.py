@@ -2,10 +2,13 @@
 
 import asyncio
 import contextvars
+import heapq
 from datetime import UTC, datetime, timedelta
+from itertools import count
 
 EPOCH = datetime(2026, 3, 1, 12, 0, tzinfo=UTC)
 _PROCESS = contextvars.ContextVar("process", default=None)
+_OUTSIDE = contextvars.Context()
 
 
 def seconds():
@@ -18,8 +21,7 @@ def moment(offset=0.0):
 
 def later(delay, callback, *arguments):
     """In the world outside: no process's pause or death holds it up."""
-    loop = asyncio.get_running_loop()
-    return loop.call_later(delay, callback, *arguments, context=contextvars.Context())
+    return asyncio.get_running_loop().call_later(delay, callback, *arguments, context=_OUTSIDE)
 
 
 class Process:
@@ -28,7 +30,7 @@ class Process:
         self.is_dead = self.is_cut_off = False
         self.has_had_a_fault = False  # of its own, as opposed to the bus's
         self.refused_topics = set()
-        self._parked = None
+        self.parked = None
 
     def start(self, work):
         context = contextvars.Context()
@@ -37,15 +39,14 @@ class Process:
 
     @property
     def is_silent(self):
-        return self.is_dead or self.is_cut_off or self._parked is not None
+        return self.is_dead or self.is_cut_off or self.parked is not None
 
     def pause(self):
-        self._parked = []
+        self.parked = []
 
     def resume(self):
-        parked, self._parked = self._parked or [], None
-        for callback, arguments, context in parked:
-            asyncio.get_running_loop().call_soon(callback, *arguments, context=context)
+        parked, self.parked = self.parked or [], None
+        asyncio.get_running_loop()._ready.extend(parked)
 
     def kill(self):
         """Its coroutines unwind, but the bus hears nothing more from it."""
@@ -53,11 +54,18 @@ class Process:
         self.resume()
         self.task.cancel()
 
-    def run_or_park(self, callback, arguments, context):
-        if self._parked is None:
-            callback(*arguments)
-        else:
-            self._parked.append((callback, arguments, context))
+
+class Call:
+    """Stands in for both of asyncio's handles, at a fraction of their cost."""
+
+    __slots__ = ("arguments", "callback", "context")
+
+    def __init__(self, callback, arguments, context):
+        self.callback, self.arguments = callback, arguments
+        self.context = contextvars.copy_context() if context is None else context
+
+    def cancel(self):
+        self.callback = None
 
 
 class SimulatedLoop(asyncio.BaseEventLoop):
@@ -66,24 +74,37 @@ class SimulatedLoop(asyncio.BaseEventLoop):
     def __init__(self):
         super().__init__()
         self._now = 0.0
-        self._selector = self
+        self._timers = []
+        self._order = count()
 
     def time(self):
         return self._now
 
-    def select(self, timeout):
-        assert timeout is not None, "everything waits, and for nothing"
-        # Never zero, so that code which polls the clock gets somewhere.
-        self._now += max(timeout, 1e-6)
-
     def call_soon(self, callback, *arguments, context=None):
-        context = contextvars.copy_context() if context is None else context
-        if process := context.get(_PROCESS):
-            callback, arguments = process.run_or_park, (callback, arguments, context)
-        return super().call_soon(callback, *arguments, context=context)
+        self._ready.append(call := Call(callback, arguments, context))
+        return call
 
-    def _process_events(self, events):
-        pass
+    call_soon_threadsafe = call_soon  # by which an abandoned generator is closed
 
-    def _write_to_self(self):
-        pass
+    def call_later(self, delay, callback, *arguments, context=None):
+        call = Call(callback, arguments, context)
+        heapq.heappush(self._timers, (self._now + delay, next(self._order), call))
+        return call
+
+    def call_at(self, when, callback, *arguments, context=None):
+        return self.call_later(when - self._now, callback, *arguments, context=context)
+
+    def _run_once(self):
+        ready, timers = self._ready, self._timers
+        while not self._stopping:
+            # Never by nothing, so that code which polls the clock gets somewhere.
+            self._now = max(self._now + 1e-6, 0 if ready else timers[0][0])
+            while timers and timers[0][0] <= self._now:
+                ready.append(heapq.heappop(timers)[2])
+            for _ in range(len(ready)):
+                if (call := ready.popleft()).callback:
+                    process = call.context.get(_PROCESS)
+                    if process and process.parked is not None:
+                        process.parked.append(call)
+                    else:
+                        call.context.run(call.callback, *call.arguments)

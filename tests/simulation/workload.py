@@ -54,7 +54,7 @@ def report():
     step("summarise", retries=1)()
 
 
-@workflow(on=Asset("rates"), max_concurrent_runs=3)
+@workflow(on=Asset("raw"), max_concurrent_runs=3)
 def fragile():
     doomed = step("doomed", retries=1)()
     doomed >> step("after")()
@@ -90,9 +90,9 @@ def specs():
 
 # Who must consume each event of an asset, or each failed run of a workflow.
 LISTENERS = {
-    "raw": ["ingest"],
+    "raw": ["ingest", "fragile"],
     "clean": ["report"],
-    "rates": ["report", "fragile"],
+    "rates": ["report"],
     "fragile": ["audit"],
 }
 RETRIES = {"load[]": 1, "summarise": 1, "doomed": 1, "flaky": 2}

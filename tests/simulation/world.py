@@ -1,6 +1,7 @@
 """One seed's story: deploy, work under faults, let things settle, and judge."""
 
 import asyncio
+import gc
 import logging
 import random
 from collections import Counter
@@ -43,9 +44,11 @@ def simulate(seed, *, verbose=False):
             "secrets.token_hex": lambda size: ids.randbytes(size).hex(),
             "socket.gethostname": lambda: "host",
             "headrace_events.codec.headers": lambda *_: (),  # they hold the real time
-            "headrace_events.processor.loop._TRIM_SECONDS": 4,
+            "headrace_events.processor.loop._TRIM_SECONDS": 9,
         }.items():
             stack.enter_context(patch(name, stand_in))
+        gc.disable()  # until the end of the seed, when all of it is garbage
+        stack.callback(gc.enable)
         stack.enter_context(asyncio.Runner(loop_factory=SimulatedLoop)).run(world.live())
     if world.broken:
         replay = f"To replay: python -m tests.simulation --seed {seed}"
