@@ -199,3 +199,16 @@ def test_demand_counts_running_tasks_and_those_that_another_runner_could_take():
         "default": QueueLoad(waiting=5, running=1, demand=3),
         "gpu": QueueLoad(waiting=1, running=0, demand=1),
     }
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_heartbeat_that_lands_after_the_goodbye_brings_no_runner_back(floor, restarted):
+    delayed = floor.status()
+    floor.beat(draining=True)
+    if restarted:
+        floor.driver.restore()
+        floor.advance(1)
+    assert floor.send(delayed, ready("a1")) == []
+    floor.advance(601)
+    floor.beat("other", draining=True)
+    assert [key for key in floor.driver.state if "departed" in key] == ["departed/other"]

@@ -7,6 +7,7 @@ in between was not the runners' fault.
 
 from collections import Counter
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct
@@ -17,6 +18,7 @@ from headrace_dispatcher.core.backlog import Backlog, Lane
 from headrace_dispatcher.core.state import (
     ASSIGNMENTS,
     COUNTERS,
+    DEPARTED,
     RUNNERS,
     TASKS,
     Assignment,
@@ -44,6 +46,8 @@ from headrace_model.durations import describe_duration
 _LONGEST_TICK = timedelta(seconds=1)
 _TICKS_IN_A_GAP = 4
 _ASSIGNMENTS_PER_STEP = 200
+_DEPARTURE_KEPT = timedelta(minutes=10)
+_DEPARTURES_TIDIED = 1000
 _GOODBYE_OF_NOBODY = RunnerStatus("", 0, 0, "", 0, (), 0, 0, (), draining=True)
 
 
@@ -148,6 +152,8 @@ class Dispatcher(Core):
     def _on_status(self, step: Step, status: RunnerStatus) -> None:
         name = status.runner
         if name not in self._runners:
+            if step.get(DEPARTED, name):  # a write that was given up on can land after the goodbye
+                return
             self._runners[name] = Runner(status)
             step.put(RUNNERS, name, status)
         runner = self._runners[name]
@@ -168,6 +174,14 @@ class Dispatcher(Core):
                 step.delete(TASKS, attempt_id)
         if status.draining and not listed:
             self._forget(step, name)
+            self._note_departure(step, name)
+
+    @staticmethod
+    def _note_departure(step: Step, name: str) -> None:
+        for earlier, time in list(islice(step.scan(DEPARTED), _DEPARTURES_TIDIED)):
+            if step.now - time > _DEPARTURE_KEPT:
+                step.delete(DEPARTED, earlier)
+        step.put(DEPARTED, name, step.now)
 
     def _assign(self, step: Step) -> None:
         if not self._is_awake:

@@ -29,6 +29,7 @@ class Assignment(Struct, frozen=True, omit_defaults=True):
 TASKS = Table("task", Waiting)
 ASSIGNMENTS = Table("assignment", Assignment)
 RUNNERS = Table("runner", RunnerStatus)
+DEPARTED = Table("departed", datetime)  # when a runner said goodbye
 COUNTERS = Table("counter", int)
 
 
