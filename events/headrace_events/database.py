@@ -194,7 +194,7 @@ class Database(aiosqlite.Connection):
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             connection.execute(f"PRAGMA fullfsync = {durable}")
-            connection.execute("PRAGMA cache_size = -32768")  # KiB
+            connection.execute("PRAGMA cache_size = -4096")  # KiB; the system caches the rest
             connection.execute("PRAGMA journal_size_limit = 16777216")
             connection.executescript(f"BEGIN; {schema}; COMMIT")
             return connection

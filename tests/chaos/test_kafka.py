@@ -16,6 +16,7 @@ from headrace_model.errors import Unreachable
 from tests.chaos.brokers import Brokers
 from tests.chaos.fleet import STATEFUL, Fleet
 from tests.chaos.workload import (
+    ITEMS,
     PROBES,
     WORKFLOWS,
     Audit,
@@ -37,13 +38,18 @@ class Chaos:
         site.cli("deploy", site.project)
         self._changelogs = [f"{namespace}.{name}-state" for name in STATEFUL[:3]]
         self.brokers.compact_eagerly(self._changelogs)
-        self.fleet = Fleet(site, {"HEADRACE_LEASE": f"{lease}s"}, copies)
+        self.fleet = Fleet(site, {"HEADRACE_LEASE": f"{lease}s", "HEADRACE_SLOTS": "16"}, copies)
         public = f"{namespace}.run-status", f"{namespace}.task-status"
         self._statuses = stack.enter_context(consumer_of(self.brokers, *public))
         self._audit = Audit()
         self._probes = count()
         assert {partition_of(name, 4) for name in PROBES} == {0, 1, 2, 3}
-        self._feeder = Feeder(site.client, seconds_apart)
+
+        def has_room(accepted):
+            """Work always waits, but not more than a slow machine could finish afterwards."""
+            return accepted * ITEMS < len(site.marks()) + 1000
+
+        self._feeder = Feeder(site.client, seconds_apart, has_room=has_room)
         self._feeder.start()
         self._began = time.monotonic()
         self.flowing("started")

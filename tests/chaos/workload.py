@@ -68,17 +68,20 @@ ENDED = ("success", "failed", "cancelled", "skipped")
 class Feeder(threading.Thread):
     """Publishes updates at a steady pace. After an error it sends the same id again."""
 
-    def __init__(self, client, seconds_apart, name="update"):
+    def __init__(self, client, seconds_apart, name="update", has_room=lambda accepted: True):
         super().__init__(daemon=True)
         self.accepted = []
         self.was_refused = threading.Event()
         self._client = client
         self._seconds_apart = seconds_apart
         self._prefix = name
+        self._has_room = has_room
         self._is_finishing = False
 
     def run(self):
         while True:
+            while not (self._is_finishing or self._has_room(len(self.accepted))):
+                time.sleep(self._seconds_apart)
             id = f"{self._prefix}-{len(self.accepted)}"
             try:
                 self._client.emit("work", id=id)
