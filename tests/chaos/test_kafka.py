@@ -30,7 +30,7 @@ TAKEOVER_SECONDS = 15
 
 
 class Chaos:
-    def __init__(self, stack, folder, namespace, lease, copies, seconds_apart):
+    def __init__(self, stack, folder, namespace, lease, copies, slots, seconds_apart):
         self.lease = lease
         self.brokers = stack.enter_context(Brokers(folder / "kafka"))
         self.site = site = stack.enter_context(Site(folder, self.brokers.address, namespace))
@@ -38,7 +38,9 @@ class Chaos:
         site.cli("deploy", site.project)
         self._changelogs = [f"{namespace}.{name}-state" for name in STATEFUL[:3]]
         self.brokers.compact_eagerly(self._changelogs)
-        self.fleet = Fleet(site, {"HEADRACE_LEASE": f"{lease}s", "HEADRACE_SLOTS": "16"}, copies)
+        self.fleet = Fleet(
+            site, {"HEADRACE_LEASE": f"{lease}s", "HEADRACE_SLOTS": str(slots)}, copies
+        )
         public = f"{namespace}.run-status", f"{namespace}.task-status"
         self._statuses = stack.enter_context(consumer_of(self.brokers, *public))
         self._audit = Audit()
@@ -106,7 +108,7 @@ def chaos_of(needs_kafka, tmp_path, namespace, caplog):
 @pytest.mark.timeout(500)
 def test_a_short_spell_of_chaos(chaos_of):
     copies = {"trigger": 1, "planner": 2, "dispatcher": 1, "runner": 2}
-    chaos = chaos_of(lease=20, copies=copies, seconds_apart=15)
+    chaos = chaos_of(lease=20, copies=copies, slots=8, seconds_apart=15)
     brokers, fleet = chaos.brokers, chaos.fleet
     chaos.wait_for_compaction()
     with fleet.stopped("planner"), brokers.killed(0), fleet.killed("dispatcher", wipe=True):
@@ -120,7 +122,7 @@ def test_a_short_spell_of_chaos(chaos_of):
 @pytest.mark.timeout(3600)
 def test_ten_thousand_tasks_through_every_fault(chaos_of):
     copies = dict.fromkeys((*STATEFUL, "runner"), 2)
-    chaos = chaos_of(lease=30, copies=copies, seconds_apart=3)
+    chaos = chaos_of(lease=30, copies=copies, slots=40, seconds_apart=1)
     brokers, fleet, pick = chaos.brokers, chaos.fleet, random.Random(1)
     chaos.wait_for_compaction()
     with fleet.killed("notifier", wipe=True):

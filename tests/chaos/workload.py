@@ -42,7 +42,7 @@ WORKFLOWS = f"""
         note()
         return sum(numbers)
 
-    @workflow(on=Asset("work"), max_concurrent_runs=4)
+    @workflow(on=Asset("work"), max_concurrent_runs=12)
     def batch():
         total(item.map(items()))
 
@@ -51,7 +51,7 @@ WORKFLOWS = f"""
         note()
         time.sleep(0.2)
 
-    @workflow(on=done, max_concurrent_runs=4)
+    @workflow(on=done, max_concurrent_runs=12)
     def follow():
         once()
 
