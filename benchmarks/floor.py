@@ -40,11 +40,18 @@ def kafka_ms(servers, hops=300):
     return asyncio.run(_kafka_ms(servers, hops))
 
 
+async def _stop(client):
+    """A consumer's `stop` can raise the cancellation of its own tasks."""
+    await asyncio.gather(client.stop(), return_exceptions=True)
+
+
 async def _kafka_ms(servers, hops):
     sender.BACKOFF_OVERRIDE = 0.001
     name = f"floor-{secrets.token_hex(4)}"
     async with AsyncExitStack() as stack:
-        admin = await stack.enter_async_context(AIOKafkaAdminClient(bootstrap_servers=servers))
+        admin = AIOKafkaAdminClient(bootstrap_servers=servers)
+        stack.push_async_callback(admin.close)
+        await admin.start()
         await admin.create_topics([NewTopic(name, 3, 1)])
         legs = []
         for number, id in enumerate((None, f"{name}-1", f"{name}-2")):
@@ -54,7 +61,8 @@ async def _kafka_ms(servers, hops):
                 **options, isolation_level="read_committed", auto_offset_reset="earliest"
             )
             for client in (producer, consumer):
-                await stack.enter_async_context(client)
+                await client.start()
+                stack.push_async_callback(_stop, client)
             consumer.assign([TopicPartition(name, number)])
             legs.append((number, id, producer, consumer))
         times = []
