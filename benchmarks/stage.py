@@ -12,7 +12,8 @@ from tests.support.site import Site
 def stage(kafka=None):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        bus, namespace = kafka or str(folder / ".bus"), f"bench-{secrets.token_hex(4)}"
+        bus = kafka or str(folder / ".bus")
+        namespace = f"bench-{secrets.token_hex(4)}" if kafka else "headrace"
         with Site(folder, bus, namespace, show_logs=False) as site:
             if kafka:
                 site.env["HEADRACE_CACHE_DIR"] = str(folder / ".cache")
