@@ -124,20 +124,22 @@ class Database(aiosqlite.Connection):
             alarm.cancel()
 
     async def _commit_waiting(self) -> None:
-        while self._writes:
-            # Whatever is a few steps from writing too gets in. This waits for no clock.
-            for _ in range(_TURNS_TO_GATHER):
-                await asyncio.sleep(0)
-            writes, self._writes, failure = self._writes, [], None
-            try:
-                await self._commit(writes)
-            except (sqlite3.Error, OSError, ValueError) as error:
-                failure = self._failure(error)
-            else:
-                self.after_commit()
-            for write in writes:
-                write.settle(failure or write.outcome)
-        self._committing = None
+        try:
+            while self._writes:
+                # Whatever is a few steps from writing too gets in. This waits for no clock.
+                for _ in range(_TURNS_TO_GATHER):
+                    await asyncio.sleep(0)
+                writes, self._writes, failure = self._writes, [], None
+                try:
+                    await self._commit(writes)
+                except (sqlite3.Error, OSError, ValueError) as error:
+                    failure = self._failure(error)
+                for write in writes:
+                    write.settle(failure or write.outcome)
+                if not failure:
+                    self.after_commit()
+        finally:
+            self._committing = None
 
     async def _commit(self, writes: Sequence[_Write[Any]]) -> None:
         try:

@@ -4,7 +4,7 @@ import os
 import random
 import socket
 import subprocess
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -34,6 +34,14 @@ def consumer_of(broker, *topics):
         layout = consumer.list_topics(timeout=60).topics
         consumer.assign([TopicPartition(t, n, 0) for t in topics for n in layout[t].partitions])
         yield consumer
+
+
+def _has_a_running_thread(process):
+    for thread in process.threads():
+        with suppress(psutil.NoSuchProcess):
+            if psutil.Process(thread.id).status() != psutil.STATUS_STOPPED:
+                return True
+    return False
 
 
 class Broker:
@@ -83,6 +91,9 @@ class Broker:
         for node in nodes:
             node.suspend()
         try:
+            # The signal only asks. Until each thread has stopped, one may still answer.
+            while any(map(_has_a_running_thread, nodes)):
+                os.sched_yield()
             yield
         finally:
             for node in nodes:
