@@ -63,7 +63,7 @@ class Builder:
         self.code: dict[str, Code] = {}
         self.drafts = [Draft(None)]
         self.groups: tuple[str, ...] = ()
-        self._root = root
+        self.root = root
         self._names: dict[str, str | None] = {}
         self._repeats = Counter[str]()
         self._homes: dict[str, Draft] = {}
@@ -84,7 +84,7 @@ class Builder:
         return frame and self.locate(frame.f_code.co_filename, frame.f_lineno)
 
     def locate(self, file: str, line: int) -> str:
-        return f"{file.removeprefix(self._root + os.sep)}:{line}"
+        return f"{file.removeprefix(self.root + os.sep)}:{line}"
 
     def claim(self, name: str, *, is_chosen: bool) -> str:
         """The full name for a node or group. One that the user did not choose is numbered."""

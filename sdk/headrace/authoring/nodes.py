@@ -1,28 +1,18 @@
 """Nodes that need no Python function."""
 
 from collections.abc import Mapping
-from pathlib import PurePath
 from typing import Any
 
-from headrace.authoring.builder import Builder, current_builder
+from headrace.authoring.adding import add_node, template, templated
+from headrace.authoring.builder import current_builder
 from headrace.authoring.handles import ConditionHandle, NodeHandle, to_binding
-from headrace.authoring.options import TASK_OPTIONS, checked, flag, policy_of
-from headrace.authoring.steps import callbacks_of
+from headrace.authoring.options import checked, flag
 from headrace.authoring.triggers import workflow_name
 from headrace.kinds.condition import OPERATORS
-from headrace_model.bindings import Binding, Dict, Item
+from headrace_model.bindings import Dict
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import DefinitionError
-from headrace_model.spec import Approval, Body, ChildRun, Node, PartnerRun, Sleep, Task
-
-_WORK_OPTIONS = {
-    name: check for name, check in TASK_OPTIONS.items() if name not in ("concurrency", "retry_on")
-}
-_WAIT_OPTIONS = {
-    name: check
-    for name, check in _WORK_OPTIONS.items()
-    if name not in ("pool", "priority", "isolated", "retry_on_timeout")
-}
+from headrace_model.spec import Approval, ChildRun, PartnerRun, Sleep, Task
 
 
 def shell(
@@ -41,17 +31,17 @@ def shell(
     builder = current_builder("shell")
     if not isinstance(command, str):
         raise DefinitionError("A shell command must be text. Pass values to it with using={...}.")
-    inputs = {"command": _template(builder, command, using)}
+    inputs = {"command": template(command, using)}
     if env:
-        inputs["env"] = Dict({key: _text(builder, value, using) for key, value in env.items()})
+        inputs["env"] = Dict({key: templated(value, using) for key, value in env.items()})
     if cwd is not None:
-        inputs["cwd"] = _text(builder, cwd, using)
-    return NodeHandle(_add(builder, Task("shell", inputs=inputs), "shell", name, options))
+        inputs["cwd"] = templated(cwd, using)
+    return NodeHandle(add_node(builder, Task("shell", inputs=inputs), "shell", name, options))
 
 
 def empty(name: str | None = None, **options: Any) -> Any:
     """A node that does nothing, to join or fan out edges."""
-    return NodeHandle(_add(current_builder("empty"), Task("empty"), "empty", name, options))
+    return NodeHandle(add_node(current_builder("empty"), Task("empty"), "empty", name, options))
 
 
 def condition(left: Any, op: str, right: Any, name: str | None = None, **options: Any) -> Any:
@@ -59,9 +49,9 @@ def condition(left: Any, op: str, right: Any, name: str | None = None, **options
     builder = current_builder("condition")
     if not isinstance(op, str) or op not in OPERATORS:
         raise DefinitionError(f"{op!r} is not an operator. Use one of: {', '.join(OPERATORS)}.")
-    sides = {"left": _text(builder, left), "right": _text(builder, right)}
+    sides = {"left": templated(left), "right": templated(right)}
     body = Task("condition", {"op": op}, sides)
-    return ConditionHandle(_add(builder, body, "condition", name, options))
+    return ConditionHandle(add_node(builder, body, "condition", name, options))
 
 
 def run_workflow(
@@ -81,7 +71,9 @@ def run_workflow(
                 "itself. The child has the same logical time, so it can read its own {{ ds }}."
             )
     bound = {key: to_binding(v, f"The parameter {key!r}") for key, v in (params or {}).items()}
-    return NodeHandle(_add(builder, ChildRun(child, bound, wait), f"run_{child}", name, options))
+    return NodeHandle(
+        add_node(builder, ChildRun(child, bound, wait), f"run_{child}", name, options)
+    )
 
 
 def wait_for_run(
@@ -92,44 +84,16 @@ def wait_for_run(
     if partner == builder.workflow:
         raise DefinitionError("A run cannot wait for itself. Use >> to order its own tasks.")
     body = PartnerRun(partner, task)
-    return NodeHandle(_add(builder, body, f"wait_for_{partner}", name, options))
+    return NodeHandle(add_node(builder, body, f"wait_for_{partner}", name, options))
 
 
 def approval(question: str = "Go on?", name: str | None = None, **options: Any) -> Any:
     """Wait for a person's `headrace approve`. A no fails it."""
     builder = current_builder("approval")
-    return NodeHandle(_add(builder, Approval(str(question)), "approval", name, options))
+    return NodeHandle(add_node(builder, Approval(str(question)), "approval", name, options))
 
 
 def sleep(duration: Duration, name: str | None = None, **options: Any) -> Any:
     """Let time pass, holding no slot."""
     builder = current_builder("sleep")
-    return NodeHandle(_add(builder, Sleep(parse_duration(duration)), "sleep", name, options))
-
-
-def _add(
-    builder: Builder, body: Body, usual_name: str, name: str | None, given: Mapping[str, Any]
-) -> str:
-    waits = not isinstance(body, Task)
-    # Defaults are meant for work: a wait takes neither their timeout nor their retries.
-    dropped: dict[str, Any] = {"timeout": None, "retries": 0} if waits else {}
-    options = builder.defaults | dropped | checked(given, _WAIT_OPTIONS if waits else _WORK_OPTIONS)
-    id = builder.claim(usual_name if name is None else name, is_chosen=name is not None)
-    policy, callbacks = policy_of(options, waits=waits), callbacks_of(builder, id, options)
-    run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
-    builder.add(Node(id, body, run_if, policy, callbacks, notify=notify))
-    return id
-
-
-def _text(builder: Builder, value: Any, using: Mapping[str, Any] | None = None) -> Binding:
-    if isinstance(value, str) and ("{{" in value or "{%" in value):
-        return _template(builder, value, using)
-    return to_binding(str(value) if isinstance(value, PurePath) else value, "A value")
-
-
-def _template(builder: Builder, text: str, using: Mapping[str, Any] | None) -> Binding:
-    from headrace.templating.analysis import analyse
-
-    names = {key: to_binding(value, f"{key!r} of `using`") for key, value in (using or {}).items()}
-    innermost = next((draft.owner for draft in builder.drafts[::-1] if draft.is_map), None)
-    return analyse(text, names, item=Item(innermost) if innermost else None)
+    return NodeHandle(add_node(builder, Sleep(parse_duration(duration)), "sleep", name, options))

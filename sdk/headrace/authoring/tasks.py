@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from datetime import timedelta
 from typing import Any, Protocol, overload
 
+from headrace.authoring.adding import DEFAULT_POLL
 from headrace.authoring.branching import BRANCH
 from headrace.authoring.builder import Builder, Code
 from headrace.authoring.handles import NodeHandle, to_binding
@@ -13,8 +13,6 @@ from headrace.authoring.steps import OF_THE_WHOLE, Arguments, Step, callbacks_of
 from headrace_model.bindings import Binding, Output
 from headrace_model.errors import DefinitionError
 from headrace_model.spec import Node
-
-_DEFAULT_POLL = timedelta(seconds=30)
 
 
 class TaskFunction(Step[Arguments]):
@@ -89,7 +87,7 @@ class SensorFunction(TaskFunction[Arguments]):
         return builder.defaults | {"timeout": None} | self._options
 
     def _config(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {"every": options.get("every", _DEFAULT_POLL).total_seconds()}
+        return {"every": options.get("every", DEFAULT_POLL).total_seconds()}
 
 
 class Decorate(Protocol):

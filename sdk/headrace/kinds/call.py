@@ -20,6 +20,8 @@ class Completion(NamedTuple):
     result: Any = None
     chosen: tuple[str, ...] | None = None
     poll_again_after: float | None = None
+    # The result is a line of output, so a secret in it is masked and not refused.
+    was_printed: bool = False
 
 
 @dataclass

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Any
 
+from headrace.extras import importing
 from headrace_model.errors import UsageError
-from headrace_trigger.sources.extras import importing
 
 Details = dict[str, Any]  # of one entry; each file system has keys of its own
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from headrace.extras import importing
 from headrace_model.errors import HeadraceError, UsageError
-from headrace_trigger.sources.extras import importing
 from headrace_trigger.sources.tables.marks import NoTable
 
 _PSYCOPG_SCHEMES = ("postgres", "postgresql", "postgresql+psycopg")

@@ -6,8 +6,8 @@ import time
 from functools import lru_cache
 from typing import Any
 
+from headrace.extras import importing
 from headrace_model.errors import HeadraceError, UsageError
-from headrace_trigger.sources.extras import importing
 from headrace_trigger.sources.tables import databases
 from headrace_trigger.sources.tables.folders import Folder
 from headrace_trigger.sources.tables.iceberg import History, Snapshot

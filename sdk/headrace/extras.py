@@ -18,6 +18,6 @@ def importing(extra: str) -> Iterator[None]:
             yield
     except ImportError as error:
         raise UsageError(
-            f"This trigger needs the {extra!r} extra where the trigger service runs ({error}). "
+            f"This needs the {extra!r} extra, which is not installed where it runs ({error}). "
             f'From a clone of Headrace: pip install ".[{extra}]"'
         ) from None
