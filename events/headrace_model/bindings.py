@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Iterator
 from typing import Any, Protocol, TypeAlias
 
@@ -11,6 +12,21 @@ from headrace_model.params import ParamType
 from headrace_model.values import pick
 
 ALL_VALUES = ""  # as an Output's key
+
+FactName: TypeAlias = typing.Literal[
+    "id",  # of a run, or of a task's latest attempt
+    "repairs",
+    "started_at",
+    "logical_time",
+    "cause",
+    "tables",
+    "table_version",
+    "table_time",
+    "state",
+    "attempts",
+    "retries",
+    "values_of_items",
+]
 
 
 class _Binding(Struct, frozen=True, omit_defaults=True, tag=str.lower):
@@ -59,7 +75,29 @@ class Dict(_Binding, frozen=True):
     entries: dict[str, Binding]
 
 
-Binding: TypeAlias = Literal | Param | Output | Item | Template | List | Dict
+class Fact(_Binding, frozen=True):
+    """Something that the planner knows of the run, or of one task in it."""
+
+    name: FactName
+    of_task: str | None = None
+    table: str | None = None
+    part: str = ""  # of a time, one of TIME_PARTS; of items' values, the key
+    zone: str | None = None  # in which a time is read, if not UTC
+    wording: dict[str, str] = {}  # what to say in place of these answers
+
+
+class Text(_Binding, frozen=True):
+    """Its parts one after another, each as text or else as JSON. With `is_json`, that is parsed.
+
+    It has no language, so the planner fills it in, and unlike a template it can give a map its
+    items and a child run its parameters.
+    """
+
+    parts: tuple[str | Param | Output | Item | Fact, ...]
+    is_json: bool = False
+
+
+Binding: TypeAlias = Literal | Param | Output | Item | Template | List | Dict | Text
 
 
 class Sources(Protocol):
@@ -92,6 +130,8 @@ def evaluate(binding: Binding, sources: Sources) -> Any:
             return [evaluate(item, sources) for item in items]
         case Dict(entries):
             return {key: evaluate(entry, sources) for key, entry in entries.items()}
+        case Text():
+            raise TypeError("The planner fills in a Text before anything evaluates it.")
 
 
 def walk(*bindings: Binding) -> Iterator[Binding]:
@@ -105,3 +145,5 @@ def walk(*bindings: Binding) -> Iterator[Binding]:
                 yield from walk(*items)
             case Dict(entries):
                 yield from walk(*entries.values())
+            case Text(parts):
+                yield from (part for part in parts if not isinstance(part, str | Fact))

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from headrace_model import joins
 from headrace_model.address import ROOT, Address
-from headrace_model.bindings import Binding, Item, Output, walk
+from headrace_model.bindings import Binding, Item, Output, Text, walk
 from headrace_model.errors import DefinitionError, suggest
 from headrace_model.policy import Policy
 from headrace_model.spec import CallbackEvent, ChildRun, Loop, Map, Node, Scope, Task, Workflow
@@ -37,6 +37,7 @@ class Place:
     before: dict[str, Link] = field(default_factory=dict)
     after: list[Link] = field(default_factory=list)
     reads: tuple[Output | Item, ...] = ()
+    has_texts: bool = False
     parents: int = 0
     awaited: int = 0
 
@@ -173,6 +174,7 @@ class Graph:
         for node in scope.nodes:
             place = self.places[node.id]
             place.reads = reads_of(*inputs_of(node))
+            place.has_texts = any(isinstance(each, Text) for each in walk(*inputs_of(node)))
             self._await_reads(node, place.reads)
             # A formula speaks of the parents that it names. The others still come first.
             if named := node.join.sources:

@@ -1,7 +1,8 @@
 """Moments in time: as users write them, as partitions name them, and as clocks tick."""
 
 import re
-from datetime import UTC, date, datetime
+from collections.abc import Callable
+from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from headrace_model.errors import BadValue
@@ -9,6 +10,20 @@ from headrace_model.schedule import Schedule
 from headrace_model.triggers import Clock, Cron
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+TIME_PARTS: dict[str, Callable[[datetime], object]] = {
+    "iso_date": lambda moment: moment.date().isoformat(),
+    "iso_datetime": lambda moment: moment.isoformat(timespec="seconds").replace("+00:00", "Z"),
+    "iso_weekday": lambda moment: moment.isoweekday(),
+    "is_weekday": lambda moment: moment.isoweekday() <= 5,
+    "year": lambda moment: moment.year,
+    "month": lambda moment: moment.month,
+    "day": lambda moment: moment.day,
+    "hour": lambda moment: moment.hour,
+    "minute": lambda moment: moment.minute,
+    "second": lambda moment: moment.second,
+    "timestamp_ms": lambda moment: (moment - _EPOCH) // timedelta(milliseconds=1),
+}
 
 
 def parse_moment(moment: str | datetime, timezone: str) -> datetime:

@@ -18,6 +18,7 @@ class Retries(Struct, frozen=True, omit_defaults=True):
     max_delay: timedelta | None = None
     jitter: float = 0
     on_timeout: bool = True
+    from_start: bool = False  # a delay counts from the failed attempt's start, not its end
 
     def delay_after(self, attempt: int, seed: str) -> timedelta:
         """The wait after attempt number `attempt` fails. `seed` spreads the jitter."""

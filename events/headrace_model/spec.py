@@ -16,7 +16,9 @@ from headrace_model.params import Parameter
 from headrace_model.policy import Policy
 from headrace_model.triggers import Trigger
 
-SPEC_FORMAT = 1
+SPEC_FORMAT = 2  # the newest that this version reads
+# For a spec that uses nothing newer, so that earlier versions can go on running it.
+FIRST_SPEC_FORMAT = 1
 DONE = "done"
 
 CallbackEvent = Literal["on_success", "on_failure", "on_retry"]
@@ -137,6 +139,8 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     tags: tuple[str, ...] = ()
     description: str | None = None
     where: str | None = None
+    # What these parameters become as a run starts, if it has left them at their defaults.
+    late_defaults: dict[str, Binding] = {}
 
 
 class _Versioned(Struct):

@@ -52,6 +52,16 @@ class Files(_Source, frozen=True):
         return f"files {self.folder.rstrip('/')}/{self.pattern}"
 
 
+class NewFiles(Files, frozen=True):
+    """Fires only for a name that was not there, and only once the whole folder has had no new
+    file for `settle`."""
+
+    min_interval: timedelta = timedelta(0)
+
+    def __str__(self) -> str:
+        return f"new files in {self.folder}"
+
+
 class Table(_Source, frozen=True):
     """A Delta or Iceberg table, or an SQL table by the watermark that `query` selects."""
 
@@ -85,7 +95,7 @@ class Continuous(_Source, frozen=True):
 
 
 Clock: TypeAlias = Cron | Every
-Source: TypeAlias = Cron | Every | Asset | Files | Table | RunEnd | Continuous
+Source: TypeAlias = Cron | Every | Asset | Files | NewFiles | Table | RunEnd | Continuous
 
 
 class Trigger(Struct, frozen=True, omit_defaults=True):

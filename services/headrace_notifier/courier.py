@@ -58,11 +58,15 @@ class Courier:
 
     async def _try(self, number: int, notice: Notice) -> NoticeTried:
         news, target = notice.news, notice.target
+        # `name?to=...` is the URL in that secret, with whom it goes to.
+        name, _, query = target.partition("?") if notice.names_secret else ("", "", "")
         try:
-            text = self._secrets.get(target) if notice.names_secret else target
+            text = self._secrets.get(name) if notice.names_secret else target
         except UsageError as error:
             return NoticeTried(news.workflow, number, notice.reached, str(error).strip())
         urls = _BETWEEN_URLS.split(text.strip())
+        if query:
+            urls = [f"{url}{'&' if '?' in url else '?'}{query}" for url in urls]
         left = [position for position in range(len(urls)) if position not in notice.reached]
         outcomes = await asyncio.gather(*(self._send(urls[each], news) for each in left))
         errors = {each: why for each, why in zip(left, outcomes, strict=True) if why}

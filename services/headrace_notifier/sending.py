@@ -13,6 +13,8 @@ _SEVERITIES = {
     "start": "info",
     "success": "success",
     "failure": "failure",
+    "cancelled": "warning",
+    "skipped": "warning",
     "retry": "warning",
     "warn_after": "warning",
     "late": "failure",

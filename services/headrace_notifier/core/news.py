@@ -14,6 +14,8 @@ _VERBS = {
     "start": "started",
     "success": "succeeded",
     "failure": "failed",
+    "cancelled": "was cancelled",
+    "skipped": "was skipped",
     "retry": "will be retried",
     "warn_after": "is slow",
     "late": "is late",

@@ -17,7 +17,13 @@ from headrace_notifier.core import outbox, run_notes
 from headrace_notifier.core.audience import AUDIENCES, Audience, redeploy
 from headrace_notifier.core.news import FailedAttempt, News, clipped
 
-_RUN_EVENTS = {RunState.RUNNING: "start", RunState.SUCCESS: "success", RunState.FAILED: "failure"}
+_RUN_EVENTS = {
+    RunState.RUNNING: "start",
+    RunState.SUCCESS: "success",
+    RunState.FAILED: "failure",
+    RunState.CANCELLED: "cancelled",
+    RunState.SKIPPED: "skipped",
+}
 _ALERT_EVENTS = {"slow": "warn_after", "late": "late", "trigger_error": "trigger_error"}
 
 

@@ -96,6 +96,8 @@ def _check(turn: Turn) -> Ruling | None:
 def _overlap(turn: Turn, admission: Admission) -> Ruling | None:
     """What becomes of a request that finds the workflow at its limit. None queues it."""
     step, request, overlap = turn.step, turn.run.request, turn.graph.workflow.overlap
+    if not admission.limit:
+        return Ruling(RunState.SKIPPED, "max_concurrent_runs is 0.")
     if overlap == "skip":
         return Ruling(RunState.SKIPPED, f"Run {admission.active[0]} was active (overlap='skip').")
     alike = step.get(COALESCING, _likeness(request))

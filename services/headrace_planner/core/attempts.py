@@ -60,21 +60,23 @@ def dispatch(turn: Turn, address: Address, error: str | None = None) -> None:
         dispatches=instance.dispatches + 1,
         attempts=instance.attempts + (not instance.is_polling),
         is_out=True,
+        started_at=turn.step.now if place.node.policy.retries.from_start else None,
     )
     body, policy = place.node.body, place.node.policy
-    if not isinstance(body, Task):
-        try:
+    try:
+        if not isinstance(body, Task):
             turn.move(address, TaskState.WAITING, waits.begin(turn, address))
-        except BadValue as problem:
-            conclude(turn, address, Result(Outcome.FAILED, error=str(problem), retryable=False))
-        return None
+            return None
+        work = work_for(turn, address, error)
+    except BadValue as problem:
+        return conclude(turn, address, Result(Outcome.FAILED, error=str(problem), retryable=False))
     turn.step.emit(
         TaskReady(
             attempt=_attempt(turn, address),
             task=turn.graph.label(address),
             number=instance.attempts,
             bundle=turn.run.request.release.bundle,
-            work=work_for(turn, address, error),
+            work=work,
             queue=policy.queue,
             priority=policy.priority,
             pool=policy.pool.name if policy.pool else None,
@@ -104,6 +106,8 @@ def is_current(turn: Turn, address: Address, dispatch: int) -> bool:
 def note_start(turn: Turn, started: AttemptStarted) -> None:
     address = started.attempt.address
     _start_clock(turn, address)
+    if turn.instance(address).started_at:
+        turn.update(address, started_at=started.time)
     if turn.instance(address).state is TaskState.QUEUED:
         turn.move(address, TaskState.RUNNING, f"on {started.runner}", started.time)
 
@@ -151,6 +155,8 @@ def _retry_or_fail(turn: Turn, address: Address, result: Result, time: datetime 
         return
     if result.again_after is None:
         delay = retries.delay_after(attempts, seed=turn.key(address))
+        if instance.started_at:
+            delay = max(instance.started_at + delay - turn.step.now, timedelta(0))
     else:
         delay = timedelta(seconds=result.again_after)
     due = turn.step.now + delay

@@ -18,6 +18,7 @@ from headrace_model.limits import KIB
 from headrace_model.spec import Loop, Task
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
+from headrace_planner.core.texts import Filler
 from headrace_planner.core.turn import Turn
 
 # What every item of a map needs goes by reference from this size on, instead of once for each.
@@ -25,6 +26,7 @@ _SHARED_BYTES = 4 * KIB
 
 
 def work_for(turn: Turn, address: Address, error: str | None = None) -> Payload:
+    """Raises BadValue if a text cannot be filled in."""
     place = turn.place(address)
 
     def share(payload: Payload | None) -> Payload | None:
@@ -34,6 +36,10 @@ def work_for(turn: Turn, address: Address, error: str | None = None) -> Payload:
         return turn.step.pack(json, _SHARED_BYTES) if place.depth else turn.step.pack(json)
 
     body, reads = place.node.body, place.reads
+    if place.has_texts and isinstance(body, Task):
+        filler = Evaluator(turn, address).filler
+        inputs = {name: filler.filled(each) for name, each in body.inputs.items()}
+        body, reads = replace(body, inputs=inputs), reads_of(*inputs.values())
     if (
         place.depth
         and isinstance(body, Task)
@@ -139,8 +145,13 @@ class Evaluator:
         self._turn = turn
         self._reader = reader
 
+    @property
+    def filler(self) -> Filler:
+        return Filler(self._turn, self._reader, self.value)
+
     def value(self, binding: Binding) -> Any:
-        return msgspec.to_builtins(evaluate(binding, self))  # dates go back to being text
+        value = evaluate(self.filler.filled(binding), self)
+        return msgspec.to_builtins(value)  # dates go back to being text
 
     def payload(self, binding: Binding | None, what: str) -> Payload:
         match binding:

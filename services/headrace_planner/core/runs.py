@@ -11,6 +11,7 @@ from headrace_model.address import ROOT, Address
 from headrace_model.durations import describe_duration
 from headrace_model.states import RunState, TaskState
 from headrace_planner.core import attempts, past, watches
+from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.jobs import Admit, Enter, StopFrame, TimeOutRun, Warn
 from headrace_planner.core.state import ADMISSIONS, MERGED_EVENTS, Frame, Ruling, line_of
 from headrace_planner.core.turn import RUN, Turn
@@ -54,6 +55,8 @@ def take_merged_events(turn: Turn) -> None:
 
 
 def start(turn: Turn) -> None:
+    if turn.run.started_at is None:
+        _note_first_start(turn)
     move(turn, RunState.RUNNING)
     if timeout := turn.graph.workflow.timeout:
         turn.do_at(turn.step.now + timeout, TimeOutRun, RUN)
@@ -65,6 +68,17 @@ def start(turn: Turn) -> None:
     turn.do(Enter, RUN)
     if not turn.graph.scopes[ROOT].nodes:
         on_tasks_done(turn, None)
+
+
+def _note_first_start(turn: Turn) -> None:
+    request, workflow = turn.run.request, turn.graph.workflow
+    if workflow.late_defaults:
+        params, evaluator = msgspec.json.decode(request.params), Evaluator(turn, RUN)
+        for each in workflow.params:
+            if each.name in workflow.late_defaults and params[each.name] == each.default:
+                params[each.name] = evaluator.value(workflow.late_defaults[each.name])
+        request = replace(request, params=msgspec.json.encode(params).decode())
+    turn.update_run(request=request, started_at=turn.step.now)
 
 
 def warn(turn: Turn, address: Address) -> None:

@@ -42,6 +42,7 @@ class Run(Struct, frozen=True, omit_defaults=True):
     is_replaced: bool = False
     generation: int = 0  # how often it has been repaired
     redo: Redo = Redo()
+    started_at: datetime | None = None
     ended_at: datetime | None = None
 
     @property
@@ -95,6 +96,7 @@ class Instance(Struct, frozen=True, omit_defaults=True):
     attempts_before: int = 0  # in earlier generations; each repair has its retries anew
     earlier: "Instance | None" = None  # how it ended then, until this generation decides on it
     is_kept: bool = False
+    started_at: datetime | None = None  # kept only where the wait for a retry counts from it
 
     @property
     def failed_inside(self) -> bool:

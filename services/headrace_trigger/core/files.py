@@ -6,6 +6,7 @@ to the other.
 """
 
 from collections.abc import Iterator
+from datetime import datetime
 
 import msgspec
 from msgspec import Struct
@@ -17,7 +18,7 @@ from headrace_events.payloads import Payload
 from headrace_events.processor.step import Step, Table
 from headrace_events.work import file_event
 from headrace_model.formula import Formula
-from headrace_model.triggers import Files, Source
+from headrace_model.triggers import Files, NewFiles, Source
 from headrace_trigger.core.joining import Joiner
 
 
@@ -40,6 +41,26 @@ VERSIONS = Table("file", Version)  # workflow/path
 # so if the last part never comes, the next watcher reports them again.
 PARTS = Table("file-parts", tuple[Payload, ...])  # workflow/source
 
+# After a source's name in a report: its files are only to be remembered. They were there before
+# the trigger, or have replaced others. An empty such report says that the first look is over.
+ONLY_NOTED = " (only noted)"
+
+
+class Arrivals(Struct, frozen=True):
+    """A trigger on new files has one from the end of its first look."""
+
+    fired_at: datetime | None = None
+
+
+ARRIVALS = Table("arrivals", Arrivals)  # workflow/source
+
+
+def on_noted(step: Step, workflow: str, source: NewFiles, noted: FilesSettled) -> None:
+    for file in noted.files:
+        _claim(step, workflow, source, set(), file)
+    if not noted.files and not step.get(ARRIVALS, f"{workflow}/{source}"):
+        step.put(ARRIVALS, f"{workflow}/{source}", Arrivals())
+
 
 def on_settled(step: Step, definition: Definition, source: Files, settled: FilesSettled) -> None:
     key = f"{definition.name}/{settled.source}"
@@ -57,6 +78,8 @@ def on_settled(step: Step, definition: Definition, source: Files, settled: Files
         for file in latest.values()
         if _claim(step, definition.name, source, partners, file)
     ]
+    if events and isinstance(source, NewFiles):
+        step.put(ARRIVALS, key, Arrivals(step.now))
     joiner = Joiner(step, definition)
     for start in range(0, len(events), source.max_files):
         joiner.offer(settled.source, events[start : start + source.max_files])
@@ -65,6 +88,7 @@ def on_settled(step: Step, definition: Definition, source: Files, settled: Files
 def forget(step: Step, workflow: str, source: str) -> None:
     """Drop a removed trigger's unfinished report, lest it fire if the trigger is put back."""
     step.delete(PARTS, f"{workflow}/{source}")
+    step.delete(ARRIVALS, f"{workflow}/{source}")
 
 
 def _claim(

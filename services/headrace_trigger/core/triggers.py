@@ -41,7 +41,7 @@ from headrace_model import triggers
 from headrace_model.errors import BadValue
 from headrace_model.names import derive_id
 from headrace_model.states import TaskState
-from headrace_model.triggers import Asset, Continuous, Files, RunEnd, Source
+from headrace_model.triggers import Asset, Continuous, Files, NewFiles, RunEnd, Source
 from headrace_trigger.core import (
     arming,
     clocks,
@@ -127,6 +127,10 @@ class Triggers(Core):
                 Joiner(step, definition).offer(source, [msgspec.json.decode(json, type=Event)])
             case FilesSettled() if isinstance(watched := sources.get(event.source), Files):
                 files.on_settled(step, definition, watched, event)
+            case FilesSettled(source=name) if isinstance(
+                new_files := sources.get(name.removesuffix(files.ONLY_NOTED)), NewFiles
+            ):
+                files.on_noted(step, definition.name, new_files, event)
             case TableAdvanced() if isinstance(table := sources.get(event.source), triggers.Table):
                 tables.on_advanced(step, definition, table, event)
             case SourceChecked() if event.source in sources:

@@ -6,13 +6,24 @@ from typing import NamedTuple
 from headrace_events.answers import TriggerState
 from headrace_events.work import Event
 from headrace_model.formula import Formula
-from headrace_model.triggers import Asset, Continuous, Cron, Every, Files, RunEnd, Source, Table
+from headrace_model.triggers import (
+    Asset,
+    Continuous,
+    Cron,
+    Every,
+    Files,
+    NewFiles,
+    RunEnd,
+    Source,
+    Table,
+)
 
 _ICONS = {
     Cron: "cron",
     Every: "cron",
     Asset: "asset",
     Files: "file",
+    NewFiles: "file",
     Table: "table",
     RunEnd: "workflow",
     Continuous: "loop",

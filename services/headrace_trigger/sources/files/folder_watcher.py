@@ -17,7 +17,7 @@ from headrace_trigger.sources.files.errands import Errands
 from headrace_trigger.sources.files.folder import Folder
 from headrace_trigger.sources.files.notifications import Listener, listening
 from headrace_trigger.sources.files.patterns import Pattern
-from headrace_trigger.sources.files.reports import Reports
+from headrace_trigger.sources.files.reports import reports_for
 from headrace_trigger.sources.link import Link
 
 
@@ -46,7 +46,7 @@ class FolderWatcher:
         self._pattern = Pattern(source)
         self._folder = Folder(source.folder, self._pattern)
         self._errands = Errands(f"The folder {source.folder}", link)
-        self._reports = Reports(source, link)
+        self._reports = reports_for(source, link)
         self._settling = self._reports.settling
         self._rescans = _RESCANS_ALONE
         self._hints: set[str] = set()
@@ -55,6 +55,10 @@ class FolderWatcher:
         self._may_be_replaced = asyncio.Event()
 
     async def run(self) -> None:
+        if self._reports.needs_first_look:
+            scan = await self._errands.run(self._folder.scan, {})
+            stamps = await self._errands.run(self._folder.stamps, scan.changed)
+            await self._reports.take_first_look(stamps)
         await run_together(self._keep_listening(), self._keep_rescanning(), self._keep_reporting())
 
     async def _keep_listening(self) -> None:

@@ -3,11 +3,12 @@
 import asyncio
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 
 from headrace_events.messages.routing import FilesSettled, SettledFile
-from headrace_model.triggers import Files
-from headrace_trigger.core.files import VERSIONS
-from headrace_trigger.sources.files.settling import Settling, Stamp
+from headrace_model.triggers import Files, NewFiles
+from headrace_trigger.core.files import ARRIVALS, ONLY_NOTED, VERSIONS
+from headrace_trigger.sources.files.settling import Lull, Settling, Stamp
 from headrace_trigger.sources.link import Link
 
 _MESSAGE_BYTES = 500_000  # half of what a broker takes by default
@@ -16,10 +17,15 @@ _FILES_PER_TURN = 1000
 
 
 class Reports:
+    needs_first_look = False
+
     def __init__(self, source: Files, link: Link) -> None:
         self.settling = Settling(source.settle.total_seconds(), self._was_reported)
         self._max_files = source.max_files
         self._link = link
+
+    async def take_first_look(self, stamps: Mapping[str, Stamp | None]) -> None:
+        """All that is there. It is wanted only while `needs_first_look`."""
 
     async def observe(self, stamps: Mapping[str, Stamp | None]) -> None:
         now = time.monotonic()  # one moment for all, so that they settle together
@@ -41,6 +47,56 @@ class Reports:
         if stored is None or self._link.source in stored.owed_to:
             return False
         return stamp == (stored.size, stored.modified_ns, stored.revision)
+
+
+class ReportsOfNewFiles(Reports):
+    """What cannot be told from a new file fires: one that was replaced while nothing watched."""
+
+    settling: Lull
+
+    def __init__(self, source: NewFiles, link: Link) -> None:
+        super().__init__(source, link)
+        self.settling = Lull(source.settle.total_seconds(), self._was_reported)
+        self._min_interval = source.min_interval.total_seconds()
+        arrivals = link.stored(ARRIVALS, f"{link.workflow}/{link.source}")
+        self.needs_first_look = arrivals is None
+        if arrivals and arrivals.fired_at:
+            ago = (datetime.now(UTC) - arrivals.fired_at).total_seconds()
+            self.settling.not_before = time.monotonic() - ago + self._min_interval
+
+    async def take_first_look(self, stamps: Mapping[str, Stamp | None]) -> None:
+        # The deploy may be long past, if the service was down. What came since then is new.
+        since_ns = self._link.since.timestamp() * 1e9
+        await self._note({path: s for path, s in stamps.items() if s and s.modified_ns < since_ns})
+        link = self._link
+        await link.publish(FilesSettled(link.workflow, link.source + ONLY_NOTED, (), False))
+        self.needs_first_look = False
+
+    async def observe(self, stamps: Mapping[str, Stamp | None]) -> None:
+        lull = self.settling
+        await self._note(
+            {path: s for path, s in stamps.items() if s and lull.is_overwrite(path, s)}
+        )
+        await super().observe(stamps)
+
+    async def send(self, files: Sequence[SettledFile]) -> None:
+        await super().send(files)
+        if files:
+            self.settling.not_before = time.monotonic() + self._min_interval
+
+    async def _note(self, stamps: Mapping[str, Stamp]) -> None:
+        self.settling.known.update(stamps)
+        link, files = self._link, [SettledFile(path, *each, None) for path, each in stamps.items()]
+        for start in range(0, len(files), _FILES_PER_TURN):
+            for part in _parts(files[start : start + _FILES_PER_TURN]):
+                noted = FilesSettled(link.workflow, link.source + ONLY_NOTED, part, False)
+                await link.publish(noted)
+
+
+def reports_for(source: Files, link: Link) -> Reports:
+    return (
+        ReportsOfNewFiles(source, link) if isinstance(source, NewFiles) else Reports(source, link)
+    )
 
 
 def _parts(files: Sequence[SettledFile]) -> Iterator[tuple[SettledFile, ...]]:

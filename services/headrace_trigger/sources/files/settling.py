@@ -52,6 +52,18 @@ class Settling:
         self._due.update(dict.fromkeys(paths, until))
 
 
+class Lull(Settling):
+    """All files go together, once none has changed for `settle`, and not before `not_before`."""
+
+    not_before = -inf
+
+    def next_batch_at(self) -> float:
+        return max(*self._due.values(), self.not_before) if self._due else inf
+
+    def is_overwrite(self, path: str, stamp: Stamp) -> bool:
+        return self.known.get(path, stamp) != stamp and path not in self._due
+
+
 def differences(known: Mapping[str, Stamp], found: Mapping[str, Stamp]) -> dict[str, Stamp | None]:
     gone: dict[str, Stamp | None] = dict.fromkeys(known.keys() - found.keys())
     return gone | {path: stamp for path, stamp in found.items() if known.get(path) != stamp}

@@ -13,7 +13,7 @@ from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Files
 from headrace_trigger.sources.files.errands import Errands
 from headrace_trigger.sources.files.patterns import Pattern
-from headrace_trigger.sources.files.reports import Reports
+from headrace_trigger.sources.files.reports import reports_for
 from headrace_trigger.sources.files.settling import differences
 from headrace_trigger.sources.files.store import Listing, Store
 from headrace_trigger.sources.link import Link
@@ -29,7 +29,7 @@ class StoreWatcher:
         self._secrets = link.secrets
         self._pattern = Pattern(source)
         self._errands = Errands(source.folder, link)
-        self._reports = Reports(source, link)
+        self._reports = reports_for(source, link)
         self._settling = self._reports.settling
         self._store: Store | None = None
 
@@ -47,6 +47,8 @@ class StoreWatcher:
         if isinstance(listing, str):
             await self._errands.looked([listing])
             return self._poll
+        if self._reports.needs_first_look:
+            await self._reports.take_first_look(listing.matches)
         await self._reports.observe(differences(self._settling.known, listing.matches))
         complete, unmarked = [], []
         for url, stamp in self._settling.take_batch(began).items():
