@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 
 .PHONY: setup demo test check format bench chaos
 
-setup: .venv/with-dev-tools
+setup: .venv/with-dev-tools .tools/dbt/ready
 
 # The schemas are copied on install, so a change to them installs again.
 .venv/with-headrace: pyproject.toml requirements.txt $(wildcard schemas/*.avsc)
@@ -14,6 +14,12 @@ setup: .venv/with-dev-tools
 
 .venv/with-dev-tools: .venv/with-headrace requirements-dev.txt
 	$(INSTALL) -r requirements-dev.txt
+	touch $@
+
+# An environment of its own, as its pins are not ours.
+.tools/dbt/ready: tests/kinds/requirements-dbt.txt | .venv/with-headrace
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/dbt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .tools/dbt -r $<
 	touch $@
 
 demo: .venv/with-headrace

@@ -16,8 +16,11 @@ from headrace.authoring.nodes import (
     wait_for_run,
 )
 from headrace.authoring.options import Pool
+from headrace.authoring.programs import container, dbt
+from headrace.authoring.queries import sql, wait_for_sql
 from headrace.authoring.table_update import TableUpdate
 from headrace.authoring.tasks import branch, sensor, task
+from headrace.authoring.transfers import copy_file, http, send_email, wait_for_file, wait_for_http
 from headrace.authoring.triggers import Asset, Continuous, Cron, Every, RunFinished
 from headrace.authoring.workflows import workflow
 from headrace.runtime import Context, Fail, Retry, Skip, context
@@ -49,18 +52,27 @@ __all__ = [
     "approval",
     "branch",
     "condition",
+    "container",
     "context",
+    "copy_file",
+    "dbt",
     "empty",
     "failed",
     "group",
+    "http",
     "run_workflow",
+    "send_email",
     "sensor",
     "shell",
     "skipped",
     "sleep",
+    "sql",
     "succeeded",
     "task",
+    "wait_for_file",
+    "wait_for_http",
     "wait_for_run",
+    "wait_for_sql",
     "workflow",
 ]
 

@@ -29,9 +29,15 @@ def root_of(path: Path) -> Path:
 
 
 def select_files(
-    path: Path, include: Sequence[str] = (), watched: Collection[Path] = ()
+    path: Path,
+    include: Sequence[str] = (),
+    watched: Collection[Path] = (),
+    needed: Collection[Path] = (),
 ) -> list[Path]:
-    """The files of the bundle, relative to its root. A single file takes only its neighbours."""
+    """The files of the bundle, relative to its root. A single file takes only its neighbours.
+
+    `needed` are files and folders that tasks name. They go whatever their type, unless ignored.
+    """
     for pattern in filterfalse(_is_pattern, include):
         raise DefinitionError(f"include: {pattern!r} is not a pattern. Write folders with '/'.")
     root, included = root_of(path), GitIgnoreSpec.from_lines(include)
@@ -40,7 +46,9 @@ def select_files(
         return len(relative.parts) == 1 or (root / relative.parts[0] / "__init__.py").exists()
 
     def is_worth_entering(relative: Path) -> bool:
-        return path.is_dir() or bool(include) or is_beside_or_in_package(relative / "file")
+        return (
+            path.is_dir() or bool(include or needed) or is_beside_or_in_package(relative / "file")
+        )
 
     def walk(relative: Path, ignores: list[tuple[Path, GitIgnoreSpec]]) -> Iterator[Path]:
         folder = root / relative
@@ -49,7 +57,8 @@ def select_files(
             ignores = [*ignores, (relative, GitIgnoreSpec.from_lines(filter(_is_pattern, lines)))]
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             child, slash = relative / entry.name, "/" if entry.is_dir() else ""
-            if entry.name.startswith(".") or _is_ignored(child, slash, ignores):
+            is_hidden = entry.name.startswith(".") and child not in needed
+            if is_hidden or _is_ignored(child, slash, ignores):
                 continue
             if entry.is_file():
                 yield child
@@ -60,6 +69,7 @@ def select_files(
         file
         for file in walk(Path(), [])
         if included.match_file(file)
+        or any(each in needed for each in (file, *file.parents))
         or ((path.is_dir() or is_beside_or_in_package(file)) and _is_code(root / file))
     }
     for file in (file for file in files if re.search("[\ud800-\udfff]", str(file))):

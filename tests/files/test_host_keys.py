@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 import paramiko
 import pytest
 
+from headrace.connections.file_systems import Connection
 from headrace_events.secret_store import SecretStore
 from headrace_events.settings import Settings
 from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Table
-from headrace_trigger.sources.connections import Connection
 from headrace_trigger.sources.tables.readers import open_reader
 from tests.files.watching import drop
 
@@ -68,7 +68,7 @@ async def test_a_key_that_changes_between_connections_is_refused(watch, sftp, in
     sftp.keys = [OTHER_KEY]
     sftp.drop_connections()
     error = await watching.next_error()
-    assert f"{OTHER_KEY.fingerprint}, which is not the one in the trigger's secret" in error
+    assert f"{OTHER_KEY.fingerprint}, which is not the one in the secret" in error
     assert sftp.logins == [sftp.PASSWORD]
 
 
@@ -112,7 +112,7 @@ def test_a_server_with_several_keys_is_asked_for_the_known_one(sftp, know):
 
 def test_a_key_in_the_secret_overrules_known_hosts(sftp, know):
     know("{host} {key}")
-    assert "is not the one in the trigger's secret" in refusal(sftp, host_key=public(OTHER_KEY))
+    assert "is not the one in the secret" in refusal(sftp, host_key=public(OTHER_KEY))
     know("{host} {other}")
     assert logs_in(sftp, host_key=public(sftp.keys[0]))
 

@@ -35,13 +35,18 @@ def add_task(
     inputs: Mapping[str, Any] | None = None,
     config: Mapping[str, Any] | None = None,
     *,
+    called: str | None = None,
     name: str | None = None,
     using: Using = None,
     **options: Any,
 ) -> Any:
-    """Add a task of any kind. Text with `{{ }}`, at any depth of `inputs`, is a template."""
+    """Add a task of any kind. Text with `{{ }}`, at any depth of `inputs`, is a template.
+
+    Unless the user gives a `name`, the node is named after its kind, or what that is `called`.
+    """
+    builder = current_builder(called or kind)
     body = _task(kind, inputs, config, using)
-    return NodeHandle(add_node(current_builder(kind), body, kind, name, options))
+    return NodeHandle(add_node(builder, body, called or kind, name, options))
 
 
 def add_sensor(
@@ -50,20 +55,25 @@ def add_sensor(
     config: Mapping[str, Any] | None = None,
     *,
     every: Duration = DEFAULT_POLL,
+    called: str | None = None,
     name: str | None = None,
     using: Using = None,
     **options: Any,
 ) -> Any:
     """The same for a kind that polls. It finds the seconds between polls in `config["every"]`."""
+    builder = current_builder(called or kind)
     pause = checked({"every": every}, {"every": positive_duration})["every"].total_seconds()
     body = _task(kind, inputs, {**(config or {}), "every": pause}, using)
-    return NodeHandle(add_node(current_builder(kind), body, kind, name, options, polls=True))
+    return NodeHandle(add_node(builder, body, called or kind, name, options, polls=True))
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _task(
     kind: str, inputs: Mapping[str, Any] | None, config: Mapping[str, Any] | None, using: Using
 ) -> Task:
-    current_builder(kind)
     bound = {key: _at_any_depth(key, value, using) for key, value in (inputs or {}).items()}
     return Task(kind, msgspec.json.decode(to_json(dict(config or {}), "The config")), bound)
 
@@ -84,7 +94,7 @@ def add_node(
     body: Body,
     usual_name: str,
     name: str | None,
-    given: Mapping[str, Any],
+    own: Mapping[str, Any],
     *,
     polls: bool = False,
 ) -> str:
@@ -96,7 +106,7 @@ def add_node(
     if not is_work:
         dropped["retries"] = 0
     known = _WORK_OPTIONS if is_work else _WAIT_OPTIONS
-    options = builder.defaults | dropped | checked(given, known)
+    options = builder.defaults | dropped | checked(own, known)
     id = builder.claim(usual_name if name is None else name, is_chosen=name is not None)
     policy = policy_of(options, waits=polls or not is_work)
     run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})

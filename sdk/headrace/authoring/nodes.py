@@ -9,7 +9,7 @@ from headrace.authoring.handles import ConditionHandle, NodeHandle, to_binding
 from headrace.authoring.options import checked, flag
 from headrace.authoring.triggers import workflow_name
 from headrace.kinds.condition import OPERATORS
-from headrace_model.bindings import Dict
+from headrace_model.bindings import Binding, Dict
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import DefinitionError
 from headrace_model.spec import Approval, ChildRun, PartnerRun, Sleep, Task
@@ -31,7 +31,7 @@ def shell(
     builder = current_builder("shell")
     if not isinstance(command, str):
         raise DefinitionError("A shell command must be text. Pass values to it with using={...}.")
-    inputs = {"command": template(command, using)}
+    inputs: dict[str, Binding] = {"command": template(command, using)}
     if env:
         inputs["env"] = Dict({key: templated(value, using) for key, value in env.items()})
     if cwd is not None:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from headrace.authoring.builder import Code
 from headrace.runtime import Context, Host
 from headrace_events.work import Work
-from headrace_model.bindings import Template, evaluate
+from headrace_model.bindings import Binding, List, Literal, Template, evaluate
 from headrace_model.errors import BadValue
 from headrace_model.spec import Task
 
 if TYPE_CHECKING:
-    from headrace.templating.rendering import Value
+    from headrace.templating.rendering import Pieces
 
 
 class Completion(NamedTuple):
@@ -37,6 +37,52 @@ class Call:
     def input(self, name: str, default: Any = None) -> Any:
         return evaluate(self.task.inputs[name], self) if name in self.task.inputs else default
 
+    def text(self, name: str) -> str:
+        """An input as text. One that was not given is empty."""
+        from headrace.templating.rendering import joined
+
+        return joined(self.pieces_of(name))
+
+    def pieces_of(self, name: str) -> Pieces:
+        """An input, with what its author wrote kept apart from the values in it."""
+        return self._pieces_of(self.task.inputs[name]) if name in self.task.inputs else []
+
+    def pieces_of_each(self, name: str) -> list[Pieces]:
+        """The same for an input that is one thing or a list. A value that is a list is spread."""
+        from headrace.templating.rendering import value_of
+
+        binding = self.task.inputs.get(name, List(()))
+        each: list[Pieces] = []
+        for pieces in map(
+            self._pieces_of, binding.items if isinstance(binding, List) else [binding]
+        ):
+            if len(pieces) == 1 and isinstance(data := getattr(pieces[0], "data", None), list):
+                each += ([value_of(item)] for item in data)
+            else:
+                each.append(pieces)
+        return each
+
+    def arguments(self, name: str) -> list[Pieces]:
+        """A command: a list of arguments, or text to split as a shell would."""
+        from headrace.templating.arguments import split_arguments
+
+        each = self.pieces_of_each(name)
+        is_text = len(each) == 1 and not isinstance(self.task.inputs[name], List)
+        return split_arguments(each[0]) if is_text else each
+
+    def not_yet(self, why: str) -> Completion:
+        """For a sensor: give up the slot until the next poll."""
+        print(f"Not yet. {why}")
+        return Completion(poll_again_after=self.task.config["every"])
+
+    def _pieces_of(self, binding: Binding) -> Pieces:
+        from headrace.templating.rendering import value_of
+
+        if isinstance(binding, Template):
+            return self.pieces(binding)
+        data = evaluate(binding, self)
+        return [data if isinstance(binding, Literal) and isinstance(data, str) else value_of(data)]
+
     def param(self, name: str) -> Any:
         return self.context.params[name]
 
@@ -56,7 +102,7 @@ class Call:
 
         return evaluate_pieces(self.pieces(template))
 
-    def pieces(self, template: Template) -> list[str | Value]:
+    def pieces(self, template: Template) -> Pieces:
         from headrace.templating.rendering import render
 
         def look_up(name: str) -> Any:

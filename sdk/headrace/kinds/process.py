@@ -7,9 +7,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
+from headrace.kinds.stopping import unless_finished
 from headrace.runtime import Context
 from headrace_model import limits
 from headrace_model.errors import BadValue, HeadraceError
@@ -28,18 +30,23 @@ def run_command(
     context: Context,
     env: Mapping[str, str] | None = None,
     cwd: str | Path | None = None,
+    *,
+    stop_by_interrupt: bool = False,
 ) -> str | None:
     """Give the last line of its standard output. All of its output goes to the task's log.
 
     `env` is added to the environment. What the program writes to $HEADRACE_VALUES becomes the
-    task's values.
+    task's values. `stop_by_interrupt` is for a program that tidies up on Ctrl-C, not on SIGTERM.
     """
     if cwd is not None and not os.path.isdir(cwd):
         raise CommandFailed(f"The working directory {os.path.abspath(cwd)} does not exist.")
     with tempfile.TemporaryDirectory(dir=context.work_dir.parent) as scratch:
         values = Path(scratch, "values")
         values.touch()
-        last_line = _run(_start(command, _environment(context, values) | dict(env or {}), cwd))
+        environment = _environment(context, values) | dict(env or {})
+        process = _start(command, environment, cwd, _only_interrupts if stop_by_interrupt else None)
+        with unless_finished(lambda: _interrupt(process)) if stop_by_interrupt else nullcontext():
+            last_line = _run(process)
         _read_values(values, context)
     return last_line
 
@@ -66,15 +73,32 @@ def _environment(context: Context, values: Path) -> dict[str, str]:
 
 
 def _start(
-    command: Sequence[str], environment: dict[str, str], cwd: str | Path | None
+    command: Sequence[str],
+    environment: dict[str, str],
+    cwd: str | Path | None,
+    prepare: Callable[[], None] | None,
 ) -> subprocess.Popen[bytes]:
     sys.stdout.flush()  # so that what the task printed comes first in its log
     try:
-        return subprocess.Popen(command, env=environment, cwd=cwd, stdout=subprocess.PIPE)
+        return subprocess.Popen(
+            command, env=environment, cwd=cwd, stdout=subprocess.PIPE, preexec_fn=prepare
+        )
     except OSError as error:
         raise CommandFailed(f"Cannot start {command[0]!r}: {error.strerror}.") from None
     except ValueError as error:
         raise BadValue(f"Cannot start {command[0]!r}: {error}.") from None
+
+
+def _only_interrupts() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _interrupt(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:
+        process.send_signal(signal.SIGINT)
+        sys.stdout.buffer.write(process.communicate()[0])
+        sys.stdout.buffer.flush()
 
 
 def _run(process: subprocess.Popen[bytes]) -> str | None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from pathspec import GitIgnoreSpec
 from headrace import bundles
 from headrace.environments.requirements import read_recipe
 from headrace.environments.store import OWN_ENVIRONMENT, Environment, EnvironmentStore
+from headrace.kinds import shipped_by
 from headrace.loaders.report import Report, Request
 from headrace_events.settings import Settings
 from headrace_model.errors import DefinitionError, UsageError
@@ -61,7 +62,9 @@ async def load_project(
     folders = frozenset(_watched_folders(report.workflows, bundles.root_of(path)))
     bundle = b""
     try:
-        files = bundles.select_files(path, include, folders)
+        needed = {Path(each): where for each, where in shipped_by(report.workflows).items()}
+        files = bundles.select_files(path, include, folders, needed)
+        report.errors += _left_out(bundles.root_of(path), needed, files)
         bundle = bundles.pack(bundles.root_of(path), files, recipe)
         report.warnings += _unused(include, files)
     except (DefinitionError, OSError) as error:
@@ -130,6 +133,15 @@ def _watched_folders(workflows: Sequence[Workflow], root: Path) -> Iterator[Path
         for source in workflow.trigger.sources:
             if isinstance(source, Files) and (folder := Path(source.folder).resolve()) not in homes:
                 yield folder
+
+
+def _left_out(root: Path, needed: Mapping[Path, str | None], files: Sequence[Path]) -> list[str]:
+    problem = "would not reach the runners: it is ignored, or in a hidden or watched folder."
+    return [
+        str(DefinitionError(f"{file} {problem}", needed[file]))
+        for file in sorted(needed.keys() - files)
+        if (root / file).is_file()
+    ]
 
 
 def _unused(include: Sequence[str], files: Sequence[Path]) -> list[str]:

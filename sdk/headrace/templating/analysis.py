@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from jinja2 import TemplateSyntaxError, meta, nodes
 
-from headrace.templating.environment import Environment, TaskReads, dotted
+from headrace.templating.environment import Environment, Identifier, TaskReads, dotted
+from headrace.templating.rendering import UNKNOWN, Pieces, Value, value_of
 from headrace_model.bindings import ALL_VALUES, Binding, Output, Param, Template
 from headrace_model.errors import DefinitionError, suggest
 
@@ -29,6 +30,12 @@ CONTEXT_NAMES = (
 _ENVIRONMENT = Environment()
 
 
+class TemplateError(DefinitionError):
+    def __init__(self, message: str, line: int) -> None:
+        super().__init__(message)
+        self.line = line  # of the template
+
+
 def analyse(text: str, names: Mapping[str, Binding], item: Binding | None) -> Template:
     reads = TaskReads()
     try:
@@ -36,16 +43,20 @@ def analyse(text: str, names: Mapping[str, Binding], item: Binding | None) -> Te
         used = meta.find_undeclared_variables(tree)
         reads.visit(tree)
     except TemplateSyntaxError as problem:
-        raise DefinitionError(
+        raise TemplateError(
             f"The template {text!r:.60} is wrong on its line {problem.lineno}: {problem.message} "
-            "To keep braces as they are, put them between {% raw %} and {% endraw %}."
+            "To keep braces as they are, put them between {% raw %} and {% endraw %}.",
+            problem.lineno,
         ) from None
     bound = dict(names)
     if item and "item" in used:
         bound.setdefault("item", item)
     known = {*CONTEXT_NAMES, "tasks", "var", *bound}
     for name in sorted(used - known):
-        raise DefinitionError(f"The template name {name!r} is undefined. {suggest(name, known)}")
+        line = next(node.lineno for node in tree.find_all(nodes.Name) if node.name == name)
+        raise TemplateError(
+            f"The template name {name!r} is undefined. {suggest(name, known)}", line
+        )
     # Listed only for the validator to check. The dot keeps them out of the template's reach.
     bound |= {f"params.{name}": Param(name) for name in _params_in(tree)}
     tasks = {}
@@ -53,6 +64,28 @@ def analyse(text: str, names: Mapping[str, Binding], item: Binding | None) -> Te
         task, _, field = read.rpartition(".")
         tasks[read] = Output(task, None if field == "result" else ALL_VALUES)
     return Template(text, bound, tasks)
+
+
+def sketch(text: str) -> Pieces:
+    """How a template will come out. If it has loops or conditions, nothing of that is known."""
+    body = _ENVIRONMENT.parse(text).body
+    if not all(isinstance(each, nodes.Output) for each in body):
+        return [UNKNOWN]
+    parts = (part for output in body for part in output.iter_child_nodes())
+    return [_sketch_of(part) for part in parts] or [""]
+
+
+def _sketch_of(part: nodes.Node) -> str | Value:
+    if isinstance(part, nodes.TemplateData):
+        return part.data
+    filters = (part, *part.find_all(nodes.Filter))
+    if any(isinstance(each, nodes.Filter) and each.name == "identifier" for each in filters):
+        return value_of(Identifier("unknown"))
+    return UNKNOWN
+
+
+def uses_secret(text: str) -> bool:
+    return "secret" in meta.find_undeclared_variables(_ENVIRONMENT.parse(text))
 
 
 def _params_in(tree: nodes.Template) -> list[str]:

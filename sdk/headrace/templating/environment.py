@@ -13,6 +13,10 @@ from headrace_model.errors import BadValue
 TASK_FIELDS = ("result", "values", "state")
 
 
+class Identifier(str):
+    """In SQL, the name of a table or a column, and not a value."""
+
+
 class Environment(ImmutableSandboxedEnvironment):
     def __init__(self, **options: Any) -> None:
         # Bash's own ${#list[@]} would open a Jinja comment, so there are none.
@@ -24,6 +28,7 @@ class Environment(ImmutableSandboxedEnvironment):
         )
         self.globals.update(timedelta=timedelta, duration=parse_duration, ds_add=_ds_add)
         self.filters["ds"] = lambda moment: _date_of(moment).isoformat()
+        self.filters["identifier"] = _identifier
         self.policies["json.dumps_kwargs"] = {"default": str}
 
     def getattr(self, obj: Any, attribute: str) -> Any:
@@ -35,6 +40,12 @@ class Environment(ImmutableSandboxedEnvironment):
     def getitem(self, obj: Any, argument: Any) -> Any:
         # What a skipped or failed task would have given is None, in whole or in part.
         return None if obj is None else super().getitem(obj, argument)
+
+
+def _identifier(name: Any) -> Identifier:
+    if name is None:
+        raise ValueError("None cannot be an identifier")
+    return Identifier(name)
 
 
 def _date_of(moment: date | str) -> date:

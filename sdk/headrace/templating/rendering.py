@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import date
 from functools import lru_cache
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 from jinja2 import Template as Compiled
@@ -26,6 +26,18 @@ class Value(NamedTuple):
 
     data: Any
     text: str
+
+
+Pieces: TypeAlias = list[str | Value]
+UNKNOWN = Value(None, "unknown")  # at load time, what only a run can tell
+
+
+def value_of(data: Any) -> Value:
+    return Value(data, as_text(data))
+
+
+def joined(pieces: Pieces) -> str:
+    return "".join(piece if isinstance(piece, str) else piece.text for piece in pieces)
 
 
 def as_text(data: Any) -> str:
@@ -56,9 +68,9 @@ def _set_aside(context: Any, data: Any) -> str:
         return data
     if isinstance(data, Iterator):  # as filters such as `map` give
         data = list(data)
-    if isinstance(data, str):  # a recursive loop gives text with marks in it
+    if isinstance(data, str) and _NONCE in data:  # a recursive loop gives text with marks in it
         data = _MARK.sub(lambda mark: values[int(mark[1])].text, data)
-    values.append(Value(data, as_text(data)))
+    values.append(value_of(data))
     return f"{_NONCE}-{len(values) - 1}\0"
 
 
@@ -94,4 +106,4 @@ def evaluate_pieces(pieces: list[str | Value]) -> Any:
     if len(pieces) == 1 and isinstance(pieces[0], Value):
         data, text = pieces[0]
         return text if isinstance(data, date | PurePath) else data
-    return "".join(piece if isinstance(piece, str) else piece.text for piece in pieces)
+    return joined(pieces)

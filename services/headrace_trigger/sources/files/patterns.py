@@ -2,17 +2,13 @@
 
 import posixpath
 import re
-from fnmatch import fnmatchcase, translate
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from headrace.connections.file_systems import TEMPORARY_NAME
 from headrace_model.triggers import Files
 
 Names = tuple[str, ...]  # a path below the watched folder
-
-_TEMPORARY = re.compile(
-    "|".join(map(translate, (".*", "*.part", "*.filepart", "*.tmp", "*.crdownload", "~$*"))),
-    re.IGNORECASE,
-)
 
 
 class Pattern:
@@ -24,13 +20,13 @@ class Pattern:
         self.descends = self.has_any_depth or len(self._parts) > 1
 
     def matches(self, names: Names) -> bool:
-        if any(map(_TEMPORARY.match, names)) or not _match(self._parts, names):
+        if any(map(TEMPORARY_NAME.match, names)) or not _match(self._parts, names):
             return False
         return not (self._any_marker and self._any_marker.fullmatch(names[-1]))
 
     def may_hold_matches(self, names: Names) -> bool:
         """Whether a sub-folder is worth looking into."""
-        if any(map(_TEMPORARY.match, names)):
+        if any(map(TEMPORARY_NAME.match, names)):
             return False
         for name, part in zip(names, self._parts, strict=False):
             if part == "**":

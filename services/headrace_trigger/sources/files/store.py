@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from headrace_trigger.sources.connections import Connection, Details, modified_seconds
+from headrace.connections.file_systems import Connection, Details, modified_seconds
 from headrace_trigger.sources.files import sftp
 from headrace_trigger.sources.files.patterns import Names, Pattern, describe_bad_name, is_utf8
 from headrace_trigger.sources.files.settling import Stamp

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from headrace.connections.options import options_in
 from headrace_events.masking import Masker
 from headrace_events.messages.routing import SettledFile
 from headrace_events.threads import start_thread
@@ -17,7 +18,6 @@ from headrace_trigger.sources.files.reports import reports_for
 from headrace_trigger.sources.files.settling import differences
 from headrace_trigger.sources.files.store import Listing, Store
 from headrace_trigger.sources.link import Link
-from headrace_trigger.sources.options import options_in
 
 _SHORTEST_PAUSE_SECONDS = 0.25  # or a file that keeps changing would have us list without end
 
@@ -71,7 +71,7 @@ class StoreWatcher:
             self._disconnect()
         options: dict[str, Any] = {}
         try:
-            options = options_in(self._source.secret, self._secrets)
+            options = options_in(self._source.secret, self._secrets.get)
             self._store = store = Store(self._source.folder, options, self._pattern)
             return store.read()
         except HeadraceError as error:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from headrace_trigger.sources.connections import Connection, modified_seconds
+from headrace.connections.file_systems import Connection, modified_seconds
 
 
 class Folder(Protocol):

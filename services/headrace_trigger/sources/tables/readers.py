@@ -5,9 +5,9 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypeVar
 
+from headrace.connections.options import options_in
 from headrace_events.secret_store import SecretStore
 from headrace_model.triggers import Table
-from headrace_trigger.sources.options import options_in
 from headrace_trigger.sources.tables.databases import Database
 from headrace_trigger.sources.tables.delta import DeltaReader
 from headrace_trigger.sources.tables.folders import open_folder
@@ -25,7 +25,7 @@ def open_reader(table: Table, secrets: SecretStore) -> Reader:
         url = secrets.get(table.secret).strip() if table.secret else table.location
         assert url
         return SqlReader(Database(url), table.query)
-    options = options_in(table.secret, secrets)
+    options = options_in(table.secret, secrets.get)
     if table.identifier:
         return IcebergReader(CatalogEntry(table.location, table.identifier, options))
     assert table.location

@@ -1,17 +1,17 @@
-"""The options for reaching a source, which a trigger keeps in a secret."""
+"""The options for reaching a file system or a catalog, which are kept in a secret."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from headrace_events.secret_store import SecretStore
 from headrace_model.errors import UsageError
 
 
-def options_in(secret: str | None, secrets: SecretStore) -> dict[str, Any]:
+def options_in(secret: str | None, read_secret: Callable[[str], str]) -> dict[str, Any]:
     if secret is None:
         return {}
     with suppress(json.JSONDecodeError):
-        if isinstance(options := json.loads(secrets.get(secret)), dict):
+        if isinstance(options := json.loads(read_secret(secret)), dict):
             return options
     raise UsageError(f"The secret {secret!r} must hold a JSON object of options.")

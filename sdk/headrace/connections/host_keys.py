@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 import paramiko  # type: ignore[import-untyped]
 
+from headrace.connections.known_hosts import KNOWN_HOSTS, HostKey, known_keys
 from headrace_model.errors import HeadraceError, UsageError
-from headrace_trigger.sources.known_hosts import KNOWN_HOSTS, HostKey, known_keys
 
 _SSH_PORT = 22
 
@@ -33,7 +33,7 @@ class _Check(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
             self._listed_in = KNOWN_HOSTS
             self._trusted = [key for key in known if not key.is_revoked]
         else:
-            self._listed_in = "the trigger's secret"
+            self._listed_in = "the secret"
             self._trusted = [_parse_pinned(pinned)]
 
     def make_transport(self, *arguments: Any, **options: Any) -> Any:
@@ -65,8 +65,7 @@ class _Check(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
         return (
             f"{offer}, which {fault}. No credentials were sent. Check the fingerprint with the "
             f'server\'s owner. If it is right, put "host_key": "{key.fingerprint}" in the '
-            f"trigger's secret, or leave host_key out and list the key in {KNOWN_HOSTS} "
-            "where the trigger service runs."
+            f"secret, or leave host_key out and list the key in {KNOWN_HOSTS} where this runs."
         )
 
 

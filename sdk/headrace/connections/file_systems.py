@@ -1,6 +1,8 @@
 """Connects to the file system behind a URL, through fsspec. Everything here blocks."""
 
+import re
 from datetime import datetime
+from fnmatch import translate
 from typing import Any
 
 from headrace.extras import importing
@@ -8,6 +10,10 @@ from headrace_model.errors import UsageError
 
 Details = dict[str, Any]  # of one entry; each file system has keys of its own
 
+TEMPORARY_NAME = re.compile(
+    "|".join(map(translate, (".*", "*.part", "*.filepart", "*.tmp", "*.crdownload", "~$*"))),
+    re.IGNORECASE,
+)
 _EXTRA_BY_SCHEME = {"s3": "s3", "s3a": "s3", "sftp": "sftp", "ssh": "sftp"}
 _FSSPEC_ALONE = "delta"
 _SSH_SECONDS = 20  # paramiko would wait for ever on a server that has gone silent
@@ -28,12 +34,14 @@ class Connection:
                 fsspec.get_filesystem_class(scheme)
         self.is_ssh = _is_ssh(url)
         if self.is_ssh:
-            from headrace_trigger.sources.host_keys import with_host_key_check
+            from headrace.connections.host_keys import with_host_key_check
 
             options = with_host_key_check(url, _SSH_DEFAULTS | options)
-        self.system, path = url_to_fs(url, **options | {"skip_instance_cache": True})
+        # In an SFTP URL, fsspec would take a name's ? or # for the end of the path.
+        server = "/".join(url.split("/")[:3]) if self.is_ssh else url
+        self.system, path = url_to_fs(server, **options | {"skip_instance_cache": True})
         self.system.dircache.use_listings_cache = False  # as an option, it would reach paramiko
-        self.path: str = path.rstrip("/")
+        self.path: str = (url.removeprefix(server) or path).rstrip("/")
         if self.is_ssh:
             self.system.ftp.get_channel().settimeout(options["timeout"])
 

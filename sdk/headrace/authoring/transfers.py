@@ -1,0 +1,118 @@
+"""Nodes that send, fetch or wait for something elsewhere: requests, e-mail and files."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from headrace.authoring.adding import add_sensor, add_task, given
+from headrace.authoring.options import checked, flag, positive_duration, several, whole
+from headrace_model.durations import Duration, parse_duration
+
+_Fields = Mapping[str, Any] | None
+_REQUEST = {
+    "expect": lambda value: [whole(100, 599)(each) for each in several(value)],
+    "keep_body": flag,
+    "silence": lambda value: positive_duration(value).total_seconds(),
+}
+
+
+def http(
+    url: Any,
+    method: str | None = None,
+    *,
+    query: _Fields = None,
+    headers: _Fields = None,
+    auth: tuple[Any, Any] | None = None,
+    json: Any = None,
+    form: _Fields = None,
+    body: Any = None,
+    expect: int | Sequence[int] = (),
+    keep_body: bool = True,
+    silence: Duration = "5m",
+    **options: Any,
+) -> Any:
+    """Send a request: a POST if it has a body, and else a GET. The result is the response's body.
+
+    It fails on a status other than 2xx, or than those to `expect`.
+    """
+    bodies = given(json=json, form=form, body=body)
+    inputs = given(url=url, query=query, headers=headers, auth=auth) | bodies
+    config = _request(method or ("POST" if bodies else "GET"), expect, keep_body, silence)
+    return add_task("http", inputs, config, **options)
+
+
+def wait_for_http(
+    url: Any,
+    method: str | None = None,
+    *,
+    containing: Any = None,
+    query: _Fields = None,
+    headers: _Fields = None,
+    auth: tuple[Any, Any] | None = None,
+    json: Any = None,
+    expect: int | Sequence[int] = (),
+    keep_body: bool = True,
+    silence: Duration = "30s",
+    **options: Any,
+) -> Any:
+    """Poll until a request succeeds, with a body `containing` this text or these JSON fields."""
+    inputs = given(
+        url=url, query=query, headers=headers, auth=auth, json=json, containing=containing
+    )
+    config = _request(method or ("GET" if json is None else "POST"), expect, keep_body, silence)
+    return add_sensor("http_sensor", inputs, config, called="wait_for_http", **options)
+
+
+def _request(method: str, expect: object, keep_body: bool, silence: Duration) -> dict[str, Any]:
+    config = checked({"expect": expect, "keep_body": keep_body, "silence": silence}, _REQUEST)
+    return config | {"method": str(method).upper()}
+
+
+def send_email(
+    to: Any,
+    subject: Any,
+    body: Any = None,
+    *,
+    connection: str = "smtp",
+    html: Any = None,
+    sender: Any = None,
+    cc: Any = None,
+    bcc: Any = None,
+    reply_to: Any = None,
+    attachments: Any = None,
+    **options: Any,
+) -> Any:
+    """Send an e-mail through the server whose `smtp://` URL is in the secret `connection`."""
+    people = given(to=to, cc=cc, bcc=bcc, sender=sender, reply_to=reply_to)
+    inputs = people | given(subject=subject, body=body, html=html, attachments=attachments)
+    return add_task("email", inputs, {"connection": connection}, called="send_email", **options)
+
+
+def copy_file(
+    source: Any,
+    target: Any,
+    *,
+    source_secret: str | None = None,
+    target_secret: str | None = None,
+    **options: Any,
+) -> Any:
+    """Copy a file between paths or URLs. The target appears whole or not at all.
+
+    Each secret holds a JSON object of options for that end's file system.
+    """
+    inputs = {"source": source, "target": target}
+    config = given(source_secret=source_secret, target_secret=target_secret)
+    return add_task("copy", inputs, config, called="copy_file", **options)
+
+
+def wait_for_file(
+    path: Any,
+    pattern: Any = None,
+    *,
+    settle: Duration = "2s",
+    secret: str | None = None,
+    **options: Any,
+) -> Any:
+    """Poll until a path or URL exists or, with `pattern`, until that folder has such files."""
+    config = given(settle=parse_duration(settle).total_seconds(), secret=secret)
+    inputs = given(path=path, pattern=pattern)
+    return add_sensor("file_sensor", inputs, config, called="wait_for_file", **options)

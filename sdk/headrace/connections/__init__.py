@@ -1,0 +1,1 @@
+"""Reaching databases, file systems and web servers, for both tasks and triggers."""

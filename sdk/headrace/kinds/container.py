@@ -1,0 +1,124 @@
+"""Runs a container through the docker or podman command. Its result is its last line."""
+
+import os
+import re
+import secrets
+import shutil
+import subprocess
+from pathlib import Path
+
+from headrace.kinds import checks
+from headrace.kinds.call import Call, Completion
+from headrace.kinds.process import CommandFailed, identity_of, run_command
+from headrace.kinds.stopping import unless_finished
+from headrace.runtime import Context
+from headrace.templating.arguments import split_arguments
+from headrace.templating.rendering import UNKNOWN, Pieces, Value, as_text, joined
+from headrace_model.bindings import List
+from headrace_model.errors import BadValue, DefinitionError
+from headrace_model.spec import Task
+
+_ENGINES = ("docker", "podman")
+_SETTINGS = ("entrypoint", "workdir", "user", "network", "cpus", "memory", "pull")
+_IMAGE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
+_LABEL = "headrace.task"
+_LONGEST_LINE = 60_000  # that an engine reads from an environment file
+_REMOVE_SECONDS = 60
+
+
+def validate(task: Task, root: Path) -> None:
+    if isinstance((image := checks.written(task, "image"))[0], str) and len(image) == 1:
+        _image(image[0])
+    checks.require_environment(task)
+    checks.refuse_secrets_in(task, "image", "command", "volumes", "flags", *_SETTINGS)
+    if "command" in task.inputs and not isinstance(task.inputs["command"], List):
+        split_arguments(checks.written(task, "command"))
+    for volume in checks.each_of(task, "volumes"):
+        if (pieces := checks.written_as(volume, "volumes")) != [UNKNOWN]:
+            _volume(pieces)
+    for flag in checks.each_of(task, "flags"):
+        start = checks.written_as(flag, "flags")[0]
+        if not (isinstance(start, str) and start.startswith("--")):
+            raise DefinitionError("Write each of the flags whole, such as '--gpus=all'.")
+        if start.partition("=")[0] in ("--name", "--rm", "--restart", "--detach"):
+            raise DefinitionError(f"With {start}, a timeout or a cancel could miss the container.")
+
+
+def execute(call: Call) -> Completion:
+    context, engine = call.context, _find_engine(call.task.config.get("engine"))
+    name = f"headrace-{context.idempotency_key}-{secrets.token_hex(4)}"
+    label = f"{_LABEL}={context.idempotency_key}"
+    variables = identity_of(context) | {k: as_text(v) for k, v in call.input("env", {}).items()}
+    file, inherited = _environment_file(context, variables)
+    create = [
+        *(engine, "create", "--rm", f"--name={name}", f"--label={label}", f"--env-file={file}"),
+        *(f"--{each}={call.text(each)}" for each in _SETTINGS if each in call.task.inputs),
+        *(f"--volume={_volume(each)}" for each in call.pieces_of_each("volumes")),
+        *map(joined, call.pieces_of_each("flags")),
+        _image(call.text("image")),
+        *map(joined, call.arguments("command")),
+    ]
+    if context.attempt > 1:  # an earlier one's runner may have died with no time to clean up
+        _remove(engine, *_ask(engine, "ps", "--all", "--quiet", f"--filter=label={label}").split())
+    # In two steps, so that nothing can start after it was removed.
+    with unless_finished(lambda: _remove(engine, name)):
+        try:
+            run_command(create, context, inherited)
+        except CommandFailed as failure:
+            raise CommandFailed(f"{engine} could not create the container. {failure}") from None
+        finally:
+            file.unlink()
+        last_line = run_command([engine, "start", "--attach", name], context)
+    return Completion(last_line, was_printed=True)
+
+
+def _find_engine(chosen: str | None) -> str:
+    choices = [chosen] if chosen else _ENGINES
+    if engine := next(filter(shutil.which, choices), None):
+        return engine
+    raise CommandFailed(f"A container needs {' or '.join(choices)} on the runner's PATH.")
+
+
+def _environment_file(context: Context, variables: dict[str, str]) -> tuple[Path, dict[str, str]]:
+    """Not all in the engine's own environment, where HOME or DOCKER_HOST would steer it.
+
+    A file cannot hold several lines, so such a variable is only named there, and inherited.
+    """
+    inherited = {
+        name: value
+        for name, value in variables.items()
+        if not value.isprintable() or len(value.encode()) > _LONGEST_LINE
+    }
+    lines = (name if name in inherited else f"{name}={value}" for name, value in variables.items())
+    file = context.work_dir.parent / "environment"
+    file.touch(0o600)
+    file.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return file, inherited
+
+
+def _image(name: str) -> str:
+    if not _IMAGE.fullmatch(name):
+        raise BadValue(f"{name!r:.80} is not the name of an image, such as 'python:3.13-slim'.")
+    return name
+
+
+def _volume(pieces: Pieces) -> str:
+    if any(isinstance(piece, Value) and ":" in piece.text for piece in pieces):
+        raise BadValue("A value in a volume cannot hold ':', which would change what is mounted.")
+    source, colon, rest = joined(pieces).partition(":")
+    if not (source and colon and rest):
+        raise BadValue("A volume is 'SOURCE:/path/inside', or that with ':ro'.")
+    is_path = "/" in source or source.startswith(".")  # and not the name of a volume
+    return f"{os.path.abspath(source) if is_path else source}:{rest}"
+
+
+def _remove(engine: str, *containers: str) -> None:
+    if containers:
+        # Podman would first wait ten seconds for the container to stop by itself.
+        at_once = ["--time=0"] if "podman" in Path(engine).name else []
+        _ask(engine, "rm", "--force", "--volumes", *at_once, *containers)
+
+
+def _ask(*command: str) -> str:
+    """A failure is passed over: the container is usually gone already."""
+    return subprocess.run(command, capture_output=True, text=True, timeout=_REMOVE_SECONDS).stdout

@@ -1,0 +1,64 @@
+"""Copies one file between paths or URLs. Its result is where the copy is."""
+
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from headrace.connections.files import reading, write_whole
+from headrace.connections.options import options_in
+from headrace.kinds import checks
+from headrace.kinds.call import Call, Completion
+from headrace.templating.locations import is_web, to_location
+from headrace_model.errors import BadValue, DefinitionError, HeadraceError
+from headrace_model.spec import Task
+
+_NO_UPLOADS = "A copy cannot go to an http(s) URL. Send a request with http(...)."
+
+
+class CopyFailed(HeadraceError):
+    """The target is as it was before."""
+
+
+def validate(task: Task, root: Path) -> None:
+    for end in ("source", "target"):
+        checks.require_secret_name(task, f"{end}_secret", optional=True)
+        checks.refuse_password_in(checks.written(task, end), f"Put it in {end}_secret=...")
+    source, target = (checks.written(task, end) for end in ("source", "target"))
+    if isinstance(target[0], str) and is_web(target[0]):
+        raise DefinitionError(_NO_UPLOADS)
+    if isinstance(last := source[-1], str) and (
+        last.endswith("/") or "*" in last.partition("?")[0]
+    ):
+        raise DefinitionError("copy_file copies one file. For several, put it in a mapped @group.")
+
+
+def execute(call: Call) -> Completion:
+    source, target = (to_location(call.pieces_of(end)) for end in ("source", "target"))
+    if is_web(target):
+        raise BadValue(_NO_UPLOADS)
+    if target.endswith("/") or os.path.isdir(target):
+        target = f"{target.rstrip('/')}/{_name_of(source)}"
+    print(f"Copying {source} to {target}", flush=True)
+    try:
+        with reading(source, _options(call, "source")) as chunks:
+            size = write_whole(target, _options(call, "target"), chunks)
+    except HeadraceError:
+        raise
+    except Exception as error:  # each file system has errors of its own
+        reason = f"{type(error).__name__}: {error}"
+        raise CopyFailed(f"Cannot copy {source} to {target}. {reason}") from None
+    print(f"Copied {size:,} bytes.")
+    call.context.set("size", size)
+    return Completion(target, was_printed=True)
+
+
+def _options(call: Call, end: str) -> dict[str, Any]:
+    return options_in(call.task.config.get(f"{end}_secret"), call.context.secret)
+
+
+def _name_of(source: str) -> str:
+    name = (unquote(urlsplit(source).path) if is_web(source) else source).rpartition("/")[2]
+    if name in ("", ".", ".."):
+        raise BadValue(f"{source} ends in no file name. Give the target one.")
+    return name

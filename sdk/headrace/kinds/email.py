@@ -1,0 +1,166 @@
+"""Sends one e-mail through the SMTP server whose URL a secret holds."""
+
+import html
+import mimetypes
+import smtplib
+import ssl
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from email.headerregistry import Address
+from email.message import EmailMessage
+from email.policy import SMTP
+from email.utils import formatdate
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from headrace.kinds import checks
+from headrace.kinds.call import Call, Completion
+from headrace.templating.locations import to_location
+from headrace.templating.rendering import as_text
+from headrace_model import limits
+from headrace_model.bindings import Literal
+from headrace_model.errors import BadValue, DefinitionError, HeadraceError
+from headrace_model.spec import Task
+
+_RECIPIENTS = ("to", "cc", "bcc")
+_PORTS = {"smtp": 587, "smtps": 465}
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+_SILENCE_SECONDS = 120
+_ATTACHMENT_BYTES = 25 * limits.MIB
+
+
+class NotSent(HeadraceError):
+    """The server could not be reached, or took the message for nobody."""
+
+
+def validate(task: Task, root: Path) -> None:
+    checks.require_secret_name(task, "connection")
+    checks.written(task, "subject")
+    if not any(any(checks.each_of(task, name)) for name in _RECIPIENTS):
+        raise DefinitionError("An e-mail needs someone to go to.")
+    for name in (*_RECIPIENTS, "sender", "reply_to"):
+        for each in checks.each_of(task, name):
+            if isinstance(each, Literal):
+                _address(each.value)
+
+
+def execute(call: Call) -> Completion:
+    name = call.task.config["connection"]
+    server = _Server.parse(name, call.context.secret(name))
+    if not (sender := call.input("sender") or server.sender):
+        raise BadValue(f"Give sender=, or end the URL in the secret {name!r} with ?from=ADDRESS.")
+    people = {field: _addresses(call.input(field)) for field in (*_RECIPIENTS, "reply_to")}
+    recipients = list(dict.fromkeys(a.addr_spec for field in _RECIPIENTS for a in people[field]))
+    if not recipients:
+        raise BadValue("The e-mail has nobody to go to.")
+    message = _compose(call, _address(sender), people)
+    try:
+        refused = server.send(message, recipients)
+    except OSError as error:  # as all of smtplib's are
+        raise NotSent(f"{server.host} did not take the e-mail: {error}") from None
+    if refused:  # not to be retried, or the others would get it again
+        raise BadValue(f"The e-mail went to the others, but {server.host} refused: {refused}")
+    print(f"Sent {message['Subject']!r} to {', '.join(recipients)}.")
+    return Completion()
+
+
+def _compose(call: Call, sender: Address, people: dict[str, list[Address]]) -> EmailMessage:
+    message = EmailMessage(SMTP.clone(cte_type="7bit"))
+    message["From"], message["Date"] = sender, formatdate(localtime=True)
+    # Without its "=?", a value cannot pass for an encoded word, which might hide a line break.
+    message["Subject"] = " ".join(call.text("subject").split()).replace("=?", "=\u200b?")
+    message["Message-ID"] = f"<{call.context.idempotency_key}@headrace.invalid>"
+    for header, field in (("To", "to"), ("Cc", "cc"), ("Reply-To", "reply_to")):
+        if people[field]:
+            message[header] = people[field]
+    body = call.text("body")
+    if "html" in call.task.inputs:
+        page = "".join(
+            p if isinstance(p, str) else html.escape(p.text) for p in call.pieces_of("html")
+        )
+        if body:
+            message.set_content(body)
+        (message.add_alternative if body else message.set_content)(page, subtype="html")
+    else:
+        message.set_content(body)
+    for file, content in _attachments(call):
+        type, encoding = mimetypes.guess_type(file.name)
+        main, sub = (type if type and not encoding else "application/octet-stream").split("/")
+        message.add_attachment(content, maintype=main, subtype=sub, filename=file.name)
+    return message
+
+
+def _attachments(call: Call) -> Iterator[tuple[Path, bytes]]:
+    room = _ATTACHMENT_BYTES
+    for file in (Path(to_location(each)) for each in call.pieces_of_each("attachments")):
+        try:
+            with file.open("rb") as opened:
+                content = opened.read(room + 1)
+        except OSError as error:
+            raise NotSent(f"Cannot attach {file}: {error.strerror}.") from None
+        if (room := room - len(content)) < 0:
+            limit = limits.describe_size(_ATTACHMENT_BYTES)
+            raise BadValue(f"With {file}, the attachments are past the limit of {limit}.")
+        yield file, content
+
+
+def _addresses(given: Any) -> list[Address]:
+    if isinstance(given, list):
+        return [address for each in given for address in _addresses(each)]
+    return [] if given is None else [_address(given)]
+
+
+def _address(given: Any) -> Address:
+    text = as_text(given).strip()
+    with suppress(ValueError, IndexError, AttributeError):  # the parser's ways to say no
+        header: Any = SMTP.header_factory("to", text)
+        (address,) = header.addresses
+        if text.isprintable() and address.username and address.domain and not header.defects:
+            return address  # type: ignore[no-any-return]
+    raise BadValue(f"{text!r:.80} is not one e-mail address. Give several as a list.")
+
+
+class _Server(NamedTuple):
+    host: str
+    port: int
+    tls: str  # "implicit", "starttls" or "off"
+    login: tuple[str, str] | None
+    sender: str | None
+
+    @classmethod
+    def parse(cls, name: str, secret: str) -> "_Server":
+        with suppress(ValueError, KeyError):
+            url = urlsplit(secret.strip())
+            options, port = dict(parse_qsl(url.query.replace("+", "%2B"))), _PORTS[url.scheme]
+            usual = "off" if url.hostname in _THIS_MACHINE else "starttls"
+            tls = "implicit" if url.scheme == "smtps" else options.get("tls", usual)
+            login = (unquote(url.username), unquote(url.password or "")) if url.username else None
+            if url.hostname and tls in ("implicit", "starttls", "off"):
+                return cls(url.hostname, url.port or port, tls, login, options.get("from"))
+        raise BadValue(
+            f"The secret {name!r} must look like smtp://user:password@host:587?from=ADDRESS, "
+            "with any special character of the password percent-encoded."
+        )
+
+    def send(self, message: EmailMessage, recipients: list[str]) -> dict[str, Any]:
+        """Those that were refused, if it was not all of them."""
+        trust, place = ssl.create_default_context(), (self.host, self.port)
+        with closing(
+            smtplib.SMTP_SSL(*place, timeout=_SILENCE_SECONDS, context=trust)
+            if self.tls == "implicit"
+            else smtplib.SMTP(*place, timeout=_SILENCE_SECONDS)
+        ) as smtp:
+            if self.tls == "starttls":
+                smtp.ehlo()
+                if not smtp.has_extn("starttls"):
+                    raise NotSent(
+                        f"{self.host} offers no encryption. To do without, add tls=off to its URL."
+                    )
+                smtp.starttls(context=trust)
+            if self.login:
+                smtp.login(*self.login)
+            refused = smtp.send_message(message, to_addrs=recipients)
+            with suppress(OSError):  # it is sent, however the server says goodbye
+                smtp.quit()
+        return refused

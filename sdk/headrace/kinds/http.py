@@ -1,0 +1,140 @@
+"""Sends one HTTP request. Its result is the response's body."""
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
+
+from headrace.kinds import checks
+from headrace.kinds.call import Call, Completion
+from headrace.runtime import Retry
+from headrace.templating.locations import is_web, to_url
+from headrace.templating.rendering import as_text
+from headrace_model import limits
+from headrace_model.bindings import Dict, List
+from headrace_model.errors import BadValue, DefinitionError, HeadraceError, suggest
+from headrace_model.spec import Task
+
+if TYPE_CHECKING:
+    from httpx import Response
+
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_BODIES = ("json", "form", "body")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_QUOTED_BYTES = 1000  # of the body of a refusal
+_LONGEST_RETRY_AFTER = 3600
+
+
+class RequestFailed(HeadraceError):
+    """The status is not one of those expected."""
+
+
+def validate(task: Task, root: Path) -> None:
+    url, method = checks.written(task, "url"), task.config["method"]
+    if isinstance(url[0], str) and not is_web(url[0].lstrip()):
+        raise DefinitionError(f"The URL must start with https:// or http://, not {url[0]!r:.12}.")
+    checks.refuse_password_in(url, """Write auth=("user", "{{ secret('name') }}").""")
+    checks.require_dicts(task, "headers", "query", "form")
+    if method not in _METHODS:
+        raise DefinitionError(f"{method!r} is not an HTTP method. {suggest(method, _METHODS)}")
+    if len(bodies := [name for name in _BODIES if name in task.inputs]) > 1:
+        raise DefinitionError(f"A request has one body. Give only one of {' and '.join(bodies)}.")
+    if isinstance(task.inputs.get("body"), Dict | List):
+        raise DefinitionError("body= is text. Send data with json= or form=.")
+    if isinstance(headers := task.inputs.get("headers"), Dict):
+        for name in (name for name in headers.entries if not _HEADER_NAME.fullmatch(name)):
+            raise DefinitionError(f"{name!r} cannot be the name of a header.")
+    if (auth := task.inputs.get("auth")) and not (isinstance(auth, List) and len(auth.items) == 2):
+        raise DefinitionError("""auth= is a pair, such as ("user", "{{ secret('name') }}").""")
+
+
+def execute(call: Call) -> Completion:
+    with sending(call) as response:
+        if is_expected(response, call):
+            call.context.set("status", response.status_code)
+            return Completion(body_of(response) if call.task.config["keep_body"] else None)
+        message, wait = refusal(response), response.headers.get("retry-after", "")
+    if wait.isascii() and wait.isdigit():
+        raise Retry(message, after=min(int(wait), _LONGEST_RETRY_AFTER))
+    raise RequestFailed(message)
+
+
+@contextmanager
+def sending(call: Call) -> Iterator["Response"]:
+    from headrace.connections.web import requesting
+
+    config, inputs = call.task.config, call.task.inputs
+    url = to_url(call.pieces_of("url"))
+    if query := _encoded(call, "query"):
+        url = url.partition("#")[0]
+        url += ("&" if "?" in url else "?") + query
+    headers, body = {}, None
+    if "json" in inputs:
+        data = call.input("json")
+        headers["content-type"] = "application/json"
+        body = json.dumps(data) if isinstance(data, str) else as_text(data)
+    elif "form" in inputs:
+        headers["content-type"], body = "application/x-www-form-urlencoded", _encoded(call, "form")
+    elif "body" in inputs:
+        headers["content-type"], body = "text/plain; charset=utf-8", call.text("body")
+    if auth := call.input("auth"):
+        login = ":".join(map(as_text, auth)).encode()
+        headers["authorization"] = f"Basic {b64encode(login).decode()}"
+    headers |= {name.lower(): as_text(value) for name, value in _entries(call, "headers")}
+    print(config["method"], url, flush=True)
+    with requesting(config["method"], url, headers, config["silence"], content=body) as response:
+        yield response
+
+
+def _entries(call: Call, name: str) -> list[tuple[str, Any]]:
+    if not isinstance(given := call.input(name, {}), dict):
+        raise BadValue(f"{name!r} must be a dict, not {given!r:.60}.")
+    return [(key, value) for key, value in given.items() if value is not None]
+
+
+def _encoded(call: Call, name: str) -> str:
+    return urlencode(
+        [
+            (key, as_text(each))
+            for key, value in _entries(call, name)
+            for each in (value if isinstance(value, list) else [value])
+        ]
+    )
+
+
+def is_expected(response: "Response", call: Call) -> bool:
+    expected = call.task.config["expect"]
+    return response.status_code in expected if expected else response.is_success
+
+
+def refusal(response: "Response") -> str:
+    from headrace.connections.web import describe
+
+    start = next(response.iter_bytes(_QUOTED_BYTES), b"").decode(errors="replace")
+    return f"{describe(response)}. {start}".strip()
+
+
+def body_of(response: "Response") -> Any:
+    """Data if it is said to be JSON, and otherwise text."""
+    content = bytearray()
+    for chunk in response.iter_bytes():
+        content += chunk
+        if len(content) > limits.VALUE_BYTES:
+            raise BadValue(
+                f"The response is past the limit of {limits.describe_size(limits.VALUE_BYTES)}. "
+                "Download it with copy_file, or give keep_body=False."
+            )
+    if not content:
+        return None
+    if response.headers.get("content-type", "").partition(";")[0].strip().lower().endswith("json"):
+        with suppress(ValueError, RecursionError):
+            return json.loads(content)
+    try:
+        return content.decode(response.encoding or "utf-8")
+    except UnicodeError:
+        print("The response is not text, so there is no result. To keep it, use copy_file.")
+        return None

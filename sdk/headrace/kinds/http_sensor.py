@@ -1,0 +1,52 @@
+"""Waits until an HTTP endpoint gives the expected answer."""
+
+from pathlib import Path
+from typing import Any
+
+from headrace.kinds import http
+from headrace.kinds.call import Call, Completion
+from headrace.templating.rendering import as_text
+from headrace_model.bindings import List
+from headrace_model.errors import DefinitionError
+from headrace_model.spec import Task
+
+_NOT_ALLOWED = (401, 403)  # no wait would cure these
+
+
+def validate(task: Task, root: Path) -> None:
+    http.validate(task, root)
+    if isinstance(task.inputs.get("containing"), List):
+        raise DefinitionError('containing= is text, or a dict such as {"state": "done"}.')
+
+
+def execute(call: Call) -> Completion:
+    from headrace.connections.web import NoAnswer
+
+    wanted = call.input("containing")
+    try:
+        with http.sending(call) as response:
+            if not http.is_expected(response, call):
+                if response.status_code in _NOT_ALLOWED:
+                    raise http.RequestFailed(http.refusal(response))
+                return call.not_yet(http.refusal(response))
+            keeps = call.task.config["keep_body"]
+            body = http.body_of(response) if keeps or wanted is not None else None
+    except NoAnswer as silence:
+        return call.not_yet(str(silence))
+    if "containing" not in call.task.inputs or _contains(body, wanted):
+        return Completion(body if keeps else None)
+    return call.not_yet(f"The answer is {body!r:.200}.")
+
+
+def _contains(body: Any, wanted: Any) -> bool:
+    if isinstance(wanted, dict):
+        return _has_fields(body, wanted)
+    return body is not None and as_text(wanted) in as_text(body)
+
+
+def _has_fields(data: Any, wanted: Any) -> bool:
+    if not isinstance(wanted, dict):
+        return bool(data == wanted)
+    return isinstance(data, dict) and all(
+        key in data and _has_fields(data[key], value) for key, value in wanted.items()
+    )

@@ -1,0 +1,59 @@
+"""Runs an SQL script. Its result is the first rows of the last statement that gives any."""
+
+from pathlib import Path
+
+from headrace.kinds.call import Call, Completion
+from headrace.kinds.checks import require_secret_name, written
+from headrace.sql.binding import Driver, bind
+from headrace.sql.running import Rows, run_sql
+from headrace.sql.statements import Statement, has_own_transactions, split
+from headrace.sql.tokens import SYNTAXES, ScriptError, read_tokens
+from headrace.templating.rendering import UNKNOWN
+from headrace_model.errors import DefinitionError
+from headrace_model.spec import Task
+
+
+def validate(task: Task, root: Path) -> None:
+    statements_of(task)
+
+
+def statements_of(task: Task) -> list[Statement] | None:
+    """Or None, if only a run can tell. The dialect is a secret, so any one may accept them."""
+    require_secret_name(task, "connection")
+    if (pieces := written(task, "script")) == [UNKNOWN]:
+        return None
+    problems = []
+    for dialect in SYNTAXES:
+        try:
+            statements = split(read_tokens(pieces, dialect), whole=task.config.get("whole", False))
+        except ScriptError as problem:
+            problems.append(problem)
+            continue
+        try:
+            has_own_transactions(statements)
+            for statement in statements:
+                bind(statement, Driver(dialect))
+        except ScriptError as problem:
+            problems.insert(0, problem)
+            break
+        if not statements:
+            raise DefinitionError("The SQL has no statement.")
+        return statements
+    if file := task.config.get("file"):
+        raise DefinitionError(problems[0].problem, f"{file}:{problems[0].line}")
+    raise DefinitionError(str(problems[0]))
+
+
+def execute(call: Call) -> Completion:
+    rows = query(call)
+    call.context.set("row_count", rows.total)
+    return Completion(rows.first)
+
+
+def query(call: Call, *, only_to_look: bool = False) -> Rows:
+    config = call.task.config
+    options = {key: config[key] for key in ("transaction", "whole", "max_rows") if key in config}
+    script, origin = call.pieces_of("script"), config.get("file", "the SQL")
+    return run_sql(
+        config["connection"], script, only_to_look=only_to_look, origin=origin, **options
+    )

@@ -1,0 +1,139 @@
+"""Runs a script on a named connection, and gives its first rows as JSON data."""
+
+import math
+import re
+from base64 import b64encode
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from datetime import date, time, timedelta
+from decimal import Decimal
+from itertools import islice
+from typing import Any, NamedTuple
+
+from headrace.runtime import context
+from headrace.sql.binding import Bound, bind
+from headrace.sql.sessions import Session, open_session
+from headrace.sql.statements import has_own_transactions, split
+from headrace.sql.tokens import read_tokens
+from headrace.templating.rendering import Pieces
+from headrace_model.errors import HeadraceError
+
+DEFAULT_ROWS = 1000
+_SHOWN = 2000  # characters of a statement, in the log
+_CANNOT_BIND = re.compile(
+    r"syntax error|no parameter|parameters (are )?not|prepared", re.IGNORECASE
+)
+_ONLY_VALUES = (
+    "\nValues are bound parameters, which a database takes only where a value can stand, and often "
+    "not in CREATE, ALTER, SET or COPY."
+)
+
+
+class QueryFailed(HeadraceError):
+    """The database could not be reached, or refused a statement."""
+
+
+class Rows(NamedTuple):
+    first: list[dict[str, Any]]
+    total: int
+
+
+def run_sql(
+    connection: str,
+    script: str | Pieces,
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    transaction: bool = True,
+    whole: bool = False,
+    max_rows: int = DEFAULT_ROWS,
+    only_to_look: bool = False,
+    origin: str = "the SQL",
+) -> Rows:
+    """In a running task: the rows of the last statement that gives any.
+
+    `connection` names the secret that holds the URL. With `parameters`, `:name` stands for one of
+    them. A `whole` script is sent as one statement. `only_to_look` commits nothing.
+    """
+    session = open_session(context().secret(connection).strip(), only_to_look=only_to_look)
+    pieces: Pieces = [script] if isinstance(script, str) else script
+    statements = split(read_tokens(pieces, session.driver.dialect, parameters), whole=whole)
+    transaction = not has_own_transactions(statements) and transaction
+    bound = [bind(statement, session.driver) for statement in statements]
+    with _reported(f"Cannot connect to {connection!r}"):
+        session.connect()
+    rows, has_begun = Rows([], 0), False
+    with closing(session), session.stoppable():
+        if not transaction:
+            session.commit_each_statement()
+        for each in bound:
+            print(_shown(each.text), flush=True)
+            with _reported(f"The statement on line {each.statement.line} of {origin} failed", each):
+                # Inside a transaction, SQLite passes over some pragmas without a word.
+                if transaction and not has_begun and each.statement.words[0] != "pragma":
+                    session.begin(writes=not all(other.only_reads for other in statements))
+                    has_begun = True
+                rows = _execute(session, each, max_rows) or rows
+        if has_begun and not only_to_look:
+            with _reported("The commit failed"):
+                session.commit()
+    return rows
+
+
+def _execute(session: Session, bound: Bound, max_rows: int) -> Rows | None:
+    answer = session.execute(bound)
+    if answer.columns is None:
+        print(f"-- rows changed: {answer.changed:,}" if answer.changed >= 0 else "-- done")
+        return None
+    names, kept = _distinct(answer.columns), list(islice(answer.rows, max_rows))
+    # Read to the end, as a later row may fail, or call a function for its effect.
+    total = len(kept) + sum(1 for _ in answer.rows)
+    cut = f", of which the result keeps {max_rows:,} (max_rows)" if total > max_rows else ""
+    print(f"-- rows: {total:,}{cut}")
+    return Rows([dict(zip(names, map(_as_data, row), strict=True)) for row in kept], total)
+
+
+@contextmanager
+def _reported(what: str, bound: Bound | None = None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # drivers share no base class, and raise built-in errors too
+        reason = str(getattr(error, "orig", error)).strip()[:_SHOWN]
+        hint = _ONLY_VALUES if bound and bound.parameters and _CANNOT_BIND.search(reason) else ""
+        raise QueryFailed(f"{what}: {reason}{hint}") from None
+
+
+def _shown(text: str) -> str:
+    return text if len(text) <= _SHOWN else f"{text[:_SHOWN]} ..."
+
+
+def _distinct(columns: Sequence[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for column in columns:
+        name, number = column, 1
+        while name in names or (number > 1 and name in columns):
+            name = f"{column}_{(number := number + 1)}"
+        names[name] = None
+    return list(names)
+
+
+def _as_data(cell: Any) -> Any:
+    match cell:
+        case float() if not math.isfinite(cell):
+            return str(cell)
+        case None | str() | int() | float():
+            return cell
+        case Decimal() if cell.is_finite() and cell == cell.to_integral_value():
+            return int(cell)
+        case Decimal() if cell.is_finite() and Decimal(repr(float(cell))) == cell:
+            return float(cell)
+        case date() | time():
+            return cell.isoformat()
+        case timedelta():
+            return cell.total_seconds()
+        case bytes() | bytearray() | memoryview():
+            return b64encode(cell).decode()
+        case list() | tuple():
+            return [_as_data(each) for each in cell]
+        case dict():
+            return {str(key): _as_data(each) for key, each in cell.items()}
+    return str(cell)

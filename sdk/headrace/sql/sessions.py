@@ -1,0 +1,174 @@
+"""One connection to a database, with what each kind of database needs done differently."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from headrace.connections.databases import open_engine, parse_url
+from headrace.extras import importing
+from headrace.kinds.stopping import unless_finished
+from headrace.sql.binding import Bound, Driver
+
+_LOCK_SECONDS = 600  # for a database in a file, which takes one writer at a time
+_BATCH = 1000
+
+
+class NoDatabase(Exception):
+    """Its file is not there, and looking must not create it."""
+
+
+class Answer(NamedTuple):
+    columns: Sequence[str] | None
+    rows: Iterator[Sequence[Any]]
+    changed: int = -1
+
+
+def open_session(url_or_path: str, *, only_to_look: bool) -> "Session":
+    url = parse_url(url_or_path)
+    backend = url.get_backend_name()
+    is_file = backend in ("sqlite", "duckdb") and url.database and ":" not in url.database
+    if only_to_look and is_file and not Path(url.database).exists():
+        raise NoDatabase(f"There is no database at {Path(url.database).absolute()} yet.")
+    if backend == "duckdb":
+        return _DuckDB(url)
+    return {"sqlite": _SQLite, "postgresql+psycopg": _Postgres}.get(
+        "sqlite" if backend == "sqlite" else url.drivername, Session
+    )(url)
+
+
+class Session:
+    """As the DB-API has it: a transaction is open until it is committed."""
+
+    def __init__(self, url: Any) -> None:
+        from sqlalchemy import NullPool
+
+        self._engine = open_engine(url, poolclass=NullPool, **self._engine_options(url))
+        dialect = self._engine.dialect
+        self.driver = Driver(dialect.name, dialect.paramstyle, dialect.identifier_preparer.quote)
+
+    def _engine_options(self, url: Any) -> dict[str, Any]:
+        return {}
+
+    def connect(self) -> None:
+        self._pooled = self._engine.raw_connection()
+        self._connection = self._pooled.driver_connection
+
+    def commit_each_statement(self) -> None:
+        self._engine.dialect.set_isolation_level(self._connection, "AUTOCOMMIT")
+
+    def begin(self, *, writes: bool) -> None:
+        pass
+
+    def commit(self) -> None:
+        self._connection.commit()
+
+    def stoppable(self) -> AbstractContextManager[None]:
+        """Inside it, the end of the attempt is the end of the query."""
+        return nullcontext()
+
+    def execute(self, bound: Bound) -> Answer:
+        cursor = self._connection.cursor()
+        cursor.execute(bound.text, *([bound.parameters] if bound.parameters else []))
+        return _answer(cursor)
+
+    def close(self) -> None:
+        """What is not committed is rolled back."""
+        self._pooled.invalidate()
+
+
+def _answer(cursor: Any) -> Answer:
+    if not cursor.description:
+        return Answer(None, iter(()), cursor.rowcount)
+    batches = iter(lambda: list(cursor.fetchmany(_BATCH)), [])
+    return Answer([column[0] for column in cursor.description], chain.from_iterable(batches))
+
+
+class _SQLite(Session):
+    def __init__(self, url: Any) -> None:
+        super().__init__(url)
+        # SQLite reads a "name" that it does not know as a string, and a `name` never.
+        self.driver = self.driver._replace(quote="`{}`".format)
+
+    def _engine_options(self, url: Any) -> dict[str, Any]:
+        # Left to itself, the driver would begin no transaction for CREATE or DROP.
+        patience = float(url.query.get("timeout", _LOCK_SECONDS))
+        return {"connect_args": {"isolation_level": None, "timeout": patience}}
+
+    def begin(self, *, writes: bool) -> None:
+        # One that reads first and writes later would fail, and not wait, if another wrote.
+        self._connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+
+class _Postgres(Session):
+    def connect(self) -> None:
+        import psycopg
+
+        super().connect()
+        self._connection.add_notice_handler(lambda n: print(f"{n.severity}: {n.message_primary}"))
+        self._connection.prepare_threshold = None  # poolers cannot keep prepared statements
+        self._connection.autocommit = True
+        # For when this process is killed outright. Servers before version 14 lack it.
+        with suppress(psycopg.Error):
+            self._connection.execute("SET client_connection_check_interval = '2s'")
+
+    def begin(self, *, writes: bool) -> None:
+        self._connection.autocommit = False
+
+    def stoppable(self) -> AbstractContextManager[None]:
+        return unless_finished(lambda: self._connection.cancel_safe(timeout=1.5))
+
+    def execute(self, bound: Bound) -> Answer:
+        if not bound.statement.only_reads:
+            return super().execute(bound)
+        # Otherwise the driver would hold every row in memory.
+        cursor = self._connection.cursor()
+        rows = cursor.stream(bound.text, bound.parameters or None)
+        if (first := next(rows, None)) is None:
+            return Answer((), rows)
+        return Answer([column.name for column in cursor.description], chain([first], rows))
+
+
+class _DuckDB(Session):
+    """Through its own driver, as SQLAlchemy has no dialect for it."""
+
+    def __init__(self, url: Any) -> None:
+        with importing("duckdb"):
+            import duckdb
+
+        self._duckdb, self._url = duckdb, url
+        self.driver = Driver("duckdb")
+
+    def connect(self) -> None:
+        path, config = self._url.database or ":memory:", dict(self._url.query)
+        give_up, has_said = time.monotonic() + _LOCK_SECONDS, False
+        while True:
+            try:
+                self._connection = self._duckdb.connect(path, config=config)
+                return
+            except self._duckdb.IOException as error:
+                if "Could not set lock" not in str(error) or time.monotonic() > give_up:
+                    raise
+            if not has_said:
+                print("Waiting for another process to close the database.", flush=True)
+            has_said = True
+            time.sleep(0.2)
+
+    def commit_each_statement(self) -> None:
+        pass
+
+    def begin(self, *, writes: bool) -> None:
+        self._connection.begin()
+
+    def execute(self, bound: Bound) -> Answer:
+        answer = _answer(self._connection.execute(bound.text, bound.parameters))
+        # It answers every statement with rows, if only with how many it changed.
+        if answer.columns in (["Count"], ["Success"]) and not bound.statement.only_reads:
+            counts = [row[0] for row in answer.rows if answer.columns == ["Count"]]
+            return Answer(None, iter(()), counts[0] if counts else -1)
+        return answer
+
+    def close(self) -> None:
+        self._connection.close()

@@ -1,0 +1,91 @@
+"""Splits a script at the semicolons that end its statements."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+from headrace.sql.tokens import ScriptError, Token
+
+_ROUTINES = {"trigger", "function", "procedure"}
+_AFTER_BEGIN = {
+    "transaction",
+    "tran",
+    "work",
+    "deferred",
+    "immediate",
+    "exclusive",
+    "isolation",
+    "read",
+}
+_NOT_CLOSED_BY_END = {"if", "loop", "while", "repeat"}  # as in END IF
+_QUERIES = {"select", "with", "values", "table", "from"}
+_WRITES = {"insert", "update", "delete", "merge", "into"}
+
+
+class Statement:
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        self.tokens = tokens
+
+    @cached_property
+    def words(self) -> list[str]:
+        return [token.word for token in self.tokens if token.kind != "space"]
+
+    @property
+    def line(self) -> int:
+        return next(token.line for token in self.tokens if token.kind != "space")
+
+    @property
+    def only_reads(self) -> bool:
+        return self.words[0] in _QUERIES and _WRITES.isdisjoint(self.words)
+
+    @property
+    def begins(self) -> bool:
+        is_bare = self.words == ["begin"]
+        return is_bare or (self.words[0] in ("begin", "start") and self._second in _AFTER_BEGIN)
+
+    @property
+    def ends(self) -> bool:
+        return self.words[0] in ("commit", "end", "rollback", "abort") and "to" not in self.words
+
+    @property
+    def _second(self) -> str:
+        return "".join(self.words[1:2])
+
+
+def split(tokens: Iterable[Token], *, whole: bool = False) -> list[Statement]:
+    statements = map(Statement, [list(tokens)] if whole else _between_semicolons(tokens))
+    return [each for each in statements if each.words]
+
+
+def _between_semicolons(tokens: Iterable[Token]) -> Iterator[list[Token]]:
+    current: list[Token] = []
+    head: list[str] = []
+    previous, parentheses, blocks = "", 0, 0
+    for token in tokens:
+        word = token.word
+        if word == ";" and parentheses <= 0 and blocks <= 0:
+            yield current
+            current, head, previous, parentheses, blocks = [], [], "", 0, 0
+            continue
+        current.append(token)
+        if token.kind == "space":
+            continue
+        if len(head) < 5:
+            head.append(word)
+        parentheses += (word == "(") - (word == ")")
+        # The body of a trigger or a function has semicolons of its own.
+        if head[0] == "create" and not parentheses and previous != "." and _ROUTINES & set(head):
+            if previous == "end":
+                blocks += word in _NOT_CLOSED_BY_END
+            else:
+                blocks += word in ("begin", "case")
+            blocks -= word == "end"
+        previous = word
+    yield current
+
+
+def has_own_transactions(statements: Sequence[Statement]) -> bool:
+    """Refuses a script that leaves one open, as its work would vanish without a word."""
+    edges = [each for each in statements if each.begins or each.ends]
+    if edges and edges[-1].begins:
+        raise ScriptError("This transaction is never committed. Add COMMIT.", edges[-1].line)
+    return any(each.begins for each in edges)

@@ -1,0 +1,141 @@
+import io
+import os
+import zipfile
+from pathlib import Path
+
+import duckdb
+import pytest
+
+from headrace import dbt
+from headrace.loaders.project import load_project
+from headrace_events.settings import Settings
+from tests.kinds.running import error, mistake, until
+from tests.support.servers import skip_for_lack_of
+
+PROGRAM = Path(__file__).parents[2] / ".tools/dbt/bin/dbt"
+PROFILE = "shop: {target: dev, outputs: {dev: {%s}}}"
+PROJECT = {
+    "dbt_project.yml": "name: shop\nprofile: shop\nseed-paths: [data]",
+    "profiles.yml": PROFILE % "type: duckdb, path: \"{{ env_var('DATABASE') }}\"",
+    "data/orders.csv": "day,amount\n2026-03-01,2\n2026-03-01,3\n2026-03-02,9\n",
+    "models/total.sql": """
+        select sum(amount) as n from {{ ref('orders') }} where day = '{{ var('day') }}'
+    """,
+    "models/schema.yml": "models: [{name: total, columns: [{name: n, data_tests: [not_null]}]}]",
+    "models/draft.sql": "select nonsense",
+    ".dbtignore": "models/draft.sql",
+    "target/compiled.sql": "",
+    "export.csv": "",
+}
+
+
+@pytest.fixture
+def shop(site):
+    for name, text in PROJECT.items():
+        site.write(f"shop/{name}", text)
+    return site
+
+
+@pytest.fixture
+def real_dbt(shop):
+    if not PROGRAM.exists():
+        skip_for_lack_of("these tests need dbt in .tools/dbt, which `make setup` installs")
+    shop.env["PATH"] = os.pathsep.join((os.environ["PATH"], str(PROGRAM.parent)))
+    return shop
+
+
+def test_a_shipped_project_is_built(real_dbt):
+    site = real_dbt
+    document = site.run(
+        """
+        @workflow
+        def nightly():
+            dbt(project_dir="shop", vars={"day": "{{ ds }}"}, env={"DATABASE": "shop.duckdb"})
+        """,
+        *("--at", "2026-03-01"),
+    )
+    assert document["tasks"]["dbt"]["result"] == {"success": 2, "pass": 1}
+    with duckdb.connect(site.folder / "shop.duckdb") as database:
+        assert database.execute("select n from total").fetchall() == [(5,)]
+
+
+@pytest.mark.long
+def test_packages_are_installed_and_failures_are_named(real_dbt):
+    site = real_dbt
+    site.write("common/dbt_project.yml", "name: common")
+    site.write("common/models/shared.sql", "select 1 as n")
+    site.write("shop/packages.yml", "packages: [{local: ../common}]")
+    document = site.run(
+        """
+        @workflow
+        def nightly():
+            commands = ["dbt seed", "dbt run --select shared total", "test"]
+            env = {"DATABASE": "shop.duckdb"}
+            dbt(commands, project_dir="shop", target="dev", vars={"day": "2020-01-01"}, env=env)
+        """,
+        status=1,
+    )
+    assert "dbt test failed. test.shop.not_null_total_n" in document["tasks"]["dbt"]["error"]
+    with duckdb.connect(site.folder / "shop.duckdb") as database:
+        assert database.execute("select n from shared").fetchall() == [(1,)]
+
+
+@pytest.mark.long
+def test_a_cancel_stops_dbts_query_on_the_server(real_dbt, postgres):
+    site, active = real_dbt, "select 1 from pg_stat_activity where wait_event = 'PgSleep'"
+    login = "user: headrace, password: \"{{ env_var('DBT_ENV_SECRET_DB') }}\", dbname: postgres"
+    server = f"type: postgres, host: 127.0.0.1, port: {postgres.port}, schema: public, {login}"
+    site.write("shop/profiles.yml", PROFILE % server)
+    site.write(
+        "shop/models/total.sql", "{{ config(materialized='table') }} select pg_sleep(600)::text"
+    )
+    site.up(
+        """
+        @workflow
+        def nightly():
+            dbt("run", project_dir="shop", env={"DBT_ENV_SECRET_DB": "{{ secret('db') }}"})
+        """,
+        env={"HEADRACE_SECRET_DB": "not-for-the-bus"},
+    )
+    run_id = site.cli("start", "nightly").stdout.strip()
+    until(lambda: postgres.execute(active))
+    site.cli("cancel", run_id)
+    until(lambda: not postgres.execute(active))
+
+
+async def test_a_single_file_ships_what_its_tasks_name_and_no_outputs(shop):
+    shop.write("queries/load.sql", "select 1")
+    shop.write("queries/other.sql", "select 2")
+    file = shop.define("""
+        @workflow
+        def nightly():
+            dbt(project_dir="shop")
+            sql(file="queries/load.sql", connection="db")
+    """)
+    loaded = await load_project(file, Settings())
+    shipped = set(zipfile.ZipFile(io.BytesIO(loaded.bundle)).namelist())
+    inputs = {f"shop/{name}" for name in PROJECT.keys() - {"target/compiled.sql", "export.csv"}}
+    assert shipped == inputs | {"flows.py", "marks.py", "queries/load.sql"}
+    shop.write(".gitignore", "load.sql")
+    (problem,) = (await load_project(file, Settings())).errors
+    assert problem.startswith("flows.py:5: queries/load.sql would not reach the runners")
+
+
+def test_mistakes_are_found_at_load_time():
+    assert "dbt_project.yml' does not exist" in mistake(dbt)
+    Path("dbt_project.yml").write_text("name: shop\n  profile: [")
+    assert mistake(dbt).startswith("dbt_project.yml:2: This is not YAML")
+    Path("dbt_project.yml").write_bytes(b"\xef\xbb\xbfname: shop\r\n")
+    assert "Did you mean 'build'" in mistake(lambda: dbt("dbt biuld"))
+    assert "Pass it in env=" in mistake(lambda: dbt(vars={"key": "{{ secret('api') }}"}))
+    assert "only as project_dir=" in mistake(lambda: dbt("run --project-dir x"))
+    Path("profiles.yml").write_text("shop:\n  outputs:\n    dev:\n      password: hunter2")
+    assert mistake(dbt).startswith("profiles.yml:4: This password would be stored on the bus")
+
+
+def test_values_are_neither_options_nor_templates_to_dbt():
+    Path("dbt_project.yml").write_text("name: shop")
+    options = {"using": {"option": "--full-refresh", "code": "{{ 1 }}"}, "program": "no-dbt"}
+    assert "for an option" in error(lambda: dbt("run -s {{ option }}", **options))
+    assert "as a template" in error(lambda: dbt(vars={"a": "{{ code }}"}, **options))
+    assert 'requirements = ["dbt-duckdb"]' in error(lambda: dbt(**options))
