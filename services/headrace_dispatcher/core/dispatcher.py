@@ -48,7 +48,8 @@ _TICKS_IN_A_GAP = 4
 _ASSIGNMENTS_PER_STEP = 200
 _DEPARTURE_KEPT = timedelta(minutes=10)
 _DEPARTURES_TIDIED = 1000
-_GOODBYE_OF_NOBODY = RunnerStatus("", 0, 0, "", 0, (), 0, 0, (), draining=True)
+# Shows that heartbeats can be written. As a goodbye, it is harmless to every release that reads it.
+_TEST_BEAT = RunnerStatus("", 0, 0, "", 0, (), 0, 0, (), draining=True)
 
 
 class Tick(Struct, frozen=True, tag=True):
@@ -105,6 +106,8 @@ class Dispatcher(Core):
                 self._withdraw(step, attempt.id)
             case AskDispatcher():
                 return reasons.explain(step, event, self._runners, self._backlog)
+            case RunnerStatus(runner=_TEST_BEAT.runner):
+                return None
             case RunnerStatus():
                 self._on_status(step, event)
             case _:
@@ -147,7 +150,7 @@ class Dispatcher(Core):
             self._write_off(step, runner)
         elif runner.has_missed_a_beat:
             step.emit(RollCall(runner.status.runner))
-            step.emit(_GOODBYE_OF_NOBODY)
+            step.emit(_TEST_BEAT)
 
     def _on_status(self, step: Step, status: RunnerStatus) -> None:
         name = status.runner
