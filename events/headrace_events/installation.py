@@ -11,7 +11,6 @@ from headrace_events.blobs import Blobs
 from headrace_events.bus import open_bus
 from headrace_events.bus.seam import Bus
 from headrace_events.messages.base import Message
-from headrace_events.messages.public import Alert, RunStatus, TaskStatus
 from headrace_events.messages.storage import InstallationCreated
 from headrace_events.records import Delivery, Partition, Record
 from headrace_events.settings import Settings
@@ -22,6 +21,7 @@ from headrace_model.errors import NewerFormat, NoInstallation, Unreachable, Usag
 
 STORAGE_FORMAT = 1
 _IDENTITY = Partition(topics.INSTALLATION.name, 0)
+_OF_STATUS = (topics.RUN_STATUS.name, topics.TASK_STATUS.name, topics.ALERTS.name)
 _OF_EVERY_TASK = {
     topics.TASK_READY.name,
     topics.TASK_ASSIGNED.name,
@@ -42,6 +42,8 @@ class Installation:
         self.variables = Variables(bus)
         self.tokens = Tokens(bus)
         self._id = identity.id
+        self._source = f"/headrace/{settings.namespace}"
+        self._json_topics = _OF_STATUS if settings.status_format == "json" else ()
         self._echoes: dict[bytes, Message] = {}
 
     def now(self) -> datetime:
@@ -68,21 +70,19 @@ class Installation:
         return Partition(topic.name, topics.partition_of(key, count))
 
     def record(self, message: Message) -> Record:
-        is_status = isinstance(message, RunStatus | TaskStatus | Alert)
-        if is_status and self.settings.status_format == "json":
+        topic, key = message.topic, message.key
+        if topic.name in self._json_topics:
             value, content_type = codec.to_json(message), "application/json"
         else:
             value, content_type = codec.to_avro(message), "application/avro"
-            if message.topic.name in _OF_EVERY_TASK and len(value) < _ECHO_BYTES:
+            if topic.name in _OF_EVERY_TASK and len(value) < _ECHO_BYTES:
                 if len(self._echoes) >= _ECHOES:
                     self._echoes.clear()
                 self._echoes[value] = message
         # Nobody else reads what the services consume and trim, so it goes without CloudEvents.
-        is_internal = message.topic.keeps is topics.Keeps.UNTIL_CONSUMED
-        source = f"/headrace/{self.settings.namespace}"
-        headers = () if is_internal else codec.headers(message, source, content_type)
-        key = message.key
-        return Record(self.partition_for(message.topic, key), key.encode(), value, headers)
+        is_internal = topic.keeps is topics.Keeps.UNTIL_CONSUMED
+        headers = () if is_internal else codec.headers(message, self._source, content_type)
+        return Record(self.partition_for(topic, key), key.encode(), value, headers)
 
     def decode(self, delivery: Delivery) -> Message:
         """As `codec.decode`, but for what this process has just written it needs no work."""

@@ -76,11 +76,12 @@ class Machine:
         decide(step)
         if step.to_store:
             raise BlobsNeeded(store=list(step.to_store.values()))
-        self._accept(step)
+        if step.messages or step.writes or step.timers or step.afterwards:
+            self._accept(step)
 
     def is_full(self, most_entries: int) -> bool:
         entries = len(self.pending.records) + len(self.pending.changes)
-        size = self.pending.size + sum(map(len, self.fetched.values()))
+        size = self.pending.size + (sum(map(len, self.fetched.values())) if self.fetched else 0)
         return entries >= most_entries or size >= _TRANSACTION_BYTES
 
     def committed(self) -> None:

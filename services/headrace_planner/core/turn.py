@@ -39,6 +39,7 @@ class Turn:
         self.workflow = run.request.workflow
         self.agenda: deque[Job] = deque()
         self.bytes_carried = 0
+        self._keys: dict[Address, str] = {}  # each is asked for many times
 
     @cached_property
     def graph(self) -> Graph:
@@ -62,7 +63,9 @@ class Turn:
         return self.graph.places[address.node]
 
     def key(self, address: Address) -> str:
-        return key_of(self.run_id, address)
+        return self._keys.get(address) or self._keys.setdefault(
+            address, key_of(self.run_id, address)
+        )
 
     def update_run(self, **changes: Any) -> None:
         self.run = replace(self.run, **changes)

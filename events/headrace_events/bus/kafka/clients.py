@@ -77,6 +77,7 @@ class Clients:
             "enable_auto_commit": False,
             "isolation_level": "read_committed",
             "fetch_max_bytes": 2**20,  # so that a slow link can carry it within one request's time
+            "consumer_timeout_ms": 2000,  # how often it looks for work that no event told it of
         }
         return AIOKafkaConsumer(**self._common | defaults | options)
 

@@ -8,6 +8,10 @@ from headrace_events.bus.kafka.clients import CALL_SECONDS, Clients
 from headrace_events.bus.seam import Reader
 from headrace_events.records import Delivery, Positions
 
+# A fetch ends as soon as there is data, so a long one only makes idling cheap. But one sent while
+# we are busy leaves out the partitions with data at hand, which then have to wait for it.
+_WAITING_FETCH_MS, _BUSY_FETCH_MS = 2000, 250
+
 
 class KafkaReader(Reader):
     def __init__(self, clients: Clients, consumer: Any, start: Positions) -> None:
@@ -29,9 +33,14 @@ class KafkaReader(Reader):
             yield cls(clients, consumer, start)
 
     async def read(self, seconds: float) -> list[Delivery]:
-        async with self._clients.calling(seconds + CALL_SECONDS, needs="Read"):
-            # Take every partition at once: one left undrained would hold up its neighbours.
-            fetched = await self._consumer.getmany(timeout_ms=seconds * 1000)
+        fetcher = self._consumer._fetcher
+        fetcher._fetch_max_wait_ms = _WAITING_FETCH_MS
+        try:
+            async with self._clients.calling(seconds + CALL_SECONDS, needs="Read"):
+                # Take every partition at once: one left undrained would hold up its neighbours.
+                fetched = await self._consumer.getmany(timeout_ms=seconds * 1000)
+        finally:
+            fetcher._fetch_max_wait_ms = _BUSY_FETCH_MS
         assignment = self._consumer._subscription.subscription.assignment
         for located, partition in self._partitions.items():
             # The public `position` would block while a trimmed partition's start is looked up.
