@@ -135,7 +135,11 @@ def test_mistakes_are_found_at_load_time():
 
 def test_values_are_neither_options_nor_templates_to_dbt():
     Path("dbt_project.yml").write_text("name: shop")
-    options = {"using": {"option": "--full-refresh", "code": "{{ 1 }}"}, "program": "no-dbt"}
+    options = {
+        "using": {"option": "--full-refresh", "code": "{{ 1 }}", "yaml": "1, b: 2"},
+        "program": "no-dbt",
+    }
     assert "for an option" in error(lambda: dbt("run -s {{ option }}", **options))
     assert "as a template" in error(lambda: dbt(vars={"a": "{{ code }}"}, **options))
+    assert "as YAML" in error(lambda: dbt("run --vars '{a: {{ yaml }}}'", **options))
     assert 'requirements = ["dbt-duckdb"]' in error(lambda: dbt(**options))

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from headrace import sql, task, wait_for_sql
-from headrace.sql.running import run_sql
+from headrace.sql_scripts.running import run_sql
 from tests.kinds.running import error, mistake, outcome, result, run_of
 
 NASTY = "x'); drop table t; -- %s %(p1)s :name ? $1 \\ {{ ds }}"
@@ -50,6 +50,7 @@ def test_values_are_bound_bare_or_inside_quotes(db):
         (NASTY, f"it's {NASTY} on 2026-03-01", 3, "100% :sure; ?")
     ]
     assert db.rows("select n % 4, '%s :a' from t") == [(3, "%s :a")]
+    assert db.rows("select count(*) from t where coalesce('{{ v }}', a) = a", v=None) == [(1,)]
 
 
 def test_lists_expand_after_in(db):
@@ -206,6 +207,8 @@ def test_rows_feed_later_tasks():
         ("select * from t_{{ ds }}", "part of a name"),
         ('select "{{ ds }}"', "part of a name"),
         ("select * from t order by {{ ds }}", "| identifier"),
+        ("select * from t order by abs(a), {{ ds }} desc", "| identifier"),
+        ("select 1 in ({{ files | join(',') }})", "Joined, a list is one value"),
         ("select 1;\ndo $$ select {{ ds }} $$", "Line 2 of the SQL: A value cannot be bound"),
         ("select interval '{{ ds }}' day", "unit inside the quotes"),
         ("select 'open", "never closed"),

@@ -27,6 +27,8 @@ _COMMANDS = (
 )
 _QUIET = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DBT_USE_COLORS": "false"}
 _JINJA = re.compile(r"\{[{%#]")
+_TAKE_YAML = ("--vars", "--args")
+_PLAIN = re.compile(r"[\w.:/+-]*")
 _FAILURES = ("error", "fail", "runtime error")
 _NAMED_FAILURES = 5
 
@@ -55,10 +57,7 @@ def execute(call: Call) -> Completion:
         options.append(f"--target={call.text('target')}")
     if "vars" in call.task.inputs:
         options.append(f"--vars={_as_data(call.input('vars'))}")
-    commands = [
-        [*map(_argument, split_arguments(each)), *options]
-        for each in call.pieces_of_each("commands")
-    ]
+    commands = [[*_arguments(each), *options] for each in call.pieces_of_each("commands")]
     env = {name: as_text(value) for name, value in call.input("env", {}).items()}
     places = config["project_dir"], config.get("profiles_dir")
     return Completion(run_dbt(commands, *places, env=env, program=config.get("program")))
@@ -127,13 +126,21 @@ def _without_dbt(words: Sequence[str]) -> Sequence[str]:
     return words[1:] if words and words[0] == "dbt" else words
 
 
-def _argument(pieces: Pieces) -> str:
-    if pieces and isinstance(pieces[0], Value) and pieces[0].text.startswith("-"):
-        raise BadValue(f"dbt would take the value {pieces[0].text!r:.60} for an option.")
-    for piece in pieces:
-        if isinstance(piece, Value):
-            _as_data(piece.data)
-    return joined(pieces)
+def _arguments(command: Pieces) -> list[str]:
+    words: list[str] = []
+    for pieces in split_arguments(command):
+        is_yaml = any(each.startswith(_TAKE_YAML) for each in (*words[-1:], joined(pieces)))
+        for value in (piece for piece in pieces if isinstance(piece, Value)):
+            _as_data(value.data)
+            if value is pieces[0] and value.text.startswith("-"):
+                raise BadValue(f"dbt would take the value {value.text!r:.60} for an option.")
+            if is_yaml and len(pieces) > 1 and not _PLAIN.fullmatch(value.text):
+                raise BadValue(
+                    f"dbt would read the value {value.text!r:.60} as YAML. Use vars={{...}}, or "
+                    "make all of the argument one value, which is a dict."
+                )
+        words.append(joined(pieces))
+    return words
 
 
 def _as_data(data: Any) -> str:

@@ -74,9 +74,8 @@ def sending(call: Call) -> Iterator["Response"]:
         url += ("&" if "?" in url else "?") + query
     headers, body = {}, None
     if "json" in inputs:
-        data = call.input("json")
         headers["content-type"] = "application/json"
-        body = json.dumps(data) if isinstance(data, str) else as_text(data)
+        body = as_text([call.input("json")])[1:-1]  # in a list, so that text too is JSON
     elif "form" in inputs:
         headers["content-type"], body = "application/x-www-form-urlencoded", _encoded(call, "form")
     elif "body" in inputs:

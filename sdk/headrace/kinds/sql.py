@@ -4,10 +4,10 @@ from pathlib import Path
 
 from headrace.kinds.call import Call, Completion
 from headrace.kinds.checks import require_secret_name, written
-from headrace.sql.binding import Driver, bind
-from headrace.sql.running import Rows, run_sql
-from headrace.sql.statements import Statement, has_own_transactions, split
-from headrace.sql.tokens import SYNTAXES, ScriptError, read_tokens
+from headrace.sql_scripts.binding import Driver, bind
+from headrace.sql_scripts.running import Rows, run_sql
+from headrace.sql_scripts.statements import Statement, has_own_transactions, split
+from headrace.sql_scripts.tokens import SYNTAXES, ScriptError, read_tokens
 from headrace.templating.rendering import UNKNOWN
 from headrace_model.errors import DefinitionError
 from headrace_model.spec import Task

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from headrace.kinds import sql
 from headrace.kinds.call import Call, Completion
-from headrace.sql.sessions import NoDatabase
+from headrace.sql_scripts.sessions import NoDatabase
 from headrace_model.errors import DefinitionError
 from headrace_model.spec import Task
 

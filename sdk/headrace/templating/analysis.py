@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from jinja2 import TemplateSyntaxError, meta, nodes
 
 from headrace.templating.environment import Environment, Identifier, TaskReads, dotted
-from headrace.templating.rendering import UNKNOWN, Pieces, Value, value_of
+from headrace.templating.rendering import JOINED, UNKNOWN, Pieces, Value, value_of
 from headrace_model.bindings import ALL_VALUES, Binding, Output, Param, Template
 from headrace_model.errors import DefinitionError, suggest
 
@@ -81,7 +81,7 @@ def _sketch_of(part: nodes.Node) -> str | Value:
     filters = (part, *part.find_all(nodes.Filter))
     if any(isinstance(each, nodes.Filter) and each.name == "identifier" for each in filters):
         return value_of(Identifier("unknown"))
-    return UNKNOWN
+    return JOINED if isinstance(part, nodes.Filter) and part.name == "join" else UNKNOWN
 
 
 def uses_secret(text: str) -> bool:

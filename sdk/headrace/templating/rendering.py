@@ -30,6 +30,7 @@ class Value(NamedTuple):
 
 Pieces: TypeAlias = list[str | Value]
 UNKNOWN = Value(None, "unknown")  # at load time, what only a run can tell
+JOINED = Value(None, "joined")  # the same, if it ends in the `join` filter
 
 
 def value_of(data: Any) -> Value:

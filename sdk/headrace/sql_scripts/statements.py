@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
-from headrace.sql.tokens import ScriptError, Token
+from headrace.sql_scripts.tokens import ScriptError, Token
 
 _ROUTINES = {"trigger", "function", "procedure"}
 _AFTER_BEGIN = {

@@ -6,10 +6,10 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from headrace.sql.statements import Statement
-from headrace.sql.tokens import ScriptError, Token, syntax_of
+from headrace.sql_scripts.statements import Statement
+from headrace.sql_scripts.tokens import ScriptError, Token, syntax_of
 from headrace.templating.environment import Identifier
-from headrace.templating.rendering import as_text, value_of
+from headrace.templating.rendering import JOINED, as_text, value_of
 
 _PLACEHOLDERS = {
     "qmark": "?",
@@ -21,6 +21,7 @@ _PLACEHOLDERS = {
 }
 _NAME = re.compile(r"\w[\w $-]*")
 _BEFORE_A_NAME = {"join", "into", "update", "table", "view", "exists", "."}
+_CLAUSES = {"select", "from", "group", "having", "order", "limit", "set", "returning"}
 _TYPES = {"date", "time", "timestamp", "timestamptz", "interval"}
 _UNITS = {"year", "quarter", "month", "week", "day", "hour", "minute", "second"}
 _USE_IDENTIFIER = 'For a name, write {{ name | identifier }} or {{ ("day_" ~ ds) | identifier }}.'
@@ -67,21 +68,28 @@ class _Binder:
         self._at = 0  # in the code
 
     def parts(self) -> _Parts:
-        depth = 0
+        clauses = [""]  # the one that is open at each depth of parentheses
         for at, index in enumerate(self._code):
             self._at, token = at, self._tokens[index]
-            depth += (token.word == "(") - (token.word == ")")
+            if token.word == "(":
+                clauses.append("")
+            elif token.word == ")" and clauses[1:]:
+                clauses.pop()
+            elif token.word in _CLAUSES:
+                clauses[-1] = token.word
             if token.values:
-                self._parts[index] = self._replacement(token, is_nested=depth > 0)
+                self._parts[index] = self._replacement(token, clauses)
         return [part for each in self._parts for part in each]
 
-    def _replacement(self, token: Token, *, is_nested: bool) -> _Parts:
+    def _replacement(self, token: Token, clauses: Sequence[str]) -> _Parts:
         if token.kind == "body":
             raise ScriptError(
                 "A value cannot be bound between dollar quotes. Pass it to a function as an "
                 "argument, or set it first with set_config and read it with current_setting.",
                 token.line,
             )
+        if token.values[0] is JOINED and "in" in (self._word(-1), self._word(-2)):
+            raise ScriptError("Joined, a list is one value. Write in {{ the_list }}.", token.line)
         if token.kind == "string":
             return self._string(token)
         if token.kind == "name" or self._touches_a_word():
@@ -89,7 +97,7 @@ class _Binder:
         data = token.values[0].data
         if isinstance(data, Identifier):
             return [self._quoted(data, token.line)]
-        if self._wants_a_name(is_nested=is_nested):
+        if self._wants_a_name(clauses):
             raise ScriptError(f"A name goes here, and not a value. {_USE_IDENTIFIER}", token.line)
         if self._word(-1) == "in":
             return self._list(data)
@@ -107,14 +115,17 @@ class _Binder:
                 "Build all of the text inside the {{ }}.",
                 token.line,
             )
+        # As in SQL's own ||, and not the word "null".
+        is_null = any(value.data is None for value in token.values)
+        parameter = _Parameter(None if is_null else token.content)
         if (type := self._word(-1)) not in _TYPES or self._driver.dialect == "sqlite":
-            return [_Parameter(token.content)]
+            return [parameter]
         if type == "interval" and self._word(1).removesuffix("s") in _UNITS:
             raise ScriptError(
                 "Put the unit inside the quotes: interval '{{ n }} days'.", token.line
             )
         self._erase(-1)
-        return ["CAST(", _Parameter(token.content), f" AS {type})"]
+        return ["CAST(", parameter, f" AS {type})"]
 
     def _list(self, data: Any, in_at: int = -1) -> _Parts:
         items = data if isinstance(data, list | tuple) else [data]
@@ -136,12 +147,12 @@ class _Binder:
             )
         return ".".join(map(self._driver.quote, name.split(".")))
 
-    def _wants_a_name(self, *, is_nested: bool) -> bool:
+    def _wants_a_name(self, clauses: Sequence[str]) -> bool:
         before = (self._word(-2), self._word(-1))
         # Not the FROM of `extract(day from ...)` or of `is distinct from`.
-        is_table = before[1] == "from" and not is_nested and before[0] != "distinct"
+        is_table = before[1] == "from" and len(clauses) == 1 and before[0] != "distinct"
         # Some databases would sort by the constant, and say nothing.
-        is_key = before in (("order", "by"), ("group", "by"))
+        is_key = clauses[-1] in ("order", "group") and before[1] in ("by", ",")
         return is_table or is_key or before[1] in _BEFORE_A_NAME or self._word(1) == "."
 
     def _touches_a_word(self) -> bool:

@@ -11,10 +11,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from headrace.runtime import context
-from headrace.sql.binding import Bound, bind
-from headrace.sql.sessions import Session, open_session
-from headrace.sql.statements import has_own_transactions, split
-from headrace.sql.tokens import read_tokens
+from headrace.sql_scripts.binding import Bound, bind
+from headrace.sql_scripts.sessions import Session, open_session
+from headrace.sql_scripts.statements import has_own_transactions, split
+from headrace.sql_scripts.tokens import read_tokens
 from headrace.templating.rendering import Pieces
 from headrace_model.errors import HeadraceError
 
