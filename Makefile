@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 
 .PHONY: setup demo test check format bench chaos
 
-setup: .venv/with-dev-tools .tools/dbt/ready
+setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready
 
 # The schemas are copied on install, so a change to them installs again.
 .venv/with-headrace: pyproject.toml requirements.txt $(wildcard schemas/*.avsc)
@@ -22,11 +22,20 @@ setup: .venv/with-dev-tools .tools/dbt/ready
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .tools/dbt -r $<
 	touch $@
 
+# Airflow holds FastAPI back, and the other tests must see Headrace without it.
+.tools/airflow/ready: tests/airflow/requirements.txt .venv/with-headrace
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/airflow
+	grep -v ^fastapi= requirements.txt > .tools/airflow/pins.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .tools/airflow --refresh-package headrace \
+		-c .tools/airflow/pins.txt -r $< -e ".[airflow]"
+	touch $@
+
 demo: .venv/with-headrace
 	$(BIN)/python examples/orders/demo.py
 
 test: setup
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	.tools/airflow/bin/pytest tests/airflow
 
 check: setup
 	$(BIN)/ruff check
@@ -41,6 +50,7 @@ format: setup
 chaos: setup
 	$(BIN)/python -m tests.simulation --seeds 10000
 	$(BIN)/pytest -m long --capture no
+	.tools/airflow/bin/pytest -m long --capture no tests/airflow
 
 bench: setup
 	$(BIN)/python -m benchmarks

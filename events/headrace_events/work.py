@@ -64,6 +64,17 @@ class Upstream(Struct, frozen=True, omit_defaults=True):
         return values[key]
 
 
+class Standing(Struct, frozen=True, omit_defaults=True):
+    """What a task that converses is told of itself and its run."""
+
+    last_attempt: int  # the number of the one after which there is no retry
+    repairs: int
+    run_started_at: datetime | None
+    is_backfill: bool = False
+    notes: Payload | None = None
+    child: tuple[TaskState, str, str | None] | None = None  # how it ended, in words, and its id
+
+
 class Work(Struct, frozen=True, omit_defaults=True):
     """All that a worker needs for one attempt, beside the code."""
 
@@ -73,3 +84,5 @@ class Work(Struct, frozen=True, omit_defaults=True):
     items: dict[str, tuple[Payload, ...]] = {}
     previous: Payload | None = None  # the result of the innermost loop's last pass
     error: str | None = None  # for a callback, what went wrong
+    standing: Standing | None = None
+    preload: str | None = None

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 from msgspec import Struct
 
+from headrace_model.errors import BadValue
 from headrace_model.params import ParamType
 from headrace_model.values import pick
 
@@ -97,7 +98,14 @@ class Text(_Binding, frozen=True):
     is_json: bool = False
 
 
-Binding: TypeAlias = Literal | Param | Output | Item | Template | List | Dict | Text
+class Indexes(_Binding, frozen=True):
+    """0, 1, 2 and so on: as many as the lengths of these lists or dicts, taken by `count`."""
+
+    of: tuple[Binding, ...]
+    count: typing.Literal["sum", "min", "max"] = "sum"
+
+
+Binding: TypeAlias = Literal | Param | Output | Item | Template | List | Dict | Indexes | Text
 
 
 class Sources(Protocol):
@@ -128,10 +136,20 @@ def evaluate(binding: Binding, sources: Sources) -> Any:
             return sources.render(binding)
         case List(items):
             return [evaluate(item, sources) for item in items]
+        case Indexes(of, count):
+            return _indexes([evaluate(each, sources) or [] for each in of], count)
         case Dict(entries):
             return {key: evaluate(entry, sources) for key, entry in entries.items()}
         case Text():
             raise TypeError("The planner fills in a Text before anything evaluates it.")
+
+
+def _indexes(values: list[Any], count: str) -> list[int]:
+    for value in values:
+        if not isinstance(value, list | dict):
+            raise BadValue(f"Only a list or a dict can be mapped over, not {value!r:.80}.")
+    lengths = [len(value) for value in values]
+    return list(range({"sum": sum(lengths), "min": min(lengths), "max": max(lengths)}[count]))
 
 
 def walk(*bindings: Binding) -> Iterator[Binding]:
@@ -141,7 +159,7 @@ def walk(*bindings: Binding) -> Iterator[Binding]:
         match binding:
             case Template(_, names, tasks):
                 yield from walk(*names.values(), *tasks.values())
-            case List(items):
+            case List(items) | Indexes(items):
                 yield from walk(*items)
             case Dict(entries):
                 yield from walk(*entries.values())

@@ -24,6 +24,7 @@ class Link:
     is_parent: bool = False  # its ending counts in the target's join
     is_awaited: bool = False  # the target gets no verdict before it ends, whatever the join
     outcomes: tuple[str, ...] | None = None
+    parts: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
@@ -36,6 +37,7 @@ class Place:
     is_callback: bool = False
     before: dict[str, Link] = field(default_factory=dict)
     after: list[Link] = field(default_factory=list)
+    outer: dict[str, Link] = field(default_factory=dict)  # from those that its map has waited for
     reads: tuple[Output | Item, ...] = ()
     has_texts: bool = False
     parents: int = 0
@@ -48,6 +50,10 @@ class Place:
 
 def callback_id(node: str, event: CallbackEvent) -> str:
     return f"{node}:{event}" if node else f":{event}"
+
+
+def counts_singly(node: Node) -> bool:
+    return isinstance(node.body, Map) and node.body.counts_singly
 
 
 def inputs_of(node: Node) -> tuple[Binding, ...]:
@@ -71,9 +77,14 @@ class Graph:
         for owner, scope in self.scopes.items():
             self._link_scope(owner, scope)
         for place in self.places.values():
-            place.parents = sum(link.is_parent for link in place.before.values())
-            place.awaited = sum(link.is_awaited for link in place.before.values())
-        self.looks_back = any(node.policy.depends_on_past for node in workflow.root.nodes)
+            links = (*place.before.values(), *place.outer.values())
+            place.parents = sum(link.is_parent for link in links)
+            place.awaited = sum(link.is_awaited for link in links)
+        self.leaves = frozenset(workflow.leaves)
+        self.looks_back = any(
+            node.policy.depends_on_past or (isinstance(node.body, Task) and node.body.converses)
+            for node in workflow.root.all_nodes()
+        )
 
     def label(self, address: Address) -> str:
         return address.label(self.places[address.node].node.name)
@@ -163,11 +174,19 @@ class Graph:
 
     def _link_scope(self, owner: str, scope: Scope) -> None:
         for edge in scope.edges:
-            for end in (edge.source, edge.target):
+            whole = self.places.get(owner)
+            is_outer = bool(whole and counts_singly(whole.node) and edge.source in whole.before)
+            for end in (edge.target,) if is_outer else (edge.source, edge.target):
                 if self._place(end, None).owner != owner:
                     raise DefinitionError(f"An edge reaches {end!r} from outside its map or loop.")
-            link = self._link(edge.source, edge.target)
-            link.is_parent = True
+            if is_outer:
+                link = Link(edge.source, edge.target)
+                link = self.places[edge.target].outer.setdefault(edge.source, link)
+            else:
+                link = self._link(edge.source, edge.target)
+            link.is_parent |= edge.is_parent
+            link.is_awaited |= is_outer or not edge.is_parent
+            link.parts += edge.parts if edge.is_parent or not link.is_parent else ()
             if edge.outcomes is not None:
                 link.outcomes = (*(link.outcomes or ()), *edge.outcomes)
                 link.is_awaited = True

@@ -68,7 +68,7 @@ def decide(
     """The verdict, or None if the `more` parents yet to end could still change it."""
     if more and join.waits_for_all:
         return None
-    verdicts = {_verdict(join, seen | added, dict(named)) for added in _continuations(more)}
+    verdicts = {_verdict(join, seen | added, named) for added in _continuations(more)}
     return verdicts.pop() if len(verdicts) == 1 else None
 
 
@@ -77,11 +77,14 @@ def _continuations(more: int) -> Iterator[frozenset[Ending]]:
         yield from map(frozenset, combinations(_STILL_POSSIBLE, size))
 
 
-def _verdict(join: Join, seen: frozenset[Ending], named: dict[str, Ending]) -> Verdict | None:
+def _verdict(
+    join: Join, seen: frozenset[Ending], named: frozenset[tuple[str, Ending]]
+) -> Verdict | None:
     def test(leaf: Ended) -> bool | None:
         if leaf.source is None:
             return not seen.isdisjoint(leaf.endings)
-        return named[leaf.source] in leaf.endings if leaf.source in named else None
+        endings = {ending for source, ending in named if source == leaf.source}
+        return not endings.isdisjoint(leaf.endings) if endings else None
 
     runs = join.runs.holds(test)
     if runs is not False:

@@ -13,7 +13,7 @@ from headrace_model import limits
 from headrace_model.errors import BadValue, suggest
 from headrace_model.values import to_json
 
-Kind = Literal["any", "str", "int", "float", "bool", "date", "datetime", "list", "dict"]
+Kind = Literal["any", "json", "str", "int", "float", "bool", "date", "datetime", "list", "dict"]
 
 _SCALARS: dict[str, type] = {"str": str, "int": int, "float": float, "bool": bool}
 _CALENDAR: dict[str, Callable[[str], date]] = {
@@ -41,7 +41,7 @@ class ParamType(Struct, frozen=True, omit_defaults=True):
 
     def check(self, value: Any) -> Any:
         """The value as JSON data. Raises ValueError, saying what was expected."""
-        if value is None and (self.optional or self.kind == "any"):
+        if value is None and (self.optional or self.kind in ("any", "json")):
             return None
         try:
             checked = self._convert(value)
@@ -101,11 +101,14 @@ class Parameter(Struct, frozen=True, omit_defaults=True):
     name: str
     type: ParamType
     default: Any = UNSET
+    gathers: bool = False  # it is a dict of all that the run was given, declared or not
 
 
 def resolve_params(declared: Sequence[Parameter], given: Mapping[str, Any]) -> str:
     """A run's parameters as a JSON object: checked, and with defaults filled in."""
     names = [parameter.name for parameter in declared]
+    if gatherer := next((each.name for each in declared if each.gathers), None):
+        given = _gathered(gatherer, declared, given)
     for name in given:
         if name not in names:
             raise BadValue(f"The workflow has no parameter {name!r}. {suggest(name, names)}")
@@ -120,6 +123,21 @@ def resolve_params(declared: Sequence[Parameter], given: Mapping[str, Any]) -> s
         except ValueError as error:
             raise BadValue(f"The parameter {name!r} {error}.") from None
     return to_json(values, "The set of parameters", limits.PARAMS_BYTES).decode()
+
+
+def _gathered(name: str, declared: Sequence[Parameter], given: Mapping[str, Any]) -> dict[str, Any]:
+    defaults = {each.name: each.default for each in declared if each.name != name}
+    whole = given.get(name, {})
+    if not isinstance(whole, dict):
+        raise BadValue(f"The parameter {name!r} must be {_EXAMPLES['dict']}, not {whole!r:.80}.")
+    # Beside the dict itself, a default was not given: an earlier check has filled it in.
+    whole = whole | {
+        key: value
+        for key, value in given.items()
+        if key != name and value is not UNSET
+        if name not in given or key in whole or value != defaults.get(key, UNSET)
+    }
+    return {key: value for key, value in whole.items() if key in defaults} | {name: whole}
 
 
 def parse_params(declared: Sequence[Parameter], texts: Mapping[str, str]) -> dict[str, Any]:

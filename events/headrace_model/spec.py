@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -36,6 +36,8 @@ class Task(_Body, frozen=True):
     kind: str
     config: dict[str, Any] = {}
     inputs: dict[str, Binding] = {}
+    converses: bool = False  # it is told its Standing, and may enquire and start child runs
+    preload: str | None = None  # a module that its workers are forked with
 
 
 class Map(_Body, frozen=True):
@@ -46,6 +48,9 @@ class Map(_Body, frozen=True):
     combine: Literal["zip", "product"] = "zip"
     concurrency: int | None = None
     if_empty: Literal["success", "skipped"] = "success"
+    # As in Airflow: each instance in it counts as a parent of what follows, and its result lists
+    # those of its output node that are not None, however the others have ended.
+    counts_singly: bool = False
 
 
 class Loop(_Body, frozen=True):
@@ -60,6 +65,7 @@ class ChildRun(_Body, frozen=True):
     workflow: str
     params: dict[str, Binding] = {}
     wait: bool = True
+    logical_time: datetime | None = None  # if not its parent's
 
 
 class PartnerRun(_Body, frozen=True):
@@ -103,11 +109,17 @@ class Node(Struct, frozen=True, omit_defaults=True):
 
 
 class Edge(Struct, frozen=True, omit_defaults=True):
-    """With `outcomes`, a branch edge: it is taken if its source chooses any one of them."""
+    """With `outcomes`, a branch edge: it is taken if its source chooses any one of them.
+
+    In a map that counts singly, its source may be a parent of the map.
+    """
 
     source: str
     target: str
     outcomes: tuple[str, ...] | None = None
+    parts: tuple[str, ...] = ()  # of a source that counts singly, the nodes in it that are meant
+    # If not, the source is waited for, and counts only as a branch or where the join names it.
+    is_parent: bool = True
 
 
 class Scope(Struct, frozen=True, omit_defaults=True):
@@ -139,6 +151,7 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     tags: tuple[str, ...] = ()
     description: str | None = None
     where: str | None = None
+    leaves: tuple[str, ...] = ()  # those that decide under that rule, if not the graph's own
     # What these parameters become as a run starts, if it has left them at their defaults.
     late_defaults: dict[str, Binding] = {}
 

@@ -107,6 +107,7 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
     end: datetime | None = None
     deadline: Cron | None = None
     allow_cycle: bool = False
+    dated_by_previous_tick: bool = False  # a tick's run is about the interval that it ends
 
     @property
     def sources(self) -> tuple[Source, ...]:

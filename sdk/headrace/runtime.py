@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -21,10 +21,12 @@ from headrace_model import limits
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import BadValue, UsageError, suggest
 from headrace_model.names import derive_id, require_label
+from headrace_model.triggers import Clock
 from headrace_model.values import to_json
 
 if TYPE_CHECKING:
     from headrace.authoring.triggers import Asset
+    from headrace_events.enquiries import Enquiry
 
 
 class Skip(Exception):
@@ -56,6 +58,10 @@ class Host(Protocol):
     def variables(self) -> Mapping[str, Any]: ...
     def secret(self, name: str) -> str: ...
     def make_work_dir(self) -> Path: ...
+    def enquire(self, enquiry: Enquiry) -> Any: ...
+    def conceal(self, secrets: Sequence[str]) -> None: ...
+    def set_variable(self, name: str, json: str | None) -> None: ...
+    def updates_of(self, asset: str) -> list[Event]: ...
 
 
 _MISSING: Any = object()
@@ -93,6 +99,11 @@ class Context:
     def ds(self) -> str:
         return self.logical_time.date().isoformat()
 
+    @property
+    def clocks(self) -> tuple[Clock, ...]:
+        """The workflow's schedules."""
+        return self._facts.clocks
+
     @cached_property
     def data_interval(self) -> Interval:
         """From the previous tick to the logical time. Without a schedule, it is empty."""
@@ -103,7 +114,7 @@ class Context:
         at = min(
             [self._facts.logical_time, *(each.time for each in self.events if each.kind == "cron")]
         )
-        ticks = (tick_before(clock, at, anchor=at) for clock in self._facts.clocks)
+        ticks = (tick_before(clock, at, anchor=at) for clock in self.clocks)
         return Interval(max(filter(None, ticks), default=end).astimezone(end.tzinfo), end)
 
     @property

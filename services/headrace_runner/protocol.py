@@ -53,6 +53,26 @@ class WantSecret(_Frame, frozen=True):
     name: str
 
 
+class WantUpdates(_Frame, frozen=True):
+    asset: str
+
+
+class Enquire(_Frame, frozen=True):
+    enquiry: bytes
+    about: str | None = None  # another workflow
+
+
+class Conceal(_Frame, frozen=True):
+    """Secrets that the task has come by in some other way."""
+
+    values: tuple[str, ...]
+
+
+class SetVariable(_Frame, frozen=True):
+    name: str
+    json: str | None
+
+
 class Finished(_Frame, frozen=True):
     outcome: Outcome
     result: bytes | None = None
@@ -66,7 +86,16 @@ class Finished(_Frame, frozen=True):
     is_spent: bool = False  # the task left something behind, so the worker must go
 
 
-Question: TypeAlias = WantBlob | WantValues | WantVariables | WantSecret
+Question: TypeAlias = (
+    WantBlob
+    | WantValues
+    | WantVariables
+    | WantSecret
+    | WantUpdates
+    | Enquire
+    | Conceal
+    | SetVariable
+)
 FromWorker: TypeAlias = Begun | Question | Finished
 
 decode_to_worker = msgspec.msgpack.Decoder(Start | Reply).decode

@@ -9,6 +9,7 @@ from headrace.authoring.workflows import DEFINED, Built, WorkflowFunction
 from headrace_model.errors import UsageError, suggest
 from headrace_model.spec import Approval, ChildRun
 from headrace_model.validation import validate
+from headrace_testing.dags import Dag
 from headrace_testing.replacing import Replacements
 
 
@@ -17,16 +18,22 @@ class Project:
 
     def __init__(
         self,
-        main: WorkflowFunction,
-        others: Iterable[WorkflowFunction],
+        main: WorkflowFunction | Dag,
+        others: Iterable[WorkflowFunction | Dag],
         stand_ins: Mapping[Any, Any],
         code_dir: Path | None,
     ) -> None:
-        file = Path(inspect.getfile(inspect.unwrap(main.function))).absolute()
+        if isinstance(main, Dag):
+            file, others = main.root / main.name, (*main.others.values(), *others)
+        else:
+            file = Path(inspect.getfile(inspect.unwrap(main.function))).absolute()
         self.code_dir = code_dir or file.parent
         self.workflows: dict[str, Built] = {}
-        known = {each.name: each for each in (*DEFINED, *others, main)}  # the latest wins
+        offered: tuple[WorkflowFunction | Dag, ...] = (*others, main)
+        known = {each.name: each for each in (*DEFINED, *offered)}  # the latest wins
         replacements, wanted = Replacements(stand_ins), [main.name]
+        if isinstance(main, Dag):  # its operators name their children only as they run
+            wanted += [each.name for each in offered]
         while wanted:
             if (name := wanted.pop()) in known and name not in self.workflows:
                 built = known[name].build(str(self.code_dir), file.name)

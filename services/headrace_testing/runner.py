@@ -5,9 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from headrace.authoring.builder import Code
 from headrace_events.masking import Masker
-from headrace_events.messages.attempts import Result, TaskReady, ValuesGiven, ValuesWanted
+from headrace_events.messages.attempts import (
+    AttemptAsks,
+    Result,
+    TaskReady,
+    ValuesGiven,
+    ValuesWanted,
+)
 from headrace_events.payloads import NULL, Payload
 from headrace_events.secret_store import key_of
 from headrace_model import limits
@@ -36,7 +44,8 @@ class InlineRunner:
         self._project = project
         self._variables = {name.lower(): value for name, value in variables.items()}
         self._secrets = {key_of(name): value for name, value in secrets.items()}
-        self._masker = Masker(secrets.values())
+        self._concealed = set(secrets.values())
+        self._masker = Masker(self._concealed)
 
     def execute(self, ready: TaskReady) -> Result:
         self._attempt = ready.attempt
@@ -73,6 +82,21 @@ class InlineRunner:
                 if (value := self._secrets.get(key_of(name))) is None:
                     return Reply(error=f"The secret {name!r} is not set. Give it in `secrets`.")
                 return Reply(value.encode(errors="surrogateescape"))
+            case protocol.Enquire(json, about):
+                about, enquiry = about or self._attempt.workflow, self._pack(json) or NULL
+                (given,) = self._planner.feed(AttemptAsks(self._attempt, NAME, "", about, enquiry))
+                assert isinstance(given, ValuesGiven)
+                return Reply(self._planner.unpack(given.values or NULL), given.error)
+            case protocol.Conceal(values):
+                self._concealed.update(values)
+                self._masker = Masker(self._concealed)
+                return Reply()
+            case protocol.SetVariable(name, text):
+                self._variables.pop(name, None)
+                self._variables |= {} if text is None else {name: msgspec.json.decode(text)}
+                return Reply()
+            case protocol.WantUpdates():
+                return Reply(b"[]")
 
     def _find_code(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:
         return self._project.workflows[workflow].code[node]

@@ -41,7 +41,10 @@ class Outcome(StrEnum):
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
-    """How an attempt ended. `again_after` is the wait, in seconds, that the task asks for."""
+    """How an attempt ended. `again_after` is the wait, in seconds, that the task asks for.
+
+    One that is rescheduled may give a ChildRun as its `result`, and wait for that instead.
+    """
 
     outcome: Outcome
     result: Payload | None = None
@@ -141,7 +144,7 @@ class RollCall(_ToRunner, frozen=True):
 
 
 class ValuesGiven(_ToRunner, frozen=True):
-    """The answer to ValuesWanted."""
+    """The answer to ValuesWanted or AttemptAsks."""
 
     request: str
     state: TaskState
@@ -179,3 +182,16 @@ class ValuesWanted(_OfAttempt, frozen=True):
     runner: str
     request: str
     task: str
+
+
+class AttemptAsks(_OfAttempt, frozen=True):
+    """A running task's `Enquiry`, for the planner of the workflow that it is `about`."""
+
+    runner: str
+    request: str
+    about: str
+    enquiry: Payload
+
+    @property
+    def key(self) -> str:
+        return self.about

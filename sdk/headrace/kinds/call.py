@@ -10,7 +10,7 @@ from headrace.runtime import Context, Host
 from headrace_events.work import Work
 from headrace_model.bindings import Binding, List, Literal, Template, evaluate
 from headrace_model.errors import BadValue
-from headrace_model.spec import Task
+from headrace_model.spec import ChildRun, Task
 
 if TYPE_CHECKING:
     from headrace.templating.rendering import Pieces
@@ -22,6 +22,17 @@ class Completion(NamedTuple):
     poll_again_after: float | None = None
     # The result is a line of output, so a secret in it is masked and not refused.
     was_printed: bool = False
+    child: ChildRun | None = None  # a task that converses is polled again once this has answered
+
+
+@dataclass
+class Judged(Exception):
+    """A failure of the user's code on whose retry the kind has already decided."""
+
+    error: BaseException
+    advice: str | None = None
+    retryable: bool = True
+    again_after: float | None = None
 
 
 @dataclass

@@ -3,13 +3,19 @@
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from headrace.authoring.workflows import WorkflowFunction
-from headrace.loaders.python import import_workflows, imports_headrace
+from headrace.airflow.finding import dag_files
+from headrace.airflow.refusals import advice_on
+from headrace.authoring.workflows import DEFINED, WorkflowFunction
+from headrace.extras import importing
+from headrace.loaders.python import import_file, imports
 from headrace.loaders.report import Report, Request
 from headrace_model.errors import DefinitionError, HeadraceError
 from headrace_model.moments import tick_after
@@ -17,33 +23,61 @@ from headrace_model.spec import Workflow
 from headrace_model.triggers import Cron, Files
 from headrace_model.validation import validate
 
+if TYPE_CHECKING:
+    from headrace.airflow.loading import DagLoader
+
 
 def load(request: Request) -> Report:
     root, report = Path(request.root), Report()
     watched = {Path(folder) for folder in request.watched}
+    files = [Path(file) for file in request.files]
+    of_airflow = dag_files(root, files)
+    dag_loader = cache(partial(_dag_loader, root, request))
     # Shallow files first: they name the watched folders, and what lands there is never code.
-    for file in sorted(map(Path, request.files), key=lambda file: len(file.parts)):
+    for file in sorted(files, key=lambda file: len(file.parts)):
         if not watched.isdisjoint((root / file).parents[: -len(root.parts)]):
             continue
         Path(request.report_file).write_bytes(msgspec.json.encode(Report(loading=str(file))))
+        known, builders = len(DEFINED), list[Callable[[], Workflow]]()
         try:
-            wanted = request.is_one_file or imports_headrace(root / file)
-            defined = import_workflows(root, file) if wanted else []
+            if file in of_airflow and not _is_native(root / file):
+                loader = dag_loader()
+                builders += [partial(loader.spec_of, dag) for dag in loader.dags_in(file)]
+                report.errors += map(str, loader.problems_in_sources())
+            elif request.is_one_file or imports(root / file, "headrace"):
+                import_file(root, file)
         except BaseException as error:
-            report.errors.append(_describe(error, root, file))
+            report.errors.append(_describe(error, root, file, is_dag_file=file in of_airflow))
             continue
-        for function in defined:
+        builders += [partial(_spec_of, function, root, file) for function in DEFINED[known:]]
+        for build in builders:
             try:
-                watched |= _watched_folders(_add(report, function, root, file))
+                watched |= _watched_folders(_add(report, build()))
             except BaseException as error:
                 report.errors.append(_describe(error, root, file))
+    if dag_loader.cache_info().currsize:
+        report.warnings += dict.fromkeys(dag_loader().warnings)
     # A broken module is met again through each file that imports it.
     report.errors = list(dict.fromkeys(report.errors))
     return report
 
 
-def _add(report: Report, function: WorkflowFunction, root: Path, file: Path) -> Workflow:
-    spec = function.build(str(root), file.as_posix()).spec
+def _dag_loader(root: Path, request: Request) -> "DagLoader":
+    with importing("airflow"):
+        from headrace.airflow.loading import DagLoader
+    return DagLoader(root, request.variables)
+
+
+def _is_native(file: Path) -> bool:
+    """One that only speaks of Airflow needs none to be loaded."""
+    return imports(file, "headrace") and not imports(file, "airflow")
+
+
+def _spec_of(function: WorkflowFunction, root: Path, file: Path) -> Workflow:
+    return function.build(str(root), file.as_posix()).spec
+
+
+def _add(report: Report, spec: Workflow) -> Workflow:
     warnings = validate(spec)
     for source in (*spec.trigger.sources, spec.trigger.deadline):
         if isinstance(source, Cron) and tick_after(source, datetime.now(UTC)) is None:
@@ -57,7 +91,7 @@ def _watched_folders(spec: Workflow) -> set[Path]:
     return {Path(each.folder).resolve() for each in spec.trigger.sources if isinstance(each, Files)}
 
 
-def _describe(error: BaseException, root: Path, file: Path) -> str:
+def _describe(error: BaseException, root: Path, file: Path, *, is_dag_file: bool = False) -> str:
     """One line, which starts with the innermost place in the user's own files."""
     if isinstance(error, DefinitionError) and error.where:
         return str(error)
@@ -68,6 +102,8 @@ def _describe(error: BaseException, root: Path, file: Path) -> str:
         message = f"{type(error).__name__}: {error.msg}"
     elif isinstance(error, SystemExit):
         message = "The file exits when it is imported. Put that under `if __name__ == '__main__':`."
+    elif is_dag_file and (advice := advice_on(error)):
+        message = f"{' '.join(message.split()).rstrip('.')}. {advice}"
     elif isinstance(error, ModuleNotFoundError):
         message += (
             ". Install it or add it to `requirements`, or if it is yours, import it by its path "

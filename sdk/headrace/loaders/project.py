@@ -52,9 +52,9 @@ async def load_project(
         store = EnvironmentStore(settings)
         recipe = await store.pin(recipe)
         async with store.using(recipe, _announce_build) as environment:
-            report = await _load_in_subprocess(path, include, watched, environment)
+            report = await _load_in_subprocess(path, settings, watched, environment)
     else:
-        report = await _load_in_subprocess(path, include, watched, OWN_ENVIRONMENT)
+        report = await _load_in_subprocess(path, settings, watched, OWN_ENVIRONMENT)
     if not report.errors:
         errors, warnings = check_together(report.workflows)
         report.errors += map(str, errors)
@@ -77,12 +77,12 @@ def _announce_build() -> None:
 
 
 async def _load_in_subprocess(
-    path: Path, include: Sequence[str], watched: Collection[Path], environment: Environment
+    path: Path, settings: Settings, watched: Collection[Path], environment: Environment
 ) -> Report:
     # Chosen here, so that the subprocess needs few libraries that a project might pin otherwise.
     try:
         files = (
-            await asyncio.to_thread(bundles.select_files, path, include, watched)
+            await asyncio.to_thread(bundles.select_files, path, settings.include, watched)
             if path.is_dir()
             else [Path(path.name)]
         )
@@ -97,6 +97,7 @@ async def _load_in_subprocess(
             is_one_file=not path.is_dir(),
             watched=tuple(map(str, watched)),
             report_file=str(answer),
+            variables=settings.variables,
         )
         question.write_bytes(msgspec.json.encode(request))
         command = (environment.python, "-B", "-P", "-m", "headrace.loaders")

@@ -3,17 +3,46 @@
 import ast
 import importlib
 import importlib.util
+import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
+from headrace.airflow.home import settle_on_import
 from headrace.authoring.workflows import DEFINED, WorkflowFunction
 from headrace_model.names import derive_id
 
 
-def imports_headrace(file: Path) -> bool:
+class _Imports:
+    """What importing has done to a worker, which no task is to be blamed for or to lose."""
+
+    def __init__(self) -> None:
+        self.threads: set[threading.Thread] = set()
+        self._variables: dict[str, dict[str, str]] = {}
+
+    @contextmanager
+    def recording(self, file: str) -> Iterator[None]:
+        before = dict(os.environ)
+        yield
+        self.threads.update(threading.enumerate())
+        self._variables.setdefault(file, {}).update(os.environ.items() - before.items())
+
+    def restore_environment(self, file: str) -> None:
+        """It is reset between tasks, but a file is not imported for each."""
+        for variables in (*self._variables.values(), self._variables[file]):
+            os.environ.update(variables)
+
+
+IMPORTS = _Imports()
+
+
+def imports(file: Path, package: str) -> bool:
     """Raises SyntaxError for a broken file that might."""
     source = file.read_bytes()
-    if b"headrace" not in source.replace(b"\0", b""):  # so that UTF-16 is reported, not passed over
+    if package.encode() not in source.replace(b"\0", b""):  # so that UTF-16 is reported
         return False
     if b"\0" in source:
         raise SyntaxError("The file is not UTF-8 text. Save it as UTF-8", (str(file), 1, 1, ""))
@@ -22,21 +51,32 @@ def imports_headrace(file: Path) -> bool:
             names = (
                 [node.module] if isinstance(node, ast.ImportFrom) else [n.name for n in node.names]
             )
-            if any(name and name.partition(".")[0] == "headrace" for name in names):
+            if any(name and name.partition(".")[0] == package for name in names):
                 return True
     return False
 
 
 def import_workflows(root: Path, file: Path) -> list[WorkflowFunction]:
-    """Import `file`, with `root` on the path, and give the workflows that this defines."""
+    """Those that importing `file` defines."""
+    known = len(DEFINED)
+    import_file(root, file)
+    return DEFINED[known:]
+
+
+def import_file(root: Path, file: Path, *, afresh: bool = False) -> ModuleType:
+    """With `root` on the path. `afresh` runs it again even if it has been imported."""
+    settle_on_import()
     if str(root) not in sys.path:
         sys.path.insert(0, str(root))
-    known = len(DEFINED)
     parts = file.with_suffix("").parts
     parts = parts[:-1] if parts[-1] == "__init__" else parts
-    if parts and not any("." in part for part in parts) and _is_ours(parts[0], root):
-        importlib.import_module(".".join(parts))
-    elif (name := f"_workflows_{derive_id(root / file)}") not in sys.modules:
+    has_name = parts and not any("." in part for part in parts) and _is_ours(parts[0], root)
+    name = ".".join(parts) if has_name else f"_workflows_{derive_id(root / file)}"
+    if afresh:
+        sys.modules.pop(name, None)
+    if has_name:
+        return importlib.import_module(name)
+    if name not in sys.modules:
         # Its own name is taken, as `email` is, or is not one that Python can import.
         spec = importlib.util.spec_from_file_location(name, root / file)
         assert spec
@@ -47,7 +87,7 @@ def import_workflows(root: Path, file: Path) -> list[WorkflowFunction]:
         except BaseException:
             del sys.modules[name]
             raise
-    return DEFINED[known:]
+    return sys.modules[name]
 
 
 def _is_ours(top_level: str, root: Path) -> bool:

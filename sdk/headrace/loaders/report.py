@@ -1,5 +1,7 @@
 """What the loading subprocess is asked, and what it answers."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from headrace_model.spec import Workflow
@@ -11,6 +13,7 @@ class Request(Struct, frozen=True):
     is_one_file: bool  # it was named, so it is loaded whatever it imports
     watched: tuple[str, ...]
     report_file: str
+    variables: dict[str, Any] = {}  # for DAG files, which may read them as they are imported
 
 
 class Report(Struct):

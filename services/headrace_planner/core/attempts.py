@@ -15,12 +15,13 @@ from headrace_events.messages.attempts import (
     ValuesWanted,
 )
 from headrace_events.messages.public import AssetUpdate
+from headrace_events.messages.runs import WaitAnswered
 from headrace_model.address import Address
 from headrace_model.durations import describe_duration
 from headrace_model.errors import BadValue, suggest
 from headrace_model.graph import callback_id
 from headrace_model.policy import DEFAULT_QUEUE, Policy
-from headrace_model.spec import CallbackEvent, Task
+from headrace_model.spec import CallbackEvent, ChildRun, Task
 from headrace_model.states import TaskState
 from headrace_planner.core import waits
 from headrace_planner.core.inputs import work_for
@@ -45,7 +46,7 @@ def _start_clock(turn: Turn, address: Address) -> None:
 
 
 def give_up(turn: Turn, address: Address) -> None:
-    if turn.instance(address).is_out and isinstance(turn.place(address).node.body, Task):
+    if turn.instance(address).is_out and isinstance(waits.wait_of(turn, address), Task):
         turn.update(address, is_overdue=True)  # the poll that is under way has the last word
     else:
         withdraw(turn, address, TaskState.TIMED_OUT)
@@ -62,7 +63,7 @@ def dispatch(turn: Turn, address: Address, error: str | None = None) -> None:
         is_out=True,
         started_at=turn.step.now if place.node.policy.retries.from_start else None,
     )
-    body, policy = place.node.body, place.node.policy
+    body, policy = instance.child or place.node.body, place.node.policy
     try:
         if not isinstance(body, Task):
             turn.move(address, TaskState.WAITING, waits.begin(turn, address))
@@ -114,7 +115,7 @@ def note_start(turn: Turn, started: AttemptStarted) -> None:
 
 def conclude(turn: Turn, address: Address, result: Result, time: datetime | None = None) -> None:
     """Act on the answer to the current dispatch."""
-    instance = turn.update(address, is_out=False)
+    instance = turn.update(address, is_out=False, child=None)
     if result.outcome is Outcome.SUCCEEDED:
         emits = turn.step.unpack(result.emits) if result.emits else b"[]"
         _stop_clock(turn, address)
@@ -133,6 +134,10 @@ def conclude(turn: Turn, address: Address, result: Result, time: datetime | None
         turn.end(address, TaskState.SKIPPED, result.error, time, error=None)
     elif instance.withdrawn_as or instance.is_overdue:
         _end_withdrawn(turn, address, instance.withdrawn_as or TaskState.TIMED_OUT)
+    elif result.outcome is Outcome.RESCHEDULED and result.result:
+        child = msgspec.json.decode(turn.step.unpack(result.result), type=ChildRun)
+        turn.update(address, child=child, is_polling=True)
+        dispatch(turn, address)
     elif result.outcome is Outcome.RESCHEDULED:
         _start_clock(turn, address)
         interval = timedelta(seconds=result.again_after or 0)
@@ -142,6 +147,17 @@ def conclude(turn: Turn, address: Address, result: Result, time: datetime | None
             turn.move(address, TaskState.WAITING, reason, time, is_polling=True)
     else:
         _retry_or_fail(turn, address, result, time)
+
+
+def on_answer(turn: Turn, address: Address, answer: WaitAnswered) -> None:
+    """A wait ends with its answer. A task that has asked for a run is given it to judge."""
+    if turn.instance(address).child is None:
+        return conclude(turn, address, waits.result_of_answer(answer))
+    ended = answer.state, answer.detail, answer.other_run_id
+    instance = turn.update(address, is_out=False, child=None, child_ended=ended)
+    if instance.withdrawn_as:
+        return _end_withdrawn(turn, address, instance.withdrawn_as)
+    return dispatch(turn, address)
 
 
 def _retry_or_fail(turn: Turn, address: Address, result: Result, time: datetime | None) -> None:
@@ -172,7 +188,7 @@ def withdraw(turn: Turn, address: Address, as_state: TaskState) -> None:
     if instance.state.ended or instance.withdrawn_as:
         return
     turn.update(address, withdrawn_as=as_state)
-    if instance.is_out and isinstance(turn.place(address).node.body, Task):
+    if instance.is_out and isinstance(waits.wait_of(turn, address), Task):
         turn.step.emit(TaskWithdrawn(_attempt(turn, address)))
     elif not instance.is_out or waits.withdraw(turn, address):
         turn.call_off(Dispatch, address)

@@ -1,6 +1,6 @@
 """Control flow within a frame: from each ended node to the verdicts of those after it."""
 
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -24,7 +24,9 @@ def enter(turn: Turn, job: Enter) -> None:
         if turn.is_spent:
             return turn.do(Enter, job.address, cursor)
         address = Address(nodes[cursor].id, job.address.indexes)
-        if _verdict(turn.place(address), Tally()) is not None:
+        if turn.place(address).outer:
+            _hear_from_outside(turn, address)
+        elif _verdict(turn.place(address), Tally()) is not None:
             _consider(turn, address)
     return None
 
@@ -55,15 +57,33 @@ def _hear(turn: Turn, link: Link, source: Address, ended: Instance) -> None:
     listener = turn.instance(address)
     if listener.state is not TaskState.PENDING:
         return
-    tally = replace(listener.tally, awaited=listener.tally.awaited + link.is_awaited)
+    tally = _heard(turn.place(address), listener.tally, link, ended)
     if listener.earlier:
         tally = replace(tally, links=tally.links + 1, is_stale=tally.is_stale or not ended.is_kept)
-    if link.is_parent and (ending := _ending(link, ended)):
-        if source.node in turn.place(address).node.join.sources:
-            tally = replace(tally, named=tally.named | {(source.node, Ending.of(ended.state))})
-        tally = replace(tally, seen=tally.seen | {ending}, parents=tally.parents + 1)
     turn.update(address, tally=tally)
     _consider(turn, address)
+
+
+def _hear_from_outside(turn: Turn, address: Address) -> None:
+    place, tally = turn.place(address), turn.instance(address).tally
+    for link in place.outer.values():
+        tally = _heard(
+            place, tally, link, turn.instance(turn.graph.seen_from(address, link.source))
+        )
+    turn.update(address, tally=tally)
+    _consider(turn, address)
+
+
+def _heard(place: Place, tally: Tally, link: Link, ended: Instance) -> Tally:
+    endings, seen, named = ended.endings_of(link.parts), tally.seen, tally.named
+    if link.source in place.node.join.sources:
+        named |= {(link.source, ending) for ending in endings}
+    if _is_untaken(link, ended):
+        seen |= {Ending.UNTAKEN}
+    elif link.is_parent:
+        seen |= endings
+    parents, awaited = tally.parents + link.is_parent, tally.awaited + link.is_awaited
+    return replace(tally, seen=seen, named=named, parents=parents, awaited=awaited)
 
 
 def _verdict(place: Place, tally: Tally) -> Verdict | None:
@@ -128,25 +148,22 @@ def _begin(turn: Turn, address: Address, earlier: Progress | None) -> None:
 def _why_not(turn: Turn, address: Address, tally: Tally) -> str:
     """Names the first few parents, of those that have ended, that did not simply succeed."""
     place, causes = turn.place(address), []
-    for link in islice(place.before.values(), _PARENTS_LOOKED_AT):
-        parent = Address(link.source, address.indexes)
+    for link in islice(chain(place.before.values(), place.outer.values()), _PARENTS_LOOKED_AT):
+        parent = turn.graph.seen_from(address, link.source)
         ended = turn.instance(parent)
-        if link.is_parent and _ending(link, ended) is Ending.UNTAKEN:
+        if _is_untaken(link, ended):
             chosen = ", ".join(ended.chosen or ()) or "nothing"
             return f"The branch {turn.graph.label(parent)} chose {chosen:.200}."
-        if link.is_parent and ended.state.ended and ended.state is not TaskState.SUCCESS:
+        counts = link.is_parent or link.source in place.node.join.sources
+        if counts and ended.state.ended and ended.state is not TaskState.SUCCESS:
             causes.append(f"{turn.graph.label(parent)} ended as {ended.state}")
     how = " and ".join(causes[:3]) or f"its parents ended as {' or '.join(sorted(tally.seen))}"
     return f"It runs if {place.node.join.name}, but {how}."
 
 
-def _ending(link: Link, ended: Instance) -> Ending | None:
-    if not ended.state.ended:
-        return None
+def _is_untaken(link: Link, ended: Instance) -> bool:
     is_branch = ended.state is TaskState.SUCCESS and link.outcomes is not None
-    if is_branch and set(link.outcomes or ()).isdisjoint(ended.chosen or ()):
-        return Ending.UNTAKEN
-    return Ending.of(ended.state)
+    return is_branch and set(link.outcomes or ()).isdisjoint(ended.chosen or ())
 
 
 def stop_frame(turn: Turn, job: StopFrame) -> None:

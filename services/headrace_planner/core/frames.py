@@ -56,6 +56,13 @@ def _fails_its_frame(turn: Turn, place: Place, instance: Instance) -> bool:
         return not turn.run.redo.had_succeeded
     if place.node.policy.allow_failure:
         return False
+    if leaves := turn.graph.leaves:
+        if place.depth:  # so that a repair does not keep the item
+            return Ending.of(state) in joins.FAILURES
+        inside = turn.graph.scopes.get(place.node.id)
+        parts = [node.id for node in inside.nodes if node.id in leaves] if inside else []
+        counts = bool(parts) or place.node.id in leaves
+        return counts and not instance.endings_of(parts).isdisjoint(joins.FAILURES)
     if turn.graph.workflow.result_rule == "leaves":
         return place.is_leaf and Ending.of(state) in joins.FAILURES
     return state.is_failure

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace_events.payloads import NULL, Payload
-from headrace_events.work import RunFacts, Upstream, Work
+from headrace_events.work import RunFacts, Standing, Upstream, Work
 from headrace_model.address import ROOT, Address
 from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Template, evaluate
 from headrace_model.errors import BadValue
@@ -36,15 +36,12 @@ def work_for(turn: Turn, address: Address, error: str | None = None) -> Payload:
         return turn.step.pack(json, _SHARED_BYTES) if place.depth else turn.step.pack(json)
 
     body, reads = place.node.body, place.reads
-    if place.has_texts and isinstance(body, Task):
+    assert isinstance(body, Task)
+    if place.has_texts:
         filler = Evaluator(turn, address).filler
         inputs = {name: filler.filled(each) for name, each in body.inputs.items()}
         body, reads = replace(body, inputs=inputs), reads_of(*inputs.values())
-    if (
-        place.depth
-        and isinstance(body, Task)
-        and any(_is_shared_part(turn, place, r) for r in reads)
-    ):
+    if place.depth and any(_is_shared_part(turn, place, read) for read in reads):
         inputs = {name: _narrowed(turn, address, each) for name, each in body.inputs.items()}
         body, reads = replace(body, inputs=inputs), reads_of(*inputs.values())
     upstream = {}
@@ -62,10 +59,24 @@ def work_for(turn: Turn, address: Address, error: str | None = None) -> Payload:
         },
         previous=_previous_pass(turn, address),
         error=error,
+        standing=_standing(turn, address) if body.converses else None,
+        preload=body.preload,
     )
     payload = turn.step.pack(msgspec.json.encode(work))
     turn.bytes_carried += payload.size
     return payload
+
+
+def _standing(turn: Turn, address: Address) -> Standing:
+    instance, run = turn.instance(address), turn.run
+    return Standing(
+        last_attempt=instance.attempts_before + turn.place(address).node.policy.retries.count + 1,
+        repairs=run.generation,
+        run_started_at=run.started_at,
+        is_backfill=run.request.backfill is not None,
+        notes=instance.notes,
+        child=instance.child_ended,
+    )
 
 
 def _is_shared_part(turn: Turn, reader: Place, read: Binding) -> bool:

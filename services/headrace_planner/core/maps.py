@@ -11,12 +11,13 @@ from headrace_model import limits
 from headrace_model.address import Address
 from headrace_model.bindings import Binding, Output
 from headrace_model.errors import BadValue
+from headrace_model.joins import Ending
 from headrace_model.spec import Map
 from headrace_model.states import TaskState
 from headrace_planner.core import reuse
 from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.jobs import Enter, Expand
-from headrace_planner.core.state import Frame, Progress
+from headrace_planner.core.state import INSTANCES, Frame, Progress
 from headrace_planner.core.turn import Turn
 
 _JSON_NAMES = {dict: "an object", str: "text", type(None): "None", bool: "a bool"}
@@ -83,6 +84,8 @@ def _end(turn: Turn, address: Address, body: Map, progress: Progress) -> None:
     turn.memo.items.forget(turn.key(address))
     if turn.stopping_as and (progress.failed or progress.started < progress.size):
         return turn.end(address, turn.stopping_as, "The run was stopped.")
+    if body.counts_singly and progress.size:
+        return _end_singly(turn, address, body, progress.size)
     items = (
         turn.frame(Address(address.node, (*address.indexes, index)))
         for index in range(progress.size)
@@ -99,6 +102,30 @@ def _end(turn: Turn, address: Address, body: Map, progress: Progress) -> None:
     except BadValue as problem:
         # Every item did its work. Only a task that takes the list has to fail.
         return turn.end(address, TaskState.SUCCESS, error=str(problem))
+
+
+def _end_singly(turn: Turn, address: Address, body: Map, size: int) -> None:
+    endings: dict[str, frozenset[Ending]] = {}
+    results, errors = [], []
+    for node in body.scope.nodes:
+        addresses = [Address(node.id, (*address.indexes, index)) for index in range(size)]
+        # As they are stored, for a repair does not go through the items that it keeps.
+        instances = [turn.step.require(INSTANCES, turn.key(each)) for each in addresses]
+        endings[node.id] = frozenset(Ending.of(each.state) for each in instances)
+        for at, each in zip(addresses, instances, strict=True):
+            if each.state.is_failure:
+                errors.append(f"{turn.graph.label(at)} failed: {each.error or '':.1000}")
+            if body.scope.output == Output(node.id) and each.result not in (None, NULL):
+                results.append(each.result or NULL)
+    worst_first = (Ending.FAILED, Ending.UPSTREAM_FAILED, Ending.SUCCESS, Ending.SKIPPED)
+    state = TaskState(next(e for e in worst_first if any(e in each for each in endings.values())))
+    error = f"{len(errors):,} of its instances failed. {errors[0]}" if errors else None
+    try:
+        turn.end(
+            address, state, endings=endings, error=error, result=_gather(turn, address, results)
+        )
+    except BadValue as problem:
+        turn.end(address, state, endings=endings, error=error or str(problem))
 
 
 def _gather(turn: Turn, address: Address, results: list[Payload]) -> Payload:

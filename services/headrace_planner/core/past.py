@@ -37,7 +37,7 @@ def note_run(turn: Turn) -> None:
 def obstacle(turn: Turn, address: Address) -> str | None:
     """What the task has to wait for. If there is something, it is woken when that changes."""
     step = turn.step
-    for run in _earlier_runs(step, turn.workflow, turn.run.request.logical_time):
+    for run in earlier_runs(step, turn.workflow, turn.run.request.logical_time):
         run_id = run.request.run_id
         task = step.get(INSTANCES, key_of(run_id, address))
         if task is None and run.state.ended:
@@ -67,7 +67,7 @@ def _soon(step: Step, job: Job) -> None:
     step.set_timer(timer_name(job), SOON, job)
 
 
-def _earlier_runs(step: Step, workflow: str, time: datetime) -> Iterator[Run]:
+def earlier_runs(step: Step, workflow: str, time: datetime) -> Iterator[Run]:
     days = step.get(DAYS, workflow) or ()
     for day in reversed(days[: bisect_right(days, time.toordinal())]):
         moments = step.require(MOMENTS, f"{workflow}/{day}")

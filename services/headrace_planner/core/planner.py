@@ -4,12 +4,14 @@ admission     a request becomes a run        runs            start, stop, finish
 flow, frames  joins, and what holds them     attempts        dispatch, retry, withdraw
 maps, loops   frames within frames           waits, watches  between runs
 repairs       a run goes round again         reuse, past     what it takes from earlier ones
+enquiries     what a running task asks
 """
 
 from typing import Any
 
 from headrace_events import answers
 from headrace_events.messages.attempts import (
+    AttemptAsks,
     AttemptEnded,
     AttemptStarted,
     Outcome,
@@ -32,6 +34,7 @@ from headrace_model.states import TaskState
 from headrace_planner.core import (
     admission,
     attempts,
+    enquiries,
     flow,
     jobs,
     maps,
@@ -54,6 +57,8 @@ class Planner(Core):
         match event:
             case WatchRun():
                 watches.on_watch(step, self._memo, event)
+            case AttemptAsks():
+                enquiries.answer(step, self._memo, event)
             case WorkflowRemoved():
                 watches.on_removed(step, event)
             case CancelBackfill():
@@ -71,6 +76,8 @@ class Planner(Core):
     def give_up(self, step: Step, event: Any, reason: str) -> None:
         if isinstance(event, WatchRun):
             watches.answer(step, event.waiter, TaskState.FAILED, reason)
+        elif isinstance(event, AttemptAsks):
+            enquiries.refuse(step, event, reason)
         elif isinstance(event, jobs.Prune):
             answers.refuse(step, event.request, reason)
         elif not isinstance(event, WorkflowRemoved) and (turn := self._turn(step, event)):
@@ -110,7 +117,7 @@ def _apply(turn: Turn, event: Any) -> None:
         case WaitAnswered(waiter=waiter):
             address = Address(waiter.node, waiter.indexes)
             if attempts.is_current(turn, address, waiter.dispatch):
-                attempts.conclude(turn, address, waits.result_of_answer(event))
+                attempts.on_answer(turn, address, event)
         case ApprovalGiven():
             if approval := waits.take_approval(turn, event):
                 attempts.conclude(turn, *approval)

@@ -1,5 +1,6 @@
 """What the planner stores. Rows are per task instance, so a step's cost is not the run's size."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from headrace_events.payloads import Payload
 from headrace_events.processor.step import Table
 from headrace_model.address import Address
 from headrace_model.joins import Ending
+from headrace_model.spec import ChildRun
 from headrace_model.states import RunState, TaskState
 
 
@@ -96,7 +98,16 @@ class Instance(Struct, frozen=True, omit_defaults=True):
     attempts_before: int = 0  # in earlier generations; each repair has its retries anew
     earlier: "Instance | None" = None  # how it ended then, until this generation decides on it
     is_kept: bool = False
+    endings: dict[str, frozenset[Ending]] = {}  # of a map that counts singly, by node in it
+    notes: Payload | None = None
+    child: ChildRun | None = None  # that its task has asked for, and waits for
+    child_ended: tuple[TaskState, str, str | None] | None = None
     started_at: datetime | None = None  # kept only where the wait for a retry counts from it
+
+    def endings_of(self, parts: Collection[str] = ()) -> frozenset[Ending]:
+        """Those of its instances, or of these nodes' alone, if they count singly. Else its own."""
+        found = [each for node, each in self.endings.items() if not parts or node in parts]
+        return frozenset[Ending]().union(*found) or frozenset([Ending.of(self.state)])
 
     @property
     def failed_inside(self) -> bool:

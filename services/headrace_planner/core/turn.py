@@ -81,6 +81,7 @@ class Turn:
             dispatches=stored.dispatches,
             attempts=stored.attempts,
             attempts_before=stored.attempts,
+            notes=stored.notes,
             earlier=stored if stored.state.ended else stored.earlier,
         )
 

@@ -12,7 +12,7 @@ from headrace_model.address import Address
 from headrace_model.bindings import Dict
 from headrace_model.durations import describe_duration
 from headrace_model.names import derive_id
-from headrace_model.spec import Approval, ChildRun, PartnerRun, Sleep
+from headrace_model.spec import Approval, Body, ChildRun, PartnerRun, Sleep
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
 from headrace_planner.core.inputs import Evaluator
@@ -21,11 +21,16 @@ from headrace_planner.core.state import APPROVALS
 from headrace_planner.core.turn import Turn
 
 
+def wait_of(turn: Turn, address: Address) -> Body:
+    """What the instance is out for: its body, unless that is a task which has asked for a run."""
+    return turn.instance(address).child or turn.place(address).node.body
+
+
 def begin(turn: Turn, address: Address) -> str:
     """Ask for whatever the node waits on, and say what that is."""
     request = turn.run.request
-    match body := turn.place(address).node.body:
-        case ChildRun(workflow, params, wait):
+    match body := wait_of(turn, address):
+        case ChildRun(workflow, params, wait, logical_time):
             values = Evaluator(turn, address).value(Dict(params))
             child = StartChild(
                 workflow,
@@ -34,7 +39,7 @@ def begin(turn: Turn, address: Address) -> str:
                 parent_waits=wait,
                 waiting_workflows=(*request.waiting_workflows, turn.workflow) if wait else (),
                 params=to_json(values, "The set of parameters", limits.PARAMS_BYTES).decode(),
-                logical_time=request.logical_time,
+                logical_time=logical_time or request.logical_time,
                 partition=request.partition,
                 backfill=request.backfill and replace(request.backfill, concurrency=None),
             )
@@ -56,7 +61,7 @@ def begin(turn: Turn, address: Address) -> str:
 
 def withdraw(turn: Turn, address: Address) -> bool:
     """Stop waiting. False if an answer is still to come: a child run has to stop first."""
-    match turn.place(address).node.body:
+    match wait_of(turn, address):
         case ChildRun(workflow, wait=True):
             reason = f"Its parent, run {turn.run_id} of {turn.workflow}, stopped waiting."
             turn.step.emit(StopChild(workflow, _child_id(turn, address), reason))

@@ -11,27 +11,47 @@ from itertools import count
 from pathlib import Path
 from typing import TypeAlias
 
+import msgspec
 from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
 from headrace.environments.installer import BuildFailed
 from headrace_events.installation import Installation
-from headrace_events.messages.attempts import Outcome, Result, TaskReady, ValuesGiven
+from headrace_events.messages.attempts import (
+    AttemptAsks,
+    Outcome,
+    Result,
+    TaskReady,
+    ValuesGiven,
+    ValuesWanted,
+)
+from headrace_events.messages.operations import VariableSet
 from headrace_events.payloads import NULL, Payload
 from headrace_model.durations import describe_duration
 from headrace_model.errors import UsageError
 from headrace_runner import protocol
 from headrace_runner.protocol import Finished, Reply
+from headrace_runner.supervisor import errands
 from headrace_runner.supervisor.code_shelf import CodeShelf
 from headrace_runner.supervisor.environment_shelf import EnvironmentShelf
 from headrace_runner.supervisor.outbox import patiently
-from headrace_runner.supervisor.secrecy import MaskedLog, Secrets, screened
+from headrace_runner.supervisor.secrecy import MaskedLog, Secrets, require_no_secret, screened
 from headrace_runner.supervisor.workers import Worker, WorkerDied, WorkerPool
 
 _LOAD_SECONDS = 600
 _BUILDING = b"Waiting for the project's requirements to be installed.\n"
 
-AskForValues: TypeAlias = Callable[[TaskReady, str], Awaitable[ValuesGiven]]
+Ask: TypeAlias = Callable[[str, str], ValuesWanted | AttemptAsks]  # given a runner and request id
+AskForValues: TypeAlias = Callable[[Ask], Awaitable[ValuesGiven]]
+
+
+class _Needs(msgspec.Struct):
+    """The one part of a Work that is for the supervisor."""
+
+    preload: str | None = None
+
+
+_needs_of = msgspec.json.Decoder(_Needs).decode
 
 
 class Executor:
@@ -107,7 +127,10 @@ class Executor:
             str(code),
             scratch,
         )
-        worker = await self._pool.take(ready.bundle.digest, environment, unused=ready.isolated)
+        preload = _needs_of(start.work).preload
+        worker = await self._pool.take(
+            ready.bundle.digest, environment, preload, unused=ready.isolated
+        )
         worker.on_output = output.write
         reusable = False
         try:
@@ -160,15 +183,44 @@ class Executor:
                 case protocol.WantBlob(blob):
                     return Reply(await self._unpack(Payload(blob=blob)))
                 case protocol.WantValues(task):
-                    given = await self._ask_for_values(ready, task)
+                    given = await self._ask_for_values(
+                        lambda runner, id: ValuesWanted(ready.attempt, runner, id, task)
+                    )
                     return Reply(await self._unpack(given.values or NULL), given.error, given.state)
                 case protocol.WantVariables():
                     shared = await patiently(self._installation.variables.current, self._log)
                     return Reply(shared | self._installation.settings.variables)
                 case protocol.WantSecret(name):
                     return Reply(self._secrets.get(name).encode(errors="surrogateescape"))
+                case protocol.Enquire():
+                    return await self._enquire(question, ready)
+                case protocol.Conceal(values):
+                    self._secrets.conceal(values)
+                    return Reply()
+                case protocol.SetVariable(name, json):
+                    require_no_secret(f"The variable {name!r}", json or "", self._secrets.masker)
+                    change = VariableSet(name, json)
+                    await patiently(
+                        lambda: errands.set_variable(self._installation, change, ready), self._log
+                    )
+                    return Reply()
+                case protocol.WantUpdates(asset):
+                    return Reply(
+                        await patiently(
+                            lambda: errands.updates_of(self._installation, asset), self._log
+                        )
+                    )
         except UsageError as problem:
             return Reply(error=str(problem))
+
+    async def _enquire(self, question: protocol.Enquire, ready: TaskReady) -> Reply:
+        json, about = question.enquiry, question.about or ready.attempt.workflow
+        require_no_secret("What the task keeps for later", json.decode(), self._secrets.masker)
+        enquiry = await self._pack(json) or NULL
+        given = await self._ask_for_values(
+            lambda runner, id: AttemptAsks(ready.attempt, runner, id, about, enquiry)
+        )
+        return Reply(await self._unpack(given.values or NULL), given.error)
 
     async def _unpack(self, payload: Payload) -> bytes:
         return await patiently(lambda: self._installation.blobs.unpack(payload), self._log)

@@ -18,7 +18,8 @@ def _state_of_packages() -> list[int]:
 
 
 class Nursery:
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: Environment, preload: str | None) -> None:
+        self.preload = preload
         self._packages = _state_of_packages()
         self._requests, theirs = socket.socketpair()
         with theirs:
@@ -30,6 +31,7 @@ class Nursery:
                     "-m",
                     "headrace_runner.worker",
                     f"{theirs.fileno()}",
+                    *([preload] if preload else ()),
                 ],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

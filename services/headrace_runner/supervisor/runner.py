@@ -22,14 +22,13 @@ from headrace_events.messages.attempts import (
     TaskAssigned,
     TaskReady,
     ValuesGiven,
-    ValuesWanted,
 )
 from headrace_events.records import Delivery
 from headrace_events.secret_store import SecretStore
 from headrace_events.tasks import cancel_and_wait, monotonic, run_together
 from headrace_model.errors import BadValue, NewerFormat
 from headrace_runner.supervisor.attempt_log import AttemptLog
-from headrace_runner.supervisor.execution import Executor
+from headrace_runner.supervisor.execution import Ask, Executor
 from headrace_runner.supervisor.outbox import Outbox, patiently
 from headrace_runner.supervisor.secrecy import MaskedLog, Secrets
 
@@ -196,10 +195,10 @@ class Runner:
         log.debug("attempt ended", outcome=result.outcome.value)
         self._outbox.send(AttemptEnded(ready.attempt, self._installation.now(), result))
 
-    async def _ask_for_values(self, ready: TaskReady, task: str) -> ValuesGiven:
+    async def _ask_for_values(self, ask: Ask) -> ValuesGiven:
         request = secrets.token_hex(8)
         self._questions[request] = asyncio.Future()
-        self._outbox.send(ValuesWanted(ready.attempt, self.id, request, task))
+        self._outbox.send(ask(self.id, request))
         try:
             return await self._questions[request]
         finally:

@@ -1,6 +1,7 @@
 """Hands secrets to tasks, and sees to it that none comes back out onto the bus."""
 
 import codecs
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from headrace_events.masking import Masker
 from headrace_events.messages.attempts import Outcome
 from headrace_events.secret_store import SecretStore
+from headrace_model.errors import BadValue
 from headrace_runner.protocol import Finished
 from headrace_runner.supervisor.attempt_log import AttemptLog
 
@@ -27,8 +29,11 @@ class Secrets:
 
     def get(self, name: str) -> str:
         value = self._store.get(name)
-        self._learn({value, *self._store.all().values()})
+        self.conceal([value])
         return value
+
+    def conceal(self, values: Iterable[str]) -> None:
+        self._learn({*values, *self._store.all().values()})
 
     def _learn(self, current: set[str]) -> None:
         if not current.issubset(self._values):
@@ -75,9 +80,17 @@ def screened(finished: Finished, masker: Masker) -> Finished:
         ("An update that the task emitted", finished.emits),
     ):
         if holds_secret(json):
-            error = (
-                f"{what} holds a secret, which would be stored on the bus for anyone to read. "
-                "Pass on the secret's name, and call secret() in the task that needs it."
-            )
-            return Finished(Outcome.FAILED, error=error, retryable=False)
+            return Finished(Outcome.FAILED, error=_refusal(what), retryable=False)
     return replace(finished, error=finished.error and masker.mask(finished.error))
+
+
+def require_no_secret(what: str, json: str, masker: Masker) -> None:
+    if masker.finds(json):
+        raise BadValue(_refusal(what))
+
+
+def _refusal(what: str) -> str:
+    return (
+        f"{what} holds a secret, which would be stored on the bus for anyone to read. "
+        "Pass on the secret's name, and call secret() in the task that needs it."
+    )

@@ -140,7 +140,7 @@ class WorkerPool:
         self._idle: list[Worker] = []  # the longest idle first
         self._busy: set[Worker] = set()
         self._stopping: set[asyncio.Task[str]] = set()
-        self._nurseries: dict[Environment, Nursery] = {}
+        self._nurseries: dict[tuple[Environment, str | None], Nursery] = {}
 
     @property
     def bundles(self) -> set[str | None]:
@@ -151,22 +151,25 @@ class WorkerPool:
         return len(self._idle) + len(self._busy)
 
     async def warm_up(self) -> None:
-        self._idle.insert(0, await self._spawn(OWN_ENVIRONMENT))
+        self._idle.insert(0, await self._spawn(OWN_ENVIRONMENT, None))
 
-    async def take(self, bundle: str, environment: Environment, *, unused: bool) -> Worker:
+    async def take(
+        self, bundle: str, environment: Environment, preload: str | None = None, *, unused: bool
+    ) -> Worker:
         for worker in list(self._idle):
             if not worker.is_alive or (worker.bundle is None and not worker.nursery.is_fit):
                 self._retire(worker)
         acceptable: set[str | None] = set() if unused else {bundle}
         if environment == OWN_ENVIRONMENT:
             acceptable.add(None)  # the one that was started ahead
-        if suitable := [worker for worker in self._idle if worker.bundle in acceptable]:
+        alike = (worker for worker in self._idle if worker.nursery.preload == preload)
+        if suitable := [worker for worker in alike if worker.bundle in acceptable]:
             worker = max(reversed(suitable), key=lambda worker: worker.bundle is not None)
             self._idle.remove(worker)
         else:
             if self._idle and self.size >= self._slots:
                 self._retire(self._idle[0])
-            worker = await self._spawn(environment)
+            worker = await self._spawn(environment, preload)
         worker.bundle = bundle
         self._busy.add(worker)
         return worker
@@ -186,21 +189,21 @@ class WorkerPool:
             if time.monotonic() - worker.idle_since > _IDLE_SECONDS:
                 self._retire(worker)
         in_use = {worker.nursery for worker in (*self._idle, *self._busy)}
-        for environment, nursery in list(self._nurseries.items()):
+        for key, nursery in list(self._nurseries.items()):
             if nursery not in in_use and time.monotonic() - nursery.asked_at > _IDLE_SECONDS:
-                self._nurseries.pop(environment).close()
+                self._nurseries.pop(key).close()
 
     async def close(self) -> None:
         await asyncio.gather(*self._stopping, *(w.stop() for w in (*self._idle, *self._busy)))
         for nursery in self._nurseries.values():
             nursery.close()
 
-    async def _spawn(self, environment: Environment) -> Worker:
-        if environment in self._nurseries and not self._nurseries[environment].is_fit:
-            self._nurseries.pop(environment).close()
-        if environment not in self._nurseries:
-            self._nurseries[environment] = Nursery(environment)
-        return await Worker.spawn(self._nurseries[environment])
+    async def _spawn(self, environment: Environment, preload: str | None) -> Worker:
+        if (key := (environment, preload)) in self._nurseries and not self._nurseries[key].is_fit:
+            self._nurseries.pop(key).close()
+        if key not in self._nurseries:
+            self._nurseries[key] = Nursery(environment, preload)
+        return await Worker.spawn(self._nurseries[key])
 
     def _retire(self, worker: Worker) -> None:
         self._idle.remove(worker)

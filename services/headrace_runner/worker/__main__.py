@@ -1,6 +1,7 @@
 """The nursery: imports what every worker needs, once, and forks a keeper and worker on request.
 
 It never loads user code, so each worker starts as clean as a new interpreter, and far sooner.
+A library that takes seconds to import has a nursery of its own, which preloads it.
 """
 
 import gc
@@ -8,6 +9,8 @@ import os
 import signal
 import socket
 import sys
+from contextlib import suppress
+from importlib import import_module
 from typing import NoReturn
 
 import headrace.kinds.python  # noqa: F401
@@ -34,6 +37,9 @@ def _split_into_keeper_and_worker(channel: int, lifeline: int, output: int) -> N
 if __name__ == "__main__":
     requests = socket.socket(fileno=int(sys.argv.pop(1)))
     requests.setblocking(True)
+    if sys.argv[1:]:
+        with suppress(Exception):  # the task meets it too, and fails with it
+            import_module(sys.argv.pop(1))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that keepers leave no zombies
     gc.freeze()  # or each worker's first collection would copy every page that it shares
     while descriptors := socket.recv_fds(requests, 1, 3)[1]:

@@ -11,7 +11,7 @@ import msgspec
 
 from headrace.authoring.builder import Code
 from headrace.kinds import executor_of
-from headrace.kinds.call import Call, Completion
+from headrace.kinds.call import Call, Completion, Judged
 from headrace.runtime import Context, Fail, Retry, Skip, running
 from headrace_events.messages.attempts import Outcome
 from headrace_events.work import RunFacts, Work
@@ -65,6 +65,14 @@ def run_attempt(
             return _completed(execute(call), call)
     except Skip as skip:
         return Finished(Outcome.SKIPPED, error=failures.printable(str(skip)) or None)
+    except Judged as judged:
+        message = " ".join(filter(None, (failures.report(judged.error, code_dir), judged.advice)))
+        return Finished(
+            Outcome.FAILED,
+            error=message,
+            retryable=judged.retryable,
+            again_after=judged.again_after,
+        )
     except catching as error:
         wait = error.after if isinstance(error, Retry) else None
         return Finished(
@@ -77,6 +85,8 @@ def run_attempt(
 
 def _completed(completion: Completion, call: Call) -> Finished:
     context, code = call.context, call.code
+    if completion.child:
+        return Finished(Outcome.RESCHEDULED, msgspec.json.encode(completion.child))
     if completion.poll_again_after is not None:
         return Finished(Outcome.RESCHEDULED, again_after=completion.poll_again_after)
     values = msgspec.json.encode(context.values) if context.values else None

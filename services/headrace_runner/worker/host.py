@@ -1,19 +1,26 @@
 """What a task's context needs from outside, put as questions to whoever supervises it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from headrace_events.enquiries import AboutRun, Enquiry
 from headrace_events.payloads import Payload
-from headrace_events.work import Upstream
+from headrace_events.work import Event, Upstream
+from headrace_model import limits
 from headrace_model.errors import BadValue
+from headrace_model.names import require_name
 from headrace_runner.protocol import (
+    Conceal,
+    Enquire,
     Question,
     Reply,
+    SetVariable,
     WantBlob,
     WantSecret,
+    WantUpdates,
     WantValues,
     WantVariables,
 )
@@ -44,6 +51,22 @@ class AskingHost:
         folder = self._scratch_dir / "work"
         folder.mkdir(parents=True, exist_ok=True)
         return folder
+
+    def enquire(self, enquiry: Enquiry) -> Any:
+        json = msgspec.json.encode(enquiry)
+        limits.require_size("What the task keeps for later", len(json), limits.VALUE_BYTES)
+        about = enquiry.workflow if isinstance(enquiry, AboutRun) else None
+        return msgspec.json.decode(self._reply(Enquire(json, about)).data)
+
+    def conceal(self, secrets: Sequence[str]) -> None:
+        self._reply(Conceal(tuple(secrets)))
+
+    def set_variable(self, name: str, json: str | None) -> None:
+        limits.require_size(f"The variable {name!r}", len(json or ""), limits.INLINE_BYTES)
+        self._reply(SetVariable(require_name("variable", name).lower(), json))
+
+    def updates_of(self, asset: str) -> list[Event]:
+        return msgspec.json.decode(self._reply(WantUpdates(asset)).data, type=list[Event])
 
     def _reply(self, question: Question) -> Reply:
         reply = self._ask(question)

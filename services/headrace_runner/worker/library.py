@@ -1,13 +1,11 @@
 """Finds a node's function again, by loading the bundle's file and building its workflow."""
 
-import os
-import threading
 from pathlib import Path
 
 from headrace.authoring.builder import Code
 from headrace.authoring.steps import qualified_name
 from headrace.authoring.workflows import DEFINED
-from headrace.loaders.python import import_workflows
+from headrace.loaders.python import IMPORTS, import_workflows
 from headrace_model.errors import UsageError
 from headrace_model.spec import Task
 
@@ -16,20 +14,16 @@ class Library:
     """One worker only ever loads one bundle."""
 
     def __init__(self) -> None:
-        self.threads: set[threading.Thread] = set()  # started by imports, and not by a task
         self._code: dict[str, dict[str, Code]] = {}
-        self._set_on_import: dict[str, dict[str, str]] = {}
+        self._imported: set[str] = set()
 
     def find(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:
         file = task.config["file"]
-        if file not in self._set_on_import:
-            before = dict(os.environ)
-            import_workflows(code_dir, Path(file))
-            self.threads.update(threading.enumerate())
-            self._set_on_import[file] = dict(os.environ.items() - before.items())
-        # The environment is reset between tasks, but a file is imported only once.
-        for variables in (*self._set_on_import.values(), self._set_on_import[file]):
-            os.environ.update(variables)
+        if file not in self._imported:
+            with IMPORTS.recording(file):
+                import_workflows(code_dir, Path(file))
+            self._imported.add(file)
+        IMPORTS.restore_environment(file)
         if workflow not in self._code:
             for function in DEFINED:
                 if function.name == workflow:

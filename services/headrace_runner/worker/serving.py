@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
+from headrace.loaders.python import IMPORTS
 from headrace_runner.worker.attempt import run_attempt, surroundings_restored
 from headrace_runner.worker.channel import Channel
 from headrace_runner.worker.library import Library
@@ -30,14 +31,14 @@ def serve(descriptor: int) -> NoReturn:
             signal.alarm(0)
         if os.getpid() != own_pid:  # the task forked, and this is the copy
             break
-        channel.send(replace(finished, is_spent=_has_leftovers(library)))
+        channel.send(replace(finished, is_spent=_has_leftovers()))
     os._exit(0)
 
 
-def _has_leftovers(library: Library) -> bool:
+def _has_leftovers() -> bool:
     """Whether a process or thread of the task is still there, or it has closed our output."""
     with suppress(ChildProcessError):
         os.waitpid(-1, os.WNOHANG)
         return True
-    threads = set(threading.enumerate()) - library.threads - {threading.main_thread()}
+    threads = set(threading.enumerate()) - IMPORTS.threads - {threading.main_thread()}
     return bool(threads) or sys.stdout.closed or sys.stderr.closed

@@ -8,7 +8,7 @@ from headrace_events.catalog import Definition
 from headrace_events.messages.runs import RunRequest
 from headrace_events.processor.step import Step
 from headrace_events.work import Event
-from headrace_model.moments import partition_time
+from headrace_model.moments import partition_time, tick_before
 from headrace_model.names import derive_id
 
 
@@ -21,9 +21,11 @@ def request_run(
 ) -> RunRequest:
     """With `skip_because`, the run exists only for history to show what became of its events."""
     ticks = [event.time for event in events if event.kind == "cron"]
+    if (trigger := definition.trigger).dated_by_previous_tick:
+        ticks = [tick_before(trigger.clocks[0], tick, tick) or tick for tick in ticks]
     logical_time = (
         max(ticks, default=None)
-        or partition_time(partition, definition.trigger.timezone)
+        or partition_time(partition, trigger.timezone)
         or max(event.time for event in events)
     )
     request = RunRequest(

@@ -16,6 +16,7 @@ _TYPE_NAMES = {
     "date": "date",
     "datetime": "time with its offset",
     "any": "JSON",
+    "json": "JSON",
     "list": "JSON list",
     "dict": "JSON object",
 }
@@ -40,7 +41,7 @@ def _field(parameter: Parameter, value: Any) -> Field:
     choices = type.choices or ((True, False) if type.kind == "bool" and type.optional else ())
     control: str = "json" if type.kind in ("list", "dict", "any") else type.kind
     control = "choice" if choices else control
-    is_optional = type.optional or (type.kind == "any" and value is None)
+    is_optional = type.optional or (type.kind in ("any", "json") and value is None)
     is_text = control in ("str", "date", "datetime")
     return Field(
         parameter.name,

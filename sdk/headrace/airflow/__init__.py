@@ -1,0 +1,14 @@
+"""Airflow's DAG files and operators. Airflow itself is imported only once one is met.
+
+home, seam                   Airflow as a library, and all that is internal to it
+files                        finds and imports DAG files
+dags, graphs, rules, ...     a DAG becomes a spec, or is refused
+running, serving, deferring  an operator runs in a worker, and its requests are answered
+"""
+
+from headrace.airflow import home
+from headrace.airflow.native import operator
+
+home.settle_on_import()
+
+__all__ = ["operator"]

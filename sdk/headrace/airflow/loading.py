@@ -1,0 +1,75 @@
+"""Loads a project's DAG files, in the loading subprocess."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from headrace.airflow import refusals, seam
+from headrace.airflow.dags import spec_of
+from headrace.airflow.files import Origins, import_dags
+from headrace.airflow.lookups import NOT_FOUND, variable_answer
+from headrace.airflow.seam import Answer
+from headrace_model.errors import DefinitionError, UsageError
+from headrace_model.spec import Workflow
+
+
+class DagLoader:
+    """It also answers what a file asks of Airflow while it is imported."""
+
+    def __init__(self, root: Path, variables: Mapping[str, Any]) -> None:
+        self.warnings: list[str] = []
+        self._origins = Origins(root)
+        self._variables = variables
+        self._seen: dict[int, Any] = {}
+        self._checked: set[str] = set()
+        self._file = Path()
+
+    def dags_in(self, file: Path, *, afresh: bool = False) -> list[Any]:
+        """Those that no earlier file has given."""
+        self._file = file
+        with seam.serving(self):
+            made = import_dags(self._origins, file, afresh=afresh)
+        dags = [dag for dag in made if id(dag) not in self._seen]
+        self._seen |= {id(dag): dag for dag in dags}
+        return dags
+
+    def spec_of(self, dag: Any) -> Workflow:
+        with seam.serving(self):
+            spec = spec_of(dag, self._origins)
+        for task in dag.tasks:
+            rule = getattr(task.weight_rule, "value", task.weight_rule)
+            if rule not in ("downstream", "upstream", "absolute"):
+                message = (
+                    f"The weight_rule of {task.task_id!r} is custom, so only its own weight counts."
+                )
+                self.warnings.append(str(DefinitionError(message, self._origins.where(task))))
+        return spec
+
+    def problems_in_sources(self) -> Iterator[DefinitionError]:
+        """In the project's files that have been imported so far."""
+        root = self._origins.root
+        files = {
+            getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
+        }
+        for name in sorted(filter(None, files - self._checked)):
+            self._checked.add(name)
+            if name.startswith(f"{root}/") and name.endswith(".py") and "site-packages" not in name:
+                yield from refusals.check_source(root, Path(name).relative_to(root))
+
+    def answer(self, request: Any) -> Answer | None:
+        match request.type:
+            case "GetVariable" if request.key.lower() in self._variables:
+                return variable_answer(request.key, self._variables[request.key.lower()])
+            case "GetVariable":
+                self.warnings.append(
+                    f"{self._file}: The variable {request.key!r} is read as the file is imported, "
+                    "and is not set where it is deployed from. If the graph or schedule depends "
+                    f"on it, set AIRFLOW_VAR_{request.key.upper()} there."
+                )
+                return NOT_FOUND
+            case "GetConnection":
+                return NOT_FOUND
+            case "MaskSecret":
+                return None
+        raise UsageError(f"Airflow's {request.type} works only in a task. Move the call into one.")

@@ -1,0 +1,33 @@
+"""Airflow's conditions beyond the plain trigger rules, as joins."""
+
+from collections.abc import Iterable
+
+from headrace_model.formula import Formula, only
+from headrace_model.joins import AIRFLOW_RULES, FAILURES, Ended, Ending, Join
+
+_TAKEN = ~only(Ended((Ending.UNTAKEN,)))
+# A mapped group's own join: each task in it then follows its rule.
+AFTER_ALL = Join("all_done", Formula("all"), Formula("any"), waits_for_all=True)
+
+
+def _any(tasks: Iterable[str], *endings: Ending) -> Formula[Ended]:
+    return Formula("any", tuple(only(Ended(endings, task)) for task in tasks))
+
+
+def teardown(setups: list[str]) -> Join:
+    """It runs once all have ended, if one of its setups succeeded or it has none."""
+    if not setups:
+        return AIRFLOW_RULES["all_done"]
+    runs, fails = _any(setups, Ending.SUCCESS), _any(setups, *FAILURES)
+    return Join("all_done_setup_success", _TAKEN & runs, _TAKEN & fails, waits_for_all=True)
+
+
+def needing(join: Join, tasks: Iterable[str], started: Iterable[str] = ()) -> Join:
+    """Whatever the join says, `tasks` must have succeeded, and `started` have had their turn."""
+    tasks = list(tasks)
+    failed = _any(tasks, *FAILURES) | _any(started, Ending.UPSTREAM_FAILED)
+    skipped = _any(tasks, Ending.SKIPPED)
+    if not failed.terms:
+        return join
+    fails = (_TAKEN & failed) | (~skipped & join.fails)
+    return Join(join.name, join.runs & ~failed & ~skipped, fails, join.waits_for_all)

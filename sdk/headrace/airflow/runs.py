@@ -1,0 +1,87 @@
+"""Headrace's runs and states as Airflow's."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+from headrace.airflow import schedules
+from headrace.airflow.dags import conf_parameter
+from headrace.airflow.lookups import extra_of
+from headrace.kinds.call import Call
+from headrace_events.work import Event, Standing
+from headrace_model.states import RunState, TaskState
+
+_TASK_STATES = {
+    TaskState.PENDING: None,
+    TaskState.WAITING: "deferred",
+    TaskState.TIMED_OUT: "failed",
+    TaskState.CANCELLED: "failed",
+}
+
+
+def task_state(state: TaskState) -> str | None:
+    return _TASK_STATES.get(state, state.value)
+
+
+def run_state(state: RunState) -> str:
+    return "failed" if state is RunState.CANCELLED else state.value
+
+
+def dates_of(dag: Any, call: Call, time: datetime, causes: Collection[str]) -> dict[str, Any]:
+    """The fields of a DagRun that follow from when and why it was started."""
+    is_tick = "cron" in causes
+    if "asset" in causes and not is_tick and "function" not in call.task.config:
+        run_type, logical_date, start, end = "asset_triggered", None, None, None
+    else:
+        run_type = "scheduled" if is_tick or "continuous" in causes else "manual"
+        logical_date = time
+        start, end = schedules.interval_of(dag, call.context.clocks, time, is_tick=is_tick)
+    return {
+        "dag_id": dag.dag_id,
+        "run_type": run_type,
+        "logical_date": logical_date,
+        "data_interval_start": start,
+        "data_interval_end": end,
+        "run_after": end if is_tick else time,
+        "consumed_asset_events": [],
+        "partition_key": None,
+    }
+
+
+def own_run(dag: Any, call: Call, standing: Standing) -> dict[str, Any]:
+    context, events = call.context, call.context.events
+    run = dates_of(dag, call, context.logical_time, {event.kind for event in events})
+    if "function" in call.task.config:  # in a native workflow
+        start, end = context.data_interval
+        run |= {"data_interval_start": start, "data_interval_end": end}
+    return run | {
+        "run_id": context.run_id,
+        "run_type": "backfill" if standing.is_backfill else run["run_type"],
+        "state": "running",
+        "start_date": standing.run_started_at,
+        "end_date": None,
+        "clear_number": standing.repairs,
+        "conf": {} if "function" in call.task.config else context.params[conf_parameter(dag)],
+        "partition_key": context.partition,
+        "consumed_asset_events": [_consumed(e, dag) for e in events if e.kind == "asset"],
+    }
+
+
+def _consumed(event: Event, dag: Any) -> dict[str, Any]:
+    name = event.name.removeprefix("alias:")
+    asset = schedules.assets_of(dag).get(event.name)
+    return {
+        "asset": {
+            "name": name,
+            "uri": getattr(asset, "uri", name),
+            "extra": getattr(asset, "extra", {}),
+        },
+        "extra": extra_of(event),
+        "source_task_id": None,
+        "source_dag_id": None,
+        "source_run_id": event.run_id,
+        "source_map_index": None,
+        "source_aliases": [{"name": name}] if name != event.name else [],
+        "timestamp": event.time,
+        "partition_key": event.partition,
+    }

@@ -1,0 +1,12 @@
+"""Executes an Airflow operator: a DAG's task or callback, or what an @operator returns."""
+
+from headrace.airflow import home
+from headrace.extras import importing
+from headrace.kinds.call import Call, Completion
+
+
+def execute(call: Call) -> Completion:
+    home.settle()
+    with importing("airflow"):
+        from headrace.airflow import running
+    return running.execute(call)

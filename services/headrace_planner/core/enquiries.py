@@ -1,0 +1,107 @@
+"""Answers a running task that asks about its own run or another, and keeps its notes."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from headrace_events.enquiries import (
+    AboutEarlierRun,
+    AboutOutputs,
+    AboutRun,
+    Enquiry,
+    KeepNotes,
+    Outputs,
+    RunView,
+)
+from headrace_events.messages.attempts import AttemptAsks, ValuesGiven
+from headrace_events.processor.step import Step
+from headrace_events.work import Event
+from headrace_model.address import Address
+from headrace_model.errors import BadValue
+from headrace_model.spec import Map
+from headrace_model.states import TaskState
+from headrace_planner.core import attempts, past
+from headrace_planner.core.memo import Memo
+from headrace_planner.core.state import INSTANCES, RUN_AT, RUNS, Instance, Run, time_key
+from headrace_planner.core.turn import Turn
+
+
+def answer(step: Step, memo: Memo, asks: AttemptAsks) -> None:
+    enquiry = msgspec.json.Decoder(Enquiry).decode(step.unpack(asks.enquiry))
+    try:
+        found = step.pack(msgspec.json.encode(_find(step, memo, asks, enquiry)))
+    except BadValue as problem:
+        return refuse(step, asks, str(problem))
+    return step.emit(ValuesGiven(asks.runner, asks.request, TaskState.RUNNING, found))
+
+
+def refuse(step: Step, asks: AttemptAsks, reason: str) -> None:
+    step.emit(ValuesGiven(asks.runner, asks.request, TaskState.RUNNING, error=reason))
+
+
+def _find(step: Step, memo: Memo, asks: AttemptAsks, enquiry: Enquiry) -> object:
+    if isinstance(enquiry, AboutRun):
+        time = enquiry.logical_time
+        run_id = step.get(RUN_AT, time_key(asks.about, time)) if time else enquiry.run_id
+        run = step.get(RUNS, run_id) if run_id else None
+        if run is None or run.request.workflow != asks.about:
+            return None
+        return _view(Turn(step, memo, run), enquiry.tasks)
+    attempt, run = asks.attempt, step.get(RUNS, asks.attempt.run_id)
+    turn = run and Turn(step, memo, run)
+    if not turn or not attempts.is_current(turn, attempt.address, attempt.dispatch):
+        raise BadValue("This attempt has been superseded.")
+    match enquiry:
+        case KeepNotes(notes):
+            turn.update(attempt.address, notes=step.pack(msgspec.json.encode(notes)))
+            return None
+        case AboutOutputs(task, index):
+            return [
+                Outputs(at, each.state, each.attempts, each.result, each.values, each.notes)
+                for at, each in _instances(turn, task, index)
+            ]
+        case AboutEarlierRun(state):
+            earlier = past.earlier_runs(step, turn.workflow, turn.run.request.logical_time)
+            last: Run | None = next((it for it in earlier if state in (None, it.state)), None)
+            return last and _view(Turn(step, memo, last), ())
+
+
+def _view(turn: Turn, tasks: tuple[str, ...] | None) -> RunView:
+    run, request = turn.run, turn.run.request
+    if tasks is None:
+        places = turn.graph.places.values()
+        tasks = tuple(p.node.name for p in places if not (p.is_callback or _is_map(p.node.body)))
+    events = msgspec.json.decode(turn.step.unpack(request.events), type=list[Event])
+    return RunView(
+        turn.run_id,
+        run.state,
+        request.logical_time,
+        run.started_at,
+        run.ended_at,
+        causes=tuple({event.kind: None for event in events}),
+        tasks={task: [(at, it.state) for at, it in _instances(turn, task)] for task in tasks},
+    )
+
+
+def _is_map(body: object) -> bool:
+    return isinstance(body, Map)
+
+
+def _instances(
+    turn: Turn, task: str, index: int | None = None
+) -> Iterator[tuple[int | None, Instance]]:
+    """Those of a task that is in no more than one map. A map with no items stands for them."""
+    places = turn.graph.places
+    node = f"{task}[]" if f"{task}[]" in places else task
+    if node not in places or places[node].depth > 1:
+        return
+    whole = turn.instance(Address(places[node].owner or node))
+    if not places[node].depth or not (whole.progress and whole.progress.size):
+        yield None, whole
+        return
+    for at in range(whole.progress.size) if index is None else [index]:
+        address = Address(node, (at,))
+        # A repair does not go through the items that it keeps, so their rows are older.
+        stored = turn.step.get(INSTANCES, turn.key(address))
+        is_settled = whole.state.ended or (stored and stored.state is TaskState.SUCCESS)
+        yield at, stored if stored and is_settled else turn.instance(address)

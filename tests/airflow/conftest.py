@@ -1,0 +1,65 @@
+"""These run in an environment that has Airflow: `make test` builds it in .tools/airflow."""
+
+import os
+import sys
+import textwrap
+from importlib.machinery import PathFinder
+
+import pytest
+
+from headrace import testing
+
+if PathFinder.find_spec("airflow") is None:
+    collect_ignore_glob = ["*"]
+
+PRELUDE = (
+    "from datetime import *; import os, time; from airflow.sdk import DAG, Asset, AssetAlias, "
+    "BaseOperator, Param, Variable, chain, setup, task, task_group, teardown; "
+    "from airflow.sdk.exceptions import *; "
+    "from airflow.providers.standard.operators.bash import BashOperator; "
+    "from airflow.providers.standard.operators.empty import EmptyOperator; "
+    "START = datetime(2026, 1, 1, tzinfo=UTC)\n"
+)
+
+
+@pytest.fixture(autouse=True)
+def no_ambient_airflow(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith(("AIRFLOW", "_AIRFLOW"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AIRFLOW__CORE__LOAD_EXAMPLES", "false")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def dag_file(source):
+    """The imports are line 1, so the source starts on line 2."""
+    return PRELUDE + textwrap.dedent(source).lstrip("\n")
+
+
+@pytest.fixture
+def load(tmp_path):
+    """The DAGs of this source, for the real cores with no bus."""
+
+    def load(source, **options):
+        (tmp_path / "dags.py").write_text(dag_file(source))
+        return testing.load_dags(tmp_path, **options)
+
+    return load
+
+
+@pytest.fixture
+def run(load):
+    """One run of a DAG with this body."""
+
+    def run(body, dag="", **options):
+        inside = textwrap.indent(textwrap.dedent(body).lstrip("\n"), "    ")
+        return testing.run(load(f"with DAG('d', {dag}) as dag:\n{inside}")["d"], **options)
+
+    return run
+
+
+def instances(tasks):
+    """Each instance's state, with a map's items in place of the map if it has any."""
+    found = {}
+    for name, task in tasks.items():
+        found |= instances(task.items) if task.items else {name: task.state.value}
+    return found

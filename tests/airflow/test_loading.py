@@ -1,0 +1,172 @@
+"""What a DAG's options become, and what is refused."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from headrace import testing
+from headrace_model.errors import DefinitionError
+from headrace_model.policy import Pool
+from tests.airflow.conftest import dag_file
+
+TIMETABLES = """
+    from airflow.sdk import CronDataIntervalTimetable, CronTriggerTimetable, EventsTimetable
+    from airflow.sdk import AssetOrTimeSchedule
+    from airflow.timetables.trigger import MultipleCronTriggerTimetable
+    import pendulum
+    a, b, c = map(Asset, "abc")
+"""
+
+
+@pytest.fixture
+def scheduled(load):
+    def scheduled(schedule, more="start_date=START"):
+        return load(f"{TIMETABLES}    dag = DAG('d', schedule={schedule}, {more})")["d"].spec
+
+    return scheduled
+
+
+@pytest.mark.parametrize(
+    ("schedule", "trigger"),
+    [
+        ("'@quarterly'", "cron 0 0 1 */3 *"),
+        ("timedelta(hours=2)", "every 2h"),
+        ("'@continuous', max_active_runs=1", "continuous"),
+        ("[a, b]", "asset a & asset b"),
+        ("a | (b & c)", "asset a | (asset b & asset c)"),
+        ("CronTriggerTimetable('0 6 * * *', timezone='Asia/Tokyo')", "cron 0 6 * * * Asia/Tokyo"),
+        (
+            "MultipleCronTriggerTimetable('0 6 * * *', '30 9 * * 1', timezone='UTC')",
+            "cron 0 6 * * * | cron 30 9 * * 1",
+        ),
+        (
+            "AssetOrTimeSchedule(timetable=CronTriggerTimetable('@daily', timezone='UTC'), "
+            "assets=a & b)",
+            "(asset a & asset b) | cron 0 0 * * *",
+        ),
+    ],
+)
+def test_schedules(scheduled, schedule, trigger):
+    assert scheduled(schedule).trigger.on.describe(str) == trigger
+
+
+def test_a_cron_is_read_in_the_zone_of_the_start_date_and_catches_up_if_asked(scheduled):
+    more = "start_date=pendulum.datetime(2026, 1, 1, tz='Europe/Paris'), catchup=True"
+    spec = scheduled("'@daily'", more)
+    assert (spec.trigger.timezone, spec.trigger.catchup, spec.overlap) == (
+        *("Europe/Paris", "all", "queue"),
+    )
+    assert spec.trigger.start == datetime(2025, 12, 31, 23, tzinfo=UTC)
+
+
+def test_a_task_s_options(load, tmp_path):
+    (tmp_path / "pools.json").write_text('\ufeff{"db": {"slots": 3, "description": ""}}')
+    spec = load("""
+        with DAG("d", tags=["x"], max_active_runs=2, dagrun_timeout=timedelta(hours=1)):
+            first = BashOperator(task_id="a", bash_command=":", pool="db", queue="big")
+            first >> BashOperator(task_id="b", bash_command=":", priority_weight=5,
+                                  max_active_tis_per_dag=1, depends_on_past=True)
+    """)["d"].spec
+
+    a, b = spec.root.nodes
+    assert (spec.tags, spec.max_concurrent_runs, spec.timeout) == (("x",), 2, timedelta(hours=1))
+    assert (a.policy.pool, a.policy.queue, a.policy.priority) == (Pool("db", 3), "big", 4)
+    assert (b.policy.pool.slots, b.policy.depends_on_past) == (1, True)
+    assert (spec.where, a.where, b.where) == ("dags.py:2", "dags.py:3", "dags.py:4")
+
+
+@pytest.mark.parametrize(
+    ("schedule", "fix"),
+    [
+        ("EventsTimetable([pendulum.now()])", "EventsTimetable, is not one that Headrace"),
+        ("type('Mine', (CronTriggerTimetable,), {})('@daily', timezone='UTC')", "Mine, is not"),
+        ("'0 0 */2 * 1'", "read it differently"),
+        ("'0 0 * * * 30'", "five plain fields"),
+        ("MultipleCronTriggerTimetable('@daily', '@weekly', timezone='UTC')", "fire together"),
+        ("[Asset.ref(uri='s3://b/k')]", "known by name"),
+        ("'@daily', fail_fast=True", "fail_fast"),
+        ("'@daily', is_paused_upon_creation=True", "would arm its schedule"),
+    ],
+)
+def test_a_dag_that_cannot_be_followed_is_refused(scheduled, schedule, fix):
+    with pytest.raises(DefinitionError, match=rf"^dags.py:7: The DAG 'd' cannot run here.*{fix}"):
+        scheduled(schedule)
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        ("pool='db'", "pools.json"),
+        ("run_as_user='root'", "Replace run_as_user"),
+        ("wait_for_downstream=True", "max_active_runs=1"),
+        ("env={'DAY': '{{ execution_date }}'}", "Write logical_date instead"),
+        ("max_active_tis_per_dag=1", "only one of"),
+        ("end_date=START", "Give its dates to the DAG"),
+    ],
+)
+def test_a_task_that_cannot_be_followed_is_refused(load, options, fix):
+    with pytest.raises(DefinitionError, match=rf"^dags.py:4: The task 't' cannot run here.*{fix}"):
+        load(f"""
+            with DAG("d", max_active_tasks=2):
+                EmptyOperator(task_id="other")
+                BashOperator(task_id="t", bash_command=":", {options})
+        """)
+
+
+def test_a_path_out_of_a_mapped_group_and_back_is_refused(load):
+    with pytest.raises(DefinitionError, match="leaves its mapped group and comes back"):
+        load("""
+            with DAG("d"):
+                middle = EmptyOperator(task_id="middle")
+
+                @task_group
+                def g(x):
+                    task(lambda x: x, task_id="first")(x) >> middle >> EmptyOperator(task_id="last")
+
+                g.expand(x=[1])
+        """)
+
+
+def test_dags_from_factories_and_other_files_are_each_found_once(tmp_path):
+    (tmp_path / "factory.py").write_text(
+        dag_file("def make(name):\n    with DAG(name): task(lambda: name, task_id='t')()")
+    )
+    (tmp_path / "a_first.py").write_text("# airflow dag\nfrom factory import make\nmake('one')")
+    (tmp_path / "b.py").write_text(dag_file("dag = DAG('two'); DAG('unnamed')"))
+    (tmp_path / "c.py").write_text(dag_file("from b import dag"))
+    (tmp_path / "old.py").write_text(dag_file("1 / 0"))
+    (tmp_path / ".airflowignore").write_text("old*  # retired\n")
+
+    dags = testing.load_dags(tmp_path)
+
+    assert sorted(dags) == ["one", "two"]
+    assert testing.run(dags["one"]).tasks["t"].result == "one"
+
+
+def test_validate_names_each_problem_with_its_place_and_fix(site):
+    problems = {
+        "DAG('a', schedule_interval='@daily')": "Write schedule=... instead.",
+        "from airflow.operators.dummy import DummyOperator": "Use EmptyOperator",
+        "from airflow.utils.dates import days_ago": "Write a fixed date",
+        "from airflow.datasets import Dataset": "Use Asset",
+        "from airflow.operators.python_operator import PythonOperator": "from its provider",
+        "from airflow.providers.standard.operators.python import PythonOperator as P; "
+        "P(task_id='t', python_callable=id, provide_context=True)": "always passed",
+        "import airflow.providers.nowhere": "apache-airflow-providers-* package",
+        "from airflow.utils import session as s; f = lambda: s.create_session()": "has none",
+        "f = lambda **context: context['execution_date']": "Write logical_date instead.",
+        "dag = DAG('b', schedule='@once')": "Give it a start_date",
+    }
+    for number, source in enumerate(problems):
+        site.write(f"bad{number}.py", dag_file(source))
+    site.write("good.py", dag_file("Variable.get('n', default=1); dag = DAG('good')"))
+
+    report = site.json("validate", site.project, status=2)
+
+    errors = sorted(report["errors"])
+    assert len(errors) == len(problems), errors
+    for number, (error, fix) in enumerate(zip(errors, problems.values(), strict=True)):
+        assert error.startswith(f"bad{number}.py:2: ")
+        assert fix in error
+    assert list(report["workflows"]) == ["good"]
+    assert any("set AIRFLOW_VAR_N" in warning for warning in report["warnings"])

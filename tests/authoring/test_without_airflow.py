@@ -1,0 +1,22 @@
+from importlib.machinery import PathFinder
+
+import pytest
+
+pytestmark = pytest.mark.skipif(
+    bool(PathFinder.find_spec("airflow")), reason="Airflow is installed"
+)
+
+
+def test_a_dag_file_gives_the_install_command_and_a_mere_mention_does_not(site):
+    site.write("notes.py", "raise SystemExit('this once was an airflow dag')")
+    site.define("@workflow\ndef native(): empty()  # no airflow dag")
+    assert site.json("validate", site.project)["errors"] == []
+
+    (site.project / "notes.py").unlink()
+    site.write("etl.py", "from airflow.sdk import DAG")
+    report = site.json("validate", site.project, status=2)
+
+    (error,) = report["errors"]
+    assert error.startswith("etl.py: ")
+    assert error.endswith('pip install ".[airflow]"')
+    assert list(report["workflows"]) == ["native"]
