@@ -51,6 +51,7 @@ chaos: setup
 	$(BIN)/python -m tests.simulation --seeds 10000
 	$(BIN)/pytest -m long --capture no
 	.tools/airflow/bin/pytest -m long --capture no tests/airflow
+	.tools/airflow/bin/pytest tests/console/test_access.py tests/console/test_remote.py
 
 bench: setup
 	$(BIN)/python -m benchmarks

@@ -1,6 +1,6 @@
 """Prints the states that Airflow's own `dag.test()` gives. It uses nothing of Headrace.
 
-    python ask_airflow.py ANSWERS.json LOGICAL_DATE MARKED_PATTERN FILE...
+    python ask_airflow.py ANSWERS.json LOGICAL_DATE MARKED_PATTERN CONFS_JSON FILE...
 
 AIRFLOW_HOME must be a new folder, which gets an SQLite database.
 """
@@ -15,7 +15,7 @@ from airflow.dag_processing.dagbag import DagBag
 from airflow.utils.db import initdb
 
 
-def main(answers, logical_date, marked, *files):
+def main(answers, logical_date, marked, confs, *files):
     initdb()
     folder = Path(os.environ["AIRFLOW_HOME"], "dags")
     folder.mkdir()
@@ -27,7 +27,9 @@ def main(answers, logical_date, marked, *files):
         assert not bag.import_errors, bag.import_errors
         for dag in sorted(bag.dags.values(), key=lambda dag: "parent" not in dag.dag_id):
             run = dag.test(
-                logical_date=datetime.fromisoformat(logical_date), mark_success_pattern=marked
+                logical_date=datetime.fromisoformat(logical_date),
+                mark_success_pattern=marked,
+                run_conf=json.loads(confs).get(dag.dag_id),
             )
             tasks = {
                 it.task_id + (f"[{it.map_index}]" if it.map_index >= 0 else ""): it.state

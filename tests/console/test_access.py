@@ -4,7 +4,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
-from fastapi.routing import iter_route_contexts
+from fastapi import routing
 
 from headrace import UsageError
 from headrace_console.app import create_app
@@ -24,8 +24,9 @@ ALLOWED = {
 
 def routes():
     app = create_app(Mock(partitions=lambda topic: []), Mock(), None, probe=Mock())
-    for route in iter_route_contexts(app.routes):
-        if route.methods is None:  # a mount
+    # The FastAPI that Airflow holds us to has a flat list.
+    for route in getattr(routing, "iter_route_contexts", iter)(app.routes):
+        if getattr(route, "methods", None) is None:  # a mount
             yield "GET", route.path + "/{file}"
         else:
             yield from ((method, route.path) for method in route.methods - {"HEAD"})
