@@ -81,6 +81,24 @@ class Table(_Source, frozen=True):
         return f"table {self.name}" + (f" ({self.query})" if self.query else "")
 
 
+class Plugin(_Source, frozen=True):
+    """A source that another package adds. Only that package reads `config`, a JSON object."""
+
+    kind: str
+    name: str
+    config: str
+    secret: str | None
+    poll: timedelta
+    timeout: timedelta
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    def __str__(self) -> str:
+        return f"source {self.label}"
+
+
 class RunEnd(_Source, frozen=True):
     workflow: str
     states: tuple[RunState, ...] = (RunState.SUCCESS,)
@@ -95,7 +113,7 @@ class Continuous(_Source, frozen=True):
 
 
 Clock: TypeAlias = Cron | Every
-Source: TypeAlias = Cron | Every | Asset | Files | NewFiles | Table | RunEnd | Continuous
+Source: TypeAlias = Cron | Every | Asset | Files | NewFiles | Table | Plugin | RunEnd | Continuous
 
 
 class Trigger(Struct, frozen=True, omit_defaults=True):

@@ -100,7 +100,7 @@ def test_the_result_is_the_first_rows_of_the_last_query(db, capsys):
 
 
 def test_a_file_may_have_a_byte_order_mark_and_crlf(db):
-    Path("q.sql").write_bytes("\ufeff-- é\r\nselect 'é\r\n{{ ds }}';\r\n-- end\r\n".encode())
+    Path("q.sql").write_bytes("\ufeff-- é\r\nselect\xa0'é\r\n{{ ds }}';\r\n-- end\r\n".encode())
     assert db.rows(file="q.sql") == [("é\n2026-03-01",)]
 
 

@@ -1,6 +1,7 @@
 """On a real runner: what an attempt started elsewhere ends with it."""
 
 import os
+from contextlib import suppress
 
 import psutil
 
@@ -37,7 +38,7 @@ def test_a_cancel_stops_the_query_removes_the_container_and_leaves_no_half_file(
 
         @workflow
         def late():
-            sql(file="slow.sql", connection="db", timeout="1s")
+            sql("select pg_sleep(600)", connection="db", timeout="1s")
             endless = "with c(n) as (select 1 union all select n from c) select max(n) from c"
             sql(endless, connection="lite", timeout="1s")
             http("{web.url}", timeout="1s")
@@ -67,8 +68,9 @@ def test_a_cancel_stops_the_query_removes_the_container_and_leaves_no_half_file(
     site.client.start("killed")
     until(queries)
     for process in psutil.Process(up.pid).children(recursive=True):
-        if any(
-            each.raddr and each.raddr.port == postgres.port for each in process.net_connections()
-        ):
-            process.kill()
+        with suppress(psutil.NoSuchProcess):
+            if postgres.port in [
+                each.raddr.port for each in process.net_connections() if each.raddr
+            ]:
+                process.kill()
     until(lambda: not queries())

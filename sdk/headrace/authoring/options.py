@@ -1,5 +1,6 @@
 """Task options: checked where they are written, and turned into a node's policy."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from typing import Any
@@ -61,6 +62,15 @@ def positive_duration(value: Any) -> timedelta:
     if not (duration := parse_duration(value)):
         raise BadValue("It must be longer than zero.")
     return duration
+
+
+def secret_name(value: Any) -> str:
+    """The message leaves the value out, as it may be the secret itself."""
+    if not (isinstance(value, str) and re.fullmatch(r"[\w.-]+", value)):
+        raise BadValue(
+            "It must be the name of a secret, as 'db' is of HEADRACE_SECRET_DB, not its value."
+        )
+    return value
 
 
 def flag(value: Any) -> bool:

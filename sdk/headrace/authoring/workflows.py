@@ -28,7 +28,7 @@ from headrace_model.address import ROOT
 from headrace_model.bindings import Param
 from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.names import require_name
-from headrace_model.spec import FIRST_SPEC_FORMAT, Overlap, Workflow
+from headrace_model.spec import FIRST_SPEC_FORMAT, SPEC_FORMAT, Overlap, Workflow
 
 
 def _moment(value: Any) -> str:
@@ -105,10 +105,11 @@ class WorkflowFunction:
         }
         with builder.active():
             self.function(**placeholders)
+        has_plugin = any(isinstance(each, triggers.Plugin) for each in trigger.sources)
         spec = Workflow(
             name=self.name,
             root=builder.close_scope(None),
-            format=FIRST_SPEC_FORMAT,
+            format=SPEC_FORMAT if has_plugin else FIRST_SPEC_FORMAT,
             params=params,
             trigger=trigger,
             max_concurrent_runs=options.get("max_concurrent_runs", 1),

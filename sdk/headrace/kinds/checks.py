@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from headrace.authoring.options import checked, secret_name
 from headrace.templating.analysis import sketch, uses_secret
 from headrace.templating.rendering import UNKNOWN, Pieces, Value
 from headrace_model.bindings import Binding, Dict, List, Literal, Template, walk
 from headrace_model.errors import DefinitionError
 from headrace_model.spec import Task
 
-_SECRET_NAME = re.compile(r"[\w.-]+")
 _PASSWORD_IN_URL = re.compile(r"[^/]*://[^/@]*:[^/@\0]+@")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][\w.]*")
 
@@ -53,14 +53,8 @@ def require_environment(task: Task) -> None:
 
 
 def require_secret_name(task: Task, option: str, *, optional: bool = False) -> None:
-    name = task.config.get(option)
-    if not (
-        (name is None and optional) or (isinstance(name, str) and _SECRET_NAME.fullmatch(name))
-    ):
-        raise DefinitionError(
-            f"{option}= takes the name of a secret, such as 'db' for HEADRACE_SECRET_DB on the "
-            "runner, and not its value."
-        )
+    if option in task.config or not optional:
+        checked({option: task.config.get(option)}, {option: secret_name})
 
 
 def refuse_password_in(url: Pieces, instead: str) -> None:

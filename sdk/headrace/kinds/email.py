@@ -113,7 +113,7 @@ def _addresses(given: Any) -> list[Address]:
 
 def _address(given: Any) -> Address:
     text = as_text(given).strip()
-    with suppress(ValueError, IndexError, AttributeError):  # the parser's ways to say no
+    with suppress(Exception):  # on bad text, the parser raises errors of many types
         header: Any = SMTP.header_factory("to", text)
         (address,) = header.addresses
         if text.isprintable() and address.username and address.domain and not header.defects:

@@ -47,6 +47,8 @@ _Parts = list[str | _Parameter]
 
 
 def bind(statement: Statement, driver: Driver) -> Bound:
+    if "identifier" not in statement.words and not any(each.values for each in statement.tokens):
+        return Bound("".join(each.text for each in statement.tokens).strip(), (), statement)
     parts = _Binder(list(_with_identifiers(statement.tokens)), driver).parts()
     data = [_adapted(part.data, driver.dialect) for part in parts if isinstance(part, _Parameter)]
     numbers, placeholder = iter(range(1, len(data) + 1)), _PLACEHOLDERS[driver.paramstyle]

@@ -105,17 +105,19 @@ def read_tokens(
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     values = (piece for piece in pieces if isinstance(piece, Value))
     syntax, at, line = syntax_of(dialect), 0, 1
-    while match := _pattern(syntax).match(text, at):
+    pattern = _pattern(syntax)
+    while match := pattern.match(text, at):
         kind: Any = match.lastgroup
         end = _end_of_comment(text, at, syntax) if kind == "comment" else match.end()
         if kind == "unclosed" or end is None:
             raise ScriptError(f"The {match[0]} that opens here is never closed.", line)
         source = text[at:end]
-        own = tuple(next(values) for _ in range(source.count(_SLOT)))
+        own = tuple(next(values) for _ in range(source.count(_SLOT))) if _SLOT in source else ()
         if kind == "marker" and parameters is not None:
             yield Token("value", _SLOT, line, (_parameter(source[1:], parameters, line),))
         elif kind in ("comment", "space"):
-            yield Token("space", source.replace(_SLOT, ""), line)
+            # SQL that was pasted from a page often has no-break spaces.
+            yield Token("space", source.replace(_SLOT, "").replace("\xa0", " "), line)
         else:
             yield Token("symbol" if kind == "marker" else kind, source, line, own)
         at, line = end, line + source.count("\n")

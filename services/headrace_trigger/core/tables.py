@@ -1,4 +1,4 @@
-"""Moves a table's cursor as its watcher reports, so that each change is in exactly one event."""
+"""Moves the cursor of a table or of a plug-in's source, so that each change fires exactly once."""
 
 from datetime import datetime
 
@@ -23,7 +23,10 @@ CURSORS = Table("table", Cursor)  # workflow/source
 
 
 def on_advanced(
-    step: Step, definition: Definition, source: triggers.Table, advanced: TableAdvanced
+    step: Step,
+    definition: Definition,
+    source: triggers.Table | triggers.Plugin,
+    advanced: TableAdvanced,
 ) -> None:
     key = f"{definition.name}/{source}"
     cursor = step.get(CURSORS, key)
@@ -31,11 +34,22 @@ def on_advanced(
         return  # a repeat, or from a watcher that has been replaced
     fired_at = step.now if advanced.data else cursor.fired_at if cursor else None
     step.put(CURSORS, key, Cursor(advanced.position, fired_at))
-    if advanced.data:
-        # A rollback or a falling watermark can make the same move twice: the time tells them apart.
-        id = derive_id(key, advanced.position, step.now)
-        event = Event(id, "table", source.name, msgspec.json.decode(advanced.data), step.now)
+    # A rollback or a falling watermark can make the same move twice: the time tells them apart.
+    move = (key, advanced.position, step.now)
+    for event in _events(source, advanced.data, move, step.now) if advanced.data else ():
         Joiner(step, definition).offer(str(source), [event])
+
+
+def _events(
+    source: triggers.Table | triggers.Plugin, json: str, move: tuple[object, ...], now: datetime
+) -> list[Event]:
+    data = msgspec.json.decode(json)
+    if isinstance(source, triggers.Table):
+        return [Event(derive_id(*move), "table", source.name, data, now)]
+    return [
+        Event(derive_id(*move, number), "source", source.label, each, now, partition)
+        for number, (each, partition) in enumerate(data)
+    ]
 
 
 def forget(step: Step, workflow: str, source: str) -> None:

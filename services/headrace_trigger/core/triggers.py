@@ -131,7 +131,9 @@ class Triggers(Core):
                 new_files := sources.get(name.removesuffix(files.ONLY_NOTED)), NewFiles
             ):
                 files.on_noted(step, definition.name, new_files, event)
-            case TableAdvanced() if isinstance(table := sources.get(event.source), triggers.Table):
+            case TableAdvanced() if isinstance(
+                table := sources.get(event.source), triggers.Table | triggers.Plugin
+            ):
                 tables.on_advanced(step, definition, table, event)
             case SourceChecked() if event.source in sources:
                 health.on_checked(step, event)

@@ -1,4 +1,4 @@
-"""Keeps one watcher running for each file or table trigger that a partition owns."""
+"""Keeps one watcher running for each file, table or plug-in trigger that a partition owns."""
 
 import asyncio
 from contextlib import suppress
@@ -7,11 +7,14 @@ from datetime import datetime
 from headrace_events.processor.loop import Processor
 from headrace_events.tasks import cancel_and_wait
 from headrace_model.errors import HeadraceError, Unreachable
-from headrace_model.triggers import Files, Table
+from headrace_model.triggers import Files, Plugin, Table
 from headrace_trigger.core.triggers import Triggers
 from headrace_trigger.sources.files import watch_files
 from headrace_trigger.sources.link import Link
+from headrace_trigger.sources.plugins.watcher import watch_plugin
 from headrace_trigger.sources.tables import watch_table
+
+_Watched = Files | Table | Plugin
 
 _RETRY_SECONDS = 1
 _LONGEST_RETRY_SECONDS = 30
@@ -20,7 +23,7 @@ _LONGEST_ERROR = 1000
 
 
 async def keep_watchers(processor: Processor) -> None:
-    running: dict[tuple[str, Files | Table, datetime], asyncio.Task[None]] = {}
+    running: dict[tuple[str, _Watched, datetime], asyncio.Task[None]] = {}
     deployed = None
     await processor.has_caught_up.wait()
     try:
@@ -34,7 +37,7 @@ async def keep_watchers(processor: Processor) -> None:
                     (name, source, since): Link(processor, name, str(source), since)
                     for name, each in deployed.items()
                     for source in each.definition.trigger.sources
-                    if isinstance(source, Files | Table) and core.owns(name)
+                    if isinstance(source, _Watched) and core.owns(name)
                     for since in [each.since[str(source)].time]
                 }
                 await cancel_and_wait(*(running.pop(key) for key in running.keys() - wanted))
@@ -55,7 +58,7 @@ async def _first_looks(links: list[Link]) -> None:
                 await link.has_looked.wait()
 
 
-async def _watch(source: Files | Table, link: Link) -> None:
+async def _watch(source: _Watched, link: Link) -> None:
     """A watcher that fails is started afresh. Its reports can be repeated at no harm."""
     loop = asyncio.get_running_loop()
     pause = 0
@@ -64,6 +67,8 @@ async def _watch(source: Files | Table, link: Link) -> None:
         try:
             if isinstance(source, Files):
                 await watch_files(source, link)
+            elif isinstance(source, Plugin):
+                await watch_plugin(source, link)
             else:
                 await watch_table(source, link)
         except Unreachable:

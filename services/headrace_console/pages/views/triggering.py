@@ -13,6 +13,7 @@ from headrace_model.triggers import (
     Every,
     Files,
     NewFiles,
+    Plugin,
     RunEnd,
     Source,
     Table,
@@ -25,6 +26,7 @@ _ICONS = {
     Files: "file",
     NewFiles: "file",
     Table: "table",
+    Plugin: "download",
     RunEnd: "workflow",
     Continuous: "loop",
 }
@@ -47,6 +49,8 @@ def label_of(source: Source) -> str:
             return f"{_place(folder)}/{pattern}"
         case Table():
             return _place(source.name)
+        case Plugin(kind, name):
+            return f"{kind} {_place(name)}"
     return str(source)
 
 
@@ -87,6 +91,8 @@ def is_from(event: Event, source: Source) -> bool:
             return event.kind == "file" and event.name.startswith(f"{folder.rstrip('/')}/")
         case Table():
             return event.kind == "table" and event.name == source.name
+        case Plugin():
+            return event.kind == "source" and event.name == source.label
         case Cron(expression):
             return event.kind == "cron" and event.name == expression
         case Every():

@@ -1,0 +1,44 @@
+"""The trigger for a plug-in's source."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from headrace.authoring.options import Checks, checked, optional, positive_duration, secret_name
+from headrace.authoring.triggers import Trigger
+from headrace.sources import find_source
+from headrace_model import limits, triggers
+from headrace_model.durations import Duration
+from headrace_model.formula import only
+from headrace_model.names import require_label
+from headrace_model.values import to_json
+
+_OPTIONS: Checks = {
+    "secret": optional(secret_name),
+    "poll": positive_duration,
+    "timeout": positive_duration,
+}
+
+
+class Source(Trigger):
+    """Fires for each event that the source `kind` finds.
+
+    `name` says what is watched. The cursor is kept under it, whatever becomes of `config`.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        name: str,
+        config: Mapping[str, Any] | None = None,
+        *,
+        secret: str | None = None,
+        poll: Duration = "5s",
+        timeout: Duration = "1m",
+    ) -> None:
+        options = checked({"secret": secret, "poll": poll, "timeout": timeout}, _OPTIONS)
+        text = to_json(dict(config or {}), "A source's config", limits.INLINE_BYTES).decode()
+        if validate := getattr(find_source(kind), "validate", None):
+            validate(json.loads(text))
+        name = require_label("A source's name", name)
+        super().__init__(only(triggers.Plugin(kind, name, text, **options)))
