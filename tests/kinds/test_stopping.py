@@ -3,12 +3,16 @@
 import os
 from contextlib import suppress
 
+import duckdb
 import psutil
+import pytest
 
 from tests.kinds.running import until
 from tests.support.site import states
 
-SLEEPING = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'"
+
+def is_querying(postgres):
+    return postgres.execute("select 1 from pg_stat_activity where wait_event = 'PgSleep'")
 
 
 def test_a_cancel_stops_the_query_removes_the_container_and_leaves_no_half_file(
@@ -23,7 +27,7 @@ def test_a_cancel_stops_the_query_removes_the_container_and_leaves_no_half_file(
         select pg_sleep(600)
         """,
     )
-    up = site.up(
+    site.up(
         f"""
         @workflow
         def slow():
@@ -31,46 +35,70 @@ def test_a_cancel_stops_the_query_removes_the_container_and_leaves_no_half_file(
             sql(file="slow.sql", connection="db")
             container("image", "forever", engine={str(engine.program)!r})
             copy_file("{web.url}/a.csv", "inbox/")
+        """,
+        *("--slots", 3),  # one too few, if a sensor held one between its polls
+        env={"HEADRACE_SECRET_DB": postgres.url},
+    )
+    inbox, run_id = site.folder / "inbox", site.client.start("slow")
+    site.reaches("waiting", "wait_for_file")
+    until(lambda: is_querying(postgres))
+    until(lambda: (engine.folder / "running").exists() and list(inbox.glob(".*.part")))
+    site.client.cancel(run_id)
+    assert site.ended("slow")[0].state == "cancelled"
+    until(lambda: not (is_querying(postgres) or engine.containers() or os.listdir(inbox)))
+    assert postgres.execute("select to_regclass('never')") == [(None,)]
+
+
+@pytest.mark.long
+def test_a_timeout_or_a_killed_worker_leaves_nothing_running(site, postgres, web, engine):
+    web.will(body=b"half", content_length=1000, hang=True)
+    up = site.up(
+        f"""
+        @workflow(defaults={{"timeout": "4s"}})
+        def late():
+            sql("select pg_sleep(600)", connection="db")
+            endless = "with recursive c(n) as (select 1 union all select n from c) "
+            sql(endless + "select max(n) from c", connection="lite")
+            sql(endless + "select max(n) from c", connection="duck")
+            http("{web.url}")
+            container("image", "forever", engine={str(engine.program)!r})
 
         @workflow
         def killed():
             sql("select pg_sleep(600)", connection="db")
-
-        @workflow
-        def late():
-            sql("select pg_sleep(600)", connection="db", timeout="1s")
-            endless = "with c(n) as (select 1 union all select n from c) select max(n) from c"
-            sql(endless, connection="lite", timeout="1s")
-            http("{web.url}", timeout="1s")
         """,
-        *("--slots", 3),  # one too few, if a sensor held one between its polls
-        env={"HEADRACE_SECRET_DB": postgres.url, "HEADRACE_SECRET_LITE": "sqlite:///lite.db"},
+        env={
+            "HEADRACE_SECRET_DB": postgres.url,
+            "HEADRACE_SECRET_LITE": "sqlite:///lite.db",
+            "HEADRACE_SECRET_DUCK": "duckdb:///duck.db",
+        },
     )
-    inbox = site.folder / "inbox"
-
-    def queries():
-        return postgres.execute(SLEEPING)[0][0]
-
-    run_id = site.client.start("slow")
-    site.reaches("waiting", "wait_for_file")
-    until(
-        lambda: queries() and (engine.folder / "running").exists() and list(inbox.glob(".*.part"))
-    )
-    site.client.cancel(run_id)
-    assert site.ended("slow")[0].state == "cancelled"
-    until(lambda: not (queries() or engine.containers() or os.listdir(inbox)))
-    assert postgres.execute("select to_regclass('never')") == [(None,)]
-
     site.client.start("late")
     assert set(states(site.ended("late")[0]).values()) == {"timed_out"}
-    until(lambda: not queries())
+    until(lambda: not (is_querying(postgres) or engine.containers()))
 
     site.client.start("killed")
-    until(queries)
+    until(lambda: is_querying(postgres))
     for process in psutil.Process(up.pid).children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            if postgres.port in [
-                each.raddr.port for each in process.net_connections() if each.raddr
-            ]:
+            peers = [each.raddr.port for each in process.net_connections() if each.raddr]
+            if postgres.port in peers:
                 process.kill()
-    until(lambda: not queries())
+    until(lambda: not is_querying(postgres))
+
+
+@pytest.mark.long
+def test_a_task_waits_for_a_locked_duckdb_file(site):
+    with duckdb.connect(site.folder / "duck.db") as holder:
+        holder.execute("create table t as select 7 as n")
+        site.up(
+            """
+            @workflow
+            def read():
+                sql("select n from t", connection="duck")
+            """,
+            env={"HEADRACE_SECRET_DUCK": "duckdb:///duck.db"},
+        )
+        run_id = site.client.start("read")
+        until(lambda: "Waiting for another process" in site.cli("logs", run_id).stdout)
+    assert site.ended("read")[0].tasks["sql"].result == [{"n": 7}]
