@@ -11,6 +11,8 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, Struct, field
 
+from headrace_events import databricks_settings
+from headrace_events.databricks_settings import DatabricksSettings
 from headrace_model.durations import parse_duration
 from headrace_model.errors import UsageError, suggest
 
@@ -23,7 +25,7 @@ _PATHS = (
     *("kafka_ca_file", "kafka_cert_file", "kafka_key_file", "kafka_password_file"),
 )
 _PASSWORDS = ("kafka_password", "token", "url")  # a sign-in link is a URL
-_OF_THE_PROJECT = ("project", "include", "requirements")
+_OF_THE_PROJECT = ("project", "include", "requirements", "databricks")
 
 
 class Password(str):
@@ -62,6 +64,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     )
     queues: tuple[str, ...] = ()
     variables: dict[str, Any] = {}
+    databricks: DatabricksSettings = DatabricksSettings()
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "text", "json"] = "auto"
 
@@ -74,7 +77,12 @@ class Settings(Struct, frozen=True, kw_only=True):
         return self if self.queues else msgspec.structs.replace(self, queues=usual)
 
 
-def load_settings(project: Path | None = None, /, **flags: object) -> Settings:
+def load_settings(
+    project: Path | None = None,
+    bundle_variables: Mapping[str, str] | None = None,
+    /,
+    **flags: object,
+) -> Settings:
     """`project` is the folder of the workflows, where a command has one. None flags are unset."""
     given = {
         name: _checked(name, value, f"--{name.replace('_', '-')}")
@@ -86,7 +94,9 @@ def load_settings(project: Path | None = None, /, **flags: object) -> Settings:
     in_files |= {name: beside_code[name] for name in _OF_THE_PROJECT if name in beside_code}
     targets, ambient = in_files.pop("targets", {}), _from_environment(os.environ)
     target = (in_files | ambient | given).get("target")
-    if target is not None and target not in targets:
+    # Where this file has targets, one that it lacks could mean the wrong installation.
+    is_a_bundles = not targets and databricks_settings.holds_bundle(project or Path())
+    if target is not None and target not in targets and not is_a_bundles:
         raise UsageError(f"{FILE_NAME} has no [targets.{target}]. {suggest(target, targets)}")
     of_target = targets.get(target, {})
     # A target named by a flag is as good as its settings given as flags.
@@ -100,11 +110,23 @@ def load_settings(project: Path | None = None, /, **flags: object) -> Settings:
     values["variables"] = in_files.get("variables", {}) | of_target.get("variables", {})
     variables = {name.lower(): value for name, value in values.get("variables", {}).items()}
     values["variables"] = variables | {
-        name.removeprefix(_VARIABLE_PREFIX).lower(): value
-        for name, value in os.environ.items()
-        if name.startswith(_VARIABLE_PREFIX)
+        name.lower(): value for name, value in _in_environment(_VARIABLE_PREFIX).items()
     }
+    values["databricks"] = databricks_settings.combined(
+        in_files.get("databricks", {}),
+        of_target.get("databricks", {}),
+        {"variables": _in_environment(databricks_settings.VARIABLE_PREFIX)},
+        {"variables": dict(bundle_variables or {})},
+    )
     return Settings(**values)
+
+
+def _in_environment(prefix: str) -> dict[str, str]:
+    return {
+        name.removeprefix(prefix): os.environ[name]
+        for name in os.environ
+        if name.startswith(prefix)
+    }
 
 
 def _from_file(path: Path) -> dict[str, Any]:
@@ -128,8 +150,14 @@ def _from_file(path: Path) -> dict[str, Any]:
 
 def _from_table(table: Mapping[str, Any], path: Path, within: str) -> dict[str, Any]:
     values = {
-        name: _checked(name, value, f"{path}: {within}{name}") for name, value in table.items()
+        name: _checked(name, value, f"{path}: {within}{name}")
+        for name, value in table.items()
+        if name != "databricks"
     }
+    if "databricks" in table:
+        values["databricks"] = databricks_settings.checked_table(
+            table["databricks"], path.parent.absolute(), f"{path}: {within}databricks"
+        )
     for name in _PATHS:
         if name in values and not re.search(r"://|:\d+$", values[name]):
             values[name] = str(path.parent.absolute() / Path(values[name]).expanduser())
@@ -141,7 +169,7 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
     for name in Settings.__struct_fields__:
         padding = "\r\n" if name == "kafka_password" else None  # its spaces count
         text = environment.get(_PREFIX + name.upper(), "").strip(padding)
-        if name != "variables" and text:
+        if name not in ("variables", "databricks") and text:
             value = [part.strip() for part in text.split(",")] if name in _LISTS else text
             values[name] = _checked(name, value, _PREFIX + name.upper())
     return values

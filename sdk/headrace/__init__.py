@@ -18,6 +18,7 @@ from headrace.authoring.nodes import (
 from headrace.authoring.options import Pool
 from headrace.authoring.programs import container, dbt
 from headrace.authoring.queries import sql, wait_for_sql
+from headrace.authoring.scripts import jar, notebook, script, wheel
 from headrace.authoring.table_update import TableUpdate
 from headrace.authoring.tasks import branch, sensor, task
 from headrace.authoring.transfers import copy_file, http, send_email, wait_for_file, wait_for_http
@@ -60,7 +61,10 @@ __all__ = [
     "failed",
     "group",
     "http",
+    "jar",
+    "notebook",
     "run_workflow",
+    "script",
     "send_email",
     "sensor",
     "shell",
@@ -73,6 +77,7 @@ __all__ = [
     "wait_for_http",
     "wait_for_run",
     "wait_for_sql",
+    "wheel",
     "workflow",
 ]
 

@@ -11,11 +11,13 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from headrace_events.databricks_settings import holds_bundle
 from headrace_model import limits
 from headrace_model.errors import DefinitionError
 
 _SHELL_SUFFIXES = (".sh", ".bash")
 _SOURCE_SUFFIXES = (".py", ".pyi", ".sql", ".ipynb", ".r", ".j2", ".jinja", *_SHELL_SUFFIXES)
+_DOCUMENT_SUFFIXES = (".yml", ".yaml", ".json")
 # On some mounts every file is marked executable, so the mark alone proves nothing.
 _PROGRAM_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _NEVER_ENTERED = ("__pycache__", "node_modules", "site-packages")
@@ -25,7 +27,39 @@ _RECIPE = ".requirements"  # hidden, so that no file of the project can be there
 
 
 def root_of(path: Path) -> Path:
-    return path if path.is_dir() else path.parent
+    """The project's folder. A job file's is that of the Databricks bundle that it is in."""
+    if path.is_dir():
+        return path
+    for folder in Path(os.path.abspath(path)).parents if is_document(path) else ():
+        if holds_bundle(folder):
+            return folder
+        if (folder / ".git").exists():
+            break
+    return path.parent
+
+
+def is_document(file: Path) -> bool:
+    return file.suffix.lower() in _DOCUMENT_SUFFIXES
+
+
+def is_library(file: Path) -> bool:
+    """Such files are built, and so git usually ignores them."""
+    return file.suffix in (".whl", ".jar")
+
+
+def is_outside(file: Path) -> bool:
+    return os.pardir in file.parts
+
+
+def name_in_bundle(file: Path) -> str:
+    """A file above the project goes in a hidden folder, which says how far above."""
+    levels = file.parts.count(os.pardir)
+    return (Path(f".above-{levels}", *file.parts[levels:]) if levels else file).as_posix()
+
+
+def select_documents(root: Path, watched: Collection[Path]) -> list[Path]:
+    patterns = [f"*{each}" for suffix in _DOCUMENT_SUFFIXES for each in (suffix, suffix.upper())]
+    return list(filter(is_document, select_files(root, patterns, watched)))
 
 
 def select_files(
@@ -41,6 +75,8 @@ def select_files(
     for pattern in filterfalse(_is_pattern, include):
         raise DefinitionError(f"include: {pattern!r} is not a pattern. Write folders with '/'.")
     root, included = root_of(path), GitIgnoreSpec.from_lines(include)
+    if is_document(path) and holds_bundle(root):
+        path = root
 
     def is_beside_or_in_package(relative: Path) -> bool:
         return len(relative.parts) == 1 or (root / relative.parts[0] / "__init__.py").exists()
@@ -132,7 +168,7 @@ def pack(root: Path, files: Sequence[Path], recipe: Mapping[str, bytes] | None =
             content, is_script = (root / file).read_bytes(), file.suffix in _SHELL_SUFFIXES
             if is_script:  # bash chokes on what Windows editors add
                 content = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-            entry = zipfile.ZipInfo(file.as_posix())
+            entry = zipfile.ZipInfo(name_in_bundle(file))
             entry.external_attr = (0o555 if is_script or _is_program(root / file) else 0o444) << 16
             zipped.writestr(entry, content, zipfile.ZIP_DEFLATED)
         for file, content in added.items():

@@ -25,16 +25,23 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-PathArgument = Annotated[Path, typer.Argument(help="A workflow file, or a folder of them.")]
+PathArgument = Annotated[Path, typer.Argument(help="A workflow or job file, or a folder of them.")]
 RunArgument = Annotated[str, typer.Argument(help="A run's id, or the start of it.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Params = Annotated[
     list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="Set a parameter.")
 ]
+BundleVariables = Annotated[
+    list[str] | None,
+    typer.Option("--var", metavar="NAME=VALUE", help="Set a Databricks bundle's variable."),
+]
 At = Annotated[str | None, typer.Option(metavar="TIME", help="The run's logical time.")]
 Partition = Annotated[str | None, typer.Option(metavar="KEY", help="Such as a date.")]
 FileOptions = Annotated[
     list[str] | None, typer.Option("--file", metavar="FILE", help="As if this file had arrived.")
+]
+Target = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Of headrace.toml or a Databricks bundle.")
 ]
 Wait = Annotated[bool, typer.Option("--wait", help="Until the run has ended.")]
 Limit = Annotated[int, typer.Option(min=0, max=10**9, metavar="N")]
@@ -53,7 +60,7 @@ _BUS_OPTIONS = [
     for name, metavar, help in (
         ("bus", "BUS", "A folder, or kafka://host:port. Default: .headrace"),
         ("namespace", "NAME", "The prefix of the topics. Default: headrace"),
-        ("target", "NAME", "A table of settings in headrace.toml, such as prod."),
+        ("target", "NAME", "Of headrace.toml or a Databricks bundle, such as prod."),
         ("url", "URL", "Go through this console, with the token in HEADRACE_TOKEN."),
     )
 ]
@@ -72,10 +79,12 @@ class Flags(NamedTuple):
 
         return AsyncClient(self.bus, self.namespace, self.target, url=self.url)
 
-    def settings(self, project: Path | None = None, /, **flags: object) -> "Settings":
+    def settings(
+        self, project: Path | None = None, var: dict[str, str] | None = None, /, **flags: object
+    ) -> "Settings":
         from headrace_events.settings import load_settings
 
-        return load_settings(project, **self._asdict(), **flags)
+        return load_settings(project, var, **self._asdict(), **flags)
 
 
 Command = Callable[..., Coroutine[Any, Any, None]]
@@ -135,13 +144,15 @@ def _options(
     pass
 
 
-def pairs(texts: list[str] | None) -> dict[str, str]:
+def pairs(texts: list[str] | None, option: str = "-p") -> dict[str, str]:
     given: dict[str, str] = {}
     for text in texts or ():
         name, equals, value = text.partition("=")
         if not equals:
-            raise UsageError(f"-p takes NAME=VALUE, not {text!r}.")
+            raise UsageError(f"{option} takes NAME=VALUE, not {text!r}.")
         if name in given:
-            raise UsageError(f"The parameter {name!r} is given twice.")
+            raise UsageError(
+                f"The {'parameter' if option == '-p' else 'variable'} {name!r} is given twice."
+            )
         given[name] = value
     return given

@@ -12,6 +12,7 @@ from headrace import bundles
 from headrace.client.deploying import Draft, record_failure, require_workflows, source_of
 from headrace.environments.requirements import files_behind
 from headrace.history.view import History
+from headrace.loaders.jobs import job_files
 from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
 from headrace_events.installation import Installation
@@ -29,13 +30,22 @@ class Redeployer:
         self._read_settings = read_settings
         self._settings = read_settings()
         self._watched: frozenset[Path] = frozenset()
+        self._named: frozenset[Path] = frozenset()
         self._seen: dict[Path, tuple[int, int]] = {}
         self._log = structlog.get_logger()
 
     async def load(self) -> LoadedProject:
-        self._seen = await asyncio.to_thread(self._look)
+        began, self._seen = time.time_ns(), await asyncio.to_thread(self._look)
         self._settings = self._read_settings()
         loaded = await load_project(self._path, self._settings, self._watched)
+        if loaded.named != self._named:
+            gone, self._named = self._named - loaded.named, loaded.named
+            now = await asyncio.to_thread(self._look)
+            # Of the files that only this load has told us of, it saw those that are older than it.
+            seen = {
+                file: now[file] for file in now if file in loaded.named and now[file][0] < began
+            }
+            self._seen = seen | {f: s for f, s in self._seen.items() if f in now or f not in gone}
         require_workflows(loaded)
         self._watched = loaded.watched
         return loaded
@@ -74,6 +84,7 @@ class Redeployer:
         root = bundles.root_of(self._path)
         try:
             files = bundles.select_files(self._path, self._settings.include, self._watched)
+            files += (*self._named, *job_files(self._path.resolve(), self._watched))
             files += files_behind(root, self._settings.requirements)
             found = [file for file in (*files, Path(FILE_NAME)) if (root / file).exists()]
             return {file: ((s := (root / file).stat()).st_mtime_ns, s.st_size) for file in found}

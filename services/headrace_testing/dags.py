@@ -2,44 +2,28 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from headrace import bundles
 from headrace.airflow.finding import dag_files
-from headrace.authoring.workflows import Built
 from headrace.extras import importing
-from headrace_model.spec import Workflow
-
-
-@dataclass
-class Dag:
-    spec: Workflow
-    root: Path
-    others: Mapping[str, "Dag"] = field(repr=False)  # any of which it may trigger
-
-    @property
-    def name(self) -> str:
-        return self.spec.name
-
-    def build(self, root: str, entry: str) -> Built:
-        return Built(self.spec, {})
+from headrace_testing.loaded import Loaded
 
 
 def load_dags(
     path: str | os.PathLike[str], variables: Mapping[str, Any] | None = None
-) -> dict[str, Dag]:
+) -> dict[str, Loaded]:
     """The DAGs of a file or folder, by id, to give to `run`. What a deploy refuses is raised."""
     with importing("airflow"):
         from headrace.airflow.loading import DagLoader
-    place, dags = Path(path).resolve(strict=True), dict[str, Dag]()
+    place, dags = Path(path).resolve(strict=True), dict[str, Loaded]()
     root = bundles.root_of(place)
     files = bundles.select_files(place) if place.is_dir() else [Path(place.name)]
     loader = DagLoader(root, {name.lower(): value for name, value in (variables or {}).items()})
     for file in sorted(dag_files(root, [file for file in files if file.suffix == ".py"])):
         specs = [loader.spec_of(dag) for dag in loader.dags_in(file, afresh=True)]
-        dags |= {spec.name: Dag(spec, root, dags) for spec in specs}
+        dags |= {spec.name: Loaded(spec, root, dags) for spec in specs}
     for problem in loader.problems_in_sources():
         raise problem
     return dags

@@ -9,7 +9,7 @@ from headrace.authoring.workflows import DEFINED, Built, WorkflowFunction
 from headrace_model.errors import UsageError, suggest
 from headrace_model.spec import Approval, ChildRun
 from headrace_model.validation import validate
-from headrace_testing.dags import Dag
+from headrace_testing.loaded import Loaded
 from headrace_testing.replacing import Replacements
 
 
@@ -18,21 +18,21 @@ class Project:
 
     def __init__(
         self,
-        main: WorkflowFunction | Dag,
-        others: Iterable[WorkflowFunction | Dag],
+        main: WorkflowFunction | Loaded,
+        others: Iterable[WorkflowFunction | Loaded],
         stand_ins: Mapping[Any, Any],
         code_dir: Path | None,
     ) -> None:
-        if isinstance(main, Dag):
+        if isinstance(main, Loaded):
             file, others = main.root / main.name, (*main.others.values(), *others)
         else:
             file = Path(inspect.getfile(inspect.unwrap(main.function))).absolute()
         self.code_dir = code_dir or file.parent
         self.workflows: dict[str, Built] = {}
-        offered: tuple[WorkflowFunction | Dag, ...] = (*others, main)
+        offered: tuple[WorkflowFunction | Loaded, ...] = (*others, main)
         known = {each.name: each for each in (*DEFINED, *offered)}  # the latest wins
         replacements, wanted = Replacements(stand_ins), [main.name]
-        if isinstance(main, Dag):  # its operators name their children only as they run
+        if isinstance(main, Loaded):  # its operators name their children only as they run
             wanted += [each.name for each in offered]
         while wanted:
             if (name := wanted.pop()) in known and name not in self.workflows:

@@ -19,8 +19,8 @@ from headrace_model.names import require_label
 from headrace_model.params import resolve_params
 from headrace_planner.core.jobs import TimerEvent
 from headrace_planner.core.planner import Planner
-from headrace_testing.dags import Dag
 from headrace_testing.driver import Driver
+from headrace_testing.loaded import Loaded
 from headrace_testing.project import Project
 from headrace_testing.runner import InlineRunner
 from headrace_testing.runs import Run
@@ -28,7 +28,7 @@ from headrace_testing.simulation import Simulation
 
 
 def run(
-    workflow: WorkflowFunction | Dag,
+    workflow: WorkflowFunction | Loaded,
     params: Mapping[str, Any] | None = None,
     *,
     at: date | str | None = None,
@@ -39,7 +39,7 @@ def run(
     approve: Mapping[str, bool] | None = None,
     variables: Mapping[str, Any] | None = None,
     secrets: Mapping[str, str] | None = None,
-    workflows: Iterable[WorkflowFunction | Dag] = (),
+    workflows: Iterable[WorkflowFunction | Loaded] = (),
     code_dir: str | os.PathLike[str] | None = None,
     max_polls: int = 1000,
 ) -> Run:
@@ -48,7 +48,7 @@ def run(
     `replace` maps tasks, or their names, to a function to call, an exception to raise or a result
     to give instead. A run that fails is returned too. One that is stuck raises NeverEnds.
     """
-    if not isinstance(workflow, WorkflowFunction | Dag):
+    if not isinstance(workflow, WorkflowFunction | Loaded):
         raise UsageError(f"Give the @workflow function itself, not {workflow!r}.")
     folder = None if code_dir is None else Path(code_dir).absolute()
     project = Project(workflow, workflows, replace or {}, folder)

@@ -1,6 +1,7 @@
 """The manual's Python is real, and its links lead somewhere."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ def samples(page):
 
 @pytest.mark.parametrize("page", list(filter(samples, PAGES)), ids=lambda page: page.name)
 def test_the_workflows_on_a_page_are_valid(site, page):
+    shutil.copytree(CHECKOUT / "examples/databricks/src", site.project / "src")  # files to name
     for number, sample in enumerate(samples(page)):
         site.write(f"sample_{number}.py", sample)
     assert site.json("validate", site.project)["warnings"] == []

@@ -82,10 +82,14 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
         project: str | None = None,
         dry_run: bool = False,
         allow_empty: bool = False,
+        var: Mapping[str, str] | None = None,
     ) -> DeployResult:
-        """Replace the project's workflows with those at a path or git URL, all or nothing."""
+        """Replace the project's workflows with those at a path or git URL, all or nothing.
+
+        `var` sets variables of a Databricks bundle.
+        """
         async with origin_of(os.fspath(path), ref, subdir) as origin:
-            settings = load_settings(root_of(origin.path), project=project, **self._flags)
+            settings = load_settings(root_of(origin.path), var, project=project, **self._flags)
             if origin.commit and settings.bus.startswith(str(root_of(origin.path))):
                 raise UsageError("That repository keeps its bus inside itself. Pass --bus.")
             self._settings = self._settings or settings

@@ -182,5 +182,5 @@ def require_workflows(loaded: LoadedProject) -> None:
     if not loaded.workflows:
         raise UsageError(
             f"No workflows were found in {loaded.path}. They are functions with @workflow, in "
-            "files that import headrace."
+            "files that import headrace, or jobs in Databricks' YAML or JSON."
         )

@@ -15,7 +15,9 @@ from headrace import bundles
 from headrace.environments.requirements import read_recipe
 from headrace.environments.store import OWN_ENVIRONMENT, Environment, EnvironmentStore
 from headrace.kinds import shipped_by
+from headrace.loaders.jobs import Cargo, load_jobs
 from headrace.loaders.report import Report, Request
+from headrace.scripting.cells import is_source_notebook
 from headrace_events.settings import Settings
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.project_rules import check_together
@@ -33,6 +35,7 @@ class LoadedProject:
     warnings: list[str]
     watched: frozenset[Path]
     bundle: bytes
+    named: frozenset[Path] = frozenset()  # the files that its tasks and jobs name, or looked for
 
     def require_valid(self) -> None:
         if self.errors:
@@ -45,31 +48,86 @@ async def load_project(
     """`watched` are folders already known to hold arriving data."""
     if not path.exists():
         raise UsageError(f"There is no file or folder {path}.")
-    if not path.is_dir() and path.suffix != ".py":
-        raise UsageError(f"{path} is neither a Python file nor a folder.")
-    path, include = path.resolve(), settings.include
-    if recipe := read_recipe(bundles.root_of(path), settings.requirements):
+    if not path.is_dir() and path.suffix != ".py" and not bundles.is_document(path):
+        raise UsageError(f"{path} is neither a Python file, a job file nor a folder.")
+    path = path.resolve()
+    root = bundles.root_of(path)
+    # Jobs come first, as neither their scripts nor what lands in their folders is to be imported.
+    jobs = await asyncio.to_thread(load_jobs, path, settings, watched)
+    watched = {*watched, *_watched_folders(jobs.workflows, root)}
+    python_files = await asyncio.to_thread(_python_files, path, settings, watched, jobs.cargo)
+    if recipe := read_recipe(root, settings.requirements):
         store = EnvironmentStore(settings)
         recipe = await store.pin(recipe)
         async with store.using(recipe, _announce_build) as environment:
-            report = await _load_in_subprocess(path, settings, watched, environment)
+            report = await _load_in_subprocess(path, python_files, settings, watched, environment)
     else:
-        report = await _load_in_subprocess(path, settings, watched, OWN_ENVIRONMENT)
+        report = await _load_in_subprocess(path, python_files, settings, watched, OWN_ENVIRONMENT)
+    if report.workflows and (jobs.workflows or jobs.errors):
+        watched = {*watched, *_watched_folders(report.workflows, root)}
+        jobs = await asyncio.to_thread(load_jobs, path, settings, watched, report.workflows)
+    report.workflows += jobs.workflows
+    report.errors += jobs.errors
+    report.warnings += jobs.warnings
     if not report.errors:
         errors, warnings = check_together(report.workflows)
         report.errors += map(str, errors)
         report.warnings += map(str, warnings)
-    folders = frozenset(_watched_folders(report.workflows, bundles.root_of(path)))
+    folders = frozenset(_watched_folders(report.workflows, root))
+    needed = {Path(each): where for each, where in shipped_by(report.workflows).items()}
+    needed = jobs.cargo.places | needed
     bundle = b""
     try:
-        needed = {Path(each): where for each, where in shipped_by(report.workflows).items()}
-        files = bundles.select_files(path, include, folders, needed)
-        report.errors += _left_out(bundles.root_of(path), needed, files)
-        bundle = bundles.pack(bundles.root_of(path), files, recipe)
-        report.warnings += _unused(include, files)
+        files = _bundled_files(path, settings.include, folders, needed, jobs.cargo)
+        report.errors += _left_out(root, needed, files)
+        bundle = bundles.pack(root, files, recipe)
+        report.warnings += _unused(settings.include, files)
     except (DefinitionError, OSError) as error:
         report.errors.append(str(error))
-    return LoadedProject(path, report.workflows, report.errors, report.warnings, folders, bundle)
+    named = frozenset((*needed, *jobs.cargo.documents, *jobs.cargo.sought))
+    return LoadedProject(
+        path, report.workflows, report.errors, report.warnings, folders, bundle, named
+    )
+
+
+def _python_files(
+    path: Path, settings: Settings, watched: Collection[Path], cargo: Cargo
+) -> list[Path]:
+    """Chosen here, so that the subprocess needs few libraries that a project might pin."""
+    if not path.is_dir():
+        return [Path(path.name)] if path.suffix == ".py" else []
+    try:
+        return [
+            file
+            for file in bundles.select_files(path, settings.include, watched)
+            if file.suffix == ".py" and file not in cargo.code
+            if not is_source_notebook(path / file)
+        ]
+    except (DefinitionError, OSError):
+        return []  # packing the bundle meets it too, and reports it
+
+
+def _bundled_files(
+    path: Path,
+    include: Sequence[str],
+    watched: Collection[Path],
+    needed: Collection[Path],
+    cargo: Cargo,
+) -> list[Path]:
+    root = bundles.root_of(path)
+    files = set(bundles.select_files(path, include, watched, {*needed, *cargo.documents}))
+    files.update(file for file in needed if bundles.is_library(file) or bundles.is_outside(file))
+    # A job's code takes along the code beside it, as a single Python file does.
+    beside = {
+        file.parent: file for file in cargo.code if bundles.is_outside(file) or not path.is_dir()
+    }
+    neighbours = {
+        at / each for at, file in beside.items() for each in bundles.select_files(root / file)
+    }
+    unignored = set(bundles.select_files(root, (), watched)) if neighbours - files else files
+    return sorted(
+        files | {each for each in neighbours if bundles.is_outside(each) or each in unignored}
+    )
 
 
 def _announce_build() -> None:
@@ -77,23 +135,20 @@ def _announce_build() -> None:
 
 
 async def _load_in_subprocess(
-    path: Path, settings: Settings, watched: Collection[Path], environment: Environment
+    path: Path,
+    files: Sequence[Path],
+    settings: Settings,
+    watched: Collection[Path],
+    environment: Environment,
 ) -> Report:
-    # Chosen here, so that the subprocess needs few libraries that a project might pin otherwise.
-    try:
-        files = (
-            await asyncio.to_thread(bundles.select_files, path, settings.include, watched)
-            if path.is_dir()
-            else [Path(path.name)]
-        )
-    except (DefinitionError, OSError):
-        return Report()  # packing the bundle meets it too, and reports it
+    if not files:
+        return Report()
     with tempfile.TemporaryDirectory() as scratch:
         question, answer = Path(scratch, "request"), Path(scratch, "report")
         answer.write_bytes(msgspec.json.encode(Report(loading=path.name)))
         request = Request(
             root=str(bundles.root_of(path)),
-            files=tuple(str(file) for file in files if file.suffix == ".py"),
+            files=tuple(map(str, files)),
             is_one_file=not path.is_dir(),
             watched=tuple(map(str, watched)),
             report_file=str(answer),

@@ -11,11 +11,13 @@ from headrace_cli.framework import (
     RUN_FAILED,
     AsJson,
     At,
+    BundleVariables,
     FileOptions,
     Params,
     Partition,
     PathArgument,
     Slots,
+    Target,
     command,
     pairs,
 )
@@ -57,7 +59,8 @@ async def run(
         typer.Option("--with", metavar="WORKFLOW", help="Also run this, at the same logical time."),
     ] = None,
     slots: Slots = None,
-    target: Annotated[str | None, typer.Option(metavar="NAME", help="For its variables.")] = None,
+    target: Target = None,
+    var: BundleVariables = None,
     as_json: AsJson = False,
 ) -> None:
     """Run one workflow now, on a throw-away bus. No trigger is armed."""
@@ -68,7 +71,7 @@ async def run(
     from headrace_events.settings import load_settings
     from headrace_events.threads import in_own_thread
 
-    settings = load_settings(root_of(path), slots=slots, target=target)
+    settings = load_settings(root_of(path), pairs(var, "--var"), slots=slots, target=target)
     # The services take as long to import as the project's subprocess does to load it.
     importing = in_own_thread(import_module, "headrace_cli.trial")
     try:
@@ -103,7 +106,9 @@ async def run(
 
 
 @command("validate .")
-async def validate(path: PathArgument, as_json: AsJson = False) -> None:
+async def validate(
+    path: PathArgument, target: Target = None, var: BundleVariables = None, as_json: AsJson = False
+) -> None:
     """Check workflows without deploying them."""
     from headrace.bundles import root_of
     from headrace.client.deploying import require_workflows
@@ -114,7 +119,8 @@ async def validate(path: PathArgument, as_json: AsJson = False) -> None:
 
     loaded, errors = None, []
     try:
-        loaded = await load_project(path, load_settings(root_of(path)))
+        settings = load_settings(root_of(path), pairs(var, "--var"), target=target)
+        loaded = await load_project(path, settings)
         require_workflows(loaded)
     except UsageError as error:
         if not as_json:

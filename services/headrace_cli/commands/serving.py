@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from headrace_cli.commands.developing import print_warnings
-from headrace_cli.framework import AsJson, Flags, PathArgument, ProjectName, Slots, command
+from headrace_cli.framework import (
+    AsJson,
+    BundleVariables,
+    Flags,
+    PathArgument,
+    ProjectName,
+    Slots,
+    command,
+    pairs,
+)
 from headrace_model.durations import parse_duration
 from headrace_model.errors import UsageError
 
@@ -31,10 +40,11 @@ Queues = Annotated[
 @command("deploy . --bus kafka://localhost:9092")
 async def deploy(
     flags: Flags,
-    path: Annotated[str, typer.Argument(help="A workflow file, a folder, or a git URL.")],
+    path: Annotated[str, typer.Argument(help="A workflow or job file, a folder, or a git URL.")],
     ref: Annotated[str | None, typer.Option(help="A git branch, tag or commit.")] = None,
     subdir: Annotated[str | None, typer.Option(help="A path inside the repository.")] = None,
     project: ProjectName = None,
+    var: BundleVariables = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
     allow_empty: Annotated[
         bool, typer.Option("--allow-empty", help="With no workflows, remove the project's.")
@@ -46,7 +56,13 @@ async def deploy(
 
     async with flags.client() as client:
         result = await client.deploy(
-            path, ref=ref, subdir=subdir, project=project, dry_run=dry_run, allow_empty=allow_empty
+            path,
+            ref=ref,
+            subdir=subdir,
+            project=project,
+            dry_run=dry_run,
+            allow_empty=allow_empty,
+            var=pairs(var, "--var"),
         )
     print_warnings(result.warnings)
     if as_json:
@@ -64,6 +80,7 @@ async def up(
     flags: Flags,
     path: PathArgument,
     project: ProjectName = None,
+    var: BundleVariables = None,
     slots: Slots = None,
     queue: Queues = None,
     port: Port = None,
@@ -84,7 +101,12 @@ async def up(
 
     def read_settings() -> Settings:
         return flags.settings(
-            root_of(path), project=project, slots=slots, queues=queue, log_level=log_level
+            root_of(path),
+            pairs(var, "--var"),
+            project=project,
+            slots=slots,
+            queues=queue,
+            log_level=log_level,
         )
 
     settings = read_settings().or_queues(EVERY_QUEUE)

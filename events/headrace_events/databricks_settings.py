@@ -1,0 +1,97 @@
+"""The `[databricks]` table of settings: what stands in, here, for the things of a workspace."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from headrace_model.errors import UsageError, suggest
+
+BUNDLE_NAMES = ("databricks.yml", "databricks.yaml")
+VARIABLE_PREFIX = "BUNDLE_VAR_"
+
+
+class TablePlace(Struct, frozen=True, forbid_unknown_fields=True):
+    """The arguments of a TableUpdate."""
+
+    location: str | None = None
+    query: str | None = None
+    identifier: str | None = None
+    secret: str | None = None
+
+
+class DatabricksSettings(Struct, frozen=True):
+    target: str | None = None
+    email: str | None = None
+    variables: dict[str, str] = {}
+    workspace: dict[str, str] = {}
+    paths: dict[str, str] = {}
+    tables: dict[str, TablePlace] = {}
+    warehouses: dict[str, str] = {}
+    pipelines: dict[str, str] = {}
+    jobs: dict[str, str] = {}
+    destinations: dict[str, str] = {}
+
+
+def holds_bundle(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in BUNDLE_NAMES)
+
+
+def checked_table(table: object, folder: Path, where: str) -> dict[str, Any]:
+    """Its paths are relative to `folder`. No error shows a value, which may be a credential."""
+    known = DatabricksSettings.__struct_fields__
+    if not isinstance(table, dict):
+        raise UsageError(f"{where} is a table of settings, as in [databricks.paths].")
+    checked: dict[str, Any] = {}
+    for name, given in table.items():
+        if name not in known:
+            raise UsageError(f"{where}.{name} is not a setting. {suggest(name, known)}")
+        if name in ("target", "email"):
+            checked[name] = _text(given, f"{where}.{name}")
+        elif isinstance(given, dict):
+            checked[name] = {
+                key: _entry(name, value, folder, f"{where}.{name}.{key}")
+                for key, value in given.items()
+            }
+        else:
+            raise UsageError(f"{where}.{name} is a table, as in [databricks.{name}].")
+    return checked
+
+
+def combined(*tables: dict[str, Any]) -> DatabricksSettings:
+    """Later ones win, entry by entry."""
+    values: dict[str, Any] = {}
+    for name, value in (item for table in tables for item in table.items()):
+        values[name] = values.get(name, {}) | value if isinstance(value, dict) else value
+    return DatabricksSettings(**values)
+
+
+def _entry(table: str, value: object, folder: Path, where: str) -> Any:
+    if table == "tables":
+        is_spelt_out = isinstance(value, dict) and value.keys() & TablePlace.__struct_fields__
+        try:
+            place = msgspec.convert(
+                value if is_spelt_out else {"location": _text(value, where)}, TablePlace
+            )
+        except msgspec.ValidationError as error:
+            raise UsageError(f"{where} is not a table's place: {error}.") from None
+        return msgspec.structs.replace(
+            place, location=place.location and _at(folder, place.location)
+        )
+    text = _text(value, where)
+    if table == "warehouses" and "://" in text:
+        raise UsageError(f"{where} must be the name of a secret that holds the URL, not the URL.")
+    return _at(folder, text) if table == "paths" else text
+
+
+def _text(value: object, where: str) -> str:
+    if isinstance(value, dict):
+        raise UsageError(f'{where} must be text. Put a name with dots in quotes: "a.b.c" = "..."')
+    if not isinstance(value, str | int):
+        raise UsageError(f"{where} must be text. Put it in quotes.")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _at(folder: Path, place: str) -> str:
+    return place if "://" in place else str(folder / Path(place).expanduser())

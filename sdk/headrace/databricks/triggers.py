@@ -1,0 +1,174 @@
+"""What starts a job: its schedule, its trigger, or being continuous."""
+
+import os
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from functools import reduce
+from operator import and_, or_
+from typing import Any
+
+from headrace.authoring import triggers as authoring
+from headrace.authoring.table_update import TableUpdate
+from headrace.databricks.fields import Field
+from headrace.databricks.places import unmapped
+from headrace.databricks.references import Known
+from headrace.databricks.surroundings import Surroundings
+from headrace_model import limits, triggers
+from headrace_model.errors import UsageError
+from headrace_model.formula import Formula, only
+from headrace_model.moments import tick_after
+from headrace_model.states import RunState
+from headrace_model.triggers import Source, Trigger
+
+PAUSE_STATUSES = ("UNPAUSED", "PAUSED")
+_UNITS = {"MINUTES": 60, "HOURS": 3600, "DAYS": 86400, "WEEKS": 604800}
+_ENDS = {
+    "SUCCESS": (RunState.SUCCESS,),
+    "FAILED": (RunState.FAILED,),
+    "DONE": (RunState.CANCELLED, RunState.FAILED, RunState.SUCCESS),
+}
+_PAUSED = "These jobs have a paused trigger, which is not armed: {}."
+
+
+class Triggers:
+    """It tells `known` what references may ask of the trigger."""
+
+    def __init__(self, around: Surroundings, known: Known) -> None:
+        self.retries_tasks = False
+        self._around = around
+        self._known = known
+        self._is_armed = True
+
+    def read(self, job: Field) -> Trigger:
+        armed = []
+        for holder, given, read in self._given(job):
+            status = holder["pause_status"].choice(PAUSE_STATUSES, self._around.pause_status)
+            self._is_armed = status == "UNPAUSED"
+            if not self._is_armed:
+                holder.note(_PAUSED, self._known.id)
+            with given.reporting():
+                if (formula := read(given)) and self._is_armed:
+                    armed.append(formula)
+        return Trigger(reduce(or_, armed) if armed else None)
+
+    def _given(
+        self, job: Field
+    ) -> Iterator[tuple[Field, Field, Callable[[Field], Formula[Source] | None]]]:
+        """Each trigger, with the mapping that holds its `pause_status`."""
+        readers = {
+            "schedule": self._schedule,
+            "continuous": self._continuous,
+            "periodic": self._periodic,
+            "file_arrival": self._file_arrival,
+            "table_update": self._table_update,
+            "table": self._table_update,
+            "job_completion": self._job_completion,
+        }
+        for key in ("schedule", "continuous"):
+            if job[key]:
+                yield job[key], job[key], readers[key]
+        for holder in filter(None, (job["trigger"], *job["triggers"].items())):
+            holder.pass_over("pause_status")
+            yield from ((holder, holder[key], read) for key, read in readers.items() if holder[key])
+
+    def _schedule(self, schedule: Field) -> Formula[Source] | None:
+        cron, zone = schedule["quartz_cron_expression"], schedule["timezone_id"]
+        expression, timezone = cron.required(), zone.required()
+        if expression and len(expression.split()) not in (6, 7):
+            cron.error(
+                f"{expression!r} is not a Quartz schedule, which has six or seven fields and "
+                "starts with seconds, as in '0 30 6 * * ?'."
+            )
+        if not (cron and zone):
+            return None
+        formula = authoring.Cron(expression, timezone).formula
+        if tick_after(triggers.Cron(expression, timezone), datetime.now(UTC)) is None:
+            cron.error(f"The schedule {expression!r} can never fire.")
+        self._known.timezone = timezone if self._is_armed else "UTC"
+        return formula
+
+    def _continuous(self, continuous: Field) -> Formula[Source]:
+        mode = continuous["task_retry_mode"].choice(("NEVER", "ON_FAILURE"), "NEVER")
+        self.retries_tasks = mode == "ON_FAILURE"
+        return only(triggers.Continuous())
+
+    def _periodic(self, periodic: Field) -> Formula[Source]:
+        periodic["interval"].required()
+        seconds = periodic["interval"].whole(1, 1, 5000) * _UNITS[periodic["unit"].choice(_UNITS)]
+        return only(triggers.Every(timedelta(seconds=seconds)))
+
+    def _file_arrival(self, arrival: Field) -> Formula[Source] | None:
+        quiet, min_interval = _pauses(arrival)
+        if not (url := arrival["url"].required()):
+            return None
+        with arrival["url"].reporting():
+            if "*" in url:
+                raise UsageError(f"{url!r} must be a folder, with no wildcard.")
+            place = self._around.places.mapped(url)
+            in_workspace = url.startswith(("/Volumes/", "dbfs:")) and not os.path.isdir(url)
+            if place is None and in_workspace and self._is_armed:
+                raise unmapped(url, "a folder or URL")
+            folder = authoring.locate(place or url)
+            self._known.location = folder + "/" * url.endswith("/")
+            settle = quiet or triggers.Files(folder).settle
+            many = limits.MAP_ITEMS
+            return only(
+                triggers.NewFiles(folder, "**/*", settle, None, many, min_interval=min_interval)
+            )
+        return None
+
+    def _table_update(self, update: Field) -> Formula[Source] | None:
+        quiet, min_interval = _pauses(update)
+        condition = update["condition"].choice(("ALL_UPDATED", "ANY_UPDATED"), "ALL_UPDATED")
+        names = update["table_names"].items()
+        if not names:
+            raise UsageError("table_names is missing.")
+        if len(names) > 1 and (quiet or min_interval):
+            update.note(
+                "The pauses of a table trigger are kept for each table apart in: {}.",
+                self._known.id,
+            )
+        formulas = []
+        for name in filter(Field.required, names):
+            with name.reporting():
+                if formula := self._table(name.required(), quiet=quiet, min_interval=min_interval):
+                    formulas.append(formula)
+        return reduce(and_ if condition == "ALL_UPDATED" else or_, formulas) if formulas else None
+
+    def _table(self, name: str, **pauses: Any) -> Formula[Source] | None:
+        self._known.tables[name] = name
+        tables = {key.lower(): each for key, each in self._around.settings.tables.items()}
+        if (table := tables.get(name.replace("`", "").lower())) is None:
+            if not self._is_armed:
+                return None
+            raise UsageError(
+                f"The table {name!r} is in a workspace. Say where it is here, in headrace.toml: "
+                f'[databricks.tables] "{name}" = "path/of/a/delta/table"'
+            )
+        options: dict[str, Any] = {
+            "query": table.query,
+            "identifier": table.identifier,
+            "secret": table.secret,
+        }
+        formula = TableUpdate(table.location, **(options | pauses)).formula
+        assert isinstance(formula.leaf, triggers.Table)
+        self._known.tables[name] = formula.leaf.name
+        return formula
+
+    def _job_completion(self, completion: Field) -> Formula[Source] | None:
+        states = _ENDS[completion["if_status"].choice(_ENDS, "SUCCESS")]
+        jobs = completion["jobs"].items()
+        if not jobs:
+            raise UsageError("jobs is missing.")
+        for job in jobs:
+            job.pass_over("workspace_id")  # its id alone says which workflow a job is here
+        names = filter(None, (self._around.workflow_of_job(job["job_id"]) for job in jobs))
+        formulas: list[Formula[Source]] = [only(triggers.RunEnd(name, states)) for name in names]
+        return reduce(and_, formulas) if formulas else None
+
+
+def _pauses(trigger: Field) -> tuple[timedelta, timedelta]:
+    return (
+        timedelta(seconds=trigger["wait_after_last_change_seconds"].whole()),
+        timedelta(seconds=trigger["min_time_between_triggers_seconds"].whole()),
+    )

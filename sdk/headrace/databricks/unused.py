@@ -1,0 +1,54 @@
+"""The fields that Headrace does not act on: those that are reported, and those that are errors."""
+
+_CLUSTERS = "Cluster settings are unused, as tasks run on Headrace's runners: {}."
+_ACCESS = "Access settings are unused, as tasks run as the runner's user: {}."
+WORKSPACE = "Settings of the workspace are unused: {}."
+STREAMING = "Streaming backlogs are not measured, so these are unused: {}."
+
+UNUSED = {
+    **dict.fromkeys(
+        (
+            *("job_clusters", "job_cluster_key", "new_cluster", "existing_cluster_id", "compute"),
+            *("performance_target", "budget_policy_id", "usage_policy_id"),
+            *("client", "environment_version", "base_environment", "disable_auto_optimization"),
+        ),
+        _CLUSTERS,
+    ),
+    **dict.fromkeys(("permissions", "run_as", "access_control_list"), _ACCESS),
+    **dict.fromkeys(
+        ("edit_mode", "deployment", "format", "lifecycle", "parent_path", "git_snapshot"), WORKSPACE
+    ),
+    **dict.fromkeys(("job_source", "run_as_repl", "id", "url", "modified_status"), WORKSPACE),
+    "on_streaming_backlog_exceeded": STREAMING,
+    **dict.fromkeys(
+        (
+            "maintenance_window",
+            "on_maintenance_start",
+            "on_maintenance_complete",
+            "duration_target",
+        ),
+        _CLUSTERS,
+    ),
+    "sparse_checkout": "The whole commit is fetched, so this is unused: {}.",
+}
+
+REFUSED = {
+    **dict.fromkeys(("model", "sql_condition"), "It needs a workspace."),
+    **dict.fromkeys(("maven", "cran", "egg"), "Name a jar or a whl instead."),
+    **dict.fromkeys(
+        (
+            *("notebook_params", "python_params", "python_named_params", "jar_params"),
+            *("sql_params", "spark_submit_params", "pipeline_params", "dbt_commands"),
+        ),
+        "Use job_parameters.",
+    ),
+    **dict.fromkeys(
+        (
+            *("refresh_selection", "full_refresh_selection"),
+            *("refresh_flow_selection", "reset_checkpoint_selection"),
+        ),
+        "The workflow that stands for a pipeline runs whole.",
+    ),
+    "overrides": "A triggered run takes the defaults of the job's parameters.",
+    "files": "Give the values under `variables`.",
+}

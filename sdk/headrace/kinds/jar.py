@@ -1,0 +1,28 @@
+"""Runs a JAR with `java`, or with `spark-submit`. Its result is the last line that it prints."""
+
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from headrace.kinds.call import Call, Completion
+from headrace.kinds.process import run_command
+from headrace.scripting import spark
+from headrace.scripting.stage import arguments_of
+
+
+def execute(call: Call) -> Completion:
+    config, context = call.task.config, call.context
+    jars = [str(context.code_dir / jar) for jar in config["jars"]]
+    main_class, environment = config.get("main_class") or "", config.get("env", {})
+    if config.get("spark") and (pyspark := find_spec("pyspark")):
+        environment = {"PYSPARK_PYTHON": sys.executable} | environment
+        submit = Path(str(pyspark.origin)).parent / "bin" / "spark-submit"
+        others = ("--jars", ",".join(jars[1:])) if jars[1:] else ()
+        command = [str(submit), *spark.usual_options(), "--class", main_class, *others, jars[0]]
+    else:
+        home = os.environ.get("JAVA_HOME")
+        start = ("-cp", os.pathsep.join(jars), main_class) if main_class else ("-jar", jars[0])
+        command = [f"{home}/bin/java" if home else "java", *config.get("java_options", ()), *start]
+    last_line = run_command([*command, *arguments_of(call)], context, environment)
+    return Completion(last_line, was_printed=True)

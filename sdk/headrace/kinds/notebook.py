@@ -1,0 +1,156 @@
+"""Runs a notebook's cells in order, and keeps the executed copy."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from importlib import invalidate_caches
+from pathlib import Path
+from string import Template
+from types import ModuleType
+
+from uv import find_uv_bin
+
+from headrace.kinds.call import Call, Completion
+from headrace.kinds.process import CommandFailed, run_command
+from headrace.scripting import cells, queries
+from headrace.scripting.cells import Cell
+from headrace.scripting.interpreters import Interpreter
+from headrace.scripting.repositories import code_root
+from headrace.scripting.stage import Stage, add_to_path, replaced, staged, text_of
+from headrace.scripting.transcript import Transcript
+from headrace_model.errors import BadValue
+
+# Hidden, so that a runner started in the project neither ships nor redeploys for its copies.
+_KEPT_IN = ".notebooks"
+_PIP_LINE = re.compile(r"^\s*%(pip|restart_python)\b((?:.*\\\n)*.*)", re.MULTILINE)
+
+
+def execute(call: Call) -> Completion:
+    root, path = code_root(call), call.task.config["path"]
+    if not (file := cells.find_notebook(root / path)):
+        raise BadValue(f"There is no notebook {path}.")
+    notebook = cells.read_notebook(file, root)
+    with _noting_secrets(call) as secrets:
+        transcript = Transcript(notebook, _place_of_copy(call), secrets)
+        print(f"The executed notebook is kept at {transcript.file}")
+        try:
+            with staged(call, [str(file)], [root, file.parent]) as stage:
+                _Session(call, root, stage, transcript).run_all(file, notebook.cells)
+        finally:
+            transcript.save()
+    return Completion(stage.result)
+
+
+@contextmanager
+def _noting_secrets(call: Call) -> Iterator[set[str]]:
+    """Those that the task reads, as the copy does not pass the runner, which masks the log."""
+    secrets, ask = set[str](), call.host.secret
+
+    def ask_and_note(name: str) -> str:
+        secrets.add(secret := ask(name))
+        return secret
+
+    with replaced(vars(call.host), {"secret": ask_and_note}):
+        yield secrets
+
+
+def _place_of_copy(call: Call) -> Path:
+    context = call.context
+    usual = Path(
+        _KEPT_IN, context.workflow, context.run_id, f"{context.task}-{context.attempt}.ipynb"
+    )
+    return Path(text_of(call.input("output", usual), call)).absolute()
+
+
+class _Session:
+    def __init__(self, call: Call, root: Path, stage: Stage, transcript: Transcript) -> None:
+        self._call = call
+        self._root = root
+        self._widgets = stage.dbutils.widgets
+        self._transcript = transcript
+        self._main = ModuleType("__main__")
+        self._python = Interpreter(vars(self._main), transcript, self._pip)
+        self._running: list[Path] = []
+
+    def run_all(self, file: Path, all_cells: list[Cell]) -> None:
+        self._running.append(file)
+        with replaced(sys.modules, {"__main__": self._main}), closing(self._python):
+            for index, cell in enumerate(all_cells):
+                if cell.language != "text":
+                    with self._transcript.recording(index):
+                        self._run(cell)
+                if self._takes_variables(cell):
+                    vars(self._main).update(self._call.input("params", {}))
+
+    def _takes_variables(self, cell: Cell) -> bool:
+        """As with papermill, parameters replace what the cell tagged `parameters` has set."""
+        tags = cell.stored.get("metadata", {}).get("tags", ())
+        return "parameters" in tags and not self._call.task.config.get("is_of_a_job")
+
+    def _run(self, cell: Cell) -> None:
+        file = self._running[-1]
+        match cell.language:
+            case "python" | "ipython":
+                self._python.run(cell, file)
+            case "pip":
+                for magic, arguments in _PIP_LINE.findall(cell.code):
+                    if magic == "pip":
+                        self._pip(arguments.replace("\\\n", " "))
+                rest = _PIP_LINE.sub(lambda line: "\n" * line[0].count("\n"), cell.code)
+                self._python.run(cell._replace(language="python", code=rest), file)
+            case "sql":
+                connection = self._call.task.config.get("connection")
+                result = queries.run_cell(cell.code, self._widgets.getAll(), connection, cell.where)
+                vars(self._main)["_sqldf"] = result
+            case "sh":
+                self._shell(cell)
+            case "run":
+                self._run_other(cell)
+
+    def _shell(self, cell: Cell) -> None:
+        """As on Databricks, a failure counts only after `%sh -e`."""
+        strict = re.match(r"-e\b", cell.code)
+        command = ["bash", "-ec" if strict else "-c", cell.code[2:] if strict else cell.code]
+        try:
+            run_command(command, self._call.context)
+        except CommandFailed as error:
+            if strict:
+                raise CommandFailed(f"{error} (at {cell.where})", error.status) from None
+            print(f"{error} The notebook goes on, as the cell does not start with %sh -e.")
+
+    def _run_other(self, cell: Cell) -> None:
+        written, values = cells.run_arguments(cell)
+        caller, located = self._running[-1], self._call.task.config.get("runs", {})
+        known = located.get(os.path.relpath(caller, self._root), {}).get(written)
+        called = self._root / known if known else cells.beside(written, caller)
+        if called in self._running:
+            raise BadValue(f"{cell.where}: %run {written} would run itself without end.")
+        self._running.append(called)
+        with replaced(self._widgets.given, values):
+            for each in cells.read_notebook(called, self._root).cells:
+                self._run(each)
+        self._running.pop()
+
+    def _pip(self, line: str) -> None:
+        """Into a folder of this attempt, so that no other task's packages change."""
+        texts = {k: v for k, v in vars(self._main).items() if isinstance(v, str)}
+        words = [Template(word).safe_substitute(texts) for word in shlex.split(line, comments=True)]
+        if "install" not in words[:2]:
+            raise BadValue(f"%pip {line.strip()} cannot run here: only %pip install can.")
+        words.remove("install")
+        target = self._call.context.work_dir.parent / "packages"
+        command = [
+            find_uv_bin(),
+            "pip",
+            "install",
+            "--python",
+            sys.executable,
+            "--target",
+            str(target),
+        ]
+        run_command([*command, *words], self._call.context, cwd=self._running[-1].parent)
+        add_to_path(target)
+        invalidate_caches()

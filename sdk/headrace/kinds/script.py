@@ -1,0 +1,17 @@
+"""Runs a Python file as the main program."""
+
+import runpy
+
+from headrace.kinds.call import Call, Completion
+from headrace.scripting.repositories import code_root
+from headrace.scripting.stage import arguments_of, staged
+from headrace_model.errors import BadValue
+
+
+def execute(call: Call) -> Completion:
+    root = code_root(call)
+    if not (file := root / call.task.config["path"]).is_file():
+        raise BadValue(f"There is no script {call.task.config['path']}.")
+    with staged(call, [str(file), *arguments_of(call)], [root, file.parent]) as stage:
+        runpy.run_path(str(file), run_name="__main__")
+    return Completion(stage.result)

@@ -1,0 +1,44 @@
+"""Databricks' SQL, whose `:name` is a parameter: on a connection, or in Spark."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from headrace.scripting import spark
+from headrace.sql_scripts.running import run_sql
+from headrace.sql_scripts.statements import split
+from headrace.sql_scripts.tokens import read_tokens
+from headrace.templating.rendering import value_of
+from headrace_model.errors import BadValue, suggest
+
+_OLDER_PARAMETER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+_ROWS_SHOWN = 20
+
+
+def run_on_warehouse(
+    connection: str, script: str, parameters: Mapping[str, str], origin: str
+) -> list[dict[str, Any]]:
+    """As on a warehouse, each statement is committed as it ends."""
+    pieces = _OLDER_PARAMETER.split(script)
+    for name in pieces[1::2]:
+        if name not in parameters:
+            raise BadValue(f"{origin} needs the parameter {name!r}. {suggest(name, parameters)}")
+    bound = [value_of(parameters[each]) if n % 2 else each for n, each in enumerate(pieces)]
+    return run_sql(connection, bound, parameters, transaction=False, origin=origin).first
+
+
+def run_cell(script: str, widgets: Mapping[str, str], connection: str | None, where: str) -> Any:
+    """Show and give the last statement's rows: a list of them, or Spark's DataFrame."""
+    if connection:
+        rows = run_on_warehouse(connection, script, widgets, f"the cell at {where}")
+        for row in rows[:_ROWS_SHOWN]:
+            print(row)
+        return rows
+    frame = None
+    for statement in split(read_tokens([script], "databricks")):
+        text = "".join(token.text for token in statement.tokens)
+        used = {name: value for name, value in widgets.items() if f":{name}" in text}
+        frame = spark.session().sql(text, args=used or None)
+    if frame is not None and frame.columns:
+        frame.show(_ROWS_SHOWN, truncate=False)
+    return frame

@@ -1,0 +1,76 @@
+"""Code that a runner fetches from git. All tasks of a run fetch the same commit."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from headrace.kinds.call import Call
+from headrace.kinds.process import CommandFailed
+from headrace_model.errors import BadValue, UsageError
+
+
+def require_plain_url(url: str) -> None:
+    if re.match(r"https?://[^/]*@|\w+://[^/@]*:[^/@]*@", url, re.IGNORECASE):
+        raise UsageError(
+            "A login in git_url would be stored on the bus. Leave it out, and give the runners' "
+            "git its credentials."
+        )
+    if url.startswith("-") or re.match(r"\w+::", url):
+        raise UsageError(f"{url!r:.80} is not the URL of a repository.")
+
+
+def commit_of(url: str, ref: str) -> str:
+    """`ref` is a branch or tag in full, or else a commit already."""
+    if not ref.startswith("refs/"):
+        return ref
+    lines = _git("ls-remote", "--", url, ref, f"{ref}^{{}}").splitlines()
+    commits = {name: commit for commit, name in map(str.split, lines)}
+    if not (commit := commits.get(f"{ref}^{{}}") or commits.get(ref)):
+        raise BadValue(f"The repository {url} has no {ref}.")
+    return commit
+
+
+def code_root(call: Call) -> Path:
+    """The folder that the task's paths start from: its checkout, or else the shipped files."""
+    if (url := call.task.config.get("repository")) is None:
+        return call.context.code_dir
+    if not (commit := call.input("commit")):
+        raise BadValue(f"No commit of {url} was found: see the task git_source:commit.")
+    folder = call.context.work_dir.parent / "checkout"
+    _git("init", "--quiet", str(folder))
+    git = ("-C", str(folder))
+    try:
+        _git(*git, "fetch", "--quiet", "--depth=1", "--", _from_here(url), commit)
+    except CommandFailed:  # a short id cannot be asked for, and some servers give only refs
+        _git(
+            *git,
+            "fetch",
+            "--quiet",
+            "--tags",
+            "--",
+            _from_here(url),
+            "refs/heads/*:refs/remotes/origin/*",
+        )
+    _git(*git, "checkout", "--quiet", "--detach", commit)
+    return folder
+
+
+def _from_here(url: str) -> str:
+    return os.path.abspath(url) if os.path.isdir(url) else url
+
+
+def _git(*arguments: str) -> str:
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            env=os.environ | {"GIT_TERMINAL_PROMPT": "0"},
+        )
+    except FileNotFoundError:
+        raise UsageError("git_source needs git, which is not installed on this runner.") from None
+    if done.returncode:
+        raise CommandFailed(f"git failed: {' '.join(done.stderr.split())}", done.returncode)
+    return done.stdout

@@ -1,0 +1,53 @@
+"""`spark`, which starts only when it is first used."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from headrace.extras import importing
+
+# Whoever has set one of these has said where and how Spark runs.
+_CONFIGURED_BY = ("PYSPARK_SUBMIT_ARGS", "SPARK_REMOTE", "SPARK_CONF_DIR", "SPARK_HOME")
+# Left to itself, Spark listens on every address, with no password.
+_ON_THIS_MACHINE = (
+    *("--conf", "spark.ui.enabled=false"),
+    *("--conf", "spark.ui.showConsoleProgress=false"),
+    *("--conf", "spark.driver.bindAddress=127.0.0.1"),
+    *("--conf", "spark.driver.host=127.0.0.1"),
+)
+
+
+def usual_options() -> tuple[str, ...]:
+    """For spark-submit."""
+    return () if any(name in os.environ for name in _CONFIGURED_BY) else _ON_THIS_MACHINE
+
+
+def configure(jars: list[str]) -> None:
+    """Through the environment, so that it holds too for a session that the code makes itself."""
+    options = [*usual_options(), *(("--jars", ",".join(jars)) if jars else ())]
+    rest = os.environ.get("PYSPARK_SUBMIT_ARGS", "pyspark-shell")
+    os.environ["PYSPARK_SUBMIT_ARGS"] = f"{shlex.join(options)} {rest}"
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+
+
+def session() -> Any:
+    with importing("spark"):
+        sql = import_module("pyspark.sql")
+    return sql.SparkSession.builder.getOrCreate()
+
+
+class OnFirstUse:
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "_make":  # whoever inspects variables starts nothing
+            raise AttributeError(name)
+        return getattr(self._make(), name)
+
+
+def is_data_frame(value: object) -> bool:
+    return type(value).__module__.startswith("pyspark.") and hasattr(value, "show")

@@ -1,0 +1,173 @@
+"""Sets this process up as a script, wheel or notebook expects to find it, and then puts it back."""
+
+import atexit
+import builtins
+import gc
+import io
+import os
+import sys
+import threading
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
+from pathlib import Path
+from typing import Any
+
+from headrace.kinds.call import Call
+from headrace.kinds.process import CommandFailed
+from headrace.scripting import FILES, spark
+from headrace.scripting.dbutils import DBUtils, NotebookExit
+from headrace.templating.rendering import as_text
+
+
+@dataclass
+class Stage:
+    dbutils: DBUtils
+    result: str | None = None  # given to dbutils.notebook.exit
+
+
+def text_of(value: Any, call: Call) -> str:
+    return as_text(value).replace(FILES, str(call.context.code_dir))
+
+
+def arguments_of(call: Call) -> list[str]:
+    return [text_of(each, call) for each in call.input("args", [])]
+
+
+def add_to_path(folder: Path) -> None:
+    """Also for the processes that the code starts, such as Spark's."""
+    sys.path.insert(0, str(folder))
+    paths = (str(folder), os.environ.get("PYTHONPATH"))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+
+
+def display(value: Any = None, *_: Any, **__: Any) -> None:
+    if spark.is_data_frame(value):
+        value.show(truncate=False)
+    else:
+        print(value)
+
+
+@contextmanager
+def staged(call: Call, argv: Sequence[str], folders: Sequence[Path]) -> Iterator[Stage]:
+    """The last of `folders` comes first on the path. Code that exits well ends the block."""
+    context, config = call.context, call.task.config
+    given = context.params | call.input("params", {})
+    stage = Stage(DBUtils(context, {name: text_of(value, call) for name, value in given.items()}))
+    names = {
+        "dbutils": stage.dbutils,
+        "spark": spark.OnFirstUse(spark.session),
+        "sc": spark.OnFirstUse(lambda: spark.session().sparkContext),
+        "display": display,
+        "displayHTML": display,
+    }
+    with ExitStack() as stack:
+        stack.callback(_forget_modules, set(sys.modules), (*folders, context.work_dir.parent))
+        stack.enter_context(replaced(vars(sys), {"argv": list(argv), "path": list(sys.path)}))
+        stack.enter_context(replaced(vars(builtins), names))
+        for folder in (*folders, *_unpacked(config.get("wheels", ()), call)):
+            add_to_path(folder)
+        stack.enter_context(replaced(sys.modules, _modules_with(names)))
+        os.environ.update(config.get("env", {}))
+        spark.configure([str(context.code_dir / jar) for jar in config.get("jars", ())])
+        stack.enter_context(_ending_as_python_does())
+        try:
+            yield stage
+        except NotebookExit as ending:
+            stage.result = ending.value
+        except SystemExit as ending:
+            if ending.code not in (None, 0):
+                how = "with status" if isinstance(ending.code, int) else "saying:"
+                raise CommandFailed(f"It exited {how} {ending.code}") from None
+
+
+def _unpacked(wheels: Sequence[str], call: Call) -> list[Path]:
+    folder = call.context.work_dir.parent / "wheels"
+    for wheel in wheels:
+        with zipfile.ZipFile(call.context.code_dir / wheel) as archive:
+            archive.extractall(folder)
+    return [folder] if wheels else []
+
+
+def _modules_with(names: dict[str, Any]) -> dict[str, Any]:
+    """Where code that has no notebook around it imports these from."""
+    contents = {
+        "databricks.sdk.runtime": names,
+        "pyspark.dbutils": {"DBUtils": lambda *_, **__: names["dbutils"]},
+    }
+    try:
+        has_sdk = find_spec("databricks.sdk")
+    except ImportError:
+        has_sdk, contents["databricks"] = None, {}
+    if not has_sdk:
+        contents["databricks.sdk"] = {}
+    modules = {name: module_from_spec(ModuleSpec(name, None, is_package=True)) for name in contents}
+    for name, module in modules.items():
+        vars(module).update(contents[name])
+        parent, _, own = name.rpartition(".")
+        if parent in modules:
+            setattr(modules[parent], own, module)
+    return modules
+
+
+@contextmanager
+def replaced(names: dict[str, Any], values: dict[str, Any]) -> Iterator[None]:
+    before = {name: names[name] for name in values if name in names}
+    names.update(values)
+    try:
+        yield
+    finally:
+        for name in values.keys() - before.keys():
+            names.pop(name, None)
+        names.update(before)
+
+
+@contextmanager
+def _ending_as_python_does() -> Iterator[None]:
+    """Wait for the code's threads, call its `atexit` functions, and flush its open files."""
+    at_exit: list[Callable[[], object]] = []
+    register_for_good, threads = atexit.register, set(threading.enumerate())
+
+    def register(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Any:
+        module = getattr(function, "__module__", None) or ""
+        if module.partition(".")[0] in ("weakref", "logging", "multiprocessing", "IPython"):
+            return register_for_good(function, *args, **kwargs)  # the process goes on needing it
+        at_exit.append(partial(function, *args, **kwargs))
+        return function
+
+    with replaced(vars(atexit), {"register": register}):
+        try:
+            yield
+            for thread in set(threading.enumerate()) - threads:
+                if not thread.daemon and not _is_of_a_pool(thread):
+                    thread.join()
+        finally:
+            for function in reversed(at_exit):
+                function()
+            _flush_open_files()
+
+
+def _flush_open_files() -> None:
+    """Collecting them would not do: in a cycle, a file may be closed before its buffer."""
+    for each in gc.get_objects():
+        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(OSError, ValueError):
+                each.flush()
+
+
+def _is_of_a_pool(thread: threading.Thread) -> bool:
+    """Those end only when told to."""
+    return str((getattr(thread, "_target", None) or thread).__module__).startswith("concurrent.")
+
+
+def _forget_modules(known: set[str], folders: Sequence[Path]) -> None:
+    """In a test the process goes on, and the next task's modules may have the same names."""
+    starts = tuple(f"{folder}{os.sep}" for folder in folders)
+    for name in sys.modules.keys() - known:
+        file = str(vars(sys.modules[name]).get("__file__")) if sys.modules[name] else ""
+        if file.startswith(starts) and "site-packages" not in file:
+            del sys.modules[name]

@@ -1,0 +1,121 @@
+"""The executed copy of a notebook: its cells, each with what it printed and showed."""
+
+import io
+import json
+import os
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any, TextIO
+
+from headrace.scripting.cells import Notebook
+from headrace_events.masking import Masker
+from headrace_model import limits
+from headrace_model.errors import UsageError
+
+_MOST_PRINTED = limits.MIB  # by one cell; the task's log has the rest
+_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+
+
+class Transcript:
+    def __init__(self, notebook: Notebook, file: Path, secrets: Collection[str]) -> None:
+        self.file = file
+        self._secrets = secrets
+        self._metadata = {"kernelspec": _KERNEL} | notebook.metadata
+        self._cells: list[dict[str, Any]] = [
+            {**cell.stored, "id": f"cell-{number}"}
+            | (
+                {"outputs": [], "execution_count": None}
+                if cell.stored["cell_type"] == "code"
+                else {}
+            )
+            for number, cell in enumerate(notebook.cells, 1)
+        ]
+        self._outputs: list[dict[str, Any]] = []
+        self._printed = 0
+        self._count = 0
+
+    @contextmanager
+    def recording(self, index: int) -> Iterator[None]:
+        """It is saved before each cell too, as a timeout or a cancel leaves no time to."""
+        self.save()
+        self._count, self._printed, self._outputs = self._count + 1, 0, []
+        self._cells[index] |= {"outputs": self._outputs, "execution_count": self._count}
+        out, err = self._copying(sys.stdout, "stdout"), self._copying(sys.stderr, "stderr")
+        try:
+            with redirect_stdout(out), redirect_stderr(err):
+                yield
+        except Exception as error:
+            self.show(
+                "error", ename=type(error).__name__, evalue=str(error), traceback=[str(error)]
+            )
+            raise
+
+    def show(self, output_type: str, **fields: Any) -> None:
+        self._outputs.append({"output_type": output_type, **fields})
+
+    def note_printed(self, stream: str, data: bytes) -> None:
+        if self._printed > _MOST_PRINTED:
+            return
+        self._printed += len(data)
+        if self._printed > _MOST_PRINTED:
+            # Whole writes are kept or dropped, as half a secret would escape its mask.
+            data = b"\n[The rest is in the task's log.]\n"
+        if not self._outputs or self._outputs[-1].get("name") != stream:
+            self.show("stream", name=stream, text=bytearray())
+        self._outputs[-1]["text"] += data
+
+    def save(self) -> None:
+        document = {
+            "cells": self._cells,
+            "metadata": self._metadata,
+            "nbformat": 4,
+            "nbformat_minor": 5,
+        }
+        unfinished = self.file.with_name(f".{self.file.name}.{os.getpid()}")
+        try:
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            masked = _masked(document, Masker(self._secrets))
+            unfinished.write_text(json.dumps(masked, indent=1, default=str))
+            unfinished.replace(self.file)
+        except OSError as error:
+            raise UsageError(
+                f"The executed notebook cannot be kept at {self.file}: {error.strerror}. "
+                "Start the runner in a folder that it may write to."
+            ) from None
+
+    def _copying(self, stream: TextIO, name: str) -> TextIO:
+        copy = _Copy(stream, name, self)
+        return io.TextIOWrapper(copy, "utf-8", "backslashreplace", write_through=True)  # type: ignore[type-var]
+
+
+class _Copy(io.RawIOBase):
+    def __init__(self, stream: TextIO, name: str, transcript: Transcript) -> None:
+        self._stream = stream
+        self._name = name
+        self._transcript = transcript
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def write(self, data: Any) -> int:
+        self._transcript.note_printed(self._name, bytes(data))
+        self._stream.flush()
+        self._stream.buffer.write(data)
+        self._stream.buffer.flush()
+        return len(data)
+
+
+def _masked(value: Any, masker: Masker) -> Any:
+    match value:
+        case dict():
+            return {key: _masked(each, masker) for key, each in value.items()}
+        case list():
+            return [_masked(each, masker) for each in value]
+        case bytearray():
+            return masker.mask(value.decode(errors="replace"))
+    return masker.mask(value) if isinstance(value, str) else value

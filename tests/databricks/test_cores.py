@@ -1,0 +1,77 @@
+"""What jobs ask of the trigger service and the planner."""
+
+import os
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from headrace_events.catalog import Definition
+from headrace_events.messages.attempts import AttemptStarted
+from headrace_events.processor.step import Step
+from headrace_model.formula import only
+from headrace_model.triggers import NewFiles, Trigger
+from headrace_trigger.core.files import ONLY_NOTED, on_noted
+from headrace_trigger.sources.files.settling import Lull, Stamp
+from tests.databricks.tasks import script
+from tests.files.watching import NO_RELEASE, Watch, drop
+from tests.support.planning import Planning, failure
+
+
+class WatchOfNewFiles(Watch):
+    def __init__(self, place, **options):
+        super().__init__(place)
+        self.files = NewFiles(str(place), "**/*", timedelta(milliseconds=50), **options)
+        self.source, self.since = str(self.files), datetime.now(UTC) - timedelta(minutes=1)
+        self._definition = Definition(self.workflow, NO_RELEASE, Trigger(only(self.files)))
+
+    async def publish(self, message):
+        if not message.source.endswith(ONLY_NOTED):
+            return await super().publish(message)
+        step = Step(self._memory, datetime.now(UTC))
+        on_noted(step, self.workflow, self.files, message)
+        return self._memory.commit(step)
+
+
+async def test_only_new_names_fire(tmp_path):
+    drop(tmp_path, "old", "since/deploy")
+    os.utime(tmp_path / "old", (0, 0))
+    watching = WatchOfNewFiles(tmp_path).start()
+    assert await watching.next_run() == ["since/deploy"]
+
+    drop(tmp_path, "old", "since/deploy", "first", text="overwritten")
+    assert await watching.next_run() == ["first"]
+
+    (tmp_path / "old").unlink()
+    drop(tmp_path, "second")
+    assert await watching.next_run() == ["second"]
+    drop(tmp_path, "old", text="back")
+    assert await watching.next_run() == ["old"]
+
+    await watching.stop()
+    drop(tmp_path, "moved in")
+    os.utime(tmp_path / "moved in", (0, 0))
+    assert await watching.start().next_run() == ["moved in"]
+    await watching.stop()
+
+
+def test_the_wait_starts_again_with_each_file_and_lasts_the_least_interval():
+    lull, stamp = Lull(60, lambda *_: False), Stamp(1, 1, "")
+    lull.observe("a", stamp, 0)
+    lull.observe("b", stamp, 50)
+    assert (lull.take_batch(109), list(lull.take_batch(110))) == ({}, ["a", "b"])
+    lull.not_before = 500
+    lull.observe("c", stamp, 120)
+    assert (lull.take_batch(499), list(lull.take_batch(500))) == ({}, ["c"])
+
+
+@pytest.mark.parametrize(("lasted", "wait"), [(20, 40), (90, 0)])
+def test_the_wait_for_a_retry_counts_from_the_attempts_start(folder, lasted, wait):
+    folder.job(script("t", max_retries=-1, min_retry_interval_millis=60_000))
+    planning = Planning(folder.workflow()).start()
+    planning.advance(1000)  # in the queue
+    planning.send(AttemptStarted(planning.out["r", "t"].attempt, planning.driver.now, "runner"))
+    planning.advance(lasted)
+    failed_at = planning.driver.now
+    planning.end("t", failure())
+    (retry_at,) = (each.retry_at for each in planning.messages if getattr(each, "retry_at", None))
+    assert retry_at - failed_at == timedelta(seconds=wait)
