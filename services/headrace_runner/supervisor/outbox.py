@@ -1,6 +1,7 @@
 """All that a runner publishes, kept in order until the bus has it, and its heartbeat."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
@@ -55,6 +56,7 @@ class Outbox:
         self._logs: list[TaskLog] = []
         self._news = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
+        self._due = math.inf
         self._just_started: set[Attempt] = set()  # whose starts are still here
         self._can_deliver = asyncio.Event()
         self._can_deliver.set()
@@ -84,11 +86,10 @@ class Outbox:
         return None
 
     def _send_within(self, seconds: float) -> None:
-        if self._alarm and self._alarm.when() <= monotonic() + seconds:
-            return
-        if self._alarm:
-            self._alarm.cancel()
-        self._alarm = asyncio.get_running_loop().call_later(seconds, self._news.set)
+        if (due := monotonic() + seconds) < self._due:
+            if self._alarm:
+                self._alarm.cancel()
+            self._due, self._alarm = due, asyncio.get_running_loop().call_at(due, self._news.set)
 
     def beat_now(self) -> None:
         self._wants_beat.set()
@@ -130,7 +131,7 @@ class Outbox:
             if self._alarm:
                 self._alarm.cancel()
             events, logs = self._events, self._logs
-            self._events, self._logs, self._alarm = [], [], None
+            self._events, self._logs, self._alarm, self._due = [], [], None, math.inf
             self._just_started.clear()
             # Logs go ahead of the ends of their attempts, so a finished run's log is whole.
             for start in range(0, len(logs), _LOGS_PER_PUBLISH):
