@@ -55,12 +55,15 @@ class Track:
         self.site = site
         self.up = psutil.Process(up.pid)
 
+    def submit(self, workload):
+        self.site.client.emit(workload)
+
     def run(self, workload, rest=2.0):
         """When the update was published, and the tasks' stamps in order."""
         marks, expected = self.site.folder / "marks", TASKS[workload]
         marks.write_text("")
         sent = time.time()
-        self.site.client.emit(workload)
+        self.submit(workload)
         while marks.read_text().count("\n") < len(expected):
             assert time.time() < sent + 120, f"The {workload} workload did not finish."
             time.sleep(0.05)  # a subscription would take a share of the cores that we measure

@@ -54,7 +54,7 @@ def measure():
         for name, repeats in results.items()
     }
     for name, repeats in results.items():
-        yield f"{name} ({len(repeats)}x): {_describe(repeats)}", True
+        yield f"{name} ({len(repeats)}x): {describe(repeats)}", True
     for name in TARGETS:
         yield from _judge(name, results[name], medians)
     if path := os.environ.get("CHART"):
@@ -94,7 +94,7 @@ def _race(kafka=None, *, isolated=False):
         }
 
 
-def _describe(repeats):
+def describe(repeats):
     parts = []
     for field in (HOP, FAN, "fan_again", REACT, MEMORY, CPU):
         if values := [each[field] for each in repeats if field in each]:

@@ -53,6 +53,11 @@ def test_only_the_leaves_decide_the_run(run):
     assert (ended.state, instances(ended.tasks)) == ("success", {"a": "failed", "b": "success"})
 
 
+def test_a_task_s_id_may_be_a_member_of_an_enum(run):
+    ended = run(STEPS + "    from airflow.sdk import TriggerRule; ok(TriggerRule.ALWAYS) >> ok('b')")
+    assert instances(ended.tasks) == {"always": "success", "b": "success"}
+
+
 def test_a_branch_skips_its_other_children_but_not_a_join_after_its_choice(run):
     ended = run(
         STEPS

@@ -13,7 +13,7 @@ from msgspec import UNSET
 
 from headrace.airflow import refusals, seam
 from headrace.airflow.files import Origins
-from headrace.airflow.graphs import Shape, class_of, group_of, leaves_of
+from headrace.airflow.graphs import Shape, class_of, group_of, leaves_of, name_of
 from headrace.airflow.home import PRELOAD
 from headrace.airflow.policies import Policies
 from headrace.airflow.refusals import Refused
@@ -113,8 +113,7 @@ class _Translation:
         if task.on_failure_callback:
             callbacks["on_failure"] = self._task(role="on_lost", task=task.task_id)
         where = self._origins.where(task)
-        return Node(
-            task.task_id, body, policy=self._policies.of(task), callbacks=callbacks, where=where
+        return Node(name_of(task), body, policy=self._policies.of(task), callbacks=callbacks, where=where
         )
 
     def _task(self, **config: Any) -> Task:

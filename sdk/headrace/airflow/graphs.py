@@ -22,6 +22,11 @@ from headrace_model.validation import find_cycle
 RETURN_KEY = "return_value"
 
 
+def name_of(task: Any) -> str:
+    """An id may be a member of a text enum, which `str` would spell otherwise."""
+    return str.__str__(task.task_id)
+
+
 def group_of(task: Any) -> Any:
     """The mapped group that a task is in, or None."""
     return task.get_closest_mapped_task_group()
@@ -33,7 +38,7 @@ def class_of(task: Any) -> type:
 
 def _home(task: Any) -> str:
     """The node of the root scope that it is, or is in."""
-    return str(group.group_id if (group := group_of(task)) else task.task_id)
+    return str.__str__(group.group_id) if (group := group_of(task)) else name_of(task)
 
 
 def _rule(task: Any) -> str:
@@ -41,7 +46,7 @@ def _rule(task: Any) -> str:
 
 
 def _sorted(tasks: Any) -> list[Any]:
-    return sorted(tasks, key=lambda task: str(task.task_id))
+    return sorted(tasks, key=name_of)
 
 
 def may_skip(task: Any) -> set[str]:
@@ -159,7 +164,7 @@ class Shape:
 
     @staticmethod
     def _named(source: Any, target: Any) -> str:
-        return str(source.task_id) if _home(source) == _home(target) else _home(source)
+        return name_of(source) if _home(source) == _home(target) else _home(source)
 
     def _edge(self, source: Any, target: Any) -> Edge:
         name, chooses = self._named(source, target), target.task_id in self._skips[source.task_id]
@@ -172,7 +177,7 @@ class Shape:
             )
         outcomes = (target.task_id,) if chooses else None
         is_parent = source.task_id in target.upstream_task_ids
-        return Edge(name, target.task_id, outcomes, parts, is_parent)
+        return Edge(name, name_of(target), outcomes, parts, is_parent)
 
     def _map(self, mapped: Any, scope: Scope, concurrency: int | None) -> Map:
         expansion = seam.expansion_of(mapped)

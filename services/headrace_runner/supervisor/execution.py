@@ -28,7 +28,7 @@ from headrace_events.messages.attempts import (
 from headrace_events.messages.operations import VariableSet
 from headrace_events.payloads import NULL, Payload
 from headrace_model.durations import describe_duration
-from headrace_model.errors import UsageError
+from headrace_model.errors import Unreachable, UsageError
 from headrace_runner import protocol
 from headrace_runner.protocol import Finished, Reply
 from headrace_runner.supervisor import errands
@@ -199,18 +199,12 @@ class Executor:
                     return Reply()
                 case protocol.SetVariable(name, json):
                     require_no_secret(f"The variable {name!r}", json or "", self._secrets.masker)
-                    change = VariableSet(name, json)
-                    await patiently(
-                        lambda: errands.set_variable(self._installation, change, ready), self._log
-                    )
+                    await errands.set_variable(self._installation, VariableSet(name, json), ready)
                     return Reply()
                 case protocol.WantUpdates(asset):
-                    return Reply(
-                        await patiently(
-                            lambda: errands.updates_of(self._installation, asset), self._log
-                        )
-                    )
-        except UsageError as problem:
+                    return Reply(await errands.updates_of(self._installation, asset))
+        # The errands do not wait for the bus, as its ACLs may be what keeps a runner from them.
+        except (UsageError, Unreachable) as problem:
             return Reply(error=str(problem))
 
     async def _enquire(self, question: protocol.Enquire, ready: TaskReady) -> Reply:

@@ -125,5 +125,6 @@ def surroundings_restored() -> Iterator[None]:
         os.umask(umask)
         os.chdir(directory)
         if raw != environment:
-            os.environb.clear()
-            os.environb.update(environment)
+            for name in raw.keys() - environment.keys():
+                del os.environb[name]
+            os.environb.update(environment.items() - raw.items())

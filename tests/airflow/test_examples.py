@@ -1,0 +1,121 @@
+"""The example DAGs that Airflow ships, run from its packages on both systems and compared."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+import pytest
+
+from tests.airflow.conftest import instances
+
+AIRFLOW = Path(PathFinder.find_spec("airflow").origin).parent
+FOLDERS = ("example_dags", "providers/standard/example_dags", "providers/common/sql/example_dags")
+EXAMPLES = {
+    file.name.removesuffix(".py"): file
+    for folder in FOLDERS
+    for file in sorted((AIRFLOW / folder).glob("[!_]*.py"))
+}
+# They are never imported. Those that build a virtual environment call a package index.
+NEED_MORE_THAN_THIS_MACHINE = {
+    *("example_dag_decorator", "example_retry_policy", "tutorial_objectstorage"),
+    *("example_kubernetes_executor", "example_local_kubernetes_executor", "example_analytics"),
+    *("example_branch_operator", "example_branch_operator_decorator", "example_python_decorator"),
+    *("example_python_operator", "tutorial_taskflow_api_virtualenv"),
+    "example_asset_sensor",  # it needs Airflow 3.4
+}
+REFUSED = {
+    "example_asset_partition": "is not one that Headrace can follow",
+    "example_asset_with_watchers": "Nothing runs the watchers",
+    "example_workday_timetable": "AfterWorkdayTimetable, is not one",
+    "example_hitl_operator": "no forms for people",
+    "example_hitl_request_input": "no forms for people",
+}
+COMPARED = [name for name in EXAMPLES if name not in {*NEED_MORE_THAN_THIS_MACHINE, *REFUSED}]
+AT = "2026-01-07T06:00:00+00:00"  # a Wednesday: at weekends one example sleeps for an hour
+CONFS = {"example_params_ui_tutorial": {"required_field": "a required value"}}
+# dag.test() runs one task at a time, starts no other run and times no trigger out, so it would
+# hang on these. It marks them as successes instead, and here they end as their names say.
+MARKED = {
+    "trigger_child_task": "success",
+    "remove_file": "success",
+    "timeout_after_second_date_in_the_future": "skipped",
+    "timeout_after_second_date_in_the_future_async": "skipped",
+}
+# It gives another example's URI a second name, so in one database Airflow would disable it.
+APART = {"example_outlet_event_extra"}
+WEIGHT_PLUGIN = "airflow.example_dags.plugins.decreasing_priority_weight_strategy"
+ENVIRONMENT = {"AIRFLOW_CONN_FS_DEFAULT": "fs://"}
+
+
+def link(site, names):
+    for name in names:
+        (site.project / f"{name}.py").symlink_to(EXAMPLES[name])
+    for file in AIRFLOW.glob("**/example_dags/sql/*.sql"):
+        if not (own := site.project / "sql" / file.name).exists():
+            own.parent.mkdir(exist_ok=True)
+            own.symlink_to(file)
+
+
+def ask_airflow(home, names):
+    (home / "plugins").mkdir(parents=True)
+    (home / "plugins" / "weights.py").write_text(f"from {WEIGHT_PLUGIN} import *")
+    script, answers = Path(__file__).with_name("ask_airflow.py"), home / "answers.json"
+    arguments = [answers, AT, "|".join(MARKED), json.dumps(CONFS), *map(EXAMPLES.get, names)]
+    environment = os.environ | ENVIRONMENT | {"AIRFLOW_HOME": str(home)}
+    environment.pop("_AIRFLOW__AS_LIBRARY", None)
+    subprocess.run([sys.executable, "-P", script, *arguments], env=environment, check=True)
+    return json.loads(answers.read_text())
+
+
+def airflow_s_answers(folder):
+    """KEPT_ANSWERS names a file that keeps them for the next time."""
+    kept = Path(os.environ.get("KEPT_ANSWERS") or folder / "answers.json")
+    answers = json.loads(kept.read_text()) if kept.exists() else {}
+    missing = [name for name in COMPARED if f"{name}.py" not in answers]
+    for is_apart in (True, False):
+        if names := [name for name in missing if (name in APART) == is_apart]:
+            answers |= ask_airflow(folder / f"airflow-{is_apart}", names)
+            kept.write_text(json.dumps(answers))
+    return answers
+
+
+def test_the_docs_name_the_exceptions_and_they_are_under_a_tenth():
+    page = (Path(__file__).parents[2] / "docs" / "airflow.md").read_text()
+    assert {*NEED_MORE_THAN_THIS_MACHINE, *REFUSED} <= {*re.findall(r"`(\w+)`", page)} & {*EXAMPLES}
+    assert len(COMPARED) >= 0.9 * (len(COMPARED) + len(REFUSED))
+
+
+@pytest.mark.long
+def test_the_exceptions_are_refused_with_their_reasons(site):
+    link(site, REFUSED)
+
+    errors = site.json("validate", site.project, status=2)["errors"]
+
+    for name, reason in REFUSED.items():
+        assert any(re.match(rf"{name}.py:\d+: .*{reason}", error) for error in errors), errors
+
+
+@pytest.mark.long
+@pytest.mark.timeout(2400)
+def test_the_others_end_as_in_airflow(site):
+    answers = airflow_s_answers(site.folder)
+    assert answers.keys() == {f"{name}.py" for name in COMPARED}
+    expected = {dag: answer for of_file in answers.values() for dag, answer in of_file.items()}
+    link(site, COMPARED)
+    site.up(None, "--slots", 16, env=ENVIRONMENT)
+    for dag in expected:
+        site.client.pause(dag)
+
+    started = {dag: site.client.start(dag, at=AT, params=CONFS.get(dag)) for dag in expected}
+
+    ours = {}
+    for dag, run_id in started.items():
+        run = site.client.wait(run_id)
+        tasks = {name: state for name, state in instances(run.tasks).items() if ":" not in name}
+        ours[dag] = {"state": run.state.value, "tasks": tasks}
+        expected[dag]["tasks"] |= {name: MARKED[name] for name in tasks.keys() & MARKED.keys()}
+    assert ours == expected
