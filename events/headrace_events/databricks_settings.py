@@ -1,5 +1,7 @@
 """The `[databricks]` table of settings: what stands in, here, for the things of a workspace."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from headrace_model.errors import UsageError, suggest
+from headrace_model.limits import MIB
 
 BUNDLE_NAMES = ("databricks.yml", "databricks.yaml")
 VARIABLE_PREFIX = "BUNDLE_VAR_"
@@ -36,6 +39,19 @@ class DatabricksSettings(Struct, frozen=True):
 
 def holds_bundle(folder: Path) -> bool:
     return any((folder / name).is_file() for name in BUNDLE_NAMES)
+
+
+def may_have_targets(folder: Path) -> bool:
+    """Whether a bundle is there, under its usual name or another."""
+    for file in folder.glob("*.y*ml"):
+        with suppress(OSError), file.open(encoding="utf-8-sig", errors="replace") as opened:
+            keys = set(re.findall(r"^(\w+):", opened.read(MIB), re.MULTILINE))
+            if len(keys & {"bundle", "resources", "targets", "include"}) > 1 and keys & {
+                "targets",
+                "include",
+            }:
+                return True
+    return False
 
 
 def checked_table(table: object, folder: Path, where: str) -> dict[str, Any]:

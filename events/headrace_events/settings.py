@@ -95,9 +95,9 @@ def load_settings(
     targets, ambient = in_files.pop("targets", {}), _from_environment(os.environ)
     target = (in_files | ambient | given).get("target")
     # Where this file has targets, one that it lacks could mean the wrong installation.
-    is_a_bundles = not targets and databricks_settings.holds_bundle(project or Path())
-    if target is not None and target not in targets and not is_a_bundles:
-        raise UsageError(f"{FILE_NAME} has no [targets.{target}]. {suggest(target, targets)}")
+    is_unknown = target is not None and target not in targets
+    if is_unknown and (targets or not databricks_settings.may_have_targets(project or Path())):
+        raise UsageError(f"{FILE_NAME} has no [targets.{target}]. {suggest(str(target), targets)}")
     of_target = targets.get(target, {})
     # A target named by a flag is as good as its settings given as flags.
     middle = (ambient, of_target) if "target" in given else (of_target, ambient)

@@ -3,6 +3,7 @@
 import os
 from datetime import UTC, datetime, timedelta
 
+import fsspec
 import pytest
 
 from headrace_events.catalog import Definition
@@ -51,6 +52,17 @@ async def test_only_new_names_fire(tmp_path):
     drop(tmp_path, "moved in")
     os.utime(tmp_path / "moved in", (0, 0))
     assert await watching.start().next_run() == ["moved in"]
+    await watching.stop()
+
+
+async def test_at_a_url_too(tmp_path):
+    store, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+    store.pipe(f"{url}/old", b"1")
+    watching = WatchOfNewFiles(url, poll=timedelta(milliseconds=50))
+    watching.since = datetime.now(UTC)
+    assert await watching.start().next_error() is None
+    store.pipe({f"{url}/old": b"overwritten", f"{url}/new": b"1"})
+    assert await watching.next_run() == ["new"]
     await watching.stop()
 
 

@@ -148,6 +148,7 @@ def test_dbt(site):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(600)
 def test_a_job_with_spark(site):
     if not shutil.which("javac"):
         skip_for_lack_of("Spark needs Java, and this test a JDK")

@@ -62,7 +62,7 @@ def test_a_script_gets_its_arguments_its_neighbours_and_dbutils(write):
         import sys, helper
         from databricks.sdk.runtime import dbutils as imported
         from pyspark.dbutils import DBUtils
-        assert imported is dbutils is DBUtils(None) and __name__ == "__main__"
+        assert imported is globals()["dbutils"] is DBUtils(None) and __name__ == "__main__"
         dbutils.jobs.taskValues.set(key="seen", value=[helper.NAME, *sys.argv[1:]])
         sys.exit(0)
         """,

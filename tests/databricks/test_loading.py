@@ -62,6 +62,13 @@ def test_a_target_merges_over_the_bundle(bundle):
     assert bundle.workflow("databricks.yml", target="prod") == prod
 
 
+def test_a_bundle_under_another_name_has_its_targets(folder):
+    targets = {name: {"resources": {"jobs": {name: {"tasks": [script("t")]}}}} for name in "ab"}
+    folder.write("shop.yml", {"bundle": {"name": "shop"}, "targets": targets})
+    assert folder.workflow("shop.yml", target="b").name == "b"
+    assert "Say which target" in folder.errors()[0]
+
+
 def test_a_target_must_exist(bundle):
     assert bundle.errors(target="prd") == [
         "databricks.yml:7: There is no target 'prd'. Did you mean 'prod'?"

@@ -38,7 +38,8 @@ def test_each_rule_after_each_mix_of_endings(folder):
     folder.job(
         script("good"),
         script("bad", file="bad.py"),
-        script("disabled", file="gone.py", disabled=True),
+        typed("disabled", "for_each_task", inputs="[1]", task=script("a", file="gone.py"))
+        | {"disabled": True},
         condition("test", "a", "EQUAL_TO", "a"),
         script("excluded", "test:false"),
         *(

@@ -81,7 +81,6 @@ class Bodies:
         self._locate(given["notebook_path"], given["source"], self._local_notebook)
         if given["warehouse_id"]:
             self._config["connection"] = self._around.connection(given["warehouse_id"])
-        self._config["is_of_a_job"] = True
         return self._body("notebook", params=Dict(self._named(given["base_parameters"])))
 
     def _local_notebook(self, path: Field) -> str:
@@ -196,7 +195,7 @@ class Bodies:
         return ChildRun(child, params) if child else UNRUNNABLE
 
     def _body(self, kind: str, **inputs: Binding) -> Task:
-        return Task(kind, self._config, self._inputs | inputs)
+        return Task(kind, self._config | {"is_of_a_job": True}, self._inputs | inputs)
 
     def _uses_git(self, source: Field) -> bool:
         usual = "WORKSPACE" if self._repository is None else "GIT"

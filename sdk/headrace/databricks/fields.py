@@ -122,6 +122,9 @@ class Field:
 
     def pass_over_all(self) -> None:
         self.pass_over(*self.names)
+        for part in (*self._asked.values(), *(self._items or ())):
+            if part is not None:
+                part.pass_over_all()
 
     def pass_over(self, *keys: str) -> None:
         """These have been accounted for in some other way."""

@@ -154,7 +154,7 @@ class Job:
             self._note_notebook(key, task)
 
     def _note_notebook(self, key: str, task: Field) -> None:
-        if task.has("notebook_task") and task.written("disabled") != "true":
+        if task.has("notebook_task"):
             self._known.notebooks[key] = task["notebook_task"].written("notebook_path") or ""
 
     def _edges_into(self, key: str) -> Iterator[Edge]:

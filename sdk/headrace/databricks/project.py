@@ -169,8 +169,7 @@ class Loader:
             except DefinitionError as error:
                 self._findings.errors.append(str(error))
         for name in source.jobs.keys() - wanted:
-            for part in (job := source.jobs[name], *job["parameters"].items()):
-                part.pass_over_all()
+            source.jobs[name].pass_over_all()
         source.reading.finish()
 
     def _surroundings(self, root: Field, aliases: dict[str, str]) -> Surroundings:

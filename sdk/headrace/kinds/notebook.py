@@ -72,6 +72,7 @@ class _Session:
         self._widgets = stage.dbutils.widgets
         self._transcript = transcript
         self._main = ModuleType("__main__")
+        vars(self._main).update(stage.names)
         self._python = Interpreter(vars(self._main), transcript, self._pip)
         self._running: list[Path] = []
 

@@ -15,7 +15,8 @@ def execute(call: Call) -> Completion:
     with staged(call, [name, *arguments_of(call), *named], [call.context.code_dir]) as stage:
         function, is_command = _entry_point(package, name)
         status = function()
-        if is_command and type(status) is int:
+        # A command's result is its exit status, but Databricks takes no notice of it.
+        if is_command and type(status) is int and not call.task.config.get("is_of_a_job"):
             raise SystemExit(status)
     return Completion(stage.result)
 

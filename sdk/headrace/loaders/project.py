@@ -76,17 +76,17 @@ async def load_project(
     folders = frozenset(_watched_folders(report.workflows, root))
     needed = {Path(each): where for each, where in shipped_by(report.workflows).items()}
     needed = jobs.cargo.places | needed
-    bundle = b""
+    named, bundle = {*needed, *jobs.cargo.documents, *jobs.cargo.sought}, b""
     try:
         files = _bundled_files(path, settings.include, folders, needed, jobs.cargo)
+        named.update(files if bundles.is_document(path) else ())
         report.errors += _left_out(root, needed, files)
         bundle = bundles.pack(root, files, recipe)
         report.warnings += _unused(settings.include, files)
     except (DefinitionError, OSError) as error:
         report.errors.append(str(error))
-    named = frozenset((*needed, *jobs.cargo.documents, *jobs.cargo.sought))
     return LoadedProject(
-        path, report.workflows, report.errors, report.warnings, folders, bundle, named
+        path, report.workflows, report.errors, report.warnings, folders, bundle, frozenset(named)
     )
 
 

@@ -27,6 +27,7 @@ from headrace.templating.rendering import as_text
 @dataclass
 class Stage:
     dbutils: DBUtils
+    names: dict[str, Any]  # built in, and also global, as code looks for them in `globals()`
     result: str | None = None  # given to dbutils.notebook.exit
 
 
@@ -57,14 +58,15 @@ def staged(call: Call, argv: Sequence[str], folders: Sequence[Path]) -> Iterator
     """The last of `folders` comes first on the path. Code that exits well ends the block."""
     context, config = call.context, call.task.config
     given = context.params | call.input("params", {})
-    stage = Stage(DBUtils(context, {name: text_of(value, call) for name, value in given.items()}))
+    dbutils = DBUtils(context, {name: text_of(value, call) for name, value in given.items()})
     names = {
-        "dbutils": stage.dbutils,
+        "dbutils": dbutils,
         "spark": spark.OnFirstUse(spark.session),
         "sc": spark.OnFirstUse(lambda: spark.session().sparkContext),
         "display": display,
         "displayHTML": display,
     }
+    stage = Stage(dbutils, names)
     with ExitStack() as stack:
         stack.callback(_forget_modules, set(sys.modules), (*folders, context.work_dir.parent))
         stack.enter_context(replaced(vars(sys), {"argv": list(argv), "path": list(sys.path)}))

@@ -55,8 +55,7 @@ def take_merged_events(turn: Turn) -> None:
 
 
 def start(turn: Turn) -> None:
-    if turn.run.started_at is None:
-        _note_first_start(turn)
+    _note_start(turn)
     move(turn, RunState.RUNNING)
     if timeout := turn.graph.workflow.timeout:
         turn.do_at(turn.step.now + timeout, TimeOutRun, RUN)
@@ -70,7 +69,7 @@ def start(turn: Turn) -> None:
         on_tasks_done(turn, None)
 
 
-def _note_first_start(turn: Turn) -> None:
+def _note_start(turn: Turn) -> None:
     request, workflow = turn.run.request, turn.graph.workflow
     if workflow.late_defaults:
         params, evaluator = msgspec.json.decode(request.params), Evaluator(turn, RUN)
@@ -78,7 +77,7 @@ def _note_first_start(turn: Turn) -> None:
             if each.name in workflow.late_defaults and params[each.name] == each.default:
                 params[each.name] = evaluator.value(workflow.late_defaults[each.name])
         request = replace(request, params=msgspec.json.encode(params).decode())
-    turn.update_run(request=request, started_at=turn.step.now)
+    turn.update_run(request=request, started_at=turn.run.started_at or turn.step.now)
 
 
 def warn(turn: Turn, address: Address) -> None:
