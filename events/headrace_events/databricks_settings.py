@@ -35,6 +35,7 @@ class DatabricksSettings(Struct, frozen=True):
     pipelines: dict[str, str] = {}
     jobs: dict[str, str] = {}
     destinations: dict[str, str] = {}
+    flagged: tuple[str, ...] = ()  # not a setting: the variables that were given with --var
 
 
 def holds_bundle(folder: Path) -> bool:
@@ -56,7 +57,7 @@ def may_have_targets(folder: Path) -> bool:
 
 def checked_table(table: object, folder: Path, where: str) -> dict[str, Any]:
     """Its paths are relative to `folder`. No error shows a value, which may be a credential."""
-    known = DatabricksSettings.__struct_fields__
+    known = set(DatabricksSettings.__struct_fields__) - {"flagged"}
     if not isinstance(table, dict):
         raise UsageError(f"{where} is a table of settings, as in [databricks.paths].")
     checked: dict[str, Any] = {}

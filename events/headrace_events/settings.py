@@ -116,7 +116,7 @@ def load_settings(
         in_files.get("databricks", {}),
         of_target.get("databricks", {}),
         {"variables": _in_environment(databricks_settings.VARIABLE_PREFIX)},
-        {"variables": dict(bundle_variables or {})},
+        {"variables": dict(bundle_variables or {}), "flagged": tuple(bundle_variables or ())},
     )
     return Settings(**values)
 

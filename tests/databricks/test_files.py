@@ -163,6 +163,9 @@ def test_other_yaml_and_json_is_no_job_and_neither_is_what_lands_in_a_watched_fo
     folder.write("tasks.json", '{"name": "x", "tasks": [{"task_key": "a", "state": "done"}]}')
     folder.write("inbox/job.json", json.dumps({"name": "landed", "tasks": [script("t")]}))
     assert folder.workflow().name == "job"
+    assert folder.load().warnings == []
+    folder.write("almost.yml", {"jobs": {"almost": {"tasks": [script("t")]}}})
+    assert "not loaded: almost.yml" in folder.load().warnings[0]
     assert "It holds no job" in folder.errors("playbook.yml")[0]
 
 

@@ -234,7 +234,7 @@ def test_a_jupyter_notebook_takes_parameters_and_its_copy_has_the_outputs(write)
             nbformat.v4.new_markdown_cell("# Report"),
             parameters,
             "%env TO=world\nlines = !echo $TO\nprint(lines[0])\nn + 1",
-            "from IPython.display import HTML\ndisplay(HTML('<b>hi</b>'))",
+            "from IPython.display import HTML\ndisplay(HTML('<b>hi</b>'))\nn;",
             "if n > 5: dbutils.notebook.exit(n)\nraise KeyError('small')",
             stale,
         ),
@@ -243,7 +243,7 @@ def test_a_jupyter_notebook_takes_parameters_and_its_copy_has_the_outputs(write)
     cells = kept("out/2026-03-01.ipynb")
     assert cells[2].outputs[0].text.endswith("world\n")
     assert cells[2].outputs[1].data == {"text/plain": "42"}
-    assert cells[3].outputs[0].data["text/html"] == "<b>hi</b>"
+    assert [each.data["text/html"] for each in cells[3].outputs] == ["<b>hi</b>"]
     assert cells[4].outputs == cells[5].outputs == []
 
     failed = outcome(lambda: notebook("report.ipynb"))

@@ -88,6 +88,7 @@ def test_each_source_of_a_variable_beats_the_one_before(bundle, monkeypatch):
     assert size() == "settings"
     monkeypatch.setenv("BUNDLE_VAR_size", "environment")
     assert (size(), size({"size": "flag"})) == ("environment", "flag")
+    assert "--var szie: no such variable" in bundle.errors("", {"szie": "flag"})[0]
 
 
 def test_what_is_unused_is_said_once(bundle):

@@ -18,13 +18,14 @@ from headrace.databricks.variables import Variables
 from headrace.loaders.jobs import LoadedJobs
 from headrace_events.databricks_settings import BUNDLE_NAMES
 from headrace_events.settings import Settings
-from headrace_model.errors import DefinitionError
+from headrace_model.errors import DefinitionError, suggest
 from headrace_model.limits import NAME_LENGTH
 from headrace_model.params import Kind
 from headrace_model.spec import ChildRun, Workflow
 from headrace_model.validation import validate
 
 _RENAMED = "A workflow's name has only letters, digits, '_', '.', '-' and spaces, hence: {}."
+_NO_JOB = "These have tasks, but not under `resources: jobs:`, so they are not loaded: {}."
 _NOT_INCLUDED = "These hold jobs, but their bundle does not include them: {}."
 
 
@@ -44,6 +45,7 @@ class Loader:
         self._settings = settings
         self._loaded = LoadedJobs()
         self._findings = Findings()
+        self._variables: set[str] = set()  # that some file declares or could use
         self._parameters: dict[str, dict[str, Kind]] = {
             each.name: {param.name: param.type.kind for param in each.params} for each in others
         }
@@ -57,11 +59,19 @@ class Loader:
                 self._parameters[name] = dict.fromkeys(names, "str")
             for source in sources:
                 self._load_source(source, aliases)
+            if not self._findings.errors:
+                self._refuse_unknown_variables()
         except DefinitionError as error:
             self._findings.errors.append(str(error))
         self._loaded.errors = list(dict.fromkeys(self._findings.errors))
         self._loaded.warnings = self._findings.warnings
         return self._loaded
+
+    def _refuse_unknown_variables(self) -> None:
+        """Or a misspelt one would leave the default in force."""
+        for name in set(self._settings.databricks.flagged) - self._variables:
+            hint = suggest(name, self._variables)
+            raise DefinitionError(f"--var {name}: no such variable is declared. {hint}")
 
     def _sources(self, files: list[Path]) -> Iterator[_Source]:
         mains = [file for file in files if file.name in BUNDLE_NAMES]
@@ -72,10 +82,9 @@ class Loader:
         for file in (*mains, *files):
             if file in self._loaded.cargo.documents:
                 continue
+            is_in_bundle = not folders.isdisjoint(file.parents)
             try:
-                if source := self._source(
-                    file, file in mains, not folders.isdisjoint(file.parents)
-                ):
+                if source := self._source(file, file in mains, is_in_bundle):
                     yield source
             except DefinitionError as error:
                 self._findings.errors.append(str(error))
@@ -92,6 +101,8 @@ class Loader:
         elif self._named:
             problem = "It holds no job: neither `resources: jobs:`, nor a list of `tasks`."
             raise DefinitionError(problem, document.where)
+        elif _holds_a_task(document):
+            self._findings.note(_NO_JOB, str(file), str(file))
         self._loaded.cargo.documents.discard(file)
         return None
 
@@ -118,6 +129,7 @@ class Loader:
         )
         if bundle.target:
             self._loaded.cargo.sought.add(Path(overrides_file(main.file, bundle.target)))
+        self._variables.update(bundle.tree.at("variables").entries, () if is_whole else own.flagged)
         given = bundle.overrides | {k: main._replace(data=v) for k, v in own.variables.items()}
         variables = Variables(bundle.tree, given, own, is_whole)
         reading = Reading(self._findings, variables.substitute)
@@ -200,15 +212,23 @@ def _holds_resources(document: Value) -> bool:
     return any(holder.at("resources", "jobs").entries for holder in holders)
 
 
+def _holds_a_task(value: Value) -> bool:
+    """Anywhere in it, other than in the record of a run."""
+    if "run_id" in value.entries:
+        return False
+    is_task = "task_key" in value.entries and _has_a_type(value)
+    return is_task or any(map(_holds_a_task, (*value.items, *value.entries.values())))
+
+
+def _has_a_type(task: Value) -> bool:
+    return any(key.endswith("_task") for key in task.entries)
+
+
 def _api_jobs(document: Value) -> list[tuple[Value, Value]]:
     """The id and the settings of each job, in a request or an answer of the Jobs API."""
     jobs = []
     for holder in document.at("jobs").items or document.items or [document]:
         for settings in (holder, holder.at("settings"), holder.at("new_settings")):
-            tasks = settings.at("tasks").items
-            if (
-                any(key.endswith("_task") for task in tasks for key in task.entries)
-                and "run_id" not in holder.entries
-            ):
+            if "run_id" not in holder.entries and any(map(_has_a_type, settings.at("tasks").items)):
                 jobs.append((holder.at("job_id"), settings))
     return jobs

@@ -49,7 +49,7 @@ class Interpreter:
 
     def _run_in_ipython(self, cell: Cell) -> None:
         self._shell = self._shell or self._new_shell()
-        outcome = self._shell.run_cell(cell.code)
+        outcome = self._shell.run_cell(cell.code, store_history=True)
         if (error := outcome.error_before_exec or outcome.error_in_exec) is None:
             return
         if isinstance(error, Skip | Fail | Retry | BadValue) or not isinstance(error, Exception):

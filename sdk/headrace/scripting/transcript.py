@@ -4,6 +4,7 @@ import io
 import json
 import os
 import sys
+import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -15,6 +16,7 @@ from headrace_model import limits
 from headrace_model.errors import UsageError
 
 _MOST_PRINTED = limits.MIB  # by one cell; the task's log has the rest
+_CHEAP_SECONDS = 0.02
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
@@ -35,11 +37,13 @@ class Transcript:
         self._outputs: list[dict[str, Any]] = []
         self._printed = 0
         self._count = 0
+        self._rests_until = 0.0
 
     @contextmanager
     def recording(self, index: int) -> Iterator[None]:
         """It is saved before each cell too, as a timeout or a cancel leaves no time to."""
-        self.save()
+        if time.monotonic() >= self._rests_until:
+            self.save()
         self._count, self._printed, self._outputs = self._count + 1, 0, []
         self._cells[index] |= {"outputs": self._outputs, "execution_count": self._count}
         out, err = self._copying(sys.stdout, "stdout"), self._copying(sys.stderr, "stderr")
@@ -67,6 +71,7 @@ class Transcript:
         self._outputs[-1]["text"] += data
 
     def save(self) -> None:
+        began = time.thread_time()
         document = {
             "cells": self._cells,
             "metadata": self._metadata,
@@ -84,6 +89,9 @@ class Transcript:
                 f"The executed notebook cannot be kept at {self.file}: {error.strerror}. "
                 "Start the runner in a folder that it may write to."
             ) from None
+        # Saving a large notebook before each of its cells would take longer than they do.
+        if (cost := time.thread_time() - began) > _CHEAP_SECONDS:
+            self._rests_until = time.monotonic() + 10 * cost
 
     def _copying(self, stream: TextIO, name: str) -> TextIO:
         copy = _Copy(stream, name, self)
