@@ -1,9 +1,9 @@
 """The same DAG files on Airflow and on Headrace.
 
 AIRFLOW_DAGS names the folder of the DAG files `chain`, `fan` and `react`, whose tasks write their
-stamps to the file PEERS_STAMPS, and AIRFLOW_DAGS_PATH the folder that they import from. AIRFLOW_RIVAL
-is a command that prints Airflow's results as a JSON line, and runs between our repeats. Or PEERS
-names a file that has such lines. Run it with the Python of .tools/airflow.
+stamps to the file PEERS_STAMPS, and AIRFLOW_DAGS_PATH the folder that they import from.
+AIRFLOW_RIVAL is a command that prints Airflow's results as a JSON line, and runs between our
+repeats. Or PEERS names a file that has such lines. Run it with the Python of .tools/airflow.
 """
 
 import json

@@ -72,7 +72,7 @@ def select_files(
 
     `needed` are files and folders that tasks name. They go whatever their type, unless ignored.
     """
-    for pattern in filterfalse(_is_pattern, include):
+    for pattern in filterfalse(is_pattern, include):
         raise DefinitionError(f"include: {pattern!r} is not a pattern. Write folders with '/'.")
     root, included = root_of(path), GitIgnoreSpec.from_lines(include)
     if is_document(path) and holds_bundle(root):
@@ -90,7 +90,7 @@ def select_files(
         folder = root / relative
         for file in (folder / name for name in _IGNORE_FILES if (folder / name).is_file()):
             lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-            ignores = [*ignores, (relative, GitIgnoreSpec.from_lines(filter(_is_pattern, lines)))]
+            ignores = [*ignores, (relative, GitIgnoreSpec.from_lines(filter(is_pattern, lines)))]
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             child, slash = relative / entry.name, "/" if entry.is_dir() else ""
             is_hidden = entry.name.startswith(".") and child not in needed
@@ -113,7 +113,7 @@ def select_files(
     return sorted(files if path.is_dir() else files | {Path(path.name)})
 
 
-def _is_pattern(line: str) -> bool:
+def is_pattern(line: str) -> bool:
     """Git passes over the lines that are not."""
     try:
         GitIgnoreSpec.from_lines([line])

@@ -54,7 +54,9 @@ def test_only_the_leaves_decide_the_run(run):
 
 
 def test_a_task_s_id_may_be_a_member_of_an_enum(run):
-    ended = run(STEPS + "    from airflow.sdk import TriggerRule; ok(TriggerRule.ALWAYS) >> ok('b')")
+    ended = run(
+        STEPS + "    from airflow.sdk import TriggerRule; ok(TriggerRule.ALWAYS) >> ok('b')"
+    )
     assert instances(ended.tasks) == {"always": "success", "b": "success"}
 
 

@@ -2,11 +2,13 @@
 
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 import pytest
 
 from headrace import testing
 from headrace_model.errors import DefinitionError
 from headrace_model.policy import Pool
+from headrace_model.spec import decode_spec
 from tests.airflow.conftest import dag_file
 
 TIMETABLES = """
@@ -62,7 +64,8 @@ def test_a_cron_is_read_in_the_zone_of_the_start_date_and_catches_up_if_asked(sc
 def test_a_task_s_options(load, tmp_path):
     (tmp_path / "pools.json").write_text('\ufeff{"db": {"slots": 3, "description": ""}}')
     spec = load("""
-        with DAG("d", tags=["x"], max_active_runs=2, dagrun_timeout=timedelta(hours=1)):
+        from pendulum import duration
+        with DAG("d", tags=["x"], max_active_runs=2, dagrun_timeout=duration(hours=1)):
             first = BashOperator(task_id="a", bash_command=":", pool="db", queue="big")
             first >> BashOperator(task_id="b", bash_command=":", priority_weight=5,
                                   max_active_tis_per_dag=1, depends_on_past=True)
@@ -72,7 +75,8 @@ def test_a_task_s_options(load, tmp_path):
     assert (spec.tags, spec.max_concurrent_runs, spec.timeout) == (("x",), 2, timedelta(hours=1))
     assert (a.policy.pool, a.policy.queue, a.policy.priority) == (Pool("db", 3), "big", 4)
     assert (b.policy.pool.slots, b.policy.depends_on_past) == (1, True)
-    assert (spec.where, a.where, b.where) == ("dags.py:2", "dags.py:3", "dags.py:4")
+    assert (spec.where, a.where, b.where) == ("dags.py:3", "dags.py:4", "dags.py:5")
+    assert decode_spec(msgspec.json.encode(spec)) == spec
 
 
 @pytest.mark.parametrize(
@@ -135,7 +139,7 @@ def test_dags_from_factories_and_other_files_are_each_found_once(tmp_path):
     (tmp_path / "b.py").write_text(dag_file("dag = DAG('two'); DAG('unnamed')"))
     (tmp_path / "c.py").write_text(dag_file("from b import dag"))
     (tmp_path / "old.py").write_text(dag_file("1 / 0"))
-    (tmp_path / ".airflowignore").write_text("old*  # retired\n")
+    (tmp_path / ".airflowignore").write_text("\ufeffold*  # retired\r\n!\n")
 
     dags = testing.load_dags(tmp_path)
 

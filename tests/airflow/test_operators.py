@@ -159,6 +159,16 @@ def test_outlets_update_assets_once_with_their_extras(run):
     ]
 
 
+def test_dates_are_in_utc_whatever_the_dag_s_zone(run):
+    ended = run(
+        "BashOperator(task_id='t', bash_command='echo {{ ds }} {{ data_interval_end }}')",
+        "schedule='@daily', start_date=__import__('pendulum').datetime(2026, 1, 1, tz='Japan')",
+        events=[{"kind": "cron", "name": "@daily"}],
+        at="2026-03-01",
+    )
+    assert results(ended)["t"] == "2026-02-28 2026-02-28 15:00:00+00:00"
+
+
 def test_a_run_on_assets_has_their_events_and_no_logical_date(run):
     ended = run(
         """

@@ -4,6 +4,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import psutil
 import pytest
 
@@ -16,9 +17,18 @@ NATIVE = """
     def land():
         task(lambda: context().emit("raw", {"rows": 2}), name="emit")()
 
-    @workflow(on=Asset("clean"))
+    @workflow(on=Asset("checked"))
     def report():
-        task(lambda: [context().events[0].data, "airflow" in sys.modules], name="read")()
+        task(lambda: "airflow" in sys.modules, name="read")()
+"""
+JOB = """
+    resources:
+      jobs:
+        check:
+          tags: {headrace.on: clean, headrace.outlets.compare: checked}
+          tasks:
+            - task_key: compare
+              condition_task: {op: EQUAL_TO, left: a, right: a}
 """
 DAGS = """
     from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
@@ -125,6 +135,7 @@ def served(tmp_path_factory):
         threading.Thread(target=api.serve_forever, daemon=True).start()
         site.database.execute("CREATE ROLE reader LOGIN SUPERUSER PASSWORD 'from-the-environment'")
         site.write("dags.py", dag_file(DAGS))
+        site.write("check.yml", JOB)
         site.write("providers.py", dag_file(PROVIDERS))
         site.write("queries/create.sql", "CREATE TABLE orders (path text) -- {{ ds }}")
         site.env |= {
@@ -137,7 +148,7 @@ def served(tmp_path_factory):
             "AIRFLOW_CONN_API": f"http://127.0.0.1:{api.server_port}",
             "AIRFLOW_CONN_FS_DEFAULT": "fs://",
         }
-        site.process = psutil.Process(site.up(NATIVE, "--slots", 1).pid)
+        site.process = site.up(NATIVE, "--slots", 1, "--port", 0)
         yield site
         api.shutdown()
 
@@ -154,13 +165,16 @@ def test_the_postgres_and_http_providers(served):
     assert "CREATE TABLE orders (path text) -- 2026-03-01" in log
 
 
-def test_dags_and_native_workflows_start_each_other_and_airflow_stays_in_its_workers(served):
+def test_assets_join_all_three_formats_and_airflow_stays_in_its_workers(served):
     served.client.start("land")
 
     (report,) = served.ended("report")
 
-    assert report.tasks["read"].result == [{"rows": 2, "n": 1}, False]
-    assert not any("pendulum" in each.path for each in served.process.memory_maps())
+    assert served.ended("check")[0].events[0].data == {"rows": 2, "n": 1}
+    assert report.tasks["read"].result is False
+    assert not any(
+        "pendulum" in each.path for each in psutil.Process(served.process.pid).memory_maps()
+    )
     assert list((served.folder / "home").iterdir()) == []
     assert list(served.folder.rglob("airflow.db")) == []
 
@@ -186,6 +200,9 @@ def test_a_repair_runs_only_the_instances_that_failed(served):
 
     assert mended["tasks"]["total"]["result"] == 30
     assert [mark for mark in served.marks() if "part" in mark] == ["part 1", "part 2", "part 2"]
+    bearer = {"authorization": f"Bearer {served.process.token}"}
+    for page in (f"runs/{run.id}", "workflows/mends/graph", "workflows/waits/start", "assets"):
+        assert httpx.get(f"{served.process.url}/{page}", headers=bearer).status_code == 200
 
 
 def test_a_failure_is_called_back_once_even_if_the_worker_dies(served):

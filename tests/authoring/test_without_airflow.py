@@ -9,7 +9,7 @@ pytestmark = pytest.mark.skipif(
 
 def test_a_dag_file_gives_the_install_command_and_a_mere_mention_does_not(site):
     site.write("notes.py", "raise SystemExit('this once was an airflow dag')")
-    site.define("@workflow\ndef native(): empty()  # no airflow dag")
+    site.define("@workflow\ndef native(): empty()\ndef later(): import airflow.dag")
     assert site.json("validate", site.project)["errors"] == []
 
     (site.project / "notes.py").unlink()

@@ -15,7 +15,7 @@ from headrace.airflow import refusals, seam
 from headrace.airflow.files import Origins
 from headrace.airflow.graphs import Shape, class_of, group_of, leaves_of, name_of
 from headrace.airflow.home import PRELOAD
-from headrace.airflow.policies import Policies
+from headrace.airflow.policies import Policies, duration
 from headrace.airflow.refusals import Refused
 from headrace.airflow.schedules import trigger_of
 from headrace.kinds import SHIPS
@@ -90,7 +90,7 @@ class _Translation:
             max_concurrent_runs=dag.max_active_runs,
             # At the limit Airflow gathers what comes into one more run, unless it catches up.
             overlap="coalesce" if trigger.on and trigger.catchup != "all" else "queue",
-            timeout=dag.dagrun_timeout,
+            timeout=duration(dag.dagrun_timeout) if dag.dagrun_timeout else None,
             callbacks={
                 event: self._task(role=event)
                 for event in events
@@ -113,7 +113,8 @@ class _Translation:
         if task.on_failure_callback:
             callbacks["on_failure"] = self._task(role="on_lost", task=task.task_id)
         where = self._origins.where(task)
-        return Node(name_of(task), body, policy=self._policies.of(task), callbacks=callbacks, where=where
+        return Node(
+            name_of(task), body, policy=self._policies.of(task), callbacks=callbacks, where=where
         )
 
     def _task(self, **config: Any) -> Task:

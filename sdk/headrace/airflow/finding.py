@@ -26,7 +26,7 @@ def dag_files(root: Path, files: Sequence[Path]) -> set[Path]:
 
 def _imports_airflow(file: Path) -> bool:
     try:
-        return imports(file, "airflow")
+        return imports(file, "airflow", in_functions=False)
     except SyntaxError:  # importing it says so
         text = file.read_bytes().replace(b"\0", b"")
         return b"from airflow" in text or b"import airflow" in text
@@ -35,10 +35,12 @@ def _imports_airflow(file: Path) -> bool:
 def _is_ignored(root: Path, file: Path) -> bool:
     from pathspec import GitIgnoreSpec
 
+    from headrace.bundles import is_pattern
+
     for folder in file.parents:
         if (listing := root / folder / ".airflowignore").is_file():
             lines = listing.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-            patterns = [line.partition("#")[0].strip() for line in lines]
+            patterns = filter(is_pattern, (line.partition("#")[0].strip() for line in lines))
             if GitIgnoreSpec.from_lines(patterns).match_file(file.relative_to(folder)):
                 return True
     return False

@@ -123,6 +123,9 @@ class Shape:
         group = group_of(tasks[0])
         if len(list(tasks[0].iter_mapped_task_groups())) > 1:
             raise Refused(tasks[0], "A mapped group is inside another. Expand one over all pairs.")
+        for task in tasks:
+            if task.depends_on_past:
+                raise Refused(task, "Move depends_on_past to a task before its mapped group.")
         nodes, edges = zip(*map(self._node, tasks), strict=True)
         inside, own = [edge for each in edges for edge in each], {node.id for node in nodes}
         into = [

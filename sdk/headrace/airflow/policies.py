@@ -37,7 +37,7 @@ class Policies:
         outlets = [each for each in task.outlets if isinstance(each, Asset | AssetRef)]
         return Policy(
             retries=_retries(task),
-            timeout=_plain(timeout) + _GRACE if timeout else None,
+            timeout=duration(timeout) + _GRACE if timeout else None,
             outlets=tuple(dict.fromkeys(asset_name(each, task) for each in outlets)),
             queue=require_name("queue", task.queue),
             pool=self._pool(task),
@@ -94,14 +94,14 @@ class Policies:
 def _retries(task: Any) -> Retries:
     if not task.retries:
         return Retries()
-    delay, backoff = _plain(task.retry_delay), task.retry_exponential_backoff
+    delay, backoff = duration(task.retry_delay), task.retry_exponential_backoff
     backoff = 2 if backoff is True else backoff
     if not backoff or backoff == 1:
         return Retries(task.retries, (delay,))
-    cap = min(_plain(task.max_retry_delay or _LONGEST_DELAY), _LONGEST_DELAY)
+    cap = min(duration(task.max_retry_delay or _LONGEST_DELAY), _LONGEST_DELAY)
     return Retries(task.retries, (max(delay, timedelta(seconds=1)),), backoff, cap, jitter=1)
 
 
-def _plain(duration: Any) -> timedelta:
-    is_seconds = isinstance(duration, int | float)
-    return timedelta(seconds=duration if is_seconds else duration.total_seconds())
+def duration(given: Any) -> timedelta:
+    """Of seconds, or of a subclass that JSON encoders refuse."""
+    return timedelta(seconds=given if isinstance(given, int | float) else given.total_seconds())

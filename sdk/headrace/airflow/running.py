@@ -27,7 +27,7 @@ def execute(call: Call) -> Completion:
         raise UsageError("The planner is too old to run Airflow's operators. Upgrade it.")
     server, config = Server(call, call.work.standing), call.task.config
     with seam.serving(server):
-        if config["role"] == "operator":
+        if runs.is_native(call):
             return _run(server, _operator_of(call))
         dag = shelf.dag_of(call)
         if config["role"] == "task":
@@ -55,7 +55,7 @@ def _operator_of(call: Call) -> Any:
 
 def _instance(server: Server, task: Any, attempt: int, **resuming: Any) -> Any:
     context, standing, notes = server.call.context, server.standing, server.notes
-    is_mapped = context.indexes and "function" not in server.call.task.config
+    is_mapped = context.indexes and not runs.is_native(server.call)
     is_first_poll = not notes.first_poll or notes.first_poll[0] != standing.repairs
     server.instance = seam.task_instance(
         task,

@@ -1,7 +1,7 @@
 """Headrace's runs and states as Airflow's."""
 
 from collections.abc import Collection
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from headrace.airflow import schedules
@@ -11,12 +11,18 @@ from headrace.kinds.call import Call
 from headrace_events.work import Event, Standing
 from headrace_model.states import RunState, TaskState
 
+_RUN_TYPES = {"cron": "scheduled", "continuous": "scheduled", "parent": "operator_triggered"}
 _TASK_STATES = {
     TaskState.PENDING: None,
     TaskState.WAITING: "deferred",
     TaskState.TIMED_OUT: "failed",
     TaskState.CANCELLED: "failed",
 }
+
+
+def is_native(call: Call) -> bool:
+    """Whether it is an @operator, and no task of a DAG."""
+    return bool(call.task.config["role"] == "operator")
 
 
 def task_state(state: TaskState) -> str | None:
@@ -30,10 +36,12 @@ def run_state(state: RunState) -> str:
 def dates_of(dag: Any, call: Call, time: datetime, causes: Collection[str]) -> dict[str, Any]:
     """The fields of a DagRun that follow from when and why it was started."""
     is_tick = "cron" in causes
-    if "asset" in causes and not is_tick and "function" not in call.task.config:
+    if not is_native(call):  # whatever a DAG's zone, Airflow gives its dates in UTC
+        time = time.astimezone(UTC)
+    if "asset" in causes and not is_tick and not is_native(call):
         run_type, logical_date, start, end = "asset_triggered", None, None, None
     else:
-        run_type = "scheduled" if is_tick or "continuous" in causes else "manual"
+        run_type = next((_RUN_TYPES[cause] for cause in causes if cause in _RUN_TYPES), "manual")
         logical_date = time
         start, end = schedules.interval_of(dag, call.context.clocks, time, is_tick=is_tick)
     return {
@@ -51,7 +59,7 @@ def dates_of(dag: Any, call: Call, time: datetime, causes: Collection[str]) -> d
 def own_run(dag: Any, call: Call, standing: Standing) -> dict[str, Any]:
     context, events = call.context, call.context.events
     run = dates_of(dag, call, context.logical_time, {event.kind for event in events})
-    if "function" in call.task.config:  # in a native workflow
+    if is_native(call):
         start, end = context.data_interval
         run |= {"data_interval_start": start, "data_interval_end": end}
     return run | {
@@ -61,7 +69,7 @@ def own_run(dag: Any, call: Call, standing: Standing) -> dict[str, Any]:
         "start_date": standing.run_started_at,
         "end_date": None,
         "clear_number": standing.repairs,
-        "conf": {} if "function" in call.task.config else context.params[conf_parameter(dag)],
+        "conf": {} if is_native(call) else context.params[conf_parameter(dag)],
         "partition_key": context.partition,
         "consumed_asset_events": [_consumed(e, dag) for e in events if e.kind == "asset"],
     }

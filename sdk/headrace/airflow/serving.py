@@ -80,7 +80,7 @@ class Server(XComs):
         return Answer("PreviousDagRunResult", {"dag_run": self._earlier_run(request.state)})
 
     def _earlier_run(self, state: str | None) -> dict[str, Any] | None:
-        if "function" in self.call.task.config:
+        if runs.is_native(self.call):
             raise UsageError("Only a DAG's task can ask for its workflow's earlier runs.")
         found = self._host.enquire(AboutEarlierRun(RunState(state) if state else None))
         if (run := msgspec.convert(found, RunView | None)) is None:

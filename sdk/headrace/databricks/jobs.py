@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from msgspec.structs import replace
 
+from headrace.databricks.assets import with_assets
 from headrace.databricks.bodies import COMMIT, UNRUNNABLE, Bodies, Environment
 from headrace.databricks.fields import Field, TooLarge
 from headrace.databricks.notifications import notify_of, warn_after_of
@@ -75,7 +76,7 @@ class Job:
         if self._git and any(_reads_commit(node) for node in Scope(tuple(nodes)).all_nodes()):
             nodes.insert(0, self._git)
         tags = around.tags | {name: tag.text() for name, tag in job["tags"].entries().items()}
-        return Workflow(
+        workflow = Workflow(
             name=self._known.id,
             root=Scope(tuple(nodes), edges),
             format=SPEC_FORMAT,
@@ -94,6 +95,7 @@ class Job:
             description=job["description"].text().strip() or self._known.name,
             where=job.where,
         )
+        return with_assets(workflow, job["tags"], is_armed=around.pause_status == "UNPAUSED")
 
     def _limited(self, key: str) -> list[Field]:
         if len(items := self._job[key].items()) > _MOST:

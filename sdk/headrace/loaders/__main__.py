@@ -69,8 +69,8 @@ def _dag_loader(root: Path, request: Request) -> "DagLoader":
 
 
 def _is_native(file: Path) -> bool:
-    """One that only speaks of Airflow needs none to be loaded."""
-    return imports(file, "headrace") and not imports(file, "airflow")
+    """One that only speaks of Airflow, or imports it in a task, needs none to be loaded."""
+    return not imports(file, "airflow", in_functions=False) and imports(file, "headrace")
 
 
 def _spec_of(function: WorkflowFunction, root: Path, file: Path) -> Workflow:
