@@ -26,14 +26,9 @@ class SecretStore:
         # They may be mounted in the same folder, and are not for tasks to ask for.
         of_the_bus = (settings.kafka_password_file, settings.kafka_key_file)
         self._withheld = [Path(file).expanduser() for file in of_the_bus if file]
-        self._from_environment = {
-            key_of(name.removeprefix(ENVIRONMENT_PREFIX)): value
-            for name, value in os.environ.items()
-            if name.startswith(ENVIRONMENT_PREFIX)
-        }
 
     def all(self) -> dict[str, str]:
-        """Files are read anew each time, so that a rotated secret needs no restart."""
+        """Read anew each time, so that a rotated secret needs no restart."""
         withheld = {file.resolve() for file in self._withheld}
         try:
             files = self._folder.iterdir() if self._folder else ()
@@ -47,7 +42,11 @@ class SecretStore:
             raise UsageError(
                 f"Cannot read the secrets at {error.filename}: {error.strerror}."
             ) from None
-        return from_files | self._from_environment
+        return from_files | {
+            key_of(name.removeprefix(ENVIRONMENT_PREFIX)): os.environ[name]
+            for name in os.environ
+            if name.startswith(ENVIRONMENT_PREFIX)
+        }
 
     def masker(self) -> Masker:
         return _masker_of(frozenset(self.all().values()))
