@@ -10,6 +10,7 @@ import pytest
 CHECKOUT = Path(__file__).parents[2]
 SHIPPED = ("pyproject.toml", "README.md", "events", "schemas", "sdk", "services")
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
 def call(*command, cwd=None):
@@ -40,7 +41,7 @@ def test_an_installed_copy_runs_the_example(package, tmp_path):
         copy(CHECKOUT / name, source / name)
     call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     programs = tmp_path / "venv" / "bin"
-    call(*PIP, "--python", programs / "python", "install", "--no-compile", package(source))
+    call(*UV, "pip", "install", "--python", programs / "python", package(source))
     shutil.rmtree(source)
     example = shutil.copytree(CHECKOUT / "examples" / "orders", tmp_path / "orders")
 

@@ -47,13 +47,13 @@ async def peer(bus_address, namespace, *arguments):
 async def test_creating_topics_again_changes_nothing(bus):
     await bus.publish(records(A, b"kept"))
     await bus.create(TOPICS, partitions=5)
-    assert await bus.layout() == {"a": 2, "b": 1, "state": 2}
+    assert await bus.layout(TOPICS) == {"a": 2, "b": 1, "state": 2}
     assert await values_in(bus, A) == [b"kept"]
 
 
 async def test_namespaces_do_not_see_each_other(bus, bus_address, namespace):
     async with open_bus(bus_address, f"{namespace}x", create=True) as other:
-        assert await other.layout() == {}
+        assert await other.layout(TOPICS) == {}
 
 
 async def test_a_partition_keeps_order_and_a_reader_starts_where_asked(bus):

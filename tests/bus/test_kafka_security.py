@@ -5,10 +5,11 @@ import json
 import logging
 import re
 import traceback
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import pytest
+import structlog
 from aiokafka.errors import KafkaConnectionError
 from confluent_kafka import ConsumerGroupTopicPartitions
 from msgspec.structs import asdict, replace
@@ -22,6 +23,7 @@ from headrace_events.bus.kafka.security import connection_options
 from headrace_events.installation import connect
 from headrace_events.records import Partition, Record
 from headrace_model.errors import Unreachable, UsageError
+from headrace_runner.supervisor.outbox import patiently
 from tests.bus.secured import PASSWORD, PLAIN_PASSWORD, SecuredBroker, as_pkcs8, results, signed_in
 from tests.bus.test_conformance import STATE, STATE_TOPIC, TOPICS, A, values_in
 from tests.support.site import Site, ready
@@ -112,7 +114,11 @@ async def test_work_goes_on_when_the_broker_ends_each_sasl_session(broker, names
     clients = Clients(settings.bus.removeprefix("kafka://"), "", connection_options(settings))
     async with opened(settings) as bus, clients.started(clients.admin()) as bare:
         await bus.create(TOPICS, 1)
-        async with bus.join(STATE_TOPIC) as membership, bus.own(STATE, tmp_path) as (_, writer):
+        async with AsyncExitStack() as held:
+            # On a slow machine, so brief a session can end during a start. Services start again.
+            log = structlog.get_logger()
+            owner = await patiently(lambda: held.enter_async_context(bus.own(STATE, tmp_path)), log)
+            membership = await held.enter_async_context(bus.join(STATE_TOPIC))
             assert await membership.changed() == {0}
             rebalanced = asyncio.create_task(membership.changed())
             commits = expiries = 0
@@ -121,7 +127,7 @@ async def test_work_goes_on_when_the_broker_ends_each_sasl_session(broker, names
                     await bare.describe_cluster()
                 except KafkaConnectionError:
                     expiries += 1
-                await writer.commit([Record(A, None, b"once")], {"k": b"v"})
+                await owner.writer.commit([Record(A, None, b"once")], {"k": b"v"})
                 await bus.publish([Record(A, None, b"once")])
                 commits += 2
                 assert await bus.identity()

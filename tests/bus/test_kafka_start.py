@@ -48,7 +48,7 @@ async def test_three_brokers_serve_with_one_dead_and_all_stop_on_sigterm(
 
             # As the first release made them: the broker's default is warned of, and not refused.
             results(admin.create_topics([NewTopic("late.old", 1, config={"retention.ms": "-1"})]))
-            while "old" not in await bus.layout():
+            while not await bus.layout([Topic("old", Keeps.ALL)]):
                 pass
             await bus.create([Topic("old", Keeps.ALL)], 1)
             assert f"late.old has {UNCLEAN}=true" in caplog.text

@@ -51,7 +51,8 @@ async def bus(kafka, namespace, admin):
         [NewTopic(f"{namespace}.{name}", 1, 1, topic_configs=s) for name, s in settings.items()]
     )
     async with open_bus(kafka.address, namespace, create=True) as bus:
-        while len(await bus.layout()) < len(settings):
+        made = [topics.Topic(name, topics.Keeps.ALL) for name in settings]
+        while len(await bus.layout(made)) < len(made):
             pass
         yield bus
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from headrace_events.records import Delivery, Partition, Positions, Record, StoredState
-from headrace_events.topics import Topic
+from headrace_events.topics import ALL, Topic
 from headrace_model.errors import Unreachable
 
 
@@ -76,8 +76,8 @@ class Bus(ABC):
         """Create those of the topics that are missing, unless one that exists is unsafe."""
 
     @abstractmethod
-    async def layout(self) -> dict[str, int]:
-        """The number of partitions of each topic in the namespace."""
+    async def layout(self, topics: Collection[Topic] = ALL) -> dict[str, int]:
+        """The number of partitions of each of these topics that exists."""
 
     @abstractmethod
     async def identity(self) -> object:

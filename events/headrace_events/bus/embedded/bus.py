@@ -15,7 +15,7 @@ from headrace_events.bus.seam import Bus, Fenced, Membership, Owner, Reader, Wri
 from headrace_events.bus.state_table import StateTable
 from headrace_events.database import Database
 from headrace_events.records import Delivery, Partition, Positions, Record
-from headrace_events.topics import Topic
+from headrace_events.topics import ALL, Topic
 from headrace_model.errors import NoInstallation, Unreachable
 
 DEFAULT_PARTITIONS = 1
@@ -59,9 +59,10 @@ class EmbeddedBus(Bus):
         await self._database.write(lambda connection: self._log.create(connection, counts))
         self._log.load_layout()
 
-    async def layout(self) -> dict[str, int]:
+    async def layout(self, topics: Collection[Topic] = ALL) -> dict[str, int]:
         self._log.load_layout()
-        return dict(Counter(partition.topic for partition in self._log.ids))
+        counts = Counter(partition.topic for partition in self._log.ids)
+        return {topic.name: counts[topic.name] for topic in topics if topic.name in counts}
 
     async def identity(self) -> object:
         path = self._database.path

@@ -13,7 +13,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from headrace_events.bus.kafka import topic_rules
 from headrace_events.bus.kafka.clients import NOT_CONNECTED, Clients
 from headrace_events.records import Positions
-from headrace_events.topics import ALL, Topic
+from headrace_events.topics import Topic
 from headrace_model.errors import Unreachable, UsageError
 
 DEFAULT_PARTITIONS = 4
@@ -32,26 +32,22 @@ class Admin:
         async with self._clients.calling(self._clients.connect_seconds):
             return (await self._metadata([]))["cluster_id"]
 
-    async def layout(self) -> dict[str, int]:
+    async def layout(self, topics: Collection[Topic]) -> dict[str, int]:
         async with self._clients.calling(explained=True):
-            ours = self._ours(await self._metadata())
-            # A topic that we may not see looks like one that is missing, unless asked for by name.
-            if absent := [self._prefix + topic.name for topic in ALL if topic.name not in ours]:
-                named = (await self._metadata(absent))["topics"]
-                _require_access({topic["topic"]: topic["error_code"] for topic in named})
-        return {name: len(partitions) for name, partitions in ours.items()}
+            found = await self._partitions_of(topics)
+        return {topic.name: len(partitions) for topic, partitions in found.items()}
 
     async def create(self, topics: Collection[Topic], partitions: int | None) -> None:
         """Nothing is made unless those of the topics that exist are safe."""
         async with self._clients.calling():
-            metadata = await self._metadata()
-        ours = self._ours(metadata)
-        if existing := {topic: ours[topic.name] for topic in topics if topic.name in ours}:
+            existing = await self._partitions_of(topics)
+        if existing:
             await self._require_safe(existing)
         if missing := [topic for topic in topics if topic not in existing]:
             async with self._clients.calling(needs="Create"):
-                await self._make(missing, partitions or DEFAULT_PARTITIONS, _brokers_in(metadata))
-                while {topic.name for topic in missing} - self._ours(await self._metadata()).keys():
+                brokers = _brokers_in(await self._metadata())
+                await self._make(missing, partitions or DEFAULT_PARTITIONS, brokers)
+                while len(await self._partitions_of(missing)) < len(missing):
                     await asyncio.sleep(0.02)
 
     async def trim(self, before: Positions) -> None:
@@ -131,12 +127,12 @@ class Admin:
         request = MetadataRequest(topics, allow_auto_topic_creation=False)
         return (await _persist(lambda: self._client._send_request(request))).to_object()
 
-    def _ours(self, metadata: Any) -> dict[str, list[Any]]:
-        return {
-            topic["topic"].removeprefix(self._prefix): topic["partitions"]
-            for topic in metadata["topics"]
-            if topic["topic"].startswith(self._prefix) and topic["partitions"]
-        }
+    async def _partitions_of(self, topics: Collection[Topic]) -> dict[Topic, list[Any]]:
+        """Asked for by name: a shared cluster's list is long, and hides what we may not see."""
+        named = {self._prefix + topic.name: topic for topic in topics}
+        found = (await self._metadata(list(named)))["topics"]
+        _require_access({each["topic"]: each["error_code"] for each in found})
+        return {named[each["topic"]]: each["partitions"] for each in found if each["partitions"]}
 
 
 async def _persist(call: Callable[[], Awaitable[Any]]) -> Any:

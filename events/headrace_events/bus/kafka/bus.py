@@ -19,7 +19,7 @@ from headrace_events.bus.kafka.security import connection_options
 from headrace_events.bus.seam import Bus, Membership, Owner, Reader
 from headrace_events.records import Partition, Positions, Record
 from headrace_events.settings import Settings
-from headrace_events.topics import Topic
+from headrace_events.topics import ALL, Topic
 from headrace_model.errors import Unreachable, UsageError
 
 _SERVER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?")
@@ -57,8 +57,8 @@ class KafkaBus(Bus):
     async def create(self, topics: Collection[Topic], partitions: int | None) -> None:
         await self._admin.create(topics, partitions)
 
-    async def layout(self) -> dict[str, int]:
-        return await self._admin.layout()
+    async def layout(self, topics: Collection[Topic] = ALL) -> dict[str, int]:
+        return await self._admin.layout(topics)
 
     async def identity(self) -> object:
         return await self._admin.cluster_id()
