@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from headrace import sql, task, wait_for_sql
+from headrace.scripting.queries import run_cell
 from headrace.sql_scripts.running import run_sql
+from headrace_model import limits
 from tests.kinds.running import error, mistake, outcome, result, run_of
 
 NASTY = "x'); drop table t; -- %s %(p1)s :name ? $1 \\ {{ ds }}"
@@ -15,7 +17,7 @@ class Database:
     def __init__(self, name, url):
         self.name, self.secrets = name, {"db": url}
 
-    def outcome(self, text=None, max_rows=1000, transaction=True, file=None, **using):
+    def outcome(self, text=None, max_rows=None, transaction=True, file=None, **using):
         options = {"max_rows": max_rows, "transaction": transaction, "file": file}
         return outcome(
             lambda: sql(text, connection="db", using=using, **options), secrets=self.secrets
@@ -97,6 +99,26 @@ def test_the_result_is_the_first_rows_of_the_last_query(db, capsys):
     assert "rows: 2,500, of which the result keeps 2" in capsys.readouterr().out
     assert db.rows("insert into t values ('a') returning a") == [("a",)]
     assert db.rows("select 1; select a from t where a = 'b'") == []
+
+
+@only("sqlite")
+def test_rows_are_never_cut_short_unasked(db, monkeypatch):
+    count = "with recursive c(n) as (select 1 union all select n + 1 from c where n < 1500)"
+    assert len(db.rows(f"create table t as {count} select n from c; select n from t")) == 1500
+    cell = task(lambda: len(run_cell("select n from t", {}, "db", "a.py:1")), name="cell")
+    assert "more than _sqldf holds" in error(cell, secrets=db.secrets)
+    monkeypatch.setattr(limits, "MAP_ITEMS", 1499)
+    assert "gives 1,500 rows" in db.outcome("delete from t returning n").error
+    monkeypatch.setattr(limits, "VALUE_BYTES", 1000)
+    assert "max_rows=110 or fewer" in db.outcome("delete from t returning n", max_rows=200).error
+    assert db.rows("select n from t; select count(*) from t") == [(1500,)]
+
+
+@only("sqlite")
+def test_sqlite_is_given_times_as_it_writes_them(db):
+    script = """select datetime('2026-03-01'), {{ logical_time }}, {{ logical_time.time() }},
+        datetime('2026-03-01 10:00') >= {{ logical_time }}, {{ timedelta(minutes=1) }}"""
+    assert db.rows(script) == [("2026-03-01 00:00:00", "2026-03-01 00:00:00", "00:00:00", 1, 60)]
 
 
 def test_a_file_may_have_a_byte_order_mark_and_crlf(db):
@@ -226,6 +248,7 @@ def test_mistakes_in_a_file_name_its_line():
         (b"select 1;\r\n\r\nselect {{ dss }}", "q.sql:3: The template name 'dss'"),
         (b"select 1;\nselect * from {{ ds }}", "q.sql:2: A name goes here"),
         (b"select 1;\nselect {{ ds", "q.sql:2: The template"),
+        ("select 1;\n-- é".encode("cp1252"), "q.sql:2: It is not UTF-8"),
         ("select 1".encode("utf-16"), "q.sql:1: It is not UTF-8"),
         ("select 1".encode("utf-16-le"), "q.sql:1: It is not UTF-8"),
     ]:

@@ -7,14 +7,14 @@ from typing import Any
 
 from headrace.authoring.adding import Using, add_sensor, add_task, template
 from headrace.authoring.builder import current_builder
-from headrace.authoring.options import checked, flag, whole
+from headrace.authoring.options import checked, flag, optional, whole
 from headrace.kinds import SHIPS
 from headrace_model import limits
 from headrace_model.bindings import Template
 from headrace_model.errors import BadValue, DefinitionError
 
 _File = str | os.PathLike[str] | None
-_CHECKS = {"transaction": flag, "split": flag, "max_rows": whole(0, limits.MAP_ITEMS)}
+_CHECKS = {"transaction": flag, "split": flag, "max_rows": optional(whole(0, limits.MAP_ITEMS))}
 _LARGEST_FILE = 4 * limits.MIB
 
 
@@ -26,13 +26,13 @@ def sql(
     using: Using = None,
     transaction: bool = True,
     split: bool = True,
-    max_rows: int = 1000,
+    max_rows: int | None = None,
     **options: Any,
 ) -> Any:
     """Run SQL on the database whose SQLAlchemy URL is in the secret `connection`.
 
-    Each `{{ }}` is a bound parameter. The result is the first `max_rows` rows, as dicts, of the
-    last statement that gives any.
+    Each `{{ }}` is a bound parameter. The result is the rows, as dicts, of the last statement
+    that gives any: all of them, or the first `max_rows`.
     """
     checked({"transaction": transaction, "split": split, "max_rows": max_rows}, _CHECKS)
     script, config = _script("sql", statements, file, using)
@@ -46,11 +46,13 @@ def wait_for_sql(
     connection: str,
     file: _File = None,
     using: Using = None,
+    max_rows: int | None = None,
     **options: Any,
 ) -> Any:
     """Poll until the first column of the query's first row is not null, false, zero or empty."""
+    checked({"max_rows": max_rows}, _CHECKS)
     script, config = _script("wait_for_sql", query, file, using)
-    config["connection"] = connection
+    config |= {"connection": connection, "max_rows": max_rows}
     return add_sensor("sql_sensor", {"script": script}, config, called="wait_for_sql", **options)
 
 
@@ -71,6 +73,9 @@ def _script(what: str, text: object, file: _File, using: Using) -> tuple[Templat
     path = in_project(root, file, "The SQL file")
     try:
         return template(_read(root / path), using), {"file": path, SHIPS: [path]}
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise DefinitionError("It is not UTF-8 text. Save it as UTF-8.", f"{path}:{line}") from None
     except (BadValue, DefinitionError) as problem:
         raise DefinitionError(str(problem), f"{path}:{getattr(problem, 'line', 1)}") from None
 
@@ -81,7 +86,5 @@ def _read(file: Path) -> str:
             limit = limits.describe_size(_LARGEST_FILE)
             raise BadValue(f"It is past the limit of {limit}. Load data with the database's tools.")
         return file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise BadValue("It is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise BadValue(f"It cannot be read: {error.strerror}.") from None

@@ -1,4 +1,4 @@
-"""Runs an SQL script. Its result is the first rows of the last statement that gives any."""
+"""Runs an SQL script. Its result is the rows of the last statement that gives any."""
 
 from pathlib import Path
 

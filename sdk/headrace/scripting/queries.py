@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from headrace.scripting import spark
-from headrace.sql_scripts.running import run_sql
+from headrace.sql_scripts.running import Rows, run_sql
 from headrace.sql_scripts.statements import split
 from headrace.sql_scripts.tokens import read_tokens
 from headrace.templating.rendering import value_of
@@ -13,27 +13,43 @@ from headrace_model.errors import BadValue, suggest
 
 _OLDER_PARAMETER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _ROWS_SHOWN = 20
+_ROWS_KEPT = 1000  # as Databricks keeps of a task's output
+
+
+class _TooManyRows:
+    """Stands for a cell's rows, if some were left out: they can be shown, but not used."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise BadValue(f"The %sql cell gave over {_ROWS_KEPT:,} rows, more than _sqldf holds.")
+
+    __iter__ = __len__ = __getitem__ = _refuse
 
 
 def run_on_warehouse(
     connection: str, script: str, parameters: Mapping[str, str], origin: str
 ) -> list[dict[str, Any]]:
+    return _run(connection, script, parameters, origin).first
+
+
+def _run(connection: str, script: str, parameters: Mapping[str, str], origin: str) -> Rows:
     """As on a warehouse, each statement is committed as it ends."""
     pieces = _OLDER_PARAMETER.split(script)
     for name in pieces[1::2]:
         if name not in parameters:
             raise BadValue(f"{origin} needs the parameter {name!r}. {suggest(name, parameters)}")
     bound = [value_of(parameters[each]) if n % 2 else each for n, each in enumerate(pieces)]
-    return run_sql(connection, bound, parameters, transaction=False, origin=origin).first
+    return run_sql(
+        connection, bound, parameters, transaction=False, max_rows=_ROWS_KEPT, origin=origin
+    )
 
 
 def run_cell(script: str, widgets: Mapping[str, str], connection: str | None, where: str) -> Any:
     """Show and give the last statement's rows: a list of them, or Spark's DataFrame."""
     if connection:
-        rows = run_on_warehouse(connection, script, widgets, f"the cell at {where}")
+        rows, total = _run(connection, script, widgets, f"the cell at {where}")
         for row in rows[:_ROWS_SHOWN]:
             print(row)
-        return rows
+        return rows if len(rows) == total else _TooManyRows()
     frame = None
     for statement in split(read_tokens([script], "databricks")):
         text = "".join(token.text for token in statement.tokens)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from datetime import date, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -202,9 +202,16 @@ def _adapted(data: Any, dialect: str) -> Any:
     """What a driver has no type for is sent as text, which is JSON for a list or a dict."""
     if data is None or isinstance(data, str | int | float | bytes):
         return data
-    if isinstance(data, date | time | timedelta | Decimal) and dialect != "sqlite":
-        return data
+    if isinstance(data, date | time | timedelta | Decimal):
+        return _for_sqlite(data) if dialect == "sqlite" else data
     has_arrays = dialect in ("postgresql", "duckdb")
     if isinstance(data, list | tuple) and has_arrays and not any(isinstance(d, dict) for d in data):
         return [_adapted(each, dialect) for each in data]
     return as_text(data)
+
+
+def _for_sqlite(data: date | time | timedelta | Decimal) -> str | float:
+    """SQLite compares times as text, so they are written as its own datetime() writes them."""
+    if isinstance(data, datetime) and data.tzinfo:
+        data = data.astimezone(UTC).replace(tzinfo=None)
+    return data.total_seconds() if isinstance(data, timedelta) else str(data)

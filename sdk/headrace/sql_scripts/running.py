@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import date, time, timedelta
 from decimal import Decimal
-from itertools import islice
 from typing import Any, NamedTuple
+
+import msgspec
 
 from headrace.runtime import context
 from headrace.sql_scripts.binding import Bound, bind
@@ -16,9 +17,9 @@ from headrace.sql_scripts.sessions import Session, open_session
 from headrace.sql_scripts.statements import has_own_transactions, split
 from headrace.sql_scripts.tokens import read_tokens
 from headrace.templating.rendering import Pieces
-from headrace_model.errors import HeadraceError
+from headrace_model import limits
+from headrace_model.errors import BadValue, HeadraceError
 
-DEFAULT_ROWS = 1000
 _SHOWN = 2000  # characters of a statement, in the log
 _CANNOT_BIND = re.compile(
     r"syntax error|no parameter|parameters (are )?not|prepared", re.IGNORECASE
@@ -45,14 +46,15 @@ def run_sql(
     *,
     transaction: bool = True,
     whole: bool = False,
-    max_rows: int = DEFAULT_ROWS,
+    max_rows: int | None = None,
     only_to_look: bool = False,
     origin: str = "the SQL",
 ) -> Rows:
     """In a running task: the rows of the last statement that gives any.
 
     `connection` names the secret that holds the URL. With `parameters`, `:name` stands for one of
-    them. A `whole` script is sent as one statement. `only_to_look` commits nothing.
+    them. A `whole` script is sent as one statement. `only_to_look` commits nothing. Only
+    `max_rows` ever cuts the rows short: without it, more than a result can hold are an error.
     """
     session = open_session(context().secret(connection).strip(), only_to_look=only_to_look)
     pieces: Pieces = [script] if isinstance(script, str) else script
@@ -73,23 +75,38 @@ def run_sql(
                     session.begin(writes=not all(other.only_reads for other in statements))
                     has_begun = True
                 rows = _execute(session, each, max_rows) or rows
+        _require_all(rows, max_rows)  # before the commit, so that a failed task changed nothing
         if has_begun and not only_to_look:
             with _reported("The commit failed"):
                 session.commit()
     return rows
 
 
-def _execute(session: Session, bound: Bound, max_rows: int) -> Rows | None:
+def _execute(session: Session, bound: Bound, max_rows: int | None) -> Rows | None:
     answer = session.execute(bound)
     if answer.columns is None:
         print(f"-- rows changed: {answer.changed:,}" if answer.changed >= 0 else "-- done")
         return None
-    names, kept = _distinct(answer.columns), list(islice(answer.rows, max_rows))
+    names, kept, total = _distinct(answer.columns), [], 0
+    most, room = limits.MAP_ITEMS if max_rows is None else max_rows, limits.VALUE_BYTES - len("[")
     # Read to the end, as a later row may fail, or call a function for its effect.
-    total = len(kept) + sum(1 for _ in answer.rows)
-    cut = f", of which the result keeps {max_rows:,} (max_rows)" if total > max_rows else ""
+    for total, cells in enumerate(answer.rows, 1):
+        if total <= most and room >= 0:
+            row = dict(zip(names, map(_as_data, cells), strict=True))
+            if (room := room - len(msgspec.json.encode(row)) - len(",")) >= 0:
+                kept.append(row)
+    cut = f", of which the result keeps {len(kept):,}" if total > len(kept) else ""
     print(f"-- rows: {total:,}{cut}")
-    return Rows([dict(zip(names, map(_as_data, row), strict=True)) for row in kept], total)
+    return Rows(kept, total)
+
+
+def _require_all(rows: Rows, max_rows: int | None) -> None:
+    if len(rows.first) < (rows.total if max_rows is None else min(rows.total, max_rows)):
+        raise BadValue(
+            f"The query gives {rows.total:,} rows, and a result holds at most "
+            f"{limits.MAP_ITEMS:,} rows and {limits.describe_size(limits.VALUE_BYTES)}. Select "
+            f"less, or keep only the first with max_rows={len(rows.first)} or fewer."
+        )
 
 
 @contextmanager
