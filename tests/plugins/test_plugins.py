@@ -1,6 +1,7 @@
 import json
 from itertools import count
 
+import httpx
 import pytest
 
 from headrace import UsageError
@@ -50,11 +51,16 @@ def test_the_example_adds_a_kind_and_a_source_that_outlives_a_crash(site, packag
     first.wait()
     with journal.open("a") as file:
         file.write("3}\n")
-    site.up()
+    up = site.up()
     site.client.start("write", {"n": 4})
     runs = site.ended("read", 5)
     assert [[event.data["n"] for event in run.events] for run in runs] == [[n] for n in range(5)]
     assert runs[0].events[0].name == f"journal {journal}"
+    page = httpx.get(
+        f"{up.url}/assets", headers={"authorization": f"Bearer {up.token}"}, timeout=60
+    )
+    assert f'data-from="source:journal {journal}" data-to="workflow:read"' in page.text
+    assert "journal …/orders.jsonl: updated" in page.text
 
 
 def test_unruly_sources_are_reported_and_hold_nothing_up(site, packages):

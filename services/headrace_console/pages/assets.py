@@ -28,7 +28,7 @@ _RUNS_SEARCHED = 10
 
 @dataclass
 class Data:
-    """An asset, a watched folder or a watched table."""
+    """An asset, or a folder, a table or a plug-in's source that is watched."""
 
     id: str
     kind: str
@@ -90,7 +90,7 @@ async def _data(visit: Visit, lineage: Lineage) -> dict[str, Data]:
         for id in sorted(lineage.labels)
         if not id.startswith("workflow:")
     }
-    # Of folders and tables, history knows only through the runs that they started.
+    # Of what is watched, history knows only through the runs that they started.
     for id, source in lineage.watched.items():
         wanted = RunFilter(workflows=[name_of(each) for each in lineage.after[id]])
         for run in visit.history.runs.statuses(wanted, _RUNS_SEARCHED):

@@ -1,4 +1,4 @@
-"""How data flows: from files, tables and assets, through workflows, to assets."""
+"""How data flows: from what is watched and from assets, through workflows, to assets."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from headrace_console.pages.views.diagram import Box, Diagram, draw
 from headrace_console.pages.views.triggering import label_of
 from headrace_events.catalog import Definition
-from headrace_model.triggers import Files, Source, Table
+from headrace_model.triggers import Files, NewFiles, Plugin, Source, Table
+
+_WATCHED = {Files: "file", NewFiles: "file", Table: "table", Plugin: "source"}
 
 
 @dataclass
@@ -60,8 +62,7 @@ def lineage_of(definitions: Mapping[str, Definition]) -> Lineage:
     for name, definition in definitions.items():
         workflow = f"workflow:{name}"
         for source in definition.trigger.sources:
-            if isinstance(source, Files | Table):
-                kind = "file" if isinstance(source, Files) else "table"
+            if kind := _WATCHED.get(type(source)):
                 id = f"{kind}:{str(source).partition(' ')[2]}"
                 lineage.labels[id], lineage.watched[id] = label_of(source), source
                 lineage.link(id, workflow)

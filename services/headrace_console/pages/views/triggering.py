@@ -26,7 +26,7 @@ _ICONS = {
     Files: "file",
     NewFiles: "file",
     Table: "table",
-    Plugin: "download",
+    Plugin: "source",
     RunEnd: "workflow",
     Continuous: "loop",
 }
