@@ -37,6 +37,7 @@ class Task(_Body, frozen=True):
     config: dict[str, Any] = {}
     inputs: dict[str, Binding] = {}
     converses: bool = False  # it is told its Standing, and may enquire and start child runs
+    remembers: bool = False  # it is told its Standing, only for the notes that it keeps
     preload: str | None = None  # a module that its workers are forked with
 
 

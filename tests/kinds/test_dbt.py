@@ -129,8 +129,9 @@ def test_mistakes_are_found_at_load_time():
     assert "Did you mean 'build'" in mistake(lambda: dbt("dbt biuld"))
     assert "Pass it in env=" in mistake(lambda: dbt(vars={"key": "{{ secret('api') }}"}))
     assert "only as project_dir=" in mistake(lambda: dbt("run --project-dir x"))
-    Path("profiles.yml").write_text("shop:\n  outputs:\n    dev:\n      password: hunter2")
-    assert mistake(dbt).startswith("profiles.yml:4: This password would be stored on the bus")
+    for line in ("password: hunter2", "path: md:a?motherduck_token=t", "path: postgres://a:b@c"):
+        Path("profiles.yml").write_text(f"shop:\n  outputs:\n    dev:\n      {line}")
+        assert mistake(dbt).startswith("profiles.yml:4: The secret in 'pa")
 
 
 def test_values_are_neither_options_nor_templates_to_dbt():

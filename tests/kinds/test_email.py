@@ -1,6 +1,5 @@
 import email
 import email.policy
-import socket
 import ssl
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
 from headrace import send_email
+from headrace.kinds import email as kind
 from tests.kinds.running import error, mistake, outcome, result
 
 
@@ -27,14 +27,21 @@ class Mailbox(list):
         return "250 OK"
 
 
+class OnAnyPort(Controller):
+    """A port that was found free beforehand might be taken by the time that it listens."""
+
+    def _trigger_server(self):
+        self.port = self.server.sockets[0].getsockname()[1]
+        super()._trigger_server()
+
+
 @contextmanager
 def serving(**options):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     mailbox = Mailbox()
-    controller = Controller(mailbox, "127.0.0.1", port, ready_timeout=30, **options)
+    controller = OnAnyPort(mailbox, "127.0.0.1", 0, ready_timeout=30, **options)
     controller.start()
-    mailbox.place = f"127.0.0.1:{port}?from=Headrace <flows+eu@example.com>"
+    mailbox.port = controller.port
+    mailbox.place = f"127.0.0.1:{mailbox.port}?from=Headrace <flows+eu@example.com>"
     mailbox.secrets = {"smtp": f"smtp://{mailbox.place}"}
     try:
         yield mailbox
@@ -56,7 +63,7 @@ def test_values_stay_text_in_every_part(mailbox):
             ["a@example.com", "{{ team }}"],
             "On {{ ds }}: {{ v }}",
             "{{ ds }}\n.\né",
-            html="<p>{{ v }}</p>",
+            html="{{ '<hr>' | safe }}<p>{{ v }}</p>",
             bcc="d@example.com",
             attachments=["{{ ds }}.csv"],
             using=using,
@@ -68,7 +75,7 @@ def test_values_stay_text_in_every_part(mailbox):
     assert (message["From"], message["Bcc"]) == ("Headrace <flows+eu@example.com>", None)
     assert message["Subject"] == "On 2026-03-01: é <b> Bcc: x@example.com"
     assert message.get_body("plain").get_content().splitlines() == ["2026-03-01", ".", "é"]
-    assert "<p>é &lt;b&gt;" in message.get_body("html").get_content()
+    assert "<hr><p>é &lt;b&gt;" in message.get_body("html").get_content()
     (file,) = message.iter_attachments()
     assert (file.get_filename(), file.get_payload(decode=True)) == ("2026-03-01.csv", b"a\r\n\xff")
 
@@ -105,6 +112,22 @@ def test_a_password_goes_only_to_a_trusted_server(mailbox, monkeypatch):
         authority.cert_pem.write_to_path("authority.pem")
         monkeypatch.setenv("SSL_CERT_FILE", "authority.pem")
         assert (send(secure).state, passwords, len(secure)) == ("success", [b"p@ss-word"], 1)
+
+
+def test_smtps_and_its_port_are_encrypted_from_the_start(monkeypatch):
+    def send(scheme):
+        secrets = {"smtp": f"{scheme}://{secure.place}"}
+        return outcome(lambda: send_email("a@example.com", "Hi"), secrets=secrets)
+
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    with serving(ssl_context=tls) as secure:
+        assert "CERTIFICATE_VERIFY_FAILED" in send("smtps").error
+        authority.cert_pem.write_to_path("authority.pem")
+        monkeypatch.setenv("SSL_CERT_FILE", "authority.pem")
+        assert send("smtps").state == "success"
+        monkeypatch.setitem(kind._PORTS, "smtps", secure.port)
+        assert (send("smtp").state, len(secure)) == ("success", 2)
 
 
 def test_mistakes_are_found_at_load_time():

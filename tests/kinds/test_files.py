@@ -1,13 +1,16 @@
 import json
 import os
-import time
+import stat
+from datetime import timedelta
 from pathlib import Path
 
 import paramiko
 import pytest
 
-from headrace import copy_file, wait_for_file
-from tests.kinds.running import error, mistake, outcome, result
+from headrace import copy_file, wait_for_file, workflow
+from headrace.kinds import file_sensor
+from headrace_model.spec import FIRST_SPEC_FORMAT
+from tests.kinds.running import error, mistake, outcome, result, run_of
 from tests.support import object_stores
 from tests.support.object_stores import AWS_ENVIRONMENT, S3Server, SftpServer
 
@@ -91,6 +94,9 @@ def test_a_copy_appears_whole_or_leaves_the_target_as_it_was(place, web):
         assert "No answer from" in place.put(f"{web.url}/file", target).error
     assert place.names() == [name]
     assert place.get(name) == CONTENT
+    folder = lambda: copy_file(place.url, "data", source_secret=place.secret)  # noqa: E731
+    assert "Cannot copy" in error(folder, secrets=place.secrets)
+    assert Path("data").read_bytes() == CONTENT
     Path("empty").touch()
     assert place.put("empty", name).state == "success"
     assert place.get(name) == b""
@@ -107,21 +113,53 @@ def test_a_sensor_waits_for_complete_files(place):
         place.put("data", name)
     assert wait(place.url, "{{ v }}*").result == [f"{place.url}/[a].csv"]
     assert wait(place.url + "/{{ v }}.csv").result == f"{place.url}/[a].csv"
+    assert wait(place.url, "{{ v ~ '*' }}").result == [f"{place.url}/a.csv"]
+    assert "cannot be ''" in wait(place.url, "{{ '' }}").error
     assert wait(place.url + "/b.csv").state == "timed_out"
 
 
-def test_a_file_that_still_grows_is_waited_for(monkeypatch):
-    file, parts = Path("a.csv"), ["b", "c"]
-    file.write_text("a")
-    monkeypatch.setattr(
-        time, "sleep", lambda _: parts and file.write_text(file.read_text() + parts.pop(0))
-    )
-    result(lambda: wait_for_file("a.csv", settle="1h"))
-    assert file.read_text() == "abc"
+@pytest.mark.parametrize("place", ["sftp"], indirect=True)
+def test_what_no_wait_or_retry_would_cure_is_named(place):
+    def wait(**wrong):
+        secrets = {"store": json.dumps(json.loads(place.secrets["store"]) | wrong)}
+        return error(lambda: wait_for_file(place.url, secret="store", timeout=60), secrets=secrets)
+
+    assert "Authentication failed" in wait(password="wrong-word")
+    assert "No such file" in wait(key_filename="absent")
+    Path("inbox/folder").mkdir(parents=True)
+    assert "end it with '/'" in place.put("data", "folder").error
+
+
+def test_a_file_that_still_grows_is_waited_for_between_polls(monkeypatch):
+    file, contents, look = Path("a.csv"), ["a", "ab", "abc"], file_sensor._look
+
+    def grow_and_look(*arguments):
+        if contents:
+            file.write_text(contents.pop(0))
+        return look(*arguments)
+
+    monkeypatch.setattr(file_sensor, "_look", grow_and_look)
+    run = run_of(lambda: wait_for_file("a.csv", settle="1h", every="2h"))
+    assert (run.state, run.elapsed, file.read_text()) == ("success", timedelta(hours=5), "abc")
+    os.utime(file, (0, 0))
+    assert run_of(lambda: wait_for_file("a.csv", settle="1h")).elapsed == timedelta(0)
+
+
+def test_a_planner_that_keeps_no_notes_refuses_a_sensor_that_needs_them():
+    flow = workflow(lambda: wait_for_file("a"), name="flow")
+    assert flow.build(os.getcwd(), "flows.py").spec.format > FIRST_SPEC_FORMAT
+
+
+def test_a_copy_keeps_a_file_private_and_replaces_only_files():
+    Path("key").touch(0o600)
+    assert stat.S_IMODE(os.stat(result(lambda: copy_file("key", "out/"))).st_mode) == 0o600
+    os.mkfifo("pipe")
+    assert "not a file" in error(lambda: copy_file("key", "pipe"))
+    assert "is not one path" in error(lambda: copy_file("key", "{{ v }}", using={"v": ["a"]}))
 
 
 def test_files_on_the_web(web):
-    web.will(404).will(body=CONTENT)
+    web.will(404).will(429).will(body=CONTENT)
     url = f"{web.url}/a%20b.bin?v=1"
     assert result(lambda: wait_for_file(url)) == url
     assert result(lambda: copy_file(url, ".")) == os.path.abspath("a b.bin")

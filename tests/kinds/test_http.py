@@ -67,6 +67,14 @@ def test_a_refusal_is_quoted_and_retried_when_the_server_says(web):
     assert "500 Internal Server Error. out of order" in run.tasks["http"].error
 
 
+def test_a_post_that_was_accepted_is_not_sent_again(web):
+    web.will(201, b"cut", content_length=9)
+    done = outcome(lambda: http(web.url, json={}, retries=1))
+    assert (done.state, len(web.requests)) == ("failed", 1)
+    assert "POST was accepted" in done.error
+    assert outcome(lambda: http(web.url, retries=1)).attempts == 2
+
+
 def test_redirects_neither_leak_headers_nor_lose_a_body(web):
     with WebServer() as other:
         web.will(302, location="/next").will(302, location=other.url)

@@ -58,12 +58,17 @@ def add_sensor(
     called: str | None = None,
     name: str | None = None,
     using: Using = None,
+    remembers: bool = False,
     **options: Any,
 ) -> Any:
-    """The same for a kind that polls. It finds the seconds between polls in `config["every"]`."""
+    """The same for a kind that polls. It finds the seconds between polls in `config["every"]`.
+
+    One that `remembers` may keep notes from one poll to the next.
+    """
     builder = current_builder(called or kind)
     pause = checked({"every": every}, {"every": positive_duration})["every"].total_seconds()
     body = _task(kind, inputs, {**(config or {}), "every": pause}, using)
+    body = msgspec.structs.replace(body, remembers=remembers)
     return NodeHandle(add_node(builder, body, called or kind, name, options, polls=True))
 
 

@@ -115,4 +115,5 @@ def wait_for_file(
     """Poll until a path or URL exists or, with `pattern`, until that folder has such files."""
     config = given(settle=parse_duration(settle).total_seconds(), secret=secret)
     inputs = given(path=path, pattern=pattern)
-    return add_sensor("file_sensor", inputs, config, called="wait_for_file", **options)
+    options |= {"called": "wait_for_file", "remembers": bool(config["settle"])}
+    return add_sensor("file_sensor", inputs, config, **options)

@@ -28,7 +28,7 @@ from headrace_model.address import ROOT
 from headrace_model.bindings import Param
 from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.names import require_name
-from headrace_model.spec import FIRST_SPEC_FORMAT, SPEC_FORMAT, Overlap, Workflow
+from headrace_model.spec import FIRST_SPEC_FORMAT, SPEC_FORMAT, Overlap, Task, Workflow
 
 
 def _moment(value: Any) -> str:
@@ -106,10 +106,12 @@ class WorkflowFunction:
         with builder.active():
             self.function(**placeholders)
         has_plugin = any(isinstance(each, triggers.Plugin) for each in trigger.sources)
+        body = builder.close_scope(None)
+        remembers = any(isinstance(n.body, Task) and n.body.remembers for n in body.all_nodes())
         spec = Workflow(
             name=self.name,
-            root=builder.close_scope(None),
-            format=SPEC_FORMAT if has_plugin else FIRST_SPEC_FORMAT,
+            root=body,
+            format=SPEC_FORMAT if has_plugin or remembers else FIRST_SPEC_FORMAT,
             params=params,
             trigger=trigger,
             max_concurrent_runs=options.get("max_concurrent_runs", 1),

@@ -27,27 +27,36 @@ def reading(location: str, options: dict[str, Any]) -> Iterator[Iterator[bytes]]
                 raise HeadraceError(f"{describe(response)}.")
             yield response.iter_raw()
     elif "://" in location:
-        with closing(Connection(location, options)) as at, at.system.open(at.path, "rb") as file:
-            yield iter(partial(file.read, _CHUNK), b"")
+        with closing(Connection(location, options)) as at:
+            # An object store would open a folder as a file that is empty.
+            if at.system.info(at.path)["type"] == "directory":
+                raise IsADirectoryError("The source is a folder, and not one file.")
+            with at.system.open(at.path, "rb") as file:
+                yield iter(partial(file.read, _CHUNK), b"")
     else:
         with open(location, "rb") as file:
             yield iter(partial(file.read, _CHUNK), b"")
 
 
-def write_whole(location: str, options: dict[str, Any], chunks: Iterable[bytes]) -> int:
-    """The file appears complete, or stays as it was. Gives its size."""
+def write_whole(location: str, options: dict[str, Any], chunks: Iterable[bytes], mode: int) -> int:
+    """The file appears complete, or stays as it was. Gives its size.
+
+    A new local file gets `mode`, less the umask. One that is replaced keeps its own.
+    """
     if "://" not in location:
-        return _write_local(location, chunks)
+        return _write_local(location, chunks, mode)
     with closing(Connection(location, options)) as at:
         write = _write_object if at.system.async_impl else _write_and_rename
         return write(at, chunks)
 
 
-def _write_local(path: str, chunks: Iterable[bytes]) -> int:
+def _write_local(path: str, chunks: Iterable[bytes], mode: int) -> int:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise FileExistsError("The target is a device, a pipe or a folder, and not a file.")
     os.makedirs(os.path.dirname(path), exist_ok=True)
     draft = _draft_of(path)
     with unless_finished(partial(_remove, os.remove, draft)):
-        with open(draft, "xb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
             with suppress(FileNotFoundError):  # a private file stays private
                 os.chmod(draft, os.stat(path).st_mode & 0o777)
             size = sum(map(file.write, chunks))
@@ -73,6 +82,8 @@ def _write_object(at: Connection, chunks: Iterable[bytes]) -> int:
 
 
 def _write_and_rename(at: Connection, chunks: Iterable[bytes]) -> int:
+    if at.system.isdir(at.path):
+        raise IsADirectoryError("The target is a folder. To copy into it, end it with '/'.")
     at.system.makedirs(posixpath.dirname(at.path), exist_ok=True)
     draft, size = _draft_of(at.path), 0
     with unless_finished(partial(_remove, at.system.rm_file, draft)):

@@ -42,7 +42,7 @@ def execute(call: Call) -> Completion:
     print(f"Copying {source} to {target}", flush=True)
     try:
         with reading(source, _options(call, "source")) as chunks:
-            size = write_whole(target, _options(call, "target"), chunks)
+            size = write_whole(target, _options(call, "target"), chunks, _mode_of(source))
     except HeadraceError:
         raise
     except Exception as error:  # each file system has errors of its own
@@ -55,6 +55,11 @@ def execute(call: Call) -> Completion:
 
 def _options(call: Call, end: str) -> dict[str, Any]:
     return options_in(call.task.config.get(f"{end}_secret"), call.context.secret)
+
+
+def _mode_of(source: str) -> int:
+    """As with cp, the copy of a private file is private."""
+    return 0o666 if "://" in source else os.stat(source).st_mode & 0o777
 
 
 def _name_of(source: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 
 from headrace.kinds import checks
 from headrace.kinds.call import Call, Completion
-from headrace.kinds.dbt_project import files_of
+from headrace.kinds.dbt_project import PACKAGE_LISTS, files_of
 from headrace.kinds.process import CommandFailed, run_command
 from headrace.runtime import context
 from headrace.templating.arguments import split_arguments
@@ -85,7 +85,7 @@ def run_dbt(
     if profiles_dir is not None or (project / "profiles.yml").exists():
         places.append(f"--profiles-dir={task.code_dir / (profiles_dir or project_dir)}")
     commands = [_without_dbt(command) for command in commands]
-    has_packages = any((project / name).exists() for name in ("packages.yml", "dependencies.yml"))
+    has_packages = any((project / name).exists() for name in PACKAGE_LISTS)
     if has_packages and not any("deps" in command[:1] for command in commands):
         commands.insert(0, ["deps"])
     report, counts = task.work_dir / "target" / "run_results.json", Counter[str]()

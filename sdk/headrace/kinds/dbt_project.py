@@ -9,7 +9,7 @@ from typing import Any
 from headrace.kinds.checks import in_project
 from headrace_model.errors import DefinitionError
 
-_PACKAGE_LISTS = ("packages.yml", "dependencies.yml")
+PACKAGE_LISTS = ("packages.yml", "dependencies.yml")
 _SETTINGS = ("dbt_project.yml", "package-lock.yml", "selectors.yml", "catalogs.yml", ".dbtignore")
 _FOLDERS = {
     "model-paths": ["models"],
@@ -22,7 +22,10 @@ _FOLDERS = {
     "docs-paths": [],
     "asset-paths": [],
 }
-_CREDENTIAL = re.compile(r"(.*_)?(pass|password|passphrase|token|secret|private_key|access_key)")
+_CREDENTIAL = r"(?:pass|password|passphrase|pwd|token|secret|private_key|access_key)"
+_CREDENTIAL_KEY = re.compile(rf"(.*_)?{_CREDENTIAL}", re.IGNORECASE)
+# As in postgresql://me:word@host, "host=db password=word" or md:shop?motherduck_token=word.
+_CREDENTIAL_INSIDE = re.compile(rf"://[^/@:]*:[^/@]+@|{_CREDENTIAL}=[^\s&;]", re.IGNORECASE)
 
 
 def files_of(root: Path, project_dir: Any, profiles_dir: Any) -> list[str]:
@@ -41,10 +44,10 @@ def _parts(root: Path, project: Path, seen: set[Path]) -> Iterator[Path]:
     seen.add(project)
     settings = _read(root, in_project(root, project / "dbt_project.yml", "The file"))
     folders = [name for key, usual in _FOLDERS.items() for name in _list(settings, key, usual)]
-    for name in (*_SETTINGS, *_PACKAGE_LISTS, *folders):
+    for name in (*_SETTINGS, *PACKAGE_LISTS, *folders):
         if (project / str(name)).exists():
             yield project / str(name)
-    for file in filter(Path.exists, (project / name for name in _PACKAGE_LISTS)):
+    for file in filter(Path.exists, (project / name for name in PACKAGE_LISTS)):
         for package in _list(_read(root, in_project(root, file, "The file")), "packages", []):
             if isinstance(package, dict) and not os.path.isabs(local := package.get("local", "/")):
                 folder = root / in_project(root, project / local, "The dbt package")
@@ -77,10 +80,12 @@ def _refuse_credentials(root: Path, file: str) -> None:
         for key, value in node.value if node.id == "mapping" else ((None, n) for n in node.value):
             pending.append(value)
             is_written = value.id == "scalar" and value.value and "env_var" not in value.value
-            if key and is_written and _CREDENTIAL.fullmatch(str(key.value)):
+            if not (key and is_written):
+                continue
+            if _CREDENTIAL_KEY.fullmatch(str(key.value)) or _CREDENTIAL_INSIDE.search(value.value):
                 raise DefinitionError(
-                    f"This {key.value} would be stored on the bus for all its readers. Write "
-                    """"{{ env_var('DBT_ENV_SECRET_DB') }}", and give the task """
+                    f"The secret in {key.value!r} would be stored on the bus for all its readers. "
+                    """Write "{{ env_var('DBT_ENV_SECRET_DB') }}", and give the task """
                     """env={"DBT_ENV_SECRET_DB": "{{ secret('db') }}"}.""",
                     f"{file}:{key.start_mark.line + 1}",
                 )

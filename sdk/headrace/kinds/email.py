@@ -17,7 +17,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from headrace.kinds import checks
 from headrace.kinds.call import Call, Completion
 from headrace.templating.locations import to_location
-from headrace.templating.rendering import as_text
+from headrace.templating.rendering import Value, as_text
 from headrace_model import limits
 from headrace_model.bindings import Literal
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError
@@ -76,9 +76,7 @@ def _compose(call: Call, sender: Address, people: dict[str, list[Address]]) -> E
             message[header] = people[field]
     body = call.text("body")
     if "html" in call.task.inputs:
-        page = "".join(
-            p if isinstance(p, str) else html.escape(p.text) for p in call.pieces_of("html")
-        )
+        page = "".join(map(_as_html, call.pieces_of("html")))
         if body:
             message.set_content(body)
         (message.add_alternative if body else message.set_content)(page, subtype="html")
@@ -89,6 +87,13 @@ def _compose(call: Call, sender: Address, people: dict[str, list[Address]]) -> E
         main, sub = (type if type and not encoding else "application/octet-stream").split("/")
         message.add_attachment(content, maintype=main, subtype=sub, filename=file.name)
     return message
+
+
+def _as_html(piece: str | Value) -> str:
+    """A value is text, unless it went through the `safe` filter."""
+    if isinstance(piece, str):
+        return piece
+    return piece.text if hasattr(piece.data, "__html__") else html.escape(piece.text)
 
 
 def _attachments(call: Call) -> Iterator[tuple[Path, bytes]]:
@@ -134,6 +139,8 @@ class _Server(NamedTuple):
             url = urlsplit(secret.strip())
             options, port = dict(parse_qsl(url.query.replace("+", "%2B"))), _PORTS[url.scheme]
             usual = "off" if url.hostname in _THIS_MACHINE else "starttls"
+            if url.port == _PORTS["smtps"]:  # where a server says nothing until TLS has begun
+                usual = "implicit"
             tls = "implicit" if url.scheme == "smtps" else options.get("tls", usual)
             login = (unquote(url.username), unquote(url.password or "")) if url.username else None
             if url.hostname and tls in ("implicit", "starttls", "off"):

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 from headrace.kinds import checks
 from headrace.kinds.call import Call, Completion
-from headrace.runtime import Retry
+from headrace.runtime import Fail, Retry
 from headrace.templating.locations import is_web, to_url
 from headrace.templating.rendering import as_text
 from headrace_model import limits
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from httpx import Response
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_NOT_REPEATABLE = ("POST", "PATCH")
 _BODIES = ("json", "form", "body")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _QUOTED_BYTES = 1000  # of the body of a refusal
@@ -53,11 +54,19 @@ def validate(task: Task, root: Path) -> None:
 
 
 def execute(call: Call) -> Completion:
-    with sending(call) as response:
-        if is_expected(response, call):
-            call.context.set("status", response.status_code)
-            return Completion(body_of(response) if call.task.config["keep_body"] else None)
-        message, wait = refusal(response), response.headers.get("retry-after", "")
+    from headrace.connections.web import NoAnswer
+
+    method, was_accepted = call.task.config["method"], False
+    try:
+        with sending(call) as response:
+            if was_accepted := is_expected(response, call):
+                call.context.set("status", response.status_code)
+                return Completion(body_of(response) if call.task.config["keep_body"] else None)
+            message, wait = refusal(response), response.headers.get("retry-after", "")
+    except NoAnswer as silence:
+        if was_accepted and method in _NOT_REPEATABLE:
+            raise Fail(f"The {method} was accepted, so it is not sent again. {silence}") from None
+        raise
     if wait.isascii() and wait.isdigit():
         raise Retry(message, after=min(int(wait), _LONGEST_RETRY_AFTER))
     raise RequestFailed(message)

@@ -13,6 +13,7 @@ def is_web(location: str) -> bool:
 
 def to_url(pieces: Pieces) -> str:
     """Values are percent-encoded, so none can add a folder, a parameter or a login."""
+    _refuse_collections(pieces[:1])
     url = joined(pieces[:1]).strip()
     for at, piece in enumerate(pieces[1:], 1):
         if isinstance(piece, Value):
@@ -29,6 +30,7 @@ def to_location(pieces: Pieces) -> str:
     """A URL, or an absolute path. Values may name sub-folders, but cannot climb out."""
     if is_web(whole := joined(pieces)):
         return to_url(pieces)
+    _refuse_collections(pieces)
     for at, piece in enumerate(pieces):
         if isinstance(piece, Value) and (at or piece.data is None or not piece.text):
             _require_name(piece, joined(pieces[:at]) or "/", joined(pieces[at + 1 :]))
@@ -40,6 +42,15 @@ def to_location(pieces: Pieces) -> str:
     # Where a value starts the path, a ~ is part of a file's name.
     path = os.path.expanduser(path) if isinstance(pieces[0], str) else path
     return os.path.abspath(path).rstrip("/") + ("/" if path.endswith("/") else "")
+
+
+def _refuse_collections(pieces: Pieces) -> None:
+    for piece in pieces:
+        if isinstance(piece, Value) and isinstance(piece.data, list | dict):
+            raise BadValue(
+                f"{piece.text:.60} is not one path or URL. Pick one part of it, or put this task "
+                "in a @group that is mapped over it."
+            )
 
 
 def _require_name(value: Value, before: str, after: str) -> None:

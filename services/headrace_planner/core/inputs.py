@@ -59,7 +59,7 @@ def work_for(turn: Turn, address: Address, error: str | None = None) -> Payload:
         },
         previous=_previous_pass(turn, address),
         error=error,
-        standing=_standing(turn, address) if body.converses else None,
+        standing=_standing(turn, address) if body.converses or body.remembers else None,
         preload=body.preload,
     )
     payload = turn.step.pack(msgspec.json.encode(work))
