@@ -18,7 +18,7 @@ def measure():
         successes = (status for status in statuses if status.state == "success")
         for _ in range(RUNS):
             next(successes)
-        statuses.close()
+        del statuses, successes  # or the watch would go on reading while hops are timed
         assert len(site.json("runs", "daily", "--state", "success", "--limit", 2 * RUNS)) == RUNS
 
         for command in (
