@@ -14,6 +14,7 @@ from importlib import import_module
 from typing import NoReturn
 
 import headrace.kinds.python  # noqa: F401
+import headrace_model.moments  # noqa: F401  # building any workflow needs it
 from headrace_runner.worker import keeper
 from headrace_runner.worker.serving import serve
 
