@@ -142,6 +142,22 @@ def test_variables_and_connections_come_from_headrace_or_the_environment(run, mo
     assert "holds a secret" in ended.tasks["leak"].error
 
 
+def test_a_task_in_another_python_is_served_too(run):
+    ended = run(
+        """
+        @task.external_python(python=__import__("sys").executable)
+        def elsewhere(x):
+            from airflow.sdk import Connection, Variable
+            return [x, Variable.get("k"), Variable.get("no", default=0), Connection.get("c").schema]
+
+        elsewhere(1)
+        """,
+        variables={"k": "v"},
+        secrets={"c": "postgres://host/shop"},
+    )
+    assert results(ended) == {"elsewhere": [1, "v", 0, "shop"]}
+
+
 def test_outlets_update_assets_once_with_their_extras(run):
     ended = run("""
         @task(outlets=[Asset("plain"), Asset(name="rich", uri="s3://b/k"), AssetAlias("any")])

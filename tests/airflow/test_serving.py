@@ -36,7 +36,7 @@ DAGS = """
     from airflow.providers.standard.sensors.filesystem import FileSensor
     from airflow.providers.standard.sensors.time_delta import TimeDeltaSensor
     from airflow.sdk import CronDataIntervalTimetable
-    from marks import mark
+    from marks import gate, mark
 
     RAW, CLEAN = Asset("raw"), Asset("clean")
 
@@ -80,6 +80,19 @@ DAGS = """
         TimeDeltaSensor(task_id="timer", delta=timedelta(days=1), deferrable=True)
         FileSensor(task_id="file", filepath="{{ params.path }}", deferrable=True, poke_interval=0.6)
         ExternalTaskSensor(task_id="other", external_dag_id="land", poke_interval=600)
+
+    class Job(BaseOperator):
+        def execute(self, context):
+            gate("job")
+
+        def on_kill(self):
+            mark("job stopped")
+
+    with DAG("killed"):
+        Job(task_id="job")
+
+    with DAG("once", schedule="@once", start_date=START):
+        BashOperator(task_id="t", bash_command="echo {{ ds }}")
 
     with DAG("parent"):
         TriggerDagRunOperator(task_id="start", trigger_dag_id="waits", wait_for_completion=True,
@@ -212,6 +225,34 @@ def test_a_failure_is_called_back_once_even_if_the_worker_dies(served):
         "dies: The task's process exited with status 7.",
         "raises: division by zero",
     ]
+
+
+def test_a_dag_scheduled_once_runs_for_its_start_date(served):
+    assert served.ended("once")[0].tasks["t"].result == "2026-01-01"
+
+
+def test_cancelling_lets_an_operator_stop_its_job(served):
+    gate = served.gate("job")
+    run_id = served.client.start("killed")
+    gate.wait_for_task()
+
+    served.client.cancel(run_id)
+
+    assert served.client.wait(run_id).state == "cancelled"
+    assert "job stopped" in served.marks()
+
+
+@pytest.mark.long
+def test_on_kafka(kafka_site):
+    kafka_site.write("dags.py", dag_file(DAGS))
+    kafka_site.up(NATIVE)
+    kafka_site.client.start("land")
+
+    (clean,) = kafka_site.ended("clean")
+    mends = kafka_site.client.wait(kafka_site.client.start("mends"))
+
+    assert clean.state == "success"
+    assert kafka_site.json("repair", mends.id, "--wait")["tasks"]["total"]["result"] == 30
 
 
 def test_waits_hold_no_slot_and_end_with_their_parent(served):

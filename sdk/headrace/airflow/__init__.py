@@ -1,7 +1,7 @@
 """Airflow's DAG files and operators. Airflow itself is imported only once one is met.
 
-home, seam                   Airflow as a library, and all that is internal to it
-files                        finds and imports DAG files
+home, seam, relay            Airflow as a library, and the internals of its runner
+finding, files               find and import DAG files
 dags, graphs, rules, ...     a DAG becomes a spec, or is refused
 running, serving, deferring  an operator runs in a worker, and its requests are answered
 """

@@ -2,21 +2,21 @@
 
 import os
 import sys
-from pathlib import Path
 
 # The module that workers for operators are forked with.
 PRELOAD = "headrace.airflow.preload"
+AS_LIBRARY, LOG_FOLDER = "_AIRFLOW__AS_LIBRARY", "AIRFLOW__LOGGING__BASE_LOG_FOLDER"
 
 
 def settle() -> None:
     """An AIRFLOW_HOME that the user has set is read, for its configuration and plug-ins."""
-    if "AIRFLOW_HOME" not in os.environ:
-        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headrace")
-        cache = Path(os.environ.get("HEADRACE_CACHE_DIR") or usual).expanduser().absolute()
-        os.environ["AIRFLOW_HOME"] = str(cache / "airflow")
+    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headrace")
+    cache = os.path.abspath(os.path.expanduser(os.environ.get("HEADRACE_CACHE_DIR") or usual))
+    os.environ.setdefault("AIRFLOW_HOME", f"{cache}/airflow")
+    os.environ.setdefault(LOG_FOLDER, f"{cache}/airflow/logs")
     os.environ.setdefault("AIRFLOW__CORE__LOAD_EXAMPLES", "false")  # they bring listeners
     # Otherwise importing it sets up its own logging, tracing and database engine.
-    os.environ["_AIRFLOW__AS_LIBRARY"] = "1"
+    os.environ[AS_LIBRARY] = "1"
 
 
 class _OnImport:

@@ -13,6 +13,7 @@ from headrace.airflow import deferring, runs, seam, shelf
 from headrace.airflow.graphs import RETURN_KEY, follows, may_skip
 from headrace.airflow.notes import Deferral, notes_in
 from headrace.airflow.refusals import advice_on
+from headrace.airflow.relay import relaying
 from headrace.airflow.schedules import asset_name, plain
 from headrace.airflow.seam import Outcome
 from headrace.airflow.serving import Server
@@ -61,6 +62,7 @@ def _instance(server: Server, task: Any, attempt: int, **resuming: Any) -> Any:
         task,
         uuid5(NAMESPACE_OID, f"{context.idempotency_key}/{attempt}"),
         runs.own_run(task.dag, server.call, standing),
+        context.code_dir,
         try_number=attempt,
         map_index=context.indexes[0] if is_mapped else -1,
         start_date=notes.started_at or datetime.now(UTC),
@@ -85,7 +87,8 @@ def _run(server: Server, task: Any) -> Completion:
                 return Completion(poll_again_after=fired)
             notes.deferral, resuming = None, _resumption(fired)
         instance = _instance(server, task, attempt, **resuming)
-        outcome = seam.run(instance)
+        with relaying(task):
+            outcome = seam.run(instance)
         if outcome.state != "deferred":
             return _conclude(server, task, outcome)
         notes.started_at = instance.start_date

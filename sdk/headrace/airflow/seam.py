@@ -1,4 +1,4 @@
-"""All that Headrace uses of Airflow's internals, which is why the minor version is pinned.
+"""Headrace's hold on the internals of Airflow's runner, which is why its minor version is pinned.
 
 Airflow's task runner talks to a supervisor through one object, `SUPERVISOR_COMMS`. Here that is
 a `Supervisor`, which hands each request to whoever is `serving`.
@@ -10,6 +10,7 @@ import signal
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from datetime import datetime
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn, Protocol
 from uuid import UUID
@@ -80,7 +81,7 @@ class TaskInstance(task_runner.RuntimeTaskInstance):  # type: ignore[misc]
         return self.map_index if group is own else None
 
 
-def task_instance(task: Any, id: UUID, run: Mapping[str, Any], **fields: Any) -> Any:
+def task_instance(task: Any, id: UUID, run: Mapping[str, Any], root: Path, **fields: Any) -> Any:
     """`fields` are those of a task instance and of its run context."""
     told = {name: fields[name] for name in fields.keys() & TIRunContext.model_fields.keys()}
     return TaskInstance.model_construct(
@@ -91,7 +92,7 @@ def task_instance(task: Any, id: UUID, run: Mapping[str, Any], **fields: Any) ->
         task_id=task.task_id,
         run_id=run["run_id"],
         task=task,
-        bundle_instance=SimpleNamespace(name="headrace", version=None, path=task.dag.folder),
+        bundle_instance=SimpleNamespace(name="headrace", version=None, path=root),
         _ti_context_from_server=TIRunContext(dag_run=DagRun(**run), **told),
         state=task_runner.TaskInstanceState.RUNNING,
     )
@@ -212,6 +213,11 @@ class _NoSession:
     def remove() -> None: ...
 
 
+def _logger(name: str = "airflow", *_: Any) -> logging.Logger:
+    """An operator's or hook's is named after its whole module, which would fill each line."""
+    return logging.getLogger(re.sub(r"^(airflow\.task)\..*\.", r"\1.", name))
+
+
 def _as_record(logger: Any, level: str, event: MutableMapping[str, Any]) -> Any:
     message, failure = event.pop("event", ""), event.pop("exc_info", None)
     text = " ".join([str(message), *(f"{key}={value!r}" for key, value in event.items())])
@@ -229,7 +235,7 @@ def _start() -> None:
                 _as_record,
             ],
             wrapper_class=structlog.stdlib.BoundLogger,
-            logger_factory=structlog.stdlib.LoggerFactory(),
+            logger_factory=_logger,
             cache_logger_on_first_use=True,
         )
     runner_log = logging.getLogger("airflow.runner")
