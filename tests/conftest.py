@@ -59,9 +59,7 @@ def any_site(tmp_path, bus_address, namespace):
     """The same, on each bus in turn."""
     with Site(tmp_path, bus_address, namespace) as site:
         if bus_address.startswith("kafka"):
-            site.env["HEADRACE_PARTITIONS"] = (
-                "2"  # each costs a service two more clients
-            )
+            site.env["HEADRACE_PARTITIONS"] = "2"  # each costs a service two more clients
         yield site
 
 

@@ -92,6 +92,26 @@ def test_retries_back_off_and_callbacks_see_each_failure(run, tmp_path):
     ]
 
 
+def test_no_instance_or_retry_sees_what_another_rendered_in_place(run):
+    ended = run("""
+        class Pod:
+            template_fields = ("name",)
+
+            def __init__(self):
+                self.name = "{{ ti.map_index }}.{{ ti.try_number }}"
+
+        @task(retries=1)
+        def show(pod, x, ti):
+            assert ti.try_number == 2
+            return pod.name
+
+        show.partial(pod=Pod()).expand(x=[0, 1])
+        task_group(group_id="g")(lambda x: show(Pod(), x)).expand(x=[0, 1])
+    """)
+    assert results(ended)["show"] == ["0.2", "1.2"]
+    assert [each.result for each in ended.tasks["g"].items.values()] == ["0.2", "1.2"]
+
+
 def test_an_execution_timeout_interrupts_the_task(run):
     ended = run(
         "task(lambda: time.sleep(600), task_id='t', execution_timeout=timedelta(seconds=0.05))()"

@@ -33,7 +33,7 @@ _INSTEAD_OF_SPELLING = {
     r"task_concurrency": "Write max_active_tis_per_dag=... instead.",
     r"'default_view'|'orientation'|'full_filepath'": "Remove it.",
     r"DummyOperator|operators\.dummy": f"Use EmptyOperator from {_STANDARD}.operators.empty.",
-    r"airflow\.datasets|'Dataset": "Use Asset from airflow.sdk.",
+    r"airflow\.datasets|'Dataset\w*' from 'airflow": "Use Asset from airflow.sdk.",
     r"days_ago|airflow\.utils\.dates": "Write a fixed date, such as datetime(2026, 1, 1).",
     r"[Ss]ub[Dd]ag": "Use a TaskGroup.",
     r"airflow\.(operators|sensors)\.\w+_(operator|sensor)'|airflow\.contrib": (

@@ -12,7 +12,6 @@ from airflow.sdk.exceptions import AirflowException
 from headrace.airflow import deferring, runs, seam, shelf
 from headrace.airflow.graphs import RETURN_KEY, follows, may_skip
 from headrace.airflow.notes import Deferral, notes_in
-from headrace.airflow.refusals import advice_on
 from headrace.airflow.relay import relaying
 from headrace.airflow.schedules import asset_name, plain
 from headrace.airflow.seam import Outcome
@@ -32,7 +31,7 @@ def execute(call: Call) -> Completion:
             return _run(server, _operator_of(call))
         dag = shelf.dag_of(call)
         if config["role"] == "task":
-            return _run(server, dag.task_dict[config["task"]])
+            return _run(server, shelf.unshared(dag.task_dict[config["task"]]))
         if config["role"] == "on_lost":
             _call_back_if_lost(server, dag.task_dict[config["task"]])
         else:
@@ -46,10 +45,8 @@ def _operator_of(call: Call) -> Any:
         operator = call.code.function(*call.input("args", []), **call.input("kwargs", {}))
     if not isinstance(operator, BaseOperator) or dag.tasks != [operator]:
         raise BadValue(f"An @operator must make and return one new operator, not {operator!r:.80}.")
-    dag.dag_id, dag.fileloc = (
-        call.context.workflow,
-        str(call.context.code_dir / call.task.config["file"]),
-    )
+    dag.dag_id = call.context.workflow
+    dag.fileloc = str(call.context.code_dir / call.task.config["file"])  # templates are beside it
     seam.admit(dag)
     return operator
 
@@ -144,7 +141,7 @@ def _conclude(server: Server, task: Any, outcome: Outcome) -> Completion:
     troubles = [text for name, text in server.troubles.items() if f"`{name}`" in str(error)]
     raise Judged(
         error,
-        advice=" ".join(troubles) or advice_on(error),
+        advice=" ".join(troubles),
         retryable=outcome.state == "up_for_retry",
         again_after=getattr(outcome.message, "retry_delay_seconds", None),
     )

@@ -1,27 +1,31 @@
 """Finds a task's DAG again in a worker.
 
 Airflow imports a DAG's file for each task, and files count on that: they read variables and the
-clock. That would cost more than all the rest of a hop, so here it is once for each run.
+clock. That would cost more than all the rest of a hop, so here it is once for each run,
+and again for retries.
 """
 
+import copy
 from collections import OrderedDict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from headrace.airflow import seam
 from headrace.airflow.dags import fingerprint
 from headrace.airflow.files import Origins, import_dags
+from headrace.airflow.graphs import group_of
 from headrace.kinds.call import Call
 from headrace.loaders.python import IMPORTS
 from headrace_model.errors import UsageError
 
 _RUNS_KEPT = 32
-_dags: OrderedDict[tuple[str, str], Any] = OrderedDict()  # by workflow and run id
+_dags: OrderedDict[tuple[str, str, int], Any] = OrderedDict()  # by workflow, run id and attempt
 
 
 def dag_of(call: Call) -> Any:
     context, file = call.context, call.task.config["file"]
-    if (key := (context.workflow, context.run_id)) not in _dags:
+    if (key := (context.workflow, context.run_id, context.attempt)) not in _dags:
         with IMPORTS.recording(file):
             _dags[key] = _import(call, file)
         if len(_dags) > _RUNS_KEPT:
@@ -29,6 +33,21 @@ def dag_of(call: Call) -> Any:
     _dags.move_to_end(key)
     IMPORTS.restore_environment(file)
     return _dags[key]
+
+
+def unshared(task: Any) -> Any:
+    """Airflow renders the objects in a field in place, so each mapped instance needs its own."""
+    if not (mapped := task if task.is_mapped else group_of(task)):
+        return task
+    own = copy.copy(task)
+    if task.is_mapped:
+        own.partial_kwargs = dict(task.partial_kwargs)
+    fields = own.partial_kwargs if task.is_mapped else vars(own)
+    shared = (task.dag, *task.dag.tasks, seam.expansion_of(mapped))
+    for name in fields.keys() & set(task.template_fields):
+        with suppress(TypeError, copy.Error):  # such as a client, which holds no templates
+            fields[name] = copy.deepcopy(fields[name], {id(each): each for each in shared})
+    return own
 
 
 def _import(call: Call, file: str) -> Any:
