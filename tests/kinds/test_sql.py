@@ -107,11 +107,21 @@ def test_rows_are_never_cut_short_unasked(db, monkeypatch):
     assert len(db.rows(f"create table t as {count} select n from c; select n from t")) == 1500
     cell = task(lambda: len(run_cell("select n from t", {}, "db", "a.py:1")), name="cell")
     assert "more than _sqldf holds" in error(cell, secrets=db.secrets)
+
+    def counted(max_rows):
+        rows = lambda: sql("select n from t", connection="db", max_rows=max_rows, name="rows")  # noqa: E731
+        return run_of(
+            lambda: task(lambda x: len(x), name="count")(rows()), secrets=db.secrets
+        ).tasks
+
     monkeypatch.setattr(limits, "MAP_ITEMS", 1499)
-    assert "gives 1,500 rows" in db.outcome("delete from t returning n").error
+    tasks = counted(None)
+    assert (tasks["rows"].state, tasks["rows"].result[:2]) == ("success", [{"n": 1}, {"n": 2}])
+    assert tasks["count"].state == "failed"
+    assert "gives 1,500 rows" in tasks["count"].error
     monkeypatch.setattr(limits, "VALUE_BYTES", 1000)
-    assert "max_rows=110 or fewer" in db.outcome("delete from t returning n", max_rows=200).error
-    assert db.rows("select n from t; select count(*) from t") == [(1500,)]
+    assert "max_rows=110 or fewer" in counted(200)["count"].error
+    assert counted(110)["count"].result == 110
 
 
 @only("sqlite")

@@ -22,6 +22,8 @@ class Completion(NamedTuple):
     poll_again_after: float | None = None
     # The result is a line of output, so a secret in it is masked and not refused.
     was_printed: bool = False
+    # Why the result is only for show. A task that takes it fails with this.
+    shortfall: str | None = None
     child: ChildRun | None = None  # a task that converses is polled again once this has answered
 
 

@@ -9,8 +9,11 @@ from headrace.sql_scripts.running import Rows, run_sql
 from headrace.sql_scripts.statements import Statement, has_own_transactions, split
 from headrace.sql_scripts.tokens import SYNTAXES, ScriptError, read_tokens
 from headrace.templating.rendering import UNKNOWN
+from headrace_model import limits
 from headrace_model.errors import DefinitionError
 from headrace_model.spec import Task
+
+_ROWS_FOR_SHOW = 100
 
 
 def validate(task: Task, root: Path) -> None:
@@ -47,7 +50,19 @@ def statements_of(task: Task) -> list[Statement] | None:
 def execute(call: Call) -> Completion:
     rows = query(call)
     call.context.set("row_count", rows.total)
-    return Completion(rows.first)
+    return completion_of(rows, call)
+
+
+def completion_of(rows: Rows, call: Call) -> Completion:
+    """A part of the rows must never pass for all of them, unless `max_rows` asked for it."""
+    if len(rows.first) in (rows.total, call.task.config.get("max_rows")):
+        return Completion(rows.first)
+    shortfall = (
+        f"The query of {call.context.task!r} gives {rows.total:,} rows, and a result holds at most "
+        f"{limits.MAP_ITEMS:,} rows and {limits.describe_size(limits.VALUE_BYTES)}. To pass them "
+        f"on, select less, or keep only the first with max_rows={len(rows.first)} or fewer."
+    )
+    return Completion(rows.first[:_ROWS_FOR_SHOW], shortfall=shortfall)
 
 
 def query(call: Call, *, only_to_look: bool = False) -> Rows:

@@ -16,9 +16,9 @@ def validate(task: Task, root: Path) -> None:
 
 def execute(call: Call) -> Completion:
     try:
-        rows = sql.query(call, only_to_look=True).first
+        found = sql.query(call, only_to_look=True)
     except NoDatabase as absence:
         return call.not_yet(str(absence))
-    if rows and any(list(rows[0].values())[:1]):
-        return Completion(rows)
+    if (rows := found.first) and any(list(rows[0].values())[:1]):
+        return sql.completion_of(found, call)
     return call.not_yet(f"The first row is {rows[0]!r:.200}." if rows else "There is no row.")

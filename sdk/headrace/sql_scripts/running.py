@@ -18,7 +18,7 @@ from headrace.sql_scripts.statements import has_own_transactions, split
 from headrace.sql_scripts.tokens import read_tokens
 from headrace.templating.rendering import Pieces
 from headrace_model import limits
-from headrace_model.errors import BadValue, HeadraceError
+from headrace_model.errors import HeadraceError
 
 _SHOWN = 2000  # characters of a statement, in the log
 _CANNOT_BIND = re.compile(
@@ -53,8 +53,8 @@ def run_sql(
     """In a running task: the rows of the last statement that gives any.
 
     `connection` names the secret that holds the URL. With `parameters`, `:name` stands for one of
-    them. A `whole` script is sent as one statement. `only_to_look` commits nothing. Only
-    `max_rows` ever cuts the rows short: without it, more than a result can hold are an error.
+    them. A `whole` script is sent as one statement. `only_to_look` commits nothing. The rows
+    are as many as `max_rows` allows and a result can hold.
     """
     session = open_session(context().secret(connection).strip(), only_to_look=only_to_look)
     pieces: Pieces = [script] if isinstance(script, str) else script
@@ -75,7 +75,6 @@ def run_sql(
                     session.begin(writes=not all(other.only_reads for other in statements))
                     has_begun = True
                 rows = _execute(session, each, max_rows) or rows
-        _require_all(rows, max_rows)  # before the commit, so that a failed task changed nothing
         if has_begun and not only_to_look:
             with _reported("The commit failed"):
                 session.commit()
@@ -98,15 +97,6 @@ def _execute(session: Session, bound: Bound, max_rows: int | None) -> Rows | Non
     cut = f", of which the result keeps {len(kept):,}" if total > len(kept) else ""
     print(f"-- rows: {total:,}{cut}")
     return Rows(kept, total)
-
-
-def _require_all(rows: Rows, max_rows: int | None) -> None:
-    if len(rows.first) < (rows.total if max_rows is None else min(rows.total, max_rows)):
-        raise BadValue(
-            f"The query gives {rows.total:,} rows, and a result holds at most "
-            f"{limits.MAP_ITEMS:,} rows and {limits.describe_size(limits.VALUE_BYTES)}. Select "
-            f"less, or keep only the first with max_rows={len(rows.first)} or fewer."
-        )
 
 
 @contextmanager

@@ -127,7 +127,7 @@ def conclude(turn: Turn, address: Address, result: Result, time: datetime | None
             result=result.result,
             values=result.values,
             chosen=result.chosen,
-            error=None,
+            error=result.error,
         )
     elif result.outcome is Outcome.SKIPPED:
         _stop_clock(turn, address)

@@ -130,7 +130,7 @@ def _facts(turn: Turn) -> RunFacts:
 
 def _upstream(turn: Turn, reader: Address, node: str) -> Upstream:
     instance = turn.instance(turn.graph.seen_from(reader, node))
-    # A success that has an error is a map whose results are too many to take.
+    # A success that has an error has a result that was too large to keep whole.
     error = instance.error if instance.state is TaskState.SUCCESS else None
     return Upstream(instance.state, instance.result, instance.values, error)
 

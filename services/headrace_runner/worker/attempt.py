@@ -95,9 +95,14 @@ def _completed(completion: Completion, call: Call) -> Finished:
     limits.require_size("The set of emitted updates", len(emits or b""), limits.VALUE_BYTES)
     place = failures.defined_at(code.function, context.code_dir) if code else ""
     result = to_json(completion.result, f"The result of {context.task!r}{place}")
-    was_printed = completion.was_printed
     return Finished(
-        Outcome.SUCCEEDED, result, values, completion.chosen, emits, result_was_printed=was_printed
+        Outcome.SUCCEEDED,
+        result,
+        values,
+        completion.chosen,
+        emits,
+        completion.shortfall,
+        result_was_printed=completion.was_printed,
     )
 
 
