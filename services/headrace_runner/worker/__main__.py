@@ -15,6 +15,7 @@ from typing import NoReturn
 
 import headrace.kinds.python  # noqa: F401
 import headrace_model.moments  # noqa: F401  # building any workflow needs it
+from headrace_events import linux
 from headrace_runner.worker import keeper
 from headrace_runner.worker.serving import serve
 
@@ -26,7 +27,7 @@ def _split_into_keeper_and_worker(channel: int, lifeline: int, output: int) -> N
     for standard in (1, 2):
         os.dup2(output, standard)
     os.close(output)
-    keeper.adopt_orphans()
+    linux.adopt_orphans()
     if worker := os.fork():
         os.close(channel)
         keeper.keep(worker, lifeline)

@@ -4,35 +4,23 @@ It holds one end of a lifeline to the runner, which closes when the runner wants
 gone, or dies. On Linux it inherits every orphan below it, so not even setsid escapes.
 """
 
-import ctypes
 import os
 import select
 import signal
-import sys
 import time
 from contextlib import suppress
 from typing import NoReturn
 
+from headrace_events import linux
+
 GRACE_SECONDS = 2
-_LIBC = ctypes.CDLL(None)
-_PR_SET_PDEATHSIG = 1
-_PR_SET_CHILD_SUBREAPER = 36
-
-
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        _LIBC.prctl(option, ctypes.c_ulong(value), 0, 0, 0)
-
-
-def adopt_orphans() -> None:
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def become_kept() -> None:
     """In the worker. It adopts orphans too, so that it can tell when a task has left any."""
     os.setpgid(0, 0)
-    adopt_orphans()
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    linux.adopt_orphans()
+    linux.die_with_parent()
 
 
 def keep(worker: int, lifeline: int) -> NoReturn:

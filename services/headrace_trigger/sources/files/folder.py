@@ -10,11 +10,11 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
+from headrace_events.linux import is_being_written
 from headrace_events.messages.routing import SettledFile
 from headrace_trigger.sources.files.mounts import is_local
 from headrace_trigger.sources.files.patterns import Names, Pattern, describe_bad_name, is_utf8
 from headrace_trigger.sources.files.settling import Stamp, differences
-from headrace_trigger.sources.files.writers import is_being_written
 
 _SAMPLE_BYTES = 128 * 1024  # from each end of a file, for its digest
 _LATEST_NS = 2**63 - 1  # what a message can carry: a wrong clock must not stop its batch

@@ -1,14 +1,34 @@
-"""Whether some process on this machine still has a file open for writing."""
+"""Every call that only Linux has. Elsewhere each does nothing, and its callers do without."""
 
+import ctypes
 import fcntl
 import os
 import signal
 import sys
 
+_LIBC = ctypes.CDLL(None)
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """Become the parent of each descendant whose own parent ends."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        _LIBC.prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
 
 def is_being_written(path: str) -> bool:
-    """False where it cannot be known: off Linux, and for another user's file.
+    """Whether some process on this machine still has the file open for writing.
 
+    False where it cannot be known: off Linux, and for another user's file.
     Ask only about local disks. NFS and SMB refuse a lease for reasons of their own.
     """
     if sys.platform != "linux":
