@@ -45,10 +45,10 @@ class Triggering:
         self.offset += 1
         return self.send(AssetUpdate(asset, id, partition), origin)
 
-    def run_status(self, state, run_id="run", workflow="flow"):
+    def run_status(self, state, run_id="run", workflow="flow", partition=None):
         now = self.driver.now
         status = RunStatus(f"{run_id}/{state}", now, workflow, run_id, RunState(state), "v", now)
-        return self.send(status)
+        return self.send(msgspec.structs.replace(status, partition=partition))
 
     def advance(self, seconds):
         return self._note(self.driver.advance(seconds))

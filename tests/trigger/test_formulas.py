@@ -152,6 +152,31 @@ def test_a_deadline_is_met_only_by_a_success_since_the_last_one():
     assert late.run_id == "slow"
 
 
+def test_a_success_for_an_old_date_does_not_hide_that_today_is_late():
+    world = Triggering(A & B, deadline=Cron("0 13 * * *"))
+    first = world.driver.now.date()
+
+    def day(number, arrives, succeeds):
+        """The alerts at the deadline of a day, in which `a` is on time and `b` may not be."""
+        world.messages.clear()
+        for asset, offset in [("a", number), *arrives]:
+            world.update(asset, partition=str(first + timedelta(offset)))
+        for offset in succeeds:
+            world.run_status("success", partition=str(first + timedelta(offset)))
+        world.advance(24 * 3600 if number else 3601)
+        return [alert.triggers for alert in only(Alert, world.messages)]
+
+    def lacks_b(number):
+        return [(f"asset b for {first + timedelta(number)}",)]
+
+    assert day(0, [], []) == lacks_b(0)
+    assert day(1, [("b", 0)], [0]) == lacks_b(1)  # a day behind
+    assert day(2, [("b", 1), ("b", 2)], [1, 2]) == []  # caught up
+    assert day(3, [("a", -30), ("b", -30)], [-30]) == lacks_b(3)  # a backfill of its inputs
+    assert day(4, [("b", 4), ("b", 5)], [4]) == []  # tomorrow's input is early
+    assert day(5, [], [5]) == []
+
+
 def test_a_deployment_that_takes_anothers_name_changes_nothing():
     world = Triggering(A)
     world.deploy(B, project="intruder")

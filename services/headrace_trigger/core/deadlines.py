@@ -1,4 +1,4 @@
-"""Raises `late` when a workflow has not succeeded since its last deadline."""
+"""Raises `late` when nothing has succeeded since the last deadline, or only old dates have."""
 
 from datetime import datetime
 
@@ -7,7 +7,7 @@ from msgspec import Struct
 from headrace_events.catalog import Definition
 from headrace_events.messages.public import Alert, RunStatus
 from headrace_events.processor.step import Step, Table
-from headrace_model.moments import tick_after
+from headrace_model.moments import partition_time, tick_after
 from headrace_model.names import derive_id
 from headrace_model.states import RunState
 from headrace_trigger.core.joining import Joiner
@@ -28,6 +28,8 @@ class LatestRun(Struct, frozen=True):
 LATEST_RUNS = Table("latest-run", LatestRun)
 SUCCESSES = Table("latest-success", datetime)
 MET = Table("met", bool)  # workflow/deadline
+NEWEST_DONE = Table("newest-done", datetime)  # of the dated partitions that have succeeded
+NEWEST_JUDGED = Table("newest-judged", datetime)  # of those that an earlier deadline was about
 
 
 def arm(step: Step, definition: Definition, after: datetime) -> None:
@@ -50,23 +52,51 @@ def note_status(step: Step, definition: Definition, status: RunStatus) -> None:
     if status.state is RunState.SUCCESS and (at := tick_after(deadline, status.time)):
         step.put(MET, _key(definition.name, at), True)
         step.put(SUCCESSES, definition.name, status.time)
+        if day := _date_of(status.partition, definition):
+            newest = step.get(NEWEST_DONE, definition.name) or day
+            step.put(NEWEST_DONE, definition.name, max(day, newest))
 
 
 def on_deadline(step: Step, definition: Definition, deadline: Deadline) -> None:
     name, trigger = definition.name, definition.trigger
     arm(step, definition, deadline.at)
-    if step.get(MET, _key(name, deadline.at)):
+    if has_success := bool(step.get(MET, _key(name, deadline.at))):
         step.delete(MET, _key(name, deadline.at))
-    elif (trigger.start or deadline.at) <= deadline.at <= (trigger.end or deadline.at):
-        step.emit(_late(step, definition, deadline))
+    is_behind = _judge_dates(step, definition, deadline, has_success)
+    is_due = (trigger.start or deadline.at) <= deadline.at <= (trigger.end or deadline.at)
+    if is_due and (is_behind or not has_success):
+        step.emit(_late(step, definition, deadline, has_success))
 
 
-def _late(step: Step, definition: Definition, deadline: Deadline) -> Alert:
+def _judge_dates(step: Step, definition: Definition, deadline: Deadline, has_success: bool) -> bool:
+    """Whether a new date still waits for an input, while no new date has succeeded.
+
+    Yesterday's late run, a correction or a refilled month must not hide that today is late.
+    """
+    name = definition.name
+    done, judged = step.get(NEWEST_DONE, name), step.get(NEWEST_JUDGED, name)
+    newest = max(filter(None, (done, judged)), default=None)
+    has_progressed = has_success and (judged is None or newest != judged)
+    dates = (_date_of(each, definition) for each in Joiner(step, definition).waiting_partitions())
+    due = (day for day in dates if day and day <= deadline.at and (not newest or day > newest))
+    overdue = None if has_progressed else min(due, default=None)
+    if about := overdue or newest:
+        step.put(NEWEST_JUDGED, name, about)
+    return overdue is not None
+
+
+def _date_of(partition: str | None, definition: Definition) -> datetime | None:
+    deadline = definition.trigger.deadline
+    return partition_time(partition, deadline.timezone) if deadline else None
+
+
+def _late(step: Step, definition: Definition, deadline: Deadline, has_success: bool) -> Alert:
     name = definition.name
     id = derive_id(name, "late", deadline.at)
-    reason = f"No run had succeeded by {deadline.at.isoformat()}."
+    which = "Only runs for earlier dates" if has_success else "No run"
+    reason = f"{which} had succeeded by {deadline.at.isoformat()}."
     latest = step.get(LATEST_RUNS, name)
-    if latest and (latest.time > deadline.opened or not latest.state.ended):
+    if latest and not has_success and (latest.time > deadline.opened or not latest.state.ended):
         reason += f" Its latest run, {latest.run_id}, is in the state {latest.state}."
         return Alert(id, step.now, name, "late", reason, latest.run_id)
     missing = tuple(Joiner(step, definition).missing())

@@ -49,7 +49,7 @@ class Joiner:
             return self._request(events, partition)
         self.lapse_ticks(events[-1].time)
         self._store(partition, source, events)
-        return self._run_satisfied([partition] if partition else self._waiting_partitions())
+        return self._run_satisfied([partition] if partition else self.waiting_partitions())
 
     def lapse_ticks(self, time: datetime) -> None:
         """Give up on each waiting tick whose successor is due by then, and have history say so."""
@@ -66,7 +66,7 @@ class Joiner:
     def adopt_formula(self) -> None:
         """After a deploy: account for events that nothing waits for now, and run what can."""
         sources = set(self._formula.leaves())
-        for partition in (*self._waiting_partitions(), None):
+        for partition in (*self.waiting_partitions(), None):
             for source in sorted(self._pending(partition).batches.keys() - sources):
                 self._skip(partition, source, f"A deploy removed the trigger {source}.")
         current = {derive_id(source) for source in sources}
@@ -74,11 +74,11 @@ class Joiner:
             if key.split("/")[1] not in current:
                 self._step.delete(CONSUMED, key)
         if not holding.paused_by(self._step, self._name):
-            self._run_satisfied(self._waiting_partitions())
+            self._run_satisfied(self.waiting_partitions())
 
     def discard(self, is_doomed: Callable[[Event], bool], why: str) -> int:
         count = 0
-        for partition in (*self._waiting_partitions(), None):
+        for partition in (*self.waiting_partitions(), None):
             dropped: list[Event] = []
             for source in self._pending(partition).batches:
                 events = self._take(partition, source)
@@ -95,7 +95,7 @@ class Joiner:
 
     def missing(self) -> list[str]:
         """The sources that the newest waiting partition, if there is one, has nothing from."""
-        partition = max(self._waiting_partitions(), default=None)
+        partition = max(self.waiting_partitions(), default=None)
         lacking = _lacking(self._formula, lambda source: self._has(partition, source))
         return [f"{each} for {partition}" if partition else each for each in dict.fromkeys(lacking)]
 
@@ -179,7 +179,7 @@ class Joiner:
         else:
             self._step.delete(PENDING, key)
 
-    def _waiting_partitions(self) -> list[str]:
+    def waiting_partitions(self) -> list[str]:
         rows = self._step.scan(PENDING, f"{self._name}/")
         return [pending.partition for _, pending in rows if pending.partition]
 
