@@ -47,7 +47,7 @@ class NewerFormat(HeadraceError):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists some."""
-    choices = sorted(known)
+    choices = sorted(map(str, known))
     if nearest := get_close_matches(name, choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
     if not choices:

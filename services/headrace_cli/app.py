@@ -1,29 +1,40 @@
-"""The entry point: registers the commands, and turns errors into messages and exit statuses."""
+"""The entry point: runs a command, and turns errors into messages and exit statuses."""
 
-import atexit
-import gc
+import signal
 import sys
-
-from headrace_cli.commands import (  # noqa: F401
-    developing,
-    inspecting,
-    operating,
-    redoing,
-    serving,
-    surveying,
-    tokens,
-)
-from headrace_cli.framework import BAD_USAGE, UNREACHABLE, app
-from headrace_model.errors import HeadraceError, UsageError
 
 
 def main() -> None:
+    # Until a command runs there is nothing to tidy, so Ctrl-C may just end the process.
+    # That is why all else is imported below.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    import atexit
+    import gc
+
     # Imports and steps both make many objects that no collection would free. Collect less often.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)  # and not at all on the way out
+
+    from headrace_cli.commands import (  # noqa: F401
+        developing,
+        inspecting,
+        operating,
+        redoing,
+        serving,
+        surveying,
+        tokens,
+    )
+    from headrace_cli.framework import BAD_USAGE, UNREACHABLE, app, discard_output
+    from headrace_model.errors import HeadraceError, UsageError
+
     try:
         app(prog_name="headrace")
     except HeadraceError as error:
         for line in str(error).splitlines():
             print(f"error: {line}", file=sys.stderr)
         sys.exit(BAD_USAGE if isinstance(error, UsageError) else UNREACHABLE)
+    except OSError as error:  # such as a full disk, or a folder that may not be read
+        print(f"error: {error}", file=sys.stderr)
+        discard_output()  # or Python would try to write it again on the way out
+        sys.exit(UNREACHABLE)

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 from rich.console import Console
@@ -30,6 +30,7 @@ _STYLES = {
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ITEMS_SHOWN = 10
+_NARROWEST_COLUMN = 24
 _PIPE_WIDTH = 10_000
 
 
@@ -94,6 +95,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
     for row in rows:
         table.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
     out = console()
+    # In a narrow terminal, long lines are better than ids and names that are cut short.
+    widths = [max(map(len, [str(each.header), *map(str, each.cells)])) for each in table.columns]
+    if sum(width + 2 for width in widths[:-1]) + min(widths[-1], _NARROWEST_COLUMN) > out.width:
+        out.width = _PIPE_WIDTH
     for line in out.render_lines(table, pad=False):
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
         text.rstrip()
@@ -108,20 +113,24 @@ def causes(events: Sequence[Event]) -> str:
 
 
 def print_runs(runs: Sequence[RunSummary]) -> None:
-    print_table(
-        ("RUN", "WORKFLOW", "STATE", "REQUESTED", "TOOK", "STARTED BY"),
-        (
-            (
-                run.id,
-                run.workflow,
-                state(run.state),
-                moment(run.requested_at),
-                took(run.started_at, run.ended_at),
-                causes(run.events),
-            )
-            for run in runs
-        ),
-    )
+    columns: dict[str, Sequence[str | Text]] = {
+        "RUN": [run.id for run in runs],
+        "WORKFLOW": [run.workflow for run in runs],
+        "STATE": [state(run.state) for run in runs],
+        "FOR": [_period(run) for run in runs],
+        "REQUESTED": [moment(run.requested_at) for run in runs],
+        "TOOK": [took(run.started_at, run.ended_at) for run in runs],
+        "STARTED BY": ["backfill" if run.backfill else causes(run.events) for run in runs],
+    }
+    if not any(columns["FOR"]):
+        del columns["FOR"]
+    print_table(list(columns), zip(*columns.values(), strict=True))
+
+
+def _period(run: RunSummary) -> str:
+    """What tells apart runs that were requested together, such as those of a backfill."""
+    is_for_another_time = abs(run.requested_at - run.logical_time) > timedelta(minutes=1)
+    return run.partition or (moment(run.logical_time) if is_for_another_time else "")
 
 
 def print_run(run: RunDocument) -> None:

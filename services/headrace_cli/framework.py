@@ -2,13 +2,17 @@
 
 import inspect
 import os
+import signal
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
+from headrace_cli import completing
+from headrace_cli.overview import Overview
 from headrace_model.errors import UsageError
 
 if TYPE_CHECKING:
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
 RUN_FAILED, BAD_USAGE, UNREACHABLE = 1, 2, 3
 
 app = typer.Typer(
+    cls=Overview,
     help="An event-driven workflow orchestrator. Start with: headrace init",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -26,7 +31,12 @@ app = typer.Typer(
 )
 
 PathArgument = Annotated[Path, typer.Argument(help="A workflow or job file, or a folder of them.")]
-RunArgument = Annotated[str, typer.Argument(help="A run's id, or the start of it.")]
+RunArgument = Annotated[
+    str, typer.Argument(help="A run's id, or the start of it.", autocompletion=completing.runs)
+]
+WorkflowArgument = Annotated[
+    str, typer.Argument(help="A deployed workflow.", autocompletion=completing.workflows)
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Params = Annotated[
     list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="Set a parameter.")
@@ -44,7 +54,7 @@ Target = Annotated[
     str | None, typer.Option(metavar="NAME", help="Of headrace.toml or a Databricks bundle.")
 ]
 Wait = Annotated[bool, typer.Option("--wait", help="Until the run has ended.")]
-Limit = Annotated[int, typer.Option(min=0, max=10**9, metavar="N")]
+Limit = Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="The most to list.")]
 Slots = Annotated[int | None, typer.Option(metavar="N", help="How many tasks run at once.")]
 ProjectName = Annotated[
     str | None, typer.Option(metavar="NAME", help="Default: the folder's name.")
@@ -105,8 +115,10 @@ def command(
 
             if has_flags:
                 arguments["flags"] = Flags(*(arguments.pop(each, None) for each in Flags._fields))
+            _warn_of_mistyped_variables()
             try:
-                uvloop.run(function(**arguments))
+                with _interruptible():
+                    uvloop.run(function(**arguments))
                 sys.stdout.flush()
             except BrokenPipeError:  # as in `headrace logs RUN | head`
                 discard_output()
@@ -115,12 +127,41 @@ def command(
         parameters = own + options if has_flags else own
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
-        app.command(
-            name or function.__name__, help=function.__doc__, epilog=f"Example: headrace {example}"
-        )(run)
+        epilog = f"\b\nExample: headrace {example}"  # \b keeps it on one line, to be copied
+        app.command(name or function.__name__, help=function.__doc__, epilog=epilog)(run)
         return function
 
     return register
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Within this, Ctrl-C unwinds the command. Around it, it ends the process: see `main`."""
+    around = signal.getsignal(signal.SIGINT)
+    if around is signal.SIG_DFL:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, around)
+
+
+def _warn_of_mistyped_variables() -> None:
+    """Not an error, as tasks and clusters set variables of their own with the same prefix."""
+    from difflib import get_close_matches
+
+    from headrace_events.settings import Settings
+
+    prefix, known = "HEADRACE_", [name.upper() for name in Settings.__struct_fields__]
+    for name in (each.removeprefix(prefix) for each in os.environ if each.startswith(prefix)):
+        if name not in known and not name.startswith(("SECRET_", "VAR_")):
+            for nearest in get_close_matches(name.upper(), known, n=1, cutoff=0.75):
+                warn(f"{prefix}{name} is not a setting. Did you mean {prefix}{nearest}?")
+
+
+def warn(*warnings: object) -> None:
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
 
 
 def discard_output() -> None:

@@ -143,8 +143,9 @@ def _of_trigger(state: TriggerState) -> list[str]:
         lines.append(f"{name} waits for: {', '.join(state.missing)}.")
     elif not state.paused_by:
         lines.append(f"{name} has no trigger, so it runs only when it is started.")
-    if state.events:
-        lines.append(f"Pending: {_listed([_of_event(each) for each in state.events])}.")
+    lines += [f"Pending: {_of_event(each)}." for each in state.events[:_SHOWN]]
+    if len(state.events) > _SHOWN:
+        lines.append(f"And {len(state.events) - _SHOWN:,} more. Run: headrace pending {name}")
     if state.next_tick:
         lines.append(f"Its next tick is at {state.next_tick.isoformat()}.")
     return lines

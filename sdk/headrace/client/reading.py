@@ -190,6 +190,13 @@ class Reading(Connected):
         found = [assets[name] for name in sorted(assets)]
         return [each for each in found if history.limit is None or each.updated_by or each.starts]
 
+    async def awaited_assets(self) -> set[str]:
+        """Those that start a deployed workflow. Unlike `assets`, it reads no history."""
+        _, history = await self.connect()
+        await history.catch_up(topics.DEPLOYMENTS)
+        ties = (each.definition.ties for each in history.deployed().values())
+        return {tie[1:-1] for each in ties for tie in each.started_by if tie.startswith("[")}
+
     async def runners(self) -> list[RunnerState]:
         return (await self._dispatch_state(None, seconds=None)).runners
 

@@ -175,6 +175,9 @@ class RemoteReading:
     async def assets(self) -> list[AssetDocument]:
         return await self._link.pages("/assets", AssetDocument)
 
+    async def awaited_assets(self) -> set[str]:
+        return {each.name for each in await self.assets() if each.starts}
+
     async def runners(self) -> list[RunnerState]:
         return await self._link.pages("/runners", RunnerState)
 

@@ -17,6 +17,7 @@ from headrace.authoring.workflows import DEFINED, WorkflowFunction
 from headrace.extras import importing
 from headrace.loaders.python import import_file, imports
 from headrace.loaders.report import Report, Request
+from headrace.loaders.typos import hint_at_typo
 from headrace_model.errors import DefinitionError, HeadraceError
 from headrace_model.moments import tick_after
 from headrace_model.spec import Workflow
@@ -109,6 +110,8 @@ def _describe(error: BaseException, root: Path, file: Path, *, is_dag_file: bool
             ". Install it or add it to `requirements`, or if it is yours, import it by its path "
             "from the project folder."
         )
+    elif hint := hint_at_typo(error):
+        message = hint
     own = [
         f"{Path(name).relative_to(root)}:{line or 1}"
         for name, line in places

@@ -1,6 +1,5 @@
 """Commands that touch no installation."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -20,12 +19,17 @@ from headrace_cli.framework import (
     Target,
     command,
     pairs,
+    warn,
 )
 from headrace_model.errors import UsageError
 
 
 @command("init my-project")
-async def init(folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path()) -> None:
+async def init(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A new folder, or one with no workflows.py.")
+    ] = Path(),
+) -> None:
     """Write a small project that works at once."""
     import shlex
     from importlib import resources
@@ -84,7 +88,7 @@ async def run(
     from headrace_model.params import parse_params
 
     require_workflows(loaded)
-    print_warnings(loaded.warnings)
+    warn(*loaded.warnings)
     chosen = trial.choose_workflow(loaded, workflow)
     others = [trial.choose_workflow(loaded, name) for name in partners or ()]
     trial.require_partners(loaded, [chosen, *others])
@@ -137,7 +141,7 @@ async def validate(
     if as_json:
         display.print_json({"workflows": workflows, "errors": errors, "warnings": warnings})
         raise typer.Exit(BAD_USAGE if errors else 0)
-    print_warnings(warnings)
+    warn(*warnings)
     rows = (
         (name, str(len(each["tasks"] or ())), str(each["trigger"] or "manual"))
         for name, each in workflows.items()
@@ -148,7 +152,7 @@ async def validate(
 @command("next '0 6 * * MON' --timezone Europe/Paris -n 3", name="next")
 async def next_times(
     cron: Annotated[str, typer.Argument(help="Five fields for Unix; six or seven for Quartz.")],
-    timezone: Annotated[str, typer.Option(metavar="TZ")] = "UTC",
+    timezone: Annotated[str, typer.Option(metavar="TZ", help="Such as Europe/Paris.")] = "UTC",
     after: Annotated[str | None, typer.Option(metavar="TIME", help="Default: now.")] = None,
     count: Annotated[int, typer.Option("-n", min=0, metavar="N", help="How many.")] = 5,
 ) -> None:
@@ -164,8 +168,3 @@ async def next_times(
     for _ in range(count):
         if moment := moment and schedule.after(moment):
             print(moment.astimezone(ZoneInfo(timezone)).isoformat())
-
-
-def print_warnings(warnings: list[str]) -> None:
-    for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)

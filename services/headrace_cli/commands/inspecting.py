@@ -5,9 +5,12 @@ from typing import Annotated
 
 import typer
 
-from headrace_cli.framework import AsJson, Flags, Limit, RunArgument, command
+from headrace_cli import completing
+from headrace_cli.framework import AsJson, Flags, Limit, RunArgument, command, warn
 
-WorkflowFilter = Annotated[str | None, typer.Argument(help="Only this workflow.")]
+WorkflowFilter = Annotated[
+    str | None, typer.Argument(help="Only this workflow.", autocompletion=completing.workflows)
+]
 
 
 @command("watch ingest --json")
@@ -29,7 +32,7 @@ async def watch(
         try:
             await client.runs(workflow, limit=0) if workflow else None
         except UsageError as unknown:  # it may be about to be deployed
-            print(f"warning: {unknown}", file=sys.stderr)
+            warn(unknown)
         async for status in statuses:
             if as_json:
                 display.print_json(status, indent=0)
@@ -81,7 +84,10 @@ async def show(flags: Flags, run: RunArgument, as_json: AsJson = False) -> None:
 async def logs(
     flags: Flags,
     run: RunArgument,
-    task: Annotated[str | None, typer.Argument(help="A task, item, map or group.")] = None,
+    task: Annotated[
+        str | None,
+        typer.Argument(help="A task, item, map or group.", autocompletion=completing.tasks),
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the run ends.")] = False,
 ) -> None:
     """Print what a run's tasks wrote."""
@@ -100,7 +106,14 @@ async def logs(
 @command("why ingest")
 async def why(
     flags: Flags,
-    subject: Annotated[str, typer.Argument(metavar="WORKFLOW|RUN")],
+    subject: Annotated[
+        str,
+        typer.Argument(
+            metavar="WORKFLOW|RUN",
+            help="A name, or an id.",
+            autocompletion=completing.workflows_and_runs,
+        ),
+    ],
     task: Annotated[str | None, typer.Argument(help="Of that run, or of the latest.")] = None,
 ) -> None:
     """Say why something has not started, was skipped, or ran."""

@@ -1,10 +1,11 @@
 """Commands that make something happen in an installation."""
 
-import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from headrace_cli import completing
 from headrace_cli.framework import (
     RUN_FAILED,
     AsJson,
@@ -15,10 +16,12 @@ from headrace_cli.framework import (
     Partition,
     RunArgument,
     Wait,
+    WorkflowArgument,
     command,
     pairs,
+    warn,
 )
-from headrace_model.errors import Unreachable, UsageError, suggest
+from headrace_model.errors import HeadraceError, Unreachable, UsageError, suggest
 
 if TYPE_CHECKING:
     from headrace.client.asynchronous import AsyncClient
@@ -29,7 +32,7 @@ _ACKNOWLEDGE_SECONDS = 2
 @command("start ingest -p region=us --wait")
 async def start(
     flags: Flags,
-    workflow: str,
+    workflow: WorkflowArgument,
     param: Params = None,
     at: At = None,
     partition: Partition = None,
@@ -45,7 +48,7 @@ async def start(
             try:
                 await client.acknowledged(run_id, _ACKNOWLEDGE_SECONDS)
             except Unreachable as silence:
-                print(f"warning: {silence}", file=sys.stderr)
+                warn(silence)
         await report(client, [run_id], wait=wait, as_json=as_json)
 
 
@@ -68,7 +71,7 @@ async def report(client: "AsyncClient", runs: list[str], *, wait: bool, as_json:
 @command("""emit orders --id batch-7 --data '{"rows": 12}'""")
 async def emit(
     flags: Flags,
-    asset: str,
+    asset: Annotated[str, typer.Argument(help="Its name.", autocompletion=completing.assets)],
     id: Annotated[str | None, typer.Option(help="A repeat of it is ignored.")] = None,
     partition: Partition = None,
     data: Annotated[str | None, typer.Option(metavar="JSON", help="Reaches the run.")] = None,
@@ -77,6 +80,10 @@ async def emit(
     value = None if data is None else _parse_json(data, "--data")
     async with flags.client() as client:
         await client.emit(asset, value, id=id, partition=partition, by_hand=True)
+        with suppress(HeadraceError):  # a failure now would have the caller publish it twice
+            if asset not in (awaited := await client.awaited_assets()):
+                hint = suggest(asset, awaited) if awaited else ""
+                warn(f"It is published, but no workflow waits for {asset!r}. {hint}".rstrip())
 
 
 @command("cancel 3f2a")
@@ -90,9 +97,13 @@ async def cancel(flags: Flags, run: RunArgument) -> None:
 async def approve(
     flags: Flags,
     run: RunArgument,
-    task: Annotated[str | None, typer.Argument(help="Needed if several wait.")] = None,
+    task: Annotated[
+        str | None, typer.Argument(help="Needed if several wait.", autocompletion=completing.tasks)
+    ] = None,
     reject: Annotated[bool, typer.Option("--reject", help="Say no, which fails it.")] = False,
-    comment: Annotated[str | None, typer.Option(metavar="TEXT")] = None,
+    comment: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Kept with the answer.")
+    ] = None,
 ) -> None:
     """Answer an approval that a run waits for."""
     async with flags.client() as client:
@@ -101,14 +112,14 @@ async def approve(
 
 
 @command("pause ingest")
-async def pause(flags: Flags, workflow: str) -> None:
+async def pause(flags: Flags, workflow: WorkflowArgument) -> None:
     """Hold a workflow's events until it is resumed. Active runs go on."""
     async with flags.client() as client:
         await client.pause(workflow)
 
 
 @command("resume ingest")
-async def resume(flags: Flags, workflow: str) -> None:
+async def resume(flags: Flags, workflow: WorkflowArgument) -> None:
     """Deliver the events that a pause held, in order."""
     async with flags.client() as client:
         await client.resume(workflow)
@@ -117,7 +128,7 @@ async def resume(flags: Flags, workflow: str) -> None:
 @command("discard ingest batch-7")
 async def discard(
     flags: Flags,
-    workflow: str,
+    workflow: WorkflowArgument,
     events: Annotated[
         list[str] | None, typer.Argument(help="Ids, as `pending` lists them.")
     ] = None,
@@ -147,8 +158,10 @@ async def replay(
 @command("variables set region eu")
 async def variables(
     flags: Flags,
-    verb: Annotated[Literal["list", "get", "set", "delete"], typer.Argument()] = "list",
-    name: Annotated[str | None, typer.Argument()] = None,
+    verb: Annotated[
+        Literal["list", "get", "set", "delete"], typer.Argument(metavar="VERB", help="What to do.")
+    ] = "list",
+    name: Annotated[str | None, typer.Argument(help="Case is ignored.")] = None,
     value: Annotated[str | None, typer.Argument(help="Text, unless --json.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Read and print values as JSON.")] = False,
 ) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from headrace_cli import completing
 from headrace_cli.commands.operating import report
 from headrace_cli.framework import (
     RUN_FAILED,
@@ -13,6 +14,7 @@ from headrace_cli.framework import (
     Params,
     RunArgument,
     Wait,
+    WorkflowArgument,
     command,
     pairs,
 )
@@ -21,7 +23,12 @@ from headrace_model.errors import UsageError
 OriginalCode = Annotated[
     bool, typer.Option("--original-code", help="The run's own version, not the one now deployed.")
 ]
-TaskArgument = Annotated[str, typer.Argument(help="A task, an item such as 'load[3]', or a group.")]
+TaskArgument = Annotated[
+    str,
+    typer.Argument(
+        help="A task, an item such as 'load[3]', or a group.", autocompletion=completing.tasks
+    ),
+]
 _FROM = typer.Option("--from", metavar="DATE", help="The first logical date or time.")
 _TO = typer.Option("--to", metavar="DATE", help="The last, which is included.")
 
@@ -47,7 +54,13 @@ async def repair(
 @command("rerun ingest load --from 2026-03-01 --to 2026-03-07 --downstream")
 async def rerun(
     flags: Flags,
-    run: Annotated[str, typer.Argument(help="A run, or with --from and --to a workflow.")],
+    run: Annotated[
+        str,
+        typer.Argument(
+            help="A run, or with --from and --to a workflow.",
+            autocompletion=completing.workflows_and_runs,
+        ),
+    ],
     task: TaskArgument,
     downstream: Annotated[bool, typer.Option("--downstream", help="And all after it.")] = False,
     start: Annotated[str | None, _FROM] = None,
@@ -85,7 +98,9 @@ async def mark(
     flags: Flags,
     run: RunArgument,
     task: TaskArgument,
-    state: Annotated[Literal["success", "skipped"], typer.Argument()],
+    state: Annotated[
+        Literal["success", "skipped"], typer.Argument(metavar="STATE", help="How it ends.")
+    ],
     wait: Wait = False,
     as_json: AsJson = False,
 ) -> None:
@@ -97,7 +112,7 @@ async def mark(
 @command("backfill report --from 2026-01-01 --to 2026-01-31 --concurrency 4")
 async def backfill(
     flags: Flags,
-    workflow: str,
+    workflow: WorkflowArgument,
     start: Annotated[str, _FROM],
     end: Annotated[str, _TO],
     param: Params = None,

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from headrace_cli.commands.developing import print_warnings
 from headrace_cli.framework import (
     AsJson,
     BundleVariables,
@@ -15,6 +14,7 @@ from headrace_cli.framework import (
     Slots,
     command,
     pairs,
+    warn,
 )
 from headrace_model.durations import parse_duration
 from headrace_model.errors import UsageError
@@ -64,7 +64,7 @@ async def deploy(
             allow_empty=allow_empty,
             var=pairs(var, "--var"),
         )
-    print_warnings(result.warnings)
+    warn(*result.warnings)
     if as_json:
         display.print_json(result)
         return
@@ -146,7 +146,7 @@ async def serve(
     flags: Flags,
     service: Annotated[
         Literal["trigger", "planner", "dispatcher", "runner", "notifier", "console"],
-        typer.Argument(),
+        typer.Argument(metavar="SERVICE", help="Which one."),
     ],
     slots: Slots = None,
     queue: Queues = None,

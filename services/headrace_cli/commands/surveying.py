@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from headrace_cli.framework import UNREACHABLE, AsJson, Flags, Limit, command
+from headrace_cli.framework import UNREACHABLE, AsJson, Flags, Limit, WorkflowArgument, command
 
 Row = TypeVar("Row")
 
@@ -81,7 +81,7 @@ async def runners(flags: Flags, as_json: AsJson = False) -> None:
 
 
 @command("pending report")
-async def pending(flags: Flags, workflow: str, as_json: AsJson = False) -> None:
+async def pending(flags: Flags, workflow: WorkflowArgument, as_json: AsJson = False) -> None:
     """List the events that a pause holds, or that wait for the rest of a formula."""
     async with flags.client() as client:
         found = await client.pending(workflow)
@@ -113,7 +113,9 @@ async def dead_letters(flags: Flags, as_json: AsJson = False) -> None:
 @command("audit ingest")
 async def audit(
     flags: Flags,
-    subject: Annotated[str | None, typer.Argument(metavar="[WORKFLOW|RUN]")] = None,
+    subject: Annotated[
+        str | None, typer.Argument(metavar="WORKFLOW|RUN", help="Only what was done to this.")
+    ] = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:

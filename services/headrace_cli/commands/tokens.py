@@ -13,7 +13,9 @@ from headrace_model.errors import UsageError
 @command("token create ci --role admin --project shop")
 async def token(
     flags: Flags,
-    verb: Annotated[Literal["list", "create", "revoke"], typer.Argument()] = "list",
+    verb: Annotated[
+        Literal["list", "create", "revoke"], typer.Argument(metavar="VERB", help="What to do.")
+    ] = "list",
     name: Annotated[str | None, typer.Argument(help="As the audit trail will show it.")] = None,
     role: Annotated[
         Literal["viewer", "operator", "admin"] | None, typer.Option(help="Default: viewer.")

@@ -1,0 +1,64 @@
+"""What the shell offers at Tab for the names that only an installation knows."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING
+
+import typer
+
+from headrace_model.errors import HeadraceError
+
+if TYPE_CHECKING:
+    from headrace.client.asynchronous import AsyncClient
+
+_PATIENCE_SECONDS = 5
+
+
+def workflows(ctx: typer.Context) -> list[str]:
+    async def names(client: "AsyncClient") -> Iterable[str]:
+        return (each.name for each in await client.workflows())
+
+    return _ask(ctx, names)
+
+
+def runs(ctx: typer.Context) -> list[str]:
+    async def ids(client: "AsyncClient") -> Iterable[str]:
+        return (each.id for each in await client.runs())
+
+    return _ask(ctx, ids)
+
+
+def workflows_and_runs(ctx: typer.Context) -> list[str]:
+    return workflows(ctx) + runs(ctx)
+
+
+def tasks(ctx: typer.Context) -> list[str]:
+    async def names(client: "AsyncClient") -> Iterable[str]:
+        return (await client.show(ctx.params.get("run") or "")).tasks
+
+    return _ask(ctx, names)
+
+
+def assets(ctx: typer.Context) -> list[str]:
+    return _ask(ctx, lambda client: client.awaited_assets())
+
+
+def _ask(
+    ctx: typer.Context, question: Callable[["AsyncClient"], Awaitable[Iterable[str]]]
+) -> list[str]:
+    """Nothing if the installation does not answer: an error would spoil the line being typed."""
+    import asyncio
+
+    from headrace.client.asynchronous import AsyncClient
+
+    async def answer() -> list[str]:
+        bus, namespace, target, url = map(ctx.params.get, ("bus", "namespace", "target", "url"))
+        async with (
+            asyncio.timeout(_PATIENCE_SECONDS),
+            AsyncClient(bus, namespace, target, url=url) as client,
+        ):
+            return list(await question(client))
+
+    try:
+        return asyncio.run(answer())
+    except (HeadraceError, TimeoutError):
+        return []
