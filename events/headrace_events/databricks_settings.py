@@ -36,6 +36,7 @@ class DatabricksSettings(Struct, frozen=True):
     jobs: dict[str, str] = {}
     destinations: dict[str, str] = {}
     flagged: tuple[str, ...] = ()  # not a setting: the variables that were given with --var
+    is_given: bool = False  # not a setting: whether there is such a table, if only an empty one
 
 
 def holds_bundle(folder: Path) -> bool:
@@ -57,10 +58,10 @@ def may_have_targets(folder: Path) -> bool:
 
 def checked_table(table: object, folder: Path, where: str) -> dict[str, Any]:
     """Its paths are relative to `folder`. No error shows a value, which may be a credential."""
-    known = set(DatabricksSettings.__struct_fields__) - {"flagged"}
+    known = set(DatabricksSettings.__struct_fields__) - {"flagged", "is_given"}
     if not isinstance(table, dict):
         raise UsageError(f"{where} is a table of settings, as in [databricks.paths].")
-    checked: dict[str, Any] = {}
+    checked: dict[str, Any] = {"is_given": True}
     for name, given in table.items():
         if name not in known:
             raise UsageError(f"{where}.{name} is not a setting. {suggest(name, known)}")

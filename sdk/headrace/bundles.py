@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import os
 import re
 import zipfile
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from headrace.scripting import CHECKSUMS
 from headrace_events.databricks_settings import holds_bundle
 from headrace_model import limits
 from headrace_model.errors import DefinitionError
@@ -183,6 +185,8 @@ def unpack(bundle: bytes, folder: Path) -> None:
     with zipfile.ZipFile(io.BytesIO(bundle)) as zipped:
         for entry in zipped.infolist():
             os.chmod(zipped.extract(entry, folder), (entry.external_attr >> 16) & 0o555)
+        checksums = {entry.filename: entry.CRC for entry in zipped.infolist()}
+    (folder / CHECKSUMS).write_text(json.dumps(checksums))
 
 
 def has_recipe(unpacked: Path) -> bool:

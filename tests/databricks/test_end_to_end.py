@@ -15,7 +15,7 @@ import pytest
 from tests.databricks.tasks import script, typed
 from tests.databricks.test_kinds import make_wheel, source
 from tests.kinds.running import until
-from tests.notifier.conftest import mailbox  # noqa: F401
+from tests.notifier.conftest import mailbox, webhook  # noqa: F401
 from tests.support.servers import skip_for_lack_of
 from tests.support.site import is_gone, states
 
@@ -104,6 +104,7 @@ def test_a_lone_file_takes_along_the_code_above_it(site):
         "src/main.py",
         source(
             "# MAGIC %run ../shared/setup",
+            "open('written', 'w').write(open('helper.py').read())",
             "dbutils.notebook.exit(helper.NAME + dbutils.widgets.get('v'))",
         ),
     )
@@ -115,7 +116,96 @@ def test_a_lone_file_takes_along_the_code_above_it(site):
     assert checked["workflows"]["job"]["tasks"] == {"t": {"after": []}}
     assert checked["errors"][0].startswith("job.json:1: The variable 'v' has no value")
     assert site.json("run", file, "--var", "v=!")["tasks"]["t"]["result"] == "helper!"
+    (written,) = (site.folder / ".workspace/job").rglob("src/written")
+    assert written.read_text() == "NAME = 'helper'"
     assert site.json("deploy", file, "--var", "v=!")["added"] == ["job"]
+
+
+@pytest.mark.long
+def test_the_example_on_kafka_with_separate_services(kafka_site):
+    site = kafka_site
+    shutil.copytree(EXAMPLE, site.project, dirs_exist_ok=True)
+    (site.project / "landing/_SUCCESS").unlink()
+    site.env |= {"HEADRACE_PARTITIONS": "2", "HEADRACE_SECRETS_DIR": str(site.project / "secrets")}
+    site.cli("deploy", site.project, "--target", "prod")
+    *_, runner = site.serve("trigger", "planner", "dispatcher", "runner")
+    (site.project / "landing/_SUCCESS").touch()
+    (run,) = site.ended("refresh_orders")
+    assert {key for key, state in states(run).items() if state != "success"} == {"not_yet"}
+    with closing(sqlite3.connect(runner.home / "orders.db")) as database:
+        assert database.execute("select orders from daily_orders").fetchall() == [(3,)]
+
+
+@pytest.mark.long
+def test_jobs_start_by_period_by_completion_and_continuously_and_call_a_webhook(site, webhook):  # noqa: F811
+    hook, tasks = webhook(), [script("t", file="ok.py")]
+    site.write("ok.py", "")
+    site.write("headrace.toml", '[databricks.destinations]\n"5f3a" = "oncall"')
+    completion = {"jobs": [{"job_id": "${resources.jobs.timed.id}"}], "if_status": "SUCCESS"}
+    jobs = {
+        "timed": {"trigger": {"periodic": {"interval": 1, "unit": "MINUTES"}}},
+        "follower": {
+            "trigger": {"job_completion": completion},
+            "webhook_notifications": {"on_success": [{"id": "5f3a"}]},
+        },
+        "endless": {"continuous": {}, "tasks": [script("t", file="wait.py")]},
+    }
+    site.write("wait.py", "from marks import gate; gate('endless')")
+    cause = {"parameters": [{"name": "cause", "default": "{{job.trigger.type}}"}]}
+    jobs = {key: cause | {"tasks": tasks} | fields for key, fields in jobs.items()}
+    site.write("jobs.json", json.dumps({"resources": {"jobs": jobs}}))
+    gate = site.gate("endless")
+    site.up(None, env={"HEADRACE_SECRET_ONCALL": hook.url})
+    for count in (1, 2):
+        gate.open()
+        assert site.ended("endless", count)[-1].params == {"cause": "continuous"}
+    assert site.ended("timed")[0].params == {"cause": "periodic"}
+    assert site.ended("follower")[0].params == {"cause": "job_completion"}
+    assert "follower" in hook.next()["title"]
+
+
+@pytest.mark.long
+def test_a_timeout_or_a_cancel_ends_a_script_a_wheel_and_a_jar_with_their_children(site):
+    if not shutil.which("javac"):
+        skip_for_lack_of("the JAR needs a JDK")
+    code = (
+        "import subprocess; from marks import mark\n"
+        "def main(): mark((child := subprocess.Popen(['sleep', '600'])).pid); child.wait()\n"
+    )
+    site.write("hang.py", f"{code}main()")
+    make_wheel(site.project / "my_tool-1.0-py3-none-any.whl", my_tool=code)
+    site.write(
+        "Hang.java",
+        """
+        public class Hang {
+            public static void main(String[] args) throws Exception {
+                String script = "echo $$ >> \\"$0\\"; exec sleep 600";
+                new ProcessBuilder("sh", "-c", script, args[0]).start().waitFor();
+            }
+        }
+        """,
+    )
+    subprocess.run(["javac", "Hang.java"], cwd=site.project, check=True)
+    with zipfile.ZipFile(site.project / "app.jar", "w") as archive:
+        archive.write(site.project / "Hang.class", "Hang.class")
+    site.up(f"""
+        def hang(**options):
+            script("hang.py", **options)
+            wheel("my_tool", "go", file="*.whl", **options)
+            jar("app.jar", [{str(site.folder / "marks")!r}], main_class="Hang", **options)
+        @workflow
+        def late(): hang(timeout=10)
+        @workflow
+        def endless(): hang()
+    """)
+    run_id = site.client.start("endless")
+    until(lambda: len(site.marks()) == 3)
+    site.client.cancel(run_id)
+    assert list(states(site.ended("endless")[0]).values()) == ["cancelled"] * 3
+    site.client.start("late")
+    assert list(states(site.ended("late")[0]).values()) == ["timed_out"] * 3
+    assert len(site.marks()) == 6
+    until(lambda: all(map(is_gone, site.marks())))
 
 
 @pytest.mark.long
@@ -202,5 +292,6 @@ def test_a_job_with_spark(site):
     )
     tasks = site.json("run", site.project)["tasks"]
     assert tasks["read"]["result"] == "[7, None]"
+    assert (site.folder / "numbers/_SUCCESS").exists()
     assert set(tasks["read"]["values"]["heard"]) == {"127.0.0.1"}
     assert tasks["jar"]["result"] == "on local[*]"

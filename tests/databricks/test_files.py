@@ -6,6 +6,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from headrace import bundles
+from headrace.loaders.project import load_project
 from headrace_events.settings import load_settings
 from headrace_model.errors import UsageError
 from headrace_model.graph import Graph
@@ -167,6 +169,26 @@ def test_other_yaml_and_json_is_no_job_and_neither_is_what_lands_in_a_watched_fo
     folder.write("almost.yml", {"jobs": {"almost": {"tasks": [script("t")]}}})
     assert "not loaded: almost.yml" in folder.load().warnings[0]
     assert "It holds no job" in folder.errors("playbook.yml")[0]
+
+
+async def test_a_python_project_is_the_same_with_files_that_are_meant_for_databricks(folder):
+    async def load():
+        return await load_project(folder.path, load_settings(folder.path))
+
+    flows = "from headrace import *\n@workflow\ndef flow(): empty('a')"
+    folder.write("flows.py", f"# Databricks notebook source\n{flows}")
+    folder.write("submit.json", json.dumps({"name": "sent", "tasks": [script("t")]}))
+    folder.write("template.json", '{"tasks": [{"task_key": {{ key }}, "resources": {} }]}')
+    folder.write("events.json", json.dumps([{"task_key": "a" * 1000}] * 5000))
+    folder.write("theirs/databricks.yml", "include: [gone.yml]")
+    folder.job(script("t"), key="theirs/job")
+    project = await load()
+    assert ([each.name for each in project.workflows], project.errors) == (["flow"], [])
+    assert project.bundle == bundles.pack(folder.path, bundles.select_files(folder.path))
+    assert "add a line `[databricks]`" in project.warnings[0]
+
+    folder.write("headrace.toml", "[databricks]")
+    assert "sent" in [each.name for each in (await load()).workflows]
 
 
 def test_settings_as_people_save_them(folder):

@@ -69,6 +69,27 @@ def test_a_bundle_under_another_name_has_its_targets(folder):
     assert "Say which target" in folder.errors()[0]
 
 
+def test_a_variables_name_can_hold_another_and_targets_have_one_name(folder):
+    job = {"description": "${var.size_${bundle.target}}", "tasks": [script("t")]}
+    bundle = {"variables": {"size_a": {"default": "small"}}, "resources": {"jobs": {"job": job}}}
+    folder.write("databricks.yml", bundle | {"targets": {"a": None}})
+    assert folder.workflow().description == "small"
+    job["description"], bundle["variables"] = (
+        f"{'${var.' * 2000}a{'}' * 2000}",
+        {"a": {"default": "a"}},
+    )
+    folder.write("databricks.yml", bundle)
+    assert "nested more than 64 deep" in folder.errors()[0]
+    folder.write("databricks.yml", bundle | {"environments": {"a": {"mode": "development"}}})
+    assert "former name of `targets`" in folder.errors()[0]
+
+
+def test_a_bundle_loads_no_export_that_lies_in_it(bundle):
+    bundle.write("old/job.json", json.dumps({"name": "old", "tasks": [script("t")]}))
+    assert bundle.workflow().name == "job"
+    assert any(each.endswith("include them: old/job.json.") for each in bundle.load().warnings)
+
+
 def test_a_target_must_exist(bundle):
     assert bundle.errors(target="prd") == [
         "databricks.yml:7: There is no target 'prd'. Did you mean 'prod'?"
@@ -113,13 +134,16 @@ def test_the_jobs_api_names_a_workflow_and_its_ids_find_each_other(folder):
     parent = {"name": "[dev] Nightly", "tasks": [typed("t", "run_job_task", job_id=2)]}
     jobs = [
         {"job_id": 1, "settings": parent},
-        {"job_id": 2, "settings": {"name": "Child", "tasks": [script("t")]}},
+        {
+            "job_id": 2,
+            "settings": {"name": "Cafe\N{COMBINING ACUTE ACCENT}", "tasks": [script("t")]},
+        },
     ]
     folder.write("jobs.json", json.dumps({"jobs": jobs}))
     loaded = folder.load()
     assert loaded.errors == []
-    assert [each.name for each in loaded.workflows] == ["_dev_ Nightly", "Child"]
-    assert loaded.workflows[0].root.nodes[0].body.workflow == "Child"
+    assert [each.name for each in loaded.workflows] == ["_dev_ Nightly", "Café"]
+    assert loaded.workflows[0].root.nodes[0].body.workflow == "Café"
 
 
 MISTAKES = [

@@ -53,6 +53,12 @@ def test_each_rule_after_each_mix_of_endings(folder):
     assert found == expected
 
 
+def test_a_task_can_follow_both_outcomes_of_a_condition(folder):
+    both = script("both", "test:true", "test:false", run_if="AT_LEAST_ONE_SUCCESS")
+    folder.job(condition("test", "a", "EQUAL_TO", "b"), both)
+    assert states(folder.run())["both"] == "success"
+
+
 def test_the_last_tasks_decide_the_result(folder):
     folder.job(script("bad", file="bad.py"), script("clean_up", "bad", run_if="ALL_DONE"))
     assert folder.run().state == "success"
@@ -86,7 +92,7 @@ def test_references(folder):
         "{{tasks.set.values.`a b`}}": '{"x":["{{job.id}}",null]}',
         "{{tasks.bad.result_state}} {{tasks.bad.error_code}}": "failed RunExecutionError",
         "{{tasks.bad.execution_count}} [{{tasks.set.error_code}}]": "3 []",
-        "{{ other.thing }} {% raw": "{{ other.thing }} {% raw",
+        "{{ other.thing }} {{}} {% raw": "{{ other.thing }} {{}} {% raw",
     }
     defaults = {"day": "day {{job.trigger.time.day}}", "given": "{{job.run_id}}"}
     folder.job(

@@ -1,11 +1,12 @@
 import secrets
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from headrace import sql, task, wait_for_sql
-from headrace.scripting.queries import run_cell
+from headrace.scripting.queries import SqlCells
 from headrace.sql_scripts.running import run_sql
 from headrace_model import limits
 from tests.kinds.running import error, mistake, outcome, result, run_of
@@ -105,8 +106,9 @@ def test_the_result_is_the_first_rows_of_the_last_query(db, capsys):
 def test_rows_are_never_cut_short_unasked(db, monkeypatch):
     count = "with recursive c(n) as (select 1 union all select n + 1 from c where n < 1500)"
     assert len(db.rows(f"create table t as {count} select n from c; select n from t")) == 1500
-    cell = task(lambda: len(run_cell("select n from t", {}, "db", "a.py:1")), name="cell")
-    assert "more than _sqldf holds" in error(cell, secrets=db.secrets)
+    with closing(SqlCells("db", Path.cwd())) as cells:
+        cell = task(lambda: len(cells.run("select n from t", {}, "a.py:1")), name="cell")
+        assert "more than _sqldf holds" in error(cell, secrets=db.secrets)
 
     def counted(max_rows):
         rows = lambda: sql("select n from t", connection="db", max_rows=max_rows, name="rows")  # noqa: E731

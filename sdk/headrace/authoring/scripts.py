@@ -9,6 +9,7 @@ from typing import Any
 from headrace.authoring.adding import Using, add_task
 from headrace.authoring.builder import current_builder
 from headrace.kinds import SHIPS
+from headrace.scripting.wheels import require_one_version_of_each
 from headrace_model.errors import DefinitionError
 
 StrPath = str | os.PathLike[str]
@@ -34,6 +35,7 @@ def wheel(
     """Call an entry point of an installed package, or of the wheel at `file`, which may be a
     pattern. `params` become arguments of the form `--name=value`."""
     files = [] if file is None else _files("wheel", file)
+    require_one_version_of_each(files)
     config = {"package": package, "entry_point": entry_point, "wheels": files, SHIPS: files}
     inputs = {"args": _listed(args), "params": params or {}}
     return _add("wheel", inputs, config, using, options)

@@ -11,6 +11,7 @@ import msgspec
 
 from headrace.databricks.comparisons import COMPARISONS, compare
 from headrace.databricks.fields import Field
+from headrace.databricks.libraries import Libraries
 from headrace.databricks.places import in_repository
 from headrace.databricks.references import References, without_inner_spaces
 from headrace.databricks.surroundings import Surroundings
@@ -23,10 +24,7 @@ from headrace_model.spec import Body, ChildRun, Task
 COMMIT = "git_source:commit"  # the hidden task that settles which commit a run uses
 UNRUNNABLE = Task("empty")  # keeps the place in the graph of a task that has had an error
 
-_LIBRARIES = {"whl": "wheels", "jar": "jars"}
-_PACKAGES = (
-    "Packages are not installed for single tasks. List these in the `requirements` setting: {}."
-)
+_RUNS_PYTHON = ("notebook_task", "spark_python_task", "python_wheel_task")
 _DBT_PROFILE = "The dbt profile says where models go, so these are unused: {}."
 
 
@@ -70,7 +68,8 @@ class Bodies:
             "run_job_task": self._run_job,
             "pipeline_task": self._pipeline,
         }
-        self._read_libraries()
+        self._libraries = Libraries(self._places, runs_python=type in _RUNS_PYTHON)
+        self._libraries.read(self._task["libraries"], self._dependencies)
         if type in readers:
             return readers[type](self._task[type])
         self._task[type].error(f"This {type} needs a workspace, so it cannot run here.")
@@ -94,7 +93,9 @@ class Bodies:
     def _wheel(self, given: Field) -> Body:
         package, named = given["package_name"].required(), given["named_parameters"]
         self._config |= {"package": package, "entry_point": given["entry_point"].required()}
-        is_provided = "wheels" in self._config or self._around.has_requirements
+        is_provided = self._around.has_requirements or any(
+            key in self._libraries.config for key in ("wheels", "requirements")
+        )
         if package and not is_provided and not _is_installed(package):
             given["package_name"].error(
                 f"The package {package!r} is not there. Name its wheel in `libraries`, "
@@ -108,8 +109,8 @@ class Bodies:
 
     def _jar(self, given: Field) -> Body:
         if given["jar_uri"]:
-            self._add_library("jars", given["jar_uri"])
-        if "jars" not in self._config:
+            self._libraries.add_files("jars", given["jar_uri"])
+        if "jars" not in self._libraries.config:
             given.error("Name the JAR in `libraries`, as in `- jar: target/app.jar`.")
         given.pass_over("jar_uri")
         self._config |= {"main_class": given["main_class_name"].required(), "spark": True}
@@ -195,7 +196,8 @@ class Bodies:
         return ChildRun(child, params) if child else UNRUNNABLE
 
     def _body(self, kind: str, **inputs: Binding) -> Task:
-        return Task(kind, self._config | {"is_of_a_job": True}, self._inputs | inputs)
+        config = self._config | self._libraries.config | {"is_of_a_job": True}
+        return Task(kind, config, self._inputs | inputs)
 
     def _uses_git(self, source: Field) -> bool:
         usual = "WORKSPACE" if self._repository is None else "GIT"
@@ -212,27 +214,6 @@ class Bodies:
         with path.reporting():
             if written := path.required():
                 self._config["path"] = in_repository(written) if in_git else find_local(path)
-
-    def _read_libraries(self) -> None:
-        for library in self._task["libraries"].items():
-            for key in _LIBRARIES:
-                if library[key]:
-                    self._add_library(_LIBRARIES[key], library[key])
-            library["pypi"].pass_over("repo")
-            for package in filter(None, (library["pypi"]["package"], library["requirements"])):
-                package.note(_PACKAGES, package.text())
-        for dependency in self._dependencies:
-            text = dependency.text().strip()
-            kind = _LIBRARIES.get(text.rpartition(".")[2])
-            if kind and "://" not in text:
-                self._add_library(kind, dependency)
-            elif text:
-                dependency.note(_PACKAGES, text)
-
-    def _add_library(self, kind: str, library: Field) -> None:
-        known = self._config.setdefault(kind, [])
-        with library.reporting():
-            known += self._places.matches(library)
 
     def _text(self, given: Field) -> Binding:
         with given.reporting():

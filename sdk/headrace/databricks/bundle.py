@@ -36,6 +36,10 @@ def assemble(root: Path, documents: list[Value], target: str | None, findings: F
             if first := tree.at("resources", "jobs").entries.get(key):
                 findings.error(f"The job {key!r} is also defined at {first.where}.", job.where)
         tree = merged(tree, document)
+    if (older := tree.at("environments")).entries:
+        raise DefinitionError(
+            "`environments` is the former name of `targets`. Rename it.", older.where
+        )
     overrides: dict[str, Value] = {}
     if target := _choose_target(tree.at("targets"), target):
         tree = merged(tree, _with_variables_spelt_out(tree.at("targets", target)))

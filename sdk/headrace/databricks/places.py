@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from headrace import bundles
 from headrace.databricks.fields import Field
+from headrace.environments.requirements import files_behind
 from headrace.loaders.jobs import Cargo
 from headrace.scripting import FILES
 from headrace.scripting.cells import SUFFIXES, find_notebook, notebooks_run_by
@@ -54,6 +55,14 @@ class Places:
         if not (names := sorted(glob.glob(local.name, root_dir=local.parent))):
             raise UsageError(f"{self._absent('library', given.text(), local)} Build it first.")
         return [self._ship(local.parent / name, given, is_code=False) for name in names]
+
+    def requirements_file(self, written: str, named_by: Field) -> Path:
+        """It is not shipped, as its lines travel in the task."""
+        local = self._local(written, named_by.file)
+        if not os.path.isfile(local):
+            raise self._absent("file", written, local)
+        self._cargo.sought.update(map(self._relative, files_behind(self.root, str(local))))
+        return self._relative(local)
 
     def notebook(self, given: Field) -> tuple[str, dict[str, dict[str, str]]]:
         """Its name in the bundle, and for each notebook that it reaches, what `%run` finds."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from headrace import bundles
 from headrace.databricks.bundle import assemble, included_files, overrides_file
@@ -26,7 +27,7 @@ from headrace_model.validation import validate
 
 _RENAMED = "A workflow's name has only letters, digits, '_', '.', '-' and spaces, hence: {}."
 _NO_JOB = "These have tasks, but not under `resources: jobs:`, so they are not loaded: {}."
-_NOT_INCLUDED = "These hold jobs, but their bundle does not include them: {}."
+_NOT_INCLUDED = "These hold tasks, but their bundle does not include them: {}."
 
 
 class _Source(NamedTuple):
@@ -91,17 +92,18 @@ class Loader:
                 self._loaded.cargo.sought.add(file)
 
     def _source(self, file: Path, is_main: bool, is_in_bundle: bool) -> _Source | None:
+        if is_in_bundle and not is_main and not self._named:
+            self._findings.note(_NOT_INCLUDED, str(file), str(file))
+            return None
         document = self._read(str(file), is_of_bundle=is_main)
         if is_main or _holds_resources(document):
-            if is_main or not is_in_bundle:
-                return self._bundle(document, is_main)
-            self._findings.note(_NOT_INCLUDED, str(file), str(file))
-        elif jobs := _api_jobs(document):
+            return self._bundle(document, is_main)
+        if jobs := _api_jobs(document):
             return self._api_source(document, jobs)
-        elif self._named:
+        if self._named:
             problem = "It holds no job: neither `resources: jobs:`, nor a list of `tasks`."
             raise DefinitionError(problem, document.where)
-        elif _holds_a_task(document):
+        if _holds_a_task(document):
             self._findings.note(_NO_JOB, str(file), str(file))
         self._loaded.cargo.documents.discard(file)
         return None
@@ -157,7 +159,7 @@ class Loader:
         return source
 
     def _name(self, written: str, job: Field) -> str:
-        plain = " ".join(written.split())
+        plain = " ".join(normalize("NFC", written).split())
         name = re.sub(r"[^\w.\- ]+", "_", plain)[:NAME_LENGTH].lstrip(".- ").rstrip() or "_"
         if name != written:
             job.note(_RENAMED, repr(name))

@@ -81,7 +81,8 @@ class References:
 
     def compile(self, text: str) -> Literal | Text:
         pieces = _REFERENCE.split(text)
-        parts = [self._reference(each) if n % 2 else each for n, each in enumerate(pieces) if each]
+        filled = (self._reference(each) if n % 2 else each for n, each in enumerate(pieces))
+        parts = [part for part in filled if part != ""]
         if all(isinstance(part, str) for part in parts):
             return Literal("".join(map(str, parts)))
         return Text(tuple(parts))

@@ -15,6 +15,7 @@ from headrace_model.errors import UsageError, suggest
 from headrace_model.limits import describe_size
 
 _SUBSTITUTION = re.compile(r"\$\{((?:var|variables|bundle|workspace|resources)\.[\w.\-\[\]]+)\}")
+_OPEN_ENDED = re.compile(r"\$\{(var|resources)\.[\w.\-]*$")
 _STEP = re.compile(r"[^.\[\]]+")
 
 
@@ -33,7 +34,7 @@ class Variables:
         self._resolving: list[str] = []
         self._characters = 0
 
-    def substitute(self, value: Value) -> Value:
+    def substitute(self, value: Value, depth: int = 0) -> Value:
         """Only the value itself: the parts of a list or mapping get their turn when read."""
         if not isinstance(value.data, str) or "${" not in value.data:
             return value
@@ -50,7 +51,12 @@ class Variables:
             if self._characters > MOST_TEXT:
                 limit = describe_size(MOST_TEXT)
                 raise TooLarge(f"${{{name}}} expands past the limit of {limit}.", value.where)
-        return value._replace(data="".join(pieces))
+        joined = value._replace(data="".join(pieces))
+        # As in ${var.size_${bundle.target}}.
+        is_nested = any(_OPEN_ENDED.search(piece) for piece in pieces[:-1:2])
+        if depth > DEEPEST:
+            raise UsageError(f"Its substitutions are nested more than {DEEPEST} deep.")
+        return self.substitute(joined, depth + 1) if is_nested else joined
 
     def _resolve(self, name: str) -> Value:
         if name in self._resolving or len(self._resolving) > DEEPEST:

@@ -41,7 +41,7 @@ def _sql(call: Call) -> Completion:
         raise BadValue(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise BadValue(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    return Completion(run_on_warehouse(connection, script, call.input("params"), path))
+    return Completion(run_on_warehouse(connection, script, call.input("params"), path).first)
 
 
 def _dbt(call: Call) -> Completion:

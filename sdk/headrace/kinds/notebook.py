@@ -6,25 +6,22 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from importlib import invalidate_caches
 from pathlib import Path
 from string import Template
 from types import ModuleType
 
-from uv import find_uv_bin
-
 from headrace.kinds.call import Call, Completion
 from headrace.kinds.process import CommandFailed, run_command
-from headrace.scripting import cells, queries
+from headrace.scripting import cells
 from headrace.scripting.cells import Cell
+from headrace.scripting.copies import place_of_copy
 from headrace.scripting.interpreters import Interpreter
+from headrace.scripting.queries import SqlCells
 from headrace.scripting.repositories import code_root
-from headrace.scripting.stage import Stage, add_to_path, replaced, staged, text_of
+from headrace.scripting.stage import Stage, replaced, staged
 from headrace.scripting.transcript import Transcript
 from headrace_model.errors import BadValue
 
-# Hidden, so that a runner started in the project neither ships nor redeploys for its copies.
-_KEPT_IN = ".notebooks"
 _PIP_LINE = re.compile(r"^\s*%(pip|restart_python)\b((?:.*\\\n)*.*)", re.MULTILINE)
 
 
@@ -34,10 +31,10 @@ def execute(call: Call) -> Completion:
         raise BadValue(f"There is no notebook {path}.")
     notebook = cells.read_notebook(file, root)
     with _noting_secrets(call) as secrets:
-        transcript = Transcript(notebook, _place_of_copy(call), secrets)
+        transcript = Transcript(notebook, place_of_copy(call), secrets)
         print(f"The executed notebook is kept at {transcript.file}")
         try:
-            with staged(call, [str(file)], [root, file.parent]) as stage:
+            with staged(call, [str(file)], root, file) as stage:
                 _Session(call, root, stage, transcript).run_all(file, notebook.cells)
         finally:
             transcript.save()
@@ -57,28 +54,27 @@ def _noting_secrets(call: Call) -> Iterator[set[str]]:
         yield secrets
 
 
-def _place_of_copy(call: Call) -> Path:
-    context = call.context
-    usual = Path(
-        _KEPT_IN, context.workflow, context.run_id, f"{context.task}-{context.attempt}.ipynb"
-    )
-    return Path(text_of(call.input("output", usual), call)).absolute()
-
-
 class _Session:
     def __init__(self, call: Call, root: Path, stage: Stage, transcript: Transcript) -> None:
         self._call = call
         self._root = root
+        self._is_of_a_job = call.task.config.get("is_of_a_job")
+        self._packages = stage.packages
         self._widgets = stage.dbutils.widgets
         self._transcript = transcript
         self._main = ModuleType("__main__")
         vars(self._main).update(stage.names)
         self._python = Interpreter(vars(self._main), transcript, self._pip)
+        self._sql = SqlCells(call.task.config.get("connection"), stage.runner_folder)
         self._running: list[Path] = []
 
     def run_all(self, file: Path, all_cells: list[Cell]) -> None:
         self._running.append(file)
-        with replaced(sys.modules, {"__main__": self._main}), closing(self._python):
+        with (
+            replaced(sys.modules, {"__main__": self._main}),
+            closing(self._python),
+            closing(self._sql),
+        ):
             for index, cell in enumerate(all_cells):
                 if cell.language != "text":
                     with self._transcript.recording(index):
@@ -89,7 +85,7 @@ class _Session:
     def _takes_variables(self, cell: Cell) -> bool:
         """As with papermill, parameters replace what the cell tagged `parameters` has set."""
         tags = cell.stored.get("metadata", {}).get("tags", ())
-        return "parameters" in tags and not self._call.task.config.get("is_of_a_job")
+        return "parameters" in tags and not self._is_of_a_job
 
     def _run(self, cell: Cell) -> None:
         file = self._running[-1]
@@ -103,8 +99,7 @@ class _Session:
                 rest = _PIP_LINE.sub(lambda line: "\n" * line[0].count("\n"), cell.code)
                 self._python.run(cell._replace(language="python", code=rest), file)
             case "sql":
-                connection = self._call.task.config.get("connection")
-                result = queries.run_cell(cell.code, self._widgets.getAll(), connection, cell.where)
+                result = self._sql.run(cell.code, self._widgets.getAll(), cell.where)
                 vars(self._main)["_sqldf"] = result
             case "sh":
                 self._shell(cell)
@@ -136,22 +131,9 @@ class _Session:
         self._running.pop()
 
     def _pip(self, line: str) -> None:
-        """Into a folder of this attempt, so that no other task's packages change."""
         texts = {k: v for k, v in vars(self._main).items() if isinstance(v, str)}
         words = [Template(word).safe_substitute(texts) for word in shlex.split(line, comments=True)]
         if "install" not in words[:2]:
             raise BadValue(f"%pip {line.strip()} cannot run here: only %pip install can.")
         words.remove("install")
-        target = self._call.context.work_dir.parent / "packages"
-        command = [
-            find_uv_bin(),
-            "pip",
-            "install",
-            "--python",
-            sys.executable,
-            "--target",
-            str(target),
-        ]
-        run_command([*command, *words], self._call.context, cwd=self._running[-1].parent)
-        add_to_path(target)
-        invalidate_caches()
+        self._packages.install(words, None if self._is_of_a_job else self._running[-1].parent)

@@ -12,6 +12,6 @@ def execute(call: Call) -> Completion:
     root = code_root(call)
     if not (file := root / call.task.config["path"]).is_file():
         raise BadValue(f"There is no script {call.task.config['path']}.")
-    with staged(call, [str(file), *arguments_of(call)], [root, file.parent]) as stage:
+    with staged(call, [str(file), *arguments_of(call)], root, file) as stage:
         runpy.run_path(str(file), stage.names, run_name="__main__")
     return Completion(stage.result)

@@ -12,7 +12,7 @@ from headrace_model.errors import BadValue, suggest
 def execute(call: Call) -> Completion:
     package, name = call.task.config["package"], call.task.config["entry_point"]
     named = [f"--{key}={text_of(value, call)}" for key, value in call.input("params", {}).items()]
-    with staged(call, [name, *arguments_of(call), *named], [call.context.code_dir]) as stage:
+    with staged(call, [name, *arguments_of(call), *named], call.context.code_dir) as stage:
         function, is_command = _entry_point(package, name)
         status = function()
         # A command's result is its exit status, but Databricks takes no notice of it.

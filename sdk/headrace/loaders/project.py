@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ from headrace_model.spec import Workflow
 from headrace_model.triggers import Files
 
 LOAD_SECONDS = 120
+_DEFINES = re.compile(rb"^@(\w+\.)?workflow\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def _python_files(
             file
             for file in bundles.select_files(path, settings.include, watched)
             if file.suffix == ".py" and file not in cargo.code
-            if not is_source_notebook(path / file)
+            if not is_source_notebook(path / file) or _DEFINES.search((path / file).read_bytes())
         ]
     except (DefinitionError, OSError):
         return []  # packing the bundle meets it too, and reports it

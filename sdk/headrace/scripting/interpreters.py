@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import sys
 from base64 import b64encode
 from collections.abc import Callable
@@ -15,6 +16,8 @@ from headrace.scripting import spark, stage
 from headrace.scripting.cells import Cell
 from headrace.scripting.transcript import Transcript
 from headrace_model.errors import BadValue, HeadraceError
+
+_SHELL_PIP = re.compile(r"^([ \t]*)! *pip3?(?= install\b)", re.MULTILINE)
 
 
 class CellFailed(HeadraceError):
@@ -49,7 +52,7 @@ class Interpreter:
 
     def _run_in_ipython(self, cell: Cell) -> None:
         self._shell = self._shell or self._new_shell()
-        outcome = self._shell.run_cell(cell.code, store_history=True)
+        outcome = self._shell.run_cell(_SHELL_PIP.sub(r"\1%pip", cell.code), store_history=True)
         if (error := outcome.error_before_exec or outcome.error_in_exec) is None:
             return
         if isinstance(error, Skip | Fail | Retry | BadValue) or not isinstance(error, Exception):
@@ -80,7 +83,7 @@ class Interpreter:
         shell.display_formatter.active_types = shell.display_formatter.format_types
         shell.display_pub.publish = shell.displayhook.write_format_data = self._show
         shell.displayhook.write_output_prompt = lambda: None
-        # Its own would install into the runner's environment.
+        # Its own, like `!pip install`, would install into the runner's environment.
         shell.register_magic_function(self._pip, "line", "pip")
         self._names["display"] = display
         return shell

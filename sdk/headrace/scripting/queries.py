@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import chdir
+from pathlib import Path
 from typing import Any, NoReturn
 
 from headrace.scripting import spark
-from headrace.sql_scripts.running import Rows, run_sql
+from headrace.sql_scripts.running import Rows, lasting_session, run_sql
+from headrace.sql_scripts.sessions import Session
 from headrace.sql_scripts.statements import split
 from headrace.sql_scripts.tokens import read_tokens
 from headrace.templating.rendering import value_of
@@ -26,12 +29,12 @@ class _TooManyRows:
 
 
 def run_on_warehouse(
-    connection: str, script: str, parameters: Mapping[str, str], origin: str
-) -> list[dict[str, Any]]:
-    return _run(connection, script, parameters, origin).first
-
-
-def _run(connection: str, script: str, parameters: Mapping[str, str], origin: str) -> Rows:
+    connection: str,
+    script: str,
+    parameters: Mapping[str, str],
+    origin: str,
+    lasting: Session | None = None,
+) -> Rows:
     """As on a warehouse, each statement is committed as it ends."""
     pieces = _OLDER_PARAMETER.split(script)
     for name in pieces[1::2]:
@@ -39,17 +42,42 @@ def _run(connection: str, script: str, parameters: Mapping[str, str], origin: st
             raise BadValue(f"{origin} needs the parameter {name!r}. {suggest(name, parameters)}")
     bound = [value_of(parameters[each]) if n % 2 else each for n, each in enumerate(pieces)]
     return run_sql(
-        connection, bound, parameters, transaction=False, max_rows=_ROWS_KEPT, origin=origin
+        connection,
+        bound,
+        parameters,
+        transaction=False,
+        max_rows=_ROWS_KEPT,
+        origin=origin,
+        lasting=lasting,
     )
 
 
-def run_cell(script: str, widgets: Mapping[str, str], connection: str | None, where: str) -> Any:
-    """Show and give the last statement's rows: a list of them, or Spark's DataFrame."""
-    if connection:
-        rows, total = _run(connection, script, widgets, f"the cell at {where}")
+class SqlCells:
+    """Those of one notebook. They share a session, so what one sets holds for the next."""
+
+    def __init__(self, connection: str | None, runner_folder: Path) -> None:
+        self._connection = connection
+        self._runner_folder = runner_folder
+        self._session: Session | None = None
+
+    def run(self, script: str, widgets: Mapping[str, str], where: str) -> Any:
+        """Show and give the last statement's rows: a list of them, or Spark's DataFrame."""
+        if not self._connection:
+            return _run_in_spark(script, widgets)
+        with chdir(self._runner_folder):  # where SQL tasks find a database in a file
+            self._session = self._session or lasting_session(self._connection)
+            origin = f"the cell at {where}"
+            rows, total = run_on_warehouse(self._connection, script, widgets, origin, self._session)
         for row in rows[:_ROWS_SHOWN]:
             print(row)
         return rows if len(rows) == total else _TooManyRows()
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+
+
+def _run_in_spark(script: str, widgets: Mapping[str, str]) -> Any:
     frame = None
     for statement in split(read_tokens([script], "databricks")):
         text = "".join(token.text for token in statement.tokens)

@@ -1,5 +1,6 @@
 """`spark`, which starts only when it is first used."""
 
+import json
 import os
 import shlex
 import sys
@@ -21,8 +22,14 @@ _ON_THIS_MACHINE = (
 
 
 def usual_options() -> tuple[str, ...]:
-    """For spark-submit."""
-    return () if any(name in os.environ for name in _CONFIGURED_BY) else _ON_THIS_MACHINE
+    """For spark-submit. As on Databricks, Spark's paths do not start from the code's folder."""
+    if any(name in os.environ for name in _CONFIGURED_BY):
+        return ()
+    return (
+        *_ON_THIS_MACHINE,
+        "--driver-java-options",
+        json.dumps(f"-Duser.dir={os.getcwd()}", ensure_ascii=False),
+    )
 
 
 def configure(jars: list[str]) -> None:

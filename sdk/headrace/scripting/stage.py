@@ -7,9 +7,8 @@ import io
 import os
 import sys
 import threading
-import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.machinery import ModuleSpec
@@ -21,12 +20,18 @@ from headrace.kinds.call import Call
 from headrace.kinds.process import CommandFailed
 from headrace.scripting import FILES, spark
 from headrace.scripting.dbutils import DBUtils, NotebookExit
+from headrace.scripting.packages import Packages
+from headrace.scripting.workspace import working_folder
 from headrace.templating.rendering import as_text
+
+_RUNTIME, _OF_PYSPARK = "databricks.sdk.runtime", "pyspark.dbutils"
 
 
 @dataclass
 class Stage:
     dbutils: DBUtils
+    packages: Packages
+    runner_folder: Path
     names: dict[str, Any]  # built in, and also global, as code looks for them in `globals()`
     result: str | None = None  # given to dbutils.notebook.exit
 
@@ -39,7 +44,7 @@ def arguments_of(call: Call) -> list[str]:
     return [text_of(each, call) for each in call.input("args", [])]
 
 
-def add_to_path(folder: Path) -> None:
+def _add_to_path(folder: Path) -> None:
     """Also for the processes that the code starts, such as Spark's."""
     sys.path.insert(0, str(folder))
     paths = (str(folder), os.environ.get("PYTHONPATH"))
@@ -54,9 +59,14 @@ def display(value: Any = None, *_: Any, **__: Any) -> None:
 
 
 @contextmanager
-def staged(call: Call, argv: Sequence[str], folders: Sequence[Path]) -> Iterator[Stage]:
-    """The last of `folders` comes first on the path. Code that exits well ends the block."""
+def staged(
+    call: Call, argv: Sequence[str], root: Path, file: Path | None = None
+) -> Iterator[Stage]:
+    """`file` is the script or notebook, below `root`. Code that exits well ends the block."""
     context, config = call.context, call.task.config
+    packages = Packages(context, (_RUNTIME, _OF_PYSPARK))
+    folders = (root, file.parent) if file else (root,)
+    works_in = working_folder(call, root, file) if file else Path.cwd()
     given = context.params | call.input("params", {})
     dbutils = DBUtils(context, {name: text_of(value, call) for name, value in given.items()})
     names = {
@@ -66,16 +76,21 @@ def staged(call: Call, argv: Sequence[str], folders: Sequence[Path]) -> Iterator
         "display": display,
         "displayHTML": display,
     }
-    stage = Stage(dbutils, names)
+    stage = Stage(dbutils, packages, Path.cwd(), names)
     with ExitStack() as stack:
+        stack.callback(packages.restore)
         stack.callback(_forget_modules, set(sys.modules), (*folders, context.work_dir.parent))
         stack.enter_context(replaced(vars(sys), {"argv": list(argv), "path": list(sys.path)}))
         stack.enter_context(replaced(vars(builtins), names))
-        for folder in (*folders, *_unpacked(config.get("wheels", ()), call)):
-            add_to_path(folder)
-        stack.enter_context(replaced(sys.modules, _modules_with(names)))
+        for folder in (*folders, *packages.folders):
+            _add_to_path(folder)
         os.environ.update(config.get("env", {}))
+        packages.provide(
+            config.get("wheels", ()), config.get("requirements", ""), config.get("constraints", "")
+        )
+        stack.enter_context(replaced(sys.modules, _modules_with(names, packages)))
         spark.configure([str(context.code_dir / jar) for jar in config.get("jars", ())])
+        stack.enter_context(chdir(works_in))
         stack.enter_context(_ending_as_python_does())
         try:
             yield stage
@@ -87,24 +102,17 @@ def staged(call: Call, argv: Sequence[str], folders: Sequence[Path]) -> Iterator
                 raise CommandFailed(f"It exited {how} {ending.code}") from None
 
 
-def _unpacked(wheels: Sequence[str], call: Call) -> list[Path]:
-    folder = call.context.work_dir.parent / "wheels"
-    for wheel in wheels:
-        with zipfile.ZipFile(call.context.code_dir / wheel) as archive:
-            archive.extractall(folder)
-    return [folder] if wheels else []
-
-
-def _modules_with(names: dict[str, Any]) -> dict[str, Any]:
+def _modules_with(names: dict[str, Any], packages: Packages) -> dict[str, Any]:
     """Where code that has no notebook around it imports these from."""
     contents = {
-        "databricks.sdk.runtime": names,
-        "pyspark.dbutils": {"DBUtils": lambda *_, **__: names["dbutils"]},
+        _RUNTIME: names,
+        _OF_PYSPARK: {"DBUtils": lambda *_, **__: names["dbutils"]},
     }
     try:
         has_sdk = find_spec("databricks.sdk")
     except ImportError:
-        has_sdk, contents["databricks"] = None, {}
+        for_later_installs = [str(folder / "databricks") for folder in packages.folders]
+        has_sdk, contents["databricks"] = None, {"__path__": for_later_installs}
     if not has_sdk:
         contents["databricks.sdk"] = {}
     modules = {name: module_from_spec(ModuleSpec(name, None, is_package=True)) for name in contents}

@@ -4,7 +4,7 @@ import math
 import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -49,22 +49,23 @@ def run_sql(
     max_rows: int | None = None,
     only_to_look: bool = False,
     origin: str = "the SQL",
+    lasting: Session | None = None,
 ) -> Rows:
     """In a running task: the rows of the last statement that gives any.
 
     `connection` names the secret that holds the URL. With `parameters`, `:name` stands for one of
     them. A `whole` script is sent as one statement. `only_to_look` commits nothing. The rows
-    are as many as `max_rows` allows and a result can hold.
+    are as many as `max_rows` allows and a result can hold. A `lasting` session stays open.
     """
-    session = open_session(context().secret(connection).strip(), only_to_look=only_to_look)
+    session = lasting or _session_of(connection, only_to_look=only_to_look)
     pieces: Pieces = [script] if isinstance(script, str) else script
     statements = split(read_tokens(pieces, session.driver.dialect, parameters), whole=whole)
     transaction = not has_own_transactions(statements) and transaction
     bound = [bind(statement, session.driver) for statement in statements]
-    with _reported(f"Cannot connect to {connection!r}"):
-        session.connect()
+    if not lasting:
+        _connect(session, connection)
     rows, has_begun = Rows([], 0), False
-    with closing(session), session.stoppable():
+    with nullcontext() if lasting else closing(session), session.stoppable():
         if not transaction:
             session.commit_each_statement()
         for each in bound:
@@ -79,6 +80,21 @@ def run_sql(
             with _reported("The commit failed"):
                 session.commit()
     return rows
+
+
+def lasting_session(connection: str) -> Session:
+    """For several scripts that share settings and temporary tables. The caller closes it."""
+    _connect(session := _session_of(connection, only_to_look=False), connection)
+    return session
+
+
+def _session_of(connection: str, *, only_to_look: bool) -> Session:
+    return open_session(context().secret(connection).strip(), only_to_look=only_to_look)
+
+
+def _connect(session: Session, connection: str) -> None:
+    with _reported(f"Cannot connect to {connection!r}"):
+        session.connect()
 
 
 def _execute(session: Session, bound: Bound, max_rows: int | None) -> Rows | None:

@@ -1,0 +1,68 @@
+"""Where a job's scripts and notebooks work: a lasting copy of its files, as a workspace holds.
+
+The shipped files would not do. All tasks share them, and the runner deletes them when it likes.
+"""
+
+import fcntl
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from headrace.kinds.call import Call
+from headrace.scripting import CHECKSUMS
+from headrace_model.errors import UsageError
+
+# Hidden, so that a runner started in the project neither ships it nor redeploys for it.
+_KEPT_IN = ".workspace"
+
+
+def working_folder(call: Call, root: Path, file: Path) -> Path:
+    """For the script or notebook `file`, which is below `root`."""
+    if not call.task.config.get("is_of_a_job"):
+        return Path.cwd()
+    if root != call.context.code_dir or not (root / CHECKSUMS).exists():
+        return file.parent  # in the attempt's own checkout, or a test's project
+    workspace = Path(_KEPT_IN, call.context.workflow).absolute()
+    try:
+        bring_up_to_date(workspace, root)
+    except OSError as error:
+        raise UsageError(
+            f"The job's files cannot be copied to {workspace}: {error}. "
+            "Start the runner in a folder that it may write to."
+        ) from None
+    folder = workspace / file.parent.relative_to(root)
+    print(f"It works in {folder}, which has data files only if the `include` setting names them.")
+    return folder
+
+
+def bring_up_to_date(workspace: Path, shipped: Path) -> None:
+    """As a deploy to a workspace does, it leaves alone what tasks have written."""
+    workspace.mkdir(parents=True, exist_ok=True)
+    with (workspace / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        before, now = _checksums(workspace), _checksums(shipped)
+        if before != now:  # if this is cut short, the record must vouch for neither version
+            (workspace / CHECKSUMS).unlink(missing_ok=True)
+        for name in before.keys() - now.keys():
+            (workspace / name).unlink(missing_ok=True)
+        for name, checksum in now.items():
+            if before.get(name) != checksum or not (workspace / name).exists():
+                _copy(shipped, workspace, name)
+        _copy(shipped, workspace, CHECKSUMS)
+
+
+def _checksums(folder: Path) -> dict[str, int]:
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        return msgspec.json.decode((folder / CHECKSUMS).read_bytes(), type=dict[str, int])
+    return {}
+
+
+def _copy(shipped: Path, workspace: Path, name: str) -> None:
+    """In one step, as another task may be reading it."""
+    unfinished = workspace / ".unfinished"
+    shutil.copyfile(shipped / name, unfinished)
+    unfinished.chmod((shipped / name).stat().st_mode | 0o200)
+    (workspace / name).parent.mkdir(parents=True, exist_ok=True)
+    unfinished.replace(workspace / name)

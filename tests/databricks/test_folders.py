@@ -1,0 +1,61 @@
+"""Where a job's code works, and what it leaves on the runner."""
+
+import os
+import time
+from pathlib import Path
+
+from headrace import bundles
+from headrace.scripting.workspace import bring_up_to_date
+from tests.databricks.tasks import typed
+from tests.databricks.test_kinds import source
+
+
+def test_a_notebook_works_in_its_folder_and_its_sql_in_one_session_on_the_runners_database(folder):
+    folder.write("headrace.toml", '[databricks.warehouses]\nw = "db"')
+    folder.write("conf/size.txt", "large")
+    folder.write("make.sql", "create table t as select 'lasting' as kind")
+    folder.write(
+        "src/n.py",
+        source(
+            "# MAGIC %sql create temp table u as select kind from t",
+            "# MAGIC %sql select kind from u",
+            "dbutils.notebook.exit(_sqldf[0]['kind'] + ' ' + open('../conf/size.txt').read())",
+        ),
+    )
+    folder.job(
+        typed("make", "sql_task", warehouse_id="w", file={"path": "make.sql"}),
+        typed("t", "notebook_task", "make", notebook_path="src/n", warehouse_id="w"),
+    )
+    task = folder.run(secrets={"db": "sqlite:///shop.db"}).tasks["t"]
+    assert (task.error, task.result) == (None, "lasting large")
+
+
+def test_a_workspace_follows_each_deploy_and_keeps_what_tasks_wrote(tmp_path):
+    workspace = tmp_path / "workspace"
+
+    def deploy(version, **files):
+        (project := tmp_path / version).mkdir()
+        for name, text in files.items():
+            (project / name).write_text(text)
+        bundles.unpack(bundles.pack(project, list(map(Path, files))), project / "shipped")
+        bring_up_to_date(workspace, project / "shipped")
+        return project / "shipped"
+
+    shipped = deploy("1", code="old", gone="old", seed="0", deleted="back")
+    (workspace / "seed").write_text("1")
+    (workspace / "output").write_text("kept")
+    (workspace / "deleted").unlink()
+    assert (shipped / "seed").read_text() == "0"
+    deploy("2", code="new", seed="0", deleted="back")
+    found = {file.name: file.read_text() for file in workspace.glob("[!.]*")}
+    assert found == {"code": "new", "seed": "1", "output": "kept", "deleted": "back"}
+
+
+def test_executed_notebooks_go_after_sixty_days(folder):
+    for days in (59, 61):
+        (run := Path(".notebooks/removed", str(days))).mkdir(parents=True)
+        (run / "t-1.ipynb").touch()
+        os.utime(run, (then := time.time() - days * 86400, then))
+    folder.job(typed("t", "notebook_task", notebook_path="ok.py"))
+    run = folder.run()
+    assert {each.parent.name for each in Path(".notebooks").glob("*/*/*.ipynb")} == {"59", run.id}
