@@ -4,8 +4,8 @@ import inspect
 import os
 import signal
 import sys
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from headrace.client.asynchronous import AsyncClient
     from headrace_events.settings import Settings
 
-RUN_FAILED, BAD_USAGE, UNREACHABLE = 1, 2, 3
+RUN_FAILED, BAD_USAGE, UNREACHABLE, INTERRUPTED = 1, 2, 3, 130
 
 app = typer.Typer(
     cls=Overview,
@@ -117,8 +117,7 @@ def command(
                 arguments["flags"] = Flags(*(arguments.pop(each, None) for each in Flags._fields))
             _warn_of_mistyped_variables()
             try:
-                with _interruptible():
-                    uvloop.run(function(**arguments))
+                uvloop.run(_until_interrupted(function, arguments))
                 sys.stdout.flush()
             except BrokenPipeError:  # as in `headrace logs RUN | head`
                 discard_output()
@@ -134,14 +133,26 @@ def command(
     return register
 
 
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """Within this, Ctrl-C unwinds the command. Around it, it ends the process: see `main`."""
+async def _until_interrupted(function: Command, arguments: dict[str, Any]) -> None:
+    """Ctrl-C unwinds the command. Before, after and the second time, it ends the process."""
+    import asyncio
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        work.get_loop().call_soon_threadsafe(work.cancel)
+
+    work = asyncio.create_task(function(**arguments))
     around = signal.getsignal(signal.SIGINT)
-    if around is signal.SIG_DFL:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if around is signal.SIG_DFL:  # as `main` leaves it, unless we were told to ignore it
+        signal.signal(signal.SIGINT, interrupt)
     try:
-        yield
+        await work
+    except asyncio.CancelledError:
+        if not work.cancelling():
+            raise
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(INTERRUPTED)  # a thread that was cut short would complain of the closed loop
     finally:
         signal.signal(signal.SIGINT, around)
 

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from headrace_cli import display
 from headrace_cli.framework import app
 from headrace_cli.overview import SECTIONS
-from tests.support.site import HEADRACE
+from tests.support.site import HEADRACE, is_gone
 
 CHECKOUT = Path(__file__).parents[2]
 for module in (CHECKOUT / "services/headrace_cli/commands").glob("[a-z]*.py"):
@@ -135,3 +135,21 @@ def test_tasks_run_and_time_out_without_the_calls_that_only_linux_has(site):
     )
     assert document["tasks"]["platform"]["result"] == "darwin"
     assert document["tasks"]["stuck"]["state"] == "timed_out"
+
+
+def test_ctrl_c_while_a_project_loads_prints_nothing_and_leaves_nothing(site):
+    loading = site.gate("loading")
+    site.define("mark(os.getpid()); gate('loading')")
+    with subprocess.Popen(
+        [*HEADRACE, "validate", site.project],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        loading.wait_for_task()
+        assert os.getpgid(int(site.marks()[0])) != process.pid
+        os.killpg(process.pid, signal.SIGINT)
+        assert (process.stderr.read(), process.wait()) == ("", 130)
+    assert is_gone(site.marks()[0])
+    loading.open()

@@ -164,6 +164,7 @@ async def _load_in_subprocess(
             question,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=2,
+            start_new_session=True,  # Ctrl-C is for us, who then end it, with no traceback
             env=environment.variables(),
         )
         try:

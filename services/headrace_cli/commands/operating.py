@@ -159,7 +159,8 @@ async def replay(
 async def variables(
     flags: Flags,
     verb: Annotated[
-        Literal["list", "get", "set", "delete"], typer.Argument(metavar="VERB", help="What to do.")
+        Literal["list", "get", "set", "delete"],
+        typer.Argument(metavar="VERB", help="list, get, set or delete."),
     ] = "list",
     name: Annotated[str | None, typer.Argument(help="Case is ignored.")] = None,
     value: Annotated[str | None, typer.Argument(help="Text, unless --json.")] = None,

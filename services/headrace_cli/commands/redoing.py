@@ -99,7 +99,7 @@ async def mark(
     run: RunArgument,
     task: TaskArgument,
     state: Annotated[
-        Literal["success", "skipped"], typer.Argument(metavar="STATE", help="How it ends.")
+        Literal["success", "skipped"], typer.Argument(metavar="STATE", help="success or skipped.")
     ],
     wait: Wait = False,
     as_json: AsJson = False,

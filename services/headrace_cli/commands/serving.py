@@ -146,7 +146,9 @@ async def serve(
     flags: Flags,
     service: Annotated[
         Literal["trigger", "planner", "dispatcher", "runner", "notifier", "console"],
-        typer.Argument(metavar="SERVICE", help="Which one."),
+        typer.Argument(
+            metavar="SERVICE", help="trigger, planner, dispatcher, runner, notifier or console."
+        ),
     ],
     slots: Slots = None,
     queue: Queues = None,

@@ -14,7 +14,8 @@ from headrace_model.errors import UsageError
 async def token(
     flags: Flags,
     verb: Annotated[
-        Literal["list", "create", "revoke"], typer.Argument(metavar="VERB", help="What to do.")
+        Literal["list", "create", "revoke"],
+        typer.Argument(metavar="VERB", help="list, create or revoke."),
     ] = "list",
     name: Annotated[str | None, typer.Argument(help="As the audit trail will show it.")] = None,
     role: Annotated[
