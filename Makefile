@@ -41,6 +41,7 @@ check: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	MYPYPATH=examples/vendor $(BIN)/mypy examples/vendor examples/knowledge
 	$(BIN)/lint-imports
 
 format: setup
