@@ -160,6 +160,8 @@ def _task_rows(name: str, task: TaskDocument) -> list[Sequence[str | Text]]:
     is_success = task.state is TaskState.SUCCESS
     result = brief(task.result) if task.result is not None else ""
     detail = result if is_success and not task.error else _joined(task.error, task.reason)
+    first_line, _, rest = detail.partition("\n")  # the log has all of a long error
+    detail = f"{first_line} ..." if rest else first_line
     attempts = str(task.attempts or "")
     rows: list[Sequence[str | Text]] = [
         (name, state(task.state), attempts, took(task.started_at, task.ended_at), detail)

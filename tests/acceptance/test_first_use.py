@@ -7,6 +7,7 @@ import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer
@@ -113,6 +114,16 @@ def test_a_narrow_terminal_cuts_no_id_short(monkeypatch, capsys):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     display.print_table(("RUN", "WORKFLOW", "WHY"), [("8ce4f6e1789fc095", "fetch_articles", "x")])
     assert "8ce4f6e1789fc095  fetch_articles  x" in capsys.readouterr().out
+
+
+def test_a_long_error_takes_one_row_of_a_runs_table():
+    task = SimpleNamespace(
+        **dict.fromkeys(("result", "reason", "started_at", "ended_at", "items")),
+        state="failed",
+        attempts=1,
+        error="Invalid input.\nPossible fixes:\n* many",
+    )
+    assert [row[-1] for row in display._task_rows("load", task)] == ["Invalid input. ..."]
 
 
 def test_tasks_run_and_time_out_without_the_calls_that_only_linux_has(site):
