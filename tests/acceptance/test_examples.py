@@ -44,7 +44,7 @@ def test_a_vendors_bad_file_raises_an_alert_and_is_repaired(site, oncall):
     while not site.client.discard("build"):  # the good file's update, which did not wait
         pass
     (bad,) = (site.folder / "working").glob("*-bad.csv")
-    bad.write_text(bad.read_text().replace("ten", "10"))
+    bad.write_text(bad.read_text().replace("Initech,ten", '"Two\nlines",10'))
     site.cli("repair", failed.run_id, "--wait")
 
     site.client.resume("build")
