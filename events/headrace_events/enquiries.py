@@ -17,6 +17,8 @@ class KeepNotes(_Enquiry, frozen=True):
     """Its later polls, retries and repairs are given these. They are stored before the answer."""
 
     notes: Any
+    # Until its next notes it only looks, so to lose its runner costs it no attempt.
+    is_idle: bool = False
 
 
 class AboutOutputs(_Enquiry, frozen=True):

@@ -152,6 +152,7 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     tags: tuple[str, ...] = ()
     description: str | None = None
     where: str | None = None
+    queues_manual_runs: bool = False  # whatever `overlap` does with the others
     leaves: tuple[str, ...] = ()  # those that decide under that rule, if not the graph's own
     # What these parameters become as a run starts, if it has left them at their defaults.
     late_defaults: dict[str, Binding] = {}

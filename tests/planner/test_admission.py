@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from headrace import Cron, task, wait_for_run, workflow
 from headrace_events.messages.attempts import AttemptEnded, Outcome, Result
@@ -56,6 +57,15 @@ def test_coalesce_gives_the_one_waiting_run_all_the_events():
     assert json.loads(world.runs["b"].events) == ["b", "c", "d"]
     assert world.runs["c"].reason == "Merged into run b (overlap='coalesce')."
     assert (world.state("b"), world.state("other")) == ("running", "queued")
+
+
+def test_runs_started_by_hand_can_be_exempt_from_coalescing():
+    spec = build(workflow(lambda: work(), name="flow", overlap="coalesce"))
+    world = Planning(replace(spec, queues_manual_runs=True))
+    for run_id, events in zip("abcde", (["a"], ["b"], [], [], ["e"]), strict=True):
+        world.start(run_id, events=events)
+    assert states(world) == {"a": "running", **dict.fromkeys("bcd", "queued"), "e": "skipped"}
+    assert "Merged into run b" in world.runs["e"].reason
 
 
 def test_replace_starts_only_the_newest_and_only_once_the_old_has_stopped():

@@ -16,13 +16,19 @@ from headrace_events.messages.attempts import (
 )
 from headrace_events.messages.public import RunStatus
 from headrace_events.messages.runs import CancelRun
+from headrace_events.payloads import Payload
+from headrace_model.bindings import Literal, Output
 from headrace_model.joins import AIRFLOW_RULES
-from headrace_model.spec import DONE, Task
+from headrace_model.policy import Policy, Retries
+from headrace_model.spec import DONE, SPEC_FORMAT, ChildRun, Edge, Map, Node, Scope, Task, Workflow
 from headrace_planner.core import turn
 from tests.support.cores import only
 from tests.support.planning import SKIP, Planning, build, failure, success
 
-GRAPHS, ORDERS = 150, 4
+GRAPHS, ORDERS = 180, 4
+CHILD = Workflow(
+    "child", Scope((Node("c", Task("any", {"role": "task"})),)), SPEC_FORMAT, max_concurrent_runs=99
+)
 
 
 @task
@@ -80,22 +86,69 @@ def add_random_nodes(chance, outside, depth):
     return added[-1]
 
 
+def random_dag_node(chance, name, earlier, outer=()):
+    """With its edges in, as a DAG file gives them. `outer` are the parents of its map."""
+    edges = []
+    for source in chance.sample([*earlier, *outer], min(len(earlier) + len(outer), 2)):
+        parts = [it.id for it in source.body.scope.nodes] if isinstance(source.body, Map) else []
+        edges.append(
+            Edge(
+                source.id,
+                name,
+                (name,) if not parts and chance.random() < 0.2 else None,
+                tuple(chance.sample(parts, min(len(parts), 1))),
+                is_parent=chance.random() < 0.85,
+            )
+        )
+    task = Task("any", {"role": "operator"}, converses=True)
+    rule = chance.choice(["all_success"] * 4 + list(AIRFLOW_RULES))
+    return Node(name, task, rule, Policy(retries=Retries(chance.randint(0, 2)))), edges
+
+
+def random_dag(seed):
+    """Maps that count singly, edges into them and edges that only wait, and tasks that converse."""
+    chance, nodes, edges = random.Random(seed), [], []
+    for name in "abcdef"[: chance.randint(2, 6)]:
+        node, into = random_dag_node(chance, name, nodes)
+        if chance.random() < 0.4:
+            parents = [each for each in nodes if each.id in {edge.source for edge in into}]
+            inner, inside = [], []
+            for number in range(chance.randint(1, 3)):
+                each, more = random_dag_node(chance, f"{name}.{number}", inner, parents)
+                inner, inside = [*inner, each], inside + more
+            scope = Scope(tuple(inner), tuple(inside), Output(inner[-1].id))
+            over = (Literal(list(range(chance.randint(0, 3)))),)
+            body = Map(over, scope, "product", chance.choice([None, 1]), "skipped", True)
+            node = Node(name, body, "all_done")
+            into = [Edge(parent.id, name) for parent in parents]
+        nodes, edges = [*nodes, node], edges + into
+    root = Scope(tuple(nodes), tuple(edges))
+    sources = {edge.source for edge in edges}
+    last = [node for node in nodes if node.id not in sources]
+    leaves = tuple((it.body.scope.nodes[-1] if isinstance(it.body, Map) else it).id for it in last)
+    return Workflow("flow", root, SPEC_FORMAT, result_rule="leaves", leaves=leaves)
+
+
 def outcome_of(world, ready, seed):
     """Fixed by which dispatch it is and by all that it reads, so a stale read would show."""
     work = world.work(ready)
     config = msgspec.json.decode(world.driver.unpack(work.task), type=Task).config
     reads = sorted(work.upstream.items()), work.items, work.previous
+    reads += (ready.attempt.run_id, work.standing and work.standing.child)
     chance = random.Random(f"{seed} {ready.task} {ready.attempt.dispatch} {reads}")
     if config["role"] == "sensor" and chance.random() < 0.5:
         return Result(Outcome.RESCHEDULED, again_after=1)
+    if work.standing and not work.standing.child and chance.random() < 0.2:
+        return Result(Outcome.RESCHEDULED, Payload(msgspec.json.encode(ChildRun("child")).decode()))
     choices = [DONE] if config["role"] == "until" else sorted(config.get("choices", {}).values())
+    choices += "abcdef" if work.standing else ()
     chosen = tuple(name for name in choices if chance.random() < 0.6)
     result = success([chance.random() for _ in range(chance.randint(0, 3))], chosen)
     return chance.choices([result, failure(), SKIP, Result(Outcome.LOST)], [16, 2, 1, 1])[0]
 
 
 def run_in_some_order(spec, seed, order, cancel_chance=0):
-    chance, world = random.Random(f"{seed} {order}"), Planning(spec)
+    chance, world = random.Random(f"{seed} {order}"), Planning(spec, CHILD)
     driver, delivered = world.driver, [world.request()]
     world.note(driver.feed(delivered[0]))
     for _ in range(100_000):
@@ -128,11 +181,9 @@ def run_in_some_order(spec, seed, order, cancel_chance=0):
 
 
 def assert_ended_cleanly(world):
-    assert [status.state.ended for status in only(RunStatus, world.messages)] == [
-        False,
-        False,
-        True,
-    ]
+    for run_id in world.runs:
+        statuses = [each for each in only(RunStatus, world.messages) if each.run_id == run_id]
+        assert [status.state.ended for status in statuses] == [False, False, True]
     assert all(status.state.ended for status in world.tasks.values())
     assert not world.out
     assert world.driver.machine.timers.first() is None
@@ -142,6 +193,8 @@ def assert_ended_cleanly(world):
 
 
 def random_spec(seed):
+    if seed % 4 == 0:
+        return random_dag(seed)
     return build(workflow(lambda: add_random_nodes(random.Random(seed), [], 0), name="flow"))
 
 
@@ -163,8 +216,9 @@ def test_a_graph_has_one_outcome_in_any_order_of_events(seeds):
             outcomes.append((world.state(), tasks))
         assert outcomes == outcomes[:1] * ORDERS, f"seed {seed}"
         seen.update([f"run {world.state()}", *set(world.states().values())])
+        seen["child run"] += len(world.runs) > 1
     # The graphs must be varied enough for that to mean something.
-    for kind in ("run success", "run failed", "failed", "skipped", "upstream_failed"):
+    for kind in ("run success", "run failed", "failed", "skipped", "upstream_failed", "child run"):
         assert seen[kind] > GRAPHS / 10, seen
 
 

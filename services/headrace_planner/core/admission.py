@@ -13,6 +13,7 @@ from headrace_model import limits
 from headrace_model.errors import BadValue
 from headrace_model.names import derive_id
 from headrace_model.params import resolve_params
+from headrace_model.spec import Overlap
 from headrace_model.states import RunState, TaskState
 from headrace_planner.core import past, runs, watches
 from headrace_planner.core.state import (
@@ -34,7 +35,7 @@ _MOST_TICKS = 1000  # that one coalesced run stands for
 
 
 def on_request(turn: Turn) -> None:
-    step, workflow = turn.step, turn.graph.workflow
+    step = turn.step
     admission = _admission(turn)
     overlaps = len(admission.active) >= admission.limit and not turn.run.request.backfill
     refusal = _check(turn) or (_overlap(turn, admission) if overlaps else None)
@@ -53,7 +54,7 @@ def on_request(turn: Turn) -> None:
         watches.answer(step, request.parent, TaskState.SUCCESS, "started", turn.run_id)
     join_line(turn)
     is_left_waiting = turn.run.state is RunState.QUEUED and not request.backfill
-    if is_left_waiting and workflow.overlap in ("coalesce", "replace"):
+    if is_left_waiting and _overlap_rule(turn) in ("coalesce", "replace"):
         step.put(COALESCING, _likeness(request), turn.run_id)
 
 
@@ -93,9 +94,15 @@ def _check(turn: Turn) -> Ruling | None:
     return Ruling(RunState.SKIPPED, request.skip_because) if request.skip_because else None
 
 
+def _overlap_rule(turn: Turn) -> Overlap:
+    workflow = turn.graph.workflow
+    is_exempt = workflow.queues_manual_runs and turn.run.request.events.json == "[]"
+    return "queue" if is_exempt else workflow.overlap
+
+
 def _overlap(turn: Turn, admission: Admission) -> Ruling | None:
     """What becomes of a request that finds the workflow at its limit. None queues it."""
-    step, request, overlap = turn.step, turn.run.request, turn.graph.workflow.overlap
+    step, request, overlap = turn.step, turn.run.request, _overlap_rule(turn)
     if not admission.limit:
         return Ruling(RunState.SKIPPED, "max_concurrent_runs is 0.")
     if overlap == "skip":

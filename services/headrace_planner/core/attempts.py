@@ -145,7 +145,12 @@ def conclude(turn: Turn, address: Address, result: Result, time: datetime | None
         if not instance.is_polling:
             reason = f"polls every {describe_duration(interval)}"
             turn.move(address, TaskState.WAITING, reason, time, is_polling=True)
+    elif result.outcome is Outcome.LOST and instance.is_idle:
+        turn.do_at(turn.step.now, Dispatch, address)
+        if not instance.is_polling:
+            turn.move(address, TaskState.WAITING, "polls again", time, is_polling=True)
     else:
+        turn.update(address, is_idle=False)
         _retry_or_fail(turn, address, result, time)
 
 
@@ -154,7 +159,7 @@ def on_answer(turn: Turn, address: Address, answer: WaitAnswered) -> None:
     if turn.instance(address).child is None:
         return conclude(turn, address, waits.result_of_answer(answer))
     ended = answer.state, answer.detail, answer.other_run_id
-    instance = turn.update(address, is_out=False, child=None, child_ended=ended)
+    instance = turn.update(address, is_out=False, child=None, child_ended=ended, is_idle=True)
     if instance.withdrawn_as:
         return _end_withdrawn(turn, address, instance.withdrawn_as)
     return dispatch(turn, address)

@@ -52,8 +52,9 @@ def _find(step: Step, memo: Memo, asks: AttemptAsks, enquiry: Enquiry) -> object
     if not turn or not attempts.is_current(turn, attempt.address, attempt.dispatch):
         raise BadValue("This attempt has been superseded.")
     match enquiry:
-        case KeepNotes(notes):
-            turn.update(attempt.address, notes=step.pack(msgspec.json.encode(notes)))
+        case KeepNotes(notes, is_idle):
+            packed = step.pack(msgspec.json.encode(notes))
+            turn.update(attempt.address, notes=packed, is_idle=is_idle)
             return None
         case AboutOutputs(task, index):
             return [

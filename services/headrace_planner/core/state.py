@@ -100,6 +100,7 @@ class Instance(Struct, frozen=True, omit_defaults=True):
     is_kept: bool = False
     endings: dict[str, frozenset[Ending]] = {}  # of a map that counts singly, by node in it
     notes: Payload | None = None
+    is_idle: bool = False  # its task only waits, so a dispatch that is lost is sent again
     child: ChildRun | None = None  # that its task has asked for, and waits for
     child_ended: tuple[TaskState, str, str | None] | None = None
     started_at: datetime | None = None  # kept only where the wait for a retry counts from it
