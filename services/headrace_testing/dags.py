@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace import bundles
+from headrace.airflow import modules
 from headrace.airflow.finding import dag_files
 from headrace.extras import importing
 from headrace_testing.loaded import Loaded
@@ -21,9 +22,10 @@ def load_dags(
     root = bundles.root_of(place)
     files = bundles.select_files(place) if place.is_dir() else [Path(place.name)]
     loader = DagLoader(root, {name.lower(): value for name, value in (variables or {}).items()})
-    for file in sorted(dag_files(root, [file for file in files if file.suffix == ".py"])):
-        specs = [loader.spec_of(dag) for dag in loader.dags_in(file, afresh=True)]
-        dags |= {spec.name: Loaded(spec, root, dags) for spec in specs}
+    with modules.only({}, root):
+        for file in sorted(dag_files(root, [file for file in files if file.suffix == ".py"])):
+            specs = [loader.spec_of(dag) for dag in loader.dags_in(file, afresh=True)]
+            dags |= {spec.name: Loaded(spec, root, dags) for spec in specs}
     for problem in loader.problems_in_sources():
         raise problem
     return dags

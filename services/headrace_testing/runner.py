@@ -22,7 +22,7 @@ from headrace_model import limits
 from headrace_model.spec import Task
 from headrace_runner import protocol
 from headrace_runner.protocol import Reply
-from headrace_runner.supervisor.secrecy import screened
+from headrace_runner.supervisor.secrecy import require_no_secret, screened
 from headrace_runner.worker.attempt import run_attempt, surroundings_restored
 from headrace_testing.driver import Driver
 from headrace_testing.project import Project
@@ -83,6 +83,7 @@ class InlineRunner:
                     return Reply(error=f"The secret {name!r} is not set. Give it in `secrets`.")
                 return Reply(value.encode(errors="surrogateescape"))
             case protocol.Enquire(json, about):
+                require_no_secret("What the task keeps for later", json.decode(), self._masker)
                 about, enquiry = about or self._attempt.workflow, self._pack(json) or NULL
                 (given,) = self._planner.feed(AttemptAsks(self._attempt, NAME, "", about, enquiry))
                 assert isinstance(given, ValuesGiven)
@@ -92,6 +93,7 @@ class InlineRunner:
                 self._masker = Masker(self._concealed)
                 return Reply()
             case protocol.SetVariable(name, text):
+                require_no_secret(f"The variable {name!r}", text or "", self._masker)
                 self._variables.pop(name, None)
                 self._variables |= {} if text is None else {name: msgspec.json.decode(text)}
                 return Reply()

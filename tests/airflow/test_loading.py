@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from headrace import testing
+from headrace.airflow.loading import DagLoader
 from headrace_model.errors import DefinitionError
 from headrace_model.policy import Pool
 from headrace_model.spec import decode_spec
@@ -33,6 +34,10 @@ def scheduled(load):
     [
         ("'@quarterly'", "cron 0 0 1 */3 *"),
         ("timedelta(hours=2)", "every 2h"),
+        ("'30 6 L * *'", "cron 0 30 6 L * ?"),
+        ("'0 9 * * 1#2'", "cron 0 0 9 ? * MON#2"),
+        ("'0 9 * * L5'", "cron 0 0 9 ? * FRIL"),
+        ("'0 9 ? * 1-5'", "cron 0 0 9 ? * MON-FRI"),
         ("'@continuous', max_active_runs=1", "continuous"),
         ("[a, b]", "asset a & asset b"),
         ("a | (b & c)", "asset a | (asset b & asset c)"),
@@ -112,9 +117,63 @@ def test_a_task_that_cannot_be_followed_is_refused(load, options, fix):
     with pytest.raises(DefinitionError, match=rf"^dags.py:4: The task 't' cannot run here.*{fix}"):
         load(f"""
             with DAG("d", max_active_tasks=2):
-                EmptyOperator(task_id="other")
+                EmptyOperator(task_id="other"), EmptyOperator(task_id="third")
                 BashOperator(task_id="t", bash_command=":", {options})
         """)
+
+
+@pytest.mark.parametrize(
+    ("limit", "shape", "pool"),
+    [(1, "a >> b >> c", None), (2, "a >> [b, c]", None), (1, "a >> [b, c]", "d:max_active_tasks")],
+)
+def test_max_active_tasks_takes_a_task_s_pool_only_if_it_can_be_reached(load, limit, shape, pool):
+    spec = load(f"""
+        with DAG("d", max_active_tasks={limit}):
+            a, b, c = (EmptyOperator(task_id=name) for name in "abc")
+            {shape}
+    """)["d"].spec
+    assert {node.policy.pool and node.policy.pool.name for node in spec.root.nodes} == {pool}
+
+
+def test_max_active_tasks_goes_with_a_pool_that_is_no_larger(load, tmp_path):
+    (tmp_path / "pools.json").write_text('{"db": {"slots": 2}}')
+    spec = load("""
+        with DAG("d", max_active_tasks=2, default_args={"pool": "db"}):
+            [EmptyOperator(task_id=name) for name in "abc"]
+    """)["d"].spec
+    assert {node.policy.pool for node in spec.root.nodes} == {Pool("db", 2)}
+
+
+def test_a_repository_with_dags_plugins_and_tests(tmp_path):
+    files = {
+        "plugins/team.py": "from airflow.plugins_manager import AirflowPlugin\n"
+        "def loud(text): return text.upper()\n"
+        "class Team(AirflowPlugin): name, macros = 'team', [loud]",
+        "plugins/tools/echo.py": dag_file("def echo(text): return text"),
+        "tests/test_dags.py": dag_file("1 / 0"),
+        "dags/common/names.py": "QUERY = 'sql/q.sql'",
+        "dags/sql/q.sql": "\ufeffSELECT {{ macros.team.loud('a') }}\r\nFROM t",
+        "dags/etl.py": dag_file("""
+            from common.names import QUERY
+            from tools.echo import echo
+
+            @task(templates_dict={"query": QUERY}, templates_exts=[".sql"])
+            def t(**kwargs):
+                return [echo(kwargs["templates_dict"]["query"]), kwargs["execution_date"]]
+
+            with DAG("etl"):
+                t(**{"execution_date": "{{ ds }}"})
+        """),
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    ended = testing.run(testing.load_dags(tmp_path)["etl"], at="2026-03-01")
+
+    assert ended.tasks["t"].result == ["SELECT A\nFROM t", "2026-03-01"]
+    (warning,) = DagLoader(tmp_path / "dags", {}).warnings
+    assert warning.endswith(f"give the folder that holds both: {tmp_path}")
 
 
 def test_a_path_out_of_a_mapped_group_and_back_is_refused(load):
@@ -160,9 +219,12 @@ def test_validate_names_each_problem_with_its_place_and_fix(site):
         "from airflow.utils import session as s; f = lambda: s.create_session()": "has none",
         "f = lambda **context: context['execution_date']": "Write logical_date instead.",
         "dag = DAG('b', schedule='@once')": "Give it a start_date",
+        "from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator "
+        "as T; T(dag=(dag := DAG('c')), task_id='t', trigger_dag_id='b', trigger_run_id='x', "
+        "skip_when_already_exists=True)": "Give it a logical_date",
     }
     for number, source in enumerate(problems):
-        site.write(f"bad{number}.py", dag_file(source))
+        site.write(f"bad{number:02}.py", dag_file(source))
     site.write("good.py", dag_file("Variable.get('n', default=1); dag = DAG('good')"))
 
     report = site.json("validate", site.project, status=2)
@@ -170,7 +232,7 @@ def test_validate_names_each_problem_with_its_place_and_fix(site):
     errors = sorted(report["errors"])
     assert len(errors) == len(problems), errors
     for number, (error, fix) in enumerate(zip(errors, problems.values(), strict=True)):
-        assert error.startswith(f"bad{number}.py:2: ")
+        assert error.startswith(f"bad{number:02}.py:2: ")
         assert fix in error
     assert list(report["workflows"]) == ["good"]
     assert any("set AIRFLOW_VAR_N" in warning for warning in report["warnings"])

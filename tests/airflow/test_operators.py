@@ -92,6 +92,19 @@ def test_retries_back_off_and_callbacks_see_each_failure(run, tmp_path):
     ]
 
 
+def test_a_run_s_callback_sees_how_it_and_its_failed_task_ended(run, tmp_path):
+    run(f"""
+        def tell(context):
+            ti, run = context["ti"], context["dag_run"]
+            print(ti.task_id, ti.state.value, ti.try_number, run.state.value,
+                  bool(run.end_date), file=open({str(tmp_path / "told")!r}, "w"), flush=True)
+
+        dag.on_failure_callback = tell
+        task(lambda: 1 / 0, task_id="t", retries=1)() >> EmptyOperator(task_id="later")
+    """)
+    assert (tmp_path / "told").read_text() == "t failed 2 failed True\n"
+
+
 def test_no_instance_or_retry_sees_what_another_rendered_in_place(run):
     ended = run("""
         class Pod:
@@ -237,54 +250,6 @@ def test_a_rescheduling_sensor_spends_no_attempt_and_times_out_from_its_first_po
     assert ended.elapsed > timedelta(minutes=19)
 
 
-def test_a_deferred_operator_waits_outside_its_worker(load):
-    dag = load("""
-        import asyncio
-        from airflow.triggers.base import BaseTrigger, TaskSkippedEvent, TriggerEvent
-
-        class Rounds(BaseTrigger):
-            def __init__(self, count):
-                super().__init__()
-                self.count = count
-
-            def serialize(self):
-                return f"{__name__}.Rounds", {"count": self.count}
-
-            async def run(self):
-                for _ in range(self.count or 0):
-                    await asyncio.sleep(3600)
-                yield TriggerEvent(START) if 1 / self.count > 0 else TaskSkippedEvent()
-
-        class Waits(BaseOperator):
-            def __init__(self, count, patience=None, **options):
-                super().__init__(**options)
-                self.count, self.patience = count, patience
-
-            def execute(self, context):
-                context["ti"].xcom_push("before", 1)
-                self.defer(trigger=Rounds(self.count), method_name="done", kwargs={"job": 7},
-                           timeout=self.patience)
-
-            def done(self, context, event, job):
-                return [event.year, job]
-
-        with DAG("d"):
-            Waits(task_id="fires", count=3)
-            Waits(task_id="ends_itself", count=-1)
-            Waits(task_id="breaks", count=0)
-            Waits(task_id="late", count=10**6, patience=timedelta(seconds=0.05))
-    """)["d"]
-
-    ended = testing.run(dag)
-
-    fires = ended.tasks["fires"]
-    assert (fires.result, fires.values, fires.attempts) == ([2026, 7], {"before": 1}, 1)
-    assert ended.elapsed >= timedelta(hours=3)
-    assert ended.tasks["ends_itself"].state == "skipped"
-    assert "ZeroDivisionError" in ended.tasks["breaks"].error
-    assert ended.tasks["late"].error.startswith("TaskDeferralTimeout")
-
-
 def test_triggering_another_dag_and_waiting_for_it(load):
     dags = load(
         CONTROLLER
@@ -293,7 +258,7 @@ def test_triggering_another_dag_and_waiting_for_it(load):
         at = {"logical_date": "{{ logical_date }}"}
         waits = {"wait_for_completion": True}
         chain(
-            trigger("first", conf={"n": 2, "day": "{{ ds }}"}, **waits, **at),
+            trigger("first", conf={"n": 2, "conf": "{{ ds }}"}, **waits, **at),
             trigger("again", skip_when_already_exists=True, **at),
         )
         trigger("fails", conf={"n": 0}, **waits)
@@ -316,7 +281,7 @@ def test_triggering_another_dag_and_waiting_for_it(load):
     }
     assert "Did you mean 'child'?" in ended.tasks["unknown"].error
     (first,) = [c for c in ended.children if c.id == ended.tasks["first"].values["trigger_run_id"]]
-    assert results(first)["work"] == [3, {"n": 2, "day": "2026-03-01"}]
+    assert results(first)["work"] == [3, {"n": 2, "conf": "2026-03-01"}]
     assert len(ended.children) == 4
 
 
@@ -343,11 +308,46 @@ def test_a_graph_that_differs_on_the_runner_does_not_run(load):
     assert "did not give the graph of 'd' that was deployed" in ended.tasks["t"].error
 
 
-def test_each_run_imports_the_file_afresh(load):
-    dag = load("""
-        REGION = Variable.get("region", default=None)
+@pytest.mark.parametrize(
+    ("setting", "change"),
+    [
+        ("seen = []", "seen.append(x) or len(seen)"),
+        ("count = 0", "globals().update(count=count + 1) or count"),
+        ("box = type('Box', (), {'__module__': __name__})()", "vars(box).setdefault('x', x) // x"),
+        ("add = (lambda seen: lambda x: seen.add(x) or len(seen))(set())", "add(x)"),
+        ("add = lambda x, seen=[]: seen.append(x) or len(seen)", "add(x)"),
+    ],
+)
+def test_no_task_sees_what_another_left_in_memory(load, setting, change):
+    dag = load(f"""
+        {setting}
         with DAG("d"):
-            task(lambda: REGION, task_id="t")()
+            task(lambda x: {change}, task_id="t").expand(x=[1, 2])
+    """)["d"]
+    assert results(testing.run(dag))["t"] == [1, 1]
+
+
+def test_tasks_that_change_nothing_share_an_import(run):
+    ended = run("""
+        made = os.urandom(8).hex()
+        show = task(lambda x=None: made, task_id="show")
+        task_group(group_id="g")(lambda x: show(x)).expand(x=show.expand(x=[show(), 2]))
+    """)
+    found = results(ended)
+    assert {*found["show__1"], *(it.result for it in ended.tasks["g"].items.values())} == {
+        found["show"]
+    }
+
+
+def test_each_run_imports_the_file_and_its_helpers_afresh(load, tmp_path):
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared" / "where.py").write_text(
+        "from airflow.sdk import Variable\nREGION = Variable.get('region', default=None)"
+    )
+    dag = load("""
+        from shared import where
+        with DAG("d"):
+            task(lambda: where.REGION, task_id="t")()
     """)["d"]
     for region in ("eu", "us"):
         assert results(testing.run(dag, variables={"region": region})) == {"t": region}

@@ -75,6 +75,14 @@ DAGS = """
         told = lambda context: mark(f"{context['ti'].task_id}: {context['exception']}")
         task(lambda: os._exit(7), task_id="dies", on_failure_callback=told)()
         task(lambda: 1 / 0, task_id="raises", on_failure_callback=told)()
+        task(lambda: os._exit(7), task_id="dies_too", email="dies@example.com")()
+        task(lambda: 1 / 0, task_id="raises_too", email="raises@example.com")()
+
+    def send_email(to, *_, **__):
+        mark(f"e-mail: {to}")
+
+    with DAG("prints"):
+        BashOperator(task_id="t", bash_command="echo $AIRFLOW_CONN_UNUSED")
 
     with DAG("waits", params={"path": ""}):
         TimeDeltaSensor(task_id="timer", delta=timedelta(days=1), deferrable=True)
@@ -97,6 +105,35 @@ DAGS = """
     with DAG("parent"):
         TriggerDagRunOperator(task_id="start", trigger_dag_id="waits", wait_for_completion=True,
                               conf={"path": "{{ dag_run.conf.path }}"})
+"""
+DEFERS = """
+    from contextlib import suppress
+    from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+    from airflow.triggers.base import BaseTrigger, TriggerEvent
+    from marks import gate, mark
+
+    class Gate(BaseTrigger):
+        def serialize(self):
+            return "dags.Gate", {}
+
+        async def run(self):
+            with suppress(FileNotFoundError):
+                gate("poll")
+            yield TriggerEvent(1)
+
+    class Job(BaseOperator):
+        def execute(self, context):
+            mark("submitted")
+            self.defer(trigger=Gate(), method_name="done")
+
+        def done(self, context, event):
+            mark("resumed")
+
+    with DAG("child"):
+        Job(task_id="job")
+
+    with DAG("parent"):
+        TriggerDagRunOperator(task_id="start", trigger_dag_id="child", wait_for_completion=True)
 """
 PROVIDERS = """
     from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator as Sql
@@ -160,6 +197,8 @@ def served(tmp_path_factory):
             ),
             "AIRFLOW_CONN_API": f"http://127.0.0.1:{api.server_port}",
             "AIRFLOW_CONN_FS_DEFAULT": "fs://",
+            "AIRFLOW_CONN_UNUSED": "ftp://me:never-asked-for@host",
+            "AIRFLOW__EMAIL__EMAIL_BACKEND": "dags.send_email",
         }
         site.process = site.up(NATIVE, "--slots", 1, "--port", 0)
         yield site
@@ -223,8 +262,16 @@ def test_a_failure_is_called_back_once_even_if_the_worker_dies(served):
 
     assert sorted(mark for mark in served.marks() if ": " in mark) == [
         "dies: The task's process exited with status 7.",
+        "e-mail: dies@example.com",
+        "e-mail: raises@example.com",
         "raises: division by zero",
     ]
+
+
+def test_a_password_in_the_environment_is_masked_though_no_task_asks_for_it(served):
+    run = served.client.wait(served.client.start("prints"))
+    assert "ftp://me:***@host" in served.cli("logs", run.id).stdout
+    assert "never-asked-for" not in str(run)
 
 
 def test_a_dag_scheduled_once_runs_for_its_start_date(served):
@@ -253,6 +300,24 @@ def test_on_kafka(kafka_site):
 
     assert clean.state == "success"
     assert kafka_site.json("repair", mends.id, "--wait")["tasks"]["total"]["result"] == 30
+
+
+@pytest.mark.long
+def test_a_deferral_and_a_triggered_run_outlive_a_kill_in_mid_poll(site):
+    gate = site.gate("poll")
+    site.write("dags.py", dag_file(DEFERS))
+    first = site.up()
+    parent = site.client.start("parent")
+    gate.wait_for_task()
+
+    first.kill()
+    first.wait()
+    (site.folder / "gates" / "poll").unlink()
+    site.up()
+
+    assert states(site.client.wait(parent)) == {"start": "success"}
+    assert site.marks() == ["submitted", "resumed"]
+    assert [run.tasks["job"].attempts for run in site.ended("child")] == [1]
 
 
 def test_waits_hold_no_slot_and_end_with_their_parent(served):

@@ -3,6 +3,7 @@
 home, seam, relay            Airflow as a library, and the internals of its runner
 finding, files               find and import DAG files
 dags, graphs, rules, ...     a DAG becomes a spec, or is refused
+shelf, modules               a worker finds its DAG again, as the import left it
 running, serving, deferring  an operator runs in a worker, and its requests are answered
 """
 

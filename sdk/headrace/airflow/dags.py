@@ -24,7 +24,7 @@ from headrace_model.names import derive_id, require_name
 from headrace_model.params import Kind, Parameter, ParamType
 from headrace_model.spec import SPEC_FORMAT, CallbackEvent, Node, Task, Workflow
 
-CONF = "conf"
+CONF = "dag_run_conf"  # not `conf`, which may be one of its own keys
 _KINDS: dict[str, Kind] = {
     "string": "str",
     "integer": "int",
@@ -35,9 +35,8 @@ _KINDS: dict[str, Kind] = {
 _CALLBACKS = ("execute", "success", "failure", "retry", "skipped")
 
 
-def conf_parameter(dag: Any) -> str:
-    """The name of the parameter that holds `dag_run.conf`."""
-    return f"dag_run_{CONF}" if CONF in dag.params else CONF
+def tells_of_failure(task: Any) -> bool:
+    return bool(task.on_failure_callback or (task.email and task.email_on_failure))
 
 
 def fingerprint(dag: Any) -> str:
@@ -83,13 +82,14 @@ class _Translation:
             name=require_name("workflow", dag.dag_id),
             root=Shape(dag, self._node).root(),
             format=SPEC_FORMAT,
-            params=(*_parameters(dag), Parameter(conf_parameter(dag), ParamType("dict"), {}, True)),
+            params=(*_parameters(dag), Parameter(CONF, ParamType("dict"), {}, True)),
             trigger=trigger,
             result_rule="leaves",
             leaves=leaves_of(dag),
             max_concurrent_runs=dag.max_active_runs,
             # At the limit Airflow gathers what comes into one more run, unless it catches up.
             overlap="coalesce" if trigger.on and trigger.catchup != "all" else "queue",
+            queues_manual_runs=True,
             timeout=duration(dag.dagrun_timeout) if dag.dagrun_timeout else None,
             callbacks={
                 event: self._task(role=event)
@@ -110,7 +110,7 @@ class _Translation:
         if task.inherits_from_empty_operator and not has_more:  # Airflow does not run it either
             body = Task("empty", preload=PRELOAD)
         callbacks: dict[CallbackEvent, Task] = {}
-        if task.on_failure_callback:
+        if tells_of_failure(task):
             callbacks["on_failure"] = self._task(role="on_lost", task=task.task_id)
         where = self._origins.where(task)
         return Node(

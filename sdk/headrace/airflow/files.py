@@ -1,6 +1,5 @@
 """Imports a DAG file, and notes where in the project each of its DAGs and tasks was made."""
 
-import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,6 +10,8 @@ from typing import Any
 from airflow.sdk import DAG
 
 from headrace.airflow import seam
+from headrace.airflow.finding import DAGS, PLUGINS
+from headrace.airflow.modules import is_in_project
 from headrace.loaders.python import import_file
 
 
@@ -37,8 +38,7 @@ class Origins:
     def _own_frames(self) -> Iterator[FrameType]:
         frame: FrameType | None = sys._getframe()
         while frame and frame.f_code is not import_file.__code__:
-            name = frame.f_code.co_filename
-            is_own = name.startswith(f"{self.root}{os.sep}") and "site-packages" not in name
+            is_own = is_in_project(frame.f_code.co_filename, self.root)
             # An operator's own constructor is not where it was used.
             if is_own and frame.f_code.co_name != "__init__":
                 yield frame
@@ -57,8 +57,12 @@ def import_dags(origins: Origins, file: Path, *, afresh: bool = False) -> list[A
         if isinstance(each, DAG):
             made.append(each)
 
+    root = origins.root
+    _arrange(root)
+    # In a project's dags folder, a file has the name that its neighbours know it by.
+    base = root / DAGS if file.parts[0] == DAGS else root
     with seam.collecting(note) as registered:
-        module = import_file(origins.root, file, afresh=afresh)
+        module = import_file(base, (root / file).relative_to(base), afresh=afresh)
     named = list(vars(module).values())
     wanted = {id(each) for each in (*registered, *named)}
     # One that another file made, by importing this one first, is found again by its name.
@@ -68,3 +72,11 @@ def import_dags(origins: Origins, file: Path, *, afresh: bool = False) -> list[A
         dag.relative_fileloc = origins.file_of(dag) or file.as_posix()
         dag.fileloc = str(origins.root / dag.relative_fileloc)
     return list(dags.values())
+
+
+def _arrange(root: Path) -> None:
+    """The folders that Airflow would import from."""
+    for folder in (root, root / PLUGINS):
+        if str(folder) not in sys.path and folder.is_dir():
+            sys.path.insert(0 if folder == root else len(sys.path), str(folder))
+    seam.use_plugins(root / PLUGINS)

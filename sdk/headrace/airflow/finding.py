@@ -1,35 +1,60 @@
 """Which files of a project are DAG files. It takes no Airflow to tell."""
 
+import ast
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from headrace.loaders.python import imports
+DAGS, PLUGINS = "dags", "plugins"
+_IMPORT = re.compile(rb"^(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?(from|import) airflow\b", re.MULTILINE)
 
 
 def dag_files(root: Path, files: Sequence[Path]) -> set[Path]:
     """By Airflow's rule, those that mention `airflow`, and `dag` or `asset`. But none in a
-    project that nowhere imports it."""
+    project that nowhere needs it."""
     mentioning = {}
     for file in files:
         with suppress(OSError):  # packing the bundle meets it too, and reports it
             if b"airflow" in (text := (root / file).read_bytes().replace(b"\0", b"").lower()):
                 mentioning[file] = text
-    if not any(_imports_airflow(root / file) for file in mentioning):
+    if not any(needs_airflow(root / file) for file in mentioning):
         return set()
+    beside_dags = (PLUGINS, "tests") if (root / DAGS).is_dir() else ()
     return {
         file
         for file, text in mentioning.items()
         if (b"dag" in text or b"asset" in text) and not _is_ignored(root, file)
+        if file.parts[0] not in beside_dags
     }
 
 
-def _imports_airflow(file: Path) -> bool:
+def needs_airflow(file: Path) -> bool:
+    """Whether it could not be imported without."""
+    source = file.read_bytes()
     try:
-        return imports(file, "airflow", in_functions=False)
-    except SyntaxError:  # importing it says so
-        text = file.read_bytes().replace(b"\0", b"")
-        return b"from airflow" in text or b"import airflow" in text
+        return _needs(ast.parse(source))
+    except (SyntaxError, ValueError):  # importing it says so
+        return bool(_IMPORT.search(source.replace(b"\0", b"")))
+
+
+def _needs(node: ast.AST) -> bool:
+    match node:
+        case ast.Import(names):
+            return any(each.name.partition(".")[0] == "airflow" for each in names)
+        case ast.ImportFrom(module, level=0):
+            return (module or "").partition(".")[0] == "airflow"
+        case ast.FunctionDef() | ast.AsyncFunctionDef():
+            return False
+        case ast.If(test) if re.search("TYPE_CHECKING|__name__", ast.unparse(test)):
+            return False
+        case ast.Try(handlers=[_, *_] as handlers) if not any(map(_raises, handlers)):
+            return any(map(_needs, handlers))
+    return any(map(_needs, ast.iter_child_nodes(node)))
+
+
+def _raises(handler: ast.ExceptHandler) -> bool:
+    return isinstance(handler.body[-1], ast.Raise)
 
 
 def _is_ignored(root: Path, file: Path) -> bool:

@@ -8,7 +8,9 @@ from typing import Any
 from headrace.airflow import refusals, seam
 from headrace.airflow.dags import spec_of
 from headrace.airflow.files import Origins, import_dags
+from headrace.airflow.finding import DAGS, PLUGINS
 from headrace.airflow.lookups import NOT_FOUND, variable_answer
+from headrace.airflow.modules import is_in_project
 from headrace.airflow.seam import Answer
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.spec import Workflow
@@ -24,6 +26,11 @@ class DagLoader:
         self._seen: dict[int, Any] = {}
         self._checked: set[str] = set()
         self._file = Path()
+        if root.name == DAGS and any((root.parent / PLUGINS).rglob("*.py")):
+            self.warnings.append(
+                f"../{PLUGINS} is outside the project, so it does not reach the runners. If the "
+                f"DAGs need it, give the folder that holds both: {root.parent}"
+            )
 
     def dags_in(self, file: Path, *, afresh: bool = False) -> list[Any]:
         """Those that no earlier file has given."""
@@ -54,7 +61,7 @@ class DagLoader:
         }
         for name in sorted(filter(None, files - self._checked)):
             self._checked.add(name)
-            if name.startswith(f"{root}/") and name.endswith(".py") and "site-packages" not in name:
+            if name.endswith(".py") and is_in_project(name, root):
                 yield from refusals.check_source(root, Path(name).relative_to(root))
 
     def answer(self, request: Any) -> Answer | None:

@@ -1,7 +1,10 @@
 """Variables, connections and assets' histories, from those of Headrace."""
 
 import json
+import os
+from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from airflow.sdk import Connection
@@ -64,9 +67,7 @@ class Lookups:
     def get_connection(self, request: Any) -> Answer:
         name = request.conn_id
         try:
-            text = self._host.secret(name).strip()
-            read = Connection.from_json if text.startswith("{") else Connection.from_uri
-            found = read(text, conn_id=name)
+            found = _connection(name, self._host.secret(name))
             fields = {field: getattr(found, field) for field in _CONNECTION_FIELDS}
             return Answer("ConnectionResult", fields | {"conn_type": found.conn_type or ""})
         except BadValue as problem:
@@ -75,7 +76,14 @@ class Lookups:
             self.troubles[name] = f"The secret {name!r} is neither a connection's URI nor its JSON."
         return NOT_FOUND
 
-    def mask_secret(self, request: Any) -> None:
+    def mask_environment(self) -> None:
+        """A task can print AIRFLOW_CONN_* without ever asking for the connection."""
+        for name in os.environ:
+            if name.startswith("AIRFLOW_CONN_"):
+                _mask_connection(os.environ[name])
+        self.mask_secret()
+
+    def mask_secret(self, request: Any = None) -> None:
         if values := seam.masked_values():
             self._host.conceal(values)
 
@@ -130,6 +138,19 @@ class Lookups:
         for name in self._host.variables():
             if name.startswith(_state_prefix(request)):
                 self._host.set_variable(name, None)
+
+
+def _connection(name: str, text: str) -> Any:
+    read = Connection.from_json if text.lstrip().startswith("{") else Connection.from_uri
+    return read(text.strip(), conn_id=name)
+
+
+@cache
+def _mask_connection(text: str) -> None:
+    with suppress(Exception):  # the task that uses it is told
+        found = _connection("unused", text)
+        seam.mask({"password": found.password})
+        seam.mask(json.loads(found.extra or "{}"))
 
 
 def extra_of(update: Event) -> dict[str, Any]:

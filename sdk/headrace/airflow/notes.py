@@ -19,6 +19,9 @@ class Deferral(Struct, omit_defaults=True):
     trigger_arguments: dict[str, Any] = {}
     deadline: datetime | None = None
     sleeps: int = 0  # of the trigger, that have been waited out
+    slept: float = 0  # their seconds
+    times: dict[str, str] = {}  # those that the trigger held in its last poll
+    stays: bool = False  # in its worker, until the trigger fires
 
 
 class Notes(Struct, omit_defaults=True):

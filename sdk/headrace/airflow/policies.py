@@ -9,6 +9,7 @@ import msgspec
 from airflow.sdk import Asset
 from airflow.sdk.definitions.asset import AssetRef
 
+from headrace.airflow.graphs import group_of
 from headrace.airflow.refusals import Refused
 from headrace.airflow.schedules import asset_name
 from headrace_model.errors import DefinitionError
@@ -60,7 +61,7 @@ class Policies:
                 raise Refused(task, "A task takes one slot of its pool: remove pool_slots.")
             if (slots := self._sizes[task.pool].slots) >= 0:  # -1 is Airflow's "no limit"
                 pools.append(Pool(require_name("pool", task.pool), slots))
-        if dag.max_active_tasks < _USUAL_ACTIVE_TASKS:
+        if self._needs_own_pool:
             pools.append(Pool(f"{dag.dag_id}:max_active_tasks", dag.max_active_tasks))
         if own and all(own < pool.slots for pool in pools):
             pools.append(Pool(f"{dag.dag_id}:{task.task_id}", own))
@@ -71,6 +72,22 @@ class Policies:
                 "max_active_tasks. Keep the one that matters.",
             )
         return pools[0] if pools else None
+
+    @cached_property
+    def _needs_own_pool(self) -> bool:
+        """Whether one run could otherwise go past a max_active_tasks that was lowered."""
+        limit, tasks = self._dag.max_active_tasks, self._dag.tasks
+        if limit >= _USUAL_ACTIVE_TASKS:
+            return False
+        sizes = [self._sizes.get(name) for name in {task.pool for task in tasks}]
+        slots = [size.slots for size in sizes if size and size.slots >= 0]
+        if len(slots) == len(sizes) and sum(slots) <= limit:
+            return False
+        if any(task.is_mapped or group_of(task) for task in tasks):
+            return True
+        starts = sum(not task.upstream_task_ids or task.trigger_rule == "always" for task in tasks)
+        forks = sum(max(len(task.downstream_task_ids) - 1, 0) for task in tasks)
+        return bool(starts + forks > limit)
 
     @cached_property
     def _sizes(self) -> dict[str, _Exported]:

@@ -86,6 +86,9 @@ def check_source(root: Path, file: Path) -> Iterator[DefinitionError]:
             imported |= {n.asname or n.name: f"{node.module}.{n.name}" for n in node.names}
         elif isinstance(node, ast.Import):
             imported |= {each.asname: each.name for each in node.names if each.asname}
+    # Many who came from Airflow 2 pass it themselves, in op_kwargs.
+    keys = [key for node in nodes if isinstance(node, ast.Dict) for key in node.keys]
+    is_passed = any(getattr(key, "value", None) == "execution_date" for key in keys)
     for node in nodes:
         if isinstance(node, ast.Name | ast.Attribute):
             first, dot, rest = (written := ast.unparse(node)).partition(".")
@@ -96,7 +99,7 @@ def check_source(root: Path, file: Path) -> Iterator[DefinitionError]:
                 yield DefinitionError(_NO_FORMS, where)
         elif isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
             is_context = ast.unparse(node.value) in ("context", "kwargs", "get_current_context()")
-            if is_context and node.slice.value == "execution_date":
+            if is_context and node.slice.value == "execution_date" and not is_passed:
                 yield DefinitionError(_removed("execution_date"), f"{file}:{node.lineno}")
 
 
@@ -119,6 +122,11 @@ def check_dag(dag: Any) -> None:
             raise Refused(dag, message)
 
 
+def is_a(kind: type, name: str) -> bool:
+    """By name, as to import the class would be slow."""
+    return any(each.__name__ == name for each in kind.__mro__)
+
+
 def check_task(task: Any, kind: type) -> None:
     from airflow.sdk.definitions.xcom_arg import NOTSET
 
@@ -126,10 +134,9 @@ def check_task(task: Any, kind: type) -> None:
         value = task.partial_kwargs.get(name) if task.is_mapped else getattr(task, name, None)
         return None if value is NOTSET else value
 
-    bases = {each.__name__ for each in kind.__mro__}
-    triggers = "TriggerDagRunOperator" in bases
+    triggers = is_a(kind, "TriggerDagRunOperator")
     for is_used, message in (
-        ("HITLOperator" in bases, _NO_FORMS),
+        (is_a(kind, "HITLOperator"), _NO_FORMS),
         (task.wait_for_downstream, "Replace wait_for_downstream with max_active_runs=1."),
         (task.run_as_user, "Tasks run as their runner's user. Replace run_as_user with a queue."),
         (
@@ -140,6 +147,14 @@ def check_task(task: Any, kind: type) -> None:
         (
             triggers and (option("run_after") or option("fail_when_dag_is_paused")),
             "A run starts at once, paused or not. Remove run_after and fail_when_dag_is_paused.",
+        ),
+        (
+            triggers
+            and option("trigger_run_id")
+            and option("skip_when_already_exists")
+            and not option("logical_date"),
+            "Runs are told apart by their logical dates, not by trigger_run_id, so it would never "
+            "skip. Give it a logical_date.",
         ),
     ):
         if is_used:

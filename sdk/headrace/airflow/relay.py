@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 
 from headrace.airflow import home, seam
 from headrace.airflow.graphs import class_of
+from headrace.airflow.refusals import is_a
 
 _HEADER_BYTES = 4
 _STANDARD_OUTPUT = 1
@@ -23,7 +24,7 @@ _STANDARD_OUTPUT = 1
 
 @contextmanager
 def relaying(task: Any) -> Iterator[None]:
-    if not any(each.__name__ == "_BasePythonVirtualenvOperator" for each in class_of(task).__mro__):
+    if not is_a(class_of(task), "_BasePythonVirtualenvOperator"):
         yield
         return
     if not getattr(task, "inherit_env", True):  # or its Airflow would make ~/airflow

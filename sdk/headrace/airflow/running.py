@@ -6,10 +6,11 @@ from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
 import msgspec
-from airflow.sdk import DAG, Asset, BaseOperator
+from airflow.sdk import DAG, Asset, BaseOperator, TaskInstanceState
 from airflow.sdk.exceptions import AirflowException
 
-from headrace.airflow import deferring, runs, seam, shelf
+from headrace.airflow import deferring, pacing, runs, seam, shelf
+from headrace.airflow.dags import tells_of_failure
 from headrace.airflow.graphs import RETURN_KEY, follows, may_skip
 from headrace.airflow.notes import Deferral, notes_in
 from headrace.airflow.relay import relaying
@@ -27,15 +28,16 @@ def execute(call: Call) -> Completion:
         raise UsageError("The planner is too old to run Airflow's operators. Upgrade it.")
     server, config = Server(call, call.work.standing), call.task.config
     with seam.serving(server):
+        server.mask_environment()
         if runs.is_native(call):
             return _run(server, _operator_of(call))
-        dag = shelf.dag_of(call)
-        if config["role"] == "task":
-            return _run(server, shelf.unshared(dag.task_dict[config["task"]]))
-        if config["role"] == "on_lost":
-            _call_back_if_lost(server, dag.task_dict[config["task"]])
-        else:
-            _call_back_for_run(server, dag, config["role"])
+        with shelf.borrowing(call) as dag:
+            if config["role"] == "task":
+                return _run(server, shelf.unshared(dag.task_dict[config["task"]]))
+            if config["role"] == "on_lost":
+                _call_back_if_lost(server, dag.task_dict[config["task"]])
+            else:
+                _call_back_for_run(server, dag, config["role"])
         return Completion()
 
 
@@ -80,9 +82,10 @@ def _run(server: Server, task: Any) -> Completion:
             if deferral.trigger:
                 fired = deferring.poll(deferral, _instance(server, task, attempt))
             if not isinstance(fired, deferring.Fired):
-                server.keep()
+                server.keep(is_idle=True)
                 return Completion(poll_again_after=fired)
             notes.deferral, resuming = None, _resumption(fired)
+            server.keep()  # the operator's own code is not to run twice
         instance = _instance(server, task, attempt, **resuming)
         with relaying(task):
             outcome = seam.run(instance)
@@ -92,7 +95,12 @@ def _run(server: Server, task: Any) -> Completion:
         if server.child:
             server.keep()
             return Completion(child=server.child)
-        notes.deferral = notes.deferral or _deferral(outcome.message, instance)
+        if notes.deferral is None:
+            notes.deferral = _deferral(outcome.message, instance)
+            try:
+                server.keep(is_idle=True)
+            except BadValue:  # Airflow would encrypt them
+                pacing.stay(notes.deferral, "its arguments hold a secret or are too large to store")
 
 
 def _resumption(fired: deferring.Fired) -> dict[str, Any]:
@@ -132,7 +140,7 @@ def _conclude(server: Server, task: Any, outcome: Outcome) -> Completion:
         server.keep()
         wait = outcome.message.reschedule_date.timestamp() - datetime.now(UTC).timestamp()
         return Completion(poll_again_after=max(round(wait, 2), 0))
-    notes.has_called_back = outcome.state == "failed" and bool(task.on_failure_callback)
+    notes.has_called_back = outcome.state == "failed" and tells_of_failure(task)
     if notes.xcoms or notes.has_called_back:  # a clean-up may pull what a failed task pushed
         server.keep()
     if outcome.state == "skipped":
@@ -180,8 +188,10 @@ def _call_back_if_lost(server: Server, task: Any) -> None:
     context = server.call.context
     (outputs,) = server.outputs_of(task.task_id, context.indexes[0] if context.indexes else -1)
     if not notes_in(outputs.notes, outputs.attempts, server.call.host).has_called_back:
-        values = _instance(server, task, outputs.attempts).get_template_context()
-        server.instance.state, values["exception"] = "failed", AirflowException(context.error)
+        values = _context_after(server, task, outputs.attempts, "failed")
+        values["exception"] = AirflowException(context.error)
+        if task.email_on_failure:
+            seam.send_failure_email(server.instance, values)
         _call(task.on_failure_callback, values)
 
 
@@ -192,14 +202,20 @@ def _call_back_for_run(server: Server, dag: Any, event: str) -> None:
     assert run
     failed = [name for name, each in run.tasks.items() if any(s.is_failure for _, s in each)]
     task = dag.task_dict[failed[0]] if failed else dag.leaves[-1]
-    values = _instance(server, task, 1).get_template_context()
-    values["dag_run"].state = type(values["dag_run"].state)(
-        "success" if event == "on_success" else "failed"
-    )
-    values["reason"] = (
-        "success" if event == "on_success" else "task_failure" if failed else "timed_out"
-    )
+    ends = server.outputs_of(task.task_id, None)
+    end = next((each for each in ends if each.state.is_failure), ends[-1])
+    values = _context_after(server, task, end.attempts, runs.task_state(end.state))
+    dag_run, has_succeeded = values["dag_run"], event == "on_success"
+    dag_run.state = type(dag_run.state)("success" if has_succeeded else "failed")
+    dag_run.end_date = server.instance.end_date
+    values["reason"] = "success" if has_succeeded else "task_failure" if failed else "timed_out"
     _call(getattr(dag, f"{event}_callback"), values)
+
+
+def _context_after(server: Server, task: Any, attempt: int, state: str | None) -> Any:
+    instance = _instance(server, task, attempt)
+    instance.state, instance.end_date = state and TaskInstanceState(state), datetime.now(UTC)
+    return instance.get_template_context()
 
 
 def _call(callbacks: Any, values: Any) -> None:

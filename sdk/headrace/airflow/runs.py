@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from headrace.airflow import schedules
-from headrace.airflow.dags import conf_parameter
+from headrace.airflow.dags import CONF
 from headrace.airflow.lookups import extra_of
 from headrace.kinds.call import Call
 from headrace_events.work import Event, Standing
@@ -69,7 +69,7 @@ def own_run(dag: Any, call: Call, standing: Standing) -> dict[str, Any]:
         "start_date": standing.run_started_at,
         "end_date": None,
         "clear_number": standing.repairs,
-        "conf": {} if is_native(call) else context.params[conf_parameter(dag)],
+        "conf": {} if is_native(call) else context.params[CONF],
         "partition_key": context.partition,
         "consumed_asset_events": [_consumed(e, dag) for e in events if e.kind == "asset"],
     }

@@ -1,5 +1,6 @@
 """A DAG's timetable as a trigger, and the data interval that it gives each run."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from functools import reduce
 from itertools import islice
@@ -23,6 +24,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _INSTANT = timedelta(microseconds=1)
 _FOR_EVER = timedelta(days=36500)
 _TICKS_COMPARED = 30
+_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
 _BY_INTERVAL = ("CronDataIntervalTimetable", "DeltaDataIntervalTimetable")
 
 
@@ -160,11 +162,12 @@ def _cron(timetable: Any, dag: Any) -> Cron:
     if _field(timetable, "run_immediately"):
         raise Refused(dag, "Deploying starts no past tick: remove run_immediately.")
     try:
-        cron = Cron(expression, "UTC" if zone == "+00:00" else zone)
+        ours = _in_our_dialect(expression)
+        cron = Cron(ours, "UTC" if zone == "+00:00" else zone)
         tick_after(cron, _EPOCH)
         # The dialects differ in corners, such as six fields, or `*/2` beside a day of the week.
         theirs = islice(croniter(expression, _EPOCH).all_next(datetime), _TICKS_COMPARED)
-        if list(theirs) == _ticks(Cron(expression), _TICKS_COMPARED):
+        if list(theirs) == _ticks(Cron(ours), _TICKS_COMPARED):
             return cron
         problem = "Airflow and Headrace read it differently."
     except UsageError as error:
@@ -172,6 +175,21 @@ def _cron(timetable: Any, dag: Any) -> Cron:
     raise Refused(
         dag, f"Write its schedule, {expression!r}, as five plain fields in a named zone. {problem}"
     )
+
+
+def _in_our_dialect(expression: str) -> str:
+    """`L`, `#` and `?` are Quartz to us, which has seconds and numbers its weekdays from 1."""
+    fields = expression.upper().split()
+    if len(fields) != 5 or not re.search("[L#?]", fields[2] + fields[4]):
+        return expression
+    minute, hour, day, month, weekday = fields
+    weekday = re.sub(r"^L(\d)$", r"\1L", weekday)
+    weekday = re.sub("(?<![#/])[0-7]", lambda number: _WEEKDAYS[int(number[0])], weekday)
+    if weekday in ("*", "?"):
+        day, weekday = day.replace("?", "*"), "?"
+    elif day == "*":
+        day = "?"
+    return f"0 {minute} {hour} {day} {month} {weekday}"
 
 
 def _every(timetable: Any, dag: Any) -> Every:

@@ -5,6 +5,7 @@ a `Supervisor`, which hands each request to whoever is `serving`.
 """
 
 import logging
+import os
 import re
 import signal
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
@@ -17,7 +18,7 @@ from uuid import UUID
 
 import structlog
 from airflow import __version__, settings
-from airflow.sdk import DAG, BaseOperator, serde
+from airflow.sdk import DAG, BaseOperator, plugins_manager, serde
 from airflow.sdk._shared.secrets_masker import _secrets_masker
 from airflow.sdk.api.datamodels._generated import DagRun, TIRunContext
 from airflow.sdk.definitions._internal.contextmanager import DagContext
@@ -166,6 +167,27 @@ def manual_interval(dag: Any, moment: datetime) -> tuple[datetime, datetime]:
     return start, end
 
 
+def send_failure_email(instance: Any, values: Any) -> None:
+    task_runner._send_error_email_notification(
+        instance.task, instance, values, values["exception"], _log
+    )
+
+
+def use_plugins(folder: Path) -> None:
+    """A project's own, unless the folder that Airflow is configured with exists."""
+    is_wanted = folder.is_dir() and not os.path.isdir(_CONFIGURED_PLUGINS)
+    if (wanted := str(folder) if is_wanted else _CONFIGURED_PLUGINS) != settings.PLUGINS_FOLDER:
+        settings.PLUGINS_FOLDER = wanted
+        plugins_manager._get_plugins.cache_clear()
+        plugins_manager.integrate_macros_plugins.cache_clear()
+        task_runner.get_listener_manager.cache_clear()
+
+
+def mask(fields: Mapping[str, Any]) -> None:
+    """Those whose names Airflow takes to be sensitive."""
+    _secrets_masker().add_mask(dict(fields))
+
+
 def masked_values() -> list[str]:
     """All that Airflow has judged to be secret. It keeps them as patterns."""
     return [re.sub(r"(?s)\\(.)", r"\1", pattern) for pattern in _secrets_masker().patterns]
@@ -178,10 +200,9 @@ def warm_up() -> None:
     """Import what nearly every DAG file and task does."""
     from airflow.providers.standard.operators import bash, empty  # noqa: F401
     from airflow.sdk import task
-    from airflow.sdk.plugins_manager import integrate_macros_plugins
 
     task.python  # noqa: B018
-    integrate_macros_plugins()
+    plugins_manager.integrate_macros_plugins()
     task_runner.get_listener_manager()
 
 
@@ -203,6 +224,14 @@ def _trigger_ended(operator: Any, values: Any, state: str, xcoms: dict[str, Any]
     if state != "success":
         ending = AirflowSkipException if state == "skipped" else AirflowException
         raise ending(f"Its trigger ended it as {state}.")
+
+
+def _template_environment(dag: Any, usual: Any = DAG.get_template_env, **options: Any) -> Any:
+    """A byte-order mark would end up in the query or the script."""
+    environment = usual(dag, **options)
+    if getattr(environment.loader, "encoding", None) == "utf-8":
+        environment.loader.encoding = "utf-8-sig"
+    return environment
 
 
 class _NoSession:
@@ -245,6 +274,7 @@ def _start() -> None:
     task_runner._handle_trigger_dag_run = _ask_for_child
     # They are only for Airflow's pages, and would double the time of a short task.
     task_runner._serialize_rendered_fields = lambda task: {}
+    DAG.get_template_env = _template_environment
     setattr(BaseOperator, CHILD_ENDED, _child_ended)
     setattr(BaseOperator, TRIGGER_ENDED, _trigger_ended)
     settings.configure_vars()
@@ -257,4 +287,5 @@ def _start() -> None:
 
 
 _start()
+_CONFIGURED_PLUGINS = settings.PLUGINS_FOLDER
 _log = structlog.get_logger("airflow.runner")

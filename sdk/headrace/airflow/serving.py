@@ -46,8 +46,8 @@ class Server(XComs):
             raise UsageError(f"Headrace does not serve Airflow's {request.type} request.")
         return method(request)  # type: ignore[no-any-return]
 
-    def keep(self) -> None:
-        self._host.enquire(KeepNotes(self.notes))
+    def keep(self, *, is_idle: bool = False) -> None:
+        self._host.enquire(KeepNotes(self.notes, is_idle))
 
     def get_task_reschedule_start_date(self, request: Any) -> Answer:
         _, first_poll = self.notes.first_poll or (0, None)

@@ -2,16 +2,18 @@
 
 Airflow imports a DAG's file for each task, and files count on that: they read variables and the
 clock. That would cost more than all the rest of a hop, so here it is once for each run,
-and again for retries.
+and again for retries and after a task that has changed what the import made.
 """
 
 import copy
-from collections import OrderedDict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from operator import is_
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
-from headrace.airflow import seam
+from headrace.airflow import modules, seam
 from headrace.airflow.dags import fingerprint
 from headrace.airflow.files import Origins, import_dags
 from headrace.airflow.graphs import group_of
@@ -20,19 +22,34 @@ from headrace.loaders.python import IMPORTS
 from headrace_model.errors import UsageError
 
 _RUNS_KEPT = 32
-_dags: OrderedDict[tuple[str, str, int], Any] = OrderedDict()  # by workflow, run id and attempt
 
 
-def dag_of(call: Call) -> Any:
-    context, file = call.context, call.task.config["file"]
-    if (key := (context.workflow, context.run_id, context.attempt)) not in _dags:
-        with IMPORTS.recording(file):
-            _dags[key] = _import(call, file)
-        if len(_dags) > _RUNS_KEPT:
-            _dags.popitem(last=False)
-    _dags.move_to_end(key)
-    IMPORTS.restore_environment(file)
-    return _dags[key]
+class _Import(NamedTuple):
+    dag: Any
+    modules: dict[str, ModuleType]
+
+
+_kept: dict[tuple[str, str, int], _Import] = {}  # by workflow, run id and attempt; oldest first
+
+
+@contextmanager
+def borrowing(call: Call) -> Iterator[Any]:
+    """The DAG, which goes back on the shelf only if the task leaves its import as it was."""
+    context, config = call.context, call.task.config
+    key = context.workflow, context.run_id, context.attempt
+    dag, own = found = _kept.pop(key, None) or _import(call, config["file"])
+    IMPORTS.restore_environment(config["file"])
+    fields = list(vars(dag.task_dict[config["task"]]).values()) if "task" in config else []
+    before = modules.contents(own, fields)
+    try:
+        with modules.only(own, context.code_dir):
+            yield dag
+    finally:
+        after = modules.contents(own, fields)
+        if len(before) == len(after) and all(map(is_, before, after)):
+            _kept[key] = found
+        if len(_kept) > _RUNS_KEPT:
+            del _kept[next(iter(_kept))]
 
 
 def unshared(task: Any) -> Any:
@@ -50,9 +67,10 @@ def unshared(task: Any) -> Any:
     return own
 
 
-def _import(call: Call, file: str) -> Any:
-    name = call.context.workflow
-    made = import_dags(Origins(call.context.code_dir), Path(file), afresh=True)
+def _import(call: Call, file: str) -> _Import:
+    name, root = call.context.workflow, call.context.code_dir
+    with IMPORTS.recording(file), modules.only({}, root) as own:
+        made = import_dags(Origins(root), Path(file), afresh=True)
     dag = next((each for each in made if each.dag_id == name), None)
     if dag is None or fingerprint(dag) != call.task.config["graph"]:
         raise UsageError(
@@ -65,4 +83,4 @@ def _import(call: Call, file: str) -> Any:
         # Sensors that wait for other runs could take every slot from those very runs.
         if type(task).__name__ == "ExternalTaskSensor" and not task.deferrable:
             task.mode = "reschedule"
-    return dag
+    return _Import(dag, own)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from headrace.airflow.finding import dag_files
+from headrace.airflow.finding import dag_files, needs_airflow
 from headrace.airflow.refusals import advice_on
 from headrace.authoring.workflows import DEFINED, WorkflowFunction
 from headrace.extras import importing
@@ -71,7 +71,7 @@ def _dag_loader(root: Path, request: Request) -> "DagLoader":
 
 def _is_native(file: Path) -> bool:
     """One that only speaks of Airflow, or imports it in a task, needs none to be loaded."""
-    return not imports(file, "airflow", in_functions=False) and imports(file, "headrace")
+    return not needs_airflow(file) and imports(file, "headrace")
 
 
 def _spec_of(function: WorkflowFunction, root: Path, file: Path) -> Workflow:

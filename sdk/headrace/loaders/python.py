@@ -39,17 +39,14 @@ class _Imports:
 IMPORTS = _Imports()
 
 
-def imports(file: Path, package: str, *, in_functions: bool = True) -> bool:
+def imports(file: Path, package: str) -> bool:
     """Raises SyntaxError for a broken file that might."""
     source = file.read_bytes()
     if package.encode() not in source.replace(b"\0", b""):  # so that UTF-16 is reported
         return False
     if b"\0" in source:
         raise SyntaxError("The file is not UTF-8 text. Save it as UTF-8", (str(file), 1, 1, ""))
-    nodes: list[ast.AST] = [ast.parse(source, file)]
-    for node in nodes:
-        if in_functions or not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            nodes += ast.iter_child_nodes(node)
+    for node in ast.walk(ast.parse(source, file)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             names = (
                 [node.module] if isinstance(node, ast.ImportFrom) else [n.name for n in node.names]
