@@ -7,6 +7,7 @@ import re
 import traceback
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import structlog
@@ -21,8 +22,10 @@ from headrace_events.bus import open_bus
 from headrace_events.bus.kafka.clients import Clients
 from headrace_events.bus.kafka.security import connection_options
 from headrace_events.installation import connect
+from headrace_events.messages.operations import VariableSet
 from headrace_events.records import Partition, Record
 from headrace_model.errors import Unreachable, UsageError
+from headrace_runner.supervisor import errands
 from headrace_runner.supervisor.outbox import patiently
 from tests.bus.secured import PASSWORD, PLAIN_PASSWORD, SecuredBroker, as_pkcs8, results, signed_in
 from tests.bus.test_conformance import STATE, STATE_TOPIC, TOPICS, A, values_in
@@ -226,6 +229,8 @@ WORKFLOWS = """
 
 async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
     grants = documented_acls(namespace)
+    grants += [("airflow", *grant) for role, *grant in grants if role == "runner"]
+    grants = list(dict.fromkeys(grants))
     broker.add_users(*{role for role, *_ in grants})
     broker.grant(grants)
     unrestricted = broker.settings("PLAINTEXT", namespace)
@@ -290,6 +295,16 @@ async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
         for service in services:
             lines = [json.loads(line) for line in service.log.read_text().splitlines()]
             assert [line for line in lines if "Kafka" in line.get("error", "")] == []
+
+    async with connect(settings_of("runner")) as plain, connect(settings_of("airflow")) as more:
+        by = SimpleNamespace(task="t", attempt=SimpleNamespace(run_id="r"))
+        for errand in (
+            lambda installation: errands.updates_of(installation, "orders"),
+            lambda installation: errands.set_variable(installation, VariableSet("k", "1"), by),
+        ):
+            with pytest.raises(Unreachable, match="does not allow User:runner"):
+                await errand(plain)
+            await errand(more)
 
     # A service first trims after a minute, so this does it in its name.
     for role, consumed in {
