@@ -43,6 +43,8 @@ MARKED = (
     *("trigger_child_task", "remove_file"),
     *("timeout_after_second_date_in_the_future", "timeout_after_second_date_in_the_future_async"),
 )
+# Deferred, it ignores its timeout and waits for an hour, unless that would be past midnight.
+AN_HOUR = MARKED[-1]
 # It gives another example's URI a second name, so in one database Airflow would disable it.
 APART = {"example_outlet_event_extra"}
 WEIGHT_PLUGIN = "airflow.example_dags.plugins.decreasing_priority_weight_strategy"
@@ -110,6 +112,10 @@ def test_the_others_end_as_in_airflow(site):
 
     started = {dag: site.client.start(dag, at=AT, params=CONFS.get(dag)) for dag in expected}
 
+    statuses = site.client.watch("example_sensors", from_start=True, tasks=True)
+    own = (it for it in statuses if (it.run_id, it.task) == (started["example_sensors"], AN_HOUR))
+    if next(it for it in own if it.state not in ("queued", "running")).state == "waiting":
+        site.cli("mark", started["example_sensors"], AN_HOUR, "success")
     ours = {}
     for dag, run_id in started.items():
         run = site.client.wait(run_id)

@@ -11,6 +11,8 @@ def test_a_dag_file_gives_the_install_command_and_a_mere_mention_does_not(site):
     site.write("notes.py", "raise SystemExit('this once was an airflow dag')")
     site.write("old.py", "# ported from airflow\nprint 'dag'")
     site.write("optional.py", "try: from airflow import DAG\nexcept ImportError: DAG = None")
+    site.write("retired/etl.py", "from airflow import DAG")
+    site.write(".airflowignore", "retired/")
     site.define("""
         from typing import TYPE_CHECKING
         if TYPE_CHECKING: from airflow.sdk import Asset

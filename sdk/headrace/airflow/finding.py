@@ -16,7 +16,8 @@ def dag_files(root: Path, files: Sequence[Path]) -> set[Path]:
     mentioning = {}
     for file in files:
         with suppress(OSError):  # packing the bundle meets it too, and reports it
-            if b"airflow" in (text := (root / file).read_bytes().replace(b"\0", b"").lower()):
+            text = (root / file).read_bytes().replace(b"\0", b"").lower()
+            if b"airflow" in text and not _is_ignored(root, file):
                 mentioning[file] = text
     if not any(needs_airflow(root / file) for file in mentioning):
         return set()
@@ -24,8 +25,7 @@ def dag_files(root: Path, files: Sequence[Path]) -> set[Path]:
     return {
         file
         for file, text in mentioning.items()
-        if (b"dag" in text or b"asset" in text) and not _is_ignored(root, file)
-        if file.parts[0] not in beside_dags
+        if (b"dag" in text or b"asset" in text) and file.parts[0] not in beside_dags
     }
 
 
