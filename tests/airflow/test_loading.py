@@ -1,6 +1,7 @@
 """What a DAG's options become, and what is refused."""
 
 from datetime import UTC, datetime, timedelta
+from zipfile import ZipFile
 
 import msgspec
 import pytest
@@ -133,6 +134,24 @@ def test_max_active_tasks_takes_a_task_s_pool_only_if_it_can_be_reached(load, li
             {shape}
     """)["d"].spec
     assert {node.policy.pool and node.policy.pool.name for node in spec.root.nodes} == {pool}
+
+
+@pytest.mark.parametrize(("limit", "slots"), [(16, None), (20, 20)])
+def test_max_active_tasks_applies_unless_it_is_the_default(load, limit, slots):
+    spec = load(f"""
+        with DAG("d", max_active_tasks={limit}):
+            [EmptyOperator(task_id=f"t{{n}}") for n in range(21)]
+    """)["d"].spec
+    assert {node.policy.pool and node.policy.pool.slots for node in spec.root.nodes} == {slots}
+
+
+def test_zipped_dags_are_named_and_other_archives_are_not(site):
+    for name, member in (("packed.zip", "dag.py"), ("data.zip", "deep/dag.py")):
+        with ZipFile(site.project / name, "w") as archive:
+            archive.writestr(member, "from airflow.sdk import DAG")
+    site.write("broken.zip", "no archive")
+    (error,) = site.json("validate", site.project, status=2)["errors"]
+    assert error.startswith("packed.zip: Zipped DAGs cannot run here. Unpack it")
 
 
 def test_max_active_tasks_goes_with_a_pool_that_is_no_larger(load, tmp_path):

@@ -2,12 +2,14 @@
 
 import ast
 import re
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 DAGS, PLUGINS = "dags", "plugins"
 _IMPORT = re.compile(rb"^(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?(from|import) airflow\b", re.MULTILINE)
+_IMPORTS_WITHIN = 65536
 
 
 def dag_files(root: Path, files: Sequence[Path]) -> set[Path]:
@@ -27,6 +29,17 @@ def dag_files(root: Path, files: Sequence[Path]) -> set[Path]:
         for file, text in mentioning.items()
         if (b"dag" in text or b"asset" in text) and file.parts[0] not in beside_dags
     }
+
+
+def zipped_dags(root: Path) -> Iterator[Path]:
+    """Archives that Airflow would import from, as they have a DAG file at their top."""
+    for archive in sorted((*root.glob("*.zip"), *root.glob(f"{DAGS}/*.zip"))):
+        # What cannot be read is no concern of Airflow's either.
+        with suppress(OSError, RuntimeError, zipfile.BadZipFile), zipfile.ZipFile(archive) as held:
+            names = (name for name in held.namelist() if name.endswith(".py") and "/" not in name)
+            found = any(_IMPORT.search(held.open(name).read(_IMPORTS_WITHIN)) for name in names)
+            if found and not _is_ignored(root, file := archive.relative_to(root)):
+                yield file
 
 
 def needs_airflow(file: Path) -> bool:

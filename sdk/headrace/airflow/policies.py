@@ -75,9 +75,9 @@ class Policies:
 
     @cached_property
     def _needs_own_pool(self) -> bool:
-        """Whether one run could otherwise go past a max_active_tasks that was lowered."""
+        """Whether one run could otherwise go past a max_active_tasks that was chosen."""
         limit, tasks = self._dag.max_active_tasks, self._dag.tasks
-        if limit >= _USUAL_ACTIVE_TASKS:
+        if limit == _USUAL_ACTIVE_TASKS:
             return False
         sizes = [self._sizes.get(name) for name in {task.pool for task in tasks}]
         slots = [size.slots for size in sizes if size and size.slots >= 0]

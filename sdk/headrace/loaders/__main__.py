@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from headrace.airflow.finding import dag_files, needs_airflow
+from headrace.airflow.finding import dag_files, needs_airflow, zipped_dags
 from headrace.airflow.refusals import advice_on
 from headrace.authoring.workflows import DEFINED, WorkflowFunction
 from headrace.extras import importing
@@ -58,6 +58,11 @@ def load(request: Request) -> Report:
                 report.errors.append(_describe(error, root, file))
     if dag_loader.cache_info().currsize:
         report.warnings += dict.fromkeys(dag_loader().warnings)
+    if not request.is_one_file and (of_airflow or not report.workflows):
+        report.errors += [
+            f"{archive}: Zipped DAGs cannot run here. Unpack it, or list it in .airflowignore."
+            for archive in zipped_dags(root)
+        ]
     # A broken module is met again through each file that imports it.
     report.errors = list(dict.fromkeys(report.errors))
     return report
