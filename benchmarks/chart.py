@@ -8,7 +8,7 @@ _PANELS = {
     "fan_tasks_per_s": "fan-out, tasks/s (more is better)",
     "react_ms": "ms to first task (less is better)",
 }
-_LABELS, _PANEL, _BAR, _ROW, _TOP = 190, 240, 170, 24, 44
+_LABELS, _PANEL, _BAR, _ROW, _TOP = 210, 240, 170, 24, 44
 
 
 def draw(rows):
