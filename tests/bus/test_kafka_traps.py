@@ -6,13 +6,20 @@ fails after an upgrade, that guard in bus/kafka can go.
 
 import asyncio
 import inspect
+import socket
 
 import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.consumer import fetcher
-from aiokafka.errors import KafkaError, MessageSizeTooLargeError, OutOfOrderSequenceNumber
+from aiokafka.errors import (
+    KafkaError,
+    KafkaTimeoutError,
+    MessageSizeTooLargeError,
+    OutOfOrderSequenceNumber,
+)
+from aiokafka.structs import BrokerMetadata
 
 from headrace_events import topics
 from headrace_events.bus import open_bus
@@ -149,6 +156,29 @@ async def test_commit_and_stop_outlast_their_timeout_while_the_broker_is_silent(
             await guards.discard(writer.producer)
         for call in calls:
             call.cancel()
+
+
+def believe_in_a_silent_leader(consumer, located, silent):
+    """As a client does that last heard of the partition before its leader froze."""
+    cluster = consumer._client.cluster
+    cluster._brokers[99] = BrokerMetadata(99, *silent.getsockname(), None)
+    known = cluster._partitions[located.topic]
+    known[located.partition] = known[located.partition]._replace(leader=99)
+
+
+async def test_a_lookup_of_offsets_asks_a_frozen_leader_for_ever(bus, clients):
+    (offset,) = await bus.publish([Record(PLAIN, None, b"one")])
+    located, bare = clients.locate(PLAIN), bus._offsets
+    await bus.ends([PLAIN])
+    await bare._client.force_metadata_update()  # so that none is still on its way
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.MonkeyPatch.context() as patch:
+        believe_in_a_silent_leader(bare, located, silent)
+        patch.setattr(bare, "_request_timeout_ms", 300)
+        with pytest.raises(KafkaTimeoutError):
+            await bare.end_offsets([located])
+        assert bare._client.cluster.leader_for_partition(located) == 99
+
+        assert await bus.ends([PLAIN]) == {PLAIN: offset + 1}
 
 
 async def test_the_committed_end_hides_what_follows_an_open_transaction(bus, clients, namespace):

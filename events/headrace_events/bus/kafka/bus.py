@@ -89,6 +89,8 @@ class KafkaBus(Bus):
                 with suppress(KafkaTimeoutError):  # it gives up sooner than a leader is elected
                     ends = await self._offsets.end_offsets(list(located))
                     return {located[each]: end for each, end in ends.items()}
+                # Having given up, it would go on asking a frozen broker that has been replaced.
+                await self._offsets._client.force_metadata_update()
 
     async def trim(self, before: Positions) -> None:
         await self._admin.trim(before)
