@@ -32,7 +32,7 @@ def as_git_url(source):
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("package", [as_wheel, as_git_url])
+@pytest.mark.parametrize("package", [as_wheel, pytest.param(as_git_url, marks=pytest.mark.long)])
 def test_an_installed_copy_runs_the_example(package, tmp_path):
     source = tmp_path / "source"
     source.mkdir()

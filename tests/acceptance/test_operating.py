@@ -12,6 +12,10 @@ from headrace_events.bus import open_bus
 from headrace_events.records import Partition, Record
 from tests.support.site import states
 
+long_on_kafka = pytest.mark.parametrize(
+    "bus_address", ["embedded", pytest.param("kafka", marks=pytest.mark.long)], indirect=True
+)
+
 LOADING = """
     @task
     def load(item, factor):
@@ -32,6 +36,7 @@ LOADING = """
 """
 
 
+@long_on_kafka
 def test_repair_on_the_old_code_and_then_on_the_new(any_site):
     site = any_site
     site.define(LOADING.format(broken=2, more=""))
@@ -116,6 +121,7 @@ DAILY = """
 """
 
 
+@long_on_kafka
 def test_backfill_and_its_cancellation(any_site):
     site = any_site
     site.up(DAILY)
@@ -327,6 +333,7 @@ async def test_a_dead_letter_can_be_corrected_and_replayed(site):
     assert site.json("dead-letters") == []
 
 
+@long_on_kafka
 def test_a_variable_is_set_once_and_read_by_tasks_and_templates(any_site):
     site = any_site
     site.up(
@@ -376,6 +383,7 @@ def no_grace(monkeypatch):
     monkeypatch.setattr(pruning, "BLOB_GRACE", timedelta(0))
 
 
+@long_on_kafka
 def test_prune_removes_old_runs_and_their_data_but_nothing_that_is_needed(any_site, no_grace):
     site = any_site
     source = """

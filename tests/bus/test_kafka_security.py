@@ -227,6 +227,7 @@ WORKFLOWS = """
 """
 
 
+@pytest.mark.long
 async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
     grants = documented_acls(namespace)
     grants += [("airflow", *grant) for role, *grant in grants if role == "runner"]

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+import pytest
 import yaml
 
 from tests.deploy.containers import DEPLOY, Container
@@ -27,6 +28,7 @@ def broker_properties(environment, port, inner_port):
     return properties
 
 
+@pytest.mark.long
 def test_a_workflow_deployed_from_the_host_runs(needs_kafka, tmp_path, monkeypatch):
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")  # the broker starts sooner
     services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
