@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.race import SLOTS, Track
-from benchmarks.speed import CPU, FAN, HOP, MEMORY, REACT, describe
+from benchmarks.speed import HOP, describe, figures_of
 from benchmarks.stage import stage
 
 OURS, THEIRS = "Headrace, embedded", "Airflow, tuned"
@@ -71,17 +71,4 @@ def _race():
             "HEADRACE_CACHE_DIR": str(site.folder / ".cache"),
         }
         track = DagTrack(site, site.up(None, "--slots", SLOTS))
-        first = track.react_ms()
-        memory, cpu = track.idle()
-        reacts, hops, cold = [track.react_ms() for _ in range(5)], track.hops_ms(), track.fan_rate()
-        return {
-            HOP: median(hops),
-            FAN: cold,
-            REACT: median(reacts),
-            MEMORY: memory,
-            CPU: cpu,
-            "first_ms": first,
-            "hops": hops,
-            "reacts": reacts,
-            "fan_again": track.fan_rate(),
-        }
+        return {"first_ms": track.react_ms()} | figures_of(track)

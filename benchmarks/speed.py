@@ -78,20 +78,24 @@ def _name_of(result, results):
 
 
 def _race(kafka=None, *, isolated=False):
-    """In the peers' order, so the first fan-out finds only one worker started."""
     with track(kafka, isolated=isolated) as ready:
-        memory, cpu = ready.idle()
-        reacts, hops, cold = [ready.react_ms() for _ in range(5)], ready.hops_ms(), ready.fan_rate()
-        return {
-            HOP: median(hops),
-            FAN: cold,
-            REACT: median(reacts),
-            MEMORY: memory,
-            CPU: cpu,
-            "hops": hops,
-            "reacts": reacts,
-            "fan_again": ready.fan_rate(),
-        }
+        return figures_of(ready)
+
+
+def figures_of(ready):
+    """In the peers' order, so the first fan-out finds only one worker started."""
+    memory, cpu = ready.idle()
+    reacts, hops, cold = [ready.react_ms() for _ in range(5)], ready.hops_ms(), ready.fan_rate()
+    return {
+        HOP: median(hops),
+        FAN: cold,
+        REACT: median(reacts),
+        MEMORY: memory,
+        CPU: cpu,
+        "hops": hops,
+        "reacts": reacts,
+        "fan_again": ready.fan_rate(),
+    }
 
 
 def describe(repeats):

@@ -81,7 +81,7 @@ class Machine:
 
     def is_full(self, most_entries: int) -> bool:
         entries = len(self.pending.records) + len(self.pending.changes)
-        size = self.pending.size + (sum(map(len, self.fetched.values())) if self.fetched else 0)
+        size = self.pending.size + sum(map(len, self.fetched.values()))
         return entries >= most_entries or size >= _TRANSACTION_BYTES
 
     def committed(self) -> None:
