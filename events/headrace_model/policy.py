@@ -40,6 +40,16 @@ class Pool(Struct, frozen=True):
     slots: int
 
 
+class Limit(Struct, frozen=True, omit_defaults=True):
+    """A pool in its general form. A task starts once each of its limits has room for it."""
+
+    name: str
+    slots: int
+    takes: int = 1
+    per_run: bool = False  # each run has `slots` to itself
+    counts_waiting: bool = False  # a task keeps its share while it waits with no runner's slot
+
+
 class Policy(Struct, frozen=True, omit_defaults=True):
     retries: Retries = Retries()
     timeout: timedelta | None = None
@@ -52,3 +62,4 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     isolated: bool = False
     warn_after: timedelta | None = None
     depends_on_past: bool = False
+    limits: tuple[Limit, ...] = ()

@@ -85,4 +85,4 @@ def test_a_spec_survives_json_and_a_newer_one_is_refused():
     spec = build(models)
     assert decode_spec(msgspec.json.encode(spec)) == spec
     with pytest.raises(NewerFormat):
-        decode_spec(b'{"format": 3, "root": "something else"}')
+        decode_spec(b'{"format": %d, "root": "something else"}' % (SPEC_FORMAT + 1))

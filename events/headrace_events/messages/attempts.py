@@ -9,6 +9,7 @@ from headrace_events import topics
 from headrace_events.messages.base import Message
 from headrace_events.payloads import Blob, Payload
 from headrace_model.address import Address
+from headrace_model.policy import Limit
 from headrace_model.states import TaskState
 
 
@@ -73,6 +74,7 @@ class TaskReady(Message, frozen=True):
     timeout: float | None = None
     isolated: bool = False
     background: bool = False  # it yields to all that is not
+    limits: tuple[Limit, ...] = ()  # beside its pool
 
     @property
     def key(self) -> str:
@@ -89,6 +91,14 @@ class TaskWithdrawn(Message, frozen=True):
     @property
     def key(self) -> str:
         return self.attempt.workflow
+
+
+class Wait(Struct, frozen=True):
+    """An attempt that only waits, and so needs no slot until it has woken."""
+
+    attempt_id: str
+    number: int  # a runner's later waits have higher ones
+    has_woken: bool = False
 
 
 class RunnerStatus(Message, frozen=True):
@@ -110,6 +120,7 @@ class RunnerStatus(Message, frozen=True):
     received: int
     attempts: tuple[str, ...]
     draining: bool
+    waits: tuple[Wait, ...] = ()  # of some of its `attempts`
 
     @property
     def key(self) -> str:
@@ -135,6 +146,13 @@ class TaskAssigned(_ToRunner, frozen=True):
 
 class AttemptRevoked(_ToRunner, frozen=True):
     """Kill this attempt, or do not begin it."""
+
+    attempt_id: str
+    is_withdrawn: bool = False  # if not, it was written off, and may be going on elsewhere
+
+
+class SlotGiven(_ToRunner, frozen=True):
+    """An attempt that has woken from its wait may go on."""
 
     attempt_id: str
 

@@ -28,7 +28,7 @@ from headrace_model.address import ROOT
 from headrace_model.bindings import Param
 from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.names import require_name
-from headrace_model.spec import FIRST_SPEC_FORMAT, SPEC_FORMAT, Overlap, Task, Workflow
+from headrace_model.spec import FIRST_SPEC_FORMAT, SECOND_SPEC_FORMAT, Overlap, Task, Workflow
 
 
 def _moment(value: Any) -> str:
@@ -111,7 +111,7 @@ class WorkflowFunction:
         spec = Workflow(
             name=self.name,
             root=body,
-            format=SPEC_FORMAT if has_plugin or remembers else FIRST_SPEC_FORMAT,
+            format=SECOND_SPEC_FORMAT if has_plugin or remembers else FIRST_SPEC_FORMAT,
             params=params,
             trigger=trigger,
             max_concurrent_runs=options.get("max_concurrent_runs", 1),

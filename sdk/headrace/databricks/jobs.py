@@ -23,7 +23,17 @@ from headrace_model.joins import DATABRICKS_RULES, Join
 from headrace_model.names import require_name
 from headrace_model.params import Parameter, ParamType
 from headrace_model.policy import Policy, Retries
-from headrace_model.spec import SPEC_FORMAT, Body, ChildRun, Edge, Map, Node, Scope, Task, Workflow
+from headrace_model.spec import (
+    SECOND_SPEC_FORMAT,
+    Body,
+    ChildRun,
+    Edge,
+    Map,
+    Node,
+    Scope,
+    Task,
+    Workflow,
+)
 
 _MOST = 1000  # tasks, and parameters
 _FOR_EVER = 10**9
@@ -79,7 +89,7 @@ class Job:
         workflow = Workflow(
             name=self._known.id,
             root=Scope(tuple(nodes), edges),
-            format=SPEC_FORMAT,
+            format=SECOND_SPEC_FORMAT,
             params=params,
             late_defaults=late_defaults,
             trigger=trigger,

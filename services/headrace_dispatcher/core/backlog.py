@@ -6,14 +6,16 @@ from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
+from headrace_model.policy import Limit
+
 
 class Lane(NamedTuple):
     """Tasks in one lane need the same things, so if the first cannot run, none can."""
 
     queue: str
-    pool: str | None
-    pool_slots: int
+    limits: tuple[Limit, ...]
     rank: tuple[bool, int]  # lower goes first: live work before a backfill's, then by priority
+    runner: str | None = None  # for attempts that have woken from a wait there
 
 
 class Ticket(NamedTuple):

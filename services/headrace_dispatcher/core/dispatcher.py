@@ -3,9 +3,11 @@
 It trusts its view of the runners only while it is *awake*: caught up with its inputs, with no
 gap since. After a takeover, a pause or an outage, what it last heard is old, and the silence
 in between was not the runners' fault.
+
+An attempt that only waits stays with its runner, under the same lease, but gives up its slot.
+Once it has woken it queues for one again, on that runner.
 """
 
-from collections import Counter
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
@@ -25,6 +27,7 @@ from headrace_dispatcher.core.state import (
     Runner,
     Waiting,
 )
+from headrace_dispatcher.core.usage import Usage, held_by, limits_of
 from headrace_events import topics
 from headrace_events.answers import QueueLoad
 from headrace_events.messages.attempts import (
@@ -34,9 +37,11 @@ from headrace_events.messages.attempts import (
     Result,
     RollCall,
     RunnerStatus,
+    SlotGiven,
     TaskAssigned,
     TaskReady,
     TaskWithdrawn,
+    Wait,
 )
 from headrace_events.messages.operations import AskDispatcher
 from headrace_events.processor.step import SOON, Core, Step
@@ -70,7 +75,7 @@ class Dispatcher(Core):
         self._is_awake = False
         self._caught_up_to = step.now
         self._backlog = Backlog()
-        self._pools = Counter[str | None]()
+        self._usage = Usage()
         self._runners = {name: Runner(status) for name, status in step.scan(RUNNERS)}
         self._inbox_offsets: dict[int, int] = {}
         waiting = []
@@ -175,9 +180,20 @@ class Dispatcher(Core):
             elif attempt_id not in listed:
                 self._release(step, runner, attempt_id)
                 step.delete(TASKS, attempt_id)
+        for wait in status.waits:
+            self._on_wait(step, runner, wait)
         if status.draining and not listed:
             self._forget(step, name)
             self._note_departure(step, name)
+
+    def _on_wait(self, step: Step, runner: Runner, wait: Wait) -> None:
+        if (held := runner.holds.get(attempt_id := wait.attempt_id)) is None:
+            return
+        if wait.number > held.latest_wait:
+            held = self._change(step, attempt_id, is_waiting=True, latest_wait=wait.number)
+        is_current = held.is_waiting and wait.number == held.latest_wait
+        if is_current and wait.has_woken and attempt_id not in self._backlog:
+            self._enqueue(step.require(TASKS, attempt_id), woken_on=held.runner)
 
     @staticmethod
     def _note_departure(step: Step, name: str) -> None:
@@ -189,39 +205,41 @@ class Dispatcher(Core):
     def _assign(self, step: Step) -> None:
         if not self._is_awake:
             return
-        available = [each for each in self._runners.values() if each.is_available(step.now)]
+        available = [each for each in self._runners.values() if each.is_fresh(step.now)]
 
         def can_run(lane: Lane) -> bool:
-            has_room = lane.pool is None or self._pools[lane.pool] < lane.pool_slots
-            return has_room and any(runner.serves(lane.queue) for runner in available)
+            has_room = all(map(self._usage.room, lane.limits))
+            return has_room and any(runner.can_run(lane) for runner in available)
 
         for _ in range(_ASSIGNMENTS_PER_STEP):
             available = [runner for runner in available if runner.free_slots > 0]
             if (attempt_id := self._backlog.take(can_run)) is None:
                 return
+            if any(attempt_id in runner.waiting for runner in available):
+                woken = self._change(step, attempt_id, is_waiting=False)
+                step.emit(SlotGiven(woken.runner, attempt_id))
+                continue
             ready = step.require(TASKS, attempt_id).ready
             # A runner that serves few queues goes first, leaving the others for what it cannot do.
             runner = max(
-                (runner for runner in available if runner.serves(ready.queue)),
+                (it for it in available if it.serves(ready.queue) and not it.status.draining),
                 key=lambda runner: (-runner.versatility, runner.free_slots),
             )
             name = runner.status.runner
             sequence = self._count(step, "assignments")
-            assignment = Assignment(name, sequence, ready.pool, queue=ready.queue)
+            assignment = Assignment(name, sequence, queue=ready.queue, limits=limits_of(ready))
             step.put(ASSIGNMENTS, attempt_id, assignment)
             self._hold(attempt_id, assignment)
             step.emit(TaskAssigned(name, assignment.sequence, ready))
         step.set_timer("assign", SOON, Assign(), stored=False)
 
     def _withdraw(self, step: Step, attempt_id: str) -> None:
-        if attempt_id in self._backlog:
+        if step.get(ASSIGNMENTS, attempt_id):
+            held = self._change(step, attempt_id, is_withdrawn=True)
+            step.emit(AttemptRevoked(held.runner, attempt_id, is_withdrawn=True))
+        elif attempt_id in self._backlog:
             self._backlog.remove(attempt_id)
             self._end(step, attempt_id, Result(Outcome.CANCELLED))
-        elif held := step.get(ASSIGNMENTS, attempt_id):
-            assignment = replace(held, is_withdrawn=True)
-            step.put(ASSIGNMENTS, attempt_id, assignment)
-            self._runners[held.runner].holds[attempt_id] = assignment
-            step.emit(AttemptRevoked(held.runner, attempt_id))
 
     def _take_back(self, step: Step, runner: Runner, attempt_id: str) -> None:
         """The runner has promised never to begin this one, so it costs no attempt."""
@@ -240,20 +258,36 @@ class Dispatcher(Core):
             step.emit(AttemptRevoked(name, attempt_id))
         self._forget(step, name)
 
-    def _enqueue(self, task: Waiting) -> None:
-        ready = task.ready
-        lane = Lane(ready.queue, ready.pool, ready.pool_slots, (ready.background, -ready.priority))
+    def _enqueue(self, task: Waiting, woken_on: str | None = None) -> None:
+        ready, limits = task.ready, limits_of(task.ready)
+        if woken_on:
+            limits = tuple(limit for limit in limits if not limit.counts_waiting)
+        lane = Lane(ready.queue, limits, (ready.background, -ready.priority), woken_on)
         attempt = ready.attempt
         self._backlog.add(attempt.id, lane, attempt.workflow, task.arrival)
 
     def _hold(self, attempt_id: str, assignment: Assignment) -> None:
-        self._runners[assignment.runner].holds[attempt_id] = assignment
-        self._pools[assignment.pool] += 1
+        runner = self._runners[assignment.runner]
+        runner.holds[attempt_id] = assignment
+        self._usage.take(held_by(assignment))
+        if assignment.is_waiting:
+            runner.waiting.add(attempt_id)
+
+    def _change(self, step: Step, attempt_id: str, **changes: Any) -> Assignment:
+        runner = self._runners[step.require(ASSIGNMENTS, attempt_id).runner]
+        assignment = replace(self._release(step, runner, attempt_id), **changes)
+        step.put(ASSIGNMENTS, attempt_id, assignment)
+        self._hold(attempt_id, assignment)
+        return assignment
 
     def _release(self, step: Step, runner: Runner, attempt_id: str) -> Assignment:
         step.delete(ASSIGNMENTS, attempt_id)
         assignment = runner.holds.pop(attempt_id)
-        self._pools[assignment.pool] -= 1
+        self._usage.give_back(held_by(assignment))
+        if assignment.is_waiting:
+            runner.waiting.remove(attempt_id)
+            if attempt_id in self._backlog:
+                self._backlog.remove(attempt_id)
         return assignment
 
     def _forget(self, step: Step, name: str) -> None:

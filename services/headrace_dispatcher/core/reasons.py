@@ -6,6 +6,7 @@ from itertools import islice
 
 from headrace_dispatcher.core.backlog import Backlog
 from headrace_dispatcher.core.state import TASKS, Runner
+from headrace_dispatcher.core.usage import Usage, held_by, limits_of
 from headrace_events import answers
 from headrace_events.answers import DispatchState, PoolState, QueueLoad, RunnerState
 from headrace_events.messages.attempts import TaskReady
@@ -18,17 +19,18 @@ _HOLDERS_NAMED = 5
 
 def loads(runners: Mapping[str, Runner], backlog: Backlog) -> dict[str, QueueLoad]:
     held = [assignment for runner in runners.values() for assignment in runner.holds.values()]
-    running, pools = Counter(each.queue for each in held), Counter(each.pool for each in held)
+    running, usage = Counter(each.queue for each in held if not each.is_waiting), Usage(held)
     waiting, startable = Counter[str](), Counter[str]()
     for lane, size in backlog.sizes().items():
         waiting[lane.queue] += size
-        if lane.pool:
-            size = min(size, max(0, lane.pool_slots - pools[lane.pool]))
-            pools[lane.pool] += size
+        size = min([size, *map(usage.room, lane.limits)])
+        usage.take(lane.limits, size)
         startable[lane.queue] += size
+    # Attempts that wait need no slot, but they do need a runner.
+    demand = (running + startable) | Counter({each.queue for each in held})
     return {
-        queue: QueueLoad(waiting[queue], running[queue], running[queue] + startable[queue])
-        for queue in sorted({*waiting, *running})
+        queue: QueueLoad(waiting[queue], running[queue], demand[queue])
+        for queue in sorted({*waiting, *demand})
     }
 
 
@@ -47,7 +49,7 @@ def explain(
             name,
             it.status.host,
             it.status.slots,
-            len(it.holds),
+            len(it.holds) - len(it.waiting),
             it.status.queues,
             it.heard_at,
             it.status.draining,
@@ -60,34 +62,36 @@ def explain(
 
 
 def _pools(step: Step, runners: Mapping[str, Runner], backlog: Backlog) -> list[PoolState]:
-    slots, busy, waiting = dict[str, int](), Counter[str](), Counter[str]()
-    for runner in runners.values():
-        for attempt_id, held in runner.holds.items():
-            if held.pool:
-                slots[held.pool] = step.require(TASKS, attempt_id).ready.pool_slots
-                busy[held.pool] += 1
+    held = {id: each for runner in runners.values() for id, each in runner.holds.items()}
+    holders = (step.require(TASKS, id).ready for id, each in held.items() if held_by(each))
+    limits = [limit for ready in holders for limit in limits_of(ready)]
+    usage, waiting = Usage(held.values()), Counter[str]()
     for lane, size in backlog.sizes().items():
-        if lane.pool:
-            slots[lane.pool] = lane.pool_slots
-            waiting[lane.pool] += size
-    return [PoolState(name, slots[name], busy[name], waiting[name]) for name in sorted(slots)]
+        limits += lane.limits
+        waiting.update({limit.name: size for limit in lane.limits})
+    pools = {limit.name: limit for limit in limits if not limit.per_run}
+    return [
+        PoolState(name, pools[name].slots, usage.taken(pools[name]), waiting[name])
+        for name in sorted(pools)
+    ]
 
 
 def _reason(step: Step, ready: TaskReady, runners: Mapping[str, Runner], load: QueueLoad) -> str:
-    serving = [
-        it for it in runners.values() if it.is_available(step.now) and it.serves(ready.queue)
+    fresh, own = [it for it in runners.values() if it.is_fresh(step.now)], ready.attempt.id
+    serving = [it for it in fresh if own in it.waiting] or [
+        it for it in fresh if it.serves(ready.queue) and not it.status.draining
     ]
     if not serving:
         return (
             f"No runner serves the queue {ready.queue}. "
             f"Start one with: headrace serve runner --queue {ready.queue}"
         )
-    holders = [
-        id for it in runners.values() for id, held in it.holds.items() if held.pool == ready.pool
-    ]
-    if ready.pool and len(holders) >= ready.pool_slots:
-        return f"The pool {ready.pool} is full, held by {_name(step, holders)}."
-    busy = [attempt_id for runner in serving for attempt_id in runner.holds]
+    others = {id: held for it in runners.values() for id, held in it.holds.items() if id != own}
+    for limit in limits_of(ready):
+        holders = [id for id in others if any(it.name == limit.name for it in held_by(others[id]))]
+        if not Usage(map(others.__getitem__, holders)).room(limit):
+            return f"The pool {limit.name} is full, held by {_name(step, holders)}."
+    busy = [id for runner in serving for id in runner.holds if id not in runner.waiting]
     return (
         f"Every slot on the queue {ready.queue} is taken, by {_name(step, busy)}. "
         f"Tasks waiting there: {load.waiting:,}."

@@ -6,9 +6,10 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
+from headrace_dispatcher.core.backlog import Lane
 from headrace_events.messages.attempts import RunnerStatus, TaskReady
 from headrace_events.processor.step import Table
-from headrace_model.policy import DEFAULT_QUEUE, EVERY_QUEUE
+from headrace_model.policy import DEFAULT_QUEUE, EVERY_QUEUE, Limit
 
 _BEATS_WHILE_FRESH = 3
 
@@ -21,9 +22,12 @@ class Waiting(Struct, frozen=True):
 class Assignment(Struct, frozen=True, omit_defaults=True):
     runner: str
     sequence: int
-    pool: str | None = None
+    pool: str | None = None  # only in what earlier versions stored, in place of `limits`
     is_withdrawn: bool = False
     queue: str = DEFAULT_QUEUE
+    limits: tuple[Limit, ...] = ()
+    is_waiting: bool = False  # it has given up its slot
+    latest_wait: int = 0  # the number of that one, or of the last that is over
 
 
 TASKS = Table("task", Waiting)
@@ -39,11 +43,13 @@ class Runner:
     heard_at: datetime | None = None
     silence: timedelta = timedelta()  # in whole ticks of a dispatcher that is awake
     holds: dict[str, Assignment] = field(default_factory=dict)
+    waiting: set[str] = field(default_factory=set)  # those of them that hold no slot
 
     @property
     def free_slots(self) -> int:
         # It may still be killing attempts that we have written off.
-        return self.status.slots - len(self.holds.keys() | set(self.status.attempts))
+        attempts = self.holds.keys() | set(self.status.attempts)
+        return self.status.slots - len(attempts) + len(self.waiting)
 
     @property
     def versatility(self) -> float:
@@ -60,6 +66,11 @@ class Runner:
     def has_missed_a_beat(self) -> bool:
         return self.silence.total_seconds() > self.status.beat_seconds
 
-    def is_available(self, now: datetime) -> bool:
-        is_fresh = self.heard_at is not None and now - self.heard_at <= self.fresh_for
-        return is_fresh and not self.status.draining
+    def is_fresh(self, now: datetime) -> bool:
+        return self.heard_at is not None and now - self.heard_at <= self.fresh_for
+
+    def can_run(self, lane: Lane) -> bool:
+        """While it drains, only what it has begun."""
+        if lane.runner:
+            return lane.runner == self.status.runner
+        return not self.status.draining and self.serves(lane.queue)

@@ -85,6 +85,7 @@ def dispatch(turn: Turn, address: Address, error: str | None = None) -> None:
             timeout=policy.timeout.total_seconds() if policy.timeout else None,
             isolated=policy.isolated,
             background=turn.run.request.backfill is not None,
+            limits=policy.limits,
         )
     )
     # A sensor shows as waiting through all its polls, or history would grow with each.

@@ -1,0 +1,47 @@
+"""How much of each pool, and of each other limit, is taken."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from headrace_dispatcher.core.state import Assignment
+from headrace_events.messages.attempts import TaskReady
+from headrace_model.policy import Limit
+
+
+def limits_of(ready: TaskReady) -> tuple[Limit, ...]:
+    """Its pool among them. One that each run has to itself is named after the run."""
+    limits = [Limit(ready.pool, ready.pool_slots)] if ready.pool else []
+    for limit in ready.limits:
+        name = f"{limit.name} of run {ready.attempt.run_id}" if limit.per_run else limit.name
+        limits.append(replace(limit, name=name))
+    return tuple(limits)
+
+
+def held_by(assignment: Assignment) -> tuple[Limit, ...]:
+    if assignment.is_waiting:
+        return tuple(limit for limit in assignment.limits if limit.counts_waiting)
+    return (Limit(assignment.pool, 1),) if assignment.pool else assignment.limits
+
+
+class Usage:
+    def __init__(self, assignments: Iterable[Assignment] = ()) -> None:
+        self._taken: dict[str, int] = {}
+        for assignment in assignments:
+            self.take(held_by(assignment))
+
+    def taken(self, limit: Limit) -> int:
+        return self._taken.get(limit.name, 0)
+
+    def room(self, limit: Limit) -> int:
+        """For how many more tasks that ask this of it."""
+        return max(0, limit.slots - self.taken(limit)) // limit.takes
+
+    def take(self, limits: Iterable[Limit], tasks: int = 1) -> None:
+        for limit in limits:
+            self._taken[limit.name] = self.taken(limit) + tasks * limit.takes
+            if not self._taken[limit.name]:
+                del self._taken[limit.name]
+
+    def give_back(self, limits: Iterable[Limit]) -> None:
+        self.take(limits, -1)
