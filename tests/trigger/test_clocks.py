@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from headrace import Cron, Every
+from headrace_events.messages.operations import SetPaused
 from tests.support.triggering import Triggering
 
 HOUR, DAY = 3600, 86400
@@ -73,3 +74,25 @@ def test_a_deploy_during_an_outage_loses_no_missed_tick():
     world = Triggering(HOURLY, catchup="all")
     world.driver.now += timedelta(hours=3.5)
     assert hours(world.deploy(HOURLY, catchup="all", end="2027-01-01")) == [13, 14, 15]
+
+
+@pytest.mark.parametrize(
+    "edit", [{"on": Cron("45 * * * *")}, {"on": None}, {"on": None, "name": "another"}]
+)
+def test_missed_ticks_are_on_record_though_their_schedule_is_gone_by_the_restart(edit):
+    world = Triggering(HOURLY)
+    world.driver.now += timedelta(hours=3.5)
+    deployment = world.deployment(**edit)
+    world.driver.now += timedelta(hours=1)
+    world.driver.restore()
+    missed, *others = world.send(deployment)
+    assert hours([missed, *others]) == ([-13, 15] if edit["on"] is not None else [-13])
+    assert missed.skip_because.endswith("every later tick too, up to 2026-03-01T15:00:00+00:00.")
+
+
+def test_an_outage_during_a_pause_leaves_no_tick_off_the_record():
+    world = Triggering(HOURLY)
+    world.send(SetPaused("request", "flow", "someone", paused=True))
+    (missed,) = world.down_for(3.5 * HOUR)
+    assert missed.skip_because.endswith("every later tick too, up to 2026-03-01T15:00:00+00:00.")
+    assert [run.skip_because for run in world.advance(HOUR)] == ["The workflow was paused."]

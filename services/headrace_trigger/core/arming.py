@@ -1,6 +1,6 @@
 """What a deploy does to a workflow's timers and pending events."""
 
-import msgspec
+from msgspec.structs import replace
 
 from headrace_events.catalog import Definition
 from headrace_events.messages.routing import SourceChecked
@@ -19,7 +19,7 @@ def rearm(
     """Change only what differs, so that a deploy of new code leaves every timer as it was."""
     if after is None:
         assert before
-        after = msgspec.structs.replace(before, trigger=Trigger())
+        after = replace(before, trigger=Trigger())
         step.emit(WorkflowRemoved(after.name))
         if step.get(HOLDS, after.name):
             operating.drop_held(step, after, lambda _: True, "A deploy removed the workflow.")
@@ -28,7 +28,7 @@ def rearm(
     bounds_moved = (old.start, old.end, old.catchup) != (new.start, new.end, new.catchup)
     for source in (source for source in old.sources if source not in new.sources):
         if isinstance(source, Cron | Every):
-            clocks.disarm(step, name, source)
+            clocks.disarm(step, replace(after, trigger=old), source, deployment.time)
         elif isinstance(source, Continuous):
             continuous.disarm(step, name)
         elif str(source) not in map(str, new.sources):

@@ -9,7 +9,7 @@ from headrace_events.processor.step import Step, Table
 from headrace_events.work import Event
 from headrace_model.moments import tick_after, tick_before
 from headrace_model.names import derive_id
-from headrace_model.triggers import Clock, Cron
+from headrace_model.triggers import Clock, Cron, Trigger
 from headrace_trigger.core import holding
 from headrace_trigger.core.joining import Joiner
 from headrace_trigger.core.requests import request_run
@@ -34,28 +34,32 @@ LAST_TICKS = Table("last-tick", datetime)
 def arm(step: Step, definition: Definition, clock: Clock, since: datetime) -> None:
     trigger = definition.trigger
     # A tick that fell due while we were down is still to be accounted for.
-    if due := step.due_time(f"{definition.name}/{clock}"):
+    if due := step.due_time(_timer(definition, clock)):
         since = min(since, due - _INSTANT)
     after = trigger.start - _INSTANT if trigger.catchup == "all" and trigger.start else since
     after = max(after, step.get(LAST_TICKS, definition.name) or after)
     _schedule(step, definition, clock, after, misses=0)
 
 
-def disarm(step: Step, workflow: str, clock: Clock) -> None:
-    step.cancel_timer(f"{workflow}/{clock}")
+def disarm(step: Step, definition: Definition, clock: Clock, removed_at: datetime) -> None:
+    """A deploy is read before any timer fires, so ticks from before it may still be due."""
+    due = step.due_time(_timer(definition, clock))
+    if due and due <= removed_at:
+        why = f"A deploy removed the trigger {clock} before its tick was taken up."
+        _skip_all_until(step, definition, clock, due, removed_at, why)
+    step.cancel_timer(_timer(definition, clock))
 
 
 def on_tick(step: Step, definition: Definition, tick: Tick, serving_since: datetime) -> None:
     trigger, clock = definition.trigger, tick.clock
     event = _event(definition.name, clock, tick.at)
     if trigger.catchup != "all" and holding.paused_by(step, definition.name):
-        request_run(step, definition, [event], skip_because="The workflow was paused.")
+        _skip_all_until(step, definition, clock, tick.at, step.now, "The workflow was paused.")
         return _schedule(step, definition, clock, step.now, misses=0)
     was_missed = tick.at < serving_since or step.now - tick.at > _STALL
     latest = tick.at
     if was_missed and trigger.catchup != "all":
-        horizon = min(step.now, trigger.end or step.now) + _INSTANT
-        latest = tick_before(clock, horizon, trigger.start) or tick.at
+        latest = _last_tick(trigger, clock, step.now) or tick.at
     if latest > tick.at or (was_missed and trigger.catchup == "none"):
         why = (
             f"The tick was missed while the trigger service was down (catchup={trigger.catchup!r})."
@@ -72,6 +76,20 @@ def on_tick(step: Step, definition: Definition, tick: Tick, serving_since: datet
     return _schedule(step, definition, clock, tick.at, misses=0)
 
 
+def _skip_all_until(
+    step: Step, definition: Definition, clock: Clock, first: datetime, until: datetime, why: str
+) -> None:
+    """One record stands for them all."""
+    last = _last_tick(definition.trigger, clock, until)
+    if last and last > first:
+        why += f" That goes for every later tick too, up to {last.isoformat()}."
+    request_run(step, definition, [_event(definition.name, clock, first)], skip_because=why)
+
+
+def _last_tick(trigger: Trigger, clock: Clock, until: datetime) -> datetime | None:
+    return tick_before(clock, min(until, trigger.end or until) + _INSTANT, trigger.start)
+
+
 def _schedule(
     step: Step, definition: Definition, clock: Clock, after: datetime, misses: int
 ) -> None:
@@ -80,9 +98,13 @@ def _schedule(
         after = max(after, trigger.start - _INSTANT)
     at = tick_after(clock, after, trigger.start)
     if at and (trigger.end is None or at <= trigger.end):
-        step.set_timer(f"{definition.name}/{clock}", at, Tick(definition.name, clock, at, misses))
+        step.set_timer(_timer(definition, clock), at, Tick(definition.name, clock, at, misses))
     else:
-        disarm(step, definition.name, clock)
+        step.cancel_timer(_timer(definition, clock))
+
+
+def _timer(definition: Definition, clock: Clock) -> str:
+    return f"{definition.name}/{clock}"
 
 
 def _event(workflow: str, clock: Clock, at: datetime) -> Event:
