@@ -4,6 +4,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from headrace_model.errors import HeadraceError
+from headrace_trigger.sources.tables.databases import Database
+from headrace_trigger.sources.tables.marks import Watermark
+from headrace_trigger.sources.tables.sql import SqlReader
 from tests.tables.writers import sqlite
 
 MAX_ID = "select max(id) from orders"
@@ -40,6 +43,11 @@ def test_a_late_first_look_fires_once_as_it_cannot_know(shop, deploy):
     trigger = deploy(shop, query=MAX_ID, since=long_ago)
     assert [trigger.poll(), trigger.poll()] == [moved(None, 2), None]
     assert deploy(shop, query=f"{MAX_ID} where id > 9", since=long_ago).poll() is None
+
+
+def test_a_deploy_by_a_clock_that_is_ahead_gives_no_starting_point(shop):
+    reader = SqlReader(Database(str(shop)), MAX_ID)
+    assert reader.mark_at(datetime.now(UTC) + timedelta(hours=1)) == Watermark(None)
 
 
 def test_a_missing_file_is_not_created_and_its_first_rows_fire(tmp_path, deploy):

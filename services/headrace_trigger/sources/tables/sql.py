@@ -24,7 +24,9 @@ class SqlReader:
             current = self._watermark()
         except NoTable:
             return Watermark(None)
-        return current if datetime.now(UTC) - deployed <= SQL_BASELINE_WITHIN else Watermark(None)
+        # A deploy that seems yet to come shows that the clocks differ: it may be long past.
+        is_prompt = abs(datetime.now(UTC) - deployed) <= SQL_BASELINE_WITHIN
+        return current if is_prompt else Watermark(None)
 
     def look(self, since: Mark) -> Look:
         current = self._watermark()

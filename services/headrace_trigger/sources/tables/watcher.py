@@ -23,7 +23,7 @@ HUNG_LOOK = timedelta(minutes=10)  # is abandoned
 
 
 async def watch_table(source: Table, link: Link) -> None:
-    reader = await _patiently(link, lambda: open_reader(source, link.secrets))
+    reader = await _in_thread(link, lambda: open_reader(source, link.secrets))
     try:
         await _Watcher(source, link, reader).run()
     finally:
@@ -41,7 +41,7 @@ class _Watcher:
             if cursor := cursor_of(self._link):
                 await self._follow(cursor)
             else:
-                start = await _patiently(self._link, lambda: self._reader.mark_at(self._link.since))
+                start = await _in_thread(self._link, lambda: self._reader.mark_at(self._link.since))
                 await advance(self._link, None, Progress(start, start).position, None)
 
     async def _follow(self, cursor: Cursor) -> None:
@@ -58,12 +58,12 @@ class _Watcher:
             await asyncio.sleep(pause.total_seconds())
 
     async def _look(self, progress: Progress) -> tuple[Progress, datetime]:
-        look = await _patiently(self._link, lambda: self._reader.look(progress.seen))
+        look = await _in_thread(self._link, lambda: self._reader.look(progress.seen))
         now = datetime.now(UTC)
         return progress.after(look, now), now
 
 
-async def _patiently(link: Link, read: Callable[[], Answer]) -> Answer:
+async def _in_thread(link: Link, read: Callable[[], Answer]) -> Answer:
     """Wait for a slow source rather than pile more queries on it."""
     complaint = f"The table's source has not answered for over {describe_duration(SLOW_LOOK)}."
     answer = in_own_thread(read)
