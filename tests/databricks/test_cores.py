@@ -22,7 +22,7 @@ class WatchOfNewFiles(Watch):
     def __init__(self, place, **options):
         super().__init__(place)
         self.files = NewFiles(str(place), "**/*", timedelta(milliseconds=50), **options)
-        self.source, self.since = str(self.files), datetime.now(UTC) - timedelta(minutes=1)
+        self.source, self.since = str(self.files), datetime.now(UTC)
         self._definition = Definition(self.workflow, NO_RELEASE, Trigger(only(self.files)))
 
     async def publish(self, message):
@@ -34,10 +34,13 @@ class WatchOfNewFiles(Watch):
 
 
 async def test_only_new_names_fire(tmp_path):
-    drop(tmp_path, "old", "since/deploy")
-    os.utime(tmp_path / "old", (0, 0))
-    watching = WatchOfNewFiles(tmp_path).start()
-    assert await watching.next_run() == ["since/deploy"]
+    drop(tmp_path, "old")
+    watching, copied = WatchOfNewFiles(tmp_path), tmp_path / "since/deploy"
+    drop(tmp_path, "since/deploy")
+    os.utime(copied, (0, 0))  # as `cp -p` leaves it
+    while copied.stat().st_ctime <= watching.since.timestamp() + 0.001:  # a coarse clock
+        os.utime(copied, (0, 0))
+    assert await watching.start().next_run() == ["since/deploy"]
 
     drop(tmp_path, "old", "since/deploy", "first", text="overwritten")
     assert await watching.next_run() == ["first"]
@@ -59,7 +62,6 @@ async def test_at_a_url_too(tmp_path):
     store, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
     store.pipe(f"{url}/old", b"1")
     watching = WatchOfNewFiles(url, poll=timedelta(milliseconds=50))
-    watching.since = datetime.now(UTC)
     assert await watching.start().next_error() is None
     store.pipe({f"{url}/old": b"overwritten", f"{url}/new": b"1"})
     assert await watching.next_run() == ["new"]

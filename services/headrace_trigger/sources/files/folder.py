@@ -113,6 +113,11 @@ class Folder:
             problems.append(f"Cannot read the folder {folder}: {error.strerror}.")
 
 
+def latest_arrival_ns(stamp: Stamp) -> int:
+    """`mv` and `cp -p` keep a file's old time of modification, but not its ctime."""
+    return max(stamp.modified_ns, int(stamp.revision))
+
+
 def _usable(path: str, problems: list[str]) -> Stamp | None:
     try:
         if is_utf8(path):

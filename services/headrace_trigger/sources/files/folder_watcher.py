@@ -14,7 +14,7 @@ from typing import NamedTuple
 from headrace_events.tasks import run_together
 from headrace_model.triggers import Files
 from headrace_trigger.sources.files.errands import Errands
-from headrace_trigger.sources.files.folder import Folder
+from headrace_trigger.sources.files.folder import Folder, latest_arrival_ns
 from headrace_trigger.sources.files.notifications import Listener, listening
 from headrace_trigger.sources.files.patterns import Pattern
 from headrace_trigger.sources.files.reports import reports_for
@@ -58,7 +58,7 @@ class FolderWatcher:
         if self._reports.needs_first_look:
             scan = await self._errands.run(self._folder.scan, {})
             stamps = await self._errands.run(self._folder.stamps, scan.changed)
-            await self._reports.take_first_look(stamps)
+            await self._reports.take_first_look(stamps, latest_arrival_ns)
         await run_together(self._keep_listening(), self._keep_rescanning(), self._keep_reporting())
 
     async def _keep_listening(self) -> None:

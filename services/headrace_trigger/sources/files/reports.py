@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from headrace_events.messages.routing import FilesSettled, SettledFile
@@ -24,7 +24,9 @@ class Reports:
         self._max_files = source.max_files
         self._link = link
 
-    async def take_first_look(self, stamps: Mapping[str, Stamp | None]) -> None:
+    async def take_first_look(
+        self, stamps: Mapping[str, Stamp | None], arrived_ns: Callable[[Stamp], int]
+    ) -> None:
         """All that is there. It is wanted only while `needs_first_look`."""
 
     async def observe(self, stamps: Mapping[str, Stamp | None]) -> None:
@@ -64,10 +66,12 @@ class ReportsOfNewFiles(Reports):
             ago = (datetime.now(UTC) - arrivals.fired_at).total_seconds()
             self.settling.not_before = time.monotonic() - ago + self._min_interval
 
-    async def take_first_look(self, stamps: Mapping[str, Stamp | None]) -> None:
+    async def take_first_look(
+        self, stamps: Mapping[str, Stamp | None], arrived_ns: Callable[[Stamp], int]
+    ) -> None:
         # The deploy may be long past, if the service was down. What came since then is new.
         since_ns = self._link.since.timestamp() * 1e9
-        await self._note({path: s for path, s in stamps.items() if s and s.modified_ns < since_ns})
+        await self._note({path: s for path, s in stamps.items() if s and arrived_ns(s) < since_ns})
         link = self._link
         await link.publish(FilesSettled(link.workflow, link.source + ONLY_NOTED, (), False))
         self.needs_first_look = False

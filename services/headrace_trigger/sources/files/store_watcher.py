@@ -48,7 +48,7 @@ class StoreWatcher:
             await self._errands.looked([listing])
             return self._poll
         if self._reports.needs_first_look:
-            await self._reports.take_first_look(listing.matches)
+            await self._reports.take_first_look(listing.matches, lambda stamp: stamp.modified_ns)
         await self._reports.observe(differences(self._settling.known, listing.matches))
         complete, unmarked = [], []
         for url, stamp in self._settling.take_batch(began).items():
