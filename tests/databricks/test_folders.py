@@ -2,12 +2,15 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 
 from headrace import bundles
-from headrace.scripting.workspace import bring_up_to_date
+from headrace.scripting.workspace import held_at_version
 from tests.databricks.tasks import typed
 from tests.databricks.test_kinds import source
+from tests.files.watching import drop
 
 
 def test_a_notebook_works_in_its_folder_and_its_sql_in_one_session_on_the_runners_database(folder):
@@ -30,25 +33,54 @@ def test_a_notebook_works_in_its_folder_and_its_sql_in_one_session_on_the_runner
     assert (task.error, task.result) == (None, "lasting large")
 
 
+def ship(project, **files):
+    for name, text in files.items():
+        drop(project, name, text=text)
+    bundles.unpack(bundles.pack(project, list(map(Path, files))), project / "shipped")
+    return project / "shipped"
+
+
 def test_a_workspace_follows_each_deploy_and_keeps_what_tasks_wrote(tmp_path):
     workspace = tmp_path / "workspace"
 
     def deploy(version, **files):
-        (project := tmp_path / version).mkdir()
-        for name, text in files.items():
-            (project / name).write_text(text)
-        bundles.unpack(bundles.pack(project, list(map(Path, files))), project / "shipped")
-        bring_up_to_date(workspace, project / "shipped")
-        return project / "shipped"
+        with held_at_version(workspace, shipped := ship(tmp_path / version, **files)):
+            return shipped
 
-    shipped = deploy("1", code="old", gone="old", seed="0", deleted="back")
+    shipped = deploy("1", code="old", seed="0", deleted="back", **{"conf/gone": "old"})
     (workspace / "seed").write_text("1")
     (workspace / "output").write_text("kept")
     (workspace / "deleted").unlink()
     assert (shipped / "seed").read_text() == "0"
-    deploy("2", code="new", seed="0", deleted="back")
+    deploy("2", code="new", seed="0", deleted="back", conf="a file")
     found = {file.name: file.read_text() for file in workspace.glob("[!.]*")}
-    assert found == {"code": "new", "seed": "1", "output": "kept", "deleted": "back"}
+    assert found == {
+        "code": "new",
+        "seed": "1",
+        "output": "kept",
+        "deleted": "back",
+        "conf": "a file",
+    }
+
+
+def test_versions_take_turns_in_a_workspace_and_attempts_of_one_share_it(tmp_path, monkeypatch):
+    workspace, said = tmp_path / "workspace", SimpleQueue()
+    old, new = ship(tmp_path / "1", code="old"), ship(tmp_path / "2", code="new")
+    monkeypatch.setattr("builtins.print", lambda line, **_: said.put(line))
+
+    def attempt(shipped):
+        with held_at_version(workspace, shipped):
+            return (workspace / "code").read_text()
+
+    with ThreadPoolExecutor() as pool:
+        with held_at_version(workspace, old):
+            assert pool.submit(attempt, old).result(timeout=60) == "old"
+            second = pool.submit(attempt, new)
+            assert "tasks of another version" in said.get(timeout=60)
+            third = pool.submit(attempt, old)
+            assert "its turn" in said.get(timeout=60)
+            assert (workspace / "code").read_text() == "old"
+        assert (second.result(), third.result()) == ("new", "old")
 
 
 def test_executed_notebooks_go_after_sixty_days(folder):

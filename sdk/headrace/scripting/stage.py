@@ -21,7 +21,7 @@ from headrace.kinds.process import CommandFailed
 from headrace.scripting import FILES, spark
 from headrace.scripting.dbutils import DBUtils, NotebookExit
 from headrace.scripting.packages import Packages
-from headrace.scripting.workspace import working_folder
+from headrace.scripting.workspace import enter_working_folder
 from headrace.templating.rendering import as_text
 
 _RUNTIME, _OF_PYSPARK = "databricks.sdk.runtime", "pyspark.dbutils"
@@ -66,7 +66,6 @@ def staged(
     context, config = call.context, call.task.config
     packages = Packages(context, (_RUNTIME, _OF_PYSPARK))
     folders = (root, file.parent) if file else (root,)
-    works_in = working_folder(call, root, file) if file else Path.cwd()
     given = context.params | call.input("params", {})
     dbutils = DBUtils(context, {name: text_of(value, call) for name, value in given.items()})
     names = {
@@ -78,6 +77,7 @@ def staged(
     }
     stage = Stage(dbutils, packages, Path.cwd(), names)
     with ExitStack() as stack:
+        works_in = enter_working_folder(stack, call, root, file) if file else Path.cwd()
         stack.callback(packages.restore)
         stack.callback(_forget_modules, set(sys.modules), (*folders, context.work_dir.parent))
         stack.enter_context(replaced(vars(sys), {"argv": list(argv), "path": list(sys.path)}))

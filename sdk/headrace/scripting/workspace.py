@@ -1,12 +1,17 @@
 """Where a job's scripts and notebooks work: a lasting copy of its files, as a workspace holds.
 
 The shipped files would not do. All tasks share them, and the runner deletes them when it likes.
+Nor would a copy for each version, as what a task writes is for later runs too. So versions take
+turns in one copy.
 """
 
 import fcntl
+import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import msgspec
 
@@ -18,15 +23,15 @@ from headrace_model.errors import UsageError
 _KEPT_IN = ".workspace"
 
 
-def working_folder(call: Call, root: Path, file: Path) -> Path:
-    """For the script or notebook `file`, which is below `root`."""
+def enter_working_folder(stack: ExitStack, call: Call, root: Path, file: Path) -> Path:
+    """For the script or notebook `file`, below `root`. It is ours until `stack` closes."""
     if not call.task.config.get("is_of_a_job"):
         return Path.cwd()
     if root != call.context.code_dir or not (root / CHECKSUMS).exists():
         return file.parent  # in the attempt's own checkout, or a test's project
     workspace = Path(_KEPT_IN, call.context.workflow).absolute()
     try:
-        bring_up_to_date(workspace, root)
+        stack.enter_context(held_at_version(workspace, root))
     except OSError as error:
         raise UsageError(
             f"The job's files cannot be copied to {workspace}: {error}. "
@@ -37,20 +42,41 @@ def working_folder(call: Call, root: Path, file: Path) -> Path:
     return folder
 
 
-def bring_up_to_date(workspace: Path, shipped: Path) -> None:
-    """As a deploy to a workspace does, it leaves alone what tasks have written."""
+@contextmanager
+def held_at_version(workspace: Path, shipped: Path) -> Iterator[None]:
+    """Attempts of one version share it. Those that come after one that waits queue behind it."""
     workspace.mkdir(parents=True, exist_ok=True)
-    with (workspace / ".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        before, now = _checksums(workspace), _checksums(shipped)
-        if before != now:  # if this is cut short, the record must vouch for neither version
-            (workspace / CHECKSUMS).unlink(missing_ok=True)
-        for name in before.keys() - now.keys():
-            (workspace / name).unlink(missing_ok=True)
-        for name, checksum in now.items():
-            if before.get(name) != checksum or not (workspace / name).exists():
-                _copy(shipped, workspace, name)
-        _copy(shipped, workspace, CHECKSUMS)
+    with (workspace / ".in-use").open("a+") as in_use:
+        with (workspace / ".lock").open("a+") as queue:
+            _lock(queue, f"its turn at {workspace}")
+            if _checksums(workspace) != _checksums(shipped):
+                _lock(in_use, f"tasks of another version of the job to leave {workspace}")
+            _bring_up_to_date(workspace, shipped)
+            fcntl.flock(in_use, fcntl.LOCK_SH)
+        yield
+
+
+def _lock(file: IO[str], why_wait: str) -> None:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        print(f"It waits for {why_wait}.", flush=True)
+        fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def _bring_up_to_date(workspace: Path, shipped: Path) -> None:
+    """As a deploy to a workspace does, it leaves alone what tasks have written."""
+    before, now = _checksums(workspace), _checksums(shipped)
+    if before != now:  # if this is cut short, the record must vouch for neither version
+        (workspace / CHECKSUMS).unlink(missing_ok=True)
+    for name in before.keys() - now.keys():
+        (workspace / name).unlink(missing_ok=True)
+        with suppress(OSError):  # unless it is empty: a file may be about to take its name
+            os.removedirs((workspace / name).parent)
+    for name, checksum in now.items():
+        if before.get(name) != checksum or not (workspace / name).exists():
+            _copy(shipped, workspace, name)
+    _copy(shipped, workspace, CHECKSUMS)
 
 
 def _checksums(folder: Path) -> dict[str, int]:
