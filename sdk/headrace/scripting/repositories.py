@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from functools import partial
 from pathlib import Path
 
 from headrace.kinds.call import Call
@@ -39,25 +40,14 @@ def code_root(call: Call) -> Path:
         raise BadValue(f"No commit of {url} was found: see the task git_source:commit.")
     folder = call.context.work_dir.parent / "checkout"
     _git("init", "--quiet", str(folder))
-    git = ("-C", str(folder))
+    git = partial(_git, "-C", str(folder))
+    origin = os.path.abspath(url) if os.path.isdir(url) else url
     try:
-        _git(*git, "fetch", "--quiet", "--depth=1", "--", _from_here(url), commit)
+        git("fetch", "--quiet", "--depth=1", "--", origin, commit)
     except CommandFailed:  # a short id cannot be asked for, and some servers give only refs
-        _git(
-            *git,
-            "fetch",
-            "--quiet",
-            "--tags",
-            "--",
-            _from_here(url),
-            "refs/heads/*:refs/remotes/origin/*",
-        )
-    _git(*git, "checkout", "--quiet", "--detach", commit)
+        git("fetch", "--quiet", "--tags", "--", origin, "refs/heads/*:refs/remotes/origin/*")
+    git("checkout", "--quiet", "--detach", commit)
     return folder
-
-
-def _from_here(url: str) -> str:
-    return os.path.abspath(url) if os.path.isdir(url) else url
 
 
 def _git(*arguments: str) -> str:

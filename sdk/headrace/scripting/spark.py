@@ -11,7 +11,9 @@ from typing import Any
 from headrace.extras import importing
 
 # Whoever has set one of these has said where and how Spark runs.
-_CONFIGURED_BY = ("PYSPARK_SUBMIT_ARGS", "SPARK_REMOTE", "SPARK_CONF_DIR", "SPARK_HOME")
+_CONFIGURED_BY = ("PYSPARK_SUBMIT_ARGS", "SPARK_REMOTE", "SPARK_CONF_DIR")
+# SPARK_HOME alone only says where Spark is installed, and images often set it.
+_CONFIGURED_IN_HOME = ("conf/spark-defaults.conf", "conf/spark-env.sh")
 # Left to itself, Spark listens on every address, with no password.
 _ON_THIS_MACHINE = (
     *("--conf", "spark.ui.enabled=false"),
@@ -23,7 +25,7 @@ _ON_THIS_MACHINE = (
 
 def usual_options() -> tuple[str, ...]:
     """For spark-submit. As on Databricks, Spark's paths do not start from the code's folder."""
-    if any(name in os.environ for name in _CONFIGURED_BY):
+    if _is_configured():
         return ()
     return (
         *_ON_THIS_MACHINE,
@@ -32,10 +34,16 @@ def usual_options() -> tuple[str, ...]:
     )
 
 
+def _is_configured() -> bool:
+    home = os.environ.get("SPARK_HOME")
+    in_home = (os.path.join(home, name) for name in _CONFIGURED_IN_HOME) if home else ()
+    return any(map(os.environ.get, _CONFIGURED_BY)) or any(map(os.path.exists, in_home))
+
+
 def configure(jars: list[str]) -> None:
     """Through the environment, so that it holds too for a session that the code makes itself."""
     options = [*usual_options(), *(("--jars", ",".join(jars)) if jars else ())]
-    rest = os.environ.get("PYSPARK_SUBMIT_ARGS", "pyspark-shell")
+    rest = os.environ.get("PYSPARK_SUBMIT_ARGS") or "pyspark-shell"
     os.environ["PYSPARK_SUBMIT_ARGS"] = f"{shlex.join(options)} {rest}"
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
 
