@@ -1,6 +1,6 @@
 """Drives a pure core with no bus: state in a dict, a clock that the caller moves, real Avro."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -17,6 +17,13 @@ class State(dict[str, bytes]):
         return iter(
             sorted(row for row in self.items() if row[0].startswith(prefix) and row[0] >= start)
         )
+
+    def apply(self, changes: Mapping[str, bytes | None]) -> None:
+        for key, value in changes.items():
+            if value is None:
+                self.pop(key, None)
+            else:
+                self[key] = value
 
 
 def encode(message: Message) -> Record:
@@ -103,10 +110,6 @@ class Driver:
         pending = self.machine.pending
         size = len(pending.records) + len(pending.changes)
         self.largest_transaction = max(self.largest_transaction, size)
-        for key, value in pending.changes.items():
-            if value is None:
-                self.state.pop(key, None)
-            else:
-                self.state[key] = value
+        self.state.apply(pending.changes)
         self.machine.committed()
         return [codec.decode(Delivery(r.partition, 0, r.key, r.value, ())) for r in pending.records]

@@ -175,8 +175,7 @@ class Writer:
         await bus.reach()
         if transaction.verdict != "committed":
             raise Fenced("The transaction was aborted.")
-        for key, value in changes.items():
-            self._state.pop(key, None) if value is None else self._state.update({key: value})
+        self._state.apply(changes)
 
     async def _reach_as_owner(self, *topics):
         await self._bus.reach([self._changelog.topic, *topics])

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from headrace_events.records import Delivery
+from headrace_testing.driver import State
 from tests.simulation.scheduler import later, moment, seconds
 
 SESSION_SECONDS = 6
@@ -51,7 +52,7 @@ class Cluster:
         self.random = random
         self.partitions = partitions
         self.logs = defaultdict(Log)
-        self.states = defaultdict(dict)  # each changelog partition, fully compacted
+        self.states = defaultdict(State)  # each changelog partition, fully compacted
         self.epochs = Counter()
         self.is_down = self.refuses_writes = False
         self.refused_topics = set()
@@ -95,9 +96,7 @@ class Cluster:
             return
         transaction.verdict = verdict
         if verdict == "committed":
-            state = self.states[changelog]
-            for key, value in transaction.changes.items():
-                state.pop(key, None) if value is None else state.update({key: value})
+            self.states[changelog].apply(transaction.changes)
             self._on_commit(transaction.deliveries)
         else:
             self.seen["aborted transactions"] += 1

@@ -66,8 +66,8 @@ class Promises:
         match message:
             case AssetUpdate(asset, id, run_id=run_id):
                 self._owe(asset, id or run_id)
-            case RunRequest(run_id=run_id):
-                self._on_request(message) if run_id not in self._requests else None
+            case RunRequest(run_id=run_id) if run_id not in self._requests:
+                self._on_request(message)
             case RunStatus():
                 self._on_run_status(message)
             case TaskStatus():
@@ -125,8 +125,9 @@ class Promises:
         self._tasks[status.run_id][status.task] = status
         if not status.state.ended:
             return
+        instance = status.run_id, status.node, status.indexes
         for attempt, runner in self._running.items():
-            is_same = attempt.id.startswith(status.id.rsplit("/", 3)[0] + "/")
+            is_same = (attempt.run_id, attempt.node, attempt.indexes) == instance
             is_gone = not is_same or self._runners[runner].has_had_a_fault
             self.require(is_gone, "no process outlives its attempt", attempt.id)
 

@@ -1,9 +1,11 @@
 """What people and their programs do meanwhile. Like them, it sends again after an error."""
 
 import asyncio
+from functools import partial
 from itertools import count
 
 import msgspec
+import structlog
 
 from headrace_events import topics
 from headrace_events.catalog import Definition
@@ -12,18 +14,10 @@ from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.runs import CancelRun, Release, RunRequest
 from headrace_events.messages.storage import Deployment
 from headrace_events.payloads import Blob, Payload
-from headrace_model.errors import Unreachable
+from headrace_runner.supervisor.outbox import patiently
 from tests.simulation import workload
 from tests.simulation.fleet import SimulatedInstallation
 from tests.simulation.scheduler import Process, moment
-
-
-async def until_done(call):
-    while True:
-        try:
-            return await call()
-        except Unreachable:
-            await asyncio.sleep(0.3)
 
 
 class Users:
@@ -64,14 +58,13 @@ class Users:
         for _ in range(self._random.choice((1, 1, 2))):
             partition = self._random.choice(self._installation.partitions(topics.ASSET_UPDATES))
             records = [record._replace(partition=partition)]
-            await until_done(lambda records=records: self._installation.bus.publish(records))
+            await _until_done(self._installation.bus.publish, records)
 
     async def deploy(self):
         version, installation = f"v{next(self._numbers)}", self._installation
         definitions = []
         for spec in workload.specs():
-            json = msgspec.json.encode(spec)
-            stored = await until_done(lambda json=json: installation.blobs.pack(json, 1500))
+            stored = await _until_done(installation.blobs.pack, msgspec.json.encode(spec), 1500)
             release = Release(f"{spec.name}-{version}", stored, Blob(version, version, 0, 0, 0))
             definitions.append(Definition(spec.name, release, spec.trigger))
             self._releases[spec.name] = release
@@ -80,4 +73,8 @@ class Users:
         await self._publish(Deployment(version, moment(), "shop", True, "", packed, offsets))
 
     async def _publish(self, message):
-        await until_done(lambda: self._installation.publish(message))
+        await _until_done(self._installation.publish, message)
+
+
+def _until_done(call, *arguments):
+    return patiently(partial(call, *arguments), structlog.get_logger(service="users"))
