@@ -12,6 +12,7 @@ from headrace.bundles import root_of
 from headrace.client.checkouts import Origin
 from headrace.client.connection import action, new_id
 from headrace.client.wire import Source
+from headrace.databricks.targets import require_same_targets
 from headrace.history.fold import DEPLOY, FAILED_DEPLOY
 from headrace.history.view import History
 from headrace.loaders.project import LoadedProject
@@ -76,6 +77,8 @@ class Draft:
         self._definitions = [self._define(each, arm_triggers) for each in loaded.workflows]
         if why := catalog.refusal(self._deployment, self._definitions, self._owner, self._deployed):
             raise UsageError(why)
+        own = [each.definition for each in self._deployed.values() if each.project == name]
+        require_same_targets(name, own, self._definitions)
 
     def _define(self, workflow: Workflow, arm_triggers: bool) -> Definition:
         version = digest_of(self._specs[workflow.name] + self._code.encode())[:16]

@@ -13,6 +13,7 @@ from headrace.databricks.fields import Field, Findings, Reading
 from headrace.databricks.jobs import Job
 from headrace.databricks.places import Places
 from headrace.databricks.surroundings import Surroundings
+from headrace.databricks.targets import DEVELOPMENT_TAG, TARGET_TAG
 from headrace.databricks.triggers import PAUSE_STATUSES
 from headrace.databricks.unused import WORKSPACE
 from headrace.databricks.variables import Variables
@@ -37,6 +38,7 @@ class _Source(NamedTuple):
     root: Field
     jobs: dict[str, Field]
     aliases: dict[str, str]
+    target: str | None = None  # if it declares any
 
 
 class Loader:
@@ -142,7 +144,8 @@ class Loader:
             self._name(key, job): job for key, job in root["resources"]["jobs"].entries().items()
         }
         names = {name: key for key, job in jobs.items() if (name := job.written("name"))}
-        return _Source(reading, root, jobs, names)
+        target = bundle.target if bundle.tree.at("targets").entries else None
+        return _Source(reading, root, jobs, names, target)
 
     def _api_source(self, document: Value, jobs: list[tuple[Value, Value]]) -> _Source:
         reading = Reading(self._findings, lambda value: value)
@@ -166,7 +169,7 @@ class Loader:
         return name
 
     def _load_source(self, source: _Source, aliases: dict[str, str]) -> None:
-        around = self._surroundings(source.root, aliases)
+        around = self._surroundings(source, aliases)
         wanted = list(source.jobs)
         if self._named and self._named not in BUNDLE_NAMES:
             wanted = [name for name in wanted if source.jobs[name].file == self._named]
@@ -186,11 +189,15 @@ class Loader:
             source.jobs[name].pass_over_all()
         source.reading.finish()
 
-    def _surroundings(self, root: Field, aliases: dict[str, str]) -> Surroundings:
-        presets, settings = root["presets"], self._settings
-        in_development = (
-            root["mode"].choice(("PRODUCTION", "DEVELOPMENT"), "PRODUCTION") != "PRODUCTION"
-        )
+    def _surroundings(self, source: _Source, aliases: dict[str, str]) -> Surroundings:
+        presets, settings = source.root["presets"], self._settings
+        mode = source.root["mode"].choice(("PRODUCTION", "DEVELOPMENT"), "PRODUCTION")
+        in_development = mode == "DEVELOPMENT"
+        tags = {name: tag.text() for name, tag in presets["tags"].entries().items()}
+        if source.target:
+            tags[TARGET_TAG] = source.target
+        if in_development:
+            tags[DEVELOPMENT_TAG] = ""
         usual_status = "PAUSED" if in_development else "UNPAUSED"
         around = Surroundings(
             settings.databricks,
@@ -201,7 +208,7 @@ class Loader:
             presets["trigger_pause_status"].choice(PAUSE_STATUSES, usual_status),
             presets["jobs_max_concurrent_runs"].whole(4 if in_development else 1, 0, 1000),
             presets["name_prefix"].text(),
-            {name: tag.text() for name, tag in presets["tags"].entries().items()},
+            tags,
         )
         for key in presets.unread():
             presets.note(WORKSPACE, key)
