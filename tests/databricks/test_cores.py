@@ -12,6 +12,7 @@ from headrace_events.processor.step import Step
 from headrace_model.formula import only
 from headrace_model.triggers import NewFiles, Trigger
 from headrace_trigger.core.files import ONLY_NOTED, on_noted
+from headrace_trigger.sources.files.reports import reports_for
 from headrace_trigger.sources.files.settling import Lull, Stamp
 from tests.databricks.tasks import script
 from tests.files.watching import NO_RELEASE, Watch, drop
@@ -76,6 +77,18 @@ def test_the_wait_starts_again_with_each_file_and_lasts_the_least_interval():
     lull.not_before = 500
     lull.observe("c", stamp, 120)
     assert (lull.take_batch(499), list(lull.take_batch(500))) == ({}, ["c"])
+
+
+@pytest.mark.parametrize(("wait", "expected"), [(0, [62, 123]), (120, [])])
+def test_a_folder_that_never_rests_fires_unless_the_job_waits_for_a_rest(folder, wait, expected):
+    arrival = {"url": str(folder.path / "inbox"), "wait_after_last_change_seconds": wait}
+    folder.job(script("t"), trigger={"file_arrival": arrival})
+    (source,) = folder.workflow().trigger.sources
+    lull, fired_at = reports_for(source, WatchOfNewFiles(source.folder)).settling, []
+    for second in range(180):
+        lull.observe(f"{second}.csv", Stamp(1, 1, ""), second)
+        fired_at += [second] if lull.take_batch(second) else []
+    assert fired_at == expected
 
 
 @pytest.mark.parametrize(("lasted", "wait"), [(20, 40), (90, 0)])

@@ -14,6 +14,7 @@ from headrace_trigger.sources.link import Link
 _MESSAGE_BYTES = 500_000  # half of what a broker takes by default
 _BYTES_BESIDE_TEXT = 32  # of one file: its numbers, and the lengths of its strings
 _FILES_PER_TURN = 1000
+_BUSY_FOLDER_SECONDS = 60  # or one that never rests would never fire
 
 
 class Reports:
@@ -59,6 +60,8 @@ class ReportsOfNewFiles(Reports):
     def __init__(self, source: NewFiles, link: Link) -> None:
         super().__init__(source, link)
         self.settling = Lull(source.settle.total_seconds(), self._was_reported)
+        if source.settle == Files(source.folder).settle:  # the job asks for no wait of its own
+            self.settling.longest_wait = _BUSY_FOLDER_SECONDS
         self._min_interval = source.min_interval.total_seconds()
         arrivals = link.stored(ARRIVALS, f"{link.workflow}/{link.source}")
         self.needs_first_look = arrivals is None

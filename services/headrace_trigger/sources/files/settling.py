@@ -56,9 +56,12 @@ class Lull(Settling):
     """All files go together, once none has changed for `settle`, and not before `not_before`."""
 
     not_before = -inf
+    longest_wait = inf  # of a settled file for the others
 
     def next_batch_at(self) -> float:
-        return max(*self._due.values(), self.not_before) if self._due else inf
+        if not (due := self._due.values()):
+            return inf
+        return max(min(max(due), min(due) + self.longest_wait), self.not_before)
 
     def is_overwrite(self, path: str, stamp: Stamp) -> bool:
         return self.known.get(path, stamp) != stamp and path not in self._due
