@@ -26,14 +26,11 @@ class Transcript:
         self._secrets = secrets
         self._metadata = {"kernelspec": _KERNEL} | notebook.metadata
         self._cells: list[dict[str, Any]] = [
-            {**cell.stored, "id": f"cell-{number}"}
-            | (
-                {"outputs": [], "execution_count": None}
-                if cell.stored["cell_type"] == "code"
-                else {}
-            )
-            for number, cell in enumerate(notebook.cells, 1)
+            {**cell.stored, "id": f"cell-{number}"} for number, cell in enumerate(notebook.cells, 1)
         ]
+        for cell in self._cells:
+            if cell["cell_type"] == "code":
+                cell.update(outputs=[], execution_count=None)
         self._outputs: list[dict[str, Any]] = []
         self._printed = 0
         self._count = 0

@@ -54,10 +54,8 @@ async def watch_plugin(source: Plugin, link: Link) -> None:
 async def _poll(process: Process, source: Plugin, link: Link, cursor: Any) -> Batch:
     assert process.stdin
     assert process.stdout
-    secret, seconds = (
-        source.secret and link.secrets.get(source.secret),
-        source.timeout.total_seconds(),
-    )
+    secret = source.secret and link.secrets.get(source.secret)
+    seconds = source.timeout.total_seconds()
     question = Question(source.kind, source.config, cursor, link.since, secret, seconds)
     process.stdin.write(msgspec.json.encode(question) + b"\n")
     try:
