@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from headrace.history.view import History
+from headrace_console.listening import listen
 from headrace_events.installation import Installation
 from headrace_events.tokens import new_secret
 from headrace_model.errors import UsageError
@@ -31,13 +32,11 @@ class Console:
         cls, host: str, port: int | None, *, has_link: bool = True
     ) -> Iterator["Console"]:
         """With no port given: the usual one, or any other if that is taken."""
-        if not host:  # an unset variable in a script must not mean every address
-            raise UsageError("--host is empty. Give an address, such as 127.0.0.1 or 0.0.0.0.")
         listener = None
         if port is None:
             with suppress(UsageError):
-                listener = _listen(host, USUAL_PORT)
-        with listener or _listen(host, port or 0) as listener:
+                listener = listen(host, USUAL_PORT)
+        with listener or listen(host, port or 0) as listener:
             yield cls(listener, host, has_link=has_link)
 
     @property
@@ -68,16 +67,3 @@ class Console:
             await knocked.wait()
         finally:
             loop.remove_reader(self._listener)
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family)
-    except (OSError, OverflowError, TypeError) as error:
-        raise UsageError(
-            f"Cannot listen on port {port} of {host} ({error}). Pass another --port or --host."
-        ) from None
-    # Connections inherit it. Without it, each answer on a kept connection is 40 ms late.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

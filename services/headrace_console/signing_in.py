@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.responses import HTMLResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from headrace.client.connection import acting_as
+from headrace.client.attribution import acting_as
 from headrace_console.access import Keyring
 from headrace_console.problems import problem, status_of
 from headrace_model.errors import HeadraceError

@@ -118,5 +118,6 @@ def test_a_missing_extra_is_named_and_the_service_runs_on(site, collector):
         "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"http://{collector.address}/v1/traces",
     }
     log = ready(site.popen("serve", "planner", env=env)).log.read_text()
-    assert "pip install '.[sentry]'" in log
-    assert "pip install '.[otel]'" in log
+    errors = [json.loads(line).get("error", "") for line in log.splitlines()]
+    fixes = [error.rpartition(": ")[2] for error in errors if error]
+    assert fixes == ['pip install ".[sentry]"', 'pip install ".[otel]"']

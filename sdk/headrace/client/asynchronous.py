@@ -10,9 +10,9 @@ import msgspec
 
 from headrace.authoring.triggers import Asset, asset_name, workflow_name
 from headrace.bundles import root_of
+from headrace.client.attribution import action, heading, new_id
 from headrace.client.backfilling import BackfillPlan, slots_between
 from headrace.client.checkouts import Origin, origin_of
-from headrace.client.connection import action, heading, new_id
 from headrace.client.deploying import (
     DeployResult,
     Draft,

@@ -1,37 +1,23 @@
-"""What every verb of the client stands on: the connection, finding a run, asking a service."""
+"""What every verb of the client stands on: the connection, and finding a run."""
 
 import asyncio
-import getpass
 import os
-import secrets
-from collections.abc import AsyncIterable, Sequence
-from contextvars import ContextVar
-from datetime import UTC, datetime
+from collections.abc import AsyncIterable
 from typing import Any, NamedTuple, Self, TypeVar
 
-import msgspec
-
-from headrace.client import following
+from headrace.client import asking, following
 from headrace.client.streams import Stream
 from headrace.history.view import History
 from headrace_events import topics
 from headrace_events.installation import Installation, connect
-from headrace_events.messages.operations import Action, Reply, Request
+from headrace_events.messages.operations import Request
 from headrace_events.messages.public import RunStatus
-from headrace_events.payloads import NULL
-from headrace_events.records import Partition, Record
 from headrace_events.settings import Settings, load_settings
 from headrace_events.tasks import cancel_and_wait
-from headrace_model.errors import NotFound, Unreachable, UsageError
+from headrace_model.errors import NotFound, UsageError
 from headrace_model.spec import Workflow
 
 Item = TypeVar("Item")
-
-# Of a question whose answer is only nice to have.
-GLANCE_SECONDS = 3
-# Whom the audit trail names, where that is not the user of this process.
-acting_as = ContextVar[str | None]("acting_as", default=None)
-_REPLIES = Partition(topics.REPLIES.name, 0)
 
 
 class Connection(NamedTuple):
@@ -129,68 +115,11 @@ class Connected:
         return status
 
     async def _ask(self, request: Request, seconds: float | None = None) -> Any:
-        """The answer of the service that owns the request's workflow."""
-        installation, _ = await self.connect()
-        (answer,) = await self._exchange({request.request: installation.record(request)}, seconds)
-        return answer
+        return await asking.ask((await self.connect()).installation, request, seconds)
 
     async def _ask_every_partition(self, request: Request, seconds: float | None) -> list[Any]:
         installation, _ = await self.connect()
-        records = {}
-        for partition in installation.partitions(request.topic):
-            copy = msgspec.structs.replace(request, request=new_id())
-            records[copy.request] = installation.record(copy)._replace(partition=partition)
-        return await self._exchange(records, seconds)
-
-    async def _exchange(self, requests: dict[str, Record], seconds: float | None) -> list[Any]:
-        installation, _ = await self.connect()
-        bus, replies = installation.bus, dict[str, Reply]()
-        seconds = seconds or following.ANSWER_SECONDS
-        async with bus.read(await bus.ends([_REPLIES])) as reader:
-            await bus.publish(list(requests.values()))
-            deadline = asyncio.get_running_loop().time() + seconds
-            while replies.keys() != requests.keys():
-                if (left := deadline - asyncio.get_running_loop().time()) <= 0:
-                    raise _silence(next(iter(requests.values())), bus.address, seconds)
-                for each in following.decode_ours(await reader.read(left)):
-                    if isinstance(each, Reply) and each.request in requests:
-                        replies[each.request] = each
-        for reply in replies.values():
-            if reply.refusal:
-                raise UsageError(reply.refusal)
-        payloads: Sequence[Any] = [reply.answer or NULL for reply in replies.values()]
-        return [msgspec.json.decode(await installation.blobs.unpack(each)) for each in payloads]
-
-
-def new_id() -> str:
-    return secrets.token_hex(8)
-
-
-def heading(workflow: str = "") -> tuple[str, str, str]:
-    """The fields that every request starts with."""
-    return new_id(), workflow, user()
-
-
-def action(
-    verb: str, subject: str, workflow: str | None = None, detail: str | None = None
-) -> Action:
-    return Action(
-        new_id(), datetime.now(UTC), user(), verb, subject, workflow, detail and detail[:2000]
-    )
-
-
-def user() -> str:
-    try:
-        return acting_as.get() or getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return f"user {os.getuid()}"
-
-
-def _silence(request: Record, address: str, seconds: float) -> Unreachable:
-    return Unreachable(
-        f"The service that reads {request.partition.topic} on {address} gave no answer in "
-        f"{seconds} s. Any change that was asked of it is made once it runs."
-    )
+        return await asking.ask_every_partition(installation, request, seconds)
 
 
 async def _hold_open(settings: Settings, create: bool, opened: asyncio.Future[Connection]) -> None:

@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from headrace.bundles import root_of
+from headrace.client.attribution import action, new_id
 from headrace.client.checkouts import Origin
-from headrace.client.connection import action, new_id
 from headrace.client.wire import Source
 from headrace.databricks.targets import require_same_targets
 from headrace.history.fold import DEPLOY, FAILED_DEPLOY

@@ -3,13 +3,9 @@
 from collections.abc import AsyncIterator, Mapping
 from itertools import islice
 
-import msgspec
-
-from headrace.client.connection import GLANCE_SECONDS, heading
 from headrace.client.reading import Reading
 from headrace.history.runs import RunFilter
 from headrace_events.answers import TriggerState
-from headrace_events.messages.operations import AskTrigger
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.work import Event
 from headrace_model.address import Address
@@ -40,13 +36,12 @@ class Explaining(Reading):
 
     async def _of_workflow(self, name: str, latest: list[RunStatus]) -> AsyncIterator[str]:
         try:
-            answer = await self._ask(AskTrigger(*heading(name), with_events=True), GLANCE_SECONDS)
+            state = await self._trigger_state(name)
         except Unreachable:
             yield f"Nothing can trigger {name}: the trigger service does not answer."
         else:
-            for state in msgspec.convert(answer, list[TriggerState]):
-                for line in _of_trigger(state):
-                    yield line
+            for line in _of_trigger(state) if state else ():
+                yield line
         for run in latest:
             async for line in self._of_run(await self._find(run.run_id), "Its latest run"):
                 yield line

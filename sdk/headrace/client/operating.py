@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
-from headrace.client.connection import action, heading, user
+from headrace.client.attribution import action, heading, user
 from headrace.client.pruning import Pruned, Pruner
 from headrace.client.reading import Moment, Reading
 from headrace.history.runs import RunFilter
@@ -28,6 +28,8 @@ from headrace_model.params import Parameter, parse_params
 from headrace_model.spec import Approval
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
+
+REPLAYABLE_TOPICS = (topics.ASSET_UPDATES.name, topics.TRIGGER_INBOX.name)
 
 
 class Operating(Reading):
@@ -170,7 +172,7 @@ class Operating(Reading):
         installation, found = (await self.connect()).installation, letters[letter]
         records = [installation.record(action("dismiss" if dismiss else "replay", letter))]
         if not dismiss:
-            if found.source_topic not in (topics.ASSET_UPDATES.name, topics.TRIGGER_INBOX.name):
+            if found.source_topic not in REPLAYABLE_TOPICS:
                 raise UsageError(
                     "Only a trigger's events can be replayed. If this one failed a run, repair "
                     "the run; then dismiss the letter."
@@ -201,7 +203,7 @@ class Operating(Reading):
     async def prune(self, older_than: Duration, *, dry_run: bool = False) -> Pruned:
         """Remove the runs that ended longer ago than this, with their logs and data."""
         await self._history(topics.TASK_STATUS, topics.TASK_LOGS)
-        pruner = Pruner(*await self.connect(), self._ask_every_partition)
+        pruner = Pruner(*await self.connect())
         return await pruner.prune(parse_duration(older_than), await self.dead_letters(), dry_run)
 
 

@@ -4,20 +4,20 @@ A topic can be cut only from its start. So each partition is cut up to the first
 that stays, and a marker hides whatever of the pruned runs lies beyond that.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from headrace.client.connection import action, heading
+from headrace.client.asking import ask_every_partition
+from headrace.client.attribution import action, heading
 from headrace.history.runs import RunFilter
 from headrace.history.view import History
 from headrace_events import topics
 from headrace_events.installation import Installation
-from headrace_events.messages.operations import AskTriggerBlobs, HistoryPruned, PruneRuns, Request
+from headrace_events.messages.operations import AskTriggerBlobs, HistoryPruned, PruneRuns
 from headrace_events.messages.public import DeadLetter, RunStatus
 from headrace_events.records import Partition, Positions, Record
 from headrace_model.durations import describe_duration
@@ -48,7 +48,6 @@ class Pruned(Struct):
 class Pruner:
     installation: Installation
     history: History
-    ask_every_partition: Callable[[Request, float | None], Awaitable[list[Any]]]
 
     async def prune(self, age: timedelta, letters: Sequence[DeadLetter], dry_run: bool) -> Pruned:
         installation, history = self.installation, self.history
@@ -67,9 +66,9 @@ class Pruner:
             [p for topic in _FIRST_OFFSETS for p in installation.partitions(topic)]
         )
         # Its answer also shows that the trigger service has read all that may be cut.
-        held = await self.ask_every_partition(AskTriggerBlobs(*heading()), None)
+        held = await ask_every_partition(installation, AskTriggerBlobs(*heading()))
         kept = await installation.blobs.pack(msgspec.json.encode(spared))
-        await self.ask_every_partition(PruneRuns(*heading(), before, kept), _PRUNE_SECONDS)
+        await ask_every_partition(installation, PruneRuns(*heading(), before, kept), _PRUNE_SECONDS)
         detail = f"{result.runs:,} runs"
         await installation.publish(
             HistoryPruned(before, kept),

@@ -10,7 +10,9 @@ from typing import Any
 import msgspec
 
 from headrace.client import following
-from headrace.client.connection import GLANCE_SECONDS, Connected, heading
+from headrace.client.asking import GLANCE_SECONDS
+from headrace.client.attribution import heading
+from headrace.client.connection import Connected
 from headrace.history.documents import (
     AssetDocument,
     Health,
@@ -207,10 +209,8 @@ class Reading(Connected):
     async def pending(self, workflow: str) -> list[Event]:
         """The events that a pause holds, or that wait for the rest of a formula."""
         await self.spec(workflow)
-        answer = await self._ask(AskTrigger(*heading(workflow), with_events=True))
-        return [
-            each for state in msgspec.convert(answer, list[TriggerState]) for each in state.events
-        ]
+        state = await self._trigger_state(workflow, seconds=None)
+        return list(state.events) if state else []
 
     async def audit(
         self, subject: str | None = None, *, limit: int = 50, before: str | None = None
@@ -272,6 +272,13 @@ class Reading(Connected):
             problems.append(f"Dead letters: {len(letters):,}. See `headrace dead-letters`.")
         services = {name: name in answers for name in asked}
         return Health(services, dispatch.runners, dispatch.waiting, problems)
+
+    async def _trigger_state(
+        self, workflow: str, seconds: float | None = GLANCE_SECONDS
+    ) -> TriggerState | None:
+        """With its pending events. None if the trigger service does not have the workflow."""
+        answer = await self._ask(AskTrigger(*heading(workflow), with_events=True), seconds)
+        return next(iter(msgspec.convert(answer, list[TriggerState])), None)
 
     async def _trigger_states(self) -> list[TriggerState]:
         answers = await self._ask_every_partition(AskTrigger(*heading()), GLANCE_SECONDS)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from headrace.authoring.triggers import locate
-from headrace.client.connection import new_id
+from headrace.client.attribution import new_id
 from headrace.client.wire import ArrivedFile
 from headrace_events.catalog import Definition
 from headrace_events.installation import Installation

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from headrace.client.connection import Connected, action, user
+from headrace.client.attribution import action, user
+from headrace.client.connection import Connected
 from headrace.client.wire import IssuedToken, TokenDocument
 from headrace_events import topics
 from headrace_events.messages.operations import TokenSet

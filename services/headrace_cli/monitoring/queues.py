@@ -5,14 +5,12 @@ import math
 
 import msgspec
 
-from headrace.client.connection import heading
-from headrace.client.following import decode_ours
+from headrace.client.asking import ask
+from headrace.client.attribution import heading
 from headrace_cli.wiring import Services
 from headrace_dispatcher.core.dispatcher import Dispatcher
-from headrace_events import topics
 from headrace_events.answers import DispatchState, QueueLoad
-from headrace_events.installation import Installation
-from headrace_events.messages.operations import AskDispatcher, Reply
+from headrace_events.messages.operations import AskDispatcher
 from headrace_events.tasks import monotonic
 from headrace_model.errors import HeadraceError
 
@@ -47,21 +45,9 @@ class Queues:
             if monotonic() - self._heard_at > _FRESH_SECONDS:
                 try:
                     async with asyncio.timeout(_ANSWER_SECONDS):
-                        self._heard = await _ask(self._services.installation)
+                        answer = await ask(self._services.installation, AskDispatcher(*heading()))
+                    self._heard = msgspec.convert(answer, DispatchState).load
                 except (TimeoutError, HeadraceError):
                     self._heard = None
                 self._heard_at = monotonic()
             return self._heard
-
-
-async def _ask(installation: Installation) -> dict[str, QueueLoad] | None:
-    bus, question = installation.bus, AskDispatcher(*heading())
-    async with bus.read(await bus.ends(installation.partitions(topics.REPLIES))) as reader:
-        await installation.publish(question)
-        while True:
-            for reply in decode_ours(await reader.read(_ANSWER_SECONDS)):
-                if isinstance(reply, Reply) and reply.request == question.request:
-                    if reply.answer is None:
-                        return None
-                    answer = await installation.blobs.unpack(reply.answer)
-                    return msgspec.json.decode(answer, type=DispatchState).load

@@ -1,7 +1,6 @@
 """A small HTTP server, in threads so that it can still say when the event loop is stuck."""
 
 import asyncio
-import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +9,7 @@ from socketserver import ThreadingTCPServer
 from urllib.parse import unquote
 
 from headrace_cli.monitoring.monitor import Monitor, unavailable
-from headrace_model.errors import UsageError
+from headrace_console.listening import listen
 
 _PATIENCE_SECONDS = 10
 _SHUTDOWN_POLL_SECONDS = 0.1
@@ -44,20 +43,9 @@ def listening(monitor: Monitor, host: str, port: int) -> Iterator[None]:
         def log_message(self, format: str, *args: object) -> None:
             """Probes would drown the services' own lines."""
 
-    class Server(ThreadingTCPServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        allow_reuse_address = daemon_threads = True
-        request_queue_size = 64
-
-    if not host:  # an unset variable in a script must not mean every address
-        raise UsageError("--host is empty. Give an address, such as 127.0.0.1 or 0.0.0.0.")
-    try:
-        server = Server((host, port), Handler)
-    except (OSError, OverflowError, TypeError) as error:
-        raise UsageError(
-            f"Cannot listen on port {port} of {host} ({error}). Pass another --port or --host."
-        ) from None
-    with server:
+    with ThreadingTCPServer((host, port), Handler, bind_and_activate=False) as server:
+        server.socket.close()
+        server.socket, server.daemon_threads = listen(host, port), True
         threading.Thread(
             target=server.serve_forever, args=[_SHUTDOWN_POLL_SECONDS], daemon=True
         ).start()

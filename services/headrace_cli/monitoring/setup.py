@@ -6,9 +6,11 @@ from contextlib import ExitStack, contextmanager
 
 import structlog
 
+from headrace.extras import importing
 from headrace_cli.monitoring.monitor import Monitor
 from headrace_events.logs import configure_logs
 from headrace_events.settings import Settings
+from headrace_model.errors import UsageError
 
 
 @contextmanager
@@ -20,13 +22,15 @@ def monitoring(
     with ExitStack() as stack:
         listeners = []
         if os.environ.get("SENTRY_DSN"):
-            with _optional("errors are not sent to Sentry", extra="sentry"):
-                from headrace_cli.monitoring.sentry import reporting
+            with _or_else_warn("errors are not sent to Sentry"):
+                with importing("sentry"):
+                    from headrace_cli.monitoring.sentry import reporting
 
                 configure_logs(settings, stack.enter_context(reporting(settings)))
         if "planner" in names and _otlp("ENDPOINT") and _wants_otlp_traces():
-            with _optional("traces are not sent", extra="otel"):
-                from headrace_cli.monitoring.traces import tracing
+            with _or_else_warn("traces are not sent"):
+                with importing("otel"):
+                    from headrace_cli.monitoring.traces import tracing
 
                 if _otlp("PROTOCOL") not in (None, "http/protobuf"):
                     raise ValueError("Set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL to http/protobuf.")
@@ -54,12 +58,9 @@ def _wants_otlp_traces() -> bool:
 
 
 @contextmanager
-def _optional(consequence: str, extra: str) -> Iterator[None]:
+def _or_else_warn(consequence: str) -> Iterator[None]:
     """Only a warning: these variables may have been set for the tasks, and not for Headrace."""
     try:
         yield
-    except ImportError:
-        fix = f"From a clone of Headrace: pip install '.[{extra}]'"
-        structlog.get_logger().warning(consequence, error=f"The {extra} extra is missing. {fix}")
-    except ValueError as error:
+    except (UsageError, ValueError) as error:
         structlog.get_logger().warning(consequence, error=str(error))

@@ -6,12 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import msgspec
-
 from headrace.client.asynchronous import AsyncClient
-from headrace.client.connection import GLANCE_SECONDS, heading
 from headrace_events.answers import TriggerState
-from headrace_events.messages.operations import AskTrigger
 from headrace_model.errors import Unreachable
 
 Answer = TypeVar("Answer")
@@ -24,8 +20,7 @@ class Asker(AsyncClient):
         return {state.workflow: state for state in await self._trigger_states()}
 
     async def trigger(self, workflow: str) -> TriggerState | None:
-        answer = await self._ask(AskTrigger(*heading(workflow), with_events=True), GLANCE_SECONDS)
-        return next(iter(msgspec.convert(answer, list[TriggerState])), None)
+        return await self._trigger_state(workflow)
 
 
 @dataclass

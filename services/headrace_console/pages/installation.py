@@ -2,11 +2,11 @@
 
 from fastapi import APIRouter, Response
 
+from headrace.client.operating import REPLAYABLE_TOPICS
 from headrace_console.access import UnlimitedViewer
 from headrace_console.pages import queries
 from headrace_console.pages.views.paging import Page, page_of
 from headrace_console.pages.visit import PageRoute, Visiting
-from headrace_events import topics
 from headrace_model.policy import DEFAULT_QUEUE, EVERY_QUEUE
 
 router = APIRouter(route_class=PageRoute)
@@ -29,7 +29,7 @@ async def dead_letters(visit: Visiting, _: UnlimitedViewer, page: int = 1) -> Re
     return visit.page(
         "dead_letters.html",
         page=page_of((await visit.client.dead_letters())[::-1], page, 20),
-        replayable=(topics.ASSET_UPDATES.name, topics.TRIGGER_INBOX.name),
+        replayable=REPLAYABLE_TOPICS,
     )
 
 

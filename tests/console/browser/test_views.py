@@ -28,6 +28,12 @@ def attempt(task, queued, started, ended, state=TaskState.SUCCESS):
     return Attempt(TaskStatus("", time, "w", "r", task, state, task, (), "v"), queued, started)
 
 
+def all_boxes(diagram):
+    for box in diagram.boxes:
+        yield box
+        yield from all_boxes(box.inside) if box.inside else ()
+
+
 @pytest.mark.parametrize("count", [1, 2, 12, 40, 200])
 def test_boxes_of_any_size_never_overlap_and_links_point_right(count):
     chance = random.Random(count)
@@ -47,9 +53,9 @@ def test_boxes_of_any_size_never_overlap_and_links_point_right(count):
 def test_a_group_folds_even_if_a_path_leaves_it_and_comes_back():
     graph = graph_of("g.first>outside", "outside>g.h.last", "g.first>g.h.last")
     folded = diagram_of(graph, ())
-    assert {box.id for box in folded.all_boxes()} == {"g", "outside"}
+    assert {box.id for box in all_boxes(folded)} == {"g", "outside"}
     assert {arrow[:2] for arrow in folded.arrows} == {("g", "outside"), ("outside", "g")}
-    labels = {box.id: box.label for box in diagram_of(graph, {"g"}).all_boxes()}
+    labels = {box.id: box.label for box in all_boxes(diagram_of(graph, {"g"}))}
     assert labels == {"g": "g", "g.first": "first", "g.h": "h", "outside": "outside"}
 
 

@@ -1,7 +1,7 @@
 """A workflow's graph as boxes and arrows, with its groups, maps and loops folded or open."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -57,11 +57,6 @@ class Diagram:
     height: float = 0
     boxes: list[Box] = field(default_factory=list)
     arrows: list[Arrow] = field(default_factory=list)
-
-    def all_boxes(self) -> Iterator[Box]:
-        for box in self.boxes:
-            yield box
-            yield from box.inside.all_boxes() if box.inside else ()
 
 
 def draw(boxes: Sequence[Box], links: Mapping[Link, bool]) -> Diagram:

@@ -29,7 +29,6 @@ class Lane(NamedTuple):
 class Timeline(NamedTuple):
     lanes: list[Lane]
     ticks: list[Tick]
-    seconds: float
 
 
 def timeline_of(graph: Graph, attempts: Sequence[Attempt], now: float) -> Timeline:
@@ -39,7 +38,7 @@ def timeline_of(graph: Graph, attempts: Sequence[Attempt], now: float) -> Timeli
         if attempt.began_at:
             by_task[attempt.status.task].append(attempt)
     if not by_task:
-        return Timeline([], [], 0)
+        return Timeline([], [])
     begins = {task: each[0].began_at or 0 for task, each in by_task.items()}
     ends = {each.status.task: each.ended_at or now for each in attempts}
     origin = min(begins.values())
@@ -66,7 +65,7 @@ def timeline_of(graph: Graph, attempts: Sequence[Attempt], now: float) -> Timeli
         )
         for task in sorted(begins, key=begins.__getitem__)
     ]
-    return Timeline(lanes, ticks_up_to(seconds), seconds)
+    return Timeline(lanes, ticks_up_to(seconds))
 
 
 def critical_path(
