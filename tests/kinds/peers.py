@@ -45,13 +45,14 @@ class _Handler(BaseHTTPRequestHandler):
         server.requests.append(Request(self.command, self.path, headers, sent))
         answers = server.answers or server.will().answers
         status, headers, body, hang = answers.pop(0) if answers[1:] else answers[0]
+        if status is None:  # it has read the request, and says nothing
+            return server.closing.wait() if hang else None
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
         self.wfile.write(body)
-        if hang:
-            server.closing.wait()
+        return server.closing.wait() if hang else None
 
     do_GET = do_POST = do_PUT = do_DELETE = answer
 

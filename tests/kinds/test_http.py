@@ -1,12 +1,13 @@
 import json
+import socket
 from base64 import b64decode
 from datetime import timedelta
 
 import pytest
 
-from headrace import http, wait_for_http
+from headrace import http, task, wait_for_http
 from tests.kinds.peers import WebServer
-from tests.kinds.running import error, mistake, outcome, result, run_of
+from tests.kinds.running import error, mistake, outcome, result, run_of, until
 
 
 def test_values_stay_text_in_the_url_the_headers_and_the_body(web):
@@ -52,10 +53,12 @@ def test_a_value_cannot_add_a_header(web):
 
 def test_bodies_as_results(web):
     web.will(body="é".encode("latin-1"), content_type="text/plain; charset=latin-1")
-    web.will(body=b"\xff\xfe\x00").will(404, b"gone").will(body=b"x" * (17 << 20))
+    web.will(body=b"\xff\xfe\x00").will(404, b"\xef\xbb\xbfgone").will(body=b"x" * (17 << 20))
     assert result(lambda: http(web.url, form={"a": "1 &"})) == "é"
     assert web.requests[0].body == b"a=1+%26"
-    assert result(lambda: http(web.url)) is None
+    tasks = run_of(lambda: task(lambda body: body, name="take")(http(web.url))).tasks
+    assert (tasks["http"].state, tasks["http"].result) == ("success", None)
+    assert "is not utf-8 text" in tasks["take"].error
     assert result(lambda: http(web.url, expect=[200, 404])) == "gone"
     assert "past the limit of 16 MiB" in error(lambda: http(web.url))
 
@@ -67,12 +70,50 @@ def test_a_refusal_is_quoted_and_retried_when_the_server_says(web):
     assert "500 Internal Server Error. out of order" in run.tasks["http"].error
 
 
-def test_a_post_that_was_accepted_is_not_sent_again(web):
-    web.will(201, b"cut", content_length=9)
-    done = outcome(lambda: http(web.url, json={}, retries=1))
-    assert (done.state, len(web.requests)) == ("failed", 1)
-    assert "POST was accepted" in done.error
-    assert outcome(lambda: http(web.url, retries=1)).attempts == 2
+@pytest.mark.parametrize(
+    ("answer", "sent"),
+    [
+        ({"status": 201, "body": b"cut", "content_length": 9}, 1),
+        ({"status": None}, 1),
+        ({"status": None, "hang": True}, 1),
+        ({"status": 302, "location": "/thanks"}, 1),
+        ({"status": 500}, 1),
+        ({"status": 504}, 1),
+        ({"status": 429}, 3),
+        ({"status": 503}, 3),
+    ],
+)
+def test_a_post_is_retried_only_if_the_server_has_not_acted_on_it(web, answer, sent):
+    web.will(**answer)
+    silence = 0.1 if answer.get("hang") else 60
+    done = outcome(lambda: http(web.url, json={}, retries=2, silence=silence))
+    assert (done.state, done.attempts) == ("failed", sent)
+    assert ("not sent again" in done.error) == (sent == 1)
+    until(lambda: len(web.requests) == sent)
+
+
+def test_a_post_is_retried_if_it_never_connected_but_not_if_its_redirect_fails(web):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        nowhere = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        assert outcome(lambda: http(nowhere, json={}, retries=1)).attempts == 2
+        web.will(303, location=nowhere).will(303, location="/gone").will(404)
+        for _ in range(2):
+            assert outcome(lambda: http(web.url, json={}, retries=1)).attempts == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "attempts"),
+    [
+        ({"method": "PUT"}, 2),
+        ({"method": "PUT", "idempotent": False}, 1),
+        ({"idempotent": True}, 2),
+        ({"headers": {"Idempotency-Key": "{{ idempotency_key }}"}}, 2),
+    ],
+)
+def test_an_idempotent_request_is_always_retried(web, options, attempts):
+    web.will(None)
+    assert outcome(lambda: http(web.url, json={}, retries=1, **options)).attempts == attempts
 
 
 def test_redirects_neither_leak_headers_nor_lose_a_body(web):

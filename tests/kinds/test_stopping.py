@@ -15,6 +15,13 @@ def is_querying(postgres):
     return postgres.execute("select 1 from pg_stat_activity where wait_event = 'PgSleep'")
 
 
+def kill_clients_of(port, up):
+    for process in psutil.Process(up.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if any(each.raddr.port == port for each in process.net_connections() if each.raddr):
+                process.kill()
+
+
 def test_a_cancel_stops_the_query_removes_the_container_and_leaves_no_half_file(
     site, postgres, web, engine
 ):
@@ -49,6 +56,23 @@ def test_a_cancel_stops_the_query_removes_the_container_and_leaves_no_half_file(
     assert postgres.execute("select to_regclass('never')") == [(None,)]
 
 
+def test_a_post_that_was_cut_off_is_sent_again_only_by_a_repair(site, web):
+    web.will(None, hang=True).will(201)
+    up = site.up(f"""
+        @workflow(defaults={{"retries": 2, "retry_delay": 0}})
+        def order():
+            http("{web.url}", json={{}})
+    """)
+    run_id = site.client.start("order")
+    until(lambda: web.requests)
+    kill_clients_of(web.server_port, up)
+    sent = site.ended("order")[0].tasks["http"]
+    assert (sent.state, sent.attempts, len(web.requests)) == ("failed", 2, 1)
+    assert "not sent again" in sent.error
+    site.client.repair(run_id)
+    assert (site.ended("order", 2)[1].state, len(web.requests)) == ("success", 2)
+
+
 @pytest.mark.long
 def test_a_timeout_or_a_killed_worker_leaves_nothing_running(site, postgres, web, engine):
     web.will(body=b"half", content_length=1000, hang=True)
@@ -79,11 +103,7 @@ def test_a_timeout_or_a_killed_worker_leaves_nothing_running(site, postgres, web
 
     site.client.start("killed")
     until(lambda: is_querying(postgres))
-    for process in psutil.Process(up.pid).children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            peers = [each.raddr.port for each in process.net_connections() if each.raddr]
-            if postgres.port in peers:
-                process.kill()
+    kill_clients_of(postgres.port, up)
     until(lambda: not is_querying(postgres))
 
 

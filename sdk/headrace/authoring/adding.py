@@ -38,14 +38,16 @@ def add_task(
     called: str | None = None,
     name: str | None = None,
     using: Using = None,
+    remembers: bool = False,
     **options: Any,
 ) -> Any:
     """Add a task of any kind. Text with `{{ }}`, at any depth of `inputs`, is a template.
 
     Unless the user gives a `name`, the node is named after its kind, or what that is `called`.
+    One that `remembers` may keep notes for its later polls, retries and repairs.
     """
     builder = current_builder(called or kind)
-    body = _task(kind, inputs, config, using)
+    body = _task(kind, inputs, config, using, remembers)
     return NodeHandle(add_node(builder, body, called or kind, name, options))
 
 
@@ -61,14 +63,10 @@ def add_sensor(
     remembers: bool = False,
     **options: Any,
 ) -> Any:
-    """The same for a kind that polls. It finds the seconds between polls in `config["every"]`.
-
-    One that `remembers` may keep notes from one poll to the next.
-    """
+    """The same for a kind that polls. It finds the seconds between polls in `config["every"]`."""
     builder = current_builder(called or kind)
     pause = checked({"every": every}, {"every": positive_duration})["every"].total_seconds()
-    body = _task(kind, inputs, {**(config or {}), "every": pause}, using)
-    body = msgspec.structs.replace(body, remembers=remembers)
+    body = _task(kind, inputs, {**(config or {}), "every": pause}, using, remembers)
     return NodeHandle(add_node(builder, body, called or kind, name, options, polls=True))
 
 
@@ -77,10 +75,15 @@ def given(**values: Any) -> dict[str, Any]:
 
 
 def _task(
-    kind: str, inputs: Mapping[str, Any] | None, config: Mapping[str, Any] | None, using: Using
+    kind: str,
+    inputs: Mapping[str, Any] | None,
+    config: Mapping[str, Any] | None,
+    using: Using,
+    remembers: bool,
 ) -> Task:
     bound = {key: _at_any_depth(key, value, using) for key, value in (inputs or {}).items()}
-    return Task(kind, msgspec.json.decode(to_json(dict(config or {}), "The config")), bound)
+    plain = msgspec.json.decode(to_json(dict(config or {}), "The config"))
+    return Task(kind, plain, bound, remembers=remembers)
 
 
 def _at_any_depth(key: str, value: Any, using: Using) -> Binding:

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from headrace.authoring.adding import Using, add_task
+from headrace.authoring.adding import Using, add_task, given
 from headrace.authoring.builder import current_builder
+from headrace.authoring.options import checked, optional, secret_name
 from headrace.kinds import SHIPS
 from headrace.scripting.wheels import require_one_version_of_each
 from headrace_model.errors import DefinitionError
@@ -47,6 +48,7 @@ def jar(
     *,
     main_class: str | None = None,
     java_options: Sequence[str] = (),
+    env: Mapping[str, Any] | None = None,
     using: Using = None,
     **options: Any,
 ) -> Any:
@@ -60,8 +62,7 @@ def jar(
         "java_options": _listed(java_options),
         SHIPS: files,
     }
-    inputs = {"args": _listed(args)}
-    return add_task("jar", inputs, config, using=using, **options)
+    return add_task("jar", given(args=_listed(args), env=env), config, using=using, **options)
 
 
 def notebook(
@@ -77,6 +78,7 @@ def notebook(
     `output`. Its `%sql` cells run on `connection`, or else in Spark."""
     from headrace.scripting.cells import notebooks_run_by
 
+    checked({"connection": connection}, {"connection": optional(secret_name)})
     (file,) = _files("notebook", path, is_pattern=False)
     root = Path(current_builder("notebook").root)
     try:
@@ -85,7 +87,7 @@ def notebook(
         raise DefinitionError(str(error)) from None
     ships = [file, *(_files("notebook", each, is_pattern=False)[0] for each in others)]
     config = {"path": file, "connection": connection, SHIPS: ships}
-    inputs = {"params": params or {}} | ({} if output is None else {"output": output})
+    inputs = given(params=params or {}, output=output)
     return _add("notebook", inputs, config, using, options)
 
 
@@ -100,12 +102,12 @@ def _add(
     return add_task(kind, inputs, config, using=using, **{**options, "isolated": True})
 
 
-def _listed(given: Sequence[Any]) -> list[Any]:
-    if not isinstance(given, list | tuple):
+def _listed(arguments: Sequence[Any]) -> list[Any]:
+    if not isinstance(arguments, list | tuple):
         raise DefinitionError(
             'Arguments are a list, with one item for each: ["--day", "{{ ds }}"].'
         )
-    return list(given)
+    return list(arguments)
 
 
 def _files(kind: str, path: StrPath, *, is_pattern: bool = True) -> list[str]:

@@ -4,12 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace.authoring.adding import add_sensor, add_task, given
-from headrace.authoring.options import checked, flag, positive_duration, several, whole
+from headrace.authoring.builder import current_builder
+from headrace.authoring.options import checked, flag, optional, positive_duration, several, whole
 from headrace_model.durations import Duration, parse_duration
+
+NOT_IDEMPOTENT = ("POST", "PATCH")
 
 _Fields = Mapping[str, Any] | None
 _REQUEST = {
     "expect": lambda value: [whole(100, 599)(each) for each in several(value)],
+    "idempotent": optional(flag),
     "keep_body": flag,
     "silence": lambda value: positive_duration(value).total_seconds(),
 }
@@ -28,16 +32,28 @@ def http(
     expect: int | Sequence[int] = (),
     keep_body: bool = True,
     silence: Duration = "5m",
+    idempotent: bool | None = None,
     **options: Any,
 ) -> Any:
     """Send a request: a POST if it has a body, and else a GET. The result is the response's body.
 
-    It fails on a status other than 2xx, or than those to `expect`.
+    It fails on a status other than 2xx, or than those to `expect`. A request that the server may
+    have acted on is retried only if it is `idempotent`. A POST or a PATCH is not, unless it has
+    an Idempotency-Key header.
     """
     bodies = given(json=json, form=form, body=body)
     inputs = given(url=url, query=query, headers=headers, auth=auth) | bodies
     config = _request(method or ("POST" if bodies else "GET"), expect, keep_body, silence)
-    return add_task("http", inputs, config, **options)
+    if checked({"idempotent": idempotent}, _REQUEST)["idempotent"] is None:
+        idempotent = config["method"] not in NOT_IDEMPOTENT or _has_idempotency_key(headers)
+    has_retries = bool((current_builder("http").defaults | options).get("retries"))
+    config["at_most_once"] = has_retries and not idempotent
+    return add_task("http", inputs, config, remembers=config["at_most_once"], **options)
+
+
+def _has_idempotency_key(headers: _Fields) -> bool:
+    names = given(**headers) if isinstance(headers, Mapping) else ()
+    return any(name.lower().endswith("idempotency-key") for name in names)
 
 
 def wait_for_http(

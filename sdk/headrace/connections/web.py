@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import Any
 
 import httpx
 
@@ -12,11 +11,16 @@ _CONNECT_SECONDS = 30
 _REDIRECTS = 10
 _KEEP_THE_METHOD = (307, 308)
 _SEE_OTHER = 303
-_FOR_ANY_HOST = ("accept", "accept-encoding")
+_FOR_ANY_HOST = ("accept", "accept-encoding", "host")
+_CANNOT_CONNECT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 
 class NoAnswer(HeadraceError):
     """The server could not be reached, or broke off."""
+
+
+class NotConnected(NoAnswer):
+    """Nothing was sent."""
 
 
 @contextmanager
@@ -25,21 +29,23 @@ def requesting(
     url: str,
     headers: Mapping[str, str],
     silence: float = 300,
-    **content: Any,
+    body: str | None = None,
 ) -> Iterator[httpx.Response]:
-    """The response, with its body still to be read. `content` is as for httpx."""
+    """The response, with its body still to be read."""
     timeout = httpx.Timeout(silence, connect=min(silence, _CONNECT_SECONDS))
     encoded = {name.encode(): _header(name, value) for name, value in headers.items()}
     try:
         with httpx.Client(timeout=timeout) as client:
-            request = client.build_request(method, url, headers=encoded, **content)
+            request = client.build_request(method, url, headers=encoded, content=body)
             with closing(_follow(client, request, headers)) as response:
                 yield response
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError) as error:
         raise BadValue(f"Cannot send a request to {url!r:.200}: {error}") from None
     except httpx.HTTPError as error:
-        reason = f"{type(error).__name__}: {error}"
-        raise NoAnswer(f"No answer from {httpx.URL(url).host}. {reason}") from None
+        # After a redirect, it is another request that could not connect.
+        is_unsent = isinstance(error, _CANNOT_CONNECT) and error.request is request
+        message = f"No answer from {httpx.URL(url).host}. {type(error).__name__}: {error}"
+        raise (NotConnected if is_unsent else NoAnswer)(message) from None
 
 
 def _header(name: str, value: str) -> bytes:
@@ -53,16 +59,7 @@ def _follow(client: httpx.Client, request: httpx.Request, own: Mapping[str, str]
         response = client.send(request, stream=True)
         if (onward := response.next_request) is None:
             return response
-        here, there = request.url, onward.url
-        is_upgrade = (here.scheme, here.port, there.scheme, there.port) == (
-            "http",
-            None,
-            "https",
-            None,
-        )
-        stays = here.host == there.host and (
-            is_upgrade or (here.scheme, here.port) == (there.scheme, there.port)
-        )
+        stays = _is_same_site(request.url, onward.url)
         # After 301 or 302 a POST would become a GET, which succeeds with nothing done.
         if not (
             request.method in ("GET", "HEAD")
@@ -72,10 +69,17 @@ def _follow(client: httpx.Client, request: httpx.Request, own: Mapping[str, str]
             return response
         response.close()
         for name in () if stays else own:
-            if name.lower() not in (*_FOR_ANY_HOST, "host"):
+            if name.lower() not in _FOR_ANY_HOST:
                 onward.headers.pop(name, None)
         request = onward
     raise NoAnswer(f"{request.url.host} redirected more than {_REDIRECTS} times.")
+
+
+def _is_same_site(here: httpx.URL, there: httpx.URL) -> bool:
+    """The same origin, or its upgrade to TLS."""
+    before, after = (here.scheme, here.port), (there.scheme, there.port)
+    is_upgrade = before == ("http", None) and after == ("https", None)
+    return here.host == there.host and (before == after or is_upgrade)
 
 
 def describe(response: httpx.Response) -> str:

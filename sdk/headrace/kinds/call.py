@@ -56,6 +56,12 @@ class Call:
 
         return joined(self.pieces_of(name))
 
+    def environment(self) -> dict[str, str]:
+        """The input `env`, with its values as text."""
+        from headrace.templating.rendering import as_text
+
+        return {name: as_text(value) for name, value in self.input("env", {}).items()}
+
     def pieces_of(self, name: str) -> Pieces:
         """An input, with what its author wrote kept apart from the values in it."""
         return self._pieces_of(self.task.inputs[name]) if name in self.task.inputs else []

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from headrace.kinds import checks
 from headrace.kinds.call import Call, Completion
-from headrace.kinds.process import CommandFailed, identity_of, run_command
+from headrace.kinds.process import CommandFailed, complete_with_command, identity_of, run_command
 from headrace.kinds.stopping import unless_finished
 from headrace.runtime import Context
 from headrace.templating.arguments import split_arguments
-from headrace.templating.rendering import UNKNOWN, Pieces, Value, as_text, joined
+from headrace.templating.rendering import UNKNOWN, Pieces, Value, joined
 from headrace_model.bindings import List
 from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.spec import Task
@@ -48,7 +48,7 @@ def execute(call: Call) -> Completion:
     context, engine = call.context, _find_engine(call.task.config.get("engine"))
     name = f"headrace-{context.idempotency_key}-{secrets.token_hex(4)}"
     label = f"{_LABEL}={context.idempotency_key}"
-    variables = identity_of(context) | {k: as_text(v) for k, v in call.input("env", {}).items()}
+    variables = identity_of(context) | call.environment()
     file, inherited = _environment_file(context, variables)
     create = [
         *(engine, "create", "--rm", f"--name={name}", f"--label={label}", f"--env-file={file}"),
@@ -68,8 +68,7 @@ def execute(call: Call) -> Completion:
             raise CommandFailed(f"{engine} could not create the container. {failure}") from None
         finally:
             file.unlink()
-        last_line = run_command([engine, "start", "--attach", name], context)
-    return Completion(last_line, was_printed=True)
+        return complete_with_command([engine, "start", "--attach", name], context)
 
 
 def _find_engine(chosen: str | None) -> str:

@@ -58,9 +58,10 @@ def execute(call: Call) -> Completion:
     if "vars" in call.task.inputs:
         options.append(f"--vars={_as_data(call.input('vars'))}")
     commands = [[*_arguments(each), *options] for each in call.pieces_of_each("commands")]
-    env = {name: as_text(value) for name, value in call.input("env", {}).items()}
     places = config["project_dir"], config.get("profiles_dir")
-    return Completion(run_dbt(commands, *places, env=env, program=config.get("program")))
+    return Completion(
+        run_dbt(commands, *places, env=call.environment(), program=config.get("program"))
+    )
 
 
 def run_dbt(

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
+from headrace.authoring.transfers import NOT_IDEMPOTENT
 from headrace.kinds import checks
 from headrace.kinds.call import Call, Completion
 from headrace.runtime import Fail, Retry
 from headrace.templating.locations import is_web, to_url
 from headrace.templating.rendering import as_text
+from headrace_events.enquiries import KeepNotes
 from headrace_model import limits
 from headrace_model.bindings import Dict, List
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError, suggest
@@ -23,11 +25,11 @@ if TYPE_CHECKING:
     from httpx import Response
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-_NOT_REPEATABLE = ("POST", "PATCH")
 _BODIES = ("json", "form", "body")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _QUOTED_BYTES = 1000  # of the body of a refusal
 _LONGEST_RETRY_AFTER = 3600
+_UNAVAILABLE = 503
 
 
 class RequestFailed(HeadraceError):
@@ -54,22 +56,52 @@ def validate(task: Task, root: Path) -> None:
 
 
 def execute(call: Call) -> Completion:
-    from headrace.connections.web import NoAnswer
+    from headrace.connections.web import NoAnswer, NotConnected
 
-    method, was_accepted = call.task.config["method"], False
+    _note_sending(call)
     try:
         with sending(call) as response:
-            if was_accepted := is_expected(response, call):
+            if is_expected(response, call):
                 call.context.set("status", response.status_code)
-                return Completion(body_of(response) if call.task.config["keep_body"] else None)
+                return body_of(response) if call.task.config["keep_body"] else Completion()
             message, wait = refusal(response), response.headers.get("retry-after", "")
     except NoAnswer as silence:
-        if was_accepted and method in _NOT_REPEATABLE:
-            raise Fail(f"The {method} was accepted, so it is not sent again. {silence}") from None
+        _allow_retry(call, str(silence), was_untouched=isinstance(silence, NotConnected))
         raise
+    _allow_retry(call, message, was_untouched=_was_declined(response, call))
     if wait.isascii() and wait.isdigit():
         raise Retry(message, after=min(int(wait), _LONGEST_RETRY_AFTER))
     raise RequestFailed(message)
+
+
+def _note_sending(call: Call) -> None:
+    """The planner keeps the note, as a timeout or a lost runner leaves no time to say more."""
+    if standing := call.work.standing:
+        if call.host.load(standing.notes) == standing.repairs:
+            raise _not_again(call, "The attempt before this one was cut off.")
+        call.host.enquire(KeepNotes(standing.repairs))  # so a repair may send it again
+
+
+def _allow_retry(call: Call, problem: str, *, was_untouched: bool) -> None:
+    """Raises Fail if a repeat could have the server act twice."""
+    config = call.task.config
+    if config.get("at_most_once", config["method"] in NOT_IDEMPOTENT) and not was_untouched:
+        raise _not_again(call, problem) from None
+    if call.work.standing:
+        call.host.enquire(KeepNotes(None))
+
+
+def _was_declined(response: "Response", call: Call) -> bool:
+    # A 303 turns a request that was carried out into a GET, and the status is then that one's.
+    is_ours = response.request.method == call.task.config["method"]
+    return is_ours and (response.is_client_error or response.status_code == _UNAVAILABLE)
+
+
+def _not_again(call: Call, problem: str) -> Fail:
+    return Fail(
+        f"The server may have acted on the {call.task.config['method']}, so it is not sent again. "
+        f"If a repeat is harmless, give idempotent=True. {problem}"
+    )
 
 
 @contextmanager
@@ -94,7 +126,7 @@ def sending(call: Call) -> Iterator["Response"]:
         headers["authorization"] = f"Basic {b64encode(login).decode()}"
     headers |= {name.lower(): as_text(value) for name, value in _entries(call, "headers")}
     print(config["method"], url, flush=True)
-    with requesting(config["method"], url, headers, config["silence"], content=body) as response:
+    with requesting(config["method"], url, headers, config["silence"], body) as response:
         yield response
 
 
@@ -126,7 +158,7 @@ def refusal(response: "Response") -> str:
     return f"{describe(response)}. {start}".strip()
 
 
-def body_of(response: "Response") -> Any:
+def body_of(response: "Response") -> Completion:
     """Data if it is said to be JSON, and otherwise text."""
     content = bytearray()
     for chunk in response.iter_bytes():
@@ -137,12 +169,13 @@ def body_of(response: "Response") -> Any:
                 "Download it with copy_file, or give keep_body=False."
             )
     if not content:
-        return None
+        return Completion()
     if response.headers.get("content-type", "").partition(";")[0].strip().lower().endswith("json"):
         with suppress(ValueError, RecursionError):
-            return json.loads(content)
+            return Completion(json.loads(content))
+    encoding = response.encoding or "utf-8"
     try:
-        return content.decode(response.encoding or "utf-8")
+        return Completion(content.decode(encoding).removeprefix("\ufeff"))
     except UnicodeError:
-        print("The response is not text, so there is no result. To keep it, use copy_file.")
-        return None
+        problem = f"The response of {response.url.host} is not {encoding} text."
+        return Completion(shortfall=f"{problem} To keep it, use copy_file.")

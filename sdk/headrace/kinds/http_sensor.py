@@ -30,12 +30,12 @@ def execute(call: Call) -> Completion:
                     raise http.RequestFailed(http.refusal(response))
                 return call.not_yet(http.refusal(response))
             keeps = call.task.config["keep_body"]
-            body = http.body_of(response) if keeps or wanted is not None else None
+            body = http.body_of(response) if keeps or wanted is not None else Completion()
     except NoAnswer as silence:
         return call.not_yet(str(silence))
-    if "containing" not in call.task.inputs or _contains(body, wanted):
-        return Completion(body if keeps else None)
-    return call.not_yet(f"The answer is {body!r:.200}.")
+    if "containing" not in call.task.inputs or _contains(body.result, wanted):
+        return body if keeps else Completion()
+    return call.not_yet(body.shortfall or f"The answer is {body.result!r:.200}.")
 
 
 def _contains(body: Any, wanted: Any) -> bool:

@@ -5,16 +5,24 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from headrace.kinds import checks
 from headrace.kinds.call import Call, Completion
-from headrace.kinds.process import run_command
+from headrace.kinds.process import complete_with_command
 from headrace.scripting import spark
 from headrace.scripting.stage import arguments_of
+from headrace_model.spec import Task
+
+
+def validate(task: Task, root: Path) -> None:
+    checks.require_environment(task)
+    checks.refuse_secrets_in(task, "args")
 
 
 def execute(call: Call) -> Completion:
     config, context = call.task.config, call.context
     jars = [str(context.code_dir / jar) for jar in config["jars"]]
-    main_class, environment = config.get("main_class") or "", config.get("env", {})
+    main_class = config.get("main_class") or ""
+    environment = config.get("env", {}) | call.environment()
     if config.get("spark") and (pyspark := find_spec("pyspark")):
         environment = {"PYSPARK_PYTHON": sys.executable} | environment
         submit = Path(str(pyspark.origin)).parent / "bin" / "spark-submit"
@@ -24,5 +32,4 @@ def execute(call: Call) -> Completion:
         home = os.environ.get("JAVA_HOME")
         start = ("-cp", os.pathsep.join(jars), main_class) if main_class else ("-jar", jars[0])
         command = [f"{home}/bin/java" if home else "java", *config.get("java_options", ()), *start]
-    last_line = run_command([*command, *arguments_of(call)], context, environment)
-    return Completion(last_line, was_printed=True)
+    return complete_with_command([*command, *arguments_of(call)], context, environment)

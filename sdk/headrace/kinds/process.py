@@ -1,6 +1,5 @@
 """Runs a program for a task. The runner ends it, and all that it starts, with the attempt."""
 
-import json
 import os
 import selectors
 import signal
@@ -10,8 +9,11 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import cast
 
+from headrace.kinds.call import Completion
 from headrace.kinds.stopping import unless_finished
+from headrace.kinds.values_file import values_in
 from headrace.runtime import Context
 from headrace_model import limits
 from headrace_model.errors import BadValue, HeadraceError
@@ -38,6 +40,40 @@ def run_command(
     `env` is added to the environment. What the program writes to $HEADRACE_VALUES becomes the
     task's values. `stop_by_interrupt` is for a program that tidies up on Ctrl-C, not on SIGTERM.
     """
+    line = _run(command, context, env, cwd, stop_by_interrupt)
+    return cast(str | None, _completion_of(line, context.task).result)
+
+
+def complete_with_command(
+    command: Sequence[str],
+    context: Context,
+    env: Mapping[str, str] | None = None,
+    cwd: str | Path | None = None,
+) -> Completion:
+    """The same, for a task whose result is that line."""
+    return _completion_of(_run(command, context, env, cwd, stop_by_interrupt=False), context.task)
+
+
+def _completion_of(line: bytes, task: str) -> Completion:
+    """A line that was cut or changed would be a wrong result, so no task may take it."""
+    problem = f"The last line that {task!r} printed"
+    if len(line) > limits.INLINE_BYTES:
+        limit = limits.describe_size(limits.INLINE_BYTES)
+        return Completion(
+            shortfall=f"{problem} is over {limit}. To pass it on, write it to $HEADRACE_VALUES."
+        )
+    text = line.decode(errors="replace")
+    shortfall = None if text.encode() == line else f"{problem} is not UTF-8 text."
+    return Completion(text or None, was_printed=True, shortfall=shortfall)
+
+
+def _run(
+    command: Sequence[str],
+    context: Context,
+    env: Mapping[str, str] | None,
+    cwd: str | Path | None,
+    stop_by_interrupt: bool,
+) -> bytes:
     if cwd is not None and not os.path.isdir(cwd):
         raise CommandFailed(f"The working directory {os.path.abspath(cwd)} does not exist.")
     with tempfile.TemporaryDirectory(dir=context.work_dir.parent) as scratch:
@@ -46,9 +82,11 @@ def run_command(
         environment = _environment(context, values) | dict(env or {})
         process = _start(command, environment, cwd, _only_interrupts if stop_by_interrupt else None)
         with unless_finished(lambda: _interrupt(process)) if stop_by_interrupt else nullcontext():
-            last_line = _run(process)
-        _read_values(values, context)
-    return last_line
+            tail = _log_output(process)
+            _require_success(process.returncode)
+        for key, value in values_in(values):
+            context.set(key, value)
+    return tail.rstrip(b"\r\n").rpartition(b"\n")[2]
 
 
 def identity_of(context: Context) -> dict[str, str]:
@@ -97,11 +135,16 @@ def _only_interrupts() -> None:
 def _interrupt(process: subprocess.Popen[bytes]) -> None:
     if process.returncode is None:
         process.send_signal(signal.SIGINT)
-        sys.stdout.buffer.write(process.communicate()[0])
-        sys.stdout.buffer.flush()
+        _log(process.communicate()[0])
 
 
-def _run(process: subprocess.Popen[bytes]) -> str | None:
+def _log(output: bytes) -> None:
+    sys.stdout.buffer.write(output)
+    sys.stdout.buffer.flush()
+
+
+def _log_output(process: subprocess.Popen[bytes]) -> bytes:
+    """Until the process ends. Gives the end of the output, with room for any line that counts."""
     tail = b""
     with process, selectors.DefaultSelector() as output:
         assert process.stdout
@@ -114,42 +157,14 @@ def _run(process: subprocess.Popen[bytes]) -> str | None:
             if output.select(0 if has_exited else 0.05):
                 if not (data := os.read(process.stdout.fileno(), 65536)):
                     break
-                sys.stdout.buffer.write(data)
-                sys.stdout.buffer.flush()
+                _log(data)
                 tail = (tail + data)[-2 * limits.INLINE_BYTES :]
-    if (status := process.returncode) < 0:
+    return tail
+
+
+def _require_success(status: int) -> None:
+    if status < 0:
         raise CommandFailed(f"The command was killed by {signal.Signals(-status).name}.", status)
     if status:
         hint = {126: " (not executable)", 127: " (command not found)"}.get(status, "")
         raise CommandFailed(f"The command exited with status {status}{hint}.", status)
-    line = tail.rstrip(b"\r\n").rpartition(b"\n")[2]
-    # A longer line may have lost its start, and part of a result would be a wrong one.
-    return line.decode(errors="replace") if 0 < len(line) <= limits.INLINE_BYTES else None
-
-
-def _read_values(file: Path, context: Context) -> None:
-    """The file holds JSON objects, whose values keep their types, and `key=text` lines."""
-    limits.require_size("The file $HEADRACE_VALUES", file.stat().st_size, limits.VALUE_BYTES)
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise BadValue("The file $HEADRACE_VALUES must be UTF-8 text.") from None
-    at = 0
-    while at < len(text):
-        end = text.find("\n", at) % (len(text) + 1)
-        line = text[at:end]
-        try:
-            if line.lstrip().startswith("{"):
-                values, end = json.JSONDecoder().raw_decode(text, text.index("{", at))
-                end -= 1
-            else:
-                values = dict([line.split("=", 1)] if line.strip() else [])
-        except ValueError:
-            number = text.count("\n", 0, at) + 1
-            raise BadValue(
-                f"Line {number} of $HEADRACE_VALUES is neither key=text nor a JSON object: "
-                f"{line!r:.60}. Write text of several lines as JSON."
-            ) from None
-        for key, value in values.items():
-            context.set(key.strip(), value)
-        at = end + 1

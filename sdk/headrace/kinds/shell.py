@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from headrace.kinds.call import Call, Completion
-from headrace.kinds.process import run_command
+from headrace.kinds.process import complete_with_command
 from headrace.templating.bash import to_script
 from headrace.templating.rendering import as_text
 from headrace_model.bindings import Template
@@ -14,7 +14,7 @@ from headrace_model.bindings import Template
 def execute(call: Call) -> Completion:
     command, context = call.task.inputs["command"], call.context
     assert isinstance(command, Template)
-    own = {name: as_text(value) for name, value in call.input("env", {}).items()}
+    own = call.environment()
     script = to_script(call.pieces(command), own.values())
     cwd = None if (given := call.input("cwd")) is None else as_text(given)
     with tempfile.TemporaryDirectory(dir=context.work_dir.parent) as scratch:
@@ -22,5 +22,4 @@ def execute(call: Call) -> Completion:
         assignments.write_text(script.assignments, encoding="utf-8")
         # On the command's first line, so that bash's line numbers are the user's.
         body.write_text(f"source {shlex.quote(str(assignments))}; {script.body}", encoding="utf-8")
-        last_line = run_command(["bash", "-euo", "pipefail", str(body)], context, own, cwd)
-    return Completion(last_line, was_printed=True)
+        return complete_with_command(["bash", "-euo", "pipefail", str(body)], context, own, cwd)

@@ -1,0 +1,39 @@
+"""What passes between a task and the program that it runs."""
+
+from pathlib import Path
+
+import pytest
+
+from headrace import jar, notebook, shell, task
+from tests.kinds.running import mistake, result, run_of
+
+
+@pytest.mark.parametrize(
+    ("command", "says"),
+    [("printf %049153d 0", "is over 48 KiB"), (r"printf 'caf\xe9'", "is not UTF-8 text")],
+)
+def test_a_last_line_that_cannot_be_kept_fails_only_the_task_that_takes_it(command, says):
+    tasks = run_of(lambda: task(lambda line: line, name="take")(shell(command))).tasks
+    assert (tasks["shell"].state, tasks["take"].state) == ("success", "failed")
+    assert f"The last line that 'shell' printed {says}" in tasks["take"].error
+
+
+def test_the_longest_last_line_is_kept_whole():
+    assert result(lambda: shell("seq 30000; printf '%049152d\\n' 0")) == "0" * 49152
+
+
+def test_a_jar_gets_secrets_only_through_its_environment(monkeypatch):
+    Path("app.jar").touch()
+    assert "Pass it in env=" in mistake(lambda: jar("app.jar", ["{{ secret('db') }}"]))
+    Path("bin").mkdir()
+    Path("bin/java").write_text('#!/bin/sh\necho "${#TOKEN}"')
+    Path("bin/java").chmod(0o755)
+    monkeypatch.setenv("JAVA_HOME", str(Path.cwd()))
+    env = {"TOKEN": "{{ secret('db') }}"}
+    assert result(lambda: jar("app.jar", env=env), secrets={"db": "hunter2"}) == "7"
+
+
+def test_a_notebooks_connection_is_the_name_of_a_secret():
+    said = mistake(lambda: notebook("a.ipynb", connection="postgresql://me:hunter2@db/shop"))
+    assert "not its value" in said
+    assert "hunter2" not in said
