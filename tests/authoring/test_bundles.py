@@ -57,6 +57,21 @@ def test_data_goes_only_by_include_and_never_if_hidden(project):
     assert selected(project / "flows.py", ["lookup/*.csv", ".env"]) == BESIDE | {"lookup/rates.csv"}
 
 
+@pytest.mark.parametrize("file", [".gitignore", "team/.gitignore", ".git/info/exclude"])
+def test_what_the_repository_around_a_project_ignores_stays_out(tmp_path, file):
+    project = tmp_path / "team/flows"
+    for folder in (project, tmp_path / ".git/info"):
+        folder.mkdir(parents=True)
+    for name in ("flows.py", "passwords.py", "api_pb2.py"):
+        (project / name).touch()
+    (tmp_path / file).write_text("**/flows/passwords.py\n*_pb2.py\n/flows.py")
+    assert selected(project) == selected(project / "flows.py") == {"flows.py"}
+    (project / ".headraceignore").write_text("!*_pb2.py")
+    assert selected(project) == {"flows.py", "api_pb2.py"}
+    (tmp_path / file).write_text("*")  # so the project is no part of that repository
+    assert selected(project) == {"flows.py", "api_pb2.py", "passwords.py"}
+
+
 def test_a_bundle_depends_on_content_alone_and_scripts_run_however_they_were_saved(project):
     files = [Path("scripts/job.sh")]
     (project / files[0]).write_bytes(b"#!/bin/sh\necho hi\n")

@@ -1,0 +1,27 @@
+"""A project's code as runners get it: a `selection` of its files, in an `archive`."""
+
+from headrace.bundles.archive import has_recipe, name_in_bundle, pack, recipe_in, unpack
+from headrace.bundles.ignores import is_pattern
+from headrace.bundles.selection import (
+    is_document,
+    is_library,
+    is_outside,
+    root_of,
+    select_documents,
+    select_files,
+)
+
+__all__ = [
+    "has_recipe",
+    "is_document",
+    "is_library",
+    "is_outside",
+    "is_pattern",
+    "name_in_bundle",
+    "pack",
+    "recipe_in",
+    "root_of",
+    "select_documents",
+    "select_files",
+    "unpack",
+]

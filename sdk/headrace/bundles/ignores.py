@@ -1,0 +1,67 @@
+"""What .gitignore and .headraceignore files keep out of a bundle."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from pathspec import GitIgnoreSpec
+
+_IGNORE_FILES = (".gitignore", ".headraceignore")
+
+
+class _Rules(NamedTuple):
+    folder: Path
+    patterns: GitIgnoreSpec
+
+
+class Ignores(NamedTuple):
+    """The rules that hold in one folder, outermost first. Paths are relative to `root`."""
+
+    root: Path
+    rules: tuple[_Rules, ...] = ()
+
+    @staticmethod
+    def above(root: Path) -> "Ignores":
+        """Those of the git repository that the project is a folder of.
+
+        A project that it ignores whole, as one of dotfiles in a home folder does, is no part of it.
+        """
+        root = root.resolve()
+        top = next((each for each in (root, *root.parents) if (each / ".git").exists()), None)
+        if top is None:
+            return Ignores(root)
+        ignores, folder = Ignores(top, _read(top, ".git/info/exclude")), Path()
+        for name in root.relative_to(top).parts:
+            ignores, folder = ignores.entering(folder), folder / name
+            if ignores.cover(folder, is_folder=True):
+                return Ignores(root)
+        return Ignores(root, ignores.rules)
+
+    def entering(self, folder: Path) -> "Ignores":
+        return Ignores(self.root, self.rules + _read(self.root / folder, *_IGNORE_FILES))
+
+    def cover(self, path: Path, *, is_folder: bool) -> bool:
+        """The last rule that matches decides."""
+        for folder, patterns in reversed(self.rules):
+            name = f"{(self.root / path).relative_to(folder)}{'/' if is_folder else ''}"
+            if (verdict := patterns.check_file(name).include) is not None:
+                return verdict
+        return False
+
+
+def _read(folder: Path, *names: str) -> tuple[_Rules, ...]:
+    files = filter(Path.is_file, (folder / name for name in names))
+    texts = (file.read_text(encoding="utf-8-sig", errors="replace") for file in files)
+    return tuple(
+        _Rules(folder, GitIgnoreSpec.from_lines(filter(is_pattern, text.splitlines())))
+        for text in texts
+    )
+
+
+def is_pattern(line: str) -> bool:
+    """Git passes over the lines that are not."""
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except (ValueError, re.error):
+        return False
+    return True

@@ -1,0 +1,122 @@
+"""Which files of a project travel to the runners."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import filterfalse
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from headrace.bundles.ignores import Ignores, is_pattern
+from headrace_events.databricks_settings import holds_bundle
+from headrace_model.errors import DefinitionError
+
+SHELL_SUFFIXES = (".sh", ".bash")
+_SOURCE_SUFFIXES = (".py", ".pyi", ".sql", ".ipynb", ".r", ".j2", ".jinja", *SHELL_SUFFIXES)
+_DOCUMENT_SUFFIXES = (".yml", ".yaml", ".json")
+# On some mounts every file is marked executable, so the mark alone proves nothing.
+_PROGRAM_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+_NEVER_ENTERED = ("__pycache__", "node_modules", "site-packages")
+_MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+
+
+def root_of(path: Path) -> Path:
+    """The project's folder. A job file's is that of the Databricks bundle that it is in."""
+    if path.is_dir():
+        return path
+    for folder in Path(os.path.abspath(path)).parents if is_document(path) else ():
+        if holds_bundle(folder):
+            return folder
+        if (folder / ".git").exists():
+            break
+    return path.parent
+
+
+def is_document(file: Path) -> bool:
+    return file.suffix.lower() in _DOCUMENT_SUFFIXES
+
+
+def is_library(file: Path) -> bool:
+    """Such files are built, and so git usually ignores them."""
+    return file.suffix in (".whl", ".jar")
+
+
+def is_outside(file: Path) -> bool:
+    return os.pardir in file.parts
+
+
+def select_documents(root: Path, watched: Collection[Path]) -> list[Path]:
+    patterns = [f"*{each}" for suffix in _DOCUMENT_SUFFIXES for each in (suffix, suffix.upper())]
+    return list(filter(is_document, select_files(root, patterns, watched)))
+
+
+def select_files(
+    path: Path,
+    include: Sequence[str] = (),
+    watched: Collection[Path] = (),
+    needed: Collection[Path] = (),
+) -> list[Path]:
+    """The files of the bundle, relative to its root. A single file takes only its neighbours.
+
+    `needed` are files and folders that tasks name. They go whatever their type, unless ignored.
+    """
+    for pattern in filterfalse(is_pattern, include):
+        raise DefinitionError(f"include: {pattern!r} is not a pattern. Write folders with '/'.")
+    root, included = root_of(path), GitIgnoreSpec.from_lines(include)
+    if is_document(path) and holds_bundle(root):
+        path = root
+
+    def is_beside_or_in_package(relative: Path) -> bool:
+        return len(relative.parts) == 1 or (root / relative.parts[0] / "__init__.py").exists()
+
+    def is_worth_entering(relative: Path) -> bool:
+        return (
+            path.is_dir() or bool(include or needed) or is_beside_or_in_package(relative / "file")
+        )
+
+    def walk(relative: Path, outer: Ignores) -> Iterator[Path]:
+        folder, ignores = root / relative, outer.entering(relative)
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            child = relative / entry.name
+            is_hidden = entry.name.startswith(".") and child not in needed
+            if is_hidden or ignores.cover(child, is_folder=entry.is_dir()):
+                continue
+            if entry.is_file():
+                yield child
+            elif entry.is_dir() and is_worth_entering(child) and _holds_code(root / child, watched):
+                yield from walk(child, ignores)
+
+    files = {
+        file
+        for file in walk(Path(), Ignores.above(root))
+        if included.match_file(file)
+        or any(each in needed for each in (file, *file.parents))
+        or ((path.is_dir() or is_beside_or_in_package(file)) and _is_code(root / file))
+    }
+    for file in (file for file in files if re.search("[\ud800-\udfff]", str(file))):
+        raise DefinitionError(f"The name of the file {os.fsencode(file)!r} is not text. Rename it.")
+    return sorted(files if path.is_dir() else files | {Path(path.name)})
+
+
+def _holds_code(folder: Path, watched: Collection[Path]) -> bool:
+    real = folder.resolve()
+    is_loop = folder.is_symlink() and any(each.resolve() == real for each in folder.parents)
+    return not (
+        is_loop
+        or real in watched
+        or folder.name in _NEVER_ENTERED
+        or not os.access(folder, os.R_OK | os.X_OK)
+        or any((folder / mark).exists() for mark in _MARKS_OF_AN_ENVIRONMENT)
+    )
+
+
+def _is_code(file: Path) -> bool:
+    return file.suffix.lower() in _SOURCE_SUFFIXES or is_program(file)
+
+
+def is_program(file: Path) -> bool:
+    if not os.access(file, os.R_OK | os.X_OK):
+        return False
+    with file.open("rb") as opened:
+        return opened.read(4).startswith(_PROGRAM_STARTS)
