@@ -18,10 +18,11 @@ from headrace.extras import importing
 from headrace.loaders.python import import_file, imports
 from headrace.loaders.report import Report, Request
 from headrace.loaders.typos import hint_at_typo
+from headrace.loaders.watched import watched_folders
 from headrace_model.errors import DefinitionError, HeadraceError
 from headrace_model.moments import tick_after
 from headrace_model.spec import Workflow
-from headrace_model.triggers import Cron, Files
+from headrace_model.triggers import Cron
 from headrace_model.validation import validate
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def load(request: Request) -> Report:
         builders += [partial(_spec_of, function, root, file) for function in DEFINED[known:]]
         for build in builders:
             try:
-                watched |= _watched_folders(_add(report, build()))
+                watched |= watched_folders([_add(report, build())])
             except BaseException as error:
                 report.errors.append(_describe(error, root, file))
     if dag_loader.cache_info().currsize:
@@ -91,10 +92,6 @@ def _add(report: Report, spec: Workflow) -> Workflow:
     report.workflows.append(spec)
     report.warnings += map(str, warnings)
     return spec
-
-
-def _watched_folders(spec: Workflow) -> set[Path]:
-    return {Path(each.folder).resolve() for each in spec.trigger.sources if isinstance(each, Files)}
 
 
 def _describe(error: BaseException, root: Path, file: Path, *, is_dag_file: bool = False) -> str:

@@ -7,12 +7,12 @@ from functools import lru_cache
 from pathlib import Path
 
 from headrace import bundles
+from headrace.loaders.watched import watched_folders
 from headrace_events.databricks_settings import BUNDLE_NAMES, holds_bundle
 from headrace_events.settings import Settings
 from headrace_model import limits
 from headrace_model.errors import DefinitionError
 from headrace_model.spec import Workflow
-from headrace_model.triggers import Files
 
 _MARK_OF_A_JOB = re.compile(rb"""\btask_key["']?\s*:""")
 _MARKS_OF_RESOURCES = [re.compile(rb"""\b%b["']?\s*:""" % key) for key in (b"resources", b"jobs")]
@@ -42,8 +42,7 @@ class LoadedJobs:
 
     @property
     def watched(self) -> set[Path]:
-        sources = (source for each in self.workflows for source in each.trigger.sources)
-        return {Path(each.folder).resolve() for each in sources if isinstance(each, Files)}
+        return watched_folders(self.workflows)
 
 
 def load_jobs(

@@ -1,31 +1,26 @@
 """Loads a project into specs and a bundle, and checks its workflows against each other."""
 
 import asyncio
-import logging
 import re
-import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 from pathspec import GitIgnoreSpec
 
 from headrace import bundles
 from headrace.environments.requirements import read_recipe
-from headrace.environments.store import OWN_ENVIRONMENT, Environment, EnvironmentStore
+from headrace.environments.store import EnvironmentStore
 from headrace.kinds import shipped_by
+from headrace.loaders.isolation import load_in_subprocess
 from headrace.loaders.jobs import Cargo, load_jobs
-from headrace.loaders.report import Report, Request
+from headrace.loaders.watched import data_folders
 from headrace.scripting.cells import is_source_notebook
 from headrace_events.settings import Settings
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.project_rules import check_together
 from headrace_model.spec import Workflow
-from headrace_model.triggers import Files
 
-LOAD_SECONDS = 120
 _DEFINES = re.compile(rb"^@(\w+\.)?workflow\b", re.MULTILINE)
 
 
@@ -56,17 +51,13 @@ async def load_project(
     root = bundles.root_of(path)
     # Jobs come first, as neither their scripts nor what lands in their folders is to be imported.
     jobs = await asyncio.to_thread(load_jobs, path, settings, watched)
-    watched = {*watched, *_watched_folders(jobs.workflows, root)}
+    watched = {*watched, *data_folders(jobs.workflows, root)}
     python_files = await asyncio.to_thread(_python_files, path, settings, watched, jobs.cargo)
     if recipe := read_recipe(root, settings.requirements):
-        store = EnvironmentStore(settings)
-        recipe = await store.pin(recipe)
-        async with store.using(recipe, _announce_build) as environment:
-            report = await _load_in_subprocess(path, python_files, settings, watched, environment)
-    else:
-        report = await _load_in_subprocess(path, python_files, settings, watched, OWN_ENVIRONMENT)
+        recipe = await EnvironmentStore(settings).pin(recipe)
+    report = await load_in_subprocess(path, python_files, settings, watched, recipe)
     if report.workflows and (jobs.workflows or jobs.errors):
-        watched = {*watched, *_watched_folders(report.workflows, root)}
+        watched = {*watched, *data_folders(report.workflows, root)}
         jobs = await asyncio.to_thread(load_jobs, path, settings, watched, report.workflows)
     report.workflows += jobs.workflows
     report.errors += jobs.errors
@@ -75,7 +66,7 @@ async def load_project(
         errors, warnings = check_together(report.workflows)
         report.errors += map(str, errors)
         report.warnings += map(str, warnings)
-    folders = frozenset(_watched_folders(report.workflows, root))
+    folders = frozenset(data_folders(report.workflows, root))
     needed = {Path(each): where for each, where in shipped_by(report.workflows).items()}
     needed = jobs.cargo.places | needed
     named, bundle = {*needed, *jobs.cargo.documents, *jobs.cargo.sought}, b""
@@ -130,68 +121,6 @@ def _bundled_files(
     return sorted(
         files | {each for each in neighbours if bundles.is_outside(each) or each in unignored}
     )
-
-
-def _announce_build() -> None:
-    logging.getLogger("headrace").warning("Installing the project's requirements.")
-
-
-async def _load_in_subprocess(
-    path: Path,
-    files: Sequence[Path],
-    settings: Settings,
-    watched: Collection[Path],
-    environment: Environment,
-) -> Report:
-    if not files:
-        return Report()
-    with tempfile.TemporaryDirectory() as scratch:
-        question, answer = Path(scratch, "request"), Path(scratch, "report")
-        answer.write_bytes(msgspec.json.encode(Report(loading=path.name)))
-        request = Request(
-            root=str(bundles.root_of(path)),
-            files=tuple(map(str, files)),
-            is_one_file=not path.is_dir(),
-            watched=tuple(map(str, watched)),
-            report_file=str(answer),
-            variables=settings.variables,
-        )
-        question.write_bytes(msgspec.json.encode(request))
-        command = (environment.python, "-B", "-P", "-m", "headrace.loaders")
-        # What a file prints as it is imported must not end up in our own standard output.
-        process = await asyncio.create_subprocess_exec(
-            *command,
-            question,
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=2,
-            start_new_session=True,  # Ctrl-C is for us, who then end it, with no traceback
-            env=environment.variables(),
-        )
-        try:
-            async with asyncio.timeout(LOAD_SECONDS):
-                problem = f"Importing it ended the process, with status {await process.wait()}."
-        except TimeoutError:
-            problem = f"Loading took over {LOAD_SECONDS} s. Move slow work into tasks."
-        finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    process.kill()
-                await process.wait()
-        report = msgspec.json.decode(answer.read_bytes(), type=Report)
-    return Report(errors=[f"{report.loading}: {problem}"]) if report.loading else report
-
-
-def _watched_folders(workflows: Sequence[Workflow], root: Path) -> Iterator[Path]:
-    """Those that hold no workflow file, as such a file must be shipped wherever it lies."""
-    homes = {
-        folder
-        for workflow in workflows
-        for folder in (root / (workflow.where or "").rpartition(":")[0]).parents
-    }
-    for workflow in workflows:
-        for source in workflow.trigger.sources:
-            if isinstance(source, Files) and (folder := Path(source.folder).resolve()) not in homes:
-                yield folder
 
 
 def _left_out(root: Path, needed: Mapping[Path, str | None], files: Sequence[Path]) -> list[str]:
