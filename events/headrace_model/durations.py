@@ -43,7 +43,7 @@ def describe_duration(duration: timedelta) -> str:
         return f"{seconds * 1000:.0f}ms"
     if seconds < 60:
         return f"{seconds:.3g}s"
-    parts = []
+    parts, seconds = [], round(seconds)
     for unit in "dhms":
         count, seconds = divmod(seconds, _SECONDS[unit])
         if count:

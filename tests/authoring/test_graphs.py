@@ -8,6 +8,7 @@ from headrace import (
     Cron,
     FileArrival,
     HeadraceError,
+    RunFinished,
     branch,
     condition,
     context,
@@ -18,6 +19,7 @@ from headrace import (
     succeeded,
     task,
     wait_for_run,
+    wait_for_sql,
     workflow,
 )
 from headrace_model import limits
@@ -111,6 +113,15 @@ def test_defaults_yield_to_the_decorator_which_yields_to_one_use():
     assert [node.policy.retries.count for node in spec.root.nodes] == [1, 2, 3]
 
 
+def test_a_branch_in_a_group_means_the_groups_own_task_first():
+    def body():
+        outside = empty("load_all")
+        group(lambda: pick() >> [empty("load_all"), outside], name="load")()
+
+    (node,) = (each for each in spec_of(body).root.nodes if each.id == "load.pick")
+    assert node.body.config["choices"]["load_all"] == "load.load_all"
+
+
 def cycle():
     first = a()
     a(first) >> first
@@ -150,6 +161,9 @@ def leak():
         (lambda: b(1), "missing a required argument: 'path'"),
         (lambda: a(retries=2), r"Options go in .options"),
         (lambda: a.map("abc"), "needs a list of items"),
+        (lambda: a.map(frozenset("ab")), "needs a list of items"),
+        (lambda: succeeded(a()) & a(), "join conditions"),
+        (lambda: wait_for_sql("select 1", connection="db", max_rows=0), "number from 1 to"),
         (lambda: pick.map([1]), "Put it in a @group"),
         (leak, "cross the border of a map"),
         (lambda: a.options(retrys=1), "no option 'retrys' here. Did you mean 'retries'"),
@@ -186,6 +200,7 @@ def test_a_mistake_in_a_body_says_what_to_write_instead(body, message):
         (lambda: {"on": Cron("61 * * * *")}, "minute"),
         (lambda: {"on": Asset("a")}, "'rows' needs a default, because a trigger"),
         (lambda: {"on": FileArrival("in") | FileArrival("in", settle=9)}, "given twice"),
+        (lambda: {"on": RunFinished("other", [])}, "needs a state"),
         (lambda: {"schedule": "@daily"}, "Did you mean 'on'"),
         (lambda: {"overlap": "merge"}, "Choose from: coalesce"),
         (lambda: {"defaults": {"retry": 1}}, "Did you mean 'retr"),

@@ -22,6 +22,11 @@ def test_the_longest_last_line_is_kept_whole():
     assert result(lambda: shell("seq 30000; printf '%049152d\\n' 0")) == "0" * 49152
 
 
+def test_a_name_in_using_hides_a_built_in_one():
+    using = {"namespace": "prod", "duration": 5}
+    assert result(lambda: shell("echo {{ namespace }} {{ duration }}", using=using)) == "prod 5"
+
+
 def test_a_jar_gets_secrets_only_through_its_environment(monkeypatch):
     Path("app.jar").touch()
     assert "Pass it in env=" in mistake(lambda: jar("app.jar", ["{{ secret('db') }}"]))

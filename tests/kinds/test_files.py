@@ -181,3 +181,7 @@ def test_mistakes_are_found_at_load_time():
     assert "cannot go to an http" in mistake(lambda: copy_file("a", "https://example.com/a"))
     assert "pattern='*.csv'" in mistake(lambda: wait_for_file("in/*.csv"))
     assert "longer than zero" in mistake(lambda: wait_for_file("a", every=0))
+
+
+def test_a_path_that_renders_to_nothing_is_refused():
+    assert "path is empty" in error(lambda: copy_file("{% if partition %}a{% endif %}", "out/"))

@@ -8,7 +8,7 @@ from typing import Literal
 import pytest
 
 from headrace.authoring.parameters import parameters_of
-from headrace_model.durations import parse_duration
+from headrace_model.durations import describe_duration, parse_duration
 from headrace_model.errors import BadValue
 from headrace_model.params import parse_params, resolve_params
 from headrace_model.values import to_json
@@ -105,3 +105,7 @@ ENDLESS.append(ENDLESS)
 def test_what_would_not_come_back_the_same_is_refused(value, message):
     with pytest.raises(BadValue, match=message):
         to_json(value, "It")
+
+
+def test_a_duration_is_rounded_before_it_is_split():
+    assert describe_duration(timedelta(seconds=119.7)) == "2m"

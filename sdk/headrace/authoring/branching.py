@@ -61,7 +61,6 @@ def _with_choices(node: Node, arms: Mapping[str, set[str]], groups: tuple[str, .
     names = sorted({name for each in arms.values() for name in each})
     choices = {name: name for name in names}
     for group in groups:
-        choices |= {
-            name.removeprefix(f"{group}."): name for name in names if name.startswith(group)
-        }
+        prefix = f"{group}."
+        choices |= {name.removeprefix(prefix): name for name in names if name.startswith(prefix)}
     return replace(node, body=replace(node.body, config=node.body.config | {"choices": choices}))

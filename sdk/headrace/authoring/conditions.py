@@ -18,10 +18,10 @@ class Condition:
     formula: Formula[Ended]
 
     def __and__(self, other: Condition) -> Condition:
-        return Condition(self.formula & other.formula)
+        return Condition(self.formula & _formula_of(other))
 
     def __or__(self, other: Condition) -> Condition:
-        return Condition(self.formula | other.formula)
+        return Condition(self.formula | _formula_of(other))
 
     def __invert__(self) -> Condition:
         return Condition(~self.formula)
@@ -32,6 +32,12 @@ class Condition:
     def join(self) -> Join:
         text = self.formula.describe(lambda leaf: f"{_WORDS[leaf.endings[0]]}({leaf.source})")
         return formula_join(self.formula, text)
+
+
+def _formula_of(other: object) -> Formula[Ended]:
+    if not isinstance(other, Condition):
+        raise DefinitionError("& and | join conditions: write succeeded(a) & succeeded(b).")
+    return other.formula
 
 
 def succeeded(task: Any) -> Condition:

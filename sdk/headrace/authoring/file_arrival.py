@@ -1,19 +1,29 @@
 """The FileArrival trigger."""
 
 import os
-import re
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from msgspec.structs import replace
-
+from headrace.authoring.adding import given
+from headrace.authoring.options import (
+    Checks,
+    checked,
+    optional,
+    positive_duration,
+    secret_name,
+    whole,
+)
 from headrace.authoring.triggers import Trigger, locate
 from headrace_model import triggers
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import DefinitionError
 from headrace_model.formula import only
 
-_NAME = re.compile(r"[\w.-]+")
+_OPTIONS: Checks = {
+    "max_files": whole(1, 100_000),
+    "poll": optional(positive_duration),
+    "secret": optional(secret_name),
+}
 
 
 class FileArrival(Trigger):
@@ -45,19 +55,14 @@ class FileArrival(Trigger):
         parts = PurePosixPath(pattern).parts if isinstance(pattern, str) else ()
         if not parts or parts[0] == "/" or ".." in parts:
             raise DefinitionError(f"The pattern {pattern!r} must be relative, such as '*.csv'.")
-        if type(max_files) is not int or not 1 <= max_files <= 100_000:
-            raise DefinitionError(f"max_files must be from 1 to 100,000, not {max_files!r}.")
-        source = triggers.Files(
-            locate(folder), pattern, parse_duration(settle), _marker(marker), max_files
-        )
-        if "://" not in source.folder and (poll, secret) != (None, None):
+        options = checked({"max_files": max_files, "poll": poll, "secret": secret}, _OPTIONS)
+        location = locate(folder)
+        if "://" not in location and (poll, secret) != (None, None):
             raise DefinitionError(f"poll and secret are for URLs, and {folder!r} is a folder.")
-        if secret is not None and not (isinstance(secret, str) and _NAME.fullmatch(secret)):
-            raise DefinitionError("secret must be the name of a secret, and not its value.")
-        interval = source.poll if poll is None else parse_duration(poll)
-        if not interval:
-            raise DefinitionError("poll must be longer than zero, such as '5s'.")
-        super().__init__(only(replace(source, poll=interval, secret=secret)))
+        source = triggers.Files(
+            location, pattern, parse_duration(settle), _marker(marker), **given(**options)
+        )
+        super().__init__(only(source))
 
 
 def _marker(marker: str | None) -> str | None:

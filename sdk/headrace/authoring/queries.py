@@ -50,7 +50,7 @@ def wait_for_sql(
     **options: Any,
 ) -> Any:
     """Poll until the first column of the query's first row is not null, false, zero or empty."""
-    checked({"max_rows": max_rows}, _CHECKS)
+    checked({"max_rows": max_rows}, {"max_rows": optional(whole(1, limits.MAP_ITEMS))})
     script, config = _script("wait_for_sql", query, file, using)
     config |= {"connection": connection, "max_rows": max_rows}
     return add_sensor("sql_sensor", {"script": script}, config, called="wait_for_sql", **options)

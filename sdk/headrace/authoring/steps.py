@@ -155,7 +155,9 @@ def _item_type(builder: Builder, items: Binding) -> ParamType | None:
 
 def _list_binding(items: object) -> Binding:
     if not isinstance(items, Placeholder) and not callable(items):
-        if isinstance(items, str | bytes | Mapping | set) or not isinstance(items, Iterable):
+        if isinstance(items, str | bytes | Mapping | set | frozenset) or not isinstance(
+            items, Iterable
+        ):
             raise DefinitionError(f".map needs a list of items, not {items!r:.60}.")
         items = list(items)
     return to_binding(items, "The list to map over")

@@ -4,6 +4,7 @@ import os
 import re
 from datetime import timedelta
 
+from headrace.authoring.options import checked, optional, secret_name
 from headrace.authoring.triggers import Trigger, locate
 from headrace_model import triggers
 from headrace_model.durations import Duration, parse_duration
@@ -36,12 +37,13 @@ class TableUpdate(Trigger):
     ) -> None:
         if isinstance(path_or_url, os.PathLike):
             path_or_url = os.fspath(path_or_url)
+        checked({"secret": secret}, {"secret": optional(secret_name)})
         given = _text("location", path_or_url)
         source = triggers.Table(
             location=_locate(given) if given else None,
             query=_text("query", query),
             identifier=_text("identifier", identifier),
-            secret=_text("secret", secret),
+            secret=secret,
             poll=parse_duration(poll),
             quiet=parse_duration(quiet),
             min_interval=parse_duration(min_interval),
@@ -80,8 +82,6 @@ def _locate(given: str) -> str:
 def _mistake(table: triggers.Table, given: str) -> str | None:
     if table.poll < _SHORTEST_POLL:
         return "TableUpdate's poll must be at least 50ms."
-    if table.secret and re.search(r"://|[{=]", table.secret):
-        return "secret= takes the name of a secret, such as 'db', and not its value."
     if table.query and table.identifier:
         return "Give query= for an SQL table or identifier= for an Iceberg table, not both."
     if table.query:

@@ -96,6 +96,8 @@ class RunFinished(Trigger):
 
     def __init__(self, workflow: str, state: str | list[str] = "success") -> None:
         states = _RUN_ENDS if state == "any" else [state] if isinstance(state, str) else state
+        if not states:
+            raise DefinitionError("RunFinished needs a state, such as 'success' or 'any'.")
         for each in states:
             if each not in _RUN_ENDS:
                 hint = suggest(str(each), [*_RUN_ENDS, "any"])

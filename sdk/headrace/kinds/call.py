@@ -138,7 +138,7 @@ class Call:
                 _Variables(self.host.variables()) if name == "var" else getattr(self.context, name)
             )
 
-        return render(template.text, look_up)
+        return render(template.text, look_up, own=template.names)
 
 
 class _Variables(dict[str, Any]):

@@ -34,9 +34,9 @@ def open_session(url_or_path: str, *, only_to_look: bool) -> "Session":
         raise NoDatabase(f"There is no database at {Path(url.database).absolute()} yet.")
     if backend == "duckdb":
         return _DuckDB(url)
-    return {"sqlite": _SQLite, "postgresql+psycopg": _Postgres}.get(
-        "sqlite" if backend == "sqlite" else url.drivername, Session
-    )(url)
+    if backend == "sqlite":
+        return _SQLite(url)
+    return _Postgres(url) if url.drivername == "postgresql+psycopg" else Session(url)
 
 
 class Session:

@@ -30,6 +30,8 @@ def to_location(pieces: Pieces) -> str:
     """A URL, or an absolute path. Values may name sub-folders, but cannot climb out."""
     if is_web(whole := joined(pieces)):
         return to_url(pieces)
+    if not pieces:
+        raise BadValue("The path is empty.")
     _refuse_collections(pieces)
     for at, piece in enumerate(pieces):
         if isinstance(piece, Value) and (at or piece.data is None or not piece.text):

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from functools import lru_cache
 from pathlib import PurePath
@@ -89,12 +89,15 @@ def _compile(text: str) -> tuple[Compiled, set[str]]:
     return _ENVIRONMENT.from_string(TaskReads().visit(tree)), names
 
 
-def render(text: str, look_up: Callable[[str], Any]) -> list[str | Value]:
-    """`look_up` is asked only for the names that the template uses."""
+def render(text: str, look_up: Callable[[str], Any], own: Iterable[str] = ()) -> Pieces:
+    """`look_up` is asked only for the names that the template uses.
+
+    Its `own` names hide Jinja's and ours, such as `namespace` and `duration`.
+    """
     values: list[Value] = []
     try:
         template, names = _compile(text)
-        known: Mapping[str, Any] = {name: look_up(name) for name in names}
+        known = {name: look_up(name) for name in names | (_ENVIRONMENT.globals.keys() & own)}
         rendered = template.render({**known, _VALUES: values})
     except (TemplateError, TypeError, ValueError, ArithmeticError, AttributeError) as problem:
         raise BadValue(f"The template {text!r:.60} cannot be rendered: {problem}.") from None
@@ -102,7 +105,7 @@ def render(text: str, look_up: Callable[[str], Any]) -> list[str | Value]:
     return [values[int(part)] if n % 2 else part for n, part in enumerate(parts) if part]
 
 
-def evaluate_pieces(pieces: list[str | Value]) -> Any:
+def evaluate_pieces(pieces: Pieces) -> Any:
     """A template that is one `{{ }}` and nothing else keeps the type of its value."""
     if len(pieces) == 1 and isinstance(pieces[0], Value):
         data, text = pieces[0]
