@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 
 from headrace.authoring.builder import Builder, current_builder
+from headrace.authoring.checking import checked, positive_duration
 from headrace.authoring.handles import NodeHandle, to_binding
-from headrace.authoring.options import TASK_OPTIONS, checked, policy_of, positive_duration
+from headrace.authoring.options import TASK_OPTIONS, policy_of
 from headrace.authoring.steps import callbacks_of
 from headrace.kinds import validate_task
 from headrace_model.bindings import Binding, Dict, Item, List, Template

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 from headrace.authoring.adding import given
-from headrace.authoring.options import (
+from headrace.authoring.checking import (
     Checks,
     checked,
     optional,

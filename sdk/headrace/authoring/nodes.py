@@ -5,8 +5,8 @@ from typing import Any
 
 from headrace.authoring.adding import add_node, template, templated
 from headrace.authoring.builder import current_builder
+from headrace.authoring.checking import checked, flag
 from headrace.authoring.handles import ConditionHandle, NodeHandle, to_binding
-from headrace.authoring.options import checked, flag
 from headrace.authoring.triggers import workflow_name
 from headrace.kinds.condition import OPERATORS
 from headrace_model.bindings import Binding, Dict

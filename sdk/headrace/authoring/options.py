@@ -1,107 +1,38 @@
-"""Task options: checked where they are written, and turned into a node's policy."""
+"""Task options: what each may be, and the policy that they give a node."""
 
-import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
+from headrace.authoring.checking import (
+    Checks,
+    callback,
+    checked,
+    flag,
+    number,
+    one_of,
+    optional,
+    positive_duration,
+    several,
+    whole,
+)
 from headrace.authoring.conditions import Condition
 from headrace.authoring.notify import task_notify
 from headrace.authoring.triggers import asset_name
-from headrace.signatures import accepts
 from headrace_model import policy
 from headrace_model.durations import parse_duration
-from headrace_model.errors import BadValue, DefinitionError, suggest
+from headrace_model.errors import BadValue
 from headrace_model.joins import AIRFLOW_RULES, Join
 from headrace_model.names import require_name
 from headrace_model.policy import Policy, Retries
 
-Checks = Mapping[str, Callable[[Any], Any]]
-
 # Without some spread, tasks that failed together would all come back together.
 _BACKOFF_JITTER = 0.1
-# What Airflow calls it.
-_OTHER_NAMES = {
-    "execution_timeout": "timeout",
-    "max_active_runs": "max_concurrent_runs",
-    "on_failure_callback": "on_failure",
-    "schedule": "on",
-    "task_id": "name",
-    "trigger_rule": "run_if",
-}
 
 
 def Pool(name: str, slots: int) -> policy.Pool:
     """At most `slots` tasks of this pool run at once, across all workflows and runners."""
     return policy.Pool(require_name("pool", name), checked({"slots": slots}, _POOL)["slots"])
-
-
-def whole(least: int, most: int = 10**9) -> Callable[[Any], int]:
-    def check(value: Any) -> int:
-        if type(value) is not int or not least <= value <= most:
-            raise BadValue(f"It must be a whole number from {least:,} to {most:,}, not {value!r}.")
-        return value
-
-    return check
-
-
-def one_of(choices: Collection[str]) -> Callable[[Any], str]:
-    def check(value: Any) -> str:
-        if not isinstance(value, str) or value not in choices:
-            raise BadValue(f"It cannot be {value!r}. {suggest(str(value).lower(), choices)}")
-        return value
-
-    return check
-
-
-def optional(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda value: None if value is None else check(value)
-
-
-def positive_duration(value: Any) -> timedelta:
-    if not (duration := parse_duration(value)):
-        raise BadValue("It must be longer than zero.")
-    return duration
-
-
-def secret_name(value: Any) -> str:
-    """The message leaves the value out, as it may be the secret itself."""
-    if not (isinstance(value, str) and re.fullmatch(r"[\w.-]+", value)):
-        raise BadValue(
-            "It must be the name of a secret, as 'db' is of HEADRACE_SECRET_DB, not its value."
-        )
-    return value
-
-
-def flag(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise BadValue(f"It must be True or False, not {value!r}.")
-    return value
-
-
-def function(value: Any) -> Callable[..., Any]:
-    if not callable(value):
-        raise BadValue(f"It must be a function, not {value!r}.")
-    return value  # type: ignore[no-any-return]
-
-
-def callback(value: Any) -> Callable[..., Any]:
-    if not (accepts(function(value), 1) or accepts(value, 0)):
-        raise BadValue("A callback takes the context, or no argument at all.")
-    return function(value)
-
-
-def several(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _number(least: float, most: float) -> Callable[[Any], float]:
-    def check(value: Any) -> float:
-        if type(value) not in (int, float) or not least <= value <= most:
-            raise BadValue(f"It must be a number from {least} to {most}, not {value!r}.")
-        return float(value)
-
-    return check
 
 
 def _delays(value: Any) -> tuple[timedelta, ...]:
@@ -131,9 +62,9 @@ TASK_OPTIONS: Checks = {
     "name": optional(lambda value: require_name("task", value)),
     "retries": whole(0),
     "retry_delay": _delays,
-    "backoff": _number(1, 1000),
+    "backoff": number(1, 1000),
     "max_retry_delay": optional(positive_duration),
-    "jitter": _number(0, 1),
+    "jitter": number(0, 1),
     "retry_on": optional(_exception_types),
     "timeout": optional(positive_duration),
     "retry_on_timeout": flag,
@@ -153,19 +84,6 @@ TASK_OPTIONS: Checks = {
     "on_retry": optional(callback),
 }
 DEFAULTABLE: Checks = {name: check for name, check in TASK_OPTIONS.items() if name != "name"}
-
-
-def checked(given: Mapping[str, Any], known: Checks) -> dict[str, Any]:
-    options = {}
-    for name, value in given.items():
-        if name not in known:
-            hint = suggest(_OTHER_NAMES.get(name, name), known)
-            raise DefinitionError(f"There is no option {name!r} here. {hint}")
-        try:
-            options[name] = known[name](value)
-        except BadValue as problem:
-            raise DefinitionError(f"The option {name!r} is wrong. {problem}") from None
-    return options
 
 
 def task_defaults(value: Any) -> dict[str, Any]:

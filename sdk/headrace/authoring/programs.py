@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace.authoring.adding import add_task, given
 from headrace.authoring.builder import current_builder
-from headrace.authoring.options import checked, one_of, optional
+from headrace.authoring.checking import checked, one_of, optional
 from headrace.kinds import SHIPS
 
 _Path = str | os.PathLike[str]

@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace.authoring.adding import Using, add_sensor, add_task, template
 from headrace.authoring.builder import current_builder
-from headrace.authoring.options import checked, flag, optional, whole
+from headrace.authoring.checking import checked, flag, optional, whole
 from headrace.kinds import SHIPS
 from headrace_model import limits
 from headrace_model.bindings import Template

@@ -9,8 +9,9 @@ from functools import update_wrapper
 from typing import Any, ClassVar, Generic, Literal, ParamSpec, Self
 
 from headrace.authoring.builder import Builder, Code, active_builder, current_builder
+from headrace.authoring.checking import Checks, checked, function, whole
 from headrace.authoring.handles import NodeHandle, Placeholder, to_binding
-from headrace.authoring.options import Checks, checked, function, policy_of, whole
+from headrace.authoring.options import policy_of
 from headrace_model import bindings
 from headrace_model.bindings import Binding, Item, Output, Param, walk
 from headrace_model.errors import DefinitionError

@@ -7,8 +7,9 @@ from typing import Any, Protocol, overload
 from headrace.authoring.adding import DEFAULT_POLL
 from headrace.authoring.branching import BRANCH
 from headrace.authoring.builder import Builder, Code
+from headrace.authoring.checking import positive_duration
 from headrace.authoring.handles import NodeHandle, to_binding
-from headrace.authoring.options import TASK_OPTIONS, policy_of, positive_duration
+from headrace.authoring.options import TASK_OPTIONS, policy_of
 from headrace.authoring.steps import OF_THE_WHOLE, Arguments, Step, callbacks_of, python_task
 from headrace_model.bindings import Binding, Output
 from headrace_model.errors import DefinitionError

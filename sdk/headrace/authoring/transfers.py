@@ -5,7 +5,7 @@ from typing import Any
 
 from headrace.authoring.adding import add_sensor, add_task, given
 from headrace.authoring.builder import current_builder
-from headrace.authoring.options import checked, flag, optional, positive_duration, several, whole
+from headrace.authoring.checking import checked, flag, optional, positive_duration, several, whole
 from headrace_model.durations import Duration, parse_duration
 
 NOT_IDEMPOTENT = ("POST", "PATCH")

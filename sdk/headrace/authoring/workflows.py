@@ -6,9 +6,7 @@ from datetime import date
 from typing import Any, NamedTuple, NoReturn, get_args, overload
 
 from headrace.authoring.builder import Builder, Code
-from headrace.authoring.handles import Placeholder
-from headrace.authoring.notify import workflow_notify
-from headrace.authoring.options import (
+from headrace.authoring.checking import (
     Checks,
     callback,
     checked,
@@ -17,9 +15,11 @@ from headrace.authoring.options import (
     optional,
     positive_duration,
     several,
-    task_defaults,
     whole,
 )
+from headrace.authoring.handles import Placeholder
+from headrace.authoring.notify import workflow_notify
+from headrace.authoring.options import task_defaults
 from headrace.authoring.parameters import parameters_of
 from headrace.authoring.steps import callbacks_of
 from headrace.authoring.triggers import Cron, as_trigger
