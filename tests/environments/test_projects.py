@@ -71,7 +71,8 @@ def test_a_failed_build_is_in_the_error_and_the_log_and_is_tried_again(site, whe
     site.serve("planner", "dispatcher", "runner")
 
     run = site.client.start("flow", wait=True)
-    for text in (run.tasks["program"].error, site.cli("logs", run.id, "program").stdout):
+    log = "\n".join(line.text for line in site.client.logs(run.id, "program"))
+    for text in (run.tasks["program"].error, log):
         assert "uv says" in text
         assert "greeter was not found" in text
     wheels.add("greeter", "1")
@@ -99,8 +100,8 @@ def test_a_build_outlasts_a_killed_runner_and_is_not_on_the_tasks_clock(site, wh
     site.serve("runner", env=shared)
 
     # An attempt says so after a second, which is the whole of its timeout.
-    while "Waiting for" not in site.cli("logs", run_id, "use").stdout.partition("attempt 2")[2]:
-        assert site.client.show(run_id).state == "running"
+    lines = site.client.logs(run_id, "use", follow=True)
+    assert any(line.attempt == 2 and "Waiting for" in line.text for line in lines)
     gate.open()
     (run,) = site.ended("flow")
     assert (run.state, run.tasks["use"].result, run.tasks["use"].attempts) == ("success", "1", 2)
