@@ -1,5 +1,7 @@
 """What passes between a task and the program that it runs."""
 
+import io
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,12 @@ def test_a_last_line_that_cannot_be_kept_fails_only_the_task_that_takes_it(comma
 
 def test_the_longest_last_line_is_kept_whole():
     assert result(lambda: shell("seq 30000; printf '%049152d\\n' 0")) == "0" * 49152
+
+
+def test_output_needs_no_stream_of_bytes():
+    with redirect_stdout(io.StringIO()) as output:
+        assert result(lambda: shell("echo é")) == "é"
+    assert output.getvalue() == "é\n"
 
 
 def test_a_name_in_using_hides_a_built_in_one():

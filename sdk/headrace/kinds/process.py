@@ -139,8 +139,11 @@ def _interrupt(process: subprocess.Popen[bytes]) -> None:
 
 
 def _log(output: bytes) -> None:
-    sys.stdout.buffer.write(output)
-    sys.stdout.buffer.flush()
+    if hasattr(sys.stdout, "buffer"):
+        sys.stdout.buffer.write(output)
+    else:  # `headrace.testing` under `unittest --buffer`, or in a notebook
+        sys.stdout.write(output.decode(errors="replace"))
+    sys.stdout.flush()
 
 
 def _log_output(process: subprocess.Popen[bytes]) -> bytes:
