@@ -1,0 +1,89 @@
+"""`why` and `status`."""
+
+JOINED = """
+    @workflow(on=FileArrival("inbox", settle="10ms"))
+    def ingest(): empty(outlets=["orders"])
+
+    @workflow(on=Asset("orders") & Asset("rates"))
+    def report():
+        branch(lambda: "full", name="pick")() >> [empty("full"), empty("delta")]
+"""
+
+
+def test_why_goes_back_through_assets_and_runs_to_the_file(site):
+    (site.folder / "inbox").mkdir()
+    (site.folder / "inbox" / "a.csv").touch()
+    site.up(JOINED)
+    (ingest,) = site.ended("ingest")
+    while not site.client.pending("report"):
+        pass
+    assert "report waits for: asset rates." in site.cli("why", "report").stdout
+    site.cli("emit", "rates", "--id", "r1")
+    (report,) = site.ended("report")
+
+    lines = site.cli("why", report.id).stdout.splitlines()
+    assert f"of the asset orders, from run {ingest.id}." in lines[1]
+    assert (
+        lines[2]
+        == f"  Run {ingest.id} of ingest was started by the file {site.folder}/inbox/a.csv."
+    )
+    assert "the update r1 of the asset rates, from outside" in lines[3]
+    skipped = site.cli("why", report.id, "delta").stdout
+    assert skipped == "delta ended as skipped. The branch pick chose full.\n"
+    orders = next(each for each in site.json("assets") if each["name"] == "orders")
+    assert (orders["updates"], orders["updated_by"], orders["starts"]) == (
+        1,
+        ["ingest"],
+        ["report"],
+    )
+
+
+def test_why_a_task_has_not_started_and_the_state_of_the_installation(site):
+    site.up(
+        """
+        db = Pool("db", slots=1)
+
+        @workflow
+        def holder(): task(gate, pool=db)("holder")
+
+        @workflow
+        def flow():
+            empty("pooled", pool=db) >> empty("later")
+            empty("gpu", queue="gpu")
+            task(lambda: 1 / 0, name="flaky", retries=1, retry_delay="1h")()
+        """,
+        *("--queue", "default"),
+    )
+    gate, holder = site.gate("holder"), site.client.start("holder")
+    gate.wait_for_task()
+    first, second = site.client.start("flow"), site.client.start("flow")
+    site.reaches("waiting", task="flaky")
+
+    answer = site.cli("why", first).stdout
+    assert (
+        f"pooled is queued. The pool db is full, held by gate of holder (run {holder})." in answer
+    )
+    assert "gpu is queued. No runner serves the queue gpu." in answer
+    assert "flaky is retried at 20" in answer
+    assert site.client.why(first, "later").startswith(
+        "later has not started. It waits for: pooled.\n"
+    )
+    assert f"is queued. max_concurrent_runs is 1. Active: {first}." in site.client.why(second)
+    health = site.json("status")
+    assert health["problems"] == ["No runner serves the queue gpu, where 1 tasks wait."]
+    assert [runner["queues"] for runner in site.json("runners")] == [["default"]]
+
+    site.serve("runner", env={"HEADRACE_QUEUES": "gpu"})
+    site.cli("mark", first, "flaky", "success")
+    gate.open()
+    assert site.client.wait(first).state == "success"
+
+
+def test_status_names_the_services_that_do_not_answer(site):
+    site.serve("planner")
+    assert site.json("status", status=3)["services"] == {
+        "trigger": False,
+        "planner": True,
+        "dispatcher": False,
+        "notifier": False,
+    }

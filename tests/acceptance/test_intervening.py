@@ -1,0 +1,83 @@
+"""Cancelling, pausing, dead letters and variables."""
+
+import getpass
+
+from headrace_events.bus import open_bus
+from headrace_events.records import Partition, Record
+from tests.support.buses import long_on_kafka
+
+TICKING = """
+    @workflow(on=Asset("tick"))
+    def plain(): empty()
+"""
+
+
+def test_cancel_reaches_a_child_run(any_site):
+    site = any_site
+    site.up(
+        """
+        @workflow
+        def child(): task(gate)("child")
+
+        @workflow
+        def parent(): run_workflow("child")
+        """
+    )
+    gate, run_id = site.gate("child"), site.client.start("parent")
+    gate.wait_for_task()
+    site.cli("cancel", run_id)
+    assert [site.client.wait(run_id).state, site.ended("child")[0].state] == ["cancelled"] * 2
+
+
+def test_pause_holds_events_which_can_be_listed_discarded_and_resumed(site):
+    up = site.up(TICKING)
+    site.cli("pause", "plain")
+    for id in "abc":
+        site.client.emit("tick", id=id)
+    while len(site.client.pending("plain")) < 3:
+        pass
+    up.kill()
+    site.up()
+    assert [each["id"] for each in site.json("pending", "plain")] == ["a", "b", "c"]
+    assert f"plain was paused by {getpass.getuser()}" in site.cli("why", "plain").stdout
+    assert "paused, 3 pending" in site.cli("workflows").stdout
+    assert "no pending event 'z'" in site.cli("discard", "plain", "z", status=2).stderr
+    site.cli("discard", "plain", "b")
+    site.cli("resume", "plain")
+    assert [(run.events[0].id, run.state) for run in site.ended("plain", 3)] == [
+        ("b", "skipped"),
+        ("a", "success"),
+        ("c", "success"),
+    ]
+    assert [each["verb"] for each in site.json("audit", "plain")] == ["resume", "discard", "pause"]
+
+
+async def test_a_dead_letter_can_be_corrected_and_replayed(site):
+    site.up(TICKING)
+    async with open_bus(site.bus, site.namespace, create=False) as bus:
+        await bus.publish([Record(Partition("asset-updates", 0), None, b"{'asset': 'tick'}")])
+    while not (letters := site.client.dead_letters()):
+        pass
+    site.cli("replay", letters[0].id, "--as", '{"asset": "tick", "id": "fixed"}')
+    assert site.ended("plain")[0].events[0].id == "fixed"
+    assert site.json("dead-letters") == []
+
+
+@long_on_kafka
+def test_a_variable_is_set_once_and_read_by_tasks_and_templates(any_site):
+    site = any_site
+    site.up(
+        """
+        @workflow
+        def flow():
+            shell("echo {{ var.region }}")
+            task(lambda: context().variable("limits"), name="python")()
+        """
+    )
+    site.cli("variables", "set", "limits", '{"rows": 5}', "--json")
+    for region in ("007", "us"):
+        site.cli("variables", "set", "region", region)
+        tasks = site.client.start("flow", wait=True).tasks
+        assert (tasks["shell"].result, tasks["python"].result) == (region, {"rows": 5})
+    site.cli("variables", "delete", "limits")
+    assert site.json("variables") == {"region": "us"}

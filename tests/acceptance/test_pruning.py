@@ -1,0 +1,49 @@
+"""What `prune` removes, and what it must not."""
+
+import json
+from datetime import timedelta
+
+import pytest
+
+from headrace.client import pruning
+from tests.support.buses import long_on_kafka
+
+
+@pytest.fixture
+def no_grace(monkeypatch):
+    monkeypatch.setattr(pruning, "BLOB_GRACE", timedelta(0))
+
+
+@long_on_kafka
+def test_prune_removes_old_runs_and_their_data_but_nothing_that_is_needed(any_site, no_grace):
+    site = any_site
+    source = """
+        @workflow(max_concurrent_runs=2)
+        def flow(hold: bool = False):
+            large = task(lambda: print("a log line") or "x" * 1_000_000, name="large")()
+            large >> task(lambda hold: hold and gate("hold"), name="hold")(hold) >> task(len)(large)
+    """
+    site.define(source)
+    site.cli("deploy", site.project)
+    *_, runner = site.serve("trigger", "planner", "dispatcher", "runner")
+    old = site.client.start("flow", wait=True).id
+    gate, live = site.gate("hold"), site.client.start("flow", {"hold": True})
+    gate.wait_for_task()
+    site.cli("deploy", site.define(source + "    # a newer version").parent)
+
+    assert site.json("prune", "--older-than", "1h")["runs"] == 0
+    assert site.json("prune", "--older-than", "0s", "--dry-run")["runs"] == 1
+    pruned = site.client.prune(0)
+    assert (pruned.runs, pruned.freed_bytes // 1_000_000) == (1, 1)
+
+    runner.terminate()  # so that the rest needs its code and its data from the bus
+    gate.open()
+    site.serve("runner")
+    assert site.client.wait(live).tasks["len"].result == 1_000_000
+    fresh_cache = {"HEADRACE_CACHE_DIR": str(site.folder / "fresh")}
+    assert [run["id"] for run in site.json("runs", env=fresh_cache)] == [live]
+    assert "a log line" in site.cli("logs", live, env=fresh_cache).stdout
+    assert "There is no run" in site.cli("show", old, status=2).stderr
+    assert site.client.start("flow", wait=True).state == "success"
+    assert "needs a unit" in site.cli("prune", "--older-than", "30", status=2).stderr
+    assert json.loads(site.cli("audit", "--json").stdout)[1]["verb"] == "prune"

@@ -1,0 +1,95 @@
+"""Repair, rerun and mark, through the command line."""
+
+import getpass
+
+from tests.support.buses import long_on_kafka
+from tests.support.site import states
+
+LOADING = """
+    @task
+    def load(item, factor):
+        mark(f"load {{item}}")
+        print(f"loading {{item}}")
+        if item == {broken}:
+            raise ValueError("bad item")
+        return item * factor
+
+    @task
+    def total(results):
+        mark("total")
+        return sum(results)
+
+    @workflow(tags=["sales"])
+    def ingest(factor: int = 1):
+        total(load.map([1, 2, 3], factor=factor)){more}
+"""
+
+
+@long_on_kafka
+def test_repair_on_the_old_code_and_then_on_the_new(any_site):
+    site = any_site
+    site.define(LOADING.format(broken=2, more=""))
+    site.cli("deploy", site.project)
+    site.serve("planner", "dispatcher", "runner")
+    run_id = site.json("start", "ingest", "--wait", status=1)["id"]
+
+    site.define(LOADING.format(broken=None, more=" >> empty('added')"))
+    site.cli("deploy", site.project)
+    assert "no longer fits" in (refusal := site.cli("repair", run_id, status=2).stderr)
+    assert "added was added" in refusal
+    assert site.json("repair", run_id, "--original-code", "--wait", status=1)["repairs"] == 1
+
+    site.define(LOADING.format(broken=None, more=""))
+    site.cli("deploy", site.project)
+    run = site.json("repair", run_id, "-p", "factor=10", "--wait")
+
+    assert (run["id"], run["state"], run["tasks"]["total"]["result"]) == (run_id, "success", 24)
+    assert sorted(site.marks()) == ["load 1", "load 2", "load 2", "load 2", "load 3", "total"]
+    history = run["tasks"]["load"]["items"]["load[1]"]["history"]
+    assert [(each["state"], each["version"] == run["version"]) for each in history] == [
+        ("failed", False),
+        ("failed", False),
+        ("success", True),
+    ]
+    trail = site.json("audit", run_id)
+    assert [(each["verb"], each["by"]) for each in trail] == [
+        (verb, getpass.getuser()) for verb in ("repair", "repair", "start")
+    ]
+
+
+def test_rerun_over_dates_mark_and_filters(site):
+    site.up(LOADING.format(broken=None, more=" >> task(lambda: 1 / 0, name='last')()"))
+    runs = [site.client.start("ingest", at=f"2026-03-0{day}", wait=True).id for day in (1, 2, 3)]
+    (site.folder / "marks").unlink()
+
+    site.cli(
+        "rerun",
+        "ingest",
+        "load[0]",
+        "--from",
+        "2026-03-02",
+        "--to",
+        "2026-03-03",
+        "--wait",
+        status=1,
+    )
+    assert site.marks() == ["load 1", "load 1"]
+    site.cli("rerun", runs[0], "load[2]", "--downstream", "--wait", status=1)
+    assert site.marks()[2:] == ["load 3", "total"]
+    assert states(site.json("mark", runs[0], "last", "skipped", "--wait"))["last"] == "skipped"
+
+    def listed(*filters):
+        return [run["id"] for run in site.json("runs", *filters)]
+
+    assert listed("--state", "failed") == runs[:0:-1]
+    assert listed("--tag", "sales", "--date", "2026-03-02") == [runs[1]]
+    assert listed("--tag", "other") == listed("--until", "2000-01-01") == []
+    assert listed("--since", "2000-01-01", "--state", "success", "--state", "queued") == [runs[0]]
+
+
+def test_a_map_that_is_run_again_over_fewer_items_shows_only_those(site):
+    source = "task(lambda size: list(range(size)), name='source')(size)"
+    site.up(f"@workflow\ndef flow(size: int = 3): task(abs).map({source})")
+    run_id = site.client.start("flow", wait=True).id
+    run = site.json("rerun", run_id, "source", "--downstream", "-p", "size=1", "--wait")
+    assert list(run["tasks"]["abs"]["items"]) == ["abs[0]"]
