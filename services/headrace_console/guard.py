@@ -8,13 +8,13 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from headrace_console.listening import LOOPBACK
 from headrace_console.problems import problem
 from headrace_model.limits import BUNDLE_BYTES, MIB, describe_size
 
 BODY_BYTES = MIB
 # A bundle as base64, and the specs.
 _LARGER_BODIES = {"/api/deployments": 2 * BUNDLE_BYTES}
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d{1,5})?")
 _HEADERS = {
     "content-security-policy": (
@@ -31,7 +31,7 @@ _HEADERS = {
 class Guard:
     def __init__(self, app: ASGIApp, hosts: Collection[str]) -> None:
         self._app = app
-        self._hosts = {*_LOOPBACK, *(name_in(host) or host for host in hosts)}
+        self._hosts = {*LOOPBACK, *(name_in(host) or host for host in hosts)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         limit, received = _LARGER_BODIES.get(scope["path"], BODY_BYTES), 0

@@ -2,13 +2,14 @@
 
 import asyncio
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from headrace.history.view import History
-from headrace_console.listening import listen
+from headrace_console.listening import LOOPBACK, listen
 from headrace_events.installation import Installation
 from headrace_events.tokens import new_secret
 from headrace_model.errors import UsageError
@@ -29,9 +30,11 @@ class Console:
     @classmethod
     @contextmanager
     def listening(
-        cls, host: str, port: int | None, *, has_link: bool = True
+        cls, host: str, port: int | None, *, has_link: bool | None = None
     ) -> Iterator["Console"]:
         """With no port given: the usual one, or any other if that is taken."""
+        if has_link is None:  # whoever reads a log must not be an admin from wherever they are
+            has_link = host in LOOPBACK or sys.stdout.isatty()
         listener = None
         if port is None:
             with suppress(UsageError):

@@ -1,5 +1,11 @@
 """Backfills: what they request, their place in line, and stopping them."""
 
+import asyncio
+
+import pytest
+
+from headrace import AsyncClient, Unreachable
+from headrace.client import backfilling
 from tests.support.buses import long_on_kafka
 
 DAILY = """
@@ -76,7 +82,7 @@ def test_priority_then_turns_and_a_backfill_last(site):
         def old(): work()
         """
     )
-    site.cli("deploy", site.project)
+    site.client.deploy(site.project)
     site.serve("planner", "dispatcher")
     site.cli("backfill", "old", "--from", "2026-01-01", "--to", "2026-01-01", "--no-wait")
     for name in ("backlog", "newcomer", "urgent"):
@@ -84,3 +90,29 @@ def test_priority_then_turns_and_a_backfill_last(site):
     site.serve("runner", env={"HEADRACE_SLOTS": "1"})
     site.ended("old")
     assert site.marks() == ["urgent", *["backlog", "newcomer"] * 2, "backlog", "backlog", "old"]
+
+
+async def test_a_backfill_that_is_cut_short_is_withdrawn_or_says_how_to_finish(site, monkeypatch):
+    site.up("@workflow\ndef held(): approval()")
+    monkeypatch.setattr(backfilling, "_REQUESTS_PER_PUBLISH", 2)
+    dates, faults = ("2026-01-01", "2026-01-05"), []
+    async with AsyncClient(site.bus, site.namespace) as client:
+        installation, _ = await client.connect()
+        publish = installation.publish
+
+        async def fail_on_the_third_day(first, *rest):
+            if faults and getattr(first, "partition", None) == "2026-01-03":
+                raise faults.pop()
+            return await publish(first, *rest)
+
+        monkeypatch.setattr(installation, "publish", fail_on_the_third_day)
+        faults.append(asyncio.CancelledError())  # as Ctrl-C does
+        with pytest.raises(asyncio.CancelledError):
+            await client.backfill("held", *dates)
+        assert [run.state for run in site.ended("held", 2)] == ["cancelled"] * 2
+
+        faults.append(Unreachable("The bus is away."))
+        with pytest.raises(Unreachable, match="2 of its 5 runs are certainly requested"):
+            await client.backfill("held", *dates)
+        rest = await client.backfill("held", *dates)
+    assert [slot.partition for slot in rest.slots] == [f"2026-01-0{day}" for day in (3, 4, 5)]

@@ -1,5 +1,6 @@
 """The command line and the clients, on good input and bad."""
 
+import asyncio
 import json
 import shutil
 import socket
@@ -9,7 +10,7 @@ import urllib.request
 
 import pytest
 
-from headrace import AsyncClient, Unreachable
+from headrace import AsyncClient, DefinitionError, Unreachable
 from headrace.client import following
 from tests.support.kafka import free_ports
 from tests.support.site import states
@@ -88,8 +89,7 @@ def test_a_mistake_on_the_command_line_is_one_message_and_starts_nothing(site):
 
 
 def test_a_broken_definition_is_one_message_with_its_place_and_changes_nothing(site):
-    site.define(FLOWS)
-    site.cli("deploy", site.project)
+    site.client.deploy(site.define(FLOWS).parent)
     head = "@workflow\ndef broken():\n    "
     for source, message in [
         (head + "a = empty('a')\n    a >> empty('b') >> a", "more.py:5: The tasks form a cycle"),
@@ -106,8 +106,11 @@ def test_a_broken_definition_is_one_message_with_its_place_and_changes_nothing(s
         ("@workflow(on=Cron('0 0 30 2 *'))\ndef b(): empty()", "more.py:2: The schedule"),
     ]:
         site.define(source, "more.py")
-        (line,) = site.cli("deploy", site.project, status=2).stderr.splitlines()
-        assert line.startswith(f"error: {message}")
+        with pytest.raises(DefinitionError) as refusal:
+            site.client.deploy(site.project)
+        (line,) = str(refusal.value).splitlines()
+        assert line.startswith(message)
+    assert site.cli("deploy", site.project, status=2).stderr == f"error: {line}\n"
     report = site.json("validate", site.project, status=2)
     assert "can never fire" in report["errors"][0]
     assert report["workflows"]["hello"]["tasks"] == {
@@ -153,8 +156,7 @@ def test_up_redeploys_on_change_and_a_run_keeps_the_code_it_started_with(site):
 
 
 def test_a_deploy_replaces_only_its_own_project(site):
-    site.define(FLOWS)
-    site.cli("deploy", site.project)
+    site.client.deploy(site.define(FLOWS).parent)
     twin = site.folder / "elsewhere" / "project"
     twin.mkdir(parents=True)
     (twin / "flows.py").write_text("from headrace import *\n@workflow\ndef hello(): empty()")
@@ -207,6 +209,15 @@ async def test_the_async_client_sees_whatever_follows_its_call_of_watch(site):
                 break
         assert seen == ["queued", "running", "success"]
         assert (await client.show(status.run_id)).events[0].data == {"rows": 1}
+
+
+async def test_closing_a_client_ends_its_watches(site):
+    site.client.deploy(site.define(FLOWS).parent)
+    async with AsyncClient(site.bus, site.namespace) as client:
+        statuses = client.watch()
+        reading = asyncio.ensure_future(anext(statuses, "ended"))
+        await client.connect()
+    assert [await reading, await anext(statuses, "ended")] == ["ended"] * 2
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import subprocess
 
+from headrace.client.checkouts import origin_of
+
 
 def test_deploy_from_git_records_the_commit_and_follows_a_target(site):
     def git(*arguments):
@@ -26,3 +28,11 @@ def test_deploy_from_git_records_the_commit_and_follows_a_target(site):
         assert (run.commit, run.tasks["version"].result) == expected
         assert (result["project"], result["commit"]) == ("project", expected[0])
     assert "git checkout failed" in site.cli("deploy", site.project, "--ref", "v9", status=2).stderr
+
+
+async def test_no_part_of_a_password_in_the_url_is_kept(site):
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    for arguments in (["init"], [*identity, "commit", "--no-gpg-sign", "--allow-empty", "-mFirst"]):
+        subprocess.run(["git", *arguments], cwd=site.project, check=True, capture_output=True)
+    async with origin_of(f"file://me:p@ssword@localhost{site.project}", None, None) as origin:
+        assert origin.source == f"file://localhost{site.project}"

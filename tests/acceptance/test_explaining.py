@@ -2,7 +2,10 @@
 
 JOINED = """
     @workflow(on=FileArrival("inbox", settle="10ms"))
-    def ingest(): empty(outlets=["orders"])
+    def ingest(): empty(outlets=["orders", "customers"])
+
+    @workflow(on=Asset("orders") & Asset("customers"))
+    def both(): empty()
 
     @workflow(on=Asset("orders") & Asset("rates"))
     def report():
@@ -28,13 +31,14 @@ def test_why_goes_back_through_assets_and_runs_to_the_file(site):
         == f"  Run {ingest.id} of ingest was started by the file {site.folder}/inbox/a.csv."
     )
     assert "the update r1 of the asset rates, from outside" in lines[3]
+    assert site.client.why(site.ended("both")[0].id).count("a.csv") == 1
     skipped = site.cli("why", report.id, "delta").stdout
     assert skipped == "delta ended as skipped. The branch pick chose full.\n"
     orders = next(each for each in site.json("assets") if each["name"] == "orders")
     assert (orders["updates"], orders["updated_by"], orders["starts"]) == (
         1,
         ["ingest"],
-        ["report"],
+        ["both", "report"],
     )
 
 

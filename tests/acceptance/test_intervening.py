@@ -2,6 +2,10 @@
 
 import getpass
 
+import pytest
+
+from headrace import UsageError
+from headrace.client import requests
 from headrace_events.bus import open_bus
 from headrace_events.records import Partition, Record
 from tests.support.buses import long_on_kafka
@@ -42,6 +46,7 @@ def test_pause_holds_events_which_can_be_listed_discarded_and_resumed(site):
     assert f"plain was paused by {getpass.getuser()}" in site.cli("why", "plain").stdout
     assert "paused, 3 pending" in site.cli("workflows").stdout
     assert "no pending event 'z'" in site.cli("discard", "plain", "z", status=2).stderr
+    assert site.client.discard("plain", []) == 0
     site.cli("discard", "plain", "b")
     site.cli("resume", "plain")
     assert [(run.events[0].id, run.state) for run in site.ended("plain", 3)] == [
@@ -58,6 +63,8 @@ async def test_a_dead_letter_can_be_corrected_and_replayed(site):
         await bus.publish([Record(Partition("asset-updates", 0), None, b"{'asset': 'tick'}")])
     while not (letters := site.client.dead_letters()):
         pass
+    with pytest.raises(UsageError, match="Correct it or dismiss it"):
+        site.client.replay(letters[0].id, b"{}", dismiss=True)
     site.cli("replay", letters[0].id, "--as", '{"asset": "tick", "id": "fixed"}')
     assert site.ended("plain")[0].events[0].id == "fixed"
     assert site.json("dead-letters") == []
@@ -81,3 +88,12 @@ def test_a_variable_is_set_once_and_read_by_tasks_and_templates(any_site):
         assert (tasks["shell"].result, tasks["python"].result) == (region, {"rows": 5})
     site.cli("variables", "delete", "limits")
     assert site.json("variables") == {"region": "us"}
+
+
+def test_the_audit_of_a_workflow_is_not_that_of_a_run_whose_id_starts_with_its_name(
+    site, monkeypatch
+):
+    site.up("@workflow\ndef feed(): empty()\n@workflow\ndef other(): empty()")
+    monkeypatch.setattr(requests, "new_id", iter(["0" * 16, "feed" * 4]).__next__)
+    own, _ = (site.client.start(name, wait=True).id for name in ("feed", "other"))
+    assert [each.subject for each in site.client.audit("feed")] == [own]

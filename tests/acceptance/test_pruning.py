@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from headrace import AsyncClient, UsageError
 from headrace.client import pruning
 from tests.support.buses import long_on_kafka
 
@@ -24,12 +25,12 @@ def test_prune_removes_old_runs_and_their_data_but_nothing_that_is_needed(any_si
             large >> task(lambda hold: hold and gate("hold"), name="hold")(hold) >> task(len)(large)
     """
     site.define(source)
-    site.cli("deploy", site.project)
+    site.client.deploy(site.project)
     *_, runner = site.serve("trigger", "planner", "dispatcher", "runner")
     old = site.client.start("flow", wait=True).id
     gate, live = site.gate("hold"), site.client.start("flow", {"hold": True})
     gate.wait_for_task()
-    site.cli("deploy", site.define(source + "    # a newer version").parent)
+    site.client.deploy(site.define(source + "    # a newer version").parent)
 
     assert site.json("prune", "--older-than", "1h")["runs"] == 0
     assert site.json("prune", "--older-than", "0s", "--dry-run")["runs"] == 1
@@ -47,3 +48,17 @@ def test_prune_removes_old_runs_and_their_data_but_nothing_that_is_needed(any_si
     assert site.client.start("flow", wait=True).state == "success"
     assert "needs a unit" in site.cli("prune", "--older-than", "30", status=2).stderr
     assert json.loads(site.cli("audit", "--json").stdout)[1]["verb"] == "prune"
+
+
+@pytest.mark.parametrize(
+    ("age", "fix"),
+    [(90, "as in 90d"), ("90", "as in 90d"), (" 1.5", "as in 1.5d"), ("6m", "180d or 360s")],
+)
+async def test_an_age_that_may_be_meant_as_days_or_months_is_refused(tmp_path, age, fix):
+    with pytest.raises(UsageError, match=fix):
+        await AsyncClient(tmp_path).prune(age)
+
+
+def test_an_age_with_its_unit_is_taken():
+    ages = ("90d", "1h30m", "500ms", timedelta(days=2), 0)
+    assert [pruning.age_of(age).total_seconds() for age in ages] == [7776000, 5400, 0.5, 172800, 0]

@@ -1,6 +1,7 @@
 """Repair, rerun and mark, through the command line."""
 
 import getpass
+from datetime import date
 
 from tests.support.buses import long_on_kafka
 from tests.support.site import states
@@ -29,18 +30,18 @@ LOADING = """
 def test_repair_on_the_old_code_and_then_on_the_new(any_site):
     site = any_site
     site.define(LOADING.format(broken=2, more=""))
-    site.cli("deploy", site.project)
+    site.client.deploy(site.project)
     site.serve("planner", "dispatcher", "runner")
     run_id = site.json("start", "ingest", "--wait", status=1)["id"]
 
     site.define(LOADING.format(broken=None, more=" >> empty('added')"))
-    site.cli("deploy", site.project)
+    site.client.deploy(site.project)
     assert "no longer fits" in (refusal := site.cli("repair", run_id, status=2).stderr)
     assert "added was added" in refusal
     assert site.json("repair", run_id, "--original-code", "--wait", status=1)["repairs"] == 1
 
     site.define(LOADING.format(broken=None, more=""))
-    site.cli("deploy", site.project)
+    site.client.deploy(site.project)
     run = site.json("repair", run_id, "-p", "factor=10", "--wait")
 
     assert (run["id"], run["state"], run["tasks"]["total"]["result"]) == (run_id, "success", 24)
@@ -88,8 +89,38 @@ def test_rerun_over_dates_mark_and_filters(site):
 
 
 def test_a_map_that_is_run_again_over_fewer_items_shows_only_those(site):
-    source = "task(lambda size: list(range(size)), name='source')(size)"
-    site.up(f"@workflow\ndef flow(size: int = 3): task(abs).map({source})")
-    run_id = site.client.start("flow", wait=True).id
-    run = site.json("rerun", run_id, "source", "--downstream", "-p", "size=1", "--wait")
-    assert list(run["tasks"]["abs"]["items"]) == ["abs[0]"]
+    site.up(
+        """
+        from datetime import date
+
+        @workflow
+        def flow(days: list[date]):
+            task(len).map(task(lambda days: list(map(str, days)), name="source")(days))
+        """
+    )
+    days = [date(2026, 3, day) for day in (1, 2, 3)]
+    run_id = site.client.start("flow", {"days": days}, wait=True).id
+    run = site.client.wait(site.client.rerun(run_id, "source", {"days": days[:2]}, downstream=True))
+    assert list(run.tasks["len"].items) == ["len[0]", "len[1]"]
+    shorter = ("-p", 'days=["2026-03-01"]')
+    run = site.json("rerun", run_id, "source", "--downstream", *shorter, "--wait")
+    assert list(run["tasks"]["len"]["items"]) == ["len[0]"]
+
+
+def test_a_rerun_over_dates_names_the_runs_it_left_out_although_another_failed(site):
+    site.up(
+        """
+        @workflow
+        def flow(size: int):
+            numbers = task(lambda n: list(range(n)), name="numbers")(size)
+            task(lambda n: 1 / n, name="part").map(numbers)
+        """
+    )
+    without, failing = (
+        site.client.start("flow", {"size": size}, at=f"2026-03-0{size + 1}", wait=True).id
+        for size in (0, 1)
+    )
+    dates = ("--from", "2026-03-01", "--to", "2026-03-02")
+    done = site.cli("rerun", "flow", "part[0]", *dates, "--wait", status=2)
+    assert f"error: {without}: The run has no task 'part[0]'" in done.stderr
+    assert f"{failing}  failed" in done.stdout

@@ -1,10 +1,12 @@
 import socket
+import sys
 
 import httpx
 import pytest
 
 from headrace import AsyncClient, Client, DefinitionError, UsageError
 from headrace.client.remote import RemoteClient
+from headrace_console import service
 from headrace_console.service import Console
 from headrace_events import topics
 from headrace_events.installation import connect
@@ -62,6 +64,7 @@ def test_every_verb_works_through_a_console(console):
         client.pause("payroll")
         client.emit("salaries", {"month": 1}, id="held")
         assert eventually(lambda: client.pending("payroll"))[0].data == {"month": 1}
+        assert client.discard("payroll", []) == 0
         assert client.discard("payroll") == 1
         client.resume("payroll")
         client.set_variable("cut.off", {"hour": 6})
@@ -79,6 +82,38 @@ def test_every_verb_works_through_a_console(console):
         ):
             with pytest.raises(UsageError):
                 bad()
+
+
+def test_a_token_for_a_console_on_this_machine_goes_to_no_proxy(console, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{refusing.getsockname()[1]}")
+        with console.client("viewer") as client:
+            assert client.runs("payroll", limit=1)[0].workflow == "payroll"
+
+
+@pytest.mark.parametrize(
+    ("host", "at_a_terminal", "asked", "has_link"),
+    [
+        ("127.0.0.1", False, None, True),
+        ("localhost", False, None, True),
+        ("::1", False, None, True),
+        ("0.0.0.0", False, None, False),
+        ("console.example", False, None, False),
+        ("0.0.0.0", True, None, True),
+        ("0.0.0.0", False, True, True),
+        ("127.0.0.1", True, False, False),
+    ],
+)
+def test_a_link_that_works_from_other_machines_goes_to_no_log_unasked(
+    monkeypatch, host, at_a_terminal, asked, has_link
+):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: at_a_terminal)
+    monkeypatch.setattr(service, "listen", lambda *_: socket.create_server(("127.0.0.1", 0)))
+    with Console.listening(host, 0, has_link=asked) as console:
+        assert ("?token=" in console.link) == has_link
 
 
 async def test_a_failed_deploy_is_kept_for_the_pages_until_the_next_good_one(console):

@@ -6,12 +6,16 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
 from typing import Any, Literal, overload
 
-import msgspec
-
 from headrace.authoring.triggers import Asset, asset_name, workflow_name
 from headrace.bundles import root_of
 from headrace.client.attribution import action, heading, new_id
-from headrace.client.backfilling import BackfillPlan, slots_between
+from headrace.client.backfilling import (
+    BackfillPlan,
+    left_to_do,
+    publish_requests,
+    request_for,
+    slots_between,
+)
 from headrace.client.checkouts import Origin, origin_of
 from headrace.client.deploying import (
     DeployResult,
@@ -34,16 +38,11 @@ from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
 from headrace_events.asset_updates import new_update
 from headrace_events.messages.operations import AskPlanner
-from headrace_events.messages.runs import Backfill, RunRequest
-from headrace_events.payloads import Payload
+from headrace_events.messages.runs import Backfill
 from headrace_events.settings import load_settings
-from headrace_events.work import Event
 from headrace_model.errors import HeadraceError, NoInstallation, UsageError
 from headrace_model.moments import parse_span
-from headrace_model.names import derive_id
 from headrace_model.params import Parameter, parse_params, resolve_params
-
-_REQUESTS_PER_PUBLISH = 500
 
 
 @or_through_a_console
@@ -211,39 +210,20 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
         installation, history = (await self.connect()).installation, await self._history()
         states = ("queued", "running", *(() if include_succeeded else ("success",)))
         done = await history.runs.every_status(RunFilter(workflows=[spec.name], states=states))
-        times, partitions = {run.logical_time for run in done}, {run.partition for run in done}
-        wanted = [
-            slot
-            for slot in slots
-            if slot.logical_time not in times
-            and (not slot.partition or slot.partition not in partitions)
-        ]
+        wanted = left_to_do(slots, done)
         plan = BackfillPlan(None, wanted, len(slots) - len(wanted), [])
         if dry_run or not wanted:
             return plan
 
         backfill = Backfill(new_id(), outlets, concurrency)
-        release, requests = history.workflow(spec.name).definition.release, []
-        async for slot in paced(wanted):
-            run_id, time = derive_id(backfill.id, slot.logical_time), slot.logical_time
-            ticks = [Event(run_id, "cron", slot.tick_of, {}, time)] if slot.tick_of else []
-            events = Payload(msgspec.json.encode(ticks).decode())
-            requests.append(
-                RunRequest(
-                    spec.name,
-                    run_id,
-                    release,
-                    time,
-                    events,
-                    resolved,
-                    slot.partition,
-                    backfill=backfill,
-                )
-            )
+        release = history.workflow(spec.name).definition.release
+        requests = [
+            request_for(slot, spec.name, release, resolved, backfill)
+            async for slot in paced(wanted)
+        ]
         detail = f"{len(wanted):,} runs from {start} to {end}"
         await installation.publish(action("backfill", backfill.id, spec.name, detail))
-        for at in range(0, len(requests), _REQUESTS_PER_PUBLISH):
-            await installation.publish(*requests[at : at + _REQUESTS_PER_PUBLISH])
+        await publish_requests(installation, backfill, requests)
         plan.id, plan.runs = backfill.id, [request.run_id for request in requests]
         self._requested |= dict.fromkeys(plan.runs, spec.name)
         return plan

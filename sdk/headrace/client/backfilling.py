@@ -1,17 +1,29 @@
-"""Plans a backfill: which logical times get a run."""
+"""A backfill: which logical times get a run, and how their requests reach the bus."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import islice
 from zoneinfo import ZoneInfo
 
+import msgspec
 from msgspec import Struct
 
-from headrace_model.errors import UsageError
+from headrace.client.attribution import heading
+from headrace_events.installation import Installation
+from headrace_events.messages.operations import CancelBackfill
+from headrace_events.messages.public import RunStatus
+from headrace_events.messages.runs import Backfill, Release, RunRequest
+from headrace_events.payloads import Payload
+from headrace_events.work import Event
+from headrace_model.errors import Unreachable, UsageError
 from headrace_model.moments import parse_moment, tick_after
+from headrace_model.names import derive_id
 from headrace_model.triggers import Clock, Cron, Trigger
 
 MOST_RUNS = 100_000
+_REQUESTS_PER_PUBLISH = 500
 
 
 class Slot(Struct, frozen=True):
@@ -41,6 +53,43 @@ def slots_between(trigger: Trigger, start: datetime, end: datetime) -> list[Slot
             f"That is past the limit of {MOST_RUNS:,} runs a backfill. Split the range."
         )
     return [slots[time] for time in sorted(slots)]
+
+
+def left_to_do(slots: Sequence[Slot], done: Sequence[RunStatus]) -> list[Slot]:
+    times = {run.logical_time for run in done}
+    partitions = {run.partition for run in done if run.partition}
+    return [it for it in slots if it.logical_time not in times and it.partition not in partitions]
+
+
+def request_for(
+    slot: Slot, workflow: str, release: Release, params: str, backfill: Backfill
+) -> RunRequest:
+    run_id, time = derive_id(backfill.id, slot.logical_time), slot.logical_time
+    ticks = [Event(run_id, "cron", slot.tick_of, {}, time)] if slot.tick_of else []
+    events = Payload(msgspec.json.encode(ticks).decode())
+    return RunRequest(
+        workflow, run_id, release, time, events, params, slot.partition, backfill=backfill
+    )
+
+
+async def publish_requests(
+    installation: Installation, backfill: Backfill, requests: Sequence[RunRequest]
+) -> None:
+    """Oldest first, so that whatever stops it leaves no gap between the runs that were stored."""
+    for stored in range(0, len(requests), _REQUESTS_PER_PUBLISH):
+        try:
+            await installation.publish(*requests[stored : stored + _REQUESTS_PER_PUBLISH])
+        except asyncio.CancelledError:  # the caller never gets the id to cancel that part with
+            withdrawal = CancelBackfill(*heading(requests[0].workflow), backfill.id)
+            with suppress(Unreachable):
+                await installation.publish(withdrawal)
+            raise
+        except Unreachable as outage:
+            raise Unreachable(
+                f"{outage}\nThe backfill may be incomplete: {stored:,} of its {len(requests):,} "
+                "runs are certainly requested. Repeat it for the rest, or stop them with: "
+                f"headrace cancel {backfill.id}"
+            ) from None
 
 
 def _ticks(trigger: Trigger, clock: Clock, start: datetime, end: datetime) -> Iterator[Slot]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from headrace_model.errors import UsageError
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/@]*@")
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")  # up to the last @, as a password may hold one
 
 
 class Origin(NamedTuple):

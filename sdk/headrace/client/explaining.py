@@ -69,7 +69,7 @@ class Explaining(Reading):
                 yield _of_status(status, reasons)
         else:
             yield f"{called} {run.run_id} ended as {run.state}. {run.reason or ''}".rstrip()
-        async for line in self._origin(run, depth=0):
+        async for line in self._origin(run, set()):
             yield line
 
     async def _of_task(self, run: RunStatus, name: str) -> AsyncIterator[str]:
@@ -98,7 +98,7 @@ class Explaining(Reading):
         for line in _back_to_the_cause(graph, tasks, address, reasons):
             yield line
         if name in tasks and tasks[name].attempts and tasks[name].state is not TaskState.QUEUED:
-            async for line in self._origin(run, depth=0):
+            async for line in self._origin(run, set()):
                 yield line
 
     async def _dispatch_reasons(
@@ -110,8 +110,12 @@ class Explaining(Reading):
         except Unreachable:
             return dict.fromkeys(queued, "The dispatcher does not answer.")
 
-    async def _origin(self, run: RunStatus, depth: int) -> AsyncIterator[str]:
-        """The chain of causes, back through assets and runs to a file, a tick or a person."""
+    async def _origin(self, run: RunStatus, told: set[str], depth: int = 0) -> AsyncIterator[str]:
+        """The chain of causes, back through assets and runs to a file, a tick or a person.
+
+        `told` are the runs that it has come to: joins reach one by many paths.
+        """
+        told.add(run.run_id)
         _, history = await self.connect()
         indent, events = "  " * depth, await history.runs.events(run)
         who = f"Run {run.run_id} of {run.workflow}"
@@ -122,8 +126,8 @@ class Explaining(Reading):
         for event in events[:_SHOWN]:
             yield f"{indent}{who} was started by {_of_event(event)}."
             cause = history.runs.find(event.run_id) if event.run_id else None
-            if cause and depth < _LONGEST_CHAIN:
-                async for line in self._origin(cause, depth + 1):
+            if cause and cause.run_id not in told and depth < _LONGEST_CHAIN:
+                async for line in self._origin(cause, told, depth + 1):
                     yield line
         if len(events) > _SHOWN:
             yield f"{indent}And by {len(events) - _SHOWN:,} more events."

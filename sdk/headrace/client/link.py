@@ -17,6 +17,7 @@ _PAGE = 1000
 _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 900  # a prune takes longest
 _SILENCE_SECONDS = 45  # a stream has a heartbeat
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _REFUSALS = {401: Forbidden, 403: Forbidden, 404: NotFound, 400: UsageError, 413: UsageError}
 
 
@@ -47,6 +48,8 @@ class Link:
         self._http = httpx.AsyncClient(
             base_url=f"{self.address}/api",
             headers={"authorization": f"Bearer {token}", "content-type": "application/json"},
+            # HTTP_PROXY would be handed the token, and cannot reach this machine's console.
+            mounts=dict.fromkeys(f"all://{host}" for host in _LOOPBACK),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
         )
 

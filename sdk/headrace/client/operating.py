@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from headrace.client.attribution import action, heading, user
-from headrace.client.pruning import Pruned, Pruner
+from headrace.client.pruning import Pruned, Pruner, age_of
 from headrace.client.reading import Moment, Reading
+from headrace.client.requests import params_as_json
 from headrace.history.runs import RunFilter
 from headrace_events import topics
 from headrace_events.messages.operations import (
@@ -20,7 +21,7 @@ from headrace_events.messages.public import RunStatus
 from headrace_events.messages.runs import ApprovalGiven, CancelRun
 from headrace_events.records import Partition, Record
 from headrace_model import limits
-from headrace_model.durations import Duration, parse_duration
+from headrace_model.durations import Duration
 from headrace_model.errors import NotFound, UsageError, suggest
 from headrace_model.moments import parse_span
 from headrace_model.names import require_name
@@ -95,10 +96,8 @@ class Operating(Reading):
         if not original_code and deployed is None:
             raise UsageError(f"{status.workflow} is no longer deployed. Pass --original-code.")
         release = None if original_code or deployed is None else deployed.definition.release
-        given = to_json(_dates_as_text(params), "The set of parameters", limits.PARAMS_BYTES)
-        await self._ask(
-            RepairRun(*heading(status.workflow), status.run_id, release, given.decode(), **what)
-        )
+        given = params_as_json(params).decode()
+        await self._ask(RepairRun(*heading(status.workflow), status.run_id, release, given, **what))
         return status.run_id
 
     async def _addresses(self, status: RunStatus, task: str) -> tuple[TaskAddress, ...]:
@@ -157,15 +156,19 @@ class Operating(Reading):
         await self.spec(workflow)
         await self._ask(SetPaused(*heading(workflow), paused=False))
 
-    async def discard(self, workflow: str, events: Collection[str] = ()) -> int:
-        """Drop pending events by id, or all of them. They show in history as a skipped run."""
+    async def discard(self, workflow: str, events: Collection[str] | None = None) -> int:
+        """Drop these pending events, or given no list all. History shows them as a skipped run."""
         await self.spec(workflow)
-        return int(await self._ask(DiscardEvents(*heading(workflow), tuple(events))))
+        if events is not None and not events:  # on the bus, no ids stand for all
+            return 0
+        return int(await self._ask(DiscardEvents(*heading(workflow), tuple(events or ()))))
 
     async def replay(
         self, letter: str, value: bytes | None = None, *, dismiss: bool = False
     ) -> None:
         """Put a dead letter back on its topic, as it was or as `value`, or just dismiss it."""
+        if dismiss and value is not None:
+            raise UsageError("A dismissed letter is not published. Correct it or dismiss it.")
         letters = {each.id: each for each in await self.dead_letters()}
         if letter not in letters:
             raise NotFound(f"There is no dead letter {letter!r}. {suggest(letter, letters)}")
@@ -181,7 +184,7 @@ class Operating(Reading):
                 await installation.blobs.get(found.value_blob) if found.value_blob else found.value
             )
             partition = Partition(found.source_topic, found.source_partition or 0)
-            records.insert(0, Record(partition, None, value or original))
+            records.insert(0, Record(partition, None, original if value is None else value))
         await installation.bus.publish(records)
 
     async def set_variable(self, name: str, value: Any) -> None:
@@ -202,13 +205,7 @@ class Operating(Reading):
 
     async def prune(self, older_than: Duration, *, dry_run: bool = False) -> Pruned:
         """Remove the runs that ended longer ago than this, with their logs and data."""
+        age = age_of(older_than)
         await self._history(topics.TASK_STATUS, topics.TASK_LOGS)
         pruner = Pruner(*await self.connect())
-        return await pruner.prune(parse_duration(older_than), await self.dead_letters(), dry_run)
-
-
-def _dates_as_text(params: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {
-        name: value.isoformat() if hasattr(value, "isoformat") else value
-        for name, value in (params or {}).items()
-    }
+        return await pruner.prune(age, await self.dead_letters(), dry_run)

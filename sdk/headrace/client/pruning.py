@@ -4,6 +4,7 @@ A topic can be cut only from its start. So each partition is cut up to the first
 that stays, and a marker hides whatever of the pruned runs lies beyond that.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -20,7 +21,8 @@ from headrace_events.installation import Installation
 from headrace_events.messages.operations import AskTriggerBlobs, HistoryPruned, PruneRuns
 from headrace_events.messages.public import DeadLetter, RunStatus
 from headrace_events.records import Partition, Positions, Record
-from headrace_model.durations import describe_duration
+from headrace_model.durations import Duration, describe_duration, parse_duration
+from headrace_model.errors import UsageError
 from headrace_model.graph import Graph
 
 # A blob is written a moment before whatever refers to it, by a clock that may differ.
@@ -42,6 +44,19 @@ class Pruned(Struct):
     runs: int
     still_needed: int
     freed_bytes: int = 0  # of code and large values
+
+
+def age_of(older_than: Duration) -> timedelta:
+    """Stricter than other durations: 90 meant as days, or 6m as months, would remove it all."""
+    age, text = parse_duration(older_than), str(older_than).strip()
+    if older_than != 0 and re.fullmatch(r"[\d.]+", text):
+        raise UsageError(f"The age {text} needs a unit, as in {text}d.")
+    if re.fullmatch(r"[\d.]+ *m", text):
+        count = age / timedelta(minutes=1)
+        raise UsageError(
+            f"The age {text} could be months or minutes. Write {30 * count:g}d or {60 * count:g}s."
+        )
+    return age
 
 
 @dataclass

@@ -217,7 +217,8 @@ class Reading(Connected):
     ) -> list[Action]:
         """Who did what by hand, newest first: to anything, or to one workflow or run."""
         history = await self._history()
-        run = history.runs.find(subject) if subject else None
+        # A name such as `feed` is also how some runs' ids start.
+        run = history.runs.find(subject) if subject and subject not in history.deployed() else None
         return history.actions(run.run_id if run else subject, limit, before)
 
     async def dead_letters(self) -> list[DeadLetter]:

@@ -13,14 +13,14 @@ from headrace.authoring.triggers import Asset, asset_name, workflow_name
 from headrace.client import wire
 from headrace.client.backfilling import BackfillPlan
 from headrace.client.deploying import DeployResult
-from headrace.client.pruning import Pruned
+from headrace.client.pruning import Pruned, age_of
 from headrace.client.remote_reading import RemoteReading, path_of
-from headrace.client.requests import File, look_at
+from headrace.client.requests import File, look_at, params_as_json
 from headrace.history.documents import RunDocument
 from headrace_events.asset_updates import new_update
 from headrace_events.tokens import Role
 from headrace_model import limits
-from headrace_model.durations import Duration, parse_duration
+from headrace_model.durations import Duration
 from headrace_model.values import to_json
 
 Params = Mapping[str, Any] | None
@@ -96,8 +96,9 @@ class RemoteClient(RemoteReading):
     async def resume(self, workflow: str) -> None:
         await self._link.call("POST", path_of("workflows", workflow, "resume"), NoneType)
 
-    async def discard(self, workflow: str, events: Collection[str] = ()) -> int:
-        path, body = path_of("workflows", workflow, "discard"), wire.Discard(list(events))
+    async def discard(self, workflow: str, events: Collection[str] | None = None) -> int:
+        path = path_of("workflows", workflow, "discard")
+        body = wire.Discard(list(events or ()), all=events is None)
         return (await self._link.call("POST", path, wire.Discarded, body)).events
 
     async def replay(
@@ -116,7 +117,7 @@ class RemoteClient(RemoteReading):
         await self._link.call("DELETE", path_of("variables", name), NoneType)
 
     async def prune(self, older_than: Duration, *, dry_run: bool = False) -> Pruned:
-        body = wire.Prune(f"{parse_duration(older_than).total_seconds():f}s", dry_run)
+        body = wire.Prune(f"{age_of(older_than).total_seconds():f}s", dry_run)
         return await self._link.call("POST", "/prune", Pruned, body)
 
     async def create_token(
@@ -130,16 +131,7 @@ class RemoteClient(RemoteReading):
 
 
 def _plain(params: Params) -> dict[str, Any]:
-    json = to_json(_without_dates(dict(params or {})), "The set of parameters", limits.PARAMS_BYTES)
-    return msgspec.json.decode(json, type=dict[str, Any])
-
-
-def _without_dates(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_dates(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_without_dates, value))
-    return value.isoformat() if isinstance(value, date) else value
+    return msgspec.json.decode(params_as_json(params), type=dict[str, Any])
 
 
 def or_through_a_console(client: OnTheBus) -> OnTheBus:

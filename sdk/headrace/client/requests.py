@@ -14,11 +14,13 @@ from headrace_events.catalog import Definition
 from headrace_events.installation import Installation
 from headrace_events.messages.runs import RunRequest
 from headrace_events.work import Event, file_event
+from headrace_model import limits
 from headrace_model.errors import UsageError
 from headrace_model.moments import parse_moment, partition_time
 from headrace_model.names import require_label
 from headrace_model.params import resolve_params
 from headrace_model.spec import Workflow
+from headrace_model.values import to_json
 
 File = str | os.PathLike[str] | ArrivedFile
 
@@ -64,3 +66,17 @@ def look_at(file: File) -> ArrivedFile:
         raise UsageError(f"There is no file {path}.")
     status = os.stat(path)
     return ArrivedFile(path, status.st_size, status.st_mtime_ns)
+
+
+def params_as_json(params: Mapping[str, Any] | None) -> bytes:
+    """For whoever has the declarations to check them against."""
+    given = _dates_as_text(dict(params or {}))
+    return to_json(given, "The set of parameters", limits.PARAMS_BYTES)
+
+
+def _dates_as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _dates_as_text(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_dates_as_text, value))
+    return value.isoformat() if isinstance(value, date) else value

@@ -4,6 +4,7 @@ import asyncio
 import weakref
 from collections.abc import AsyncIterable
 from contextlib import suppress
+from functools import partial
 from typing import Generic, Self, TypeVar
 
 Item = TypeVar("Item")
@@ -19,12 +20,15 @@ class Stream(Generic[Item]):
         self._queue = asyncio.Queue[Item | Exception](read_ahead)
         self._end: Exception | None = None
         self.pump = asyncio.create_task(_pump(source, self._queue))
+        self.pump.add_done_callback(partial(_wake, self._queue))
         weakref.finalize(self, _cancel, self.pump).atexit = False
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Item:
+        if self.pump.cancelled():
+            raise StopAsyncIteration
         item = self._end or await self._queue.get()
         if isinstance(item, Exception):
             self._end = item
@@ -41,6 +45,12 @@ async def _pump(source: AsyncIterable[Item], queue: asyncio.Queue[Item | Excepti
         await queue.put(end)
     finally:
         await items.aclose()  # type: ignore[attr-defined]
+
+
+def _wake(queue: asyncio.Queue[Item | Exception], pump: asyncio.Task[None]) -> None:
+    """Or whoever waits for an item while the client is closed would wait for ever."""
+    if pump.cancelled() and not queue.full():
+        queue.put_nowait(StopAsyncIteration())
 
 
 def _cancel(pump: asyncio.Task[None]) -> None:

@@ -99,10 +99,11 @@ class Approved(Struct):
     task: str
 
 
-class Discard(_Body):
-    """Pending events by id. An empty list stands for all of them."""
+class Discard(_Body, omit_defaults=True):
+    """Pending events by id, or `all` of them."""
 
-    events: Annotated[list[_Label], Meta(max_length=200)]
+    events: Annotated[list[_Label], Meta(max_length=200)] = []
+    all: bool = False
 
 
 class Discarded(Struct):

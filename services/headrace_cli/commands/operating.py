@@ -138,7 +138,7 @@ async def discard(
     if bool(events) == everything:
         raise UsageError("Give either the ids of events, or --all.")
     async with flags.client() as client:
-        print(f"Events discarded: {await client.discard(workflow, events or ()):,}.")
+        print(f"Events discarded: {await client.discard(workflow, events or None):,}.")
 
 
 @command("""replay 9c1e04b7d2a6f358 --as '{"asset": "orders"}'""")
@@ -198,8 +198,6 @@ async def prune(
     """Remove old runs with their logs and data, but nothing that is still needed."""
     from headrace_cli import display
 
-    if older_than.strip().isdigit():  # as seconds, that would be all of history
-        raise UsageError(f"--older-than needs a unit, as in {older_than.strip()}d.")
     async with flags.client() as client:
         pruned = await client.prune(older_than, dry_run=dry_run)
     if as_json:

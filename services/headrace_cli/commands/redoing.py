@@ -1,6 +1,7 @@
 """Commands that run again what has run, or should have."""
 
 import sys
+from contextlib import nullcontext, suppress
 from typing import Annotated, Literal
 
 import typer
@@ -88,7 +89,8 @@ async def rerun(
             except UsageError as refusal:
                 refusals.append(f"{each}: {refusal}" if start else str(refusal))
         if going:
-            await report(client, going, wait=wait, as_json=as_json)
+            with suppress(typer.Exit) if refusals else nullcontext():  # these must be told too
+                await report(client, going, wait=wait, as_json=as_json)
     if refusals:
         raise UsageError("\n".join(refusals))
 

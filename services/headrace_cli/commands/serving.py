@@ -29,6 +29,13 @@ Port = Annotated[
     int | None, typer.Option(metavar="N", help="For the console, /healthz, /livez and /metrics.")
 ]
 Host = Annotated[str, typer.Option(metavar="ADDR", help="The address to listen on.")]
+Link = Annotated[
+    bool | None,
+    typer.Option(
+        "--link/--no-link",
+        help="Print an admin's sign-in link. Default: on loopback, or at a terminal.",
+    ),
+]
 LogLevel = Annotated[
     str | None, typer.Option(metavar="LEVEL", help="debug, info, warning or error.")
 ]
@@ -86,6 +93,7 @@ async def up(
     port: Port = None,
     host: Host = _LOOPBACK,
     log_level: LogLevel = None,
+    link: Link = None,
 ) -> None:
     """Run every service, deploy PATH, and deploy it again on each change."""
     from headrace.bundles import root_of
@@ -112,7 +120,7 @@ async def up(
     settings = read_settings().or_queues(EVERY_QUEUE)
     with (
         monitoring(settings, (*ALL_SERVICES, "console"), host, port) as monitor,
-        Console.listening(host, port) as console,
+        Console.listening(host, port, has_link=link) as console,
     ):
         deployer = Redeployer(path, read_settings)
         loaded = await deployer.load()
@@ -161,7 +169,7 @@ async def serve(
     idle_for: Annotated[
         str | None, typer.Option(metavar="DURATION", help=f"For this long. Default: {_IDLE_FOR}")
     ] = None,
-    link: Annotated[bool, typer.Option(help="The console prints an admin's sign-in link.")] = True,
+    link: Link = None,
 ) -> None:
     """Run one service. SIGTERM drains a runner; a second one kills its tasks."""
     from headrace_cli.monitoring.setup import monitoring
@@ -191,7 +199,7 @@ async def serve(
 
 
 async def _serve_console(
-    settings: "Settings", host: str, port: int | None, *, has_link: bool
+    settings: "Settings", host: str, port: int | None, *, has_link: bool | None
 ) -> None:
     from headrace.history.view import History
     from headrace_cli.monitoring.setup import monitoring

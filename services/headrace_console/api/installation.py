@@ -22,7 +22,7 @@ from headrace_console.api.routing import PAGE, Cursor, Limit, page_by_id, page_o
 from headrace_events.answers import DispatchState, RunnerState
 from headrace_events.messages.operations import Action
 from headrace_events.messages.public import DeadLetter
-from headrace_model.errors import Forbidden, UsageError
+from headrace_model.errors import Forbidden
 
 ByHand = Annotated[bool, Query(description="Also put it in the audit trail.")]
 
@@ -120,8 +120,6 @@ async def delete_variable(client: Client, name: str) -> None:
 @route("POST", "/prune", UnlimitedAdmin)
 async def prune(client: Client, body: wire.Prune) -> Pruned:
     """Remove the runs that ended longer ago than this, with their logs and data."""
-    if not body.older_than.strip()[-1:].isalpha():  # as seconds, that would be all of history
-        raise UsageError("older_than needs a unit, as in 90d.")
     return await client.prune(body.older_than, dry_run=body.dry_run)
 
 

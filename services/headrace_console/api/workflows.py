@@ -7,7 +7,7 @@ from headrace.history.documents import WorkflowDocument
 from headrace_console.access import Client, Operator
 from headrace_console.api.routing import PAGE, Cursor, Limit, page_of, route
 from headrace_events.work import Event
-from headrace_model.errors import Unreachable
+from headrace_model.errors import Unreachable, UsageError
 from headrace_model.params import Parameter
 
 _ACKNOWLEDGE_SECONDS = 2
@@ -83,4 +83,6 @@ async def list_pending(
 @route("POST", "/workflows/{workflow}/discard", Operator)
 async def discard(client: Client, workflow: str, body: wire.Discard) -> wire.Discarded:
     """Drop pending events. They show in history as a skipped run."""
-    return wire.Discarded(await client.discard(workflow, body.events))
+    if body.all and body.events:
+        raise UsageError("Give either the ids of events, or `all`.")
+    return wire.Discarded(await client.discard(workflow, None if body.all else body.events))

@@ -76,7 +76,10 @@ async def _find(visit: Visit, id: str) -> RunStatus:
         raise NotFound(
             f"There is no run {id!r}. One that was just requested appears here by itself."
         )
-    await visit.catch_up_on_tasks(status.workflow)
+    # An active run's page is soon fetched again. An ended one's must be whole.
+    await (visit.catch_up_on_tasks if status.state.ended else visit.glance_at_tasks)(
+        status.workflow
+    )
     return status
 
 

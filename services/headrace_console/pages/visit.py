@@ -54,6 +54,12 @@ class Visit:
         await self.history.catch_up_on([partition])
         self.now = time.time()
 
+    async def glance_at_tasks(self, workflow: str) -> None:
+        """As `catch_up_on_tasks`, but a flood of statuses is folded in behind the page's back."""
+        partition = self.installation.partition_for(topics.TASK_STATUS, workflow)
+        await self._glances.at(partition, lambda: self.history.catch_up_on([partition]))
+        self.now = time.time()
+
     async def triggers(self) -> dict[str, TriggerState] | None:
         return await self._glances.at(("triggers", self.caller.project), self.client.triggers)
 
