@@ -14,6 +14,7 @@ import fastavro
 import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
+from headrace_events.avro_writer import Write, writer_of
 from headrace_events.messages import (  # noqa: F401
     attempts,
     notices,
@@ -39,6 +40,7 @@ class _Schema(NamedTuple):
     kind: type[Message]
     header: bytes
     parsed: Any
+    named: dict[str, Any]
 
 
 @cache
@@ -51,17 +53,20 @@ def _schemas() -> tuple[dict[type[Message], _Schema], dict[bytes, _Schema]]:
         # fastavro's hex digits are already in the little-endian order that the header wants.
         crc = bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
         kind = MESSAGE_TYPES[schema["name"]]
-        schemas.append(_Schema(kind, _MARKER + crc, fastavro.parse_schema(schema)))
+        named: dict[str, Any] = {}
+        schemas.append(_Schema(kind, _MARKER + crc, fastavro.parse_schema(schema, named), named))
     return {each.kind: each for each in schemas}, {each.header: each for each in schemas}
 
 
+@cache
+def _writer_of(kind: type[Message]) -> tuple[bytes, Write]:
+    schema = _schemas()[0][kind]
+    return schema.header, writer_of(schema.parsed, schema.named)
+
+
 def to_avro(message: Message) -> bytes:
-    schema = _schemas()[0][type(message)]
-    buffer = io.BytesIO()
-    buffer.write(schema.header)
-    fields = msgspec.to_builtins(message, builtin_types=(bytes, datetime))
-    fastavro.schemaless_writer(buffer, schema.parsed, fields, disable_tuple_notation=True)
-    return buffer.getvalue()
+    header, write = _writer_of(type(message))
+    return header + write(message)
 
 
 def to_json(message: Message) -> bytes:

@@ -4,7 +4,9 @@ import secrets
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from headrace_events import codec, topics
 from headrace_events.blobs import Blobs
@@ -31,6 +33,14 @@ _OF_EVERY_TASK = {
 }
 _ECHOES = 2000
 _ECHO_BYTES = 4096
+_ROUTES_KEPT = 1024
+
+
+class _Route(NamedTuple):
+    partition: Partition
+    key: bytes
+    is_json: bool
+    is_internal: bool
 
 
 class Installation:
@@ -43,7 +53,7 @@ class Installation:
         self.tokens = Tokens(bus)
         self._id = identity.id
         self._source = f"/headrace/{settings.namespace}"
-        self._json_topics = _OF_STATUS if settings.status_format == "json" else ()
+        self._route = lru_cache(_ROUTES_KEPT)(self._find_route)
         self._echoes: dict[bytes, Message] = {}
 
     def now(self) -> datetime:
@@ -70,19 +80,27 @@ class Installation:
         return Partition(topic.name, topics.partition_of(key, count))
 
     def record(self, message: Message) -> Record:
-        topic, key = message.topic, message.key
-        if topic.name in self._json_topics:
+        partition, key, is_json, is_internal = self._route(message.topic.name, message.key)
+        if is_json:
             value, content_type = codec.to_json(message), "application/json"
         else:
             value, content_type = codec.to_avro(message), "application/avro"
-            if topic.name in _OF_EVERY_TASK and len(value) < _ECHO_BYTES:
+            if partition.topic in _OF_EVERY_TASK and len(value) < _ECHO_BYTES:
                 if len(self._echoes) >= _ECHOES:
                     self._echoes.clear()
                 self._echoes[value] = message
         # Nobody else reads what the services consume and trim, so it goes without CloudEvents.
-        is_internal = topic.keeps is topics.Keeps.UNTIL_CONSUMED
         headers = () if is_internal else codec.headers(message, self._source, content_type)
-        return Record(self.partition_for(topic, key), key.encode(), value, headers)
+        return Record(partition, key, value, headers)
+
+    def _find_route(self, name: str, key: str) -> _Route:
+        topic = topics.BY_NAME[name]
+        return _Route(
+            self.partition_for(topic, key),
+            key.encode(),
+            is_json=name in _OF_STATUS and self.settings.status_format == "json",
+            is_internal=topic.keeps is topics.Keeps.UNTIL_CONSUMED,
+        )
 
     def decode(self, delivery: Delivery) -> Message:
         """As `codec.decode`, but for what this process has just written it needs no work."""

@@ -46,6 +46,7 @@ NOTIFIER_STATE = Topic("notifier-state", Keeps.LATEST_PER_KEY)
 DISPATCHER_STATE = Topic("dispatcher-state", Keeps.LATEST_PER_KEY, is_partitioned=False)
 
 ALL = tuple(topic for topic in dict(globals()).values() if isinstance(topic, Topic))
+BY_NAME = {topic.name: topic for topic in ALL}
 # An older installation lacks these until `up`, `serve` or `deploy` adds them.
 ADDED_LATER = (TOKENS,)
 

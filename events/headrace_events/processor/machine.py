@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -23,6 +24,8 @@ _CACHE_BYTES = 8 * MIB
 _CACHE_ROW_OVERHEAD = 200
 BLOBS_REUSED_FOR = timedelta(minutes=1)
 _TIMER_PREFIX = "timer/"
+_json = msgspec.json.Encoder().encode
+_value_of = attrgetter("value")
 
 
 @dataclass(slots=True)
@@ -80,8 +83,9 @@ class Machine:
             self._accept(step)
 
     def is_full(self, most_entries: int) -> bool:
-        entries = len(self.pending.records) + len(self.pending.changes)
-        size = self.pending.size + sum(map(len, self.fetched.values()))
+        pending = self.pending
+        size = pending.size + sum(map(len, self.fetched.values())) if self.fetched else pending.size
+        entries = len(pending.records) + len(pending.changes)
         return entries >= most_entries or size >= _TRANSACTION_BYTES
 
     def committed(self) -> None:
@@ -108,28 +112,26 @@ class Machine:
 
     def _accept(self, step: Step) -> None:
         # Whatever could make the commit fail is found here, where it costs only this one event.
-        records = [self._encode(message) for message in step.messages]
-        changes = {key: _encode_row(row) for key, row in step.writes.items()}
+        records = list(map(self._encode, step.messages))
+        changes = {key: None if row is None else _json(row) for key, row in step.writes.items()}
         for name, timer in step.timers.items():
             if timer and timer.is_stored:
-                changes[_TIMER_PREFIX + name] = _encode_row((timer.due, timer.event))
+                changes[_TIMER_PREFIX + name] = _json((timer.due, timer.event))
             elif (replaced := self.timers.get(name)) and replaced.is_stored:
                 changes[_TIMER_PREFIX + name] = None
-        sizes = [len(value or b"") for value in (*changes.values(), *(r.value for r in records))]
-        if max(sizes, default=0) > MAX_RECORD_BYTES:
-            raise BadValue(f"It leads to a record of {max(sizes):,} bytes, too large for the bus.")
+        values = [*filter(None, changes.values()), *filter(None, map(_value_of, records))]
+        size = sum(map(len, values))
+        if size > MAX_RECORD_BYTES and (largest := max(map(len, values))) > MAX_RECORD_BYTES:
+            raise BadValue(f"It leads to a record of {largest:,} bytes, too large for the bus.")
 
-        self.pending.records += records
-        self.pending.messages += step.messages
-        self.pending.changes |= changes
-        self.pending.size += sum(sizes)
+        pending = self.pending
+        pending.records += records
+        pending.messages += step.messages
+        pending.changes |= changes
+        pending.size += size
         self._cache |= step.writes
-        self._cache_size += sum(sizes) + _CACHE_ROW_OVERHEAD * len(changes)
+        self._cache_size += size + _CACHE_ROW_OVERHEAD * len(changes)
         for name, timer in step.timers.items():
             self.timers.set(name, timer)
         for action in step.afterwards:
             action()
-
-
-def _encode_row(row: object) -> bytes | None:
-    return None if row is None else msgspec.json.encode(row)
