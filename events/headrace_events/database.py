@@ -25,15 +25,18 @@ _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 class _Write(Generic[Result]):
     apply: Callable[[sqlite3.Connection], Result]
     answer: asyncio.Future[Result]
+    once_committed: Callable[[Result], None] | None
     outcome: Result | Exception | None = None
 
     def settle(self, outcome: Result | Exception | None) -> None:
-        if self.answer.done():
-            return
         if isinstance(outcome, Exception):
-            self.answer.set_exception(outcome)
-        else:
+            if not self.answer.done():
+                self.answer.set_exception(outcome)
+            return
+        if not self.answer.done():
             self.answer.set_result(cast(Result, outcome))
+        if self.once_committed:
+            self.once_committed(cast(Result, outcome))
 
 
 class Database(aiosqlite.Connection):
@@ -111,10 +114,17 @@ class Database(aiosqlite.Connection):
         except sqlite3.Error as error:
             raise self._failure(error) from error
 
-    async def write(self, apply: Callable[[sqlite3.Connection], Result]) -> Result:
-        """Run `apply` in a transaction, perhaps twice. If it raises, none of its changes stay."""
+    async def write(
+        self,
+        apply: Callable[[sqlite3.Connection], Result],
+        once_committed: Callable[[Result], None] | None = None,
+    ) -> Result:
+        """Run `apply` in a transaction, perhaps twice. If it raises, none of its changes stay.
+
+        `once_committed` is called even if the caller has stopped waiting.
+        """
         loop = asyncio.get_running_loop()
-        write = _Write[Result](apply, loop.create_future())
+        write = _Write[Result](apply, loop.create_future(), once_committed)
         self._writes.append(write)
         self._committing = self._committing or loop.create_task(self._commit_waiting())
         alarm = loop.call_later(WRITE_SECONDS, lambda: write.settle(self._locked_too_long()))

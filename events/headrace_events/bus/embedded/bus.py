@@ -3,13 +3,14 @@
 import asyncio
 import sqlite3
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from headrace_events.bus.embedded.doorbell import Doorbell
 from headrace_events.bus.embedded.log import SCHEMA, Log
+from headrace_events.bus.embedded.reader import EmbeddedReader
 from headrace_events.bus.locks import try_lock
 from headrace_events.bus.seam import Bus, Fenced, Membership, Owner, Reader, Writer
 from headrace_events.bus.state_table import StateTable
@@ -21,8 +22,6 @@ from headrace_model.errors import NoInstallation, Unreachable
 DEFAULT_PARTITIONS = 1
 # Raise it with any change to the tables that an earlier Headrace must not write to.
 TABLES_VERSION = 1
-# Covers a writer that dies between its commit and its ring.
-_LOOK_ANYWAY_SECONDS = 1
 _STANDBY_SECONDS = 0.25
 _BELLS = "doorbells"
 
@@ -35,7 +34,7 @@ class EmbeddedBus(Bus):
         self._database = database
         self._log = Log(database, namespace)
         self._log.load_layout()
-        self._readers: set[_Reader] = set()
+        self._readers: set[EmbeddedReader] = set()
         self._doorbell = Doorbell(folder / _BELLS, self._wake_readers)
         # Only while there is a reader, or each commit would wake every idle client.
         self._listening = ExitStack()
@@ -69,13 +68,19 @@ class EmbeddedBus(Bus):
         return path.stat().st_ino if path.exists() else None
 
     async def publish(self, records: Sequence[Record]) -> list[int]:
-        return await self._database.write(lambda connection: self._log.append(connection, records))
+        appended = await self._database.write(
+            lambda connection: self._log.append(connection, records), self._hand_over
+        )
+        return [each.offset for each in appended]
 
     async def publish_in_turn(self, first: Sequence[Record], then: Sequence[Record]) -> None:
         await self.publish([*first, *then])  # which here is atomic
 
     async def ends(self, partitions: Collection[Partition]) -> Positions:
-        ends = self._log.ends()
+        ends = self._log.ends(self._log.ids)
+        # Whoever asks may read up to them next, and should not have to wait for a bell.
+        for reader in self._readers:
+            reader.learn_ends(ends)
         return {partition: ends[partition] for partition in partitions}
 
     async def trim(self, before: Positions) -> None:
@@ -86,8 +91,7 @@ class EmbeddedBus(Bus):
         if not self._readers:
             with _writing_in(self._folder):
                 self._listening.enter_context(self._doorbell.listening())
-            self._log.ends()  # as no bell was heard until now
-        reader = _Reader(self._log, start)
+        reader = EmbeddedReader(self._log, start)
         self._readers.add(reader)
         try:
             yield reader
@@ -111,14 +115,23 @@ class EmbeddedBus(Bus):
         # State is written in the log's own transaction, so there is nothing to cache or restore.
         epoch = await self._database.write(lambda held: self._log.take_over(held, changelog))
         state = StateTable(self._database, self._log.ids[changelog])
-        yield Owner(state, _Writer(self._database, self._log, state, changelog, epoch))
+        writer = _Writer(self._database, self._log, state, changelog, epoch, self._hand_over)
+        yield Owner(state, writer)
+
+    def _hand_over(self, committed: Sequence[Delivery]) -> None:
+        by_partition: dict[Partition, list[Delivery]] = {}
+        for each in committed:
+            by_partition.setdefault(each.partition, []).append(each)
+        for partition, deliveries in by_partition.items():
+            size = sum([len(each.value or b"") for each in deliveries])
+            for reader in self._readers:
+                reader.offer(partition, deliveries, size)
 
     def _wake_readers(self) -> None:
         with suppress(Unreachable):  # each reader meets the error itself
-            ends = self._log.ends()
+            ends = self._log.ends(self._log.ids)
             for reader in self._readers:
-                if reader.behind(ends):
-                    reader.news.set()
+                reader.learn_ends(ends)
 
 
 def _prepare_folder(folder: Path, *, exists: bool, create: bool) -> None:
@@ -142,42 +155,6 @@ def _writing_in(folder: Path) -> Iterator[None]:
         raise Unreachable(f"Cannot keep the bus in {folder}: {error.strerror}.") from error
 
 
-class _Reader(Reader):
-    def __init__(self, log: Log, start: Positions) -> None:
-        self.positions = dict(start)
-        self.news = asyncio.Event()
-        self._log = log
-
-    def behind(self, ends: Positions) -> list[Partition]:
-        return [partition for partition, at in self.positions.items() if at < ends[partition]]
-
-    async def read(self, seconds: float) -> list[Delivery]:
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + seconds
-        await asyncio.sleep(0)  # a reader with a long backlog must not starve its neighbours
-        while True:
-            self.news.clear()
-            ends = self._log.known_ends
-            behind = self.behind(ends)
-            if behind or (left := deadline - loop.time()) <= 0:
-                return [each for partition in behind for each in self._take(partition, ends)]
-            alarm = loop.call_later(min(left, _LOOK_ANYWAY_SECONDS), self.news.set)
-            try:
-                await self.news.wait()
-            finally:
-                alarm.cancel()
-            if self._log.known_ends is ends:  # no bell rang
-                self._log.ends()
-
-    def _take(self, partition: Partition, ends: Positions) -> list[Delivery]:
-        taken = self._log.read(partition, self.positions[partition], ends[partition])
-        self.positions[partition] = taken[-1].offset + 1 if taken else ends[partition]
-        return taken
-
-    async def report(self, positions: Positions) -> None:
-        """There are no lag tools to tell."""
-
-
 @dataclass
 class _Writer(Writer):
     database: Database
@@ -185,15 +162,16 @@ class _Writer(Writer):
     state: StateTable
     changelog: Partition
     epoch: int
+    hand_over: Callable[[Sequence[Delivery]], None]
 
     async def commit(self, records: Sequence[Record], changes: Mapping[str, bytes | None]) -> None:
-        def apply(connection: sqlite3.Connection) -> None:
+        def apply(connection: sqlite3.Connection) -> list[Delivery]:
             if self.log.owner_epoch(connection, self.changelog) != self.epoch:
                 raise Fenced(f"Another process has taken over {self.changelog.topic}.")
             self.state.apply(connection, changes)
-            self.log.append(connection, records)
+            return self.log.append(connection, records)
 
-        await self.database.write(apply)
+        await self.database.write(apply, self.hand_over)
 
 
 @dataclass

@@ -40,8 +40,7 @@ class Doorbell:
             os.close(pipe)
 
     def ring(self) -> None:
-        """Never fails: readers also look for themselves, only later."""
-        self._on_ring()
+        """At the others. Never fails: readers also look for themselves, only later."""
         with suppress(OSError):
             for name in os.listdir(self._folder):
                 if name != self._name and not name.startswith("."):

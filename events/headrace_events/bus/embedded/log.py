@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
@@ -30,6 +30,7 @@ _BRIEF_SECONDS = 300
 _FEW_RECORDS = 24
 _READ_RECORDS = 500
 _READ_BYTES = 4 * MAX_RECORD_BYTES
+_pack = msgspec.msgpack.Encoder().encode
 _decode_headers = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode
 
 
@@ -40,20 +41,22 @@ class Log:
         self._database = database
         self._prefix = f"{namespace}."
         self.ids: dict[Partition, int] = {}
-        self.known_ends: Positions = {}  # as `ends` last found them
+        self._compacted: set[int] = set()
+        self._brief: set[int] = set()
 
     def load_layout(self) -> None:
+        rows = self._database.rows("SELECT id, topic, number, keeps FROM partitions")
         self.ids = {
             Partition(topic.removeprefix(self._prefix), number): id
-            for id, topic, number in self._database.rows("SELECT id, topic, number FROM partitions")
+            for id, topic, number, _ in rows
             if topic.startswith(self._prefix)
         }
-        self.ends()
+        self._compacted = {id for id, *_, keeps in rows if keeps == Keeps.LATEST_PER_KEY.name}
+        self._brief = {id for id, *_, keeps in rows if keeps == Keeps.BRIEFLY.name}
 
-    def ends(self) -> Positions:
+    def ends(self, partitions: Collection[Partition]) -> Positions:
         ends = dict(self._database.rows("SELECT id, next_offset FROM partitions"))
-        self.known_ends = {partition: ends[id] for partition, id in self.ids.items()}
-        return self.known_ends
+        return {partition: ends[self.ids[partition]] for partition in partitions}
 
     def read(self, partition: Partition, start: int, end: int) -> list[Delivery]:
         last = end - 1 if end - start <= _FEW_RECORDS else self._last_that_fits(partition, start)
@@ -96,31 +99,28 @@ class Log:
             ],
         )
 
-    def append(self, connection: sqlite3.Connection, records: Sequence[Record]) -> list[int]:
+    def append(self, connection: sqlite3.Connection, records: Sequence[Record]) -> list[Delivery]:
         next_offsets: dict[int, int] = {}
-        keeps: dict[int, str] = {}
-        rows, now = [], time.time()
+        rows, appended, now = [], [], time.time()
         for partition, key, value, headers in records:
-            if len(value or b"") > MAX_RECORD_BYTES:
+            if value and len(value) > MAX_RECORD_BYTES:
                 raise Unreachable(f"A record for {partition.topic} is too large for the bus.")
             id = self.ids[partition]
-            if id not in next_offsets:
-                next_offsets[id], keeps[id] = connection.execute(
-                    "SELECT next_offset, keeps FROM partitions WHERE id = ?", (id,)
-                ).fetchone()
-            replaces = keeps[id] == Keeps.LATEST_PER_KEY.name
-            packed = msgspec.msgpack.encode(headers)
-            rows.append((id, next_offsets[id], key, value, packed, now, replaces))
-            next_offsets[id] += 1
+            if (offset := next_offsets.get(id)) is None:
+                query = "SELECT next_offset FROM partitions WHERE id = ?"
+                (offset,) = connection.execute(query, (id,)).fetchone()
+            next_offsets[id] = offset + 1
+            rows.append((id, offset, key, value, _pack(headers), now, id in self._compacted))
+            appended.append(Delivery(partition, offset, key, value, list(headers), now))
         connection.executemany("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
         for id, offset in next_offsets.items():
             connection.execute("UPDATE partitions SET next_offset = ? WHERE id = ?", (offset, id))
-            if keeps[id] == Keeps.BRIEFLY.name:
+            if id in self._brief:
                 connection.execute(
                     "DELETE FROM records WHERE partition = ? AND appended_at < ?",
                     (id, now - _BRIEF_SECONDS),
                 )
-        return [row[1] for row in rows]
+        return appended
 
     def trim(self, connection: sqlite3.Connection, before: Positions) -> None:
         connection.executemany(
