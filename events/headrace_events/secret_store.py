@@ -26,15 +26,22 @@ class SecretStore:
         # They may be mounted in the same folder, and are not for tasks to ask for.
         of_the_bus = (settings.kafka_password_file, settings.kafka_key_file)
         self._withheld = [Path(file).expanduser() for file in of_the_bus if file]
+        self._from_environment = {
+            key_of(name.removeprefix(ENVIRONMENT_PREFIX)): value
+            for name, value in os.environ.items()
+            if name.startswith(ENVIRONMENT_PREFIX)
+        }
 
     def all(self) -> dict[str, str]:
-        """Read anew each time, so that a rotated secret needs no restart."""
+        """Files are read anew each time, so that a rotated secret needs no restart."""
+        return (self._read(self._folder) if self._folder else {}) | self._from_environment
+
+    def _read(self, folder: Path) -> dict[str, str]:
         withheld = {file.resolve() for file in self._withheld}
         try:
-            files = self._folder.iterdir() if self._folder else ()
-            from_files = {
+            return {
                 key_of(file.name): file.read_text("utf-8-sig", "surrogateescape").rstrip("\r\n")
-                for file in files
+                for file in folder.iterdir()
                 if file.is_file() and not file.name.startswith(".")
                 if not withheld or file.resolve() not in withheld
             }
@@ -42,11 +49,6 @@ class SecretStore:
             raise UsageError(
                 f"Cannot read the secrets at {error.filename}: {error.strerror}."
             ) from None
-        return from_files | {
-            key_of(name.removeprefix(ENVIRONMENT_PREFIX)): os.environ[name]
-            for name in os.environ
-            if name.startswith(ENVIRONMENT_PREFIX)
-        }
 
     def masker(self) -> Masker:
         return _masker_of(frozenset(self.all().values()))

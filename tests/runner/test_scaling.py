@@ -7,17 +7,19 @@ from unittest.mock import patch
 
 import psutil
 
+from headrace.environments.store import OWN_ENVIRONMENT
 from headrace_events.installation import connect
 from headrace_events.settings import Settings
+from headrace_runner.supervisor import pool
 from headrace_runner.supervisor import runner as runner_module
-from headrace_runner.supervisor import workers
 from tests.support import site as site_module
 from tests.support.probes import eventually
 from tests.support.site import is_gone
 
 
 async def test_the_pool_grows_with_demand_and_shrinks_to_nothing(site, monkeypatch):
-    monkeypatch.setattr(workers, "_IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(pool, "_IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(pool, "_READY_FOR", 0)
     monkeypatch.setattr(runner_module, "_TIDY_SECONDS", 0.05)
     site.define("""
         @task
@@ -47,6 +49,29 @@ async def test_the_pool_grows_with_demand_and_shrinks_to_nothing(site, monkeypat
                 await asyncio.sleep(0.05)
         runner.drain()
         await running
+
+
+async def test_after_a_task_unused_workers_are_started_and_they_too_go_in_the_end(monkeypatch):
+    monkeypatch.setattr(pool, "_REST_SECONDS", 0)
+    workers = pool.WorkerPool(slots=3)
+    try:
+        used = await workers.take("code", OWN_ENVIRONMENT, unused=False)
+        await workers.give_back(used, reusable=True)
+        while workers.size < 3:
+            await asyncio.sleep(0.01)
+
+        fresh = await workers.take("code", OWN_ENVIRONMENT, unused=True)
+        assert fresh is not used
+        assert await workers.take("code", OWN_ENVIRONMENT, unused=False) is used
+        assert workers.size == 3
+
+        for each in (fresh, used):
+            await workers.give_back(each, reusable=True)
+        monkeypatch.setattr(pool, "_IDLE_SECONDS", 0)
+        workers.shrink()
+        assert workers.size == 0
+    finally:
+        await workers.close()
 
 
 def test_work_waits_for_a_runner_that_comes_and_goes(site):

@@ -35,8 +35,9 @@ from headrace_runner.supervisor import errands
 from headrace_runner.supervisor.code_shelf import CodeShelf
 from headrace_runner.supervisor.environment_shelf import EnvironmentShelf
 from headrace_runner.supervisor.outbox import patiently
+from headrace_runner.supervisor.pool import WorkerPool
 from headrace_runner.supervisor.secrecy import MaskedLog, Secrets, require_no_secret, screened
-from headrace_runner.supervisor.workers import Worker, WorkerDied, WorkerPool
+from headrace_runner.supervisor.workers import Worker, WorkerDied
 
 _LOAD_SECONDS = 600
 _BUILDING = b"Waiting for the project's requirements to be installed.\n"

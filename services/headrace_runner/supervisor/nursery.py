@@ -19,6 +19,7 @@ def _state_of_packages() -> list[int]:
 
 class Nursery:
     def __init__(self, environment: Environment, preload: str | None) -> None:
+        self.environment = environment
         self.preload = preload
         self._packages = _state_of_packages()
         self._requests, theirs = socket.socketpair()

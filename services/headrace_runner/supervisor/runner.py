@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import socket
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
 
 import structlog
@@ -42,11 +42,14 @@ class _Held:
     """An attempt, from its assignment until its end is on the bus."""
 
     ready: TaskReady
-    stopped: asyncio.Future[Result] = field(default_factory=asyncio.Future)
+    stopped_as: Result | None = None
+    leash: asyncio.Timeout | None = None  # while it executes
 
     def stop(self, result: Result) -> None:
-        if not self.stopped.done():
-            self.stopped.set_result(result)
+        if self.stopped_as is None:
+            self.stopped_as = result
+            if self.leash:
+                self.leash.reschedule(monotonic())
 
 
 class Runner:
@@ -176,24 +179,27 @@ class Runner:
     async def _attend(self, held: _Held) -> None:
         ready = held.ready
         output = MaskedLog(AttemptLog(ready, self._outbox.send), self._secrets)
-        log = self._log.bind(run_id=ready.attempt.run_id, task=ready.task, attempt=ready.number)
-        result = None
-        if not held.stopped.done():
-            log.debug("attempt started")
+        about = {"run_id": ready.attempt.run_id, "task": ready.task, "attempt": ready.number}
+        if (result := held.stopped_as) is None:
+            self._log.debug("attempt started", **about)
             self._outbox.send(AttemptStarted(ready.attempt, self._installation.now(), self.id))
-            executing = asyncio.create_task(self._executor.execute(ready, output))
-            try:
-                either: list[asyncio.Future[Result]] = [executing, held.stopped]
-                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                await cancel_and_wait(executing)
-            if not executing.cancelled():
-                result = _result_of(executing)
-        result = result or held.stopped.result()
+            result = await self._execute(held, output)
         from_outside = result.outcome in (Outcome.TIMED_OUT, Outcome.LOST)
         output.close(result.error if from_outside else None)
-        log.debug("attempt ended", outcome=result.outcome.value)
+        self._log.debug("attempt ended", outcome=result.outcome, **about)
         self._outbox.send(AttemptEnded(ready.attempt, self._installation.now(), result))
+
+    async def _execute(self, held: _Held, output: MaskedLog) -> Result:
+        try:
+            async with asyncio.timeout(None) as held.leash:
+                return await self._executor.execute(held.ready, output)
+        except BadValue as problem:
+            return Result(Outcome.FAILED, error=str(problem), retryable=False)
+        except Exception as error:  # a full disk, say: this attempt fails, and the runner goes on
+            why = f"The runner could not run the task: {error!r}"
+            return held.stopped_as or Result(Outcome.FAILED, error=why)
+        finally:
+            held.leash = None
 
     async def _ask_for_values(self, ask: Ask) -> ValuesGiven:
         request = secrets.token_hex(8)
@@ -223,12 +229,3 @@ class Runner:
             attempts=tuple(each for each in self._held if each not in ended),
             draining=self._draining,
         )
-
-
-def _result_of(executing: asyncio.Task[Result]) -> Result:
-    try:
-        return executing.result()
-    except BadValue as problem:
-        return Result(Outcome.FAILED, error=str(problem), retryable=False)
-    except Exception as error:  # a full disk, say: this attempt fails, and the runner goes on
-        return Result(Outcome.FAILED, error=f"The runner could not run the task: {error!r}")

@@ -1,4 +1,4 @@
-"""Worker processes, and the pool that keeps them warm for the code they have loaded."""
+"""The supervisor's hold on one worker process."""
 
 import asyncio
 import os
@@ -8,11 +8,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from headrace.environments.store import OWN_ENVIRONMENT, Environment
 from headrace_runner import protocol
 from headrace_runner.supervisor.nursery import Nursery
 
-_IDLE_SECONDS = 300
 _PIPE_BYTES = 65536
 
 
@@ -130,83 +128,3 @@ def _kill_session(session: int) -> bool:
                 process.kill()
                 found = True
     return found
-
-
-class WorkerPool:
-    """Starts with one unused worker, grows with demand, and shrinks to nothing when idle."""
-
-    def __init__(self, slots: int) -> None:
-        self._slots = slots
-        self._idle: list[Worker] = []  # the longest idle first
-        self._busy: set[Worker] = set()
-        self._stopping: set[asyncio.Task[str]] = set()
-        self._nurseries: dict[tuple[Environment, str | None], Nursery] = {}
-
-    @property
-    def bundles(self) -> set[str | None]:
-        return {worker.bundle for worker in (*self._idle, *self._busy)}
-
-    @property
-    def size(self) -> int:
-        return len(self._idle) + len(self._busy)
-
-    async def warm_up(self) -> None:
-        self._idle.insert(0, await self._spawn(OWN_ENVIRONMENT, None))
-
-    async def take(
-        self, bundle: str, environment: Environment, preload: str | None = None, *, unused: bool
-    ) -> Worker:
-        for worker in list(self._idle):
-            if not worker.is_alive or (worker.bundle is None and not worker.nursery.is_fit):
-                self._retire(worker)
-        acceptable: set[str | None] = set() if unused else {bundle}
-        if environment == OWN_ENVIRONMENT:
-            acceptable.add(None)  # the one that was started ahead
-        alike = (worker for worker in self._idle if worker.nursery.preload == preload)
-        if suitable := [worker for worker in alike if worker.bundle in acceptable]:
-            worker = max(reversed(suitable), key=lambda worker: worker.bundle is not None)
-            self._idle.remove(worker)
-        else:
-            if self._idle and self.size >= self._slots:
-                self._retire(self._idle[0])
-            worker = await self._spawn(environment, preload)
-        worker.bundle = bundle
-        self._busy.add(worker)
-        return worker
-
-    async def give_back(self, worker: Worker, *, reusable: bool) -> None:
-        if reusable:
-            worker.drain_output()
-            worker.idle_since = time.monotonic()
-            self._idle.append(worker)
-        else:
-            await worker.stop()
-        worker.on_output = lambda data: None
-        self._busy.discard(worker)
-
-    def shrink(self) -> None:
-        for worker in list(self._idle):
-            if time.monotonic() - worker.idle_since > _IDLE_SECONDS:
-                self._retire(worker)
-        in_use = {worker.nursery for worker in (*self._idle, *self._busy)}
-        for key, nursery in list(self._nurseries.items()):
-            if nursery not in in_use and time.monotonic() - nursery.asked_at > _IDLE_SECONDS:
-                self._nurseries.pop(key).close()
-
-    async def close(self) -> None:
-        await asyncio.gather(*self._stopping, *(w.stop() for w in (*self._idle, *self._busy)))
-        for nursery in self._nurseries.values():
-            nursery.close()
-
-    async def _spawn(self, environment: Environment, preload: str | None) -> Worker:
-        if (key := (environment, preload)) in self._nurseries and not self._nurseries[key].is_fit:
-            self._nurseries.pop(key).close()
-        if key not in self._nurseries:
-            self._nurseries[key] = Nursery(environment, preload)
-        return await Worker.spawn(self._nurseries[key])
-
-    def _retire(self, worker: Worker) -> None:
-        self._idle.remove(worker)
-        stopping = asyncio.create_task(worker.stop())
-        self._stopping.add(stopping)
-        stopping.add_done_callback(self._stopping.discard)
