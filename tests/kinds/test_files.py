@@ -185,3 +185,11 @@ def test_mistakes_are_found_at_load_time():
 
 def test_a_path_that_renders_to_nothing_is_refused():
     assert "path is empty" in error(lambda: copy_file("{% if partition %}a{% endif %}", "out/"))
+
+
+def test_a_local_copy_and_its_name_are_on_disk_before_it_succeeds(monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    Path("a.csv").write_text("1")
+    copy = Path(result(lambda: copy_file("a.csv", "out/")))
+    assert synced == [copy.stat().st_ino, copy.parent.stat().st_ino]

@@ -63,7 +63,18 @@ def _write_local(path: str, chunks: Iterable[bytes], mode: int) -> int:
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
+    _sync_folder(os.path.dirname(path))
     return size
+
+
+def _sync_folder(path: str) -> None:
+    """Or a power cut could undo the copy after a later task has removed its source."""
+    with suppress(OSError):  # a drop box cannot be opened, and some mounts cannot do this
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def _write_object(at: Connection, chunks: Iterable[bytes]) -> int:
