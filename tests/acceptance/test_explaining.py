@@ -1,11 +1,13 @@
-"""`why` and `status`."""
+"""`why`, `assets` and `status`."""
+
+import httpx
 
 JOINED = """
     @workflow(on=FileArrival("inbox", settle="10ms"))
     def ingest(): empty(outlets=["orders", "customers"])
 
     @workflow(on=Asset("orders") & Asset("customers"))
-    def both(): empty()
+    def both(): task(lambda: context().emit("totals"), name="tell")()
 
     @workflow(on=Asset("orders") & Asset("rates"))
     def report():
@@ -16,7 +18,7 @@ JOINED = """
 def test_why_goes_back_through_assets_and_runs_to_the_file(site):
     (site.folder / "inbox").mkdir()
     (site.folder / "inbox" / "a.csv").touch()
-    site.up(JOINED)
+    up = site.up(JOINED)
     (ingest,) = site.ended("ingest")
     while not site.client.pending("report"):
         pass
@@ -40,6 +42,9 @@ def test_why_goes_back_through_assets_and_runs_to_the_file(site):
         ["ingest"],
         ["both", "report"],
     )
+    assert {each.name: each.updated_by for each in site.client.assets()}["totals"] == ["both"]
+    lineage = httpx.get(f"{up.url}/assets", headers={"authorization": f"Bearer {up.token}"})
+    assert 'data-from="workflow:both" data-to="asset:totals"' in lineage.text
 
 
 def test_why_a_task_has_not_started_and_the_state_of_the_installation(site):

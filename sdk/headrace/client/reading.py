@@ -189,6 +189,9 @@ class Reading(Connected):
                     )
                     asset.updated_by += [workflow] * (tie in ties.starts)
                     asset.starts += [workflow] * (tie in ties.started_by)
+        for name, workflow in history.runs.last_updaters().items():
+            if name in assets and workflow not in assets[name].updated_by:
+                assets[name].updated_by.append(workflow)
         found = [assets[name] for name in sorted(assets)]
         return [each for each in found if history.limit is None or each.updated_by or each.starts]
 
