@@ -19,6 +19,7 @@ class KeepNotes(_Enquiry, frozen=True):
     notes: Any
     # Until its next notes it only looks, so to lose its runner costs it no attempt.
     is_idle: bool = False
+    shows: tuple[TaskState, str] | None = None  # as it begins or ends a wait: its state, and why
 
 
 class AboutOutputs(_Enquiry, frozen=True):

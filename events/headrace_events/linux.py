@@ -25,6 +25,14 @@ def _prctl(option: int, value: int) -> None:
         _LIBC.prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
 
+def children_of_this_thread() -> list[int]:
+    try:
+        with open("/proc/thread-self/children") as listing:
+            return [int(word) for word in listing.read().split()]
+    except FileNotFoundError:
+        return []
+
+
 def is_being_written(path: str) -> bool:
     """Whether some process on this machine still has the file open for writing.
 

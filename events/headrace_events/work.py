@@ -75,6 +75,18 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     child: tuple[TaskState, str, str | None] | None = None  # how it ended, in words, and its id
 
 
+class Handover(Struct, frozen=True):
+    """Leaves the worker in mid-attempt, to wait with no slot, and again to end that wait.
+
+    Each time the kind is executed anew, and is given `state`, which never reaches the bus.
+    """
+
+    state: bytes
+    can_move: bool = False  # the task's notes are enough for another runner to take the wait up
+    seconds: float | None = None  # by when the wait ends itself
+    secrets: tuple[str, ...] = ()  # those that may be in the state
+
+
 class Work(Struct, frozen=True, omit_defaults=True):
     """All that a worker needs for one attempt, beside the code."""
 

@@ -111,7 +111,7 @@ class Services:
         await signals.get()
         if self.runner:
             self.runner.drain()
-            if busy := self.runner.busy_slots:
+            if busy := self.runner.attempt_count:
                 structlog.get_logger().info("draining; signal again to kill", running=busy)
                 await signals.get()
 

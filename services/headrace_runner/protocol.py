@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from headrace_events.messages.attempts import Attempt, Outcome
 from headrace_events.payloads import Blob
+from headrace_events.work import Handover
 from headrace_model.states import TaskState
 
 HEADER = struct.Struct("!I")
@@ -25,6 +26,7 @@ class Start(_Frame, frozen=True):
     code_dir: str
     scratch_dir: str
     wants_begun: bool = True
+    carried: bytes | None = None  # the state that the attempt last handed over
 
 
 class Reply(_Frame, frozen=True):
@@ -84,6 +86,7 @@ class Finished(_Frame, frozen=True):
     again_after: float | None = None
     result_was_printed: bool = False  # a command's last line, which nobody chose to return
     is_spent: bool = False  # the task left something behind, so the worker must go
+    handover: Handover | None = None  # the attempt is not over: it waits, or has woken
 
 
 Question: TypeAlias = (
@@ -96,9 +99,34 @@ Question: TypeAlias = (
     | Conceal
     | SetVariable
 )
-FromWorker: TypeAlias = Begun | Question | Finished
 
-decode_to_worker = msgspec.msgpack.Decoder(Start | Reply).decode
+
+class Dismiss(_Frame, frozen=True):
+    """End the wait: for good if it is withdrawn, or else as it may go on elsewhere."""
+
+    is_withdrawn: bool
+
+
+class Printed(_Frame, frozen=True):
+    data: bytes
+
+
+class ToGuest(_Frame, frozen=True):
+    """For one of the attempts that share a worker while they wait."""
+
+    guest: int
+    frame: Start | Reply | Dismiss
+
+
+class FromGuest(_Frame, frozen=True):
+    guest: int
+    frame: Question | Printed | Finished
+
+
+ToWorker: TypeAlias = Start | Reply | ToGuest
+FromWorker: TypeAlias = Begun | Question | Finished | FromGuest
+
+decode_to_worker = msgspec.msgpack.Decoder(ToWorker).decode
 decode_from_worker = msgspec.msgpack.Decoder(FromWorker).decode
 
 

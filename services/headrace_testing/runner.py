@@ -6,26 +6,31 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from headrace.authoring.builder import Code
 from headrace_events.masking import Masker
 from headrace_events.messages.attempts import (
+    Attempt,
     AttemptAsks,
+    Outcome,
     Result,
     TaskReady,
     ValuesGiven,
     ValuesWanted,
 )
+from headrace_events.messages.base import Message
 from headrace_events.payloads import NULL, Payload
 from headrace_events.secret_store import key_of
 from headrace_model import limits
 from headrace_model.spec import Task
 from headrace_runner import protocol
-from headrace_runner.protocol import Reply
+from headrace_runner.protocol import Finished, Reply
 from headrace_runner.supervisor.secrecy import require_no_secret, screened
 from headrace_runner.worker.attempt import run_attempt, surroundings_restored
 from headrace_testing.driver import Driver
 from headrace_testing.project import Project
+from headrace_testing.waits import TURN_SECONDS, InlineWait
 
 NAME = "the test"
 # Not all that a worker catches: Ctrl-C, pytest.fail and pytest.skip are meant for the test.
@@ -40,19 +45,19 @@ class InlineRunner:
         variables: Mapping[str, Any],
         secrets: Mapping[str, str],
     ) -> None:
+        self.overheard: list[Message] = []  # what else the planner said as it answered a task
         self._planner = planner
         self._project = project
         self._variables = {name.lower(): value for name, value in variables.items()}
         self._secrets = {key_of(name): value for name, value in secrets.items()}
         self._concealed = set(secrets.values())
         self._masker = Masker(self._concealed)
+        self._waits: dict[tuple[str, str, int], tuple[Attempt, InlineWait]] = {}
 
     def execute(self, ready: TaskReady) -> Result:
         self._attempt = ready.attempt
-        work, code_dir = self._planner.unpack(ready.work), str(self._project.code_dir)
         with tempfile.TemporaryDirectory(prefix="headrace-") as scratch, surroundings_restored():
-            start = protocol.Start(ready.attempt, ready.task, ready.number, work, code_dir, scratch)
-            finished = run_attempt(start, self, self._find_code, _FAILURES)
+            finished = self._go_on(ready, scratch)
         finished = screened(finished, self._masker)
         return Result(
             finished.outcome,
@@ -64,6 +69,30 @@ class InlineRunner:
             finished.retryable,
             finished.again_after,
         )
+
+    def withdraw_waits(self) -> None:
+        for attempt, wait in self._waits.values():
+            self._attempt = attempt
+            wait.withdraw()
+
+    def _go_on(self, ready: TaskReady, scratch: str) -> Finished:
+        """To the attempt's end, or for one turn of its wait, which the planner takes for a poll."""
+        attempt, key = ready.attempt, (ready.attempt.run_id, ready.task, ready.number)
+        work, code_dir = self._planner.unpack(ready.work), str(self._project.code_dir)
+        start = protocol.Start(attempt, ready.task, ready.number, work, code_dir, scratch)
+        _, wait = self._waits.pop(key, (None, None))
+        while True:
+            if wait is None:
+                finished = run_attempt(start, self, self._find_code, _FAILURES)
+            elif (ended := wait.take_a_turn()) is None:
+                self._waits[key] = attempt, wait
+                return Finished(Outcome.RESCHEDULED, again_after=TURN_SECONDS)
+            else:
+                finished = ended
+            if finished.handover is None:
+                return finished
+            start = replace(start, carried=finished.handover.state)
+            wait = None if wait else InlineWait(start, self.ask, self._find_code)
 
     def note_begun(self) -> None:
         """No timeout starts: an attempt takes none of the test's time."""
@@ -85,7 +114,9 @@ class InlineRunner:
             case protocol.Enquire(json, about):
                 require_no_secret("What the task keeps for later", json.decode(), self._masker)
                 about, enquiry = about or self._attempt.workflow, self._pack(json) or NULL
-                (given,) = self._planner.feed(AttemptAsks(self._attempt, NAME, "", about, enquiry))
+                asks = AttemptAsks(self._attempt, NAME, "", about, enquiry)
+                *statuses, given = self._planner.feed(asks)
+                self.overheard += statuses
                 assert isinstance(given, ValuesGiven)
                 return Reply(self._planner.unpack(given.values or NULL), given.error)
             case protocol.Conceal(values):

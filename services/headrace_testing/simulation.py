@@ -117,6 +117,8 @@ class Simulation:
         now, key = self._planner.now, (ready.attempt.run_id, ready.task)
         self._tell_planner(AttemptStarted(ready.attempt, now, runner.NAME))
         result = self._runner.execute(ready)
+        self._messages += self._runner.overheard
+        self._runner.overheard.clear()
         if result.outcome is Outcome.RESCHEDULED:
             self._polls[key] = self._polls.get(key, 0) + 1
         self._tell_planner(AttemptEnded(ready.attempt, now, result))

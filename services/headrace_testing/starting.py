@@ -74,7 +74,10 @@ def run(
         events=planner.pack(msgspec.json.encode(causes)),
         partition=partition,
     )
-    return simulation.run(request)
+    try:
+        return simulation.run(request)
+    finally:
+        runner.withdraw_waits()
 
 
 def _arrival(workflow: str, file: str | os.PathLike[str], now: datetime) -> Event:

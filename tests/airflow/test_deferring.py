@@ -1,6 +1,4 @@
-"""A deferred operator's trigger, which is started again at each poll."""
-
-from datetime import timedelta
+"""A deferred operator's trigger, in `headrace.testing`. test_triggers.py has real runners."""
 
 import pytest
 
@@ -9,7 +7,7 @@ from headrace import testing
 
 @pytest.fixture
 def waiting(load):
-    """The task and the run of an operator whose trigger does this, and then fires."""
+    """The task of an operator whose trigger does this, and then fires."""
 
     def waiting(body, argument="None", **options):
         dag = load(f"""
@@ -38,13 +36,12 @@ def waiting(load):
             with DAG("d"):
                 Waits(task_id="t")
         """)["d"]
-        ended = testing.run(dag, **options)
-        return ended.tasks["t"], ended
+        return testing.run(dag, **options).tasks["t"]
 
     return waiting
 
 
-def test_a_deferred_operator_waits_outside_its_worker(load):
+def test_how_a_trigger_can_end(load):
     dag = load("""
         import asyncio
         from airflow.triggers.base import BaseTrigger, TaskSkippedEvent, TriggerEvent
@@ -59,7 +56,7 @@ def test_a_deferred_operator_waits_outside_its_worker(load):
 
             async def run(self):
                 for _ in range(self.count or 0):
-                    await asyncio.sleep(3600)
+                    await asyncio.sleep(0.05)
                 yield TriggerEvent(START) if 1 / self.count > 0 else TaskSkippedEvent()
 
         class Waits(BaseOperator):
@@ -86,51 +83,35 @@ def test_a_deferred_operator_waits_outside_its_worker(load):
 
     fires = ended.tasks["fires"]
     assert (fires.result, fires.values, fires.attempts) == ([2026, 7], {"before": 1}, 1)
-    assert ended.elapsed >= timedelta(hours=3)
     assert ended.tasks["ends_itself"].state == "skipped"
     assert "ZeroDivisionError" in ended.tasks["breaks"].error
     assert ended.tasks["late"].error.startswith("TaskDeferralTimeout")
 
 
-@pytest.mark.parametrize("rounds", [5, pytest.param(130, marks=pytest.mark.long)])
-def test_a_count_of_rounds_is_reached_however_high_and_never_early(waiting, rounds):
-    task, run = waiting([f"for n in range({rounds}): await asyncio.sleep(60)"])
-    assert task.result == "fired"
-    assert rounds <= run.elapsed / timedelta(minutes=1) <= 2 * rounds
-
-
-def test_a_back_off_does_not_give_up_early(waiting):
-    task, run = waiting(["for n in range(4): await asyncio.sleep(60 * 2**n)"])
-    assert task.result == "fired"
-    assert run.elapsed >= timedelta(minutes=15)
-
-
-def test_a_trigger_that_keeps_nothing_checks_twice_a_poll(waiting, tmp_path):
-    checks = f"open({str(tmp_path / 'checks')!r}, 'a')"
-    _, run = waiting(
-        [f"while {checks}.tell() < 19:", f"    {checks}.write('.'); await asyncio.sleep(60)"]
-    )
-    assert run.elapsed == timedelta(minutes=10)
-
-
-def test_a_time_limit_kept_in_memory_is_reached(waiting):
-    task, run = waiting(
+def test_a_trigger_is_started_once_and_keeps_what_it_holds(waiting, tmp_path):
+    task = waiting(
         [
+            f"print('started', file=open({str(tmp_path / 'starts')!r}, 'a'), flush=True)",
             "began = time.monotonic()",
-            "while time.monotonic() - began < 0.5: await asyncio.sleep(0.51)",
+            "while time.monotonic() - began < 0.2: await asyncio.sleep(0.06)",
         ]
     )
-    assert task.result == "fired"
-    assert run.elapsed < timedelta(seconds=1)
+    assert (task.result, (tmp_path / "starts").read_text()) == ("fired", "started\n")
 
 
 def test_a_trigger_s_own_timeout_is_reached(waiting):
-    task, _ = waiting(["async with asyncio.timeout(0.05): await asyncio.sleep(3600)"])
+    task = waiting(["async with asyncio.timeout(0.05): await asyncio.sleep(3600)"])
     assert "Trigger failure: TimeoutError" in task.error
 
 
-def test_a_trigger_that_is_given_a_secret_waits_without_storing_it(waiting):
-    task, run = waiting(
-        ["await asyncio.sleep(0.51)"], "Variable.get('token')", secrets={"token": "hunter22"}
+def test_a_trigger_is_served_and_may_be_given_a_secret(waiting):
+    task = waiting(
+        ["assert await asyncio.to_thread(Variable.get, 'token') == self.given"],
+        "Variable.get('token')",
+        secrets={"token": "hunter22"},
     )
-    assert (task.result, run.elapsed) == ("fired", timedelta(0))
+    assert task.result == "fired"
+
+
+def test_a_trigger_that_exits_fails_its_task(waiting):
+    assert "The trigger called exit(3)" in waiting(["raise SystemExit(3)"]).error

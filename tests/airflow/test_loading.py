@@ -9,7 +9,7 @@ import pytest
 from headrace import testing
 from headrace.airflow.loading import DagLoader
 from headrace_model.errors import DefinitionError
-from headrace_model.policy import Pool
+from headrace_model.policy import Limit
 from headrace_model.spec import decode_spec
 from tests.airflow.conftest import dag_file
 
@@ -79,8 +79,11 @@ def test_a_task_s_options(load, tmp_path):
 
     a, b = spec.root.nodes
     assert (spec.tags, spec.max_concurrent_runs, spec.timeout) == (("x",), 2, timedelta(hours=1))
-    assert (a.policy.pool, a.policy.queue, a.policy.priority) == (Pool("db", 3), "big", 4)
-    assert (b.policy.pool.slots, b.policy.depends_on_past) == (1, True)
+    assert (a.policy.queue, a.policy.priority, b.policy.depends_on_past) == ("big", 4, True)
+    assert (a.policy.limits, b.policy.limits) == (
+        (Limit("db", 3),),
+        (Limit("d:b", 1, counts_waiting=True),),
+    )
     assert (spec.where, a.where, b.where) == ("dags.py:3", "dags.py:4", "dags.py:5")
     assert decode_spec(msgspec.json.encode(spec)) == spec
 
@@ -110,11 +113,12 @@ def test_a_dag_that_cannot_be_followed_is_refused(scheduled, schedule, fix):
         ("run_as_user='root'", "Replace run_as_user"),
         ("wait_for_downstream=True", "max_active_runs=1"),
         ("env={'DAY': '{{ execution_date }}'}", "Write logical_date instead"),
-        ("max_active_tis_per_dag=1", "only one of"),
+        ("pool='small', pool_slots=3", "takes 3 of the 2 slots"),
         ("end_date=START", "Give its dates to the DAG"),
     ],
 )
-def test_a_task_that_cannot_be_followed_is_refused(load, options, fix):
+def test_a_task_that_cannot_be_followed_is_refused(load, options, fix, tmp_path):
+    (tmp_path / "pools.json").write_text('{"small": {"slots": 2}}')
     with pytest.raises(DefinitionError, match=rf"^dags.py:4: The task 't' cannot run here.*{fix}"):
         load(f"""
             with DAG("d", max_active_tasks=2):
@@ -124,25 +128,18 @@ def test_a_task_that_cannot_be_followed_is_refused(load, options, fix):
 
 
 @pytest.mark.parametrize(
-    ("limit", "shape", "pool"),
-    [(1, "a >> b >> c", None), (2, "a >> [b, c]", None), (1, "a >> [b, c]", "d:max_active_tasks")],
+    ("given", "tasks", "slots"),
+    [
+        ("", "[EmptyOperator(task_id=f't{n}') for n in range(17)]", 16),
+        ("", "[EmptyOperator(task_id=f't{n}') for n in range(16)]", None),
+        ("max_active_tasks=3", "task(lambda x: x, task_id='t').expand(x=[1])", 3),
+    ],
 )
-def test_max_active_tasks_takes_a_task_s_pool_only_if_it_can_be_reached(load, limit, shape, pool):
-    spec = load(f"""
-        with DAG("d", max_active_tasks={limit}):
-            a, b, c = (EmptyOperator(task_id=name) for name in "abc")
-            {shape}
-    """)["d"].spec
-    assert {node.policy.pool and node.policy.pool.name for node in spec.root.nodes} == {pool}
-
-
-@pytest.mark.parametrize(("limit", "slots"), [(16, None), (20, 20)])
-def test_max_active_tasks_applies_unless_it_is_the_default(load, limit, slots):
-    spec = load(f"""
-        with DAG("d", max_active_tasks={limit}):
-            [EmptyOperator(task_id=f"t{{n}}") for n in range(21)]
-    """)["d"].spec
-    assert {node.policy.pool and node.policy.pool.slots for node in spec.root.nodes} == {slots}
+def test_max_active_tasks_limits_each_run_that_could_pass_it(load, given, tasks, slots):
+    spec = load(f"with DAG('d', {given}): {tasks}")["d"].spec
+    limits = {limit for node in spec.root.all_nodes() for limit in node.policy.limits}
+    assert limits == ({Limit("d:max_active_tasks", slots, per_run=True)} if slots else set())
+    assert spec.format == (3 if slots else 2)  # an earlier planner would ignore the limit
 
 
 def test_zipped_dags_are_named_and_other_archives_are_not(site):
@@ -154,13 +151,18 @@ def test_zipped_dags_are_named_and_other_archives_are_not(site):
     assert error.startswith("packed.zip: Zipped DAGs cannot run here. Unpack it")
 
 
-def test_max_active_tasks_goes_with_a_pool_that_is_no_larger(load, tmp_path):
-    (tmp_path / "pools.json").write_text('{"db": {"slots": 2}}')
+def test_a_task_is_under_its_pool_its_run_s_limit_and_its_own(load, tmp_path):
+    (tmp_path / "pools.json").write_text('{"db": {"slots": 5, "include_deferred": true}}')
     spec = load("""
-        with DAG("d", max_active_tasks=2, default_args={"pool": "db"}):
-            [EmptyOperator(task_id=name) for name in "abc"]
+        with DAG("d", max_active_tasks=1):
+            EmptyOperator(task_id="a", pool="db", pool_slots=2, max_active_tis_per_dag=4)
+            EmptyOperator(task_id="b")
     """)["d"].spec
-    assert {node.policy.pool for node in spec.root.nodes} == {Pool("db", 2)}
+    assert spec.root.nodes[0].policy.limits == (
+        Limit("db", 5, takes=2, counts_waiting=True),
+        Limit("d:max_active_tasks", 1, per_run=True),
+        Limit("d:a", 4, counts_waiting=True),
+    )
 
 
 def test_a_repository_with_dags_plugins_and_tests(tmp_path):
@@ -235,7 +237,7 @@ def test_validate_names_each_problem_with_its_place_and_fix(site):
         "from airflow.providers.standard.operators.python import PythonOperator as P; "
         "P(task_id='t', python_callable=id, provide_context=True)": "always passed",
         "import airflow.providers.nowhere": "apache-airflow-providers-* package",
-        "from airflow.utils import session as s; f = lambda: s.create_session()": "has none",
+        "from airflow.utils import session as s; f = lambda: s.create_session()": "no Airflow data",
         "f = lambda **context: context['execution_date']": "Write logical_date instead.",
         "dag = DAG('b', schedule='@once')": "Give it a start_date",
         "from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator "

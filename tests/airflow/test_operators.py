@@ -266,7 +266,8 @@ def test_triggering_another_dag_and_waiting_for_it(load):
         trigger("forgets", conf={"n": 0})
         TriggerDagRunOperator(task_id="unknown", trigger_dag_id="chlid")
         ExternalTaskSensor(task_id="task", external_dag_id="child", external_task_id="work")
-        ExternalTaskSensor(task_id="run", external_dag_id="child", deferrable=True)
+        ExternalTaskSensor(task_id="run", external_dag_id="child", deferrable=True,
+                           poke_interval=0.05)
         ExternalTaskSensor(task_id="yesterday", external_dag_id="child", timeout=0,
                            execution_delta=timedelta(days=1), soft_fail=True)
     """

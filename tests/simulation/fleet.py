@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from headrace_events.settings import Settings
 from headrace_planner.service import PLANNER
 from headrace_runner.supervisor.runner import Runner
 from headrace_trigger.service import trigger_service
-from tests.simulation import workload
+from tests.simulation import deferring, workload
 from tests.simulation.bus import SimulatedBus
 from tests.simulation.scheduler import Process, moment
 
@@ -47,7 +48,8 @@ class PlayedExecutor:
         self.runner = None
 
     @asynccontextmanager
-    async def open(self, *_):
+    async def open(self, installation, secrets, ask, log, waits):
+        self._ask, self._waits = ask, waits
         yield self
 
     def tidy(self, bundles_in_use):
@@ -55,12 +57,19 @@ class PlayedExecutor:
 
     async def execute(self, ready, output):
         random, promises = self._fleet.cluster.random, self._fleet.promises
-        promises.on_task_begins(ready, self.runner)
+        work = partial(self._work_in_a_slot, ready)
+        if ready.attempt.node == "job":
+            return await deferring.play(ready, self._waits, self._ask, work, random, promises)
+        await work("execute")
+        return workload.result_of(ready)
+
+    async def _work_in_a_slot(self, ready, method):
+        random, promises = self._fleet.cluster.random, self._fleet.promises
+        promises.on_task_begins(ready, self.runner, method)
         try:
             await asyncio.sleep(random.choice((0.01, 0.1, 0.5, 1, 6)) * random.random())
         finally:
             promises.on_task_ends(ready)
-        return workload.result_of(ready)
 
 
 class Fleet:

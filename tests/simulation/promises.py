@@ -8,7 +8,13 @@ import json
 from collections import Counter, defaultdict
 
 from headrace_events import codec, topics
-from headrace_events.messages.attempts import AttemptEnded, Outcome, TaskAssigned, TaskReady
+from headrace_events.messages.attempts import (
+    AttemptEnded,
+    Outcome,
+    TaskAssigned,
+    TaskReady,
+    TaskWithdrawn,
+)
 from headrace_events.messages.public import AssetUpdate, DeadLetter, RunStatus, TaskStatus
 from headrace_events.messages.runs import RunRequest
 from headrace_model.states import RunState
@@ -47,6 +53,8 @@ class Promises:
         self._disturbed = set()  # runs that lost a runner, or were stopped or repaired
         self._assigned = {}
         self._begun = set()
+        self._moved = set()
+        self._withdrawn = set()
         self._ended = set()
         self._executions = Counter()
         self._running = {}
@@ -77,6 +85,8 @@ class Promises:
                 self.require(kept, "a run keeps its code", attempt.id)
             case TaskAssigned(runner, _, ready):
                 self._assigned[ready.attempt.id] = runner
+            case TaskWithdrawn(attempt):
+                self._withdrawn.add(attempt)
             case AttemptEnded():
                 self._on_attempt_end(message)
             case DeadLetter(reason=reason):
@@ -140,7 +150,7 @@ class Promises:
         if attempt not in self._ended:
             self._ended.add(attempt)
             self._first_ended_at.setdefault(attempt.run_id, moment())
-        if ended.result.outcome is Outcome.LOST:
+        if ended.result.outcome is Outcome.LOST and attempt not in self._moved:
             self.seen["attempts lost with their runner"] += 1
             self._disturb(attempt.run_id)
             runner = self._runners[self._assigned[attempt.id]]
@@ -151,12 +161,12 @@ class Promises:
         if parent := self._requests[run_id].parent:
             self._disturb(parent.run_id)
 
-    def on_task_begins(self, ready, runner):
+    def on_task_begins(self, ready, runner, method):
         attempt, promise = ready.attempt, "task code runs no more often than its retries allow"
-        self.seen["tasks run"] += 1
-        self.require(attempt not in self._begun, promise, f"{attempt.id} began again")
-        self._begun.add(attempt)
-        self._executions[key := (attempt.run_id, ready.task)] += 1
+        self.seen["tasks run" if method == "execute" else "waits resumed"] += 1
+        self.require((attempt, method) not in self._begun, promise, f"{attempt.id} began again")
+        self._begun.add((attempt, method))
+        self._executions[key := (attempt.run_id, ready.task, method)] += 1
         tries = 1 + workload.RETRIES.get(attempt.node, 0) + (attempt.node == "landed")
         allowed = tries * (1 + self.runs[attempt.run_id].repairs)
         self.require(self._executions[key] <= allowed, promise, attempt.id)
@@ -166,11 +176,20 @@ class Promises:
             busy = list(self._running.values()).count(runner)
             self.require(busy <= self._slots, "a runner keeps to its slots", runner)
         sound = [it for it, on in self._running.items() if not self._runners[on].has_had_a_fault]
-        in_pool = sum(each.node == "load[]" for each in sound)
-        self.require(in_pool <= workload.POOL_SLOTS, "a pool keeps to its slots", attempt.id)
+        in_pool = sum(each.node in ("load[]", "job") for each in sound)
+        self.require(in_pool <= workload.POOL.slots, "a pool keeps to its slots", attempt.id)
 
     def on_task_ends(self, ready):
         self._running.pop(ready.attempt, None)
+
+    def on_wait_moved(self, ready):
+        """A drain, which must change no outcome."""
+        self.seen["waits moved"] += 1
+        self._moved.add(ready.attempt)
+
+    def on_job_killed(self, ready):
+        promise = "only a withdrawal kills a job"
+        self.require(ready.attempt in self._withdrawn, promise, ready.attempt.id)
 
     def outstanding(self, dispatcher_state):
         """What must still happen, by the promise that it falls under."""

@@ -33,6 +33,7 @@ def test_the_promises_hold_under_every_kind_of_fault(first):
         "outcomes compared",
         "runs timed out",
         "trims",
+        "waits resumed",
     ):
         assert seen[what], f"no seed had any {what}"
 

@@ -4,6 +4,8 @@ import json
 from datetime import timedelta
 from functools import cache
 
+from msgspec.structs import replace
+
 from headrace import (
     Asset,
     Every,
@@ -21,7 +23,7 @@ from tests.simulation.scheduler import EPOCH
 from tests.support.planning import build
 
 ITEMS = [1, 2, 3]
-POOL_SLOTS = 2
+POOL = Pool("db", slots=2)
 TICKS = [EPOCH + timedelta(seconds=second) for second in (2, 7)]
 RUN_TIMEOUT = timedelta(seconds=3)
 
@@ -44,7 +46,7 @@ def step(name, **options):
 
 @workflow(on=Asset("raw"), max_concurrent_runs=2)
 def ingest():
-    counts = step("load", retries=1, pool=Pool("db", slots=POOL_SLOTS)).map(step("list")())
+    counts = step("load", retries=1, pool=POOL).map(step("list")())
     publish = step("publish", run_if="none_failed_min_one_success", outlets=[Asset("clean")])
     choose(counts) >> [step("rebuild")(), step("append")()] >> publish()
 
@@ -64,6 +66,7 @@ def fragile():
 @workflow(on=RunFinished("fragile", state="failed"))
 def audit():
     landed() >> run_workflow("child", name="delegate")
+    step("job", pool=POOL)()
 
 
 @workflow
@@ -85,7 +88,16 @@ def hurried():
 
 @cache
 def specs():
-    return [build(each) for each in (ingest, report, fragile, audit, child, hurried)]
+    return [_with_notes(build(each)) for each in (ingest, report, fragile, audit, child, hurried)]
+
+
+def _with_notes(spec):
+    """As an Airflow operator is, the task that defers is given its notes."""
+    nodes = [
+        replace(node, body=replace(node.body, remembers=True)) if node.id == "job" else node
+        for node in spec.root.nodes
+    ]
+    return replace(spec, root=replace(spec.root, nodes=tuple(nodes)))
 
 
 # Who must consume each event of an asset, or each failed run of a workflow.
@@ -101,7 +113,7 @@ OUTCOMES = {
     "ingest": {"list", "load", "load[0]", "load[1]", "load[2]", "choose", "rebuild", "publish"},
     "report": {"summarise"},
     "fragile": {"flaky", "sweep"},
-    "audit": {"landed", "delegate"},
+    "audit": {"landed", "delegate", "job"},
     "child": {"once"},
     "hurried": {"quick"},
 }

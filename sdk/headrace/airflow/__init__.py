@@ -1,10 +1,12 @@
 """Airflow's DAG files and operators. Airflow itself is imported only once one is met.
 
-home, seam, relay            Airflow as a library, and the internals of its runner
-finding, files               find and import DAG files
-dags, graphs, rules, ...     a DAG becomes a spec, or is refused
-shelf, modules               a worker finds its DAG again, as the import left it
-running, serving, deferring  an operator runs in a worker, and its requests are answered
+home, logs, seam              Airflow as a library. Only `seam` touches its internals
+finding, files, loading       find and import DAG files
+dags, graphs, rules, ...      a DAG becomes a spec, or is refused
+shelf, modules                a worker finds its DAG again, as the import left it
+running, callbacks            an operator runs in a worker
+deferring, children, endings  it waits with no slot, for a trigger or a run
+answers, serving, xcoms, ...  its requests are answered
 """
 
 from headrace.airflow import home

@@ -1,28 +1,28 @@
 """A DAG as a workflow's spec."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import XComArg
-from airflow.sdk.definitions.xcom_arg import NOTSET
 from airflow.sdk.exceptions import AirflowException
 from msgspec import UNSET
 
 from headrace.airflow import refusals, seam
 from headrace.airflow.files import Origins
-from headrace.airflow.graphs import Shape, class_of, group_of, leaves_of, name_of
+from headrace.airflow.graphs import Shape, class_of, group_of, leaves_of, lists_of, name_of
 from headrace.airflow.home import PRELOAD
-from headrace.airflow.policies import Policies, duration
+from headrace.airflow.policies import Policies
 from headrace.airflow.refusals import Refused
 from headrace.airflow.schedules import trigger_of
+from headrace.airflow.times import plain_duration
 from headrace.kinds import SHIPS
 from headrace_model.errors import DefinitionError
 from headrace_model.names import derive_id, require_name
 from headrace_model.params import Kind, Parameter, ParamType
-from headrace_model.spec import SPEC_FORMAT, CallbackEvent, Node, Task, Workflow
+from headrace_model.spec import SECOND_SPEC_FORMAT, SPEC_FORMAT, CallbackEvent, Node, Task, Workflow
 
 CONF = "dag_run_conf"  # not `conf`, which may be one of its own keys
 _KINDS: dict[str, Kind] = {
@@ -43,9 +43,7 @@ def fingerprint(dag: Any) -> str:
     """Of its graph, to tell whether a runner's import made the one that was deployed."""
 
     def sizes(mapped: Any) -> list[int]:
-        expansion = seam.expansion_of(mapped)
-        lists = expansion.values() if isinstance(expansion, Mapping) else [expansion]
-        return [len(each) for each in lists if not isinstance(each, XComArg)]
+        return [len(each) for each in lists_of(mapped) if not isinstance(each, XComArg)]
 
     def describe(task: Any) -> object:
         mapped = task if task.is_mapped else group_of(task)
@@ -76,12 +74,13 @@ class _Translation:
     def workflow(self) -> Workflow:
         dag = self._dag
         refusals.check_dag(dag)
-        trigger = trigger_of(dag)
+        trigger, root = trigger_of(dag), Shape(dag, self._node).root()
+        has_limits = any(node.policy.limits for node in root.all_nodes())
         events: tuple[CallbackEvent, ...] = ("on_success", "on_failure")
         return Workflow(
             name=require_name("workflow", dag.dag_id),
-            root=Shape(dag, self._node).root(),
-            format=SPEC_FORMAT,
+            root=root,
+            format=SPEC_FORMAT if has_limits else SECOND_SPEC_FORMAT,
             params=(*_parameters(dag), Parameter(CONF, ParamType("dict"), {}, True)),
             trigger=trigger,
             result_rule="leaves",
@@ -90,7 +89,7 @@ class _Translation:
             # At the limit Airflow gathers what comes into one more run, unless it catches up.
             overlap="coalesce" if trigger.on and trigger.catchup != "all" else "queue",
             queues_manual_runs=True,
-            timeout=duration(dag.dagrun_timeout) if dag.dagrun_timeout else None,
+            timeout=plain_duration(dag.dagrun_timeout) if dag.dagrun_timeout else None,
             callbacks={
                 event: self._task(role=event)
                 for event in events
@@ -139,7 +138,7 @@ def _parameters(dag: Any) -> Iterator[Parameter]:
     """Airflow checks the values against their whole schemas again, in each task."""
     for name in dag.params:
         param = dag.params.get_param(name)
-        default = UNSET if param.value is NOTSET else json.loads(json.dumps(param.value))
+        default = UNSET if param.value is seam.NOTSET else json.loads(json.dumps(param.value))
         types = param.schema.get("type") or []
         types = {types} if isinstance(types, str) else set(types)
         named = types - {"null"}

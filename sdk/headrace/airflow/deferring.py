@@ -1,75 +1,139 @@
-"""Runs a deferred operator's trigger, up to its event or until it would sleep.
+"""A deferred operator leaves its worker, and its trigger runs as Airflow's triggerer would run it.
 
-There is no triggerer. Airflow may move a trigger to another process at any time, so each can be
-started again. Here it is, at every poll, and between polls it holds nothing.
+The deferral goes from worker to worker in the runner's memory. The planner is given it too, so
+that another runner can take it up, unless it holds a secret.
 """
 
 import asyncio
+import threading
 import traceback
-from contextlib import aclosing
+from concurrent.futures import Future
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any
 
-from headrace.airflow import seam
-from headrace.airflow.notes import Deferral
-from headrace.airflow.pacing import Asleep, PacedLoop
+from headrace.airflow import answers, files, seam
+from headrace.airflow.endings import ending_as
+from headrace.airflow.notes import Deferral, to_carry
+from headrace.airflow.serving import Server
+from headrace.airflow.times import plain_time
+from headrace.kinds.call import Call, Completion
+from headrace_events.enquiries import KeepNotes
+from headrace_events.work import Handover
+from headrace_model.errors import BadValue
+from headrace_model.states import TaskState
 
-_TIME_TRIGGERS = "airflow.providers.standard.triggers.temporal."
+_SECONDS_FOR_ON_KILL = 30
+_importing = threading.Lock()
 
 
-class Fired(NamedTuple):
-    """The operator's method to resume in, with its arguments."""
+def deferral_of(message: Any, instance: Any) -> Deferral:
+    timeout = instance.task.execution_timeout
+    deadlines = [
+        *([datetime.now(UTC) + message.trigger_timeout] if message.trigger_timeout else ()),
+        *([instance.start_date + timeout] if timeout else ()),
+    ]
+    return Deferral(
+        message.next_method,
+        message.next_kwargs or {},
+        message.classpath,
+        message.trigger_kwargs or {},
+        plain_time(min(deadlines, default=None)),
+    )
 
-    method: str
-    arguments: dict[str, Any]
-    event: Any = None
+
+def leave_worker(server: Server) -> Completion:
+    notes = server.notes
+    assert notes.deferral
+    reason = f"for its trigger, {str(notes.deferral.trigger).rpartition('.')[2]}"
+    try:
+        server.keep(is_idle=True, shows=(TaskState.WAITING, reason))
+    except BadValue:
+        notes.deferral.is_private = True
+        reason += ", which holds a secret or is too large to store, and so stays on this runner"
+        server.call.host.enquire(KeepNotes(notes.lasting(), shows=(TaskState.WAITING, reason)))
+    seconds = notes.deferral.seconds_left()
+    can_move, secrets = not notes.deferral.is_private, tuple(seam.masked_values())
+    return Completion(handover=Handover(to_carry(notes), can_move, seconds, secrets))
 
 
-def poll(deferral: Deferral, instance: Any) -> Fired | float:
-    """What the trigger has led to, or else the seconds until its next poll."""
+def wait(server: Server, dismissal: Future[bool]) -> Completion:
+    answers.give_in_this_thread(server)
+    notes, deferral = server.notes, server.notes.deferral
+    assert deferral
+    try:
+        notes.deferral = asyncio.run(_run(_trigger_of(deferral, server), deferral, dismissal))
+    except (Exception, asyncio.CancelledError) as error:
+        lines = traceback.format_exception(error)
+        notes.deferral = _failure(f"Trigger failure: {error!r}", traceback=lines)
+    if not (dismissal.done() or deferral.is_private):
+        with suppress(BadValue):  # then another runner would start the trigger again
+            server.keep(is_idle=True)
+    return Completion(handover=Handover(to_carry(notes)))
+
+
+def _trigger_of(deferral: Deferral, server: Server) -> Any:
     assert deferral.trigger
-    left = _seconds_until(deferral.deadline) if deferral.deadline else None
-    if left is not None and left <= 0:
-        return _failed("Trigger timeout")
-    try:
-        trigger = resolve_name(deferral.trigger)(**seam.deserialize(deferral.trigger_arguments))
-        trigger.task_instance = instance
-        is_timer = deferral.trigger.startswith(_TIME_TRIGGERS) and not deferral.stays
-        if not is_timer or (seconds := _seconds_until(trigger.moment)) <= 0:
-            with asyncio.Runner(loop_factory=lambda: PacedLoop(deferral)) as runner:
-                event = runner.run(_first_event(trigger, left))
-            if event is None:
-                return _failed("Trigger timeout")
-            arguments = deferral.arguments | {"event": seam.serialize(event.payload)}
-            return Fired(deferral.method, arguments, event)
-    except Asleep as sleep:
-        seconds = sleep.seconds
-    except Exception as error:
-        return _failed(f"Trigger failure: {error!r}", traceback=traceback.format_exception(error))
-    return min(seconds, left or seconds)
+    kind = _class_named(deferral.trigger, server.call)
+    trigger = kind(**seam.deserialize(deferral.trigger_arguments))
+    server.instance = trigger.task_instance = seam.BareTaskInstance(**server.identity())
+    trigger.timeout_after = deferral.deadline
+    return trigger
 
 
-async def _first_event(trigger: Any, seconds: float | None) -> Any:
-    loop = asyncio.get_running_loop()
-    assert isinstance(loop, PacedLoop)
+def _class_named(path: str, call: Call) -> Any:
+    with _importing:
+        files.arrange(root := call.context.code_dir)
+        with suppress(ImportError):
+            return resolve_name(path)
+        # It may be in the DAG's own file, which Python cannot always import by name.
+        files.import_dags(files.Origins(root), Path(call.task.config["file"]))
+        return resolve_name(path)
+
+
+async def _run(trigger: Any, deferral: Deferral, dismissal: Future[bool]) -> Deferral:
+    """Where the operator resumes, which after a dismissal nobody asks."""
+    if (seconds := deferral.seconds_left()) == 0:
+        return _failure("Trigger timeout")
+    firing = asyncio.create_task(_first_event(trigger))
+    either: list[asyncio.Future[Any]] = [firing, asyncio.wrap_future(dismissal)]
     try:
-        async with asyncio.timeout(seconds) as limit, aclosing(trigger.run()) as events:
-            with loop.pacing(trigger):
-                async for event in events:
-                    return event
-        raise RuntimeError("The trigger ended with no event.")
-    except TimeoutError:
-        if not limit.expired():
-            raise
-        return None
+        await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        if firing.done():
+            return _resumption(deferral, firing.result())
+        firing.cancel()
+        await asyncio.wait([firing])
+        if dismissal.done() and dismissal.result():
+            await _despite_errors(asyncio.wait_for(trigger.on_kill(), _SECONDS_FOR_ON_KILL))
+        return _failure("Trigger timeout")
     finally:
-        await trigger.cleanup()
+        await _despite_errors(trigger.cleanup())
 
 
-def _failed(error: str, **more: Any) -> Fired:
-    return Fired("__fail__", {"error": error, **more})
+async def _first_event(trigger: Any) -> Any:
+    try:
+        async with aclosing(trigger.run()) as events:
+            async for event in events:
+                return event
+    except SystemExit as exit:  # it would stop the loop before the clean-up
+        raise RuntimeError(f"The trigger called exit({exit.code!r}).") from exit
+    raise RuntimeError("The trigger ended with no event.")
 
 
-def _seconds_until(moment: datetime) -> float:
-    return moment.timestamp() - datetime.now(UTC).timestamp()
+async def _despite_errors(tidying: Any) -> None:
+    try:
+        await tidying
+    except Exception:
+        traceback.print_exc()
+
+
+def _resumption(deferral: Deferral, event: Any) -> Deferral:
+    if state := getattr(event, "task_instance_state", None):
+        return ending_as(state.value, f"Its trigger ended it as {state.value}.", event.xcoms or {})
+    return Deferral(deferral.method, deferral.arguments | {"event": seam.serialize(event.payload)})
+
+
+def _failure(error: str, **more: Any) -> Deferral:
+    return Deferral("__fail__", {"error": error, **more})

@@ -58,7 +58,7 @@ def import_dags(origins: Origins, file: Path, *, afresh: bool = False) -> list[A
             made.append(each)
 
     root = origins.root
-    _arrange(root)
+    arrange(root)
     # In a project's dags folder, a file has the name that its neighbours know it by.
     base = root / DAGS if file.parts[0] == DAGS else root
     with seam.collecting(note) as registered:
@@ -74,9 +74,9 @@ def import_dags(origins: Origins, file: Path, *, afresh: bool = False) -> list[A
     return list(dags.values())
 
 
-def _arrange(root: Path) -> None:
+def arrange(root: Path) -> None:
     """The folders that Airflow would import from."""
-    for folder in (root, root / PLUGINS):
+    for folder in (root, root / DAGS, root / PLUGINS):
         if str(folder) not in sys.path and folder.is_dir():
-            sys.path.insert(0 if folder == root else len(sys.path), str(folder))
+            sys.path.insert(len(sys.path) if folder == root / PLUGINS else 0, str(folder))
     seam.use_plugins(root / PLUGINS)

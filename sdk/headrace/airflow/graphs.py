@@ -4,10 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from airflow.sdk import XComArg
-from airflow.sdk.bases.branch import BranchMixIn
-from airflow.sdk.bases.skipmixin import SkipMixin
-from airflow.sdk.definitions import xcom_arg
+from airflow.sdk import BranchMixIn, SkipMixin, XComArg
 from msgspec.structs import replace
 
 from headrace.airflow import rules, seam
@@ -34,6 +31,12 @@ def group_of(task: Any) -> Any:
 
 def class_of(task: Any) -> type:
     return task.operator_class if task.is_mapped else type(task)
+
+
+def lists_of(mapped: Any) -> list[Any]:
+    """Those that a task or group is expanded over. Any may be an XComArg."""
+    expansion = seam.expansion_of(mapped)
+    return list(expansion.values()) if isinstance(expansion, Mapping) else [expansion]
 
 
 def _home(task: Any) -> str:
@@ -183,9 +186,7 @@ class Shape:
         return Edge(name, name_of(target), outcomes, parts, is_parent)
 
     def _map(self, mapped: Any, scope: Scope, concurrency: int | None) -> Map:
-        expansion = seam.expansion_of(mapped)
-        lists = expansion.values() if isinstance(expansion, Mapping) else [expansion]
-        over = tuple(_indexes(each) for each in lists)
+        over = tuple(map(_indexes, lists_of(mapped)))
         return Map(over, scope, "product", concurrency, "skipped", counts_singly=True)
 
     def _refuse_a_way_back_in(self, edges: list[Edge]) -> None:
@@ -203,20 +204,20 @@ class Shape:
 def _indexes(items: Any) -> Binding:
     """Airflow picks each instance's item by its index, so only the count is ours to know."""
     match items:
-        case xcom_arg.MapXComArg():
+        case seam.MapXComArg():
             return _indexes(items.arg)
-        case xcom_arg.ConcatXComArg():
+        case seam.ConcatXComArg():
             return Indexes(tuple(_indexes(each) for each in items.args), "sum")
-        case xcom_arg.ZipXComArg():
-            how: Any = "min" if items.fillvalue is xcom_arg.NOTSET else "max"
+        case seam.ZipXComArg():
+            how: Any = "min" if items.fillvalue is seam.NOTSET else "max"
             return Indexes(tuple(_indexes(each) for each in items.args), how)
-        case xcom_arg.PlainXComArg(operator=source) if group_of(source):
+        case seam.PlainXComArg(operator=source) if group_of(source):
             raise Refused(
                 source,
                 "It is in a mapped group, and another task is expanded over it. Collect its "
                 "results in an unmapped task, and expand over that.",
             )
-        case xcom_arg.PlainXComArg(operator=source):
+        case seam.PlainXComArg(operator=source):
             return Indexes((Output(source.task_id),))
     return Literal(list(range(len(items))))
 

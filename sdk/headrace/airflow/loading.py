@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from headrace.airflow import refusals, seam
+from headrace.airflow import answers, sources
+from headrace.airflow.answers import NOT_FOUND, Answer
 from headrace.airflow.dags import spec_of
 from headrace.airflow.files import Origins, import_dags
 from headrace.airflow.finding import DAGS, PLUGINS
-from headrace.airflow.lookups import NOT_FOUND, variable_answer
+from headrace.airflow.lookups import variable_answer
 from headrace.airflow.modules import is_in_project
-from headrace.airflow.seam import Answer
+from headrace.airflow.policies import weight_rule_of
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.spec import Workflow
 
@@ -35,18 +36,17 @@ class DagLoader:
     def dags_in(self, file: Path, *, afresh: bool = False) -> list[Any]:
         """Those that no earlier file has given."""
         self._file = file
-        with seam.serving(self):
+        with answers.given_by(self):
             made = import_dags(self._origins, file, afresh=afresh)
         dags = [dag for dag in made if id(dag) not in self._seen]
         self._seen |= {id(dag): dag for dag in dags}
         return dags
 
     def spec_of(self, dag: Any) -> Workflow:
-        with seam.serving(self):
+        with answers.given_by(self):
             spec = spec_of(dag, self._origins)
         for task in dag.tasks:
-            rule = getattr(task.weight_rule, "value", task.weight_rule)
-            if rule not in ("downstream", "upstream", "absolute"):
+            if weight_rule_of(task) not in ("downstream", "upstream", "absolute"):
                 message = (
                     f"The weight_rule of {task.task_id!r} is custom, so only its own weight counts."
                 )
@@ -62,7 +62,7 @@ class DagLoader:
         for name in sorted(filter(None, files - self._checked)):
             self._checked.add(name)
             if name.endswith(".py") and is_in_project(name, root):
-                yield from refusals.check_source(root, Path(name).relative_to(root))
+                yield from sources.problems_in(root, Path(name).relative_to(root))
 
     def answer(self, request: Any) -> Answer | None:
         match request.type:

@@ -10,13 +10,12 @@ from typing import Any
 from airflow.sdk import Connection
 
 from headrace.airflow import seam
-from headrace.airflow.seam import Answer
+from headrace.airflow.answers import NOT_FOUND, Answer
 from headrace.kinds.call import Call
 from headrace_events.work import Event
 from headrace_model.errors import BadValue
 from headrace_model.names import derive_id
 
-NOT_FOUND = Answer("ErrorResponse", {})
 _CONNECTION_FIELDS = (
     "conn_id",
     "conn_type",

@@ -1,27 +1,30 @@
 """What an operator's task keeps with the planner, for its own later polls and attempts."""
 
+import json
 from datetime import datetime
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from headrace.airflow.times import seconds_until
 from headrace.runtime import Host
 from headrace_events.payloads import Payload
 
 
 class Deferral(Struct, omit_defaults=True):
-    """Where the operator resumes: after a child run, or else once `trigger` has fired."""
+    """Where the operator resumes: at once, after a child run, or once `trigger` has fired."""
 
     method: str
     arguments: dict[str, Any]
     trigger: str | None = None
     trigger_arguments: dict[str, Any] = {}
     deadline: datetime | None = None
-    sleeps: int = 0  # of the trigger, that have been waited out
-    slept: float = 0  # their seconds
-    times: dict[str, str] = {}  # those that the trigger held in its last poll
-    stays: bool = False  # in its worker, until the trigger fires
+    is_private: bool = False  # the planner could not be given it
+
+    def seconds_left(self) -> float | None:
+        return seconds_until(self.deadline) if self.deadline else None
 
 
 class Notes(Struct, omit_defaults=True):
@@ -36,9 +39,19 @@ class Notes(Struct, omit_defaults=True):
     store: dict[str, tuple[Any, datetime | None]] = {}  # each value with its expiry
     first_poll: tuple[int, datetime] | None = None  # the repair that it was in, and when
 
+    def lasting(self) -> "Notes":
+        return Notes(self.attempt, store=self.store, first_poll=self.first_poll)
+
 
 def notes_in(payload: Payload | None, attempt: int, host: Host) -> Notes:
     notes = msgspec.convert(host.load(payload) or {}, Notes)
-    if notes.attempt == attempt:
-        return notes
-    return Notes(attempt, store=notes.store, first_poll=notes.first_poll)
+    return notes if notes.attempt == attempt else replace(notes.lasting(), attempt=attempt)
+
+
+def to_carry(notes: Notes) -> bytes:
+    """By the standard library, which keeps a trigger's NaN."""
+    return json.dumps(msgspec.to_builtins(notes)).encode()
+
+
+def carried(state: bytes) -> Notes:
+    return msgspec.convert(json.loads(state), Notes)

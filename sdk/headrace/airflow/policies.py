@@ -1,5 +1,6 @@
-"""A task's retries, time limit, pool and priority."""
+"""A task's retries, time limit, pools and priority."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -7,17 +8,17 @@ from typing import Any
 
 import msgspec
 from airflow.sdk import Asset
-from airflow.sdk.definitions.asset import AssetRef
 
+from headrace.airflow import seam
 from headrace.airflow.graphs import group_of
 from headrace.airflow.refusals import Refused
 from headrace.airflow.schedules import asset_name
+from headrace.airflow.times import plain_duration
 from headrace_model.errors import DefinitionError
 from headrace_model.names import require_name
-from headrace_model.policy import Policy, Pool, Retries
+from headrace_model.policy import Limit, Policy, Retries
 
 POOLS_FILE = "pools.json"
-_USUAL_ACTIVE_TASKS = 16
 _LONGEST_DELAY = timedelta(hours=24)
 # Airflow interrupts a task itself. One that goes on regardless is killed this much later.
 _GRACE = timedelta(minutes=1)
@@ -25,6 +26,7 @@ _GRACE = timedelta(minutes=1)
 
 class _Exported(msgspec.Struct):
     slots: int
+    include_deferred: bool = False
 
 
 class Policies:
@@ -32,65 +34,45 @@ class Policies:
         self._dag = dag
         self._root = root
         self._has_weights = any(task.priority_weight != 1 for task in dag.tasks)
+        self._has_maps = any(task.is_mapped or group_of(task) for task in dag.tasks)
 
     def of(self, task: Any) -> Policy:
         timeout = task.execution_timeout
-        outlets = [each for each in task.outlets if isinstance(each, Asset | AssetRef)]
+        outlets = [each for each in task.outlets if isinstance(each, Asset | seam.AssetRef)]
         return Policy(
             retries=_retries(task),
-            timeout=duration(timeout) + _GRACE if timeout else None,
+            timeout=plain_duration(timeout) + _GRACE if timeout else None,
             outlets=tuple(dict.fromkeys(asset_name(each, task) for each in outlets)),
             queue=require_name("queue", task.queue),
-            pool=self._pool(task),
+            limits=tuple(self._limits(task)),
             priority=self._priority(task) if self._has_weights else 0,
             depends_on_past=bool(task.depends_on_past),
         )
 
-    def _pool(self, task: Any) -> Pool | None:
-        """A task is in one pool, so of several limits one must imply the rest."""
-        dag, own = self._dag, task.max_active_tis_per_dag
-        pools = []
-        if task.pool != "default_pool":
-            if task.pool not in self._sizes:
-                raise Refused(
-                    task,
-                    f"The size of its pool is not known. Put {POOLS_FILE} beside the DAGs, as "
-                    f'`airflow pools export` writes it: {{"{task.pool}": {{"slots": 4}}}}',
-                )
-            if task.pool_slots != 1:
-                raise Refused(task, "A task takes one slot of its pool: remove pool_slots.")
-            if (slots := self._sizes[task.pool].slots) >= 0:  # -1 is Airflow's "no limit"
-                pools.append(Pool(require_name("pool", task.pool), slots))
-        if self._needs_own_pool:
-            pools.append(Pool(f"{dag.dag_id}:max_active_tasks", dag.max_active_tasks))
-        if own and all(own < pool.slots for pool in pools):
-            pools.append(Pool(f"{dag.dag_id}:{task.task_id}", own))
-        if len(pools) > 1:
+    def _limits(self, task: Any) -> Iterator[Limit]:
+        """As in Airflow, a deferred task counts only for its own limit and a pool that says so."""
+        dag = self._dag
+        if (pool := self._pools.get(task.pool)) is None and task.pool != "default_pool":
             raise Refused(
                 task,
-                "It can be under only one of pool, max_active_tis_per_dag and the DAG's "
-                "max_active_tasks. Keep the one that matters.",
+                f"The size of its pool is not known. Put {POOLS_FILE} beside the DAGs, as "
+                f'`airflow pools export` writes it: {{"{task.pool}": {{"slots": 4}}}}',
             )
-        return pools[0] if pools else None
+        if pool and pool.slots >= 0:  # -1 is Airflow's "no limit"
+            if task.pool_slots > pool.slots:
+                needs = f"It takes {task.pool_slots} of the {pool.slots} slots of {task.pool!r}"
+                raise Refused(task, f"{needs}. Lower pool_slots, or give the pool more.")
+            name = require_name("pool", task.pool)
+            yield Limit(name, pool.slots, task.pool_slots, counts_waiting=pool.include_deferred)
+        if dag.max_active_tasks < 1:
+            raise Refused(dag, "No task could start. Raise max_active_tasks to 1 or more.")
+        if self._has_maps or len(dag.task_dict) > dag.max_active_tasks:
+            yield Limit(f"{dag.dag_id}:max_active_tasks", dag.max_active_tasks, per_run=True)
+        if own := task.max_active_tis_per_dag:
+            yield Limit(f"{dag.dag_id}:{task.task_id}", own, counts_waiting=True)
 
     @cached_property
-    def _needs_own_pool(self) -> bool:
-        """Whether one run could otherwise go past a max_active_tasks that was chosen."""
-        limit, tasks = self._dag.max_active_tasks, self._dag.tasks
-        if limit == _USUAL_ACTIVE_TASKS:
-            return False
-        sizes = [self._sizes.get(name) for name in {task.pool for task in tasks}]
-        slots = [size.slots for size in sizes if size and size.slots >= 0]
-        if len(slots) == len(sizes) and sum(slots) <= limit:
-            return False
-        if any(task.is_mapped or group_of(task) for task in tasks):
-            return True
-        starts = sum(not task.upstream_task_ids or task.trigger_rule == "always" for task in tasks)
-        forks = sum(max(len(task.downstream_task_ids) - 1, 0) for task in tasks)
-        return bool(starts + forks > limit)
-
-    @cached_property
-    def _sizes(self) -> dict[str, _Exported]:
+    def _pools(self) -> dict[str, _Exported]:
         if not (file := self._root / POOLS_FILE).is_file():
             return {}
         try:
@@ -102,23 +84,22 @@ class Policies:
     @staticmethod
     def _priority(task: Any) -> int:
         """Counted from the usual weight, 1, so that a long DAG does not outrank all else."""
-        rule = getattr(task.weight_rule, "value", task.weight_rule)
+        rule = weight_rule_of(task)
         counts_others = rule in ("downstream", "upstream")
         others = task.get_flat_relatives(upstream=rule == "upstream") if counts_others else []
         return int(sum(each.priority_weight - 1 for each in (task, *others)))
 
 
+def weight_rule_of(task: Any) -> Any:
+    return getattr(task.weight_rule, "value", task.weight_rule)
+
+
 def _retries(task: Any) -> Retries:
     if not task.retries:
         return Retries()
-    delay, backoff = duration(task.retry_delay), task.retry_exponential_backoff
+    delay, backoff = plain_duration(task.retry_delay), task.retry_exponential_backoff
     backoff = 2 if backoff is True else backoff
     if not backoff or backoff == 1:
         return Retries(task.retries, (delay,))
-    cap = min(duration(task.max_retry_delay or _LONGEST_DELAY), _LONGEST_DELAY)
+    cap = min(plain_duration(task.max_retry_delay or _LONGEST_DELAY), _LONGEST_DELAY)
     return Retries(task.retries, (max(delay, timedelta(seconds=1)),), backoff, cap, jitter=1)
-
-
-def duration(given: Any) -> timedelta:
-    """Of seconds, or of a subclass that JSON encoders refuse."""
-    return timedelta(seconds=given if isinstance(given, int | float) else given.total_seconds())

@@ -1,12 +1,8 @@
 """What Headrace cannot follow. Each is named with its place and its fix, and never runs."""
 
-import ast
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
-
-from headrace_model.errors import DefinitionError
 
 _INSTEAD_OF_CONTEXT_KEY = {
     "execution_date": "logical_date",
@@ -41,15 +37,11 @@ _INSTEAD_OF_SPELLING = {
     ),
     r"apply_defaults": "Remove the decorator.",
 }
-_NO_DATABASE = (
-    "uses Airflow's database, and Headrace has none. Use XComs, Variables, Connections and the "
-    "task's context, or headrace.Client for the history of runs."
+NO_DATABASE = (
+    "Headrace has no Airflow database. Use XComs, Variables, Connections and the task's context, "
+    "or headrace.Client for the history of runs."
 )
-_NO_FORMS = "Headrace has no forms for people to fill in. Use approval() in a native workflow."
-_DATABASE_NAMES = re.compile(
-    r"airflow\.(utils\.(session|db)\.(create|provide)_session|settings\.(Session|engine)"
-    r"|models\.(\w+\.)?(DagRun\.find|DagModel\.\w+|TaskInstance\.get_\w+))"
-)
+NO_FORMS = "Headrace has no forms for people to fill in. Use approval() in a native workflow."
 
 
 class Refused(Exception):
@@ -72,35 +64,6 @@ def advice_on(error: BaseException) -> str | None:
     if isinstance(error, ModuleNotFoundError) and "airflow.providers." in str(error):
         return "Install its apache-airflow-providers-* package, or add that to `requirements`."
     return None
-
-
-def check_source(root: Path, file: Path) -> Iterator[DefinitionError]:
-    """What would otherwise fail only once a task gets there."""
-    source = (root / file).read_bytes()
-    if b"airflow" not in source:
-        return
-    nodes = list(ast.walk(ast.parse(source)))
-    imported: dict[str, str] = {}
-    for node in nodes:
-        if isinstance(node, ast.ImportFrom):
-            imported |= {n.asname or n.name: f"{node.module}.{n.name}" for n in node.names}
-        elif isinstance(node, ast.Import):
-            imported |= {each.asname: each.name for each in node.names if each.asname}
-    # Many who came from Airflow 2 pass it themselves, in op_kwargs.
-    keys = [key for node in nodes if isinstance(node, ast.Dict) for key in node.keys]
-    is_passed = any(getattr(key, "value", None) == "execution_date" for key in keys)
-    for node in nodes:
-        if isinstance(node, ast.Name | ast.Attribute):
-            first, dot, rest = (written := ast.unparse(node)).partition(".")
-            name, where = f"{imported.get(first, first)}{dot}{rest}", f"{file}:{node.lineno}"
-            if _DATABASE_NAMES.fullmatch(name):
-                yield DefinitionError(f"{written} {_NO_DATABASE}", where)
-            elif name.startswith("airflow.") and name.endswith(".request_input"):
-                yield DefinitionError(_NO_FORMS, where)
-        elif isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
-            is_context = ast.unparse(node.value) in ("context", "kwargs", "get_current_context()")
-            if is_context and node.slice.value == "execution_date" and not is_passed:
-                yield DefinitionError(_removed("execution_date"), f"{file}:{node.lineno}")
 
 
 def check_dag(dag: Any) -> None:
@@ -128,7 +91,7 @@ def is_a(kind: type, name: str) -> bool:
 
 
 def check_task(task: Any, kind: type) -> None:
-    from airflow.sdk.definitions.xcom_arg import NOTSET
+    from headrace.airflow.seam import NOTSET  # the loader imports this module without Airflow
 
     def option(name: str) -> Any:
         value = task.partial_kwargs.get(name) if task.is_mapped else getattr(task, name, None)
@@ -136,7 +99,7 @@ def check_task(task: Any, kind: type) -> None:
 
     triggers = is_a(kind, "TriggerDagRunOperator")
     for is_used, message in (
-        (is_a(kind, "HITLOperator"), _NO_FORMS),
+        (is_a(kind, "HITLOperator"), NO_FORMS),
         (task.wait_for_downstream, "Replace wait_for_downstream with max_active_runs=1."),
         (task.run_as_user, "Tasks run as their runner's user. Replace run_as_user with a queue."),
         (
@@ -161,7 +124,7 @@ def check_task(task: Any, kind: type) -> None:
             raise Refused(task, message)
     for text in texts([option(name) for name in task.template_fields]):
         if name := _removed_name_in(text, task.dag):
-            raise Refused(task, _removed(name))
+            raise Refused(task, removed_key(name))
 
 
 def texts(value: Any) -> Iterator[str]:
@@ -184,5 +147,5 @@ def _removed_name_in(text: str, dag: Any) -> str | None:
     return min(names & _INSTEAD_OF_CONTEXT_KEY.keys(), default=None)
 
 
-def _removed(name: str) -> str:
+def removed_key(name: str) -> str:
     return f"Airflow 3 has no {name}. Write {_INSTEAD_OF_CONTEXT_KEY[name]} instead."

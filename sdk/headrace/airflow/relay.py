@@ -1,4 +1,4 @@
-"""The seam's other half: requests from the Python that a virtualenv operator starts.
+"""Answers requests from the Python that a virtualenv operator starts.
 
 If that Python has Airflow, it expects a socket to its supervisor, and speaks in frames on it.
 """
@@ -11,8 +11,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
-from airflow.sdk.execution_time import comms
-from pydantic import TypeAdapter
 
 from headrace.airflow import home, seam
 from headrace.airflow.graphs import class_of
@@ -46,19 +44,10 @@ def relaying(task: Any) -> Iterator[None]:
 
 
 def _serve(line: socket.socket) -> None:
-    requests = TypeAdapter[Any](comms.ToSupervisor)
     with line.makefile("rb") as incoming, suppress(OSError, msgspec.DecodeError):
         while header := incoming.read(_HEADER_BYTES):
-            data = incoming.read(int.from_bytes(header))
-            frame = msgspec.msgpack.decode(data, type=comms._RequestFrame)
-            if frame.body["type"] == "ResendLoggingFD":
-                reply = comms._ResponseFrame(frame.id, comms.SentFDs(fds=[]).model_dump())
-                socket.send_fds(line, [reply.as_bytes()], [_STANDARD_OUTPUT])
-                continue
-            try:
-                answer = seam.Supervisor().send(requests.validate_python(frame.body))
-                reply = comms._ResponseFrame(frame.id, answer and answer.model_dump(by_alias=True))
-            except Exception as error:  # it is raised again over there
-                refusal = comms.ErrorResponse(detail={"message": str(error)})
-                reply = comms._ResponseFrame(frame.id, error=refusal.model_dump())
-            line.sendall(reply.as_bytes())
+            reply, carries_log = seam.reply_to(incoming.read(int.from_bytes(header)))
+            if carries_log:
+                socket.send_fds(line, [reply], [_STANDARD_OUTPUT])
+            else:
+                line.sendall(reply)

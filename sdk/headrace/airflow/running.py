@@ -1,43 +1,45 @@
 """One dispatch of an operator: Airflow executes it, and its outcome is put in our terms."""
 
 import json
-from datetime import UTC, datetime
 from typing import Any
-from uuid import NAMESPACE_OID, uuid5
 
 import msgspec
-from airflow.sdk import DAG, Asset, BaseOperator, TaskInstanceState
+from airflow.sdk import DAG, Asset, BaseOperator
 from airflow.sdk.exceptions import AirflowException
 
-from headrace.airflow import deferring, pacing, runs, seam, shelf
+from headrace.airflow import answers, callbacks, children, deferring, runs, seam, shelf
 from headrace.airflow.dags import tells_of_failure
 from headrace.airflow.graphs import RETURN_KEY, follows, may_skip
-from headrace.airflow.notes import Deferral, notes_in
 from headrace.airflow.relay import relaying
-from headrace.airflow.schedules import asset_name, plain
+from headrace.airflow.schedules import asset_name
 from headrace.airflow.seam import Outcome
 from headrace.airflow.serving import Server
+from headrace.airflow.times import seconds_until
 from headrace.kinds.call import Call, Completion, Judged
 from headrace.runtime import Fail, Skip
-from headrace_events.enquiries import AboutRun
 from headrace_model.errors import BadValue, UsageError
+from headrace_model.states import TaskState
 
 
 def execute(call: Call) -> Completion:
     if call.work.standing is None:
         raise UsageError("The planner is too old to run Airflow's operators. Upgrade it.")
     server, config = Server(call, call.work.standing), call.task.config
-    with seam.serving(server):
+    if call.dismissal:
+        return deferring.wait(server, call.dismissal)
+    with answers.given_by(server):
         server.mask_environment()
+        if server.notes.deferral and server.notes.deferral.trigger:  # it began on another runner
+            return deferring.leave_worker(server)
         if runs.is_native(call):
             return _run(server, _operator_of(call))
         with shelf.borrowing(call) as dag:
             if config["role"] == "task":
                 return _run(server, shelf.unshared(dag.task_dict[config["task"]]))
             if config["role"] == "on_lost":
-                _call_back_if_lost(server, dag.task_dict[config["task"]])
+                callbacks.after_loss(server, dag.task_dict[config["task"]])
             else:
-                _call_back_for_run(server, dag, config["role"])
+                callbacks.after_run(server, dag, config["role"])
         return Completion()
 
 
@@ -53,76 +55,34 @@ def _operator_of(call: Call) -> Any:
     return operator
 
 
-def _instance(server: Server, task: Any, attempt: int, **resuming: Any) -> Any:
-    context, standing, notes = server.call.context, server.standing, server.notes
-    is_mapped = context.indexes and not runs.is_native(server.call)
-    is_first_poll = not notes.first_poll or notes.first_poll[0] != standing.repairs
-    server.instance = seam.task_instance(
-        task,
-        uuid5(NAMESPACE_OID, f"{context.idempotency_key}/{attempt}"),
-        runs.own_run(task.dag, server.call, standing),
-        context.code_dir,
-        try_number=attempt,
-        map_index=context.indexes[0] if is_mapped else -1,
-        start_date=notes.started_at or datetime.now(UTC),
-        max_tries=standing.last_attempt - 1,
-        should_retry=attempt < standing.last_attempt,
-        task_reschedule_count=0 if is_first_poll else max(notes.polls, 1),
-        **resuming,
-    )
-    return server.instance
-
-
 def _run(server: Server, task: Any) -> Completion:
-    notes, attempt = server.notes, server.call.context.attempt
+    notes = server.notes
     while True:
-        resuming = {}
-        if deferral := notes.deferral:
-            fired: Any = deferring.Fired(deferral.method, deferral.arguments)
-            if deferral.trigger:
-                fired = deferring.poll(deferral, _instance(server, task, attempt))
-            if not isinstance(fired, deferring.Fired):
-                server.keep(is_idle=True)
-                return Completion(poll_again_after=fired)
-            notes.deferral, resuming = None, _resumption(fired)
-            server.keep()  # the operator's own code is not to run twice
-        instance = _instance(server, task, attempt, **resuming)
+        instance = server.new_instance(task, server.call.context.attempt, **_resuming(server))
         with relaying(task):
             outcome = seam.run(instance)
         if outcome.state != "deferred":
             return _conclude(server, task, outcome)
         notes.started_at = instance.start_date
-        if server.child:
+        if outcome.message.type == "DeferTask":
+            notes.deferral = deferring.deferral_of(outcome.message, instance)
+            return deferring.leave_worker(server)
+        notes.deferral, child = children.ask_for(server, outcome.message)
+        if child:
             server.keep()
-            return Completion(child=server.child)
-        if notes.deferral is None:
-            notes.deferral = _deferral(outcome.message, instance)
-            try:
-                server.keep(is_idle=True)
-            except BadValue:  # Airflow would encrypt them
-                pacing.stay(notes.deferral, "its arguments hold a secret or are too large to store")
+            return Completion(child=child)
 
 
-def _resumption(fired: deferring.Fired) -> dict[str, Any]:
-    if (state := getattr(fired.event, "task_instance_state", None)) is None:
-        return {"next_method": fired.method, "next_kwargs": fired.arguments}
-    ending = {"state": state.value, "xcoms": fired.event.xcoms or {}}
-    return {"next_method": seam.TRIGGER_ENDED, "next_kwargs": seam.serialize(ending)}
-
-
-def _deferral(message: Any, instance: Any) -> Deferral:
-    timeout = instance.task.execution_timeout
-    deadlines = [
-        *([datetime.now(UTC) + message.trigger_timeout] if message.trigger_timeout else ()),
-        *([instance.start_date + timeout] if timeout else ()),
-    ]
-    return Deferral(
-        message.next_method,
-        message.next_kwargs or {},
-        message.classpath,
-        message.trigger_kwargs or {},
-        plain(min(deadlines, default=None)),
-    )
+def _resuming(server: Server) -> dict[str, Any]:
+    """The fields that have an instance go on after its wait, if it has had one."""
+    deferral, server.notes.deferral = server.notes.deferral, None
+    if deferral is None:
+        return {}
+    # From here a loss costs an attempt, as the operator's own code is not to run twice.
+    server.keep(shows=(TaskState.RUNNING, "after its wait"))
+    if deferral.method == children.AFTER_CHILD:
+        deferral = children.judge(server, **deferral.arguments)
+    return {"next_method": deferral.method, "next_kwargs": deferral.arguments}
 
 
 def _conclude(server: Server, task: Any, outcome: Outcome) -> Completion:
@@ -134,12 +94,11 @@ def _conclude(server: Server, task: Any, outcome: Outcome) -> Completion:
         _emit(server, outcome.message)
         return Completion(result, chosen=_chosen(task, server.skipped))
     if outcome.state == "up_for_reschedule":
-        if not notes.first_poll or notes.first_poll[0] != server.standing.repairs:
+        if not server.has_polled:
             notes.first_poll = server.standing.repairs, server.instance.start_date
         notes.polls, notes.xcoms = notes.polls + 1, {}
         server.keep()
-        wait = outcome.message.reschedule_date.timestamp() - datetime.now(UTC).timestamp()
-        return Completion(poll_again_after=max(round(wait, 2), 0))
+        return Completion(poll_again_after=round(seconds_until(outcome.message.reschedule_date), 2))
     notes.has_called_back = outcome.state == "failed" and tells_of_failure(task)
     if notes.xcoms or notes.has_called_back:  # a clean-up may pull what a failed task pushed
         server.keep()
@@ -181,50 +140,3 @@ def _chosen(task: Any, skipped: set[str]) -> tuple[str, ...] | None:
                 "can. Use @task.branch or @task.short_circuit."
             )
     return tuple(sorted(within_reach - skipped)) if within_reach else None
-
-
-def _call_back_if_lost(server: Server, task: Any) -> None:
-    """Airflow calls back within the attempt, unless that crashed, was killed or was lost."""
-    context = server.call.context
-    (outputs,) = server.outputs_of(task.task_id, context.indexes[0] if context.indexes else -1)
-    if not notes_in(outputs.notes, outputs.attempts, server.call.host).has_called_back:
-        values = _context_after(server, task, outputs.attempts, "failed")
-        values["exception"] = AirflowException(context.error)
-        if task.email_on_failure:
-            seam.send_failure_email(server.instance, values)
-        _call(task.on_failure_callback, values)
-
-
-def _call_back_for_run(server: Server, dag: Any, event: str) -> None:
-    """With the context of a task that failed, or else of the last."""
-    context = server.call.context
-    run = server.run_view(AboutRun(context.workflow, context.run_id, tasks=None))
-    assert run
-    failed = [name for name, each in run.tasks.items() if any(s.is_failure for _, s in each)]
-    task = dag.task_dict[failed[0]] if failed else dag.leaves[-1]
-    ends = server.outputs_of(task.task_id, None)
-    end = next((each for each in ends if each.state.is_failure), ends[-1])
-    values = _context_after(server, task, end.attempts, runs.task_state(end.state))
-    dag_run, has_succeeded = values["dag_run"], event == "on_success"
-    dag_run.state = type(dag_run.state)("success" if has_succeeded else "failed")
-    dag_run.end_date = server.instance.end_date
-    values["reason"] = "success" if has_succeeded else "task_failure" if failed else "timed_out"
-    _call(getattr(dag, f"{event}_callback"), values)
-
-
-def _context_after(server: Server, task: Any, attempt: int, state: str | None) -> Any:
-    instance = _instance(server, task, attempt)
-    instance.state, instance.end_date = state and TaskInstanceState(state), datetime.now(UTC)
-    return instance.get_template_context()
-
-
-def _call(callbacks: Any, values: Any) -> None:
-    """Each has its turn, even if an earlier one fails."""
-    errors = []
-    for callback in callbacks if isinstance(callbacks, list) else [callbacks]:
-        try:
-            callback(values)
-        except Exception as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]

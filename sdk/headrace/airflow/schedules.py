@@ -8,11 +8,11 @@ from operator import and_, or_
 from typing import Any
 
 from airflow.sdk import Asset, AssetAlias, AssetAll, AssetAny
-from airflow.sdk.definitions.asset import AssetNameRef
 from croniter import croniter
 
 from headrace.airflow import seam
 from headrace.airflow.refusals import Refused
+from headrace.airflow.times import plain_duration, plain_time
 from headrace_model import triggers
 from headrace_model.errors import UsageError
 from headrace_model.formula import Formula, only
@@ -30,7 +30,7 @@ _BY_INTERVAL = ("CronDataIntervalTimetable", "DeltaDataIntervalTimetable")
 
 def asset_name(asset: Any, subject: Any) -> str:
     """Updates through an alias are published under its name too."""
-    if not isinstance(asset, Asset | AssetAlias | AssetNameRef):
+    if not isinstance(asset, Asset | AssetAlias | seam.AssetNameRef):
         raise Refused(subject, f"Assets are known by name: write Asset.ref(name=...) for {asset}.")
     prefix = "alias:" if isinstance(asset, AssetAlias) else ""
     return require_label("An asset's name", prefix + asset.name)
@@ -133,12 +133,7 @@ def _span(dag: Any) -> tuple[datetime | None, datetime | None]:
         matters = starts_later and (dag.catchup or task.start_date > datetime.now(UTC))
         if matters or task.end_date != ends[0]:
             raise Refused(task, "Every run has every task. Give its dates to the DAG instead.")
-    return plain(start), plain(ends[0])
-
-
-def plain(moment: datetime | None) -> datetime | None:
-    """Airflow's are of a subclass, which JSON encoders refuse."""
-    return moment and datetime.fromisoformat(moment.isoformat()).astimezone(UTC)
+    return plain_time(start), plain_time(ends[0])
 
 
 def _condition(condition: Any, dag: Any) -> Formula[Source]:
@@ -195,7 +190,7 @@ def _in_our_dialect(expression: str) -> str:
 def _every(timetable: Any, dag: Any) -> Every:
     if not isinstance(delta := _field(timetable, "delta"), timedelta):
         raise Refused(dag, "Replace its relativedelta with a timedelta or a cron expression.")
-    return Every(timedelta(seconds=delta.total_seconds()))
+    return Every(plain_duration(delta))
 
 
 def _ticks(clock: Clock, count: int) -> list[datetime]:

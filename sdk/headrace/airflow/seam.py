@@ -1,49 +1,41 @@
-"""Headrace's hold on the internals of Airflow's runner, which is why its minor version is pinned.
+"""All that Headrace uses of Airflow's internals, which is why its minor version is pinned.
 
 Airflow's task runner talks to a supervisor through one object, `SUPERVISOR_COMMS`. Here that is
-a `Supervisor`, which hands each request to whoever is `serving`.
+a `_Supervisor`, which hands each request to `answers`.
 """
 
-import logging
 import os
 import re
 import signal
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple, NoReturn, Protocol
-from uuid import UUID
+from typing import Any, NamedTuple, NoReturn
 
+import msgspec
 import structlog
 from airflow import __version__, settings
-from airflow.sdk import DAG, BaseOperator, plugins_manager, serde
+from airflow.sdk import DAG, plugins_manager, serde
 from airflow.sdk._shared.secrets_masker import _secrets_masker
-from airflow.sdk.api.datamodels._generated import DagRun, TIRunContext
+from airflow.sdk.api.datamodels import _generated as models
+from airflow.sdk.definitions import asset, xcom_arg
 from airflow.sdk.definitions._internal.contextmanager import DagContext
-from airflow.sdk.exceptions import AirflowException, AirflowSkipException
 from airflow.sdk.execution_time import comms, context, supervisor, task_runner
+from pydantic import TypeAdapter
 
+from headrace.airflow import answers, logs
+from headrace.airflow.refusals import NO_DATABASE
 from headrace_model.errors import UsageError
 
-# The methods in which an operator resumes after a child run, or a trigger that ends its task.
-CHILD_ENDED, TRIGGER_ENDED = "headrace_child_ended", "headrace_trigger_ended"
-NO_DATABASE = (
-    "Headrace has no Airflow database. Use XComs, Variables, Connections and the task's context, "
-    "or headrace.Client for the history of runs."
-)
-
-
-class Answer(NamedTuple):
-    """The name of one of Airflow's response types, and its fields."""
-
-    type: str
-    fields: Mapping[str, Any]
-
-
-class Server(Protocol):
-    def answer(self, request: Any) -> Answer | None: ...
+NOTSET = xcom_arg.NOTSET
+PlainXComArg, MapXComArg = xcom_arg.PlainXComArg, xcom_arg.MapXComArg
+ZipXComArg, ConcatXComArg = xcom_arg.ZipXComArg, xcom_arg.ConcatXComArg
+AssetRef, AssetNameRef = asset.AssetRef, asset.AssetNameRef
+BareTaskInstance = models.TaskInstance  # what a trigger is told of its task
+serialize, deserialize = serde.serialize, serde.deserialize
 
 
 class Outcome(NamedTuple):
@@ -52,29 +44,35 @@ class Outcome(NamedTuple):
     error: BaseException | None
 
 
-class Supervisor:
-    server: Server | None = None
-
+class _Supervisor:
     def send(self, msg: Any) -> Any:
-        if self.server is None:
-            raise UsageError(f"Airflow's {msg.type} works only inside a running task.")
-        answer = self.server.answer(msg)
+        answer = answers.answer(msg)
         return answer and getattr(comms, answer.type)(**answer.fields)
 
     async def asend(self, msg: Any) -> Any:
         return self.send(msg)
 
 
-@contextmanager
-def serving(server: Server) -> Iterator[None]:
-    outer, Supervisor.server = Supervisor.server, server
+def reply_to(data: bytes) -> tuple[bytes, bool]:
+    """To a frame from another process, and whether the reply is to carry a log's descriptor."""
+    frame = msgspec.msgpack.decode(data, type=comms._RequestFrame)
+    if frame.body["type"] == "ResendLoggingFD":
+        return comms._ResponseFrame(frame.id, comms.SentFDs(fds=[]).model_dump()).as_bytes(), True
     try:
-        yield
-    finally:
-        Supervisor.server = outer
+        answer = _Supervisor().send(_requests().validate_python(frame.body))
+        reply = comms._ResponseFrame(frame.id, answer and answer.model_dump(by_alias=True))
+    except Exception as error:  # it is raised again over there
+        refusal = comms.ErrorResponse(detail={"message": str(error)})
+        reply = comms._ResponseFrame(frame.id, error=refusal.model_dump())
+    return reply.as_bytes(), False
 
 
-class TaskInstance(task_runner.RuntimeTaskInstance):  # type: ignore[misc]
+@cache
+def _requests() -> Any:
+    return TypeAdapter[Any](comms.ToSupervisor)
+
+
+class _TaskInstance(task_runner.RuntimeTaskInstance):  # type: ignore[misc]
     def get_relevant_upstream_map_indexes(self, upstream: Any, *_: Any, **__: Any) -> int | None:
         """Mapped groups do not nest, so this needs no count of instances."""
         group = upstream.get_closest_mapped_task_group()
@@ -82,19 +80,14 @@ class TaskInstance(task_runner.RuntimeTaskInstance):  # type: ignore[misc]
         return self.map_index if group is own else None
 
 
-def task_instance(task: Any, id: UUID, run: Mapping[str, Any], root: Path, **fields: Any) -> Any:
+def task_instance(task: Any, run: Mapping[str, Any], root: Path, **fields: Any) -> Any:
     """`fields` are those of a task instance and of its run context."""
-    told = {name: fields[name] for name in fields.keys() & TIRunContext.model_fields.keys()}
-    return TaskInstance.model_construct(
-        **{name: fields[name] for name in fields.keys() & TaskInstance.model_fields.keys()},
-        id=id,
-        dag_version_id=id,
-        dag_id=task.dag_id,
-        task_id=task.task_id,
-        run_id=run["run_id"],
+    told = {name: fields[name] for name in fields.keys() & models.TIRunContext.model_fields.keys()}
+    return _TaskInstance.model_construct(
+        **{name: fields[name] for name in fields.keys() & _TaskInstance.model_fields.keys()},
         task=task,
         bundle_instance=SimpleNamespace(name="headrace", version=None, path=root),
-        _ti_context_from_server=TIRunContext(dag_run=DagRun(**run), **told),
+        _ti_context_from_server=models.TIRunContext(dag_run=models.DagRun(**run), **told),
         state=task_runner.TaskInstanceState.RUNNING,
     )
 
@@ -190,10 +183,7 @@ def mask(fields: Mapping[str, Any]) -> None:
 
 def masked_values() -> list[str]:
     """All that Airflow has judged to be secret. It keeps them as patterns."""
-    return [re.sub(r"(?s)\\(.)", r"\1", pattern) for pattern in _secrets_masker().patterns]
-
-
-serialize, deserialize = serde.serialize, serde.deserialize
+    return [re.sub(r"(?s)\\(.)", r"\1", pattern) for pattern in [*_secrets_masker().patterns]]
 
 
 def warm_up() -> None:
@@ -206,24 +196,10 @@ def warm_up() -> None:
     task_runner.get_listener_manager()
 
 
-def _ask_for_child(request: Any, values: Any, instance: Any, log: Any) -> tuple[Any, Any]:
+def _leave_the_child_to_us(request: Any, *_: Any) -> tuple[Any, Any]:
     """In place of Airflow's, which would wait for the run while it holds a slot."""
-    server: Any = Supervisor.server
-    server.trigger(request)
-    return None, task_runner.TaskInstanceState.DEFERRED
-
-
-def _child_ended(operator: Any, values: Any, **wanted: Any) -> None:
-    server: Any = Supervisor.server
-    server.judge_child(**wanted)
-
-
-def _trigger_ended(operator: Any, values: Any, state: str, xcoms: dict[str, Any]) -> None:
-    for key, value in xcoms.items():
-        values["ti"].xcom_push(key, value)
-    if state != "success":
-        ending = AirflowSkipException if state == "skipped" else AirflowException
-        raise ending(f"Its trigger ended it as {state}.")
+    message = SimpleNamespace(**vars(request), type="TriggerDagRun")
+    return message, task_runner.TaskInstanceState.DEFERRED
 
 
 def _template_environment(dag: Any, usual: Any = DAG.get_template_env, **options: Any) -> Any:
@@ -242,41 +218,15 @@ class _NoSession:
     def remove() -> None: ...
 
 
-def _logger(name: str = "airflow", *_: Any) -> logging.Logger:
-    """An operator's or hook's is named after its whole module, which would fill each line."""
-    return logging.getLogger(re.sub(r"^(airflow\.task)\..*\.", r"\1.", name))
-
-
-def _as_record(logger: Any, level: str, event: MutableMapping[str, Any]) -> Any:
-    message, failure = event.pop("event", ""), event.pop("exc_info", None)
-    text = " ".join([str(message), *(f"{key}={value!r}" for key, value in event.items())])
-    return (text,), {"exc_info": failure}
-
-
 def _start() -> None:
     if not __version__.startswith("3.3."):
         raise ImportError(f"Headrace needs Airflow 3.3, and this is {__version__}")
-    if not structlog.is_configured():  # Airflow's loggers then write through the standard library
-        structlog.configure(
-            processors=[
-                structlog.stdlib.filter_by_level,
-                structlog.stdlib.PositionalArgumentsFormatter(),
-                _as_record,
-            ],
-            wrapper_class=structlog.stdlib.BoundLogger,
-            logger_factory=_logger,
-            cache_logger_on_first_use=True,
-        )
-    runner_log = logging.getLogger("airflow.runner")
-    runner_log.setLevel(logging.WARNING)
-    runner_log.addFilter(lambda record: record.msg != "Task failed with exception")  # we report it
-    task_runner.SUPERVISOR_COMMS = Supervisor()
-    task_runner._handle_trigger_dag_run = _ask_for_child
+    logs.configure()
+    task_runner.SUPERVISOR_COMMS = _Supervisor()
+    task_runner._handle_trigger_dag_run = _leave_the_child_to_us
     # They are only for Airflow's pages, and would double the time of a short task.
     task_runner._serialize_rendered_fields = lambda task: {}
     DAG.get_template_env = _template_environment
-    setattr(BaseOperator, CHILD_ENDED, _child_ended)
-    setattr(BaseOperator, TRIGGER_ENDED, _trigger_ended)
     settings.configure_vars()
     supervisor.block_orm_access()
     settings.Session = settings.NonScopedSession = _NoSession
@@ -288,4 +238,4 @@ def _start() -> None:
 
 _start()
 _CONFIGURED_PLUGINS = settings.PLUGINS_FOLDER
-_log = structlog.get_logger("airflow.runner")
+_log = structlog.get_logger(logs.RUNNER)

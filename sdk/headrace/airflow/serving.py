@@ -4,39 +4,70 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
+from uuid import NAMESPACE_OID, uuid5
 
 import msgspec
-from airflow.sdk.exceptions import (
-    AirflowException,
-    AirflowFailException,
-    AirflowSkipException,
-)
 
 from headrace.airflow import runs, seam
-from headrace.airflow.notes import Deferral, notes_in
-from headrace.airflow.schedules import plain
-from headrace.airflow.seam import Answer
+from headrace.airflow.answers import Answer
+from headrace.airflow.notes import carried, notes_in
+from headrace.airflow.times import plain_time
 from headrace.airflow.xcoms import XComs
 from headrace.kinds.call import Call
 from headrace_events.enquiries import AboutEarlierRun, AboutRun, KeepNotes, RunView
 from headrace_events.work import Standing
-from headrace_model.bindings import Literal
 from headrace_model.errors import UsageError
-from headrace_model.spec import ChildRun
 from headrace_model.states import RunState, TaskState
 
 # For Airflow's pages, or outcomes that its runner also returns.
 _NEEDS_NO_ANSWER = (
     *("SetRenderedFields", "SetRenderedMapIndex"),
-    *("SucceedTask", "TaskState", "RetryTask", "RescheduleTask", "DeferTask"),
+    *("SucceedTask", "TaskState", "RetryTask", "RescheduleTask", "DeferTask", "TriggerDagRun"),
 )
 
 
 class Server(XComs):
     def __init__(self, call: Call, standing: Standing) -> None:
-        super().__init__(call, notes_in(standing.notes, call.context.attempt, call.host))
+        if call.carried:
+            super().__init__(call, carried(call.carried))
+        else:
+            super().__init__(call, notes_in(standing.notes, call.context.attempt, call.host))
         self.standing = standing
-        self.child: ChildRun | None = None
+
+    def identity(self, attempt: int | None = None) -> dict[str, Any]:
+        """The fields that name its task instance, in this attempt or the one that is given."""
+        context, is_native = self.call.context, runs.is_native(self.call)
+        attempt = context.attempt if attempt is None else attempt
+        id = uuid5(NAMESPACE_OID, f"{context.idempotency_key}/{attempt}")
+        return {
+            "id": id,
+            "dag_version_id": id,
+            "dag_id": context.workflow,
+            "task_id": self.call.task.config.get("task", context.task),
+            "run_id": context.run_id,
+            "try_number": attempt,
+            "map_index": context.indexes[0] if context.indexes and not is_native else -1,
+        }
+
+    def new_instance(self, task: Any, attempt: int, **resuming: Any) -> Any:
+        standing, notes = self.standing, self.notes
+        self.instance = seam.task_instance(
+            task,
+            runs.own_run(task.dag, self.call, standing),
+            self.call.context.code_dir,
+            **self.identity(attempt) | {"task_id": task.task_id},
+            start_date=notes.started_at or datetime.now(UTC),
+            max_tries=standing.last_attempt - 1,
+            should_retry=attempt < standing.last_attempt,
+            task_reschedule_count=max(notes.polls, 1) if self.has_polled else 0,
+            **resuming,
+        )
+        return self.instance
+
+    @property
+    def has_polled(self) -> bool:
+        """As a rescheduling sensor, since the run was last repaired."""
+        return bool(self.notes.first_poll and self.notes.first_poll[0] == self.standing.repairs)
 
     def answer(self, request: Any) -> Answer | None:
         if request.type in _NEEDS_NO_ANSWER:
@@ -46,8 +77,8 @@ class Server(XComs):
             raise UsageError(f"Headrace does not serve Airflow's {request.type} request.")
         return method(request)  # type: ignore[no-any-return]
 
-    def keep(self, *, is_idle: bool = False) -> None:
-        self._host.enquire(KeepNotes(self.notes, is_idle))
+    def keep(self, *, is_idle: bool = False, shows: tuple[TaskState, str] | None = None) -> None:
+        self._host.enquire(KeepNotes(self.notes, is_idle, shows))
 
     def get_task_reschedule_start_date(self, request: Any) -> Answer:
         _, first_poll = self.notes.first_poll or (0, None)
@@ -60,7 +91,7 @@ class Server(XComs):
         return Answer("TaskStateStoreResult", {"value": value})
 
     def set_task_state_store(self, request: Any) -> None:
-        self.notes.store[request.key] = request.value, plain(request.expires_at)
+        self.notes.store[request.key] = request.value, plain_time(request.expires_at)
         self.keep()
 
     def delete_task_state_store(self, request: Any) -> None:
@@ -133,7 +164,7 @@ class Server(XComs):
             raise UsageError("Name the runs to look at, by their logical dates or their ids.")
         wanted = None if tasks is None else tuple(tasks)
         enquiries = [
-            AboutRun(request.dag_id, None, plain(time), wanted)
+            AboutRun(request.dag_id, None, plain_time(time), wanted)
             for time in request.logical_dates or ()
         ] or [AboutRun(request.dag_id, run_id, None, wanted) for run_id in request.run_ids]
         for run in filter(None, map(self.run_view, enquiries)):
@@ -144,34 +175,3 @@ class Server(XComs):
         """A skipped run is only history's record that there was none."""
         run: RunView | None = msgspec.convert(self._host.enquire(enquiry), RunView | None)
         return run if run and run.state is not RunState.SKIPPED else None
-
-    def trigger(self, request: Any) -> None:
-        """The operator resumes in `judge_child`, once the planner has the child's answer."""
-        allowed = [str(getattr(state, "value", state)) for state in request.allowed_states]
-        waits = request.wait_for_completion and not {"queued", "running"} & set(allowed)
-        time = plain(request.logical_date) or datetime.now(UTC)
-        arguments: dict[str, Any] = {
-            "allowed": allowed if waits else ["success"],
-            "failed": [str(getattr(state, "value", state)) for state in request.failed_states],
-        }
-        self.notes.deferral = Deferral(seam.CHILD_ENDED, arguments)
-        workflow = request.trigger_dag_id
-        if not request.reset_dag_run and self.run_view(AboutRun(workflow, None, time)):
-            arguments["exists"] = f"{workflow} already has a run at {time.isoformat()}."
-            arguments["may_exist"] = request.skip_when_already_exists
-            return
-        conf = {name: Literal(value) for name, value in (request.conf or {}).items()}
-        self.child = ChildRun(workflow, dict(conf), bool(waits), time)
-
-    def judge_child(
-        self, allowed: list[str], failed: list[str], exists: str = "", may_exist: bool = False
-    ) -> None:
-        if exists:
-            raise (AirflowSkipException if may_exist else AirflowFailException)(exists)
-        assert self.standing.child
-        state, detail, run_id = self.standing.child
-        self.notes.xcoms["trigger_run_id"] = run_id
-        if state is TaskState.SKIPPED:
-            raise AirflowSkipException(detail)
-        if run_id is None or state.value in failed or state.value not in allowed:
-            raise AirflowException(detail)

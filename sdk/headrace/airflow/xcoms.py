@@ -3,12 +3,12 @@
 from typing import Any
 
 import msgspec
-from airflow.sdk.configuration import conf
+from airflow.sdk import conf
 
-from headrace.airflow.graphs import RETURN_KEY
-from headrace.airflow.lookups import NOT_FOUND, Lookups
+from headrace.airflow.answers import NOT_FOUND, Answer
+from headrace.airflow.graphs import RETURN_KEY, group_of
+from headrace.airflow.lookups import Lookups
 from headrace.airflow.notes import Notes, notes_in
-from headrace.airflow.seam import Answer
 from headrace.kinds.call import Call
 from headrace_events.enquiries import AboutOutputs, Outputs
 from headrace_model.errors import UsageError
@@ -89,13 +89,15 @@ class XComs(Lookups):
         return found
 
     def _brought_along(self, task: str, index: int | None) -> list[Any] | None:
+        if self.call.dismissal:  # a trigger has no DAG to go by
+            return None
         upstream = self.call.work.upstream.get(task)
         source = self.instance.task.dag.task_dict.get(task)
         if not (source and upstream and upstream.state is TaskState.SUCCESS) or upstream.error:
             return None
         if source.is_mapped:
             return list(self.call.output(task, None)) if index is None else None
-        in_group = source.get_closest_mapped_task_group()
+        in_group = group_of(source)
         if index not in ((self.instance.map_index,) if in_group else (None, -1)):
             return None
         return [] if (result := self.call.output(task, None)) is None else [result]

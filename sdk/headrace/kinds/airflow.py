@@ -6,7 +6,8 @@ from headrace.kinds.call import Call, Completion
 
 
 def execute(call: Call) -> Completion:
-    home.settle()
+    if call.dismissal is None:  # a wait's process is settled, and others share its environment
+        home.settle()
     with importing("airflow"):
         from headrace.airflow import running
     return running.execute(call)

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.authoring.builder import Code
 from headrace.runtime import Context, Host
-from headrace_events.work import Work
+from headrace_events.work import Handover, Work
 from headrace_model.bindings import Binding, List, Literal, Template, evaluate
 from headrace_model.errors import BadValue
 from headrace_model.spec import ChildRun, Task
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from headrace.templating.rendering import Pieces
 
 
@@ -25,6 +27,7 @@ class Completion(NamedTuple):
     # Why the result is only for show. A task that takes it fails with this.
     shortfall: str | None = None
     child: ChildRun | None = None  # a task that converses is polled again once this has answered
+    handover: Handover | None = None
 
 
 @dataclass
@@ -46,6 +49,9 @@ class Call:
     code: Code | None  # for a kind that runs the user's Python
     work: Work
     host: Host
+    carried: bytes | None = None  # the state that it last handed over
+    # Only while it waits, in a thread. Resolved to end the wait: True if that is for good.
+    dismissal: Future[bool] | None = None
 
     def input(self, name: str, default: Any = None) -> Any:
         return evaluate(self.task.inputs[name], self) if name in self.task.inputs else default

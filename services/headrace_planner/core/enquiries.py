@@ -52,9 +52,11 @@ def _find(step: Step, memo: Memo, asks: AttemptAsks, enquiry: Enquiry) -> object
     if not turn or not attempts.is_current(turn, attempt.address, attempt.dispatch):
         raise BadValue("This attempt has been superseded.")
     match enquiry:
-        case KeepNotes(notes, is_idle):
+        case KeepNotes(notes, is_idle, shows):
             packed = step.pack(msgspec.json.encode(notes))
             turn.update(attempt.address, notes=packed, is_idle=is_idle)
+            if shows:
+                _show(turn, attempt.address, *shows)
             return None
         case AboutOutputs(task, index):
             return [
@@ -65,6 +67,12 @@ def _find(step: Step, memo: Memo, asks: AttemptAsks, enquiry: Enquiry) -> object
             earlier = past.earlier_runs(step, turn.workflow, turn.run.request.logical_time)
             last: Run | None = next((it for it in earlier if state in (None, it.state)), None)
             return last and _view(Turn(step, memo, last), ())
+
+
+def _show(turn: Turn, address: Address, state: TaskState, reason: str) -> None:
+    """One dispatch may wait many times, and each status needs an id of its own."""
+    shown = turn.instance(address).shown + 1
+    turn.move(address, state, reason, occasion=f".{shown}", shown=shown, is_polling=False)
 
 
 def _view(turn: Turn, tasks: tuple[str, ...] | None) -> RunView:

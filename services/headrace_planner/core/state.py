@@ -101,6 +101,7 @@ class Instance(Struct, frozen=True, omit_defaults=True):
     endings: dict[str, frozenset[Ending]] = {}  # of a map that counts singly, by node in it
     notes: Payload | None = None
     is_idle: bool = False  # its task only waits, so a dispatch that is lost is sent again
+    shown: int = 0  # how often its task has said that it waits, or goes on
     child: ChildRun | None = None  # that its task has asked for, and waits for
     child_ended: tuple[TaskState, str, str | None] | None = None
     started_at: datetime | None = None  # kept only where the wait for a retry counts from it

@@ -114,6 +114,7 @@ class Turn:
         reason: str | None = None,
         time: datetime | None = None,
         retry_at: datetime | None = None,
+        occasion: str = "",
         **changes: Any,
     ) -> Instance:
         """Change an instance's state, and tell the world."""
@@ -127,7 +128,7 @@ class Turn:
         ]
         self.step.emit(
             TaskStatus(
-                id=f"{self.key(address)}/{instance.generation}/{instance.dispatches}/{state}",
+                id=f"{self.key(address)}/{instance.generation}/{instance.dispatches}/{state}{occasion}",
                 time=time or self.step.now,
                 workflow=self.workflow,
                 run_id=self.run_id,

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TypeAlias
@@ -37,6 +38,8 @@ from headrace_runner.supervisor.environment_shelf import EnvironmentShelf
 from headrace_runner.supervisor.outbox import patiently
 from headrace_runner.supervisor.pool import WorkerPool
 from headrace_runner.supervisor.secrecy import MaskedLog, Secrets, require_no_secret, screened
+from headrace_runner.supervisor.waiting_rooms import Guest, WaitingRooms
+from headrace_runner.supervisor.waits import Waits
 from headrace_runner.supervisor.workers import Worker, WorkerDied
 
 _LOAD_SECONDS = 600
@@ -64,6 +67,7 @@ class Executor:
         scratch: Path,
         ask_for_values: AskForValues,
         log: FilteringBoundLogger,
+        waits: Waits,
     ) -> None:
         self._installation = installation
         self._pool = pool
@@ -71,6 +75,7 @@ class Executor:
         self._scratch = scratch
         self._ask_for_values = ask_for_values
         self._log = log
+        self._waits, self._rooms = waits, WaitingRooms(pool)
         self._attempts = count()
         self._shelf = CodeShelf(scratch, self._unpack)
         self._environments = EnvironmentShelf(installation.settings, log)
@@ -83,10 +88,13 @@ class Executor:
         secrets: Secrets,
         ask_for_values: AskForValues,
         log: FilteringBoundLogger,
+        waits: Waits,
     ) -> AsyncIterator["Executor"]:
         pool = WorkerPool(installation.settings.slots)
         with tempfile.TemporaryDirectory(prefix="headrace-", ignore_cleanup_errors=True) as folder:
-            executor = cls(installation, pool, secrets, Path(folder).resolve(), ask_for_values, log)
+            executor = cls(
+                installation, pool, secrets, Path(folder).resolve(), ask_for_values, log, waits
+            )
             try:
                 await pool.warm_up()
                 yield executor
@@ -107,6 +115,15 @@ class Executor:
 
     async def execute(self, ready: TaskReady, output: MaskedLog) -> Result:
         """If cancelled, it too returns only once the attempt's processes are gone."""
+        reached: Result | bytes | None = None
+        while not isinstance(reached, Result):
+            reached = await self._go_on(ready, output, reached)
+        return reached
+
+    async def _go_on(
+        self, ready: TaskReady, output: MaskedLog, carried: bytes | None
+    ) -> Result | bytes:
+        """To its end, or through one wait, after which it gives what the attempt carries."""
         try:
             self._secrets.refresh()
         except UsageError as problem:  # what cannot be read cannot be masked
@@ -127,6 +144,7 @@ class Executor:
             await self._unpack(ready.work),
             str(code),
             scratch,
+            carried=carried,
         )
         preload = _needs_of(start.work).preload
         worker = await self._pool.take(
@@ -145,6 +163,20 @@ class Executor:
             await self._pool.give_back(worker, reusable=reusable)
             if os.path.exists(scratch):
                 await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+        if handover := finished.handover:
+            start, answer = (
+                replace(start, carried=handover.state),
+                partial(self._answer, ready=ready),
+            )
+            guest = Guest(
+                ready, start, environment, preload, handover.seconds, answer, output.write
+            )
+            with self._secrets.in_use(handover.secrets):
+                finished = await self._waits.sit_out(
+                    ready.attempt.id, partial(self._rooms.host, guest), can_move=handover.can_move
+                )
+            if finished.handover:
+                return finished.handover.state
         finished = screened(finished, self._secrets.masker)
         return Result(
             finished.outcome,
@@ -171,7 +203,7 @@ class Executor:
                         worker.loaded.add(node)
                         doing, seconds = "The attempt", ready.timeout or 0
                         deadline.reschedule(loop.time() + seconds if seconds else None)
-                    else:
+                    elif not isinstance(frame, protocol.FromGuest):
                         worker.send(await self._answer(frame, ready))
         except TimeoutError:
             limit = describe_duration(timedelta(seconds=seconds))

@@ -19,6 +19,7 @@ from headrace_events.messages.attempts import (
     Result,
     RollCall,
     RunnerStatus,
+    SlotGiven,
     TaskAssigned,
     TaskReady,
     ValuesGiven,
@@ -31,6 +32,7 @@ from headrace_runner.supervisor.attempt_log import AttemptLog
 from headrace_runner.supervisor.execution import Ask, Executor
 from headrace_runner.supervisor.outbox import Outbox, patiently
 from headrace_runner.supervisor.secrecy import MaskedLog, Secrets
+from headrace_runner.supervisor.waits import Waits
 
 _LONGEST_BEAT_SECONDS = 2
 _BEATS_PER_LEASE = 5
@@ -73,6 +75,7 @@ class Runner:
         self._outbox = Outbox(
             installation, self._beat_seconds, self._status, self._on_reported, self._log
         )
+        self._waits = Waits(self._outbox.beat_now)
         self._executor_type = executor
         self._secrets = Secrets(SecretStore(settings))
         self._attending: set[asyncio.Task[None]] = set()
@@ -83,8 +86,12 @@ class Runner:
         self._busy_at = 0.0
 
     @property
-    def busy_slots(self) -> int:
+    def attempt_count(self) -> int:
         return len(self._held)
+
+    @property
+    def busy_slots(self) -> int:
+        return len(self._held) - len(self._waits.listed)
 
     @property
     def worker_count(self) -> int:
@@ -97,6 +104,7 @@ class Runner:
     def drain(self) -> None:
         """Take nothing new. `run` returns once what has begun is finished and reported."""
         self._draining = True
+        self._waits.drain()
         self._outbox.beat_now()
 
     def abort(self) -> None:
@@ -108,7 +116,7 @@ class Runner:
     async def run(self, ready: asyncio.Event) -> None:
         bus = self._installation.bus
         async with self._executor_type.open(
-            self._installation, self._secrets, self._ask_for_values, self._log
+            self._installation, self._secrets, self._ask_for_values, self._log, self._waits
         ) as self._executor:
             try:
                 ends = await patiently(lambda: bus.ends([self._inbox]), self._log)
@@ -168,8 +176,12 @@ class Runner:
                 attending = asyncio.create_task(self._attend(held))
                 self._attending.add(attending)
                 attending.add_done_callback(self._attending.discard)
-            case AttemptRevoked(_, attempt_id) if attempt_id in self._held:
+            case AttemptRevoked(_, attempt_id, is_withdrawn) if attempt_id in self._held:
+                if is_withdrawn:
+                    self._waits.note_withdrawn(attempt_id)
                 self._held[attempt_id].stop(Result(Outcome.CANCELLED))
+            case SlotGiven(_, attempt_id):
+                self._waits.give_slot(attempt_id)
             case RollCall():
                 self._outbox.beat_now()
             case ValuesGiven(_, request) as given if request in self._questions:
@@ -228,4 +240,5 @@ class Runner:
             received=self._received,
             attempts=tuple(each for each in self._held if each not in ended),
             draining=self._draining,
+            waits=tuple(self._waits.listed.values()),
         )

@@ -1,7 +1,9 @@
 """Hands secrets to tasks, and sees to it that none comes back out onto the bus."""
 
 import codecs
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
 from msgspec.structs import replace
@@ -23,6 +25,7 @@ class Secrets:
         self.masker = Masker(())
         self._store = store
         self._values: list[str] = []  # the newest first
+        self._in_use = Counter[str]()
 
     def refresh(self) -> None:
         self._learn(set(self._store.all().values()))
@@ -35,8 +38,19 @@ class Secrets:
     def conceal(self, values: Iterable[str]) -> None:
         self._learn({*values, *self._store.all().values()})
 
+    @contextmanager
+    def in_use(self, values: Sequence[str]) -> Iterator[None]:
+        """They stay masked meanwhile, however many others come and go."""
+        self._in_use += Counter(values)
+        try:
+            self.conceal(values)
+            yield
+        finally:
+            self._in_use -= Counter(values)
+
     def _learn(self, current: set[str]) -> None:
         if not current.issubset(self._values):
+            current.update(self._in_use)
             rotated = [value for value in self._values if value not in current]
             self._values = [*current, *rotated[:_ROTATED_VALUES_KEPT]]
             self.masker = Masker(self._values)

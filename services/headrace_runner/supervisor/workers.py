@@ -52,7 +52,7 @@ class Worker:
     def is_alive(self) -> bool:
         return not self._incoming.at_eof()
 
-    def send(self, frame: protocol.Start | protocol.Reply) -> None:
+    def send(self, frame: protocol.ToWorker) -> None:
         self._outgoing.write(protocol.encode(frame))
 
     async def receive(self) -> protocol.FromWorker:

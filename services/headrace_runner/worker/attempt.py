@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -36,7 +37,9 @@ def run_attempt(
     supervisor: Supervisor,
     find_code: FindCode,
     catching: tuple[type[BaseException], ...] = (BaseException,),
+    dismissal: Future[bool] | None = None,
 ) -> Finished:
+    """With a `dismissal`, only the attempt's wait, which shares this process with others."""
     host = AskingHost(supervisor.ask, Path(start.scratch_dir))
     attempt, code_dir, code = start.attempt, Path(start.code_dir), None
     try:
@@ -60,7 +63,9 @@ def run_attempt(
         )
         if start.wants_begun:
             supervisor.note_begun()
-        call = Call(task, context, code, work, host)
+        call = Call(task, context, code, work, host, start.carried, dismissal)
+        if dismissal:
+            return _completed(execute(call), call)
         with running(context):
             return _completed(execute(call), call)
     except Skip as skip:
@@ -85,6 +90,8 @@ def run_attempt(
 
 def _completed(completion: Completion, call: Call) -> Finished:
     context, code = call.context, call.code
+    if completion.handover:
+        return Finished(Outcome.RESCHEDULED, handover=completion.handover)
     if completion.child:
         return Finished(Outcome.RESCHEDULED, msgspec.json.encode(completion.child))
     if completion.poll_again_after is not None:

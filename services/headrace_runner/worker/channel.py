@@ -4,7 +4,7 @@ import socket
 import threading
 
 from headrace_runner import protocol
-from headrace_runner.protocol import Begun, Reply, Start
+from headrace_runner.protocol import Begun, Reply
 
 
 class Channel:
@@ -15,11 +15,6 @@ class Channel:
         self._incoming = self._socket.makefile("rb")
         self._asking = threading.Lock()  # a task's threads may all use its context
 
-    def next_start(self) -> Start | None:
-        """None once the supervisor has gone."""
-        start = self._receive()
-        return start if isinstance(start, Start) else None
-
     def send(self, frame: protocol.FromWorker) -> None:
         self._socket.sendall(protocol.encode(frame))
 
@@ -29,11 +24,12 @@ class Channel:
     def ask(self, question: protocol.Question) -> Reply:
         with self._asking:
             self.send(question)
-            reply = self._receive()
+            reply = self.receive()
         assert isinstance(reply, Reply)
         return reply
 
-    def _receive(self) -> object:
+    def receive(self) -> object:
+        """None once the supervisor has gone."""
         header = self._incoming.read(protocol.HEADER.size)
         if len(header) < protocol.HEADER.size:
             return None

@@ -13,9 +13,11 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from headrace.loaders.python import IMPORTS
+from headrace_runner.protocol import Start, ToGuest
 from headrace_runner.worker.attempt import run_attempt, surroundings_restored
 from headrace_runner.worker.channel import Channel
 from headrace_runner.worker.library import Library
+from headrace_runner.worker.waiting_room import WaitingRoom
 
 
 def serve(descriptor: int) -> NoReturn:
@@ -25,13 +27,15 @@ def serve(descriptor: int) -> NoReturn:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
     channel, library, own_pid = Channel(descriptor), Library(), os.getpid()
-    while start := channel.next_start():
+    while isinstance(order := channel.receive(), Start):
         with surroundings_restored():
-            finished = run_attempt(start, channel, library.find)
+            finished = run_attempt(order, channel, library.find)
             signal.alarm(0)
         if os.getpid() != own_pid:  # the task forked, and this is the copy
             break
         channel.send(replace(finished, is_spent=_has_leftovers()))
+    if isinstance(order, ToGuest):
+        WaitingRoom(channel).serve(order)
     os._exit(0)
 
 

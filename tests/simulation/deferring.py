@@ -1,0 +1,42 @@
+"""Plays a deferrable operator: it submits a job, waits with no slot, and resumes."""
+
+import asyncio
+
+import msgspec
+
+from headrace_events.enquiries import KeepNotes
+from headrace_events.messages.attempts import AttemptAsks, Outcome, Result
+from headrace_events.payloads import Payload
+from headrace_events.work import Handover, Work
+from headrace_model.states import TaskState
+from headrace_runner.protocol import Finished
+
+
+async def play(ready, waits, ask, work_in_a_slot, random, promises):
+    async def keep(notes, state):
+        enquiry = KeepNotes(notes, is_idle=state is TaskState.WAITING, shows=(state, ""))
+        payload, attempt = Payload(msgspec.json.encode(enquiry).decode()), ready.attempt
+        given = await ask(lambda runner, id: AttemptAsks(attempt, runner, id, "audit", payload))
+        return not given.error
+
+    async def trigger(stay):
+        try:
+            await asyncio.sleep(random.choice((0.01, 1, 8)) * random.random())
+        finally:
+            if stay.is_withdrawn:
+                promises.on_job_killed(ready)
+        return Finished(Outcome.RESCHEDULED, handover=Handover(b""))
+
+    notes = msgspec.json.decode(ready.work.json, type=Work).standing.notes
+    if notes is None or notes.json != f"{ready.number}":
+        await work_in_a_slot("execute")
+    if not await keep(ready.number, TaskState.WAITING):
+        return Result(Outcome.FAILED, error="It was superseded.")
+    finished = await waits.sit_out(ready.attempt.id, trigger, can_move=True)
+    if not finished.handover:
+        promises.on_wait_moved(ready)
+        return Result(finished.outcome, error=finished.error)
+    if not await keep(None, TaskState.RUNNING):
+        return Result(Outcome.FAILED, error="It was superseded.")
+    await work_in_a_slot("resume")
+    return Result(Outcome.SUCCEEDED)
