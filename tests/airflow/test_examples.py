@@ -5,11 +5,15 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import suppress
+from datetime import UTC, datetime
 from importlib.machinery import PathFinder
+from itertools import count
 from pathlib import Path
 
 import pytest
 
+from headrace_model.errors import UsageError
 from tests.airflow.conftest import instances
 
 AIRFLOW = Path(PathFinder.find_spec("airflow").origin).parent
@@ -35,6 +39,12 @@ REFUSED = {
     "example_hitl_request_input": "no forms for people",
 }
 COMPARED = [name for name in EXAMPLES if name not in {*NEED_MORE_THAN_THIS_MACHINE, *REFUSED}]
+# Their outcomes change at midnight and at 15:00 UTC, whatever the logical date.
+READ_THE_CLOCK = [
+    *("example_branch_datetime_operator", "example_branch_day_of_week_operator"),
+    "example_sensors",
+]
+STEADY = [name for name in COMPARED if name not in READ_THE_CLOCK]
 AT = "2026-01-07T06:00:00+00:00"  # a Wednesday: at weekends one example sleeps for an hour
 CONFS = {"example_params_ui_tutorial": {"required_field": "a required value"}}
 # dag.test() runs one task at a time, starts no other run and times no trigger out, so it would
@@ -75,7 +85,7 @@ def airflow_s_answers(folder):
     """KEPT_ANSWERS names a file that keeps them for the next time."""
     kept = Path(os.environ.get("KEPT_ANSWERS") or folder / "answers.json")
     answers = json.loads(kept.read_text()) if kept.exists() else {}
-    missing = [name for name in COMPARED if f"{name}.py" not in answers]
+    missing = [name for name in STEADY if f"{name}.py" not in answers]
     for is_apart in (True, False):
         if names := [name for name in missing if (name in APART) == is_apart]:
             answers |= ask_airflow(folder / f"airflow-{is_apart}", names)
@@ -102,20 +112,46 @@ def test_the_exceptions_are_refused_with_their_reasons(site):
 @pytest.mark.long
 @pytest.mark.timeout(2400)
 def test_the_others_end_as_in_airflow(site):
-    answers = airflow_s_answers(site.folder)
-    assert answers.keys() == {f"{name}.py" for name in COMPARED}
-    expected = {dag: answer for of_file in answers.values() for dag, answer in of_file.items()}
-    link(site, COMPARED)
+    expected = by_dag(airflow_s_answers(site.folder), STEADY)
+    link(site, STEADY)
     site.up(None, "--slots", 16, env=ENVIRONMENT)
-    for dag in expected:
+
+    assert our_answers(site, expected) == expected
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_so_do_those_that_read_the_clock(site):
+    link(site, READ_THE_CLOCK)
+    site.up(None, "--slots", 16, env=ENVIRONMENT)
+
+    for number in count():  # until both have had the same clock to read
+        began = part_of_day()
+        answers = ask_airflow(site.folder / f"airflow-{number}", READ_THE_CLOCK)
+        ours = our_answers(site, expected := by_dag(answers, READ_THE_CLOCK))
+        if part_of_day() == began:
+            break
+
+    assert ours == expected
+
+
+def part_of_day():
+    now = datetime.now(UTC)
+    return now.date(), now.hour >= 15
+
+
+def by_dag(answers, names):
+    return {dag: answer for name in names for dag, answer in answers[f"{name}.py"].items()}
+
+
+def our_answers(site, dags):
+    for dag in dags:
         site.client.pause(dag)
-
-    started = {dag: site.client.start(dag, at=AT, params=CONFS.get(dag)) for dag in expected}
-
-    statuses = site.client.watch("example_sensors", from_start=True, tasks=True)
-    own = (it for it in statuses if (it.run_id, it.task) == (started["example_sensors"], AN_HOUR))
-    if next(it for it in own if it.state not in ("queued", "running")).state == "waiting":
-        site.cli("mark", started["example_sensors"], AN_HOUR, "success")
+    started = {dag: site.client.start(dag, at=AT, params=CONFS.get(dag)) for dag in dags}
+    if sensors := started.get("example_sensors"):
+        site.reaches("waiting", AN_HOUR, sensors)
+        with suppress(UsageError):  # after 23:00 it has ended by itself
+            site.client.mark(sensors, AN_HOUR, "success")
     ours = {}
     for dag, run_id in started.items():
         run = site.client.wait(run_id)
@@ -123,4 +159,4 @@ def test_the_others_end_as_in_airflow(site):
         for name in tasks.keys() & MARKED:
             tasks[name] = tasks[name].replace("skipped", "success")
         ours[dag] = {"state": run.state.value, "tasks": tasks}
-    assert ours == expected
+    return ours

@@ -5,6 +5,7 @@ from collections import Counter
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from headrace import branch, failed, group, sensor, skipped, succeeded, task, workflow
 from headrace_events.messages.attempts import (
@@ -14,7 +15,7 @@ from headrace_events.messages.attempts import (
     Result,
     TaskReady,
 )
-from headrace_events.messages.public import RunStatus
+from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.runs import CancelRun
 from headrace_events.payloads import Payload
 from headrace_model.bindings import Literal, Output
@@ -220,6 +221,30 @@ def test_a_graph_has_one_outcome_in_any_order_of_events(seeds):
     # The graphs must be varied enough for that to mean something.
     for kind in ("run success", "run failed", "failed", "skipped", "upstream_failed", "child run"):
         assert seen[kind] > GRAPHS / 10, seen
+
+
+def only_waits(edge):
+    return not edge.is_parent and edge.outcomes is None
+
+
+def test_an_edge_that_only_waits_holds_its_target_back_and_changes_no_outcome():
+    held_back = 0
+    for seed in range(40):
+        spec = random_dag(seed)
+        if not (waits := [*filter(only_waits, spec.root.edges)]):
+            continue
+        others = tuple(edge for edge in spec.root.edges if not only_waits(edge))
+        without = run_in_some_order(replace(spec, root=Scope(spec.root.nodes, others)), seed, 0)
+        for order in range(2):
+            world = run_in_some_order(spec, seed, order)
+            assert world.states() == without.states(), f"seed {seed}"
+            statuses = [each for each in only(TaskStatus, world.messages) if each.run_id == "r"]
+            tasks = [status.task for status in statuses]
+            for edge in waits:
+                earlier = statuses[: tasks.index(edge.target)]
+                assert any(it.task == edge.source and it.state.ended for it in earlier), seed
+                held_back += 1
+    assert held_back > 10
 
 
 def test_a_run_that_is_cancelled_at_any_moment_ends(seeds):
