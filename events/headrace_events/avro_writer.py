@@ -55,7 +55,7 @@ def _writer_of_field(schema: Any, named: dict[str, Any]) -> Write:
 
 def _by_fastavro(schema: Any) -> Write:
     # Only a record is parsed once and for all, and one adds no bytes to those of its field.
-    fields = [{"name": "value", "type": schema}]
+    fields = [{"name": "value", "type": _defined_once(schema, set())}]
     parsed = fastavro.parse_schema({"type": "record", "name": "Field", "fields": fields})
 
     def write(value: object) -> bytes:
@@ -79,4 +79,22 @@ def _in_full(schema: Any, named: dict[str, Any]) -> Any:
             return schema | {"items": _in_full(items, named)}
         case {"fields": fields}:
             return schema | {"fields": [f | {"type": _in_full(f["type"], named)} for f in fields]}
+    return schema
+
+
+def _defined_once(schema: Any, defined: set[str]) -> Any:
+    """Avro lets a schema spell a type out only the first time, and after that takes its name."""
+    match schema:
+        case {"name": name} if name in defined:
+            return name
+        case [*branches]:
+            return [_defined_once(branch, defined) for branch in branches]
+        case {"items": items}:
+            return schema | {"items": _defined_once(items, defined)}
+        case {"name": name, "fields": fields}:
+            defined.add(name)
+            fields = [each | {"type": _defined_once(each["type"], defined)} for each in fields]
+            return schema | {"fields": fields}
+        case {"name": name}:
+            defined.add(name)
     return schema

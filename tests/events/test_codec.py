@@ -66,6 +66,12 @@ def test_each_message_mirrors_its_newest_schema():
     }
 
 
+def test_each_message_has_a_writer():
+    for name, kind in MESSAGE_TYPES.items():
+        if not name.startswith("_"):
+            assert callable(codec._writer_of(kind)[1]), name
+
+
 def received(value, topic="asset-updates"):
     message = codec.decode(Delivery(Partition(topic, 0), 0, None, value, ()))
     return asset_updates.checked(message)
