@@ -1,7 +1,10 @@
 """Plays the runner's supervisor, for attempts that are executed in the test's own process."""
 
+import io
+import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +86,8 @@ class InlineRunner:
         _, wait = self._waits.pop(key, (None, None))
         while True:
             if wait is None:
-                finished = run_attempt(start, self, self._find_code, _FAILURES)
+                with _printing_any_text():
+                    finished = run_attempt(start, self, self._find_code, _FAILURES)
             elif (ended := wait.take_a_turn()) is None:
                 self._waits[key] = attempt, wait
                 return Finished(Outcome.RESCHEDULED, again_after=TURN_SECONDS)
@@ -139,3 +143,14 @@ class InlineRunner:
             return None
         is_small = len(json) <= limits.INLINE_BYTES
         return Payload(json.decode()) if is_small else self._planner.pack(json)
+
+
+@contextmanager
+def _printing_any_text() -> Iterator[None]:
+    """As in a worker, where a character that the locale lacks fails no task."""
+    with ExitStack() as undo:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                undo.callback(stream.reconfigure, errors=stream.errors)
+                stream.reconfigure(errors="backslashreplace")
+        yield

@@ -1,6 +1,7 @@
+import io
 import secrets
 import sys
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -131,6 +132,14 @@ def test_sqlite_is_given_times_as_it_writes_them(db):
     script = """select datetime('2026-03-01'), {{ logical_time }}, {{ logical_time.time() }},
         datetime('2026-03-01 10:00') >= {{ logical_time }}, {{ timedelta(minutes=1) }}"""
     assert db.rows(script) == [("2026-03-01 00:00:00", "2026-03-01 00:00:00", "00:00:00", 1, 60)]
+
+
+@only("sqlite")
+def test_a_statement_is_logged_in_any_locale(db):
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii")) as log:
+        assert db.rows("select 'é'") == [("é",)]
+    assert rb"select '\xe9'" in log.buffer.getvalue()
+    assert log.errors == "strict"
 
 
 def test_a_file_may_have_a_byte_order_mark_and_crlf(db):
