@@ -12,12 +12,17 @@ from tests.kinds.running import mistake, result, run_of
 
 @pytest.mark.parametrize(
     ("command", "says"),
-    [("printf %049153d 0", "is over 48 KiB"), (r"printf 'caf\xe9'", "is not UTF-8 text")],
+    [
+        ("printf %049153d 0", "that 'shell' printed is over 48 KiB"),
+        (r"printf 'caf\xe9'", "that 'shell' printed is not UTF-8 text"),
+        ("echo /srv/{{ secret('db') }}", "was masked"),
+    ],
 )
 def test_a_last_line_that_cannot_be_kept_fails_only_the_task_that_takes_it(command, says):
-    tasks = run_of(lambda: task(lambda line: line, name="take")(shell(command))).tasks
+    take = task(lambda line: line, name="take")
+    tasks = run_of(lambda: take(shell(command)), secrets={"db": "hunter2"}).tasks
     assert (tasks["shell"].state, tasks["take"].state) == ("success", "failed")
-    assert f"The last line that 'shell' printed {says}" in tasks["take"].error
+    assert says in tasks["take"].error
 
 
 def test_the_longest_last_line_is_kept_whole():

@@ -87,7 +87,9 @@ def screened(finished: Finished, masker: Masker) -> Finished:
 
     if finished.result and finished.result_was_printed and holds_secret(finished.result):
         line = masker.mask(msgspec.json.decode(finished.result) or "")
-        finished = replace(finished, result=msgspec.json.encode(line or None))
+        # A success with an error has a result that is only for show.
+        error = "A secret in this result was masked, so no task can take it."
+        finished = replace(finished, result=msgspec.json.encode(line or None), error=error)
     for what, json in (
         ("The task's result", finished.result),
         ("A value that the task set", finished.values),
