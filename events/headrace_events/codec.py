@@ -80,13 +80,20 @@ def headers(message: Message, source: str, content_type: str) -> Headers:
     """CloudEvents 1.0, in Kafka's binary content mode."""
     time = getattr(message, "time", None) or datetime.now(UTC)
     return [
-        ("content-type", content_type.encode()),
-        ("ce_specversion", b"1.0"),
-        ("ce_type", f"headrace.{type(message).__name__}".encode()),
-        ("ce_source", source.encode()),
+        *_headers_of_kind(type(message), source, content_type),
         ("ce_id", _event_id(message).encode()),
         ("ce_time", time.isoformat().encode()),
     ]
+
+
+@cache
+def _headers_of_kind(kind: type[Message], source: str, content_type: str) -> Headers:
+    return (
+        ("content-type", content_type.encode()),
+        ("ce_specversion", b"1.0"),
+        ("ce_type", f"headrace.{kind.__name__}".encode()),
+        ("ce_source", source.encode()),
+    )
 
 
 def _event_id(message: Message) -> str:

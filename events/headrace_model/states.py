@@ -35,7 +35,8 @@ class TaskState(StrEnum):
     @property
     def is_failure(self) -> bool:
         """The task itself went wrong, as opposed to never getting its turn."""
-        return self in (TaskState.FAILED, TaskState.TIMED_OUT)
+        return self in _FAILURES
 
 
-_UNDER_WAY = (TaskState.PENDING, TaskState.QUEUED, TaskState.RUNNING, TaskState.WAITING)
+_UNDER_WAY = {TaskState.PENDING, TaskState.QUEUED, TaskState.RUNNING, TaskState.WAITING}
+_FAILURES = {TaskState.FAILED, TaskState.TIMED_OUT}

@@ -1,5 +1,7 @@
 """The planner as a service: its topics, and the lines that it logs."""
 
+import logging
+
 from structlog.typing import FilteringBoundLogger
 
 from headrace_events import topics
@@ -12,8 +14,14 @@ from headrace_planner.core.planner import Planner
 
 
 def _narrate(log: FilteringBoundLogger, message: Message) -> None:
-    if not isinstance(message, RunStatus | TaskStatus):
-        return
+    if isinstance(message, TaskStatus):
+        if message.state.is_failure or log.is_enabled_for(logging.DEBUG):
+            _narrate_status(log, message)
+    elif isinstance(message, RunStatus):
+        _narrate_status(log, message)
+
+
+def _narrate_status(log: FilteringBoundLogger, message: RunStatus | TaskStatus) -> None:
     about: dict[str, object] = {"workflow": message.workflow, "run_id": message.run_id}
     if message.reason:
         about["reason"] = message.reason

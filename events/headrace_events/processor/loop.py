@@ -91,7 +91,7 @@ class Processor:
         await self._catch_up_with_leading()
         leading = {p: at for p, at in self._reader.positions.items() if self._is_leading(p)}
         while True:
-            if all(self._handled[partition] >= end for partition, end in leading.items()):
+            if not self.has_caught_up.is_set() and self._has_handled(leading):
                 self.has_caught_up.set()
             await self._take_input()
             try:
@@ -135,7 +135,7 @@ class Processor:
         if self._commit_by is not None:
             patience = min(patience, self._commit_by - monotonic())
         self._backlog += await self._reader.read(max(patience, 0))
-        if any(not self._is_leading(each.partition) for each in self._backlog):
+        if self._backlog and not all(self._is_leading(each.partition) for each in self._backlog):
             if self._service.rest_seconds and len(self._backlog) < _WORTH_A_BATCH:
                 await asyncio.sleep(self._service.rest_seconds)
                 self._backlog += await self._reader.read(0)
@@ -146,8 +146,9 @@ class Processor:
             ends = await self.installation.bus.ends([Partition(self._service.leading.name, 0)])
             async for batch in self._reader.until(ends):
                 self._backlog += batch
+            leading = self._service.leading.name
             self._backlog = deque(
-                sorted(self._backlog, key=lambda each: not self._is_leading(each.partition))
+                sorted(self._backlog, key=lambda it: it.partition.topic != leading)
             )
 
     def _patience(self, now: datetime) -> float:
@@ -160,27 +161,29 @@ class Processor:
             return 0 if self._reader.reached(self._horizon.ends) else min(0.001 + waited / 2, 0.1)
         return min((first[1].due - now).total_seconds(), _IDLE_SECONDS) if first else _IDLE_SECONDS
 
+    def _has_handled(self, ends: Positions) -> bool:
+        return all(self._handled[partition] >= end for partition, end in ends.items())
+
     def _is_leading(self, partition: Partition) -> bool:
         return bool(self._service.leading and partition.topic == self._service.leading.name)
 
     async def _handle_input(self) -> None:
         while self._backlog and not self.machine.is_full(self._service.batch_entries):
             delivery = self._backlog.popleft()
-            origin = Origin(delivery.partition, delivery.offset, delivery.appended_at)
-            try:
-                event = self.installation.decode(delivery)
-            except BadValue as error:
-                await self._bury(delivery.value, str(error), origin)
-            else:
-                await self._handle(event, delivery.value, origin)
+            if not self.machine.core.passes_over(delivery.partition.topic, delivery.key):
+                origin = Origin(delivery.partition, delivery.offset, delivery.appended_at)
+                try:
+                    event = self.installation.decode(delivery)
+                except BadValue as error:
+                    await self._bury(delivery.value, str(error), origin)
+                else:
+                    await self._handle(event, delivery.value, origin)
             self._handled[delivery.partition] = delivery.offset + 1
         if not self._backlog:
             self._handled = dict(self._reader.positions)
 
     async def _fire_timers(self) -> None:
-        if (horizon := self._horizon) and all(
-            self._handled[partition] >= end for partition, end in horizon.ends.items()
-        ):
+        if (horizon := self._horizon) and self._has_handled(horizon.ends):
             self._caught_up_to, self._horizon = horizon.moment, None
         # Even a full transaction takes one, so that a flood of input cannot starve timers.
         for _ in range(self._service.batch_entries // 2):

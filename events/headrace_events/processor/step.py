@@ -147,6 +147,10 @@ class Core:
     def handle(self, step: Step, event: Any) -> None:
         raise NotImplementedError
 
+    def passes_over(self, topic: str, key: bytes | None) -> bool:
+        """Whether a record is of no interest, so that it need not even be decoded."""
+        return False
+
     def give_up(self, step: Step, event: Any, reason: str) -> None:
         """`handle` raised and the event is a dead letter: let whatever it concerned fail."""
 

@@ -39,6 +39,11 @@ TimerEvent: TypeAlias = WrapUp | outbox.Notice
 class Notifier(Core):
     def __init__(self, step: Step) -> None:
         self._catalog = StoredCatalog(step)
+        # The workflows that have an audience, and some that had one.
+        self._listened_to = {name.encode() for name, _ in step.scan(AUDIENCES)}
+
+    def passes_over(self, topic: str, key: bytes | None) -> bool:
+        return topic == TaskStatus.topic.name and key not in self._listened_to
 
     def handle(self, step: Step, event: Any) -> None:
         match event:
@@ -59,6 +64,8 @@ class Notifier(Core):
             case Deployment():
                 for name, after in self._catalog.apply(step, event).items():
                     redeploy(step, name, after.definition.notify if after else {}, event.time)
+                    if step.get(AUDIENCES, name):
+                        self._listened_to.add(name.encode())
             case AskNotifier():
                 answers.reply(step, event, outbox.undelivered(step))
 
