@@ -44,19 +44,19 @@ def writer_of(record: Any, named: dict[str, Any]) -> Write:
 
 
 def _writer_of_field(schema: Any, named: dict[str, Any]) -> Write:
-    schema = _in_full(schema, named)
-    if (key := repr(schema)) not in _WRITERS:
-        is_record = isinstance(schema, dict) and schema["type"] == "record"
-        write = writer_of(schema, named) if is_record else _by_fastavro(schema)
+    whole = _in_full(schema, named)
+    if (key := repr(whole)) not in _WRITERS:
+        is_record = isinstance(whole, dict) and whole["type"] == "record"
+        write = writer_of(named[whole["name"]], named) if is_record else _by_fastavro(schema, named)
         hides_a_time = "logicalType" in key and ("'fields'" in key or "'items'" in key)
         _WRITERS[key] = write if hides_a_time else _Remembered(write).__getitem__
     return _WRITERS[key]
 
 
-def _by_fastavro(schema: Any) -> Write:
+def _by_fastavro(schema: Any, named: dict[str, Any]) -> Write:
     # Only a record is parsed once and for all, and one adds no bytes to those of its field.
-    fields = [{"name": "value", "type": _defined_once(schema, set())}]
-    parsed = fastavro.parse_schema({"type": "record", "name": "Field", "fields": fields})
+    alone = {"type": "record", "name": "Field", "fields": [{"name": "value", "type": schema}]}
+    parsed = fastavro.parse_schema(alone, dict(named))
 
     def write(value: object) -> bytes:
         if type(value) is not str:
@@ -79,22 +79,4 @@ def _in_full(schema: Any, named: dict[str, Any]) -> Any:
             return schema | {"items": _in_full(items, named)}
         case {"fields": fields}:
             return schema | {"fields": [f | {"type": _in_full(f["type"], named)} for f in fields]}
-    return schema
-
-
-def _defined_once(schema: Any, defined: set[str]) -> Any:
-    """Avro lets a schema spell a type out only the first time, and after that takes its name."""
-    match schema:
-        case {"name": name} if name in defined:
-            return name
-        case [*branches]:
-            return [_defined_once(branch, defined) for branch in branches]
-        case {"items": items}:
-            return schema | {"items": _defined_once(items, defined)}
-        case {"name": name, "fields": fields}:
-            defined.add(name)
-            fields = [each | {"type": _defined_once(each["type"], defined)} for each in fields]
-            return schema | {"fields": fields}
-        case {"name": name}:
-            defined.add(name)
     return schema

@@ -80,6 +80,7 @@ class Graph:
             links = (*place.before.values(), *place.outer.values())
             place.parents = sum(link.is_parent for link in links)
             place.awaited = sum(link.is_awaited for link in links)
+        self.givers = {owner: self._givers(scope) for owner, scope in self.scopes.items()}
         self.leaves = frozenset(workflow.leaves)
         self.looks_back = any(
             node.policy.depends_on_past or (isinstance(node.body, Task) and node.body.converses)
@@ -88,6 +89,13 @@ class Graph:
 
     def label(self, address: Address) -> str:
         return address.label(self.places[address.node].node.name)
+
+    def labels_around(self, address: Address) -> tuple[str, ...]:
+        """Those of the maps and loops that an instance is in, outermost first."""
+        if (owner := self.places[address.node].owner) == ROOT:
+            return ()
+        outer = self.seen_from(address, owner)
+        return (*self.labels_around(outer), self.label(outer))
 
     def outline(self) -> dict[str, list[str]]:
         """Each task that the user named, with its parents."""
@@ -149,6 +157,12 @@ class Graph:
         for link in place.before.values():
             if link.is_awaited or waited_for_parents:
                 yield link.source, link.is_parent and parents_ran
+
+    def _givers(self, scope: Scope) -> list[str]:
+        """The nodes whose results make up that of a scope, or else its last ones."""
+        reads = reads_of(scope.output) if scope.output else ()
+        sources = [read.node for read in reads if isinstance(read, Output)]
+        return sources or [node.id for node in scope.nodes if self.places[node.id].is_leaf]
 
     def _add_scope(self, scope: Scope, owner: str, depth: int) -> None:
         self.scopes[owner] = scope

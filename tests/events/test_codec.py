@@ -1,8 +1,14 @@
+import io
 import json
+from datetime import UTC, datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
+import fastavro
 import msgspec
 import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
 from msgspec import inspect
 
 from headrace_events import asset_updates, codec
@@ -66,10 +72,49 @@ def test_each_message_mirrors_its_newest_schema():
     }
 
 
-def test_each_message_has_a_writer():
-    for name, kind in MESSAGE_TYPES.items():
-        if not name.startswith("_"):
-            assert callable(codec._writer_of(kind)[1]), name
+def examples_of(kind):
+    """Few values, so that each comes again, and is then remembered."""
+    match kind:
+        case inspect.StructType():
+            return st.builds(kind.cls, **{it.name: examples_of(it.type) for it in kind.fields})
+        case inspect.UnionType():
+            return st.one_of(*map(examples_of, kind.types))
+        case inspect.VarTupleType():
+            return st.lists(examples_of(kind.item_type), max_size=2).map(tuple)
+        case inspect.EnumType():
+            return st.sampled_from(kind.cls)
+    return st.sampled_from(FEW_VALUES[AVRO_NAMES[type(kind)]])
+
+
+CLOCKS_GO_BACK = datetime(2026, 10, 25, 2, 30, tzinfo=ZoneInfo("Europe/Paris"))
+FEW_VALUES = {
+    "string": ["", "1", "é" * 2000],
+    "long": [0, 1, -(2**63)],
+    "double": [0.0, 1.0],
+    "boolean": [False, True],
+    "bytes": [b"", b"1"],
+    "null": [None],
+    "timestamp-micros": [
+        CLOCKS_GO_BACK,
+        CLOCKS_GO_BACK.replace(fold=1),
+        CLOCKS_GO_BACK.astimezone(UTC),
+    ],
+}
+
+
+def test_each_message_is_written_as_fastavro_writes_it_whole():
+    for kind, schema in codec._schemas()[0].items():
+
+        @seed(1)
+        @settings(max_examples=12, database=None, deadline=None)
+        @given(examples_of(inspect.type_info(kind)), st.just(schema))
+        def check(message, schema):
+            whole = io.BytesIO()
+            fields = msgspec.to_builtins(message, builtin_types=(bytes, datetime))
+            fastavro.schemaless_writer(whole, schema.parsed, fields, disable_tuple_notation=True)
+            assert codec.to_avro(message) == schema.header + whole.getvalue()
+
+        check()
 
 
 def received(value, topic="asset-updates"):

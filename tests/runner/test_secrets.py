@@ -1,6 +1,7 @@
 """Secrets reach the tasks that ask for them, and nothing that Headrace stores."""
 
 import base64
+from functools import partial
 from types import SimpleNamespace
 
 from headrace_events.messages.attempts import Attempt
@@ -124,7 +125,7 @@ async def test_a_secret_is_masked_wherever_the_middle_of_a_log_is_cut(monkeypatc
     ready = SimpleNamespace(attempt=Attempt("w", "r", "t", (), 1), task="t", number=1)
     for limit in range(40, 70):
         pieces = []
-        log = MaskedLog(AttemptLog(ready, pieces.append, limit), secrets)
+        log = MaskedLog(partial(AttemptLog, ready, pieces.append, limit), secrets)
         for byte in f"{PASSWORD}.".encode() * 50:
             log.write(bytes([byte]))
         log.close()

@@ -29,6 +29,7 @@ from headrace_planner.core.jobs import Dispatch, GiveUp
 from headrace_planner.core.turn import Turn
 
 MARKED = "It was marked so by hand."
+_decode_emits = msgspec.json.Decoder(tuple[AssetUpdate, ...]).decode
 
 
 def begin(turn: Turn, address: Address) -> None:
@@ -108,9 +109,9 @@ def is_current(turn: Turn, address: Address, dispatch: int) -> bool:
 def note_start(turn: Turn, started: AttemptStarted) -> None:
     address = started.attempt.address
     _start_clock(turn, address)
-    if turn.instance(address).started_at:
+    if (instance := turn.instance(address)).started_at:
         turn.update(address, started_at=started.time)
-    if turn.instance(address).state is TaskState.QUEUED:
+    if instance.state is TaskState.QUEUED:
         turn.move(address, TaskState.RUNNING, f"on {started.runner}", started.time)
 
 
@@ -118,13 +119,13 @@ def conclude(turn: Turn, address: Address, result: Result, time: datetime | None
     """Act on the answer to the current dispatch."""
     instance = turn.update(address, is_out=False, child=None)
     if result.outcome is Outcome.SUCCEEDED:
-        emits = turn.step.unpack(result.emits) if result.emits else b"[]"
+        emits = _decode_emits(turn.step.unpack(result.emits)) if result.emits else ()
         _stop_clock(turn, address)
         turn.end(
             address,
             TaskState.SUCCESS,
             time=time,
-            emits=msgspec.json.decode(emits, type=tuple[AssetUpdate, ...]),
+            emits=emits,
             result=result.result,
             values=result.values,
             chosen=result.chosen,

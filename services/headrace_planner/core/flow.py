@@ -12,7 +12,7 @@ from headrace_model.spec import Loop, Map
 from headrace_model.states import TaskState
 from headrace_planner.core import attempts, frames, loops, maps, past, reuse, runs, watches
 from headrace_planner.core.jobs import Enter, Expand, Propagate, StopFrame, StopItems, Warn
-from headrace_planner.core.state import INSTANCES, Instance, Progress, Tally
+from headrace_planner.core.state import Instance, Progress, Tally
 from headrace_planner.core.turn import Turn
 
 _PARENTS_LOOKED_AT = 50
@@ -106,8 +106,7 @@ def _consider(turn: Turn, address: Address) -> None:
         earlier = None
     verdict, redo = _verdict(place, instance.tally), turn.run.redo
     if earlier and reuse.keeps(turn, address, earlier):
-        kept = replace(earlier, generation=turn.run.generation, is_kept=True)
-        turn.step.put(INSTANCES, turn.key(address), kept)
+        turn.put_instance(address, replace(earlier, generation=turn.run.generation, is_kept=True))
         turn.do(Propagate, address)
     elif redo.mark and address in redo.tasks:
         turn.end(address, redo.mark, attempts.MARKED, emits=None)

@@ -4,9 +4,8 @@ from msgspec.structs import replace
 
 from headrace_model import joins
 from headrace_model.address import Address
-from headrace_model.bindings import Output
 from headrace_model.errors import BadValue
-from headrace_model.graph import Place, reads_of
+from headrace_model.graph import Place
 from headrace_model.joins import Ending
 from headrace_model.spec import Loop
 from headrace_model.states import TaskState
@@ -74,16 +73,13 @@ def _closed(turn: Turn, at: Address, frame: Frame) -> Frame:
         return replace(frame, state=TaskState.FAILED)
     if frame.state is TaskState.CANCELLED:
         return frame
-    scope = turn.graph.scopes[at.node]
-    reads = reads_of(scope.output) if scope.output else ()
-    sources = [read.node for read in reads if isinstance(read, Output)]
-    sources = sources or [node.id for node in scope.nodes if turn.graph.places[node.id].is_leaf]
-    states = {turn.instance(turn.graph.seen_from(at, node)).state for node in sources}
+    graph = turn.graph
+    states = {turn.instance(graph.seen_from(at, node)).state for node in graph.givers[at.node]}
     if states == {TaskState.SKIPPED}:
         return replace(frame, state=TaskState.SKIPPED)
     try:
-        what = f"The result of {turn.graph.label(at)}"
-        result = Evaluator(turn, at).payload(scope.output, what)
+        what = f"The result of {graph.label(at)}"
+        result = Evaluator(turn, at).payload(graph.scopes[at.node].output, what)
     except BadValue as problem:
         return replace(frame, state=TaskState.FAILED, failure=str(problem))
     return replace(frame, state=TaskState.SUCCESS, result=result)

@@ -1,8 +1,8 @@
 """One run, during one step."""
 
 from collections import deque
+from collections.abc import Sequence
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,13 +17,14 @@ from headrace_model.spec import decode_spec
 from headrace_model.states import TaskState
 from headrace_planner.core.jobs import Job, Propagate, Warn
 from headrace_planner.core.memo import Memo
-from headrace_planner.core.state import FRAMES, INSTANCES, RUNS, Frame, Instance, Run, Tally, key_of
+from headrace_planner.core.state import FRAMES, INSTANCES, RUNS, Frame, Instance, Run, key_of
 
 RUN = Address(ROOT)
 
 _STEP_BUDGET = 500
 _BYTES_PER_UNIT = 4096
 _UNTOUCHED = Instance()
+_NOTHING = Payload()
 
 
 def graph_of(step: Step, memo: Memo, release: Release) -> Graph:
@@ -39,11 +40,16 @@ class Turn:
         self.workflow = run.request.workflow
         self.agenda: deque[Job] = deque()
         self.bytes_carried = 0
-        self._keys: dict[Address, str] = {}  # each is asked for many times
+        self._graph: Graph | None = None
+        # Each is asked for many times.
+        self._keys: dict[Address, str] = {}
+        self._instances: dict[Address, Instance] = {}
 
-    @cached_property
+    @property
     def graph(self) -> Graph:
-        return graph_of(self.step, self.memo, self.run.request.release)
+        if self._graph is None:
+            self._graph = graph_of(self.step, self.memo, self.run.request.release)
+        return self._graph
 
     @property
     def is_spent(self) -> bool:
@@ -63,9 +69,9 @@ class Turn:
         return self.graph.places[address.node]
 
     def key(self, address: Address) -> str:
-        return self._keys.get(address) or self._keys.setdefault(
-            address, key_of(self.run_id, address)
-        )
+        if (key := self._keys.get(address)) is None:
+            key = self._keys[address] = key_of(self.run_id, address)
+        return key
 
     def update_run(self, **changes: Any) -> None:
         self.run = replace(self.run, **changes)
@@ -73,7 +79,9 @@ class Turn:
 
     def instance(self, address: Address) -> Instance:
         """As it is in this generation, in which it starts out pending again."""
-        stored = self.step.get(INSTANCES, self.key(address)) or _UNTOUCHED
+        if (stored := self._instances.get(address)) is None:
+            stored = self.step.get(INSTANCES, self.key(address)) or _UNTOUCHED
+            self._instances[address] = stored
         if stored.generation == self.run.generation:
             return stored
         return Instance(
@@ -85,10 +93,13 @@ class Turn:
             earlier=stored if stored.state.ended else stored.earlier,
         )
 
-    def update(self, address: Address, **changes: Any) -> Instance:
-        instance = replace(self.instance(address), **changes)
+    def put_instance(self, address: Address, instance: Instance) -> Instance:
         self.step.put(INSTANCES, self.key(address), instance)
+        self._instances[address] = instance
         return instance
+
+    def update(self, address: Address, **changes: Any) -> Instance:
+        return self.put_instance(address, replace(self.instance(address), **changes))
 
     def frame(self, address: Address) -> Frame:
         """The frame at the address of its map or loop, with its own index added."""
@@ -118,29 +129,26 @@ class Turn:
         **changes: Any,
     ) -> Instance:
         """Change an instance's state, and tell the world."""
-        earlier = self.instance(address).earlier
-        instance = self.update(address, state=state, earlier=None, **changes)
+        before, graph = self.instance(address), self.graph
+        instance = self.put_instance(address, replace(before, state=state, earlier=None, **changes))
         is_taken_up = instance.to_take_up or (instance.progress and instance.progress.reusable)
-        result, values = instance.result or Payload(), instance.values or Payload()
+        result, values = instance.result or _NOTHING, instance.values or _NOTHING
         self.bytes_carried += len(result.json or "") + len(values.json or "")
-        around = [
-            self.graph.seen_from(address, p.node.id) for p in self.graph.enclosing(address.node)
-        ]
         self.step.emit(
             TaskStatus(
                 id=f"{self.key(address)}/{instance.generation}/{instance.dispatches}/{state}{occasion}",
                 time=time or self.step.now,
                 workflow=self.workflow,
                 run_id=self.run_id,
-                task=self.graph.label(address),
+                task=graph.label(address),
                 state=state,
                 attempts=instance.attempts,
                 node=address.node,
                 indexes=address.indexes,
                 version=self.run.request.release.version,
                 repairs=instance.generation,
-                within=tuple(map(self.graph.label, around[:0:-1])),
-                starts_over=bool(earlier and earlier.progress) and not is_taken_up,
+                within=graph.labels_around(address),
+                starts_over=bool(before.earlier and before.earlier.progress) and not is_taken_up,
                 retry_at=retry_at,
                 result=result.json,
                 result_blob=result.blob,
@@ -163,16 +171,20 @@ class Turn:
     ) -> None:
         """End an instance. Its assets are updated in the very transaction of its success,
         unless `emits` is None."""
-        self.move(address, state, reason, time, tally=Tally(), **changes)
-        if self.place(address).node.policy.warn_after:
+        self.move(address, state, reason, time, tally=_UNTOUCHED.tally, **changes)
+        policy = self.place(address).node.policy
+        if policy.warn_after:
             self.call_off(Warn, address)
-        if state is TaskState.SUCCESS and emits is not None and self.triggers_others:
+        if emits is not None and (emits or policy.outlets) and state is TaskState.SUCCESS:
+            self._update_assets(emits, policy.outlets)
+        self.do(Propagate, address)
+
+    def _update_assets(self, emits: Sequence[AssetUpdate], outlets: Sequence[str]) -> None:
+        if self.triggers_others:
             emitted = {update.asset for update in emits}
-            outlets = self.place(address).node.policy.outlets
             for update in (*emits, *(AssetUpdate(name) for name in outlets if name not in emitted)):
                 partition = update.partition or self.run.request.partition
                 self.step.emit(replace(update, partition=partition, run_id=self.run_id))
-        self.do(Propagate, address)
 
 
 def timer_name(job: Job) -> str:

@@ -250,6 +250,8 @@ class Executor:
         return Reply(await self._unpack(given.values or NULL), given.error)
 
     async def _unpack(self, payload: Payload) -> bytes:
+        if payload.json:
+            return payload.json.encode()
         return await patiently(lambda: self._installation.blobs.unpack(payload), self._log)
 
     async def _pack(self, json: bytes | None) -> Payload | None:

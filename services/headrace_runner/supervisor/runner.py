@@ -190,7 +190,7 @@ class Runner:
 
     async def _attend(self, held: _Held) -> None:
         ready = held.ready
-        output = MaskedLog(AttemptLog(ready, self._outbox.send), self._secrets)
+        output = MaskedLog(lambda: AttemptLog(ready, self._outbox.send), self._secrets)
         about = {"run_id": ready.attempt.run_id, "task": ready.task, "attempt": ready.number}
         if (result := held.stopped_as) is None:
             self._log.debug("attempt started", **about)

@@ -2,7 +2,7 @@
 
 import codecs
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
@@ -59,22 +59,30 @@ class Secrets:
 class MaskedLog:
     """Masks output before the log cuts it into pieces, in which a secret could not be told."""
 
-    def __init__(self, log: AttemptLog, secrets: Secrets) -> None:
-        self._log = log
+    def __init__(self, open_log: Callable[[], AttemptLog], secrets: Secrets) -> None:
+        self._open_log = open_log
         self._secrets = secrets
-        self._decode = codecs.getincrementaldecoder("utf-8")(errors="surrogateescape").decode
+        self._log: AttemptLog | None = None  # as many attempts print nothing
         self._held = ""
 
     def write(self, data: bytes) -> None:
+        log = self._log or self._open()
         if not self._secrets.masker.is_empty:
             text, self._held = self._secrets.masker.release(self._held + self._decode(data))
             data = text.encode(errors="surrogateescape")
-        self._log.write(data)
+        log.write(data)
 
     def close(self, last_words: str | None = None) -> None:
-        rest = self._secrets.masker.mask(self._held + self._decode(b"", True))
-        self._log.write(rest.encode(errors="surrogateescape"))
-        self._log.close(last_words)
+        if self._log or last_words:
+            log = self._log or self._open()
+            rest = self._secrets.masker.mask(self._held + self._decode(b"", True))
+            log.write(rest.encode(errors="surrogateescape"))
+            log.close(last_words)
+
+    def _open(self) -> AttemptLog:
+        self._decode = codecs.getincrementaldecoder("utf-8")(errors="surrogateescape").decode
+        self._log = self._open_log()
+        return self._log
 
 
 def screened(finished: Finished, masker: Masker) -> Finished:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
@@ -26,6 +27,12 @@ from headrace_runner.worker.host import AskingHost
 
 FindCode: TypeAlias = Callable[[Path, str, str, Task], Code]  # by folder, workflow and node
 
+# Made on import, so once in the nursery and not in each worker.
+_decode_work = msgspec.json.Decoder(Work).decode
+_decode_task = msgspec.json.Decoder(Task).decode
+_decode_facts = msgspec.json.Decoder(RunFacts).decode
+_path = lru_cache(maxsize=1)(Path)
+
 
 class Supervisor(Protocol):
     def note_begun(self) -> None: ...
@@ -40,12 +47,11 @@ def run_attempt(
     dismissal: Future[bool] | None = None,
 ) -> Finished:
     """With a `dismissal`, only the attempt's wait, which shares this process with others."""
-    host = AskingHost(supervisor.ask, Path(start.scratch_dir))
-    attempt, code_dir, code = start.attempt, Path(start.code_dir), None
+    host = AskingHost(supervisor.ask, start.scratch_dir)
+    attempt, code_dir, code = start.attempt, _path(start.code_dir), None
     try:
-        work = msgspec.json.decode(start.work, type=Work)
-        task = msgspec.json.decode(host.fetch(work.task), type=Task)
-        facts = msgspec.json.decode(host.fetch(work.facts), type=RunFacts)
+        work = _decode_work(start.work)
+        task, facts = _decode_task(host.fetch(work.task)), _decode_facts(host.fetch(work.facts))
         execute = executor_of(task.kind)
         if "function" in task.config:
             code = find_code(code_dir, attempt.workflow, attempt.node, task)
@@ -96,10 +102,8 @@ def _completed(completion: Completion, call: Call) -> Finished:
         return Finished(Outcome.RESCHEDULED, msgspec.json.encode(completion.child))
     if completion.poll_again_after is not None:
         return Finished(Outcome.RESCHEDULED, again_after=completion.poll_again_after)
-    values = msgspec.json.encode(context.values) if context.values else None
-    emits = msgspec.json.encode(context.updates) if context.updates else None
-    limits.require_size("The set of values", len(values or b""), limits.VALUE_BYTES)
-    limits.require_size("The set of emitted updates", len(emits or b""), limits.VALUE_BYTES)
+    values = _encoded(context.values, "The set of values")
+    emits = _encoded(context.updates, "The set of emitted updates")
     place = failures.defined_at(code.function, context.code_dir) if code else ""
     result = to_json(completion.result, f"The result of {context.task!r}{place}")
     return Finished(
@@ -113,6 +117,14 @@ def _completed(completion: Completion, call: Call) -> Finished:
     )
 
 
+def _encoded(collection: object, what: str) -> bytes | None:
+    if not collection:
+        return None
+    json = msgspec.json.encode(collection)
+    limits.require_size(what, len(json), limits.VALUE_BYTES)
+    return json
+
+
 def _is_retryable(error: BaseException, code: Code | None) -> bool:
     # Bad data would be just as bad next time, and the task's side effects would be repeated.
     if isinstance(error, Retry | Fail | BadValue):
@@ -124,7 +136,7 @@ def _is_retryable(error: BaseException, code: Code | None) -> bool:
 def surroundings_restored() -> Iterator[None]:
     # Its raw form, as decoding every variable twice would cost more than a short task does.
     raw: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
-    directory, environment, umask = os.getcwd(), dict(raw), os.umask(0o22)
+    directory, environment, umask = os.getcwd(), raw.copy(), os.umask(0o22)
     os.umask(umask)
     streams = sys.stdin, sys.stdout, sys.stderr
     try:

@@ -27,7 +27,7 @@ from headrace_runner.protocol import (
 
 
 class AskingHost:
-    def __init__(self, ask: Callable[[Question], Reply], scratch_dir: Path) -> None:
+    def __init__(self, ask: Callable[[Question], Reply], scratch_dir: str) -> None:
         self._ask = ask
         self._scratch_dir = scratch_dir
 
@@ -48,7 +48,7 @@ class AskingHost:
         return bytes(self._reply(WantSecret(name)).data).decode(errors="surrogateescape")
 
     def make_work_dir(self) -> Path:
-        folder = self._scratch_dir / "work"
+        folder = Path(self._scratch_dir, "work")
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
