@@ -1,8 +1,11 @@
 """A deferred operator's trigger, in `headrace.testing`. test_triggers.py has real runners."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from headrace import testing
+from headrace.airflow.notes import Deferral, notes_in
 
 
 @pytest.fixture
@@ -115,3 +118,32 @@ def test_a_trigger_is_served_and_may_be_given_a_secret(waiting):
 
 def test_a_trigger_that_exits_fails_its_task(waiting):
     assert "The trigger called exit(3)" in waiting(["raise SystemExit(3)"]).error
+
+
+def test_an_operator_may_start_from_its_trigger(run, tmp_path):
+    (tmp_path / "2026-03-01").touch()
+    ended = run(
+        f"""
+        from airflow.triggers.base import StartTriggerArgs
+
+        class Waits(BaseOperator):
+            template_fields, filepath, start_from_trigger = ("filepath",), None, True
+            start_trigger_args = StartTriggerArgs(
+                "airflow.providers.standard.triggers.file.FileTrigger", "done",
+                {{"filepath": "{tmp_path}/{{{{ ds }}}}"}}, {{"since": START}}, timedelta(minutes=1),
+            )
+
+            def done(self, context, event, since):
+                return [event, since.year]
+
+        Waits(task_id="t")
+        """,
+        at="2026-03-01",
+    )
+    assert ended.tasks["t"].result == [True, 2026]
+
+
+def test_a_deferral_that_an_earlier_version_stored_is_read():
+    polled = {"method": "done", "arguments": {}, "trigger": "a.B", "sleeps": 3, "stays": True}
+    notes = notes_in({"attempt": 1, "deferral": polled}, 1, SimpleNamespace(load=dict))
+    assert notes.deferral == Deferral("done", {}, "a.B")

@@ -16,17 +16,17 @@ DAGS = """
     from marks import mark
 
     class Until(BaseTrigger):
-        def __init__(self, name, does, path, token):
+        def __init__(self, name, does, path, given):
             super().__init__()
-            self.name, self.does, self.path, self.token = name, does, path, token
+            self.name, self.does, self.path, self.given = name, does, path, given
 
         def serialize(self):
-            names = ("name", "does", "path", "token")
+            names = ("name", "does", "path", "given")
             return "dags.Until", {name: getattr(self, name) for name in names}
 
         async def run(self):
             mark(f"{self.name} started")
-            ThreadPoolExecutor().submit(print, "I am", self.name, self.token).result()
+            ThreadPoolExecutor().submit(print, "I am", self.name, self.given).result()
             if self.does == "spawn":
                 print("child", subprocess.Popen(["sleep", "600"]).pid)
             print("ready")
@@ -34,7 +34,7 @@ DAGS = """
                 time.sleep(0.05) if self.does == "block" else await asyncio.sleep(0.05)
             if self.does == "crash":
                 os._exit(7)
-            yield TriggerEvent(self.token)
+            yield TriggerEvent(self.given)
 
         async def on_kill(self):
             mark(f"{self.name} killed in {Variable.get('region')}")
@@ -49,15 +49,17 @@ DAGS = """
 
         def execute(self, context):
             mark(f"{self.task_id} submitted")
-            token = Variable.get("token") if self.does == "secret" else None
+            given = Variable.get("known") if self.does == "secret" else None
+            more = {"password": os.environ["UNKNOWN"]} if self.does == "login" else {}
             path = os.path.join(os.environ["FLAGS"], "crash" if self.does == "crash" else "go")
-            self.defer(trigger=Until(self.task_id, self.does, path, token), method_name="done")
+            trigger = Until(self.task_id, self.does, path, given)
+            self.defer(trigger=trigger, method_name="done", kwargs=more)
 
-        def done(self, context, event):
+        def done(self, context, event, **more):
             return len(event or "")
 
     with DAG("mixed", max_active_tasks=1, default_args={"pool": "db"}):
-        [Job(task_id=name, does=name) for name in ("plain", "block", "secret")]
+        [Job(task_id=name, does=name) for name in ("plain", "block", "secret", "login")]
     with DAG("cancelled"):
         Job(task_id="doomed", does="spawn")
     with DAG("one"):
@@ -79,7 +81,8 @@ def up(site):
     site.write("pools.json", '{"db": {"slots": 1}}')
     site.env |= {
         "FLAGS": str(site.folder),
-        "HEADRACE_SECRET_TOKEN": SECRET,
+        "HEADRACE_SECRET_KNOWN": SECRET,
+        "UNKNOWN": SECRET.upper(),
         "HEADRACE_SECRET_REGION": "the north",
     }
     return lambda: site.up(None, "--slots", 1)
@@ -102,7 +105,7 @@ def marks_of(site, name):
 def test_triggers_of_every_kind_hold_no_slot_and_a_cancel_ends_only_its_own(site, up):
     up()
     mixed, cancelled = site.client.start("mixed"), site.client.start("cancelled")
-    logs = log_once_ready(site, mixed, tasks=3)
+    logs = log_once_ready(site, mixed, tasks=4)
     child = log_once_ready(site, cancelled)["doomed"].partition("child ")[2].split()[0]
     assert set(states(site.client.show(mixed)).values()) == {"waiting"}
 
@@ -116,13 +119,14 @@ def test_triggers_of_every_kind_hold_no_slot_and_a_cancel_ends_only_its_own(site
     assert {name: (task.result, task.attempts) for name, task in run.tasks.items()} == {
         "plain": (0, 1),
         "block": (0, 1),
+        "login": (0, 1),
         "secret": (len(SECRET), 1),
     }
     for name, log in logs.items():
         assert marks_of(site, name) == ["submitted", "started", "cleaned"]
         assert (log.count("I am"), log.count(f"I am {name} ")) == (1, 1)
     stored = b"".join(file.read_bytes() for file in site.folder.rglob("bus.sqlite*"))
-    assert (b"I am secret ***" in stored, SECRET.encode() in stored) == (True, False)
+    assert (b"I am secret ***" in stored, SECRET.encode() in stored.lower()) == (True, False)
 
 
 @pytest.mark.long

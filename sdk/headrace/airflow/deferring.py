@@ -9,7 +9,7 @@ import threading
 import traceback
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -29,34 +29,67 @@ _SECONDS_FOR_ON_KILL = 30
 _importing = threading.Lock()
 
 
-def deferral_of(message: Any, instance: Any) -> Deferral:
-    timeout = instance.task.execution_timeout
-    deadlines = [
-        *([datetime.now(UTC) + message.trigger_timeout] if message.trigger_timeout else ()),
-        *([instance.start_date + timeout] if timeout else ()),
-    ]
+def starts_deferred(task: Any) -> bool:
+    return bool(not task.is_mapped and task.start_from_trigger and task.start_trigger_args)
+
+
+def at_start(instance: Any) -> Deferral:
+    """In place of `execute`. Arguments that are named as template fields are rendered."""
+    task, values = instance.task, instance.get_template_context()
+    given = task.start_trigger_args
+    arguments = {
+        name: task.render_template(value, values) if name in task.template_fields else value
+        for name, value in (given.trigger_kwargs or {}).items()
+    }
+    return Deferral(
+        given.next_method,
+        seam.serialize(given.next_kwargs or {}),
+        given.trigger_cls,
+        seam.serialize(arguments),
+        _deadline(given.timeout, instance),
+    )
+
+
+def as_asked(message: Any, instance: Any) -> Deferral:
     return Deferral(
         message.next_method,
         message.next_kwargs or {},
         message.classpath,
         message.trigger_kwargs or {},
-        plain_time(min(deadlines, default=None)),
+        _deadline(message.trigger_timeout, instance),
     )
 
 
+def _deadline(timeout: timedelta | None, instance: Any) -> datetime | None:
+    spans = (datetime.now(UTC), timeout), (instance.start_date, instance.task.execution_timeout)
+    return plain_time(min((start + span for start, span in spans if span), default=None))
+
+
 def leave_worker(server: Server) -> Completion:
-    notes = server.notes
-    assert notes.deferral
-    reason = f"for its trigger, {str(notes.deferral.trigger).rpartition('.')[2]}"
-    try:
-        server.keep(is_idle=True, shows=(TaskState.WAITING, reason))
-    except BadValue:
-        notes.deferral.is_private = True
-        reason += ", which holds a secret or is too large to store, and so stays on this runner"
+    notes, deferral = server.notes, server.notes.deferral
+    assert deferral
+    reason = f"for its trigger, {str(deferral.trigger).rpartition('.')[2]}"
+    if not _try_to_store(server, deferral, (TaskState.WAITING, reason)):
+        deferral.is_private = True
+        reason += ", which may hold a secret or is too large to store, and so stays on this runner"
         server.call.host.enquire(KeepNotes(notes.lasting(), shows=(TaskState.WAITING, reason)))
-    seconds = notes.deferral.seconds_left()
-    can_move, secrets = not notes.deferral.is_private, tuple(seam.masked_values())
-    return Completion(handover=Handover(to_carry(notes), can_move, seconds, secrets))
+    can_move, secrets = not deferral.is_private, tuple(seam.masked_values())
+    return Completion(
+        handover=Handover(to_carry(notes), can_move, deferral.seconds_left(), secrets)
+    )
+
+
+def _try_to_store(
+    server: Server, deferral: Deferral, shows: tuple[TaskState, str] | None = None
+) -> bool:
+    """Airflow would encrypt it, so it may hold even secrets that Headrace knows nothing of."""
+    if seam.looks_sensitive([deferral.arguments, deferral.trigger_arguments]):
+        return False
+    try:
+        server.keep(is_idle=True, shows=shows)
+    except BadValue:
+        return False
+    return True
 
 
 def wait(server: Server, dismissal: Future[bool]) -> Completion:
@@ -69,8 +102,7 @@ def wait(server: Server, dismissal: Future[bool]) -> Completion:
         lines = traceback.format_exception(error)
         notes.deferral = _failure(f"Trigger failure: {error!r}", traceback=lines)
     if not (dismissal.done() or deferral.is_private):
-        with suppress(BadValue):  # then another runner would start the trigger again
-            server.keep(is_idle=True)
+        _try_to_store(server, notes.deferral)  # or else another runner would start it again
     return Completion(handover=Handover(to_carry(notes)))
 
 

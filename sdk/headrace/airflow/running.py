@@ -56,16 +56,20 @@ def _operator_of(call: Call) -> Any:
 
 
 def _run(server: Server, task: Any) -> Completion:
-    notes = server.notes
+    notes, attempt = server.notes, server.call.context.attempt
+    if notes.started_at is None and deferring.starts_deferred(task):
+        instance = server.new_instance(task, attempt)
+        notes.started_at, notes.deferral = instance.start_date, deferring.at_start(instance)
+        return deferring.leave_worker(server)
     while True:
-        instance = server.new_instance(task, server.call.context.attempt, **_resuming(server))
+        instance = server.new_instance(task, attempt, **_resuming(server))
         with relaying(task):
             outcome = seam.run(instance)
         if outcome.state != "deferred":
             return _conclude(server, task, outcome)
         notes.started_at = instance.start_date
         if outcome.message.type == "DeferTask":
-            notes.deferral = deferring.deferral_of(outcome.message, instance)
+            notes.deferral = deferring.as_asked(outcome.message, instance)
             return deferring.leave_worker(server)
         notes.deferral, child = children.ask_for(server, outcome.message)
         if child:

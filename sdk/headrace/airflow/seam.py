@@ -181,6 +181,11 @@ def mask(fields: Mapping[str, Any]) -> None:
     _secrets_masker().add_mask(dict(fields))
 
 
+def looks_sensitive(data: Any) -> bool:
+    """Whether Airflow would hide any of it, as it does what is under a name such as `password`."""
+    return bool(_secrets_masker().redact(data) != data)
+
+
 def masked_values() -> list[str]:
     """All that Airflow has judged to be secret. It keeps them as patterns."""
     return [re.sub(r"(?s)\\(.)", r"\1", pattern) for pattern in [*_secrets_masker().patterns]]
