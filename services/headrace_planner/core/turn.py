@@ -51,6 +51,10 @@ class Turn:
             self._graph = graph_of(self.step, self.memo, self.run.request.release)
         return self._graph
 
+    @graph.setter
+    def graph(self, graph: Graph) -> None:
+        self._graph = graph
+
     @property
     def is_spent(self) -> bool:
         """Whether the step is as large as one should be."""
