@@ -215,9 +215,11 @@ async def test_closing_a_client_ends_its_watches(site):
     site.client.deploy(site.define(FLOWS).parent)
     async with AsyncClient(site.bus, site.namespace) as client:
         statuses = client.watch()
-        reading = asyncio.ensure_future(anext(statuses, "ended"))
+        reading = asyncio.ensure_future(anext(statuses))
         await client.connect()
-    assert [await reading, await anext(statuses, "ended")] == ["ended"] * 2
+    for read in (reading, anext(statuses)):
+        with pytest.raises(RuntimeError, match="is closed"):
+            await read
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ from typing import Generic, Self, TypeVar
 
 Item = TypeVar("Item")
 
+_CLOSED = "The client of this stream is closed."
+
 
 class Stream(Generic[Item]):
     """The source runs in a task, which is cancelled when the stream, its client or its loop goes.
@@ -28,7 +30,7 @@ class Stream(Generic[Item]):
 
     async def __anext__(self) -> Item:
         if self.pump.cancelled():
-            raise StopAsyncIteration
+            raise RuntimeError(_CLOSED)
         item = self._end or await self._queue.get()
         if isinstance(item, Exception):
             self._end = item
@@ -50,7 +52,7 @@ async def _pump(source: AsyncIterable[Item], queue: asyncio.Queue[Item | Excepti
 def _wake(queue: asyncio.Queue[Item | Exception], pump: asyncio.Task[None]) -> None:
     """Or whoever waits for an item while the client is closed would wait for ever."""
     if pump.cancelled() and not queue.full():
-        queue.put_nowait(StopAsyncIteration())
+        queue.put_nowait(RuntimeError(_CLOSED))
 
 
 def _cancel(pump: asyncio.Task[None]) -> None:
