@@ -1,8 +1,17 @@
-"""Asyncio tasks that never outlive their caller."""
+"""Asyncio tasks that never outlive their caller, and calls that outlast an outage."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from headrace_model.errors import Unreachable
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+Answer = TypeVar("Answer")
+
+_RETRY_SECONDS = 0.5
 
 
 def monotonic() -> float:
@@ -25,3 +34,13 @@ async def cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def patiently(call: Callable[[], Awaitable[Answer]], log: "FilteringBoundLogger") -> Answer:
+    """Repeat the call for as long as the bus cannot be reached."""
+    while True:
+        try:
+            return await call()
+        except Unreachable as error:
+            log.warning("waiting for the bus", error=str(error))
+            await asyncio.sleep(_RETRY_SECONDS)

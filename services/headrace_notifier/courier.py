@@ -7,8 +7,9 @@ from weakref import WeakValueDictionary
 from headrace_events.messages.notices import NoticeTried
 from headrace_events.processor.loop import Processor
 from headrace_events.secret_store import SecretStore
+from headrace_events.tasks import patiently
 from headrace_events.threads import in_own_thread
-from headrace_model.errors import Unreachable, UsageError
+from headrace_model.errors import UsageError
 from headrace_notifier.core.news import News, title
 from headrace_notifier.core.outbox import DUE, Notice, key_of
 from headrace_notifier.log_tail import log_tail
@@ -16,7 +17,6 @@ from headrace_notifier.sending import send
 
 _SEND_SECONDS = 60
 _LOG_SECONDS = 10
-_REPORT_AGAIN_SECONDS = 1
 _BETWEEN_URLS = re.compile(r"[\s,]+(?=\w+://)")
 
 
@@ -49,12 +49,7 @@ class Courier:
             log.warning("not delivered", error=tried.error)
         else:
             log.info("delivered")
-        while True:
-            try:
-                await self._installation.publish(tried)
-                return
-            except Unreachable:
-                await asyncio.sleep(_REPORT_AGAIN_SECONDS)
+        await patiently(lambda: self._installation.publish(tried), log)
 
     async def _try(self, number: int, notice: Notice) -> NoticeTried:
         news, target = notice.news, notice.target

@@ -28,6 +28,7 @@ from headrace_events.messages.attempts import (
 )
 from headrace_events.messages.operations import VariableSet
 from headrace_events.payloads import NULL, Payload
+from headrace_events.tasks import patiently
 from headrace_model.durations import describe_duration
 from headrace_model.errors import Unreachable, UsageError
 from headrace_runner import protocol
@@ -35,7 +36,6 @@ from headrace_runner.protocol import Finished, Reply
 from headrace_runner.supervisor import errands
 from headrace_runner.supervisor.code_shelf import CodeShelf
 from headrace_runner.supervisor.environment_shelf import EnvironmentShelf
-from headrace_runner.supervisor.outbox import patiently
 from headrace_runner.supervisor.pool import WorkerPool
 from headrace_runner.supervisor.secrecy import MaskedLog, Secrets, require_no_secret, screened
 from headrace_runner.supervisor.waiting_rooms import Guest, WaitingRooms

@@ -5,7 +5,6 @@ import math
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 from structlog.typing import FilteringBoundLogger
 
@@ -13,28 +12,14 @@ from headrace_events.installation import Installation
 from headrace_events.messages.attempts import Attempt, AttemptEnded, AttemptStarted, RunnerStatus
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import TaskLog
-from headrace_events.tasks import monotonic, run_together
-from headrace_model.errors import Unreachable
+from headrace_events.tasks import monotonic, patiently, run_together
 
-Answer = TypeVar("Answer")
-
-_RETRY_SECONDS = 0.5
 _LOGS_PER_PUBLISH = 32
 _BEATS_IN_A_GAP = 3
 # A start holds nothing up, and that of a short attempt can share the commits of its end.
 _START_LINGERS_SECONDS = 0.025
 # Short attempts that began together tend to end together, and then take one round, not several.
 _END_LINGERS_SECONDS = 0.01
-
-
-async def patiently(call: Callable[[], Awaitable[Answer]], log: FilteringBoundLogger) -> Answer:
-    """An outage of the bus is not the task's fault, so it is waited out."""
-    while True:
-        try:
-            return await call()
-        except Unreachable as error:
-            log.warning("waiting for the bus", error=str(error))
-            await asyncio.sleep(_RETRY_SECONDS)
 
 
 class Outbox:

@@ -26,11 +26,11 @@ from headrace_events.messages.attempts import (
 )
 from headrace_events.records import Delivery
 from headrace_events.secret_store import SecretStore
-from headrace_events.tasks import cancel_and_wait, monotonic, run_together
+from headrace_events.tasks import cancel_and_wait, monotonic, patiently, run_together
 from headrace_model.errors import BadValue, NewerFormat
 from headrace_runner.supervisor.attempt_log import AttemptLog
 from headrace_runner.supervisor.execution import Ask, Executor
-from headrace_runner.supervisor.outbox import Outbox, patiently
+from headrace_runner.supervisor.outbox import Outbox
 from headrace_runner.supervisor.secrecy import MaskedLog, Secrets
 from headrace_runner.supervisor.waits import Waits
 
