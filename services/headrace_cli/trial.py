@@ -1,10 +1,8 @@
 """`headrace run`: one workflow, now, on an installation that is thrown away afterwards."""
 
 import shlex
-import tempfile
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -21,6 +19,7 @@ from headrace_cli.wiring import TRIAL_SERVICES, Services, stop_signals
 from headrace_events.installation import connect
 from headrace_events.logs import configure_logs
 from headrace_events.messages.runs import CancelRun
+from headrace_events.scratch import scratch_folder
 from headrace_events.settings import Settings
 from headrace_model.errors import UsageError, suggest
 from headrace_model.policy import EVERY_QUEUE
@@ -67,13 +66,13 @@ async def run_trial(
     out: Console,
     **request: Any,
 ) -> RunDocument:
-    with tempfile.TemporaryDirectory(prefix="headrace-") as folder, stop_signals() as signals:
-        bus = str(Path(folder, "bus"))
+    with scratch_folder() as folder, stop_signals() as signals:
+        bus = str(folder / "bus")
         lasting = store_folder(settings)
         settings = replace(
             settings,
             bus=bus,
-            cache_dir=folder,
+            cache_dir=str(folder),
             partitions=1,
             queues=(EVERY_QUEUE,),
             log_level="error",

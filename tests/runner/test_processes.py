@@ -240,3 +240,23 @@ def test_neither_a_left_thread_nor_a_cleaned_disk_reaches_the_next_task(site):
         *("--slots", 1),
     )
     assert document["tasks"]["second"]["result"] == [42, 1]
+
+
+def test_the_next_runner_removes_the_folder_of_a_killed_one_and_no_other(site):
+    (temporary := site.folder / "temporary").mkdir()
+    (temporary / "headrace-notes").mkdir()
+    site.env["TMPDIR"] = str(temporary)
+
+    def folders():
+        return set(temporary.glob("headrace-*"))
+
+    site.up("@workflow\ndef flow(): empty()")
+    in_use = folders()
+    (killed,) = site.serve("runner")
+    (abandoned,) = folders() - in_use
+    killed.kill()
+    killed.wait()
+    site.serve("runner")
+    assert len(in_use) == 2
+    assert in_use < folders()
+    assert not abandoned.exists()

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -28,6 +27,7 @@ from headrace_events.messages.attempts import (
 )
 from headrace_events.messages.operations import VariableSet
 from headrace_events.payloads import NULL, Payload
+from headrace_events.scratch import remove_abandoned_folders, scratch_folder
 from headrace_events.tasks import patiently
 from headrace_model.durations import describe_duration
 from headrace_model.errors import Unreachable, UsageError
@@ -91,10 +91,9 @@ class Executor:
         waits: Waits,
     ) -> AsyncIterator["Executor"]:
         pool = WorkerPool(installation.settings.slots)
-        with tempfile.TemporaryDirectory(prefix="headrace-", ignore_cleanup_errors=True) as folder:
-            executor = cls(
-                installation, pool, secrets, Path(folder).resolve(), ask_for_values, log, waits
-            )
+        await asyncio.to_thread(remove_abandoned_folders)
+        with scratch_folder() as folder:
+            executor = cls(installation, pool, secrets, folder, ask_for_values, log, waits)
             try:
                 await pool.warm_up()
                 yield executor
