@@ -18,6 +18,7 @@ _TELLING_LINE = re.compile(r"(?!-----)(.{16,}|[A-Za-z0-9+/=]{8,})")
 # What secrets share with ordinary text: a URL up to its password or path, a key's first line,
 # a JSON object's first name.
 _ORDINARY_START = re.compile(r'[\w+.-]+://([^/:@]*:|[^/@]*/)?|-----[^-]+-----|\{\s*"[^"]*":|')
+URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")  # up to the last @, as a password may hold one
 _BASE64_LINE = 76
 _WINDOW = 65536
 _WORD = 4  # the bytes of a C int

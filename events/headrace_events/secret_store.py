@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
-from headrace_events.masking import Masker
+from headrace_events.masking import MASK, URL_LOGIN, Masker
 from headrace_events.settings import Settings
 from headrace_model.errors import UsageError, suggest
 
@@ -52,6 +52,14 @@ class SecretStore:
 
     def masker(self) -> Masker:
         return _masker_of(frozenset(self.all().values()))
+
+    def mask_message(self, message: str) -> str:
+        """For where a project is loaded, which may have few of its secrets or none."""
+        try:
+            masker = self.masker()
+        except UsageError:  # the folder is only on the runners
+            masker = _masker_of(frozenset(self._from_environment.values()))
+        return URL_LOGIN.sub(f"{MASK}@", masker.mask(message))
 
     def get(self, name: str) -> str:
         secrets = self.all()

@@ -16,6 +16,7 @@ from headrace.loaders.jobs import job_files
 from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
 from headrace_events.installation import Installation
+from headrace_events.secret_store import SecretStore
 from headrace_events.settings import FILE_NAME, Settings
 from headrace_model.errors import HeadraceError, Unreachable
 
@@ -72,13 +73,14 @@ class Redeployer:
             try:
                 await self.deploy(await self.load(), installation, history)
             except Exception as error:  # whatever is in the folder, what is running goes on
-                self._log.error("not deployed; the last deploy stays", error=str(error))
+                problem = SecretStore(self._settings).mask_message(str(error))
+                self._log.error("not deployed; the last deploy stays", error=problem)
                 if isinstance(error, Unreachable):
                     self._seen = {}
                 else:
                     with suppress(HeadraceError):
                         source = source_of(self._path.resolve(), self._settings.project)
-                        await record_failure(installation, history, source, str(error))
+                        await record_failure(installation, history, source, problem)
 
     def _look(self) -> dict[Path, tuple[int, int]]:
         root = bundles.root_of(self._path)

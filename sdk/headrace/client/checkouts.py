@@ -9,9 +9,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from headrace_events.masking import URL_LOGIN
 from headrace_model.errors import UsageError
-
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")  # up to the last @, as a password may hold one
 
 
 class Origin(NamedTuple):
@@ -38,7 +37,7 @@ async def origin_of(location: str, ref: str | None, subdir: str | None) -> Async
         path = Path(folder, subdir or "").resolve()
         if not path.is_relative_to(Path(folder).resolve()) or not path.exists():
             raise UsageError(f"The repository has no {subdir!r}.")
-        public = _CREDENTIALS.sub("", url).rstrip("/")
+        public = URL_LOGIN.sub("", url).rstrip("/")
         name = path.stem if subdir else re.split("[/:]", public.removesuffix(".git"))[-1]
         source = f"{public}#{subdir}" if subdir else public
         yield Origin(path, source, name, await _git(folder, "rev-parse", "HEAD"))
@@ -54,6 +53,6 @@ async def _git(folder: str, *arguments: str) -> str:
         raise UsageError("Deploying from a repository needs git. Install it.") from None
     output, errors = await git.communicate()
     if git.returncode:
-        said = _CREDENTIALS.sub("", " ".join(errors.decode(errors="replace").split()))
+        said = URL_LOGIN.sub("", " ".join(errors.decode(errors="replace").split()))
         raise UsageError(f"git {arguments[0]} failed: {said}")
     return output.decode().strip()

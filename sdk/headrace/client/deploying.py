@@ -22,6 +22,7 @@ from headrace_events.installation import Installation
 from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
 from headrace_events.payloads import NULL, Blob, digest_of
+from headrace_events.secret_store import SecretStore
 from headrace_model.address import ROOT
 from headrace_model.errors import UsageError
 from headrace_model.limits import KIB
@@ -170,6 +171,8 @@ async def record_failure(
 ) -> None:
     """For the console to show, if this deploy would have replaced one."""
     await history.catch_up(topics.DEPLOYMENTS, topics.ACTIONS)
+    # A console may know secrets that whoever loaded the project does not.
+    error = SecretStore(installation.settings).mask_message(error)
     owner, failure = history.project(source.name), action(FAILED_DEPLOY, source.name, None, error)
     is_ours = owner and (source.project or owner.source == source.location)
     if is_ours and failure.detail != history.load_error(source.name):

@@ -16,6 +16,7 @@ from headrace.loaders.isolation import load_in_subprocess
 from headrace.loaders.jobs import Cargo, load_jobs
 from headrace.loaders.watched import data_folders
 from headrace.scripting.cells import is_source_notebook
+from headrace_events.secret_store import SecretStore
 from headrace_events.settings import Settings
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.project_rules import check_together
@@ -78,8 +79,10 @@ async def load_project(
         report.warnings += _unused(settings.include, files)
     except (DefinitionError, OSError) as error:
         report.errors.append(str(error))
+    mask = SecretStore(settings).mask_message  # they quote whatever the user's code raised
+    problems, cautions = list(map(mask, report.errors)), list(map(mask, report.warnings))
     return LoadedProject(
-        path, report.workflows, report.errors, report.warnings, folders, bundle, frozenset(named)
+        path, report.workflows, problems, cautions, folders, bundle, frozenset(named)
     )
 
 
