@@ -1,12 +1,19 @@
-"""Compares two values as they are: text that looks like a number stays text."""
+"""Compares two values as they are: text that looks like a number stays text.
+
+Times are the exception. They travel as text, and one instant can be written in many ways.
+"""
 
 import operator
+import re
 from collections.abc import Callable
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 
 from headrace.kinds.call import Call, Completion
 from headrace_model.errors import BadValue
+from headrace_model.moments import parse_moment
+
+_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6}(?P<finer>\d*))?)?[Z+:\d-]*)?")
 
 
 def _equal(left: Any, right: Any) -> bool:
@@ -26,14 +33,13 @@ OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
 
 
 def execute(call: Call) -> Completion:
-    op = call.task.config["op"]
-    # A date parameter is compared as the ISO text that it was given as.
+    op, timezone = call.task.config["op"], str(call.context.logical_time.tzinfo)
     left, right = (
         side.isoformat() if isinstance(side, date) else side
         for side in (call.input("left"), call.input("right"))
     )
     try:
-        holds = OPERATORS[op](left, right)
+        holds = _holds(left, op, right, timezone)
     except TypeError:
         raise BadValue(
             f"Cannot tell whether {left!r:.60} {op} {right!r:.60}: one is {type(left).__name__} "
@@ -41,3 +47,23 @@ def execute(call: Call) -> Completion:
         ) from None
     print(f"{left!r:.200} {op} {right!r:.200} is {holds}")
     return Completion(holds, chosen=("true" if holds else "false",))
+
+
+def _holds(left: Any, op: str, right: Any, timezone: str) -> bool:
+    if op in ("in", "not in"):
+        if isinstance(right, list):
+            return any(_holds(left, "==", each, timezone) for each in right) == (op == "in")
+    elif (first := _instant(left, timezone)) and (second := _instant(right, timezone)):
+        left, right = first, second
+    return OPERATORS[op](left, right)
+
+
+def _instant(value: Any, timezone: str) -> tuple[datetime, str] | None:
+    """With the digits that are finer than a datetime."""
+    text = value.isoformat() if isinstance(value, date) else value
+    if not (isinstance(text, str) and (time := _TIME.fullmatch(text))):
+        return None
+    try:
+        return parse_moment(text, timezone), (time["finer"] or "").rstrip("0")
+    except BadValue:  # it only has the shape of one
+        return None
