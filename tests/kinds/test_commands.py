@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from headrace import jar, notebook, shell, task
-from tests.kinds.running import mistake, result, run_of
+from headrace import context, jar, notebook, shell, task
+from headrace.extending import run_command
+from tests.kinds.running import error, mistake, result, run_of
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,16 @@ def test_a_last_line_that_cannot_be_kept_fails_only_the_task_that_takes_it(comma
 
 def test_the_longest_last_line_is_kept_whole():
     assert result(lambda: shell("seq 30000; printf '%049152d\\n' 0")) == "0" * 49152
+
+
+def test_a_plug_in_gets_the_last_line_as_it_was_printed_or_an_error():
+    def printing(command):
+        return task(lambda: run_command(["bash", "-c", command], context()), name="plugin")
+
+    with redirect_stdout(io.StringIO()):
+        assert result(printing("seq 9; printf '%0200000d\\n' 0")) == "0" * 200_000
+        assert "is over 16 MiB" in error(printing("printf %016777217d 0"))
+        assert "not valid Unicode" in error(printing(r"printf 'caf\xe9'"))
 
 
 def test_output_needs_no_stream_of_bytes():

@@ -11,7 +11,7 @@ from string import Template
 from types import ModuleType
 
 from headrace.kinds.call import Call, Completion
-from headrace.kinds.process import CommandFailed, run_command
+from headrace.kinds.process import CommandFailed, complete_with_command
 from headrace.scripting import cells
 from headrace.scripting.cells import Cell
 from headrace.scripting.copies import place_of_copy
@@ -111,7 +111,7 @@ class _Session:
         strict = re.match(r"-e\b", cell.code)
         command = ["bash", "-ec" if strict else "-c", cell.code[2:] if strict else cell.code]
         try:
-            run_command(command, self._call.context)
+            complete_with_command(command, self._call.context)
         except CommandFailed as error:
             if strict:
                 raise CommandFailed(f"{error} (at {cell.where})", error.status) from None

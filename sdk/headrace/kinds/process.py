@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import cast
 
 from headrace.kinds.call import Completion
 from headrace.kinds.stopping import unless_finished
@@ -40,8 +39,11 @@ def run_command(
     `env` is added to the environment. What the program writes to $HEADRACE_VALUES becomes the
     task's values. `stop_by_interrupt` is for a program that tidies up on Ctrl-C, not on SIGTERM.
     """
-    line = _run(command, context, env, cwd, stop_by_interrupt)
-    return cast(str | None, _completion_of(line, context.task).result)
+    line = _run(command, context, env, cwd, stop_by_interrupt, limits.VALUE_BYTES)
+    if len(line) > limits.VALUE_BYTES:
+        raise BadValue(_too_long(context.task, limits.VALUE_BYTES))
+    # Bytes that are not UTF-8 are kept as in a file's name, and a result with one is refused.
+    return line.decode(errors="surrogateescape") or None
 
 
 def complete_with_command(
@@ -51,20 +53,23 @@ def complete_with_command(
     cwd: str | Path | None = None,
 ) -> Completion:
     """The same, for a task whose result is that line."""
-    return _completion_of(_run(command, context, env, cwd, stop_by_interrupt=False), context.task)
+    line = _run(command, context, env, cwd, stop_by_interrupt=False, longest=limits.INLINE_BYTES)
+    return _completion_of(line, context.task)
 
 
 def _completion_of(line: bytes, task: str) -> Completion:
     """A line that was cut or changed would be a wrong result, so no task may take it."""
-    problem = f"The last line that {task!r} printed"
     if len(line) > limits.INLINE_BYTES:
-        limit = limits.describe_size(limits.INLINE_BYTES)
-        return Completion(
-            shortfall=f"{problem} is over {limit}. To pass it on, write it to $HEADRACE_VALUES."
-        )
+        advice = "To pass it on, write it to $HEADRACE_VALUES."
+        return Completion(shortfall=f"{_too_long(task, limits.INLINE_BYTES)} {advice}")
     text = line.decode(errors="replace")
-    shortfall = None if text.encode() == line else f"{problem} is not UTF-8 text."
+    problem = f"The last line that {task!r} printed is not UTF-8 text."
+    shortfall = None if text.encode() == line else problem
     return Completion(text or None, was_printed=True, shortfall=shortfall)
+
+
+def _too_long(task: str, limit: int) -> str:
+    return f"The last line that {task!r} printed is over {limits.describe_size(limit)}."
 
 
 def _run(
@@ -73,7 +78,9 @@ def _run(
     env: Mapping[str, str] | None,
     cwd: str | Path | None,
     stop_by_interrupt: bool,
+    longest: int,
 ) -> bytes:
+    """The last line. One that is over `longest` may have lost its start."""
     if cwd is not None and not os.path.isdir(cwd):
         raise CommandFailed(f"The working directory {os.path.abspath(cwd)} does not exist.")
     with tempfile.TemporaryDirectory(dir=context.work_dir.parent) as scratch:
@@ -82,11 +89,11 @@ def _run(
         environment = _environment(context, values) | dict(env or {})
         process = _start(command, environment, cwd, _only_interrupts if stop_by_interrupt else None)
         with unless_finished(lambda: _interrupt(process)) if stop_by_interrupt else nullcontext():
-            tail = _log_output(process)
+            tail = _log_output(process, kept=2 * longest)
             _require_success(process.returncode)
         for key, value in values_in(values):
             context.set(key, value)
-    return tail.rstrip(b"\r\n").rpartition(b"\n")[2]
+    return bytes(tail.rstrip(b"\r\n").rpartition(b"\n")[2])
 
 
 def identity_of(context: Context) -> dict[str, str]:
@@ -146,9 +153,9 @@ def _log(output: bytes) -> None:
     sys.stdout.flush()
 
 
-def _log_output(process: subprocess.Popen[bytes]) -> bytes:
-    """Until the process ends. Gives the end of the output, with room for any line that counts."""
-    tail = b""
+def _log_output(process: subprocess.Popen[bytes], kept: int) -> bytearray:
+    """Until the process ends. Gives the last `kept` bytes."""
+    tail = bytearray()
     with process, selectors.DefaultSelector() as output:
         assert process.stdout
         output.register(process.stdout, selectors.EVENT_READ)
@@ -161,7 +168,8 @@ def _log_output(process: subprocess.Popen[bytes]) -> bytes:
                 if not (data := os.read(process.stdout.fileno(), 65536)):
                     break
                 _log(data)
-                tail = (tail + data)[-2 * limits.INLINE_BYTES :]
+                tail += data
+                del tail[:-kept]
     return tail
 
 
