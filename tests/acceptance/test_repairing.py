@@ -124,3 +124,5 @@ def test_a_rerun_over_dates_names_the_runs_it_left_out_although_another_failed(s
     done = site.cli("rerun", "flow", "part[0]", *dates, "--wait", status=2)
     assert f"error: {without}: The run has no task 'part[0]'" in done.stderr
     assert f"{failing}  failed" in done.stdout
+    one_date = ("--from", "2026-03-02", "--to", "2026-03-02")
+    assert [run["id"] for run in site.json("rerun", "flow", "part", *one_date)] == [failing]

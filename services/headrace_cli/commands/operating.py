@@ -52,8 +52,10 @@ async def start(
         await report(client, [run_id], wait=wait, as_json=as_json)
 
 
-async def report(client: "AsyncClient", runs: list[str], *, wait: bool, as_json: bool) -> None:
-    """Print the ids of runs that were set going, or their documents."""
+async def report(
+    client: "AsyncClient", runs: list[str], *, wait: bool, as_json: bool, as_list: bool = False
+) -> None:
+    """Print the ids of runs that were set going, or their documents. One, unless `as_list`."""
     from headrace_cli import display
 
     if not wait and not as_json:
@@ -61,7 +63,7 @@ async def report(client: "AsyncClient", runs: list[str], *, wait: bool, as_json:
         return
     documents = [await (client.wait(run) if wait else client.show(run)) for run in runs]
     if as_json:
-        display.print_json(documents[0] if len(documents) == 1 else documents)
+        display.print_json(documents if as_list else documents[0])
     else:
         display.print_run(documents[0]) if len(documents) == 1 else display.print_runs(documents)
     if wait and any(each.state in ("failed", "cancelled") for each in documents):

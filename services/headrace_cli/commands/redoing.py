@@ -90,7 +90,7 @@ async def rerun(
                 refusals.append(f"{each}: {refusal}" if start else str(refusal))
         if going:
             with suppress(typer.Exit) if refusals else nullcontext():  # these must be told too
-                await report(client, going, wait=wait, as_json=as_json)
+                await report(client, going, wait=wait, as_json=as_json, as_list=bool(start))
     if refusals:
         raise UsageError("\n".join(refusals))
 
