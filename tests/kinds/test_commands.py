@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from headrace import context, jar, notebook, shell, task
+from headrace import context, http, jar, notebook, shell, task, workflow
 from headrace.extending import run_command
 from tests.kinds.running import error, mistake, result, run_of
 
@@ -60,6 +60,25 @@ def test_a_jar_gets_secrets_only_through_its_environment(monkeypatch):
     monkeypatch.setenv("JAVA_HOME", str(Path.cwd()))
     env = {"TOKEN": "{{ secret('db') }}"}
     assert result(lambda: jar("app.jar", env=env), secrets={"db": "hunter2"}) == "7"
+
+
+@pytest.mark.parametrize(
+    ("add", "format"),
+    [
+        (lambda: jar("app.jar"), 1),
+        (lambda: jar("app.jar", env={"REGION": "eu"}), 3),
+        (lambda: http("http://127.0.0.1", json={}), 1),
+        (lambda: http("http://127.0.0.1", json={}, retries=1, idempotent=True), 1),
+        (lambda: http("http://127.0.0.1", json={}, retries=1), 3),
+    ],
+)
+def test_a_spec_is_refused_by_the_versions_that_would_ignore_part_of_it(add, format):
+    @workflow
+    def flow() -> None:
+        add()
+
+    Path("app.jar").touch()
+    assert flow.build(str(Path.cwd()), "flows.py").spec.format == format
 
 
 def test_a_notebooks_connection_is_the_name_of_a_secret():

@@ -28,7 +28,28 @@ from headrace_model.address import ROOT
 from headrace_model.bindings import Param
 from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.names import require_name
-from headrace_model.spec import FIRST_SPEC_FORMAT, SECOND_SPEC_FORMAT, Overlap, Task, Workflow
+from headrace_model.spec import (
+    FIRST_SPEC_FORMAT,
+    SECOND_SPEC_FORMAT,
+    SPEC_FORMAT,
+    Overlap,
+    Scope,
+    Task,
+    Workflow,
+)
+
+
+def _oldest_format_for(trigger: triggers.Trigger, body: Scope) -> int:
+    """A version that reads only earlier ones would ignore something, and do other than is asked."""
+    tasks = [node.body for node in body.all_nodes() if isinstance(node.body, Task)]
+    if any(
+        (task.kind == "http" and task.remembers) or (task.kind == "jar" and "env" in task.inputs)
+        for task in tasks
+    ):
+        return SPEC_FORMAT
+    has_plugin = any(isinstance(each, triggers.Plugin) for each in trigger.sources)
+    remembers = any(task.remembers for task in tasks)
+    return SECOND_SPEC_FORMAT if has_plugin or remembers else FIRST_SPEC_FORMAT
 
 
 def _moment(value: Any) -> str:
@@ -105,13 +126,11 @@ class WorkflowFunction:
         }
         with builder.active():
             self.function(**placeholders)
-        has_plugin = any(isinstance(each, triggers.Plugin) for each in trigger.sources)
         body = builder.close_scope(None)
-        remembers = any(isinstance(n.body, Task) and n.body.remembers for n in body.all_nodes())
         spec = Workflow(
             name=self.name,
             root=body,
-            format=SECOND_SPEC_FORMAT if has_plugin or remembers else FIRST_SPEC_FORMAT,
+            format=_oldest_format_for(trigger, body),
             params=params,
             trigger=trigger,
             max_concurrent_runs=options.get("max_concurrent_runs", 1),
