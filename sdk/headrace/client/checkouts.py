@@ -3,13 +3,13 @@
 import asyncio
 import os
 import re
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from headrace_events.masking import URL_LOGIN
+from headrace_events.scratch import scratch_folder
 from headrace_model.errors import UsageError
 
 
@@ -31,11 +31,12 @@ async def origin_of(location: str, ref: str | None, subdir: str | None) -> Async
     url = os.path.abspath(url) if os.path.exists(url) else url
     if ref is not None and (not ref or ref.startswith("-")):
         raise UsageError(f"{ref!r} is not a branch, tag or commit.")
-    with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
+    with scratch_folder() as scratch:
+        (folder := scratch / "checkout").mkdir()
         await _git(folder, "clone", "--quiet", "--no-checkout", "--", url, ".")
         await _git(folder, "checkout", "--quiet", ref or "HEAD", "--")
-        path = Path(folder, subdir or "").resolve()
-        if not path.is_relative_to(Path(folder).resolve()) or not path.exists():
+        path = (folder / (subdir or "")).resolve()
+        if not path.is_relative_to(folder) or not path.exists():
             raise UsageError(f"The repository has no {subdir!r}.")
         public = URL_LOGIN.sub("", url).rstrip("/")
         name = path.stem if subdir else re.split("[/:]", public.removesuffix(".git"))[-1]
@@ -43,7 +44,7 @@ async def origin_of(location: str, ref: str | None, subdir: str | None) -> Async
         yield Origin(path, source, name, await _git(folder, "rev-parse", "HEAD"))
 
 
-async def _git(folder: str, *arguments: str) -> str:
+async def _git(folder: Path, *arguments: str) -> str:
     pipe = asyncio.subprocess.PIPE
     try:
         git = await asyncio.create_subprocess_exec(
