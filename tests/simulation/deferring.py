@@ -12,16 +12,18 @@ from headrace_model.states import TaskState
 from headrace_runner.protocol import Finished
 
 
-async def play(ready, waits, ask, work_in_a_slot, random, promises):
+async def play(ready, waits, ask, work_in_a_slot, fleet):
+    random, promises = fleet.cluster.random, fleet.promises
+
     async def keep(notes, state):
         enquiry = KeepNotes(notes, is_idle=state is TaskState.WAITING, shows=(state, ""))
         payload, attempt = Payload(msgspec.json.encode(enquiry).decode()), ready.attempt
-        given = await ask(lambda runner, id: AttemptAsks(attempt, runner, id, "audit", payload))
+        given = await ask(lambda *who: AttemptAsks(attempt, *who, attempt.workflow, payload))
         return not given.error
 
     async def trigger(stay):
         try:
-            await asyncio.sleep(random.choice((0.01, 1, 8)) * random.random())
+            await asyncio.sleep(random.choice((0.01, 1, 8)) * random.random() + fleet.least_wait)
         finally:
             if stay.is_withdrawn:
                 promises.on_job_killed(ready)

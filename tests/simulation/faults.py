@@ -30,6 +30,18 @@ class Faults:
             self._cluster.seen[f"fault: {fault.__name__}"] += 1
             await fault(process, seconds)
 
+    async def strike_a_wait(self, within):
+        """As a fault at a random moment seldom meets one."""
+        fault = self._random.choice([self.restart, self.cut_off])
+        for _ in range(2 * within):
+            await asyncio.sleep(0.5)
+            for process in self._fleet.living:
+                runner = process.runner if process.role == "runner" else None
+                if runner and runner.attempt_count > runner.busy_slots and not process.is_silent:
+                    self._narrate(f"FAULT {fault.__name__} of {process.name}, which has a wait")
+                    return await fault(process, 1.4 * LEASE_SECONDS)
+        return None
+
     async def crash(self, process, seconds):
         process.kill()
         self._falls_silent(process, math.inf)

@@ -56,10 +56,9 @@ class PlayedExecutor:
         pass
 
     async def execute(self, ready, output):
-        random, promises = self._fleet.cluster.random, self._fleet.promises
         work = partial(self._work_in_a_slot, ready)
         if ready.attempt.node == "job":
-            return await deferring.play(ready, self._waits, self._ask, work, random, promises)
+            return await deferring.play(ready, self._waits, self._ask, work, self._fleet)
         await work("execute")
         return workload.result_of(ready)
 
@@ -77,6 +76,7 @@ class Fleet:
         self.cluster = cluster
         self.promises = promises
         self.processes = []
+        self.least_wait = 0  # the seconds that a deferred task waits
         self._runners = runners
         self._numbers = count(1)
 

@@ -38,6 +38,11 @@ def test_the_promises_hold_under_every_kind_of_fault(first):
         assert seen[what], f"no seed had any {what}"
 
 
+def test_a_wait_outlives_a_runner_that_drains_or_is_cut_off():
+    seen = sum((simulate(seed, strikes_waits=True).seen for seed in range(10)), Counter())
+    assert min(seen["waits moved"], seen["attempts lost with their runner"]) > 0
+
+
 def test_a_seed_replays_exactly_in_another_process():
     replay = subprocess.run(
         [sys.executable, "-m", "tests.simulation", "--seed", "7"],

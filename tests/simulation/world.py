@@ -29,7 +29,7 @@ class Story(NamedTuple):
     seen: Counter
 
 
-def simulate(seed, *, verbose=False):
+def simulate(seed, *, verbose=False, strikes_waits=False):
     """Raises Broken, naming the promise and the command that replays it."""
     world = World(random.Random(seed), verbose)
     ids = random.Random(seed)
@@ -49,9 +49,12 @@ def simulate(seed, *, verbose=False):
             stack.enter_context(patch(name, stand_in))
         gc.disable()  # until the end of the seed, when all of it is garbage
         stack.callback(gc.enable)
-        stack.enter_context(asyncio.Runner(loop_factory=SimulatedLoop)).run(world.live())
+        stack.enter_context(asyncio.Runner(loop_factory=SimulatedLoop)).run(
+            world.live(strikes_waits)
+        )
     if world.broken:
         replay = f"To replay: python -m tests.simulation --seed {seed}"
+        replay = f"To replay: simulate({seed}, strikes_waits=True)" if strikes_waits else replay
         raise Broken("\n".join([f"Seed {seed}:", *world.broken[:5], replay]))
     return Story(world.promises.history.hexdigest(), world.promises.seen + world.cluster.seen)
 
@@ -78,7 +81,7 @@ class World:
             self.promises.require(False, "no service fails", trace)
         raise structlog.DropEvent
 
-    async def live(self):
+    async def live(self, strikes_waits):
         random, cluster = self._random, self.cluster
         await self._users.deploy()
         for role in (*SERVICES, "runner"):
@@ -87,9 +90,13 @@ class World:
         cluster.failure_rate = random.choice((0, 0.01, 0.04))
         cluster.lag_rate = random.choice((0, 0.02, 0.1))
         faults = Faults(self._fleet, self._narrate)
+        if strikes_waits:
+            self._fleet.least_wait = 12
+            await self._users.emit("raw", "first")
         await asyncio.gather(
             *(self._users.act_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(3)),
             *(faults.strike_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(4)),
+            *([faults.strike_a_wait(within=60)] if strikes_waits else []),
         )
         cluster.failure_rate = cluster.lag_rate = 0
         await self._settle()

@@ -22,7 +22,8 @@ class WaitingRoom:
         self._channel = channel
         self._library = Library()
         self._guests: dict[int, Guest] = {}
-        self._sending, self._loading = threading.Lock(), threading.Lock()
+        self._sending = threading.RLock()  # a finalizer may print in the middle of a send
+        self._loading = threading.Lock()
         sys.stdout, sys.stderr = _GuestsOutput(sys.stdout), _GuestsOutput(sys.stderr)
         for handler in logging.getLogger().handlers:
             if isinstance(handler, logging.StreamHandler):
