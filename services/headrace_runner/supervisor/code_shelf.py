@@ -22,7 +22,7 @@ class _Unpacked:
 
     def is_whole(self) -> bool:
         if time.monotonic() - self.checked_at < _TRUSTED_SECONDS:
-            return self.folder.exists()
+            return os.path.exists(self.folder)
         if whole := all(map(os.path.exists, self.files)):
             self.checked_at = time.monotonic()
         return whole

@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -18,7 +19,7 @@ from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
 from headrace_events.bus.kafka import refusals
 from headrace_events.bus.seam import Fenced
-from headrace_events.records import Partition, Record
+from headrace_events.records import Headers, Partition, Record
 from headrace_model.errors import Unreachable
 
 # A broker that is frozen or cut off holds a request for this long, and aiokafka then tries
@@ -46,6 +47,16 @@ logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 PartitionRecords._contains_abort_marker = _is_abort_marker
 # A transaction that follows another at once is told to retry; aiokafka would sleep 20 ms.
 sender.BACKOFF_OVERRIDE = 0.001
+
+
+@dataclass(eq=False)
+class _Batch:
+    partition: Partition
+    builder: Any
+
+    def add(self, key: bytes | None, value: bytes | None, headers: Headers) -> Any:
+        """Its place in the batch, or None if that is full. An empty batch takes any record."""
+        return self.builder.append(timestamp=None, key=key, value=value, headers=list(headers))
 
 
 class Clients:
@@ -92,14 +103,27 @@ class Clients:
         )
 
     async def send_all(self, producer: Any, records: Sequence[Record]) -> list[int]:
-        """Wait for every record, as aiokafka would commit a transaction that lost one."""
+        """Wait for every batch, as aiokafka would commit a transaction that lost one.
+
+        They are filled here: its `send` costs several times as much for each record.
+        """
+        batches: list[_Batch] = []
+        filling: dict[Partition, _Batch] = {}
+        places: list[tuple[Any, Any]] = []
+        for partition, key, value, headers in records:
+            batch = filling.get(partition)
+            while not (place := batch and batch.add(key, value, headers)):
+                batch = filling[partition] = _Batch(partition, producer.create_batch())
+                batches.append(batch)
+            places.append((batch, place))
         sent = [
-            await producer.send(
-                self.prefix + partition.topic, value, key, partition.number, headers=list(headers)
+            await producer.send_batch(
+                each.builder, self.prefix + each.partition.topic, partition=each.partition.number
             )
-            for partition, key, value, headers in records
+            for each in batches
         ]
-        return [receipt.offset for receipt in await asyncio.gather(*sent)]
+        receipts = dict(zip(batches, await asyncio.gather(*sent), strict=True))
+        return [receipts[batch].offset + place.offset for batch, place in places]
 
     @asynccontextmanager
     async def calling(

@@ -1,0 +1,74 @@
+"""A local copy of one changelog partition, which knows how far into it it is."""
+
+import heapq
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping
+
+from headrace_events.bus import state_table
+from headrace_events.bus.kafka.topic_rules import TOMBSTONE_SECONDS
+from headrace_events.database import Database
+from headrace_model.limits import MIB
+
+SCHEMA = f"""
+{state_table.SCHEMA};
+CREATE TABLE IF NOT EXISTS progress (id INTEGER PRIMARY KEY, offset INTEGER, current_at REAL)
+"""
+_UNSAVED_KEYS = 500
+_UNSAVED_BYTES = 4 * MIB
+_UNSAVED_SECONDS = 1
+
+
+class StateCache:
+    """The latest changes are only in memory, as the next owner can read them from the changelog.
+
+    So no commit of the few that make a hop waits for this file too.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._table = state_table.StateTable(database, partition=0)
+        self._unsaved: dict[str, bytes | None] = {}
+        self._unsaved_bytes = 0
+        self._save_at = 0.0
+
+    def get(self, key: str) -> bytes | None:
+        return self._unsaved[key] if key in self._unsaved else self._table.get(key)
+
+    def scan(self, prefix: str, start: str = "") -> Iterator[tuple[str, bytes]]:
+        unsaved = {k: v for k, v in self._unsaved.items() if k.startswith(prefix) and k >= start}
+        saved = (row for row in self._table.scan(prefix, start) if row[0] not in unsaved)
+        return heapq.merge(saved, sorted((k, v) for k, v in unsaved.items() if v is not None))
+
+    async def resume_from(self, end: int) -> int:
+        """Where to read on from. A copy that cannot be brought up to date is emptied first."""
+        rows = self._database.rows("SELECT offset, current_at FROM progress")
+        # An older copy may have missed deletions whose tombstones are gone by now.
+        if rows and rows[0][0] <= end and time.time() - rows[0][1] < TOMBSTONE_SECONDS / 2:
+            return int(rows[0][0])
+
+        def empty(connection: sqlite3.Connection) -> None:
+            connection.execute("DELETE FROM state")
+            connection.execute("DELETE FROM progress")
+
+        await self._database.write(empty)
+        return 0
+
+    async def apply(self, changes: Mapping[str, bytes | None], offset: int) -> None:
+        self._unsaved |= changes
+        self._unsaved_bytes += sum(map(len, filter(None, changes.values())))
+        if (
+            len(self._unsaved) >= _UNSAVED_KEYS
+            or self._unsaved_bytes >= _UNSAVED_BYTES
+            or time.monotonic() >= self._save_at
+        ):
+            await self._save(offset)
+
+    async def _save(self, offset: int) -> None:
+        def write(connection: sqlite3.Connection) -> None:
+            self._table.apply(connection, self._unsaved)
+            connection.execute("REPLACE INTO progress VALUES (0, ?, ?)", (offset, time.time()))
+
+        await self._database.write(write)
+        self._unsaved, self._unsaved_bytes = {}, 0
+        self._save_at = time.monotonic() + _UNSAVED_SECONDS
