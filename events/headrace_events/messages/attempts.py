@@ -142,6 +142,7 @@ class TaskAssigned(_ToRunner, frozen=True):
 
     sequence: int
     ready: TaskReady
+    has_backlog: bool = False  # it takes the runner's last slot, and more tasks could run
 
 
 class AttemptRevoked(_ToRunner, frozen=True):

@@ -61,6 +61,10 @@ class Backlog:
         if not self._counts[line]:
             del self._counts[line], self._last_turns[line]
 
+    def has_any(self, can_run: Callable[[Lane], bool]) -> bool:
+        self._drop_removed()
+        return any(map(can_run, self._lanes))
+
     def take(self, can_run: Callable[[Lane], bool]) -> str | None:
         """The first task of the lanes that can run one now."""
         self._drop_removed()

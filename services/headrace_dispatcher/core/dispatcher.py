@@ -230,7 +230,8 @@ class Dispatcher(Core):
             assignment = Assignment(name, sequence, queue=ready.queue, limits=limits_of(ready))
             step.put(ASSIGNMENTS, attempt_id, assignment)
             self._hold(attempt_id, assignment)
-            step.emit(TaskAssigned(name, assignment.sequence, ready))
+            has_backlog = not runner.free_slots and self._backlog.has_any(can_run)
+            step.emit(TaskAssigned(name, sequence, ready, has_backlog))
         step.set_timer("assign", SOON, Assign(), stored=False)
 
     def _withdraw(self, step: Step, attempt_id: str) -> None:

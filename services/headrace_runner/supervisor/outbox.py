@@ -9,17 +9,14 @@ from functools import partial
 from structlog.typing import FilteringBoundLogger
 
 from headrace_events.installation import Installation
-from headrace_events.messages.attempts import Attempt, AttemptEnded, AttemptStarted, RunnerStatus
+from headrace_events.messages.attempts import AttemptEnded, RunnerStatus
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import TaskLog
 from headrace_events.tasks import monotonic, patiently, run_together
+from headrace_runner.supervisor.rounds import Round
 
 _LOGS_PER_PUBLISH = 32
 _BEATS_IN_A_GAP = 3
-# A start holds nothing up, and that of a short attempt can share the commits of its end.
-_START_LINGERS_SECONDS = 0.025
-# Short attempts that began together tend to end together, and then take one round, not several.
-_END_LINGERS_SECONDS = 0.01
 
 
 class Outbox:
@@ -29,6 +26,7 @@ class Outbox:
         beat_seconds: float,
         status: Callable[[Collection[str]], RunnerStatus],
         on_reported: Callable[[str], None],
+        is_being_refilled: Callable[[], bool],
         log: FilteringBoundLogger,
     ) -> None:
         """`status` is given the attempts to leave out, as their ends go just ahead of it."""
@@ -42,7 +40,7 @@ class Outbox:
         self._news = asyncio.Event()
         self._alarm: asyncio.TimerHandle | None = None
         self._due = math.inf
-        self._just_started: set[Attempt] = set()  # whose starts are still here
+        self._round = Round(is_being_refilled)
         self._can_deliver = asyncio.Event()
         self._can_deliver.set()
         self._wants_beat = asyncio.Event()
@@ -56,19 +54,10 @@ class Outbox:
             self._logs.append(message)
         else:
             self._events.append(message)
-        if isinstance(message, AttemptStarted):
-            self._just_started.add(message.attempt)
-        elif isinstance(message, AttemptEnded) and message.attempt in self._just_started:
-            self._just_started.remove(message.attempt)
+        if seconds := self._round.patience_for(message):
+            self._send_within(seconds)
         else:
-            return self._news.set()
-        if not self._just_started:
             self._news.set()
-        elif isinstance(message, AttemptEnded):
-            self._send_within(_END_LINGERS_SECONDS)
-        else:
-            self._send_within(_START_LINGERS_SECONDS)
-        return None
 
     def _send_within(self, seconds: float) -> None:
         if (due := monotonic() + seconds) < self._due:
@@ -117,7 +106,7 @@ class Outbox:
                 self._alarm.cancel()
             events, logs = self._events, self._logs
             self._events, self._logs, self._alarm, self._due = [], [], None, math.inf
-            self._just_started.clear()
+            self._round.close()
             # Logs go ahead of the ends of their attempts, so a finished run's log is whole.
             for start in range(0, len(logs), _LOGS_PER_PUBLISH):
                 some = logs[start : start + _LOGS_PER_PUBLISH]

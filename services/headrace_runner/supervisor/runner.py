@@ -73,7 +73,12 @@ class Runner:
         )
         self._held: dict[str, _Held] = {}
         self._outbox = Outbox(
-            installation, self._beat_seconds, self._status, self._on_reported, self._log
+            installation,
+            self._beat_seconds,
+            self._status,
+            self._on_reported,
+            self._is_being_refilled,
+            self._log,
         )
         self._waits = Waits(self._outbox.beat_now)
         self._executor_type = executor
@@ -81,7 +86,7 @@ class Runner:
         self._attending: set[asyncio.Task[None]] = set()
         self._questions: dict[str, asyncio.Future[ValuesGiven]] = {}
         self._beat = self._received = self._inbox_offset = 0
-        self._draining = False
+        self._draining = self._has_backlog = False
         self._idle_limit = idle_limit
         self._busy_at = 0.0
 
@@ -170,8 +175,8 @@ class Runner:
             self.drain()
             return
         match message:
-            case TaskAssigned(_, sequence, ready) if not self._draining:
-                self._received = sequence
+            case TaskAssigned(_, sequence, ready, has_backlog) if not self._draining:
+                self._received, self._has_backlog = sequence, has_backlog
                 self._held[ready.attempt.id] = held = _Held(ready)
                 attending = asyncio.create_task(self._attend(held))
                 self._attending.add(attending)
@@ -221,6 +226,10 @@ class Runner:
             return await self._questions[request]
         finally:
             del self._questions[request]
+
+    def _is_being_refilled(self) -> bool:
+        """Whether it has given back slots for which tasks were queueing."""
+        return self._has_backlog and self.busy_slots < self._installation.settings.slots
 
     def _on_reported(self, attempt_id: str) -> None:
         del self._held[attempt_id]
