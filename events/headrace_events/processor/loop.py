@@ -29,7 +29,7 @@ POSITIONS_KEY = "positions"
 _IDLE_SECONDS = 5
 _WORTH_A_BATCH = 200
 _TRIM_SECONDS = 60
-# Changes that tell nobody anything hold nothing up, so they may wait to share the next commit.
+# No task waits for changes of state alone, or for tasks' statuses: they may share a later commit.
 _QUIET_SECONDS = 0.05
 
 
@@ -259,7 +259,9 @@ class Processor:
 
     def _can_put_off_commit(self) -> bool:
         pending = self.machine.pending
-        is_quiet = bool(pending.changes) and not pending.records
+        is_quiet = bool(pending.changes) and all(
+            each.partition.topic == topics.TASK_STATUS.name for each in pending.records
+        )
         if not is_quiet or self._service.companion or self.machine.is_full(_WORTH_A_BATCH):
             return False  # a companion acts on what is committed, and so does wait for it
         self._commit_by = self._commit_by or monotonic() + _QUIET_SECONDS
