@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
+SOAK := tests/chaos/test_soak.py
 
-.PHONY: setup demo test check format bench chaos
+.PHONY: setup demo test check format bench
+.PHONY: chaos chaos-simulation chaos-soak chaos-faults chaos-airflow
 
 setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready
 
@@ -48,9 +50,19 @@ format: setup
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
 
-chaos: setup
-	$(BIN)/python -m tests.simulation --seeds 10000
-	$(BIN)/pytest -m long --capture no
+# The parts share nothing, so `make -j4 chaos` takes half the time.
+chaos: chaos-simulation chaos-soak chaos-faults chaos-airflow
+
+chaos-simulation: setup
+	nice $(BIN)/python -m tests.simulation --seeds 10000
+
+chaos-soak: setup
+	$(BIN)/pytest -m long --capture no $(SOAK)
+
+chaos-faults: setup
+	$(BIN)/pytest -m long --capture no --ignore $(SOAK)
+
+chaos-airflow: setup
 	.tools/airflow/bin/pytest -m long --capture no tests/airflow
 	.tools/airflow/bin/pytest tests/console/test_access.py tests/console/test_remote.py
 
