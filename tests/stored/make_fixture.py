@@ -1,6 +1,9 @@
 """Have a released commit write the installation that every later version must open.
 
     .venv/bin/python tests/stored/make_fixture.py COMMIT tests/stored/format-N
+    .venv/bin/python tests/stored/make_fixture.py COMMIT tests/stored/killed-COMMIT
+
+The first is stopped in good order. The second is killed while a pool's task runs and others queue.
 
 It works in /srv/shop, which it makes and removes, and under made-up host and user names, because
 all three are stored.
@@ -10,6 +13,7 @@ import json
 import lzma
 import os
 import shutil
+import signal
 import socket
 import sqlite3
 import subprocess
@@ -28,10 +32,11 @@ def make(commit, fixture):
     try:
         roots = unpack_release(commit)
         (SHOP / "project").mkdir()
-        shutil.copy(HERE / "shop.py.txt", SHOP / "project" / "shop.py")
+        scene = "rush" if fixture.name.startswith("killed-") else "shop"
+        shutil.copy(HERE / f"{scene}.py.txt", SHOP / "project" / f"{scene}.py")
         environment = {"PATH": os.defpath, "LOGNAME": "shop", "HOME": str(SHOP)}
         environment["PYTHONPATH"] = os.pathsep.join(map(str, roots))
-        subprocess.run([sys.executable, __file__], cwd=SHOP, env=environment, check=True)
+        subprocess.run([sys.executable, __file__, scene], cwd=SHOP, env=environment, check=True)
         with closing(sqlite3.connect(SHOP / ".headrace" / "bus.sqlite")) as database:
             database.execute("VACUUM")
         fixture.mkdir()
@@ -55,7 +60,7 @@ def unpack_release(commit):
     return [RELEASE / "sdk", RELEASE / "events", RELEASE / "services", extras]
 
 
-def keep_shop():
+def keep_shop(scene):
     """Runs on the released code."""
     from history import read_history
 
@@ -63,15 +68,25 @@ def keep_shop():
 
     assert Path(headrace.__file__).is_relative_to(RELEASE)
     command = [sys.executable, "-m", "headrace_cli", "up", "project", "--queue", "default"]
+    if scene == "rush":
+        os.environ["HEADRACE_LEASE"] = "3s"  # the test waits it out
     with headrace.Client() as client:
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as services:
             try:
                 assert services.stdout.readline().startswith("ready")
-                trade(client)
+                {"shop": trade, "rush": jam_the_till}[scene](client)
             finally:
-                services.terminate()
-        client.emit("returns", {"batch": 2}, id="return-2")  # which no service has read
+                services.send_signal(signal.SIGTERM if scene == "shop" else signal.SIGKILL)
+        if scene == "shop":
+            client.emit("returns", {"batch": 2}, id="return-2")  # which no service has read
         (SHOP / "history.json").write_text(json.dumps(read_history(client), indent=1))
+
+
+def jam_the_till(client):
+    client.set_variable("till", "jammed")
+    client.start("rush")
+    statuses = client.watch("rush", from_start=True, tasks=True)
+    next(each for each in statuses if (each.task, each.state) == ("serve[0]", "running"))
 
 
 def trade(client):
@@ -96,7 +111,7 @@ def trade(client):
 
 if __name__ == "__main__":
     if Path.cwd() == SHOP:
-        keep_shop()
+        keep_shop(sys.argv[1])
     elif len(sys.argv) == 3:
         make(sys.argv[1], Path(sys.argv[2]))
     else:

@@ -13,8 +13,8 @@ from tests.support.site import Site, states
 HERE = Path(__file__).parent
 
 
-def unpacked(format, name):
-    return lzma.decompress((HERE / f"format-{format}" / f"{name}.xz").read_bytes())
+def unpacked(fixture, name):
+    return lzma.decompress((HERE / fixture / f"{name}.xz").read_bytes())
 
 
 def as_far_as(then, now):
@@ -29,8 +29,8 @@ def as_far_as(then, now):
 @pytest.mark.parametrize("format", range(1, STORAGE_FORMAT + 1))
 def test_history_reads_the_same_and_unfinished_work_finishes(format, tmp_path):
     (tmp_path / "bus").mkdir()
-    (tmp_path / "bus" / "bus.sqlite").write_bytes(unpacked(format, "bus.sqlite"))
-    then = json.loads(unpacked(format, "history.json"))
+    (tmp_path / "bus" / "bus.sqlite").write_bytes(unpacked(f"format-{format}", "bus.sqlite"))
+    then = json.loads(unpacked(f"format-{format}", "history.json"))
     runs = {run["workflow"]: run["id"] for run in then["runs"]}
     assert {run["workflow"]: run["state"] for run in then["runs"]} == {
         "dispatch": "success",
@@ -78,3 +78,28 @@ def test_history_reads_the_same_and_unfinished_work_finishes(format, tmp_path):
 
         assert client.show(runs["restock"]).state == "failed"
         assert client.dead_letters() == []
+
+
+@pytest.mark.long
+def test_a_killed_release_s_task_holds_its_pool_until_it_is_written_off(tmp_path):
+    (tmp_path / "bus").mkdir()
+    (tmp_path / "bus" / "bus.sqlite").write_bytes(unpacked("killed-cb2d78b", "bus.sqlite"))
+    then = json.loads(unpacked("killed-cb2d78b", "history.json"))
+    (run,) = then["runs"]
+    serving = run["tasks"]["serve"]["items"].values()
+    assert [each["state"] for each in serving] == ["running", "queued", "queued"]
+
+    with Site(tmp_path, str(tmp_path / "bus"), "headrace") as site:
+        client = site.client
+        assert as_far_as(then, read_history(client)) == then
+        client.set_variable("till", "working")
+        site.serve("runner", "planner", "dispatcher", env={"HEADRACE_LEASE": "3s"})
+
+        ended = client.wait(run["id"])
+        assert (ended.tasks["takings"].result, ended.tasks["customers"].attempts) == (60, 1)
+        lost, *others = ended.tasks["serve"].items.values()
+        assert [each.attempts for each in (lost, *others)] == [2, 1, 1]
+        statuses = client.watch(from_start=True, tasks=True)
+        written_off = next(each for each in statuses if each.state == "waiting")
+        assert "was lost" in written_off.error
+        assert all(each.started_at >= written_off.time for each in others)
