@@ -15,6 +15,8 @@ DAGS = """
     from airflow.triggers.base import BaseTrigger, TriggerEvent
     from marks import mark
 
+    SHARED = ThreadPoolExecutor(1)
+
     class Until(BaseTrigger):
         def __init__(self, name, does, path, given):
             super().__init__()
@@ -26,7 +28,7 @@ DAGS = """
 
         async def run(self):
             mark(f"{self.name} started")
-            ThreadPoolExecutor().submit(print, "I am", self.name, self.given).result()
+            SHARED.submit(print, "I am", self.name, self.given).result()
             if self.does == "spawn":
                 print("child", subprocess.Popen(["sleep", "600"]).pid)
             print("ready")
@@ -77,6 +79,10 @@ DAGS = """
 
 @pytest.fixture
 def up(site):
+    return prepared(site)
+
+
+def prepared(site):
     site.write("dags.py", dag_file(DAGS))
     site.write("pools.json", '{"db": {"slots": 1}}')
     site.env |= {
@@ -130,7 +136,42 @@ def test_triggers_of_every_kind_hold_no_slot_and_a_cancel_ends_only_its_own(site
 
 
 @pytest.mark.long
-def test_a_drain_moves_triggers_and_kills_no_job(site, up):
+def test_what_was_masked_before_a_wait_is_masked_in_the_worker_after_it(site):
+    site.define("""
+        from headrace.airflow import operator
+
+        @operator(isolated=True)
+        def log_in():
+            from datetime import timedelta
+            from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
+            from airflow.sdk import BaseOperator
+            from airflow.sdk.log import mask_secret
+
+            class LogIn(BaseOperator):
+                def execute(self, context):
+                    # More than the runner remembers of secrets that are no longer in use.
+                    mask_secret(given := [f"hunter-{number:03}" for number in range(40)])
+                    trigger = TimeDeltaTrigger(timedelta(0))
+                    self.defer(trigger=trigger, method_name="done", kwargs={"given": given})
+
+                def done(self, context, event, given):
+                    mask_secret("one more")
+                    print("given", *given)
+
+            return LogIn(task_id="log_in")
+
+        @workflow
+        def flow():
+            log_in()
+    """)
+    site.up()
+    run = site.client.wait(site.client.start("flow"))
+    assert f"given{' ***' * 40}" in site.cli("logs", run.id).stdout
+
+
+@pytest.mark.long
+def test_a_drain_moves_triggers_and_kills_no_job(any_site):
+    up = prepared(site := any_site)
     first = up()
     runs = [site.client.start(name) for name in ("one", "stuck")]
     for run_id in runs:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from datetime import timedelta
 from functools import partial
 from itertools import count
@@ -115,12 +115,13 @@ class Executor:
     async def execute(self, ready: TaskReady, output: MaskedLog) -> Result:
         """If cancelled, it too returns only once the attempt's processes are gone."""
         reached: Result | bytes | None = None
-        while not isinstance(reached, Result):
-            reached = await self._go_on(ready, output, reached)
+        with ExitStack() as until_end:
+            while not isinstance(reached, Result):
+                reached = await self._go_on(ready, output, reached, until_end)
         return reached
 
     async def _go_on(
-        self, ready: TaskReady, output: MaskedLog, carried: bytes | None
+        self, ready: TaskReady, output: MaskedLog, carried: bytes | None, until_end: ExitStack
     ) -> Result | bytes:
         """To its end, or through one wait, after which it gives what the attempt carries."""
         try:
@@ -170,10 +171,11 @@ class Executor:
             guest = Guest(
                 ready, start, environment, preload, handover.seconds, answer, output.write
             )
-            with self._secrets.in_use(handover.secrets):
-                finished = await self._waits.sit_out(
-                    ready.attempt.id, partial(self._rooms.host, guest), can_move=handover.can_move
-                )
+            # The worker in which it resumes does not know what the first one had masked.
+            until_end.enter_context(self._secrets.in_use(handover.secrets))
+            finished = await self._waits.sit_out(
+                ready.attempt.id, partial(self._rooms.host, guest), can_move=handover.can_move
+            )
             if finished.handover:
                 return finished.handover.state
         finished = screened(finished, self._secrets.masker)

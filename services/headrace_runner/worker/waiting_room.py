@@ -5,6 +5,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, TextIO
@@ -72,10 +73,15 @@ class _GuestsOutput(io.TextIOBase):
 
 def _let_threads_inherit_context() -> None:
     """So that what a guest's own threads print and ask is known to be that guest's."""
-    start = threading.Thread.start
+    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
     def start_in_context(thread: Any) -> None:
         thread.run = partial(copy_context().run, thread.run)
         start(thread)
 
+    def submit_in_context(pool: Any, /, *call: Any, **named: Any) -> Any:
+        """A module's pool has threads that another guest started."""
+        return submit(pool, copy_context().run, *call, **named)
+
+    ThreadPoolExecutor.submit = submit_in_context  # type: ignore[method-assign]
     threading.Thread.start = start_in_context  # type: ignore[method-assign,assignment]
