@@ -73,6 +73,7 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     is_backfill: bool = False
     notes: Payload | None = None
     child: tuple[TaskState, str, str | None] | None = None  # how it ended, in words, and its id
+    timeout: float | None = None  # of an attempt, in seconds
 
 
 class Handover(Struct, frozen=True):

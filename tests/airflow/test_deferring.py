@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from headrace import testing
+from headrace import testing, workflow
+from headrace.airflow import home, operator
 from headrace.airflow.notes import Deferral, notes_in
 
 
@@ -114,6 +115,36 @@ def test_a_trigger_is_served_and_may_be_given_a_secret(waiting):
         secrets={"token": "hunter22"},
     )
     assert task.result == "fired"
+
+
+def test_undeclared_secrets_are_known_by_their_shape_or_their_variable(monkeypatch):
+    home.settle()
+    from headrace.airflow.sensitive import may_hold_secret
+
+    monkeypatch.setenv("SHOP_PASSWORD", "opensesame")
+    monkeypatch.setenv("TOKEN_TTL", "60")
+    secret = [
+        "postgresql://me:hunter2@db/shop",
+        "curl -H 'X-Auth: Bearer abcdef123456'",
+        "https://files.example.com/a?sv=1&sig=abc",
+        "Server=db;Pwd=hunter2",
+        "-----BEGIN RSA PRIVATE KEY-----",
+        "login opensesame",
+    ]
+    plain = ["s3://bucket/day=1/key=2", "https://example.com:8080/a@b", "60", "Basic plan", 7, None]
+    found = [each for each in (*secret, *plain) if may_hold_secret([{"given": [{"a": each}]}])]
+    assert found == secret
+
+
+def test_a_native_task_s_timeout_ends_its_wait():
+    @operator(timeout=0.1)
+    def never():
+        from airflow.providers.standard.sensors.date_time import DateTimeSensorAsync
+
+        return DateTimeSensorAsync(task_id="never", target_time="2999-01-01T00:00:00+00:00")
+
+    ended = testing.run(workflow(lambda: never(), name="waits"))
+    assert "Trigger timeout" in ended.tasks["never"].error
 
 
 def test_a_trigger_that_exits_fails_its_task(waiting):

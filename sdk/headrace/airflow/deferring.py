@@ -17,6 +17,7 @@ from typing import Any
 from headrace.airflow import answers, files, seam
 from headrace.airflow.endings import ending_as
 from headrace.airflow.notes import Deferral, to_carry
+from headrace.airflow.sensitive import may_hold_secret
 from headrace.airflow.serving import Server
 from headrace.airflow.times import plain_time
 from headrace.kinds.call import Call, Completion
@@ -68,6 +69,9 @@ def _deadline(timeout: timedelta | None, instance: Any) -> datetime | None:
 def leave_worker(server: Server) -> Completion:
     notes, deferral = server.notes, server.notes.deferral
     assert deferral
+    if (timeout := server.standing.timeout) and notes.started_at:  # the runner times only workers
+        end = plain_time(notes.started_at + timedelta(seconds=timeout))
+        deferral.deadline = min(filter(None, (deferral.deadline, end)))
     reason = f"for its trigger, {str(deferral.trigger).rpartition('.')[2]}"
     if not _try_to_store(server, deferral, (TaskState.WAITING, reason)):
         deferral.is_private = True
@@ -83,7 +87,7 @@ def _try_to_store(
     server: Server, deferral: Deferral, shows: tuple[TaskState, str] | None = None
 ) -> bool:
     """Airflow would encrypt it, so it may hold even secrets that Headrace knows nothing of."""
-    if seam.looks_sensitive([deferral.arguments, deferral.trigger_arguments]):
+    if may_hold_secret([deferral.arguments, deferral.trigger_arguments]):
         return False
     try:
         server.keep(is_idle=True, shows=shows)

@@ -68,14 +68,15 @@ def work_for(turn: Turn, address: Address, error: str | None = None) -> Payload:
 
 
 def _standing(turn: Turn, address: Address) -> Standing:
-    instance, run = turn.instance(address), turn.run
+    instance, run, policy = turn.instance(address), turn.run, turn.place(address).node.policy
     return Standing(
-        last_attempt=instance.attempts_before + turn.place(address).node.policy.retries.count + 1,
+        last_attempt=instance.attempts_before + policy.retries.count + 1,
         repairs=run.generation,
         run_started_at=run.started_at,
         is_backfill=run.request.backfill is not None,
         notes=instance.notes,
         child=instance.child_ended,
+        timeout=policy.timeout.total_seconds() if policy.timeout else None,
     )
 
 
