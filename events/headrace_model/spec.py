@@ -19,7 +19,7 @@ from headrace_model.triggers import Trigger
 SPEC_FORMAT = 3  # the newest that this version reads
 # For a spec that uses nothing newer, so that earlier versions can go on running it.
 FIRST_SPEC_FORMAT = 1
-SECOND_SPEC_FORMAT = 2  # it has no `Policy.limits`, at-most-once request or JAR's `env`
+SECOND_SPEC_FORMAT = 2  # it has no `limits`, `starts_paused`, at-most-once request or JAR's `env`
 DONE = "done"
 
 CallbackEvent = Literal["on_success", "on_failure", "on_retry"]

@@ -126,6 +126,7 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
     deadline: Cron | None = None
     allow_cycle: bool = False
     dated_by_previous_tick: bool = False  # a tick's run is about the interval that it ends
+    starts_paused: bool = False  # when the workflow is first deployed
 
     @property
     def sources(self) -> tuple[Source, ...]:

@@ -67,6 +67,23 @@ def test_a_cron_is_read_in_the_zone_of_the_start_date_and_catches_up_if_asked(sc
     assert spec.trigger.start == datetime(2025, 12, 31, 23, tzinfo=UTC)
 
 
+@pytest.mark.parametrize(
+    ("schedule", "is_paused"),
+    [
+        ("'@daily'", False),
+        ("'@daily', catchup=True", True),
+        ("'@once'", True),
+        ("'@daily', catchup=True, is_paused_upon_creation=False", False),
+        ("[a], catchup=True", False),
+        ("[a], is_paused_upon_creation=True", True),
+        ("None, is_paused_upon_creation=True", False),
+    ],
+)
+def test_a_dag_starts_paused_if_it_asks_to_or_would_run_the_past(scheduled, schedule, is_paused):
+    spec = scheduled(schedule)
+    assert (spec.trigger.starts_paused, spec.format) == (is_paused, 3 if is_paused else 2)
+
+
 def test_a_task_s_options(load, tmp_path):
     (tmp_path / "pools.json").write_text('\ufeff{"db": {"slots": 3, "description": ""}}')
     spec = load("""
@@ -98,7 +115,6 @@ def test_a_task_s_options(load, tmp_path):
         ("MultipleCronTriggerTimetable('@daily', '@weekly', timezone='UTC')", "fire together"),
         ("[Asset.ref(uri='s3://b/k')]", "known by name"),
         ("'@daily', fail_fast=True", "fail_fast"),
-        ("'@daily', is_paused_upon_creation=True", "would arm its schedule"),
     ],
 )
 def test_a_dag_that_cannot_be_followed_is_refused(scheduled, schedule, fix):

@@ -99,7 +99,7 @@ DAGS = """
     with DAG("killed"):
         Job(task_id="job")
 
-    with DAG("once", schedule="@once", start_date=START):
+    with DAG("once", schedule="@once", start_date=START, is_paused_upon_creation=False):
         BashOperator(task_id="t", bash_command="echo {{ ds }}")
 
     with DAG("parent"):
@@ -232,6 +232,11 @@ def test_assets_join_all_three_formats_and_airflow_stays_in_its_workers(served):
 
 
 def test_data_intervals_catch_up_and_backfill(served):
+    assert "`headrace resume daily` arms it, and catches up on 2 past" in (
+        served.process.log.read_text()
+    )
+    assert served.client.runs("daily") == []
+    served.client.resume("daily")
     runs = served.ended("daily", count=2)
     assert [run.tasks["t"].result for run in runs] == [
         "2026-01-01 2026-01-02 scheduled 0",

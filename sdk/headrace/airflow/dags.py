@@ -80,7 +80,7 @@ class _Translation:
         return Workflow(
             name=require_name("workflow", dag.dag_id),
             root=root,
-            format=SPEC_FORMAT if has_limits else SECOND_SPEC_FORMAT,
+            format=SPEC_FORMAT if has_limits or trigger.starts_paused else SECOND_SPEC_FORMAT,
             params=(*_parameters(dag), Parameter(CONF, ParamType("dict"), {}, True)),
             trigger=trigger,
             result_rule="leaves",

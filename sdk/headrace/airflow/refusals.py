@@ -75,11 +75,6 @@ def check_dag(dag: Any) -> None:
             "Nothing pauses it after failures: remove max_consecutive_failed_dag_runs.",
         ),
         (dag.allowed_run_types, "Runs of every type are allowed: remove allowed_run_types."),
-        (
-            dag.is_paused_upon_creation and dag.timetable.can_be_scheduled,
-            "Deploying would arm its schedule. Replace is_paused_upon_creation with "
-            "schedule=None, or remove it and use `headrace pause`.",
-        ),
     ):
         if is_used:
             raise Refused(dag, message)

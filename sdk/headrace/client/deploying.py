@@ -11,6 +11,7 @@ from msgspec import Struct
 from headrace.bundles import root_of
 from headrace.client.attribution import action, new_id
 from headrace.client.checkouts import Origin
+from headrace.client.first_deploys import notice_of
 from headrace.client.wire import Source
 from headrace.databricks.targets import require_same_targets
 from headrace.history.fold import DEPLOY, FAILED_DEPLOY
@@ -95,13 +96,15 @@ class Draft:
         project = self._deployment.project
         changes = catalog.changes(self._deployment, self._definitions, self._deployed)
         altered = sorted(name for name, after in changes.items() if after)
+        new = (each for each in self._definitions if each.name not in self._deployed)
+        notices = (notice_of(each.name, each.trigger, self._deployment.time) for each in new)
         return DeployResult(
             project,
             added=[name for name in altered if name not in self._deployed],
             changed=[name for name in altered if name in self._deployed],
             unchanged=sorted(self._specs.keys() - changes.keys()),
             removed=sorted(name for name, after in changes.items() if after is None),
-            warnings=self._loaded.warnings,
+            warnings=[*self._loaded.warnings, *filter(None, notices)],
             commit=self._deployment.commit,
         )
 

@@ -9,7 +9,7 @@ from headrace_events.messages.storage import Deployment
 from headrace_events.processor.step import Step
 from headrace_model.triggers import Continuous, Cron, Every, Trigger
 from headrace_trigger.core import clocks, continuous, deadlines, files, health, operating, tables
-from headrace_trigger.core.holding import HOLDS
+from headrace_trigger.core.holding import HOLDS, Hold
 from headrace_trigger.core.joining import Joiner
 
 
@@ -25,6 +25,8 @@ def rearm(
             operating.drop_held(step, after, lambda _: True, "A deploy removed the workflow.")
             step.delete(HOLDS, after.name)
     name, old, new = after.name, before.trigger if before else Trigger(), after.trigger
+    if before is None and new.starts_paused:
+        step.put(HOLDS, name, Hold(paused_by="its first deploy"))
     bounds_moved = (old.start, old.end, old.catchup) != (new.start, new.end, new.catchup)
     for source in (source for source in old.sources if source not in new.sources):
         if isinstance(source, Cron | Every):
