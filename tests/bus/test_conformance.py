@@ -63,6 +63,23 @@ async def test_a_partition_keeps_order_and_a_reader_starts_where_asked(bus):
     assert await values_in(bus, A, start=offsets[1000]) == values[1000:]
 
 
+async def test_offsets_are_right_for_more_than_a_batch_holds(bus):
+    await bus.publish(records(A, b"earlier"))
+    sent = [Record((A, A1)[n % 2], None, b"%d" % n + b" " * 60_000) for n in range(24)]
+    offsets = await bus.publish(sent)
+    assert offsets == [n // 2 + (n % 2 == 0) for n in range(24)]
+    assert await values_in(bus, A, start=1) == [each.value for each in sent[::2]]
+    assert await values_in(bus, A1) == [each.value for each in sent[1::2]]
+
+
+async def test_thousands_can_publish_at_once(bus):
+    values = [b"%d" % number for number in range(3000)]
+    offsets = await asyncio.gather(*(bus.publish(records(A, value)) for value in values))
+    stored = await values_in(bus, A)
+    assert len(stored) == len(values)
+    assert [stored[offset] for (offset,) in offsets] == values
+
+
 async def test_keys_headers_and_missing_values_arrive_unchanged(bus):
     sent = [Record(B, None, b"\xff", [("ce_id", b"1"), ("é", b"")]), Record(B, b"k", None, [])]
     await bus.publish(sent)

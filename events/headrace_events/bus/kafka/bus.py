@@ -35,6 +35,7 @@ class KafkaBus(Bus):
         self._offsets = offsets
         self._producer: Any = None
         self._starting = asyncio.Lock()
+        self._publishing = 0
 
     @classmethod
     @asynccontextmanager
@@ -69,13 +70,17 @@ class KafkaBus(Bus):
                 self._clients.producer(), on=[record.partition for record in records]
             )
         producer = self._producer
+        send = self._clients.send_beside_others if self._publishing else self._clients.send_all
+        self._publishing += 1
         try:
             async with self._clients.calling(needs="Write"):
-                return await self._clients.send_all(producer, records)
+                return await send(producer, records)
         except Unreachable:
             # After a gap in its sequence numbers, an idempotent producer never recovers.
             await self._drop_producer(producer)
             raise
+        finally:
+            self._publishing -= 1
 
     async def _drop_producer(self, producer: Any) -> None:
         if producer is not None and producer is self._producer:

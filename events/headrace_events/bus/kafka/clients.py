@@ -125,6 +125,16 @@ class Clients:
         receipts = dict(zip(batches, await asyncio.gather(*sent), strict=True))
         return [receipts[batch].offset + place.offset for batch, place in places]
 
+    async def send_beside_others(self, producer: Any, records: Sequence[Record]) -> list[int]:
+        """In batches that callers share. With one each, they would queue until they timed out."""
+        sent = [
+            await producer.send(
+                self.prefix + partition.topic, value, key, partition.number, headers=list(headers)
+            )
+            for partition, key, value, headers in records
+        ]
+        return [receipt.offset for receipt in await asyncio.gather(*sent)]
+
     @asynccontextmanager
     async def calling(
         self,
