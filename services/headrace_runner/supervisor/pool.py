@@ -60,14 +60,16 @@ class WorkerPool:
         return None
 
     async def give_back(self, worker: Worker, *, reusable: bool) -> None:
-        if reusable:
-            worker.drain_output()
-            worker.idle_since = time.monotonic()
-            self._idle.append(worker)
-        else:
-            await worker.stop()
-        worker.on_output = lambda data: None
-        self._busy.discard(worker)
+        try:
+            if reusable:
+                worker.drain_output()
+                worker.idle_since = time.monotonic()
+                self._idle.append(worker)
+            else:
+                await worker.stop()  # even if cancelled, it ends only once the worker has
+        finally:
+            worker.on_output = lambda data: None
+            self._busy.discard(worker)
         if self._has_room_for_spares and not self._adding_spares:
             self._adding_spares = asyncio.create_task(self._add_spares(worker.nursery))
 

@@ -43,10 +43,17 @@ class Worker:
         channel, their_channel = socket.socketpair()
         lifeline, their_lifeline = socket.socketpair()
         output, their_output = os.pipe()
-        with their_channel, their_lifeline, open(their_output, "wb") as their_stdout:
-            theirs = (their_channel, their_lifeline, their_stdout)
-            await nursery.request_worker([each.fileno() for each in theirs])
-        return cls(nursery, await asyncio.open_connection(sock=channel), lifeline, output)
+        try:
+            with their_channel, their_lifeline, open(their_output, "wb") as their_stdout:
+                theirs = (their_channel, their_lifeline, their_stdout)
+                await nursery.request_worker([each.fileno() for each in theirs])
+            streams = await asyncio.open_connection(sock=channel)
+        except BaseException:  # its attempt was stopped, say. Without its lifeline the worker ends
+            channel.close()
+            lifeline.close()
+            os.close(output)
+            raise
+        return cls(nursery, streams, lifeline, output)
 
     @property
     def is_alive(self) -> bool:
