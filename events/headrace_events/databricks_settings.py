@@ -13,6 +13,7 @@ from headrace_model.limits import MIB
 
 BUNDLE_NAMES = ("databricks.yml", "databricks.yaml")
 VARIABLE_PREFIX = "BUNDLE_VAR_"
+_BUNDLE_KEYS = {"bundle", "resources", "targets", "include"}
 
 
 class TablePlace(Struct, frozen=True, forbid_unknown_fields=True):
@@ -48,10 +49,8 @@ def may_have_targets(folder: Path) -> bool:
     for file in folder.glob("*.y*ml"):
         with suppress(OSError), file.open(encoding="utf-8-sig", errors="replace") as opened:
             keys = set(re.findall(r"^(\w+):", opened.read(MIB), re.MULTILINE))
-            if len(keys & {"bundle", "resources", "targets", "include"}) > 1 and keys & {
-                "targets",
-                "include",
-            }:
+            leads_to_targets = keys & {"targets", "include"}
+            if leads_to_targets and len(keys & _BUNDLE_KEYS) > 1:
                 return True
     return False
 

@@ -46,10 +46,6 @@ class Masker:
         """Whether a whole secret is in the text. One that was cut short is only ever masked."""
         return any(text.startswith(form, start) for start, form in self._matches(text))
 
-    def safe_length(self, text: str) -> int:
-        """How much of a stream can be masked and let go: the rest may be the start of a secret."""
-        return len(text) - len(self.release(text)[1])
-
     def release(self, text: str) -> tuple[str, str]:
         """What of a stream can go, masked, and the rest, to be put before what comes next."""
         safe = min((_unfinished_at(text, form) for form in self._heads), default=len(text))

@@ -61,7 +61,7 @@ def test_a_stream_is_masked_wherever_it_is_split():
 
 
 def test_only_what_may_start_a_secret_is_held_back():
-    assert Masker([SECRET]).safe_length("50%... Zq7") == len("50%... ")
+    assert Masker([SECRET]).release("50%... Zq7") == ("50%... ", "Zq7")
 
 
 def test_the_environment_beats_the_folder(tmp_path, monkeypatch):

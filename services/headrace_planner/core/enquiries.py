@@ -78,8 +78,8 @@ def _show(turn: Turn, address: Address, state: TaskState, reason: str) -> None:
 def _view(turn: Turn, tasks: tuple[str, ...] | None) -> RunView:
     run, request = turn.run, turn.run.request
     if tasks is None:
-        places = turn.graph.places.values()
-        tasks = tuple(p.node.name for p in places if not (p.is_callback or _is_map(p.node.body)))
+        nodes = (place.node for place in turn.graph.places.values() if not place.is_callback)
+        tasks = tuple(node.name for node in nodes if not isinstance(node.body, Map))
     events = msgspec.json.decode(turn.step.unpack(request.events), type=list[Event])
     return RunView(
         turn.run_id,
@@ -90,10 +90,6 @@ def _view(turn: Turn, tasks: tuple[str, ...] | None) -> RunView:
         causes=tuple({event.kind: None for event in events}),
         tasks={task: [(at, it.state) for at, it in _instances(turn, task)] for task in tasks},
     )
-
-
-def _is_map(body: object) -> bool:
-    return isinstance(body, Map)
 
 
 def _instances(
