@@ -89,6 +89,19 @@ def test_work_waits_for_a_runner_and_for_a_free_slot(floor):
     assert not [key for key in floor.driver.state if key.startswith(("task/", "assignment/"))]
 
 
+@pytest.mark.parametrize(
+    ("third", "said"),
+    [
+        ([], [False, False]),
+        ([ready("a3")], [False, True]),
+        ([ready("a3", queue="unserved")], [False, False]),
+    ],
+)
+def test_a_runner_that_is_filled_is_told_if_more_could_run(floor, third, said):
+    floor.send(floor.status(slots=2), ready("a1"), ready("a2"), *third)
+    assert [each.has_backlog for each in only(TaskAssigned, floor.messages)] == said
+
+
 def test_a_heartbeat_from_before_an_assignment_does_not_free_its_slot(floor):
     floor.beat()
     stale = floor.status()

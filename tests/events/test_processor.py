@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from headrace_events import codec, topics
 from headrace_events.installation import connect
-from headrace_events.messages.public import Alert
+from headrace_events.messages.public import Alert, TaskStatus
 from headrace_events.messages.runs import CancelRun
 from headrace_events.processor import loop
 from headrace_events.processor.host import host
@@ -20,6 +20,7 @@ from headrace_events.records import Partition, Record
 from headrace_events.settings import Settings
 from headrace_events.tasks import cancel_and_wait
 from headrace_model.errors import NewerFormat, Unreachable
+from headrace_model.states import TaskState
 
 COUNTS = Table("count", int)
 INPUT = Partition(topics.RUN_REQUESTS.name, 0)
@@ -33,6 +34,9 @@ class Echo(Core):
     def handle(self, step, event):
         count = (step.get(COUNTS, "n") or 0) + 1
         step.put(COUNTS, "n", count)
+        if event.reason == "only a status":
+            step.emit(TaskStatus("id", step.now, "w", "r", "t", TaskState.RUNNING, "t", (), "v", 1))
+            return
         step.emit(Alert(str(count), step.now, "w", "echo", event.reason))
         if event.reason == "set an alarm":
             step.set_timer("alarm", step.now + timedelta(minutes=30), Alarm())
@@ -115,6 +119,14 @@ async def test_a_commit_of_unknown_outcome_is_neither_lost_nor_doubled(installat
             echoes = await heard(installation, count)
     assert [(each.id, each.reason) for each in echoes] == [("1", "a"), ("2", "b"), ("3", "c")]
     assert not outcomes
+
+
+async def test_a_status_is_committed_though_no_more_input_comes(installation, monkeypatch):
+    monkeypatch.setattr(loop, "_IDLE_SECONDS", 3600)
+    async with serving(installation):
+        await say(installation, "only a status")
+        (status,) = await heard(installation, 1, topics.TASK_STATUS)
+    assert status.state is TaskState.RUNNING
 
 
 async def test_a_newer_peers_record_pauses_the_partition_and_is_kept(installation):

@@ -1,0 +1,65 @@
+"""The local copy of a changelog, whose latest changes are only in memory."""
+
+import random
+import sqlite3
+from contextlib import asynccontextmanager
+
+import pytest
+
+from headrace_events.bus.kafka import state_cache
+from headrace_events.bus.state_table import StateTable
+from headrace_events.database import Database
+from headrace_model.errors import Unreachable
+
+
+@pytest.fixture
+def opened(tmp_path, monkeypatch):
+    monkeypatch.setattr(state_cache, "_UNSAVED_SECONDS", 3600)
+    monkeypatch.setattr(state_cache, "_UNSAVED_KEYS", 4)
+
+    @asynccontextmanager
+    async def opened():
+        async with Database.open(tmp_path / "c.sqlite", state_cache.SCHEMA, durable=False) as file:
+            yield state_cache.StateCache(file)
+
+    return opened
+
+
+async def test_saved_and_unsaved_changes_read_as_one_state(opened):
+    keys = [f"{table}/{name}" for table in "ab" for name in ("1", "10", "2", "é", "😀")]
+    dice, state = random.Random(7), {}
+    async with opened() as cache:
+        for offset in range(1, 200):
+            changes = {dice.choice(keys): dice.choice([None, b"", b"%d" % offset])}
+            await cache.apply(changes, offset)
+            state |= changes
+            assert [cache.get(key) for key in keys] == [state.get(key) for key in keys]
+            rows = sorted(row for row in state.items() if row[1] is not None)
+            for prefix, start in (("", ""), ("a/", ""), ("b/", "b/10")):
+                wanted = [row for row in rows if row[0].startswith(prefix) and row[0] >= start]
+                assert list(cache.scan(prefix, start)) == wanted
+
+
+async def test_the_next_owner_reads_on_from_what_was_saved(opened):
+    async with opened() as cache:
+        await cache.apply(dict.fromkeys("abcd", b"saved"), 4)
+        await cache.apply({"a": None, "e": b"unsaved"}, 6)
+    async with opened() as cache:
+        assert await cache.resume_from(end=6) == 4
+        assert dict(cache.scan("")) == dict.fromkeys("abcd", b"saved")
+
+
+async def test_a_save_that_fails_moves_neither_rows_nor_offset(opened, monkeypatch):
+    apply = StateTable.apply
+
+    def fail_afterwards(*arguments):
+        apply(*arguments)
+        raise sqlite3.OperationalError("disk I/O error")
+
+    async with opened() as cache:
+        await cache.apply(dict.fromkeys("abcd", b"old"), 4)
+        monkeypatch.setattr(StateTable, "apply", fail_afterwards)
+        with pytest.raises(Unreachable):
+            await cache.apply(dict.fromkeys("abcd", b"new"), 8)
+    async with opened() as cache:
+        assert (await cache.resume_from(end=8), cache.get("a")) == (4, b"old")
