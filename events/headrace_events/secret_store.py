@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from headrace_events.settings import Settings
 from headrace_model.errors import UsageError, suggest
 
 ENVIRONMENT_PREFIX = "HEADRACE_SECRET_"
+_RAW_PREFIX = ENVIRONMENT_PREFIX.encode()
 
 
 def environment_for_user_code() -> dict[str, str]:
@@ -26,15 +28,10 @@ class SecretStore:
         # They may be mounted in the same folder, and are not for tasks to ask for.
         of_the_bus = (settings.kafka_password_file, settings.kafka_key_file)
         self._withheld = [Path(file).expanduser() for file in of_the_bus if file]
-        self._from_environment = {
-            key_of(name.removeprefix(ENVIRONMENT_PREFIX)): value
-            for name, value in os.environ.items()
-            if name.startswith(ENVIRONMENT_PREFIX)
-        }
 
     def all(self) -> dict[str, str]:
-        """Files are read anew each time, so that a rotated secret needs no restart."""
-        return (self._read(self._folder) if self._folder else {}) | self._from_environment
+        """Read anew each time, so that a rotated secret needs no restart."""
+        return (self._read(self._folder) if self._folder else {}) | _from_environment()
 
     def _read(self, folder: Path) -> dict[str, str]:
         withheld = {file.resolve() for file in self._withheld}
@@ -71,6 +68,13 @@ class SecretStore:
                 + (suggest(key_of(name), secrets) if secrets else "")
             )
         return secrets[key_of(name)]
+
+
+def _from_environment() -> dict[str, str]:
+    # Each attempt asks, and to decode every name would cost a fiftieth of a short task.
+    names: Iterable[bytes] = os.environ._data  # type: ignore[attr-defined]
+    ours = [os.fsdecode(name) for name in list(names) if name.startswith(_RAW_PREFIX)]
+    return {key_of(name.removeprefix(ENVIRONMENT_PREFIX)): os.environ[name] for name in ours}
 
 
 @lru_cache(maxsize=4)
