@@ -71,15 +71,14 @@ def test_a_cron_is_read_in_the_zone_of_the_start_date_and_catches_up_if_asked(sc
     ("schedule", "is_paused"),
     [
         ("'@daily'", False),
-        ("'@daily', catchup=True", True),
-        ("'@once'", True),
-        ("'@daily', catchup=True, is_paused_upon_creation=False", False),
-        ("[a], catchup=True", False),
+        ("'@daily', catchup=True", False),
+        ("'@once'", False),
+        ("'@daily', catchup=True, is_paused_upon_creation=True", True),
         ("[a], is_paused_upon_creation=True", True),
         ("None, is_paused_upon_creation=True", False),
     ],
 )
-def test_a_dag_starts_paused_if_it_asks_to_or_would_run_the_past(scheduled, schedule, is_paused):
+def test_a_dag_starts_paused_only_if_it_asks_to(scheduled, schedule, is_paused):
     spec = scheduled(schedule)
     assert (spec.trigger.starts_paused, spec.format) == (is_paused, 3 if is_paused else 2)
 

@@ -86,16 +86,14 @@ def trigger_of(dag: Any) -> Trigger:
             end and tick_after(clock, end, anchor),
         )
     formulas += [only(clock) for clock in clocks]
-    catches_up, asked = bool(catchup and clocks), dag.is_paused_upon_creation
     return Trigger(
         on=reduce(or_, formulas) if formulas else None,
-        catchup="all" if catches_up else "latest",
+        catchup="all" if catchup and clocks else "latest",
         start=start,
         end=end,
         allow_cycle=True,
         dated_by_previous_tick=lags,
-        # Airflow may have run those past ticks already.
-        starts_paused=bool(formulas and (catches_up if asked is None else asked)),
+        starts_paused=bool(formulas and dag.is_paused_upon_creation),
     )
 
 
