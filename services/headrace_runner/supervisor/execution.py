@@ -160,9 +160,11 @@ class Executor:
         except WorkerDied:
             return Result(Outcome.FAILED, error=f"The task's process {await worker.stop()}.")
         finally:
-            await self._pool.give_back(worker, reusable=reusable)
-            if os.path.exists(scratch):
-                await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+            try:
+                await self._pool.give_back(worker, reusable=reusable)
+            finally:  # the attempt may be stopped meanwhile
+                if os.path.exists(scratch):
+                    await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
         if handover := finished.handover:
             start, answer = (
                 replace(start, carried=handover.state),
