@@ -55,7 +55,7 @@ class SecretStore:
         try:
             masker = self.masker()
         except UsageError:  # the folder is only on the runners
-            masker = _masker_of(frozenset(self._from_environment.values()))
+            masker = _masker_of(frozenset(_from_environment().values()))
         return URL_LOGIN.sub(f"{MASK}@", masker.mask(message))
 
     def get(self, name: str) -> str:
