@@ -72,3 +72,9 @@ def test_the_environment_beats_the_folder(tmp_path, monkeypatch):
     assert (store.get("db"), store.get("API_KEY")) == ("from the environment", "only here")
     with pytest.raises(UsageError, match="Did you mean 'api_key'"):
         store.get("apikey")
+
+
+def test_a_message_is_masked_where_the_secrets_folder_is_missing(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEADRACE_SECRET_DB", SECRET)
+    store = SecretStore(Settings(secrets_dir=str(tmp_path / "only-on-runners")))
+    assert store.mask_message(f"No such host: {SECRET}") == "No such host: ***"
