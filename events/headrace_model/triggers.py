@@ -127,6 +127,7 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
     allow_cycle: bool = False
     dated_by_previous_tick: bool = False  # a tick's run is about the interval that it ends
     starts_paused: bool = False  # when the workflow is first deployed
+    pauses_for_past_ticks: bool = False  # the same, but only if it would catch up on any
 
     @property
     def sources(self) -> tuple[Source, ...]:

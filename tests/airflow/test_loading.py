@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from headrace import testing
+from headrace.client.first_deploys import notice_of
 from headrace.airflow.loading import DagLoader
 from headrace_model.errors import DefinitionError
 from headrace_model.policy import Limit
@@ -71,16 +72,19 @@ def test_a_cron_is_read_in_the_zone_of_the_start_date_and_catches_up_if_asked(sc
     ("schedule", "is_paused"),
     [
         ("'@daily'", False),
-        ("'@daily', catchup=True", False),
-        ("'@once'", False),
+        ("'@daily', catchup=True", True),
+        ("'@once'", True),
+        ("'0 0 1 6 *', catchup=True", False),
+        ("'@daily', catchup=True, is_paused_upon_creation=False", False),
+        ("[a], catchup=True", False),
         ("'@daily', catchup=True, is_paused_upon_creation=True", True),
         ("[a], is_paused_upon_creation=True", True),
         ("None, is_paused_upon_creation=True", False),
     ],
 )
-def test_a_dag_starts_paused_only_if_it_asks_to(scheduled, schedule, is_paused):
-    spec = scheduled(schedule)
-    assert (spec.trigger.starts_paused, spec.format) == (is_paused, 3 if is_paused else 2)
+def test_a_dag_starts_paused_if_it_asks_to_or_would_run_the_past(scheduled, schedule, is_paused):
+    notice = notice_of("d", scheduled(schedule).trigger, datetime(2026, 3, 1, tzinfo=UTC))
+    assert ("d starts paused" in (notice or "")) == is_paused
 
 
 def test_a_task_s_options(load, tmp_path):

@@ -51,7 +51,7 @@ DAGS = """
 
     daily = CronDataIntervalTimetable("@daily", "UTC")
     with DAG("daily", schedule=daily, start_date=START, end_date=START + timedelta(days=1),
-             catchup=True, max_active_runs=1, is_paused_upon_creation=True):
+             catchup=True, max_active_runs=1):
         BashOperator(task_id="t", bash_command=(
             "echo {{ ds }} {{ data_interval_end | ds }} {{ dag_run.run_type.value }} "
             "{{ prev_data_interval_end_success | ds if prev_data_interval_end_success else 0 }}"
@@ -99,7 +99,7 @@ DAGS = """
     with DAG("killed"):
         Job(task_id="job")
 
-    with DAG("once", schedule="@once", start_date=START):
+    with DAG("once", schedule="@once", start_date=START, is_paused_upon_creation=False):
         BashOperator(task_id="t", bash_command="echo {{ ds }}")
 
     with DAG("parent"):

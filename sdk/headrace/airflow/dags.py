@@ -76,11 +76,12 @@ class _Translation:
         refusals.check_dag(dag)
         trigger, root = trigger_of(dag), Shape(dag, self._node).root()
         has_limits = any(node.policy.limits for node in root.all_nodes())
+        may_pause = trigger.starts_paused or trigger.pauses_for_past_ticks
         events: tuple[CallbackEvent, ...] = ("on_success", "on_failure")
         return Workflow(
             name=require_name("workflow", dag.dag_id),
             root=root,
-            format=SPEC_FORMAT if has_limits or trigger.starts_paused else SECOND_SPEC_FORMAT,
+            format=SPEC_FORMAT if has_limits or may_pause else SECOND_SPEC_FORMAT,
             params=(*_parameters(dag), Parameter(CONF, ParamType("dict"), {}, True)),
             trigger=trigger,
             result_rule="leaves",

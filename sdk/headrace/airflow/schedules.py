@@ -86,14 +86,17 @@ def trigger_of(dag: Any) -> Trigger:
             end and tick_after(clock, end, anchor),
         )
     formulas += [only(clock) for clock in clocks]
+    catches_up, asks_to_pause = bool(catchup and clocks), dag.is_paused_upon_creation
     return Trigger(
         on=reduce(or_, formulas) if formulas else None,
-        catchup="all" if catchup and clocks else "latest",
+        catchup="all" if catches_up else "latest",
         start=start,
         end=end,
         allow_cycle=True,
         dated_by_previous_tick=lags,
-        starts_paused=bool(formulas and dag.is_paused_upon_creation),
+        starts_paused=bool(formulas and asks_to_pause),
+        # Airflow may have run them already.
+        pauses_for_past_ticks=catches_up and asks_to_pause is None,
     )
 
 

@@ -96,7 +96,8 @@ class Draft:
         project = self._deployment.project
         changes = catalog.changes(self._deployment, self._definitions, self._deployed)
         altered = sorted(name for name, after in changes.items() if after)
-        new = (each for each in self._definitions if each.name not in self._deployed)
+        armed = {name for name, each in self._deployed.items() if each.definition.trigger.on}
+        new = (each for each in self._definitions if each.name not in armed)
         notices = (notice_of(each.name, each.trigger, self._deployment.time) for each in new)
         return DeployResult(
             project,

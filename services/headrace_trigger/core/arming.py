@@ -7,9 +7,11 @@ from headrace_events.messages.routing import SourceChecked
 from headrace_events.messages.runs import WorkflowRemoved
 from headrace_events.messages.storage import Deployment
 from headrace_events.processor.step import Step
+from headrace_events.work import Event
+from headrace_model.past_ticks import starts_paused
 from headrace_model.triggers import Continuous, Cron, Every, Trigger
 from headrace_trigger.core import clocks, continuous, deadlines, files, health, operating, tables
-from headrace_trigger.core.holding import HOLDS, Hold
+from headrace_trigger.core.holding import HOLDS, Hold, paused_by
 from headrace_trigger.core.joining import Joiner
 
 
@@ -25,9 +27,13 @@ def rearm(
             operating.drop_held(step, after, lambda _: True, "A deploy removed the workflow.")
             step.delete(HOLDS, after.name)
     name, old, new = after.name, before.trigger if before else Trigger(), after.trigger
-    if before is None and new.starts_paused:
-        step.put(HOLDS, name, Hold(paused_by="its first deploy"))
+    if old.on is None and starts_paused(new, deployment.time) and not paused_by(step, name):
+        hold = step.get(HOLDS, name) or Hold(None)
+        step.put(HOLDS, name, replace(hold, paused_by="its first deploy"))
     bounds_moved = (old.start, old.end, old.catchup) != (new.start, new.end, new.catchup)
+    if bounds_moved and paused_by(step, name):
+        why = "A deploy changed the schedule's dates or catchup during the pause."
+        operating.drop_held(step, after, lambda event: _is_unwanted_tick(event, new), why)
     for source in (source for source in old.sources if source not in new.sources):
         if isinstance(source, Cron | Every):
             clocks.disarm(step, replace(after, trigger=old), source, deployment.time)
@@ -46,3 +52,9 @@ def rearm(
         deadlines.arm(step, after, deployment.time)
     if old.on and old.on != new.on:
         Joiner(step, after).adopt_formula()
+
+
+def _is_unwanted_tick(event: Event, trigger: Trigger) -> bool:
+    """Whether `trigger` would not have held it during a pause."""
+    is_in_span = (trigger.start or event.time) <= event.time <= (trigger.end or event.time)
+    return event.kind == "cron" and not (trigger.catchup == "all" and is_in_span)
