@@ -46,6 +46,11 @@ def test_options_reach_the_model():
         ("sqlite://shop.db", {"query": QUERY}, "must name a file"),
         ("postgresql://me:hunter2@db/shop", {"query": QUERY}, "password"),
         ("postgresql://db/shop?password=hunter2", {"query": QUERY}, "password"),
+        ("postgresql://me@corp:hunter2@db/shop", {"query": QUERY}, "password"),
+        ("postgresql://me:hunter2/x@db/shop", {"query": QUERY}, "password"),
+        ("postgresql://db/shop?sslpassword=hunter2", {"query": QUERY}, "password"),
+        ("mssql+pyodbc:///?odbc_connect=UID%3Dme%3BPWD%3Dhunter2", {"query": QUERY}, "password"),
+        ("duckdb:///md:shop?motherduck_token=hunter2", {"query": QUERY}, "password"),
         (None, {"query": QUERY, "secret": "postgresql://me:hunter2@db/shop"}, "not its value"),
         (None, {"identifier": "sales.orders"}, "needs its Iceberg catalog"),
         ("s3://lake", {"identifier": "sales.orders"}, "needs a catalog"),
@@ -56,3 +61,8 @@ def test_a_mistake_is_refused_with_advice(location, options, advice):
     with pytest.raises(DefinitionError, match=advice) as refusal:
         TableUpdate(location, **options)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("url", ["sftp://me@corp@host:22/in/a@b", "sftp://me@[::1]/in/a:b@c"])
+def test_a_port_or_an_at_sign_is_no_password(url):
+    assert source(url).location == url

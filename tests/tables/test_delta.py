@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from contextlib import nullcontext
 
 import fsspec
 import pytest
@@ -8,6 +9,7 @@ from deltalake import DeltaTable
 from moto.server import ThreadedMotoServer
 
 from headrace_model.errors import HeadraceError
+from tests.support.s3_policy import limited_to_prefix
 from tests.tables.writers import ROW
 
 
@@ -116,6 +118,20 @@ def test_a_torn_commit_is_an_error_until_it_is_whole(delta, watched):
     assert watched.poll() == versions(2, 2)
 
 
+@pytest.mark.parametrize(
+    "actions",
+    [
+        [{"commitInfo": {"timestamp": "2026-03-01T06:00:00Z"}}, {"add": {"dataChange": True}}],
+        [{"commitInfo": {"timestamp": 1772344800000.5}}, {"remove": {"dataChange": True}}],
+        [{"add": {"path": "a.parquet"}}],
+        [{"add": {"path": "a.parquet", "dataChange": None}}],
+    ],
+)
+def test_a_commit_fires_whatever_its_optional_fields_hold(delta, watched, actions):
+    (delta.path / "_delta_log" / f"{2:020}.json").write_text("\n".join(map(json.dumps, actions)))
+    assert watched.poll() == versions(2, 2)
+
+
 def test_only_a_url_needs_the_extra(delta, deploy, monkeypatch):
     delta.append()
     monkeypatch.setitem(sys.modules, "fsspec", None)
@@ -125,9 +141,15 @@ def test_only_a_url_needs_the_extra(delta, deploy, monkeypatch):
 
 
 @pytest.fixture
-def bucket(monkeypatch):
+def server():
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def bucket(server, monkeypatch):
     _, port = server.get_host_and_port()
     options = {"key": "test-key", "secret": "test-key", "endpoint_url": f"http://127.0.0.1:{port}"}
     monkeypatch.setenv("HEADRACE_SECRET_LAKE", json.dumps(options))
@@ -135,20 +157,22 @@ def bucket(monkeypatch):
     store = fsspec.filesystem("s3", **options)
     store.mkdir("lake")
     yield store
-    server.stop()
+    store.rm("lake", recursive=True)
 
 
-def test_a_table_in_an_object_store(delta, deploy, bucket):
+@pytest.mark.parametrize("is_limited", [False, True])
+def test_a_table_in_an_object_store(delta, deploy, server, bucket, is_limited):
     def upload():
         for commit in (delta.path / "_delta_log").glob("*.json"):
             bucket.pipe_file(f"lake/orders/_delta_log/{commit.name}", commit.read_bytes())
 
-    delta.append(2)
-    trigger = deploy("s3://lake/orders", secret="lake")
-    with pytest.raises(HeadraceError, match="no Delta or Iceberg table"):
-        trigger.poll()
-    upload()
-    assert trigger.poll() is None
-    delta.append()
-    upload()
-    assert trigger.poll() == versions(2, 2)
+    with limited_to_prefix(server, "orders/") if is_limited else nullcontext():
+        delta.append(2)
+        trigger = deploy("s3://lake/orders", secret="lake")
+        with pytest.raises(HeadraceError, match="no Delta or Iceberg table"):
+            trigger.poll()
+        upload()
+        assert trigger.poll() is None
+        delta.append()
+        upload()
+        assert trigger.poll() == versions(2, 2)

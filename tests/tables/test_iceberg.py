@@ -1,13 +1,15 @@
 import json
 import shutil
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import fsspec
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 from headrace_model.errors import HeadraceError
-from tests.tables.writers import ROW, Delta
+from tests.tables.writers import ROW, Delta, sqlite
 
 
 def snapshots(after, to, rolled_back=False, recreated=False):
@@ -20,10 +22,38 @@ def snapshots(after, to, rolled_back=False, recreated=False):
     }
 
 
-@pytest.fixture(params=["folder", "catalog"])
+@pytest.fixture
+def rest_catalog(iceberg):
+    """The URL of a server that answers as the REST protocol says, for the one table."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path.startswith("/v1/config"):
+                self.answer(200, {"defaults": {}, "overrides": {}})
+            elif ("sales", "orders") in iceberg.catalog.list_tables("sales"):
+                assert self.path == "/v1/namespaces/sales/tables/orders"
+                self.answer(200, {"metadata": json.loads(iceberg.metadata_file.read_text())})
+            else:
+                self.answer(404, {"error": {"message": "No", "type": "NoSuchTable", "code": 404}})
+
+        def answer(self, status, body):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture(params=["folder", "catalog", "rest"])
 def watch(request, iceberg, deploy):
     if request.param == "folder":
         return lambda: deploy(iceberg.path)
+    if request.param == "rest":
+        url = request.getfixturevalue("rest_catalog")
+        return lambda: deploy(url, identifier=iceberg.identifier)
     return lambda: deploy(f"sqlite:///{iceberg.catalog_file}", identifier=iceberg.identifier)
 
 
@@ -78,6 +108,68 @@ def test_upkeep_does_not_fire_and_leaves_no_gap(iceberg, first, watched):
     assert watched.poll() is None
     latest = iceberg.append()
     assert watched.poll() == snapshots(first, latest)
+
+
+def test_a_commit_fires_unless_its_summary_shows_that_it_is_empty(iceberg, first, watched):
+    zeros = {"total-records": "0", "total-data-files": "0"}  # from iceberg-rust 0.6 and 0.7
+    seen = first
+    for operation, counts, fires in [
+        ("append", zeros, True),
+        ("append", zeros, True),
+        ("append", {}, True),
+        ("append", {"total-records": "5"}, True),
+        ("append", {"total-records": "5"}, False),
+        ("overwrite", {"total-records": "5"}, True),
+        ("delete", {"total-records": "5"}, True),
+        ("overwrite", {"total-records": "5", "changed-partition-count": "0"}, False),
+        ("append", {"total-records": "5", "added-records": "5"}, True),
+    ]:
+        latest = iceberg.commit(operation, counts)
+        assert watched.poll() == (snapshots(seen, latest) if fires else None), (operation, counts)
+        seen = latest if fires else seen
+
+
+def test_a_total_of_zero_does_not_hide_rows_that_expired_unseen(iceberg, deploy):
+    iceberg.create()
+    trigger = deploy(iceberg.path)
+    assert trigger.poll() is None
+    unseen = iceberg.append()
+    compacted = iceberg.commit("replace", {"added-data-files": "1", "total-records": "0"})
+    iceberg.expire(unseen)
+    assert trigger.poll() == snapshots(None, compacted)
+
+
+@pytest.mark.parametrize("type", ["variant", "geometry(srid:4326)", "timestamp_ns"])
+def test_the_types_of_columns_do_not_matter(iceberg, first, watch, type):
+    def add_column(metadata):
+        column = {"id": 2, "name": "extra", "required": False, "type": type}
+        metadata["schemas"][0]["fields"].append(column)
+        metadata |= {"format-version": 3, "last-column-id": 2, "next-row-id": 2}
+
+    trigger = watch()
+    second = iceberg.append()
+    iceberg.edit_metadata(add_column)
+    assert trigger.poll() == snapshots(first, second)
+
+
+def test_the_oldest_format_needs_no_uuid_and_writes_no_snapshot_as_minus_one(iceberg, watch):
+    def as_version_one(metadata):
+        del metadata["table-uuid"]
+        (schema,) = metadata["schemas"]
+        metadata |= {"format-version": 1, "schema": schema, "current-snapshot-id": -1}
+
+    iceberg.create()
+    iceberg.edit_metadata(as_version_one)
+    trigger = watch()
+    assert [trigger.poll(), trigger.poll()] == [None, None]
+
+
+def test_a_compaction_that_lost_a_race_does_not_hide_the_append_that_won(iceberg, first, watched):
+    before = iceberg.metadata_file
+    won = iceberg.append()
+    sqlite(iceberg.catalog_file, f"update iceberg_tables set metadata_location = '{before}'")
+    iceberg.compact()  # leaves a later file with the same number
+    assert watched.poll() == snapshots(first, won)
 
 
 def test_compaction_does_not_fire_though_its_parent_has_expired(iceberg, first, watched):
@@ -180,8 +272,9 @@ def test_a_missing_catalog_is_not_created(deploy, tmp_path):
     assert not (tmp_path / "typo.db").exists()
 
 
-def test_a_missing_extra_gives_the_command(iceberg, first, watch, monkeypatch):
+def test_only_a_catalog_needs_the_extra(iceberg, first, deploy, monkeypatch):
     for module in ("pyiceberg.catalog", "pyiceberg.table.metadata"):
         monkeypatch.setitem(sys.modules, module, None)
+    assert deploy(iceberg.path).poll() is None
     with pytest.raises(HeadraceError, match=r'pip install "\.\[iceberg\]"'):
-        watch().poll()
+        deploy(iceberg.catalog_file, identifier=iceberg.identifier).poll()

@@ -1,6 +1,9 @@
+import re
 import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
+import psycopg
 import pytest
 
 from headrace_model.errors import HeadraceError
@@ -108,6 +111,27 @@ def test_watermarks_keep_their_precision(postgres, deploy, type, literal, waterm
     assert trigger.poll() is None
     postgres.execute(f"insert into orders values ('{literal}')")
     assert [trigger.poll(), trigger.poll()] == [moved(None, watermark), None]
+
+
+def test_the_manuals_query_for_postgres_sees_commits_that_come_late(postgres, deploy):
+    manual = (Path(__file__).parents[2] / "docs/tables.md").read_text()
+    query = re.search(r'secret="db", query="(.+?)"', manual)[1]
+    postgres.execute("create table orders (id int, updated_at timestamptz default now())")
+    postgres.execute("insert into orders values (1)")
+    trigger = deploy(secret="db", query=query)
+    assert trigger.poll() is None
+    for late in [
+        "insert into orders values (2)",
+        "update orders set updated_at = now() where id = 1",
+        "delete from orders where id = 1",
+    ]:
+        with psycopg.connect(postgres.url) as slow_writer:
+            slow_writer.execute(late)
+            postgres.execute("insert into orders values (3)")
+            assert trigger.poll()
+        assert trigger.poll(), late
+    postgres.execute("vacuum (full, freeze) orders")
+    assert trigger.poll() is None
 
 
 def test_no_transaction_stays_open_between_polls(postgres, deploy):

@@ -1,9 +1,11 @@
 """Real tables, written as users' own programs write them."""
 
+import json
 import secrets
 import sqlite3
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pyarrow
 from deltalake import DeltaTable, write_deltalake
@@ -63,22 +65,36 @@ class Iceberg:
 
     def compact(self):
         """pyiceberg cannot rewrite files, so this commits the snapshot that Spark would."""
+        rows = self.table.current_snapshot().summary["total-records"]
+        return self.commit("replace", {"added-data-files": "1", "total-records": rows})
+
+    def commit(self, operation, counts):
+        """A snapshot with the summary that another writer would give it."""
         table = self.table
         parent = table.current_snapshot()
-        counts = {"added-data-files": "1", "total-records": parent.summary["total-records"]}
         snapshot = Snapshot(
             snapshot_id=secrets.randbits(62),
             parent_snapshot_id=parent.snapshot_id,
             sequence_number=table.metadata.next_sequence_number(),
             timestamp_ms=time.time_ns() // 1_000_000,
             manifest_list=parent.manifest_list,
-            summary=Summary(Operation.REPLACE, **counts),
+            summary=Summary(Operation(operation), **counts),
         )
         main = SetSnapshotRefUpdate(
             ref_name="main", type="branch", snapshot_id=snapshot.snapshot_id
         )
         self.catalog.commit_table(table, (), (AddSnapshotUpdate(snapshot=snapshot), main))
         return snapshot.snapshot_id
+
+    @property
+    def metadata_file(self):
+        with closing(sqlite3.connect(self.catalog_file)) as catalog:
+            return Path(*catalog.execute("select metadata_location from iceberg_tables").fetchone())
+
+    def edit_metadata(self, edit):
+        metadata = json.loads(self.metadata_file.read_text())
+        edit(metadata)
+        self.metadata_file.write_text(json.dumps(metadata))
 
     def roll_back_to(self, snapshot_id):
         self.table.manage_snapshots().rollback_to_snapshot(snapshot_id).commit()

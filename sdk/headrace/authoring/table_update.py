@@ -14,6 +14,10 @@ from headrace_model.formula import only
 _SQLITE_URL = re.compile(r"sqlite(\+\w+)?://")
 _DATABASE_URL = re.compile(r"(sqlite|postgres|postgresql|mysql|mariadb|mssql|oracle)(\+\w+)?://")
 _STORE_URL = re.compile(r"(s3a?|gs|gcs|az|abfss?|hdfs|sftp)://")
+_PASSWORD_PARAMETER = re.compile(
+    r"://.*[?&;].*(password|passwd|pwd|token|secret|api_?key)(=|%3d)", re.IGNORECASE
+)
+_EXAMPLE_QUERY = "select count(*), max(id) from orders"
 _SHORTEST_POLL = timedelta(milliseconds=50)
 
 
@@ -63,7 +67,7 @@ def _text(option: str, value: object) -> str | None:
 
 def _locate(given: str) -> str:
     """An SQLite URL becomes the path of its file, so that it is resolved like any other."""
-    if re.search(r"://.*[?&;](password|pwd)=", given, re.IGNORECASE):
+    if _PASSWORD_PARAMETER.search(given):
         raise DefinitionError(
             "A password in a URL would be stored on the bus for all its readers. "
             "Put the whole URL in a secret, and name that with secret=..."
@@ -100,7 +104,7 @@ def _sql_mistake(table: triggers.Table, given: str) -> str | None:
     if _STORE_URL.match(given):
         return f"query= needs a database, not {given!r}. Leave it out for Delta or Iceberg."
     if len((table.query or "").split()) < 2:
-        return "query= must be SQL that selects a watermark, such as 'select max(id) from orders'."
+        return f"query= must be SQL that selects a watermark, such as {_EXAMPLE_QUERY!r}."
     return None
 
 
@@ -122,7 +126,7 @@ def _folder_mistake(table: triggers.Table, given: str) -> str | None:
         )
     if _DATABASE_URL.match(given) or given.endswith((".sqlite", ".sqlite3", ".db")):
         return (
-            f"{given!r} is a database. Add query='select max(id) from orders', "
+            f"{given!r} is a database. Add query={_EXAMPLE_QUERY!r}, "
             "or, if it is an Iceberg catalog, identifier='sales.orders'."
         )
     if table.secret and "://" not in table.location:

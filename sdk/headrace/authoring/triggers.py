@@ -83,7 +83,8 @@ class Every(Trigger):
 def locate(path_or_url: str) -> str:
     """A path is fixed now, against the working directory of the deploy."""
     path = path_or_url.removeprefix("file://")
-    if re.match(r"[^/]*://[^/@]*:[^/@]*@", path):
+    # A user's name may hold an @, and a password a /. After a colon, digits and a / are a port.
+    if re.match(r"[^/]*://([^/]*:[^/]*|[^/:\[]*:(?!\d*/).*)@", path):
         raise DefinitionError(
             "A password in a URL would be stored on the bus for all its readers. "
             "Leave it out, and name a secret that holds it with secret=..."

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -18,12 +18,19 @@ _FINGERPRINT_BYTES = 4096
 
 
 class _FileAction(Struct, rename="camel"):
-    data_change: bool = True  # compaction writes false; vacuum has no file actions at all
+    data_change: bool | None = None  # compaction writes false; vacuum has no file actions at all
 
 
 class _CommitInfo(Struct, rename="camel"):
-    in_commit_timestamp: int | None = None
-    timestamp: int | None = None
+    """The protocol lets writers put any JSON here."""
+
+    in_commit_timestamp: Any = None
+    timestamp: Any = None
+
+    @property
+    def time_ms(self) -> int:
+        times = self.in_commit_timestamp, self.timestamp
+        return next((int(each) for each in times if each and isinstance(each, int | float)), 0)
 
 
 class _Action(Struct, rename="camel"):
@@ -128,8 +135,8 @@ def _parse_commit(version: int, content: bytes) -> _Commit:
     return _Commit(
         version,
         _fingerprint(content),
-        info.in_commit_timestamp or info.timestamp or 0,
-        any(file.data_change for file in files),
+        info.time_ms,
+        any(file.data_change is not False for file in files),
     )
 
 

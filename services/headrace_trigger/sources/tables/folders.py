@@ -64,6 +64,11 @@ class _Remote:
             return bytes(self._store.cat_file(f"{self._path}/{name}", **span))
         except FileNotFoundError:
             return None
+        except PermissionError:
+            # S3 says this of a missing key too, to those who may not list the whole bucket.
+            if name in self.files():
+                raise
+            return None
 
     def close(self) -> None:
         self._connection.close()

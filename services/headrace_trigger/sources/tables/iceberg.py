@@ -25,6 +25,12 @@ class History:
     snapshots: dict[int, Snapshot]
     log: list[tuple[int, int]]  # when, in milliseconds, each snapshot became current
 
+    @property
+    def rows_changed_ms(self) -> int:
+        """When a snapshot that changes rows last became current."""
+        unchanged = {each.id for each in self.snapshots.values() if not each.changes_rows}
+        return max((time_ms for time_ms, id in self.log if id not in unchanged), default=0)
+
     def mark_at(self, moment: datetime) -> IcebergMark:
         moment_ms = moment.timestamp() * 1000
         if self.updated_ms <= moment_ms:
@@ -69,7 +75,7 @@ class History:
         for each in self._ancestry(id):
             if each.changes_rows:
                 break
-            if each.parent_id is not None or each.rows == "0":
+            if each.parent_id is not None or (each.rows == "0" and each.sequence <= 1):
                 ids.add(each.parent_id)
             elif (each.sequence, each.rows) == (mark.sequence + 1, mark.rows):
                 ids.add(mark.snapshot_id)  # pyiceberg erases the link to an expired parent

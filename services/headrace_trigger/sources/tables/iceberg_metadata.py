@@ -1,25 +1,24 @@
 """Finds an Iceberg table's current metadata: through its catalog, or in its folder."""
 
-import gzip
 import re
 import time
 from functools import lru_cache
 from typing import Any
 
+import msgspec
+
 from headrace.extras import importing
-from headrace_model.errors import HeadraceError, UsageError
+from headrace_model.errors import UsageError
 from headrace_trigger.sources.tables import databases
 from headrace_trigger.sources.tables.folders import Folder
-from headrace_trigger.sources.tables.iceberg import History, Snapshot
+from headrace_trigger.sources.tables.iceberg import History
+from headrace_trigger.sources.tables.iceberg_catalogs import unparsed_metadata
+from headrace_trigger.sources.tables.iceberg_snapshots import Unparsable, parse_history
 from headrace_trigger.sources.tables.marks import NoTable
 
 _METADATA_FILE = re.compile(r"v?(\d+)\b.*\.metadata\.json(\.gz)?")
-_GZIP_MAGIC = b"\x1f\x8b"
 _WRITING_SECONDS = 30
-
-
-class _Unparsable(HeadraceError):
-    pass
+_CACHED_FILES = 8
 
 
 class MetadataFolder:
@@ -27,7 +26,7 @@ class MetadataFolder:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._history = lru_cache(maxsize=2)(self._parse)
+        self._history = lru_cache(maxsize=_CACHED_FILES)(self._parse)
 
     def load(self) -> History:
         files = [
@@ -37,10 +36,11 @@ class MetadataFolder:
         ]
         while files:
             # Numbers start again beside the files of a dropped table, and a copy scrambles times.
-            candidates = {max(files), max(files, key=lambda file: (file[1], file[0]))}
+            numbers = {max(files)[0], max(files, key=lambda file: (file[1], file[0]))[0]}
+            candidates = (file for file in files if file[0] in numbers)
             histories = {file: self._unless_being_written(*file[1:]) for file in candidates}
             if all(histories.values()):
-                return max(filter(None, histories.values()), key=lambda each: each.updated_ms)
+                return _current([(file[0], each) for file, each in histories.items() if each])
             files = [file for file in files if histories.get(file, True)]
         raise NoTable
 
@@ -50,23 +50,24 @@ class MetadataFolder:
     def _unless_being_written(self, modified: float, name: str) -> History | None:
         try:
             return self._history(name, modified)
-        except _Unparsable:
+        except Unparsable:
             if time.time() - modified < _WRITING_SECONDS:
                 return None
             raise
 
     def _parse(self, name: str, modified: float) -> History:
         """`modified` is there for the cache."""
-        with importing("iceberg"):
-            from pyiceberg.exceptions import ValidationError
-            from pyiceberg.table.metadata import TableMetadataUtil
+        return parse_history(self._folder.read(name) or b"", f"metadata/{name}")
 
-        content = self._folder.read(name) or b""
-        try:
-            json = gzip.decompress(content) if content.startswith(_GZIP_MAGIC) else content
-            return _history_of(TableMetadataUtil.parse_raw(json.decode()))
-        except (ValidationError, ValueError, EOFError):
-            raise _Unparsable(f"metadata/{name} is not whole Iceberg metadata.") from None
+
+def _current(numbered: list[tuple[int, History]]) -> History:
+    """Commits that raced share a number, and only the catalog knows which one won.
+
+    Of those, take the last to change rows, so that a failed compaction hides no change.
+    """
+    number, newest = max(numbered, key=lambda each: each[1].updated_ms)
+    raced = [h for n, h in numbered if (n, h.table_uuid) == (number, newest.table_uuid)]
+    return max(raced, key=lambda each: (each.rows_changed_ms, each.updated_ms))
 
 
 class CatalogEntry:
@@ -89,12 +90,20 @@ class CatalogEntry:
         self._catalog = load_catalog(name, **properties)
 
     def load(self) -> History:
-        from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+        from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError, ValidationError
 
         try:
-            return _history_of(self._catalog.load_table(self._identifier).metadata)
+            metadata = self._catalog.load_table(self._identifier).metadata
         except (NoSuchTableError, NoSuchNamespaceError):
             raise self._absent() from None
+        except (ValidationError, ValueError):  # pyiceberg refuses column types that it lacks
+            if (content := unparsed_metadata(self._catalog, self._identifier)) is None:
+                raise
+        else:
+            # Without pyiceberg's defaults, one of which is a random table-uuid.
+            fields = metadata.model_dump(mode="json", exclude_unset=True)
+            content = msgspec.json.encode(fields)
+        return parse_history(content, f"What the catalog holds for {self._identifier}")
 
     def close(self) -> None:
         self._catalog.close()
@@ -118,31 +127,3 @@ class CatalogEntry:
 
 def _as_property(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool | int) else value
-
-
-def _history_of(metadata: Any) -> History:
-    return History(
-        table_uuid=str(metadata.table_uuid),
-        updated_ms=metadata.last_updated_ms,
-        current_id=metadata.current_snapshot_id,
-        snapshots={each.snapshot_id: _snapshot_of(each) for each in metadata.snapshots},
-        log=[(entry.timestamp_ms, entry.snapshot_id) for entry in metadata.snapshot_log],
-    )
-
-
-def _snapshot_of(snapshot: Any) -> Snapshot:
-    summary = snapshot.summary
-    counts = summary.additional_properties if summary is not None else {}
-    is_compaction = summary is not None and summary.operation.value == "replace"
-    # Streaming writers commit on a timer, whether or not they have rows.
-    is_empty = "total-records" in counts and not any(
-        name.startswith(("added-", "deleted-", "removed-")) for name in counts
-    )
-    return Snapshot(
-        id=snapshot.snapshot_id,
-        parent_id=snapshot.parent_snapshot_id,
-        sequence=snapshot.sequence_number or 0,
-        time_ms=snapshot.timestamp_ms,
-        rows=counts.get("total-records"),
-        changes_rows=not (is_compaction or is_empty),
-    )
