@@ -33,14 +33,14 @@ def children_of_this_thread() -> list[int]:
         return []
 
 
-def is_being_written(path: str) -> bool:
+def is_being_written(path: str) -> bool | None:
     """Whether some process on this machine still has the file open for writing.
 
-    False where it cannot be known: off Linux, and for another user's file.
+    None where it cannot be known: off Linux, and for another user's file.
     Ask only about local disks. NFS and SMB refuse a lease for reasons of their own.
     """
     if sys.platform != "linux":
-        return False
+        return None
     try:
         file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -50,6 +50,8 @@ def is_being_written(path: str) -> bool:
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)  # a fork would keep it past close
         finally:
             os.close(file)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
+    except BlockingIOError:
+        return True
+    except OSError:
+        return None
     return False

@@ -42,7 +42,7 @@ class Asset(_Source, frozen=True):
 class Files(_Source, frozen=True):
     folder: str
     pattern: str = "*"
-    settle: timedelta = timedelta(seconds=2)
+    settle: timedelta | None = None  # by default, it depends on whether writers can be detected
     marker: str | None = None
     max_files: int = 1000
     poll: timedelta = timedelta(seconds=5)  # for a URL

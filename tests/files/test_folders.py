@@ -2,6 +2,8 @@
 
 import asyncio
 import errno
+import fcntl
+import hashlib
 import os
 import shutil
 import sys
@@ -10,7 +12,8 @@ import threading
 import pytest
 import watchfiles
 
-from headrace_trigger.sources.files import errands, folder, folder_watcher
+from headrace_events.messages.routing import FilesSettled, SettledFile
+from headrace_trigger.sources.files import errands, folder, folder_watcher, settling
 from tests.files.watching import drop
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -86,6 +89,88 @@ async def test_a_file_waits_for_its_marker(watch, inbox):
     assert await watching.next_run() == ["last"]
     drop(inbox, "a.done")
     assert await watching.next_run() == ["a"]
+
+
+@pytest.mark.parametrize(("marker", "name"), [("{name}.done", "a.done"), ("_SUCCESS", "_SUCCESS")])
+async def test_an_old_marker_does_not_release_a_rewritten_file(watch, inbox, marker, name):
+    drop(inbox, "a", name)
+    watching = watch(inbox, "**", marker=marker)
+    assert await watching.next_run() == ["a"]
+    drop(inbox, "a", text="half")
+    drop(inbox, "later/a", f"later/{name}")
+    assert await watching.next_run() == ["later/a"]
+    drop(inbox, "a", text="half, and the rest")
+    (inbox / name).touch()
+    assert await watching.next_run() == ["a"]
+
+
+async def test_a_marker_counts_from_its_arrival_whatever_times_were_copied(watch, inbox):
+    drop(inbox, "a", ".staged")
+    os.utime(inbox / "a", (4e9, 4e9))
+    os.utime(inbox / ".staged", (1000, 1000))
+    (inbox / ".staged").rename(inbox / "a.done")
+    assert await watch(inbox, marker="{name}.done").next_run() == ["a"]
+
+
+async def test_a_file_that_stays_newer_than_its_marker_is_an_error(watch, inbox, monkeypatch):
+    monkeypatch.setattr(settling, "LONG_SETTLE_SECONDS", 0.05)
+    monkeypatch.setattr(folder_watcher, "RESCANS_BESIDE_NOTIFICATIONS", folder_watcher.Pace(0.1, 1))
+    drop(inbox, "a.done", "a")
+    while (inbox / "a").stat().st_mtime_ns <= (inbox / "a.done").stat().st_ctime_ns:
+        drop(inbox, "a")
+    watching = watch(inbox, marker="{name}.done")
+    assert await watching.next_error() is None
+    assert "a is newer than its marker" in await watching.next_error()
+    (inbox / "a.done").touch()
+    assert await watching.next_run() == ["a"]
+    assert await watching.next_error() is None
+
+
+@linux_only
+@pytest.mark.parametrize("obstacle", ["another user's file", "a network mount"])
+async def test_by_default_a_file_waits_longer_if_writers_cannot_be_seen(
+    watch, inbox, monkeypatch, obstacle
+):
+    def refuse_lease(file, command, argument, real=fcntl.fcntl):  # root would be given one
+        if command == fcntl.F_SETLEASE and "theirs" in os.readlink(f"/proc/self/fd/{file}"):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real(file, command, argument)
+
+    if obstacle == "a network mount":
+        monkeypatch.setattr(folder, "is_local", lambda path: not path.endswith("/theirs"))
+    else:
+        monkeypatch.setattr(fcntl, "fcntl", refuse_lease)
+    monkeypatch.setattr(settling, "SHORT_SETTLE_SECONDS", 0.05)
+    monkeypatch.setattr(settling, "LONG_SETTLE_SECONDS", 1)
+    drop(inbox, "ours/a", "theirs/b", "theirs/b.done")
+    default, marked = watch(inbox, "*/?", None), watch(inbox, "*/?", None, marker="{name}.done")
+    chosen = watch(inbox, "*/?", "50ms")
+    assert await default.next_run() == ["ours/a"]
+    assert await chosen.next_run() == ["ours/a", "theirs/b"]
+    assert await marked.next_run() == ["theirs/b"]
+    assert not default.has_run()
+    assert await default.next_run() == ["theirs/b"]
+
+
+async def test_a_change_in_the_middle_fires_though_size_and_time_are_kept(watch, inbox):
+    watching = watch(inbox)
+    for middle in "12":
+        drop(inbox, ".a", text=middle.center(500_000))
+        os.utime(inbox / ".a", (1000, 1000))
+        (inbox / ".a").rename(inbox / "a")
+        assert await watching.next_run() == ["a"]
+
+
+async def test_a_digest_of_a_files_ends_alone_still_stands_for_it(watch, inbox):
+    """Version 0.1.0 stored those."""
+    drop(inbox, "a", text=" " * 500_000)
+    ends = hashlib.blake2b(b" " * 256 * 1024, digest_size=12).hexdigest()
+    stored = SettledFile(str(inbox / "a"), 500_000, (inbox / "a").stat().st_mtime_ns, "1", ends)
+    watching = watch(inbox)
+    await watching.publish(FilesSettled("ingest", watching.source, (stored,)))
+    assert await watching.next_run() == ["a"]
+    drop(inbox, "last")
+    assert await watching.next_run() == ["last"]
 
 
 async def test_one_marker_releases_a_whole_folder_as_one_run(watch, inbox):

@@ -29,6 +29,17 @@ SMALL, LARGE = Stamp(1, 1, "1"), Stamp(2, 2, "2")
         ("eu/**", "us/day/a", False),
         *[("*", name, False) for name in (".a", "a.part", "a.filepart", "a.TMP", "~$a.xlsx")],
         ("*", "a.crdownload", False),
+        *[("*", f"a.csv{end}", False) for end in ("._COPYING_", ".partial", ".inprogress", "~")],
+        *[("*", f"a.csv{end}", False) for end in ("_.gstmp", ".crswap", ".temp", ".uploading")],
+        ("**/*.csv", "out/_temporary/0/task_1/part-0.csv", False),
+        ("**/*.csv", "out/__magic_job-1/part-0.csv", False),
+        ("**/*.csv", "a.csv.download/a.csv", False),
+        ("**", "_task_tmp.-ext-10000/000000_0", False),
+        ("**", "_tmp.000000_0", False),
+        ("*", "_orders.csv", True),
+        ("*.partial", "a.partial", True),
+        ("_temporary/*", "_temporary/a", True),
+        ("_temporary/*", "_temporary/a.part", False),
     ],
 )
 def test_which_names_match(pattern, path, matches):

@@ -7,8 +7,10 @@ import sys
 
 import pytest
 
+from headrace_trigger.sources.files import settling
 from tests.files.watching import drop
 from tests.support.object_stores import AWS_ENVIRONMENT, S3Server
+from tests.support.s3_policy import limited_to_prefix
 
 POLLED = {"poll": "100ms", "secret": "store"}
 
@@ -60,6 +62,51 @@ async def test_an_empty_prefix_is_no_error_and_markers_count(watch, s3, bucket, 
     assert await watching.next_run() == ["2/b"]
     s3.put(bucket, "in/1/_SUCCESS")
     assert await watching.next_run() == ["1/a"]
+
+
+@pytest.mark.parametrize("pattern", ["*", "**"])
+async def test_an_empty_prefix_is_no_error_under_a_policy_limited_to_it(watch, s3, bucket, pattern):
+    with limited_to_prefix(s3._server, "vendor/in/"):
+        watching = watch(f"s3://{bucket}/vendor/in", pattern, **POLLED)
+        assert await watching.next_error() is None
+        s3.put(bucket, "vendor/in/a")
+        assert await watching.next_run() == ["a"]
+        forbidden = watch(f"s3://{bucket}/vendor/out", pattern, **POLLED)
+        assert "Access Denied" in await forbidden.next_error()
+
+
+async def test_by_default_an_object_settles_soon_as_it_is_never_seen_in_part(
+    watch, s3, bucket, monkeypatch
+):
+    monkeypatch.setattr(settling, "SHORT_SETTLE_SECONDS", 0.05)
+    s3.put(bucket, "in/a")
+    assert await watch(f"s3://{bucket}/in", settle=None, **POLLED).next_run() == ["a"]
+
+
+async def test_by_default_an_sftp_file_waits_longer(watch, sftp, inbox, monkeypatch):
+    monkeypatch.setattr(settling, "SHORT_SETTLE_SECONDS", 0.05)
+    monkeypatch.setattr(settling, "LONG_SETTLE_SECONDS", 1.5)
+    drop(inbox, "a")
+    default = watch(f"{sftp.url}/inbox", "?", None, **POLLED)
+    assert await default.next_error() is None
+    drop(inbox, "a.done")
+    marked = watch(f"{sftp.url}/inbox", "?", None, marker="{name}.done", **POLLED)
+    assert await marked.next_run() == ["a"]
+    assert not default.has_run()
+    assert await default.next_run() == ["a"]
+
+
+async def test_an_old_marker_at_a_url_releases_nothing(watch, sftp, inbox, monkeypatch):
+    monkeypatch.setattr(settling, "LONG_SETTLE_SECONDS", 0.05)
+    drop(inbox, "a.done", "a", "last", "last.done")
+    os.utime(inbox / "a.done", (1000, 1000))
+    watching = watch(f"{sftp.url}/inbox", marker="{name}.done", **POLLED)
+    assert await watching.next_run() == ["last"]
+    assert await watching.next_error() is None
+    assert "a is newer than its marker" in await watching.next_error()
+    (inbox / "a.done").touch()
+    assert await watching.next_run() == ["a"]
+    assert await watching.next_error() is None
 
 
 @pytest.mark.parametrize(("pattern", "prefix"), [("*", ""), ("**", ""), ("**", "in/")])

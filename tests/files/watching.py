@@ -44,7 +44,8 @@ class Watch:
     workflow = "ingest"
 
     def __init__(self, place, pattern="*", settle="50ms", **options):
-        formula = FileArrival(place, pattern, settle, **options).formula
+        options |= {} if settle is None else {"settle": settle}
+        formula = FileArrival(place, pattern, **options).formula
         self.files = formula.leaf
         self.source = str(self.files)
         self.secrets = SecretStore(Settings())
@@ -68,6 +69,9 @@ class Watch:
         """The names of its files, below the watched folder."""
         events = await asyncio.wait_for(self._runs.get(), PATIENCE)
         return [event.name.removeprefix(f"{self.files.folder}/") for event in events]
+
+    def has_run(self):
+        return not self._runs.empty()
 
     async def fired_up_to(self, last):
         names = []

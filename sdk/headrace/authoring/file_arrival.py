@@ -31,13 +31,16 @@ class FileArrival(Trigger):
 
     `path` is a folder, or a URL such as `s3://bucket/inbox` or `sftp://user@host/inbox`. A URL
     is listed every `poll`, and `secret` names a JSON object of options for its file system.
+
+    A file must stay unchanged for `settle`. By default that is 2 seconds, or a minute where
+    nothing else shows that its writer has finished.
     """
 
     def __init__(
         self,
         path: str | os.PathLike[str],
         pattern: str = "*",
-        settle: Duration = "2s",
+        settle: Duration | None = None,
         marker: str | None = None,
         max_files: int = 1000,
         *,
@@ -59,9 +62,8 @@ class FileArrival(Trigger):
         location = locate(folder)
         if "://" not in location and (poll, secret) != (None, None):
             raise DefinitionError(f"poll and secret are for URLs, and {folder!r} is a folder.")
-        source = triggers.Files(
-            location, pattern, parse_duration(settle), _marker(marker), **given(**options)
-        )
+        wait = None if settle is None else parse_duration(settle)
+        source = triggers.Files(location, pattern, wait, _marker(marker), **given(**options))
         super().__init__(only(source))
 
 

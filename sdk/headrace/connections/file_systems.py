@@ -10,10 +10,13 @@ from headrace_model.errors import UsageError
 
 Details = dict[str, Any]  # of one entry; each file system has keys of its own
 
-TEMPORARY_NAME = re.compile(
-    "|".join(map(translate, (".*", "*.part", "*.filepart", "*.tmp", "*.crdownload", "~$*"))),
-    re.IGNORECASE,
+_TEMPORARY_NAMES = (
+    *(".*", "~$*", "*~", "*.tmp", "*.temp"),
+    *("*.part", "*.partial", "*.filepart", "*.inprogress", "*.uploading", "*.gstmp"),
+    *("*.download", "*.crdownload", "*.crswap"),  # browsers
+    *("*._COPYING_", "_temporary", "__magic", "__magic_job-*", "_tmp.*", "_task_tmp.*"),  # Hadoop
 )
+TEMPORARY_NAME = re.compile("|".join(map(translate, _TEMPORARY_NAMES)), re.IGNORECASE)
 _EXTRA_BY_SCHEME = {"s3": "s3", "s3a": "s3", "sftp": "sftp", "ssh": "sftp"}
 _FSSPEC_ALONE = "delta"
 _SSH_SECONDS = 20  # paramiko would wait for ever on a server that has gone silent
@@ -32,6 +35,7 @@ class Connection:
 
             if scheme in _EXTRA_BY_SCHEME:  # for the others, fsspec names the package itself
                 fsspec.get_filesystem_class(scheme)
+        self.is_s3 = _EXTRA_BY_SCHEME.get(scheme) == "s3"
         self.is_ssh = _is_ssh(url)
         if self.is_ssh:
             from headrace.connections.host_keys import with_host_key_check
@@ -56,6 +60,11 @@ def modified_seconds(details: Details) -> float:
     if isinstance(modified, str):
         modified = datetime.fromisoformat(modified)
     return modified.timestamp() if isinstance(modified, datetime) else modified
+
+
+def shows_only_whole_files(url: str) -> bool:
+    """Not Azure, whose data lakes show a file while it is appended to."""
+    return url.partition("://")[0] in ("s3", "s3a", "gs", "gcs")
 
 
 def _is_ssh(url: str) -> bool:

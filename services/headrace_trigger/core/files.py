@@ -32,7 +32,8 @@ class Version(Struct, frozen=True, array_like=True):
     def differs_from(self, other: "Version") -> bool:
         if (self.size, self.modified_ns) != (other.size, other.modified_ns):
             return True
-        return bool(self.digest and other.digest and self.digest != other.digest)
+        # An earlier digest may be of the file's ends alone, with which a fuller one starts.
+        return bool(self.digest and other.digest and not self.digest.startswith(other.digest))
 
 
 # Never forgotten on deletion: a folder that is unmounted looks just like one that was emptied.

@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import accumulate
@@ -17,6 +17,7 @@ from headrace_trigger.sources.files.patterns import Names, Pattern, describe_bad
 from headrace_trigger.sources.files.settling import Stamp, differences
 
 _SAMPLE_BYTES = 128 * 1024  # from each end of a file, for its digest
+_WHOLE_DIGEST_BYTES = 64 * 1024 * 1024  # to read more would hold up the other files
 _LATEST_NS = 2**63 - 1  # what a message can carry: a wrong clock must not stop its batch
 
 
@@ -36,7 +37,9 @@ class Scan(NamedTuple):
 
 class Inspection(NamedTuple):
     complete: list[SettledFile]
-    unfinished: list[str]  # with no marker yet, or still open for writing
+    unfinished: list[str]  # with no new marker yet, or still open for writing
+    newer_than_marker: list[str]  # some of the unfinished
+    unverified: list[str]  # recent, and their writers cannot be detected
     changed: dict[str, Stamp | None]
 
 
@@ -75,16 +78,27 @@ class Folder:
                 stamps.update(self._walk(path, names, problems=[]))
         return stamps
 
-    def inspect(self, settled: Mapping[str, Stamp]) -> Inspection:
+    def inspect(self, settled: Mapping[str, Stamp], recent: Container[str]) -> Inspection:
+        """A `recent` file is complete only if it is known to have no writer."""
         # Asked once each, so that a marker that appears meanwhile does not split its batch.
-        exists, is_on_local_disk = cache(os.path.exists), cache(is_local)
-        inspection = Inspection([], [], {})
+        marked_ns, is_on_local_disk = cache(_marked_ns), cache(is_local)
+        inspection = Inspection([], [], [], [], {})
         for path, stamp in settled.items():
-            marker = self._pattern.marker_of(path)
-            if (marker and not exists(marker)) or (
-                is_being_written(path) and is_on_local_disk(_real_folder_of(path))
-            ):
+            if marker := self._pattern.marker_of(path):
+                marked = marked_ns(marker)
+                if marked is None or marked < _written_ns(stamp):
+                    inspection.unfinished.append(path)
+                    if marked is not None:
+                        inspection.newer_than_marker.append(path)
+                    continue
+            has_writer = is_being_written(path)
+            if (has_writer or path in recent) and not is_on_local_disk(_real_folder_of(path)):
+                has_writer = None
+            if has_writer:
                 inspection.unfinished.append(path)
+                continue
+            if has_writer is None and path in recent:
+                inspection.unverified.append(path)
                 continue
             digest = _digest(path, stamp.size)
             if (latest := _stamp_if_any(path)) == stamp:  # last, so that it vouches for the rest
@@ -118,6 +132,19 @@ def latest_arrival_ns(stamp: Stamp) -> int:
     return max(stamp.modified_ns, int(stamp.revision))
 
 
+def _written_ns(stamp: Stamp) -> int:
+    """A copied time of modification can lie in the future, but the ctime cannot."""
+    return min(stamp.modified_ns, int(stamp.revision))
+
+
+def _marked_ns(marker: str) -> int | None:
+    """When the marker was written or moved into place."""
+    try:
+        return os.stat(marker).st_ctime_ns
+    except OSError:
+        return None
+
+
 def _usable(path: str, problems: list[str]) -> Stamp | None:
     try:
         if is_utf8(path):
@@ -146,18 +173,25 @@ def _stamp_if_any(path: str) -> Stamp | None:
 
 
 def _digest(path: str, size: int) -> str | None:
-    """None for a file that we may not read: the runner may well be another user."""
+    """None for a file that we may not read: the runner may well be another user.
+
+    It starts with the digest of the file's ends, which is all that older versions stored.
+    """
+    whole = ""
     try:
         file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             sample = os.pread(file, _SAMPLE_BYTES, 0)
             if size > _SAMPLE_BYTES:
                 sample += os.pread(file, _SAMPLE_BYTES, size - _SAMPLE_BYTES)
+            if 2 * _SAMPLE_BYTES < size <= _WHOLE_DIGEST_BYTES:
+                with open(file, "rb", closefd=False) as content:
+                    whole = hashlib.file_digest(content, "sha256").hexdigest()[:24]
         finally:
             os.close(file)
     except OSError:
         return None
-    return hashlib.blake2b(sample, digest_size=12).hexdigest()
+    return hashlib.blake2b(sample, digest_size=12).hexdigest() + whole
 
 
 def _is_real_folder(path: str) -> bool:

@@ -18,6 +18,7 @@ from headrace_trigger.sources.files.folder import Folder, latest_arrival_ns
 from headrace_trigger.sources.files.notifications import Listener, listening
 from headrace_trigger.sources.files.patterns import Pattern
 from headrace_trigger.sources.files.reports import reports_for
+from headrace_trigger.sources.files.settling import needs_to_detect_writers
 from headrace_trigger.sources.link import Link
 
 
@@ -48,6 +49,7 @@ class FolderWatcher:
         self._errands = Errands(f"The folder {source.folder}", link)
         self._reports = reports_for(source, link)
         self._settling = self._reports.settling
+        self._may_wait_long = needs_to_detect_writers(source)
         self._rescans = _RESCANS_ALONE
         self._hints: set[str] = set()
         self._has_hints = asyncio.Event()
@@ -103,7 +105,9 @@ class FolderWatcher:
             scan = await self._errands.run(self._folder.scan, self._settling.known.copy())
             rest = min(time.monotonic() - began, _LONGEST_REST_SECONDS)
             self._hint(scan.changed)
-            await self._errands.looked(scan.problems)
+            stuck = self._settling.with_old_markers(time.monotonic())
+            problems = [*scan.problems, *map(self._pattern.describe_old_marker, stuck)]
+            await self._errands.looked(problems)
             await asyncio.sleep(rest)  # however often it is asked for, it is not continuous
             await _is_set_within(self._needs_rescan, self._rescans.pause_after(scan.cpu_seconds))
 
@@ -120,12 +124,15 @@ class FolderWatcher:
     async def _report_complete(self) -> None:
         began = time.monotonic()
         if settled := self._settling.take_batch(began):
-            complete, unfinished, changed = await self._errands.run(self._folder.inspect, settled)
+            recent = self._settling.recent(settled, began) if self._may_wait_long else set()
+            found = await self._errands.run(self._folder.inspect, settled, recent)
             now = time.monotonic()
-            cost = (now - began) * len(unfinished) / len(settled)
-            self._settling.postpone(unfinished, now + _RECHECKS.pause_after(cost))
-            await self._reports.observe(changed)
-            await self._reports.send(complete)
+            cost = (now - began) * len(found.unfinished) / len(settled)
+            self._settling.postpone(found.unfinished, now + _RECHECKS.pause_after(cost))
+            self._settling.postpone_for_long_wait(found.unverified)
+            self._settling.note_markers(settled, found.newer_than_marker)
+            await self._reports.observe(found.changed)
+            await self._reports.send(found.complete)
 
 
 async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:

@@ -14,19 +14,20 @@ Names = tuple[str, ...]  # a path below the watched folder
 class Pattern:
     def __init__(self, source: Files) -> None:
         self._parts = PurePosixPath(source.pattern).parts
+        self._temporary_parts = list(filter(TEMPORARY_NAME.match, self._parts))
         self._marker = source.marker
         self._any_marker = _any_marker(source.marker) if source.marker else None
         self.has_any_depth = "**" in self._parts
         self.descends = self.has_any_depth or len(self._parts) > 1
 
     def matches(self, names: Names) -> bool:
-        if any(map(TEMPORARY_NAME.match, names)) or not _match(self._parts, names):
+        if any(map(self._is_temporary, names)) or not _match(self._parts, names):
             return False
         return not (self._any_marker and self._any_marker.fullmatch(names[-1]))
 
     def may_hold_matches(self, names: Names) -> bool:
         """Whether a sub-folder is worth looking into."""
-        if any(map(TEMPORARY_NAME.match, names)):
+        if any(map(self._is_temporary, names)):
             return False
         for name, part in zip(names, self._parts, strict=False):
             if part == "**":
@@ -41,6 +42,18 @@ class Pattern:
             return None
         folder, _, name = path.rpartition("/")
         return f"{folder}/{self._marker.format(name=name, stem=posixpath.splitext(name)[0])}"
+
+    def describe_old_marker(self, path: str) -> str:
+        return (
+            f"{path} is newer than its marker {self.marker_of(path)}, so it may not be whole. "
+            "Write the marker again, after the file, and it will fire."
+        )
+
+    def _is_temporary(self, name: str) -> bool:
+        """Not if the pattern asks for such names, as `*.partial` does."""
+        return bool(TEMPORARY_NAME.match(name)) and not any(
+            fnmatchcase(name, part) for part in self._temporary_parts
+        )
 
 
 def is_utf8(path: str) -> bool:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from headrace_events.messages.routing import FilesSettled, SettledFile
 from headrace_model.triggers import Files, NewFiles
 from headrace_trigger.core.files import ARRIVALS, ONLY_NOTED, VERSIONS
-from headrace_trigger.sources.files.settling import Lull, Settling, Stamp
+from headrace_trigger.sources.files.settling import Lull, Settling, Stamp, settle_seconds
 from headrace_trigger.sources.link import Link
 
 _MESSAGE_BYTES = 500_000  # half of what a broker takes by default
@@ -21,7 +21,7 @@ class Reports:
     needs_first_look = False
 
     def __init__(self, source: Files, link: Link) -> None:
-        self.settling = Settling(source.settle.total_seconds(), self._was_reported)
+        self.settling = Settling(settle_seconds(source), self._was_reported)
         self._max_files = source.max_files
         self._link = link
 
@@ -59,8 +59,8 @@ class ReportsOfNewFiles(Reports):
 
     def __init__(self, source: NewFiles, link: Link) -> None:
         super().__init__(source, link)
-        self.settling = Lull(source.settle.total_seconds(), self._was_reported)
-        if source.settle == Files(source.folder).settle:  # the job asks for no wait of its own
+        self.settling = Lull(settle_seconds(source), self._was_reported)
+        if source.settle is None:  # the job asks for no wait of its own
             self.settling.longest_wait = _BUSY_FOLDER_SECONDS
         self._min_interval = source.min_interval.total_seconds()
         arrivals = link.stored(ARRIVALS, f"{link.workflow}/{link.source}")

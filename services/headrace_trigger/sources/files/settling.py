@@ -4,6 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from math import inf
 from typing import NamedTuple
 
+from headrace_model.triggers import Files
+
+# The defaults of `settle`. The long one is for files whose writers cannot be detected.
+SHORT_SETTLE_SECONDS = 2
+LONG_SETTLE_SECONDS = 60
 # Files copied together end a moment apart. The first waits up to this long for the others.
 _GATHER_SECONDS = 0.5
 
@@ -16,24 +21,38 @@ class Stamp(NamedTuple):
     revision: str
 
 
+def settle_seconds(source: Files) -> float:
+    return SHORT_SETTLE_SECONDS if source.settle is None else source.settle.total_seconds()
+
+
+def needs_to_detect_writers(source: Files) -> bool:
+    """Whether files get the long wait where that fails. A marker or a `settle` takes its place."""
+    return source.settle is None and source.marker is None
+
+
 class Settling:
     def __init__(self, settle: float, was_reported: Callable[[str, Stamp], bool]) -> None:
         self.known: dict[str, Stamp] = {}
         self._settle = settle
         self._was_reported = was_reported
         self._due: dict[str, float] = {}
+        self._long_wait_ends: dict[str, float] = {}
+        self._newer_than_marker: set[str] = set()
 
     def observe(self, path: str, stamp: Stamp | None, now: float) -> None:
         """Any change starts the wait anew. No stamp means that the file is gone."""
         if stamp == self.known.get(path):
             return
         self._due.pop(path, None)
+        self._long_wait_ends.pop(path, None)
+        self._newer_than_marker.discard(path)
         if stamp is None:
             del self.known[path]
             return
         self.known[path] = stamp
         if not self._was_reported(path, stamp):
             self._due[path] = now + self._settle
+            self._long_wait_ends[path] = now + LONG_SETTLE_SECONDS
 
     def next_batch_at(self) -> float:
         first = min(self._due.values(), default=inf)
@@ -50,6 +69,21 @@ class Settling:
 
     def postpone(self, paths: Iterable[str], until: float) -> None:
         self._due.update(dict.fromkeys(paths, until))
+
+    def recent(self, paths: Iterable[str], now: float) -> set[str]:
+        """Those that have not yet been unchanged for the long wait."""
+        return {path for path in paths if now < self._long_wait_ends[path]}
+
+    def postpone_for_long_wait(self, paths: Iterable[str]) -> None:
+        self._due.update({path: self._long_wait_ends[path] for path in paths})
+
+    def note_markers(self, checked: Iterable[str], newer_than_marker: Iterable[str]) -> None:
+        self._newer_than_marker.difference_update(checked)
+        self._newer_than_marker.update(newer_than_marker)
+
+    def with_old_markers(self, now: float) -> set[str]:
+        """Files that are newer than their markers, and whose writers seem to have finished."""
+        return self._newer_than_marker - self.recent(self._newer_than_marker, now)
 
 
 class Lull(Settling):

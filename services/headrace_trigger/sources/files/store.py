@@ -14,7 +14,7 @@ _TAG_KEYS = ("ETag", "etag", "md5Hash")
 
 class Listing(NamedTuple):
     matches: dict[str, Stamp]  # by URL
-    others: set[str]  # among which are the markers
+    others: dict[str, Stamp]  # among which are the markers
     problems: list[str]
 
 
@@ -31,13 +31,13 @@ class Store:
         self._connection.close()
 
     def read(self) -> Listing:
-        listing = Listing({}, set(), [])
+        listing = Listing({}, {}, [])
         for details in self._files(listing.problems):
             names = self._names(details)
             url = "/".join((self._url, *names))
             # An empty name is the placeholder that some tools make to stand for a folder.
             if not (all(names) and self._pattern.matches(names)):
-                listing.others.add(url)
+                listing.others[url] = _stamp(details)
             elif is_utf8(url):
                 listing.matches[url] = _stamp(details)
             else:
@@ -48,13 +48,29 @@ class Store:
         is_object_store = self._system.async_impl
         try:
             if is_object_store and self._pattern.has_any_depth:
-                yield from self._system.find(self._root, detail=True).values()  # one flat listing
+                yield from self._flat_listing()
             else:
                 yield from self._walk(self._root or "/", problems)
         except FileNotFoundError:
             # An object store has no empty folders: only its bucket can be missing.
-            if not (is_object_store and self._system.exists(self._root.partition("/")[0])):
+            if not (is_object_store and self._has_bucket()):
                 problems.append(f"{self._url} does not exist. It is watched once it does.")
+
+    def _flat_listing(self) -> list[Details]:
+        bucket, _, folder = self._root.partition("/")
+        if self._connection.is_s3 and folder:
+            # Given an empty folder, s3fs asks for an object of its name, which may be forbidden.
+            return list(self._system.find(bucket, prefix=f"{folder}/", detail=True).values())
+        return list(self._system.find(self._root, detail=True).values())
+
+    def _has_bucket(self) -> bool:
+        if not self._connection.is_s3:
+            return bool(self._system.exists(self._root.partition("/")[0]))
+        try:
+            self._flat_listing()  # a policy may allow no question about the bucket itself
+        except FileNotFoundError:
+            return False
+        return True
 
     def _walk(self, folder: str, problems: list[str]) -> Iterator[Details]:
         for details in self._entries(folder):

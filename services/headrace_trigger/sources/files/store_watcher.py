@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from headrace.connections.file_systems import shows_only_whole_files
 from headrace.connections.options import options_in
 from headrace_events.masking import Masker
 from headrace_events.messages.routing import SettledFile
@@ -15,7 +16,7 @@ from headrace_model.triggers import Files
 from headrace_trigger.sources.files.errands import Errands
 from headrace_trigger.sources.files.patterns import Pattern
 from headrace_trigger.sources.files.reports import reports_for
-from headrace_trigger.sources.files.settling import differences
+from headrace_trigger.sources.files.settling import differences, needs_to_detect_writers
 from headrace_trigger.sources.files.store import Listing, Store
 from headrace_trigger.sources.link import Link
 
@@ -31,6 +32,8 @@ class StoreWatcher:
         self._errands = Errands(source.folder, link)
         self._reports = reports_for(source, link)
         self._settling = self._reports.settling
+        shows_parts = not shows_only_whole_files(source.folder)
+        self._waits_long = shows_parts and needs_to_detect_writers(source)
         self._store: Store | None = None
 
     async def run(self) -> None:
@@ -50,18 +53,33 @@ class StoreWatcher:
         if self._reports.needs_first_look:
             await self._reports.take_first_look(listing.matches, lambda stamp: stamp.modified_ns)
         await self._reports.observe(differences(self._settling.known, listing.matches))
-        complete, unmarked = [], []
-        for url, stamp in self._settling.take_batch(began).items():
-            marker = self._pattern.marker_of(url)
-            if marker and marker not in listing.others:
-                unmarked.append(url)
-            else:
-                complete.append(SettledFile(url, *stamp, digest=stamp.revision or None))
-        await self._reports.send(complete)
-        await self._errands.looked(listing.problems)
+        await self._reports.send(self._take_complete(listing, began))
+        stuck = self._settling.with_old_markers(began)
+        problems = [*listing.problems, *map(self._pattern.describe_old_marker, stuck)]
+        await self._errands.looked(problems)
         now = time.monotonic()
-        self._settling.postpone(unmarked, now + self._poll)
         return min(self._poll, max(self._settling.next_batch_at() - now, _SHORTEST_PAUSE_SECONDS))
+
+    def _take_complete(self, listing: Listing, listed_at: float) -> list[SettledFile]:
+        settled = self._settling.take_batch(listed_at)
+        recent = self._settling.recent(settled, listed_at) if self._waits_long else set()
+        unmarked, newer_than_marker = set(), set()
+        for url, stamp in settled.items():
+            if not (marker := self._pattern.marker_of(url)):
+                continue
+            if marker not in listing.others:
+                unmarked.add(url)
+            elif listing.others[marker].modified_ns < stamp.modified_ns:
+                newer_than_marker.add(url)
+        self._settling.postpone_for_long_wait(recent)
+        self._settling.postpone(unmarked | newer_than_marker, time.monotonic() + self._poll)
+        self._settling.note_markers(settled, newer_than_marker)
+        waiting = recent | unmarked | newer_than_marker
+        return [
+            SettledFile(url, *stamp, digest=stamp.revision or None)
+            for url, stamp in settled.items()
+            if url not in waiting
+        ]
 
     def _list(self) -> Listing | str:
         """The listing, or why there is none. Each library raises errors of its own."""
