@@ -1,6 +1,7 @@
 """Hides secret values in text, in each form that code commonly prints them in."""
 
 import base64
+import html
 import json
 import re
 import shlex
@@ -14,12 +15,19 @@ SHORTEST = 4
 # From this length on, a mere piece of a secret is told from ordinary text.
 _TELLING = 8
 _SENSITIVE_KEY = re.compile(r"pass|secret|token|key|credential|auth", re.IGNORECASE)
+# A password among the `name=value` pairs of a connection string or a URL's query.
+_PAIR = re.compile(
+    r"""(?:password|passwd|pwd|secret|token|signature|\bsig|(?:api|access|account|secret)[_-]?key)
+    \s*=\s*(?:'([^']*)'|"([^"]*)"|\{([^}]*)\}|([^;&\s]*))""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_AUTHORIZATION = re.compile(r"(?:bearer|basic|token) +(\S+)", re.IGNORECASE)
 _TELLING_LINE = re.compile(r"(?!-----)(.{16,}|[A-Za-z0-9+/=]{8,})")
 # What secrets share with ordinary text: a URL up to its password or path, a key's first line,
 # a JSON object's first name.
 _ORDINARY_START = re.compile(r'[\w+.-]+://([^/:@]*:|[^/@]*/)?|-----[^-]+-----|\{\s*"[^"]*":|')
 URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")  # up to the last @, as a password may hold one
-_BASE64_LINE = 76
+_BASE64_LINES = (64, 76)  # as openssl and base64 wrap it
 _WINDOW = 65536
 _WORD = 4  # the bytes of a C int
 
@@ -119,20 +127,32 @@ def _head(form: str) -> str:
 def _parts(secret: str) -> Iterator[str]:
     """The secret, and the pieces of it that code takes out and uses alone."""
     yield secret.strip()
-    with suppress(ValueError):
-        password = urlsplit(secret.strip()).password or ""
-        yield from (password, unquote(password))
     try:
         yield from _sensitive_values(json.loads(secret))
     except (ValueError, RecursionError):
+        yield from _passwords(secret.strip())
         yield from filter(_TELLING_LINE.fullmatch, map(str.strip, secret.splitlines()))
 
 
-def _sensitive_values(data: object) -> Iterator[str]:
-    for key, value in data.items() if isinstance(data, dict) else ():
-        if isinstance(value, str) and _SENSITIVE_KEY.search(key):
-            yield from _parts(value)
-        yield from _sensitive_values(value)
+def _passwords(text: str) -> Iterator[str]:
+    """Those in a URL, a connection string or the value of an Authorization header."""
+    found = [value for values in _PAIR.findall(text) for value in values]
+    with suppress(ValueError):
+        found.append(urlsplit(text).password or "")
+    if header := _AUTHORIZATION.fullmatch(text):
+        found.append(header[1])
+    yield from (*found, *map(unquote, found))
+
+
+def _sensitive_values(data: object, name: str = "") -> Iterator[str]:
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield from _sensitive_values(value, key)
+    elif isinstance(data, list):
+        for value in data:
+            yield from _sensitive_values(value, name)
+    elif isinstance(data, str):
+        yield from _parts(data) if _SENSITIVE_KEY.search(name) else _passwords(data.strip())
 
 
 def _quotations(text: str) -> Iterator[str]:
@@ -151,7 +171,10 @@ def _quotations(text: str) -> Iterator[str]:
 
 def _encodings(text: str) -> Iterator[str]:
     data = text.encode(errors="surrogateescape")
-    yield from (repr(data)[2:-1], data.hex(), quote(data), quote(data, safe=""), quote_plus(data))
+    yield from (repr(data)[2:-1], quote(data), quote(data, safe=""), quote_plus(data))
+    yield from (data.hex(), data.hex().upper(), html.escape(text))
+    if len(text) >= _TELLING and not text.isalpha():  # a mere word may be a name in another case
+        yield from (text.upper(), text.lower())  # as a database quotes what it takes for a name
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         yield encode(data).decode()
         # Inside a longer text, such as Basic credentials, it may start at any of three places.
@@ -159,5 +182,10 @@ def _encodings(text: str) -> Iterator[str]:
             encode(b"\0" * shift + data)[(8 * shift + 5) // 6 : 8 * (shift + len(data)) // 6]
             for shift in range(3)
         ]
-        lines = [cores[0][at : at + _BASE64_LINE] for at in range(0, len(cores[0]), _BASE64_LINE)]
+        lines = [
+            whole[at : at + width]
+            for whole in (cores[0], encode(data))
+            for width in _BASE64_LINES
+            for at in range(0, len(whole), width)
+        ]
         yield from (piece.decode() for piece in (*cores, *lines) if len(piece) >= _TELLING)

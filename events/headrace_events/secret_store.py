@@ -31,14 +31,20 @@ class SecretStore:
 
     def all(self) -> dict[str, str]:
         """Read anew each time, so that a rotated secret needs no restart."""
-        return (self._read(self._folder) if self._folder else {}) | _from_environment()
+        return {key_of(name): value for name, value in self._files().items()} | _from_environment()
 
-    def _read(self, folder: Path) -> dict[str, str]:
+    def values(self) -> frozenset[str]:
+        """All that must be masked, which includes a file that another secret overrides."""
+        return frozenset((*self._files().values(), *_from_environment().values()))
+
+    def _files(self) -> dict[str, str]:
+        if self._folder is None:
+            return {}
         withheld = {file.resolve() for file in self._withheld}
         try:
             return {
-                key_of(file.name): file.read_text("utf-8-sig", "surrogateescape").rstrip("\r\n")
-                for file in folder.iterdir()
+                file.name: file.read_text("utf-8-sig", "surrogateescape").rstrip("\r\n")
+                for file in self._folder.iterdir()
                 if file.is_file() and not file.name.startswith(".")
                 if not withheld or file.resolve() not in withheld
             }
@@ -48,17 +54,25 @@ class SecretStore:
             ) from None
 
     def masker(self) -> Masker:
-        return _masker_of(frozenset(self.all().values()))
+        return _masker_of(self.values())
 
-    def mask_message(self, message: str) -> str:
+    def available_masker(self) -> Masker:
         """For where a project is loaded, which may have few of its secrets or none."""
         try:
-            masker = self.masker()
+            return self.masker()
         except UsageError:  # the folder is only on the runners
-            masker = _masker_of(frozenset(_from_environment().values()))
-        return URL_LOGIN.sub(f"{MASK}@", masker.mask(message))
+            return _masker_of(frozenset(_from_environment().values()))
+
+    def mask_message(self, message: str) -> str:
+        return URL_LOGIN.sub(f"{MASK}@", self.available_masker().mask(message))
 
     def get(self, name: str) -> str:
+        alike = {file: text for file, text in self._files().items() if key_of(file) == key_of(name)}
+        if len(set(alike.values())) > 1 and key_of(name) not in _from_environment():
+            raise UsageError(
+                f"The files {' and '.join(sorted(alike))} in {self._folder} are the same secret, "
+                "as names ignore case and punctuation, but differ. Remove or rename one."
+            )
         secrets = self.all()
         if key_of(name) not in secrets:
             raise UsageError(

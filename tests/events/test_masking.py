@@ -1,6 +1,7 @@
 """The forms in which a secret is recognised, whole, cut short or arriving in pieces."""
 
 import base64
+import html
 import json
 import shlex
 from urllib.parse import quote, quote_plus
@@ -78,3 +79,45 @@ def test_a_message_is_masked_where_the_secrets_folder_is_missing(tmp_path, monke
     monkeypatch.setenv("HEADRACE_SECRET_DB", SECRET)
     store = SecretStore(Settings(secrets_dir=str(tmp_path / "only-on-runners")))
     assert store.mask_message(f"No such host: {SECRET}") == "No such host: ***"
+
+
+@pytest.mark.parametrize(
+    ("secret", "part"),
+    [
+        ("host=db user=anna password=hunter2 sslmode=require", "hunter2"),
+        ("host=db user=anna password='two words'", "two words"),
+        ("Server=db;UID=anna;PWD={semi;colon};Encrypt=require", "semi;colon"),
+        ("AccountName=anna;AccountKey=c2VjcmV0+a2V5==;Protocol=require", "c2VjcmV0+a2V5=="),
+        ("https://db/x?authSource=anna&sig=ab%2Bcd99&ssl=require", "ab+cd99"),
+        ("jdbc:postgresql://db/x?user=anna&password=hunter2", "hunter2"),
+        ("Bearer abc.def.ghi", "abc.def.ghi"),
+        ('{"users": [{"name": "anna", "password": "hunter2"}]}', "hunter2"),
+        ('{"name": "anna", "api_keys": ["first-key", "second-key"]}', "second-key"),
+        ('{"name": "anna", "url": "postgres://anna:hunter2@db/x"}', "hunter2"),
+    ],
+)
+def test_the_password_in_a_connection_string_is_masked_alone(secret, part):
+    assert Masker([secret]).mask(f"anna require <{part}>") == "anna require <***>"
+
+
+def wrapped_at_64(text):
+    encoded = base64.b64encode(text.encode()).decode()
+    return "\n".join(encoded[at : at + 64] for at in range(0, len(encoded), 64))
+
+
+@pytest.mark.parametrize(
+    "form", [str.upper, str.lower, html.escape, lambda s: s.encode().hex().upper(), wrapped_at_64]
+)
+def test_forms_that_messages_and_tools_give_are_masked(form):
+    secret = "".join(f"Zq{n}&" for n in range(24))
+    assert set(Masker([secret]).mask(form(secret))) <= set("*\n=")
+
+
+def test_files_that_share_a_name_are_refused_and_every_value_is_masked(tmp_path, monkeypatch):
+    for name, value in {"db-url": "first value", "db_url": "second value", "api": "unused"}.items():
+        (tmp_path / name).write_text(value)
+    monkeypatch.setenv("HEADRACE_SECRET_API", "in use")
+    store = SecretStore(Settings(secrets_dir=str(tmp_path)))
+    assert store.masker().mask("first value, second value, unused") == "***, ***, ***"
+    with pytest.raises(UsageError, match="db-url and db_url"):
+        store.get("db-url")

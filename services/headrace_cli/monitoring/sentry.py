@@ -31,7 +31,7 @@ def reporting(settings: Settings) -> Iterator[Processor]:
 
     def scrub(event: Any, hint: object) -> Any:
         ambient = [value for name, value in os.environ.items() if _SENSITIVE_NAME.search(name)]
-        masker = Masker([*store.all().values(), *ambient, settings.kafka_password or ""])
+        masker = Masker([*store.values(), *ambient, settings.kafka_password or ""])
         return _scrubbed(event, lambda text: _USER_INFO.sub(MASK, masker.mask(text)))
 
     # Integrations would add the command line, other libraries' logs and their requests.

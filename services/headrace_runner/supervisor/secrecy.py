@@ -28,7 +28,7 @@ class Secrets:
         self._in_use = Counter[str]()
 
     def refresh(self) -> None:
-        self._learn(set(self._store.all().values()))
+        self._learn(set(self._store.values()))
 
     def get(self, name: str) -> str:
         value = self._store.get(name)
@@ -36,7 +36,7 @@ class Secrets:
         return value
 
     def conceal(self, values: Iterable[str]) -> None:
-        self._learn({*values, *self._store.all().values()})
+        self._learn({*values, *self._store.values()})
 
     @contextmanager
     def in_use(self, values: Sequence[str]) -> Iterator[None]:
