@@ -15,6 +15,7 @@ import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from headrace_events.avro_writer import Write, writer_of
+from headrace_events.field_names import probably_meant
 from headrace_events.messages import (  # noqa: F401
     attempts,
     notices,
@@ -147,6 +148,17 @@ def _from_json(value: bytes, kind: type[Message]) -> Message:
         if type(fields.get(name)) is int:
             fields[name] = str(fields[name])
     try:
-        return msgspec.convert(fields, kind)
+        message = msgspec.convert(fields, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise BadValue(f"The JSON is not a valid {kind.__name__}: {error}.") from None
+    if kind is AssetUpdate:
+        _refuse_misnamed(fields)
+    return message
+
+
+def _refuse_misnamed(update: dict[str, Any]) -> None:
+    """Producers may add fields of their own, but one in place of ours would start a wrong run."""
+    lacking = [name for name in ("id", "partition", "data") if name not in update]
+    for name in sorted(update.keys() - AssetUpdate.__struct_fields__):
+        if meant := probably_meant(name, lacking):
+            raise BadValue(f"An update has no field {name!r}. Did you mean {meant!r}?")

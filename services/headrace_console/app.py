@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable, Collection
 from functools import cache
 from pathlib import Path
 
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from starlette.staticfiles import StaticFiles
 
 from headrace.history.view import History
 from headrace_console import api, pages, problems, signing_in
 from headrace_console.access import Keyring, UnlimitedViewer, Viewer
-from headrace_console.api.routing import describe
+from headrace_console.api.routing import checked_input, describe
 from headrace_console.follower import Follower
 from headrace_console.guard import Guard
 from headrace_events.installation import Installation
@@ -41,7 +41,7 @@ def create_app(
     app.add_middleware(Guard, hosts=hosts)  # the last one added is the first to be passed
     document = cache(describe)
 
-    @app.get("/api/openapi.json", response_model=None)
+    @app.get("/api/openapi.json", response_model=None, dependencies=[Depends(checked_input())])
     async def openapi(_: Viewer) -> object:
         return document()
 

@@ -70,7 +70,8 @@ def test_no_route_shows_or_touches_another_project(console):
     for method, path in routes():
         if found := re.search(r"/(workflows|runs)/{", path):
             address = re.sub("{.*?}", theirs[found[1]], path, count=1).replace("{part}", "result")
-            address += "?task=pay"
+            if not path.startswith("/api") or path.endswith("/logs"):
+                address += "?task=pay"
             response = console.ask(method, address, "shop", json=body.get(path.split("/")[-1]))
             assert response.status_code == 404, (method, path)
         elif method == "GET" and "{" not in path and path not in ("/api/stream", "/api/changes"):

@@ -36,7 +36,7 @@ def test_the_webhook_starts_one_run_and_the_stream_resumes_where_it_was_left(con
     ready = next(events(stream))
     stream.close()
 
-    update = {"asset": "orders", "id": 7, "data": {"rows": 12}, "sent_by": "erp"}
+    update = {"asset": "orders", "id": 7, "data": {"rows": 12}}
     for body in (update, update, {"asset": "orders", "id": "last"}):
         assert console.ask("POST", "/api/asset-updates", "operator", json=body).status_code == 204
 

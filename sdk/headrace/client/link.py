@@ -38,6 +38,11 @@ class Link:
         if not is_usable or (parsed.port or 0) > 65535:
             raise UsageError("The console's URL must be like https://headrace.example.com.")
         self.address = f"{parsed.scheme}://{parsed.netloc.decode()}"
+        if parsed.path.rstrip("/") not in ("", "/api") and "token" not in parsed.params:
+            raise UsageError(
+                f"A console is at the root of its host, so the URL cannot have the path "
+                f"{parsed.path}. If {self.address} is the console, give only that."
+            )
         if not (token := parsed.params.get("token") or token):
             raise UsageError(
                 f"The console at {self.address} needs a token. Set HEADRACE_TOKEN to one from "

@@ -98,6 +98,10 @@ class Reading(Connected):
         For the next page, give the last run's id as `before`.
         """
         history, timezone = await self._history(), "UTC"
+        states = [states] if isinstance(states, str) else states
+        last = history.runs.find(before) if before else None
+        if before and last is None:
+            raise UsageError(f"There is no run {before!r} to list from. Start from the first page.")
         for state in set(states) - set(RunState):
             raise UsageError(f"A run has no state {state!r}. {suggest(state, RunState)}")
         names = None if workflow is None else {workflow}
@@ -114,7 +118,7 @@ class Reading(Connected):
             requested=parse_span(since, until, timezone),
             logical=parse_span(date, date, timezone),
             backfill=backfill,
-            before=before,
+            before=last.run_id if last else None,
         )
         return await history.runs.summaries(wanted, limit)
 
@@ -220,6 +224,10 @@ class Reading(Connected):
     ) -> list[Action]:
         """Who did what by hand, newest first: to anything, or to one workflow or run."""
         history = await self._history()
+        if before and not list(history.rows("SELECT 1 FROM actions WHERE id = ?", before)):
+            raise UsageError(
+                f"There is no action {before!r} to list from. Start from the first page."
+            )
         # A name such as `feed` is also how some runs' ids start.
         run = history.runs.find(subject) if subject and subject not in history.deployed() else None
         return history.actions(run.run_id if run else subject, limit, before)

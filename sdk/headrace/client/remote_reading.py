@@ -149,6 +149,7 @@ class RemoteReading:
         before: str | None = None,
     ) -> list[RunSummary]:
         times = {"since": since, "until": until, "date": date}
+        states = [states] if isinstance(states, str) else states
         which = {"workflow": workflow, "state": list(states), "tag": tag, "backfill": backfill}
         return await self._link.pages("/runs", RunSummary, limit, **which, **times, cursor=before)
 

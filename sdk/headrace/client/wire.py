@@ -110,8 +110,8 @@ class Discarded(Struct):
     events: int
 
 
-class Update(Struct):
-    """The JSON of the asset-updates topic. A repeated `id` for that asset is ignored."""
+class Update(_Body):
+    """The fields of the asset-updates topic. A repeated `id` for that asset is ignored."""
 
     asset: str
     id: str | int | None = None

@@ -1,18 +1,20 @@
 """Routes that take and give the client's own structs, and describe them to OpenAPI."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from importlib.metadata import version
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.dependencies.utils import get_dependant
 from fastapi.openapi.utils import get_openapi
 from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 
 from headrace.client.wire import Page, Problem
 from headrace_console.access import Viewer
+from headrace_console.api.input_checks import NoBody, check_query, decode_body
 from headrace_model.errors import UsageError
 
 Item = TypeVar("Item")
@@ -42,10 +44,7 @@ def route(method: str, path: str, needs: Any = Viewer) -> Callable[[Endpoint], E
         parameters, gives = dict(signature.parameters), signature.return_annotation
         status, described = (204 if gives is None else 200), dict[str, Any]()
         described["responses"] = {str(status): _answer(gives), "default": _answer(Problem)}
-        if body := parameters.get("body"):
-            parameters["body"] = body.replace(
-                annotation=Annotated[Any, Depends(_decoder(body.annotation))]
-            )
+        if body := parameters.pop("body", None):
             is_required = any(each.required for each in msgspec.structs.fields(body.annotation))
             described["requestBody"] = {"required": is_required, "content": _json(body.annotation)}
 
@@ -57,8 +56,14 @@ def route(method: str, path: str, needs: Any = Viewer) -> Callable[[Endpoint], E
                 return Response(status_code=status)
             return Response(msgspec.json.encode(given), status, media_type="application/json")
 
-        answer.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+        answer.__signature__ = _signature_of(parameters)  # type: ignore[attr-defined]
         (check,) = needs.__metadata__
+        given = Depends(
+            checked_input(body.annotation if body else NoBody, _query_parameters(answer, path))
+        )
+        if body:
+            parameters["body"] = body.replace(annotation=Annotated[Any, given])
+            answer.__signature__ = _signature_of(parameters)  # type: ignore[attr-defined]
         router.add_api_route(
             path,
             answer,
@@ -66,7 +71,7 @@ def route(method: str, path: str, needs: Any = Viewer) -> Callable[[Endpoint], E
             name=endpoint.__name__,
             operation_id=endpoint.__name__,
             description=f"{inspect.getdoc(endpoint)}\n\n{check.dependency.__doc__}",
-            dependencies=[check],
+            dependencies=[check, given],
             status_code=status,
             response_class=Response,
             responses={"default": {"description": "Refused"}},
@@ -77,15 +82,31 @@ def route(method: str, path: str, needs: Any = Viewer) -> Callable[[Endpoint], E
     return register
 
 
-def _decoder(kind: type) -> Callable[[Request], Awaitable[object]]:
-    async def decode(request: Request) -> object:
-        try:
-            text = (await request.body()).decode("utf-8-sig")
-            return msgspec.json.decode(text or "{}", type=kind)
-        except (msgspec.DecodeError, UnicodeError, RecursionError, ClientDisconnect) as error:
-            raise UsageError(f"The body is not a valid {kind.__name__}: {error}.") from None
+def checked_input(
+    kind: type = NoBody, repeatable: Mapping[str, bool] = {}
+) -> Callable[[Request], Awaitable[object]]:
+    """A dependency that gives the body, once it has checked that and the query."""
 
-    return decode
+    async def check(request: Request) -> object:
+        check_query(request.query_params, repeatable, kind)
+        try:
+            return decode_body(await request.body(), kind, repeatable)
+        except ClientDisconnect:
+            raise UsageError("The body was cut short.") from None
+
+    return check
+
+
+def _query_parameters(endpoint: Callable[..., Any], path: str) -> dict[str, bool]:
+    """Those that the endpoint takes, and whether each is a list."""
+    return {
+        each.alias: any(get_origin(kind) is list for kind in get_args(each.field_info.annotation))
+        for each in get_dependant(path=path, call=endpoint).query_params
+    }
+
+
+def _signature_of(parameters: Mapping[str, inspect.Parameter]) -> inspect.Signature:
+    return inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters.values()])
 
 
 def _answer(gives: Any) -> dict[str, Any]:
