@@ -60,6 +60,16 @@ class Installation:
         """The services' one clock, which the simulation replaces."""
         return datetime.now(UTC)
 
+    def ignored_settings(self) -> list[str]:
+        """A warning for each that it is too late to obey."""
+        if self.settings.partitions in (None, self.partition_count):
+            return []
+        return [
+            f"The setting partitions is {self.settings.partitions}, but this installation was "
+            f"created with {self.partition_count}, and keeps them. For another number, use a new "
+            "namespace."
+        ]
+
     def cache_folder(self) -> Path:
         """Named by the identity, so that a cache never outlives the topics it was made from."""
         folder = Path(self.settings.cache_dir or self.bus.cache_root).expanduser() / self._id

@@ -4,12 +4,14 @@ import inspect
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from headrace_cli import completing
 from headrace_cli.overview import Overview
@@ -92,9 +94,22 @@ class Flags(NamedTuple):
     def settings(
         self, project: Path | None = None, var: dict[str, str] | None = None, /, **flags: object
     ) -> "Settings":
+        """For `up` and `serve`. A client reads its own."""
         from headrace_events.settings import load_settings
 
-        return load_settings(project, var, **self._asdict(), **flags)
+        return load_settings(project, var, role="service", **self._asdict(), **flags)
+
+
+class _StrictCommand(TyperCommand):
+    """Refuses a second value for an option that takes one, where Typer would drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = [] if ctx.resilient_parsing else self.make_parser(ctx).parse_args(list(args))[2]
+        for each in given:
+            takes_one = isinstance(each, TyperOption) and not (each.multiple or each.is_flag)
+            if takes_one and given.count(each) > 1:
+                raise UsageError(f"{each.opts[0]} is given twice, and takes one value.")
+        return super().parse_args(ctx, args)
 
 
 Command = Callable[..., Coroutine[Any, Any, None]]
@@ -127,7 +142,8 @@ def command(
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
         epilog = f"\b\nExample: headrace {example}"  # \b keeps it on one line, to be copied
-        app.command(name or function.__name__, help=function.__doc__, epilog=epilog)(run)
+        name_used = name or function.__name__
+        app.command(name_used, cls=_StrictCommand, help=function.__doc__, epilog=epilog)(run)
         return function
 
     return register
@@ -158,21 +174,15 @@ async def _until_interrupted(function: Command, arguments: dict[str, Any]) -> No
 
 
 def _warn_of_mistyped_variables() -> None:
-    """Not an error, as tasks and clusters set variables of their own with the same prefix."""
-    from difflib import get_close_matches
+    from headrace_events.settings import MistypedSetting, mistyped_variables
 
-    from headrace_events.settings import Settings
-
-    prefix, known = "HEADRACE_", [name.upper() for name in Settings.__struct_fields__]
-    for name in (each.removeprefix(prefix) for each in os.environ if each.startswith(prefix)):
-        if name not in known and not name.startswith(("SECRET_", "VAR_")):
-            for nearest in get_close_matches(name.upper(), known, n=1, cutoff=0.75):
-                warn(f"{prefix}{name} is not a setting. Did you mean {prefix}{nearest}?")
+    warn(*mistyped_variables())
+    warnings.simplefilter("ignore", MistypedSetting)  # or a client would say it again
 
 
-def warn(*warnings: object) -> None:
-    for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+def warn(*messages: object) -> None:
+    for message in messages:
+        print(f"warning: {message}", file=sys.stderr)
 
 
 def discard_output() -> None:

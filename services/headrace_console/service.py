@@ -30,11 +30,11 @@ class Console:
     @classmethod
     @contextmanager
     def listening(
-        cls, host: str, port: int | None, *, has_link: bool | None = None
+        cls, host: str, port: int | None, *, has_link: bool | None = None, is_proxied: bool = False
     ) -> Iterator["Console"]:
         """With no port given: the usual one, or any other if that is taken."""
         if has_link is None:  # whoever reads a log must not be an admin from wherever they are
-            has_link = host in LOOPBACK or sys.stdout.isatty()
+            has_link = (host in LOOPBACK and not is_proxied) or sys.stdout.isatty()
         listener = None
         if port is None:
             with suppress(UsageError):

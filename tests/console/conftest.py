@@ -72,7 +72,8 @@ class Console:
 def console(tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
     with Site(folder, str(folder / ".bus"), "headrace") as site:
-        up = site.up(SHOP, "--project", "shop", env={"HEADRACE_CONSOLE_HOSTS": "ops.example:443"})
+        hosts = {"HEADRACE_CONSOLE_HOSTS": "ops.example:443"}
+        up = site.up(SHOP, "--project", "shop", "--link", env=hosts)
         with httpx.Client(base_url=up.url, timeout=60) as http:
             console = Console(site, up.url, up.link, {}, http)
             with console.client(up.token) as admin:

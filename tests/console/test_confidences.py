@@ -21,7 +21,8 @@ OTHER = NEW.replace("ledger", "journal")
 
 def test_a_workflows_past_does_not_go_with_its_name_to_another_project(console):
     def deploy(project, source):
-        admin.deploy(console.site.write(f"../{project}/flows.py", source).parent.resolve())
+        file = console.site.write(f"../{project}/flows.py", source)
+        admin.deploy(file.parent.resolve(), project=project)
 
     with console.client("admin") as admin:
         token = admin.create_token("heir", "operator", project="heir").token

@@ -116,6 +116,11 @@ def test_a_link_that_works_from_other_machines_goes_to_no_log_unasked(
         assert ("?token=" in console.link) == has_link
 
 
+def test_a_console_behind_a_proxy_logs_no_link_unasked(site):
+    (console,) = site.serve("console", env={"HEADRACE_CONSOLE_HOSTS": "ops.example"})
+    assert "token" not in console.link
+
+
 async def test_a_failed_deploy_is_kept_for_the_pages_until_the_next_good_one(console):
     folder = console.site.folder / "hr"
 

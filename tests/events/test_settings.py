@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from headrace import AsyncClient
 from headrace_events.secret_store import SecretStore
 from headrace_events.settings import load_settings
 from headrace_model.errors import UsageError
@@ -41,6 +42,10 @@ def test_a_file_beside_the_code_is_read_with_paths_relative_to_it(tmp_path):
         (b'kafka_sasl_mechanism = "SCRAM-SHA512"', "Did you mean 'SCRAM-SHA-512'"),
         (b"kafka_password = 1234", r"^headrace.toml: kafka_password must be text\. [^1]*$"),
         (b"bus = kafka://x", "line 1"),
+        (b'bus = ""', "bus is empty"),
+        (b'project = ""', "project is empty"),
+        (b"variables = { Region = 1, region = 2 }", "'region' twice"),
+        (b'[targets.staging]\ntarget = "prod"', "databricks.target"),
         ("slots = 4".encode("utf-16"), "Save it as UTF-8"),
     ],
 )
@@ -79,3 +84,46 @@ def test_the_buss_password_is_no_secret_for_tasks_even_in_their_folder(tmp_path)
         'secrets_dir = "mounted"\nkafka_password_file = "mounted/kafka"\n'
     )
     assert SecretStore(load_settings()).all() == {"db": "hunter2"}
+
+
+def test_both_files_count_entry_by_entry(tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "headrace.toml").write_text(
+        'url = "http://127.0.0.1:1"\ninclude = ["own"]\nvariables = {a = 1, B = 1}\n'
+        '[targets.prod]\nproject = "sales"\nvariables = {c = 1}\n[targets.test]\nslots = 7\n'
+    )
+    (tmp_path / "headrace.toml").write_text(
+        'bus = "kafka://near:9092"\nvariables = {b = 2}\n'
+        '[targets.prod]\nproject = "other"\ninclude = ["other"]\nvariables = {d = 2}\n'
+    )
+    prod = load_settings(tmp_path / "code", target="prod")
+    assert (prod.bus, prod.url) == ("kafka://near:9092", None)
+    assert (prod.project, prod.variables) == ("sales", {"a": 1, "b": 2, "c": 1, "d": 2})
+    assert prod.include == ("other",)
+    assert load_settings(tmp_path / "code", target="test").slots == 7
+
+
+@pytest.mark.parametrize(
+    ("file", "given", "message"),
+    [
+        ("", {"url": "http://127.0.0.1:1", "namespace": "staging"}, "namespace 'staging'"),
+        (
+            'url = "http://127.0.0.1:1"\n[targets.staging]\nnamespace = "staging"',
+            {"target": "staging"},
+            "namespace 'staging'",
+        ),
+        ("", {"token": "hr_abc"}, "no `url`"),
+        ("", {"bus": ""}, "--bus is empty"),
+    ],
+)
+async def test_a_client_refuses_what_it_would_ignore(tmp_path, file, given, message):
+    (tmp_path / "headrace.toml").write_text(file)
+    async with AsyncClient(**given) as client:
+        with pytest.raises(UsageError, match=message):
+            await client.runs()
+
+
+def test_a_service_refuses_a_target_that_names_only_a_console(tmp_path, site):
+    (tmp_path / "headrace.toml").write_text('[targets.prod]\nurl = "http://127.0.0.1:1"')
+    done = site.cli("up", "absent", "--target", "prod", status=2, env={"HEADRACE_BUS": ""})
+    assert "[targets.prod] has a `url` and no `bus`" in done.stderr

@@ -1,6 +1,15 @@
 """A project's code as runners get it: a `selection` of its files, in an `archive`."""
 
-from headrace.bundles.archive import has_recipe, name_in_bundle, pack, recipe_in, unpack
+from headrace.bundles.archive import (
+    add_variables,
+    has_recipe,
+    name_in_bundle,
+    names_in,
+    pack,
+    recipe_in,
+    unpack,
+    variables_in,
+)
 from headrace.bundles.ignores import is_pattern
 from headrace.bundles.selection import (
     is_document,
@@ -12,16 +21,19 @@ from headrace.bundles.selection import (
 )
 
 __all__ = [
+    "add_variables",
     "has_recipe",
     "is_document",
     "is_library",
     "is_outside",
     "is_pattern",
     "name_in_bundle",
+    "names_in",
     "pack",
     "recipe_in",
     "root_of",
     "select_documents",
     "select_files",
     "unpack",
+    "variables_in",
 ]

@@ -7,6 +7,9 @@ import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from headrace.bundles.selection import SHELL_SUFFIXES, is_program
 from headrace.scripting import CHECKSUMS
@@ -14,6 +17,7 @@ from headrace_model import limits
 from headrace_model.errors import DefinitionError
 
 _RECIPE = ".requirements"  # hidden, so that no file of the project can be there
+_VARIABLES = ".variables"
 
 
 def name_in_bundle(file: Path) -> str:
@@ -44,10 +48,27 @@ def pack(root: Path, files: Sequence[Path], recipe: Mapping[str, bytes] | None =
             entry.external_attr = (0o555 if is_script or is_program(root / file) else 0o444) << 16
             zipped.writestr(entry, content, zipfile.ZIP_DEFLATED)
         for file, content in added.items():
-            entry = zipfile.ZipInfo(file.as_posix())
-            entry.external_attr = 0o444 << 16
-            zipped.writestr(entry, content, zipfile.ZIP_DEFLATED)
+            _add(zipped, file.as_posix(), content)
     return archive.getvalue()
+
+
+def add_variables(bundle: bytes, variables: Mapping[str, Any]) -> bytes:
+    archive = io.BytesIO(bundle)
+    with zipfile.ZipFile(archive, "a") as zipped:
+        # MessagePack, as a runner sends its own, so that a time or an infinity arrives the same.
+        _add(zipped, _VARIABLES, msgspec.msgpack.encode(dict(sorted(variables.items()))))
+    return archive.getvalue()
+
+
+def _add(zipped: zipfile.ZipFile, name: str, content: bytes) -> None:
+    entry = zipfile.ZipInfo(name)
+    entry.external_attr = 0o444 << 16
+    zipped.writestr(entry, content, zipfile.ZIP_DEFLATED)
+
+
+def names_in(bundle: bytes) -> list[str]:
+    with zipfile.ZipFile(io.BytesIO(bundle)) as zipped:
+        return zipped.namelist()
 
 
 def unpack(bundle: bytes, folder: Path) -> None:
@@ -61,6 +82,11 @@ def unpack(bundle: bytes, folder: Path) -> None:
 
 def has_recipe(unpacked: Path) -> bool:
     return os.path.exists(f"{unpacked}/{_RECIPE}")
+
+
+def variables_in(unpacked: Path) -> dict[str, Any]:
+    file = unpacked / _VARIABLES
+    return msgspec.msgpack.decode(file.read_bytes(), type=dict[str, Any]) if file.exists() else {}
 
 
 def recipe_in(unpacked: Path) -> dict[str, bytes]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from typing import Any, Literal, overload
 
@@ -27,7 +27,8 @@ from headrace.client.deploying import (
 from headrace.client.explaining import Explaining
 from headrace.client.operating import Operating
 from headrace.client.remote import Params, RemoteClient, or_through_a_console
-from headrace.client.requests import File, manual_request
+from headrace.client.requests import Files, manual_request
+from headrace.client.shipped_settings import not_deployed, with_variables, without_credentials
 from headrace.client.submissions import received, submission_of
 from headrace.client.tokens import KeepingTokens
 from headrace.client.wire import Submission
@@ -39,7 +40,7 @@ from headrace_events import topics
 from headrace_events.asset_updates import new_update
 from headrace_events.messages.operations import AskPlanner
 from headrace_events.messages.runs import Backfill
-from headrace_events.settings import load_settings
+from headrace_events.settings import DEFAULT_BUS, Settings
 from headrace_model.errors import HeadraceError, NoInstallation, UsageError
 from headrace_model.moments import parse_span
 from headrace_model.params import Parameter, parse_params, resolve_params
@@ -56,7 +57,7 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
 
     def _console(self) -> RemoteClient | None:
         if self._remote is None and self._connection is None:
-            settings = self._settings or load_settings(None, **self._flags)
+            settings = self._own_settings()
             if settings.url:
                 from headrace.client.link import Link
 
@@ -88,11 +89,13 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
         `var` sets variables of a Databricks bundle.
         """
         async with origin_of(os.fspath(path), ref, subdir) as origin:
-            settings = load_settings(root_of(origin.path), var, project=project, **self._flags)
-            if origin.commit and settings.bus.startswith(str(root_of(origin.path))):
+            settings = self._read_settings(root := root_of(origin.path), var, project)
+            if origin.commit and settings.bus.startswith(str(root)):
                 raise UsageError("That repository keeps its bus inside itself. Pass --bus.")
-            self._settings = self._settings or settings
+            self._adopt(settings)
             loaded = await load_project(origin.path, settings)
+            loaded = with_variables(without_credentials(loaded, settings), settings)
+            loaded.warnings.extend(not_deployed(root, settings))
         if not loaded.errors and not allow_empty:
             require_workflows(loaded)
         try:
@@ -102,6 +105,25 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
         except HeadraceError:
             loaded.require_valid()  # whatever became of the report, its errors come first
             raise
+
+    def _adopt(self, settings: Settings) -> None:
+        """Take a project's settings, which may name the installation to deploy to."""
+        is_connected = self._connection or self._remote
+        if is_connected and self._settings and _place(self._settings) != _place(settings):
+            raise UsageError(
+                f"That project's settings name {_place(settings)}, but this client is connected "
+                f"to {_place(self._settings)}. Use a new client, or give this one `bus` or `url`."
+            )
+        # In CI, an address that was left unset would make a deploy to nowhere look like a success.
+        has_login = settings.token or settings.kafka_username or settings.kafka_cert_file
+        is_unset = not (settings.url or self._flags["bus"]) and settings.bus == DEFAULT_BUS
+        if has_login and is_unset and not is_connected and not os.path.exists(DEFAULT_BUS):
+            raise UsageError(
+                "Credentials are set, but no console or bus to use them on. Set HEADRACE_URL or "
+                f"HEADRACE_BUS. To create an installation here, pass --bus {DEFAULT_BUS}."
+            )
+        if not is_connected:
+            self._settings = settings
 
     async def submit(self, submission: Submission) -> DeployResult:
         """Deploy a project that was loaded elsewhere."""
@@ -121,6 +143,7 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
             return Draft(loaded, project, None, origin).result()
         await history.catch_up(topics.DEPLOYMENTS)
         history = history.limited_to(None)  # no name may clash with any project's
+        loaded.warnings.extend(installation.ignored_settings())
         draft = Draft(loaded, project, history, origin)
         if dry_run:
             return draft.result()
@@ -149,7 +172,7 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
         *,
         at: date | str | None = None,
         partition: str | None = None,
-        files: Sequence[File] = (),
+        files: Files = (),
         wait: bool = False,
     ) -> str | RunDocument:
         """Request a run. Gives its id, or with `wait` its document once it has ended."""
@@ -227,3 +250,11 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
         plan.id, plan.runs = backfill.id, [request.run_id for request in requests]
         self._requested |= dict.fromkeys(plan.runs, spec.name)
         return plan
+
+
+def _place(settings: Settings) -> str:
+    """The installation, without the token that a sign-in link holds."""
+    if settings.url:
+        return settings.url.partition("?")[0].rstrip("/")
+    bus = settings.bus if "://" in settings.bus else os.path.abspath(settings.bus)
+    return f"the namespace {settings.namespace!r} of {bus}"

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterable
+import warnings
+from collections.abc import AsyncIterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 from headrace.client import asking, following
@@ -12,7 +14,7 @@ from headrace_events import topics
 from headrace_events.installation import Installation, connect
 from headrace_events.messages.operations import Request
 from headrace_events.messages.public import RunStatus
-from headrace_events.settings import Settings, load_settings
+from headrace_events.settings import MistypedSetting, Settings, load_settings, mistyped_variables
 from headrace_events.tasks import cancel_and_wait
 from headrace_model.errors import NotFound, UsageError
 from headrace_model.spec import Workflow
@@ -63,6 +65,21 @@ class Connected:
         holding, self._holding, self._connection = self._holding, [], None
         await cancel_and_wait(*holding)
 
+    def _own_settings(self) -> Settings:
+        """Read once, so that a client keeps to one installation."""
+        self._settings = self._settings or self._read_settings()
+        return self._settings
+
+    def _read_settings(
+        self,
+        root: Path | None = None,
+        var: Mapping[str, str] | None = None,
+        project: str | None = None,
+    ) -> Settings:
+        for warning in mistyped_variables():
+            warnings.warn(warning, MistypedSetting, stacklevel=1)
+        return load_settings(root, var, role="client", project=project, **self._flags)
+
     async def connect(self, *, create: bool = False) -> Connection:
         if self._starting_watches:  # what is done after a call of `watch` must be seen by it
             await asyncio.wait(self._starting_watches)
@@ -71,8 +88,7 @@ class Connected:
     async def _connect(self, create: bool) -> Connection:
         async with self._connecting:
             if self._connection is None:
-                settings = self._settings or load_settings(None, **self._flags)
-                if settings.url:
+                if (settings := self._own_settings()).url:
                     raise UsageError("That needs the bus itself, and this client has a `url`.")
                 opened = asyncio.Future[Connection]()
                 self._holding = [asyncio.create_task(_hold_open(settings, create, opened))]

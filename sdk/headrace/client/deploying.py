@@ -1,7 +1,7 @@
 """Publishes a loaded project, and learns whether the deployment was accepted."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -35,6 +35,7 @@ from headrace_model.triggers import SQL_BASELINE_WITHIN, Table, Trigger
 # Every run request carries its release, so all but small specs go by reference.
 _INLINE_SPEC_BYTES = 8 * KIB
 _NO_BUNDLE_YET = Blob("", "", 0, 0, 0)
+_NAMES_SHOWN = 10
 
 
 class DeployResult(Struct):
@@ -58,7 +59,9 @@ class Draft:
         origin: Origin | None = None,
         *,
         arm_triggers: bool = True,
+        is_same_project: bool = False,
     ) -> None:
+        """`is_same_project` says that what is deployed under this name came from this code."""
         loaded.require_valid()
         source = source_of(loaded.path, project, origin)
         self._loaded = loaded
@@ -81,6 +84,11 @@ class Draft:
             raise UsageError(why)
         own = [each.definition for each in self._deployed.values() if each.project == name]
         require_same_targets(name, own, self._definitions)
+        if self._owner and self._definitions:  # to deploy none, one has asked to remove them all
+            deployed = {each.name for each in own}
+            _refuse_a_part(source, self._owner, deployed - self._specs.keys())
+            if not (project or is_same_project):
+                _refuse_another_project(source, deployed, self._specs.keys())
 
     def _define(self, workflow: Workflow, arm_triggers: bool) -> Definition:
         version = digest_of(self._specs[workflow.name] + self._code.encode())[:16]
@@ -161,6 +169,32 @@ class Draft:
             return draft
         spec = await installation.blobs.pack(self._specs[draft.name], _INLINE_SPEC_BYTES)
         return msgspec.structs.replace(draft, release=Release(draft.release.version, spec, bundle))
+
+
+# These two are not part of `catalog.refusal`, which must judge stored deployments as it always has.
+def _refuse_another_project(source: Source, deployed: Set[str], new: Set[str]) -> None:
+    """Repositories that CI checks out at one path have the same source and the same usual name."""
+    if deployed and deployed.isdisjoint(new):
+        raise UsageError(
+            f"This deploy would remove every workflow of the project {source.name!r} "
+            f"({_listed(deployed)}), which is named only after its folder, and so may be another "
+            'repository\'s. Give this one a name of its own, with project = "NAME" in '
+            f"headrace.toml or --project NAME. To replace them, pass --project {source.name}."
+        )
+
+
+def _refuse_a_part(source: Source, owner: Project, removed: Set[str]) -> None:
+    if removed and source.location.startswith((f"{owner.source}/", f"{owner.source}#")):
+        raise UsageError(
+            f"{source.location} is only a part of the project {source.name!r}, and deploying it "
+            f"would remove {_listed(removed)}. Deploy all of {owner.source}. To keep only this "
+            "part, first deploy the whole without those workflows."
+        )
+
+
+def _listed(names: Set[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(sorted(names)[:_NAMES_SHOWN]) + more
 
 
 def source_of(path: Path, project: str | None, origin: Origin | None = None) -> Source:

@@ -1,7 +1,7 @@
 """The verbs that change something, through a console, and how a client comes to use them."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from datetime import date
 from functools import wraps
 from types import NoneType
@@ -15,7 +15,7 @@ from headrace.client.backfilling import BackfillPlan
 from headrace.client.deploying import DeployResult
 from headrace.client.pruning import Pruned, age_of
 from headrace.client.remote_reading import RemoteReading, path_of
-from headrace.client.requests import File, look_at, params_as_json
+from headrace.client.requests import Files, look_at, params_as_json
 from headrace.history.documents import RunDocument
 from headrace_events.asset_updates import new_update
 from headrace_events.tokens import Role
@@ -38,11 +38,11 @@ class RemoteClient(RemoteReading):
         *,
         at: date | str | None = None,
         partition: str | None = None,
-        files: Sequence[File] = (),
+        files: Files = (),
         wait: bool = False,
     ) -> str | RunDocument:
         moment = None if at is None else str(at)
-        body = wire.Start(_plain(params), moment, partition, list(map(look_at, files)))
+        body = wire.Start(_plain(params), moment, partition, look_at(files))
         path = path_of("workflows", workflow_name(workflow), "runs")
         started = await self._link.call("POST", path, wire.Started, body)
         if not started.acknowledged:

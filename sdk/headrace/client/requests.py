@@ -23,6 +23,7 @@ from headrace_model.spec import Workflow
 from headrace_model.values import to_json
 
 File = str | os.PathLike[str] | ArrivedFile
+Files = File | Sequence[File]
 
 
 async def manual_request(
@@ -32,13 +33,13 @@ async def manual_request(
     params: Mapping[str, Any],
     at: date | str | None,
     partition: str | None,
-    files: Sequence[File],
+    files: Files,
 ) -> RunRequest:
     now, timezone = datetime.now(UTC), spec.trigger.timezone
     if partition is not None:
         require_label("A partition", partition)
     given = None if at is None else parse_moment(str(at), timezone)
-    events = [_file_event(definition.name, look_at(file), now) for file in files]
+    events = [_file_event(definition.name, file, now) for file in look_at(files)]
     return RunRequest(
         definition.name,
         run_id=new_id(),
@@ -55,8 +56,14 @@ def _file_event(workflow: str, file: ArrivedFile, now: datetime) -> Event:
     return file_event(workflow, locate(file.path), file.size, modified_ns, now)
 
 
-def look_at(file: File) -> ArrivedFile:
+def look_at(files: Files) -> list[ArrivedFile]:
     """On the caller's machine. The console takes a file as it is described."""
+    if isinstance(files, str | os.PathLike | ArrivedFile):
+        return [_look_at(files)]
+    return list(map(_look_at, files))
+
+
+def _look_at(file: File) -> ArrivedFile:
     if isinstance(file, ArrivedFile):
         return file
     path = locate(os.fspath(file))

@@ -20,6 +20,7 @@ from headrace_model.durations import parse_duration
 from headrace_model.errors import UsageError
 
 if TYPE_CHECKING:
+    from headrace_events.installation import Installation
     from headrace_events.settings import Settings
 
 _LOOPBACK = "127.0.0.1"
@@ -33,7 +34,7 @@ Link = Annotated[
     bool | None,
     typer.Option(
         "--link/--no-link",
-        help="Print an admin's sign-in link. Default: on loopback, or at a terminal.",
+        help="Print an admin's sign-in link. Default: at a terminal, or on loopback with no proxy.",
     ),
 ]
 LogLevel = Annotated[
@@ -120,7 +121,9 @@ async def up(
     settings = read_settings().or_queues(EVERY_QUEUE)
     with (
         monitoring(settings, (*ALL_SERVICES, "console"), host, port) as monitor,
-        Console.listening(host, port, has_link=link) as console,
+        Console.listening(
+            host, port, has_link=link, is_proxied=bool(settings.console_hosts)
+        ) as console,
     ):
         deployer = Redeployer(path, read_settings)
         loaded = await deployer.load()
@@ -135,7 +138,7 @@ async def up(
 
                     async def announce_and_follow() -> None:
                         await monitor.attach(services)
-                        _say_ready(installation.bus.address, f"{names}; console at {console.link}")
+                        _say_ready(installation, f"{names}; console at {console.link}")
                         await run_together(
                             deployer.follow(installation, history),
                             history.keep_up(),
@@ -177,6 +180,13 @@ async def serve(
     from headrace_events.installation import connect
     from headrace_model.policy import DEFAULT_QUEUE
 
+    for option, value, taker in (
+        ("--slots", slots, "runner"),
+        ("--queue", queue or None, "runner"),
+        ("--link" if link else "--no-link", link, "console"),
+    ):
+        if value is not None and service != taker:
+            raise UsageError(f"{option} is for the {taker}, not the {service}. Leave it out.")
     idle_limit = _idle_limit(service, exit_when_idle, idle_for)
     settings = flags.settings(slots=slots, queues=queue, log_level=log_level).or_queues(
         DEFAULT_QUEUE
@@ -192,7 +202,7 @@ async def serve(
 
             async def announce() -> None:
                 await monitor.attach(services)
-                _say_ready(installation.bus.address, service)
+                _say_ready(installation, service)
                 await monitor.watch_bus(installation.bus)
 
             await services.while_up(announce(), services.until_signalled(signals))
@@ -209,7 +219,9 @@ async def _serve_console(
 
     with (
         monitoring(settings, ["console"], host, port) as monitor,
-        Console.listening(host, port, has_link=has_link) as console,
+        Console.listening(
+            host, port, has_link=has_link, is_proxied=bool(settings.console_hosts)
+        ) as console,
         stop_signals() as signals,
     ):
         async with (
@@ -219,7 +231,7 @@ async def _serve_console(
         ):
             await console.load()
             await monitor.attach(services)
-            _say_ready(installation.bus.address, f"console at {console.link}")
+            _say_ready(installation, f"console at {console.link}")
             await services.while_up(
                 console.serve(installation, history, monitor.answer),
                 history.keep_up(),
@@ -228,8 +240,12 @@ async def _serve_console(
             )
 
 
-def _say_ready(bus: str, what: str) -> None:
-    print(f"ready on {bus}: {what}", flush=True)
+def _say_ready(installation: "Installation", what: str) -> None:
+    import structlog
+
+    for warning in installation.ignored_settings():
+        structlog.get_logger().warning(warning)
+    print(f"ready on {installation.bus.address}: {what}", flush=True)
 
 
 def _idle_limit(service: str, exit_when_idle: bool, idle_for: str | None) -> timedelta | None:

@@ -1,0 +1,67 @@
+"""What of headrace.toml goes with a deploy: its variables, and never its credentials."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import msgspec
+
+from headrace import bundles
+from headrace.loaders.project import LoadedProject
+from headrace_events.secret_store import SecretStore
+from headrace_events.settings import FILE_NAME, OF_SERVICES, Settings, holds_password, in_files
+
+_URL_PASSWORD = re.compile(r"://[^/\s:]*:[^/\s]+@")
+
+
+def with_variables(loaded: LoadedProject, settings: Settings) -> LoadedProject:
+    """Those of the files and their target. HEADRACE_VAR_* belong to this machine, and stay."""
+    if loaded.errors:
+        return loaded
+    variables = in_files(bundles.root_of(loaded.path), settings.target).get("variables", {})
+    masker = SecretStore(settings).available_masker()
+    texts = {name: msgspec.json.encode(value).decode() for name, value in variables.items()}
+    private = [
+        name for name, text in texts.items() if masker.finds(text) or _URL_PASSWORD.search(text)
+    ]
+    warnings = [
+        f"The variable {name!r} is not deployed, as it holds a password or a secret. Make it a "
+        f"secret, or set HEADRACE_VAR_{name.upper()} on the runners."
+        for name in private
+    ]
+    public = {name: value for name, value in variables.items() if name not in private}
+    bundle = bundles.add_variables(loaded.bundle, public) if public else loaded.bundle
+    return dataclasses.replace(loaded, bundle=bundle, warnings=loaded.warnings + warnings)
+
+
+def without_credentials(loaded: LoadedProject, settings: Settings) -> LoadedProject:
+    """With an error for each file of the bundle that holds one, as under `include = ["*"]`."""
+    if loaded.errors:
+        return loaded
+    root = bundles.root_of(loaded.path)
+    keys = (settings.kafka_password_file, settings.kafka_key_file)
+    private = {Path(each).expanduser().resolve() for each in keys if each}
+    secrets = settings.secrets_dir and Path(settings.secrets_dir).resolve()
+
+    def is_private(file: Path) -> bool:
+        if file.name == FILE_NAME:
+            return holds_password(file)
+        return file.resolve() in private or file.parent.resolve() == secrets
+
+    errors = [
+        f"{name} holds a secret or a credential, which a deploy would store on the bus. "
+        "List it in .headraceignore."
+        for name in bundles.names_in(loaded.bundle)
+        if is_private(root / name)
+    ]
+    return dataclasses.replace(loaded, errors=errors)
+
+
+def not_deployed(root: Path, settings: Settings) -> list[str]:
+    """A warning of the settings that `run` and `up` obey, but that no deploy can carry."""
+    if names := [name for name in in_files(root, settings.target) if name in OF_SERVICES]:
+        return [
+            f"A deploy does not carry these settings of {FILE_NAME}: {', '.join(names)}. Start "
+            "the services with that file and target, or give them the HEADRACE_* variables."
+        ]
+    return []
