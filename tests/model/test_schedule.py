@@ -296,7 +296,12 @@ def test_a_bad_expression_is_refused_with_the_cause_and_the_fix(expression, mess
         ("Europe/Berln", "Did you mean 'Europe/Berlin'?"),
         ("new york", "Did you mean 'America/New_York'?"),
         ("Europe", "Did you mean 'Europe/"),
-        ("+02:00", "Use an IANA name"),
+        *[(zone, "'Etc/GMT-8'") for zone in ("GMT+8", "gmt+8", "UTC+8", "UTC +08:00", "+08:00")],
+        ("GMT-5", "'Etc/GMT+5'"),
+        ("GMT+5:30", "'Asia/Kolkata'"),
+        ("utc", "Did you mean 'UTC'?"),
+        *[(zone, "Use an IANA name") for zone in ("GMT+13:10", "GMT8", "Etc/GMT8", "Etc/GMT+13")],
+        *[(zone, "Use an IANA name") for zone in ("IST", "CEST", "PST", "Asia/Beijing")],
         ("", "Use an IANA name"),
     ],
 )

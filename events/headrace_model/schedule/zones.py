@@ -1,5 +1,6 @@
 """Time zones and their clock changes. An *instant* is in UTC; a *wall* time is naive and local."""
 
+import re
 from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -9,6 +10,19 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from headrace_model.errors import DefinitionError
 from headrace_model.schedule.direction import SECOND, Direction
+
+_OFFSET = re.compile(r"(?:GMT|UTC?)?([+-])(\d\d?)(?::?(\d\d)(?::?00)?)?")
+# IANA's fixed zones are whole hours from UTC, but these places do not change their clocks.
+_PART_HOURS = {
+    "-9:30": "Pacific/Marquesas",
+    "+3:30": "Asia/Tehran",
+    "+4:30": "Asia/Kabul",
+    "+5:30": "Asia/Kolkata",
+    "+5:45": "Asia/Kathmandu",
+    "+6:30": "Asia/Yangon",
+    "+8:45": "Australia/Eucla",
+    "+9:30": "Australia/Darwin",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,10 +72,31 @@ def zone_named(name: str) -> Zone:
         raise DefinitionError(f"Unknown time zone {name!r}. {_advice(name)}") from None
 
 
+def name_of_offset(text: str) -> str | None:
+    """The zone that stays at an offset such as `GMT+8` or `+05:30`, where + is east of UTC."""
+    if not (found := _OFFSET.fullmatch(text.replace(" ", "").upper())):
+        return None
+    sign, hours, minutes = found[1], int(found[2]), int(found[3] or 0)
+    if minutes:
+        return _PART_HOURS.get(f"{sign}{hours}:{minutes}")
+    if hours > (14 if sign == "+" else 12):
+        return None
+    return f"Etc/GMT{'-' if sign == '+' else '+'}{hours}" if hours else "UTC"
+
+
 def _advice(name: str) -> str:
+    """A name that only looks alike, as MST does to IST, is another time: it is not suggested."""
+    if fixed := name_of_offset(name):
+        sign = " In such names, the sign is reversed." if fixed.startswith("Etc/") else ""
+        return f"The name for that offset from UTC is {fixed!r}.{sign}"
     known = sorted(available_timezones(), key=lambda zone: (len(zone), zone))
-    same_city = [zone for zone in known if _city(zone) == _city(name)]
-    if nearest := same_city or get_close_matches(name, known, n=1):
+    places = [zone for zone in known if "/" in zone and not zone.startswith("Etc/")]
+    nearest = (
+        [zone for zone in known if zone.lower() == name.strip().lower()]
+        or [zone for zone in places if _city(zone) == _city(name) or zone.startswith(f"{name}/")]
+        or get_close_matches(name, places, n=1, cutoff=0.85)
+    )
+    if nearest:
         return f"Did you mean {nearest[0]!r}?"
     return "Use an IANA name, such as 'UTC' or 'America/New_York'."
 
