@@ -7,8 +7,8 @@ import msgspec
 import pytest
 
 from headrace import testing
-from headrace.client.first_deploys import notice_of
 from headrace.airflow.loading import DagLoader
+from headrace.client.first_deploys import notice_of
 from headrace_model.errors import DefinitionError
 from headrace_model.policy import Limit
 from headrace_model.spec import decode_spec

@@ -316,6 +316,10 @@ def test_a_graph_that_differs_on_the_runner_does_not_run(load):
         ("count = 0", "globals().update(count=count + 1) or count"),
         ("box = type('Box', (), {'__module__': __name__})()", "vars(box).setdefault('x', x) // x"),
         ("add = (lambda seen: lambda x: seen.add(x) or len(seen))(set())", "add(x)"),
+        ("numbers = __import__('itertools').count(1)", "next(numbers)"),
+        ("numbers = (n for n in (1, 2))", "next(numbers)"),
+        ("text = __import__('io').StringIO()", "text.write('a') and text.tell()"),
+        ("box = __import__('types').SimpleNamespace()", "vars(box).setdefault('x', x) // x"),
         ("add = lambda x, seen=[]: seen.append(x) or len(seen)", "add(x)"),
     ],
 )
@@ -379,3 +383,12 @@ def test_an_operator_is_one_task_of_a_native_workflow():
 
     assert results(ended)["count"] == ["a ho 2026-03-01", "b ho 2026-03-01"]
     assert "must make and return one new operator" in ended.tasks["forgets"].error
+
+
+def test_sys_exit_fails_a_task_and_is_retried_as_in_airflow(run):
+    ended = run("""
+        options = dict(retries=1, retry_delay=timedelta(0))
+        task(lambda: __import__("sys").exit(0), task_id="t", **options)()
+    """).tasks["t"]
+    assert (ended.state.value, ended.attempts) == ("failed", 2)
+    assert "Return from it instead" in ended.error

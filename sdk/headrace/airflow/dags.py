@@ -16,6 +16,7 @@ from headrace.airflow.graphs import Shape, class_of, group_of, leaves_of, lists_
 from headrace.airflow.home import PRELOAD
 from headrace.airflow.policies import Policies
 from headrace.airflow.refusals import Refused
+from headrace.airflow.reordering import shares_of
 from headrace.airflow.schedules import trigger_of
 from headrace.airflow.times import plain_duration
 from headrace.kinds import SHIPS
@@ -69,6 +70,7 @@ class _Translation:
         self._templates = {task.task_id: self._template_files(task) for task in dag.tasks}
         seam.admit(dag)
         self._policies = Policies(dag, origins.root)
+        self._shares = shares_of(dag, origins, to_store=True)
         self._config = {"file": dag.relative_fileloc, "graph": fingerprint(dag)}
 
     def workflow(self) -> Workflow:
@@ -106,6 +108,8 @@ class _Translation:
         body = self._task(role="task", task=task.task_id, operator=task.operator_name)
         if files := self._templates[task.task_id]:
             body.config[SHIPS] = files
+        if shares := self._shares[task.task_id]:
+            body.config["shares"] = shares
         has_more = task.outlets or any(getattr(task, f"on_{e}_callback") for e in _CALLBACKS)
         if task.inherits_from_empty_operator and not has_more:  # Airflow does not run it either
             body = Task("empty", preload=PRELOAD)

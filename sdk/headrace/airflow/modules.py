@@ -4,11 +4,25 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from enum import Enum
+from logging import Logger
 from pathlib import Path
-from types import CellType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, GenericAlias, ModuleType, UnionType
 from typing import Any, TypeGuard
 
 _PLAIN = frozenset([str, int, float, bool, type(None)])
+_SEEN_INTO = (dict, list, tuple, set, deque, CellType)
+_CONSTANT = (
+    *(str, bytes, int, float, complex, type(None), type(...), frozenset, range, type, ModuleType),
+    *(FunctionType, BuiltinFunctionType, GenericAlias, UnionType, Enum, Logger),
+    *(property, classmethod, staticmethod),
+)
+_CAPSULE = "PyCapsule"  # `from datetime import *` brings one
+# Packages whose objects are values, or describe the DAG.
+_OF_CONSTANTS = (
+    *("airflow", "datetime", "pendulum", "zoneinfo", "dateutil", "decimal", "uuid", "pathlib"),
+    *("re", "typing", "__future__", "structlog", "abc", "_abc", "dataclasses"),
+)
 _made: set[str] = set()  # the names in sys.modules that the latest use has left
 
 
@@ -50,6 +64,17 @@ def contents(modules: Mapping[str, ModuleType], more: Iterable[Any]) -> list[Any
             entered.add(id(each))
             found += _parts(each, modules)
     return found
+
+
+def may_change_unseen(modules: Mapping[str, ModuleType], found: Iterable[Any]) -> bool:
+    """Whether `contents` has met an object that it cannot see into, such as a data frame."""
+    return any(
+        not issubclass(kind, _SEEN_INTO + _CONSTANT)
+        and kind.__name__ != _CAPSULE
+        and kind.__module__ not in modules
+        and kind.__module__.partition(".")[0] not in _OF_CONSTANTS
+        for kind in set(map(type, found))
+    )
 
 
 def _parts(value: Any, modules: Mapping[str, ModuleType]) -> Iterable[Any]:

@@ -110,6 +110,8 @@ def _conclude(server: Server, task: Any, outcome: Outcome) -> Completion:
         raise Skip
     error = outcome.error or AirflowException("The task failed.")
     troubles = [text for name, text in server.troubles.items() if f"`{name}`" in str(error)]
+    if isinstance(error, SystemExit) and error.code in (None, 0):
+        troubles.append("In Airflow 3, any exit fails a task. Return from it instead.")
     raise Judged(
         error,
         advice=" ".join(troubles),
