@@ -109,6 +109,29 @@ def test_a_script_ends_as_it_would_under_python(write):
 
 
 @pytest.mark.parametrize(
+    "start",
+    [
+        "pool = ThreadPoolExecutor(1); pool.submit(time.sleep, 0.05); pool.submit(finish)",
+        "ThreadPoolExecutor(1).submit(finish)",
+        "threading.Timer(0.05, threading.Thread(target=finish).start).start()",
+    ],
+)
+def test_a_script_is_not_over_until_what_it_left_running_is(write, start):
+    write(
+        "late.py",
+        f"""
+        import threading, time
+        from concurrent.futures import ThreadPoolExecutor
+        def finish(time=time, values=dbutils.jobs.taskValues):
+            time.sleep(0.05)
+            values.set("done", True)
+        {start}
+        """,
+    )
+    assert run_of(lambda: script("late.py", name="t")).tasks["t"].values == {"done": True}
+
+
+@pytest.mark.parametrize(
     ("code", "message"),
     [
         ("\n1 / 0", "ZeroDivisionError: division by zero (at a.py:2)"),

@@ -31,6 +31,7 @@ _DBT_PROFILE = "The dbt profile says where models go, so these are unused: {}."
 class Environment(NamedTuple):
     dependencies: list[Field]
     variables: dict[str, str]
+    spark_conf: dict[str, str]
 
 
 class Bodies:
@@ -50,9 +51,8 @@ class Bodies:
         self._references = references
         self._repository = repository
         self._dependencies = environment.dependencies
-        self._config: dict[str, Any] = (
-            {"env": environment.variables} if environment.variables else {}
-        )
+        settings = {"env": environment.variables, "spark_conf": environment.spark_conf}
+        self._config: dict[str, Any] = {key: each for key, each in settings.items() if each}
         self._inputs: dict[str, Binding] = {}
         self._job_parameters = references.known.parameters
 
@@ -70,6 +70,8 @@ class Bodies:
         }
         self._libraries = Libraries(self._places, runs_python=type in _RUNS_PYTHON)
         self._libraries.read(self._task["libraries"], self._dependencies)
+        if type in _RUNS_PYTHON and (loops := self._references.known.loops):
+            self._config["for_each"] = sorted(set(loops.values()))
         if type in readers:
             return readers[type](self._task[type])
         self._task[type].error(f"This {type} needs a workspace, so it cannot run here.")

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from headrace.databricks.assets import with_assets
 from headrace.databricks.bodies import COMMIT, UNRUNNABLE, Bodies, Environment
+from headrace.databricks.clusters import Clusters
 from headrace.databricks.fields import Field, TooLarge
 from headrace.databricks.notifications import notify_of, warn_after_of
 from headrace.databricks.references import Known, References
@@ -73,6 +74,7 @@ class Job:
             }
             for each in job["environment_variables"].items()
         }
+        self._clusters = Clusters(job)
         self._ancestors = cache(self._find_ancestors)
 
     def workflow(self) -> Workflow:
@@ -242,8 +244,11 @@ class Job:
         for key, known in ((packages, self._environments), (variables, self._variables)):
             if key.text() and key.text() not in known:
                 key.error(f"The job defines no {key.text()!r}. {suggest(key.text(), known)}")
+        cluster = self._clusters.of(task)
         return Environment(
-            self._environments.get(packages.text(), []), self._variables.get(variables.text(), {})
+            self._environments.get(packages.text(), []),
+            cluster.variables | self._variables.get(variables.text(), {}),
+            cluster.spark_conf,
         )
 
     def _for_each(self, given: Field, outer: References) -> Body:

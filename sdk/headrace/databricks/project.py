@@ -11,6 +11,7 @@ from headrace.databricks.bundle import assemble, included_files, overrides_file
 from headrace.databricks.documents import Value, read_document
 from headrace.databricks.fields import Field, Findings, Reading
 from headrace.databricks.jobs import Job
+from headrace.databricks.pages import require_whole
 from headrace.databricks.places import Places
 from headrace.databricks.surroundings import Surroundings
 from headrace.databricks.targets import DEVELOPMENT_TAG, TARGET_TAG
@@ -235,9 +236,11 @@ def _has_a_type(task: Value) -> bool:
 
 def _api_jobs(document: Value) -> list[tuple[Value, Value]]:
     """The id and the settings of each job, in a request or an answer of the Jobs API."""
-    jobs = []
-    for holder in document.at("jobs").items or document.items or [document]:
+    jobs, holders = [], document.at("jobs").items or document.items or [document]
+    for holder in holders:
         for settings in (holder, holder.at("settings"), holder.at("new_settings")):
             if "run_id" not in holder.entries and any(map(_has_a_type, settings.at("tasks").items)):
                 jobs.append((holder.at("job_id"), settings))
+    if jobs:
+        require_whole(document, holders)
     return jobs

@@ -13,6 +13,7 @@ from headrace.databricks.fields import Field
 from headrace.databricks.places import unmapped
 from headrace.databricks.references import Known
 from headrace.databricks.surroundings import Surroundings
+from headrace.databricks.zones import iana_name
 from headrace_model import limits, triggers
 from headrace_model.errors import UsageError
 from headrace_model.formula import Formula, only
@@ -73,7 +74,7 @@ class Triggers:
 
     def _schedule(self, schedule: Field) -> Formula[Source] | None:
         cron, zone = schedule["quartz_cron_expression"], schedule["timezone_id"]
-        expression, timezone = cron.required(), zone.required()
+        expression, timezone = cron.required(), iana_name(zone.required())
         if expression and len(expression.split()) not in (6, 7):
             cron.error(
                 f"{expression!r} is not a Quartz schedule, which has six or seven fields and "

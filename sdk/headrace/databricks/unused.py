@@ -1,6 +1,9 @@
 """The fields that Headrace does not act on: those that are reported, and those that are errors."""
 
-_CLUSTERS = "Cluster settings are unused, as tasks run on Headrace's runners: {}."
+CLUSTERS = (
+    "Tasks run on Headrace's runners, so cluster settings other than spark_env_vars and spark_conf "
+    "are unused: {}."
+)
 _ACCESS = "Access settings are unused, as tasks run as the runner's user: {}."
 WORKSPACE = "Settings of the workspace are unused: {}."
 STREAMING = "Streaming backlogs are not measured, so these are unused: {}."
@@ -8,11 +11,11 @@ STREAMING = "Streaming backlogs are not measured, so these are unused: {}."
 UNUSED = {
     **dict.fromkeys(
         (
-            *("job_clusters", "job_cluster_key", "new_cluster", "existing_cluster_id", "compute"),
+            *("existing_cluster_id", "compute"),
             *("performance_target", "budget_policy_id", "usage_policy_id"),
             *("client", "environment_version", "base_environment", "disable_auto_optimization"),
         ),
-        _CLUSTERS,
+        CLUSTERS,
     ),
     **dict.fromkeys(("permissions", "run_as", "access_control_list"), _ACCESS),
     **dict.fromkeys(
@@ -27,7 +30,7 @@ UNUSED = {
             "on_maintenance_complete",
             "duration_target",
         ),
-        _CLUSTERS,
+        CLUSTERS,
     ),
     "sparse_checkout": "The whole commit is fetched, so this is unused: {}.",
 }

@@ -46,11 +46,13 @@ def _sql(call: Call) -> Completion:
 
 def _dbt(call: Call) -> Completion:
     from headrace.kinds.dbt import run_dbt
+    from headrace.scripting.stage import job_variables
 
     config = call.task.config
     commands = [[_argument(**word) for word in words] for words in call.input("commands")]
+    env = job_variables(call)
     call.context.code_dir = code_root(call)
-    counts = run_dbt(commands, config["path"], config.get("profiles"), env=config.get("env"))
+    counts = run_dbt(commands, config["path"], config.get("profiles"), env=env)
     return Completion(counts)
 
 

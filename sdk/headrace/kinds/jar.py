@@ -9,7 +9,7 @@ from headrace.kinds import checks
 from headrace.kinds.call import Call, Completion
 from headrace.kinds.process import complete_with_command
 from headrace.scripting import spark
-from headrace.scripting.stage import arguments_of
+from headrace.scripting.stage import arguments_of, job_spark_options, job_variables
 from headrace_model.spec import Task
 
 
@@ -22,12 +22,13 @@ def execute(call: Call) -> Completion:
     config, context = call.task.config, call.context
     jars = [str(context.code_dir / jar) for jar in config["jars"]]
     main_class = config.get("main_class") or ""
-    environment = config.get("env", {}) | call.environment()
+    environment = job_variables(call) | call.environment()
     if config.get("spark") and (pyspark := find_spec("pyspark")):
         environment = {"PYSPARK_PYTHON": sys.executable} | environment
         submit = Path(str(pyspark.origin)).parent / "bin" / "spark-submit"
         others = ("--jars", ",".join(jars[1:])) if jars[1:] else ()
-        command = [str(submit), *spark.usual_options(), "--class", main_class, *others, jars[0]]
+        options = (*spark.usual_options(), *job_spark_options(call))
+        command = [str(submit), *options, "--class", main_class, *others, jars[0]]
     else:
         home = os.environ.get("JAVA_HOME")
         start = ("-cp", os.pathsep.join(jars), main_class) if main_class else ("-jar", jars[0])

@@ -91,13 +91,13 @@ class _Session:
         file = self._running[-1]
         match cell.language:
             case "python" | "ipython":
-                self._python.run(cell, file)
+                self._run_python(cell, file)
             case "pip":
                 for magic, arguments in _PIP_LINE.findall(cell.code):
                     if magic == "pip":
                         self._pip(arguments.replace("\\\n", " "))
                 rest = _PIP_LINE.sub(lambda line: "\n" * line[0].count("\n"), cell.code)
-                self._python.run(cell._replace(language="python", code=rest), file)
+                self._run_python(cell._replace(language="python", code=rest), file)
             case "sql":
                 result = self._sql.run(cell.code, self._widgets.getAll(), cell.where)
                 vars(self._main)["_sqldf"] = result
@@ -105,6 +105,17 @@ class _Session:
                 self._shell(cell)
             case "run":
                 self._run_other(cell)
+
+    def _run_python(self, cell: Cell, file: Path) -> None:
+        try:
+            self._python.run(cell, file)
+        except SystemExit as ending:
+            if not self._is_of_a_job or ending.code not in (None, 0):
+                raise
+            raise CommandFailed(
+                "sys.exit() fails a job's notebook, as on Databricks. To end it well, call "
+                f"dbutils.notebook.exit(value). (at {cell.where})"
+            ) from None
 
     def _shell(self, cell: Cell) -> None:
         """As on Databricks, a failure counts only after `%sh -e`."""

@@ -1,6 +1,7 @@
 """The parts of Databricks' `dbutils` that mean something here. Arguments keep its names."""
 
 import importlib
+from collections.abc import Collection
 from typing import Any
 
 from headrace.runtime import Context
@@ -32,13 +33,19 @@ class _Part:
 class TaskValues(_Part):
     _name = "dbutils.jobs.taskValues"
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, for_each: Collection[str]) -> None:
         self._context = context
+        self._for_each = for_each
 
     def set(self, key: str, value: Any) -> None:
         self._context.set(key, value)
 
     def get(self, taskKey: str, key: str, default: Any = None, debugValue: Any = None) -> Any:
+        if taskKey in self._for_each:  # it has no values itself, and a default would hide that
+            raise ValueError(
+                f"{taskKey!r} is a for_each_task. For the list of its items' values, give this "
+                f"task the parameter {{{{tasks.{taskKey}.values.{key}}}}}."
+            )
         try:
             values = self._context.get(taskKey, ALL_VALUES) or {}
         except BadValue as error:
@@ -51,8 +58,8 @@ class TaskValues(_Part):
 class Jobs(_Part):
     _name = "dbutils.jobs"
 
-    def __init__(self, context: Context) -> None:
-        self.taskValues = TaskValues(context)
+    def __init__(self, context: Context, for_each: Collection[str]) -> None:
+        self.taskValues = TaskValues(context, for_each)
 
 
 class Widgets(_Part):
@@ -116,8 +123,10 @@ class Library(_Part):
 
 
 class DBUtils(_Part):
-    def __init__(self, context: Context, parameters: dict[str, str]) -> None:
-        self.jobs = Jobs(context)
+    def __init__(
+        self, context: Context, parameters: dict[str, str], for_each: Collection[str]
+    ) -> None:
+        self.jobs = Jobs(context, for_each)
         self.widgets = Widgets(parameters)
         self.secrets = Secrets(context)
         self.notebook = Notebooks()

@@ -40,9 +40,9 @@ def _is_configured() -> bool:
     return any(map(os.environ.get, _CONFIGURED_BY)) or any(map(os.path.exists, in_home))
 
 
-def configure(jars: list[str]) -> None:
+def configure(jars: list[str], of_job: list[str]) -> None:
     """Through the environment, so that it holds too for a session that the code makes itself."""
-    options = [*usual_options(), *(("--jars", ",".join(jars)) if jars else ())]
+    options = [*usual_options(), *of_job, *(("--jars", ",".join(jars)) if jars else ())]
     rest = os.environ.get("PYSPARK_SUBMIT_ARGS") or "pyspark-shell"
     os.environ["PYSPARK_SUBMIT_ARGS"] = f"{shlex.join(options)} {rest}"
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)

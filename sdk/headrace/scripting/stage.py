@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -18,8 +19,8 @@ from typing import Any
 
 from headrace.kinds.call import Call
 from headrace.kinds.process import CommandFailed
-from headrace.scripting import FILES, spark
-from headrace.scripting.dbutils import DBUtils, NotebookExit
+from headrace.scripting import FILES, SECRET_REFERENCE, spark
+from headrace.scripting.dbutils import DBUtils, NotebookExit, Secrets
 from headrace.scripting.packages import Packages
 from headrace.scripting.workspace import enter_working_folder
 from headrace.templating.rendering import as_text
@@ -42,6 +43,20 @@ def text_of(value: Any, call: Call) -> str:
 
 def arguments_of(call: Call) -> list[str]:
     return [text_of(each, call) for each in call.input("args", [])]
+
+
+def job_variables(call: Call) -> dict[str, str]:
+    """The environment variables that a job gives the task, with their secrets filled in."""
+    secret = Secrets(call.context).get
+    return {
+        name: SECRET_REFERENCE.sub(lambda found: secret(found[1], found[2]), text_of(value, call))
+        for name, value in call.task.config.get("env", {}).items()
+    }
+
+
+def job_spark_options(call: Call) -> list[str]:
+    settings = call.task.config.get("spark_conf", {}).items()
+    return [word for key, value in settings for word in ("--conf", f"{key}={text_of(value, call)}")]
 
 
 def _add_to_path(folder: Path) -> None:
@@ -67,7 +82,8 @@ def staged(
     packages = Packages(context, (_RUNTIME, _OF_PYSPARK))
     folders = (root, file.parent) if file else (root,)
     given = context.params | call.input("params", {})
-    dbutils = DBUtils(context, {name: text_of(value, call) for name, value in given.items()})
+    parameters = {name: text_of(value, call) for name, value in given.items()}
+    dbutils = DBUtils(context, parameters, config.get("for_each", ()))
     names = {
         "dbutils": dbutils,
         "spark": spark.OnFirstUse(spark.session),
@@ -84,12 +100,13 @@ def staged(
         stack.enter_context(replaced(vars(builtins), names))
         for folder in (*folders, *packages.folders):
             _add_to_path(folder)
-        os.environ.update(config.get("env", {}))
+        os.environ.update(job_variables(call))
         packages.provide(
             config.get("wheels", ()), config.get("requirements", ""), config.get("constraints", "")
         )
         stack.enter_context(replaced(sys.modules, _modules_with(names, packages)))
-        spark.configure([str(context.code_dir / jar) for jar in config.get("jars", ())])
+        jars = [str(context.code_dir / jar) for jar in config.get("jars", ())]
+        spark.configure(jars, job_spark_options(call))
         stack.enter_context(chdir(works_in))
         stack.enter_context(_ending_as_python_does())
         try:
@@ -149,16 +166,42 @@ def _ending_as_python_does() -> Iterator[None]:
         at_exit.append(partial(function, *args, **kwargs))
         return function
 
-    with replaced(vars(atexit), {"register": register}):
+    with replaced(vars(atexit), {"register": register}), _noting_futures() as unfinished:
         try:
             yield
-            for thread in set(threading.enumerate()) - threads:
-                if not thread.daemon and not _is_of_a_pool(thread):
+            while (running := _threads_since(threads)) or not all(map(Future.done, [*unfinished])):
+                for thread in running:
                     thread.join()
+                wait([*unfinished])
         finally:
             for function in reversed(at_exit):
                 function()
             _flush_open_files()
+
+
+@contextmanager
+def _noting_futures() -> Iterator[set[Future[Any]]]:
+    """Gives the unfinished work of pools. They are not shut down, as a library may keep one."""
+    unfinished: set[Future[Any]] = set()
+
+    def noting(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
+        def submit_and_note(*args: Any, **kwargs: Any) -> Future[Any]:
+            unfinished.add(future := submit(*args, **kwargs))
+            future.add_done_callback(unfinished.discard)
+            return future
+
+        return submit_and_note
+
+    with ExitStack() as stack:
+        for pool in (ThreadPoolExecutor, ProcessPoolExecutor):
+            stack.callback(setattr, pool, "submit", pool.submit)
+            setattr(pool, "submit", noting(pool.submit))  # noqa: B010
+        yield unfinished
+
+
+def _threads_since(earlier: set[threading.Thread]) -> list[threading.Thread]:
+    new = set(threading.enumerate()) - earlier
+    return [thread for thread in new if not thread.daemon and not _is_of_a_pool(thread)]
 
 
 def _flush_open_files() -> None:
