@@ -47,6 +47,7 @@ def test_pause_holds_events_which_can_be_listed_discarded_and_resumed(site):
     assert "paused, 3 pending" in site.cli("workflows").stdout
     assert "no pending event 'z'" in site.cli("discard", "plain", "z", status=2).stderr
     assert site.client.discard("plain", []) == 0
+    assert "asset tock" in site.cli("discard", "plain", "b", "--asset", "tock", status=2).stderr
     site.cli("discard", "plain", "b")
     site.cli("resume", "plain")
     assert [(run.events[0].id, run.state) for run in site.ended("plain", 3)] == [

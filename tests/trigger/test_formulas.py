@@ -1,5 +1,6 @@
 """Which events make a run, and that each is accounted for."""
 
+import json
 import random
 from collections import Counter
 from datetime import timedelta
@@ -11,6 +12,7 @@ from headrace_events.messages.operations import DiscardEvents, SetPaused
 from headrace_events.messages.public import Alert, AssetUpdate
 from headrace_events.processor.step import Origin
 from headrace_events.records import Partition
+from headrace_model.errors import BadValue
 from tests.support.cores import START, only
 from tests.support.triggering import Triggering
 
@@ -221,6 +223,36 @@ def test_nothing_starts_during_a_pause_and_a_continuous_workflow_cannot_be_disca
     assert world.taken(world.send(DiscardEvents("2", "flow", "on call"))) == [["b1"], ["a1"]]
     (run,) = world.send(SetPaused("3", "flow", "on call", paused=False))
     assert '"kind":"continuous"' in run.events.json
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_an_id_that_two_assets_share_is_discarded_only_with_its_asset(paused):
+    world = Triggering(A & B & C)
+    world.send(SetPaused("1", "flow", "on call", paused=paused))
+    world.update("a", "monday")
+    world.update("b", "monday")
+    with pytest.raises(BadValue, match=r"'monday' .* asset a, asset b\. .*--asset"):
+        world.send(DiscardEvents("2", "flow", "on call", ("monday",)))
+    with pytest.raises(BadValue, match="no pending event 'monday' of the asset c"):
+        world.send(DiscardEvents("3", "flow", "on call", ("monday",), asset="c"))
+    (dropped,) = world.send(DiscardEvents("4", "flow", "on call", ("monday",), asset="b"))
+    assert [event["name"] for event in json.loads(dropped.events.json)] == ["b"]
+    world.send(SetPaused("5", "flow", "on call", paused=False))
+    world.update("b", "b1")
+    assert world.taken(world.update("c", "c1")) == [["monday", "b1", "c1"]]
+
+
+def test_discarding_all_of_one_asset_leaves_the_others():
+    world = Triggering(A & B & C)
+    for asset, id in [("a", "a1"), ("a", "a2"), ("b", "b1")]:
+        world.update(asset, id)
+    assert world.taken(world.send(DiscardEvents("1", "flow", "me", asset="a"))) == [["a1", "a2"]]
+
+
+def test_two_assets_updates_with_one_id_at_one_moment_are_two_runs():
+    world = Triggering(A | B)
+    first, second = world.update("a", "monday") + world.update("b", "monday")
+    assert first.run_id != second.run_id
 
 
 def test_editing_a_deadline_forgets_no_success():

@@ -160,6 +160,7 @@ class DiscardEvents(_Request, frozen=True):
     topic = topics.TRIGGER_INBOX
 
     events: tuple[str, ...] = ()
+    asset: str | None = None  # only its updates: an id is unique only within one asset
 
 
 class AskTrigger(_Request, frozen=True):

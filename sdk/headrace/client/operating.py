@@ -156,12 +156,17 @@ class Operating(Reading):
         await self.spec(workflow)
         await self._ask(SetPaused(*heading(workflow), paused=False))
 
-    async def discard(self, workflow: str, events: Collection[str] | None = None) -> int:
-        """Drop these pending events, or given no list all. History shows them as a skipped run."""
+    async def discard(
+        self, workflow: str, events: Collection[str] | None = None, *, asset: str | None = None
+    ) -> int:
+        """Drop these pending events, or given no list all. History shows them as a skipped run.
+
+        With `asset`, only its updates are dropped. An id that several assets share needs it.
+        """
         await self.spec(workflow)
         if events is not None and not events:  # on the bus, no ids stand for all
             return 0
-        return int(await self._ask(DiscardEvents(*heading(workflow), tuple(events or ()))))
+        return int(await self._ask(DiscardEvents(*heading(workflow), tuple(events or ()), asset)))
 
     async def replay(
         self, letter: str, value: bytes | None = None, *, dismiss: bool = False

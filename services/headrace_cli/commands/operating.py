@@ -135,12 +135,16 @@ async def discard(
         list[str] | None, typer.Argument(help="Ids, as `pending` lists them.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every pending event.")] = False,
+    asset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only updates of this asset.")
+    ] = None,
 ) -> None:
     """Drop pending events. They show in history as a skipped run."""
     if bool(events) == everything:
         raise UsageError("Give either the ids of events, or --all.")
     async with flags.client() as client:
-        print(f"Events discarded: {await client.discard(workflow, events or None):,}.")
+        count = await client.discard(workflow, events or None, asset=asset)
+    print(f"Events discarded: {count:,}.")
 
 
 @command("""replay 9c1e04b7d2a6f358 --as '{"asset": "orders"}'""")

@@ -64,21 +64,37 @@ def release(step: Step, definition: Definition) -> None:
 
 def discard(step: Step, definition: Definition, request: DiscardEvents) -> None:
     chosen = set(request.events)
-    kinds = {event.id: event.kind for event in _pending_events(step, definition)}
-    for id in sorted(chosen):
-        if id not in kinds:
-            raise BadValue(f"{definition.name} has no pending event {id!r}.")
-        if kinds[id] == continuous.KIND:
-            raise BadValue(f"The event {id} is what keeps {definition.name} going: it must stay.")
+
+    def is_selected(event: Event) -> bool:
+        is_of_asset = request.asset is None or (event.kind, event.name) == ("asset", request.asset)
+        return is_of_asset and (event.id in chosen or not chosen)
 
     def is_doomed(event: Event) -> bool:
-        return (event.id in chosen or not chosen) and event.kind != continuous.KIND
+        return is_selected(event) and event.kind != continuous.KIND
 
+    selected = list(filter(is_selected, _pending_events(step, definition)))
+    for id in sorted(chosen):
+        _require_one_event(request, id, [event for event in selected if event.id == id])
     why = f"Discarded by {request.by}."
     count = drop_held(step, definition, is_doomed, why)
     count += Joiner(step, definition).discard(is_doomed, why)
     answers.record(step, request, "discard", definition.name, f"{count:,} events")
     answers.reply(step, request, count)
+
+
+def _require_one_event(request: DiscardEvents, id: str, events: list[Event]) -> None:
+    if not events:
+        of_asset = f" of the asset {request.asset}" if request.asset else ""
+        raise BadValue(f"{request.workflow} has no pending event {id!r}{of_asset}.")
+    # One event can be pending twice, for two sides of a formula.
+    origins = sorted({f"{event.kind} {event.name}" for event in events})
+    if len(origins) > 1:
+        raise BadValue(
+            f"The id {id!r} is that of several pending events: {', '.join(origins)}. "
+            "Nothing was discarded. Choose one with --asset, or `asset` in the client or the API."
+        )
+    if events[0].kind == continuous.KIND:
+        raise BadValue(f"The event {id} is what keeps {request.workflow} going: it must stay.")
 
 
 def drop_held(

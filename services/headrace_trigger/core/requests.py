@@ -28,9 +28,10 @@ def request_run(
         or partition_time(partition, trigger.timezone)
         or max(event.time for event in events)
     )
+    ids = (part for event in events for part in (event.name, event.id))  # assets may share an id
     request = RunRequest(
         definition.name,
-        run_id=derive_id(definition.name, partition, step.now, *(event.id for event in events)),
+        run_id=derive_id(definition.name, partition, step.now, *ids),
         release=definition.release,
         logical_time=logical_time,
         events=step.pack(msgspec.json.encode(events)),
