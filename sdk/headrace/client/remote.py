@@ -96,9 +96,11 @@ class RemoteClient(RemoteReading):
     async def resume(self, workflow: str) -> None:
         await self._link.call("POST", path_of("workflows", workflow, "resume"), NoneType)
 
-    async def discard(self, workflow: str, events: Collection[str] | None = None) -> int:
+    async def discard(
+        self, workflow: str, events: Collection[str] | None = None, *, asset: str | None = None
+    ) -> int:
         path = path_of("workflows", workflow, "discard")
-        body = wire.Discard(list(events or ()), all=events is None)
+        body = wire.Discard(list(events or ()), all=events is None, asset=asset)
         return (await self._link.call("POST", path, wire.Discarded, body)).events
 
     async def replay(

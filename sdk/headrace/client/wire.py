@@ -100,10 +100,11 @@ class Approved(Struct):
 
 
 class Discard(_Body, omit_defaults=True):
-    """Pending events by id, or `all` of them."""
+    """Pending events by id, or `all` of them. With `asset`, only its updates."""
 
     events: Annotated[list[_Label], Meta(max_length=200)] = []
     all: bool = False
+    asset: _Label | None = None
 
 
 class Discarded(Struct):

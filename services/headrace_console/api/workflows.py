@@ -85,4 +85,5 @@ async def discard(client: Client, workflow: str, body: wire.Discard) -> wire.Dis
     """Drop pending events. They show in history as a skipped run."""
     if body.all and body.events:
         raise UsageError("Give either the ids of events, or `all`.")
-    return wire.Discarded(await client.discard(workflow, None if body.all else body.events))
+    events = None if body.all else body.events
+    return wire.Discarded(await client.discard(workflow, events, asset=body.asset))

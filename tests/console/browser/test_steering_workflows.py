@@ -94,6 +94,22 @@ def test_home_filters_pauses_and_shows_a_deploy_that_failed(served, visit):
     expect(sides).to_have_text(["awaited", "awaited"])
 
 
+def test_of_two_assets_events_with_one_id_only_the_chosen_is_discarded(served, visit):
+    client = served.site.client
+    client.pause("joined")
+    for asset in ("orders", "rates"):
+        client.emit(asset, id="monday")
+    page = visit("/workflows/joined")
+    rows = page.get_by_role("region", name="Trigger").locator("tbody tr")
+    expect(rows).to_have_count(2)
+    for asset, left in [("orders", ["rates"]), ("rates", [])]:
+        press(rows.filter(has_text=asset), "Discard this event")
+        press(page, "Discard")
+        expect(rows).to_have_count(len(left))
+        assert [event.name for event in client.pending("joined")] == left
+    client.resume("joined")
+
+
 def test_home_asks_for_a_file_that_waits_and_an_update_reported_by_hand_joins_it(served, visit):
     page = visit("/")
     expect(page.get_by_text("Live", exact=True)).to_be_visible()
