@@ -1,9 +1,11 @@
 import json
 import socket
+import ssl
 from base64 import b64decode
 from datetime import timedelta
 
 import pytest
+import trustme
 
 from headrace import http, task, wait_for_http
 from tests.kinds.peers import WebServer
@@ -79,8 +81,14 @@ def test_a_refusal_is_quoted_and_retried_when_the_server_says(web):
         ({"status": 302, "location": "/thanks"}, 1),
         ({"status": 500}, 1),
         ({"status": 504}, 1),
+        ({"status": 503}, 1),
+        ({"status": 503, "retry_after": "soon"}, 1),
+        ({"status": 502, "retry_after": "1"}, 1),
+        ({"status": 408}, 1),
+        ({"status": 499}, 1),
         ({"status": 429}, 3),
-        ({"status": 503}, 3),
+        ({"status": 503, "retry_after": "0"}, 3),
+        ({"status": 503, "retry_after": "Sun, 01 Mar 2020 00:00:00 GMT"}, 3),
     ],
 )
 def test_a_post_is_retried_only_if_the_server_has_not_acted_on_it(web, answer, sent):
@@ -131,6 +139,32 @@ def test_redirects_neither_leak_headers_nor_lose_a_body(web):
     web.will(307, location="/next").will()
     result(lambda: http(web.url, body="data"))
     assert (web.requests[-1].path, web.requests[-1].body) == ("/next", b"data")
+
+
+def test_the_systems_certificate_authorities_are_trusted(monkeypatch):
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    authority, tls, server = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), WebServer()
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    server.socket = tls.wrap_socket(server.socket, server_side=True)
+    url = server.url.replace("http", "https")
+    with server.will(body=b"hello"):
+        assert "CERTIFICATE_VERIFY_FAILED" in error(lambda: http(url))
+        # In place of adding the authority to this machine's store.
+        monkeypatch.setattr(
+            ssl.SSLContext, "set_default_verify_paths", lambda self: authority.configure_trust(self)
+        )
+        assert result(lambda: http(url)) == "hello"
+        trustme.CA().cert_pem.write_to_path("only.pem")
+        monkeypatch.setenv("SSL_CERT_FILE", "only.pem")
+        assert "CERTIFICATE_VERIFY_FAILED" in error(lambda: http(url))
+
+
+def test_a_sensor_takes_202_to_mean_not_yet_unless_told_otherwise(web):
+    web.will(202, b"queued").will(200, b"done").will(202, b"queued")
+    assert result(lambda: wait_for_http(web.url)) == "done"
+    assert result(lambda: wait_for_http(web.url, expect=202)) == "queued"
+    assert result(lambda: wait_for_http(web.url, containing="queued")) == "queued"
 
 
 def test_a_sensor_polls_until_the_answer_is_right(web):

@@ -1,11 +1,16 @@
 """One HTTP request, with redirects that neither leak its headers nor lose its body."""
 
+import os
+import ssl
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 
 import httpx
 
 from headrace_model.errors import BadValue, HeadraceError
+
+# Of the other 2xx, 202 says that the file is being made, 204 has no content, and 206 only a part.
+WHOLE_FILE = (200, 203)
 
 _CONNECT_SECONDS = 30
 _REDIRECTS = 10
@@ -35,7 +40,7 @@ def requesting(
     timeout = httpx.Timeout(silence, connect=min(silence, _CONNECT_SECONDS))
     encoded = {name.encode(): _header(name, value) for name, value in headers.items()}
     try:
-        with httpx.Client(timeout=timeout) as client:
+        with httpx.Client(timeout=timeout, verify=_trusted_authorities()) as client:
             request = client.build_request(method, url, headers=encoded, content=body)
             with closing(_follow(client, request, headers)) as response:
                 yield response
@@ -46,6 +51,19 @@ def requesting(
         is_unsent = isinstance(error, _CANNOT_CONNECT) and error.request is request
         message = f"No answer from {httpx.URL(url).host}. {type(error).__name__}: {error}"
         raise (NotConnected if is_unsent else NoAnswer)(message) from None
+
+
+def requesting_file(url: str, headers: Mapping[str, str]) -> AbstractContextManager[httpx.Response]:
+    """Uncompressed, so that the body and its length are those of the file."""
+    return requesting("GET", url, {"accept-encoding": "identity", **headers})
+
+
+def _trusted_authorities() -> ssl.SSLContext:
+    """Those that the environment names, or else the public ones of httpx and the system's."""
+    trust = httpx.create_ssl_context()
+    if not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
+        trust.load_default_certs()
+    return trust
 
 
 def _header(name: str, value: str) -> bytes:
@@ -64,7 +82,7 @@ def _follow(client: httpx.Client, request: httpx.Request, own: Mapping[str, str]
         if not (
             request.method in ("GET", "HEAD")
             or response.status_code == _SEE_OTHER
-            or (stays and response.status_code in _KEEP_THE_METHOD)
+            or can_resend(response.status_code, request.url, onward.url)
         ):
             return response
         response.close()
@@ -73,6 +91,11 @@ def _follow(client: httpx.Client, request: httpx.Request, own: Mapping[str, str]
                 onward.headers.pop(name, None)
         request = onward
     raise NoAnswer(f"{request.url.host} redirected more than {_REDIRECTS} times.")
+
+
+def can_resend(status: int, here: httpx.URL, there: httpx.URL) -> bool:
+    """Whether a redirect keeps a request's method and body, and shows them to no other site."""
+    return status in _KEEP_THE_METHOD and _is_same_site(here, there)
 
 
 def _is_same_site(here: httpx.URL, there: httpx.URL) -> bool:

@@ -2,9 +2,11 @@
 
 import json
 import re
+import time
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -30,6 +32,7 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _QUOTED_BYTES = 1000  # of the body of a refusal
 _LONGEST_RETRY_AFTER = 3600
 _UNAVAILABLE = 503
+_GAVE_UP_WAITING = (408, 499)  # a proxy may send these while its server is still at work
 
 
 class RequestFailed(HeadraceError):
@@ -64,14 +67,25 @@ def execute(call: Call) -> Completion:
             if is_expected(response, call):
                 call.context.set("status", response.status_code)
                 return body_of(response) if call.task.config["keep_body"] else Completion()
-            message, wait = refusal(response), response.headers.get("retry-after", "")
+            message, wait = refusal(response), _retry_after(response)
     except NoAnswer as silence:
         _allow_retry(call, str(silence), was_untouched=isinstance(silence, NotConnected))
         raise
     _allow_retry(call, message, was_untouched=_was_declined(response, call))
-    if wait.isascii() and wait.isdigit():
-        raise Retry(message, after=min(int(wait), _LONGEST_RETRY_AFTER))
+    if wait is not None:
+        raise Retry(message, after=min(wait, _LONGEST_RETRY_AFTER))
     raise RequestFailed(message)
+
+
+def _retry_after(response: "Response") -> float | None:
+    """In seconds. The header holds either those or a date."""
+    text = response.headers.get("retry-after", "")
+    if text.isascii() and text.isdigit():
+        return float(text)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(text):
+            return max(0, mktime_tz(date) - time.time())
+    return None
 
 
 def _note_sending(call: Call) -> None:
@@ -93,8 +107,12 @@ def _allow_retry(call: Call, problem: str, *, was_untouched: bool) -> None:
 
 def _was_declined(response: "Response", call: Call) -> bool:
     # A 303 turns a request that was carried out into a GET, and the status is then that one's.
-    is_ours = response.request.method == call.task.config["method"]
-    return is_ours and (response.is_client_error or response.status_code == _UNAVAILABLE)
+    if response.request.method != call.task.config["method"]:
+        return False
+    # A proxy also sends 503 when it loses a server that has acted, but then with no Retry-After.
+    if response.status_code == _UNAVAILABLE:
+        return _retry_after(response) is not None
+    return response.is_client_error and response.status_code not in _GAVE_UP_WAITING
 
 
 def _not_again(call: Call, problem: str) -> Fail:

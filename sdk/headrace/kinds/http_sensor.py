@@ -11,6 +11,7 @@ from headrace_model.errors import DefinitionError
 from headrace_model.spec import Task
 
 _NOT_ALLOWED = (401, 403)  # no wait would cure these
+_ACCEPTED = 202  # the work has begun, and is not done
 
 
 def validate(task: Task, root: Path) -> None:
@@ -28,6 +29,9 @@ def execute(call: Call) -> Completion:
             if not http.is_expected(response, call):
                 if response.status_code in _NOT_ALLOWED:
                     raise http.RequestFailed(http.refusal(response))
+                return call.not_yet(http.refusal(response))
+            is_described = call.task.config["expect"] or "containing" in call.task.inputs
+            if response.status_code == _ACCEPTED and not is_described:
                 return call.not_yet(http.refusal(response))
             keeps = call.task.config["keep_body"]
             body = http.body_of(response) if keeps or wanted is not None else Completion()
