@@ -11,6 +11,7 @@ from aiosmtpd.smtp import AuthResult
 
 from headrace import send_email
 from headrace.kinds import email as kind
+from headrace.runtime import Context
 from tests.kinds.running import error, mistake, outcome, result
 
 
@@ -78,6 +79,22 @@ def test_values_stay_text_in_every_part(mailbox):
     assert "<hr><p>é &lt;b&gt;" in message.get_body("html").get_content()
     (file,) = message.iter_attachments()
     assert (file.get_filename(), file.get_payload(decode=True)) == ("2026-03-01.csv", b"a\r\n\xff")
+
+
+def test_a_corrected_mail_has_another_id_and_a_repeat_has_the_same(mailbox, monkeypatch):
+    def id_of(file="1", **changes):
+        Path("a.csv").write_text(file)
+        fields = {"to": "a@example.com", "subject": "Hi", "body": "1", "html": "1"} | changes
+        result(lambda: send_email(**fields, attachments="a.csv"), secrets=mailbox.secrets)
+        return mailbox[-1][1]["Message-ID"]
+
+    monkeypatch.setattr(Context, "idempotency_key", "as-in-a-rerun")
+    first = id_of()
+    assert id_of() == first
+    corrected = [id_of(**{field: "b@example.com"}) for field in ("to", "subject", "body", "html")]
+    assert len({first, *corrected, id_of(file="2")}) == 6
+    monkeypatch.setattr(Context, "idempotency_key", "another-run")
+    assert id_of() != first
 
 
 def test_one_value_is_one_address(mailbox):

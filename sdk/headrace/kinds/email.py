@@ -1,5 +1,6 @@
 """Sends one e-mail through the SMTP server whose URL a secret holds."""
 
+import hashlib
 import html
 import mimetypes
 import smtplib
@@ -70,7 +71,6 @@ def _compose(call: Call, sender: Address, people: dict[str, list[Address]]) -> E
     message["From"], message["Date"] = sender, formatdate(localtime=True)
     # Without its "=?", a value cannot pass for an encoded word, which might hide a line break.
     message["Subject"] = " ".join(call.text("subject").split()).replace("=?", "=\u200b?")
-    message["Message-ID"] = f"<{call.context.idempotency_key}@headrace.invalid>"
     for header, field in (("To", "to"), ("Cc", "cc"), ("Reply-To", "reply_to")):
         if people[field]:
             message[header] = people[field]
@@ -86,7 +86,18 @@ def _compose(call: Call, sender: Address, people: dict[str, list[Address]]) -> E
         type, encoding = mimetypes.guess_type(file.name)
         main, sub = (type if type and not encoding else "application/octet-stream").split("/")
         message.add_attachment(content, maintype=main, subtype=sub, filename=file.name)
+    # Mail systems drop a message whose id they have seen: right for a retry, not for a correction.
+    message["Message-ID"] = f"<{call.context.idempotency_key}.{_digest(message)}@headrace.invalid>"
     return message
+
+
+def _digest(message: EmailMessage) -> str:
+    """Of all but the date, and the boundaries between parts, which are not chosen yet."""
+    digest = hashlib.sha256()
+    for part in message.walk():
+        headers = [(name, str(value)) for name, value in part.items() if name != "Date"]
+        digest.update(ascii((headers, part.is_multipart() or part.get_payload())).encode())
+    return digest.hexdigest()[:16]
 
 
 def _as_html(piece: str | Value) -> str:
