@@ -1,13 +1,16 @@
 import io
 import secrets
+import sqlite3
 import sys
 from contextlib import closing, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from headrace import sql, task, wait_for_sql
 from headrace.scripting.queries import SqlCells
+from headrace.sql_scripts import sessions
 from headrace.sql_scripts.running import run_sql
 from headrace_model import limits
 from tests.kinds.running import error, mistake, outcome, result, run_of
@@ -19,8 +22,8 @@ class Database:
     def __init__(self, name, url):
         self.name, self.secrets = name, {"db": url}
 
-    def outcome(self, text=None, max_rows=None, transaction=True, file=None, **using):
-        options = {"max_rows": max_rows, "transaction": transaction, "file": file}
+    def outcome(self, text=None, max_rows=None, transaction=True, file=None, split=True, **using):
+        options = {"max_rows": max_rows, "transaction": transaction, "file": file, "split": split}
         return outcome(
             lambda: sql(text, connection="db", using=using, **options), secrets=self.secrets
         )
@@ -101,6 +104,49 @@ def test_the_result_is_the_first_rows_of_the_last_query(db, capsys):
     assert "rows: 2,500, of which the result keeps 2" in capsys.readouterr().out
     assert db.rows("insert into t values ('a') returning a") == [("a",)]
     assert db.rows("select 1; select a from t where a = 'b'") == []
+
+
+@only("duckdb", "postgres")
+def test_an_unsplit_script_gives_the_rows_of_its_last_query(db):
+    script = "create table t (n integer); insert into t values (1); select n from t"
+    assert db.rows(script, split=False) == [(1,)]
+    assert db.rows('select 0; select n as "Count" from t;', split=False) == [(1,)]
+    assert db.rows("select 5; select n + 1 from t; delete from t", split=False) == [(2,)]
+    assert db.rows("select n from t") == []
+    assert db.outcome("select 1; select 'a'::integer; select 2", split=False).state == "failed"
+
+
+@only("duckdb", "postgres")
+def test_an_unsplit_script_may_have_its_own_transaction_but_cannot_leave_it_open(db):
+    db.rows("begin transaction; create table t (n integer); commit", split=False)
+    assert db.rows("select n from t") == []
+    options = {"connection": "db", "split": False, "transaction": False}
+    assert "never committed" in mistake(lambda: sql("begin; insert into t values (1)", **options))
+
+
+def test_an_error_in_a_later_result_fails_the_task_and_commits_nothing(monkeypatch):
+    class Cursor(sqlite3.Cursor):
+        """Like SQL Server's drivers, it reports a statement's error on reaching its result."""
+
+        def execute(self, batch):
+            self.later = batch.split(";")
+            self.nextset()
+
+        def nextset(self):
+            return bool(self.later and super().execute(self.later.pop(0)))
+
+    def connect(session):
+        session._pooled = SimpleNamespace(invalidate=(real := sqlite3.connect("data.db")).close)
+        session._connection = SimpleNamespace(cursor=lambda: Cursor(real), commit=real.commit)
+
+    monkeypatch.setattr(sessions, "_SQLite", sessions.Session)
+    monkeypatch.setattr(sessions.Session, "connect", connect)
+    db = Database("sqlite", "sqlite:///data.db")
+    db.rows("create table t (n integer)")
+    done = db.outcome("insert into t values (1); select 1; select * from absent", split=False)
+    assert done.state == "failed"
+    assert "no such table: absent" in done.error
+    assert db.rows("select n from t") == []
 
 
 @only("sqlite")

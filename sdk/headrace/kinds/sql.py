@@ -25,15 +25,15 @@ def statements_of(task: Task) -> list[Statement] | None:
     require_secret_name(task, "connection")
     if (pieces := written(task, "script")) == [UNKNOWN]:
         return None
-    problems = []
+    problems, whole = [], task.config.get("whole", False)
     for dialect in SYNTAXES:
         try:
-            statements = split(read_tokens(pieces, dialect), whole=task.config.get("whole", False))
+            statements = split(read_tokens(pieces, dialect), whole=whole)
         except ScriptError as problem:
             problems.append(problem)
             continue
         try:
-            has_own_transactions(statements)
+            has_own_transactions(statements, whole=whole)
             for statement in statements:
                 bind(statement, Driver(dialect))
         except ScriptError as problem:

@@ -13,7 +13,7 @@ import msgspec
 
 from headrace.runtime import context
 from headrace.sql_scripts.binding import Bound, bind
-from headrace.sql_scripts.sessions import Session, open_session
+from headrace.sql_scripts.sessions import Answer, Session, open_session
 from headrace.sql_scripts.statements import has_own_transactions, split
 from headrace.sql_scripts.tokens import read_tokens
 from headrace.templating.rendering import Pieces
@@ -60,7 +60,7 @@ def run_sql(
     session = lasting or _session_of(connection, only_to_look=only_to_look)
     pieces: Pieces = [script] if isinstance(script, str) else script
     statements = split(read_tokens(pieces, session.driver.dialect, parameters), whole=whole)
-    transaction = not has_own_transactions(statements) and transaction
+    transaction = not has_own_transactions(statements, whole=whole) and transaction
     bound = [bind(statement, session.driver) for statement in statements]
     if not lasting:
         _connect(session, connection)
@@ -75,7 +75,8 @@ def run_sql(
                 if transaction and not has_begun and each.statement.words[0] != "pragma":
                     session.begin(writes=not all(other.only_reads for other in statements))
                     has_begun = True
-                rows = _execute(session, each, max_rows) or rows
+                for answer in session.execute(each):
+                    rows = _read(answer, max_rows) or rows
         if has_begun and not only_to_look:
             with _reported("The commit failed"):
                 session.commit()
@@ -97,8 +98,7 @@ def _connect(session: Session, connection: str) -> None:
         session.connect()
 
 
-def _execute(session: Session, bound: Bound, max_rows: int | None) -> Rows | None:
-    answer = session.execute(bound)
+def _read(answer: Answer, max_rows: int | None) -> Rows | None:
     if answer.columns is None:
         print(f"-- rows changed: {answer.changed:,}" if answer.changed >= 0 else "-- done")
         return None

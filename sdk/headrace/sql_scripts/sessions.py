@@ -69,10 +69,22 @@ class Session:
         """Inside it, the end of the attempt is the end of the query."""
         return nullcontext()
 
-    def execute(self, bound: Bound) -> Answer:
+    def execute(self, bound: Bound) -> Iterator[Answer]:
+        """A batch or a procedure has several results. Read each before asking for the next."""
         cursor = self._connection.cursor()
         cursor.execute(bound.text, *([bound.parameters] if bound.parameters else []))
-        return _answer(cursor)
+        yield _answer(cursor)
+        # SQL Server reports a later statement's error only when its result is reached.
+        while self._has_moved_to_next_result(cursor):
+            yield _answer(cursor)
+
+    def _has_moved_to_next_result(self, cursor: Any) -> bool:
+        """The DB-API lets a driver leave `nextset` out, or have it raise."""
+        unsupported = getattr(self._engine.dialect.dbapi, "NotSupportedError", NotImplementedError)
+        try:
+            return hasattr(cursor, "nextset") and bool(cursor.nextset())
+        except (unsupported, NotImplementedError):
+            return False
 
     def close(self) -> None:
         """What is not committed is rolled back."""
@@ -120,9 +132,12 @@ class _Postgres(Session):
     def stoppable(self) -> AbstractContextManager[None]:
         return unless_finished(lambda: self._connection.cancel_safe(timeout=1.5))
 
-    def execute(self, bound: Bound) -> Answer:
-        if not bound.statement.only_reads:
+    def execute(self, bound: Bound) -> Iterator[Answer]:
+        if bound.statement.is_batch or not bound.statement.only_reads:
             return super().execute(bound)
+        return iter([self._stream(bound)])
+
+    def _stream(self, bound: Bound) -> Answer:
         # Otherwise the driver would hold every row in memory.
         cursor = self._connection.cursor()
         rows = cursor.stream(bound.text, bound.parameters or None)
@@ -162,13 +177,13 @@ class _DuckDB(Session):
     def begin(self, *, writes: bool) -> None:
         self._connection.begin()
 
-    def execute(self, bound: Bound) -> Answer:
+    def execute(self, bound: Bound) -> Iterator[Answer]:
         answer = _answer(self._connection.execute(bound.text, bound.parameters))
         # It answers every statement with rows, if only with how many it changed.
         if answer.columns in (["Count"], ["Success"]) and not bound.statement.only_reads:
             counts = [row[0] for row in answer.rows if answer.columns == ["Count"]]
-            return Answer(None, iter(()), counts[0] if counts else -1)
-        return answer
+            answer = Answer(None, iter(()), counts[0] if counts else -1)
+        yield answer
 
     def close(self) -> None:
         self._connection.close()

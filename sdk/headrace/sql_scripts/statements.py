@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 
 from headrace.sql_scripts.tokens import ScriptError, Token
 
@@ -36,6 +37,11 @@ class Statement:
     @property
     def only_reads(self) -> bool:
         return self.words[0] in _QUERIES and _WRITES.isdisjoint(self.words)
+
+    @property
+    def is_batch(self) -> bool:
+        """Whether it may be several statements, sent as one."""
+        return ";" in self.words[:-1]
 
     @property
     def begins(self) -> bool:
@@ -83,9 +89,21 @@ def _between_semicolons(tokens: Iterable[Token]) -> Iterator[list[Token]]:
     yield current
 
 
-def has_own_transactions(statements: Sequence[Statement]) -> bool:
+def has_own_transactions(statements: Sequence[Statement], *, whole: bool = False) -> bool:
     """Refuses a script that leaves one open, as its work would vanish without a word."""
-    edges = [each for each in statements if each.begins or each.ends]
-    if edges and edges[-1].begins:
-        raise ScriptError("This transaction is never committed. Add COMMIT.", edges[-1].line)
-    return any(each.begins for each in edges)
+    if whole:
+        statements = [part for each in statements for part in split(each.tokens)]
+    left_open = None
+    for each in statements:
+        # T-SQL needs no semicolons, so in a whole script a COMMIT may stand anywhere.
+        if each.ends or (whole and _has_commit(each.words)):
+            left_open = None
+        elif each.begins:
+            left_open = each
+    if left_open:
+        raise ScriptError("This transaction is never committed. Add COMMIT.", left_open.line)
+    return any(each.begins for each in statements)
+
+
+def _has_commit(words: Sequence[str]) -> bool:
+    return any(word == "commit" and before != "on" for before, word in pairwise(words))
