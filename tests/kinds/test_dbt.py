@@ -9,7 +9,7 @@ import pytest
 from headrace import dbt
 from headrace.loaders.project import load_project
 from headrace_events.settings import Settings
-from tests.kinds.running import error, mistake, until
+from tests.kinds.running import error, mistake, result, until
 from tests.support.servers import skip_for_lack_of
 
 PROGRAM = Path(__file__).parents[2] / ".tools/dbt/bin/dbt"
@@ -119,6 +119,90 @@ async def test_a_single_file_ships_what_its_tasks_name_and_no_outputs(shop):
     shop.write(".gitignore", "load.sql")
     (problem,) = (await load_project(file, Settings())).errors
     assert problem.startswith("flows.py:5: queries/load.sql would not reach the runners")
+
+
+async def test_all_of_a_projects_definitions_are_shipped_and_no_credentials(shop):
+    definitions = {"vars.yml", "osi/model.json", "unheard_of.yml", "new/kind/a.sql", "more/a.csv"}
+    for name in (*definitions, "ignored.yml", "dbt_packages/a/b.sql", "out/c.sql", "key.json"):
+        shop.write(f"shop/{name}", "{}")
+    shop.write("shop/compose.yml", "services: {db: {environment: [POSTGRES_PASSWORD=hunter2]}}")
+    shop.write("shop/.env", "PASSWORD=hunter2")
+    shop.write("shop/dbt_project.yml", "name: shop\nnovel-paths: [more]\ntarget-path: out")
+    shop.write(".gitignore", "ignored.yml")
+    file = shop.define("""
+        @workflow
+        def nightly():
+            dbt(project_dir="shop", profiles_dir="/etc/dbt")
+    """)
+    loaded = await load_project(file, Settings())
+    names = zipfile.ZipFile(io.BytesIO(loaded.bundle)).namelist()
+    shipped = {name.removeprefix("shop/") for name in names if "/models/" not in name}
+    assert shipped == definitions | {"flows.py", "marks.py", "dbt_project.yml", ".dbtignore"}
+    shop.write(".gitignore", "vars.yml")
+    (problem,) = (await load_project(file, Settings())).errors
+    assert "shop/vars.yml would not reach the runners" in problem
+
+
+def test_dbt_is_given_all_of_the_project_even_if_its_folders_are_templates():
+    settings = """name: shop\nseed-paths: ["{{ env_var('SEEDS', 'data') }}"]"""
+    files = {"dbt_project.yml": settings, "vars.yml": "", "unheard_of.yml": "", "data/a.csv": ""}
+    Path("shop/data").mkdir(parents=True)
+    for name, text in files.items():
+        Path("shop", name).write_text(text)
+    Path("lister").write_text('#!/bin/bash\n(cd "${2#*=}" && find * -type f) > seen')
+    Path("lister").chmod(0o755)
+    result(lambda: dbt(project_dir="shop", program="./lister"))
+    assert set(Path("seen").read_text().split()) == set(files)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "api_key: hunter2",
+        "apiKey: hunter2",
+        "sslpassword: 1234",
+        "fs.azure.account.key.shop.dfs.core.windows.net: hunter2",
+        "connection_string: AccountName=shop;AccountKey=hunter2",
+        "url: https://shop.example.com/a?sv=1&sig=hunter2",
+        "headers: {Authorization: Bearer hunter2hunter2}",
+        "attach: ['postgres://me:hunter2@db/shop']",
+        "pem: '-----BEGIN PRIVATE KEY----- hunter2'",
+        "password: my_env_var_hunter2",
+        """password: "{{ env_var('DB', 'hunter2') }}\"""",
+        """password: "{{ env_var('DB', default='hunter2') | as_text }}\"""",
+        """password: "{{ env_var('DB', '') or 'hunter2' }}\"""",
+        """path: "postgres://me:hunter2@{{ env_var('HOST') }}/shop\"""",
+        """path: "{{ env_var('URL', 'postgres://me:hunter2@db/shop') }}\"""",
+    ],
+)
+def test_a_credential_in_a_profile_is_refused(line):
+    Path("dbt_project.yml").write_text("name: shop")
+    Path("profiles.yml").write_text(f"shop:\n  {line}")
+    said = mistake(dbt)
+    assert said.startswith("profiles.yml:2: The secret in")
+    assert "hunter2" not in said
+
+
+def test_a_token_in_a_packages_url_is_refused():
+    Path("dbt_project.yml").write_text("name: shop")
+    Path("packages.yml").write_text(f"packages:\n- git: https://{'t0' * 20}@example.com/a.git")
+    assert mistake(dbt).startswith("packages.yml:2: The secret in 'git'")
+
+
+def test_a_profile_that_only_says_where_its_credentials_are_is_taken():
+    Path("dbt_project.yml").write_text("name: shop")
+    Path("profiles.yml").write_text("""
+        password: "{{ env_var('A') if env_var('CI', 'no') == 'yes' else env_var('B', '') }}"
+        private_key: "{{ env_var('KEY') | replace('|', '+') }}"
+        token: "Bearer {{ env_var('TOKEN') }}"
+        path: "postgres://me:{{ env_var('DB') }}@db/shop?password={{ env_var('DB') }}&a=1"
+        host: "{{ env_var('HOST', 'db') }}"
+        private_key_path: /keys/a.p8
+        token_uri: https://example.com/token
+        refresh_token: false
+        pass:
+    """)
+    assert result(lambda: dbt(program="true")) == {}
 
 
 def test_mistakes_are_found_at_load_time():

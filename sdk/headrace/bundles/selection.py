@@ -60,12 +60,16 @@ def select_files(
     """The files of the bundle, relative to its root. A single file takes only its neighbours.
 
     `needed` are files and folders that tasks name. They go whatever their type, unless ignored.
+    A dbt project's settings bring the rest of that project along.
     """
+    from headrace.kinds.dbt_project import other_files
+
     for pattern in filterfalse(is_pattern, include):
         raise DefinitionError(f"include: {pattern!r} is not a pattern. Write folders with '/'.")
     root, included = root_of(path), GitIgnoreSpec.from_lines(include)
     if is_document(path) and holds_bundle(root):
         path = root
+    needed = {*needed, *(other for file in needed for other in other_files(root, file))}
 
     def is_beside_or_in_package(relative: Path) -> bool:
         return len(relative.parts) == 1 or (root / relative.parts[0] / "__init__.py").exists()

@@ -13,7 +13,7 @@ from typing import Any
 
 from headrace.kinds import checks
 from headrace.kinds.call import Call, Completion
-from headrace.kinds.dbt_project import PACKAGE_LISTS, files_of
+from headrace.kinds.dbt_project import PACKAGE_LISTS, PROFILES_FILE, files_to_run
 from headrace.kinds.process import CommandFailed, run_command
 from headrace.runtime import context
 from headrace.templating.arguments import split_arguments
@@ -79,11 +79,11 @@ def run_dbt(
     task, program = context(), _find(program)
     # dbt writes into its project, and other attempts share the code.
     copy = task.work_dir / "dbt"
-    for path in files_of(task.code_dir, project_dir, None):
+    for path in files_to_run(task.code_dir, project_dir):
         _copy(task.code_dir / path, copy / path)
     project = copy / project_dir
     places = [f"--project-dir={project}"]
-    if profiles_dir is not None or (project / "profiles.yml").exists():
+    if profiles_dir is not None or (task.code_dir / project_dir / PROFILES_FILE).exists():
         places.append(f"--profiles-dir={task.code_dir / (profiles_dir or project_dir)}")
     commands = [_without_dbt(command) for command in commands]
     has_packages = any((project / name).exists() for name in PACKAGE_LISTS)

@@ -1,7 +1,6 @@
 """Which files make up a dbt project, so that they are shipped and its outputs are not."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,10 @@ from typing import Any
 from headrace.kinds.checks import in_project
 from headrace_model.errors import DefinitionError
 
+PROJECT_FILE = "dbt_project.yml"
+PROFILES_FILE = "profiles.yml"
 PACKAGE_LISTS = ("packages.yml", "dependencies.yml")
-_SETTINGS = ("dbt_project.yml", "package-lock.yml", "selectors.yml", "catalogs.yml", ".dbtignore")
+_SETTINGS = (PROJECT_FILE, "vars.yml", "package-lock.yml", "selectors.yml", "catalogs.yml")
 _FOLDERS = {
     "model-paths": ["models"],
     "seed-paths": ["seeds"],
@@ -19,44 +20,97 @@ _FOLDERS = {
     "snapshot-paths": ["snapshots"],
     "analysis-paths": ["analyses"],
     "function-paths": ["functions"],
-    "docs-paths": [],
-    "asset-paths": [],
+    "osi-paths": ["osi", "OSI"],
 }
-_CREDENTIAL = r"(?:pass|password|passphrase|pwd|token|secret|private_key|access_key)"
-_CREDENTIAL_KEY = re.compile(rf"(.*_)?{_CREDENTIAL}", re.IGNORECASE)
-# As in postgresql://me:word@host, "host=db password=word" or md:shop?motherduck_token=word.
-_CREDENTIAL_INSIDE = re.compile(rf"://[^/@:]*:[^/@]+@|{_CREDENTIAL}=[^\s&;]", re.IGNORECASE)
+_OUTPUTS = {"target-path": "target", "log-path": "logs", "packages-install-path": "dbt_packages"}
+_YAML = (".yml", ".yaml")
+_DEFINITIONS = (*_YAML, ".sql", ".py", ".md", ".jinja", ".jinja2", ".j2")
 
 
 def files_of(root: Path, project_dir: Any, profiles_dir: Any) -> list[str]:
-    """Files and folders, relative to `root`. Profiles elsewhere on the runner are not shipped."""
+    """The files and folders that must be shipped, relative to `root`. `other_files` follow them.
+
+    Profiles elsewhere on the runner are not shipped.
+    """
     project = root / in_project(root, project_dir, "The dbt project")
     paths = list(_parts(root, project, set()))
+    with_logins = [path for path in paths if path.name in (*PACKAGE_LISTS, "package-lock.yml")]
     if profiles_dir is None or not os.path.isabs(profiles_dir):
-        profiles = (project if profiles_dir is None else root / profiles_dir) / "profiles.yml"
+        profiles = (project if profiles_dir is None else root / profiles_dir) / PROFILES_FILE
         if profiles_dir is not None or profiles.exists():
-            _refuse_credentials(root, in_project(root, profiles, "dbt's profiles"))
-            paths.append(profiles)
+            with_logins.append(root / in_project(root, profiles, "dbt's profiles"))
+    for path in with_logins:
+        _refuse_credentials(root, in_project(root, path, "The file"))
+    paths += with_logins
     return sorted({in_project(root, path, "A part of the dbt project") for path in paths})
+
+
+def files_to_run(root: Path, project_dir: str) -> list[str]:
+    """All that dbt is given of a project that was shipped to `root`, but its profiles."""
+    paths = list(_parts(root, root / in_project(root, project_dir, "The dbt project"), set()))
+    named = {in_project(root, path, "A part of the dbt project") for path in paths}
+    others = (each for path in named for each in other_files(root, Path(path)))
+    return sorted(named | {each.as_posix() for each in others})
+
+
+def other_files(root: Path, file: Path) -> Iterator[Path]:
+    """The rest of the project, if `file` is its dbt_project.yml: new versions of dbt read more.
+
+    Data, keys and YAML that holds a credential often lie there too, and are left out.
+    """
+    if file.name != PROJECT_FILE:
+        return
+    project, settings = root / file.parent, _read(root, file.as_posix())
+    outputs = (*_OUTPUTS.values(), *(_get(settings, key, name) for key, name in _OUTPUTS.items()))
+    skipped = {project / name for name in (*outputs, *_folders(settings))}  # the latter go whole
+    # A template could name any folder for the seeds.
+    has_template = "{{" in str(_get(settings, "seed-paths", []))
+    suffixes = (*_DEFINITIONS, ".csv") if has_template else _DEFINITIONS
+    for parent, folders, names in os.walk(project):
+        folders[:] = (name for name in folders if _holds_definitions(Path(parent, name), skipped))
+        for path in (Path(parent, name) for name in names if not name.startswith(".")):
+            if path.suffix.lower() in suffixes and path.is_file() and not _is_private(root, path):
+                yield path.relative_to(root)
+
+
+def _holds_definitions(folder: Path, skipped: set[Path]) -> bool:
+    is_environment = any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+    is_foreign = folder.name.startswith(".") or folder.name in ("node_modules", "site-packages")
+    return not (folder in skipped or is_foreign or is_environment)
+
+
+def _is_private(root: Path, path: Path) -> bool:
+    if path.suffix.lower() not in _YAML:
+        return False
+    try:
+        _refuse_credentials(root, path.relative_to(root).as_posix())
+    except (DefinitionError, OSError):  # or it cannot be checked
+        return True
+    return path.name == PROFILES_FILE
 
 
 def _parts(root: Path, project: Path, seen: set[Path]) -> Iterator[Path]:
     seen.add(project)
-    settings = _read(root, in_project(root, project / "dbt_project.yml", "The file"))
-    folders = [name for key, usual in _FOLDERS.items() for name in _list(settings, key, usual)]
-    for name in (*_SETTINGS, *PACKAGE_LISTS, *folders):
-        if (project / str(name)).exists():
-            yield project / str(name)
+    settings = _read(root, in_project(root, project / PROJECT_FILE, "The file"))
+    for name in (*_SETTINGS, ".dbtignore", *PACKAGE_LISTS, *_folders(settings)):
+        if (project / name).exists():
+            yield project / name
     for file in filter(Path.exists, (project / name for name in PACKAGE_LISTS)):
-        for package in _list(_read(root, in_project(root, file, "The file")), "packages", []):
+        for package in _get(_read(root, in_project(root, file, "The file")), "packages", []):
             if isinstance(package, dict) and not os.path.isabs(local := package.get("local", "/")):
                 folder = root / in_project(root, project / local, "The dbt package")
                 yield from () if folder in seen else _parts(root, folder, seen)
 
 
-def _list(settings: Any, key: str, usual: list[str]) -> list[Any]:
+def _folders(settings: Any) -> list[str]:
+    own_keys = settings if isinstance(settings, dict) else ()
+    keys = {*_FOLDERS, *(key for key in own_keys if str(key).endswith("-paths"))}
+    return [str(name) for key in keys for name in _get(settings, key, _FOLDERS.get(key, []))]
+
+
+def _get(settings: Any, key: str, usual: Any) -> Any:
     given = settings.get(key) if isinstance(settings, dict) else None
-    return given if isinstance(given, list) else usual
+    return given if isinstance(given, type(usual)) else usual
 
 
 def _read(root: Path, file: str, *, as_nodes: bool = False) -> Any:
@@ -72,20 +126,13 @@ def _read(root: Path, file: str, *, as_nodes: bool = False) -> Any:
 
 
 def _refuse_credentials(root: Path, file: str) -> None:
-    pending, seen = [_read(root, file, as_nodes=True)], set()
-    while pending:
-        if (node := pending.pop()) is None or node.id == "scalar" or id(node) in seen:
-            continue
-        seen.add(id(node))
-        for key, value in node.value if node.id == "mapping" else ((None, n) for n in node.value):
-            pending.append(value)
-            is_written = value.id == "scalar" and value.value and "env_var" not in value.value
-            if not (key and is_written):
-                continue
-            if _CREDENTIAL_KEY.fullmatch(str(key.value)) or _CREDENTIAL_INSIDE.search(value.value):
-                raise DefinitionError(
-                    f"The secret in {key.value!r} would be stored on the bus for all its readers. "
-                    """Write "{{ env_var('DBT_ENV_SECRET_DB') }}", and give the task """
-                    """env={"DBT_ENV_SECRET_DB": "{{ secret('db') }}"}.""",
-                    f"{file}:{key.start_mark.line + 1}",
-                )
+    from headrace.kinds.dbt_credentials import find_credential
+
+    if key := find_credential(_read(root, file, as_nodes=True)):
+        name = key.value if key.id == "scalar" else "this list"
+        raise DefinitionError(
+            f"The secret in {name!r} would be stored on the bus for all its readers. "
+            """Write "{{ env_var('DBT_ENV_SECRET_DB') }}", with no default, and give the task """
+            """env={"DBT_ENV_SECRET_DB": "{{ secret('db') }}"}.""",
+            f"{file}:{key.start_mark.line + 1}",
+        )
