@@ -6,6 +6,8 @@ Apprise's own messages and exceptions may quote the URL, so none of their words 
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import cast
 
 from headrace_notifier.core.news import News, body, defused, title
 
@@ -22,12 +24,15 @@ _SEVERITIES = {
 }
 # These are read by a program or a mail client, which take text as it is.
 _VERBATIM = re.compile(r"(mailto|json|form|xml|pagerduty)s?://", re.IGNORECASE)
+_REDIRECT_OPTION = re.compile(r"[?&]redirect=")  # Apprise's option to follow all redirects, or none
 _BETWEEN_TITLE_AND_BODY = 8
 
 
 def send(url: str, news: News, log: Sequence[str]) -> str | None:
     """Why it did not arrive, or None if it did."""
     import apprise  # slow, and most installations never need it
+
+    from headrace_notifier.web_requests import refusing_unsafe_redirects, trusted_authorities
 
     # Either a time limit or async mode would move the call to a pool that holds up the exit.
     asset = apprise.AppriseAsset(
@@ -43,13 +48,27 @@ def send(url: str, news: News, log: Sequence[str]) -> str | None:
     for_chat = not _VERBATIM.match(url)
     heading = defused(title(news)) if for_chat else title(news)
     room = service.body_maxlen - len(heading) - _BETWEEN_TITLE_AND_BODY
-    with apprise.Apprise(service, asset).notify(
-        body(news, log, room, for_chat=for_chat),
-        heading,
-        notify_type=_SEVERITIES[news.event],
-        body_format=apprise.NotifyFormat.TEXT,
-        log_level=logging.WARNING,
-    ) as result:
+    with ExitStack() as stack:
+        if service.verify_certificate:
+            # Apprise hands this to `requests`, which also takes a path.
+            service.verify_certificate = cast(bool, stack.enter_context(trusted_authorities()))
+        redirects = (
+            [] if _REDIRECT_OPTION.search(url) else stack.enter_context(refusing_unsafe_redirects())
+        )
+        result = stack.enter_context(
+            apprise.Apprise(service, asset).notify(
+                body(news, log, room, for_chat=for_chat),
+                heading,
+                notify_type=_SEVERITIES[news.event],
+                body_format=apprise.NotifyFormat.TEXT,
+                log_level=logging.WARNING,
+            )
+        )
+        if redirects:
+            return (
+                f"It answered with a redirect (HTTP status {redirects[0]}) that would drop the "
+                "message or send it to another site. Give the URL that it leads to."
+            )
         return None if result else _cause(" ".join(entry.message for entry in result.logs()))
 
 
