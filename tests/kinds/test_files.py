@@ -2,12 +2,16 @@ import json
 import os
 import stat
 from datetime import timedelta
+from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 
 import paramiko
+import psutil
 import pytest
 
 from headrace import copy_file, wait_for_file, workflow
+from headrace.kinds import copy as copy_kind
 from headrace.kinds import file_sensor
 from headrace_model.spec import FIRST_SPEC_FORMAT
 from tests.kinds.running import error, mistake, outcome, result, run_of
@@ -33,6 +37,15 @@ class Writable(object_stores._Listings):
 
     def remove(self, path):
         return self._at(path).unlink() or paramiko.SFTP_OK
+
+    def chattr(self, path, attributes):
+        return self._at(path).chmod(attributes.st_mode) or paramiko.SFTP_OK
+
+    def rename(self, old, new):
+        """As the protocol has it, this replaces nothing."""
+        if self._at(new).exists():
+            return paramiko.SFTP_FAILURE
+        return os.rename(self._at(old), self._at(new)) or paramiko.SFTP_OK
 
     def posix_rename(self, old, new):
         return os.replace(self._at(old), self._at(new)) or paramiko.SFTP_OK
@@ -102,6 +115,111 @@ def test_a_copy_appears_whole_or_leaves_the_target_as_it_was(place, web):
     assert place.get(name) == b""
 
 
+on_sftp = pytest.mark.parametrize("place", ["sftp"], indirect=True)
+
+
+@on_sftp
+@pytest.mark.parametrize(("loses_data", "says_so"), [(True, True), (True, False), (False, True)])
+def test_an_upload_that_fails_at_close_replaces_nothing(place, monkeypatch, loses_data, says_so):
+    def close(handle):
+        if loses_data:
+            handle.writefile.truncate(65_536)
+        handle.writefile.close()
+        if says_so:
+            raise OSError("Quota exceeded")
+
+    Path("inbox").mkdir()
+    Path("inbox/a").write_text("good")
+    monkeypatch.setattr(paramiko.SFTPHandle, "close", close)
+    assert place.put("data", "a").state == "failed"
+    assert (place.names(), Path("inbox/a").read_text()) == (["a"], "good")
+
+
+@on_sftp
+def test_a_server_needs_no_rename_extension(place, monkeypatch):
+    monkeypatch.delattr(Writable, "posix_rename")
+    Path("old").write_text("old")
+    for source in ("old", "data"):
+        assert place.put(source, "a").error is None
+        assert (place.names(), Path("inbox/a").read_bytes()) == (["a"], Path(source).read_bytes())
+
+    def refuse_uploads(server, old, new):
+        return paramiko.SFTP_FAILURE if old.endswith(".part") else rename(server, old, new)
+
+    rename = Writable.rename
+    monkeypatch.setattr(Writable, "rename", refuse_uploads)
+    assert place.put("old", "a").state == "failed"
+    assert (place.names(), Path("inbox/a").read_bytes()) == (["a"], CONTENT)
+
+
+@on_sftp
+def test_an_upload_keeps_a_private_file_private(place):
+    Path("inbox").mkdir()
+    Path("inbox/a").touch(0o600)
+    assert place.put("data", "a").error is None
+    assert stat.S_IMODE(os.stat("inbox/a").st_mode) == 0o600
+
+
+@on_sftp
+def test_a_download_that_is_cut_off_replaces_nothing(place, monkeypatch):
+    def read_until_reset(file, size):
+        if file._realpos:
+            raise EOFError  # what paramiko raises when it cannot send its request
+        return read(file, size)
+
+    place.put("data", "a")
+    Path("kept").write_text("good")
+    read = paramiko.SFTPFile._read
+    monkeypatch.setattr(paramiko.SFTPFile, "_read", read_until_reset)
+    copy = lambda: copy_file(f"{place.url}/a", "kept", source_secret="store")  # noqa: E731
+    assert "of its 100,000 bytes" in error(copy, secrets=place.secrets)
+    assert Path("kept").read_text() == "good"
+
+
+@pytest.mark.parametrize("place", ["local", "sftp"], indirect=True)
+def test_a_source_that_changes_during_the_copy_replaces_nothing(place, monkeypatch):
+    def write_while_it_grows(target, options, chunks, mode):
+        first = next(chunks)
+        with open("inbox/a", "ab") as source:
+            source.write(b"more")
+        return write(target, options, chain([first], chunks), mode)
+
+    place.put("data", "a")
+    Path("kept").write_text("good")
+    write = copy_kind.write_whole
+    monkeypatch.setattr(copy_kind, "write_whole", write_while_it_grows)
+    copy = lambda: copy_file(f"{place.url}/a", "kept", source_secret=place.secret)  # noqa: E731
+    assert "changed while" in error(copy, secrets=place.secrets)
+    assert Path("kept").read_text() == "good"
+
+
+@pytest.mark.parametrize("status", [202, 204, 205, 206])
+def test_an_answer_that_is_not_the_whole_file_is_neither_copied_nor_waited_for(web, status):
+    web.will(status)
+    Path("kept").write_text("good")
+    assert f"answered {status}" in error(lambda: copy_file(f"{web.url}/a", "kept"))
+    assert Path("kept").read_text() == "good"
+    assert outcome(lambda: wait_for_file(f"{web.url}/a", timeout="40s")).state == "timed_out"
+
+
+def test_a_file_on_the_web_that_still_grows_is_waited_for(web):
+    web.will(body=b"a").will(body=b"ab").will(body=b"abc")
+    result(lambda: wait_for_file(f"{web.url}/a"))
+    assert len(web.requests) == 4
+
+
+def test_a_sensor_waits_for_a_folder_that_is_still_being_written(place):
+    def state(folder, pattern=None):
+        options = {"secret": place.secret, "settle": 0, "every": "1h", "timeout": "1m"}
+        sensor = lambda: wait_for_file(f"{place.url}/{folder}", pattern, **options)  # noqa: E731
+        return outcome(sensor, secrets=place.secrets).state
+
+    for name in ("put/a.csv._COPYING_", "job/_temporary/0/b.csv", "job/a.csv", "done/.a.csv.crc"):
+        place.put("data", name)
+    assert {state("put"), state("put", "*"), state("job"), state("job", "*.csv")} == {"timed_out"}
+    assert state("done") == "success"
+
+
 def test_a_sensor_waits_for_complete_files(place):
     def wait(path, pattern=None):
         options = {"secret": place.secret, "settle": 0, "every": "1h", "timeout": "1m"}
@@ -143,6 +261,42 @@ def test_a_file_that_still_grows_is_waited_for_between_polls(monkeypatch):
     assert (run.state, run.elapsed, file.read_text()) == ("success", timedelta(hours=5), "abc")
     os.utime(file, (0, 0))
     assert run_of(lambda: wait_for_file("a.csv", settle="1h")).elapsed == timedelta(0)
+
+
+def test_a_file_that_is_open_for_writing_is_waited_for():
+    def state(path, **options):
+        return outcome(lambda: wait_for_file(path, timeout="5m", **options)).state
+
+    Path("inbox").mkdir()
+    with open("inbox/a.csv", "w"):
+        assert {state("inbox/a.csv"), state("inbox"), state("inbox", pattern="*")} == {"timed_out"}
+        assert state("inbox/a.csv", settle=0) == "success"
+    assert state("inbox/a.csv") == "success"
+
+
+def test_the_default_wait_is_long_where_a_writer_could_go_unseen(place, monkeypatch):
+    def seconds(**options):
+        sensor = lambda: wait_for_file(f"{place.url}/a", secret=place.secret, **options)  # noqa: E731
+        run = run_of(sensor, secrets=place.secrets)
+        assert run.state == "success"
+        return run.elapsed.total_seconds()
+
+    place.put("data", "a")
+    if place.secret:
+        assert seconds() == (60 if place.url.startswith("sftp") else 2)
+    else:
+        assert seconds() <= 2
+        mount = SimpleNamespace(mountpoint=place.url, fstype="nfs4")
+        monkeypatch.setattr(psutil, "disk_partitions", lambda all: [mount])
+        os.utime("inbox/a", (0, 0))  # by the server's clock
+        assert seconds() == 60
+    assert seconds(settle="5s") == 5
+
+
+def test_a_pattern_may_spell_a_temporary_name_out():
+    Path("a.partial").touch()
+    found = result(lambda: wait_for_file(".", "*.partial", settle=0, timeout="1m"))
+    assert found == [os.path.abspath("a.partial")]
 
 
 def test_a_planner_that_keeps_no_notes_refuses_a_sensor_that_needs_them():

@@ -124,12 +124,17 @@ def wait_for_file(
     path: Any,
     pattern: Any = None,
     *,
-    settle: Duration = "2s",
+    settle: Duration | None = None,
     secret: str | None = None,
     **options: Any,
 ) -> Any:
-    """Poll until a path or URL exists or, with `pattern`, until that folder has such files."""
-    config = given(settle=parse_duration(settle).total_seconds(), secret=secret)
+    """Poll until a path or URL exists or, with `pattern`, until that folder has such files.
+
+    They must stay unchanged for `settle`. By default that is 2 seconds, or a minute where
+    nothing else shows that their writer has finished.
+    """
+    seconds = None if settle is None else parse_duration(settle).total_seconds()
+    config = given(settle=seconds, secret=secret)
     inputs = given(path=path, pattern=pattern)
-    options |= {"called": "wait_for_file", "remembers": bool(config["settle"])}
+    options |= {"called": "wait_for_file", "remembers": seconds != 0}
     return add_sensor("file_sensor", inputs, config, **options)

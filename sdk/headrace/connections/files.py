@@ -3,39 +3,64 @@
 import os
 import posixpath
 import secrets
+import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
-from headrace.connections.file_systems import Connection
+from headrace.connections.file_systems import Connection, Details, modified_seconds
 from headrace.kinds.stopping import unless_finished
 from headrace.templating.locations import is_web
 from headrace_model.errors import HeadraceError
 
 _CHUNK = 1024 * 1024
+_CHANGED = "The source changed while it was read. Wait for it first, with wait_for_file."
 
 
 @contextmanager
 def reading(location: str, options: dict[str, Any]) -> Iterator[Iterator[bytes]]:
+    """The file's chunks. Unless they were all of one version of it, reading them raises."""
     if is_web(location):
-        from headrace.connections.web import describe, requesting
+        from headrace.connections.web import WHOLE_FILE, describe, requesting_file
 
-        headers = {"accept-encoding": "identity", **options.get("headers", {})}
-        with requesting("GET", location, headers) as response:
-            if not response.is_success:
-                raise HeadraceError(f"{describe(response)}.")
+        with requesting_file(location, options.get("headers", {})) as response:
+            if response.status_code not in WHOLE_FILE:
+                raise HeadraceError(f"{describe(response)}, and not with the whole file.")
             yield response.iter_raw()
     elif "://" in location:
         with closing(Connection(location, options)) as at:
             # An object store would open a folder as a file that is empty.
-            if at.system.info(at.path)["type"] == "directory":
+            if (details := at.system.info(at.path))["type"] == "directory":
                 raise IsADirectoryError("The source is a folder, and not one file.")
             with at.system.open(at.path, "rb") as file:
-                yield iter(partial(file.read, _CHUNK), b"")
+                yield _read_remote(at, file, details)
     else:
         with open(location, "rb") as file:
-            yield iter(partial(file.read, _CHUNK), b"")
+            yield _read_local(file)
+
+
+def _read_local(file: BinaryIO) -> Iterator[bytes]:
+    before = os.fstat(file.fileno())
+    yield from iter(partial(file.read, _CHUNK), b"")
+    after = os.fstat(file.fileno())
+    has_changed = (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns)
+    if has_changed and stat.S_ISREG(before.st_mode):
+        raise OSError(_CHANGED)
+
+
+def _read_remote(at: Connection, file: BinaryIO, before: Details) -> Iterator[bytes]:
+    size = 0
+    while chunk := file.read(_CHUNK):
+        size += len(chunk)
+        yield chunk
+    # paramiko takes a connection that was reset for the end of the file.
+    if size < (before["size"] or 0):
+        raise OSError(f"The source ended after {size:,} of its {before['size']:,} bytes.")
+    with suppress(FileNotFoundError):  # some servers remove a file once it has been read
+        after = at.system.info(at.path)
+        if (before["size"], modified_seconds(before)) != (after["size"], modified_seconds(after)):
+            raise OSError(_CHANGED)
 
 
 def write_whole(location: str, options: dict[str, Any], chunks: Iterable[bytes], mode: int) -> int:
@@ -97,12 +122,21 @@ def _write_and_rename(at: Connection, chunks: Iterable[bytes]) -> int:
         raise IsADirectoryError("The target is a folder. To copy into it, end it with '/'.")
     at.system.makedirs(posixpath.dirname(at.path), exist_ok=True)
     draft, size = _draft_of(at.path), 0
+    create, replace = partial(at.system.open, draft, "wb"), at.system.mv
+    if at.is_ssh:
+        from headrace.connections import sftp_uploads
+
+        create = partial(sftp_uploads.creating, at.system.ftp, draft, at.path)
+        replace = partial(sftp_uploads.replace, at.system.ftp)
     with unless_finished(partial(_remove, at.system.rm_file, draft)):
-        with at.system.open(draft, "wb") as file:
+        with create() as file:
             for chunk in chunks:
                 file.write(chunk)
                 size += len(chunk)
-        at.system.mv(draft, at.path)
+        with suppress(PermissionError):  # a drop box may not show what it holds
+            if (stored := at.system.size(draft)) is not None and stored < size:
+                raise OSError(f"The server stored {stored:,} of the {size:,} bytes.")
+        replace(draft, at.path)
     return size
 
 

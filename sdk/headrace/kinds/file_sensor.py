@@ -3,28 +3,45 @@
 import glob
 import hashlib
 import os
+import re
+import stat
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from headrace.connections.file_systems import TEMPORARY_NAME, Connection, modified_seconds
+from headrace.connections.file_systems import (
+    TEMPORARY_NAME,
+    Connection,
+    Details,
+    modified_seconds,
+    shows_only_whole_files,
+)
+from headrace.connections.mounts import is_local
 from headrace.connections.options import options_in
 from headrace.kinds import checks
 from headrace.kinds.call import Call, Completion
 from headrace.templating.locations import is_web, to_location
 from headrace_events.enquiries import KeepNotes
+from headrace_events.linux import is_being_written
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError
 from headrace_model.spec import Task
 
 _ABSENT_OR_BUSY = (404, 408, 410, 429)
+# The defaults of `settle`. The long one is for files whose writers cannot be detected.
+_SHORT_SETTLE_SECONDS = 2
+_LONG_SETTLE_SECONDS = 60
+# Spark and Hadoop keep these until all of a job's files are in place.
+_JOB_FOLDER = re.compile(r"_temporary|__magic(_job-.*)?")
 _ONE_FOLDER = "The pattern is for names in one folder, such as '*.csv'."
 
 
 class _Stamp(NamedTuple):
     size: int
-    modified: float
+    modified: float = 0
+    is_file: bool = True
 
 
 def validate(task: Task, root: Path) -> None:
@@ -40,19 +57,20 @@ def validate(task: Task, root: Path) -> None:
 
 
 def execute(call: Call) -> Completion:
-    config, location = call.task.config, to_location(call.pieces_of("path"))
-    options = options_in(config.get("secret"), call.context.secret)
+    location = to_location(call.pieces_of("path"))
+    options = options_in(call.task.config.get("secret"), call.context.secret)
     if is_web(location):
         return _on_the_web(call, location, options)
     location, pattern = location.rstrip("/") or "/", _pattern(call)
-    if not (found := _look(location, pattern, options)):
+    found = _look(location, pattern, options)
+    if unfinished := [p for p in found if p != location and _is_unfinished(_name(p), pattern)]:
+        return call.not_yet(f"{location} is still being written: it holds {_name(unfinished[0])}.")
+    if pattern:
+        found = {path: stamp for path, stamp in found.items() if stamp.is_file}
+    if not found:
         return call.not_yet(f"There is no {location}{pattern and '/'}{pattern}.")
-    # Another machine's clock says nothing of a file's age.
-    age = 0 if "://" in location else time.time() - max(each.modified for each in found.values())
-    if config["settle"] and age < config["settle"] and (pause := _pause_to_settle(call, found)):
-        print(f"Not yet. {location} may still be changing.")
-        return Completion(poll_again_after=pause)
-    return Completion(sorted(found) if pattern else location, was_printed=not pattern)
+    done = Completion(sorted(found) if pattern else location, was_printed=not pattern)
+    return _wait_for_writers(call, location, found) or done
 
 
 def _pattern(call: Call) -> str:
@@ -68,7 +86,26 @@ def _pattern(call: Call) -> str:
     return pattern
 
 
-def _pause_to_settle(call: Call, found: dict[str, _Stamp]) -> float | None:
+def _wait_for_writers(call: Call, location: str, found: dict[str, _Stamp]) -> Completion | None:
+    """None once the files seem complete."""
+    if (settle := call.task.config.get("settle")) == 0:
+        return None
+    age = 0.0  # another machine's clock says nothing of it
+    sees_writers = shows_only_whole_files(location)
+    if "://" not in location and is_local(location):
+        writers = {path: is_being_written(path) for path in found if found[path].is_file}
+        if open_file := next(filter(writers.get, writers), None):
+            return call.not_yet(f"{open_file} is still open for writing.")
+        sees_writers = None not in writers.values()
+        age = time.time() - max(each.modified for each in found.values())
+    settle = settle or (_SHORT_SETTLE_SECONDS if sees_writers else _LONG_SETTLE_SECONDS)
+    if age >= settle or not (pause := _pause_to_settle(call, found, settle)):
+        return None
+    print(f"Not yet. {location} may still be changing.")
+    return Completion(poll_again_after=pause)
+
+
+def _pause_to_settle(call: Call, found: dict[str, _Stamp], settle: float) -> float | None:
     """None if the files are as the last poll saw them, which was at least `settle` ago."""
     assert call.work.standing
     config, before = call.task.config, call.host.load(call.work.standing.notes)
@@ -77,60 +114,84 @@ def _pause_to_settle(call: Call, found: dict[str, _Stamp]) -> float | None:
         return None
     call.host.enquire(KeepNotes(seen))
     # A long upload is looked at no more often than an absent file.
-    return float(max(config["settle"], config["every"] if before else 0))
+    return float(max(settle, config["every"] if before else 0))
 
 
 def _on_the_web(call: Call, url: str, options: dict[str, Any]) -> Completion:
-    from headrace.connections.web import NoAnswer, describe, requesting
+    from headrace.connections.web import WHOLE_FILE, NoAnswer, describe, requesting_file
 
     try:
-        with requesting("GET", url, options.get("headers", {})) as response:
-            if response.is_success:
-                return Completion(url, was_printed=True)
-            if response.status_code in _ABSENT_OR_BUSY or response.is_server_error:
-                return call.not_yet(f"{describe(response)}.")
-            raise HeadraceError(f"{describe(response)}.")
+        with requesting_file(url, options.get("headers", {})) as response:
+            status, length = response.status_code, response.headers.get("content-length")
     except NoAnswer as silence:
         return call.not_yet(str(silence))
+    if status in WHOLE_FILE:
+        # Only the length is compared: a file that is made on request has a new time each time.
+        waiting = _wait_for_writers(call, url, {url: _Stamp(int(length))}) if length else None
+        return waiting or Completion(url, was_printed=True)
+    if status in _ABSENT_OR_BUSY or response.is_success or response.is_server_error:
+        return call.not_yet(f"{describe(response)}.")
+    raise HeadraceError(f"{describe(response)}.")
 
 
 def _look(location: str, pattern: str, options: dict[str, Any]) -> dict[str, _Stamp]:
+    """The entries that match or are unfinished. With no pattern, the path and all its entries."""
+
+    def matters(name: str) -> bool:
+        return not pattern or _matches(name, pattern) or _is_unfinished(name, pattern)
+
     try:
         if "://" in location:
-            return _look_at_url(location, pattern, options)
-        return _look_at_path(location, pattern)
+            return _look_at_url(location, options, matters, itself=not pattern)
+        return _look_at_path(location, matters, itself=not pattern)
     except HeadraceError:
         raise
     except Exception as error:  # each file system has errors of its own
         raise HeadraceError(f"Cannot look at {location}. {type(error).__name__}: {error}") from None
 
 
-def _look_at_path(path: str, pattern: str) -> dict[str, _Stamp]:
-    with suppress(FileNotFoundError):
-        if not pattern:
-            return {path: _stamp(os.stat(path))}
-        with os.scandir(path) as entries:
-            files = [each for each in entries if _matches(each.name, pattern) and each.is_file()]
-            return {each.path: _stamp(each.stat()) for each in files}
-    return {}
+def _look_at_path(path: str, matters: Callable[[str], bool], *, itself: bool) -> dict[str, _Stamp]:
+    paths, found = [path] if itself else [], {}
+    if not itself or (os.path.isdir(path) and os.access(path, os.R_OK)):
+        with suppress(FileNotFoundError):
+            paths += (os.path.join(path, name) for name in os.listdir(path) if matters(name))
+    for each in paths:
+        with suppress(FileNotFoundError):
+            status = os.stat(each)
+            found[each] = _Stamp(status.st_size, status.st_mtime, stat.S_ISREG(status.st_mode))
+    return found
 
 
-def _look_at_url(url: str, pattern: str, options: dict[str, Any]) -> dict[str, _Stamp]:
-    found = {}
+def _look_at_url(
+    url: str, options: dict[str, Any], matters: Callable[[str], bool], *, itself: bool
+) -> dict[str, _Stamp]:
+    found: dict[str, Details] = {}
     # In this order, as a key file that is missing is no reason to go on waiting.
     with closing(Connection(url, options)) as at, suppress(FileNotFoundError):
-        if pattern:
-            files = (each for each in at.system.ls(at.path, detail=True) if each["type"] == "file")
-            named = ((each["name"].rpartition("/")[2], each) for each in files)
-            found = {f"{url}/{name}": each for name, each in named if _matches(name, pattern)}
-        else:
-            found = {url: at.system.info(at.path)}
-    return {name: _Stamp(each["size"], modified_seconds(each)) for name, each in found.items()}
+        if itself:
+            found[url] = at.system.info(at.path)
+        if not itself or found[url]["type"] == "directory":
+            named = ((_name(each["name"]), each) for each in at.system.ls(at.path, detail=True))
+            found |= {f"{url}/{name}": each for name, each in named if name and matters(name)}
+    return {
+        path: _Stamp(each["size"], modified_seconds(each), each["type"] == "file")
+        for path, each in found.items()
+    }
 
 
 def _matches(name: str, pattern: str) -> bool:
-    return bool(name) and fnmatchcase(name, pattern) and not TEMPORARY_NAME.match(name)
+    """A temporary name matches only a pattern that spells it out, as `*.partial` does."""
+    is_allowed = TEMPORARY_NAME.match(pattern) or not TEMPORARY_NAME.match(name)
+    return bool(is_allowed) and fnmatchcase(name, pattern)
 
 
-def _stamp(status: os.stat_result) -> _Stamp:
-    return _Stamp(status.st_size, status.st_mtime)
+def _is_unfinished(name: str, pattern: str) -> bool:
+    """Whether this entry shows that more of what is waited for is to come."""
+    if pattern:
+        return bool(_JOB_FOLDER.fullmatch(name))
+    stays_for_good = name.startswith(".") or "~" in name  # as checksums and editors' backups do
+    return not stays_for_good and bool(TEMPORARY_NAME.match(name))
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]

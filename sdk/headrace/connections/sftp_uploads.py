@@ -1,0 +1,58 @@
+"""The steps of an SFTP upload that fsspec and paramiko do not take safely."""
+
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from paramiko.file import BufferedFile  # type: ignore[import-untyped]
+from paramiko.sftp import CMD_CLOSE  # type: ignore[import-untyped]
+
+from headrace.kinds.stopping import unless_finished
+
+
+@contextmanager
+def creating(client: Any, draft: str, target: str) -> Iterator[Any]:
+    """Open `draft` for writing, with the permissions of the `target` that it will replace."""
+    with client.open(draft, "wb") as file:
+        with suppress(OSError):  # there is no target yet, or the server has no permissions
+            client.chmod(draft, stat.S_IMODE(client.stat(target).st_mode or 0o644))
+        yield file
+        # Many servers store the data only now, and paramiko's own close() hides their errors.
+        BufferedFile.close(file)
+        client._request(CMD_CLOSE, file.handle)
+
+
+def replace(client: Any, draft: str, target: str) -> None:
+    """Only OpenSSH's extension is sure to replace a file. Without it, the old one moves aside."""
+    for rename in (client.posix_rename, client.rename):
+        try:
+            rename(draft, target)
+            return
+        except TimeoutError:  # no refusal: the server may still do it
+            raise
+        except OSError as error:  # servers agree on no code for "unsupported" or "it exists"
+            refusal = error
+    if not _exists(client, target):
+        raise refusal
+    _replace_in_steps(client, draft, target)
+
+
+def _replace_in_steps(client: Any, draft: str, target: str) -> None:
+    backup = f"{draft.removesuffix('.part')}.old"
+    print(f"Moving the old file to {backup} until the new one is in place.", flush=True)
+    with unless_finished(lambda: _exists(client, target) or client.rename(backup, target)):
+        client.rename(target, backup)
+        client.rename(draft, target)
+    try:
+        client.remove(backup)
+    except OSError as error:  # the copy itself is done
+        print(f"Could not remove {backup}: {error}")
+
+
+def _exists(client: Any, path: str) -> bool:
+    try:
+        client.stat(path)
+    except FileNotFoundError:
+        return False
+    return True
