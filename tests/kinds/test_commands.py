@@ -8,6 +8,7 @@ import pytest
 
 from headrace import context, http, jar, notebook, shell, task, workflow
 from headrace.extending import run_command
+from headrace.kinds import process
 from tests.kinds.running import error, mistake, result, run_of
 
 
@@ -24,6 +25,14 @@ def test_a_last_line_that_cannot_be_kept_fails_only_the_task_that_takes_it(comma
     tasks = run_of(lambda: take(shell(command)), secrets={"db": "hunter2"}).tasks
     assert (tasks["shell"].state, tasks["take"].state) == ("success", "failed")
     assert says in tasks["take"].error
+
+
+def test_a_process_substitution_finishes_before_the_task_does(monkeypatch):
+    result(lambda: shell("echo whole > >(exec > out; sleep 0.2; cat)"))
+    assert Path("out").read_text() == "whole\n"
+    assert result(lambda: shell("exec > >(sleep 0.2; tee log); echo last")) == "last"
+    monkeypatch.setattr(process, "_LEFTOVER_SECONDS", 0.05)
+    assert "was still running" in error(lambda: shell("true > >(sleep 2)"))
 
 
 def test_the_longest_last_line_is_kept_whole():

@@ -1,13 +1,15 @@
 """Runs a program for a task. The runner ends it, and all that it starts, with the attempt."""
 
+import fcntl
 import os
 import selectors
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 from headrace.kinds.call import Completion
@@ -17,6 +19,9 @@ from headrace.runtime import Context
 from headrace_model import limits
 from headrace_model.errors import BadValue, HeadraceError
 
+_LEFTOVER_SECONDS = 60
+_UNUSED_BY_SCRIPTS = 100  # a file descriptor: scripts redirect the low ones
+
 
 class CommandFailed(HeadraceError):
     """A command could not start, or ended with a `status` other than zero."""
@@ -24,6 +29,45 @@ class CommandFailed(HeadraceError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+
+class _Leftovers:
+    """The processes that outlive a program. They inherit a pipe, which closes when all end."""
+
+    def __init__(self) -> None:
+        self._reader, writer = os.pipe()
+        self.inherited = fcntl.fcntl(writer, fcntl.F_DUPFD_CLOEXEC, _UNUSED_BY_SCRIPTS)
+        os.close(writer)
+        os.set_blocking(self._reader, False)
+        self._deadline: float | None = None
+
+    def are_awaited(self) -> bool:
+        """The wait starts with the first call, which must follow the program's end."""
+        if self._deadline is None:
+            self._deadline = time.monotonic() + _LEFTOVER_SECONDS
+            os.close(self.inherited)
+        return self._are_running() and time.monotonic() < self._deadline
+
+    def require_ended(self) -> None:
+        while self.are_awaited():
+            time.sleep(0.01)
+        if self._are_running():
+            raise CommandFailed(
+                f"A process was still running {_LEFTOVER_SECONDS} seconds after the command ended, "
+                "so its output may be incomplete. Write a pipe in place of >(...), or have the "
+                "command stop or wait for what it starts."
+            )
+
+    def _are_running(self) -> bool:
+        try:
+            return bool(os.read(self._reader, 4096))
+        except BlockingIOError:
+            return True
+
+    def close(self) -> None:
+        os.close(self._reader)
+        if self._deadline is None:
+            os.close(self.inherited)
 
 
 def run_command(
@@ -51,9 +95,14 @@ def complete_with_command(
     context: Context,
     env: Mapping[str, str] | None = None,
     cwd: str | Path | None = None,
+    *,
+    wait_for_leftovers: bool = False,
 ) -> Completion:
-    """The same, for a task whose result is that line."""
-    line = _run(command, context, env, cwd, stop_by_interrupt=False, longest=limits.INLINE_BYTES)
+    """The same, for a task whose result is that line.
+
+    Leftovers are the processes that outlive the program. Usually they end with the attempt.
+    """
+    line = _run(command, context, env, cwd, False, limits.INLINE_BYTES, wait_for_leftovers)
     return _completion_of(line, context.task)
 
 
@@ -79,18 +128,25 @@ def _run(
     cwd: str | Path | None,
     stop_by_interrupt: bool,
     longest: int,
+    wait_for_leftovers: bool = False,
 ) -> bytes:
     """The last line. One that is over `longest` may have lost its start."""
     if cwd is not None and not os.path.isdir(cwd):
         raise CommandFailed(f"The working directory {os.path.abspath(cwd)} does not exist.")
-    with tempfile.TemporaryDirectory(dir=context.work_dir.parent) as scratch:
+    with (
+        tempfile.TemporaryDirectory(dir=context.work_dir.parent) as scratch,
+        closing(_Leftovers()) if wait_for_leftovers else nullcontext() as leftovers,
+    ):
         values = Path(scratch, "values")
         values.touch()
         environment = _environment(context, values) | dict(env or {})
-        process = _start(command, environment, cwd, _only_interrupts if stop_by_interrupt else None)
+        prepare = _only_interrupts if stop_by_interrupt else None
+        process = _start(command, environment, cwd, prepare, leftovers)
         with unless_finished(lambda: _interrupt(process)) if stop_by_interrupt else nullcontext():
-            tail = _log_output(process, kept=2 * longest)
+            tail = _log_output(process, 2 * longest, leftovers)
             _require_success(process.returncode)
+            if leftovers:
+                leftovers.require_ended()
         for key, value in values_in(values):
             context.set(key, value)
     return bytes(tail.rstrip(b"\r\n").rpartition(b"\n")[2])
@@ -122,11 +178,17 @@ def _start(
     environment: dict[str, str],
     cwd: str | Path | None,
     prepare: Callable[[], None] | None,
+    leftovers: _Leftovers | None,
 ) -> subprocess.Popen[bytes]:
     sys.stdout.flush()  # so that what the task printed comes first in its log
     try:
         return subprocess.Popen(
-            command, env=environment, cwd=cwd, stdout=subprocess.PIPE, preexec_fn=prepare
+            command,
+            env=environment,
+            cwd=cwd,
+            stdout=subprocess.PIPE,
+            preexec_fn=prepare,
+            pass_fds=[leftovers.inherited] if leftovers else [],
         )
     except OSError as error:
         raise CommandFailed(f"Cannot start {command[0]!r}: {error.strerror}.") from None
@@ -153,7 +215,9 @@ def _log(output: bytes) -> None:
     sys.stdout.flush()
 
 
-def _log_output(process: subprocess.Popen[bytes], kept: int) -> bytearray:
+def _log_output(
+    process: subprocess.Popen[bytes], kept: int, leftovers: _Leftovers | None
+) -> bytearray:
     """Until the process ends. Gives the last `kept` bytes."""
     tail = bytearray()
     with process, selectors.DefaultSelector() as output:
@@ -163,6 +227,8 @@ def _log_output(process: subprocess.Popen[bytes], kept: int) -> bytearray:
         reads_after_exit = 16
         while reads_after_exit:
             has_exited = process.poll() is not None
+            if leftovers and process.returncode == 0:
+                has_exited = not leftovers.are_awaited()
             reads_after_exit -= has_exited
             if output.select(0 if has_exited else 0.05):
                 if not (data := os.read(process.stdout.fileno(), 65536)):

@@ -22,4 +22,7 @@ def execute(call: Call) -> Completion:
         assignments.write_text(script.assignments, encoding="utf-8")
         # On the command's first line, so that bash's line numbers are the user's.
         body.write_text(f"source {shlex.quote(str(assignments))}; {script.body}", encoding="utf-8")
-        return complete_with_command(["bash", "-euo", "pipefail", str(body)], context, own, cwd)
+        bash = ["bash", "-euo", "pipefail", str(body)]
+        # Bash does not wait for a process substitution, which may still be writing its file.
+        has_substitution = ">(" in script.body
+        return complete_with_command(bash, context, own, cwd, wait_for_leftovers=has_substitution)
