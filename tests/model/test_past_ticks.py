@@ -57,3 +57,13 @@ def test_a_deploy_during_the_pause_skips_the_ticks_that_it_no_longer_asks_for(ed
     assert record.skip_because
     assert started(world.send(RESUME)) == expected
     assert started(world.advance(HOUR)) == [13]
+
+
+def test_discarding_all_takes_in_the_past_ticks_that_are_not_held_yet():
+    world = Triggering()
+    world.send = world.driver.feed  # the service reads its input before it fires timers
+    deploy(world)
+    del world.send
+    world.driver.fire_one()
+    world.send(DiscardEvents("d", "flow", "me"))
+    assert started(world.send(RESUME) + world.advance(HOUR)) == [13]

@@ -50,6 +50,15 @@ def disarm(step: Step, definition: Definition, clock: Clock, removed_at: datetim
     step.cancel_timer(_timer(definition, clock))
 
 
+def skip_due(step: Step, definition: Definition, why: str) -> None:
+    """The ticks that a catch-up has not reached yet."""
+    for clock in definition.trigger.clocks:
+        if (due := step.due_time(_timer(definition, clock))) and due <= step.now:
+            _skip_all_until(step, definition, clock, due, step.now, why)
+            _schedule(step, definition, clock, step.now, misses=0)
+            step.put(LAST_TICKS, definition.name, step.now)
+
+
 def on_tick(step: Step, definition: Definition, tick: Tick, serving_since: datetime) -> None:
     trigger, clock = definition.trigger, tick.clock
     event = _event(definition.name, clock, tick.at)

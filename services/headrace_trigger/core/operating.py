@@ -15,7 +15,7 @@ from headrace_events.processor.step import SOON, Step
 from headrace_events.work import Event
 from headrace_model.errors import BadValue
 from headrace_model.moments import tick_after
-from headrace_trigger.core import continuous, files, health
+from headrace_trigger.core import clocks, continuous, files, health
 from headrace_trigger.core.holding import HELD, HOLDS, Held, Hold, held_key, paused_by
 from headrace_trigger.core.joining import BATCHES, CONSUMED, Joiner
 from headrace_trigger.core.requests import request_run
@@ -78,6 +78,8 @@ def discard(step: Step, definition: Definition, request: DiscardEvents) -> None:
     why = f"Discarded by {request.by}."
     count = drop_held(step, definition, is_doomed, why)
     count += Joiner(step, definition).discard(is_doomed, why)
+    if not chosen and request.asset is None and paused_by(step, definition.name):
+        clocks.skip_due(step, definition, why)
     answers.record(step, request, "discard", definition.name, f"{count:,} events")
     answers.reply(step, request, count)
 
