@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -83,6 +84,7 @@ class Context:
     _host: Host = field(repr=False)
     values: dict[str, msgspec.Raw] = field(default_factory=dict, repr=False)
     updates: list[AssetUpdate] = field(default_factory=list, repr=False)
+    _process: int = field(default_factory=os.getpid, repr=False)
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -148,6 +150,7 @@ class Context:
 
     def set(self, key: str, value: Any) -> None:
         """Name a value for later tasks. It is kept only if this attempt succeeds."""
+        self._require_own_process("set")
         require_label("A value's key", key)
         self.values[key] = msgspec.Raw(to_json(value, f"The value {key!r}"))
 
@@ -157,6 +160,7 @@ class Context:
 
     def emit(self, asset: Asset | str, data: Any = None, partition: str | None = None) -> None:
         """Update an asset, if and when this attempt succeeds."""
+        self._require_own_process("emit")
         if len(self.updates) >= limits.EMITS_PER_ATTEMPT:
             raise BadValue(f"A task can emit at most {limits.EMITS_PER_ATTEMPT:,} updates.")
         self.updates.append(new_update(getattr(asset, "name", asset), None, partition, data))
@@ -170,6 +174,13 @@ class Context:
         if name.lower() not in variables and default is _MISSING:
             raise UsageError(f"No variable {name!r} is set. {suggest(name, variables)}")
         return variables.get(name.lower(), default)
+
+    def _require_own_process(self, method: str) -> None:
+        if os.getpid() != self._process:
+            raise UsageError(
+                f"context().{method}() was called in a process that the task started, where it "
+                "would be lost. Return the data to the task, and call it there."
+            )
 
 
 # Not a ContextVar: a worker runs one task at a time, and threads that it starts need this too.

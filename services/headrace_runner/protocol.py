@@ -27,6 +27,7 @@ class Start(_Frame, frozen=True):
     scratch_dir: str
     wants_begun: bool = True
     carried: bytes | None = None  # the state that the attempt last handed over
+    is_last: bool = False  # the worker exits after it
 
 
 class Reply(_Frame, frozen=True):

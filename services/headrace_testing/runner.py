@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace.authoring.builder import Code
+from headrace.process_state.baseline import Baseline
 from headrace_events.masking import Masker
 from headrace_events.messages.attempts import (
     Attempt,
@@ -30,7 +31,7 @@ from headrace_model.spec import Task
 from headrace_runner import protocol
 from headrace_runner.protocol import Finished, Reply
 from headrace_runner.supervisor.secrecy import require_no_secret, screened
-from headrace_runner.worker.attempt import run_attempt, surroundings_restored
+from headrace_runner.worker.attempt import run_attempt
 from headrace_testing.driver import Driver
 from headrace_testing.project import Project
 from headrace_testing.waits import TURN_SECONDS, InlineWait
@@ -59,8 +60,13 @@ class InlineRunner:
 
     def execute(self, ready: TaskReady) -> Result:
         self._attempt = ready.attempt
-        with tempfile.TemporaryDirectory(prefix="headrace-") as scratch, surroundings_restored():
-            finished = self._go_on(ready, scratch)
+        (baseline := Baseline()).take()
+        with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+            try:
+                with baseline.watching_imports(str(self._project.code_dir)):
+                    finished = self._go_on(ready, scratch)
+            finally:
+                baseline.restore()
         finished = screened(finished, self._masker)
         return Result(
             finished.outcome,

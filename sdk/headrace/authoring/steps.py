@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from typing import Any, ClassVar, Generic, Literal, ParamSpec, Self
 
 from headrace.authoring.builder import Builder, Code, active_builder, current_builder
 from headrace.authoring.checking import Checks, checked, function, whole
+from headrace.authoring.fingerprints import qualified_name
 from headrace.authoring.handles import NodeHandle, Placeholder, to_binding
 from headrace.authoring.options import policy_of
 from headrace_model import bindings
@@ -42,10 +43,22 @@ class Step(Generic[Arguments]):
 
     def options(self, **overrides: Any) -> Self:
         """The same function with other options, for one use."""
-        changed = copy.copy(self)
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self))
         changed._options = self._options | checked(overrides, self.known_options)
         changed._is_named_for_this_use |= overrides.get("name") is not None
         return changed
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """For a process pool. A function is pickled by its name, which the decorator has taken."""
+        path, module = qualified_name(self.function), sys.modules.get(self.__module__)
+        named: Any = module
+        for name in path.split("."):
+            named = getattr(named, name, None)
+        if named is self:
+            return path
+        is_decorated = isinstance(named, Step) and named.function is self.function
+        return partial, (named if is_decorated else self.function,)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
         if (builder := active_builder()) is None:
@@ -181,10 +194,6 @@ def python_task(
     if kwargs:
         inputs["kwargs"] = bindings.Dict(dict(kwargs))
     return Task("python", config, inputs)
-
-
-def qualified_name(fn: Callable[..., Any]) -> str:
-    return getattr(fn, "__qualname__", type(fn).__qualname__)
 
 
 def callbacks_of(

@@ -45,7 +45,8 @@ class Environment:
         return self.folder is None or (self.folder.parent / _MARK).exists()
 
     def variables(self) -> dict[str, str]:
-        variables = environment_for_user_code()
+        # So that a set has the same order where a workflow is deployed and in every worker.
+        variables = environment_for_user_code() | {"PYTHONHASHSEED": "0"}
         if self.folder:
             path = f"{self.folder / 'bin'}{os.pathsep}{variables.get('PATH', os.defpath)}"
             variables |= {"PATH": path, "VIRTUAL_ENV": str(self.folder)}

@@ -1,7 +1,8 @@
 """Calls a user's function, and reads its result according to the role that it plays."""
 
 import inspect
-from collections.abc import Awaitable, Mapping
+from collections.abc import Callable, Mapping
+from contextvars import copy_context
 from typing import Any
 
 from headrace.kinds.call import Call, Completion
@@ -16,11 +17,7 @@ def execute(call: Call) -> Completion:
     args = call.input("args", [])
     if config["role"] == "callback" and accepts(function, 1):
         args = [call.context]
-    result = function(*args, **call.input("kwargs", {}))
-    if inspect.isawaitable(result):
-        import asyncio
-
-        result = asyncio.run(_awaited(result))
+    result = copy_context().run(_call, function, args, call.input("kwargs", {}))
     match config["role"]:
         case "branch":
             return Completion(result, chosen=_chosen(result, config["choices"]))
@@ -33,8 +30,18 @@ def execute(call: Call) -> Completion:
     return Completion(result)
 
 
-async def _awaited(result: Awaitable[Any]) -> Any:
-    return await result
+def _call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        result = function(*args, **kwargs)
+        if not inspect.isawaitable(result):
+            return result
+        from headrace.process_state import event_loop
+
+        return event_loop.run(result)
+    except SystemExit as exit:  # how Click, Typer and many a `main` end
+        if exit.code is None or (isinstance(exit.code, int) and not exit.code):
+            return None
+        raise
 
 
 def _chosen(result: Any, choices: Mapping[str, str]) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -13,12 +14,15 @@ import msgspec
 
 from headrace.airflow.finding import dag_files, needs_airflow, zipped_dags
 from headrace.airflow.refusals import advice_on
+from headrace.authoring.identifying import Functions
 from headrace.authoring.workflows import DEFINED, WorkflowFunction
 from headrace.extras import importing
+from headrace.loaders.changing_values import find_changing_values
 from headrace.loaders.python import import_file, imports
 from headrace.loaders.report import Report, Request
 from headrace.loaders.typos import hint_at_typo
 from headrace.loaders.watched import watched_folders
+from headrace.project_files import project_modules
 from headrace_model.errors import DefinitionError, HeadraceError
 from headrace_model.moments import tick_after
 from headrace_model.spec import Workflow
@@ -27,6 +31,8 @@ from headrace_model.validation import validate
 
 if TYPE_CHECKING:
     from headrace.airflow.loading import DagLoader
+
+_STARTED = datetime.now(UTC)  # before any shift of the clock
 
 
 def load(request: Request) -> Report:
@@ -57,6 +63,12 @@ def load(request: Request) -> Report:
                 watched |= watched_folders([_add(report, build())])
             except BaseException as error:
                 report.errors.append(_describe(error, root, file))
+    if DEFINED and not report.errors:
+        report.native = [function.name for function in DEFINED]
+        imported = {Path(each.__file__ or "") for each in project_modules(root).values()}
+        dags = {root / file for file in of_airflow if not _is_native(root / file)}
+        own = sorted(file for file in imported - dags if file.suffix == ".py")
+        report.changing_values = find_changing_values(own, root)
     if dag_loader.cache_info().currsize:
         report.warnings += dict.fromkeys(dag_loader().warnings)
     if not request.is_one_file and (of_airflow or not report.workflows):
@@ -81,13 +93,15 @@ def _is_native(file: Path) -> bool:
 
 
 def _spec_of(function: WorkflowFunction, root: Path, file: Path) -> Workflow:
-    return function.build(str(root), file.as_posix()).spec
+    spec, code = function.build(str(root), file.as_posix())
+    Functions(code, str(root)).write_into(spec)
+    return spec
 
 
 def _add(report: Report, spec: Workflow) -> Workflow:
     warnings = validate(spec)
     for source in (*spec.trigger.sources, spec.trigger.deadline):
-        if isinstance(source, Cron) and tick_after(source, datetime.now(UTC)) is None:
+        if isinstance(source, Cron) and tick_after(source, _STARTED) is None:
             raise DefinitionError(f"The schedule {source.expression!r} can never fire.", spec.where)
     report.workflows.append(spec)
     report.warnings += map(str, warnings)
@@ -128,6 +142,10 @@ def _is_installed(file: Path) -> bool:
 
 if __name__ == "__main__":
     asked = msgspec.json.decode(Path(sys.argv.pop()).read_bytes(), type=Request)
+    if asked.clock_shift:
+        import time_machine
+
+        time_machine.travel(time.time() + asked.clock_shift.total_seconds()).start()
     Path(asked.report_file).write_bytes(msgspec.json.encode(load(asked)))
     sys.stdout.flush()
     os._exit(0)  # without waiting for any thread that the user's code has started

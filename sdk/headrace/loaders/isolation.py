@@ -5,6 +5,8 @@ import logging
 import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -12,6 +14,7 @@ import msgspec
 from headrace import bundles
 from headrace.environments.requirements import Recipe
 from headrace.environments.store import OWN_ENVIRONMENT, Environment, EnvironmentStore
+from headrace.loaders.frozen_values import LATER, check_for_frozen_values
 from headrace.loaders.report import Report, Request
 from headrace_events.settings import Settings
 
@@ -25,7 +28,11 @@ async def load_in_subprocess(
     store = EnvironmentStore(settings)
     using = store.using(recipe, _announce_build) if recipe else nullcontext(OWN_ENVIRONMENT)
     async with using as environment:
-        return await _ask(path, files, settings, watched, environment) if files else Report()
+        ask = partial(_ask, path, files, settings, watched, environment)
+        report = await ask() if files else Report()
+        if report.changing_values:
+            check_for_frozen_values(report, await ask(clock_shift=LATER))
+        return report
 
 
 def _announce_build() -> None:
@@ -38,6 +45,7 @@ async def _ask(
     settings: Settings,
     watched: Collection[Path],
     environment: Environment,
+    clock_shift: timedelta | None = None,
 ) -> Report:
     with tempfile.TemporaryDirectory() as scratch:
         question, answer = Path(scratch, "request"), Path(scratch, "report")
@@ -49,15 +57,18 @@ async def _ask(
             watched=tuple(map(str, watched)),
             report_file=str(answer),
             variables=settings.variables,
+            clock_shift=clock_shift,
         )
         question.write_bytes(msgspec.json.encode(request))
         command = (environment.python, "-B", "-P", "-m", "headrace.loaders")
         # What a file prints as it is imported must not end up in our own standard output.
+        output = asyncio.subprocess.DEVNULL if clock_shift else 2
         process = await asyncio.create_subprocess_exec(
             *command,
             question,
             stdin=asyncio.subprocess.DEVNULL,
-            stdout=2,
+            stdout=output,
+            stderr=output,
             start_new_session=True,  # Ctrl-C is for us, who then end it, with no traceback
             env=environment.variables(),
         )

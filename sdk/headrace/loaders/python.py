@@ -3,40 +3,12 @@
 import ast
 import importlib
 import importlib.util
-import os
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
 from headrace.airflow.home import settle_on_import
-from headrace.authoring.workflows import DEFINED, WorkflowFunction
 from headrace_model.names import derive_id
-
-
-class _Imports:
-    """What importing has done to a worker, which no task is to be blamed for or to lose."""
-
-    def __init__(self) -> None:
-        self.threads: set[threading.Thread] = set()
-        self._variables: dict[str, dict[str, str]] = {}
-
-    @contextmanager
-    def recording(self, file: str) -> Iterator[None]:
-        before = dict(os.environ)
-        yield
-        self.threads.update(threading.enumerate())
-        self._variables.setdefault(file, {}).update(os.environ.items() - before.items())
-
-    def restore_environment(self, file: str) -> None:
-        """It is reset between tasks, but a file is not imported for each."""
-        for variables in (*self._variables.values(), self._variables[file]):
-            os.environ.update(variables)
-
-
-IMPORTS = _Imports()
 
 
 def imports(file: Path, package: str) -> bool:
@@ -54,13 +26,6 @@ def imports(file: Path, package: str) -> bool:
             if any(name and name.partition(".")[0] == package for name in names):
                 return True
     return False
-
-
-def import_workflows(root: Path, file: Path) -> list[WorkflowFunction]:
-    """Those that importing `file` defines."""
-    known = len(DEFINED)
-    import_file(root, file)
-    return DEFINED[known:]
 
 
 def import_file(root: Path, file: Path, *, afresh: bool = False) -> ModuleType:

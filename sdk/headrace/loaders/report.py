@@ -1,5 +1,6 @@
 """What the loading subprocess is asked, and what it answers."""
 
+from datetime import timedelta
 from typing import Any
 
 from msgspec import Struct
@@ -14,10 +15,21 @@ class Request(Struct, frozen=True):
     watched: tuple[str, ...]
     report_file: str
     variables: dict[str, Any] = {}  # for DAG files, which may read them as they are imported
+    clock_shift: timedelta | None = None
+
+
+class ChangingValue(Struct, frozen=True):
+    """A call that reads the clock, or draws a random value, as a file is loaded."""
+
+    where: str
+    call: str
+    is_random: bool
 
 
 class Report(Struct):
     workflows: list[Workflow] = []
     errors: list[str] = []
     warnings: list[str] = []
+    native: list[str] = []  # the workflows that are not Airflow's
+    changing_values: list[ChangingValue] = []
     loading: str | None = None  # the file being imported, in case that kills the process

@@ -35,6 +35,7 @@ from headrace_runner import protocol
 from headrace_runner.protocol import Finished, Reply
 from headrace_runner.supervisor import errands
 from headrace_runner.supervisor.code_shelf import CodeShelf
+from headrace_runner.supervisor.deadline import Deadline
 from headrace_runner.supervisor.environment_shelf import EnvironmentShelf
 from headrace_runner.supervisor.pool import WorkerPool
 from headrace_runner.supervisor.secrecy import MaskedLog, Secrets, require_no_secret, screened
@@ -145,6 +146,7 @@ class Executor:
             str(code),
             scratch,
             carried=carried,
+            is_last=ready.isolated,
         )
         preload = _needs_of(start.work).preload
         worker = await self._pool.take(
@@ -154,7 +156,7 @@ class Executor:
         reusable = False
         try:
             finished = await self._converse(worker, ready, start)
-            reusable = not (finished.is_spent or ready.isolated)
+            reusable = not finished.is_spent
         except _OutOfTime as late:
             return Result(Outcome.TIMED_OUT, error=str(late))
         except WorkerDied:
@@ -193,24 +195,28 @@ class Executor:
         )
 
     async def _converse(self, worker: Worker, ready: TaskReady, start: protocol.Start) -> Finished:
-        loop = asyncio.get_running_loop()
         doing, seconds = "Loading the code", float(_LOAD_SECONDS)
         node = ready.attempt.workflow, ready.attempt.node
         # With nothing to load and nothing to time, to hear of the beginning is a wasted wake-up.
         is_timed = bool(ready.timeout) or node not in worker.loaded
         worker.send(replace(start, wants_begun=is_timed))
+        timeout = asyncio.timeout(None)
+        deadline = Deadline(timeout)
         try:
-            async with asyncio.timeout(seconds if is_timed else None) as deadline:
+            async with timeout:
+                deadline.set(seconds if is_timed else None)
                 while not isinstance(frame := await worker.receive(), Finished):
                     if isinstance(frame, protocol.Begun):
                         worker.loaded.add(node)
                         doing, seconds = "The attempt", ready.timeout or 0
-                        deadline.reschedule(loop.time() + seconds if seconds else None)
+                        deadline.set(seconds)
                     elif not isinstance(frame, protocol.FromGuest):
                         worker.send(await self._answer(frame, ready))
         except TimeoutError:
             limit = describe_duration(timedelta(seconds=seconds))
             raise _OutOfTime(f"{doing} timed out after {limit}.") from None
+        finally:
+            deadline.set(None)
         return frame
 
     async def _answer(self, question: protocol.Question, ready: TaskReady) -> Reply:

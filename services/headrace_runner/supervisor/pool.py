@@ -21,7 +21,7 @@ class WorkerPool:
         self._slots = slots
         self._idle: list[Worker] = []  # unused ones first, then the longest idle
         self._busy: set[Worker] = set()
-        self._stopping: set[asyncio.Task[str]] = set()
+        self._stopping: set[asyncio.Task[None]] = set()
         self._nurseries: dict[tuple[Environment, str | None], Nursery] = {}
         self._adding_spares: asyncio.Task[None] | None = None
 
@@ -99,7 +99,9 @@ class WorkerPool:
     async def close(self) -> None:
         if self._adding_spares:
             await cancel_and_wait(self._adding_spares)
-        await asyncio.gather(*self._stopping, *(w.stop() for w in (*self._idle, *self._busy)))
+        for worker in list(self._idle):
+            self._retire(worker)
+        await asyncio.gather(*self._stopping, *(worker.stop() for worker in self._busy))
         for nursery in self._nurseries.values():
             nursery.close()
 
@@ -112,6 +114,6 @@ class WorkerPool:
 
     def _retire(self, worker: Worker) -> None:
         self._idle.remove(worker)
-        stopping = asyncio.create_task(worker.stop())
+        stopping = asyncio.create_task(worker.retire())
         self._stopping.add(stopping)
         stopping.add_done_callback(self._stopping.discard)

@@ -12,6 +12,7 @@ from headrace_runner import protocol
 from headrace_runner.supervisor.nursery import Nursery
 
 _PIPE_BYTES = 65536
+_EXIT_SECONDS = 10  # for an idle worker's exit handlers
 
 
 class WorkerDied(Exception):
@@ -88,6 +89,16 @@ class Worker:
         else:
             asyncio.get_running_loop().remove_reader(self._output)
         return bool(data)
+
+    async def retire(self) -> None:
+        """Stop an idle worker, after letting it run its exit handlers."""
+        try:
+            with suppress(OSError, RuntimeError):  # it is gone already, or out of time
+                self._outgoing.write_eof()
+                async with asyncio.timeout(_EXIT_SECONDS if self.bundle else 0):
+                    await self._incoming.read()
+        finally:
+            await self.stop()
 
     async def stop(self) -> str:
         """Return once the whole process tree is gone, saying how the worker ended."""

@@ -1,10 +1,7 @@
 """Executes one attempt in this process, and says how it ended."""
 
-import os
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -45,8 +42,12 @@ def run_attempt(
     find_code: FindCode,
     catching: tuple[type[BaseException], ...] = (BaseException,),
     dismissal: Future[bool] | None = None,
+    on_return: Callable[[], None] = lambda: None,
 ) -> Finished:
-    """With a `dismissal`, only the attempt's wait, which shares this process with others."""
+    """With a `dismissal`, only the attempt's wait, which shares this process with others.
+
+    `on_return` is called once a Python task's function has ended, while its context still works.
+    """
     host = AskingHost(supervisor.ask, start.scratch_dir)
     attempt, code_dir, code = start.attempt, _path(start.code_dir), None
     try:
@@ -73,7 +74,12 @@ def run_attempt(
         if dismissal:
             return _completed(execute(call), call)
         with running(context):
-            return _completed(execute(call), call)
+            try:
+                completion = execute(call)
+            finally:
+                if task.kind == "python":  # Airflow does not wait for an operator's threads
+                    on_return()
+            return _completed(completion, call)
     except Skip as skip:
         return Finished(Outcome.SKIPPED, error=failures.printable(str(skip)) or None)
     except Judged as judged:
@@ -130,25 +136,3 @@ def _is_retryable(error: BaseException, code: Code | None) -> bool:
     if isinstance(error, Retry | Fail | BadValue):
         return isinstance(error, Retry)
     return code is None or code.retry_on is None or isinstance(error, code.retry_on)
-
-
-@contextmanager
-def surroundings_restored() -> Iterator[None]:
-    # Its raw form, as decoding every variable twice would cost more than a short task does.
-    raw: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
-    directory, environment, umask = os.getcwd(), raw.copy(), os.umask(0o22)
-    os.umask(umask)
-    streams = sys.stdin, sys.stdout, sys.stderr
-    try:
-        yield
-    finally:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
-        sys.stdin, sys.stdout, sys.stderr = streams
-        os.umask(umask)
-        os.chdir(directory)
-        if raw != environment:
-            for name in raw.keys() - environment.keys():
-                del os.environb[name]
-            os.environb.update(environment.items() - raw.items())

@@ -1,7 +1,7 @@
 """The worker's end of its line to the supervisor."""
 
+import os
 import socket
-import threading
 
 from headrace_runner import protocol
 from headrace_runner.protocol import Begun, Reply
@@ -13,7 +13,9 @@ class Channel:
         self._socket.set_inheritable(False)
         self._socket.setblocking(True)
         self._incoming = self._socket.makefile("rb")
-        self._asking = threading.Lock()  # a task's threads may all use its context
+        # A lock that holds across forks, as a task's threads and processes may all use its context.
+        self._take_turn, self._return_turn = os.pipe()
+        os.write(self._return_turn, b"!")
 
     def send(self, frame: protocol.FromWorker) -> None:
         self._socket.sendall(protocol.encode(frame))
@@ -22,9 +24,12 @@ class Channel:
         self.send(Begun())
 
     def ask(self, question: protocol.Question) -> Reply:
-        with self._asking:
+        turn = os.read(self._take_turn, 1)
+        try:
             self.send(question)
             reply = self.receive()
+        finally:
+            os.write(self._return_turn, turn)
         assert isinstance(reply, Reply)
         return reply
 

@@ -1,38 +1,75 @@
 """Finds a node's function again, by loading the bundle's file and building its workflow."""
 
+import sys
+from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 
 from headrace.authoring.builder import Code
-from headrace.authoring.steps import qualified_name
-from headrace.authoring.workflows import DEFINED
-from headrace.loaders.python import IMPORTS, import_workflows
-from headrace_model.errors import UsageError
+from headrace.authoring.identifying import CodeDiffers, Functions
+from headrace.authoring.workflows import DEFINED, WorkflowFunction
+from headrace.loaders.python import import_file
+from headrace.process_state.baseline import BASELINE
+from headrace.project_files import project_modules
 from headrace_model.spec import Task
 
 
+@dataclass
+class _File:
+    modules: dict[str, ModuleType]  # the project's, which other files may share
+    workflows: dict[str, WorkflowFunction]
+    functions: dict[tuple[str, str | None], Functions] = field(default_factory=dict)
+
+
 class Library:
-    """One worker only ever loads one bundle."""
+    """One worker only ever loads one bundle.
+
+    Files share the project's modules until loading one changes the process's state. The next file
+    imports them again, so that it has that change only if it imports the module that makes it.
+    """
 
     def __init__(self) -> None:
-        self._code: dict[str, dict[str, Code]] = {}
-        self._imported: set[str] = set()
+        self._files: dict[str, _File] = {}
+        self._shared: dict[str, ModuleType] = {}  # those that the next file will find imported
+        self._in_use = self._shared
 
     def find(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:
-        file = task.config["file"]
-        if file not in self._imported:
-            with IMPORTS.recording(file):
-                import_workflows(code_dir, Path(file))
-            self._imported.add(file)
-        IMPORTS.restore_environment(file)
-        if workflow not in self._code:
-            for function in DEFINED:
-                if function.name == workflow:
-                    self._code[workflow] = function.build(str(code_dir), file).code
-        code = self._code.get(workflow, {}).get(node)
-        if code is None or qualified_name(code.function) != task.config["function"]:
-            raise UsageError(
-                f"Loading {file} on the runner did not give the graph that was deployed: "
-                f"{workflow!r} has no task {node!r} that calls {task.config['function']}. The "
-                "graph must not depend on the time, the machine or files outside the bundle."
-            )
-        return code
+        is_first_use = not self._files
+        try:
+            return self._find(code_dir, workflow, node, task)
+        except CodeDiffers:
+            if is_first_use:
+                raise
+        # An earlier task may have changed a module's variable that the workflow is built from.
+        self._shared = {}
+        del self._files[task.config["file"]]
+        return self._find(code_dir, workflow, node, task)
+
+    def _find(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:
+        name, deployed_root = task.config["file"], task.config.get("root")
+        if (file := self._files.get(name)) is None:
+            self._use(self._shared, code_dir)
+            with BASELINE.loading(name):
+                import_file(code_dir, Path(name))
+            file = self._files[name] = _File(self._shared, {each.name: each for each in DEFINED})
+            if BASELINE.is_changed_by(name):
+                self._shared = {}
+        else:
+            self._use(file.modules, code_dir)
+            BASELINE.apply(name)
+        body = f"{name}:{workflow}"
+        if (functions := file.functions.get((workflow, deployed_root))) is None:
+            with BASELINE.loading(body):
+                defined = file.workflows.get(workflow)
+                code = defined.build(str(code_dir), name).code if defined else {}
+            functions = Functions(code, str(code_dir), deployed_root)
+            file.functions[workflow, deployed_root] = functions
+        else:
+            BASELINE.apply(body)
+        return functions.find(node, task.config)
+
+    def _use(self, modules: dict[str, ModuleType], code_dir: Path) -> None:
+        if modules is not self._in_use:
+            self._in_use.update({name: sys.modules.pop(name) for name in project_modules(code_dir)})
+            sys.modules.update(modules)
+            self._in_use = modules

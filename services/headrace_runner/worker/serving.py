@@ -6,15 +6,15 @@ import logging
 import os
 import signal
 import sys
-import threading
-from contextlib import suppress
-from typing import NoReturn
+from functools import wraps
+from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
-from headrace.loaders.python import IMPORTS
+from headrace.process_state.baseline import BASELINE
 from headrace_runner.protocol import Start, ToGuest
-from headrace_runner.worker.attempt import run_attempt, surroundings_restored
+from headrace_runner.worker import exiting
+from headrace_runner.worker.attempt import run_attempt
 from headrace_runner.worker.channel import Channel
 from headrace_runner.worker.library import Library
 from headrace_runner.worker.waiting_room import WaitingRoom
@@ -25,24 +25,40 @@ def serve(descriptor: int) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
+    _log_to_stderr()
     channel, library, own_pid = Channel(descriptor), Library(), os.getpid()
+    BASELINE.take()
+    has_worked = False
     while isinstance(order := channel.receive(), Start):
-        with surroundings_restored():
-            finished = run_attempt(order, channel, library.find)
-            signal.alarm(0)
+        with BASELINE.watching_imports(order.code_dir):
+            finished = run_attempt(order, channel, library.find, on_return=exiting.wait_for_threads)
         if os.getpid() != own_pid:  # the task forked, and this is the copy
-            break
-        channel.send(replace(finished, is_spent=_has_leftovers()))
+            os._exit(0)
+        for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
+            signal.setitimer(timer, 0)
+        if order.is_last or exiting.has_leftovers() or not BASELINE.restore():
+            exiting.run_exit_handlers()  # before the attempt ends, and so within its timeout
+            channel.send(replace(finished, is_spent=True))
+            os._exit(0)
+        channel.send(finished)
+        has_worked = True
     if isinstance(order, ToGuest):
         WaitingRoom(channel).serve(order)
+    elif has_worked:
+        exiting.run_exit_handlers()
     os._exit(0)
 
 
-def _has_leftovers() -> bool:
-    """Whether a process or thread of the task is still there, or it has closed our output."""
-    with suppress(ChildProcessError):
-        os.waitpid(-1, os.WNOHANG)
-        return True
-    threads = set(threading.enumerate()) - IMPORTS.threads - {threading.main_thread()}
-    return bool(threads) or sys.stdout.closed or sys.stderr.closed
+def _log_to_stderr() -> None:
+    """Until the task calls `basicConfig` itself, which does nothing while there is a handler."""
+    configure = logging.basicConfig
+    configure(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
+    ours = logging.root.handlers[:1]
+
+    @wraps(configure)
+    def replace_ours(**options: Any) -> None:
+        if options and logging.root.handlers == ours:
+            options["force"] = True
+        configure(**options)
+
+    logging.basicConfig = replace_ours

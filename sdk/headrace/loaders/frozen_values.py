@@ -1,0 +1,56 @@
+"""Refuses a workflow that would keep, for all its runs, the time at which it was deployed."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from headrace.loaders.changing_values import is_surely_the_clock
+from headrace.loaders.report import ChangingValue, Report
+from headrace_model.spec import Workflow
+
+# It changes the year, month, day, weekday, hour and minute.
+LATER = timedelta(days=402, hours=13, minutes=31)
+
+_FOR_A_TIME = (
+    "For the run's own time, use context().logical_time or context().ds in a task, or {{ ds }} in "
+    "a template. For the current time, read the clock inside the task."
+)
+_FOR_A_RANDOM_VALUE = "Draw it inside a task, or use context().run_id there."
+
+
+def check_for_frozen_values(report: Report, later: Report) -> None:
+    """Add to `report` what a second load, at a later date, shows."""
+    others = {each.name: each for each in later.workflows}
+    for workflow in report.workflows:
+        if workflow.name in report.native and (other := others.get(workflow.name)):
+            report.errors += _refusals(workflow, other, report.changing_values)
+    if not report.errors:
+        report.warnings += [
+            f"{each.where}: {each.call}() is called when the file is loaded, and not for each "
+            f"run. {_FOR_A_TIME}"
+            for each in filter(is_surely_the_clock, report.changing_values)
+        ]
+
+
+def _refusals(workflow: Workflow, later: Workflow, values: list[ChangingValue]) -> Iterator[str]:
+    if (workflow.params, workflow.root, workflow.callbacks) == (
+        later.params,
+        later.root,
+        later.callbacks,
+    ):
+        return
+    nodes = {node.id: node for node in later.root.all_nodes()}
+    changed = [node for node in workflow.root.all_nodes() if node != nodes.get(node.id)]
+    where = changed[0].where if changed else workflow.where
+    what = f"The task {changed[0].name!r}" if changed else f"The workflow {workflow.name!r}"
+    file = (where or "").rpartition(":")[0]
+    suspects = (
+        [each for each in values if each.where == where]
+        or [each for each in values if each.where.startswith(f"{file}:")]
+        or values
+    )[:3]
+    calls = " or ".join(f"{each.call}() at {each.where}" for each in suspects)
+    advice = dict.fromkeys(_FOR_A_RANDOM_VALUE if e.is_random else _FOR_A_TIME for e in suspects)
+    yield (
+        f"{where}: {what} depends on {calls}. That is called once, at deploy, so every run would "
+        f"get the same value. {' '.join(advice)}"
+    )
