@@ -1,14 +1,13 @@
 """A project's code as runners get it: a `selection` of its files, in an `archive`."""
 
 from headrace.bundles.archive import (
-    add_variables,
+    add_file,
     has_recipe,
     name_in_bundle,
     names_in,
     pack,
     recipe_in,
     unpack,
-    variables_in,
 )
 from headrace.bundles.ignores import is_pattern
 from headrace.bundles.selection import (
@@ -21,7 +20,7 @@ from headrace.bundles.selection import (
 )
 
 __all__ = [
-    "add_variables",
+    "add_file",
     "has_recipe",
     "is_document",
     "is_library",
@@ -35,5 +34,4 @@ __all__ = [
     "select_documents",
     "select_files",
     "unpack",
-    "variables_in",
 ]

@@ -7,9 +7,6 @@ import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from headrace.bundles.selection import SHELL_SUFFIXES, is_program
 from headrace.scripting import CHECKSUMS
@@ -17,7 +14,6 @@ from headrace_model import limits
 from headrace_model.errors import DefinitionError
 
 _RECIPE = ".requirements"  # hidden, so that no file of the project can be there
-_VARIABLES = ".variables"
 
 
 def name_in_bundle(file: Path) -> str:
@@ -52,11 +48,10 @@ def pack(root: Path, files: Sequence[Path], recipe: Mapping[str, bytes] | None =
     return archive.getvalue()
 
 
-def add_variables(bundle: bytes, variables: Mapping[str, Any]) -> bytes:
+def add_file(bundle: bytes, name: str, content: bytes) -> bytes:
     archive = io.BytesIO(bundle)
     with zipfile.ZipFile(archive, "a") as zipped:
-        # MessagePack, as a runner sends its own, so that a time or an infinity arrives the same.
-        _add(zipped, _VARIABLES, msgspec.msgpack.encode(dict(sorted(variables.items()))))
+        _add(zipped, name, content)
     return archive.getvalue()
 
 
@@ -82,11 +77,6 @@ def unpack(bundle: bytes, folder: Path) -> None:
 
 def has_recipe(unpacked: Path) -> bool:
     return os.path.exists(f"{unpacked}/{_RECIPE}")
-
-
-def variables_in(unpacked: Path) -> dict[str, Any]:
-    file = unpacked / _VARIABLES
-    return msgspec.msgpack.decode(file.read_bytes(), type=dict[str, Any]) if file.exists() else {}
 
 
 def recipe_in(unpacked: Path) -> dict[str, bytes]:

@@ -8,6 +8,7 @@ import msgspec
 
 from headrace import bundles
 from headrace.loaders.project import LoadedProject
+from headrace_events import deployed_variables
 from headrace_events.secret_store import SecretStore
 from headrace_events.settings import FILE_NAME, OF_SERVICES, Settings, holds_password, in_files
 
@@ -30,7 +31,10 @@ def with_variables(loaded: LoadedProject, settings: Settings) -> LoadedProject:
         for name in private
     ]
     public = {name: value for name, value in variables.items() if name not in private}
-    bundle = bundles.add_variables(loaded.bundle, public) if public else loaded.bundle
+    bundle = loaded.bundle
+    if public:
+        content = deployed_variables.encode(public)
+        bundle = bundles.add_file(bundle, deployed_variables.FILE_NAME, content)
     return dataclasses.replace(loaded, bundle=bundle, warnings=loaded.warnings + warnings)
 
 
