@@ -252,6 +252,7 @@ async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
     with Site(tmp_path, settings_of("deploy").bus, namespace) as site:
         site.define(WORKFLOWS)
         site.cli("deploy", site.project, env=as_("deploy") | {"HEADRACE_PARTITIONS": "1"})
+        assert site.json("deploy", site.project, env=as_("deploy"))["unchanged"]
         services = [site.popen("serve", name, env=as_(name)) for name in SERVICES]
         console = site.popen("serve", "console", env=as_("console"))
         for service in (*services, console):
