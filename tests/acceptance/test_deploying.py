@@ -190,3 +190,22 @@ async def test_a_client_warns_of_a_mistyped_variable(site, monkeypatch):
     async with opened(site), AsyncClient(site.bus) as client:
         with pytest.warns(UserWarning, match="Did you mean HEADRACE_NAMESPACE"):
             await client.runs()
+
+
+def test_a_task_reads_the_deployed_variables_unless_others_override_them(site):
+    site.write(
+        "headrace.toml",
+        """
+        variables = { place = "dev.db", stored = "deployed", own = "deployed" }
+        targets.prod.variables = { place = "prod.db" }
+        """,
+    )
+    site.define("""
+        @workflow
+        def flow():
+            shell("echo {{ var.place }} {{ var.stored }} {{ var.own }}", name="say")
+    """)
+    site.cli("deploy", site.project, "--target", "prod")
+    site.client.set_variable("stored", "stored")
+    site.serve("planner", "dispatcher", "runner", env={"HEADRACE_VAR_OWN": "own"})
+    assert site.client.start("flow", wait=True).tasks["say"].result == "prod.db stored own"

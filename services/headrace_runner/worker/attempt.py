@@ -48,7 +48,7 @@ def run_attempt(
 
     `on_return` is called once a Python task's function has ended, while its context still works.
     """
-    host = AskingHost(supervisor.ask, start.scratch_dir)
+    host = AskingHost(supervisor.ask, start.scratch_dir, start.code_dir)
     attempt, code_dir, code = start.attempt, _path(start.code_dir), None
     try:
         work = _decode_work(start.work)

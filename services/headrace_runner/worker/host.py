@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from headrace_events import deployed_variables
 from headrace_events.enquiries import AboutRun, Enquiry
 from headrace_events.payloads import Payload
 from headrace_events.work import Event, Upstream
@@ -27,9 +28,10 @@ from headrace_runner.protocol import (
 
 
 class AskingHost:
-    def __init__(self, ask: Callable[[Question], Reply], scratch_dir: str) -> None:
+    def __init__(self, ask: Callable[[Question], Reply], scratch_dir: str, code_dir: str) -> None:
         self._ask = ask
         self._scratch_dir = scratch_dir
+        self._code_dir = code_dir
 
     def fetch(self, payload: Payload) -> bytes | str:
         return self._reply(WantBlob(payload.blob)).data if payload.blob else payload.json or "null"
@@ -42,7 +44,7 @@ class AskingHost:
         return Upstream(reply.state).value_in(msgspec.json.decode(reply.data), task, key)
 
     def variables(self) -> Mapping[str, Any]:
-        return dict(self._reply(WantVariables()).data)
+        return deployed_variables.read(self._code_dir) | dict(self._reply(WantVariables()).data)
 
     def secret(self, name: str) -> str:
         return bytes(self._reply(WantSecret(name)).data).decode(errors="surrogateescape")
