@@ -87,6 +87,7 @@ class Finished(_Frame, frozen=True):
     again_after: float | None = None
     result_was_printed: bool = False  # a command's last line, which nobody chose to return
     is_spent: bool = False  # the task left something behind, so the worker must go
+    needs_unused_worker: bool = False  # the task was not called, and is to start in another
     handover: Handover | None = None  # the attempt is not over: it waits, or has woken
 
 

@@ -143,6 +143,33 @@ def test_what_only_looks_different_on_the_runner_is_the_same_closure(site):
     assert results(document)[:2] == [["select 1", str(site.project / "out")]] * 2
 
 
+def test_a_clock_reading_that_the_code_keeps_renewing_is_not_a_captured_value(site):
+    document = site.run(
+        """
+        def rate_limited(function):
+            last = time.monotonic()
+            def wrapper():
+                nonlocal last
+                last = time.monotonic()
+                return function()
+            return wrapper
+
+        class Client:
+            def __init__(self, table):
+                self.table, self.expires = table, time.time()
+            def fetch(self):
+                self.expires = time.time() + 3600
+                return self.table
+
+        @workflow
+        def flow():
+            task(rate_limited(lambda: "limited"))()
+            task(Client("orders").fetch)()
+        """
+    )
+    assert sorted(results(document)) == ["limited", "orders"]
+
+
 async def load(site, body, module=""):
     site.define(
         "import datetime as dt, random, uuid; from datetime import date, datetime\n"
@@ -154,6 +181,11 @@ async def load(site, body, module=""):
     return await load_project(site.project, Settings())
 
 
+JOB = """class Job:
+    def __init__(self): self.until = datetime.now()
+    def run(self): return str(datetime.now() - self.until)"""
+
+
 @pytest.mark.parametrize(
     ("body", "module", "line"),
     [
@@ -163,6 +195,7 @@ async def load(site, body, module=""):
         ("(): use(today())", "def today(): return str(date.today())", 3),
         ("(day: date = date.today()): use(day)", "", 7),
         ("(): now = time.time(); task(lambda: now)()", "", 7),
+        ("(): task(Job().run)()", JOB, 4),
     ],
 )
 async def test_a_time_that_would_stay_that_of_the_deploy_is_refused(site, body, module, line):
@@ -186,3 +219,11 @@ async def test_a_clock_that_does_not_shape_the_graph_is_only_warned_of(site):
 async def test_a_clock_in_a_task_and_a_seeded_random_value_pass_in_silence(site):
     loaded = await load(site, "(): use(random.random())", "random.seed(1)")
     assert (loaded.errors, loaded.warnings) == ([], [])
+
+
+async def test_a_library_object_that_differs_at_each_load_is_not_blamed_on_the_clock(site):
+    module = """import tempfile
+STARTED = time.time()
+def make(folder): return task(lambda: folder.name, name="use")"""
+    loaded = await load(site, "(): [make(tempfile.TemporaryDirectory())() for _ in 'ab']", module)
+    assert loaded.errors == []

@@ -150,6 +150,44 @@ def test_what_a_file_sets_on_import_holds_for_its_own_tasks_and_no_others(site):
     assert site.marks() == ["a 5 True", "b 28 False", "c 5 True"] * 2
 
 
+def test_files_share_a_module_that_can_be_imported_only_once(site):
+    site.write(
+        "shared.py",
+        "import os, prometheus_client\n"
+        "os.environ['DATABASE'] = 'orders'\n"
+        "ROWS = prometheus_client.Counter('rows', 'Loaded.')",
+    )
+    flow = """
+        import shared
+
+        @workflow
+        def {name}(): task(lambda: mark(os.environ["DATABASE"]), name="look")(){then}
+    """
+    site.define(flow.format(name="child", then=""), "child.py")
+    site.run(flow.format(name="flow", then=" >> run_workflow('child')"), "flow", *ONE_WORKER)
+    assert site.marks() == ["orders", "orders"]
+
+
+def test_a_file_that_fails_to_load_does_not_cost_the_next_its_settings(site):
+    site.write("shared.py", "import os\nos.environ['DATABASE'] = 'orders'")
+    flow = """
+        import shared
+        {check}
+
+        @workflow
+        def {name}(): task(lambda: mark(os.environ.get("DATABASE")), name="look")()
+    """
+    check = "assert 'headrace_runner' not in sys.argv[0]"
+    site.define(flow.format(name="broken", check=check), "broken.py")
+    site.define(flow.format(name="whole", check=""), "whole.py")
+    source = """
+        @workflow
+        def flow(): run_workflow("broken") >> run_workflow("whole", run_if="all_failed")
+    """
+    site.run(source, "flow", *ONE_WORKER, status=1)
+    assert site.marks() == ["orders"]
+
+
 def test_a_module_that_a_task_imports_has_its_effects_in_each_task_that_imports_it(site):
     (libraries := site.folder / "libraries").mkdir()
     (libraries / "driver.py").write_text("import os\nos.environ['DRIVER'] = 'ready'")

@@ -18,6 +18,7 @@ from pathlib import PurePath
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+from headrace.authoring.timers import without_timers
 from headrace.project_files import is_project_file, is_project_module
 from headrace_model.names import derive_id
 
@@ -109,7 +110,7 @@ class Fingerprinter:
             members = {k: v for k, v in vars(value).items() if is_local and k[0] != "_"}
             return value.__qualname__, members
         if self._is_own(kind) or kind is SimpleNamespace:
-            return "object", {"class": kind, **_attributes_of(value)}
+            return "object", {"class": kind, **without_timers(_attributes_of(value), kind)}
         attributes = {} if kind is ModuleType else _attributes_of(value)
         if "__wrapped__" in attributes and not self._opens_libraries:  # a library's decorator
             return "wrapper", {"function": attributes["__wrapped__"]}
@@ -129,7 +130,7 @@ def _captured_by(function: Any) -> dict[str, Any]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it was never assigned
             captured[name] = cell.cell_contents
-    return captured | (function.__kwdefaults__ or {})
+    return without_timers(captured, function) | (function.__kwdefaults__ or {})
 
 
 def _attributes_of(value: Any) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
+from headrace.authoring.identifying import tasks_of
 from headrace.loaders.changing_values import is_surely_the_clock
 from headrace.loaders.report import ChangingValue, Report
 from headrace_model.spec import Workflow
@@ -22,6 +23,7 @@ def check_for_frozen_values(report: Report, later: Report) -> None:
     others = {each.name: each for each in later.workflows}
     for workflow in report.workflows:
         if workflow.name in report.native and (other := others.get(workflow.name)):
+            _copy_hints(workflow, other)
             report.errors += _refusals(workflow, other, report.changing_values)
     if not report.errors:
         report.warnings += [
@@ -29,6 +31,14 @@ def check_for_frozen_values(report: Report, later: Report) -> None:
             f"run. {_FOR_A_TIME}"
             for each in filter(is_surely_the_clock, report.changing_values)
         ]
+
+
+def _copy_hints(workflow: Workflow, later: Workflow) -> None:
+    """So that they are not compared: a hint covers libraries' objects, which differ by chance."""
+    configs = {node: task.config for node, task in tasks_of(workflow)}
+    for node, task in tasks_of(later):
+        if "hint" in task.config and "hint" in configs.get(node, {}):
+            task.config["hint"] = configs[node]["hint"]
 
 
 def _refusals(workflow: Workflow, later: Workflow, values: list[ChangingValue]) -> Iterator[str]:

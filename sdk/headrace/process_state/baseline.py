@@ -42,6 +42,9 @@ class Baseline:
         before, self._is_loading = snapshots.take(), True
         try:
             yield
+        except BaseException:  # its modules stay imported, but their changes will be undone
+            self._is_spoiled = True
+            raise
         finally:
             self._is_loading = False
         self.threads.update(threading.enumerate())

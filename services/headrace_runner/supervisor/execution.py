@@ -122,7 +122,13 @@ class Executor:
         return reached
 
     async def _go_on(
-        self, ready: TaskReady, output: MaskedLog, carried: bytes | None, until_end: ExitStack
+        self,
+        ready: TaskReady,
+        output: MaskedLog,
+        carried: bytes | None,
+        until_end: ExitStack,
+        *,
+        in_unused_worker: bool = False,
     ) -> Result | bytes:
         """To its end, or through one wait, after which it gives what the attempt carries."""
         try:
@@ -150,7 +156,7 @@ class Executor:
         )
         preload = _needs_of(start.work).preload
         worker = await self._pool.take(
-            ready.bundle.digest, environment, preload, unused=ready.isolated
+            ready.bundle.digest, environment, preload, unused=ready.isolated or in_unused_worker
         )
         worker.on_output = output.write
         reusable = False
@@ -167,6 +173,8 @@ class Executor:
             finally:  # the attempt may be stopped meanwhile
                 if os.path.exists(scratch):
                     await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+        if finished.needs_unused_worker:
+            return await self._go_on(ready, output, carried, until_end, in_unused_worker=True)
         if handover := finished.handover:
             start, answer = (
                 replace(start, carried=handover.state),

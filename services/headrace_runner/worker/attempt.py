@@ -21,6 +21,7 @@ from headrace_model.values import to_json
 from headrace_runner.protocol import Finished, Question, Reply, Start
 from headrace_runner.worker import failures
 from headrace_runner.worker.host import AskingHost
+from headrace_runner.worker.library import NeedsUnusedWorker
 
 FindCode: TypeAlias = Callable[[Path, str, str, Task], Code]  # by folder, workflow and node
 
@@ -80,6 +81,8 @@ def run_attempt(
                 if task.kind == "python":  # Airflow does not wait for an operator's threads
                     on_return()
             return _completed(completion, call)
+    except NeedsUnusedWorker:
+        return Finished(Outcome.FAILED, needs_unused_worker=True)
     except Skip as skip:
         return Finished(Outcome.SKIPPED, error=failures.printable(str(skip)) or None)
     except Judged as judged:

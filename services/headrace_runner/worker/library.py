@@ -1,6 +1,7 @@
 """Finds a node's function again, by loading the bundle's file and building its workflow."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -12,6 +13,10 @@ from headrace.loaders.python import import_file
 from headrace.process_state.baseline import BASELINE
 from headrace.project_files import project_modules
 from headrace_model.spec import Task
+
+
+class NeedsUnusedWorker(Exception):
+    """The code did not load, and what this worker has loaded or run before may be the cause."""
 
 
 @dataclass
@@ -34,16 +39,17 @@ class Library:
         self._in_use = self._shared
 
     def find(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:
-        is_first_use = not self._files
-        try:
+        if not self._files:
             return self._find(code_dir, workflow, node, task)
-        except CodeDiffers:
-            if is_first_use:
-                raise
-        # An earlier task may have changed a module's variable that the workflow is built from.
-        self._shared = {}
-        del self._files[task.config["file"]]
-        return self._find(code_dir, workflow, node, task)
+        try:
+            with suppress(CodeDiffers):
+                return self._find(code_dir, workflow, node, task)
+            # An earlier task may have changed a module's variable that the workflow is built from.
+            self._shared = {}
+            del self._files[task.config["file"]]
+            return self._find(code_dir, workflow, node, task)
+        except Exception as error:  # a module that registers a metric cannot be imported twice
+            raise NeedsUnusedWorker from error
 
     def _find(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:
         name, deployed_root = task.config["file"], task.config.get("root")
