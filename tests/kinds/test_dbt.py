@@ -228,3 +228,28 @@ def test_values_are_neither_options_nor_templates_to_dbt():
     assert "as a template" in error(lambda: dbt(vars={"a": "{{ code }}"}, **options))
     assert "as YAML" in error(lambda: dbt("run --vars '{a: {{ yaml }}}'", **options))
     assert 'requirements = ["dbt-duckdb"]' in error(lambda: dbt(**options))
+
+
+@pytest.mark.parametrize(
+    ("ignored", "file"),
+    [("*.csv", "data/a.csv"), ("data/", "data/a.csv"), ("made/", "models/made/a.sql")],
+)
+async def test_a_seed_or_model_that_git_ignores_is_not_left_out_silently(shop, ignored, file):
+    async def load(choice=""):
+        shop.write(".headraceignore", choice)
+        loaded = await load_project(flows, Settings())
+        return loaded.errors or zipfile.ZipFile(io.BytesIO(loaded.bundle)).namelist()
+
+    shop.write(f"shop/{file}", "a")
+    shop.write("shop/models/output.csv", "a")  # dbt reads neither this nor the draft
+    shop.write(".gitignore", f"{ignored}\ndraft.sql\noutput.csv")
+    flows = shop.define("""
+        @workflow
+        def nightly():
+            dbt(project_dir="shop", profiles_dir="/etc/dbt")
+    """)
+    assert f"shop/{file} would not reach the runners" in (await load())[0]
+    assert f"shop/{file}" in await load(f"!{ignored}")
+    shipped = await load(ignored)
+    assert "flows.py" in shipped
+    assert f"shop/{file}" not in shipped

@@ -49,6 +49,17 @@ class Ignores(NamedTuple):
         return False
 
 
+def is_in_headraceignore(file: Path) -> bool:
+    """Whether the user chose not to ship it, which a .gitignore does not show."""
+    top = Path(file.anchor)
+    ignores = Ignores(top)
+    for folder in reversed(file.parents):
+        if ignores.cover(folder, is_folder=True):
+            return True
+        ignores = Ignores(top, ignores.rules + _read(folder, ".headraceignore"))
+    return ignores.cover(file, is_folder=False)
+
+
 def _read(folder: Path, *names: str) -> tuple[_Rules, ...]:
     files = filter(Path.is_file, (folder / name for name in names))
     texts = (file.read_text(encoding="utf-8-sig", errors="replace") for file in files)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from headrace.bundles.ignores import Ignores, is_pattern
+from headrace.bundles.ignores import Ignores, is_in_headraceignore, is_pattern
 from headrace_events.databricks_settings import holds_bundle
 from headrace_model.errors import DefinitionError
 
@@ -62,13 +62,14 @@ def select_files(
     `needed` are files and folders that tasks name. They go whatever their type, unless ignored.
     A dbt project's settings bring the rest of that project along.
     """
-    from headrace.kinds.dbt_project import other_files
+    from headrace.kinds.dbt_project import node_files, other_files
 
     for pattern in filterfalse(is_pattern, include):
         raise DefinitionError(f"include: {pattern!r} is not a pattern. Write folders with '/'.")
     root, included = root_of(path), GitIgnoreSpec.from_lines(include)
     if is_document(path) and holds_bundle(root):
         path = root
+    dbt_nodes = {node for file in needed for node in node_files(root, file)}
     needed = {*needed, *(other for file in needed for other in other_files(root, file))}
 
     def is_beside_or_in_package(relative: Path) -> bool:
@@ -100,6 +101,16 @@ def select_files(
     }
     for file in (file for file in files if re.search("[\ud800-\udfff]", str(file))):
         raise DefinitionError(f"The name of the file {os.fsencode(file)!r} is not text. Rename it.")
+    # dbt would build the rest without them, and succeed.
+    if lost := [
+        f for f in sorted(dbt_nodes - files) if not is_in_headraceignore(root.resolve() / f)
+    ]:
+        others = f" Nor would {len(lost) - 1:,} more." if len(lost) > 1 else ""
+        raise DefinitionError(
+            f"dbt's {lost[0]} would not reach the runners: git ignores it, or its folder is "
+            f"watched.{others} To ship it, repeat git's pattern in .headraceignore with a '!' in "
+            "front. To run without it, list it there with no '!'."
+        )
     return sorted(files if path.is_dir() else files | {Path(path.name)})
 
 

@@ -61,16 +61,47 @@ def other_files(root: Path, file: Path) -> Iterator[Path]:
     if file.name != PROJECT_FILE:
         return
     project, settings = root / file.parent, _read(root, file.as_posix())
-    outputs = (*_OUTPUTS.values(), *(_get(settings, key, name) for key, name in _OUTPUTS.items()))
-    skipped = {project / name for name in (*outputs, *_folders(settings))}  # the latter go whole
+    # The folders for models and the like are shipped whole.
+    skipped = _outputs(project, settings) | {project / name for name in _folders(settings)}
     # A template could name any folder for the seeds.
     has_template = "{{" in str(_get(settings, "seed-paths", []))
     suffixes = (*_DEFINITIONS, ".csv") if has_template else _DEFINITIONS
-    for parent, folders, names in os.walk(project):
+    for path in _files_in(project, suffixes, skipped):
+        if not _is_private(root, path):
+            yield path.relative_to(root)
+
+
+def node_files(root: Path, file: Path) -> Iterator[Path]:
+    """The models, seeds, tests and the like, if `file` is a dbt_project.yml."""
+    from pathspec import GitIgnoreSpec
+
+    from headrace.bundles.ignores import is_pattern
+
+    if file.name != PROJECT_FILE:
+        return
+    project, settings = root / file.parent, _read(root, file.as_posix())
+    rules = project / ".dbtignore"
+    lines = rules.read_text("utf-8-sig", "replace").splitlines() if rules.is_file() else []
+    unread = GitIgnoreSpec.from_lines(filter(is_pattern, lines))
+    for name in _folders(settings):
+        has_seeds = name in _get(settings, "seed-paths", _FOLDERS["seed-paths"])
+        suffixes = (".csv", *_YAML) if has_seeds else _DEFINITIONS
+        for path in _files_in(project / name, suffixes, _outputs(project, settings)):
+            if not unread.match_file(os.path.relpath(path, project)):
+                yield Path(os.path.relpath(path, root))
+
+
+def _outputs(project: Path, settings: Any) -> set[Path]:
+    names = (*_OUTPUTS.values(), *(_get(settings, key, name) for key, name in _OUTPUTS.items()))
+    return {project / name for name in names}
+
+
+def _files_in(top: Path, suffixes: tuple[str, ...], skipped: set[Path]) -> Iterator[Path]:
+    for parent, folders, names in os.walk(top):
         folders[:] = (name for name in folders if _holds_definitions(Path(parent, name), skipped))
         for path in (Path(parent, name) for name in names if not name.startswith(".")):
-            if path.suffix.lower() in suffixes and path.is_file() and not _is_private(root, path):
-                yield path.relative_to(root)
+            if path.suffix.lower() in suffixes and path.is_file():
+                yield path
 
 
 def _holds_definitions(folder: Path, skipped: set[Path]) -> bool:
