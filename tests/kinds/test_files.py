@@ -1,7 +1,9 @@
 import json
 import os
 import stat
+import time
 from datetime import timedelta
+from email.utils import formatdate
 from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
@@ -206,6 +208,12 @@ def test_a_file_on_the_web_that_still_grows_is_waited_for(web):
     web.will(body=b"a").will(body=b"ab").will(body=b"abc")
     result(lambda: wait_for_file(f"{web.url}/a"))
     assert len(web.requests) == 4
+
+
+@pytest.mark.parametrize(("age", "state"), [(3600, "success"), (10, "timed_out")])
+def test_a_file_on_the_web_that_was_changed_long_ago_needs_no_wait(web, age, state):
+    web.will(body=b"a", last_modified=formatdate(time.time() - age, usegmt=True))
+    assert outcome(lambda: wait_for_file(f"{web.url}/a", timeout="30s")).state == state
 
 
 def test_a_sensor_waits_for_a_folder_that_is_still_being_written(place):

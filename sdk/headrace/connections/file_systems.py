@@ -1,8 +1,6 @@
 """Connects to the file system behind a URL, through fsspec. Everything here blocks."""
 
-import re
 from datetime import datetime
-from fnmatch import translate
 from typing import Any
 
 from headrace.extras import importing
@@ -10,13 +8,6 @@ from headrace_model.errors import UsageError
 
 Details = dict[str, Any]  # of one entry; each file system has keys of its own
 
-_TEMPORARY_NAMES = (
-    *(".*", "~$*", "*~", "*.tmp", "*.temp"),
-    *("*.part", "*.partial", "*.filepart", "*.inprogress", "*.uploading", "*.gstmp"),
-    *("*.download", "*.crdownload", "*.crswap"),  # browsers
-    *("*._COPYING_", "_temporary", "__magic", "__magic_job-*", "_tmp.*", "_task_tmp.*"),  # Hadoop
-)
-TEMPORARY_NAME = re.compile("|".join(map(translate, _TEMPORARY_NAMES)), re.IGNORECASE)
 _EXTRA_BY_SCHEME = {"s3": "s3", "s3a": "s3", "sftp": "sftp", "ssh": "sftp"}
 _FSSPEC_ALONE = "delta"
 _SSH_SECONDS = 20  # paramiko would wait for ever on a server that has gone silent
@@ -60,11 +51,6 @@ def modified_seconds(details: Details) -> float:
     if isinstance(modified, str):
         modified = datetime.fromisoformat(modified)
     return modified.timestamp() if isinstance(modified, datetime) else modified
-
-
-def shows_only_whole_files(url: str) -> bool:
-    """Not Azure, whose data lakes show a file while it is appended to."""
-    return url.partition("://")[0] in ("s3", "s3a", "gs", "gcs")
 
 
 def _is_ssh(url: str) -> bool:

@@ -4,6 +4,7 @@ import os
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
+from email.utils import mktime_tz, parsedate_tz
 
 import httpx
 
@@ -56,6 +57,15 @@ def requesting(
 def requesting_file(url: str, headers: Mapping[str, str]) -> AbstractContextManager[httpx.Response]:
     """Uncompressed, so that the body and its length are those of the file."""
     return requesting("GET", url, {"accept-encoding": "identity", **headers})
+
+
+def time_in_header(response: httpx.Response, name: str) -> float | None:
+    """In seconds since 1970, or None if the header holds no date."""
+    try:
+        date = parsedate_tz(response.headers.get(name, ""))
+        return mktime_tz(date) if date else None
+    except (ValueError, OverflowError):
+        return None
 
 
 def _trusted_authorities() -> ssl.SSLContext:

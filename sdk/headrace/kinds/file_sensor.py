@@ -3,7 +3,6 @@
 import glob
 import hashlib
 import os
-import re
 import stat
 import time
 from collections.abc import Callable
@@ -12,15 +11,16 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from headrace.connections.file_systems import (
-    TEMPORARY_NAME,
-    Connection,
-    Details,
-    modified_seconds,
-    shows_only_whole_files,
-)
+from headrace.connections.file_systems import Connection, Details, modified_seconds
 from headrace.connections.mounts import is_local
 from headrace.connections.options import options_in
+from headrace.connections.whole_files import (
+    LONG_SETTLE_SECONDS,
+    SHORT_SETTLE_SECONDS,
+    is_job_folder,
+    is_temporary,
+    shows_only_whole_files,
+)
 from headrace.kinds import checks
 from headrace.kinds.call import Call, Completion
 from headrace.templating.locations import is_web, to_location
@@ -30,11 +30,6 @@ from headrace_model.errors import BadValue, DefinitionError, HeadraceError
 from headrace_model.spec import Task
 
 _ABSENT_OR_BUSY = (404, 408, 410, 429)
-# The defaults of `settle`. The long one is for files whose writers cannot be detected.
-_SHORT_SETTLE_SECONDS = 2
-_LONG_SETTLE_SECONDS = 60
-# Spark and Hadoop keep these until all of a job's files are in place.
-_JOB_FOLDER = re.compile(r"_temporary|__magic(_job-.*)?")
 _ONE_FOLDER = "The pattern is for names in one folder, such as '*.csv'."
 
 
@@ -86,19 +81,21 @@ def _pattern(call: Call) -> str:
     return pattern
 
 
-def _wait_for_writers(call: Call, location: str, found: dict[str, _Stamp]) -> Completion | None:
-    """None once the files seem complete."""
+def _wait_for_writers(
+    call: Call, location: str, found: dict[str, _Stamp], age: float = 0
+) -> Completion | None:
+    """None once the files seem complete. `age` is how long they are known to be unchanged."""
     if (settle := call.task.config.get("settle")) == 0:
         return None
-    age = 0.0  # another machine's clock says nothing of it
     sees_writers = shows_only_whole_files(location)
     if "://" not in location and is_local(location):
         writers = {path: is_being_written(path) for path in found if found[path].is_file}
         if open_file := next(filter(writers.get, writers), None):
             return call.not_yet(f"{open_file} is still open for writing.")
         sees_writers = None not in writers.values()
+        # Only here, as another machine's file times cannot be compared with our clock.
         age = time.time() - max(each.modified for each in found.values())
-    settle = settle or (_SHORT_SETTLE_SECONDS if sees_writers else _LONG_SETTLE_SECONDS)
+    settle = settle or (SHORT_SETTLE_SECONDS if sees_writers else LONG_SETTLE_SECONDS)
     if age >= settle or not (pause := _pause_to_settle(call, found, settle)):
         return None
     print(f"Not yet. {location} may still be changing.")
@@ -118,7 +115,13 @@ def _pause_to_settle(call: Call, found: dict[str, _Stamp], settle: float) -> flo
 
 
 def _on_the_web(call: Call, url: str, options: dict[str, Any]) -> Completion:
-    from headrace.connections.web import WHOLE_FILE, NoAnswer, describe, requesting_file
+    from headrace.connections.web import (
+        WHOLE_FILE,
+        NoAnswer,
+        describe,
+        requesting_file,
+        time_in_header,
+    )
 
     try:
         with requesting_file(url, options.get("headers", {})) as response:
@@ -126,8 +129,10 @@ def _on_the_web(call: Call, url: str, options: dict[str, Any]) -> Completion:
     except NoAnswer as silence:
         return call.not_yet(str(silence))
     if status in WHOLE_FILE:
+        now, modified = (time_in_header(response, name) for name in ("date", "last-modified"))
+        age = now - modified if now and modified else 0  # both are by the server's clock
         # Only the length is compared: a file that is made on request has a new time each time.
-        waiting = _wait_for_writers(call, url, {url: _Stamp(int(length))}) if length else None
+        waiting = _wait_for_writers(call, url, {url: _Stamp(int(length))}, age) if length else None
         return waiting or Completion(url, was_printed=True)
     if status in _ABSENT_OR_BUSY or response.is_success or response.is_server_error:
         return call.not_yet(f"{describe(response)}.")
@@ -180,17 +185,15 @@ def _look_at_url(
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """A temporary name matches only a pattern that spells it out, as `*.partial` does."""
-    is_allowed = TEMPORARY_NAME.match(pattern) or not TEMPORARY_NAME.match(name)
-    return bool(is_allowed) and fnmatchcase(name, pattern)
+    return fnmatchcase(name, pattern) and not is_temporary(name, [pattern])
 
 
 def _is_unfinished(name: str, pattern: str) -> bool:
     """Whether this entry shows that more of what is waited for is to come."""
     if pattern:
-        return bool(_JOB_FOLDER.fullmatch(name))
+        return is_job_folder(name)
     stays_for_good = name.startswith(".") or "~" in name  # as checksums and editors' backups do
-    return not stays_for_good and bool(TEMPORARY_NAME.match(name))
+    return not stays_for_good and is_temporary(name)
 
 
 def _name(path: str) -> str:

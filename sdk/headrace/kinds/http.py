@@ -6,7 +6,6 @@ import time
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -79,13 +78,13 @@ def execute(call: Call) -> Completion:
 
 def _retry_after(response: "Response") -> float | None:
     """In seconds. The header holds either those or a date."""
+    from headrace.connections.web import time_in_header
+
     text = response.headers.get("retry-after", "")
     if text.isascii() and text.isdigit():
         return float(text)
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(text):
-            return max(0, mktime_tz(date) - time.time())
-    return None
+    when = time_in_header(response, "retry-after")
+    return None if when is None else max(0, when - time.time())
 
 
 def _note_sending(call: Call) -> None:

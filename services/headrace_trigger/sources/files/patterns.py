@@ -5,7 +5,7 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from headrace.connections.file_systems import TEMPORARY_NAME
+from headrace.connections.whole_files import is_temporary
 from headrace_model.triggers import Files
 
 Names = tuple[str, ...]  # a path below the watched folder
@@ -14,7 +14,6 @@ Names = tuple[str, ...]  # a path below the watched folder
 class Pattern:
     def __init__(self, source: Files) -> None:
         self._parts = PurePosixPath(source.pattern).parts
-        self._temporary_parts = list(filter(TEMPORARY_NAME.match, self._parts))
         self._marker = source.marker
         self._any_marker = _any_marker(source.marker) if source.marker else None
         self.has_any_depth = "**" in self._parts
@@ -50,10 +49,7 @@ class Pattern:
         )
 
     def _is_temporary(self, name: str) -> bool:
-        """Not if the pattern asks for such names, as `*.partial` does."""
-        return bool(TEMPORARY_NAME.match(name)) and not any(
-            fnmatchcase(name, part) for part in self._temporary_parts
-        )
+        return is_temporary(name, self._parts)
 
 
 def is_utf8(path: str) -> bool:

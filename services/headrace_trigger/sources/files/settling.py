@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 from math import inf
 from typing import NamedTuple
 
+from headrace.connections.whole_files import LONG_SETTLE_SECONDS, SHORT_SETTLE_SECONDS
 from headrace_model.triggers import Files
 
-# The defaults of `settle`. The long one is for files whose writers cannot be detected.
-SHORT_SETTLE_SECONDS = 2
-LONG_SETTLE_SECONDS = 60
 # Files copied together end a moment apart. The first waits up to this long for the others.
 _GATHER_SECONDS = 0.5
 

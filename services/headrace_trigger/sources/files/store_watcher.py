@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from headrace.connections.file_systems import shows_only_whole_files
 from headrace.connections.options import options_in
+from headrace.connections.whole_files import shows_only_whole_files
 from headrace_events.masking import Masker
 from headrace_events.messages.routing import SettledFile
 from headrace_events.threads import start_thread
