@@ -13,6 +13,7 @@ from headrace_model.errors import UsageError
 from headrace_notifier.core.news import News, title
 from headrace_notifier.core.outbox import DUE, Notice, key_of
 from headrace_notifier.log_tail import log_tail
+from headrace_notifier.receipts import Receipts
 from headrace_notifier.sending import send
 
 _SEND_SECONDS = 60
@@ -62,21 +63,24 @@ class Courier:
         urls = _BETWEEN_URLS.split(text.strip())
         if query:
             urls = [f"{url}{'&' if '?' in url else '?'}{query}" for url in urls]
-        left = [position for position in range(len(urls)) if position not in notice.reached]
-        outcomes = await asyncio.gather(*(self._send(urls[each], news) for each in left))
-        errors = {each: why for each, why in zip(left, outcomes, strict=True) if why}
-        reached = tuple(position for position in range(len(urls)) if position not in errors)
+        receipts = Receipts(news, notice.reached)
+        outcomes = await asyncio.gather(*(self._send(url, news, receipts) for url in urls))
+        errors = {position: why for position, why in enumerate(outcomes) if why}
+        reached = await in_own_thread(receipts.digests) if errors else ()
         summary = " ".join(
             f"URL {position + 1}: {why}" if len(urls) > 1 else why
             for position, why in errors.items()
         )
         return NoticeTried(news.workflow, number, reached, summary or None)
 
-    async def _send(self, url: str, news: News) -> str | None:
+    async def _send(self, url: str, news: News, receipts: Receipts) -> str | None:
+        if await in_own_thread(receipts.had_earlier, url):
+            return None
         async with self._turns.setdefault(url, asyncio.Lock()):
             log = await self._log_of(news)
             try:
-                return await asyncio.wait_for(in_own_thread(send, url, news, log), _SEND_SECONDS)
+                sending = in_own_thread(send, url, news, log, receipts)
+                return await asyncio.wait_for(sending, _SEND_SECONDS)
             except TimeoutError:
                 return f"It did not answer in {_SEND_SECONDS} s."
             except Exception as error:  # its text may quote the URL

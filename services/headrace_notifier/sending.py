@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from typing import cast
 
 from headrace_notifier.core.news import News, body, defused, title
+from headrace_notifier.receipts import Receipts
 
 _SEVERITIES = {
     "start": "info",
@@ -28,12 +29,14 @@ _REDIRECT_OPTION = re.compile(r"[?&]redirect=")  # Apprise's option to follow al
 _BETWEEN_TITLE_AND_BODY = 8
 
 
-def send(url: str, news: News, log: Sequence[str]) -> str | None:
+def send(url: str, news: News, log: Sequence[str], receipts: Receipts | None = None) -> str | None:
     """Why it did not arrive, or None if it did."""
     import apprise  # slow, and most installations never need it
 
+    from headrace_notifier.mail_recipients import tracking_recipients
     from headrace_notifier.web_requests import refusing_unsafe_redirects, trusted_authorities
 
+    receipts = receipts or Receipts(news)
     # Either a time limit or async mode would move the call to a pool that holds up the exit.
     asset = apprise.AppriseAsset(
         app_id="Headrace",
@@ -49,6 +52,7 @@ def send(url: str, news: News, log: Sequence[str]) -> str | None:
     heading = defused(title(news)) if for_chat else title(news)
     room = service.body_maxlen - len(heading) - _BETWEEN_TITLE_AND_BODY
     with ExitStack() as stack:
+        stack.enter_context(tracking_recipients(receipts))
         if service.verify_certificate:
             # Apprise hands this to `requests`, which also takes a path.
             service.verify_certificate = cast(bool, stack.enter_context(trusted_authorities()))
@@ -69,7 +73,10 @@ def send(url: str, news: News, log: Sequence[str]) -> str | None:
                 f"It answered with a redirect (HTTP status {redirects[0]}) that would drop the "
                 "message or send it to another site. Give the URL that it leads to."
             )
-        return None if result else _cause(" ".join(entry.message for entry in result.logs()))
+        if not result:
+            return _cause(" ".join(entry.message for entry in result.logs()))
+    receipts.add(url)
+    return None
 
 
 def _cause(warnings: str) -> str:

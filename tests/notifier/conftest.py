@@ -44,9 +44,17 @@ class _Receiver(BaseHTTPRequestHandler):
 class Mailbox:
     def __init__(self, port):
         self.url = f"mailto://127.0.0.1:{port}?from=headrace@example.com&to=ops@example.com"
+        self.refused, self.recipients = set(), []
         self._mails = queue.Queue()
 
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address in self.refused:
+            return "450 Try again later"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
     async def handle_DATA(self, server, session, envelope):
+        self.recipients += envelope.rcpt_tos
         self._mails.put(email.message_from_bytes(envelope.content, policy=email.policy.default))
         return "250 OK"
 

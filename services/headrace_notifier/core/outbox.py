@@ -29,7 +29,7 @@ class Notice(Struct, frozen=True, tag=True):
 
     news: News
     target: str
-    reached: tuple[int, ...] = ()  # which of the target's URLs have it already
+    reached: tuple[int, ...] = ()  # digests of the URLs and mail addresses that have it already
     failing_since: datetime | None = None
     pause: timedelta = _FIRST_PAUSE  # should the next try fail
 

@@ -1,0 +1,33 @@
+"""Which URLs and mail addresses have a message already, so that a retry leaves them out."""
+
+import hashlib
+
+from headrace_notifier.core.news import News
+
+_DIGEST_BYTES = 7  # fits the signed 64-bit number that is stored
+
+
+class Receipts:
+    """A URL may hold a password, so only slow, salted digests are stored. Making one blocks."""
+
+    def __init__(self, news: News, earlier: tuple[int, ...] = ()) -> None:
+        self._salt = f"{news.workflow} {news.time.timestamp()}".encode()
+        self._earlier = earlier
+        self._new: set[str] = set()
+
+    def had_earlier(self, destination: str) -> bool:
+        return bool(self._earlier) and self._digest(destination) in self._earlier
+
+    def add(self, destination: str) -> None:
+        self._new.add(destination)
+
+    def digests(self) -> tuple[int, ...]:
+        new = self._new.copy()  # a try that was abandoned may still add to it
+        return tuple(sorted({*self._earlier, *map(self._digest, new)}))
+
+    def _digest(self, destination: str) -> int:
+        return int.from_bytes(
+            hashlib.scrypt(
+                destination.encode(), salt=self._salt, n=2**14, r=8, p=1, dklen=_DIGEST_BYTES
+            )
+        )

@@ -1,0 +1,47 @@
+"""A retry goes to all that lack the message, and to nobody else."""
+
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from headrace_events.settings import Settings
+from headrace_notifier.core.news import News
+from headrace_notifier.core.outbox import Notice
+from headrace_notifier.courier import Courier
+from tests.support.cores import START
+
+
+@pytest.fixture
+def try_with(monkeypatch):
+    """Tries one notice again and again, as if the notifier had restarted each time."""
+    notice = Notice(News("late", START, "flow"), "oncall")
+
+    async def try_with(*urls):
+        nonlocal notice
+        monkeypatch.setenv("HEADRACE_SECRET_ONCALL", " ".join(urls))
+        courier = Courier(SimpleNamespace(installation=SimpleNamespace(settings=Settings())))
+        tried = await courier._try(0, notice)
+        notice = replace(notice, reached=tried.reached)
+        return tried.error
+
+    return try_with
+
+
+async def test_a_secrets_urls_may_be_reordered_between_tries(try_with, webhook):
+    good, broken = webhook(), webhook()
+    broken.status = 500
+    assert await try_with(good.url, broken.url) == "URL 2: It answered with HTTP status 500."
+    broken.status = 200
+    assert await try_with(broken.url, good.url) is None
+    assert (good.posts.qsize(), broken.posts.qsize()) == (1, 2)
+
+
+@pytest.mark.parametrize("more", [",new@example.com", "&cc=new@example.com"])
+async def test_a_mail_is_retried_only_for_the_recipients_that_were_refused(try_with, mailbox, more):
+    mailbox.refused = {"new@example.com"}
+    assert await try_with(mailbox.url + more)
+    assert await try_with(mailbox.url + more)
+    mailbox.refused = set()
+    assert await try_with(mailbox.url + more) is None
+    assert mailbox.recipients == ["ops@example.com", "new@example.com"]
