@@ -9,6 +9,7 @@ import httpx
 import msgspec
 
 from headrace.client.wire import Page, Problem
+from headrace.connections.certificates import trusted_authorities
 from headrace_model.errors import Forbidden, HeadraceError, NotFound, Unreachable, UsageError
 
 Answer = TypeVar("Answer")
@@ -53,6 +54,7 @@ class Link:
         self._http = httpx.AsyncClient(
             base_url=f"{self.address}/api",
             headers={"authorization": f"Bearer {token}", "content-type": "application/json"},
+            verify=trusted_authorities(),
             # HTTP_PROXY would be handed the token, and cannot reach this machine's console.
             mounts=dict.fromkeys(f"all://{host}" for host in _LOOPBACK),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),

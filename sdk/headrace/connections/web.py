@@ -1,13 +1,12 @@
 """One HTTP request, with redirects that neither leak its headers nor lose its body."""
 
-import os
-import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from email.utils import mktime_tz, parsedate_tz
 
 import httpx
 
+from headrace.connections.certificates import trusted_authorities
 from headrace_model.errors import BadValue, HeadraceError
 
 # Of the other 2xx, 202 says that the file is being made, 204 has no content, and 206 only a part.
@@ -41,7 +40,7 @@ def requesting(
     timeout = httpx.Timeout(silence, connect=min(silence, _CONNECT_SECONDS))
     encoded = {name.encode(): _header(name, value) for name, value in headers.items()}
     try:
-        with httpx.Client(timeout=timeout, verify=_trusted_authorities()) as client:
+        with httpx.Client(timeout=timeout, verify=trusted_authorities()) as client:
             request = client.build_request(method, url, headers=encoded, content=body)
             with closing(_follow(client, request, headers)) as response:
                 yield response
@@ -66,14 +65,6 @@ def time_in_header(response: httpx.Response, name: str) -> float | None:
         return mktime_tz(date) if date else None
     except (ValueError, OverflowError):
         return None
-
-
-def _trusted_authorities() -> ssl.SSLContext:
-    """Those that the environment names, or else the public ones of httpx and the system's."""
-    trust = httpx.create_ssl_context()
-    if not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
-        trust.load_default_certs()
-    return trust
 
 
 def _header(name: str, value: str) -> bytes:
