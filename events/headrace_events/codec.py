@@ -103,7 +103,7 @@ def _event_id(message: Message) -> str:
     return own or secrets.token_hex(8)
 
 
-def decode(delivery: Delivery) -> Message:
+def decode(delivery: Delivery, *, refuses_misnamed: bool = True) -> Message:
     """Raises BadValue for what is not a message of its topic, or else NewerFormat."""
     topic, value = delivery.partition.topic, delivery.value
     if not value:
@@ -111,7 +111,7 @@ def decode(delivery: Delivery) -> Message:
     if not value.startswith(_MARKER):
         if topic not in _JSON_TYPES:
             raise BadValue("The record is not Avro in single-object encoding.")
-        return _from_json(value, _JSON_TYPES[topic])
+        return _from_json(value, _JSON_TYPES[topic], refuses_misnamed)
     schema = _schemas()[1].get(value[:_HEADER_BYTES])
     if schema is None:
         unknown = f"has the unknown Avro schema fingerprint {value[2:_HEADER_BYTES].hex()}"
@@ -131,10 +131,11 @@ def decode_public(batch: Iterable[Delivery]) -> Iterator[tuple[Delivery, Message
     """For readers of topics that others may write to: what is not a message is passed over."""
     for delivery in batch:
         with suppress(BadValue):
-            yield delivery, decode(delivery)
+            # Updates with misnamed fields started runs in 0.1.0, so history must keep them.
+            yield delivery, decode(delivery, refuses_misnamed=False)
 
 
-def _from_json(value: bytes, kind: type[Message]) -> Message:
+def _from_json(value: bytes, kind: type[Message], refuses_misnamed: bool) -> Message:
     try:
         fields = json.loads(value)
     except (ValueError, RecursionError) as error:
@@ -151,7 +152,7 @@ def _from_json(value: bytes, kind: type[Message]) -> Message:
         message = msgspec.convert(fields, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise BadValue(f"The JSON is not a valid {kind.__name__}: {error}.") from None
-    if kind is AssetUpdate:
+    if kind is AssetUpdate and refuses_misnamed:
         _refuse_misnamed(fields)
     return message
 

@@ -182,3 +182,8 @@ def test_an_unknown_schema_on_an_internal_topic_means_a_newer_peer():
 def test_the_public_schemas_fingerprints_are_those_that_other_programs_rely_on():
     headers = {kind.__name__: schema.header.hex() for kind, schema in codec._schemas()[0].items()}
     assert {name: headers[name] for name in PUBLISHED} == PUBLISHED
+
+
+def test_history_keeps_an_update_that_0_1_0_took_with_a_misnamed_field():
+    stored = Delivery(Partition("asset-updates", 0), 0, None, b'{"asset": "a", "payload": 1}', ())
+    assert [update.asset for _, update in codec.decode_public([stored])] == ["a"]
