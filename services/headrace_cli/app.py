@@ -11,10 +11,13 @@ def main() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     import atexit
     import gc
+    import io
 
     # Imports and steps both make many objects that no collection would free. Collect less often.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)  # and not at all on the way out
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a task may print any character
 
     from headrace_cli.commands import (  # noqa: F401
         developing,

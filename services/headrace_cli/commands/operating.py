@@ -66,7 +66,7 @@ async def report(
         display.print_json(documents if as_list else documents[0])
     else:
         display.print_run(documents[0]) if len(documents) == 1 else display.print_runs(documents)
-    if wait and any(each.state in ("failed", "cancelled") for each in documents):
+    if wait and any(each.state != "success" for each in documents):
         raise typer.Exit(RUN_FAILED)
 
 
