@@ -68,6 +68,7 @@ class ChildRun(_Body, frozen=True):
     params: dict[str, Binding] = {}
     wait: bool = True
     logical_time: datetime | None = None  # if not its parent's
+    fails_if_skipped: bool = False
 
 
 class PartnerRun(_Body, frozen=True):

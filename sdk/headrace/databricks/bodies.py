@@ -143,6 +143,13 @@ class Bodies:
             given.pass_over(key)
             if given.has(key):
                 given.note(_DBT_PROFILE, key)
+        for key in ("catalog", "schema"):
+            # Databricks too ignores them without a warehouse.
+            if given["warehouse_id"] and given[key]:
+                given[key].error(
+                    f"The models would go where the dbt profile says. Put this {key} in the dbt "
+                    "profile, in a target that --target chooses, and remove it here."
+                )
         if not (commands := given["commands"].items()):
             given.error("commands is missing.")
         self._config["step"] = "dbt"
@@ -195,7 +202,7 @@ class Bodies:
         for name, value in params.items():
             if declared.get(name, "str") not in ("str", "any", "date", "datetime"):
                 params[name] = _as_json(value)
-        return ChildRun(child, params) if child else UNRUNNABLE
+        return ChildRun(child, params, fails_if_skipped=True) if child else UNRUNNABLE
 
     def _body(self, kind: str, **inputs: Binding) -> Task:
         config = self._config | self._libraries.config | {"is_of_a_job": True}

@@ -4,7 +4,8 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -52,6 +53,21 @@ def session() -> Any:
     with importing("spark"):
         sql = import_module("pyspark.sql")
     return sql.SparkSession.builder.getOrCreate()
+
+
+@contextmanager
+def configuring_remote(settings: Mapping[str, str]) -> Iterator[None]:
+    """A remote session ignores spark-submit's options, so it is made before the code asks."""
+    if not (settings and os.environ.get("SPARK_REMOTE")):
+        yield
+        return
+    remote = session()
+    try:
+        for name, value in settings.items():
+            remote.conf.set(name, value)
+        yield
+    finally:
+        remote.stop()  # or the worker's next task would get these settings
 
 
 class OnFirstUse:

@@ -55,8 +55,13 @@ def job_variables(call: Call) -> dict[str, str]:
 
 
 def job_spark_options(call: Call) -> list[str]:
+    settings = _job_spark_conf(call).items()
+    return [word for key, value in settings for word in ("--conf", f"{key}={value}")]
+
+
+def _job_spark_conf(call: Call) -> dict[str, str]:
     settings = call.task.config.get("spark_conf", {}).items()
-    return [word for key, value in settings for word in ("--conf", f"{key}={text_of(value, call)}")]
+    return {key: text_of(value, call) for key, value in settings}
 
 
 def _add_to_path(folder: Path) -> None:
@@ -107,6 +112,7 @@ def staged(
         stack.enter_context(replaced(sys.modules, _modules_with(names, packages)))
         jars = [str(context.code_dir / jar) for jar in config.get("jars", ())]
         spark.configure(jars, job_spark_options(call))
+        stack.enter_context(spark.configuring_remote(_job_spark_conf(call)))
         stack.enter_context(chdir(works_in))
         stack.enter_context(_ending_as_python_does())
         try:

@@ -159,7 +159,8 @@ def conclude(turn: Turn, address: Address, result: Result, time: datetime | None
 def on_answer(turn: Turn, address: Address, answer: WaitAnswered) -> None:
     """A wait ends with its answer. A task that has asked for a run is given it to judge."""
     if turn.instance(address).child is None:
-        return conclude(turn, address, waits.result_of_answer(answer))
+        result = waits.result_of_answer(waits.wait_of(turn, address), answer)
+        return conclude(turn, address, result)
     ended = answer.state, answer.detail, answer.other_run_id
     instance = turn.update(address, is_out=False, child=None, child_ended=ended, is_idle=True)
     if instance.withdrawn_as:

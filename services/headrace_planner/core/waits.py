@@ -76,11 +76,12 @@ def withdraw(turn: Turn, address: Address) -> bool:
     return True
 
 
-def result_of_answer(answer: WaitAnswered) -> Result:
+def result_of_answer(wait: Body, answer: WaitAnswered) -> Result:
     if answer.state is TaskState.SUCCESS:
         return Result(Outcome.SUCCEEDED, _json({"run_id": answer.other_run_id}))
-    outcome = Outcome.SKIPPED if answer.state is TaskState.SKIPPED else Outcome.FAILED
-    return Result(outcome, error=answer.detail)
+    must_run = isinstance(wait, ChildRun) and wait.fails_if_skipped
+    is_skipped = answer.state is TaskState.SKIPPED and not must_run
+    return Result(Outcome.SKIPPED if is_skipped else Outcome.FAILED, error=answer.detail)
 
 
 def take_approval(turn: Turn, given: ApprovalGiven) -> tuple[Address, Result] | None:
