@@ -64,6 +64,8 @@ def test_arguments_may_still_follow_variables_and_the_clock(run_with, body, on_r
     "making",
     [
         "task(show, task_id='t')(name, at=datetime.now())",
+        "task(show, task_id='t')(name, at=datetime.now().isoformat())",
+        "BashOperator(task_id=f't{i}', bash_command=f'echo {name} {datetime.now()}')",
         "task(show, task_id='t')(f'postgres://me:{os.urandom(4).hex()}@{name}')",
         "task(show, task_id='t')({'password': os.urandom(4).hex()})",
     ],

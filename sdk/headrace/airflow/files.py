@@ -11,8 +11,8 @@ from airflow.sdk import DAG
 
 from headrace.airflow import seam
 from headrace.airflow.finding import DAGS, PLUGINS
-from headrace.airflow.modules import is_in_project
 from headrace.loaders.python import import_file
+from headrace.project_files import is_project_file
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Origins:
     def _own_frames(self) -> Iterator[FrameType]:
         frame: FrameType | None = sys._getframe()
         while frame and frame.f_code is not import_file.__code__:
-            is_own = is_in_project(frame.f_code.co_filename, self.root)
+            is_own = is_project_file(frame.f_code.co_filename, self.root)
             # An operator's own constructor is not where it was used.
             if is_own and frame.f_code.co_name != "__init__":
                 yield frame

@@ -11,8 +11,8 @@ from headrace.airflow.dags import spec_of
 from headrace.airflow.files import Origins, import_dags
 from headrace.airflow.finding import DAGS, PLUGINS
 from headrace.airflow.lookups import variable_answer
-from headrace.airflow.modules import is_in_project
 from headrace.airflow.policies import weight_rule_of
+from headrace.project_files import is_project_file
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.spec import Workflow
 
@@ -61,7 +61,7 @@ class DagLoader:
         }
         for name in sorted(filter(None, files - self._checked)):
             self._checked.add(name)
-            if name.endswith(".py") and is_in_project(name, root):
+            if name.endswith(".py") and is_project_file(name, root):
                 yield from sources.problems_in(root, Path(name).relative_to(root))
 
     def answer(self, request: Any) -> Answer | None:

@@ -8,7 +8,9 @@ from enum import Enum
 from logging import Logger
 from pathlib import Path
 from types import BuiltinFunctionType, CellType, FunctionType, GenericAlias, ModuleType, UnionType
-from typing import Any, TypeGuard
+from typing import Any
+
+from headrace.project_files import is_project_module
 
 _PLAIN = frozenset([str, int, float, bool, type(None)])
 _SEEN_INTO = (dict, list, tuple, set, deque, CellType)
@@ -26,10 +28,6 @@ _OF_CONSTANTS = (
 _made: set[str] = set()  # the names in sys.modules that the latest use has left
 
 
-def is_in_project(path: str, root: Path) -> bool:
-    return path.startswith(f"{root}/") and "site-packages" not in path
-
-
 @contextmanager
 def only(given: Mapping[str, ModuleType], root: Path) -> Iterator[dict[str, ModuleType]]:
     """In place of the latest use's. What it gives holds, afterwards, those imported meanwhile."""
@@ -42,17 +40,9 @@ def only(given: Mapping[str, ModuleType], root: Path) -> Iterator[dict[str, Modu
         yield added
     finally:
         for name in sys.modules.keys() - before:
-            if _is_own(module := sys.modules.get(name), root):
+            if (module := sys.modules.get(name)) and is_project_module(module, root):
                 added[name] = module
         _made.update(given, added)
-
-
-def _is_own(module: object, root: Path) -> TypeGuard[ModuleType]:
-    names = getattr(module, "__dict__", {})
-    places = [names["__file__"]] if names.get("__file__") else []
-    with suppress(KeyError, TypeError):  # the path of a namespace package needs its parent
-        places = places or list(names["__path__"])
-    return any(is_in_project(str(place), root) for place in places)
 
 
 def contents(modules: Mapping[str, ModuleType], more: Iterable[Any]) -> list[Any]:

@@ -6,6 +6,7 @@ clock or a variable. So this looks only for the same values in other places, amo
 one line makes and among the items of a list that is expanded over.
 """
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -22,6 +23,7 @@ from airflow.sdk import DAG, TaskGroup, XComArg
 from headrace.airflow.files import Origins
 from headrace.airflow.graphs import group_of, lists_of, name_of
 from headrace.airflow.sensitive import may_hold_secret
+from headrace.authoring.fingerprints import attributes_of
 from headrace_model.names import derive_id
 
 # For one task: by a digest of all the values of a field, a digest of those that are its own.
@@ -29,6 +31,8 @@ Shares = dict[str, str]
 
 _PRINTABLE = (str, bytes, int, float, type(None), Enum, PurePath, date, time, timedelta, Decimal)
 _GRAPH = ("task_id", "upstream_task_ids", "downstream_task_ids", "task_group", "dag")
+# As datetime.now() prints it. It differs in each import, and would change the stored spec.
+_CLOCK_READING = re.compile(r"\d\d:\d\d:\d\d\.\d{6}")
 _MOST_FIELDS = 500
 _DIGITS = 10
 
@@ -66,7 +70,7 @@ def is_reordered(deployed: Shares, found: Shares) -> bool:
 def _compared(dag: Any, origins: Origins) -> Iterator[_Field]:
     by_line, mapped = defaultdict(list), {}
     for task in dag.tasks:
-        fields = {k: v for k, v in _attributes(task).items() if k not in _GRAPH and k[0] != "_"}
+        fields = {k: v for k, v in attributes_of(task).items() if k not in _GRAPH and k[0] != "_"}
         by_line[origins.where(task)].append((name_of(task), fields))
         if task.is_mapped:
             mapped[name_of(task)] = task
@@ -87,12 +91,10 @@ def _within(top: _Field) -> Iterator[_Field]:
         if not pending:
             return
         yield (field := pending.popleft())
-        below = defaultdict(list)
-        for owner, value in field.values:
-            for name, part in _parts(value).items():
-                below[name].append((owner, part))
-        for name, values in sorted(below.items()):
-            if any(part is not values[0][1] for _, part in values):
+        parts = [(owner, _parts(value)) for owner, value in field.values]
+        for name in sorted(set[str]().union(*(each for _, each in parts))):
+            if len({id(each[name]) for _, each in parts if name in each}) > 1:
+                values = [(owner, each[name]) for owner, each in parts if name in each]
                 pending.append(_Field((*field.path, name), values))
 
 
@@ -100,7 +102,7 @@ def _text(value: Any) -> str:
     """What tells it from others in any process, without its parts."""
     kind = type(value)  # isinstance would wake a lazy proxy
     if issubclass(kind, _PRINTABLE) and not issubclass(kind, datetime):  # often the import's time
-        return repr(value)
+        return _CLOCK_READING.sub("", repr(value))
     if kind is FunctionType:
         code = value.__code__
         return str(
@@ -135,16 +137,4 @@ def _parts(value: Any) -> dict[str, Any]:
         return {}
     if hasattr(kind, "task_type"):  # another task, which is checked by itself
         return {}
-    return _attributes(value)
-
-
-def _attributes(value: Any) -> dict[str, Any]:
-    names = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
-    with suppress(AttributeError):
-        names += object.__getattribute__(value, "__dict__")
-    found = {}
-    for name in names:
-        if type(name) is str and name[:2] != "__":
-            with suppress(AttributeError):
-                found[name] = object.__getattribute__(value, name)
-    return found
+    return attributes_of(value)

@@ -110,8 +110,8 @@ class Fingerprinter:
             members = {k: v for k, v in vars(value).items() if is_local and k[0] != "_"}
             return value.__qualname__, members
         if self._is_own(kind) or kind is SimpleNamespace:
-            return "object", {"class": kind, **without_timers(_attributes_of(value), kind)}
-        attributes = {} if kind is ModuleType else _attributes_of(value)
+            return "object", {"class": kind, **without_timers(attributes_of(value), kind)}
+        attributes = {} if kind is ModuleType else attributes_of(value)
         if "__wrapped__" in attributes and not self._opens_libraries:  # a library's decorator
             return "wrapper", {"function": attributes["__wrapped__"]}
         name = value.__name__ if kind is FunctionType else kind.__name__
@@ -133,7 +133,7 @@ def _captured_by(function: Any) -> dict[str, Any]:
     return without_timers(captured, function) | (function.__kwdefaults__ or {})
 
 
-def _attributes_of(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any) -> dict[str, Any]:
     """Those in its `__dict__` and its slots, read without running any of its own code."""
     with suppress(Exception):
         state: Any = object.__getstate__(value)
