@@ -458,3 +458,68 @@ def test_the_time_for_which_a_runner_was_paused_does_not_time_a_task_out(site):
     time.sleep(2.5)  # the pause itself
     up.send_signal(signal.SIGCONT)
     assert states(site.client.wait(run_id)) == {"work": "success"}
+
+
+@pytest.mark.parametrize(
+    "set_up",
+    [
+        "@functools.cache\ndef set_up(): decimal.getcontext().prec = 5",
+        "done = False\ndef set_up():\n global done\n if not done: decimal.getcontext().prec = 5\n"
+        " done = True",
+        "class Once: done = []\ndef set_up():\n if not Once.done: decimal.getcontext().prec = 5\n"
+        " Once.done.append(1)",
+    ],
+)
+def test_a_set_up_that_runs_only_on_its_first_call_holds_for_each_task(site, set_up):
+    site.write("money.py", f"import decimal, functools\n{set_up}")
+    document = site.run(
+        """
+        import decimal, money
+
+        @task
+        def add():
+            money.set_up()
+            return decimal.getcontext().prec
+
+        @workflow
+        def flow(): add() >> add()
+        """,
+        *ONE_WORKER,
+    )
+    assert results(document) == {"add": 5, "add_2": 5}
+
+
+def test_what_a_task_caches_in_a_module_stays_for_the_next(site):
+    document = site.run(
+        """
+        import functools, tempfile
+
+        @functools.cache
+        def model(): mark(tempfile.gettempdir())
+
+        @workflow
+        def flow(): task(lambda: model())() >> task(lambda: model())()
+        """,
+        *ONE_WORKER,
+    )
+    assert (len(results(document)), len(site.marks())) == (2, 1)
+
+
+def test_a_module_that_two_bodies_import_has_its_effects_in_both(site):
+    site.write("money.py", "import decimal\ndecimal.getcontext().prec = 5")
+    source = """
+        import decimal
+        look = task(lambda: mark(decimal.getcontext().prec), name="look")
+
+        @workflow
+        def child():
+            import money
+            look()
+
+        @workflow
+        def flow():
+            import money
+            look() >> run_workflow("child") >> look()
+    """
+    site.run(source, "flow", *ONE_WORKER)
+    assert site.marks() == ["5"] * 3

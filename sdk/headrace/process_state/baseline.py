@@ -8,11 +8,13 @@ import importlib
 import importlib.util
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import reduce
 from typing import Any
 
 from headrace.process_state import snapshots
+from headrace.process_state.settings import INCIDENTAL
 from headrace.process_state.snapshots import Changes
 from headrace.project_files import is_project_file
 
@@ -22,6 +24,7 @@ class Baseline:
         self.threads: set[threading.Thread] = set()  # those that imports started, and no task
         self._state: snapshots.Snapshot = {}
         self._of_files: dict[str, Changes] = {}
+        self._applied: dict[str, Changes] = {}  # those of them that the current task began with
         self._root = ""
         self._importing_thread: int | None = None
         self._is_loading = self._is_spoiled = False
@@ -29,12 +32,19 @@ class Baseline:
     def take(self) -> None:
         self._state, self._is_spoiled = snapshots.take(), False
 
-    def restore(self) -> bool:
-        """False if something is left that cannot be undone."""
+    def restore(self, may_undo: Callable[[], bool] = lambda: True) -> bool:
+        """False if something is left. `may_undo` is asked if the task itself made a change."""
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
-        return snapshots.restore(self._state) and not self._is_spoiled
+        now, applied, self._applied = snapshots.take(), self._applied, {}
+        at_start = reduce(snapshots.with_changes, applied.values(), self._state)
+        is_changed = (
+            now != at_start and snapshots.changes_between(at_start, now).keys() - INCIDENTAL
+        )
+        if is_changed and not may_undo():
+            return False
+        return snapshots.restore(self._state, now) and not self._is_spoiled
 
     @contextmanager
     def loading(self, file: str) -> Iterator[None]:
@@ -50,7 +60,7 @@ class Baseline:
         self.threads.update(threading.enumerate())
         changes = snapshots.changes_between(before, snapshots.take())
         changed = snapshots.with_changes(self._state, changes)
-        self._of_files[file] = {
+        self._of_files[file] = self._applied[file] = {
             setting: change
             for setting, change in changes.items()
             if changed[setting] != self._state.get(setting)
@@ -59,7 +69,8 @@ class Baseline:
     def apply(self, file: str) -> None:
         """Make again the changes that loading this file made."""
         if changes := self._of_files[file]:
-            snapshots.restore(snapshots.with_changes(snapshots.take(), changes))
+            self._applied[file], now = changes, snapshots.take()
+            snapshots.restore(snapshots.with_changes(now, changes), now)
 
     def is_changed_by(self, file: str) -> bool:
         return bool(self._of_files[file])

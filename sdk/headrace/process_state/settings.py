@@ -180,6 +180,12 @@ def _closed_loops_in_use(events: Any) -> int:
     return len(_closed_loops)
 
 
+_TEMPORARY_FOLDER = _attributes("tempfile", "tempdir")
+_EVENT_LOOP_POLICY = _attributes("asyncio.events", "_event_loop_policy")
+_WARNING_FILTERS = Setting("warnings", lambda warnings: warnings.filters[:], _set_warning_filters)
+# Libraries change these in passing, so a change to one is no sign that a task has set anything up.
+INCIDENTAL = {_TEMPORARY_FOLDER, _EVENT_LOOP_POLICY, _WARNING_FILTERS}
+
 _STREAMS = ("stdin", "stdout", "stderr")
 
 # In the order in which they are restored.
@@ -230,7 +236,7 @@ SETTINGS = (
     Setting(
         "logging", lambda m: bool(m._warnings_showwarning), lambda m, on: m.captureWarnings(on)
     ),
-    Setting("warnings", lambda warnings: warnings.filters[:], _set_warning_filters),
+    _WARNING_FILTERS,
     _attributes("warnings", "showwarning", "formatwarning"),
     _accessors("socket", "getdefaulttimeout", "setdefaulttimeout"),
     _attributes("socket", "socket", "getaddrinfo", "create_connection"),
@@ -238,7 +244,7 @@ SETTINGS = (
     _attributes("urllib.request", "_opener"),
     _accessors("csv", "field_size_limit", "field_size_limit"),
     _accessors("calendar", "firstweekday", "setfirstweekday"),
-    _attributes("tempfile", "tempdir"),
+    _TEMPORARY_FOLDER,
     _dict("sqlite3", "adapters"),
     _dict("sqlite3", "converters"),
     Setting(
@@ -246,6 +252,6 @@ SETTINGS = (
         lambda m: m.get_start_method(allow_none=True),
         lambda m, method: m.set_start_method(method, force=True),
     ),
-    _attributes("asyncio.events", "_event_loop_policy"),
+    _EVENT_LOOP_POLICY,
     Setting("asyncio.events", _closed_loops_in_use),
 )

@@ -62,9 +62,9 @@ def _merge(value: Any, before: Any, after: Any) -> Any:
     return after
 
 
-def restore(wanted: Snapshot) -> bool:
-    """Whether the process is now as it was in the snapshot."""
-    if (now := take()) == wanted:
+def restore(wanted: Snapshot, now: Snapshot) -> bool:
+    """Whether the process has become as it was in `wanted`."""
+    if now == wanted:
         return True
     for setting, value in wanted.items():
         if setting.set and now.get(setting, value) != value:

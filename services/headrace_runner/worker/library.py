@@ -10,6 +10,7 @@ from headrace.authoring.builder import Code
 from headrace.authoring.identifying import CodeDiffers, Functions
 from headrace.authoring.workflows import DEFINED, WorkflowFunction
 from headrace.loaders.python import import_file
+from headrace.process_state import module_variables
 from headrace.process_state.baseline import BASELINE
 from headrace.project_files import project_modules
 from headrace_model.spec import Task
@@ -24,6 +25,7 @@ class _File:
     modules: dict[str, ModuleType]  # the project's, which other files may share
     workflows: dict[str, WorkflowFunction]
     functions: dict[tuple[str, str | None], Functions] = field(default_factory=dict)
+    variables: list[object] = field(default_factory=list)  # a summary of those that it loaded
 
 
 class Library:
@@ -37,6 +39,17 @@ class Library:
         self._files: dict[str, _File] = {}
         self._shared: dict[str, ModuleType] = {}  # those that the next file will find imported
         self._in_use = self._shared
+        self._latest: tuple[_File, Path] | None = None
+
+    def is_as_loaded(self) -> bool:
+        """Whether no task has changed a variable of the project's modules.
+
+        One may say that a set-up is done, and then that set-up must not be undone.
+        """
+        if self._latest is None:
+            return True
+        file, code_dir = self._latest
+        return file.variables == module_variables.summarise(code_dir)
 
     def find(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:
         if not self._files:
@@ -65,13 +78,17 @@ class Library:
             BASELINE.apply(name)
         body = f"{name}:{workflow}"
         if (functions := file.functions.get((workflow, deployed_root))) is None:
+            if any(BASELINE.is_changed_by(f"{name}:{other}") for other, _ in file.functions):
+                raise CodeDiffers("Another body may have imported a module that this one needs.")
             with BASELINE.loading(body):
                 defined = file.workflows.get(workflow)
                 code = defined.build(str(code_dir), name).code if defined else {}
             functions = Functions(code, str(code_dir), deployed_root)
             file.functions[workflow, deployed_root] = functions
+            file.variables = file.variables or module_variables.summarise(code_dir)
         else:
             BASELINE.apply(body)
+        self._latest = file, code_dir
         return functions.find(node, task.config)
 
     def _use(self, modules: dict[str, ModuleType], code_dir: Path) -> None:

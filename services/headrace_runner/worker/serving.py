@@ -36,7 +36,7 @@ def serve(descriptor: int) -> NoReturn:
             os._exit(0)
         for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
             signal.setitimer(timer, 0)
-        if order.is_last or exiting.has_leftovers() or not BASELINE.restore():
+        if order.is_last or exiting.has_leftovers() or not BASELINE.restore(library.is_as_loaded):
             exiting.run_exit_handlers()  # before the attempt ends, and so within its timeout
             channel.send(replace(finished, is_spent=True))
             os._exit(0)
