@@ -135,6 +135,13 @@ def test_a_job_s_notebook_fails_if_it_calls_sys_exit(folder, call):
     assert "dbutils.notebook.exit" in (folder.run().tasks["t"].error or "")
 
 
+def test_a_value_that_a_failed_task_had_set_is_not_replaced_by_the_default(folder):
+    folder.write("set.py", "dbutils.jobs.taskValues.set('rows', 5); 1 / 0")
+    folder.write("get.py", "dbutils.notebook.exit(dbutils.jobs.taskValues.get('set', 'rows', 0))")
+    folder.job(script("set", file="set.py"), script("t", "set", file="get.py", run_if="ALL_DONE"))
+    assert folder.run().tasks["t"].result == "5"
+
+
 def test_a_value_of_a_for_each_is_not_replaced_by_the_default(folder):
     folder.write("set.py", "dbutils.jobs.taskValues.set('rows', 5)")
     folder.write("get.py", "dbutils.notebook.exit(dbutils.jobs.taskValues.get('all', 'rows', 0))")

@@ -33,6 +33,7 @@ def test_a_process_substitution_finishes_before_the_task_does(monkeypatch):
     assert result(lambda: shell("exec > >(sleep 0.2; tee log); echo last")) == "last"
     monkeypatch.setattr(process, "_LEFTOVER_SECONDS", 0.05)
     assert "was still running" in error(lambda: shell("true > >(sleep 2)"))
+    assert result(lambda: shell("sleep 2 >/dev/null & echo '3>(1)' # >(")) == "3>(1)"
 
 
 def test_the_longest_last_line_is_kept_whole():

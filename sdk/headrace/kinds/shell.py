@@ -23,6 +23,6 @@ def execute(call: Call) -> Completion:
         # On the command's first line, so that bash's line numbers are the user's.
         body.write_text(f"source {shlex.quote(str(assignments))}; {script.body}", encoding="utf-8")
         bash = ["bash", "-euo", "pipefail", str(body)]
-        # Bash does not wait for a process substitution, which may still be writing its file.
-        has_substitution = ">(" in script.body
-        return complete_with_command(bash, context, own, cwd, wait_for_leftovers=has_substitution)
+        return complete_with_command(
+            bash, context, own, cwd, wait_for_leftovers=script.writes_to_process
+        )

@@ -31,6 +31,7 @@ _EXPORTED_CHARACTERS = 16_000
 class Script(NamedTuple):
     assignments: str
     body: str
+    writes_to_process: bool  # it has a `>(...)`, for which bash does not wait
 
 
 def to_script(pieces: list[str | Value], environment: Iterable[str] = ()) -> Script:
@@ -52,7 +53,9 @@ def to_script(pieces: list[str | Value], environment: Iterable[str] = ()) -> Scr
             zip(values, accumulate(map(len, values)), strict=True)
         )
     )
-    return Script(assignments, _Scan(source, count()).run() if values else source)
+    scan = _Scan(source, count())
+    body = scan.run() if values or ">(" in source else source
+    return Script(assignments, body if values else source, scan.writes_to_process)
 
 
 def _with_ranges_written_out(source: str, values: list[str]) -> tuple[str, list[str]]:
@@ -84,6 +87,7 @@ class _Scan:
         self._open = list(inside)  # the quotes and brackets that we are inside
         self._heredocs: list[_Heredoc] = []
         self._holes = holes
+        self.writes_to_process = False
 
     def run(self) -> str:
         while self._at < len(self._source):
@@ -112,6 +116,7 @@ class _Scan:
         if inside == "((" and self._sees("))"):
             return self._close("))")
         is_text = inside in ('"', "<<")
+        self.writes_to_process |= not is_text and inside != "((" and self._sees(">(")
         openers = ("$((", "$(", "`") if is_text else ("((", "(", "`", "$'", "'", '"')
         for opener in openers:
             if self._sees(opener):

@@ -175,7 +175,7 @@ def _retry_or_fail(turn: Turn, address: Address, result: Result, time: datetime 
     if attempts > retries.count or not result.retryable or (timed_out and not retries.on_timeout):
         _stop_clock(turn, address)
         state = TaskState.TIMED_OUT if timed_out else TaskState.FAILED
-        turn.end(address, state, time=time, error=result.error)
+        turn.end(address, state, time=time, error=result.error, values=result.values)
         return
     if result.again_after is None:
         delay = retries.delay_after(attempts, seed=turn.key(address))

@@ -51,6 +51,7 @@ def run_attempt(
     """
     host = AskingHost(supervisor.ask, start.scratch_dir, start.code_dir)
     attempt, code_dir, code = start.attempt, _path(start.code_dir), None
+    kept_on_failure: dict[str, msgspec.Raw] = {}
     try:
         work = _decode_work(start.work)
         task, facts = _decode_task(host.fetch(work.task)), _decode_facts(host.fetch(work.facts))
@@ -69,6 +70,8 @@ def run_attempt(
             work.previous,
             host,
         )
+        if task.config.get("is_of_a_job"):  # on Databricks, a task's values outlast its failure
+            kept_on_failure = context.values
         if start.wants_begun:
             supervisor.note_begun()
         call = Call(task, context, code, work, host, start.carried, dismissal)
@@ -94,9 +97,11 @@ def run_attempt(
             again_after=judged.again_after,
         )
     except catching as error:
+        kept = msgspec.json.encode(kept_on_failure)
         wait = error.after if isinstance(error, Retry) else None
         return Finished(
             Outcome.FAILED,
+            values=kept if kept_on_failure and len(kept) <= limits.VALUE_BYTES else None,
             error=failures.report(error, code_dir),
             retryable=_is_retryable(error, code),
             again_after=None if wait is None else wait.total_seconds(),
