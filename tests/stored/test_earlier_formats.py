@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from headrace_events.installation import STORAGE_FORMAT
-from tests.stored.history import read_history
+from tests.stored.history import as_far_as, read_history
 from tests.support.site import Site, states
 
 HERE = Path(__file__).parent
@@ -15,15 +15,6 @@ HERE = Path(__file__).parent
 
 def unpacked(fixture, name):
     return lzma.decompress((HERE / fixture / f"{name}.xz").read_bytes())
-
-
-def as_far_as(then, now):
-    """`now`, without the fields that have been added since `then`."""
-    if isinstance(then, dict) and isinstance(now, dict):
-        return {key: as_far_as(then[key], now[key]) for key in then if key in now}
-    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
-        return list(map(as_far_as, then, now))
-    return now
 
 
 @pytest.mark.parametrize("format", range(1, STORAGE_FORMAT + 1))
