@@ -34,14 +34,11 @@ class Baseline:
 
     def restore(self, may_undo: Callable[[], bool] = lambda: True) -> bool:
         """False if something is left. `may_undo` is asked if the task itself made a change."""
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
         now, applied, self._applied = snapshots.take(), self._applied, {}
+        if now == self._state:
+            return not self._is_spoiled
         at_start = reduce(snapshots.with_changes, applied.values(), self._state)
-        is_changed = (
-            now != at_start and snapshots.changes_between(at_start, now).keys() - INCIDENTAL
-        )
+        is_changed = snapshots.changes_between(at_start, now).keys() - INCIDENTAL
         if is_changed and not may_undo():
             return False
         return snapshots.restore(self._state, now) and not self._is_spoiled

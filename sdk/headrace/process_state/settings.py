@@ -1,16 +1,19 @@
 """The process-wide state of the standard library that tasks commonly change.
 
 Each setting belongs to a module, and is looked at only once that module is imported. Its value is
-a copy that can be compared. Dicts and lists are for values whose parts change independently.
+a copy that can be compared. Dicts and lists are for values whose parts change independently. All
+are read after every task, so a reader is a built-in function wherever one will do.
 """
 
 import gc
-import os
+import locale
+import resource
 import signal
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
+from operator import attrgetter, methodcaller
 from typing import Any
 from weakref import WeakSet
 
@@ -18,28 +21,36 @@ from weakref import WeakSet
 @dataclass(frozen=True, eq=False, slots=True)
 class Setting:
     module: str
-    get: Callable[[Any], Any]  # given the module
+    reader: Callable[[Any], Callable[[], Any]]  # given the module, a function that reads the value
     set: Callable[[Any, Any], object] | None = None  # None if a change cannot be undone
 
 
-def _accessors(module: str, getter: str, setter: str) -> Setting:
-    return Setting(module, lambda m: getattr(m, getter)(), lambda m, to: getattr(m, setter)(to))
+def _computed(
+    module: str, get: Callable[[Any], Any], set: Callable[[Any, Any], object] | None = None
+) -> Setting:
+    return Setting(module, lambda m: partial(get, m), set)
 
 
-def _attributes(module: str, *names: str) -> Setting:
+def _accessors(module: str, getter: str, setter: str, *arguments: Any) -> Setting:
     return Setting(
         module,
-        lambda m: {name: getattr(m, name, None) for name in names},
-        lambda m, to: vars(m).update({name: to[name] for name in names if hasattr(m, name)}),
+        lambda m: partial(getattr(m, getter), *arguments) if arguments else getattr(m, getter),
+        lambda m, to: getattr(m, setter)(*arguments, to),
     )
 
 
-def _list(module: str, name: str) -> Setting:
-    return Setting(module, lambda m: getattr(m, name)[:], lambda m, to: _fill(getattr(m, name), to))
-
-
-def _dict(module: str, name: str) -> Setting:
+def _attribute(module: str, name: str) -> Setting:
     return Setting(
+        module, lambda m: partial(getattr, m, name, None), lambda m, to: setattr(m, name, to)
+    )
+
+
+def _attributes(module: str, *names: str) -> list[Setting]:
+    return [_attribute(module, name) for name in names]
+
+
+def _contents(module: str, name: str) -> Setting:
+    return _computed(
         module, lambda m: getattr(m, name).copy(), lambda m, to: _fill(getattr(m, name), to)
     )
 
@@ -60,13 +71,13 @@ def _umask(os: Any) -> Any:
     return mask
 
 
-def _file_of(descriptor: int) -> tuple[int, int]:
-    status = os.fstat(descriptor)
-    return status.st_dev, status.st_ino
+def _output_files(os: Any) -> tuple[int, int]:
+    return os.fstat(1).st_ino, os.fstat(2).st_ino
 
 
 def _text_formats(sys: Any) -> Any:
-    return tuple((each.encoding, each.errors) for each in (sys.__stdout__, sys.__stderr__))
+    output, errors = sys.__stdout__, sys.__stderr__
+    return (output.encoding, output.errors), (errors.encoding, errors.errors)
 
 
 def _set_text_formats(sys: Any, formats: Any) -> None:
@@ -78,21 +89,22 @@ _SIGNALS = [
     int(getattr(signal, f"SIG{name}"))
     for name in ("HUP", "INT", "QUIT", "PIPE", "ALRM", "TERM", "CHLD", "USR1", "USR2", "PROF")
 ]
-_LIMITS = [f"RLIMIT_{name}" for name in ("AS", "CPU", "DATA", "FSIZE", "NOFILE", "NPROC", "STACK")]
+_LIMITS = [getattr(resource, f"RLIMIT_{name}") for name in ("AS", "CPU", "DATA", "FSIZE", "NOFILE")]
+_DECIMAL_FIELDS = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 
 
 def _decimal_context(choose: Callable[[Any], Any]) -> Setting:
-    fields = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
+    fields = attrgetter(*_DECIMAL_FIELDS)
 
-    def get(decimal: Any) -> dict[str, Any]:
+    def get(decimal: Any) -> tuple[Any, ...]:
         context = choose(decimal)
-        return {name: getattr(context, name) for name in fields} | {"traps": dict(context.traps)}
+        return *fields(context), context.traps.copy()
 
-    def set(decimal: Any, values: dict[str, Any]) -> None:
-        for name, value in values.items():
+    def set(decimal: Any, values: tuple[Any, ...]) -> None:
+        for name, value in zip((*_DECIMAL_FIELDS, "traps"), values, strict=True):
             setattr(choose(decimal), name, value)
 
-    return Setting("decimal", get, set)
+    return _computed("decimal", get, set)
 
 
 _NEW_LOGGER = {"level": 0, "propagate": True, "disabled": False, "handlers": [], "filters": []}
@@ -153,9 +165,12 @@ def _random_state(module: str, get_state: str, set_state: str) -> Setting:
         nonlocal is_seeded
         is_seeded = seed is not None
 
-    def get(random: Any) -> tuple[Any, ...] | None:
+    def reader(random: Any) -> Callable[[], Any]:
         for name in ("seed", set_state):
             _after_each_call(random, name, note_seed)
+        return partial(get, random)
+
+    def get(random: Any) -> tuple[Any, ...] | None:
         if not is_seeded:
             return None
         state = getattr(random, get_state)()
@@ -164,15 +179,19 @@ def _random_state(module: str, get_state: str, set_state: str) -> Setting:
     def set(random: Any, state: tuple[Any, ...] | None) -> None:
         random.seed() if state is None else getattr(random, set_state)(state)
 
-    return Setting(module, get, set)
+    return Setting(module, reader, set)
 
 
 _event_loops, _closed_loops = WeakSet[Any](), WeakSet[Any]()
 
 
-def _closed_loops_in_use(events: Any) -> int:
-    """A client that outlives the `asyncio.run` in which it connected fails at its next use."""
+def _watch_event_loops(events: Any) -> Callable[[], int]:
     _after_each_call(events, "new_event_loop", _event_loops.add)
+    return _closed_loops_in_use
+
+
+def _closed_loops_in_use() -> int:
+    """A client that outlives the `asyncio.run` in which it connected fails at its next use."""
     if any(loop.is_closed() for loop in _event_loops):
         gc.collect()
         _closed_loops.update(loop for loop in _event_loops if loop.is_closed())
@@ -180,78 +199,67 @@ def _closed_loops_in_use(events: Any) -> int:
     return len(_closed_loops)
 
 
-_TEMPORARY_FOLDER = _attributes("tempfile", "tempdir")
-_EVENT_LOOP_POLICY = _attributes("asyncio.events", "_event_loop_policy")
-_WARNING_FILTERS = Setting("warnings", lambda warnings: warnings.filters[:], _set_warning_filters)
+_TEMPORARY_FOLDER = _attribute("tempfile", "tempdir")
+_EVENT_LOOP_POLICY = _attribute("asyncio.events", "_event_loop_policy")
+_WARNING_FILTERS = _computed("warnings", lambda warnings: warnings.filters[:], _set_warning_filters)
 # Libraries change these in passing, so a change to one is no sign that a task has set anything up.
 INCIDENTAL = {_TEMPORARY_FOLDER, _EVENT_LOOP_POLICY, _WARNING_FILTERS}
-
-_STREAMS = ("stdin", "stdout", "stderr")
 
 # In the order in which they are restored.
 SETTINGS = (
     # The raw form, as decoding every variable would cost more than a short task does.
-    Setting("os", lambda os: os.environ._data.copy(), _set_environment),
+    _computed("os", lambda os: os.environ._data.copy(), _set_environment),
     _accessors("os", "getcwd", "chdir"),
-    Setting("os", _umask, lambda os, mask: os.umask(mask)),
-    Setting("os", lambda os: (os.nice(0), os.geteuid(), os.getegid(), *map(_file_of, (0, 1, 2)))),
-    Setting("time", lambda time: (time.tzname, time.timezone), lambda time, _: time.tzset()),
-    _attributes("sys", *_STREAMS, "excepthook", "unraisablehook", "dont_write_bytecode"),
-    Setting("sys", _text_formats, _set_text_formats),
-    _list("sys", "path"),
-    _list("sys", "argv"),
+    _computed("os", _umask, lambda os, mask: os.umask(mask)),
+    Setting("os", lambda os: partial(os.getpriority, os.PRIO_PROCESS, 0)),
+    Setting("os", lambda os: os.geteuid),
+    _computed("os", _output_files),
+    Setting("time", lambda m: partial(attrgetter("tzname", "timezone"), m), lambda m, _: m.tzset()),
+    *_attributes("sys", "stdin", "stdout", "stderr", "excepthook", "unraisablehook"),
+    _computed("sys", _text_formats, _set_text_formats),
+    _contents("sys", "path"),
+    _contents("sys", "argv"),
     _accessors("sys", "getrecursionlimit", "setrecursionlimit"),
     _accessors("sys", "get_int_max_str_digits", "set_int_max_str_digits"),
     _accessors("sys", "getswitchinterval", "setswitchinterval"),
     _accessors("sys", "getprofile", "setprofile"),
-    _attributes("builtins", "print", "open", "input"),
-    _attributes("threading", "excepthook"),
-    Setting("gc", lambda gc: gc.isenabled(), lambda gc, on: gc.enable() if on else gc.disable()),
-    Setting("gc", lambda gc: gc.get_threshold(), lambda gc, to: gc.set_threshold(*to)),
-    Setting("_tracemalloc", lambda m: m.is_tracing(), lambda m, on: m.start() if on else m.stop()),
-    Setting(  # the module `signal` would spend ten times as long on making enums
-        "_signal",
-        lambda m: {number: m.getsignal(number) for number in _SIGNALS},
-        lambda m, to: [m.signal(*each) for each in to.items() if each[1] != m.getsignal(each[0])],
-    ),
+    *_attributes("builtins", "print", "open", "input"),
+    _attribute("threading", "excepthook"),
+    Setting("gc", lambda gc: gc.isenabled, lambda gc, on: gc.enable() if on else gc.disable()),
+    Setting("gc", lambda gc: gc.get_threshold, lambda gc, to: gc.set_threshold(*to)),
+    Setting("_tracemalloc", lambda m: m.is_tracing, lambda m, on: m.start() if on else m.stop()),
+    # The module `signal` would spend ten times as long on making enums.
+    *(_accessors("_signal", "getsignal", "signal", number) for number in _SIGNALS),
     Setting(
         "_signal",
-        lambda m: m.pthread_sigmask(m.SIG_BLOCK, ()),
+        lambda m: partial(m.pthread_sigmask, m.SIG_BLOCK, ()),
         lambda m, blocked: m.pthread_sigmask(m.SIG_SETMASK, blocked),
     ),
-    Setting(
-        "resource",
-        lambda m: {name: m.getrlimit(getattr(m, name)) for name in _LIMITS},
-        lambda m, limits: [m.setrlimit(getattr(m, name), to) for name, to in limits.items()],
-    ),
-    Setting("_locale", lambda m: m.setlocale(m.LC_ALL), lambda m, to: m.setlocale(m.LC_ALL, to)),
-    _decimal_context(lambda decimal: decimal.DefaultContext),
-    _decimal_context(lambda decimal: decimal.getcontext()),
+    *(_accessors("resource", "getrlimit", "setrlimit", limit) for limit in _LIMITS),
+    _accessors("_locale", "setlocale", "setlocale", locale.LC_ALL),
+    _decimal_context(attrgetter("DefaultContext")),
+    _decimal_context(methodcaller("getcontext")),
     _random_state("random", "getstate", "setstate"),
     _random_state("numpy.random", "get_state", "set_state"),
-    Setting("logging", _loggers, _set_loggers),
-    Setting("logging", lambda m: m.root.manager.disable, lambda m, level: m.disable(level)),
-    _accessors("logging", "getLoggerClass", "setLoggerClass"),
-    _accessors("logging", "getLogRecordFactory", "setLogRecordFactory"),
-    Setting(
-        "logging", lambda m: bool(m._warnings_showwarning), lambda m, on: m.captureWarnings(on)
-    ),
+    _computed("logging", _loggers, _set_loggers),
+    _computed("logging", attrgetter("root.manager.disable"), lambda m, level: m.disable(level)),
+    *_attributes("logging", "_loggerClass", "_logRecordFactory", "_warnings_showwarning"),
     _WARNING_FILTERS,
-    _attributes("warnings", "showwarning", "formatwarning"),
+    *_attributes("warnings", "showwarning", "formatwarning"),
     _accessors("socket", "getdefaulttimeout", "setdefaulttimeout"),
-    _attributes("socket", "socket", "getaddrinfo", "create_connection"),
-    _attributes("ssl", "_create_default_https_context", "create_default_context", "SSLContext"),
-    _attributes("urllib.request", "_opener"),
+    *_attributes("socket", "socket", "getaddrinfo", "create_connection"),
+    *_attributes("ssl", "_create_default_https_context", "create_default_context", "SSLContext"),
+    _attribute("urllib.request", "_opener"),
     _accessors("csv", "field_size_limit", "field_size_limit"),
     _accessors("calendar", "firstweekday", "setfirstweekday"),
     _TEMPORARY_FOLDER,
-    _dict("sqlite3", "adapters"),
-    _dict("sqlite3", "converters"),
+    _contents("sqlite3", "adapters"),
+    _contents("sqlite3", "converters"),
     Setting(
         "multiprocessing",
-        lambda m: m.get_start_method(allow_none=True),
+        lambda m: partial(m.get_start_method, allow_none=True),
         lambda m, method: m.set_start_method(method, force=True),
     ),
     _EVENT_LOOP_POLICY,
-    Setting("asyncio.events", _closed_loops_in_use),
+    Setting("asyncio.events", _watch_event_loops),
 )

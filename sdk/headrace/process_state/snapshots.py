@@ -1,7 +1,9 @@
 """Takes, compares and restores snapshots of the process's settings."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from operator import call
 from typing import Any, TypeAlias
 
 from headrace.process_state.settings import SETTINGS, Setting
@@ -12,15 +14,27 @@ Changes: TypeAlias = dict[Setting, tuple[Any, Any]]  # each value before and aft
 _ABSENT: Any = object()
 
 
+_readers: dict[Setting, Callable[[], Any]] = {}
+_not_imported = {setting.module for setting in SETTINGS}
+
+
 def take() -> Snapshot:
-    snapshot, modules = {}, sys.modules
-    for setting in SETTINGS:
-        if module := modules.get(setting.module):
-            try:
-                snapshot[setting] = setting.get(module)
-            except Exception as error:  # such as a working directory that has been removed
-                snapshot[setting] = error
-    return snapshot
+    for name in [*filter(sys.modules.get, _not_imported)]:
+        with suppress(AttributeError):  # another thread is still importing it
+            module = sys.modules[name]
+            _readers.update({each: each.reader(module) for each in SETTINGS if each.module == name})
+            _not_imported.discard(name)
+    try:
+        return dict(zip(_readers, map(call, _readers.values()), strict=True))
+    except Exception:
+        return {setting: _read(reader) for setting, reader in _readers.copy().items()}
+
+
+def _read(reader: Callable[[], Any]) -> Any:
+    try:
+        return reader()
+    except Exception as error:  # such as for a working directory that has been removed
+        return error
 
 
 def changes_between(before: Snapshot, after: Snapshot) -> Changes:
@@ -66,8 +80,8 @@ def restore(wanted: Snapshot, now: Snapshot) -> bool:
     """Whether the process has become as it was in `wanted`."""
     if now == wanted:
         return True
-    for setting, value in wanted.items():
-        if setting.set and now.get(setting, value) != value:
+    for setting in SETTINGS:
+        if setting.set and setting in wanted and now[setting] != wanted[setting]:
             with suppress(Exception):  # then it still differs below
-                setting.set(sys.modules[setting.module], value)
+                setting.set(sys.modules[setting.module], wanted[setting])
     return take() == wanted

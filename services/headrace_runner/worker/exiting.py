@@ -20,6 +20,8 @@ def threads_of_task() -> set[threading.Thread]:
 
 def wait_for_threads() -> None:
     """Wait for the task's threads that are not daemons."""
+    if threading.active_count() == 1:
+        return
     if any(not thread.daemon for thread in threads_of_task()):
         # An executor's threads end only when these tell them to, once they have done their work.
         for stop_executors in vars(threading)["_threading_atexits"][::-1]:
@@ -34,6 +36,12 @@ def wait_for_threads() -> None:
                 file=sys.__stderr__,
             )
             thread.join()
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
 
 
 def has_leftovers() -> bool:

@@ -12,7 +12,8 @@ from typing import Any, NoReturn
 from msgspec.structs import replace
 
 from headrace.process_state.baseline import BASELINE
-from headrace_runner.protocol import Start, ToGuest
+from headrace_events.messages.attempts import Outcome
+from headrace_runner.protocol import Finished, Start, ToGuest
 from headrace_runner.worker import exiting
 from headrace_runner.worker.attempt import run_attempt
 from headrace_runner.worker.channel import Channel
@@ -26,27 +27,40 @@ def serve(descriptor: int) -> NoReturn:
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     _log_to_stderr()
-    channel, library, own_pid = Channel(descriptor), Library(), os.getpid()
-    BASELINE.take()
-    has_worked = False
-    while isinstance(order := channel.receive(), Start):
+    channel = Channel(descriptor)
+    order = channel.receive()
+    if isinstance(order, ToGuest):
+        BASELINE.take()
+        WaitingRoom(channel).serve(order)
+    elif isinstance(order, Start):
+        sys.path.insert(0, order.code_dir)  # or loading each file would count as a change
+        BASELINE.take()
         with BASELINE.watching_imports(order.code_dir):
+            _run_attempts(order, channel)
+    os._exit(0)
+
+
+def _run_attempts(order: object, channel: Channel) -> None:
+    library, own_pid, is_restored = Library(), os.getpid(), True
+    while isinstance(order, Start):
+        if is_restored:
             finished = run_attempt(order, channel, library.find, on_return=exiting.wait_for_threads)
+        else:
+            finished = Finished(Outcome.FAILED, needs_unused_worker=True)
         if os.getpid() != own_pid:  # the task forked, and this is the copy
-            os._exit(0)
-        for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
-            signal.setitimer(timer, 0)
-        if order.is_last or exiting.has_leftovers() or not BASELINE.restore(library.is_as_loaded):
+            return
+        exiting.flush_output()
+        if order.is_last or not is_restored or exiting.has_leftovers():
             exiting.run_exit_handlers()  # before the attempt ends, and so within its timeout
             channel.send(replace(finished, is_spent=True))
-            os._exit(0)
+            return
         channel.send(finished)
-        has_worked = True
-    if isinstance(order, ToGuest):
-        WaitingRoom(channel).serve(order)
-    elif has_worked:
-        exiting.run_exit_handlers()
-    os._exit(0)
+        # Only now, so that the next task of the run need not wait for it.
+        for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
+            signal.setitimer(timer, 0)
+        is_restored = BASELINE.restore(library.is_as_loaded)
+        order = channel.receive()
+    exiting.run_exit_handlers()
 
 
 def _log_to_stderr() -> None:
