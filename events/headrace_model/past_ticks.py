@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from headrace_model.moments import tick_after
+from headrace_model.times import tick_after
 from headrace_model.triggers import Trigger
 
 

@@ -20,12 +20,12 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a task may print any character
 
     from headrace_cli.commands import (  # noqa: F401
-        developing,
-        inspecting,
-        operating,
-        redoing,
-        serving,
-        surveying,
+        deployment,
+        development,
+        installation,
+        operations,
+        repair,
+        runs,
         tokens,
     )
     from headrace_cli.framework import BAD_USAGE, UNREACHABLE, app, discard_output

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from headrace_cli import completing
-from headrace_cli.overview import Overview
+from headrace_cli import completion
+from headrace_cli.display.help import Overview
 from headrace_model.errors import UsageError
 
 if TYPE_CHECKING:
     from headrace.client.asynchronous import AsyncClient
-    from headrace_events.settings import Settings
+    from headrace_events.config.settings import Settings
 
 RUN_FAILED, BAD_USAGE, UNREACHABLE, INTERRUPTED = 1, 2, 3, 130
 
@@ -34,10 +34,10 @@ app = typer.Typer(
 
 PathArgument = Annotated[Path, typer.Argument(help="A workflow or job file, or a folder of them.")]
 RunArgument = Annotated[
-    str, typer.Argument(help="A run's id, or the start of it.", autocompletion=completing.runs)
+    str, typer.Argument(help="A run's id, or the start of it.", autocompletion=completion.runs)
 ]
 WorkflowArgument = Annotated[
-    str, typer.Argument(help="A deployed workflow.", autocompletion=completing.workflows)
+    str, typer.Argument(help="A deployed workflow.", autocompletion=completion.workflows)
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Params = Annotated[
@@ -95,7 +95,7 @@ class Flags(NamedTuple):
         self, project: Path | None = None, var: dict[str, str] | None = None, /, **flags: object
     ) -> "Settings":
         """For `up` and `serve`. A client reads its own."""
-        from headrace_events.settings import load_settings
+        from headrace_events.config.settings import load_settings
 
         return load_settings(project, var, role="service", **self._asdict(), **flags)
 
@@ -174,7 +174,7 @@ async def _until_interrupted(function: Command, arguments: dict[str, Any]) -> No
 
 
 def _warn_of_mistyped_variables() -> None:
-    from headrace_events.settings import MistypedSetting, mistyped_variables
+    from headrace_events.config.settings import MistypedSetting, mistyped_variables
 
     warn(*mistyped_variables())
     warnings.simplefilter("ignore", MistypedSetting)  # or a client would say it again

@@ -7,13 +7,13 @@ from pathlib import Path
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from starlette.staticfiles import StaticFiles
 
-from headrace.history.view import History
-from headrace_console import api, pages, problems, signing_in
-from headrace_console.access import Keyring, UnlimitedViewer, Viewer
+from headrace.history.local_copy import History
+from headrace_console import api, authentication, error_responses, pages
 from headrace_console.api.routing import checked_input, describe
-from headrace_console.follower import Follower
-from headrace_console.guard import Guard
-from headrace_events.installation import Installation
+from headrace_console.authorization import Keyring, UnlimitedViewer, Viewer
+from headrace_console.bus_follower import Follower
+from headrace_console.request_checks import Guard
+from headrace_events.installation.installation import Installation
 
 # For a path such as /healthz: the status, the body and its type.
 Probe = Callable[[str], Awaitable[tuple[int, bytes, str]]]
@@ -35,9 +35,9 @@ def create_app(
     app.state.installation = installation
     app.state.keyring = Keyring(installation, history, link_token)
     app.state.follower = Follower(installation)
-    for kind in problems.EXPLAINED:
-        app.add_exception_handler(kind, problems.explain)
-    app.add_middleware(signing_in.TokenCheck, keyring=app.state.keyring)
+    for kind in error_responses.EXPLAINED:
+        app.add_exception_handler(kind, error_responses.explain)
+    app.add_middleware(authentication.TokenCheck, keyring=app.state.keyring)
     app.add_middleware(Guard, hosts=hosts)  # the last one added is the first to be passed
     document = cache(describe)
 
@@ -47,7 +47,7 @@ def create_app(
 
     if probe:
         app.include_router(_monitoring(probe))
-    app.include_router(signing_in.router)
+    app.include_router(authentication.router)
     app.include_router(api.router)
     app.mount("/static", StaticFiles(directory=Path(pages.__file__).with_name("static")), "static")
     app.include_router(pages.router)

@@ -9,7 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 import headrace_console.app  # noqa: F401  (so that loading this module loads it all)
-from headrace_events.tasks import cancel_and_wait
+from headrace_events.system.aio import cancel_and_wait
 
 _GOODBYE_SECONDS = 1
 

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from headrace.history.view import History
+from headrace.history.local_copy import History
 from headrace_console.listening import LOOPBACK, listen
-from headrace_events.installation import Installation
-from headrace_events.tokens import new_secret
+from headrace_events.installation.installation import Installation
+from headrace_events.installation.tokens import new_secret
 from headrace_model.errors import UsageError
 
 if TYPE_CHECKING:

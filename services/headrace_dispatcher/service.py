@@ -4,7 +4,7 @@ from structlog.typing import FilteringBoundLogger
 
 from headrace_dispatcher.core.dispatcher import Assign, Dispatcher, Tick
 from headrace_events import topics
-from headrace_events.installation import Installation
+from headrace_events.installation.installation import Installation
 from headrace_events.messages.attempts import AttemptEnded, Outcome, TaskAssigned
 from headrace_events.messages.base import Message
 from headrace_events.processor.service import Service

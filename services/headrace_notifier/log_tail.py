@@ -1,11 +1,12 @@
 """The last lines that an attempt wrote."""
 
+from headrace.history.local_copy import History
 from headrace.history.log_lines import LineAssembler
-from headrace.history.view import History
-from headrace_events import codec, topics
-from headrace_events.installation import Installation
+from headrace_events import topics
+from headrace_events.codec import encoding
+from headrace_events.installation.installation import Installation
 from headrace_events.messages.public import TaskLog
-from headrace_notifier.core.news import LOG_LINES, FailedAttempt
+from headrace_notifier.core.notification import LOG_LINES, FailedAttempt
 
 _FIRST_WINDOW = 64
 _WIDEST_WINDOW = 16_384
@@ -27,7 +28,7 @@ async def log_tail(installation: Installation, run_id: str, attempt: FailedAttem
                 ours = (each for each in batch if each.key == key and each.offset < end)
                 earlier += (
                     piece
-                    for _, piece in codec.decode_public(ours)
+                    for _, piece in encoding.decode_public(ours)
                     if isinstance(piece, TaskLog)
                     and FailedAttempt(piece.task, piece.attempt) == attempt
                 )

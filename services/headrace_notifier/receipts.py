@@ -2,7 +2,7 @@
 
 import hashlib
 
-from headrace_notifier.core.news import News
+from headrace_notifier.core.notification import News
 
 _DIGEST_BYTES = 7  # fits the signed 64-bit number that is stored
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import cast
 
-from headrace_notifier.core.news import News, body, defused, title
+from headrace_notifier.core.notification import News, body, defused, title
 from headrace_notifier.receipts import Receipts
 
 _SEVERITIES = {

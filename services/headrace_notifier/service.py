@@ -3,7 +3,7 @@
 from headrace_events import topics
 from headrace_events.processor.service import Service
 from headrace_notifier.core.notifier import Notifier, TimerEvent
-from headrace_notifier.courier import Courier
+from headrace_notifier.delivery import Courier
 
 NOTIFIER = Service(
     name="notifier",

@@ -9,8 +9,8 @@ from headrace_events.messages.base import Message
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.processor.service import Service
 from headrace_model.states import RunState
-from headrace_planner.core.jobs import TimerEvent
 from headrace_planner.core.planner import Planner
+from headrace_planner.core.work_items import TimerEvent
 
 
 def _narrate(log: FilteringBoundLogger, message: Message) -> None:

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from headrace_events.messages.attempts import Attempt, Outcome
-from headrace_events.payloads import Blob
-from headrace_events.work import Handover
+from headrace_events.messages.payloads import Blob
+from headrace_events.messages.work import Handover
 from headrace_model.states import TaskState
 
 HEADER = struct.Struct("!I")

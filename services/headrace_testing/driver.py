@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from headrace_events import codec
+from headrace_events.codec import encoding
 from headrace_events.messages.base import Message
-from headrace_events.payloads import Blob, Payload, digest_of
-from headrace_events.processor.machine import Machine
+from headrace_events.messages.payloads import Blob, Payload, digest_of
+from headrace_events.processor.state_machine import Machine
 from headrace_events.processor.step import BlobsNeeded, Core, Origin, Step
 from headrace_events.records import Delivery, Partition, Record
 
@@ -27,7 +27,7 @@ class State(dict[str, bytes]):
 
 
 def encode(message: Message) -> Record:
-    return Record(Partition(message.topic.name, 0), message.key.encode(), codec.to_avro(message))
+    return Record(Partition(message.topic.name, 0), message.key.encode(), encoding.to_avro(message))
 
 
 class Driver:
@@ -112,4 +112,6 @@ class Driver:
         self.largest_transaction = max(self.largest_transaction, size)
         self.state.apply(pending.changes)
         self.machine.committed()
-        return [codec.decode(Delivery(r.partition, 0, r.key, r.value, ())) for r in pending.records]
+        return [
+            encoding.decode(Delivery(r.partition, 0, r.key, r.value, ())) for r in pending.records
+        ]

@@ -9,8 +9,8 @@ from headrace.authoring.workflows import DEFINED, Built, WorkflowFunction
 from headrace_model.errors import UsageError, suggest
 from headrace_model.spec import Approval, ChildRun
 from headrace_model.validation import validate
-from headrace_testing.loaded import Loaded
-from headrace_testing.replacing import Replacements
+from headrace_testing.loaded_workflow import Loaded
+from headrace_testing.replacements import Replacements
 
 
 class Project:

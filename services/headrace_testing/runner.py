@@ -12,8 +12,9 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace.authoring.builder import Code
-from headrace.process_state.baseline import Baseline
-from headrace_events.masking import Masker
+from headrace.execution.process_state.baseline import Baseline
+from headrace_events.config.masking import Masker
+from headrace_events.config.secret_store import key_of
 from headrace_events.messages.attempts import (
     Attempt,
     AttemptAsks,
@@ -24,17 +25,16 @@ from headrace_events.messages.attempts import (
     ValuesWanted,
 )
 from headrace_events.messages.base import Message
-from headrace_events.payloads import NULL, Payload
-from headrace_events.secret_store import key_of
+from headrace_events.messages.payloads import NULL, Payload
 from headrace_model import limits
 from headrace_model.spec import Task
 from headrace_runner import protocol
 from headrace_runner.protocol import Finished, Reply
-from headrace_runner.supervisor.secrecy import require_no_secret, screened
+from headrace_runner.supervisor.task_secrets import require_no_secret, screened
 from headrace_runner.worker.attempt import run_attempt
+from headrace_testing.deferrals import TURN_SECONDS, InlineWait
 from headrace_testing.driver import Driver
 from headrace_testing.project import Project
-from headrace_testing.waits import TURN_SECONDS, InlineWait
 
 NAME = "the test"
 # Not all that a worker catches: Ctrl-C, pytest.fail and pytest.skip are meant for the test.

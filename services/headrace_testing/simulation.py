@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from headrace_events.catalog import Definition
+from headrace_events.installation.catalog import Definition
 from headrace_events.messages.attempts import (
     AttemptEnded,
     AttemptStarted,
@@ -16,18 +16,18 @@ from headrace_events.messages.attempts import (
     TaskWithdrawn,
 )
 from headrace_events.messages.base import Message
+from headrace_events.messages.payloads import Blob, Payload, digest_of
 from headrace_events.messages.public import AssetUpdate, RunStatus, TaskStatus
-from headrace_events.messages.routing import FindPartner, StartChild, StopChild
 from headrace_events.messages.runs import ApprovalGiven, Release, RunRequest
-from headrace_events.payloads import Blob, Payload, digest_of
+from headrace_events.messages.trigger_inbox import FindPartner, StartChild, StopChild
 from headrace_model.errors import HeadraceError
 from headrace_model.spec import Workflow
 from headrace_model.states import TaskState
 from headrace_testing import runner
 from headrace_testing.driver import Driver
 from headrace_testing.project import Project
-from headrace_testing.runs import Run, Update
-from headrace_trigger.core import relays
+from headrace_testing.results import Run, Update
+from headrace_trigger.core import child_runs
 
 _NO_BUNDLE = Blob("", "", 0, 0, 0)
 _MOST_GENERATIONS = 100
@@ -106,12 +106,14 @@ class Simulation:
         definition = known.get(message.workflow)
         match message:
             case StartChild():
-                self._messages += step(lambda s: relays.start_child(s, message, definition, known))
+                self._messages += step(
+                    lambda s: child_runs.start_child(s, message, definition, known)
+                )
             case StopChild():
-                self._messages += step(lambda s: relays.stop_child(s, message))
+                self._messages += step(lambda s: child_runs.stop_child(s, message))
             # A partner from outside the test is taken to be deployed, and never to run.
             case FindPartner() if definition:
-                self._messages += step(lambda s: relays.find_partner(s, message, definition))
+                self._messages += step(lambda s: child_runs.find_partner(s, message, definition))
 
     def _attempt(self, ready: TaskReady) -> None:
         now, key = self._planner.now, (ready.attempt.run_id, ready.task)

@@ -3,7 +3,7 @@
 from structlog.typing import FilteringBoundLogger
 
 from headrace_events import topics
-from headrace_events.installation import Installation
+from headrace_events.installation.installation import Installation
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import Alert
 from headrace_events.messages.runs import RunRequest

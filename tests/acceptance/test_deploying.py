@@ -9,13 +9,13 @@ import pytest
 from structlog.testing import capture_logs
 
 from headrace import AsyncClient
-from headrace.history.view import History
-from headrace_cli.redeploying import Redeployer
+from headrace.history.local_copy import History
 from headrace_console.service import Console
-from headrace_events.installation import connect
-from headrace_events.settings import Settings, load_settings
-from headrace_events.tasks import cancel_and_wait
+from headrace_events.config.settings import Settings, load_settings
+from headrace_events.installation.installation import connect
+from headrace_events.system.aio import cancel_and_wait
 from headrace_model.errors import UsageError
+from headrace_server.redeploy import Redeployer
 
 
 @pytest.fixture(autouse=True)

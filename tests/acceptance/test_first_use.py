@@ -13,9 +13,9 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from headrace_cli import display
+from headrace_cli.display import formatting
+from headrace_cli.display.help import SECTIONS
 from headrace_cli.framework import app
-from headrace_cli.overview import SECTIONS
 from tests.support.site import HEADRACE, is_gone
 
 CHECKOUT = Path(__file__).parents[2]
@@ -112,7 +112,9 @@ def test_output_that_cannot_be_written_is_one_message():
 def test_a_narrow_terminal_cuts_no_id_short(monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "30")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    display.print_table(("RUN", "WORKFLOW", "WHY"), [("8ce4f6e1789fc095", "fetch_articles", "x")])
+    formatting.print_table(
+        ("RUN", "WORKFLOW", "WHY"), [("8ce4f6e1789fc095", "fetch_articles", "x")]
+    )
     assert "8ce4f6e1789fc095  fetch_articles  x" in capsys.readouterr().out
 
 
@@ -123,12 +125,12 @@ def test_a_long_error_takes_one_row_of_a_runs_table():
         attempts=1,
         error="Invalid input.\nPossible fixes:\n* many",
     )
-    assert [row[-1] for row in display._task_rows("load", task)] == ["Invalid input. ..."]
+    assert [row[-1] for row in formatting._task_rows("load", task)] == ["Invalid input. ..."]
 
 
 def test_tasks_run_and_time_out_without_the_calls_that_only_linux_has(site):
     (site.folder / "sitecustomize.py").write_text(
-        "import types, headrace_events.linux as linux\n"
+        "import types, headrace_events.system.linux as linux\n"
         "linux.sys = types.SimpleNamespace(platform='darwin')\n"
     )
     document = site.run(

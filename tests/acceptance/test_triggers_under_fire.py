@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import pytest
 
-from headrace_events import codec
-from headrace_events.installation import connect
-from headrace_events.settings import Settings
+from headrace_events.codec import encoding
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import connect
 from headrace_events.topics import RUN_REQUESTS
 
 SEED = 7
@@ -116,7 +116,7 @@ def request_times(site):
                     is_over.is_set() and reader.reached(await installation.bus.ends(partitions))
                 ):
                     for each in await reader.read(0.1):
-                        times[codec.decode(each).run_id] = datetime.fromtimestamp(
+                        times[encoding.decode(each).run_id] = datetime.fromtimestamp(
                             each.appended_at, UTC
                         )
 

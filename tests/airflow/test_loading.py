@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from headrace import testing
-from headrace.airflow.loading import DagLoader
+from headrace.airflow.load.loader import DagLoader
 from headrace.client.first_deploys import notice_of
 from headrace_model.errors import DefinitionError
 from headrace_model.policy import Limit

@@ -12,7 +12,7 @@ from confluent_kafka.admin import (
 )
 from cryptography.hazmat.primitives import serialization as pem
 
-from headrace_events.settings import Settings
+from headrace_events.config.settings import Settings
 from tests.support.kafka import Broker, free_ports
 
 PASSWORD = "c0rrect, horse=é"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from headrace_events.bus import open_bus
-from headrace_events.bus.seam import Fenced
+from headrace_events.bus.interface import Fenced
 from headrace_events.records import MAX_RECORD_BYTES, Partition, Record
 from headrace_events.topics import Keeps, Topic
 from headrace_model.errors import Unreachable

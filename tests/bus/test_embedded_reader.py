@@ -7,7 +7,7 @@ import pytest
 
 from headrace_events.bus import open_bus
 from headrace_events.bus.embedded import reader as embedded_reader
-from headrace_events.bus.embedded.doorbell import Doorbell
+from headrace_events.bus.embedded.commit_signal import Doorbell
 from headrace_events.bus.embedded.log import Log
 from headrace_events.records import Partition, Record
 from headrace_events.topics import Keeps, Topic

@@ -16,16 +16,16 @@ from confluent_kafka import ConsumerGroupTopicPartitions
 from msgspec.structs import asdict, replace
 
 from headrace import AsyncClient
-from headrace.history.view import History
+from headrace.history.local_copy import History
 from headrace_events import topics
 from headrace_events.bus import open_bus
 from headrace_events.bus.kafka.clients import Clients
 from headrace_events.bus.kafka.security import connection_options
-from headrace_events.installation import connect
+from headrace_events.installation.installation import connect
 from headrace_events.messages.operations import VariableSet
 from headrace_events.records import Partition, Record
 from headrace_model.errors import Unreachable, UsageError
-from headrace_runner.supervisor import errands
+from headrace_runner.supervisor import task_requests
 from headrace_runner.supervisor.outbox import patiently
 from tests.bus.secured import PASSWORD, PLAIN_PASSWORD, SecuredBroker, as_pkcs8, results, signed_in
 from tests.bus.test_conformance import STATE, STATE_TOPIC, TOPICS, A, values_in
@@ -301,8 +301,10 @@ async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
     async with connect(settings_of("runner")) as plain, connect(settings_of("airflow")) as more:
         by = SimpleNamespace(task="t", attempt=SimpleNamespace(run_id="r"))
         for errand in (
-            lambda installation: errands.updates_of(installation, "orders"),
-            lambda installation: errands.set_variable(installation, VariableSet("k", "1"), by),
+            lambda installation: task_requests.updates_of(installation, "orders"),
+            lambda installation: task_requests.set_variable(
+                installation, VariableSet("k", "1"), by
+            ),
         ):
             with pytest.raises(Unreachable, match="does not allow User:runner"):
                 await errand(plain)

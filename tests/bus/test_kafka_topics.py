@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from headrace_events.bus import open_bus
 from headrace_events.bus.kafka.topic_rules import Found, flaws_of, replicas_to_try, settings_for
-from headrace_events.installation import STORAGE_FORMAT, connect
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import STORAGE_FORMAT, connect
 from headrace_events.messages.storage import InstallationCreated
-from headrace_events.settings import Settings
 from headrace_events.topics import Keeps
 from headrace_model.errors import NewerFormat, Unreachable, UsageError
 from tests.bus.secured import results

@@ -8,7 +8,7 @@ import pytest
 
 from headrace_events.bus.kafka import state_cache
 from headrace_events.bus.state_table import StateTable
-from headrace_events.database import Database
+from headrace_events.system.sqlite import Database
 from headrace_model.errors import Unreachable
 
 

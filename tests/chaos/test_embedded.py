@@ -11,8 +11,8 @@ import pytest
 
 from headrace import Client
 from headrace_events import topics
-from headrace_events.installation import connect
-from headrace_events.settings import Settings
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import connect
 from tests.chaos.workload import (
     WORKFLOWS,
     Audit,

@@ -8,14 +8,14 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from schemathesis import GenerationMode
 
 from headrace import AsyncClient
-from headrace.history.view import History
-from headrace_console import follower as following
-from headrace_console.follower import Follower
+from headrace.history.local_copy import History
+from headrace_console import bus_follower as following
+from headrace_console.bus_follower import Follower
 from headrace_console.service import Console
-from headrace_events.installation import connect
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import connect
 from headrace_events.messages.public import Alert
-from headrace_events.settings import Settings
-from headrace_events.tasks import cancel_and_wait
+from headrace_events.system.aio import cancel_and_wait
 
 EXAMPLES = 6  # of each operation
 

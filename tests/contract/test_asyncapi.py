@@ -5,8 +5,8 @@ import jsonschema
 import pytest
 import yaml
 
-from headrace_events.installation import connect
-from headrace_events.settings import Settings
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import connect
 from tests.contract import make_asyncapi, schemas
 
 FLOW = """

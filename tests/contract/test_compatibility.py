@@ -5,7 +5,7 @@ import fastavro
 import pytest
 from fastavro.utils import generate_one
 
-from headrace_events import codec
+from headrace_events.codec import encoding
 from headrace_events.messages.base import MESSAGE_TYPES
 from headrace_events.records import Delivery, Partition
 from tests.contract import schemas
@@ -24,7 +24,8 @@ def test_a_record_of_any_version_decodes_into_todays_class():
         fastavro.schemaless_writer(body, schema, generate_one(schema))
         value = schemas.header(schema) + body.getvalue()
         assert (
-            type(codec.decode(Delivery(Partition(kind.topic.name, 0), 0, None, value, ()))) is kind
+            type(encoding.decode(Delivery(Partition(kind.topic.name, 0), 0, None, value, ())))
+            is kind
         )
 
 

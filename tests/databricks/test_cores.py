@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import fsspec
 import pytest
 
-from headrace_events.catalog import Definition
+from headrace_events.installation.catalog import Definition
 from headrace_events.messages.attempts import AttemptStarted
 from headrace_events.processor.step import Step
 from headrace_model.formula import only

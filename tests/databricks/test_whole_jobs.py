@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from headrace_model.moments import tick_after
+from headrace_model.times import tick_after
 from tests.databricks.tasks import script, typed
 
 JOB = {"job_id": 1, "settings": {"name": "a", "tasks": [script("t")]}}

@@ -3,7 +3,6 @@ from datetime import timedelta
 import pytest
 
 from headrace_dispatcher.core.dispatcher import Assign, Dispatcher, Tick
-from headrace_events.answers import QueueLoad
 from headrace_events.messages.attempts import (
     Attempt,
     AttemptEnded,
@@ -14,7 +13,8 @@ from headrace_events.messages.attempts import (
     TaskReady,
     TaskWithdrawn,
 )
-from headrace_events.payloads import NULL
+from headrace_events.messages.payloads import NULL
+from headrace_events.messages.replies import QueueLoad
 from headrace_events.records import Partition
 from tests.support.cores import Driver, only
 from tests.support.planning import BUNDLE

@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from headrace_dispatcher.core.limit_usage import Usage
 from headrace_dispatcher.core.state import Assignment
-from headrace_dispatcher.core.usage import Usage
-from headrace_events.answers import QueueLoad
 from headrace_events.messages.attempts import AttemptRevoked, SlotGiven, TaskWithdrawn, Wait
+from headrace_events.messages.replies import QueueLoad
 from headrace_model.policy import Limit
 from tests.dispatcher.test_dispatcher import LEASE, Floor, attempt, ready
 from tests.support.cores import only

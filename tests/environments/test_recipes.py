@@ -9,7 +9,7 @@ from headrace.environments import store
 from headrace.environments.installer import BuildFailed
 from headrace.environments.requirements import read_recipe
 from headrace.environments.store import EnvironmentStore
-from headrace_events.settings import Settings
+from headrace_events.config.settings import Settings
 from headrace_model.errors import DefinitionError
 
 

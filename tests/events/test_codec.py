@@ -11,7 +11,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from msgspec import inspect
 
-from headrace_events import asset_updates, codec
+from headrace_events.codec import encoding
+from headrace_events.messages import asset_updates
 from headrace_events.messages.base import MESSAGE_TYPES
 from headrace_events.messages.public import AssetUpdate
 from headrace_events.records import Delivery, Partition
@@ -103,7 +104,7 @@ FEW_VALUES = {
 
 
 def test_each_message_is_written_as_fastavro_writes_it_whole():
-    for kind, schema in codec._schemas()[0].items():
+    for kind, schema in encoding._schemas()[0].items():
 
         @seed(1)
         @settings(max_examples=12, database=None, deadline=None)
@@ -112,13 +113,13 @@ def test_each_message_is_written_as_fastavro_writes_it_whole():
             whole = io.BytesIO()
             fields = msgspec.to_builtins(message, builtin_types=(bytes, datetime))
             fastavro.schemaless_writer(whole, schema.parsed, fields, disable_tuple_notation=True)
-            assert codec.to_avro(message) == schema.header + whole.getvalue()
+            assert encoding.to_avro(message) == schema.header + whole.getvalue()
 
         check()
 
 
 def received(value, topic="asset-updates"):
-    message = codec.decode(Delivery(Partition(topic, 0), 0, None, value, ()))
+    message = encoding.decode(Delivery(Partition(topic, 0), 0, None, value, ()))
     return asset_updates.checked(message)
 
 
@@ -129,7 +130,7 @@ AS_JSON = '{"asset": "orders", "id": "7", "partition": "2026-03-01", "data": {"r
 @pytest.mark.parametrize(
     "value",
     [
-        codec.to_avro(CLEAN),
+        encoding.to_avro(CLEAN),
         AS_JSON.encode(),
         AS_JSON.encode("utf-8-sig"),
         AS_JSON.encode("utf-16"),
@@ -164,8 +165,8 @@ def test_an_update_as_people_really_produce_it(value):
         (b'{"asset": "a", "data": "%b"}' % (b"x" * 300_000), "past the limit of 256 KiB"),
         (b"[" * 100_000, "neither"),
         (b"\xc3\x01" + b"\0" * 20, "unknown Avro schema"),
-        (codec.to_avro(CLEAN)[:14], "not a valid AssetUpdate"),
-        (codec.to_avro(msgspec.structs.replace(CLEAN, data="{oops")), "must be JSON text"),
+        (encoding.to_avro(CLEAN)[:14], "not a valid AssetUpdate"),
+        (encoding.to_avro(msgspec.structs.replace(CLEAN, data="{oops")), "must be JSON text"),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -180,10 +181,12 @@ def test_an_unknown_schema_on_an_internal_topic_means_a_newer_peer():
 
 
 def test_the_public_schemas_fingerprints_are_those_that_other_programs_rely_on():
-    headers = {kind.__name__: schema.header.hex() for kind, schema in codec._schemas()[0].items()}
+    headers = {
+        kind.__name__: schema.header.hex() for kind, schema in encoding._schemas()[0].items()
+    }
     assert {name: headers[name] for name in PUBLISHED} == PUBLISHED
 
 
 def test_history_keeps_an_update_that_0_1_0_took_with_a_misnamed_field():
     stored = Delivery(Partition("asset-updates", 0), 0, None, b'{"asset": "a", "payload": 1}', ())
-    assert [update.asset for _, update in codec.decode_public([stored])] == ["a"]
+    assert [update.asset for _, update in encoding.decode_public([stored])] == ["a"]

@@ -8,9 +8,9 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from headrace_events.masking import Masker
-from headrace_events.secret_store import SecretStore
-from headrace_events.settings import Settings
+from headrace_events.config.masking import Masker
+from headrace_events.config.secret_store import SecretStore
+from headrace_events.config.settings import Settings
 from headrace_model.errors import UsageError
 
 SECRET = "Zq7'x\\é /Kp\"29vLm"

@@ -8,17 +8,18 @@ import pytest
 import structlog
 from msgspec import Struct
 
-from headrace_events import codec, topics
-from headrace_events.installation import connect
+from headrace_events import topics
+from headrace_events.codec import encoding
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import connect
 from headrace_events.messages.public import Alert, TaskStatus
 from headrace_events.messages.runs import CancelRun
 from headrace_events.processor import loop
-from headrace_events.processor.host import host
+from headrace_events.processor.partitions import host
 from headrace_events.processor.service import Service
 from headrace_events.processor.step import Core, Table
 from headrace_events.records import Partition, Record
-from headrace_events.settings import Settings
-from headrace_events.tasks import cancel_and_wait
+from headrace_events.system.aio import cancel_and_wait
 from headrace_model.errors import NewerFormat, Unreachable
 from headrace_model.states import TaskState
 
@@ -73,7 +74,7 @@ async def heard(installation, count, topic=topics.ALERTS):
     messages = []
     async with installation.bus.read({Partition(topic.name, 0): 0}) as reader:
         while len(messages) < count:
-            messages += map(codec.decode, await reader.read(5))
+            messages += map(encoding.decode, await reader.read(5))
     return messages
 
 

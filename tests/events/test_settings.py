@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from headrace import AsyncClient
-from headrace_events.secret_store import SecretStore
-from headrace_events.settings import load_settings
+from headrace_events.config.secret_store import SecretStore
+from headrace_events.config.settings import load_settings
 from headrace_model.errors import UsageError
 
 

@@ -12,7 +12,7 @@ import threading
 import pytest
 import watchfiles
 
-from headrace_events.messages.routing import FilesSettled, SettledFile
+from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
 from headrace_trigger.sources.files import errands, folder, folder_watcher, settling
 from tests.files.watching import drop
 

@@ -8,8 +8,8 @@ import paramiko
 import pytest
 
 from headrace.connections.file_systems import Connection
-from headrace_events.secret_store import SecretStore
-from headrace_events.settings import Settings
+from headrace_events.config.secret_store import SecretStore
+from headrace_events.config.settings import Settings
 from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Table
 from headrace_trigger.sources.tables.readers import open_reader

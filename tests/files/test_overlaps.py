@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from headrace import FileArrival
-from headrace_events.messages.routing import FilesSettled, SettledFile
+from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
 from tests.files.watching import drop
 from tests.support.triggering import Triggering
 

@@ -5,7 +5,7 @@ from math import inf
 import pytest
 
 from headrace import FileArrival
-from headrace_events.messages.routing import FilesSettled, SettledFile
+from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
 from headrace_model.errors import DefinitionError
 from headrace_model.triggers import Files
 from headrace_trigger.sources.files.patterns import Pattern

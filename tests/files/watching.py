@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 import msgspec
 
 from headrace import FileArrival
-from headrace_events import codec
-from headrace_events.catalog import Definition
+from headrace_events.codec import encoding
+from headrace_events.config.secret_store import SecretStore
+from headrace_events.config.settings import Settings
+from headrace_events.installation.catalog import Definition
+from headrace_events.messages.payloads import NULL, Blob
 from headrace_events.messages.runs import Release
-from headrace_events.payloads import NULL, Blob
+from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
-from headrace_events.secret_store import SecretStore
-from headrace_events.settings import Settings
-from headrace_events.tasks import cancel_and_wait
-from headrace_events.work import Event
+from headrace_events.system.aio import cancel_and_wait
 from headrace_model.triggers import Trigger
 from headrace_trigger.core.files import on_settled
 from headrace_trigger.sources.files import watch_files
@@ -87,7 +87,7 @@ class Watch:
         return self._memory.get(table.prefix + key, table.decode)
 
     async def publish(self, message):
-        assert len(codec.to_avro(message)) < 1_000_000
+        assert len(encoding.to_avro(message)) < 1_000_000
         self.messages.append(message)
         step = Step(self._memory, datetime.now(UTC))
         on_settled(step, self._definition, self.files, message)

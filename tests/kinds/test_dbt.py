@@ -8,7 +8,7 @@ import pytest
 
 from headrace import dbt
 from headrace.loaders.project import load_project
-from headrace_events.settings import Settings
+from headrace_events.config.settings import Settings
 from tests.kinds.running import error, mistake, result, until
 from tests.support.servers import skip_for_lack_of
 

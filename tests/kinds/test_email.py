@@ -10,8 +10,8 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
 from headrace import send_email
+from headrace.execution.context import Context
 from headrace.kinds import email as kind
-from headrace.runtime import Context
 from tests.kinds.running import error, mistake, outcome, result
 
 

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from headrace_events.catalog import decode_definitions
+from headrace_events.installation.catalog import decode_definitions
 from headrace_events.messages.operations import DiscardEvents, SetPaused
 from tests.support.triggering import Triggering
 from tests.trigger.test_clocks import HOUR, HOURLY, hours

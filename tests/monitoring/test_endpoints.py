@@ -3,14 +3,14 @@ import json
 
 import pytest
 
-from headrace_cli.monitoring.memory import Beginnings
 from headrace_events import topics
-from headrace_events.installation import connect
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import connect
 from headrace_events.messages.runs import CancelRun
-from headrace_events.processor.host import host
+from headrace_events.processor.health import Share
+from headrace_events.processor.partitions import host
 from headrace_events.processor.service import Service
-from headrace_events.processor.share import Share
-from headrace_events.settings import Settings
+from headrace_server.monitoring.start_times import Beginnings
 from tests.support.probes import Probed, eventually
 
 

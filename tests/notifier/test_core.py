@@ -3,15 +3,15 @@ from datetime import timedelta
 import msgspec
 import pytest
 
-from headrace_events.catalog import Definition
-from headrace_events.messages.notices import AskNotifier, NoticeTried
+from headrace_events.installation.catalog import Definition
+from headrace_events.messages.notifier_inbox import AskNotifier, NoticeTried
+from headrace_events.messages.payloads import NULL
 from headrace_events.messages.public import Alert, DeadLetter, RunStatus, TaskStatus
 from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
-from headrace_events.payloads import NULL
 from headrace_model.states import RunState, TaskState
 from headrace_model.triggers import Trigger
-from headrace_notifier.core.news import FailedAttempt, title
+from headrace_notifier.core.notification import FailedAttempt, title
 from headrace_notifier.core.notifier import Notifier, TimerEvent
 from headrace_notifier.core.outbox import DUE
 from tests.support.cores import START, Driver, only

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from headrace_events.settings import Settings
-from headrace_notifier.core.news import News
+from headrace_events.config.settings import Settings
+from headrace_notifier.core.notification import News
 from headrace_notifier.core.outbox import Notice
-from headrace_notifier.courier import Courier
+from headrace_notifier.delivery import Courier
 from tests.support.cores import START
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import requests
 
-from headrace_notifier.core.news import FailedAttempt, News, title
+from headrace_notifier.core.notification import FailedAttempt, News, title
 from headrace_notifier.sending import send
 from tests.support.cores import START
 

@@ -7,7 +7,7 @@ import pytest
 import requests
 import trustme
 
-from headrace_notifier.core.news import News
+from headrace_notifier.core.notification import News
 from headrace_notifier.sending import send
 from tests.kinds.peers import WebServer
 from tests.support.cores import START

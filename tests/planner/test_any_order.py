@@ -15,14 +15,14 @@ from headrace_events.messages.attempts import (
     Result,
     TaskReady,
 )
+from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.runs import CancelRun
-from headrace_events.payloads import Payload
 from headrace_model.bindings import Literal, Output
 from headrace_model.joins import AIRFLOW_RULES
 from headrace_model.policy import Policy, Retries
 from headrace_model.spec import DONE, SPEC_FORMAT, ChildRun, Edge, Map, Node, Scope, Task, Workflow
-from headrace_planner.core import turn
+from headrace_planner.core import run_context
 from tests.support.cores import only
 from tests.support.planning import SKIP, Planning, build, failure, success
 
@@ -202,7 +202,7 @@ def random_spec(seed):
 @pytest.fixture(params=[3, 500], ids=["tiny steps", "whole steps"])
 def seeds(request, monkeypatch):
     """With a tiny budget, nearly every job is stored and interleaved with other events."""
-    monkeypatch.setattr(turn, "_STEP_BUDGET", request.param)
+    monkeypatch.setattr(run_context, "_STEP_BUDGET", request.param)
     return range(request.param * 1000, request.param * 1000 + GRAPHS)
 
 

@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from headrace_events.enquiries import KeepNotes
 from headrace_events.messages.attempts import AttemptAsks, Outcome, Result
+from headrace_events.messages.task_queries import KeepNotes
 from headrace_model.policy import Policy, Retries
 from headrace_model.spec import SPEC_FORMAT, ChildRun, Node, Scope, Task, Workflow
 from tests.support.planning import Planning, failure

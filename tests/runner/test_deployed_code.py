@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from headrace.loaders.project import load_project
-from headrace_events.settings import Settings
+from headrace_events.config.settings import Settings
 
 # An order that differs between the loader and a worker, as that of a folder's files may.
 ORDER = """

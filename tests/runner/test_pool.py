@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 from headrace.environments.store import OWN_ENVIRONMENT
-from headrace_events.tasks import cancel_and_wait
-from headrace_runner.supervisor.pool import WorkerPool
+from headrace_events.system.aio import cancel_and_wait
+from headrace_runner.supervisor.worker_pool import WorkerPool
 
 
 @pytest.fixture

@@ -8,7 +8,11 @@ from headrace_events.messages.attempts import (
     Result,
     ValuesWanted,
 )
-from headrace_runner.supervisor.rounds import END_LINGERS_SECONDS, START_LINGERS_SECONDS, Round
+from headrace_runner.supervisor.report_batching import (
+    END_LINGERS_SECONDS,
+    START_LINGERS_SECONDS,
+    Round,
+)
 from tests.support.cores import START
 
 A, B = (Attempt("flow", "run", node, (), 1) for node in "ab")

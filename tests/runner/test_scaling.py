@@ -8,18 +8,18 @@ from unittest.mock import patch
 import psutil
 
 from headrace.environments.store import OWN_ENVIRONMENT
-from headrace_events.installation import connect
-from headrace_events.settings import Settings
-from headrace_runner.supervisor import pool
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import connect
 from headrace_runner.supervisor import runner as runner_module
+from headrace_runner.supervisor import worker_pool
 from tests.support import site as site_module
 from tests.support.probes import eventually
 from tests.support.site import is_gone
 
 
 async def test_the_pool_grows_with_demand_and_shrinks_to_nothing(site, monkeypatch):
-    monkeypatch.setattr(pool, "_IDLE_SECONDS", 0.2)
-    monkeypatch.setattr(pool, "_READY_FOR", 0)
+    monkeypatch.setattr(worker_pool, "_IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(worker_pool, "_READY_FOR", 0)
     monkeypatch.setattr(runner_module, "_TIDY_SECONDS", 0.05)
     site.define("""
         @task
@@ -52,8 +52,8 @@ async def test_the_pool_grows_with_demand_and_shrinks_to_nothing(site, monkeypat
 
 
 async def test_after_a_task_unused_workers_are_started_and_they_too_go_in_the_end(monkeypatch):
-    monkeypatch.setattr(pool, "_REST_SECONDS", 0)
-    workers = pool.WorkerPool(slots=3)
+    monkeypatch.setattr(worker_pool, "_REST_SECONDS", 0)
+    workers = worker_pool.WorkerPool(slots=3)
     try:
         used = await workers.take("code", OWN_ENVIRONMENT, unused=False)
         await workers.give_back(used, reusable=True)
@@ -67,7 +67,7 @@ async def test_after_a_task_unused_workers_are_started_and_they_too_go_in_the_en
 
         for each in (fresh, used):
             await workers.give_back(each, reusable=True)
-        monkeypatch.setattr(pool, "_IDLE_SECONDS", 0)
+        monkeypatch.setattr(worker_pool, "_IDLE_SECONDS", 0)
         workers.shrink()
         assert workers.size == 0
     finally:

@@ -4,11 +4,11 @@ import base64
 from functools import partial
 from types import SimpleNamespace
 
+from headrace_events.config.secret_store import SecretStore
+from headrace_events.config.settings import Settings
 from headrace_events.messages.attempts import Attempt
-from headrace_events.secret_store import SecretStore
-from headrace_events.settings import Settings
 from headrace_runner.supervisor.attempt_log import AttemptLog
-from headrace_runner.supervisor.secrecy import MaskedLog, Secrets
+from headrace_runner.supervisor.task_secrets import MaskedLog, Secrets
 
 # Each has runs of plain characters, which no quoting or escaping would change.
 DB = "Zq7xKp29vLm4'\"\\é /" + "Wd83hRt5Yc1n" * 8

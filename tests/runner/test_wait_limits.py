@@ -4,12 +4,12 @@ import asyncio
 from types import SimpleNamespace
 
 from headrace_events.messages.attempts import Outcome
-from headrace_events.work import Handover
+from headrace_events.messages.work import Handover
 from headrace_runner.protocol import Dismiss, Finished, FromGuest
-from headrace_runner.supervisor import waiting_rooms, waits
-from headrace_runner.supervisor.waiting_rooms import Guest, WaitingRooms
-from headrace_runner.supervisor.waits import Waits
-from headrace_runner.supervisor.workers import WorkerDied
+from headrace_runner.supervisor import deferral_hosts, deferrals
+from headrace_runner.supervisor.deferral_hosts import Guest, WaitingRooms
+from headrace_runner.supervisor.deferrals import Waits
+from headrace_runner.supervisor.worker_process import WorkerDied
 
 WOKEN = Finished(Outcome.RESCHEDULED, handover=Handover(b"state"))
 
@@ -28,7 +28,7 @@ async def sitting(among, name, *, can_move=False):
 
 
 def test_a_wait_beyond_the_most_keeps_its_slot_and_so_needs_none_given(monkeypatch):
-    monkeypatch.setattr(waits, "MOST_WAITS", 1)
+    monkeypatch.setattr(deferrals, "MOST_WAITS", 1)
 
     async def check():
         among = Waits(lambda: None)
@@ -44,7 +44,7 @@ def test_a_wait_beyond_the_most_keeps_its_slot_and_so_needs_none_given(monkeypat
 
 
 def test_a_drain_ends_a_wait_that_cannot_move_after_its_grace_unless_it_is_withdrawn(monkeypatch):
-    monkeypatch.setattr(waits, "DRAIN_GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(deferrals, "DRAIN_GRACE_SECONDS", 0.05)
 
     async def check():
         among, errors = Waits(lambda: None), []
@@ -94,8 +94,8 @@ class Pool:
 
 
 def test_a_wait_that_overruns_its_timeout_loses_its_process_and_the_others_start_again(monkeypatch):
-    monkeypatch.setattr(waiting_rooms, "_SECONDS_LATE", 0.01)
-    monkeypatch.setattr(waiting_rooms, "_SECONDS_TO_LEAVE", 0.01)
+    monkeypatch.setattr(deferral_hosts, "_SECONDS_LATE", 0.01)
+    monkeypatch.setattr(deferral_hosts, "_SECONDS_TO_LEAVE", 0.01)
     ready = SimpleNamespace(isolated=False, bundle=SimpleNamespace(digest="code"))
     pool, printed = Pool(), []
 

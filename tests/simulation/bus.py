@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 
-from headrace_events.bus.seam import Bus, Fenced, Owner
-from headrace_events.bus.seam import Reader as SeamReader
+from headrace_events.bus.interface import Bus, Fenced, Owner
+from headrace_events.bus.interface import Reader as SeamReader
 from headrace_model.errors import Unreachable
 from headrace_testing.driver import State
 from tests.simulation.scheduler import later, seconds

@@ -4,10 +4,10 @@ import asyncio
 
 import msgspec
 
-from headrace_events.enquiries import KeepNotes
 from headrace_events.messages.attempts import AttemptAsks, Outcome, Result
-from headrace_events.payloads import Payload
-from headrace_events.work import Handover, Work
+from headrace_events.messages.payloads import Payload
+from headrace_events.messages.task_queries import KeepNotes
+from headrace_events.messages.work import Handover, Work
 from headrace_model.states import TaskState
 from headrace_runner.protocol import Finished
 

@@ -8,10 +8,10 @@ from itertools import count
 from pathlib import Path
 
 from headrace_dispatcher.service import dispatcher_service
-from headrace_events.installation import STORAGE_FORMAT, Installation
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import STORAGE_FORMAT, Installation
 from headrace_events.messages.storage import InstallationCreated
-from headrace_events.processor.host import host
-from headrace_events.settings import Settings
+from headrace_events.processor.partitions import host
 from headrace_planner.service import PLANNER
 from headrace_runner.supervisor.runner import Runner
 from headrace_trigger.service import trigger_service

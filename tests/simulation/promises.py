@@ -7,7 +7,8 @@ import hashlib
 import json
 from collections import Counter, defaultdict
 
-from headrace_events import codec, topics
+from headrace_events import topics
+from headrace_events.codec import encoding
 from headrace_events.messages.attempts import (
     AttemptEnded,
     Outcome,
@@ -67,7 +68,7 @@ class Promises:
         for delivery in deliveries:
             self.history.update(b"%a %f %b" % (delivery[:2], seconds(), delivery.value))
             if delivery.partition.topic not in _UNREAD:
-                self._narrate(message := codec.decode(delivery))
+                self._narrate(message := encoding.decode(delivery))
                 self._on_message(message)
 
     def _on_message(self, message):

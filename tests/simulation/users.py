@@ -8,12 +8,12 @@ import msgspec
 import structlog
 
 from headrace_events import topics
-from headrace_events.catalog import Definition
+from headrace_events.installation.catalog import Definition
 from headrace_events.messages.operations import RepairRun
+from headrace_events.messages.payloads import Blob, Payload
 from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.runs import CancelRun, Release, RunRequest
 from headrace_events.messages.storage import Deployment
-from headrace_events.payloads import Blob, Payload
 from headrace_runner.supervisor.outbox import patiently
 from tests.simulation import workload
 from tests.simulation.fleet import SimulatedInstallation

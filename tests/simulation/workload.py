@@ -18,7 +18,7 @@ from headrace import (
     workflow,
 )
 from headrace_events.messages.attempts import Outcome, Result
-from headrace_events.payloads import Payload
+from headrace_events.messages.payloads import Payload
 from tests.simulation.scheduler import EPOCH
 from tests.support.planning import build
 

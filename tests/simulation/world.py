@@ -43,7 +43,7 @@ def simulate(seed, *, verbose=False, strikes_waits=False):
         for name, stand_in in {
             "secrets.token_hex": lambda size: ids.randbytes(size).hex(),
             "socket.gethostname": lambda: "host",
-            "headrace_events.codec.headers": lambda *_: (),  # they hold the real time
+            "headrace_events.codec.encoding.headers": lambda *_: (),  # they hold the real time
             "headrace_events.processor.loop._TRIM_SECONDS": 9,
         }.items():
             stack.enter_context(patch(name, stand_in))

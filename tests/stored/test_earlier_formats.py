@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from headrace_events.installation import STORAGE_FORMAT
+from headrace_events.installation.installation import STORAGE_FORMAT
 from tests.stored.history import as_far_as, read_history
 from tests.support.site import Site, states
 

@@ -11,10 +11,10 @@ import pytest
 
 from headrace_events.bus import open_bus
 from headrace_events.bus.embedded.bus import TABLES_VERSION
-from headrace_events.installation import STORAGE_FORMAT, connect
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import STORAGE_FORMAT, connect
 from headrace_events.messages.storage import InstallationCreated
 from headrace_events.records import Partition
-from headrace_events.settings import Settings
 
 FLOW = "@workflow\ndef hello():\n    empty('nothing')\n"
 # An older Headrace would make this table again if it ran its own CREATE statements.

@@ -15,9 +15,9 @@ from watched import commit_to_table, deliver_file
 
 from headrace import Client, Unreachable
 from headrace.client import following
-from headrace_events.installation import connect
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import connect
 from headrace_events.records import Partition, Record
-from headrace_events.settings import Settings
 
 HEADRACE = [sys.executable, "-m", "headrace_cli"]
 SHOP = Path.cwd()

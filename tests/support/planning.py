@@ -14,15 +14,15 @@ from headrace_events.messages.attempts import (
     TaskReady,
     TaskWithdrawn,
 )
+from headrace_events.messages.payloads import Blob, Payload, digest_of
 from headrace_events.messages.public import RunStatus, TaskStatus
-from headrace_events.messages.routing import FindPartner, StartChild, StopChild
 from headrace_events.messages.runs import Release, RunRequest
-from headrace_events.payloads import Blob, Payload, digest_of
-from headrace_events.work import Work
+from headrace_events.messages.trigger_inbox import FindPartner, StartChild, StopChild
+from headrace_events.messages.work import Work
 from headrace_model.validation import validate
-from headrace_planner.core.jobs import TimerEvent
 from headrace_planner.core.planner import Planner
-from headrace_trigger.core import relays
+from headrace_planner.core.work_items import TimerEvent
+from headrace_trigger.core import child_runs
 from tests.support.cores import Driver
 
 CASES = Path(__file__).parents[3] / "shared" / "cases"
@@ -122,11 +122,11 @@ class Planning:
         relay = _Relay(self.driver.now, release)
         match message:
             case StartChild():
-                relays.start_child(relay, message, release and relay, self.releases)
+                child_runs.start_child(relay, message, release and relay, self.releases)
             case StopChild():
-                relays.stop_child(relay, message)
+                child_runs.stop_child(relay, message)
             case FindPartner():
-                relays.find_partner(relay, message, release and relay)
+                child_runs.find_partner(relay, message, release and relay)
             case _ if message.topic is RunRequest.topic:
                 relay.emit(message)
         return relay.messages

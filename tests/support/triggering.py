@@ -6,11 +6,11 @@ from datetime import timedelta
 import msgspec
 
 from headrace import empty, workflow
-from headrace_events.catalog import Definition
+from headrace_events.installation.catalog import Definition
+from headrace_events.messages.payloads import NULL
 from headrace_events.messages.public import AssetUpdate, RunStatus
 from headrace_events.messages.runs import Release, RunRequest
 from headrace_events.messages.storage import Deployment
-from headrace_events.payloads import NULL
 from headrace_events.processor.step import Origin
 from headrace_events.records import Partition
 from headrace_model.project_rules import ties_of

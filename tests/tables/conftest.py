@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 import pytest
 
 from headrace import TableUpdate
-from headrace_events.secret_store import SecretStore
-from headrace_events.settings import Settings
+from headrace_events.config.secret_store import SecretStore
+from headrace_events.config.settings import Settings
 from headrace_trigger.sources.tables.progress import Progress
 from headrace_trigger.sources.tables.readers import open_reader
 from tests.support.postgres import Postgres

@@ -5,16 +5,16 @@ from datetime import UTC, datetime, timedelta
 
 import psycopg
 
-from headrace_events.secret_store import SecretStore
-from headrace_events.settings import Settings
-from headrace_events.tasks import cancel_and_wait
+from headrace_events.config.secret_store import SecretStore
+from headrace_events.config.settings import Settings
+from headrace_events.system.aio import cancel_and_wait
 from headrace_model.triggers import Table
-from headrace_trigger.core.tables import Cursor
+from headrace_trigger.core.cursors import Cursor
 from headrace_trigger.sources.tables import watch_table, watcher
 
 ABANDONS_HUNG_CALLS = """
 import asyncio, threading
-from headrace_events.threads import in_own_thread
+from headrace_events.system.threads import in_own_thread
 
 async def main():
     hung = [in_own_thread(threading.Event().wait) for _ in range(100)]

@@ -4,8 +4,8 @@ import re
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
-from headrace_events.bus.seam import Bus
-from headrace_events.settings import Settings
+from headrace_events.bus.interface import Bus
+from headrace_events.config.settings import Settings
 from headrace_model.errors import UsageError
 
 

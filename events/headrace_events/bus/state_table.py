@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Mapping
 
-from headrace_events.database import Database
+from headrace_events.system.sqlite import Database
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS state (

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from headrace_events import topics
 from headrace_events.messages.base import Message
-from headrace_events.payloads import Blob, Payload
+from headrace_events.messages.payloads import Blob, Payload
 from headrace_model.address import Address
 from headrace_model.policy import Limit
 from headrace_model.states import TaskState

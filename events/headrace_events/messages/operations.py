@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from headrace_events import topics
 from headrace_events.messages.base import Message
+from headrace_events.messages.payloads import Payload
 from headrace_events.messages.runs import Release
-from headrace_events.payloads import Payload
 from headrace_model.states import TaskState
 
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from headrace_events import topics
 from headrace_events.messages.base import Message
-from headrace_events.payloads import Blob
+from headrace_events.messages.payloads import Blob
 from headrace_model.states import RunState, TaskState
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from headrace_events import topics
 from headrace_events.messages.base import Message
-from headrace_events.payloads import Blob, Payload
+from headrace_events.messages.payloads import Blob, Payload
 from headrace_model.states import TaskState
 
 

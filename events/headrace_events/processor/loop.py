@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 import msgspec
 from structlog.typing import FilteringBoundLogger
 
-from headrace_events import answers, topics
-from headrace_events.bus.seam import Owner, Reader
-from headrace_events.installation import Installation
+from headrace_events import topics
+from headrace_events.bus.interface import Owner, Reader
+from headrace_events.installation.installation import Installation
+from headrace_events.messages import replies
 from headrace_events.messages.operations import Request
 from headrace_events.messages.public import DeadLetter
-from headrace_events.processor.machine import Machine
 from headrace_events.processor.service import Service
+from headrace_events.processor.state_machine import Machine
 from headrace_events.processor.step import SOON, BlobsNeeded, Origin, Step
 from headrace_events.records import Delivery, Partition, Positions
-from headrace_events.tasks import monotonic
+from headrace_events.system.aio import monotonic
 from headrace_events.topics import Keeps
 from headrace_model import limits
 from headrace_model.errors import BadValue, NewerFormat, Unreachable
@@ -209,7 +210,7 @@ class Processor:
         if (reason := await self._attempt(handle, origin)) is None:
             return
         if isinstance(event, Request):  # its sender is waiting, and can ask again
-            await self._step(lambda step: answers.refuse(step, event, reason))
+            await self._step(lambda step: replies.refuse(step, event, reason))
             return
         await self._step(spend_timer)
         await self._bury(value or msgspec.json.encode(event), reason, origin)

@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import msgspec
 
 from headrace_events.messages.base import Message
-from headrace_events.payloads import Blob, Payload, digest_of
+from headrace_events.messages.payloads import Blob, Payload, digest_of
 from headrace_events.records import Partition, Positions
 from headrace_model import limits
 

@@ -10,7 +10,7 @@ answers, serving, xcoms, ...  its requests are answered
 """
 
 from headrace.airflow import home
-from headrace.airflow.native import operator
+from headrace.airflow.operator_task import operator
 
 home.settle_on_import()
 

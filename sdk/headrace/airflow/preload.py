@@ -1,5 +1,6 @@
 """Imported once for each runner, which then forks its workers for operators in milliseconds."""
 
-from headrace.airflow import running, seam  # noqa: F401
+from headrace.airflow import internals
+from headrace.airflow.run import operators  # noqa: F401
 
-seam.warm_up()
+internals.warm_up()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from headrace.authoring.branching import label_edges
+from headrace.authoring.branch_edges import label_edges
 from headrace_model import limits
 from headrace_model.bindings import Binding, Output, Template, walk
 from headrace_model.errors import DefinitionError, suggest

@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from headrace.authoring.adding import given
-from headrace.authoring.checking import (
+from headrace.authoring.add_task import given
+from headrace.authoring.option_checks import (
     Checks,
     checked,
     optional,

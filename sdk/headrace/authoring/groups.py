@@ -6,9 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from headrace.authoring.builder import Builder, Exit
-from headrace.authoring.handles import Added, Flow, Placeholder, to_binding
-from headrace.authoring.options import TASK_OPTIONS, task_defaults
-from headrace.authoring.steps import OF_THE_WHOLE, Arguments, Step
+from headrace.authoring.node_function import OF_THE_WHOLE, Arguments, Step
+from headrace.authoring.placeholders import Added, Flow, Placeholder, to_binding
+from headrace.authoring.task_options import TASK_OPTIONS, task_defaults
 from headrace.authoring.tasks import Decorator
 from headrace_model.bindings import Binding
 from headrace_model.errors import DefinitionError

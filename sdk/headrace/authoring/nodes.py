@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from headrace.authoring.adding import add_node, template, templated
+from headrace.authoring.add_task import add_node, template, templated
 from headrace.authoring.builder import current_builder
-from headrace.authoring.checking import checked, flag
-from headrace.authoring.handles import ConditionHandle, NodeHandle, to_binding
+from headrace.authoring.option_checks import checked, flag
+from headrace.authoring.placeholders import ConditionHandle, NodeHandle, to_binding
 from headrace.authoring.triggers import workflow_name
 from headrace.kinds.condition import OPERATORS
 from headrace_model.bindings import Binding, Dict

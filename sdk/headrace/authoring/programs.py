@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from headrace.authoring.adding import add_task, given
+from headrace.authoring.add_task import add_task, given
 from headrace.authoring.builder import current_builder
-from headrace.authoring.checking import checked, one_of, optional
+from headrace.authoring.option_checks import checked, one_of, optional
 from headrace.kinds import SHIPS
 
 _Path = str | os.PathLike[str]

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from headrace.authoring.adding import Using, add_sensor, add_task, template
+from headrace.authoring.add_task import Using, add_sensor, add_task, template
 from headrace.authoring.builder import current_builder
-from headrace.authoring.checking import checked, flag, optional, whole
+from headrace.authoring.option_checks import checked, flag, optional, whole
 from headrace.kinds import SHIPS
 from headrace_model import limits
 from headrace_model.bindings import Template

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from headrace.authoring.adding import Using, add_task, given
+from headrace.authoring.add_task import Using, add_task, given
 from headrace.authoring.builder import current_builder
-from headrace.authoring.checking import checked, optional, secret_name
+from headrace.authoring.option_checks import checked, optional, secret_name
 from headrace.kinds import SHIPS
 from headrace.scripting.wheels import require_one_version_of_each
 from headrace_model.errors import DefinitionError

@@ -4,7 +4,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from headrace.authoring.checking import Checks, checked, optional, positive_duration, secret_name
+from headrace.authoring.option_checks import (
+    Checks,
+    checked,
+    optional,
+    positive_duration,
+    secret_name,
+)
 from headrace.authoring.triggers import Trigger
 from headrace.sources import find_source
 from headrace_model import limits, triggers

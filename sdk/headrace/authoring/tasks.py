@@ -4,13 +4,19 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, overload
 
-from headrace.authoring.adding import DEFAULT_POLL
-from headrace.authoring.branching import BRANCH
+from headrace.authoring.add_task import DEFAULT_POLL
+from headrace.authoring.branch_edges import BRANCH
 from headrace.authoring.builder import Builder, Code
-from headrace.authoring.checking import positive_duration
-from headrace.authoring.handles import NodeHandle, to_binding
-from headrace.authoring.options import TASK_OPTIONS, policy_of
-from headrace.authoring.steps import OF_THE_WHOLE, Arguments, Step, callbacks_of, python_task
+from headrace.authoring.node_function import (
+    OF_THE_WHOLE,
+    Arguments,
+    Step,
+    callbacks_of,
+    python_task,
+)
+from headrace.authoring.option_checks import positive_duration
+from headrace.authoring.placeholders import NodeHandle, to_binding
+from headrace.authoring.task_options import TASK_OPTIONS, policy_of
 from headrace_model.bindings import Binding, Output
 from headrace_model.errors import DefinitionError
 from headrace_model.spec import Node

@@ -3,9 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from headrace.authoring.adding import add_sensor, add_task, given
+from headrace.authoring.add_task import add_sensor, add_task, given
 from headrace.authoring.builder import current_builder
-from headrace.authoring.checking import checked, flag, optional, positive_duration, several, whole
+from headrace.authoring.option_checks import (
+    checked,
+    flag,
+    optional,
+    positive_duration,
+    several,
+    whole,
+)
 from headrace_model.durations import Duration, parse_duration
 
 NOT_IDEMPOTENT = ("POST", "PATCH")

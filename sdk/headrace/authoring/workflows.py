@@ -6,7 +6,9 @@ from datetime import date
 from typing import Any, NamedTuple, NoReturn, get_args, overload
 
 from headrace.authoring.builder import Builder, Code
-from headrace.authoring.checking import (
+from headrace.authoring.node_function import callbacks_of
+from headrace.authoring.notify import workflow_notify
+from headrace.authoring.option_checks import (
     Checks,
     callback,
     checked,
@@ -17,11 +19,9 @@ from headrace.authoring.checking import (
     several,
     whole,
 )
-from headrace.authoring.handles import Placeholder
-from headrace.authoring.notify import workflow_notify
-from headrace.authoring.options import task_defaults
 from headrace.authoring.parameters import parameters_of
-from headrace.authoring.steps import callbacks_of
+from headrace.authoring.placeholders import Placeholder
+from headrace.authoring.task_options import task_defaults
 from headrace.authoring.triggers import Cron, as_trigger
 from headrace_model import triggers
 from headrace_model.address import ROOT
@@ -146,7 +146,7 @@ class WorkflowFunction:
         return Built(spec, builder.code)
 
     def _trigger(self) -> triggers.Trigger:
-        from headrace_model.moments import parse_span
+        from headrace_model.times import parse_span
 
         options = self._options
         timezone = triggers.Trigger(options.get("on")).timezone

@@ -9,7 +9,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from headrace.bundles.ignores import Ignores, is_in_headraceignore, is_pattern
-from headrace_events.databricks_settings import holds_bundle
+from headrace_events.config.databricks import holds_bundle
 from headrace_model.errors import DefinitionError
 
 SHELL_SUFFIXES = (".sh", ".bash")

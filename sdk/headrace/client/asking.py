@@ -8,11 +8,11 @@ import msgspec
 from headrace.client import following
 from headrace.client.attribution import new_id
 from headrace_events import topics
-from headrace_events.installation import Installation
+from headrace_events.installation.installation import Installation
 from headrace_events.messages.operations import Reply, Request
-from headrace_events.payloads import NULL
+from headrace_events.messages.payloads import NULL
 from headrace_events.records import Partition, Record
-from headrace_events.tasks import monotonic
+from headrace_events.system.aio import monotonic
 from headrace_model.errors import Unreachable, UsageError
 
 # Of a question whose answer is only nice to have.

@@ -37,13 +37,13 @@ from headrace.history.pacing import paced
 from headrace.history.runs import RunFilter
 from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
-from headrace_events.asset_updates import new_update
+from headrace_events.config.settings import DEFAULT_BUS, Settings
+from headrace_events.messages.asset_updates import new_update
 from headrace_events.messages.operations import AskPlanner
 from headrace_events.messages.runs import Backfill
-from headrace_events.settings import DEFAULT_BUS, Settings
 from headrace_model.errors import HeadraceError, NoInstallation, UsageError
-from headrace_model.moments import parse_span
 from headrace_model.params import Parameter, parse_params, resolve_params
+from headrace_model.times import parse_span
 
 
 @or_through_a_console

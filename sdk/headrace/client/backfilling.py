@@ -11,15 +11,15 @@ import msgspec
 from msgspec import Struct
 
 from headrace.client.attribution import heading
-from headrace_events.installation import Installation
+from headrace_events.installation.installation import Installation
 from headrace_events.messages.operations import CancelBackfill
+from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import RunStatus
 from headrace_events.messages.runs import Backfill, Release, RunRequest
-from headrace_events.payloads import Payload
-from headrace_events.work import Event
+from headrace_events.messages.work import Event
 from headrace_model.errors import Unreachable, UsageError
-from headrace_model.moments import parse_moment, tick_after
 from headrace_model.names import derive_id
+from headrace_model.times import parse_moment, tick_after
 from headrace_model.triggers import Clock, Cron, Trigger
 
 MOST_RUNS = 100_000

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from headrace_events.masking import URL_LOGIN
-from headrace_events.scratch import scratch_folder
+from headrace_events.config.masking import URL_LOGIN
+from headrace_events.system.temp_folders import scratch_folder
 from headrace_model.errors import UsageError
 
 

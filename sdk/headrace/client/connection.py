@@ -9,13 +9,18 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from headrace.client import asking, following
 from headrace.client.streams import Stream
-from headrace.history.view import History
+from headrace.history.local_copy import History
 from headrace_events import topics
-from headrace_events.installation import Installation, connect
+from headrace_events.config.settings import (
+    MistypedSetting,
+    Settings,
+    load_settings,
+    mistyped_variables,
+)
+from headrace_events.installation.installation import Installation, connect
 from headrace_events.messages.operations import Request
 from headrace_events.messages.public import RunStatus
-from headrace_events.settings import MistypedSetting, Settings, load_settings, mistyped_variables
-from headrace_events.tasks import cancel_and_wait
+from headrace_events.system.aio import cancel_and_wait
 from headrace_model.errors import NotFound, UsageError
 from headrace_model.spec import Workflow
 

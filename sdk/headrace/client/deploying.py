@@ -15,15 +15,16 @@ from headrace.client.first_deploys import notice_of
 from headrace.client.wire import Source
 from headrace.databricks.targets import require_same_targets
 from headrace.history.fold import DEPLOY, FAILED_DEPLOY
-from headrace.history.view import History
+from headrace.history.local_copy import History
 from headrace.loaders.project import LoadedProject
-from headrace_events import catalog, topics
-from headrace_events.catalog import Definition, Deployed, Project
-from headrace_events.installation import Installation
+from headrace_events import topics
+from headrace_events.config.secret_store import SecretStore
+from headrace_events.installation import catalog
+from headrace_events.installation.catalog import Definition, Deployed, Project
+from headrace_events.installation.installation import Installation
+from headrace_events.messages.payloads import NULL, Blob, digest_of
 from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
-from headrace_events.payloads import NULL, Blob, digest_of
-from headrace_events.secret_store import SecretStore
 from headrace_model.address import ROOT
 from headrace_model.errors import UsageError
 from headrace_model.limits import KIB

@@ -5,9 +5,9 @@ from itertools import islice
 
 from headrace.client.reading import Reading
 from headrace.history.runs import RunFilter
-from headrace_events.answers import TriggerState
 from headrace_events.messages.public import RunStatus, TaskStatus
-from headrace_events.work import Event
+from headrace_events.messages.replies import TriggerState
+from headrace_events.messages.work import Event
 from headrace_model.address import Address
 from headrace_model.errors import NotFound, Unreachable, suggest
 from headrace_model.graph import Graph

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 
 from headrace.history.documents import LogLine, Status
+from headrace.history.local_copy import History
 from headrace.history.log_lines import LineAssembler
-from headrace.history.view import History
-from headrace_events import codec, topics
-from headrace_events.installation import Installation
+from headrace_events import topics
+from headrace_events.codec import encoding
+from headrace_events.installation.installation import Installation
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import Alert, RunStatus, TaskLog, TaskStatus
 from headrace_events.records import Delivery, Partition, Positions
@@ -20,7 +21,7 @@ _READ_SECONDS = 5
 
 
 def decode_ours(batch: Sequence[Delivery]) -> list[Message]:
-    return [message for _, message in codec.decode_public(batch)]
+    return [message for _, message in encoding.decode_public(batch)]
 
 
 async def read_whole(installation: Installation, topic: Topic) -> list[Message]:

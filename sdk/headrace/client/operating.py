@@ -23,11 +23,11 @@ from headrace_events.records import Partition, Record
 from headrace_model import limits
 from headrace_model.durations import Duration
 from headrace_model.errors import NotFound, UsageError, suggest
-from headrace_model.moments import parse_span
 from headrace_model.names import require_name
 from headrace_model.params import Parameter, parse_params
 from headrace_model.spec import Approval
 from headrace_model.states import TaskState
+from headrace_model.times import parse_span
 from headrace_model.values import to_json
 
 REPLAYABLE_TOPICS = (topics.ASSET_UPDATES.name, topics.TRIGGER_INBOX.name)

@@ -14,10 +14,10 @@ from msgspec import Struct
 
 from headrace.client.asking import ask_every_partition
 from headrace.client.attribution import action, heading
+from headrace.history.local_copy import History
 from headrace.history.runs import RunFilter
-from headrace.history.view import History
 from headrace_events import topics
-from headrace_events.installation import Installation
+from headrace_events.installation.installation import Installation
 from headrace_events.messages.operations import AskTriggerBlobs, HistoryPruned, PruneRuns
 from headrace_events.messages.public import DeadLetter, RunStatus
 from headrace_events.records import Partition, Positions, Record

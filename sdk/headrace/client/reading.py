@@ -24,16 +24,16 @@ from headrace.history.documents import (
 )
 from headrace.history.runs import RunFilter
 from headrace_events import topics
-from headrace_events.answers import DispatchState, RunnerState, TriggerState
-from headrace_events.messages.notices import AskNotifier
+from headrace_events.messages.notifier_inbox import AskNotifier
 from headrace_events.messages.operations import Action, AskDispatcher, AskPlanner, AskTrigger
 from headrace_events.messages.public import DeadLetter
+from headrace_events.messages.replies import DispatchState, RunnerState, TriggerState
+from headrace_events.messages.work import Event
 from headrace_events.records import Positions
-from headrace_events.work import Event
 from headrace_model.errors import NotFound, Unreachable, UsageError, suggest
-from headrace_model.moments import parse_span
 from headrace_model.policy import EVERY_QUEUE
 from headrace_model.states import RunState
+from headrace_model.times import parse_span
 
 Moment = date | str | None
 

@@ -17,8 +17,8 @@ from headrace.client.pruning import Pruned, age_of
 from headrace.client.remote_reading import RemoteReading, path_of
 from headrace.client.requests import Files, look_at, params_as_json
 from headrace.history.documents import RunDocument
-from headrace_events.asset_updates import new_update
-from headrace_events.tokens import Role
+from headrace_events.installation.tokens import Role
+from headrace_events.messages.asset_updates import new_update
 from headrace_model import limits
 from headrace_model.durations import Duration
 from headrace_model.values import to_json

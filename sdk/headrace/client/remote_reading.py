@@ -20,11 +20,11 @@ from headrace.history.documents import (
     Status,
     WorkflowDocument,
 )
-from headrace_events.answers import DispatchState, RunnerState
 from headrace_events.messages.operations import Action
 from headrace_events.messages.public import DeadLetter
-from headrace_events.tasks import monotonic
-from headrace_events.work import Event
+from headrace_events.messages.replies import DispatchState, RunnerState
+from headrace_events.messages.work import Event
+from headrace_events.system.aio import monotonic
 from headrace_model.errors import NotFound, Unreachable
 from headrace_model.params import Parameter
 

@@ -10,16 +10,16 @@ import msgspec
 from headrace.authoring.triggers import locate
 from headrace.client.attribution import new_id
 from headrace.client.wire import ArrivedFile
-from headrace_events.catalog import Definition
-from headrace_events.installation import Installation
+from headrace_events.installation.catalog import Definition
+from headrace_events.installation.installation import Installation
 from headrace_events.messages.runs import RunRequest
-from headrace_events.work import Event, file_event
+from headrace_events.messages.work import Event, file_event
 from headrace_model import limits
 from headrace_model.errors import UsageError
-from headrace_model.moments import parse_moment, partition_time
 from headrace_model.names import require_label
 from headrace_model.params import resolve_params
 from headrace_model.spec import Workflow
+from headrace_model.times import parse_moment, partition_time
 from headrace_model.values import to_json
 
 File = str | os.PathLike[str] | ArrivedFile

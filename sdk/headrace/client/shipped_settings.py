@@ -8,9 +8,15 @@ import msgspec
 
 from headrace import bundles
 from headrace.loaders.project import LoadedProject
-from headrace_events import deployed_variables
-from headrace_events.secret_store import SecretStore
-from headrace_events.settings import FILE_NAME, OF_SERVICES, Settings, holds_password, in_files
+from headrace_events.config import deployed_variables
+from headrace_events.config.secret_store import SecretStore
+from headrace_events.config.settings import (
+    FILE_NAME,
+    OF_SERVICES,
+    Settings,
+    holds_password,
+    in_files,
+)
 
 _URL_PASSWORD = re.compile(r"://[^/\s:]*:[^/\s]+@")
 

@@ -8,8 +8,8 @@ from headrace.client.attribution import action, user
 from headrace.client.connection import Connected
 from headrace.client.wire import IssuedToken, TokenDocument
 from headrace_events import topics
+from headrace_events.installation.tokens import ROLES, SIGN_IN, Role, digest_of_secret, new_secret
 from headrace_events.messages.operations import TokenSet
-from headrace_events.tokens import ROLES, SIGN_IN, Role, digest_of_secret, new_secret
 from headrace_model.errors import NotFound, UsageError, suggest
 from headrace_model.names import require_name
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from msgspec import Meta, Raw, Struct
 
-from headrace_events.tokens import Role
+from headrace_events.installation.tokens import Role
 from headrace_model.limits import EVENT_DATA_BYTES, NAME_LENGTH
 
 Item = TypeVar("Item")

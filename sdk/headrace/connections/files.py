@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from headrace.connections.file_systems import Connection, Details, modified_seconds
-from headrace.kinds.stopping import unless_finished
+from headrace.execution.cleanup import unless_finished
 from headrace.templating.locations import is_web
 from headrace_model.errors import HeadraceError
 

@@ -8,7 +8,7 @@ from typing import Any
 from paramiko.file import BufferedFile  # type: ignore[import-untyped]
 from paramiko.sftp import CMD_CLOSE  # type: ignore[import-untyped]
 
-from headrace.kinds.stopping import unless_finished
+from headrace.execution.cleanup import unless_finished
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from headrace.databricks.fields import Field
-from headrace.databricks.unused import CLUSTERS
+from headrace.databricks.unsupported_fields import CLUSTERS
 from headrace.scripting import SECRET_REFERENCE
 
 _MACHINE_VARIABLE = re.compile(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from headrace.databricks.documents import MOST_VALUES, Value
-from headrace.databricks.unused import REFUSED, UNUSED
+from headrace.databricks.unsupported_fields import REFUSED, UNUSED
 from headrace_model import limits
 from headrace_model.errors import DefinitionError, UsageError, suggest
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from headrace.databricks.fields import Field
-from headrace.databricks.places import Places
+from headrace.databricks.paths import Places
 from headrace.environments.requirements import CONSTRAINTS, REQUIREMENTS, read_recipe
 from headrace.scripting.wheels import require_one_version_of_each
 from headrace_model.errors import DefinitionError, UsageError

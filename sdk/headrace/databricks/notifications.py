@@ -6,9 +6,9 @@ from urllib.parse import quote
 
 from headrace.authoring.notify import task_notify
 from headrace.databricks.fields import Field
-from headrace.databricks.unused import STREAMING
-from headrace_events.databricks_settings import DatabricksSettings
-from headrace_events.secret_store import key_of
+from headrace.databricks.unsupported_fields import STREAMING
+from headrace_events.config.databricks import DatabricksSettings
+from headrace_events.config.secret_store import key_of
 from headrace_model.spec import Notify
 
 _EVENTS = {

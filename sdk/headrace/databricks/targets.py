@@ -5,7 +5,7 @@ A job's tags say which target it is of, so the deployed ones can be asked.
 
 from collections.abc import Iterable
 
-from headrace_events.catalog import Definition
+from headrace_events.installation.catalog import Definition
 from headrace_model.errors import UsageError
 
 TARGET_TAG = "bundle.target"

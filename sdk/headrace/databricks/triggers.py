@@ -9,16 +9,16 @@ from typing import Any
 
 from headrace.authoring import triggers as authoring
 from headrace.authoring.table_update import TableUpdate
+from headrace.databricks.context import Surroundings
+from headrace.databricks.dynamic_values import Known
 from headrace.databricks.fields import Field
-from headrace.databricks.places import unmapped
-from headrace.databricks.references import Known
-from headrace.databricks.surroundings import Surroundings
-from headrace.databricks.zones import iana_name
+from headrace.databricks.paths import unmapped
+from headrace.databricks.time_zones import iana_name
 from headrace_model import limits, triggers
 from headrace_model.errors import UsageError
 from headrace_model.formula import Formula, only
-from headrace_model.moments import tick_after
 from headrace_model.states import RunState
+from headrace_model.times import tick_after
 from headrace_model.triggers import Source, Trigger
 
 PAUSE_STATUSES = ("UNPAUSED", "PAUSED")

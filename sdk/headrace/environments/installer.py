@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from headrace.environments.requirements import CONSTRAINTS, REQUIREMENTS, VARIABLE, Recipe
-from headrace_events.masking import MASK, Masker
-from headrace_events.secret_store import environment_for_user_code
+from headrace_events.config.masking import MASK, Masker
+from headrace_events.config.secret_store import environment_for_user_code
 from headrace_model.errors import UsageError
 
 # What a worker imports. A project may choose their versions, within what Headrace works with.

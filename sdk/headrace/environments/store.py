@@ -17,10 +17,10 @@ from pathlib import Path
 
 from headrace.environments.installer import BuildFailed, Installer, own_packages
 from headrace.environments.requirements import Recipe
-from headrace_events.bus.locks import try_lock
-from headrace_events.payloads import digest_of
-from headrace_events.secret_store import environment_for_user_code
-from headrace_events.settings import Settings
+from headrace_events.config.secret_store import environment_for_user_code
+from headrace_events.config.settings import Settings
+from headrace_events.messages.payloads import digest_of
+from headrace_events.system.file_locks import try_lock
 from headrace_model.names import derive_id
 
 KEPT = 8

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
-from headrace_events.answers import RunnerState, TriggerState
-from headrace_events.work import Event
+from headrace_events.messages.replies import RunnerState, TriggerState
+from headrace_events.messages.work import Event
 from headrace_model.states import RunState, TaskState
 
 

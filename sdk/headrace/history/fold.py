@@ -6,8 +6,9 @@ from contextlib import suppress
 
 import msgspec
 
-from headrace_events import asset_updates, catalog
-from headrace_events.catalog import Definition, Deployed, Project
+from headrace_events.installation import catalog
+from headrace_events.installation.catalog import Definition, Deployed, Project
+from headrace_events.messages import asset_updates
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Action, HistoryPruned
 from headrace_events.messages.public import Alert, AssetUpdate, RunStatus, TaskLog, TaskStatus

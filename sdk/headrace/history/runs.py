@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from headrace.history.documents import AttemptDocument, RunDocument, RunSummary, TaskDocument
 from headrace.history.pacing import paced
-from headrace_events.blobs import Blobs
+from headrace_events.installation.blobs import Blobs
+from headrace_events.messages.payloads import Blob, Payload
 from headrace_events.messages.public import RunStatus, TaskStatus
-from headrace_events.payloads import Blob, Payload
-from headrace_events.work import Event
+from headrace_events.messages.work import Event
 from headrace_model.errors import UsageError
 from headrace_model.spec import Workflow
 from headrace_model.states import TaskState

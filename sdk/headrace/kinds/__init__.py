@@ -18,7 +18,7 @@ from headrace.plugins import load_plugin
 from headrace_model.spec import Task, Workflow
 
 if TYPE_CHECKING:
-    from headrace.kinds.call import Call, Completion
+    from headrace.execution.call import Call, Completion
 
 # In a task's config: the files and folders, relative to the project, that it needs in the bundle.
 SHIPS = "ships"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from headrace.authoring.checking import checked, secret_name
+from headrace.authoring.option_checks import checked, secret_name
 from headrace.templating.analysis import sketch, uses_secret
 from headrace.templating.rendering import UNKNOWN, Pieces, Value
 from headrace_model.bindings import Binding, Dict, List, Literal, Template, walk

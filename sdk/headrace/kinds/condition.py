@@ -9,9 +9,9 @@ from collections.abc import Callable
 from datetime import date, datetime
 from typing import Any
 
-from headrace.kinds.call import Call, Completion
+from headrace.execution.call import Call, Completion
 from headrace_model.errors import BadValue
-from headrace_model.moments import parse_moment
+from headrace_model.times import parse_moment
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6}(?P<finer>\d*))?)?[Z+:\d-]*)?")
 

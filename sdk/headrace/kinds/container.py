@@ -7,11 +7,16 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from headrace.execution.call import Call, Completion
+from headrace.execution.cleanup import unless_finished
+from headrace.execution.commands import (
+    CommandFailed,
+    complete_with_command,
+    identity_of,
+    run_command,
+)
+from headrace.execution.context import Context
 from headrace.kinds import checks
-from headrace.kinds.call import Call, Completion
-from headrace.kinds.process import CommandFailed, complete_with_command, identity_of, run_command
-from headrace.kinds.stopping import unless_finished
-from headrace.runtime import Context
 from headrace.templating.arguments import split_arguments
 from headrace.templating.rendering import UNKNOWN, Pieces, Value, joined
 from headrace_model.bindings import List

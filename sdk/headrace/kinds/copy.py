@@ -7,8 +7,8 @@ from urllib.parse import unquote, urlsplit
 
 from headrace.connections.files import reading, write_whole
 from headrace.connections.options import options_in
+from headrace.execution.call import Call, Completion
 from headrace.kinds import checks
-from headrace.kinds.call import Call, Completion
 from headrace.templating.locations import is_web, to_location
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError
 from headrace_model.spec import Task

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 
 from headrace.databricks.comparisons import compare
-from headrace.kinds.call import Call, Completion
-from headrace.runtime import Skip
+from headrace.execution.call import Call, Completion
+from headrace.execution.context import Skip
 from headrace.scripting.repositories import code_root, commit_of
 from headrace_model.errors import BadValue
 

@@ -11,11 +11,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from headrace.execution.call import Call, Completion
+from headrace.execution.commands import CommandFailed, run_command
+from headrace.execution.context import context
 from headrace.kinds import checks
-from headrace.kinds.call import Call, Completion
 from headrace.kinds.dbt_project import PACKAGE_LISTS, PROFILES_FILE, files_to_run
-from headrace.kinds.process import CommandFailed, run_command
-from headrace.runtime import context
 from headrace.templating.arguments import split_arguments
 from headrace.templating.rendering import UNKNOWN, Pieces, Value, as_text, joined
 from headrace_model.errors import BadValue, DefinitionError, suggest

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from headrace.execution.call import Call, Completion
 from headrace.kinds import checks
-from headrace.kinds.call import Call, Completion
 from headrace.templating.locations import to_location
 from headrace.templating.rendering import Value, as_text
 from headrace_model import limits

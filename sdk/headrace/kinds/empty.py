@@ -1,4 +1,4 @@
-from headrace.kinds.call import Call, Completion
+from headrace.execution.call import Call, Completion
 
 
 def execute(call: Call) -> Completion:

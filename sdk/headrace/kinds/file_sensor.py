@@ -21,11 +21,11 @@ from headrace.connections.whole_files import (
     is_temporary,
     shows_only_whole_files,
 )
+from headrace.execution.call import Call, Completion
 from headrace.kinds import checks
-from headrace.kinds.call import Call, Completion
 from headrace.templating.locations import is_web, to_location
-from headrace_events.enquiries import KeepNotes
-from headrace_events.linux import is_being_written
+from headrace_events.messages.task_queries import KeepNotes
+from headrace_events.system.linux import is_being_written
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError
 from headrace_model.spec import Task
 

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 from headrace.authoring.transfers import NOT_IDEMPOTENT
+from headrace.execution.call import Call, Completion
+from headrace.execution.context import Fail, Retry
 from headrace.kinds import checks
-from headrace.kinds.call import Call, Completion
-from headrace.runtime import Fail, Retry
 from headrace.templating.locations import is_web, to_url
 from headrace.templating.rendering import as_text
-from headrace_events.enquiries import KeepNotes
+from headrace_events.messages.task_queries import KeepNotes
 from headrace_model import limits
 from headrace_model.bindings import Dict, List
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError, suggest

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from headrace.execution.call import Call, Completion
 from headrace.kinds import http
-from headrace.kinds.call import Call, Completion
 from headrace.templating.rendering import as_text
 from headrace_model.bindings import List
 from headrace_model.errors import DefinitionError

@@ -5,9 +5,9 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from headrace.execution.call import Call, Completion
+from headrace.execution.commands import complete_with_command
 from headrace.kinds import checks
-from headrace.kinds.call import Call, Completion
-from headrace.kinds.process import complete_with_command
 from headrace.scripting import spark
 from headrace.scripting.stage import arguments_of, job_spark_options, job_variables
 from headrace_model.spec import Task

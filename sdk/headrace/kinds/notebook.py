@@ -10,8 +10,8 @@ from pathlib import Path
 from string import Template
 from types import ModuleType
 
-from headrace.kinds.call import Call, Completion
-from headrace.kinds.process import CommandFailed, complete_with_command
+from headrace.execution.call import Call, Completion
+from headrace.execution.commands import CommandFailed, complete_with_command
 from headrace.scripting import cells
 from headrace.scripting.cells import Cell
 from headrace.scripting.copies import place_of_copy

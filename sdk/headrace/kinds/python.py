@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from typing import Any
 
-from headrace.kinds.call import Call, Completion
-from headrace.signatures import accepts
+from headrace.execution.call import Call, Completion
+from headrace.execution.signatures import accepts
 from headrace_model.errors import BadValue, suggest
 from headrace_model.spec import DONE
 
@@ -35,7 +35,7 @@ def _call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any])
         result = function(*args, **kwargs)
         if not inspect.isawaitable(result):
             return result
-        from headrace.process_state import event_loop
+        from headrace.execution.process_state import event_loop
 
         return event_loop.run(result)
     except SystemExit as exit:  # how Click, Typer and many a `main` end

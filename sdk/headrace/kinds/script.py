@@ -2,7 +2,7 @@
 
 import runpy
 
-from headrace.kinds.call import Call, Completion
+from headrace.execution.call import Call, Completion
 from headrace.scripting.repositories import code_root
 from headrace.scripting.stage import arguments_of, staged
 from headrace_model.errors import BadValue

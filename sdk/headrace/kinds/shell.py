@@ -4,8 +4,8 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from headrace.kinds.call import Call, Completion
-from headrace.kinds.process import complete_with_command
+from headrace.execution.call import Call, Completion
+from headrace.execution.commands import complete_with_command
 from headrace.templating.bash import to_script
 from headrace.templating.rendering import as_text
 from headrace_model.bindings import Template

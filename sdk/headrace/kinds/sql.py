@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from headrace.kinds.call import Call, Completion
+from headrace.execution.call import Call, Completion
 from headrace.kinds.checks import require_secret_name, written
 from headrace.sql_scripts.binding import Driver, bind
 from headrace.sql_scripts.running import Rows, run_sql

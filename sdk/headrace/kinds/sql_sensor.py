@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from headrace.execution.call import Call, Completion
 from headrace.kinds import sql
-from headrace.kinds.call import Call, Completion
 from headrace.sql_scripts.sessions import NoDatabase
 from headrace_model.errors import DefinitionError
 from headrace_model.spec import Task

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib import import_module, metadata
 from typing import Any
 
-from headrace.kinds.call import Call, Completion
+from headrace.execution.call import Call, Completion
 from headrace.scripting.stage import arguments_of, staged, text_of
 from headrace_model.errors import BadValue, suggest
 

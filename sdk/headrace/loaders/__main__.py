@@ -12,25 +12,25 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from headrace.airflow.finding import dag_files, needs_airflow, zipped_dags
-from headrace.airflow.refusals import advice_on
-from headrace.authoring.identifying import Functions
+from headrace.airflow.load.dag_files import dag_files, needs_airflow, zipped_dags
+from headrace.airflow.load.unsupported import advice_on
+from headrace.authoring.function_matching import Functions
 from headrace.authoring.workflows import DEFINED, WorkflowFunction
+from headrace.execution.project_files import project_modules
 from headrace.extras import importing
-from headrace.loaders.changing_values import find_changing_values
-from headrace.loaders.python import import_file, imports
+from headrace.loaders.clock_calls import find_changing_values
+from headrace.loaders.importing import import_file, imports
 from headrace.loaders.report import Report, Request
 from headrace.loaders.typos import hint_at_typo
-from headrace.loaders.watched import watched_folders
-from headrace.project_files import project_modules
+from headrace.loaders.watched_folders import watched_folders
 from headrace_model.errors import DefinitionError, HeadraceError
-from headrace_model.moments import tick_after
 from headrace_model.spec import Workflow
+from headrace_model.times import tick_after
 from headrace_model.triggers import Cron
 from headrace_model.validation import validate
 
 if TYPE_CHECKING:
-    from headrace.airflow.loading import DagLoader
+    from headrace.airflow.load.loader import DagLoader
 
 _STARTED = datetime.now(UTC)  # before any shift of the clock
 
@@ -83,7 +83,7 @@ def load(request: Request) -> Report:
 
 def _dag_loader(root: Path, request: Request) -> "DagLoader":
     with importing("airflow"):
-        from headrace.airflow.loading import DagLoader
+        from headrace.airflow.load.loader import DagLoader
     return DagLoader(root, request.variables)
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from headrace.authoring.identifying import tasks_of
-from headrace.loaders.changing_values import is_surely_the_clock
+from headrace.authoring.function_matching import tasks_of
+from headrace.loaders.clock_calls import is_surely_the_clock
 from headrace.loaders.report import ChangingValue, Report
 from headrace_model.spec import Workflow
 

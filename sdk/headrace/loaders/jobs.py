@@ -7,9 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from headrace import bundles
-from headrace.loaders.watched import watched_folders
-from headrace_events.databricks_settings import BUNDLE_NAMES, holds_bundle
-from headrace_events.settings import Settings
+from headrace.loaders.watched_folders import watched_folders
+from headrace_events.config.databricks import BUNDLE_NAMES, holds_bundle
+from headrace_events.config.settings import Settings
 from headrace_model import limits
 from headrace_model.errors import DefinitionError
 from headrace_model.spec import Workflow
@@ -67,7 +67,7 @@ def _load(
 ) -> LoadedJobs:
     if not files:
         return LoadedJobs()
-    from headrace.databricks.project import Loader
+    from headrace.databricks.loader import Loader
 
     return Loader(path, settings, others).load(files)
 

@@ -12,12 +12,12 @@ from headrace import bundles
 from headrace.environments.requirements import read_recipe
 from headrace.environments.store import EnvironmentStore
 from headrace.kinds import shipped_by
-from headrace.loaders.isolation import load_in_subprocess
 from headrace.loaders.jobs import Cargo, load_jobs
-from headrace.loaders.watched import data_folders
+from headrace.loaders.subprocess_loader import load_in_subprocess
+from headrace.loaders.watched_folders import data_folders
 from headrace.scripting.cells import is_source_notebook
-from headrace_events.secret_store import SecretStore
-from headrace_events.settings import Settings
+from headrace_events.config.secret_store import SecretStore
+from headrace_events.config.settings import Settings
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.project_rules import check_together
 from headrace_model.spec import Workflow

@@ -10,8 +10,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from headrace.execution.context import Fail, Retry, Skip
 from headrace.extras import importing
-from headrace.runtime import Fail, Retry, Skip
 from headrace.scripting import spark, stage
 from headrace.scripting.cells import Cell
 from headrace.scripting.transcript import Transcript

@@ -12,8 +12,8 @@ from types import ModuleType
 
 from uv import find_uv_bin
 
-from headrace.kinds.process import CommandFailed, run_command
-from headrace.runtime import Context
+from headrace.execution.commands import CommandFailed, run_command
+from headrace.execution.context import Context
 
 _TAKE_A_URL = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "-r", "-c")
 

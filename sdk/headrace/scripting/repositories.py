@@ -6,8 +6,8 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from headrace.kinds.call import Call
-from headrace.kinds.process import CommandFailed
+from headrace.execution.call import Call
+from headrace.execution.commands import CommandFailed
 from headrace_model.errors import BadValue, UsageError
 
 

@@ -17,8 +17,8 @@ from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any
 
-from headrace.kinds.call import Call
-from headrace.kinds.process import CommandFailed
+from headrace.execution.call import Call
+from headrace.execution.commands import CommandFailed
 from headrace.scripting import FILES, SECRET_REFERENCE, spark
 from headrace.scripting.dbutils import DBUtils, NotebookExit, Secrets
 from headrace.scripting.packages import Packages

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from headrace.scripting.cells import Notebook
-from headrace_events.masking import Masker
+from headrace_events.config.masking import Masker
 from headrace_model import limits
 from headrace_model.errors import UsageError
 

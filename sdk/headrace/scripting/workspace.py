@@ -15,7 +15,7 @@ from typing import IO
 
 import msgspec
 
-from headrace.kinds.call import Call
+from headrace.execution.call import Call
 from headrace.scripting import CHECKSUMS
 from headrace_model.errors import UsageError
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from headrace.runtime import context
+from headrace.execution.context import context
 from headrace.sql_scripts.binding import Bound, bind
 from headrace.sql_scripts.sessions import Answer, Session, open_session
 from headrace.sql_scripts.statements import has_own_transactions, split

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from headrace_cli.commands.surveying import print_list
+from headrace_cli.commands.installation import print_list
 from headrace_cli.framework import AsJson, Flags, command
 from headrace_model.errors import UsageError
 
@@ -25,7 +25,7 @@ async def token(
     as_json: AsJson = False,
 ) -> None:
     """Keep the tokens of the console and its API."""
-    from headrace_cli import display
+    from headrace_cli.display import formatting
 
     if (name is None) != (verb == "list") or (verb != "create" and (role or project)):
         raise UsageError("Write: token list, create NAME [--role] [--project], or revoke NAME.")
@@ -44,5 +44,5 @@ async def token(
             await client.revoke_token(name)
         else:
             issued = await client.create_token(name, role or "viewer", project=project)
-            display.print_json(issued) if as_json else print(issued.token)
+            formatting.print_json(issued) if as_json else print(issued.token)
             print("Keep this token: it cannot be shown again.", file=sys.stderr)

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.inspect import ListType, StructType, Type, type_info
 from starlette.datastructures import QueryParams
 
-from headrace_events.field_names import probably_meant
+from headrace_events.messages.field_names import probably_meant
 from headrace_model.errors import UsageError, suggest
 
 _type_info = cache(type_info)

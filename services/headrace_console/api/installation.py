@@ -9,7 +9,8 @@ from headrace.client.deploying import DeployResult
 from headrace.client.pruning import Pruned
 from headrace.client.wire import Page
 from headrace.history.documents import AssetDocument, Health
-from headrace_console.access import (
+from headrace_console.api.routing import PAGE, Cursor, Limit, page_by_id, page_of, route
+from headrace_console.authorization import (
     Admin,
     Client,
     Operator,
@@ -18,10 +19,9 @@ from headrace_console.access import (
     UnlimitedViewer,
     Viewer,
 )
-from headrace_console.api.routing import PAGE, Cursor, Limit, page_by_id, page_of, route
-from headrace_events.answers import DispatchState, RunnerState
 from headrace_events.messages.operations import Action
 from headrace_events.messages.public import DeadLetter
+from headrace_events.messages.replies import DispatchState, RunnerState
 from headrace_model.errors import Forbidden
 
 ByHand = Annotated[bool, Query(description="Also put it in the audit trail.")]

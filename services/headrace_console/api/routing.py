@@ -13,8 +13,8 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 
 from headrace.client.wire import Page, Problem
-from headrace_console.access import Viewer
 from headrace_console.api.input_checks import NoBody, check_query, decode_body
+from headrace_console.authorization import Viewer
 from headrace_model.errors import UsageError
 
 Item = TypeVar("Item")

@@ -9,8 +9,8 @@ from fastapi import Query
 from headrace.client import wire
 from headrace.client.wire import Page
 from headrace.history.documents import RunDocument, RunSummary
-from headrace_console.access import Client, Operator
 from headrace_console.api.routing import PAGE, Cursor, Limit, page_by_id, route
+from headrace_console.authorization import Client, Operator
 from headrace_model.params import Parameter
 
 Seconds = Annotated[float, Query(ge=0, le=60, description="Seconds to wait for the run to end.")]

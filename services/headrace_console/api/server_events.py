@@ -8,9 +8,9 @@ from fastapi import Request
 from starlette.responses import StreamingResponse
 
 from headrace.client.streams import Stream
-from headrace_console.access import Caller, Keyring
-from headrace_console.problems import status_of
-from headrace_events.tasks import monotonic
+from headrace_console.authorization import Caller, Keyring
+from headrace_console.error_responses import status_of
+from headrace_events.system.aio import monotonic
 from headrace_model.errors import Forbidden, HeadraceError
 
 _HEARTBEAT = b":\n\n"

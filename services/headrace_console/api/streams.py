@@ -10,11 +10,11 @@ from fastapi import Header, Request
 from starlette.responses import StreamingResponse
 
 from headrace.history.documents import Status
-from headrace.history.view import History
-from headrace_console.access import Caller, Client, Viewer
+from headrace.history.local_copy import History
 from headrace_console.api.routing import route
 from headrace_console.api.server_events import event, respond
-from headrace_console.follower import STATUS_TOPICS, Batch, Follower
+from headrace_console.authorization import Caller, Client, Viewer
+from headrace_console.bus_follower import STATUS_TOPICS, Batch, Follower
 from headrace_events import topics
 from headrace_events.records import Positions
 from headrace_model.errors import UsageError

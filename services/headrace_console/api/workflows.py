@@ -4,9 +4,9 @@ from headrace.client import wire
 from headrace.client.backfilling import BackfillPlan
 from headrace.client.wire import Page
 from headrace.history.documents import WorkflowDocument
-from headrace_console.access import Client, Operator
 from headrace_console.api.routing import PAGE, Cursor, Limit, page_of, route
-from headrace_events.work import Event
+from headrace_console.authorization import Client, Operator
+from headrace_events.messages.work import Event
 from headrace_model.errors import Unreachable, UsageError
 from headrace_model.params import Parameter
 

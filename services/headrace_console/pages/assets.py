@@ -8,17 +8,17 @@ from fastapi import APIRouter, Response
 
 from headrace.history.runs import RunFilter
 from headrace_console.pages import queries
-from headrace_console.pages.drawing import Drawing
+from headrace_console.pages.graph_view import Drawing
+from headrace_console.pages.page_request import PageRoute, Visit, Visiting
 from headrace_console.pages.views.diagram import Box
+from headrace_console.pages.views.formatting import duration
 from headrace_console.pages.views.lineage import Lineage, lineage_of, name_of
 from headrace_console.pages.views.links import workflow_url
+from headrace_console.pages.views.node_states import Standing
 from headrace_console.pages.views.paging import page_of
-from headrace_console.pages.views.standing import Standing
-from headrace_console.pages.views.triggering import is_from
-from headrace_console.pages.views.wording import duration
-from headrace_console.pages.visit import PageRoute, Visit, Visiting
+from headrace_console.pages.views.trigger_status import is_from
 from headrace_events import topics
-from headrace_events.answers import TriggerState
+from headrace_events.messages.replies import TriggerState
 from headrace_model.states import RunState
 
 router = APIRouter(route_class=PageRoute)

@@ -9,15 +9,15 @@ from fastapi import APIRouter, Response
 
 from headrace.history.runs import RunFilter
 from headrace_console.pages import queries
-from headrace_console.pages.views import concerns
-from headrace_console.pages.views.concerns import Concern
+from headrace_console.pages.page_request import PageRoute, Visit, Visiting
+from headrace_console.pages.views import attention
+from headrace_console.pages.views.attention import Concern
 from headrace_console.pages.views.paging import page_of
 from headrace_console.pages.views.records import RunMark
-from headrace_console.pages.views.triggering import Term, terms_of
-from headrace_console.pages.visit import PageRoute, Visit, Visiting
+from headrace_console.pages.views.trigger_status import Term, terms_of
 from headrace_events import topics
-from headrace_events.answers import DispatchState, TriggerState
-from headrace_events.catalog import Deployed
+from headrace_events.installation.catalog import Deployed
+from headrace_events.messages.replies import DispatchState, TriggerState
 from headrace_model.formula import Formula
 from headrace_model.states import RunState
 
@@ -63,7 +63,7 @@ async def home(visit: Visiting, q: str = "", tag: str = "", page: int = 1) -> Re
             if answer is None
         ],
         failing=_failing(visit, live),
-        late=[concerns.alert(*row) for row in queries.open_alerts(history, deployed)],
+        late=[attention.alert(*row) for row in queries.open_alerts(history, deployed)],
         waiting=_waiting(visit, live, dispatch),
     )
 
@@ -100,7 +100,7 @@ def _failing(visit: Visit, live: Mapping[str, TriggerState]) -> list[Concern]:
     verdicts = (queries.latest_verdict(visit.history, name) for name in visit.deployed)
     failed = [run for run in verdicts if run and run.state is RunState.FAILED]
     failed.sort(key=lambda run: run.time, reverse=True)
-    return [*map(concerns.failed_run, failed), *concerns.unreadable_sources(live.values())]
+    return [*map(attention.failed_run, failed), *attention.unreadable_sources(live.values())]
 
 
 def _waiting(
@@ -110,8 +110,8 @@ def _waiting(
     active = queries.active_runs(history)
     running = queries.running_ids(history)
     return [
-        *concerns.waiting_tasks(queries.waiting_tasks(history, running, _MOST_WAITS)),
-        *(concerns.held_up(dispatch) if dispatch and visit.sees_all else ()),
-        *(concerns.queued_runs(*each[1:]) for each in active if each[0] == "queued"),
-        *concerns.pending_events(live.values()),
+        *attention.waiting_tasks(queries.waiting_tasks(history, running, _MOST_WAITS)),
+        *(attention.held_up(dispatch) if dispatch and visit.sees_all else ()),
+        *(attention.queued_runs(*each[1:]) for each in active if each[0] == "queued"),
+        *attention.pending_events(live.values()),
     ]

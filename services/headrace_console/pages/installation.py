@@ -3,10 +3,10 @@
 from fastapi import APIRouter, Response
 
 from headrace.client.operating import REPLAYABLE_TOPICS
-from headrace_console.access import UnlimitedViewer
+from headrace_console.authorization import UnlimitedViewer
 from headrace_console.pages import queries
+from headrace_console.pages.page_request import PageRoute, Visiting
 from headrace_console.pages.views.paging import Page, page_of
-from headrace_console.pages.visit import PageRoute, Visiting
 from headrace_model.policy import DEFAULT_QUEUE, EVERY_QUEUE
 
 router = APIRouter(route_class=PageRoute)

@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from headrace.history.local_copy import History
 from headrace.history.runs import RunFilter
-from headrace.history.view import History
+from headrace_console.pages.views.node_states import Counts
 from headrace_console.pages.views.records import Attempt, RunMark, whole_attempts
-from headrace_console.pages.views.standing import Counts
 from headrace_events.messages.operations import Action
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_model.states import RunState, TaskState

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
-from headrace_console.pages.views import links, wording
+from headrace_console.pages.views import formatting, links
 from headrace_console.pages.views.diagram import kind_of
 
 _INSTANT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)"
@@ -50,13 +50,13 @@ templates = Environment(
 )
 templates.globals |= {"url": links.url, "current": current}
 templates.filters |= {
-    "counted": wording.counted,
-    "duration": wording.duration,
-    "json": wording.as_json,
+    "counted": formatting.counted,
+    "duration": formatting.duration,
+    "json": formatting.as_json,
     "kind": kind_of,
     "number": "{:,}".format,
     "sentence": sentence,
-    "spoken": wording.spoken,
+    "spoken": formatting.spoken,
     "time": time,
     "workflow_url": links.workflow_url,
 }

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Response
 
 from headrace_console.pages import queries
+from headrace_console.pages.page_request import PageRoute, Visit, Visiting
 from headrace_console.pages.queries import Search
-from headrace_console.pages.visit import PageRoute, Visit, Visiting
 from headrace_model.states import RunState
 
 router = APIRouter(route_class=PageRoute)

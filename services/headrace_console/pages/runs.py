@@ -9,17 +9,17 @@ from fastapi import APIRouter, Depends, Response
 from fastapi.responses import StreamingResponse
 
 from headrace.history.documents import RunSummary
-from headrace_console.access import Client
+from headrace_console.authorization import Client
 from headrace_console.pages import queries
-from headrace_console.pages.drawing import drawing_of, graph_of
+from headrace_console.pages.graph_view import drawing_of, graph_of
+from headrace_console.pages.page_request import PageRoute, Visit, Visiting
 from headrace_console.pages.task_panel import Panel, panel_of, payloads_of
-from headrace_console.pages.views.concerns import APPROVAL
-from headrace_console.pages.views.fields import fields_of
+from headrace_console.pages.views.attention import APPROVAL
+from headrace_console.pages.views.form_fields import fields_of
+from headrace_console.pages.views.node_states import standing_of
 from headrace_console.pages.views.paging import page_of
 from headrace_console.pages.views.records import Attempt
-from headrace_console.pages.views.standing import standing_of
 from headrace_console.pages.views.timeline import timeline_of
-from headrace_console.pages.visit import PageRoute, Visit, Visiting
 from headrace_events.messages.public import RunStatus
 from headrace_model.errors import NotFound
 from headrace_model.graph import Graph

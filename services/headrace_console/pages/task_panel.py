@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from headrace_console.pages import queries
+from headrace_console.pages.page_request import Visit
 from headrace_console.pages.views.diagram import inner_nodes
+from headrace_console.pages.views.formatting import laid_out
+from headrace_console.pages.views.node_states import Counts, Share, shares_of, state_of, telling
 from headrace_console.pages.views.paging import Page
 from headrace_console.pages.views.records import Attempt
-from headrace_console.pages.views.standing import Counts, Share, shares_of, state_of, telling
-from headrace_console.pages.views.wording import laid_out
-from headrace_console.pages.visit import Visit
+from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import RunStatus, TaskStatus
-from headrace_events.payloads import Payload
 from headrace_model.graph import Graph
 from headrace_model.spec import Node, Task
 from headrace_model.states import TaskState

@@ -10,21 +10,21 @@ import msgspec
 from fastapi import APIRouter, Depends, Response
 
 from headrace.history.runs import RunFilter
-from headrace_console.access import Operator
+from headrace_console.authorization import Operator
 from headrace_console.pages import queries
-from headrace_console.pages.drawing import drawing_of, graph_of
+from headrace_console.pages.graph_view import drawing_of, graph_of
+from headrace_console.pages.page_request import PageRoute, Visit, Visiting
 from headrace_console.pages.run_lists import Listing
 from headrace_console.pages.views.charts import trend_of
 from headrace_console.pages.views.diagram import Box, around
-from headrace_console.pages.views.fields import fields_of
+from headrace_console.pages.views.form_fields import fields_of
 from headrace_console.pages.views.links import url, workflow_url
+from headrace_console.pages.views.node_states import MOST_TELLING, unstarted
 from headrace_console.pages.views.paging import page_of
 from headrace_console.pages.views.source import Line, highlighted, is_code
-from headrace_console.pages.views.standing import MOST_TELLING, unstarted
-from headrace_console.pages.views.triggering import terms_of
-from headrace_console.pages.visit import PageRoute, Visit, Visiting
-from headrace_events.answers import TriggerState
-from headrace_events.catalog import Deployed
+from headrace_console.pages.views.trigger_status import terms_of
+from headrace_events.installation.catalog import Deployed
+from headrace_events.messages.replies import TriggerState
 from headrace_model.errors import NotFound, UsageError, suggest
 from headrace_model.graph import Graph
 

@@ -15,8 +15,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headrace_dispatcher.core import reasons
+from headrace_dispatcher.core import explanations
 from headrace_dispatcher.core.backlog import Backlog, Lane
+from headrace_dispatcher.core.limit_usage import Usage, held_by, limits_of
 from headrace_dispatcher.core.state import (
     ASSIGNMENTS,
     COUNTERS,
@@ -27,9 +28,7 @@ from headrace_dispatcher.core.state import (
     Runner,
     Waiting,
 )
-from headrace_dispatcher.core.usage import Usage, held_by, limits_of
 from headrace_events import topics
-from headrace_events.answers import QueueLoad
 from headrace_events.messages.attempts import (
     AttemptEnded,
     AttemptRevoked,
@@ -44,6 +43,7 @@ from headrace_events.messages.attempts import (
     Wait,
 )
 from headrace_events.messages.operations import AskDispatcher
+from headrace_events.messages.replies import QueueLoad
 from headrace_events.processor.step import SOON, Core, Step
 from headrace_events.records import Partition, Positions
 from headrace_model.durations import describe_duration
@@ -93,7 +93,7 @@ class Dispatcher(Core):
         return len(self._runners)
 
     def queues(self) -> dict[str, QueueLoad]:
-        return reasons.loads(self._runners, self._backlog)
+        return explanations.loads(self._runners, self._backlog)
 
     def handle(self, step: Step, event: Any) -> None:
         if step.now - self._caught_up_to > _TICKS_IN_A_GAP * self._tick:
@@ -110,7 +110,7 @@ class Dispatcher(Core):
             case TaskWithdrawn(attempt):
                 self._withdraw(step, attempt.id)
             case AskDispatcher():
-                return reasons.explain(step, event, self._runners, self._backlog)
+                return explanations.explain(step, event, self._runners, self._backlog)
             case RunnerStatus(runner=_TEST_BEAT.runner):
                 return None
             case RunnerStatus():

@@ -5,17 +5,17 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headrace_events import answers
-from headrace_events.messages.notices import AskNotifier, NoticeTried
+from headrace_events.installation.catalog_state import StoredCatalog
+from headrace_events.messages import replies
+from headrace_events.messages.notifier_inbox import AskNotifier, NoticeTried
 from headrace_events.messages.public import Alert, RunStatus, TaskStatus
 from headrace_events.messages.storage import Deployment
 from headrace_events.processor.step import Core, Step
-from headrace_events.stored_catalog import StoredCatalog
 from headrace_model.address import ROOT, Address
 from headrace_model.states import RunState, TaskState
-from headrace_notifier.core import outbox, run_notes
-from headrace_notifier.core.audience import AUDIENCES, Audience, redeploy
-from headrace_notifier.core.news import FailedAttempt, News, clipped
+from headrace_notifier.core import outbox, run_state
+from headrace_notifier.core.notification import FailedAttempt, News, clipped
+from headrace_notifier.core.subscribers import AUDIENCES, Audience, redeploy
 
 _RUN_EVENTS = {
     RunState.RUNNING: "start",
@@ -55,8 +55,8 @@ class Notifier(Core):
                 _on_run_status(step, event)
             case WrapUp(status):
                 if status.state is RunState.FAILED:
-                    _tell_of_run(step, status, run_notes.run_culprit(step, status))
-                run_notes.forget(step, status)
+                    _tell_of_run(step, status, run_state.run_culprit(step, status))
+                run_state.forget(step, status)
             case NoticeTried():
                 outbox.on_tried(step, event)
             case outbox.Notice():
@@ -67,7 +67,7 @@ class Notifier(Core):
                     if step.get(AUDIENCES, name):
                         self._listened_to.add(name.encode())
             case AskNotifier():
-                answers.reply(step, event, outbox.undelivered(step))
+                replies.reply(step, event, outbox.undelivered(step))
 
 
 def _audience(step: Step, event: RunStatus | TaskStatus | Alert) -> Audience | None:
@@ -79,7 +79,7 @@ def _on_run_status(step: Step, status: RunStatus) -> None:
     if status.state is not RunState.FAILED:
         _tell_of_run(step, status)
     # There can be notes with no audience, if `notify` was removed in the middle of the run.
-    if status.state.ended and (_audience(step, status) or step.get(run_notes.NOTES, status.run_id)):
+    if status.state.ended and (_audience(step, status) or step.get(run_state.NOTES, status.run_id)):
         # Topics are not ordered against each other, but a timer waits until all are read.
         brief = replace(status, params="{}", events=None, reason=clipped(status.reason))
         step.set_timer(f"end/{status.id}", step.now, WrapUp(brief))
@@ -97,14 +97,14 @@ def _on_task_status(step: Step, audience: Audience, status: TaskStatus) -> None:
     if event is None:
         return
     if event == "failure" and event in audience.since:
-        run_notes.note_failure(step, status)
+        run_state.note_failure(step, status)
     listeners = [status.node, *_enclosing(status), ROOT] if event == "retry" else [status.node]
     targets = audience.targets(event, listeners, status.time)
     if not targets:
         return
     is_item = bool(status.indexes)
     subject = f"{status.repairs}/{status.node}/{event}"
-    if (is_item or event == "start") and not run_notes.is_first(step, status.run_id, subject):
+    if (is_item or event == "start") and not run_state.is_first(step, status.run_id, subject):
         return
     has_failed = event in ("failure", "retry")
     details = (status.error if has_failed else None, status.reason)
@@ -115,7 +115,7 @@ def _on_task_status(step: Step, audience: Audience, status: TaskStatus) -> None:
         status.run_id,
         status.task,
         detail="\n".join(filter(None, map(clipped, details))),
-        culprit=run_notes.task_culprit(step, status) if has_failed else None,
+        culprit=run_state.task_culprit(step, status) if has_failed else None,
         speaks_for_items=is_item,
     )
     outbox.post(step, news, targets)
@@ -146,7 +146,7 @@ def _on_alert(step: Step, audience: Audience, alert: Alert) -> None:
     if not event or not (targets := audience.targets(event, [alert.node or ROOT], alert.time)):
         return
     is_item = alert.task != alert.node
-    if is_item and not run_notes.is_first(step, alert.run_id or "", f"{alert.node}/{event}"):
+    if is_item and not run_state.is_first(step, alert.run_id or "", f"{alert.node}/{event}"):
         return
     about = f"{', '.join(alert.triggers)}: " if event == "trigger_error" else ""
     detail = clipped(about + alert.reason)

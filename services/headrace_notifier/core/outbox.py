@@ -12,12 +12,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headrace_events.messages.notices import NoticeTried
+from headrace_events.messages.notifier_inbox import NoticeTried
 from headrace_events.messages.public import DeadLetter
 from headrace_events.processor.step import Step, Table
 from headrace_model.durations import describe_duration
 from headrace_model.names import derive_id
-from headrace_notifier.core.news import News, title
+from headrace_notifier.core.notification import News, title
 
 _FIRST_PAUSE = timedelta(seconds=2)
 _LONGEST_PAUSE = timedelta(minutes=10)

@@ -5,7 +5,7 @@ from itertools import chain
 import msgspec
 from msgspec.structs import replace
 
-from headrace_events import answers
+from headrace_events.messages import replies
 from headrace_events.messages.operations import CancelBackfill
 from headrace_events.messages.runs import CancelRun, RunRequest
 from headrace_events.processor.step import Step
@@ -15,7 +15,8 @@ from headrace_model.names import derive_id
 from headrace_model.params import resolve_params
 from headrace_model.spec import Overlap
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core import past, runs, watches
+from headrace_planner.core import depends_on_past, run_watchers, runs
+from headrace_planner.core.run_context import Turn
 from headrace_planner.core.state import (
     ADMISSIONS,
     COALESCING,
@@ -29,7 +30,6 @@ from headrace_planner.core.state import (
     line_of,
     time_key,
 )
-from headrace_planner.core.turn import Turn
 
 _MOST_TICKS = 1000  # that one coalesced run stands for
 
@@ -45,13 +45,13 @@ def on_request(turn: Turn) -> None:
     if not refusal or not displaced:
         step.put(RUN_AT, moment, turn.run_id)
     if displaced and not refusal:
-        past.wake_followers(step, displaced)
+        depends_on_past.wake_followers(step, displaced)
     if refusal:
         runs.finish(turn, refusal)
         return
-    past.note_run(turn)
+    depends_on_past.note_run(turn)
     if request.parent and not request.parent_waits:
-        watches.answer(step, request.parent, TaskState.SUCCESS, "started", turn.run_id)
+        run_watchers.answer(step, request.parent, TaskState.SUCCESS, "started", turn.run_id)
     join_line(turn)
     is_left_waiting = turn.run.state is RunState.QUEUED and not request.backfill
     if is_left_waiting and _overlap_rule(turn) in ("coalesce", "replace"):
@@ -149,7 +149,7 @@ def _merge(turn: Turn, waiting: Run) -> bool:
         also_at = (*waiting.also_at, waiting.request.logical_time)
         waiting = replace(waiting, request=later, also_at=also_at)
         step.put(RUN_AT, waiting.moments[-1], run_id)
-        past.note_run(turn)
+        depends_on_past.note_run(turn)
     step.put(RUNS, run_id, waiting)
     return True
 
@@ -195,11 +195,11 @@ def cancel_backfill(step: Step, cancel: CancelBackfill) -> None:
     line, reason = f"{cancel.workflow}:{cancel.backfill}", f"Cancelled by {cancel.by}."
     admission = step.get(ADMISSIONS, line)
     if not admission or not (admission.active or admission.head < admission.tail):
-        answers.refuse(step, cancel, f"Every run of the backfill {cancel.backfill} has ended.")
+        replies.refuse(step, cancel, f"Every run of the backfill {cancel.backfill} has ended.")
         return
     step.put(ADMISSIONS, line, replace(admission, cancelled_because=reason))
     runs.admit_soon(step, line)
     for run_id in admission.active:
         step.emit(CancelRun(cancel.workflow, run_id, reason))
-    answers.record(step, cancel, "cancel", cancel.backfill)
-    answers.reply(step, cancel)
+    replies.record(step, cancel, "cancel", cancel.backfill)
+    replies.reply(step, cancel)

@@ -25,8 +25,8 @@ from headrace_model.spec import CallbackEvent, ChildRun, Task
 from headrace_model.states import TaskState
 from headrace_planner.core import waits
 from headrace_planner.core.inputs import work_for
-from headrace_planner.core.jobs import Dispatch, GiveUp
-from headrace_planner.core.turn import Turn
+from headrace_planner.core.run_context import Turn
+from headrace_planner.core.work_items import Dispatch, GiveUp
 
 MARKED = "It was marked so by hand."
 _decode_emits = msgspec.json.Decoder(tuple[AssetUpdate, ...]).decode

@@ -11,8 +11,8 @@ from headrace_model.spec import Loop
 from headrace_model.states import TaskState
 from headrace_planner.core import loops, maps, runs
 from headrace_planner.core.inputs import Evaluator
+from headrace_planner.core.run_context import RUN, Turn
 from headrace_planner.core.state import Frame, Instance
-from headrace_planner.core.turn import RUN, Turn
 
 _FAILURE_VERBS = {TaskState.FAILED: "failed", TaskState.TIMED_OUT: "timed out"}
 

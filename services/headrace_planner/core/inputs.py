@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from headrace_events.payloads import NULL, Payload
-from headrace_events.work import RunFacts, Standing, Upstream, Work
+from headrace_events.messages.payloads import NULL, Payload
+from headrace_events.messages.work import RunFacts, Standing, Upstream, Work
 from headrace_model.address import ROOT, Address
 from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Template, evaluate
 from headrace_model.errors import BadValue
@@ -18,8 +18,8 @@ from headrace_model.limits import KIB
 from headrace_model.spec import Loop, Task
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
-from headrace_planner.core.texts import Filler
-from headrace_planner.core.turn import Turn
+from headrace_planner.core.run_context import Turn
+from headrace_planner.core.text_bindings import Filler
 
 # What every item of a map needs goes by reference from this size on, instead of once for each.
 _SHARED_BYTES = 4 * KIB

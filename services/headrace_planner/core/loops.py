@@ -3,9 +3,9 @@
 from headrace_model.address import Address
 from headrace_model.spec import DONE, Loop
 from headrace_model.states import TaskState
-from headrace_planner.core.jobs import Enter
+from headrace_planner.core.run_context import Turn
 from headrace_planner.core.state import Frame, Progress
-from headrace_planner.core.turn import Turn
+from headrace_planner.core.work_items import Enter
 
 
 def begin(turn: Turn, address: Address, body: Loop, earlier: Progress | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from headrace_events.payloads import NULL, Payload
+from headrace_events.messages.payloads import NULL, Payload
 from headrace_model import limits
 from headrace_model.address import Address
 from headrace_model.bindings import Binding, Output
@@ -14,11 +14,11 @@ from headrace_model.errors import BadValue
 from headrace_model.joins import Ending
 from headrace_model.spec import Map
 from headrace_model.states import TaskState
-from headrace_planner.core import reuse
+from headrace_planner.core import repair_reuse
 from headrace_planner.core.inputs import Evaluator
-from headrace_planner.core.jobs import Enter, Expand
+from headrace_planner.core.run_context import Turn
 from headrace_planner.core.state import INSTANCES, Frame, Progress
-from headrace_planner.core.turn import Turn
+from headrace_planner.core.work_items import Enter, Expand
 
 _JSON_NAMES = {dict: "an object", str: "text", type(None): "None", bool: "a bool"}
 
@@ -55,7 +55,7 @@ def expand(turn: Turn, address: Address) -> None:
             before = None
         progress = replace(progress, started=progress.started + 1, open=progress.open + 1)
         turn.update(address, progress=progress)
-        if before and reuse.keeps_frame(turn, item, before):
+        if before and repair_reuse.keeps_frame(turn, item, before):
             turn.bytes_carried += limits.KIB  # it writes nothing, yet must not go on unbounded
             on_item_end(turn, address, before)
         else:

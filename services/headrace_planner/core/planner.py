@@ -9,7 +9,7 @@ enquiries     what a running task asks
 
 from typing import Any
 
-from headrace_events import answers
+from headrace_events.messages import replies
 from headrace_events.messages.attempts import (
     AttemptAsks,
     AttemptEnded,
@@ -34,19 +34,19 @@ from headrace_model.states import TaskState
 from headrace_planner.core import (
     admission,
     attempts,
-    enquiries,
-    flow,
-    jobs,
+    control_flow,
     maps,
     pruning,
     repairs,
+    run_watchers,
     runs,
+    task_queries,
     waits,
-    watches,
+    work_items,
 )
-from headrace_planner.core.memo import Memo
+from headrace_planner.core.caches import Memo
+from headrace_planner.core.run_context import Turn, timer_name
 from headrace_planner.core.state import RUNS, Run
-from headrace_planner.core.turn import Turn, timer_name
 
 
 class Planner(Core):
@@ -56,17 +56,19 @@ class Planner(Core):
     def handle(self, step: Step, event: Any) -> None:
         match event:
             case WatchRun():
-                watches.on_watch(step, self._memo, event)
+                run_watchers.on_watch(step, self._memo, event)
             case AttemptAsks():
-                enquiries.answer(step, self._memo, event)
+                task_queries.answer(step, self._memo, event)
             case WorkflowRemoved():
-                watches.on_removed(step, event)
+                run_watchers.on_removed(step, event)
             case CancelBackfill():
                 admission.cancel_backfill(step, event)
-            case PruneRuns() | jobs.Prune():
-                pruning.prune(step, event if isinstance(event, jobs.Prune) else jobs.Prune(event))
+            case PruneRuns() | work_items.Prune():
+                pruning.prune(
+                    step, event if isinstance(event, work_items.Prune) else work_items.Prune(event)
+                )
             case AskPlanner():
-                answers.reply(step, event)
+                replies.reply(step, event)
             case _ if turn := self._turn(step, event):
                 _apply(turn, event)
                 _work_through_agenda(turn)
@@ -75,11 +77,11 @@ class Planner(Core):
 
     def give_up(self, step: Step, event: Any, reason: str) -> None:
         if isinstance(event, WatchRun):
-            watches.answer(step, event.waiter, TaskState.FAILED, reason)
+            run_watchers.answer(step, event.waiter, TaskState.FAILED, reason)
         elif isinstance(event, AttemptAsks):
-            enquiries.refuse(step, event, reason)
-        elif isinstance(event, jobs.Prune):
-            answers.refuse(step, event.request, reason)
+            task_queries.refuse(step, event, reason)
+        elif isinstance(event, work_items.Prune):
+            replies.refuse(step, event.request, reason)
         elif not isinstance(event, WorkflowRemoved) and (turn := self._turn(step, event)):
             runs.abandon(turn, f"An event of this run went to dead-letters. {reason}")
 
@@ -87,7 +89,7 @@ class Planner(Core):
         match event:
             case RunRequest(run_id=run_id):
                 run = None if step.get(RUNS, run_id) else Run(event)  # a repeat changes nothing
-            case jobs.Admit(line):
+            case work_items.Admit(line):
                 run = admission.next_in_line(step, line)
             case AttemptStarted() | AttemptEnded() | ValuesWanted():
                 run = step.get(RUNS, event.attempt.run_id)
@@ -100,7 +102,7 @@ class Planner(Core):
 
 def _apply(turn: Turn, event: Any) -> None:
     match event:
-        case jobs.Job():
+        case work_items.Job():
             _do(turn, event)
         case AttemptEnded(attempt, time, result):
             if attempts.is_current(turn, attempt.address, attempt.dispatch):
@@ -110,7 +112,7 @@ def _apply(turn: Turn, event: Any) -> None:
                 attempts.note_start(turn, event)
         case RunRequest():
             admission.on_request(turn)
-        case jobs.Admit():
+        case work_items.Admit():
             admission.admit(turn)
         case ValuesWanted():
             attempts.give_values(turn, event)
@@ -129,32 +131,32 @@ def _apply(turn: Turn, event: Any) -> None:
             raise TypeError(f"{type(event).__name__} is not for the planner")
 
 
-def _do(turn: Turn, job: jobs.Job) -> None:
+def _do(turn: Turn, job: work_items.Job) -> None:
     match job:
-        case jobs.Propagate():
-            flow.propagate(turn, job)
-        case jobs.Enter():
-            flow.enter(turn, job)
-        case jobs.Expand():
+        case work_items.Propagate():
+            control_flow.propagate(turn, job)
+        case work_items.Enter():
+            control_flow.enter(turn, job)
+        case work_items.Expand():
             maps.expand(turn, job.address)
-        case jobs.Dispatch():
+        case work_items.Dispatch():
             attempts.dispatch(turn, job.address)
-        case jobs.Wake():
+        case work_items.Wake():
             attempts.conclude(turn, job.address, Result(Outcome.SUCCEEDED))
-        case jobs.GiveUp():
+        case work_items.GiveUp():
             attempts.give_up(turn, job.address)
-        case jobs.TimeOutRun():
+        case work_items.TimeOutRun():
             runs.time_out(turn)
-        case jobs.Warn():
+        case work_items.Warn():
             runs.warn(turn, job.address)
-        case jobs.CheckPast():
-            flow.check_past(turn, job.address)
-        case jobs.Hasten():
+        case work_items.CheckPast():
+            control_flow.check_past(turn, job.address)
+        case work_items.Hasten():
             admission.admit(turn)
-        case jobs.StopFrame():
-            flow.stop_frame(turn, job)
-        case jobs.StopItems():
-            flow.stop_items(turn, job)
+        case work_items.StopFrame():
+            control_flow.stop_frame(turn, job)
+        case work_items.StopItems():
+            control_flow.stop_items(turn, job)
 
 
 def _work_through_agenda(turn: Turn) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from headrace_events import answers
+from headrace_events.messages import replies
 from headrace_events.processor.step import SOON, Step, Table
-from headrace_planner.core.jobs import Prune
 from headrace_planner.core.state import FRAMES, INSTANCES, MERGED_EVENTS, RUN_AT, RUNS
+from headrace_planner.core.work_items import Prune
 
 _ROWS_PER_STEP = 1000
 _OF_A_RUN: tuple[Table[Any], ...] = (INSTANCES, FRAMES, MERGED_EVENTS)
@@ -30,7 +30,7 @@ def prune(step: Step, job: Prune) -> None:
                     step.delete(RUN_AT, moment)
             if not _delete_rows(step, run_id):
                 return _go_on(step, Prune(request, run_id, is_partly_gone=True))
-    return answers.reply(step, request)
+    return replies.reply(step, request)
 
 
 def _delete_rows(step: Step, run_id: str) -> bool:

@@ -5,16 +5,16 @@ from itertools import islice
 import msgspec
 from msgspec.structs import replace
 
-from headrace_events import answers
+from headrace_events.messages import replies
 from headrace_events.messages.operations import RepairRun
 from headrace_model.address import Address
-from headrace_model.difference import differences
 from headrace_model.errors import BadValue
+from headrace_model.graph_changes import differences
 from headrace_model.params import resolve_params
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core import admission, attempts, past
+from headrace_planner.core import admission, attempts, depends_on_past
+from headrace_planner.core.run_context import RUN, Turn, graph_of
 from headrace_planner.core.state import FRAMES, INSTANCES, Redo
-from headrace_planner.core.turn import RUN, Turn, graph_of
 
 _DIFFERENCES_SHOWN = 20
 
@@ -37,8 +37,8 @@ def on_repair(turn: Turn, repair: RepairRun) -> None:
     params = f"with {repair.params}" if repair.params != "{}" else ""
     version = f"on version {turn.run.request.release.version}"
     detail = " ".join(filter(None, (what, params, version)))
-    answers.record(turn.step, repair, verb, turn.run_id, f"{detail:.2000}")
-    answers.reply(turn.step, repair)
+    replies.record(turn.step, repair, verb, turn.run_id, f"{detail:.2000}")
+    replies.reply(turn.step, repair)
 
 
 def _mark_under_way(turn: Turn, tasks: list[Address], mark: TaskState) -> None:
@@ -82,7 +82,7 @@ def _reopen(turn: Turn, repair: RepairRun, tasks: frozenset[Address]) -> None:
         ended_at=None,
     )
     admission.join_line(turn)
-    past.wake_followers(turn.step, turn.run_id)
+    depends_on_past.wake_followers(turn.step, turn.run_id)
 
 
 def _has_a_failure(turn: Turn) -> bool:

@@ -10,11 +10,11 @@ from headrace_events.processor.step import SOON, Step
 from headrace_model.address import ROOT, Address
 from headrace_model.durations import describe_duration
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core import attempts, past, watches
+from headrace_planner.core import attempts, depends_on_past, run_watchers
 from headrace_planner.core.inputs import Evaluator
-from headrace_planner.core.jobs import Admit, Enter, StopFrame, TimeOutRun, Warn
+from headrace_planner.core.run_context import RUN, Turn
 from headrace_planner.core.state import ADMISSIONS, MERGED_EVENTS, Frame, Ruling, line_of
-from headrace_planner.core.turn import RUN, Turn
+from headrace_planner.core.work_items import Admit, Enter, StopFrame, TimeOutRun, Warn
 
 
 def move(turn: Turn, state: RunState, reason: str | None = None) -> None:
@@ -146,9 +146,9 @@ def finish(turn: Turn, ruling: Ruling) -> None:
     turn.call_off(TimeOutRun, RUN)
     turn.call_off(Warn, RUN)
     if request.parent:
-        watches.answer_for_run(step, request.parent, turn.run)
-    watches.notify(step, turn.run)
-    past.wake_followers(turn.step, turn.run_id)
+        run_watchers.answer_for_run(step, request.parent, turn.run)
+    run_watchers.notify(step, turn.run)
+    depends_on_past.wake_followers(turn.step, turn.run_id)
     line = line_of(request)
     admission = step.get(ADMISSIONS, line)
     if admission and turn.run_id in admission.active:

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from headrace_events.messages.payloads import Payload
 from headrace_events.messages.runs import RunRequest, WatchRun
-from headrace_events.payloads import Payload
 from headrace_events.processor.step import Table
 from headrace_model.address import Address
 from headrace_model.joins import Ending

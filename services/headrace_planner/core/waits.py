@@ -4,9 +4,9 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace_events.messages.attempts import Outcome, Result
-from headrace_events.messages.routing import FindPartner, StartChild, StopChild
+from headrace_events.messages.payloads import Payload
 from headrace_events.messages.runs import ApprovalGiven, WaitAnswered, Waiter
-from headrace_events.payloads import Payload
+from headrace_events.messages.trigger_inbox import FindPartner, StartChild, StopChild
 from headrace_model import limits
 from headrace_model.address import Address
 from headrace_model.bindings import Dict
@@ -16,9 +16,9 @@ from headrace_model.spec import Approval, Body, ChildRun, PartnerRun, Sleep
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
 from headrace_planner.core.inputs import Evaluator
-from headrace_planner.core.jobs import Wake
+from headrace_planner.core.run_context import Turn
 from headrace_planner.core.state import APPROVALS
-from headrace_planner.core.turn import Turn
+from headrace_planner.core.work_items import Wake
 
 
 def wait_of(turn: Turn, address: Address) -> Body:

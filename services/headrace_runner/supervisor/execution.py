@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
 from headrace.environments.installer import BuildFailed
-from headrace_events.installation import Installation
+from headrace_events.installation.installation import Installation
 from headrace_events.messages.attempts import (
     AttemptAsks,
     Outcome,
@@ -26,22 +26,22 @@ from headrace_events.messages.attempts import (
     ValuesWanted,
 )
 from headrace_events.messages.operations import VariableSet
-from headrace_events.payloads import NULL, Payload
-from headrace_events.scratch import remove_abandoned_folders, scratch_folder
-from headrace_events.tasks import patiently
+from headrace_events.messages.payloads import NULL, Payload
+from headrace_events.system.aio import patiently
+from headrace_events.system.temp_folders import remove_abandoned_folders, scratch_folder
 from headrace_model.durations import describe_duration
 from headrace_model.errors import Unreachable, UsageError
 from headrace_runner import protocol
 from headrace_runner.protocol import Finished, Reply
-from headrace_runner.supervisor import errands
-from headrace_runner.supervisor.code_shelf import CodeShelf
-from headrace_runner.supervisor.deadline import Deadline
-from headrace_runner.supervisor.environment_shelf import EnvironmentShelf
-from headrace_runner.supervisor.pool import WorkerPool
-from headrace_runner.supervisor.secrecy import MaskedLog, Secrets, require_no_secret, screened
-from headrace_runner.supervisor.waiting_rooms import Guest, WaitingRooms
-from headrace_runner.supervisor.waits import Waits
-from headrace_runner.supervisor.workers import Worker, WorkerDied
+from headrace_runner.supervisor import task_requests
+from headrace_runner.supervisor.bundle_cache import CodeShelf
+from headrace_runner.supervisor.deferral_hosts import Guest, WaitingRooms
+from headrace_runner.supervisor.deferrals import Waits
+from headrace_runner.supervisor.environment_cache import EnvironmentShelf
+from headrace_runner.supervisor.task_secrets import MaskedLog, Secrets, require_no_secret, screened
+from headrace_runner.supervisor.timeout import Deadline
+from headrace_runner.supervisor.worker_pool import WorkerPool
+from headrace_runner.supervisor.worker_process import Worker, WorkerDied
 
 _LOAD_SECONDS = 600
 _BUILDING = b"Waiting for the project's requirements to be installed.\n"
@@ -249,10 +249,12 @@ class Executor:
                     return Reply()
                 case protocol.SetVariable(name, json):
                     require_no_secret(f"The variable {name!r}", json or "", self._secrets.masker)
-                    await errands.set_variable(self._installation, VariableSet(name, json), ready)
+                    await task_requests.set_variable(
+                        self._installation, VariableSet(name, json), ready
+                    )
                     return Reply()
                 case protocol.WantUpdates(asset):
-                    return Reply(await errands.updates_of(self._installation, asset))
+                    return Reply(await task_requests.updates_of(self._installation, asset))
         # The errands do not wait for the bus, as its ACLs may be what keeps a runner from them.
         except (UsageError, Unreachable) as problem:
             return Reply(error=str(problem))

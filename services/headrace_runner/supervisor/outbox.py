@@ -8,12 +8,12 @@ from functools import partial
 
 from structlog.typing import FilteringBoundLogger
 
-from headrace_events.installation import Installation
+from headrace_events.installation.installation import Installation
 from headrace_events.messages.attempts import AttemptEnded, RunnerStatus
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import TaskLog
-from headrace_events.tasks import monotonic, patiently, run_together
-from headrace_runner.supervisor.rounds import Round
+from headrace_events.system.aio import monotonic, patiently, run_together
+from headrace_runner.supervisor.report_batching import Round
 
 _LOGS_PER_PUBLISH = 32
 _BEATS_IN_A_GAP = 3

@@ -10,7 +10,8 @@ from datetime import timedelta
 import structlog
 
 from headrace_events import topics
-from headrace_events.installation import Installation
+from headrace_events.config.secret_store import SecretStore
+from headrace_events.installation.installation import Installation
 from headrace_events.messages.attempts import (
     AttemptEnded,
     AttemptRevoked,
@@ -25,14 +26,13 @@ from headrace_events.messages.attempts import (
     ValuesGiven,
 )
 from headrace_events.records import Delivery
-from headrace_events.secret_store import SecretStore
-from headrace_events.tasks import cancel_and_wait, monotonic, patiently, run_together
+from headrace_events.system.aio import cancel_and_wait, monotonic, patiently, run_together
 from headrace_model.errors import BadValue, NewerFormat
 from headrace_runner.supervisor.attempt_log import AttemptLog
+from headrace_runner.supervisor.deferrals import Waits
 from headrace_runner.supervisor.execution import Ask, Executor
 from headrace_runner.supervisor.outbox import Outbox
-from headrace_runner.supervisor.secrecy import MaskedLog, Secrets
-from headrace_runner.supervisor.waits import Waits
+from headrace_runner.supervisor.task_secrets import MaskedLog, Secrets
 
 _LONGEST_BEAT_SECONDS = 2
 _BEATS_PER_LEASE = 5

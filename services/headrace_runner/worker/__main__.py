@@ -14,10 +14,10 @@ from importlib import import_module
 from typing import NoReturn
 
 import headrace.kinds.python  # noqa: F401
-import headrace_model.moments  # noqa: F401  # building any workflow needs it
-from headrace_events import linux
-from headrace_runner.worker import keeper
-from headrace_runner.worker.serving import serve
+import headrace_model.times  # noqa: F401  # building any workflow needs it
+from headrace_events.system import linux
+from headrace_runner.worker import reaper
+from headrace_runner.worker.main_loop import serve
 
 
 def _split_into_keeper_and_worker(channel: int, lifeline: int, output: int) -> NoReturn:
@@ -30,9 +30,9 @@ def _split_into_keeper_and_worker(channel: int, lifeline: int, output: int) -> N
     linux.adopt_orphans()
     if worker := os.fork():
         os.close(channel)
-        keeper.keep(worker, lifeline)
+        reaper.keep(worker, lifeline)
     os.close(lifeline)
-    keeper.become_kept()
+    reaper.become_kept()
     serve(channel)
 
 

@@ -9,19 +9,19 @@ from typing import Protocol, TypeAlias
 import msgspec
 
 from headrace.authoring.builder import Code
+from headrace.execution.call import Call, Completion, Judged
+from headrace.execution.context import Context, Fail, Retry, Skip, running
 from headrace.kinds import executor_of
-from headrace.kinds.call import Call, Completion, Judged
-from headrace.runtime import Context, Fail, Retry, Skip, running
 from headrace_events.messages.attempts import Outcome
-from headrace_events.work import RunFacts, Work
+from headrace_events.messages.work import RunFacts, Work
 from headrace_model import limits
 from headrace_model.errors import BadValue
 from headrace_model.spec import Task
 from headrace_model.values import to_json
 from headrace_runner.protocol import Finished, Question, Reply, Start
-from headrace_runner.worker import failures
-from headrace_runner.worker.host import AskingHost
-from headrace_runner.worker.library import NeedsUnusedWorker
+from headrace_runner.worker import tracebacks
+from headrace_runner.worker.function_lookup import NeedsUnusedWorker
+from headrace_runner.worker.supervisor_requests import AskingHost
 
 FindCode: TypeAlias = Callable[[Path, str, str, Task], Code]  # by folder, workflow and node
 
@@ -87,9 +87,9 @@ def run_attempt(
     except NeedsUnusedWorker:
         return Finished(Outcome.FAILED, needs_unused_worker=True)
     except Skip as skip:
-        return Finished(Outcome.SKIPPED, error=failures.printable(str(skip)) or None)
+        return Finished(Outcome.SKIPPED, error=tracebacks.printable(str(skip)) or None)
     except Judged as judged:
-        message = " ".join(filter(None, (failures.report(judged.error, code_dir), judged.advice)))
+        message = " ".join(filter(None, (tracebacks.report(judged.error, code_dir), judged.advice)))
         return Finished(
             Outcome.FAILED,
             error=message,
@@ -102,7 +102,7 @@ def run_attempt(
         return Finished(
             Outcome.FAILED,
             values=kept if kept_on_failure and len(kept) <= limits.VALUE_BYTES else None,
-            error=failures.report(error, code_dir),
+            error=tracebacks.report(error, code_dir),
             retryable=_is_retryable(error, code),
             again_after=None if wait is None else wait.total_seconds(),
         )
@@ -118,7 +118,7 @@ def _completed(completion: Completion, call: Call) -> Finished:
         return Finished(Outcome.RESCHEDULED, again_after=completion.poll_again_after)
     values = _encoded(context.values, "The set of values")
     emits = _encoded(context.updates, "The set of emitted updates")
-    place = failures.defined_at(code.function, context.code_dir) if code else ""
+    place = tracebacks.defined_at(code.function, context.code_dir) if code else ""
     result = to_json(completion.result, f"The result of {context.task!r}{place}")
     return Finished(
         Outcome.SUCCEEDED,

@@ -8,7 +8,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from headrace.process_state.baseline import BASELINE
+from headrace.execution.process_state.baseline import BASELINE
 
 _PATIENCE_SECONDS = 1
 _has_stopped_executors = threading.Event()  # after which none can be used in this process

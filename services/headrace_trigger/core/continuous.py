@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from headrace_events.messages.public import RunStatus
 from headrace_events.messages.runs import RunRequest
+from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step, Table
-from headrace_events.work import Event
 from headrace_model.names import derive_id
 from headrace_model.policy import Retries
 from headrace_model.states import RunState

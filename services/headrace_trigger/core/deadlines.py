@@ -4,13 +4,13 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from headrace_events.catalog import Definition
+from headrace_events.installation.catalog import Definition
 from headrace_events.messages.public import Alert, RunStatus
 from headrace_events.processor.step import Step, Table
-from headrace_model.moments import partition_time, tick_after
 from headrace_model.names import derive_id
 from headrace_model.states import RunState
-from headrace_trigger.core.joining import Joiner
+from headrace_model.times import partition_time, tick_after
+from headrace_trigger.core.pending_events import Joiner
 
 
 class Deadline(Struct, frozen=True, tag=True):

@@ -12,14 +12,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headrace_events.catalog import Definition
-from headrace_events.messages.routing import FilesSettled, SettledFile
-from headrace_events.payloads import Payload
+from headrace_events.installation.catalog import Definition
+from headrace_events.messages.payloads import Payload
+from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
+from headrace_events.messages.work import file_event
 from headrace_events.processor.step import Step, Table
-from headrace_events.work import file_event
 from headrace_model.formula import Formula
 from headrace_model.triggers import Files, NewFiles, Source
-from headrace_trigger.core.joining import Joiner
+from headrace_trigger.core.pending_events import Joiner
 
 
 class Version(Struct, frozen=True, array_like=True):

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from headrace_events import answers, asset_updates
-from headrace_events.catalog import Definition, Deployed
+from headrace_events.installation.catalog import Definition, Deployed
+from headrace_events.installation.catalog_state import StoredCatalog
+from headrace_events.messages import asset_updates, replies
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import (
     AskTrigger,
@@ -21,7 +22,9 @@ from headrace_events.messages.operations import (
     SetPaused,
 )
 from headrace_events.messages.public import AssetUpdate, RunStatus
-from headrace_events.messages.routing import (
+from headrace_events.messages.runs import WaitAnswered
+from headrace_events.messages.storage import Deployment
+from headrace_events.messages.trigger_inbox import (
     AssetArrived,
     EventRouted,
     FilesSettled,
@@ -31,32 +34,33 @@ from headrace_events.messages.routing import (
     StopChild,
     TableAdvanced,
 )
-from headrace_events.messages.runs import WaitAnswered
-from headrace_events.messages.storage import Deployment
+from headrace_events.messages.work import Event
 from headrace_events.processor.step import Core, Step, Table
-from headrace_events.stored_catalog import StoredCatalog
 from headrace_events.topics import partition_of
-from headrace_events.work import Event
 from headrace_model import triggers
 from headrace_model.errors import BadValue
 from headrace_model.names import derive_id
 from headrace_model.states import TaskState
 from headrace_model.triggers import Asset, Continuous, Files, NewFiles, RunEnd, Source
 from headrace_trigger.core import (
-    arming,
-    clocks,
+    child_runs,
     continuous,
+    cursors,
     deadlines,
+    deployments,
     files,
-    health,
-    operating,
-    relays,
-    tables,
+    operations,
+    schedules,
+    source_health,
 )
-from headrace_trigger.core.joining import Joiner
+from headrace_trigger.core.pending_events import Joiner
 
 TimerEvent: TypeAlias = (
-    clocks.Tick | deadlines.Deadline | continuous.Continue | operating.Release | operating.ListBlobs
+    schedules.Tick
+    | deadlines.Deadline
+    | continuous.Continue
+    | operations.Release
+    | operations.ListBlobs
 )
 
 SEEN_IDS = Table("seen", bool)
@@ -96,20 +100,22 @@ class Triggers(Core):
             case Deployment():
                 self._on_deployment(step, event)
             case StartChild(workflow):
-                relays.start_child(step, event, self._definition(workflow), self.deployed)
+                child_runs.start_child(step, event, self._definition(workflow), self.deployed)
             case StopChild():
-                relays.stop_child(step, event)
+                child_runs.stop_child(step, event)
             case FindPartner(workflow):
-                relays.find_partner(step, event, self._definition(workflow))
+                child_runs.find_partner(step, event, self._definition(workflow))
             case AskTrigger(workflow=name, with_events=with_events):
                 names = [name] if name else filter(self.owns, self.deployed)
                 asked = filter(None, map(self._definition, names))
-                states = [operating.state_of(step, each, with_events=with_events) for each in asked]
-                answers.reply(step, event, states)
+                states = [
+                    operations.state_of(step, each, with_events=with_events) for each in asked
+                ]
+                replies.reply(step, event, states)
             case AskTriggerBlobs():
-                step.set_timer(f"#{event.request}", step.now, operating.ListBlobs(event))
-            case operating.ListBlobs(request):
-                operating.list_blobs(step, request)
+                step.set_timer(f"#{event.request}", step.now, operations.ListBlobs(event))
+            case operations.ListBlobs(request):
+                operations.list_blobs(step, request)
             case _ if definition := self._definition(event.workflow):
                 self._for_workflow(step, definition, event)
             case Request():
@@ -134,17 +140,17 @@ class Triggers(Core):
             case TableAdvanced() if isinstance(
                 table := sources.get(event.source), triggers.Table | triggers.Plugin
             ):
-                tables.on_advanced(step, definition, table, event)
+                cursors.on_advanced(step, definition, table, event)
             case SourceChecked() if event.source in sources:
-                health.on_checked(step, event)
+                source_health.on_checked(step, event)
             case SetPaused():
-                operating.set_paused(step, event)
-            case operating.Release():
-                operating.release(step, definition)
+                operations.set_paused(step, event)
+            case operations.Release():
+                operations.release(step, definition)
             case DiscardEvents():
-                operating.discard(step, definition, event)
-            case clocks.Tick():
-                clocks.on_tick(step, definition, event, self._serving_since)
+                operations.discard(step, definition, event)
+            case schedules.Tick():
+                schedules.on_tick(step, definition, event, self._serving_since)
             case deadlines.Deadline():
                 deadlines.on_deadline(step, definition, event)
             case continuous.Continue(workflow):
@@ -197,7 +203,7 @@ class Triggers(Core):
         for name, after in self._catalog.apply(step, deployment).items():
             if self.owns(name):
                 before = self._definition(name)
-                arming.rearm(step, deployment, before, after.definition if after else None)
+                deployments.rearm(step, deployment, before, after.definition if after else None)
         step.then(self._index_listeners)
 
     def _index_listeners(self) -> None:

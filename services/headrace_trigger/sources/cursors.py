@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import msgspec
 
-from headrace_events.messages.routing import TableAdvanced
-from headrace_trigger.core.tables import CURSORS, Cursor
+from headrace_events.messages.trigger_inbox import TableAdvanced
+from headrace_trigger.core.cursors import CURSORS, Cursor
 from headrace_trigger.sources.link import Link
 
 _RESEND_SECONDS = 10

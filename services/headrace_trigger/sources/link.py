@@ -4,11 +4,11 @@ import asyncio
 from datetime import datetime
 from typing import TypeVar
 
+from headrace_events.config.secret_store import SecretStore
 from headrace_events.messages.base import Message
-from headrace_events.messages.routing import SourceChecked
+from headrace_events.messages.trigger_inbox import SourceChecked
 from headrace_events.processor.loop import Processor
 from headrace_events.processor.step import Table
-from headrace_events.secret_store import SecretStore
 
 Row = TypeVar("Row")
 

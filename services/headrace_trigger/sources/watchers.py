@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from headrace_events.processor.loop import Processor
-from headrace_events.tasks import cancel_and_wait
+from headrace_events.system.aio import cancel_and_wait
 from headrace_model.errors import HeadraceError, Unreachable
 from headrace_model.triggers import Files, Plugin, Table
 from headrace_trigger.core.triggers import Triggers

@@ -8,9 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from headrace_events import topics
-from headrace_events.installation import connect
+from headrace_events.config.settings import load_settings
+from headrace_events.installation.installation import connect
 from headrace_events.records import Partition, Record
-from headrace_events.settings import load_settings
 
 MARKUP = "\"'></textarea></title><b id=planted>bold</b>"
 WORKFLOWS = f"""

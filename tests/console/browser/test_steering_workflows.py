@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from playwright.sync_api import expect
 
 from headrace_events import topics
-from headrace_events.installation import connect
+from headrace_events.config.settings import load_settings
+from headrace_events.installation.installation import connect
 from headrace_events.records import Record
-from headrace_events.settings import load_settings
 from tests.console.browser.controls import press
 
 WORKFLOWS = """

@@ -7,10 +7,10 @@ from itertools import combinations
 import pytest
 
 from headrace_console.pages.views.diagram import diagram_of
+from headrace_console.pages.views.formatting import duration
 from headrace_console.pages.views.layout import Size, arrange
 from headrace_console.pages.views.records import Attempt, whole_attempts
 from headrace_console.pages.views.timeline import timeline_of
-from headrace_console.pages.views.wording import duration
 from headrace_events.messages.public import TaskStatus
 from headrace_model.graph import Graph
 from headrace_model.spec import Edge, Node, Scope, Task, Workflow

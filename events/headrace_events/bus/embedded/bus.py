@@ -8,14 +8,14 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace_events.bus.embedded.doorbell import Doorbell
+from headrace_events.bus.embedded.commit_signal import Doorbell
 from headrace_events.bus.embedded.log import SCHEMA, Log
 from headrace_events.bus.embedded.reader import EmbeddedReader
-from headrace_events.bus.locks import try_lock
-from headrace_events.bus.seam import Bus, Fenced, Membership, Owner, Reader, Writer
+from headrace_events.bus.interface import Bus, Fenced, Membership, Owner, Reader, Writer
 from headrace_events.bus.state_table import StateTable
-from headrace_events.database import Database
 from headrace_events.records import Delivery, Partition, Positions, Record
+from headrace_events.system.file_locks import try_lock
+from headrace_events.system.sqlite import Database
 from headrace_events.topics import ALL, Topic
 from headrace_model.errors import NoInstallation, Unreachable
 

@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 import msgspec
 
 from headrace_events.bus import state_table
-from headrace_events.database import Database
 from headrace_events.records import MAX_RECORD_BYTES, Delivery, Partition, Positions, Record
+from headrace_events.system.sqlite import Database
 from headrace_events.topics import Keeps, Topic
 from headrace_model.errors import Unreachable
 

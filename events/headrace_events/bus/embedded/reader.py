@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from headrace_events.bus.embedded.log import Log
-from headrace_events.bus.seam import Reader
+from headrace_events.bus.interface import Reader
 from headrace_events.records import Delivery, Partition, Positions
 from headrace_model.limits import MIB
 

@@ -10,15 +10,15 @@ from typing import Any
 
 from aiokafka.errors import KafkaTimeoutError
 
+from headrace_events.bus.interface import Bus, Membership, Owner, Reader
 from headrace_events.bus.kafka import ownership
 from headrace_events.bus.kafka.admin import Admin
 from headrace_events.bus.kafka.clients import Clients, discard
 from headrace_events.bus.kafka.membership import KafkaMembership
 from headrace_events.bus.kafka.reader import KafkaReader
 from headrace_events.bus.kafka.security import connection_options
-from headrace_events.bus.seam import Bus, Membership, Owner, Reader
+from headrace_events.config.settings import Settings
 from headrace_events.records import Partition, Positions, Record
-from headrace_events.settings import Settings
 from headrace_events.topics import ALL, Topic
 from headrace_model.errors import Unreachable, UsageError
 

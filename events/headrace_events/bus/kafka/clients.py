@@ -17,8 +17,8 @@ from aiokafka.errors import KafkaConnectionError, KafkaError, NodeNotReadyError,
 from aiokafka.producer import sender
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
-from headrace_events.bus.kafka import refusals
-from headrace_events.bus.seam import Fenced
+from headrace_events.bus.interface import Fenced
+from headrace_events.bus.kafka import diagnostics
 from headrace_events.records import Headers, Partition, Record
 from headrace_model.errors import Unreachable
 
@@ -161,7 +161,7 @@ class Clients:
             raise
         except Exception as error:
             topics = ", ".join(sorted({self.prefix + each.topic for each in on}))
-            if acl := refusals.missing_acl(error, needs, topics or f"{self.prefix}*"):
+            if acl := diagnostics.missing_acl(error, needs, topics or f"{self.prefix}*"):
                 user = self._security.get("sasl_plain_username")
                 raise Unreachable(
                     f"Kafka at {self.address} does not allow {f'User:{user}' if user else 'us'} "
@@ -169,7 +169,7 @@ class Clients:
                 ) from error
             reason = None
             if explained and isinstance(error, NOT_CONNECTED):
-                reason = await refusals.why_not_connected(self.servers, self._security)
+                reason = await diagnostics.why_not_connected(self.servers, self._security)
             # A dead producer also raises AssertionError or IllegalOperation, by timing.
             reason = reason or f"{error!s:.300}"
             raise Unreachable(f"Cannot use Kafka at {self.address}: {reason}") from error

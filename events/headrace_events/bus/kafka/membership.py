@@ -11,8 +11,8 @@ from typing import Any
 from aiokafka import ConsumerRebalanceListener
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 
+from headrace_events.bus.interface import Membership
 from headrace_events.bus.kafka.clients import Clients
-from headrace_events.bus.seam import Membership
 
 _SESSION_MS = 6000  # the least that a broker allows by default
 _HEARTBEAT_MS = 500

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from headrace_events.bus.interface import Owner, Writer
 from headrace_events.bus.kafka.clients import REQUEST_SECONDS, Clients
 from headrace_events.bus.kafka.reader import KafkaReader
 from headrace_events.bus.kafka.state_cache import SCHEMA, StateCache
-from headrace_events.bus.locks import try_lock
-from headrace_events.bus.seam import Owner, Writer
-from headrace_events.database import Database
 from headrace_events.records import Partition, Positions, Record
+from headrace_events.system.file_locks import try_lock
+from headrace_events.system.sqlite import Database
 
 
 @asynccontextmanager

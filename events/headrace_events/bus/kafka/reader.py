@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+from headrace_events.bus.interface import Reader
 from headrace_events.bus.kafka.clients import CALL_SECONDS, Clients
-from headrace_events.bus.seam import Reader
 from headrace_events.records import Delivery, Positions
 
 # A fetch ends as soon as there is data, so a long one only makes idling cheap. But one sent while

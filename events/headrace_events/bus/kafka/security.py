@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from aiokafka.protocol.admin import SaslAuthenticateRequest
 
-from headrace_events.settings import Password, Settings
+from headrace_events.config.settings import Password, Settings
 from headrace_model.errors import UsageError
 
 _TLS_FILES = ("kafka_ca_file", "kafka_cert_file", "kafka_key_file")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from headrace_events.bus import state_table
 from headrace_events.bus.kafka.topic_rules import TOMBSTONE_SECONDS
-from headrace_events.database import Database
+from headrace_events.system.sqlite import Database
 from headrace_model.limits import MIB
 
 SCHEMA = f"""

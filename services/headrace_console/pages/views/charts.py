@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from headrace_console.pages.views.formatting import duration
 from headrace_console.pages.views.records import RunMark
-from headrace_console.pages.views.wording import duration
 from headrace_model.states import RunState
 
 _STEPS = (

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from headrace_console.pages.views.diagram import Box, Diagram, draw
-from headrace_console.pages.views.triggering import label_of
-from headrace_events.catalog import Definition
+from headrace_console.pages.views.trigger_status import label_of
+from headrace_events.installation.catalog import Definition
 from headrace_model.triggers import Files, NewFiles, Plugin, Source, Table
 
 _WATCHED = {Files: "file", NewFiles: "file", Table: "table", Plugin: "source"}

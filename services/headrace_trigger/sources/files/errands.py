@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from headrace_events.threads import in_own_thread
+from headrace_events.system.threads import in_own_thread
 from headrace_trigger.sources.link import Link
 
 Result = TypeVar("Result")

@@ -11,8 +11,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from headrace.connections.mounts import is_local
-from headrace_events.linux import is_being_written
-from headrace_events.messages.routing import SettledFile
+from headrace_events.messages.trigger_inbox import SettledFile
+from headrace_events.system.linux import is_being_written
 from headrace_trigger.sources.files.patterns import Names, Pattern, describe_bad_name, is_utf8
 from headrace_trigger.sources.files.settling import Stamp, differences
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from math import inf
 from typing import NamedTuple
 
-from headrace_events.tasks import run_together
+from headrace_events.system.aio import run_together
 from headrace_model.triggers import Files
 from headrace_trigger.sources.files.errands import Errands
 from headrace_trigger.sources.files.folder import Folder, latest_arrival_ns

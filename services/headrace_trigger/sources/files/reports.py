@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
-from headrace_events.messages.routing import FilesSettled, SettledFile
+from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
 from headrace_model.triggers import Files, NewFiles
 from headrace_trigger.core.files import ARRIVALS, ONLY_NOTED, VERSIONS
 from headrace_trigger.sources.files.settling import Lull, Settling, Stamp, settle_seconds

@@ -8,9 +8,9 @@ from typing import Any
 
 from headrace.connections.options import options_in
 from headrace.connections.whole_files import shows_only_whole_files
-from headrace_events.masking import Masker
-from headrace_events.messages.routing import SettledFile
-from headrace_events.threads import start_thread
+from headrace_events.config.masking import Masker
+from headrace_events.messages.trigger_inbox import SettledFile
+from headrace_events.system.threads import start_thread
 from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Files
 from headrace_trigger.sources.files.errands import Errands

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from headrace_events.secret_store import environment_for_user_code
+from headrace_events.config.secret_store import environment_for_user_code
 from headrace_model import limits
 from headrace_model.durations import describe_duration
 from headrace_model.errors import HeadraceError

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from headrace.connections.options import options_in
-from headrace_events.secret_store import SecretStore
+from headrace_events.config.secret_store import SecretStore
 from headrace_model.triggers import Table
 from headrace_trigger.sources.tables.databases import Database
 from headrace_trigger.sources.tables.delta import DeltaReader

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
-from headrace_events.threads import in_own_thread, start_thread
+from headrace_events.system.threads import in_own_thread, start_thread
 from headrace_model.durations import describe_duration
 from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Table
-from headrace_trigger.core.tables import Cursor
+from headrace_trigger.core.cursors import Cursor
 from headrace_trigger.sources.cursors import advance, cursor_of
 from headrace_trigger.sources.link import Link
 from headrace_trigger.sources.tables.marks import Reader

@@ -1,0 +1,165 @@
+"""Messages to bytes and back: Avro single-object encoding, with CloudEvents headers."""
+
+import io
+import json
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+from importlib import resources
+from typing import Any, NamedTuple
+
+import fastavro
+import msgspec
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+from headrace_events.codec.avro_writer import Write, writer_of
+from headrace_events.messages import (  # noqa: F401
+    attempts,
+    notifier_inbox,
+    operations,
+    public,
+    runs,
+    storage,
+    trigger_inbox,
+)
+from headrace_events.messages.base import MESSAGE_TYPES, Message
+from headrace_events.messages.field_names import probably_meant
+from headrace_events.messages.public import Alert, AssetUpdate, RunStatus, TaskStatus
+from headrace_events.records import Delivery, Headers
+from headrace_model.errors import BadValue, NewerFormat
+
+_MARKER = b"\xc3\x01"
+_HEADER_BYTES = len(_MARKER) + 8
+_JSON_TYPES: dict[str, type[Message]] = {
+    kind.topic.name: kind for kind in (AssetUpdate, RunStatus, TaskStatus, Alert)
+}
+
+
+class _Schema(NamedTuple):
+    kind: type[Message]
+    header: bytes
+    parsed: Any
+    named: dict[str, Any]
+
+
+@cache
+def _schemas() -> tuple[dict[type[Message], _Schema], dict[bytes, _Schema]]:
+    """The newest schema of each message, and every schema there has been by its header."""
+    files = [file for file in resources.files("headrace_schemas").iterdir() if ".avsc" in file.name]
+    schemas = []
+    for file in sorted(files, key=lambda file: int(file.name.split(".")[1].removeprefix("v"))):
+        schema = json.loads(file.read_bytes())
+        # fastavro's hex digits are already in the little-endian order that the header wants.
+        crc = bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
+        kind = MESSAGE_TYPES[schema["name"]]
+        named: dict[str, Any] = {}
+        schemas.append(_Schema(kind, _MARKER + crc, fastavro.parse_schema(schema, named), named))
+    return {each.kind: each for each in schemas}, {each.header: each for each in schemas}
+
+
+@cache
+def _writer_of(kind: type[Message]) -> tuple[bytes, Write]:
+    schema = _schemas()[0][kind]
+    return schema.header, writer_of(schema.parsed, schema.named)
+
+
+def to_avro(message: Message) -> bytes:
+    header, write = _writer_of(type(message))
+    return header + write(message)
+
+
+def to_json(message: Message) -> bytes:
+    fields = msgspec.structs.asdict(message)
+    for name in message.json_fields:
+        fields[name] = fields[name] and msgspec.Raw(fields[name])
+    return msgspec.json.encode(fields)
+
+
+def headers(message: Message, source: str, content_type: str) -> Headers:
+    """CloudEvents 1.0, in Kafka's binary content mode."""
+    time = getattr(message, "time", None) or datetime.now(UTC)
+    return [
+        *_headers_of_kind(type(message), source, content_type),
+        ("ce_id", _event_id(message).encode()),
+        ("ce_time", time.isoformat().encode()),
+    ]
+
+
+@cache
+def _headers_of_kind(kind: type[Message], source: str, content_type: str) -> Headers:
+    return (
+        ("content-type", content_type.encode()),
+        ("ce_specversion", b"1.0"),
+        ("ce_type", f"headrace.{kind.__name__}".encode()),
+        ("ce_source", source.encode()),
+    )
+
+
+def _event_id(message: Message) -> str:
+    # An update's own id is unique only within its asset, so it will not do.
+    own = None if isinstance(message, AssetUpdate) else getattr(message, "id", None)
+    return own or secrets.token_hex(8)
+
+
+def decode(delivery: Delivery, *, refuses_misnamed: bool = True) -> Message:
+    """Raises BadValue for what is not a message of its topic, or else NewerFormat."""
+    topic, value = delivery.partition.topic, delivery.value
+    if not value:
+        raise BadValue("The record has no value.")
+    if not value.startswith(_MARKER):
+        if topic not in _JSON_TYPES:
+            raise BadValue("The record is not Avro in single-object encoding.")
+        return _from_json(value, _JSON_TYPES[topic], refuses_misnamed)
+    schema = _schemas()[1].get(value[:_HEADER_BYTES])
+    if schema is None:
+        unknown = f"has the unknown Avro schema fingerprint {value[2:_HEADER_BYTES].hex()}"
+        if topic == AssetUpdate.topic.name:
+            raise BadValue(f"The record {unknown}. Use the AssetUpdate schema as is, or JSON.")
+        raise NewerFormat(f"A record on {topic} {unknown}: a newer Headrace wrote it. Upgrade.")
+    if schema.kind.topic.name != topic:
+        raise BadValue(f"A {schema.kind.__name__} does not belong on {topic}.")
+    try:
+        fields = fastavro.schemaless_reader(io.BytesIO(value[_HEADER_BYTES:]), schema.parsed, None)
+        return msgspec.convert(fields, schema.kind)
+    except Exception as error:  # fastavro raises whatever the garbage happens to cause
+        raise BadValue(f"The record is not a valid {schema.kind.__name__}: {error!r}") from None
+
+
+def decode_public(batch: Iterable[Delivery]) -> Iterator[tuple[Delivery, Message]]:
+    """For readers of topics that others may write to: what is not a message is passed over."""
+    for delivery in batch:
+        with suppress(BadValue):
+            # Updates with misnamed fields started runs in 0.1.0, so history must keep them.
+            yield delivery, decode(delivery, refuses_misnamed=False)
+
+
+def _from_json(value: bytes, kind: type[Message], refuses_misnamed: bool) -> Message:
+    try:
+        fields = json.loads(value)
+    except (ValueError, RecursionError) as error:
+        raise BadValue(f"The record is neither single-object Avro nor JSON: {error}.") from None
+    if not isinstance(fields, dict):
+        raise BadValue('The record must be one JSON object, such as {"asset": "orders"}.')
+    for name in kind.json_fields:
+        if fields.get(name) is not None:
+            fields[name] = json.dumps(fields[name], separators=(",", ":"))
+    for name in ("id", "partition"):
+        if type(fields.get(name)) is int:
+            fields[name] = str(fields[name])
+    try:
+        message = msgspec.convert(fields, kind)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise BadValue(f"The JSON is not a valid {kind.__name__}: {error}.") from None
+    if kind is AssetUpdate and refuses_misnamed:
+        _refuse_misnamed(fields)
+    return message
+
+
+def _refuse_misnamed(update: dict[str, Any]) -> None:
+    """Producers may add fields of their own, but one in place of ours would start a wrong run."""
+    lacking = [name for name in ("id", "partition", "data") if name not in update]
+    for name in sorted(update.keys() - AssetUpdate.__struct_fields__):
+        if meant := probably_meant(name, lacking):
+            raise BadValue(f"An update has no field {name!r}. Did you mean {meant!r}?")

@@ -1,0 +1,1 @@
+"""One installation of Headrace on a bus, and what it keeps there."""

@@ -1,0 +1,83 @@
+"""Large data as chunks on the bus, so that no shared disk or broker setting is needed."""
+
+import asyncio
+import secrets
+from collections import OrderedDict
+
+from headrace_events import topics
+from headrace_events.bus.interface import Bus
+from headrace_events.codec import encoding
+from headrace_events.messages.payloads import Blob, Payload, digest_of
+from headrace_events.messages.storage import BlobChunk
+from headrace_events.records import Partition, Record
+from headrace_model import limits
+from headrace_model.errors import BadValue
+
+_CHUNK_BYTES = 768 * limits.KIB
+_CACHE_BYTES = 64 * limits.MIB
+
+
+class Blobs:
+    def __init__(self, bus: Bus, partitions: int) -> None:
+        self._bus = bus
+        self._partitions = partitions
+        self._recent: OrderedDict[str, bytes] = OrderedDict()
+        self._recent_bytes = 0
+        self._reading = asyncio.Lock()
+
+    async def pack(self, json: bytes, inline_up_to: int = limits.INLINE_BYTES) -> Payload:
+        if len(json) <= inline_up_to:
+            return Payload(json.decode())
+        return Payload(blob=await self.put(json))
+
+    async def unpack(self, payload: Payload) -> bytes:
+        return await self.get(payload.blob) if payload.blob else (payload.json or "null").encode()
+
+    async def put(self, data: bytes) -> Blob:
+        # A key is never reused, so compaction never moves a chunk away from its offset.
+        id = secrets.token_hex(12)
+        partition = Partition(topics.BLOBS.name, topics.partition_of(id, self._partitions))
+        chunks = [
+            BlobChunk(id, number, data[start : start + _CHUNK_BYTES])
+            for number, start in enumerate(range(0, len(data) or 1, _CHUNK_BYTES))
+        ]
+        offsets = await self._bus.publish(
+            [Record(partition, chunk.key.encode(), encoding.to_avro(chunk)) for chunk in chunks]
+        )
+        blob = Blob(id, digest_of(data), len(data), partition.number, max(0, offsets[0]))
+        self._remember(blob, data)
+        return blob
+
+    async def get(self, blob: Blob) -> bytes:
+        if blob.digest not in self._recent:
+            # One at a time: the items of a map all ask for the same blob at once.
+            async with self._reading:
+                if blob.digest not in self._recent:
+                    self._remember(blob, await self._read(blob))
+        self._recent.move_to_end(blob.digest)
+        return self._recent[blob.digest]
+
+    async def _read(self, blob: Blob) -> bytes:
+        partition = Partition(topics.BLOBS.name, blob.partition)
+        chunks: dict[int, bytes] = {}
+        ends = await self._bus.ends([partition])
+        async with self._bus.read({partition: blob.offset}) as reader:
+            async for batch in reader.until(ends):
+                for delivery in batch:
+                    if delivery.value and (delivery.key or b"").startswith(blob.id.encode()):
+                        chunk = encoding.decode(delivery)
+                        assert isinstance(chunk, BlobChunk)
+                        chunks[chunk.number] = chunk.data
+                if sum(map(len, chunks.values())) >= blob.size:
+                    break
+        data = b"".join(chunks[number] for number in sorted(chunks))
+        if digest_of(data) != blob.digest:
+            raise BadValue(f"The data {blob.id} is missing from the blobs topic, or damaged.")
+        return data
+
+    def _remember(self, blob: Blob, data: bytes) -> None:
+        if blob.digest not in self._recent:
+            self._recent[blob.digest] = data
+            self._recent_bytes += len(data)
+        while self._recent_bytes > _CACHE_BYTES and len(self._recent) > 1:
+            self._recent_bytes -= len(self._recent.popitem(last=False)[1])

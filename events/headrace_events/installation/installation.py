@@ -1,0 +1,204 @@
+"""One installation of Headrace: a bus, its topics, and messages on them."""
+
+import secrets
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from headrace_events import topics
+from headrace_events.bus import open_bus
+from headrace_events.bus.interface import Bus
+from headrace_events.codec import encoding
+from headrace_events.config.settings import Settings
+from headrace_events.installation.blobs import Blobs
+from headrace_events.installation.tokens import Tokens
+from headrace_events.installation.variables import Variables
+from headrace_events.messages.base import Message
+from headrace_events.messages.storage import InstallationCreated
+from headrace_events.records import Delivery, Partition, Record
+from headrace_events.topics import Topic
+from headrace_model.errors import NewerFormat, NoInstallation, Unreachable, UsageError
+
+STORAGE_FORMAT = 1
+_IDENTITY = Partition(topics.INSTALLATION.name, 0)
+_OF_STATUS = (topics.RUN_STATUS.name, topics.TASK_STATUS.name, topics.ALERTS.name)
+_OF_EVERY_TASK = {
+    topics.TASK_READY.name,
+    topics.TASK_ASSIGNED.name,
+    topics.TASK_EVENTS.name,
+    topics.TASK_STATUS.name,
+    topics.RUNNERS.name,
+}
+_ECHOES = 2000
+_ECHO_BYTES = 4096
+_ROUTES_KEPT = 1024
+
+
+class _Route(NamedTuple):
+    partition: Partition
+    key: bytes
+    is_json: bool
+    is_internal: bool
+
+
+class Installation:
+    def __init__(self, bus: Bus, settings: Settings, identity: InstallationCreated) -> None:
+        self.bus = bus
+        self.settings = settings
+        self.partition_count = identity.partitions
+        self.blobs = Blobs(bus, identity.partitions)
+        self.variables = Variables(bus)
+        self.tokens = Tokens(bus)
+        self._id = identity.id
+        self._source = f"/headrace/{settings.namespace}"
+        self._route = lru_cache(_ROUTES_KEPT)(self._find_route)
+        self._echoes: dict[bytes, Message] = {}
+
+    def now(self) -> datetime:
+        """The services' one clock, which the simulation replaces."""
+        return datetime.now(UTC)
+
+    def ignored_settings(self) -> list[str]:
+        """A warning for each that it is too late to obey."""
+        if self.settings.partitions in (None, self.partition_count):
+            return []
+        return [
+            f"The setting partitions is {self.settings.partitions}, but this installation was "
+            f"created with {self.partition_count}, and keeps them. For another number, use a new "
+            "namespace."
+        ]
+
+    def cache_folder(self) -> Path:
+        """Named by the identity, so that a cache never outlives the topics it was made from."""
+        folder = Path(self.settings.cache_dir or self.bus.cache_root).expanduser() / self._id
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot keep a cache in {folder}: {error.strerror}. Set HEADRACE_CACHE_DIR."
+            ) from error
+        return folder
+
+    def partitions(self, topic: Topic) -> list[Partition]:
+        count = _count(topic, self.partition_count)
+        return [Partition(topic.name, number) for number in range(count)]
+
+    def partition_for(self, topic: Topic, key: str) -> Partition:
+        count = _count(topic, self.partition_count)
+        return Partition(topic.name, topics.partition_of(key, count))
+
+    def record(self, message: Message) -> Record:
+        partition, key, is_json, is_internal = self._route(message.topic.name, message.key)
+        if is_json:
+            value, content_type = encoding.to_json(message), "application/json"
+        else:
+            value, content_type = encoding.to_avro(message), "application/avro"
+            if partition.topic in _OF_EVERY_TASK and len(value) < _ECHO_BYTES:
+                if len(self._echoes) >= _ECHOES:
+                    self._echoes.clear()
+                self._echoes[value] = message
+        # Nobody else reads what the services consume and trim, so it goes without CloudEvents.
+        headers = () if is_internal else encoding.headers(message, self._source, content_type)
+        return Record(partition, key, value, headers)
+
+    def _find_route(self, name: str, key: str) -> _Route:
+        topic = topics.BY_NAME[name]
+        return _Route(
+            self.partition_for(topic, key),
+            key.encode(),
+            is_json=name in _OF_STATUS and self.settings.status_format == "json",
+            is_internal=topic.keeps is topics.Keeps.UNTIL_CONSUMED,
+        )
+
+    def decode(self, delivery: Delivery) -> Message:
+        """As `codec.decode`, but for what this process has just written it needs no work."""
+        message = self._echoes.get(delivery.value or b"")
+        if message is not None and message.topic.name == delivery.partition.topic:
+            return message
+        return encoding.decode(delivery)
+
+    async def publish(self, *messages: Message) -> list[int]:
+        return await self.bus.publish([self.record(message) for message in messages])
+
+
+@asynccontextmanager
+async def connect(settings: Settings, *, create: bool = False) -> AsyncIterator[Installation]:
+    """Only `create` makes an installation, so that no event goes to a bus that nobody reads.
+
+    It also has the bus refuse topics that are unsafe, which light clients are spared.
+    """
+    async with open_bus(settings.bus, settings.namespace, create=create, settings=settings) as bus:
+        layout = await bus.layout()
+        identity = await _read_identity(bus) if _IDENTITY.topic in layout else None
+        if identity is None and create:
+            identity = await _create(bus, settings.partitions, layout)
+        if identity is None:
+            raise NoInstallation(
+                f"There is no Headrace installation at {bus.address} in the namespace "
+                f"{settings.namespace!r}. Create one with `headrace up` or `headrace deploy`."
+            )
+        if _misfit(layout, identity.partitions):  # it may have been made since we looked
+            _require_as_made(await bus.layout(), identity.partitions, bus.address)
+        if create:
+            await bus.create(topics.ALL, identity.partitions)
+        yield Installation(bus, settings, identity)
+
+
+async def _read_identity(bus: Bus) -> InstallationCreated | None:
+    """The first one written counts, but any of them can say that the format has moved on."""
+    ends = await bus.ends([_IDENTITY])
+    async with bus.read({_IDENTITY: 0}) as reader:
+        messages = [encoding.decode(each) async for batch in reader.until(ends) for each in batch]
+    identities = [each for each in messages if isinstance(each, InstallationCreated)]
+    if any(identity.format > STORAGE_FORMAT for identity in identities):
+        raise NewerFormat(f"The installation at {bus.address} needs a newer Headrace. Upgrade.")
+    return identities[0] if identities else None
+
+
+async def _create(
+    bus: Bus, partitions: int | None, layout: dict[str, int]
+) -> InstallationCreated | None:
+    # Several processes may be creating at once: whoever makes this topic sets the count for all.
+    # Those that someone made beforehand go with it, to be judged before anything is added.
+    first = [each for each in topics.ALL if each is topics.RUN_REQUESTS or each.name in layout]
+    await bus.create(first, partitions)
+    while topics.RUN_REQUESTS.name not in layout:  # each broker learns of it in its own time
+        layout = await bus.layout()
+    partitions = layout[topics.RUN_REQUESTS.name]
+    if topic := _misfit(layout, partitions, among=[t for t in topics.ALL if t.name in layout]):
+        raise UsageError(
+            f"The topic {topic.name} at {bus.address} exists with {layout[topic.name]} partitions, "
+            f"and needs {_count(topic, partitions)}. Change or delete it, or use a new namespace."
+        )
+    await bus.create(topics.ALL, partitions)
+    created = InstallationCreated(secrets.token_hex(8), STORAGE_FORMAT, partitions)
+    await bus.publish([Record(_IDENTITY, created.key.encode(), encoding.to_avro(created))])
+    return await _read_identity(bus)
+
+
+def _require_as_made(layout: dict[str, int], partitions: int, address: str) -> None:
+    if topic := _misfit(layout, partitions):
+        fault = (
+            f"has {layout[topic.name]} partitions, where the installation was made with "
+            f"{_count(topic, partitions)}. Keys would go astray"
+            if topic.name in layout
+            else "is missing, and with it all that it held"
+        )
+        raise Unreachable(
+            f"The topic {topic.name} at {address} {fault}: restore the topic as it was, or use a "
+            "new namespace."
+        )
+
+
+def _misfit(
+    layout: dict[str, int], partitions: int, among: Collection[Topic] = topics.ALL
+) -> Topic | None:
+    among = [each for each in among if each.name in layout or each not in topics.ADDED_LATER]
+    return next((each for each in among if layout.get(each.name) != _count(each, partitions)), None)
+
+
+def _count(topic: Topic, partitions: int) -> int:
+    return partitions if topic.is_partitioned else 1

@@ -1,0 +1,66 @@
+"""What a task that converses can ask of the planner while it runs, and the answers, as JSON."""
+
+from datetime import datetime
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from headrace_events.messages.payloads import Payload
+from headrace_model.states import RunState, TaskState
+
+
+class _Enquiry(Struct, frozen=True, omit_defaults=True, tag=True):
+    pass
+
+
+class KeepNotes(_Enquiry, frozen=True):
+    """Its later polls, retries and repairs are given these. They are stored before the answer."""
+
+    notes: Any
+    # Until its next notes it only looks, so to lose its runner costs it no attempt.
+    is_idle: bool = False
+    shows: tuple[TaskState, str] | None = None  # as it begins or ends a wait: its state, and why
+
+
+class AboutOutputs(_Enquiry, frozen=True):
+    """What the instances of a task of its own run have left so far: a list of `Outputs`."""
+
+    task: str
+    index: int | None = None
+
+
+class AboutRun(_Enquiry, frozen=True):
+    """A `RunView` or null: of the run with this id, or else the latest with this logical time."""
+
+    workflow: str
+    run_id: str | None = None
+    logical_time: datetime | None = None
+    tasks: tuple[str, ...] | None = ()  # None is all of them
+
+
+class AboutEarlierRun(_Enquiry, frozen=True):
+    """A `RunView` or null: of its workflow's last run before its own, in this state or any."""
+
+    state: RunState | None = None
+
+
+Enquiry: TypeAlias = KeepNotes | AboutOutputs | AboutRun | AboutEarlierRun
+
+
+class Outputs(Struct, frozen=True, omit_defaults=True):
+    index: int | None
+    state: TaskState
+    attempts: int
+    result: Payload | None = None
+    values: Payload | None = None
+    notes: Payload | None = None
+
+
+class RunView(Struct, frozen=True, omit_defaults=True):
+    run_id: str
+    state: RunState
+    logical_time: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    causes: tuple[str, ...]  # the kinds of its events
+    tasks: dict[str, list[tuple[int | None, TaskState]]] = {}  # each instance's index and state

@@ -1,0 +1,101 @@
+"""The JSON documents that messages carry as payloads."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+
+from headrace_events.messages.payloads import Payload
+from headrace_model.bindings import ALL_VALUES
+from headrace_model.errors import BadValue, suggest
+from headrace_model.names import derive_id
+from headrace_model.params import ParamType
+from headrace_model.states import TaskState
+from headrace_model.triggers import Clock
+
+
+class Event(Struct, frozen=True, omit_defaults=True):
+    """Something that started a run: a file, an asset update, a tick, and so on."""
+
+    id: str
+    kind: str
+    name: str
+    data: Any
+    time: datetime
+    partition: str | None = None
+    run_id: str | None = None  # the run that caused it
+    context: bool = False  # another run consumed it, and this one only cites it
+
+
+def file_event(workflow: str, path: str, size: int, modified_ns: int, now: datetime) -> Event:
+    data = {"size": size, "modified": datetime.fromtimestamp(modified_ns / 1e9, UTC).isoformat()}
+    return Event(derive_id(workflow, path, size, modified_ns, now), "file", path, data, now)
+
+
+class RunFacts(Struct, frozen=True, omit_defaults=True):
+    """What is the same for all tasks of a run."""
+
+    params: str  # a JSON object
+    param_types: dict[str, ParamType]
+    logical_time: datetime
+    partition: str | None
+    timezone: str
+    clocks: tuple[Clock, ...]
+    events: Payload
+
+
+class Upstream(Struct, frozen=True, omit_defaults=True):
+    """What a task may read of an earlier one. `error` says why its result cannot be had."""
+
+    state: TaskState
+    result: Payload | None = None
+    values: Payload | None = None
+    error: str | None = None
+
+    def value_in(self, values: dict[str, Any] | None, task: str, key: str) -> Any:
+        """One of the decoded `values`: None if the task did not succeed, as for its result."""
+        if self.state is not TaskState.SUCCESS:  # only a Databricks task keeps any if it fails
+            return values if self.state is TaskState.FAILED and key == ALL_VALUES else None
+        values = values or {}
+        if key == ALL_VALUES:
+            return values
+        if key not in values:
+            raise BadValue(f"The task {task!r} set no value {key!r}. {suggest(key, values)}")
+        return values[key]
+
+
+class Standing(Struct, frozen=True, omit_defaults=True):
+    """What a task that converses is told of itself and its run."""
+
+    last_attempt: int  # the number of the one after which there is no retry
+    repairs: int
+    run_started_at: datetime | None
+    is_backfill: bool = False
+    notes: Payload | None = None
+    child: tuple[TaskState, str, str | None] | None = None  # how it ended, in words, and its id
+    timeout: float | None = None  # of an attempt, in seconds
+
+
+class Handover(Struct, frozen=True):
+    """Leaves the worker in mid-attempt, to wait with no slot, and again to end that wait.
+
+    Each time the kind is executed anew, and is given `state`, which never reaches the bus.
+    """
+
+    state: bytes
+    can_move: bool = False  # the task's notes are enough for another runner to take the wait up
+    seconds: float | None = None  # by when the wait ends itself
+    secrets: tuple[str, ...] = ()  # those that may be in the state
+
+
+class Work(Struct, frozen=True, omit_defaults=True):
+    """All that a worker needs for one attempt, beside the code."""
+
+    task: Payload  # a Task
+    facts: Payload  # the RunFacts
+    upstream: dict[str, Upstream] = {}
+    items: dict[str, tuple[Payload, ...]] = {}
+    previous: Payload | None = None  # the result of the innermost loop's last pass
+    error: str | None = None  # for a callback, what went wrong
+    standing: Standing | None = None
+    preload: str | None = None

@@ -1,0 +1,65 @@
+"""How one copy of a service is faring with its partitions, for health checks and metrics."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from headrace_events.processor.loop import Processor
+from headrace_events.records import Positions
+from headrace_events.system.aio import monotonic
+from headrace_model.errors import NewerFormat
+
+# One failure is routine, as in a rebalance. This many in this time is not.
+_FAILURES, _WITHIN_SECONDS = 3, 120
+_STEADY_SECONDS = 5
+
+
+class Duty:
+    """Work that is started again whenever it fails: a partition, or membership of the group."""
+
+    def __init__(self) -> None:
+        self.processor: Processor | None = None
+        self.restarts = 0
+        self._last_positions: Positions = {}
+        self._failed_at = deque[float](maxlen=_FAILURES)
+        self._is_paused = False
+        self._working_since: float | None = None
+
+    @property
+    def positions(self) -> Positions:
+        return self.processor.positions if self.processor else self._last_positions
+
+    @property
+    def trouble(self) -> str | None:
+        now = monotonic()
+        if self._working_since is not None and now - self._working_since > _STEADY_SECONDS:
+            return None
+        if self._is_paused:
+            return "is paused at data from a newer Headrace"
+        recent = sum(now - moment < _WITHIN_SECONDS for moment in self._failed_at)
+        return "keeps failing" if recent == _FAILURES else None
+
+    @contextmanager
+    def working(self, processor: Processor | None = None) -> Iterator[None]:
+        self.processor, self._working_since = processor, monotonic()
+        try:
+            yield
+        finally:
+            self._last_positions = self.positions
+            self.processor = self._working_since = None
+
+    def note_failure(self, error: Exception) -> None:
+        self.restarts += 1
+        self._failed_at.append(monotonic())
+        self._is_paused = isinstance(error, NewerFormat)
+
+
+class Share:
+    def __init__(self) -> None:
+        self.membership = Duty()
+        self.partitions: dict[int, Duty] = {}
+
+    def troubles(self) -> list[str]:
+        duties = {f"partition {number}": duty for number, duty in self.partitions.items()}
+        duties["membership"] = self.membership
+        return [f"{name} {duty.trouble}" for name, duty in duties.items() if duty.trouble]

@@ -1,0 +1,137 @@
+"""A core with its state and timers, and the transaction that its steps add up to. No I/O."""
+
+import heapq
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import msgspec
+
+from headrace_events.messages.base import Message
+from headrace_events.messages.payloads import Blob
+from headrace_events.processor.step import BlobsNeeded, Core, Origin, Step, Timer
+from headrace_events.processor.timers import Timers
+from headrace_events.records import MAX_RECORD_BYTES, Record, StoredState
+from headrace_model.errors import BadValue
+from headrace_model.limits import MIB
+
+Row = TypeVar("Row")
+
+_TRANSACTION_BYTES = 8 * MIB
+_CACHE_BYTES = 8 * MIB
+_CACHE_ROW_OVERHEAD = 200
+BLOBS_REUSED_FOR = timedelta(minutes=1)
+_TIMER_PREFIX = "timer/"
+_json = msgspec.json.Encoder().encode
+_value_of = attrgetter("value")
+
+
+@dataclass(slots=True)
+class Transaction:
+    records: list[Record] = field(default_factory=list)
+    changes: dict[str, bytes | None] = field(default_factory=dict)
+    messages: list[Message] = field(default_factory=list)
+    size: int = 0
+
+
+class Machine:
+    def __init__(
+        self,
+        make_core: Callable[[Step], Core],
+        timer_events: Any,
+        state: StoredState,
+        encode: Callable[[Message], Record],
+        now: datetime,
+    ) -> None:
+        """`timer_events` is the union of the tagged Structs that the core stores in timers."""
+        self.timers = Timers()
+        self.pending = Transaction()
+        self.fetched: dict[str, bytes] = {}
+        self.stored: dict[str, Blob] = {}
+        self._stored_since = now
+        self._make_core = make_core
+        self._state = state
+        self._encode = encode
+        self._cache: dict[str, Any] = {}
+        self._cache_size = 0
+        decode_timer = msgspec.json.Decoder(tuple[datetime, timer_events]).decode
+        for key, value in state.scan(_TIMER_PREFIX):
+            due, event = decode_timer(value)
+            self.timers.set(key.removeprefix(_TIMER_PREFIX), Timer(due, event, is_stored=True))
+        self.restart_core(now)
+
+    def restart_core(self, now: datetime) -> None:
+        """Make the core anew from the state, as its own indexes cannot be rolled back."""
+        step = Step(self, now)
+        self.core = self._make_core(step)
+        self._accept(step)
+
+    def step(
+        self, decide: Callable[[Step], None], now: datetime, origin: Origin | None = None
+    ) -> None:
+        """Add one step to the pending transaction. If this raises, nothing was added."""
+        # Pruning tells by a blob's age that no live run needs it, so old ones are not reused.
+        if now - self._stored_since > BLOBS_REUSED_FOR:
+            self.stored, self._stored_since = {}, now
+        step = Step(self, now, origin)
+        decide(step)
+        if step.to_store:
+            raise BlobsNeeded(store=list(step.to_store.values()))
+        if step.messages or step.writes or step.timers or step.afterwards:
+            self._accept(step)
+
+    def is_full(self, most_entries: int) -> bool:
+        pending = self.pending
+        size = pending.size + sum(map(len, self.fetched.values())) if self.fetched else pending.size
+        entries = len(pending.records) + len(pending.changes)
+        return entries >= most_entries or size >= _TRANSACTION_BYTES
+
+    def committed(self) -> None:
+        self.pending = Transaction()
+        self.fetched.clear()
+        if self._cache_size > _CACHE_BYTES:
+            self._cache.clear()
+            self._cache_size = 0
+
+    def get(self, key: str, decode: Callable[[bytes], Row]) -> Row | None:
+        if key not in self._cache:
+            value = self._state.get(key)
+            self._cache[key] = None if value is None else decode(value)
+            self._cache_size += len(value or b"") + _CACHE_ROW_OVERHEAD
+        row: Row | None = self._cache[key]
+        return row
+
+    def timer(self, name: str) -> Timer | None:
+        return self.timers.get(name)
+
+    def keys(self, prefix: str, start: str) -> Iterator[str]:
+        pending = sorted(k for k in self.pending.changes if k.startswith(prefix) and k >= start)
+        return heapq.merge((key for key, _ in self._state.scan(prefix, start)), pending)
+
+    def _accept(self, step: Step) -> None:
+        # Whatever could make the commit fail is found here, where it costs only this one event.
+        records = list(map(self._encode, step.messages))
+        changes = {key: None if row is None else _json(row) for key, row in step.writes.items()}
+        for name, timer in step.timers.items():
+            if timer and timer.is_stored:
+                changes[_TIMER_PREFIX + name] = _json((timer.due, timer.event))
+            elif (replaced := self.timers.get(name)) and replaced.is_stored:
+                changes[_TIMER_PREFIX + name] = None
+        values = [*filter(None, changes.values()), *filter(None, map(_value_of, records))]
+        size = sum(map(len, values))
+        if size > MAX_RECORD_BYTES and (largest := max(map(len, values))) > MAX_RECORD_BYTES:
+            raise BadValue(f"It leads to a record of {largest:,} bytes, too large for the bus.")
+
+        pending = self.pending
+        pending.records += records
+        pending.messages += step.messages
+        pending.changes |= changes
+        pending.size += size
+        self._cache |= step.writes
+        self._cache_size += size + _CACHE_ROW_OVERHEAD * len(changes)
+        for name, timer in step.timers.items():
+            self.timers.set(name, timer)
+        for action in step.afterwards:
+            action()

@@ -1,0 +1,1 @@
+"""SQLite, asyncio, threads, files and Linux, as the services use them."""

@@ -1,0 +1,1 @@
+"""Answers the requests that a running operator would send to Airflow's API server."""

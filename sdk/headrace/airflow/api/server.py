@@ -1,0 +1,180 @@
+"""Plays Airflow's API server for one dispatch of one task."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+from uuid import NAMESPACE_OID, uuid5
+
+import msgspec
+
+from headrace.airflow import internals
+from headrace.airflow.api import dag_runs
+from headrace.airflow.api.routing import Answer
+from headrace.airflow.api.xcoms import XComs
+from headrace.airflow.run.saved_state import carried, notes_in
+from headrace.airflow.times import plain_time
+from headrace.execution.call import Call
+from headrace_events.messages.task_queries import AboutEarlierRun, AboutRun, KeepNotes, RunView
+from headrace_events.messages.work import Standing
+from headrace_model.errors import UsageError
+from headrace_model.states import RunState, TaskState
+
+# For Airflow's pages, or outcomes that its runner also returns.
+_NEEDS_NO_ANSWER = (
+    *("SetRenderedFields", "SetRenderedMapIndex"),
+    *("SucceedTask", "TaskState", "RetryTask", "RescheduleTask", "DeferTask", "TriggerDagRun"),
+)
+
+
+class Server(XComs):
+    def __init__(self, call: Call, standing: Standing) -> None:
+        if call.carried:
+            super().__init__(call, carried(call.carried))
+        else:
+            super().__init__(call, notes_in(standing.notes, call.context.attempt, call.host))
+        self.standing = standing
+
+    def identity(self, attempt: int | None = None) -> dict[str, Any]:
+        """The fields that name its task instance, in this attempt or the one that is given."""
+        context, is_native = self.call.context, dag_runs.is_native(self.call)
+        attempt = context.attempt if attempt is None else attempt
+        id = uuid5(NAMESPACE_OID, f"{context.idempotency_key}/{attempt}")
+        return {
+            "id": id,
+            "dag_version_id": id,
+            "dag_id": context.workflow,
+            "task_id": self.call.task.config.get("task", context.task),
+            "run_id": context.run_id,
+            "try_number": attempt,
+            "map_index": context.indexes[0] if context.indexes and not is_native else -1,
+        }
+
+    def new_instance(self, task: Any, attempt: int, **resuming: Any) -> Any:
+        standing, notes = self.standing, self.notes
+        self.instance = internals.task_instance(
+            task,
+            dag_runs.own_run(task.dag, self.call, standing),
+            self.call.context.code_dir,
+            **self.identity(attempt) | {"task_id": task.task_id},
+            start_date=notes.started_at or datetime.now(UTC),
+            max_tries=standing.last_attempt - 1,
+            should_retry=attempt < standing.last_attempt,
+            task_reschedule_count=max(notes.polls, 1) if self.has_polled else 0,
+            **resuming,
+        )
+        return self.instance
+
+    @property
+    def has_polled(self) -> bool:
+        """As a rescheduling sensor, since the run was last repaired."""
+        return bool(self.notes.first_poll and self.notes.first_poll[0] == self.standing.repairs)
+
+    def answer(self, request: Any) -> Answer | None:
+        if request.type in _NEEDS_NO_ANSWER:
+            return None
+        name = re.sub("(?<=.)([A-Z])", r"_\1", request.type).lower()
+        if (method := getattr(self, name, None)) is None:
+            raise UsageError(f"Headrace does not serve Airflow's {request.type} request.")
+        return method(request)  # type: ignore[no-any-return]
+
+    def keep(self, *, is_idle: bool = False, shows: tuple[TaskState, str] | None = None) -> None:
+        self._host.enquire(KeepNotes(self.notes, is_idle, shows))
+
+    def get_task_reschedule_start_date(self, request: Any) -> Answer:
+        _, first_poll = self.notes.first_poll or (0, None)
+        return Answer("TaskRescheduleStartDate", {"start_date": first_poll})
+
+    def get_task_state_store(self, request: Any) -> Answer:
+        value, expiry = self.notes.store.get(request.key, (None, None))
+        if request.key not in self.notes.store or (expiry and expiry <= datetime.now(UTC)):
+            return Answer("ErrorResponse", {"error": "TASK_STORE_NOT_FOUND"})
+        return Answer("TaskStateStoreResult", {"value": value})
+
+    def set_task_state_store(self, request: Any) -> None:
+        self.notes.store[request.key] = request.value, plain_time(request.expires_at)
+        self.keep()
+
+    def delete_task_state_store(self, request: Any) -> None:
+        self.notes.store.pop(request.key, None)
+        self.keep()
+
+    def clear_task_state_store(self, request: Any) -> None:
+        self.notes.store.clear()
+        self.keep()
+
+    def get_prev_successful_dag_run(self, request: Any) -> Answer:
+        run = self._earlier_run("success") or {}
+        names = ("data_interval_start", "data_interval_end", "start_date", "end_date")
+        return Answer("PrevSuccessfulDagRunResult", {name: run.get(name) for name in names})
+
+    def get_previous_dag_run(self, request: Any) -> Answer:
+        return Answer("PreviousDagRunResult", {"dag_run": self._earlier_run(request.state)})
+
+    def _earlier_run(self, state: str | None) -> dict[str, Any] | None:
+        if dag_runs.is_native(self.call):
+            raise UsageError("Only a DAG's task can ask for its workflow's earlier runs.")
+        found = self._host.enquire(AboutEarlierRun(RunState(state) if state else None))
+        if (run := msgspec.convert(found, RunView | None)) is None:
+            return None
+        return dag_runs.dates_of(
+            self.instance.task.dag, self.call, run.logical_time, run.causes
+        ) | {
+            "run_id": run.run_id,
+            "state": dag_runs.run_state(run.state),
+            "start_date": run.started_at,
+            "end_date": run.ended_at,
+        }
+
+    def get_dag_run_state(self, request: Any) -> Answer:
+        if (run := self.run_view(AboutRun(request.dag_id, request.run_id))) is None:
+            raise UsageError(f"{request.dag_id} has no run {request.run_id!r}.")
+        return Answer("DagRunStateResult", {"state": dag_runs.run_state(run.state)})
+
+    def get_d_r_count(self, request: Any) -> Answer:
+        states = [dag_runs.run_state(run.state) for run in self._runs(request, ())]
+        return Answer(
+            "DRCount", {"count": sum(each in (request.states or states) for each in states)}
+        )
+
+    def get_t_i_count(self, request: Any) -> Answer:
+        found = self.get_task_states(request).fields["task_states"]
+        states = [state or "null" for of_run in found.values() for state in of_run.values()]
+        return Answer(
+            "TICount", {"count": sum(each in (request.states or states) for each in states)}
+        )
+
+    def get_task_states(self, request: Any) -> Answer:
+        group, found = request.task_group_id, {}
+        for run in self._runs(request, None if group else request.task_ids):
+            tasks = {
+                name: instances
+                for name, instances in run.tasks.items()
+                if not group or name.startswith(f"{group}.") or name in (request.task_ids or ())
+            }
+            if group and not tasks:
+                raise UsageError(f"{request.dag_id} has no task whose id starts with '{group}.'.")
+            found[run.run_id] = {
+                name if index is None else f"{name}_{index}": dag_runs.task_state(state)
+                for name, instances in tasks.items()
+                for index, state in instances
+                if request.map_index in (None, -1 if index is None else index)
+            }
+        return Answer("TaskStatesResult", {"task_states": found})
+
+    def _runs(self, request: Any, tasks: Any) -> Iterator[RunView]:
+        if not (request.logical_dates or request.run_ids):
+            raise UsageError("Name the runs to look at, by their logical dates or their ids.")
+        wanted = None if tasks is None else tuple(tasks)
+        enquiries = [
+            AboutRun(request.dag_id, None, plain_time(time), wanted)
+            for time in request.logical_dates or ()
+        ] or [AboutRun(request.dag_id, run_id, None, wanted) for run_id in request.run_ids]
+        for run in filter(None, map(self.run_view, enquiries)):
+            if run.run_id in (request.run_ids or [run.run_id]):
+                yield run
+
+    def run_view(self, enquiry: AboutRun) -> RunView | None:
+        """A skipped run is only history's record that there was none."""
+        run: RunView | None = msgspec.convert(self._host.enquire(enquiry), RunView | None)
+        return run if run and run.state is not RunState.SKIPPED else None

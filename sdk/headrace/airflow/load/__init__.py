@@ -1,0 +1,1 @@
+"""From DAG files to specs."""

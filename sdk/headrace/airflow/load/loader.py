@@ -1,0 +1,83 @@
+"""Loads a project's DAG files, in the loading subprocess."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from headrace.airflow.api import routing
+from headrace.airflow.api.routing import NOT_FOUND, Answer
+from headrace.airflow.api.variables_and_assets import variable_answer
+from headrace.airflow.load import source_checks
+from headrace.airflow.load.dag_files import DAGS, PLUGINS
+from headrace.airflow.load.dag_spec import spec_of
+from headrace.airflow.load.importing import Origins, import_dags
+from headrace.airflow.load.task_policy import weight_rule_of
+from headrace.execution.project_files import is_project_file
+from headrace_model.errors import DefinitionError, UsageError
+from headrace_model.spec import Workflow
+
+
+class DagLoader:
+    """It also answers what a file asks of Airflow while it is imported."""
+
+    def __init__(self, root: Path, variables: Mapping[str, Any]) -> None:
+        self.warnings: list[str] = []
+        self._origins = Origins(root)
+        self._variables = variables
+        self._seen: dict[int, Any] = {}
+        self._checked: set[str] = set()
+        self._file = Path()
+        if root.name == DAGS and any((root.parent / PLUGINS).rglob("*.py")):
+            self.warnings.append(
+                f"../{PLUGINS} is outside the project, so it does not reach the runners. If the "
+                f"DAGs need it, give the folder that holds both: {root.parent}"
+            )
+
+    def dags_in(self, file: Path, *, afresh: bool = False) -> list[Any]:
+        """Those that no earlier file has given."""
+        self._file = file
+        with routing.given_by(self):
+            made = import_dags(self._origins, file, afresh=afresh)
+        dags = [dag for dag in made if id(dag) not in self._seen]
+        self._seen |= {id(dag): dag for dag in dags}
+        return dags
+
+    def spec_of(self, dag: Any) -> Workflow:
+        with routing.given_by(self):
+            spec = spec_of(dag, self._origins)
+        for task in dag.tasks:
+            if weight_rule_of(task) not in ("downstream", "upstream", "absolute"):
+                message = (
+                    f"The weight_rule of {task.task_id!r} is custom, so only its own weight counts."
+                )
+                self.warnings.append(str(DefinitionError(message, self._origins.where(task))))
+        return spec
+
+    def problems_in_sources(self) -> Iterator[DefinitionError]:
+        """In the project's files that have been imported so far."""
+        root = self._origins.root
+        files = {
+            getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
+        }
+        for name in sorted(filter(None, files - self._checked)):
+            self._checked.add(name)
+            if name.endswith(".py") and is_project_file(name, root):
+                yield from source_checks.problems_in(root, Path(name).relative_to(root))
+
+    def answer(self, request: Any) -> Answer | None:
+        match request.type:
+            case "GetVariable" if request.key.lower() in self._variables:
+                return variable_answer(request.key, self._variables[request.key.lower()])
+            case "GetVariable":
+                self.warnings.append(
+                    f"{self._file}: The variable {request.key!r} is read as the file is imported, "
+                    "and is not set where it is deployed from. If the graph or schedule depends "
+                    f"on it, set AIRFLOW_VAR_{request.key.upper()} there."
+                )
+                return NOT_FOUND
+            case "GetConnection":
+                return NOT_FOUND
+            case "MaskSecret":
+                return None
+        raise UsageError(f"Airflow's {request.type} works only in a task. Move the call into one.")

@@ -1,0 +1,42 @@
+"""Finds in a project's source what would otherwise fail only once a task gets there."""
+
+import ast
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from headrace.airflow.load.unsupported import NO_DATABASE, NO_FORMS, removed_key
+from headrace_model.errors import DefinitionError
+
+_DATABASE_NAMES = re.compile(
+    r"airflow\.(utils\.(session|db)\.(create|provide)_session|settings\.(Session|engine)"
+    r"|models\.(\w+\.)?(DagRun\.find|DagModel\.\w+|TaskInstance\.get_\w+))"
+)
+
+
+def problems_in(root: Path, file: Path) -> Iterator[DefinitionError]:
+    source = (root / file).read_bytes()
+    if b"airflow" not in source:
+        return
+    nodes = list(ast.walk(ast.parse(source)))
+    imported: dict[str, str] = {}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            imported |= {n.asname or n.name: f"{node.module}.{n.name}" for n in node.names}
+        elif isinstance(node, ast.Import):
+            imported |= {each.asname: each.name for each in node.names if each.asname}
+    # Many who came from Airflow 2 pass it themselves, in op_kwargs.
+    keys = [key for node in nodes if isinstance(node, ast.Dict) for key in node.keys]
+    is_passed = any(getattr(key, "value", None) == "execution_date" for key in keys)
+    for node in nodes:
+        if isinstance(node, ast.Name | ast.Attribute):
+            first, dot, rest = (written := ast.unparse(node)).partition(".")
+            name, where = f"{imported.get(first, first)}{dot}{rest}", f"{file}:{node.lineno}"
+            if _DATABASE_NAMES.fullmatch(name):
+                yield DefinitionError(f"{written} cannot work. {NO_DATABASE}", where)
+            elif name.startswith("airflow.") and name.endswith(".request_input"):
+                yield DefinitionError(NO_FORMS, where)
+        elif isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+            is_context = ast.unparse(node.value) in ("context", "kwargs", "get_current_context()")
+            if is_context and node.slice.value == "execution_date" and not is_passed:
+                yield DefinitionError(removed_key("execution_date"), f"{file}:{node.lineno}")

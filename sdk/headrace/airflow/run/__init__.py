@@ -1,0 +1,1 @@
+"""Executes an operator in a worker."""

@@ -1,0 +1,60 @@
+"""The callbacks that run as hidden tasks: a DAG's, and a task's if it could not call its own."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from airflow.sdk import TaskInstanceState
+from airflow.sdk.exceptions import AirflowException
+
+from headrace.airflow import internals
+from headrace.airflow.api import dag_runs
+from headrace.airflow.api.server import Server
+from headrace.airflow.run.saved_state import notes_in
+from headrace_events.messages.task_queries import AboutRun
+
+
+def after_loss(server: Server, task: Any) -> None:
+    """Airflow calls back within the attempt, unless that crashed, was killed or was lost."""
+    context = server.call.context
+    (outputs,) = server.outputs_of(task.task_id, context.indexes[0] if context.indexes else -1)
+    if not notes_in(outputs.notes, outputs.attempts, server.call.host).has_called_back:
+        values = _context_after(server, task, outputs.attempts, "failed")
+        values["exception"] = AirflowException(context.error)
+        if task.email_on_failure:
+            internals.send_failure_email(server.instance, values)
+        _call(task.on_failure_callback, values)
+
+
+def after_run(server: Server, dag: Any, event: str) -> None:
+    """With the context of a task that failed, or else of the last."""
+    context = server.call.context
+    run = server.run_view(AboutRun(context.workflow, context.run_id, tasks=None))
+    assert run
+    failed = [name for name, each in run.tasks.items() if any(s.is_failure for _, s in each)]
+    task = dag.task_dict[failed[0]] if failed else dag.leaves[-1]
+    ends = server.outputs_of(task.task_id, None)
+    end = next((each for each in ends if each.state.is_failure), ends[-1])
+    values = _context_after(server, task, end.attempts, dag_runs.task_state(end.state))
+    dag_run, has_succeeded = values["dag_run"], event == "on_success"
+    dag_run.state = type(dag_run.state)("success" if has_succeeded else "failed")
+    dag_run.end_date = server.instance.end_date
+    values["reason"] = "success" if has_succeeded else "task_failure" if failed else "timed_out"
+    _call(getattr(dag, f"{event}_callback"), values)
+
+
+def _context_after(server: Server, task: Any, attempt: int, state: str | None) -> Any:
+    instance = server.new_instance(task, attempt)
+    instance.state, instance.end_date = state and TaskInstanceState(state), datetime.now(UTC)
+    return instance.get_template_context()
+
+
+def _call(callbacks: Any, values: Any) -> None:
+    """Each has its turn, even if an earlier one fails."""
+    errors = []
+    for callback in callbacks if isinstance(callbacks, list) else [callbacks]:
+        try:
+            callback(values)
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]

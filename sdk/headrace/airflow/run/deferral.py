@@ -1,0 +1,179 @@
+"""A deferred operator leaves its worker, and its trigger runs as Airflow's triggerer would run it.
+
+The deferral goes from worker to worker in the runner's memory. The planner is given it too, so
+that another runner can take it up, unless it holds a secret.
+"""
+
+import asyncio
+import threading
+import traceback
+from concurrent.futures import Future
+from contextlib import aclosing, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from headrace.airflow import internals
+from headrace.airflow.api import routing
+from headrace.airflow.api.server import Server
+from headrace.airflow.load import importing
+from headrace.airflow.run.resume_methods import ending_as
+from headrace.airflow.run.saved_state import Deferral, to_carry
+from headrace.airflow.run.secret_detection import may_hold_secret
+from headrace.airflow.times import plain_time
+from headrace.execution.call import Call, Completion
+from headrace_events.messages.task_queries import KeepNotes
+from headrace_events.messages.work import Handover
+from headrace_model.errors import BadValue
+from headrace_model.states import TaskState
+
+_SECONDS_FOR_ON_KILL = 30
+_importing = threading.Lock()
+
+
+def starts_deferred(task: Any) -> bool:
+    return bool(not task.is_mapped and task.start_from_trigger and task.start_trigger_args)
+
+
+def at_start(instance: Any) -> Deferral:
+    """In place of `execute`. Arguments that are named as template fields are rendered."""
+    task, values = instance.task, instance.get_template_context()
+    given = task.start_trigger_args
+    arguments = {
+        name: task.render_template(value, values) if name in task.template_fields else value
+        for name, value in (given.trigger_kwargs or {}).items()
+    }
+    return Deferral(
+        given.next_method,
+        internals.serialize(given.next_kwargs or {}),
+        given.trigger_cls,
+        internals.serialize(arguments),
+        _deadline(given.timeout, instance),
+    )
+
+
+def as_asked(message: Any, instance: Any) -> Deferral:
+    return Deferral(
+        message.next_method,
+        message.next_kwargs or {},
+        message.classpath,
+        message.trigger_kwargs or {},
+        _deadline(message.trigger_timeout, instance),
+    )
+
+
+def _deadline(timeout: timedelta | None, instance: Any) -> datetime | None:
+    spans = (datetime.now(UTC), timeout), (instance.start_date, instance.task.execution_timeout)
+    return plain_time(min((start + span for start, span in spans if span), default=None))
+
+
+def leave_worker(server: Server) -> Completion:
+    notes, deferral = server.notes, server.notes.deferral
+    assert deferral
+    if (timeout := server.standing.timeout) and notes.started_at:  # the runner times only workers
+        end = plain_time(notes.started_at + timedelta(seconds=timeout))
+        deferral.deadline = min(filter(None, (deferral.deadline, end)))
+    reason = f"for its trigger, {str(deferral.trigger).rpartition('.')[2]}"
+    if not _try_to_store(server, deferral, (TaskState.WAITING, reason)):
+        deferral.is_private = True
+        reason += ", which may hold a secret or is too large to store, and so stays on this runner"
+        server.call.host.enquire(KeepNotes(notes.lasting(), shows=(TaskState.WAITING, reason)))
+    can_move, secrets = not deferral.is_private, tuple(internals.masked_values())
+    return Completion(
+        handover=Handover(to_carry(notes), can_move, deferral.seconds_left(), secrets)
+    )
+
+
+def _try_to_store(
+    server: Server, deferral: Deferral, shows: tuple[TaskState, str] | None = None
+) -> bool:
+    """Airflow would encrypt it, so it may hold even secrets that Headrace knows nothing of."""
+    if may_hold_secret([deferral.arguments, deferral.trigger_arguments]):
+        return False
+    try:
+        server.keep(is_idle=True, shows=shows)
+    except BadValue:
+        return False
+    return True
+
+
+def wait(server: Server, dismissal: Future[bool]) -> Completion:
+    routing.give_in_this_thread(server)
+    notes, deferral = server.notes, server.notes.deferral
+    assert deferral
+    try:
+        notes.deferral = asyncio.run(_run(_trigger_of(deferral, server), deferral, dismissal))
+    except (Exception, asyncio.CancelledError) as error:
+        lines = traceback.format_exception(error)
+        notes.deferral = _failure(f"Trigger failure: {error!r}", traceback=lines)
+    if not (dismissal.done() or deferral.is_private):
+        _try_to_store(server, notes.deferral)  # or else another runner would start it again
+    return Completion(handover=Handover(to_carry(notes)))
+
+
+def _trigger_of(deferral: Deferral, server: Server) -> Any:
+    assert deferral.trigger
+    kind = _class_named(deferral.trigger, server.call)
+    trigger = kind(**internals.deserialize(deferral.trigger_arguments))
+    server.instance = trigger.task_instance = internals.BareTaskInstance(**server.identity())
+    trigger.timeout_after = deferral.deadline
+    return trigger
+
+
+def _class_named(path: str, call: Call) -> Any:
+    with _importing:
+        importing.arrange(root := call.context.code_dir)
+        with suppress(ImportError):
+            return resolve_name(path)
+        # It may be in the DAG's own file, which Python cannot always import by name.
+        importing.import_dags(importing.Origins(root), Path(call.task.config["file"]))
+        return resolve_name(path)
+
+
+async def _run(trigger: Any, deferral: Deferral, dismissal: Future[bool]) -> Deferral:
+    """Where the operator resumes, which after a dismissal nobody asks."""
+    if (seconds := deferral.seconds_left()) == 0:
+        return _failure("Trigger timeout")
+    firing = asyncio.create_task(_first_event(trigger))
+    either: list[asyncio.Future[Any]] = [firing, asyncio.wrap_future(dismissal)]
+    try:
+        await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        if firing.done():
+            return _resumption(deferral, firing.result())
+        firing.cancel()
+        await asyncio.wait([firing])
+        if dismissal.done() and dismissal.result():
+            await _despite_errors(asyncio.wait_for(trigger.on_kill(), _SECONDS_FOR_ON_KILL))
+        return _failure("Trigger timeout")
+    finally:
+        await _despite_errors(trigger.cleanup())
+
+
+async def _first_event(trigger: Any) -> Any:
+    try:
+        async with aclosing(trigger.run()) as events:
+            async for event in events:
+                return event
+    except SystemExit as exit:  # it would stop the loop before the clean-up
+        raise RuntimeError(f"The trigger called exit({exit.code!r}).") from exit
+    raise RuntimeError("The trigger ended with no event.")
+
+
+async def _despite_errors(tidying: Any) -> None:
+    try:
+        await tidying
+    except Exception:
+        traceback.print_exc()
+
+
+def _resumption(deferral: Deferral, event: Any) -> Deferral:
+    if state := getattr(event, "task_instance_state", None):
+        return ending_as(state.value, f"Its trigger ended it as {state.value}.", event.xcoms or {})
+    return Deferral(
+        deferral.method, deferral.arguments | {"event": internals.serialize(event.payload)}
+    )
+
+
+def _failure(error: str, **more: Any) -> Deferral:
+    return Deferral("__fail__", {"error": error, **more})

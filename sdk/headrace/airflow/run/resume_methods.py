@@ -1,0 +1,33 @@
+"""An operator whose wait has settled its state resumes in a method of ours, which ends it so.
+
+Airflow's runner then treats that end as any other, with its retries, XComs and callbacks.
+"""
+
+from typing import Any
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+
+from headrace.airflow import internals
+from headrace.airflow.run.saved_state import Deferral
+
+_METHOD = "headrace_end"
+_ERRORS = {
+    "skipped": AirflowSkipException,
+    "failed": AirflowException,
+    "failed for good": AirflowFailException,
+}
+
+
+def ending_as(state: str, why: str, xcoms: dict[str, Any]) -> Deferral:
+    return Deferral(_METHOD, internals.serialize({"state": state, "why": why, "xcoms": xcoms}))
+
+
+def _end(operator: Any, values: Any, state: str, why: str, xcoms: dict[str, Any]) -> None:
+    for key, value in xcoms.items():
+        values["ti"].xcom_push(key, value)
+    if state != "success":
+        raise _ERRORS[state](why)
+
+
+setattr(BaseOperator, _METHOD, _end)

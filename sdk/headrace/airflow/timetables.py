@@ -1,0 +1,211 @@
+"""A DAG's timetable as a trigger, and the data interval that it gives each run."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from functools import reduce
+from itertools import islice
+from operator import and_, or_
+from typing import Any
+
+from airflow.sdk import Asset, AssetAlias, AssetAll, AssetAny
+from croniter import croniter
+
+from headrace.airflow import internals
+from headrace.airflow.load.unsupported import Refused
+from headrace.airflow.times import plain_duration, plain_time
+from headrace_model import triggers
+from headrace_model.errors import UsageError
+from headrace_model.formula import Formula, only
+from headrace_model.names import require_label
+from headrace_model.times import tick_after
+from headrace_model.triggers import Clock, Cron, Every, Source, Trigger
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_INSTANT = timedelta(microseconds=1)
+_FOR_EVER = timedelta(days=36500)
+_TICKS_COMPARED = 30
+_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
+_BY_INTERVAL = ("CronDataIntervalTimetable", "DeltaDataIntervalTimetable")
+
+
+def asset_name(asset: Any, subject: Any) -> str:
+    """Updates through an alias are published under its name too."""
+    if not isinstance(asset, Asset | AssetAlias | internals.AssetNameRef):
+        raise Refused(subject, f"Assets are known by name: write Asset.ref(name=...) for {asset}.")
+    prefix = "alias:" if isinstance(asset, AssetAlias) else ""
+    return require_label("An asset's name", prefix + asset.name)
+
+
+def assets_of(dag: Any) -> dict[str, Any]:
+    """Those that it is scheduled on, by name."""
+    found, pending = {}, [getattr(dag.timetable, "asset_condition", None)]
+    while pending:
+        if isinstance(condition := pending.pop(), Asset):
+            found[condition.name] = condition
+        pending += getattr(condition, "objects", ())
+    return found
+
+
+def trigger_of(dag: Any) -> Trigger:
+    timetable, formulas = dag.timetable, []
+    if _kind(timetable) in ("AssetTriggeredTimetable", "AssetOrTimeSchedule"):
+        formulas.append(_condition(timetable.asset_condition, dag))
+    timed = _timed_part(timetable)
+    start, end = _span(dag)
+    catchup = dag.catchup
+    clocks: list[Clock] = []
+    match _kind(timed):
+        case "NullTimetable" | "AssetTriggeredTimetable":
+            start = end = None
+        case "ContinuousTimetable":
+            formulas.append(only(triggers.Continuous()))
+        case "OnceTimetable":
+            if start is None:
+                raise Refused(dag, "Give it a start_date, by which its one run is known.")
+            clocks, catchup, end = [Every(_FOR_EVER)], True, min(start, end or start)
+        case "CronTriggerTimetable" | "CronDataIntervalTimetable":
+            clocks = [_cron(timed, dag)]
+        case "MultipleCronTriggerTimetable":
+            clocks = [_cron(each, dag) for each in _field(timed, "timetables")]
+            _refuse_shared_ticks(clocks, dag)
+        case "DeltaTriggerTimetable" | "DeltaDataIntervalTimetable":
+            clocks = [_every(timed, dag)]
+        case _:
+            raise Refused(
+                dag,
+                f"Its timetable, {type(timed).__name__}, is not one that Headrace can follow. Use "
+                "a cron expression, a timedelta or assets, and skip in a first task what is not "
+                "wanted.",
+            )
+    if lags := _kind(timed) in _BY_INTERVAL:
+        # Its dates bound the intervals' starts, and each run comes at its interval's end.
+        (clock,), anchor = clocks, start if catchup else None
+        first = start and tick_after(clock, start - _INSTANT, anchor)
+        start, end = (
+            first and tick_after(clock, first, anchor),
+            end and tick_after(clock, end, anchor),
+        )
+    formulas += [only(clock) for clock in clocks]
+    catches_up, asks_to_pause = bool(catchup and clocks), dag.is_paused_upon_creation
+    return Trigger(
+        on=reduce(or_, formulas) if formulas else None,
+        catchup="all" if catches_up else "latest",
+        start=start,
+        end=end,
+        allow_cycle=True,
+        dated_by_previous_tick=lags,
+        starts_paused=bool(formulas and asks_to_pause),
+        # Airflow may have run them already.
+        pauses_for_past_ticks=catches_up and asks_to_pause is None,
+    )
+
+
+def interval_of(
+    dag: Any, clocks: tuple[Clock, ...], time: datetime, *, is_tick: bool
+) -> tuple[datetime, datetime]:
+    timed = _timed_part(dag.timetable)
+    if _kind(timed) in _BY_INTERVAL:
+        if is_tick:
+            return time, tick_after(clocks[0], time, time) or time
+        return internals.manual_interval(dag, time)
+    first = (_field(timed, "timetables") or [timed])[0]
+    return time - (_field(first, "interval") or timedelta(0)), time
+
+
+def _kind(timetable: Any) -> str | None:
+    """Airflow has each in two packages. A subclass of one is a custom timetable."""
+    kind = type(timetable)
+    is_own = kind.__module__.startswith(("airflow.sdk.", "airflow.timetables."))
+    return kind.__name__ if is_own else None
+
+
+def _timed_part(timetable: Any) -> Any:
+    return timetable.timetable if _kind(timetable) == "AssetOrTimeSchedule" else timetable
+
+
+def _field(timetable: Any, name: str) -> Any:
+    return getattr(timetable, name, None) or getattr(timetable, f"_{name}", None)
+
+
+def _span(dag: Any) -> tuple[datetime | None, datetime | None]:
+    """Airflow leaves a task out of the runs outside its own dates, so these must agree."""
+    starts = [task.start_date for task in dag.tasks if task.start_date] or [dag.start_date]
+    ends = [task.end_date for task in dag.tasks] or [dag.end_date]
+    start = min(starts)
+    for task in dag.tasks:
+        starts_later = task.start_date and task.start_date > start
+        matters = starts_later and (dag.catchup or task.start_date > datetime.now(UTC))
+        if matters or task.end_date != ends[0]:
+            raise Refused(task, "Every run has every task. Give its dates to the DAG instead.")
+    return plain_time(start), plain_time(ends[0])
+
+
+def _condition(condition: Any, dag: Any) -> Formula[Source]:
+    if isinstance(condition, AssetAll | AssetAny):
+        terms = [_condition(each, dag) for each in condition.objects]
+        if not terms:
+            raise Refused(dag, "Its list of assets is empty. Write schedule=None.")
+        return reduce(and_ if isinstance(condition, AssetAll) else or_, terms)
+    if getattr(condition, "watchers", None):
+        raise Refused(
+            dag,
+            f"Nothing runs the watchers of {condition.name!r}. Update it from a native workflow "
+            "on FileArrival or TableUpdate, with `headrace emit`, or from any Kafka producer.",
+        )
+    return only(triggers.Asset(asset_name(condition, dag)))
+
+
+def _cron(timetable: Any, dag: Any) -> Cron:
+    expression = " ".join(_field(timetable, "expression").split())
+    zone = str(getattr(zone := _field(timetable, "timezone"), "name", zone))
+    if _field(timetable, "run_immediately"):
+        raise Refused(dag, "Deploying starts no past tick: remove run_immediately.")
+    try:
+        ours = _in_our_dialect(expression)
+        cron = Cron(ours, "UTC" if zone == "+00:00" else zone)
+        tick_after(cron, _EPOCH)
+        # The dialects differ in corners, such as six fields, or `*/2` beside a day of the week.
+        theirs = islice(croniter(expression, _EPOCH).all_next(datetime), _TICKS_COMPARED)
+        if list(theirs) == _ticks(Cron(ours), _TICKS_COMPARED):
+            return cron
+        problem = "Airflow and Headrace read it differently."
+    except UsageError as error:
+        problem = str(error)
+    raise Refused(
+        dag, f"Write its schedule, {expression!r}, as five plain fields in a named zone. {problem}"
+    )
+
+
+def _in_our_dialect(expression: str) -> str:
+    """`L`, `#` and `?` are Quartz to us, which has seconds and numbers its weekdays from 1."""
+    fields = expression.upper().split()
+    if len(fields) != 5 or not re.search("[L#?]", fields[2] + fields[4]):
+        return expression
+    minute, hour, day, month, weekday = fields
+    weekday = re.sub(r"^L(\d)$", r"\1L", weekday)
+    weekday = re.sub("(?<![#/])[0-7]", lambda number: _WEEKDAYS[int(number[0])], weekday)
+    if weekday in ("*", "?"):
+        day, weekday = day.replace("?", "*"), "?"
+    elif day == "*":
+        day = "?"
+    return f"0 {minute} {hour} {day} {month} {weekday}"
+
+
+def _every(timetable: Any, dag: Any) -> Every:
+    if not isinstance(delta := _field(timetable, "delta"), timedelta):
+        raise Refused(dag, "Replace its relativedelta with a timedelta or a cron expression.")
+    return Every(plain_duration(delta))
+
+
+def _ticks(clock: Clock, count: int) -> list[datetime]:
+    ticks = [_EPOCH]
+    while len(ticks) <= count and (tick := tick_after(clock, ticks[-1])):
+        ticks.append(tick)
+    return ticks[1:]
+
+
+def _refuse_shared_ticks(clocks: list[Clock], dag: Any) -> None:
+    for clock in clocks:
+        for tick in _ticks(clock, _TICKS_COMPARED):
+            if sum(tick_after(other, tick - _INSTANT) == tick for other in clocks) > 1:
+                raise Refused(dag, "Two of its cron expressions fire together. Separate them.")

@@ -1,0 +1,141 @@
+"""What functions such as `shell` are made of: inputs that are templates, and a node's options."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path, PurePath
+from typing import Any
+
+import msgspec
+
+from headrace.authoring.builder import Builder, current_builder
+from headrace.authoring.node_function import callbacks_of
+from headrace.authoring.option_checks import checked, positive_duration
+from headrace.authoring.placeholders import NodeHandle, to_binding
+from headrace.authoring.task_options import TASK_OPTIONS, policy_of
+from headrace.kinds import validate_task
+from headrace_model.bindings import Binding, Dict, Item, List, Template
+from headrace_model.durations import Duration
+from headrace_model.spec import Body, Node, Task
+from headrace_model.values import to_json
+
+Using = Mapping[str, Any] | None  # more names for templates: data or placeholders
+
+DEFAULT_POLL = timedelta(seconds=30)
+_WORK_OPTIONS = {
+    name: check for name, check in TASK_OPTIONS.items() if name not in ("concurrency", "retry_on")
+}
+_WAIT_OPTIONS = {
+    name: check
+    for name, check in _WORK_OPTIONS.items()
+    if name not in ("pool", "priority", "isolated", "retry_on_timeout")
+}
+
+
+def add_task(
+    kind: str,
+    inputs: Mapping[str, Any] | None = None,
+    config: Mapping[str, Any] | None = None,
+    *,
+    called: str | None = None,
+    name: str | None = None,
+    using: Using = None,
+    remembers: bool = False,
+    **options: Any,
+) -> Any:
+    """Add a task of any kind. Text with `{{ }}`, at any depth of `inputs`, is a template.
+
+    Unless the user gives a `name`, the node is named after its kind, or what that is `called`.
+    One that `remembers` may keep notes for its later polls, retries and repairs.
+    """
+    builder = current_builder(called or kind)
+    body = _task(kind, inputs, config, using, remembers)
+    return NodeHandle(add_node(builder, body, called or kind, name, options))
+
+
+def add_sensor(
+    kind: str,
+    inputs: Mapping[str, Any] | None = None,
+    config: Mapping[str, Any] | None = None,
+    *,
+    every: Duration = DEFAULT_POLL,
+    called: str | None = None,
+    name: str | None = None,
+    using: Using = None,
+    remembers: bool = False,
+    **options: Any,
+) -> Any:
+    """The same for a kind that polls. It finds the seconds between polls in `config["every"]`."""
+    builder = current_builder(called or kind)
+    pause = checked({"every": every}, {"every": positive_duration})["every"].total_seconds()
+    body = _task(kind, inputs, {**(config or {}), "every": pause}, using, remembers)
+    return NodeHandle(add_node(builder, body, called or kind, name, options, polls=True))
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _task(
+    kind: str,
+    inputs: Mapping[str, Any] | None,
+    config: Mapping[str, Any] | None,
+    using: Using,
+    remembers: bool,
+) -> Task:
+    bound = {key: _at_any_depth(key, value, using) for key, value in (inputs or {}).items()}
+    plain = msgspec.json.decode(to_json(dict(config or {}), "The config"))
+    return Task(kind, plain, bound, remembers=remembers)
+
+
+def _at_any_depth(key: str, value: Any, using: Using) -> Binding:
+    if isinstance(value, Binding):
+        return value
+    if isinstance(value, list | tuple):
+        return List(tuple(_at_any_depth(key, each, using) for each in value))
+    if isinstance(value, Mapping):
+        to_json(dict.fromkeys(value), repr(key))
+        return Dict({name: _at_any_depth(key, each, using) for name, each in value.items()})
+    return templated(value, using, repr(key))
+
+
+def add_node(
+    builder: Builder,
+    body: Body,
+    usual_name: str,
+    name: str | None,
+    own: Mapping[str, Any],
+    *,
+    polls: bool = False,
+) -> str:
+    is_work = isinstance(body, Task)
+    if isinstance(body, Task):
+        validate_task(body, Path(builder.root))
+    # Defaults are meant for work: a wait takes neither their timeout nor their retries.
+    dropped: dict[str, Any] = {"timeout": None} if polls or not is_work else {}
+    if not is_work:
+        dropped["retries"] = 0
+    known = _WORK_OPTIONS if is_work else _WAIT_OPTIONS
+    options = builder.defaults | dropped | checked(own, known)
+    id = builder.claim(usual_name if name is None else name, is_chosen=name is not None)
+    policy = policy_of(options, waits=polls or not is_work)
+    run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
+    builder.add(Node(id, body, run_if, policy, callbacks_of(builder, id, options), notify=notify))
+    return id
+
+
+def templated(value: Any, using: Using = None, what: str = "A value") -> Binding:
+    """Text with `{{ }}` is a template. All else is data, or a placeholder."""
+    if isinstance(value, PurePath):
+        return to_binding(str(value), what)
+    if isinstance(value, str) and ("{{" in value or "{%" in value):
+        return template(value, using)
+    return to_binding(value, what)
+
+
+def template(text: str, using: Using = None) -> Template:
+    from headrace.templating.analysis import analyse
+
+    names = {key: to_binding(value, f"{key!r} of `using`") for key, value in (using or {}).items()}
+    drafts = current_builder("A template").drafts
+    innermost = next((draft.owner for draft in drafts[::-1] if draft.is_map), None)
+    return analyse(text, names, item=Item(innermost) if innermost else None)

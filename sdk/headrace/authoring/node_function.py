@@ -1,0 +1,206 @@
+"""What tasks and groups have in common: they can be called, mapped and repeated."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial, update_wrapper
+from typing import Any, ClassVar, Generic, Literal, ParamSpec, Self
+
+from headrace.authoring.builder import Builder, Code, active_builder, current_builder
+from headrace.authoring.fingerprints import qualified_name
+from headrace.authoring.option_checks import Checks, checked, function, whole
+from headrace.authoring.placeholders import NodeHandle, Placeholder, to_binding
+from headrace.authoring.task_options import policy_of
+from headrace_model import bindings
+from headrace_model.bindings import Binding, Item, Output, Param, walk
+from headrace_model.errors import DefinitionError
+from headrace_model.graph import callback_id
+from headrace_model.params import ParamType
+from headrace_model.policy import DEFAULT_QUEUE, Policy
+from headrace_model.spec import CallbackEvent, Loop, Map, Node, Task
+
+Arguments = ParamSpec("Arguments")
+
+CALLBACK_EVENTS: tuple[CallbackEvent, ...] = ("on_success", "on_failure", "on_retry")
+# Of a mapped or repeated task, these are about the whole and not about each instance.
+OF_THE_WHOLE = ("run_if", "allow_failure", "outlets", "warn_after", "depends_on_past", "notify")
+
+
+class Step(Generic[Arguments]):
+    """Outside a workflow's body it is the plain function, so that it can be unit-tested."""
+
+    known_options: ClassVar[Checks]
+
+    def __init__(self, fn: Callable[Arguments, Any], options: Mapping[str, Any]) -> None:
+        if not callable(fn):
+            raise DefinitionError(f"Options need their names, as in name={fn!r}.")
+        update_wrapper(self, fn, updated=())
+        self.function = fn
+        self._options = checked(options, self.known_options)
+        self._is_named_for_this_use = False
+
+    def options(self, **overrides: Any) -> Self:
+        """The same function with other options, for one use."""
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self))
+        changed._options = self._options | checked(overrides, self.known_options)
+        changed._is_named_for_this_use |= overrides.get("name") is not None
+        return changed
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """For a process pool. A function is pickled by its name, which the decorator has taken."""
+        path, module = qualified_name(self.function), sys.modules.get(self.__module__)
+        named: Any = module
+        for name in path.split("."):
+            named = getattr(named, name, None)
+        if named is self:
+            return path
+        is_decorated = isinstance(named, Step) and named.function is self.function
+        return partial, (named if is_decorated else self.function,)
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
+        if (builder := active_builder()) is None:
+            return self.function(*args, **kwargs)
+        self._check_arguments(args, kwargs)
+        return self._add(builder, self._claim(builder), args, kwargs)
+
+    def map(self, items: Any, /, *more: Any, **fixed: Any) -> Any:
+        """One instance for each item, at run time. Several lists are zipped."""
+        return self._map("zip", (items, *more), fixed)
+
+    def zip(self, *lists: Any, **fixed: Any) -> Any:
+        """One instance for each position of equally long lists."""
+        return self._map("zip", lists, fixed)
+
+    def product(self, *lists: Any, **fixed: Any) -> Any:
+        """One instance for each combination; the last list varies fastest."""
+        return self._map("product", lists, fixed)
+
+    def repeat(self, *args: Any, until: Callable[[Any], Any], max: int, **kwargs: Any) -> Any:
+        """Run again until the result satisfies `until`. Fails after `max` passes that did not."""
+        builder = current_builder(".repeat")
+        checked({"until": until, "max": max}, {"until": function, "max": whole(1, 100_000)})
+        self._check_arguments(args, kwargs)
+        name = self._claim(builder)
+        builder.open_scope(name, (builder.defaults | self._options).get("run_if"), is_map=False)
+        output = self._add_inside(builder, name, args, kwargs)
+        if not any(isinstance(each, Output) for each in walk(output)):
+            raise DefinitionError(f"{name!r} must return a task's result for `until` to judge.")
+        judge = f"{name}:until"
+        body = python_task(builder, judge, Code(until), "until", [output])
+        queue = (builder.defaults | self._options).get("queue", DEFAULT_QUEUE)
+        policy = Policy(queue=queue)
+        builder.add(Node(judge, body, "none_failed_min_one_success", policy, shown_as=judge))
+        return self._add_whole(builder, name, Loop(builder.close_scope(output), judge, max))
+
+    def _map(
+        self, combine: Literal["zip", "product"], lists: tuple[Any, ...], fixed: dict[str, Any]
+    ) -> Any:
+        builder = current_builder(".map")
+        if not lists:
+            raise DefinitionError(f".{combine} needs at least one list to map over.")
+        over = tuple(map(_list_binding, lists))
+        name = self._claim(builder)
+        items = [
+            Placeholder(Item(name, n, (), _item_type(builder, each)), f"The item of {name!r}")
+            for n, each in enumerate(over)
+        ]
+        args, kwargs = self._spread(items, fixed)
+        self._check_arguments(args, kwargs)
+        builder.open_scope(name, (builder.defaults | self._options).get("run_if"), is_map=True)
+        scope = builder.close_scope(self._add_inside(builder, name, args, kwargs))
+        concurrency = (builder.defaults | self._options).get("concurrency")
+        return self._add_whole(builder, name, Map(over, scope, combine, concurrency))
+
+    def _spread(
+        self, items: list[Placeholder], fixed: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The items go to the first parameters that are not fixed."""
+        names = list(inspect.signature(self.function).parameters)
+        if fixed.keys().isdisjoint(names[: len(items)]):
+            return tuple(items), fixed
+        free = [name for name in names if name not in fixed]
+        if len(free) < len(items):
+            raise DefinitionError(f"{self._name} has no parameter left for the item.")
+        return (), fixed | dict(zip(free, items, strict=False))
+
+    def _add_whole(self, builder: Builder, name: str, body: Map | Loop) -> NodeHandle:
+        options = builder.defaults | self._options
+        policy = policy_of({key: options[key] for key in OF_THE_WHOLE if key in options})
+        run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
+        # For the failures that are no instance's, such as a loop that reaches its `max`.
+        callbacks = callbacks_of(builder, name, {"on_failure": options.get("on_failure")})
+        builder.add(Node(name, body, run_if, policy, callbacks, notify=notify))
+        return NodeHandle(name)
+
+    @property
+    def _name(self) -> str:
+        return self._options.get("name") or getattr(self.function, "__name__", "").strip("<>")
+
+    def _claim(self, builder: Builder) -> str:
+        return builder.claim(self._name, is_chosen=self._is_named_for_this_use)
+
+    def _check_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        try:
+            inspect.signature(self.function).bind(*args, **kwargs)
+        except TypeError as problem:
+            hint = " Options go in .options(...)." if kwargs.keys() & self.known_options else ""
+            raise DefinitionError(f"{self._name}() cannot be called so: {problem}.{hint}") from None
+
+    def _add(
+        self, builder: Builder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        raise NotImplementedError
+
+    def _add_inside(
+        self, builder: Builder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Binding:
+        """Add it as the contents of a map or loop, and give its result."""
+        raise NotImplementedError
+
+
+def _item_type(builder: Builder, items: Binding) -> ParamType | None:
+    if isinstance(items, Param) and not items.path:
+        return builder.param_types[items.name].item
+    return None
+
+
+def _list_binding(items: object) -> Binding:
+    if not isinstance(items, Placeholder) and not callable(items):
+        if isinstance(items, str | bytes | Mapping | set | frozenset) or not isinstance(
+            items, Iterable
+        ):
+            raise DefinitionError(f".map needs a list of items, not {items!r:.60}.")
+        items = list(items)
+    return to_binding(items, "The list to map over")
+
+
+def python_task(
+    builder: Builder,
+    node: str,
+    code: Code,
+    role: str,
+    args: Iterable[Binding] = (),
+    kwargs: Mapping[str, Binding] | None = None,
+    **config: Any,
+) -> Task:
+    builder.code[node] = code
+    config |= {"file": builder.entry, "function": qualified_name(code.function), "role": role}
+    inputs: dict[str, Binding] = {}
+    if args := tuple(args):
+        inputs["args"] = bindings.List(args)
+    if kwargs:
+        inputs["kwargs"] = bindings.Dict(dict(kwargs))
+    return Task("python", config, inputs)
+
+
+def callbacks_of(
+    builder: Builder, node: str, options: Mapping[str, Any]
+) -> dict[CallbackEvent, Task]:
+    return {
+        event: python_task(builder, callback_id(node, event), Code(options[event]), "callback")
+        for event in CALLBACK_EVENTS
+        if options.get(event)
+    }

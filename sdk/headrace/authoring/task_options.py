@@ -1,0 +1,117 @@
+"""Task options: what each may be, and the policy that they give a node."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from headrace.authoring.notify import task_notify
+from headrace.authoring.option_checks import (
+    Checks,
+    callback,
+    checked,
+    flag,
+    number,
+    one_of,
+    optional,
+    positive_duration,
+    several,
+    whole,
+)
+from headrace.authoring.run_if import Condition
+from headrace.authoring.triggers import asset_name
+from headrace_model import policy
+from headrace_model.durations import parse_duration
+from headrace_model.errors import BadValue
+from headrace_model.joins import AIRFLOW_RULES, Join
+from headrace_model.names import require_name
+from headrace_model.policy import Policy, Retries
+
+# Without some spread, tasks that failed together would all come back together.
+_BACKOFF_JITTER = 0.1
+
+
+def Pool(name: str, slots: int) -> policy.Pool:
+    """At most `slots` tasks of this pool run at once, across all workflows and runners."""
+    return policy.Pool(require_name("pool", name), checked({"slots": slots}, _POOL)["slots"])
+
+
+def _delays(value: Any) -> tuple[timedelta, ...]:
+    if not several(value):
+        raise BadValue("It must be one delay, or a list of at least one.")
+    return tuple(map(parse_duration, several(value)))
+
+
+def _exception_types(value: Any) -> tuple[type[BaseException], ...]:
+    if not all(isinstance(t, type) and issubclass(t, BaseException) for t in several(value)):
+        raise BadValue(f"It must be an exception class or a list of them, not {value!r}.")
+    return tuple(several(value))
+
+
+def _run_if(value: Any) -> str | Join:
+    return value.join() if isinstance(value, Condition) else one_of(AIRFLOW_RULES)(value)
+
+
+def _pool(value: Any) -> policy.Pool:
+    if not isinstance(value, policy.Pool):
+        raise BadValue(f"It must say how many slots there are: Pool({value!r}, slots=4).")
+    return value
+
+
+_POOL: Checks = {"slots": whole(1)}
+TASK_OPTIONS: Checks = {
+    "name": optional(lambda value: require_name("task", value)),
+    "retries": whole(0),
+    "retry_delay": _delays,
+    "backoff": number(1, 1000),
+    "max_retry_delay": optional(positive_duration),
+    "jitter": number(0, 1),
+    "retry_on": optional(_exception_types),
+    "timeout": optional(positive_duration),
+    "retry_on_timeout": flag,
+    "run_if": _run_if,
+    "allow_failure": flag,
+    "outlets": lambda value: tuple(dict.fromkeys(map(asset_name, several(value)))),
+    "queue": lambda value: require_name("queue", value),
+    "pool": optional(_pool),
+    "priority": whole(-(10**9)),
+    "isolated": flag,
+    "warn_after": optional(positive_duration),
+    "depends_on_past": flag,
+    "notify": task_notify,
+    "concurrency": optional(whole(1)),
+    "on_success": optional(callback),
+    "on_failure": optional(callback),
+    "on_retry": optional(callback),
+}
+DEFAULTABLE: Checks = {name: check for name, check in TASK_OPTIONS.items() if name != "name"}
+
+
+def task_defaults(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise BadValue('It must be a dict of task options, such as {"retries": 2}.')
+    return checked(value, DEFAULTABLE)
+
+
+def policy_of(options: Mapping[str, Any], *, waits: bool = False) -> Policy:
+    """For something that `waits`, the timeout spans all attempts and the time between them."""
+    usual, backoff = Policy(), options.get("backoff", 1)
+    return Policy(
+        retries=Retries(
+            count=options.get("retries", 0),
+            delays=options.get("retry_delay", usual.retries.delays),
+            backoff=backoff,
+            max_delay=options.get("max_retry_delay"),
+            jitter=options.get("jitter", _BACKOFF_JITTER if backoff > 1 else 0),
+            on_timeout=options.get("retry_on_timeout", True),
+        ),
+        timeout=options.get("timeout"),
+        give_up_after=options.get("timeout") if waits else None,
+        allow_failure=options.get("allow_failure", False),
+        outlets=options.get("outlets", ()),
+        queue=options.get("queue", usual.queue),
+        pool=options.get("pool"),
+        priority=options.get("priority", 0),
+        isolated=options.get("isolated", False),
+        warn_after=options.get("warn_after"),
+        depends_on_past=options.get("depends_on_past", False),
+    )

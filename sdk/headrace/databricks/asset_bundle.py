@@ -1,0 +1,130 @@
+"""Puts a bundle together: its included files, and its target over them."""
+
+import glob
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from headrace.databricks.documents import Value, read_document
+from headrace.databricks.fields import Findings
+from headrace.databricks.unsupported_fields import UNUSED, WORKSPACE
+from headrace_model.errors import DefinitionError, suggest
+
+# These lists merge item by item. Others are joined.
+_KEYS_OF_LISTS = {
+    "tasks": "task_key",
+    "job_clusters": "job_cluster_key",
+    "parameters": "name",
+    "environments": "environment_key",
+}
+_READ = ("bundle", "include", "variables", "targets", "resources", "presets", "mode", "default")
+_OTHER_RESOURCES = "Only jobs are loaded, so these resources are unused: {}."
+
+
+class Bundle(NamedTuple):
+    tree: Value
+    target: str | None
+    overrides: dict[str, Value]  # of variables, from the file that the Databricks CLI reads
+
+
+def assemble(root: Path, documents: list[Value], target: str | None, findings: Findings) -> Bundle:
+    """`documents` start with the main one. Raises DefinitionError."""
+    tree = documents[0]
+    for document in documents[1:]:
+        for key, job in document.at("resources", "jobs").entries.items():
+            if first := tree.at("resources", "jobs").entries.get(key):
+                findings.error(f"The job {key!r} is also defined at {first.where}.", job.where)
+        tree = merged(tree, document)
+    if (older := tree.at("environments")).entries:
+        raise DefinitionError(
+            "`environments` is the former name of `targets`. Rename it.", older.where
+        )
+    overrides: dict[str, Value] = {}
+    if target := _choose_target(tree.at("targets"), target):
+        tree = merged(tree, _with_variables_spelt_out(tree.at("targets", target)))
+        file = overrides_file(documents[0].file, target)
+        overrides = read_document(root, file).entries if (root / file).is_file() else {}
+    name = tree._replace(data=target or "default")
+    named = tree._replace(data={"target": name, "environment": name})
+    tree = merged(tree, tree._replace(data={"bundle": named}))
+    _report_the_rest(tree, findings)
+    return Bundle(tree, target, overrides)
+
+
+def overrides_file(main: str, target: str) -> str:
+    return str(Path(main).parent / ".databricks" / "bundle" / target / "variable-overrides.json")
+
+
+def included_files(root: Path, main: Value, findings: Findings) -> Iterator[str]:
+    include, folder = main.at("include"), Path(main.file).parent
+    if include.data is not None and not isinstance(include.data, list):
+        findings.error("include must be a list, with a dash before each item.", include.where)
+    for entry in include.items:
+        pattern = entry.data if isinstance(entry.data, str) else ""
+        found = sorted(glob.glob(pattern, root_dir=root / folder, recursive=True))
+        if not found and entry.data is not None and not glob.has_magic(pattern):
+            findings.error(f"There is no file {pattern!r} to include.", entry.where)
+        for name in found:
+            if (root / folder / name).is_file():
+                yield os.path.relpath(root / folder / name, root)
+
+
+def merged(base: Value, over: Value, name: str = "") -> Value:
+    if isinstance(base.data, dict) and isinstance(over.data, dict):
+        own = base.data
+        both = {k: merged(own[k], v, k) if k in own else v for k, v in over.data.items()}
+        return base._replace(data=own | both)
+    if isinstance(base.data, list) and isinstance(over.data, list):
+        key, items = _KEYS_OF_LISTS.get(name, ""), list(base.data)
+        ids = (item.at(key).data for item in items)
+        places = {id: index for index, id in enumerate(ids) if isinstance(id, str)}
+        for item in over.data:
+            if isinstance(id := item.at(key).data, str) and id in places:
+                items[places[id]] = merged(items[places[id]], item)
+            else:
+                items.append(item)
+        return base._replace(data=items)
+    return base if over.data is None else over
+
+
+def _choose_target(targets: Value, asked: str | None) -> str | None:
+    known = targets.entries
+    if not known or asked in known:
+        return asked
+    if asked:
+        raise DefinitionError(
+            f"There is no target {asked!r}. {suggest(asked, known)}", targets.where
+        )
+    usual = [name for name, each in known.items() if each.at("default").data == "true"]
+    if len(choices := usual or list(known)) > 1:
+        problem = f"Say which target with --target, or make one the default: {', '.join(choices)}."
+        raise DefinitionError(problem, targets.where)
+    return choices[0]
+
+
+def _with_variables_spelt_out(target: Value) -> Value:
+    """A target may give just a variable's value, which replaces the default whole."""
+    variables = {}
+    for name, given in target.at("variables").entries.items():
+        if "lookup" in given.entries:
+            variables[name] = given
+        else:
+            is_spelt_out = given.entries.keys() <= {"default", "type", "description"}
+            value = given.at("default") if given.entries and is_spelt_out else given
+            variables[name] = given._replace(data={"value": value})
+    return target._replace(data=target.entries | {"variables": target._replace(data=variables)})
+
+
+def _report_the_rest(tree: Value, findings: Findings) -> None:
+    for value in (tree.at("python"), tree.at("experimental", "python")):
+        if value.data is not None:
+            problem = "Jobs that Python code defines or changes cannot be loaded."
+            fix = "Load the output of `databricks bundle validate --output json` instead."
+            findings.error(f"{problem} {fix}", value.where)
+    for key, value in tree.entries.items():
+        if value.data and key not in _READ:
+            findings.note(UNUSED.get(key, WORKSPACE), key, value.where)
+    for kind, resources in tree.at("resources").entries.items():
+        if resources.data and kind != "jobs":
+            findings.note(_OTHER_RESOURCES, kind, resources.where)

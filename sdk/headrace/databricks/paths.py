@@ -1,0 +1,126 @@
+"""From the paths that a job names to files of this machine, and to their names in the bundle."""
+
+import glob
+import os
+import re
+from pathlib import Path, PurePosixPath
+
+from headrace import bundles
+from headrace.databricks.fields import Field
+from headrace.environments.requirements import files_behind
+from headrace.loaders.jobs import Cargo
+from headrace.scripting import FILES
+from headrace.scripting.cells import SUFFIXES, find_notebook, notebooks_run_by
+from headrace_events.config.databricks import DatabricksSettings
+from headrace_model.errors import UsageError
+
+_IS_ABSOLUTE = re.compile(r"/|\w+:/")
+
+
+class Places:
+    """Its methods raise UsageError."""
+
+    def __init__(self, root: Path, settings: DatabricksSettings, cargo: Cargo) -> None:
+        self.root = root
+        self._cargo = cargo
+        self._mapped = {_plain(path): local for path, local in settings.paths.items()}
+
+    def mapped(self, path: str) -> str | None:
+        """By the longest entry of the `paths` setting that it starts with."""
+        plain = _plain(path)
+        for start in sorted(self._mapped, key=len, reverse=True):
+            if plain == start or plain.startswith(f"{start}/"):
+                return self._mapped[start].rstrip("/") + plain.removeprefix(start)
+        return None
+
+    def script(self, given: Field) -> str:
+        return self.file(given, is_code=True)
+
+    def file(self, given: Field, *, is_code: bool = False) -> str:
+        local = self._local(given.required(), given.file)
+        if not os.path.isfile(local):
+            raise self._absent("file", given.text(), local)
+        return self._ship(local, given, is_code=is_code)
+
+    def folder(self, given: Field) -> str:
+        local = self._local(given.text("."), given.file)
+        if not os.path.isdir(local):
+            raise self._absent("folder", given.text("."), local)
+        return str(self._relative(local))
+
+    def matches(self, given: Field) -> list[str]:
+        """Of a library's pattern."""
+        local = self._local(given.required(), given.file)
+        self._cargo.sought.add(self._relative(local.parent))
+        if not (names := sorted(glob.glob(local.name, root_dir=local.parent))):
+            raise UsageError(f"{self._absent('library', given.text(), local)} Build it first.")
+        return [self._ship(local.parent / name, given, is_code=False) for name in names]
+
+    def requirements_file(self, written: str, named_by: Field) -> Path:
+        """It is not shipped, as its lines travel in the task."""
+        local = self._local(written, named_by.file)
+        if not os.path.isfile(local):
+            raise self._absent("file", written, local)
+        self._cargo.sought.update(map(self._relative, files_behind(self.root, str(local))))
+        return self._relative(local)
+
+    def notebook(self, given: Field) -> tuple[str, dict[str, dict[str, str]]]:
+        """Its name in the bundle, and for each notebook that it reaches, what `%run` finds."""
+
+        def locate(written: str, within: Path) -> Path:
+            local = self._local(written, within)
+            if found := find_notebook(local):
+                return found
+            self._cargo.sought.update(self._relative(Path(f"{local}{each}")) for each in SUFFIXES)
+            raise self._absent("notebook", written, local)
+
+        first = locate(given.required(), Path(given.file))
+        runs: dict[str, dict[str, str]] = {}
+        name = self._ship(first, given)
+        for caller, written, called in notebooks_run_by(first, self.root, locate):
+            targets = runs.setdefault(self._ship(caller, given), {})
+            targets[written] = self._ship(called, given)
+        return name, runs
+
+    def _local(self, path: str, written_in: str | Path) -> Path:
+        if "\0" in path:
+            raise UsageError(f"{path!r} cannot be a path.")
+        if path.startswith(FILES):
+            return Path(os.path.normpath(f"{self.root}/{path.removeprefix(FILES)}"))
+        if not _IS_ABSOLUTE.match(path):
+            return Path(os.path.normpath((self.root / written_in).parent / path))
+        if (local := self.mapped(path)) is None or "://" in local:
+            raise unmapped(path, "a local folder")
+        return Path(os.path.normpath(local))
+
+    def _absent(self, what: str, written: str, local: Path) -> UsageError:
+        self._cargo.sought.add(relative := self._relative(local))
+        return UsageError(f"The {what} {written!r} is not there: it was looked for at {relative}.")
+
+    def _ship(self, local: Path, named_by: Field, *, is_code: bool = True) -> str:
+        self._cargo.places.setdefault(relative := self._relative(local), named_by.where)
+        if is_code:
+            self._cargo.code.add(relative)
+        return bundles.name_in_bundle(relative)
+
+    def _relative(self, local: Path) -> Path:
+        return Path(os.path.relpath(local, self.root))
+
+
+def unmapped(path: str, to_what: str) -> UsageError:
+    start = "/".join(path.rstrip("/").split("/")[:-1]) or path
+    return UsageError(
+        f"{path!r} is in a workspace. Map it, or a folder above it, to {to_what} in "
+        f'headrace.toml: [databricks.paths] "{start}" = "..."'
+    )
+
+
+def in_repository(path: str) -> str:
+    if _IS_ABSOLUTE.match(path) or ".." in PurePosixPath(os.path.normpath(path)).parts:
+        raise UsageError(f"With git_source, {path!r} must be relative to the repository's root.")
+    return os.path.normpath(path)
+
+
+def _plain(path: str) -> str:
+    """Databricks takes these spellings for the same place."""
+    return re.sub(r"^(file:|dbfs:(?=/Volumes/))?(/Workspace(?=/.))?", "", path).rstrip("/")

@@ -1,0 +1,247 @@
+"""Runs a program for a task. The runner ends it, and all that it starts, with the attempt."""
+
+import fcntl
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, nullcontext
+from pathlib import Path
+
+from headrace.execution.call import Completion
+from headrace.execution.cleanup import unless_finished
+from headrace.execution.context import Context
+from headrace.execution.values_file import values_in
+from headrace_model import limits
+from headrace_model.errors import BadValue, HeadraceError
+
+_LEFTOVER_SECONDS = 60
+_UNUSED_BY_SCRIPTS = 100  # a file descriptor: scripts redirect the low ones
+
+
+class CommandFailed(HeadraceError):
+    """A command could not start, or ended with a `status` other than zero."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class _Leftovers:
+    """The processes that outlive a program. They inherit a pipe, which closes when all end."""
+
+    def __init__(self) -> None:
+        self._reader, writer = os.pipe()
+        self.inherited = fcntl.fcntl(writer, fcntl.F_DUPFD_CLOEXEC, _UNUSED_BY_SCRIPTS)
+        os.close(writer)
+        os.set_blocking(self._reader, False)
+        self._deadline: float | None = None
+
+    def are_awaited(self) -> bool:
+        """The wait starts with the first call, which must follow the program's end."""
+        if self._deadline is None:
+            self._deadline = time.monotonic() + _LEFTOVER_SECONDS
+            os.close(self.inherited)
+        return self._are_running() and time.monotonic() < self._deadline
+
+    def require_ended(self) -> None:
+        while self.are_awaited():
+            time.sleep(0.01)
+        if self._are_running():
+            raise CommandFailed(
+                f"A process was still running {_LEFTOVER_SECONDS} seconds after the command ended, "
+                "so its output may be incomplete. Write a pipe in place of >(...), or have the "
+                "command stop or wait for what it starts."
+            )
+
+    def _are_running(self) -> bool:
+        try:
+            return bool(os.read(self._reader, 4096))
+        except BlockingIOError:
+            return True
+
+    def close(self) -> None:
+        os.close(self._reader)
+        if self._deadline is None:
+            os.close(self.inherited)
+
+
+def run_command(
+    command: Sequence[str],
+    context: Context,
+    env: Mapping[str, str] | None = None,
+    cwd: str | Path | None = None,
+    *,
+    stop_by_interrupt: bool = False,
+) -> str | None:
+    """Give the last line of its standard output. All of its output goes to the task's log.
+
+    `env` is added to the environment. What the program writes to $HEADRACE_VALUES becomes the
+    task's values. `stop_by_interrupt` is for a program that tidies up on Ctrl-C, not on SIGTERM.
+    """
+    line = _run(command, context, env, cwd, stop_by_interrupt, limits.VALUE_BYTES)
+    if len(line) > limits.VALUE_BYTES:
+        raise BadValue(_too_long(context.task, limits.VALUE_BYTES))
+    # Bytes that are not UTF-8 are kept as in a file's name, and a result with one is refused.
+    return line.decode(errors="surrogateescape") or None
+
+
+def complete_with_command(
+    command: Sequence[str],
+    context: Context,
+    env: Mapping[str, str] | None = None,
+    cwd: str | Path | None = None,
+    *,
+    wait_for_leftovers: bool = False,
+) -> Completion:
+    """The same, for a task whose result is that line.
+
+    Leftovers are the processes that outlive the program. Usually they end with the attempt.
+    """
+    line = _run(command, context, env, cwd, False, limits.INLINE_BYTES, wait_for_leftovers)
+    return _completion_of(line, context.task)
+
+
+def _completion_of(line: bytes, task: str) -> Completion:
+    """A line that was cut or changed would be a wrong result, so no task may take it."""
+    if len(line) > limits.INLINE_BYTES:
+        advice = "To pass it on, write it to $HEADRACE_VALUES."
+        return Completion(shortfall=f"{_too_long(task, limits.INLINE_BYTES)} {advice}")
+    text = line.decode(errors="replace")
+    problem = f"The last line that {task!r} printed is not UTF-8 text."
+    shortfall = None if text.encode() == line else problem
+    return Completion(text or None, was_printed=True, shortfall=shortfall)
+
+
+def _too_long(task: str, limit: int) -> str:
+    return f"The last line that {task!r} printed is over {limits.describe_size(limit)}."
+
+
+def _run(
+    command: Sequence[str],
+    context: Context,
+    env: Mapping[str, str] | None,
+    cwd: str | Path | None,
+    stop_by_interrupt: bool,
+    longest: int,
+    wait_for_leftovers: bool = False,
+) -> bytes:
+    """The last line. One that is over `longest` may have lost its start."""
+    if cwd is not None and not os.path.isdir(cwd):
+        raise CommandFailed(f"The working directory {os.path.abspath(cwd)} does not exist.")
+    with (
+        tempfile.TemporaryDirectory(dir=context.work_dir.parent) as scratch,
+        closing(_Leftovers()) if wait_for_leftovers else nullcontext() as leftovers,
+    ):
+        values = Path(scratch, "values")
+        values.touch()
+        environment = _environment(context, values) | dict(env or {})
+        prepare = _only_interrupts if stop_by_interrupt else None
+        process = _start(command, environment, cwd, prepare, leftovers)
+        with unless_finished(lambda: _interrupt(process)) if stop_by_interrupt else nullcontext():
+            tail = _log_output(process, 2 * longest, leftovers)
+            _require_success(process.returncode)
+            if leftovers:
+                leftovers.require_ended()
+        for key, value in values_in(values):
+            context.set(key, value)
+    return bytes(tail.rstrip(b"\r\n").rpartition(b"\n")[2])
+
+
+def identity_of(context: Context) -> dict[str, str]:
+    """The environment variables that tell a program which attempt it is."""
+    return {
+        "HEADRACE_WORKFLOW": context.workflow,
+        "HEADRACE_RUN_ID": context.run_id,
+        "HEADRACE_TASK": context.task,
+        "HEADRACE_ATTEMPT": str(context.attempt),
+    }
+
+
+def _environment(context: Context, values: Path) -> dict[str, str]:
+    return {
+        **os.environ,
+        **identity_of(context),
+        "PATH": os.pathsep.join((str(context.code_dir), os.environ.get("PATH", os.defpath))),
+        "HEADRACE_VALUES": str(values),
+        "HEADRACE_CODE_DIR": str(context.code_dir),
+        "HEADRACE_WORK_DIR": str(context.work_dir),
+    }
+
+
+def _start(
+    command: Sequence[str],
+    environment: dict[str, str],
+    cwd: str | Path | None,
+    prepare: Callable[[], None] | None,
+    leftovers: _Leftovers | None,
+) -> subprocess.Popen[bytes]:
+    sys.stdout.flush()  # so that what the task printed comes first in its log
+    try:
+        return subprocess.Popen(
+            command,
+            env=environment,
+            cwd=cwd,
+            stdout=subprocess.PIPE,
+            preexec_fn=prepare,
+            pass_fds=[leftovers.inherited] if leftovers else [],
+        )
+    except OSError as error:
+        raise CommandFailed(f"Cannot start {command[0]!r}: {error.strerror}.") from None
+    except ValueError as error:
+        raise BadValue(f"Cannot start {command[0]!r}: {error}.") from None
+
+
+def _only_interrupts() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _interrupt(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:
+        process.send_signal(signal.SIGINT)
+        _log(process.communicate()[0])
+
+
+def _log(output: bytes) -> None:
+    if hasattr(sys.stdout, "buffer"):
+        sys.stdout.buffer.write(output)
+    else:  # `headrace.testing` under `unittest --buffer`, or in a notebook
+        sys.stdout.write(output.decode(errors="replace"))
+    sys.stdout.flush()
+
+
+def _log_output(
+    process: subprocess.Popen[bytes], kept: int, leftovers: _Leftovers | None
+) -> bytearray:
+    """Until the process ends. Gives the last `kept` bytes."""
+    tail = bytearray()
+    with process, selectors.DefaultSelector() as output:
+        assert process.stdout
+        output.register(process.stdout, selectors.EVENT_READ)
+        # Not until the pipe closes: a process left in the background would keep it open.
+        reads_after_exit = 16
+        while reads_after_exit:
+            has_exited = process.poll() is not None
+            if leftovers and process.returncode == 0:
+                has_exited = not leftovers.are_awaited()
+            reads_after_exit -= has_exited
+            if output.select(0 if has_exited else 0.05):
+                if not (data := os.read(process.stdout.fileno(), 65536)):
+                    break
+                _log(data)
+                tail += data
+                del tail[:-kept]
+    return tail
+
+
+def _require_success(status: int) -> None:
+    if status < 0:
+        raise CommandFailed(f"The command was killed by {signal.Signals(-status).name}.", status)
+    if status:
+        hint = {126: " (not executable)", 127: " (command not found)"}.get(status, "")
+        raise CommandFailed(f"The command exited with status {status}{hint}.", status)

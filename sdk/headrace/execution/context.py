@@ -1,0 +1,207 @@
+"""What task code sees while it runs, and the exceptions by which it speaks."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from headrace_events.messages.asset_updates import new_update
+from headrace_events.messages.payloads import Payload
+from headrace_events.messages.public import AssetUpdate
+from headrace_events.messages.work import Event, RunFacts
+from headrace_model import limits
+from headrace_model.durations import Duration, parse_duration
+from headrace_model.errors import BadValue, UsageError, suggest
+from headrace_model.names import derive_id, require_label
+from headrace_model.triggers import Clock
+from headrace_model.values import to_json
+
+if TYPE_CHECKING:
+    from headrace.authoring.triggers import Asset
+    from headrace_events.messages.task_queries import Enquiry
+
+
+class Skip(Exception):
+    """Raise to end the task as skipped."""
+
+
+class Fail(Exception):
+    """Raise to fail the task with no retry."""
+
+
+class Retry(Exception):
+    """Raise to fail this attempt and, if retries are left, choose the wait before the next."""
+
+    def __init__(self, message: str = "", *, after: Duration | None = None) -> None:
+        super().__init__(message)
+        self.after = None if after is None else parse_duration(after)
+
+
+class Interval(NamedTuple):
+    start: datetime
+    end: datetime
+
+
+class Host(Protocol):
+    """What a context asks of the process that runs the task."""
+
+    def load(self, payload: Payload | None) -> Any: ...
+    def value_of(self, task: str, key: str) -> Any: ...
+    def variables(self) -> Mapping[str, Any]: ...
+    def secret(self, name: str) -> str: ...
+    def make_work_dir(self) -> Path: ...
+    def enquire(self, enquiry: Enquiry) -> Any: ...
+    def conceal(self, secrets: Sequence[str]) -> None: ...
+    def set_variable(self, name: str, json: str | None) -> None: ...
+    def updates_of(self, asset: str) -> list[Event]: ...
+
+
+_MISSING: Any = object()
+
+
+@dataclass
+class Context:
+    run_id: str
+    workflow: str
+    task: str
+    attempt: int
+    indexes: tuple[int, ...]
+    """This instance's place in each map or loop around it, outermost first."""
+    code_dir: Path
+    error: str | None
+    """In a callback, what went wrong."""
+    _facts: RunFacts = field(repr=False)
+    _previous: Payload | None = field(repr=False)
+    _host: Host = field(repr=False)
+    values: dict[str, msgspec.Raw] = field(default_factory=dict, repr=False)
+    updates: list[AssetUpdate] = field(default_factory=list, repr=False)
+    _process: int = field(default_factory=os.getpid, repr=False)
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        types = self._facts.param_types
+        given = msgspec.json.decode(self._facts.params)
+        return {name: types[name].revive(value) for name, value in given.items()}
+
+    @property
+    def logical_time(self) -> datetime:
+        """In the workflow's time zone."""
+        return self._facts.logical_time.astimezone(ZoneInfo(self._facts.timezone))
+
+    @property
+    def ds(self) -> str:
+        return self.logical_time.date().isoformat()
+
+    @property
+    def clocks(self) -> tuple[Clock, ...]:
+        """The workflow's schedules."""
+        return self._facts.clocks
+
+    @cached_property
+    def data_interval(self) -> Interval:
+        """From the previous tick to the logical time. Without a schedule, it is empty."""
+        from headrace_model.times import tick_before
+
+        end = self.logical_time
+        # A coalesced run covers the intervals of all its ticks.
+        at = min(
+            [self._facts.logical_time, *(each.time for each in self.events if each.kind == "cron")]
+        )
+        ticks = (tick_before(clock, at, anchor=at) for clock in self.clocks)
+        return Interval(max(filter(None, ticks), default=end).astimezone(end.tzinfo), end)
+
+    @property
+    def partition(self) -> str | None:
+        return self._facts.partition
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return msgspec.convert(self._host.load(self._facts.events), list[Event])
+
+    @property
+    def files(self) -> list[Any]:
+        """The files that started the run, each once: absolute paths, or text for URLs."""
+        names = dict.fromkeys(event.name for event in self.events if event.kind == "file")
+        return [name if "://" in name else Path(name) for name in names]
+
+    @cached_property
+    def work_dir(self) -> Path:
+        """An empty folder that is removed when the attempt ends."""
+        return self._host.make_work_dir()
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same through retries and repairs, and different for each item or pass."""
+        return derive_id(self.run_id, self.task)
+
+    @cached_property
+    def previous(self) -> Any:
+        """Inside `.repeat`, the result of the pass before this one."""
+        return self._host.load(self._previous)
+
+    def set(self, key: str, value: Any) -> None:
+        """Name a value for later tasks. It is kept only if this attempt succeeds."""
+        self._require_own_process("set")
+        require_label("A value's key", key)
+        self.values[key] = msgspec.Raw(to_json(value, f"The value {key!r}"))
+
+    def get(self, task: str, key: str) -> Any:
+        """A value that an earlier task set, or None if that task was skipped or failed."""
+        return self._host.value_of(task, key)
+
+    def emit(self, asset: Asset | str, data: Any = None, partition: str | None = None) -> None:
+        """Update an asset, if and when this attempt succeeds."""
+        self._require_own_process("emit")
+        if len(self.updates) >= limits.EMITS_PER_ATTEMPT:
+            raise BadValue(f"A task can emit at most {limits.EMITS_PER_ATTEMPT:,} updates.")
+        self.updates.append(new_update(getattr(asset, "name", asset), None, partition, data))
+
+    def secret(self, name: str) -> str:
+        """One of the runner's secrets. It is masked in logs and errors, and refused in data."""
+        return self._host.secret(require_label("A secret's name", name))
+
+    def variable(self, name: str, default: Any = _MISSING) -> Any:
+        variables = self._host.variables()
+        if name.lower() not in variables and default is _MISSING:
+            raise UsageError(f"No variable {name!r} is set. {suggest(name, variables)}")
+        return variables.get(name.lower(), default)
+
+    def _require_own_process(self, method: str) -> None:
+        if os.getpid() != self._process:
+            raise UsageError(
+                f"context().{method}() was called in a process that the task started, where it "
+                "would be lost. Return the data to the task, and call it there."
+            )
+
+
+# Not a ContextVar: a worker runs one task at a time, and threads that it starts need this too.
+_current: Context | None = None
+
+
+def context() -> Context:
+    """The running task's context."""
+    if _current is None:
+        raise UsageError(
+            "context() is only available inside a running task. A workflow's body runs at load "
+            "time, before there is a run: move this into a @task."
+        )
+    return _current
+
+
+@contextmanager
+def running(task_context: Context) -> Iterator[None]:
+    global _current
+    _current = task_context
+    try:
+        yield
+    finally:
+        _current = None

@@ -1,0 +1,260 @@
+"""Commands that create an installation: deploying to it, and running its services."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from headrace_cli.framework import (
+    AsJson,
+    BundleVariables,
+    Flags,
+    PathArgument,
+    ProjectName,
+    Slots,
+    command,
+    pairs,
+    warn,
+)
+from headrace_model.durations import parse_duration
+from headrace_model.errors import UsageError
+
+if TYPE_CHECKING:
+    from headrace_events.config.settings import Settings
+    from headrace_events.installation.installation import Installation
+
+_LOOPBACK = "127.0.0.1"
+_IDLE_FOR = "30s"
+
+Port = Annotated[
+    int | None, typer.Option(metavar="N", help="For the console, /healthz, /livez and /metrics.")
+]
+Host = Annotated[str, typer.Option(metavar="ADDR", help="The address to listen on.")]
+Link = Annotated[
+    bool | None,
+    typer.Option(
+        "--link/--no-link",
+        help="Print an admin's sign-in link. Default: at a terminal, or on loopback with no proxy.",
+    ),
+]
+LogLevel = Annotated[
+    str | None, typer.Option(metavar="LEVEL", help="debug, info, warning or error.")
+]
+Queues = Annotated[
+    list[str] | None, typer.Option("--queue", metavar="NAME", help="Take tasks of this queue.")
+]
+
+
+@command("deploy . --bus kafka://localhost:9092")
+async def deploy(
+    flags: Flags,
+    path: Annotated[str, typer.Argument(help="A workflow or job file, a folder, or a git URL.")],
+    ref: Annotated[str | None, typer.Option(help="A git branch, tag or commit.")] = None,
+    subdir: Annotated[str | None, typer.Option(help="A path inside the repository.")] = None,
+    project: ProjectName = None,
+    var: BundleVariables = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+    allow_empty: Annotated[
+        bool, typer.Option("--allow-empty", help="With no workflows, remove the project's.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Publish a project's workflows, replacing those it had, all or nothing."""
+    from headrace_cli.display import formatting
+
+    async with flags.client() as client:
+        result = await client.deploy(
+            path,
+            ref=ref,
+            subdir=subdir,
+            project=project,
+            dry_run=dry_run,
+            allow_empty=allow_empty,
+            var=pairs(var, "--var"),
+        )
+    warn(*result.warnings)
+    if as_json:
+        formatting.print_json(result)
+        return
+    at = f" at commit {result.commit}" if result.commit else ""
+    print(f"{'Would deploy' if dry_run else 'Deployed'} the project {result.project}{at}.")
+    for change in ("added", "changed", "removed", "unchanged"):
+        if names := getattr(result, change):
+            print(f"  {change:<10}{', '.join(names)}")
+
+
+@command("up . --slots 8", needs_bus=True)
+async def up(
+    flags: Flags,
+    path: PathArgument,
+    project: ProjectName = None,
+    var: BundleVariables = None,
+    slots: Slots = None,
+    queue: Queues = None,
+    port: Port = None,
+    host: Host = _LOOPBACK,
+    log_level: LogLevel = None,
+    link: Link = None,
+) -> None:
+    """Run every service, deploy PATH, and deploy it again on each change."""
+    from headrace.bundles import root_of
+    from headrace.history.local_copy import History
+    from headrace_console.service import Console
+    from headrace_events.config.settings import Settings
+    from headrace_events.installation.installation import connect
+    from headrace_events.system.aio import run_together
+    from headrace_model.policy import EVERY_QUEUE
+    from headrace_server.monitoring.setup import monitoring
+    from headrace_server.redeploy import Redeployer
+    from headrace_server.wiring import ALL_SERVICES, Services, stop_signals
+
+    def read_settings() -> Settings:
+        return flags.settings(
+            root_of(path),
+            pairs(var, "--var"),
+            project=project,
+            slots=slots,
+            queues=queue,
+            log_level=log_level,
+        )
+
+    settings = read_settings().or_queues(EVERY_QUEUE)
+    with (
+        monitoring(settings, (*ALL_SERVICES, "console"), host, port) as monitor,
+        Console.listening(
+            host, port, has_link=link, is_proxied=bool(settings.console_hosts)
+        ) as console,
+    ):
+        deployer = Redeployer(path, read_settings)
+        loaded = await deployer.load()
+        names = ", ".join(each.name for each in loaded.workflows[:10])
+        with stop_signals() as signals:
+            async with (
+                connect(settings, create=True) as installation,
+                History.open(installation) as history,
+            ):
+                await deployer.deploy(loaded, installation, history)
+                async with Services.running(installation, listeners=monitor.listeners) as services:
+
+                    async def announce_and_follow() -> None:
+                        await monitor.attach(services)
+                        _say_ready(installation, f"{names}; console at {console.link}")
+                        await run_together(
+                            deployer.follow(installation, history),
+                            history.keep_up(),
+                            monitor.watch_bus(installation.bus),
+                        )
+
+                    await services.while_up(
+                        announce_and_follow(),
+                        console.serve(installation, history, monitor.answer),
+                        services.until_signalled(signals),
+                    )
+
+
+@command("serve runner --slots 16 --queue gpu", needs_bus=True)
+async def serve(
+    flags: Flags,
+    service: Annotated[
+        Literal["trigger", "planner", "dispatcher", "runner", "notifier", "console"],
+        typer.Argument(
+            metavar="SERVICE", help="trigger, planner, dispatcher, runner, notifier or console."
+        ),
+    ],
+    slots: Slots = None,
+    queue: Queues = None,
+    port: Port = None,
+    host: Host = _LOOPBACK,
+    log_level: LogLevel = None,
+    exit_when_idle: Annotated[
+        bool, typer.Option("--exit-when-idle", help="A runner exits once it has had no work.")
+    ] = False,
+    idle_for: Annotated[
+        str | None, typer.Option(metavar="DURATION", help=f"For this long. Default: {_IDLE_FOR}")
+    ] = None,
+    link: Link = None,
+) -> None:
+    """Run one service. SIGTERM drains a runner; a second one kills its tasks."""
+    from headrace_events.installation.installation import connect
+    from headrace_model.policy import DEFAULT_QUEUE
+    from headrace_server.monitoring.setup import monitoring
+    from headrace_server.wiring import Services, stop_signals
+
+    for option, value, taker in (
+        ("--slots", slots, "runner"),
+        ("--queue", queue or None, "runner"),
+        ("--link" if link else "--no-link", link, "console"),
+    ):
+        if value is not None and service != taker:
+            raise UsageError(f"{option} is for the {taker}, not the {service}. Leave it out.")
+    idle_limit = _idle_limit(service, exit_when_idle, idle_for)
+    settings = flags.settings(slots=slots, queues=queue, log_level=log_level).or_queues(
+        DEFAULT_QUEUE
+    )
+    if service == "console":
+        await _serve_console(settings, host, port, has_link=link)
+        return
+    with monitoring(settings, [service], host, port) as monitor, stop_signals() as signals:
+        async with (
+            connect(settings, create=True) as installation,
+            Services.running(installation, [service], monitor.listeners, idle_limit) as services,
+        ):
+
+            async def announce() -> None:
+                await monitor.attach(services)
+                _say_ready(installation, service)
+                await monitor.watch_bus(installation.bus)
+
+            await services.while_up(announce(), services.until_signalled(signals))
+
+
+async def _serve_console(
+    settings: "Settings", host: str, port: int | None, *, has_link: bool | None
+) -> None:
+    from headrace.history.local_copy import History
+    from headrace_console.service import Console
+    from headrace_events.installation.installation import connect
+    from headrace_server.monitoring.setup import monitoring
+    from headrace_server.wiring import Services, stop_signals
+
+    with (
+        monitoring(settings, ["console"], host, port) as monitor,
+        Console.listening(
+            host, port, has_link=has_link, is_proxied=bool(settings.console_hosts)
+        ) as console,
+        stop_signals() as signals,
+    ):
+        async with (
+            connect(settings, create=True) as installation,
+            History.open(installation) as history,
+            Services.running(installation, ()) as services,
+        ):
+            await console.load()
+            await monitor.attach(services)
+            _say_ready(installation, f"console at {console.link}")
+            await services.while_up(
+                console.serve(installation, history, monitor.answer),
+                history.keep_up(),
+                monitor.watch_bus(installation.bus),
+                services.until_signalled(signals),
+            )
+
+
+def _say_ready(installation: "Installation", what: str) -> None:
+    import structlog
+
+    for warning in installation.ignored_settings():
+        structlog.get_logger().warning(warning)
+    print(f"ready on {installation.bus.address}: {what}", flush=True)
+
+
+def _idle_limit(service: str, exit_when_idle: bool, idle_for: str | None) -> timedelta | None:
+    if not exit_when_idle:
+        if idle_for is not None:
+            raise UsageError("--idle-for goes with --exit-when-idle. Add that too.")
+        return None
+    if service != "runner":
+        raise UsageError(f"--exit-when-idle is for runners. The {service} has to keep running.")
+    if not (limit := parse_duration(_IDLE_FOR if idle_for is None else idle_for)):
+        raise UsageError("--idle-for must be more than 0, or the runner could never take a task.")
+    return limit

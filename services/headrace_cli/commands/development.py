@@ -1,0 +1,171 @@
+"""Commands that touch no installation."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from headrace_cli.framework import (
+    BAD_USAGE,
+    RUN_FAILED,
+    AsJson,
+    At,
+    BundleVariables,
+    FileOptions,
+    Params,
+    Partition,
+    PathArgument,
+    Slots,
+    Target,
+    command,
+    pairs,
+    warn,
+)
+from headrace_model.errors import UsageError
+
+
+@command("init my-project")
+async def init(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A new folder, or one with no workflows.py.")
+    ] = Path(),
+) -> None:
+    """Write a small project that works at once."""
+    import shlex
+    from importlib import resources
+
+    target = folder / "workflows.py"
+    try:
+        (folder / "inbox").mkdir(parents=True, exist_ok=True)
+        with target.open("xb") as file:
+            file.write(resources.files("headrace_cli").joinpath("starter.py.txt").read_bytes())
+    except FileExistsError:
+        raise UsageError(f"{target} is there already. Give a new or empty folder.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write {target}: {error.strerror}.") from None
+    print(f"Wrote {target}. Try:\n")
+    if folder != Path():
+        print(f"  cd {shlex.quote(str(folder))}")
+    print("  headrace run . hello -p name=you    # run one workflow now")
+    print("  headrace up .                       # then drop a .txt file into inbox/")
+
+
+@command("run . ingest -p region=us --file inbox/a.csv")
+async def run(
+    path: PathArgument,
+    workflow: Annotated[str | None, typer.Argument(help="Needed if there are several.")] = None,
+    param: Params = None,
+    at: At = None,
+    partition: Partition = None,
+    file: FileOptions = None,
+    partners: Annotated[
+        list[str] | None,
+        typer.Option("--with", metavar="WORKFLOW", help="Also run this, at the same logical time."),
+    ] = None,
+    slots: Slots = None,
+    target: Target = None,
+    var: BundleVariables = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run one workflow now, on a throw-away bus. No trigger is armed."""
+    from importlib import import_module
+
+    from headrace.bundles import root_of
+    from headrace.loaders.project import load_project
+    from headrace_events.config.settings import load_settings
+    from headrace_events.system.threads import in_own_thread
+
+    settings = load_settings(root_of(path), pairs(var, "--var"), slots=slots, target=target)
+    # The services take as long to import as the project's subprocess does to load it.
+    importing = in_own_thread(import_module, "headrace_cli.run_once")
+    try:
+        loaded = await load_project(path, settings)
+    finally:
+        await importing
+
+    from headrace.client.deploying import require_workflows
+    from headrace_cli import run_once
+    from headrace_cli.display import formatting
+    from headrace_model.params import parse_params
+
+    require_workflows(loaded)
+    warn(*loaded.warnings)
+    chosen = run_once.choose_workflow(loaded, workflow)
+    others = [run_once.choose_workflow(loaded, name) for name in partners or ()]
+    run_once.require_partners(loaded, [chosen, *others])
+    document = await run_once.run_trial(
+        loaded,
+        settings,
+        chosen,
+        others,
+        formatting.console(stderr=as_json, outlasts_its_reader=True),
+        params=parse_params(chosen.params, pairs(param)),
+        at=at,
+        partition=partition,
+        files=file or (),
+    )
+    if as_json:
+        formatting.print_json(document)
+    if document.state != "success":
+        raise typer.Exit(RUN_FAILED)
+
+
+@command("validate .")
+async def validate(
+    path: PathArgument, target: Target = None, var: BundleVariables = None, as_json: AsJson = False
+) -> None:
+    """Check workflows without deploying them."""
+    from headrace.bundles import root_of
+    from headrace.client.deploying import require_workflows
+    from headrace.loaders.project import load_project
+    from headrace_cli.display import formatting
+    from headrace_events.config.settings import load_settings
+    from headrace_model.graph import Graph
+
+    loaded, errors = None, []
+    try:
+        settings = load_settings(root_of(path), pairs(var, "--var"), target=target)
+        loaded = await load_project(path, settings)
+        require_workflows(loaded)
+    except UsageError as error:
+        if not as_json:
+            raise
+        errors = (loaded and loaded.errors) or [str(error)]
+    specs, warnings = (loaded.workflows, loaded.warnings) if loaded else ([], [])
+    workflows = {
+        spec.name: {
+            "trigger": spec.trigger.on and spec.trigger.on.describe(str),
+            "tasks": {name: {"after": after} for name, after in Graph(spec).outline().items()},
+        }
+        for spec in specs
+    }
+    if as_json:
+        formatting.print_json({"workflows": workflows, "errors": errors, "warnings": warnings})
+        raise typer.Exit(BAD_USAGE if errors else 0)
+    warn(*warnings)
+    rows = (
+        (name, str(len(each["tasks"] or ())), str(each["trigger"] or "manual"))
+        for name, each in workflows.items()
+    )
+    formatting.print_table(("WORKFLOW", "TASKS", "TRIGGER"), rows)
+
+
+@command("next '0 6 * * MON' --timezone Europe/Paris -n 3", name="next")
+async def next_times(
+    cron: Annotated[str, typer.Argument(help="Five fields for Unix; six or seven for Quartz.")],
+    timezone: Annotated[str, typer.Option(metavar="TZ", help="Such as Europe/Paris.")] = "UTC",
+    after: Annotated[str | None, typer.Option(metavar="TIME", help="Default: now.")] = None,
+    count: Annotated[int, typer.Option("-n", min=0, metavar="N", help="How many.")] = 5,
+) -> None:
+    """Print the coming fire times of a schedule."""
+    from datetime import UTC, datetime
+    from zoneinfo import ZoneInfo
+
+    from headrace_model.schedule import Schedule
+    from headrace_model.times import parse_moment
+
+    schedule = Schedule(cron, timezone)
+    moment: datetime | None = parse_moment(after, timezone) if after else datetime.now(UTC)
+    for _ in range(count):
+        if moment := moment and schedule.after(moment):
+            print(moment.astimezone(ZoneInfo(timezone)).isoformat())

@@ -1,0 +1,161 @@
+"""Commands that run again what has run, or should have."""
+
+import sys
+from contextlib import nullcontext, suppress
+from typing import Annotated, Literal
+
+import typer
+
+from headrace_cli import completion
+from headrace_cli.commands.operations import report
+from headrace_cli.framework import (
+    RUN_FAILED,
+    AsJson,
+    Flags,
+    Params,
+    RunArgument,
+    Wait,
+    WorkflowArgument,
+    command,
+    pairs,
+)
+from headrace_model.errors import UsageError
+
+OriginalCode = Annotated[
+    bool, typer.Option("--original-code", help="The run's own version, not the one now deployed.")
+]
+TaskArgument = Annotated[
+    str,
+    typer.Argument(
+        help="A task, an item such as 'load[3]', or a group.", autocompletion=completion.tasks
+    ),
+]
+_FROM = typer.Option("--from", metavar="DATE", help="The first logical date or time.")
+_TO = typer.Option("--to", metavar="DATE", help="The last, which is included.")
+
+
+@command("repair 3f2a --wait")
+async def repair(
+    flags: Flags,
+    run: RunArgument,
+    param: Params = None,
+    original_code: OriginalCode = False,
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run again what failed in a run and what follows it, reusing the good results."""
+    async with flags.client() as client:
+        params = param and await client.parse_run_params(
+            run, pairs(param), original_code=original_code
+        )
+        run_id = await client.repair(run, params or None, original_code=original_code)
+        await report(client, [run_id], wait=wait, as_json=as_json)
+
+
+@command("rerun ingest load --from 2026-03-01 --to 2026-03-07 --downstream")
+async def rerun(
+    flags: Flags,
+    run: Annotated[
+        str,
+        typer.Argument(
+            help="A run, or with --from and --to a workflow.",
+            autocompletion=completion.workflows_and_runs,
+        ),
+    ],
+    task: TaskArgument,
+    downstream: Annotated[bool, typer.Option("--downstream", help="And all after it.")] = False,
+    start: Annotated[str | None, _FROM] = None,
+    end: Annotated[str | None, _TO] = None,
+    param: Params = None,
+    original_code: OriginalCode = False,
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a chosen task again, in one run or in each of a range of dates."""
+    if (start is None) != (end is None):
+        raise UsageError("Give both --from and --to, or neither.")
+    async with flags.client() as client:
+        runs = await client.runs_between(run, start, end) if start else [run]
+        if not runs:
+            raise UsageError(f"{run} has no ended run from {start} to {end}. Try `backfill`.")
+        going, refusals = [], []
+        for each in runs:
+            try:
+                given = param and await client.parse_run_params(
+                    each, pairs(param), original_code=original_code
+                )
+                options = {"downstream": downstream, "original_code": original_code}
+                going.append(await client.rerun(each, task, given or None, **options))
+            except UsageError as refusal:
+                refusals.append(f"{each}: {refusal}" if start else str(refusal))
+        if going:
+            with suppress(typer.Exit) if refusals else nullcontext():  # these must be told too
+                await report(client, going, wait=wait, as_json=as_json, as_list=bool(start))
+    if refusals:
+        raise UsageError("\n".join(refusals))
+
+
+@command("mark 3f2a wait_for_vendor success")
+async def mark(
+    flags: Flags,
+    run: RunArgument,
+    task: TaskArgument,
+    state: Annotated[
+        Literal["success", "skipped"], typer.Argument(metavar="STATE", help="success or skipped.")
+    ],
+    wait: Wait = False,
+    as_json: AsJson = False,
+) -> None:
+    """End a task as succeeded or skipped without running it, and let the run go on."""
+    async with flags.client() as client:
+        await report(client, [await client.mark(run, task, state)], wait=wait, as_json=as_json)
+
+
+@command("backfill report --from 2026-01-01 --to 2026-01-31 --concurrency 4")
+async def backfill(
+    flags: Flags,
+    workflow: WorkflowArgument,
+    start: Annotated[str, _FROM],
+    end: Annotated[str, _TO],
+    param: Params = None,
+    concurrency: Annotated[int, typer.Option(metavar="N", help="Its runs at once.")] = 1,
+    outlets: Annotated[bool, typer.Option(help="Whether its runs trigger others.")] = True,
+    include_succeeded: Annotated[
+        bool, typer.Option("--include-succeeded", help="Also dates that have succeeded.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the dates.")] = False,
+    wait: Annotated[bool, typer.Option(help="Follow it to the end.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Run a workflow for each tick, or else each date, of a range. Oldest first."""
+    from headrace_cli.display import formatting
+    from headrace_cli.display.backfill_progress import follow_backfill
+
+    async with flags.client() as client:
+        params = await client.parse_params(workflow, pairs(param))
+        statuses = client.watch(workflow)
+        plan = await client.backfill(
+            *(workflow, start, end, params),
+            concurrency=concurrency,
+            outlets=outlets,
+            include_succeeded=include_succeeded,
+            dry_run=dry_run,
+        )
+        news = f"Runs: {len(plan.slots):,}. Succeeded before, or under way: {plan.passed_over:,}."
+        stop = f" To stop them all: headrace cancel {plan.id}" if plan.id else ""
+        print(news + stop, file=sys.stderr)
+        failures = 0
+        if plan.runs:
+            await client.acknowledged(plan.runs[0], None)
+            failures = wait and await follow_backfill(
+                formatting.console(stderr=True), plan, statuses
+            )
+    if as_json:
+        formatting.print_json(plan)
+    elif dry_run:
+        for slot in plan.slots:
+            print(slot.partition or slot.logical_time.isoformat())
+    elif plan.id:
+        print(plan.id)
+    if failures:
+        raise typer.Exit(RUN_FAILED)

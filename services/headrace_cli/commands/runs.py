@@ -1,0 +1,123 @@
+"""Commands that look at runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from headrace_cli import completion
+from headrace_cli.framework import AsJson, Flags, Limit, RunArgument, command, warn
+
+WorkflowFilter = Annotated[
+    str | None, typer.Argument(help="Only this workflow.", autocompletion=completion.workflows)
+]
+
+
+@command("watch ingest --json")
+async def watch(
+    flags: Flags,
+    workflow: WorkflowFilter = None,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Replay history first.")] = False,
+    tasks: Annotated[bool, typer.Option("--tasks", help="Task status too.")] = False,
+    triggers: Annotated[bool, typer.Option("--triggers", help="Triggers' errors too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Follow run status and alerts, one event a line."""
+    from headrace_cli.display import formatting
+    from headrace_model.errors import UsageError
+
+    out = formatting.console()
+    async with flags.client() as client:
+        statuses = client.watch(workflow, from_start=from_start, tasks=tasks, triggers=triggers)
+        try:
+            await client.runs(workflow, limit=0) if workflow else None
+        except UsageError as unknown:  # it may be about to be deployed
+            warn(unknown)
+        async for status in statuses:
+            if as_json:
+                formatting.print_json(status, indent=0)
+            else:
+                out.print(formatting.status_line(status), soft_wrap=True)
+
+
+@command("runs ingest --state failed --since 2026-03-01")
+async def runs(
+    flags: Flags,
+    workflow: WorkflowFilter = None,
+    limit: Limit = 50,
+    state: Annotated[list[str] | None, typer.Option(help="Only these; can be repeated.")] = None,
+    tag: Annotated[str | None, typer.Option(help="Only workflows with this tag.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Requested from then.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Requested up to then.")] = None,
+    date: Annotated[str | None, typer.Option(help="With this logical date.")] = None,
+    backfill: Annotated[str | None, typer.Option(metavar="ID", help="Of this backfill.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    from headrace_cli.display import formatting
+
+    async with flags.client() as client:
+        found = await client.runs(
+            workflow,
+            limit=limit,
+            states=state or (),
+            tag=tag,
+            since=since,
+            until=until,
+            date=date,
+            backfill=backfill,
+        )
+    formatting.print_json(found) if as_json else formatting.print_runs(found)
+
+
+@command("show 3f2a")
+async def show(flags: Flags, run: RunArgument, as_json: AsJson = False) -> None:
+    """Show one run and its tasks."""
+    from headrace_cli.display import formatting
+
+    async with flags.client() as client:
+        document = await client.show(run)
+    formatting.print_json(document) if as_json else formatting.print_run(document)
+
+
+@command("logs 3f2a load -f")
+async def logs(
+    flags: Flags,
+    run: RunArgument,
+    task: Annotated[
+        str | None,
+        typer.Argument(help="A task, item, map or group.", autocompletion=completion.tasks),
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the run ends.")] = False,
+) -> None:
+    """Print what a run's tasks wrote."""
+    from headrace_cli.display import formatting
+
+    is_terminal, attempt = sys.stdout.isatty(), 1
+    async with flags.client() as client:
+        async for line in client.logs(run, task, follow=follow):
+            label = line.task + (f" #{line.attempt}" if line.attempt > 1 else "")
+            if line.task == task and line.attempt != attempt:
+                print(f"--- attempt {(attempt := line.attempt)}")
+            text = formatting.plain(line.text) if is_terminal else line.text
+            print(text if line.task == task else f"{label} | {text}", flush=follow)
+
+
+@command("why ingest")
+async def why(
+    flags: Flags,
+    subject: Annotated[
+        str,
+        typer.Argument(
+            metavar="WORKFLOW|RUN",
+            help="A name, or an id.",
+            autocompletion=completion.workflows_and_runs,
+        ),
+    ],
+    task: Annotated[str | None, typer.Argument(help="Of that run, or of the latest.")] = None,
+) -> None:
+    """Say why something has not started, was skipped, or ran."""
+    from headrace_cli.display import formatting
+
+    async with flags.client() as client:
+        print(*map(formatting.plain, (await client.why(subject, task)).splitlines()), sep="\n")

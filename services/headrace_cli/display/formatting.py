@@ -1,0 +1,193 @@
+"""How things look to a person. Users' text is never read as markup or as terminal control."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from headrace.history.documents import RunDocument, RunSummary, Status, TaskDocument
+from headrace_cli.framework import discard_output
+from headrace_events.messages.work import Event
+from headrace_model.durations import describe_duration
+from headrace_model.states import RunState, TaskState
+
+_STYLES = {
+    "success": "green",
+    "failed": "red",
+    "timed_out": "red",
+    "late": "red",
+    "trigger_error": "red",
+    "upstream_failed": "yellow",
+    "cancelled": "yellow",
+    "running": "cyan",
+    "waiting": "blue",
+}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_ITEMS_SHOWN = 10
+_NARROWEST_COLUMN = 24
+_PIPE_WIDTH = 10_000
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit with 1, which here means that a run failed
+
+
+class _TirelessConsole(Console):
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+        discard_output()
+
+
+def console(*, stderr: bool = False, outlasts_its_reader: bool = False) -> Console:
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if is_terminal else _PIPE_WIDTH
+    kind = _TirelessConsole if outlasts_its_reader else _Console
+    return kind(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
+
+
+def print_json(document: object, *, indent: int = 2) -> None:
+    json = msgspec.json.encode(document)
+    sys.stdout.buffer.write((msgspec.json.format(json, indent=indent) if indent else json) + b"\n")
+    sys.stdout.flush()
+
+
+def plain(text: str) -> str:
+    """One line of a task's output as a terminal would leave it, without its control codes."""
+    return _CONTROL.sub("\ufffd", _COLOUR.sub("", text).rstrip("\r").rpartition("\r")[2])
+
+
+def state(name: str) -> Text:
+    return Text(name, _STYLES.get(name, "dim"))
+
+
+def moment(time: datetime) -> str:
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def took(started_at: datetime | None, ended_at: datetime | None) -> str:
+    return describe_duration((ended_at or datetime.now(UTC)) - started_at) if started_at else ""
+
+
+def brief(value: object, width: int = 60) -> str:
+    text = msgspec.json.encode(value).decode()
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def cell(value: object) -> str | Text:
+    if isinstance(value, RunState):
+        return state(value)
+    if isinstance(value, datetime):
+        return moment(value)
+    return ", ".join(value) if isinstance(value, list | tuple) else str(value or "")
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for number, heading in enumerate(headings, start=1):
+        table.add_column(heading, no_wrap=number < len(headings), overflow="fold")
+    for row in rows:
+        table.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
+    out = console()
+    # In a narrow terminal, long lines are better than ids and names that are cut short.
+    widths = [max(map(len, [str(each.header), *map(str, each.cells)])) for each in table.columns]
+    if sum(width + 2 for width in widths[:-1]) + min(widths[-1], _NARROWEST_COLUMN) > out.width:
+        out.width = _PIPE_WIDTH
+    for line in out.render_lines(table, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        out.print(text)
+
+
+def causes(events: Sequence[Event]) -> str:
+    if not events:
+        return "manual"
+    more = f" and {len(events) - 1:,} more" if len(events) > 1 else ""
+    return f"{events[0].kind} {events[0].name}{more}"
+
+
+def print_runs(runs: Sequence[RunSummary]) -> None:
+    columns: dict[str, Sequence[str | Text]] = {
+        "RUN": [run.id for run in runs],
+        "WORKFLOW": [run.workflow for run in runs],
+        "STATE": [state(run.state) for run in runs],
+        "FOR": [_period(run) for run in runs],
+        "REQUESTED": [moment(run.requested_at) for run in runs],
+        "TOOK": [took(run.started_at, run.ended_at) for run in runs],
+        "STARTED BY": ["backfill" if run.backfill else causes(run.events) for run in runs],
+    }
+    if not any(columns["FOR"]):
+        del columns["FOR"]
+    print_table(list(columns), zip(*columns.values(), strict=True))
+
+
+def _period(run: RunSummary) -> str:
+    """What tells apart runs that were requested together, such as those of a backfill."""
+    is_for_another_time = abs(run.requested_at - run.logical_time) > timedelta(minutes=1)
+    return run.partition or (moment(run.logical_time) if is_for_another_time else "")
+
+
+def print_run(run: RunDocument) -> None:
+    out = console()
+    heading = Text.assemble((run.workflow, "bold"), f" run {run.id}  ", state(run.state))
+    out.print(heading, took(run.started_at, run.ended_at))
+    facts = {
+        "reason": run.reason,
+        "started by": causes(run.events),
+        "logical time": run.logical_time.isoformat(),
+        "partition": run.partition,
+        "backfill": run.backfill,
+        "code": run.version + (f" (commit {run.commit})" if run.commit else ""),
+        "repairs": str(run.repairs or ""),
+        "params": brief(run.params, 200) if run.params else None,
+    }
+    for name, value in facts.items():
+        if value:
+            out.print(f"  {name:<13}{plain(value)}", soft_wrap=True)
+    if run.tasks:
+        out.print()
+        rows = [row for name, task in run.tasks.items() for row in _task_rows(name, task)]
+        print_table(("TASK", "STATE", "ATTEMPTS", "TOOK", "DETAIL"), rows)
+
+
+def _task_rows(name: str, task: TaskDocument) -> list[Sequence[str | Text]]:
+    is_success = task.state is TaskState.SUCCESS
+    result = brief(task.result) if task.result is not None else ""
+    detail = result if is_success and not task.error else _joined(task.error, task.reason)
+    first_line, _, rest = detail.partition("\n")  # the log has all of a long error
+    detail = f"{first_line} ..." if rest else first_line
+    attempts = str(task.attempts or "")
+    rows: list[Sequence[str | Text]] = [
+        (name, state(task.state), attempts, took(task.started_at, task.ended_at), detail)
+    ]
+    if task.items:
+        # Of many items, those that went wrong matter most.
+        items = list(task.items.items())
+        shown = set(
+            sorted(task.items, key=lambda name: not _needs_a_look(task, name))[:_ITEMS_SHOWN]
+        )
+        rows += [row for n, item in items if n in shown for row in _task_rows(f"  {n}", item)]
+        if hidden := len(items) - len(shown):
+            rows.append((f"  and {hidden:,} more", "", "", "", ""))
+    return rows
+
+
+def _needs_a_look(task: TaskDocument, name: str) -> bool:
+    return bool(task.items and task.items[name].error)
+
+
+def _joined(*parts: str | None) -> str:
+    return "; ".join(filter(None, parts))
+
+
+def status_line(status: Status) -> Text:
+    subject = " ".join(filter(None, (status.workflow, status.run_id, status.task)))
+    detail = _joined(status.error, status.reason).replace("\n", " ")
+    line = Text.assemble((moment(status.time), "dim"), f"  {subject}  ", state(status.state))
+    return line.append(f"  {plain(detail)}") if detail else line

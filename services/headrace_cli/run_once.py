@@ -1,0 +1,108 @@
+"""`headrace run`: one workflow, now, on an installation that is thrown away afterwards."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import replace
+from rich.console import Console
+
+from headrace.client.asynchronous import AsyncClient
+from headrace.client.deploying import Draft
+from headrace.environments.store import store_folder
+from headrace.history.documents import RunDocument
+from headrace.history.local_copy import History
+from headrace.loaders.project import LoadedProject
+from headrace_cli.display.run_progress import Progress
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import connect
+from headrace_events.messages.runs import CancelRun
+from headrace_events.system.logging import configure_logs
+from headrace_events.system.temp_folders import scratch_folder
+from headrace_model.errors import UsageError, suggest
+from headrace_model.policy import EVERY_QUEUE
+from headrace_model.spec import ChildRun, PartnerRun, Workflow
+from headrace_server.wiring import TRIAL_SERVICES, Services, stop_signals
+
+
+def choose_workflow(loaded: LoadedProject, name: str | None) -> Workflow:
+    workflows = {each.name: each for each in loaded.workflows}
+    if name is None and len(workflows) == 1:
+        return loaded.workflows[0]
+    if name is None:
+        raise UsageError(f"Say which workflow to run: {', '.join(sorted(workflows))}.")
+    if name not in workflows:
+        raise UsageError(f"There is no workflow {name!r} here. {suggest(name, workflows)}")
+    return workflows[name]
+
+
+def require_partners(loaded: LoadedProject, started: Iterable[Workflow]) -> None:
+    """With no trigger armed, a wait for a workflow that nothing starts would never end."""
+    workflows = {each.name: each for each in loaded.workflows}
+    reached = {each.name: each for each in started}
+    waits = []
+    for workflow in (queue := list(reached.values())):
+        for node in workflow.root.all_nodes():
+            if isinstance(node.body, PartnerRun):
+                waits.append((workflow.name, node.body.workflow))
+            elif isinstance(node.body, ChildRun):
+                child = workflows.get(node.body.workflow)
+                if child and child.name not in reached:
+                    queue.append(reached.setdefault(child.name, child))
+    for waiter, partner in waits:
+        if partner in workflows and partner not in reached:
+            raise UsageError(
+                f"{waiter!r} waits for a run of {partner!r}, and `run` arms no trigger that would "
+                f"start one. To run that too, add --with {shlex.quote(partner)}."
+            )
+
+
+async def run_trial(
+    loaded: LoadedProject,
+    settings: Settings,
+    workflow: Workflow,
+    partners: Sequence[Workflow],
+    out: Console,
+    **request: Any,
+) -> RunDocument:
+    with scratch_folder() as folder, stop_signals() as signals:
+        bus = str(folder / "bus")
+        lasting = store_folder(settings)
+        settings = replace(
+            settings,
+            bus=bus,
+            cache_dir=str(folder),
+            partitions=1,
+            queues=(EVERY_QUEUE,),
+            log_level="error",
+        )
+        # Of the caches, only this one is of use afterwards, and loading has just filled it.
+        store_folder(settings).symlink_to(lasting)
+        configure_logs(settings)
+        async with (
+            connect(settings, create=True) as installation,
+            History.open(installation) as history,
+            Services.running(installation, TRIAL_SERVICES) as services,
+        ):
+            await Draft(loaded, None, None, arm_triggers=False).publish(installation, history)
+            client = AsyncClient.over(installation, history)
+            if partners and not request["partition"]:
+                request["at"] = request["at"] or datetime.now(UTC)
+            run_id = await client.start(workflow.name, **request)
+            for partner in partners:
+                await client.start(partner.name, at=request["at"], partition=request["partition"])
+
+            async def cancel_when_signalled() -> None:
+                await signals.get()
+                for run in await client.runs(limit=10**9):
+                    await installation.publish(CancelRun(run.workflow, run.id, "Interrupted."))
+                await installation.publish(CancelRun(workflow.name, run_id, "Interrupted."))
+                await signals.get()
+
+            hint = (
+                f"To answer: headrace approve {{run}} --bus {bus} --namespace {settings.namespace}"
+            )
+            progress = Progress(out, run_id, hint)
+            await services.while_up(progress.follow(installation), cancel_when_signalled())
+            return await client.show(run_id)

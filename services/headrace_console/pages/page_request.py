@@ -1,0 +1,128 @@
+"""One request for a page: who asks, what they may see, and how they are answered."""
+
+import time
+from collections.abc import Callable, Coroutine
+from functools import cached_property
+from typing import Annotated, Any
+from urllib.parse import quote
+from weakref import WeakKeyDictionary
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
+from fastapi.routing import APIRoute
+
+from headrace.history.local_copy import History
+from headrace_console.authorization import Caller, Viewer
+from headrace_console.error_responses import status_of
+from headrace_console.pages.quick_queries import Asker, Glances
+from headrace_console.pages.rendering import templates
+from headrace_console.pages.views.links import url
+from headrace_events import topics
+from headrace_events.installation.catalog import Deployed
+from headrace_events.installation.installation import Installation
+from headrace_events.messages.replies import DispatchState, TriggerState
+from headrace_model.errors import HeadraceError
+
+_HEADLINES = {
+    400: "That cannot be shown",
+    403: "Your token does not allow this",
+    404: "Not found",
+    503: "Headrace cannot be reached",
+}
+_glances = WeakKeyDictionary[FastAPI, Glances]()
+
+
+class Visit:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.caller: Caller = request.state.caller
+        self.installation: Installation = request.app.state.installation
+        self.history: History = self.caller.history
+        self.client = Asker.over(self.installation, self.history)
+        self.can_operate = self.caller.may("operator")
+        self.sees_all = self.caller.project is None
+        self.now = time.time()
+        self._glances = _glances.setdefault(request.app, Glances())
+
+    @cached_property
+    def deployed(self) -> dict[str, Deployed]:
+        return self.history.deployed()
+
+    async def catch_up_on_tasks(self, workflow: str) -> None:
+        partition = self.installation.partition_for(topics.TASK_STATUS, workflow)
+        await self.history.catch_up_on([partition])
+        self.now = time.time()
+
+    async def glance_at_tasks(self, workflow: str) -> None:
+        """As `catch_up_on_tasks`, but a flood of statuses is folded in behind the page's back."""
+        partition = self.installation.partition_for(topics.TASK_STATUS, workflow)
+        await self._glances.at(partition, lambda: self.history.catch_up_on([partition]))
+        self.now = time.time()
+
+    async def triggers(self) -> dict[str, TriggerState] | None:
+        return await self._glances.at(("triggers", self.caller.project), self.client.triggers)
+
+    async def trigger(self, workflow: str) -> TriggerState | None:
+        return await self._glances.at(("trigger", workflow), lambda: self.client.trigger(workflow))
+
+    async def dispatch(self) -> DispatchState | None:
+        return await self._glances.at(("dispatch", self.caller.project), self.client.queues)
+
+    def is_at(self, path: str) -> bool:
+        return self._path == path
+
+    def link(self, **changes: object) -> str:
+        """This page, with some of its query changed. None takes a part out."""
+        return url(self._path, **self._query | changes)
+
+    @cached_property
+    def _path(self) -> str:
+        return quote(self.request.scope["path"])
+
+    @cached_property
+    def _query(self) -> dict[str, object]:
+        return {name: self.request.query_params.getlist(name) for name in self.request.query_params}
+
+    def page(
+        self,
+        template: str,
+        *,
+        workflow: str | None = None,
+        is_live: bool = True,
+        status: int = 200,
+        **context: Any,
+    ) -> Response:
+        """With a `workflow`, the page is fetched again only on that one's changes."""
+        follows = url("/api/changes", workflow=workflow) if is_live else ""
+        html = templates.get_template(template).render(context, visit=self, follows=follows)
+        return HTMLResponse(html, status)
+
+
+async def _visit(request: Request, caller: Viewer) -> Visit:
+    await caller.history.catch_up(topics.ACTIONS, topics.RUN_STATUS, topics.DEPLOYMENTS)
+    return Visit(request)
+
+
+Visiting = Annotated[Visit, Depends(_visit)]
+
+
+class PageRoute(APIRoute):
+    """A refusal is a page too, and a live one: it turns into the run that was not there yet."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_or_explain(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except HeadraceError as error:
+                status, message = status_of(error), str(error)
+            except RequestValidationError as error:
+                faults = (f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
+                status, message = 400, f"The address is not valid. {' '.join(faults)}"
+            return Visit(request).page(
+                "problem.html", status=status, headline=_HEADLINES[status], message=message
+            )
+
+        return handle_or_explain

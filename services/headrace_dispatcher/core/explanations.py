@@ -1,0 +1,107 @@
+"""Says who the runners are, how busy the queues are, and why a ready task still waits."""
+
+from collections import Counter
+from collections.abc import Mapping
+from itertools import islice
+
+from headrace_dispatcher.core.backlog import Backlog
+from headrace_dispatcher.core.limit_usage import Usage, held_by, limits_of
+from headrace_dispatcher.core.state import TASKS, Runner
+from headrace_events.messages import replies
+from headrace_events.messages.attempts import TaskReady
+from headrace_events.messages.operations import AskDispatcher
+from headrace_events.messages.replies import DispatchState, PoolState, QueueLoad, RunnerState
+from headrace_events.processor.step import Step
+
+_TASKS_EXPLAINED = 200
+_HOLDERS_NAMED = 5
+
+
+def loads(runners: Mapping[str, Runner], backlog: Backlog) -> dict[str, QueueLoad]:
+    held = [assignment for runner in runners.values() for assignment in runner.holds.values()]
+    running, usage = Counter(each.queue for each in held if not each.is_waiting), Usage(held)
+    waiting, startable = Counter[str](), Counter[str]()
+    for lane, size in backlog.sizes().items():
+        waiting[lane.queue] += size
+        size = min([size, *map(usage.room, lane.limits)])
+        usage.take(lane.limits, size)
+        startable[lane.queue] += size
+    # Attempts that wait need no slot, but they do need a runner.
+    demand = (running + startable) | Counter({each.queue for each in held})
+    return {
+        queue: QueueLoad(waiting[queue], running[queue], demand[queue])
+        for queue in sorted({*waiting, *demand})
+    }
+
+
+def explain(
+    step: Step, ask: AskDispatcher, runners: Mapping[str, Runner], backlog: Backlog
+) -> None:
+    tasks = step.scan(TASKS, f"{ask.run_id}/") if ask.run_id else ()
+    waiting = (task.ready for attempt_id, task in tasks if attempt_id in backlog)
+    load = loads(runners, backlog)
+    reasons = {
+        ready.task: _reason(step, ready, runners, load[ready.queue])
+        for ready in islice(waiting, _TASKS_EXPLAINED)
+    }
+    states = [
+        RunnerState(
+            name,
+            it.status.host,
+            it.status.slots,
+            len(it.holds) - len(it.waiting),
+            it.status.queues,
+            it.heard_at,
+            it.status.draining,
+        )
+        for name, it in runners.items()
+    ]
+    sizes = {queue: each.waiting for queue, each in load.items() if each.waiting}
+    pools = _pools(step, runners, backlog)
+    replies.reply(step, ask, DispatchState(states, sizes, reasons, load, pools))
+
+
+def _pools(step: Step, runners: Mapping[str, Runner], backlog: Backlog) -> list[PoolState]:
+    held = {id: each for runner in runners.values() for id, each in runner.holds.items()}
+    holders = (step.require(TASKS, id).ready for id, each in held.items() if held_by(each))
+    limits = [limit for ready in holders for limit in limits_of(ready)]
+    usage, waiting = Usage(held.values()), Counter[str]()
+    for lane, size in backlog.sizes().items():
+        limits += lane.limits
+        waiting.update({limit.name: size for limit in lane.limits})
+    pools = {limit.name: limit for limit in limits if not limit.per_run}
+    return [
+        PoolState(name, pools[name].slots, usage.taken(pools[name]), waiting[name])
+        for name in sorted(pools)
+    ]
+
+
+def _reason(step: Step, ready: TaskReady, runners: Mapping[str, Runner], load: QueueLoad) -> str:
+    fresh, own = [it for it in runners.values() if it.is_fresh(step.now)], ready.attempt.id
+    serving = [it for it in fresh if own in it.waiting] or [
+        it for it in fresh if it.serves(ready.queue) and not it.status.draining
+    ]
+    if not serving:
+        return (
+            f"No runner serves the queue {ready.queue}. "
+            f"Start one with: headrace serve runner --queue {ready.queue}"
+        )
+    others = {id: held for it in runners.values() for id, held in it.holds.items() if id != own}
+    for limit in limits_of(ready):
+        holders = [id for id in others if any(it.name == limit.name for it in held_by(others[id]))]
+        if not Usage(map(others.__getitem__, holders)).room(limit):
+            return f"The pool {limit.name} is full, held by {_name(step, holders)}."
+    busy = [id for runner in serving for id in runner.holds if id not in runner.waiting]
+    return (
+        f"Every slot on the queue {ready.queue} is taken, by {_name(step, busy)}. "
+        f"Tasks waiting there: {load.waiting:,}."
+    )
+
+
+def _name(step: Step, attempt_ids: list[str]) -> str:
+    named = [step.require(TASKS, each).ready for each in attempt_ids[:_HOLDERS_NAMED]]
+    names = [f"{it.task} of {it.attempt.workflow} (run {it.attempt.run_id})" for it in named]
+    more = len(attempt_ids) - len(names)
+    return (", ".join(names) or "attempts that are being killed") + (
+        f" and {more:,} more" if more else ""
+    )

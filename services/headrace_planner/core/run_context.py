@@ -1,0 +1,195 @@
+"""One run, during one step."""
+
+from collections import deque
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from headrace_events.messages.payloads import Payload
+from headrace_events.messages.public import AssetUpdate, TaskStatus
+from headrace_events.messages.runs import Release
+from headrace_events.processor.step import Step
+from headrace_model.address import ROOT, Address
+from headrace_model.graph import Graph, Place
+from headrace_model.spec import decode_spec
+from headrace_model.states import TaskState
+from headrace_planner.core.caches import Memo
+from headrace_planner.core.state import FRAMES, INSTANCES, RUNS, Frame, Instance, Run, key_of
+from headrace_planner.core.work_items import Job, Propagate, Warn
+
+RUN = Address(ROOT)
+
+_STEP_BUDGET = 500
+_BYTES_PER_UNIT = 4096
+_UNTOUCHED = Instance()
+_NOTHING = Payload()
+
+
+def graph_of(step: Step, memo: Memo, release: Release) -> Graph:
+    return memo.graphs.get(release.version, lambda: Graph(decode_spec(step.unpack(release.spec))))
+
+
+class Turn:
+    def __init__(self, step: Step, memo: Memo, run: Run) -> None:
+        self.step = step
+        self.memo = memo
+        self.run = run
+        self.run_id = run.request.run_id
+        self.workflow = run.request.workflow
+        self.agenda: deque[Job] = deque()
+        self.bytes_carried = 0
+        self._graph: Graph | None = None
+        # Each is asked for many times.
+        self._keys: dict[Address, str] = {}
+        self._instances: dict[Address, Instance] = {}
+
+    @property
+    def graph(self) -> Graph:
+        if self._graph is None:
+            self._graph = graph_of(self.step, self.memo, self.run.request.release)
+        return self._graph
+
+    @graph.setter
+    def graph(self, graph: Graph) -> None:
+        self._graph = graph
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the step is as large as one should be."""
+        entries = len(self.step.writes) + len(self.step.messages)
+        return entries + self.bytes_carried // _BYTES_PER_UNIT >= _STEP_BUDGET
+
+    @property
+    def stopping_as(self) -> TaskState | None:
+        return self.run.ruling.stops_tasks_as if self.run.ruling else None
+
+    @property
+    def triggers_others(self) -> bool:
+        return self.run.request.backfill is None or self.run.request.backfill.outlets
+
+    def place(self, address: Address) -> Place:
+        return self.graph.places[address.node]
+
+    def key(self, address: Address) -> str:
+        if (key := self._keys.get(address)) is None:
+            key = self._keys[address] = key_of(self.run_id, address)
+        return key
+
+    def update_run(self, **changes: Any) -> None:
+        self.run = replace(self.run, **changes)
+        self.step.put(RUNS, self.run_id, self.run)
+
+    def instance(self, address: Address) -> Instance:
+        """As it is in this generation, in which it starts out pending again."""
+        if (stored := self._instances.get(address)) is None:
+            stored = self.step.get(INSTANCES, self.key(address)) or _UNTOUCHED
+            self._instances[address] = stored
+        if stored.generation == self.run.generation:
+            return stored
+        return Instance(
+            generation=self.run.generation,
+            dispatches=stored.dispatches,
+            attempts=stored.attempts,
+            attempts_before=stored.attempts,
+            notes=stored.notes,
+            earlier=stored if stored.state.ended else stored.earlier,
+        )
+
+    def put_instance(self, address: Address, instance: Instance) -> Instance:
+        self.step.put(INSTANCES, self.key(address), instance)
+        self._instances[address] = instance
+        return instance
+
+    def update(self, address: Address, **changes: Any) -> Instance:
+        return self.put_instance(address, replace(self.instance(address), **changes))
+
+    def frame(self, address: Address) -> Frame:
+        """The frame at the address of its map or loop, with its own index added."""
+        return self.step.require(FRAMES, self.key(address))
+
+    def put_frame(self, address: Address, frame: Frame) -> None:
+        self.step.put(FRAMES, self.key(address), frame)
+
+    def do(self, kind: type[Job], address: Address, cursor: int = 0) -> None:
+        self.agenda.append(kind(self.run_id, address, cursor))
+
+    def do_at(self, due: datetime, kind: type[Job], address: Address) -> None:
+        job = kind(self.run_id, address)
+        self.step.set_timer(timer_name(job), due, job)
+
+    def call_off(self, kind: type[Job], address: Address) -> None:
+        self.step.cancel_timer(timer_name(kind(self.run_id, address)))
+
+    def move(
+        self,
+        address: Address,
+        state: TaskState,
+        reason: str | None = None,
+        time: datetime | None = None,
+        retry_at: datetime | None = None,
+        occasion: str = "",
+        **changes: Any,
+    ) -> Instance:
+        """Change an instance's state, and tell the world."""
+        before, graph = self.instance(address), self.graph
+        instance = self.put_instance(address, replace(before, state=state, earlier=None, **changes))
+        is_taken_up = instance.to_take_up or (instance.progress and instance.progress.reusable)
+        result, values = instance.result or _NOTHING, instance.values or _NOTHING
+        self.bytes_carried += len(result.json or "") + len(values.json or "")
+        self.step.emit(
+            TaskStatus(
+                id=f"{self.key(address)}/{instance.generation}/{instance.dispatches}/{state}{occasion}",
+                time=time or self.step.now,
+                workflow=self.workflow,
+                run_id=self.run_id,
+                task=graph.label(address),
+                state=state,
+                attempts=instance.attempts,
+                node=address.node,
+                indexes=address.indexes,
+                version=self.run.request.release.version,
+                repairs=instance.generation,
+                within=graph.labels_around(address),
+                starts_over=bool(before.earlier and before.earlier.progress) and not is_taken_up,
+                retry_at=retry_at,
+                result=result.json,
+                result_blob=result.blob,
+                values=values.json,
+                values_blob=values.blob,
+                error=instance.error,
+                reason=reason,
+            )
+        )
+        return instance
+
+    def end(
+        self,
+        address: Address,
+        state: TaskState,
+        reason: str | None = None,
+        time: datetime | None = None,
+        emits: tuple[AssetUpdate, ...] | None = (),
+        **changes: Any,
+    ) -> None:
+        """End an instance. Its assets are updated in the very transaction of its success,
+        unless `emits` is None."""
+        self.move(address, state, reason, time, tally=_UNTOUCHED.tally, **changes)
+        policy = self.place(address).node.policy
+        if policy.warn_after:
+            self.call_off(Warn, address)
+        if emits is not None and (emits or policy.outlets) and state is TaskState.SUCCESS:
+            self._update_assets(emits, policy.outlets)
+        self.do(Propagate, address)
+
+    def _update_assets(self, emits: Sequence[AssetUpdate], outlets: Sequence[str]) -> None:
+        if self.triggers_others:
+            emitted = {update.asset for update in emits}
+            for update in (*emits, *(AssetUpdate(name) for name in outlets if name not in emitted)):
+                partition = update.partition or self.run.request.partition
+                self.step.emit(replace(update, partition=partition, run_id=self.run_id))
+
+
+def timer_name(job: Job) -> str:
+    return f"{key_of(job.run_id, job.address)}/{type(job).__name__}/{job.cursor}"

@@ -1,0 +1,56 @@
+"""The bundles that a runner has unpacked. Whatever cleans its disk may take them at any time."""
+
+import asyncio
+import os
+import shutil
+import time
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from headrace import bundles
+from headrace_events.messages.payloads import Blob, Payload
+
+_TRUSTED_SECONDS = 1
+
+
+@dataclass
+class _Unpacked:
+    folder: Path
+    files: list[Path]
+    checked_at: float
+
+    def is_whole(self) -> bool:
+        if time.monotonic() - self.checked_at < _TRUSTED_SECONDS:
+            return os.path.exists(self.folder)
+        if whole := all(map(os.path.exists, self.files)):
+            self.checked_at = time.monotonic()
+        return whole
+
+
+class CodeShelf:
+    def __init__(self, scratch: Path, fetch: Callable[[Payload], Awaitable[bytes]]) -> None:
+        self._scratch = scratch
+        self._fetch = fetch
+        self._unpacked: dict[str, _Unpacked] = {}
+        self._unpacking = asyncio.Lock()
+
+    async def folder_of(self, bundle: Blob) -> Path:
+        if not self._has(bundle):
+            async with self._unpacking:
+                if not self._has(bundle):
+                    folder = self._scratch / bundle.digest
+                    archive = await self._fetch(Payload(blob=bundle))
+                    shutil.rmtree(folder, ignore_errors=True)
+                    self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+                    bundles.unpack(archive, folder)
+                    files = [folder, *folder.rglob("*")]
+                    self._unpacked[bundle.digest] = _Unpacked(folder, files, time.monotonic())
+        return self._unpacked[bundle.digest].folder
+
+    def forget_all_but(self, in_use: Collection[str | None]) -> None:
+        for digest in self._unpacked.keys() - set(in_use):
+            shutil.rmtree(self._unpacked.pop(digest).folder, ignore_errors=True)
+
+    def _has(self, bundle: Blob) -> bool:
+        return bundle.digest in self._unpacked and self._unpacked[bundle.digest].is_whole()

@@ -1,0 +1,120 @@
+"""Hands secrets to tasks, and sees to it that none comes back out onto the bus."""
+
+import codecs
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import msgspec
+from msgspec.structs import replace
+
+from headrace_events.config.masking import Masker
+from headrace_events.config.secret_store import SecretStore
+from headrace_events.messages.attempts import Outcome
+from headrace_model.errors import BadValue
+from headrace_runner.protocol import Finished
+from headrace_runner.supervisor.attempt_log import AttemptLog
+
+_ROTATED_VALUES_KEPT = 32
+
+
+class Secrets:
+    """A runner's secrets. A warm worker may remember a rotated value, so it stays masked."""
+
+    def __init__(self, store: SecretStore) -> None:
+        self.masker = Masker(())
+        self._store = store
+        self._values: list[str] = []  # the newest first
+        self._in_use = Counter[str]()
+
+    def refresh(self) -> None:
+        self._learn(set(self._store.values()))
+
+    def get(self, name: str) -> str:
+        value = self._store.get(name)
+        self.conceal([value])
+        return value
+
+    def conceal(self, values: Iterable[str]) -> None:
+        self._learn({*values, *self._store.values()})
+
+    @contextmanager
+    def in_use(self, values: Sequence[str]) -> Iterator[None]:
+        """They stay masked meanwhile, however many others come and go."""
+        self._in_use += Counter(values)
+        try:
+            self.conceal(values)
+            yield
+        finally:
+            self._in_use -= Counter(values)
+
+    def _learn(self, current: set[str]) -> None:
+        if not current.issubset(self._values):
+            current.update(self._in_use)
+            rotated = [value for value in self._values if value not in current]
+            self._values = [*current, *rotated[:_ROTATED_VALUES_KEPT]]
+            self.masker = Masker(self._values)
+
+
+class MaskedLog:
+    """Masks output before the log cuts it into pieces, in which a secret could not be told."""
+
+    def __init__(self, open_log: Callable[[], AttemptLog], secrets: Secrets) -> None:
+        self._open_log = open_log
+        self._secrets = secrets
+        self._log: AttemptLog | None = None  # as many attempts print nothing
+        self._held = ""
+
+    def write(self, data: bytes) -> None:
+        log = self._log or self._open()
+        if not self._secrets.masker.is_empty:
+            text, self._held = self._secrets.masker.release(self._held + self._decode(data))
+            data = text.encode(errors="surrogateescape")
+        log.write(data)
+
+    def close(self, last_words: str | None = None) -> None:
+        if self._log or last_words:
+            log = self._log or self._open()
+            rest = self._secrets.masker.mask(self._held + self._decode(b"", True))
+            log.write(rest.encode(errors="surrogateescape"))
+            log.close(last_words)
+
+    def _open(self) -> AttemptLog:
+        self._decode = codecs.getincrementaldecoder("utf-8")(errors="surrogateescape").decode
+        self._log = self._open_log()
+        return self._log
+
+
+def screened(finished: Finished, masker: Masker) -> Finished:
+    """What a task said is masked. Data is refused instead, as masking would make it wrong."""
+    if masker.is_empty:
+        return finished
+
+    def holds_secret(json: bytes | None) -> bool:
+        return json is not None and masker.finds(json.decode())
+
+    if finished.result and finished.result_was_printed and holds_secret(finished.result):
+        line = masker.mask(msgspec.json.decode(finished.result) or "")
+        # A success with an error has a result that is only for show.
+        error = "A secret in this result was masked, so no task can take it."
+        finished = replace(finished, result=msgspec.json.encode(line or None), error=error)
+    for what, json in (
+        ("The task's result", finished.result),
+        ("A value that the task set", finished.values),
+        ("An update that the task emitted", finished.emits),
+    ):
+        if holds_secret(json):
+            return Finished(Outcome.FAILED, error=_refusal(what), retryable=False)
+    return replace(finished, error=finished.error and masker.mask(finished.error))
+
+
+def require_no_secret(what: str, json: str, masker: Masker) -> None:
+    if masker.finds(json):
+        raise BadValue(_refusal(what))
+
+
+def _refusal(what: str) -> str:
+    return (
+        f"{what} holds a secret, which would be stored on the bus for anyone to read. "
+        "Pass on the secret's name, and call secret() in the task that needs it."
+    )

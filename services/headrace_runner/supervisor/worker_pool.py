@@ -1,0 +1,119 @@
+"""Keeps workers warm for the code that they have loaded, and a few more at the ready."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from headrace.environments.store import OWN_ENVIRONMENT, Environment
+from headrace_events.system.aio import cancel_and_wait
+from headrace_runner.supervisor.fork_server import Nursery
+from headrace_runner.supervisor.worker_process import Worker
+
+_IDLE_SECONDS = 300
+_READY_FOR = 8  # tasks at once
+_REST_SECONDS = 0.5
+
+
+class WorkerPool:
+    """Starts with one unused worker, grows with demand, and shrinks to nothing when idle."""
+
+    def __init__(self, slots: int) -> None:
+        self._slots = slots
+        self._idle: list[Worker] = []  # unused ones first, then the longest idle
+        self._busy: set[Worker] = set()
+        self._stopping: set[asyncio.Task[None]] = set()
+        self._nurseries: dict[tuple[Environment, str | None], Nursery] = {}
+        self._adding_spares: asyncio.Task[None] | None = None
+
+    @property
+    def bundles(self) -> set[str | None]:
+        return {worker.bundle for worker in (*self._idle, *self._busy)}
+
+    @property
+    def size(self) -> int:
+        return len(self._idle) + len(self._busy)
+
+    async def warm_up(self) -> None:
+        self._idle.insert(0, await self._spawn(OWN_ENVIRONMENT, None))
+
+    async def take(
+        self, bundle: str, environment: Environment, preload: str | None = None, *, unused: bool
+    ) -> Worker:
+        worker = None if unused else self._take_idle(bundle, preload)
+        if worker is None and environment == OWN_ENVIRONMENT:
+            worker = self._take_idle(None, preload)
+        if worker is None:
+            if self._idle and self.size >= self._slots:
+                self._retire(self._idle[0])
+            worker = await self._spawn(environment, preload)
+        worker.bundle = bundle
+        self._busy.add(worker)
+        return worker
+
+    def _take_idle(self, bundle: str | None, preload: str | None) -> Worker | None:
+        for worker in self._idle[::-1]:
+            if worker.bundle == bundle and worker.nursery.preload == preload:
+                if worker.is_alive and (bundle or worker.nursery.is_fit):
+                    self._idle.remove(worker)
+                    return worker
+                self._retire(worker)
+        return None
+
+    async def give_back(self, worker: Worker, *, reusable: bool) -> None:
+        try:
+            if reusable:
+                worker.drain_output()
+                worker.idle_since = time.monotonic()
+                self._idle.append(worker)
+            else:
+                await worker.stop()  # even if cancelled, it ends only once the worker has
+        finally:
+            worker.on_output = lambda data: None
+            self._busy.discard(worker)
+        if self._has_room_for_spares and not self._adding_spares:
+            self._adding_spares = asyncio.create_task(self._add_spares(worker.nursery))
+
+    @property
+    def _has_room_for_spares(self) -> bool:
+        return not self._busy and self.size < min(self._slots, _READY_FOR)
+
+    async def _add_spares(self, like: Nursery) -> None:
+        """A runner that has had work is likely to get more, and forks best while it has none."""
+        try:
+            await asyncio.sleep(_REST_SECONDS)
+            with suppress(OSError):  # the next task meets it too, and fails with it
+                while self._has_room_for_spares and like.environment == OWN_ENVIRONMENT:
+                    self._idle.insert(0, await self._spawn(like.environment, like.preload))
+        finally:
+            self._adding_spares = None
+
+    def shrink(self) -> None:
+        for worker in list(self._idle):
+            if time.monotonic() - worker.idle_since > _IDLE_SECONDS or not worker.is_alive:
+                self._retire(worker)
+        in_use = {worker.nursery for worker in (*self._idle, *self._busy)}
+        for key, nursery in list(self._nurseries.items()):
+            if nursery not in in_use and time.monotonic() - nursery.asked_at > _IDLE_SECONDS:
+                self._nurseries.pop(key).close()
+
+    async def close(self) -> None:
+        if self._adding_spares:
+            await cancel_and_wait(self._adding_spares)
+        for worker in list(self._idle):
+            self._retire(worker)
+        await asyncio.gather(*self._stopping, *(worker.stop() for worker in self._busy))
+        for nursery in self._nurseries.values():
+            nursery.close()
+
+    async def _spawn(self, environment: Environment, preload: str | None) -> Worker:
+        if (key := (environment, preload)) in self._nurseries and not self._nurseries[key].is_fit:
+            self._nurseries.pop(key).close()
+        if key not in self._nurseries:
+            self._nurseries[key] = Nursery(environment, preload)
+        return await Worker.spawn(self._nurseries[key])
+
+    def _retire(self, worker: Worker) -> None:
+        self._idle.remove(worker)
+        stopping = asyncio.create_task(worker.retire())
+        self._stopping.add(stopping)
+        stopping.add_done_callback(self._stopping.discard)

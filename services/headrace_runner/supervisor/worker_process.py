@@ -1,0 +1,148 @@
+"""The supervisor's hold on one worker process."""
+
+import asyncio
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from headrace_runner import protocol
+from headrace_runner.supervisor.fork_server import Nursery
+
+_PIPE_BYTES = 65536
+_EXIT_SECONDS = 10  # for an idle worker's exit handlers
+
+
+class WorkerDied(Exception):
+    """The worker's line closed in the middle of an attempt."""
+
+
+class Worker:
+    def __init__(
+        self,
+        nursery: Nursery,
+        channel: tuple[asyncio.StreamReader, asyncio.StreamWriter],
+        lifeline: socket.socket,
+        output: int,
+    ) -> None:
+        self.bundle: str | None = None
+        self.loaded: set[tuple[str, str]] = set()  # the workflows and nodes that it has begun
+        self.idle_since = time.monotonic()
+        self.on_output: Callable[[bytes], None] = lambda data: None
+        self.nursery = nursery
+        self._incoming, self._outgoing = channel
+        self._lifeline = lifeline
+        self._output = output
+        self._stopping: asyncio.Future[str] | None = None
+        os.set_blocking(output, False)
+        asyncio.get_running_loop().add_reader(output, self._read_output)
+
+    @classmethod
+    async def spawn(cls, nursery: Nursery) -> "Worker":
+        channel, their_channel = socket.socketpair()
+        lifeline, their_lifeline = socket.socketpair()
+        output, their_output = os.pipe()
+        try:
+            with their_channel, their_lifeline, open(their_output, "wb") as their_stdout:
+                theirs = (their_channel, their_lifeline, their_stdout)
+                await nursery.request_worker([each.fileno() for each in theirs])
+            streams = await asyncio.open_connection(sock=channel)
+        except BaseException:  # its attempt was stopped, say. Without its lifeline the worker ends
+            channel.close()
+            lifeline.close()
+            os.close(output)
+            raise
+        return cls(nursery, streams, lifeline, output)
+
+    @property
+    def is_alive(self) -> bool:
+        return not self._incoming.at_eof()
+
+    def send(self, frame: protocol.ToWorker) -> None:
+        self._outgoing.write(protocol.encode(frame))
+
+    async def receive(self) -> protocol.FromWorker:
+        try:
+            (size,) = protocol.HEADER.unpack(await self._incoming.readexactly(protocol.HEADER.size))
+            frame: protocol.FromWorker = protocol.decode_from_worker(
+                await self._incoming.readexactly(size)
+            )
+        except (asyncio.IncompleteReadError, ConnectionError):
+            raise WorkerDied from None
+        return frame
+
+    def drain_output(self) -> None:
+        """Whatever a task printed is in the pipe before its worker says that it has finished."""
+        for _ in range(32):
+            if self._output < 0 or not self._read_output():
+                return
+
+    def _read_output(self) -> bool:
+        try:
+            data = os.read(self._output, _PIPE_BYTES)
+        except BlockingIOError:
+            return False
+        if data:
+            self.on_output(data)
+        else:
+            asyncio.get_running_loop().remove_reader(self._output)
+        return bool(data)
+
+    async def retire(self) -> None:
+        """Stop an idle worker, after letting it run its exit handlers."""
+        try:
+            with suppress(OSError, RuntimeError):  # it is gone already, or out of time
+                self._outgoing.write_eof()
+                async with asyncio.timeout(_EXIT_SECONDS if self.bundle else 0):
+                    await self._incoming.read()
+        finally:
+            await self.stop()
+
+    async def stop(self) -> str:
+        """Return once the whole process tree is gone, saying how the worker ended."""
+        self._stopping = self._stopping or asyncio.ensure_future(self._stop())
+        try:
+            return await asyncio.shield(self._stopping)
+        except asyncio.CancelledError:
+            await self._stopping
+            raise
+
+    async def _stop(self) -> str:
+        loop, report = asyncio.get_running_loop(), b""
+        with self._lifeline, suppress(OSError):
+            self._lifeline.setblocking(False)
+            with suppress(OSError):
+                self._lifeline.shutdown(socket.SHUT_WR)
+            while more := await loop.sock_recv(self._lifeline, 32):
+                report += more
+        # The keeper writes its own id as it starts, and the worker's exit code as it ends.
+        numbers = [int(word) for word in report.split()]
+        while len(numbers) == 1 and _kill_session(numbers[0]):  # the keeper was itself killed
+            await asyncio.sleep(0.01)
+        self.drain_output()
+        loop.remove_reader(self._output)
+        os.close(self._output)
+        self._output = -1
+        self._outgoing.close()
+        if not numbers:
+            return f"could not be started. {self.nursery.last_words()}".removesuffix(". ")
+        code = numbers[1] if numbers[1:] else -signal.SIGKILL
+        if code >= 0:
+            return f"exited with status {code}"
+        hint = ", most likely for lack of memory" if code == -signal.SIGKILL else ""
+        return f"was killed by {signal.Signals(-code).name}{hint}"
+
+
+def _kill_session(session: int) -> bool:
+    """Whether any of its processes was still alive."""
+    import psutil
+
+    found = False
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE:
+                process.kill()
+                found = True
+    return found

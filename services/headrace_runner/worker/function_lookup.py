@@ -1,0 +1,98 @@
+"""Finds a node's function again, by loading the bundle's file and building its workflow."""
+
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+
+from headrace.authoring.builder import Code
+from headrace.authoring.function_matching import CodeDiffers, Functions
+from headrace.authoring.workflows import DEFINED, WorkflowFunction
+from headrace.execution.process_state import module_variables
+from headrace.execution.process_state.baseline import BASELINE
+from headrace.execution.project_files import project_modules
+from headrace.loaders.importing import import_file
+from headrace_model.spec import Task
+
+
+class NeedsUnusedWorker(Exception):
+    """The code did not load, and what this worker has loaded or run before may be the cause."""
+
+
+@dataclass
+class _File:
+    modules: dict[str, ModuleType]  # the project's, which other files may share
+    workflows: dict[str, WorkflowFunction]
+    functions: dict[tuple[str, str | None], Functions] = field(default_factory=dict)
+    variables: list[object] = field(default_factory=list)  # a summary of those that it loaded
+
+
+class Library:
+    """One worker only ever loads one bundle.
+
+    Files share the project's modules until loading one changes the process's state. The next file
+    imports them again, so that it has that change only if it imports the module that makes it.
+    """
+
+    def __init__(self) -> None:
+        self._files: dict[str, _File] = {}
+        self._shared: dict[str, ModuleType] = {}  # those that the next file will find imported
+        self._in_use = self._shared
+        self._latest: tuple[_File, Path] | None = None
+
+    def is_as_loaded(self) -> bool:
+        """Whether no task has changed a variable of the project's modules.
+
+        One may say that a set-up is done, and then that set-up must not be undone.
+        """
+        if self._latest is None:
+            return True
+        file, code_dir = self._latest
+        return file.variables == module_variables.summarise(code_dir)
+
+    def find(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:
+        if not self._files:
+            return self._find(code_dir, workflow, node, task)
+        try:
+            with suppress(CodeDiffers):
+                return self._find(code_dir, workflow, node, task)
+            # An earlier task may have changed a module's variable that the workflow is built from.
+            self._shared = {}
+            del self._files[task.config["file"]]
+            return self._find(code_dir, workflow, node, task)
+        except Exception as error:  # a module that registers a metric cannot be imported twice
+            raise NeedsUnusedWorker from error
+
+    def _find(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:
+        name, deployed_root = task.config["file"], task.config.get("root")
+        if (file := self._files.get(name)) is None:
+            self._use(self._shared, code_dir)
+            with BASELINE.loading(name):
+                import_file(code_dir, Path(name))
+            file = self._files[name] = _File(self._shared, {each.name: each for each in DEFINED})
+            if BASELINE.is_changed_by(name):
+                self._shared = {}
+        else:
+            self._use(file.modules, code_dir)
+            BASELINE.apply(name)
+        body = f"{name}:{workflow}"
+        if (functions := file.functions.get((workflow, deployed_root))) is None:
+            if any(BASELINE.is_changed_by(f"{name}:{other}") for other, _ in file.functions):
+                raise CodeDiffers("Another body may have imported a module that this one needs.")
+            with BASELINE.loading(body):
+                defined = file.workflows.get(workflow)
+                code = defined.build(str(code_dir), name).code if defined else {}
+            functions = Functions(code, str(code_dir), deployed_root)
+            file.functions[workflow, deployed_root] = functions
+            file.variables = file.variables or module_variables.summarise(code_dir)
+        else:
+            BASELINE.apply(body)
+        self._latest = file, code_dir
+        return functions.find(node, task.config)
+
+    def _use(self, modules: dict[str, ModuleType], code_dir: Path) -> None:
+        if modules is not self._in_use:
+            self._in_use.update({name: sys.modules.pop(name) for name in project_modules(code_dir)})
+            sys.modules.update(modules)
+            self._in_use = modules

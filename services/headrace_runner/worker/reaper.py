@@ -1,0 +1,76 @@
+"""The parent of a worker. It sees to it that no process outlives the worker or the runner.
+
+It holds one end of a lifeline to the runner, which closes when the runner wants the worker
+gone, or dies. On Linux it inherits every orphan below it, so not even setsid escapes.
+"""
+
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+from headrace_events.system import linux
+
+GRACE_SECONDS = 2
+
+
+def become_kept() -> None:
+    """In the worker. It adopts orphans too, so that it can tell when a task has left any."""
+    os.setpgid(0, 0)
+    linux.adopt_orphans()
+    linux.die_with_parent()
+
+
+def keep(worker: int, lifeline: int) -> NoReturn:
+    """Exits once the whole tree is gone, after writing the worker's exit code to the lifeline."""
+    with suppress(OSError):
+        os.setpgid(worker, worker)
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+
+    exit_codes: dict[int, int] = {}
+    while _reap(exit_codes) and worker not in exit_codes:
+        if lifeline in select.select([lifeline, woken], [], [])[0]:
+            break
+        os.read(woken, 512)
+    _end_tree(worker, exit_codes, woken)
+    with suppress(OSError):
+        os.write(lifeline, b"%d" % exit_codes[worker])
+    os._exit(0)
+
+
+def _end_tree(worker: int, exit_codes: dict[int, int], woken: int) -> None:
+    deadline = time.monotonic() + GRACE_SECONDS
+    asked: set[int] = set()
+    with suppress(OSError):
+        os.killpg(worker, signal.SIGTERM)
+    while _reap(exit_codes):
+        if select.select([woken], [], [], 0.02)[0] and time.monotonic() < deadline:
+            os.read(woken, 512)
+            continue
+        import psutil  # only now: most workers go at the first signal
+
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error, OSError):
+                if time.monotonic() >= deadline:
+                    process.kill()
+                elif process.pid not in asked and os.getpgid(process.pid) != worker:
+                    asked.add(process.pid)
+                    process.terminate()
+    with suppress(OSError):  # where orphans cannot be adopted, the group is all we know of
+        os.killpg(worker, signal.SIGKILL)
+
+
+def _reap(exit_codes: dict[int, int]) -> bool:
+    """Collect the children that have ended. False once there are none left."""
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            exit_codes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+    except ChildProcessError:
+        return False
+    return True

@@ -1,0 +1,77 @@
+"""What a task's context needs from outside, put as questions to whoever supervises it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from headrace_events.config import deployed_variables
+from headrace_events.messages.payloads import Payload
+from headrace_events.messages.task_queries import AboutRun, Enquiry
+from headrace_events.messages.work import Event, Upstream
+from headrace_model import limits
+from headrace_model.errors import BadValue
+from headrace_model.names import require_name
+from headrace_runner.protocol import (
+    Conceal,
+    Enquire,
+    Question,
+    Reply,
+    SetVariable,
+    WantBlob,
+    WantSecret,
+    WantUpdates,
+    WantValues,
+    WantVariables,
+)
+
+
+class AskingHost:
+    def __init__(self, ask: Callable[[Question], Reply], scratch_dir: str, code_dir: str) -> None:
+        self._ask = ask
+        self._scratch_dir = scratch_dir
+        self._code_dir = code_dir
+
+    def fetch(self, payload: Payload) -> bytes | str:
+        return self._reply(WantBlob(payload.blob)).data if payload.blob else payload.json or "null"
+
+    def load(self, payload: Payload | None) -> Any:
+        return msgspec.json.decode(self.fetch(payload)) if payload else None
+
+    def value_of(self, task: str, key: str) -> Any:
+        reply = self._reply(WantValues(task))
+        return Upstream(reply.state).value_in(msgspec.json.decode(reply.data), task, key)
+
+    def variables(self) -> Mapping[str, Any]:
+        return deployed_variables.read(self._code_dir) | dict(self._reply(WantVariables()).data)
+
+    def secret(self, name: str) -> str:
+        return bytes(self._reply(WantSecret(name)).data).decode(errors="surrogateescape")
+
+    def make_work_dir(self) -> Path:
+        folder = Path(self._scratch_dir, "work")
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def enquire(self, enquiry: Enquiry) -> Any:
+        json = msgspec.json.encode(enquiry)
+        limits.require_size("What the task keeps for later", len(json), limits.VALUE_BYTES)
+        about = enquiry.workflow if isinstance(enquiry, AboutRun) else None
+        return msgspec.json.decode(self._reply(Enquire(json, about)).data)
+
+    def conceal(self, secrets: Sequence[str]) -> None:
+        self._reply(Conceal(tuple(secrets)))
+
+    def set_variable(self, name: str, json: str | None) -> None:
+        limits.require_size(f"The variable {name!r}", len(json or ""), limits.INLINE_BYTES)
+        self._reply(SetVariable(require_name("variable", name).lower(), json))
+
+    def updates_of(self, asset: str) -> list[Event]:
+        return msgspec.json.decode(self._reply(WantUpdates(asset)).data, type=list[Event])
+
+    def _reply(self, question: Question) -> Reply:
+        reply = self._ask(question)
+        if reply.error:
+            raise BadValue(reply.error)
+        return reply

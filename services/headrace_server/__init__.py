@@ -1,0 +1,1 @@
+"""Assembles services into a process, for `up`, `run` and `serve`."""

@@ -1,0 +1,162 @@
+"""Prometheus metrics. No label names a workflow, task or run, so the series stay few."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from headrace_events.messages.attempts import AttemptEnded, Outcome
+from headrace_events.messages.base import Message
+from headrace_events.messages.public import Alert, DeadLetter, RunStatus, TaskStatus
+from headrace_events.records import Positions
+from headrace_model.errors import Unreachable
+from headrace_model.policy import DEFAULT_QUEUE
+from headrace_model.states import RunState, TaskState
+from headrace_server.monitoring.queues import NO_LOAD, active_dispatcher
+from headrace_server.monitoring.start_times import Beginnings
+from headrace_server.wiring import Services
+
+_LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60, 300, 1800)
+_LAG_SECONDS = 2
+
+
+class Metrics:
+    content_type = "text/plain; version=0.0.4; charset=utf-8"
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        self._readings: list[Metric] = []
+        self._registry.register(self)
+        self._queued_at = Beginnings[datetime]()
+
+        def counter(name: str, help: str, *labels: str, of: str | None = None) -> Counter:
+            registry = self._registry if of is None or of in names else None
+            return Counter(f"headrace_{name}", help, labels, registry=registry)
+
+        runs = counter("run_states", "Runs that entered a state.", "state", of="planner")
+        tasks = counter("task_states", "Tasks that entered a state.", "state", of="planner")
+        # All start at zero, or a rate would miss the first failure.
+        self._runs = {state: runs.labels(state.value) for state in RunState}
+        self._tasks = {state: tasks.labels(state.value) for state in TaskState}
+        self._lost = counter("attempts_lost", "Attempts whose lease ran out.", of="dispatcher")
+        self._alerts = counter("alerts", "Alerts raised.", "state")
+        self._dead_letters = counter("dead_letters", "Records that could not be acted on.")
+        self._latency = Histogram(
+            "headrace_dispatch_latency_seconds",
+            "From a task being queued to its start on a runner.",
+            buckets=_LATENCY_BUCKETS,
+            registry=self._registry if "planner" in names else None,
+        )
+
+    def count(self, message: Message) -> None:
+        match message:
+            case TaskStatus():
+                self._tasks[message.state].inc()
+                self._time_dispatch(message)
+            case RunStatus():
+                self._runs[message.state].inc()
+            case AttemptEnded() if message.result.outcome is Outcome.LOST:
+                self._lost.inc()
+            case Alert():
+                self._alerts.labels(message.state).inc()
+            case DeadLetter():
+                self._dead_letters.inc()
+
+    def _time_dispatch(self, status: TaskStatus) -> None:
+        attempt = status.run_id, status.task, status.repairs, status.attempts
+        if status.state is TaskState.QUEUED:
+            self._queued_at.note(attempt, status.time)
+        elif (queued_at := self._queued_at.take(attempt)) and status.state is TaskState.RUNNING:
+            # The start is by the runner's clock, which may be behind.
+            self._latency.observe(max(0, (status.time - queued_at).total_seconds()))
+
+    async def page(
+        self, services: Services | None, *, is_healthy: bool, reaches_bus: bool
+    ) -> bytes:
+        readings: list[Metric] = [_gauge("healthy", "Whether /healthz answers 200.", is_healthy)]
+        if services:
+            readings += [*_of_partitions(services), *_of_runner(services)]
+            # A dispatcher that is cut off may have been replaced, and would be counted twice.
+            if reaches_bus:
+                readings += [await _lag(services), *_of_dispatcher(services)]
+        self._readings = readings
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterable[Metric]:
+        return self._readings
+
+
+def _gauge(name: str, help: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"headrace_{name}", help, value)
+
+
+def _of_partitions(services: Services) -> Iterator[Metric]:
+    owned = GaugeMetricFamily(
+        "headrace_partitions_owned", "Partitions in this copy's share.", labels=["service"]
+    )
+    restarts = CounterMetricFamily(
+        "headrace_partition_restarts",
+        "Times that a partition failed and was restored from the bus.",
+        labels=["service", "partition"],
+    )
+    for name, share in services.shares.items():
+        owned.add_metric([name], len(share.partitions))
+        for number, duty in share.partitions.items():
+            restarts.add_metric([name, str(number)], duty.restarts)
+    yield from (owned, restarts)
+
+
+async def _lag(services: Services) -> Metric:
+    lag = GaugeMetricFamily(
+        "headrace_lag_records",
+        "Offsets of an input that a partition has yet to handle.",
+        labels=["service", "topic", "partition"],
+    )
+    duties = [
+        (name, number, duty)
+        for name, share in services.shares.items()
+        for number, duty in share.partitions.items()
+    ]
+    ends: Positions = {}
+    if inputs := {partition for *_, duty in duties for partition in duty.positions}:
+        with suppress(Unreachable, TimeoutError):
+            ends = await asyncio.wait_for(services.installation.bus.ends(inputs), _LAG_SECONDS)
+    for name, number, duty in duties:
+        for partition, at in duty.positions.items():
+            if partition in ends:
+                lag.add_metric([name, partition.topic, str(number)], max(0, ends[partition] - at))
+    return lag
+
+
+def _of_dispatcher(services: Services) -> Iterator[Metric]:
+    if (dispatcher := active_dispatcher(services)) is None:
+        return
+    yield _gauge("runners", "Runners that hold a lease.", dispatcher.runner_count)
+    loads = {DEFAULT_QUEUE: NO_LOAD} | dispatcher.queues()
+    for field, help in (
+        ("waiting", "Ready tasks that have no runner yet."),
+        ("running", "Tasks that a runner holds."),
+        ("demand", "Running tasks, and those waiting that a new runner could take."),
+    ):
+        gauge = GaugeMetricFamily(f"headrace_tasks_{field}", help, labels=["queue"])
+        for queue, load in loads.items():
+            gauge.add_metric([queue], getattr(load, field))
+        yield gauge
+
+
+def _of_runner(services: Services) -> Iterator[Metric]:
+    if runner := services.runner:
+        yield _gauge("runner_slots", "Tasks it can hold.", services.installation.settings.slots)
+        yield _gauge("runner_slots_busy", "Tasks it holds.", runner.busy_slots)
+        yield _gauge("runner_workers", "Worker processes, busy or warm.", runner.worker_count)

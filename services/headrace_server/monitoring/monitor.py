@@ -1,0 +1,101 @@
+"""The answers to /healthz, /livez, /metrics and /queues/NAME, for any HTTP server to give."""
+
+import asyncio
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from headrace_events.bus.interface import Bus
+from headrace_model.errors import NoInstallation, Unreachable
+from headrace_server.monitoring.queues import Queues
+from headrace_server.wiring import Listener, Services
+
+if TYPE_CHECKING:
+    from headrace_server.monitoring.metrics import Metrics
+
+_CHECK_SECONDS = 3
+
+
+class Answer(NamedTuple):
+    status: HTTPStatus
+    body: bytes
+    content_type: str = "text/plain; charset=utf-8"
+
+
+def unavailable(*reasons: str) -> Answer:
+    return Answer(HTTPStatus.SERVICE_UNAVAILABLE, "".join(f"{each}\n" for each in reasons).encode())
+
+
+_OK = Answer(HTTPStatus.OK, b"ok\n")
+_NOT_FOUND = Answer(HTTPStatus.NOT_FOUND, b"not found\n")
+
+
+class Monitor:
+    def __init__(
+        self, names: Sequence[str], metrics: "Metrics | None", listeners: Sequence[Listener]
+    ) -> None:
+        self.listeners = [*listeners, metrics.count] if metrics else listeners
+        self._metrics = metrics
+        self._has_dispatcher = "dispatcher" in names
+        self._services: Services | None = None
+        self._queues: Queues | None = None
+        self._is_ready = False
+        self._reaches_bus = True
+
+    async def attach(self, services: Services) -> None:
+        """Returns once they serve."""
+        self._services, self._queues = services, Queues(services)
+        await services.ready()
+        self._is_ready = True
+
+    async def watch_bus(self, bus: Bus) -> None:
+        """Keeps health true to the bus, and raises if another bus has taken its place."""
+        original = None
+        while True:
+            try:
+                current = await bus.identity()
+            except Unreachable:
+                self._reaches_bus = False
+            else:
+                if current is None or current != (original := original or current):
+                    raise NoInstallation(
+                        f"The bus at {bus.address} was removed or replaced, so nothing sent to it "
+                        "would reach these services. Start them again."
+                    )
+                self._reaches_bus = True
+            await asyncio.sleep(_CHECK_SECONDS)
+
+    def problems(self) -> list[str]:
+        """In fixed words: an error's own text is for the log, not for whoever can connect."""
+        found = [] if self._is_ready else ["starting"]
+        if not self._reaches_bus:
+            found.append("the bus cannot be reached")
+        if self._services and self._services.runner and self._services.runner.is_cut_off:
+            found.append("the runner cannot write to the bus")
+        for name, share in self._services.shares.items() if self._services else ():
+            found += [f"{name} {trouble}" for trouble in share.troubles()]
+        return found
+
+    async def answer(self, path: str) -> Answer:
+        """Call it on the services' event loop: that it runs at all is what /livez shows."""
+        match path.split("/")[1:]:
+            case ["livez"]:
+                return _OK
+            case ["healthz"]:
+                return unavailable(*problems) if (problems := self.problems()) else _OK
+            case ["metrics"] if self._metrics:
+                page = await self._metrics.page(
+                    self._services, is_healthy=not self.problems(), reaches_bus=self._reaches_bus
+                )
+                return Answer(HTTPStatus.OK, page, self._metrics.content_type)
+            case ["queues", name] if name and self._has_dispatcher:
+                return await self._queue(name)
+        return _NOT_FOUND
+
+    async def _queue(self, name: str) -> Answer:
+        # Never a guess of zero, which would have a scaler take runners away.
+        if self._queues and self._reaches_bus and (load := await self._queues.load(name)):
+            return Answer(HTTPStatus.OK, msgspec.json.encode(load), "application/json")
+        return unavailable("no dispatcher answers")

@@ -1,0 +1,53 @@
+"""The load on each queue, from the dispatcher in this process or else from the active one."""
+
+import asyncio
+import math
+
+import msgspec
+
+from headrace.client.asking import ask
+from headrace.client.attribution import heading
+from headrace_dispatcher.core.dispatcher import Dispatcher
+from headrace_events.messages.operations import AskDispatcher
+from headrace_events.messages.replies import DispatchState, QueueLoad
+from headrace_events.system.aio import monotonic
+from headrace_model.errors import HeadraceError
+from headrace_server.wiring import Services
+
+NO_LOAD = QueueLoad(waiting=0, running=0, demand=0)
+_ANSWER_SECONDS = 2.5  # KEDA waits for 3
+_FRESH_SECONDS = 1
+
+
+def active_dispatcher(services: Services) -> Dispatcher | None:
+    share = services.shares.get("dispatcher")
+    duty = share.partitions.get(0) if share else None
+    core = duty.processor.machine.core if duty and duty.processor else None
+    return core if isinstance(core, Dispatcher) else None
+
+
+class Queues:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._asking = asyncio.Lock()
+        self._heard: dict[str, QueueLoad] | None = None
+        self._heard_at = -math.inf
+
+    async def load(self, queue: str) -> QueueLoad | None:
+        """None if no dispatcher answers."""
+        dispatcher = active_dispatcher(self._services)
+        loads = dispatcher.queues() if dispatcher else await self._hearsay()
+        return None if loads is None else loads.get(queue, NO_LOAD)
+
+    async def _hearsay(self) -> dict[str, QueueLoad] | None:
+        """A question is a record on the bus, so callers share one, however many they are."""
+        async with self._asking:
+            if monotonic() - self._heard_at > _FRESH_SECONDS:
+                try:
+                    async with asyncio.timeout(_ANSWER_SECONDS):
+                        answer = await ask(self._services.installation, AskDispatcher(*heading()))
+                    self._heard = msgspec.convert(answer, DispatchState).load
+                except (TimeoutError, HeadraceError):
+                    self._heard = None
+                self._heard_at = monotonic()
+            return self._heard

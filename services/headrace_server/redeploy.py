@@ -1,0 +1,115 @@
+"""Deploys a path for `up`, and again whenever its code changes."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+from msgspec.structs import asdict, replace
+
+from headrace import bundles
+from headrace.client.deploying import Draft, record_failure, require_workflows, source_of
+from headrace.client.shipped_settings import with_variables, without_credentials
+from headrace.environments.requirements import files_behind
+from headrace.history.local_copy import History
+from headrace.loaders.jobs import job_files
+from headrace.loaders.project import LoadedProject, load_project
+from headrace_events import topics
+from headrace_events.config.secret_store import SecretStore
+from headrace_events.config.settings import FILE_NAME, OF_THE_PROJECT, Settings
+from headrace_events.installation.installation import Installation
+from headrace_model.errors import HeadraceError, Unreachable
+
+# Polled, not watched: a recursive watch would also hear every commit of a bus in that folder.
+_POLL_SECONDS = 0.5
+_SHARE_OF_A_CORE = 0.005
+
+
+class Redeployer:
+    def __init__(self, path: Path, read_settings: Callable[[], Settings]) -> None:
+        self._path = path
+        self._read_settings = read_settings
+        self._settings = self._at_start = read_settings()
+        # A bus in a folder is this user's own, where what was deployed from this path is this
+        # project. On a shared one, it may be another's that a container has at the same path.
+        self._is_same_project = "://" not in self._settings.bus
+        self._watched: frozenset[Path] = frozenset()
+        self._named: frozenset[Path] = frozenset()
+        self._seen: dict[Path, tuple[int, int]] = {}
+        self._log = structlog.get_logger()
+
+    async def load(self) -> LoadedProject:
+        began, self._seen = time.time_ns(), await asyncio.to_thread(self._look)
+        self._settings = self._read_settings()
+        loaded = await load_project(self._path, self._settings, self._watched)
+        if loaded.named != self._named:
+            gone, self._named = self._named - loaded.named, loaded.named
+            now = await asyncio.to_thread(self._look)
+            # Of the files that only this load has told us of, it saw those that are older than it.
+            seen = {
+                file: now[file] for file in now if file in loaded.named and now[file][0] < began
+            }
+            self._seen = seen | {f: s for f, s in self._seen.items() if f in now or f not in gone}
+        loaded = with_variables(without_credentials(loaded, self._settings), self._settings)
+        require_workflows(loaded)
+        self._watched = loaded.watched
+        return loaded
+
+    async def deploy(
+        self, loaded: LoadedProject, installation: Installation, history: History
+    ) -> None:
+        await history.catch_up(topics.DEPLOYMENTS)
+        project = self._settings.project
+        draft = Draft(loaded, project, history, is_same_project=self._is_same_project)
+        result = await draft.publish(installation, history)
+        self._is_same_project = True
+        self._pass_settings_to(installation)
+        changes = {name: getattr(result, name) for name in ("added", "changed", "removed")}
+        if changes := {name: workflows for name, workflows in changes.items() if workflows}:
+            self._log.info("deployed", project=result.project, **changes)
+            for warning in result.warnings:
+                self._log.warning(warning)
+
+    def _pass_settings_to(self, installation: Installation) -> None:
+        """The runner's own variables beat the deployed ones, so they must follow the file too."""
+        installation.settings = replace(installation.settings, variables=self._settings.variables)
+        now, before = asdict(self._settings), asdict(self._at_start)
+        followed = (*OF_THE_PROJECT, "variables")
+        if stale := [name for name in now if now[name] != before[name] and name not in followed]:
+            self._log.warning("restart to apply the changed settings", settings=stale)
+
+    async def follow(self, installation: Installation, history: History) -> None:
+        while True:
+            began = time.monotonic()
+            if await asyncio.to_thread(self._look) == self._seen:
+                await asyncio.sleep(
+                    max(_POLL_SECONDS, (time.monotonic() - began) / _SHARE_OF_A_CORE)
+                )
+                continue
+            try:
+                await self.deploy(await self.load(), installation, history)
+            except Exception as error:  # whatever is in the folder, what is running goes on
+                problem = SecretStore(self._settings).mask_message(str(error))
+                self._log.error("not deployed; the last deploy stays", error=problem)
+                if isinstance(error, Unreachable):
+                    self._seen = {}
+                else:
+                    with suppress(HeadraceError):
+                        source = source_of(self._path.resolve(), self._settings.project)
+                        await record_failure(installation, history, source, problem)
+
+    def _look(self) -> dict[Path, tuple[int, int]]:
+        root = bundles.root_of(self._path)
+        try:
+            files = bundles.select_files(self._path, self._settings.include, self._watched)
+            files += (*self._named, *job_files(self._path.resolve(), self._watched))
+            files += files_behind(root, self._settings.requirements)
+            files += (Path(FILE_NAME), Path(FILE_NAME).absolute())  # beside the code, and here
+            found = [file for file in files if (root / file).exists()]
+            return {file: ((s := (root / file).stat()).st_mtime_ns, s.st_size) for file in found}
+        except OSError:  # caught in the middle of a save
+            return self._seen
+        except HeadraceError:  # loading will say what is wrong
+            return {}

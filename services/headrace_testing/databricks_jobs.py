@@ -1,0 +1,26 @@
+"""Databricks jobs, loaded in the test's own process."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from headrace import bundles
+from headrace.loaders import jobs
+from headrace_events.config.settings import load_settings
+from headrace_model.errors import DefinitionError
+from headrace_testing.loaded_workflow import Loaded
+
+
+def load_jobs(
+    path: str | os.PathLike[str], target: str | None = None, var: Mapping[str, str] | None = None
+) -> dict[str, Loaded]:
+    """The jobs of a bundle, file or folder, by name, to give to `run`. Errors are raised."""
+    place, by_name = Path(path).resolve(strict=True), dict[str, Loaded]()
+    root = bundles.root_of(place)
+    loaded = jobs.load_jobs(place, load_settings(root, var, target=target))
+    if loaded.errors:
+        raise DefinitionError("\n".join(loaded.errors))
+    if outside := sorted(filter(bundles.is_outside, loaded.cargo.places)):
+        raise DefinitionError(f"{outside[0]} is outside {root}. Give a folder that holds it too.")
+    by_name |= {spec.name: Loaded(spec, root, by_name) for spec in loaded.workflows}
+    return by_name

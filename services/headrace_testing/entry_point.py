@@ -1,0 +1,97 @@
+"""`run`, which turns what a test asks for into a request to the planner."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, date, datetime
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+
+import msgspec
+
+from headrace.authoring.triggers import locate
+from headrace.authoring.workflows import WorkflowFunction
+from headrace_events.messages.runs import RunRequest
+from headrace_events.messages.work import Event, file_event
+from headrace_model.errors import UsageError
+from headrace_model.names import require_label
+from headrace_model.params import resolve_params
+from headrace_model.times import parse_moment, partition_time
+from headrace_planner.core.planner import Planner
+from headrace_planner.core.work_items import TimerEvent
+from headrace_testing.driver import Driver
+from headrace_testing.loaded_workflow import Loaded
+from headrace_testing.project import Project
+from headrace_testing.results import Run
+from headrace_testing.runner import InlineRunner
+from headrace_testing.simulation import Simulation
+
+
+def run(
+    workflow: WorkflowFunction | Loaded,
+    params: Mapping[str, Any] | None = None,
+    *,
+    at: date | str | None = None,
+    partition: str | None = None,
+    files: Sequence[str | os.PathLike[str]] = (),
+    events: Sequence[Mapping[str, Any]] = (),
+    replace: Mapping[Any, Any] | None = None,
+    approve: Mapping[str, bool] | None = None,
+    variables: Mapping[str, Any] | None = None,
+    secrets: Mapping[str, str] | None = None,
+    workflows: Iterable[WorkflowFunction | Loaded] = (),
+    code_dir: str | os.PathLike[str] | None = None,
+    max_polls: int = 1000,
+) -> Run:
+    """Run a workflow to its end in this process, skipping the time that it would wait.
+
+    `replace` maps tasks, or their names, to a function to call, an exception to raise or a result
+    to give instead. A run that fails is returned too. One that is stuck raises NeverEnds.
+    """
+    if not isinstance(workflow, WorkflowFunction | Loaded):
+        raise UsageError(f"Give the @workflow function itself, not {workflow!r}.")
+    folder = None if code_dir is None else Path(code_dir).absolute()
+    project = Project(workflow, workflows, replace or {}, folder)
+    project.require_approvals(approve or ())
+    now = datetime.now(UTC).replace(microsecond=0)
+    planner = Driver(lambda step: Planner(), TimerEvent, now)
+    runner = InlineRunner(planner, project, variables or {}, secrets or {})
+    simulation = Simulation(planner, project, runner, approve or {}, max_polls)
+
+    spec = project.workflows[workflow.name].spec
+    timezone = spec.trigger.timezone
+    if partition is not None:
+        require_label("A partition", partition)
+    given = None if at is None else parse_moment(str(at), timezone)
+    causes = [_arrival(spec.name, file, now) for file in files]
+    causes += [_event(fields, partition, now) for fields in events]
+    request = RunRequest(
+        spec.name,
+        run_id=token_hex(8),
+        release=simulation.definitions[spec.name].release,
+        params=resolve_params(spec.params, params or {}),
+        logical_time=given or partition_time(partition, timezone) or now,
+        events=planner.pack(msgspec.json.encode(causes)),
+        partition=partition,
+    )
+    try:
+        return simulation.run(request)
+    finally:
+        runner.withdraw_waits()
+
+
+def _arrival(workflow: str, file: str | os.PathLike[str], now: datetime) -> Event:
+    """The file need not exist, as the task that would read it may be replaced."""
+    path = locate(os.fspath(file))
+    size = os.path.getsize(path) if os.path.isfile(path) else 0
+    return file_event(workflow, path, size, int(now.timestamp() * 1e9), now)
+
+
+def _event(fields: Mapping[str, Any], partition: str | None, now: datetime) -> Event:
+    usual = {"id": token_hex(8), "kind": "asset", "data": {}, "time": now, "partition": partition}
+    try:
+        return msgspec.convert({**usual, **fields}, Event)
+    except (TypeError, msgspec.ValidationError) as problem:
+        raise UsageError(
+            f'An event is a dict such as {{"name": "orders", "data": {{}}}}: {problem}.'
+        ) from None

@@ -1,0 +1,50 @@
+"""Requests from one run to another workflow. They pass through here to learn what is deployed."""
+
+from collections.abc import Collection
+
+import msgspec
+
+from headrace_events.installation.catalog import Definition
+from headrace_events.messages.runs import CancelRun, RunRequest, WaitAnswered, WatchRun
+from headrace_events.messages.trigger_inbox import FindPartner, StartChild, StopChild
+from headrace_events.messages.work import Event
+from headrace_events.processor.step import Step
+from headrace_model.errors import suggest
+from headrace_model.states import TaskState
+
+
+def start_child(
+    step: Step, child: StartChild, definition: Definition | None, deployed: Collection[str]
+) -> None:
+    parent = child.parent
+    if definition is None:
+        detail = f"No workflow {child.workflow!r} is deployed. {suggest(child.workflow, deployed)}"
+        step.emit(WaitAnswered(parent.workflow, parent, TaskState.FAILED, detail))
+        return
+    cause = Event(child.run_id, "parent", parent.workflow, {}, step.now, run_id=parent.run_id)
+    step.emit(
+        RunRequest(
+            child.workflow,
+            child.run_id,
+            definition.release,
+            child.logical_time,
+            events=step.pack(msgspec.json.encode([cause])),
+            params=child.params,
+            partition=child.partition,
+            parent=parent,
+            parent_waits=child.parent_waits,
+            waiting_workflows=child.waiting_workflows,
+            backfill=child.backfill,
+        )
+    )
+
+
+def stop_child(step: Step, child: StopChild) -> None:
+    step.emit(CancelRun(child.workflow, child.run_id, child.reason))
+
+
+def find_partner(step: Step, find: FindPartner, definition: Definition | None) -> None:
+    release = definition.release if definition else None
+    step.emit(
+        WatchRun(find.workflow, find.logical_time, find.waiter, find.task, release, find.withdraw)
+    )

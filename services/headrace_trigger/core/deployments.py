@@ -1,0 +1,68 @@
+"""What a deploy does to a workflow's timers and pending events."""
+
+from msgspec.structs import replace
+
+from headrace_events.installation.catalog import Definition
+from headrace_events.messages.runs import WorkflowRemoved
+from headrace_events.messages.storage import Deployment
+from headrace_events.messages.trigger_inbox import SourceChecked
+from headrace_events.messages.work import Event
+from headrace_events.processor.step import Step
+from headrace_model.past_ticks import starts_paused
+from headrace_model.triggers import Continuous, Cron, Every, Trigger
+from headrace_trigger.core import (
+    continuous,
+    cursors,
+    deadlines,
+    files,
+    operations,
+    schedules,
+    source_health,
+)
+from headrace_trigger.core.paused_events import HOLDS, Hold, paused_by
+from headrace_trigger.core.pending_events import Joiner
+
+
+def rearm(
+    step: Step, deployment: Deployment, before: Definition | None, after: Definition | None
+) -> None:
+    """Change only what differs, so that a deploy of new code leaves every timer as it was."""
+    if after is None:
+        assert before
+        after = replace(before, trigger=Trigger())
+        step.emit(WorkflowRemoved(after.name))
+        if step.get(HOLDS, after.name):
+            operations.drop_held(step, after, lambda _: True, "A deploy removed the workflow.")
+            step.delete(HOLDS, after.name)
+    name, old, new = after.name, before.trigger if before else Trigger(), after.trigger
+    if old.on is None and starts_paused(new, deployment.time) and not paused_by(step, name):
+        hold = step.get(HOLDS, name) or Hold(None)
+        step.put(HOLDS, name, replace(hold, paused_by="its first deploy"))
+    bounds_moved = (old.start, old.end, old.catchup) != (new.start, new.end, new.catchup)
+    if bounds_moved and paused_by(step, name):
+        why = "A deploy changed the schedule's dates or catchup during the pause."
+        operations.drop_held(step, after, lambda event: _is_unwanted_tick(event, new), why)
+    for source in (source for source in old.sources if source not in new.sources):
+        if isinstance(source, Cron | Every):
+            schedules.disarm(step, replace(after, trigger=old), source, deployment.time)
+        elif isinstance(source, Continuous):
+            continuous.disarm(step, name)
+        elif str(source) not in map(str, new.sources):
+            source_health.on_checked(step, SourceChecked(name, str(source)))
+            cursors.forget(step, name, str(source))
+            files.forget(step, name, str(source))
+    for source in new.sources:
+        if isinstance(source, Cron | Every) and (source not in old.sources or bounds_moved):
+            schedules.arm(step, after, source, deployment.time)
+        elif isinstance(source, Continuous) and source not in old.sources:
+            continuous.arm(step, name)
+    if old.deadline != new.deadline:
+        deadlines.arm(step, after, deployment.time)
+    if old.on and old.on != new.on:
+        Joiner(step, after).adopt_formula()
+
+
+def _is_unwanted_tick(event: Event, trigger: Trigger) -> bool:
+    """Whether `trigger` would not have held it during a pause."""
+    is_in_span = (trigger.start or event.time) <= event.time <= (trigger.end or event.time)
+    return event.kind == "cron" and not (trigger.catchup == "all" and is_in_span)

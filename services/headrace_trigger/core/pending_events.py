@@ -1,0 +1,219 @@
+"""Holds a workflow's events until its formula is satisfied, partition by partition."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headrace_events.installation.catalog import Definition
+from headrace_events.messages.payloads import Payload
+from headrace_events.messages.work import Event
+from headrace_events.processor.step import Step, Table
+from headrace_model.formula import Formula
+from headrace_model.names import derive_id
+from headrace_model.times import tick_after
+from headrace_trigger.core import continuous, paused_events
+from headrace_trigger.core.run_requests import request_run
+
+
+class Pending(Struct, frozen=True):
+    """How many batches of events each source has waiting in one partition."""
+
+    partition: str | None
+    batches: dict[str, int] = {}
+
+
+PENDING = Table("pending", Pending)  # workflow/partition
+BATCHES = Table("batch", Payload)  # workflow/(partition, source, number) -> events
+# What a partition's last run took from each source, so that a correction to one runs it again.
+CONSUMED = Table("consumed", Payload)  # workflow/source/partition -> events
+
+
+class Joiner:
+    def __init__(self, step: Step, definition: Definition) -> None:
+        self._step = step
+        self._definition = definition
+        self._name = definition.name
+        self._formula = (definition.trigger.on or Formula("any")).map(str)
+
+    def offer(self, source: str, events: Sequence[Event]) -> None:
+        if not paused_events.hold_back(self._step, self._name, source, events):
+            self.take_in(source, events)
+
+    def take_in(self, source: str, events: Sequence[Event]) -> None:
+        """Take events that arrived together, and request the runs that they complete."""
+        partition = events[0].partition
+        if not _has_conjunction(self._formula):
+            return self._request(events, partition)
+        self.lapse_ticks(events[-1].time)
+        self._store(partition, source, events)
+        return self._run_satisfied([partition] if partition else self.waiting_partitions())
+
+    def lapse_ticks(self, time: datetime) -> None:
+        """Give up on each waiting tick whose successor is due by then, and have history say so."""
+        trigger = self._definition.trigger
+        for clock in trigger.clocks:
+            if str(clock) in self._pending(None).batches:
+                batch = self._step.require(BATCHES, self._key(None, str(clock), 0))
+                successor = tick_after(clock, self._decode([batch])[-1].time, trigger.start)
+                if successor and successor <= time:
+                    why = f"The tick lapsed at the next one, {successor.isoformat()}."
+                    missing = ", ".join(self.missing())
+                    self._skip(None, str(clock), f"{why} It was still waiting for: {missing}.")
+
+    def adopt_formula(self) -> None:
+        """After a deploy: account for events that nothing waits for now, and run what can."""
+        sources = set(self._formula.leaves())
+        for partition in (*self.waiting_partitions(), None):
+            for source in sorted(self._pending(partition).batches.keys() - sources):
+                self._skip(partition, source, f"A deploy removed the trigger {source}.")
+        current = {derive_id(source) for source in sources}
+        for key, _ in self._step.scan(CONSUMED, f"{self._name}/"):
+            if key.split("/")[1] not in current:
+                self._step.delete(CONSUMED, key)
+        if not paused_events.paused_by(self._step, self._name):
+            self._run_satisfied(self.waiting_partitions())
+
+    def discard(self, is_doomed: Callable[[Event], bool], why: str) -> int:
+        count = 0
+        for partition in (*self.waiting_partitions(), None):
+            dropped: list[Event] = []
+            for source in self._pending(partition).batches:
+                events = self._take(partition, source)
+                dropped += filter(is_doomed, events)
+                if spared := [event for event in events if not is_doomed(event)]:
+                    self._store(partition, source, spared)
+            if dropped:
+                request_run(self._step, self._definition, dropped, partition, why)
+            count += len(dropped)
+        return count
+
+    def batches(self) -> list[Payload]:
+        return [batch for _, batch in self._step.scan(BATCHES, f"{self._name}/")]
+
+    def missing(self) -> list[str]:
+        """The sources that the newest waiting partition, if there is one, has nothing from."""
+        partition = max(self.waiting_partitions(), default=None)
+        lacking = _lacking(self._formula, lambda source: self._has(partition, source))
+        return [f"{each} for {partition}" if partition else each for each in dict.fromkeys(lacking)]
+
+    def _run_satisfied(self, partitions: Sequence[str]) -> None:
+        # Events without a partition match any. Of several runs that they complete at once,
+        # the first consumes them and the others cite them.
+        unpartitioned = set(self._pending(None).batches)
+        cited: dict[str, list[Event]] = {}
+        for partition in partitions:
+            own = set(self._pending(partition).batches)
+            known = {each for each in self._formula.leaves() if self._consumed(partition, each)}
+            sources = _satisfying(self._formula, own | unpartitioned | known, new=own)
+            if sources and not own.isdisjoint(sources):
+                events = []
+                for source in sources:
+                    taken = self._take(partition, source)
+                    if source in cited:
+                        taken += cited[source]
+                    elif source in unpartitioned:
+                        taken += (shared := self._take(None, source))
+                        cited[source] = _as_context(shared)
+                    events += self._remember(partition, source, taken)
+                self._request(events, partition)
+        left = set(self._pending(None).batches)
+        if sources := _satisfying(self._formula, left, new=left):
+            self._request([each for source in sources for each in self._take(None, source)], None)
+
+    def _store(self, partition: str | None, source: str, events: Sequence[Event]) -> None:
+        pending = self._pending(partition)
+        count = pending.batches.get(source, 0)
+        batch = self._step.pack(msgspec.json.encode(events))
+        self._step.put(BATCHES, self._key(partition, source, count), batch)
+        self._save(replace(pending, batches=pending.batches | {source: count + 1}))
+
+    def _remember(self, partition: str, source: str, taken: list[Event]) -> list[Event]:
+        """What the run gets from this source: what was taken, or else what the last one had."""
+        key = self._consumed_key(partition, source)
+        if not taken:
+            return self._decode([self._step.require(CONSUMED, key)])
+        if taken[-1].kind not in ("cron", continuous.KIND):  # a correction waits for a new tick
+            self._step.put(
+                CONSUMED, key, self._step.pack(msgspec.json.encode(_as_context(taken[-1:])))
+            )
+        return taken
+
+    def _consumed_key(self, partition: str | None, source: str) -> str:
+        return f"{self._name}/{derive_id(source)}/{partition or ''}"
+
+    def _take(self, partition: str | None, source: str) -> list[Event]:
+        pending = self._pending(partition)
+        keys = [self._key(partition, source, n) for n in range(pending.batches.get(source, 0))]
+        events = self._decode([self._step.require(BATCHES, key) for key in keys])
+        for key in keys:
+            self._step.delete(BATCHES, key)
+        if keys:
+            others = {name: count for name, count in pending.batches.items() if name != source}
+            self._save(replace(pending, batches=others))
+        return events
+
+    def _request(self, events: Sequence[Event], partition: str | None) -> None:
+        request = request_run(self._step, self._definition, events, partition)
+        continuous.note_request(self._step, request, events)
+
+    def _skip(self, partition: str | None, source: str, why: str) -> None:
+        request_run(self._step, self._definition, self._take(partition, source), partition, why)
+
+    def _has(self, partition: str | None, source: str) -> bool:
+        waiting = self._pending(partition).batches | self._pending(None).batches
+        return source in waiting or self._consumed(partition, source)
+
+    def _consumed(self, partition: str | None, source: str) -> bool:
+        return self._step.get(CONSUMED, self._consumed_key(partition, source)) is not None
+
+    def _pending(self, partition: str | None) -> Pending:
+        return self._step.get(PENDING, f"{self._name}/{partition or ''}") or Pending(partition)
+
+    def _save(self, pending: Pending) -> None:
+        key = f"{self._name}/{pending.partition or ''}"
+        if pending.batches:
+            self._step.put(PENDING, key, pending)
+        else:
+            self._step.delete(PENDING, key)
+
+    def waiting_partitions(self) -> list[str]:
+        rows = self._step.scan(PENDING, f"{self._name}/")
+        return [pending.partition for _, pending in rows if pending.partition]
+
+    def _key(self, *parts: object) -> str:
+        return f"{self._name}/{derive_id(*map(repr, parts))}"
+
+    def _decode(self, batches: Sequence[Payload]) -> list[Event]:
+        lists = self._step.unpack_all(batches)
+        return [each for json in lists for each in msgspec.json.decode(json, type=list[Event])]
+
+
+def _has_conjunction(formula: Formula[str]) -> bool:
+    return formula.op == "all" or any(map(_has_conjunction, formula.terms))
+
+
+def _satisfying(formula: Formula[str], present: set[str], new: set[str]) -> list[str]:
+    """The sources that make the formula true, or none. Alternatives with news are preferred."""
+    if formula.leaf is not None:
+        return [formula.leaf] if formula.leaf in present else []
+    terms = [_satisfying(term, present, new) for term in formula.terms]
+    if formula.op == "all":
+        terms = terms if all(terms) else []
+    else:
+        terms = [term for term in terms if not new.isdisjoint(term)] or terms
+    return list(dict.fromkeys(source for term in terms for source in term))
+
+
+def _lacking(formula: Formula[str], has: Callable[[str], bool]) -> Iterator[str]:
+    if not formula.holds(has):
+        if formula.leaf is not None:
+            yield formula.leaf
+        for term in formula.terms:
+            yield from _lacking(term, has)
+
+
+def _as_context(events: Sequence[Event]) -> list[Event]:
+    return [replace(event, context=True) for event in events]
