@@ -119,7 +119,7 @@ class Explaining(Reading):
         _, history = await self.connect()
         indent, events = "  " * depth, await history.runs.events(run)
         who = f"Run {run.run_id} of {run.workflow}"
-        for started in history.actions(run.backfill or run.run_id, -1):
+        for started in history.actions.about(run.backfill or run.run_id, -1):
             if started.verb in ("start", "backfill") and not run.parent_run_id:
                 how = f" with the backfill {run.backfill}" if run.backfill else ""
                 yield f"{indent}{who} was started by {started.by}{how}."

@@ -15,6 +15,7 @@ from msgspec import Struct
 from headrace.client.asking import ask_every_partition
 from headrace.client.attribution import action, heading
 from headrace.history.local_copy import History
+from headrace.history.pruning import RUN_TOPICS
 from headrace.history.runs import RunFilter
 from headrace_events import topics
 from headrace_events.installation.installation import Installation
@@ -29,14 +30,6 @@ from headrace_model.graph import Graph
 BLOB_GRACE = timedelta(minutes=10)
 _PRUNE_SECONDS = 600
 _RECORDS_PER_PUBLISH = 1000
-_FIRST_OFFSETS = {
-    topics.RUN_STATUS: "SELECT workflow, min(first_offset) FROM runs GROUP BY 1",
-    topics.TASK_STATUS: (
-        "SELECT workflow, min(attempts.first_offset) FROM attempts "
-        "JOIN runs ON id = run_id GROUP BY 1"
-    ),
-    topics.TASK_LOGS: "SELECT run_id, first FROM log_spans JOIN runs ON id = run_id",
-}
 
 
 class Pruned(Struct):
@@ -67,18 +60,14 @@ class Pruner:
     async def prune(self, age: timedelta, letters: Sequence[DeadLetter], dry_run: bool) -> Pruned:
         installation, history = self.installation, self.history
         began, before = datetime.now(UTC), datetime.now(UTC) - age
-        old = {
-            id
-            for (id,) in history.rows("SELECT id FROM runs WHERE ended_at < ?", before.timestamp())
-        }
-        old -= {id for (id,) in history.rows("SELECT id FROM pruned_runs")}
+        old = history.pruning.runs_ended_before(before)
         spared = sorted(old & await self._needed())
         result = Pruned(before, len(old) - len(spared), len(spared))
         if dry_run:
             return result
         # Every run with a record before these positions is known to history once it has caught up.
         cuts = history.positions(
-            [p for topic in _FIRST_OFFSETS for p in installation.partitions(topic)]
+            [p for topic in RUN_TOPICS for p in installation.partitions(topic)]
         )
         # Its answer also shows that the trigger service has read all that may be cut.
         held = await ask_every_partition(installation, AskTriggerBlobs(*heading()))
@@ -102,11 +91,7 @@ class Pruner:
     async def _needed(self) -> set[str]:
         """Runs that a live run may yet wait for, and those that `depends_on_past` looks back to."""
         history = self.history
-        live_times = "SELECT logical_time FROM runs WHERE ended_at IS NULL"
-        needed = {
-            id
-            for (id,) in history.rows(f"SELECT id FROM runs WHERE logical_time IN ({live_times})")
-        }
+        needed = history.pruning.runs_at_active_logical_times()
         for name, deployed in history.deployed().items():
             if Graph(await history.spec(deployed.definition.release.version)).looks_back:
                 runs = await history.runs.every_status(RunFilter(workflows=[name]))
@@ -114,8 +99,8 @@ class Pruner:
         return needed
 
     def _up_to_the_first_kept(self, cuts: Positions) -> Positions:
-        for topic, query in _FIRST_OFFSETS.items():
-            for key, first in self.history.rows(query):
+        for topic in RUN_TOPICS:
+            for key, first in self.history.pruning.first_offsets(topic).items():
                 partition = self.installation.partition_for(topic, key)
                 cuts[partition] = min(cuts[partition], first)
         return cuts
@@ -147,8 +132,8 @@ class Pruner:
         releases += map(history.release, {run.version for run in runs})
         blobs = [blob for each in releases for blob in (each.bundle, each.spec.blob)]
         in_use |= {blob.id for blob in (*blobs, *(run.events_blob for run in runs)) if blob}
-        in_use |= {id for (id,) in history.rows("SELECT blob FROM deployments")}
-        ((oldest_request,),) = history.rows("SELECT min(requested_at) FROM runs")
+        in_use |= history.pruning.deployment_blobs()
+        oldest_request = history.pruning.oldest_request()
         horizon = (
             min(before.timestamp(), oldest_request or before.timestamp())
             - BLOB_GRACE.total_seconds()

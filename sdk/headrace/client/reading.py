@@ -182,7 +182,7 @@ class Reading(Connected):
         history = await self._history(topics.ASSET_UPDATES)
         assets = {
             name: AssetDocument(name, count, datetime.fromtimestamp(time, UTC), partition, [], [])
-            for name, count, time, partition in history.rows("SELECT * FROM assets")
+            for name, count, time, partition in history.assets.updated()
         }
         for workflow, deployed in history.deployed().items():
             ties = deployed.definition.ties
@@ -193,7 +193,7 @@ class Reading(Connected):
                     )
                     asset.updated_by += [workflow] * (tie in ties.starts)
                     asset.starts += [workflow] * (tie in ties.started_by)
-        for name, workflow in history.runs.last_updaters().items():
+        for name, workflow in history.assets.last_updaters().items():
             if name in assets and workflow not in assets[name].updated_by:
                 assets[name].updated_by.append(workflow)
         found = [assets[name] for name in sorted(assets)]
@@ -224,13 +224,13 @@ class Reading(Connected):
     ) -> list[Action]:
         """Who did what by hand, newest first: to anything, or to one workflow or run."""
         history = await self._history()
-        if before and not list(history.rows("SELECT 1 FROM actions WHERE id = ?", before)):
+        if before and not history.actions.exists(before):
             raise UsageError(
                 f"There is no action {before!r} to list from. Start from the first page."
             )
         # A name such as `feed` is also how some runs' ids start.
         run = history.runs.find(subject) if subject and subject not in history.deployed() else None
-        return history.actions(run.run_id if run else subject, limit, before)
+        return history.actions.about(run.run_id if run else subject, limit, before)
 
     async def dead_letters(self) -> list[DeadLetter]:
         """Records that a service could not act on and that nobody has dealt with, oldest first."""
@@ -239,7 +239,9 @@ class Reading(Connected):
             return []
         await history.catch_up(topics.ACTIONS)
         settled = {
-            each.subject for verb in ("replay", "dismiss") for each in history.actions(verb, -1)
+            each.subject
+            for verb in ("replay", "dismiss")
+            for each in history.actions.about(verb, -1)
         }
         return [
             letter

@@ -9,11 +9,14 @@ from typing import Any
 import msgspec
 
 from headrace.history import fold, project_scope
+from headrace.history.actions import Actions
+from headrace.history.assets import Assets
+from headrace.history.pruning import Pruning
 from headrace.history.runs import RunFilter, Runs
 from headrace_events.codec import encoding
 from headrace_events.installation.catalog import Deployed, Project
 from headrace_events.installation.installation import Installation
-from headrace_events.messages.operations import Action, HistoryPruned
+from headrace_events.messages.operations import HistoryPruned
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
@@ -37,6 +40,9 @@ class History:
         self._database = database
         self._tables = "" if limit is None else project_scope.tables_of(limit)
         self.runs = Runs(self.rows, installation.blobs, self.spec)
+        self.assets = Assets(self.rows)
+        self.actions = Actions(self.rows)
+        self.pruning = Pruning(self.rows)
 
     def limited_to(self, project: str | None) -> "History":
         """A view in which other projects' workflows, runs, alerts and actions do not exist."""
@@ -149,16 +155,6 @@ class History:
     def commit_of(self, version: str) -> str | None:
         rows = self._database.rows("SELECT git_commit FROM releases WHERE version = ?", version)
         return rows[0][0] if rows else None
-
-    def actions(self, subject: str | None, limit: int, before: str | None = None) -> list[Action]:
-        """Newest first. `subject` is a workflow, a run or a verb, and `before` an action's id."""
-        rows = self.rows(
-            "SELECT action FROM actions WHERE (?1 IS NULL OR ?1 IN (subject, workflow, verb)) "
-            "AND (?2 IS NULL OR rowid < (SELECT rowid FROM actions WHERE id = ?2)) "
-            "ORDER BY rowid DESC LIMIT ?3",
-            *(subject, before, limit),
-        )
-        return [msgspec.json.decode(row, type=Action) for (row,) in rows]
 
     def rows(self, query: str, *arguments: object) -> list[Any]:
         """Under a limit, `confinement.py` says which tables hold only the project's share."""

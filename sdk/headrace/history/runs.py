@@ -151,14 +151,6 @@ class Runs:
             each for each in earlier if each.state not in (TaskState.SUCCESS, TaskState.SKIPPED)
         ]
 
-    def last_updaters(self) -> dict[str, str]:
-        """By asset, the workflow that last updated it. No spec tells of `context().emit`."""
-        rows = self._rows(
-            "SELECT name, workflow FROM assets CROSS JOIN runs ON runs.id = (SELECT run_id FROM "
-            "asset_updates WHERE asset = name AND run_id IS NOT NULL ORDER BY time DESC LIMIT 1)"
-        )
-        return dict(rows)
-
     def log_span(self, run_id: str) -> tuple[int, int] | None:
         rows = self._rows("SELECT first, last FROM log_spans WHERE run_id = ?", run_id)
         return rows[0] if rows else None

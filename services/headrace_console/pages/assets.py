@@ -46,7 +46,7 @@ async def assets(visit: Visiting, at: str = "", q: str = "", page: int = 1) -> R
     history = visit.history
     live, _ = await asyncio.gather(visit.triggers(), history.catch_up(topics.ASSET_UPDATES))
     lineage = lineage_of({name: each.definition for name, each in visit.deployed.items()})
-    for asset, workflow in history.runs.last_updaters().items():
+    for asset, workflow in history.assets.last_updaters().items():
         if workflow in visit.deployed:
             lineage.link(f"workflow:{workflow}", f"asset:{asset}")
     data = await _data(visit, lineage)

@@ -137,7 +137,7 @@ async def details(about: About, page: int = 1) -> Response:
         "run_details.html",
         why=await about.visit.client.why(about.run.id),
         page=page_of(about.run.events, page, 50),
-        actions=about.visit.history.actions(about.run.id, 50),
+        actions=about.visit.history.actions.about(about.run.id, 50),
     )
 
 

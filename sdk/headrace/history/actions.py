@@ -1,0 +1,28 @@
+"""Queries about the audit trail: who did what by hand."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from headrace.history.sql import Rows
+from headrace_events.messages.operations import Action
+
+_decode_action = msgspec.json.Decoder(Action).decode
+
+
+@dataclass
+class Actions:
+    _rows: Rows
+
+    def exists(self, id: str) -> bool:
+        return bool(self._rows("SELECT 1 FROM actions WHERE id = ?", id))
+
+    def about(self, subject: str | None, limit: int, before: str | None = None) -> list[Action]:
+        """Newest first. `subject` is a workflow, a run or a verb, and `before` an action's id."""
+        rows = self._rows(
+            "SELECT action FROM actions WHERE (?1 IS NULL OR ?1 IN (subject, workflow, verb)) "
+            "AND (?2 IS NULL OR rowid < (SELECT rowid FROM actions WHERE id = ?2)) "
+            "ORDER BY rowid DESC LIMIT ?3",
+            *(subject, before, limit),
+        )
+        return [_decode_action(row) for (row,) in rows]

@@ -1,0 +1,31 @@
+"""Queries about assets and their updates."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from headrace.history.sql import Rows
+
+
+class UpdatedAsset(NamedTuple):
+    name: str
+    updates: int
+    updated_at: float
+    partition: str | None
+
+
+@dataclass
+class Assets:
+    _rows: Rows
+
+    def updated(self) -> list[UpdatedAsset]:
+        """Those that have had an update, of whatever project."""
+        rows = self._rows("SELECT name, updates, updated_at, partition FROM assets")
+        return [UpdatedAsset(*row) for row in rows]
+
+    def last_updaters(self) -> dict[str, str]:
+        """By asset, the workflow that last updated it. Specs do not show `context().emit`."""
+        rows = self._rows(
+            "SELECT name, workflow FROM assets CROSS JOIN runs ON runs.id = (SELECT run_id FROM "
+            "asset_updates WHERE asset = name AND run_id IS NOT NULL ORDER BY time DESC LIMIT 1)"
+        )
+        return dict(rows)

@@ -1,0 +1,16 @@
+"""What history's queries have in common."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import msgspec
+
+# Runs a SELECT with its arguments, on the tables as the caller's project sees them.
+Rows = Callable[..., list[Any]]
+
+# After `IN`, it takes any number of values as the one argument that `json_list` makes.
+JSON_LIST = "(SELECT value FROM json_each(?))"
+
+
+def json_list(values: Collection[str]) -> str:
+    return msgspec.json.encode(list(values)).decode()
