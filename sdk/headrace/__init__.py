@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from headrace.authoring.file_arrival import FileArrival
 from headrace.authoring.groups import group
 from headrace.authoring.nodes import (
     approval,
@@ -18,13 +17,14 @@ from headrace.authoring.programs import container, dbt
 from headrace.authoring.queries import sql, wait_for_sql
 from headrace.authoring.run_if import failed, skipped, succeeded
 from headrace.authoring.scripts import jar, notebook, script, wheel
-from headrace.authoring.table_update import TableUpdate
 from headrace.authoring.task_options import Pool
 from headrace.authoring.tasks import branch, sensor, task
 from headrace.authoring.transfers import copy_file, http, send_email, wait_for_file, wait_for_http
 from headrace.authoring.triggers import Asset, Continuous, Cron, Every, RunFinished
 from headrace.authoring.workflows import workflow
 from headrace.execution.context import Context, Fail, Retry, Skip, context
+from headrace.sources.files.file_arrival import FileArrival
+from headrace.sources.tables.table_update import TableUpdate
 from headrace_model.errors import DefinitionError, HeadraceError, Unreachable, UsageError
 
 if TYPE_CHECKING:

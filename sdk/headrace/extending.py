@@ -5,7 +5,7 @@ from headrace.authoring.source_trigger import Source
 from headrace.execution.call import Call, Completion
 from headrace.execution.cleanup import unless_finished
 from headrace.execution.commands import CommandFailed, run_command
-from headrace.sources import Found, Passed, Poll
+from headrace.execution.polling import Found, Passed, Poll
 from headrace_model.spec import Task
 
 __all__ = [

@@ -9,7 +9,7 @@ from headrace_events.messages.public import Alert
 from headrace_events.messages.runs import RunRequest
 from headrace_events.processor.service import Service
 from headrace_trigger.core.triggers import TimerEvent, Triggers
-from headrace_trigger.sources.watchers import keep_watchers
+from headrace_trigger.watchers.supervisor import keep_watchers
 
 
 def _narrate(log: FilteringBoundLogger, message: Message) -> None:

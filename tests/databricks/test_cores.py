@@ -6,14 +6,14 @@ from datetime import UTC, datetime, timedelta
 import fsspec
 import pytest
 
+from headrace.sources.files.settling import Lull, Stamp
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.attempts import AttemptStarted
 from headrace_events.processor.step import Step
 from headrace_model.formula import only
 from headrace_model.triggers import NewFiles, Trigger
 from headrace_trigger.core.files import ONLY_NOTED, on_noted
-from headrace_trigger.sources.files.reports import reports_for
-from headrace_trigger.sources.files.settling import Lull, Stamp
+from headrace_trigger.watchers.files import reports_for
 from tests.databricks.tasks import script
 from tests.files.watching import NO_RELEASE, Watch, drop
 from tests.support.planning import Planning, failure

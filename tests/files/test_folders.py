@@ -12,8 +12,9 @@ import threading
 import pytest
 import watchfiles
 
+from headrace.sources.files import folder, settling
 from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
-from headrace_trigger.sources.files import errands, folder, folder_watcher, settling
+from headrace_trigger.watchers import blocking_calls, folder_watcher
 from tests.files.watching import drop
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -305,7 +306,7 @@ async def test_hung_mounts_show_as_errors_and_hold_up_nothing(watch, inbox, tmp_
     monkeypatch.setattr(folder.Folder, "scan", scan)
     drop(tmp_path, "hung/a")
     with monkeypatch.context() as patch:
-        patch.setattr(errands, "PATIENCE_SECONDS", 0.1)
+        patch.setattr(blocking_calls, "PATIENCE_SECONDS", 0.1)
         stuck = [watch(tmp_path / "hung") for _ in range(50)]  # more than any default pool holds
         for each in stuck:
             assert "does not answer" in await each.next_error()

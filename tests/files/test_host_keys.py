@@ -8,11 +8,11 @@ import paramiko
 import pytest
 
 from headrace.connections.file_systems import Connection
+from headrace.sources.tables.polling import open_reader
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.config.settings import Settings
 from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Table
-from headrace_trigger.sources.tables.readers import open_reader
 from tests.files.watching import drop
 
 OTHER_KEY = paramiko.ECDSAKey.generate()

@@ -5,11 +5,11 @@ from math import inf
 import pytest
 
 from headrace import FileArrival
+from headrace.sources.files.patterns import Pattern
+from headrace.sources.files.settling import Settling, Stamp
 from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
 from headrace_model.errors import DefinitionError
 from headrace_model.triggers import Files
-from headrace_trigger.sources.files.patterns import Pattern
-from headrace_trigger.sources.files.settling import Settling, Stamp
 from tests.files.watching import Watch
 
 SMALL, LARGE = Stamp(1, 1, "1"), Stamp(2, 2, "2")

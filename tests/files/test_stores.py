@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from headrace_trigger.sources.files import settling
+from headrace.sources.files import settling
 from tests.files.watching import drop
 from tests.support.object_stores import AWS_ENVIRONMENT, S3Server
 from tests.support.s3_policy import limited_to_prefix

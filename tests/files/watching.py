@@ -17,7 +17,7 @@ from headrace_events.processor.step import Step
 from headrace_events.system.aio import cancel_and_wait
 from headrace_model.triggers import Trigger
 from headrace_trigger.core.files import on_settled
-from headrace_trigger.sources.files import watch_files
+from headrace_trigger.watchers.watch import watch_files
 
 PATIENCE = 20
 NO_RELEASE = Release("1", NULL, Blob("", "", 0, 0, 0))

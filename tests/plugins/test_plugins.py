@@ -7,7 +7,7 @@ import pytest
 from headrace import UsageError
 from headrace.extending import Found, Passed, Source, add_task
 from headrace_events.messages.trigger_inbox import TableAdvanced
-from headrace_trigger.sources.plugins.batches import take_batch
+from headrace_trigger.watchers.batches import take_batch
 from tests.kinds.running import mistake, until
 from tests.support.site import is_gone
 from tests.support.triggering import Triggering

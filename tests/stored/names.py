@@ -8,7 +8,10 @@ from msgspec import Struct, inspect
 from headrace_events.processor.step import Table
 from headrace_model.spec import Workflow
 
-STORING = ("model", "events", "trigger", "planner", "dispatcher", "notifier")
+STORING = (
+    *("headrace_model", "headrace_events", "headrace.sources"),
+    *("headrace_trigger", "headrace_planner", "headrace_dispatcher", "headrace_notifier"),
+)
 DOCUMENTED = ("headrace", "headrace.airflow", "headrace.extending", "headrace.testing")
 
 
@@ -27,7 +30,7 @@ def stored_names():
 
 
 def module_values():
-    for package in (import_module(f"headrace_{name}") for name in STORING):
+    for package in map(import_module, STORING):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if not module.name.endswith("__main__"):
                 yield from vars(import_module(module.name)).values()

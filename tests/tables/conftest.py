@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 import pytest
 
 from headrace import TableUpdate
+from headrace.sources.tables.polling import open_reader
+from headrace.sources.tables.progress import Progress
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.config.settings import Settings
-from headrace_trigger.sources.tables.progress import Progress
-from headrace_trigger.sources.tables.readers import open_reader
 from tests.support.postgres import Postgres
 from tests.tables.writers import Delta, Iceberg
 

@@ -10,7 +10,8 @@ from headrace_events.config.settings import Settings
 from headrace_events.system.aio import cancel_and_wait
 from headrace_model.triggers import Table
 from headrace_trigger.core.cursors import Cursor
-from headrace_trigger.sources.tables import watch_table, watcher
+from headrace_trigger.watchers import tables
+from headrace_trigger.watchers.tables import watch_table
 
 ABANDONS_HUNG_CALLS = """
 import asyncio, threading
@@ -50,7 +51,7 @@ def test_hung_calls_hold_up_neither_other_calls_nor_the_exit():
 
 
 async def test_a_locked_table_is_an_error_until_it_answers(postgres, monkeypatch):
-    monkeypatch.setattr(watcher, "SLOW_LOOK", timedelta(milliseconds=50))
+    monkeypatch.setattr(tables, "SLOW_LOOK", timedelta(milliseconds=50))
     postgres.execute("create table orders (id int)")
     link = LoneLink()
     with psycopg.connect(postgres.url) as migration:

@@ -1,8 +1,8 @@
 from datetime import UTC, datetime, timedelta
 
+from headrace.sources.tables.positions import DeltaMark, Look
+from headrace.sources.tables.progress import Progress
 from headrace_model.triggers import Table
-from headrace_trigger.sources.tables.marks import DeltaMark, Look
-from headrace_trigger.sources.tables.progress import Progress
 
 START = Progress(DeltaMark(0), DeltaMark(0))
 

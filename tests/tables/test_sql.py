@@ -6,10 +6,10 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from headrace.sources.tables.databases import Database
+from headrace.sources.tables.positions import Watermark
+from headrace.sources.tables.sql import SqlReader
 from headrace_model.errors import HeadraceError
-from headrace_trigger.sources.tables.databases import Database
-from headrace_trigger.sources.tables.marks import Watermark
-from headrace_trigger.sources.tables.sql import SqlReader
 from tests.tables.writers import sqlite
 
 MAX_ID = "select max(id) from orders"

@@ -12,7 +12,7 @@ from headrace.authoring.option_checks import (
     secret_name,
 )
 from headrace.authoring.triggers import Trigger
-from headrace.sources import find_source
+from headrace.execution.polling import find_source
 from headrace_model import limits, triggers
 from headrace_model.durations import Duration
 from headrace_model.formula import only

@@ -8,12 +8,12 @@ from operator import and_, or_
 from typing import Any
 
 from headrace.authoring import triggers as authoring
-from headrace.authoring.table_update import TableUpdate
 from headrace.databricks.context import Surroundings
 from headrace.databricks.dynamic_values import Known
 from headrace.databricks.fields import Field
 from headrace.databricks.paths import unmapped
 from headrace.databricks.time_zones import iana_name
+from headrace.sources.tables.table_update import TableUpdate
 from headrace_model import limits, triggers
 from headrace_model.errors import UsageError
 from headrace_model.formula import Formula, only

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from headrace_events.system.threads import in_own_thread
-from headrace_trigger.sources.link import Link
+from headrace_trigger.watchers.context import Link
 
 Result = TypeVar("Result")
 

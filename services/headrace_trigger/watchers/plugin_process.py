@@ -9,9 +9,9 @@ from typing import BinaryIO
 
 import msgspec
 
-from headrace.sources import Poll, find_source
+from headrace.execution.polling import Poll, find_source
 from headrace_model.errors import HeadraceError
-from headrace_trigger.sources.plugins.batches import Batch, Question, take_batch
+from headrace_trigger.watchers.batches import Batch, Question, take_batch
 
 _GRACE_SECONDS = 5
 _LONGEST_ERROR = 10_000

@@ -9,10 +9,10 @@ from headrace_events.system.aio import cancel_and_wait
 from headrace_model.errors import HeadraceError, Unreachable
 from headrace_model.triggers import Files, Plugin, Table
 from headrace_trigger.core.triggers import Triggers
-from headrace_trigger.sources.files import watch_files
-from headrace_trigger.sources.link import Link
-from headrace_trigger.sources.plugins.watcher import watch_plugin
-from headrace_trigger.sources.tables import watch_table
+from headrace_trigger.watchers.context import Link
+from headrace_trigger.watchers.polled import watch_plugin
+from headrace_trigger.watchers.tables import watch_table
+from headrace_trigger.watchers.watch import watch_files
 
 _Watched = Files | Table | Plugin
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from headrace.connections.file_systems import Connection, Details, modified_seconds
-from headrace_trigger.sources.files import sftp
-from headrace_trigger.sources.files.patterns import Names, Pattern, describe_bad_name, is_utf8
-from headrace_trigger.sources.files.settling import Stamp
+from headrace.sources.files import sftp_listing
+from headrace.sources.files.patterns import Names, Pattern, describe_bad_name, is_utf8
+from headrace.sources.files.settling import Stamp
 
 _TAG_KEYS = ("ETag", "etag", "md5Hash")
 
@@ -93,7 +93,7 @@ class Store:
 
     def _entries(self, folder: str) -> list[Details]:
         if self._connection.is_ssh:
-            return sftp.list_folder(self._system.ftp, folder)
+            return sftp_listing.list_folder(self._system.ftp, folder)
         return list(self._system.ls(folder, detail=True))
 
     def _names(self, details: Details) -> Names:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import msgspec
 from msgspec import Struct
 
+from headrace.sources.tables.positions import Look, Mark, describe
 from headrace_model.triggers import Table
-from headrace_trigger.sources.tables.marks import Look, Mark, describe
 
 
 class Report(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from headrace.sources.tables.iceberg.history import History, Snapshot
 from headrace_model.errors import HeadraceError
-from headrace_trigger.sources.tables.iceberg import History, Snapshot
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _NO_SNAPSHOT = -1  # as older writers say it

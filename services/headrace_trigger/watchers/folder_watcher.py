@@ -11,15 +11,15 @@ from contextlib import ExitStack, suppress
 from math import inf
 from typing import NamedTuple
 
+from headrace.sources.files.folder import Folder, latest_arrival_ns
+from headrace.sources.files.notifications import Listener, listening
+from headrace.sources.files.patterns import Pattern
+from headrace.sources.files.settling import needs_to_detect_writers
 from headrace_events.system.aio import run_together
 from headrace_model.triggers import Files
-from headrace_trigger.sources.files.errands import Errands
-from headrace_trigger.sources.files.folder import Folder, latest_arrival_ns
-from headrace_trigger.sources.files.notifications import Listener, listening
-from headrace_trigger.sources.files.patterns import Pattern
-from headrace_trigger.sources.files.reports import reports_for
-from headrace_trigger.sources.files.settling import needs_to_detect_writers
-from headrace_trigger.sources.link import Link
+from headrace_trigger.watchers.blocking_calls import Errands
+from headrace_trigger.watchers.context import Link
+from headrace_trigger.watchers.files import reports_for
 
 
 class Pace(NamedTuple):

@@ -11,7 +11,7 @@ import msgspec
 
 from headrace_events.messages.trigger_inbox import TableAdvanced
 from headrace_trigger.core.cursors import CURSORS, Cursor
-from headrace_trigger.sources.link import Link
+from headrace_trigger.watchers.context import Link
 
 _RESEND_SECONDS = 10
 _CURSOR_POLL_SECONDS = 0.02

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from headrace.sources.tables.folders import Folder
+from headrace.sources.tables.positions import DeltaMark, Look, Mark, NoTable
 from headrace_model.errors import HeadraceError
-from headrace_trigger.sources.tables.folders import Folder
-from headrace_trigger.sources.tables.marks import DeltaMark, Look, Mark, NoTable
 
 _LOG_FILE = re.compile(r"(\d{20})\.(json|checkpoint\..+)")
 # A commit has a time or a random file name near its start, and may be megabytes long.

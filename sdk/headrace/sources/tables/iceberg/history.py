@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from headrace_trigger.sources.tables.marks import IcebergMark, Look, Mark
+from headrace.sources.tables.positions import IcebergMark, Look, Mark
 
 
 class Snapshot(NamedTuple):

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
+from headrace.sources.files.settling import Lull, Settling, Stamp, settle_seconds
 from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
 from headrace_model.triggers import Files, NewFiles
 from headrace_trigger.core.files import ARRIVALS, ONLY_NOTED, VERSIONS
-from headrace_trigger.sources.files.settling import Lull, Settling, Stamp, settle_seconds
-from headrace_trigger.sources.link import Link
+from headrace_trigger.watchers.context import Link
 
 _MESSAGE_BYTES = 500_000  # half of what a broker takes by default
 _BYTES_BESIDE_TEXT = 32  # of one file: its numbers, and the lengths of its strings

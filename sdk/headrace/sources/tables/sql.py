@@ -6,10 +6,10 @@ from decimal import Decimal
 
 import msgspec
 
+from headrace.sources.tables.databases import Database
+from headrace.sources.tables.positions import Look, Mark, NoTable, Watermark
 from headrace_model.errors import UsageError
 from headrace_model.triggers import SQL_BASELINE_WITHIN
-from headrace_trigger.sources.tables.databases import Database
-from headrace_trigger.sources.tables.marks import Look, Mark, NoTable, Watermark
 
 _LONGEST_WATERMARK = 4096
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from headrace.connections.databases import open_engine, parse_url
+from headrace.sources.tables.positions import NoTable
 from headrace_model.errors import HeadraceError, UsageError
-from headrace_trigger.sources.tables.marks import NoTable
 
 
 class Database:

@@ -8,17 +8,17 @@ from typing import Any
 
 from headrace.connections.options import options_in
 from headrace.connections.whole_files import shows_only_whole_files
+from headrace.sources.files.patterns import Pattern
+from headrace.sources.files.settling import differences, needs_to_detect_writers
+from headrace.sources.files.store import Listing, Store
 from headrace_events.config.masking import Masker
 from headrace_events.messages.trigger_inbox import SettledFile
 from headrace_events.system.threads import start_thread
 from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Files
-from headrace_trigger.sources.files.errands import Errands
-from headrace_trigger.sources.files.patterns import Pattern
-from headrace_trigger.sources.files.reports import reports_for
-from headrace_trigger.sources.files.settling import differences, needs_to_detect_writers
-from headrace_trigger.sources.files.store import Listing, Store
-from headrace_trigger.sources.link import Link
+from headrace_trigger.watchers.blocking_calls import Errands
+from headrace_trigger.watchers.context import Link
+from headrace_trigger.watchers.files import reports_for
 
 _SHORTEST_PAUSE_SECONDS = 0.25  # or a file that keeps changing would have us list without end
 

@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 
 from headrace.extras import importing
+from headrace.sources.tables import databases
+from headrace.sources.tables.folders import Folder
+from headrace.sources.tables.iceberg.history import History
+from headrace.sources.tables.iceberg.metadata import Unparsable, parse_history
+from headrace.sources.tables.iceberg.pyiceberg_internals import unparsed_metadata
+from headrace.sources.tables.positions import NoTable
 from headrace_model.errors import UsageError
-from headrace_trigger.sources.tables import databases
-from headrace_trigger.sources.tables.folders import Folder
-from headrace_trigger.sources.tables.iceberg import History
-from headrace_trigger.sources.tables.iceberg_catalogs import unparsed_metadata
-from headrace_trigger.sources.tables.iceberg_snapshots import Unparsable, parse_history
-from headrace_trigger.sources.tables.marks import NoTable
 
 _METADATA_FILE = re.compile(r"v?(\d+)\b.*\.metadata\.json(\.gz)?")
 _WRITING_SECONDS = 30

@@ -5,9 +5,9 @@ which versions are new.
 """
 
 from headrace_model.triggers import Files
-from headrace_trigger.sources.files.folder_watcher import FolderWatcher
-from headrace_trigger.sources.files.store_watcher import StoreWatcher
-from headrace_trigger.sources.link import Link
+from headrace_trigger.watchers.context import Link
+from headrace_trigger.watchers.folder_watcher import FolderWatcher
+from headrace_trigger.watchers.store_watcher import StoreWatcher
 
 
 async def watch_files(source: Files, link: Link) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from headrace.sources import Found, Passed
+from headrace.execution.polling import Found, Passed
 from headrace_model import limits
 from headrace_model.errors import BadValue
 from headrace_model.names import require_label

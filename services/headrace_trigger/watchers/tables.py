@@ -5,16 +5,16 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
+from headrace.sources.tables.polling import open_reader
+from headrace.sources.tables.positions import Reader
+from headrace.sources.tables.progress import Progress
 from headrace_events.system.threads import in_own_thread, start_thread
 from headrace_model.durations import describe_duration
 from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Table
 from headrace_trigger.core.cursors import Cursor
-from headrace_trigger.sources.cursors import advance, cursor_of
-from headrace_trigger.sources.link import Link
-from headrace_trigger.sources.tables.marks import Reader
-from headrace_trigger.sources.tables.progress import Progress
-from headrace_trigger.sources.tables.readers import open_reader
+from headrace_trigger.watchers.context import Link
+from headrace_trigger.watchers.cursors import advance, cursor_of
 
 Answer = TypeVar("Answer")
 

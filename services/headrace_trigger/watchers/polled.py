@@ -15,9 +15,9 @@ from headrace_model import limits
 from headrace_model.durations import describe_duration
 from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Plugin
-from headrace_trigger.sources.cursors import advance, cursor_of
-from headrace_trigger.sources.link import Link
-from headrace_trigger.sources.plugins.batches import Batch, Question
+from headrace_trigger.watchers.batches import Batch, Question
+from headrace_trigger.watchers.context import Link
+from headrace_trigger.watchers.cursors import advance, cursor_of
 
 # Batches are numbered, so that a late report is dropped even if a cursor comes round again.
 _Position = tuple[int, Any]
@@ -25,7 +25,7 @@ _Position = tuple[int, Any]
 
 async def watch_plugin(source: Plugin, link: Link) -> None:
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "headrace_trigger.sources.plugins"),
+        *(sys.executable, "-P", "-m", "headrace_trigger.watchers.plugin_process"),
         stdin=PIPE,
         stdout=PIPE,
         stderr=DEVNULL,

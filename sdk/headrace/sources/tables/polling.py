@@ -6,15 +6,15 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from headrace.connections.options import options_in
+from headrace.sources.tables.databases import Database
+from headrace.sources.tables.delta import DeltaReader
+from headrace.sources.tables.folders import open_folder
+from headrace.sources.tables.iceberg.history import IcebergReader
+from headrace.sources.tables.iceberg.readers import CatalogEntry, MetadataFolder
+from headrace.sources.tables.positions import IcebergMark, Look, Mark, NoTable, Reader
+from headrace.sources.tables.sql import SqlReader
 from headrace_events.config.secret_store import SecretStore
 from headrace_model.triggers import Table
-from headrace_trigger.sources.tables.databases import Database
-from headrace_trigger.sources.tables.delta import DeltaReader
-from headrace_trigger.sources.tables.folders import open_folder
-from headrace_trigger.sources.tables.iceberg import IcebergReader
-from headrace_trigger.sources.tables.iceberg_metadata import CatalogEntry, MetadataFolder
-from headrace_trigger.sources.tables.marks import IcebergMark, Look, Mark, NoTable, Reader
-from headrace_trigger.sources.tables.sql import SqlReader
 
 Answer = TypeVar("Answer")
 

@@ -1,0 +1,1 @@
+"""The built-in trigger sources, each with its constructor and the code that reads it."""

@@ -1,0 +1,1 @@
+"""FileArrival: watching a folder, on disk or at a URL, for complete files."""

@@ -1,0 +1,1 @@
+"""TableUpdate: watching Delta, Iceberg and SQL tables for changes to their rows."""

@@ -1,0 +1,1 @@
+"""Iceberg tables, in a folder or in a catalog."""
