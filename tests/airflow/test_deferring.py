@@ -6,7 +6,7 @@ import pytest
 
 from headrace import testing, workflow
 from headrace.airflow import home, operator
-from headrace.airflow.run.saved_state import Deferral, notes_in
+from headrace.airflow.api.saved_state import Deferral, notes_in
 
 
 @pytest.fixture
@@ -119,7 +119,7 @@ def test_a_trigger_is_served_and_may_be_given_a_secret(waiting):
 
 def test_undeclared_secrets_are_known_by_their_shape_or_their_variable(monkeypatch):
     home.settle()
-    from headrace.airflow.run.secret_detection import may_hold_secret
+    from headrace.airflow.secret_detection import may_hold_secret
 
     monkeypatch.setenv("SHOP_PASSWORD", "opensesame")
     monkeypatch.setenv("TOKEN_TTL", "60")

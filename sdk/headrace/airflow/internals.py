@@ -26,8 +26,7 @@ from airflow.sdk.definitions._internal.contextmanager import DagContext
 from airflow.sdk.execution_time import comms, context, supervisor, task_runner
 from pydantic import TypeAdapter
 
-from headrace.airflow import logs
-from headrace.airflow.api import routing
+from headrace.airflow import logs, request_routing
 from headrace.airflow.load.unsupported import NO_DATABASE
 from headrace_model.errors import UsageError
 
@@ -47,7 +46,7 @@ class Outcome(NamedTuple):
 
 class _Supervisor:
     def send(self, msg: Any) -> Any:
-        answer = routing.answer(msg)
+        answer = request_routing.answer(msg)
         return answer and getattr(comms, answer.type)(**answer.fields)
 
     async def asend(self, msg: Any) -> Any:

@@ -13,7 +13,7 @@ from headrace.client.attribution import action, new_id
 from headrace.client.checkouts import Origin
 from headrace.client.first_deploys import notice_of
 from headrace.client.wire import Source
-from headrace.databricks.targets import require_same_targets
+from headrace.databricks.asset_bundles.targets import require_same_targets
 from headrace.history.fold import DEPLOY, FAILED_DEPLOY
 from headrace.history.local_copy import History
 from headrace.loaders.project import LoadedProject

@@ -7,17 +7,17 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from headrace import bundles
-from headrace.databricks.asset_bundle import assemble, included_files, overrides_file
-from headrace.databricks.bundle_variables import Variables
-from headrace.databricks.context import Surroundings
-from headrace.databricks.documents import Value, read_document
-from headrace.databricks.fields import Field, Findings, Reading
-from headrace.databricks.jobs import Job
-from headrace.databricks.pagination import require_whole
-from headrace.databricks.paths import Places
-from headrace.databricks.targets import DEVELOPMENT_TAG, TARGET_TAG
-from headrace.databricks.triggers import PAUSE_STATUSES
-from headrace.databricks.unsupported_fields import WORKSPACE
+from headrace.databricks.asset_bundles.merging import assemble, included_files, overrides_file
+from headrace.databricks.asset_bundles.targets import DEVELOPMENT_TAG, TARGET_TAG
+from headrace.databricks.asset_bundles.variables import Variables
+from headrace.databricks.job.context import Surroundings
+from headrace.databricks.job.job_spec import Job
+from headrace.databricks.job.paths import Places
+from headrace.databricks.job.triggers import PAUSE_STATUSES
+from headrace.databricks.jobs_api import require_whole
+from headrace.databricks.parsing.documents import Value, read_document
+from headrace.databricks.parsing.fields import Field, Findings, Reading
+from headrace.databricks.parsing.unsupported_fields import WORKSPACE
 from headrace.loaders.jobs import LoadedJobs
 from headrace_events.config.databricks import BUNDLE_NAMES
 from headrace_events.config.settings import Settings

@@ -10,9 +10,9 @@ import msgspec
 
 from headrace.airflow import internals
 from headrace.airflow.api import dag_runs
-from headrace.airflow.api.routing import Answer
+from headrace.airflow.api.saved_state import carried, notes_in
 from headrace.airflow.api.xcoms import XComs
-from headrace.airflow.run.saved_state import carried, notes_in
+from headrace.airflow.request_routing import Answer
 from headrace.airflow.times import plain_time
 from headrace.execution.call import Call
 from headrace_events.messages.task_queries import AboutEarlierRun, AboutRun, KeepNotes, RunView

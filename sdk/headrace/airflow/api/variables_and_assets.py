@@ -10,7 +10,7 @@ from typing import Any
 from airflow.sdk import Connection
 
 from headrace.airflow import internals
-from headrace.airflow.api.routing import NOT_FOUND, Answer
+from headrace.airflow.request_routing import NOT_FOUND, Answer
 from headrace.execution.call import Call
 from headrace_events.messages.work import Event
 from headrace_model.errors import BadValue

@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 from airflow.sdk import conf
 
-from headrace.airflow.api.routing import NOT_FOUND, Answer
+from headrace.airflow.api.saved_state import Notes, notes_in
 from headrace.airflow.api.variables_and_assets import Lookups
 from headrace.airflow.load.task_graph import RETURN_KEY, group_of
-from headrace.airflow.run.saved_state import Notes, notes_in
+from headrace.airflow.request_routing import NOT_FOUND, Answer
 from headrace.execution.call import Call
 from headrace_events.messages.task_queries import AboutOutputs, Outputs
 from headrace_model.errors import UsageError

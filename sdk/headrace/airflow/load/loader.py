@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from headrace.airflow.api import routing
-from headrace.airflow.api.routing import NOT_FOUND, Answer
+from headrace.airflow import request_routing
 from headrace.airflow.api.variables_and_assets import variable_answer
 from headrace.airflow.load import source_checks
 from headrace.airflow.load.dag_files import DAGS, PLUGINS
 from headrace.airflow.load.dag_spec import spec_of
 from headrace.airflow.load.importing import Origins, import_dags
 from headrace.airflow.load.task_policy import weight_rule_of
+from headrace.airflow.request_routing import NOT_FOUND, Answer
 from headrace.execution.project_files import is_project_file
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.spec import Workflow
@@ -37,14 +37,14 @@ class DagLoader:
     def dags_in(self, file: Path, *, afresh: bool = False) -> list[Any]:
         """Those that no earlier file has given."""
         self._file = file
-        with routing.given_by(self):
+        with request_routing.given_by(self):
             made = import_dags(self._origins, file, afresh=afresh)
         dags = [dag for dag in made if id(dag) not in self._seen]
         self._seen |= {id(dag): dag for dag in dags}
         return dags
 
     def spec_of(self, dag: Any) -> Workflow:
-        with routing.given_by(self):
+        with request_routing.given_by(self):
             spec = spec_of(dag, self._origins)
         for task in dag.tasks:
             if weight_rule_of(task) not in ("downstream", "upstream", "absolute"):

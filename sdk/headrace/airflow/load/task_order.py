@@ -22,7 +22,7 @@ from airflow.sdk import DAG, TaskGroup, XComArg
 
 from headrace.airflow.load.importing import Origins
 from headrace.airflow.load.task_graph import group_of, lists_of, name_of
-from headrace.airflow.run.secret_detection import may_hold_secret
+from headrace.airflow.secret_detection import may_hold_secret
 from headrace.authoring.fingerprints import attributes_of
 from headrace_model.names import derive_id
 

@@ -8,8 +8,8 @@ from airflow.sdk.exceptions import AirflowException
 
 from headrace.airflow import internals
 from headrace.airflow.api import dag_runs
+from headrace.airflow.api.saved_state import notes_in
 from headrace.airflow.api.server import Server
-from headrace.airflow.run.saved_state import notes_in
 from headrace_events.messages.task_queries import AboutRun
 
 

@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from headrace.airflow.api.saved_state import Deferral
 from headrace.airflow.api.server import Server
-from headrace.airflow.run.resume_methods import ending_as
-from headrace.airflow.run.saved_state import Deferral
+from headrace.airflow.run.early_end import ending_as
 from headrace.airflow.times import plain_time
 from headrace_events.messages.task_queries import AboutRun
 from headrace_model.bindings import Literal

@@ -14,13 +14,12 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from headrace.airflow import internals
-from headrace.airflow.api import routing
+from headrace.airflow import internals, request_routing
+from headrace.airflow.api.saved_state import Deferral, to_carry
 from headrace.airflow.api.server import Server
 from headrace.airflow.load import importing
-from headrace.airflow.run.resume_methods import ending_as
-from headrace.airflow.run.saved_state import Deferral, to_carry
-from headrace.airflow.run.secret_detection import may_hold_secret
+from headrace.airflow.run.early_end import ending_as
+from headrace.airflow.secret_detection import may_hold_secret
 from headrace.airflow.times import plain_time
 from headrace.execution.call import Call, Completion
 from headrace_events.messages.task_queries import KeepNotes
@@ -99,7 +98,7 @@ def _try_to_store(
 
 
 def wait(server: Server, dismissal: Future[bool]) -> Completion:
-    routing.give_in_this_thread(server)
+    request_routing.give_in_this_thread(server)
     notes, deferral = server.notes, server.notes.deferral
     assert deferral
     try:

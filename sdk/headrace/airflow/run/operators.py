@@ -7,15 +7,15 @@ import msgspec
 from airflow.sdk import DAG, Asset, BaseOperator
 from airflow.sdk.exceptions import AirflowException
 
-from headrace.airflow import internals
-from headrace.airflow.api import dag_runs, routing
+from headrace.airflow import internals, request_routing
+from headrace.airflow.api import dag_runs
 from headrace.airflow.api.server import Server
-from headrace.airflow.api.virtualenv_proxy import relaying
 from headrace.airflow.internals import Outcome
 from headrace.airflow.load.dag_spec import tells_of_failure
 from headrace.airflow.load.task_graph import RETURN_KEY, follows, may_skip
 from headrace.airflow.run import callbacks, child_runs, dag_cache
 from headrace.airflow.run import deferral as deferring
+from headrace.airflow.run.virtualenv_proxy import relaying
 from headrace.airflow.times import seconds_until
 from headrace.airflow.timetables import asset_name
 from headrace.execution.call import Call, Completion, Judged
@@ -30,7 +30,7 @@ def execute(call: Call) -> Completion:
     server, config = Server(call, call.work.standing), call.task.config
     if call.dismissal:
         return deferring.wait(server, call.dismissal)
-    with routing.given_by(server):
+    with request_routing.given_by(server):
         server.mask_environment()
         if server.notes.deferral and server.notes.deferral.trigger:  # it began on another runner
             return deferring.leave_worker(server)

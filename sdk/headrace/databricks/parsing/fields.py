@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
-from headrace.databricks.documents import MOST_VALUES, Value
-from headrace.databricks.unsupported_fields import REFUSED, UNUSED
+from headrace.databricks.parsing.documents import MOST_VALUES, Value
+from headrace.databricks.parsing.unsupported_fields import REFUSED, UNUSED
 from headrace_model import limits
 from headrace_model.errors import DefinitionError, UsageError, suggest
 

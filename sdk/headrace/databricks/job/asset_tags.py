@@ -5,7 +5,7 @@ from operator import and_
 
 from msgspec.structs import replace
 
-from headrace.databricks.fields import Field
+from headrace.databricks.parsing.fields import Field
 from headrace_model.errors import suggest
 from headrace_model.formula import Formula, only
 from headrace_model.names import require_label

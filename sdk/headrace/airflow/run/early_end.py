@@ -9,7 +9,7 @@ from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
 
 from headrace.airflow import internals
-from headrace.airflow.run.saved_state import Deferral
+from headrace.airflow.api.saved_state import Deferral
 
 _METHOD = "headrace_end"
 _ERRORS = {

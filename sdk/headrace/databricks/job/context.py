@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from headrace.databricks.fields import Field
-from headrace.databricks.paths import Places
+from headrace.databricks.job.paths import Places
+from headrace.databricks.parsing.fields import Field
 from headrace_events.config.databricks import DatabricksSettings
 from headrace_model.params import Kind
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from headrace.databricks.documents import DEEPEST, Value
-from headrace.databricks.fields import MOST_TEXT, TooLarge
+from headrace.databricks.parsing.documents import DEEPEST, Value
+from headrace.databricks.parsing.fields import MOST_TEXT, TooLarge
 from headrace.scripting import FILES
 from headrace_events.config.databricks import DatabricksSettings
 from headrace_model.errors import UsageError, suggest

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from headrace.databricks.fields import Field
-from headrace.databricks.unsupported_fields import CLUSTERS
+from headrace.databricks.parsing.fields import Field
+from headrace.databricks.parsing.unsupported_fields import CLUSTERS
 from headrace.scripting import SECRET_REFERENCE
 
 _MACHINE_VARIABLE = re.compile(

@@ -8,14 +8,14 @@ from graphlib import CycleError, TopologicalSorter
 
 from msgspec.structs import replace
 
-from headrace.databricks.assets import with_assets
-from headrace.databricks.clusters import Clusters
-from headrace.databricks.context import Surroundings
-from headrace.databricks.dynamic_values import Known, References
-from headrace.databricks.fields import Field, TooLarge
-from headrace.databricks.notifications import notify_of, warn_after_of
-from headrace.databricks.task_types import COMMIT, UNRUNNABLE, Bodies, Environment
-from headrace.databricks.triggers import Triggers
+from headrace.databricks.job.asset_tags import with_assets
+from headrace.databricks.job.clusters import Clusters
+from headrace.databricks.job.context import Surroundings
+from headrace.databricks.job.dynamic_values import Known, References
+from headrace.databricks.job.notifications import notify_of, warn_after_of
+from headrace.databricks.job.task_types import COMMIT, UNRUNNABLE, Bodies, Environment
+from headrace.databricks.job.triggers import Triggers
+from headrace.databricks.parsing.fields import Field, TooLarge
 from headrace.scripting.repositories import require_plain_url
 from headrace_model.bindings import ALL_VALUES, Binding, Literal, Output
 from headrace_model.errors import UsageError, suggest

@@ -1,6 +1,6 @@
 """The Jobs API answers in pages, and one page must not pass for a whole job, or for all jobs."""
 
-from headrace.databricks.documents import Value
+from headrace.databricks.parsing.documents import Value
 from headrace_model.errors import DefinitionError
 
 _MARKS = ("has_more", "next_page_token", "prev_page_token")

@@ -5,8 +5,8 @@ from datetime import timedelta
 from urllib.parse import quote
 
 from headrace.authoring.notify import task_notify
-from headrace.databricks.fields import Field
-from headrace.databricks.unsupported_fields import STREAMING
+from headrace.databricks.parsing.fields import Field
+from headrace.databricks.parsing.unsupported_fields import STREAMING
 from headrace_events.config.databricks import DatabricksSettings
 from headrace_events.config.secret_store import key_of
 from headrace_model.spec import Notify

@@ -6,7 +6,7 @@ import re
 from pathlib import Path, PurePosixPath
 
 from headrace import bundles
-from headrace.databricks.fields import Field
+from headrace.databricks.parsing.fields import Field
 from headrace.environments.requirements import files_behind
 from headrace.loaders.jobs import Cargo
 from headrace.scripting import FILES

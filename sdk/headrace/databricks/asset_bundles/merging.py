@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from headrace.databricks.documents import Value, read_document
-from headrace.databricks.fields import Findings
-from headrace.databricks.unsupported_fields import UNUSED, WORKSPACE
+from headrace.databricks.parsing.documents import Value, read_document
+from headrace.databricks.parsing.fields import Findings
+from headrace.databricks.parsing.unsupported_fields import UNUSED, WORKSPACE
 from headrace_model.errors import DefinitionError, suggest
 
 # These lists merge item by item. Others are joined.

@@ -8,11 +8,11 @@ from operator import and_, or_
 from typing import Any
 
 from headrace.authoring import triggers as authoring
-from headrace.databricks.context import Surroundings
-from headrace.databricks.dynamic_values import Known
-from headrace.databricks.fields import Field
-from headrace.databricks.paths import unmapped
-from headrace.databricks.time_zones import iana_name
+from headrace.databricks.job.context import Surroundings
+from headrace.databricks.job.dynamic_values import Known
+from headrace.databricks.job.paths import unmapped
+from headrace.databricks.job.time_zones import iana_name
+from headrace.databricks.parsing.fields import Field
 from headrace.sources.tables.table_update import TableUpdate
 from headrace_model import limits, triggers
 from headrace_model.errors import UsageError

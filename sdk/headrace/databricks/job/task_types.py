@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from headrace.databricks.comparisons import COMPARISONS, compare
-from headrace.databricks.context import Surroundings
-from headrace.databricks.dynamic_values import References, without_inner_spaces
-from headrace.databricks.fields import Field
-from headrace.databricks.libraries import Libraries
-from headrace.databricks.paths import in_repository
+from headrace.databricks.job.context import Surroundings
+from headrace.databricks.job.dynamic_values import References, without_inner_spaces
+from headrace.databricks.job.libraries import Libraries
+from headrace.databricks.job.paths import in_repository
+from headrace.databricks.parsing.fields import Field
 from headrace.kinds import SHIPS
 from headrace.kinds.dbt_project import files_of
 from headrace_model.bindings import Binding, Dict, List, Literal, Output, Param, Text

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from headrace.databricks.fields import Field
-from headrace.databricks.paths import Places
+from headrace.databricks.job.paths import Places
+from headrace.databricks.parsing.fields import Field
 from headrace.environments.requirements import CONSTRAINTS, REQUIREMENTS, read_recipe
 from headrace.scripting.wheels import require_one_version_of_each
 from headrace_model.errors import DefinitionError, UsageError

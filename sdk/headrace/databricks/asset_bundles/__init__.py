@@ -1,0 +1,1 @@
+"""Asset bundles: their included files, targets and variables."""

@@ -1,0 +1,1 @@
+"""Translates one job into the spec of a workflow."""
