@@ -16,7 +16,7 @@ from benchmarks.stage import stage
 from headrace.client.following import read_whole
 from headrace.history import fold
 from headrace_events import topics
-from headrace_events.config.settings import load_settings
+from headrace_events.config.loading import load_settings
 from headrace_events.installation.installation import connect
 from headrace_events.system.sqlite import Database
 from headrace_model.names import derive_id

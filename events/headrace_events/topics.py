@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 
-class Keeps(Enum):
+class Retention(Enum):
     ALL = auto()  # history, and input that others may also read
     UNTIL_CONSUMED = auto()  # trimmed by the service that consumes it, never by a clock
     LATEST_PER_KEY = auto()
@@ -14,36 +14,36 @@ class Keeps(Enum):
 
 class Topic(NamedTuple):
     name: str
-    keeps: Keeps
+    retention: Retention
     is_partitioned: bool = True
 
 
-ASSET_UPDATES = Topic("asset-updates", Keeps.ALL)
-RUN_STATUS = Topic("run-status", Keeps.ALL)
-TASK_STATUS = Topic("task-status", Keeps.ALL)
-TASK_LOGS = Topic("task-logs", Keeps.ALL)
-ALERTS = Topic("alerts", Keeps.ALL)
-DEAD_LETTERS = Topic("dead-letters", Keeps.ALL, is_partitioned=False)
-ACTIONS = Topic("actions", Keeps.ALL, is_partitioned=False)
-DEPLOYMENTS = Topic("deployments", Keeps.ALL, is_partitioned=False)
-INSTALLATION = Topic("installation", Keeps.ALL, is_partitioned=False)
+ASSET_UPDATES = Topic("asset-updates", Retention.ALL)
+RUN_STATUS = Topic("run-status", Retention.ALL)
+TASK_STATUS = Topic("task-status", Retention.ALL)
+TASK_LOGS = Topic("task-logs", Retention.ALL)
+ALERTS = Topic("alerts", Retention.ALL)
+DEAD_LETTERS = Topic("dead-letters", Retention.ALL, is_partitioned=False)
+ACTIONS = Topic("actions", Retention.ALL, is_partitioned=False)
+DEPLOYMENTS = Topic("deployments", Retention.ALL, is_partitioned=False)
+INSTALLATION = Topic("installation", Retention.ALL, is_partitioned=False)
 
-TRIGGER_INBOX = Topic("trigger-inbox", Keeps.UNTIL_CONSUMED)
-RUN_REQUESTS = Topic("run-requests", Keeps.UNTIL_CONSUMED)
-TASK_READY = Topic("task-ready", Keeps.UNTIL_CONSUMED, is_partitioned=False)
-TASK_ASSIGNED = Topic("task-assigned", Keeps.UNTIL_CONSUMED)
-TASK_EVENTS = Topic("task-events", Keeps.UNTIL_CONSUMED)
-RUNNERS = Topic("runners", Keeps.UNTIL_CONSUMED, is_partitioned=False)
-NOTIFIER_INBOX = Topic("notifier-inbox", Keeps.UNTIL_CONSUMED)
-REPLIES = Topic("replies", Keeps.BRIEFLY, is_partitioned=False)
+TRIGGER_INBOX = Topic("trigger-inbox", Retention.UNTIL_CONSUMED)
+RUN_REQUESTS = Topic("run-requests", Retention.UNTIL_CONSUMED)
+TASK_READY = Topic("task-ready", Retention.UNTIL_CONSUMED, is_partitioned=False)
+TASK_ASSIGNED = Topic("task-assigned", Retention.UNTIL_CONSUMED)
+TASK_EVENTS = Topic("task-events", Retention.UNTIL_CONSUMED)
+RUNNERS = Topic("runners", Retention.UNTIL_CONSUMED, is_partitioned=False)
+NOTIFIER_INBOX = Topic("notifier-inbox", Retention.UNTIL_CONSUMED)
+REPLIES = Topic("replies", Retention.BRIEFLY, is_partitioned=False)
 
-VARIABLES = Topic("variables", Keeps.LATEST_PER_KEY, is_partitioned=False)
-TOKENS = Topic("tokens", Keeps.LATEST_PER_KEY, is_partitioned=False)
-BLOBS = Topic("blobs", Keeps.LATEST_PER_KEY)
-TRIGGER_STATE = Topic("trigger-state", Keeps.LATEST_PER_KEY)
-PLANNER_STATE = Topic("planner-state", Keeps.LATEST_PER_KEY)
-NOTIFIER_STATE = Topic("notifier-state", Keeps.LATEST_PER_KEY)
-DISPATCHER_STATE = Topic("dispatcher-state", Keeps.LATEST_PER_KEY, is_partitioned=False)
+VARIABLES = Topic("variables", Retention.LATEST_PER_KEY, is_partitioned=False)
+TOKENS = Topic("tokens", Retention.LATEST_PER_KEY, is_partitioned=False)
+BLOBS = Topic("blobs", Retention.LATEST_PER_KEY)
+TRIGGER_STATE = Topic("trigger-state", Retention.LATEST_PER_KEY)
+PLANNER_STATE = Topic("planner-state", Retention.LATEST_PER_KEY)
+NOTIFIER_STATE = Topic("notifier-state", Retention.LATEST_PER_KEY)
+DISPATCHER_STATE = Topic("dispatcher-state", Retention.LATEST_PER_KEY, is_partitioned=False)
 
 ALL = tuple(topic for topic in dict(globals()).values() if isinstance(topic, Topic))
 BY_NAME = {topic.name: topic for topic in ALL}

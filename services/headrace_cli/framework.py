@@ -95,7 +95,7 @@ class Flags(NamedTuple):
         self, project: Path | None = None, var: dict[str, str] | None = None, /, **flags: object
     ) -> "Settings":
         """For `up` and `serve`. A client reads its own."""
-        from headrace_events.config.settings import load_settings
+        from headrace_events.config.loading import load_settings
 
         return load_settings(project, var, role="service", **self._asdict(), **flags)
 
@@ -174,7 +174,7 @@ async def _until_interrupted(function: Command, arguments: dict[str, Any]) -> No
 
 
 def _warn_of_mistyped_variables() -> None:
-    from headrace_events.config.settings import MistypedSetting, mistyped_variables
+    from headrace_events.config.loading import MistypedSetting, mistyped_variables
 
     warn(*mistyped_variables())
     warnings.simplefilter("ignore", MistypedSetting)  # or a client would say it again

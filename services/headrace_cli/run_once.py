@@ -19,11 +19,11 @@ from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
 from headrace_events.messages.runs import CancelRun
 from headrace_events.system.logging import configure_logs
-from headrace_events.system.temp_folders import scratch_folder
+from headrace_events.system.temp_folders import temp_folder
 from headrace_model.errors import UsageError, suggest
 from headrace_model.policy import EVERY_QUEUE
 from headrace_model.spec import ChildRun, PartnerRun, Workflow
-from headrace_server.wiring import TRIAL_SERVICES, Services, stop_signals
+from headrace_server.wiring import RUN_ONCE_SERVICES, Services, stop_signals
 
 
 def choose_workflow(loaded: LoadedProject, name: str | None) -> Workflow:
@@ -66,7 +66,7 @@ async def run_trial(
     out: Console,
     **request: Any,
 ) -> RunDocument:
-    with scratch_folder() as folder, stop_signals() as signals:
+    with temp_folder() as folder, stop_signals() as signals:
         bus = str(folder / "bus")
         lasting = store_folder(settings)
         settings = replace(
@@ -83,7 +83,7 @@ async def run_trial(
         async with (
             connect(settings, create=True) as installation,
             History.open(installation) as history,
-            Services.running(installation, TRIAL_SERVICES) as services,
+            Services.running(installation, RUN_ONCE_SERVICES) as services,
         ):
             await Draft(loaded, None, None, arm_triggers=False).publish(installation, history)
             client = AsyncClient.over(installation, history)

@@ -10,7 +10,7 @@ from headrace_events.messages.base import Message
 from headrace_events.processor.service import Service
 
 
-def _narrate(log: FilteringBoundLogger, message: Message) -> None:
+def _log_message(log: FilteringBoundLogger, message: Message) -> None:
     match message:
         case TaskAssigned(runner, _, ready):
             log.debug("assigned", run_id=ready.attempt.run_id, task=ready.task, runner=runner)
@@ -33,5 +33,5 @@ def dispatcher_service(installation: Installation) -> Service:
         inputs=(topics.TASK_READY, topics.RUNNERS),
         make_core=lambda step, partition: Dispatcher(step, lease, inboxes),
         timer_events=Tick | Assign,
-        narrate=_narrate,
+        log_message=_log_message,
     )

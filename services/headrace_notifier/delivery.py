@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.messages.notifier_inbox import NoticeTried
 from headrace_events.processor.loop import Processor
-from headrace_events.system.aio import patiently
+from headrace_events.system.aio import retrying
 from headrace_events.system.threads import in_own_thread
 from headrace_model.errors import UsageError
 from headrace_notifier.core.notification import News, title
@@ -50,7 +50,7 @@ class Courier:
             log.warning("not delivered", error=tried.error)
         else:
             log.info("delivered")
-        await patiently(lambda: self._installation.publish(tried), log)
+        await retrying(lambda: self._installation.publish(tried), log)
 
     async def _try(self, number: int, notice: Notice) -> NoticeTried:
         news, target = notice.news, notice.target

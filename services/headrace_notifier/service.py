@@ -11,7 +11,7 @@ NOTIFIER = Service(
     inputs=(topics.RUN_STATUS, topics.TASK_STATUS, topics.ALERTS, topics.NOTIFIER_INBOX),
     make_core=lambda step, partition: Notifier(step),
     timer_events=TimerEvent,
-    leading=topics.DEPLOYMENTS,
-    rest_seconds=0.1,
-    companion=lambda processor: Courier(processor).run(),
+    broadcast=topics.DEPLOYMENTS,
+    linger_seconds=0.1,
+    background_task=lambda processor: Courier(processor).run(),
 )

@@ -13,15 +13,15 @@ from headrace_planner.core.planner import Planner
 from headrace_planner.core.work_items import TimerEvent
 
 
-def _narrate(log: FilteringBoundLogger, message: Message) -> None:
+def _log_message(log: FilteringBoundLogger, message: Message) -> None:
     if isinstance(message, TaskStatus):
         if message.state.is_failure or log.is_enabled_for(logging.DEBUG):
-            _narrate_status(log, message)
+            _log_status(log, message)
     elif isinstance(message, RunStatus):
-        _narrate_status(log, message)
+        _log_status(log, message)
 
 
-def _narrate_status(log: FilteringBoundLogger, message: RunStatus | TaskStatus) -> None:
+def _log_status(log: FilteringBoundLogger, message: RunStatus | TaskStatus) -> None:
     about: dict[str, object] = {"workflow": message.workflow, "run_id": message.run_id}
     if message.reason:
         about["reason"] = message.reason
@@ -43,5 +43,5 @@ PLANNER = Service(
     inputs=(topics.RUN_REQUESTS, topics.TASK_EVENTS),
     make_core=lambda step, partition: Planner(),
     timer_events=TimerEvent,
-    narrate=_narrate,
+    log_message=_log_message,
 )

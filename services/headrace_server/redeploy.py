@@ -18,7 +18,7 @@ from headrace.loaders.jobs import job_files
 from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
 from headrace_events.config.secret_store import SecretStore
-from headrace_events.config.settings import FILE_NAME, OF_THE_PROJECT, Settings
+from headrace_events.config.settings import FILE_NAME, PROJECT_SETTINGS, Settings
 from headrace_events.installation.installation import Installation
 from headrace_model.errors import HeadraceError, Unreachable
 
@@ -76,7 +76,7 @@ class Redeployer:
         """The runner's own variables beat the deployed ones, so they must follow the file too."""
         installation.settings = replace(installation.settings, variables=self._settings.variables)
         now, before = asdict(self._settings), asdict(self._at_start)
-        followed = (*OF_THE_PROJECT, "variables")
+        followed = (*PROJECT_SETTINGS, "variables")
         if stale := [name for name in now if now[name] != before[name] and name not in followed]:
             self._log.warning("restart to apply the changed settings", settings=stale)
 

@@ -14,7 +14,7 @@ from structlog.typing import FilteringBoundLogger
 from headrace_dispatcher.service import dispatcher_service
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.base import Message
-from headrace_events.processor.health import Share
+from headrace_events.processor.health import ServiceHealth
 from headrace_events.processor.partitions import host
 from headrace_events.processor.service import Service
 from headrace_events.system.aio import cancel_and_wait, run_together
@@ -31,7 +31,7 @@ _STATEFUL: dict[str, Callable[[Installation], Service]] = {
 }
 ALL_SERVICES = (*_STATEFUL, "runner")
 # Trying a workflow out must page nobody.
-TRIAL_SERVICES = tuple(name for name in ALL_SERVICES if name != "notifier")
+RUN_ONCE_SERVICES = tuple(name for name in ALL_SERVICES if name != "notifier")
 _GOODBYE_SECONDS = 5
 
 # It is given each message that a service has committed.
@@ -39,12 +39,12 @@ Listener = Callable[[Message], None]
 
 
 def _overheard(service: Service, listeners: Sequence[Listener]) -> Service:
-    def narrate(log: FilteringBoundLogger, message: Message) -> None:
-        service.narrate(log, message)
+    def log_message(log: FilteringBoundLogger, message: Message) -> None:
+        service.log_message(log, message)
         for listener in listeners:
             listener(message)
 
-    return replace(service, narrate=narrate) if listeners else service
+    return replace(service, log_message=log_message) if listeners else service
 
 
 class Services:
@@ -58,7 +58,7 @@ class Services:
         idle_limit: timedelta | None,
     ) -> None:
         self.installation = installation
-        self.shares = {name: Share() for name in names if name in _STATEFUL}
+        self.shares = {name: ServiceHealth() for name in names if name in _STATEFUL}
         self.runner = Runner(installation, idle_limit=idle_limit) if "runner" in names else None
         self._ready = {name: asyncio.Event() for name in names}
         self._tasks = {

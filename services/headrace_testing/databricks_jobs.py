@@ -6,7 +6,7 @@ from pathlib import Path
 
 from headrace import bundles
 from headrace.loaders import jobs
-from headrace_events.config.settings import load_settings
+from headrace_events.config.loading import load_settings
 from headrace_model.errors import DefinitionError
 from headrace_testing.loaded_workflow import Loaded
 

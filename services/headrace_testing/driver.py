@@ -7,7 +7,7 @@ from typing import Any
 from headrace_events.codec import encoding
 from headrace_events.messages.base import Message
 from headrace_events.messages.payloads import Blob, Payload, digest_of
-from headrace_events.processor.state_machine import Machine
+from headrace_events.processor.state_machine import StateMachine
 from headrace_events.processor.step import BlobsNeeded, Core, Origin, Step
 from headrace_events.records import Delivery, Partition, Record
 
@@ -42,7 +42,9 @@ class Driver:
 
     def restore(self) -> None:
         """Lose all memory, as a new owner would."""
-        self.machine = Machine(self._make_core, self._timer_events, self.state, encode, self.now)
+        self.machine = StateMachine(
+            self._make_core, self._timer_events, self.state, encode, self.now
+        )
 
     def feed(self, event: object, origin: Origin | None = None) -> list[Message]:
         """The messages that one event leads to, at once."""

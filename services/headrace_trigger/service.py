@@ -12,7 +12,7 @@ from headrace_trigger.core.triggers import TimerEvent, Triggers
 from headrace_trigger.watchers.supervisor import keep_watchers
 
 
-def _narrate(log: FilteringBoundLogger, message: Message) -> None:
+def _log_message(log: FilteringBoundLogger, message: Message) -> None:
     if isinstance(message, RunRequest):
         log.debug("run requested", workflow=message.workflow, run_id=message.run_id)
     elif isinstance(message, Alert):
@@ -26,8 +26,8 @@ def trigger_service(installation: Installation) -> Service:
         inputs=(topics.ASSET_UPDATES, topics.TRIGGER_INBOX, topics.RUN_STATUS),
         make_core=lambda step, partition: Triggers(step, partition, installation.partition_count),
         timer_events=TimerEvent,
-        leading=topics.DEPLOYMENTS,
+        broadcast=topics.DEPLOYMENTS,
         batch_entries=10_000,  # schedules tend to fall due all at once
-        narrate=_narrate,
-        companion=keep_watchers,
+        log_message=_log_message,
+        background_task=keep_watchers,
     )

@@ -11,7 +11,8 @@ from structlog.testing import capture_logs
 from headrace import AsyncClient
 from headrace.history.local_copy import History
 from headrace_console.service import Console
-from headrace_events.config.settings import Settings, load_settings
+from headrace_events.config.loading import load_settings
+from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
 from headrace_events.system.aio import cancel_and_wait
 from headrace_model.errors import UsageError

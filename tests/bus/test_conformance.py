@@ -11,11 +11,11 @@ import pytest
 from headrace_events.bus import open_bus
 from headrace_events.bus.interface import Fenced
 from headrace_events.records import MAX_RECORD_BYTES, Partition, Record
-from headrace_events.topics import Keeps, Topic
+from headrace_events.topics import Retention, Topic
 from headrace_model.errors import Unreachable
 
-STATE_TOPIC = Topic("state", Keeps.LATEST_PER_KEY)
-TOPICS = [Topic("a", Keeps.UNTIL_CONSUMED), Topic("b", Keeps.ALL, False), STATE_TOPIC]
+STATE_TOPIC = Topic("state", Retention.LATEST_PER_KEY)
+TOPICS = [Topic("a", Retention.UNTIL_CONSUMED), Topic("b", Retention.ALL, False), STATE_TOPIC]
 A, A1, B, STATE = Partition("a", 0), Partition("a", 1), Partition("b", 0), Partition("state", 0)
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from headrace_events.bus import open_bus
 from headrace_events.bus.embedded import reader as embedded_reader
-from headrace_events.bus.embedded.commit_signal import Doorbell
+from headrace_events.bus.embedded.commit_signal import CommitSignal
 from headrace_events.bus.embedded.log import Log
 from headrace_events.records import Partition, Record
-from headrace_events.topics import Keeps, Topic
+from headrace_events.topics import Retention, Topic
 
 A, B = Partition("a", 0), Partition("a", 1)
 
@@ -18,14 +18,14 @@ A, B = Partition("a", 0), Partition("a", 1)
 @pytest.fixture
 async def own(tmp_path):
     async with open_bus(str(tmp_path / "bus"), "test", create=True) as bus:
-        await bus.create([Topic("a", Keeps.ALL)], partitions=2)
+        await bus.create([Topic("a", Retention.ALL)], partitions=2)
         yield bus
 
 
 @pytest.fixture
 async def foreign(own, monkeypatch):
     """Writes as another process would that dies before each ring."""
-    monkeypatch.setattr(Doorbell, "ring", lambda self: None)
+    monkeypatch.setattr(CommitSignal, "ring", lambda self: None)
     async with open_bus(own.address, "test", create=False) as bus:
         yield bus
 

@@ -26,7 +26,7 @@ from headrace_events.messages.operations import VariableSet
 from headrace_events.records import Partition, Record
 from headrace_model.errors import Unreachable, UsageError
 from headrace_runner.supervisor import task_requests
-from headrace_runner.supervisor.outbox import patiently
+from headrace_runner.supervisor.outbox import retrying
 from tests.bus.secured import PASSWORD, PLAIN_PASSWORD, SecuredBroker, as_pkcs8, results, signed_in
 from tests.bus.test_conformance import STATE, STATE_TOPIC, TOPICS, A, values_in
 from tests.support.site import Site, ready
@@ -120,7 +120,7 @@ async def test_work_goes_on_when_the_broker_ends_each_sasl_session(broker, names
         async with AsyncExitStack() as held:
             # On a slow machine, so brief a session can end during a start. Services start again.
             log = structlog.get_logger()
-            owner = await patiently(lambda: held.enter_async_context(bus.own(STATE, tmp_path)), log)
+            owner = await retrying(lambda: held.enter_async_context(bus.own(STATE, tmp_path)), log)
             membership = await held.enter_async_context(bus.join(STATE_TOPIC))
             assert await membership.changed() == {0}
             rebalanced = asyncio.create_task(membership.changed())

@@ -6,7 +6,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from headrace_events.bus import open_bus
 from headrace_events.records import Partition, Record
-from headrace_events.topics import Keeps, Topic
+from headrace_events.topics import Retention, Topic
 from tests.bus.secured import results
 from tests.bus.test_conformance import values_in
 from tests.support.kafka import START, Broker
@@ -24,7 +24,7 @@ async def test_three_brokers_serve_with_one_dead_and_all_stop_on_sigterm(
         listening = [each for node in nodes for each in node.net_connections() if not each.raddr]
         assert {each.laddr.ip.removeprefix("::ffff:") for each in listening} == {"127.0.0.1"}
         async with open_bus(cluster.address, "test", create=True) as bus:
-            await bus.create([Topic("kept", Keeps.ALL)], 1)
+            await bus.create([Topic("kept", Retention.ALL)], 1)
             await bus.publish([Record(KEPT, None, b"replicated")])
         nodes[0].terminate()
         psutil.wait_procs(nodes[:1])
@@ -36,7 +36,7 @@ async def test_three_brokers_serve_with_one_dead_and_all_stop_on_sigterm(
         while len(admin.list_topics().brokers) == 3:
             pass
         async with open_bus(f"kafka://127.0.0.1:{cluster.port + 1}", "late", create=True) as bus:
-            await bus.create([Topic("kept", Keeps.ALL)], 1)
+            await bus.create([Topic("kept", Retention.ALL)], 1)
             await bus.publish([Record(KEPT, None, b"on two of three")])
             (partition,) = admin.list_topics().topics["late.kept"].partitions.values()
             assert (len(partition.replicas), len(partition.isrs)) == (3, 2)
@@ -48,9 +48,9 @@ async def test_three_brokers_serve_with_one_dead_and_all_stop_on_sigterm(
 
             # As the first release made them: the broker's default is warned of, and not refused.
             results(admin.create_topics([NewTopic("late.old", 1, config={"retention.ms": "-1"})]))
-            while not await bus.layout([Topic("old", Keeps.ALL)]):
+            while not await bus.layout([Topic("old", Retention.ALL)]):
                 pass
-            await bus.create([Topic("old", Keeps.ALL)], 1)
+            await bus.create([Topic("old", Retention.ALL)], 1)
             assert f"late.old has {UNCLEAN}=true" in caplog.text
         del admin
         assert cluster.stop() == 0

@@ -18,7 +18,7 @@ from headrace_events.bus.kafka.topic_rules import Found, flaws_of, replicas_to_t
 from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import STORAGE_FORMAT, connect
 from headrace_events.messages.storage import InstallationCreated
-from headrace_events.topics import Keeps
+from headrace_events.topics import Retention
 from headrace_model.errors import NewerFormat, Unreachable, UsageError
 from tests.bus.secured import results
 
@@ -32,10 +32,10 @@ BROKER_DEFAULTS = {
 }
 FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "max.message.bytes": "1048588"}
 AS_FIRST_RELEASED = {
-    Keeps.ALL: {"cleanup.policy": "delete", **FOR_EVER},
-    Keeps.UNTIL_CONSUMED: {"cleanup.policy": "delete", **FOR_EVER},
-    Keeps.BRIEFLY: {"cleanup.policy": "delete", "retention.ms": "3600000"},
-    Keeps.LATEST_PER_KEY: {
+    Retention.ALL: {"cleanup.policy": "delete", **FOR_EVER},
+    Retention.UNTIL_CONSUMED: {"cleanup.policy": "delete", **FOR_EVER},
+    Retention.BRIEFLY: {"cleanup.policy": "delete", "retention.ms": "3600000"},
+    Retention.LATEST_PER_KEY: {
         "cleanup.policy": "compact",
         "delete.retention.ms": "604800000",
         **FOR_EVER,
@@ -43,13 +43,13 @@ AS_FIRST_RELEASED = {
 }
 
 
-@pytest.mark.parametrize("keeps", Keeps)
-def test_our_own_topics_pass_whatever_the_brokers_defaults(keeps):
+@pytest.mark.parametrize("keeps", Retention)
+def test_our_own_topics_pass_whatever_the_brokers_defaults(retention):
     for replicas in (1, 2, 3):
-        now = BROKER_DEFAULTS | settings_for(keeps, replicas)
-        assert flaws_of(Found("t", keeps, replicas, now)) == []
-        own = AS_FIRST_RELEASED[keeps] | {"min.insync.replicas": str(max(1, replicas - 1))}
-        old = Found("t", keeps, replicas, BROKER_DEFAULTS | own, BROKER_DEFAULTS.keys() - own)
+        now = BROKER_DEFAULTS | settings_for(retention, replicas)
+        assert flaws_of(Found("t", retention, replicas, now)) == []
+        own = AS_FIRST_RELEASED[retention] | {"min.insync.replicas": str(max(1, replicas - 1))}
+        old = Found("t", retention, replicas, BROKER_DEFAULTS | own, BROKER_DEFAULTS.keys() - own)
         warnings = [(UNCLEAN, True)] if replicas > 1 else []
         assert [(flaw.setting, flaw.is_tolerated) for flaw in flaws_of(old)] == warnings
 
@@ -57,28 +57,28 @@ def test_our_own_topics_pass_whatever_the_brokers_defaults(keeps):
 @pytest.mark.parametrize(
     ("keeps", "changes", "refused"),
     [
-        (Keeps.ALL, {"retention.ms": "31536000000"}, ["retention.ms"]),
-        (Keeps.UNTIL_CONSUMED, {"retention.bytes": "0"}, ["retention.bytes"]),
-        (Keeps.ALL, {"cleanup.policy": "compact,delete"}, ["cleanup.policy"]),
-        (Keeps.LATEST_PER_KEY, {"cleanup.policy": "delete"}, ["cleanup.policy"]),
-        (Keeps.LATEST_PER_KEY, {"retention.ms": "1"}, []),
+        (Retention.ALL, {"retention.ms": "31536000000"}, ["retention.ms"]),
+        (Retention.UNTIL_CONSUMED, {"retention.bytes": "0"}, ["retention.bytes"]),
+        (Retention.ALL, {"cleanup.policy": "compact,delete"}, ["cleanup.policy"]),
+        (Retention.LATEST_PER_KEY, {"cleanup.policy": "delete"}, ["cleanup.policy"]),
+        (Retention.LATEST_PER_KEY, {"retention.ms": "1"}, []),
         (
-            Keeps.LATEST_PER_KEY,
+            Retention.LATEST_PER_KEY,
             {"retention.ms": "1", "cleanup.policy": "delete, compact"},
             ["retention.ms"],
         ),
-        (Keeps.LATEST_PER_KEY, {"delete.retention.ms": "86400000"}, ["delete.retention.ms"]),
-        (Keeps.BRIEFLY, {"retention.ms": "1000"}, ["retention.ms"]),
-        (Keeps.BRIEFLY, {"retention.ms": "-1"}, []),
-        (Keeps.ALL, {"max.message.bytes": "1000000"}, ["max.message.bytes"]),
-        (Keeps.ALL, {"min.insync.replicas": "1"}, ["min.insync.replicas"]),
-        (Keeps.ALL, {"min.insync.replicas": "3"}, []),
-        (Keeps.ALL, {"min.insync.replicas": "4"}, ["min.insync.replicas"]),
-        (Keeps.ALL, {UNCLEAN: "true"}, [UNCLEAN]),
+        (Retention.LATEST_PER_KEY, {"delete.retention.ms": "86400000"}, ["delete.retention.ms"]),
+        (Retention.BRIEFLY, {"retention.ms": "1000"}, ["retention.ms"]),
+        (Retention.BRIEFLY, {"retention.ms": "-1"}, []),
+        (Retention.ALL, {"max.message.bytes": "1000000"}, ["max.message.bytes"]),
+        (Retention.ALL, {"min.insync.replicas": "1"}, ["min.insync.replicas"]),
+        (Retention.ALL, {"min.insync.replicas": "3"}, []),
+        (Retention.ALL, {"min.insync.replicas": "4"}, ["min.insync.replicas"]),
+        (Retention.ALL, {UNCLEAN: "true"}, [UNCLEAN]),
     ],
 )
-def test_only_a_harmful_change_is_refused(keeps, changes, refused):
-    flaws = flaws_of(Found("t", keeps, 3, settings_for(keeps, 3) | changes))
+def test_only_a_harmful_change_is_refused(retention, changes, refused):
+    flaws = flaws_of(Found("t", retention, 3, settings_for(retention, 3) | changes))
     assert [flaw.setting for flaw in flaws if not flaw.is_tolerated] == refused
 
 

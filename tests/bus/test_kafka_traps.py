@@ -58,7 +58,7 @@ async def bus(kafka, namespace, admin):
         [NewTopic(f"{namespace}.{name}", 1, 1, topic_configs=s) for name, s in settings.items()]
     )
     async with open_bus(kafka.address, namespace, create=True) as bus:
-        made = [topics.Topic(name, topics.Keeps.ALL) for name in settings]
+        made = [topics.Topic(name, topics.Retention.ALL) for name in settings]
         while len(await bus.layout(made)) < len(made):
             pass
         yield bus
@@ -200,7 +200,7 @@ async def test_a_refused_topic_comes_back_as_data(bus, admin, namespace):
     assert response.topic_errors[0][1] != 0
 
     with pytest.raises(Unreachable, match=r"refused topic .*not allowed"):
-        await bus.create([topics.Topic("not allowed", topics.Keeps.ALL)], 1)
+        await bus.create([topics.Topic("not allowed", topics.Retention.ALL)], 1)
 
 
 async def test_no_topic_of_ours_expires_on_the_brokers_default(bus, admin, namespace):

@@ -9,7 +9,8 @@ from headrace.client.remote import RemoteClient
 from headrace_console import service
 from headrace_console.service import Console
 from headrace_events import topics
-from headrace_events.config.settings import Settings, load_settings
+from headrace_events.config.loading import load_settings
+from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
 from tests.support.kafka import free_ports
 from tests.support.probes import eventually

@@ -5,7 +5,7 @@ import yaml
 
 from headrace import testing
 from headrace.loaders.jobs import load_jobs
-from headrace_events.config.settings import load_settings
+from headrace_events.config.loading import load_settings
 
 
 class Folder:

@@ -8,7 +8,7 @@ import pytest
 
 from headrace import bundles
 from headrace.loaders.project import load_project
-from headrace_events.config.settings import load_settings
+from headrace_events.config.loading import load_settings
 from headrace_model.errors import UsageError
 from headrace_model.graph import Graph
 from tests.databricks.tasks import script

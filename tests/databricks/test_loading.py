@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from headrace_events.config.settings import load_settings
+from headrace_events.config.loading import load_settings
 from headrace_model.errors import UsageError
 from headrace_model.graph import Graph
 from headrace_model.triggers import Continuous, Cron, Every, NewFiles

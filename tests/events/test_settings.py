@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from headrace import AsyncClient
+from headrace_events.config.loading import load_settings
 from headrace_events.config.secret_store import SecretStore
-from headrace_events.config.settings import load_settings
 from headrace_model.errors import UsageError
 
 
@@ -71,7 +71,7 @@ def test_a_target_overrides_the_file_and_if_named_by_a_flag_the_environment(tmp_
 def test_a_password_is_kept_whole_and_never_shown(monkeypatch):
     monkeypatch.setenv("HEADRACE_KAFKA_PASSWORD", " hunter2 \n")
     monkeypatch.setenv("HEADRACE_KAFKA_TLS", "false")
-    settings = load_settings().or_queues("default")
+    settings = load_settings().with_default_queues("default")
     assert (settings.kafka_password, settings.kafka_tls) == (" hunter2 ", False)
     assert "hunter2" not in f"{settings} {settings.__rich_repr__()}"
 

@@ -7,10 +7,10 @@ from headrace_events import topics
 from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
 from headrace_events.messages.runs import CancelRun
-from headrace_events.processor.health import Share
+from headrace_events.processor.health import ServiceHealth
 from headrace_events.processor.partitions import host
 from headrace_events.processor.service import Service
-from headrace_server.monitoring.start_times import Beginnings
+from headrace_server.monitoring.start_times import StartTimes
 from tests.support.probes import Probed, eventually
 
 
@@ -91,7 +91,7 @@ async def test_a_paused_partition_is_unhealthy_and_shows_its_lag(site):
 
 
 async def test_one_failure_is_routine_and_three_are_trouble(tmp_path):
-    share, seen, failed_thrice = Share(), [], asyncio.Event()
+    share, seen, failed_thrice = ServiceHealth(), [], asyncio.Event()
 
     def fail(step, partition):
         seen.append(share.troubles())
@@ -112,7 +112,7 @@ async def test_one_failure_is_routine_and_three_are_trouble(tmp_path):
 
 
 def test_beginnings_that_never_end_are_forgotten():
-    beginnings = Beginnings(most=2)
+    beginnings = StartTimes(most=2)
     for name in "abc":
         beginnings.note((name,), name)
     assert [beginnings.take((name,)) for name in "abcc"] == [None, "b", "c", None]

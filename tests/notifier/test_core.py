@@ -88,14 +88,14 @@ def test_each_event_of_a_workflow_goes_to_its_own_targets():
 def test_task_statuses_are_passed_over_only_while_nobody_listens():
     core = Notifying()
 
-    def passes_over(kind):
-        return core.machine.core.passes_over(kind.topic.name, b"flow")
+    def ignores(kind):
+        return core.machine.core.ignores(kind.topic.name, b"flow")
 
-    assert [passes_over(kind) for kind in (TaskStatus, RunStatus, Alert)] == [True, False, False]
+    assert [ignores(kind) for kind in (TaskStatus, RunStatus, Alert)] == [True, False, False]
     core.deploy(load={"failure": "a"})
-    assert not passes_over(TaskStatus)
+    assert not ignores(TaskStatus)
     core.restore()
-    assert not passes_over(TaskStatus)
+    assert not ignores(TaskStatus)
 
 
 def test_a_task_starts_once_and_a_target_named_twice_is_told_once():

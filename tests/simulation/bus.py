@@ -16,7 +16,7 @@ _RETRY_SECONDS = 0.25
 
 class SimulatedBus:
     address, cache_root = "simulated", Path()
-    publish_in_turn = Bus.publish_in_turn
+    publish_in_stages = Bus.publish_in_stages
 
     def __init__(self, cluster, process):
         self.cluster = cluster

@@ -14,7 +14,7 @@ from headrace_events.messages.payloads import Blob, Payload
 from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.runs import CancelRun, Release, RunRequest
 from headrace_events.messages.storage import Deployment
-from headrace_runner.supervisor.outbox import patiently
+from headrace_runner.supervisor.outbox import retrying
 from tests.simulation import workload
 from tests.simulation.fleet import SimulatedInstallation
 from tests.simulation.scheduler import Process, moment
@@ -77,4 +77,4 @@ class Users:
 
 
 def _until_done(call, *arguments):
-    return patiently(partial(call, *arguments), structlog.get_logger(service="users"))
+    return retrying(partial(call, *arguments), structlog.get_logger(service="users"))

@@ -87,7 +87,7 @@ class Bus(ABC):
     async def publish(self, records: Sequence[Record]) -> list[int]:
         """Append durably and in order, though not atomically. Gives the offsets."""
 
-    async def publish_in_turn(self, first: Sequence[Record], then: Sequence[Record]) -> None:
+    async def publish_in_stages(self, first: Sequence[Record], then: Sequence[Record]) -> None:
         """None of `then` is stored unless all of `first` is."""
         await self.publish(first)
         await self.publish(then)

@@ -16,7 +16,7 @@ VARIABLE_PREFIX = "BUNDLE_VAR_"
 _BUNDLE_KEYS = {"bundle", "resources", "targets", "include"}
 
 
-class TablePlace(Struct, frozen=True, forbid_unknown_fields=True):
+class TableLocation(Struct, frozen=True, forbid_unknown_fields=True):
     """The arguments of a TableUpdate."""
 
     location: str | None = None
@@ -31,7 +31,7 @@ class DatabricksSettings(Struct, frozen=True):
     variables: dict[str, str] = {}
     workspace: dict[str, str] = {}
     paths: dict[str, str] = {}
-    tables: dict[str, TablePlace] = {}
+    tables: dict[str, TableLocation] = {}
     warehouses: dict[str, str] = {}
     pipelines: dict[str, str] = {}
     jobs: dict[str, str] = {}
@@ -86,10 +86,10 @@ def combined(*tables: dict[str, Any]) -> DatabricksSettings:
 
 def _entry(table: str, value: object, folder: Path, where: str) -> Any:
     if table == "tables":
-        is_spelt_out = isinstance(value, dict) and value.keys() & TablePlace.__struct_fields__
+        is_spelt_out = isinstance(value, dict) and value.keys() & TableLocation.__struct_fields__
         try:
             place = msgspec.convert(
-                value if is_spelt_out else {"location": _text(value, where)}, TablePlace
+                value if is_spelt_out else {"location": _text(value, where)}, TableLocation
             )
         except msgspec.ValidationError as error:
             raise UsageError(f"{where} is not a table's place: {error}.") from None

@@ -9,7 +9,7 @@ from headrace_events.records import Partition
 from headrace_events.topics import Topic
 
 
-class Latest:
+class CompactedTopic:
     def __init__(self, bus: Bus, topic: Topic) -> None:
         self._bus = bus
         self._partition = Partition(topic.name, 0)

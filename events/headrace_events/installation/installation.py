@@ -110,7 +110,7 @@ class Installation:
             self.partition_for(topic, key),
             key.encode(),
             is_json=name in _OF_STATUS and self.settings.status_format == "json",
-            is_internal=topic.keeps is topics.Keeps.UNTIL_CONSUMED,
+            is_internal=topic.retention is topics.Retention.UNTIL_CONSUMED,
         )
 
     def decode(self, delivery: Delivery) -> Message:

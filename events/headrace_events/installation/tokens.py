@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from headrace_events import topics
 from headrace_events.bus.interface import Bus
-from headrace_events.installation.compacted_topic import Latest
+from headrace_events.installation.compacted_topic import CompactedTopic
 from headrace_events.messages.operations import TokenSet
 
 Role = Literal["viewer", "operator", "admin"]
@@ -27,7 +27,7 @@ def digest_of_secret(secret: str) -> str:
 class Tokens:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._latest = Latest(bus, topics.TOKENS)
+        self._latest = CompactedTopic(bus, topics.TOKENS)
         self._has_topic = False
 
     async def has_topic(self) -> bool:

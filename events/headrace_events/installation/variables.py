@@ -6,13 +6,13 @@ import msgspec
 
 from headrace_events import topics
 from headrace_events.bus.interface import Bus
-from headrace_events.installation.compacted_topic import Latest
+from headrace_events.installation.compacted_topic import CompactedTopic
 from headrace_events.messages.operations import VariableSet
 
 
 class Variables:
     def __init__(self, bus: Bus) -> None:
-        self._latest = Latest(bus, topics.VARIABLES)
+        self._latest = CompactedTopic(bus, topics.VARIABLES)
         self._messages: object = None
         self._values: dict[str, Any] = {}
 

@@ -14,7 +14,7 @@ _FAILURES, _WITHIN_SECONDS = 3, 120
 _STEADY_SECONDS = 5
 
 
-class Duty:
+class LoopHealth:
     """Work that is started again whenever it fails: a partition, or membership of the group."""
 
     def __init__(self) -> None:
@@ -54,10 +54,10 @@ class Duty:
         self._is_paused = isinstance(error, NewerFormat)
 
 
-class Share:
+class ServiceHealth:
     def __init__(self) -> None:
-        self.membership = Duty()
-        self.partitions: dict[int, Duty] = {}
+        self.membership = LoopHealth()
+        self.partitions: dict[int, LoopHealth] = {}
 
     def troubles(self) -> list[str]:
         duties = {f"partition {number}": duty for number, duty in self.partitions.items()}

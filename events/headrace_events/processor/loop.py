@@ -17,11 +17,11 @@ from headrace_events.messages import replies
 from headrace_events.messages.operations import Request
 from headrace_events.messages.public import DeadLetter
 from headrace_events.processor.service import Service
-from headrace_events.processor.state_machine import Machine
+from headrace_events.processor.state_machine import StateMachine
 from headrace_events.processor.step import SOON, BlobsNeeded, Origin, Step
 from headrace_events.records import Delivery, Partition, Positions
 from headrace_events.system.aio import monotonic
-from headrace_events.topics import Keeps
+from headrace_events.topics import Retention
 from headrace_model import limits
 from headrace_model.errors import BadValue, NewerFormat, Unreachable
 from headrace_model.names import derive_id
@@ -44,8 +44,8 @@ class _Horizon(NamedTuple):
 def start_positions(service: Service, number: int, owner: Owner) -> Positions:
     stored = msgspec.json.decode(owner.state.get(POSITIONS_KEY) or b"{}", type=dict[str, int])
     partitions = [Partition(topic.name, number) for topic in service.inputs]
-    if service.leading:
-        partitions.append(Partition(service.leading.name, 0))
+    if service.broadcast:
+        partitions.append(Partition(service.broadcast.name, 0))
     return {partition: stored.get(partition.topic, 0) for partition in partitions}
 
 
@@ -61,7 +61,7 @@ class Processor:
     ) -> None:
         self.installation = installation
         self.log = log
-        self.machine = Machine(
+        self.machine = StateMachine(
             lambda step: service.make_core(step, number),
             service.timer_events,
             owner.state,
@@ -71,7 +71,7 @@ class Processor:
         self.state = owner.state
         self.has_committed = asyncio.Event()
         self.has_caught_up = asyncio.Event()  # with the leading topic, as it stood at the start
-        self.is_ready = asyncio.Event() if service.companion else self.has_caught_up
+        self.is_ready = asyncio.Event() if service.background_task else self.has_caught_up
         self._service = service
         self._writer = owner.writer
         self._reader = reader
@@ -90,9 +90,9 @@ class Processor:
 
     async def run(self) -> None:
         await self._catch_up_with_leading()
-        leading = {p: at for p, at in self._reader.positions.items() if self._is_leading(p)}
+        broadcast = {p: at for p, at in self._reader.positions.items() if self._is_leading(p)}
         while True:
-            if not self.has_caught_up.is_set() and self._has_handled(leading):
+            if not self.has_caught_up.is_set() and self._has_handled(broadcast):
                 self.has_caught_up.set()
             await self._take_input()
             try:
@@ -104,9 +104,11 @@ class Processor:
             if not self._can_put_off_commit():
                 await self._commit()
 
-    async def keep_house(self) -> None:
+    async def report_and_trim(self) -> None:
         """Report positions to lag tools, and trim what is consumed. Neither is urgent."""
-        trimmable = {topic.name for topic in topics.ALL if topic.keeps is Keeps.UNTIL_CONSUMED}
+        trimmable = {
+            topic.name for topic in topics.ALL if topic.retention is Retention.UNTIL_CONSUMED
+        }
         reported: Positions = {}
         trimmed: Positions = {}
         trim_at = monotonic() + _TRIM_SECONDS
@@ -137,19 +139,19 @@ class Processor:
             patience = min(patience, self._commit_by - monotonic())
         self._backlog += await self._reader.read(max(patience, 0))
         if self._backlog and not all(self._is_leading(each.partition) for each in self._backlog):
-            if self._service.rest_seconds and len(self._backlog) < _WORTH_A_BATCH:
-                await asyncio.sleep(self._service.rest_seconds)
+            if self._service.linger_seconds and len(self._backlog) < _WORTH_A_BATCH:
+                await asyncio.sleep(self._service.linger_seconds)
                 self._backlog += await self._reader.read(0)
             await self._catch_up_with_leading()
 
     async def _catch_up_with_leading(self) -> None:
-        if self._service.leading:
-            ends = await self.installation.bus.ends([Partition(self._service.leading.name, 0)])
+        if self._service.broadcast:
+            ends = await self.installation.bus.ends([Partition(self._service.broadcast.name, 0)])
             async for batch in self._reader.until(ends):
                 self._backlog += batch
-            leading = self._service.leading.name
+            broadcast = self._service.broadcast.name
             self._backlog = deque(
-                sorted(self._backlog, key=lambda it: it.partition.topic != leading)
+                sorted(self._backlog, key=lambda it: it.partition.topic != broadcast)
             )
 
     def _patience(self, now: datetime) -> float:
@@ -166,12 +168,12 @@ class Processor:
         return all(self._handled[partition] >= end for partition, end in ends.items())
 
     def _is_leading(self, partition: Partition) -> bool:
-        return bool(self._service.leading and partition.topic == self._service.leading.name)
+        return bool(self._service.broadcast and partition.topic == self._service.broadcast.name)
 
     async def _handle_input(self) -> None:
         while self._backlog and not self.machine.is_full(self._service.batch_entries):
             delivery = self._backlog.popleft()
-            if not self.machine.core.passes_over(delivery.partition.topic, delivery.key):
+            if not self.machine.core.ignores(delivery.partition.topic, delivery.key):
                 origin = Origin(delivery.partition, delivery.offset, delivery.appended_at)
                 try:
                     event = self.installation.decode(delivery)
@@ -263,7 +265,7 @@ class Processor:
         is_quiet = bool(pending.changes) and all(
             each.partition.topic == topics.TASK_STATUS.name for each in pending.records
         )
-        if not is_quiet or self._service.companion or self.machine.is_full(_WORTH_A_BATCH):
+        if not is_quiet or self._service.background_task or self.machine.is_full(_WORTH_A_BATCH):
             return False  # a companion acts on what is committed, and so does wait for it
         self._commit_by = self._commit_by or monotonic() + _QUIET_SECONDS
         return monotonic() < self._commit_by
@@ -283,7 +285,7 @@ class Processor:
         for message in pending.messages:
             if isinstance(message, DeadLetter):
                 self.log.warning("dead letter", topic=message.source_topic, reason=message.reason)
-            self._service.narrate(self.log, message)
+            self._service.log_message(self.log, message)
         self.machine.committed()
 
 

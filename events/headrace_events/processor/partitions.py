@@ -7,7 +7,7 @@ import structlog
 from structlog.typing import FilteringBoundLogger
 
 from headrace_events.installation.installation import Installation
-from headrace_events.processor.health import Duty, Share
+from headrace_events.processor.health import LoopHealth, ServiceHealth
 from headrace_events.processor.loop import Processor, start_positions
 from headrace_events.processor.service import Service
 from headrace_events.records import Partition
@@ -20,10 +20,13 @@ _PAUSE_SECONDS = 30
 
 
 async def host(
-    installation: Installation, service: Service, ready: asyncio.Event, share: Share | None = None
+    installation: Installation,
+    service: Service,
+    ready: asyncio.Event,
+    share: ServiceHealth | None = None,
 ) -> None:
     """Runs until cancelled. `ready` is set once the first share is restored."""
-    share = share or Share()
+    share = share or ServiceHealth()
     log = structlog.get_logger().bind(service=service.name)
     await _keep_running(
         lambda: _follow_share(installation, service, ready, share, log), share.membership, log
@@ -34,7 +37,7 @@ async def _follow_share(
     installation: Installation,
     service: Service,
     ready: asyncio.Event,
-    share: Share,
+    share: ServiceHealth,
     log: FilteringBoundLogger,
 ) -> None:
     running: dict[int, asyncio.Task[None]] = {}
@@ -47,7 +50,7 @@ async def _follow_share(
 
     def start(number: int) -> asyncio.Task[None]:
         own = log.bind(partition=number)
-        duty = share.partitions[number] = Duty()
+        duty = share.partitions[number] = LoopHealth()
         task = asyncio.create_task(
             _keep_running(
                 lambda: _process(installation, service, number, duty, note_restored, own), duty, own
@@ -73,7 +76,7 @@ async def _process(
     installation: Installation,
     service: Service,
     number: int,
-    duty: Duty,
+    duty: LoopHealth,
     on_restored: Callable[[int], None],
     log: FilteringBoundLogger,
 ) -> None:
@@ -84,18 +87,18 @@ async def _process(
     ):
         processor = Processor(installation, service, number, owner, reader, log)
 
-        async def keep_house_once_ready() -> None:
+        async def report_once_ready() -> None:
             await processor.is_ready.wait()
             on_restored(number)
-            await processor.keep_house()
+            await processor.report_and_trim()
 
-        companions = [service.companion(processor)] if service.companion else []
+        companions = [service.background_task(processor)] if service.background_task else []
         with duty.working(processor):
-            await run_together(processor.run(), keep_house_once_ready(), *companions)
+            await run_together(processor.run(), report_once_ready(), *companions)
 
 
 async def _keep_running(
-    work: Callable[[], Awaitable[None]], duty: Duty, log: FilteringBoundLogger
+    work: Callable[[], Awaitable[None]], duty: LoopHealth, log: FilteringBoundLogger
 ) -> None:
     """Whatever went wrong, memory is dropped and the next try starts from what is committed."""
     while True:

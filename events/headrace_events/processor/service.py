@@ -24,12 +24,12 @@ class Service:
     make_core: Callable[[Step, int], Core]  # given the number of its partition
     timer_events: Any
     # A topic that every partition reads whole, and to its end before any other input.
-    leading: Topic | None = None
+    broadcast: Topic | None = None
     # The most records and changes in one transaction. More is faster, and holds others up longer.
     batch_entries: int = 2000
     # For a service that nothing waits on: how long it lets input gather between batches.
-    rest_seconds: float = 0
+    linger_seconds: float = 0
     # Logs a committed message, if it is worth a line.
-    narrate: Callable[[FilteringBoundLogger, Message], None] = lambda log, message: None
+    log_message: Callable[[FilteringBoundLogger, Message], None] = lambda log, message: None
     # I/O that runs for as long as the partition is owned. It sets the processor's `is_ready`.
-    companion: Callable[["Processor"], Coroutine[Any, Any, None]] | None = None
+    background_task: Callable[["Processor"], Coroutine[Any, Any, None]] | None = None

@@ -36,7 +36,7 @@ class Transaction:
     size: int = 0
 
 
-class Machine:
+class StateMachine:
     def __init__(
         self,
         make_core: Callable[[Step], Core],

@@ -147,7 +147,7 @@ class Core:
     def handle(self, step: Step, event: Any) -> None:
         raise NotImplementedError
 
-    def passes_over(self, topic: str, key: bytes | None) -> bool:
+    def ignores(self, topic: str, key: bytes | None) -> bool:
         """Whether a record is of no interest, so that it need not even be decoded."""
         return False
 

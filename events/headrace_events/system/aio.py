@@ -36,7 +36,7 @@ async def cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def patiently(call: Callable[[], Awaitable[Answer]], log: "FilteringBoundLogger") -> Answer:
+async def retrying(call: Callable[[], Awaitable[Answer]], log: "FilteringBoundLogger") -> Answer:
     """Repeat the call for as long as the bus cannot be reached."""
     while True:
         try:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from headrace_events.config.masking import URL_LOGIN
-from headrace_events.system.temp_folders import scratch_folder
+from headrace_events.system.temp_folders import temp_folder
 from headrace_model.errors import UsageError
 
 
@@ -31,7 +31,7 @@ async def origin_of(location: str, ref: str | None, subdir: str | None) -> Async
     url = os.path.abspath(url) if os.path.exists(url) else url
     if ref is not None and (not ref or ref.startswith("-")):
         raise UsageError(f"{ref!r} is not a branch, tag or commit.")
-    with scratch_folder() as scratch:
+    with temp_folder() as scratch:
         (folder := scratch / "checkout").mkdir()
         await _git(folder, "clone", "--quiet", "--no-checkout", "--", url, ".")
         await _git(folder, "checkout", "--quiet", ref or "HEAD", "--")

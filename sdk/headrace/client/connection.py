@@ -11,12 +11,8 @@ from headrace.client import asking, following
 from headrace.client.streams import Stream
 from headrace.history.local_copy import History
 from headrace_events import topics
-from headrace_events.config.settings import (
-    MistypedSetting,
-    Settings,
-    load_settings,
-    mistyped_variables,
-)
+from headrace_events.config.loading import MistypedSetting, load_settings, mistyped_variables
+from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import Installation, connect
 from headrace_events.messages.operations import Request
 from headrace_events.messages.public import RunStatus

@@ -9,14 +9,9 @@ import msgspec
 from headrace import bundles
 from headrace.loaders.project import LoadedProject
 from headrace_events.config import deployed_variables
+from headrace_events.config.loading import holds_password, settings_in_files
 from headrace_events.config.secret_store import SecretStore
-from headrace_events.config.settings import (
-    FILE_NAME,
-    OF_SERVICES,
-    Settings,
-    holds_password,
-    in_files,
-)
+from headrace_events.config.settings import FILE_NAME, SERVICE_SETTINGS, Settings
 
 _URL_PASSWORD = re.compile(r"://[^/\s:]*:[^/\s]+@")
 
@@ -25,7 +20,9 @@ def with_variables(loaded: LoadedProject, settings: Settings) -> LoadedProject:
     """Those of the files and their target. HEADRACE_VAR_* belong to this machine, and stay."""
     if loaded.errors:
         return loaded
-    variables = in_files(bundles.root_of(loaded.path), settings.target).get("variables", {})
+    variables = settings_in_files(bundles.root_of(loaded.path), settings.target).get(
+        "variables", {}
+    )
     masker = SecretStore(settings).available_masker()
     texts = {name: msgspec.json.encode(value).decode() for name, value in variables.items()}
     private = [
@@ -69,7 +66,9 @@ def without_credentials(loaded: LoadedProject, settings: Settings) -> LoadedProj
 
 def not_deployed(root: Path, settings: Settings) -> list[str]:
     """A warning of the settings that `run` and `up` obey, but that no deploy can carry."""
-    if names := [name for name in in_files(root, settings.target) if name in OF_SERVICES]:
+    if names := [
+        name for name in settings_in_files(root, settings.target) if name in SERVICE_SETTINGS
+    ]:
         return [
             f"A deploy does not carry these settings of {FILE_NAME}: {', '.join(names)}. Start "
             "the services with that file and target, or give them the HEADRACE_* variables."

@@ -118,7 +118,7 @@ async def up(
             log_level=log_level,
         )
 
-    settings = read_settings().or_queues(EVERY_QUEUE)
+    settings = read_settings().with_default_queues(EVERY_QUEUE)
     with (
         monitoring(settings, (*ALL_SERVICES, "console"), host, port) as monitor,
         Console.listening(
@@ -188,7 +188,7 @@ async def serve(
         if value is not None and service != taker:
             raise UsageError(f"{option} is for the {taker}, not the {service}. Leave it out.")
     idle_limit = _idle_limit(service, exit_when_idle, idle_for)
-    settings = flags.settings(slots=slots, queues=queue, log_level=log_level).or_queues(
+    settings = flags.settings(slots=slots, queues=queue, log_level=log_level).with_default_queues(
         DEFAULT_QUEUE
     )
     if service == "console":

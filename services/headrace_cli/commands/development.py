@@ -72,7 +72,7 @@ async def run(
 
     from headrace.bundles import root_of
     from headrace.loaders.project import load_project
-    from headrace_events.config.settings import load_settings
+    from headrace_events.config.loading import load_settings
     from headrace_events.system.threads import in_own_thread
 
     settings = load_settings(root_of(path), pairs(var, "--var"), slots=slots, target=target)
@@ -119,7 +119,7 @@ async def validate(
     from headrace.client.deploying import require_workflows
     from headrace.loaders.project import load_project
     from headrace_cli.display import formatting
-    from headrace_events.config.settings import load_settings
+    from headrace_events.config.loading import load_settings
     from headrace_model.graph import Graph
 
     loaded, errors = None, []

@@ -42,7 +42,7 @@ class Notifier(Core):
         # The workflows that have an audience, and some that had one.
         self._listened_to = {name.encode() for name, _ in step.scan(AUDIENCES)}
 
-    def passes_over(self, topic: str, key: bytes | None) -> bool:
+    def ignores(self, topic: str, key: bytes | None) -> bool:
         return topic == TaskStatus.topic.name and key not in self._listened_to
 
     def handle(self, step: Step, event: Any) -> None:

@@ -27,8 +27,8 @@ from headrace_events.messages.attempts import (
 )
 from headrace_events.messages.operations import VariableSet
 from headrace_events.messages.payloads import NULL, Payload
-from headrace_events.system.aio import patiently
-from headrace_events.system.temp_folders import remove_abandoned_folders, scratch_folder
+from headrace_events.system.aio import retrying
+from headrace_events.system.temp_folders import remove_abandoned_folders, temp_folder
 from headrace_model.durations import describe_duration
 from headrace_model.errors import Unreachable, UsageError
 from headrace_runner import protocol
@@ -93,7 +93,7 @@ class Executor:
     ) -> AsyncIterator["Executor"]:
         pool = WorkerPool(installation.settings.slots)
         await asyncio.to_thread(remove_abandoned_folders)
-        with scratch_folder() as folder:
+        with temp_folder() as folder:
             executor = cls(installation, pool, secrets, folder, ask_for_values, log, waits)
             try:
                 await pool.warm_up()
@@ -238,7 +238,7 @@ class Executor:
                     )
                     return Reply(await self._unpack(given.values or NULL), given.error, given.state)
                 case protocol.WantVariables():
-                    shared = await patiently(self._installation.variables.current, self._log)
+                    shared = await retrying(self._installation.variables.current, self._log)
                     return Reply(shared | self._installation.settings.variables)
                 case protocol.WantSecret(name):
                     return Reply(self._secrets.get(name).encode(errors="surrogateescape"))
@@ -271,12 +271,12 @@ class Executor:
     async def _unpack(self, payload: Payload) -> bytes:
         if payload.json:
             return payload.json.encode()
-        return await patiently(lambda: self._installation.blobs.unpack(payload), self._log)
+        return await retrying(lambda: self._installation.blobs.unpack(payload), self._log)
 
     async def _pack(self, json: bytes | None) -> Payload | None:
         if json is None:
             return None
-        return await patiently(lambda: self._installation.blobs.pack(json), self._log)
+        return await retrying(lambda: self._installation.blobs.pack(json), self._log)
 
 
 class _OutOfTime(Exception):

@@ -12,7 +12,7 @@ from headrace_events.installation.installation import Installation
 from headrace_events.messages.attempts import AttemptEnded, RunnerStatus
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import TaskLog
-from headrace_events.system.aio import monotonic, patiently, run_together
+from headrace_events.system.aio import monotonic, retrying, run_together
 from headrace_runner.supervisor.report_batching import Round
 
 _LOGS_PER_PUBLISH = 32
@@ -82,7 +82,7 @@ class Outbox:
         while True:
             self._wants_beat.clear()
             await self._can_deliver.wait()
-            status = await patiently(self._beat, self._log)
+            status = await retrying(self._beat, self._log)
             self.announced.set()
             if status.draining and not status.attempts:
                 return
@@ -118,7 +118,7 @@ class Outbox:
         """A runner that can report nothing for a lease falls silent, so that others take over."""
         lease = self._installation.settings.lease.total_seconds()
         alarm = asyncio.get_running_loop().call_later(lease, self._can_deliver.clear)
-        await patiently(publish, self._log)
+        await retrying(publish, self._log)
         alarm.cancel()
         self._can_deliver.set()
 
@@ -131,7 +131,7 @@ class Outbox:
         # A slot is given back only once the end is on the bus. The other way round, a crash in
         # between would leave an attempt that nobody answers for.
         status = self._status(ended)
-        await bus.publish_in_turn(records, [record(status)])
+        await bus.publish_in_stages(records, [record(status)])
         for attempt_id in ended:
             self._on_reported(attempt_id)
         # A heartbeat that was made meanwhile still lists them, and has the last word.

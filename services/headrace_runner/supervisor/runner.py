@@ -26,7 +26,7 @@ from headrace_events.messages.attempts import (
     ValuesGiven,
 )
 from headrace_events.records import Delivery
-from headrace_events.system.aio import cancel_and_wait, monotonic, patiently, run_together
+from headrace_events.system.aio import cancel_and_wait, monotonic, retrying, run_together
 from headrace_model.errors import BadValue, NewerFormat
 from headrace_runner.supervisor.attempt_log import AttemptLog
 from headrace_runner.supervisor.deferrals import Waits
@@ -124,11 +124,11 @@ class Runner:
             self._installation, self._secrets, self._ask_for_values, self._log, self._waits
         ) as self._executor:
             try:
-                ends = await patiently(lambda: bus.ends([self._inbox]), self._log)
+                ends = await retrying(lambda: bus.ends([self._inbox]), self._log)
                 self._inbox_offset = ends[self._inbox]
                 await run_together(
                     self._outbox.run(),
-                    patiently(self._read_inbox, self._log),
+                    retrying(self._read_inbox, self._log),
                     self._tidy(ready),
                     *([self._leave_when_idle(self._idle_limit)] if self._idle_limit else []),
                 )

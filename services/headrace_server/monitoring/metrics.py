@@ -23,7 +23,7 @@ from headrace_model.errors import Unreachable
 from headrace_model.policy import DEFAULT_QUEUE
 from headrace_model.states import RunState, TaskState
 from headrace_server.monitoring.queues import NO_LOAD, active_dispatcher
-from headrace_server.monitoring.start_times import Beginnings
+from headrace_server.monitoring.start_times import StartTimes
 from headrace_server.wiring import Services
 
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60, 300, 1800)
@@ -38,7 +38,7 @@ class Metrics:
         ProcessCollector(registry=self._registry)
         self._readings: list[Metric] = []
         self._registry.register(self)
-        self._queued_at = Beginnings[datetime]()
+        self._queued_at = StartTimes[datetime]()
 
         def counter(name: str, help: str, *labels: str, of: str | None = None) -> Counter:
             registry = self._registry if of is None or of in names else None

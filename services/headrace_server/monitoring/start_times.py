@@ -10,7 +10,7 @@ Value = TypeVar("Value")
 _MOST = limits.MAP_ITEMS + 10_000
 
 
-class Beginnings(Generic[Value]):
+class StartTimes(Generic[Value]):
     """The oldest are forgotten, since the end may be seen by another copy of the service."""
 
     def __init__(self, most: int = _MOST) -> None:

@@ -23,7 +23,7 @@ from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.system.threads import start_thread
 from headrace_model.names import derive_id
 from headrace_model.states import RunState, TaskState
-from headrace_server.monitoring.start_times import Beginnings
+from headrace_server.monitoring.start_times import StartTimes
 from headrace_server.wiring import Listener
 
 _FLUSH_SECONDS = 5
@@ -68,8 +68,8 @@ class _Spans:
         self._tracer = provider.get_tracer("headrace")
         self._sampler = provider.sampler
         self._ids = ids
-        self._runs = Beginnings[datetime]()
-        self._tasks = Beginnings[_Phase]()
+        self._runs = StartTimes[datetime]()
+        self._tasks = StartTimes[_Phase]()
 
     def hear(self, message: Message) -> None:
         if isinstance(message, RunStatus):

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from headrace_events import topics
-from headrace_events.config.settings import load_settings
+from headrace_events.config.loading import load_settings
 from headrace_events.installation.installation import connect
 from headrace_events.records import Partition, Record
 

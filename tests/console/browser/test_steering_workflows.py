@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from playwright.sync_api import expect
 
 from headrace_events import topics
-from headrace_events.config.settings import load_settings
+from headrace_events.config.loading import load_settings
 from headrace_events.installation.installation import connect
 from headrace_events.records import Record
 from tests.console.browser.controls import press

@@ -8,7 +8,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace_events.bus.embedded.commit_signal import Doorbell
+from headrace_events.bus.embedded.commit_signal import CommitSignal
 from headrace_events.bus.embedded.log import SCHEMA, Log
 from headrace_events.bus.embedded.reader import EmbeddedReader
 from headrace_events.bus.interface import Bus, Fenced, Membership, Owner, Reader, Writer
@@ -35,7 +35,7 @@ class EmbeddedBus(Bus):
         self._log = Log(database, namespace)
         self._log.load_layout()
         self._readers: set[EmbeddedReader] = set()
-        self._doorbell = Doorbell(folder / _BELLS, self._wake_readers)
+        self._doorbell = CommitSignal(folder / _BELLS, self._wake_readers)
         # Only while there is a reader, or each commit would wake every idle client.
         self._listening = ExitStack()
         database.after_commit = self._doorbell.ring
@@ -73,7 +73,7 @@ class EmbeddedBus(Bus):
         )
         return [each.offset for each in appended]
 
-    async def publish_in_turn(self, first: Sequence[Record], then: Sequence[Record]) -> None:
+    async def publish_in_stages(self, first: Sequence[Record], then: Sequence[Record]) -> None:
         await self.publish([*first, *then])  # which here is atomic
 
     async def ends(self, partitions: Collection[Partition]) -> Positions:

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
-class Doorbell:
+class CommitSignal:
     def __init__(self, folder: Path, on_ring: Callable[[], None]) -> None:
         self._folder = folder
         self._on_ring = on_ring

@@ -9,7 +9,7 @@ import msgspec
 from headrace_events.bus import state_table
 from headrace_events.records import MAX_RECORD_BYTES, Delivery, Partition, Positions, Record
 from headrace_events.system.sqlite import Database
-from headrace_events.topics import Keeps, Topic
+from headrace_events.topics import Retention, Topic
 from headrace_model.errors import Unreachable
 
 SCHEMA = f"""
@@ -51,8 +51,10 @@ class Log:
             for id, topic, number, _ in rows
             if topic.startswith(self._prefix)
         }
-        self._compacted = {id for id, *_, keeps in rows if keeps == Keeps.LATEST_PER_KEY.name}
-        self._brief = {id for id, *_, keeps in rows if keeps == Keeps.BRIEFLY.name}
+        self._compacted = {
+            id for id, *_, retention in rows if retention == Retention.LATEST_PER_KEY.name
+        }
+        self._brief = {id for id, *_, retention in rows if retention == Retention.BRIEFLY.name}
 
     def ends(self, partitions: Collection[Partition]) -> Positions:
         ends = dict(self._database.rows("SELECT id, next_offset FROM partitions"))
@@ -92,7 +94,7 @@ class Log:
         connection.executemany(
             "INSERT INTO partitions (topic, number, keeps) VALUES (?, ?, ?)",
             [
-                (self._prefix + topic.name, number, topic.keeps.name)
+                (self._prefix + topic.name, number, topic.retention.name)
                 for topic, count in counts.items()
                 if self._prefix + topic.name not in existing
                 for number in range(count)

@@ -81,7 +81,7 @@ class Admin:
                 self._prefix + topic.name,
                 partitions if topic.is_partitioned else 1,
                 replicas,
-                topic_configs=topic_rules.settings_for(topic.keeps, replicas),
+                topic_configs=topic_rules.settings_for(topic.retention, replicas),
             )
             for topic in topics
         ]
@@ -99,7 +99,7 @@ class Admin:
             replicas = min(len(partition["replicas"]) for partition in partitions)
             settings = {key: value for key, value, *_ in described[name] if value is not None}
             inherited = {entry[0] for entry in described[name] if entry[3] != _SET_ON_THE_TOPIC}
-            found = topic_rules.Found(name, topic.keeps, replicas, settings, inherited)
+            found = topic_rules.Found(name, topic.retention, replicas, settings, inherited)
             flaws += topic_rules.flaws_of(found)
         if flaws:
             text = f"Topics at {self._clients.address} have unsafe settings.\n"

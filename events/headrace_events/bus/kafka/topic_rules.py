@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from headrace_events.topics import Keeps
+from headrace_events.topics import Retention
 
 TOMBSTONE_SECONDS = 7 * 86400
 USUAL_REPLICAS = 3
@@ -14,10 +14,14 @@ _NO_EXPIRY = {"retention.ms": "-1", "retention.bytes": "-1"}
 # Only closed segments are trimmed or compacted, so close them often enough.
 _SHORT_SEGMENTS = {"segment.ms": str(3600_000), "segment.bytes": str(128 * _MIB)}
 _BY_KIND = {
-    Keeps.ALL: {"cleanup.policy": "delete", **_NO_EXPIRY},
-    Keeps.UNTIL_CONSUMED: {"cleanup.policy": "delete", **_NO_EXPIRY, **_SHORT_SEGMENTS},
-    Keeps.BRIEFLY: {"cleanup.policy": "delete", "retention.ms": str(3600_000), **_SHORT_SEGMENTS},
-    Keeps.LATEST_PER_KEY: {
+    Retention.ALL: {"cleanup.policy": "delete", **_NO_EXPIRY},
+    Retention.UNTIL_CONSUMED: {"cleanup.policy": "delete", **_NO_EXPIRY, **_SHORT_SEGMENTS},
+    Retention.BRIEFLY: {
+        "cleanup.policy": "delete",
+        "retention.ms": str(3600_000),
+        **_SHORT_SEGMENTS,
+    },
+    Retention.LATEST_PER_KEY: {
         "cleanup.policy": "compact",
         "delete.retention.ms": str(TOMBSTONE_SECONDS * 1000),
         **_NO_EXPIRY,
@@ -30,7 +34,7 @@ class Found(NamedTuple):
     """A topic as the cluster describes it."""
 
     name: str
-    keeps: Keeps
+    retention: Retention
     replicas: int
     settings: Mapping[str, str]
     inherited: Collection[str] = ()  # those of the settings that are the broker's defaults
@@ -45,8 +49,8 @@ class Flaw(NamedTuple):
     is_tolerated: bool = False
 
 
-def settings_for(keeps: Keeps, replicas: int) -> dict[str, str]:
-    return _BY_KIND[keeps] | {
+def settings_for(retention: Retention, replicas: int) -> dict[str, str]:
+    return _BY_KIND[retention] | {
         "max.message.bytes": "1048588",
         # Two copies of whatever is acknowledged, unless one broker's absence would then stop work.
         "min.insync.replicas": "2" if replicas >= USUAL_REPLICAS else "1",
@@ -55,20 +59,22 @@ def settings_for(keeps: Keeps, replicas: int) -> dict[str, str]:
 
 
 def flaws_of(topic: Found) -> list[Flaw]:
-    wanted = settings_for(topic.keeps, topic.replicas)
+    wanted = settings_for(topic.retention, topic.replicas)
     found = wanted | dict(topic.settings)  # a service that imitates Kafka may not show them all
     return [
         # The first release left elections to the broker's default, and its topics must open.
         Flaw(topic.name, name, found[name], wanted[name], harm, name in topic.inherited)
         if name == _UNCLEAN
         else Flaw(topic.name, name, found[name], wanted[name], harm)
-        for name, harm in _harms(topic.keeps, topic.replicas, found)
+        for name, harm in _harms(topic.retention, topic.replicas, found)
     ]
 
 
-def _harms(keeps: Keeps, replicas: int, found: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def _harms(
+    retention: Retention, replicas: int, found: Mapping[str, str]
+) -> Iterator[tuple[str, str]]:
     policies = {policy.strip() for policy in found["cleanup.policy"].split(",")}
-    if keeps is Keeps.LATEST_PER_KEY:
+    if retention is Retention.LATEST_PER_KEY:
         if "compact" not in policies:
             yield "cleanup.policy", "old values would never be dropped"
         if int(found["delete.retention.ms"]) < TOMBSTONE_SECONDS * 1000:
@@ -76,16 +82,16 @@ def _harms(keeps: Keeps, replicas: int, found: Mapping[str, str]) -> Iterator[tu
     elif policies != {"delete"}:
         yield "cleanup.policy", "events that share a key would be lost, or never trimmed"
 
-    if keeps is Keeps.BRIEFLY:
+    if retention is Retention.BRIEFLY:
         if 0 <= int(found["retention.ms"]) < 60_000:
             yield "retention.ms", "an answer could expire before it is read"
-    elif keeps is not Keeps.LATEST_PER_KEY or "delete" in policies:
+    elif retention is not Retention.LATEST_PER_KEY or "delete" in policies:
         for limit in _NO_EXPIRY:
             if int(found[limit]) >= 0:
                 yield limit, "records would expire while they are needed"
 
     # An answer is small or refers to a blob, so only the producer's batch has to fit.
-    if int(found["max.message.bytes"]) < (_MIB // 4 if keeps is Keeps.BRIEFLY else _MIB):
+    if int(found["max.message.bytes"]) < (_MIB // 4 if retention is Retention.BRIEFLY else _MIB):
         yield "max.message.bytes", "large records would be refused"
 
     in_sync = int(found["min.insync.replicas"])

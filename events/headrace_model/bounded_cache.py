@@ -1,0 +1,43 @@
+"""A cache that drops its oldest entries to stay within a capacity."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import TypeVar
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class BoundedCache(OrderedDict[Key, Value]):
+    """Read it as a dict, at a dict's speed, but change it only with the methods below.
+
+    The newest entry always stays, even if it alone weighs more than the capacity.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._room = capacity
+        self._weights: dict[Key, int] = {}  # other than 1
+
+    def put(self, key: Key, value: Value, weight: int = 1) -> None:
+        if key in self:
+            self.take(key)
+        self._room -= weight
+        while self._room < 0 and self:
+            self._room += self._weights.pop(self.popitem(last=False)[0], 1)
+        self[key] = value
+        if weight != 1:
+            self._weights[key] = weight
+
+    def take(self, key: Key) -> Value | None:
+        if key in self:
+            self._room += self._weights.pop(key, 1)
+        return self.pop(key, None)
+
+    def get_or_make(
+        self, key: Key, make: Callable[[], Value], weigh: Callable[[Value], int]
+    ) -> Value:
+        """Unlike a plain read, this makes the entry the newest."""
+        if key not in self:
+            self.put(key, value := make(), weigh(value))
+        self.move_to_end(key)
+        return self[key]
