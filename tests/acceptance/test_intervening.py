@@ -1,19 +1,69 @@
 """Cancelling, pausing, dead letters and variables."""
 
+import asyncio
 import getpass
 
 import pytest
 
-from headrace import UsageError
-from headrace.client import requests
+from headrace import AsyncClient, UsageError
+from headrace.client import following, requests
 from headrace_events.bus import open_bus
 from headrace_events.records import Partition, Record
+from headrace_model.errors import Unreachable
 from tests.support.buses import long_on_kafka
+from tests.support.probes import eventually
 
 TICKING = """
     @workflow(on=Asset("tick"))
     def plain(): empty()
 """
+
+
+SIGN_OFF = """
+    @workflow(max_concurrent_runs=2)
+    def release(): approval(name="sign_off")
+"""
+
+
+def waiting_for_approval(site):
+    run = site.client.start("release")
+    eventually(lambda: any(it.state == "waiting" for it in site.client.show(run).tasks.values()))
+    return run
+
+
+async def test_of_two_answers_at_once_one_is_audited_and_the_other_refused(site):
+    site.up(SIGN_OFF)
+    run = waiting_for_approval(site)
+    place = site.bus, site.namespace
+    async with AsyncClient(*place) as first, AsyncClient(*place) as second:
+        await first.show(run), await second.show(run)
+        answers = first.approve(run), second.approve(run, reject=True)
+        yes, no = await asyncio.gather(*answers, return_exceptions=True)
+
+    was_approved = site.client.wait(run).state == "success"
+    audited = [each.verb for each in site.client.audit(run)]
+    assert audited == ["approve" if was_approved else "reject", "start"]
+    taken, refused = (yes, no) if was_approved else (no, yes)
+    assert taken == "sign_off"
+    assert isinstance(refused, UsageError)
+
+
+def test_with_no_planner_a_cancel_and_an_answer_are_stored_and_audited_when_done(site, monkeypatch):
+    up, client = site.up(SIGN_OFF), site.client
+    cancelled, approved = waiting_for_approval(site), waiting_for_approval(site)
+    up.terminate()
+    up.wait()
+
+    with monkeypatch.context() as briefly:
+        briefly.setattr(following, "ANSWER_SECONDS", 0.1)
+        client.cancel(cancelled)
+        assert [each.verb for each in client.audit(cancelled)] == ["start"]
+        with pytest.raises(Unreachable, match="once it runs"):
+            client.approve(approved)
+
+    site.up()
+    assert (client.wait(cancelled).state, client.wait(approved).state) == ("cancelled", "success")
+    assert [client.audit(run)[0].verb for run in (cancelled, approved)] == ["cancel", "approve"]
 
 
 def test_cancel_reaches_a_child_run(any_site):

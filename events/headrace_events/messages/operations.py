@@ -123,6 +123,25 @@ class RepairRun(_Request, frozen=True):
     mark: TaskState | None = None
 
 
+class CancelByHand(_Request, frozen=True):
+    """A person's request to cancel a run."""
+
+    topic = topics.RUN_REQUESTS
+
+    run_id: str
+
+
+class AnswerApproval(_Request, frozen=True):
+    """A person's yes or no. Only the first answer counts, and later ones are refused."""
+
+    topic = topics.RUN_REQUESTS
+
+    run_id: str
+    task: str
+    approved: bool
+    comment: str | None = None
+
+
 class CancelBackfill(_Request, frozen=True):
     """Cancel every run of a backfill that has not ended."""
 

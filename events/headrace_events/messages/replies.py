@@ -59,10 +59,8 @@ def refuse(step: Step, request: Request, why: str) -> None:
     step.emit(Reply(request.request, refusal=why))
 
 
-def record(
-    step: Step, request: Request, verb: str, subject: str, detail: str | None = None
-) -> None:
-    """Put it on the record, in the very transaction that carries it out."""
+def audit(step: Step, request: Request, verb: str, subject: str, detail: str | None = None) -> None:
+    """Add the request to the audit trail, in the same transaction that carries it out."""
     step.emit(
         Action(request.request, step.now, request.by, verb, subject, request.workflow, detail)
     )

@@ -93,7 +93,7 @@ class WaitAnswered(_ToPlanner, frozen=True):
 
 
 class ApprovalGiven(_ToPlanner, frozen=True):
-    """A person's yes or no."""
+    """A yes or no that gets no reply, as 0.1.0 stored it. See AnswerApproval."""
 
     run_id: str
     task: str

@@ -20,6 +20,10 @@ GLANCE_SECONDS = 3
 _REPLIES = Partition(topics.REPLIES.name, 0)
 
 
+class NoReply(Unreachable):
+    """The request is stored, but no service answered it in time."""
+
+
 async def ask(installation: Installation, request: Request, seconds: float | None = None) -> Any:
     """The answer of the service that owns the request's workflow."""
     records = {request.request: installation.record(request)}
@@ -48,7 +52,7 @@ async def _exchange(
         while replies.keys() != requests.keys():
             if (left := deadline - monotonic()) <= 0:
                 topic = next(iter(requests.values())).partition.topic
-                raise Unreachable(
+                raise NoReply(
                     f"The service that reads {topic} on {bus.address} gave no answer in "
                     f"{seconds} s. Any change that was asked of it is made once it runs."
                 )

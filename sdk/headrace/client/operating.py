@@ -1,16 +1,20 @@
 """The verbs that change a run, a workflow or the installation after the fact."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
-from headrace.client.attribution import action, heading, user
+from headrace.client.asking import GLANCE_SECONDS, NoReply
+from headrace.client.attribution import action, heading
 from headrace.client.pruning import Pruned, Pruner, age_of
 from headrace.client.reading import Moment, Reading
 from headrace.client.requests import params_as_json
 from headrace.history.runs import RunFilter
 from headrace_events import topics
 from headrace_events.messages.operations import (
+    AnswerApproval,
     CancelBackfill,
+    CancelByHand,
     DiscardEvents,
     RepairRun,
     SetPaused,
@@ -18,7 +22,6 @@ from headrace_events.messages.operations import (
     VariableSet,
 )
 from headrace_events.messages.public import RunStatus
-from headrace_events.messages.runs import ApprovalGiven, CancelRun
 from headrace_events.records import Partition, Record
 from headrace_model import limits
 from headrace_model.durations import Duration
@@ -119,16 +122,15 @@ class Operating(Reading):
         status = await self._find(run)
         if status.state.ended:
             raise UsageError(f"Run {status.run_id} has already ended as {status.state}.")
-        request = CancelRun(status.workflow, status.run_id, f"Cancelled by {user()}.")
-        installation, _ = await self.connect()
-        await installation.publish(request, action("cancel", status.run_id, status.workflow))
+        with suppress(NoReply):  # the request is stored, and the run will not outlast it
+            await self._ask(CancelByHand(*heading(status.workflow), status.run_id), GLANCE_SECONDS)
 
     async def approve(
         self, run: str, task: str | None = None, *, reject: bool = False, comment: str | None = None
     ) -> str:
         """Answer an approval, and give its name. `task` may be left out if only one waits."""
         status = await self._find(run)
-        installation, history = await self.connect()
+        _, history = await self.connect()
         nodes = (await history.spec(status.version)).root.all_nodes()
         approvals = {node.id for node in nodes if isinstance(node.body, Approval)}
         waiting = [
@@ -141,9 +143,8 @@ class Operating(Reading):
         if (task := task or (waiting[0] if len(waiting) == 1 else "")) not in waiting:
             raise UsageError(f"Name an approval that is waiting. {suggest(task, waiting)}")
         comment = comment and comment[:1000]
-        answer = ApprovalGiven(status.workflow, status.run_id, task, not reject, user(), comment)
-        verb = "reject" if reject else "approve"
-        await installation.publish(answer, action(verb, status.run_id, status.workflow, task))
+        fields = heading(status.workflow)
+        await self._ask(AnswerApproval(*fields, status.run_id, task, not reject, comment))
         return task
 
     async def pause(self, workflow: str) -> None:

@@ -201,5 +201,5 @@ def cancel_backfill(step: Step, cancel: CancelBackfill) -> None:
     runs.admit_soon(step, line)
     for run_id in admission.active:
         step.emit(CancelRun(cancel.workflow, run_id, reason))
-    replies.record(step, cancel, "cancel", cancel.backfill)
+    replies.audit(step, cancel, "cancel", cancel.backfill)
     replies.reply(step, cancel)

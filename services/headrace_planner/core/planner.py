@@ -18,7 +18,14 @@ from headrace_events.messages.attempts import (
     Result,
     ValuesWanted,
 )
-from headrace_events.messages.operations import AskPlanner, CancelBackfill, PruneRuns, RepairRun
+from headrace_events.messages.operations import (
+    AnswerApproval,
+    AskPlanner,
+    CancelBackfill,
+    CancelByHand,
+    PruneRuns,
+    RepairRun,
+)
 from headrace_events.messages.runs import (
     ApprovalGiven,
     CancelRun,
@@ -72,8 +79,8 @@ class Planner(Core):
             case _ if turn := self._turn(step, event):
                 _apply(turn, event)
                 _work_through_agenda(turn)
-            case RepairRun(run_id=run_id):
-                raise BadValue(f"The planner has no run {run_id}. It may have been pruned.")
+            case RepairRun() | CancelByHand() | AnswerApproval():
+                raise BadValue(f"The planner has no run {event.run_id}. It may have been pruned.")
 
     def give_up(self, step: Step, event: Any, reason: str) -> None:
         if isinstance(event, WatchRun):
@@ -123,6 +130,10 @@ def _apply(turn: Turn, event: Any) -> None:
         case ApprovalGiven():
             if approval := waits.take_approval(turn, event):
                 attempts.conclude(turn, *approval)
+        case AnswerApproval():
+            attempts.conclude(turn, *waits.on_approval(turn, event))
+        case CancelByHand():
+            runs.on_cancel(turn, event)
         case RepairRun():
             repairs.on_repair(turn, event)
         case CancelRun(reason=reason):

@@ -37,7 +37,7 @@ def on_repair(turn: Turn, repair: RepairRun) -> None:
     params = f"with {repair.params}" if repair.params != "{}" else ""
     version = f"on version {turn.run.request.release.version}"
     detail = " ".join(filter(None, (what, params, version)))
-    replies.record(turn.step, repair, verb, turn.run_id, f"{detail:.2000}")
+    replies.audit(turn.step, repair, verb, turn.run_id, f"{detail:.2000}")
     replies.reply(turn.step, repair)
 
 

@@ -5,10 +5,13 @@ from datetime import timedelta
 import msgspec
 from msgspec.structs import replace
 
+from headrace_events.messages import replies
+from headrace_events.messages.operations import CancelByHand
 from headrace_events.messages.public import Alert, RunStatus
 from headrace_events.processor.step import SOON, Step
 from headrace_model.address import ROOT, Address
 from headrace_model.durations import describe_duration
+from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
 from headrace_planner.core import attempts, depends_on_past, run_watchers
 from headrace_planner.core.inputs import Evaluator
@@ -98,6 +101,16 @@ def time_out(turn: Turn) -> None:
     assert timeout
     reason = f"The run timed out after {describe_duration(timeout)}."
     stop(turn, Ruling(RunState.FAILED, reason, stops_tasks_as=TaskState.TIMED_OUT))
+
+
+def on_cancel(turn: Turn, request: CancelByHand) -> None:
+    """Raises BadValue, with the reason, to refuse."""
+    if turn.run.state.ended:
+        raise BadValue(f"Run {turn.run_id} has already ended as {turn.run.state}.")
+    if turn.run.ruling is None:  # or else it is stopping already, and this changes nothing
+        cancel(turn, f"Cancelled by {request.by}.")
+        replies.audit(turn.step, request, "cancel", turn.run_id)
+    replies.reply(turn.step, request)
 
 
 def cancel(turn: Turn, reason: str) -> None:

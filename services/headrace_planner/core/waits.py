@@ -3,7 +3,9 @@
 import msgspec
 from msgspec.structs import replace
 
+from headrace_events.messages import replies
 from headrace_events.messages.attempts import Outcome, Result
+from headrace_events.messages.operations import AnswerApproval
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.runs import ApprovalGiven, WaitAnswered, Waiter
 from headrace_events.messages.trigger_inbox import FindPartner, StartChild, StopChild
@@ -11,6 +13,7 @@ from headrace_model import limits
 from headrace_model.address import Address
 from headrace_model.bindings import Dict
 from headrace_model.durations import describe_duration
+from headrace_model.errors import BadValue
 from headrace_model.names import derive_id
 from headrace_model.spec import Approval, Body, ChildRun, PartnerRun, Sleep
 from headrace_model.states import TaskState
@@ -84,7 +87,20 @@ def result_of_answer(wait: Body, answer: WaitAnswered) -> Result:
     return Result(Outcome.SKIPPED if is_skipped else Outcome.FAILED, error=answer.detail)
 
 
-def take_approval(turn: Turn, given: ApprovalGiven) -> tuple[Address, Result] | None:
+def on_approval(turn: Turn, given: AnswerApproval) -> tuple[Address, Result]:
+    """Raises BadValue, with the reason, to refuse."""
+    if (approval := take_approval(turn, given)) is None:
+        raise BadValue(f"{given.task} of run {turn.run_id} no longer waits for an answer.")
+    replies.audit(
+        turn.step, given, "approve" if given.approved else "reject", turn.run_id, given.task
+    )
+    replies.reply(turn.step, given)
+    return approval
+
+
+def take_approval(
+    turn: Turn, given: ApprovalGiven | AnswerApproval
+) -> tuple[Address, Result] | None:
     """The task that was asked about and its result, unless it has had its answer."""
     key = _approval_key(turn, given.task)
     if (address := turn.step.get(APPROVALS, key)) is None:

@@ -37,7 +37,7 @@ def set_paused(step: Step, request: SetPaused) -> None:
         hold = step.get(HOLDS, name) or Hold(None)
         step.put(HOLDS, name, replace(hold, paused_by=request.by if request.paused else None))
         step.set_timer(f"{name}/release", SOON, Release(name))
-        replies.record(step, request, "pause" if request.paused else "resume", name)
+        replies.audit(step, request, "pause" if request.paused else "resume", name)
     replies.reply(step, request)
 
 
@@ -80,7 +80,7 @@ def discard(step: Step, definition: Definition, request: DiscardEvents) -> None:
     count += Joiner(step, definition).discard(is_doomed, why)
     if not chosen and request.asset is None and paused_by(step, definition.name):
         schedules.skip_due(step, definition, why)
-    replies.record(step, request, "discard", definition.name, f"{count:,} events")
+    replies.audit(step, request, "discard", definition.name, f"{count:,} events")
     replies.reply(step, request, count)
 
 
