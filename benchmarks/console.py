@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 
 from benchmarks.stage import stage
-from headrace.client.following import read_whole
+from headrace.client.bus.readers import read_whole
 from headrace.history import fold
 from headrace_events import topics
 from headrace_events.config.loading import load_settings

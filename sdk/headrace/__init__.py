@@ -28,8 +28,8 @@ from headrace.sources.tables.table_update import TableUpdate
 from headrace_model.errors import DefinitionError, HeadraceError, Unreachable, UsageError
 
 if TYPE_CHECKING:
-    from headrace.client.asynchronous import AsyncClient
-    from headrace.client.blocking import Client
+    from headrace.client.async_client import AsyncClient
+    from headrace.client.blocking_client import Client
 
 __all__ = [
     "Asset",
@@ -86,11 +86,11 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         # Every worker imports this package, and few need what the clients bring along.
         if name == "AsyncClient":
-            from headrace.client.asynchronous import AsyncClient
+            from headrace.client.async_client import AsyncClient
 
             return AsyncClient
         if name == "Client":
-            from headrace.client.blocking import Client
+            from headrace.client.blocking_client import Client
 
             return Client
         if name == "testing":

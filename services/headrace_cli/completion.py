@@ -8,7 +8,7 @@ import typer
 from headrace_model.errors import HeadraceError
 
 if TYPE_CHECKING:
-    from headrace.client.asynchronous import AsyncClient
+    from headrace.client.async_client import AsyncClient
 
 _PATIENCE_SECONDS = 5
 
@@ -48,7 +48,7 @@ def _ask(
     """Nothing if the installation does not answer: an error would spoil the line being typed."""
     import asyncio
 
-    from headrace.client.asynchronous import AsyncClient
+    from headrace.client.async_client import AsyncClient
 
     async def answer() -> list[str]:
         bus, namespace, target, url = map(ctx.params.get, ("bus", "namespace", "target", "url"))

@@ -18,7 +18,7 @@ from headrace_cli.display.help import Overview
 from headrace_model.errors import UsageError
 
 if TYPE_CHECKING:
-    from headrace.client.asynchronous import AsyncClient
+    from headrace.client.async_client import AsyncClient
     from headrace_events.config.settings import Settings
 
 RUN_FAILED, BAD_USAGE, UNREACHABLE, INTERRUPTED = 1, 2, 3, 130
@@ -87,7 +87,7 @@ class Flags(NamedTuple):
     url: str | None
 
     def client(self) -> "AsyncClient":
-        from headrace.client.asynchronous import AsyncClient
+        from headrace.client.async_client import AsyncClient
 
         return AsyncClient(self.bus, self.namespace, self.target, url=self.url)
 

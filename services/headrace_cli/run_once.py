@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 from rich.console import Console
 
-from headrace.client.asynchronous import AsyncClient
-from headrace.client.deploying import Draft
+from headrace.client.async_client import AsyncClient
+from headrace.client.deploy.draft import Draft
 from headrace.environments.store import store_folder
 from headrace.history.documents import RunDocument
 from headrace.history.local_copy import History

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.responses import HTMLResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from headrace.client.attribution import acting_as
+from headrace.client.audit import acting_as
 from headrace_console.authorization import Keyring
 from headrace_console.error_responses import problem, status_of
 from headrace_model.errors import HeadraceError

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from headrace.client.asynchronous import AsyncClient
+from headrace.client.async_client import AsyncClient
 from headrace.history.local_copy import History
 from headrace_events import topics
 from headrace_events.installation.installation import Installation

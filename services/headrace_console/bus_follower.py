@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-from headrace.client.following import as_status
+from headrace.client.bus.readers import as_status
 from headrace.history.documents import Status
 from headrace_events import topics
 from headrace_events.codec import encoding

@@ -10,8 +10,8 @@ import structlog
 from msgspec.structs import asdict, replace
 
 from headrace import bundles
-from headrace.client.deploying import Draft, record_failure, require_workflows, source_of
-from headrace.client.shipped_settings import with_variables, without_credentials
+from headrace.client.deploy.draft import Draft, record_failure, require_workflows, source_of
+from headrace.client.deploy.shipped_settings import with_variables, without_credentials
 from headrace.environments.requirements import files_behind
 from headrace.history.local_copy import History
 from headrace.loaders.jobs import job_files

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from headrace.client.checkouts import origin_of
+from headrace.client.deploy.git import origin_of
 
 
 def test_deploy_from_git_records_the_commit_and_follows_a_target(site):

@@ -8,7 +8,7 @@ import pytest
 
 from headrace import testing
 from headrace.airflow.load.loader import DagLoader
-from headrace.client.first_deploys import notice_of
+from headrace.client.deploy.first_deploys import notice_of
 from headrace_model.errors import DefinitionError
 from headrace_model.policy import Limit
 from headrace_model.spec import decode_spec

@@ -7,7 +7,7 @@ import pytest
 import trustme
 
 from headrace import Unreachable
-from headrace.client.link import Link
+from headrace.client.http.connection import Link
 from tests.kinds.peers import WebServer
 
 

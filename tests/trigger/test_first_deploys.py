@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from headrace.client.first_deploys import notice_of
+from headrace.client.deploy.first_deploys import notice_of
 from headrace_events.installation.catalog import decode_definitions
 from headrace_events.messages.operations import DiscardEvents, SetPaused
 from headrace_model.formula import only

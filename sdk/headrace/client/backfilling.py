@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec import Struct
 
-from headrace.client.attribution import heading
+from headrace.client.audit import request_fields
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.operations import CancelBackfill
 from headrace_events.messages.payloads import Payload
@@ -80,7 +80,7 @@ async def publish_requests(
         try:
             await installation.publish(*requests[stored : stored + _REQUESTS_PER_PUBLISH])
         except asyncio.CancelledError:  # the caller never gets the id to cancel that part with
-            withdrawal = CancelBackfill(*heading(requests[0].workflow), backfill.id)
+            withdrawal = CancelBackfill(*request_fields(requests[0].workflow), backfill.id)
             with suppress(Unreachable):
                 await installation.publish(withdrawal)
             raise

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
-from headrace.client import asking, following
+from headrace.client.bus import readers, rpc
 from headrace.client.streams import Stream
 from headrace.history.local_copy import History
 from headrace_events import topics
@@ -105,7 +105,7 @@ class Connected:
     async def acknowledged(self, run: str, seconds: float | None) -> None:
         """Raises Unreachable unless the planner shows, in that time, a run that this started."""
         if workflow := self._requested.get(run):
-            await following.await_status(
+            await readers.await_status(
                 *await self.connect(), workflow, run, lambda _: True, seconds
             )
 
@@ -132,11 +132,11 @@ class Connected:
         return status
 
     async def _ask(self, request: Request, seconds: float | None = None) -> Any:
-        return await asking.ask((await self.connect()).installation, request, seconds)
+        return await rpc.ask((await self.connect()).installation, request, seconds)
 
     async def _ask_every_partition(self, request: Request, seconds: float | None) -> list[Any]:
         installation, _ = await self.connect()
-        return await asking.ask_every_partition(installation, request, seconds)
+        return await rpc.ask_every_partition(installation, request, seconds)
 
 
 async def _hold_open(settings: Settings, create: bool, opened: asyncio.Future[Connection]) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
-from headrace.client.asking import GLANCE_SECONDS, NoReply
-from headrace.client.attribution import action, heading
+from headrace.client.audit import action, request_fields
+from headrace.client.bus.rpc import QUICK_SECONDS, NoReply
 from headrace.client.pruning import Pruned, Pruner, age_of
 from headrace.client.reading import Moment, Reading
 from headrace.client.requests import params_as_json
@@ -100,7 +100,9 @@ class Operating(Reading):
             raise UsageError(f"{status.workflow} is no longer deployed. Pass --original-code.")
         release = None if original_code or deployed is None else deployed.definition.release
         given = params_as_json(params).decode()
-        await self._ask(RepairRun(*heading(status.workflow), status.run_id, release, given, **what))
+        await self._ask(
+            RepairRun(*request_fields(status.workflow), status.run_id, release, given, **what)
+        )
         return status.run_id
 
     async def _addresses(self, status: RunStatus, task: str) -> tuple[TaskAddress, ...]:
@@ -117,13 +119,15 @@ class Operating(Reading):
         """Stop a run with its processes and the children it waits for, or a whole backfill."""
         history = await self._history()
         for member in history.runs.statuses(RunFilter(backfill=run), 1) if run.isalnum() else ():
-            await self._ask(CancelBackfill(*heading(member.workflow), run))
+            await self._ask(CancelBackfill(*request_fields(member.workflow), run))
             return
         status = await self._find(run)
         if status.state.ended:
             raise UsageError(f"Run {status.run_id} has already ended as {status.state}.")
         with suppress(NoReply):  # the request is stored, and the run will not outlast it
-            await self._ask(CancelByHand(*heading(status.workflow), status.run_id), GLANCE_SECONDS)
+            await self._ask(
+                CancelByHand(*request_fields(status.workflow), status.run_id), QUICK_SECONDS
+            )
 
     async def approve(
         self, run: str, task: str | None = None, *, reject: bool = False, comment: str | None = None
@@ -143,19 +147,19 @@ class Operating(Reading):
         if (task := task or (waiting[0] if len(waiting) == 1 else "")) not in waiting:
             raise UsageError(f"Name an approval that is waiting. {suggest(task, waiting)}")
         comment = comment and comment[:1000]
-        fields = heading(status.workflow)
+        fields = request_fields(status.workflow)
         await self._ask(AnswerApproval(*fields, status.run_id, task, not reject, comment))
         return task
 
     async def pause(self, workflow: str) -> None:
         """Hold the workflow's events. Active runs go on, and it can still be started by hand."""
         await self.spec(workflow)
-        await self._ask(SetPaused(*heading(workflow), paused=True))
+        await self._ask(SetPaused(*request_fields(workflow), paused=True))
 
     async def resume(self, workflow: str) -> None:
         """Deliver the events that were held, in order."""
         await self.spec(workflow)
-        await self._ask(SetPaused(*heading(workflow), paused=False))
+        await self._ask(SetPaused(*request_fields(workflow), paused=False))
 
     async def discard(
         self, workflow: str, events: Collection[str] | None = None, *, asset: str | None = None
@@ -167,7 +171,9 @@ class Operating(Reading):
         await self.spec(workflow)
         if events is not None and not events:  # on the bus, no ids stand for all
             return 0
-        return int(await self._ask(DiscardEvents(*heading(workflow), tuple(events or ()), asset)))
+        return int(
+            await self._ask(DiscardEvents(*request_fields(workflow), tuple(events or ()), asset))
+        )
 
     async def replay(
         self, letter: str, value: bytes | None = None, *, dismiss: bool = False

@@ -12,8 +12,8 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from msgspec import Struct
 
-from headrace.client.asking import ask_every_partition
-from headrace.client.attribution import action, heading
+from headrace.client.audit import action, request_fields
+from headrace.client.bus.rpc import ask_every_partition
 from headrace.history.local_copy import History
 from headrace.history.pruning import RUN_TOPICS
 from headrace.history.runs import RunFilter
@@ -70,9 +70,11 @@ class Pruner:
             [p for topic in RUN_TOPICS for p in installation.partitions(topic)]
         )
         # Its answer also shows that the trigger service has read all that may be cut.
-        held = await ask_every_partition(installation, AskTriggerBlobs(*heading()))
+        held = await ask_every_partition(installation, AskTriggerBlobs(*request_fields()))
         kept = await installation.blobs.pack(msgspec.json.encode(spared))
-        await ask_every_partition(installation, PruneRuns(*heading(), before, kept), _PRUNE_SECONDS)
+        await ask_every_partition(
+            installation, PruneRuns(*request_fields(), before, kept), _PRUNE_SECONDS
+        )
         detail = f"{result.runs:,} runs"
         await installation.publish(
             HistoryPruned(before, kept),

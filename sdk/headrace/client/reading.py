@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from headrace.client import following
-from headrace.client.asking import GLANCE_SECONDS
-from headrace.client.attribution import heading
+from headrace.client.audit import request_fields
+from headrace.client.bus import readers
+from headrace.client.bus.rpc import QUICK_SECONDS
 from headrace.client.connection import Connected
 from headrace.history.documents import (
     AssetDocument,
@@ -61,7 +61,7 @@ class Reading(Connected):
 
         async def follow() -> AsyncIterator[Status]:
             start = await starting
-            source = following.statuses((await self.connect()).installation, start, workflow)
+            source = readers.statuses((await self.connect()).installation, start, workflow)
             async with aclosing(source) as statuses:
                 async for status in statuses:
                     if triggers or not status.state.startswith("trigger_"):
@@ -75,7 +75,7 @@ class Reading(Connected):
     async def wait(self, run: str) -> RunDocument:
         """The run's document, once it has ended."""
         status = await self._find(run)
-        await following.await_status(
+        await readers.await_status(
             *await self.connect(), status.workflow, status.run_id, lambda now: now.state.ended
         )
         return await self.show(status.run_id)
@@ -156,7 +156,7 @@ class Reading(Connected):
             names |= history.runs.task_names(status.run_id)
         if task and not any(map(wanted, names)) and not is_item_to_come:
             raise NotFound(f"The run has no task {task!r}. {suggest(task, names)}")
-        return following.log_lines(installation, history, status, wanted, follow=follow)
+        return readers.log_lines(installation, history, status, wanted, follow=follow)
 
     async def workflows(self) -> list[WorkflowDocument]:
         history, live = await self._history(), {}
@@ -245,7 +245,7 @@ class Reading(Connected):
         }
         return [
             letter
-            for letter in await following.read_whole(installation, topics.DEAD_LETTERS)
+            for letter in await readers.read_whole(installation, topics.DEAD_LETTERS)
             if isinstance(letter, DeadLetter) and letter.id not in settled
         ]
 
@@ -257,9 +257,9 @@ class Reading(Connected):
         await self.connect()
         asked = {
             "trigger": self._trigger_states(),
-            "planner": self._ask_every_partition(AskPlanner(*heading()), GLANCE_SECONDS),
+            "planner": self._ask_every_partition(AskPlanner(*request_fields()), QUICK_SECONDS),
             "dispatcher": self._dispatch_state(None),
-            "notifier": self._ask_every_partition(AskNotifier(*heading()), GLANCE_SECONDS),
+            "notifier": self._ask_every_partition(AskNotifier(*request_fields()), QUICK_SECONDS),
         }
         replies = await asyncio.gather(*asked.values(), return_exceptions=True)
         answers: dict[str, Any] = {
@@ -288,22 +288,22 @@ class Reading(Connected):
         return Health(services, dispatch.runners, dispatch.waiting, problems)
 
     async def _trigger_state(
-        self, workflow: str, seconds: float | None = GLANCE_SECONDS
+        self, workflow: str, seconds: float | None = QUICK_SECONDS
     ) -> TriggerState | None:
         """With its pending events. None if the trigger service does not have the workflow."""
-        answer = await self._ask(AskTrigger(*heading(workflow), with_events=True), seconds)
+        answer = await self._ask(AskTrigger(*request_fields(workflow), with_events=True), seconds)
         return next(iter(msgspec.convert(answer, list[TriggerState])), None)
 
     async def _trigger_states(self) -> list[TriggerState]:
-        answers = await self._ask_every_partition(AskTrigger(*heading()), GLANCE_SECONDS)
+        answers = await self._ask_every_partition(AskTrigger(*request_fields()), QUICK_SECONDS)
         _, history = await self.connect()
         shares = msgspec.convert(answers, list[list[TriggerState]])
         return [state for share in shares for state in share if history.may_see(state.workflow)]
 
     async def _dispatch_state(
-        self, run_id: str | None, seconds: float | None = GLANCE_SECONDS
+        self, run_id: str | None, seconds: float | None = QUICK_SECONDS
     ) -> DispatchState:
-        answer = await self._ask(AskDispatcher(*heading(), run_id), seconds)
+        answer = await self._ask(AskDispatcher(*request_fields(), run_id), seconds)
         state = msgspec.convert(answer, DispatchState)
         if (await self.connect()).history.limit is not None:
             # What follows the comma names those who hold the slots, of whatever project.

@@ -10,9 +10,9 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from headrace.authoring.triggers import Asset, asset_name, workflow_name
-from headrace.client import wire
 from headrace.client.backfilling import BackfillPlan
-from headrace.client.deploying import DeployResult
+from headrace.client.deploy.draft import DeployResult
+from headrace.client.http import bodies
 from headrace.client.pruning import Pruned, age_of
 from headrace.client.remote_reading import RemoteReading, path_of
 from headrace.client.requests import Files, look_at, params_as_json
@@ -28,7 +28,7 @@ OnTheBus = TypeVar("OnTheBus", bound=type)
 
 
 class RemoteClient(RemoteReading):
-    async def submit(self, submission: wire.Submission) -> DeployResult:
+    async def submit(self, submission: bodies.Submission) -> DeployResult:
         return await self._link.call("POST", "/deployments", DeployResult, submission)
 
     async def start(
@@ -42,9 +42,9 @@ class RemoteClient(RemoteReading):
         wait: bool = False,
     ) -> str | RunDocument:
         moment = None if at is None else str(at)
-        body = wire.Start(_plain(params), moment, partition, look_at(files))
+        body = bodies.Start(_plain(params), moment, partition, look_at(files))
         path = path_of("workflows", workflow_name(workflow), "runs")
-        started = await self._link.call("POST", path, wire.Started, body)
+        started = await self._link.call("POST", path, bodies.Started, body)
         if not started.acknowledged:
             self._requested.add(started.id)
         return await self.wait(started.id) if wait else started.id
@@ -59,36 +59,36 @@ class RemoteClient(RemoteReading):
         by_hand: bool = False,
     ) -> None:
         update = new_update(asset_name(asset), id, partition, data)
-        body = wire.Update(update.asset, id, partition, msgspec.Raw(update.data or "null"))
+        body = bodies.Update(update.asset, id, partition, msgspec.Raw(update.data or "null"))
         await self._link.call("POST", "/asset-updates", NoneType, body, by_hand=by_hand)
 
     async def backfill(
         self, workflow: Any, start: date | str, end: date | str, params: Params = None, **how: Any
     ) -> BackfillPlan:
-        body = wire.Backfill(str(start), str(end), _plain(params), **how)
+        body = bodies.Backfill(str(start), str(end), _plain(params), **how)
         path = path_of("workflows", workflow_name(workflow), "backfills")
         plan = await self._link.call("POST", path, BackfillPlan, body)
         self._requested.update(plan.runs)
         return plan
 
     async def repair(self, run: str, params: Params = None, **how: bool) -> str:
-        return await self._redo(run, "repair", wire.Repair(_plain(params), **how))
+        return await self._redo(run, "repair", bodies.Repair(_plain(params), **how))
 
     async def rerun(self, run: str, task: str, params: Params = None, **how: bool) -> str:
-        return await self._redo(run, "rerun", wire.Rerun(task, _plain(params), **how))
+        return await self._redo(run, "rerun", bodies.Rerun(task, _plain(params), **how))
 
     async def mark(self, run: str, task: str, state: Literal["success", "skipped"]) -> str:
-        return await self._redo(run, "mark", wire.Mark(task, state))
+        return await self._redo(run, "mark", bodies.Mark(task, state))
 
     async def _redo(self, run: str, verb: str, body: object) -> str:
-        return (await self._link.call("POST", await self._run(run, verb), wire.Started, body)).id
+        return (await self._link.call("POST", await self._run(run, verb), bodies.Started, body)).id
 
     async def cancel(self, run: str) -> None:
         await self._link.call("POST", await self._run(run, "cancel"), NoneType)
 
     async def approve(self, run: str, task: str | None = None, **answer: Any) -> str:
-        path, body = await self._run(run, "approve"), wire.Approve(task, **answer)
-        return (await self._link.call("POST", path, wire.Approved, body)).task
+        path, body = await self._run(run, "approve"), bodies.Approve(task, **answer)
+        return (await self._link.call("POST", path, bodies.Approved, body)).task
 
     async def pause(self, workflow: str) -> None:
         await self._link.call("POST", path_of("workflows", workflow, "pause"), NoneType)
@@ -100,17 +100,17 @@ class RemoteClient(RemoteReading):
         self, workflow: str, events: Collection[str] | None = None, *, asset: str | None = None
     ) -> int:
         path = path_of("workflows", workflow, "discard")
-        body = wire.Discard(list(events or ()), all=events is None, asset=asset)
-        return (await self._link.call("POST", path, wire.Discarded, body)).events
+        body = bodies.Discard(list(events or ()), all=events is None, asset=asset)
+        return (await self._link.call("POST", path, bodies.Discarded, body)).events
 
     async def replay(
         self, letter: str, value: bytes | None = None, *, dismiss: bool = False
     ) -> None:
         path = path_of("dead-letters", letter, "replay")
-        await self._link.call("POST", path, NoneType, wire.Replay(value, dismiss))
+        await self._link.call("POST", path, NoneType, bodies.Replay(value, dismiss))
 
     async def set_variable(self, name: str, value: Any) -> None:
-        body = wire.Variable(
+        body = bodies.Variable(
             msgspec.Raw(to_json(value, f"The variable {name!r}", limits.INLINE_BYTES))
         )
         await self._link.call("PUT", path_of("variables", name), NoneType, body)
@@ -119,14 +119,14 @@ class RemoteClient(RemoteReading):
         await self._link.call("DELETE", path_of("variables", name), NoneType)
 
     async def prune(self, older_than: Duration, *, dry_run: bool = False) -> Pruned:
-        body = wire.Prune(f"{age_of(older_than).total_seconds():f}s", dry_run)
+        body = bodies.Prune(f"{age_of(older_than).total_seconds():f}s", dry_run)
         return await self._link.call("POST", "/prune", Pruned, body)
 
     async def create_token(
         self, name: str, role: Role = "viewer", *, project: str | None = None
-    ) -> wire.IssuedToken:
-        body = wire.NewToken(name, role, project)
-        return await self._link.call("POST", "/tokens", wire.IssuedToken, body)
+    ) -> bodies.IssuedToken:
+        body = bodies.NewToken(name, role, project)
+        return await self._link.call("POST", "/tokens", bodies.IssuedToken, body)
 
     async def revoke_token(self, name: str) -> None:
         await self._link.call("DELETE", path_of("tokens", name), NoneType)

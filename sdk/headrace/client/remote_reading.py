@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import msgspec
 
-from headrace.client import wire
-from headrace.client.following import ANSWER_SECONDS
+from headrace.client.bus.readers import ANSWER_SECONDS
+from headrace.client.http import bodies
 from headrace.client.reading import Moment
 from headrace.history.documents import (
     AssetDocument,
@@ -29,7 +29,7 @@ from headrace_model.errors import NotFound, Unreachable
 from headrace_model.params import Parameter
 
 if TYPE_CHECKING:
-    from headrace.client.link import Link
+    from headrace.client.http.connection import Link
 
 _LONG_POLL_SECONDS = 25
 _RETRY_SECONDS = 0.25
@@ -159,7 +159,7 @@ class RemoteReading:
 
     async def why(self, subject: str, task: str | None = None) -> str:
         await self.acknowledged(subject, None)
-        said = await self._link.call("GET", "/why", wire.Explanation, subject=subject, task=task)
+        said = await self._link.call("GET", "/why", bodies.Explanation, subject=subject, task=task)
         return said.text
 
     async def parameters(self, workflow: str) -> list[Parameter]:
@@ -202,5 +202,5 @@ class RemoteReading:
     async def status(self) -> Health:
         return await self._link.call("GET", "/status", Health)
 
-    async def tokens(self) -> list[wire.TokenDocument]:
-        return await self._link.pages("/tokens", wire.TokenDocument)
+    async def tokens(self) -> list[bodies.TokenDocument]:
+        return await self._link.pages("/tokens", bodies.TokenDocument)

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from headrace.authoring.triggers import locate
-from headrace.client.attribution import new_id
-from headrace.client.wire import ArrivedFile
+from headrace.client.audit import new_id
+from headrace.client.http.bodies import ArrivedFile
 from headrace_events.installation.catalog import Definition
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.runs import RunRequest

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from headrace.client.attribution import action, user
+from headrace.client.audit import action, user
 from headrace.client.connection import Connected
-from headrace.client.wire import IssuedToken, TokenDocument
+from headrace.client.http.bodies import IssuedToken, TokenDocument
 from headrace_events import topics
 from headrace_events.installation.tokens import ROLES, SIGN_IN, Role, digest_of_secret, new_secret
 from headrace_events.messages.operations import TokenSet

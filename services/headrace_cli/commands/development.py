@@ -83,7 +83,7 @@ async def run(
     finally:
         await importing
 
-    from headrace.client.deploying import require_workflows
+    from headrace.client.deploy.draft import require_workflows
     from headrace_cli import run_once
     from headrace_cli.display import formatting
     from headrace_model.params import parse_params
@@ -116,7 +116,7 @@ async def validate(
 ) -> None:
     """Check workflows without deploying them."""
     from headrace.bundles import root_of
-    from headrace.client.deploying import require_workflows
+    from headrace.client.deploy.draft import require_workflows
     from headrace.loaders.project import load_project
     from headrace_cli.display import formatting
     from headrace_events.config.loading import load_settings

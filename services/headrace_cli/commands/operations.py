@@ -24,7 +24,7 @@ from headrace_cli.framework import (
 from headrace_model.errors import HeadraceError, Unreachable, UsageError, suggest
 
 if TYPE_CHECKING:
-    from headrace.client.asynchronous import AsyncClient
+    from headrace.client.async_client import AsyncClient
 
 _ACKNOWLEDGE_SECONDS = 2
 

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from headrace.client.following import decode_ours
+from headrace.client.bus.readers import decode_messages
 from headrace.history.documents import LogLine
 from headrace.history.log_lines import LineAssembler
 from headrace_cli.display import formatting
@@ -54,7 +54,7 @@ class Progress:
                     batch = await reader.read(_SUMMARY_SECONDS)
                     async for more in reader.until(await installation.bus.ends(partitions)):
                         batch += more
-                    self._show(decode_ours(batch))
+                    self._show(decode_messages(batch))
                     if self._out.is_terminal and time.monotonic() >= summary_due:
                         spinner.update(text=self._summary())
                         summary_due = time.monotonic() + _SUMMARY_SECONDS

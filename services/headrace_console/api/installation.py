@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from fastapi import Query
 
-from headrace.client import wire
-from headrace.client.deploying import DeployResult
+from headrace.client.deploy.draft import DeployResult
+from headrace.client.http import bodies
+from headrace.client.http.bodies import Page
 from headrace.client.pruning import Pruned
-from headrace.client.wire import Page
 from headrace.history.documents import AssetDocument, Health
 from headrace_console.api.routing import PAGE, Cursor, Limit, page_by_id, page_of, route
 from headrace_console.authorization import (
@@ -36,7 +36,9 @@ async def list_assets(
 
 
 @route("POST", "/asset-updates", Operator)
-async def emit(client: Client, caller: Viewer, body: wire.Update, by_hand: ByHand = False) -> None:
+async def emit(
+    client: Client, caller: Viewer, body: bodies.Update, by_hand: ByHand = False
+) -> None:
     """The webhook: publish an update of an asset. It is on the bus once this answers."""
     if caller.project is not None:
         ties = [each.definition.ties for each in caller.history.deployed().values()]
@@ -47,7 +49,7 @@ async def emit(client: Client, caller: Viewer, body: wire.Update, by_hand: ByHan
 
 
 @route("POST", "/deployments", Admin)
-async def deploy(client: Client, caller: Viewer, body: wire.Submission) -> DeployResult:
+async def deploy(client: Client, caller: Viewer, body: bodies.Submission) -> DeployResult:
     """Replace a project's workflows with those that `headrace deploy --url` has loaded."""
     if caller.project not in (None, body.source.name):
         raise Forbidden(
@@ -94,7 +96,7 @@ async def list_dead_letters(
 
 
 @route("POST", "/dead-letters/{letter}/replay", UnlimitedOperator)
-async def replay(client: Client, letter: str, body: wire.Replay) -> None:
+async def replay(client: Client, letter: str, body: bodies.Replay) -> None:
     """Put a dead letter back on its topic, as it was or as `value`, or just dismiss it."""
     await client.replay(letter, body.value, dismiss=body.dismiss)
 
@@ -106,7 +108,7 @@ async def list_variables(client: Client) -> dict[str, Any]:
 
 
 @route("PUT", "/variables/{name}", UnlimitedOperator)
-async def set_variable(client: Client, name: str, body: wire.Variable) -> None:
+async def set_variable(client: Client, name: str, body: bodies.Variable) -> None:
     """Set a variable. Not for secrets."""
     await client.set_variable(name, body.value)
 
@@ -118,27 +120,27 @@ async def delete_variable(client: Client, name: str) -> None:
 
 
 @route("POST", "/prune", UnlimitedAdmin)
-async def prune(client: Client, body: wire.Prune) -> Pruned:
+async def prune(client: Client, body: bodies.Prune) -> Pruned:
     """Remove the runs that ended longer ago than this, with their logs and data."""
     return await client.prune(body.older_than, dry_run=body.dry_run)
 
 
 @route("GET", "/me")
-async def identify(caller: Viewer) -> wire.Identity:
+async def identify(caller: Viewer) -> bodies.Identity:
     """The token that this request came with."""
-    return wire.Identity(caller.name, caller.role, caller.project)
+    return bodies.Identity(caller.name, caller.role, caller.project)
 
 
 @route("GET", "/tokens", UnlimitedAdmin)
 async def list_tokens(
     client: Client, limit: Limit = PAGE, cursor: Cursor = None
-) -> Page[wire.TokenDocument]:
+) -> Page[bodies.TokenDocument]:
     """The tokens that are not revoked."""
     return page_of(await client.tokens(), limit, cursor)
 
 
 @route("POST", "/tokens", UnlimitedAdmin)
-async def create_token(client: Client, body: wire.NewToken) -> wire.IssuedToken:
+async def create_token(client: Client, body: bodies.NewToken) -> bodies.IssuedToken:
     """Make a token."""
     return await client.create_token(body.name, body.role, project=body.project)
 

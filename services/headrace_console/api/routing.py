@@ -12,7 +12,7 @@ from fastapi.openapi.utils import get_openapi
 from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 
-from headrace.client.wire import Page, Problem
+from headrace.client.http.bodies import Page, Problem
 from headrace_console.api.input_checks import NoBody, check_query, decode_body
 from headrace_console.authorization import Viewer
 from headrace_model.errors import UsageError

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from fastapi import Query
 
-from headrace.client import wire
-from headrace.client.wire import Page
+from headrace.client.http import bodies
+from headrace.client.http.bodies import Page
 from headrace.history.documents import RunDocument, RunSummary
 from headrace_console.api.routing import PAGE, Cursor, Limit, page_by_id, route
 from headrace_console.authorization import Client, Operator
@@ -63,9 +63,9 @@ async def list_repair_parameters(
 
 
 @route("GET", "/why")
-async def why(client: Client, subject: str, task: str | None = None) -> wire.Explanation:
+async def why(client: Client, subject: str, task: str | None = None) -> bodies.Explanation:
     """Why a workflow, run or task has not started, was skipped, or ran."""
-    return wire.Explanation(await client.why(subject, task))
+    return bodies.Explanation(await client.why(subject, task))
 
 
 @route("POST", "/runs/{run}/cancel", Operator)
@@ -75,27 +75,27 @@ async def cancel(client: Client, run: str) -> None:
 
 
 @route("POST", "/runs/{run}/repair", Operator)
-async def repair(client: Client, run: str, body: wire.Repair) -> wire.Started:
+async def repair(client: Client, run: str, body: bodies.Repair) -> bodies.Started:
     """Run again what failed, and what follows it."""
-    return wire.Started(await client.repair(run, body.params, original_code=body.original_code))
+    return bodies.Started(await client.repair(run, body.params, original_code=body.original_code))
 
 
 @route("POST", "/runs/{run}/rerun", Operator)
-async def rerun(client: Client, run: str, body: wire.Rerun) -> wire.Started:
+async def rerun(client: Client, run: str, body: bodies.Rerun) -> bodies.Started:
     """Run a task, item, map or group again, whatever became of it."""
     options = {"downstream": body.downstream, "original_code": body.original_code}
-    return wire.Started(await client.rerun(run, body.task, body.params, **options))
+    return bodies.Started(await client.rerun(run, body.task, body.params, **options))
 
 
 @route("POST", "/runs/{run}/mark", Operator)
-async def mark(client: Client, run: str, body: wire.Mark) -> wire.Started:
+async def mark(client: Client, run: str, body: bodies.Mark) -> bodies.Started:
     """End a task as succeeded or skipped without running it."""
-    return wire.Started(await client.mark(run, body.task, body.state))
+    return bodies.Started(await client.mark(run, body.task, body.state))
 
 
 @route("POST", "/runs/{run}/approve", Operator)
-async def approve(client: Client, run: str, body: wire.Approve) -> wire.Approved:
+async def approve(client: Client, run: str, body: bodies.Approve) -> bodies.Approved:
     """Answer an approval that the run waits for."""
-    return wire.Approved(
+    return bodies.Approved(
         await client.approve(run, body.task, reject=body.reject, comment=body.comment)
     )

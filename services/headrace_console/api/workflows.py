@@ -1,8 +1,8 @@
 """Workflows: looking at them, starting them, and holding their events."""
 
-from headrace.client import wire
 from headrace.client.backfilling import BackfillPlan
-from headrace.client.wire import Page
+from headrace.client.http import bodies
+from headrace.client.http.bodies import Page
 from headrace.history.documents import WorkflowDocument
 from headrace_console.api.routing import PAGE, Cursor, Limit, page_of, route
 from headrace_console.authorization import Client, Operator
@@ -28,7 +28,7 @@ async def list_parameters(client: Client, workflow: str) -> list[Parameter]:
 
 
 @route("POST", "/workflows/{workflow}/runs", Operator)
-async def start_run(client: Client, workflow: str, body: wire.Start) -> wire.Started:
+async def start_run(client: Client, workflow: str, body: bodies.Start) -> bodies.Started:
     """Start a run."""
     run = await client.start(
         workflow, body.params, at=body.at, partition=body.partition, files=body.files
@@ -36,8 +36,8 @@ async def start_run(client: Client, workflow: str, body: wire.Start) -> wire.Sta
     try:
         await client.acknowledged(run, _ACKNOWLEDGE_SECONDS)
     except Unreachable:
-        return wire.Started(run, acknowledged=False)
-    return wire.Started(run)
+        return bodies.Started(run, acknowledged=False)
+    return bodies.Started(run)
 
 
 @route("GET", "/workflows/{workflow}/ended-runs")
@@ -49,7 +49,7 @@ async def list_ended_runs(
 
 
 @route("POST", "/workflows/{workflow}/backfills", Operator)
-async def backfill(client: Client, workflow: str, body: wire.Backfill) -> BackfillPlan:
+async def backfill(client: Client, workflow: str, body: bodies.Backfill) -> BackfillPlan:
     """Request a run for each tick, or else each date, of a range."""
     return await client.backfill(
         *(workflow, body.start, body.end, body.params),
@@ -81,9 +81,9 @@ async def list_pending(
 
 
 @route("POST", "/workflows/{workflow}/discard", Operator)
-async def discard(client: Client, workflow: str, body: wire.Discard) -> wire.Discarded:
+async def discard(client: Client, workflow: str, body: bodies.Discard) -> bodies.Discarded:
     """Drop pending events. They show in history as a skipped run."""
     if body.all and body.events:
         raise UsageError("Give either the ids of events, or `all`.")
     events = None if body.all else body.events
-    return wire.Discarded(await client.discard(workflow, events, asset=body.asset))
+    return bodies.Discarded(await client.discard(workflow, events, asset=body.asset))

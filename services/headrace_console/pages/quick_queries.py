@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from headrace.client.asynchronous import AsyncClient
+from headrace.client.async_client import AsyncClient
 from headrace_events.messages.replies import TriggerState
 from headrace_model.errors import Unreachable
 

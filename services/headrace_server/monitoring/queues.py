@@ -5,8 +5,8 @@ import math
 
 import msgspec
 
-from headrace.client.asking import ask
-from headrace.client.attribution import heading
+from headrace.client.audit import request_fields
+from headrace.client.bus.rpc import ask
 from headrace_dispatcher.core.dispatcher import Dispatcher
 from headrace_events.messages.operations import AskDispatcher
 from headrace_events.messages.replies import DispatchState, QueueLoad
@@ -45,7 +45,9 @@ class Queues:
             if monotonic() - self._heard_at > _FRESH_SECONDS:
                 try:
                     async with asyncio.timeout(_ANSWER_SECONDS):
-                        answer = await ask(self._services.installation, AskDispatcher(*heading()))
+                        answer = await ask(
+                            self._services.installation, AskDispatcher(*request_fields())
+                        )
                     self._heard = msgspec.convert(answer, DispatchState).load
                 except (TimeoutError, HeadraceError):
                     self._heard = None

@@ -8,7 +8,7 @@ from typing import Any, Literal, overload
 
 from headrace.authoring.triggers import Asset, asset_name, workflow_name
 from headrace.bundles import root_of
-from headrace.client.attribution import action, heading, new_id
+from headrace.client.audit import action, new_id, request_fields
 from headrace.client.backfilling import (
     BackfillPlan,
     left_to_do,
@@ -16,22 +16,26 @@ from headrace.client.backfilling import (
     request_for,
     slots_between,
 )
-from headrace.client.checkouts import Origin, origin_of
-from headrace.client.deploying import (
+from headrace.client.deploy.draft import (
     DeployResult,
     Draft,
     record_failure,
     require_workflows,
     source_of,
 )
+from headrace.client.deploy.git import Origin, origin_of
+from headrace.client.deploy.shipped_settings import (
+    not_deployed,
+    with_variables,
+    without_credentials,
+)
+from headrace.client.deploy.submissions import received, submission_of
 from headrace.client.explaining import Explaining
+from headrace.client.http.bodies import Submission
 from headrace.client.operating import Operating
 from headrace.client.remote import Params, RemoteClient, or_through_a_console
 from headrace.client.requests import Files, manual_request
-from headrace.client.shipped_settings import not_deployed, with_variables, without_credentials
-from headrace.client.submissions import received, submission_of
 from headrace.client.tokens import KeepingTokens
-from headrace.client.wire import Submission
 from headrace.history.documents import RunDocument
 from headrace.history.pacing import paced
 from headrace.history.runs import RunFilter
@@ -59,7 +63,7 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
         if self._remote is None and self._connection is None:
             settings = self._own_settings()
             if settings.url:
-                from headrace.client.link import Link
+                from headrace.client.http.connection import Link
 
                 self._remote = RemoteClient(Link(settings.url, settings.token))
         return self._remote
@@ -229,7 +233,7 @@ class AsyncClient(Operating, Explaining, KeepingTokens):
             raise UsageError(f"{start} is in the future. A backfill is for times that have passed.")
         slots = await asyncio.to_thread(slots_between, spec.trigger, first, min(last, now))
         if not dry_run:  # history lacks what the planner has not read, such as an earlier try
-            await self._ask(AskPlanner(*heading(spec.name)))
+            await self._ask(AskPlanner(*request_fields(spec.name)))
         installation, history = (await self.connect()).installation, await self._history()
         states = ("queued", "running", *(() if include_succeeded else ("success",)))
         done = await history.runs.every_status(RunFilter(workflows=[spec.name], states=states))

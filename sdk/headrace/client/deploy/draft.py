@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from headrace.bundles import root_of
-from headrace.client.attribution import action, new_id
-from headrace.client.checkouts import Origin
-from headrace.client.first_deploys import notice_of
-from headrace.client.wire import Source
+from headrace.client.audit import action, new_id
+from headrace.client.deploy.first_deploys import notice_of
+from headrace.client.deploy.git import Origin
+from headrace.client.http.bodies import Source
 from headrace.databricks.asset_bundles.targets import require_same_targets
 from headrace.history.fold import DEPLOY, FAILED_DEPLOY
 from headrace.history.local_copy import History

@@ -16,7 +16,7 @@ def new_id() -> str:
     return secrets.token_hex(8)
 
 
-def heading(workflow: str = "") -> tuple[str, str, str]:
+def request_fields(workflow: str = "") -> tuple[str, str, str]:
     """The fields that every request starts with."""
     return new_id(), workflow, user()
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from headrace.client import following
-from headrace.client.attribution import new_id
+from headrace.client.audit import new_id
+from headrace.client.bus import readers
 from headrace_events import topics
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.operations import Reply, Request
@@ -16,7 +16,7 @@ from headrace_events.system.aio import monotonic
 from headrace_model.errors import Unreachable, UsageError
 
 # Of a question whose answer is only nice to have.
-GLANCE_SECONDS = 3
+QUICK_SECONDS = 3
 _REPLIES = Partition(topics.REPLIES.name, 0)
 
 
@@ -45,7 +45,7 @@ async def _exchange(
     installation: Installation, requests: Mapping[str, Record], seconds: float | None
 ) -> list[Any]:
     bus, replies = installation.bus, dict[str, Reply]()
-    seconds = seconds or following.ANSWER_SECONDS
+    seconds = seconds or readers.ANSWER_SECONDS
     async with bus.read(await bus.ends([_REPLIES])) as reader:
         await bus.publish(list(requests.values()))
         deadline = monotonic() + seconds
@@ -56,7 +56,7 @@ async def _exchange(
                     f"The service that reads {topic} on {bus.address} gave no answer in "
                     f"{seconds} s. Any change that was asked of it is made once it runs."
                 )
-            for each in following.decode_ours(await reader.read(left)):
+            for each in readers.decode_messages(await reader.read(left)):
                 if isinstance(each, Reply) and each.request in requests:
                     replies[each.request] = each
     for reply in replies.values():

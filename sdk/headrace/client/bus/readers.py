@@ -20,14 +20,14 @@ ANSWER_SECONDS = 15
 _READ_SECONDS = 5
 
 
-def decode_ours(batch: Sequence[Delivery]) -> list[Message]:
+def decode_messages(batch: Sequence[Delivery]) -> list[Message]:
     return [message for _, message in encoding.decode_public(batch)]
 
 
 async def read_whole(installation: Installation, topic: Topic) -> list[Message]:
     ends = await installation.bus.ends(installation.partitions(topic))
     async with installation.bus.read(dict.fromkeys(ends, 0)) as reader:
-        return [each async for batch in reader.until(ends) for each in decode_ours(batch)]
+        return [each async for batch in reader.until(ends) for each in decode_messages(batch)]
 
 
 async def statuses(
@@ -35,7 +35,7 @@ async def statuses(
 ) -> AsyncGenerator[Status, None]:
     async with installation.bus.read(start) as reader:
         while True:
-            for message in decode_ours(await reader.read(_READ_SECONDS)):
+            for message in decode_messages(await reader.read(_READ_SECONDS)):
                 status = as_status(message)
                 if status and workflow in (None, status.workflow):
                     yield status
@@ -88,7 +88,9 @@ async def log_lines(
     key = run.run_id.encode()
 
     async def bursts_in(batch: Sequence[Delivery]) -> AsyncIterator[list[LogLine]]:
-        pieces = decode_ours([each for each in batch if each.key == key and each.partition == logs])
+        pieces = decode_messages(
+            [each for each in batch if each.key == key and each.partition == logs]
+        )
         for piece in pieces:
             if isinstance(piece, TaskLog) and wanted(piece.task):
                 if burst := list(lines.add(piece)):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from headrace.client.checkouts import Origin
-from headrace.client.deploying import source_of
-from headrace.client.wire import Submission
+from headrace.client.deploy.draft import source_of
+from headrace.client.deploy.git import Origin
+from headrace.client.http.bodies import Submission
 from headrace.loaders.project import LoadedProject
 from headrace_model import limits
 from headrace_model.errors import NewerFormat, UsageError

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from functools import wraps
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, overload
 
-from headrace.client.asynchronous import AsyncClient
+from headrace.client.async_client import AsyncClient
 from headrace.history.documents import RunDocument
 
 Arguments = ParamSpec("Arguments")

@@ -1,0 +1,1 @@
+"""The steps of a deploy, from a folder or repository to a record on the bus."""
