@@ -137,7 +137,7 @@ def test_tasks_run_and_time_out_without_the_calls_that_only_linux_has(site):
         """
         @task
         def platform():
-            from headrace_events import linux
+            from headrace_events.system import linux
             return linux.sys.platform
 
         @workflow
