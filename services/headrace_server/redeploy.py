@@ -12,9 +12,9 @@ from msgspec.structs import asdict, replace
 from headrace import bundles
 from headrace.client.deploy.draft import Draft, record_failure, require_workflows, source_of
 from headrace.client.deploy.shipped_settings import with_variables, without_credentials
+from headrace.databricks.job_files import job_files
 from headrace.environments.requirements import files_behind
 from headrace.history.local_copy import History
-from headrace.loaders.jobs import job_files
 from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
 from headrace_events.config.secret_store import SecretStore

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from headrace import bundles
-from headrace.loaders import jobs
+from headrace.databricks import job_files
 from headrace_events.config.loading import load_settings
 from headrace_model.errors import DefinitionError
 from headrace_testing.loaded_workflow import Loaded
@@ -17,7 +17,7 @@ def load_jobs(
     """The jobs of a bundle, file or folder, by name, to give to `run`. Errors are raised."""
     place, by_name = Path(path).resolve(strict=True), dict[str, Loaded]()
     root = bundles.root_of(place)
-    loaded = jobs.load_jobs(place, load_settings(root, var, target=target))
+    loaded = job_files.load_jobs(place, load_settings(root, var, target=target))
     if loaded.errors:
         raise DefinitionError("\n".join(loaded.errors))
     if outside := sorted(filter(bundles.is_outside, loaded.cargo.places)):

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from headrace import testing
-from headrace.loaders.jobs import load_jobs
+from headrace.databricks.job_files import load_jobs
 from headrace_events.config.loading import load_settings
 
 

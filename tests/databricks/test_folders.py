@@ -7,7 +7,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from headrace import bundles
-from headrace.scripting.workspace import held_at_version
+from headrace.kinds.scripts.workspace import held_at_version
 from tests.databricks.tasks import typed
 from tests.databricks.test_kinds import source
 from tests.files.watching import drop

@@ -8,7 +8,7 @@ from importlib import metadata
 import pytest
 
 from headrace import wheel
-from headrace.scripting import packages
+from headrace.kinds.scripts import packages
 from tests.databricks.tasks import script, typed
 from tests.databricks.test_kinds import jupyter, source
 from tests.environments.conftest import wheels  # noqa: F401

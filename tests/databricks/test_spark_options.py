@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from headrace.scripting import spark
+from headrace.kinds.scripts import spark
 from tests.files.watching import drop
 
 

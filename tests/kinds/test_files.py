@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from headrace import copy_file, wait_for_file, workflow
-from headrace.kinds import copy as copy_kind
-from headrace.kinds import file_sensor
+from headrace.kinds.files import copy as copy_kind
+from headrace.kinds.files import sensor as file_sensor
 from headrace_model.spec import FIRST_SPEC_FORMAT
 from tests.kinds.running import error, mistake, outcome, result, run_of
 from tests.support import object_stores

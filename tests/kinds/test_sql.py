@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from headrace import sql, task, wait_for_sql
-from headrace.scripting.queries import SqlCells
-from headrace.sql_scripts import sessions
-from headrace.sql_scripts.running import run_sql
+from headrace.kinds.scripts.databricks_sql import SqlCells
+from headrace.kinds.sql import sessions
+from headrace.kinds.sql.running import run_sql
 from headrace_model import limits
 from tests.kinds.running import error, mistake, outcome, result, run_of
 

@@ -22,7 +22,7 @@ from queue import Queue
 import pytest
 
 from headrace import AsyncClient, Client, UsageError
-from headrace.kinds import executor_of
+from headrace.execution.kind_registry import find_kind
 from tests.stored.history import as_far_as, read_history
 from tests.stored.names import stored_names
 from tests.stored.watched import commit_to_table, deliver_file
@@ -155,7 +155,7 @@ async def check_kinds_that_cannot_run_here(site):
     async with AsyncClient(site.bus, site.namespace) as client:
         tasks = [node.body for node in (await client.spec("never_started")).root.nodes]
     assert len(tasks) == 6
-    assert all(callable(executor_of(task.kind)) for task in tasks)
+    assert all(callable(find_kind(task.kind).execute) for task in tasks)
     (preload,) = (task.preload for task in tasks if task.preload)
     assert find_spec(preload)
 

@@ -12,7 +12,7 @@ from headrace.authoring.node_function import callbacks_of
 from headrace.authoring.option_checks import checked, positive_duration
 from headrace.authoring.placeholders import NodeHandle, to_binding
 from headrace.authoring.task_options import TASK_OPTIONS, policy_of
-from headrace.kinds import validate_task
+from headrace.execution.kind_registry import find_kind
 from headrace_model.bindings import Binding, Dict, Item, List, Template
 from headrace_model.durations import Duration
 from headrace_model.spec import Body, Node, Task
@@ -108,8 +108,8 @@ def add_node(
     polls: bool = False,
 ) -> str:
     is_work = isinstance(body, Task)
-    if isinstance(body, Task):
-        validate_task(body, Path(builder.root))
+    if isinstance(body, Task) and (validate := getattr(find_kind(body.kind), "validate", None)):
+        validate(body, Path(builder.root))
     # Defaults are meant for work: a wait takes neither their timeout nor their retries.
     dropped: dict[str, Any] = {"timeout": None} if polls or not is_work else {}
     if not is_work:

@@ -8,7 +8,7 @@ from typing import Any
 from headrace.authoring.add_task import add_task, given
 from headrace.authoring.builder import current_builder
 from headrace.authoring.option_checks import checked, one_of, optional
-from headrace.kinds import SHIPS
+from headrace.execution.kind_registry import SHIPS
 
 _Path = str | os.PathLike[str]
 
@@ -28,8 +28,8 @@ def dbt(
 
     The result counts dbt's nodes by how they ended, as in `{"success": 3, "pass": 8}`.
     """
-    from headrace.kinds.checks import in_project
-    from headrace.kinds.dbt_project import files_of
+    from headrace.authoring.input_checks import in_project
+    from headrace.kinds.dbt.project import files_of
 
     root = Path(current_builder("dbt").root)
     if profiles_dir is not None and (root / profiles_dir).is_relative_to(root):

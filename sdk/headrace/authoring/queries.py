@@ -8,7 +8,7 @@ from typing import Any
 from headrace.authoring.add_task import Using, add_sensor, add_task, template
 from headrace.authoring.builder import current_builder
 from headrace.authoring.option_checks import checked, flag, optional, whole
-from headrace.kinds import SHIPS
+from headrace.execution.kind_registry import SHIPS
 from headrace_model import limits
 from headrace_model.bindings import Template
 from headrace_model.errors import BadValue, DefinitionError
@@ -57,7 +57,7 @@ def wait_for_sql(
 
 
 def _script(what: str, text: object, file: _File, using: Using) -> tuple[Template, dict[str, Any]]:
-    from headrace.kinds.checks import in_project
+    from headrace.authoring.input_checks import in_project
 
     root = Path(current_builder(what).root)
     if (text is None) == (file is None):

@@ -9,8 +9,8 @@ from typing import Any
 from headrace.authoring.add_task import Using, add_task, given
 from headrace.authoring.builder import current_builder
 from headrace.authoring.option_checks import checked, optional, secret_name
-from headrace.kinds import SHIPS
-from headrace.scripting.wheels import require_one_version_of_each
+from headrace.execution.kind_registry import SHIPS
+from headrace.kinds.scripts.wheels import require_one_version_of_each
 from headrace_model.errors import DefinitionError
 
 StrPath = str | os.PathLike[str]
@@ -76,7 +76,7 @@ def notebook(
 ) -> Any:
     """Run a Jupyter notebook or a Databricks source notebook, and keep the executed copy at
     `output`. Its `%sql` cells run on `connection`, or else in Spark."""
-    from headrace.scripting.cells import notebooks_run_by
+    from headrace.kinds.scripts.notebook_cells import notebooks_run_by
 
     checked({"connection": connection}, {"connection": optional(secret_name)})
     (file,) = _files("notebook", path, is_pattern=False)

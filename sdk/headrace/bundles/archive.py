@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from headrace.bundles.selection import SHELL_SUFFIXES, is_program
-from headrace.scripting import CHECKSUMS
+from headrace.kinds.scripts import CHECKSUMS
 from headrace_model import limits
 from headrace_model.errors import DefinitionError
 

@@ -62,7 +62,7 @@ def select_files(
     `needed` are files and folders that tasks name. They go whatever their type, unless ignored.
     A dbt project's settings bring the rest of that project along.
     """
-    from headrace.kinds.dbt_project import node_files, other_files
+    from headrace.kinds.dbt.project import node_files, other_files
 
     for pattern in filterfalse(is_pattern, include):
         raise DefinitionError(f"include: {pattern!r} is not a pattern. Write folders with '/'.")

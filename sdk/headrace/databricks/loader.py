@@ -14,11 +14,11 @@ from headrace.databricks.job.context import Surroundings
 from headrace.databricks.job.job_spec import Job
 from headrace.databricks.job.paths import Places
 from headrace.databricks.job.triggers import PAUSE_STATUSES
+from headrace.databricks.job_files import LoadedJobs
 from headrace.databricks.jobs_api import require_whole
 from headrace.databricks.parsing.documents import Value, read_document
 from headrace.databricks.parsing.fields import Field, Findings, Reading
 from headrace.databricks.parsing.unsupported_fields import WORKSPACE
-from headrace.loaders.jobs import LoadedJobs
 from headrace_events.config.databricks import BUNDLE_NAMES
 from headrace_events.config.settings import Settings
 from headrace_model.errors import DefinitionError, suggest

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from headrace.authoring import input_checks
 from headrace.execution.call import Call, Completion
 from headrace.execution.cleanup import unless_finished
 from headrace.execution.commands import (
@@ -16,7 +17,6 @@ from headrace.execution.commands import (
     run_command,
 )
 from headrace.execution.context import Context
-from headrace.kinds import checks
 from headrace.templating.arguments import split_arguments
 from headrace.templating.rendering import UNKNOWN, Pieces, Value, joined
 from headrace_model.bindings import List
@@ -32,17 +32,17 @@ _REMOVE_SECONDS = 60
 
 
 def validate(task: Task, root: Path) -> None:
-    if isinstance((image := checks.written(task, "image"))[0], str) and len(image) == 1:
+    if isinstance((image := input_checks.written(task, "image"))[0], str) and len(image) == 1:
         _image(image[0])
-    checks.require_environment(task)
-    checks.refuse_secrets_in(task, "image", "command", "volumes", "flags", *_SETTINGS)
+    input_checks.require_environment(task)
+    input_checks.refuse_secrets_in(task, "image", "command", "volumes", "flags", *_SETTINGS)
     if "command" in task.inputs and not isinstance(task.inputs["command"], List):
-        split_arguments(checks.written(task, "command"))
-    for volume in checks.each_of(task, "volumes"):
-        if (pieces := checks.written_as(volume, "volumes")) != [UNKNOWN]:
+        split_arguments(input_checks.written(task, "command"))
+    for volume in input_checks.each_of(task, "volumes"):
+        if (pieces := input_checks.written_as(volume, "volumes")) != [UNKNOWN]:
             _volume(pieces)
-    for flag in checks.each_of(task, "flags"):
-        start = checks.written_as(flag, "flags")[0]
+    for flag in input_checks.each_of(task, "flags"):
+        start = input_checks.written_as(flag, "flags")[0]
         if not (isinstance(start, str) and start.startswith("--")):
             raise DefinitionError("Write each of the flags whole, such as '--gpus=all'.")
         if start.partition("=")[0] in ("--name", "--rm", "--restart", "--detach"):

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from headrace.authoring import input_checks
 from headrace.execution.call import Call, Completion
-from headrace.kinds import checks
 from headrace.templating.locations import to_location
 from headrace.templating.rendering import Value, as_text
 from headrace_model import limits
@@ -36,12 +36,12 @@ class NotSent(HeadraceError):
 
 
 def validate(task: Task, root: Path) -> None:
-    checks.require_secret_name(task, "connection")
-    checks.written(task, "subject")
-    if not any(any(checks.each_of(task, name)) for name in _RECIPIENTS):
+    input_checks.require_secret_name(task, "connection")
+    input_checks.written(task, "subject")
+    if not any(any(input_checks.each_of(task, name)) for name in _RECIPIENTS):
         raise DefinitionError("An e-mail needs someone to go to.")
     for name in (*_RECIPIENTS, "sender", "reply_to"):
-        for each in checks.each_of(task, name):
+        for each in input_checks.each_of(task, name):
             if isinstance(each, Literal):
                 _address(each.value)
 

@@ -1,5 +1,6 @@
 """The subprocess in which a project is loaded, so that its code cannot harm the caller."""
 
+import ast
 import os
 import sys
 import time
@@ -16,13 +17,13 @@ from headrace.airflow.load.dag_files import dag_files, needs_airflow, zipped_dag
 from headrace.airflow.load.unsupported import advice_on
 from headrace.authoring.function_matching import Functions
 from headrace.authoring.workflows import DEFINED, WorkflowFunction
+from headrace.bundles.watched_folders import watched_folders
+from headrace.execution.importing import import_file
 from headrace.execution.project_files import project_modules
 from headrace.extras import importing
 from headrace.loaders.clock_calls import find_changing_values
-from headrace.loaders.importing import import_file, imports
 from headrace.loaders.report import Report, Request
 from headrace.loaders.typos import hint_at_typo
-from headrace.loaders.watched_folders import watched_folders
 from headrace_model.errors import DefinitionError, HeadraceError
 from headrace_model.spec import Workflow
 from headrace_model.times import tick_after
@@ -52,7 +53,7 @@ def load(request: Request) -> Report:
                 loader = dag_loader()
                 builders += [partial(loader.spec_of, dag) for dag in loader.dags_in(file)]
                 report.errors += map(str, loader.problems_in_sources())
-            elif request.is_one_file or imports(root / file, "headrace"):
+            elif request.is_one_file or _imports_headrace(root / file):
                 import_file(root, file)
         except BaseException as error:
             report.errors.append(_describe(error, root, file, is_dag_file=file in of_airflow))
@@ -89,7 +90,24 @@ def _dag_loader(root: Path, request: Request) -> "DagLoader":
 
 def _is_native(file: Path) -> bool:
     """One that only speaks of Airflow, or imports it in a task, needs none to be loaded."""
-    return not needs_airflow(file) and imports(file, "headrace")
+    return not needs_airflow(file) and _imports_headrace(file)
+
+
+def _imports_headrace(file: Path) -> bool:
+    """Raises SyntaxError for a broken file that might."""
+    source = file.read_bytes()
+    if b"headrace" not in source.replace(b"\0", b""):  # so that UTF-16 is reported
+        return False
+    if b"\0" in source:
+        raise SyntaxError("The file is not UTF-8 text. Save it as UTF-8", (str(file), 1, 1, ""))
+    for node in ast.walk(ast.parse(source, file)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names = (
+                [node.module] if isinstance(node, ast.ImportFrom) else [n.name for n in node.names]
+            )
+            if any(name and name.partition(".")[0] == "headrace" for name in names):
+                return True
+    return False
 
 
 def _spec_of(function: WorkflowFunction, root: Path, file: Path) -> Workflow:

@@ -9,18 +9,18 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from headrace import bundles
+from headrace.bundles.watched_folders import data_folders
+from headrace.databricks.job_files import Cargo, load_jobs
 from headrace.environments.requirements import read_recipe
 from headrace.environments.store import EnvironmentStore
-from headrace.kinds import shipped_by
-from headrace.loaders.jobs import Cargo, load_jobs
+from headrace.execution.kind_registry import SHIPS
+from headrace.kinds.scripts.notebook_cells import is_source_notebook
 from headrace.loaders.subprocess_loader import load_in_subprocess
-from headrace.loaders.watched_folders import data_folders
-from headrace.scripting.cells import is_source_notebook
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.config.settings import Settings
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.project_rules import check_together
-from headrace_model.spec import Workflow
+from headrace_model.spec import Task, Workflow
 
 _DEFINES = re.compile(rb"^@(\w+\.)?workflow\b", re.MULTILINE)
 
@@ -68,8 +68,7 @@ async def load_project(
         report.errors += map(str, errors)
         report.warnings += map(str, warnings)
     folders = frozenset(data_folders(report.workflows, root))
-    needed = {Path(each): where for each, where in shipped_by(report.workflows).items()}
-    needed = jobs.cargo.places | needed
+    needed = jobs.cargo.places | _needed_by_tasks(report.workflows)
     named, bundle = {*needed, *jobs.cargo.documents, *jobs.cargo.sought}, b""
     try:
         files = _bundled_files(path, settings.include, folders, needed, jobs.cargo)
@@ -84,6 +83,17 @@ async def load_project(
     return LoadedProject(
         path, report.workflows, problems, cautions, folders, bundle, frozenset(named)
     )
+
+
+def _needed_by_tasks(workflows: Sequence[Workflow]) -> dict[Path, str | None]:
+    """Each path that a task needs in the bundle, with the file and line of that task."""
+    return {
+        Path(path): node.where
+        for workflow in workflows
+        for node in workflow.root.all_nodes()
+        if isinstance(node.body, Task)
+        for path in node.body.config.get(SHIPS, ())
+    }
 
 
 def _python_files(

@@ -11,7 +11,7 @@ import msgspec
 from headrace.authoring.builder import Code
 from headrace.execution.call import Call, Completion, Judged
 from headrace.execution.context import Context, Fail, Retry, Skip, running
-from headrace.kinds import executor_of
+from headrace.execution.kind_registry import find_kind
 from headrace_events.messages.attempts import Outcome
 from headrace_events.messages.work import RunFacts, Work
 from headrace_model import limits
@@ -55,7 +55,7 @@ def run_attempt(
     try:
         work = _decode_work(start.work)
         task, facts = _decode_task(host.fetch(work.task)), _decode_facts(host.fetch(work.facts))
-        execute = executor_of(task.kind)
+        execute = find_kind(task.kind).execute
         if "function" in task.config:
             code = find_code(code_dir, attempt.workflow, attempt.node, task)
         context = Context(

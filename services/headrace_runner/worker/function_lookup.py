@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
+from headrace.airflow.home import settle_on_import
 from headrace.authoring.builder import Code
 from headrace.authoring.function_matching import CodeDiffers, Functions
 from headrace.authoring.workflows import DEFINED, WorkflowFunction
+from headrace.execution.importing import import_file
 from headrace.execution.process_state import module_variables
 from headrace.execution.process_state.baseline import BASELINE
 from headrace.execution.project_files import project_modules
-from headrace.loaders.importing import import_file
 from headrace_model.spec import Task
 
 
@@ -69,6 +70,7 @@ class Library:
         if (file := self._files.get(name)) is None:
             self._use(self._shared, code_dir)
             with BASELINE.loading(name):
+                settle_on_import()
                 import_file(code_dir, Path(name))
             file = self._files[name] = _File(self._shared, {each.name: each for each in DEFINED})
             if BASELINE.is_changed_by(name):

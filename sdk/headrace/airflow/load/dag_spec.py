@@ -20,7 +20,7 @@ from headrace.airflow.load.task_policy import Policies
 from headrace.airflow.load.unsupported import Refused
 from headrace.airflow.times import plain_duration
 from headrace.airflow.timetables import trigger_of
-from headrace.kinds import SHIPS
+from headrace.execution.kind_registry import SHIPS
 from headrace_model.errors import DefinitionError
 from headrace_model.names import derive_id, require_name
 from headrace_model.params import Kind, Parameter, ParamType

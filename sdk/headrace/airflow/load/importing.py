@@ -11,8 +11,8 @@ from airflow.sdk import DAG
 
 from headrace.airflow import internals
 from headrace.airflow.load.dag_files import DAGS, PLUGINS
+from headrace.execution.importing import import_file
 from headrace.execution.project_files import is_project_file
-from headrace.loaders.importing import import_file
 
 
 @dataclass

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from headrace.databricks.parsing.documents import DEEPEST, Value
 from headrace.databricks.parsing.fields import MOST_TEXT, TooLarge
-from headrace.scripting import FILES
+from headrace.kinds.scripts import FILES
 from headrace_events.config.databricks import DatabricksSettings
 from headrace_model.errors import UsageError, suggest
 from headrace_model.limits import describe_size

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from headrace.databricks.parsing.fields import Field
 from headrace.databricks.parsing.unsupported_fields import CLUSTERS
-from headrace.scripting import SECRET_REFERENCE
+from headrace.kinds.scripts import SECRET_REFERENCE
 
 _MACHINE_VARIABLE = re.compile(
     r"(PYSPARK|PIP|HEADRACE)_\w+|SPARK_(\w+_)?(HOME|REMOTE|OPTS|MEMORY|CORES|DIRS?|IP|CLASSPATH)"

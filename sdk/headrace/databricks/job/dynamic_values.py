@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from headrace.databricks.asset_bundles.variables import workspace_setting
-from headrace.scripting import FILES
+from headrace.kinds.scripts import FILES
 from headrace_events.config.databricks import DatabricksSettings
 from headrace_model.bindings import Binding, Fact, FactName, Item, Literal, Output, Param, Text
 from headrace_model.errors import UsageError, suggest

@@ -16,7 +16,7 @@ from headrace.databricks.job.notifications import notify_of, warn_after_of
 from headrace.databricks.job.task_types import COMMIT, UNRUNNABLE, Bodies, Environment
 from headrace.databricks.job.triggers import Triggers
 from headrace.databricks.parsing.fields import Field, TooLarge
-from headrace.scripting.repositories import require_plain_url
+from headrace.kinds.scripts.git_source import require_plain_url
 from headrace_model.bindings import ALL_VALUES, Binding, Literal, Output
 from headrace_model.errors import UsageError, suggest
 from headrace_model.formula import Formula

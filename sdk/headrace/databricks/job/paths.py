@@ -6,11 +6,11 @@ import re
 from pathlib import Path, PurePosixPath
 
 from headrace import bundles
+from headrace.databricks.job_files import Cargo
 from headrace.databricks.parsing.fields import Field
 from headrace.environments.requirements import files_behind
-from headrace.loaders.jobs import Cargo
-from headrace.scripting import FILES
-from headrace.scripting.cells import SUFFIXES, find_notebook, notebooks_run_by
+from headrace.kinds.scripts import FILES
+from headrace.kinds.scripts.notebook_cells import SUFFIXES, find_notebook, notebooks_run_by
 from headrace_events.config.databricks import DatabricksSettings
 from headrace_model.errors import UsageError
 

@@ -15,8 +15,8 @@ from headrace.databricks.job.dynamic_values import References, without_inner_spa
 from headrace.databricks.job.libraries import Libraries
 from headrace.databricks.job.paths import in_repository
 from headrace.databricks.parsing.fields import Field
-from headrace.kinds import SHIPS
-from headrace.kinds.dbt_project import files_of
+from headrace.execution.kind_registry import SHIPS
+from headrace.kinds.dbt.project import files_of
 from headrace_model.bindings import Binding, Dict, List, Literal, Output, Param, Text
 from headrace_model.errors import UsageError
 from headrace_model.spec import Body, ChildRun, Task

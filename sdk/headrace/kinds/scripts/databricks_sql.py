@@ -6,11 +6,11 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any, NoReturn
 
-from headrace.scripting import spark
-from headrace.sql_scripts.running import Rows, lasting_session, run_sql
-from headrace.sql_scripts.sessions import Session
-from headrace.sql_scripts.statements import split
-from headrace.sql_scripts.tokens import read_tokens
+from headrace.kinds.scripts import spark
+from headrace.kinds.sql.running import Rows, lasting_session, run_sql
+from headrace.kinds.sql.sessions import Session
+from headrace.kinds.sql.statements import split
+from headrace.kinds.sql.tokens import read_tokens
 from headrace.templating.rendering import value_of
 from headrace_model.errors import BadValue, suggest
 

@@ -12,9 +12,9 @@ from typing import Any
 
 from headrace.execution.context import Fail, Retry, Skip
 from headrace.extras import importing
-from headrace.scripting import spark, stage
-from headrace.scripting.cells import Cell
-from headrace.scripting.transcript import Transcript
+from headrace.kinds.scripts import runtime, spark
+from headrace.kinds.scripts.executed_notebook import Transcript
+from headrace.kinds.scripts.notebook_cells import Cell
 from headrace_model.errors import BadValue, HeadraceError
 
 _SHELL_PIP = re.compile(r"^([ \t]*)! *pip3?(?= install\b)", re.MULTILINE)
@@ -76,7 +76,7 @@ class Interpreter:
                 show_traceback(*args, **kwargs)
 
         def display(value: Any = None, *args: Any, **kwargs: Any) -> None:
-            (stage.display if spark.is_data_frame(value) else show_richly)(value, *args, **kwargs)
+            (runtime.display if spark.is_data_frame(value) else show_richly)(value, *args, **kwargs)
 
         shell.showtraceback = show_unless_exiting
         shell.enable_gui = lambda gui=None: None  # `%matplotlib inline` asks for it

@@ -19,10 +19,10 @@ from typing import Any
 
 from headrace.execution.call import Call
 from headrace.execution.commands import CommandFailed
-from headrace.scripting import FILES, SECRET_REFERENCE, spark
-from headrace.scripting.dbutils import DBUtils, NotebookExit, Secrets
-from headrace.scripting.packages import Packages
-from headrace.scripting.workspace import enter_working_folder
+from headrace.kinds.scripts import FILES, SECRET_REFERENCE, spark
+from headrace.kinds.scripts.dbutils import DBUtils, NotebookExit, Secrets
+from headrace.kinds.scripts.packages import Packages
+from headrace.kinds.scripts.workspace import enter_working_folder
 from headrace.templating.rendering import as_text
 
 _RUNTIME, _OF_PYSPARK = "databricks.sdk.runtime", "pyspark.dbutils"

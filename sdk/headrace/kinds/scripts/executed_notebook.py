@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO
 
-from headrace.scripting.cells import Notebook
+from headrace.kinds.scripts.notebook_cells import Notebook
 from headrace_events.config.masking import Masker
 from headrace_model import limits
 from headrace_model.errors import UsageError

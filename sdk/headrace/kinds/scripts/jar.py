@@ -5,17 +5,17 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from headrace.authoring import input_checks
 from headrace.execution.call import Call, Completion
 from headrace.execution.commands import complete_with_command
-from headrace.kinds import checks
-from headrace.scripting import spark
-from headrace.scripting.stage import arguments_of, job_spark_options, job_variables
+from headrace.kinds.scripts import spark
+from headrace.kinds.scripts.runtime import arguments_of, job_spark_options, job_variables
 from headrace_model.spec import Task
 
 
 def validate(task: Task, root: Path) -> None:
-    checks.require_environment(task)
-    checks.refuse_secrets_in(task, "args")
+    input_checks.require_environment(task)
+    input_checks.refuse_secrets_in(task, "args")
 
 
 def execute(call: Call) -> Completion:

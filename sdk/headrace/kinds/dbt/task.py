@@ -11,11 +11,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from headrace.authoring import input_checks
 from headrace.execution.call import Call, Completion
 from headrace.execution.commands import CommandFailed, run_command
 from headrace.execution.context import context
-from headrace.kinds import checks
-from headrace.kinds.dbt_project import PACKAGE_LISTS, PROFILES_FILE, files_to_run
+from headrace.kinds.dbt.project import PACKAGE_LISTS, PROFILES_FILE, files_to_run
 from headrace.templating.arguments import split_arguments
 from headrace.templating.rendering import UNKNOWN, Pieces, Value, as_text, joined
 from headrace_model.errors import BadValue, DefinitionError, suggest
@@ -34,14 +34,14 @@ _NAMED_FAILURES = 5
 
 
 def validate(task: Task, root: Path) -> None:
-    checks.require_environment(task)
-    checks.require_dicts(task, "vars")
-    checks.refuse_secrets_in(task, "commands", "vars", "target")
-    if not (commands := list(checks.each_of(task, "commands"))):
+    input_checks.require_environment(task)
+    input_checks.require_dicts(task, "vars")
+    input_checks.refuse_secrets_in(task, "commands", "vars", "target")
+    if not (commands := list(input_checks.each_of(task, "commands"))):
         raise DefinitionError("dbt needs a command, such as 'build'.")
     for command in commands:
         words = _without_dbt(
-            list(map(joined, split_arguments(checks.written_as(command, "command"))))
+            list(map(joined, split_arguments(input_checks.written_as(command, "command"))))
         )
         if not words or not (words[0] in (*_COMMANDS, UNKNOWN.text) or words[0].startswith("-")):
             verb = "".join(words[:1])

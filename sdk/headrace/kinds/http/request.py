@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
+from headrace.authoring import input_checks
 from headrace.authoring.transfers import NOT_IDEMPOTENT
 from headrace.execution.call import Call, Completion
 from headrace.execution.context import Fail, Retry
-from headrace.kinds import checks
 from headrace.templating.locations import is_web, to_url
 from headrace.templating.rendering import as_text
 from headrace_events.messages.task_queries import KeepNotes
@@ -39,11 +39,11 @@ class RequestFailed(HeadraceError):
 
 
 def validate(task: Task, root: Path) -> None:
-    url, method = checks.written(task, "url"), task.config["method"]
+    url, method = input_checks.written(task, "url"), task.config["method"]
     if isinstance(url[0], str) and not is_web(url[0].lstrip()):
         raise DefinitionError(f"The URL must start with https:// or http://, not {url[0]!r:.12}.")
-    checks.refuse_password_in(url, """Write auth=("user", "{{ secret('name') }}").""")
-    checks.require_dicts(task, "headers", "query", "form")
+    input_checks.refuse_password_in(url, """Write auth=("user", "{{ secret('name') }}").""")
+    input_checks.require_dicts(task, "headers", "query", "form")
     if method not in _METHODS:
         raise DefinitionError(f"{method!r} is not an HTTP method. {suggest(method, _METHODS)}")
     if len(bodies := [name for name in _BODIES if name in task.inputs]) > 1:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from headrace.execution.call import Call
-from headrace.scripting.stage import text_of
+from headrace.kinds.scripts.runtime import text_of
 
 # Hidden, so that a runner started in the project neither ships nor redeploys for its copies.
 _KEPT_IN = Path(".notebooks")

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from headrace.authoring.input_checks import require_secret_name, written
 from headrace.execution.call import Call, Completion
-from headrace.kinds.checks import require_secret_name, written
-from headrace.sql_scripts.binding import Driver, bind
-from headrace.sql_scripts.running import Rows, run_sql
-from headrace.sql_scripts.statements import Statement, has_own_transactions, split
-from headrace.sql_scripts.tokens import SYNTAXES, ScriptError, read_tokens
+from headrace.kinds.sql.binding import Driver, bind
+from headrace.kinds.sql.running import Rows, run_sql
+from headrace.kinds.sql.statements import Statement, has_own_transactions, split
+from headrace.kinds.sql.tokens import SYNTAXES, ScriptError, read_tokens
 from headrace.templating.rendering import UNKNOWN
 from headrace_model import limits
 from headrace_model.errors import DefinitionError

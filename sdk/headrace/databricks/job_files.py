@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from headrace import bundles
-from headrace.loaders.watched_folders import watched_folders
+from headrace.bundles.watched_folders import watched_folders
 from headrace_events.config.databricks import BUNDLE_NAMES, holds_bundle
 from headrace_events.config.settings import Settings
 from headrace_model import limits

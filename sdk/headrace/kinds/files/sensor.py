@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from headrace.authoring import input_checks
 from headrace.connections.file_systems import Connection, Details, modified_seconds
 from headrace.connections.mounts import is_local
 from headrace.connections.options import options_in
@@ -22,7 +23,6 @@ from headrace.connections.whole_files import (
     shows_only_whole_files,
 )
 from headrace.execution.call import Call, Completion
-from headrace.kinds import checks
 from headrace.templating.locations import is_web, to_location
 from headrace_events.messages.task_queries import KeepNotes
 from headrace_events.system.linux import is_being_written
@@ -40,12 +40,14 @@ class _Stamp(NamedTuple):
 
 
 def validate(task: Task, root: Path) -> None:
-    checks.require_secret_name(task, "secret", optional=True)
-    checks.refuse_password_in(path := checks.written(task, "path"), "Put it in secret=...")
+    input_checks.require_secret_name(task, "secret", optional=True)
+    input_checks.refuse_password_in(
+        path := input_checks.written(task, "path"), "Put it in secret=..."
+    )
     if any(isinstance(piece, str) and "*" in piece for piece in path):
         raise DefinitionError("Give the names apart: wait_for_file('inbox', pattern='*.csv').")
     if "pattern" in task.inputs:
-        if any(isinstance(p, str) and "/" in p for p in checks.written(task, "pattern")):
+        if any(isinstance(p, str) and "/" in p for p in input_checks.written(task, "pattern")):
             raise DefinitionError(_ONE_FOLDER)
         if isinstance(path[0], str) and is_web(path[0]):
             raise DefinitionError("A web server lists no folders, so it takes no pattern.")

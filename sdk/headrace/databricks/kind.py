@@ -6,7 +6,7 @@ from collections.abc import Callable
 from headrace.databricks.comparisons import compare
 from headrace.execution.call import Call, Completion
 from headrace.execution.context import Skip
-from headrace.scripting.repositories import code_root, commit_of
+from headrace.kinds.scripts.git_source import code_root, commit_of
 from headrace_model.errors import BadValue
 
 _JINJA = re.compile(r"\{[{%#]")
@@ -32,7 +32,7 @@ def _commit(call: Call) -> Completion:
 
 
 def _sql(call: Call) -> Completion:
-    from headrace.scripting.queries import run_on_warehouse
+    from headrace.kinds.scripts.databricks_sql import run_on_warehouse
 
     path, connection = call.task.config["path"], call.task.config["connection"]
     try:
@@ -45,8 +45,8 @@ def _sql(call: Call) -> Completion:
 
 
 def _dbt(call: Call) -> Completion:
-    from headrace.kinds.dbt import run_dbt
-    from headrace.scripting.stage import job_variables
+    from headrace.kinds.dbt.task import run_dbt
+    from headrace.kinds.scripts.runtime import job_variables
 
     config = call.task.config
     commands = [[_argument(**word) for word in words] for words in call.input("commands")]

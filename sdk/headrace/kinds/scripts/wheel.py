@@ -5,7 +5,7 @@ from importlib import import_module, metadata
 from typing import Any
 
 from headrace.execution.call import Call, Completion
-from headrace.scripting.stage import arguments_of, staged, text_of
+from headrace.kinds.scripts.runtime import arguments_of, staged, text_of
 from headrace_model.errors import BadValue, suggest
 
 

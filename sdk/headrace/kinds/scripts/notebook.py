@@ -12,14 +12,14 @@ from types import ModuleType
 
 from headrace.execution.call import Call, Completion
 from headrace.execution.commands import CommandFailed, complete_with_command
-from headrace.scripting import cells
-from headrace.scripting.cells import Cell
-from headrace.scripting.copies import place_of_copy
-from headrace.scripting.interpreters import Interpreter
-from headrace.scripting.queries import SqlCells
-from headrace.scripting.repositories import code_root
-from headrace.scripting.stage import Stage, replaced, staged
-from headrace.scripting.transcript import Transcript
+from headrace.kinds.scripts import notebook_cells
+from headrace.kinds.scripts.databricks_sql import SqlCells
+from headrace.kinds.scripts.executed_notebook import Transcript
+from headrace.kinds.scripts.git_source import code_root
+from headrace.kinds.scripts.notebook_cells import Cell
+from headrace.kinds.scripts.notebook_interpreter import Interpreter
+from headrace.kinds.scripts.notebook_output import place_of_copy
+from headrace.kinds.scripts.runtime import Stage, replaced, staged
 from headrace_model.errors import BadValue
 
 _PIP_LINE = re.compile(r"^\s*%(pip|restart_python)\b((?:.*\\\n)*.*)", re.MULTILINE)
@@ -27,9 +27,9 @@ _PIP_LINE = re.compile(r"^\s*%(pip|restart_python)\b((?:.*\\\n)*.*)", re.MULTILI
 
 def execute(call: Call) -> Completion:
     root, path = code_root(call), call.task.config["path"]
-    if not (file := cells.find_notebook(root / path)):
+    if not (file := notebook_cells.find_notebook(root / path)):
         raise BadValue(f"There is no notebook {path}.")
-    notebook = cells.read_notebook(file, root)
+    notebook = notebook_cells.read_notebook(file, root)
     with _noting_secrets(call) as secrets:
         transcript = Transcript(notebook, place_of_copy(call), secrets)
         print(f"The executed notebook is kept at {transcript.file}")
@@ -129,15 +129,15 @@ class _Session:
             print(f"{error} The notebook goes on, as the cell does not start with %sh -e.")
 
     def _run_other(self, cell: Cell) -> None:
-        written, values = cells.run_arguments(cell)
+        written, values = notebook_cells.run_arguments(cell)
         caller, located = self._running[-1], self._call.task.config.get("runs", {})
         known = located.get(os.path.relpath(caller, self._root), {}).get(written)
-        called = self._root / known if known else cells.beside(written, caller)
+        called = self._root / known if known else notebook_cells.beside(written, caller)
         if called in self._running:
             raise BadValue(f"{cell.where}: %run {written} would run itself without end.")
         self._running.append(called)
         with replaced(self._widgets.given, values):
-            for each in cells.read_notebook(called, self._root).cells:
+            for each in notebook_cells.read_notebook(called, self._root).cells:
                 self._run(each)
         self._running.pop()
 

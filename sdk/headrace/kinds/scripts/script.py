@@ -3,8 +3,8 @@
 import runpy
 
 from headrace.execution.call import Call, Completion
-from headrace.scripting.repositories import code_root
-from headrace.scripting.stage import arguments_of, staged
+from headrace.kinds.scripts.git_source import code_root
+from headrace.kinds.scripts.runtime import arguments_of, staged
 from headrace_model.errors import BadValue
 
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from headrace.execution.call import Call, Completion
-from headrace.kinds import sql
-from headrace.sql_scripts.sessions import NoDatabase
+from headrace.kinds.sql import task as sql
+from headrace.kinds.sql.sessions import NoDatabase
 from headrace_model.errors import DefinitionError
 from headrace_model.spec import Task
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.execution.call import Call, Completion
-from headrace.kinds import http
+from headrace.kinds.http import request
 from headrace.templating.rendering import as_text
 from headrace_model.bindings import List
 from headrace_model.errors import DefinitionError
@@ -15,7 +15,7 @@ _ACCEPTED = 202  # the work has begun, and is not done
 
 
 def validate(task: Task, root: Path) -> None:
-    http.validate(task, root)
+    request.validate(task, root)
     if isinstance(task.inputs.get("containing"), List):
         raise DefinitionError('containing= is text, or a dict such as {"state": "done"}.')
 
@@ -25,16 +25,16 @@ def execute(call: Call) -> Completion:
 
     wanted = call.input("containing")
     try:
-        with http.sending(call) as response:
-            if not http.is_expected(response, call):
+        with request.sending(call) as response:
+            if not request.is_expected(response, call):
                 if response.status_code in _NOT_ALLOWED:
-                    raise http.RequestFailed(http.refusal(response))
-                return call.not_yet(http.refusal(response))
+                    raise request.RequestFailed(request.refusal(response))
+                return call.not_yet(request.refusal(response))
             is_described = call.task.config["expect"] or "containing" in call.task.inputs
             if response.status_code == _ACCEPTED and not is_described:
-                return call.not_yet(http.refusal(response))
+                return call.not_yet(request.refusal(response))
             keeps = call.task.config["keep_body"]
-            body = http.body_of(response) if keeps or wanted is not None else Completion()
+            body = request.body_of(response) if keeps or wanted is not None else Completion()
     except NoAnswer as silence:
         return call.not_yet(str(silence))
     if "containing" not in call.task.inputs or _contains(body.result, wanted):

@@ -1,36 +1,16 @@
 """Imports workflow files. The loading subprocess and workers do it the same way."""
 
-import ast
 import importlib
 import importlib.util
 import sys
 from pathlib import Path
 from types import ModuleType
 
-from headrace.airflow.home import settle_on_import
 from headrace_model.names import derive_id
-
-
-def imports(file: Path, package: str) -> bool:
-    """Raises SyntaxError for a broken file that might."""
-    source = file.read_bytes()
-    if package.encode() not in source.replace(b"\0", b""):  # so that UTF-16 is reported
-        return False
-    if b"\0" in source:
-        raise SyntaxError("The file is not UTF-8 text. Save it as UTF-8", (str(file), 1, 1, ""))
-    for node in ast.walk(ast.parse(source, file)):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            names = (
-                [node.module] if isinstance(node, ast.ImportFrom) else [n.name for n in node.names]
-            )
-            if any(name and name.partition(".")[0] == package for name in names):
-                return True
-    return False
 
 
 def import_file(root: Path, file: Path, *, afresh: bool = False) -> ModuleType:
     """With `root` on the path. `afresh` runs it again even if it has been imported."""
-    settle_on_import()
     if str(root) not in sys.path:
         sys.path.insert(0, str(root))
     parts = file.with_suffix("").parts

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from headrace.kinds.checks import in_project
+from headrace.authoring.input_checks import in_project
 from headrace_model.errors import DefinitionError
 
 PROJECT_FILE = "dbt_project.yml"
@@ -157,7 +157,7 @@ def _read(root: Path, file: str, *, as_nodes: bool = False) -> Any:
 
 
 def _refuse_credentials(root: Path, file: str) -> None:
-    from headrace.kinds.dbt_credentials import find_credential
+    from headrace.kinds.dbt.credentials import find_credential
 
     if key := find_credential(_read(root, file, as_nodes=True)):
         name = key.value if key.id == "scalar" else "this list"

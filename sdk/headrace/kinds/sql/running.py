@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from headrace.execution.context import context
-from headrace.sql_scripts.binding import Bound, bind
-from headrace.sql_scripts.sessions import Answer, Session, open_session
-from headrace.sql_scripts.statements import has_own_transactions, split
-from headrace.sql_scripts.tokens import read_tokens
+from headrace.kinds.sql.binding import Bound, bind
+from headrace.kinds.sql.sessions import Answer, Session, open_session
+from headrace.kinds.sql.statements import has_own_transactions, split
+from headrace.kinds.sql.tokens import read_tokens
 from headrace.templating.rendering import Pieces
 from headrace_model import limits
 from headrace_model.errors import HeadraceError

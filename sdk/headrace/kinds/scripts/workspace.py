@@ -16,7 +16,7 @@ from typing import IO
 import msgspec
 
 from headrace.execution.call import Call
-from headrace.scripting import CHECKSUMS
+from headrace.kinds.scripts import CHECKSUMS
 from headrace_model.errors import UsageError
 
 # Hidden, so that a runner started in the project neither ships it nor redeploys for it.

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from headrace.authoring import input_checks
 from headrace.connections.files import reading, write_whole
 from headrace.connections.options import options_in
 from headrace.execution.call import Call, Completion
-from headrace.kinds import checks
 from headrace.templating.locations import is_web, to_location
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError
 from headrace_model.spec import Task
@@ -22,9 +22,11 @@ class CopyFailed(HeadraceError):
 
 def validate(task: Task, root: Path) -> None:
     for end in ("source", "target"):
-        checks.require_secret_name(task, f"{end}_secret", optional=True)
-        checks.refuse_password_in(checks.written(task, end), f"Put it in {end}_secret=...")
-    source, target = (checks.written(task, end) for end in ("source", "target"))
+        input_checks.require_secret_name(task, f"{end}_secret", optional=True)
+        input_checks.refuse_password_in(
+            input_checks.written(task, end), f"Put it in {end}_secret=..."
+        )
+    source, target = (input_checks.written(task, end) for end in ("source", "target"))
     if isinstance(target[0], str) and is_web(target[0]):
         raise DefinitionError(_NO_UPLOADS)
     if isinstance(last := source[-1], str) and (

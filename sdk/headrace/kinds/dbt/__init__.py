@@ -1,0 +1,1 @@
+"""The dbt kind, and what it must know of a dbt project."""

@@ -1,0 +1,1 @@
+"""Files at paths or URLs: copying one, and waiting for some."""

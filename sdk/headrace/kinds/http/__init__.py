@@ -1,0 +1,1 @@
+"""HTTP requests: sending one, and polling until one succeeds."""
