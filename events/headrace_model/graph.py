@@ -16,7 +16,7 @@ CALLBACK_TIMEOUT = timedelta(minutes=10)
 
 
 @dataclass(slots=True)
-class Link:
+class Dependency:
     """What `target` needs of `source`, which is in the same scope."""
 
     source: str
@@ -28,16 +28,16 @@ class Link:
 
 
 @dataclass(slots=True)
-class Place:
+class NodeInfo:
     """A node and its surroundings."""
 
     node: Node
     owner: str  # the map or loop that it is in, or ROOT
     depth: int
     is_callback: bool = False
-    before: dict[str, Link] = field(default_factory=dict)
-    after: list[Link] = field(default_factory=list)
-    outer: dict[str, Link] = field(default_factory=dict)  # from those that its map has waited for
+    upstream: dict[str, Dependency] = field(default_factory=dict)
+    downstream: list[Dependency] = field(default_factory=list)
+    outer_upstream: dict[str, Dependency] = field(default_factory=dict)
     reads: tuple[Output | Item, ...] = ()
     has_texts: bool = False
     parents: int = 0
@@ -45,15 +45,15 @@ class Place:
 
     @property
     def is_leaf(self) -> bool:
-        return not any(link.is_parent for link in self.after)
+        return not any(link.is_parent for link in self.downstream)
 
 
 def callback_id(node: str, event: CallbackEvent) -> str:
     return f"{node}:{event}" if node else f":{event}"
 
 
-def counts_singly(node: Node) -> bool:
-    return isinstance(node.body, Map) and node.body.counts_singly
+def is_airflow_map(node: Node) -> bool:
+    return isinstance(node.body, Map) and node.body.is_airflow_map
 
 
 def inputs_of(node: Node) -> tuple[Binding, ...]:
@@ -70,29 +70,32 @@ class Graph:
 
     def __init__(self, workflow: Workflow) -> None:
         self.workflow = workflow
-        self.places: dict[str, Place] = {}
+        self.nodes: dict[str, NodeInfo] = {}
         self.scopes: dict[str, Scope] = {}
         self._add_scope(workflow.root, ROOT, depth=0)
         self._add_callbacks(ROOT, workflow.callbacks, Policy(), ROOT, depth=0)
         for owner, scope in self.scopes.items():
             self._link_scope(owner, scope)
-        for place in self.places.values():
-            links = (*place.before.values(), *place.outer.values())
-            place.parents = sum(link.is_parent for link in links)
-            place.awaited = sum(link.is_awaited for link in links)
-        self.givers = {owner: self._givers(scope) for owner, scope in self.scopes.items()}
+        for info in self.nodes.values():
+            links = (*info.upstream.values(), *info.outer_upstream.values())
+            info.parents = sum(link.is_parent for link in links)
+            info.awaited = sum(link.is_awaited for link in links)
+        self.result_nodes = {
+            owner: self._result_nodes(scope) for owner, scope in self.scopes.items()
+        }
         self.leaves = frozenset(workflow.leaves)
-        self.looks_back = any(
-            node.policy.depends_on_past or (isinstance(node.body, Task) and node.body.converses)
+        self.reads_earlier_runs = any(
+            node.policy.depends_on_past
+            or (isinstance(node.body, Task) and node.body.queries_planner)
             for node in workflow.root.all_nodes()
         )
 
     def label(self, address: Address) -> str:
-        return address.label(self.places[address.node].node.name)
+        return address.label(self.nodes[address.node].node.name)
 
     def labels_around(self, address: Address) -> tuple[str, ...]:
         """Those of the maps and loops that an instance is in, outermost first."""
-        if (owner := self.places[address.node].owner) == ROOT:
+        if (owner := self.nodes[address.node].owner) == ROOT:
             return ()
         outer = self.seen_from(address, owner)
         return (*self.labels_around(outer), self.label(outer))
@@ -100,27 +103,27 @@ class Graph:
     def outline(self) -> dict[str, list[str]]:
         """Each task that the user named, with its parents."""
         return {
-            node: sorted(link.source for link in place.before.values() if link.is_parent)
-            for node, place in self.places.items()
-            if place.node.shown_as is None
+            node: sorted(link.source for link in info.upstream.values() if link.is_parent)
+            for node, info in self.nodes.items()
+            if info.node.shown_as is None
         }
 
-    def enclosing(self, node: str) -> Iterator[Place]:
+    def enclosing(self, node: str) -> Iterator[NodeInfo]:
         """The node's place, then those of the maps and loops around it, innermost first."""
         while node != ROOT:
-            place = self.places[node]
-            yield place
-            node = place.owner
+            info = self.nodes[node]
+            yield info
+            node = info.owner
 
     def seen_from(self, reader: Address, node: str) -> Address:
         """The instance of `node` that `reader` means: the one in its own item or pass."""
-        return Address(node, reader.indexes[: self.places[node].depth])
+        return Address(node, reader.indexes[: self.nodes[node].depth])
 
     def ancestors(self, node: str) -> set[str]:
         found: set[str] = set()
-        frontier = [place.node.id for place in self.enclosing(node)]
+        frontier = [info.node.id for info in self.enclosing(node)]
         while frontier:
-            for link in self.places[frontier.pop()].before.values():
+            for link in self.nodes[frontier.pop()].upstream.values():
                 if link.is_parent and link.source not in found:
                     found.add(link.source)
                     frontier.append(link.source)
@@ -128,51 +131,51 @@ class Graph:
 
     def ended_before(self, node: str) -> set[str]:
         """The nodes that have ended whenever this one runs, in any order of events."""
-        if self.places[node].is_callback:
+        if self.nodes[node].is_callback:
             of, _, event = node.rpartition(":")
             if of == ROOT:
                 return {each.id for each in self.workflow.root.nodes}
             return self.ended_before(of) | (set() if event == "on_retry" else {of})
         visited: set[tuple[str, bool]] = set()
-        frontier = [(place.node.id, True) for place in self.enclosing(node)]
+        frontier = [(info.node.id, True) for info in self.enclosing(node)]
         while frontier:
             current, ran = frontier.pop()
-            for earlier in self._ended_with(self.places[current], ran):
+            for earlier in self._ended_with(self.nodes[current], ran):
                 if earlier not in visited:
                     visited.add(earlier)
                     frontier.append(earlier)
         return {source for source, _ in visited}
 
     @staticmethod
-    def _ended_with(place: Place, ran: bool) -> Iterator[tuple[str, bool]]:
+    def _ended_with(info: NodeInfo, ran: bool) -> Iterator[tuple[str, bool]]:
         """What must have ended for this node to have run (or been decided), and if that ran."""
-        join = place.node.join
+        join = info.node.join
         needs_one = joins.decide(join, frozenset(), frozenset(), 1) is None
         waited_for_parents = (
             join.waits_for_all
-            or (place.parents == 1 and needs_one)
+            or (info.parents == 1 and needs_one)
             or (ran and not joins.may_run_early(join))
         )
         parents_ran = ran and joins.needs_parents_to_have_run(join)
-        for link in place.before.values():
+        for link in info.upstream.values():
             if link.is_awaited or waited_for_parents:
                 yield link.source, link.is_parent and parents_ran
 
-    def _givers(self, scope: Scope) -> list[str]:
+    def _result_nodes(self, scope: Scope) -> list[str]:
         """The nodes whose results make up that of a scope, or else its last ones."""
         reads = reads_of(scope.output) if scope.output else ()
         sources = [read.node for read in reads if isinstance(read, Output)]
-        return sources or [node.id for node in scope.nodes if self.places[node.id].is_leaf]
+        return sources or [node.id for node in scope.nodes if self.nodes[node.id].is_leaf]
 
     def _add_scope(self, scope: Scope, owner: str, depth: int) -> None:
         self.scopes[owner] = scope
         for node in scope.nodes:
-            if first := self.places.get(node.id):
+            if first := self.nodes.get(node.id):
                 other = f" (the first is at {first.node.where})" if first.node.where else ""
                 raise DefinitionError(
                     f"Two tasks are named {node.name!r}{other}. Give one another name.", node.where
                 )
-            self.places[node.id] = Place(node, owner, depth)
+            self.nodes[node.id] = NodeInfo(node, owner, depth)
             self._add_callbacks(node.id, node.callbacks, node.policy, owner, depth)
             if isinstance(node.body, Map | Loop):
                 self._add_scope(node.body.scope, node.id, depth + 1)
@@ -181,21 +184,21 @@ class Graph:
         self, of: str, tasks: Mapping[CallbackEvent, Task], policy: Policy, owner: str, depth: int
     ) -> None:
         for event, task in tasks.items():
-            name = f"{self.places[of].node.name}:{event}" if of else event
+            name = f"{self.nodes[of].node.name}:{event}" if of else event
             own = Policy(queue=policy.queue, timeout=CALLBACK_TIMEOUT)
             node = Node(callback_id(of, event), task, policy=own, shown_as=name)
-            self.places[node.id] = Place(node, owner, depth, is_callback=True)
+            self.nodes[node.id] = NodeInfo(node, owner, depth, is_callback=True)
 
     def _link_scope(self, owner: str, scope: Scope) -> None:
         for edge in scope.edges:
-            whole = self.places.get(owner)
-            is_outer = bool(whole and counts_singly(whole.node) and edge.source in whole.before)
+            whole = self.nodes.get(owner)
+            is_outer = bool(whole and is_airflow_map(whole.node) and edge.source in whole.upstream)
             for end in (edge.target,) if is_outer else (edge.source, edge.target):
-                if self._place(end, None).owner != owner:
+                if self._info(end, None).owner != owner:
                     raise DefinitionError(f"An edge reaches {end!r} from outside its map or loop.")
             if is_outer:
-                link = Link(edge.source, edge.target)
-                link = self.places[edge.target].outer.setdefault(edge.source, link)
+                link = Dependency(edge.source, edge.target)
+                link = self.nodes[edge.target].outer_upstream.setdefault(edge.source, link)
             else:
                 link = self._link(edge.source, edge.target)
             link.is_parent |= edge.is_parent
@@ -205,25 +208,25 @@ class Graph:
                 link.outcomes = (*(link.outcomes or ()), *edge.outcomes)
                 link.is_awaited = True
         for node in scope.nodes:
-            place = self.places[node.id]
-            place.reads = reads_of(*inputs_of(node))
-            place.has_texts = any(isinstance(each, Text) for each in walk(*inputs_of(node)))
-            self._await_reads(node, place.reads)
+            info = self.nodes[node.id]
+            info.reads = reads_of(*inputs_of(node))
+            info.has_texts = any(isinstance(each, Text) for each in walk(*inputs_of(node)))
+            self._await_reads(node, info.reads)
             # A formula speaks of the parents that it names. The others still come first.
             if named := node.join.sources:
-                for link in place.before.values():
+                for link in info.upstream.values():
                     link.is_awaited |= link.source not in named
         if scope.output is not None and owner != ROOT:
             inside = {node.id for node in scope.nodes}
             outer = tuple(read for read in reads_of(scope.output) if read.node not in inside)
-            self._await_reads(self.places[owner].node, outer)
+            self._await_reads(self.nodes[owner].node, outer)
 
     def _await_reads(self, reader: Node, reads: tuple[Output | Item, ...]) -> None:
         for read in reads:
             if isinstance(read, Item):
                 continue
-            source = self._place(read.node, reader.where)
-            around = (place for place in self.enclosing(reader.id) if place.owner == source.owner)
+            source = self._info(read.node, reader.where)
+            around = (info for info in self.enclosing(reader.id) if info.owner == source.owner)
             if (waiter := next(around, None)) is None:
                 raise DefinitionError(
                     f"{reader.name!r} reads {source.node.name!r}, which is inside a map or loop "
@@ -232,17 +235,17 @@ class Graph:
                 )
             self._link(read.node, waiter.node.id).is_awaited = True
 
-    def _link(self, source: str, target: str) -> Link:
-        before = self.places[target].before
+    def _link(self, source: str, target: str) -> Dependency:
+        before = self.nodes[target].upstream
         if source not in before:
-            before[source] = Link(source, target)
-            self.places[source].after.append(before[source])
+            before[source] = Dependency(source, target)
+            self.nodes[source].downstream.append(before[source])
         return before[source]
 
-    def _place(self, node: str, where: str | None) -> Place:
-        if node not in self.places:
-            raise DefinitionError(f"No task is named {node!r}. {suggest(node, self.places)}", where)
-        return self.places[node]
+    def _info(self, node: str, where: str | None) -> NodeInfo:
+        if node not in self.nodes:
+            raise DefinitionError(f"No task is named {node!r}. {suggest(node, self.nodes)}", where)
+        return self.nodes[node]
 
 
 def reads_of(*bindings: Binding) -> tuple[Output | Item, ...]:

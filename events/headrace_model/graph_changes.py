@@ -2,31 +2,31 @@
 
 from collections.abc import Iterator
 
-from headrace_model.graph import Graph, Place
+from headrace_model.graph import Graph, NodeInfo
 
 
 def differences(old: Graph, new: Graph) -> Iterator[str]:
     """Code and options may change freely. Tasks, their nesting and their edges may not."""
     before, after = _tasks(old), _tasks(new)
     for node in sorted(before.keys() | after.keys()):
-        place = before.get(node) or after[node]
+        info = before.get(node) or after[node]
         if node not in before or node not in after:
-            if place.node.shown_as is None:
+            if info.node.shown_as is None:
                 yield f"{node} was {'removed' if node in before else 'added'}"
         elif (was := _shape(before[node])) != (now := _shape(after[node])):
-            yield f"{place.node.name} was {was}, and is now {now}"
+            yield f"{info.node.name} was {was}, and is now {now}"
 
 
-def _tasks(graph: Graph) -> dict[str, Place]:
-    return {node: place for node, place in graph.places.items() if not place.is_callback}
+def _tasks(graph: Graph) -> dict[str, NodeInfo]:
+    return {node: info for node, info in graph.nodes.items() if not info.is_callback}
 
 
-def _shape(place: Place) -> str:
+def _shape(info: NodeInfo) -> str:
     parents = sorted(
         f"{link.source} (as a branch)" if link.outcomes is not None else link.source
-        for link in place.before.values()
+        for link in info.upstream.values()
         if link.is_parent
     )
-    inside = f" in {place.owner}" if place.owner else ""
-    kind = type(place.node.body).__name__.lower()
+    inside = f" in {info.owner}" if info.owner else ""
+    kind = type(info.node.body).__name__.lower()
     return f"a {kind}{inside} after {', '.join(parents) or 'nothing'}"

@@ -13,7 +13,7 @@ from headrace_model.triggers import Asset, RunEnd
 from headrace_model.validation import find_cycle
 
 
-class Ties(Struct, frozen=True, omit_defaults=True):
+class Relations(Struct, frozen=True, omit_defaults=True):
     """How a workflow starts, and is started by, others. Assets are written `[name]`."""
 
     started_by: tuple[str, ...] = ()
@@ -22,7 +22,7 @@ class Ties(Struct, frozen=True, omit_defaults=True):
     allow_cycle: bool = False
 
 
-def ties_of(workflow: Workflow) -> Ties:
+def relations_of(workflow: Workflow) -> Relations:
     started_by = [
         f"[{source.name}]" if isinstance(source, Asset) else source.workflow
         for source in workflow.trigger.sources
@@ -38,20 +38,22 @@ def ties_of(workflow: Workflow) -> Ties:
         if isinstance(node.body, ChildRun):
             starts.add(node.body.workflow)
     allow_cycle = workflow.trigger.allow_cycle
-    return Ties(tuple(started_by), tuple(sorted(starts)), tuple(sorted(waits_for)), allow_cycle)
+    return Relations(
+        tuple(started_by), tuple(sorted(starts)), tuple(sorted(waits_for)), allow_cycle
+    )
 
 
-def endless_cycle(workflows: Mapping[str, Ties]) -> str | None:
-    if cycle := find_cycle({name: ties.waits_for for name, ties in workflows.items()}):
+def endless_cycle(workflows: Mapping[str, Relations]) -> str | None:
+    if cycle := find_cycle({name: relations.waits_for for name, relations in workflows.items()}):
         return (
             f"These workflows would wait for each other for ever: {' -> '.join(cycle[::-1])}. "
             "Make one of them not wait, as in run_workflow(..., wait=False)."
         )
     causes: dict[str, list[str]] = defaultdict(list)
-    for name, ties in workflows.items():
-        if not ties.allow_cycle:
-            causes[name] += ties.started_by
-            for effect in ties.starts:
+    for name, relations in workflows.items():
+        if not relations.allow_cycle:
+            causes[name] += relations.started_by
+            for effect in relations.starts:
                 causes[effect].append(name)
     if cycle := find_cycle(causes):
         return (
@@ -82,7 +84,7 @@ def check_together(
         for node in workflow.root.all_nodes():
             if problem := _mismatch(node, by_name):
                 errors.append(DefinitionError(problem, node.where))
-    if cycle := endless_cycle({name: ties_of(each) for name, each in by_name.items()}):
+    if cycle := endless_cycle({name: relations_of(each) for name, each in by_name.items()}):
         errors.append(DefinitionError(cycle))
     elif not errors and (tasks := find_cycle(_waits_between_tasks(by_name))):
         chain = " -> ".join(tasks[::-1])

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, TypeAlias
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from headrace_model.bindings import Binding
 from headrace_model.errors import NewerFormat
@@ -37,8 +37,10 @@ class Task(_Body, frozen=True):
     kind: str
     config: dict[str, Any] = {}
     inputs: dict[str, Binding] = {}
-    converses: bool = False  # it is told its Standing, and may enquire and start child runs
-    remembers: bool = False  # it is told its Standing, only for the notes that it keeps
+    # Airflow only: it can query the planner and start child runs, as well as keep notes.
+    queries_planner: bool = field(default=False, name="converses")
+    # It can save notes, which its later polls, retries and repairs are given.
+    keeps_notes: bool = field(default=False, name="remembers")
     preload: str | None = None  # a module that its workers are forked with
 
 
@@ -52,7 +54,7 @@ class Map(_Body, frozen=True):
     if_empty: Literal["success", "skipped"] = "success"
     # As in Airflow: each instance in it counts as a parent of what follows, and its result lists
     # those of its output node that are not None, however the others have ended.
-    counts_singly: bool = False
+    is_airflow_map: bool = field(default=False, name="counts_singly")
 
 
 class Loop(_Body, frozen=True):

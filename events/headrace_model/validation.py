@@ -9,7 +9,7 @@ from msgspec import UNSET
 from headrace_model import limits
 from headrace_model.bindings import Output, Param, Template, walk
 from headrace_model.errors import DefinitionError, suggest
-from headrace_model.graph import Graph, Place, inputs_of
+from headrace_model.graph import Graph, NodeInfo, inputs_of
 from headrace_model.spec import Loop, Map, Node, Workflow
 
 
@@ -19,8 +19,8 @@ def validate(workflow: Workflow) -> list[DefinitionError]:
     if tasks > limits.WORKFLOW_TASKS:
         raise too_many_tasks(workflow.name, workflow.where)
     graph = Graph(workflow)
-    for place in graph.places.values():
-        _check_references(graph, place)
+    for info in graph.nodes.values():
+        _check_references(graph, info)
     _refuse_cycles(graph)
     _check_trigger(workflow)
     if not tasks:
@@ -47,11 +47,11 @@ def find_cycle(before: Mapping[str, Sequence[str]]) -> list[str] | None:
 
 
 def _refuse_cycles(graph: Graph) -> None:
-    if cycle := find_cycle({node: list(place.before) for node, place in graph.places.items()}):
+    if cycle := find_cycle({node: list(info.upstream) for node, info in graph.nodes.items()}):
         raise DefinitionError(
             f"The tasks form a cycle: {' >> '.join(cycle)}. "
             "Remove one of those edges; to run tasks again, use .repeat(until=...).",
-            graph.places[cycle[-2]].node.where,
+            graph.nodes[cycle[-2]].node.where,
         )
 
 
@@ -71,9 +71,9 @@ def _check_trigger(workflow: Workflow) -> None:
             )
 
 
-def _check_references(graph: Graph, place: Place) -> None:
-    node = place.node
-    if node.policy.depends_on_past and place.depth:
+def _check_references(graph: Graph, info: NodeInfo) -> None:
+    node = info.node
+    if node.policy.depends_on_past and info.depth:
         raise DefinitionError(
             f"{node.name!r} cannot depend on its past from inside a mapped or repeated group. "
             "Give that option to the group instead.",
@@ -94,7 +94,7 @@ def _check_references(graph: Graph, place: Place) -> None:
         for written, read in binding.tasks.items():
             if written.endswith(".values"):
                 _require_own_values(graph, node, read)
-            if not _is_upstream(graph, place, read.node):
+            if not _is_upstream(graph, info, read.node):
                 raise DefinitionError(
                     f"{node.name!r} reads the task {read.node!r}, which is not upstream of it. "
                     f"Add the edge: {read.node} >> {node.name}.",
@@ -103,7 +103,7 @@ def _check_references(graph: Graph, place: Place) -> None:
 
 
 def _require_own_values(graph: Graph, reader: Node, read: Output) -> None:
-    if isinstance(graph.places[read.node].node.body, Map | Loop):
+    if isinstance(graph.nodes[read.node].node.body, Map | Loop):
         raise DefinitionError(
             f"{reader.name!r} reads a named value of {read.node!r}, but each of its instances has "
             "its own. Return the value instead, or have a @group return task(...).value(key).",
@@ -111,22 +111,22 @@ def _require_own_values(graph: Graph, reader: Node, read: Output) -> None:
         )
 
 
-def _is_upstream(graph: Graph, place: Place, source: str) -> bool:
+def _is_upstream(graph: Graph, info: NodeInfo, source: str) -> bool:
     # Most reads are of a direct parent, and then a long chain is not walked for each.
-    direct = place.before.get(source)
-    return bool(direct and direct.is_parent) or source in graph.ancestors(place.node.id)
+    direct = info.upstream.get(source)
+    return bool(direct and direct.is_parent) or source in graph.ancestors(info.node.id)
 
 
 def _joins_that_usually_skip(graph: Graph) -> Iterator[DefinitionError]:
     """Find all_success nodes that follow two different arms of one branch."""
     arms: dict[str, dict[str, frozenset[str]]] = {}  # node -> branch -> choices that reach it
-    order = TopologicalSorter({node: place.before for node, place in graph.places.items()})
+    order = TopologicalSorter({node: info.upstream for node, info in graph.nodes.items()})
     for node in order.static_order():
-        place = graph.places[node]
+        info = graph.nodes[node]
         arms[node] = {}
-        if place.node.run_if != "all_success":
+        if info.node.run_if != "all_success":
             continue
-        for link in place.before.values():
+        for link in info.upstream.values():
             through = dict(arms[link.source]) if link.is_parent else {}
             if link.outcomes is not None:
                 through[link.source] = frozenset(link.outcomes)
@@ -135,22 +135,22 @@ def _joins_that_usually_skip(graph: Graph) -> Iterator[DefinitionError]:
         for branch in [branch for branch, choices in arms[node].items() if not choices]:
             del arms[node][branch]
             yield DefinitionError(
-                f"{place.node.name!r} joins different arms of the branch {branch!r} with "
+                f"{info.node.name!r} joins different arms of the branch {branch!r} with "
                 "run_if='all_success', so it is skipped whenever one of them is. "
                 "You probably want run_if='none_failed_min_one_success'.",
-                place.node.where,
+                info.node.where,
             )
 
 
 def _stops_after_allowed_failures(graph: Graph) -> Iterator[DefinitionError]:
-    for place in graph.places.values():
-        if not place.node.policy.allow_failure:
+    for info in graph.nodes.values():
+        if not info.node.policy.allow_failure:
             continue
-        for link in place.after:
-            child = graph.places[link.target].node
+        for link in info.downstream:
+            child = graph.nodes[link.target].node
             if link.is_parent and child.run_if == "all_success":
                 yield DefinitionError(
-                    f"If {place.node.name!r} fails, as it is allowed to, {child.name!r} does not "
+                    f"If {info.node.name!r} fails, as it is allowed to, {child.name!r} does not "
                     "run and yet the run succeeds. To run it anyway, give it run_if='all_done'.",
                     child.where,
                 )

@@ -101,7 +101,7 @@ def random_dag_node(chance, name, earlier, outer=()):
                 is_parent=chance.random() < 0.85,
             )
         )
-    task = Task("any", {"role": "operator"}, converses=True)
+    task = Task("any", {"role": "operator"}, queries_planner=True)
     rule = chance.choice(["all_success"] * 4 + list(AIRFLOW_RULES))
     return Node(name, task, rule, Policy(retries=Retries(chance.randint(0, 2)))), edges
 

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from headrace_events.messages.attempts import AttemptAsks, Outcome, Result
-from headrace_events.messages.task_queries import KeepNotes
+from headrace_events.messages.task_queries import SaveNotes
 from headrace_model.policy import Policy, Retries
 from headrace_model.spec import SPEC_FORMAT, ChildRun, Node, Scope, Task, Workflow
 from tests.support.planning import Planning, failure
@@ -14,13 +14,13 @@ LOST = Result(Outcome.LOST, error="The runner has gone.")
 
 @pytest.fixture
 def world():
-    node = Node("t", Task("any", converses=True), policy=Policy(retries=Retries(1)))
+    node = Node("t", Task("any", queries_planner=True), policy=Policy(retries=Retries(1)))
     child = Workflow("child", Scope((Node("c", Task("any")),)), SPEC_FORMAT)
     return Planning(Workflow("flow", Scope((node,)), SPEC_FORMAT), child).start()
 
 
 def keep(world, is_idle):
-    enquiry = world.driver.pack(msgspec.json.encode(KeepNotes("notes", is_idle)))
+    enquiry = world.driver.pack(msgspec.json.encode(SaveNotes("notes", is_idle)))
     world.send(AttemptAsks(world.out["r", "t"].attempt, "runner", "id", "flow", enquiry))
 
 

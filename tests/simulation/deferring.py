@@ -6,7 +6,7 @@ import msgspec
 
 from headrace_events.messages.attempts import AttemptAsks, Outcome, Result
 from headrace_events.messages.payloads import Payload
-from headrace_events.messages.task_queries import KeepNotes
+from headrace_events.messages.task_queries import SaveNotes
 from headrace_events.messages.work import Handover, Work
 from headrace_model.states import TaskState
 from headrace_runner.protocol import Finished
@@ -16,7 +16,7 @@ async def play(ready, waits, ask, work_in_a_slot, fleet):
     random, promises = fleet.cluster.random, fleet.promises
 
     async def keep(notes, state):
-        enquiry = KeepNotes(notes, is_idle=state is TaskState.WAITING, shows=(state, ""))
+        enquiry = SaveNotes(notes, is_idle=state is TaskState.WAITING, status=(state, ""))
         payload, attempt = Payload(msgspec.json.encode(enquiry).decode()), ready.attempt
         given = await ask(lambda *who: AttemptAsks(attempt, *who, attempt.workflow, payload))
         return not given.error

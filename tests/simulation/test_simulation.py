@@ -64,7 +64,7 @@ SAFEGUARDS = {
         "no event is doubled",
     ),
     "de-duplication of run requests": (
-        (Planner._turn, "None if step.get(RUNS, run_id) else Run(event)", "Run(event)"),
+        (Planner._context_of, "None if step.get(RUNS, run_id) else Run(event)", "Run(event)"),
         "no status is doubled",
     ),
     "the lease grace": (

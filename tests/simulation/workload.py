@@ -94,7 +94,7 @@ def specs():
 def _with_notes(spec):
     """As an Airflow operator is, the task that defers is given its notes."""
     nodes = [
-        replace(node, body=replace(node.body, remembers=True)) if node.id == "job" else node
+        replace(node, body=replace(node.body, keeps_notes=True)) if node.id == "job" else node
         for node in spec.root.nodes
     ]
     return replace(spec, root=replace(spec.root, nodes=tuple(nodes)))

@@ -13,7 +13,7 @@ from headrace_events.messages.runs import Release, RunRequest
 from headrace_events.messages.storage import Deployment
 from headrace_events.processor.step import Origin
 from headrace_events.records import Partition
-from headrace_model.project_rules import ties_of
+from headrace_model.project_rules import relations_of
 from headrace_model.states import RunState
 from headrace_trigger.core.triggers import TimerEvent, Triggers
 from tests.support.cores import Driver, only
@@ -30,7 +30,7 @@ class Triggering:
 
     def deployment(self, on, name="flow", project="project", **options):
         spec = build(workflow(lambda: empty(), name=name, on=on, **options))
-        definition = Definition(name, Release("v", NULL, BUNDLE), spec.trigger, ties_of(spec))
+        definition = Definition(name, Release("v", NULL, BUNDLE), spec.trigger, relations_of(spec))
         packed = self.driver.pack(msgspec.json.encode([definition]))
         return Deployment("id", self.driver.now, project, True, "/src", packed, (self.offset,))
 

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
-from headrace_model.project_rules import Ties, endless_cycle
+from headrace_model.project_rules import Relations, endless_cycle
 from headrace_model.spec import Notify
 from headrace_model.triggers import Trigger
 
@@ -23,7 +23,7 @@ class Definition(Struct, frozen=True, omit_defaults=True):
     name: str
     release: Release
     trigger: Trigger
-    ties: Ties = Ties()
+    relations: Relations = field(default=Relations(), name="ties")
     notify: dict[str, Notify] = {}  # by node id, with ROOT for the workflow itself
     tags: tuple[str, ...] = ()
 
@@ -70,7 +70,7 @@ def refusal(
                 "Rename this one with @workflow(name=...), or remove that one first."
             )
     after = (*(each.definition for each in others.values()), *definitions)
-    return endless_cycle({each.name: each.ties for each in after})
+    return endless_cycle({each.name: each.relations for each in after})
 
 
 def changes(

@@ -42,10 +42,7 @@ class Outcome(StrEnum):
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
-    """How an attempt ended. `again_after` is the wait, in seconds, that the task asks for.
-
-    One that is rescheduled may give a ChildRun as its `result`, and wait for that instead.
-    """
+    """How an attempt ended. `again_after` is the wait, in seconds, that the task asks for."""
 
     outcome: Outcome
     result: Payload | None = None
@@ -55,6 +52,11 @@ class Result(Struct, frozen=True, omit_defaults=True):
     error: str | None = None
     retryable: bool = True
     again_after: float | None = None
+
+    @property
+    def child_run(self) -> Payload | None:
+        """Airflow only: a ChildRun to start and wait for, which is sent in place of a result."""
+        return self.result if self.outcome is Outcome.RESCHEDULED else None
 
 
 class TaskReady(Message, frozen=True):
@@ -204,7 +206,7 @@ class ValuesWanted(_OfAttempt, frozen=True):
 
 
 class AttemptAsks(_OfAttempt, frozen=True):
-    """A running task's `Enquiry`, for the planner of the workflow that it is `about`."""
+    """A running task's `TaskQuery`, for the planner of the workflow that it is `about`."""
 
     runner: str
     request: str

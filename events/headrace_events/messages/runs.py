@@ -61,6 +61,11 @@ class RunRequest(_ToPlanner, frozen=True):
     waiting_workflows: tuple[str, ...] = ()
     backfill: Backfill | None = None
 
+    @property
+    def has_events(self) -> bool:
+        """False for a run started by hand with no files, or by a backfill with no schedule."""
+        return self.events.json != "[]"
+
 
 class CancelRun(_ToPlanner, frozen=True):
     """Stop a run, its processes and the child runs that it waits for."""

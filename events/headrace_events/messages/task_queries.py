@@ -3,33 +3,34 @@
 from datetime import datetime
 from typing import Any, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from headrace_events.messages.payloads import Payload
 from headrace_model.states import RunState, TaskState
 
 
-class _Enquiry(Struct, frozen=True, omit_defaults=True, tag=True):
+class _TaskQuery(Struct, frozen=True, omit_defaults=True):
     pass
 
 
-class KeepNotes(_Enquiry, frozen=True):
+class SaveNotes(_TaskQuery, frozen=True, tag="KeepNotes"):
     """Its later polls, retries and repairs are given these. They are stored before the answer."""
 
     notes: Any
     # Until its next notes it only looks, so to lose its runner costs it no attempt.
     is_idle: bool = False
-    shows: tuple[TaskState, str] | None = None  # as it begins or ends a wait: its state, and why
+    # The state and reason to publish, as a deferral begins or ends.
+    status: tuple[TaskState, str] | None = field(default=None, name="shows")
 
 
-class AboutOutputs(_Enquiry, frozen=True):
+class GetOutputs(_TaskQuery, frozen=True, tag="AboutOutputs"):
     """What the instances of a task of its own run have left so far: a list of `Outputs`."""
 
     task: str
     index: int | None = None
 
 
-class AboutRun(_Enquiry, frozen=True):
+class GetRun(_TaskQuery, frozen=True, tag="AboutRun"):
     """A `RunView` or null: of the run with this id, or else the latest with this logical time."""
 
     workflow: str
@@ -38,13 +39,13 @@ class AboutRun(_Enquiry, frozen=True):
     tasks: tuple[str, ...] | None = ()  # None is all of them
 
 
-class AboutEarlierRun(_Enquiry, frozen=True):
+class GetPreviousRun(_TaskQuery, frozen=True, tag="AboutEarlierRun"):
     """A `RunView` or null: of its workflow's last run before its own, in this state or any."""
 
     state: RunState | None = None
 
 
-Enquiry: TypeAlias = KeepNotes | AboutOutputs | AboutRun | AboutEarlierRun
+TaskQuery: TypeAlias = SaveNotes | GetOutputs | GetRun | GetPreviousRun
 
 
 class Outputs(Struct, frozen=True, omit_defaults=True):

@@ -16,7 +16,7 @@ class OperatorFunction(TaskFunction[Arguments]):
     def _node(self, *args: Any) -> Node:
         node = super()._node(*args)
         assert isinstance(node.body, Task)
-        body = replace(node.body, kind="airflow", converses=True, preload=PRELOAD)
+        body = replace(node.body, kind="airflow", queries_planner=True, preload=PRELOAD)
         return replace(node, body=body)
 
 

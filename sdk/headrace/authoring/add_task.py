@@ -84,7 +84,7 @@ def _task(
 ) -> Task:
     bound = {key: _at_any_depth(key, value, using) for key, value in (inputs or {}).items()}
     plain = msgspec.json.decode(to_json(dict(config or {}), "The config"))
-    return Task(kind, plain, bound, remembers=remembers)
+    return Task(kind, plain, bound, keeps_notes=remembers)
 
 
 def _at_any_depth(key: str, value: Any, using: Using) -> Binding:

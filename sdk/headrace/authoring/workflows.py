@@ -43,12 +43,12 @@ def _oldest_format_for(trigger: triggers.Trigger, body: Scope) -> int:
     """A version that reads only earlier ones would ignore something, and do other than is asked."""
     tasks = [node.body for node in body.all_nodes() if isinstance(node.body, Task)]
     if any(
-        (task.kind == "http" and task.remembers) or (task.kind == "jar" and "env" in task.inputs)
+        (task.kind == "http" and task.keeps_notes) or (task.kind == "jar" and "env" in task.inputs)
         for task in tasks
     ):
         return SPEC_FORMAT
     has_plugin = any(isinstance(each, triggers.Plugin) for each in trigger.sources)
-    remembers = any(task.remembers for task in tasks)
+    remembers = any(task.keeps_notes for task in tasks)
     return SECOND_SPEC_FORMAT if has_plugin or remembers else FIRST_SPEC_FORMAT
 
 

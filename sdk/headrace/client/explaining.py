@@ -75,11 +75,11 @@ class Explaining(Reading):
     async def _of_task(self, run: RunStatus, name: str) -> AsyncIterator[str]:
         _, history = await self.connect()
         graph, tasks = Graph(await history.spec(run.version)), await history.runs.tasks(run.run_id)
-        if name not in tasks and name not in graph.places:
+        if name not in tasks and name not in graph.nodes:
             raise NotFound(
                 f"The run has no task {name!r}. {suggest(name, {*tasks, *graph.outline()})}"
             )
-        if name not in tasks and graph.places[name].depth:
+        if name not in tasks and graph.nodes[name].depth:
             instances = [each for each in tasks.values() if each.node == name]
             reasons = await self._dispatch_reasons(run, tasks)
             instances.sort(key=lambda each: each.state is TaskState.SUCCESS)
@@ -157,7 +157,7 @@ def _back_to_the_cause(
     lines: list[str] = []
     while len(lines) < _LONGEST_CHAIN:
         status = tasks.get(graph.label(address))
-        before = [Address(node, address.indexes) for node in graph.places[address.node].before]
+        before = [Address(node, address.indexes) for node in graph.nodes[address.node].upstream]
         states = {
             each: getattr(tasks.get(graph.label(each)), "state", TaskState.PENDING)
             for each in before

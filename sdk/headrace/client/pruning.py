@@ -95,7 +95,7 @@ class Pruner:
         history = self.history
         needed = history.pruning.runs_at_active_logical_times()
         for name, deployed in history.deployed().items():
-            if Graph(await history.spec(deployed.definition.release.version)).looks_back:
+            if Graph(await history.spec(deployed.definition.release.version)).reads_earlier_runs:
                 runs = await history.runs.every_status(RunFilter(workflows=[name]))
                 needed |= _predecessors([run for run in runs if run.state != "skipped"])
         return needed

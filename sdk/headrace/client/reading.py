@@ -185,14 +185,14 @@ class Reading(Connected):
             for name, count, time, partition in history.assets.updated()
         }
         for workflow, deployed in history.deployed().items():
-            ties = deployed.definition.ties
-            for tie in {*ties.starts, *ties.started_by}:
+            relations = deployed.definition.relations
+            for tie in {*relations.starts, *relations.started_by}:
                 if tie.startswith("["):
                     asset = assets.setdefault(
                         tie[1:-1], AssetDocument(tie[1:-1], 0, None, None, [], [])
                     )
-                    asset.updated_by += [workflow] * (tie in ties.starts)
-                    asset.starts += [workflow] * (tie in ties.started_by)
+                    asset.updated_by += [workflow] * (tie in relations.starts)
+                    asset.starts += [workflow] * (tie in relations.started_by)
         for name, workflow in history.assets.last_updaters().items():
             if name in assets and workflow not in assets[name].updated_by:
                 assets[name].updated_by.append(workflow)
@@ -203,8 +203,8 @@ class Reading(Connected):
         """Those that start a deployed workflow. Unlike `assets`, it reads no history."""
         _, history = await self.connect()
         await history.catch_up(topics.DEPLOYMENTS)
-        ties = (each.definition.ties for each in history.deployed().values())
-        return {tie[1:-1] for each in ties for tie in each.started_by if tie.startswith("[")}
+        relations = (each.definition.relations for each in history.deployed().values())
+        return {tie[1:-1] for each in relations for tie in each.started_by if tie.startswith("[")}
 
     async def runners(self) -> list[RunnerState]:
         return (await self._dispatch_state(None, seconds=None)).runners

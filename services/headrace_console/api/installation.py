@@ -41,8 +41,8 @@ async def emit(
 ) -> None:
     """The webhook: publish an update of an asset. It is on the bus once this answers."""
     if caller.project is not None:
-        ties = [each.definition.ties for each in caller.history.deployed().values()]
-        if not any(f"[{body.asset}]" in (*each.starts, *each.started_by) for each in ties):
+        relations = [each.definition.relations for each in caller.history.deployed().values()]
+        if not any(f"[{body.asset}]" in (*each.starts, *each.started_by) for each in relations):
             raise Forbidden(f"No workflow of {caller.project!r} names the asset {body.asset!r}.")
     id, partition = (None if each is None else str(each) for each in (body.id, body.partition))
     await client.emit(body.asset, body.data, id=id, partition=partition, by_hand=by_hand)

@@ -86,7 +86,7 @@ async def _find(visit: Visit, id: str) -> RunStatus:
 async def _subject(visit: Visiting, id: str, task: str = "") -> Subject:
     status = await _find(visit, id)
     graph = await graph_of(visit, status.version)
-    names = [place.node.name for place in graph.places.values() if not place.depth]
+    names = [place.node.name for place in graph.nodes.values() if not place.depth]
     attempts = queries.attempts_of(visit.history, status.run_id, names)
     (run,) = await visit.history.runs.summaries(queries.Search(id=status.run_id), 1)
     return Subject(visit, status, run, graph, attempts, task or None)

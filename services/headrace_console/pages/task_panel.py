@@ -59,7 +59,7 @@ async def panel_of(
 ) -> Panel | None:
     attempts = queries.attempts_of(visit.history, run.run_id, [name])
     latest = queries.latest_of(attempts, run).get(name)
-    place = graph.places.get(latest.status.node if latest else name)
+    place = graph.nodes.get(latest.status.node if latest else name)
 
     def fill(panel: Panel, nodes: list[str], within: str | None, counts: Counts) -> None:
         total = sum(count for state, count in counts.items() if only in (None, state))
@@ -69,13 +69,13 @@ async def panel_of(
         inside.items = queries.instances(visit.history, run.run_id, nodes, within, only, span)
 
     if place is None or (place.depth and not latest):  # a group, or every instance of a node
-        inside = (id for id, each in graph.places.items() if not each.is_callback)
+        inside = (id for id, each in graph.nodes.items() if not each.is_callback)
         nodes = [name] if place else [id for id in inside if id.startswith(f"{name}.")]
         if not nodes:
             return None
         counts = queries.counts_of(visit.history, run.run_id, nodes, None)
         panel = Panel(name, telling(counts), name, place.node if place else None)
-        panel.can_rerun = any(not graph.places[each].depth for each in nodes)
+        panel.can_rerun = any(not graph.nodes[each].depth for each in nodes)
         fill(panel, nodes, None, counts)
         return panel
 

@@ -88,7 +88,7 @@ async def overview(about: About) -> Response:
 
 @router.get("/graph")
 async def graph(about: About, task: str = "") -> Response:
-    visit, place = about.visit, about.graph.places.get(task)
+    visit, place = about.visit, about.graph.nodes.get(task)
 
     def link(box: Box) -> str:
         if box.members and drawing.fold_link:

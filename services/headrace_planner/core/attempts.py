@@ -25,59 +25,59 @@ from headrace_model.spec import CallbackEvent, ChildRun, Task
 from headrace_model.states import TaskState
 from headrace_planner.core import waits
 from headrace_planner.core.inputs import work_for
-from headrace_planner.core.run_context import Turn
+from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.work_items import Dispatch, GiveUp
 
 MARKED = "It was marked so by hand."
 _decode_emits = msgspec.json.Decoder(tuple[AssetUpdate, ...]).decode
 
 
-def begin(turn: Turn, address: Address) -> None:
-    if not isinstance(turn.place(address).node.body, Task):
-        _start_clock(turn, address)
-    dispatch(turn, address)
+def begin(ctx: RunContext, address: Address) -> None:
+    if not isinstance(ctx.node(address).body, Task):
+        _start_clock(ctx, address)
+    dispatch(ctx, address)
 
 
-def _start_clock(turn: Turn, address: Address) -> None:
+def _start_clock(ctx: RunContext, address: Address) -> None:
     """A sensor's starts with its first poll, so that a lack of slots cannot time it out."""
-    patience = turn.place(address).node.policy.give_up_after
-    if patience and not turn.instance(address).is_timed:
-        turn.update(address, is_timed=True)
-        turn.do_at(turn.step.now + patience, GiveUp, address)
+    limit = ctx.node(address).policy.give_up_after
+    if limit and not ctx.instance(address).has_give_up_timer:
+        ctx.update(address, has_give_up_timer=True)
+        ctx.set_timer(ctx.step.now + limit, GiveUp, address)
 
 
-def give_up(turn: Turn, address: Address) -> None:
-    if turn.instance(address).is_out and isinstance(waits.wait_of(turn, address), Task):
-        turn.update(address, is_overdue=True)  # the poll that is under way has the last word
+def give_up(ctx: RunContext, address: Address) -> None:
+    if ctx.instance(address).is_in_flight and isinstance(waits.wait_of(ctx, address), Task):
+        ctx.update(address, is_overdue=True)  # the poll that is under way has the last word
     else:
-        withdraw(turn, address, TaskState.TIMED_OUT)
+        withdraw(ctx, address, TaskState.TIMED_OUT)
 
 
-def dispatch(turn: Turn, address: Address, error: str | None = None) -> None:
-    place, instance = turn.place(address), turn.instance(address)
-    if turn.stopping_as and not place.is_callback:
-        return withdraw(turn, address, turn.stopping_as)
-    instance = turn.update(
+def dispatch(ctx: RunContext, address: Address, error: str | None = None) -> None:
+    info, instance = ctx.node_info(address), ctx.instance(address)
+    if ctx.stopping_as and not info.is_callback:
+        return withdraw(ctx, address, ctx.stopping_as)
+    instance = ctx.update(
         address,
         dispatches=instance.dispatches + 1,
         attempts=instance.attempts + (not instance.is_polling),
-        is_out=True,
-        started_at=turn.step.now if place.node.policy.retries.from_start else None,
+        is_in_flight=True,
+        started_at=ctx.step.now if info.node.policy.retries.from_start else None,
     )
-    body, policy = instance.child or place.node.body, place.node.policy
+    body, policy = instance.child or info.node.body, info.node.policy
     try:
         if not isinstance(body, Task):
-            turn.move(address, TaskState.WAITING, waits.begin(turn, address))
+            ctx.set_state(address, TaskState.WAITING, waits.begin(ctx, address))
             return None
-        work = work_for(turn, address, error)
+        work = work_for(ctx, address, error)
     except BadValue as problem:
-        return conclude(turn, address, Result(Outcome.FAILED, error=str(problem), retryable=False))
-    turn.step.emit(
+        return on_result(ctx, address, Result(Outcome.FAILED, error=str(problem), retryable=False))
+    ctx.step.emit(
         TaskReady(
-            attempt=_attempt(turn, address),
-            task=turn.graph.label(address),
+            attempt=_attempt(ctx, address),
+            task=ctx.graph.label(address),
             number=instance.attempts,
-            bundle=turn.run.request.release.bundle,
+            bundle=ctx.run.request.release.bundle,
             work=work,
             queue=policy.queue,
             priority=policy.priority,
@@ -85,13 +85,13 @@ def dispatch(turn: Turn, address: Address, error: str | None = None) -> None:
             pool_slots=policy.pool.slots if policy.pool else 0,
             timeout=policy.timeout.total_seconds() if policy.timeout else None,
             isolated=policy.isolated,
-            background=turn.run.request.backfill is not None,
+            background=ctx.run.request.backfill is not None,
             limits=policy.limits,
         )
     )
     # A sensor shows as waiting through all its polls, or history would grow with each.
     if not instance.is_polling:
-        turn.move(address, TaskState.QUEUED, _needs(policy))
+        ctx.set_state(address, TaskState.QUEUED, _needs(policy))
     return None
 
 
@@ -101,27 +101,29 @@ def _needs(policy: Policy) -> str | None:
     return f"for {' and '.join(filter(None, (queue, pool)))}" if queue or pool else None
 
 
-def is_current(turn: Turn, address: Address, dispatch: int) -> bool:
-    instance = turn.instance(address)
-    return instance.is_out and instance.dispatches == dispatch
+def is_current(ctx: RunContext, address: Address, dispatch: int) -> bool:
+    instance = ctx.instance(address)
+    return instance.is_in_flight and instance.dispatches == dispatch
 
 
-def note_start(turn: Turn, started: AttemptStarted) -> None:
+def on_started(ctx: RunContext, started: AttemptStarted) -> None:
     address = started.attempt.address
-    _start_clock(turn, address)
-    if (instance := turn.instance(address)).started_at:
-        turn.update(address, started_at=started.time)
+    _start_clock(ctx, address)
+    if (instance := ctx.instance(address)).started_at:
+        ctx.update(address, started_at=started.time)
     if instance.state is TaskState.QUEUED:
-        turn.move(address, TaskState.RUNNING, f"on {started.runner}", started.time)
+        ctx.set_state(address, TaskState.RUNNING, f"on {started.runner}", started.time)
 
 
-def conclude(turn: Turn, address: Address, result: Result, time: datetime | None = None) -> None:
+def on_result(
+    ctx: RunContext, address: Address, result: Result, time: datetime | None = None
+) -> None:
     """Act on the answer to the current dispatch."""
-    instance = turn.update(address, is_out=False, child=None)
+    instance = ctx.update(address, is_in_flight=False, child=None)
     if result.outcome is Outcome.SUCCEEDED:
-        emits = _decode_emits(turn.step.unpack(result.emits)) if result.emits else ()
-        _stop_clock(turn, address)
-        turn.end(
+        emits = _decode_emits(ctx.step.unpack(result.emits)) if result.emits else ()
+        _stop_clock(ctx, address)
+        ctx.end(
             address,
             TaskState.SUCCESS,
             time=time,
@@ -132,126 +134,132 @@ def conclude(turn: Turn, address: Address, result: Result, time: datetime | None
             error=result.error,
         )
     elif result.outcome is Outcome.SKIPPED:
-        _stop_clock(turn, address)
-        turn.end(address, TaskState.SKIPPED, result.error, time, error=None)
+        _stop_clock(ctx, address)
+        ctx.end(address, TaskState.SKIPPED, result.error, time, error=None)
     elif instance.withdrawn_as or instance.is_overdue:
-        _end_withdrawn(turn, address, instance.withdrawn_as or TaskState.TIMED_OUT)
-    elif result.outcome is Outcome.RESCHEDULED and result.result:
-        child = msgspec.json.decode(turn.step.unpack(result.result), type=ChildRun)
-        turn.update(address, child=child, is_polling=True)
-        dispatch(turn, address)
+        _end_withdrawn(ctx, address, instance.withdrawn_as or TaskState.TIMED_OUT)
+    elif result.child_run:
+        child = msgspec.json.decode(ctx.step.unpack(result.child_run), type=ChildRun)
+        ctx.update(address, child=child, is_polling=True)
+        dispatch(ctx, address)
     elif result.outcome is Outcome.RESCHEDULED:
-        _start_clock(turn, address)
+        _start_clock(ctx, address)
         interval = timedelta(seconds=result.again_after or 0)
-        turn.do_at(turn.step.now + interval, Dispatch, address)
+        ctx.set_timer(ctx.step.now + interval, Dispatch, address)
         if not instance.is_polling:
             reason = f"polls every {describe_duration(interval)}"
-            turn.move(address, TaskState.WAITING, reason, time, is_polling=True)
+            ctx.set_state(address, TaskState.WAITING, reason, time, is_polling=True)
     elif result.outcome is Outcome.LOST and instance.is_idle:
-        turn.do_at(turn.step.now, Dispatch, address)
+        ctx.set_timer(ctx.step.now, Dispatch, address)
         if not instance.is_polling:
-            turn.move(address, TaskState.WAITING, "polls again", time, is_polling=True)
+            ctx.set_state(address, TaskState.WAITING, "polls again", time, is_polling=True)
     else:
-        turn.update(address, is_idle=False)
-        _retry_or_fail(turn, address, result, time)
+        ctx.update(address, is_idle=False)
+        _retry_or_fail(ctx, address, result, time)
 
 
-def on_answer(turn: Turn, address: Address, answer: WaitAnswered) -> None:
+def on_answer(ctx: RunContext, address: Address, answer: WaitAnswered) -> None:
     """A wait ends with its answer. A task that has asked for a run is given it to judge."""
-    if turn.instance(address).child is None:
-        result = waits.result_of_answer(waits.wait_of(turn, address), answer)
-        return conclude(turn, address, result)
+    if ctx.instance(address).child is None:
+        result = waits.result_of_answer(waits.wait_of(ctx, address), answer)
+        return on_result(ctx, address, result)
     ended = answer.state, answer.detail, answer.other_run_id
-    instance = turn.update(address, is_out=False, child=None, child_ended=ended, is_idle=True)
+    instance = ctx.update(
+        address, is_in_flight=False, child=None, child_run_end=ended, is_idle=True
+    )
     if instance.withdrawn_as:
-        return _end_withdrawn(turn, address, instance.withdrawn_as)
-    return dispatch(turn, address)
+        return _end_withdrawn(ctx, address, instance.withdrawn_as)
+    return dispatch(ctx, address)
 
 
-def _retry_or_fail(turn: Turn, address: Address, result: Result, time: datetime | None) -> None:
-    retries, instance = turn.place(address).node.policy.retries, turn.instance(address)
+def _retry_or_fail(
+    ctx: RunContext, address: Address, result: Result, time: datetime | None
+) -> None:
+    retries, instance = ctx.node(address).policy.retries, ctx.instance(address)
     attempts = instance.attempts - instance.attempts_before
     timed_out = result.outcome is Outcome.TIMED_OUT
     if attempts > retries.count or not result.retryable or (timed_out and not retries.on_timeout):
-        _stop_clock(turn, address)
+        _stop_clock(ctx, address)
         state = TaskState.TIMED_OUT if timed_out else TaskState.FAILED
-        turn.end(address, state, time=time, error=result.error, values=result.values)
+        ctx.end(address, state, time=time, error=result.error, values=result.values)
         return
     if result.again_after is None:
-        delay = retries.delay_after(attempts, seed=turn.key(address))
+        delay = retries.delay_after(attempts, seed=ctx.key(address))
         if instance.started_at:
-            delay = max(instance.started_at + delay - turn.step.now, timedelta(0))
+            delay = max(instance.started_at + delay - ctx.step.now, timedelta(0))
     else:
         delay = timedelta(seconds=result.again_after)
-    due = turn.step.now + delay
-    turn.do_at(due, Dispatch, address)
+    due = ctx.step.now + delay
+    ctx.set_timer(due, Dispatch, address)
     reason = f"retry {attempts} of {retries.count} in {describe_duration(delay)}"
-    turn.move(address, TaskState.WAITING, reason, time, due, error=result.error, is_polling=False)
-    call_back(turn, address, "on_retry", result.error, instance.attempts)
+    ctx.set_state(
+        address, TaskState.WAITING, reason, time, due, error=result.error, is_polling=False
+    )
+    run_callback(ctx, address, "on_retry", result.error, instance.attempts)
 
 
-def withdraw(turn: Turn, address: Address, as_state: TaskState) -> None:
+def withdraw(ctx: RunContext, address: Address, as_state: TaskState) -> None:
     """End an instance early. One with a process or a child run ends once that is gone."""
-    instance = turn.instance(address)
+    instance = ctx.instance(address)
     if instance.state.ended or instance.withdrawn_as:
         return
-    turn.update(address, withdrawn_as=as_state)
-    if instance.is_out and isinstance(waits.wait_of(turn, address), Task):
-        turn.step.emit(TaskWithdrawn(_attempt(turn, address)))
-    elif not instance.is_out or waits.withdraw(turn, address):
-        turn.call_off(Dispatch, address)
-        _end_withdrawn(turn, address, as_state)
+    ctx.update(address, withdrawn_as=as_state)
+    if instance.is_in_flight and isinstance(waits.wait_of(ctx, address), Task):
+        ctx.step.emit(TaskWithdrawn(_attempt(ctx, address)))
+    elif not instance.is_in_flight or waits.withdraw(ctx, address):
+        ctx.cancel_timer(Dispatch, address)
+        _end_withdrawn(ctx, address, as_state)
 
 
-def _end_withdrawn(turn: Turn, address: Address, state: TaskState) -> None:
-    _stop_clock(turn, address)
+def _end_withdrawn(ctx: RunContext, address: Address, state: TaskState) -> None:
+    _stop_clock(ctx, address)
     if state in (TaskState.SUCCESS, TaskState.SKIPPED):
-        turn.end(address, state, MARKED, emits=None, is_out=False, error=None)
+        ctx.end(address, state, MARKED, emits=None, is_in_flight=False, error=None)
         return
-    if turn.run.ruling and turn.stopping_as:
-        why = turn.run.ruling.reason
+    if ctx.run.outcome and ctx.stopping_as:
+        why = ctx.run.outcome.reason
     else:
-        patience = turn.place(address).node.policy.give_up_after or timedelta(0)
-        why = f"Gave up waiting after {describe_duration(patience)}."
-    error = why if state.is_failure else turn.instance(address).error
-    turn.end(address, state, None if state.is_failure else why, is_out=False, error=error)
+        limit = ctx.node(address).policy.give_up_after or timedelta(0)
+        why = f"Gave up waiting after {describe_duration(limit)}."
+    error = why if state.is_failure else ctx.instance(address).error
+    ctx.end(address, state, None if state.is_failure else why, is_in_flight=False, error=error)
 
 
-def _stop_clock(turn: Turn, address: Address) -> None:
-    if turn.place(address).node.policy.give_up_after:
-        turn.call_off(GiveUp, address)
+def _stop_clock(ctx: RunContext, address: Address) -> None:
+    if ctx.node(address).policy.give_up_after:
+        ctx.cancel_timer(GiveUp, address)
 
 
-def call_back(
-    turn: Turn, address: Address, event: CallbackEvent, error: str | None, *attempt: int
+def run_callback(
+    ctx: RunContext, address: Address, event: CallbackEvent, error: str | None, *attempt: int
 ) -> None:
     """Run a callback as a hidden task, if there is one. Each retry's has an index of its own."""
     callback = Address(callback_id(address.node, event), (*address.indexes, *attempt))
-    if callback.node in turn.graph.places:
-        turn.update_run(callbacks=turn.run.callbacks + 1)
-        dispatch(turn, callback, error)
+    if callback.node in ctx.graph.nodes:
+        ctx.update_run(callbacks=ctx.run.callbacks + 1)
+        dispatch(ctx, callback, error)
 
 
-def give_values(turn: Turn, wanted: ValuesWanted) -> None:
+def give_values(ctx: RunContext, wanted: ValuesWanted) -> None:
     """Answer `context().get`, only from tasks that have ended in any order of events."""
     reader = wanted.attempt.address
     readable = {
-        turn.graph.places[node].node.name: node for node in turn.graph.ended_before(reader.node)
+        ctx.graph.nodes[node].node.name: node for node in ctx.graph.ended_before(reader.node)
     }
     # Inside a group, its own tasks may be named without the group's prefix.
-    groups = turn.place(reader).node.name.split(".")[:-1]
+    groups = ctx.node(reader).name.split(".")[:-1]
     names = [".".join([*groups[:depth], wanted.task]) for depth in range(len(groups), -1, -1)]
     if node := next((readable[name] for name in names if name in readable), None):
-        source = turn.instance(turn.graph.seen_from(reader, node))
-        turn.step.emit(ValuesGiven(wanted.runner, wanted.request, source.state, source.values))
+        source = ctx.instance(ctx.graph.seen_from(reader, node))
+        ctx.step.emit(ValuesGiven(wanted.runner, wanted.request, source.state, source.values))
     else:
         error = (
             f"{wanted.task!r} is not a task that is certain to end before this one starts, so "
             f"reading it would depend on timing. Add an edge from it. "
             f"{suggest(wanted.task, readable) if readable else ''}"
         ).rstrip()
-        turn.step.emit(ValuesGiven(wanted.runner, wanted.request, TaskState.PENDING, error=error))
+        ctx.step.emit(ValuesGiven(wanted.runner, wanted.request, TaskState.PENDING, error=error))
 
 
-def _attempt(turn: Turn, address: Address) -> Attempt:
-    return Attempt(turn.workflow, turn.run_id, *address, turn.instance(address).dispatches)
+def _attempt(ctx: RunContext, address: Address) -> Attempt:
+    return Attempt(ctx.workflow, ctx.run_id, *address, ctx.instance(address).dispatches)

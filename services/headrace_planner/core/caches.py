@@ -33,9 +33,9 @@ class Recent(Generic[Value]):
             self._room += self._values.pop(key)[1]
 
 
-class Memo:
+class Caches:
     def __init__(self) -> None:
-        self.graphs = Recent[Graph](250_000, lambda graph: len(graph.places) + 20)
+        self.graphs = Recent[Graph](250_000, lambda graph: len(graph.nodes) + 20)
         self.items = Recent[list[list[bytes]]](
             128 * MIB, lambda lists: sum(len(item) + _OVERHEAD for each in lists for item in each)
         )

@@ -13,96 +13,94 @@ from headrace_events.messages.work import RunFacts, Standing, Upstream, Work
 from headrace_model.address import ROOT, Address
 from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Template, evaluate
 from headrace_model.errors import BadValue
-from headrace_model.graph import Place, reads_of
+from headrace_model.graph import NodeInfo, reads_of
 from headrace_model.limits import KIB
 from headrace_model.spec import Loop, Task
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
-from headrace_planner.core.run_context import Turn
+from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.text_bindings import Filler
 
 # What every item of a map needs goes by reference from this size on, instead of once for each.
 _SHARED_BYTES = 4 * KIB
 
 
-def work_for(turn: Turn, address: Address, error: str | None = None) -> Payload:
+def work_for(ctx: RunContext, address: Address, error: str | None = None) -> Payload:
     """Raises BadValue if a text cannot be filled in."""
-    place = turn.place(address)
+    info = ctx.node_info(address)
 
     def share(payload: Payload | None) -> Payload | None:
         return pack(payload.json.encode()) if payload and payload.json else payload
 
     def pack(json: bytes) -> Payload:
-        return turn.step.pack(json, _SHARED_BYTES) if place.depth else turn.step.pack(json)
+        return ctx.step.pack(json, _SHARED_BYTES) if info.depth else ctx.step.pack(json)
 
-    body, reads = place.node.body, place.reads
+    body, reads = info.node.body, info.reads
     assert isinstance(body, Task)
-    if place.has_texts:
-        filler = Evaluator(turn, address).filler
+    if info.has_texts:
+        filler = Evaluator(ctx, address).filler
         inputs = {name: filler.filled(each) for name, each in body.inputs.items()}
         body, reads = replace(body, inputs=inputs), reads_of(*inputs.values())
-    if place.depth and any(_is_shared_part(turn, place, read) for read in reads):
-        inputs = {name: _narrowed(turn, address, each) for name, each in body.inputs.items()}
+    if info.depth and any(_is_shared_part(ctx, info, read) for read in reads):
+        inputs = {name: _narrowed(ctx, address, each) for name, each in body.inputs.items()}
         body, reads = replace(body, inputs=inputs), reads_of(*inputs.values())
     upstream = {}
     for node, wants_result, wants_values in _wanted(reads):
-        whole = _upstream(turn, address, node)
+        whole = _upstream(ctx, address, node)
         result = share(whole.result) if wants_result else None
         values = share(whole.values) if wants_values else None
         upstream[node] = Upstream(whole.state, result, values, whole.error)
     work = Work(
         task=pack(msgspec.json.encode(body)),
-        facts=pack(msgspec.json.encode(_facts(turn))),
+        facts=pack(msgspec.json.encode(_facts(ctx))),
         upstream=upstream,
         items={
-            read.node: _items(turn, address, read.node) for read in reads if isinstance(read, Item)
+            read.node: _items(ctx, address, read.node) for read in reads if isinstance(read, Item)
         },
-        previous=_previous_pass(turn, address),
+        previous=_previous_pass(ctx, address),
         error=error,
-        standing=_standing(turn, address) if body.converses or body.remembers else None,
+        standing=_standing(ctx, address) if body.queries_planner or body.keeps_notes else None,
         preload=body.preload,
     )
-    payload = turn.step.pack(msgspec.json.encode(work))
-    turn.bytes_carried += payload.size
+    payload = ctx.step.pack(msgspec.json.encode(work))
+    ctx.bytes_carried += payload.size
     return payload
 
 
-def _standing(turn: Turn, address: Address) -> Standing:
-    instance, run, policy = turn.instance(address), turn.run, turn.place(address).node.policy
+def _standing(ctx: RunContext, address: Address) -> Standing:
+    instance, run, policy = ctx.instance(address), ctx.run, ctx.node(address).policy
     return Standing(
         last_attempt=instance.attempts_before + policy.retries.count + 1,
         repairs=run.generation,
         run_started_at=run.started_at,
         is_backfill=run.request.backfill is not None,
         notes=instance.notes,
-        child=instance.child_ended,
+        child=instance.child_run_end,
         timeout=policy.timeout.total_seconds() if policy.timeout else None,
     )
 
 
-def _is_shared_part(turn: Turn, reader: Place, read: Binding) -> bool:
+def _is_shared_part(ctx: RunContext, reader: NodeInfo, read: Binding) -> bool:
     if not isinstance(read, Output) or not (read.path or read.key):
         return False
-    return turn.graph.places[read.node].depth < reader.depth
+    return ctx.graph.nodes[read.node].depth < reader.depth
 
 
-def _narrowed(turn: Turn, address: Address, binding: Binding) -> Binding:
+def _narrowed(ctx: RunContext, address: Address, binding: Binding) -> Binding:
     """With the parts of outer results picked out once, or each item would load them whole."""
     match binding:
         case List(items):
-            return List(tuple(_narrowed(turn, address, item) for item in items))
+            return List(tuple(_narrowed(ctx, address, item) for item in items))
         case Dict(entries):
-            return Dict({key: _narrowed(turn, address, each) for key, each in entries.items()})
+            return Dict({key: _narrowed(ctx, address, each) for key, each in entries.items()})
         case Template(names=names):
-            return replace(
-                binding, names={k: _narrowed(turn, address, v) for k, v in names.items()}
-            )
-        case Output(node) if _is_shared_part(turn, turn.place(address), binding):
-            source = turn.key(turn.graph.seen_from(address, node))
+            return replace(binding, names={k: _narrowed(ctx, address, v) for k, v in names.items()})
+        case Output(node) if _is_shared_part(ctx, ctx.node_info(address), binding):
+            source = ctx.key(ctx.graph.seen_from(address, node))
             with suppress(BadValue):  # the task meets it too, and fails with it
-                json = turn.memo.parts.get(
-                    f"{source}/{turn.run.generation}/{binding}",
-                    lambda: msgspec.json.encode(Evaluator(turn, address).value(binding)),
+                json = ctx.caches.parts.get(
+                    f"{source}/{ctx.run.generation}/{binding}",
+                    lambda: msgspec.json.encode(Evaluator(ctx, address).value(binding)),
                 )
                 return Literal(msgspec.Raw(json))
     return binding
@@ -116,8 +114,8 @@ def _wanted(reads: Iterable[Output | Item]) -> list[tuple[str, bool, bool]]:
     return [(node, True in kinds, False in kinds) for node, kinds in keys.items()]
 
 
-def _facts(turn: Turn) -> RunFacts:
-    request, workflow = turn.run.request, turn.graph.workflow
+def _facts(ctx: RunContext) -> RunFacts:
+    request, workflow = ctx.run.request, ctx.graph.workflow
     return RunFacts(
         params=request.params,
         param_types={parameter.name: parameter.type for parameter in workflow.params},
@@ -129,23 +127,23 @@ def _facts(turn: Turn) -> RunFacts:
     )
 
 
-def _upstream(turn: Turn, reader: Address, node: str) -> Upstream:
-    instance = turn.instance(turn.graph.seen_from(reader, node))
+def _upstream(ctx: RunContext, reader: Address, node: str) -> Upstream:
+    instance = ctx.instance(ctx.graph.seen_from(reader, node))
     # A success that has an error has a result that was too large to keep whole.
     error = instance.error if instance.state is TaskState.SUCCESS else None
     return Upstream(instance.state, instance.result, instance.values, error)
 
 
-def _items(turn: Turn, reader: Address, map_node: str) -> tuple[Payload, ...]:
-    depth = turn.graph.places[map_node].depth + 1
-    return turn.frame(Address(map_node, reader.indexes[:depth])).items
+def _items(ctx: RunContext, reader: Address, map_node: str) -> tuple[Payload, ...]:
+    depth = ctx.graph.nodes[map_node].depth + 1
+    return ctx.frame(Address(map_node, reader.indexes[:depth])).items
 
 
-def _previous_pass(turn: Turn, address: Address) -> Payload | None:
-    for place in turn.graph.enclosing(address.node):
-        if place.owner != ROOT and isinstance(turn.graph.places[place.owner].node.body, Loop):
-            *outer, index = address.indexes[: place.depth]
-            return turn.frame(Address(place.owner, (*outer, index - 1))).result if index else None
+def _previous_pass(ctx: RunContext, address: Address) -> Payload | None:
+    for info in ctx.graph.enclosing(address.node):
+        if info.owner != ROOT and isinstance(ctx.graph.nodes[info.owner].node.body, Loop):
+            *outer, index = address.indexes[: info.depth]
+            return ctx.frame(Address(info.owner, (*outer, index - 1))).result if index else None
     return None
 
 
@@ -153,13 +151,13 @@ class Evaluator:
     """The few values that the planner itself must put together: lists to map over, the results
     of groups, and the parameters of child runs. Raises BadValue."""
 
-    def __init__(self, turn: Turn, reader: Address) -> None:
-        self._turn = turn
+    def __init__(self, ctx: RunContext, reader: Address) -> None:
+        self._ctx = ctx
         self._reader = reader
 
     @property
     def filler(self) -> Filler:
-        return Filler(self._turn, self._reader, self.value)
+        return Filler(self._ctx, self._reader, self.value)
 
     def value(self, binding: Binding) -> Any:
         value = evaluate(self.filler.filled(binding), self)
@@ -171,7 +169,7 @@ class Evaluator:
                 return NULL
             case Output(node, None, ()):
                 return self._taken(node).result or NULL
-        return self._turn.step.pack(to_json(self.value(binding), what))
+        return self._ctx.step.pack(to_json(self.value(binding), what))
 
     def param(self, name: str) -> Any:
         return self._params[name]
@@ -183,20 +181,20 @@ class Evaluator:
         return upstream.value_in(self._decode(upstream.values), node, key)
 
     def item(self, node: str, position: int) -> Any:
-        return self._decode(_items(self._turn, self._reader, node)[position])
+        return self._decode(_items(self._ctx, self._reader, node)[position])
 
     def render(self, template: Template) -> Any:
         raise BadValue("Only a task's inputs can be templates.")
 
     @cached_property
     def _params(self) -> Any:
-        return msgspec.json.decode(self._turn.run.request.params)
+        return msgspec.json.decode(self._ctx.run.request.params)
 
     def _taken(self, node: str) -> Upstream:
-        upstream = _upstream(self._turn, self._reader, node)
+        upstream = _upstream(self._ctx, self._reader, node)
         if upstream.error:
             raise BadValue(upstream.error)
         return upstream
 
     def _decode(self, payload: Payload | None) -> Any:
-        return msgspec.json.decode(self._turn.step.unpack(payload or NULL))
+        return msgspec.json.decode(self._ctx.step.unpack(payload or NULL))

@@ -3,43 +3,43 @@
 from headrace_model.address import Address
 from headrace_model.spec import DONE, Loop
 from headrace_model.states import TaskState
-from headrace_planner.core.run_context import Turn
+from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import Frame, Progress
-from headrace_planner.core.work_items import Enter
+from headrace_planner.core.work_items import EnterFrame
 
 
-def begin(turn: Turn, address: Address, body: Loop, earlier: Progress | None) -> None:
+def begin(ctx: RunContext, address: Address, body: Loop, earlier: Progress | None) -> None:
     """With `earlier`, a repair goes through the passes that it had then, up to one that changes."""
     reusable = earlier.started if earlier else 0
-    turn.move(address, TaskState.RUNNING, progress=Progress(body.max, reusable=reusable))
-    _open_pass(turn, address, body, 0, reusable)
+    ctx.set_state(address, TaskState.RUNNING, progress=Progress(body.max, reusable=reusable))
+    _open_pass(ctx, address, body, 0, reusable)
 
 
-def on_pass_end(turn: Turn, address: Address, body: Loop, index: int, frame: Frame) -> None:
-    turn.update(address, attempts=max(turn.instance(address).attempts, frame.attempts))
-    judge = turn.instance(Address(body.until, (*address.indexes, index)))
+def on_pass_end(ctx: RunContext, address: Address, body: Loop, index: int, frame: Frame) -> None:
+    ctx.update(address, attempts=max(ctx.instance(address).attempts, frame.attempts))
+    judge = ctx.instance(Address(body.until, (*address.indexes, index)))
     if frame.state is TaskState.SUCCESS and DONE in (judge.chosen or ()):
-        turn.end(address, TaskState.SUCCESS, f"{index + 1} passes", result=frame.result)
-    elif turn.stopping_as:
-        turn.end(address, turn.stopping_as, "The run was stopped.")
+        ctx.end(address, TaskState.SUCCESS, f"{index + 1} passes", result=frame.result)
+    elif ctx.stopping_as:
+        ctx.end(address, ctx.stopping_as, "The run was stopped.")
     elif frame.state is TaskState.FAILED:
         failed = Progress(body.max, started=index + 1, failed=1)
-        turn.end(address, TaskState.FAILED, error=frame.failure, progress=failed)
+        ctx.end(address, TaskState.FAILED, error=frame.failure, progress=failed)
     elif judge.state is TaskState.UPSTREAM_FAILED:
-        turn.end(address, TaskState.FAILED, error=f"Pass {index + 1} failed to give a result.")
+        ctx.end(address, TaskState.FAILED, error=f"Pass {index + 1} failed to give a result.")
     elif judge.state is not TaskState.SUCCESS:
-        turn.end(address, TaskState.SKIPPED, f"Pass {index + 1} gave no result.")
+        ctx.end(address, TaskState.SKIPPED, f"Pass {index + 1} gave no result.")
     elif index + 1 < body.max:
-        progress = turn.instance(address).progress
+        progress = ctx.instance(address).progress
         reusable = progress.reusable if progress and not frame.has_changed else 0
-        _open_pass(turn, address, body, index + 1, reusable)
+        _open_pass(ctx, address, body, index + 1, reusable)
     else:
         error = f"The result did not satisfy `until` in {body.max} passes, which is its `max`."
-        turn.end(address, TaskState.FAILED, error=error)
+        ctx.end(address, TaskState.FAILED, error=error)
 
 
-def _open_pass(turn: Turn, address: Address, body: Loop, index: int, reusable: int) -> None:
+def _open_pass(ctx: RunContext, address: Address, body: Loop, index: int, reusable: int) -> None:
     frame = Address(address.node, (*address.indexes, index))
-    turn.update(address, progress=Progress(body.max, started=index + 1, reusable=reusable))
-    turn.put_frame(frame, Frame(len(body.scope.nodes), is_replay=index < reusable))
-    turn.do(Enter, frame)
+    ctx.update(address, progress=Progress(body.max, started=index + 1, reusable=reusable))
+    ctx.put_frame(frame, Frame(len(body.scope.nodes), is_replay=index < reusable))
+    ctx.enqueue(EnterFrame, frame)

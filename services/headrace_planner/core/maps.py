@@ -16,145 +16,143 @@ from headrace_model.spec import Map
 from headrace_model.states import TaskState
 from headrace_planner.core import repair_reuse
 from headrace_planner.core.inputs import Evaluator
-from headrace_planner.core.run_context import Turn
+from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import INSTANCES, Frame, Progress
-from headrace_planner.core.work_items import Enter, Expand
+from headrace_planner.core.work_items import EnterFrame, ExpandMap
 
 _JSON_NAMES = {dict: "an object", str: "text", type(None): "None", bool: "a bool"}
 
 
-def begin(turn: Turn, address: Address, body: Map, earlier: Progress | None) -> None:
+def begin(ctx: RunContext, address: Address, body: Map, earlier: Progress | None) -> None:
     """With `earlier`, a repair takes up the items that it had then."""
     try:
-        size = _size(body, _lists(turn, address, body))
+        size = _size(body, _lists(ctx, address, body))
     except BadValue as problem:
-        turn.memo.items.forget(turn.key(address))
-        turn.end(address, TaskState.FAILED, error=str(problem))
+        ctx.caches.items.forget(ctx.key(address))
+        ctx.end(address, TaskState.FAILED, error=str(problem))
         return
     reusable = max(earlier.started, earlier.reusable) if earlier and earlier.size == size else 0
     progress = Progress(size, reusable=reusable)
-    turn.move(address, TaskState.RUNNING, f"{size:,} items", progress=progress)
-    turn.do(Expand, address)
+    ctx.set_state(address, TaskState.RUNNING, f"{size:,} items", progress=progress)
+    ctx.enqueue(ExpandMap, address)
 
 
-def expand(turn: Turn, address: Address) -> None:
-    body, instance = turn.place(address).node.body, turn.instance(address)
+def expand(ctx: RunContext, address: Address) -> None:
+    body, instance = ctx.node(address).body, ctx.instance(address)
     progress = instance.progress
     assert isinstance(body, Map)
     if instance.state.ended or progress is None:
         return
-    if progress.started == progress.size or turn.stopping_as:
+    if progress.started == progress.size or ctx.stopping_as:
         if not progress.open:
-            _end(turn, address, body, progress)
+            _end(ctx, address, body, progress)
     elif body.concurrency is None or progress.open < body.concurrency:
-        entries = _entries(body, _lists(turn, address, body), progress.started)
+        entries = _entries(body, _lists(ctx, address, body), progress.started)
         item = Address(address.node, (*address.indexes, progress.started))
-        items = tuple(map(turn.step.pack, entries))
-        before = turn.frame(item) if progress.started < progress.reusable else None
+        items = tuple(map(ctx.step.pack, entries))
+        before = ctx.frame(item) if progress.started < progress.reusable else None
         if before and _contents(before.items) != _contents(items):
             before = None
         progress = replace(progress, started=progress.started + 1, open=progress.open + 1)
-        turn.update(address, progress=progress)
-        if before and repair_reuse.keeps_frame(turn, item, before):
-            turn.bytes_carried += limits.KIB  # it writes nothing, yet must not go on unbounded
-            on_item_end(turn, address, before)
+        ctx.update(address, progress=progress)
+        if before and repair_reuse.keeps_frame(ctx, item, before):
+            ctx.bytes_carried += limits.KIB  # it writes nothing, yet must not go on unbounded
+            on_item_end(ctx, address, before)
         else:
-            turn.put_frame(item, Frame(len(body.scope.nodes), items, is_replay=bool(before)))
-            turn.do(Enter, item)
-            turn.do(Expand, address)
+            ctx.put_frame(item, Frame(len(body.scope.nodes), items, is_replay=bool(before)))
+            ctx.enqueue(EnterFrame, item)
+            ctx.enqueue(ExpandMap, address)
 
 
 def _contents(items: tuple[Payload, ...]) -> list[str | None]:
     return [item.blob.digest if item.blob else item.json for item in items]
 
 
-def on_item_end(turn: Turn, address: Address, item: Frame) -> None:
-    instance = turn.instance(address)
+def on_item_end(ctx: RunContext, address: Address, item: Frame) -> None:
+    instance = ctx.instance(address)
     assert instance.progress
     failed = instance.progress.failed + (item.state not in (TaskState.SUCCESS, TaskState.SKIPPED))
-    turn.update(
+    ctx.update(
         address,
         progress=replace(instance.progress, open=instance.progress.open - 1, failed=failed),
         attempts=max(instance.attempts, item.attempts),
     )
-    turn.do(Expand, address)
+    ctx.enqueue(ExpandMap, address)
 
 
-def _end(turn: Turn, address: Address, body: Map, progress: Progress) -> None:
-    turn.memo.items.forget(turn.key(address))
-    if turn.stopping_as and (progress.failed or progress.started < progress.size):
-        return turn.end(address, turn.stopping_as, "The run was stopped.")
-    if body.counts_singly and progress.size:
-        return _end_singly(turn, address, body, progress.size)
+def _end(ctx: RunContext, address: Address, body: Map, progress: Progress) -> None:
+    ctx.caches.items.forget(ctx.key(address))
+    if ctx.stopping_as and (progress.failed or progress.started < progress.size):
+        return ctx.end(address, ctx.stopping_as, "The run was stopped.")
+    if body.is_airflow_map and progress.size:
+        return _end_singly(ctx, address, body, progress.size)
     items = (
-        turn.frame(Address(address.node, (*address.indexes, index)))
+        ctx.frame(Address(address.node, (*address.indexes, index)))
         for index in range(progress.size)
     )
     if progress.failed:
         first = next((item.failure for item in items if item.failure), "They were cancelled.")
         error = f"{progress.failed:,} of {progress.size:,} items failed. {first}"
-        return turn.end(address, TaskState.FAILED, error=error)
+        return ctx.end(address, TaskState.FAILED, error=error)
     results = [item.result or NULL for item in items if item.state is TaskState.SUCCESS]
     if not results and body.if_empty == "skipped":
-        return turn.end(address, TaskState.SKIPPED, "It has no items.")
+        return ctx.end(address, TaskState.SKIPPED, "It has no items.")
     try:
-        return turn.end(address, TaskState.SUCCESS, result=_gather(turn, address, results))
+        return ctx.end(address, TaskState.SUCCESS, result=_gather(ctx, address, results))
     except BadValue as problem:
         # Every item did its work. Only a task that takes the list has to fail.
-        return turn.end(address, TaskState.SUCCESS, error=str(problem))
+        return ctx.end(address, TaskState.SUCCESS, error=str(problem))
 
 
-def _end_singly(turn: Turn, address: Address, body: Map, size: int) -> None:
+def _end_singly(ctx: RunContext, address: Address, body: Map, size: int) -> None:
     endings: dict[str, frozenset[Ending]] = {}
     results, errors = [], []
     for node in body.scope.nodes:
         addresses = [Address(node.id, (*address.indexes, index)) for index in range(size)]
         # As they are stored, for a repair does not go through the items that it keeps.
-        instances = [turn.step.require(INSTANCES, turn.key(each)) for each in addresses]
+        instances = [ctx.step.require(INSTANCES, ctx.key(each)) for each in addresses]
         endings[node.id] = frozenset(Ending.of(each.state) for each in instances)
         for at, each in zip(addresses, instances, strict=True):
             if each.state.is_failure:
-                errors.append(f"{turn.graph.label(at)} failed: {each.error or '':.1000}")
+                errors.append(f"{ctx.graph.label(at)} failed: {each.error or '':.1000}")
             if body.scope.output == Output(node.id) and each.result not in (None, NULL):
                 results.append(each.result or NULL)
     worst_first = (Ending.FAILED, Ending.UPSTREAM_FAILED, Ending.SUCCESS, Ending.SKIPPED)
     state = TaskState(next(e for e in worst_first if any(e in each for each in endings.values())))
     error = f"{len(errors):,} of its instances failed. {errors[0]}" if errors else None
     try:
-        turn.end(
-            address, state, endings=endings, error=error, result=_gather(turn, address, results)
-        )
+        ctx.end(address, state, endings=endings, error=error, result=_gather(ctx, address, results))
     except BadValue as problem:
-        turn.end(address, state, endings=endings, error=error or str(problem))
+        ctx.end(address, state, endings=endings, error=error or str(problem))
 
 
-def _gather(turn: Turn, address: Address, results: list[Payload]) -> Payload:
-    what = f"The list of results of {turn.graph.label(address)!r}"
+def _gather(ctx: RunContext, address: Address, results: list[Payload]) -> Payload:
+    what = f"The list of results of {ctx.graph.label(address)!r}"
     limits.require_size(what, sum(each.size + 1 for each in results) + 1, limits.VALUE_BYTES)
-    json = b"[%b]" % b",".join(turn.step.unpack_all(results))
+    json = b"[%b]" % b",".join(ctx.step.unpack_all(results))
     limits.require_size(what, len(json), limits.VALUE_BYTES)
-    return turn.step.pack(json)
+    return ctx.step.pack(json)
 
 
-def _lists(turn: Turn, address: Address, body: Map) -> list[list[bytes]]:
+def _lists(ctx: RunContext, address: Address, body: Map) -> list[list[bytes]]:
     """The lists to map over, cut into their items, so that each instance is sent only its own."""
 
     def cut() -> list[list[bytes]]:
         return [
-            [msgspec.json.encode(item) for item in _list(turn, address, binding)]
+            [msgspec.json.encode(item) for item in _list(ctx, address, binding)]
             for binding in body.over
         ]
 
-    return turn.memo.items.get(turn.key(address), cut)
+    return ctx.caches.items.get(ctx.key(address), cut)
 
 
-def _list(turn: Turn, address: Address, binding: Binding) -> list[Any]:
-    value = Evaluator(turn, address).value(binding)
+def _list(ctx: RunContext, address: Address, binding: Binding) -> list[Any]:
+    value = Evaluator(ctx, address).value(binding)
     if isinstance(value, list):
         _require_count(len(value))
         return value
     if isinstance(binding, Output):
-        source = turn.instance(turn.graph.seen_from(address, binding.node))
+        source = ctx.instance(ctx.graph.seen_from(address, binding.node))
         if source.state is not TaskState.SUCCESS:
             return []
     found = _JSON_NAMES.get(type(value), "a number")

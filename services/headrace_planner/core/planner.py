@@ -51,21 +51,21 @@ from headrace_planner.core import (
     waits,
     work_items,
 )
-from headrace_planner.core.caches import Memo
-from headrace_planner.core.run_context import Turn, timer_name
+from headrace_planner.core.caches import Caches
+from headrace_planner.core.run_context import RunContext, timer_name
 from headrace_planner.core.state import RUNS, Run
 
 
 class Planner(Core):
     def __init__(self) -> None:
-        self._memo = Memo()
+        self._caches = Caches()
 
     def handle(self, step: Step, event: Any) -> None:
         match event:
             case WatchRun():
-                run_watchers.on_watch(step, self._memo, event)
+                run_watchers.on_watch(step, self._caches, event)
             case AttemptAsks():
-                task_queries.answer(step, self._memo, event)
+                task_queries.answer(step, self._caches, event)
             case WorkflowRemoved():
                 run_watchers.on_removed(step, event)
             case CancelBackfill():
@@ -76,9 +76,9 @@ class Planner(Core):
                 )
             case AskPlanner():
                 replies.reply(step, event)
-            case _ if turn := self._turn(step, event):
-                _apply(turn, event)
-                _work_through_agenda(turn)
+            case _ if ctx := self._context_of(step, event):
+                _apply(ctx, event)
+                _do_pending_work(ctx)
             case RepairRun() | CancelByHand() | AnswerApproval():
                 raise BadValue(f"The planner has no run {event.run_id}. It may have been pruned.")
 
@@ -89,89 +89,89 @@ class Planner(Core):
             task_queries.refuse(step, event, reason)
         elif isinstance(event, work_items.Prune):
             replies.refuse(step, event.request, reason)
-        elif not isinstance(event, WorkflowRemoved) and (turn := self._turn(step, event)):
-            runs.abandon(turn, f"An event of this run went to dead-letters. {reason}")
+        elif not isinstance(event, WorkflowRemoved) and (ctx := self._context_of(step, event)):
+            runs.abandon(ctx, f"An event of this run went to dead-letters. {reason}")
 
-    def _turn(self, step: Step, event: Any) -> Turn | None:
+    def _context_of(self, step: Step, event: Any) -> RunContext | None:
         match event:
             case RunRequest(run_id=run_id):
                 run = None if step.get(RUNS, run_id) else Run(event)  # a repeat changes nothing
-            case work_items.Admit(line):
-                run = admission.next_in_line(step, line)
+            case work_items.AdmitNext(run_queue):
+                run = admission.next_in_queue(step, run_queue)
             case AttemptStarted() | AttemptEnded() | ValuesWanted():
                 run = step.get(RUNS, event.attempt.run_id)
             case WaitAnswered(waiter=waiter):
                 run = step.get(RUNS, waiter.run_id)
             case _:
                 run = step.get(RUNS, event.run_id)
-        return Turn(step, self._memo, run) if run else None
+        return RunContext(step, self._caches, run) if run else None
 
 
-def _apply(turn: Turn, event: Any) -> None:
+def _apply(ctx: RunContext, event: Any) -> None:
     match event:
-        case work_items.Job():
-            _do(turn, event)
+        case work_items.WorkItem():
+            _do(ctx, event)
         case AttemptEnded(attempt, time, result):
-            if attempts.is_current(turn, attempt.address, attempt.dispatch):
-                attempts.conclude(turn, attempt.address, result, time)
+            if attempts.is_current(ctx, attempt.address, attempt.dispatch):
+                attempts.on_result(ctx, attempt.address, result, time)
         case AttemptStarted(attempt):
-            if attempts.is_current(turn, attempt.address, attempt.dispatch):
-                attempts.note_start(turn, event)
+            if attempts.is_current(ctx, attempt.address, attempt.dispatch):
+                attempts.on_started(ctx, event)
         case RunRequest():
-            admission.on_request(turn)
-        case work_items.Admit():
-            admission.admit(turn)
+            admission.on_request(ctx)
+        case work_items.AdmitNext():
+            admission.admit(ctx)
         case ValuesWanted():
-            attempts.give_values(turn, event)
+            attempts.give_values(ctx, event)
         case WaitAnswered(waiter=waiter):
             address = Address(waiter.node, waiter.indexes)
-            if attempts.is_current(turn, address, waiter.dispatch):
-                attempts.on_answer(turn, address, event)
+            if attempts.is_current(ctx, address, waiter.dispatch):
+                attempts.on_answer(ctx, address, event)
         case ApprovalGiven():
-            if approval := waits.take_approval(turn, event):
-                attempts.conclude(turn, *approval)
+            if approval := waits.take_approval(ctx, event):
+                attempts.on_result(ctx, *approval)
         case AnswerApproval():
-            attempts.conclude(turn, *waits.on_approval(turn, event))
+            attempts.on_result(ctx, *waits.on_approval(ctx, event))
         case CancelByHand():
-            runs.on_cancel(turn, event)
+            runs.on_cancel(ctx, event)
         case RepairRun():
-            repairs.on_repair(turn, event)
+            repairs.on_repair(ctx, event)
         case CancelRun(reason=reason):
-            runs.cancel(turn, reason)
+            runs.cancel(ctx, reason)
         case _:
             raise TypeError(f"{type(event).__name__} is not for the planner")
 
 
-def _do(turn: Turn, job: work_items.Job) -> None:
-    match job:
+def _do(ctx: RunContext, work: work_items.WorkItem) -> None:
+    match work:
         case work_items.Propagate():
-            control_flow.propagate(turn, job)
-        case work_items.Enter():
-            control_flow.enter(turn, job)
-        case work_items.Expand():
-            maps.expand(turn, job.address)
+            control_flow.propagate(ctx, work)
+        case work_items.EnterFrame():
+            control_flow.enter(ctx, work)
+        case work_items.ExpandMap():
+            maps.expand(ctx, work.address)
         case work_items.Dispatch():
-            attempts.dispatch(turn, job.address)
-        case work_items.Wake():
-            attempts.conclude(turn, job.address, Result(Outcome.SUCCEEDED))
+            attempts.dispatch(ctx, work.address)
+        case work_items.EndSleep():
+            attempts.on_result(ctx, work.address, Result(Outcome.SUCCEEDED))
         case work_items.GiveUp():
-            attempts.give_up(turn, job.address)
+            attempts.give_up(ctx, work.address)
         case work_items.TimeOutRun():
-            runs.time_out(turn)
-        case work_items.Warn():
-            runs.warn(turn, job.address)
-        case work_items.CheckPast():
-            control_flow.check_past(turn, job.address)
-        case work_items.Hasten():
-            admission.admit(turn)
+            runs.time_out(ctx)
+        case work_items.WarnSlow():
+            runs.warn(ctx, work.address)
+        case work_items.CheckPreviousRun():
+            control_flow.check_past(ctx, work.address)
+        case work_items.StartQueuedRun():
+            admission.admit(ctx)
         case work_items.StopFrame():
-            control_flow.stop_frame(turn, job)
+            control_flow.stop_frame(ctx, work)
         case work_items.StopItems():
-            control_flow.stop_items(turn, job)
+            control_flow.stop_items(ctx, work)
 
 
-def _work_through_agenda(turn: Turn) -> None:
-    while turn.agenda and not turn.is_spent:
-        _do(turn, turn.agenda.popleft())
-    for job in turn.agenda:
-        turn.step.set_timer(timer_name(job), SOON, job)
+def _do_pending_work(ctx: RunContext) -> None:
+    while ctx.pending_work and not ctx.is_step_full:
+        _do(ctx, ctx.pending_work.popleft())
+    for work in ctx.pending_work:
+        ctx.step.set_timer(timer_name(work), SOON, work)

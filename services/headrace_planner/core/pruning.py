@@ -14,12 +14,12 @@ _ROWS_PER_STEP = 1000
 _OF_A_RUN: tuple[Table[Any], ...] = (INSTANCES, FRAMES, MERGED_EVENTS)
 
 
-def prune(step: Step, job: Prune) -> None:
-    request = job.request
+def prune(step: Step, work: Prune) -> None:
+    request = work.request
     kept = set(msgspec.json.decode(step.unpack(request.kept)))
-    if job.is_partly_gone and not _delete_rows(step, job.run_id):
-        return _go_on(step, job)
-    for seen, (run_id, run) in enumerate(step.scan(RUNS, start=job.run_id)):
+    if work.is_partly_gone and not _delete_rows(step, work.run_id):
+        return _go_on(step, work)
+    for seen, (run_id, run) in enumerate(step.scan(RUNS, start=work.run_id)):
         if seen + len(step.writes) >= _ROWS_PER_STEP:
             return _go_on(step, Prune(request, run_id))
         if run.ended_at and run.ended_at < request.before and run_id not in kept:
@@ -42,5 +42,5 @@ def _delete_rows(step: Step, run_id: str) -> bool:
     return len(doomed) < _ROWS_PER_STEP
 
 
-def _go_on(step: Step, job: Prune) -> None:
-    step.set_timer(f"prune/{job.request.request}", SOON, job)
+def _go_on(step: Step, work: Prune) -> None:
+    step.set_timer(f"prune/{work.request.request}", SOON, work)

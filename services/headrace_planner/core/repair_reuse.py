@@ -7,49 +7,49 @@ logic for undoing anything.
 
 from headrace_model.address import Address
 from headrace_model.states import TaskState
-from headrace_planner.core.run_context import Turn
+from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import Frame, Instance, Progress
 
 _GOOD = (TaskState.SUCCESS, TaskState.SKIPPED)
 
 
-def earlier_end(turn: Turn, address: Address, instance: Instance) -> Instance | None:
+def earlier_end(ctx: RunContext, address: Address, instance: Instance) -> Instance | None:
     """How the instance ended before, if that was in this same item or pass."""
     if instance.earlier is None:
         return None
-    frame = turn.frame(Address(turn.place(address).owner, address.indexes))
+    frame = ctx.frame(Address(ctx.node_info(address).owner, address.indexes))
     return instance.earlier if frame.is_replay else None
 
 
-def is_outdated(turn: Turn, address: Address, instance: Instance) -> bool:
+def is_outdated(ctx: RunContext, address: Address, instance: Instance) -> bool:
     """Whether all that it did before is void, down to the items of a map."""
-    redo = turn.run.redo
-    return address in redo.tasks or (redo.downstream and instance.tally.is_stale)
+    repair_plan = ctx.run.repair_plan
+    return address in repair_plan.tasks or (repair_plan.downstream and instance.join_state.is_stale)
 
 
-def keeps(turn: Turn, address: Address, earlier: Instance) -> bool:
-    return _stands(turn, earlier.state) and not _holds_a_chosen_task(turn, address)
+def keeps(ctx: RunContext, address: Address, earlier: Instance) -> bool:
+    return _stands(ctx, earlier.state) and not _holds_a_chosen_task(ctx, address)
 
 
-def progress_to_take_up(turn: Turn, earlier: Instance | None) -> Progress | None:
+def progress_to_resume(ctx: RunContext, earlier: Instance | None) -> Progress | None:
     """None starts a map or loop over, as one must that ran out of passes."""
     if earlier is None:
         return None
-    is_spent = earlier.state is TaskState.FAILED and not earlier.failed_inside
-    return None if is_spent and not turn.run.redo.tasks else earlier.progress
+    ran_out = earlier.state is TaskState.FAILED and not earlier.failed_inside
+    return None if ran_out and not ctx.run.repair_plan.tasks else earlier.progress
 
 
-def keeps_frame(turn: Turn, address: Address, frame: Frame) -> bool:
-    return not frame.open and _stands(turn, frame.state) and not _holds_a_chosen_task(turn, address)
+def keeps_frame(ctx: RunContext, address: Address, frame: Frame) -> bool:
+    return not frame.open and _stands(ctx, frame.state) and not _holds_a_chosen_task(ctx, address)
 
 
-def _stands(turn: Turn, state: TaskState) -> bool:
-    return state in _GOOD or bool(turn.run.redo.tasks)
+def _stands(ctx: RunContext, state: TaskState) -> bool:
+    return state in _GOOD or bool(ctx.run.repair_plan.tasks)
 
 
-def _holds_a_chosen_task(turn: Turn, address: Address) -> bool:
+def _holds_a_chosen_task(ctx: RunContext, address: Address) -> bool:
     return any(
         task.indexes[: len(address.indexes)] == address.indexes
-        and any(place.owner == address.node for place in turn.graph.enclosing(task.node))
-        for task in turn.run.redo.tasks
+        and any(info.owner == address.node for info in ctx.graph.enclosing(task.node))
+        for task in ctx.run.repair_plan.tasks
     )

@@ -13,81 +13,83 @@ from headrace_model.graph_changes import differences
 from headrace_model.params import resolve_params
 from headrace_model.states import RunState, TaskState
 from headrace_planner.core import admission, attempts, depends_on_past
-from headrace_planner.core.run_context import RUN, Turn, graph_of
-from headrace_planner.core.state import FRAMES, INSTANCES, Redo
+from headrace_planner.core.run_context import RUN, RunContext, graph_of
+from headrace_planner.core.state import FRAMES, INSTANCES, RepairPlan
 
 _DIFFERENCES_SHOWN = 20
 
 
-def on_repair(turn: Turn, repair: RepairRun) -> None:
+def on_repair(ctx: RunContext, repair: RepairRun) -> None:
     """Raises BadValue, with the reason, to refuse."""
     tasks = [Address(task.node, task.indexes) for task in repair.tasks]
     for task in tasks:
-        if task.node not in turn.graph.places or turn.place(task).is_callback:
+        if task.node not in ctx.graph.nodes or ctx.node_info(task).is_callback:
             raise BadValue(f"{task.label(task.node)} is not a task that can be run by itself.")
-    names = ", ".join(map(turn.graph.label, tasks))
-    if turn.run.state.ended:
-        _reopen(turn, repair, frozenset(tasks))
+    names = ", ".join(map(ctx.graph.label, tasks))
+    if ctx.run.state.ended:
+        _reopen(ctx, repair, frozenset(tasks))
     elif repair.mark:
-        _mark_under_way(turn, tasks, repair.mark)
+        _mark_under_way(ctx, tasks, repair.mark)
     else:
-        raise BadValue(f"Run {turn.run_id} is {turn.run.state}. Let it end, or cancel it, first.")
+        raise BadValue(f"Run {ctx.run_id} is {ctx.run.state}. Let it end, or cancel it, first.")
     verb = "mark" if repair.mark else "rerun" if tasks else "repair"
     what = f"{names} as {repair.mark}" if repair.mark else names
     params = f"with {repair.params}" if repair.params != "{}" else ""
-    version = f"on version {turn.run.request.release.version}"
+    version = f"on version {ctx.run.request.release.version}"
     detail = " ".join(filter(None, (what, params, version)))
-    replies.audit(turn.step, repair, verb, turn.run_id, f"{detail:.2000}")
-    replies.reply(turn.step, repair)
+    replies.audit(ctx.step, repair, verb, ctx.run_id, f"{detail:.2000}")
+    replies.reply(ctx.step, repair)
 
 
-def _mark_under_way(turn: Turn, tasks: list[Address], mark: TaskState) -> None:
+def _mark_under_way(ctx: RunContext, tasks: list[Address], mark: TaskState) -> None:
     for task in tasks:
-        instance = turn.instance(task)
+        instance = ctx.instance(task)
         if instance.state.ended or instance.state is TaskState.PENDING or instance.progress:
             raise BadValue(
                 "While a run is active, only a single task that is queued, running or waiting can "
-                f"be marked, and {turn.graph.label(task)} is not one. Let the run end first."
+                f"be marked, and {ctx.graph.label(task)} is not one. Let the run end first."
             )
-        attempts.withdraw(turn, task, mark)
+        attempts.withdraw(ctx, task, mark)
 
 
-def _reopen(turn: Turn, repair: RepairRun, tasks: frozenset[Address]) -> None:
-    run, old = turn.run, turn.graph
+def _reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> None:
+    run, old = ctx.run, ctx.graph
     if run.merged_into:
         raise BadValue(f"Run {run.merged_into} took the events of this one. Repair that instead.")
-    if tasks and not turn.step.get(FRAMES, turn.key(RUN)):
-        raise BadValue(f"Run {turn.run_id} never started. To run all of it, use `repair`.")
-    if not tasks and run.state is RunState.SUCCESS and not _has_a_failure(turn):
-        raise BadValue(f"Nothing failed in run {turn.run_id}. To run a task again, use `rerun`.")
+    if tasks and not ctx.step.get(FRAMES, ctx.key(RUN)):
+        raise BadValue(f"Run {ctx.run_id} never started. To run all of it, use `repair`.")
+    if not tasks and run.state is RunState.SUCCESS and not _has_a_failure(ctx):
+        raise BadValue(f"Nothing failed in run {ctx.run_id}. To run a task again, use `rerun`.")
     release = repair.release or run.request.release
-    new = graph_of(turn.step, turn.memo, release)
+    new = graph_of(ctx.step, ctx.caches, release)
     if changes := list(islice(differences(old, new), _DIFFERENCES_SHOWN)):
         raise BadValue(
-            f"The graph that is deployed no longer fits run {turn.run_id}: {'; '.join(changes)}. "
+            f"The graph that is deployed no longer fits run {ctx.run_id}: {'; '.join(changes)}. "
             "Pass --original-code, or start a new run."
         )
     declared = {parameter.name for parameter in new.workflow.params}
     earlier = {k: v for k, v in msgspec.json.decode(run.request.params).items() if k in declared}
     params = resolve_params(new.workflow.params, earlier | msgspec.json.decode(repair.params))
-    turn.graph = new
-    turn.update_run(
+    ctx.graph = new
+    ctx.update_run(
         request=replace(run.request, release=release, params=params),
         generation=run.generation + 1,
-        redo=Redo(tasks, repair.downstream, repair.mark, run.state is RunState.SUCCESS),
-        ruling=None,
+        repair_plan=RepairPlan(
+            tasks, repair.downstream, repair.mark, run.state is RunState.SUCCESS
+        ),
+        outcome=None,
         tasks_done=False,
         callbacks=0,
         is_replaced=False,
         ended_at=None,
     )
-    admission.join_line(turn)
-    depends_on_past.wake_followers(turn.step, turn.run_id)
+    admission.start_or_queue(ctx)
+    depends_on_past.wake_followers(ctx.step, ctx.run_id)
 
 
-def _has_a_failure(turn: Turn) -> bool:
+def _has_a_failure(ctx: RunContext) -> bool:
     """In a run that succeeded, one that was allowed."""
     return any(
-        (task := turn.step.get(INSTANCES, turn.key(Address(node.id)))) and task.state.is_failure
-        for node in turn.graph.workflow.root.nodes
+        (task := ctx.step.get(INSTANCES, ctx.key(Address(node.id)))) and task.state.is_failure
+        for node in ctx.graph.workflow.root.nodes
     )

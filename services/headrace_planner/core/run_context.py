@@ -12,12 +12,12 @@ from headrace_events.messages.public import AssetUpdate, TaskStatus
 from headrace_events.messages.runs import Release
 from headrace_events.processor.step import Step
 from headrace_model.address import ROOT, Address
-from headrace_model.graph import Graph, Place
-from headrace_model.spec import decode_spec
+from headrace_model.graph import Graph, NodeInfo
+from headrace_model.spec import Node, decode_spec
 from headrace_model.states import TaskState
-from headrace_planner.core.caches import Memo
+from headrace_planner.core.caches import Caches
 from headrace_planner.core.state import FRAMES, INSTANCES, RUNS, Frame, Instance, Run, key_of
-from headrace_planner.core.work_items import Job, Propagate, Warn
+from headrace_planner.core.work_items import Propagate, WarnSlow, WorkItem
 
 RUN = Address(ROOT)
 
@@ -27,18 +27,18 @@ _UNTOUCHED = Instance()
 _NOTHING = Payload()
 
 
-def graph_of(step: Step, memo: Memo, release: Release) -> Graph:
-    return memo.graphs.get(release.version, lambda: Graph(decode_spec(step.unpack(release.spec))))
+def graph_of(step: Step, caches: Caches, release: Release) -> Graph:
+    return caches.graphs.get(release.version, lambda: Graph(decode_spec(step.unpack(release.spec))))
 
 
-class Turn:
-    def __init__(self, step: Step, memo: Memo, run: Run) -> None:
+class RunContext:
+    def __init__(self, step: Step, caches: Caches, run: Run) -> None:
         self.step = step
-        self.memo = memo
+        self.caches = caches
         self.run = run
         self.run_id = run.request.run_id
         self.workflow = run.request.workflow
-        self.agenda: deque[Job] = deque()
+        self.pending_work: deque[WorkItem] = deque()
         self.bytes_carried = 0
         self._graph: Graph | None = None
         # Each is asked for many times.
@@ -48,7 +48,7 @@ class Turn:
     @property
     def graph(self) -> Graph:
         if self._graph is None:
-            self._graph = graph_of(self.step, self.memo, self.run.request.release)
+            self._graph = graph_of(self.step, self.caches, self.run.request.release)
         return self._graph
 
     @graph.setter
@@ -56,21 +56,24 @@ class Turn:
         self._graph = graph
 
     @property
-    def is_spent(self) -> bool:
+    def is_step_full(self) -> bool:
         """Whether the step is as large as one should be."""
         entries = len(self.step.writes) + len(self.step.messages)
         return entries + self.bytes_carried // _BYTES_PER_UNIT >= _STEP_BUDGET
 
     @property
     def stopping_as(self) -> TaskState | None:
-        return self.run.ruling.stops_tasks_as if self.run.ruling else None
+        return self.run.outcome.stops_tasks_as if self.run.outcome else None
 
     @property
     def triggers_others(self) -> bool:
         return self.run.request.backfill is None or self.run.request.backfill.outlets
 
-    def place(self, address: Address) -> Place:
-        return self.graph.places[address.node]
+    def node_info(self, address: Address) -> NodeInfo:
+        return self.graph.nodes[address.node]
+
+    def node(self, address: Address) -> Node:
+        return self.graph.nodes[address.node].node
 
     def key(self, address: Address) -> str:
         if (key := self._keys.get(address)) is None:
@@ -112,17 +115,17 @@ class Turn:
     def put_frame(self, address: Address, frame: Frame) -> None:
         self.step.put(FRAMES, self.key(address), frame)
 
-    def do(self, kind: type[Job], address: Address, cursor: int = 0) -> None:
-        self.agenda.append(kind(self.run_id, address, cursor))
+    def enqueue(self, kind: type[WorkItem], address: Address, cursor: int = 0) -> None:
+        self.pending_work.append(kind(self.run_id, address, cursor))
 
-    def do_at(self, due: datetime, kind: type[Job], address: Address) -> None:
-        job = kind(self.run_id, address)
-        self.step.set_timer(timer_name(job), due, job)
+    def set_timer(self, due: datetime, kind: type[WorkItem], address: Address) -> None:
+        work = kind(self.run_id, address)
+        self.step.set_timer(timer_name(work), due, work)
 
-    def call_off(self, kind: type[Job], address: Address) -> None:
+    def cancel_timer(self, kind: type[WorkItem], address: Address) -> None:
         self.step.cancel_timer(timer_name(kind(self.run_id, address)))
 
-    def move(
+    def set_state(
         self,
         address: Address,
         state: TaskState,
@@ -135,7 +138,9 @@ class Turn:
         """Change an instance's state, and tell the world."""
         before, graph = self.instance(address), self.graph
         instance = self.put_instance(address, replace(before, state=state, earlier=None, **changes))
-        is_taken_up = instance.to_take_up or (instance.progress and instance.progress.reusable)
+        is_taken_up = instance.progress_to_resume or (
+            instance.progress and instance.progress.reusable
+        )
         result, values = instance.result or _NOTHING, instance.values or _NOTHING
         self.bytes_carried += len(result.json or "") + len(values.json or "")
         self.step.emit(
@@ -175,13 +180,13 @@ class Turn:
     ) -> None:
         """End an instance. Its assets are updated in the very transaction of its success,
         unless `emits` is None."""
-        self.move(address, state, reason, time, tally=_UNTOUCHED.tally, **changes)
-        policy = self.place(address).node.policy
+        self.set_state(address, state, reason, time, join_state=_UNTOUCHED.join_state, **changes)
+        policy = self.node(address).policy
         if policy.warn_after:
-            self.call_off(Warn, address)
+            self.cancel_timer(WarnSlow, address)
         if emits is not None and (emits or policy.outlets) and state is TaskState.SUCCESS:
             self._update_assets(emits, policy.outlets)
-        self.do(Propagate, address)
+        self.enqueue(Propagate, address)
 
     def _update_assets(self, emits: Sequence[AssetUpdate], outlets: Sequence[str]) -> None:
         if self.triggers_others:
@@ -191,5 +196,5 @@ class Turn:
                 self.step.emit(replace(update, partition=partition, run_id=self.run_id))
 
 
-def timer_name(job: Job) -> str:
-    return f"{key_of(job.run_id, job.address)}/{type(job).__name__}/{job.cursor}"
+def timer_name(work: WorkItem) -> str:
+    return f"{key_of(work.run_id, work.address)}/{work.__struct_config__.tag}/{work.cursor}"

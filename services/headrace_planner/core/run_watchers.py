@@ -5,7 +5,7 @@ from headrace_events.processor.step import Step
 from headrace_model.address import ROOT, Address
 from headrace_model.errors import suggest
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core.caches import Memo
+from headrace_planner.core.caches import Caches
 from headrace_planner.core.run_context import graph_of
 from headrace_planner.core.state import (
     INSTANCES,
@@ -28,12 +28,12 @@ def answer(
 def answer_for_run(step: Step, waiter: Waiter, run: Run) -> None:
     request = run.request
     states = {RunState.SUCCESS: TaskState.SUCCESS, RunState.SKIPPED: TaskState.SKIPPED}
-    why = f": {run.ruling.reason}" if run.ruling and run.ruling.reason else "."
+    why = f": {run.outcome.reason}" if run.outcome and run.outcome.reason else "."
     detail = f"Run {request.run_id} of {request.workflow} ended as {run.state}{why}"
     answer(step, waiter, states.get(run.state, TaskState.FAILED), detail, request.run_id)
 
 
-def on_watch(step: Step, memo: Memo, watch: WatchRun) -> None:
+def on_watch(step: Step, caches: Caches, watch: WatchRun) -> None:
     moment = time_key(watch.workflow, watch.logical_time)
     waiter = watch.waiter
     key = f"{moment}/{key_of(waiter.run_id, Address(waiter.node, waiter.indexes))}"
@@ -44,7 +44,7 @@ def on_watch(step: Step, memo: Memo, watch: WatchRun) -> None:
     run = step.require(RUNS, run_id) if run_id else None
     release = run.request.release if run else watch.release
     if watch.task and release:
-        tasks = [node.id for node in graph_of(step, memo, release).scopes[ROOT].nodes]
+        tasks = [node.id for node in graph_of(step, caches, release).scopes[ROOT].nodes]
         if watch.task not in tasks:
             detail = f"{watch.workflow} has no task {watch.task!r}. {suggest(watch.task, tasks)}"
             answer(step, waiter, TaskState.FAILED, detail)

@@ -13,8 +13,22 @@ from headrace_model.joins import Ending
 from headrace_model.spec import ChildRun
 from headrace_model.states import RunState, TaskState
 
+# Fields whose stored name differs from their name here.
+_STORED_AS = {
+    "outcome": "ruling",
+    "merged_ticks": "also_at",
+    "repair_plan": "redo",
+    "join_state": "tally",
+    "is_in_flight": "is_out",
+    "has_give_up_timer": "is_timed",
+    "awaits_previous_run": "awaits_past",
+    "progress_to_resume": "to_take_up",
+    "status_count": "shown",
+    "child_run_end": "child_ended",
+}
 
-class Ruling(Struct, frozen=True):
+
+class RunOutcome(Struct, frozen=True):
     """How a run is to end, once its tasks and callbacks have."""
 
     state: RunState
@@ -22,7 +36,7 @@ class Ruling(Struct, frozen=True):
     stops_tasks_as: TaskState | None = None
 
 
-class Redo(Struct, frozen=True, omit_defaults=True):
+class RepairPlan(Struct, frozen=True, omit_defaults=True):
     """What the current repair is to do again. With no `tasks`: whatever did not end well."""
 
     tasks: frozenset[Address] = frozenset()
@@ -31,30 +45,30 @@ class Redo(Struct, frozen=True, omit_defaults=True):
     had_succeeded: bool = False
 
 
-class Run(Struct, frozen=True, omit_defaults=True):
+class Run(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     request: RunRequest
     state: RunState = RunState.QUEUED
-    ruling: Ruling | None = None
+    outcome: RunOutcome | None = None
     tasks_done: bool = False
     callbacks: int = 0  # under way
     merged: int = 0  # later requests that were coalesced into it
     merged_bytes: int = 0
-    also_at: tuple[datetime, ...] = ()  # the earlier ticks that it then stands for
+    merged_ticks: tuple[datetime, ...] = ()  # the earlier ticks that it then stands for
     merged_into: str | None = None
     is_replaced: bool = False
     generation: int = 0  # how often it has been repaired
-    redo: Redo = Redo()
+    repair_plan: RepairPlan = RepairPlan()
     started_at: datetime | None = None
     ended_at: datetime | None = None
 
     @property
     def moments(self) -> list[str]:
         """Its keys among logical times."""
-        times = (*self.also_at, self.request.logical_time)
+        times = (*self.merged_ticks, self.request.logical_time)
         return [time_key(self.request.workflow, time) for time in times]
 
 
-class Tally(Struct, frozen=True, omit_defaults=True):
+class JoinState(Struct, frozen=True, omit_defaults=True):
     """What a pending node has heard from those before it."""
 
     seen: frozenset[Ending] = frozenset()
@@ -75,14 +89,14 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     reusable: int = 0  # in a repair: how many of its first frames may be taken up again
 
 
-class Instance(Struct, frozen=True, omit_defaults=True):
+class Instance(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     """One node at one address. A node that nothing has happened to has no row."""
 
     state: TaskState = TaskState.PENDING
-    tally: Tally = Tally()
+    join_state: JoinState = JoinState()
     dispatches: int = 0  # fences stale events
     attempts: int = 0  # counts against retries; a sensor's further polls do not
-    is_out: bool = False  # the latest dispatch is not answered yet
+    is_in_flight: bool = False  # the latest dispatch is not answered yet
     is_polling: bool = False
     withdrawn_as: TaskState | None = None
     progress: Progress | None = None
@@ -90,10 +104,10 @@ class Instance(Struct, frozen=True, omit_defaults=True):
     values: Payload | None = None
     chosen: tuple[str, ...] | None = None
     error: str | None = None
-    is_timed: bool = False
+    has_give_up_timer: bool = False
     is_overdue: bool = False
-    awaits_past: bool = False
-    to_take_up: Progress | None = None  # once it has stopped waiting for that
+    awaits_previous_run: bool = False
+    progress_to_resume: Progress | None = None  # once it has stopped waiting for that
     generation: int = 0
     attempts_before: int = 0  # in earlier generations; each repair has its retries anew
     earlier: "Instance | None" = None  # how it ended then, until this generation decides on it
@@ -101,9 +115,9 @@ class Instance(Struct, frozen=True, omit_defaults=True):
     endings: dict[str, frozenset[Ending]] = {}  # of a map that counts singly, by node in it
     notes: Payload | None = None
     is_idle: bool = False  # its task only waits, so a dispatch that is lost is sent again
-    shown: int = 0  # how often its task has said that it waits, or goes on
+    status_count: int = 0  # how often its task has said that it waits, or goes on
     child: ChildRun | None = None  # that its task has asked for, and waits for
-    child_ended: tuple[TaskState, str, str | None] | None = None
+    child_run_end: tuple[TaskState, str, str | None] | None = None
     started_at: datetime | None = None  # kept only where the wait for a retry counts from it
 
     def endings_of(self, parts: Collection[str] = ()) -> frozenset[Ending]:
@@ -156,7 +170,7 @@ MOMENTS = Table("moments", tuple[datetime, ...])  # workflow/day
 FOLLOWERS = Table("followers", frozenset[tuple[str, str]])  # run id -> later runs' waiting tasks
 
 
-def line_of(request: RunRequest) -> str:
+def run_queue_of(request: RunRequest) -> str:
     """Where a run waits its turn: with its workflow's runs, or with its backfill's."""
     backfill = request.backfill
     return (

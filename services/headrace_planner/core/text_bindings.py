@@ -15,14 +15,14 @@ from headrace_model.errors import BadValue
 from headrace_model.names import derive_id
 from headrace_model.states import TaskState
 from headrace_model.times import TIME_PARTS
-from headrace_planner.core.run_context import Turn
+from headrace_planner.core.run_context import RunContext
 
 
 class Filler:
     """`read` gives the value of any other binding, as `reader` sees it. Raises BadValue."""
 
-    def __init__(self, turn: Turn, reader: Address, read: Callable[[Binding], Any]) -> None:
-        self._turn = turn
+    def __init__(self, ctx: RunContext, reader: Address, read: Callable[[Binding], Any]) -> None:
+        self._ctx = ctx
         self._reader = reader
         self._read = read
 
@@ -48,15 +48,15 @@ class Filler:
 
     def _require_success(self, node: str) -> None:
         """There is no text that could stand for a missing value without being taken for one."""
-        source = self._turn.graph.seen_from(self._reader, node)
-        if (state := self._turn.instance(source).state) is not TaskState.SUCCESS:
-            label = self._turn.graph.label(source)
+        source = self._ctx.graph.seen_from(self._reader, node)
+        if (state := self._ctx.instance(source).state) is not TaskState.SUCCESS:
+            label = self._ctx.graph.label(source)
             raise BadValue(f"It refers to a value of {label!r}, which ended as {state}.")
 
     def _of_task(self, fact: Fact) -> Any:
         assert fact.of_task
-        address = self._turn.graph.seen_from(self._reader, fact.of_task)
-        instance = self._turn.instance(address)
+        address = self._ctx.graph.seen_from(self._reader, fact.of_task)
+        instance = self._ctx.instance(address)
         match fact.name:
             case "state":
                 return instance.state.value
@@ -68,20 +68,20 @@ class Filler:
                 self._require_success(fact.of_task)
                 items = self._read(Output(fact.of_task))
                 return [values[fact.part] for values in items if fact.part in values]
-        return derive_id(self._turn.key(address), instance.attempts)
+        return derive_id(self._ctx.key(address), instance.attempts)
 
     def _of_run(self, fact: Fact) -> Any:
-        run = self._turn.run
+        run = self._ctx.run
         match fact.name:
             case "id":
                 return run.request.run_id
             case "repairs":
                 return run.generation
             case "started_at":
-                return _time_part(run.started_at or self._turn.step.now, fact)
+                return _time_part(run.started_at or self._ctx.step.now, fact)
             case "logical_time":
                 return _time_part(run.request.logical_time, fact)
-        events = msgspec.json.decode(self._turn.step.unpack(run.request.events), type=list[Event])
+        events = msgspec.json.decode(self._ctx.step.unpack(run.request.events), type=list[Event])
         if fact.name == "cause":
             return events[-1].kind if events else "request"
         updates = [event for event in events if event.kind == "table"]

@@ -19,63 +19,63 @@ from headrace_model.spec import Approval, Body, ChildRun, PartnerRun, Sleep
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
 from headrace_planner.core.inputs import Evaluator
-from headrace_planner.core.run_context import Turn
+from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import APPROVALS
-from headrace_planner.core.work_items import Wake
+from headrace_planner.core.work_items import EndSleep
 
 
-def wait_of(turn: Turn, address: Address) -> Body:
+def wait_of(ctx: RunContext, address: Address) -> Body:
     """What the instance is out for: its body, unless that is a task which has asked for a run."""
-    return turn.instance(address).child or turn.place(address).node.body
+    return ctx.instance(address).child or ctx.node(address).body
 
 
-def begin(turn: Turn, address: Address) -> str:
+def begin(ctx: RunContext, address: Address) -> str:
     """Ask for whatever the node waits on, and say what that is."""
-    request = turn.run.request
-    match body := wait_of(turn, address):
+    request = ctx.run.request
+    match body := wait_of(ctx, address):
         case ChildRun(workflow, params, wait, logical_time):
-            values = Evaluator(turn, address).value(Dict(params))
+            values = Evaluator(ctx, address).value(Dict(params))
             child = StartChild(
                 workflow,
-                run_id=_child_id(turn, address),
-                parent=_waiter(turn, address),
+                run_id=_child_id(ctx, address),
+                parent=_waiter(ctx, address),
                 parent_waits=wait,
-                waiting_workflows=(*request.waiting_workflows, turn.workflow) if wait else (),
+                waiting_workflows=(*request.waiting_workflows, ctx.workflow) if wait else (),
                 params=to_json(values, "The set of parameters", limits.PARAMS_BYTES).decode(),
                 logical_time=logical_time or request.logical_time,
                 partition=request.partition,
                 backfill=request.backfill and replace(request.backfill, concurrency=None),
             )
-            turn.step.emit(child)
+            ctx.step.emit(child)
             return f"for run {child.run_id} of {workflow}"
         case PartnerRun(workflow, task):
-            waiter = _waiter(turn, address)
-            turn.step.emit(FindPartner(workflow, request.logical_time, waiter, task))
+            waiter = _waiter(ctx, address)
+            ctx.step.emit(FindPartner(workflow, request.logical_time, waiter, task))
             what = f"{task} in the run" if task else "the run"
             return f"for {what} of {workflow} at {request.logical_time.isoformat()}"
         case Approval(question):
-            turn.step.put(APPROVALS, _approval_key(turn, turn.graph.label(address)), address)
+            ctx.step.put(APPROVALS, _approval_key(ctx, ctx.graph.label(address)), address)
             return f"for approval: {question}"
         case Sleep(duration):
-            turn.do_at(turn.step.now + duration, Wake, address)
+            ctx.set_timer(ctx.step.now + duration, EndSleep, address)
             return f"for {describe_duration(duration)}"
     raise TypeError(f"{body} is not a wait")
 
 
-def withdraw(turn: Turn, address: Address) -> bool:
+def withdraw(ctx: RunContext, address: Address) -> bool:
     """Stop waiting. False if an answer is still to come: a child run has to stop first."""
-    match wait_of(turn, address):
+    match wait_of(ctx, address):
         case ChildRun(workflow, wait=True):
-            reason = f"Its parent, run {turn.run_id} of {turn.workflow}, stopped waiting."
-            turn.step.emit(StopChild(workflow, _child_id(turn, address), reason))
+            reason = f"Its parent, run {ctx.run_id} of {ctx.workflow}, stopped waiting."
+            ctx.step.emit(StopChild(workflow, _child_id(ctx, address), reason))
             return False
         case PartnerRun(workflow, task):
-            time, waiter = turn.run.request.logical_time, _waiter(turn, address)
-            turn.step.emit(FindPartner(workflow, time, waiter, task, withdraw=True))
+            time, waiter = ctx.run.request.logical_time, _waiter(ctx, address)
+            ctx.step.emit(FindPartner(workflow, time, waiter, task, withdraw=True))
         case Approval():
-            turn.step.delete(APPROVALS, _approval_key(turn, turn.graph.label(address)))
+            ctx.step.delete(APPROVALS, _approval_key(ctx, ctx.graph.label(address)))
         case Sleep():
-            turn.call_off(Wake, address)
+            ctx.cancel_timer(EndSleep, address)
     return True
 
 
@@ -87,41 +87,41 @@ def result_of_answer(wait: Body, answer: WaitAnswered) -> Result:
     return Result(Outcome.SKIPPED if is_skipped else Outcome.FAILED, error=answer.detail)
 
 
-def on_approval(turn: Turn, given: AnswerApproval) -> tuple[Address, Result]:
+def on_approval(ctx: RunContext, given: AnswerApproval) -> tuple[Address, Result]:
     """Raises BadValue, with the reason, to refuse."""
-    if (approval := take_approval(turn, given)) is None:
-        raise BadValue(f"{given.task} of run {turn.run_id} no longer waits for an answer.")
+    if (approval := take_approval(ctx, given)) is None:
+        raise BadValue(f"{given.task} of run {ctx.run_id} no longer waits for an answer.")
     replies.audit(
-        turn.step, given, "approve" if given.approved else "reject", turn.run_id, given.task
+        ctx.step, given, "approve" if given.approved else "reject", ctx.run_id, given.task
     )
-    replies.reply(turn.step, given)
+    replies.reply(ctx.step, given)
     return approval
 
 
 def take_approval(
-    turn: Turn, given: ApprovalGiven | AnswerApproval
+    ctx: RunContext, given: ApprovalGiven | AnswerApproval
 ) -> tuple[Address, Result] | None:
     """The task that was asked about and its result, unless it has had its answer."""
-    key = _approval_key(turn, given.task)
-    if (address := turn.step.get(APPROVALS, key)) is None:
+    key = _approval_key(ctx, given.task)
+    if (address := ctx.step.get(APPROVALS, key)) is None:
         return None
-    turn.step.delete(APPROVALS, key)
+    ctx.step.delete(APPROVALS, key)
     if given.approved:
         return address, Result(Outcome.SUCCEEDED, _json({"by": given.by, "comment": given.comment}))
     error = f"Rejected by {given.by}" + (f": {given.comment}" if given.comment else ".")
     return address, Result(Outcome.FAILED, error=error, retryable=False)
 
 
-def _approval_key(turn: Turn, task: str) -> str:
-    return f"{turn.run_id}/{task}"
+def _approval_key(ctx: RunContext, task: str) -> str:
+    return f"{ctx.run_id}/{task}"
 
 
-def _waiter(turn: Turn, address: Address) -> Waiter:
-    return Waiter(turn.workflow, turn.run_id, *address, turn.instance(address).dispatches)
+def _waiter(ctx: RunContext, address: Address) -> Waiter:
+    return Waiter(ctx.workflow, ctx.run_id, *address, ctx.instance(address).dispatches)
 
 
-def _child_id(turn: Turn, address: Address) -> str:
-    return derive_id(turn.key(address), turn.instance(address).dispatches)
+def _child_id(ctx: RunContext, address: Address) -> str:
+    return derive_id(ctx.key(address), ctx.instance(address).dispatches)
 
 
 def _json(value: object) -> Payload:

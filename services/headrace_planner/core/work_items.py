@@ -6,73 +6,73 @@ and those that do not fit in a step are stored, to go on after other runs have h
 
 from typing import TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from headrace_events.messages.operations import PruneRuns
 from headrace_model.address import Address
 
 
-class Job(Struct, frozen=True, tag=True, omit_defaults=True):
+class WorkItem(Struct, frozen=True, omit_defaults=True):
     run_id: str
     address: Address
     cursor: int = 0
 
 
-class Enter(Job, frozen=True):
+class EnterFrame(WorkItem, frozen=True, tag="Enter"):
     """Start those nodes of a frame that wait for nothing."""
 
 
-class Propagate(Job, frozen=True):
+class Propagate(WorkItem, frozen=True, tag="Propagate"):
     """Tell the nodes after an instance that it has ended."""
 
 
-class Expand(Job, frozen=True):
+class ExpandMap(WorkItem, frozen=True, tag="Expand"):
     """Open a map's next item, or end the map."""
 
 
-class StopFrame(Job, frozen=True):
+class StopFrame(WorkItem, frozen=True, tag="StopFrame"):
     """Withdraw whatever is under way in a frame."""
 
 
-class StopItems(Job, frozen=True):
+class StopItems(WorkItem, frozen=True, tag="StopItems"):
     """Stop the open frames of a map or loop."""
 
 
-class Dispatch(Job, frozen=True):
+class Dispatch(WorkItem, frozen=True, tag="Dispatch"):
     """Begin an instance's next attempt or poll."""
 
 
-class Wake(Job, frozen=True):
+class EndSleep(WorkItem, frozen=True, tag="Wake"):
     """A sleep is over."""
 
 
-class GiveUp(Job, frozen=True):
+class GiveUp(WorkItem, frozen=True, tag="GiveUp"):
     """A sensor or wait has run out of time."""
 
 
-class TimeOutRun(Job, frozen=True):
+class TimeOutRun(WorkItem, frozen=True, tag="TimeOutRun"):
     pass
 
 
-class Warn(Job, frozen=True):
+class WarnSlow(WorkItem, frozen=True, tag="Warn"):
     """A run or task has gone on for longer than its `warn_after`."""
 
 
-class CheckPast(Job, frozen=True):
+class CheckPreviousRun(WorkItem, frozen=True, tag="CheckPast"):
     """The earlier run that a task depends on has moved."""
 
 
-class Hasten(Job, frozen=True):
+class StartQueuedRun(WorkItem, frozen=True, tag="Hasten"):
     """Start a queued run now, because one that is active waits for it."""
 
 
-class Admit(Struct, frozen=True, tag=True):
+class AdmitNext(Struct, frozen=True, tag="Admit"):
     """Start the next run in a line, if there is room."""
 
-    line: str
+    run_queue: str = field(name="line")
 
 
-class Prune(Struct, frozen=True, tag=True):
+class Prune(Struct, frozen=True, tag="Prune"):
     """Go on forgetting old runs: first the rest of `run_id`, then those after it."""
 
     request: PruneRuns
@@ -80,6 +80,6 @@ class Prune(Struct, frozen=True, tag=True):
     is_partly_gone: bool = False
 
 
-_InAFrame: TypeAlias = Enter | Propagate | Expand | StopFrame | StopItems
-_Timed: TypeAlias = Dispatch | Wake | GiveUp | TimeOutRun | Warn
-TimerEvent: TypeAlias = _InAFrame | _Timed | CheckPast | Hasten | Admit | Prune
+_InAFrame: TypeAlias = EnterFrame | Propagate | ExpandMap | StopFrame | StopItems
+_Timed: TypeAlias = Dispatch | EndSleep | GiveUp | TimeOutRun | WarnSlow
+TimerEvent: TypeAlias = _InAFrame | _Timed | CheckPreviousRun | StartQueuedRun | AdmitNext | Prune

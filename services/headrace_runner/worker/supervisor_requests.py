@@ -8,7 +8,7 @@ import msgspec
 
 from headrace_events.config import deployed_variables
 from headrace_events.messages.payloads import Payload
-from headrace_events.messages.task_queries import AboutRun, Enquiry
+from headrace_events.messages.task_queries import GetRun, TaskQuery
 from headrace_events.messages.work import Event, Upstream
 from headrace_model import limits
 from headrace_model.errors import BadValue
@@ -54,10 +54,10 @@ class AskingHost:
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def enquire(self, enquiry: Enquiry) -> Any:
+    def enquire(self, enquiry: TaskQuery) -> Any:
         json = msgspec.json.encode(enquiry)
         limits.require_size("What the task keeps for later", len(json), limits.VALUE_BYTES)
-        about = enquiry.workflow if isinstance(enquiry, AboutRun) else None
+        about = enquiry.workflow if isinstance(enquiry, GetRun) else None
         return msgspec.json.decode(self._reply(Enquire(json, about)).data)
 
     def conceal(self, secrets: Sequence[str]) -> None:

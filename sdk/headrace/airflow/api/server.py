@@ -15,7 +15,7 @@ from headrace.airflow.api.xcoms import XComs
 from headrace.airflow.request_routing import Answer
 from headrace.airflow.times import plain_time
 from headrace.execution.call import Call
-from headrace_events.messages.task_queries import AboutEarlierRun, AboutRun, KeepNotes, RunView
+from headrace_events.messages.task_queries import GetPreviousRun, GetRun, RunView, SaveNotes
 from headrace_events.messages.work import Standing
 from headrace_model.errors import UsageError
 from headrace_model.states import RunState, TaskState
@@ -79,7 +79,7 @@ class Server(XComs):
         return method(request)  # type: ignore[no-any-return]
 
     def keep(self, *, is_idle: bool = False, shows: tuple[TaskState, str] | None = None) -> None:
-        self._host.enquire(KeepNotes(self.notes, is_idle, shows))
+        self._host.enquire(SaveNotes(self.notes, is_idle, shows))
 
     def get_task_reschedule_start_date(self, request: Any) -> Answer:
         _, first_poll = self.notes.first_poll or (0, None)
@@ -114,7 +114,7 @@ class Server(XComs):
     def _earlier_run(self, state: str | None) -> dict[str, Any] | None:
         if dag_runs.is_native(self.call):
             raise UsageError("Only a DAG's task can ask for its workflow's earlier runs.")
-        found = self._host.enquire(AboutEarlierRun(RunState(state) if state else None))
+        found = self._host.enquire(GetPreviousRun(RunState(state) if state else None))
         if (run := msgspec.convert(found, RunView | None)) is None:
             return None
         return dag_runs.dates_of(
@@ -127,7 +127,7 @@ class Server(XComs):
         }
 
     def get_dag_run_state(self, request: Any) -> Answer:
-        if (run := self.run_view(AboutRun(request.dag_id, request.run_id))) is None:
+        if (run := self.run_view(GetRun(request.dag_id, request.run_id))) is None:
             raise UsageError(f"{request.dag_id} has no run {request.run_id!r}.")
         return Answer("DagRunStateResult", {"state": dag_runs.run_state(run.state)})
 
@@ -167,14 +167,14 @@ class Server(XComs):
             raise UsageError("Name the runs to look at, by their logical dates or their ids.")
         wanted = None if tasks is None else tuple(tasks)
         enquiries = [
-            AboutRun(request.dag_id, None, plain_time(time), wanted)
+            GetRun(request.dag_id, None, plain_time(time), wanted)
             for time in request.logical_dates or ()
-        ] or [AboutRun(request.dag_id, run_id, None, wanted) for run_id in request.run_ids]
+        ] or [GetRun(request.dag_id, run_id, None, wanted) for run_id in request.run_ids]
         for run in filter(None, map(self.run_view, enquiries)):
             if run.run_id in (request.run_ids or [run.run_id]):
                 yield run
 
-    def run_view(self, enquiry: AboutRun) -> RunView | None:
+    def run_view(self, enquiry: GetRun) -> RunView | None:
         """A skipped run is only history's record that there was none."""
         run: RunView | None = msgspec.convert(self._host.enquire(enquiry), RunView | None)
         return run if run and run.state is not RunState.SKIPPED else None

@@ -10,7 +10,7 @@ from headrace.airflow.api.variables_and_assets import Lookups
 from headrace.airflow.load.task_graph import RETURN_KEY, group_of
 from headrace.airflow.request_routing import NOT_FOUND, Answer
 from headrace.execution.call import Call
-from headrace_events.messages.task_queries import AboutOutputs, Outputs
+from headrace_events.messages.task_queries import GetOutputs, Outputs
 from headrace_model.errors import UsageError
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
@@ -103,7 +103,7 @@ class XComs(Lookups):
         return [] if (result := self.call.output(task, None)) is None else [result]
 
     def outputs_of(self, task: str, index: int | None) -> list[Outputs]:
-        enquiry = AboutOutputs(task, None if index == -1 else index)
+        enquiry = GetOutputs(task, None if index == -1 else index)
         outputs = msgspec.convert(self._host.enquire(enquiry), list[Outputs])
         return [
             each for each in outputs if index in (None, -1 if each.index is None else each.index)

@@ -123,7 +123,7 @@ class _Translation:
         )
 
     def _task(self, **config: Any) -> Task:
-        return Task("airflow", self._config | config, converses=True, preload=PRELOAD)
+        return Task("airflow", self._config | config, queries_planner=True, preload=PRELOAD)
 
     def _template_files(self, task: Any) -> list[str]:
         """Those of the project that its fields name."""

@@ -190,7 +190,7 @@ class Shape:
 
     def _map(self, mapped: Any, scope: Scope, concurrency: int | None) -> Map:
         over = tuple(map(_indexes, lists_of(mapped)))
-        return Map(over, scope, "product", concurrency, "skipped", counts_singly=True)
+        return Map(over, scope, "product", concurrency, "skipped", is_airflow_map=True)
 
     def _refuse_a_way_back_in(self, edges: list[Edge]) -> None:
         before = defaultdict(list)

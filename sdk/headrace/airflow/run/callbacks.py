@@ -10,7 +10,7 @@ from headrace.airflow import internals
 from headrace.airflow.api import dag_runs
 from headrace.airflow.api.saved_state import notes_in
 from headrace.airflow.api.server import Server
-from headrace_events.messages.task_queries import AboutRun
+from headrace_events.messages.task_queries import GetRun
 
 
 def after_loss(server: Server, task: Any) -> None:
@@ -28,7 +28,7 @@ def after_loss(server: Server, task: Any) -> None:
 def after_run(server: Server, dag: Any, event: str) -> None:
     """With the context of a task that failed, or else of the last."""
     context = server.call.context
-    run = server.run_view(AboutRun(context.workflow, context.run_id, tasks=None))
+    run = server.run_view(GetRun(context.workflow, context.run_id, tasks=None))
     assert run
     failed = [name for name, each in run.tasks.items() if any(s.is_failure for _, s in each)]
     task = dag.task_dict[failed[0]] if failed else dag.leaves[-1]

@@ -7,7 +7,7 @@ from headrace.airflow.api.saved_state import Deferral
 from headrace.airflow.api.server import Server
 from headrace.airflow.run.early_end import ending_as
 from headrace.airflow.times import plain_time
-from headrace_events.messages.task_queries import AboutRun
+from headrace_events.messages.task_queries import GetRun
 from headrace_model.bindings import Literal
 from headrace_model.spec import ChildRun
 from headrace_model.states import TaskState
@@ -18,7 +18,7 @@ AFTER_CHILD = "headrace_child_ended"  # in place of a deferral's method
 def ask_for(server: Server, request: Any) -> tuple[Deferral, ChildRun | None]:
     """How the operator resumes, and the run that it first waits for, if there is to be one."""
     workflow, time = request.trigger_dag_id, plain_time(request.logical_date) or datetime.now(UTC)
-    if not request.reset_dag_run and server.run_view(AboutRun(workflow, None, time)):
+    if not request.reset_dag_run and server.run_view(GetRun(workflow, None, time)):
         state = "skipped" if request.skip_when_already_exists else "failed for good"
         return ending_as(state, f"{workflow} already has a run at {time.isoformat()}.", {}), None
     allowed, failed = (

@@ -22,7 +22,7 @@ from headrace.airflow.run.early_end import ending_as
 from headrace.airflow.secret_detection import may_hold_secret
 from headrace.airflow.times import plain_time
 from headrace.execution.call import Call, Completion
-from headrace_events.messages.task_queries import KeepNotes
+from headrace_events.messages.task_queries import SaveNotes
 from headrace_events.messages.work import Handover
 from headrace_model.errors import BadValue
 from headrace_model.states import TaskState
@@ -77,7 +77,7 @@ def leave_worker(server: Server) -> Completion:
     if not _try_to_store(server, deferral, (TaskState.WAITING, reason)):
         deferral.is_private = True
         reason += ", which may hold a secret or is too large to store, and so stays on this runner"
-        server.call.host.enquire(KeepNotes(notes.lasting(), shows=(TaskState.WAITING, reason)))
+        server.call.host.enquire(SaveNotes(notes.lasting(), status=(TaskState.WAITING, reason)))
     can_move, secrets = not deferral.is_private, tuple(internals.masked_values())
     return Completion(
         handover=Handover(to_carry(notes), can_move, deferral.seconds_left(), secrets)

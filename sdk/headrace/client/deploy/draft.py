@@ -29,7 +29,7 @@ from headrace_model.address import ROOT
 from headrace_model.errors import UsageError
 from headrace_model.limits import KIB
 from headrace_model.names import require_name
-from headrace_model.project_rules import ties_of
+from headrace_model.project_rules import relations_of
 from headrace_model.spec import Workflow
 from headrace_model.triggers import SQL_BASELINE_WITHIN, Table, Trigger
 
@@ -99,7 +99,9 @@ class Draft:
         trigger = workflow.trigger if arm_triggers else Trigger()
         notify = {ROOT: workflow.notify} | {n.id: n.notify for n in workflow.root.all_nodes()}
         notify = {node: events for node, events in notify.items() if events}
-        return Definition(workflow.name, release, trigger, ties_of(workflow), notify, workflow.tags)
+        return Definition(
+            workflow.name, release, trigger, relations_of(workflow), notify, workflow.tags
+        )
 
     def result(self) -> DeployResult:
         project = self._deployment.project

@@ -24,7 +24,7 @@ from headrace.connections.whole_files import (
 )
 from headrace.execution.call import Call, Completion
 from headrace.templating.locations import is_web, to_location
-from headrace_events.messages.task_queries import KeepNotes
+from headrace_events.messages.task_queries import SaveNotes
 from headrace_events.system.linux import is_being_written
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError
 from headrace_model.spec import Task
@@ -111,7 +111,7 @@ def _pause_to_settle(call: Call, found: dict[str, _Stamp], settle: float) -> flo
     seen = hashlib.sha256(ascii((call.context.attempt, sorted(found.items()))).encode()).hexdigest()
     if seen == before:
         return None
-    call.host.enquire(KeepNotes(seen))
+    call.host.enquire(SaveNotes(seen))
     # A long upload is looked at no more often than an absent file.
     return float(max(settle, config["every"] if before else 0))
 

@@ -16,7 +16,7 @@ from headrace.execution.call import Call, Completion
 from headrace.execution.context import Fail, Retry
 from headrace.templating.locations import is_web, to_url
 from headrace.templating.rendering import as_text
-from headrace_events.messages.task_queries import KeepNotes
+from headrace_events.messages.task_queries import SaveNotes
 from headrace_model import limits
 from headrace_model.bindings import Dict, List
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError, suggest
@@ -92,7 +92,7 @@ def _note_sending(call: Call) -> None:
     if standing := call.work.standing:
         if call.host.load(standing.notes) == standing.repairs:
             raise _not_again(call, "The attempt before this one was cut off.")
-        call.host.enquire(KeepNotes(standing.repairs))  # so a repair may send it again
+        call.host.enquire(SaveNotes(standing.repairs))  # so a repair may send it again
 
 
 def _allow_retry(call: Call, problem: str, *, was_untouched: bool) -> None:
@@ -101,7 +101,7 @@ def _allow_retry(call: Call, problem: str, *, was_untouched: bool) -> None:
     if config.get("at_most_once", config["method"] in NOT_IDEMPOTENT) and not was_untouched:
         raise _not_again(call, problem) from None
     if call.work.standing:
-        call.host.enquire(KeepNotes(None))
+        call.host.enquire(SaveNotes(None))
 
 
 def _was_declined(response: "Response", call: Call) -> bool:

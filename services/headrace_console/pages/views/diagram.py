@@ -79,13 +79,13 @@ def _level(graph: Graph, opened: Collection[str], nodes: Sequence[Node], prefix:
     members, home = defaultdict(list), {}
     for node in nodes:
         group, dot, _ = node.id.removeprefix(prefix).partition(".")
-        is_grouped = dot and node.id.startswith(prefix) and prefix + group not in graph.places
+        is_grouped = dot and node.id.startswith(prefix) and prefix + group not in graph.nodes
         home[node.id] = prefix + group if is_grouped else node.id
         members[home[node.id]].append(node)
     boxes = []
     for id, inside in members.items():
-        if id in graph.places:
-            node = graph.places[id].node
+        if id in graph.nodes:
+            node = graph.nodes[id].node
             label = node.name.removeprefix(prefix)
             box = Box(id, label, kind_of(node), can_open=len(inner_nodes(node)) > 1)
             box.inside = diagram_of(graph, opened, id) if box.can_open and id in opened else None
@@ -96,7 +96,7 @@ def _level(graph: Graph, opened: Collection[str], nodes: Sequence[Node], prefix:
     links = {
         (home[link.source], home[node.id]): link.outcomes is not None
         for node in nodes
-        for link in graph.places[node.id].before.values()
+        for link in graph.nodes[node.id].upstream.values()
         if link.is_parent and home.get(link.source, home[node.id]) != home[node.id]
     }
     return draw(boxes, links)

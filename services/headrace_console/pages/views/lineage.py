@@ -52,10 +52,10 @@ def lineage_of(definitions: Mapping[str, Definition]) -> Lineage:
     """Workflows that are not among these are left out, though these may name them."""
     lineage = Lineage()
 
-    def ids_of(ties: Iterable[str]) -> list[str]:
+    def ids_of(relations: Iterable[str]) -> list[str]:
         return [
             f"asset:{tie[1:-1]}" if tie.startswith("[") else f"workflow:{tie}"
-            for tie in ties
+            for tie in relations
             if tie.startswith("[") or tie in definitions
         ]
 
@@ -66,9 +66,9 @@ def lineage_of(definitions: Mapping[str, Definition]) -> Lineage:
                 id = f"{kind}:{str(source).partition(' ')[2]}"
                 lineage.labels[id], lineage.watched[id] = label_of(source), source
                 lineage.link(id, workflow)
-        for cause in ids_of(definition.ties.started_by):
+        for cause in ids_of(definition.relations.started_by):
             lineage.link(cause, workflow)
-        for effect in ids_of(definition.ties.starts):
+        for effect in ids_of(definition.relations.starts):
             lineage.link(workflow, effect)
     return lineage
 

@@ -40,10 +40,10 @@ def standing_of(
     box: Box, graph: Graph, tasks: Mapping[str, Attempt], inner: Mapping[str, Counts]
 ) -> Standing:
     """`tasks` are those outside every map and loop. `inner` counts the instances of the others."""
-    if box.members or graph.places[box.id].depth:
+    if box.members or graph.nodes[box.id].depth:
         counts = Counts()
         for node in box.members or [box.id]:
-            is_inner = graph.places[node].depth
+            is_inner = graph.nodes[node].depth
             counts += inner.get(node, Counts()) if is_inner else Counts([state_of(tasks.get(node))])
         return _of_many(telling(counts), counts, "task" if box.members else "item")
     attempt = tasks.get(box.id)
@@ -72,7 +72,7 @@ def telling(counts: Counts) -> TaskState:
 
 
 def counts_inside(graph: Graph, node: str, inner: Mapping[str, Counts]) -> Counts:
-    inside = inner_nodes(graph.places[node].node)
+    inside = inner_nodes(graph.nodes[node].node)
     return sum((inner.get(each.id, Counts()) for each in inside), Counts())
 
 

@@ -75,7 +75,7 @@ def critical_path(
     task: str | None = max(begins, key=ends.__getitem__)
     while task:
         yield task
-        parents = graph.places[task].before if task in graph.places else ()
+        parents = graph.nodes[task].upstream if task in graph.nodes else ()
         # Under a rule such as one_success, a parent may end after its child began.
         began = begins.get(task, ends[task])
         awaited = [each for each in parents if each in ends and ends[each] <= began]
