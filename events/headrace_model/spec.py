@@ -16,10 +16,7 @@ from headrace_model.params import Parameter
 from headrace_model.policy import Policy
 from headrace_model.triggers import Trigger
 
-SPEC_FORMAT = 3  # the newest that this version reads
-# For a spec that uses nothing newer, so that earlier versions can go on running it.
-FIRST_SPEC_FORMAT = 1
-SECOND_SPEC_FORMAT = 2  # it has no `limits`, `starts_paused`, at-most-once request or JAR's `env`
+SPEC_FORMAT = 3  # what this version writes. It reads the earlier ones too
 DONE = "done"
 
 CallbackEvent = Literal["on_success", "on_failure", "on_retry"]

@@ -11,7 +11,7 @@ from headrace.airflow.load.loader import DagLoader
 from headrace.client.deploy.first_deploys import notice_of
 from headrace_model.errors import DefinitionError
 from headrace_model.policy import Limit
-from headrace_model.spec import decode_spec
+from headrace_model.spec import SPEC_FORMAT, decode_spec
 from tests.airflow.conftest import dag_file
 
 TIMETABLES = """
@@ -158,7 +158,7 @@ def test_max_active_tasks_limits_each_run_that_could_pass_it(load, given, tasks,
     spec = load(f"with DAG('d', {given}): {tasks}")["d"].spec
     limits = {limit for node in spec.root.all_nodes() for limit in node.policy.limits}
     assert limits == ({Limit("d:max_active_tasks", slots, per_run=True)} if slots else set())
-    assert spec.format == (3 if slots else 2)  # an earlier planner would ignore the limit
+    assert spec.format == SPEC_FORMAT
 
 
 def test_zipped_dags_are_named_and_other_archives_are_not(site):

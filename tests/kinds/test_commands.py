@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from headrace import context, http, jar, notebook, shell, task, workflow
+from headrace import context, jar, notebook, shell, task, workflow
 from headrace.execution import commands
 from headrace.extending import run_command
+from headrace_model.spec import SPEC_FORMAT
 from tests.kinds.running import error, mistake, result, run_of
 
 
@@ -72,23 +73,9 @@ def test_a_jar_gets_secrets_only_through_its_environment(monkeypatch):
     assert result(lambda: jar("app.jar", env=env), secrets={"db": "hunter2"}) == "7"
 
 
-@pytest.mark.parametrize(
-    ("add", "format"),
-    [
-        (lambda: jar("app.jar"), 1),
-        (lambda: jar("app.jar", env={"REGION": "eu"}), 3),
-        (lambda: http("http://127.0.0.1", json={}), 1),
-        (lambda: http("http://127.0.0.1", json={}, retries=1, idempotent=True), 1),
-        (lambda: http("http://127.0.0.1", json={}, retries=1), 3),
-    ],
-)
-def test_a_spec_is_refused_by_the_versions_that_would_ignore_part_of_it(add, format):
-    @workflow
-    def flow() -> None:
-        add()
-
-    Path("app.jar").touch()
-    assert flow.build(str(Path.cwd()), "flows.py").spec.format == format
+def test_a_spec_is_written_in_the_current_format():
+    flow = workflow(lambda: shell("true"), name="flow")
+    assert flow.build(str(Path.cwd()), "flows.py").spec.format == SPEC_FORMAT
 
 
 def test_a_notebooks_connection_is_the_name_of_a_secret():

@@ -15,7 +15,6 @@ import pytest
 from headrace import copy_file, wait_for_file, workflow
 from headrace.kinds.files import copy as copy_kind
 from headrace.kinds.files import sensor as file_sensor
-from headrace_model.spec import FIRST_SPEC_FORMAT
 from tests.kinds.running import error, mistake, outcome, result, run_of
 from tests.support import object_stores
 from tests.support.object_stores import AWS_ENVIRONMENT, S3Server, SftpServer
@@ -305,11 +304,6 @@ def test_a_pattern_may_spell_a_temporary_name_out():
     Path("a.partial").touch()
     found = result(lambda: wait_for_file(".", "*.partial", settle=0, timeout="1m"))
     assert found == [os.path.abspath("a.partial")]
-
-
-def test_a_planner_that_keeps_no_notes_refuses_a_sensor_that_needs_them():
-    flow = workflow(lambda: wait_for_file("a"), name="flow")
-    assert flow.build(os.getcwd(), "flows.py").spec.format > FIRST_SPEC_FORMAT
 
 
 def test_a_copy_keeps_a_file_private_and_replaces_only_files():

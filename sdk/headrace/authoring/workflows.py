@@ -28,28 +28,7 @@ from headrace_model.address import ROOT
 from headrace_model.bindings import Param
 from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.names import require_name
-from headrace_model.spec import (
-    FIRST_SPEC_FORMAT,
-    SECOND_SPEC_FORMAT,
-    SPEC_FORMAT,
-    Overlap,
-    Scope,
-    Task,
-    Workflow,
-)
-
-
-def _oldest_format_for(trigger: triggers.Trigger, body: Scope) -> int:
-    """A version that reads only earlier ones would ignore something, and do other than is asked."""
-    tasks = [node.body for node in body.all_nodes() if isinstance(node.body, Task)]
-    if any(
-        (task.kind == "http" and task.keeps_notes) or (task.kind == "jar" and "env" in task.inputs)
-        for task in tasks
-    ):
-        return SPEC_FORMAT
-    has_plugin = any(isinstance(each, triggers.Plugin) for each in trigger.sources)
-    remembers = any(task.keeps_notes for task in tasks)
-    return SECOND_SPEC_FORMAT if has_plugin or remembers else FIRST_SPEC_FORMAT
+from headrace_model.spec import SPEC_FORMAT, Overlap, Workflow
 
 
 def _moment(value: Any) -> str:
@@ -130,7 +109,7 @@ class WorkflowFunction:
         spec = Workflow(
             name=self.name,
             root=body,
-            format=_oldest_format_for(trigger, body),
+            format=SPEC_FORMAT,
             params=params,
             trigger=trigger,
             max_concurrent_runs=options.get("max_concurrent_runs", 1),

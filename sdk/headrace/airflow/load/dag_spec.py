@@ -24,7 +24,7 @@ from headrace.execution.kind_registry import SHIPS
 from headrace_model.errors import DefinitionError
 from headrace_model.names import derive_id, require_name
 from headrace_model.params import Kind, Parameter, ParamType
-from headrace_model.spec import SECOND_SPEC_FORMAT, SPEC_FORMAT, CallbackEvent, Node, Task, Workflow
+from headrace_model.spec import SPEC_FORMAT, CallbackEvent, Node, Task, Workflow
 
 CONF = "dag_run_conf"  # not `conf`, which may be one of its own keys
 _KINDS: dict[str, Kind] = {
@@ -78,13 +78,11 @@ class _Translation:
         dag = self._dag
         unsupported.check_dag(dag)
         trigger, root = trigger_of(dag), Shape(dag, self._node).root()
-        has_limits = any(node.policy.limits for node in root.all_nodes())
-        may_pause = trigger.starts_paused or trigger.pauses_for_past_ticks
         events: tuple[CallbackEvent, ...] = ("on_success", "on_failure")
         return Workflow(
             name=require_name("workflow", dag.dag_id),
             root=root,
-            format=SPEC_FORMAT if has_limits or may_pause else SECOND_SPEC_FORMAT,
+            format=SPEC_FORMAT,
             params=(*_parameters(dag), Parameter(CONF, ParamType("dict"), {}, True)),
             trigger=trigger,
             result_rule="leaves",

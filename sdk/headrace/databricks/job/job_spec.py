@@ -25,7 +25,7 @@ from headrace_model.names import require_name
 from headrace_model.params import Parameter, ParamType
 from headrace_model.policy import Policy, Retries
 from headrace_model.spec import (
-    SECOND_SPEC_FORMAT,
+    SPEC_FORMAT,
     Body,
     ChildRun,
     Edge,
@@ -91,7 +91,7 @@ class Job:
         workflow = Workflow(
             name=self._known.id,
             root=Scope(tuple(nodes), edges),
-            format=SECOND_SPEC_FORMAT,
+            format=SPEC_FORMAT,
             params=params,
             late_defaults=late_defaults,
             trigger=trigger,
