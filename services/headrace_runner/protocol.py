@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from headrace_events.messages.attempts import Attempt, Outcome
 from headrace_events.messages.payloads import Blob
-from headrace_events.messages.work import Handover
+from headrace_events.messages.work import Checkpoint
 from headrace_model.states import TaskState
 
 HEADER = struct.Struct("!I")
@@ -88,7 +88,7 @@ class Finished(_Frame, frozen=True):
     result_was_printed: bool = False  # a command's last line, which nobody chose to return
     is_spent: bool = False  # the task left something behind, so the worker must go
     needs_unused_worker: bool = False  # the task was not called, and is to start in another
-    handover: Handover | None = None  # the attempt is not over: it waits, or has woken
+    checkpoint: Checkpoint | None = None  # the attempt is not over: it waits, or has woken
 
 
 Question: TypeAlias = (

@@ -99,9 +99,9 @@ class InlineRunner:
                 return Finished(Outcome.RESCHEDULED, again_after=TURN_SECONDS)
             else:
                 finished = ended
-            if finished.handover is None:
+            if finished.checkpoint is None:
                 return finished
-            start = replace(start, carried=finished.handover.state)
+            start = replace(start, carried=finished.checkpoint.state)
             wait = None if wait else InlineWait(start, self.ask, self._find_code)
 
     def note_begun(self) -> None:

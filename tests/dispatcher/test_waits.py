@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from headrace_dispatcher.core.limit_usage import Usage
 from headrace_dispatcher.core.state import Assignment
-from headrace_events.messages.attempts import AttemptRevoked, SlotGiven, TaskWithdrawn, Wait
+from headrace_events.messages.attempts import AttemptRevoked, Deferral, SlotGiven, TaskWithdrawn
 from headrace_events.messages.replies import QueueLoad
 from headrace_model.policy import Limit
 from tests.dispatcher.test_dispatcher import LEASE, Floor, attempt, ready
@@ -20,7 +20,7 @@ def floor():
 
 
 def waits(name, number=1, has_woken=False):
-    return (Wait(attempt(name).id, number, has_woken),)
+    return (Deferral(attempt(name).id, number, has_woken),)
 
 
 def given(floor):

@@ -12,7 +12,7 @@ import paramiko
 import psutil
 import pytest
 
-from headrace import copy_file, wait_for_file, workflow
+from headrace import copy_file, wait_for_file
 from headrace.kinds.files import copy as copy_kind
 from headrace.kinds.files import sensor as file_sensor
 from tests.kinds.running import error, mistake, outcome, result, run_of

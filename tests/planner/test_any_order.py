@@ -135,14 +135,14 @@ def outcome_of(world, ready, seed):
     work = world.work(ready)
     config = msgspec.json.decode(world.driver.unpack(work.task), type=Task).config
     reads = sorted(work.upstream.items()), work.items, work.previous
-    reads += (ready.attempt.run_id, work.standing and work.standing.child)
+    reads += (ready.attempt.run_id, work.history and work.history.child)
     chance = random.Random(f"{seed} {ready.task} {ready.attempt.dispatch} {reads}")
     if config["role"] == "sensor" and chance.random() < 0.5:
         return Result(Outcome.RESCHEDULED, again_after=1)
-    if work.standing and not work.standing.child and chance.random() < 0.2:
+    if work.history and not work.history.child and chance.random() < 0.2:
         return Result(Outcome.RESCHEDULED, Payload(msgspec.json.encode(ChildRun("child")).decode()))
     choices = [DONE] if config["role"] == "until" else sorted(config.get("choices", {}).values())
-    choices += "abcdef" if work.standing else ()
+    choices += "abcdef" if work.history else ()
     chosen = tuple(name for name in choices if chance.random() < 0.6)
     result = success([chance.random() for _ in range(chance.randint(0, 3))], chosen)
     return chance.choices([result, failure(), SKIP, Result(Outcome.LOST)], [16, 2, 1, 1])[0]

@@ -50,4 +50,4 @@ def test_a_child_is_not_run_again_because_its_answer_was_lost(world):
     ((child, _),) = world.out
     world.end("c", run_id=child)
     assert next_attempt(world, LOST) == 1
-    assert world.work(world.out["r", "t"]).standing.child[2] == child
+    assert world.work(world.out["r", "t"]).history.child[2] == child

@@ -4,14 +4,14 @@ import asyncio
 from types import SimpleNamespace
 
 from headrace_events.messages.attempts import Outcome
-from headrace_events.messages.work import Handover
+from headrace_events.messages.work import Checkpoint
 from headrace_runner.protocol import Dismiss, Finished, FromGuest
 from headrace_runner.supervisor import deferral_hosts, deferrals
 from headrace_runner.supervisor.deferral_hosts import Guest, WaitingRooms
 from headrace_runner.supervisor.deferrals import Waits
 from headrace_runner.supervisor.worker_process import WorkerDied
 
-WOKEN = Finished(Outcome.RESCHEDULED, handover=Handover(b"state"))
+WOKEN = Finished(Outcome.RESCHEDULED, checkpoint=Checkpoint(b"state"))
 
 
 async def sitting(among, name, *, can_move=False):

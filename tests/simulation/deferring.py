@@ -7,7 +7,7 @@ import msgspec
 from headrace_events.messages.attempts import AttemptAsks, Outcome, Result
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.task_queries import SaveNotes
-from headrace_events.messages.work import Handover, Work
+from headrace_events.messages.work import Checkpoint, Work
 from headrace_model.states import TaskState
 from headrace_runner.protocol import Finished
 
@@ -27,15 +27,15 @@ async def play(ready, waits, ask, work_in_a_slot, fleet):
         finally:
             if stay.is_withdrawn:
                 promises.on_job_killed(ready)
-        return Finished(Outcome.RESCHEDULED, handover=Handover(b""))
+        return Finished(Outcome.RESCHEDULED, checkpoint=Checkpoint(b""))
 
-    notes = msgspec.json.decode(ready.work.json, type=Work).standing.notes
+    notes = msgspec.json.decode(ready.work.json, type=Work).history.notes
     if notes is None or notes.json != f"{ready.number}":
         await work_in_a_slot("execute")
     if not await keep(ready.number, TaskState.WAITING):
         return Result(Outcome.FAILED, error="It was superseded.")
     finished = await waits.sit_out(ready.attempt.id, trigger, can_move=True)
-    if not finished.handover:
+    if not finished.checkpoint:
         promises.on_wait_moved(ready)
         return Result(finished.outcome, error=finished.error)
     if not await keep(None, TaskState.RUNNING):

@@ -95,7 +95,7 @@ class TaskWithdrawn(Message, frozen=True):
         return self.attempt.workflow
 
 
-class Wait(Struct, frozen=True):
+class Deferral(Struct, frozen=True):
     """An attempt that only waits, and so needs no slot until it has woken."""
 
     attempt_id: str
@@ -122,7 +122,7 @@ class RunnerStatus(Message, frozen=True):
     received: int
     attempts: tuple[str, ...]
     draining: bool
-    waits: tuple[Wait, ...] = ()  # of some of its `attempts`
+    waits: tuple[Deferral, ...] = ()  # of some of its `attempts`
 
     @property
     def key(self) -> str:

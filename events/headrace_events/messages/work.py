@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from headrace_events.messages.payloads import Payload
 from headrace_model.bindings import ALL_VALUES
@@ -64,7 +64,7 @@ class Upstream(Struct, frozen=True, omit_defaults=True):
         return values[key]
 
 
-class Standing(Struct, frozen=True, omit_defaults=True):
+class AttemptHistory(Struct, frozen=True, omit_defaults=True):
     """What a task that converses is told of itself and its run."""
 
     last_attempt: int  # the number of the one after which there is no retry
@@ -76,7 +76,7 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     timeout: float | None = None  # of an attempt, in seconds
 
 
-class Handover(Struct, frozen=True):
+class Checkpoint(Struct, frozen=True):
     """Leaves the worker in mid-attempt, to wait with no slot, and again to end that wait.
 
     Each time the kind is executed anew, and is given `state`, which never reaches the bus.
@@ -97,5 +97,5 @@ class Work(Struct, frozen=True, omit_defaults=True):
     items: dict[str, tuple[Payload, ...]] = {}
     previous: Payload | None = None  # the result of the innermost loop's last pass
     error: str | None = None  # for a callback, what went wrong
-    standing: Standing | None = None
+    history: AttemptHistory | None = field(default=None, name="standing")
     preload: str | None = None

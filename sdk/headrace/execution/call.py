@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.authoring.builder import Code
 from headrace.execution.context import Context, Host
-from headrace_events.messages.work import Handover, Work
+from headrace_events.messages.work import Checkpoint, Work
 from headrace_model.bindings import Binding, List, Literal, Template, evaluate
 from headrace_model.errors import BadValue
 from headrace_model.spec import ChildRun, Task
@@ -27,7 +27,7 @@ class Completion(NamedTuple):
     # Why the result is only for show. A task that takes it fails with this.
     shortfall: str | None = None
     child: ChildRun | None = None  # a task that converses is polled again once this has answered
-    handover: Handover | None = None
+    checkpoint: Checkpoint | None = None
 
 
 @dataclass

@@ -32,6 +32,7 @@ from headrace_events import topics
 from headrace_events.messages.attempts import (
     AttemptEnded,
     AttemptRevoked,
+    Deferral,
     Outcome,
     Result,
     RollCall,
@@ -40,7 +41,6 @@ from headrace_events.messages.attempts import (
     TaskAssigned,
     TaskReady,
     TaskWithdrawn,
-    Wait,
 )
 from headrace_events.messages.operations import AskDispatcher
 from headrace_events.messages.replies import QueueLoad
@@ -186,7 +186,7 @@ class Dispatcher(Core):
             self._forget(step, name)
             self._note_departure(step, name)
 
-    def _on_wait(self, step: Step, runner: Runner, wait: Wait) -> None:
+    def _on_wait(self, step: Step, runner: Runner, wait: Deferral) -> None:
         if (held := runner.holds.get(attempt_id := wait.attempt_id)) is None:
             return
         if wait.number > held.latest_wait:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace_events.messages.payloads import NULL, Payload
-from headrace_events.messages.work import RunFacts, Standing, Upstream, Work
+from headrace_events.messages.work import AttemptHistory, RunFacts, Upstream, Work
 from headrace_model.address import ROOT, Address
 from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Template, evaluate
 from headrace_model.errors import BadValue
@@ -59,7 +59,7 @@ def work_for(ctx: RunContext, address: Address, error: str | None = None) -> Pay
         },
         previous=_previous_pass(ctx, address),
         error=error,
-        standing=_standing(ctx, address) if body.queries_planner or body.keeps_notes else None,
+        history=_history(ctx, address) if body.queries_planner or body.keeps_notes else None,
         preload=body.preload,
     )
     payload = ctx.step.pack(msgspec.json.encode(work))
@@ -67,9 +67,9 @@ def work_for(ctx: RunContext, address: Address, error: str | None = None) -> Pay
     return payload
 
 
-def _standing(ctx: RunContext, address: Address) -> Standing:
+def _history(ctx: RunContext, address: Address) -> AttemptHistory:
     instance, run, policy = ctx.instance(address), ctx.run, ctx.node(address).policy
-    return Standing(
+    return AttemptHistory(
         last_attempt=instance.attempts_before + policy.retries.count + 1,
         repairs=run.generation,
         run_started_at=run.started_at,

@@ -7,7 +7,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from headrace_events.messages.attempts import Outcome, Wait
+from headrace_events.messages.attempts import Deferral, Outcome
 from headrace_events.system.aio import monotonic
 from headrace_runner.protocol import Finished
 
@@ -25,7 +25,7 @@ class Stay:
 
 class Waits:
     def __init__(self, beat_now: Callable[[], None]) -> None:
-        self.listed: dict[str, Wait] = {}
+        self.listed: dict[str, Deferral] = {}
         self._beat_now = beat_now
         self._stays: dict[str, Stay] = {}
         self._numbers = count(1)
@@ -34,15 +34,15 @@ class Waits:
     async def sit_out(
         self, attempt_id: str, wait: Callable[[Stay], Awaitable[Finished]], *, can_move: bool
     ) -> Finished:
-        """If what it gives has a handover, the attempt has a slot again and can go on."""
+        """If what it gives has a checkpoint, the attempt has a slot again and can go on."""
         try:
             async with asyncio.timeout(None) as deadline:
                 self._stays[attempt_id] = stay = Stay(can_move, deadline)
                 self._set_deadline(stay)
                 if len(self.listed) < MOST_WAITS:
-                    self._list(Wait(attempt_id, next(self._numbers)))
+                    self._list(Deferral(attempt_id, next(self._numbers)))
                 finished = await wait(stay)
-                if finished.handover and attempt_id in self.listed:
+                if finished.checkpoint and attempt_id in self.listed:
                     self._list(replace(self.listed[attempt_id], has_woken=True))
                     await stay.has_slot.wait()
                 return finished
@@ -73,6 +73,6 @@ class Waits:
             grace = 0 if stay.can_move else DRAIN_GRACE_SECONDS
             stay.deadline.reschedule(self._drained_at + grace)
 
-    def _list(self, wait: Wait) -> None:
+    def _list(self, wait: Deferral) -> None:
         self.listed[wait.attempt_id] = wait
         self._beat_now()

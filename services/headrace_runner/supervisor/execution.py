@@ -175,21 +175,21 @@ class Executor:
                     await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
         if finished.needs_unused_worker:
             return await self._go_on(ready, output, carried, until_end, in_unused_worker=True)
-        if handover := finished.handover:
+        if checkpoint := finished.checkpoint:
             start, answer = (
-                replace(start, carried=handover.state),
+                replace(start, carried=checkpoint.state),
                 partial(self._answer, ready=ready),
             )
             guest = Guest(
-                ready, start, environment, preload, handover.seconds, answer, output.write
+                ready, start, environment, preload, checkpoint.seconds, answer, output.write
             )
             # The worker in which it resumes does not know what the first one had masked.
-            until_end.enter_context(self._secrets.in_use(handover.secrets))
+            until_end.enter_context(self._secrets.in_use(checkpoint.secrets))
             finished = await self._waits.sit_out(
-                ready.attempt.id, partial(self._rooms.host, guest), can_move=handover.can_move
+                ready.attempt.id, partial(self._rooms.host, guest), can_move=checkpoint.can_move
             )
-            if finished.handover:
-                return finished.handover.state
+            if finished.checkpoint:
+                return finished.checkpoint.state
         finished = screened(finished, self._secrets.masker)
         return Result(
             finished.outcome,

@@ -110,8 +110,8 @@ def run_attempt(
 
 def _completed(completion: Completion, call: Call) -> Finished:
     context, code = call.context, call.code
-    if completion.handover:
-        return Finished(Outcome.RESCHEDULED, handover=completion.handover)
+    if completion.checkpoint:
+        return Finished(Outcome.RESCHEDULED, checkpoint=completion.checkpoint)
     if completion.child:
         return Finished(Outcome.RESCHEDULED, msgspec.json.encode(completion.child))
     if completion.poll_again_after is not None:

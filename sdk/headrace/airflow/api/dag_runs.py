@@ -8,7 +8,7 @@ from headrace.airflow import timetables
 from headrace.airflow.api.variables_and_assets import extra_of
 from headrace.airflow.load.dag_spec import CONF
 from headrace.execution.call import Call
-from headrace_events.messages.work import Event, Standing
+from headrace_events.messages.work import AttemptHistory, Event
 from headrace_model.states import RunState, TaskState
 
 _RUN_TYPES = {"cron": "scheduled", "continuous": "scheduled", "parent": "operator_triggered"}
@@ -56,7 +56,7 @@ def dates_of(dag: Any, call: Call, time: datetime, causes: Collection[str]) -> d
     }
 
 
-def own_run(dag: Any, call: Call, standing: Standing) -> dict[str, Any]:
+def own_run(dag: Any, call: Call, history: AttemptHistory) -> dict[str, Any]:
     context, events = call.context, call.context.events
     run = dates_of(dag, call, context.logical_time, {event.kind for event in events})
     if is_native(call):
@@ -64,11 +64,11 @@ def own_run(dag: Any, call: Call, standing: Standing) -> dict[str, Any]:
         run |= {"data_interval_start": start, "data_interval_end": end}
     return run | {
         "run_id": context.run_id,
-        "run_type": "backfill" if standing.is_backfill else run["run_type"],
+        "run_type": "backfill" if history.is_backfill else run["run_type"],
         "state": "running",
-        "start_date": standing.run_started_at,
+        "start_date": history.run_started_at,
         "end_date": None,
-        "clear_number": standing.repairs,
+        "clear_number": history.repairs,
         "conf": {} if is_native(call) else context.params[CONF],
         "partition_key": context.partition,
         "consumed_asset_events": [_consumed(e, dag) for e in events if e.kind == "asset"],

@@ -16,7 +16,7 @@ from headrace.airflow.request_routing import Answer
 from headrace.airflow.times import plain_time
 from headrace.execution.call import Call
 from headrace_events.messages.task_queries import GetPreviousRun, GetRun, RunView, SaveNotes
-from headrace_events.messages.work import Standing
+from headrace_events.messages.work import AttemptHistory
 from headrace_model.errors import UsageError
 from headrace_model.states import RunState, TaskState
 
@@ -28,12 +28,12 @@ _NEEDS_NO_ANSWER = (
 
 
 class Server(XComs):
-    def __init__(self, call: Call, standing: Standing) -> None:
+    def __init__(self, call: Call, history: AttemptHistory) -> None:
         if call.carried:
             super().__init__(call, carried(call.carried))
         else:
-            super().__init__(call, notes_in(standing.notes, call.context.attempt, call.host))
-        self.standing = standing
+            super().__init__(call, notes_in(history.notes, call.context.attempt, call.host))
+        self.history = history
 
     def identity(self, attempt: int | None = None) -> dict[str, Any]:
         """The fields that name its task instance, in this attempt or the one that is given."""
@@ -51,15 +51,15 @@ class Server(XComs):
         }
 
     def new_instance(self, task: Any, attempt: int, **resuming: Any) -> Any:
-        standing, notes = self.standing, self.notes
+        history, notes = self.history, self.notes
         self.instance = internals.task_instance(
             task,
-            dag_runs.own_run(task.dag, self.call, standing),
+            dag_runs.own_run(task.dag, self.call, history),
             self.call.context.code_dir,
             **self.identity(attempt) | {"task_id": task.task_id},
             start_date=notes.started_at or datetime.now(UTC),
-            max_tries=standing.last_attempt - 1,
-            should_retry=attempt < standing.last_attempt,
+            max_tries=history.last_attempt - 1,
+            should_retry=attempt < history.last_attempt,
             task_reschedule_count=max(notes.polls, 1) if self.has_polled else 0,
             **resuming,
         )
@@ -68,7 +68,7 @@ class Server(XComs):
     @property
     def has_polled(self) -> bool:
         """As a rescheduling sensor, since the run was last repaired."""
-        return bool(self.notes.first_poll and self.notes.first_poll[0] == self.standing.repairs)
+        return bool(self.notes.first_poll and self.notes.first_poll[0] == self.history.repairs)
 
     def answer(self, request: Any) -> Answer | None:
         if request.type in _NEEDS_NO_ANSWER:

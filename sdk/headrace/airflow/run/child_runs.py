@@ -32,8 +32,8 @@ def ask_for(server: Server, request: Any) -> tuple[Deferral, ChildRun | None]:
 
 
 def judge(server: Server, allowed: list[str], failed: list[str]) -> Deferral:
-    assert server.standing.child
-    state, detail, run_id = server.standing.child
+    assert server.history.child
+    state, detail, run_id = server.history.child
     is_good = run_id is not None and state.value in allowed and state.value not in failed
     verdict = "skipped" if state is TaskState.SKIPPED else "success" if is_good else "failed"
     return ending_as(verdict, detail, {"trigger_run_id": run_id})

@@ -23,7 +23,7 @@ from headrace.airflow.secret_detection import may_hold_secret
 from headrace.airflow.times import plain_time
 from headrace.execution.call import Call, Completion
 from headrace_events.messages.task_queries import SaveNotes
-from headrace_events.messages.work import Handover
+from headrace_events.messages.work import Checkpoint
 from headrace_model.errors import BadValue
 from headrace_model.states import TaskState
 
@@ -70,7 +70,7 @@ def _deadline(timeout: timedelta | None, instance: Any) -> datetime | None:
 def leave_worker(server: Server) -> Completion:
     notes, deferral = server.notes, server.notes.deferral
     assert deferral
-    if (timeout := server.standing.timeout) and notes.started_at:  # the runner times only workers
+    if (timeout := server.history.timeout) and notes.started_at:  # the runner times only workers
         end = plain_time(notes.started_at + timedelta(seconds=timeout))
         deferral.deadline = min(filter(None, (deferral.deadline, end)))
     reason = f"for its trigger, {str(deferral.trigger).rpartition('.')[2]}"
@@ -80,7 +80,7 @@ def leave_worker(server: Server) -> Completion:
         server.call.host.enquire(SaveNotes(notes.lasting(), status=(TaskState.WAITING, reason)))
     can_move, secrets = not deferral.is_private, tuple(internals.masked_values())
     return Completion(
-        handover=Handover(to_carry(notes), can_move, deferral.seconds_left(), secrets)
+        checkpoint=Checkpoint(to_carry(notes), can_move, deferral.seconds_left(), secrets)
     )
 
 
@@ -108,7 +108,7 @@ def wait(server: Server, dismissal: Future[bool]) -> Completion:
         notes.deferral = _failure(f"Trigger failure: {error!r}", traceback=lines)
     if not (dismissal.done() or deferral.is_private):
         _try_to_store(server, notes.deferral)  # or else another runner would start it again
-    return Completion(handover=Handover(to_carry(notes)))
+    return Completion(checkpoint=Checkpoint(to_carry(notes)))
 
 
 def _trigger_of(deferral: Deferral, server: Server) -> Any:

@@ -25,9 +25,9 @@ from headrace_model.states import TaskState
 
 
 def execute(call: Call) -> Completion:
-    if call.work.standing is None:
+    if call.work.history is None:
         raise UsageError("The planner is too old to run Airflow's operators. Upgrade it.")
-    server, config = Server(call, call.work.standing), call.task.config
+    server, config = Server(call, call.work.history), call.task.config
     if call.dismissal:
         return deferring.wait(server, call.dismissal)
     with request_routing.given_by(server):
@@ -102,7 +102,7 @@ def _conclude(server: Server, task: Any, outcome: Outcome) -> Completion:
         return Completion(result, chosen=_chosen(task, server.skipped))
     if outcome.state == "up_for_reschedule":
         if not server.has_polled:
-            notes.first_poll = server.standing.repairs, server.instance.start_date
+            notes.first_poll = server.history.repairs, server.instance.start_date
         notes.polls, notes.xcoms = notes.polls + 1, {}
         server.keep()
         return Completion(poll_again_after=round(seconds_until(outcome.message.reschedule_date), 2))

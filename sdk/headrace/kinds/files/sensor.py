@@ -106,8 +106,8 @@ def _wait_for_writers(
 
 def _pause_to_settle(call: Call, found: dict[str, _Stamp], settle: float) -> float | None:
     """None if the files are as the last poll saw them, which was at least `settle` ago."""
-    assert call.work.standing
-    config, before = call.task.config, call.host.load(call.work.standing.notes)
+    assert call.work.history
+    config, before = call.task.config, call.host.load(call.work.history.notes)
     seen = hashlib.sha256(ascii((call.context.attempt, sorted(found.items()))).encode()).hexdigest()
     if seen == before:
         return None

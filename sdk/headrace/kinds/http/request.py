@@ -89,10 +89,10 @@ def _retry_after(response: "Response") -> float | None:
 
 def _note_sending(call: Call) -> None:
     """The planner keeps the note, as a timeout or a lost runner leaves no time to say more."""
-    if standing := call.work.standing:
-        if call.host.load(standing.notes) == standing.repairs:
+    if history := call.work.history:
+        if call.host.load(history.notes) == history.repairs:
             raise _not_again(call, "The attempt before this one was cut off.")
-        call.host.enquire(SaveNotes(standing.repairs))  # so a repair may send it again
+        call.host.enquire(SaveNotes(history.repairs))  # so a repair may send it again
 
 
 def _allow_retry(call: Call, problem: str, *, was_untouched: bool) -> None:
@@ -100,7 +100,7 @@ def _allow_retry(call: Call, problem: str, *, was_untouched: bool) -> None:
     config = call.task.config
     if config.get("at_most_once", config["method"] in NOT_IDEMPOTENT) and not was_untouched:
         raise _not_again(call, problem) from None
-    if call.work.standing:
+    if call.work.history:
         call.host.enquire(SaveNotes(None))
 
 
