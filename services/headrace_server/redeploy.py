@@ -13,7 +13,7 @@ from headrace import bundles
 from headrace.client.deploy.draft import Draft, record_failure, require_workflows, source_of
 from headrace.client.deploy.shipped_settings import with_variables, without_credentials
 from headrace.databricks.job_files import job_files
-from headrace.environments.requirements import files_behind
+from headrace.environments.requirements import files_read_for
 from headrace.history.local_copy import History
 from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
@@ -105,7 +105,7 @@ class Redeployer:
         try:
             files = bundles.select_files(self._path, self._settings.include, self._watched)
             files += (*self._named, *job_files(self._path.resolve(), self._watched))
-            files += files_behind(root, self._settings.requirements)
+            files += files_read_for(root, self._settings.requirements)
             files += (Path(FILE_NAME), Path(FILE_NAME).absolute())  # beside the code, and here
             found = [file for file in files if (root / file).exists()]
             return {file: ((s := (root / file).stat()).st_mtime_ns, s.st_size) for file in found}

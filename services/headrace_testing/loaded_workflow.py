@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from headrace.authoring.workflows import Built
+from headrace.authoring.workflows import BuiltWorkflow
 from headrace_model.spec import Workflow
 
 
@@ -18,5 +18,5 @@ class Loaded:
     def name(self) -> str:
         return self.spec.name
 
-    def build(self, root: str, entry: str) -> Built:
-        return Built(self.spec, {})
+    def build(self, root: str, entry: str) -> BuiltWorkflow:
+        return BuiltWorkflow(self.spec, {})

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from headrace.authoring.workflows import DEFINED, Built, WorkflowFunction
+from headrace.authoring.workflows import DEFINED_WORKFLOWS, BuiltWorkflow, WorkflowFunction
 from headrace_model.errors import UsageError, suggest
 from headrace_model.spec import Approval, ChildRun
 from headrace_model.validation import validate
@@ -28,9 +28,9 @@ class Project:
         else:
             file = Path(inspect.getfile(inspect.unwrap(main.function))).absolute()
         self.code_dir = code_dir or file.parent
-        self.workflows: dict[str, Built] = {}
+        self.workflows: dict[str, BuiltWorkflow] = {}
         offered: tuple[WorkflowFunction | Loaded, ...] = (*others, main)
-        known = {each.name: each for each in (*DEFINED, *offered)}  # the latest wins
+        known = {each.name: each for each in (*DEFINED_WORKFLOWS, *offered)}  # the latest wins
         replacements, wanted = Replacements(stand_ins), [main.name]
         if isinstance(main, Loaded):  # its operators name their children only as they run
             wanted += [each.name for each in offered]

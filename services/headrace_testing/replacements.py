@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from headrace.authoring.builder import Code
-from headrace.authoring.node_function import Step
-from headrace.authoring.workflows import Built
+from headrace.authoring.node_function import NodeFunction
+from headrace.authoring.workflows import BuiltWorkflow
+from headrace.execution.call import Code
 from headrace_model.bindings import Binding, Dict, Literal
 from headrace_model.errors import UsageError, suggest
 from headrace_model.spec import ChildRun, Loop, Map, Node, Scope, Task
@@ -19,13 +19,13 @@ class Replacements:
         self._names_seen: set[str] = set()
         self._used: set[object] = set()
 
-    def apply(self, built: Built) -> Built:
+    def apply(self, built: BuiltWorkflow) -> BuiltWorkflow:
         code = dict(built.code)
         root = self._in_scope(built.spec.root, code)
         for callback in code.keys() - {node.id for node in root.all_nodes()}:
             if key := self._key_for(callback, code[callback]):
                 code[callback] = Code(_as_function(self._stand_ins[key]))
-        return Built(replace(built.spec, root=root), code)
+        return BuiltWorkflow(replace(built.spec, root=root), code)
 
     def require_all_used(self) -> None:
         for key in self._stand_ins.keys() - self._used:
@@ -66,7 +66,7 @@ class Replacements:
         keys += [
             key
             for key in self._stand_ins
-            if real and real.function is (key.function if isinstance(key, Step) else key)
+            if real and real.function is (key.function if isinstance(key, NodeFunction) else key)
         ]
         self._used.update(keys)
         return keys[0] if keys else None

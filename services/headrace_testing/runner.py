@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from headrace.authoring.builder import Code
+from headrace.execution.call import Code
 from headrace.execution.process_state.baseline import Baseline
 from headrace_events.config.masking import Masker
 from headrace_events.config.secret_store import key_of

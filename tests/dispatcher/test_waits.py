@@ -23,7 +23,7 @@ def waits(name, number=1, has_woken=False):
     return (Deferral(attempt(name).id, number, has_woken),)
 
 
-def given(floor):
+def without_none(floor):
     return [(it.runner, it.attempt_id.split("/")[1]) for it in only(SlotGiven, floor.messages)]
 
 
@@ -37,12 +37,12 @@ def test_a_wait_frees_the_slot_and_the_pool_and_needs_both_again(floor, restarte
         floor.driver.restore()
         floor.advance(0)
     floor.beat(holding="ab", waits=woken, slots=2)
-    assert given(floor) == []
+    assert without_none(floor) == []
 
     floor.beat(holding="a", waits=woken)
     # Until the runner has heard, its heartbeats say the same.
     assert floor.send(ready("c"), floor.status(holding="a", waits=woken)) == []
-    assert given(floor) == [("r", "a")]
+    assert without_none(floor) == [("r", "a")]
     assert floor.beat(holding="a", waits=waits("a", 2)) == ["c"]
 
 
@@ -50,9 +50,9 @@ def test_a_woken_attempt_goes_on_only_where_it_is_even_if_that_runner_drains(flo
     floor.send(ready("a"), ready("b"), floor.status())
     floor.beat(holding="a", waits=waits("a"))
     floor.beat(holding="ab", waits=waits("a", has_woken=True))
-    assert (floor.beat("other"), given(floor)) == ([], [])
+    assert (floor.beat("other"), without_none(floor)) == ([], [])
     floor.beat(holding="a", waits=waits("a", has_woken=True), draining=True)
-    assert given(floor) == [("r", "a")]
+    assert without_none(floor) == [("r", "a")]
 
 
 @pytest.mark.parametrize("is_withdrawn", [False, True])
@@ -66,7 +66,7 @@ def test_a_woken_attempt_that_ends_in_the_queue_is_not_run_again(floor, is_withd
     else:
         floor.advance(LEASE + 2)
     assert only(AttemptRevoked, floor.messages)[0].is_withdrawn is is_withdrawn
-    assert (floor.beat("other"), given(floor)) == ([], [])
+    assert (floor.beat("other"), without_none(floor)) == ([], [])
     assert not [key for key in floor.driver.state if key.startswith(("task/", "assignment/"))]
 
 
@@ -76,7 +76,7 @@ def test_a_limit_may_count_those_that_wait(floor):
     assert floor.beat(holding="a", waits=waits("a")) == []
     assert floor.driver.machine.core.queues() == {"default": QueueLoad(1, running=0, demand=1)}
     floor.beat(holding="a", waits=waits("a", has_woken=True))
-    assert (given(floor), floor.beat()) == ([("r", "a")], ["b"])
+    assert (without_none(floor), floor.beat()) == ([("r", "a")], ["b"])
 
 
 def test_a_task_needs_room_in_all_its_limits(floor):

@@ -7,7 +7,7 @@ import pytest
 
 from headrace.environments import store
 from headrace.environments.installer import BuildFailed
-from headrace.environments.requirements import read_recipe
+from headrace.environments.requirements import read_requirement_files
 from headrace.environments.store import EnvironmentStore
 from headrace_events.config.settings import Settings
 from headrace_model.errors import DefinitionError
@@ -29,11 +29,15 @@ def test_includes_are_flattened_and_comments_dropped(tmp_path, encoding):
     (tmp_path / "all.txt").write_text("# é\r\n-r more/base.txt\r\nb \\\r\n >=2 # why", encoding)
     (tmp_path / "more/base.txt").write_text("a\n--constraint=pins.txt\n-r ../all.txt")
     (tmp_path / "more/pins.txt").write_text("a<3")
-    assert read_recipe(tmp_path, "all.txt") == {
+    assert read_requirement_files(tmp_path, "all.txt") == {
         "requirements.txt": b"a\nb  >=2\n",
         "constraints.txt": b"a<3\n",
     }
-    assert read_recipe(tmp_path, ["# none yet", "--no-index"]) == read_recipe(tmp_path, ()) == {}
+    assert (
+        read_requirement_files(tmp_path, ["# none yet", "--no-index"])
+        == read_requirement_files(tmp_path, ())
+        == {}
+    )
 
 
 @pytest.mark.parametrize(
@@ -53,7 +57,7 @@ def test_includes_are_flattened_and_comments_dropped(tmp_path, encoding):
 )
 def test_what_could_not_or_should_not_travel_is_refused(tmp_path, declared, complaint):
     with pytest.raises(DefinitionError, match=complaint) as refusal:
-        read_recipe(tmp_path, declared)
+        read_requirement_files(tmp_path, declared)
     assert "hunter2" not in str(refusal.value)
 
 
@@ -63,7 +67,9 @@ def test_urls_without_credentials_pass_as_written(tmp_path):
         "a @ git+ssh://git@git.invalid/a.git@v1#subdirectory=x",
         "b @ git+https://git.invalid/b@v1 ; python_version > '3'",
     ]
-    assert read_recipe(tmp_path, lines)["requirements.txt"].decode().splitlines() == lines
+    assert (
+        read_requirement_files(tmp_path, lines)["requirements.txt"].decode().splitlines() == lines
+    )
 
 
 async def test_a_variable_is_in_neither_the_recipe_nor_a_reason(
@@ -71,7 +77,7 @@ async def test_a_variable_is_in_neither_the_recipe_nor_a_reason(
 ):
     wheel = wheels.add("private", "1", folder=tmp_path / "hunter2-token")
     monkeypatch.setenv("PLACE", wheel.parent.as_uri())
-    recipe = read_recipe(tmp_path, [f"private @ ${{PLACE}}/{wheel.name}"])
+    recipe = read_requirement_files(tmp_path, [f"private @ ${{PLACE}}/{wheel.name}"])
     recipe = await environments.pin(recipe)
     assert b"hunter2" not in b"".join(recipe.values())
     wheel.unlink()
@@ -86,20 +92,20 @@ async def test_the_projects_versions_win_but_headrace_is_always_our_own(
 ):
     wheels.add("headrace", "99")
     wheels.add("rich", "0.1", needs=["headrace>=99"])
-    recipe = await environments.pin(read_recipe(tmp_path, ["rich", "headrace==99"]))
+    recipe = await environments.pin(read_requirement_files(tmp_path, ["rich", "headrace==99"]))
     async with environments.using(recipe) as environment:
         assert evaluate(environment, "rich", "VERSION") == "0.1"
         assert evaluate(environment, "headrace", "workflow.__name__") == "workflow"
 
     wheels.add("msgspec", "0.1")
     with pytest.raises(BuildFailed, match=r"msgspec>=0\.19"):
-        await environments.pin(read_recipe(tmp_path, ["msgspec==0.1"]))
+        await environments.pin(read_requirement_files(tmp_path, ["msgspec==0.1"]))
 
 
 async def test_versions_are_pinned_for_other_platforms_too(tmp_path, wheels, environments):
     wheels.add("top", "1", needs=["apple; sys_platform == 'darwin'"])
     wheels.add("apple", "3")
-    recipe = await environments.pin(read_recipe(tmp_path, ["top"]))
+    recipe = await environments.pin(read_requirement_files(tmp_path, ["top"]))
     assert recipe["constraints.txt"] == b"apple==3 ; sys_platform == 'darwin'\ntop==1\n"
 
 
@@ -110,7 +116,7 @@ async def test_only_the_last_used_are_kept_and_those_in_use(
 
     def using(version):
         wheels.add("a", version)
-        return environments.using(read_recipe(tmp_path, [f"a=={version}"]))
+        return environments.using(read_requirement_files(tmp_path, [f"a=={version}"]))
 
     built = []
     async with using("0") as held:
@@ -127,7 +133,7 @@ async def test_a_build_is_shared_and_one_cut_off_is_made_again(
 ):
     gate = site.gate("build")
     wheels.add_source("slow", "1", f"open({str(tmp_path / 'gates/build')!r}).read()")
-    recipe, builds = read_recipe(tmp_path, ["slow"]), []
+    recipe, builds = read_requirement_files(tmp_path, ["slow"]), []
 
     async def version():
         async with environments.using(recipe, lambda: builds.append(1)) as environment:

@@ -11,7 +11,7 @@ import pytest
 from headrace import sql, task, wait_for_sql
 from headrace.kinds.scripts.databricks_sql import SqlCells
 from headrace.kinds.sql import sessions
-from headrace.kinds.sql.running import run_sql
+from headrace.kinds.sql.run_script import run_sql
 from headrace_model import limits
 from tests.kinds.running import error, mistake, outcome, result, run_of
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from headrace.authoring.workflows import DEFINED, WorkflowFunction
+from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
 from headrace_events.messages.attempts import (
     AttemptEnded,
     Outcome,
@@ -36,7 +36,7 @@ def recorded(name):
 
 
 def build(workflow):
-    DEFINED.clear()
+    DEFINED_WORKFLOWS.clear()
     spec = workflow.build(str(Path(__file__).parents[1]), "flows.py").spec
     validate(spec)
     return spec

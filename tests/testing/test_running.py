@@ -22,14 +22,14 @@ from headrace import (
     wait_for_run,
     workflow,
 )
-from headrace.authoring.workflows import DEFINED
+from headrace.authoring.workflows import DEFINED_WORKFLOWS
 from headrace_model.errors import UsageError
 from tests.support.site import states
 
 
 @pytest.fixture(autouse=True)
 def no_other_workflows():
-    DEFINED.clear()
+    DEFINED_WORKFLOWS.clear()
 
 
 @task(retries=2, retry_delay="1h")
@@ -191,4 +191,4 @@ def test_the_manuals_example_passes():
     names = {}
     exec(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)[0], names)
     names["test_an_outage_is_waited_out"]()
-    assert [each.name for each in DEFINED] == ["ingest"]
+    assert [each.name for each in DEFINED_WORKFLOWS] == ["ingest"]

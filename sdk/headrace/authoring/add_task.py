@@ -71,7 +71,7 @@ def add_sensor(
     return NodeHandle(add_node(builder, body, called or kind, name, options, polls=True))
 
 
-def given(**values: Any) -> dict[str, Any]:
+def without_none(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 

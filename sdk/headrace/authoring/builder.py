@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from headrace.authoring.branch_edges import label_edges
+from headrace.execution.call import Code
 from headrace_model import limits
 from headrace_model.bindings import Binding, Output, Template, walk
 from headrace_model.errors import DefinitionError, suggest
@@ -31,13 +32,6 @@ class Exit(NamedTuple):
 
     node: str
     outcome: str | None = None
-
-
-class Code(NamedTuple):
-    """What of a node cannot travel in the spec, and is found again by loading the file."""
-
-    function: Callable[..., Any]
-    retry_on: tuple[type[BaseException], ...] | None = None
 
 
 @dataclass

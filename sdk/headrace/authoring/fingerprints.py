@@ -18,7 +18,7 @@ from pathlib import PurePath
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from headrace.authoring.renewed_times import without_timers
+from headrace.authoring.clock_variables import without_timers
 from headrace.execution.project_files import is_project_file, is_project_module
 from headrace_model.names import derive_id
 

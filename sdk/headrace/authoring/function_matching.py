@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from headrace.authoring.builder import Code
 from headrace.authoring.fingerprints import FUNCTION, Fingerprinter, qualified_name
+from headrace.execution.call import Code
 from headrace_model.address import ROOT
 from headrace_model.errors import UsageError
 from headrace_model.graph import callback_id
@@ -28,7 +28,7 @@ def tasks_of(spec: Workflow) -> Iterator[tuple[str, Task]]:
             yield callback_id(node.id, event), callback
 
 
-class Functions:
+class FunctionIndex:
     """The functions of one build of a workflow. Make it before any of them has run."""
 
     def __init__(

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from headrace.authoring.builder import Builder, Exit
-from headrace.authoring.node_function import OF_THE_WHOLE, Arguments, Step
+from headrace.authoring.node_function import MAP_OR_LOOP_OPTIONS, Arguments, NodeFunction
 from headrace.authoring.placeholders import Added, Flow, Placeholder, to_binding
 from headrace.authoring.task_options import TASK_OPTIONS, task_defaults
 from headrace.authoring.tasks import Decorator
@@ -15,16 +15,16 @@ from headrace_model.errors import DefinitionError
 from headrace_model.joins import Join
 
 
-class GroupFunction(Step[Arguments]):
+class GroupFunction(NodeFunction[Arguments]):
     known_options = {
         "defaults": task_defaults,
-        **{name: TASK_OPTIONS[name] for name in ("name", "concurrency", *OF_THE_WHOLE)},
+        **{name: TASK_OPTIONS[name] for name in ("name", "concurrency", *MAP_OR_LOOP_OPTIONS)},
     }
 
     def _add(
         self, builder: Builder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Added:
-        for option in self._options.keys() & set(OF_THE_WHOLE) - {"run_if", "allow_failure"}:
+        for option in self._options.keys() & set(MAP_OR_LOOP_OPTIONS) - {"run_if", "allow_failure"}:
             raise DefinitionError(
                 f"A group takes {option!r} only when it is mapped or repeated. "
                 f"Put it on a task of {name!r}, or in the group's `defaults`."

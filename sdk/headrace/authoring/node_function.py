@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial, update_wrapper
 from typing import Any, ClassVar, Generic, Literal, ParamSpec, Self
 
-from headrace.authoring.builder import Builder, Code, active_builder, current_builder
+from headrace.authoring.builder import Builder, active_builder, current_builder
 from headrace.authoring.fingerprints import qualified_name
-from headrace.authoring.option_checks import Checks, checked, function, whole
+from headrace.authoring.option_checks import Checks, checked, function, integer
 from headrace.authoring.placeholders import NodeHandle, Placeholder, to_binding
 from headrace.authoring.task_options import policy_of
+from headrace.execution.call import Code
 from headrace_model import bindings
 from headrace_model.bindings import Binding, Item, Output, Param, walk
 from headrace_model.errors import DefinitionError
@@ -25,10 +26,17 @@ Arguments = ParamSpec("Arguments")
 
 CALLBACK_EVENTS: tuple[CallbackEvent, ...] = ("on_success", "on_failure", "on_retry")
 # Of a mapped or repeated task, these are about the whole and not about each instance.
-OF_THE_WHOLE = ("run_if", "allow_failure", "outlets", "warn_after", "depends_on_past", "notify")
+MAP_OR_LOOP_OPTIONS = (
+    "run_if",
+    "allow_failure",
+    "outlets",
+    "warn_after",
+    "depends_on_past",
+    "notify",
+)
 
 
-class Step(Generic[Arguments]):
+class NodeFunction(Generic[Arguments]):
     """Outside a workflow's body it is the plain function, so that it can be unit-tested."""
 
     known_options: ClassVar[Checks]
@@ -57,7 +65,7 @@ class Step(Generic[Arguments]):
             named = getattr(named, name, None)
         if named is self:
             return path
-        is_decorated = isinstance(named, Step) and named.function is self.function
+        is_decorated = isinstance(named, NodeFunction) and named.function is self.function
         return partial, (named if is_decorated else self.function,)
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
@@ -81,7 +89,7 @@ class Step(Generic[Arguments]):
     def repeat(self, *args: Any, until: Callable[[Any], Any], max: int, **kwargs: Any) -> Any:
         """Run again until the result satisfies `until`. Fails after `max` passes that did not."""
         builder = current_builder(".repeat")
-        checked({"until": until, "max": max}, {"until": function, "max": whole(1, 100_000)})
+        checked({"until": until, "max": max}, {"until": function, "max": integer(1, 100_000)})
         self._check_arguments(args, kwargs)
         name = self._claim(builder)
         builder.open_scope(name, (builder.defaults | self._options).get("run_if"), is_map=False)
@@ -128,7 +136,7 @@ class Step(Generic[Arguments]):
 
     def _add_whole(self, builder: Builder, name: str, body: Map | Loop) -> NodeHandle:
         options = builder.defaults | self._options
-        policy = policy_of({key: options[key] for key in OF_THE_WHOLE if key in options})
+        policy = policy_of({key: options[key] for key in MAP_OR_LOOP_OPTIONS if key in options})
         run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
         # For the failures that are no instance's, such as a loop that reaches its `max`.
         callbacks = callbacks_of(builder, name, {"on_failure": options.get("on_failure")})

@@ -35,7 +35,7 @@ def checked(given: Mapping[str, Any], known: Checks) -> dict[str, Any]:
     return options
 
 
-def whole(least: int, most: int = 10**9) -> Callable[[Any], int]:
+def integer(least: int, most: int = 10**9) -> Callable[[Any], int]:
     def check(value: Any) -> int:
         if type(value) is not int or not least <= value <= most:
             raise BadValue(f"It must be a whole number from {least:,} to {most:,}, not {value!r}.")
@@ -72,7 +72,7 @@ def secret_name(value: Any) -> str:
     return value
 
 
-def flag(value: Any) -> bool:
+def boolean(value: Any) -> bool:
     if not isinstance(value, bool):
         raise BadValue(f"It must be True or False, not {value!r}.")
     return value
@@ -90,7 +90,7 @@ def callback(value: Any) -> Callable[..., Any]:
     return function(value)
 
 
-def several(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 

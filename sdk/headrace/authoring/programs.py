@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from headrace.authoring.add_task import add_task, given
+from headrace.authoring.add_task import add_task, without_none
 from headrace.authoring.builder import current_builder
 from headrace.authoring.option_checks import checked, one_of, optional
 from headrace.execution.kind_registry import SHIPS
@@ -34,13 +34,13 @@ def dbt(
     root = Path(current_builder("dbt").root)
     if profiles_dir is not None and (root / profiles_dir).is_relative_to(root):
         profiles_dir = in_project(root, profiles_dir, "profiles_dir")
-    config = given(
+    config = without_none(
         project_dir=in_project(root, project_dir, "The dbt project"),
         profiles_dir=profiles_dir and os.fspath(profiles_dir),
         program=program and os.fspath(program),
     )
     config[SHIPS] = files_of(root, project_dir, profiles_dir)
-    inputs = given(commands=command, target=target, vars=vars, env=env)
+    inputs = without_none(commands=command, target=target, vars=vars, env=env)
     return add_task("dbt", inputs, config, **options)
 
 
@@ -63,7 +63,11 @@ def container(
 ) -> Any:
     """Run a container with docker or podman. Its result is the last line that it prints."""
     checked({"pull": pull}, {"pull": optional(one_of(("always", "missing", "never")))})
-    inputs = given(image=image, command=command, env=env, volumes=volumes, flags=flags, pull=pull)
-    inputs |= given(entrypoint=entrypoint, workdir=workdir, user=user, network=network)
-    inputs |= given(cpus=cpus, memory=memory)
-    return add_task("container", inputs, given(engine=engine and os.fspath(engine)), **options)
+    inputs = without_none(
+        image=image, command=command, env=env, volumes=volumes, flags=flags, pull=pull
+    )
+    inputs |= without_none(entrypoint=entrypoint, workdir=workdir, user=user, network=network)
+    inputs |= without_none(cpus=cpus, memory=memory)
+    return add_task(
+        "container", inputs, without_none(engine=engine and os.fspath(engine)), **options
+    )

@@ -7,14 +7,18 @@ from typing import Any
 
 from headrace.authoring.add_task import Using, add_sensor, add_task, template
 from headrace.authoring.builder import current_builder
-from headrace.authoring.option_checks import checked, flag, optional, whole
+from headrace.authoring.option_checks import boolean, checked, integer, optional
 from headrace.execution.kind_registry import SHIPS
 from headrace_model import limits
 from headrace_model.bindings import Template
 from headrace_model.errors import BadValue, DefinitionError
 
 _File = str | os.PathLike[str] | None
-_CHECKS = {"transaction": flag, "split": flag, "max_rows": optional(whole(0, limits.MAP_ITEMS))}
+_CHECKS = {
+    "transaction": boolean,
+    "split": boolean,
+    "max_rows": optional(integer(0, limits.MAP_ITEMS)),
+}
 _LARGEST_FILE = 4 * limits.MIB
 
 
@@ -50,7 +54,7 @@ def wait_for_sql(
     **options: Any,
 ) -> Any:
     """Poll until the first column of the query's first row is not null, false, zero or empty."""
-    checked({"max_rows": max_rows}, {"max_rows": optional(whole(1, limits.MAP_ITEMS))})
+    checked({"max_rows": max_rows}, {"max_rows": optional(integer(1, limits.MAP_ITEMS))})
     script, config = _script("wait_for_sql", query, file, using)
     config |= {"connection": connection, "max_rows": max_rows}
     return add_sensor("sql_sensor", {"script": script}, config, called="wait_for_sql", **options)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from headrace.authoring.add_task import Using, add_task, given
+from headrace.authoring.add_task import Using, add_task, without_none
 from headrace.authoring.builder import current_builder
 from headrace.authoring.option_checks import checked, optional, secret_name
 from headrace.execution.kind_registry import SHIPS
@@ -62,7 +62,9 @@ def jar(
         "java_options": _listed(java_options),
         SHIPS: files,
     }
-    return add_task("jar", given(args=_listed(args), env=env), config, using=using, **options)
+    return add_task(
+        "jar", without_none(args=_listed(args), env=env), config, using=using, **options
+    )
 
 
 def notebook(
@@ -87,7 +89,7 @@ def notebook(
         raise DefinitionError(str(error)) from None
     ships = [file, *(_files("notebook", each, is_pattern=False)[0] for each in others)]
     config = {"path": file, "connection": connection, SHIPS: ships}
-    inputs = given(params=params or {}, output=output)
+    inputs = without_none(params=params or {}, output=output)
     return _add("notebook", inputs, config, using, options)
 
 

@@ -7,15 +7,15 @@ from typing import Any
 from headrace.authoring.notify import task_notify
 from headrace.authoring.option_checks import (
     Checks,
+    as_list,
+    boolean,
     callback,
     checked,
-    flag,
+    integer,
     number,
     one_of,
     optional,
     positive_duration,
-    several,
-    whole,
 )
 from headrace.authoring.run_if import Condition
 from headrace.authoring.triggers import asset_name
@@ -36,15 +36,15 @@ def Pool(name: str, slots: int) -> policy.Pool:
 
 
 def _delays(value: Any) -> tuple[timedelta, ...]:
-    if not several(value):
+    if not as_list(value):
         raise BadValue("It must be one delay, or a list of at least one.")
-    return tuple(map(parse_duration, several(value)))
+    return tuple(map(parse_duration, as_list(value)))
 
 
 def _exception_types(value: Any) -> tuple[type[BaseException], ...]:
-    if not all(isinstance(t, type) and issubclass(t, BaseException) for t in several(value)):
+    if not all(isinstance(t, type) and issubclass(t, BaseException) for t in as_list(value)):
         raise BadValue(f"It must be an exception class or a list of them, not {value!r}.")
-    return tuple(several(value))
+    return tuple(as_list(value))
 
 
 def _run_if(value: Any) -> str | Join:
@@ -57,28 +57,28 @@ def _pool(value: Any) -> policy.Pool:
     return value
 
 
-_POOL: Checks = {"slots": whole(1)}
+_POOL: Checks = {"slots": integer(1)}
 TASK_OPTIONS: Checks = {
     "name": optional(lambda value: require_name("task", value)),
-    "retries": whole(0),
+    "retries": integer(0),
     "retry_delay": _delays,
     "backoff": number(1, 1000),
     "max_retry_delay": optional(positive_duration),
     "jitter": number(0, 1),
     "retry_on": optional(_exception_types),
     "timeout": optional(positive_duration),
-    "retry_on_timeout": flag,
+    "retry_on_timeout": boolean,
     "run_if": _run_if,
-    "allow_failure": flag,
-    "outlets": lambda value: tuple(dict.fromkeys(map(asset_name, several(value)))),
+    "allow_failure": boolean,
+    "outlets": lambda value: tuple(dict.fromkeys(map(asset_name, as_list(value)))),
     "queue": lambda value: require_name("queue", value),
     "pool": optional(_pool),
-    "priority": whole(-(10**9)),
-    "isolated": flag,
+    "priority": integer(-(10**9)),
+    "isolated": boolean,
     "warn_after": optional(positive_duration),
-    "depends_on_past": flag,
+    "depends_on_past": boolean,
     "notify": task_notify,
-    "concurrency": optional(whole(1)),
+    "concurrency": optional(integer(1)),
     "on_success": optional(callback),
     "on_failure": optional(callback),
     "on_retry": optional(callback),

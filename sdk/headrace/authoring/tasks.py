@@ -6,23 +6,24 @@ from typing import Any, Protocol, overload
 
 from headrace.authoring.add_task import DEFAULT_POLL
 from headrace.authoring.branch_edges import BRANCH
-from headrace.authoring.builder import Builder, Code
+from headrace.authoring.builder import Builder
 from headrace.authoring.node_function import (
-    OF_THE_WHOLE,
+    MAP_OR_LOOP_OPTIONS,
     Arguments,
-    Step,
+    NodeFunction,
     callbacks_of,
     python_task,
 )
 from headrace.authoring.option_checks import positive_duration
 from headrace.authoring.placeholders import NodeHandle, to_binding
 from headrace.authoring.task_options import TASK_OPTIONS, policy_of
+from headrace.execution.call import Code
 from headrace_model.bindings import Binding, Output
 from headrace_model.errors import DefinitionError
 from headrace_model.spec import Node
 
 
-class TaskFunction(Step[Arguments]):
+class TaskFunction(NodeFunction[Arguments]):
     known_options = TASK_OPTIONS
     role = "task"
 
@@ -40,7 +41,7 @@ class TaskFunction(Step[Arguments]):
     def _add_inside(
         self, builder: Builder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Binding:
-        options = {k: v for k, v in self._merged(builder).items() if k not in OF_THE_WHOLE}
+        options = {k: v for k, v in self._merged(builder).items() if k not in MAP_OR_LOOP_OPTIONS}
         builder.add(self._node(builder, f"{name}[]", name, options, args, kwargs))
         return Output(f"{name}[]")
 
@@ -98,18 +99,20 @@ class SensorFunction(TaskFunction[Arguments]):
 
 
 class Decorate(Protocol):
-    def __call__(self, fn: Callable[Arguments, Any], /) -> Step[Arguments]: ...
+    def __call__(self, fn: Callable[Arguments, Any], /) -> NodeFunction[Arguments]: ...
 
 
 class Decorator:
     """Usable bare or with options: `@task`, `@task(retries=3)`."""
 
-    def __init__(self, kind: type[Step[Any]], doc: str) -> None:
+    def __init__(self, kind: type[NodeFunction[Any]], doc: str) -> None:
         self._kind = kind
         self.__doc__ = doc
 
     @overload
-    def __call__(self, fn: Callable[Arguments, Any], /, **options: Any) -> Step[Arguments]: ...
+    def __call__(
+        self, fn: Callable[Arguments, Any], /, **options: Any
+    ) -> NodeFunction[Arguments]: ...
     @overload
     def __call__(self, /, **options: Any) -> Decorate: ...
     def __call__(self, fn: Any = None, /, **options: Any) -> Any:

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from headrace.authoring.add_task import add_sensor, add_task, given
+from headrace.authoring.add_task import add_sensor, add_task, without_none
 from headrace.authoring.builder import current_builder
 from headrace.authoring.option_checks import (
+    as_list,
+    boolean,
     checked,
-    flag,
+    integer,
     optional,
     positive_duration,
-    several,
-    whole,
 )
 from headrace_model.durations import Duration, parse_duration
 
@@ -19,9 +19,9 @@ NOT_IDEMPOTENT = ("POST", "PATCH")
 
 _Fields = Mapping[str, Any] | None
 _REQUEST = {
-    "expect": lambda value: [whole(100, 599)(each) for each in several(value)],
-    "idempotent": optional(flag),
-    "keep_body": flag,
+    "expect": lambda value: [integer(100, 599)(each) for each in as_list(value)],
+    "idempotent": optional(boolean),
+    "keep_body": boolean,
     "silence": lambda value: positive_duration(value).total_seconds(),
 }
 
@@ -48,8 +48,8 @@ def http(
     have acted on is retried only if it is `idempotent`. A POST or a PATCH is not, unless it has
     an Idempotency-Key header.
     """
-    bodies = given(json=json, form=form, body=body)
-    inputs = given(url=url, query=query, headers=headers, auth=auth) | bodies
+    bodies = without_none(json=json, form=form, body=body)
+    inputs = without_none(url=url, query=query, headers=headers, auth=auth) | bodies
     config = _request(method or ("POST" if bodies else "GET"), expect, keep_body, silence)
     if checked({"idempotent": idempotent}, _REQUEST)["idempotent"] is None:
         idempotent = config["method"] not in NOT_IDEMPOTENT or _has_idempotency_key(headers)
@@ -59,7 +59,7 @@ def http(
 
 
 def _has_idempotency_key(headers: _Fields) -> bool:
-    names = given(**headers) if isinstance(headers, Mapping) else ()
+    names = without_none(**headers) if isinstance(headers, Mapping) else ()
     return any(name.lower().endswith("idempotency-key") for name in names)
 
 
@@ -78,7 +78,7 @@ def wait_for_http(
     **options: Any,
 ) -> Any:
     """Poll until a request succeeds, with a body `containing` this text or these JSON fields."""
-    inputs = given(
+    inputs = without_none(
         url=url, query=query, headers=headers, auth=auth, json=json, containing=containing
     )
     config = _request(method or ("GET" if json is None else "POST"), expect, keep_body, silence)
@@ -105,8 +105,8 @@ def send_email(
     **options: Any,
 ) -> Any:
     """Send an e-mail through the server whose `smtp://` URL is in the secret `connection`."""
-    people = given(to=to, cc=cc, bcc=bcc, sender=sender, reply_to=reply_to)
-    inputs = people | given(subject=subject, body=body, html=html, attachments=attachments)
+    people = without_none(to=to, cc=cc, bcc=bcc, sender=sender, reply_to=reply_to)
+    inputs = people | without_none(subject=subject, body=body, html=html, attachments=attachments)
     return add_task("email", inputs, {"connection": connection}, called="send_email", **options)
 
 
@@ -123,7 +123,7 @@ def copy_file(
     Each secret holds a JSON object of options for that end's file system.
     """
     inputs = {"source": source, "target": target}
-    config = given(source_secret=source_secret, target_secret=target_secret)
+    config = without_none(source_secret=source_secret, target_secret=target_secret)
     return add_task("copy", inputs, config, called="copy_file", **options)
 
 
@@ -141,7 +141,7 @@ def wait_for_file(
     nothing else shows that their writer has finished.
     """
     seconds = None if settle is None else parse_duration(settle).total_seconds()
-    config = given(settle=seconds, secret=secret)
-    inputs = given(path=path, pattern=pattern)
+    config = without_none(settle=seconds, secret=secret)
+    inputs = without_none(path=path, pattern=pattern)
     options |= {"called": "wait_for_file", "remembers": seconds != 0}
     return add_sensor("file_sensor", inputs, config, **options)

@@ -5,24 +5,25 @@ from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any, NamedTuple, NoReturn, get_args, overload
 
-from headrace.authoring.builder import Builder, Code
+from headrace.authoring.builder import Builder
 from headrace.authoring.node_function import callbacks_of
 from headrace.authoring.notify import workflow_notify
 from headrace.authoring.option_checks import (
     Checks,
+    as_list,
+    boolean,
     callback,
     checked,
-    flag,
+    integer,
     one_of,
     optional,
     positive_duration,
-    several,
-    whole,
 )
 from headrace.authoring.parameters import parameters_of
 from headrace.authoring.placeholders import Placeholder
 from headrace.authoring.task_options import task_defaults
 from headrace.authoring.triggers import Cron, as_trigger
+from headrace.execution.call import Code
 from headrace_model import triggers
 from headrace_model.address import ROOT
 from headrace_model.bindings import Param
@@ -47,7 +48,7 @@ _OPTIONS: Checks = {
     "name": optional(lambda value: require_name("workflow", value)),
     "on": optional(lambda value: as_trigger(value).formula),
     "defaults": task_defaults,
-    "max_concurrent_runs": whole(1, 10_000),
+    "max_concurrent_runs": integer(1, 10_000),
     "overlap": one_of(get_args(Overlap)),
     "catchup": one_of(("latest", "all", "none")),
     "start": optional(_moment),
@@ -56,14 +57,14 @@ _OPTIONS: Checks = {
     "warn_after": optional(positive_duration),
     "notify": workflow_notify,
     "deadline": optional(_deadline),
-    "allow_cycle": flag,
+    "allow_cycle": boolean,
     "on_success": optional(callback),
     "on_failure": optional(callback),
-    "tags": lambda value: tuple(require_name("tag", each) for each in several(value)),
+    "tags": lambda value: tuple(require_name("tag", each) for each in as_list(value)),
 }
 
 
-class Built(NamedTuple):
+class BuiltWorkflow(NamedTuple):
     spec: Workflow
     code: dict[str, Code]
 
@@ -79,7 +80,7 @@ class WorkflowFunction:
         self.function = fn
         self._options = checked(options, _OPTIONS)
         self.name: str = self._options.get("name") or require_name("workflow", fn.__name__)
-        DEFINED.append(self)
+        DEFINED_WORKFLOWS.append(self)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise DefinitionError(
@@ -91,7 +92,7 @@ class WorkflowFunction:
         code = inspect.unwrap(self.function).__code__
         return builder.locate(code.co_filename, code.co_firstlineno)
 
-    def build(self, root: str, entry: str) -> Built:
+    def build(self, root: str, entry: str) -> BuiltWorkflow:
         options = self._options
         builder = Builder(self.name, root, entry, options.get("defaults", {}))
         try:
@@ -122,7 +123,7 @@ class WorkflowFunction:
             description=inspect.getdoc(self.function),
             where=self.where(builder),
         )
-        return Built(spec, builder.code)
+        return BuiltWorkflow(spec, builder.code)
 
     def _trigger(self) -> triggers.Trigger:
         from headrace_model.times import parse_span
@@ -144,7 +145,7 @@ class WorkflowFunction:
 
 
 # Collected as they are made, so that those made in a loop or by a factory are found too.
-DEFINED: list[WorkflowFunction] = []
+DEFINED_WORKFLOWS: list[WorkflowFunction] = []
 
 
 @overload

@@ -2,11 +2,11 @@
 
 from headrace.bundles.archive import (
     add_file,
-    has_recipe,
+    has_requirement_files,
     name_in_bundle,
     names_in,
     pack,
-    recipe_in,
+    requirement_files_in,
     unpack,
 )
 from headrace.bundles.ignores import is_pattern
@@ -21,7 +21,7 @@ from headrace.bundles.selection import (
 
 __all__ = [
     "add_file",
-    "has_recipe",
+    "has_requirement_files",
     "is_document",
     "is_library",
     "is_outside",
@@ -29,7 +29,7 @@ __all__ = [
     "name_in_bundle",
     "names_in",
     "pack",
-    "recipe_in",
+    "requirement_files_in",
     "root_of",
     "select_documents",
     "select_files",

@@ -13,7 +13,7 @@ from headrace.kinds.scripts import CHECKSUMS
 from headrace_model import limits
 from headrace_model.errors import DefinitionError
 
-_RECIPE = ".requirements"  # hidden, so that no file of the project can be there
+_REQUIREMENTS_FOLDER = ".requirements"  # hidden, so that no file of the project can be there
 
 
 def name_in_bundle(file: Path) -> str:
@@ -24,7 +24,10 @@ def name_in_bundle(file: Path) -> str:
 
 def pack(root: Path, files: Sequence[Path], recipe: Mapping[str, bytes] | None = None) -> bytes:
     """The same files always give the same bytes."""
-    added = {Path(_RECIPE, name): content for name, content in sorted((recipe or {}).items())}
+    added = {
+        Path(_REQUIREMENTS_FOLDER, name): content
+        for name, content in sorted((recipe or {}).items())
+    }
     sizes = {file: (root / file).stat().st_size for file in files}
     sizes |= {file: len(content) for file, content in added.items()}
     if (total := sum(sizes.values())) > limits.BUNDLE_BYTES:
@@ -75,10 +78,13 @@ def unpack(bundle: bytes, folder: Path) -> None:
     (folder / CHECKSUMS).write_text(json.dumps(checksums))
 
 
-def has_recipe(unpacked: Path) -> bool:
-    return os.path.exists(f"{unpacked}/{_RECIPE}")
+def has_requirement_files(unpacked: Path) -> bool:
+    return os.path.exists(f"{unpacked}/{_REQUIREMENTS_FOLDER}")
 
 
-def recipe_in(unpacked: Path) -> dict[str, bytes]:
-    files = filter(Path.is_file, (unpacked / _RECIPE).rglob("*"))
-    return {file.relative_to(unpacked / _RECIPE).as_posix(): file.read_bytes() for file in files}
+def requirement_files_in(unpacked: Path) -> dict[str, bytes]:
+    files = filter(Path.is_file, (unpacked / _REQUIREMENTS_FOLDER).rglob("*"))
+    return {
+        file.relative_to(unpacked / _REQUIREMENTS_FOLDER).as_posix(): file.read_bytes()
+        for file in files
+    }

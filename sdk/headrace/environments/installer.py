@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from headrace.environments.requirements import CONSTRAINTS, REQUIREMENTS, VARIABLE, Recipe
+from headrace.environments.requirements import CONSTRAINTS, REQUIREMENTS, VARIABLE, RequirementFiles
 from headrace_events.config.masking import MASK, Masker
 from headrace_events.config.secret_store import environment_for_user_code
 from headrace_model.errors import UsageError
@@ -35,12 +35,12 @@ def own_packages() -> list[str]:
 
 
 class Installer:
-    def __init__(self, recipe: Recipe, scratch: Path, downloads: Path) -> None:
+    def __init__(self, recipe: RequirementFiles, scratch: Path, downloads: Path) -> None:
         self._recipe = recipe
         self._scratch = scratch
         self._downloads = downloads
 
-    async def pin(self) -> Recipe:
+    async def pin(self) -> RequirementFiles:
         """With constraints that settle every version, for any platform.
 
         The requirements stay as written, so a runner on an older Python still gets all it needs.

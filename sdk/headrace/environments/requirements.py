@@ -15,7 +15,7 @@ from headrace_model import limits
 from headrace_model.errors import DefinitionError
 
 # Files by name: these two, and the local packages that they name.
-Recipe: TypeAlias = dict[str, bytes]
+RequirementFiles: TypeAlias = dict[str, bytes]
 REQUIREMENTS, CONSTRAINTS = "requirements.txt", "constraints.txt"
 
 VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
@@ -29,14 +29,14 @@ _PARTS = re.compile(
 _URL = re.compile(r"(?P<scheme>[\w+]+)://((?P<login>[^/\s]*)@)?[^?\s]*(\?(?P<query>[^#\s]*))?")
 
 
-def read_recipe(root: Path, declared: Sequence[str] | str) -> Recipe:
+def read_requirement_files(root: Path, declared: Sequence[str] | str) -> RequirementFiles:
     """Empty if nothing is required."""
     reader = _Reader(root)
     reader.read(declared)
     return reader.recipe()
 
 
-def files_behind(root: Path, declared: Sequence[str] | str) -> set[Path]:
+def files_read_for(root: Path, declared: Sequence[str] | str) -> set[Path]:
     """Those whose change could change the recipe, or mend it."""
     reader = _Reader(root)
     with suppress(DefinitionError):
@@ -59,7 +59,7 @@ class _Reader:
         elif declared:
             self._include(declared, self._root, REQUIREMENTS, "requirements")
 
-    def recipe(self) -> Recipe:
+    def recipe(self) -> RequirementFiles:
         if all(line.startswith("-") for line in self._lines[REQUIREMENTS]):
             return {}
         size = sum(file.stat().st_size for file in self._shipped.values())

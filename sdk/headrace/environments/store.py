@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headrace.environments.installer import BuildFailed, Installer, own_packages
-from headrace.environments.requirements import Recipe
+from headrace.environments.requirements import RequirementFiles
 from headrace_events.config.secret_store import environment_for_user_code
 from headrace_events.config.settings import Settings
 from headrace_events.messages.payloads import digest_of
@@ -65,13 +65,13 @@ class EnvironmentStore:
     def __init__(self, settings: Settings) -> None:
         self._root = store_folder(settings)
 
-    async def pin(self, recipe: Recipe) -> Recipe:
+    async def pin(self, recipe: RequirementFiles) -> RequirementFiles:
         async with self._working():
             return await Installer(recipe, self._root, self._downloads()).pin()
 
     @asynccontextmanager
     async def using(
-        self, recipe: Recipe, on_build: Callable[[], object] = lambda: None
+        self, recipe: RequirementFiles, on_build: Callable[[], object] = lambda: None
     ) -> AsyncIterator[Environment]:
         """Built if need be, and safe from eviction until the block ends."""
         contents = [(name, digest_of(content)) for name, content in sorted(recipe.items())]
@@ -86,7 +86,7 @@ class EnvironmentStore:
             yield environment
 
     async def _build(
-        self, recipe: Recipe, home: Path, use: int, on_build: Callable[[], object]
+        self, recipe: RequirementFiles, home: Path, use: int, on_build: Callable[[], object]
     ) -> None:
         with ExitStack() as held:
             build = await _lock(home.with_suffix(".build"), fcntl.LOCK_EX, held)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from headrace.authoring.builder import Code
 from headrace.execution.context import Context, Host
 from headrace_events.messages.work import Checkpoint, Work
 from headrace_model.bindings import Binding, List, Literal, Template, evaluate
@@ -18,6 +18,13 @@ if TYPE_CHECKING:
     from headrace.templating.rendering import Pieces
 
 
+class Code(NamedTuple):
+    """What of a node cannot travel in the spec, and is found again by loading the file."""
+
+    function: Callable[..., Any]
+    retry_on: tuple[type[BaseException], ...] | None = None
+
+
 class Completion(NamedTuple):
     result: Any = None
     chosen: tuple[str, ...] | None = None
@@ -25,13 +32,13 @@ class Completion(NamedTuple):
     # The result is a line of output, so a secret in it is masked and not refused.
     was_printed: bool = False
     # Why the result is only for show. A task that takes it fails with this.
-    shortfall: str | None = None
+    result_error: str | None = None
     child: ChildRun | None = None  # a task that converses is polled again once this has answered
     checkpoint: Checkpoint | None = None
 
 
 @dataclass
-class Judged(Exception):
+class ClassifiedFailure(Exception):
     """A failure of the user's code on whose retry the kind has already decided."""
 
     error: BaseException

@@ -110,11 +110,11 @@ def _completion_of(line: bytes, task: str) -> Completion:
     """A line that was cut or changed would be a wrong result, so no task may take it."""
     if len(line) > limits.INLINE_BYTES:
         advice = "To pass it on, write it to $HEADRACE_VALUES."
-        return Completion(shortfall=f"{_too_long(task, limits.INLINE_BYTES)} {advice}")
+        return Completion(result_error=f"{_too_long(task, limits.INLINE_BYTES)} {advice}")
     text = line.decode(errors="replace")
     problem = f"The last line that {task!r} printed is not UTF-8 text."
-    shortfall = None if text.encode() == line else problem
-    return Completion(text or None, was_printed=True, shortfall=shortfall)
+    result_error = None if text.encode() == line else problem
+    return Completion(text or None, was_printed=True, result_error=result_error)
 
 
 def _too_long(task: str, limit: int) -> str:

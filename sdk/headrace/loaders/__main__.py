@@ -15,8 +15,8 @@ import msgspec
 
 from headrace.airflow.load.dag_files import dag_files, needs_airflow, zipped_dags
 from headrace.airflow.load.unsupported import advice_on
-from headrace.authoring.function_matching import Functions
-from headrace.authoring.workflows import DEFINED, WorkflowFunction
+from headrace.authoring.function_matching import FunctionIndex
+from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
 from headrace.bundles.watched_folders import watched_folders
 from headrace.execution.importing import import_file
 from headrace.execution.project_files import project_modules
@@ -47,7 +47,7 @@ def load(request: Request) -> Report:
         if not watched.isdisjoint((root / file).parents[: -len(root.parts)]):
             continue
         Path(request.report_file).write_bytes(msgspec.json.encode(Report(loading=str(file))))
-        known, builders = len(DEFINED), list[Callable[[], Workflow]]()
+        known, builders = len(DEFINED_WORKFLOWS), list[Callable[[], Workflow]]()
         try:
             if file in of_airflow and not _is_native(root / file):
                 loader = dag_loader()
@@ -58,14 +58,16 @@ def load(request: Request) -> Report:
         except BaseException as error:
             report.errors.append(_describe(error, root, file, is_dag_file=file in of_airflow))
             continue
-        builders += [partial(_spec_of, function, root, file) for function in DEFINED[known:]]
+        builders += [
+            partial(_spec_of, function, root, file) for function in DEFINED_WORKFLOWS[known:]
+        ]
         for build in builders:
             try:
                 watched |= watched_folders([_add(report, build())])
             except BaseException as error:
                 report.errors.append(_describe(error, root, file))
-    if DEFINED and not report.errors:
-        report.native = [function.name for function in DEFINED]
+    if DEFINED_WORKFLOWS and not report.errors:
+        report.native = [function.name for function in DEFINED_WORKFLOWS]
         imported = {Path(each.__file__ or "") for each in project_modules(root).values()}
         dags = {root / file for file in of_airflow if not _is_native(root / file)}
         own = sorted(file for file in imported - dags if file.suffix == ".py")
@@ -112,7 +114,7 @@ def _imports_headrace(file: Path) -> bool:
 
 def _spec_of(function: WorkflowFunction, root: Path, file: Path) -> Workflow:
     spec, code = function.build(str(root), file.as_posix())
-    Functions(code, str(root)).write_into(spec)
+    FunctionIndex(code, str(root)).write_into(spec)
     return spec
 
 

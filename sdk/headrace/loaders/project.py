@@ -11,7 +11,7 @@ from pathspec import GitIgnoreSpec
 from headrace import bundles
 from headrace.bundles.watched_folders import data_folders
 from headrace.databricks.job_files import Cargo, load_jobs
-from headrace.environments.requirements import read_recipe
+from headrace.environments.requirements import read_requirement_files
 from headrace.environments.store import EnvironmentStore
 from headrace.execution.kind_registry import SHIPS
 from headrace.kinds.scripts.notebook_cells import is_source_notebook
@@ -54,7 +54,7 @@ async def load_project(
     jobs = await asyncio.to_thread(load_jobs, path, settings, watched)
     watched = {*watched, *data_folders(jobs.workflows, root)}
     python_files = await asyncio.to_thread(_python_files, path, settings, watched, jobs.cargo)
-    if recipe := read_recipe(root, settings.requirements):
+    if recipe := read_requirement_files(root, settings.requirements):
         recipe = await EnvironmentStore(settings).pin(recipe)
     report = await load_in_subprocess(path, python_files, settings, watched, recipe)
     if report.workflows and (jobs.workflows or jobs.errors):

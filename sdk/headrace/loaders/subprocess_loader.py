@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from headrace import bundles
-from headrace.environments.requirements import Recipe
+from headrace.environments.requirements import RequirementFiles
 from headrace.environments.store import OWN_ENVIRONMENT, Environment, EnvironmentStore
 from headrace.loaders.frozen_values import LATER, check_for_frozen_values
 from headrace.loaders.report import Report, Request
@@ -22,7 +22,11 @@ _LOAD_SECONDS = 120
 
 
 async def load_in_subprocess(
-    path: Path, files: Sequence[Path], settings: Settings, watched: Collection[Path], recipe: Recipe
+    path: Path,
+    files: Sequence[Path],
+    settings: Settings,
+    watched: Collection[Path],
+    recipe: RequirementFiles,
 ) -> Report:
     """The requirements are installed even with no `files`, to show that they can be."""
     store = EnvironmentStore(settings)

@@ -23,7 +23,7 @@ class _Hold:
 
     async def _hold(self, store: EnvironmentStore, code: Path, log: FilteringBoundLogger) -> None:
         try:
-            recipe = await asyncio.to_thread(bundles.recipe_in, code)
+            recipe = await asyncio.to_thread(bundles.requirement_files_in, code)
             async with store.using(recipe, lambda: log.info("building an environment")) as built:
                 self.outcome.set_result(built)
                 await asyncio.Future()
@@ -48,7 +48,7 @@ class EnvironmentShelf:
     async def environment_of(
         self, bundle: str, code: Path, on_delay: Callable[[], object]
     ) -> Environment:
-        if not bundles.has_recipe(code):
+        if not bundles.has_requirement_files(code):
             return OWN_ENVIRONMENT
         if bundle in self._holds and self._holds[bundle].is_spoilt:
             self._holds.pop(bundle).task.cancel()

@@ -8,8 +8,7 @@ from typing import Protocol, TypeAlias
 
 import msgspec
 
-from headrace.authoring.builder import Code
-from headrace.execution.call import Call, Completion, Judged
+from headrace.execution.call import Call, ClassifiedFailure, Code, Completion
 from headrace.execution.context import Context, Fail, Retry, Skip, running
 from headrace.execution.kind_registry import find_kind
 from headrace_events.messages.attempts import Outcome
@@ -88,13 +87,15 @@ def run_attempt(
         return Finished(Outcome.FAILED, needs_unused_worker=True)
     except Skip as skip:
         return Finished(Outcome.SKIPPED, error=tracebacks.printable(str(skip)) or None)
-    except Judged as judged:
-        message = " ".join(filter(None, (tracebacks.report(judged.error, code_dir), judged.advice)))
+    except ClassifiedFailure as failure:
+        message = " ".join(
+            filter(None, (tracebacks.report(failure.error, code_dir), failure.advice))
+        )
         return Finished(
             Outcome.FAILED,
             error=message,
-            retryable=judged.retryable,
-            again_after=judged.again_after,
+            retryable=failure.retryable,
+            again_after=failure.again_after,
         )
     except catching as error:
         kept = msgspec.json.encode(kept_on_failure)
@@ -126,7 +127,7 @@ def _completed(completion: Completion, call: Call) -> Finished:
         values,
         completion.chosen,
         emits,
-        completion.shortfall,
+        completion.result_error,
         result_was_printed=completion.was_printed,
     )
 

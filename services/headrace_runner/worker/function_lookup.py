@@ -7,9 +7,9 @@ from pathlib import Path
 from types import ModuleType
 
 from headrace.airflow.home import settle_on_import
-from headrace.authoring.builder import Code
-from headrace.authoring.function_matching import CodeDiffers, Functions
-from headrace.authoring.workflows import DEFINED, WorkflowFunction
+from headrace.authoring.function_matching import CodeDiffers, FunctionIndex
+from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
+from headrace.execution.call import Code
 from headrace.execution.importing import import_file
 from headrace.execution.process_state import module_variables
 from headrace.execution.process_state.baseline import BASELINE
@@ -25,7 +25,7 @@ class NeedsUnusedWorker(Exception):
 class _File:
     modules: dict[str, ModuleType]  # the project's, which other files may share
     workflows: dict[str, WorkflowFunction]
-    functions: dict[tuple[str, str | None], Functions] = field(default_factory=dict)
+    functions: dict[tuple[str, str | None], FunctionIndex] = field(default_factory=dict)
     variables: list[object] = field(default_factory=list)  # a summary of those that it loaded
 
 
@@ -72,7 +72,9 @@ class Library:
             with BASELINE.loading(name):
                 settle_on_import()
                 import_file(code_dir, Path(name))
-            file = self._files[name] = _File(self._shared, {each.name: each for each in DEFINED})
+            file = self._files[name] = _File(
+                self._shared, {each.name: each for each in DEFINED_WORKFLOWS}
+            )
             if BASELINE.is_changed_by(name):
                 self._shared = {}
         else:
@@ -85,7 +87,7 @@ class Library:
             with BASELINE.loading(body):
                 defined = file.workflows.get(workflow)
                 code = defined.build(str(code_dir), name).code if defined else {}
-            functions = Functions(code, str(code_dir), deployed_root)
+            functions = FunctionIndex(code, str(code_dir), deployed_root)
             file.functions[workflow, deployed_root] = functions
             file.variables = file.variables or module_variables.summarise(code_dir)
         else:

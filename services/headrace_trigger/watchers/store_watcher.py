@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from headrace.connections.options import options_in
-from headrace.connections.whole_files import shows_only_whole_files
+from headrace.connections.partial_files import shows_only_whole_files
 from headrace.sources.files.patterns import Pattern
 from headrace.sources.files.settling import differences, needs_to_detect_writers
 from headrace.sources.files.store import Listing, Store

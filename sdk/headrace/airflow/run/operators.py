@@ -18,7 +18,7 @@ from headrace.airflow.run import deferral as deferring
 from headrace.airflow.run.virtualenv_proxy import relaying
 from headrace.airflow.times import seconds_until
 from headrace.airflow.timetables import asset_name
-from headrace.execution.call import Call, Completion, Judged
+from headrace.execution.call import Call, ClassifiedFailure, Completion
 from headrace.execution.context import Fail, Skip
 from headrace_model.errors import BadValue, UsageError
 from headrace_model.states import TaskState
@@ -115,7 +115,7 @@ def _conclude(server: Server, task: Any, outcome: Outcome) -> Completion:
     troubles = [text for name, text in server.troubles.items() if f"`{name}`" in str(error)]
     if isinstance(error, SystemExit) and error.code in (None, 0):
         troubles.append("In Airflow 3, any exit fails a task. Return from it instead.")
-    raise Judged(
+    raise ClassifiedFailure(
         error,
         advice=" ".join(troubles),
         retryable=outcome.state == "up_for_retry",

@@ -5,7 +5,7 @@ from typing import Any
 
 from headrace.databricks.job.paths import Places
 from headrace.databricks.parsing.fields import Field
-from headrace.environments.requirements import CONSTRAINTS, REQUIREMENTS, read_recipe
+from headrace.environments.requirements import CONSTRAINTS, REQUIREMENTS, read_requirement_files
 from headrace.kinds.scripts.wheels import require_one_version_of_each
 from headrace_model.errors import DefinitionError, UsageError
 
@@ -44,7 +44,7 @@ class Libraries:
                 self.add_files(kind, dependency)
             elif text:
                 self._require(dependency, text)
-        if recipe := read_recipe(self._places.root, self._lines):
+        if recipe := read_requirement_files(self._places.root, self._lines):
             self.config["requirements"] = recipe[REQUIREMENTS].decode()
             self.config["constraints"] = recipe[CONSTRAINTS].decode()
 
@@ -68,7 +68,7 @@ class Libraries:
 
     def _check(self, line: str) -> None:
         try:
-            recipe = read_recipe(self._places.root, [line])
+            recipe = read_requirement_files(self._places.root, [line])
         except DefinitionError as error:
             is_of_a_file = not str(error.where).startswith("requirements, entry")
             raise UsageError(str(error) if is_of_a_file else error.message) from None

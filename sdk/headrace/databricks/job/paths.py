@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from headrace import bundles
 from headrace.databricks.job_files import Cargo
 from headrace.databricks.parsing.fields import Field
-from headrace.environments.requirements import files_behind
+from headrace.environments.requirements import files_read_for
 from headrace.kinds.scripts import FILES
 from headrace.kinds.scripts.notebook_cells import SUFFIXES, find_notebook, notebooks_run_by
 from headrace_events.config.databricks import DatabricksSettings
@@ -61,7 +61,7 @@ class Places:
         local = self._local(written, named_by.file)
         if not os.path.isfile(local):
             raise self._absent("file", written, local)
-        self._cargo.sought.update(map(self._relative, files_behind(self.root, str(local))))
+        self._cargo.sought.update(map(self._relative, files_read_for(self.root, str(local))))
         return self._relative(local)
 
     def notebook(self, given: Field) -> tuple[str, dict[str, dict[str, str]]]:

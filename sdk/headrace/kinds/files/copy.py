@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from headrace.authoring import input_checks
-from headrace.connections.files import reading, write_whole
+from headrace.connections.file_transfer import reading, write_whole
 from headrace.connections.options import options_in
 from headrace.execution.call import Call, Completion
 from headrace.templating.locations import is_web, to_location

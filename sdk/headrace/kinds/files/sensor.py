@@ -15,7 +15,7 @@ from headrace.authoring import input_checks
 from headrace.connections.file_systems import Connection, Details, modified_seconds
 from headrace.connections.mounts import is_local
 from headrace.connections.options import options_in
-from headrace.connections.whole_files import (
+from headrace.connections.partial_files import (
     LONG_SETTLE_SECONDS,
     SHORT_SETTLE_SECONDS,
     is_job_folder,

@@ -195,4 +195,4 @@ def body_of(response: "Response") -> Completion:
         return Completion(content.decode(encoding).removeprefix("\ufeff"))
     except UnicodeError:
         problem = f"The response of {response.url.host} is not {encoding} text."
-        return Completion(shortfall=f"{problem} To keep it, use copy_file.")
+        return Completion(result_error=f"{problem} To keep it, use copy_file.")

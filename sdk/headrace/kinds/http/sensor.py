@@ -39,7 +39,7 @@ def execute(call: Call) -> Completion:
         return call.not_yet(str(silence))
     if "containing" not in call.task.inputs or _contains(body.result, wanted):
         return body if keeps else Completion()
-    return call.not_yet(body.shortfall or f"The answer is {body.result!r:.200}.")
+    return call.not_yet(body.result_error or f"The answer is {body.result!r:.200}.")
 
 
 def _contains(body: Any, wanted: Any) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from headrace.kinds.scripts import spark
-from headrace.kinds.sql.running import Rows, lasting_session, run_sql
+from headrace.kinds.sql.run_script import Rows, lasting_session, run_sql
 from headrace.kinds.sql.sessions import Session
 from headrace.kinds.sql.statements import split
 from headrace.kinds.sql.tokens import read_tokens

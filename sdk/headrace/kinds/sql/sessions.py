@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from headrace.connections.databases import open_engine, parse_url
 from headrace.execution.cleanup import unless_finished
 from headrace.extras import importing
-from headrace.kinds.sql.binding import Bound, Driver
+from headrace.kinds.sql.parameters import Bound, Driver
 
 _LOCK_SECONDS = 600  # for a database in a file, which takes one writer at a time
 _BATCH = 1000

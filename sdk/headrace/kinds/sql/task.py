@@ -4,8 +4,8 @@ from pathlib import Path
 
 from headrace.authoring.input_checks import require_secret_name, written
 from headrace.execution.call import Call, Completion
-from headrace.kinds.sql.binding import Driver, bind
-from headrace.kinds.sql.running import Rows, run_sql
+from headrace.kinds.sql.parameters import Driver, bind
+from headrace.kinds.sql.run_script import Rows, run_sql
 from headrace.kinds.sql.statements import Statement, has_own_transactions, split
 from headrace.kinds.sql.tokens import SYNTAXES, ScriptError, read_tokens
 from headrace.templating.rendering import UNKNOWN
@@ -57,12 +57,12 @@ def completion_of(rows: Rows, call: Call) -> Completion:
     """A part of the rows must never pass for all of them, unless `max_rows` asked for it."""
     if len(rows.first) in (rows.total, call.task.config.get("max_rows")):
         return Completion(rows.first)
-    shortfall = (
+    result_error = (
         f"The query of {call.context.task!r} gives {rows.total:,} rows, and a result holds at most "
         f"{limits.MAP_ITEMS:,} rows and {limits.describe_size(limits.VALUE_BYTES)}. To pass them "
         f"on, select less, or keep only the first with max_rows={len(rows.first)} or fewer."
     )
-    return Completion(rows.first[:_ROWS_FOR_SHOW], shortfall=shortfall)
+    return Completion(rows.first[:_ROWS_FOR_SHOW], result_error=result_error)
 
 
 def query(call: Call, *, only_to_look: bool = False) -> Rows:

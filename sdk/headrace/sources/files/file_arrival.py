@@ -4,14 +4,14 @@ import os
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from headrace.authoring.add_task import given
+from headrace.authoring.add_task import without_none
 from headrace.authoring.option_checks import (
     Checks,
     checked,
+    integer,
     optional,
     positive_duration,
     secret_name,
-    whole,
 )
 from headrace.authoring.triggers import Trigger, locate
 from headrace_model import triggers
@@ -20,7 +20,7 @@ from headrace_model.errors import DefinitionError
 from headrace_model.formula import only
 
 _OPTIONS: Checks = {
-    "max_files": whole(1, 100_000),
+    "max_files": integer(1, 100_000),
     "poll": optional(positive_duration),
     "secret": optional(secret_name),
 }
@@ -63,7 +63,7 @@ class FileArrival(Trigger):
         if "://" not in location and (poll, secret) != (None, None):
             raise DefinitionError(f"poll and secret are for URLs, and {folder!r} is a folder.")
         wait = None if settle is None else parse_duration(settle)
-        source = triggers.Files(location, pattern, wait, _marker(marker), **given(**options))
+        source = triggers.Files(location, pattern, wait, _marker(marker), **without_none(**options))
         super().__init__(only(source))
 
 

@@ -5,7 +5,7 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from headrace.connections.whole_files import is_temporary
+from headrace.connections.partial_files import is_temporary
 from headrace_model.triggers import Files
 
 Names = tuple[str, ...]  # a path below the watched folder

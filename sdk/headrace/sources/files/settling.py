@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from math import inf
 from typing import NamedTuple
 
-from headrace.connections.whole_files import LONG_SETTLE_SECONDS, SHORT_SETTLE_SECONDS
+from headrace.connections.partial_files import LONG_SETTLE_SECONDS, SHORT_SETTLE_SECONDS
 from headrace_model.triggers import Files
 
 # Files copied together end a moment apart. The first waits up to this long for the others.

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from headrace.execution.context import context
-from headrace.kinds.sql.binding import Bound, bind
+from headrace.kinds.sql.parameters import Bound, bind
 from headrace.kinds.sql.sessions import Answer, Session, open_session
 from headrace.kinds.sql.statements import has_own_transactions, split
 from headrace.kinds.sql.tokens import read_tokens

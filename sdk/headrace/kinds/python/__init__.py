@@ -35,7 +35,7 @@ def _call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any])
         result = function(*args, **kwargs)
         if not inspect.isawaitable(result):
             return result
-        from headrace.execution.process_state import event_loop
+        from headrace.kinds.python import event_loop
 
         return event_loop.run(result)
     except SystemExit as exit:  # how Click, Typer and many a `main` end
