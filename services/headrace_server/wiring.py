@@ -97,7 +97,7 @@ class Services:
         for ready in self._ready.values():
             await ready.wait()
 
-    async def while_up(self, *work: Coroutine[Any, Any, object]) -> None:
+    async def run_beside(self, *work: Coroutine[Any, Any, object]) -> None:
         """Run `work` until one part of it returns, or a service stops."""
 
         async def stopped() -> None:

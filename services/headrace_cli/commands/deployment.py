@@ -1,7 +1,7 @@
 """Commands that create an installation: deploying to it, and running its services."""
 
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,10 +18,6 @@ from headrace_cli.framework import (
 )
 from headrace_model.durations import parse_duration
 from headrace_model.errors import UsageError
-
-if TYPE_CHECKING:
-    from headrace_events.config.settings import Settings
-    from headrace_events.installation.installation import Installation
 
 _LOOPBACK = "127.0.0.1"
 _IDLE_FOR = "30s"
@@ -98,15 +94,11 @@ async def up(
 ) -> None:
     """Run every service, deploy PATH, and deploy it again on each change."""
     from headrace.bundles import root_of
-    from headrace.history.local_copy import History
-    from headrace_console.service import Console
     from headrace_events.config.settings import Settings
-    from headrace_events.installation.installation import connect
-    from headrace_events.system.aio import run_together
     from headrace_model.policy import EVERY_QUEUE
-    from headrace_server.monitoring.setup import monitoring
+    from headrace_server import serving
     from headrace_server.redeploy import Redeployer
-    from headrace_server.wiring import ALL_SERVICES, Services, stop_signals
+    from headrace_server.wiring import ALL_SERVICES
 
     def read_settings() -> Settings:
         return flags.settings(
@@ -118,38 +110,15 @@ async def up(
             log_level=log_level,
         )
 
-    settings = read_settings().with_default_queues(EVERY_QUEUE)
-    with (
-        monitoring(settings, (*ALL_SERVICES, "console"), host, port) as monitor,
-        Console.listening(
-            host, port, has_link=link, is_proxied=bool(settings.console_hosts)
-        ) as console,
-    ):
-        deployer = Redeployer(path, read_settings)
-        loaded = await deployer.load()
-        names = ", ".join(each.name for each in loaded.workflows[:10])
-        with stop_signals() as signals:
-            async with (
-                connect(settings, create=True) as installation,
-                History.open(installation) as history,
-            ):
-                await deployer.deploy(loaded, installation, history)
-                async with Services.running(installation, listeners=monitor.listeners) as services:
-
-                    async def announce_and_follow() -> None:
-                        await monitor.attach(services)
-                        _say_ready(installation, f"{names}; console at {console.link}")
-                        await run_together(
-                            deployer.follow(installation, history),
-                            history.keep_up(),
-                            monitor.watch_bus(installation.bus),
-                        )
-
-                    await services.while_up(
-                        announce_and_follow(),
-                        console.serve(installation, history, monitor.answer),
-                        services.until_signalled(signals),
-                    )
+    await serving.serve(
+        read_settings().with_default_queues(EVERY_QUEUE),
+        (*ALL_SERVICES, "console"),
+        host,
+        port,
+        has_link=link,
+        on_ready=_print_ready,
+        deployer=Redeployer(path, read_settings),
+    )
 
 
 @command("serve runner --slots 16 --queue gpu", needs_bus=True)
@@ -175,10 +144,8 @@ async def serve(
     link: Link = None,
 ) -> None:
     """Run one service. SIGTERM drains a runner; a second one kills its tasks."""
-    from headrace_events.installation.installation import connect
     from headrace_model.policy import DEFAULT_QUEUE
-    from headrace_server.monitoring.setup import monitoring
-    from headrace_server.wiring import Services, stop_signals
+    from headrace_server import serving
 
     for option, value, taker in (
         ("--slots", slots, "runner"),
@@ -191,61 +158,13 @@ async def serve(
     settings = flags.settings(slots=slots, queues=queue, log_level=log_level).with_default_queues(
         DEFAULT_QUEUE
     )
-    if service == "console":
-        await _serve_console(settings, host, port, has_link=link)
-        return
-    with monitoring(settings, [service], host, port) as monitor, stop_signals() as signals:
-        async with (
-            connect(settings, create=True) as installation,
-            Services.running(installation, [service], monitor.listeners, idle_limit) as services,
-        ):
-
-            async def announce() -> None:
-                await monitor.attach(services)
-                _say_ready(installation, service)
-                await monitor.watch_bus(installation.bus)
-
-            await services.while_up(announce(), services.until_signalled(signals))
+    await serving.serve(
+        settings, [service], host, port, has_link=link, on_ready=_print_ready, idle_limit=idle_limit
+    )
 
 
-async def _serve_console(
-    settings: "Settings", host: str, port: int | None, *, has_link: bool | None
-) -> None:
-    from headrace.history.local_copy import History
-    from headrace_console.service import Console
-    from headrace_events.installation.installation import connect
-    from headrace_server.monitoring.setup import monitoring
-    from headrace_server.wiring import Services, stop_signals
-
-    with (
-        monitoring(settings, ["console"], host, port) as monitor,
-        Console.listening(
-            host, port, has_link=has_link, is_proxied=bool(settings.console_hosts)
-        ) as console,
-        stop_signals() as signals,
-    ):
-        async with (
-            connect(settings, create=True) as installation,
-            History.open(installation) as history,
-            Services.running(installation, ()) as services,
-        ):
-            await console.load()
-            await monitor.attach(services)
-            _say_ready(installation, f"console at {console.link}")
-            await services.while_up(
-                console.serve(installation, history, monitor.answer),
-                history.keep_up(),
-                monitor.watch_bus(installation.bus),
-                services.until_signalled(signals),
-            )
-
-
-def _say_ready(installation: "Installation", what: str) -> None:
-    import structlog
-
-    for warning in installation.ignored_settings():
-        structlog.get_logger().warning(warning)
-    print(f"ready on {installation.bus.address}: {what}", flush=True)
+def _print_ready(address: str, summary: str) -> None:
+    print(f"ready on {address}: {summary}", flush=True)
 
 
 def _idle_limit(service: str, exit_when_idle: bool, idle_for: str | None) -> timedelta | None:

@@ -77,28 +77,29 @@ async def run(
 
     settings = load_settings(root_of(path), pairs(var, "--var"), slots=slots, target=target)
     # The services take as long to import as the project's subprocess does to load it.
-    importing = in_own_thread(import_module, "headrace_cli.run_once")
+    heavy = ("headrace_server.run_once", "headrace_cli.display.run_progress")
+    importing = in_own_thread(lambda: [import_module(name) for name in heavy])
     try:
         loaded = await load_project(path, settings)
     finally:
         await importing
 
     from headrace.client.deploy.draft import require_workflows
-    from headrace_cli import run_once
     from headrace_cli.display import formatting
+    from headrace_cli.display.run_progress import Progress
     from headrace_model.params import parse_params
+    from headrace_server.run_once import choose_workflows, run_once
 
     require_workflows(loaded)
     warn(*loaded.warnings)
-    chosen = run_once.choose_workflow(loaded, workflow)
-    others = [run_once.choose_workflow(loaded, name) for name in partners or ()]
-    run_once.require_partners(loaded, [chosen, *others])
-    document = await run_once.run_trial(
+    chosen, *others = choose_workflows(loaded, [workflow, *(partners or ())])
+    out = formatting.console(stderr=as_json, outlasts_its_reader=True)
+    document = await run_once(
         loaded,
         settings,
         chosen,
         others,
-        formatting.console(stderr=as_json, outlasts_its_reader=True),
+        lambda installation, run_id: Progress(out, run_id).follow(installation),
         params=parse_params(chosen.params, pairs(param)),
         at=at,
         partition=partition,

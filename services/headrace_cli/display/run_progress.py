@@ -31,10 +31,10 @@ _RESULT_WIDTH = 70
 class Progress:
     """For an installation that holds nothing but this run and those that it starts."""
 
-    def __init__(self, out: Console, run_id: str, approve_hint: str) -> None:
+    def __init__(self, out: Console, run_id: str) -> None:
         self._out = out
         self._run_id = run_id
-        self._approve_hint = approve_hint
+        self._approve_options = ""
         self._lines = LineAssembler()
         self._started: dict[tuple[str, str | None], datetime] = {}
         self._under_way: dict[str, TaskState] = {}
@@ -45,6 +45,8 @@ class Progress:
 
     async def follow(self, installation: Installation) -> None:
         """Returns once the run, and every run that it started, has ended."""
+        settings = installation.settings
+        self._approve_options = f"--bus {settings.bus} --namespace {settings.namespace}"
         partitions = [each for topic in _FOLLOWED for each in installation.partitions(topic)]
         spinner, summary_due = Spinner("dots"), 0.0
         live = Live(spinner, console=self._out, transient=True)
@@ -100,7 +102,8 @@ class Progress:
             result = f"{result[:_RESULT_WIDTH]}..."
         self._say(status.state, name, took, result or None, status.error, status.reason)
         if (status.reason or "").startswith("for approval"):
-            self._unprinted.append(Text(f"  {self._approve_hint.format(run=status.run_id)}", "dim"))
+            hint = f"  To answer: headrace approve {status.run_id} {self._approve_options}"
+            self._unprinted.append(Text(hint, "dim"))
 
     def _on_run(self, status: RunStatus) -> None:
         name = f"{status.workflow} (run {status.run_id})"

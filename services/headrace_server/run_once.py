@@ -1,12 +1,11 @@
 """`headrace run`: one workflow, now, on an installation that is thrown away afterwards."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import replace
-from rich.console import Console
 
 from headrace.client.async_client import AsyncClient
 from headrace.client.deploy.draft import Draft
@@ -14,9 +13,8 @@ from headrace.environments.store import store_folder
 from headrace.history.documents import RunDocument
 from headrace.history.local_copy import History
 from headrace.loaders.project import LoadedProject
-from headrace_cli.display.run_progress import Progress
 from headrace_events.config.settings import Settings
-from headrace_events.installation.installation import connect
+from headrace_events.installation.installation import Installation, connect
 from headrace_events.messages.runs import CancelRun
 from headrace_events.system.logging import configure_logs
 from headrace_events.system.temp_folders import temp_folder
@@ -26,7 +24,14 @@ from headrace_model.spec import ChildRun, PartnerRun, Workflow
 from headrace_server.wiring import RUN_ONCE_SERVICES, Services, stop_signals
 
 
-def choose_workflow(loaded: LoadedProject, name: str | None) -> Workflow:
+def choose_workflows(loaded: LoadedProject, names: Sequence[str | None]) -> list[Workflow]:
+    """None stands for the project's only workflow."""
+    chosen = [_choose(loaded, name) for name in names]
+    _require_partners(loaded, chosen)
+    return chosen
+
+
+def _choose(loaded: LoadedProject, name: str | None) -> Workflow:
     workflows = {each.name: each for each in loaded.workflows}
     if name is None and len(workflows) == 1:
         return loaded.workflows[0]
@@ -37,7 +42,7 @@ def choose_workflow(loaded: LoadedProject, name: str | None) -> Workflow:
     return workflows[name]
 
 
-def require_partners(loaded: LoadedProject, started: Iterable[Workflow]) -> None:
+def _require_partners(loaded: LoadedProject, started: Iterable[Workflow]) -> None:
     """With no trigger armed, a wait for a workflow that nothing starts would never end."""
     workflows = {each.name: each for each in loaded.workflows}
     reached = {each.name: each for each in started}
@@ -58,27 +63,27 @@ def require_partners(loaded: LoadedProject, started: Iterable[Workflow]) -> None
             )
 
 
-async def run_trial(
+async def run_once(
     loaded: LoadedProject,
     settings: Settings,
     workflow: Workflow,
     partners: Sequence[Workflow],
-    out: Console,
+    show_progress: Callable[[Installation, str], Coroutine[Any, Any, None]],
     **request: Any,
 ) -> RunDocument:
+    """`show_progress` is given the run's id, and must return once the runs have ended."""
     with temp_folder() as folder, stop_signals() as signals:
-        bus = str(folder / "bus")
-        lasting = store_folder(settings)
+        environments = store_folder(settings)
         settings = replace(
             settings,
-            bus=bus,
+            bus=str(folder / "bus"),
             cache_dir=str(folder),
             partitions=1,
             queues=(EVERY_QUEUE,),
             log_level="error",
         )
-        # Of the caches, only this one is of use afterwards, and loading has just filled it.
-        store_folder(settings).symlink_to(lasting)
+        # Keep using the usual cache of environments, which loading has just filled.
+        store_folder(settings).symlink_to(environments)
         configure_logs(settings)
         async with (
             connect(settings, create=True) as installation,
@@ -100,9 +105,5 @@ async def run_trial(
                 await installation.publish(CancelRun(workflow.name, run_id, "Interrupted."))
                 await signals.get()
 
-            hint = (
-                f"To answer: headrace approve {{run}} --bus {bus} --namespace {settings.namespace}"
-            )
-            progress = Progress(out, run_id, hint)
-            await services.while_up(progress.follow(installation), cancel_when_signalled())
+            await services.run_beside(show_progress(installation, run_id), cancel_when_signalled())
             return await client.show(run_id)

@@ -1,0 +1,73 @@
+"""The process behind `headrace up` and `headrace serve`: services, the console and monitoring."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+import structlog
+
+from headrace.history.local_copy import History
+from headrace_console.service import Console
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import connect
+from headrace_events.system.aio import run_together
+from headrace_server.monitoring.setup import monitoring
+from headrace_server.wiring import Services, stop_signals
+
+if TYPE_CHECKING:  # it imports the loaders, which only `up` needs
+    from headrace_server.redeploy import Redeployer
+
+
+async def serve(
+    settings: Settings,
+    names: Sequence[str],
+    host: str,
+    port: int | None,
+    *,
+    has_link: bool | None,
+    on_ready: Callable[[str, str], None],
+    idle_limit: timedelta | None = None,
+    deployer: "Redeployer | None" = None,
+) -> None:
+    """Runs until a signal. `on_ready` gets the bus's address and a description of what runs."""
+    async with AsyncExitStack() as stack:
+        monitor = stack.enter_context(monitoring(settings, names, host, port))
+        console, history, summary = None, None, ", ".join(names)
+        if "console" in names:
+            is_proxied = bool(settings.console_hosts)
+            console = stack.enter_context(
+                Console.listening(host, port, has_link=has_link, is_proxied=is_proxied)
+            )
+            summary = f"console at {console.link}"
+        # Before connecting, so that a project that does not load creates no installation.
+        loaded = await deployer.load() if deployer else None
+        signals = stack.enter_context(stop_signals())
+        installation = await stack.enter_async_context(connect(settings, create=True))
+        if console or deployer:
+            history = await stack.enter_async_context(History.open(installation))
+        if deployer and loaded and history:
+            await deployer.deploy(loaded, installation, history)
+            summary = f"{', '.join(each.name for each in loaded.workflows[:10])}; {summary}"
+        elif console:
+            await console.load()
+        own = [name for name in names if name != "console"]
+        services = await stack.enter_async_context(
+            Services.running(installation, own, monitor.listeners, idle_limit)
+        )
+
+        async def announce_and_watch() -> None:
+            await monitor.attach(services)
+            for warning in installation.ignored_settings():
+                structlog.get_logger().warning(warning)
+            on_ready(installation.bus.address, summary)
+            await run_together(
+                monitor.watch_bus(installation.bus),
+                *([history.keep_up()] if history else []),
+                *([deployer.follow(installation, history)] if deployer and history else []),
+            )
+
+        work = [announce_and_watch(), services.until_signalled(signals)]
+        if console and history:
+            work.append(console.serve(installation, history, monitor.answer))
+        await services.run_beside(*work)
