@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from headrace_model.names import derive_id
 
@@ -33,33 +34,36 @@ class Retries(Struct, frozen=True, omit_defaults=True):
         return timedelta(seconds=min(seconds, cap))
 
 
-class Pool(Struct, frozen=True):
-    """At most `slots` tasks of this pool run at once, across all workflows and runners."""
-
-    name: str
-    slots: int
-
-
 class Limit(Struct, frozen=True, omit_defaults=True):
-    """A pool in its general form. A task starts once each of its limits has room for it."""
+    """Slots that tasks share across all workflows and runners, such as a pool's.
+
+    A task starts once each of its limits has room for it.
+    """
 
     name: str
     slots: int
     takes: int = 1
     per_run: bool = False  # each run has `slots` to itself
-    counts_waiting: bool = False  # a task keeps its share while it waits with no runner's slot
+    counts_waiting: bool = False  # a task keeps its share while it is deferred
 
 
 class Policy(Struct, frozen=True, omit_defaults=True):
+    """A node's options. The runner is given all of them, so a new one needs no new schema."""
+
     retries: Retries = Retries()
     timeout: timedelta | None = None
     give_up_after: timedelta | None = None  # spans all attempts and the waits between them
     allow_failure: bool = False
     outlets: tuple[str, ...] = ()
     queue: str = DEFAULT_QUEUE
-    pool: Pool | None = None
     priority: int = 0
     isolated: bool = False
     warn_after: timedelta | None = None
     depends_on_past: bool = False
     limits: tuple[Limit, ...] = ()
+    pool: Limit | None = None  # only as 0.1.0 stored it: it becomes the first of the limits
+
+    def __post_init__(self) -> None:
+        if self.pool:
+            force_setattr(self, "limits", (self.pool, *self.limits))
+            force_setattr(self, "pool", None)

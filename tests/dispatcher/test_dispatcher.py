@@ -16,6 +16,7 @@ from headrace_events.messages.attempts import (
 from headrace_events.messages.payloads import NULL
 from headrace_events.messages.replies import QueueLoad
 from headrace_events.records import Partition
+from headrace_model.policy import Limit
 from tests.support.cores import Driver, only
 from tests.support.planning import BUNDLE
 
@@ -166,7 +167,7 @@ def test_a_withdrawn_task_ends_at_once_if_waiting_and_is_revoked_if_not(floor):
 
 
 def test_a_full_pool_or_an_unserved_queue_holds_up_nothing_else(floor):
-    pooled = [ready(f"a{n}", pool="db", pool_slots=1) for n in range(3)]
+    pooled = [ready(f"a{n}", limits=(Limit("db", 1),)) for n in range(3)]
     assert floor.send(*pooled, ready("b", queue="gpu"), ready("c"), floor.status(slots=9)) == [
         "a0",
         "c",
@@ -191,7 +192,7 @@ def test_an_inbox_is_trimmed_only_as_far_as_its_slowest_runner_has_read(floor):
 
 
 def test_a_backlog_in_a_roomy_pool_or_a_backfill_does_not_go_first(floor):
-    floor.send(*(ready(f"a{n}", pool="db", pool_slots=99) for n in range(50)))
+    floor.send(*(ready(f"a{n}", limits=(Limit("db", 99),)) for n in range(50)))
     floor.send(ready("b", background=True, priority=9), ready("c0"), ready("c1"))
     assert [name for _ in range(53) for name in floor.beat()][:4] == ["a0", "c0", "a1", "c1"]
     assert only(TaskAssigned, floor.messages)[-1].ready.task == "b"
@@ -206,7 +207,7 @@ def test_a_workflows_backfill_does_not_cost_its_live_task_its_turn(floor):
 def test_demand_counts_running_tasks_and_those_that_another_runner_could_take():
     floor = Floor()
     floor.beat(slots=1)
-    floor.send(*(ready(f"a{n}", pool="db", pool_slots=2) for n in range(5)))
+    floor.send(*(ready(f"a{n}", limits=(Limit("db", 2),)) for n in range(5)))
     floor.send(ready("b"), ready("c", queue="gpu"))
     assert floor.driver.machine.core.queues() == {
         "default": QueueLoad(waiting=5, running=1, demand=3),

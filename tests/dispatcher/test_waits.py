@@ -1,17 +1,17 @@
 """Attempts that wait with no slot, and limits beyond a plain pool."""
 
+import json
+
 import pytest
 from msgspec.structs import replace
 
-from headrace_dispatcher.core.limit_usage import Usage
-from headrace_dispatcher.core.state import Assignment
 from headrace_events.messages.attempts import AttemptRevoked, Deferral, SlotGiven, TaskWithdrawn
 from headrace_events.messages.replies import QueueLoad
 from headrace_model.policy import Limit
 from tests.dispatcher.test_dispatcher import LEASE, Floor, attempt, ready
 from tests.support.cores import only
 
-IN_POOL = {"pool": "db", "pool_slots": 1}
+IN_POOL = {"limits": (Limit("db", 1),)}
 
 
 @pytest.fixture
@@ -89,5 +89,15 @@ def test_a_task_needs_room_in_all_its_limits(floor):
     assert sorted(floor.send(*first, *second, floor.status(slots=9))) == ["a0", "a1", "b0"]
 
 
-def test_an_assignment_that_an_earlier_version_stored_holds_its_pool():
-    assert Usage([Assignment("r", 1, "db")]).room(Limit("db", 3)) == 2
+def test_an_assignment_that_an_earlier_version_stored_holds_its_pool(floor):
+    floor.send(floor.status(slots=2), ready("a"))
+    for row, change in (
+        ("task", lambda task: task["ready"].update(pool="db", pool_slots=1)),
+        ("assignment", lambda assignment: assignment.update(pool="db")),
+    ):
+        change(stored := json.loads(floor.driver.state[key := f"{row}/{attempt('a').id}"]))
+        floor.driver.state[key] = json.dumps(stored).encode()
+    floor.driver.restore()
+    floor.driver.settle()
+    assert floor.send(floor.status(holding="a", slots=2), ready("b", **IN_POOL)) == []
+    assert floor.beat(slots=2) == ["b"]

@@ -96,13 +96,16 @@ class Pool:
 def test_a_wait_that_overruns_its_timeout_loses_its_process_and_the_others_start_again(monkeypatch):
     monkeypatch.setattr(deferral_hosts, "_SECONDS_LATE", 0.01)
     monkeypatch.setattr(deferral_hosts, "_SECONDS_TO_LEAVE", 0.01)
-    ready = SimpleNamespace(isolated=False, bundle=SimpleNamespace(digest="code"))
+    ready = SimpleNamespace(bundle=SimpleNamespace(digest="code"))
     pool, printed = Pool(), []
+
+    def start(task):
+        return SimpleNamespace(task=task, is_last=False)
 
     async def check():
         rooms, stay = WaitingRooms(pool), SimpleNamespace(is_withdrawn=False)
         guests = [
-            Guest(ready, name, None, None, seconds, None, printed.append)
+            Guest(ready, start(name), None, None, seconds, None, printed.append)
             for name, seconds in (("stuck", 0), ("other", None))
         ]
         return await asyncio.gather(*(rooms.host(guest, stay) for guest in guests))
@@ -110,5 +113,8 @@ def test_a_wait_that_overruns_its_timeout_loses_its_process_and_the_others_start
     stuck, other = asyncio.run(check())
     assert (stuck.outcome, other) == (Outcome.TIMED_OUT, WOKEN)
     heard = [worker.heard for worker in pool.workers]
-    assert heard == [["stuck", "other", Dismiss(is_withdrawn=False)], ["other"]]
+    assert heard == [
+        [start("stuck"), start("other"), Dismiss(is_withdrawn=False)],
+        [start("other")],
+    ]
     assert (len(printed), pool.given_back) == (1, pool.workers)

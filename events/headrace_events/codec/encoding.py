@@ -25,6 +25,7 @@ from headrace_events.messages import (  # noqa: F401
     trigger_inbox,
 )
 from headrace_events.messages.base import MESSAGE_TYPES, Message
+from headrace_events.messages.earlier_versions import STORED_AS, StoredTaskReady
 from headrace_events.messages.field_names import probably_meant
 from headrace_events.messages.public import Alert, AssetUpdate, RunStatus, TaskStatus
 from headrace_events.records import Delivery, Headers
@@ -42,6 +43,7 @@ class _Schema(NamedTuple):
     header: bytes
     parsed: Any
     named: dict[str, Any]
+    stored_as: type[StoredTaskReady] | None
 
 
 @cache
@@ -55,7 +57,8 @@ def _schemas() -> tuple[dict[type[Message], _Schema], dict[bytes, _Schema]]:
         crc = bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
         kind = MESSAGE_TYPES[schema["name"]]
         named: dict[str, Any] = {}
-        schemas.append(_Schema(kind, _MARKER + crc, fastavro.parse_schema(schema, named), named))
+        parsed = fastavro.parse_schema(schema, named)
+        schemas.append(_Schema(kind, _MARKER + crc, parsed, named, STORED_AS.get(file.name)))
     return {each.kind: each for each in schemas}, {each.header: each for each in schemas}
 
 
@@ -122,6 +125,8 @@ def decode(delivery: Delivery, *, refuses_misnamed: bool = True) -> Message:
         raise BadValue(f"A {schema.kind.__name__} does not belong on {topic}.")
     try:
         fields = fastavro.schemaless_reader(io.BytesIO(value[_HEADER_BYTES:]), schema.parsed, None)
+        if schema.stored_as:
+            return msgspec.convert(fields, schema.stored_as).converted()
         return msgspec.convert(fields, schema.kind)
     except Exception as error:  # fastavro raises whatever the garbage happens to cause
         raise BadValue(f"The record is not a valid {schema.kind.__name__}: {error!r}") from None

@@ -14,7 +14,7 @@ from headrace_model.states import TaskState
 
 
 class Attempt(Struct, frozen=True):
-    """One dispatch of one task instance. Events of any but its latest dispatch are ignored."""
+    """One dispatch of one task instance. Only its latest dispatch's events count."""
 
     workflow: str
     run_id: str
@@ -60,7 +60,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
 
 
 class TaskReady(Message, frozen=True):
-    """An attempt can start. The dispatcher reads only where it may run."""
+    """An attempt can start. Only the runner reads its `work` and `policy`."""
 
     topic = topics.TASK_READY
 
@@ -71,12 +71,9 @@ class TaskReady(Message, frozen=True):
     work: Payload
     queue: str
     priority: int = 0
-    pool: str | None = None
-    pool_slots: int = 0
-    timeout: float | None = None
-    isolated: bool = False
-    background: bool = False  # it yields to all that is not
-    limits: tuple[Limit, ...] = ()  # beside its pool
+    background: bool = False  # it runs only when no other task can
+    limits: tuple[Limit, ...] = ()
+    policy: str = "{}"  # its node's Policy, as JSON
 
     @property
     def key(self) -> str:
@@ -96,15 +93,15 @@ class TaskWithdrawn(Message, frozen=True):
 
 
 class Deferral(Struct, frozen=True):
-    """An attempt that only waits, and so needs no slot until it has woken."""
+    """An attempt that is waiting, and needs no slot until it has woken."""
 
     attempt_id: str
-    number: int  # a runner's later waits have higher ones
+    number: int  # a runner numbers its deferrals in order
     has_woken: bool = False
 
 
 class RunnerStatus(Message, frozen=True):
-    """A runner's heartbeat. It is the whole truth, so a lost or repeated one does no harm.
+    """A runner's heartbeat. It holds its whole state, so a lost or repeated one does no harm.
 
     An assignment numbered up to `received` is over unless it is among `attempts`. A draining
     runner begins none numbered higher.
@@ -129,6 +126,18 @@ class RunnerStatus(Message, frozen=True):
         return self.runner
 
 
+class HeartbeatProbe(Message, frozen=True):
+    """The dispatcher's check that a silent runner could have written its heartbeat."""
+
+    topic = topics.RUNNERS
+
+    runner: str
+
+    @property
+    def key(self) -> str:
+        return self.runner
+
+
 class _ToRunner(Message, frozen=True):
     topic = topics.TASK_ASSIGNED
 
@@ -140,7 +149,7 @@ class _ToRunner(Message, frozen=True):
 
 
 class TaskAssigned(_ToRunner, frozen=True):
-    """The assignment is the attempt: it goes once, to one runner process."""
+    """Gives an attempt to a runner process. No attempt that may have begun is assigned again."""
 
     sequence: int
     ready: TaskReady
@@ -151,11 +160,11 @@ class AttemptRevoked(_ToRunner, frozen=True):
     """Kill this attempt, or do not begin it."""
 
     attempt_id: str
-    is_withdrawn: bool = False  # if not, it was written off, and may be going on elsewhere
+    is_withdrawn: bool = False  # if not, it was declared lost, and may be running elsewhere
 
 
 class SlotGiven(_ToRunner, frozen=True):
-    """An attempt that has woken from its wait may go on."""
+    """A deferred attempt that has woken may resume."""
 
     attempt_id: str
 

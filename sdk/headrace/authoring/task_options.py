@@ -19,20 +19,19 @@ from headrace.authoring.option_checks import (
 )
 from headrace.authoring.run_if import Condition
 from headrace.authoring.triggers import asset_name
-from headrace_model import policy
 from headrace_model.durations import parse_duration
 from headrace_model.errors import BadValue
 from headrace_model.joins import AIRFLOW_RULES, Join
 from headrace_model.names import require_name
-from headrace_model.policy import Policy, Retries
+from headrace_model.policy import Limit, Policy, Retries
 
 # Without some spread, tasks that failed together would all come back together.
 _BACKOFF_JITTER = 0.1
 
 
-def Pool(name: str, slots: int) -> policy.Pool:
+def Pool(name: str, slots: int) -> Limit:
     """At most `slots` tasks of this pool run at once, across all workflows and runners."""
-    return policy.Pool(require_name("pool", name), checked({"slots": slots}, _POOL)["slots"])
+    return Limit(require_name("pool", name), checked({"slots": slots}, _POOL)["slots"])
 
 
 def _delays(value: Any) -> tuple[timedelta, ...]:
@@ -51,8 +50,8 @@ def _run_if(value: Any) -> str | Join:
     return value.join() if isinstance(value, Condition) else one_of(AIRFLOW_RULES)(value)
 
 
-def _pool(value: Any) -> policy.Pool:
-    if not isinstance(value, policy.Pool):
+def _pool(value: Any) -> Limit:
+    if not isinstance(value, Limit):
         raise BadValue(f"It must say how many slots there are: Pool({value!r}, slots=4).")
     return value
 
@@ -109,7 +108,7 @@ def policy_of(options: Mapping[str, Any], *, waits: bool = False) -> Policy:
         allow_failure=options.get("allow_failure", False),
         outlets=options.get("outlets", ()),
         queue=options.get("queue", usual.queue),
-        pool=options.get("pool"),
+        limits=(pool,) if (pool := options.get("pool")) else (),
         priority=options.get("priority", 0),
         isolated=options.get("isolated", False),
         warn_after=options.get("warn_after"),

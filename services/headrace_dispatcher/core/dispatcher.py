@@ -33,6 +33,7 @@ from headrace_events.messages.attempts import (
     AttemptEnded,
     AttemptRevoked,
     Deferral,
+    HeartbeatProbe,
     Outcome,
     Result,
     RollCall,
@@ -53,8 +54,6 @@ _TICKS_IN_A_GAP = 4
 _ASSIGNMENTS_PER_STEP = 200
 _DEPARTURE_KEPT = timedelta(minutes=10)
 _DEPARTURES_TIDIED = 1000
-# Shows that heartbeats can be written. As a goodbye, it is harmless to every release that reads it.
-_TEST_BEAT = RunnerStatus("", 0, 0, "", 0, (), 0, 0, (), draining=True)
 
 
 class Tick(Struct, frozen=True, tag=True):
@@ -81,7 +80,7 @@ class Dispatcher(Core):
         waiting = []
         for attempt_id, task in step.scan(TASKS):
             if assignment := step.get(ASSIGNMENTS, attempt_id):
-                self._hold(attempt_id, assignment)
+                self._hold(attempt_id, replace(assignment, limits=limits_of(task.ready)))
             else:
                 waiting.append(task)
         for task in sorted(waiting, key=lambda task: task.arrival):
@@ -111,7 +110,7 @@ class Dispatcher(Core):
                 self._withdraw(step, attempt.id)
             case AskDispatcher():
                 return explanations.explain(step, event, self._runners, self._backlog)
-            case RunnerStatus(runner=_TEST_BEAT.runner):
+            case HeartbeatProbe():
                 return None
             case RunnerStatus():
                 self._on_status(step, event)
@@ -155,7 +154,7 @@ class Dispatcher(Core):
             self._write_off(step, runner)
         elif runner.has_missed_a_beat:
             step.emit(RollCall(runner.status.runner))
-            step.emit(_TEST_BEAT)
+            step.emit(HeartbeatProbe(runner.status.runner))
 
     def _on_status(self, step: Step, status: RunnerStatus) -> None:
         name = status.runner

@@ -10,18 +10,19 @@ from headrace_model.policy import Limit
 
 
 def limits_of(ready: TaskReady) -> tuple[Limit, ...]:
-    """Its pool among them. One that each run has to itself is named after the run."""
-    limits = [Limit(ready.pool, ready.pool_slots)] if ready.pool else []
-    for limit in ready.limits:
-        name = f"{limit.name} of run {ready.attempt.run_id}" if limit.per_run else limit.name
-        limits.append(replace(limit, name=name))
-    return tuple(limits)
+    """A limit that each run has to itself is named after the run."""
+    return tuple(
+        replace(limit, name=f"{limit.name} of run {ready.attempt.run_id}")
+        if limit.per_run
+        else limit
+        for limit in ready.limits
+    )
 
 
 def held_by(assignment: Assignment) -> tuple[Limit, ...]:
     if assignment.is_waiting:
         return tuple(limit for limit in assignment.limits if limit.counts_waiting)
-    return (Limit(assignment.pool, 1),) if assignment.pool else assignment.limits
+    return assignment.limits
 
 
 class Usage:

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from headrace_dispatcher.core.backlog import Lane
 from headrace_events.messages.attempts import RunnerStatus, TaskReady
+from headrace_events.messages.earlier_versions import StoredTaskReady
 from headrace_events.processor.step import Table
 from headrace_model.policy import DEFAULT_QUEUE, EVERY_QUEUE, Limit
 
@@ -19,10 +21,17 @@ class Waiting(Struct, frozen=True):
     arrival: int
 
 
+class _StoredTask(Waiting, frozen=True):
+    ready: StoredTaskReady
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "ready", self.ready.converted())
+
+
 class Assignment(Struct, frozen=True, omit_defaults=True):
     runner: str
     sequence: int
-    pool: str | None = None  # only in what earlier versions stored, in place of `limits`
+    pool: str | None = None  # stored before 0.1.0 in place of `limits`, and ignored
     is_withdrawn: bool = False
     queue: str = DEFAULT_QUEUE
     limits: tuple[Limit, ...] = ()
@@ -30,7 +39,7 @@ class Assignment(Struct, frozen=True, omit_defaults=True):
     latest_wait: int = 0  # the number of that one, or of the last that is over
 
 
-TASKS = Table("task", Waiting)
+TASKS = Table[Waiting]("task", _StoredTask)
 ASSIGNMENTS = Table("assignment", Assignment)
 RUNNERS = Table("runner", RunnerStatus)
 DEPARTED = Table("departed", datetime)  # when a runner said goodbye

@@ -81,12 +81,9 @@ def dispatch(ctx: RunContext, address: Address, error: str | None = None) -> Non
             work=work,
             queue=policy.queue,
             priority=policy.priority,
-            pool=policy.pool.name if policy.pool else None,
-            pool_slots=policy.pool.slots if policy.pool else 0,
-            timeout=policy.timeout.total_seconds() if policy.timeout else None,
-            isolated=policy.isolated,
             background=ctx.run.request.backfill is not None,
             limits=policy.limits,
+            policy=msgspec.json.encode(policy).decode(),
         )
     )
     # A sensor shows as waiting through all its polls, or history would grow with each.
@@ -96,9 +93,9 @@ def dispatch(ctx: RunContext, address: Address, error: str | None = None) -> Non
 
 
 def _needs(policy: Policy) -> str | None:
-    queue = f"a runner on the queue {policy.queue}" if policy.queue != DEFAULT_QUEUE else None
-    pool = f"a slot of the pool {policy.pool.name}" if policy.pool else None
-    return f"for {' and '.join(filter(None, (queue, pool)))}" if queue or pool else None
+    needs = [f"a runner on the queue {policy.queue}"] if policy.queue != DEFAULT_QUEUE else []
+    needs += [f"a slot of the pool {limit.name}" for limit in policy.limits if not limit.per_run]
+    return f"for {' and '.join(needs)}" if needs else None
 
 
 def is_current(ctx: RunContext, address: Address, dispatch: int) -> bool:

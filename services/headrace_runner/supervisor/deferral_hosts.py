@@ -99,7 +99,7 @@ class WaitingRooms:
         self._numbers = count()
 
     async def host(self, guest: Guest, stay: Stay) -> Finished:
-        sizes = [1] if guest.ready.isolated else list(_SIZES)
+        sizes = [1] if guest.start.is_last else list(_SIZES)
         while True:
             number = next(self._numbers)
             room = await self._admit(guest, number, sizes[0])

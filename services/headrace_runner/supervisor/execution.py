@@ -31,6 +31,7 @@ from headrace_events.system.aio import retrying
 from headrace_events.system.temp_folders import remove_abandoned_folders, temp_folder
 from headrace_model.durations import describe_duration
 from headrace_model.errors import Unreachable, UsageError
+from headrace_model.policy import Policy
 from headrace_runner import protocol
 from headrace_runner.protocol import Finished, Reply
 from headrace_runner.supervisor import task_requests
@@ -57,6 +58,7 @@ class _Needs(msgspec.Struct):
 
 
 _needs_of = msgspec.json.Decoder(_Needs).decode
+_decode_policy = msgspec.json.Decoder(Policy).decode
 
 
 class Executor:
@@ -144,6 +146,7 @@ class Executor:
             output.write(f"{problem}\n".encode())
             return Result(Outcome.FAILED, error=self._secrets.masker.mask(str(problem)))
         scratch = f"{self._scratch}/{next(self._attempts)}"
+        policy = _decode_policy(ready.policy)
         start = protocol.Start(
             ready.attempt,
             ready.task,
@@ -152,16 +155,16 @@ class Executor:
             str(code),
             scratch,
             carried=carried,
-            is_last=ready.isolated,
+            is_last=policy.isolated,
         )
         preload = _needs_of(start.work).preload
         worker = await self._pool.take(
-            ready.bundle.digest, environment, preload, unused=ready.isolated or in_unused_worker
+            ready.bundle.digest, environment, preload, unused=policy.isolated or in_unused_worker
         )
         worker.on_output = output.write
         reusable = False
         try:
-            finished = await self._converse(worker, ready, start)
+            finished = await self._converse(worker, ready, start, policy.timeout)
             reusable = not finished.is_spent
         except _OutOfTime as late:
             return Result(Outcome.TIMED_OUT, error=str(late))
@@ -202,11 +205,13 @@ class Executor:
             finished.again_after,
         )
 
-    async def _converse(self, worker: Worker, ready: TaskReady, start: protocol.Start) -> Finished:
+    async def _converse(
+        self, worker: Worker, ready: TaskReady, start: protocol.Start, limit: timedelta | None
+    ) -> Finished:
         doing, seconds = "Loading the code", float(_LOAD_SECONDS)
         node = ready.attempt.workflow, ready.attempt.node
         # With nothing to load and nothing to time, to hear of the beginning is a wasted wake-up.
-        is_timed = bool(ready.timeout) or node not in worker.loaded
+        is_timed = bool(limit) or node not in worker.loaded
         worker.send(replace(start, wants_begun=is_timed))
         timeout = asyncio.timeout(None)
         deadline = Deadline(timeout)
@@ -216,13 +221,13 @@ class Executor:
                 while not isinstance(frame := await worker.receive(), Finished):
                     if isinstance(frame, protocol.Begun):
                         worker.loaded.add(node)
-                        doing, seconds = "The attempt", ready.timeout or 0
+                        doing, seconds = "The attempt", limit.total_seconds() if limit else 0
                         deadline.set(seconds)
                     elif not isinstance(frame, protocol.FromGuest):
                         worker.send(await self._answer(frame, ready))
         except TimeoutError:
-            limit = describe_duration(timedelta(seconds=seconds))
-            raise _OutOfTime(f"{doing} timed out after {limit}.") from None
+            took = describe_duration(timedelta(seconds=seconds))
+            raise _OutOfTime(f"{doing} timed out after {took}.") from None
         finally:
             deadline.set(None)
         return frame
