@@ -1,1 +1,5 @@
-"""The one fold from topics to what people look up. It is a cache, and derives no verdicts."""
+"""A cache of what happened, built from the topics. It only records, and decides nothing.
+
+`fold.py` writes the tables, and `local_copy.History` is the way in to the queries, which are in a
+file for each subject. No other package knows the tables.
+"""

@@ -8,6 +8,10 @@ from headrace.history.sql import Rows
 from headrace_events.messages.operations import Action
 
 _decode_action = msgspec.json.Decoder(Action).decode
+_MATCHES = (
+    "?1 = '' OR instr(lower(verb || ' ' || subject || ' ' || ifnull(workflow, '') || ' ' || "
+    "json_extract(CAST(action AS TEXT), '$.by')), lower(?1))"
+)
 
 
 @dataclass
@@ -26,3 +30,11 @@ class Actions:
             *(subject, before, limit),
         )
         return [_decode_action(row) for (row,) in rows]
+
+    def search(self, text: str, offset: int, limit: int) -> list[Action]:
+        """Newest first. `text` is part of a verb, a subject, a workflow or a person's name."""
+        query = f"SELECT action FROM actions WHERE {_MATCHES} ORDER BY rowid DESC LIMIT ?, ?"
+        return [_decode_action(row) for (row,) in self._rows(query, text, offset, limit)]
+
+    def count(self, text: str) -> int:
+        return int(self._rows(f"SELECT count(*) FROM actions WHERE {_MATCHES}", text)[0][0])

@@ -13,6 +13,12 @@ class UpdatedAsset(NamedTuple):
     partition: str | None
 
 
+class PartitionUpdate(NamedTuple):
+    partition: str | None
+    time: float
+    run_id: str | None
+
+
 @dataclass
 class Assets:
     _rows: Rows
@@ -29,3 +35,12 @@ class Assets:
             "asset_updates WHERE asset = name AND run_id IS NOT NULL ORDER BY time DESC LIMIT 1)"
         )
         return dict(rows)
+
+    def partitions(self, asset: str, limit: int) -> list[PartitionUpdate]:
+        """The latest update of each, latest first."""
+        rows = self._rows(
+            "SELECT partition, max(time), run_id FROM asset_updates WHERE asset = ? "
+            "GROUP BY partition ORDER BY 2 DESC LIMIT ?",
+            *(asset, limit),
+        )
+        return [PartitionUpdate(*row) for row in rows]

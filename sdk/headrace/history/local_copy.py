@@ -1,4 +1,4 @@
-"""A local copy of history that is brought up to date on demand, and what can be asked of it."""
+"""A local copy of history, in SQLite, that is brought up to date from the bus on demand."""
 
 import asyncio
 import sqlite3
@@ -6,57 +6,50 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-import msgspec
-
 from headrace.history import fold, project_scope
 from headrace.history.actions import Actions
+from headrace.history.alerts import Alerts
 from headrace.history.assets import Assets
+from headrace.history.attempts import Attempts
+from headrace.history.deployments import Deployments
 from headrace.history.pruning import Pruning
 from headrace.history.runs import RunFilter, Runs
 from headrace_events.codec import encoding
-from headrace_events.installation.catalog import Deployed, Project
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.operations import HistoryPruned
-from headrace_events.messages.payloads import Payload
-from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
 from headrace_events.records import Delivery, Partition, Positions
 from headrace_events.system.sqlite import Database
 from headrace_events.topics import RUN_STATUS, TASK_LOGS, TASK_STATUS, Topic
-from headrace_model.errors import NotFound, Unreachable, suggest
-from headrace_model.spec import Workflow, decode_spec
+from headrace_model.errors import Unreachable
 
 _KEEP_UP_SECONDS = 5
 
 
-class History:
+class History(Deployments):
     """Several processes may share the file: each folds in only what none has yet."""
 
     def __init__(
         self, installation: Installation, database: Database, limit: str | None = None
     ) -> None:
-        self.limit = limit
+        scope = "" if limit is None else project_scope.tables_of(limit)
+
+        def rows(query: str, *arguments: object) -> list[Any]:
+            return database.rows(scope + query, *arguments)
+
+        super().__init__(rows, installation.blobs, limit)
         self._installation = installation
         self._database = database
-        self._tables = "" if limit is None else project_scope.tables_of(limit)
-        self.runs = Runs(self.rows, installation.blobs, self.spec)
-        self.assets = Assets(self.rows)
-        self.actions = Actions(self.rows)
-        self.pruning = Pruning(self.rows)
+        self.runs = Runs(rows, installation.blobs, self.spec)
+        self.attempts = Attempts(rows)
+        self.assets = Assets(rows)
+        self.alerts = Alerts(rows)
+        self.actions = Actions(rows)
+        self.pruning = Pruning(rows)
 
     def limited_to(self, project: str | None) -> "History":
         """A view in which other projects' workflows, runs, alerts and actions do not exist."""
         return History(self._installation, self._database, project)
-
-    def may_see(self, workflow: str) -> bool:
-        """A removed workflow belongs to the project that had its name last."""
-        query = "SELECT 1 FROM owners WHERE workflow = ? AND project = ?"
-        return self.limit is None or bool(self.rows(query, workflow, self.limit))
-
-    def taken_over_at(self, workflow: str) -> float | None:
-        """When this view's project took the name from another, if it did."""
-        query = "SELECT taken_at FROM owners WHERE workflow = ? AND project = ?"
-        return next((time for (time,) in self.rows(query, workflow, self.limit)), None)
 
     @classmethod
     @asynccontextmanager
@@ -71,7 +64,7 @@ class History:
             await self.catch_up_on(self._installation.partitions(topic))
 
     async def keep_up(self) -> None:
-        """Keep the file warm for the commands that will ask."""
+        """Keep the file nearly up to date, so that commands have little left to read."""
         while True:
             await asyncio.sleep(_KEEP_UP_SECONDS)
             with suppress(Unreachable):
@@ -93,7 +86,7 @@ class History:
         """Fold in what a reader that started at `positions` has read."""
         messages = list(encoding.decode_public(batch))
         attached = {
-            delivery.offset: await self._unpack(
+            delivery.offset: await self._blobs.unpack(
                 each.definitions if isinstance(each, Deployment) else each.kept
             )
             for delivery, each in messages
@@ -116,49 +109,7 @@ class History:
 
         await self._database.write(apply)
 
-    def deployed(self) -> dict[str, Deployed]:
-        every = fold.deployed_in(self.rows("SELECT deployed FROM workflows ORDER BY name"))
-        return {name: each for name, each in every.items() if self.limit in (None, each.project)}
-
-    def workflow(self, name: str) -> Deployed:
-        rows = self.rows("SELECT deployed FROM workflows WHERE name = ?", name)
-        if rows and self.may_see(name):
-            return fold.decode_deployed(rows[0][0])
-        raise NotFound(f"No workflow {name!r} is deployed. {suggest(name, self.deployed())}")
-
     def require_known_workflow(self, name: str) -> None:
         """A removed workflow keeps its history."""
         if not self.runs.statuses(RunFilter(workflows=[name]), 1):
             self.workflow(name)
-
-    def project(self, name: str) -> Project | None:
-        return fold.project_in(
-            self._database.rows("SELECT project FROM projects WHERE name = ?", name)
-        )
-
-    def load_error(self, project: str) -> str | None:
-        """Why the project's last deploy failed, if it did."""
-        rows = self.rows("SELECT error FROM load_errors WHERE project = ?", project)
-        return rows[0][0] if rows else None
-
-    def refusal_of(self, deployment: str) -> str | None:
-        rows = self._database.rows("SELECT refusal FROM deployments WHERE id = ?", deployment)
-        return rows[0][0]  # type: ignore[no-any-return]
-
-    def release(self, version: str) -> Release:
-        ((row,),) = self._database.rows("SELECT release FROM releases WHERE version = ?", version)
-        return msgspec.json.decode(row, type=Release)
-
-    async def spec(self, version: str) -> Workflow:
-        return decode_spec(await self._unpack(self.release(version).spec))
-
-    def commit_of(self, version: str) -> str | None:
-        rows = self._database.rows("SELECT git_commit FROM releases WHERE version = ?", version)
-        return rows[0][0] if rows else None
-
-    def rows(self, query: str, *arguments: object) -> list[Any]:
-        """Under a limit, `confinement.py` says which tables hold only the project's share."""
-        return self._database.rows(self._tables + query, *arguments)
-
-    async def _unpack(self, payload: Payload) -> bytes:
-        return await self._installation.blobs.unpack(payload)

@@ -1,38 +1,65 @@
-"""Looks runs and their tasks up in history."""
+"""Queries about runs, and the documents that describe them."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from headrace.history.attempts import Attempts, awaits_repair
 from headrace.history.documents import AttemptDocument, RunDocument, RunSummary, TaskDocument
 from headrace.history.pacing import paced
+from headrace.history.sql import JSON_LIST, Rows, json_list
 from headrace_events.installation.blobs import Blobs
 from headrace_events.messages.payloads import Blob, Payload
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.work import Event
 from headrace_model.errors import UsageError
 from headrace_model.spec import Workflow
-from headrace_model.states import TaskState
+from headrace_model.states import RunState, TaskState
 
 _SHORTEST_PREFIX = 4
 _NOT_PRUNED = "NOT EXISTS (SELECT 1 FROM pruned_runs WHERE pruned_runs.id = runs.id)"
 _EARLIER = "(requested_at, rowid) < (SELECT requested_at, rowid FROM runs WHERE id = ?)"
 _VERSION = "json_extract(CAST(status AS TEXT), '$.version')"
+_HAS_TEXT = "instr(lower(id || ' ' || workflow || ' ' || ifnull(partition, '')), lower(?))"
+# The test of a partial index. SQLite uses that index only for a query that repeats it.
+_IS_ACTIVE = "state IN ('queued', 'running')"
 _COLUMNS = (
     "status, requested_at, started_at, ended_at, "
     f"(SELECT git_commit FROM releases WHERE version = {_VERSION})"
 )
 _decode_run = msgspec.json.Decoder(RunStatus).decode
-_decode_task = msgspec.json.Decoder(TaskStatus).decode
+
+
+class RunTimes(NamedTuple):
+    """Only what a chart needs of a run, which is quick to read. Times are seconds since 1970."""
+
+    id: str
+    state: RunState
+    requested_at: float
+    started_at: float | None
+    ended_at: float | None
+
+    def seconds(self, now: float) -> float | None:
+        return None if self.started_at is None else (self.ended_at or now) - self.started_at
+
+
+class ActiveRuns(NamedTuple):
+    state: str
+    workflow: str
+    number: int
+    since: float
 
 
 class RunFilter(Struct, frozen=True, kw_only=True):
     """Times are bounds that are included."""
 
+    id: str | None = None
+    text: str = ""  # part of an id, a workflow's name or a partition
     workflows: Collection[str] | None = None
     states: Collection[str] | None = None
     requested: tuple[datetime | None, datetime | None] = (None, None)
@@ -41,31 +68,31 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     has_started: bool = False
     before: str | None = None  # only runs that were requested before the one with this id
 
-    def sql(self) -> tuple[str, list[object]]:
+    def _sql(self) -> tuple[str, list[object]]:
         tests: list[tuple[str, object]] = []
         for column, values in (("workflow", self.workflows), ("state", self.states)):
             if values is not None and len(values) == 1:
                 tests.append((f"{column} = ?", next(iter(values))))
             elif values is not None:
-                json = msgspec.json.encode(list(values)).decode()
-                tests.append((f"+{column} IN (SELECT value FROM json_each(?))", json))
+                tests.append((f"+{column} IN {JSON_LIST}", json_list(values)))
         for column, bounds in (("requested_at", self.requested), ("logical_time", self.logical)):
             for test, bound in zip((f"{column} >= ?", f"{column} <= ?"), bounds, strict=True):
                 tests += [(test, bound.timestamp())] if bound else []
         tests += [("started_at > ?", 0)] if self.has_started else []
         tests += [("backfill = ?", self.backfill)] if self.backfill else []
         tests += [(_EARLIER, self.before)] if self.before else []
-        return " AND ".join([_NOT_PRUNED, *(t for t, _ in tests)]), [value for _, value in tests]
+        # The search comes first, as it rules out most rows.
+        first = [(test, it) for test, it in ((_HAS_TEXT, self.text), ("id = ?", self.id)) if it]
+        where = [*(test for test, _ in first), _NOT_PRUNED, *(test for test, _ in tests)]
+        return " AND ".join(where), [value for _, value in first + tests]
 
 
 class Runs:
     def __init__(
-        self,
-        rows: Callable[..., list[Any]],
-        blobs: Blobs,
-        spec_of: Callable[[str], Awaitable[Workflow]],
+        self, rows: Rows, blobs: Blobs, spec_of: Callable[[str], Awaitable[Workflow]]
     ) -> None:
         self._rows = rows
+        self._attempts = Attempts(rows)
         self._blobs = blobs
         self._spec_of = spec_of
 
@@ -89,6 +116,33 @@ class Runs:
         """As `statuses`, where there may be very many."""
         return [_decode_run(row) async for (row,) in paced(self._select("status", wanted, -1))]
 
+    def latest_outcome(self, workflow: str) -> RunStatus | None:
+        """The newest run that succeeded or failed."""
+        wanted = RunFilter(workflows=[workflow], states=("success", "failed"))
+        return next(iter(self.statuses(wanted, 1)), None)
+
+    def times(self, wanted: RunFilter, limit: int) -> list[RunTimes]:
+        rows = self._select("id, state, requested_at, started_at, ended_at", wanted, limit)
+        return [RunTimes(id, RunState(state), *times) for id, state, *times in rows]
+
+    def count_since(self, time: float) -> Counter[str]:
+        return self._count_by_state("requested_at >= ?", time)
+
+    def count_of_backfill(self, backfill: str) -> Counter[str]:
+        return self._count_by_state("backfill = ?", backfill)
+
+    def active(self) -> list[ActiveRuns]:
+        """For each workflow, how many runs are queued and how many are running."""
+        rows = self._rows(
+            "SELECT state, workflow, count(*), min(requested_at) FROM runs "
+            f"WHERE {_IS_ACTIVE} GROUP BY state, workflow"
+        )
+        return [ActiveRuns(*row) for row in rows]
+
+    def running_ids(self) -> list[str]:
+        rows = self._rows(f"SELECT id FROM runs WHERE {_IS_ACTIVE} AND state = 'running'")
+        return [id for (id,) in rows]
+
     async def summaries(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
         return [
             await self._summary(RunSummary, *row) for row in self._select(_COLUMNS, wanted, limit)
@@ -102,24 +156,23 @@ class Runs:
             run.tasks = {node.name: TaskDocument(TaskState.PENDING) for node in nodes}
         items: dict[str, dict[str, TaskDocument]] = {}
         latest: dict[str, TaskStatus] = {}
-        async for status, started_at, ended_at in self._attempts(run_id):
+        async for attempt in self._attempts.of_run(run_id):
+            status, started_at = attempt.status, _moment(attempt.started_at)
             latest[status.task] = status
-            home = items.setdefault(status.within[0], {}) if status.within else run.tasks
-            before = home.get(status.task) or TaskDocument(TaskState.PENDING)
+            siblings = items.setdefault(status.within[0], {}) if status.within else run.tasks
+            before = siblings.get(status.task) or TaskDocument(TaskState.PENDING)
             is_new = status.attempts > before.attempts
-            # An attempt that is to be retried shows as waiting, but has failed.
-            state = TaskState.FAILED if status.retry_at else status.state
-            attempt = AttemptDocument(status.attempts, status.version, state, status.error)
-            home[status.task] = TaskDocument(
+            entry = AttemptDocument(status.attempts, status.version, attempt.state, status.error)
+            siblings[status.task] = TaskDocument(
                 state=status.state,
                 attempts=status.attempts,
                 result=await self._load(status.result, status.result_blob),
                 values=await self._load(status.values, status.values_blob) or {},
                 error=status.error,
                 reason=status.reason,
-                started_at=_moment(started_at) or (None if before.ended_at else before.started_at),
-                ended_at=_moment(ended_at),
-                history=[*before.history, attempt] if is_new else before.history,
+                started_at=started_at or (None if before.ended_at else before.started_at),
+                ended_at=status.time if status.state.ended else None,
+                history=[*before.history, entry] if is_new else before.history,
             )
         for status in self._awaiting_repair(run_id, latest):
             task = (items[status.within[0]] if status.within else run.tasks)[status.task]
@@ -130,7 +183,7 @@ class Runs:
 
     async def tasks(self, run_id: str) -> dict[str, TaskStatus]:
         """The latest status of each task that has had one."""
-        latest = {status.task: status async for status, _, _ in self._attempts(run_id)}
+        latest = {each.status.task: each.status async for each in self._attempts.of_run(run_id)}
         return latest | {
             status.task: replace(status, state=TaskState.PENDING, reason=None)
             for status in self._awaiting_repair(run_id, latest)
@@ -142,34 +195,24 @@ class Runs:
         }
 
     def _awaiting_repair(self, run_id: str, latest: Mapping[str, TaskStatus]) -> list[TaskStatus]:
-        """The tasks that went wrong before, and that the repair under way has not reached."""
         run = self.find(run_id)
-        if run is None or run.state.ended or not run.repairs:
+        if run is None or not run.repairs:
             return []
-        earlier = (each for each in latest.values() if each.repairs < run.repairs)
-        return [
-            each for each in earlier if each.state not in (TaskState.SUCCESS, TaskState.SKIPPED)
-        ]
+        return [each for each in latest.values() if awaits_repair(each, run)]
 
     def log_span(self, run_id: str) -> tuple[int, int] | None:
         rows = self._rows("SELECT first, last FROM log_spans WHERE run_id = ?", run_id)
         return rows[0] if rows else None
 
     def _select(self, columns: str, wanted: RunFilter, limit: int) -> list[Any]:
-        where, arguments = wanted.sql()
+        where, arguments = wanted._sql()
         order = "ORDER BY requested_at DESC, rowid DESC LIMIT ?"
         query = f"SELECT {columns} FROM runs WHERE {where} {order}"
         return self._rows(query, *arguments, limit)
 
-    async def _attempts(
-        self, run_id: str
-    ) -> AsyncIterator[tuple[TaskStatus, float | None, float | None]]:
-        rows = self._rows(
-            "SELECT status, started_at, ended_at FROM attempts WHERE run_id = ? ORDER BY rowid",
-            run_id,
-        )
-        async for status, started, ended in paced(rows):
-            yield _decode_task(status), started, ended
+    def _count_by_state(self, test: str, value: object) -> Counter[str]:
+        query = f"SELECT state, count(*) FROM runs WHERE {test} GROUP BY state"
+        return Counter(dict(self._rows(query, value)))
 
     async def _summary(
         self,

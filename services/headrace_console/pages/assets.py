@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Response
 
 from headrace.history.runs import RunFilter
-from headrace_console.pages import queries
 from headrace_console.pages.graph_view import Drawing
 from headrace_console.pages.page_request import PageRoute, Visit, Visiting
 from headrace_console.pages.views.diagram import Box
@@ -64,7 +63,7 @@ async def assets(visit: Visiting, at: str = "", q: str = "", page: int = 1) -> R
             age = it.updated_at and duration(max(1, round(visit.now - it.updated_at))).split()[0]
             is_fine = it.state == "success" and age
             return Standing(it.state, f"updated {age} ago" if is_fine else it.says, icon=it.kind)
-        runs = queries.run_marks(history, RunFilter(workflows=[box.label]), 1)
+        runs = history.runs.times(RunFilter(workflows=[box.label]), 1)
         state = runs[0].state if runs else None
         return Standing(state, f"workflow · {state or 'no runs'}", icon="workflow")
 
@@ -79,13 +78,12 @@ async def assets(visit: Visiting, at: str = "", q: str = "", page: int = 1) -> R
         drawing=Drawing(diagram, standing, lambda box: link(box.id), at),
         page=page_of(listed, page, 50),
         chosen=chosen,
-        partitions=is_asset and queries.partitions_of(history, name_of(at), 30),
+        partitions=is_asset and history.assets.partitions(name_of(at), 30),
     )
 
 
 async def _data(visit: Visit, lineage: Lineage) -> dict[str, Data]:
-    rows = visit.history.rows("SELECT name, updates, updated_at, partition FROM assets")
-    updated = {f"asset:{name}": rest for name, *rest in rows}
+    updated = {f"asset:{name}": rest for name, *rest in visit.history.assets.updated()}
     if visit.sees_all:  # also those that no workflow names
         lineage.labels |= {id: name_of(id) for id in updated}
     data = {
@@ -116,7 +114,7 @@ def _judge(
         it.reason = next(filter(None, errors), None)
         it.state, it.says = ("failed", "cannot be read") if it.reason else ("success", "watched")
         return
-    verdicts = (queries.latest_verdict(visit.history, name_of(w)) for w in lineage.before[it.id])
+    verdicts = (visit.history.runs.latest_outcome(name_of(w)) for w in lineage.before[it.id])
     for run in filter(None, verdicts):
         if run.state is RunState.FAILED and run.time.timestamp() > (it.updated_at or 0):
             it.state, it.says = "failed", "its workflow failed"

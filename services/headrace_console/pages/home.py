@@ -7,13 +7,11 @@ from typing import NamedTuple
 
 from fastapi import APIRouter, Response
 
-from headrace.history.runs import RunFilter
-from headrace_console.pages import queries
+from headrace.history.runs import RunFilter, RunTimes
 from headrace_console.pages.page_request import PageRoute, Visit, Visiting
 from headrace_console.pages.views import attention
 from headrace_console.pages.views.attention import Concern
 from headrace_console.pages.views.paging import page_of
-from headrace_console.pages.views.records import RunMark
 from headrace_console.pages.views.trigger_status import Term, terms_of
 from headrace_events import topics
 from headrace_events.installation.catalog import Deployed
@@ -34,7 +32,7 @@ class Row(NamedTuple):
     tags: tuple[str, ...]
     terms: Formula[Term] | None
     live: TriggerState | None
-    runs: list[RunMark]
+    runs: list[RunTimes]
 
 
 @router.get("/")
@@ -56,14 +54,14 @@ async def home(visit: Visiting, q: str = "", tag: str = "", page: int = 1) -> Re
         can_hold_events=any(_can_hold_events(each, live) for each in deployed.values()),
         has_projects=len({each.project for each in deployed.values()}) > 1,
         totals=_totals(visit),
-        load_errors=queries.load_errors(history),
+        load_errors=history.load_errors(),
         silent=[
             name
             for name, answer in (("trigger", triggers), ("dispatcher", dispatch))
             if answer is None
         ],
         failing=_failing(visit, live),
-        late=[attention.alert(*row) for row in queries.open_alerts(history, deployed)],
+        late=[attention.alert(each) for each in history.alerts.open(deployed)],
         waiting=_waiting(visit, live, dispatch),
     )
 
@@ -83,21 +81,21 @@ def _can_hold_events(deployed: Deployed, live: Mapping[str, TriggerState]) -> bo
 
 def _row(visit: Visit, deployed: Deployed, live: Mapping[str, TriggerState]) -> Row:
     name, tags = deployed.definition.name, deployed.definition.tags
-    runs = queries.run_marks(visit.history, RunFilter(workflows=[name]), _RECENT)
+    runs = visit.history.runs.times(RunFilter(workflows=[name]), _RECENT)
     terms = terms_of(deployed.definition.trigger.on)
     return Row(name, deployed.project, tags, terms, live.get(name), runs)
 
 
 def _totals(visit: Visit) -> Counter[str]:
-    totals = queries.count_runs_since(visit.history, visit.now - _DAY_SECONDS)
+    totals = visit.history.runs.count_since(visit.now - _DAY_SECONDS)
     del totals["queued"], totals["running"]  # these count however old they are
-    for state, _, count, _ in queries.active_runs(visit.history):
-        totals[state] += count
+    for active in visit.history.runs.active():
+        totals[active.state] += active.number
     return totals
 
 
 def _failing(visit: Visit, live: Mapping[str, TriggerState]) -> list[Concern]:
-    verdicts = (queries.latest_verdict(visit.history, name) for name in visit.deployed)
+    verdicts = (visit.history.runs.latest_outcome(name) for name in visit.deployed)
     failed = [run for run in verdicts if run and run.state is RunState.FAILED]
     failed.sort(key=lambda run: run.time, reverse=True)
     return [*map(attention.failed_run, failed), *attention.unreadable_sources(live.values())]
@@ -107,11 +105,11 @@ def _waiting(
     visit: Visit, live: Mapping[str, TriggerState], dispatch: DispatchState | None
 ) -> list[Concern]:
     history = visit.history
-    active = queries.active_runs(history)
-    running = queries.running_ids(history)
+    active = history.runs.active()
+    running = history.runs.running_ids()
     return [
-        *attention.waiting_tasks(queries.waiting_tasks(history, running, _MOST_WAITS)),
+        *attention.waiting_tasks(history.attempts.waiting(running, _MOST_WAITS)),
         *(attention.held_up(dispatch) if dispatch and visit.sees_all else ()),
-        *(attention.queued_runs(*each[1:]) for each in active if each[0] == "queued"),
+        *(attention.queued_runs(each) for each in active if each.state == "queued"),
         *attention.pending_events(live.values()),
     ]

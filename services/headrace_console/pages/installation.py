@@ -4,7 +4,6 @@ from fastapi import APIRouter, Response
 
 from headrace.client.operating import REPLAYABLE_TOPICS
 from headrace_console.authorization import UnlimitedViewer
-from headrace_console.pages import queries
 from headrace_console.pages.page_request import PageRoute, Visiting
 from headrace_console.pages.views.paging import Page, page_of
 from headrace_model.policy import DEFAULT_QUEUE, EVERY_QUEUE
@@ -36,6 +35,6 @@ async def dead_letters(visit: Visiting, _: UnlimitedViewer, page: int = 1) -> Re
 @router.get("/audit")
 async def audit(visit: Visiting, q: str = "", page: int = 1) -> Response:
     history, text = visit.history, q.strip()
-    shown = Page[object](page, 50, queries.count_actions(history, text))
-    actions = queries.actions(history, text, (shown.offset, shown.size))
+    shown = Page[object](page, 50, history.actions.count(text))
+    actions = history.actions.search(text, shown.offset, shown.size)
     return visit.page("audit.html", q=q, page=shown, actions=actions)

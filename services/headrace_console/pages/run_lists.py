@@ -5,9 +5,8 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Response
 
-from headrace_console.pages import queries
+from headrace.history.runs import RunFilter
 from headrace_console.pages.page_request import PageRoute, Visit, Visiting
-from headrace_console.pages.queries import Search
 from headrace_model.states import RunState
 
 router = APIRouter(route_class=PageRoute)
@@ -23,7 +22,7 @@ class RunList:
     before: str = ""
 
     async def of(self, visit: Visit, workflows: list[str] | None = None) -> dict[str, Any]:
-        wanted = Search(
+        wanted = RunFilter(
             workflows=workflows,
             states=[self.state] if self.state else None,
             text=self.q.strip(),
@@ -35,7 +34,7 @@ class RunList:
             "runs": runs[:_PAGE],
             "has_older": len(runs) > _PAGE,
             "states": list(RunState),
-            "progress": queries.count_runs_of(visit.history, self.backfill),
+            "progress": visit.history.runs.count_of_backfill(self.backfill),
         }
 
 

@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, Response
 from fastapi.responses import StreamingResponse
 
+from headrace.history.attempts import Attempt, latest_by_task
 from headrace.history.documents import RunSummary
+from headrace.history.runs import RunFilter
 from headrace_console.authorization import Client
-from headrace_console.pages import queries
 from headrace_console.pages.graph_view import drawing_of, graph_of
 from headrace_console.pages.page_request import PageRoute, Visit, Visiting
 from headrace_console.pages.task_panel import Panel, panel_of, payloads_of
@@ -18,7 +19,6 @@ from headrace_console.pages.views.attention import APPROVAL
 from headrace_console.pages.views.form_fields import fields_of
 from headrace_console.pages.views.node_states import standing_of
 from headrace_console.pages.views.paging import page_of
-from headrace_console.pages.views.records import Attempt
 from headrace_console.pages.views.timeline import timeline_of
 from headrace_events.messages.public import RunStatus
 from headrace_model.errors import NotFound
@@ -43,10 +43,10 @@ class Subject:
         visit, run = self.visit, self.run
         failures = (
             name
-            for name, each in queries.latest_of(self.attempts, self.status).items()
+            for name, each in latest_by_task(self.attempts, self.status).items()
             if each.state.is_failure
         )
-        asking = queries.waiting_tasks(visit.history, [run.id], 5, APPROVAL)
+        asking = visit.history.attempts.waiting([run.id], 5, APPROVAL)
         return visit.page(
             template,
             workflow=run.workflow,
@@ -87,8 +87,8 @@ async def _subject(visit: Visiting, id: str, task: str = "") -> Subject:
     status = await _find(visit, id)
     graph = await graph_of(visit, status.version)
     names = [place.node.name for place in graph.nodes.values() if not place.depth]
-    attempts = queries.attempts_of(visit.history, status.run_id, names)
-    (run,) = await visit.history.runs.summaries(queries.Search(id=status.run_id), 1)
+    attempts = visit.history.attempts.of_tasks(status.run_id, names)
+    (run,) = await visit.history.runs.summaries(RunFilter(id=status.run_id), 1)
     return Subject(visit, status, run, graph, attempts, task or None)
 
 
@@ -98,8 +98,8 @@ About = Annotated[Subject, Depends(_subject)]
 @router.get("")
 async def graph(about: About, only: str = "", items: int = 1) -> Response:
     visit, panel = about.visit, await about.panel(only, items)
-    tasks = queries.latest_of(about.attempts, about.status)
-    inner = queries.inner_counts(visit.history, about.run.id)
+    tasks = latest_by_task(about.attempts, about.status)
+    inner = visit.history.attempts.count_inner_nodes(about.run.id)
     drawing = await drawing_of(
         visit,
         about.graph,
@@ -143,7 +143,7 @@ async def details(about: About, page: int = 1) -> Response:
 
 @router.get("/{part}.json")
 async def value(visit: Visiting, id: str, part: Literal["result", "values"], task: str) -> Response:
-    attempts = queries.attempts_of(visit.history, (await _find(visit, id)).run_id, [task])
+    attempts = visit.history.attempts.of_tasks((await _find(visit, id)).run_id, [task])
     if not attempts or not (payload := payloads_of(attempts[-1].status).get(part)):
         raise NotFound(f"The run has no {part} of a task {task!r}.")
     return Response(await visit.installation.blobs.unpack(payload), media_type="application/json")

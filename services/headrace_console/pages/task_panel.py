@@ -3,13 +3,12 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from headrace_console.pages import queries
+from headrace.history.attempts import Attempt, StateCounts, latest_by_task
 from headrace_console.pages.page_request import Visit
 from headrace_console.pages.views.diagram import inner_nodes
 from headrace_console.pages.views.formatting import laid_out
-from headrace_console.pages.views.node_states import Counts, Share, shares_of, state_of, telling
+from headrace_console.pages.views.node_states import Share, shares_of, state_of, telling
 from headrace_console.pages.views.paging import Page
-from headrace_console.pages.views.records import Attempt
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_model.graph import Graph
@@ -57,23 +56,24 @@ def payloads_of(status: TaskStatus) -> dict[str, Payload]:
 async def panel_of(
     visit: Visit, run: RunStatus, graph: Graph, name: str, only: str | None, page: int
 ) -> Panel | None:
-    attempts = queries.attempts_of(visit.history, run.run_id, [name])
-    latest = queries.latest_of(attempts, run).get(name)
+    attempts = visit.history.attempts.of_tasks(run.run_id, [name])
+    latest = latest_by_task(attempts, run).get(name)
     place = graph.nodes.get(latest.status.node if latest else name)
 
-    def fill(panel: Panel, nodes: list[str], within: str | None, counts: Counts) -> None:
+    def fill(panel: Panel, nodes: list[str], within: str | None, counts: StateCounts) -> None:
         total = sum(count for state, count in counts.items() if only in (None, state))
         panel.shares, panel.only = list(shares_of(counts)), only
         panel.inside = inside = Page[Attempt](page, _ITEMS, total)
-        span = inside.offset, _ITEMS
-        inside.items = queries.instances(visit.history, run.run_id, nodes, within, only, span)
+        inside.items = visit.history.attempts.of_nodes(
+            run.run_id, nodes, within, only, inside.offset, _ITEMS
+        )
 
     if place is None or (place.depth and not latest):  # a group, or every instance of a node
         inside = (id for id, each in graph.nodes.items() if not each.is_callback)
         nodes = [name] if place else [id for id in inside if id.startswith(f"{name}.")]
         if not nodes:
             return None
-        counts = queries.counts_of(visit.history, run.run_id, nodes, None)
+        counts = visit.history.attempts.count(run.run_id, nodes, None)
         panel = Panel(name, telling(counts), name, place.node if place else None)
         panel.can_rerun = any(not graph.nodes[each].depth for each in nodes)
         fill(panel, nodes, None, counts)
@@ -82,7 +82,7 @@ async def panel_of(
     node = place.node
     panel = Panel(name, state_of(latest), node.id, node, why=None)
     # The answer reads every task of the run, which is too much to do unasked on each change.
-    is_small = not queries.has_more_attempts(visit.history, run.run_id, _MOST_EXPLAINED)
+    is_small = not visit.history.attempts.has_more_than(run.run_id, _MOST_EXPLAINED)
     if is_small or "why" in visit.request.query_params:
         panel.why = await visit.client.why(run.run_id, name)
     if latest is None:
@@ -96,7 +96,7 @@ async def panel_of(
         panel.box = node.id if len(graph.scopes[place.owner].nodes) > 1 else place.owner
     if nodes := [each.id for each in inner_nodes(node)]:
         within = "".join(f"{each}/" for each in (*status.within, name))
-        fill(panel, nodes, within, queries.counts_of(visit.history, run.run_id, nodes, within))
+        fill(panel, nodes, within, visit.history.attempts.count(run.run_id, nodes, within))
     return panel
 
 

@@ -11,7 +11,6 @@ from fastapi import APIRouter, Depends, Response
 
 from headrace.history.runs import RunFilter
 from headrace_console.authorization import Operator
-from headrace_console.pages import queries
 from headrace_console.pages.graph_view import drawing_of, graph_of
 from headrace_console.pages.page_request import PageRoute, Visit, Visiting
 from headrace_console.pages.run_lists import Listing
@@ -81,7 +80,7 @@ async def overview(about: About) -> Response:
     return about.page(
         "workflow_overview.html",
         drawing=await drawing_of(visit, about.graph, None, unstarted, link),
-        trend=trend_of(queries.run_marks(visit.history, started, 30), visit.now),
+        trend=trend_of(visit.history.runs.times(started, 30), visit.now),
         runs=await visit.history.runs.summaries(RunFilter(workflows=[about.name]), 8),
     )
 
@@ -103,11 +102,9 @@ async def graph(about: About, task: str = "") -> Response:
 async def grid(about: About, before: str = "", page: int = 1) -> Response:
     history = about.visit.history
     await about.visit.catch_up_on_tasks(about.name)
-    runs = queries.run_marks(
-        history, RunFilter(workflows=[about.name], before=before), _GRID_RUNS + 1
-    )
+    runs = history.runs.times(RunFilter(workflows=[about.name], before=before), _GRID_RUNS + 1)
     tasks = page_of([node.name for node in about.graph.workflow.root.nodes], page, 60)
-    cells = {run.id: queries.states_of(history, run.id, tasks.items) for run in runs[:_GRID_RUNS]}
+    cells = {run.id: history.attempts.states(run.id, tasks.items) for run in runs[:_GRID_RUNS]}
     seen = {state for states in cells.values() for state in states.values()}
     return about.page(
         "workflow_grid.html",
@@ -128,9 +125,9 @@ async def runs(about: About, listing: Listing) -> Response:
 @router.get("/source")
 async def source(about: About, version: str = "", file: str = "") -> Response:
     visit = about.visit
-    versions = queries.versions_of(visit.history, about.name)
+    versions = visit.history.versions(about.name)
     version = version or about.deployed.definition.release.version
-    if version not in (each for each, _, _ in versions):
+    if version not in (each.version for each in versions):
         raise NotFound(f"{about.name} has no version {version!r}.")
     defined_in = ((await graph_of(visit, version)).workflow.where or "").rpartition(":")[0]
     file, is_admin = file or defined_in, visit.caller.may("admin")

@@ -6,10 +6,10 @@ from itertools import combinations
 
 import pytest
 
+from headrace.history.attempts import Attempt, merged_attempts
 from headrace_console.pages.views.diagram import diagram_of
 from headrace_console.pages.views.formatting import duration
 from headrace_console.pages.views.layout import Size, arrange
-from headrace_console.pages.views.records import Attempt, whole_attempts
 from headrace_console.pages.views.timeline import timeline_of
 from headrace_events.messages.public import TaskStatus
 from headrace_model.graph import Graph
@@ -74,7 +74,7 @@ def test_the_critical_path_follows_the_parent_that_was_waited_for_longest():
 
 def test_the_start_and_the_end_of_a_map_are_one_attempt():
     rows = [attempt("m", None, 100, 100, TaskState.RUNNING), attempt("m", None, None, 130)]
-    assert [(each.state, each.seconds(now=999)) for each in whole_attempts(rows)] == [
+    assert [(each.state, each.seconds(now=999)) for each in merged_attempts(rows)] == [
         ("success", 30)
     ]
 

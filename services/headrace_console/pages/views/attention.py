@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from headrace.history.alerts import OpenAlert
+from headrace.history.runs import ActiveRuns
 from headrace_console.pages.views.formatting import counted
 from headrace_console.pages.views.links import run_url, workflow_url
 from headrace_events.messages.public import RunStatus, TaskStatus
@@ -30,7 +32,8 @@ def unreadable_sources(states: Iterable[TriggerState]) -> Iterator[Concern]:
             yield Concern(state.workflow, error, workflow_url(state.workflow))
 
 
-def alert(workflow: str, time: float, reason: str, run_id: str | None) -> Concern:
+def alert(alert: OpenAlert) -> Concern:
+    workflow, time, reason, run_id = alert
     return Concern(workflow, reason, run_url(run_id) if run_id else workflow_url(workflow), time)
 
 
@@ -42,9 +45,9 @@ def waiting_tasks(statuses: Iterable[TaskStatus]) -> Iterator[Concern]:
         yield Concern(status.workflow, text, run_url(status.run_id, status.task), status.time)
 
 
-def queued_runs(workflow: str, count: int, since: float) -> Concern:
-    link = f"{workflow_url(workflow)}/runs?state=queued"
-    return Concern(workflow, f"{counted(count, 'run')} queued.", link, since)
+def queued_runs(runs: ActiveRuns) -> Concern:
+    link = f"{workflow_url(runs.workflow)}/runs?state=queued"
+    return Concern(runs.workflow, f"{counted(runs.number, 'run')} queued.", link, runs.since)
 
 
 def pending_events(states: Iterable[TriggerState]) -> Iterator[Concern]:

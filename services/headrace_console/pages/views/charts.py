@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from headrace.history.runs import RunTimes
 from headrace_console.pages.views.formatting import duration
-from headrace_console.pages.views.records import RunMark
 from headrace_model.states import RunState
 
 _STEPS = (
@@ -22,7 +22,7 @@ class Tick(NamedTuple):
 
 
 class Column(NamedTuple):
-    run: RunMark
+    run: RunTimes
     seconds: float | None
     left: float
     height: float
@@ -41,7 +41,7 @@ def ticks_up_to(seconds: float, most: int = 7) -> list[Tick]:
     return [Tick(round(100 * at / seconds, 2), duration(at) if at else "0") for at in times]
 
 
-def trend_of(newest_first: Sequence[RunMark], now: float) -> Trend:
+def trend_of(newest_first: Sequence[RunTimes], now: float) -> Trend:
     lengths = [(run, run.seconds(now)) for run in reversed(newest_first)]
     longest = max([0.001, *(seconds or 0 for _, seconds in lengths)])
     slot = 100 / max(_FEWEST_SLOTS, len(lengths))

@@ -1,16 +1,13 @@
 """How each box of a run's graph is doing."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from headrace.history.attempts import Attempt, StateCounts
 from headrace_console.pages.views.diagram import Box, inner_nodes
 from headrace_console.pages.views.formatting import counted, duration, spoken
-from headrace_console.pages.views.records import Attempt
 from headrace_model.graph import Graph
 from headrace_model.states import TaskState
-
-Counts = Counter[TaskState]
 
 # Of several tasks that are shown as one, the first of these states speaks for all.
 MOST_TELLING = (
@@ -37,14 +34,18 @@ class Standing(NamedTuple):
 
 
 def standing_of(
-    box: Box, graph: Graph, tasks: Mapping[str, Attempt], inner: Mapping[str, Counts]
+    box: Box, graph: Graph, tasks: Mapping[str, Attempt], inner: Mapping[str, StateCounts]
 ) -> Standing:
     """`tasks` are those outside every map and loop. `inner` counts the instances of the others."""
     if box.members or graph.nodes[box.id].depth:
-        counts = Counts()
+        counts = StateCounts()
         for node in box.members or [box.id]:
             is_inner = graph.nodes[node].depth
-            counts += inner.get(node, Counts()) if is_inner else Counts([state_of(tasks.get(node))])
+            counts += (
+                inner.get(node, StateCounts())
+                if is_inner
+                else StateCounts([state_of(tasks.get(node))])
+            )
         return _of_many(telling(counts), counts, "task" if box.members else "item")
     attempt = tasks.get(box.id)
     state = state_of(attempt)
@@ -67,16 +68,16 @@ def state_of(attempt: Attempt | None) -> TaskState:
     return attempt.status.state if attempt else TaskState.PENDING
 
 
-def telling(counts: Counts) -> TaskState:
+def telling(counts: StateCounts) -> TaskState:
     return next((state for state in MOST_TELLING if counts[state]), TaskState.PENDING)
 
 
-def counts_inside(graph: Graph, node: str, inner: Mapping[str, Counts]) -> Counts:
+def counts_inside(graph: Graph, node: str, inner: Mapping[str, StateCounts]) -> StateCounts:
     inside = inner_nodes(graph.nodes[node].node)
-    return sum((inner.get(each.id, Counts()) for each in inside), Counts())
+    return sum((inner.get(each.id, StateCounts()) for each in inside), StateCounts())
 
 
-def shares_of(counts: Counts) -> Iterator[Share]:
+def shares_of(counts: StateCounts) -> Iterator[Share]:
     # One failure among 100,000 items must still be seen.
     weights = {state: max(count, counts.total() / 50) for state, count in counts.items() if count}
     start = 0.0
@@ -86,7 +87,7 @@ def shares_of(counts: Counts) -> Iterator[Share]:
         start += width
 
 
-def _of_many(state: TaskState, counts: Counts, noun: str) -> Standing:
+def _of_many(state: TaskState, counts: StateCounts, noun: str) -> Standing:
     notable, total = telling(counts), counts.total()
     if notable in (TaskState.RUNNING, TaskState.QUEUED):  # these two swap from moment to moment
         done = sum(count for each, count in counts.items() if each.ended)

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from headrace.history.attempts import Attempt
 from headrace_console.pages.views.charts import Tick, ticks_up_to
-from headrace_console.pages.views.records import Attempt
 from headrace_model.graph import Graph
 from headrace_model.states import TaskState
 
