@@ -22,7 +22,7 @@ def load_dags(
     root = bundles.root_of(place)
     files = bundles.select_files(place) if place.is_dir() else [Path(place.name)]
     loader = DagLoader(root, {name.lower(): value for name, value in (variables or {}).items()})
-    with project_modules.only({}, root):
+    with project_modules.isolated({}, root):
         for file in sorted(dag_files(root, [file for file in files if file.suffix == ".py"])):
             specs = [loader.spec_of(dag) for dag in loader.dags_in(file, afresh=True)]
             dags |= {spec.name: Loaded(spec, root, dags) for spec in specs}

@@ -6,7 +6,7 @@ import pytest
 
 from headrace import testing, workflow
 from headrace.airflow import home, operator
-from headrace.airflow.api.saved_state import Deferral, notes_in
+from headrace.airflow.api.saved_state import Deferral, load_state
 
 
 @pytest.fixture
@@ -118,7 +118,7 @@ def test_a_trigger_is_served_and_may_be_given_a_secret(waiting):
 
 
 def test_undeclared_secrets_are_known_by_their_shape_or_their_variable(monkeypatch):
-    home.settle()
+    home.isolate()
     from headrace.airflow.secret_detection import may_hold_secret
 
     monkeypatch.setenv("SHOP_PASSWORD", "opensesame")
@@ -176,5 +176,5 @@ def test_an_operator_may_start_from_its_trigger(run, tmp_path):
 
 def test_a_deferral_that_an_earlier_version_stored_is_read():
     polled = {"method": "done", "arguments": {}, "trigger": "a.B", "sleeps": 3, "stays": True}
-    notes = notes_in({"attempt": 1, "deferral": polled}, 1, SimpleNamespace(load=dict))
+    notes = load_state({"attempt": 1, "deferral": polled}, 1, SimpleNamespace(load=dict))
     assert notes.deferral == Deferral("done", {}, "a.B")

@@ -1,17 +1,17 @@
 """Airflow's DAG files and operators. Airflow itself is imported only once one is met.
 
-home, logs, seam              Airflow as a library. Only `seam` touches its internals
-finding, files, loading       find and import DAG files
-dags, graphs, rules, ...      a DAG becomes a spec, or is refused
-shelf, modules                a worker finds its DAG again, as the import left it
-running, callbacks            an operator runs in a worker
-deferring, children, endings  it waits with no slot, for a trigger or a run
-answers, serving, xcoms, ...  its requests are answered
+load/            DAG files to specs, at deploy
+run/             an operator in a worker. It uses load/ to import the DAG again, and api/
+api/             stands in for Airflow's API server while an operator runs
+kind, preload    the runner's entry points
+operator_task    @operator, for native workflows
+internals        every use of Airflow's private modules, classes and attributes
+the other files  what load/, run/ and api/ share. They import none of the three
 """
 
 from headrace.airflow import home
 from headrace.airflow.operator_task import operator
 
-home.settle_on_import()
+home.isolate_on_import()
 
 __all__ = ["operator"]

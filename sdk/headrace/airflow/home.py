@@ -1,15 +1,13 @@
-"""Keeps Airflow, however it comes to be imported, from the user's ~/airflow and its database."""
+"""Keeps Airflow away from the user's ~/airflow and its database, whoever imports it."""
 
 import os
 import sys
 
-# The module that workers for operators are forked with.
-PRELOAD = "headrace.airflow.preload"
 AS_LIBRARY, LOG_FOLDER = "_AIRFLOW__AS_LIBRARY", "AIRFLOW__LOGGING__BASE_LOG_FOLDER"
 
 
-def settle() -> None:
-    """An AIRFLOW_HOME that the user has set is read, for its configuration and plug-ins."""
+def isolate() -> None:
+    """If the user has set AIRFLOW_HOME, its configuration and plug-ins are still read."""
     usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headrace")
     cache = os.path.abspath(os.path.expanduser(os.environ.get("HEADRACE_CACHE_DIR") or usual))
     os.environ.setdefault("AIRFLOW_HOME", f"{cache}/airflow")
@@ -23,10 +21,10 @@ class _OnImport:
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
         if name == "airflow":
-            settle()
+            isolate()
 
 
-def settle_on_import() -> None:
+def isolate_on_import() -> None:
     """For user code that may import Airflow from anywhere. Other code sees no change."""
     if _OnImport not in sys.meta_path:
         sys.meta_path.insert(0, _OnImport)

@@ -1,9 +1,10 @@
 """All that Headrace uses of Airflow's internals, which is why its minor version is pinned.
 
 Airflow's task runner talks to a supervisor through one object, `SUPERVISOR_COMMS`. Here that is
-a `_Supervisor`, which hands each request to `answers`.
+a `_Supervisor`, which passes each request to `request_routing`.
 """
 
+import copy
 import os
 import re
 import signal
@@ -27,14 +28,15 @@ from airflow.sdk.execution_time import comms, context, supervisor, task_runner
 from pydantic import TypeAdapter
 
 from headrace.airflow import logs, request_routing
-from headrace.airflow.load.unsupported import NO_DATABASE
+from headrace.airflow.errors import NO_DATABASE
 from headrace_model.errors import UsageError
 
-NOTSET = xcom_arg.NOTSET
-PlainXComArg, MapXComArg = xcom_arg.PlainXComArg, xcom_arg.MapXComArg
-ZipXComArg, ConcatXComArg = xcom_arg.ZipXComArg, xcom_arg.ConcatXComArg
-AssetRef, AssetNameRef = asset.AssetRef, asset.AssetNameRef
-BareTaskInstance = models.TaskInstance  # what a trigger is told of its task
+RETURN_KEY = "return_value"  # of the XCom that holds a task's result
+SKIP_KEY = "skipmixin_key"  # of the XCom that tells the scheduler which tasks to skip
+LINK_PREFIX = "_link_"  # of the XComs that hold links for Airflow's web pages
+FAIL_METHOD = "__fail__"  # a deferred operator that resumes here fails
+VIRTUALENV_OPERATOR = "_BasePythonVirtualenvOperator"
+SUPERVISOR_FD = "__AIRFLOW_SUPERVISOR_FD"  # the variable that names a child process's socket
 serialize, deserialize = serde.serialize, serde.deserialize
 
 
@@ -46,24 +48,24 @@ class Outcome(NamedTuple):
 
 class _Supervisor:
     def send(self, msg: Any) -> Any:
-        answer = request_routing.answer(msg)
-        return answer and getattr(comms, answer.type)(**answer.fields)
+        response = request_routing.handle(msg)
+        return response and getattr(comms, response.type)(**response.fields)
 
     async def asend(self, msg: Any) -> Any:
         return self.send(msg)
 
 
 def reply_to(data: bytes) -> tuple[bytes, bool]:
-    """To a frame from another process, and whether the reply is to carry a log's descriptor."""
+    """The reply to another process's frame, and whether to send a log's descriptor with it."""
     frame = msgspec.msgpack.decode(data, type=comms._RequestFrame)
     if frame.body["type"] == "ResendLoggingFD":
         return comms._ResponseFrame(frame.id, comms.SentFDs(fds=[]).model_dump()).as_bytes(), True
     try:
-        answer = _Supervisor().send(_requests().validate_python(frame.body))
-        reply = comms._ResponseFrame(frame.id, answer and answer.model_dump(by_alias=True))
+        response = _Supervisor().send(_requests().validate_python(frame.body))
+        reply = comms._ResponseFrame(frame.id, response and response.model_dump(by_alias=True))
     except Exception as error:  # it is raised again over there
-        refusal = comms.ErrorResponse(detail={"message": str(error)})
-        reply = comms._ResponseFrame(frame.id, error=refusal.model_dump())
+        failure = comms.ErrorResponse(detail={"message": str(error)})
+        reply = comms._ResponseFrame(frame.id, error=failure.model_dump())
     return reply.as_bytes(), False
 
 
@@ -75,21 +77,25 @@ def _requests() -> Any:
 class _TaskInstance(task_runner.RuntimeTaskInstance):  # type: ignore[misc]
     def get_relevant_upstream_map_indexes(self, upstream: Any, *_: Any, **__: Any) -> int | None:
         """Mapped groups do not nest, so this needs no count of instances."""
-        group = upstream.get_closest_mapped_task_group()
-        own = self.task.dag.task_dict[self.task_id].get_closest_mapped_task_group()
-        return self.map_index if group is own else None
+        own = group_of(self.task.dag.task_dict[self.task_id])
+        return self.map_index if group_of(upstream) is own else None
 
 
 def task_instance(task: Any, run: Mapping[str, Any], root: Path, **fields: Any) -> Any:
     """`fields` are those of a task instance and of its run context."""
-    told = {name: fields[name] for name in fields.keys() & models.TIRunContext.model_fields.keys()}
+    given = {name: fields[name] for name in fields.keys() & models.TIRunContext.model_fields.keys()}
     return _TaskInstance.model_construct(
         **{name: fields[name] for name in fields.keys() & _TaskInstance.model_fields.keys()},
         task=task,
         bundle_instance=SimpleNamespace(name="headrace", version=None, path=root),
-        _ti_context_from_server=models.TIRunContext(dag_run=models.DagRun(**run), **told),
+        _ti_context_from_server=models.TIRunContext(dag_run=models.DagRun(**run), **given),
         state=task_runner.TaskInstanceState.RUNNING,
     )
+
+
+def trigger_task_instance(**fields: Any) -> Any:
+    """The smaller form that a trigger is given."""
+    return models.TaskInstance(**fields)
 
 
 def run(instance: Any) -> Outcome:
@@ -99,13 +105,48 @@ def run(instance: Any) -> Outcome:
         values = instance.get_template_context()
         state, message, error = task_runner.run(instance, values, _log)
         values["exception"] = error
-        # A link leads to Airflow's web pages, or is shown only there.
+        # Links are only for Airflow's web pages.
         object.__setattr__(instance.task, "operator_extra_links", ())
         task_runner.finalize(instance, state, values, _log, error)
         return Outcome(state.value, message, error)
     finally:
         signal.signal(signal.SIGTERM, on_term)
         context.get_previous_dagrun_success.cache_clear()
+
+
+def group_of(task: Any) -> Any:
+    """The mapped group that a task is in, or None."""
+    return task.get_closest_mapped_task_group()
+
+
+def class_of(task: Any) -> type:
+    return task.operator_class if task.is_mapped else type(task)
+
+
+def is_a(task: Any, class_name: str) -> bool:
+    """By name, as to import the class would be slow."""
+    return any(each.__name__ == class_name for each in class_of(task).__mro__)
+
+
+def fields_of(task: Any) -> Any:
+    """The dict that holds a task's arguments. For a mapped task, those that are not expanded."""
+    return task.partial_kwargs if task.is_mapped else vars(task)
+
+
+def argument_of(task: Any, name: str) -> Any:
+    return if_set(fields_of(task).get(name) if task.is_mapped else getattr(task, name, None))
+
+
+def if_set(value: Any, otherwise: Any = None) -> Any:
+    return otherwise if value is xcom_arg.NOTSET else value
+
+
+def copy_of(task: Any) -> Any:
+    """A shallow copy, whose `fields_of` is its own."""
+    own = copy.copy(task)
+    if task.is_mapped:
+        own.partial_kwargs = dict(task.partial_kwargs)
+    return own
 
 
 def expansion_of(mapped: Any) -> Any:
@@ -115,19 +156,56 @@ def expansion_of(mapped: Any) -> Any:
     return expansion.value
 
 
+def parts_of(reference: Any) -> tuple[Any, Any]:
+    """An XComArg as ("task", its task), or how its length follows from those of its parts."""
+    match reference:
+        case xcom_arg.MapXComArg():
+            return "same", reference.arg
+        case xcom_arg.ConcatXComArg():
+            return "sum", reference.args
+        case xcom_arg.ZipXComArg():
+            return "min" if reference.fillvalue is xcom_arg.NOTSET else "max", reference.args
+    return "task", reference.operator
+
+
+def tuple_as_list(xcom: Any) -> Any:
+    is_tuple = isinstance(xcom, dict) and xcom.get("__classname__") == "builtins.tuple"
+    return xcom["__data__"] if is_tuple else xcom
+
+
+def is_asset_reference(value: Any) -> bool:
+    return isinstance(value, asset.AssetRef)
+
+
+def is_params(kind: type) -> bool:
+    return kind.__name__ == "ParamsDict"
+
+
+def timetable_type(timetable: Any) -> str | None:
+    """The name of a built-in type, which Airflow has in two packages. None for a custom one."""
+    kind = type(timetable)
+    is_own = kind.__module__.startswith(("airflow.sdk.", "airflow.timetables."))
+    return kind.__name__ if is_own else None
+
+
+def timetable_field(timetable: Any, name: str) -> Any:
+    """It is private in one of those packages."""
+    return getattr(timetable, name, None) or getattr(timetable, f"_{name}", None)
+
+
 @contextmanager
-def collecting(note: Callable[[Any], None]) -> Iterator[list[Any]]:
-    """Gives the DAGs that `with` and @dag register. `note` sees each DAG and task as it is made."""
+def collecting_dags(on_create: Callable[[Any], None]) -> Iterator[list[Any]]:
+    """Gives the DAGs that `with` and @dag register. `on_create` sees each new DAG and task."""
     dags: list[Any] = []
-    made, added = DAG.__attrs_post_init__, DAG.add_task
+    original_init, original_add = DAG.__attrs_post_init__, DAG.add_task
 
     def make(dag: Any) -> None:
-        note(dag)
-        made(dag)
+        on_create(dag)
+        original_init(dag)
 
     def add(dag: Any, task: Any) -> None:
-        note(task)
-        added(dag, task)
+        on_create(task)
+        original_add(dag, task)
 
     DAG.__attrs_post_init__, DAG.add_task = make, add
     DagContext.current_autoregister_module_name = __name__
@@ -135,12 +213,12 @@ def collecting(note: Callable[[Any], None]) -> Iterator[list[Any]]:
         yield dags
         dags += [dag for dag, _ in DagContext.autoregistered_dags]
     finally:
-        DAG.__attrs_post_init__, DAG.add_task = made, added
+        DAG.__attrs_post_init__, DAG.add_task = original_init, original_add
         DagContext.current_autoregister_module_name = None
         DagContext.autoregistered_dags.clear()
 
 
-def admit(dag: Any) -> None:
+def prepare_dag(dag: Any) -> None:
     """What Airflow does to a DAG between importing it and running it."""
     dag.validate()
     dag.check_cycle()
@@ -167,7 +245,7 @@ def send_failure_email(instance: Any, values: Any) -> None:
 
 
 def use_plugins(folder: Path) -> None:
-    """A project's own, unless the folder that Airflow is configured with exists."""
+    """Uses the project's plug-ins, unless the folder in Airflow's configuration exists."""
     is_wanted = folder.is_dir() and not os.path.isdir(_CONFIGURED_PLUGINS)
     if (wanted := str(folder) if is_wanted else _CONFIGURED_PLUGINS) != settings.PLUGINS_FOLDER:
         settings.PLUGINS_FOLDER = wanted
@@ -177,7 +255,7 @@ def use_plugins(folder: Path) -> None:
 
 
 def mask(fields: Mapping[str, Any]) -> None:
-    """Those whose names Airflow takes to be sensitive."""
+    """Masks the values whose names Airflow takes to be sensitive."""
     _secrets_masker().add_mask(dict(fields))
 
 
@@ -201,15 +279,15 @@ def warm_up() -> None:
     task_runner.get_listener_manager()
 
 
-def _leave_the_child_to_us(request: Any, *_: Any) -> tuple[Any, Any]:
-    """In place of Airflow's, which would wait for the run while it holds a slot."""
+def _defer_for_child_run(request: Any, *_: Any) -> tuple[Any, Any]:
+    """Replaces Airflow's handler, which would hold a slot while it waits for the run."""
     message = SimpleNamespace(**vars(request), type="TriggerDagRun")
     return message, task_runner.TaskInstanceState.DEFERRED
 
 
-def _template_environment(dag: Any, usual: Any = DAG.get_template_env, **options: Any) -> Any:
-    """A byte-order mark would end up in the query or the script."""
-    environment = usual(dag, **options)
+def _template_environment(dag: Any, original: Any = DAG.get_template_env, **options: Any) -> Any:
+    """Drops a template file's byte-order mark, which would end up in the query or script."""
+    environment = original(dag, **options)
     if getattr(environment.loader, "encoding", None) == "utf-8":
         environment.loader.encoding = "utf-8-sig"
     return environment
@@ -228,7 +306,7 @@ def _start() -> None:
         raise ImportError(f"Headrace needs Airflow 3.3, and this is {__version__}")
     logs.configure()
     task_runner.SUPERVISOR_COMMS = _Supervisor()
-    task_runner._handle_trigger_dag_run = _leave_the_child_to_us
+    task_runner._handle_trigger_dag_run = _defer_for_child_run
     # They are only for Airflow's pages, and would double the time of a short task.
     task_runner._serialize_rendered_fields = lambda task: {}
     DAG.get_template_env = _template_environment

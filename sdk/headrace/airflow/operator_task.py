@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from headrace.airflow.home import PRELOAD
+from headrace.airflow.spec_names import PRELOAD
 from headrace.authoring.node_function import Arguments
 from headrace.authoring.tasks import Decorator, TaskFunction
 from headrace_model.spec import Node, Task

@@ -1,5 +1,6 @@
-"""Who answers the requests that Airflow would send to its API server."""
+"""Passes a request for Airflow's API server to its handler: the loader's, or a task's."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,38 +9,43 @@ from typing import Any, NamedTuple, Protocol
 from headrace_model.errors import UsageError
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     """The name of one of Airflow's response types, and its fields."""
 
     type: str
     fields: Mapping[str, Any]
 
 
-class Answerer(Protocol):
-    def answer(self, request: Any) -> Answer | None: ...
+class Handler(Protocol):
+    def handle(self, request: Any) -> Response | None: ...
 
 
-NOT_FOUND = Answer("ErrorResponse", {})
-_for_process: list[Answerer] = []  # the innermost last
-_for_context = ContextVar[Answerer]("answerer")
+NOT_FOUND = Response("ErrorResponse", {})
+_for_process: list[Handler] = []  # the innermost last
+_for_context = ContextVar[Handler]("handler")
 
 
-def answer(request: Any) -> Answer | None:
-    if not (answerer := _for_context.get(_for_process[-1] if _for_process else None)):
+def variable_response(key: str, value: Any) -> Response:
+    text = value if isinstance(value, str) else json.dumps(value)
+    return Response("VariableResult", {"key": key, "value": text})
+
+
+def handle(request: Any) -> Response | None:
+    if not (handler := _for_context.get(_for_process[-1] if _for_process else None)):
         raise UsageError(f"Airflow's {request.type} works only inside a running task.")
-    return answerer.answer(request)
+    return handler.handle(request)
 
 
 @contextmanager
-def given_by(answerer: Answerer) -> Iterator[None]:
-    """To every thread of this process."""
-    _for_process.append(answerer)
+def handled_by(handler: Handler) -> Iterator[None]:
+    """For every thread of this process."""
+    _for_process.append(handler)
     try:
         yield
     finally:
         _for_process.pop()
 
 
-def give_in_this_thread(answerer: Answerer) -> None:
+def handle_in_this_thread(handler: Handler) -> None:
     """For a trigger, which shares its process."""
-    _for_context.set(answerer)
+    _for_context.set(handler)

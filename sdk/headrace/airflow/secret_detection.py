@@ -1,11 +1,11 @@
-"""Recognises secrets that nobody has declared, in what Airflow would store only encrypted."""
+"""Recognises undeclared secrets, in data that Airflow would encrypt before storing it."""
 
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from headrace.airflow import internals
-from headrace.airflow.load.unsupported import texts
 
 _SHORTEST = 8  # a shorter value, such as that of TOKEN_TTL, would be found in anything
 _CREDENTIAL = re.compile(
@@ -26,5 +26,13 @@ def may_hold_secret(data: Any) -> bool:
     ]
     return any(
         _CREDENTIAL.search(text) or any(value in text for value in in_environment)
-        for text in texts(data)
+        for text in strings_in(data)
     )
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(each)

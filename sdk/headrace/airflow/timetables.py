@@ -11,7 +11,8 @@ from airflow.sdk import Asset, AssetAlias, AssetAll, AssetAny
 from croniter import croniter
 
 from headrace.airflow import internals
-from headrace.airflow.load.unsupported import Refused
+from headrace.airflow.errors import Unsupported
+from headrace.airflow.internals import timetable_field, timetable_type
 from headrace.airflow.times import plain_duration, plain_time
 from headrace_model import triggers
 from headrace_model.errors import UsageError
@@ -21,23 +22,26 @@ from headrace_model.times import tick_after
 from headrace_model.triggers import Clock, Cron, Every, Source, Trigger
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_INSTANT = timedelta(microseconds=1)
+_MICROSECOND = timedelta(microseconds=1)
 _FOR_EVER = timedelta(days=36500)
 _TICKS_COMPARED = 30
 _WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN")
-_BY_INTERVAL = ("CronDataIntervalTimetable", "DeltaDataIntervalTimetable")
+_WITH_INTERVALS = ("CronDataIntervalTimetable", "DeltaDataIntervalTimetable")
 
 
 def asset_name(asset: Any, subject: Any) -> str:
     """Updates through an alias are published under its name too."""
-    if not isinstance(asset, Asset | AssetAlias | internals.AssetNameRef):
-        raise Refused(subject, f"Assets are known by name: write Asset.ref(name=...) for {asset}.")
+    is_named_reference = internals.is_asset_reference(asset) and hasattr(asset, "name")
+    if not (isinstance(asset, Asset | AssetAlias) or is_named_reference):
+        raise Unsupported(
+            subject, f"Assets are known by name: write Asset.ref(name=...) for {asset}."
+        )
     prefix = "alias:" if isinstance(asset, AssetAlias) else ""
     return require_label("An asset's name", prefix + asset.name)
 
 
 def assets_of(dag: Any) -> dict[str, Any]:
-    """Those that it is scheduled on, by name."""
+    """The assets that it is scheduled on, by name."""
     found, pending = {}, [getattr(dag.timetable, "asset_condition", None)]
     while pending:
         if isinstance(condition := pending.pop(), Asset):
@@ -48,39 +52,39 @@ def assets_of(dag: Any) -> dict[str, Any]:
 
 def trigger_of(dag: Any) -> Trigger:
     timetable, formulas = dag.timetable, []
-    if _kind(timetable) in ("AssetTriggeredTimetable", "AssetOrTimeSchedule"):
+    if timetable_type(timetable) in ("AssetTriggeredTimetable", "AssetOrTimeSchedule"):
         formulas.append(_condition(timetable.asset_condition, dag))
     timed = _timed_part(timetable)
-    start, end = _span(dag)
+    start, end = _start_and_end(dag)
     catchup = dag.catchup
     clocks: list[Clock] = []
-    match _kind(timed):
+    match timetable_type(timed):
         case "NullTimetable" | "AssetTriggeredTimetable":
             start = end = None
         case "ContinuousTimetable":
             formulas.append(only(triggers.Continuous()))
         case "OnceTimetable":
             if start is None:
-                raise Refused(dag, "Give it a start_date, by which its one run is known.")
+                raise Unsupported(dag, "Give it a start_date, by which its one run is known.")
             clocks, catchup, end = [Every(_FOR_EVER)], True, min(start, end or start)
         case "CronTriggerTimetable" | "CronDataIntervalTimetable":
             clocks = [_cron(timed, dag)]
         case "MultipleCronTriggerTimetable":
-            clocks = [_cron(each, dag) for each in _field(timed, "timetables")]
+            clocks = [_cron(each, dag) for each in timetable_field(timed, "timetables")]
             _refuse_shared_ticks(clocks, dag)
         case "DeltaTriggerTimetable" | "DeltaDataIntervalTimetable":
             clocks = [_every(timed, dag)]
         case _:
-            raise Refused(
+            raise Unsupported(
                 dag,
                 f"Its timetable, {type(timed).__name__}, is not one that Headrace can follow. Use "
                 "a cron expression, a timedelta or assets, and skip in a first task what is not "
                 "wanted.",
             )
-    if lags := _kind(timed) in _BY_INTERVAL:
+    if has_intervals := timetable_type(timed) in _WITH_INTERVALS:
         # Its dates bound the intervals' starts, and each run comes at its interval's end.
         (clock,), anchor = clocks, start if catchup else None
-        first = start and tick_after(clock, start - _INSTANT, anchor)
+        first = start and tick_after(clock, start - _MICROSECOND, anchor)
         start, end = (
             first and tick_after(clock, first, anchor),
             end and tick_after(clock, end, anchor),
@@ -93,7 +97,7 @@ def trigger_of(dag: Any) -> Trigger:
         start=start,
         end=end,
         allow_cycle=True,
-        dated_by_previous_tick=lags,
+        dated_by_previous_tick=has_intervals,
         starts_paused=bool(formulas and asks_to_pause),
         # Airflow may have run them already.
         pauses_for_past_ticks=catches_up and asks_to_pause is None,
@@ -104,30 +108,19 @@ def interval_of(
     dag: Any, clocks: tuple[Clock, ...], time: datetime, *, is_tick: bool
 ) -> tuple[datetime, datetime]:
     timed = _timed_part(dag.timetable)
-    if _kind(timed) in _BY_INTERVAL:
+    if timetable_type(timed) in _WITH_INTERVALS:
         if is_tick:
             return time, tick_after(clocks[0], time, time) or time
         return internals.manual_interval(dag, time)
-    first = (_field(timed, "timetables") or [timed])[0]
-    return time - (_field(first, "interval") or timedelta(0)), time
-
-
-def _kind(timetable: Any) -> str | None:
-    """Airflow has each in two packages. A subclass of one is a custom timetable."""
-    kind = type(timetable)
-    is_own = kind.__module__.startswith(("airflow.sdk.", "airflow.timetables."))
-    return kind.__name__ if is_own else None
+    first = (timetable_field(timed, "timetables") or [timed])[0]
+    return time - (timetable_field(first, "interval") or timedelta(0)), time
 
 
 def _timed_part(timetable: Any) -> Any:
-    return timetable.timetable if _kind(timetable) == "AssetOrTimeSchedule" else timetable
+    return timetable.timetable if timetable_type(timetable) == "AssetOrTimeSchedule" else timetable
 
 
-def _field(timetable: Any, name: str) -> Any:
-    return getattr(timetable, name, None) or getattr(timetable, f"_{name}", None)
-
-
-def _span(dag: Any) -> tuple[datetime | None, datetime | None]:
+def _start_and_end(dag: Any) -> tuple[datetime | None, datetime | None]:
     """Airflow leaves a task out of the runs outside its own dates, so these must agree."""
     starts = [task.start_date for task in dag.tasks if task.start_date] or [dag.start_date]
     ends = [task.end_date for task in dag.tasks] or [dag.end_date]
@@ -136,7 +129,7 @@ def _span(dag: Any) -> tuple[datetime | None, datetime | None]:
         starts_later = task.start_date and task.start_date > start
         matters = starts_later and (dag.catchup or task.start_date > datetime.now(UTC))
         if matters or task.end_date != ends[0]:
-            raise Refused(task, "Every run has every task. Give its dates to the DAG instead.")
+            raise Unsupported(task, "Every run has every task. Give its dates to the DAG instead.")
     return plain_time(start), plain_time(ends[0])
 
 
@@ -144,10 +137,10 @@ def _condition(condition: Any, dag: Any) -> Formula[Source]:
     if isinstance(condition, AssetAll | AssetAny):
         terms = [_condition(each, dag) for each in condition.objects]
         if not terms:
-            raise Refused(dag, "Its list of assets is empty. Write schedule=None.")
+            raise Unsupported(dag, "Its list of assets is empty. Write schedule=None.")
         return reduce(and_ if isinstance(condition, AssetAll) else or_, terms)
     if getattr(condition, "watchers", None):
-        raise Refused(
+        raise Unsupported(
             dag,
             f"Nothing runs the watchers of {condition.name!r}. Update it from a native workflow "
             "on FileArrival or TableUpdate, with `headrace emit`, or from any Kafka producer.",
@@ -156,10 +149,10 @@ def _condition(condition: Any, dag: Any) -> Formula[Source]:
 
 
 def _cron(timetable: Any, dag: Any) -> Cron:
-    expression = " ".join(_field(timetable, "expression").split())
-    zone = str(getattr(zone := _field(timetable, "timezone"), "name", zone))
-    if _field(timetable, "run_immediately"):
-        raise Refused(dag, "Deploying starts no past tick: remove run_immediately.")
+    expression = " ".join(timetable_field(timetable, "expression").split())
+    zone = str(getattr(zone := timetable_field(timetable, "timezone"), "name", zone))
+    if timetable_field(timetable, "run_immediately"):
+        raise Unsupported(dag, "Deploying starts no past tick: remove run_immediately.")
     try:
         ours = _in_our_dialect(expression)
         cron = Cron(ours, "UTC" if zone == "+00:00" else zone)
@@ -171,13 +164,13 @@ def _cron(timetable: Any, dag: Any) -> Cron:
         problem = "Airflow and Headrace read it differently."
     except UsageError as error:
         problem = str(error)
-    raise Refused(
+    raise Unsupported(
         dag, f"Write its schedule, {expression!r}, as five plain fields in a named zone. {problem}"
     )
 
 
 def _in_our_dialect(expression: str) -> str:
-    """`L`, `#` and `?` are Quartz to us, which has seconds and numbers its weekdays from 1."""
+    """Headrace reads `L`, `#` and `?` only in Quartz's form: seconds first, weekdays from 1."""
     fields = expression.upper().split()
     if len(fields) != 5 or not re.search("[L#?]", fields[2] + fields[4]):
         return expression
@@ -192,8 +185,8 @@ def _in_our_dialect(expression: str) -> str:
 
 
 def _every(timetable: Any, dag: Any) -> Every:
-    if not isinstance(delta := _field(timetable, "delta"), timedelta):
-        raise Refused(dag, "Replace its relativedelta with a timedelta or a cron expression.")
+    if not isinstance(delta := timetable_field(timetable, "delta"), timedelta):
+        raise Unsupported(dag, "Replace its relativedelta with a timedelta or a cron expression.")
     return Every(plain_duration(delta))
 
 
@@ -207,5 +200,5 @@ def _ticks(clock: Clock, count: int) -> list[datetime]:
 def _refuse_shared_ticks(clocks: list[Clock], dag: Any) -> None:
     for clock in clocks:
         for tick in _ticks(clock, _TICKS_COMPARED):
-            if sum(tick_after(other, tick - _INSTANT) == tick for other in clocks) > 1:
-                raise Refused(dag, "Two of its cron expressions fire together. Separate them.")
+            if sum(tick_after(other, tick - _MICROSECOND) == tick for other in clocks) > 1:
+                raise Unsupported(dag, "Two of its cron expressions fire together. Separate them.")

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from headrace.airflow.load.airflow_2 import advice_on
 from headrace.airflow.load.dag_files import dag_files, needs_airflow, zipped_dags
-from headrace.airflow.load.unsupported import advice_on
 from headrace.authoring.function_matching import FunctionIndex
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
 from headrace.bundles.watched_folders import watched_folders

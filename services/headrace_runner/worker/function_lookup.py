@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
-from headrace.airflow.home import settle_on_import
+from headrace.airflow.home import isolate_on_import
 from headrace.authoring.function_matching import CodeDiffers, FunctionIndex
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
 from headrace.execution.call import Code
@@ -70,7 +70,7 @@ class Library:
         if (file := self._files.get(name)) is None:
             self._use(self._shared, code_dir)
             with BASELINE.loading(name):
-                settle_on_import()
+                isolate_on_import()
                 import_file(code_dir, Path(name))
             file = self._files[name] = _File(
                 self._shared, {each.name: each for each in DEFINED_WORKFLOWS}

@@ -1,4 +1,4 @@
-"""Headrace's runs and states as Airflow's."""
+"""Converts Headrace's runs and states to Airflow's."""
 
 from collections.abc import Collection
 from datetime import UTC, datetime
@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace.airflow import timetables
 from headrace.airflow.api.variables_and_assets import extra_of
-from headrace.airflow.load.dag_spec import CONF
+from headrace.airflow.spec_names import CONF
 from headrace.execution.call import Call
 from headrace_events.messages.work import AttemptHistory, Event
 from headrace_model.states import RunState, TaskState
@@ -21,7 +21,7 @@ _TASK_STATES = {
 
 
 def is_native(call: Call) -> bool:
-    """Whether it is an @operator, and no task of a DAG."""
+    """Whether it is an @operator, rather than a task of a DAG."""
     return bool(call.task.config["role"] == "operator")
 
 
@@ -71,11 +71,11 @@ def own_run(dag: Any, call: Call, history: AttemptHistory) -> dict[str, Any]:
         "clear_number": history.repairs,
         "conf": {} if is_native(call) else context.params[CONF],
         "partition_key": context.partition,
-        "consumed_asset_events": [_consumed(e, dag) for e in events if e.kind == "asset"],
+        "consumed_asset_events": [_asset_event(e, dag) for e in events if e.kind == "asset"],
     }
 
 
-def _consumed(event: Event, dag: Any) -> dict[str, Any]:
+def _asset_event(event: Event, dag: Any) -> dict[str, Any]:
     name = event.name.removeprefix("alias:")
     asset = timetables.assets_of(dag).get(event.name)
     return {

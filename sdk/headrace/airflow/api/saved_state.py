@@ -1,4 +1,4 @@
-"""What an operator's task keeps with the planner, for its own later polls and attempts."""
+"""The state that an operator's task saves with the planner, for later polls and attempts."""
 
 import json
 from datetime import datetime
@@ -21,37 +21,37 @@ class Deferral(Struct, omit_defaults=True):
     trigger: str | None = None
     trigger_arguments: dict[str, Any] = {}
     deadline: datetime | None = None
-    is_private: bool = False  # the planner could not be given it
+    is_private: bool = False  # too secret or too large to save with the planner
 
     def seconds_left(self) -> float | None:
         return seconds_until(self.deadline) if self.deadline else None
 
 
-class Notes(Struct, omit_defaults=True):
+class SavedState(Struct, omit_defaults=True):
     attempt: int = 0
-    # These last for that attempt.
+    # These last for that one attempt.
     xcoms: dict[str, Any] = {}  # a success gives them as its result and values instead
     deferral: Deferral | None = None
     started_at: datetime | None = None
     polls: int = 0
     has_called_back: bool = False
-    # These outlast it.
+    # These last across attempts.
     store: dict[str, tuple[Any, datetime | None]] = {}  # each value with its expiry
     first_poll: tuple[int, datetime] | None = None  # the repair that it was in, and when
 
-    def lasting(self) -> "Notes":
-        return Notes(self.attempt, store=self.store, first_poll=self.first_poll)
+    def across_attempts(self) -> "SavedState":
+        return SavedState(self.attempt, store=self.store, first_poll=self.first_poll)
 
 
-def notes_in(payload: Payload | None, attempt: int, host: Host) -> Notes:
-    notes = msgspec.convert(host.load(payload) or {}, Notes)
-    return notes if notes.attempt == attempt else replace(notes.lasting(), attempt=attempt)
+def load_state(payload: Payload | None, attempt: int, host: Host) -> SavedState:
+    saved = msgspec.convert(host.load(payload) or {}, SavedState)
+    return saved if saved.attempt == attempt else replace(saved.across_attempts(), attempt=attempt)
 
 
-def to_carry(notes: Notes) -> bytes:
-    """By the standard library, which keeps a trigger's NaN."""
-    return json.dumps(msgspec.to_builtins(notes)).encode()
+def encode_state(saved: SavedState) -> bytes:
+    """For the handover to another worker. The standard library keeps a trigger's NaN."""
+    return json.dumps(msgspec.to_builtins(saved)).encode()
 
 
-def carried(state: bytes) -> Notes:
-    return msgspec.convert(json.loads(state), Notes)
+def decode_state(state: bytes) -> SavedState:
+    return msgspec.convert(json.loads(state), SavedState)

@@ -1,18 +1,18 @@
-"""Plays Airflow's API server for one dispatch of one task."""
+"""Stands in for Airflow's API server, for one dispatch of one task."""
 
-import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
 import msgspec
+from pydantic.alias_generators import to_snake
 
 from headrace.airflow import internals
 from headrace.airflow.api import dag_runs
-from headrace.airflow.api.saved_state import carried, notes_in
+from headrace.airflow.api.saved_state import decode_state, load_state
 from headrace.airflow.api.xcoms import XComs
-from headrace.airflow.request_routing import Answer
+from headrace.airflow.request_routing import Response
 from headrace.airflow.times import plain_time
 from headrace.execution.call import Call
 from headrace_events.messages.task_queries import GetPreviousRun, GetRun, RunView, SaveNotes
@@ -20,8 +20,8 @@ from headrace_events.messages.work import AttemptHistory
 from headrace_model.errors import UsageError
 from headrace_model.states import RunState, TaskState
 
-# For Airflow's pages, or outcomes that its runner also returns.
-_NEEDS_NO_ANSWER = (
+# These are for Airflow's web pages, or report an outcome that its runner also returns.
+_NEEDS_NO_RESPONSE = (
     *("SetRenderedFields", "SetRenderedMapIndex"),
     *("SucceedTask", "TaskState", "RetryTask", "RescheduleTask", "DeferTask", "TriggerDagRun"),
 )
@@ -30,9 +30,9 @@ _NEEDS_NO_ANSWER = (
 class Server(XComs):
     def __init__(self, call: Call, history: AttemptHistory) -> None:
         if call.carried:
-            super().__init__(call, carried(call.carried))
+            super().__init__(call, decode_state(call.carried))
         else:
-            super().__init__(call, notes_in(history.notes, call.context.attempt, call.host))
+            super().__init__(call, load_state(history.notes, call.context.attempt, call.host))
         self.history = history
 
     def identity(self, attempt: int | None = None) -> dict[str, Any]:
@@ -51,65 +51,65 @@ class Server(XComs):
         }
 
     def new_instance(self, task: Any, attempt: int, **resuming: Any) -> Any:
-        history, notes = self.history, self.notes
+        history, saved = self.history, self.saved
         self.instance = internals.task_instance(
             task,
             dag_runs.own_run(task.dag, self.call, history),
             self.call.context.code_dir,
             **self.identity(attempt) | {"task_id": task.task_id},
-            start_date=notes.started_at or datetime.now(UTC),
+            start_date=saved.started_at or datetime.now(UTC),
             max_tries=history.last_attempt - 1,
             should_retry=attempt < history.last_attempt,
-            task_reschedule_count=max(notes.polls, 1) if self.has_polled else 0,
+            task_reschedule_count=max(saved.polls, 1) if self.has_polled else 0,
             **resuming,
         )
         return self.instance
 
     @property
     def has_polled(self) -> bool:
-        """As a rescheduling sensor, since the run was last repaired."""
-        return bool(self.notes.first_poll and self.notes.first_poll[0] == self.history.repairs)
+        """Whether it has polled, as a rescheduling sensor, since the run was last repaired."""
+        return bool(self.saved.first_poll and self.saved.first_poll[0] == self.history.repairs)
 
-    def answer(self, request: Any) -> Answer | None:
-        if request.type in _NEEDS_NO_ANSWER:
+    def handle(self, request: Any) -> Response | None:
+        if request.type in _NEEDS_NO_RESPONSE:
             return None
-        name = re.sub("(?<=.)([A-Z])", r"_\1", request.type).lower()
+        name = to_snake(request.type.replace("XCom", "Xcom"))
         if (method := getattr(self, name, None)) is None:
             raise UsageError(f"Headrace does not serve Airflow's {request.type} request.")
         return method(request)  # type: ignore[no-any-return]
 
-    def keep(self, *, is_idle: bool = False, shows: tuple[TaskState, str] | None = None) -> None:
-        self._host.enquire(SaveNotes(self.notes, is_idle, shows))
+    def save(self, *, is_idle: bool = False, shows: tuple[TaskState, str] | None = None) -> None:
+        self._host.enquire(SaveNotes(self.saved, is_idle, shows))
 
-    def get_task_reschedule_start_date(self, request: Any) -> Answer:
-        _, first_poll = self.notes.first_poll or (0, None)
-        return Answer("TaskRescheduleStartDate", {"start_date": first_poll})
+    def get_task_reschedule_start_date(self, request: Any) -> Response:
+        _, first_poll = self.saved.first_poll or (0, None)
+        return Response("TaskRescheduleStartDate", {"start_date": first_poll})
 
-    def get_task_state_store(self, request: Any) -> Answer:
-        value, expiry = self.notes.store.get(request.key, (None, None))
-        if request.key not in self.notes.store or (expiry and expiry <= datetime.now(UTC)):
-            return Answer("ErrorResponse", {"error": "TASK_STORE_NOT_FOUND"})
-        return Answer("TaskStateStoreResult", {"value": value})
+    def get_task_state_store(self, request: Any) -> Response:
+        value, expiry = self.saved.store.get(request.key, (None, None))
+        if request.key not in self.saved.store or (expiry and expiry <= datetime.now(UTC)):
+            return Response("ErrorResponse", {"error": "TASK_STORE_NOT_FOUND"})
+        return Response("TaskStateStoreResult", {"value": value})
 
     def set_task_state_store(self, request: Any) -> None:
-        self.notes.store[request.key] = request.value, plain_time(request.expires_at)
-        self.keep()
+        self.saved.store[request.key] = request.value, plain_time(request.expires_at)
+        self.save()
 
     def delete_task_state_store(self, request: Any) -> None:
-        self.notes.store.pop(request.key, None)
-        self.keep()
+        self.saved.store.pop(request.key, None)
+        self.save()
 
     def clear_task_state_store(self, request: Any) -> None:
-        self.notes.store.clear()
-        self.keep()
+        self.saved.store.clear()
+        self.save()
 
-    def get_prev_successful_dag_run(self, request: Any) -> Answer:
+    def get_prev_successful_dag_run(self, request: Any) -> Response:
         run = self._earlier_run("success") or {}
         names = ("data_interval_start", "data_interval_end", "start_date", "end_date")
-        return Answer("PrevSuccessfulDagRunResult", {name: run.get(name) for name in names})
+        return Response("PrevSuccessfulDagRunResult", {name: run.get(name) for name in names})
 
-    def get_previous_dag_run(self, request: Any) -> Answer:
-        return Answer("PreviousDagRunResult", {"dag_run": self._earlier_run(request.state)})
+    def get_previous_dag_run(self, request: Any) -> Response:
+        return Response("PreviousDagRunResult", {"dag_run": self._earlier_run(request.state)})
 
     def _earlier_run(self, state: str | None) -> dict[str, Any] | None:
         if dag_runs.is_native(self.call):
@@ -126,25 +126,21 @@ class Server(XComs):
             "end_date": run.ended_at,
         }
 
-    def get_dag_run_state(self, request: Any) -> Answer:
+    def get_dag_run_state(self, request: Any) -> Response:
         if (run := self.run_view(GetRun(request.dag_id, request.run_id))) is None:
             raise UsageError(f"{request.dag_id} has no run {request.run_id!r}.")
-        return Answer("DagRunStateResult", {"state": dag_runs.run_state(run.state)})
+        return Response("DagRunStateResult", {"state": dag_runs.run_state(run.state)})
 
-    def get_d_r_count(self, request: Any) -> Answer:
+    def get_dr_count(self, request: Any) -> Response:
         states = [dag_runs.run_state(run.state) for run in self._runs(request, ())]
-        return Answer(
-            "DRCount", {"count": sum(each in (request.states or states) for each in states)}
-        )
+        return Response("DRCount", _count(states, request))
 
-    def get_t_i_count(self, request: Any) -> Answer:
+    def get_ti_count(self, request: Any) -> Response:
         found = self.get_task_states(request).fields["task_states"]
         states = [state or "null" for of_run in found.values() for state in of_run.values()]
-        return Answer(
-            "TICount", {"count": sum(each in (request.states or states) for each in states)}
-        )
+        return Response("TICount", _count(states, request))
 
-    def get_task_states(self, request: Any) -> Answer:
+    def get_task_states(self, request: Any) -> Response:
         group, found = request.task_group_id, {}
         for run in self._runs(request, None if group else request.task_ids):
             tasks = {
@@ -160,7 +156,7 @@ class Server(XComs):
                 for index, state in instances
                 if request.map_index in (None, -1 if index is None else index)
             }
-        return Answer("TaskStatesResult", {"task_states": found})
+        return Response("TaskStatesResult", {"task_states": found})
 
     def _runs(self, request: Any, tasks: Any) -> Iterator[RunView]:
         if not (request.logical_dates or request.run_ids):
@@ -175,6 +171,10 @@ class Server(XComs):
                 yield run
 
     def run_view(self, enquiry: GetRun) -> RunView | None:
-        """A skipped run is only history's record that there was none."""
+        """To Airflow, a run that Headrace skipped does not exist."""
         run: RunView | None = msgspec.convert(self._host.enquire(enquiry), RunView | None)
         return run if run and run.state is not RunState.SKIPPED else None
+
+
+def _count(states: list[str], request: Any) -> dict[str, int]:
+    return {"count": sum(state in (request.states or states) for state in states)}

@@ -1,4 +1,4 @@
-"""Variables, connections and assets' histories, from those of Headrace."""
+"""Serves variables, connections and asset events from Headrace's own."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from typing import Any
 from airflow.sdk import Connection
 
 from headrace.airflow import internals
-from headrace.airflow.request_routing import NOT_FOUND, Answer
+from headrace.airflow.request_routing import NOT_FOUND, Response, variable_response
 from headrace.execution.call import Call
 from headrace_events.messages.work import Event
 from headrace_model.errors import BadValue
@@ -28,51 +28,51 @@ _CONNECTION_FIELDS = (
 )
 
 
-def variable_answer(key: str, value: Any) -> Answer:
-    text = value if isinstance(value, str) else json.dumps(value)
-    return Answer("VariableResult", {"key": key, "value": text})
-
-
-class Lookups:
+class VariablesAndAssets:
     """Each method answers the Airflow request of its name."""
 
     def __init__(self, call: Call) -> None:
         self.call = call
-        self.troubles: dict[str, str] = {}  # by connection, as Airflow says only "isn't defined"
+        # By connection id. Airflow itself says only that it "isn't defined".
+        self.connection_errors: dict[str, str] = {}
         self._host = call.host
 
-    def get_variable(self, request: Any) -> Answer:
+    def get_variable(self, request: Any) -> Response:
         variables = self._host.variables()
         if request.key.lower() in variables:
-            return variable_answer(request.key, variables[request.key.lower()])
+            return variable_response(request.key, variables[request.key.lower()])
         try:
-            return variable_answer(request.key, self._host.secret(request.key))
+            return variable_response(request.key, self._host.secret(request.key))
         except BadValue:
             return NOT_FOUND
 
-    def get_variable_keys(self, request: Any) -> Answer:
+    def get_variable_keys(self, request: Any) -> Response:
         prefix = (request.prefix or "").lower()
         keys = sorted(key for key in self._host.variables() if key.startswith(prefix))
         page = keys[request.offset : request.offset + request.limit]
-        return Answer("VariableKeysResult", {"keys": page, "total_entries": len(keys)})
+        return Response("VariableKeysResult", {"keys": page, "total_entries": len(keys)})
 
     def put_variable(self, request: Any) -> None:
         self._host.set_variable(request.key, json.dumps(request.value))
 
-    def delete_variable(self, request: Any) -> Answer:
+    def delete_variable(self, request: Any) -> Response:
         self._host.set_variable(request.key, None)
-        return Answer("OKResponse", {"ok": True})
+        return Response("OKResponse", {"ok": True})
 
-    def get_connection(self, request: Any) -> Answer:
+    def get_connection(self, request: Any) -> Response:
         name = request.conn_id
         try:
             found = _connection(name, self._host.secret(name))
             fields = {field: getattr(found, field) for field in _CONNECTION_FIELDS}
-            return Answer("ConnectionResult", fields | {"conn_type": found.conn_type or ""})
+            return Response("ConnectionResult", fields | {"conn_type": found.conn_type or ""})
         except BadValue as problem:
-            self.troubles[name] = f"{str(problem).rstrip()} Or set AIRFLOW_CONN_{name.upper()}."
+            self.connection_errors[name] = (
+                f"{str(problem).rstrip()} Or set AIRFLOW_CONN_{name.upper()}."
+            )
         except Exception:  # its text may quote the secret
-            self.troubles[name] = f"The secret {name!r} is neither a connection's URI nor its JSON."
+            self.connection_errors[name] = (
+                f"The secret {name!r} is neither a connection's URI nor its JSON."
+            )
         return NOT_FOUND
 
     def mask_environment(self) -> None:
@@ -86,13 +86,13 @@ class Lookups:
         if values := internals.masked_values():
             self._host.conceal(values)
 
-    def get_asset_event_by_asset(self, request: Any) -> Answer:
+    def get_asset_event_by_asset(self, request: Any) -> Response:
         return self._events(request.name or request.uri, request.uri, request)
 
-    def get_asset_event_by_asset_alias(self, request: Any) -> Answer:
+    def get_asset_event_by_asset_alias(self, request: Any) -> Response:
         return self._events(f"alias:{request.alias_name}", None, request)
 
-    def _events(self, name: str, uri: str | None, request: Any) -> Answer:
+    def _events(self, name: str, uri: str | None, request: Any) -> Response:
         def is_wanted(time: datetime) -> bool:
             return bool((request.after or time) <= time <= (request.before or time))
 
@@ -110,22 +110,24 @@ class Lookups:
             if is_wanted(update.time)
         ]
         ordered = updates if request.ascending else updates[::-1]
-        return Answer("AssetEventsResult", {"asset_events": ordered[: request.limit]})
+        return Response("AssetEventsResult", {"asset_events": ordered[: request.limit]})
 
-    def get_asset_by_name(self, request: Any) -> Answer:
-        return Answer("AssetResult", {"name": request.name, "uri": request.name, "group": "asset"})
+    def get_asset_by_name(self, request: Any) -> Response:
+        return Response(
+            "AssetResult", {"name": request.name, "uri": request.name, "group": "asset"}
+        )
 
-    def get_assets_by_alias(self, request: Any) -> Answer:
-        return Answer("AssetsByAliasResult", {"assets": []})
+    def get_assets_by_alias(self, request: Any) -> Response:
+        return Response("AssetsByAliasResult", {"assets": []})
 
-    def validate_inlets_and_outlets(self, request: Any) -> Answer:
-        return Answer("InactiveAssetsResult", {"inactive_assets": []})
+    def validate_inlets_and_outlets(self, request: Any) -> Response:
+        return Response("InactiveAssetsResult", {"inactive_assets": []})
 
-    def get_asset_state_store_by_name(self, request: Any) -> Answer:
+    def get_asset_state_store_by_name(self, request: Any) -> Response:
         variables, name = self._host.variables(), _state_variable(request)
         if name not in variables:
-            return Answer("ErrorResponse", {"error": "ASSET_STORE_NOT_FOUND"})
-        return Answer("AssetStateStoreResult", {"value": variables[name]})
+            return Response("ErrorResponse", {"error": "ASSET_STORE_NOT_FOUND"})
+        return Response("AssetStateStoreResult", {"value": variables[name]})
 
     def set_asset_state_store_by_name(self, request: Any) -> None:
         self._host.set_variable(_state_variable(request), json.dumps(request.value))
@@ -146,7 +148,7 @@ def _connection(name: str, text: str) -> Any:
 
 @cache
 def _mask_connection(text: str) -> None:
-    with suppress(Exception):  # the task that uses it is told
+    with suppress(Exception):  # a task that uses it gets the error
         found = _connection("unused", text)
         internals.mask({"password": found.password})
         internals.mask(json.loads(found.extra or "{}"))

@@ -1,4 +1,4 @@
-"""Which files of a project are DAG files. It takes no Airflow to tell."""
+"""Which files of a project are DAG files. This needs no Airflow."""
 
 import ast
 import re
@@ -9,15 +9,15 @@ from pathlib import Path
 
 DAGS, PLUGINS = "dags", "plugins"
 _IMPORT = re.compile(rb"^(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?(from|import) airflow\b", re.MULTILINE)
-_IMPORTS_WITHIN = 65536
+_SEARCHED_BYTES = 65536
 
 
 def dag_files(root: Path, files: Sequence[Path]) -> set[Path]:
-    """By Airflow's rule, those that mention `airflow`, and `dag` or `asset`. But none in a
-    project that nowhere needs it."""
+    """By Airflow's rule, the files that mention `airflow`, and `dag` or `asset`. There are none
+    if no file needs Airflow."""
     mentioning = {}
     for file in files:
-        with suppress(OSError):  # packing the bundle meets it too, and reports it
+        with suppress(OSError):  # packing the bundle reports it
             text = (root / file).read_bytes().replace(b"\0", b"").lower()
             if b"airflow" in text and not _is_ignored(root, file):
                 mentioning[file] = text
@@ -34,20 +34,23 @@ def dag_files(root: Path, files: Sequence[Path]) -> set[Path]:
 def zipped_dags(root: Path) -> Iterator[Path]:
     """Archives that Airflow would import from, as they have a DAG file at their top."""
     for archive in sorted((*root.glob("*.zip"), *root.glob(f"{DAGS}/*.zip"))):
-        # What cannot be read is no concern of Airflow's either.
-        with suppress(OSError, RuntimeError, zipfile.BadZipFile), zipfile.ZipFile(archive) as held:
-            names = (name for name in held.namelist() if name.endswith(".py") and "/" not in name)
-            found = any(_IMPORT.search(held.open(name).read(_IMPORTS_WITHIN)) for name in names)
+        # Airflow too ignores an archive that it cannot read.
+        with (
+            suppress(OSError, RuntimeError, zipfile.BadZipFile),
+            zipfile.ZipFile(archive) as opened,
+        ):
+            names = (name for name in opened.namelist() if name.endswith(".py") and "/" not in name)
+            found = any(_IMPORT.search(opened.open(name).read(_SEARCHED_BYTES)) for name in names)
             if found and not _is_ignored(root, file := archive.relative_to(root)):
                 yield file
 
 
 def needs_airflow(file: Path) -> bool:
-    """Whether it could not be imported without."""
+    """Whether importing it would fail without Airflow."""
     source = file.read_bytes()
     try:
         return _needs(ast.parse(source))
-    except (SyntaxError, ValueError):  # importing it says so
+    except (SyntaxError, ValueError):  # the import reports it
         return bool(_IMPORT.search(source.replace(b"\0", b"")))
 
 

@@ -11,13 +11,15 @@ from airflow.sdk.exceptions import AirflowException
 from msgspec import UNSET
 
 from headrace.airflow import internals
-from headrace.airflow.home import PRELOAD
+from headrace.airflow.errors import Unsupported
+from headrace.airflow.internals import group_of
 from headrace.airflow.load import unsupported
-from headrace.airflow.load.importing import Origins
-from headrace.airflow.load.task_graph import Shape, class_of, group_of, leaves_of, lists_of, name_of
-from headrace.airflow.load.task_order import shares_of
-from headrace.airflow.load.task_policy import Policies
-from headrace.airflow.load.unsupported import Refused
+from headrace.airflow.load.importing import SourceLocations
+from headrace.airflow.load.task_graph import GraphBuilder, leaves_of, lists_of, name_of
+from headrace.airflow.load.task_order import order_digests
+from headrace.airflow.load.task_policy import PolicyBuilder
+from headrace.airflow.secret_detection import strings_in
+from headrace.airflow.spec_names import CONF, PRELOAD
 from headrace.airflow.times import plain_duration
 from headrace.airflow.timetables import trigger_of
 from headrace.execution.kind_registry import SHIPS
@@ -26,7 +28,6 @@ from headrace_model.names import derive_id, require_name
 from headrace_model.params import Kind, Parameter, ParamType
 from headrace_model.spec import SPEC_FORMAT, CallbackEvent, Node, Task, Workflow
 
-CONF = "dag_run_conf"  # not `conf`, which may be one of its own keys
 _KINDS: dict[str, Kind] = {
     "string": "str",
     "integer": "int",
@@ -37,12 +38,12 @@ _KINDS: dict[str, Kind] = {
 _CALLBACKS = ("execute", "success", "failure", "retry", "skipped")
 
 
-def tells_of_failure(task: Any) -> bool:
+def reports_failure(task: Any) -> bool:
     return bool(task.on_failure_callback or (task.email and task.email_on_failure))
 
 
 def fingerprint(dag: Any) -> str:
-    """Of its graph, to tell whether a runner's import made the one that was deployed."""
+    """A digest of its graph, to check that a runner's import gives the deployed one."""
 
     def sizes(mapped: Any) -> list[int]:
         return [len(each) for each in lists_of(mapped) if not isinstance(each, XComArg)]
@@ -54,30 +55,30 @@ def fingerprint(dag: Any) -> str:
     return derive_id(*sorted(map(str, map(describe, dag.tasks))))
 
 
-def spec_of(dag: Any, origins: Origins) -> Workflow:
+def spec_of(dag: Any, locations: SourceLocations) -> Workflow:
     try:
-        return _Translation(dag, origins).workflow()
-    except Refused as refusal:
-        raise DefinitionError(str(refusal), origins.where(refusal.subject)) from None
+        return _SpecBuilder(dag, locations).workflow()
+    except Unsupported as error:
+        raise DefinitionError(str(error), locations.where(error.subject)) from None
     except (AirflowException, ValueError) as error:  # Airflow's own checks
-        raise DefinitionError(f"{type(error).__name__}: {error}", origins.where(dag)) from None
+        raise DefinitionError(f"{type(error).__name__}: {error}", locations.where(dag)) from None
 
 
-class _Translation:
-    def __init__(self, dag: Any, origins: Origins) -> None:
+class _SpecBuilder:
+    def __init__(self, dag: Any, locations: SourceLocations) -> None:
         self._dag = dag
-        self._origins = origins
+        self._locations = locations
         # Before Airflow puts each file's text in place of its name.
         self._templates = {task.task_id: self._template_files(task) for task in dag.tasks}
-        internals.admit(dag)
-        self._policies = Policies(dag, origins.root)
-        self._shares = shares_of(dag, origins, to_store=True)
+        internals.prepare_dag(dag)
+        self._policies = PolicyBuilder(dag, locations.root)
+        self._digests = order_digests(dag, locations, to_store=True)
         self._config = {"file": dag.relative_fileloc, "graph": fingerprint(dag)}
 
     def workflow(self) -> Workflow:
         dag = self._dag
         unsupported.check_dag(dag)
-        trigger, root = trigger_of(dag), Shape(dag, self._node).root()
+        trigger, root = trigger_of(dag), GraphBuilder(dag, self._node).root()
         events: tuple[CallbackEvent, ...] = ("on_success", "on_failure")
         return Workflow(
             name=require_name("workflow", dag.dag_id),
@@ -88,7 +89,7 @@ class _Translation:
             result_rule="leaves",
             leaves=leaves_of(dag),
             max_concurrent_runs=dag.max_active_runs,
-            # At the limit Airflow gathers what comes into one more run, unless it catches up.
+            # At the limit Airflow merges new events into one more run, unless it catches up.
             overlap="coalesce" if trigger.on and trigger.catchup != "all" else "queue",
             queues_manual_runs=True,
             timeout=plain_duration(dag.dagrun_timeout) if dag.dagrun_timeout else None,
@@ -99,23 +100,23 @@ class _Translation:
             },
             tags=tuple(sorted(dag.tags)),
             description=dag.description,
-            where=self._origins.where(dag),
+            where=self._locations.where(dag),
         )
 
     def _node(self, task: Any) -> Node:
-        unsupported.check_task(task, class_of(task))
+        unsupported.check_task(task)
         body = self._task(role="task", task=task.task_id, operator=task.operator_name)
         if files := self._templates[task.task_id]:
             body.config[SHIPS] = files
-        if shares := self._shares[task.task_id]:
-            body.config["shares"] = shares
-        has_more = task.outlets or any(getattr(task, f"on_{e}_callback") for e in _CALLBACKS)
-        if task.inherits_from_empty_operator and not has_more:  # Airflow does not run it either
+        if digests := self._digests[task.task_id]:
+            body.config["shares"] = digests
+        has_effects = task.outlets or any(getattr(task, f"on_{e}_callback") for e in _CALLBACKS)
+        if task.inherits_from_empty_operator and not has_effects:  # Airflow does not run it either
             body = Task("empty", preload=PRELOAD)
         callbacks: dict[CallbackEvent, Task] = {}
-        if tells_of_failure(task):
+        if reports_failure(task):
             callbacks["on_failure"] = self._task(role="on_lost", task=task.task_id)
-        where = self._origins.where(task)
+        where = self._locations.where(task)
         return Node(
             name_of(task), body, policy=self._policies.of(task), callbacks=callbacks, where=where
         )
@@ -124,19 +125,16 @@ class _Translation:
         return Task("airflow", self._config | config, queries_planner=True, preload=PRELOAD)
 
     def _template_files(self, task: Any) -> list[str]:
-        """Those of the project that its fields name."""
-        given = task.partial_kwargs if task.is_mapped else vars(task)
-        values = [given.get(name) for name in task.template_fields]
+        """The project's files that its template fields name."""
+        values = [internals.fields_of(task).get(name) for name in task.template_fields]
         values += [internals.expansion_of(task)] if task.is_mapped else []
-        names = [
-            text for text in unsupported.texts(values) if text.endswith(tuple(task.template_ext))
-        ]
+        names = [text for text in strings_in(values) if text.endswith(tuple(task.template_ext))]
         files = set()
         for folder in (self._dag.folder, *(self._dag.template_searchpath or ())):
             for name in names:
                 with suppress(OSError, ValueError):  # a command may end like a file's name
                     if (file := Path(folder, name.lstrip("/")).resolve()).is_file():
-                        files.add(file.relative_to(self._origins.root).as_posix())
+                        files.add(file.relative_to(self._locations.root).as_posix())
         return sorted(files)
 
 
@@ -144,7 +142,8 @@ def _parameters(dag: Any) -> Iterator[Parameter]:
     """Airflow checks the values against their whole schemas again, in each task."""
     for name in dag.params:
         param = dag.params.get_param(name)
-        default = UNSET if param.value is internals.NOTSET else json.loads(json.dumps(param.value))
+        value = internals.if_set(param.value, UNSET)
+        default = value if value is UNSET else json.loads(json.dumps(value))
         types = param.schema.get("type") or []
         types = {types} if isinstance(types, str) else set(types)
         named = types - {"null"}

@@ -6,24 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from headrace.airflow import request_routing
-from headrace.airflow.api.variables_and_assets import variable_answer
 from headrace.airflow.load import source_checks
 from headrace.airflow.load.dag_files import DAGS, PLUGINS
 from headrace.airflow.load.dag_spec import spec_of
-from headrace.airflow.load.importing import Origins, import_dags
+from headrace.airflow.load.importing import SourceLocations, import_dags
 from headrace.airflow.load.task_policy import weight_rule_of
-from headrace.airflow.request_routing import NOT_FOUND, Answer
+from headrace.airflow.request_routing import NOT_FOUND, Response, variable_response
 from headrace.execution.project_files import is_project_file
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.spec import Workflow
 
 
 class DagLoader:
-    """It also answers what a file asks of Airflow while it is imported."""
+    """It also handles the requests that a file makes of Airflow while it is imported."""
 
     def __init__(self, root: Path, variables: Mapping[str, Any]) -> None:
         self.warnings: list[str] = []
-        self._origins = Origins(root)
+        self._locations = SourceLocations(root)
         self._variables = variables
         self._seen: dict[int, Any] = {}
         self._checked: set[str] = set()
@@ -35,28 +34,28 @@ class DagLoader:
             )
 
     def dags_in(self, file: Path, *, afresh: bool = False) -> list[Any]:
-        """Those that no earlier file has given."""
+        """The file's DAGs, without those that an earlier file gave."""
         self._file = file
-        with request_routing.given_by(self):
-            made = import_dags(self._origins, file, afresh=afresh)
+        with request_routing.handled_by(self):
+            made = import_dags(self._locations, file, afresh=afresh)
         dags = [dag for dag in made if id(dag) not in self._seen]
         self._seen |= {id(dag): dag for dag in dags}
         return dags
 
     def spec_of(self, dag: Any) -> Workflow:
-        with request_routing.given_by(self):
-            spec = spec_of(dag, self._origins)
+        with request_routing.handled_by(self):
+            spec = spec_of(dag, self._locations)
         for task in dag.tasks:
             if weight_rule_of(task) not in ("downstream", "upstream", "absolute"):
                 message = (
                     f"The weight_rule of {task.task_id!r} is custom, so only its own weight counts."
                 )
-                self.warnings.append(str(DefinitionError(message, self._origins.where(task))))
+                self.warnings.append(str(DefinitionError(message, self._locations.where(task))))
         return spec
 
     def problems_in_sources(self) -> Iterator[DefinitionError]:
         """In the project's files that have been imported so far."""
-        root = self._origins.root
+        root = self._locations.root
         files = {
             getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
         }
@@ -65,10 +64,10 @@ class DagLoader:
             if name.endswith(".py") and is_project_file(name, root):
                 yield from source_checks.problems_in(root, Path(name).relative_to(root))
 
-    def answer(self, request: Any) -> Answer | None:
+    def handle(self, request: Any) -> Response | None:
         match request.type:
             case "GetVariable" if request.key.lower() in self._variables:
-                return variable_answer(request.key, self._variables[request.key.lower()])
+                return variable_response(request.key, self._variables[request.key.lower()])
             case "GetVariable":
                 self.warnings.append(
                     f"{self._file}: The variable {request.key!r} is read as the file is imported, "

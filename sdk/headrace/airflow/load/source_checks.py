@@ -1,11 +1,12 @@
-"""Finds in a project's source what would otherwise fail only once a task gets there."""
+"""Finds calls in a project's source that would otherwise fail only when a task makes them."""
 
 import ast
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from headrace.airflow.load.unsupported import NO_DATABASE, NO_FORMS, removed_key
+from headrace.airflow.errors import NO_DATABASE, NO_FORMS
+from headrace.airflow.load.airflow_2 import removed_key_message
 from headrace_model.errors import DefinitionError
 
 _DATABASE_NAMES = re.compile(
@@ -25,7 +26,7 @@ def problems_in(root: Path, file: Path) -> Iterator[DefinitionError]:
             imported |= {n.asname or n.name: f"{node.module}.{n.name}" for n in node.names}
         elif isinstance(node, ast.Import):
             imported |= {each.asname: each.name for each in node.names if each.asname}
-    # Many who came from Airflow 2 pass it themselves, in op_kwargs.
+    # Projects that came from Airflow 2 often pass execution_date themselves, in op_kwargs.
     keys = [key for node in nodes if isinstance(node, ast.Dict) for key in node.keys]
     is_passed = any(getattr(key, "value", None) == "execution_date" for key in keys)
     for node in nodes:
@@ -39,4 +40,5 @@ def problems_in(root: Path, file: Path) -> Iterator[DefinitionError]:
         elif isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
             is_context = ast.unparse(node.value) in ("context", "kwargs", "get_current_context()")
             if is_context and node.slice.value == "execution_date" and not is_passed:
-                yield DefinitionError(removed_key("execution_date"), f"{file}:{node.lineno}")
+                message = removed_key_message("execution_date")
+                yield DefinitionError(message, f"{file}:{node.lineno}")

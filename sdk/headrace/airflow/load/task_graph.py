@@ -8,8 +8,9 @@ from airflow.sdk import BranchMixIn, SkipMixin, XComArg
 from msgspec.structs import replace
 
 from headrace.airflow import internals
+from headrace.airflow.errors import Unsupported
+from headrace.airflow.internals import RETURN_KEY, class_of, group_of
 from headrace.airflow.load import trigger_rules
-from headrace.airflow.load.unsupported import Refused
 from headrace_model import joins
 from headrace_model.bindings import Binding, Indexes, Literal, Output
 from headrace_model.joins import Join
@@ -17,31 +18,20 @@ from headrace_model.policy import Policy
 from headrace_model.spec import Edge, Map, Node, Scope, Task
 from headrace_model.validation import find_cycle
 
-RETURN_KEY = "return_value"
-
 
 def name_of(task: Any) -> str:
     """An id may be a member of a text enum, which `str` would spell otherwise."""
     return str.__str__(task.task_id)
 
 
-def group_of(task: Any) -> Any:
-    """The mapped group that a task is in, or None."""
-    return task.get_closest_mapped_task_group()
-
-
-def class_of(task: Any) -> type:
-    return task.operator_class if task.is_mapped else type(task)
-
-
 def lists_of(mapped: Any) -> list[Any]:
-    """Those that a task or group is expanded over. Any may be an XComArg."""
+    """The lists that a task or group is expanded over. Any may be an XComArg."""
     expansion = internals.expansion_of(mapped)
     return list(expansion.values()) if isinstance(expansion, Mapping) else [expansion]
 
 
-def _home(task: Any) -> str:
-    """The node of the root scope that it is, or is in."""
+def _root_node_of(task: Any) -> str:
+    """The id of its node in the root scope: its own, or its mapped group's."""
     return str.__str__(group.group_id) if (group := group_of(task)) else name_of(task)
 
 
@@ -53,7 +43,7 @@ def _sorted(tasks: Any) -> list[Any]:
     return sorted(tasks, key=name_of)
 
 
-def may_skip(task: Any) -> set[str]:
+def skippable_by(task: Any) -> set[str]:
     """The tasks that this one can skip whatever their rules, and that need an edge for it."""
     kind = class_of(task)
     if not (task.inherits_from_skipmixin or issubclass(kind, SkipMixin)):
@@ -63,11 +53,11 @@ def may_skip(task: Any) -> set[str]:
         return children
     later = {each.task_id: each for each in task.get_flat_relatives(upstream=False)}
     skipped = {name for name, each in later.items() if not each.is_teardown}
-    return children | {name for name in skipped if not follows(later[name], skipped)}
+    return children | {name for name in skipped if not is_skipped_with(later[name], skipped)}
 
 
-def follows(task: Any, skipped: set[str]) -> bool:
-    """Whether skipping those skips this one too, by its own rule."""
+def is_skipped_with(task: Any, skipped: set[str]) -> bool:
+    """Whether its trigger rule skips this task once those are skipped."""
     return _rule(task) == "all_success" and set(task.upstream_task_ids) <= skipped
 
 
@@ -81,13 +71,13 @@ def leaves_of(dag: Any) -> tuple[str, ...]:
     return tuple(sorted(task.task_id for task in leaves or dag.leaves))
 
 
-class Shape:
-    """`node_of` gives a task's node, with no regard to the tasks around it."""
+class GraphBuilder:
+    """`node_of` gives a task's node, before its dependencies and mapping are added."""
 
     def __init__(self, dag: Any, node_of: Callable[[Any], Node]) -> None:
         self._dag = dag
         self._node_of = node_of
-        self._skips = {task.task_id: may_skip(task) for task in dag.tasks}
+        self._skips = {task.task_id: skippable_by(task) for task in dag.tasks}
         self._skipped_by: dict[str, list[Any]] = defaultdict(list)
         for name, targets in self._skips.items():
             for target in targets:
@@ -97,16 +87,16 @@ class Shape:
     def root(self) -> Scope:
         members: dict[str, list[Any]] = defaultdict(list)
         for task in self._dag.tasks:
-            members[_home(task)].append(task)
+            members[_root_node_of(task)].append(task)
         nodes, edges = [], []
         for tasks in members.values():
-            node, into = self._group(tasks) if group_of(tasks[0]) else self._single(tasks[0])
+            node, into = self._group(tasks) if group_of(tasks[0]) else self._ungrouped(tasks[0])
             nodes.append(node)
             edges += into
-        self._refuse_a_way_back_in(edges)
+        self._refuse_cycle_through_group(edges)
         return Scope(tuple(nodes), tuple(dict.fromkeys(edges)))
 
-    def _single(self, task: Any) -> tuple[Node, list[Edge]]:
+    def _ungrouped(self, task: Any) -> tuple[Node, list[Edge]]:
         node, edges = self._node(task)
         if not task.is_mapped:
             return node, edges
@@ -119,17 +109,19 @@ class Shape:
         )
         scope = Scope((inner,), output=Output(inner.id))
         body = self._map(task, scope, task.max_active_tis_per_dagrun)
-        run_if = node.run_if if node.run_if == "all_success" else _expandable(node.join, task)
+        run_if = node.run_if if node.run_if == "all_success" else _requiring_inputs(node.join, task)
         policy = Policy(depends_on_past=node.policy.depends_on_past)
         return Node(node.id, body, run_if, policy, where=node.where), edges
 
     def _group(self, tasks: list[Any]) -> tuple[Node, list[Edge]]:
         group = group_of(tasks[0])
         if len(list(tasks[0].iter_mapped_task_groups())) > 1:
-            raise Refused(tasks[0], "A mapped group is inside another. Expand one over all pairs.")
+            raise Unsupported(
+                tasks[0], "A mapped group is inside another. Expand one over all pairs."
+            )
         for task in tasks:
             if task.depends_on_past:
-                raise Refused(task, "Move depends_on_past to a task before its mapped group.")
+                raise Unsupported(task, "Move depends_on_past to a task before its mapped group.")
         nodes, edges = zip(*map(self._node, tasks), strict=True)
         inside, own = [edge for each in edges for edge in each], {node.id for node in nodes}
         into = [
@@ -139,47 +131,56 @@ class Shape:
         body = self._map(
             group, Scope(nodes, tuple(inside)), min(filter(None, limits), default=None)
         )
-        join = _expandable(trigger_rules.AFTER_ALL, group)
+        join = _requiring_inputs(trigger_rules.AFTER_ALL, group)
         return Node(group.group_id, body, join, where=nodes[0].where), into
 
     def _node(self, task: Any) -> tuple[Node, list[Edge]]:
-        """With the edges that lead to it."""
+        """The task's node, and the edges that lead to it."""
         node, rule = self._node_of(task), _rule(task)
-        waited: list[Any] = []
+        also_after: list[Any] = []
         run_if: str | Join = rule
         if rule == "all_done_setup_success":
             setups = [each for each in _sorted(task.upstream_list) if each.is_setup]
-            run_if = trigger_rules.teardown([self._named(each, task) for each in setups])
+            run_if = trigger_rules.teardown([self._name_seen_from(each, task) for each in setups])
             within = {t for each in setups for t in each.get_flat_relative_ids(upstream=False)}
             earlier = _sorted(task.get_flat_relatives(upstream=True))
-            waited = [each for each in earlier if task.is_teardown and each.task_id in within]
+            also_after = [each for each in earlier if task.is_teardown and each.task_id in within]
         elif self._has_setups and rule != "always" and not task.is_teardown:
             setups = _sorted(task.get_upstreams_only_setups())
-            waited = [each for each in setups if each.task_id not in task.upstream_task_ids]
-            parents = {_home(each) for each in task.upstream_list} - {_home(task)}
-            if rule != "all_success" and any(_home(each) in parents for each in waited):
-                raise Refused(task, "Its setup is in a mapped group. Add a teardown to that group.")
-            if waited:
-                run_if = trigger_rules.needing(
-                    joins.RULES[rule], (self._named(t, task) for t in waited)
+            also_after = [each for each in setups if each.task_id not in task.upstream_task_ids]
+            parents = {_root_node_of(each) for each in task.upstream_list} - {_root_node_of(task)}
+            if rule != "all_success" and any(_root_node_of(each) in parents for each in also_after):
+                raise Unsupported(
+                    task, "Its setup is in a mapped group. Add a teardown to that group."
+                )
+            if also_after:
+                run_if = trigger_rules.requiring(
+                    joins.RULES[rule], (self._name_seen_from(t, task) for t in also_after)
                 )
         node = replace(node, run_if=run_if)
         if isinstance(node.body, Task) and not joins.may_run_early(
             joins.RULES.get(rule, node.join)
         ):
-            node = replace(node, body=replace(node.body, inputs=dict(_arguments(task))))
-        sources = (*_sorted(task.upstream_list), *self._skipped_by[task.task_id], *waited)
+            node = replace(node, body=replace(node.body, inputs=dict(_pulled_results(task))))
+        sources = (*_sorted(task.upstream_list), *self._skipped_by[task.task_id], *also_after)
         return node, [self._edge(each, task) for each in {t.task_id: t for t in sources}.values()]
 
     @staticmethod
-    def _named(source: Any, target: Any) -> str:
-        return name_of(source) if _home(source) == _home(target) else _home(source)
+    def _name_seen_from(source: Any, target: Any) -> str:
+        return (
+            name_of(source)
+            if _root_node_of(source) == _root_node_of(target)
+            else _root_node_of(source)
+        )
 
     def _edge(self, source: Any, target: Any) -> Edge:
-        name, chooses = self._named(source, target), target.task_id in self._skips[source.task_id]
+        name, chooses = (
+            self._name_seen_from(source, target),
+            target.task_id in self._skips[source.task_id],
+        )
         parts = () if name == source.task_id else (source.task_id,)
         if chooses and (parts or source.is_mapped):
-            raise Refused(
+            raise Unsupported(
                 source,
                 f"It is mapped, so its instances could disagree on whether {target.task_id!r} "
                 "runs. Put the two in one mapped @task_group, or decide in an unmapped task.",
@@ -192,52 +193,55 @@ class Shape:
         over = tuple(map(_indexes, lists_of(mapped)))
         return Map(over, scope, "product", concurrency, "skipped", is_airflow_map=True)
 
-    def _refuse_a_way_back_in(self, edges: list[Edge]) -> None:
+    def _refuse_cycle_through_group(self, edges: list[Edge]) -> None:
         before = defaultdict(list)
         for edge in edges:
             before[edge.target].append(edge.source)
         if cycle := find_cycle(before):
-            raise Refused(
-                next(task for task in self._dag.tasks if group_of(task) and _home(task) in cycle),
+            raise Unsupported(
+                next(
+                    task
+                    for task in self._dag.tasks
+                    if group_of(task) and _root_node_of(task) in cycle
+                ),
                 f"A path leaves its mapped group and comes back in: {' >> '.join(cycle)}. "
                 "Split the group in two there.",
             )
 
 
 def _indexes(items: Any) -> Binding:
-    """Airflow picks each instance's item by its index, so only the count is ours to know."""
-    match items:
-        case internals.MapXComArg():
-            return _indexes(items.arg)
-        case internals.ConcatXComArg():
-            return Indexes(tuple(_indexes(each) for each in items.args), "sum")
-        case internals.ZipXComArg():
-            how: Any = "min" if items.fillvalue is internals.NOTSET else "max"
-            return Indexes(tuple(_indexes(each) for each in items.args), how)
-        case internals.PlainXComArg(operator=source) if group_of(source):
-            raise Refused(
-                source,
-                "It is in a mapped group, and another task is expanded over it. Collect its "
-                "results in an unmapped task, and expand over that.",
-            )
-        case internals.PlainXComArg(operator=source):
-            return Indexes((Output(source.task_id),))
-    return Literal(list(range(len(items))))
+    """Airflow picks each instance's item by its index, so Headrace needs only the count."""
+    if not isinstance(items, XComArg):
+        return Literal(list(range(len(items))))
+    how, source = internals.parts_of(items)
+    if how == "same":
+        return _indexes(source)
+    if how != "task":
+        return Indexes(tuple(map(_indexes, source)), how)
+    if group_of(source):
+        raise Unsupported(
+            source,
+            "It is in a mapped group, and another task is expanded over it. Collect its "
+            "results in an unmapped task, and expand over that.",
+        )
+    return Indexes((Output(source.task_id),))
 
 
-def _expandable(join: Join, mapped: Any) -> Join:
+def _requiring_inputs(join: Join, mapped: Any) -> Join:
     sources = _sorted(set(mapped.iter_mapped_dependencies()))
     whole = [each for each in sources if not each.is_mapped]
     rest = [each.task_id for each in sources if each.is_mapped]
-    return trigger_rules.needing(join, (each.task_id for each in whole), rest)
+    return trigger_rules.requiring(join, (each.task_id for each in whole), rest)
 
 
-def _arguments(task: Any) -> Iterator[tuple[str, Binding]]:
-    """The results that it is sure to pull, which travel with it so that it need not ask."""
-    holders = [task.partial_kwargs, internals.expansion_of(task)] if task.is_mapped else [task]
+def _pulled_results(task: Any) -> Iterator[tuple[str, Binding]]:
+    """The results that it is sure to pull, which are sent with the task to save a query."""
+    holders = (
+        [internals.fields_of(task), internals.expansion_of(task)] if task.is_mapped else [task]
+    )
     if group := group_of(task):
         holders.append(internals.expansion_of(group))
     for source, key in XComArg.iter_xcom_references(holders):
-        is_within_reach = not group_of(source) or group_of(source) is group
-        if key == RETURN_KEY and is_within_reach and source.dag is task.dag:
+        is_in_scope = not group_of(source) or group_of(source) is group
+        if key == RETURN_KEY and is_in_scope and source.dag is task.dag:
             yield source.task_id, Output(source.task_id)

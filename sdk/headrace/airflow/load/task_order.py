@@ -20,14 +20,16 @@ from typing import Any, NamedTuple
 
 from airflow.sdk import DAG, TaskGroup, XComArg
 
-from headrace.airflow.load.importing import Origins
-from headrace.airflow.load.task_graph import group_of, lists_of, name_of
+from headrace.airflow.internals import group_of, is_params
+from headrace.airflow.load.importing import SourceLocations
+from headrace.airflow.load.task_graph import lists_of, name_of
 from headrace.airflow.secret_detection import may_hold_secret
 from headrace.authoring.fingerprints import attributes_of
 from headrace_model.names import derive_id
 
-# For one task: by a digest of all the values of a field, a digest of those that are its own.
-Shares = dict[str, str]
+# For one task. Each key is a digest of all tasks' values in a field, and its value a digest of
+# this task's. Specs store them under "shares".
+OrderDigests = dict[str, str]
 
 _PRINTABLE = (str, bytes, int, float, type(None), Enum, PurePath, date, time, timedelta, Decimal)
 _GRAPH = ("task_id", "upstream_task_ids", "downstream_task_ids", "task_group", "dag")
@@ -38,40 +40,44 @@ _DIGITS = 10
 
 
 class _Field(NamedTuple):
-    """A place, such as op_kwargs["table"], and what each task or item has there."""
+    """A field, such as op_kwargs["table"], and what each task or item has there."""
 
     path: tuple[str, ...]
     values: list[tuple[str, Any]]  # each with the id of its task or mapped group
 
 
-def shares_of(dag: Any, origins: Origins, *, to_store: bool = False) -> dict[str, Shares]:
-    """By task. `to_store` leaves out secrets, as a digest would let a guess at one be checked."""
-    shares: dict[str, Shares] = defaultdict(dict)
-    for path, values in (each for top in _compared(dag, origins) for each in _within(top)):
-        texts = [_text(value).replace(str(origins.root), "") for _, value in values]
+def order_digests(
+    dag: Any, locations: SourceLocations, *, to_store: bool = False
+) -> dict[str, OrderDigests]:
+    """By task. `to_store` leaves out secrets, as a digest would let someone test a guess."""
+    digests: dict[str, OrderDigests] = defaultdict(dict)
+    for path, values in (
+        each for top in _compared_fields(dag, locations) for each in _nested_fields(top)
+    ):
+        texts = [_text(value).replace(str(locations.root), "") for _, value in values]
         if len(set(texts)) < 2 or (to_store and may_hold_secret(dict.fromkeys(path, texts))):
             continue
-        whole, own = derive_id(*path, *sorted(texts))[:_DIGITS], defaultdict(list)
+        of_field, own = derive_id(*path, *sorted(texts))[:_DIGITS], defaultdict(list)
         for (owner, _), text in zip(values, texts, strict=True):
             own[owner].append(text)
         for owner, its_texts in own.items():
-            shares[owner][whole] = derive_id(whole, *its_texts)[:_DIGITS]
+            digests[owner][of_field] = derive_id(of_field, *its_texts)[:_DIGITS]
     return {
-        name_of(task): shares[name_of(task)] | (shares[group.group_id] if group else {})
+        name_of(task): digests[name_of(task)] | (digests[group.group_id] if group else {})
         for task in dag.tasks
         for group in [group_of(task)]
     }
 
 
-def is_reordered(deployed: Shares, found: Shares) -> bool:
-    return any(found.get(whole, own) != own for whole, own in deployed.items())
+def is_reordered(deployed: OrderDigests, found: OrderDigests) -> bool:
+    return any(found.get(of_field, own) != own for of_field, own in deployed.items())
 
 
-def _compared(dag: Any, origins: Origins) -> Iterator[_Field]:
+def _compared_fields(dag: Any, locations: SourceLocations) -> Iterator[_Field]:
     by_line, mapped = defaultdict(list), {}
     for task in dag.tasks:
         fields = {k: v for k, v in attributes_of(task).items() if k not in _GRAPH and k[0] != "_"}
-        by_line[origins.where(task)].append((name_of(task), fields))
+        by_line[locations.where(task)].append((name_of(task), fields))
         if task.is_mapped:
             mapped[name_of(task)] = task
         if group := group_of(task):
@@ -84,7 +90,7 @@ def _compared(dag: Any, origins: Origins) -> Iterator[_Field]:
                 yield _Field((f"list {number}",), [(name, item) for item in listed])
 
 
-def _within(top: _Field) -> Iterator[_Field]:
+def _nested_fields(top: _Field) -> Iterator[_Field]:
     """It and the fields below it, nearest first, but none that hold one shared object."""
     pending = deque([top])
     for _ in range(_MOST_FIELDS):
@@ -99,8 +105,8 @@ def _within(top: _Field) -> Iterator[_Field]:
 
 
 def _text(value: Any) -> str:
-    """What tells it from others in any process, without its parts."""
-    kind = type(value)  # isinstance would wake a lazy proxy
+    """Text that identifies it in any process, leaving out its parts."""
+    kind = type(value)  # isinstance would evaluate a lazy proxy
     if issubclass(kind, _PRINTABLE) and not issubclass(kind, datetime):  # often the import's time
         return _CLOCK_READING.sub("", repr(value))
     if kind is FunctionType:
@@ -131,7 +137,7 @@ def _parts(value: Any) -> dict[str, Any]:
     if kind is CellType:
         with suppress(ValueError):  # it is empty
             return {"": value.cell_contents}
-    if kind.__name__ == "ParamsDict":
+    if is_params(kind):
         return {name: value.get_param(name).value for name in value}
     if issubclass(kind, (*_PRINTABLE, type, ModuleType, DAG, TaskGroup)):
         return {}

@@ -10,8 +10,8 @@ import msgspec
 from airflow.sdk import Asset
 
 from headrace.airflow import internals
-from headrace.airflow.load.task_graph import group_of
-from headrace.airflow.load.unsupported import Refused
+from headrace.airflow.errors import Unsupported
+from headrace.airflow.internals import group_of
 from headrace.airflow.times import plain_duration
 from headrace.airflow.timetables import asset_name
 from headrace_model.errors import DefinitionError
@@ -24,12 +24,12 @@ _LONGEST_DELAY = timedelta(hours=24)
 _GRACE = timedelta(minutes=1)
 
 
-class _Exported(msgspec.Struct):
+class _Pool(msgspec.Struct):
     slots: int
     include_deferred: bool = False
 
 
-class Policies:
+class PolicyBuilder:
     def __init__(self, dag: Any, root: Path) -> None:
         self._dag = dag
         self._root = root
@@ -38,7 +38,9 @@ class Policies:
 
     def of(self, task: Any) -> Policy:
         timeout = task.execution_timeout
-        outlets = [each for each in task.outlets if isinstance(each, Asset | internals.AssetRef)]
+        outlets = [
+            e for e in task.outlets if isinstance(e, Asset) or internals.is_asset_reference(e)
+        ]
         return Policy(
             retries=_retries(task),
             timeout=plain_duration(timeout) + _GRACE if timeout else None,
@@ -53,7 +55,7 @@ class Policies:
         """As in Airflow, a deferred task counts only for its own limit and a pool that says so."""
         dag = self._dag
         if (pool := self._pools.get(task.pool)) is None and task.pool != "default_pool":
-            raise Refused(
+            raise Unsupported(
                 task,
                 f"The size of its pool is not known. Put {POOLS_FILE} beside the DAGs, as "
                 f'`airflow pools export` writes it: {{"{task.pool}": {{"slots": 4}}}}',
@@ -61,22 +63,22 @@ class Policies:
         if pool and pool.slots >= 0:  # -1 is Airflow's "no limit"
             if task.pool_slots > pool.slots:
                 needs = f"It takes {task.pool_slots} of the {pool.slots} slots of {task.pool!r}"
-                raise Refused(task, f"{needs}. Lower pool_slots, or give the pool more.")
+                raise Unsupported(task, f"{needs}. Lower pool_slots, or give the pool more.")
             name = require_name("pool", task.pool)
             yield Limit(name, pool.slots, task.pool_slots, counts_waiting=pool.include_deferred)
         if dag.max_active_tasks < 1:
-            raise Refused(dag, "No task could start. Raise max_active_tasks to 1 or more.")
+            raise Unsupported(dag, "No task could start. Raise max_active_tasks to 1 or more.")
         if self._has_maps or len(dag.task_dict) > dag.max_active_tasks:
             yield Limit(f"{dag.dag_id}:max_active_tasks", dag.max_active_tasks, per_run=True)
         if own := task.max_active_tis_per_dag:
             yield Limit(f"{dag.dag_id}:{task.task_id}", own, counts_waiting=True)
 
     @cached_property
-    def _pools(self) -> dict[str, _Exported]:
+    def _pools(self) -> dict[str, _Pool]:
         if not (file := self._root / POOLS_FILE).is_file():
             return {}
         try:
-            return msgspec.json.decode(file.read_text("utf-8-sig"), type=dict[str, _Exported])
+            return msgspec.json.decode(file.read_text("utf-8-sig"), type=dict[str, _Pool])
         except (msgspec.DecodeError, UnicodeError) as error:
             message = f"It is not what `airflow pools export` writes: {error}."
             raise DefinitionError(message, f"{POOLS_FILE}:1") from None

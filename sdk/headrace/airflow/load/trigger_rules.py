@@ -6,7 +6,7 @@ from headrace_model.formula import Formula, only
 from headrace_model.joins import AIRFLOW_RULES, FAILURES, Ended, Ending, Join
 
 _TAKEN = ~only(Ended((Ending.UNTAKEN,)))
-# A mapped group's own join: each task in it then follows its rule.
+# The join of a mapped group itself. Each task in it then follows its own rule.
 AFTER_ALL = Join("all_done", Formula("all"), Formula("any"), waits_for_all=True)
 
 
@@ -22,8 +22,8 @@ def teardown(setups: list[str]) -> Join:
     return Join("all_done_setup_success", _TAKEN & runs, _TAKEN & fails, waits_for_all=True)
 
 
-def needing(join: Join, tasks: Iterable[str], started: Iterable[str] = ()) -> Join:
-    """Whatever the join says, `tasks` must have succeeded, and `started` have had their turn."""
+def requiring(join: Join, tasks: Iterable[str], started: Iterable[str] = ()) -> Join:
+    """Besides the join, `tasks` must have succeeded, and `started` not be upstream_failed."""
     tasks = list(tasks)
     failed = _any(tasks, *FAILURES) | _any(started, Ending.UPSTREAM_FAILED)
     skipped = _any(tasks, Ending.SKIPPED)

@@ -1,4 +1,4 @@
-"""The callbacks that run as hidden tasks: a DAG's, and a task's if it could not call its own."""
+"""Callbacks that run as hidden tasks: a DAG's, and those of a task that died too soon."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -8,21 +8,21 @@ from airflow.sdk.exceptions import AirflowException
 
 from headrace.airflow import internals
 from headrace.airflow.api import dag_runs
-from headrace.airflow.api.saved_state import notes_in
+from headrace.airflow.api.saved_state import load_state
 from headrace.airflow.api.server import Server
 from headrace_events.messages.task_queries import GetRun
 
 
-def after_loss(server: Server, task: Any) -> None:
+def after_lost_attempt(server: Server, task: Any) -> None:
     """Airflow calls back within the attempt, unless that crashed, was killed or was lost."""
     context = server.call.context
     (outputs,) = server.outputs_of(task.task_id, context.indexes[0] if context.indexes else -1)
-    if not notes_in(outputs.notes, outputs.attempts, server.call.host).has_called_back:
+    if not load_state(outputs.notes, outputs.attempts, server.call.host).has_called_back:
         values = _context_after(server, task, outputs.attempts, "failed")
         values["exception"] = AirflowException(context.error)
         if task.email_on_failure:
             internals.send_failure_email(server.instance, values)
-        _call(task.on_failure_callback, values)
+        _call_all(task.on_failure_callback, values)
 
 
 def after_run(server: Server, dag: Any, event: str) -> None:
@@ -32,14 +32,14 @@ def after_run(server: Server, dag: Any, event: str) -> None:
     assert run
     failed = [name for name, each in run.tasks.items() if any(s.is_failure for _, s in each)]
     task = dag.task_dict[failed[0]] if failed else dag.leaves[-1]
-    ends = server.outputs_of(task.task_id, None)
-    end = next((each for each in ends if each.state.is_failure), ends[-1])
-    values = _context_after(server, task, end.attempts, dag_runs.task_state(end.state))
+    instances = server.outputs_of(task.task_id, None)
+    instance = next((each for each in instances if each.state.is_failure), instances[-1])
+    values = _context_after(server, task, instance.attempts, dag_runs.task_state(instance.state))
     dag_run, has_succeeded = values["dag_run"], event == "on_success"
     dag_run.state = type(dag_run.state)("success" if has_succeeded else "failed")
     dag_run.end_date = server.instance.end_date
     values["reason"] = "success" if has_succeeded else "task_failure" if failed else "timed_out"
-    _call(getattr(dag, f"{event}_callback"), values)
+    _call_all(getattr(dag, f"{event}_callback"), values)
 
 
 def _context_after(server: Server, task: Any, attempt: int, state: str | None) -> Any:
@@ -48,8 +48,8 @@ def _context_after(server: Server, task: Any, attempt: int, state: str | None) -
     return instance.get_template_context()
 
 
-def _call(callbacks: Any, values: Any) -> None:
-    """Each has its turn, even if an earlier one fails."""
+def _call_all(callbacks: Any, values: Any) -> None:
+    """Each is called, even if an earlier one fails."""
     errors = []
     for callback in callbacks if isinstance(callbacks, list) else [callbacks]:
         try:

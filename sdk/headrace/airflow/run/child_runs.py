@@ -15,7 +15,7 @@ from headrace_model.states import TaskState
 AFTER_CHILD = "headrace_child_ended"  # in place of a deferral's method
 
 
-def ask_for(server: Server, request: Any) -> tuple[Deferral, ChildRun | None]:
+def plan(server: Server, request: Any) -> tuple[Deferral, ChildRun | None]:
     """How the operator resumes, and the run that it first waits for, if there is to be one."""
     workflow, time = request.trigger_dag_id, plain_time(request.logical_date) or datetime.now(UTC)
     if not request.reset_dag_run and server.run_view(GetRun(workflow, None, time)):
@@ -31,9 +31,9 @@ def ask_for(server: Server, request: Any) -> tuple[Deferral, ChildRun | None]:
     return Deferral(AFTER_CHILD, wanted), ChildRun(workflow, dict(conf), bool(waits), time)
 
 
-def judge(server: Server, allowed: list[str], failed: list[str]) -> Deferral:
+def outcome_of_child(server: Server, allowed: list[str], failed: list[str]) -> Deferral:
     assert server.history.child
     state, detail, run_id = server.history.child
     is_good = run_id is not None and state.value in allowed and state.value not in failed
-    verdict = "skipped" if state is TaskState.SKIPPED else "success" if is_good else "failed"
-    return ending_as(verdict, detail, {"trigger_run_id": run_id})
+    ending = "skipped" if state is TaskState.SKIPPED else "success" if is_good else "failed"
+    return ending_as(ending, detail, {"trigger_run_id": run_id})

@@ -1,7 +1,7 @@
 """A deferred operator leaves its worker, and its trigger runs as Airflow's triggerer would run it.
 
-The deferral goes from worker to worker in the runner's memory. The planner is given it too, so
-that another runner can take it up, unless it holds a secret.
+The deferral passes between workers in the runner's memory. Unless it may hold a secret, it is
+also saved with the planner, so that another runner can take over.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from headrace.airflow import internals, request_routing
-from headrace.airflow.api.saved_state import Deferral, to_carry
+from headrace.airflow.api.saved_state import Deferral, encode_state
 from headrace.airflow.api.server import Server
 from headrace.airflow.load import importing
 from headrace.airflow.run.early_end import ending_as
@@ -35,8 +35,8 @@ def starts_deferred(task: Any) -> bool:
     return bool(not task.is_mapped and task.start_from_trigger and task.start_trigger_args)
 
 
-def at_start(instance: Any) -> Deferral:
-    """In place of `execute`. Arguments that are named as template fields are rendered."""
+def from_start_trigger(instance: Any) -> Deferral:
+    """For an operator that never calls `execute`. Arguments in template fields are rendered."""
     task, values = instance.task, instance.get_template_context()
     given = task.start_trigger_args
     arguments = {
@@ -52,7 +52,7 @@ def at_start(instance: Any) -> Deferral:
     )
 
 
-def as_asked(message: Any, instance: Any) -> Deferral:
+def from_request(message: Any, instance: Any) -> Deferral:
     return Deferral(
         message.next_method,
         message.next_kwargs or {},
@@ -67,71 +67,73 @@ def _deadline(timeout: timedelta | None, instance: Any) -> datetime | None:
     return plain_time(min((start + span for start, span in spans if span), default=None))
 
 
-def leave_worker(server: Server) -> Completion:
-    notes, deferral = server.notes, server.notes.deferral
+def hand_over(server: Server) -> Completion:
+    saved, deferral = server.saved, server.saved.deferral
     assert deferral
-    if (timeout := server.history.timeout) and notes.started_at:  # the runner times only workers
-        end = plain_time(notes.started_at + timedelta(seconds=timeout))
+    if (timeout := server.history.timeout) and saved.started_at:  # the runner times only workers
+        end = plain_time(saved.started_at + timedelta(seconds=timeout))
         deferral.deadline = min(filter(None, (deferral.deadline, end)))
     reason = f"for its trigger, {str(deferral.trigger).rpartition('.')[2]}"
-    if not _try_to_store(server, deferral, (TaskState.WAITING, reason)):
+    if not _try_to_save(server, deferral, (TaskState.WAITING, reason)):
         deferral.is_private = True
         reason += ", which may hold a secret or is too large to store, and so stays on this runner"
-        server.call.host.enquire(SaveNotes(notes.lasting(), status=(TaskState.WAITING, reason)))
+        server.call.host.enquire(
+            SaveNotes(saved.across_attempts(), status=(TaskState.WAITING, reason))
+        )
     can_move, secrets = not deferral.is_private, tuple(internals.masked_values())
     return Completion(
-        checkpoint=Checkpoint(to_carry(notes), can_move, deferral.seconds_left(), secrets)
+        checkpoint=Checkpoint(encode_state(saved), can_move, deferral.seconds_left(), secrets)
     )
 
 
-def _try_to_store(
+def _try_to_save(
     server: Server, deferral: Deferral, shows: tuple[TaskState, str] | None = None
 ) -> bool:
-    """Airflow would encrypt it, so it may hold even secrets that Headrace knows nothing of."""
+    """Airflow would encrypt it, so it may hold secrets that Headrace does not know of."""
     if may_hold_secret([deferral.arguments, deferral.trigger_arguments]):
         return False
     try:
-        server.keep(is_idle=True, shows=shows)
+        server.save(is_idle=True, shows=shows)
     except BadValue:
         return False
     return True
 
 
-def wait(server: Server, dismissal: Future[bool]) -> Completion:
-    request_routing.give_in_this_thread(server)
-    notes, deferral = server.notes, server.notes.deferral
+def run_trigger(server: Server, dismissal: Future[bool]) -> Completion:
+    request_routing.handle_in_this_thread(server)
+    saved, deferral = server.saved, server.saved.deferral
     assert deferral
     try:
-        notes.deferral = asyncio.run(_run(_trigger_of(deferral, server), deferral, dismissal))
+        saved.deferral = asyncio.run(_run(_trigger_of(deferral, server), deferral, dismissal))
     except (Exception, asyncio.CancelledError) as error:
         lines = traceback.format_exception(error)
-        notes.deferral = _failure(f"Trigger failure: {error!r}", traceback=lines)
+        saved.deferral = _failure(f"Trigger failure: {error!r}", traceback=lines)
     if not (dismissal.done() or deferral.is_private):
-        _try_to_store(server, notes.deferral)  # or else another runner would start it again
-    return Completion(checkpoint=Checkpoint(to_carry(notes)))
+        _try_to_save(server, saved.deferral)  # or else another runner would start it again
+    return Completion(checkpoint=Checkpoint(encode_state(saved)))
 
 
 def _trigger_of(deferral: Deferral, server: Server) -> Any:
     assert deferral.trigger
     kind = _class_named(deferral.trigger, server.call)
     trigger = kind(**internals.deserialize(deferral.trigger_arguments))
-    server.instance = trigger.task_instance = internals.BareTaskInstance(**server.identity())
+    server.instance = trigger.task_instance = internals.trigger_task_instance(**server.identity())
     trigger.timeout_after = deferral.deadline
     return trigger
 
 
 def _class_named(path: str, call: Call) -> Any:
     with _importing:
-        importing.arrange(root := call.context.code_dir)
+        importing.set_up_imports(root := call.context.code_dir)
         with suppress(ImportError):
             return resolve_name(path)
         # It may be in the DAG's own file, which Python cannot always import by name.
-        importing.import_dags(importing.Origins(root), Path(call.task.config["file"]))
+        importing.import_dags(importing.SourceLocations(root), Path(call.task.config["file"]))
         return resolve_name(path)
 
 
 async def _run(trigger: Any, deferral: Deferral, dismissal: Future[bool]) -> Deferral:
-    """Where the operator resumes, which after a dismissal nobody asks."""
+    """Gives where the operator resumes. If the wait was ended early, that is unused."""
     if (seconds := deferral.seconds_left()) == 0:
         return _failure("Trigger timeout")
     firing = asyncio.create_task(_first_event(trigger))
@@ -139,14 +141,14 @@ async def _run(trigger: Any, deferral: Deferral, dismissal: Future[bool]) -> Def
     try:
         await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         if firing.done():
-            return _resumption(deferral, firing.result())
+            return _after_event(deferral, firing.result())
         firing.cancel()
         await asyncio.wait([firing])
         if dismissal.done() and dismissal.result():
-            await _despite_errors(asyncio.wait_for(trigger.on_kill(), _SECONDS_FOR_ON_KILL))
+            await _logging_errors(asyncio.wait_for(trigger.on_kill(), _SECONDS_FOR_ON_KILL))
         return _failure("Trigger timeout")
     finally:
-        await _despite_errors(trigger.cleanup())
+        await _logging_errors(trigger.cleanup())
 
 
 async def _first_event(trigger: Any) -> Any:
@@ -159,14 +161,14 @@ async def _first_event(trigger: Any) -> Any:
     raise RuntimeError("The trigger ended with no event.")
 
 
-async def _despite_errors(tidying: Any) -> None:
+async def _logging_errors(cleanup: Any) -> None:
     try:
-        await tidying
+        await cleanup
     except Exception:
         traceback.print_exc()
 
 
-def _resumption(deferral: Deferral, event: Any) -> Deferral:
+def _after_event(deferral: Deferral, event: Any) -> Deferral:
     if state := getattr(event, "task_instance_state", None):
         return ending_as(state.value, f"Its trigger ended it as {state.value}.", event.xcoms or {})
     return Deferral(
@@ -175,4 +177,4 @@ def _resumption(deferral: Deferral, event: Any) -> Deferral:
 
 
 def _failure(error: str, **more: Any) -> Deferral:
-    return Deferral("__fail__", {"error": error, **more})
+    return Deferral(internals.FAIL_METHOD, {"error": error, **more})

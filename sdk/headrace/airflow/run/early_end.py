@@ -1,6 +1,6 @@
-"""An operator whose wait has settled its state resumes in a method of ours, which ends it so.
+"""Ends an operator whose trigger or child run has already decided its state.
 
-Airflow's runner then treats that end as any other, with its retries, XComs and callbacks.
+It resumes in a method of ours, so Airflow's runner still handles retries, XComs and callbacks.
 """
 
 from typing import Any

@@ -1,4 +1,4 @@
-"""Keeps the project's modules that one import of a DAG file made from all other imports."""
+"""Gives each import of a DAG file its own copies of the project's modules."""
 
 import sys
 from collections import deque
@@ -13,7 +13,7 @@ from typing import Any
 from headrace.execution.project_files import is_project_module
 
 _PLAIN = frozenset([str, int, float, bool, type(None)])
-_SEEN_INTO = (dict, list, tuple, set, deque, CellType)
+_CONTAINERS = (dict, list, tuple, set, deque, CellType)
 _CONSTANT = (
     *(str, bytes, int, float, complex, type(None), type(...), frozenset, range, type, ModuleType),
     *(FunctionType, BuiltinFunctionType, GenericAlias, UnionType, Enum, Logger),
@@ -25,15 +25,15 @@ _OF_CONSTANTS = (
     *("airflow", "datetime", "pendulum", "zoneinfo", "dateutil", "decimal", "uuid", "pathlib"),
     *("re", "typing", "__future__", "structlog", "abc", "_abc", "dataclasses"),
 )
-_made: set[str] = set()  # the names in sys.modules that the latest use has left
+_installed: set[str] = set()  # the names in sys.modules that the last `isolated` left
 
 
 @contextmanager
-def only(given: Mapping[str, ModuleType], root: Path) -> Iterator[dict[str, ModuleType]]:
-    """In place of the latest use's. What it gives holds, afterwards, those imported meanwhile."""
-    for name in _made:
+def isolated(given: Mapping[str, ModuleType], root: Path) -> Iterator[dict[str, ModuleType]]:
+    """Swaps `given` into sys.modules. On exit, the dict holds the project's new modules."""
+    for name in _installed:
         sys.modules.pop(name, None)
-    _made.clear()
+    _installed.clear()
     sys.modules.update(given)
     before, added = set(sys.modules), dict[str, ModuleType]()
     try:
@@ -42,11 +42,11 @@ def only(given: Mapping[str, ModuleType], root: Path) -> Iterator[dict[str, Modu
         for name in sys.modules.keys() - before:
             if (module := sys.modules.get(name)) and is_project_module(module, root):
                 added[name] = module
-        _made.update(given, added)
+        _installed.update(given, added)
 
 
-def contents(modules: Mapping[str, ModuleType], more: Iterable[Any]) -> list[Any]:
-    """All that they hold, through containers and the project's own objects."""
+def reachable(modules: Mapping[str, ModuleType], more: Iterable[Any]) -> list[Any]:
+    """Every object that they hold, through containers and the project's own objects."""
     found = [*more, *(each for module in modules.values() for each in _attributes(module))]
     entered = set()
     for each in found:
@@ -56,10 +56,10 @@ def contents(modules: Mapping[str, ModuleType], more: Iterable[Any]) -> list[Any
     return found
 
 
-def may_change_unseen(modules: Mapping[str, ModuleType], found: Iterable[Any]) -> bool:
-    """Whether `contents` has met an object that it cannot see into, such as a data frame."""
+def has_opaque_object(modules: Mapping[str, ModuleType], found: Iterable[Any]) -> bool:
+    """Whether `reachable` found an object whose changes it cannot see, such as a data frame."""
     return any(
-        not issubclass(kind, _SEEN_INTO + _CONSTANT)
+        not issubclass(kind, _CONTAINERS + _CONSTANT)
         and kind.__name__ != _CAPSULE
         and kind.__module__ not in modules
         and kind.__module__.partition(".")[0] not in _OF_CONSTANTS
@@ -68,7 +68,7 @@ def may_change_unseen(modules: Mapping[str, ModuleType], found: Iterable[Any]) -
 
 
 def _parts(value: Any, modules: Mapping[str, ModuleType]) -> Iterable[Any]:
-    kind = type(value)  # isinstance would wake a lazy proxy
+    kind = type(value)  # isinstance would evaluate a lazy proxy
     if issubclass(kind, dict):
         return (*value, *value.values())
     if issubclass(kind, list | tuple | set | deque):

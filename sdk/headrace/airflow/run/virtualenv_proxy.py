@@ -13,16 +13,14 @@ from typing import Any
 import msgspec
 
 from headrace.airflow import home, internals
-from headrace.airflow.load.task_graph import class_of
-from headrace.airflow.load.unsupported import is_a
 
 _HEADER_BYTES = 4
 _STANDARD_OUTPUT = 1
 
 
 @contextmanager
-def relaying(task: Any) -> Iterator[None]:
-    if not is_a(class_of(task), "_BasePythonVirtualenvOperator"):
+def proxying_requests(task: Any) -> Iterator[None]:
+    if not internals.is_a(task, internals.VIRTUALENV_OPERATOR):
         yield
         return
     if not getattr(task, "inherit_env", True):  # or its Airflow would make ~/airflow
@@ -33,7 +31,7 @@ def relaying(task: Any) -> Iterator[None]:
     ours, theirs = socket.socketpair()
     with ours, theirs:
         theirs.set_inheritable(True)
-        os.environ["__AIRFLOW_SUPERVISOR_FD"] = str(theirs.fileno())
+        os.environ[internals.SUPERVISOR_FD] = str(theirs.fileno())
         thread = threading.Thread(target=_serve, args=[ours])
         thread.start()
         try:
@@ -43,11 +41,11 @@ def relaying(task: Any) -> Iterator[None]:
             thread.join()
 
 
-def _serve(line: socket.socket) -> None:
-    with line.makefile("rb") as incoming, suppress(OSError, msgspec.DecodeError):
+def _serve(connection: socket.socket) -> None:
+    with connection.makefile("rb") as incoming, suppress(OSError, msgspec.DecodeError):
         while header := incoming.read(_HEADER_BYTES):
             reply, carries_log = internals.reply_to(incoming.read(int.from_bytes(header)))
             if carries_log:
-                socket.send_fds(line, [reply], [_STANDARD_OUTPUT])
+                socket.send_fds(connection, [reply], [_STANDARD_OUTPUT])
             else:
-                line.sendall(reply)
+                connection.sendall(reply)

@@ -1,0 +1,4 @@
+"""Names that are stored in specs, and so cannot change."""
+
+PRELOAD = "headrace.airflow.preload"  # the module that the fork server for operators imports
+CONF = "dag_run_conf"  # the parameter for a run's conf. Not `conf`, which may be one of its keys
