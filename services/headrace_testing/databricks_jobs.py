@@ -20,7 +20,7 @@ def load_jobs(
     loaded = job_files.load_jobs(place, load_settings(root, var, target=target))
     if loaded.errors:
         raise DefinitionError("\n".join(loaded.errors))
-    if outside := sorted(filter(bundles.is_outside, loaded.cargo.places)):
+    if outside := sorted(filter(bundles.is_outside, loaded.files.shipped)):
         raise DefinitionError(f"{outside[0]} is outside {root}. Give a folder that holds it too.")
     by_name |= {spec.name: Loaded(spec, root, by_name) for spec in loaded.workflows}
     return by_name

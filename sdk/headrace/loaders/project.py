@@ -10,7 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from headrace import bundles
 from headrace.bundles.watched_folders import data_folders
-from headrace.databricks.job_files import Cargo, load_jobs
+from headrace.databricks.job_files import ReferencedFiles, load_jobs
 from headrace.environments.requirements import read_requirement_files
 from headrace.environments.store import EnvironmentStore
 from headrace.execution.kind_registry import SHIPS
@@ -53,7 +53,7 @@ async def load_project(
     # Jobs come first, as neither their scripts nor what lands in their folders is to be imported.
     jobs = await asyncio.to_thread(load_jobs, path, settings, watched)
     watched = {*watched, *data_folders(jobs.workflows, root)}
-    python_files = await asyncio.to_thread(_python_files, path, settings, watched, jobs.cargo)
+    python_files = await asyncio.to_thread(_python_files, path, settings, watched, jobs.files)
     if recipe := read_requirement_files(root, settings.requirements):
         recipe = await EnvironmentStore(settings).pin(recipe)
     report = await load_in_subprocess(path, python_files, settings, watched, recipe)
@@ -68,10 +68,10 @@ async def load_project(
         report.errors += map(str, errors)
         report.warnings += map(str, warnings)
     folders = frozenset(data_folders(report.workflows, root))
-    needed = jobs.cargo.places | _needed_by_tasks(report.workflows)
-    named, bundle = {*needed, *jobs.cargo.documents, *jobs.cargo.sought}, b""
+    needed = jobs.files.shipped | _needed_by_tasks(report.workflows)
+    named, bundle = {*needed, *jobs.files.documents, *jobs.files.sought}, b""
     try:
-        files = _bundled_files(path, settings.include, folders, needed, jobs.cargo)
+        files = _bundled_files(path, settings.include, folders, needed, jobs.files)
         named.update(files if bundles.is_document(path) else ())
         report.errors += _left_out(root, needed, files)
         bundle = bundles.pack(root, files, recipe)
@@ -97,7 +97,7 @@ def _needed_by_tasks(workflows: Sequence[Workflow]) -> dict[Path, str | None]:
 
 
 def _python_files(
-    path: Path, settings: Settings, watched: Collection[Path], cargo: Cargo
+    path: Path, settings: Settings, watched: Collection[Path], of_jobs: ReferencedFiles
 ) -> list[Path]:
     """Chosen here, so that the subprocess needs few libraries that a project might pin."""
     if not path.is_dir():
@@ -106,7 +106,7 @@ def _python_files(
         return [
             file
             for file in bundles.select_files(path, settings.include, watched)
-            if file.suffix == ".py" and file not in cargo.code
+            if file.suffix == ".py" and file not in of_jobs.code
             if not is_source_notebook(path / file) or _DEFINES.search((path / file).read_bytes())
         ]
     except (DefinitionError, OSError):
@@ -118,14 +118,14 @@ def _bundled_files(
     include: Sequence[str],
     watched: Collection[Path],
     needed: Collection[Path],
-    cargo: Cargo,
+    of_jobs: ReferencedFiles,
 ) -> list[Path]:
     root = bundles.root_of(path)
-    files = set(bundles.select_files(path, include, watched, {*needed, *cargo.documents}))
+    files = set(bundles.select_files(path, include, watched, {*needed, *of_jobs.documents}))
     files.update(file for file in needed if bundles.is_library(file) or bundles.is_outside(file))
     # A job's code takes along the code beside it, as a single Python file does.
     beside = {
-        file.parent: file for file in cargo.code if bundles.is_outside(file) or not path.is_dir()
+        file.parent: file for file in of_jobs.code if bundles.is_outside(file) or not path.is_dir()
     }
     neighbours = {
         at / each for at, file in beside.items() for each in bundles.select_files(root / file)

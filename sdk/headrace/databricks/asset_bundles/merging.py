@@ -1,4 +1,4 @@
-"""Puts a bundle together: its included files, and its target over them."""
+"""Merges a bundle's included files into one tree, and then its target over that."""
 
 import glob
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from headrace.databricks.parsing.documents import Value, read_document
-from headrace.databricks.parsing.fields import Findings
+from headrace.databricks.parsing.fields import Diagnostics
 from headrace.databricks.parsing.unsupported_fields import UNUSED, WORKSPACE
 from headrace_model.errors import DefinitionError, suggest
 
@@ -18,23 +18,34 @@ _KEYS_OF_LISTS = {
     "parameters": "name",
     "environments": "environment_key",
 }
-_READ = ("bundle", "include", "variables", "targets", "resources", "presets", "mode", "default")
+_USED_KEYS = (
+    "bundle",
+    "include",
+    "variables",
+    "targets",
+    "resources",
+    "presets",
+    "mode",
+    "default",
+)
 _OTHER_RESOURCES = "Only jobs are loaded, so these resources are unused: {}."
 
 
-class Bundle(NamedTuple):
+class AssetBundle(NamedTuple):
     tree: Value
     target: str | None
     overrides: dict[str, Value]  # of variables, from the file that the Databricks CLI reads
 
 
-def assemble(root: Path, documents: list[Value], target: str | None, findings: Findings) -> Bundle:
+def assemble(
+    root: Path, documents: list[Value], target: str | None, diagnostics: Diagnostics
+) -> AssetBundle:
     """`documents` start with the main one. Raises DefinitionError."""
     tree = documents[0]
     for document in documents[1:]:
         for key, job in document.at("resources", "jobs").entries.items():
             if first := tree.at("resources", "jobs").entries.get(key):
-                findings.error(f"The job {key!r} is also defined at {first.where}.", job.where)
+                diagnostics.error(f"The job {key!r} is also defined at {first.where}.", job.where)
         tree = merged(tree, document)
     if (older := tree.at("environments")).entries:
         raise DefinitionError(
@@ -42,29 +53,29 @@ def assemble(root: Path, documents: list[Value], target: str | None, findings: F
         )
     overrides: dict[str, Value] = {}
     if target := _choose_target(tree.at("targets"), target):
-        tree = merged(tree, _with_variables_spelt_out(tree.at("targets", target)))
+        tree = merged(tree, _with_variables_in_long_form(tree.at("targets", target)))
         file = overrides_file(documents[0].file, target)
         overrides = read_document(root, file).entries if (root / file).is_file() else {}
     name = tree._replace(data=target or "default")
     named = tree._replace(data={"target": name, "environment": name})
     tree = merged(tree, tree._replace(data={"bundle": named}))
-    _report_the_rest(tree, findings)
-    return Bundle(tree, target, overrides)
+    _report_unused(tree, diagnostics)
+    return AssetBundle(tree, target, overrides)
 
 
 def overrides_file(main: str, target: str) -> str:
     return str(Path(main).parent / ".databricks" / "bundle" / target / "variable-overrides.json")
 
 
-def included_files(root: Path, main: Value, findings: Findings) -> Iterator[str]:
+def included_files(root: Path, main: Value, diagnostics: Diagnostics) -> Iterator[str]:
     include, folder = main.at("include"), Path(main.file).parent
     if include.data is not None and not isinstance(include.data, list):
-        findings.error("include must be a list, with a dash before each item.", include.where)
+        diagnostics.error("include must be a list, with a dash before each item.", include.where)
     for entry in include.items:
         pattern = entry.data if isinstance(entry.data, str) else ""
         found = sorted(glob.glob(pattern, root_dir=root / folder, recursive=True))
         if not found and entry.data is not None and not glob.has_magic(pattern):
-            findings.error(f"There is no file {pattern!r} to include.", entry.where)
+            diagnostics.error(f"There is no file {pattern!r} to include.", entry.where)
         for name in found:
             if (root / folder / name).is_file():
                 yield os.path.relpath(root / folder / name, root)
@@ -78,10 +89,10 @@ def merged(base: Value, over: Value, name: str = "") -> Value:
     if isinstance(base.data, list) and isinstance(over.data, list):
         key, items = _KEYS_OF_LISTS.get(name, ""), list(base.data)
         ids = (item.at(key).data for item in items)
-        places = {id: index for index, id in enumerate(ids) if isinstance(id, str)}
+        positions = {id: index for index, id in enumerate(ids) if isinstance(id, str)}
         for item in over.data:
-            if isinstance(id := item.at(key).data, str) and id in places:
-                items[places[id]] = merged(items[places[id]], item)
+            if isinstance(id := item.at(key).data, str) and id in positions:
+                items[positions[id]] = merged(items[positions[id]], item)
             else:
                 items.append(item)
         return base._replace(data=items)
@@ -96,35 +107,35 @@ def _choose_target(targets: Value, asked: str | None) -> str | None:
         raise DefinitionError(
             f"There is no target {asked!r}. {suggest(asked, known)}", targets.where
         )
-    usual = [name for name, each in known.items() if each.at("default").data == "true"]
-    if len(choices := usual or list(known)) > 1:
+    defaults = [name for name, each in known.items() if each.at("default").data == "true"]
+    if len(choices := defaults or list(known)) > 1:
         problem = f"Say which target with --target, or make one the default: {', '.join(choices)}."
         raise DefinitionError(problem, targets.where)
     return choices[0]
 
 
-def _with_variables_spelt_out(target: Value) -> Value:
+def _with_variables_in_long_form(target: Value) -> Value:
     """A target may give just a variable's value, which replaces the default whole."""
     variables = {}
     for name, given in target.at("variables").entries.items():
         if "lookup" in given.entries:
             variables[name] = given
         else:
-            is_spelt_out = given.entries.keys() <= {"default", "type", "description"}
-            value = given.at("default") if given.entries and is_spelt_out else given
+            is_long_form = given.entries.keys() <= {"default", "type", "description"}
+            value = given.at("default") if given.entries and is_long_form else given
             variables[name] = given._replace(data={"value": value})
     return target._replace(data=target.entries | {"variables": target._replace(data=variables)})
 
 
-def _report_the_rest(tree: Value, findings: Findings) -> None:
+def _report_unused(tree: Value, diagnostics: Diagnostics) -> None:
     for value in (tree.at("python"), tree.at("experimental", "python")):
         if value.data is not None:
             problem = "Jobs that Python code defines or changes cannot be loaded."
             fix = "Load the output of `databricks bundle validate --output json` instead."
-            findings.error(f"{problem} {fix}", value.where)
+            diagnostics.error(f"{problem} {fix}", value.where)
     for key, value in tree.entries.items():
-        if value.data and key not in _READ:
-            findings.note(UNUSED.get(key, WORKSPACE), key, value.where)
+        if value.data and key not in _USED_KEYS:
+            diagnostics.warn(UNUSED.get(key, WORKSPACE), key, value.where)
     for kind, resources in tree.at("resources").entries.items():
         if resources.data and kind != "jobs":
-            findings.note(_OTHER_RESOURCES, kind, resources.where)
+            diagnostics.warn(_OTHER_RESOURCES, kind, resources.where)

@@ -1,6 +1,6 @@
 """Keeps one target of a bundle from replacing another, as on Databricks each has its own jobs.
 
-A job's tags say which target it is of, so the deployed ones can be asked.
+A job's tags record its target, so a deploy can see which one it would replace.
 """
 
 from collections.abc import Iterable

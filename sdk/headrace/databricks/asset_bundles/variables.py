@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from headrace.databricks.parsing.documents import DEEPEST, Value
-from headrace.databricks.parsing.fields import MOST_TEXT, TooLarge
+from headrace.databricks.parsing.documents import MAX_DEPTH, Value
+from headrace.databricks.parsing.fields import MAX_TEXT, TooLarge
 from headrace.kinds.scripts import FILES
 from headrace_events.config.databricks import DatabricksSettings
 from headrace_model.errors import UsageError, suggest
@@ -20,8 +20,8 @@ _STEP = re.compile(r"[^.\[\]]+")
 
 
 class Variables:
-    """`given` are the values that beat the bundle's defaults. With `is_whole`, a resource that is
-    not in `tree` is nowhere."""
+    """`given` overrides the bundle's defaults. `is_whole` says that `tree` is a whole bundle, so
+    a reference to a resource that is not in it is an error."""
 
     def __init__(
         self, tree: Value, given: Mapping[str, Value], settings: DatabricksSettings, is_whole: bool
@@ -35,7 +35,7 @@ class Variables:
         self._characters = 0
 
     def substitute(self, value: Value, depth: int = 0) -> Value:
-        """Only the value itself: the parts of a list or mapping get their turn when read."""
+        """Only the value itself: the parts of a list or mapping are substituted when read."""
         if not isinstance(value.data, str) or "${" not in value.data:
             return value
         text = re.sub(r"\$\{workspace.root_path\}/files\b", "${workspace.file_path}", value.data)
@@ -48,18 +48,18 @@ class Variables:
                 raise UsageError(f"${{{name}}} is not text, so it cannot be part of a text.")
             pieces[index] = data
             self._characters += len(data)
-            if self._characters > MOST_TEXT:
-                limit = describe_size(MOST_TEXT)
+            if self._characters > MAX_TEXT:
+                limit = describe_size(MAX_TEXT)
                 raise TooLarge(f"${{{name}}} expands past the limit of {limit}.", value.where)
         joined = value._replace(data="".join(pieces))
         # As in ${var.size_${bundle.target}}.
         is_nested = any(_OPEN_ENDED.search(piece) for piece in pieces[:-1:2])
-        if depth > DEEPEST:
-            raise UsageError(f"Its substitutions are nested more than {DEEPEST} deep.")
+        if depth > MAX_DEPTH:
+            raise UsageError(f"Its substitutions are nested more than {MAX_DEPTH} deep.")
         return self.substitute(joined, depth + 1) if is_nested else joined
 
     def _resolve(self, name: str) -> Value:
-        if name in self._resolving or len(self._resolving) > DEEPEST:
+        if name in self._resolving or len(self._resolving) > MAX_DEPTH:
             chain = " -> ".join([*self._resolving, name][-6:])
             raise UsageError(f"These refer to each other without end: {chain}.")
         if name not in self._known:
@@ -73,7 +73,7 @@ class Variables:
     def _find(self, name: str) -> Value:
         match steps := _STEP.findall(name):
             case ["var", variable, *path] | ["variables", variable, "value", *path]:
-                return self._below(self._variable(variable), path, name)
+                return self._descend(self._variable(variable), path, name)
             case ["resources", "jobs" | "pipelines" | "sql_warehouses" as kind, key, "id"]:
                 known = self._tree.at("resources", kind).entries
                 if self._is_whole and key not in known:
@@ -87,7 +87,7 @@ class Variables:
                 return self._text(user if form == "userName" else short_name)
             case ["workspace", key] if self._tree.at(*steps).data is None:
                 return self._text(workspace_setting(self._settings, key, f"${{{name}}}"))
-        return self._below(self._tree, steps, name)
+        return self._descend(self._tree, steps, name)
 
     def _variable(self, name: str) -> Value:
         if name in self._given:
@@ -105,7 +105,7 @@ class Variables:
             f"or set BUNDLE_VAR_{name}.{hint}"
         )
 
-    def _below(self, value: Value, path: list[str], name: str) -> Value:
+    def _descend(self, value: Value, path: list[str], name: str) -> Value:
         for step in path:
             value = self.substitute(value)
             is_index = step.isdecimal() and len(step) < 10 and int(step) < len(value.items)

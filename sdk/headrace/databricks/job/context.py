@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from headrace.databricks.job.paths import Places
+from headrace.databricks.job.paths import Paths
 from headrace.databricks.parsing.fields import Field
 from headrace_events.config.databricks import DatabricksSettings
 from headrace_model.params import Kind
 
 
 @dataclass
-class Surroundings:
+class JobContext:
     settings: DatabricksSettings
-    places: Places
+    paths: Paths
     has_requirements: bool
     parameters: Mapping[str, Mapping[str, Kind]]  # of each workflow of the project
     aliases: Mapping[str, str]  # the workflow that goes by each job id or display name

@@ -53,7 +53,7 @@ _EXAMPLES = (
 
 
 @dataclass
-class Known:
+class JobSymbols:
     """What references may name in one job."""
 
     settings: DatabricksSettings
@@ -70,9 +70,9 @@ class Known:
 
 @dataclass
 class References:
-    """As one task sees them, or else a parameter's default. Raises UsageError."""
+    """Compiles those of one task, or of a parameter's default. Raises UsageError."""
 
-    known: Known
+    symbols: JobSymbols
     task: str | None = None
     node: str = ""
     loop: str | None = None
@@ -117,11 +117,11 @@ class References:
             case ["job", *rest]:
                 return self._of_job(rest)
             case ["backfill", part]:
-                return _time("logical_time", part, zone=self.known.timezone)
+                return _time("logical_time", part, zone=self.symbols.timezone)
             case ["workspace", "file_path"] if self.task is None or self.runs_code:
                 return FILES
             case ["workspace", "id" | "url" as key]:
-                return workspace_setting(self.known.settings, key, shown)
+                return workspace_setting(self.symbols.settings, key, shown)
             case ["input", *path] if self.loop:
                 return Item(self.loop, 0, tuple(path))
             case ["input", *_]:
@@ -137,18 +137,18 @@ class References:
         return None
 
     def _of_job(self, steps: list[str]) -> Part | None:
-        known = self.known
+        symbols = self.symbols
         match steps:
             case ["parameters", *path] if path and self.task:
-                if (name := ".".join(path)) not in known.parameters:
-                    hint = suggest(name, known.parameters)
+                if (name := ".".join(path)) not in symbols.parameters:
+                    hint = suggest(name, symbols.parameters)
                     raise UsageError(f"The job has no parameter {name!r}. {hint}")
                 return Param(name)
             case ["start_time", part]:
                 return _time("started_at", part)
         simple: Mapping[str, Part] = {
-            "id": known.id,
-            "name": known.name,
+            "id": symbols.id,
+            "name": symbols.name,
             "run_id": Fact("id"),
             "repair_count": Fact("repairs"),
         }
@@ -161,9 +161,9 @@ class References:
             case ["time", part]:
                 return _time("logical_time", part)
             case ["file_arrival", "location"]:
-                return self.known.location
+                return self.symbols.location
             case ["table_update", "updated_tables"]:
-                return Fact("tables", wording={v: k for k, v in self.known.tables.items()})
+                return Fact("tables", wording={v: k for k, v in self.symbols.tables.items()})
             case ["table_update", *table, "version"]:
                 return Fact("table_version", table=self._table(table))
             case ["table_update", *table, "commit_timestamp", part]:
@@ -171,7 +171,7 @@ class References:
         return None
 
     def _table(self, steps: list[str]) -> str:
-        tables = self.known.tables
+        tables = self.symbols.tables
         name = next(iter(tables)) if not steps and len(tables) == 1 else ".".join(steps)
         if name not in tables:
             raise UsageError(f"The job's trigger has no table {name!r}. {suggest(name, tables)}")
@@ -181,24 +181,24 @@ class References:
         parts: Mapping[str, Part] = {
             "run_id": Fact("id", node),
             "execution_count": Fact("attempts", node),
-            "notebook_path": self.known.notebooks.get(key, ""),
+            "notebook_path": self.symbols.notebooks.get(key, ""),
         }
         return parts.get(name)
 
     def _of_upstream(self, key: str, steps: list[str], shown: str) -> Part | None:
-        known = self.known
-        if (node := known.loops.get(key, key)) not in known.types:
-            raise UsageError(f"{shown} names no task. {suggest(key, known.types)}")
+        symbols = self.symbols
+        if (node := symbols.loops.get(key, key)) not in symbols.types:
+            raise UsageError(f"{shown} names no task. {suggest(key, symbols.types)}")
         if not self.is_upstream(node):
             raise UsageError(f"{shown} needs {node!r} to be upstream. Add it to depends_on.")
         match steps:
-            case ["values", *path] if path and known.types[node] == "for_each_task":
+            case ["values", *path] if path and symbols.types[node] == "for_each_task":
                 return Fact("values_of_items", node, part=".".join(path))
             case ["values", *path] if path:
                 return Output(node, ".".join(path))
-            case ["output", "rows"] if known.types[node] == "sql_task":
+            case ["output", "rows"] if symbols.types[node] == "sql_task":
                 return Output(node)
-            case ["output", "first_row", *column] if known.types[node] == "sql_task":
+            case ["output", "first_row", *column] if symbols.types[node] == "sql_task":
                 return Output(node, None, (0, *column))
             case ["result_state"]:
                 return Fact("state", node, wording=_STATES)

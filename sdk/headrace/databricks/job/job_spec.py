@@ -1,4 +1,4 @@
-"""From one job to a workflow."""
+"""A job as a workflow's spec: its parameters, tasks and dependencies."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,12 +9,12 @@ from graphlib import CycleError, TopologicalSorter
 from msgspec.structs import replace
 
 from headrace.databricks.job.asset_tags import with_assets
-from headrace.databricks.job.clusters import Clusters
-from headrace.databricks.job.context import Surroundings
-from headrace.databricks.job.dynamic_values import Known, References
+from headrace.databricks.job.context import JobContext
+from headrace.databricks.job.dynamic_values import JobSymbols, References
+from headrace.databricks.job.environments import Environments
 from headrace.databricks.job.notifications import notify_of, warn_after_of
-from headrace.databricks.job.task_types import COMMIT, UNRUNNABLE, Bodies, Environment
-from headrace.databricks.job.triggers import Triggers
+from headrace.databricks.job.task_types import COMMIT, PLACEHOLDER, TaskTranslator
+from headrace.databricks.job.triggers import TriggerTranslator
 from headrace.databricks.parsing.fields import Field, TooLarge
 from headrace.kinds.scripts.git_source import require_plain_url
 from headrace_model.bindings import ALL_VALUES, Binding, Literal, Output
@@ -24,61 +24,40 @@ from headrace_model.joins import DATABRICKS_RULES, Join
 from headrace_model.names import require_name
 from headrace_model.params import Parameter, ParamType
 from headrace_model.policy import Policy, Retries
-from headrace_model.spec import (
-    SPEC_FORMAT,
-    Body,
-    ChildRun,
-    Edge,
-    Map,
-    Node,
-    Scope,
-    Task,
-    Workflow,
-)
+from headrace_model.spec import SPEC_FORMAT, Body, ChildRun, Edge, Map, Node, Scope, Task, Workflow
 
-_MOST = 1000  # tasks, and parameters
-_FOR_EVER = 10**9
-_WHEN_CONTINUOUS = Retries(3, (timedelta(seconds=10),), backoff=2, on_timeout=False)
+_MAX_ITEMS = 1000  # tasks, and parameters
+_UNLIMITED_RETRIES = 10**9
+_CONTINUOUS_RETRIES = Retries(3, (timedelta(seconds=10),), backoff=2, on_timeout=False)
 _RUNS_USER_CODE = ("notebook", "script", "wheel")
 _DISABLED = Task("databricks", {"step": "disabled"})
 _ALL_ENDED = Join("ALL_DONE", Formula("all"), Formula("any"), waits_for_all=True)
-# A disabled parent neither succeeds nor fails. How many it takes to defeat each rule:
-_DEFEATED_BY: dict[str, Callable[[list[bool]], bool]] = {
+# A disabled parent neither succeeds nor fails. How many of them make each rule skip a task:
+_SKIPPED_WHEN: dict[str, Callable[[list[bool]], bool]] = {
     "ALL_SUCCESS": any,
     "ALL_FAILED": any,
     "ALL_DONE": lambda _: False,
 }
 
 
-class Job:
-    def __init__(self, key: str, job: Field, around: Surroundings) -> None:
+class JobTranslator:
+    def __init__(self, key: str, job: Field, context: JobContext) -> None:
         self._job = job
-        self._around = around
-        self._known = Known(around.settings, key, around.name_prefix + job["name"].text(key))
-        self._triggers = Triggers(around, self._known)
+        self._context = context
+        self._symbols = JobSymbols(
+            context.settings, key, context.name_prefix + job["name"].text(key)
+        )
+        self._triggers = TriggerTranslator(context, self._symbols)
         self._tasks: dict[str, Field] = {}
         self._parents: dict[str, list[str]] = {}
         self._disabled: set[str] = set()
         self._repository = job["git_source"]["git_url"].text() if job["git_source"] else None
         self._git = self._read_git_source()
-        self._environments = {
-            each["environment_key"].required(): [
-                *each["spec"]["dependencies"].items(),
-                *each["spec"]["java_dependencies"].items(),
-            ]
-            for each in job["environments"].items()
-        }
-        self._variables = {
-            each["environment_variables_key"].required(): {
-                name: value.text() for name, value in each["spec"]["variables"].entries().items()
-            }
-            for each in job["environment_variables"].items()
-        }
-        self._clusters = Clusters(job)
+        self._environments = Environments(job)
         self._ancestors = cache(self._find_ancestors)
 
     def workflow(self) -> Workflow:
-        job, around = self._job, self._around
+        job, context = self._job, self._context
         trigger = self._triggers.read(job)
         params, late_defaults = self._read_parameters()
         self._index_tasks()
@@ -87,53 +66,53 @@ class Job:
         nodes = [self._top_level_node(key, task) for key, task in self._tasks.items()]
         if self._git and any(_reads_commit(node) for node in Scope(tuple(nodes)).all_nodes()):
             nodes.insert(0, self._git)
-        tags = around.tags | {name: tag.text() for name, tag in job["tags"].entries().items()}
+        tags = context.tags | job["tags"].texts()
         workflow = Workflow(
-            name=self._known.id,
+            name=self._symbols.id,
             root=Scope(tuple(nodes), edges),
             format=SPEC_FORMAT,
             params=params,
             late_defaults=late_defaults,
             trigger=trigger,
             result_rule="leaves",
-            max_concurrent_runs=job["max_concurrent_runs"].whole(
-                around.max_concurrent_runs, 0, 1000
+            max_concurrent_runs=job["max_concurrent_runs"].integer(
+                context.max_concurrent_runs, 0, 1000
             ),
             overlap="queue" if job["queue"]["enabled"].flag(True) else "skip",
             timeout=_timeout(job),
             warn_after=warn_after_of(job),
-            notify=notify_of(job, around.settings, is_job=True),
+            notify=notify_of(job, context.settings, is_job=True),
             tags=tuple(f"{name}={value}" if value else name for name, value in tags.items()),
-            description=job["description"].text().strip() or self._known.name,
+            description=job["description"].text().strip() or self._symbols.name,
             where=job.where,
         )
-        return with_assets(workflow, job["tags"], is_armed=around.pause_status == "UNPAUSED")
+        return with_assets(workflow, job["tags"], is_armed=context.pause_status == "UNPAUSED")
 
-    def _limited(self, key: str) -> list[Field]:
-        if len(items := self._job[key].items()) > _MOST:
-            raise TooLarge(f"A job can have at most {_MOST:,} {key}.", self._job[key].where)
+    def _limited_items(self, key: str) -> list[Field]:
+        if len(items := self._job[key].items()) > _MAX_ITEMS:
+            raise TooLarge(f"A job can have at most {_MAX_ITEMS:,} {key}.", self._job[key].where)
         return items
 
     def _read_parameters(self) -> tuple[tuple[Parameter, ...], dict[str, Binding]]:
         params: dict[str, Parameter] = {}
         late_defaults: dict[str, Binding] = {}
-        for given in self._limited("parameters"):
+        for given in self._limited_items("parameters"):
             name, default = given["name"].required(), given["default"]
             if name in params:
                 given.error(f"Two parameters are named {name!r}. Keep one.")
             with default.reporting():
-                value = References(self._known).compile(default.text())
+                value = References(self._symbols).compile(default.text())
                 if not isinstance(value, Literal):
                     late_defaults[name] = value
                 text = value.value if isinstance(value, Literal) else default.text()
                 params[name] = Parameter(name, ParamType("str"), text)
-            self._known.parameters.append(name)
+            self._symbols.parameters.append(name)
         return tuple(params.values()), late_defaults
 
     def _read_git_source(self) -> Node | None:
         if not (source := self._job["git_source"]):
             return None
-        source.pass_over("git_provider")  # the URL says it
+        source.ignore("git_provider")  # the URL says it
         forms = {"git_branch": "refs/heads/", "git_tag": "refs/tags/", "git_commit": ""}
         refs = [start + ref for key, start in forms.items() if (ref := source[key].text().strip())]
         with source["git_url"].reporting():
@@ -149,7 +128,7 @@ class Job:
         )
 
     def _index_tasks(self) -> None:
-        tasks, known = self._limited("tasks"), self._known
+        tasks, symbols = self._limited_items("tasks"), self._symbols
         for task in tasks:
             with task["task_key"].reporting():
                 if key := task["task_key"].required():
@@ -157,33 +136,38 @@ class Job:
                         raise UsageError(f"The task at {first.where} is also named {key!r}.")
                     self._tasks[key] = task
             if self._tasks.get(key) is not task:
-                task.pass_over_all()
+                task.ignore_all()
         for key, task in self._tasks.items():
-            known.types[key] = _type_of(task)
-            if known.types[key] == "for_each_task":
+            symbols.types[key] = _type_of(task)
+            if symbols.types[key] == "for_each_task":
                 inner = task["for_each_task"]["task"]
                 if (inner_key := inner["task_key"].text(key)) not in self._tasks:
-                    known.loops[inner_key] = key
-                self._note_notebook(inner_key, inner)
-            self._note_notebook(key, task)
+                    symbols.loops[inner_key] = key
+                self._index_notebook(inner_key, inner)
+            self._index_notebook(key, task)
 
-    def _note_notebook(self, key: str, task: Field) -> None:
+    def _index_notebook(self, key: str, task: Field) -> None:
         if task.has("notebook_task"):
-            self._known.notebooks[key] = task["notebook_task"].written("notebook_path") or ""
+            self._symbols.notebooks[key] = task["notebook_task"].written("notebook_path") or ""
 
     def _edges_into(self, key: str) -> Iterator[Edge]:
         self._parents[key] = []
-        for need in self._tasks[key]["depends_on"].items():
-            parent, outcome = need["task_key"].required(), need["outcome"].text().strip().lower()
+        for dependency in self._tasks[key]["depends_on"].items():
+            parent, outcome = (
+                dependency["task_key"].required(),
+                dependency["outcome"].text().strip().lower(),
+            )
             if parent not in self._tasks:
                 if parent:
-                    need.error(f"No task is named {parent!r}. {suggest(parent, self._tasks)}")
+                    dependency.error(f"No task is named {parent!r}. {suggest(parent, self._tasks)}")
                 continue
-            is_condition = self._known.types[parent] == "condition_task"
+            is_condition = self._symbols.types[parent] == "condition_task"
             if outcome and not is_condition:
-                need["outcome"].error(f"{parent!r} is not a condition_task, so it has no outcome.")
+                dependency["outcome"].error(
+                    f"{parent!r} is not a condition_task, so it has no outcome."
+                )
             elif outcome not in ("", "true", "false"):
-                need["outcome"].error(f"outcome must be true or false, not {outcome!r:.60}.")
+                dependency["outcome"].error(f"outcome must be true or false, not {outcome!r:.60}.")
             self._parents[key].append(parent)
             yield Edge(parent, key, (outcome,) if outcome else None)
 
@@ -203,61 +187,51 @@ class Job:
             order = list(self._tasks)
         for key in order:
             parents = [parent in self._disabled for parent in self._parents[key]]
-            is_defeated = parents and _DEFEATED_BY.get(_rule(self._tasks[key]), all)(parents)
-            if self._tasks[key]["disabled"].flag() or is_defeated:
+            is_skipped = parents and _SKIPPED_WHEN.get(_rule(self._tasks[key]), all)(parents)
+            if self._tasks[key]["disabled"].flag() or is_skipped:
                 self._disabled.add(key)
 
     def _top_level_node(self, key: str, task: Field) -> Node:
         if key in self._disabled:
-            task.pass_over_all()
-            task.note("These tasks are disabled, or follow one that is, and are skipped: {}.", key)
+            task.ignore_all()
+            task.warn("These tasks are disabled, or follow one that is, and are skipped: {}.", key)
             return Node(key, _DISABLED, _ALL_ENDED, where=task.where)
-        references = References(self._known, key, key, None, lambda n: n in self._ancestors(key))
-        node = replace(self._node(task, self._known.types[key], references), run_if=_rule(task))
+        references = References(self._symbols, key, key, None, lambda n: n in self._ancestors(key))
+        node = replace(self._node(task, self._symbols.types[key], references), run_if=_rule(task))
         if node.run_if == "ALL_DONE" and not self._disabled.isdisjoint(self._parents[key]):
             return replace(node, run_if=_ALL_ENDED)
         return node
 
     def _node(self, task: Field, type: str, references: References) -> Node:
         if task["description"]:
-            task["description"].note(
+            task["description"].warn(
                 "Only a job's description is shown, not those of: {}.", references.task
             )
         body = self._body(task, type, references)
-        notify = notify_of(task, self._around.settings, is_job=False)
+        notify = notify_of(task, self._context.settings, is_job=False)
         return Node(
             references.node, body, policy=self._policy(task, body), where=task.where, notify=notify
         )
 
     def _body(self, task: Field, type: str, references: References) -> Body:
-        environment = self._environment_of(task)
+        environment = self._environments.of(task)
         if type == "for_each_task" and references.loop:
             task[type].error("A for_each_task cannot be inside another.")
         elif type == "for_each_task":
             return self._for_each(task[type], references)
         elif type:
-            return Bodies(task, self._around, references, self._repository, environment).read(type)
-        return UNRUNNABLE
-
-    def _environment_of(self, task: Field) -> Environment:
-        packages, variables = task["environment_key"], task["environment_variables_key"]
-        for key, known in ((packages, self._environments), (variables, self._variables)):
-            if key.text() and key.text() not in known:
-                key.error(f"The job defines no {key.text()!r}. {suggest(key.text(), known)}")
-        cluster = self._clusters.of(task)
-        return Environment(
-            self._environments.get(packages.text(), []),
-            cluster.variables | self._variables.get(variables.text(), {}),
-            cluster.spark_conf,
-        )
+            return TaskTranslator(
+                task, self._context, references, self._repository, environment
+            ).read(type)
+        return PLACEHOLDER
 
     def _for_each(self, given: Field, outer: References) -> Body:
-        items, concurrency = _items(given["inputs"], outer), given["concurrency"].whole(1, 1, 100)
+        items, concurrency = _items(given["inputs"], outer), given["concurrency"].integer(1, 1, 100)
         if not (task := given["task"]):
             task.required()
-            return UNRUNNABLE
+            return PLACEHOLDER
         loop, key = outer.node, task["task_key"].text() or outer.node
-        references = References(self._known, key, f"{loop}[]", loop, outer.is_upstream)
+        references = References(self._symbols, key, f"{loop}[]", loop, outer.is_upstream)
         if _rule(task) != "ALL_SUCCESS" or task["depends_on"].items():  # exports spell these out
             task.error("run_if and depends_on belong on the outer task.")
         node = replace(self._node(task, _type_of(task), references), shown_as=loop)
@@ -265,11 +239,11 @@ class Job:
         return Map((items,), scope, concurrency=concurrency)
 
     def _policy(self, task: Field, body: Body) -> Policy:
-        count, timeout = task["max_retries"].whole(0, -1), _timeout(task)
-        delay = timedelta(milliseconds=task["min_retry_interval_millis"].whole())
+        count, timeout = task["max_retries"].integer(0, -1), _timeout(task)
+        delay = timedelta(milliseconds=task["min_retry_interval_millis"].integer())
         on_timeout, warn_after = task["retry_on_timeout"].flag(), warn_after_of(task)
         retries = Retries(
-            _FOR_EVER if count < 0 else count,
+            _UNLIMITED_RETRIES if count < 0 else count,
             (delay,),
             on_timeout=on_timeout,
             from_start=bool(delay),
@@ -279,11 +253,11 @@ class Job:
                 task.error("Put max_retries and timeout_seconds on the task inside for_each_task.")
             return Policy(warn_after=warn_after)
         if self._triggers.retries_tasks and not count:
-            retries = _WHEN_CONTINUOUS
+            retries = _CONTINUOUS_RETRIES
         if isinstance(body, ChildRun):
             if timeout and retries.count:
                 sentence = "The timeout of a task that runs a job spans all its attempts, in: {}."
-                task.note(sentence, task["task_key"].text())
+                task.warn(sentence, task["task_key"].text())
             return Policy(retries, give_up_after=timeout, warn_after=warn_after)
         is_isolated = isinstance(body, Task) and body.kind in _RUNS_USER_CODE
         return Policy(retries, timeout, isolated=is_isolated, warn_after=warn_after)
@@ -293,7 +267,7 @@ def _type_of(task: Field) -> str:
     types = [key for key in task.names if key.endswith("_task") and task.has(key)]
     if len(types) == 1:
         return types[0]
-    task.pass_over(*types)
+    task.ignore(*types)
     found = f"has {' and '.join(types)}" if types else "has none"
     task["task_key"].error(
         f"A task needs exactly one type, such as notebook_task, and this {found}."
@@ -306,7 +280,7 @@ def _rule(task: Field) -> str:
 
 
 def _timeout(holder: Field) -> timedelta | None:
-    return timedelta(seconds=holder["timeout_seconds"].whole()) or None
+    return timedelta(seconds=holder["timeout_seconds"].integer()) or None
 
 
 def _reads_commit(node: Node) -> bool:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from headrace.databricks.job.paths import Places
+from headrace.databricks.job.paths import Paths
 from headrace.databricks.parsing.fields import Field
 from headrace.environments.requirements import CONSTRAINTS, REQUIREMENTS, read_requirement_files
 from headrace.kinds.scripts.wheels import require_one_version_of_each
@@ -18,11 +18,11 @@ _NOT_INSTALLED = (
 
 
 class Libraries:
-    """`config` is what they add to the task's."""
+    """`config` is what they add to the task's config."""
 
-    def __init__(self, places: Places, *, runs_python: bool) -> None:
+    def __init__(self, paths: Paths, *, runs_python: bool) -> None:
         self.config: dict[str, Any] = {}
-        self._places = places
+        self._paths = paths
         self._runs_python = runs_python
         self._lines: list[str] = []
 
@@ -44,14 +44,14 @@ class Libraries:
                 self.add_files(kind, dependency)
             elif text:
                 self._require(dependency, text)
-        if recipe := read_requirement_files(self._places.root, self._lines):
-            self.config["requirements"] = recipe[REQUIREMENTS].decode()
-            self.config["constraints"] = recipe[CONSTRAINTS].decode()
+        if files := read_requirement_files(self._paths.root, self._lines):
+            self.config["requirements"] = files[REQUIREMENTS].decode()
+            self.config["constraints"] = files[CONSTRAINTS].decode()
 
     def add_files(self, kind: str, library: Field) -> None:
         known = self.config.setdefault(kind, [])
         with library.reporting():
-            known += self._places.matches(library)
+            known += self._paths.matches(library)
             if kind == "wheels":
                 require_one_version_of_each(known)
 
@@ -59,18 +59,18 @@ class Libraries:
         """`line` is as a requirements file would have it."""
         with given.reporting():
             if self._runs_python and (option := _NAMES_A_FILE.fullmatch(line)):
-                line = f"{option[1]} {self._places.requirements_file(option[2], given)}"
+                line = f"{option[1]} {self._paths.requirements_file(option[2], given)}"
             if self._runs_python:
                 self._check(line)
                 self._lines.append(line)
             else:
-                given.note(_NOT_INSTALLED, re.sub(r"\w+://\S*", "a URL", line))
+                given.warn(_NOT_INSTALLED, re.sub(r"\w+://\S*", "a URL", line))
 
     def _check(self, line: str) -> None:
         try:
-            recipe = read_requirement_files(self._places.root, [line])
+            files = read_requirement_files(self._paths.root, [line])
         except DefinitionError as error:
             is_of_a_file = not str(error.where).startswith("requirements, entry")
             raise UsageError(str(error) if is_of_a_file else error.message) from None
-        for name in recipe.keys() - {REQUIREMENTS, CONSTRAINTS}:
+        for name in files.keys() - {REQUIREMENTS, CONSTRAINTS}:
             raise UsageError(f"Name {name.partition('/')[2]} in `libraries`, as a `whl`.")

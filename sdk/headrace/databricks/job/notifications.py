@@ -1,4 +1,4 @@
-"""Whom a job or task tells of what, and when it counts as slow."""
+"""A job's or task's notifications, and its duration warning."""
 
 import re
 from datetime import timedelta
@@ -23,11 +23,11 @@ _METRICS = (
 )
 _ADDRESS = re.compile(r"[^\s@,;]+@[^\s@,;]+")
 _MAIL_SECRET = "smtp"
-_BY_USUAL_MAIL = (
+_DEFAULT_MAIL = (
     f"Mail goes through the mailto:// URL in the notifier's secret {_MAIL_SECRET!r}, as "
     "[databricks] email names no other, to: {}."
 )
-_BY_SECRET = (
+_UNMAPPED_DESTINATIONS = (
     "These destinations are not in [databricks.destinations], so each is taken to be the name "
     "of a secret that holds its URL: {}."
 )
@@ -61,9 +61,9 @@ def warn_after_of(holder: Field) -> timedelta | None:
         rule["value"].required()
         metric, value = rule["metric"].choice(_METRICS), rule["value"]
         if metric == "RUN_DURATION_SECONDS":
-            thresholds.append(timedelta(seconds=value.whole()))
+            thresholds.append(timedelta(seconds=value.integer()))
         else:
-            rule.note(STREAMING, metric)
+            rule.warn(STREAMING, metric)
     return min(filter(None, thresholds), default=None)
 
 
@@ -74,7 +74,7 @@ def _mail(given: Field, settings: DatabricksSettings) -> str | None:
         given.error(f"{address!r:.80} is not one e-mail address.")
         return None
     if not settings.email:
-        given.note(_BY_USUAL_MAIL, address)
+        given.warn(_DEFAULT_MAIL, address)
     server = _checked(given, settings.email or _MAIL_SECRET)
     return server and f"{server}{'&' if '?' in server else '?'}to={quote(address, safe='@')}"
 
@@ -83,7 +83,7 @@ def _destination(given: Field, settings: DatabricksSettings) -> str | None:
     if not (id := given.required()):
         return None
     if id not in settings.destinations:
-        given.note(_BY_SECRET, id)
+        given.warn(_UNMAPPED_DESTINATIONS, id)
     return _checked(given, settings.destinations.get(id, key_of(id)))
 
 

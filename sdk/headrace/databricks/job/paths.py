@@ -1,4 +1,4 @@
-"""From the paths that a job names to files of this machine, and to their names in the bundle."""
+"""Resolves the paths that a job names to local files, and to their names in the code bundle."""
 
 import glob
 import os
@@ -6,7 +6,7 @@ import re
 from pathlib import Path, PurePosixPath
 
 from headrace import bundles
-from headrace.databricks.job_files import Cargo
+from headrace.databricks.job_files import ReferencedFiles
 from headrace.databricks.parsing.fields import Field
 from headrace.environments.requirements import files_read_for
 from headrace.kinds.scripts import FILES
@@ -17,51 +17,48 @@ from headrace_model.errors import UsageError
 _IS_ABSOLUTE = re.compile(r"/|\w+:/")
 
 
-class Places:
+class Paths:
     """Its methods raise UsageError."""
 
-    def __init__(self, root: Path, settings: DatabricksSettings, cargo: Cargo) -> None:
+    def __init__(self, root: Path, settings: DatabricksSettings, files: ReferencedFiles) -> None:
         self.root = root
-        self._cargo = cargo
-        self._mapped = {_plain(path): local for path, local in settings.paths.items()}
+        self._files = files
+        self._mapped = {_normalised(path): local for path, local in settings.paths.items()}
 
     def mapped(self, path: str) -> str | None:
-        """By the longest entry of the `paths` setting that it starts with."""
-        plain = _plain(path)
+        """The local path, by the longest matching prefix in the `paths` setting."""
+        normalised = _normalised(path)
         for start in sorted(self._mapped, key=len, reverse=True):
-            if plain == start or plain.startswith(f"{start}/"):
-                return self._mapped[start].rstrip("/") + plain.removeprefix(start)
+            if normalised == start or normalised.startswith(f"{start}/"):
+                return self._mapped[start].rstrip("/") + normalised.removeprefix(start)
         return None
-
-    def script(self, given: Field) -> str:
-        return self.file(given, is_code=True)
 
     def file(self, given: Field, *, is_code: bool = False) -> str:
         local = self._local(given.required(), given.file)
         if not os.path.isfile(local):
-            raise self._absent("file", given.text(), local)
+            raise self._not_found("file", given.text(), local)
         return self._ship(local, given, is_code=is_code)
 
     def folder(self, given: Field) -> str:
         local = self._local(given.text("."), given.file)
         if not os.path.isdir(local):
-            raise self._absent("folder", given.text("."), local)
+            raise self._not_found("folder", given.text("."), local)
         return str(self._relative(local))
 
     def matches(self, given: Field) -> list[str]:
-        """Of a library's pattern."""
+        """The files that a library's pattern matches."""
         local = self._local(given.required(), given.file)
-        self._cargo.sought.add(self._relative(local.parent))
+        self._files.sought.add(self._relative(local.parent))
         if not (names := sorted(glob.glob(local.name, root_dir=local.parent))):
-            raise UsageError(f"{self._absent('library', given.text(), local)} Build it first.")
+            raise UsageError(f"{self._not_found('library', given.text(), local)} Build it first.")
         return [self._ship(local.parent / name, given, is_code=False) for name in names]
 
     def requirements_file(self, written: str, named_by: Field) -> Path:
         """It is not shipped, as its lines travel in the task."""
         local = self._local(written, named_by.file)
         if not os.path.isfile(local):
-            raise self._absent("file", written, local)
-        self._cargo.sought.update(map(self._relative, files_read_for(self.root, str(local))))
+            raise self._not_found("file", written, local)
+        self._files.sought.update(map(self._relative, files_read_for(self.root, str(local))))
         return self._relative(local)
 
     def notebook(self, given: Field) -> tuple[str, dict[str, dict[str, str]]]:
@@ -71,8 +68,8 @@ class Places:
             local = self._local(written, within)
             if found := find_notebook(local):
                 return found
-            self._cargo.sought.update(self._relative(Path(f"{local}{each}")) for each in SUFFIXES)
-            raise self._absent("notebook", written, local)
+            self._files.sought.update(self._relative(Path(f"{local}{each}")) for each in SUFFIXES)
+            raise self._not_found("notebook", written, local)
 
         first = locate(given.required(), Path(given.file))
         runs: dict[str, dict[str, str]] = {}
@@ -93,14 +90,14 @@ class Places:
             raise unmapped(path, "a local folder")
         return Path(os.path.normpath(local))
 
-    def _absent(self, what: str, written: str, local: Path) -> UsageError:
-        self._cargo.sought.add(relative := self._relative(local))
+    def _not_found(self, what: str, written: str, local: Path) -> UsageError:
+        self._files.sought.add(relative := self._relative(local))
         return UsageError(f"The {what} {written!r} is not there: it was looked for at {relative}.")
 
     def _ship(self, local: Path, named_by: Field, *, is_code: bool = True) -> str:
-        self._cargo.places.setdefault(relative := self._relative(local), named_by.where)
+        self._files.shipped.setdefault(relative := self._relative(local), named_by.where)
         if is_code:
-            self._cargo.code.add(relative)
+            self._files.code.add(relative)
         return bundles.name_in_bundle(relative)
 
     def _relative(self, local: Path) -> Path:
@@ -121,6 +118,6 @@ def in_repository(path: str) -> str:
     return os.path.normpath(path)
 
 
-def _plain(path: str) -> str:
+def _normalised(path: str) -> str:
     """Databricks takes these spellings for the same place."""
     return re.sub(r"^(file:|dbfs:(?=/Volumes/))?(/Workspace(?=/.))?", "", path).rstrip("/")

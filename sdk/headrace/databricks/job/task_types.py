@@ -3,15 +3,17 @@
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib import metadata
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from headrace.databricks.comparisons import COMPARISONS, compare
-from headrace.databricks.job.context import Surroundings
+from headrace.databricks.job.context import JobContext
 from headrace.databricks.job.dynamic_values import References, without_inner_spaces
+from headrace.databricks.job.environments import Environment
 from headrace.databricks.job.libraries import Libraries
 from headrace.databricks.job.paths import in_repository
 from headrace.databricks.parsing.fields import Field
@@ -21,40 +23,34 @@ from headrace_model.bindings import Binding, Dict, List, Literal, Output, Param,
 from headrace_model.errors import UsageError
 from headrace_model.spec import Body, ChildRun, Task
 
-COMMIT = "git_source:commit"  # the hidden task that settles which commit a run uses
-UNRUNNABLE = Task("empty")  # keeps the place in the graph of a task that has had an error
+COMMIT = "git_source:commit"  # the hidden task that finds which commit a run uses
+PLACEHOLDER = Task("empty")  # stands in for a task with an error, so the graph stays whole
 
 _RUNS_PYTHON = ("notebook_task", "spark_python_task", "python_wheel_task")
 _DBT_PROFILE = "The dbt profile says where models go, so these are unused: {}."
 
 
-class Environment(NamedTuple):
-    dependencies: list[Field]
-    variables: dict[str, str]
-    spark_conf: dict[str, str]
-
-
-class Bodies:
-    """For one task. `repository` is the URL of its job's git_source."""
+class TaskTranslator:
+    """Translates one task. `repository` is the URL of its job's git_source."""
 
     def __init__(
         self,
         task: Field,
-        around: Surroundings,
+        context: JobContext,
         references: References,
         repository: str | None,
         environment: Environment,
     ) -> None:
         self._task = task
-        self._around = around
-        self._places = around.places
+        self._context = context
+        self._paths = context.paths
         self._references = references
         self._repository = repository
         self._dependencies = environment.dependencies
         settings = {"env": environment.variables, "spark_conf": environment.spark_conf}
         self._config: dict[str, Any] = {key: each for key, each in settings.items() if each}
         self._inputs: dict[str, Binding] = {}
-        self._job_parameters = references.known.parameters
+        self._job_parameters = references.symbols.parameters
 
     def read(self, type: str) -> Body:
         readers: dict[str, Callable[[Field], Body]] = {
@@ -68,34 +64,34 @@ class Bodies:
             "run_job_task": self._run_job,
             "pipeline_task": self._pipeline,
         }
-        self._libraries = Libraries(self._places, runs_python=type in _RUNS_PYTHON)
+        self._libraries = Libraries(self._paths, runs_python=type in _RUNS_PYTHON)
         self._libraries.read(self._task["libraries"], self._dependencies)
-        if type in _RUNS_PYTHON and (loops := self._references.known.loops):
+        if type in _RUNS_PYTHON and (loops := self._references.symbols.loops):
             self._config["for_each"] = sorted(set(loops.values()))
         if type in readers:
             return readers[type](self._task[type])
         self._task[type].error(f"This {type} needs a workspace, so it cannot run here.")
-        return UNRUNNABLE
+        return PLACEHOLDER
 
     def _notebook(self, given: Field) -> Body:
         self._references.runs_code = True
         self._locate(given["notebook_path"], given["source"], self._local_notebook)
         if given["warehouse_id"]:
-            self._config["connection"] = self._around.connection(given["warehouse_id"])
-        return self._body("notebook", params=Dict(self._named(given["base_parameters"])))
+            self._config["connection"] = self._context.connection(given["warehouse_id"])
+        return self._body("notebook", params=Dict(self._named_parameters(given["base_parameters"])))
 
     def _local_notebook(self, path: Field) -> str:
-        name, self._config["runs"] = self._places.notebook(path)
+        name, self._config["runs"] = self._paths.notebook(path)
         return name
 
     def _script(self, given: Field) -> Body:
-        self._locate(given["python_file"], given["source"], self._places.script)
+        self._locate(given["python_file"], given["source"], partial(self._paths.file, is_code=True))
         return self._body("script", args=self._arguments(given["parameters"]))
 
     def _wheel(self, given: Field) -> Body:
         package, named = given["package_name"].required(), given["named_parameters"]
         self._config |= {"package": package, "entry_point": given["entry_point"].required()}
-        is_provided = self._around.has_requirements or any(
+        is_provided = self._context.has_requirements or any(
             key in self._libraries.config for key in ("wheels", "requirements")
         )
         if package and not is_provided and not _is_installed(package):
@@ -106,15 +102,15 @@ class Bodies:
         if named.names and given["parameters"].arguments():
             named.error("Give named_parameters or parameters, not both.")
         args = self._arguments(given["parameters"])
-        pushed = self._pushed() if named.names else {}
-        return self._body("wheel", args=args, params=Dict(self._named(named) | pushed))
+        pushed = self._pushed_down() if named.names else {}
+        return self._body("wheel", args=args, params=Dict(self._named_parameters(named) | pushed))
 
     def _jar(self, given: Field) -> Body:
         if given["jar_uri"]:
             self._libraries.add_files("jars", given["jar_uri"])
         if "jars" not in self._libraries.config:
             given.error("Name the JAR in `libraries`, as in `- jar: target/app.jar`.")
-        given.pass_over("jar_uri")
+        given.ignore("jar_uri")
         self._config |= {"main_class": given["main_class_name"].required(), "spark": True}
         return self._body("jar", args=self._arguments(given["parameters"]))
 
@@ -123,26 +119,26 @@ class Bodies:
         for key in stored:
             given[key].error(f"A saved {key} exists only in a workspace. Use `file` instead.")
         if not stored:
-            self._locate(given["file"]["path"], given["file"]["source"], self._places.file)
-        connection = self._around.connection(given["warehouse_id"])
+            self._locate(given["file"]["path"], given["file"]["source"], self._paths.file)
+        connection = self._context.connection(given["warehouse_id"])
         self._config |= {"step": "sql", "connection": connection}
-        params = self._named(given["parameters"]) | self._pushed()
+        params = self._named_parameters(given["parameters"]) | self._pushed_down()
         return self._body("databricks", params=Dict(params))
 
     def _dbt(self, given: Field) -> Body:
         project, profiles = given["project_directory"], given["profiles_directory"]
         in_git = self._uses_git(given["source"])
-        locate = (lambda folder: in_repository(folder.text())) if in_git else self._places.folder
+        locate = (lambda folder: in_repository(folder.text())) if in_git else self._paths.folder
         with project.reporting():
             path = locate(project)
             own = locate(profiles) if profiles.text() else None
             self._config |= {"path": path, "profiles": own}
             if not in_git:
-                self._config[SHIPS] = files_of(self._places.root, path, own)
+                self._config[SHIPS] = files_of(self._paths.root, path, own)
         for key in ("warehouse_id", "catalog", "schema"):
-            given.pass_over(key)
+            given.ignore(key)
             if given.has(key):
-                given.note(_DBT_PROFILE, key)
+                given.warn(_DBT_PROFILE, key)
         for key in ("catalog", "schema"):
             # Databricks too ignores them without a warehouse.
             if given["warehouse_id"] and given[key]:
@@ -181,36 +177,38 @@ class Bodies:
         return Task("databricks", {"step": "compare", "op": op}, {"left": left, "right": right})
 
     def _run_job(self, given: Field) -> Body:
-        child = self._around.workflow_of_job(given["job_id"])
-        return self._child(given, child, self._named(given["job_parameters"], keeps_all=True))
+        child = self._context.workflow_of_job(given["job_id"])
+        return self._child(
+            given, child, self._named_parameters(given["job_parameters"], keeps_all=True)
+        )
 
     def _pipeline(self, given: Field) -> Body:
-        child = self._around.workflow_of_pipeline(given["pipeline_id"])
-        params = self._named(given["parameters"], keeps_all=True)
+        child = self._context.workflow_of_pipeline(given["pipeline_id"])
+        params = self._named_parameters(given["parameters"], keeps_all=True)
         if given["full_refresh"].flag():
             params["full_refresh"] = Literal("true")
         return self._child(given, child, params)
 
     def _child(self, given: Field, child: str, params: dict[str, Binding]) -> Body:
-        declared = self._around.parameters.get(child)
+        declared = self._context.parameters.get(child)
         if child and declared is None and self._job_parameters:
             sentence = "Only job_parameters are passed to workflows of other projects: {}."
-            given.note(sentence, child)
+            given.warn(sentence, child)
         declared = declared or {}
-        pushed = self._pushed().items()
+        pushed = self._pushed_down().items()
         params |= {name: value for name, value in pushed if name in declared or name in params}
         for name, value in params.items():
             if declared.get(name, "str") not in ("str", "any", "date", "datetime"):
                 params[name] = _as_json(value)
-        return ChildRun(child, params, fails_if_skipped=True) if child else UNRUNNABLE
+        return ChildRun(child, params, fails_if_skipped=True) if child else PLACEHOLDER
 
     def _body(self, kind: str, **inputs: Binding) -> Task:
         config = self._config | self._libraries.config | {"is_of_a_job": True}
         return Task(kind, config, self._inputs | inputs)
 
     def _uses_git(self, source: Field) -> bool:
-        usual = "WORKSPACE" if self._repository is None else "GIT"
-        if source.choice(("WORKSPACE", "GIT"), usual) != "GIT":
+        default = "WORKSPACE" if self._repository is None else "GIT"
+        if source.choice(("WORKSPACE", "GIT"), default) != "GIT":
             return False
         if self._repository is None:
             source.error("source is GIT, but the job has no git_source.")
@@ -233,13 +231,13 @@ class Bodies:
         self._references.runs_code = True
         return List(tuple(map(self._text, given.arguments())))
 
-    def _named(self, given: Field, *, keeps_all: bool = False) -> dict[str, Binding]:
-        """A job's parameter beats a task's of the same name."""
+    def _named_parameters(self, given: Field, *, keeps_all: bool = False) -> dict[str, Binding]:
+        """A job's parameter overrides a task's of the same name."""
         named = {name: self._text(value) for name, value in given.entries().items()}
-        beaten = () if keeps_all else self._job_parameters
-        return {name: value for name, value in named.items() if name not in beaten}
+        overridden = () if keeps_all else self._job_parameters
+        return {name: value for name, value in named.items() if name not in overridden}
 
-    def _pushed(self) -> dict[str, Binding]:
+    def _pushed_down(self) -> dict[str, Binding]:
         return {name: Param(name) for name in self._job_parameters}
 
 

@@ -8,8 +8,8 @@ from operator import and_, or_
 from typing import Any
 
 from headrace.authoring import triggers as authoring
-from headrace.databricks.job.context import Surroundings
-from headrace.databricks.job.dynamic_values import Known
+from headrace.databricks.job.context import JobContext
+from headrace.databricks.job.dynamic_values import JobSymbols
 from headrace.databricks.job.paths import unmapped
 from headrace.databricks.job.time_zones import iana_name
 from headrace.databricks.parsing.fields import Field
@@ -23,7 +23,7 @@ from headrace_model.triggers import Source, Trigger
 
 PAUSE_STATUSES = ("UNPAUSED", "PAUSED")
 _UNITS = {"MINUTES": 60, "HOURS": 3600, "DAYS": 86400, "WEEKS": 604800}
-_ENDS = {
+_END_STATES = {
     "SUCCESS": (RunState.SUCCESS,),
     "FAILED": (RunState.FAILED,),
     "DONE": (RunState.CANCELLED, RunState.FAILED, RunState.SUCCESS),
@@ -31,28 +31,28 @@ _ENDS = {
 _PAUSED = "These jobs have a paused trigger, which is not armed: {}."
 
 
-class Triggers:
-    """It tells `known` what references may ask of the trigger."""
+class TriggerTranslator:
+    """It also records in `symbols` what dynamic values can say of the trigger."""
 
-    def __init__(self, around: Surroundings, known: Known) -> None:
+    def __init__(self, context: JobContext, symbols: JobSymbols) -> None:
         self.retries_tasks = False
-        self._around = around
-        self._known = known
+        self._context = context
+        self._symbols = symbols
         self._is_armed = True
 
     def read(self, job: Field) -> Trigger:
         armed = []
-        for holder, given, read in self._given(job):
-            status = holder["pause_status"].choice(PAUSE_STATUSES, self._around.pause_status)
+        for holder, given, read in self._triggers_in(job):
+            status = holder["pause_status"].choice(PAUSE_STATUSES, self._context.pause_status)
             self._is_armed = status == "UNPAUSED"
             if not self._is_armed:
-                holder.note(_PAUSED, self._known.id)
+                holder.warn(_PAUSED, self._symbols.id)
             with given.reporting():
                 if (formula := read(given)) and self._is_armed:
                     armed.append(formula)
         return Trigger(reduce(or_, armed) if armed else None)
 
-    def _given(
+    def _triggers_in(
         self, job: Field
     ) -> Iterator[tuple[Field, Field, Callable[[Field], Formula[Source] | None]]]:
         """Each trigger, with the mapping that holds its `pause_status`."""
@@ -69,7 +69,7 @@ class Triggers:
             if job[key]:
                 yield job[key], job[key], readers[key]
         for holder in filter(None, (job["trigger"], *job["triggers"].items())):
-            holder.pass_over("pause_status")
+            holder.ignore("pause_status")
             yield from ((holder, holder[key], read) for key, read in readers.items() if holder[key])
 
     def _schedule(self, schedule: Field) -> Formula[Source] | None:
@@ -85,7 +85,7 @@ class Triggers:
         formula = authoring.Cron(expression, timezone).formula
         if tick_after(triggers.Cron(expression, timezone), datetime.now(UTC)) is None:
             cron.error(f"The schedule {expression!r} can never fire.")
-        self._known.timezone = timezone if self._is_armed else "UTC"
+        self._symbols.timezone = timezone if self._is_armed else "UTC"
         return formula
 
     def _continuous(self, continuous: Field) -> Formula[Source]:
@@ -95,39 +95,41 @@ class Triggers:
 
     def _periodic(self, periodic: Field) -> Formula[Source]:
         periodic["interval"].required()
-        seconds = periodic["interval"].whole(1, 1, 5000) * _UNITS[periodic["unit"].choice(_UNITS)]
+        seconds = periodic["interval"].integer(1, 1, 5000) * _UNITS[periodic["unit"].choice(_UNITS)]
         return only(triggers.Every(timedelta(seconds=seconds)))
 
     def _file_arrival(self, arrival: Field) -> Formula[Source] | None:
-        quiet, min_interval = _pauses(arrival)
+        quiet, min_interval = _delays(arrival)
         if not (url := arrival["url"].required()):
             return None
         with arrival["url"].reporting():
             if "*" in url:
                 raise UsageError(f"{url!r} must be a folder, with no wildcard.")
-            place = self._around.places.mapped(url)
+            place = self._context.paths.mapped(url)
             in_workspace = url.startswith(("/Volumes/", "dbfs:")) and not os.path.isdir(url)
             if place is None and in_workspace and self._is_armed:
                 raise unmapped(url, "a folder or URL")
             folder = authoring.locate(place or url)
-            self._known.location = folder + "/" * url.endswith("/")
+            self._symbols.location = folder + "/" * url.endswith("/")
             settle = quiet or triggers.Files(folder).settle
-            many = limits.MAP_ITEMS
+            most_files = limits.MAP_ITEMS
             return only(
-                triggers.NewFiles(folder, "**/*", settle, None, many, min_interval=min_interval)
+                triggers.NewFiles(
+                    folder, "**/*", settle, None, most_files, min_interval=min_interval
+                )
             )
         return None
 
     def _table_update(self, update: Field) -> Formula[Source] | None:
-        quiet, min_interval = _pauses(update)
+        quiet, min_interval = _delays(update)
         condition = update["condition"].choice(("ALL_UPDATED", "ANY_UPDATED"), "ALL_UPDATED")
         names = update["table_names"].items()
         if not names:
             raise UsageError("table_names is missing.")
         if len(names) > 1 and (quiet or min_interval):
-            update.note(
+            update.warn(
                 "The pauses of a table trigger are kept for each table apart in: {}.",
-                self._known.id,
+                self._symbols.id,
             )
         formulas = []
         for name in filter(Field.required, names):
@@ -136,9 +138,9 @@ class Triggers:
                     formulas.append(formula)
         return reduce(and_ if condition == "ALL_UPDATED" else or_, formulas) if formulas else None
 
-    def _table(self, name: str, **pauses: Any) -> Formula[Source] | None:
-        self._known.tables[name] = name
-        tables = {key.lower(): each for key, each in self._around.settings.tables.items()}
+    def _table(self, name: str, **delays: Any) -> Formula[Source] | None:
+        self._symbols.tables[name] = name
+        tables = {key.lower(): each for key, each in self._context.settings.tables.items()}
         if (table := tables.get(name.replace("`", "").lower())) is None:
             if not self._is_armed:
                 return None
@@ -151,25 +153,25 @@ class Triggers:
             "identifier": table.identifier,
             "secret": table.secret,
         }
-        formula = TableUpdate(table.location, **(options | pauses)).formula
+        formula = TableUpdate(table.location, **(options | delays)).formula
         assert isinstance(formula.leaf, triggers.Table)
-        self._known.tables[name] = formula.leaf.name
+        self._symbols.tables[name] = formula.leaf.name
         return formula
 
     def _job_completion(self, completion: Field) -> Formula[Source] | None:
-        states = _ENDS[completion["if_status"].choice(_ENDS, "SUCCESS")]
+        states = _END_STATES[completion["if_status"].choice(_END_STATES, "SUCCESS")]
         jobs = completion["jobs"].items()
         if not jobs:
             raise UsageError("jobs is missing.")
         for job in jobs:
-            job.pass_over("workspace_id")  # its id alone says which workflow a job is here
-        names = filter(None, (self._around.workflow_of_job(job["job_id"]) for job in jobs))
+            job.ignore("workspace_id")  # its id alone says which workflow a job is here
+        names = filter(None, (self._context.workflow_of_job(job["job_id"]) for job in jobs))
         formulas: list[Formula[Source]] = [only(triggers.RunEnd(name, states)) for name in names]
         return reduce(and_, formulas) if formulas else None
 
 
-def _pauses(trigger: Field) -> tuple[timedelta, timedelta]:
+def _delays(trigger: Field) -> tuple[timedelta, timedelta]:
     return (
-        timedelta(seconds=trigger["wait_after_last_change_seconds"].whole()),
-        timedelta(seconds=trigger["min_time_between_triggers_seconds"].whole()),
+        timedelta(seconds=trigger["wait_after_last_change_seconds"].integer()),
+        timedelta(seconds=trigger["min_time_between_triggers_seconds"].integer()),
     )

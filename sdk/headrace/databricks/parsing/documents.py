@@ -18,11 +18,11 @@ import yaml
 from headrace_model import limits
 from headrace_model.errors import DefinitionError
 
-FILE_BYTES = 4 * limits.MIB
-MOST_VALUES = 250_000  # with each alias counted as all that it stands for
-DEEPEST = 64
+MAX_FILE_BYTES = 4 * limits.MIB
+MAX_VALUES = 250_000  # with each alias counted as all that it stands for
+MAX_DEPTH = 64
 
-_PLAIN: dict[str, str | None] = {
+_UNQUOTED: dict[str, str | None] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("True", "TRUE"), "true"),
     **dict.fromkeys(("False", "FALSE"), "false"),
@@ -69,19 +69,19 @@ class Value(NamedTuple):
 def read_document(root: Path, file: str) -> Value:
     try:
         with (root / file).open("rb") as opened:
-            content = opened.read(FILE_BYTES + 1)
-        if len(content) > FILE_BYTES:
-            limit = limits.describe_size(FILE_BYTES)
+            content = opened.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            limit = limits.describe_size(MAX_FILE_BYTES)
             raise DefinitionError(f"It is past the limit of {limit} a job file. Split it.", file)
         text = content.decode("utf-8-sig")
         is_json = file.lower().endswith(".json")
-        return _Builder(file).build(_json_events(text) if is_json else _yaml_events(text))
+        return _TreeBuilder(file).build(_json_events(text) if is_json else _yaml_events(text))
     except OSError as error:
         raise DefinitionError(f"It cannot be read: {error.strerror}.", file) from None
     except UnicodeError:
         raise DefinitionError("It is not UTF-8 text. Save it as UTF-8.", file) from None
     except RecursionError:
-        raise DefinitionError(f"It is nested more than {DEEPEST} deep.", file) from None
+        raise DefinitionError(f"It is nested more than {MAX_DEPTH} deep.", file) from None
     except json.JSONDecodeError as error:
         raise DefinitionError(f"It is not JSON: {error.msg}.", f"{file}:{error.lineno}") from None
     except yaml.YAMLError as error:
@@ -107,7 +107,7 @@ def _yaml_events(text: str) -> Iterator[tuple[yaml.Event, int]]:
 
 
 def _json_events(text: str) -> Iterator[tuple[yaml.Event, int]]:
-    """Python's parser judges the text, but keeps neither lines nor repeated keys."""
+    """Python's parser validates the text, but keeps neither lines nor repeated keys."""
     json.loads(text, parse_int=str)
     line = 1
     for match in _JSON_TOKEN.finditer(text):
@@ -121,15 +121,15 @@ def _json_events(text: str) -> Iterator[tuple[yaml.Event, int]]:
             yield _JSON_BRACKETS.get(token, scalar), line
 
 
-class _Measured(NamedTuple):
+class _Sized(NamedTuple):
     value: Value
     size: int
     height: int
 
 
 @dataclass
-class _Open:
-    """A list or mapping whose end has not come yet. A mapping's parts are key, value, key..."""
+class _OpenCollection:
+    """A list or mapping that has not ended yet. A mapping's parts are key, value, key..."""
 
     start: yaml.CollectionStartEvent
     line: int
@@ -138,13 +138,13 @@ class _Open:
     height: int = 1
 
 
-class _Builder:
-    """It measures as it goes, so that a file that would expand without end is never expanded."""
+class _TreeBuilder:
+    """It counts values as it goes, so a file whose aliases would explode is never expanded."""
 
     def __init__(self, file: str) -> None:
         self._file = file
-        self._open: list[_Open] = []
-        self._anchors: dict[str, _Measured] = {}
+        self._open: list[_OpenCollection] = []
+        self._anchors: dict[str, _Sized] = {}
         self._count = 0
         self._document = Value(None, file, 1)
 
@@ -154,21 +154,21 @@ class _Builder:
             if tag and not tag.startswith("tag:yaml.org,2002:"):
                 raise self._error(f"The tag {tag} means nothing in a job file.", line)
             if isinstance(event, yaml.ScalarEvent):
-                data = _PLAIN.get(event.value, event.value) if event.implicit[0] else event.value
+                data = _UNQUOTED.get(event.value, event.value) if event.implicit[0] else event.value
                 self._count += 1
-                self._add(_Measured(Value(data, self._file, line), 1, 0), event.anchor)
+                self._add(_Sized(Value(data, self._file, line), 1, 0), event.anchor)
             elif isinstance(event, yaml.AliasEvent):
                 self._add_alias(str(event.anchor), line)
             elif isinstance(event, yaml.CollectionStartEvent):
-                self._open.append(_Open(event, line, self._count))
+                self._open.append(_OpenCollection(event, line, self._count))
                 self._count += 1
             elif isinstance(event, yaml.CollectionEndEvent):
                 self._close(self._open.pop())
-            if self._count > MOST_VALUES:
-                problem = f"With its aliases expanded, it has over {MOST_VALUES:,} values."
+            if self._count > MAX_VALUES:
+                problem = f"With its aliases expanded, it has over {MAX_VALUES:,} values."
                 raise self._error(f"{problem} Split it.", line)
-            if self._open and len(self._open) + self._open[-1].height > DEEPEST:
-                raise self._error(f"It is nested more than {DEEPEST} deep.", line)
+            if self._open and len(self._open) + self._open[-1].height > MAX_DEPTH:
+                raise self._error(f"It is nested more than {MAX_DEPTH} deep.", line)
         return self._document
 
     def _add_alias(self, anchor: str, line: int) -> None:
@@ -181,23 +181,23 @@ class _Builder:
         self._count += self._anchors[anchor].size
         self._add(self._anchors[anchor], None)
 
-    def _close(self, ended: _Open) -> None:
+    def _close(self, ended: _OpenCollection) -> None:
         is_mapping = isinstance(ended.start, yaml.MappingStartEvent)
         data = self._mapping(ended.parts) if is_mapping else ended.parts
         value, count = Value(data, self._file, ended.line), self._count - ended.count_before
-        self._add(_Measured(value, count, ended.height), ended.start.anchor)
+        self._add(_Sized(value, count, ended.height), ended.start.anchor)
 
-    def _add(self, measured: _Measured, anchor: str | None) -> None:
+    def _add(self, sized: _Sized, anchor: str | None) -> None:
         if anchor:
-            self._anchors[anchor] = measured
+            self._anchors[anchor] = sized
         if self._open:
-            self._open[-1].parts.append(measured.value)
-            self._open[-1].height = max(self._open[-1].height, measured.height + 1)
+            self._open[-1].parts.append(sized.value)
+            self._open[-1].height = max(self._open[-1].height, sized.height + 1)
         elif self._document.data is None:
-            self._document = measured.value
-        elif measured.value.data is not None:
+            self._document = sized.value
+        elif sized.value.data is not None:
             problem = "A second YAML document starts here. Put it in a file of its own."
-            raise self._error(problem, measured.value.line)
+            raise self._error(problem, sized.value.line)
 
     def _mapping(self, parts: list[Value]) -> dict[str, Value]:
         own: dict[str, Value] = {}

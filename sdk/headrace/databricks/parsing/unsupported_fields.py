@@ -1,4 +1,4 @@
-"""The fields that Headrace does not act on: those that are reported, and those that are errors."""
+"""The fields that Headrace does not act on: UNUSED ones get a warning, REFUSED ones an error."""
 
 CLUSTERS = (
     "Tasks run on Headrace's runners, so cluster settings other than spark_env_vars and spark_conf "
@@ -14,6 +14,8 @@ UNUSED = {
             *("existing_cluster_id", "compute"),
             *("performance_target", "budget_policy_id", "usage_policy_id"),
             *("client", "environment_version", "base_environment", "disable_auto_optimization"),
+            *("maintenance_window", "on_maintenance_start", "on_maintenance_complete"),
+            "duration_target",
         ),
         CLUSTERS,
     ),
@@ -23,15 +25,6 @@ UNUSED = {
     ),
     **dict.fromkeys(("job_source", "run_as_repl", "id", "url", "modified_status"), WORKSPACE),
     "on_streaming_backlog_exceeded": STREAMING,
-    **dict.fromkeys(
-        (
-            "maintenance_window",
-            "on_maintenance_start",
-            "on_maintenance_complete",
-            "duration_target",
-        ),
-        CLUSTERS,
-    ),
     "sparse_checkout": "The whole commit is fetched, so this is unused: {}.",
 }
 
