@@ -4,22 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from headrace.authoring.groups import group
-from headrace.authoring.nodes import (
-    approval,
-    condition,
-    empty,
-    run_workflow,
-    shell,
-    sleep,
-    wait_for_run,
-)
-from headrace.authoring.programs import container, dbt
-from headrace.authoring.queries import sql, wait_for_sql
+from headrace.authoring.nodes import approval, run_workflow, sleep, wait_for_run
 from headrace.authoring.run_if import failed, skipped, succeeded
-from headrace.authoring.scripts import jar, notebook, script, wheel
 from headrace.authoring.task_options import Pool
 from headrace.authoring.tasks import branch, sensor, task
-from headrace.authoring.transfers import copy_file, http, send_email, wait_for_file, wait_for_http
 from headrace.authoring.triggers import Asset, Continuous, Cron, Every, RunFinished
 from headrace.authoring.workflows import workflow
 from headrace.execution.context import Context, Fail, Retry, Skip, context
@@ -30,6 +18,22 @@ from headrace_model.errors import DefinitionError, HeadraceError, Unreachable, U
 if TYPE_CHECKING:
     from headrace.client.async_client import AsyncClient
     from headrace.client.blocking_client import Client
+    from headrace.kinds.condition import condition
+    from headrace.kinds.container import container
+    from headrace.kinds.dbt.task import dbt
+    from headrace.kinds.email import send_email
+    from headrace.kinds.empty import empty
+    from headrace.kinds.files.copy import copy_file
+    from headrace.kinds.files.sensor import wait_for_file
+    from headrace.kinds.http.request import http
+    from headrace.kinds.http.sensor import wait_for_http
+    from headrace.kinds.scripts.jar import jar
+    from headrace.kinds.scripts.notebook import notebook
+    from headrace.kinds.scripts.script import script
+    from headrace.kinds.scripts.wheel import wheel
+    from headrace.kinds.shell import shell
+    from headrace.kinds.sql.sensor import wait_for_sql
+    from headrace.kinds.sql.task import sql
 
 __all__ = [
     "Asset",
@@ -81,18 +85,36 @@ __all__ = [
     "workflow",
 ]
 
+# Imported on first use. Every worker imports this package, and needs few of their libraries.
+_LAZY = {
+    "AsyncClient": "headrace.client.async_client",
+    "Client": "headrace.client.blocking_client",
+    "condition": "headrace.kinds.condition",
+    "container": "headrace.kinds.container",
+    "copy_file": "headrace.kinds.files.copy",
+    "dbt": "headrace.kinds.dbt.task",
+    "empty": "headrace.kinds.empty",
+    "http": "headrace.kinds.http.request",
+    "jar": "headrace.kinds.scripts.jar",
+    "notebook": "headrace.kinds.scripts.notebook",
+    "script": "headrace.kinds.scripts.script",
+    "send_email": "headrace.kinds.email",
+    "shell": "headrace.kinds.shell",
+    "sql": "headrace.kinds.sql.task",
+    "wait_for_file": "headrace.kinds.files.sensor",
+    "wait_for_http": "headrace.kinds.http.sensor",
+    "wait_for_sql": "headrace.kinds.sql.sensor",
+    "wheel": "headrace.kinds.scripts.wheel",
+}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        # Every worker imports this package, and few need what the clients bring along.
-        if name == "AsyncClient":
-            from headrace.client.async_client import AsyncClient
-
-            return AsyncClient
-        if name == "Client":
-            from headrace.client.blocking_client import Client
-
-            return Client
+        if name in _LAZY:
+            return getattr(import_module(_LAZY[name]), name)
         if name == "testing":
             return import_module("headrace.testing")
         raise AttributeError(f"module 'headrace' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LAZY]

@@ -1,24 +1,77 @@
-"""What a package imports to add a kind of task or a trigger source."""
+"""What a kind of task or a trigger source is built on, in a plug-in and in Headrace alike."""
 
-from headrace.authoring.add_task import add_sensor, add_task
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from headrace.authoring import option_checks
+from headrace.authoring.add_task import (
+    StrPath,
+    Using,
+    add_condition,
+    add_sensor,
+    add_task,
+    project_root,
+    task_defaults,
+    template,
+    templated,
+    without_none,
+)
 from headrace.authoring.source_trigger import Source
 from headrace.execution.call import Call, Completion
 from headrace.execution.cleanup import unless_finished
-from headrace.execution.commands import CommandFailed, run_command
+from headrace.execution.context import Context, Fail, Retry, Skip, context
+from headrace.execution.kind_registry import SHIPS
 from headrace.execution.polling import Found, Passed, Poll
 from headrace_model.spec import Task
 
+if TYPE_CHECKING:
+    from headrace.authoring import input_checks
+    from headrace.execution.commands import (
+        CommandFailed,
+        attempt_variables,
+        complete_with_command,
+        run_command,
+    )
+else:
+
+    def __getattr__(name: str) -> Any:
+        # These bring Jinja and subprocess along, which a worker for Python tasks does not need.
+        if name == "input_checks":
+            return import_module("headrace.authoring.input_checks")
+        if name in __all__:
+            return getattr(import_module("headrace.execution.commands"), name)
+        raise AttributeError(f"module 'headrace.extending' has no attribute {name!r}")
+
+
 __all__ = [
+    "SHIPS",
     "Call",
     "CommandFailed",
     "Completion",
+    "Context",
+    "Fail",
     "Found",
     "Passed",
     "Poll",
+    "Retry",
+    "Skip",
     "Source",
+    "StrPath",
     "Task",
+    "Using",
+    "add_condition",
     "add_sensor",
     "add_task",
+    "attempt_variables",
+    "complete_with_command",
+    "context",
+    "input_checks",
+    "option_checks",
+    "project_root",
     "run_command",
+    "task_defaults",
+    "template",
+    "templated",
     "unless_finished",
+    "without_none",
 ]

@@ -1,5 +1,6 @@
-"""What functions such as `shell` are made of: inputs that are templates, and a node's options."""
+"""Adds a task of any kind to the workflow being built. Constructors such as `shell` call it."""
 
+import os
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path, PurePath
@@ -10,7 +11,7 @@ import msgspec
 from headrace.authoring.builder import Builder, current_builder
 from headrace.authoring.node_function import callbacks_of
 from headrace.authoring.option_checks import checked, positive_duration
-from headrace.authoring.placeholders import NodeHandle, to_binding
+from headrace.authoring.placeholders import ConditionHandle, NodeHandle, to_binding
 from headrace.authoring.task_options import TASK_OPTIONS, policy_of
 from headrace.execution.kind_registry import find_kind
 from headrace_model.bindings import Binding, Dict, Item, List, Template
@@ -18,6 +19,7 @@ from headrace_model.durations import Duration
 from headrace_model.spec import Body, Node, Task
 from headrace_model.values import to_json
 
+StrPath = str | os.PathLike[str]
 Using = Mapping[str, Any] | None  # more names for templates: data or placeholders
 
 DEFAULT_POLL = timedelta(seconds=30)
@@ -35,21 +37,15 @@ def add_task(
     kind: str,
     inputs: Mapping[str, Any] | None = None,
     config: Mapping[str, Any] | None = None,
-    *,
-    called: str | None = None,
-    name: str | None = None,
-    using: Using = None,
-    remembers: bool = False,
     **options: Any,
 ) -> Any:
     """Add a task of any kind. Text with `{{ }}`, at any depth of `inputs`, is a template.
 
-    Unless the user gives a `name`, the node is named after its kind, or what that is `called`.
-    One that `remembers` may keep notes for its later polls, retries and repairs.
+    `options` are those of any task, and `using`. Unless the user gives a `name`, the node is named
+    after its kind, or what that is `called`. With `keeps_notes`, the task can save notes for its
+    later polls, retries and repairs.
     """
-    builder = current_builder(called or kind)
-    body = _task(kind, inputs, config, using, remembers)
-    return NodeHandle(add_node(builder, body, called or kind, name, options))
+    return NodeHandle(_add(kind, inputs, config, options))
 
 
 def add_sensor(
@@ -58,33 +54,50 @@ def add_sensor(
     config: Mapping[str, Any] | None = None,
     *,
     every: Duration = DEFAULT_POLL,
-    called: str | None = None,
-    name: str | None = None,
-    using: Using = None,
-    remembers: bool = False,
     **options: Any,
 ) -> Any:
     """The same for a kind that polls. It finds the seconds between polls in `config["every"]`."""
-    builder = current_builder(called or kind)
     pause = checked({"every": every}, {"every": positive_duration})["every"].total_seconds()
-    body = _task(kind, inputs, {**(config or {}), "every": pause}, using, remembers)
-    return NodeHandle(add_node(builder, body, called or kind, name, options, polls=True))
+    return NodeHandle(_add(kind, inputs, {**(config or {}), "every": pause}, options, polls=True))
+
+
+def add_condition(
+    kind: str, inputs: Mapping[str, Any], config: Mapping[str, Any], **options: Any
+) -> Any:
+    """The same for a kind that chooses between its `.true` and `.false` sides."""
+    return ConditionHandle(_add(kind, inputs, config, options))
+
+
+def project_root(constructor: str) -> Path:
+    """The folder of the project that is being loaded."""
+    return Path(current_builder(constructor).root)
+
+
+def task_defaults(constructor: str) -> dict[str, Any]:
+    """The options that the workflow and the groups around it give a task added now."""
+    return dict(current_builder(constructor).defaults)
 
 
 def without_none(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _task(
+def _add(
     kind: str,
     inputs: Mapping[str, Any] | None,
     config: Mapping[str, Any] | None,
-    using: Using,
-    remembers: bool,
-) -> Task:
+    options: dict[str, Any],
+    *,
+    polls: bool = False,
+) -> str:
+    builder = current_builder(called := options.pop("called", None) or kind)
+    using = options.pop("using", None)
     bound = {key: _at_any_depth(key, value, using) for key, value in (inputs or {}).items()}
     plain = msgspec.json.decode(to_json(dict(config or {}), "The config"))
-    return Task(kind, plain, bound, keeps_notes=remembers)
+    task = Task(kind, plain, bound, keeps_notes=options.pop("keeps_notes", False))
+    if validate := getattr(find_kind(kind), "validate", None):
+        validate(task, Path(builder.root))
+    return add_node(builder, task, called, options.pop("name", None), options, polls=polls)
 
 
 def _at_any_depth(key: str, value: Any, using: Using) -> Binding:
@@ -101,22 +114,20 @@ def _at_any_depth(key: str, value: Any, using: Using) -> Binding:
 def add_node(
     builder: Builder,
     body: Body,
-    usual_name: str,
+    default_name: str,
     name: str | None,
     own: Mapping[str, Any],
     *,
     polls: bool = False,
 ) -> str:
     is_work = isinstance(body, Task)
-    if isinstance(body, Task) and (validate := getattr(find_kind(body.kind), "validate", None)):
-        validate(body, Path(builder.root))
     # Defaults are meant for work: a wait takes neither their timeout nor their retries.
     dropped: dict[str, Any] = {"timeout": None} if polls or not is_work else {}
     if not is_work:
         dropped["retries"] = 0
     known = _WORK_OPTIONS if is_work else _WAIT_OPTIONS
     options = builder.defaults | dropped | checked(own, known)
-    id = builder.claim(usual_name if name is None else name, is_chosen=name is not None)
+    id = builder.claim(default_name if name is None else name, is_chosen=name is not None)
     policy = policy_of(options, waits=polls or not is_work)
     run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
     builder.add(Node(id, body, run_if, policy, callbacks_of(builder, id, options), notify=notify))

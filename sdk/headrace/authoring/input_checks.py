@@ -16,12 +16,12 @@ _PASSWORD_IN_URL = re.compile(r"[^/]*://[^/@]*:[^/@\0]+@")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][\w.]*")
 
 
-def written(task: Task, name: str) -> Pieces:
+def static_pieces(task: Task, name: str) -> Pieces:
     """An input that must be text, with UNKNOWN for each part that only a run can tell."""
-    return written_as(task.inputs.get(name, Literal(None)), name)
+    return static_pieces_of(task.inputs.get(name, Literal(None)), name)
 
 
-def written_as(binding: Binding, name: str) -> Pieces:
+def static_pieces_of(binding: Binding, name: str) -> Pieces:
     match binding:
         case Template(text):
             return sketch(text)
@@ -32,8 +32,8 @@ def written_as(binding: Binding, name: str) -> Pieces:
     return [UNKNOWN]
 
 
-def each_of(task: Task, name: str) -> Iterator[Binding]:
-    """Of an input that is one thing or a list of them."""
+def items_of(task: Task, name: str) -> Iterator[Binding]:
+    """The items of an input that is a list, or else the input itself."""
     if binding := task.inputs.get(name):
         yield from binding.items if isinstance(binding, List) else [binding]
 

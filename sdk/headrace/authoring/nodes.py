@@ -1,57 +1,16 @@
-"""Nodes that need no Python function."""
+"""Nodes that wait with no runner: for another run, for a person or for time to pass."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from headrace.authoring.add_task import add_node, template, templated
+from headrace.authoring.add_task import add_node
 from headrace.authoring.builder import current_builder
 from headrace.authoring.option_checks import boolean, checked
-from headrace.authoring.placeholders import ConditionHandle, NodeHandle, to_binding
+from headrace.authoring.placeholders import NodeHandle, to_binding
 from headrace.authoring.triggers import workflow_name
-from headrace.kinds.condition import OPERATORS
-from headrace_model.bindings import Binding, Dict
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import DefinitionError
-from headrace_model.spec import Approval, ChildRun, PartnerRun, Sleep, Task
-
-
-def shell(
-    command: str,
-    name: str | None = None,
-    env: Mapping[str, Any] | None = None,
-    cwd: Any = None,
-    using: Mapping[str, Any] | None = None,
-    **options: Any,
-) -> Any:
-    """Run a command with `bash -euo pipefail`. Its result is the last line that it prints.
-
-    `command`, `cwd` and the values of `env` are templates. `using` adds names to them, for
-    values or placeholders.
-    """
-    builder = current_builder("shell")
-    if not isinstance(command, str):
-        raise DefinitionError("A shell command must be text. Pass values to it with using={...}.")
-    inputs: dict[str, Binding] = {"command": template(command, using)}
-    if env:
-        inputs["env"] = Dict({key: templated(value, using) for key, value in env.items()})
-    if cwd is not None:
-        inputs["cwd"] = templated(cwd, using)
-    return NodeHandle(add_node(builder, Task("shell", inputs=inputs), "shell", name, options))
-
-
-def empty(name: str | None = None, **options: Any) -> Any:
-    """A node that does nothing, to join or fan out edges."""
-    return NodeHandle(add_node(current_builder("empty"), Task("empty"), "empty", name, options))
-
-
-def condition(left: Any, op: str, right: Any, name: str | None = None, **options: Any) -> Any:
-    """An if/else with no code: `.true >> a`, `.false >> b`. Text with `{{ }}` is a template."""
-    builder = current_builder("condition")
-    if not isinstance(op, str) or op not in OPERATORS:
-        raise DefinitionError(f"{op!r} is not an operator. Use one of: {', '.join(OPERATORS)}.")
-    sides = {"left": templated(left), "right": templated(right)}
-    body = Task("condition", {"op": op}, sides)
-    return ConditionHandle(add_node(builder, body, "condition", name, options))
+from headrace_model.spec import Approval, ChildRun, PartnerRun, Sleep
 
 
 def run_workflow(

@@ -1,11 +1,11 @@
 """Checks options where they are written. A check gives the value to keep, or raises BadValue."""
 
+import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from typing import Any
 
-from headrace.execution.signatures import accepts
 from headrace_model.durations import parse_duration
 from headrace_model.errors import BadValue, DefinitionError, suggest
 
@@ -82,6 +82,17 @@ def function(value: Any) -> Callable[..., Any]:
     if not callable(value):
         raise BadValue(f"It must be a function, not {value!r}.")
     return value  # type: ignore[no-any-return]
+
+
+def accepts(function: Callable[..., Any], count: int) -> bool:
+    """Whether it can be called with that many positional arguments."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that does not say
+        return True
+    return True
 
 
 def callback(value: Any) -> Callable[..., Any]:

@@ -62,11 +62,12 @@ def is_in_headraceignore(file: Path) -> bool:
 
 def _read(folder: Path, *names: str) -> tuple[_Rules, ...]:
     files = filter(Path.is_file, (folder / name for name in names))
-    texts = (file.read_text(encoding="utf-8-sig", errors="replace") for file in files)
-    return tuple(
-        _Rules(folder, GitIgnoreSpec.from_lines(filter(is_pattern, text.splitlines())))
-        for text in texts
-    )
+    return tuple(_Rules(folder, read_patterns(file)) for file in files)
+
+
+def read_patterns(file: Path) -> GitIgnoreSpec:
+    text = file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
+    return GitIgnoreSpec.from_lines(filter(is_pattern, text.splitlines()))
 
 
 def is_pattern(line: str) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from headrace.bundles.ignores import Ignores, is_in_headraceignore, is_pattern
+from headrace.bundles.ignores import Ignores, is_in_headraceignore, is_pattern, read_patterns
 from headrace_events.config.databricks import holds_bundle
 from headrace_model.errors import DefinitionError
 
@@ -69,7 +69,7 @@ def select_files(
     root, included = root_of(path), GitIgnoreSpec.from_lines(include)
     if is_document(path) and holds_bundle(root):
         path = root
-    dbt_nodes = {node for file in needed for node in node_files(root, file)}
+    dbt_nodes = {node for file in needed for node in node_files(root, file, read_patterns)}
     needed = {*needed, *(other for file in needed for other in other_files(root, file))}
 
     def is_beside_or_in_package(relative: Path) -> bool:

@@ -96,13 +96,13 @@ def complete_with_command(
     env: Mapping[str, str] | None = None,
     cwd: str | Path | None = None,
     *,
-    wait_for_leftovers: bool = False,
+    wait_for_background: bool = False,
 ) -> Completion:
     """The same, for a task whose result is that line.
 
     Leftovers are the processes that outlive the program. Usually they end with the attempt.
     """
-    line = _run(command, context, env, cwd, False, limits.INLINE_BYTES, wait_for_leftovers)
+    line = _run(command, context, env, cwd, False, limits.INLINE_BYTES, wait_for_background)
     return _completion_of(line, context.task)
 
 
@@ -128,14 +128,14 @@ def _run(
     cwd: str | Path | None,
     stop_by_interrupt: bool,
     longest: int,
-    wait_for_leftovers: bool = False,
+    wait_for_background: bool = False,
 ) -> bytes:
     """The last line. One that is over `longest` may have lost its start."""
     if cwd is not None and not os.path.isdir(cwd):
         raise CommandFailed(f"The working directory {os.path.abspath(cwd)} does not exist.")
     with (
         tempfile.TemporaryDirectory(dir=context.work_dir.parent) as scratch,
-        closing(_Leftovers()) if wait_for_leftovers else nullcontext() as leftovers,
+        closing(_Leftovers()) if wait_for_background else nullcontext() as leftovers,
     ):
         values = Path(scratch, "values")
         values.touch()
@@ -152,7 +152,7 @@ def _run(
     return bytes(tail.rstrip(b"\r\n").rpartition(b"\n")[2])
 
 
-def identity_of(context: Context) -> dict[str, str]:
+def attempt_variables(context: Context) -> dict[str, str]:
     """The environment variables that tell a program which attempt it is."""
     return {
         "HEADRACE_WORKFLOW": context.workflow,
@@ -165,7 +165,7 @@ def identity_of(context: Context) -> dict[str, str]:
 def _environment(context: Context, values: Path) -> dict[str, str]:
     return {
         **os.environ,
-        **identity_of(context),
+        **attempt_variables(context),
         "PATH": os.pathsep.join((str(context.code_dir), os.environ.get("PATH", os.defpath))),
         "HEADRACE_VALUES": str(values),
         "HEADRACE_CODE_DIR": str(context.code_dir),

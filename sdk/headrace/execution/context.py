@@ -26,7 +26,6 @@ from headrace_model.triggers import Clock
 from headrace_model.values import to_json
 
 if TYPE_CHECKING:
-    from headrace.authoring.triggers import Asset
     from headrace_events.messages.task_queries import TaskQuery
 
 
@@ -49,6 +48,10 @@ class Retry(Exception):
 class Interval(NamedTuple):
     start: datetime
     end: datetime
+
+
+class _Named(Protocol):
+    name: str
 
 
 class Host(Protocol):
@@ -158,7 +161,7 @@ class Context:
         """A value that an earlier task set, or None if that task was skipped or failed."""
         return self._host.value_of(task, key)
 
-    def emit(self, asset: Asset | str, data: Any = None, partition: str | None = None) -> None:
+    def emit(self, asset: _Named | str, data: Any = None, partition: str | None = None) -> None:
         """Update an asset, if and when this attempt succeeds."""
         self._require_own_process("emit")
         if len(self.updates) >= limits.EMITS_PER_ATTEMPT:

@@ -9,8 +9,13 @@ from collections.abc import Callable
 from datetime import date, datetime
 from typing import Any
 
-from headrace.execution.call import Call, Completion
-from headrace_model.errors import BadValue
+from headrace.extending import (
+    Call,
+    Completion,
+    add_condition,
+    templated,
+)
+from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.times import parse_moment
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6}(?P<finer>\d*))?)?[Z+:\d-]*)?")
@@ -20,7 +25,7 @@ def _equal(left: Any, right: Any) -> bool:
     return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
 
 
-OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "==": _equal,
     "!=": lambda left, right: not _equal(left, right),
     "<": operator.lt,
@@ -30,6 +35,14 @@ OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "in": lambda left, right: left in right,
     "not in": lambda left, right: left not in right,
 }
+
+
+def condition(left: Any, op: str, right: Any, name: str | None = None, **options: Any) -> Any:
+    """An if/else with no code: `.true >> a`, `.false >> b`. Text with `{{ }}` is a template."""
+    if not isinstance(op, str) or op not in _OPERATORS:
+        raise DefinitionError(f"{op!r} is not an operator. Use one of: {', '.join(_OPERATORS)}.")
+    sides = {"left": templated(left), "right": templated(right)}
+    return add_condition("condition", sides, {"op": op}, name=name, **options)
 
 
 def execute(call: Call) -> Completion:
@@ -55,7 +68,7 @@ def _holds(left: Any, op: str, right: Any, timezone: str) -> bool:
             return any(_holds(left, "==", each, timezone) for each in right) == (op == "in")
     elif (first := _instant(left, timezone)) and (second := _instant(right, timezone)):
         left, right = first, second
-    return OPERATORS[op](left, right)
+    return _OPERATORS[op](left, right)
 
 
 def _instant(value: Any, timezone: str) -> tuple[datetime, str] | None:

@@ -5,23 +5,29 @@ import re
 import secrets
 import shutil
 import subprocess
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from headrace.authoring import input_checks
-from headrace.execution.call import Call, Completion
-from headrace.execution.cleanup import unless_finished
-from headrace.execution.commands import (
+from headrace.extending import (
+    Call,
     CommandFailed,
+    Completion,
+    Context,
+    Task,
+    add_task,
+    attempt_variables,
     complete_with_command,
-    identity_of,
+    input_checks,
+    option_checks,
     run_command,
+    unless_finished,
+    without_none,
 )
-from headrace.execution.context import Context
 from headrace.templating.arguments import split_arguments
 from headrace.templating.rendering import UNKNOWN, Pieces, Value, joined
 from headrace_model.bindings import List
 from headrace_model.errors import BadValue, DefinitionError
-from headrace_model.spec import Task
 
 _ENGINES = ("docker", "podman")
 _SETTINGS = ("entrypoint", "workdir", "user", "network", "cpus", "memory", "pull")
@@ -31,18 +37,50 @@ _LONGEST_LINE = 60_000  # that an engine reads from an environment file
 _REMOVE_SECONDS = 60
 
 
+def container(
+    image: Any,
+    command: Any = None,
+    *,
+    env: Mapping[str, Any] | None = None,
+    volumes: Sequence[Any] | None = None,
+    entrypoint: Any = None,
+    workdir: Any = None,
+    user: Any = None,
+    network: Any = None,
+    cpus: Any = None,
+    memory: Any = None,
+    pull: str | None = None,
+    flags: Sequence[str] | None = None,
+    engine: str | None = None,
+    **options: Any,
+) -> Any:
+    """Run a container with docker or podman. Its result is the last line that it prints."""
+    option_checks.checked(
+        {"pull": pull},
+        {"pull": option_checks.optional(option_checks.one_of(("always", "missing", "never")))},
+    )
+    inputs = without_none(
+        image=image, command=command, env=env, volumes=volumes, flags=flags, pull=pull
+    )
+    inputs |= without_none(entrypoint=entrypoint, workdir=workdir, user=user, network=network)
+    inputs |= without_none(cpus=cpus, memory=memory)
+    return add_task(
+        "container", inputs, without_none(engine=engine and os.fspath(engine)), **options
+    )
+
+
 def validate(task: Task, root: Path) -> None:
-    if isinstance((image := input_checks.written(task, "image"))[0], str) and len(image) == 1:
+    if isinstance((image := input_checks.static_pieces(task, "image"))[0], str) and len(image) == 1:
         _image(image[0])
     input_checks.require_environment(task)
     input_checks.refuse_secrets_in(task, "image", "command", "volumes", "flags", *_SETTINGS)
     if "command" in task.inputs and not isinstance(task.inputs["command"], List):
-        split_arguments(input_checks.written(task, "command"))
-    for volume in input_checks.each_of(task, "volumes"):
-        if (pieces := input_checks.written_as(volume, "volumes")) != [UNKNOWN]:
+        split_arguments(input_checks.static_pieces(task, "command"))
+    for volume in input_checks.items_of(task, "volumes"):
+        if (pieces := input_checks.static_pieces_of(volume, "volumes")) != [UNKNOWN]:
             _volume(pieces)
-    for flag in input_checks.each_of(task, "flags"):
-        start = input_checks.written_as(flag, "flags")[0]
+    for flag in input_checks.items_of(task, "flags"):
+        start = input_checks.static_pieces_of(flag, "flags")[0]
         if not (isinstance(start, str) and start.startswith("--")):
             raise DefinitionError("Write each of the flags whole, such as '--gpus=all'.")
         if start.partition("=")[0] in ("--name", "--rm", "--restart", "--detach"):
@@ -53,7 +91,7 @@ def execute(call: Call) -> Completion:
     context, engine = call.context, _find_engine(call.task.config.get("engine"))
     name = f"headrace-{context.idempotency_key}-{secrets.token_hex(4)}"
     label = f"{_LABEL}={context.idempotency_key}"
-    variables = identity_of(context) | call.environment()
+    variables = attempt_variables(context) | call.environment()
     file, inherited = _environment_file(context, variables)
     create = [
         *(engine, "create", "--rm", f"--name={name}", f"--label={label}", f"--env-file={file}"),

@@ -15,14 +15,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from headrace.authoring import input_checks
-from headrace.execution.call import Call, Completion
+from headrace.extending import (
+    Call,
+    Completion,
+    Task,
+    add_task,
+    input_checks,
+    without_none,
+)
 from headrace.templating.locations import to_location
 from headrace.templating.rendering import Value, as_text
 from headrace_model import limits
 from headrace_model.bindings import Literal
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError
-from headrace_model.spec import Task
 
 _RECIPIENTS = ("to", "cc", "bcc")
 _PORTS = {"smtp": 587, "smtps": 465}
@@ -35,13 +40,33 @@ class NotSent(HeadraceError):
     """The server could not be reached, or took the message for nobody."""
 
 
+def send_email(
+    to: Any,
+    subject: Any,
+    body: Any = None,
+    *,
+    connection: str = "smtp",
+    html: Any = None,
+    sender: Any = None,
+    cc: Any = None,
+    bcc: Any = None,
+    reply_to: Any = None,
+    attachments: Any = None,
+    **options: Any,
+) -> Any:
+    """Send an e-mail through the server whose `smtp://` URL is in the secret `connection`."""
+    people = without_none(to=to, cc=cc, bcc=bcc, sender=sender, reply_to=reply_to)
+    inputs = people | without_none(subject=subject, body=body, html=html, attachments=attachments)
+    return add_task("email", inputs, {"connection": connection}, called="send_email", **options)
+
+
 def validate(task: Task, root: Path) -> None:
     input_checks.require_secret_name(task, "connection")
-    input_checks.written(task, "subject")
-    if not any(any(input_checks.each_of(task, name)) for name in _RECIPIENTS):
+    input_checks.static_pieces(task, "subject")
+    if not any(any(input_checks.items_of(task, name)) for name in _RECIPIENTS):
         raise DefinitionError("An e-mail needs someone to go to.")
     for name in (*_RECIPIENTS, "sender", "reply_to"):
-        for each in input_checks.each_of(task, name):
+        for each in input_checks.items_of(task, name):
             if isinstance(each, Literal):
                 _address(each.value)
 

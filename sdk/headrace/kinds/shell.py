@@ -2,13 +2,46 @@
 
 import shlex
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from headrace.execution.call import Call, Completion
-from headrace.execution.commands import complete_with_command
+from headrace.extending import (
+    Call,
+    Completion,
+    Using,
+    add_task,
+    complete_with_command,
+    template,
+    templated,
+)
 from headrace.templating.bash import to_script
 from headrace.templating.rendering import as_text
-from headrace_model.bindings import Template
+from headrace_model.bindings import Binding, Dict, Template
+from headrace_model.errors import DefinitionError
+
+
+def shell(
+    command: str,
+    name: str | None = None,
+    env: Mapping[str, Any] | None = None,
+    cwd: Any = None,
+    using: Using = None,
+    **options: Any,
+) -> Any:
+    """Run a command with `bash -euo pipefail`. Its result is the last line that it prints.
+
+    `command`, `cwd` and the values of `env` are templates. `using` adds names to them, for
+    values or placeholders.
+    """
+    if not isinstance(command, str):
+        raise DefinitionError("A shell command must be text. Pass values to it with using={...}.")
+    inputs: dict[str, Binding] = {"command": template(command, using)}
+    if env:
+        inputs["env"] = Dict({key: templated(value, using) for key, value in env.items()})
+    if cwd is not None:
+        inputs["cwd"] = templated(cwd, using)
+    return add_task("shell", inputs, name=name, **options)
 
 
 def execute(call: Call) -> Completion:
@@ -24,5 +57,5 @@ def execute(call: Call) -> Completion:
         body.write_text(f"source {shlex.quote(str(assignments))}; {script.body}", encoding="utf-8")
         bash = ["bash", "-euo", "pipefail", str(body)]
         return complete_with_command(
-            bash, context, own, cwd, wait_for_leftovers=script.writes_to_process
+            bash, context, own, cwd, wait_for_background=script.writes_to_process
         )

@@ -6,7 +6,7 @@ from typing import Any
 from headrace.databricks.job.paths import Paths
 from headrace.databricks.parsing.fields import Field
 from headrace.environments.requirements import CONSTRAINTS, REQUIREMENTS, read_requirement_files
-from headrace.kinds.scripts.wheels import require_one_version_of_each
+from headrace.kinds.scripts.definition import require_one_version_of_each
 from headrace_model.errors import DefinitionError, UsageError
 
 _FILES = {"whl": "wheels", "jar": "jars"}

@@ -1,11 +1,11 @@
 """Which files make up a dbt project, so that they are shipped and its outputs are not."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from headrace.authoring.input_checks import in_project
+from headrace.extending import input_checks
 from headrace_model.errors import DefinitionError
 
 PROJECT_FILE = "dbt_project.yml"
@@ -32,23 +32,27 @@ def files_of(root: Path, project_dir: Any, profiles_dir: Any) -> list[str]:
 
     Profiles elsewhere on the runner are not shipped.
     """
-    project = root / in_project(root, project_dir, "The dbt project")
+    project = root / input_checks.in_project(root, project_dir, "The dbt project")
     paths = list(_parts(root, project, set()))
     with_logins = [path for path in paths if path.name in (*PACKAGE_LISTS, "package-lock.yml")]
     if profiles_dir is None or not os.path.isabs(profiles_dir):
         profiles = (project if profiles_dir is None else root / profiles_dir) / PROFILES_FILE
         if profiles_dir is not None or profiles.exists():
-            with_logins.append(root / in_project(root, profiles, "dbt's profiles"))
+            with_logins.append(root / input_checks.in_project(root, profiles, "dbt's profiles"))
     for path in with_logins:
-        _refuse_credentials(root, in_project(root, path, "The file"))
+        _refuse_credentials(root, input_checks.in_project(root, path, "The file"))
     paths += with_logins
-    return sorted({in_project(root, path, "A part of the dbt project") for path in paths})
+    return sorted(
+        {input_checks.in_project(root, path, "A part of the dbt project") for path in paths}
+    )
 
 
 def files_to_run(root: Path, project_dir: str) -> list[str]:
     """All that dbt is given of a project that was shipped to `root`, but its profiles."""
-    paths = list(_parts(root, root / in_project(root, project_dir, "The dbt project"), set()))
-    named = {in_project(root, path, "A part of the dbt project") for path in paths}
+    paths = list(
+        _parts(root, root / input_checks.in_project(root, project_dir, "The dbt project"), set())
+    )
+    named = {input_checks.in_project(root, path, "A part of the dbt project") for path in paths}
     others = (each for path in named for each in other_files(root, Path(path)))
     return sorted(named | {each.as_posix() for each in others})
 
@@ -71,23 +75,17 @@ def other_files(root: Path, file: Path) -> Iterator[Path]:
             yield path.relative_to(root)
 
 
-def node_files(root: Path, file: Path) -> Iterator[Path]:
+def node_files(root: Path, file: Path, read_patterns: Callable[[Path], Any]) -> Iterator[Path]:
     """The models, seeds, tests and the like, if `file` is a dbt_project.yml."""
-    from pathspec import GitIgnoreSpec
-
-    from headrace.bundles.ignores import is_pattern
-
     if file.name != PROJECT_FILE:
         return
     project, settings = root / file.parent, _read(root, file.as_posix())
-    rules = project / ".dbtignore"
-    lines = rules.read_text("utf-8-sig", "replace").splitlines() if rules.is_file() else []
-    unread = GitIgnoreSpec.from_lines(filter(is_pattern, lines))
+    ignored = read_patterns(project / ".dbtignore")
     for name in _folders(settings):
         has_seeds = name in _get(settings, "seed-paths", _FOLDERS["seed-paths"])
         suffixes = (".csv", *_YAML) if has_seeds else _DEFINITIONS
         for path in _files_in(project / name, suffixes, _outputs(project, settings)):
-            if not unread.match_file(os.path.relpath(path, project)):
+            if not ignored.match_file(os.path.relpath(path, project)):
                 yield Path(os.path.relpath(path, root))
 
 
@@ -122,14 +120,16 @@ def _is_private(root: Path, path: Path) -> bool:
 
 def _parts(root: Path, project: Path, seen: set[Path]) -> Iterator[Path]:
     seen.add(project)
-    settings = _read(root, in_project(root, project / PROJECT_FILE, "The file"))
+    settings = _read(root, input_checks.in_project(root, project / PROJECT_FILE, "The file"))
     for name in (*_SETTINGS, ".dbtignore", *PACKAGE_LISTS, *_folders(settings)):
         if (project / name).exists():
             yield project / name
     for file in filter(Path.exists, (project / name for name in PACKAGE_LISTS)):
-        for package in _get(_read(root, in_project(root, file, "The file")), "packages", []):
+        for package in _get(
+            _read(root, input_checks.in_project(root, file, "The file")), "packages", []
+        ):
             if isinstance(package, dict) and not os.path.isabs(local := package.get("local", "/")):
-                folder = root / in_project(root, project / local, "The dbt package")
+                folder = root / input_checks.in_project(root, project / local, "The dbt package")
                 yield from () if folder in seen else _parts(root, folder, seen)
 
 

@@ -11,15 +11,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from headrace.authoring import input_checks
-from headrace.execution.call import Call, Completion
-from headrace.execution.commands import CommandFailed, run_command
-from headrace.execution.context import context
-from headrace.kinds.dbt.project import PACKAGE_LISTS, PROFILES_FILE, files_to_run
+from headrace.extending import (
+    SHIPS,
+    Call,
+    CommandFailed,
+    Completion,
+    StrPath,
+    Task,
+    add_task,
+    context,
+    input_checks,
+    project_root,
+    run_command,
+    without_none,
+)
+from headrace.kinds.dbt.project import PACKAGE_LISTS, PROFILES_FILE, files_of, files_to_run
 from headrace.templating.arguments import split_arguments
 from headrace.templating.rendering import UNKNOWN, Pieces, Value, as_text, joined
 from headrace_model.errors import BadValue, DefinitionError, suggest
-from headrace_model.spec import Task
 
 _COMMANDS = (
     *("build", "clean", "clone", "compile", "debug", "deps", "docs", "list", "ls", "parse"),
@@ -33,15 +42,43 @@ _FAILURES = ("error", "fail", "runtime error")
 _NAMED_FAILURES = 5
 
 
+def dbt(
+    command: str | Sequence[str] = "build",
+    *,
+    project_dir: StrPath = ".",
+    profiles_dir: StrPath | None = None,
+    target: Any = None,
+    vars: Mapping[str, Any] | None = None,
+    env: Mapping[str, Any] | None = None,
+    program: StrPath | None = None,
+    **options: Any,
+) -> Any:
+    """Run one dbt command, or a list of them, on a project that is shipped with the code.
+
+    The result counts dbt's nodes by how they ended, as in `{"success": 3, "pass": 8}`.
+    """
+    root = project_root("dbt")
+    if profiles_dir is not None and (root / profiles_dir).is_relative_to(root):
+        profiles_dir = input_checks.in_project(root, profiles_dir, "profiles_dir")
+    config = without_none(
+        project_dir=input_checks.in_project(root, project_dir, "The dbt project"),
+        profiles_dir=profiles_dir and os.fspath(profiles_dir),
+        program=program and os.fspath(program),
+    )
+    config[SHIPS] = files_of(root, project_dir, profiles_dir)
+    inputs = without_none(commands=command, target=target, vars=vars, env=env)
+    return add_task("dbt", inputs, config, **options)
+
+
 def validate(task: Task, root: Path) -> None:
     input_checks.require_environment(task)
     input_checks.require_dicts(task, "vars")
     input_checks.refuse_secrets_in(task, "commands", "vars", "target")
-    if not (commands := list(input_checks.each_of(task, "commands"))):
+    if not (commands := list(input_checks.items_of(task, "commands"))):
         raise DefinitionError("dbt needs a command, such as 'build'.")
     for command in commands:
         words = _without_dbt(
-            list(map(joined, split_arguments(input_checks.written_as(command, "command"))))
+            list(map(joined, split_arguments(input_checks.static_pieces_of(command, "command"))))
         )
         if not words or not (words[0] in (*_COMMANDS, UNKNOWN.text) or words[0].startswith("-")):
             verb = "".join(words[:1])

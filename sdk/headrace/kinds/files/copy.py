@@ -5,13 +5,18 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from headrace.authoring import input_checks
 from headrace.connections.file_transfer import reading, write_whole
 from headrace.connections.options import options_in
-from headrace.execution.call import Call, Completion
+from headrace.extending import (
+    Call,
+    Completion,
+    Task,
+    add_task,
+    input_checks,
+    without_none,
+)
 from headrace.templating.locations import is_web, to_location
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError
-from headrace_model.spec import Task
 
 _NO_UPLOADS = "A copy cannot go to an http(s) URL. Send a request with http(...)."
 
@@ -20,13 +25,30 @@ class CopyFailed(HeadraceError):
     """The target is as it was before."""
 
 
+def copy_file(
+    source: Any,
+    target: Any,
+    *,
+    source_secret: str | None = None,
+    target_secret: str | None = None,
+    **options: Any,
+) -> Any:
+    """Copy a file between paths or URLs. The target appears whole or not at all.
+
+    Each secret holds a JSON object of options for that end's file system.
+    """
+    inputs = {"source": source, "target": target}
+    config = without_none(source_secret=source_secret, target_secret=target_secret)
+    return add_task("copy", inputs, config, called="copy_file", **options)
+
+
 def validate(task: Task, root: Path) -> None:
     for end in ("source", "target"):
         input_checks.require_secret_name(task, f"{end}_secret", optional=True)
         input_checks.refuse_password_in(
-            input_checks.written(task, end), f"Put it in {end}_secret=..."
+            input_checks.static_pieces(task, end), f"Put it in {end}_secret=..."
         )
-    source, target = (input_checks.written(task, end) for end in ("source", "target"))
+    source, target = (input_checks.static_pieces(task, end) for end in ("source", "target"))
     if isinstance(target[0], str) and is_web(target[0]):
         raise DefinitionError(_NO_UPLOADS)
     if isinstance(last := source[-1], str) and (

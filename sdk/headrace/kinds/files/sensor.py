@@ -11,7 +11,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from headrace.authoring import input_checks
 from headrace.connections.file_systems import Connection, Details, modified_seconds
 from headrace.connections.mounts import is_local
 from headrace.connections.options import options_in
@@ -22,12 +21,19 @@ from headrace.connections.partial_files import (
     is_temporary,
     shows_only_whole_files,
 )
-from headrace.execution.call import Call, Completion
+from headrace.extending import (
+    Call,
+    Completion,
+    Task,
+    add_sensor,
+    input_checks,
+    without_none,
+)
 from headrace.templating.locations import is_web, to_location
 from headrace_events.messages.task_queries import SaveNotes
 from headrace_events.system.linux import is_being_written
+from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError
-from headrace_model.spec import Task
 
 _ABSENT_OR_BUSY = (404, 408, 410, 429)
 _ONE_FOLDER = "The pattern is for names in one folder, such as '*.csv'."
@@ -39,15 +45,37 @@ class _Stamp(NamedTuple):
     is_file: bool = True
 
 
+def wait_for_file(
+    path: Any,
+    pattern: Any = None,
+    *,
+    settle: Duration | None = None,
+    secret: str | None = None,
+    **options: Any,
+) -> Any:
+    """Poll until a path or URL exists or, with `pattern`, until that folder has such files.
+
+    They must stay unchanged for `settle`. By default that is 2 seconds, or a minute where
+    nothing else shows that their writer has finished.
+    """
+    seconds = None if settle is None else parse_duration(settle).total_seconds()
+    config = without_none(settle=seconds, secret=secret)
+    inputs = without_none(path=path, pattern=pattern)
+    options |= {"called": "wait_for_file", "keeps_notes": seconds != 0}
+    return add_sensor("file_sensor", inputs, config, **options)
+
+
 def validate(task: Task, root: Path) -> None:
     input_checks.require_secret_name(task, "secret", optional=True)
     input_checks.refuse_password_in(
-        path := input_checks.written(task, "path"), "Put it in secret=..."
+        path := input_checks.static_pieces(task, "path"), "Put it in secret=..."
     )
     if any(isinstance(piece, str) and "*" in piece for piece in path):
         raise DefinitionError("Give the names apart: wait_for_file('inbox', pattern='*.csv').")
     if "pattern" in task.inputs:
-        if any(isinstance(p, str) and "/" in p for p in input_checks.written(task, "pattern")):
+        if any(
+            isinstance(p, str) and "/" in p for p in input_checks.static_pieces(task, "pattern")
+        ):
             raise DefinitionError(_ONE_FOLDER)
         if isinstance(path[0], str) and is_web(path[0]):
             raise DefinitionError("A web server lists no folders, so it takes no pattern.")

@@ -4,42 +4,105 @@ import json
 import re
 import time
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
-from headrace.authoring import input_checks
-from headrace.authoring.transfers import NOT_IDEMPOTENT
-from headrace.execution.call import Call, Completion
-from headrace.execution.context import Fail, Retry
+from headrace.extending import (
+    Call,
+    Completion,
+    Fail,
+    Retry,
+    Task,
+    add_task,
+    input_checks,
+    option_checks,
+    task_defaults,
+    without_none,
+)
 from headrace.templating.locations import is_web, to_url
 from headrace.templating.rendering import as_text
 from headrace_events.messages.task_queries import SaveNotes
 from headrace_model import limits
 from headrace_model.bindings import Dict, List
+from headrace_model.durations import Duration
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError, suggest
-from headrace_model.spec import Task
 
 if TYPE_CHECKING:
     from httpx import Response
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_NOT_IDEMPOTENT = ("POST", "PATCH")
 _BODIES = ("json", "form", "body")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _QUOTED_BYTES = 1000  # of the body of a refusal
 _LONGEST_RETRY_AFTER = 3600
 _UNAVAILABLE = 503
 _GAVE_UP_WAITING = (408, 499)  # a proxy may send these while its server is still at work
+_OPTIONS = {
+    "expect": lambda value: [
+        option_checks.integer(100, 599)(each) for each in option_checks.as_list(value)
+    ],
+    "idempotent": option_checks.optional(option_checks.boolean),
+    "keep_body": option_checks.boolean,
+    "silence": lambda value: option_checks.positive_duration(value).total_seconds(),
+}
+
+Fields = Mapping[str, Any] | None
 
 
 class RequestFailed(HeadraceError):
     """The status is not one of those expected."""
 
 
+def http(
+    url: Any,
+    method: str | None = None,
+    *,
+    query: Fields = None,
+    headers: Fields = None,
+    auth: tuple[Any, Any] | None = None,
+    json: Any = None,
+    form: Fields = None,
+    body: Any = None,
+    expect: int | Sequence[int] = (),
+    keep_body: bool = True,
+    silence: Duration = "5m",
+    idempotent: bool | None = None,
+    **options: Any,
+) -> Any:
+    """Send a request: a POST if it has a body, and else a GET. The result is the response's body.
+
+    It fails on a status other than 2xx, or than those to `expect`. A request that the server may
+    have acted on is retried only if it is `idempotent`. A POST or a PATCH is not, unless it has
+    an Idempotency-Key header.
+    """
+    bodies = without_none(json=json, form=form, body=body)
+    inputs = without_none(url=url, query=query, headers=headers, auth=auth) | bodies
+    config = config_of(method or ("POST" if bodies else "GET"), expect, keep_body, silence)
+    if option_checks.checked({"idempotent": idempotent}, _OPTIONS)["idempotent"] is None:
+        idempotent = config["method"] not in _NOT_IDEMPOTENT or _has_idempotency_key(headers)
+    has_retries = bool((task_defaults("http") | options).get("retries"))
+    config["at_most_once"] = has_retries and not idempotent
+    return add_task("http", inputs, config, keeps_notes=config["at_most_once"], **options)
+
+
+def _has_idempotency_key(headers: Fields) -> bool:
+    names = without_none(**headers) if isinstance(headers, Mapping) else ()
+    return any(name.lower().endswith("idempotency-key") for name in names)
+
+
+def config_of(method: str, expect: object, keep_body: bool, silence: Duration) -> dict[str, Any]:
+    config = option_checks.checked(
+        {"expect": expect, "keep_body": keep_body, "silence": silence}, _OPTIONS
+    )
+    return config | {"method": str(method).upper()}
+
+
 def validate(task: Task, root: Path) -> None:
-    url, method = input_checks.written(task, "url"), task.config["method"]
+    url, method = input_checks.static_pieces(task, "url"), task.config["method"]
     if isinstance(url[0], str) and not is_web(url[0].lstrip()):
         raise DefinitionError(f"The URL must start with https:// or http://, not {url[0]!r:.12}.")
     input_checks.refuse_password_in(url, """Write auth=("user", "{{ secret('name') }}").""")
@@ -98,7 +161,7 @@ def _note_sending(call: Call) -> None:
 def _allow_retry(call: Call, problem: str, *, was_untouched: bool) -> None:
     """Raises Fail if a repeat could have the server act twice."""
     config = call.task.config
-    if config.get("at_most_once", config["method"] in NOT_IDEMPOTENT) and not was_untouched:
+    if config.get("at_most_once", config["method"] in _NOT_IDEMPOTENT) and not was_untouched:
         raise _not_again(call, problem) from None
     if call.work.history:
         call.host.enquire(SaveNotes(None))

@@ -1,17 +1,48 @@
 """Waits until an HTTP endpoint gives the expected answer."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from headrace.execution.call import Call, Completion
+from headrace.extending import (
+    Call,
+    Completion,
+    Task,
+    add_sensor,
+    without_none,
+)
 from headrace.kinds.http import request
 from headrace.templating.rendering import as_text
 from headrace_model.bindings import List
+from headrace_model.durations import Duration
 from headrace_model.errors import DefinitionError
-from headrace_model.spec import Task
 
 _NOT_ALLOWED = (401, 403)  # no wait would cure these
 _ACCEPTED = 202  # the work has begun, and is not done
+
+
+def wait_for_http(
+    url: Any,
+    method: str | None = None,
+    *,
+    containing: Any = None,
+    query: request.Fields = None,
+    headers: request.Fields = None,
+    auth: tuple[Any, Any] | None = None,
+    json: Any = None,
+    expect: int | Sequence[int] = (),
+    keep_body: bool = True,
+    silence: Duration = "30s",
+    **options: Any,
+) -> Any:
+    """Poll until a request succeeds, with a body `containing` this text or these JSON fields."""
+    inputs = without_none(
+        url=url, query=query, headers=headers, auth=auth, json=json, containing=containing
+    )
+    config = request.config_of(
+        method or ("GET" if json is None else "POST"), expect, keep_body, silence
+    )
+    return add_sensor("http_sensor", inputs, config, called="wait_for_http", **options)
 
 
 def validate(task: Task, root: Path) -> None:

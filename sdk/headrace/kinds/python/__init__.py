@@ -1,12 +1,14 @@
-"""Calls a user's function, and reads its result according to the role that it plays."""
+"""Calls a user's function, and reads its result according to the role that it plays.
+
+Its constructors are the decorators in `authoring/tasks.py`, as they can also map and repeat.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from typing import Any
 
-from headrace.execution.call import Call, Completion
-from headrace.execution.signatures import accepts
+from headrace.extending import Call, Completion, option_checks
 from headrace_model.errors import BadValue, suggest
 from headrace_model.spec import DONE
 
@@ -15,7 +17,7 @@ def execute(call: Call) -> Completion:
     assert call.code
     config, function = call.task.config, call.code.function
     args = call.input("args", [])
-    if config["role"] == "callback" and accepts(function, 1):
+    if config["role"] == "callback" and option_checks.accepts(function, 1):
         args = [call.context]
     result = copy_context().run(_call, function, args, call.input("kwargs", {}))
     match config["role"]:

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Collection
 from typing import Any
 
-from headrace.execution.context import Context
+from headrace.extending import Context
 from headrace_model.bindings import ALL_VALUES
 from headrace_model.errors import BadValue, UsageError
 

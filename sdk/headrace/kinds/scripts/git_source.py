@@ -6,8 +6,7 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from headrace.execution.call import Call
-from headrace.execution.commands import CommandFailed
+from headrace.extending import Call, CommandFailed
 from headrace_model.errors import BadValue, UsageError
 
 

@@ -2,15 +2,55 @@
 
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-from headrace.authoring import input_checks
-from headrace.execution.call import Call, Completion
-from headrace.execution.commands import complete_with_command
+from headrace.extending import (
+    SHIPS,
+    Call,
+    Completion,
+    StrPath,
+    Task,
+    Using,
+    add_task,
+    complete_with_command,
+    input_checks,
+    without_none,
+)
 from headrace.kinds.scripts import spark
+from headrace.kinds.scripts.definition import (
+    argument_list,
+    files_named,
+)
 from headrace.kinds.scripts.runtime import arguments_of, job_spark_options, job_variables
-from headrace_model.spec import Task
+from headrace_model.errors import DefinitionError
+
+
+def jar(
+    path: StrPath,
+    args: Sequence[Any] = (),
+    *,
+    main_class: str | None = None,
+    java_options: Sequence[str] = (),
+    env: Mapping[str, Any] | None = None,
+    using: Using = None,
+    **options: Any,
+) -> Any:
+    """Run a JAR. With `main_class`, `path` may be a pattern for all of the class path."""
+    files = files_named("jar", path)
+    if len(files) > 1 and not main_class:
+        raise DefinitionError(f"{os.fspath(path)!r} matches several JARs. Give main_class.")
+    config = {
+        "jars": files,
+        "main_class": main_class,
+        "java_options": argument_list(java_options),
+        SHIPS: files,
+    }
+    return add_task(
+        "jar", without_none(args=argument_list(args), env=env), config, using=using, **options
+    )
 
 
 def validate(task: Task, root: Path) -> None:

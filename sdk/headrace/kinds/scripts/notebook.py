@@ -4,25 +4,67 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from string import Template
 from types import ModuleType
+from typing import Any
 
-from headrace.execution.call import Call, Completion
-from headrace.execution.commands import CommandFailed, complete_with_command
+from headrace.extending import (
+    SHIPS,
+    Call,
+    CommandFailed,
+    Completion,
+    StrPath,
+    Using,
+    complete_with_command,
+    option_checks,
+    project_root,
+    without_none,
+)
 from headrace.kinds.scripts import notebook_cells
 from headrace.kinds.scripts.databricks_sql import SqlCells
+from headrace.kinds.scripts.definition import (
+    add_isolated_task,
+    files_named,
+)
 from headrace.kinds.scripts.executed_notebook import Transcript
 from headrace.kinds.scripts.git_source import code_root
 from headrace.kinds.scripts.notebook_cells import Cell
 from headrace.kinds.scripts.notebook_interpreter import Interpreter
 from headrace.kinds.scripts.notebook_output import place_of_copy
 from headrace.kinds.scripts.runtime import Stage, replaced, staged
-from headrace_model.errors import BadValue
+from headrace_model.errors import BadValue, DefinitionError
 
 _PIP_LINE = re.compile(r"^\s*%(pip|restart_python)\b((?:.*\\\n)*.*)", re.MULTILINE)
+
+
+def notebook(
+    path: StrPath,
+    params: Mapping[str, Any] | None = None,
+    *,
+    output: Any = None,
+    connection: str | None = None,
+    using: Using = None,
+    **options: Any,
+) -> Any:
+    """Run a Jupyter notebook or a Databricks source notebook, and keep the executed copy at
+    `output`. Its `%sql` cells run on `connection`, or else in Spark."""
+    option_checks.checked(
+        {"connection": connection},
+        {"connection": option_checks.optional(option_checks.secret_name)},
+    )
+    (file,) = files_named("notebook", path, is_pattern=False)
+    root = project_root("notebook")
+    try:
+        others = [called for _, _, called in notebook_cells.notebooks_run_by(root / file, root)]
+    except DefinitionError as error:  # so that it has this call's place too
+        raise DefinitionError(str(error)) from None
+    ships = [file, *(files_named("notebook", each, is_pattern=False)[0] for each in others)]
+    config = {"path": file, "connection": connection, SHIPS: ships}
+    inputs = without_none(params=params or {}, output=output)
+    return add_isolated_task("notebook", inputs, config, using, options)
 
 
 def execute(call: Call) -> Completion:

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from headrace.execution.context import Fail, Retry, Skip
+from headrace.extending import Fail, Retry, Skip
 from headrace.extras import importing
 from headrace.kinds.scripts import runtime, spark
 from headrace.kinds.scripts.executed_notebook import Transcript

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from headrace.execution.call import Call
+from headrace.extending import Call
 from headrace.kinds.scripts.runtime import text_of
 
 # Hidden, so that a runner started in the project neither ships nor redeploys for its copies.

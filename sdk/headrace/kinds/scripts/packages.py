@@ -12,8 +12,7 @@ from types import ModuleType
 
 from uv import find_uv_bin
 
-from headrace.execution.commands import CommandFailed, run_command
-from headrace.execution.context import Context
+from headrace.extending import CommandFailed, Context, run_command
 
 _TAKE_A_URL = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "-r", "-c")
 

@@ -17,8 +17,7 @@ from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any
 
-from headrace.execution.call import Call
-from headrace.execution.commands import CommandFailed
+from headrace.extending import Call, CommandFailed
 from headrace.kinds.scripts import FILES, SECRET_REFERENCE, spark
 from headrace.kinds.scripts.dbutils import DBUtils, NotebookExit, Secrets
 from headrace.kinds.scripts.packages import Packages

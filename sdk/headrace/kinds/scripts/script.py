@@ -1,11 +1,31 @@
 """Runs a Python file as the main program."""
 
 import runpy
+from collections.abc import Sequence
+from typing import Any
 
-from headrace.execution.call import Call, Completion
+from headrace.extending import (
+    SHIPS,
+    Call,
+    Completion,
+    StrPath,
+    Using,
+)
+from headrace.kinds.scripts.definition import (
+    add_isolated_task,
+    argument_list,
+    files_named,
+)
 from headrace.kinds.scripts.git_source import code_root
 from headrace.kinds.scripts.runtime import arguments_of, staged
 from headrace_model.errors import BadValue
+
+
+def script(path: StrPath, args: Sequence[Any] = (), *, using: Using = None, **options: Any) -> Any:
+    """Run a Python file as the main program. Each of `args` is one argument, and a template."""
+    (file,) = files = files_named("script", path, is_pattern=False)
+    config = {"path": file, SHIPS: files}
+    return add_isolated_task("script", {"args": argument_list(args)}, config, using, options)
 
 
 def execute(call: Call) -> Completion:

@@ -1,12 +1,43 @@
 """Calls an entry point of a package, as its command would."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module, metadata
 from typing import Any
 
-from headrace.execution.call import Call, Completion
+from headrace.extending import (
+    SHIPS,
+    Call,
+    Completion,
+    StrPath,
+    Using,
+)
+from headrace.kinds.scripts.definition import (
+    add_isolated_task,
+    argument_list,
+    files_named,
+    require_one_version_of_each,
+)
 from headrace.kinds.scripts.runtime import arguments_of, staged, text_of
 from headrace_model.errors import BadValue, suggest
+
+
+def wheel(
+    package: str,
+    entry_point: str,
+    args: Sequence[Any] = (),
+    *,
+    params: Mapping[str, Any] | None = None,
+    file: StrPath | None = None,
+    using: Using = None,
+    **options: Any,
+) -> Any:
+    """Call an entry point of an installed package, or of the wheel at `file`, which may be a
+    pattern. `params` become arguments of the form `--name=value`."""
+    files = [] if file is None else files_named("wheel", file)
+    require_one_version_of_each(files)
+    config = {"package": package, "entry_point": entry_point, "wheels": files, SHIPS: files}
+    inputs = {"args": argument_list(args), "params": params or {}}
+    return add_isolated_task("wheel", inputs, config, using, options)
 
 
 def execute(call: Call) -> Completion:

@@ -15,7 +15,7 @@ from typing import IO
 
 import msgspec
 
-from headrace.execution.call import Call
+from headrace.extending import Call
 from headrace.kinds.scripts import CHECKSUMS
 from headrace_model.errors import UsageError
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from headrace.execution.context import context
+from headrace.extending import context
 from headrace.kinds.sql.parameters import Bound, bind
 from headrace.kinds.sql.sessions import Answer, Session, open_session
 from headrace.kinds.sql.statements import has_own_transactions, split

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from headrace.connections.databases import open_engine, parse_url
-from headrace.execution.cleanup import unless_finished
+from headrace.extending import unless_finished
 from headrace.extras import importing
 from headrace.kinds.sql.parameters import Bound, Driver
 
