@@ -12,7 +12,7 @@ from headrace_model.errors import BadValue
 from headrace_model.params import ParamType
 from headrace_model.values import pick
 
-ALL_VALUES = ""  # as an Output's key
+ALL_VALUES = ""  # as an Output's key: the dict of all the values that the node set
 
 FactName: TypeAlias = typing.Literal[
     "id",  # of a run, or of a task's latest attempt
@@ -77,21 +77,21 @@ class Dict(_Binding, frozen=True):
 
 
 class Fact(_Binding, frozen=True):
-    """Something that the planner knows of the run, or of one task in it."""
+    """Databricks only: something that the planner knows of the run, or of one task in it."""
 
     name: FactName
     of_task: str | None = None
     table: str | None = None
     part: str = ""  # of a time, one of TIME_PARTS; of items' values, the key
     zone: str | None = None  # in which a time is read, if not UTC
-    wording: dict[str, str] = {}  # what to say in place of these answers
+    wording: dict[str, str] = {}  # Databricks' own words for some of the values
 
 
 class Text(_Binding, frozen=True):
-    """Its parts one after another, each as text or else as JSON. With `is_json`, that is parsed.
+    """Databricks only: its parts joined, each as text or else as JSON, and parsed if `is_json`.
 
-    It has no language, so the planner fills it in, and unlike a template it can give a map its
-    items and a child run its parameters.
+    It needs no template engine, so the planner fills it in. Unlike a template, it can therefore
+    give a map its items and a child run its parameters.
     """
 
     parts: tuple[str | Param | Output | Item | Fact, ...]
@@ -99,7 +99,7 @@ class Text(_Binding, frozen=True):
 
 
 class Indexes(_Binding, frozen=True):
-    """0, 1, 2 and so on: as many as the lengths of these lists or dicts, taken by `count`."""
+    """Airflow only: 0, 1, 2 and so on, up to the `count` of these lists' or dicts' lengths."""
 
     of: tuple[Binding, ...]
     count: typing.Literal["sum", "min", "max"] = "sum"

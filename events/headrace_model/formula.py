@@ -41,7 +41,7 @@ class Formula(Struct, Generic[Leaf], frozen=True, omit_defaults=True):
         return Formula(self.op, tuple(term.map(convert) for term in self.terms), leaf)
 
     def holds(self, test: Callable[[Leaf], bool | None]) -> bool | None:
-        """The truth of the formula, or None while it hangs on leaves that test as None."""
+        """The truth of the formula, or None while it depends on leaves that test as None."""
         if self.leaf is not None:
             return test(self.leaf)
         truths = [term.holds(test) for term in self.terms]

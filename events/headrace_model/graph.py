@@ -1,8 +1,9 @@
-"""A spec indexed for the questions that running and checking it ask."""
+"""A workflow's spec, indexed by node, with each node's dependencies worked out."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import chain
 
 from headrace_model import joins
 from headrace_model.address import ROOT, Address
@@ -24,36 +25,35 @@ class Dependency:
     is_parent: bool = False  # its ending counts in the target's join
     is_awaited: bool = False  # the target gets no verdict before it ends, whatever the join
     outcomes: tuple[str, ...] | None = None
-    parts: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()  # as on Edge
 
 
 @dataclass(slots=True)
 class NodeInfo:
-    """A node and its surroundings."""
+    """A node, with where it sits in the graph and what it depends on."""
 
     node: Node
     owner: str  # the map or loop that it is in, or ROOT
-    depth: int
+    depth: int  # how many maps and loops are around it
     is_callback: bool = False
     upstream: dict[str, Dependency] = field(default_factory=dict)
     downstream: list[Dependency] = field(default_factory=list)
-    outer_upstream: dict[str, Dependency] = field(default_factory=dict)
+    outer_upstream: dict[str, Dependency] = field(default_factory=dict)  # outside its Airflow map
     reads: tuple[Output | Item, ...] = ()
-    has_texts: bool = False
-    parents: int = 0
-    awaited: int = 0
+    has_texts: bool = False  # Databricks only: an input has a `Text` to fill in
+    parents: int = 0  # how many of its dependencies are parents
+    awaited: int = 0  # and how many are awaited
+
+    def dependencies(self) -> Iterator[Dependency]:
+        return chain(self.upstream.values(), self.outer_upstream.values())
 
     @property
     def is_leaf(self) -> bool:
-        return not any(link.is_parent for link in self.downstream)
+        return not any(dep.is_parent for dep in self.downstream)
 
 
 def callback_id(node: str, event: CallbackEvent) -> str:
-    return f"{node}:{event}" if node else f":{event}"
-
-
-def is_airflow_map(node: Node) -> bool:
-    return isinstance(node.body, Map) and node.body.is_airflow_map
+    return f"{node}:{event}"
 
 
 def inputs_of(node: Node) -> tuple[Binding, ...]:
@@ -75,14 +75,11 @@ class Graph:
         self._add_scope(workflow.root, ROOT, depth=0)
         self._add_callbacks(ROOT, workflow.callbacks, Policy(), ROOT, depth=0)
         for owner, scope in self.scopes.items():
-            self._link_scope(owner, scope)
+            self._add_dependencies(owner, scope)
         for info in self.nodes.values():
-            links = (*info.upstream.values(), *info.outer_upstream.values())
-            info.parents = sum(link.is_parent for link in links)
-            info.awaited = sum(link.is_awaited for link in links)
-        self.result_nodes = {
-            owner: self._result_nodes(scope) for owner, scope in self.scopes.items()
-        }
+            info.parents = sum(dep.is_parent for dep in info.dependencies())
+            info.awaited = sum(dep.is_awaited for dep in info.dependencies())
+        self.result_nodes = {owner: self._result_nodes(each) for owner, each in self.scopes.items()}
         self.leaves = frozenset(workflow.leaves)
         self.reads_earlier_runs = any(
             node.policy.depends_on_past
@@ -94,7 +91,7 @@ class Graph:
         return address.label(self.nodes[address.node].node.name)
 
     def labels_around(self, address: Address) -> tuple[str, ...]:
-        """Those of the maps and loops that an instance is in, outermost first."""
+        """The labels of the maps and loops that an instance is in, outermost first."""
         if (owner := self.nodes[address.node].owner) == ROOT:
             return ()
         outer = self.seen_from(address, owner)
@@ -103,13 +100,13 @@ class Graph:
     def outline(self) -> dict[str, list[str]]:
         """Each task that the user named, with its parents."""
         return {
-            node: sorted(link.source for link in info.upstream.values() if link.is_parent)
+            node: sorted(dep.source for dep in info.upstream.values() if dep.is_parent)
             for node, info in self.nodes.items()
             if info.node.shown_as is None
         }
 
     def enclosing(self, node: str) -> Iterator[NodeInfo]:
-        """The node's place, then those of the maps and loops around it, innermost first."""
+        """The node, then the maps and loops around it, innermost first."""
         while node != ROOT:
             info = self.nodes[node]
             yield info
@@ -123,10 +120,10 @@ class Graph:
         found: set[str] = set()
         frontier = [info.node.id for info in self.enclosing(node)]
         while frontier:
-            for link in self.nodes[frontier.pop()].upstream.values():
-                if link.is_parent and link.source not in found:
-                    found.add(link.source)
-                    frontier.append(link.source)
+            for dep in self.nodes[frontier.pop()].upstream.values():
+                if dep.is_parent and dep.source not in found:
+                    found.add(dep.source)
+                    frontier.append(dep.source)
         return found
 
     def ended_before(self, node: str) -> set[str]:
@@ -157,9 +154,9 @@ class Graph:
             or (ran and not joins.may_run_early(join))
         )
         parents_ran = ran and joins.needs_parents_to_have_run(join)
-        for link in info.upstream.values():
-            if link.is_awaited or waited_for_parents:
-                yield link.source, link.is_parent and parents_ran
+        for dep in info.upstream.values():
+            if dep.is_awaited or waited_for_parents:
+                yield dep.source, dep.is_parent and parents_ran
 
     def _result_nodes(self, scope: Scope) -> list[str]:
         """The nodes whose results make up that of a scope, or else its last ones."""
@@ -189,33 +186,34 @@ class Graph:
             node = Node(callback_id(of, event), task, policy=own, shown_as=name)
             self.nodes[node.id] = NodeInfo(node, owner, depth, is_callback=True)
 
-    def _link_scope(self, owner: str, scope: Scope) -> None:
+    def _add_dependencies(self, owner: str, scope: Scope) -> None:
+        body = None if owner == ROOT else self.nodes[owner].node.body
+        is_airflow_map = isinstance(body, Map) and body.is_airflow_map
         for edge in scope.edges:
-            whole = self.nodes.get(owner)
-            is_outer = bool(whole and is_airflow_map(whole.node) and edge.source in whole.upstream)
+            is_outer = is_airflow_map and edge.source in self.nodes[owner].upstream
             for end in (edge.target,) if is_outer else (edge.source, edge.target):
                 if self._info(end, None).owner != owner:
                     raise DefinitionError(f"An edge reaches {end!r} from outside its map or loop.")
             if is_outer:
-                link = Dependency(edge.source, edge.target)
-                link = self.nodes[edge.target].outer_upstream.setdefault(edge.source, link)
+                dep = Dependency(edge.source, edge.target)
+                dep = self.nodes[edge.target].outer_upstream.setdefault(edge.source, dep)
             else:
-                link = self._link(edge.source, edge.target)
-            link.is_parent |= edge.is_parent
-            link.is_awaited |= is_outer or not edge.is_parent
-            link.parts += edge.parts if edge.is_parent or not link.is_parent else ()
+                dep = self._dependency(edge.source, edge.target)
+            dep.is_parent |= edge.is_parent
+            dep.is_awaited |= is_outer or not edge.is_parent
+            dep.parts += edge.parts if edge.is_parent or not dep.is_parent else ()
             if edge.outcomes is not None:
-                link.outcomes = (*(link.outcomes or ()), *edge.outcomes)
-                link.is_awaited = True
+                dep.outcomes = (*(dep.outcomes or ()), *edge.outcomes)
+                dep.is_awaited = True
         for node in scope.nodes:
             info = self.nodes[node.id]
             info.reads = reads_of(*inputs_of(node))
             info.has_texts = any(isinstance(each, Text) for each in walk(*inputs_of(node)))
             self._await_reads(node, info.reads)
-            # A formula speaks of the parents that it names. The others still come first.
+            # A formula tests only the parents that it names, but waits for the others too.
             if named := node.join.sources:
-                for link in info.upstream.values():
-                    link.is_awaited |= link.source not in named
+                for dep in info.upstream.values():
+                    dep.is_awaited |= dep.source not in named
         if scope.output is not None and owner != ROOT:
             inside = {node.id for node in scope.nodes}
             outer = tuple(read for read in reads_of(scope.output) if read.node not in inside)
@@ -233,14 +231,14 @@ class Graph:
                     "that it is not in. Return that result from the group, and read the group's.",
                     reader.where,
                 )
-            self._link(read.node, waiter.node.id).is_awaited = True
+            self._dependency(read.node, waiter.node.id).is_awaited = True
 
-    def _link(self, source: str, target: str) -> Dependency:
-        before = self.nodes[target].upstream
-        if source not in before:
-            before[source] = Dependency(source, target)
-            self.nodes[source].downstream.append(before[source])
-        return before[source]
+    def _dependency(self, source: str, target: str) -> Dependency:
+        upstream = self.nodes[target].upstream
+        if source not in upstream:
+            upstream[source] = Dependency(source, target)
+            self.nodes[source].downstream.append(upstream[source])
+        return upstream[source]
 
     def _info(self, node: str, where: str | None) -> NodeInfo:
         if node not in self.nodes:

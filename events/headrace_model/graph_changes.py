@@ -23,9 +23,9 @@ def _tasks(graph: Graph) -> dict[str, NodeInfo]:
 
 def _shape(info: NodeInfo) -> str:
     parents = sorted(
-        f"{link.source} (as a branch)" if link.outcomes is not None else link.source
-        for link in info.upstream.values()
-        if link.is_parent
+        f"{dep.source} (as a branch)" if dep.outcomes is not None else dep.source
+        for dep in info.upstream.values()
+        if dep.is_parent
     )
     inside = f" in {info.owner}" if info.owner else ""
     kind = type(info.node.body).__name__.lower()

@@ -16,7 +16,7 @@ from headrace_model.states import TaskState
 
 
 class Ending(StrEnum):
-    """How a parent's end looks from the far side of an edge."""
+    """How a parent ended, as its child's join sees it."""
 
     SUCCESS = "success"
     FAILED = "failed"
@@ -108,7 +108,7 @@ def may_run_early(join: Join) -> bool:
 
 @lru_cache(maxsize=256)
 def needs_parents_to_have_run(join: Join) -> bool:
-    """Whether the node never runs after a parent that was itself passed over."""
+    """Whether the node never runs after a parent that was itself not run."""
     return not join.sources and all(
         seen <= {Ending.SUCCESS, Ending.FAILED}
         for seen in _continuations(len(_STILL_POSSIBLE))
@@ -160,7 +160,7 @@ AIRFLOW_RULES = {
     )
 }
 
-# Here an untaken edge is just an excluded parent, and only ALL_SUCCESS treats it as a veto.
+# Here an untaken edge is an excluded parent, and stops a task only under ALL_SUCCESS.
 DATABRICKS_RULES = {
     name: Join(name, runs, fails, waits_for_all=True)
     for name, runs, fails in (

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime
 from typing import Any, Literal
 
 import msgspec
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, field
 
 from headrace_model import limits
 from headrace_model.errors import BadValue, suggest
@@ -20,7 +21,7 @@ _CALENDAR: dict[str, Callable[[str], date]] = {
     "date": date.fromisoformat,
     "datetime": datetime.fromisoformat,
 }
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _EXAMPLES = {
     "bool": "true or false",
     "date": "a date such as 2026-03-01",
@@ -43,13 +44,11 @@ class ParamType(Struct, frozen=True, omit_defaults=True):
         """The value as JSON data. Raises ValueError, saying what was expected."""
         if value is None and (self.optional or self.kind in ("any", "json")):
             return None
-        try:
+        with suppress(TypeError, ValueError, OverflowError):
             checked = self._convert(value)
-        except (TypeError, ValueError, OverflowError):
-            raise ValueError(f"must be {self._expected()}, not {value!r:.80}") from None
-        if self.choices and checked not in self.choices:
-            raise ValueError(f"must be {self._expected()}, not {value!r:.80}")
-        return checked
+            if not self.choices or checked in self.choices:
+                return checked
+        raise ValueError(f"must be {self._expected()}, not {value!r:.80}")
 
     def _convert(self, value: Any) -> Any:
         if self.kind in _CALENDAR:
@@ -80,7 +79,7 @@ class ParamType(Struct, frozen=True, omit_defaults=True):
         try:
             if self.kind in ("int", "float"):
                 return _SCALARS[self.kind](text)
-            return _TRUTHS[text.lower()] if self.kind == "bool" else msgspec.json.decode(text)
+            return _BOOLEANS[text.lower()] if self.kind == "bool" else msgspec.json.decode(text)
         except (KeyError, ValueError, msgspec.DecodeError):
             return text
 
@@ -101,14 +100,15 @@ class Parameter(Struct, frozen=True, omit_defaults=True):
     name: str
     type: ParamType
     default: Any = UNSET
-    gathers: bool = False  # it is a dict of all that the run was given, declared or not
+    # Airflow only, for `dag_run.conf`: a dict of all that the run was given, declared or not.
+    is_catch_all: bool = field(default=False, name="gathers")
 
 
 def resolve_params(declared: Sequence[Parameter], given: Mapping[str, Any]) -> str:
     """A run's parameters as a JSON object: checked, and with defaults filled in."""
     names = [parameter.name for parameter in declared]
-    if gatherer := next((each.name for each in declared if each.gathers), None):
-        given = _gathered(gatherer, declared, given)
+    if catch_all := next((each.name for each in declared if each.is_catch_all), None):
+        given = _with_catch_all(catch_all, declared, given)
     for name in given:
         if name not in names:
             raise BadValue(f"The workflow has no parameter {name!r}. {suggest(name, names)}")
@@ -125,12 +125,14 @@ def resolve_params(declared: Sequence[Parameter], given: Mapping[str, Any]) -> s
     return to_json(values, "The set of parameters", limits.PARAMS_BYTES).decode()
 
 
-def _gathered(name: str, declared: Sequence[Parameter], given: Mapping[str, Any]) -> dict[str, Any]:
+def _with_catch_all(
+    name: str, declared: Sequence[Parameter], given: Mapping[str, Any]
+) -> dict[str, Any]:
     defaults = {each.name: each.default for each in declared if each.name != name}
     whole = given.get(name, {})
     if not isinstance(whole, dict):
         raise BadValue(f"The parameter {name!r} must be {_EXAMPLES['dict']}, not {whole!r:.80}.")
-    # Beside the dict itself, a default was not given: an earlier check has filled it in.
+    # If the dict is there too, a value at its default was filled in by an earlier check.
     whole = whole | {
         key: value
         for key, value in given.items()

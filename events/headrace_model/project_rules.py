@@ -1,4 +1,4 @@
-"""Rules that take more than one workflow to break."""
+"""Checks across a project's workflows: names, references to each other, and cycles."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

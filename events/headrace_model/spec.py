@@ -48,8 +48,8 @@ class Map(_Body, frozen=True):
     scope: Scope
     combine: Literal["zip", "product"] = "zip"
     concurrency: int | None = None
-    if_empty: Literal["success", "skipped"] = "success"
-    # As in Airflow: each instance in it counts as a parent of what follows, and its result lists
+    if_empty: Literal["success", "skipped"] = "success"  # Airflow's are skipped
+    # Airflow only: each instance in it counts as a parent of what follows, and its result lists
     # those of its output node that are not None, however the others have ended.
     is_airflow_map: bool = field(default=False, name="counts_singly")
 
@@ -66,8 +66,8 @@ class ChildRun(_Body, frozen=True):
     workflow: str
     params: dict[str, Binding] = {}
     wait: bool = True
-    logical_time: datetime | None = None  # if not its parent's
-    fails_if_skipped: bool = False
+    logical_time: datetime | None = None  # Airflow only: if not its parent's
+    fails_if_skipped: bool = False  # Databricks only
 
 
 class PartnerRun(_Body, frozen=True):
@@ -111,16 +111,14 @@ class Node(Struct, frozen=True, omit_defaults=True):
 
 
 class Edge(Struct, frozen=True, omit_defaults=True):
-    """With `outcomes`, a branch edge: it is taken if its source chooses any one of them.
+    """With `outcomes`, a branch edge: it is taken if its source chooses any one of them."""
 
-    In a map that counts singly, its source may be a parent of the map.
-    """
-
-    source: str
+    source: str  # inside an Airflow map, it may be a parent of the map
     target: str
     outcomes: tuple[str, ...] | None = None
-    parts: tuple[str, ...] = ()  # of a source that counts singly, the nodes in it that are meant
-    # If not, the source is waited for, and counts only as a branch or where the join names it.
+    parts: tuple[str, ...] = ()  # Airflow only: if the source is a map, the nodes in it that count
+    # False only for Airflow's setups and short circuits: the source is waited for, but counts
+    # only as a branch or where the join names it.
     is_parent: bool = True
 
 
@@ -143,6 +141,7 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     format: int
     params: tuple[Parameter, ...] = ()
     trigger: Trigger = Trigger()
+    # Which failures fail the run. Airflow and Databricks look only at tasks with no children.
     result_rule: Literal["any_failure", "leaves"] = "any_failure"
     max_concurrent_runs: int = 1
     overlap: Overlap = "queue"
@@ -153,9 +152,9 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     tags: tuple[str, ...] = ()
     description: str | None = None
     where: str | None = None
-    queues_manual_runs: bool = False  # whatever `overlap` does with the others
-    leaves: tuple[str, ...] = ()  # those that decide under that rule, if not the graph's own
-    # What these parameters become as a run starts, if it has left them at their defaults.
+    queues_manual_runs: bool = False  # Airflow only: `overlap` spares runs with no events
+    leaves: tuple[str, ...] = ()  # Airflow only: the tasks that decide the run's result
+    # Databricks only: defaults with references in them, which are filled in as a run starts.
     late_defaults: dict[str, Binding] = {}
 
 

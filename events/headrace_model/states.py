@@ -34,8 +34,12 @@ class TaskState(StrEnum):
 
     @property
     def is_failure(self) -> bool:
-        """The task itself went wrong, as opposed to never getting its turn."""
+        """The task itself went wrong, as opposed to never running."""
         return self in _FAILURES
+
+    @property
+    def is_ok(self) -> bool:
+        return self in (TaskState.SUCCESS, TaskState.SKIPPED)
 
 
 _UNDER_WAY = {TaskState.PENDING, TaskState.QUEUED, TaskState.RUNNING, TaskState.WAITING}

@@ -11,6 +11,7 @@ from headrace_model.triggers import Clock, Cron
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
+# Databricks only: the parts of a time that a `{{...}}` reference can name.
 TIME_PARTS: dict[str, Callable[[datetime], object]] = {
     "iso_date": lambda moment: moment.date().isoformat(),
     "iso_datetime": lambda moment: moment.isoformat(timespec="seconds").replace("+00:00", "Z"),

@@ -126,10 +126,10 @@ def _joins_that_usually_skip(graph: Graph) -> Iterator[DefinitionError]:
         arms[node] = {}
         if info.node.run_if != "all_success":
             continue
-        for link in info.upstream.values():
-            through = dict(arms[link.source]) if link.is_parent else {}
-            if link.outcomes is not None:
-                through[link.source] = frozenset(link.outcomes)
+        for dep in info.upstream.values():
+            through = dict(arms[dep.source]) if dep.is_parent else {}
+            if dep.outcomes is not None:
+                through[dep.source] = frozenset(dep.outcomes)
             for branch, choices in through.items():
                 arms[node][branch] = arms[node].get(branch, choices) & choices
         for branch in [branch for branch, choices in arms[node].items() if not choices]:
@@ -146,9 +146,9 @@ def _stops_after_allowed_failures(graph: Graph) -> Iterator[DefinitionError]:
     for info in graph.nodes.values():
         if not info.node.policy.allow_failure:
             continue
-        for link in info.downstream:
-            child = graph.nodes[link.target].node
-            if link.is_parent and child.run_if == "all_success":
+        for dep in info.downstream:
+            child = graph.nodes[dep.target].node
+            if dep.is_parent and child.run_if == "all_success":
                 yield DefinitionError(
                     f"If {info.node.name!r} fails, as it is allowed to, {child.name!r} does not "
                     "run and yet the run succeeds. To run it anyway, give it run_if='all_done'.",

@@ -202,7 +202,7 @@ def backfilled(world, days, **options):
         world.start(f"day{day}", logical_time=START.replace(day=day), backfill=backfill)
 
 
-def test_a_backfill_has_a_line_of_its_own_and_is_cancelled_as_a_whole():
+def test_a_backfill_has_a_queue_of_its_own_and_is_cancelled_as_a_whole():
     world = Planning(workflow(lambda: named("a", outlets=["x"]), name="flow", overlap="skip"))
     backfilled(world, range(1, 7), concurrency=2, outlets=False)
     world.start("live")

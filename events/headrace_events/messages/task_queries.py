@@ -1,4 +1,7 @@
-"""What a task that converses can ask of the planner while it runs, and the answers, as JSON."""
+"""What a running task can ask of the planner, and the replies, as JSON.
+
+Any task that keeps notes can send SaveNotes. Only Airflow's send the others.
+"""
 
 from datetime import datetime
 from typing import Any, TypeAlias
@@ -14,17 +17,16 @@ class _TaskQuery(Struct, frozen=True, omit_defaults=True):
 
 
 class SaveNotes(_TaskQuery, frozen=True, tag="KeepNotes"):
-    """Its later polls, retries and repairs are given these. They are stored before the answer."""
+    """Store these, before replying, for the task's later polls, retries and repairs."""
 
     notes: Any
-    # Until its next notes it only looks, so to lose its runner costs it no attempt.
-    is_idle: bool = False
+    is_idle: bool = False  # until its next notes it only waits, so a lost runner costs no attempt
     # The state and reason to publish, as a deferral begins or ends.
     status: tuple[TaskState, str] | None = field(default=None, name="shows")
 
 
 class GetOutputs(_TaskQuery, frozen=True, tag="AboutOutputs"):
-    """What the instances of a task of its own run have left so far: a list of `Outputs`."""
+    """What the instances of a task of its own run have produced so far: a list of `Outputs`."""
 
     task: str
     index: int | None = None

@@ -32,7 +32,7 @@ class Pattern:
     years: str = "*"
     month_day: MonthDay | None = None  # narrows `days` to one a month
     either_day: bool = False  # whether matching one of `days` and `weekdays` is enough
-    fixed_time: bool  # whether it names times of day, rather than a rhythm
+    fixed_time: bool  # whether it names times of day, with no wildcard minute or hour
 
     def seek(self, wall: datetime, direction: Direction) -> datetime | None:
         """The nearest match in that direction, which may be `wall` itself."""

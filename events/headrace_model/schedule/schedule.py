@@ -1,11 +1,11 @@
-"""Lays a pattern of wall-clock times onto real time.
+"""Turns a pattern of wall-clock times into instants in a time zone.
 
 Clock changes are treated as Unix cron treats them, in both dialects:
 
 - A fixed time (`30 2 * * *`) fires once, as soon as the clock has reached it: at the first of
   two occurrences, or at the end of the gap that skips it.
-- A rhythm (`*/20 * * * *`) fires whenever the clock shows a match: in both passes of a repeated
-  hour, and not in a skipped one.
+- A wildcard time (`*/20 * * * *`) fires whenever the clock shows a match: in both passes of a
+  repeated hour, and not in a skipped one.
 """
 
 from datetime import UTC, datetime
@@ -18,7 +18,7 @@ from headrace_model.schedule.zones import zone_named
 _EARLIEST = datetime(1, 1, 3, tzinfo=UTC)
 _LATEST = datetime(9999, 12, 29, tzinfo=UTC)
 
-# A rhythm may match nothing but the hour that is skipped each spring. Give it a century.
+# A wildcard time may match nothing but the hour that is skipped each spring. Give it a century.
 _MAX_CHANGES_CROSSED = 100
 
 
@@ -43,7 +43,7 @@ class Schedule:
         return self._beyond(min(_aware(moment), _LATEST), Direction.BACKWARD)
 
     def _beyond(self, moment: datetime, direction: Direction) -> datetime | None:
-        seek = self._seek_fixed_time if self._pattern.fixed_time else self._seek_rhythm
+        seek = self._seek_fixed_time if self._pattern.fixed_time else self._seek_wildcard
         try:
             return seek(direction.next_whole_second(moment.astimezone(UTC)), direction)
         except OverflowError:  # the calendar ran out
@@ -58,23 +58,23 @@ class Schedule:
         match = self._pattern.seek(wall, direction)
         if match is None:
             return None
-        change = self._zone.change_over(match)
+        change = self._zone.change_at(match)
         return change.at if change and change.skips else self._zone.instant(match)
 
     def _latest_wall_shown(self, instant: datetime) -> datetime:
         """How far the clock has got by `instant`. This stands still while an hour repeats."""
         wall = self._zone.wall(instant)
-        change = self._zone.change_over(wall)
+        change = self._zone.change_at(wall)
         return self._zone.wall(change.at - SECOND) if change and change.at <= instant else wall
 
-    def _seek_rhythm(self, start: datetime, direction: Direction) -> datetime | None:
+    def _seek_wildcard(self, start: datetime, direction: Direction) -> datetime | None:
         """The nearest fire time in that direction, which may be `start` itself."""
         for _ in range(_MAX_CHANGES_CROSSED):
             wall = self._zone.wall(start)
             match = self._pattern.seek(wall, direction)
 
             # Inside a repeated hour, its other pass comes before any match outside it.
-            repeat = self._zone.change_over(wall)
+            repeat = self._zone.change_at(wall)
             if repeat and repeat.is_ahead(start, direction):
                 fire = start + (match - wall) if match else None
                 if fire and repeat.is_ahead(fire, direction):
@@ -84,7 +84,7 @@ class Schedule:
 
             if match is None:
                 return None
-            change = self._zone.change_over(match)
+            change = self._zone.change_at(match)
             if change is None or not change.skips:
                 return self._nearest_occurrence(match, start, direction)
             start = change.far_side(direction)

@@ -49,7 +49,7 @@ class Zone:
         """When the clock shows `wall`; if it does so twice, the first time unless told."""
         return wall.replace(tzinfo=self._info, fold=second_time).astimezone(UTC)
 
-    def change_over(self, wall: datetime) -> ClockChange | None:
+    def change_at(self, wall: datetime) -> ClockChange | None:
         """The clock change that skips or repeats `wall`, if there is one."""
         old, new = self._info.utcoffset(wall), self._info.utcoffset(wall.replace(fold=1))
         if old == new or old is None or new is None:

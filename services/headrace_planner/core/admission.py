@@ -1,4 +1,4 @@
-"""From a request to a run: check it, then start, queue, merge or skip it. Each gets a record."""
+"""Checks a run request, and then starts, queues, merges or skips it. Each one is recorded."""
 
 from itertools import chain
 
@@ -31,31 +31,31 @@ from headrace_planner.core.state import (
     time_key,
 )
 
-_MOST_TICKS = 1000  # that one coalesced run stands for
+_MAX_MERGED_TICKS = 1000  # for one coalesced run
 
 
 def on_request(ctx: RunContext) -> None:
     step = ctx.step
     admission = _admission(ctx)
     overlaps = len(admission.active) >= admission.limit and not ctx.run.request.backfill
-    refusal = _check(ctx) or (_overlap(ctx, admission) if overlaps else None)
+    refusal = _validate(ctx) or (_overlap(ctx, admission) if overlaps else None)
     request = ctx.run.request
-    moment = time_key(ctx.workflow, request.logical_time)
-    displaced = step.get(RUN_AT, moment)
+    at = time_key(ctx.workflow, request.logical_time)
+    displaced = step.get(RUN_AT, at)
     if not refusal or not displaced:
-        step.put(RUN_AT, moment, ctx.run_id)
-    if displaced and not refusal:
-        depends_on_past.wake_followers(step, displaced)
+        step.put(RUN_AT, at, ctx.run_id)
     if refusal:
         runs.finish(ctx, refusal)
         return
-    depends_on_past.note_run(ctx)
+    if displaced:
+        depends_on_past.wake_dependents(step, displaced)
+    depends_on_past.index_run(ctx)
     if request.parent and not request.parent_waits:
         run_watchers.answer(step, request.parent, TaskState.SUCCESS, "started", ctx.run_id)
     start_or_queue(ctx)
     is_left_waiting = ctx.run.state is RunState.QUEUED and not request.backfill
     if is_left_waiting and _overlap_rule(ctx) in ("coalesce", "replace"):
-        step.put(COALESCING, _likeness(request), ctx.run_id)
+        step.put(COALESCING, _coalescing_key(request), ctx.run_id)
 
 
 def start_or_queue(ctx: RunContext) -> None:
@@ -74,14 +74,14 @@ def start_or_queue(ctx: RunContext) -> None:
 
 
 def _admission(ctx: RunContext) -> Admission:
-    """With the limit that this run's request gives: the newest request has the last word."""
+    """The state of the run's queue, with this request's limit, so that the newest limit holds."""
     request = ctx.run.request
     own_limit = request.backfill.concurrency if request.backfill else None
     admission = ctx.step.get(ADMISSIONS, run_queue_of(request)) or Admission()
     return replace(admission, limit=own_limit or ctx.graph.workflow.max_concurrent_runs)
 
 
-def _check(ctx: RunContext) -> RunOutcome | None:
+def _validate(ctx: RunContext) -> RunOutcome | None:
     request = ctx.run.request
     try:
         params = resolve_params(ctx.graph.workflow.params, msgspec.json.decode(request.params))
@@ -96,7 +96,7 @@ def _check(ctx: RunContext) -> RunOutcome | None:
 
 def _overlap_rule(ctx: RunContext) -> Overlap:
     workflow = ctx.graph.workflow
-    is_exempt = workflow.queues_manual_runs and not ctx.run.request.has_events
+    is_exempt = workflow.queues_manual_runs and not ctx.run.request.has_events  # Airflow only
     return "queue" if is_exempt else workflow.overlap
 
 
@@ -106,10 +106,9 @@ def _overlap(ctx: RunContext, admission: Admission) -> RunOutcome | None:
     if not admission.limit:
         return RunOutcome(RunState.SKIPPED, "max_concurrent_runs is 0.")
     if overlap == "skip":
-        return RunOutcome(
-            RunState.SKIPPED, f"Run {admission.active[0]} was active (overlap='skip')."
-        )
-    alike = step.get(COALESCING, _likeness(request))
+        reason = f"Run {admission.active[0]} was active (overlap='skip')."
+        return RunOutcome(RunState.SKIPPED, reason)
+    alike = step.get(COALESCING, _coalescing_key(request))
     waiting = step.get(RUNS, alike) if alike else None
     if waiting and (waiting.state is not RunState.QUEUED or waiting.is_replaced):
         waiting = None
@@ -123,15 +122,15 @@ def _overlap(ctx: RunContext, admission: Admission) -> RunOutcome | None:
 
 
 def _to_replace(step: Step, workflow: str, admission: Admission) -> Run | None:
-    """The oldest active run that is not on its way out, or else the oldest such queued one."""
+    """The oldest active run that is not being stopped, or else the oldest such queued one."""
     newest = range(max(admission.head, admission.tail - admission.limit), admission.tail)
     queued = (step.require(QUEUED, f"{workflow}/{number}") for number in newest)
     candidates = (step.get(RUNS, run_id) for run_id in chain(admission.active, queued))
     return next((run for run in candidates if run and not (run.outcome or run.is_replaced)), None)
 
 
-def _likeness(request: RunRequest) -> str:
-    """Requests merge only if one run can stand for both. A parent needs a run of its own."""
+def _coalescing_key(request: RunRequest) -> str:
+    """Requests merge only if one run can serve both. A child run is never merged."""
     parent = request.run_id if request.parent else None
     return f"{request.workflow}/{derive_id(request.params, request.partition, parent)}"
 
@@ -141,7 +140,7 @@ def _merge(ctx: RunContext, waiting: Run) -> bool:
     size = waiting.merged_bytes + request.events.size
     if (
         size + waiting.request.events.size > limits.VALUE_BYTES
-        or len(waiting.merged_ticks) >= _MOST_TICKS
+        or len(waiting.merged_ticks) >= _MAX_MERGED_TICKS
     ):
         return False
     step.put(MERGED_EVENTS, f"{run_id}/{waiting.merged}", request.events)
@@ -150,14 +149,14 @@ def _merge(ctx: RunContext, waiting: Run) -> bool:
         later = replace(waiting.request, logical_time=request.logical_time)
         merged_ticks = (*waiting.merged_ticks, waiting.request.logical_time)
         waiting = replace(waiting, request=later, merged_ticks=merged_ticks)
-        step.put(RUN_AT, waiting.moments[-1], run_id)
-        depends_on_past.note_run(ctx)
+        step.put(RUN_AT, waiting.time_keys[-1], run_id)
+        depends_on_past.index_run(ctx)
     step.put(RUNS, run_id, waiting)
     return True
 
 
 def next_in_queue(step: Step, run_queue: str) -> Run | None:
-    """Take the first run off the queue if there is room. It may have left the queue otherwise."""
+    """Take the first run off the queue if there is room. It may no longer be queued."""
     admission = step.require(ADMISSIONS, run_queue)
     is_full = len(admission.active) >= admission.limit and not admission.cancelled_because
     if admission.head == admission.tail or is_full:
@@ -175,8 +174,8 @@ def next_in_queue(step: Step, run_queue: str) -> Run | None:
 def admit(ctx: RunContext) -> None:
     """Start a queued run, whether or not there is room."""
     step, request = ctx.step, ctx.run.request
-    if step.get(COALESCING, _likeness(request)) == ctx.run_id:
-        step.delete(COALESCING, _likeness(request))
+    if step.get(COALESCING, _coalescing_key(request)) == ctx.run_id:
+        step.delete(COALESCING, _coalescing_key(request))
     if ctx.run.state is not RunState.QUEUED:
         return
     runs.take_merged_events(ctx)

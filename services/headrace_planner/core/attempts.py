@@ -1,4 +1,4 @@
-"""Sends a task or a wait out, and decides what its answer means: an end, a retry or a poll."""
+"""Dispatches a task or a wait, and turns its result into an end, a retry or a poll."""
 
 from datetime import datetime, timedelta
 
@@ -11,14 +11,12 @@ from headrace_events.messages.attempts import (
     Result,
     TaskReady,
     TaskWithdrawn,
-    ValuesGiven,
-    ValuesWanted,
 )
 from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.runs import WaitAnswered
 from headrace_model.address import Address
 from headrace_model.durations import describe_duration
-from headrace_model.errors import BadValue, suggest
+from headrace_model.errors import BadValue
 from headrace_model.graph import callback_id
 from headrace_model.policy import DEFAULT_QUEUE, Policy
 from headrace_model.spec import CallbackEvent, ChildRun, Task
@@ -34,12 +32,12 @@ _decode_emits = msgspec.json.Decoder(tuple[AssetUpdate, ...]).decode
 
 def begin(ctx: RunContext, address: Address) -> None:
     if not isinstance(ctx.node(address).body, Task):
-        _start_clock(ctx, address)
+        _start_give_up_timer(ctx, address)
     dispatch(ctx, address)
 
 
-def _start_clock(ctx: RunContext, address: Address) -> None:
-    """A sensor's starts with its first poll, so that a lack of slots cannot time it out."""
+def _start_give_up_timer(ctx: RunContext, address: Address) -> None:
+    """For a sensor it starts at its first poll, so that a lack of slots cannot time it out."""
     limit = ctx.node(address).policy.give_up_after
     if limit and not ctx.instance(address).has_give_up_timer:
         ctx.update(address, has_give_up_timer=True)
@@ -47,13 +45,14 @@ def _start_clock(ctx: RunContext, address: Address) -> None:
 
 
 def give_up(ctx: RunContext, address: Address) -> None:
-    if ctx.instance(address).is_in_flight and isinstance(waits.wait_of(ctx, address), Task):
-        ctx.update(address, is_overdue=True)  # the poll that is under way has the last word
+    if ctx.instance(address).is_in_flight and isinstance(waits.current_body(ctx, address), Task):
+        ctx.update(address, is_overdue=True)  # the running poll may still succeed
     else:
         withdraw(ctx, address, TaskState.TIMED_OUT)
 
 
 def dispatch(ctx: RunContext, address: Address, error: str | None = None) -> None:
+    """`error` is for a callback: what went wrong."""
     info, instance = ctx.node_info(address), ctx.instance(address)
     if ctx.stopping_as and not info.is_callback:
         return withdraw(ctx, address, ctx.stopping_as)
@@ -64,7 +63,7 @@ def dispatch(ctx: RunContext, address: Address, error: str | None = None) -> Non
         is_in_flight=True,
         started_at=ctx.step.now if info.node.policy.retries.from_start else None,
     )
-    body, policy = instance.child or info.node.body, info.node.policy
+    body, policy = instance.child_run or info.node.body, info.node.policy
     try:
         if not isinstance(body, Task):
             ctx.set_state(address, TaskState.WAITING, waits.begin(ctx, address))
@@ -88,11 +87,11 @@ def dispatch(ctx: RunContext, address: Address, error: str | None = None) -> Non
     )
     # A sensor shows as waiting through all its polls, or history would grow with each.
     if not instance.is_polling:
-        ctx.set_state(address, TaskState.QUEUED, _needs(policy))
+        ctx.set_state(address, TaskState.QUEUED, _queued_reason(policy))
     return None
 
 
-def _needs(policy: Policy) -> str | None:
+def _queued_reason(policy: Policy) -> str | None:
     needs = [f"a runner on the queue {policy.queue}"] if policy.queue != DEFAULT_QUEUE else []
     needs += [f"a slot of the pool {limit.name}" for limit in policy.limits if not limit.per_run]
     return f"for {' and '.join(needs)}" if needs else None
@@ -105,7 +104,7 @@ def is_current(ctx: RunContext, address: Address, dispatch: int) -> bool:
 
 def on_started(ctx: RunContext, started: AttemptStarted) -> None:
     address = started.attempt.address
-    _start_clock(ctx, address)
+    _start_give_up_timer(ctx, address)
     if (instance := ctx.instance(address)).started_at:
         ctx.update(address, started_at=started.time)
     if instance.state is TaskState.QUEUED:
@@ -115,11 +114,10 @@ def on_started(ctx: RunContext, started: AttemptStarted) -> None:
 def on_result(
     ctx: RunContext, address: Address, result: Result, time: datetime | None = None
 ) -> None:
-    """Act on the answer to the current dispatch."""
-    instance = ctx.update(address, is_in_flight=False, child=None)
+    """Act on the result of the current dispatch."""
+    instance = ctx.update(address, is_in_flight=False, child_run=None)
     if result.outcome is Outcome.SUCCEEDED:
         emits = _decode_emits(ctx.step.unpack(result.emits)) if result.emits else ()
-        _stop_clock(ctx, address)
         ctx.end(
             address,
             TaskState.SUCCESS,
@@ -131,16 +129,15 @@ def on_result(
             error=result.error,
         )
     elif result.outcome is Outcome.SKIPPED:
-        _stop_clock(ctx, address)
         ctx.end(address, TaskState.SKIPPED, result.error, time, error=None)
     elif instance.withdrawn_as or instance.is_overdue:
         _end_withdrawn(ctx, address, instance.withdrawn_as or TaskState.TIMED_OUT)
-    elif result.child_run:
+    elif result.child_run:  # Airflow only
         child = msgspec.json.decode(ctx.step.unpack(result.child_run), type=ChildRun)
-        ctx.update(address, child=child, is_polling=True)
+        ctx.update(address, child_run=child, is_polling=True)
         dispatch(ctx, address)
     elif result.outcome is Outcome.RESCHEDULED:
-        _start_clock(ctx, address)
+        _start_give_up_timer(ctx, address)
         interval = timedelta(seconds=result.again_after or 0)
         ctx.set_timer(ctx.step.now + interval, Dispatch, address)
         if not instance.is_polling:
@@ -156,14 +153,12 @@ def on_result(
 
 
 def on_answer(ctx: RunContext, address: Address, answer: WaitAnswered) -> None:
-    """A wait ends with its answer. A task that has asked for a run is given it to judge."""
-    if ctx.instance(address).child is None:
-        result = waits.result_of_answer(waits.wait_of(ctx, address), answer)
+    """End a wait on another run, or give the answer to the Airflow task that started it."""
+    if (instance := ctx.instance(address)).child_run is None:
+        result = waits.result_of_answer(waits.current_body(ctx, address), answer)
         return on_result(ctx, address, result)
-    ended = answer.state, answer.detail, answer.other_run_id
-    instance = ctx.update(
-        address, is_in_flight=False, child=None, child_run_end=ended, is_idle=True
-    )
+    end = answer.state, answer.detail, answer.other_run_id
+    ctx.update(address, is_in_flight=False, child_run=None, child_run_end=end, is_idle=True)
     if instance.withdrawn_as:
         return _end_withdrawn(ctx, address, instance.withdrawn_as)
     return dispatch(ctx, address)
@@ -176,7 +171,6 @@ def _retry_or_fail(
     attempts = instance.attempts - instance.attempts_before
     timed_out = result.outcome is Outcome.TIMED_OUT
     if attempts > retries.count or not result.retryable or (timed_out and not retries.on_timeout):
-        _stop_clock(ctx, address)
         state = TaskState.TIMED_OUT if timed_out else TaskState.FAILED
         ctx.end(address, state, time=time, error=result.error, values=result.values)
         return
@@ -201,7 +195,7 @@ def withdraw(ctx: RunContext, address: Address, as_state: TaskState) -> None:
     if instance.state.ended or instance.withdrawn_as:
         return
     ctx.update(address, withdrawn_as=as_state)
-    if instance.is_in_flight and isinstance(waits.wait_of(ctx, address), Task):
+    if instance.is_in_flight and isinstance(waits.current_body(ctx, address), Task):
         ctx.step.emit(TaskWithdrawn(_attempt(ctx, address)))
     elif not instance.is_in_flight or waits.withdraw(ctx, address):
         ctx.cancel_timer(Dispatch, address)
@@ -209,8 +203,7 @@ def withdraw(ctx: RunContext, address: Address, as_state: TaskState) -> None:
 
 
 def _end_withdrawn(ctx: RunContext, address: Address, state: TaskState) -> None:
-    _stop_clock(ctx, address)
-    if state in (TaskState.SUCCESS, TaskState.SKIPPED):
+    if state.is_ok:
         ctx.end(address, state, MARKED, emits=None, is_in_flight=False, error=None)
         return
     if ctx.run.outcome and ctx.stopping_as:
@@ -222,11 +215,6 @@ def _end_withdrawn(ctx: RunContext, address: Address, state: TaskState) -> None:
     ctx.end(address, state, None if state.is_failure else why, is_in_flight=False, error=error)
 
 
-def _stop_clock(ctx: RunContext, address: Address) -> None:
-    if ctx.node(address).policy.give_up_after:
-        ctx.cancel_timer(GiveUp, address)
-
-
 def run_callback(
     ctx: RunContext, address: Address, event: CallbackEvent, error: str | None, *attempt: int
 ) -> None:
@@ -235,27 +223,6 @@ def run_callback(
     if callback.node in ctx.graph.nodes:
         ctx.update_run(callbacks=ctx.run.callbacks + 1)
         dispatch(ctx, callback, error)
-
-
-def give_values(ctx: RunContext, wanted: ValuesWanted) -> None:
-    """Answer `context().get`, only from tasks that have ended in any order of events."""
-    reader = wanted.attempt.address
-    readable = {
-        ctx.graph.nodes[node].node.name: node for node in ctx.graph.ended_before(reader.node)
-    }
-    # Inside a group, its own tasks may be named without the group's prefix.
-    groups = ctx.node(reader).name.split(".")[:-1]
-    names = [".".join([*groups[:depth], wanted.task]) for depth in range(len(groups), -1, -1)]
-    if node := next((readable[name] for name in names if name in readable), None):
-        source = ctx.instance(ctx.graph.seen_from(reader, node))
-        ctx.step.emit(ValuesGiven(wanted.runner, wanted.request, source.state, source.values))
-    else:
-        error = (
-            f"{wanted.task!r} is not a task that is certain to end before this one starts, so "
-            f"reading it would depend on timing. Add an edge from it. "
-            f"{suggest(wanted.task, readable) if readable else ''}"
-        ).rstrip()
-        ctx.step.emit(ValuesGiven(wanted.runner, wanted.request, TaskState.PENDING, error=error))
 
 
 def _attempt(ctx: RunContext, address: Address) -> Attempt:

@@ -1,4 +1,4 @@
-"""Counts the ended nodes of a frame, and closes it after the last."""
+"""Closes a frame (a run, a map's item or a loop's pass) when its nodes end, or stops it."""
 
 from msgspec.structs import replace
 
@@ -7,12 +7,13 @@ from headrace_model.address import Address
 from headrace_model.errors import BadValue
 from headrace_model.graph import NodeInfo
 from headrace_model.joins import Ending
-from headrace_model.spec import Loop
+from headrace_model.spec import Loop, Map
 from headrace_model.states import TaskState
-from headrace_planner.core import loops, maps, runs
+from headrace_planner.core import airflow, attempts, loops, maps, runs
 from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.run_context import RUN, RunContext
 from headrace_planner.core.state import Frame, Instance
+from headrace_planner.core.work_items import ExpandMap, StopFrame, StopItems
 
 _FAILURE_VERBS = {TaskState.FAILED: "failed", TaskState.TIMED_OUT: "timed out"}
 
@@ -51,24 +52,19 @@ def on_node_end(ctx: RunContext, address: Address, instance: Instance) -> None:
 def _fails_its_frame(ctx: RunContext, info: NodeInfo, instance: Instance) -> bool:
     state = instance.state
     if instance.is_kept and state in (TaskState.UPSTREAM_FAILED, TaskState.CANCELLED):
-        # Its cause may have been put right by a rerun that did not go on to it.
+        # A rerun without its downstream tasks may have fixed the cause, and left this as it was.
         return not ctx.run.repair_plan.had_succeeded
     if info.node.policy.allow_failure:
         return False
-    if leaves := ctx.graph.leaves:
-        if info.depth:  # so that a repair does not keep the item
-            return Ending.of(state) in joins.FAILURES
-        inside = ctx.graph.scopes.get(info.node.id)
-        parts = [node.id for node in inside.nodes if node.id in leaves] if inside else []
-        counts = bool(parts) or info.node.id in leaves
-        return counts and not instance.endings_of(parts).isdisjoint(joins.FAILURES)
-    if ctx.graph.workflow.result_rule == "leaves":
+    if ctx.graph.leaves:
+        return airflow.fails_its_frame(ctx, info, instance)
+    if ctx.graph.workflow.result_rule == "leaves":  # as in Databricks
         return info.is_leaf and Ending.of(state) in joins.FAILURES
     return state.is_failure
 
 
 def _closed(ctx: RunContext, at: Address, frame: Frame) -> Frame:
-    """The frame with its state and result. It is skipped if all that it would give was."""
+    """The frame with its state and result. It is skipped if all its result nodes were."""
     if frame.failure:
         return replace(frame, state=TaskState.FAILED)
     if frame.state is TaskState.CANCELLED:
@@ -83,3 +79,34 @@ def _closed(ctx: RunContext, at: Address, frame: Frame) -> Frame:
     except BadValue as problem:
         return replace(frame, state=TaskState.FAILED, failure=str(problem))
     return replace(frame, state=TaskState.SUCCESS, result=result)
+
+
+def stop_frame(ctx: RunContext, work: StopFrame) -> None:
+    """Withdraw its active nodes. Pending nodes are cancelled as those ends reach them."""
+    assert ctx.stopping_as
+    nodes = ctx.graph.scopes[work.address.node].nodes
+    for cursor in range(work.cursor, len(nodes)):
+        if ctx.is_step_full:
+            return ctx.enqueue(StopFrame, work.address, cursor)
+        address = Address(nodes[cursor].id, work.address.indexes)
+        instance = ctx.instance(address)
+        if instance.state.ended or instance.state is TaskState.PENDING:
+            continue
+        if instance.progress:
+            ctx.enqueue(StopItems, address)
+        else:
+            attempts.withdraw(ctx, address, ctx.stopping_as)
+    return None
+
+
+def stop_items(ctx: RunContext, work: StopItems) -> None:
+    address, progress = work.address, ctx.instance(work.address).progress
+    assert progress
+    for index in range(work.cursor, progress.started):
+        item = address.frame(index)
+        if ctx.frame(item).open:
+            ctx.enqueue(StopFrame, item)
+            return ctx.enqueue(StopItems, address, index + 1)
+    if isinstance(ctx.node(address).body, Map):
+        ctx.enqueue(ExpandMap, address)
+    return None

@@ -1,6 +1,5 @@
 """Gathers what an instance reads: for a runner as Work, or to evaluate a binding here."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -18,15 +17,15 @@ from headrace_model.limits import KIB
 from headrace_model.spec import Loop, Task
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
+from headrace_planner.core.databricks import TextFiller
 from headrace_planner.core.run_context import RunContext
-from headrace_planner.core.text_bindings import Filler
 
-# What every item of a map needs goes by reference from this size on, instead of once for each.
+# Inside a map, larger data is sent as one blob, so that it is not copied for every item.
 _SHARED_BYTES = 4 * KIB
 
 
 def work_for(ctx: RunContext, address: Address, error: str | None = None) -> Payload:
-    """Raises BadValue if a text cannot be filled in."""
+    """All that a runner needs for an attempt. Raises BadValue if a `Text` cannot be filled in."""
     info = ctx.node_info(address)
 
     def share(payload: Payload | None) -> Payload | None:
@@ -38,17 +37,21 @@ def work_for(ctx: RunContext, address: Address, error: str | None = None) -> Pay
     body, reads = info.node.body, info.reads
     assert isinstance(body, Task)
     if info.has_texts:
-        filler = Evaluator(ctx, address).filler
+        filler = TextFiller(ctx, address, Evaluator(ctx, address).value)
         inputs = {name: filler.filled(each) for name, each in body.inputs.items()}
         body, reads = replace(body, inputs=inputs), reads_of(*inputs.values())
     if info.depth and any(_is_shared_part(ctx, info, read) for read in reads):
-        inputs = {name: _narrowed(ctx, address, each) for name, each in body.inputs.items()}
+        inputs = {name: _inline_parts(ctx, address, each) for name, each in body.inputs.items()}
         body, reads = replace(body, inputs=inputs), reads_of(*inputs.values())
+    keys_read: dict[str, set[str | None]] = {}  # by node, where None is its result
+    for read in reads:
+        if isinstance(read, Output):
+            keys_read.setdefault(read.node, set()).add(read.key)
     upstream = {}
-    for node, wants_result, wants_values in _wanted(reads):
+    for node, keys in keys_read.items():
         whole = _upstream(ctx, address, node)
-        result = share(whole.result) if wants_result else None
-        values = share(whole.values) if wants_values else None
+        result = share(whole.result) if None in keys else None
+        values = share(whole.values) if keys != {None} else None
         upstream[node] = Upstream(whole.state, result, values, whole.error)
     work = Work(
         task=pack(msgspec.json.encode(body)),
@@ -86,32 +89,27 @@ def _is_shared_part(ctx: RunContext, reader: NodeInfo, read: Binding) -> bool:
     return ctx.graph.nodes[read.node].depth < reader.depth
 
 
-def _narrowed(ctx: RunContext, address: Address, binding: Binding) -> Binding:
-    """With the parts of outer results picked out once, or each item would load them whole."""
+def _inline_parts(ctx: RunContext, address: Address, binding: Binding) -> Binding:
+    """Pick parts of outer results here, once, or every item of a map would load them whole."""
     match binding:
         case List(items):
-            return List(tuple(_narrowed(ctx, address, item) for item in items))
+            return List(tuple(_inline_parts(ctx, address, item) for item in items))
         case Dict(entries):
-            return Dict({key: _narrowed(ctx, address, each) for key, each in entries.items()})
+            return Dict({key: _inline_parts(ctx, address, each) for key, each in entries.items()})
         case Template(names=names):
-            return replace(binding, names={k: _narrowed(ctx, address, v) for k, v in names.items()})
+            return replace(
+                binding, names={k: _inline_parts(ctx, address, v) for k, v in names.items()}
+            )
         case Output(node) if _is_shared_part(ctx, ctx.node_info(address), binding):
             source = ctx.key(ctx.graph.seen_from(address, node))
-            with suppress(BadValue):  # the task meets it too, and fails with it
-                json = ctx.caches.parts.get(
+            with suppress(BadValue):  # the task will get the same error, and fail
+                json = ctx.caches.result_parts.get_or_make(
                     f"{source}/{ctx.run.generation}/{binding}",
                     lambda: msgspec.json.encode(Evaluator(ctx, address).value(binding)),
+                    weigh=lambda json: len(json) + 500,
                 )
                 return Literal(msgspec.Raw(json))
     return binding
-
-
-def _wanted(reads: Iterable[Output | Item]) -> list[tuple[str, bool, bool]]:
-    keys: dict[str, set[bool]] = {}
-    for read in reads:
-        if isinstance(read, Output):
-            keys.setdefault(read.node, set()).add(read.key is None)
-    return [(node, True in kinds, False in kinds) for node, kinds in keys.items()]
 
 
 def _facts(ctx: RunContext) -> RunFacts:
@@ -155,27 +153,23 @@ class Evaluator:
         self._ctx = ctx
         self._reader = reader
 
-    @property
-    def filler(self) -> Filler:
-        return Filler(self._ctx, self._reader, self.value)
-
     def value(self, binding: Binding) -> Any:
-        value = evaluate(self.filler.filled(binding), self)
-        return msgspec.to_builtins(value)  # dates go back to being text
+        filled = TextFiller(self._ctx, self._reader, self.value).filled(binding)
+        return msgspec.to_builtins(evaluate(filled, self))  # dates go back to being text
 
     def payload(self, binding: Binding | None, what: str) -> Payload:
         match binding:
             case None:
                 return NULL
             case Output(node, None, ()):
-                return self._taken(node).result or NULL
+                return self._readable(node).result or NULL
         return self._ctx.step.pack(to_json(self.value(binding), what))
 
     def param(self, name: str) -> Any:
         return self._params[name]
 
     def output(self, node: str, key: str | None) -> Any:
-        upstream = self._taken(node)
+        upstream = self._readable(node)
         if key is None:
             return self._decode(upstream.result)
         return upstream.value_in(self._decode(upstream.values), node, key)
@@ -190,7 +184,7 @@ class Evaluator:
     def _params(self) -> Any:
         return msgspec.json.decode(self._ctx.run.request.params)
 
-    def _taken(self, node: str) -> Upstream:
+    def _readable(self, node: str) -> Upstream:
         upstream = _upstream(self._ctx, self._reader, node)
         if upstream.error:
             raise BadValue(upstream.error)

@@ -1,4 +1,4 @@
-"""Repetition: one frame after another, until a runner has judged the result good."""
+"""Loops: one pass after another, until the `until` task accepts the result."""
 
 from headrace_model.address import Address
 from headrace_model.spec import DONE, Loop
@@ -9,7 +9,7 @@ from headrace_planner.core.work_items import EnterFrame
 
 
 def begin(ctx: RunContext, address: Address, body: Loop, earlier: Progress | None) -> None:
-    """With `earlier`, a repair goes through the passes that it had then, up to one that changes."""
+    """With `earlier`, a repair reuses the passes that the loop had then, until one changes."""
     reusable = earlier.started if earlier else 0
     ctx.set_state(address, TaskState.RUNNING, progress=Progress(body.max, reusable=reusable))
     _open_pass(ctx, address, body, 0, reusable)
@@ -17,17 +17,17 @@ def begin(ctx: RunContext, address: Address, body: Loop, earlier: Progress | Non
 
 def on_pass_end(ctx: RunContext, address: Address, body: Loop, index: int, frame: Frame) -> None:
     ctx.update(address, attempts=max(ctx.instance(address).attempts, frame.attempts))
-    judge = ctx.instance(Address(body.until, (*address.indexes, index)))
-    if frame.state is TaskState.SUCCESS and DONE in (judge.chosen or ()):
+    until = ctx.instance(Address(body.until, (*address.indexes, index)))
+    if frame.state is TaskState.SUCCESS and DONE in (until.chosen or ()):
         ctx.end(address, TaskState.SUCCESS, f"{index + 1} passes", result=frame.result)
     elif ctx.stopping_as:
         ctx.end(address, ctx.stopping_as, "The run was stopped.")
     elif frame.state is TaskState.FAILED:
         failed = Progress(body.max, started=index + 1, failed=1)
         ctx.end(address, TaskState.FAILED, error=frame.failure, progress=failed)
-    elif judge.state is TaskState.UPSTREAM_FAILED:
+    elif until.state is TaskState.UPSTREAM_FAILED:
         ctx.end(address, TaskState.FAILED, error=f"Pass {index + 1} failed to give a result.")
-    elif judge.state is not TaskState.SUCCESS:
+    elif until.state is not TaskState.SUCCESS:
         ctx.end(address, TaskState.SKIPPED, f"Pass {index + 1} gave no result.")
     elif index + 1 < body.max:
         progress = ctx.instance(address).progress
@@ -39,7 +39,7 @@ def on_pass_end(ctx: RunContext, address: Address, body: Loop, index: int, frame
 
 
 def _open_pass(ctx: RunContext, address: Address, body: Loop, index: int, reusable: int) -> None:
-    frame = Address(address.node, (*address.indexes, index))
+    frame = address.frame(index)
     ctx.update(address, progress=Progress(body.max, started=index + 1, reusable=reusable))
     ctx.put_frame(frame, Frame(len(body.scope.nodes), is_replay=index < reusable))
     ctx.enqueue(EnterFrame, frame)

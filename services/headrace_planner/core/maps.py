@@ -1,6 +1,7 @@
 """Fan-out and fan-in: a frame for each item, and a list of their results at the end."""
 
 import math
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -11,24 +12,23 @@ from headrace_model import limits
 from headrace_model.address import Address
 from headrace_model.bindings import Binding, Output
 from headrace_model.errors import BadValue
-from headrace_model.joins import Ending
 from headrace_model.spec import Map
 from headrace_model.states import TaskState
-from headrace_planner.core import repair_reuse
+from headrace_planner.core import airflow, repair_reuse
 from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.run_context import RunContext
-from headrace_planner.core.state import INSTANCES, Frame, Progress
+from headrace_planner.core.state import Frame, Progress
 from headrace_planner.core.work_items import EnterFrame, ExpandMap
 
 _JSON_NAMES = {dict: "an object", str: "text", type(None): "None", bool: "a bool"}
 
 
 def begin(ctx: RunContext, address: Address, body: Map, earlier: Progress | None) -> None:
-    """With `earlier`, a repair takes up the items that it had then."""
+    """With `earlier`, a repair may reuse the items that the map had then."""
     try:
         size = _size(body, _lists(ctx, address, body))
     except BadValue as problem:
-        ctx.caches.items.forget(ctx.key(address))
+        ctx.caches.map_items.take(ctx.key(address))
         ctx.end(address, TaskState.FAILED, error=str(problem))
         return
     reusable = max(earlier.started, earlier.reusable) if earlier and earlier.size == size else 0
@@ -47,16 +47,16 @@ def expand(ctx: RunContext, address: Address) -> None:
         if not progress.open:
             _end(ctx, address, body, progress)
     elif body.concurrency is None or progress.open < body.concurrency:
-        entries = _entries(body, _lists(ctx, address, body), progress.started)
-        item = Address(address.node, (*address.indexes, progress.started))
+        entries = _items_at(body, _lists(ctx, address, body), progress.started)
+        item = address.frame(progress.started)
         items = tuple(map(ctx.step.pack, entries))
         before = ctx.frame(item) if progress.started < progress.reusable else None
         if before and _contents(before.items) != _contents(items):
             before = None
         progress = replace(progress, started=progress.started + 1, open=progress.open + 1)
         ctx.update(address, progress=progress)
-        if before and repair_reuse.keeps_frame(ctx, item, before):
-            ctx.bytes_carried += limits.KIB  # it writes nothing, yet must not go on unbounded
+        if before and not before.open and repair_reuse.keeps(ctx, item, before.state):
+            ctx.bytes_carried += limits.KIB  # it writes nothing, but must fill the step
             on_item_end(ctx, address, before)
         else:
             ctx.put_frame(item, Frame(len(body.scope.nodes), items, is_replay=bool(before)))
@@ -71,7 +71,7 @@ def _contents(items: tuple[Payload, ...]) -> list[str | None]:
 def on_item_end(ctx: RunContext, address: Address, item: Frame) -> None:
     instance = ctx.instance(address)
     assert instance.progress
-    failed = instance.progress.failed + (item.state not in (TaskState.SUCCESS, TaskState.SKIPPED))
+    failed = instance.progress.failed + (not item.state.is_ok)
     ctx.update(
         address,
         progress=replace(instance.progress, open=instance.progress.open - 1, failed=failed),
@@ -81,49 +81,27 @@ def on_item_end(ctx: RunContext, address: Address, item: Frame) -> None:
 
 
 def _end(ctx: RunContext, address: Address, body: Map, progress: Progress) -> None:
-    ctx.caches.items.forget(ctx.key(address))
+    ctx.caches.map_items.take(ctx.key(address))
     if ctx.stopping_as and (progress.failed or progress.started < progress.size):
         return ctx.end(address, ctx.stopping_as, "The run was stopped.")
+    error = None
     if body.is_airflow_map and progress.size:
-        return _end_singly(ctx, address, body, progress.size)
-    items = (
-        ctx.frame(Address(address.node, (*address.indexes, index)))
-        for index in range(progress.size)
-    )
-    if progress.failed:
-        first = next((item.failure for item in items if item.failure), "They were cancelled.")
-        error = f"{progress.failed:,} of {progress.size:,} items failed. {first}"
-        return ctx.end(address, TaskState.FAILED, error=error)
-    results = [item.result or NULL for item in items if item.state is TaskState.SUCCESS]
-    if not results and body.if_empty == "skipped":
-        return ctx.end(address, TaskState.SKIPPED, "It has no items.")
+        state, error, results = airflow.map_outcome(ctx, address, body, progress.size)
+    else:
+        items = (ctx.frame(address.frame(index)) for index in range(progress.size))
+        if progress.failed:
+            first = next((item.failure for item in items if item.failure), "They were cancelled.")
+            error = f"{progress.failed:,} of {progress.size:,} items failed. {first}"
+            return ctx.end(address, TaskState.FAILED, error=error)
+        state = TaskState.SUCCESS
+        results = [item.result or NULL for item in items if item.state is TaskState.SUCCESS]
+        if not results and body.if_empty == "skipped":
+            return ctx.end(address, TaskState.SKIPPED, "It has no items.")
     try:
-        return ctx.end(address, TaskState.SUCCESS, result=_gather(ctx, address, results))
+        return ctx.end(address, state, error=error, result=_gather(ctx, address, results))
     except BadValue as problem:
-        # Every item did its work. Only a task that takes the list has to fail.
-        return ctx.end(address, TaskState.SUCCESS, error=str(problem))
-
-
-def _end_singly(ctx: RunContext, address: Address, body: Map, size: int) -> None:
-    endings: dict[str, frozenset[Ending]] = {}
-    results, errors = [], []
-    for node in body.scope.nodes:
-        addresses = [Address(node.id, (*address.indexes, index)) for index in range(size)]
-        # As they are stored, for a repair does not go through the items that it keeps.
-        instances = [ctx.step.require(INSTANCES, ctx.key(each)) for each in addresses]
-        endings[node.id] = frozenset(Ending.of(each.state) for each in instances)
-        for at, each in zip(addresses, instances, strict=True):
-            if each.state.is_failure:
-                errors.append(f"{ctx.graph.label(at)} failed: {each.error or '':.1000}")
-            if body.scope.output == Output(node.id) and each.result not in (None, NULL):
-                results.append(each.result or NULL)
-    worst_first = (Ending.FAILED, Ending.UPSTREAM_FAILED, Ending.SUCCESS, Ending.SKIPPED)
-    state = TaskState(next(e for e in worst_first if any(e in each for each in endings.values())))
-    error = f"{len(errors):,} of its instances failed. {errors[0]}" if errors else None
-    try:
-        ctx.end(address, state, endings=endings, error=error, result=_gather(ctx, address, results))
-    except BadValue as problem:
-        ctx.end(address, state, endings=endings, error=error or str(problem))
+        # The items did their work, so only a task that reads the list has to fail.
+        return ctx.end(address, state, error=error or str(problem))
 
 
 def _gather(ctx: RunContext, address: Address, results: list[Payload]) -> Payload:
@@ -143,7 +121,9 @@ def _lists(ctx: RunContext, address: Address, body: Map) -> list[list[bytes]]:
             for binding in body.over
         ]
 
-    return ctx.caches.items.get(ctx.key(address), cut)
+    return ctx.caches.map_items.get_or_make(
+        ctx.key(address), cut, weigh=lambda lists: sum(len(item) + 50 for item in chain(*lists))
+    )
 
 
 def _list(ctx: RunContext, address: Address, binding: Binding) -> list[Any]:
@@ -177,7 +157,7 @@ def _require_count(count: int) -> int:
     return count
 
 
-def _entries(body: Map, lists: list[list[bytes]], index: int) -> list[bytes]:
+def _items_at(body: Map, lists: list[list[bytes]], index: int) -> list[bytes]:
     if body.combine == "zip":
         return [each[index] for each in lists]
     entries = []

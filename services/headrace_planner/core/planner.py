@@ -1,10 +1,9 @@
 """The planner's core: finds the run that an event is about, and works through what follows.
 
-admission     a request becomes a run        runs            start, stop, finish
-flow, frames  joins, and what holds them     attempts        dispatch, retry, withdraw
-maps, loops   frames within frames           waits, watches  between runs
-repairs       a run goes round again         reuse, past     what it takes from earlier ones
-enquiries     what a running task asks
+`admission` turns a request into a run, which `runs` starts and finishes. `control_flow` decides
+when each node begins, and hands it to `attempts`, `maps` or `loops`. When a node ends,
+`control_flow` goes on to those after it, and `frames` closes its scope after the last.
+What only one vendor's workflows need is in `airflow` and `databricks`.
 """
 
 from typing import Any
@@ -34,7 +33,7 @@ from headrace_events.messages.runs import (
     WatchRun,
     WorkflowRemoved,
 )
-from headrace_events.processor.step import SOON, Core, Step
+from headrace_events.processor.step import Core, Step
 from headrace_model.address import Address
 from headrace_model.errors import BadValue
 from headrace_model.states import TaskState
@@ -42,6 +41,7 @@ from headrace_planner.core import (
     admission,
     attempts,
     control_flow,
+    frames,
     maps,
     pruning,
     repairs,
@@ -52,7 +52,7 @@ from headrace_planner.core import (
     work_items,
 )
 from headrace_planner.core.caches import Caches
-from headrace_planner.core.run_context import RunContext, timer_name
+from headrace_planner.core.run_context import RunContext, do_soon
 from headrace_planner.core.state import RUNS, Run
 
 
@@ -70,10 +70,10 @@ class Planner(Core):
                 run_watchers.on_removed(step, event)
             case CancelBackfill():
                 admission.cancel_backfill(step, event)
-            case PruneRuns() | work_items.Prune():
-                pruning.prune(
-                    step, event if isinstance(event, work_items.Prune) else work_items.Prune(event)
-                )
+            case PruneRuns():
+                pruning.prune(step, work_items.Prune(event))
+            case work_items.Prune():
+                pruning.prune(step, event)
             case AskPlanner():
                 replies.reply(step, event)
             case _ if ctx := self._context_of(step, event):
@@ -122,7 +122,7 @@ def _apply(ctx: RunContext, event: Any) -> None:
         case work_items.AdmitNext():
             admission.admit(ctx)
         case ValuesWanted():
-            attempts.give_values(ctx, event)
+            task_queries.give_values(ctx, event)
         case WaitAnswered(waiter=waiter):
             address = Address(waiter.node, waiter.indexes)
             if attempts.is_current(ctx, address, waiter.dispatch):
@@ -161,17 +161,17 @@ def _do(ctx: RunContext, work: work_items.WorkItem) -> None:
         case work_items.WarnSlow():
             runs.warn(ctx, work.address)
         case work_items.CheckPreviousRun():
-            control_flow.check_past(ctx, work.address)
+            control_flow.check_previous_run(ctx, work.address)
         case work_items.StartQueuedRun():
             admission.admit(ctx)
         case work_items.StopFrame():
-            control_flow.stop_frame(ctx, work)
+            frames.stop_frame(ctx, work)
         case work_items.StopItems():
-            control_flow.stop_items(ctx, work)
+            frames.stop_items(ctx, work)
 
 
 def _do_pending_work(ctx: RunContext) -> None:
     while ctx.pending_work and not ctx.is_step_full:
         _do(ctx, ctx.pending_work.popleft())
     for work in ctx.pending_work:
-        ctx.step.set_timer(timer_name(work), SOON, work)
+        do_soon(ctx.step, work)

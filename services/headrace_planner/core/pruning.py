@@ -11,36 +11,36 @@ from headrace_planner.core.state import FRAMES, INSTANCES, MERGED_EVENTS, RUN_AT
 from headrace_planner.core.work_items import Prune
 
 _ROWS_PER_STEP = 1000
-_OF_A_RUN: tuple[Table[Any], ...] = (INSTANCES, FRAMES, MERGED_EVENTS)
+_RUN_TABLES: tuple[Table[Any], ...] = (INSTANCES, FRAMES, MERGED_EVENTS)
 
 
 def prune(step: Step, work: Prune) -> None:
     request = work.request
     kept = set(msgspec.json.decode(step.unpack(request.kept)))
     if work.is_partly_gone and not _delete_rows(step, work.run_id):
-        return _go_on(step, work)
+        return _continue_later(step, work)
     for seen, (run_id, run) in enumerate(step.scan(RUNS, start=work.run_id)):
         if seen + len(step.writes) >= _ROWS_PER_STEP:
-            return _go_on(step, Prune(request, run_id))
+            return _continue_later(step, Prune(request, run_id))
         if run.ended_at and run.ended_at < request.before and run_id not in kept:
             # The run's own row goes first, so that no repair can start on half of it.
             step.delete(RUNS, run_id)
-            for moment in run.moments:
+            for moment in run.time_keys:
                 if step.get(RUN_AT, moment) == run_id:
                     step.delete(RUN_AT, moment)
             if not _delete_rows(step, run_id):
-                return _go_on(step, Prune(request, run_id, is_partly_gone=True))
+                return _continue_later(step, Prune(request, run_id, is_partly_gone=True))
     return replies.reply(step, request)
 
 
 def _delete_rows(step: Step, run_id: str) -> bool:
     """False if some may be left."""
-    rows = ((table, key) for table in _OF_A_RUN for key, _ in step.scan(table, f"{run_id}/"))
-    doomed = list(islice(rows, _ROWS_PER_STEP))
-    for table, key in doomed:
+    rows = ((table, key) for table in _RUN_TABLES for key, _ in step.scan(table, f"{run_id}/"))
+    batch = list(islice(rows, _ROWS_PER_STEP))
+    for table, key in batch:
         step.delete(table, key)
-    return len(doomed) < _ROWS_PER_STEP
+    return len(batch) < _ROWS_PER_STEP
 
 
-def _go_on(step: Step, work: Prune) -> None:
+def _continue_later(step: Step, work: Prune) -> None:
     step.set_timer(f"prune/{work.request.request}", SOON, work)

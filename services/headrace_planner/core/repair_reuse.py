@@ -1,16 +1,13 @@
 """What a repair keeps.
 
-A repair goes through the whole run again, as a new generation. When a node's turn comes, it
-either ends at once as it did before, or is decided afresh. So joins, maps and loops need no
-logic for undoing anything.
+A repair goes through the whole run again, as a new generation. Each node either keeps its
+earlier result or is decided afresh, so joins, maps and loops never have to undo anything.
 """
 
 from headrace_model.address import Address
 from headrace_model.states import TaskState
 from headrace_planner.core.run_context import RunContext
-from headrace_planner.core.state import Frame, Instance, Progress
-
-_GOOD = (TaskState.SUCCESS, TaskState.SKIPPED)
+from headrace_planner.core.state import Instance, Progress
 
 
 def earlier_end(ctx: RunContext, address: Address, instance: Instance) -> Instance | None:
@@ -22,34 +19,27 @@ def earlier_end(ctx: RunContext, address: Address, instance: Instance) -> Instan
 
 
 def is_outdated(ctx: RunContext, address: Address, instance: Instance) -> bool:
-    """Whether all that it did before is void, down to the items of a map."""
+    """Whether nothing that it did before can be kept, not even a map's items."""
     repair_plan = ctx.run.repair_plan
     return address in repair_plan.tasks or (repair_plan.downstream and instance.join_state.is_stale)
 
 
-def keeps(ctx: RunContext, address: Address, earlier: Instance) -> bool:
-    return _stands(ctx, earlier.state) and not _holds_a_chosen_task(ctx, address)
+def keeps(ctx: RunContext, address: Address, state: TaskState) -> bool:
+    """Whether a node or a frame that ended in this state is left as it is."""
+    tasks = ctx.run.repair_plan.tasks
+    if not tasks:
+        return state.is_ok
+    return not any(_contains(ctx, address, task) for task in tasks)
 
 
 def progress_to_resume(ctx: RunContext, earlier: Instance | None) -> Progress | None:
-    """None starts a map or loop over, as one must that ran out of passes."""
+    """None makes a map or loop start over, as a loop must if it ran out of passes."""
     if earlier is None:
         return None
     ran_out = earlier.state is TaskState.FAILED and not earlier.failed_inside
     return None if ran_out and not ctx.run.repair_plan.tasks else earlier.progress
 
 
-def keeps_frame(ctx: RunContext, address: Address, frame: Frame) -> bool:
-    return not frame.open and _stands(ctx, frame.state) and not _holds_a_chosen_task(ctx, address)
-
-
-def _stands(ctx: RunContext, state: TaskState) -> bool:
-    return state in _GOOD or bool(ctx.run.repair_plan.tasks)
-
-
-def _holds_a_chosen_task(ctx: RunContext, address: Address) -> bool:
-    return any(
-        task.indexes[: len(address.indexes)] == address.indexes
-        and any(info.owner == address.node for info in ctx.graph.enclosing(task.node))
-        for task in ctx.run.repair_plan.tasks
-    )
+def _contains(ctx: RunContext, outer: Address, task: Address) -> bool:
+    owners = (info.owner for info in ctx.graph.enclosing(task.node))
+    return task.indexes[: len(outer.indexes)] == outer.indexes and outer.node in owners

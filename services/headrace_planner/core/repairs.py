@@ -1,4 +1,4 @@
-"""A person's request to repair a run, rerun tasks of it, or mark them. See also reuse.py."""
+"""Handles a request to repair a run, or to rerun or mark its tasks. See also repair_reuse.py."""
 
 from itertools import islice
 
@@ -29,7 +29,7 @@ def on_repair(ctx: RunContext, repair: RepairRun) -> None:
     if ctx.run.state.ended:
         _reopen(ctx, repair, frozenset(tasks))
     elif repair.mark:
-        _mark_under_way(ctx, tasks, repair.mark)
+        _mark_active(ctx, tasks, repair.mark)
     else:
         raise BadValue(f"Run {ctx.run_id} is {ctx.run.state}. Let it end, or cancel it, first.")
     verb = "mark" if repair.mark else "rerun" if tasks else "repair"
@@ -41,7 +41,7 @@ def on_repair(ctx: RunContext, repair: RepairRun) -> None:
     replies.reply(ctx.step, repair)
 
 
-def _mark_under_way(ctx: RunContext, tasks: list[Address], mark: TaskState) -> None:
+def _mark_active(ctx: RunContext, tasks: list[Address], mark: TaskState) -> None:
     for task in tasks:
         instance = ctx.instance(task)
         if instance.state.ended or instance.state is TaskState.PENDING or instance.progress:
@@ -84,11 +84,11 @@ def _reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> No
         ended_at=None,
     )
     admission.start_or_queue(ctx)
-    depends_on_past.wake_followers(ctx.step, ctx.run_id)
+    depends_on_past.wake_dependents(ctx.step, ctx.run_id)
 
 
 def _has_a_failure(ctx: RunContext) -> bool:
-    """In a run that succeeded, one that was allowed."""
+    """A run can succeed with one, through `allow_failure` or its result rule."""
     return any(
         (task := ctx.step.get(INSTANCES, ctx.key(Address(node.id)))) and task.state.is_failure
         for node in ctx.graph.workflow.root.nodes

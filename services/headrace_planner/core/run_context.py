@@ -1,34 +1,41 @@
-"""One run, during one step."""
+"""Reads and changes one run during one step. Nearly every function of the core takes one."""
 
 from collections import deque
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import AssetUpdate, TaskStatus
 from headrace_events.messages.runs import Release
-from headrace_events.processor.step import Step
+from headrace_events.messages.work import Event
+from headrace_events.processor.step import SOON, Step
 from headrace_model.address import ROOT, Address
 from headrace_model.graph import Graph, NodeInfo
 from headrace_model.spec import Node, decode_spec
 from headrace_model.states import TaskState
 from headrace_planner.core.caches import Caches
 from headrace_planner.core.state import FRAMES, INSTANCES, RUNS, Frame, Instance, Run, key_of
-from headrace_planner.core.work_items import Propagate, WarnSlow, WorkItem
+from headrace_planner.core.work_items import GiveUp, Propagate, WarnSlow, WorkItem
 
 RUN = Address(ROOT)
 
-_STEP_BUDGET = 500
+_STEP_BUDGET = 500  # writes and messages, with one more for each _BYTES_PER_UNIT of data
 _BYTES_PER_UNIT = 4096
 _UNTOUCHED = Instance()
 _NOTHING = Payload()
 
 
 def graph_of(step: Step, caches: Caches, release: Release) -> Graph:
-    return caches.graphs.get(release.version, lambda: Graph(decode_spec(step.unpack(release.spec))))
+    return caches.graphs.get_or_make(
+        release.version,
+        lambda: Graph(decode_spec(step.unpack(release.spec))),
+        weigh=lambda graph: len(graph.nodes) + 20,
+    )
 
 
 class RunContext:
@@ -40,24 +47,16 @@ class RunContext:
         self.workflow = run.request.workflow
         self.pending_work: deque[WorkItem] = deque()
         self.bytes_carried = 0
-        self._graph: Graph | None = None
-        # Each is asked for many times.
+        # Cached, because a step asks for each many times.
         self._keys: dict[Address, str] = {}
         self._instances: dict[Address, Instance] = {}
 
-    @property
+    @cached_property
     def graph(self) -> Graph:
-        if self._graph is None:
-            self._graph = graph_of(self.step, self.caches, self.run.request.release)
-        return self._graph
-
-    @graph.setter
-    def graph(self, graph: Graph) -> None:
-        self._graph = graph
+        return graph_of(self.step, self.caches, self.run.request.release)
 
     @property
     def is_step_full(self) -> bool:
-        """Whether the step is as large as one should be."""
         entries = len(self.step.writes) + len(self.step.messages)
         return entries + self.bytes_carried // _BYTES_PER_UNIT >= _STEP_BUDGET
 
@@ -68,6 +67,9 @@ class RunContext:
     @property
     def triggers_others(self) -> bool:
         return self.run.request.backfill is None or self.run.request.backfill.outlets
+
+    def events(self) -> list[Event]:
+        return msgspec.json.decode(self.step.unpack(self.run.request.events), type=list[Event])
 
     def node_info(self, address: Address) -> NodeInfo:
         return self.graph.nodes[address.node]
@@ -85,7 +87,7 @@ class RunContext:
         self.step.put(RUNS, self.run_id, self.run)
 
     def instance(self, address: Address) -> Instance:
-        """As it is in this generation, in which it starts out pending again."""
+        """The instance in the run's current generation: after a repair it is pending again."""
         if (stored := self._instances.get(address)) is None:
             stored = self.step.get(INSTANCES, self.key(address)) or _UNTOUCHED
             self._instances[address] = stored
@@ -109,7 +111,6 @@ class RunContext:
         return self.put_instance(address, replace(self.instance(address), **changes))
 
     def frame(self, address: Address) -> Frame:
-        """The frame at the address of its map or loop, with its own index added."""
         return self.step.require(FRAMES, self.key(address))
 
     def put_frame(self, address: Address, frame: Frame) -> None:
@@ -120,10 +121,10 @@ class RunContext:
 
     def set_timer(self, due: datetime, kind: type[WorkItem], address: Address) -> None:
         work = kind(self.run_id, address)
-        self.step.set_timer(timer_name(work), due, work)
+        self.step.set_timer(_timer_name(work), due, work)
 
     def cancel_timer(self, kind: type[WorkItem], address: Address) -> None:
-        self.step.cancel_timer(timer_name(kind(self.run_id, address)))
+        self.step.cancel_timer(_timer_name(kind(self.run_id, address)))
 
     def set_state(
         self,
@@ -132,20 +133,18 @@ class RunContext:
         reason: str | None = None,
         time: datetime | None = None,
         retry_at: datetime | None = None,
-        occasion: str = "",
+        id_suffix: str = "",
         **changes: Any,
-    ) -> Instance:
-        """Change an instance's state, and tell the world."""
+    ) -> None:
+        """Change an instance's state, and publish its status."""
         before, graph = self.instance(address), self.graph
         instance = self.put_instance(address, replace(before, state=state, earlier=None, **changes))
-        is_taken_up = instance.progress_to_resume or (
-            instance.progress and instance.progress.reusable
-        )
+        resumes = instance.progress_to_resume or (instance.progress and instance.progress.reusable)
         result, values = instance.result or _NOTHING, instance.values or _NOTHING
         self.bytes_carried += len(result.json or "") + len(values.json or "")
         self.step.emit(
             TaskStatus(
-                id=f"{self.key(address)}/{instance.generation}/{instance.dispatches}/{state}{occasion}",
+                id=f"{self.key(address)}/{instance.generation}/{instance.dispatches}/{state}{id_suffix}",
                 time=time or self.step.now,
                 workflow=self.workflow,
                 run_id=self.run_id,
@@ -157,7 +156,7 @@ class RunContext:
                 version=self.run.request.release.version,
                 repairs=instance.generation,
                 within=graph.labels_around(address),
-                starts_over=bool(before.earlier and before.earlier.progress) and not is_taken_up,
+                starts_over=bool(before.earlier and before.earlier.progress) and not resumes,
                 retry_at=retry_at,
                 result=result.json,
                 result_blob=result.blob,
@@ -167,7 +166,6 @@ class RunContext:
                 reason=reason,
             )
         )
-        return instance
 
     def end(
         self,
@@ -178,10 +176,11 @@ class RunContext:
         emits: tuple[AssetUpdate, ...] | None = (),
         **changes: Any,
     ) -> None:
-        """End an instance. Its assets are updated in the very transaction of its success,
-        unless `emits` is None."""
+        """End an instance. A success updates its assets too, unless `emits` is None."""
         self.set_state(address, state, reason, time, join_state=_UNTOUCHED.join_state, **changes)
         policy = self.node(address).policy
+        if policy.give_up_after:
+            self.cancel_timer(GiveUp, address)
         if policy.warn_after:
             self.cancel_timer(WarnSlow, address)
         if emits is not None and (emits or policy.outlets) and state is TaskState.SUCCESS:
@@ -196,5 +195,10 @@ class RunContext:
                 self.step.emit(replace(update, partition=partition, run_id=self.run_id))
 
 
-def timer_name(work: WorkItem) -> str:
+def _timer_name(work: WorkItem) -> str:
     return f"{key_of(work.run_id, work.address)}/{work.__struct_config__.tag}/{work.cursor}"
+
+
+def do_soon(step: Step, work: WorkItem) -> None:
+    """Leave it to a later step."""
+    step.set_timer(_timer_name(work), SOON, work)

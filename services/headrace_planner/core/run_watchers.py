@@ -1,4 +1,4 @@
-"""The other side of a wait: telling tasks of other runs that this one, or its task, has ended."""
+"""Tells the tasks of other runs that wait for a run, or for one of its tasks, when it ends."""
 
 from headrace_events.messages.runs import WaitAnswered, Waiter, WatchRun, WorkflowRemoved
 from headrace_events.processor.step import Step
@@ -34,13 +34,13 @@ def answer_for_run(step: Step, waiter: Waiter, run: Run) -> None:
 
 
 def on_watch(step: Step, caches: Caches, watch: WatchRun) -> None:
-    moment = time_key(watch.workflow, watch.logical_time)
+    at = time_key(watch.workflow, watch.logical_time)
     waiter = watch.waiter
-    key = f"{moment}/{key_of(waiter.run_id, Address(waiter.node, waiter.indexes))}"
+    key = f"{at}/{key_of(waiter.run_id, Address(waiter.node, waiter.indexes))}"
     if watch.withdraw:
         step.delete(WATCHES, key)
         return
-    run_id = step.get(RUN_AT, moment)
+    run_id = step.get(RUN_AT, at)
     run = step.require(RUNS, run_id) if run_id else None
     release = run.request.release if run else watch.release
     if watch.task and release:
@@ -53,18 +53,18 @@ def on_watch(step: Step, caches: Caches, watch: WatchRun) -> None:
         answer(step, waiter, TaskState.FAILED, f"No workflow {watch.workflow!r} is deployed.")
     elif not (run and _answer_if_over(step, watch, run)):
         step.put(WATCHES, key, WatchRun(watch.workflow, watch.logical_time, waiter, watch.task))
-        step.put(WATCHED, moment, True)
+        step.put(WATCHED, at, True)
 
 
 def notify(step: Step, run: Run) -> None:
     """Answer those whose wait on this run is over."""
-    for moment in run.moments:
-        if step.get(WATCHED, moment) and step.get(RUN_AT, moment) == run.request.run_id:
-            for key, watch in step.scan(WATCHES, f"{moment}/"):
+    for at in run.time_keys:
+        if step.get(WATCHED, at) and step.get(RUN_AT, at) == run.request.run_id:
+            for key, watch in step.scan(WATCHES, f"{at}/"):
                 if _answer_if_over(step, watch, run):
                     step.delete(WATCHES, key)
             if run.state.ended:
-                step.delete(WATCHED, moment)
+                step.delete(WATCHED, at)
 
 
 def on_removed(step: Step, removed: WorkflowRemoved) -> None:
@@ -79,9 +79,9 @@ def _answer_if_over(step: Step, watch: WatchRun, run: Run) -> bool:
     run_id = run.request.run_id
     task = step.get(INSTANCES, key_of(run_id, Address(watch.task))) if watch.task else None
     if task and task.state.ended and task.generation == run.generation:
-        passed_on = task.state in (TaskState.SUCCESS, TaskState.SKIPPED)
+        state = task.state if task.state.is_ok else TaskState.FAILED
         detail = f"{watch.task} in run {run_id} of {watch.workflow} ended as {task.state}."
-        answer(step, watch.waiter, task.state if passed_on else TaskState.FAILED, detail, run_id)
+        answer(step, watch.waiter, state, detail, run_id)
     elif run.state is RunState.SUCCESS and watch.task:
         detail = f"Run {run_id} of {watch.workflow} had no task {watch.task!r}."
         answer(step, watch.waiter, TaskState.FAILED, detail, run_id)

@@ -1,4 +1,4 @@
-"""A run's own life: it starts, may be stopped, and finishes after its tasks and callbacks."""
+"""Starts a run, stops it, and finishes it once its tasks and callbacks have ended."""
 
 from datetime import timedelta
 
@@ -13,7 +13,7 @@ from headrace_model.address import ROOT, Address
 from headrace_model.durations import describe_duration
 from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core import attempts, depends_on_past, run_watchers
+from headrace_planner.core import attempts, databricks, depends_on_past, run_watchers
 from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.run_context import RUN, RunContext
 from headrace_planner.core.state import ADMISSIONS, MERGED_EVENTS, Frame, RunOutcome, run_queue_of
@@ -46,7 +46,7 @@ def set_state(ctx: RunContext, state: RunState, reason: str | None = None) -> No
 
 
 def take_merged_events(ctx: RunContext) -> None:
-    """As a run leaves the queue. Doing it at each merge would copy the list each time."""
+    """Add coalesced requests' events as a run leaves the queue, so the list is copied once."""
     step, request = ctx.step, ctx.run.request
     if keys := [f"{ctx.run_id}/{number}" for number in range(ctx.run.merged)]:
         lists = step.unpack_all([request.events, *(step.require(MERGED_EVENTS, k) for k in keys)])
@@ -58,7 +58,9 @@ def take_merged_events(ctx: RunContext) -> None:
 
 
 def start(ctx: RunContext) -> None:
-    _note_start(ctx)
+    if ctx.graph.workflow.late_defaults:
+        ctx.update_run(request=databricks.with_late_defaults(ctx, Evaluator(ctx, RUN).value))
+    ctx.update_run(started_at=ctx.run.started_at or ctx.step.now)
     set_state(ctx, RunState.RUNNING)
     if timeout := ctx.graph.workflow.timeout:
         ctx.set_timer(ctx.step.now + timeout, TimeOutRun, RUN)
@@ -68,17 +70,6 @@ def start(ctx: RunContext) -> None:
     ctx.enqueue(EnterFrame, RUN)
     if not ctx.graph.scopes[ROOT].nodes:
         on_tasks_done(ctx, None)
-
-
-def _note_start(ctx: RunContext) -> None:
-    request, workflow = ctx.run.request, ctx.graph.workflow
-    if workflow.late_defaults:
-        params, evaluator = msgspec.json.decode(request.params), Evaluator(ctx, RUN)
-        for each in workflow.params:
-            if each.name in workflow.late_defaults and params[each.name] == each.default:
-                params[each.name] = evaluator.value(workflow.late_defaults[each.name])
-        request = replace(request, params=msgspec.json.encode(params).decode())
-    ctx.update_run(request=request, started_at=ctx.run.started_at or ctx.step.now)
 
 
 def warn(ctx: RunContext, address: Address) -> None:
@@ -121,7 +112,7 @@ def stop(ctx: RunContext, outcome: RunOutcome) -> None:
 
 
 def abandon(ctx: RunContext, reason: str) -> None:
-    """Fail at once. Waiting for the tasks might be for ever, as an event of theirs was lost."""
+    """Fail at once. An event of the run was lost, so its tasks might never end."""
     if ctx.run.state.ended:
         return
     if ctx.run.state is RunState.RUNNING:
@@ -132,9 +123,8 @@ def abandon(ctx: RunContext, reason: str) -> None:
 def on_tasks_done(ctx: RunContext, failure: str | None) -> None:
     if ctx.run.state.ended:
         return
-    outcome = ctx.run.outcome or RunOutcome(
-        RunState.FAILED if failure else RunState.SUCCESS, failure
-    )
+    state = RunState.FAILED if failure else RunState.SUCCESS
+    outcome = ctx.run.outcome or RunOutcome(state, failure)
     ctx.update_run(outcome=outcome, tasks_done=True)
     if outcome.state is not RunState.CANCELLED:
         succeeded = outcome.state is RunState.SUCCESS
@@ -157,7 +147,7 @@ def finish(ctx: RunContext, outcome: RunOutcome) -> None:
     if request.parent:
         run_watchers.answer_for_run(step, request.parent, ctx.run)
     run_watchers.notify(step, ctx.run)
-    depends_on_past.wake_followers(ctx.step, ctx.run_id)
+    depends_on_past.wake_dependents(ctx.step, ctx.run_id)
     run_queue = run_queue_of(request)
     admission = step.get(ADMISSIONS, run_queue)
     if admission and ctx.run_id in admission.active:

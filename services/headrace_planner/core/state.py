@@ -19,25 +19,27 @@ _STORED_AS = {
     "merged_ticks": "also_at",
     "repair_plan": "redo",
     "join_state": "tally",
+    "upstream": "links",
     "is_in_flight": "is_out",
     "has_give_up_timer": "is_timed",
     "awaits_previous_run": "awaits_past",
     "progress_to_resume": "to_take_up",
     "status_count": "shown",
+    "child_run": "child",
     "child_run_end": "child_ended",
 }
 
 
 class RunOutcome(Struct, frozen=True):
-    """How a run is to end, once its tasks and callbacks have."""
+    """How a run will end, once its tasks and callbacks have ended."""
 
     state: RunState
     reason: str | None = None
-    stops_tasks_as: TaskState | None = None
+    stops_tasks_as: TaskState | None = None  # set by a cancel or a timeout
 
 
 class RepairPlan(Struct, frozen=True, omit_defaults=True):
-    """What the current repair is to do again. With no `tasks`: whatever did not end well."""
+    """What the current repair runs again: `tasks`, or else all that failed or never ran."""
 
     tasks: frozenset[Address] = frozenset()
     downstream: bool = True
@@ -50,10 +52,10 @@ class Run(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     state: RunState = RunState.QUEUED
     outcome: RunOutcome | None = None
     tasks_done: bool = False
-    callbacks: int = 0  # under way
-    merged: int = 0  # later requests that were coalesced into it
+    callbacks: int = 0  # how many are still running
+    merged: int = 0  # how many later requests were coalesced into it
     merged_bytes: int = 0
-    merged_ticks: tuple[datetime, ...] = ()  # the earlier ticks that it then stands for
+    merged_ticks: tuple[datetime, ...] = ()  # earlier logical times that it also covers
     merged_into: str | None = None
     is_replaced: bool = False
     generation: int = 0  # how often it has been repaired
@@ -62,21 +64,21 @@ class Run(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     ended_at: datetime | None = None
 
     @property
-    def moments(self) -> list[str]:
-        """Its keys among logical times."""
+    def time_keys(self) -> list[str]:
+        """Its keys in RUN_AT."""
         times = (*self.merged_ticks, self.request.logical_time)
         return [time_key(self.request.workflow, time) for time in times]
 
 
-class JoinState(Struct, frozen=True, omit_defaults=True):
-    """What a pending node has heard from those before it."""
+class JoinState(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
+    """How a pending node's upstream nodes have ended so far, and how many of them have."""
 
     seen: frozenset[Ending] = frozenset()
-    named: frozenset[tuple[str, Ending]] = frozenset()
+    named: frozenset[tuple[str, Ending]] = frozenset()  # of parents that its formula names
     parents: int = 0
     awaited: int = 0
-    links: int = 0
-    is_stale: bool = False  # in a repair: something before it was done again
+    upstream: int = 0  # counted only in a repair
+    is_stale: bool = False  # in a repair: one of them ran again
 
 
 class Progress(Struct, frozen=True, omit_defaults=True):
@@ -86,62 +88,76 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     started: int = 0
     open: int = 0
     failed: int = 0
-    reusable: int = 0  # in a repair: how many of its first frames may be taken up again
+    reusable: int = 0  # in a repair: how many of its first frames may be reused
 
 
 class Instance(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     """One node at one address. A node that nothing has happened to has no row."""
 
     state: TaskState = TaskState.PENDING
+
+    # Before it starts.
     join_state: JoinState = JoinState()
-    dispatches: int = 0  # fences stale events
-    attempts: int = 0  # counts against retries; a sensor's further polls do not
-    is_in_flight: bool = False  # the latest dispatch is not answered yet
-    is_polling: bool = False
-    withdrawn_as: TaskState | None = None
+    awaits_previous_run: bool = False  # for `depends_on_past`
+
+    # While a task or a wait is active.
+    dispatches: int = 0  # events about any but the latest are ignored
+    attempts: int = 0  # the dispatches that count against retries, which further polls do not
+    is_in_flight: bool = False  # the latest dispatch has no result yet
+    is_polling: bool = False  # the next dispatch continues the same attempt
+    withdrawn_as: TaskState | None = None  # it is being stopped, and will end in this state
+    has_give_up_timer: bool = False
+    is_overdue: bool = False  # that timer fired during a poll
+    notes: Payload | None = None  # what the task has saved for its later dispatches
+    is_idle: bool = False  # the task only waits, so a lost dispatch costs it no attempt
+
+    # While a map or a loop is active.
     progress: Progress | None = None
+
+    # Once it has ended.
     result: Payload | None = None
     values: Payload | None = None
-    chosen: tuple[str, ...] | None = None
+    chosen: tuple[str, ...] | None = None  # the outcomes that a branch took
     error: str | None = None
-    has_give_up_timer: bool = False
-    is_overdue: bool = False
-    awaits_previous_run: bool = False
-    progress_to_resume: Progress | None = None  # once it has stopped waiting for that
-    generation: int = 0
-    attempts_before: int = 0  # in earlier generations; each repair has its retries anew
-    earlier: "Instance | None" = None  # how it ended then, until this generation decides on it
-    is_kept: bool = False
-    endings: dict[str, frozenset[Ending]] = {}  # of a map that counts singly, by node in it
-    notes: Payload | None = None
-    is_idle: bool = False  # its task only waits, so a dispatch that is lost is sent again
-    status_count: int = 0  # how often its task has said that it waits, or goes on
-    child: ChildRun | None = None  # that its task has asked for, and waits for
-    child_run_end: tuple[TaskState, str, str | None] | None = None
-    started_at: datetime | None = None  # kept only where the wait for a retry counts from it
+
+    # In a repair.
+    generation: int = 0  # the run's, when this row was written
+    attempts_before: int = 0  # in earlier generations, as each repair gets all its retries
+    earlier: "Instance | None" = None  # how it last ended, until this generation decides on it
+    is_kept: bool = False  # it was not run again
+    progress_to_resume: Progress | None = None  # held while it awaits the previous run
+
+    # Airflow only.
+    endings: dict[str, frozenset[Ending]] = {}  # of a map: how each node in it ended, in all items
+    status_count: int = 0  # how many statuses the task has published through its queries
+    child_run: ChildRun | None = None  # that the task has started, and waits for
+    child_run_end: tuple[TaskState, str, str | None] | None = None  # its state, detail and id
+
+    # Databricks only, where the delay before a retry counts from the attempt's start.
+    started_at: datetime | None = None
 
     def endings_of(self, parts: Collection[str] = ()) -> frozenset[Ending]:
-        """Those of its instances, or of these nodes' alone, if they count singly. Else its own."""
+        """Its own ending. For an Airflow map, those of the nodes in it, or only of `parts`."""
         found = [each for node, each in self.endings.items() if not parts or node in parts]
         return frozenset[Ending]().union(*found) or frozenset([Ending.of(self.state)])
 
     @property
     def failed_inside(self) -> bool:
-        """Whether it is a map or loop that failed by one of its instances."""
+        """Whether it is a map or loop in which an item or a pass failed."""
         return bool(self.progress and self.progress.failed)
 
 
 class Frame(Struct, frozen=True, omit_defaults=True):
     """One instance of a scope: the run itself, an item of a map, or a pass of a loop."""
 
-    open: int  # nodes whose end has not yet reached all their children
+    open: int  # how many of its nodes have not yet ended and told their children
     items: tuple[Payload, ...] = ()
-    failure: str | None = None
-    attempts: int = 0
+    failure: str | None = None  # the first
+    attempts: int = 0  # the most that any of its nodes took
     state: TaskState = TaskState.RUNNING
     result: Payload | None = None
-    is_replay: bool = False  # in a repair: its instances may keep their earlier ends
-    has_changed: bool = False
+    is_replay: bool = False  # in a repair: its instances may keep their earlier results
+    has_changed: bool = False  # in a replay: one of them did not
 
 
 class Admission(Struct, frozen=True, omit_defaults=True):
@@ -158,26 +174,24 @@ RUNS = Table("run", Run)
 INSTANCES = Table("task", Instance)
 FRAMES = Table("frame", Frame)
 ADMISSIONS = Table("admission", Admission)
-QUEUED = Table("queued", str)  # line/number -> run id
-COALESCING = Table("coalescing", str)  # workflow/likeness -> the run id that takes such requests
+QUEUED = Table("queued", str)  # run queue/number -> run id
+COALESCING = Table("coalescing", str)  # coalescing key -> the queued run that takes such requests
 MERGED_EVENTS = Table("merged", Payload)  # run id/number
 RUN_AT = Table("run-at", str)  # workflow/logical time -> run id
 WATCHES = Table("watch", WatchRun)  # workflow/logical time/waiter
 WATCHED = Table("watched", bool)  # workflow/logical time, so that most runs need no scan
 APPROVALS = Table("approval", Address)  # run id/display name
-DAYS = Table("days", tuple[int, ...])  # workflow -> the days on which it has logical times
-MOMENTS = Table("moments", tuple[datetime, ...])  # workflow/day
-FOLLOWERS = Table("followers", frozenset[tuple[str, str]])  # run id -> later runs' waiting tasks
+RUN_DAYS = Table("days", tuple[int, ...])  # workflow -> the days on which it has logical times
+RUN_TIMES = Table("moments", tuple[datetime, ...])  # workflow/day
+DEPENDENTS = Table("followers", frozenset[tuple[str, str]])  # run id -> tasks that wait for it
 
 
 def run_queue_of(request: RunRequest) -> str:
-    """Where a run waits its turn: with its workflow's runs, or with its backfill's."""
+    """The queue that a run waits in: its workflow's, or its backfill's."""
     backfill = request.backfill
-    return (
-        f"{request.workflow}:{backfill.id}"
-        if backfill and backfill.concurrency
-        else request.workflow
-    )
+    if backfill and backfill.concurrency:
+        return f"{request.workflow}:{backfill.id}"
+    return request.workflow
 
 
 def key_of(run_id: str, address: Address) -> str:

@@ -24,15 +24,15 @@ from headrace_planner.core.state import APPROVALS
 from headrace_planner.core.work_items import EndSleep
 
 
-def wait_of(ctx: RunContext, address: Address) -> Body:
-    """What the instance is out for: its body, unless that is a task which has asked for a run."""
-    return ctx.instance(address).child or ctx.node(address).body
+def current_body(ctx: RunContext, address: Address) -> Body:
+    """The node's body, or the child run that its Airflow task has started and waits for."""
+    return ctx.instance(address).child_run or ctx.node(address).body
 
 
 def begin(ctx: RunContext, address: Address) -> str:
     """Ask for whatever the node waits on, and say what that is."""
     request = ctx.run.request
-    match body := wait_of(ctx, address):
+    match body := current_body(ctx, address):
         case ChildRun(workflow, params, wait, logical_time):
             values = Evaluator(ctx, address).value(Dict(params))
             child = StartChild(
@@ -64,7 +64,7 @@ def begin(ctx: RunContext, address: Address) -> str:
 
 def withdraw(ctx: RunContext, address: Address) -> bool:
     """Stop waiting. False if an answer is still to come: a child run has to stop first."""
-    match wait_of(ctx, address):
+    match current_body(ctx, address):
         case ChildRun(workflow, wait=True):
             reason = f"Its parent, run {ctx.run_id} of {ctx.workflow}, stopped waiting."
             ctx.step.emit(StopChild(workflow, _child_id(ctx, address), reason))

@@ -1,7 +1,8 @@
 """What the planner tells itself to do next, at once or by a timer.
 
-One event can set off work without bound, such as expanding a huge map. It is done in jobs,
-and those that do not fit in a step are stored, to go on after other runs have had their turn.
+One event can cause unbounded work, such as expanding a huge map. So the work is cut into items,
+and those that do not fit in a step are stored as timers, which lets other runs go on meanwhile.
+A timer is stored under its `tag`, so a class can be renamed but its tag cannot.
 """
 
 from typing import TypeAlias
@@ -15,7 +16,7 @@ from headrace_model.address import Address
 class WorkItem(Struct, frozen=True, omit_defaults=True):
     run_id: str
     address: Address
-    cursor: int = 0
+    cursor: int = 0  # where to continue, if an earlier step was full
 
 
 class EnterFrame(WorkItem, frozen=True, tag="Enter"):
@@ -51,7 +52,7 @@ class GiveUp(WorkItem, frozen=True, tag="GiveUp"):
 
 
 class TimeOutRun(WorkItem, frozen=True, tag="TimeOutRun"):
-    pass
+    """A run has reached its `timeout`."""
 
 
 class WarnSlow(WorkItem, frozen=True, tag="Warn"):
@@ -59,7 +60,7 @@ class WarnSlow(WorkItem, frozen=True, tag="Warn"):
 
 
 class CheckPreviousRun(WorkItem, frozen=True, tag="CheckPast"):
-    """The earlier run that a task depends on has moved."""
+    """The earlier run that a task depends on has changed."""
 
 
 class StartQueuedRun(WorkItem, frozen=True, tag="Hasten"):
@@ -67,7 +68,7 @@ class StartQueuedRun(WorkItem, frozen=True, tag="Hasten"):
 
 
 class AdmitNext(Struct, frozen=True, tag="Admit"):
-    """Start the next run in a line, if there is room."""
+    """Start the next run in a queue, if there is room."""
 
     run_queue: str = field(name="line")
 

@@ -1,4 +1,4 @@
-"""Fills in `Text` bindings, from what the planner knows of a run."""
+"""What only Databricks jobs need: their `{{...}}` references, which load as `Text` bindings."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -6,7 +6,9 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
+from msgspec.structs import replace
 
+from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.work import Event
 from headrace_model import limits
 from headrace_model.address import Address
@@ -18,7 +20,7 @@ from headrace_model.times import TIME_PARTS
 from headrace_planner.core.run_context import RunContext
 
 
-class Filler:
+class TextFiller:
     """`read` gives the value of any other binding, as `reader` sees it. Raises BadValue."""
 
     def __init__(self, ctx: RunContext, reader: Address, read: Callable[[Binding], Any]) -> None:
@@ -47,7 +49,7 @@ class Filler:
         return part if isinstance(part, str) else self._read(part)
 
     def _require_success(self, node: str) -> None:
-        """There is no text that could stand for a missing value without being taken for one."""
+        """Any text put in place of a missing value could be mistaken for a real one."""
         source = self._ctx.graph.seen_from(self._reader, node)
         if (state := self._ctx.instance(source).state) is not TaskState.SUCCESS:
             label = self._ctx.graph.label(source)
@@ -81,13 +83,22 @@ class Filler:
                 return _time_part(run.started_at or self._ctx.step.now, fact)
             case "logical_time":
                 return _time_part(run.request.logical_time, fact)
-        events = msgspec.json.decode(self._ctx.step.unpack(run.request.events), type=list[Event])
+        events = self._ctx.events()
         if fact.name == "cause":
             return events[-1].kind if events else "request"
         updates = [event for event in events if event.kind == "table"]
         if fact.name == "tables":
             return list(dict.fromkeys(fact.wording.get(each.name, each.name) for each in updates))
         return _of_table([each for each in updates if each.name == fact.table], fact)
+
+
+def with_late_defaults(ctx: RunContext, read: Callable[[Binding], Any]) -> RunRequest:
+    """The run's request, with the references in its parameters' defaults filled in."""
+    workflow, params = ctx.graph.workflow, msgspec.json.decode(ctx.run.request.params)
+    for each in workflow.params:
+        if each.name in workflow.late_defaults and params[each.name] == each.default:
+            params[each.name] = read(workflow.late_defaults[each.name])
+    return replace(ctx.run.request, params=msgspec.json.encode(params).decode())
 
 
 def _of_table(updates: list[Event], fact: Fact) -> Any:
