@@ -1,0 +1,36 @@
+from headrace.history.runs import RunFilter
+from headrace_events import topics
+from headrace_events.messages.operations import HistoryPruned
+from headrace_events.messages.payloads import Payload
+from tests.support.history import at, run, task
+
+
+def ids(history):
+    return {each.run_id for each in history.runs.statuses(RunFilter())}
+
+
+async def test_pruning_removes_old_runs_but_for_those_that_are_spared(history, publish):
+    await publish(
+        *(run("old", "success", 1), task("load", "success", 1, run_id="old")),
+        *(run("spared", "success", 2, logical=7), run("active", "running", 3, logical=7)),
+        run("recent", "success", 20),
+    )
+    assert history.pruning.runs_ended_before(at(10)) == {"old", "spared"}
+    assert history.pruning.runs_at_active_logical_times() == {"spared", "active"}
+    first = history.pruning.first_offsets(topics.RUN_STATUS)["daily"]
+
+    await publish(HistoryPruned(at(10), Payload('["spared"]')))
+
+    assert ids(history) == {"spared", "active", "recent"}
+    assert history.runs.task_names("old") == set()
+    assert history.pruning.oldest_request() == 2
+    assert history.pruning.first_offsets(topics.RUN_STATUS) == {"daily": first + 1}
+
+
+async def test_a_pruned_run_stays_hidden_if_its_records_are_read_later(history, publish):
+    await publish(HistoryPruned(at(10), Payload("[]")))
+    await publish(run("old", "success", 1))
+
+    assert ids(history) == set()
+    assert history.runs.find("old") is None
+    assert history.pruning.runs_ended_before(at(10)) == set()

@@ -1,0 +1,122 @@
+import pytest
+
+from headrace import empty, workflow
+from headrace.history.local_copy import History
+from headrace.history.runs import RunFilter
+from headrace_events import topics
+from headrace_model.errors import UsageError
+from headrace_model.spec import encode_spec
+from tests.support.history import at, deployment, run, task
+from tests.support.planning import build
+
+
+def ids(history, limit=-1, **wanted):
+    return [each.run_id for each in history.runs.statuses(RunFilter(**wanted), limit)]
+
+
+async def test_a_run_has_its_latest_state_and_the_time_of_each_step(history, publish):
+    await publish(run("r1", "queued", 1), run("r1", "running", 2), run("r1", "failed", 5))
+
+    assert history.runs.times(RunFilter(), 9) == [("r1", "failed", 1, 2, 5)]
+
+
+async def test_a_repair_keeps_the_start_and_takes_away_the_end(history, publish):
+    await publish(run("r1", "running", 1), run("r1", "failed", 2))
+    await publish(run("r1", "running", 7, repairs=1))
+
+    assert history.runs.times(RunFilter(), 9) == [("r1", "running", 1, 1, None)]
+
+
+async def test_a_run_is_found_by_a_long_enough_start_of_its_id(history, publish):
+    await publish(run("abcd11", "queued", 1), run("abcd22", "queued", 2))
+
+    assert history.runs.find("abcd1").run_id == "abcd11"
+    assert history.runs.find("abc") is None
+    with pytest.raises(UsageError, match="Several runs"):
+        history.runs.find("abcd")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "expected"),
+    [
+        ({}, ["r3", "r2", "r1"]),
+        ({"limit": 1}, ["r3"]),
+        ({"id": "r2"}, ["r2"]),
+        ({"workflows": ["hourly"]}, ["r2"]),
+        ({"workflows": []}, []),
+        ({"states": ["queued", "failed"]}, ["r3", "r2"]),
+        ({"requested": (at(1), at(1))}, ["r1"]),
+        ({"logical": (at(20), None)}, ["r3", "r2"]),
+        ({"backfill": "b1"}, ["r3"]),
+        ({"has_started": True}, ["r1"]),
+        ({"before": "r3"}, ["r2", "r1"]),
+        ({"text": "OURL"}, ["r2"]),
+        ({"text": "%"}, []),
+        ({"text": "eu", "workflows": ["daily"], "states": ["running"]}, ["r1"]),
+    ],
+)
+async def test_runs_are_filtered_and_come_newest_first(history, publish, wanted, expected):
+    await publish(run("r1", "running", 1, logical=10, partition="EU"))
+    await publish(run("r2", "failed", 2, "hourly", logical=20))
+    await publish(run("r3", "queued", 2, logical=30, backfill="b1"))
+
+    assert ids(history, **wanted) == expected
+
+
+async def test_runs_are_counted_by_state(history, publish):
+    await publish(
+        run("r1", "success", 1),
+        run("r2", "queued", 2, backfill="b1"),
+        run("r3", "queued", 3, backfill="b1"),
+        run("r4", "running", 4),
+    )
+
+    assert history.runs.count_since(3) == {"queued": 1, "running": 1}
+    assert history.runs.count_of_backfill("b1") == {"queued": 2}
+    assert history.runs.active() == [("queued", "daily", 2, 2), ("running", "daily", 1, 4)]
+    assert history.runs.running_ids() == ["r4"]
+    assert history.runs.latest_outcome("daily").run_id == "r1"
+
+
+async def test_a_document_has_every_task_with_its_attempts_and_items(history, publish):
+    @workflow
+    def daily():
+        empty("load") >> empty("fan") >> empty("report")
+
+    spec = encode_spec(build(daily)).decode()
+    await publish(
+        deployment("shop", 0, "c0ffee", spec, daily="v1"),
+        run("r1", "running", 1),
+        task("load", "running", 2),
+        task("load", "waiting", 3, retry_at=at(4), error="boom"),
+        task("load", "running", 4, 2),
+        task("load", "success", 5, 2, result="[1]"),
+        task("fan[0]", "running", 6, within=("fan",)),
+    )
+
+    document = await history.runs.document("r1")
+
+    load, fan, report = document.tasks.values()
+    assert document.commit == "c0ffee"
+    assert (load.state, load.result) == ("success", [1])
+    assert (load.started_at, load.ended_at) == (at(4), at(5))
+    assert [(each.state, each.error) for each in load.history] == [
+        ("failed", "boom"),
+        ("success", None),
+    ]
+    assert fan.items["fan[0]"].state == "running"
+    assert report.state == "pending"
+
+
+async def test_two_readers_of_one_file_fold_each_record_once(installation, history, publish):
+    partition = installation.partition_for(topics.RUN_STATUS, "daily")
+    await publish(run("r1", "running", 1))
+    async with installation.bus.read({partition: 0}) as reader:
+        batch, read_to = await reader.read(5), dict(reader.positions)
+    await publish(run("r1", "success", 2))
+
+    async with History.open(installation) as slower:
+        await slower.take_in(batch, read_to)
+
+    assert history.runs.find("r1").state == "success"
+    assert history.positions([partition])[partition] == read_to[partition] + 1
