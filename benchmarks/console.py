@@ -72,7 +72,7 @@ def measure():
             for what, path, selector, count in (
                 ("a workflow of 1,000 tasks", "/workflows/wide/graph", ".box", 1001),
                 ("its run", f"/runs/{wide}", ".box.success", 1000),
-                ("its timeline", f"/runs/{wide}/timeline", ".lane", 200),
+                ("its timeline", f"/runs/{wide}/timeline", ".track", 200),
                 ("a map of 100,000", f"/runs/{fan}", ".box:has-text('100,000 items')", 1),
                 ("its items", f"/runs/{fan}?task=double", ".panel td .link", 20),
                 ("the last of them", f"/runs/{fan}?task=double&items=5000", "text=[99999]", 1),

@@ -63,25 +63,27 @@ class Follower:
     async def batches(self, start: Positions) -> AsyncGenerator[Batch, None]:
         """Those topics' records from `start` on, in order. Some may come again, or be earlier.
 
-        A listener that is behind reads for itself until it is level, and so holds nobody up.
+        A listener that is behind reads for itself until it catches up, so it delays no other.
         """
-        at = dict(start)
+        positions = dict(start)
         while True:
             with self._listening(await self.now()) as inbox:
-                level = {each: self._positions[each] for each in at}
-                if behind := {each: end for each, end in level.items() if at[each] < end}:
-                    async with self._bus.read({each: at[each] for each in behind}) as reader:
+                shared = {each: self._positions[each] for each in positions}
+                if behind := {each: end for each, end in shared.items() if positions[each] < end}:
+                    async with self._bus.read({each: positions[each] for each in behind}) as reader:
                         async for deliveries in reader.until(behind):
                             for each in _by_topic(deliveries):
                                 yield each
-                    at |= behind
+                    positions |= behind
                 while batch := await inbox.get():
                     if isinstance(batch, Exception):
                         raise batch
-                    if batch.deliveries[0].partition in at:
+                    if batch.deliveries[0].partition in positions:
                         yield batch
                         read_to = {it.partition: it.offset + 1 for it in batch.deliveries}
-                        at |= {it: max(at[it], offset) for it, offset in read_to.items()}
+                        positions |= {
+                            it: max(positions[it], offset) for it, offset in read_to.items()
+                        }
 
     @contextmanager
     def _listening(self, now: Positions) -> Iterator[_Inbox]:
@@ -104,14 +106,14 @@ class Follower:
                     deliveries = await reader.read(_READ_SECONDS)
                     self._positions = dict(reader.positions)
                     for batch in _by_topic(deliveries):
-                        self._hand_out(batch)
+                        self._distribute(batch)
         except Exception as error:
             if self._task is asyncio.current_task():
                 self._task = None
                 while self._inboxes:
                     self._inboxes.pop().put_nowait(error)
 
-    def _hand_out(self, batch: Batch) -> None:
+    def _distribute(self, batch: Batch) -> None:
         for inbox in list(self._inboxes):
             is_full = inbox.qsize() >= _BATCHES_KEPT
             inbox.put_nowait(None if is_full else batch)

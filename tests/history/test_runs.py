@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 
 from headrace import empty, workflow
@@ -5,7 +6,6 @@ from headrace.history.local_copy import History
 from headrace.history.runs import RunFilter
 from headrace_events import topics
 from headrace_model.errors import UsageError
-from headrace_model.spec import encode_spec
 from tests.support.history import at, deployment, run, task
 from tests.support.planning import build
 
@@ -83,10 +83,10 @@ async def test_a_document_has_every_task_with_its_attempts_and_items(history, pu
     def daily():
         empty("load") >> empty("fan") >> empty("report")
 
-    spec = encode_spec(build(daily)).decode()
+    spec = msgspec.json.encode(build(daily)).decode()
     await publish(
         deployment("shop", 0, "c0ffee", spec, daily="v1"),
-        run("r1", "running", 1),
+        run("r1", "running", 1, events="[]"),
         task("load", "running", 2),
         task("load", "waiting", 3, retry_at=at(4), error="boom"),
         task("load", "running", 4, 2),

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Response
 
 from headrace.history.runs import RunFilter
-from headrace_console.pages.graph_view import Drawing
-from headrace_console.pages.page_request import PageRoute, Visit, Visiting
+from headrace_console.pages.graph_view import GraphView
+from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
 from headrace_console.pages.views.diagram import Box
 from headrace_console.pages.views.formatting import duration
 from headrace_console.pages.views.lineage import Lineage, lineage_of, name_of
 from headrace_console.pages.views.links import workflow_url
-from headrace_console.pages.views.node_states import Standing
+from headrace_console.pages.views.node_states import BoxStatus
 from headrace_console.pages.views.paging import page_of
 from headrace_console.pages.views.trigger_status import is_from
 from headrace_events import topics
@@ -26,7 +26,7 @@ _RUNS_SEARCHED = 10
 
 
 @dataclass
-class Data:
+class AssetRow:
     """An asset, or a folder, a table or a plug-in's source that is watched."""
 
     id: str
@@ -36,92 +36,95 @@ class Data:
     updated_at: float | None = None
     partition: str | None = None
     state: str = "success"
-    says: str = "up to date"
+    caption: str = "up to date"
     reason: str | None = None
 
 
 @router.get("/assets")
-async def assets(visit: Visiting, at: str = "", q: str = "", page: int = 1) -> Response:
-    history = visit.history
-    live, _ = await asyncio.gather(visit.triggers(), history.catch_up(topics.ASSET_UPDATES))
-    lineage = lineage_of({name: each.definition for name, each in visit.deployed.items()})
+async def assets(request: CurrentRequest, at: str = "", q: str = "", page: int = 1) -> Response:
+    history = request.history
+    triggers, _ = await asyncio.gather(request.triggers(), history.catch_up(topics.ASSET_UPDATES))
+    lineage = lineage_of({name: each.definition for name, each in request.deployed.items()})
     for asset, workflow in history.assets.last_updaters().items():
-        if workflow in visit.deployed:
+        if workflow in request.deployed:
             lineage.link(f"workflow:{workflow}", f"asset:{asset}")
-    data = await _data(visit, lineage)
-    times = {id: each.updated_at for id, each in data.items() if each.updated_at}
-    for each in data.values():
-        _judge(visit, each, lineage, times, live or {})
-    chosen = data.get(at)
-    shown = lineage.through(at) if chosen else {*lineage.before, *lineage.after}
+    rows = await _asset_rows(request, lineage)
+    times = {id: each.updated_at for id, each in rows.items() if each.updated_at}
+    for each in rows.values():
+        _set_freshness(request, each, lineage, times, triggers or {})
+    selected = rows.get(at)
+    shown = lineage.through(at) if selected else {*lineage.before, *lineage.after}
 
     def link(id: str) -> str:
-        return visit.link(at=id) if id in data else workflow_url(name_of(id))
+        return request.link(at=id) if id in rows else workflow_url(name_of(id))
 
-    def standing(box: Box) -> Standing:
-        if it := data.get(box.id):
-            age = it.updated_at and duration(max(1, round(visit.now - it.updated_at))).split()[0]
-            is_fine = it.state == "success" and age
-            return Standing(it.state, f"updated {age} ago" if is_fine else it.says, icon=it.kind)
+    def status(box: Box) -> BoxStatus:
+        if row := rows.get(box.id):
+            caption = row.caption
+            if row.state == "success" and row.updated_at:
+                age = duration(max(1, round(request.now - row.updated_at)))
+                caption = f"updated {age.split()[0]} ago"
+            return BoxStatus(row.state, caption, icon=row.kind)
         runs = history.runs.times(RunFilter(workflows=[box.label]), 1)
         state = runs[0].state if runs else None
-        return Standing(state, f"workflow · {state or 'no runs'}", icon="workflow")
+        return BoxStatus(state, f"workflow · {state or 'no runs'}", icon="workflow")
 
-    diagram = await asyncio.to_thread(lineage.diagram, shown or set(data))
-    listed = [each for each in data.values() if q.strip().lower() in each.name.lower()]
-    is_asset = chosen and chosen.kind == "asset"
-    return visit.page(
+    diagram = await asyncio.to_thread(lineage.diagram, shown or set(rows))
+    listed = [each for each in rows.values() if q.strip().lower() in each.name.lower()]
+    is_asset = selected and selected.kind == "asset"
+    return request.render(
         "assets.html",
         q=q,
         lineage=lineage,
         lineage_link=link,
-        drawing=Drawing(diagram, standing, lambda box: link(box.id), at),
+        graph_view=GraphView(diagram, status, lambda box: link(box.id), at),
         page=page_of(listed, page, 50),
-        chosen=chosen,
+        selected=selected,
         partitions=is_asset and history.assets.partitions(name_of(at), 30),
     )
 
 
-async def _data(visit: Visit, lineage: Lineage) -> dict[str, Data]:
-    updated = {f"asset:{name}": rest for name, *rest in visit.history.assets.updated()}
-    if visit.sees_all:  # also those that no workflow names
+async def _asset_rows(request: PageRequest, lineage: Lineage) -> dict[str, AssetRow]:
+    updated = {f"asset:{name}": rest for name, *rest in request.history.assets.updated()}
+    if request.sees_all:  # also those that no workflow names
         lineage.labels |= {id: name_of(id) for id in updated}
-    data = {
-        id: Data(id, id.partition(":")[0], name_of(id), *updated.get(id, ()))
+    rows = {
+        id: AssetRow(id, id.partition(":")[0], name_of(id), *updated.get(id, ()))
         for id in sorted(lineage.labels)
         if not id.startswith("workflow:")
     }
-    # Of what is watched, history knows only through the runs that they started.
+    # History knows of a watched source only through the runs that it started.
     for id, source in lineage.watched.items():
         wanted = RunFilter(workflows=[name_of(each) for each in lineage.after[id]])
-        for run in visit.history.runs.statuses(wanted, _RUNS_SEARCHED):
-            if events := [e for e in await visit.history.runs.events(run) if is_from(e, source)]:
-                data[id].updated_at = max(event.time for event in events).timestamp()
+        for run in request.history.runs.statuses(wanted, _RUNS_SEARCHED):
+            if events := [e for e in await request.history.runs.events(run) if is_from(e, source)]:
+                rows[id].updated_at = max(event.time for event in events).timestamp()
                 break
-    return data
+    return rows
 
 
-def _judge(
-    visit: Visit,
-    it: Data,
+def _set_freshness(
+    request: PageRequest,
+    row: AssetRow,
     lineage: Lineage,
     times: Mapping[str, float],
-    live: Mapping[str, TriggerState],
+    triggers: Mapping[str, TriggerState],
 ) -> None:
-    if source := lineage.watched.get(it.id):
-        watchers = (live.get(name_of(each)) for each in lineage.after[it.id])
+    if source := lineage.watched.get(row.id):
+        watchers = (triggers.get(name_of(each)) for each in lineage.after[row.id])
         errors = (each.errors.get(str(source)) for each in watchers if each)
-        it.reason = next(filter(None, errors), None)
-        it.state, it.says = ("failed", "cannot be read") if it.reason else ("success", "watched")
+        row.reason = next(filter(None, errors), None)
+        row.state = "failed" if row.reason else "success"
+        row.caption = "cannot be read" if row.reason else "watched"
         return
-    verdicts = (visit.history.runs.latest_outcome(name_of(w)) for w in lineage.before[it.id])
-    for run in filter(None, verdicts):
-        if run.state is RunState.FAILED and run.time.timestamp() > (it.updated_at or 0):
-            it.state, it.says = "failed", "its workflow failed"
-            it.reason = f"The latest run of {run.workflow} failed. {run.reason or ''}"
+    outcomes = (request.history.runs.latest_outcome(name_of(w)) for w in lineage.before[row.id])
+    for run in filter(None, outcomes):
+        if run.state is RunState.FAILED and run.time.timestamp() > (row.updated_at or 0):
+            row.state, row.caption = "failed", "its workflow failed"
+            row.reason = f"The latest run of {run.workflow} failed. {run.reason or ''}"
             return
-    if it.updated_at is None:
-        it.state, it.says = "pending", "never updated"
-    elif newer := lineage.newer_input(it.id, times):
-        it.state, it.says = "late", "stale"
-        it.reason = f"It is made from {lineage.labels[newer]}, which has changed since."
+    if row.updated_at is None:
+        row.state, row.caption = "pending", "never updated"
+    elif newer := lineage.newer_input(row.id, times):
+        row.state, row.caption = "late", "stale"
+        row.reason = f"It is made from {lineage.labels[newer]}, which has changed since."

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from fastapi import APIRouter, Response
 
 from headrace.history.runs import RunFilter, RunTimes
-from headrace_console.pages.page_request import PageRoute, Visit, Visiting
+from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
 from headrace_console.pages.views import attention
-from headrace_console.pages.views.attention import Concern
+from headrace_console.pages.views.attention import AttentionItem
 from headrace_console.pages.views.paging import page_of
 from headrace_console.pages.views.trigger_status import Term, terms_of
 from headrace_events import topics
@@ -26,43 +26,43 @@ _RECENT = 12
 _MOST_WAITS = 200
 
 
-class Row(NamedTuple):
+class WorkflowRow(NamedTuple):
     name: str
     project: str
     tags: tuple[str, ...]
     terms: Formula[Term] | None
-    live: TriggerState | None
+    trigger_state: TriggerState | None
     runs: list[RunTimes]
 
 
 @router.get("/")
-async def home(visit: Visiting, q: str = "", tag: str = "", page: int = 1) -> Response:
-    history, deployed = visit.history, visit.deployed
+async def home(request: CurrentRequest, q: str = "", tag: str = "", page: int = 1) -> Response:
+    history, deployed = request.history, request.deployed
     triggers, dispatch, _ = await asyncio.gather(
-        visit.triggers(), visit.dispatch(), history.catch_up(topics.ALERTS, topics.TASK_STATUS)
+        request.triggers(), request.dispatch(), history.catch_up(topics.ALERTS, topics.TASK_STATUS)
     )
-    live = triggers or {}
+    states = triggers or {}
     shown = page_of([each for each in deployed.values() if _matches(each, q, tag)], page, 50)
-    return visit.page(
+    return request.render(
         "home.html",
         q=q,
         tag=tag,
         tags=sorted({tag for each in deployed.values() for tag in each.definition.tags}),
         page=shown,
-        rows=[_row(visit, each, live) for each in shown.items],
+        rows=[_row(request, each, states) for each in shown.items],
         recent=_RECENT,
-        can_hold_events=any(_can_hold_events(each, live) for each in deployed.values()),
+        can_hold_events=any(_can_hold_events(each, states) for each in deployed.values()),
         has_projects=len({each.project for each in deployed.values()}) > 1,
-        totals=_totals(visit),
+        totals=_totals(request),
         load_errors=history.load_errors(),
-        silent=[
+        unreachable=[
             name
             for name, answer in (("trigger", triggers), ("dispatcher", dispatch))
             if answer is None
         ],
-        failing=_failing(visit, live),
+        failing=_failing(request, states),
         late=[attention.alert(each) for each in history.alerts.open(deployed)],
-        waiting=_waiting(visit, live, dispatch),
+        waiting=_waiting(request, states, dispatch),
     )
 
 
@@ -73,43 +73,45 @@ def _matches(deployed: Deployed, text: str, tag: str) -> bool:
     return is_found and tag in ("", *definition.tags)
 
 
-def _can_hold_events(deployed: Deployed, live: Mapping[str, TriggerState]) -> bool:
+def _can_hold_events(deployed: Deployed, states: Mapping[str, TriggerState]) -> bool:
     """No status announces an event that is held, so the page has to ask."""
-    state = live.get(deployed.definition.name)
+    state = states.get(deployed.definition.name)
     return len(deployed.definition.trigger.sources) > 1 or bool(state and state.paused_by)
 
 
-def _row(visit: Visit, deployed: Deployed, live: Mapping[str, TriggerState]) -> Row:
+def _row(
+    request: PageRequest, deployed: Deployed, states: Mapping[str, TriggerState]
+) -> WorkflowRow:
     name, tags = deployed.definition.name, deployed.definition.tags
-    runs = visit.history.runs.times(RunFilter(workflows=[name]), _RECENT)
+    runs = request.history.runs.times(RunFilter(workflows=[name]), _RECENT)
     terms = terms_of(deployed.definition.trigger.on)
-    return Row(name, deployed.project, tags, terms, live.get(name), runs)
+    return WorkflowRow(name, deployed.project, tags, terms, states.get(name), runs)
 
 
-def _totals(visit: Visit) -> Counter[str]:
-    totals = visit.history.runs.count_since(visit.now - _DAY_SECONDS)
+def _totals(request: PageRequest) -> Counter[str]:
+    totals = request.history.runs.count_since(request.now - _DAY_SECONDS)
     del totals["queued"], totals["running"]  # these count however old they are
-    for active in visit.history.runs.active():
+    for active in request.history.runs.active():
         totals[active.state] += active.number
     return totals
 
 
-def _failing(visit: Visit, live: Mapping[str, TriggerState]) -> list[Concern]:
-    verdicts = (visit.history.runs.latest_outcome(name) for name in visit.deployed)
-    failed = [run for run in verdicts if run and run.state is RunState.FAILED]
+def _failing(request: PageRequest, states: Mapping[str, TriggerState]) -> list[AttentionItem]:
+    outcomes = (request.history.runs.latest_outcome(name) for name in request.deployed)
+    failed = [run for run in outcomes if run and run.state is RunState.FAILED]
     failed.sort(key=lambda run: run.time, reverse=True)
-    return [*map(attention.failed_run, failed), *attention.unreadable_sources(live.values())]
+    return [*map(attention.failed_run, failed), *attention.unreadable_sources(states.values())]
 
 
 def _waiting(
-    visit: Visit, live: Mapping[str, TriggerState], dispatch: DispatchState | None
-) -> list[Concern]:
-    history = visit.history
+    request: PageRequest, states: Mapping[str, TriggerState], dispatch: DispatchState | None
+) -> list[AttentionItem]:
+    history = request.history
     active = history.runs.active()
     running = history.runs.running_ids()
     return [
         *attention.waiting_tasks(history.attempts.waiting(running, _MOST_WAITS)),
-        *(attention.held_up(dispatch) if dispatch and visit.sees_all else ()),
+        *(attention.blocked_queues_and_pools(dispatch) if dispatch and request.sees_all else ()),
         *(attention.queued_runs(each) for each in active if each.state == "queued"),
-        *attention.pending_events(live.values()),
+        *attention.pending_events(states.values()),
     ]

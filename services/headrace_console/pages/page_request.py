@@ -1,4 +1,4 @@
-"""One request for a page: who asks, what they may see, and how they are answered."""
+"""One request for a page: who asks, what they may see, and how the page is rendered."""
 
 import time
 from collections.abc import Callable, Coroutine
@@ -15,7 +15,7 @@ from fastapi.routing import APIRoute
 from headrace.history.local_copy import History
 from headrace_console.authorization import Caller, Viewer
 from headrace_console.error_responses import status_of
-from headrace_console.pages.quick_queries import Asker, Glances
+from headrace_console.pages.quick_queries import QuickQueries, TriggerClient
 from headrace_console.pages.rendering import templates
 from headrace_console.pages.views.links import url
 from headrace_events import topics
@@ -30,20 +30,20 @@ _HEADLINES = {
     404: "Not found",
     503: "Headrace cannot be reached",
 }
-_glances = WeakKeyDictionary[FastAPI, Glances]()
+_quick_queries = WeakKeyDictionary[FastAPI, QuickQueries]()
 
 
-class Visit:
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        self.caller: Caller = request.state.caller
-        self.installation: Installation = request.app.state.installation
+class PageRequest:
+    def __init__(self, http: Request) -> None:
+        self.http = http
+        self.caller: Caller = http.state.caller
+        self.installation: Installation = http.app.state.installation
         self.history: History = self.caller.history
-        self.client = Asker.over(self.installation, self.history)
+        self.client = TriggerClient.over(self.installation, self.history)
         self.can_operate = self.caller.may("operator")
         self.sees_all = self.caller.project is None
         self.now = time.time()
-        self._glances = _glances.setdefault(request.app, Glances())
+        self._quick = _quick_queries.setdefault(http.app, QuickQueries())
 
     @cached_property
     def deployed(self) -> dict[str, Deployed]:
@@ -54,20 +54,20 @@ class Visit:
         await self.history.catch_up_on([partition])
         self.now = time.time()
 
-    async def glance_at_tasks(self, workflow: str) -> None:
-        """As `catch_up_on_tasks`, but a flood of statuses is folded in behind the page's back."""
+    async def catch_up_briefly(self, workflow: str) -> None:
+        """As `catch_up_on_tasks`, but if there is much to read, it goes on in the background."""
         partition = self.installation.partition_for(topics.TASK_STATUS, workflow)
-        await self._glances.at(partition, lambda: self.history.catch_up_on([partition]))
+        await self._quick.ask(partition, lambda: self.history.catch_up_on([partition]))
         self.now = time.time()
 
     async def triggers(self) -> dict[str, TriggerState] | None:
-        return await self._glances.at(("triggers", self.caller.project), self.client.triggers)
+        return await self._quick.ask(("triggers", self.caller.project), self.client.triggers)
 
     async def trigger(self, workflow: str) -> TriggerState | None:
-        return await self._glances.at(("trigger", workflow), lambda: self.client.trigger(workflow))
+        return await self._quick.ask(("trigger", workflow), lambda: self.client.trigger(workflow))
 
     async def dispatch(self) -> DispatchState | None:
-        return await self._glances.at(("dispatch", self.caller.project), self.client.queues)
+        return await self._quick.ask(("dispatch", self.caller.project), self.client.queues)
 
     def is_at(self, path: str) -> bool:
         return self._path == path
@@ -78,13 +78,13 @@ class Visit:
 
     @cached_property
     def _path(self) -> str:
-        return quote(self.request.scope["path"])
+        return quote(self.http.scope["path"])
 
     @cached_property
     def _query(self) -> dict[str, object]:
-        return {name: self.request.query_params.getlist(name) for name in self.request.query_params}
+        return {name: self.http.query_params.getlist(name) for name in self.http.query_params}
 
-    def page(
+    def render(
         self,
         template: str,
         *,
@@ -95,20 +95,20 @@ class Visit:
     ) -> Response:
         """With a `workflow`, the page is fetched again only on that one's changes."""
         follows = url("/api/changes", workflow=workflow) if is_live else ""
-        html = templates.get_template(template).render(context, visit=self, follows=follows)
+        html = templates.get_template(template).render(context, request=self, follows=follows)
         return HTMLResponse(html, status)
 
 
-async def _visit(request: Request, caller: Viewer) -> Visit:
+async def _page_request(http: Request, caller: Viewer) -> PageRequest:
     await caller.history.catch_up(topics.ACTIONS, topics.RUN_STATUS, topics.DEPLOYMENTS)
-    return Visit(request)
+    return PageRequest(http)
 
 
-Visiting = Annotated[Visit, Depends(_visit)]
+CurrentRequest = Annotated[PageRequest, Depends(_page_request)]
 
 
 class PageRoute(APIRoute):
-    """A refusal is a page too, and a live one: it turns into the run that was not there yet."""
+    """Shows an error as a live page, so that a run which is not known yet appears by itself."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -121,7 +121,7 @@ class PageRoute(APIRoute):
             except RequestValidationError as error:
                 faults = (f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
                 status, message = 400, f"The address is not valid. {' '.join(faults)}"
-            return Visit(request).page(
+            return PageRequest(request).render(
                 "problem.html", status=status, headline=_HEADLINES[status], message=message
             )
 

@@ -1,4 +1,4 @@
-"""Questions to the services that no page waits long for."""
+"""Queries to the services that a page waits for only briefly."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
@@ -12,10 +12,10 @@ from headrace_model.errors import Unreachable
 
 Answer = TypeVar("Answer")
 
-_PATIENCE_SECONDS = 0.4
+_WAIT_SECONDS = 0.4
 
 
-class Asker(AsyncClient):
+class TriggerClient(AsyncClient):
     async def triggers(self) -> dict[str, TriggerState]:
         return {state.workflow: state for state in await self._trigger_states()}
 
@@ -24,32 +24,32 @@ class Asker(AsyncClient):
 
 
 @dataclass
-class _Question:
-    asking: asyncio.Task[None] | None = None
-    is_settled: bool = False  # it has had an answer, or gone without, at least once
+class _Query:
+    task: asyncio.Task[None] | None = None
+    has_finished: bool = False  # at least once, with or without an answer
     answer: Any = None
 
 
-class Glances:
-    """A question is out once at a time, however many pages are open. If its answer is slow,
-    they show the one before."""
+class QuickQueries:
+    """Only one of each query is under way at a time, however many pages are open. If its answer
+    is slow, they show the previous one."""
 
     def __init__(self) -> None:
-        self._questions: dict[Hashable, _Question] = {}
+        self._queries: dict[Hashable, _Query] = {}
 
-    async def at(self, key: Hashable, ask: Callable[[], Awaitable[Answer]]) -> Answer | None:
+    async def ask(self, key: Hashable, fetch: Callable[[], Awaitable[Answer]]) -> Answer | None:
         """None if the service does not answer."""
-        question = self._questions.setdefault(key, _Question())
+        query = self._queries.setdefault(key, _Query())
 
-        async def settle() -> None:
+        async def update() -> None:
             answer = None
             with suppress(Unreachable):
-                answer = await ask()
-            question.answer, question.is_settled = answer, True
+                answer = await fetch()
+            query.answer, query.has_finished = answer, True
 
-        if question.asking is None or question.asking.done():
-            question.asking = asyncio.create_task(settle())
-        patience = _PATIENCE_SECONDS if question.is_settled else None
-        await asyncio.wait([question.asking], timeout=patience)
-        answer: Answer | None = question.answer
+        if query.task is None or query.task.done():
+            query.task = asyncio.create_task(update())
+        timeout = _WAIT_SECONDS if query.has_finished else None
+        await asyncio.wait([query.task], timeout=timeout)
+        answer: Answer | None = query.answer
         return answer

@@ -22,8 +22,8 @@ def time(moment: datetime | float, style: str = "moment") -> Markup:
     )
 
 
-def sentence(text: str) -> Markup:
-    """A service's words, with instants shown like all others, and runs as links."""
+def linkified(text: str) -> Markup:
+    """A service's message, with its run ids as links and its times in the viewer's zone."""
 
     def shown(found: str) -> str:
         if found.isalnum():
@@ -50,13 +50,13 @@ templates = Environment(
 )
 templates.globals |= {"url": links.url, "current": current}
 templates.filters |= {
-    "counted": formatting.counted,
+    "pluralized": formatting.pluralized,
     "duration": formatting.duration,
     "json": formatting.as_json,
     "kind": kind_of,
     "number": "{:,}".format,
-    "sentence": sentence,
-    "spoken": formatting.spoken,
+    "linkified": linkified,
+    "state_label": formatting.state_label,
     "time": time,
     "workflow_url": links.workflow_url,
 }

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Response
 
 from headrace.history.runs import RunFilter
-from headrace_console.pages.page_request import PageRoute, Visit, Visiting
+from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
 from headrace_model.states import RunState
 
 router = APIRouter(route_class=PageRoute)
@@ -21,7 +21,9 @@ class RunList:
     backfill: str = ""
     before: str = ""
 
-    async def of(self, visit: Visit, workflows: list[str] | None = None) -> dict[str, Any]:
+    async def context(
+        self, request: PageRequest, workflows: list[str] | None = None
+    ) -> dict[str, Any]:
         wanted = RunFilter(
             workflows=workflows,
             states=[self.state] if self.state else None,
@@ -29,18 +31,18 @@ class RunList:
             backfill=self.backfill,
             before=self.before,
         )
-        runs = await visit.history.runs.summaries(wanted, _PAGE + 1)
+        runs = await request.history.runs.summaries(wanted, _PAGE + 1)
         return asdict(self) | {
             "runs": runs[:_PAGE],
             "has_older": len(runs) > _PAGE,
             "states": list(RunState),
-            "progress": visit.history.runs.count_of_backfill(self.backfill),
+            "progress": request.history.runs.count_of_backfill(self.backfill),
         }
 
 
-Listing = Annotated[RunList, Depends()]
+CurrentRunList = Annotated[RunList, Depends()]
 
 
 @router.get("/runs")
-async def runs(visit: Visiting, listing: Listing) -> Response:
-    return visit.page("runs.html", **await listing.of(visit))
+async def runs(request: CurrentRequest, run_list: CurrentRunList) -> Response:
+    return request.render("runs.html", **await run_list.context(request))

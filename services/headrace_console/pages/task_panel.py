@@ -1,13 +1,13 @@
-"""Gathers all that is known of one task, item, map or group of a run."""
+"""The side panel of a run's page: all that is known of one task, item, map or group."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from headrace.history.attempts import Attempt, StateCounts, latest_by_task
-from headrace_console.pages.page_request import Visit
+from headrace_console.pages.page_request import PageRequest
 from headrace_console.pages.views.diagram import inner_nodes
-from headrace_console.pages.views.formatting import laid_out
-from headrace_console.pages.views.node_states import Share, shares_of, state_of, telling
+from headrace_console.pages.views.formatting import pretty_json
+from headrace_console.pages.views.node_states import Segment, overall_state, segments_of, state_of
 from headrace_console.pages.views.paging import Page
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import RunStatus, TaskStatus
@@ -20,14 +20,14 @@ _MOST_EXPLAINED = 5000
 _LARGEST_SHOWN = 2**20
 
 
-class Value(NamedTuple):
+class TaskValue(NamedTuple):
     part: str
     size: int
     text: str | None
 
 
 @dataclass
-class Panel:
+class TaskPanel:
     name: str
     state: TaskState
     box: str  # the one that stands for it in the graph
@@ -38,9 +38,9 @@ class Panel:
     has_log: bool = False
     can_rerun: bool = True
     attempts: list[Attempt] = field(default_factory=list)
-    values: list[Value] = field(default_factory=list)
+    values: list[TaskValue] = field(default_factory=list)
     # Of what has tasks inside it:
-    shares: list[Share] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
     only: str | None = None
     inside: Page[Attempt] | None = None
 
@@ -54,17 +54,19 @@ def payloads_of(status: TaskStatus) -> dict[str, Payload]:
 
 
 async def panel_of(
-    visit: Visit, run: RunStatus, graph: Graph, name: str, only: str | None, page: int
-) -> Panel | None:
-    attempts = visit.history.attempts.of_tasks(run.run_id, [name])
+    request: PageRequest, run: RunStatus, graph: Graph, name: str, only: str | None, page: int
+) -> TaskPanel | None:
+    attempts = request.history.attempts.of_tasks(run.run_id, [name])
     latest = latest_by_task(attempts, run).get(name)
     place = graph.nodes.get(latest.status.node if latest else name)
 
-    def fill(panel: Panel, nodes: list[str], within: str | None, counts: StateCounts) -> None:
+    def add_instances(
+        panel: TaskPanel, nodes: list[str], within: str | None, counts: StateCounts
+    ) -> None:
         total = sum(count for state, count in counts.items() if only in (None, state))
-        panel.shares, panel.only = list(shares_of(counts)), only
+        panel.segments, panel.only = list(segments_of(counts)), only
         panel.inside = inside = Page[Attempt](page, _ITEMS, total)
-        inside.items = visit.history.attempts.of_nodes(
+        inside.items = request.history.attempts.of_nodes(
             run.run_id, nodes, within, only, inside.offset, _ITEMS
         )
 
@@ -73,34 +75,38 @@ async def panel_of(
         nodes = [name] if place else [id for id in inside if id.startswith(f"{name}.")]
         if not nodes:
             return None
-        counts = visit.history.attempts.count(run.run_id, nodes, None)
-        panel = Panel(name, telling(counts), name, place.node if place else None)
+        counts = request.history.attempts.count(run.run_id, nodes, None)
+        panel = TaskPanel(name, overall_state(counts), name, place.node if place else None)
         panel.can_rerun = any(not graph.nodes[each].depth for each in nodes)
-        fill(panel, nodes, None, counts)
+        add_instances(panel, nodes, None, counts)
         return panel
 
     node = place.node
-    panel = Panel(name, state_of(latest), node.id, node, why=None)
+    panel = TaskPanel(name, state_of(latest), node.id, node, why=None)
     # The answer reads every task of the run, which is too much to do unasked on each change.
-    is_small = not visit.history.attempts.has_more_than(run.run_id, _MOST_EXPLAINED)
-    if is_small or "why" in visit.request.query_params:
-        panel.why = await visit.client.why(run.run_id, name)
+    is_small = not request.history.attempts.has_more_than(run.run_id, _MOST_EXPLAINED)
+    if is_small or "why" in request.http.query_params:
+        panel.why = await request.client.why(run.run_id, name)
     if latest is None:
         return panel
     status = latest.status
     panel.error, panel.has_log = status.error, isinstance(node.body, Task) and status.attempts > 0
     panel.attempts = [each for each in attempts if each.began_at]
-    panel.values = [await _value(visit, *each) for each in payloads_of(status).items()]
+    panel.values = [await _value(request, *each) for each in payloads_of(status).items()]
     if status.within:
         panel.parent = status.within[-1]
         panel.box = node.id if len(graph.scopes[place.owner].nodes) > 1 else place.owner
     if nodes := [each.id for each in inner_nodes(node)]:
         within = "".join(f"{each}/" for each in (*status.within, name))
-        fill(panel, nodes, within, visit.history.attempts.count(run.run_id, nodes, within))
+        add_instances(
+            panel, nodes, within, request.history.attempts.count(run.run_id, nodes, within)
+        )
     return panel
 
 
-async def _value(visit: Visit, part: str, payload: Payload) -> Value:
+async def _value(request: PageRequest, part: str, payload: Payload) -> TaskValue:
     if payload.size > _LARGEST_SHOWN:
-        return Value(part, payload.size, None)
-    return Value(part, payload.size, laid_out(await visit.installation.blobs.unpack(payload)))
+        return TaskValue(part, payload.size, None)
+    return TaskValue(
+        part, payload.size, pretty_json(await request.installation.blobs.unpack(payload))
+    )

@@ -11,14 +11,14 @@ from fastapi import APIRouter, Depends, Response
 
 from headrace.history.runs import RunFilter
 from headrace_console.authorization import Operator
-from headrace_console.pages.graph_view import drawing_of, graph_of
-from headrace_console.pages.page_request import PageRoute, Visit, Visiting
-from headrace_console.pages.run_lists import Listing
+from headrace_console.pages.graph_view import graph_of, graph_view_of
+from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
+from headrace_console.pages.run_lists import CurrentRunList
 from headrace_console.pages.views.charts import trend_of
-from headrace_console.pages.views.diagram import Box, around
+from headrace_console.pages.views.diagram import Box, ancestors_of
 from headrace_console.pages.views.form_fields import fields_of
 from headrace_console.pages.views.links import url, workflow_url
-from headrace_console.pages.views.node_states import MOST_TELLING, unstarted
+from headrace_console.pages.views.node_states import STATE_PRECEDENCE, definition_status
 from headrace_console.pages.views.paging import page_of
 from headrace_console.pages.views.source import Line, highlighted, is_code
 from headrace_console.pages.views.trigger_status import terms_of
@@ -34,109 +34,113 @@ _LARGEST_SOURCE = 512 * 1024
 
 
 @dataclass
-class Subject:
+class WorkflowPage:
     """The workflow that a page is about, with all that its heading shows."""
 
-    visit: Visit
+    request: PageRequest
     name: str
     deployed: Deployed
     graph: Graph
-    live: TriggerState | None
+    trigger_state: TriggerState | None
 
-    def page(self, template: str, **context: Any) -> Response:
+    def render(self, template: str, **context: Any) -> Response:
         spec = self.graph.workflow
         context.setdefault("fields", fields_of(spec.params, {}))
-        return self.visit.page(
+        return self.request.render(
             template,
             workflow=self.name,
             spec=spec,
             deployed=self.deployed,
-            live=self.live,
-            terms=terms_of(spec.trigger.on, self.live),
+            trigger_state=self.trigger_state,
+            terms=terms_of(spec.trigger.on, self.trigger_state),
             **context,
         )
 
 
-async def _subject(visit: Visiting, name: str) -> Subject:
-    if (deployed := visit.deployed.get(name)) is None:
-        hint = suggest(name, visit.deployed)
+async def _workflow_page(request: CurrentRequest, name: str) -> WorkflowPage:
+    if (deployed := request.deployed.get(name)) is None:
+        hint = suggest(name, request.deployed)
         raise NotFound(f"No workflow {name!r} is deployed. {hint} Its past runs stay under Runs.")
-    graph = await graph_of(visit, deployed.definition.release.version)
-    return Subject(visit, name, deployed, graph, await visit.trigger(name))
+    graph = await graph_of(request, deployed.definition.release.version)
+    return WorkflowPage(request, name, deployed, graph, await request.trigger(name))
 
 
-About = Annotated[Subject, Depends(_subject)]
+CurrentWorkflow = Annotated[WorkflowPage, Depends(_workflow_page)]
 
 
 @router.get("")
-async def overview(about: About) -> Response:
-    visit = about.visit
+async def overview(view: CurrentWorkflow) -> Response:
+    request = view.request
 
     def link(box: Box) -> str:
-        path = f"{workflow_url(about.name)}/graph"
-        return url(path, open=[*around(box.id), box.id]) if box.members else url(path, task=box.id)
+        path = f"{workflow_url(view.name)}/graph"
+        return (
+            url(path, open=[*ancestors_of(box.id), box.id])
+            if box.members
+            else url(path, task=box.id)
+        )
 
-    started = RunFilter(workflows=[about.name], has_started=True)
-    return about.page(
+    started = RunFilter(workflows=[view.name], has_started=True)
+    return view.render(
         "workflow_overview.html",
-        drawing=await drawing_of(visit, about.graph, None, unstarted, link),
-        trend=trend_of(visit.history.runs.times(started, 30), visit.now),
-        runs=await visit.history.runs.summaries(RunFilter(workflows=[about.name]), 8),
+        graph_view=await graph_view_of(request, view.graph, None, definition_status, link),
+        trend=trend_of(request.history.runs.times(started, 30), request.now),
+        runs=await request.history.runs.summaries(RunFilter(workflows=[view.name]), 8),
     )
 
 
 @router.get("/graph")
-async def graph(about: About, task: str = "") -> Response:
-    visit, place = about.visit, about.graph.nodes.get(task)
+async def graph(view: CurrentWorkflow, task: str = "") -> Response:
+    request, place = view.request, view.graph.nodes.get(task)
 
     def link(box: Box) -> str:
-        if box.members and drawing.fold_link:
-            return drawing.fold_link(box)
-        return visit.link(task=box.id)
+        if box.members and graph_view.fold_link:
+            return graph_view.fold_link(box)
+        return request.link(task=box.id)
 
-    drawing = await drawing_of(visit, about.graph, task, unstarted, link)
-    return about.page("workflow_graph.html", drawing=drawing, node=place and place.node)
+    graph_view = await graph_view_of(request, view.graph, task, definition_status, link)
+    return view.render("workflow_graph.html", graph_view=graph_view, node=place and place.node)
 
 
 @router.get("/grid")
-async def grid(about: About, before: str = "", page: int = 1) -> Response:
-    history = about.visit.history
-    await about.visit.catch_up_on_tasks(about.name)
-    runs = history.runs.times(RunFilter(workflows=[about.name], before=before), _GRID_RUNS + 1)
-    tasks = page_of([node.name for node in about.graph.workflow.root.nodes], page, 60)
+async def grid(view: CurrentWorkflow, before: str = "", page: int = 1) -> Response:
+    history = view.request.history
+    await view.request.catch_up_on_tasks(view.name)
+    runs = history.runs.times(RunFilter(workflows=[view.name], before=before), _GRID_RUNS + 1)
+    tasks = page_of([node.name for node in view.graph.workflow.root.nodes], page, 60)
     cells = {run.id: history.attempts.states(run.id, tasks.items) for run in runs[:_GRID_RUNS]}
     seen = {state for states in cells.values() for state in states.values()}
-    return about.page(
+    return view.render(
         "workflow_grid.html",
-        trend=trend_of(runs[:_GRID_RUNS], about.visit.now),
+        trend=trend_of(runs[:_GRID_RUNS], view.request.now),
         has_older=len(runs) > _GRID_RUNS,
         before=before,
         page=tasks,
         cells=cells,
-        legend=[state for state in MOST_TELLING if state in seen],
+        legend=[state for state in STATE_PRECEDENCE if state in seen],
     )
 
 
 @router.get("/runs")
-async def runs(about: About, listing: Listing) -> Response:
-    return about.page("workflow_runs.html", **await listing.of(about.visit, [about.name]))
+async def runs(view: CurrentWorkflow, run_list: CurrentRunList) -> Response:
+    return view.render("workflow_runs.html", **await run_list.context(view.request, [view.name]))
 
 
 @router.get("/source")
-async def source(about: About, version: str = "", file: str = "") -> Response:
-    visit = about.visit
-    versions = visit.history.versions(about.name)
-    version = version or about.deployed.definition.release.version
+async def source(view: CurrentWorkflow, version: str = "", file: str = "") -> Response:
+    request = view.request
+    versions = request.history.versions(view.name)
+    version = version or view.deployed.definition.release.version
     if version not in (each.version for each in versions):
-        raise NotFound(f"{about.name} has no version {version!r}.")
-    defined_in = ((await graph_of(visit, version)).workflow.where or "").rpartition(":")[0]
-    file, is_admin = file or defined_in, visit.caller.may("admin")
-    bundle = await visit.installation.blobs.get(visit.history.release(version).bundle)
+        raise NotFound(f"{view.name} has no version {version!r}.")
+    defined_in = ((await graph_of(request, version)).workflow.where or "").rpartition(":")[0]
+    file, is_admin = file or defined_in, request.caller.may("admin")
+    bundle = await request.installation.blobs.get(request.history.release(version).bundle)
     with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
         every = archive.namelist()
         files = [each for each in every if is_admin or is_code(each) or each == defined_in]
         lines, problem = await asyncio.to_thread(_read_source, archive, files, file)
-    return about.page(
+    return view.render(
         "workflow_source.html",
         versions=versions[:200],
         version=version,
@@ -162,13 +166,13 @@ def _read_source(
 
 
 @router.get("/start")
-async def start(about: About, _: Operator) -> Response:
-    return about.page("workflow_start.html")
+async def start(view: CurrentWorkflow, _: Operator) -> Response:
+    return view.render("workflow_start.html")
 
 
 @router.get("/backfill")
 async def backfill(
-    about: About,
+    view: CurrentWorkflow,
     _: Operator,
     start: str = "",
     end: str = "",
@@ -182,19 +186,19 @@ async def backfill(
         "outlets": outlets,
         "include_succeeded": include_succeeded,
     }
-    plan, refusal, values = None, None, {}
+    plan, error_message, values = None, None, {}
     try:
         values = msgspec.json.decode(params, type=dict[str, Any])
         if start and end:
-            client = about.visit.client
-            plan = await client.backfill(about.name, start, end, values, **options, dry_run=True)
+            client = view.request.client
+            plan = await client.backfill(view.name, start, end, values, **options, dry_run=True)
     except (UsageError, msgspec.DecodeError) as error:
-        refusal = str(error)
-    return about.page(
+        error_message = str(error)
+    return view.render(
         "workflow_backfill.html",
         is_live=False,
-        fields=fields_of(about.graph.workflow.params, values),
+        fields=fields_of(view.graph.workflow.params, values),
         asked={"start": start, "end": end, "params": values, **options},
         plan=plan,
-        refusal=refusal,
+        error_message=error_message,
     )

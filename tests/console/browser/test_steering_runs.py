@@ -206,7 +206,7 @@ def test_a_graph_is_dragged_without_a_click_and_runs_are_rejected_and_cancelled(
 
 def test_a_very_long_log_is_counted_and_its_end_is_searched(served, visit):
     page = visit(f"/runs/{served.site.client.start('chatty')}/logs")
-    expect(page.locator("[data-tally]")).to_have_text("320,000 lines, the last 2,000 shown")
+    expect(page.locator("[data-line-count]")).to_have_text("320,000 lines, the last 2,000 shown")
     page.get_by_label("Search the log").fill("line 150000")
     expect(page.get_by_role("log").locator("mark")).to_have_text(["line 150000"])
 

@@ -67,9 +67,9 @@ def test_the_critical_path_follows_the_parent_that_was_waited_for_longest():
         attempt("slow", 101, 107, 108),  # brief, but long queued
         attempt("end", 108, 108, 110),
     ]
-    lanes = {lane.task: lane for lane in timeline_of(graph, attempts, now=999).lanes}
-    assert [task for task, lane in lanes.items() if lane.is_critical] == ["start", "slow", "end"]
-    assert [bar[:3] for bar in lanes["slow"].bars] == [("queued", 10, 60), ("success", 70, 10)]
+    rows = {row.task: row for row in timeline_of(graph, attempts, now=999).rows}
+    assert [task for task, row in rows.items() if row.is_critical] == ["start", "slow", "end"]
+    assert [bar[:3] for bar in rows["slow"].bars] == [("queued", 10, 60), ("success", 70, 10)]
 
 
 def test_the_start_and_the_end_of_a_map_are_one_attempt():

@@ -6,12 +6,12 @@
 import { go, refresh } from "./live.js";
 
 const toast = document.getElementById("toast");
-let fading;
+let toastTimer;
 
-function say(text, isFailure = false) {
+function showToast(text, isFailure = false) {
   [toast.textContent, toast.className] = [text, isFailure ? "failed" : ""];
-  clearTimeout(fading);
-  fading = setTimeout(() => (toast.textContent = ""), isFailure ? 12_000 : 4_000);
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (toast.textContent = ""), isFailure ? 12_000 : 4_000);
 }
 
 function jsonOf(control) {
@@ -51,7 +51,7 @@ async function send(form, submitter) {
   if (!response.ok) throw new Error(answer.detail);
   if (form.dataset.then && answer.id) return location.assign(form.dataset.then + answer.id);
   form.closest("dialog")?.close();
-  say(submitter?.dataset.done ?? form.dataset.done);
+  showToast(submitter?.dataset.done ?? form.dataset.done);
   await refresh();
 }
 
@@ -86,7 +86,7 @@ document.addEventListener("submit", async (event) => {
     await (form.dataset.post ? send(form, event.submitter) : preview(form));
   } catch (error) {
     if (refusal) refusal.textContent = error.message;
-    else say(error.message, true);
+    else showToast(error.message, true);
   } finally {
     form.removeAttribute("aria-busy");
   }

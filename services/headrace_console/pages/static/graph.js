@@ -1,6 +1,6 @@
 // Pan, zoom and search in a graph, by pointer and by keyboard.
 
-const [MARGIN_X, MARGIN_Y] = [28, 48]; // the tools lie in the one above
+const [MARGIN_X, MARGIN_Y] = [28, 48]; // the top margin holds the tools
 const [SMALLEST_OVERVIEW, SMALLEST_LEGIBLE, SMALLEST_READABLE] = [0.1, 0.3, 0.62];
 const ARROWS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 
@@ -14,7 +14,7 @@ export function attachGraph(figure) {
   function move(toX, toY, toScale = scale) {
     [x, y, scale] = [toX, toY, toScale];
     sheet.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
-    sheet.toggleAttribute("data-far", scale < SMALLEST_LEGIBLE);
+    sheet.toggleAttribute("data-zoomed-out", scale < SMALLEST_LEGIBLE);
   }
 
   function zoom(factor, atX = canvas.clientWidth / 2, atY = canvas.clientHeight / 2) {
@@ -41,11 +41,11 @@ export function attachGraph(figure) {
     move(x + toMiddle("left", "right"), y + toMiddle("top", "bottom"));
   }
 
-  function settle() {
-    const hasChoice = sheet.querySelector("[aria-current]");
-    if (!isPlacedByHand) fit(hasChoice ? SMALLEST_READABLE : SMALLEST_OVERVIEW);
-    const telling = ["[aria-current]", ".failed", ".timed_out", ".running", ".waiting", ".box"];
-    const candidates = isPlacedByHand ? telling.slice(0, 1) : telling;
+  function reposition() {
+    const hasSelection = sheet.querySelector("[aria-current]");
+    if (!isPlacedByHand) fit(hasSelection ? SMALLEST_READABLE : SMALLEST_OVERVIEW);
+    const byPriority = ["[aria-current]", ".failed", ".timed_out", ".running", ".waiting", ".box"];
+    const candidates = isPlacedByHand ? byPriority.slice(0, 1) : byPriority;
     reveal(candidates.map((each) => sheet.querySelector(`.box${each}`)).find(Boolean));
   }
 
@@ -60,10 +60,10 @@ export function attachGraph(figure) {
     return found;
   }
 
-  function trace(box) {
+  function highlightArrows(box) {
     for (const arrow of sheet.querySelectorAll(".arrow")) {
       const { from, to } = arrow.dataset;
-      arrow.toggleAttribute("data-lit", [from, to].includes(box?.dataset.name));
+      arrow.toggleAttribute("data-highlighted", [from, to].includes(box?.dataset.name));
     }
   }
 
@@ -109,9 +109,9 @@ export function attachGraph(figure) {
       if (scale < SMALLEST_LEGIBLE) zoom(1 / scale);
       reveal(target);
     }
-    trace(target.closest(".box"));
+    highlightArrows(target.closest(".box"));
   });
-  canvas.addEventListener("pointerover", ({ target }) => trace(target.closest(".box")));
+  canvas.addEventListener("pointerover", ({ target }) => highlightArrows(target.closest(".box")));
   search.addEventListener("input", () => {
     const [first] = matches();
     if (first && scale < SMALLEST_READABLE) zoom(1 / scale);
@@ -123,7 +123,7 @@ export function attachGraph(figure) {
     matches()[0]?.focus();
   });
 
-  new ResizeObserver(settle).observe(canvas);
-  new MutationObserver(settle).observe(sheet, { attributeFilter: ["data-width", "data-height"] });
-  settle();
+  new ResizeObserver(reposition).observe(canvas);
+  new MutationObserver(reposition).observe(sheet, { attributeFilter: ["data-width", "data-height"] });
+  reposition();
 }

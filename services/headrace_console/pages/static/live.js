@@ -1,23 +1,23 @@
 // Keeps the page equal to what the server renders for its URL.
 
-import { listen } from "./listening.js";
+import { listen } from "./event_stream.js";
 import { morph } from "./morph.js";
 import { showTimes } from "./times.js";
 
-const SETTLING_MS = 400;
+const RECHECK_MS = 400;
 const main = document.querySelector("main");
-const light = document.getElementById("connection");
+const indicator = document.getElementById("connection");
 let newest;
 let shown;
 let isWanted = false;
 let isBusy = false;
-let hasHeard = false;
+let hasChanged = false;
 let poll;
 
 function showConnection(isLive) {
   const text = isLive ? "Live" : "Offline: retrying";
-  if (light.textContent === text) return;
-  [light.textContent, light.className] = [text, isLive ? "success" : "failed"];
+  if (indicator.textContent === text) return;
+  [indicator.textContent, indicator.className] = [text, isLive ? "success" : "failed"];
 }
 
 async function fetchPage() {
@@ -26,7 +26,7 @@ async function fetchPage() {
     if (response.status === 401) location.reload(); // which asks for a token
     else if (response.status < 500) return await response.text();
   } catch {
-    // The server is away, and the light will say so.
+    // The server cannot be reached, and the indicator will say so.
   }
   return null;
 }
@@ -51,10 +51,10 @@ export function refresh() {
   return (newest = own);
 }
 
-// One fetch at a time, with a rest as long as it took: a heavy page cannot swamp the server.
+// One fetch at a time, then a pause as long as it took, so that a heavy page cannot flood the server.
 async function keepUp(event) {
   isWanted = true;
-  hasHeard ||= event?.type === "change";
+  hasChanged ||= event?.type === "change";
   if (isBusy) return;
   isBusy = true;
   clearTimeout(poll);
@@ -65,10 +65,10 @@ async function keepUp(event) {
     await new Promise((resolve) => setTimeout(resolve, performance.now() - began));
   }
   isBusy = false;
-  // What the services are only asked for, such as a runner's slots, is announced by no event.
-  // It may also lag a little behind the event that was heard.
-  poll = setTimeout(keepUp, hasHeard ? SETTLING_MS : 1000 * main.dataset.every);
-  hasHeard = false;
+  // No event announces some changes, such as to a runner's slots, so the page also polls.
+  // Those changes may lag a little behind an event, so it polls soon after one.
+  poll = setTimeout(keepUp, hasChanged ? RECHECK_MS : 1000 * main.dataset.every);
+  hasChanged = false;
 }
 
 export function go(url, { replace = false } = {}) {
@@ -85,7 +85,7 @@ addEventListener("popstate", async () => {
 
 // A link to the same page with another query changes the page in place.
 main.addEventListener("click", async (event) => {
-  const link = event.target.closest("a[href]:not([download], [data-anew])");
+  const link = event.target.closest("a[href]:not([download], [data-reload])");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   const url = new URL(link.getAttribute("href"), location.href);
   if (url.pathname !== location.pathname || url.hash) return;

@@ -1,11 +1,11 @@
 // Streams a log into its box, and searches it. A line is only ever put in as text.
 
-import { listen } from "./listening.js";
+import { listen } from "./event_stream.js";
 import { clock } from "./times.js";
 
 const MOST_KEPT = 200_000;
 const MOST_SHOWN = 2_000;
-const ALARMING = /^Traceback |^[\w.]*(Error|Exception)\b|\b(ERROR|CRITICAL|FATAL)\b/;
+const ERROR_LINE = /^Traceback |^[\w.]*(Error|Exception)\b|\b(ERROR|CRITICAL|FATAL)\b/;
 const TERMINAL_CODES = /\x1b\[[\d;?]*[A-Za-z]/g;
 
 function element(tag, className, ...children) {
@@ -14,25 +14,25 @@ function element(tag, className, ...children) {
   return made;
 }
 
-function marked(text, sought) {
-  if (!sought) return [text];
-  return text.split(sought).map((piece, at) => (at % 2 ? element("mark", "", piece) : piece));
+function marked(text, pattern) {
+  if (!pattern) return [text];
+  return text.split(pattern).map((piece, at) => (at % 2 ? element("mark", "", piece) : piece));
 }
 
 export function attachLog(root, signal) {
   const box = root.querySelector(".lines");
   const search = root.querySelector("input");
   const ended = new AbortController();
-  let [lines, found, total, drawn, sought, timer, restUntil] = [[], [], 0, 0, null, 0, 0];
+  let [lines, found, total, drawn, pattern, timer, restUntil] = [[], [], 0, 0, null, 0, 0];
 
   function rowsOf(line, before) {
     const isOwn = line.task === root.dataset.task;
     const row = element(
       "div",
-      ALARMING.test(line.text) ? "line alarming" : "line",
+      ERROR_LINE.test(line.text) ? "line error" : "line",
       element("span", "", clock(new Date(line.time))),
       ...(isOwn ? [] : [element("span", "from", line.task)]),
-      element("span", "", ...marked(line.text, sought)),
+      element("span", "", ...marked(line.text, pattern)),
     );
     const isNewAttempt = isOwn && line.attempt !== (before?.attempt ?? 1);
     return isNewAttempt ? [element("div", "attempt", `Attempt ${line.attempt}`), row] : [row];
@@ -51,8 +51,8 @@ export function attachLog(root, signal) {
     const all = `${count(total)} line${total === 1 ? "" : "s"}`;
     const among = total > lines.length ? `the last ${count(lines.length)} of ${all}` : all;
     const cut = found.length > MOST_SHOWN ? `, the last ${count(MOST_SHOWN)} shown` : "";
-    const tally = sought ? `${count(found.length)} of ${among}` : all;
-    root.querySelector("[data-tally]").textContent = tally + cut;
+    const summary = pattern ? `${count(found.length)} of ${among}` : all;
+    root.querySelector("[data-line-count]").textContent = summary + cut;
     box.dataset.empty = total ? "No line matches." : "Nothing has been printed.";
     [timer, restUntil] = [0, performance.now() + Math.min(500, 4 * (performance.now() - began))];
   }
@@ -62,9 +62,9 @@ export function attachLog(root, signal) {
     timer ||= setTimeout(draw, restUntil - performance.now());
   }
 
-  const matches = (line) => !sought || sought.test(line.text) || sought.test(line.task);
+  const matches = (line) => !pattern || pattern.test(line.text) || pattern.test(line.task);
 
-  function sift() {
+  function applySearch() {
     [found, drawn] = [lines.filter(matches), 0];
     drawSoon();
   }
@@ -76,7 +76,7 @@ export function attachLog(root, signal) {
     if (matches(line)) found.push(line);
     if (lines.length > 1.5 * MOST_KEPT) {
       lines = lines.slice(-MOST_KEPT);
-      sift();
+      applySearch();
     }
     drawSoon();
   }
@@ -84,7 +84,7 @@ export function attachLog(root, signal) {
   function follow(source) {
     source.addEventListener("open", () => {
       [lines, total] = [[], 0]; // each connection sends the log from its start
-      sift();
+      applySearch();
     });
     source.addEventListener("lines", ({ data }) => JSON.parse(data).forEach(add));
     source.addEventListener("end", () => {
@@ -95,8 +95,8 @@ export function attachLog(root, signal) {
 
   search.addEventListener("input", () => {
     const literal = search.value.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
-    sought = literal ? new RegExp(`(${literal})`, "i") : null;
-    sift();
+    pattern = literal ? new RegExp(`(${literal})`, "i") : null;
+    applySearch();
   });
   listen(root.dataset.log, follow, AbortSignal.any([signal, ended.signal]));
 }

@@ -1,4 +1,4 @@
-// Brings the page's parts to life, as they come and go, and listens for shortcuts.
+// Attaches scripts to graphs and logs as they come and go, and handles keyboard shortcuts.
 
 import "./forms.js";
 import { attachGraph } from "./graph.js";
@@ -10,9 +10,9 @@ const PARTS = { "[data-graph]": attachGraph, "[data-log]": attachLog };
 const attached = new Map();
 
 function attachParts() {
-  for (const [element, life] of attached) {
+  for (const [element, controller] of attached) {
     if (element.isConnected) continue;
-    life.abort();
+    controller.abort();
     attached.delete(element);
   }
   for (const [selector, attach] of Object.entries(PARTS)) {

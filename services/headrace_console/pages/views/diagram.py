@@ -76,12 +76,12 @@ def diagram_of(graph: Graph, opened: Collection[str], owner: str = ROOT) -> Diag
 
 
 def _level(graph: Graph, opened: Collection[str], nodes: Sequence[Node], prefix: str) -> Diagram:
-    members, home = defaultdict(list), {}
+    members, box_of = defaultdict(list), {}
     for node in nodes:
         group, dot, _ = node.id.removeprefix(prefix).partition(".")
         is_grouped = dot and node.id.startswith(prefix) and prefix + group not in graph.nodes
-        home[node.id] = prefix + group if is_grouped else node.id
-        members[home[node.id]].append(node)
+        box_of[node.id] = prefix + group if is_grouped else node.id
+        members[box_of[node.id]].append(node)
     boxes = []
     for id, inside in members.items():
         if id in graph.nodes:
@@ -94,10 +94,10 @@ def _level(graph: Graph, opened: Collection[str], nodes: Sequence[Node], prefix:
             box.inside = _level(graph, opened, inside, f"{id}.") if id in opened else None
         boxes.append(box)
     links = {
-        (home[link.source], home[node.id]): link.outcomes is not None
+        (box_of[link.source], box_of[node.id]): link.outcomes is not None
         for node in nodes
         for link in graph.nodes[node.id].upstream.values()
-        if link.is_parent and home.get(link.source, home[node.id]) != home[node.id]
+        if link.is_parent and box_of.get(link.source, box_of[node.id]) != box_of[node.id]
     }
     return draw(boxes, links)
 
@@ -106,7 +106,7 @@ def inner_nodes(node: Node) -> tuple[Node, ...]:
     return node.body.scope.nodes if isinstance(node.body, Map | Loop) else ()
 
 
-def around(node: str) -> set[str]:
+def ancestors_of(node: str) -> set[str]:
     """The groups and maps that must be open for this node to be seen."""
     return {node[:at] for at, character in enumerate(node) if character == "."}
 

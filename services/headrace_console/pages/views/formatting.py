@@ -23,11 +23,11 @@ def duration(seconds: float | timedelta | None) -> str:
     return " ".join(f"{count}{unit}" for count, unit in counts[largest : largest + 2] if count)
 
 
-def counted(count: int, noun: str) -> str:
+def pluralized(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
-def spoken(state: str) -> str:
+def state_label(state: str) -> str:
     return state.replace("_", " ")
 
 
@@ -35,7 +35,7 @@ def as_json(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
 
 
-def laid_out(json: bytes) -> str:
+def pretty_json(json: bytes) -> str:
     """On one line if it is short, and cut if it is long."""
     text = msgspec.json.format(json, indent=2 if len(json) > 60 else 0).decode()
     return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}\n…"

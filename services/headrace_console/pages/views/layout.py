@@ -1,7 +1,7 @@
 """Places linked boxes of any size from left to right.
 
-fast-sugiyama chooses each box's column and its order there, taking all boxes for points. What is
-done here is to make room for their sizes, and to draw the links.
+fast-sugiyama chooses each box's column and its order there, but treats the boxes as points. This
+module makes room for their sizes, and draws the links.
 """
 
 import math
@@ -19,7 +19,7 @@ Point = tuple[float, float]
 _COLUMN_GAP = 48
 _ROW_GAP = 18
 _ROW = 72
-_LOOSEST = 1.5
+_MOST_STRETCH = 1.5
 # The best ranking takes seconds for a thousand boxes, and a link costs a point in every column
 # that it crosses. So past this size the ranking is the quick one, and long links go straight.
 _LARGE = 150
@@ -57,7 +57,7 @@ def arrange(sizes: Mapping[str, Size], links: Sequence[Link]) -> Layout:
         crossings = _place(layout, points, names, sizes)
         bends.update(_bends(steps, names, crossings))
         columns |= {names[n]: across for n, across in crossings.items() if n < len(names)}
-    _shelve(layout, {name: size for name, size in sizes.items() if name not in numbers})
+    _place_unlinked(layout, {name: size for name, size in sizes.items() if name not in numbers})
     for source, target in links:
         (x, y), (width, height) = layout.corners[source], sizes[source]
         end = layout.corners[target][0], layout.corners[target][1] + sizes[target].height / 2
@@ -93,10 +93,10 @@ def _place(
     columns = defaultdict(list)
     for number, (across, rank) in points:
         columns[-rank].append((across, number))
-    # Straight links can spread a tangle over many times the room that its boxes need.
+    # Straight links can spread a dense graph over many times the room that its boxes need.
     needed = max(sum(size_of(n).height + _ROW_GAP for _, n in each) for each in columns.values())
-    acrosses = [across for _, (across, _) in points]
-    squeeze = min(1, _LOOSEST * needed / (max(acrosses) - min(acrosses) or 1))
+    offsets = [across for _, (across, _) in points]
+    squeeze = min(1, _MOST_STRETCH * needed / (max(offsets) - min(offsets) or 1))
     placed, left = [], 0.0
     for _, column in sorted(columns.items()):
         wanted, members = zip(*sorted(column), strict=True)
@@ -118,19 +118,19 @@ def _place(
 
 
 def _spread(wanted: Sequence[float], heights: Sequence[float]) -> list[float]:
-    """The middles nearest to those wanted at which nothing overlaps: crowds move as one."""
+    """The nearest middles at which nothing overlaps. Boxes that touch move together."""
     offsets, top = [], 0.0
     for height in heights:
         offsets.append(top + height / 2)
         top += height
-    crowds: list[tuple[float, int]] = []
+    clusters: list[tuple[float, int]] = []
     for middle, offset in zip(wanted, offsets, strict=True):
         total, count = middle - offset, 1
-        while crowds and crowds[-1][0] / crowds[-1][1] > total / count:
-            more, others = crowds.pop()
+        while clusters and clusters[-1][0] / clusters[-1][1] > total / count:
+            more, others = clusters.pop()
             total, count = total + more, count + others
-        crowds.append((total, count))
-    shifts = [total / count for total, count in crowds for _ in range(count)]
+        clusters.append((total, count))
+    shifts = [total / count for total, count in clusters for _ in range(count)]
     return [shift + offset for shift, offset in zip(shifts, offsets, strict=True)]
 
 
@@ -147,7 +147,7 @@ def _bends(
             yield (names[source], names[target]), bends
 
 
-def _shelve(layout: Layout, sizes: Mapping[str, Size]) -> None:
+def _place_unlinked(layout: Layout, sizes: Mapping[str, Size]) -> None:
     """Boxes with no links go in rows below the rest."""
     area = sum((width + _ROW_GAP) * (height + _ROW_GAP) for width, height in sizes.values())
     room, x, y = max(layout.width, math.sqrt(2 * area)), 0.0, _next_top(layout)

@@ -30,7 +30,7 @@ class Lineage:
 
     def through(self, id: str) -> set[str]:
         """All that is upstream or downstream of it."""
-        return _reach(id, self.before) | _reach(id, self.after)
+        return _reachable(id, self.before) | _reachable(id, self.after)
 
     def diagram(self, shown: set[str]) -> Diagram:
         ids = [id for id in self.labels if id in shown]
@@ -39,7 +39,7 @@ class Lineage:
 
     def newer_input(self, asset: str, updated_at: Mapping[str, float]) -> str | None:
         """Something that it is made from, and that has changed since it did."""
-        inputs = (each for maker in self.before[asset] for each in self.before[maker])
+        inputs = (each for producer in self.before[asset] for each in self.before[producer])
         since = updated_at.get(asset, 0)
         return next((each for each in inputs if updated_at.get(each, 0) > since), None)
 
@@ -54,9 +54,9 @@ def lineage_of(definitions: Mapping[str, Definition]) -> Lineage:
 
     def ids_of(relations: Iterable[str]) -> list[str]:
         return [
-            f"asset:{tie[1:-1]}" if tie.startswith("[") else f"workflow:{tie}"
-            for tie in relations
-            if tie.startswith("[") or tie in definitions
+            f"asset:{name[1:-1]}" if name.startswith("[") else f"workflow:{name}"
+            for name in relations
+            if name.startswith("[") or name in definitions
         ]
 
     for name, definition in definitions.items():
@@ -73,7 +73,7 @@ def lineage_of(definitions: Mapping[str, Definition]) -> Lineage:
     return lineage
 
 
-def _reach(start: str, onward: Mapping[str, list[str]]) -> set[str]:
+def _reachable(start: str, onward: Mapping[str, list[str]]) -> set[str]:
     found, frontier = {start}, [start]
     while frontier:
         new = set(onward.get(frontier.pop(), ())) - found

@@ -1,23 +1,23 @@
-"""How each box of a run's graph is doing."""
+"""The state and caption of each box of a run's graph."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from headrace.history.attempts import Attempt, StateCounts
 from headrace_console.pages.views.diagram import Box, inner_nodes
-from headrace_console.pages.views.formatting import counted, duration, spoken
+from headrace_console.pages.views.formatting import duration, pluralized, state_label
 from headrace_model.graph import Graph
 from headrace_model.states import TaskState
 
-# Of several tasks that are shown as one, the first of these states speaks for all.
-MOST_TELLING = (
+# Several tasks that are shown as one box get the first of these states that any of them has.
+STATE_PRECEDENCE = (
     *(TaskState.FAILED, TaskState.TIMED_OUT, TaskState.RUNNING, TaskState.WAITING),
     *(TaskState.QUEUED, TaskState.UPSTREAM_FAILED, TaskState.CANCELLED, TaskState.PENDING),
     *(TaskState.SUCCESS, TaskState.SKIPPED),
 )
 
 
-class Share(NamedTuple):
+class Segment(NamedTuple):
     """A piece of a stacked bar, in percent."""
 
     state: TaskState
@@ -26,16 +26,16 @@ class Share(NamedTuple):
     width: float
 
 
-class Standing(NamedTuple):
+class BoxStatus(NamedTuple):
     state: str | None
     caption: str
-    shares: tuple[Share, ...] = ()
+    segments: tuple[Segment, ...] = ()
     icon: str | None = None  # in place of the mark of its state, which the caption then names
 
 
-def standing_of(
+def box_status(
     box: Box, graph: Graph, tasks: Mapping[str, Attempt], inner: Mapping[str, StateCounts]
-) -> Standing:
+) -> BoxStatus:
     """`tasks` are those outside every map and loop. `inner` counts the instances of the others."""
     if box.members or graph.nodes[box.id].depth:
         counts = StateCounts()
@@ -46,30 +46,32 @@ def standing_of(
                 if is_inner
                 else StateCounts([state_of(tasks.get(node))])
             )
-        return _of_many(telling(counts), counts, "task" if box.members else "item")
+        return _combined_status(overall_state(counts), counts, "task" if box.members else "item")
     attempt = tasks.get(box.id)
     state = state_of(attempt)
     if counts := counts_inside(graph, box.id, inner):
-        return _of_many(state, counts, "item" if box.kind == "map" and not box.can_open else "task")
-    parts = [spoken(state)]
+        return _combined_status(
+            state, counts, "item" if box.kind == "map" and not box.can_open else "task"
+        )
+    parts = [state_label(state)]
     if attempt and attempt.status.attempts > 1 and attempt.began_at:
         parts.append(f"try {attempt.status.attempts}")
     elif attempt and state.ended and attempt.started_at:
         parts.append(duration(attempt.seconds(0)))
-    return Standing(state, " · ".join(parts))
+    return BoxStatus(state, " · ".join(parts))
 
 
-def unstarted(box: Box) -> Standing:
+def definition_status(box: Box) -> BoxStatus:
     """In a workflow's own graph, where nothing has a state."""
-    return Standing(None, counted(len(box.members), "task") if box.members else box.kind)
+    return BoxStatus(None, pluralized(len(box.members), "task") if box.members else box.kind)
 
 
 def state_of(attempt: Attempt | None) -> TaskState:
     return attempt.status.state if attempt else TaskState.PENDING
 
 
-def telling(counts: StateCounts) -> TaskState:
-    return next((state for state in MOST_TELLING if counts[state]), TaskState.PENDING)
+def overall_state(counts: StateCounts) -> TaskState:
+    return next((state for state in STATE_PRECEDENCE if counts[state]), TaskState.PENDING)
 
 
 def counts_inside(graph: Graph, node: str, inner: Mapping[str, StateCounts]) -> StateCounts:
@@ -77,23 +79,29 @@ def counts_inside(graph: Graph, node: str, inner: Mapping[str, StateCounts]) -> 
     return sum((inner.get(each.id, StateCounts()) for each in inside), StateCounts())
 
 
-def shares_of(counts: StateCounts) -> Iterator[Share]:
+def segments_of(counts: StateCounts) -> Iterator[Segment]:
     # One failure among 100,000 items must still be seen.
     weights = {state: max(count, counts.total() / 50) for state, count in counts.items() if count}
     start = 0.0
-    for state in sorted(weights, key=lambda each: (each != "success", MOST_TELLING.index(each))):
+    for state in sorted(
+        weights, key=lambda each: (each != "success", STATE_PRECEDENCE.index(each))
+    ):
         width = 100 * weights[state] / sum(weights.values())
-        yield Share(state, counts[state], round(start, 2), round(width, 2))
+        yield Segment(state, counts[state], round(start, 2), round(width, 2))
         start += width
 
 
-def _of_many(state: TaskState, counts: StateCounts, noun: str) -> Standing:
-    notable, total = telling(counts), counts.total()
+def _combined_status(state: TaskState, counts: StateCounts, noun: str) -> BoxStatus:
+    notable, total = overall_state(counts), counts.total()
     if notable in (TaskState.RUNNING, TaskState.QUEUED):  # these two swap from moment to moment
         done = sum(count for each, count in counts.items() if each.ended)
         caption = f"{done:,} of {total:,} done"
     elif counts[notable] == total:
-        caption = f"{counted(total, noun)} · {spoken(state)}" if total else spoken(state)
+        caption = (
+            f"{pluralized(total, noun)} · {state_label(state)}" if total else state_label(state)
+        )
     else:
-        caption = f"{counts[notable]:,} of {total:,} {spoken(notable)}"
-    return Standing(state, caption.replace("upstream failed", "blocked"), tuple(shares_of(counts)))
+        caption = f"{counts[notable]:,} of {total:,} {state_label(notable)}"
+    return BoxStatus(
+        state, caption.replace("upstream failed", "blocked"), tuple(segments_of(counts))
+    )

@@ -1,4 +1,4 @@
-"""Source code as lines of classed pieces. They stay text: the template escapes each."""
+"""Syntax highlighting. Each piece has a CSS class, and stays text for the template to escape."""
 
 from functools import lru_cache
 

@@ -17,7 +17,7 @@ class Bar(NamedTuple):
     seconds: float
 
 
-class Lane(NamedTuple):
+class TimelineRow(NamedTuple):
     task: str
     state: TaskState
     bars: list[Bar]
@@ -27,7 +27,7 @@ class Lane(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    lanes: list[Lane]
+    rows: list[TimelineRow]
     ticks: list[Tick]
 
 
@@ -54,8 +54,8 @@ def timeline_of(graph: Graph, attempts: Sequence[Attempt], now: float) -> Timeli
                 at, width = (round(100 * each / seconds, 2) for each in (start - origin, length))
                 yield Bar(state, at, max(0.1, width), length)
 
-    lanes = [
-        Lane(
+    rows = [
+        TimelineRow(
             task,
             by_task[task][-1].status.state,
             [bar for attempt in by_task[task] for bar in bars_of(attempt)],
@@ -65,7 +65,7 @@ def timeline_of(graph: Graph, attempts: Sequence[Attempt], now: float) -> Timeli
         )
         for task in sorted(begins, key=begins.__getitem__)
     ]
-    return Timeline(lanes, ticks_up_to(seconds))
+    return Timeline(rows, ticks_up_to(seconds))
 
 
 def critical_path(

@@ -37,7 +37,7 @@ class Term(NamedTuple):
     icon: str
     label: str
     state: str | None = None  # as a task's, for its mark
-    says: str = ""
+    caption: str = ""
     error: str | None = None
 
 
@@ -46,39 +46,45 @@ def label_of(source: Source) -> str:
         case Cron() | Asset():
             return str(source).partition(" ")[2]
         case Files(folder, pattern):
-            return f"{_place(folder)}/{pattern}"
+            return f"{_short_location(folder)}/{pattern}"
         case Table():
-            return _place(source.name)
+            return _short_location(source.name)
         case Plugin(kind, name):
-            return f"{kind} {_place(name)}"
+            return f"{kind} {_short_location(name)}"
     return str(source)
 
 
-def _place(location: str) -> str:
+def _short_location(location: str) -> str:
     """Local paths are absolute, and all begin alike. Their ends tell them apart."""
     return f"…/{PurePosixPath(location).name}" if location[:1] == "/" else location.rstrip("/")
 
 
-def term_of(source: Source, live: TriggerState | None = None) -> Term:
+def term_of(source: Source, trigger_state: TriggerState | None = None) -> Term:
     term = Term(source, _ICONS[type(source)], label_of(source))
-    if live is None:
+    if trigger_state is None:
         return term
     name = str(source)
-    if name in live.errors:
-        return term._replace(state="failed", says="cannot be read", error=live.errors[name])
-    lacks = [each for each in live.missing if each == name or each.startswith(f"{name} for ")]
-    count = sum(is_from(event, source) for event in live.events)
-    if live.paused_by and count:
-        return term._replace(state="paused", says=f"{count:,} held")
-    if lacks:
-        return term._replace(state="pending", says=f"awaited{lacks[0].removeprefix(name)}")
+    if name in trigger_state.errors:
+        return term._replace(
+            state="failed", caption="cannot be read", error=trigger_state.errors[name]
+        )
+    missing = [
+        each for each in trigger_state.missing if each == name or each.startswith(f"{name} for ")
+    ]
+    count = sum(is_from(event, source) for event in trigger_state.events)
+    if trigger_state.paused_by and count:
+        return term._replace(state="paused", caption=f"{count:,} held")
+    if missing:
+        return term._replace(state="pending", caption=f"awaited{missing[0].removeprefix(name)}")
     if count:
-        return term._replace(state="success", says=f"{count:,} arrived")
-    return term._replace(state="skipped", says="not needed now")
+        return term._replace(state="success", caption=f"{count:,} arrived")
+    return term._replace(state="skipped", caption="not needed now")
 
 
-def terms_of(on: Formula[Source] | None, live: TriggerState | None = None) -> Formula[Term] | None:
-    return on.map(lambda source: term_of(source, live)) if on else None
+def terms_of(
+    on: Formula[Source] | None, trigger_state: TriggerState | None = None
+) -> Formula[Term] | None:
+    return on.map(lambda source: term_of(source, trigger_state)) if on else None
 
 
 def is_from(event: Event, source: Source) -> bool:
