@@ -15,26 +15,24 @@ from headrace_planner.core.work_items import TimerEvent
 
 def _log_message(log: FilteringBoundLogger, message: Message) -> None:
     if isinstance(message, TaskStatus):
-        if message.state.is_failure or log.is_enabled_for(logging.DEBUG):
-            _log_status(log, message)
-    elif isinstance(message, RunStatus):
-        _log_status(log, message)
-
-
-def _log_status(log: FilteringBoundLogger, message: RunStatus | TaskStatus) -> None:
-    about: dict[str, object] = {"workflow": message.workflow, "run_id": message.run_id}
-    if message.reason:
-        about["reason"] = message.reason
-    if isinstance(message, TaskStatus):
-        about |= {"task": message.task, "attempt": message.attempts}
         if message.state.is_failure:
-            log.warning(f"task {message.state}", error=message.error, **about)
-        else:
-            log.debug(f"task {message.state}", **about)
-    elif message.state is RunState.FAILED:
-        log.warning("run failed", **about)
-    elif message.state is not RunState.QUEUED or message.reason:
-        log.info(f"run {message.state}", **about)
+            log.warning(f"task {message.state}", error=message.error, **_fields(message))
+        elif log.is_enabled_for(logging.DEBUG):
+            log.debug(f"task {message.state}", **_fields(message))
+    elif isinstance(message, RunStatus):
+        if message.state is RunState.FAILED:
+            log.warning("run failed", **_fields(message))
+        elif message.state is not RunState.QUEUED or message.reason:
+            log.info(f"run {message.state}", **_fields(message))
+
+
+def _fields(status: RunStatus | TaskStatus) -> dict[str, object]:
+    fields: dict[str, object] = {"workflow": status.workflow, "run_id": status.run_id}
+    if status.reason:
+        fields["reason"] = status.reason
+    if isinstance(status, TaskStatus):
+        fields |= {"task": status.task, "attempt": status.attempts}
+    return fields
 
 
 PLANNER = Service(

@@ -17,9 +17,8 @@ from headrace_model.graph import NodeInfo
 from headrace_model.joins import FAILURES, Ending
 from headrace_model.spec import Map
 from headrace_model.states import TaskState
-from headrace_planner.core.caches import Caches
 from headrace_planner.core.depends_on_past import earlier_runs
-from headrace_planner.core.run_context import RunContext
+from headrace_planner.core.run_context import Caches, RunContext
 from headrace_planner.core.state import INSTANCES, RUN_AT, RUNS, Instance, time_key
 
 _WORST_FIRST = (Ending.FAILED, Ending.UPSTREAM_FAILED, Ending.SUCCESS, Ending.SKIPPED)

@@ -152,7 +152,7 @@ def on_result(
         _retry_or_fail(ctx, address, result, time)
 
 
-def on_answer(ctx: RunContext, address: Address, answer: WaitAnswered) -> None:
+def on_wait_answered(ctx: RunContext, address: Address, answer: WaitAnswered) -> None:
     """End a wait on another run, or give the answer to the Airflow task that started it."""
     if (instance := ctx.instance(address)).child_run is None:
         result = waits.result_of_answer(waits.current_body(ctx, address), answer)

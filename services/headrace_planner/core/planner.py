@@ -51,8 +51,7 @@ from headrace_planner.core import (
     waits,
     work_items,
 )
-from headrace_planner.core.caches import Caches
-from headrace_planner.core.run_context import RunContext, do_soon
+from headrace_planner.core.run_context import Caches, RunContext, do_soon
 from headrace_planner.core.state import RUNS, Run
 
 
@@ -110,7 +109,7 @@ class Planner(Core):
 def _apply(ctx: RunContext, event: Any) -> None:
     match event:
         case work_items.WorkItem():
-            _do(ctx, event)
+            _do_work(ctx, event)
         case AttemptEnded(attempt, time, result):
             if attempts.is_current(ctx, attempt.address, attempt.dispatch):
                 attempts.on_result(ctx, attempt.address, result, time)
@@ -126,12 +125,10 @@ def _apply(ctx: RunContext, event: Any) -> None:
         case WaitAnswered(waiter=waiter):
             address = Address(waiter.node, waiter.indexes)
             if attempts.is_current(ctx, address, waiter.dispatch):
-                attempts.on_answer(ctx, address, event)
-        case ApprovalGiven():
+                attempts.on_wait_answered(ctx, address, event)
+        case AnswerApproval() | ApprovalGiven():
             if approval := waits.take_approval(ctx, event):
                 attempts.on_result(ctx, *approval)
-        case AnswerApproval():
-            attempts.on_result(ctx, *waits.on_approval(ctx, event))
         case CancelByHand():
             runs.on_cancel(ctx, event)
         case RepairRun():
@@ -142,7 +139,7 @@ def _apply(ctx: RunContext, event: Any) -> None:
             raise TypeError(f"{type(event).__name__} is not for the planner")
 
 
-def _do(ctx: RunContext, work: work_items.WorkItem) -> None:
+def _do_work(ctx: RunContext, work: work_items.WorkItem) -> None:
     match work:
         case work_items.Propagate():
             control_flow.propagate(ctx, work)
@@ -172,6 +169,6 @@ def _do(ctx: RunContext, work: work_items.WorkItem) -> None:
 
 def _do_pending_work(ctx: RunContext) -> None:
     while ctx.pending_work and not ctx.is_step_full:
-        _do(ctx, ctx.pending_work.popleft())
+        _do_work(ctx, ctx.pending_work.popleft())
     for work in ctx.pending_work:
         do_soon(ctx.step, work)

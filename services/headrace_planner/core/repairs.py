@@ -1,5 +1,6 @@
 """Handles a request to repair a run, or to rerun or mark its tasks. See also repair_reuse.py."""
 
+from collections.abc import Iterator
 from itertools import islice
 
 import msgspec
@@ -9,7 +10,7 @@ from headrace_events.messages import replies
 from headrace_events.messages.operations import RepairRun
 from headrace_model.address import Address
 from headrace_model.errors import BadValue
-from headrace_model.graph_changes import differences
+from headrace_model.graph import Graph, NodeInfo
 from headrace_model.params import resolve_params
 from headrace_model.states import RunState, TaskState
 from headrace_planner.core import admission, attempts, depends_on_past
@@ -62,7 +63,7 @@ def _reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> No
         raise BadValue(f"Nothing failed in run {ctx.run_id}. To run a task again, use `rerun`.")
     release = repair.release or run.request.release
     new = graph_of(ctx.step, ctx.caches, release)
-    if changes := list(islice(differences(old, new), _DIFFERENCES_SHOWN)):
+    if changes := list(islice(_differences(old, new), _DIFFERENCES_SHOWN)):
         raise BadValue(
             f"The graph that is deployed no longer fits run {ctx.run_id}: {'; '.join(changes)}. "
             "Pass --original-code, or start a new run."
@@ -93,3 +94,28 @@ def _has_a_failure(ctx: RunContext) -> bool:
         (task := ctx.step.get(INSTANCES, ctx.key(Address(node.id)))) and task.state.is_failure
         for node in ctx.graph.workflow.root.nodes
     )
+
+
+def _differences(old: Graph, new: Graph) -> Iterator[str]:
+    """What stops a repair on new code: a change to the tasks, their nesting or their edges."""
+    before, after = old.nodes, new.nodes
+    for node in sorted(before.keys() | after.keys()):
+        info = before.get(node) or after[node]
+        if info.is_callback:
+            continue
+        if node not in before or node not in after:
+            if info.node.shown_as is None:
+                yield f"{node} was {'removed' if node in before else 'added'}"
+        elif (was := _shape(before[node])) != (now := _shape(after[node])):
+            yield f"{info.node.name} was {was}, and is now {now}"
+
+
+def _shape(info: NodeInfo) -> str:
+    parents = sorted(
+        f"{dep.source} (as a branch)" if dep.outcomes is not None else dep.source
+        for dep in info.upstream.values()
+        if dep.is_parent
+    )
+    inside = f" in {info.owner}" if info.owner else ""
+    kind = type(info.node.body).__name__.lower()
+    return f"a {kind}{inside} after {', '.join(parents) or 'nothing'}"

@@ -15,10 +15,11 @@ from headrace_events.messages.runs import Release
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import SOON, Step
 from headrace_model.address import ROOT, Address
+from headrace_model.bounded_cache import BoundedCache
 from headrace_model.graph import Graph, NodeInfo
+from headrace_model.limits import MIB
 from headrace_model.spec import Node, decode_spec
 from headrace_model.states import TaskState
-from headrace_planner.core.caches import Caches
 from headrace_planner.core.state import FRAMES, INSTANCES, RUNS, Frame, Instance, Run, key_of
 from headrace_planner.core.work_items import GiveUp, Propagate, WarnSlow, WorkItem
 
@@ -28,6 +29,15 @@ _STEP_BUDGET = 500  # writes and messages, with one more for each _BYTES_PER_UNI
 _BYTES_PER_UNIT = 4096
 _UNTOUCHED = Instance()
 _NOTHING = Payload()
+
+
+class Caches:
+    """What is costly to derive from state, and harmless to forget. It outlives the step."""
+
+    def __init__(self) -> None:
+        self.graphs = BoundedCache[str, Graph](250_000)  # by release, weighed in nodes
+        self.map_items = BoundedCache[str, list[list[bytes]]](128 * MIB)  # of running maps
+        self.result_parts = BoundedCache[str, bytes](32 * MIB)  # that every item of a map reads
 
 
 def graph_of(step: Step, caches: Caches, release: Release) -> Graph:

@@ -5,8 +5,7 @@ from headrace_events.processor.step import Step
 from headrace_model.address import ROOT, Address
 from headrace_model.errors import suggest
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core.caches import Caches
-from headrace_planner.core.run_context import graph_of
+from headrace_planner.core.run_context import Caches, graph_of
 from headrace_planner.core.state import (
     INSTANCES,
     RUN_AT,

@@ -9,8 +9,7 @@ from headrace_model.address import Address
 from headrace_model.errors import BadValue, suggest
 from headrace_model.states import TaskState
 from headrace_planner.core import airflow, attempts
-from headrace_planner.core.caches import Caches
-from headrace_planner.core.run_context import RunContext
+from headrace_planner.core.run_context import Caches, RunContext
 from headrace_planner.core.state import RUNS
 
 

@@ -87,23 +87,19 @@ def result_of_answer(wait: Body, answer: WaitAnswered) -> Result:
     return Result(Outcome.SKIPPED if is_skipped else Outcome.FAILED, error=answer.detail)
 
 
-def on_approval(ctx: RunContext, given: AnswerApproval) -> tuple[Address, Result]:
-    """Raises BadValue, with the reason, to refuse."""
-    if (approval := take_approval(ctx, given)) is None:
-        raise BadValue(f"{given.task} of run {ctx.run_id} no longer waits for an answer.")
-    replies.audit(
-        ctx.step, given, "approve" if given.approved else "reject", ctx.run_id, given.task
-    )
-    replies.reply(ctx.step, given)
-    return approval
-
-
 def take_approval(
-    ctx: RunContext, given: ApprovalGiven | AnswerApproval
+    ctx: RunContext, given: AnswerApproval | ApprovalGiven
 ) -> tuple[Address, Result] | None:
-    """The task that was asked about and its result, unless it has had its answer."""
+    """The task that was asked about and its result. Only the first answer counts."""
     key = _approval_key(ctx, given.task)
-    if (address := ctx.step.get(APPROVALS, key)) is None:
+    address = ctx.step.get(APPROVALS, key)
+    if isinstance(given, AnswerApproval):  # nobody waits for a reply to the other
+        if address is None:
+            raise BadValue(f"{given.task} of run {ctx.run_id} no longer waits for an answer.")
+        verb = "approve" if given.approved else "reject"
+        replies.audit(ctx.step, given, verb, ctx.run_id, given.task)
+        replies.reply(ctx.step, given)
+    if address is None:
         return None
     ctx.step.delete(APPROVALS, key)
     if given.approved:
