@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from headrace.authoring import option_checks
+from headrace.authoring import checks
 from headrace.authoring.add_task import (
     StrPath,
     Using,
@@ -25,7 +25,6 @@ from headrace.execution.polling import Found, Passed, Poll
 from headrace_model.spec import Task
 
 if TYPE_CHECKING:
-    from headrace.authoring import input_checks
     from headrace.execution.commands import (
         CommandFailed,
         attempt_variables,
@@ -35,9 +34,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        # These bring Jinja and subprocess along, which a worker for Python tasks does not need.
-        if name == "input_checks":
-            return import_module("headrace.authoring.input_checks")
+        # Commands bring subprocess along, which a worker for Python tasks does not need.
         if name in __all__:
             return getattr(import_module("headrace.execution.commands"), name)
         raise AttributeError(f"module 'headrace.extending' has no attribute {name!r}")
@@ -63,10 +60,9 @@ __all__ = [
     "add_sensor",
     "add_task",
     "attempt_variables",
+    "checks",
     "complete_with_command",
     "context",
-    "input_checks",
-    "option_checks",
     "project_root",
     "run_command",
     "task_defaults",

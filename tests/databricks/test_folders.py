@@ -7,7 +7,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from headrace import bundles
-from headrace.kinds.scripts.workspace import held_at_version
+from headrace.kinds.scripts.workspace import locked_at_version
 from tests.databricks.tasks import typed
 from tests.databricks.test_kinds import source
 from tests.files.watching import drop
@@ -16,7 +16,7 @@ from tests.files.watching import drop
 def test_a_notebook_works_in_its_folder_and_its_sql_in_one_session_on_the_runners_database(folder):
     folder.write("headrace.toml", '[databricks.warehouses]\nw = "db"')
     folder.write("conf/size.txt", "large")
-    folder.write("make.sql", "create table t as select 'lasting' as kind")
+    folder.write("make.sql", "create table t as select 'session' as kind")
     folder.write(
         "src/n.py",
         source(
@@ -30,7 +30,7 @@ def test_a_notebook_works_in_its_folder_and_its_sql_in_one_session_on_the_runner
         typed("t", "notebook_task", "make", notebook_path="src/n", warehouse_id="w"),
     )
     task = folder.run(secrets={"db": "sqlite:///shop.db"}).tasks["t"]
-    assert (task.error, task.result) == (None, "lasting large")
+    assert (task.error, task.result) == (None, "session large")
 
 
 def ship(project, **files):
@@ -44,7 +44,7 @@ def test_a_workspace_follows_each_deploy_and_keeps_what_tasks_wrote(tmp_path):
     workspace = tmp_path / "workspace"
 
     def deploy(version, **files):
-        with held_at_version(workspace, shipped := ship(tmp_path / version, **files)):
+        with locked_at_version(workspace, shipped := ship(tmp_path / version, **files)):
             return shipped
 
     shipped = deploy("1", code="old", seed="0", deleted="back", **{"conf/gone": "old"})
@@ -69,11 +69,11 @@ def test_versions_take_turns_in_a_workspace_and_attempts_of_one_share_it(tmp_pat
     monkeypatch.setattr("builtins.print", lambda line, **_: said.put(line))
 
     def attempt(shipped):
-        with held_at_version(workspace, shipped):
+        with locked_at_version(workspace, shipped):
             return (workspace / "code").read_text()
 
     with ThreadPoolExecutor() as pool:
-        with held_at_version(workspace, old):
+        with locked_at_version(workspace, old):
             assert pool.submit(attempt, old).result(timeout=60) == "old"
             second = pool.submit(attempt, new)
             assert "tasks of another version" in said.get(timeout=60)

@@ -23,4 +23,4 @@ def test_what_counts_as_configured(tmp_path, monkeypatch, variable, value, is_pr
     for name in [name for name in os.environ if "SPARK" in name]:
         monkeypatch.delenv(name)
     monkeypatch.setenv(variable, value)
-    assert ("spark.driver.bindAddress=127.0.0.1" in spark.usual_options()) == is_private
+    assert ("spark.driver.bindAddress=127.0.0.1" in spark.default_options()) == is_private

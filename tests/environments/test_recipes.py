@@ -1,4 +1,4 @@
-"""From the setting to a recipe, and from a recipe to an environment."""
+"""From the setting to requirement files, and from those to an environment."""
 
 import asyncio
 import subprocess
@@ -72,17 +72,17 @@ def test_urls_without_credentials_pass_as_written(tmp_path):
     )
 
 
-async def test_a_variable_is_in_neither_the_recipe_nor_a_reason(
+async def test_a_variable_is_in_neither_the_files_nor_a_reason(
     tmp_path, wheels, environments, monkeypatch
 ):
     wheel = wheels.add("private", "1", folder=tmp_path / "hunter2-token")
     monkeypatch.setenv("PLACE", wheel.parent.as_uri())
-    recipe = read_requirement_files(tmp_path, [f"private @ ${{PLACE}}/{wheel.name}"])
-    recipe = await environments.pin(recipe)
-    assert b"hunter2" not in b"".join(recipe.values())
+    requirements = read_requirement_files(tmp_path, [f"private @ ${{PLACE}}/{wheel.name}"])
+    requirements = await environments.pin(requirements)
+    assert b"hunter2" not in b"".join(requirements.values())
     wheel.unlink()
     with pytest.raises(BuildFailed, match=r"\*\*\*") as failure:
-        async with environments.using(recipe):
+        async with environments.using(requirements):
             pass
     assert "hunter2" not in str(failure.value)
 
@@ -92,8 +92,10 @@ async def test_the_projects_versions_win_but_headrace_is_always_our_own(
 ):
     wheels.add("headrace", "99")
     wheels.add("rich", "0.1", needs=["headrace>=99"])
-    recipe = await environments.pin(read_requirement_files(tmp_path, ["rich", "headrace==99"]))
-    async with environments.using(recipe) as environment:
+    requirements = await environments.pin(
+        read_requirement_files(tmp_path, ["rich", "headrace==99"])
+    )
+    async with environments.using(requirements) as environment:
         assert evaluate(environment, "rich", "VERSION") == "0.1"
         assert evaluate(environment, "headrace", "workflow.__name__") == "workflow"
 
@@ -105,8 +107,8 @@ async def test_the_projects_versions_win_but_headrace_is_always_our_own(
 async def test_versions_are_pinned_for_other_platforms_too(tmp_path, wheels, environments):
     wheels.add("top", "1", needs=["apple; sys_platform == 'darwin'"])
     wheels.add("apple", "3")
-    recipe = await environments.pin(read_requirement_files(tmp_path, ["top"]))
-    assert recipe["constraints.txt"] == b"apple==3 ; sys_platform == 'darwin'\ntop==1\n"
+    requirements = await environments.pin(read_requirement_files(tmp_path, ["top"]))
+    assert requirements["constraints.txt"] == b"apple==3 ; sys_platform == 'darwin'\ntop==1\n"
 
 
 async def test_only_the_last_used_are_kept_and_those_in_use(
@@ -133,10 +135,10 @@ async def test_a_build_is_shared_and_one_cut_off_is_made_again(
 ):
     gate = site.gate("build")
     wheels.add_source("slow", "1", f"open({str(tmp_path / 'gates/build')!r}).read()")
-    recipe, builds = read_requirement_files(tmp_path, ["slow"]), []
+    requirements, builds = read_requirement_files(tmp_path, ["slow"]), []
 
     async def version():
-        async with environments.using(recipe, lambda: builds.append(1)) as environment:
+        async with environments.using(requirements, lambda: builds.append(1)) as environment:
             return evaluate(environment, "slow", "VERSION")
 
     cut_off = asyncio.create_task(version())

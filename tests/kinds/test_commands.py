@@ -32,7 +32,7 @@ def test_a_process_substitution_finishes_before_the_task_does(monkeypatch):
     result(lambda: shell("echo whole > >(exec > out; sleep 0.2; cat)"))
     assert Path("out").read_text() == "whole\n"
     assert result(lambda: shell("exec > >(sleep 0.2; tee log); echo last")) == "last"
-    monkeypatch.setattr(commands, "_LEFTOVER_SECONDS", 0.05)
+    monkeypatch.setattr(commands, "_WAIT_SECONDS", 0.05)
     assert "was still running" in error(lambda: shell("true > >(sleep 2)"))
     assert result(lambda: shell("sleep 2 >/dev/null & echo '3>(1)' # >(")) == "3>(1)"
 

@@ -256,14 +256,14 @@ def test_what_no_wait_or_retry_would_cure_is_named(place):
 
 
 def test_a_file_that_still_grows_is_waited_for_between_polls(monkeypatch):
-    file, contents, look = Path("a.csv"), ["a", "ab", "abc"], file_sensor._look
+    file, contents, look = Path("a.csv"), ["a", "ab", "abc"], file_sensor._list
 
     def grow_and_look(*arguments):
         if contents:
             file.write_text(contents.pop(0))
         return look(*arguments)
 
-    monkeypatch.setattr(file_sensor, "_look", grow_and_look)
+    monkeypatch.setattr(file_sensor, "_list", grow_and_look)
     run = run_of(lambda: wait_for_file("a.csv", settle="1h", every="2h"))
     assert (run.state, run.elapsed, file.read_text()) == ("success", timedelta(hours=5), "abc")
     os.utime(file, (0, 0))

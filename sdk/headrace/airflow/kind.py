@@ -6,7 +6,7 @@ from headrace.extras import importing
 
 
 def execute(call: Call) -> Completion:
-    if call.dismissal is None:  # a wait's process is settled, and others share its environment
+    if call.stop_deferral is None:  # a wait's process is settled, and others share its environment
         home.isolate()
     with importing("airflow"):
         from headrace.airflow.run import operators

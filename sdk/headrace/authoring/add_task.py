@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from headrace.authoring.builder import Builder, current_builder
+from headrace.authoring.checks import checked, option, positive_duration
 from headrace.authoring.node_function import callbacks_of
-from headrace.authoring.option_checks import checked, positive_duration
 from headrace.authoring.placeholders import ConditionHandle, NodeHandle, to_binding
 from headrace.authoring.task_options import TASK_OPTIONS, policy_of
 from headrace.execution.kind_registry import find_kind
@@ -57,7 +57,7 @@ def add_sensor(
     **options: Any,
 ) -> Any:
     """The same for a kind that polls. It finds the seconds between polls in `config["every"]`."""
-    pause = checked({"every": every}, {"every": positive_duration})["every"].total_seconds()
+    pause = option("every", every, positive_duration).total_seconds()
     return NodeHandle(_add(kind, inputs, {**(config or {}), "every": pause}, options, polls=True))
 
 
@@ -127,7 +127,7 @@ def add_node(
         dropped["retries"] = 0
     known = _WORK_OPTIONS if is_work else _WAIT_OPTIONS
     options = builder.defaults | dropped | checked(own, known)
-    id = builder.claim(default_name if name is None else name, is_chosen=name is not None)
+    id = builder.reserve_name(default_name if name is None else name, is_chosen=name is not None)
     policy = policy_of(options, waits=polls or not is_work)
     run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
     builder.add(Node(id, body, run_if, policy, callbacks_of(builder, id, options), notify=notify))

@@ -24,10 +24,10 @@ from headrace_model.params import ParamType
 from headrace_model.spec import Edge, Node, Scope, Task
 from headrace_model.validation import too_many_tasks
 
-_OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_HEADRACE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-class Exit(NamedTuple):
+class EdgeSource(NamedTuple):
     """Where an edge starts: a node, or one side of a condition."""
 
     node: str
@@ -35,16 +35,16 @@ class Exit(NamedTuple):
 
 
 @dataclass
-class Draft:
+class ScopeDraft:
     """A scope that is still being written."""
 
     owner: str | None
     is_map: bool = False
-    run_if: object = None  # of its map or loop
+    run_if: object = None  # that of the map or loop that owns it
     nodes: dict[str, Node] = field(default_factory=dict)
-    edges: dict[tuple[Exit, str], None] = field(default_factory=dict)
+    edges: dict[tuple[EdgeSource, str], None] = field(default_factory=dict)
     outside_parents: dict[str, str] = field(default_factory=dict)
-    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # those around each node
+    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the groups around each node
 
 
 class Builder:
@@ -55,12 +55,12 @@ class Builder:
         self.defaults = dict(defaults)
         self.param_types: dict[str, ParamType] = {}
         self.code: dict[str, Code] = {}
-        self.drafts = [Draft(None)]
+        self.drafts = [ScopeDraft(None)]
         self.groups: tuple[str, ...] = ()
         self.root = root
         self._names: dict[str, str | None] = {}
         self._repeats = Counter[str]()
-        self._homes: dict[str, Draft] = {}
+        self._scope_of: dict[str, ScopeDraft] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -73,14 +73,14 @@ class Builder:
     def where(self) -> str | None:
         """The innermost line of the user's own code."""
         frame: Any = sys._getframe()
-        while frame and frame.f_code.co_filename.startswith(_OWN_FILES):
+        while frame and frame.f_code.co_filename.startswith(_HEADRACE_FOLDER):
             frame = frame.f_back
         return frame and self.locate(frame.f_code.co_filename, frame.f_lineno)
 
     def locate(self, file: str, line: int) -> str:
         return f"{file.removeprefix(self.root + os.sep)}:{line}"
 
-    def claim(self, name: str, *, is_chosen: bool) -> str:
+    def reserve_name(self, name: str, *, is_chosen: bool) -> str:
         """The full name for a node or group. One that the user did not choose is numbered."""
         base = full = ".".join((*self.groups[-1:], require_name("task", name)))
         while full in self._names and not is_chosen:
@@ -101,41 +101,41 @@ class Builder:
         draft = self.drafts[-1]
         draft.nodes[node.id] = replace(node, where=self.where())
         draft.groups[node.id] = self.groups
-        self._homes[node.id] = draft
+        self._scope_of[node.id] = draft
         for source in sorted(node.join.sources):
-            if self._homes.get(source) is not draft:
+            if self._scope_of.get(source) is not draft:
                 raise DefinitionError(f"run_if cannot name {source!r} across a map or loop.")
-            self.add_edge(Exit(source), node.id)
+            self.add_edge(EdgeSource(source), node.id)
         for binding in inputs_of(node):
-            self._take_results(binding, node.id)
+            self._add_data_edges(binding, node.id)
 
-    def _take_results(self, binding: Binding, reader: str) -> None:
+    def _add_data_edges(self, binding: Binding, reader: str) -> None:
         # What a template reads by name is waited for, but is not a parent.
         parts = list(walk(binding))
         named = {id(read) for t in parts if isinstance(t, Template) for read in t.tasks.values()}
         for part in parts:
             if isinstance(part, Output) and id(part) not in named:
-                self.add_edge(Exit(part.node), reader)
+                self.add_edge(EdgeSource(part.node), reader)
 
-    def add_edge(self, source: Exit, target: str) -> None:
+    def add_edge(self, source: EdgeSource, target: str) -> None:
         """An edge from outside the map or loop being written goes to that map or loop."""
-        home = self._homes.get(source.node)
-        depth = next((n for n, draft in enumerate(self.drafts) if draft is home), None)
-        target_home = self._homes.get(target)
-        if home is None or target_home is None:
+        scope = self._scope_of.get(source.node)
+        depth = next((n for n, draft in enumerate(self.drafts) if draft is scope), None)
+        target_scope = self._scope_of.get(target)
+        if scope is None or target_scope is None:
             raise DefinitionError(f"{source.node!r} or {target!r} belongs to another workflow.")
-        if depth is None or not any(draft is target_home for draft in self.drafts[depth:]):
+        if depth is None or not any(draft is target_scope for draft in self.drafts[depth:]):
             raise DefinitionError(
                 f"The edge from {source.node!r} to {target!r} would cross the border of a map or "
                 "loop. Return the result from the group, and use the group's result outside it."
             )
-        if target_home is not home:
-            whole = self.drafts[depth + 1]
+        if target_scope is not scope:
+            enclosing = self.drafts[depth + 1]
             if source.outcome:
-                raise _decided_outside(source.node, whole, target, None)
-            target_home.outside_parents[target] = source.node
-            target = whole.owner or target
-        home.edges[source, target] = None
+                raise _crossing_error(source.node, enclosing, target, None)
+            target_scope.outside_parents[target] = source.node
+            target = enclosing.owner or target
+        scope.edges[source, target] = None
 
     @contextmanager
     def inside_group(self, name: str, defaults: Mapping[str, Any]) -> Iterator[None]:
@@ -147,7 +147,7 @@ class Builder:
             self.groups, self.defaults = outer
 
     def open_scope(self, owner: str, run_if: object, *, is_map: bool) -> None:
-        self.drafts.append(Draft(owner, is_map, run_if))
+        self.drafts.append(ScopeDraft(owner, is_map, run_if))
 
     def close_scope(self, output: Binding | None) -> Scope:
         draft = self.drafts.pop()
@@ -157,7 +157,7 @@ class Builder:
         for node in draft.nodes.values():
             has_own_rule = not node.shown_as and node.run_if not in ("all_success", draft.run_if)
             if has_own_rule and node.id in draft.outside_parents and node.id not in children:
-                raise _decided_outside(draft.outside_parents[node.id], draft, node.id, node.where)
+                raise _crossing_error(draft.outside_parents[node.id], draft, node.id, node.where)
             self._resolve_task_names(node, draft.groups[node.id])
         edges = [
             Edge(source.node, target, (source.outcome,) if source.outcome else None)
@@ -171,10 +171,10 @@ class Builder:
 
         def resolve(read: Output) -> Output:
             for name in (*(f"{group}.{read.node}" for group in reversed(groups)), read.node):
-                if name in self._homes:
+                if name in self._scope_of:
                     return replace(read, node=name)
             raise DefinitionError(
-                f"No task is named {read.node!r}. {suggest(read.node, self._homes)}", node.where
+                f"No task is named {read.node!r}. {suggest(read.node, self._scope_of)}", node.where
             )
 
         if isinstance(node.body, Task):
@@ -183,9 +183,11 @@ class Builder:
                     binding.tasks.update({key: resolve(r) for key, r in binding.tasks.items()})
 
 
-def _decided_outside(source: str, whole: Draft, target: str, where: str | None) -> DefinitionError:
+def _crossing_error(
+    source: str, enclosing: ScopeDraft, target: str, where: str | None
+) -> DefinitionError:
     return DefinitionError(
-        f"{source!r} is outside {whole.owner!r}, which is mapped or repeated, so it can only "
+        f"{source!r} is outside {enclosing.owner!r}, which is mapped or repeated, so it can only "
         f"decide whether all of that runs, and not {target!r} alone. Put the edge and run_if on "
         "the group, or decide again inside it.",
         where,

@@ -1,6 +1,6 @@
 """Finds the variables in which code keeps the time, as a rate limiter or an expiring token does.
 
-Such a variable starts from another value in every process, and the code itself renews it. So it
+Such a variable starts from another value in every process, and the code itself updates it. So it
 says nothing about which function was deployed.
 """
 
@@ -14,19 +14,19 @@ from typing import Any
 _CLOCKS = {"monotonic", "now", "perf_counter", "time", "utcnow"}
 
 
-def without_timers(values: dict[str, Any], owner: FunctionType | type) -> dict[str, Any]:
+def without_clock_variables(values: dict[str, Any], owner: FunctionType | type) -> dict[str, Any]:
     """`values` are what a function captures, or the attributes of an instance of a class."""
     return {
         name: value
         for name, value in values.items()
-        if type(value) not in (float, datetime) or not _is_renewed(name, owner)
+        if type(value) not in (float, datetime) or not _is_set_from_clock(name, owner)
     }
 
 
-def _is_renewed(name: str, owner: FunctionType | type) -> bool:
+def _is_set_from_clock(name: str, owner: FunctionType | type) -> bool:
     if isinstance(owner, FunctionType):
-        return name in _assigned_beside_a_clock(owner.__code__, "STORE_DEREF")
-    return any(name in _assigned_beside_a_clock(each, "STORE_ATTR") for each in _methods(owner))
+        return name in _assigned_near_clock_call(owner.__code__, "STORE_DEREF")
+    return any(name in _assigned_near_clock_call(each, "STORE_ATTR") for each in _methods(owner))
 
 
 def _methods(kind: type) -> Iterable[CodeType]:
@@ -37,7 +37,7 @@ def _methods(kind: type) -> Iterable[CodeType]:
 
 
 @cache
-def _assigned_beside_a_clock(code: CodeType, instruction: str) -> set[str]:
+def _assigned_near_clock_call(code: CodeType, instruction: str) -> set[str]:
     if _CLOCKS.isdisjoint(code.co_names):
         return set()
     return {each.argval for each in dis.get_instructions(code) if each.opname == instruction}

@@ -18,7 +18,7 @@ from pathlib import PurePath
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from headrace.authoring.clock_variables import without_timers
+from headrace.authoring.clock_variables import without_clock_variables
 from headrace.execution.project_files import is_project_file, is_project_module
 from headrace_model.names import derive_id
 
@@ -36,21 +36,21 @@ class Fingerprinter:
     """It follows plain data and the project's own functions and objects.
 
     A library's object counts by its type alone, as a client or a logger holds things that differ
-    on every machine, unless `opens_libraries`.
+    on every machine, unless `inspects_libraries`.
     """
 
     def __init__(
-        self, root: str, deployed_root: str | None = None, *, opens_libraries: bool = False
+        self, root: str, deployed_root: str | None = None, *, inspects_libraries: bool = False
     ) -> None:
-        self.has_met_root = False  # whether a captured path lies in the project's folder
+        self.captures_root = False  # whether a captured path lies in the project's folder
         self._root = root
         self._roots = sorted({root, os.path.realpath(root), deployed_root or root}, key=len)[::-1]
-        self._opens_libraries = opens_libraries
+        self._inspects_libraries = inspects_libraries
         self._digests: dict[tuple[int, int], tuple[str, object]] = {}  # which keeps ids in use
 
     def fingerprint(self, function: Callable[..., Any]) -> dict[str, str]:
         """A digest for the function, and one for each thing that it captures, by name."""
-        name, parts = self._take_apart(function)
+        name, parts = self._name_and_parts(function)
         digests = {key: derive_id(self._describe(part, _DEPTH)) for key, part in parts.items()}
         return {FUNCTION: derive_id(name)} | digests
 
@@ -71,7 +71,7 @@ class Fingerprinter:
             text = given = os.fspath(value)
             for root in self._roots:  # a runner unpacks the project somewhere else
                 text = text.replace(root, "\0")
-            self.has_met_root |= text != given
+            self.captures_root |= text != given
             return ascii(text[:])
         if issubclass(kind, int):
             return hex(value)
@@ -89,17 +89,17 @@ class Fingerprinter:
             return "set", *sorted(map(describe, value))
         if issubclass(kind, list | tuple | deque):
             return "list", *map(describe, value)
-        name, parts = self._take_apart(value)
+        name, parts = self._name_and_parts(value)
         return name, *(f"{key}={describe(parts[key])}" for key in sorted(parts))
 
-    def _take_apart(self, value: Any) -> tuple[str, Mapping[str, Any]]:
+    def _name_and_parts(self, value: Any) -> tuple[str, Mapping[str, Any]]:
         kind = type(value)
         if kind is FunctionType and is_project_file(value.__code__.co_filename, self._root):
             code = value.__code__
             file = code.co_filename.removeprefix(self._root)
             # Two lambdas on one line differ only in their code, which depends on Python's version.
             body = {"code": (code.co_code, code.co_names, code.co_consts)}
-            parts = _captured_by(value) | (body if self._opens_libraries else {})
+            parts = _captured_by(value) | (body if self._inspects_libraries else {})
             return f"{file}:{code.co_firstlineno}:{code.co_name}", parts
         if kind is MethodType:
             return "method", {"self": value.__self__, "method": value.__func__}
@@ -110,12 +110,12 @@ class Fingerprinter:
             members = {k: v for k, v in vars(value).items() if is_local and k[0] != "_"}
             return value.__qualname__, members
         if self._is_own(kind) or kind is SimpleNamespace:
-            return "object", {"class": kind, **without_timers(attributes_of(value), kind)}
+            return "object", {"class": kind, **without_clock_variables(attributes_of(value), kind)}
         attributes = {} if kind is ModuleType else attributes_of(value)
-        if "__wrapped__" in attributes and not self._opens_libraries:  # a library's decorator
+        if "__wrapped__" in attributes and not self._inspects_libraries:  # a library's decorator
             return "wrapper", {"function": attributes["__wrapped__"]}
         name = value.__name__ if kind is FunctionType else kind.__name__
-        if not self._opens_libraries:
+        if not self._inspects_libraries:
             return "library", {}
         return name, _captured_by(value) if kind is FunctionType else attributes
 
@@ -130,7 +130,7 @@ def _captured_by(function: Any) -> dict[str, Any]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it was never assigned
             captured[name] = cell.cell_contents
-    return without_timers(captured, function) | (function.__kwdefaults__ or {})
+    return without_clock_variables(captured, function) | (function.__kwdefaults__ or {})
 
 
 def attributes_of(value: Any) -> dict[str, Any]:

@@ -39,15 +39,17 @@ class FunctionIndex:
         self._fingerprints = {
             node: fingerprinter.fingerprint(each.function) for node, each in code.items()
         }
-        self._root = root if fingerprinter.has_met_root else None
-        self._alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._root = root if fingerprinter.captures_root else None
+        self._nodes_by_key: dict[tuple[str, ...], list[str]] = defaultdict(list)
         for node, each in code.items():
-            self._alike[_key(qualified_name(each.function), self._fingerprints[node])].append(node)
-        # What tells apart nodes with one fingerprint. It may well differ between machines.
-        closer = Fingerprinter(root, deployed_root, opens_libraries=True)
+            self._nodes_by_key[
+                _key(qualified_name(each.function), self._fingerprints[node])
+            ].append(node)
+        # A hint tells apart nodes that share a fingerprint. It may differ between machines.
+        detailed = Fingerprinter(root, deployed_root, inspects_libraries=True)
         self._hints = {
-            node: derive_id(closer.fingerprint(code[node].function), _retried(code[node]))
-            for nodes in self._alike.values()
+            node: derive_id(detailed.fingerprint(code[node].function), _retried(code[node]))
+            for nodes in self._nodes_by_key.values()
             if len({(id(code[node].function), code[node].retry_on) for node in nodes}) > 1
             for node in nodes
         }
@@ -65,12 +67,12 @@ class FunctionIndex:
         code = self._code.get(node)
         has_same_name = code and qualified_name(code.function) == config["function"]
         # A spec that 0.1.0 stored has no fingerprint.
-        is_alike = has_same_name and deployed in (None, self._fingerprints[node])
-        if code and is_alike and hint in (None, self._hints.get(node)):
+        is_same = has_same_name and deployed in (None, self._fingerprints[node])
+        if code and is_same and hint in (None, self._hints.get(node)):
             return code
-        alike = self._alike.get(_key(config["function"], deployed or {}), [])
-        hinted = [each for each in alike if self._hints.get(each) == hint]
-        if found := hinted or ([node] if is_alike else alike if len(alike) == 1 else []):
+        candidates = self._nodes_by_key.get(_key(config["function"], deployed or {}), [])
+        hinted = [each for each in candidates if self._hints.get(each) == hint]
+        if found := hinted or ([node] if is_same else candidates if len(candidates) == 1 else []):
             return self._code[found[0]]
         here = self._fingerprints[node] if has_same_name else {}
         raise CodeDiffers(_describe_difference(node, config, here))

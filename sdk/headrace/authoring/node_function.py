@@ -6,11 +6,11 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, update_wrapper
-from typing import Any, ClassVar, Generic, Literal, ParamSpec, Self
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, ParamSpec, Self
 
 from headrace.authoring.builder import Builder, active_builder, current_builder
+from headrace.authoring.checks import Checks, checked, function, integer
 from headrace.authoring.fingerprints import qualified_name
-from headrace.authoring.option_checks import Checks, checked, function, integer
 from headrace.authoring.placeholders import NodeHandle, Placeholder, to_binding
 from headrace.authoring.task_options import policy_of
 from headrace.execution.call import Code
@@ -25,15 +25,13 @@ from headrace_model.spec import CallbackEvent, Loop, Map, Node, Task
 Arguments = ParamSpec("Arguments")
 
 CALLBACK_EVENTS: tuple[CallbackEvent, ...] = ("on_success", "on_failure", "on_retry")
-# Of a mapped or repeated task, these are about the whole and not about each instance.
-MAP_OR_LOOP_OPTIONS = (
-    "run_if",
-    "allow_failure",
-    "outlets",
-    "warn_after",
-    "depends_on_past",
-    "notify",
-)
+# Of a mapped or repeated task, these apply to the outer map or loop, not to each instance.
+OUTER_OPTIONS = ("run_if", "allow_failure", "outlets", "warn_after", "depends_on_past", "notify")
+
+
+class CallArguments(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
 
 
 class NodeFunction(Generic[Arguments]):
@@ -71,8 +69,8 @@ class NodeFunction(Generic[Arguments]):
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
         if (builder := active_builder()) is None:
             return self.function(*args, **kwargs)
-        self._check_arguments(args, kwargs)
-        return self._add(builder, self._claim(builder), args, kwargs)
+        self._check_arguments(given := CallArguments(args, kwargs))
+        return self._add(builder, self._reserve_name(builder), given)
 
     def map(self, items: Any, /, *more: Any, **fixed: Any) -> Any:
         """One instance for each item, at run time. Several lists are zipped."""
@@ -90,18 +88,18 @@ class NodeFunction(Generic[Arguments]):
         """Run again until the result satisfies `until`. Fails after `max` passes that did not."""
         builder = current_builder(".repeat")
         checked({"until": until, "max": max}, {"until": function, "max": integer(1, 100_000)})
-        self._check_arguments(args, kwargs)
-        name = self._claim(builder)
-        builder.open_scope(name, (builder.defaults | self._options).get("run_if"), is_map=False)
-        output = self._add_inside(builder, name, args, kwargs)
+        self._check_arguments(given := CallArguments(args, kwargs))
+        name = self._reserve_name(builder)
+        builder.open_scope(name, self._with_defaults(builder).get("run_if"), is_map=False)
+        output = self._add_inside(builder, name, given)
         if not any(isinstance(each, Output) for each in walk(output)):
             raise DefinitionError(f"{name!r} must return a task's result for `until` to judge.")
-        judge = f"{name}:until"
-        body = python_task(builder, judge, Code(until), "until", [output])
-        queue = (builder.defaults | self._options).get("queue", DEFAULT_QUEUE)
+        until_id = f"{name}:until"
+        body = python_task(builder, until_id, Code(until), "until", [output])
+        queue = self._with_defaults(builder).get("queue", DEFAULT_QUEUE)
         policy = Policy(queue=queue)
-        builder.add(Node(judge, body, "none_failed_min_one_success", policy, shown_as=judge))
-        return self._add_whole(builder, name, Loop(builder.close_scope(output), judge, max))
+        builder.add(Node(until_id, body, "none_failed_min_one_success", policy, shown_as=until_id))
+        return self._add_outer(builder, name, Loop(builder.close_scope(output), until_id, max))
 
     def _map(
         self, combine: Literal["zip", "product"], lists: tuple[Any, ...], fixed: dict[str, Any]
@@ -110,33 +108,30 @@ class NodeFunction(Generic[Arguments]):
         if not lists:
             raise DefinitionError(f".{combine} needs at least one list to map over.")
         over = tuple(map(_list_binding, lists))
-        name = self._claim(builder)
+        name = self._reserve_name(builder)
         items = [
             Placeholder(Item(name, n, (), _item_type(builder, each)), f"The item of {name!r}")
             for n, each in enumerate(over)
         ]
-        args, kwargs = self._spread(items, fixed)
-        self._check_arguments(args, kwargs)
-        builder.open_scope(name, (builder.defaults | self._options).get("run_if"), is_map=True)
-        scope = builder.close_scope(self._add_inside(builder, name, args, kwargs))
-        concurrency = (builder.defaults | self._options).get("concurrency")
-        return self._add_whole(builder, name, Map(over, scope, combine, concurrency))
+        self._check_arguments(given := self._with_items(items, fixed))
+        builder.open_scope(name, self._with_defaults(builder).get("run_if"), is_map=True)
+        scope = builder.close_scope(self._add_inside(builder, name, given))
+        concurrency = self._with_defaults(builder).get("concurrency")
+        return self._add_outer(builder, name, Map(over, scope, combine, concurrency))
 
-    def _spread(
-        self, items: list[Placeholder], fixed: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _with_items(self, items: list[Placeholder], fixed: dict[str, Any]) -> CallArguments:
         """The items go to the first parameters that are not fixed."""
         names = list(inspect.signature(self.function).parameters)
         if fixed.keys().isdisjoint(names[: len(items)]):
-            return tuple(items), fixed
+            return CallArguments(tuple(items), fixed)
         free = [name for name in names if name not in fixed]
         if len(free) < len(items):
             raise DefinitionError(f"{self._name} has no parameter left for the item.")
-        return (), fixed | dict(zip(free, items, strict=False))
+        return CallArguments((), fixed | dict(zip(free, items, strict=False)))
 
-    def _add_whole(self, builder: Builder, name: str, body: Map | Loop) -> NodeHandle:
-        options = builder.defaults | self._options
-        policy = policy_of({key: options[key] for key in MAP_OR_LOOP_OPTIONS if key in options})
+    def _add_outer(self, builder: Builder, name: str, body: Map | Loop) -> NodeHandle:
+        options = self._with_defaults(builder)
+        policy = policy_of({key: options[key] for key in OUTER_OPTIONS if key in options})
         run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
         # For the failures that are no instance's, such as a loop that reaches its `max`.
         callbacks = callbacks_of(builder, name, {"on_failure": options.get("on_failure")})
@@ -147,24 +142,24 @@ class NodeFunction(Generic[Arguments]):
     def _name(self) -> str:
         return self._options.get("name") or getattr(self.function, "__name__", "").strip("<>")
 
-    def _claim(self, builder: Builder) -> str:
-        return builder.claim(self._name, is_chosen=self._is_named_for_this_use)
+    def _with_defaults(self, builder: Builder) -> dict[str, Any]:
+        return builder.defaults | self._options
 
-    def _check_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _reserve_name(self, builder: Builder) -> str:
+        return builder.reserve_name(self._name, is_chosen=self._is_named_for_this_use)
+
+    def _check_arguments(self, given: CallArguments) -> None:
         try:
-            inspect.signature(self.function).bind(*args, **kwargs)
+            inspect.signature(self.function).bind(*given.args, **given.kwargs)
         except TypeError as problem:
-            hint = " Options go in .options(...)." if kwargs.keys() & self.known_options else ""
+            has_options = given.kwargs.keys() & self.known_options
+            hint = " Options go in .options(...)." if has_options else ""
             raise DefinitionError(f"{self._name}() cannot be called so: {problem}.{hint}") from None
 
-    def _add(
-        self, builder: Builder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def _add(self, builder: Builder, name: str, given: CallArguments) -> Any:
         raise NotImplementedError
 
-    def _add_inside(
-        self, builder: Builder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Binding:
+    def _add_inside(self, builder: Builder, name: str, given: CallArguments) -> Binding:
         """Add it as the contents of a map or loop, and give its result."""
         raise NotImplementedError
 

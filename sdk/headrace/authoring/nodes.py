@@ -5,7 +5,7 @@ from typing import Any
 
 from headrace.authoring.add_task import add_node
 from headrace.authoring.builder import current_builder
-from headrace.authoring.option_checks import boolean, checked
+from headrace.authoring.checks import boolean, option
 from headrace.authoring.placeholders import NodeHandle, to_binding
 from headrace.authoring.triggers import workflow_name
 from headrace_model.durations import Duration, parse_duration
@@ -22,7 +22,7 @@ def run_workflow(
 ) -> Any:
     """Start a run of another workflow, with this one's logical time and partition."""
     builder, child = current_builder("run_workflow"), workflow_name(workflow)
-    checked({"wait": wait}, {"wait": boolean})
+    option("wait", wait, boolean)
     for key, value in (params or {}).items():
         if isinstance(value, str) and "{{" in value:
             raise DefinitionError(

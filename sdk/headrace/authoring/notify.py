@@ -23,15 +23,15 @@ _USE_A_SECRET = (
 
 
 def workflow_notify(value: Any) -> Notify:
-    return _by_event(value, _WORKFLOW_EVENTS, usual=("failure", "late"))
+    return _by_event(value, _WORKFLOW_EVENTS, default=("failure", "late"))
 
 
 def task_notify(value: Any) -> Notify:
-    return _by_event(value, _TASK_EVENTS, usual=("failure",))
+    return _by_event(value, _TASK_EVENTS, default=("failure",))
 
 
-def _by_event(value: Any, events: Sequence[str], usual: Sequence[str]) -> Notify:
-    given = value if isinstance(value, Mapping) else dict.fromkeys(usual, value)
+def _by_event(value: Any, events: Sequence[str], default: Sequence[str]) -> Notify:
+    given = value if isinstance(value, Mapping) else dict.fromkeys(default, value)
     for event in given:
         if event in _WORKFLOW_EVENTS and event not in events:
             raise BadValue(f"Only a workflow has the event {event!r}: put it in @workflow(...).")

@@ -1,4 +1,4 @@
-"""What a workflow's body holds in its hands: stand-ins for values, and things to join with >>."""
+"""What a workflow's body works with: placeholders for values, and subgraphs to join with >>."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec.structs import replace
 
-from headrace.authoring.builder import Exit, current_builder
+from headrace.authoring.builder import EdgeSource, current_builder
 from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Param
 from headrace_model.errors import DefinitionError
 from headrace_model.values import to_json
 
 
-class Flow:
+class Subgraph:
     """Part of a graph. Edges into it go to its roots, and edges out of it leave its leaves."""
 
-    def __init__(self, roots: tuple[str, ...], leaves: tuple[Exit, ...]) -> None:
+    def __init__(self, roots: tuple[str, ...], leaves: tuple[EdgeSource, ...]) -> None:
         self._roots = roots
         self._leaves = leaves
 
@@ -34,8 +34,8 @@ class Flow:
         return _connect(self, other)[0]
 
 
-def _connect(before: object, after: object) -> tuple[Flow, Flow]:
-    first, second = _as_flow(before), _as_flow(after)
+def _connect(before: object, after: object) -> tuple[Subgraph, Subgraph]:
+    first, second = _as_subgraph(before), _as_subgraph(after)
     builder = current_builder(">>")
     for leaf in first._leaves:
         for root in second._roots:
@@ -44,13 +44,13 @@ def _connect(before: object, after: object) -> tuple[Flow, Flow]:
     return (first if first._roots else second), (second if second._leaves else first)
 
 
-def _as_flow(value: object) -> Flow:
-    if isinstance(value, Flow):
+def _as_subgraph(value: object) -> Subgraph:
+    if isinstance(value, Subgraph):
         return value
     if isinstance(value, list | tuple):
-        flows = [_as_flow(each) for each in value]
-        roots = tuple(root for flow in flows for root in flow._roots)
-        return Flow(roots, tuple(leaf for flow in flows for leaf in flow._leaves))
+        parts = [_as_subgraph(each) for each in value]
+        roots = tuple(root for part in parts for root in part._roots)
+        return Subgraph(roots, tuple(leaf for part in parts for leaf in part._leaves))
     raise DefinitionError(f">> and << join tasks, groups or lists of them, not {_describe(value)}")
 
 
@@ -117,14 +117,14 @@ class Placeholder:
     __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __pow__ = __len__
 
 
-class Added(Placeholder, Flow):
+class SubgraphHandle(Placeholder, Subgraph):
     """What calling a task or group gives: its place in the graph, and its result."""
 
     def __init__(
-        self, binding: Binding, what: str, roots: tuple[str, ...], leaves: tuple[Exit, ...]
+        self, binding: Binding, what: str, roots: tuple[str, ...], leaves: tuple[EdgeSource, ...]
     ) -> None:
         Placeholder.__init__(self, binding, what)
-        Flow.__init__(self, roots, leaves)
+        Subgraph.__init__(self, roots, leaves)
 
     def value(self, key: str) -> Any:
         """One of the values set by the task whose result this is."""
@@ -134,14 +134,14 @@ class Added(Placeholder, Flow):
         raise DefinitionError(f"{self._what} is not one task's, so it has no named values.")
 
 
-class NodeHandle(Added):
+class NodeHandle(SubgraphHandle):
     def __init__(self, node: str) -> None:
-        super().__init__(Output(node), f"The result of {node!r}", (node,), (Exit(node),))
+        super().__init__(Output(node), f"The result of {node!r}", (node,), (EdgeSource(node),))
         self._node = node
 
 
 def _handle(binding: Binding, what: str) -> Placeholder:
-    """Of a part of what a group returns. One that is a task's result stands for that task."""
+    """For one part of what a group returns. A task's result also stands for that task."""
     match binding:
         case Output(node, None, ()):
             return NodeHandle(node)
@@ -150,12 +150,12 @@ def _handle(binding: Binding, what: str) -> Placeholder:
 
 class ConditionHandle(NodeHandle):
     @property
-    def true(self) -> Flow:
-        return Flow(self._roots, (Exit(self._node, "true"),))
+    def true(self) -> Subgraph:
+        return Subgraph(self._roots, (EdgeSource(self._node, "true"),))
 
     @property
-    def false(self) -> Flow:
-        return Flow(self._roots, (Exit(self._node, "false"),))
+    def false(self) -> Subgraph:
+        return Subgraph(self._roots, (EdgeSource(self._node, "false"),))
 
 
 def to_binding(value: object, what: str) -> Binding:

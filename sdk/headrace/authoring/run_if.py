@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from headrace.authoring.placeholders import Flow
+from headrace.authoring.placeholders import Subgraph
 from headrace_model.errors import DefinitionError
 from headrace_model.formula import Formula, only
 from headrace_model.joins import FAILURES, Ended, Ending, Join, formula_join
@@ -56,7 +56,7 @@ def skipped(task: Any) -> Condition:
 
 
 def _ends(task: object, word: str, *endings: Ending) -> tuple[Formula[Ended], ...]:
-    if not isinstance(task, Flow):
+    if not isinstance(task, Subgraph):
         raise DefinitionError(
             f"{word}() takes a task that has been added to the graph: a = my_task(); {word}(a)."
         )

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from headrace.authoring.option_checks import (
+from headrace.authoring.checks import (
     Checks,
     checked,
     optional,

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from headrace.authoring.notify import task_notify
-from headrace.authoring.option_checks import (
+from headrace.authoring.checks import (
     Checks,
     as_list,
     boolean,
@@ -14,9 +13,11 @@ from headrace.authoring.option_checks import (
     integer,
     number,
     one_of,
+    option,
     optional,
     positive_duration,
 )
+from headrace.authoring.notify import task_notify
 from headrace.authoring.run_if import Condition
 from headrace.authoring.triggers import asset_name
 from headrace_model.durations import parse_duration
@@ -31,7 +32,7 @@ _BACKOFF_JITTER = 0.1
 
 def Pool(name: str, slots: int) -> Limit:
     """At most `slots` tasks of this pool run at once, across all workflows and runners."""
-    return Limit(require_name("pool", name), checked({"slots": slots}, _POOL)["slots"])
+    return Limit(require_name("pool", name), option("slots", slots, integer(1)))
 
 
 def _delays(value: Any) -> tuple[timedelta, ...]:
@@ -56,7 +57,6 @@ def _pool(value: Any) -> Limit:
     return value
 
 
-_POOL: Checks = {"slots": integer(1)}
 TASK_OPTIONS: Checks = {
     "name": optional(lambda value: require_name("task", value)),
     "retries": integer(0),
@@ -93,11 +93,11 @@ def task_defaults(value: Any) -> dict[str, Any]:
 
 def policy_of(options: Mapping[str, Any], *, waits: bool = False) -> Policy:
     """For something that `waits`, the timeout spans all attempts and the time between them."""
-    usual, backoff = Policy(), options.get("backoff", 1)
+    default, backoff = Policy(), options.get("backoff", 1)
     return Policy(
         retries=Retries(
             count=options.get("retries", 0),
-            delays=options.get("retry_delay", usual.retries.delays),
+            delays=options.get("retry_delay", default.retries.delays),
             backoff=backoff,
             max_delay=options.get("max_retry_delay"),
             jitter=options.get("jitter", _BACKOFF_JITTER if backoff > 1 else 0),
@@ -107,7 +107,7 @@ def policy_of(options: Mapping[str, Any], *, waits: bool = False) -> Policy:
         give_up_after=options.get("timeout") if waits else None,
         allow_failure=options.get("allow_failure", False),
         outlets=options.get("outlets", ()),
-        queue=options.get("queue", usual.queue),
+        queue=options.get("queue", default.queue),
         limits=(pool,) if (pool := options.get("pool")) else (),
         priority=options.get("priority", 0),
         isolated=options.get("isolated", False),

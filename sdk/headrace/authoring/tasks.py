@@ -7,14 +7,15 @@ from typing import Any, Protocol, overload
 from headrace.authoring.add_task import DEFAULT_POLL
 from headrace.authoring.branch_edges import BRANCH
 from headrace.authoring.builder import Builder
+from headrace.authoring.checks import positive_duration
 from headrace.authoring.node_function import (
-    MAP_OR_LOOP_OPTIONS,
+    OUTER_OPTIONS,
     Arguments,
+    CallArguments,
     NodeFunction,
     callbacks_of,
     python_task,
 )
-from headrace.authoring.option_checks import positive_duration
 from headrace.authoring.placeholders import NodeHandle, to_binding
 from headrace.authoring.task_options import TASK_OPTIONS, policy_of
 from headrace.execution.call import Code
@@ -32,21 +33,14 @@ class TaskFunction(NodeFunction[Arguments]):
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             raise DefinitionError(f"{self._name} yields, but a task must return its result.")
 
-    def _add(
-        self, builder: Builder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> NodeHandle:
-        builder.add(self._node(builder, name, None, self._merged(builder), args, kwargs))
+    def _add(self, builder: Builder, name: str, given: CallArguments) -> NodeHandle:
+        builder.add(self._node(builder, name, None, self._with_defaults(builder), given))
         return NodeHandle(name)
 
-    def _add_inside(
-        self, builder: Builder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Binding:
-        options = {k: v for k, v in self._merged(builder).items() if k not in MAP_OR_LOOP_OPTIONS}
-        builder.add(self._node(builder, f"{name}[]", name, options, args, kwargs))
+    def _add_inside(self, builder: Builder, name: str, given: CallArguments) -> Binding:
+        options = {k: v for k, v in self._with_defaults(builder).items() if k not in OUTER_OPTIONS}
+        builder.add(self._node(builder, f"{name}[]", name, options, given))
         return Output(f"{name}[]")
-
-    def _merged(self, builder: Builder) -> dict[str, Any]:
-        return builder.defaults | self._options
 
     def _node(
         self,
@@ -54,9 +48,9 @@ class TaskFunction(NodeFunction[Arguments]):
         id: str,
         shown_as: str | None,
         options: Mapping[str, Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        given: CallArguments,
     ) -> Node:
+        args, kwargs = given
         body = python_task(
             builder,
             id,
@@ -78,9 +72,7 @@ class TaskFunction(NodeFunction[Arguments]):
 class BranchFunction(TaskFunction[Arguments]):
     role = BRANCH
 
-    def _add_inside(
-        self, builder: Builder, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Binding:
+    def _add_inside(self, builder: Builder, name: str, given: CallArguments) -> Binding:
         raise DefinitionError(
             "A branch cannot be mapped or repeated alone. Put it in a @group with its arms."
         )
@@ -90,7 +82,7 @@ class SensorFunction(TaskFunction[Arguments]):
     known_options = {**TASK_OPTIONS, "every": positive_duration}
     role = "sensor"
 
-    def _merged(self, builder: Builder) -> dict[str, Any]:
+    def _with_defaults(self, builder: Builder) -> dict[str, Any]:
         # A default timeout is meant for work, and would cut every wait short.
         return builder.defaults | {"timeout": None} | self._options
 

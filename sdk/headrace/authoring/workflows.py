@@ -6,9 +6,7 @@ from datetime import date
 from typing import Any, NamedTuple, NoReturn, get_args, overload
 
 from headrace.authoring.builder import Builder
-from headrace.authoring.node_function import callbacks_of
-from headrace.authoring.notify import workflow_notify
-from headrace.authoring.option_checks import (
+from headrace.authoring.checks import (
     Checks,
     as_list,
     boolean,
@@ -19,6 +17,8 @@ from headrace.authoring.option_checks import (
     optional,
     positive_duration,
 )
+from headrace.authoring.node_function import callbacks_of
+from headrace.authoring.notify import workflow_notify
 from headrace.authoring.parameters import parameters_of
 from headrace.authoring.placeholders import Placeholder
 from headrace.authoring.task_options import task_defaults

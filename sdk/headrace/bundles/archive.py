@@ -1,4 +1,4 @@
-"""The archive in which a project's files, and the recipe of its requirements, travel."""
+"""The archive in which a project's files, and its requirement files, reach the runners."""
 
 import codecs
 import io
@@ -13,7 +13,7 @@ from headrace.kinds.scripts import CHECKSUMS
 from headrace_model import limits
 from headrace_model.errors import DefinitionError
 
-_REQUIREMENTS_FOLDER = ".requirements"  # hidden, so that no file of the project can be there
+_REQUIREMENTS = ".requirements"  # hidden, so that no file of the project can be there
 
 
 def name_in_bundle(file: Path) -> str:
@@ -22,11 +22,12 @@ def name_in_bundle(file: Path) -> str:
     return (Path(f".above-{levels}", *file.parts[levels:]) if levels else file).as_posix()
 
 
-def pack(root: Path, files: Sequence[Path], recipe: Mapping[str, bytes] | None = None) -> bytes:
+def pack(
+    root: Path, files: Sequence[Path], requirements: Mapping[str, bytes] | None = None
+) -> bytes:
     """The same files always give the same bytes."""
     added = {
-        Path(_REQUIREMENTS_FOLDER, name): content
-        for name, content in sorted((recipe or {}).items())
+        Path(_REQUIREMENTS, name): content for name, content in sorted((requirements or {}).items())
     }
     sizes = {file: (root / file).stat().st_size for file in files}
     sizes |= {file: len(content) for file, content in added.items()}
@@ -79,12 +80,10 @@ def unpack(bundle: bytes, folder: Path) -> None:
 
 
 def has_requirement_files(unpacked: Path) -> bool:
-    return os.path.exists(f"{unpacked}/{_REQUIREMENTS_FOLDER}")
+    return os.path.exists(f"{unpacked}/{_REQUIREMENTS}")
 
 
 def requirement_files_in(unpacked: Path) -> dict[str, bytes]:
-    files = filter(Path.is_file, (unpacked / _REQUIREMENTS_FOLDER).rglob("*"))
-    return {
-        file.relative_to(unpacked / _REQUIREMENTS_FOLDER).as_posix(): file.read_bytes()
-        for file in files
-    }
+    folder = unpacked / _REQUIREMENTS
+    files = filter(Path.is_file, folder.rglob("*"))
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}

@@ -33,19 +33,19 @@ class Ignores(NamedTuple):
         ignores, folder = Ignores(top, _read(top, ".git/info/exclude")), Path()
         for name in root.relative_to(top).parts:
             ignores, folder = ignores.entering(folder), folder / name
-            if ignores.cover(folder, is_folder=True):
+            if ignores.match(folder, is_folder=True):
                 return Ignores(root)
         return Ignores(root, ignores.rules)
 
     def entering(self, folder: Path) -> "Ignores":
         return Ignores(self.root, self.rules + _read(self.root / folder, *_IGNORE_FILES))
 
-    def cover(self, path: Path, *, is_folder: bool) -> bool:
+    def match(self, path: Path, *, is_folder: bool) -> bool:
         """The last rule that matches decides."""
         for folder, patterns in reversed(self.rules):
             name = f"{(self.root / path).relative_to(folder)}{'/' if is_folder else ''}"
-            if (verdict := patterns.check_file(name).include) is not None:
-                return verdict
+            if (is_ignored := patterns.check_file(name).include) is not None:
+                return is_ignored
         return False
 
 
@@ -54,10 +54,10 @@ def is_in_headraceignore(file: Path) -> bool:
     top = Path(file.anchor)
     ignores = Ignores(top)
     for folder in reversed(file.parents):
-        if ignores.cover(folder, is_folder=True):
+        if ignores.match(folder, is_folder=True):
             return True
         ignores = Ignores(top, ignores.rules + _read(folder, ".headraceignore"))
-    return ignores.cover(file, is_folder=False)
+    return ignores.match(file, is_folder=False)
 
 
 def _read(folder: Path, *names: str) -> tuple[_Rules, ...]:

@@ -85,7 +85,7 @@ def select_files(
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             child = relative / entry.name
             is_hidden = entry.name.startswith(".") and child not in needed
-            if is_hidden or ignores.cover(child, is_folder=entry.is_dir()):
+            if is_hidden or ignores.match(child, is_folder=entry.is_dir()):
                 continue
             if entry.is_file():
                 yield child

@@ -79,15 +79,15 @@ def _write_local(path: str, chunks: Iterable[bytes], mode: int) -> int:
     if os.path.exists(path) and not os.path.isfile(path):
         raise FileExistsError("The target is a device, a pipe or a folder, and not a file.")
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    draft = _draft_of(path)
-    with unless_finished(partial(_remove, os.remove, draft)):
-        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
+    temporary = _temporary_path(path)
+    with unless_finished(partial(_remove, os.remove, temporary)):
+        with open(temporary, "xb", opener=partial(os.open, mode=mode)) as file:
             with suppress(FileNotFoundError):  # a private file stays private
-                os.chmod(draft, os.stat(path).st_mode & 0o777)
+                os.chmod(temporary, os.stat(path).st_mode & 0o777)
             size = sum(map(file.write, chunks))
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, path)
+        os.replace(temporary, path)
     _sync_folder(os.path.dirname(path))
     return size
 
@@ -121,26 +121,26 @@ def _write_and_rename(at: Connection, chunks: Iterable[bytes]) -> int:
     if at.system.isdir(at.path):
         raise IsADirectoryError("The target is a folder. To copy into it, end it with '/'.")
     at.system.makedirs(posixpath.dirname(at.path), exist_ok=True)
-    draft, size = _draft_of(at.path), 0
-    create, replace = partial(at.system.open, draft, "wb"), at.system.mv
+    temporary, size = _temporary_path(at.path), 0
+    create, replace = partial(at.system.open, temporary, "wb"), at.system.mv
     if at.is_ssh:
         from headrace.connections import sftp_uploads
 
-        create = partial(sftp_uploads.creating, at.system.ftp, draft, at.path)
+        create = partial(sftp_uploads.creating, at.system.ftp, temporary, at.path)
         replace = partial(sftp_uploads.replace, at.system.ftp)
-    with unless_finished(partial(_remove, at.system.rm_file, draft)):
+    with unless_finished(partial(_remove, at.system.rm_file, temporary)):
         with create() as file:
             for chunk in chunks:
                 file.write(chunk)
                 size += len(chunk)
         with suppress(PermissionError):  # a drop box may not show what it holds
-            if (stored := at.system.size(draft)) is not None and stored < size:
+            if (stored := at.system.size(temporary)) is not None and stored < size:
                 raise OSError(f"The server stored {stored:,} of the {size:,} bytes.")
-        replace(draft, at.path)
+        replace(temporary, at.path)
     return size
 
 
-def _draft_of(path: str) -> str:
+def _temporary_path(path: str) -> str:
     """Hidden and temporary, so that neither FileArrival nor another tool takes it."""
     return posixpath.join(posixpath.dirname(path), f".headrace-{secrets.token_hex(8)}.part")
 

@@ -18,11 +18,12 @@ def with_host_key_check(url: str, options: dict[str, Any]) -> dict[str, Any]:
     address = urlsplit(url)
     name = str(options.get("host", address.hostname)).lower()
     port = int(options.get("port", address.port or _SSH_PORT))
-    check = _Check(name if port == _SSH_PORT else f"[{name}]:{port}", options.pop("host_key", None))
-    return options | {"host_key_policy": check, "transport_factory": check.make_transport}
+    host = name if port == _SSH_PORT else f"[{name}]:{port}"
+    policy = _Policy(host, options.pop("host_key", None))
+    return options | {"host_key_policy": policy, "transport_factory": policy.make_transport}
 
 
-class _Check(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
+class _Policy(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
     """fsspec gives paramiko no keys, so every server's key is "missing" and comes here."""
 
     def __init__(self, host: str, pinned: object) -> None:

@@ -12,22 +12,22 @@ from headrace.execution.cleanup import unless_finished
 
 
 @contextmanager
-def creating(client: Any, draft: str, target: str) -> Iterator[Any]:
-    """Open `draft` for writing, with the permissions of the `target` that it will replace."""
-    with client.open(draft, "wb") as file:
+def creating(client: Any, temporary: str, target: str) -> Iterator[Any]:
+    """Open `temporary` for writing, with the permissions of the `target` that it will replace."""
+    with client.open(temporary, "wb") as file:
         with suppress(OSError):  # there is no target yet, or the server has no permissions
-            client.chmod(draft, stat.S_IMODE(client.stat(target).st_mode or 0o644))
+            client.chmod(temporary, stat.S_IMODE(client.stat(target).st_mode or 0o644))
         yield file
         # Many servers store the data only now, and paramiko's own close() hides their errors.
         BufferedFile.close(file)
         client._request(CMD_CLOSE, file.handle)
 
 
-def replace(client: Any, draft: str, target: str) -> None:
+def replace(client: Any, temporary: str, target: str) -> None:
     """Only OpenSSH's extension is sure to replace a file. Without it, the old one moves aside."""
     for rename in (client.posix_rename, client.rename):
         try:
-            rename(draft, target)
+            rename(temporary, target)
             return
         except TimeoutError:  # no refusal: the server may still do it
             raise
@@ -35,15 +35,15 @@ def replace(client: Any, draft: str, target: str) -> None:
             refusal = error
     if not _exists(client, target):
         raise refusal
-    _replace_in_steps(client, draft, target)
+    _replace_in_steps(client, temporary, target)
 
 
-def _replace_in_steps(client: Any, draft: str, target: str) -> None:
-    backup = f"{draft.removesuffix('.part')}.old"
+def _replace_in_steps(client: Any, temporary: str, target: str) -> None:
+    backup = f"{temporary.removesuffix('.part')}.old"
     print(f"Moving the old file to {backup} until the new one is in place.", flush=True)
     with unless_finished(lambda: _exists(client, target) or client.rename(backup, target)):
         client.rename(target, backup)
-        client.rename(draft, target)
+        client.rename(temporary, target)
     try:
         client.remove(backup)
     except OSError as error:  # the copy itself is done

@@ -20,11 +20,11 @@ _FOR_ANY_HOST = ("accept", "accept-encoding", "host")
 _CANNOT_CONNECT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 
-class NoAnswer(HeadraceError):
+class NoResponse(HeadraceError):
     """The server could not be reached, or broke off."""
 
 
-class NotConnected(NoAnswer):
+class NotConnected(NoResponse):
     """Nothing was sent."""
 
 
@@ -33,11 +33,11 @@ def requesting(
     method: str,
     url: str,
     headers: Mapping[str, str],
-    silence: float = 300,
+    read_timeout: float = 300,
     body: str | None = None,
 ) -> Iterator[httpx.Response]:
     """The response, with its body still to be read."""
-    timeout = httpx.Timeout(silence, connect=min(silence, _CONNECT_SECONDS))
+    timeout = httpx.Timeout(read_timeout, connect=min(read_timeout, _CONNECT_SECONDS))
     encoded = {name.encode(): _header(name, value) for name, value in headers.items()}
     try:
         with httpx.Client(timeout=timeout, verify=trusted_authorities()) as client:
@@ -50,7 +50,7 @@ def requesting(
         # After a redirect, it is another request that could not connect.
         is_unsent = isinstance(error, _CANNOT_CONNECT) and error.request is request
         message = f"No answer from {httpx.URL(url).host}. {type(error).__name__}: {error}"
-        raise (NotConnected if is_unsent else NoAnswer)(message) from None
+        raise (NotConnected if is_unsent else NoResponse)(message) from None
 
 
 def requesting_file(url: str, headers: Mapping[str, str]) -> AbstractContextManager[httpx.Response]:
@@ -76,22 +76,22 @@ def _header(name: str, value: str) -> bytes:
 def _follow(client: httpx.Client, request: httpx.Request, own: Mapping[str, str]) -> httpx.Response:
     for _ in range(_REDIRECTS):
         response = client.send(request, stream=True)
-        if (onward := response.next_request) is None:
+        if (redirect := response.next_request) is None:
             return response
-        stays = _is_same_site(request.url, onward.url)
+        is_same_site = _is_same_site(request.url, redirect.url)
         # After 301 or 302 a POST would become a GET, which succeeds with nothing done.
         if not (
             request.method in ("GET", "HEAD")
             or response.status_code == _SEE_OTHER
-            or can_resend(response.status_code, request.url, onward.url)
+            or can_resend(response.status_code, request.url, redirect.url)
         ):
             return response
         response.close()
-        for name in () if stays else own:
+        for name in () if is_same_site else own:
             if name.lower() not in _FOR_ANY_HOST:
-                onward.headers.pop(name, None)
-        request = onward
-    raise NoAnswer(f"{request.url.host} redirected more than {_REDIRECTS} times.")
+                redirect.headers.pop(name, None)
+        request = redirect
+    raise NoResponse(f"{request.url.host} redirected more than {_REDIRECTS} times.")
 
 
 def can_resend(status: int, here: httpx.URL, there: httpx.URL) -> bool:

@@ -1,4 +1,4 @@
-"""What uv is asked to do with a recipe: pin its versions, and install them."""
+"""Runs uv to pin a project's requirements, and to install them."""
 
 import asyncio
 import os
@@ -35,8 +35,8 @@ def own_packages() -> list[str]:
 
 
 class Installer:
-    def __init__(self, recipe: RequirementFiles, scratch: Path, downloads: Path) -> None:
-        self._recipe = recipe
+    def __init__(self, requirements: RequirementFiles, scratch: Path, downloads: Path) -> None:
+        self._files = requirements
         self._scratch = scratch
         self._downloads = downloads
 
@@ -45,30 +45,28 @@ class Installer:
 
         The requirements stay as written, so a runner on an older Python still gets all it needs.
         """
-        resolved = await self._with_recipe(
+        resolved = await self._uv_pip(
             "compile", "--universal", "--no-header", "--no-annotate", "--python", sys.executable
         )
         # Not the lines with URLs: the requirements have those, with no variable filled in.
         pins = "".join(_PIN.findall(resolved)).encode()
-        return self._recipe | {CONSTRAINTS: self._recipe[CONSTRAINTS] + pins}
+        return self._files | {CONSTRAINTS: self._files[CONSTRAINTS] + pins}
 
     async def install(self, folder: Path, locks: Sequence[int]) -> None:
         """uv inherits the `locks`, so that they hold even if it outlives a killed process."""
         await self._uv(self._scratch, locks, "venv", "--python", sys.executable, str(folder))
-        await self._with_recipe(
-            "install", "--python", str(folder / "bin/python"), "-r", locks=locks
-        )
+        await self._uv_pip("install", "--python", str(folder / "bin/python"), "-r", locks=locks)
         # Behind the project's packages, so that those win.
         packages = sysconfig.get_path("purelib", "venv", {"base": str(folder)})
         Path(packages, "zz_headrace.pth").write_text(
             "".join(f"import site; site.addsitedir({each!a})\n" for each in own_packages())
         )
 
-    async def _with_recipe(self, *command: str, locks: Sequence[int] = ()) -> str:
+    async def _uv_pip(self, *command: str, locks: Sequence[int] = ()) -> str:
         from importlib.metadata import requires
 
-        workable = "\n".join(filter(_SHARED.match, requires("headrace") or ()))
-        files = self._recipe | {"headrace.txt": workable.encode(), "excluded.txt": b"headrace"}
+        supported = "\n".join(filter(_SHARED.match, requires("headrace") or ()))
+        files = self._files | {"headrace.txt": supported.encode(), "excluded.txt": b"headrace"}
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             for name, content in files.items():
                 Path(folder, name).parent.mkdir(exist_ok=True)
@@ -95,14 +93,14 @@ class Installer:
             start_new_session=True,
         )
         try:
-            output, complaint = await process.communicate()
+            output, errors = await process.communicate()
         finally:
             if process.returncode is None:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 await process.wait()
         if process.returncode:
-            reason = self._without_credentials(complaint.decode(errors="replace"))
+            reason = self._without_credentials(errors.decode(errors="replace"))
             raise BuildFailed(
                 "The project's requirements cannot be installed. uv says:\n"
                 + (_abridged(reason) or f"nothing, and ended with status {process.returncode}.")
@@ -110,7 +108,7 @@ class Installer:
         return output.decode()
 
     def _without_credentials(self, text: str) -> str:
-        names = VARIABLE.findall((self._recipe[REQUIREMENTS] + self._recipe[CONSTRAINTS]).decode())
+        names = VARIABLE.findall((self._files[REQUIREMENTS] + self._files[CONSTRAINTS]).decode())
         masker = Masker(os.environ.get(name, "") for name in names)
         return _LOGIN_OR_QUERY.sub(MASK, masker.mask(text))
 

@@ -1,4 +1,4 @@
-"""Flattens the `requirements` setting into a recipe that holds on any machine.
+"""Flattens the `requirements` setting into requirement files that hold on any machine.
 
 Only what ties a line to this machine is looked at. The rest of the syntax is for uv to judge.
 """
@@ -33,20 +33,20 @@ def read_requirement_files(root: Path, declared: Sequence[str] | str) -> Require
     """Empty if nothing is required."""
     reader = _Reader(root)
     reader.read(declared)
-    return reader.recipe()
+    return reader.requirements()
 
 
 def files_read_for(root: Path, declared: Sequence[str] | str) -> set[Path]:
-    """Those whose change could change the recipe, or mend it."""
+    """The files whose change could change the requirement files, or fix an error in them."""
     reader = _Reader(root)
     with suppress(DefinitionError):
         reader.read(declared)
-    return reader.consulted
+    return reader.files_read
 
 
 class _Reader:
     def __init__(self, root: Path) -> None:
-        self.consulted: set[Path] = set()
+        self.files_read: set[Path] = set()
         self._root = root
         self._included: set[tuple[Path, str]] = set()
         self._lines: dict[str, list[str]] = {REQUIREMENTS: [], CONSTRAINTS: []}
@@ -55,11 +55,11 @@ class _Reader:
     def read(self, declared: Sequence[str] | str) -> None:
         if not isinstance(declared, str):
             for where, line in _logical_lines("\n".join(declared), "requirements, entry "):
-                self._take(line, self._root, REQUIREMENTS, where)
+                self._add_line(line, self._root, REQUIREMENTS, where)
         elif declared:
             self._include(declared, self._root, REQUIREMENTS, "requirements")
 
-    def recipe(self) -> RequirementFiles:
+    def requirements(self) -> RequirementFiles:
         if all(line.startswith("-") for line in self._lines[REQUIREMENTS]):
             return {}
         size = sum(file.stat().st_size for file in self._shipped.values())
@@ -82,7 +82,7 @@ class _Reader:
                 "uv export --no-emit-project -o requirements.txt",
                 where,
             )
-        self.consulted.add(file := (folder / name).resolve())
+        self.files_read.add(file := (folder / name).resolve())
         if (file, into) in self._included:
             return
         self._included.add((file, into))
@@ -100,9 +100,9 @@ class _Reader:
         except (OSError, UnicodeDecodeError) as error:
             raise DefinitionError(f"{name} cannot be read as UTF-8 text: {error}.", where) from None
         for place, line in _logical_lines(text, f"{name}:"):
-            self._take(line, file.parent, into, place)
+            self._add_line(line, file.parent, into, place)
 
-    def _take(self, line: str, folder: Path, into: str, where: str) -> None:
+    def _add_line(self, line: str, folder: Path, into: str, where: str) -> None:
         _refuse_credentials(line, where)
         option = _OPTION.fullmatch(line)
         name, value = (option[1], option[2].strip("'\"")) if option else (None, line)
@@ -120,11 +120,11 @@ class _Reader:
             self._lines[into].append(self._portable(line, where))
 
     def _ship_links(self, folder: Path, where: str) -> None:
-        self.consulted.add(folder)
+        self.files_read.add(folder)
         if not folder.is_dir():
             raise DefinitionError(f"There is no folder {folder}.", where)
         if files := [file for file in folder.iterdir() if file.name.endswith(_ARCHIVES)]:
-            self.consulted.update(files)
+            self.files_read.update(files)
             self._shipped |= {f"links/{file.name}": file for file in files}
             self._lines[REQUIREMENTS].append("--find-links ./links")
 
@@ -136,7 +136,7 @@ class _Reader:
             place = unquote(urlsplit(place).path)
         elif "://" in place or place.startswith("$") or not _is_path(place):
             return line
-        self.consulted.add(file := self._root / place)
+        self.files_read.add(file := self._root / place)
         if not file.name.endswith(_ARCHIVES):
             raise _not_a_package(place, where)
         if not file.is_file():
@@ -170,9 +170,9 @@ def _refuse_credentials(line: str, where: str) -> None:
     for url in _URL.finditer(line):
         user, _, password = (url["login"] or "").partition(":")
         # Alone before the @, a name is as likely to be a token, except for SSH.
-        telling = [password or ("" if "ssh" in url["scheme"] else user)]
-        telling += [pair.rpartition("=")[2] for pair in (url["query"] or "").split("&")]
-        if any(each and not VARIABLE.fullmatch(each) for each in telling):
+        sensitive = [password or ("" if "ssh" in url["scheme"] else user)]
+        sensitive += [pair.rpartition("=")[2] for pair in (url["query"] or "").split("&")]
+        if any(each and not VARIABLE.fullmatch(each) for each in sensitive):
             raise DefinitionError(
                 "This URL may hold a password or token, and all who read the bus would see it. "
                 "Write ${NAME} in its place, and set NAME here and on the runners.",

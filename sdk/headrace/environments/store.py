@@ -1,7 +1,7 @@
 """The environments on one machine, shared by all its runners and commands.
 
-Each is a folder named by its recipe. Whoever uses it holds NAME.use shared, and whoever builds it
-holds NAME.build as well. It counts only once it has its mark, so a killed build is made again.
+Each is a folder named after its requirements. Its users hold a shared lock on NAME.use, and its
+builder also locks NAME.build. A marker file is written last, so a killed build is redone.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ KEPT = 8
 _BUILD_MINUTES = 30
 _LOCK_POLL_SECONDS = 0.1
 _DOWNLOADS_SECONDS = 30 * 86400
-_MARK = "complete"
+_MARKER = "complete"
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Environment:
         return str(self.folder / "bin/python") if self.folder else sys.executable
 
     @property
-    def is_whole(self) -> bool:
-        return self.folder is None or (self.folder.parent / _MARK).exists()
+    def is_complete(self) -> bool:
+        return self.folder is None or (self.folder.parent / _MARKER).exists()
 
     def variables(self) -> dict[str, str]:
         # So that a set has the same order where a workflow is deployed and in every worker.
@@ -57,48 +57,49 @@ OWN_ENVIRONMENT = Environment()
 
 
 def store_folder(settings: Settings) -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headrace")
-    return Path(os.path.expanduser(Path(settings.cache_dir or usual, "environments"))).resolve()
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headrace")
+    return Path(os.path.expanduser(Path(settings.cache_dir or default, "environments"))).resolve()
 
 
 class EnvironmentStore:
     def __init__(self, settings: Settings) -> None:
         self._root = store_folder(settings)
 
-    async def pin(self, recipe: RequirementFiles) -> RequirementFiles:
-        async with self._working():
-            return await Installer(recipe, self._root, self._downloads()).pin()
+    async def pin(self, requirements: RequirementFiles) -> RequirementFiles:
+        async with self._reporting_failures():
+            return await Installer(requirements, self._root, self._downloads()).pin()
 
     @asynccontextmanager
     async def using(
-        self, recipe: RequirementFiles, on_build: Callable[[], object] = lambda: None
+        self, requirements: RequirementFiles, on_build: Callable[[], object] = lambda: None
     ) -> AsyncIterator[Environment]:
         """Built if need be, and safe from eviction until the block ends."""
-        contents = [(name, digest_of(content)) for name, content in sorted(recipe.items())]
+        contents = [(name, digest_of(content)) for name, content in sorted(requirements.items())]
         home = self._root / derive_id(sys.version, sys.executable, own_packages(), contents)
         environment = Environment(home / "venv")
         with ExitStack() as held:
-            async with self._working():
+            async with self._reporting_failures():
                 use = await _lock(home.with_suffix(".use"), fcntl.LOCK_SH, held)
                 os.utime(use)
-                if not environment.is_whole:
-                    await self._build(recipe, home, use, on_build)
+                if not environment.is_complete:
+                    await self._build(requirements, home, use, on_build)
             yield environment
 
     async def _build(
-        self, recipe: RequirementFiles, home: Path, use: int, on_build: Callable[[], object]
+        self, requirements: RequirementFiles, home: Path, use: int, on_build: Callable[[], object]
     ) -> None:
         with ExitStack() as held:
             build = await _lock(home.with_suffix(".build"), fcntl.LOCK_EX, held)
-            if (home / _MARK).exists():
+            if (home / _MARKER).exists():
                 return
             on_build()
             await asyncio.to_thread(shutil.rmtree, home, ignore_errors=True)
             await asyncio.to_thread(self._evict)
             home.mkdir()
-            await Installer(recipe, home, self._downloads()).install(home / "venv", (use, build))
-            await asyncio.to_thread(os.sync)  # or a power cut could keep the mark and not the files
-            (home / _MARK).touch()
+            installer = Installer(requirements, home, self._downloads())
+            await installer.install(home / "venv", (use, build))
+            await asyncio.to_thread(os.sync)  # or a power cut could keep the marker, not the files
+            (home / _MARKER).touch()
 
     def _evict(self) -> None:
         """All but those used last, and what failed builds left. Never one that is in use."""
@@ -106,12 +107,12 @@ class EnvironmentStore:
         for lock in self._root.glob("*.use"):
             with suppress(FileNotFoundError):
                 used_at[lock.with_suffix("")] = lock.stat().st_mtime
-        whole = [home for home in used_at if (home / _MARK).exists()]
-        kept = sorted(whole, key=used_at.__getitem__, reverse=True)[: KEPT - 1]
+        complete = [home for home in used_at if (home / _MARKER).exists()]
+        kept = sorted(complete, key=used_at.__getitem__, reverse=True)[: KEPT - 1]
         for home in used_at.keys() - kept:
             with ExitStack() as held:
                 if try_lock(home.with_suffix(".use"), held):
-                    (home / _MARK).unlink(missing_ok=True)
+                    (home / _MARKER).unlink(missing_ok=True)
                     shutil.rmtree(home, ignore_errors=True)
                     for suffix in (".build", ".use"):
                         home.with_suffix(suffix).unlink(missing_ok=True)
@@ -123,7 +124,7 @@ class EnvironmentStore:
         return self._root / f"uv-{int(time.time() // _DOWNLOADS_SECONDS) - months_ago}"
 
     @asynccontextmanager
-    async def _working(self) -> AsyncIterator[None]:
+    async def _reporting_failures(self) -> AsyncIterator[None]:
         try:
             self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
             async with asyncio.timeout(_BUILD_MINUTES * 60):

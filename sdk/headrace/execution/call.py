@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.execution.context import Context, Host
+from headrace.templating.pieces import Pieces, as_text, evaluate_pieces, joined, value_of
 from headrace_events.messages.work import Checkpoint, Work
 from headrace_model.bindings import Binding, List, Literal, Template, evaluate
 from headrace_model.errors import BadValue
@@ -15,11 +16,9 @@ from headrace_model.spec import ChildRun, Task
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from headrace.templating.rendering import Pieces
-
 
 class Code(NamedTuple):
-    """What of a node cannot travel in the spec, and is found again by loading the file."""
+    """The parts of a node that a spec cannot hold. A worker finds them by loading the file."""
 
     function: Callable[..., Any]
     retry_on: tuple[type[BaseException], ...] | None = None
@@ -31,9 +30,9 @@ class Completion(NamedTuple):
     poll_again_after: float | None = None
     # The result is a line of output, so a secret in it is masked and not refused.
     was_printed: bool = False
-    # Why the result is only for show. A task that takes it fails with this.
+    # Why the result can be shown but not used. A task that takes it fails with this.
     result_error: str | None = None
-    child: ChildRun | None = None  # a task that converses is polled again once this has answered
+    child: ChildRun | None = None  # Airflow only: the task is polled again when this run ends
     checkpoint: Checkpoint | None = None
 
 
@@ -49,30 +48,26 @@ class ClassifiedFailure(Exception):
 
 @dataclass
 class Call:
-    """It is also the source of the data that the task's bindings draw on."""
+    """One attempt of a task. Its inputs' bindings are evaluated against it too."""
 
     task: Task
     context: Context
     code: Code | None  # for a kind that runs the user's Python
     work: Work
     host: Host
-    carried: bytes | None = None  # the state that it last handed over
-    # Only while it waits, in a thread. Resolved to end the wait: True if that is for good.
-    dismissal: Future[bool] | None = None
+    deferred_state: bytes | None = None  # what the attempt saved when it last deferred
+    # Set only in a deferral host. Its result ends the wait, and is True if it will not resume.
+    stop_deferral: Future[bool] | None = None
 
     def input(self, name: str, default: Any = None) -> Any:
         return evaluate(self.task.inputs[name], self) if name in self.task.inputs else default
 
     def text(self, name: str) -> str:
         """An input as text. One that was not given is empty."""
-        from headrace.templating.rendering import joined
-
         return joined(self.pieces_of(name))
 
     def environment(self) -> dict[str, str]:
         """The input `env`, with its values as text."""
-        from headrace.templating.rendering import as_text
-
         return {name: as_text(value) for name, value in self.input("env", {}).items()}
 
     def pieces_of(self, name: str) -> Pieces:
@@ -81,8 +76,6 @@ class Call:
 
     def pieces_of_each(self, name: str) -> list[Pieces]:
         """The same for an input that is one thing or a list. A value that is a list is spread."""
-        from headrace.templating.rendering import value_of
-
         binding = self.task.inputs.get(name, List(()))
         each: list[Pieces] = []
         for pieces in map(
@@ -108,8 +101,6 @@ class Call:
         return Completion(poll_again_after=self.task.config["every"])
 
     def _pieces_of(self, binding: Binding) -> Pieces:
-        from headrace.templating.rendering import value_of
-
         if isinstance(binding, Template):
             return self.pieces(binding)
         data = evaluate(binding, self)
@@ -130,8 +121,6 @@ class Call:
         return self.host.load(self.work.items[node][position])
 
     def render(self, template: Template) -> Any:
-        from headrace.templating.rendering import evaluate_pieces
-
         return evaluate_pieces(self.pieces(template))
 
     def pieces(self, template: Template) -> Pieces:

@@ -8,9 +8,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
+from typing import Any
 
 from headrace.execution.call import Completion
 from headrace.execution.cleanup import unless_finished
@@ -19,7 +20,7 @@ from headrace.execution.values_file import values_in
 from headrace_model import limits
 from headrace_model.errors import BadValue, HeadraceError
 
-_LEFTOVER_SECONDS = 60
+_WAIT_SECONDS = 60
 _UNUSED_BY_SCRIPTS = 100  # a file descriptor: scripts redirect the low ones
 
 
@@ -31,7 +32,7 @@ class CommandFailed(HeadraceError):
         self.status = status
 
 
-class _Leftovers:
+class _BackgroundProcesses:
     """The processes that outlive a program. They inherit a pipe, which closes when all end."""
 
     def __init__(self) -> None:
@@ -41,19 +42,19 @@ class _Leftovers:
         os.set_blocking(self._reader, False)
         self._deadline: float | None = None
 
-    def are_awaited(self) -> bool:
+    def should_wait(self) -> bool:
         """The wait starts with the first call, which must follow the program's end."""
         if self._deadline is None:
-            self._deadline = time.monotonic() + _LEFTOVER_SECONDS
+            self._deadline = time.monotonic() + _WAIT_SECONDS
             os.close(self.inherited)
         return self._are_running() and time.monotonic() < self._deadline
 
     def require_ended(self) -> None:
-        while self.are_awaited():
+        while self.should_wait():
             time.sleep(0.01)
         if self._are_running():
             raise CommandFailed(
-                f"A process was still running {_LEFTOVER_SECONDS} seconds after the command ended, "
+                f"A process was still running {_WAIT_SECONDS} seconds after the command ended, "
                 "so its output may be incomplete. Write a pipe in place of >(...), or have the "
                 "command stop or wait for what it starts."
             )
@@ -83,7 +84,7 @@ def run_command(
     `env` is added to the environment. What the program writes to $HEADRACE_VALUES becomes the
     task's values. `stop_by_interrupt` is for a program that tidies up on Ctrl-C, not on SIGTERM.
     """
-    line = _run(command, context, env, cwd, stop_by_interrupt, limits.VALUE_BYTES)
+    line = _run(command, context, env, cwd, limits.VALUE_BYTES, stop_by_interrupt=stop_by_interrupt)
     if len(line) > limits.VALUE_BYTES:
         raise BadValue(_too_long(context.task, limits.VALUE_BYTES))
     # Bytes that are not UTF-8 are kept as in a file's name, and a result with one is refused.
@@ -100,19 +101,15 @@ def complete_with_command(
 ) -> Completion:
     """The same, for a task whose result is that line.
 
-    Leftovers are the processes that outlive the program. Usually they end with the attempt.
+    Background processes that outlive the program end with the attempt, unless they are waited for.
     """
-    line = _run(command, context, env, cwd, False, limits.INLINE_BYTES, wait_for_background)
-    return _completion_of(line, context.task)
-
-
-def _completion_of(line: bytes, task: str) -> Completion:
-    """A line that was cut or changed would be a wrong result, so no task may take it."""
+    line = _run(command, context, env, cwd, limits.INLINE_BYTES, wait_for_background)
+    # A line that was cut or changed would be a wrong result, so no task may take it.
     if len(line) > limits.INLINE_BYTES:
         advice = "To pass it on, write it to $HEADRACE_VALUES."
-        return Completion(result_error=f"{_too_long(task, limits.INLINE_BYTES)} {advice}")
+        return Completion(result_error=f"{_too_long(context.task, limits.INLINE_BYTES)} {advice}")
     text = line.decode(errors="replace")
-    problem = f"The last line that {task!r} printed is not UTF-8 text."
+    problem = f"The last line that {context.task!r} printed is not UTF-8 text."
     result_error = None if text.encode() == line else problem
     return Completion(text or None, was_printed=True, result_error=result_error)
 
@@ -126,27 +123,32 @@ def _run(
     context: Context,
     env: Mapping[str, str] | None,
     cwd: str | Path | None,
-    stop_by_interrupt: bool,
     longest: int,
     wait_for_background: bool = False,
+    stop_by_interrupt: bool = False,
 ) -> bytes:
     """The last line. One that is over `longest` may have lost its start."""
     if cwd is not None and not os.path.isdir(cwd):
         raise CommandFailed(f"The working directory {os.path.abspath(cwd)} does not exist.")
     with (
         tempfile.TemporaryDirectory(dir=context.work_dir.parent) as scratch,
-        closing(_Leftovers()) if wait_for_background else nullcontext() as leftovers,
+        closing(_BackgroundProcesses()) if wait_for_background else nullcontext() as background,
     ):
         values = Path(scratch, "values")
         values.touch()
         environment = _environment(context, values) | dict(env or {})
-        prepare = _only_interrupts if stop_by_interrupt else None
-        process = _start(command, environment, cwd, prepare, leftovers)
+        process = _start(
+            command,
+            env=environment,
+            cwd=cwd,
+            preexec_fn=_only_interrupts if stop_by_interrupt else None,
+            pass_fds=[background.inherited] if background else [],
+        )
         with unless_finished(lambda: _interrupt(process)) if stop_by_interrupt else nullcontext():
-            tail = _log_output(process, 2 * longest, leftovers)
+            tail = _log_output(process, 2 * longest, background)
             _require_success(process.returncode)
-            if leftovers:
-                leftovers.require_ended()
+            if background:
+                background.require_ended()
         for key, value in values_in(values):
             context.set(key, value)
     return bytes(tail.rstrip(b"\r\n").rpartition(b"\n")[2])
@@ -173,23 +175,10 @@ def _environment(context: Context, values: Path) -> dict[str, str]:
     }
 
 
-def _start(
-    command: Sequence[str],
-    environment: dict[str, str],
-    cwd: str | Path | None,
-    prepare: Callable[[], None] | None,
-    leftovers: _Leftovers | None,
-) -> subprocess.Popen[bytes]:
+def _start(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
     sys.stdout.flush()  # so that what the task printed comes first in its log
     try:
-        return subprocess.Popen(
-            command,
-            env=environment,
-            cwd=cwd,
-            stdout=subprocess.PIPE,
-            preexec_fn=prepare,
-            pass_fds=[leftovers.inherited] if leftovers else [],
-        )
+        return subprocess.Popen(command, stdout=subprocess.PIPE, **options)
     except OSError as error:
         raise CommandFailed(f"Cannot start {command[0]!r}: {error.strerror}.") from None
     except ValueError as error:
@@ -216,7 +205,7 @@ def _log(output: bytes) -> None:
 
 
 def _log_output(
-    process: subprocess.Popen[bytes], kept: int, leftovers: _Leftovers | None
+    process: subprocess.Popen[bytes], kept: int, background: _BackgroundProcesses | None
 ) -> bytearray:
     """Until the process ends. Gives the last `kept` bytes."""
     tail = bytearray()
@@ -227,8 +216,8 @@ def _log_output(
         reads_after_exit = 16
         while reads_after_exit:
             has_exited = process.poll() is not None
-            if leftovers and process.returncode == 0:
-                has_exited = not leftovers.are_awaited()
+            if background and process.returncode == 0:
+                has_exited = not background.should_wait()
             reads_after_exit -= has_exited
             if output.select(0 if has_exited else 0.05):
                 if not (data := os.read(process.stdout.fileno(), 65536)):

@@ -9,12 +9,7 @@ from collections.abc import Callable
 from datetime import date, datetime
 from typing import Any
 
-from headrace.extending import (
-    Call,
-    Completion,
-    add_condition,
-    templated,
-)
+from headrace.extending import Call, Completion, add_condition, templated
 from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.times import parse_moment
 

@@ -17,15 +17,14 @@ from headrace.extending import (
     Task,
     add_task,
     attempt_variables,
+    checks,
     complete_with_command,
-    input_checks,
-    option_checks,
     run_command,
     unless_finished,
     without_none,
 )
 from headrace.templating.arguments import split_arguments
-from headrace.templating.rendering import UNKNOWN, Pieces, Value, joined
+from headrace.templating.pieces import UNKNOWN, Pieces, Value, joined
 from headrace_model.bindings import List
 from headrace_model.errors import BadValue, DefinitionError
 
@@ -55,32 +54,26 @@ def container(
     **options: Any,
 ) -> Any:
     """Run a container with docker or podman. Its result is the last line that it prints."""
-    option_checks.checked(
-        {"pull": pull},
-        {"pull": option_checks.optional(option_checks.one_of(("always", "missing", "never")))},
-    )
-    inputs = without_none(
-        image=image, command=command, env=env, volumes=volumes, flags=flags, pull=pull
-    )
-    inputs |= without_none(entrypoint=entrypoint, workdir=workdir, user=user, network=network)
-    inputs |= without_none(cpus=cpus, memory=memory)
-    return add_task(
-        "container", inputs, without_none(engine=engine and os.fspath(engine)), **options
-    )
+    checks.option("pull", pull, checks.optional(checks.one_of(("always", "missing", "never"))))
+    inputs = without_none(image=image, command=command, env=env, volumes=volumes, flags=flags)
+    inputs |= without_none(pull=pull, entrypoint=entrypoint, workdir=workdir, user=user)
+    inputs |= without_none(network=network, cpus=cpus, memory=memory)
+    config = without_none(engine=engine and os.fspath(engine))
+    return add_task("container", inputs, config, **options)
 
 
 def validate(task: Task, root: Path) -> None:
-    if isinstance((image := input_checks.static_pieces(task, "image"))[0], str) and len(image) == 1:
+    if isinstance((image := checks.static_pieces(task, "image"))[0], str) and len(image) == 1:
         _image(image[0])
-    input_checks.require_environment(task)
-    input_checks.refuse_secrets_in(task, "image", "command", "volumes", "flags", *_SETTINGS)
+    checks.require_environment(task)
+    checks.refuse_secrets_in(task, "image", "command", "volumes", "flags", *_SETTINGS)
     if "command" in task.inputs and not isinstance(task.inputs["command"], List):
-        split_arguments(input_checks.static_pieces(task, "command"))
-    for volume in input_checks.items_of(task, "volumes"):
-        if (pieces := input_checks.static_pieces_of(volume, "volumes")) != [UNKNOWN]:
+        split_arguments(checks.static_pieces(task, "command"))
+    for volume in checks.items_of(task, "volumes"):
+        if (pieces := checks.static_pieces_of(volume, "volumes")) != [UNKNOWN]:
             _volume(pieces)
-    for flag in input_checks.items_of(task, "flags"):
-        start = input_checks.static_pieces_of(flag, "flags")[0]
+    for flag in checks.items_of(task, "flags"):
+        start = checks.static_pieces_of(flag, "flags")[0]
         if not (isinstance(start, str) and start.startswith("--")):
             raise DefinitionError("Write each of the flags whole, such as '--gpus=all'.")
         if start.partition("=")[0] in ("--name", "--rm", "--restart", "--detach"):
@@ -102,7 +95,8 @@ def execute(call: Call) -> Completion:
         *map(joined, call.arguments("command")),
     ]
     if context.attempt > 1:  # an earlier one's runner may have died with no time to clean up
-        _remove(engine, *_ask(engine, "ps", "--all", "--quiet", f"--filter=label={label}").split())
+        earlier = _output_of(engine, "ps", "--all", "--quiet", f"--filter=label={label}")
+        _remove(engine, *earlier.split())
     # In two steps, so that nothing can start after it was removed.
     with unless_finished(lambda: _remove(engine, name)):
         try:
@@ -158,9 +152,9 @@ def _remove(engine: str, *containers: str) -> None:
     if containers:
         # Podman would first wait ten seconds for the container to stop by itself.
         at_once = ["--time=0"] if "podman" in Path(engine).name else []
-        _ask(engine, "rm", "--force", "--volumes", *at_once, *containers)
+        _output_of(engine, "rm", "--force", "--volumes", *at_once, *containers)
 
 
-def _ask(*command: str) -> str:
+def _output_of(*command: str) -> str:
     """A failure is passed over: the container is usually gone already."""
     return subprocess.run(command, capture_output=True, text=True, timeout=_REMOVE_SECONDS).stdout

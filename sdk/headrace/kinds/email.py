@@ -15,24 +15,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from headrace.extending import (
-    Call,
-    Completion,
-    Task,
-    add_task,
-    input_checks,
-    without_none,
-)
+from headrace.extending import Call, Completion, Task, add_task, checks, without_none
 from headrace.templating.locations import to_location
-from headrace.templating.rendering import Value, as_text
+from headrace.templating.pieces import Value, as_text
 from headrace_model import limits
 from headrace_model.bindings import Literal
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError
 
 _RECIPIENTS = ("to", "cc", "bcc")
 _PORTS = {"smtp": 587, "smtps": 465}
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
-_SILENCE_SECONDS = 120
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_TIMEOUT_SECONDS = 120
 _ATTACHMENT_BYTES = 25 * limits.MIB
 
 
@@ -55,18 +48,18 @@ def send_email(
     **options: Any,
 ) -> Any:
     """Send an e-mail through the server whose `smtp://` URL is in the secret `connection`."""
-    people = without_none(to=to, cc=cc, bcc=bcc, sender=sender, reply_to=reply_to)
-    inputs = people | without_none(subject=subject, body=body, html=html, attachments=attachments)
+    inputs = without_none(to=to, cc=cc, bcc=bcc, sender=sender, reply_to=reply_to)
+    inputs |= without_none(subject=subject, body=body, html=html, attachments=attachments)
     return add_task("email", inputs, {"connection": connection}, called="send_email", **options)
 
 
 def validate(task: Task, root: Path) -> None:
-    input_checks.require_secret_name(task, "connection")
-    input_checks.static_pieces(task, "subject")
-    if not any(any(input_checks.items_of(task, name)) for name in _RECIPIENTS):
+    checks.require_secret_name(task, "connection")
+    checks.static_pieces(task, "subject")
+    if not any(any(checks.items_of(task, name)) for name in _RECIPIENTS):
         raise DefinitionError("An e-mail needs someone to go to.")
     for name in (*_RECIPIENTS, "sender", "reply_to"):
-        for each in input_checks.items_of(task, name):
+        for each in checks.items_of(task, name):
             if isinstance(each, Literal):
                 _address(each.value)
 
@@ -76,11 +69,11 @@ def execute(call: Call) -> Completion:
     server = _Server.parse(name, call.context.secret(name))
     if not (sender := call.input("sender") or server.sender):
         raise BadValue(f"Give sender=, or end the URL in the secret {name!r} with ?from=ADDRESS.")
-    people = {field: _addresses(call.input(field)) for field in (*_RECIPIENTS, "reply_to")}
-    recipients = list(dict.fromkeys(a.addr_spec for field in _RECIPIENTS for a in people[field]))
+    addresses = {field: _addresses(call.input(field)) for field in (*_RECIPIENTS, "reply_to")}
+    recipients = list(dict.fromkeys(a.addr_spec for field in _RECIPIENTS for a in addresses[field]))
     if not recipients:
         raise BadValue("The e-mail has nobody to go to.")
-    message = _compose(call, _address(sender), people)
+    message = _compose(call, _address(sender), addresses)
     try:
         refused = server.send(message, recipients)
     except OSError as error:  # as all of smtplib's are
@@ -91,14 +84,14 @@ def execute(call: Call) -> Completion:
     return Completion()
 
 
-def _compose(call: Call, sender: Address, people: dict[str, list[Address]]) -> EmailMessage:
+def _compose(call: Call, sender: Address, addresses: dict[str, list[Address]]) -> EmailMessage:
     message = EmailMessage(SMTP.clone(cte_type="7bit"))
     message["From"], message["Date"] = sender, formatdate(localtime=True)
     # Without its "=?", a value cannot pass for an encoded word, which might hide a line break.
     message["Subject"] = " ".join(call.text("subject").split()).replace("=?", "=\u200b?")
     for header, field in (("To", "to"), ("Cc", "cc"), ("Reply-To", "reply_to")):
-        if people[field]:
-            message[header] = people[field]
+        if addresses[field]:
+            message[header] = addresses[field]
     body = call.text("body")
     if "html" in call.task.inputs:
         page = "".join(map(_as_html, call.pieces_of("html")))
@@ -117,7 +110,7 @@ def _compose(call: Call, sender: Address, people: dict[str, list[Address]]) -> E
 
 
 def _digest(message: EmailMessage) -> str:
-    """Of all but the date, and the boundaries between parts, which are not chosen yet."""
+    """Covers all but the date and the boundaries between parts, which are not chosen yet."""
     digest = hashlib.sha256()
     for part in message.walk():
         headers = [(name, str(value)) for name, value in part.items() if name != "Date"]
@@ -133,14 +126,14 @@ def _as_html(piece: str | Value) -> str:
 
 
 def _attachments(call: Call) -> Iterator[tuple[Path, bytes]]:
-    room = _ATTACHMENT_BYTES
+    bytes_left = _ATTACHMENT_BYTES
     for file in (Path(to_location(each)) for each in call.pieces_of_each("attachments")):
         try:
             with file.open("rb") as opened:
-                content = opened.read(room + 1)
+                content = opened.read(bytes_left + 1)
         except OSError as error:
             raise NotSent(f"Cannot attach {file}: {error.strerror}.") from None
-        if (room := room - len(content)) < 0:
+        if (bytes_left := bytes_left - len(content)) < 0:
             limit = limits.describe_size(_ATTACHMENT_BYTES)
             raise BadValue(f"With {file}, the attachments are past the limit of {limit}.")
         yield file, content
@@ -174,10 +167,10 @@ class _Server(NamedTuple):
         with suppress(ValueError, KeyError):
             url = urlsplit(secret.strip())
             options, port = dict(parse_qsl(url.query.replace("+", "%2B"))), _PORTS[url.scheme]
-            usual = "off" if url.hostname in _THIS_MACHINE else "starttls"
+            default = "off" if url.hostname in _LOOPBACK else "starttls"
             if url.port == _PORTS["smtps"]:  # where a server says nothing until TLS has begun
-                usual = "implicit"
-            tls = "implicit" if url.scheme == "smtps" else options.get("tls", usual)
+                default = "implicit"
+            tls = "implicit" if url.scheme == "smtps" else options.get("tls", default)
             login = (unquote(url.username), unquote(url.password or "")) if url.username else None
             if url.hostname and tls in ("implicit", "starttls", "off"):
                 return cls(url.hostname, url.port or port, tls, login, options.get("from"))
@@ -187,12 +180,12 @@ class _Server(NamedTuple):
         )
 
     def send(self, message: EmailMessage, recipients: list[str]) -> dict[str, Any]:
-        """Those that were refused, if it was not all of them."""
+        """Returns the recipients that were refused. It raises if all of them were."""
         trust, place = ssl.create_default_context(), (self.host, self.port)
         with closing(
-            smtplib.SMTP_SSL(*place, timeout=_SILENCE_SECONDS, context=trust)
+            smtplib.SMTP_SSL(*place, timeout=_TIMEOUT_SECONDS, context=trust)
             if self.tls == "implicit"
-            else smtplib.SMTP(*place, timeout=_SILENCE_SECONDS)
+            else smtplib.SMTP(*place, timeout=_TIMEOUT_SECONDS)
         ) as smtp:
             if self.tls == "starttls":
                 smtp.ehlo()

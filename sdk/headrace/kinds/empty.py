@@ -1,10 +1,6 @@
 from typing import Any
 
-from headrace.extending import (
-    Call,
-    Completion,
-    add_task,
-)
+from headrace.extending import Call, Completion, add_task
 
 
 def empty(name: str | None = None, **options: Any) -> Any:

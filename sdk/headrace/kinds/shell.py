@@ -16,7 +16,7 @@ from headrace.extending import (
     templated,
 )
 from headrace.templating.bash import to_script
-from headrace.templating.rendering import as_text
+from headrace.templating.pieces import as_text
 from headrace_model.bindings import Binding, Dict, Template
 from headrace_model.errors import DefinitionError
 

@@ -40,7 +40,7 @@ def load(request: Request) -> Report:
     root, report = Path(request.root), Report()
     watched = {Path(folder) for folder in request.watched}
     files = [Path(file) for file in request.files]
-    of_airflow = dag_files(root, files)
+    airflow_files = dag_files(root, files)
     dag_loader = cache(partial(_dag_loader, root, request))
     # Shallow files first: they name the watched folders, and what lands there is never code.
     for file in sorted(files, key=lambda file: len(file.parts)):
@@ -49,18 +49,16 @@ def load(request: Request) -> Report:
         Path(request.report_file).write_bytes(msgspec.json.encode(Report(loading=str(file))))
         known, builders = len(DEFINED_WORKFLOWS), list[Callable[[], Workflow]]()
         try:
-            if file in of_airflow and not _is_native(root / file):
+            if file in airflow_files and not _is_native(root / file):
                 loader = dag_loader()
                 builders += [partial(loader.spec_of, dag) for dag in loader.dags_in(file)]
                 report.errors += map(str, loader.problems_in_sources())
             elif request.is_one_file or _imports_headrace(root / file):
                 import_file(root, file)
         except BaseException as error:
-            report.errors.append(_describe(error, root, file, is_dag_file=file in of_airflow))
+            report.errors.append(_describe(error, root, file, is_dag_file=file in airflow_files))
             continue
-        builders += [
-            partial(_spec_of, function, root, file) for function in DEFINED_WORKFLOWS[known:]
-        ]
+        builders += [partial(_spec_of, each, root, file) for each in DEFINED_WORKFLOWS[known:]]
         for build in builders:
             try:
                 watched |= watched_folders([_add(report, build())])
@@ -69,12 +67,12 @@ def load(request: Request) -> Report:
     if DEFINED_WORKFLOWS and not report.errors:
         report.native = [function.name for function in DEFINED_WORKFLOWS]
         imported = {Path(each.__file__ or "") for each in project_modules(root).values()}
-        dags = {root / file for file in of_airflow if not _is_native(root / file)}
+        dags = {root / file for file in airflow_files if not _is_native(root / file)}
         own = sorted(file for file in imported - dags if file.suffix == ".py")
         report.changing_values = find_changing_values(own, root)
     if dag_loader.cache_info().currsize:
         report.warnings += dict.fromkeys(dag_loader().warnings)
-    if not request.is_one_file and (of_airflow or not report.workflows):
+    if not request.is_one_file and (airflow_files or not report.workflows):
         report.errors += [
             f"{archive}: Zipped DAGs cannot run here. Unpack it, or list it in .airflowignore."
             for archive in zipped_dags(root)
@@ -161,11 +159,11 @@ def _is_installed(file: Path) -> bool:
 
 
 if __name__ == "__main__":
-    asked = msgspec.json.decode(Path(sys.argv.pop()).read_bytes(), type=Request)
-    if asked.clock_shift:
+    request = msgspec.json.decode(Path(sys.argv.pop()).read_bytes(), type=Request)
+    if request.clock_shift:
         import time_machine
 
-        time_machine.travel(time.time() + asked.clock_shift.total_seconds()).start()
-    Path(asked.report_file).write_bytes(msgspec.json.encode(load(asked)))
+        time_machine.travel(time.time() + request.clock_shift.total_seconds()).start()
+    Path(request.report_file).write_bytes(msgspec.json.encode(load(request)))
     sys.stdout.flush()
     os._exit(0)  # without waiting for any thread that the user's code has started

@@ -24,7 +24,7 @@ def check_for_frozen_values(report: Report, later: Report) -> None:
     for workflow in report.workflows:
         if workflow.name in report.native and (other := others.get(workflow.name)):
             _copy_hints(workflow, other)
-            report.errors += _refusals(workflow, other, report.changing_values)
+            report.errors += _errors(workflow, other, report.changing_values)
     if not report.errors:
         report.warnings += [
             f"{each.where}: {each.call}() is called when the file is loaded, and not for each "
@@ -41,7 +41,7 @@ def _copy_hints(workflow: Workflow, later: Workflow) -> None:
             task.config["hint"] = configs[node]["hint"]
 
 
-def _refusals(workflow: Workflow, later: Workflow, values: list[ChangingValue]) -> Iterator[str]:
+def _errors(workflow: Workflow, later: Workflow, values: list[ChangingValue]) -> Iterator[str]:
     if (workflow.params, workflow.root, workflow.callbacks) == (
         later.params,
         later.root,

@@ -54,9 +54,9 @@ async def load_project(
     jobs = await asyncio.to_thread(load_jobs, path, settings, watched)
     watched = {*watched, *data_folders(jobs.workflows, root)}
     python_files = await asyncio.to_thread(_python_files, path, settings, watched, jobs.files)
-    if recipe := read_requirement_files(root, settings.requirements):
-        recipe = await EnvironmentStore(settings).pin(recipe)
-    report = await load_in_subprocess(path, python_files, settings, watched, recipe)
+    if requirements := read_requirement_files(root, settings.requirements):
+        requirements = await EnvironmentStore(settings).pin(requirements)
+    report = await load_in_subprocess(path, python_files, settings, watched, requirements)
     if report.workflows and (jobs.workflows or jobs.errors):
         watched = {*watched, *data_folders(report.workflows, root)}
         jobs = await asyncio.to_thread(load_jobs, path, settings, watched, report.workflows)
@@ -74,7 +74,7 @@ async def load_project(
         files = _bundled_files(path, settings.include, folders, needed, jobs.files)
         named.update(files if bundles.is_document(path) else ())
         report.errors += _left_out(root, needed, files)
-        bundle = bundles.pack(root, files, recipe)
+        bundle = bundles.pack(root, files, requirements)
         report.warnings += _unused(settings.include, files)
     except (DefinitionError, OSError) as error:
         report.errors.append(str(error))

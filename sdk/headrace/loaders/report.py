@@ -1,4 +1,4 @@
-"""What the loading subprocess is asked, and what it answers."""
+"""The request to the loading subprocess, and its report."""
 
 from datetime import timedelta
 from typing import Any
@@ -9,11 +9,12 @@ from headrace_model.spec import Workflow
 
 
 class Request(Struct, frozen=True):
+    name: str  # of the file or folder to load
     root: str
     files: tuple[str, ...]
     is_one_file: bool  # it was named, so it is loaded whatever it imports
     watched: tuple[str, ...]
-    report_file: str
+    report_file: str = ""
     variables: dict[str, Any] = {}  # for DAG files, which may read them as they are imported
     clock_shift: timedelta | None = None
 

@@ -5,11 +5,10 @@ import logging
 import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
-from datetime import timedelta
-from functools import partial
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from headrace import bundles
 from headrace.environments.requirements import RequirementFiles
@@ -26,16 +25,26 @@ async def load_in_subprocess(
     files: Sequence[Path],
     settings: Settings,
     watched: Collection[Path],
-    recipe: RequirementFiles,
+    requirements: RequirementFiles,
 ) -> Report:
     """The requirements are installed even with no `files`, to show that they can be."""
+    request = Request(
+        name=path.name,
+        root=str(bundles.root_of(path)),
+        files=tuple(map(str, files)),
+        is_one_file=not path.is_dir(),
+        watched=tuple(map(str, watched)),
+        variables=settings.variables,
+    )
     store = EnvironmentStore(settings)
-    using = store.using(recipe, _announce_build) if recipe else nullcontext(OWN_ENVIRONMENT)
+    using = (
+        store.using(requirements, _announce_build) if requirements else nullcontext(OWN_ENVIRONMENT)
+    )
     async with using as environment:
-        ask = partial(_ask, path, files, settings, watched, environment)
-        report = await ask() if files else Report()
+        report = await _load(request, environment) if files else Report()
         if report.changing_values:
-            check_for_frozen_values(report, await ask(clock_shift=LATER))
+            later = await _load(replace(request, clock_shift=LATER), environment)
+            check_for_frozen_values(report, later)
         return report
 
 
@@ -43,33 +52,18 @@ def _announce_build() -> None:
     logging.getLogger("headrace").warning("Installing the project's requirements.")
 
 
-async def _ask(
-    path: Path,
-    files: Sequence[Path],
-    settings: Settings,
-    watched: Collection[Path],
-    environment: Environment,
-    clock_shift: timedelta | None = None,
-) -> Report:
+async def _load(request: Request, environment: Environment) -> Report:
     with tempfile.TemporaryDirectory() as scratch:
-        question, answer = Path(scratch, "request"), Path(scratch, "report")
-        answer.write_bytes(msgspec.json.encode(Report(loading=path.name)))
-        request = Request(
-            root=str(bundles.root_of(path)),
-            files=tuple(map(str, files)),
-            is_one_file=not path.is_dir(),
-            watched=tuple(map(str, watched)),
-            report_file=str(answer),
-            variables=settings.variables,
-            clock_shift=clock_shift,
-        )
-        question.write_bytes(msgspec.json.encode(request))
+        request_file, report_file = Path(scratch, "request"), Path(scratch, "report")
+        report_file.write_bytes(msgspec.json.encode(Report(loading=request.name)))
+        request = replace(request, report_file=str(report_file))
+        request_file.write_bytes(msgspec.json.encode(request))
         command = (environment.python, "-B", "-P", "-m", "headrace.loaders")
         # What a file prints as it is imported must not end up in our own standard output.
-        output = asyncio.subprocess.DEVNULL if clock_shift else 2
+        output = asyncio.subprocess.DEVNULL if request.clock_shift else 2
         process = await asyncio.create_subprocess_exec(
             *command,
-            question,
+            request_file,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -86,5 +80,5 @@ async def _ask(
                 with suppress(ProcessLookupError):
                     process.kill()
                 await process.wait()
-        report = msgspec.json.decode(answer.read_bytes(), type=Report)
+        report = msgspec.json.decode(report_file.read_bytes(), type=Report)
     return Report(errors=[f"{report.loading}: {problem}"]) if report.loading else report

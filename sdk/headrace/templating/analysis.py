@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from jinja2 import TemplateSyntaxError, meta, nodes
 
 from headrace.templating.environment import Environment, Identifier, TaskReads, dotted
-from headrace.templating.rendering import JOINED, UNKNOWN, Pieces, Value, value_of
+from headrace.templating.pieces import JOINED, UNKNOWN, Pieces, Value, value_of
 from headrace_model.bindings import ALL_VALUES, Binding, Output, Param, Template
 from headrace_model.errors import DefinitionError, suggest
 
@@ -66,16 +66,16 @@ def analyse(text: str, names: Mapping[str, Binding], item: Binding | None) -> Te
     return Template(text, bound, tasks)
 
 
-def sketch(text: str) -> Pieces:
+def predict_pieces(text: str) -> Pieces:
     """How a template will come out. If it has loops or conditions, nothing of that is known."""
     body = _ENVIRONMENT.parse(text).body
     if not all(isinstance(each, nodes.Output) for each in body):
         return [UNKNOWN]
     parts = (part for output in body for part in output.iter_child_nodes())
-    return [_sketch_of(part) for part in parts] or [""]
+    return [_predict_piece(part) for part in parts] or [""]
 
 
-def _sketch_of(part: nodes.Node) -> str | Value:
+def _predict_piece(part: nodes.Node) -> str | Value:
     if isinstance(part, nodes.TemplateData):
         return part.data
     filters = (part, *part.find_all(nodes.Filter))

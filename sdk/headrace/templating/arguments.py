@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from headrace.templating.rendering import Pieces, Value
+from headrace.templating.pieces import Pieces, Value
 from headrace_model.errors import BadValue
 
 _MARK = re.compile(r"\0(\d+)\0")

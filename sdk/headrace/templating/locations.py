@@ -3,7 +3,7 @@
 import os
 from urllib.parse import quote
 
-from headrace.templating.rendering import Pieces, Value, joined
+from headrace.templating.pieces import Pieces, Value, joined
 from headrace_model.errors import BadValue
 
 

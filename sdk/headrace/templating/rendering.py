@@ -1,18 +1,16 @@
-"""Renders a template to pieces, keeping what was written apart from what was substituted."""
+"""Renders a template with Jinja, to pieces and not to one string."""
 
 import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from datetime import date
 from functools import lru_cache
-from pathlib import PurePath
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
-import msgspec
 from jinja2 import Template as Compiled
-from jinja2 import TemplateError, Undefined, meta, nodes, pass_context
+from jinja2 import TemplateError, meta, nodes, pass_context
 
 from headrace.templating.environment import Environment, TaskReads
+from headrace.templating.pieces import Pieces, Value, as_text, value_of
 from headrace_model.errors import BadValue
 
 # Digits, so that a filter such as `upper` leaves the marks whole; random, so no value holds one.
@@ -21,49 +19,12 @@ _MARK = re.compile(f"{_NONCE}-(\\d+)\0")
 _VALUES = "\0values"
 
 
-class Value(NamedTuple):
-    """The value of one `{{ }}`. It is never parsed again, as template or as shell."""
-
-    data: Any
-    text: str
-
-
-Pieces: TypeAlias = list[str | Value]
-UNKNOWN = Value(None, "unknown")  # at load time, what only a run can tell
-JOINED = Value(None, "joined")  # the same, if it ends in the `join` filter
-
-
-def value_of(data: Any) -> Value:
-    return Value(data, as_text(data))
-
-
-def joined(pieces: Pieces) -> str:
-    return "".join(piece if isinstance(piece, str) else piece.text for piece in pieces)
-
-
-def as_text(data: Any) -> str:
-    """Text is itself, a time is ISO 8601, and all else is JSON."""
-    if isinstance(data, date):
-        return data.isoformat()
-    if isinstance(data, str | PurePath):
-        return str(data)
-    return msgspec.json.encode(data, enc_hook=_as_json).decode()
-
-
-def _as_json(data: Any) -> Any:
-    if isinstance(data, Undefined):
-        data._fail_with_undefined_error()
-    if callable(data):
-        raise TypeError(f"{getattr(data, '__name__', 'it')!r} is a function, not a value")
-    return list(data) if hasattr(data, "__iter__") else str(data)
-
-
 class _Captured(str):
     """Output of a macro or a `set` block. It becomes part of a value, so needs no mark."""
 
 
 @pass_context
-def _set_aside(context: Any, data: Any) -> str:
+def _replace_with_mark(context: Any, data: Any) -> str:
     values: list[Value] = context[_VALUES]
     if isinstance(data, _Captured):
         return data
@@ -75,7 +36,7 @@ def _set_aside(context: Any, data: Any) -> str:
     return f"{_NONCE}-{len(values) - 1}\0"
 
 
-_ENVIRONMENT = Environment(finalize=_set_aside)
+_ENVIRONMENT = Environment(finalize=_replace_with_mark)
 _ENVIRONMENT.filters["\0captured"] = lambda data: _Captured(as_text(data))
 
 
@@ -103,11 +64,3 @@ def render(text: str, look_up: Callable[[str], Any], own: Iterable[str] = ()) ->
         raise BadValue(f"The template {text!r:.60} cannot be rendered: {problem}.") from None
     parts = _MARK.split(rendered)
     return [values[int(part)] if n % 2 else part for n, part in enumerate(parts) if part]
-
-
-def evaluate_pieces(pieces: Pieces) -> Any:
-    """A template that is one `{{ }}` and nothing else keeps the type of its value."""
-    if len(pieces) == 1 and isinstance(pieces[0], Value):
-        data, text = pieces[0]
-        return text if isinstance(data, date | PurePath) else data
-    return joined(pieces)

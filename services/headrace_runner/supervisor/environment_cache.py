@@ -35,7 +35,7 @@ class _Hold:
         if not self.outcome.done():
             return False
         outcome = self.outcome.result()
-        return isinstance(outcome, Exception) or not outcome.is_whole
+        return isinstance(outcome, Exception) or not outcome.is_complete
 
 
 class EnvironmentShelf:

@@ -54,13 +54,13 @@ class AskingHost:
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def enquire(self, enquiry: TaskQuery) -> Any:
-        json = msgspec.json.encode(enquiry)
+    def query(self, query: TaskQuery) -> Any:
+        json = msgspec.json.encode(query)
         limits.require_size("What the task keeps for later", len(json), limits.VALUE_BYTES)
-        about = enquiry.workflow if isinstance(enquiry, GetRun) else None
+        about = query.workflow if isinstance(query, GetRun) else None
         return msgspec.json.decode(self._reply(Enquire(json, about)).data)
 
-    def conceal(self, secrets: Sequence[str]) -> None:
+    def mask_secrets(self, secrets: Sequence[str]) -> None:
         self._reply(Conceal(tuple(secrets)))
 
     def set_variable(self, name: str, json: str | None) -> None:

@@ -29,8 +29,8 @@ _NEEDS_NO_RESPONSE = (
 
 class Server(XComs):
     def __init__(self, call: Call, history: AttemptHistory) -> None:
-        if call.carried:
-            super().__init__(call, decode_state(call.carried))
+        if call.deferred_state:
+            super().__init__(call, decode_state(call.deferred_state))
         else:
             super().__init__(call, load_state(history.notes, call.context.attempt, call.host))
         self.history = history
@@ -79,7 +79,7 @@ class Server(XComs):
         return method(request)  # type: ignore[no-any-return]
 
     def save(self, *, is_idle: bool = False, shows: tuple[TaskState, str] | None = None) -> None:
-        self._host.enquire(SaveNotes(self.saved, is_idle, shows))
+        self._host.query(SaveNotes(self.saved, is_idle, shows))
 
     def get_task_reschedule_start_date(self, request: Any) -> Response:
         _, first_poll = self.saved.first_poll or (0, None)
@@ -114,7 +114,7 @@ class Server(XComs):
     def _earlier_run(self, state: str | None) -> dict[str, Any] | None:
         if dag_runs.is_native(self.call):
             raise UsageError("Only a DAG's task can ask for its workflow's earlier runs.")
-        found = self._host.enquire(GetPreviousRun(RunState(state) if state else None))
+        found = self._host.query(GetPreviousRun(RunState(state) if state else None))
         if (run := msgspec.convert(found, RunView | None)) is None:
             return None
         return dag_runs.dates_of(
@@ -172,7 +172,7 @@ class Server(XComs):
 
     def run_view(self, enquiry: GetRun) -> RunView | None:
         """To Airflow, a run that Headrace skipped does not exist."""
-        run: RunView | None = msgspec.convert(self._host.enquire(enquiry), RunView | None)
+        run: RunView | None = msgspec.convert(self._host.query(enquiry), RunView | None)
         return run if run and run.state is not RunState.SKIPPED else None
 
 

@@ -84,7 +84,7 @@ class VariablesAndAssets:
 
     def mask_secret(self, request: Any = None) -> None:
         if values := internals.masked_values():
-            self._host.conceal(values)
+            self._host.mask_secrets(values)
 
     def get_asset_event_by_asset(self, request: Any) -> Response:
         return self._events(request.name or request.uri, request.uri, request)

@@ -92,7 +92,7 @@ class XComs(VariablesAndAssets):
 
     def _from_inputs(self, task: str, index: int | None) -> list[Any] | None:
         """The result, if it was sent with the task. None means that the planner must be asked."""
-        if self.call.dismissal:  # a trigger has no DAG to go by
+        if self.call.stop_deferral:  # a trigger has no DAG to go by
             return None
         upstream = self.call.work.upstream.get(task)
         source = self.instance.task.dag.task_dict.get(task)
@@ -107,7 +107,7 @@ class XComs(VariablesAndAssets):
 
     def outputs_of(self, task: str, index: int | None) -> list[Outputs]:
         enquiry = GetOutputs(task, None if index == -1 else index)
-        outputs = msgspec.convert(self._host.enquire(enquiry), list[Outputs])
+        outputs = msgspec.convert(self._host.query(enquiry), list[Outputs])
         return [
             each for each in outputs if index in (None, -1 if each.index is None else each.index)
         ]

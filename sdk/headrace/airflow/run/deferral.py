@@ -77,7 +77,7 @@ def hand_over(server: Server) -> Completion:
     if not _try_to_save(server, deferral, (TaskState.WAITING, reason)):
         deferral.is_private = True
         reason += ", which may hold a secret or is too large to store, and so stays on this runner"
-        server.call.host.enquire(
+        server.call.host.query(
             SaveNotes(saved.across_attempts(), status=(TaskState.WAITING, reason))
         )
     can_move, secrets = not deferral.is_private, tuple(internals.masked_values())

@@ -27,8 +27,8 @@ def execute(call: Call) -> Completion:
     if call.work.history is None:
         raise UsageError("The planner is too old to run Airflow's operators. Upgrade it.")
     server, config = Server(call, call.work.history), call.task.config
-    if call.dismissal:
-        return deferral.run_trigger(server, call.dismissal)
+    if call.stop_deferral:
+        return deferral.run_trigger(server, call.stop_deferral)
     with request_routing.handled_by(server):
         server.mask_environment()
         if server.saved.deferral and server.saved.deferral.trigger:  # it began on another runner

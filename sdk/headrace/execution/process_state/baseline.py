@@ -23,25 +23,25 @@ class Baseline:
     def __init__(self) -> None:
         self.threads: set[threading.Thread] = set()  # those that imports started, and no task
         self._state: snapshots.Snapshot = {}
-        self._of_files: dict[str, Changes] = {}
-        self._applied: dict[str, Changes] = {}  # those of them that the current task began with
+        self._changes_by_file: dict[str, Changes] = {}
+        self._applied: dict[str, Changes] = {}  # those that the current task began with
         self._root = ""
         self._importing_thread: int | None = None
-        self._is_loading = self._is_spoiled = False
+        self._is_loading = self._is_unrestorable = False
 
     def take(self) -> None:
-        self._state, self._is_spoiled = snapshots.take(), False
+        self._state, self._is_unrestorable = snapshots.take(), False
 
     def restore(self, may_undo: Callable[[], bool] = lambda: True) -> bool:
-        """False if something is left. `may_undo` is asked if the task itself made a change."""
+        """False if a change remains. `may_undo` is asked if the task itself made a change."""
         now, applied, self._applied = snapshots.take(), self._applied, {}
         if now == self._state:
-            return not self._is_spoiled
+            return not self._is_unrestorable
         at_start = reduce(snapshots.with_changes, applied.values(), self._state)
         is_changed = snapshots.changes_between(at_start, now).keys() - INCIDENTAL
         if is_changed and not may_undo():
             return False
-        return snapshots.restore(self._state, now) and not self._is_spoiled
+        return snapshots.restore(self._state, now) and not self._is_unrestorable
 
     @contextmanager
     def loading(self, file: str) -> Iterator[None]:
@@ -50,14 +50,14 @@ class Baseline:
         try:
             yield
         except BaseException:  # its modules stay imported, but their changes will be undone
-            self._is_spoiled = True
+            self._is_unrestorable = True
             raise
         finally:
             self._is_loading = False
         self.threads.update(threading.enumerate())
         changes = snapshots.changes_between(before, snapshots.take())
         changed = snapshots.with_changes(self._state, changes)
-        self._of_files[file] = self._applied[file] = {
+        self._changes_by_file[file] = self._applied[file] = {
             setting: change
             for setting, change in changes.items()
             if changed[setting] != self._state.get(setting)
@@ -65,12 +65,12 @@ class Baseline:
 
     def apply(self, file: str) -> None:
         """Make again the changes that loading this file made."""
-        if changes := self._of_files[file]:
+        if changes := self._changes_by_file[file]:
             self._applied[file], now = changes, snapshots.take()
             snapshots.restore(snapshots.with_changes(now, changes), now)
 
     def is_changed_by(self, file: str) -> bool:
-        return bool(self._of_files[file])
+        return bool(self._changes_by_file[file])
 
     @contextmanager
     def watching_imports(self, root: str) -> Iterator[None]:
@@ -100,9 +100,9 @@ class Baseline:
                 changes = snapshots.changes_between(before, after)
                 self._state = snapshots.with_changes(state, changes)
             elif not self._is_loading:
-                # A task imported it. Its changes suit neither every later task nor none.
+                # A task imported it, so some later tasks need its changes and others must not.
                 by_libraries = snapshots.changes_between(state, self._state)
-                self._is_spoiled |= after != snapshots.with_changes(before, by_libraries)
+                self._is_unrestorable |= after != snapshots.with_changes(before, by_libraries)
 
     def _is_own(self, name: str) -> bool:
         with suppress(ImportError, ValueError):

@@ -46,8 +46,8 @@ def _is_credential(key: Any, value: str) -> bool:
     except TemplateSyntaxError:
         text = value
     is_written = text.removeprefix("Bearer ").replace(_UNKNOWN, "").strip()
-    has_telling_name = key.id == "scalar" and _KEY.fullmatch(key.value)
-    return bool((has_telling_name and is_written) or _INSIDE_A_VALUE.search(text))
+    has_secret_name = key.id == "scalar" and _KEY.fullmatch(key.value)
+    return bool((has_secret_name and is_written) or _INSIDE_A_VALUE.search(text))
 
 
 def _written_text(node: nodes.Node) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from headrace.extending import input_checks
+from headrace.extending import checks
 from headrace_model.errors import DefinitionError
 
 PROJECT_FILE = "dbt_project.yml"
@@ -32,27 +32,23 @@ def files_of(root: Path, project_dir: Any, profiles_dir: Any) -> list[str]:
 
     Profiles elsewhere on the runner are not shipped.
     """
-    project = root / input_checks.in_project(root, project_dir, "The dbt project")
+    project = root / checks.in_project(root, project_dir, "The dbt project")
     paths = list(_parts(root, project, set()))
     with_logins = [path for path in paths if path.name in (*PACKAGE_LISTS, "package-lock.yml")]
     if profiles_dir is None or not os.path.isabs(profiles_dir):
         profiles = (project if profiles_dir is None else root / profiles_dir) / PROFILES_FILE
         if profiles_dir is not None or profiles.exists():
-            with_logins.append(root / input_checks.in_project(root, profiles, "dbt's profiles"))
+            with_logins.append(root / checks.in_project(root, profiles, "dbt's profiles"))
     for path in with_logins:
-        _refuse_credentials(root, input_checks.in_project(root, path, "The file"))
+        _refuse_credentials(root, checks.in_project(root, path, "The file"))
     paths += with_logins
-    return sorted(
-        {input_checks.in_project(root, path, "A part of the dbt project") for path in paths}
-    )
+    return sorted({checks.in_project(root, path, "A part of the dbt project") for path in paths})
 
 
 def files_to_run(root: Path, project_dir: str) -> list[str]:
     """All that dbt is given of a project that was shipped to `root`, but its profiles."""
-    paths = list(
-        _parts(root, root / input_checks.in_project(root, project_dir, "The dbt project"), set())
-    )
-    named = {input_checks.in_project(root, path, "A part of the dbt project") for path in paths}
+    paths = _parts(root, root / checks.in_project(root, project_dir, "The dbt project"), set())
+    named = {checks.in_project(root, path, "A part of the dbt project") for path in paths}
     others = (each for path in named for each in other_files(root, Path(path)))
     return sorted(named | {each.as_posix() for each in others})
 
@@ -120,16 +116,14 @@ def _is_private(root: Path, path: Path) -> bool:
 
 def _parts(root: Path, project: Path, seen: set[Path]) -> Iterator[Path]:
     seen.add(project)
-    settings = _read(root, input_checks.in_project(root, project / PROJECT_FILE, "The file"))
+    settings = _read(root, checks.in_project(root, project / PROJECT_FILE, "The file"))
     for name in (*_SETTINGS, ".dbtignore", *PACKAGE_LISTS, *_folders(settings)):
         if (project / name).exists():
             yield project / name
     for file in filter(Path.exists, (project / name for name in PACKAGE_LISTS)):
-        for package in _get(
-            _read(root, input_checks.in_project(root, file, "The file")), "packages", []
-        ):
+        for package in _get(_read(root, checks.in_project(root, file, "The file")), "packages", []):
             if isinstance(package, dict) and not os.path.isabs(local := package.get("local", "/")):
-                folder = root / input_checks.in_project(root, project / local, "The dbt package")
+                folder = root / checks.in_project(root, project / local, "The dbt package")
                 yield from () if folder in seen else _parts(root, folder, seen)
 
 
@@ -139,9 +133,9 @@ def _folders(settings: Any) -> list[str]:
     return [str(name) for key in keys for name in _get(settings, key, _FOLDERS.get(key, []))]
 
 
-def _get(settings: Any, key: str, usual: Any) -> Any:
+def _get(settings: Any, key: str, default: Any) -> Any:
     given = settings.get(key) if isinstance(settings, dict) else None
-    return given if isinstance(given, type(usual)) else usual
+    return given if isinstance(given, type(default)) else default
 
 
 def _read(root: Path, file: str, *, as_nodes: bool = False) -> Any:

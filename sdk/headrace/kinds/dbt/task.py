@@ -19,15 +19,15 @@ from headrace.extending import (
     StrPath,
     Task,
     add_task,
+    checks,
     context,
-    input_checks,
     project_root,
     run_command,
     without_none,
 )
 from headrace.kinds.dbt.project import PACKAGE_LISTS, PROFILES_FILE, files_of, files_to_run
 from headrace.templating.arguments import split_arguments
-from headrace.templating.rendering import UNKNOWN, Pieces, Value, as_text, joined
+from headrace.templating.pieces import UNKNOWN, Pieces, Value, as_text, joined
 from headrace_model.errors import BadValue, DefinitionError, suggest
 
 _COMMANDS = (
@@ -59,9 +59,9 @@ def dbt(
     """
     root = project_root("dbt")
     if profiles_dir is not None and (root / profiles_dir).is_relative_to(root):
-        profiles_dir = input_checks.in_project(root, profiles_dir, "profiles_dir")
+        profiles_dir = checks.in_project(root, profiles_dir, "profiles_dir")
     config = without_none(
-        project_dir=input_checks.in_project(root, project_dir, "The dbt project"),
+        project_dir=checks.in_project(root, project_dir, "The dbt project"),
         profiles_dir=profiles_dir and os.fspath(profiles_dir),
         program=program and os.fspath(program),
     )
@@ -71,14 +71,14 @@ def dbt(
 
 
 def validate(task: Task, root: Path) -> None:
-    input_checks.require_environment(task)
-    input_checks.require_dicts(task, "vars")
-    input_checks.refuse_secrets_in(task, "commands", "vars", "target")
-    if not (commands := list(input_checks.items_of(task, "commands"))):
+    checks.require_environment(task)
+    checks.require_dicts(task, "vars")
+    checks.refuse_secrets_in(task, "commands", "vars", "target")
+    if not (commands := list(checks.items_of(task, "commands"))):
         raise DefinitionError("dbt needs a command, such as 'build'.")
     for command in commands:
         words = _without_dbt(
-            list(map(joined, split_arguments(input_checks.static_pieces_of(command, "command"))))
+            list(map(joined, split_arguments(checks.static_pieces_of(command, "command"))))
         )
         if not words or not (words[0] in (*_COMMANDS, UNKNOWN.text) or words[0].startswith("-")):
             verb = "".join(words[:1])
@@ -111,7 +111,7 @@ def run_dbt(
 ) -> dict[str, int]:
     """In a running task: run each command in turn, and count dbt's nodes by how they ended.
 
-    The folders are relative to the code. `dbt_project.files_of` says what must be shipped.
+    The folders are relative to the code. `project.files_of` says what must be shipped.
     """
     task, program = context(), _find(program)
     # dbt writes into its project, and other attempts share the code.

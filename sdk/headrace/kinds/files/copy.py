@@ -7,14 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from headrace.connections.file_transfer import reading, write_whole
 from headrace.connections.options import options_in
-from headrace.extending import (
-    Call,
-    Completion,
-    Task,
-    add_task,
-    input_checks,
-    without_none,
-)
+from headrace.extending import Call, Completion, Task, add_task, checks, without_none
 from headrace.templating.locations import is_web, to_location
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError
 
@@ -44,11 +37,9 @@ def copy_file(
 
 def validate(task: Task, root: Path) -> None:
     for end in ("source", "target"):
-        input_checks.require_secret_name(task, f"{end}_secret", optional=True)
-        input_checks.refuse_password_in(
-            input_checks.static_pieces(task, end), f"Put it in {end}_secret=..."
-        )
-    source, target = (input_checks.static_pieces(task, end) for end in ("source", "target"))
+        checks.require_secret_name(task, f"{end}_secret", optional=True)
+        checks.refuse_password_in(checks.static_pieces(task, end), f"Put it in {end}_secret=...")
+    source, target = (checks.static_pieces(task, end) for end in ("source", "target"))
     if isinstance(target[0], str) and is_web(target[0]):
         raise DefinitionError(_NO_UPLOADS)
     if isinstance(last := source[-1], str) and (

@@ -21,14 +21,7 @@ from headrace.connections.partial_files import (
     is_temporary,
     shows_only_whole_files,
 )
-from headrace.extending import (
-    Call,
-    Completion,
-    Task,
-    add_sensor,
-    input_checks,
-    without_none,
-)
+from headrace.extending import Call, Completion, Task, add_sensor, checks, without_none
 from headrace.templating.locations import is_web, to_location
 from headrace_events.messages.task_queries import SaveNotes
 from headrace_events.system.linux import is_being_written
@@ -39,7 +32,7 @@ _ABSENT_OR_BUSY = (404, 408, 410, 429)
 _ONE_FOLDER = "The pattern is for names in one folder, such as '*.csv'."
 
 
-class _Stamp(NamedTuple):
+class _Stat(NamedTuple):
     size: int
     modified: float = 0
     is_file: bool = True
@@ -66,16 +59,12 @@ def wait_for_file(
 
 
 def validate(task: Task, root: Path) -> None:
-    input_checks.require_secret_name(task, "secret", optional=True)
-    input_checks.refuse_password_in(
-        path := input_checks.static_pieces(task, "path"), "Put it in secret=..."
-    )
+    checks.require_secret_name(task, "secret", optional=True)
+    checks.refuse_password_in(path := checks.static_pieces(task, "path"), "Put it in secret=...")
     if any(isinstance(piece, str) and "*" in piece for piece in path):
         raise DefinitionError("Give the names apart: wait_for_file('inbox', pattern='*.csv').")
     if "pattern" in task.inputs:
-        if any(
-            isinstance(p, str) and "/" in p for p in input_checks.static_pieces(task, "pattern")
-        ):
+        if any(isinstance(p, str) and "/" in p for p in checks.static_pieces(task, "pattern")):
             raise DefinitionError(_ONE_FOLDER)
         if isinstance(path[0], str) and is_web(path[0]):
             raise DefinitionError("A web server lists no folders, so it takes no pattern.")
@@ -85,13 +74,13 @@ def execute(call: Call) -> Completion:
     location = to_location(call.pieces_of("path"))
     options = options_in(call.task.config.get("secret"), call.context.secret)
     if is_web(location):
-        return _on_the_web(call, location, options)
+        return _poll_web_server(call, location, options)
     location, pattern = location.rstrip("/") or "/", _pattern(call)
-    found = _look(location, pattern, options)
+    found = _list(location, pattern, options)
     if unfinished := [p for p in found if p != location and _is_unfinished(_name(p), pattern)]:
         return call.not_yet(f"{location} is still being written: it holds {_name(unfinished[0])}.")
     if pattern:
-        found = {path: stamp for path, stamp in found.items() if stamp.is_file}
+        found = {path: info for path, info in found.items() if info.is_file}
     if not found:
         return call.not_yet(f"There is no {location}{pattern and '/'}{pattern}.")
     done = Completion(sorted(found) if pattern else location, was_printed=not pattern)
@@ -112,7 +101,7 @@ def _pattern(call: Call) -> str:
 
 
 def _wait_for_writers(
-    call: Call, location: str, found: dict[str, _Stamp], age: float = 0
+    call: Call, location: str, found: dict[str, _Stat], age: float = 0
 ) -> Completion | None:
     """None once the files seem complete. `age` is how long they are known to be unchanged."""
     if (settle := call.task.config.get("settle")) == 0:
@@ -132,22 +121,22 @@ def _wait_for_writers(
     return Completion(poll_again_after=pause)
 
 
-def _pause_to_settle(call: Call, found: dict[str, _Stamp], settle: float) -> float | None:
+def _pause_to_settle(call: Call, found: dict[str, _Stat], settle: float) -> float | None:
     """None if the files are as the last poll saw them, which was at least `settle` ago."""
     assert call.work.history
     config, before = call.task.config, call.host.load(call.work.history.notes)
     seen = hashlib.sha256(ascii((call.context.attempt, sorted(found.items()))).encode()).hexdigest()
     if seen == before:
         return None
-    call.host.enquire(SaveNotes(seen))
+    call.host.query(SaveNotes(seen))
     # A long upload is looked at no more often than an absent file.
     return float(max(settle, config["every"] if before else 0))
 
 
-def _on_the_web(call: Call, url: str, options: dict[str, Any]) -> Completion:
+def _poll_web_server(call: Call, url: str, options: dict[str, Any]) -> Completion:
     from headrace.connections.web import (
         WHOLE_FILE,
-        NoAnswer,
+        NoResponse,
         describe,
         requesting_file,
         time_in_header,
@@ -156,50 +145,50 @@ def _on_the_web(call: Call, url: str, options: dict[str, Any]) -> Completion:
     try:
         with requesting_file(url, options.get("headers", {})) as response:
             status, length = response.status_code, response.headers.get("content-length")
-    except NoAnswer as silence:
-        return call.not_yet(str(silence))
+    except NoResponse as error:
+        return call.not_yet(str(error))
     if status in WHOLE_FILE:
         now, modified = (time_in_header(response, name) for name in ("date", "last-modified"))
         age = now - modified if now and modified else 0  # both are by the server's clock
         # Only the length is compared: a file that is made on request has a new time each time.
-        waiting = _wait_for_writers(call, url, {url: _Stamp(int(length))}, age) if length else None
+        waiting = _wait_for_writers(call, url, {url: _Stat(int(length))}, age) if length else None
         return waiting or Completion(url, was_printed=True)
     if status in _ABSENT_OR_BUSY or response.is_success or response.is_server_error:
         return call.not_yet(f"{describe(response)}.")
     raise HeadraceError(f"{describe(response)}.")
 
 
-def _look(location: str, pattern: str, options: dict[str, Any]) -> dict[str, _Stamp]:
+def _list(location: str, pattern: str, options: dict[str, Any]) -> dict[str, _Stat]:
     """The entries that match or are unfinished. With no pattern, the path and all its entries."""
 
-    def matters(name: str) -> bool:
+    def wanted(name: str) -> bool:
         return not pattern or _matches(name, pattern) or _is_unfinished(name, pattern)
 
     try:
         if "://" in location:
-            return _look_at_url(location, options, matters, itself=not pattern)
-        return _look_at_path(location, matters, itself=not pattern)
+            return _list_url(location, options, wanted, itself=not pattern)
+        return _list_path(location, wanted, itself=not pattern)
     except HeadraceError:
         raise
     except Exception as error:  # each file system has errors of its own
         raise HeadraceError(f"Cannot look at {location}. {type(error).__name__}: {error}") from None
 
 
-def _look_at_path(path: str, matters: Callable[[str], bool], *, itself: bool) -> dict[str, _Stamp]:
+def _list_path(path: str, wanted: Callable[[str], bool], *, itself: bool) -> dict[str, _Stat]:
     paths, found = [path] if itself else [], {}
     if not itself or (os.path.isdir(path) and os.access(path, os.R_OK)):
         with suppress(FileNotFoundError):
-            paths += (os.path.join(path, name) for name in os.listdir(path) if matters(name))
+            paths += (os.path.join(path, name) for name in os.listdir(path) if wanted(name))
     for each in paths:
         with suppress(FileNotFoundError):
             status = os.stat(each)
-            found[each] = _Stamp(status.st_size, status.st_mtime, stat.S_ISREG(status.st_mode))
+            found[each] = _Stat(status.st_size, status.st_mtime, stat.S_ISREG(status.st_mode))
     return found
 
 
-def _look_at_url(
-    url: str, options: dict[str, Any], matters: Callable[[str], bool], *, itself: bool
-) -> dict[str, _Stamp]:
+def _list_url(
+    url: str, options: dict[str, Any], wanted: Callable[[str], bool], *, itself: bool
+) -> dict[str, _Stat]:
     found: dict[str, Details] = {}
     # In this order, as a key file that is missing is no reason to go on waiting.
     with closing(Connection(url, options)) as at, suppress(FileNotFoundError):
@@ -207,9 +196,9 @@ def _look_at_url(
             found[url] = at.system.info(at.path)
         if not itself or found[url]["type"] == "directory":
             named = ((_name(each["name"]), each) for each in at.system.ls(at.path, detail=True))
-            found |= {f"{url}/{name}": each for name, each in named if name and matters(name)}
+            found |= {f"{url}/{name}": each for name, each in named if name and wanted(name)}
     return {
-        path: _Stamp(each["size"], modified_seconds(each), each["type"] == "file")
+        path: _Stat(each["size"], modified_seconds(each), each["type"] == "file")
         for path, each in found.items()
     }
 
@@ -222,8 +211,8 @@ def _is_unfinished(name: str, pattern: str) -> bool:
     """Whether this entry shows that more of what is waited for is to come."""
     if pattern:
         return is_job_folder(name)
-    stays_for_good = name.startswith(".") or "~" in name  # as checksums and editors' backups do
-    return not stays_for_good and is_temporary(name)
+    is_permanent = name.startswith(".") or "~" in name  # as checksums and editors' backups do
+    return not is_permanent and is_temporary(name)
 
 
 def _name(path: str) -> str:

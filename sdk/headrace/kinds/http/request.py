@@ -17,13 +17,12 @@ from headrace.extending import (
     Retry,
     Task,
     add_task,
-    input_checks,
-    option_checks,
+    checks,
     task_defaults,
     without_none,
 )
 from headrace.templating.locations import is_web, to_url
-from headrace.templating.rendering import as_text
+from headrace.templating.pieces import as_text
 from headrace_events.messages.task_queries import SaveNotes
 from headrace_model import limits
 from headrace_model.bindings import Dict, List
@@ -37,17 +36,14 @@ _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _NOT_IDEMPOTENT = ("POST", "PATCH")
 _BODIES = ("json", "form", "body")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_QUOTED_BYTES = 1000  # of the body of a refusal
+_QUOTED_BYTES = 1000  # of the body of an unexpected response
 _LONGEST_RETRY_AFTER = 3600
 _UNAVAILABLE = 503
 _GAVE_UP_WAITING = (408, 499)  # a proxy may send these while its server is still at work
 _OPTIONS = {
-    "expect": lambda value: [
-        option_checks.integer(100, 599)(each) for each in option_checks.as_list(value)
-    ],
-    "idempotent": option_checks.optional(option_checks.boolean),
-    "keep_body": option_checks.boolean,
-    "silence": lambda value: option_checks.positive_duration(value).total_seconds(),
+    "expect": lambda value: [checks.integer(100, 599)(each) for each in checks.as_list(value)],
+    "keep_body": checks.boolean,
+    "silence": lambda value: checks.positive_duration(value).total_seconds(),
 }
 
 Fields = Mapping[str, Any] | None
@@ -82,7 +78,7 @@ def http(
     bodies = without_none(json=json, form=form, body=body)
     inputs = without_none(url=url, query=query, headers=headers, auth=auth) | bodies
     config = config_of(method or ("POST" if bodies else "GET"), expect, keep_body, silence)
-    if option_checks.checked({"idempotent": idempotent}, _OPTIONS)["idempotent"] is None:
+    if checks.option("idempotent", idempotent, checks.optional(checks.boolean)) is None:
         idempotent = config["method"] not in _NOT_IDEMPOTENT or _has_idempotency_key(headers)
     has_retries = bool((task_defaults("http") | options).get("retries"))
     config["at_most_once"] = has_retries and not idempotent
@@ -95,18 +91,16 @@ def _has_idempotency_key(headers: Fields) -> bool:
 
 
 def config_of(method: str, expect: object, keep_body: bool, silence: Duration) -> dict[str, Any]:
-    config = option_checks.checked(
-        {"expect": expect, "keep_body": keep_body, "silence": silence}, _OPTIONS
-    )
-    return config | {"method": str(method).upper()}
+    options = {"expect": expect, "keep_body": keep_body, "silence": silence}
+    return checks.checked(options, _OPTIONS) | {"method": str(method).upper()}
 
 
 def validate(task: Task, root: Path) -> None:
-    url, method = input_checks.static_pieces(task, "url"), task.config["method"]
+    url, method = checks.static_pieces(task, "url"), task.config["method"]
     if isinstance(url[0], str) and not is_web(url[0].lstrip()):
         raise DefinitionError(f"The URL must start with https:// or http://, not {url[0]!r:.12}.")
-    input_checks.refuse_password_in(url, """Write auth=("user", "{{ secret('name') }}").""")
-    input_checks.require_dicts(task, "headers", "query", "form")
+    checks.refuse_password_in(url, """Write auth=("user", "{{ secret('name') }}").""")
+    checks.require_dicts(task, "headers", "query", "form")
     if method not in _METHODS:
         raise DefinitionError(f"{method!r} is not an HTTP method. {suggest(method, _METHODS)}")
     if len(bodies := [name for name in _BODIES if name in task.inputs]) > 1:
@@ -121,19 +115,19 @@ def validate(task: Task, root: Path) -> None:
 
 
 def execute(call: Call) -> Completion:
-    from headrace.connections.web import NoAnswer, NotConnected
+    from headrace.connections.web import NoResponse, NotConnected
 
-    _note_sending(call)
+    _record_sending(call)
     try:
         with sending(call) as response:
             if is_expected(response, call):
                 call.context.set("status", response.status_code)
                 return body_of(response) if call.task.config["keep_body"] else Completion()
-            message, wait = refusal(response), _retry_after(response)
-    except NoAnswer as silence:
-        _allow_retry(call, str(silence), was_untouched=isinstance(silence, NotConnected))
+            message, wait = describe_response(response), _retry_after(response)
+    except NoResponse as error:
+        _allow_retry(call, str(error), had_no_effect=isinstance(error, NotConnected))
         raise
-    _allow_retry(call, message, was_untouched=_was_declined(response, call))
+    _allow_retry(call, message, had_no_effect=_was_rejected(response, call))
     if wait is not None:
         raise Retry(message, after=min(wait, _LONGEST_RETRY_AFTER))
     raise RequestFailed(message)
@@ -150,24 +144,24 @@ def _retry_after(response: "Response") -> float | None:
     return None if when is None else max(0, when - time.time())
 
 
-def _note_sending(call: Call) -> None:
+def _record_sending(call: Call) -> None:
     """The planner keeps the note, as a timeout or a lost runner leaves no time to say more."""
     if history := call.work.history:
         if call.host.load(history.notes) == history.repairs:
-            raise _not_again(call, "The attempt before this one was cut off.")
-        call.host.enquire(SaveNotes(history.repairs))  # so a repair may send it again
+            raise _no_retry(call, "The attempt before this one was cut off.")
+        call.host.query(SaveNotes(history.repairs))  # so a repair may send it again
 
 
-def _allow_retry(call: Call, problem: str, *, was_untouched: bool) -> None:
+def _allow_retry(call: Call, problem: str, *, had_no_effect: bool) -> None:
     """Raises Fail if a repeat could have the server act twice."""
     config = call.task.config
-    if config.get("at_most_once", config["method"] in _NOT_IDEMPOTENT) and not was_untouched:
-        raise _not_again(call, problem) from None
+    if config.get("at_most_once", config["method"] in _NOT_IDEMPOTENT) and not had_no_effect:
+        raise _no_retry(call, problem) from None
     if call.work.history:
-        call.host.enquire(SaveNotes(None))
+        call.host.query(SaveNotes(None))
 
 
-def _was_declined(response: "Response", call: Call) -> bool:
+def _was_rejected(response: "Response", call: Call) -> bool:
     # A 303 turns a request that was carried out into a GET, and the status is then that one's.
     if response.request.method != call.task.config["method"]:
         return False
@@ -177,7 +171,7 @@ def _was_declined(response: "Response", call: Call) -> bool:
     return response.is_client_error and response.status_code not in _GAVE_UP_WAITING
 
 
-def _not_again(call: Call, problem: str) -> Fail:
+def _no_retry(call: Call, problem: str) -> Fail:
     return Fail(
         f"The server may have acted on the {call.task.config['method']}, so it is not sent again. "
         f"If a repeat is harmless, give idempotent=True. {problem}"
@@ -231,7 +225,7 @@ def is_expected(response: "Response", call: Call) -> bool:
     return response.status_code in expected if expected else response.is_success
 
 
-def refusal(response: "Response") -> str:
+def describe_response(response: "Response") -> str:
     from headrace.connections.web import describe
 
     start = next(response.iter_bytes(_QUOTED_BYTES), b"").decode(errors="replace")

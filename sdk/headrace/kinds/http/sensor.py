@@ -4,15 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from headrace.extending import (
-    Call,
-    Completion,
-    Task,
-    add_sensor,
-    without_none,
-)
+from headrace.extending import Call, Completion, Task, add_sensor, without_none
 from headrace.kinds.http import request
-from headrace.templating.rendering import as_text
+from headrace.templating.pieces import as_text
 from headrace_model.bindings import List
 from headrace_model.durations import Duration
 from headrace_model.errors import DefinitionError
@@ -39,9 +33,8 @@ def wait_for_http(
     inputs = without_none(
         url=url, query=query, headers=headers, auth=auth, json=json, containing=containing
     )
-    config = request.config_of(
-        method or ("GET" if json is None else "POST"), expect, keep_body, silence
-    )
+    method = method or ("GET" if json is None else "POST")
+    config = request.config_of(method, expect, keep_body, silence)
     return add_sensor("http_sensor", inputs, config, called="wait_for_http", **options)
 
 
@@ -52,22 +45,22 @@ def validate(task: Task, root: Path) -> None:
 
 
 def execute(call: Call) -> Completion:
-    from headrace.connections.web import NoAnswer
+    from headrace.connections.web import NoResponse
 
     wanted = call.input("containing")
     try:
         with request.sending(call) as response:
             if not request.is_expected(response, call):
                 if response.status_code in _NOT_ALLOWED:
-                    raise request.RequestFailed(request.refusal(response))
-                return call.not_yet(request.refusal(response))
+                    raise request.RequestFailed(request.describe_response(response))
+                return call.not_yet(request.describe_response(response))
             is_described = call.task.config["expect"] or "containing" in call.task.inputs
             if response.status_code == _ACCEPTED and not is_described:
-                return call.not_yet(request.refusal(response))
+                return call.not_yet(request.describe_response(response))
             keeps = call.task.config["keep_body"]
             body = request.body_of(response) if keeps or wanted is not None else Completion()
-    except NoAnswer as silence:
-        return call.not_yet(str(silence))
+    except NoResponse as error:
+        return call.not_yet(str(error))
     if "containing" not in call.task.inputs or _contains(body.result, wanted):
         return body if keeps else Completion()
     return call.not_yet(body.result_error or f"The answer is {body.result!r:.200}.")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from typing import Any
 
-from headrace.extending import Call, Completion, option_checks
+from headrace.extending import Call, Completion, checks
 from headrace_model.errors import BadValue, suggest
 from headrace_model.spec import DONE
 
@@ -17,7 +17,7 @@ def execute(call: Call) -> Completion:
     assert call.code
     config, function = call.task.config, call.code.function
     args = call.input("args", [])
-    if config["role"] == "callback" and option_checks.accepts(function, 1):
+    if config["role"] == "callback" and checks.accepts(function, 1):
         args = [call.context]
     result = copy_context().run(_call, function, args, call.input("kwargs", {}))
     match config["role"]:

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from headrace.kinds.scripts import spark
-from headrace.kinds.sql.run_script import Rows, lasting_session, run_sql
+from headrace.kinds.sql.run_script import Rows, run_sql, shared_session
 from headrace.kinds.sql.sessions import Session
 from headrace.kinds.sql.statements import split
 from headrace.kinds.sql.tokens import read_tokens
-from headrace.templating.rendering import value_of
+from headrace.templating.pieces import value_of
 from headrace_model.errors import BadValue, suggest
 
-_OLDER_PARAMETER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+_BRACED_PARAMETER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _ROWS_SHOWN = 20
 _ROWS_KEPT = 1000  # as Databricks keeps of a task's output
 
@@ -33,10 +33,10 @@ def run_on_warehouse(
     script: str,
     parameters: Mapping[str, str],
     origin: str,
-    lasting: Session | None = None,
+    session: Session | None = None,
 ) -> Rows:
     """As on a warehouse, each statement is committed as it ends."""
-    pieces = _OLDER_PARAMETER.split(script)
+    pieces = _BRACED_PARAMETER.split(script)
     for name in pieces[1::2]:
         if name not in parameters:
             raise BadValue(f"{origin} needs the parameter {name!r}. {suggest(name, parameters)}")
@@ -48,12 +48,12 @@ def run_on_warehouse(
         transaction=False,
         max_rows=_ROWS_KEPT,
         origin=origin,
-        lasting=lasting,
+        shared=session,
     )
 
 
 class SqlCells:
-    """Those of one notebook. They share a session, so what one sets holds for the next."""
+    """The SQL cells of one notebook. They share a session, so what one sets holds for the next."""
 
     def __init__(self, connection: str | None, runner_folder: Path) -> None:
         self._connection = connection
@@ -65,7 +65,7 @@ class SqlCells:
         if not self._connection:
             return _run_in_spark(script, widgets)
         with chdir(self._runner_folder):  # where SQL tasks find a database in a file
-            self._session = self._session or lasting_session(self._connection)
+            self._session = self._session or shared_session(self._connection)
             origin = f"the cell at {where}"
             rows, total = run_on_warehouse(self._connection, script, widgets, origin, self._session)
         for row in rows[:_ROWS_SHOWN]:

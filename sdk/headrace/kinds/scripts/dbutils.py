@@ -20,7 +20,7 @@ class Unavailable(UsageError, AttributeError):
     pass
 
 
-class _Part:
+class _Namespace:
     _name = "dbutils"
 
     def __getattr__(self, name: str) -> Any:
@@ -30,7 +30,7 @@ class _Part:
         )
 
 
-class TaskValues(_Part):
+class TaskValues(_Namespace):
     _name = "dbutils.jobs.taskValues"
 
     def __init__(self, context: Context, for_each: Collection[str]) -> None:
@@ -55,14 +55,14 @@ class TaskValues(_Part):
         return values.get(key, default)
 
 
-class Jobs(_Part):
+class Jobs(_Namespace):
     _name = "dbutils.jobs"
 
     def __init__(self, context: Context, for_each: Collection[str]) -> None:
         self.taskValues = TaskValues(context, for_each)
 
 
-class Widgets(_Part):
+class Widgets(_Namespace):
     """A parameter beats the default with which a widget is declared."""
 
     _name = "dbutils.widgets"
@@ -94,7 +94,7 @@ class Widgets(_Part):
         self._defaults.clear()
 
 
-class Secrets(_Part):
+class Secrets(_Namespace):
     _name = "dbutils.secrets"
 
     def __init__(self, context: Context) -> None:
@@ -107,14 +107,14 @@ class Secrets(_Part):
         return self.get(scope, key).encode(errors="surrogateescape")
 
 
-class Notebooks(_Part):
+class Notebooks(_Namespace):
     _name = "dbutils.notebook"
 
     def exit(self, value: object = "") -> None:
         raise NotebookExit(str(value))
 
 
-class Library(_Part):
+class Library(_Namespace):
     _name = "dbutils.library"
 
     def restartPython(self) -> None:
@@ -122,7 +122,7 @@ class Library(_Part):
         importlib.invalidate_caches()
 
 
-class DBUtils(_Part):
+class DBUtils(_Namespace):
     def __init__(
         self, context: Context, parameters: dict[str, str], for_each: Collection[str]
     ) -> None:

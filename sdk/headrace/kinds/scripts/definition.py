@@ -2,28 +2,15 @@
 
 import glob
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
-from headrace.extending import (
-    StrPath,
-    Using,
-    add_task,
-    project_root,
-)
+from headrace.extending import StrPath, project_root
 from headrace_model.errors import DefinitionError
 
-
-def add_isolated_task(
-    kind: str,
-    inputs: Mapping[str, Any],
-    config: Mapping[str, Any],
-    using: Using,
-    options: Mapping[str, Any],
-) -> Any:
-    """The code runs in the worker itself, and may leave it in any state."""
-    return add_task(kind, inputs, config, using=using, **{**options, "isolated": True})
+# The code runs in the worker itself, and may leave it in any state.
+ISOLATED = {"isolated": True}
 
 
 def argument_list(arguments: Sequence[Any]) -> list[Any]:

@@ -15,12 +15,12 @@ from headrace_events.config.masking import Masker
 from headrace_model import limits
 from headrace_model.errors import UsageError
 
-_MOST_PRINTED = limits.MIB  # by one cell; the task's log has the rest
+_MAX_OUTPUT_BYTES = limits.MIB  # by one cell; the task's log has the rest
 _CHEAP_SECONDS = 0.02
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
-class Transcript:
+class ExecutedNotebook:
     def __init__(self, notebook: Notebook, file: Path, secrets: Collection[str]) -> None:
         self.file = file
         self._secrets = secrets
@@ -34,16 +34,16 @@ class Transcript:
         self._outputs: list[dict[str, Any]] = []
         self._printed = 0
         self._count = 0
-        self._rests_until = 0.0
+        self._next_save_at = 0.0
 
     @contextmanager
     def recording(self, index: int) -> Iterator[None]:
         """It is saved before each cell too, as a timeout or a cancel leaves no time to."""
-        if time.monotonic() >= self._rests_until:
+        if time.monotonic() >= self._next_save_at:
             self.save()
         self._count, self._printed, self._outputs = self._count + 1, 0, []
         self._cells[index] |= {"outputs": self._outputs, "execution_count": self._count}
-        out, err = self._copying(sys.stdout, "stdout"), self._copying(sys.stderr, "stderr")
+        out, err = self._tee(sys.stdout, "stdout"), self._tee(sys.stderr, "stderr")
         try:
             with redirect_stdout(out), redirect_stderr(err):
                 yield
@@ -56,11 +56,11 @@ class Transcript:
     def show(self, output_type: str, **fields: Any) -> None:
         self._outputs.append({"output_type": output_type, **fields})
 
-    def note_printed(self, stream: str, data: bytes) -> None:
-        if self._printed > _MOST_PRINTED:
+    def record_output(self, stream: str, data: bytes) -> None:
+        if self._printed > _MAX_OUTPUT_BYTES:
             return
         self._printed += len(data)
-        if self._printed > _MOST_PRINTED:
+        if self._printed > _MAX_OUTPUT_BYTES:
             # Whole writes are kept or dropped, as half a secret would escape its mask.
             data = b"\n[The rest is in the task's log.]\n"
         if not self._outputs or self._outputs[-1].get("name") != stream:
@@ -88,18 +88,18 @@ class Transcript:
             ) from None
         # Saving a large notebook before each of its cells would take longer than they do.
         if (cost := time.thread_time() - began) > _CHEAP_SECONDS:
-            self._rests_until = time.monotonic() + 10 * cost
+            self._next_save_at = time.monotonic() + 10 * cost
 
-    def _copying(self, stream: TextIO, name: str) -> TextIO:
-        copy = _Copy(stream, name, self)
+    def _tee(self, stream: TextIO, name: str) -> TextIO:
+        copy = _Tee(stream, name, self)
         return io.TextIOWrapper(copy, "utf-8", "backslashreplace", write_through=True)  # type: ignore[type-var]
 
 
-class _Copy(io.RawIOBase):
-    def __init__(self, stream: TextIO, name: str, transcript: Transcript) -> None:
+class _Tee(io.RawIOBase):
+    def __init__(self, stream: TextIO, name: str, executed: ExecutedNotebook) -> None:
         self._stream = stream
         self._name = name
-        self._transcript = transcript
+        self._executed = executed
 
     def writable(self) -> bool:
         return True
@@ -108,7 +108,7 @@ class _Copy(io.RawIOBase):
         return self._stream.fileno()
 
     def write(self, data: Any) -> int:
-        self._transcript.note_printed(self._name, bytes(data))
+        self._executed.record_output(self._name, bytes(data))
         self._stream.flush()
         self._stream.buffer.write(data)
         self._stream.buffer.flush()

@@ -15,15 +15,12 @@ from headrace.extending import (
     Task,
     Using,
     add_task,
+    checks,
     complete_with_command,
-    input_checks,
     without_none,
 )
 from headrace.kinds.scripts import spark
-from headrace.kinds.scripts.definition import (
-    argument_list,
-    files_named,
-)
+from headrace.kinds.scripts.definition import argument_list, files_named
 from headrace.kinds.scripts.runtime import arguments_of, job_spark_options, job_variables
 from headrace_model.errors import DefinitionError
 
@@ -48,14 +45,13 @@ def jar(
         "java_options": argument_list(java_options),
         SHIPS: files,
     }
-    return add_task(
-        "jar", without_none(args=argument_list(args), env=env), config, using=using, **options
-    )
+    inputs = without_none(args=argument_list(args), env=env)
+    return add_task("jar", inputs, config, using=using, **options)
 
 
 def validate(task: Task, root: Path) -> None:
-    input_checks.require_environment(task)
-    input_checks.refuse_secrets_in(task, "args")
+    checks.require_environment(task)
+    checks.refuse_secrets_in(task, "args")
 
 
 def execute(call: Call) -> Completion:
@@ -67,7 +63,7 @@ def execute(call: Call) -> Completion:
         environment = {"PYSPARK_PYTHON": sys.executable} | environment
         submit = Path(str(pyspark.origin)).parent / "bin" / "spark-submit"
         others = ("--jars", ",".join(jars[1:])) if jars[1:] else ()
-        options = (*spark.usual_options(), *job_spark_options(call))
+        options = (*spark.default_options(), *job_spark_options(call))
         command = [str(submit), *options, "--class", main_class, *others, jars[0]]
     else:
         home = os.environ.get("JAVA_HOME")

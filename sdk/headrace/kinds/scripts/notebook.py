@@ -18,23 +18,21 @@ from headrace.extending import (
     Completion,
     StrPath,
     Using,
+    add_task,
+    checks,
     complete_with_command,
-    option_checks,
     project_root,
     without_none,
 )
 from headrace.kinds.scripts import notebook_cells
 from headrace.kinds.scripts.databricks_sql import SqlCells
-from headrace.kinds.scripts.definition import (
-    add_isolated_task,
-    files_named,
-)
-from headrace.kinds.scripts.executed_notebook import Transcript
+from headrace.kinds.scripts.definition import ISOLATED, files_named
+from headrace.kinds.scripts.executed_notebook import ExecutedNotebook
 from headrace.kinds.scripts.git_source import code_root
 from headrace.kinds.scripts.notebook_cells import Cell
 from headrace.kinds.scripts.notebook_interpreter import Interpreter
-from headrace.kinds.scripts.notebook_output import place_of_copy
-from headrace.kinds.scripts.runtime import Stage, replaced, staged
+from headrace.kinds.scripts.notebook_output import output_path
+from headrace.kinds.scripts.runtime import Runtime, patched, script_runtime
 from headrace_model.errors import BadValue, DefinitionError
 
 _PIP_LINE = re.compile(r"^\s*%(pip|restart_python)\b((?:.*\\\n)*.*)", re.MULTILINE)
@@ -51,10 +49,7 @@ def notebook(
 ) -> Any:
     """Run a Jupyter notebook or a Databricks source notebook, and keep the executed copy at
     `output`. Its `%sql` cells run on `connection`, or else in Spark."""
-    option_checks.checked(
-        {"connection": connection},
-        {"connection": option_checks.optional(option_checks.secret_name)},
-    )
+    checks.option("connection", connection, checks.optional(checks.secret_name))
     (file,) = files_named("notebook", path, is_pattern=False)
     root = project_root("notebook")
     try:
@@ -64,7 +59,7 @@ def notebook(
     ships = [file, *(files_named("notebook", each, is_pattern=False)[0] for each in others)]
     config = {"path": file, "connection": connection, SHIPS: ships}
     inputs = without_none(params=params or {}, output=output)
-    return add_isolated_task("notebook", inputs, config, using, options)
+    return add_task("notebook", inputs, config, using=using, **options | ISOLATED)
 
 
 def execute(call: Call) -> Completion:
@@ -72,54 +67,56 @@ def execute(call: Call) -> Completion:
     if not (file := notebook_cells.find_notebook(root / path)):
         raise BadValue(f"There is no notebook {path}.")
     notebook = notebook_cells.read_notebook(file, root)
-    with _noting_secrets(call) as secrets:
-        transcript = Transcript(notebook, place_of_copy(call), secrets)
-        print(f"The executed notebook is kept at {transcript.file}")
+    with _tracking_secrets(call) as secrets:
+        executed = ExecutedNotebook(notebook, output_path(call), secrets)
+        print(f"The executed notebook is kept at {executed.file}")
         try:
-            with staged(call, [str(file)], root, file) as stage:
-                _Session(call, root, stage, transcript).run_all(file, notebook.cells)
+            with script_runtime(call, [str(file)], root, file) as runtime:
+                _Session(call, root, runtime, executed).run_all(file, notebook.cells)
         finally:
-            transcript.save()
-    return Completion(stage.result)
+            executed.save()
+    return Completion(runtime.result)
 
 
 @contextmanager
-def _noting_secrets(call: Call) -> Iterator[set[str]]:
-    """Those that the task reads, as the copy does not pass the runner, which masks the log."""
+def _tracking_secrets(call: Call) -> Iterator[set[str]]:
+    """The secrets that the task reads. The runner masks only the log, so we mask the copy."""
     secrets, ask = set[str](), call.host.secret
 
     def ask_and_note(name: str) -> str:
         secrets.add(secret := ask(name))
         return secret
 
-    with replaced(vars(call.host), {"secret": ask_and_note}):
+    with patched(vars(call.host), {"secret": ask_and_note}):
         yield secrets
 
 
 class _Session:
-    def __init__(self, call: Call, root: Path, stage: Stage, transcript: Transcript) -> None:
+    def __init__(
+        self, call: Call, root: Path, runtime: Runtime, executed: ExecutedNotebook
+    ) -> None:
         self._call = call
         self._root = root
-        self._is_of_a_job = call.task.config.get("is_of_a_job")
-        self._packages = stage.packages
-        self._widgets = stage.dbutils.widgets
-        self._transcript = transcript
+        self._is_in_job = call.task.config.get("is_of_a_job")
+        self._packages = runtime.packages
+        self._widgets = runtime.dbutils.widgets
+        self._executed = executed
         self._main = ModuleType("__main__")
-        vars(self._main).update(stage.names)
-        self._python = Interpreter(vars(self._main), transcript, self._pip)
-        self._sql = SqlCells(call.task.config.get("connection"), stage.runner_folder)
+        vars(self._main).update(runtime.names)
+        self._python = Interpreter(vars(self._main), executed, self._pip)
+        self._sql = SqlCells(call.task.config.get("connection"), runtime.runner_folder)
         self._running: list[Path] = []
 
     def run_all(self, file: Path, all_cells: list[Cell]) -> None:
         self._running.append(file)
         with (
-            replaced(sys.modules, {"__main__": self._main}),
+            patched(sys.modules, {"__main__": self._main}),
             closing(self._python),
             closing(self._sql),
         ):
             for index, cell in enumerate(all_cells):
                 if cell.language != "text":
-                    with self._transcript.recording(index):
+                    with self._executed.recording(index):
                         self._run(cell)
                 if self._takes_variables(cell):
                     vars(self._main).update(self._call.input("params", {}))
@@ -127,7 +124,7 @@ class _Session:
     def _takes_variables(self, cell: Cell) -> bool:
         """As with papermill, parameters replace what the cell tagged `parameters` has set."""
         tags = cell.stored.get("metadata", {}).get("tags", ())
-        return "parameters" in tags and not self._is_of_a_job
+        return "parameters" in tags and not self._is_in_job
 
     def _run(self, cell: Cell) -> None:
         file = self._running[-1]
@@ -152,7 +149,7 @@ class _Session:
         try:
             self._python.run(cell, file)
         except SystemExit as ending:
-            if not self._is_of_a_job or ending.code not in (None, 0):
+            if not self._is_in_job or ending.code not in (None, 0):
                 raise
             raise CommandFailed(
                 "sys.exit() fails a job's notebook, as on Databricks. To end it well, call "
@@ -174,11 +171,11 @@ class _Session:
         written, values = notebook_cells.run_arguments(cell)
         caller, located = self._running[-1], self._call.task.config.get("runs", {})
         known = located.get(os.path.relpath(caller, self._root), {}).get(written)
-        called = self._root / known if known else notebook_cells.beside(written, caller)
+        called = self._root / known if known else notebook_cells.resolve_beside(written, caller)
         if called in self._running:
             raise BadValue(f"{cell.where}: %run {written} would run itself without end.")
         self._running.append(called)
-        with replaced(self._widgets.given, values):
+        with patched(self._widgets.given, values):
             for each in notebook_cells.read_notebook(called, self._root).cells:
                 self._run(each)
         self._running.pop()
@@ -189,4 +186,4 @@ class _Session:
         if "install" not in words[:2]:
             raise BadValue(f"%pip {line.strip()} cannot run here: only %pip install can.")
         words.remove("install")
-        self._packages.install(words, None if self._is_of_a_job else self._running[-1].parent)
+        self._packages.install(words, None if self._is_in_job else self._running[-1].parent)

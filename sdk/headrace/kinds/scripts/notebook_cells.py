@@ -71,17 +71,17 @@ def read_notebook(file: Path, root: Path) -> Notebook:
 def _jupyter_notebook(document: Any, name: str) -> Notebook:
     metadata = document.get("metadata", {})
     described = metadata.get("application/vnd.databricks.v1+notebook") or metadata.get("kernelspec")
-    usual, cells = (described or {}).get("language", "python").lower(), []
+    default, cells = (described or {}).get("language", "python").lower(), []
     for number, stored in enumerate(document["cells"], 1):
         source, where = "".join(stored["source"]), f"{name}, cell {number}"
         is_code = stored["cell_type"] == "code"
-        language, code = _classify(source, usual, where) if is_code else ("text", source)
+        language, code = _classify(source, default, where) if is_code else ("text", source)
         cells.append(Cell(language, code, where, 1, stored))
     return Notebook(cells, metadata)
 
 
-def _source_cells(text: str, usual: str, name: str) -> Iterator[Cell]:
-    comment = header[1] if (header := _HEADER.match(text)) else "--" if usual == "sql" else "#"
+def _source_cells(text: str, default: str, name: str) -> Iterator[Cell]:
+    comment = header[1] if (header := _HEADER.match(text)) else "--" if default == "sql" else "#"
     marks = rf"^{comment} (Databricks notebook source|DBTITLE \d.*|MAGIC ?)"
     line = 1
     for piece in re.split(rf"^{comment} COMMAND -+[ \t]*$", text, flags=re.MULTILINE):
@@ -90,16 +90,16 @@ def _source_cells(text: str, usual: str, name: str) -> Iterator[Cell]:
         first = line + len(bare) - len(source)
         line += piece.count("\n")
         if source.strip():
-            language, code = _classify(source, usual or "python", where := f"{name}:{first}")
+            language, code = _classify(source, default or "python", where := f"{name}:{first}")
             stored = {"cell_type": "code", "metadata": {}, "source": source.strip()}
             if language == "text":
                 stored |= {"cell_type": "markdown", "source": code.strip()}
             yield Cell(language, code, where, first, stored)
 
 
-def _classify(source: str, usual: str, where: str) -> tuple[Language, str]:
+def _classify(source: str, default: str, where: str) -> tuple[Language, str]:
     magic = _MAGIC.match(source)
-    name = magic[1].lower() if magic else usual
+    name = magic[1].lower() if magic else default
     if name in _REFUSED or (not magic and name not in _LANGUAGES):
         raise DefinitionError(
             f"A %{name} cell cannot run here. Cells can be Python, %sql, %sh, %run, %pip or %md.",
@@ -136,14 +136,14 @@ def run_arguments(cell: Cell) -> tuple[str, dict[str, str]]:
     raise DefinitionError(problem, cell.where)
 
 
-def beside(written: str, caller: Path) -> Path:
+def resolve_beside(written: str, caller: Path) -> Path:
     if not (found := find_notebook(Path(os.path.normpath(caller.parent / written)))):
         raise UsageError(f"There is no notebook {written!r} to run.")
     return found
 
 
 def notebooks_run_by(
-    first: Path, root: Path, locate: Callable[[str, Path], Path] = beside
+    first: Path, root: Path, locate: Callable[[str, Path], Path] = resolve_beside
 ) -> Iterator[tuple[Path, str, Path]]:
     """Each `%run` that a notebook leads to: the caller, the path as written, and what that is."""
     for caller in (reached := [first]):

@@ -13,7 +13,7 @@ from typing import Any
 from headrace.extending import Fail, Retry, Skip
 from headrace.extras import importing
 from headrace.kinds.scripts import runtime, spark
-from headrace.kinds.scripts.executed_notebook import Transcript
+from headrace.kinds.scripts.executed_notebook import ExecutedNotebook
 from headrace.kinds.scripts.notebook_cells import Cell
 from headrace_model.errors import BadValue, HeadraceError
 
@@ -26,10 +26,10 @@ class CellFailed(HeadraceError):
 
 class Interpreter:
     def __init__(
-        self, names: dict[str, Any], transcript: Transcript, pip: Callable[[str], None]
+        self, names: dict[str, Any], executed: ExecutedNotebook, pip: Callable[[str], None]
     ) -> None:
         self._names = names
-        self._transcript = transcript
+        self._executed = executed
         self._pip = pip
         self._shell: Any = None
 
@@ -43,7 +43,7 @@ class Interpreter:
         if isinstance(last, ast.Expr):
             value = eval(compile(ast.Expression(last.value), file, "eval"), self._names)
             if value is not None:
-                self._transcript.show("display_data", data={"text/plain": repr(value)}, metadata={})
+                self._executed.show("display_data", data={"text/plain": repr(value)}, metadata={})
 
     def close(self) -> None:
         if self._shell:
@@ -90,4 +90,4 @@ class Interpreter:
 
     def _show(self, data: dict[str, Any], metadata: Any = None, *_: Any, **__: Any) -> None:
         data = {k: b64encode(v).decode() if isinstance(v, bytes) else v for k, v in data.items()}
-        self._transcript.show("display_data", data=data, metadata=metadata or {})
+        self._executed.show("display_data", data=data, metadata=metadata or {})

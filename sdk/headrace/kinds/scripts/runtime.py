@@ -22,13 +22,13 @@ from headrace.kinds.scripts import FILES, SECRET_REFERENCE, spark
 from headrace.kinds.scripts.dbutils import DBUtils, NotebookExit, Secrets
 from headrace.kinds.scripts.packages import Packages
 from headrace.kinds.scripts.workspace import enter_working_folder
-from headrace.templating.rendering import as_text
+from headrace.templating.pieces import as_text
 
 _RUNTIME, _OF_PYSPARK = "databricks.sdk.runtime", "pyspark.dbutils"
 
 
 @dataclass
-class Stage:
+class Runtime:
     dbutils: DBUtils
     packages: Packages
     runner_folder: Path
@@ -78,10 +78,10 @@ def display(value: Any = None, *_: Any, **__: Any) -> None:
 
 
 @contextmanager
-def staged(
+def script_runtime(
     call: Call, argv: Sequence[str], root: Path, file: Path | None = None
-) -> Iterator[Stage]:
-    """`file` is the script or notebook, below `root`. Code that exits well ends the block."""
+) -> Iterator[Runtime]:
+    """`file` is the script or notebook, below `root`. A successful exit ends the block."""
     context, config = call.context, call.task.config
     packages = Packages(context, (_RUNTIME, _OF_PYSPARK))
     folders = (root, file.parent) if file else (root,)
@@ -90,34 +90,34 @@ def staged(
     dbutils = DBUtils(context, parameters, config.get("for_each", ()))
     names = {
         "dbutils": dbutils,
-        "spark": spark.OnFirstUse(spark.session),
-        "sc": spark.OnFirstUse(lambda: spark.session().sparkContext),
+        "spark": spark.LazyProxy(spark.session),
+        "sc": spark.LazyProxy(lambda: spark.session().sparkContext),
         "display": display,
         "displayHTML": display,
     }
-    stage = Stage(dbutils, packages, Path.cwd(), names)
+    runtime = Runtime(dbutils, packages, Path.cwd(), names)
     with ExitStack() as stack:
         works_in = enter_working_folder(stack, call, root, file) if file else Path.cwd()
         stack.callback(packages.restore)
         stack.callback(_forget_modules, set(sys.modules), (*folders, context.work_dir.parent))
-        stack.enter_context(replaced(vars(sys), {"argv": list(argv), "path": list(sys.path)}))
-        stack.enter_context(replaced(vars(builtins), names))
+        stack.enter_context(patched(vars(sys), {"argv": list(argv), "path": list(sys.path)}))
+        stack.enter_context(patched(vars(builtins), names))
         for folder in (*folders, *packages.folders):
             _add_to_path(folder)
         os.environ.update(job_variables(call))
-        packages.provide(
+        packages.install_libraries(
             config.get("wheels", ()), config.get("requirements", ""), config.get("constraints", "")
         )
-        stack.enter_context(replaced(sys.modules, _modules_with(names, packages)))
+        stack.enter_context(patched(sys.modules, _modules_with(names, packages)))
         jars = [str(context.code_dir / jar) for jar in config.get("jars", ())]
         spark.configure(jars, job_spark_options(call))
         stack.enter_context(spark.configuring_remote(_job_spark_conf(call)))
         stack.enter_context(chdir(works_in))
-        stack.enter_context(_ending_as_python_does())
+        stack.enter_context(_interpreter_shutdown())
         try:
-            yield stage
+            yield runtime
         except NotebookExit as ending:
-            stage.result = ending.value
+            runtime.result = ending.value
         except SystemExit as ending:
             if ending.code not in (None, 0):
                 how = "with status" if isinstance(ending.code, int) else "saying:"
@@ -126,10 +126,7 @@ def staged(
 
 def _modules_with(names: dict[str, Any], packages: Packages) -> dict[str, Any]:
     """Where code that has no notebook around it imports these from."""
-    contents = {
-        _RUNTIME: names,
-        _OF_PYSPARK: {"DBUtils": lambda *_, **__: names["dbutils"]},
-    }
+    contents = {_RUNTIME: names, _OF_PYSPARK: {"DBUtils": lambda *_, **__: names["dbutils"]}}
     try:
         has_sdk = find_spec("databricks.sdk")
     except ImportError:
@@ -147,7 +144,7 @@ def _modules_with(names: dict[str, Any], packages: Packages) -> dict[str, Any]:
 
 
 @contextmanager
-def replaced(names: dict[str, Any], values: dict[str, Any]) -> Iterator[None]:
+def patched(names: dict[str, Any], values: dict[str, Any]) -> Iterator[None]:
     before = {name: names[name] for name in values if name in names}
     names.update(values)
     try:
@@ -159,7 +156,7 @@ def replaced(names: dict[str, Any], values: dict[str, Any]) -> Iterator[None]:
 
 
 @contextmanager
-def _ending_as_python_does() -> Iterator[None]:
+def _interpreter_shutdown() -> Iterator[None]:
     """Wait for the code's threads, call its `atexit` functions, and flush its open files."""
     at_exit: list[Callable[[], object]] = []
     register_for_good, threads = atexit.register, set(threading.enumerate())
@@ -167,11 +164,11 @@ def _ending_as_python_does() -> Iterator[None]:
     def register(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Any:
         module = getattr(function, "__module__", None) or ""
         if module.partition(".")[0] in ("weakref", "logging", "multiprocessing", "IPython"):
-            return register_for_good(function, *args, **kwargs)  # the process goes on needing it
+            return register_for_good(function, *args, **kwargs)  # the worker still needs it
         at_exit.append(partial(function, *args, **kwargs))
         return function
 
-    with replaced(vars(atexit), {"register": register}), _noting_futures() as unfinished:
+    with patched(vars(atexit), {"register": register}), _tracking_futures() as unfinished:
         try:
             yield
             while (running := _threads_since(threads)) or not all(map(Future.done, [*unfinished])):
@@ -185,7 +182,7 @@ def _ending_as_python_does() -> Iterator[None]:
 
 
 @contextmanager
-def _noting_futures() -> Iterator[set[Future[Any]]]:
+def _tracking_futures() -> Iterator[set[Future[Any]]]:
     """Gives the unfinished work of pools. They are not shut down, as a library may keep one."""
     unfinished: set[Future[Any]] = set()
 
@@ -218,7 +215,7 @@ def _flush_open_files() -> None:
 
 
 def _is_of_a_pool(thread: threading.Thread) -> bool:
-    """Those end only when told to."""
+    """A pool's threads end only when it is shut down."""
     return str((getattr(thread, "_target", None) or thread).__module__).startswith("concurrent.")
 
 

@@ -24,7 +24,7 @@ _ON_THIS_MACHINE = (
 )
 
 
-def usual_options() -> tuple[str, ...]:
+def default_options() -> tuple[str, ...]:
     """For spark-submit. As on Databricks, Spark's paths do not start from the code's folder."""
     if _is_configured():
         return ()
@@ -43,7 +43,7 @@ def _is_configured() -> bool:
 
 def configure(jars: list[str], of_job: list[str]) -> None:
     """Through the environment, so that it holds too for a session that the code makes itself."""
-    options = [*usual_options(), *of_job, *(("--jars", ",".join(jars)) if jars else ())]
+    options = [*default_options(), *of_job, *(("--jars", ",".join(jars)) if jars else ())]
     rest = os.environ.get("PYSPARK_SUBMIT_ARGS") or "pyspark-shell"
     os.environ["PYSPARK_SUBMIT_ARGS"] = f"{shlex.join(options)} {rest}"
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
@@ -70,7 +70,7 @@ def configuring_remote(settings: Mapping[str, str]) -> Iterator[None]:
         remote.stop()  # or the worker's next task would get these settings
 
 
-class OnFirstUse:
+class LazyProxy:
     def __init__(self, make: Callable[[], Any]) -> None:
         self._make = make
 

@@ -4,20 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module, metadata
 from typing import Any
 
-from headrace.extending import (
-    SHIPS,
-    Call,
-    Completion,
-    StrPath,
-    Using,
-)
+from headrace.extending import SHIPS, Call, Completion, StrPath, Using, add_task
 from headrace.kinds.scripts.definition import (
-    add_isolated_task,
+    ISOLATED,
     argument_list,
     files_named,
     require_one_version_of_each,
 )
-from headrace.kinds.scripts.runtime import arguments_of, staged, text_of
+from headrace.kinds.scripts.runtime import arguments_of, script_runtime, text_of
 from headrace_model.errors import BadValue, suggest
 
 
@@ -37,23 +31,24 @@ def wheel(
     require_one_version_of_each(files)
     config = {"package": package, "entry_point": entry_point, "wheels": files, SHIPS: files}
     inputs = {"args": argument_list(args), "params": params or {}}
-    return add_isolated_task("wheel", inputs, config, using, options)
+    return add_task("wheel", inputs, config, using=using, **options | ISOLATED)
 
 
 def execute(call: Call) -> Completion:
     package, name = call.task.config["package"], call.task.config["entry_point"]
     named = [f"--{key}={text_of(value, call)}" for key, value in call.input("params", {}).items()]
-    with staged(call, [name, *arguments_of(call), *named], call.context.code_dir) as stage:
+    argv = [name, *arguments_of(call), *named]
+    with script_runtime(call, argv, call.context.code_dir) as runtime:
         function, is_command = _entry_point(package, name)
         status = function()
         # A command's result is its exit status, but Databricks takes no notice of it.
         if is_command and type(status) is int and not call.task.config.get("is_of_a_job"):
             raise SystemExit(status)
-    return Completion(stage.result)
+    return Completion(runtime.result)
 
 
 def _entry_point(package: str, name: str) -> tuple[Callable[[], Any], bool]:
-    """One of any group, or else the package's function of that name; and if it is a command's."""
+    """The entry point, or else the package's function of that name, and whether it is a command."""
     distribution = next(iter(metadata.distributions(name=package)), None)
     declared = {each.name: each for each in distribution.entry_points} if distribution else {}
     if name in declared:

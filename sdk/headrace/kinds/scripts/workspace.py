@@ -1,8 +1,8 @@
 """Where a job's scripts and notebooks work: a lasting copy of its files, as a workspace holds.
 
-The shipped files would not do. All tasks share them, and the runner deletes them when it likes.
-Nor would a copy for each version, as what a task writes is for later runs too. So versions take
-turns in one copy.
+It cannot be the shipped files, which all tasks share and the runner may delete at any time. It
+cannot be a copy for each version, because later runs must see what a task writes. So there is one
+copy, which one version uses at a time.
 """
 
 import fcntl
@@ -20,7 +20,7 @@ from headrace.kinds.scripts import CHECKSUMS
 from headrace_model.errors import UsageError
 
 # Hidden, so that a runner started in the project neither ships it nor redeploys for it.
-_KEPT_IN = ".workspace"
+_FOLDER = ".workspace"
 
 
 def enter_working_folder(stack: ExitStack, call: Call, root: Path, file: Path) -> Path:
@@ -29,9 +29,9 @@ def enter_working_folder(stack: ExitStack, call: Call, root: Path, file: Path) -
         return Path.cwd()
     if root != call.context.code_dir or not (root / CHECKSUMS).exists():
         return file.parent  # in the attempt's own checkout, or a test's project
-    workspace = Path(_KEPT_IN, call.context.workflow).absolute()
+    workspace = Path(_FOLDER, call.context.workflow).absolute()
     try:
-        stack.enter_context(held_at_version(workspace, root))
+        stack.enter_context(locked_at_version(workspace, root))
     except OSError as error:
         raise UsageError(
             f"The job's files cannot be copied to {workspace}: {error}. "
@@ -43,8 +43,8 @@ def enter_working_folder(stack: ExitStack, call: Call, root: Path, file: Path) -
 
 
 @contextmanager
-def held_at_version(workspace: Path, shipped: Path) -> Iterator[None]:
-    """Attempts of one version share it. Those that come after one that waits queue behind it."""
+def locked_at_version(workspace: Path, shipped: Path) -> Iterator[None]:
+    """Attempts of one version share the workspace. Later attempts queue behind one that waits."""
     workspace.mkdir(parents=True, exist_ok=True)
     with (workspace / ".in-use").open("a+") as in_use:
         with (workspace / ".lock").open("a+") as queue:
@@ -67,7 +67,7 @@ def _lock(file: IO[str], why_wait: str) -> None:
 def _bring_up_to_date(workspace: Path, shipped: Path) -> None:
     """As a deploy to a workspace does, it leaves alone what tasks have written."""
     before, now = _checksums(workspace), _checksums(shipped)
-    if before != now:  # if this is cut short, the record must vouch for neither version
+    if before != now:  # if this is cut short, the checksums must match neither version
         (workspace / CHECKSUMS).unlink(missing_ok=True)
     for name in before.keys() - now.keys():
         (workspace / name).unlink(missing_ok=True)

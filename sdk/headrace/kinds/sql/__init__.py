@@ -1,3 +1,3 @@
-"""Running SQL scripts. `tokens` reads one, `statements` splits it, `binding` turns its values
-into parameters, and `running` sends it through one of the `sessions`.
+"""The SQL `task` and `sensor`. `tokens` reads a script, `statements` splits it, `parameters` binds
+its values, and `run_script` sends it through one of the `sessions`.
 """

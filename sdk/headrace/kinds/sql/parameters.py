@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from headrace.kinds.sql.statements import Statement
 from headrace.kinds.sql.tokens import ScriptError, Token, syntax_of
 from headrace.templating.environment import Identifier
-from headrace.templating.rendering import JOINED, as_text, value_of
+from headrace.templating.pieces import JOINED, as_text, value_of
 
 _PLACEHOLDERS = {
     "qmark": "?",

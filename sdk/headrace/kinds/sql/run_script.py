@@ -13,14 +13,14 @@ import msgspec
 
 from headrace.extending import context
 from headrace.kinds.sql.parameters import Bound, bind
-from headrace.kinds.sql.sessions import Answer, Session, open_session
+from headrace.kinds.sql.sessions import ResultSet, Session, open_session
 from headrace.kinds.sql.statements import has_own_transactions, split
 from headrace.kinds.sql.tokens import read_tokens
-from headrace.templating.rendering import Pieces
+from headrace.templating.pieces import Pieces
 from headrace_model import limits
 from headrace_model.errors import HeadraceError
 
-_SHOWN = 2000  # characters of a statement, in the log
+_LOGGED_CHARACTERS = 2000  # of a statement or an error
 _CANNOT_BIND = re.compile(
     r"syntax error|no parameter|parameters (are )?not|prepared", re.IGNORECASE
 )
@@ -47,65 +47,65 @@ def run_sql(
     transaction: bool = True,
     whole: bool = False,
     max_rows: int | None = None,
-    only_to_look: bool = False,
+    read_only: bool = False,
     origin: str = "the SQL",
-    lasting: Session | None = None,
+    shared: Session | None = None,
 ) -> Rows:
     """In a running task: the rows of the last statement that gives any.
 
     `connection` names the secret that holds the URL. With `parameters`, `:name` stands for one of
-    them. A `whole` script is sent as one statement. `only_to_look` commits nothing. The rows
-    are as many as `max_rows` allows and a result can hold. A `lasting` session stays open.
+    them. A `whole` script is sent as one statement. `read_only` commits nothing. The rows
+    are as many as `max_rows` allows and a result can hold. A `shared` session stays open.
     """
-    session = lasting or _session_of(connection, only_to_look=only_to_look)
+    session = shared or _session_of(connection, read_only=read_only)
     pieces: Pieces = [script] if isinstance(script, str) else script
     statements = split(read_tokens(pieces, session.driver.dialect, parameters), whole=whole)
     transaction = not has_own_transactions(statements, whole=whole) and transaction
     bound = [bind(statement, session.driver) for statement in statements]
-    if not lasting:
+    if not shared:
         _connect(session, connection)
     rows, has_begun = Rows([], 0), False
-    with nullcontext() if lasting else closing(session), session.stoppable():
+    with nullcontext() if shared else closing(session), session.cancellable():
         if not transaction:
             session.commit_each_statement()
         for each in bound:
-            print(_shown(each.text), flush=True)
-            with _reported(f"The statement on line {each.statement.line} of {origin} failed", each):
+            print(_abridged(each.text), flush=True)
+            with _on_error(f"The statement on line {each.statement.line} of {origin} failed", each):
                 # Inside a transaction, SQLite passes over some pragmas without a word.
                 if transaction and not has_begun and each.statement.words[0] != "pragma":
                     session.begin(writes=not all(other.only_reads for other in statements))
                     has_begun = True
-                for answer in session.execute(each):
-                    rows = _read(answer, max_rows) or rows
-        if has_begun and not only_to_look:
-            with _reported("The commit failed"):
+                for result in session.execute(each):
+                    rows = _read(result, max_rows) or rows
+        if has_begun and not read_only:
+            with _on_error("The commit failed"):
                 session.commit()
     return rows
 
 
-def lasting_session(connection: str) -> Session:
+def shared_session(connection: str) -> Session:
     """For several scripts that share settings and temporary tables. The caller closes it."""
-    _connect(session := _session_of(connection, only_to_look=False), connection)
+    _connect(session := _session_of(connection, read_only=False), connection)
     return session
 
 
-def _session_of(connection: str, *, only_to_look: bool) -> Session:
-    return open_session(context().secret(connection).strip(), only_to_look=only_to_look)
+def _session_of(connection: str, *, read_only: bool) -> Session:
+    return open_session(context().secret(connection).strip(), read_only=read_only)
 
 
 def _connect(session: Session, connection: str) -> None:
-    with _reported(f"Cannot connect to {connection!r}"):
+    with _on_error(f"Cannot connect to {connection!r}"):
         session.connect()
 
 
-def _read(answer: Answer, max_rows: int | None) -> Rows | None:
-    if answer.columns is None:
-        print(f"-- rows changed: {answer.changed:,}" if answer.changed >= 0 else "-- done")
+def _read(result: ResultSet, max_rows: int | None) -> Rows | None:
+    if result.columns is None:
+        print(f"-- rows changed: {result.changed:,}" if result.changed >= 0 else "-- done")
         return None
-    names, kept, total = _distinct(answer.columns), [], 0
+    names, kept, total = _distinct(result.columns), [], 0
     most, room = limits.MAP_ITEMS if max_rows is None else max_rows, limits.VALUE_BYTES - len("[")
     # Read to the end, as a later row may fail, or call a function for its effect.
-    for total, cells in enumerate(answer.rows, 1):
+    for total, cells in enumerate(result.rows, 1):
         if total <= most and room >= 0:
             row = dict(zip(names, map(_as_data, cells), strict=True))
             if (room := room - len(msgspec.json.encode(row)) - len(",")) >= 0:
@@ -116,17 +116,17 @@ def _read(answer: Answer, max_rows: int | None) -> Rows | None:
 
 
 @contextmanager
-def _reported(what: str, bound: Bound | None = None) -> Iterator[None]:
+def _on_error(what: str, bound: Bound | None = None) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # drivers share no base class, and raise built-in errors too
-        reason = str(getattr(error, "orig", error)).strip()[:_SHOWN]
+        reason = str(getattr(error, "orig", error)).strip()[:_LOGGED_CHARACTERS]
         hint = _ONLY_VALUES if bound and bound.parameters and _CANNOT_BIND.search(reason) else ""
         raise QueryFailed(f"{what}: {reason}{hint}") from None
 
 
-def _shown(text: str) -> str:
-    return text if len(text) <= _SHOWN else f"{text[:_SHOWN]} ..."
+def _abridged(text: str) -> str:
+    return text if len(text) <= _LOGGED_CHARACTERS else f"{text[:_LOGGED_CHARACTERS]} ..."
 
 
 def _distinct(columns: Sequence[str]) -> list[str]:

@@ -3,15 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from headrace.extending import (
-    Call,
-    Completion,
-    StrPath,
-    Task,
-    Using,
-    add_sensor,
-    option_checks,
-)
+from headrace.extending import Call, Completion, StrPath, Task, Using, add_sensor, checks
 from headrace.kinds.sql.sessions import NoDatabase
 from headrace.kinds.sql.task import completion_of, read_script, run_query, statements_of
 from headrace_model import limits
@@ -28,10 +20,7 @@ def wait_for_sql(
     **options: Any,
 ) -> Any:
     """Poll until the first column of the query's first row is not null, false, zero or empty."""
-    option_checks.checked(
-        {"max_rows": max_rows},
-        {"max_rows": option_checks.optional(option_checks.integer(1, limits.MAP_ITEMS))},
-    )
+    checks.option("max_rows", max_rows, checks.optional(checks.integer(1, limits.MAP_ITEMS)))
     script, config = read_script("wait_for_sql", query, file, using)
     config |= {"connection": connection, "max_rows": max_rows}
     return add_sensor("sql_sensor", {"script": script}, config, called="wait_for_sql", **options)
@@ -44,9 +33,9 @@ def validate(task: Task, root: Path) -> None:
 
 def execute(call: Call) -> Completion:
     try:
-        found = run_query(call, only_to_look=True)
-    except NoDatabase as absence:
-        return call.not_yet(str(absence))
+        found = run_query(call, read_only=True)
+    except NoDatabase as error:
+        return call.not_yet(str(error))
     if (rows := found.first) and any(list(rows[0].values())[:1]):
         return completion_of(found, call)
     return call.not_yet(f"The first row is {rows[0]!r:.200}." if rows else "There is no row.")

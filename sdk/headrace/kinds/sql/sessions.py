@@ -17,20 +17,20 @@ _BATCH = 1000
 
 
 class NoDatabase(Exception):
-    """Its file is not there, and looking must not create it."""
+    """The database's file does not exist, and a sensor must not create it."""
 
 
-class Answer(NamedTuple):
+class ResultSet(NamedTuple):
     columns: Sequence[str] | None
     rows: Iterator[Sequence[Any]]
     changed: int = -1
 
 
-def open_session(url_or_path: str, *, only_to_look: bool) -> "Session":
+def open_session(url_or_path: str, *, read_only: bool) -> "Session":
     url = parse_url(url_or_path)
     backend = url.get_backend_name()
     is_file = backend in ("sqlite", "duckdb") and url.database and ":" not in url.database
-    if only_to_look and is_file and not Path(url.database).exists():
+    if read_only and is_file and not Path(url.database).exists():
         raise NoDatabase(f"There is no database at {Path(url.database).absolute()} yet.")
     if backend == "duckdb":
         return _DuckDB(url)
@@ -65,18 +65,18 @@ class Session:
     def commit(self) -> None:
         self._connection.commit()
 
-    def stoppable(self) -> AbstractContextManager[None]:
-        """Inside it, the end of the attempt is the end of the query."""
+    def cancellable(self) -> AbstractContextManager[None]:
+        """Inside it, ending the attempt also cancels the query."""
         return nullcontext()
 
-    def execute(self, bound: Bound) -> Iterator[Answer]:
+    def execute(self, bound: Bound) -> Iterator[ResultSet]:
         """A batch or a procedure has several results. Read each before asking for the next."""
         cursor = self._connection.cursor()
         cursor.execute(bound.text, *([bound.parameters] if bound.parameters else []))
-        yield _answer(cursor)
+        yield _result_set(cursor)
         # SQL Server reports a later statement's error only when its result is reached.
         while self._has_moved_to_next_result(cursor):
-            yield _answer(cursor)
+            yield _result_set(cursor)
 
     def _has_moved_to_next_result(self, cursor: Any) -> bool:
         """The DB-API lets a driver leave `nextset` out, or have it raise."""
@@ -91,11 +91,11 @@ class Session:
         self._pooled.invalidate()
 
 
-def _answer(cursor: Any) -> Answer:
+def _result_set(cursor: Any) -> ResultSet:
     if not cursor.description:
-        return Answer(None, iter(()), cursor.rowcount)
+        return ResultSet(None, iter(()), cursor.rowcount)
     batches = iter(lambda: list(cursor.fetchmany(_BATCH)), [])
-    return Answer([column[0] for column in cursor.description], chain.from_iterable(batches))
+    return ResultSet([column[0] for column in cursor.description], chain.from_iterable(batches))
 
 
 class _SQLite(Session):
@@ -106,8 +106,8 @@ class _SQLite(Session):
 
     def _engine_options(self, url: Any) -> dict[str, Any]:
         # Left to itself, the driver would begin no transaction for CREATE or DROP.
-        patience = float(url.query.get("timeout", _LOCK_SECONDS))
-        return {"connect_args": {"isolation_level": None, "timeout": patience}}
+        timeout = float(url.query.get("timeout", _LOCK_SECONDS))
+        return {"connect_args": {"isolation_level": None, "timeout": timeout}}
 
     def begin(self, *, writes: bool) -> None:
         # One that reads first and writes later would fail, and not wait, if another wrote.
@@ -129,21 +129,21 @@ class _Postgres(Session):
     def begin(self, *, writes: bool) -> None:
         self._connection.autocommit = False
 
-    def stoppable(self) -> AbstractContextManager[None]:
+    def cancellable(self) -> AbstractContextManager[None]:
         return unless_finished(lambda: self._connection.cancel_safe(timeout=1.5))
 
-    def execute(self, bound: Bound) -> Iterator[Answer]:
+    def execute(self, bound: Bound) -> Iterator[ResultSet]:
         if bound.statement.is_batch or not bound.statement.only_reads:
             return super().execute(bound)
         return iter([self._stream(bound)])
 
-    def _stream(self, bound: Bound) -> Answer:
+    def _stream(self, bound: Bound) -> ResultSet:
         # Otherwise the driver would hold every row in memory.
         cursor = self._connection.cursor()
         rows = cursor.stream(bound.text, bound.parameters or None)
         if (first := next(rows, None)) is None:
-            return Answer((), rows)
-        return Answer([column.name for column in cursor.description], chain([first], rows))
+            return ResultSet((), rows)
+        return ResultSet([column.name for column in cursor.description], chain([first], rows))
 
 
 class _DuckDB(Session):
@@ -158,17 +158,17 @@ class _DuckDB(Session):
 
     def connect(self) -> None:
         path, config = self._url.database or ":memory:", dict(self._url.query)
-        give_up, has_said = time.monotonic() + _LOCK_SECONDS, False
+        deadline, has_logged = time.monotonic() + _LOCK_SECONDS, False
         while True:
             try:
                 self._connection = self._duckdb.connect(path, config=config)
                 return
             except self._duckdb.IOException as error:
-                if "Could not set lock" not in str(error) or time.monotonic() > give_up:
+                if "Could not set lock" not in str(error) or time.monotonic() > deadline:
                     raise
-            if not has_said:
+            if not has_logged:
                 print("Waiting for another process to close the database.", flush=True)
-            has_said = True
+            has_logged = True
             time.sleep(0.2)
 
     def commit_each_statement(self) -> None:
@@ -177,13 +177,13 @@ class _DuckDB(Session):
     def begin(self, *, writes: bool) -> None:
         self._connection.begin()
 
-    def execute(self, bound: Bound) -> Iterator[Answer]:
-        answer = _answer(self._connection.execute(bound.text, bound.parameters))
-        # It answers every statement with rows, if only with how many it changed.
-        if answer.columns in (["Count"], ["Success"]) and not bound.statement.only_reads:
-            counts = [row[0] for row in answer.rows if answer.columns == ["Count"]]
-            answer = Answer(None, iter(()), counts[0] if counts else -1)
-        yield answer
+    def execute(self, bound: Bound) -> Iterator[ResultSet]:
+        result = _result_set(self._connection.execute(bound.text, bound.parameters))
+        # DuckDB answers every statement with rows, if only with how many it changed.
+        if result.columns in (["Count"], ["Success"]) and not bound.statement.only_reads:
+            counts = [row[0] for row in result.rows if result.columns == ["Count"]]
+            result = ResultSet(None, iter(()), counts[0] if counts else -1)
+        yield result
 
     def close(self) -> None:
         self._connection.close()

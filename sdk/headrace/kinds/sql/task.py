@@ -13,8 +13,7 @@ from headrace.extending import (
     Task,
     Using,
     add_task,
-    input_checks,
-    option_checks,
+    checks,
     project_root,
     template,
 )
@@ -22,16 +21,16 @@ from headrace.kinds.sql.parameters import Driver, bind
 from headrace.kinds.sql.run_script import Rows, run_sql
 from headrace.kinds.sql.statements import Statement, has_own_transactions, split
 from headrace.kinds.sql.tokens import SYNTAXES, ScriptError, read_tokens
-from headrace.templating.rendering import UNKNOWN
+from headrace.templating.pieces import UNKNOWN
 from headrace_model import limits
 from headrace_model.bindings import Template
 from headrace_model.errors import BadValue, DefinitionError
 
-_ROWS_FOR_SHOW = 100
+_PREVIEW_ROWS = 100
 _OPTIONS = {
-    "transaction": option_checks.boolean,
-    "split": option_checks.boolean,
-    "max_rows": option_checks.optional(option_checks.integer(0, limits.MAP_ITEMS)),
+    "transaction": checks.boolean,
+    "split": checks.boolean,
+    "max_rows": checks.optional(checks.integer(0, limits.MAP_ITEMS)),
 }
 _LARGEST_FILE = 4 * limits.MIB
 
@@ -52,9 +51,7 @@ def sql(
     Each `{{ }}` is a bound parameter. The result is the rows, as dicts, of the last statement
     that gives any: all of them, or the first `max_rows`.
     """
-    option_checks.checked(
-        {"transaction": transaction, "split": split, "max_rows": max_rows}, _OPTIONS
-    )
+    checks.checked({"transaction": transaction, "split": split, "max_rows": max_rows}, _OPTIONS)
     script, config = read_script("sql", statements, file, using)
     config |= {"transaction": transaction, "whole": not split, "max_rows": max_rows}
     return add_task("sql", {"script": script}, config | {"connection": connection}, **options)
@@ -74,7 +71,7 @@ def read_script(
         if not isinstance(text, str):
             raise DefinitionError("SQL must be text. Pass values to it with using={...}.")
         return template(text, using), {}
-    path = input_checks.in_project(root, file, "The SQL file")
+    path = checks.in_project(root, file, "The SQL file")
     try:
         return template(_read(root / path), using), {"file": path, SHIPS: [path]}
     except UnicodeDecodeError as error:
@@ -99,9 +96,9 @@ def validate(task: Task, root: Path) -> None:
 
 
 def statements_of(task: Task) -> list[Statement] | None:
-    """Or None, if only a run can tell. The dialect is a secret, so any one may accept them."""
-    input_checks.require_secret_name(task, "connection")
-    if (pieces := input_checks.static_pieces(task, "script")) == [UNKNOWN]:
+    """None if only a run can tell. The dialect is in a secret, so one that accepts them will do."""
+    checks.require_secret_name(task, "connection")
+    if (pieces := checks.static_pieces(task, "script")) == [UNKNOWN]:
         return None
     problems, whole = [], task.config.get("whole", False)
     for dialect in SYNTAXES:
@@ -140,13 +137,11 @@ def completion_of(rows: Rows, call: Call) -> Completion:
         f"{limits.MAP_ITEMS:,} rows and {limits.describe_size(limits.VALUE_BYTES)}. To pass them "
         f"on, select less, or keep only the first with max_rows={len(rows.first)} or fewer."
     )
-    return Completion(rows.first[:_ROWS_FOR_SHOW], result_error=result_error)
+    return Completion(rows.first[:_PREVIEW_ROWS], result_error=result_error)
 
 
-def run_query(call: Call, *, only_to_look: bool = False) -> Rows:
+def run_query(call: Call, *, read_only: bool = False) -> Rows:
     config = call.task.config
     options = {key: config[key] for key in ("transaction", "whole", "max_rows") if key in config}
     script, origin = call.pieces_of("script"), config.get("file", "the SQL")
-    return run_sql(
-        config["connection"], script, only_to_look=only_to_look, origin=origin, **options
-    )
+    return run_sql(config["connection"], script, read_only=read_only, origin=origin, **options)

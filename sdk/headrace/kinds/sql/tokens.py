@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
-from headrace.templating.rendering import Pieces, Value, value_of
+from headrace.templating.pieces import Pieces, Value, value_of
 from headrace_model.errors import BadValue, suggest
 
-_SLOT = "\0"  # stands for a value while the text is read
+_MARK = "\0"  # stands for a value while the text is read
 
 Kind = Literal["space", "word", "string", "name", "body", "value", "symbol"]
 
@@ -34,7 +34,7 @@ class Token(NamedTuple):
     @property
     def content(self) -> str:
         """Of a plain string: what is between its quotes, with its values filled in."""
-        first, *others = self.text[1:-1].replace("''", "'").split(_SLOT)
+        first, *others = self.text[1:-1].replace("''", "'").split(_MARK)
         return first + "".join(v.text + rest for v, rest in zip(self.values, others, strict=True))
 
 
@@ -89,7 +89,7 @@ def _pattern(syntax: Syntax) -> re.Pattern[str]:
         "unclosed": rf"['\"`]|{tag}|" + only_if(syntax.brackets, r"\["),
         "marker": r"(?<![\w:'\"`\])]):[^\W\d]\w*",
         "word": r"\w[\w$]*",
-        "value": _SLOT,
+        "value": _MARK,
         "symbol": r"::|\|\||.",
     }
     return re.compile("|".join(f"(?P<{kind}>{each})" for kind, each in kinds.items()), re.DOTALL)
@@ -99,9 +99,9 @@ def read_tokens(
     pieces: Pieces, dialect: str, parameters: Mapping[str, Any] | None = None
 ) -> Iterator[Token]:
     """With `parameters`, each `:name` in the code is a value too."""
-    if any(isinstance(piece, str) and _SLOT in piece for piece in pieces):
+    if any(isinstance(piece, str) and _MARK in piece for piece in pieces):
         raise ScriptError("It is not UTF-8 text. Save it as UTF-8.", 1)
-    text = "".join(_SLOT if isinstance(piece, Value) else piece for piece in pieces)
+    text = "".join(_MARK if isinstance(piece, Value) else piece for piece in pieces)
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     values = (piece for piece in pieces if isinstance(piece, Value))
     syntax, at, line = syntax_of(dialect), 0, 1
@@ -112,12 +112,12 @@ def read_tokens(
         if kind == "unclosed" or end is None:
             raise ScriptError(f"The {match[0]} that opens here is never closed.", line)
         source = text[at:end]
-        own = tuple(next(values) for _ in range(source.count(_SLOT))) if _SLOT in source else ()
+        own = tuple(next(values) for _ in range(source.count(_MARK))) if _MARK in source else ()
         if kind == "marker" and parameters is not None:
-            yield Token("value", _SLOT, line, (_parameter(source[1:], parameters, line),))
+            yield Token("value", _MARK, line, (_parameter(source[1:], parameters, line),))
         elif kind in ("comment", "space"):
             # SQL that was pasted from a page often has no-break spaces.
-            yield Token("space", source.replace(_SLOT, "").replace("\xa0", " "), line)
+            yield Token("space", source.replace(_MARK, "").replace("\xa0", " "), line)
         else:
             yield Token("symbol" if kind == "marker" else kind, source, line, own)
         at, line = end, line + source.count("\n")

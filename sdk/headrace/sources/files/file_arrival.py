@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 from headrace.authoring.add_task import without_none
-from headrace.authoring.option_checks import (
+from headrace.authoring.checks import (
     Checks,
     checked,
     integer,

@@ -4,7 +4,7 @@ import os
 import re
 from datetime import timedelta
 
-from headrace.authoring.option_checks import checked, optional, secret_name
+from headrace.authoring.checks import checked, optional, secret_name
 from headrace.authoring.triggers import Trigger, locate
 from headrace_model import triggers
 from headrace_model.durations import Duration, parse_duration
