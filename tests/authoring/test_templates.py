@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from headrace.templating.bash import to_script
-from headrace.templating.pieces import evaluate_pieces, render
+from headrace.templating.pieces import evaluate_pieces
+from headrace.templating.rendering import render
 from headrace_model.errors import BadValue
 
 VALUES = [
