@@ -47,8 +47,6 @@ DISPATCHER_STATE = Topic("dispatcher-state", Retention.LATEST_PER_KEY, is_partit
 
 ALL = tuple(topic for topic in dict(globals()).values() if isinstance(topic, Topic))
 BY_NAME = {topic.name: topic for topic in ALL}
-# An older installation lacks these until `up`, `serve` or `deploy` adds them.
-ADDED_LATER = (TOKENS,)
 
 
 def partition_of(key: str, partitions: int) -> int:

@@ -9,7 +9,7 @@ Value = TypeVar("Value")
 
 
 class BoundedCache(OrderedDict[Key, Value]):
-    """Read it as a dict, at a dict's speed, but change it only with the methods below.
+    """Read it as a dict, at a dict's speed, but add and remove only with the methods below.
 
     The newest entry always stays, even if it alone weighs more than the capacity.
     """

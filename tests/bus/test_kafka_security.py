@@ -1,6 +1,7 @@
 """TLS, SASL and ACLs, on one real broker."""
 
 import asyncio
+import gc
 import json
 import logging
 import re
@@ -141,7 +142,9 @@ async def test_work_goes_on_when_the_broker_ends_each_sasl_session(broker, names
         assert await values_in(bus, A) == [b"once"] * commits
 
 
-async def test_a_missing_acl_is_named_and_granting_it_is_enough(broker, namespace, tmp_path):
+async def test_a_missing_acl_is_named_and_granting_it_is_enough(
+    broker, namespace, tmp_path, caplog
+):
     broker.add_users(namespace)
     settings = broker.settings("SASL", namespace, **signed_in(namespace))
 
@@ -187,6 +190,8 @@ async def test_a_missing_acl_is_named_and_granting_it_is_enough(broker, namespac
                 await denied_until_granted(own, "Write", "transactional id", "state-0")
             await denied_until_granted(call, *acl)
             await call()
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 def documented_acls(namespace):

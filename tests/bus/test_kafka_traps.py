@@ -5,14 +5,15 @@ fails after an upgrade, that guard in bus/kafka can go.
 """
 
 import asyncio
-import inspect
 import socket
+import subprocess
+import sys
+from collections import OrderedDict
 
 import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.consumer import fetcher
 from aiokafka.errors import (
     KafkaError,
     KafkaTimeoutError,
@@ -23,6 +24,7 @@ from aiokafka.structs import BrokerMetadata
 
 from headrace_events import topics
 from headrace_events.bus import open_bus
+from headrace_events.bus.kafka import aiokafka_internals
 from headrace_events.bus.kafka import clients as guards
 from headrace_events.bus.kafka.clients import Clients
 from headrace_events.records import Partition, Record
@@ -119,11 +121,8 @@ async def test_compaction_leaves_an_empty_marker_that_wedges_a_reader(bus, tmp_p
     async with bus.own(STATE, tmp_path / "first"):
         pass
 
-    unpatched = {}
-    exec(inspect.getsource(fetcher), unpatched)
     with monkeypatch.context() as patch:
-        original = unpatched["PartitionRecords"]._contains_abort_marker
-        patch.setattr(fetcher.PartitionRecords, "_contains_abort_marker", original)
+        patch.setattr(aiokafka_internals, "_FetchResults", OrderedDict)  # as in a bare consumer
 
         async def write_and_read_until_the_cleaner_has_been():
             while True:
@@ -221,3 +220,58 @@ async def test_lag_tools_see_the_positions_we_report(bus, admin, clients, namesp
         await reader.report({PLAIN: 1})
     offsets = await admin.list_consumer_group_offsets(f"{namespace}.planner")
     assert offsets[clients.locate(PLAIN)].offset == 1
+
+
+async def test_a_transaction_straight_after_another_is_retried_within_a_millisecond(
+    bus, tmp_path, monkeypatch
+):
+    backoffs, handle = [], aiokafka_internals._AddPartitions.handle_response
+
+    def record_backoff(handler, response):
+        backoffs.append(handle(handler, response))
+        return backoffs[-1]
+
+    monkeypatch.setattr(aiokafka_internals._AddPartitions, "handle_response", record_backoff)
+    async with bus.own(STATE, tmp_path) as (_, writer), asyncio.timeout(30):
+        while 0.001 not in backoffs:
+            await writer.commit([Record(PLAIN, None, b"next")], {})
+
+
+USE_THE_BUS_BESIDE_OWN_AIOKAFKA = """
+import asyncio, importlib, logging, pathlib, pkgutil, sys
+import aiokafka
+
+names = [each.name for each in pkgutil.walk_packages(aiokafka.__path__, "aiokafka.")]
+modules = list(map(importlib.import_module, names))
+
+def contents():
+    classes = [it for module in modules for it in vars(module).values() if isinstance(it, type)]
+    return {(owner, name): it for owner in modules + classes for name, it in vars(owner).items()}
+
+async def main():
+    before = contents()
+    from headrace_events import topics
+    from headrace_events.bus import open_bus
+    from headrace_events.records import Partition
+
+    async with open_bus(*sys.argv[1:3], create=True) as bus:
+        await bus.create([topics.PLANNER_STATE], 1)
+        for _ in range(2):
+            async with bus.own(Partition("planner-state", 0), pathlib.Path(sys.argv[3])) as owner:
+                await owner.writer.commit([], {"k": b"v"})
+    after = contents()
+    del before[aiokafka.AIOKafkaProducer, "_PRODUCER_CLIENT_ID_SEQUENCE"]  # its own counter
+    print("changed:", [key for key, it in before.items() if after.get(key) is not it])
+    logging.getLogger("aiokafka.client").warning("a warning of the user's own client")
+    asyncio.Future().set_exception(aiokafka.errors.KafkaError("a failure of the user's own send"))
+
+asyncio.run(main())
+"""
+
+
+def test_a_users_own_aiokafka_is_left_as_it_was(kafka, namespace, tmp_path):
+    command = [sys.executable, "-c", USE_THE_BUS_BESIDE_OWN_AIOKAFKA, kafka.address, namespace]
+    done = subprocess.run([*command, tmp_path], capture_output=True, text=True)
+    assert done.stdout == "changed: []\n", done.stderr
+    assert "a warning of the user's own client" in done.stderr
+    assert "a failure of the user's own send" in done.stderr

@@ -1,5 +1,7 @@
 import socket
+import sqlite3
 import sys
+from contextlib import closing
 
 import httpx
 import pytest
@@ -172,19 +174,14 @@ def test_on_kafka_a_watch_outlasts_its_console(kafka_site):
     assert "Traceback" not in first.log.read_text()
 
 
-async def test_an_installation_from_before_tokens_works_and_gains_their_topic(site, monkeypatch):
-    settings = Settings(bus=site.bus)
-    with monkeypatch.context() as earlier:
-        earlier.setattr(topics, "ALL", tuple(set(topics.ALL) - {topics.TOKENS}))
-        async with connect(settings, create=True):
-            pass
+async def test_an_installation_from_before_tokens_works_and_gains_their_topic(site):
+    async with connect(Settings(bus=site.bus), create=True):
+        pass
+    with closing(sqlite3.connect(f"{site.bus}/bus.sqlite", isolation_level=None)) as stored:
+        assert stored.execute("DELETE FROM partitions WHERE topic LIKE '%.tokens'").rowcount == 1
 
     async with AsyncClient(site.bus) as client:
         assert await client.tokens() == await client.runs() == []
-        bus = (await client.connect()).installation.bus
-        assert "tokens" not in await bus.layout()
-        async with connect(settings, create=True):
-            assert "tokens" in await bus.layout()
         await client.create_token("ci")
         assert [each.name for each in await client.tokens()] == ["ci"]
 

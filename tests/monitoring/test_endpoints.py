@@ -10,7 +10,6 @@ from headrace_events.messages.runs import CancelRun
 from headrace_events.processor.health import ServiceHealth
 from headrace_events.processor.partitions import host
 from headrace_events.processor.service import Service
-from headrace_server.monitoring.start_times import StartTimes
 from tests.support.probes import Probed, eventually
 
 
@@ -109,13 +108,6 @@ async def test_one_failure_is_routine_and_three_are_trouble(tmp_path):
         hosting.cancel()
         await asyncio.wait([hosting])
     assert share.partitions == {}
-
-
-def test_beginnings_that_never_end_are_forgotten():
-    beginnings = StartTimes(most=2)
-    for name in "abc":
-        beginnings.note((name,), name)
-    assert [beginnings.take((name,)) for name in "abcc"] == [None, "b", "c", None]
 
 
 def test_a_runner_exits_when_idle(site):

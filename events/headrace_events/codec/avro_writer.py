@@ -14,25 +14,26 @@ from typing import Any, TypeAlias
 import fastavro
 import msgspec
 
+from headrace_model.bounded_cache import BoundedCache
+
 Write: TypeAlias = Callable[[Any], bytes]
 
-_VALUES_KEPT = 1024
-_LONGEST_KEPT = 1024
-_LEFT_AS_THEY_ARE = (bytes, datetime)
-_WRITERS: dict[str, Write] = {}  # by type, so that all fields of one share what is remembered
+_CACHED_VALUES = 1024
+_LONGEST_CACHED = 1024
+_NATIVE_TYPES = (bytes, datetime)
+_WRITERS: dict[str, Write] = {}  # by type, so that all fields of one type share a cache
 
 
-class _Remembered(dict[Any, bytes]):
+class _Encodings(BoundedCache[Any, bytes]):
     def __init__(self, write: Write) -> None:
+        super().__init__(_CACHED_VALUES)
         self._write = write
 
     def __missing__(self, value: Any) -> bytes:
         encoded = self._write(value)
         # Two local times that are an hour apart compare equal when the clocks go back.
-        if len(encoded) <= _LONGEST_KEPT and getattr(value, "tzinfo", UTC) is UTC:
-            if len(self) >= _VALUES_KEPT:
-                self.clear()
-            self[value] = encoded
+        if len(encoded) <= _LONGEST_CACHED and getattr(value, "tzinfo", UTC) is UTC:
+            self.put(value, encoded)
         return encoded
 
 
@@ -44,23 +45,23 @@ def writer_of(record: Any, named: dict[str, Any]) -> Write:
 
 
 def _writer_of_field(schema: Any, named: dict[str, Any]) -> Write:
-    whole = _in_full(schema, named)
+    whole = _expanded(schema, named)
     if (key := repr(whole)) not in _WRITERS:
         is_record = isinstance(whole, dict) and whole["type"] == "record"
         write = writer_of(named[whole["name"]], named) if is_record else _by_fastavro(schema, named)
-        hides_a_time = "logicalType" in key and ("'fields'" in key or "'items'" in key)
-        _WRITERS[key] = write if hides_a_time else _Remembered(write).__getitem__
+        has_nested_time = "logicalType" in key and ("'fields'" in key or "'items'" in key)
+        _WRITERS[key] = write if has_nested_time else _Encodings(write).__getitem__
     return _WRITERS[key]
 
 
 def _by_fastavro(schema: Any, named: dict[str, Any]) -> Write:
-    # Only a record is parsed once and for all, and one adds no bytes to those of its field.
+    # fastavro reuses a parsed schema only for a record, and wrapping the field adds no bytes.
     alone = {"type": "record", "name": "Field", "fields": [{"name": "value", "type": schema}]}
     parsed = fastavro.parse_schema(alone, dict(named))
 
     def write(value: object) -> bytes:
         if type(value) is not str:
-            value = msgspec.to_builtins(value, builtin_types=_LEFT_AS_THEY_ARE)
+            value = msgspec.to_builtins(value, builtin_types=_NATIVE_TYPES)
         buffer = io.BytesIO()
         fastavro.schemaless_writer(buffer, parsed, {"value": value}, disable_tuple_notation=True)
         return buffer.getvalue()
@@ -68,15 +69,15 @@ def _by_fastavro(schema: Any, named: dict[str, Any]) -> Write:
     return write
 
 
-def _in_full(schema: Any, named: dict[str, Any]) -> Any:
+def _expanded(schema: Any, named: dict[str, Any]) -> Any:
     """With each name replaced by the type that it stands for."""
     match schema:
         case str() if schema in named:
-            return _in_full(named[schema], named)
+            return _expanded(named[schema], named)
         case [*branches]:
-            return [_in_full(branch, named) for branch in branches]
+            return [_expanded(branch, named) for branch in branches]
         case {"items": items}:
-            return schema | {"items": _in_full(items, named)}
+            return schema | {"items": _expanded(items, named)}
         case {"fields": fields}:
-            return schema | {"fields": [f | {"type": _in_full(f["type"], named)} for f in fields]}
+            return schema | {"fields": [f | {"type": _expanded(f["type"], named)} for f in fields]}
     return schema

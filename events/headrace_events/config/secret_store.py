@@ -85,8 +85,8 @@ class SecretStore:
 
 
 def _from_environment() -> dict[str, str]:
-    # Each attempt asks, and to decode every name would cost a fiftieth of a short task.
-    names: Iterable[bytes] = os.environ._data  # type: ignore[attr-defined]
+    # Each attempt calls this, and decoding every name would add 2% to a short task.
+    names: Iterable[bytes] = os.environ._data  # type: ignore[attr-defined]  # noqa: SLF001
     ours = [os.fsdecode(name) for name in list(names) if name.startswith(_RAW_PREFIX)]
     return {key_of(name.removeprefix(ENVIRONMENT_PREFIX)): os.environ[name] for name in ours}
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-from collections import OrderedDict
 
 from headrace_events import topics
 from headrace_events.bus.interface import Bus
@@ -11,6 +10,7 @@ from headrace_events.messages.payloads import Blob, Payload, digest_of
 from headrace_events.messages.storage import BlobChunk
 from headrace_events.records import Partition, Record
 from headrace_model import limits
+from headrace_model.bounded_cache import BoundedCache
 from headrace_model.errors import BadValue
 
 _CHUNK_BYTES = 768 * limits.KIB
@@ -21,8 +21,7 @@ class Blobs:
     def __init__(self, bus: Bus, partitions: int) -> None:
         self._bus = bus
         self._partitions = partitions
-        self._recent: OrderedDict[str, bytes] = OrderedDict()
-        self._recent_bytes = 0
+        self._cache = BoundedCache[str, bytes](_CACHE_BYTES)
         self._reading = asyncio.Lock()
 
     async def pack(self, json: bytes, inline_up_to: int = limits.INLINE_BYTES) -> Payload:
@@ -45,17 +44,17 @@ class Blobs:
             [Record(partition, chunk.key.encode(), encoding.to_avro(chunk)) for chunk in chunks]
         )
         blob = Blob(id, digest_of(data), len(data), partition.number, max(0, offsets[0]))
-        self._remember(blob, data)
+        self._cache.put(blob.digest, data, blob.size)
         return blob
 
     async def get(self, blob: Blob) -> bytes:
-        if blob.digest not in self._recent:
+        if blob.digest not in self._cache:
             # One at a time: the items of a map all ask for the same blob at once.
             async with self._reading:
-                if blob.digest not in self._recent:
-                    self._remember(blob, await self._read(blob))
-        self._recent.move_to_end(blob.digest)
-        return self._recent[blob.digest]
+                if blob.digest not in self._cache:
+                    self._cache.put(blob.digest, await self._read(blob), blob.size)
+        self._cache.move_to_end(blob.digest)
+        return self._cache[blob.digest]
 
     async def _read(self, blob: Blob) -> bytes:
         partition = Partition(topics.BLOBS.name, blob.partition)
@@ -74,10 +73,3 @@ class Blobs:
         if digest_of(data) != blob.digest:
             raise BadValue(f"The data {blob.id} is missing from the blobs topic, or damaged.")
         return data
-
-    def _remember(self, blob: Blob, data: bytes) -> None:
-        if blob.digest not in self._recent:
-            self._recent[blob.digest] = data
-            self._recent_bytes += len(data)
-        while self._recent_bytes > _CACHE_BYTES and len(self._recent) > 1:
-            self._recent_bytes -= len(self._recent.popitem(last=False)[1])

@@ -20,21 +20,22 @@ from headrace_events.messages.base import Message
 from headrace_events.messages.storage import InstallationCreated
 from headrace_events.records import Delivery, Partition, Record
 from headrace_events.topics import Topic
+from headrace_model.bounded_cache import BoundedCache
 from headrace_model.errors import NewerFormat, NoInstallation, Unreachable, UsageError
 
 STORAGE_FORMAT = 1
 _IDENTITY = Partition(topics.INSTALLATION.name, 0)
-_OF_STATUS = (topics.RUN_STATUS.name, topics.TASK_STATUS.name, topics.ALERTS.name)
-_OF_EVERY_TASK = {
+_STATUS_TOPICS = (topics.RUN_STATUS.name, topics.TASK_STATUS.name, topics.ALERTS.name)
+_BUSY_TOPICS = {
     topics.TASK_READY.name,
     topics.TASK_ASSIGNED.name,
     topics.TASK_EVENTS.name,
     topics.TASK_STATUS.name,
     topics.RUNNERS.name,
 }
-_ECHOES = 2000
-_ECHO_BYTES = 4096
-_ROUTES_KEPT = 1024
+_CACHED_MESSAGES = 2000
+_LONGEST_CACHED = 4096
+_CACHED_ROUTES = 1024
 
 
 class _Route(NamedTuple):
@@ -54,15 +55,15 @@ class Installation:
         self.tokens = Tokens(bus)
         self._id = identity.id
         self._source = f"/headrace/{settings.namespace}"
-        self._route = lru_cache(_ROUTES_KEPT)(self._find_route)
-        self._echoes: dict[bytes, Message] = {}
+        self._route = lru_cache(_CACHED_ROUTES)(self._find_route)
+        self._just_encoded = BoundedCache[bytes, Message](_CACHED_MESSAGES)
 
     def now(self) -> datetime:
         """The services' one clock, which the simulation replaces."""
         return datetime.now(UTC)
 
     def ignored_settings(self) -> list[str]:
-        """A warning for each that it is too late to obey."""
+        """A warning for each setting that applies only when an installation is created."""
         if self.settings.partitions in (None, self.partition_count):
             return []
         return [
@@ -96,10 +97,8 @@ class Installation:
             value, content_type = encoding.to_json(message), "application/json"
         else:
             value, content_type = encoding.to_avro(message), "application/avro"
-            if partition.topic in _OF_EVERY_TASK and len(value) < _ECHO_BYTES:
-                if len(self._echoes) >= _ECHOES:
-                    self._echoes.clear()
-                self._echoes[value] = message
+            if partition.topic in _BUSY_TOPICS and len(value) < _LONGEST_CACHED:
+                self._just_encoded.put(value, message)
         # Nobody else reads what the services consume and trim, so it goes without CloudEvents.
         headers = () if is_internal else encoding.headers(message, self._source, content_type)
         return Record(partition, key, value, headers)
@@ -109,13 +108,13 @@ class Installation:
         return _Route(
             self.partition_for(topic, key),
             key.encode(),
-            is_json=name in _OF_STATUS and self.settings.status_format == "json",
+            is_json=name in _STATUS_TOPICS and self.settings.status_format == "json",
             is_internal=topic.retention is topics.Retention.UNTIL_CONSUMED,
         )
 
     def decode(self, delivery: Delivery) -> Message:
-        """As `codec.decode`, but for what this process has just written it needs no work."""
-        message = self._echoes.get(delivery.value or b"")
+        """As `encoding.decode`, but free for a message that this process has just encoded."""
+        message = self._just_encoded.get(delivery.value or b"")
         if message is not None and message.topic.name == delivery.partition.topic:
             return message
         return encoding.decode(delivery)
@@ -128,7 +127,7 @@ class Installation:
 async def connect(settings: Settings, *, create: bool = False) -> AsyncIterator[Installation]:
     """Only `create` makes an installation, so that no event goes to a bus that nobody reads.
 
-    It also has the bus refuse topics that are unsafe, which light clients are spared.
+    With `create`, the topics' settings are checked too, which would slow a short command.
     """
     async with open_bus(settings.bus, settings.namespace, create=create, settings=settings) as bus:
         layout = await bus.layout()
@@ -140,8 +139,12 @@ async def connect(settings: Settings, *, create: bool = False) -> AsyncIterator[
                 f"There is no Headrace installation at {bus.address} in the namespace "
                 f"{settings.namespace!r}. Create one with `headrace up` or `headrace deploy`."
             )
-        if _misfit(layout, identity.partitions):  # it may have been made since we looked
-            _require_as_made(await bus.layout(), identity.partitions, bus.address)
+        if _mismatched_topic(layout, identity.partitions):  # it may have been made since we looked
+            layout = await bus.layout()
+            # The earliest installations were stored without the tokens topic.
+            _require_intact({topics.TOKENS.name: 1} | layout, identity.partitions, bus.address)
+            if topics.TOKENS.name not in layout:
+                await bus.create([topics.TOKENS], identity.partitions)
         if create:
             await bus.create(topics.ALL, identity.partitions)
         yield Installation(bus, settings, identity)
@@ -162,13 +165,15 @@ async def _create(
     bus: Bus, partitions: int | None, layout: dict[str, int]
 ) -> InstallationCreated | None:
     # Several processes may be creating at once: whoever makes this topic sets the count for all.
-    # Those that someone made beforehand go with it, to be judged before anything is added.
+    # Topics that exist already are passed too, so that they are checked before any is added.
     first = [each for each in topics.ALL if each is topics.RUN_REQUESTS or each.name in layout]
     await bus.create(first, partitions)
     while topics.RUN_REQUESTS.name not in layout:  # each broker learns of it in its own time
         layout = await bus.layout()
     partitions = layout[topics.RUN_REQUESTS.name]
-    if topic := _misfit(layout, partitions, among=[t for t in topics.ALL if t.name in layout]):
+    if topic := _mismatched_topic(
+        layout, partitions, among=[t for t in topics.ALL if t.name in layout]
+    ):
         raise UsageError(
             f"The topic {topic.name} at {bus.address} exists with {layout[topic.name]} partitions, "
             f"and needs {_count(topic, partitions)}. Change or delete it, or use a new namespace."
@@ -179,8 +184,8 @@ async def _create(
     return await _read_identity(bus)
 
 
-def _require_as_made(layout: dict[str, int], partitions: int, address: str) -> None:
-    if topic := _misfit(layout, partitions):
+def _require_intact(layout: dict[str, int], partitions: int, address: str) -> None:
+    if topic := _mismatched_topic(layout, partitions):
         fault = (
             f"has {layout[topic.name]} partitions, where the installation was made with "
             f"{_count(topic, partitions)}. Keys would go astray"
@@ -193,10 +198,9 @@ def _require_as_made(layout: dict[str, int], partitions: int, address: str) -> N
         )
 
 
-def _misfit(
+def _mismatched_topic(
     layout: dict[str, int], partitions: int, among: Collection[Topic] = topics.ALL
 ) -> Topic | None:
-    among = [each for each in among if each.name in layout or each not in topics.ADDED_LATER]
     return next((each for each in among if layout.get(each.name) != _count(each, partitions)), None)
 
 

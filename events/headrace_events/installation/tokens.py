@@ -26,15 +26,9 @@ def digest_of_secret(secret: str) -> str:
 
 class Tokens:
     def __init__(self, bus: Bus) -> None:
-        self._bus = bus
-        self._latest = CompactedTopic(bus, topics.TOKENS)
-        self._has_topic = False
-
-    async def has_topic(self) -> bool:
-        self._has_topic = self._has_topic or topics.TOKENS.name in await self._bus.layout()
-        return self._has_topic
+        self._topic = CompactedTopic(bus, topics.TOKENS)
 
     async def current(self) -> dict[str, TokenSet]:
         """Those that are not revoked, by name."""
-        messages = await self._latest.messages() if await self.has_topic() else []
+        messages = await self._topic.messages()
         return {each.name: each for each in messages if isinstance(each, TokenSet) and each.digest}

@@ -12,12 +12,12 @@ from headrace_events.messages.operations import VariableSet
 
 class Variables:
     def __init__(self, bus: Bus) -> None:
-        self._latest = CompactedTopic(bus, topics.VARIABLES)
+        self._topic = CompactedTopic(bus, topics.VARIABLES)
         self._messages: object = None
         self._values: dict[str, Any] = {}
 
     async def current(self) -> dict[str, Any]:
-        if (messages := await self._latest.messages()) != self._messages:
+        if (messages := await self._topic.messages()) != self._messages:
             self._messages = messages
             self._values = {
                 each.name: msgspec.json.decode(each.value)

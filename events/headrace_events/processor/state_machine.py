@@ -14,6 +14,7 @@ from headrace_events.messages.payloads import Blob
 from headrace_events.processor.step import BlobsNeeded, Core, Origin, Step, Timer
 from headrace_events.processor.timers import Timers
 from headrace_events.records import MAX_RECORD_BYTES, Record, StoredState
+from headrace_model.bounded_cache import BoundedCache
 from headrace_model.errors import BadValue
 from headrace_model.limits import MIB
 
@@ -32,6 +33,7 @@ _value_of = attrgetter("value")
 class Transaction:
     records: list[Record] = field(default_factory=list)
     changes: dict[str, bytes | None] = field(default_factory=dict)
+    rows: dict[str, Any] = field(default_factory=dict)  # the changes to tables, not encoded
     messages: list[Message] = field(default_factory=list)
     size: int = 0
 
@@ -54,8 +56,7 @@ class StateMachine:
         self._make_core = make_core
         self._state = state
         self._encode = encode
-        self._cache: dict[str, Any] = {}
-        self._cache_size = 0
+        self._cache = BoundedCache[str, Any](_CACHE_BYTES)  # of committed rows
         decode_timer = msgspec.json.Decoder(tuple[datetime, timer_events]).decode
         for key, value in state.scan(_TIMER_PREFIX):
             due, event = decode_timer(value)
@@ -89,18 +90,18 @@ class StateMachine:
         return entries >= most_entries or size >= _TRANSACTION_BYTES
 
     def committed(self) -> None:
+        for key, row in self.pending.rows.items():
+            self._cache.put(key, row, len(self.pending.changes[key] or b"") + _CACHE_ROW_OVERHEAD)
         self.pending = Transaction()
         self.fetched.clear()
-        if self._cache_size > _CACHE_BYTES:
-            self._cache.clear()
-            self._cache_size = 0
 
     def get(self, key: str, decode: Callable[[bytes], Row]) -> Row | None:
-        if key not in self._cache:
+        rows = self.pending.rows if key in self.pending.rows else self._cache
+        if key not in rows:
             value = self._state.get(key)
-            self._cache[key] = None if value is None else decode(value)
-            self._cache_size += len(value or b"") + _CACHE_ROW_OVERHEAD
-        row: Row | None = self._cache[key]
+            weight = len(value or b"") + _CACHE_ROW_OVERHEAD
+            self._cache.put(key, None if value is None else decode(value), weight)
+        row: Row | None = rows[key]
         return row
 
     def timer(self, name: str) -> Timer | None:
@@ -129,8 +130,7 @@ class StateMachine:
         pending.messages += step.messages
         pending.changes |= changes
         pending.size += size
-        self._cache |= step.writes
-        self._cache_size += size + _CACHE_ROW_OVERHEAD * len(changes)
+        pending.rows |= step.writes
         for name, timer in step.timers.items():
             self.timers.set(name, timer)
         for action in step.afterwards:

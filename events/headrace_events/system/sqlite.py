@@ -10,36 +10,35 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar, cast
 
-import aiosqlite
-
+from headrace_events.system.aiosqlite_internals import ThreadedConnection
 from headrace_model.errors import NewerFormat, Unreachable
 
 Result = TypeVar("Result")
 
 WRITE_SECONDS = 30
-_TURNS_TO_GATHER = 4
+_YIELDS_BEFORE_COMMIT = 4
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
 @dataclass
 class _Write(Generic[Result]):
     apply: Callable[[sqlite3.Connection], Result]
-    answer: asyncio.Future[Result]
-    once_committed: Callable[[Result], None] | None
+    future: asyncio.Future[Result]
+    on_commit: Callable[[Result], None] | None
     outcome: Result | Exception | None = None
 
-    def settle(self, outcome: Result | Exception | None) -> None:
+    def resolve(self, outcome: Result | Exception | None) -> None:
         if isinstance(outcome, Exception):
-            if not self.answer.done():
-                self.answer.set_exception(outcome)
+            if not self.future.done():
+                self.future.set_exception(outcome)
             return
-        if not self.answer.done():
-            self.answer.set_result(cast(Result, outcome))
-        if self.once_committed:
-            self.once_committed(cast(Result, outcome))
+        if not self.future.done():
+            self.future.set_result(cast(Result, outcome))
+        if self.on_commit:
+            self.on_commit(cast(Result, outcome))
 
 
-class Database(aiosqlite.Connection):
+class Database:
     """Writes that wait together share one commit.
 
     Only what can block runs on aiosqlite's thread: waiting for another writer, and the commit
@@ -49,8 +48,7 @@ class Database(aiosqlite.Connection):
     def __init__(
         self, path: Path, lock: IO[bytes], schema: str, *, durable: bool, version: int | None
     ) -> None:
-        super().__init__(lambda: self._prepare(schema, durable, version), iter_chunk_size=64)
-        self._thread.daemon = True  # a client that is never closed must not hang its program
+        self._writer = ThreadedConnection(lambda: self._prepare(schema, durable, version))
         self.path = path
         self.after_commit: Callable[[], None] = lambda: None
         self._lock = lock
@@ -90,10 +88,9 @@ class Database(aiosqlite.Connection):
             database = cls(path, lock, schema, durable=durable, version=version)
             async with database._deadline():
                 try:
-                    await database
+                    await database._writer
                 except (NewerFormat, sqlite3.Error):
-                    # aiosqlite stops its thread without waiting, and it must not outlive the loop.
-                    database._thread.join()
+                    database._writer.join()  # its thread must not outlive the event loop
                     raise
             try:
                 with closing(sqlite3.connect(path, isolation_level=None)) as database._reader:
@@ -105,8 +102,8 @@ class Database(aiosqlite.Connection):
                 async with database._deadline():
                     if database._committing:
                         await asyncio.wait([database._committing])
-                    await database._on_thread(database._close_locked)
-                await database.close()
+                    await database._writer.on_thread(database._close_locked)
+                await database._writer.close()
 
     def rows(self, query: str, *arguments: object) -> list[Any]:
         try:
@@ -117,27 +114,27 @@ class Database(aiosqlite.Connection):
     async def write(
         self,
         apply: Callable[[sqlite3.Connection], Result],
-        once_committed: Callable[[Result], None] | None = None,
+        on_commit: Callable[[Result], None] | None = None,
     ) -> Result:
         """Run `apply` in a transaction, perhaps twice. If it raises, none of its changes stay.
 
-        `once_committed` is called even if the caller has stopped waiting.
+        `on_commit` is called even if the caller has stopped waiting.
         """
         loop = asyncio.get_running_loop()
-        write = _Write[Result](apply, loop.create_future(), once_committed)
+        write = _Write[Result](apply, loop.create_future(), on_commit)
         self._writes.append(write)
         self._committing = self._committing or loop.create_task(self._commit_waiting())
-        alarm = loop.call_later(WRITE_SECONDS, lambda: write.settle(self._locked_too_long()))
+        timeout = loop.call_later(WRITE_SECONDS, lambda: write.resolve(self._locked_too_long()))
         try:
-            return await write.answer
+            return await write.future
         finally:
-            alarm.cancel()
+            timeout.cancel()
 
     async def _commit_waiting(self) -> None:
         try:
             while self._writes:
-                # Whatever is a few steps from writing too gets in. This waits for no clock.
-                for _ in range(_TURNS_TO_GATHER):
+                # Let tasks that are about to write join this commit, without waiting on a timer.
+                for _ in range(_YIELDS_BEFORE_COMMIT):
                     await asyncio.sleep(0)
                 writes, self._writes, failure = self._writes, [], None
                 try:
@@ -145,7 +142,7 @@ class Database(aiosqlite.Connection):
                 except (sqlite3.Error, OSError, ValueError) as error:
                     failure = self._failure(error)
                 for write in writes:
-                    write.settle(failure or write.outcome)
+                    write.resolve(failure or write.outcome)
                 if not failure:
                     self.after_commit()
         finally:
@@ -155,43 +152,40 @@ class Database(aiosqlite.Connection):
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            await self._on_thread(self._apply_in_turn, writes)
+            await self._writer.on_thread(self._lock_and_apply, writes)
             return
         try:
             self._apply(writes)
         except BaseException:
             self._finish(keep=False)
             raise
-        await self._on_thread(self._finish)
+        await self._writer.on_thread(self._finish)
 
-    def _apply_in_turn(self, writes: Sequence[_Write[Any]]) -> None:
-        with self._locked(), self._conn:
+    def _lock_and_apply(self, writes: Sequence[_Write[Any]]) -> None:
+        with self._locked(), self._writer.raw:
             self._apply(writes)
 
     def _apply(self, writes: Sequence[_Write[Any]]) -> None:
-        self._conn.execute("BEGIN IMMEDIATE")
+        self._writer.raw.execute("BEGIN IMMEDIATE")
         for write in writes:
             try:
-                write.outcome = write.apply(self._conn)
+                write.outcome = write.apply(self._writer.raw)
             except sqlite3.Error:
                 raise
             except Exception as error:
-                # Rare, so the others are done again, and spared the cost of a savepoint each.
+                # This is rare, so repeating the others is cheaper than a savepoint for each.
                 write.outcome = error
-                self._conn.rollback()
+                self._writer.raw.rollback()
                 return self._apply([other for other in writes if other is not write])
         return None
 
     def _finish(self, *, keep: bool = True) -> None:
         try:
-            with self._conn:  # commits, and rolls back if that fails
+            with self._writer.raw:  # commits, and rolls back if that fails
                 if not keep:
-                    self._conn.rollback()
+                    self._writer.raw.rollback()
         finally:
             fcntl.flock(self._lock, fcntl.LOCK_UN)
-
-    async def _on_thread(self, call: Callable[..., None], *arguments: object) -> None:
-        await self._execute(call, *arguments)  # type: ignore[no-untyped-call]
 
     def _prepare(self, schema: str, durable: bool, version: int | None) -> sqlite3.Connection:
         with self._locked():
@@ -212,8 +206,8 @@ class Database(aiosqlite.Connection):
             return connection
 
     def _stored_version(self) -> int:
-        # On closing, a writer would fold in a log that a crash left, and a reader would leave
-        # behind a log that it had to make. Either would change a file that we may yet refuse.
+        # On closing, a writer would checkpoint a WAL that a crash left, and a reader would leave
+        # behind a WAL that it had to make. Either would change a file that we may yet refuse.
         mode = "ro" if self.path.exists() and Path(f"{self.path}-wal").exists() else "rwc"
         address = f"{self.path.absolute().as_uri()}?mode={mode}"
         with closing(sqlite3.connect(address, uri=True)) as connection:
@@ -221,7 +215,7 @@ class Database(aiosqlite.Connection):
 
     def _close_locked(self) -> None:
         with self._locked():
-            self._conn.close()
+            self._writer.raw.close()
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -247,9 +241,8 @@ class Database(aiosqlite.Connection):
         return Unreachable(f"Another process has had {self.path} locked for too long.")
 
     def _failure(self, error: Exception) -> Unreachable:
-        if (
-            self._is_cache and type(error) is sqlite3.DatabaseError
-        ):  # damaged, not just busy or full
+        is_damaged = type(error) is sqlite3.DatabaseError  # not just busy or full
+        if self._is_cache and is_damaged:
             for file in self.path.parent.glob(f"{self.path.name}*"):
                 file.unlink(missing_ok=True)
         if getattr(error, "sqlite_errorname", None) in _NO_ROOM:

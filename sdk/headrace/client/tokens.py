@@ -7,7 +7,6 @@ import msgspec
 from headrace.client.audit import action, user
 from headrace.client.connection import Connected
 from headrace.client.http.bodies import IssuedToken, TokenDocument
-from headrace_events import topics
 from headrace_events.installation.tokens import ROLES, SIGN_IN, Role, digest_of_secret, new_secret
 from headrace_events.messages.operations import TokenSet
 from headrace_model.errors import NotFound, UsageError, suggest
@@ -34,8 +33,6 @@ class KeepingTokens(Connected):
             raise UsageError(f"There is a token {name!r} already. Choose another name.")
         if project is not None:
             require_name("project", project)
-        if not await installation.tokens.has_topic():
-            await installation.bus.create([topics.TOKENS], installation.partition_count)
         secret = new_secret()
         token = TokenSet(name, datetime.now(UTC), user(), role, project, digest_of_secret(secret))
         detail = f"{role} of {project}" if project else role

@@ -19,11 +19,12 @@ from headrace_events.messages.attempts import AttemptEnded, Outcome
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import Alert, DeadLetter, RunStatus, TaskStatus
 from headrace_events.records import Positions
+from headrace_model.bounded_cache import BoundedCache
 from headrace_model.errors import Unreachable
 from headrace_model.policy import DEFAULT_QUEUE
 from headrace_model.states import RunState, TaskState
+from headrace_server.monitoring.monitor import MAX_START_TIMES
 from headrace_server.monitoring.queues import NO_LOAD, active_dispatcher
-from headrace_server.monitoring.start_times import StartTimes
 from headrace_server.wiring import Services
 
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60, 300, 1800)
@@ -38,7 +39,7 @@ class Metrics:
         ProcessCollector(registry=self._registry)
         self._readings: list[Metric] = []
         self._registry.register(self)
-        self._queued_at = StartTimes[datetime]()
+        self._queued_at = BoundedCache[int, datetime](MAX_START_TIMES)
 
         def counter(name: str, help: str, *labels: str, of: str | None = None) -> Counter:
             registry = self._registry if of is None or of in names else None
@@ -74,9 +75,9 @@ class Metrics:
                 self._dead_letters.inc()
 
     def _time_dispatch(self, status: TaskStatus) -> None:
-        attempt = status.run_id, status.task, status.repairs, status.attempts
+        attempt = hash((status.run_id, status.task, status.repairs, status.attempts))
         if status.state is TaskState.QUEUED:
-            self._queued_at.note(attempt, status.time)
+            self._queued_at.put(attempt, status.time)
         elif (queued_at := self._queued_at.take(attempt)) and status.state is TaskState.RUNNING:
             # The start is by the runner's clock, which may be behind.
             self._latency.observe(max(0, (status.time - queued_at).total_seconds()))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from headrace_events.bus.interface import Bus
+from headrace_model import limits
 from headrace_model.errors import NoInstallation, Unreachable
 from headrace_server.monitoring.queues import Queues
 from headrace_server.wiring import Listener, Services
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from headrace_server.monitoring.metrics import Metrics
 
 _CHECK_SECONDS = 3
+# Start times are bounded, since another copy of the service may be the one to see the end. They
+# are kept by the hash of their key, so that no message stays in memory.
+MAX_START_TIMES = limits.MAP_ITEMS + 10_000
 
 
 class Answer(NamedTuple):

@@ -21,9 +21,10 @@ from opentelemetry.sdk.trace.sampling import Decision
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.system.threads import start_thread
+from headrace_model.bounded_cache import BoundedCache
 from headrace_model.names import derive_id
 from headrace_model.states import RunState, TaskState
-from headrace_server.monitoring.start_times import StartTimes
+from headrace_server.monitoring.monitor import MAX_START_TIMES
 from headrace_server.wiring import Listener
 
 _FLUSH_SECONDS = 5
@@ -68,8 +69,8 @@ class _Spans:
         self._tracer = provider.get_tracer("headrace")
         self._sampler = provider.sampler
         self._ids = ids
-        self._runs = StartTimes[datetime]()
-        self._tasks = StartTimes[_Phase]()
+        self._runs = BoundedCache[int, datetime](MAX_START_TIMES)
+        self._tasks = BoundedCache[int, _Phase](MAX_START_TIMES)
 
     def hear(self, message: Message) -> None:
         if isinstance(message, RunStatus):
@@ -78,23 +79,23 @@ class _Spans:
             self._on_task(message)
 
     def _on_run(self, status: RunStatus) -> None:
-        run = status.run_id, status.repairs
+        run = hash((status.run_id, status.repairs))
         began = self._runs.take(run)
         if status.state.ended:
             error = (status.reason or "failed") if status.state is RunState.FAILED else None
             self._send(status, began, error)
         else:
-            self._runs.note(run, began or status.time)
+            self._runs.put(run, began or status.time)
 
     def _on_task(self, status: TaskStatus) -> None:
-        task = status.run_id, status.task, status.repairs
+        task = hash((status.run_id, status.task, status.repairs))
         phase = self._tasks.take(task)
         if status.retry_at:
-            self._tasks.note(task, _Phase(status.state, status.time, is_between_attempts=True))
+            self._tasks.put(task, _Phase(status.state, status.time, is_between_attempts=True))
         elif not status.state.ended:
             is_polling = phase and phase.state is TaskState.RUNNING
             since = phase.since if phase and is_polling else status.time
-            self._tasks.note(task, _Phase(status.state, since))
+            self._tasks.put(task, _Phase(status.state, since))
             return
         if not (phase and phase.is_between_attempts):
             has_failed = status.retry_at or status.state.is_failure

@@ -11,6 +11,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.protocol.metadata import MetadataRequest
 
 from headrace_events.bus.kafka import topic_rules
+from headrace_events.bus.kafka.aiokafka_internals import AdminClient
 from headrace_events.bus.kafka.clients import NOT_CONNECTED, Clients
 from headrace_events.records import Positions
 from headrace_events.topics import Topic
@@ -22,7 +23,7 @@ _SET_ON_THE_TOPIC = 1  # a setting's source, in Kafka's protocol
 
 
 class Admin:
-    def __init__(self, clients: Clients, client: Any, replicas: int | None) -> None:
+    def __init__(self, clients: Clients, client: AdminClient, replicas: int | None) -> None:
         self._clients = clients
         self._client = client
         self._replicas = replicas
@@ -125,7 +126,7 @@ class Admin:
     async def _metadata(self, topics: list[str] | None = None) -> Any:
         # The public calls let a default broker create a topic that is named, wrongly set up.
         request = MetadataRequest(topics, allow_auto_topic_creation=False)
-        return (await _persist(lambda: self._client._send_request(request))).to_object()
+        return (await _persist(lambda: self._client.send(request))).to_object()
 
     async def _partitions_of(self, topics: Collection[Topic]) -> dict[Topic, list[Any]]:
         """Asked for by name: a shared cluster's list is long, and hides what we may not see."""

@@ -13,7 +13,8 @@ from aiokafka.errors import KafkaTimeoutError
 from headrace_events.bus.interface import Bus, Membership, Owner, Reader
 from headrace_events.bus.kafka import ownership
 from headrace_events.bus.kafka.admin import Admin
-from headrace_events.bus.kafka.clients import Clients, discard
+from headrace_events.bus.kafka.aiokafka_internals import Consumer, discard
+from headrace_events.bus.kafka.clients import Clients
 from headrace_events.bus.kafka.membership import KafkaMembership
 from headrace_events.bus.kafka.reader import KafkaReader
 from headrace_events.bus.kafka.security import connection_options
@@ -26,7 +27,7 @@ _SERVER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?")
 
 
 class KafkaBus(Bus):
-    def __init__(self, clients: Clients, admin: Admin, offsets: Any) -> None:
+    def __init__(self, clients: Clients, admin: Admin, offsets: Consumer) -> None:
         self.address = clients.address
         self.cache_root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headrace")
         self._clients = clients
@@ -95,7 +96,7 @@ class KafkaBus(Bus):
                     ends = await self._offsets.end_offsets(list(located))
                     return {located[each]: end for each, end in ends.items()}
                 # Having given up, it would go on asking a frozen broker that has been replaced.
-                await self._offsets._client.force_metadata_update()
+                await self._offsets.refresh_metadata()
 
     async def trim(self, before: Positions) -> None:
         await self._admin.trim(before)

@@ -4,21 +4,23 @@ tests/bus/test_kafka_traps.py shows each trap guarded here against a real broker
 """
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.consumer.fetcher import PartitionRecords
-from aiokafka.errors import KafkaConnectionError, KafkaError, NodeNotReadyError, ProducerFenced
-from aiokafka.producer import sender
-from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaConnectionError, NodeNotReadyError, ProducerFenced
 
 from headrace_events.bus.interface import Fenced
 from headrace_events.bus.kafka import diagnostics
+from headrace_events.bus.kafka.aiokafka_internals import (
+    AdminClient,
+    Consumer,
+    Producer,
+    discard,
+    our_client,
+)
 from headrace_events.records import Headers, Partition, Record
 from headrace_model.errors import Unreachable
 
@@ -27,26 +29,6 @@ from headrace_model.errors import Unreachable
 REQUEST_SECONDS = 5
 CALL_SECONDS = 30
 NOT_CONNECTED = (KafkaConnectionError, NodeNotReadyError)
-_STOP_SECONDS = 1
-
-
-def _is_abort_marker(_: object, batch: Any) -> bool:
-    # Compaction can leave a control batch with no record in it, which aiokafka cannot get past.
-    record = next(batch, None)
-    return record is not None and bool(ControlRecord.parse(record.key) == ABORT_MARKER)
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    # A failed producer leaves futures behind that repeat the error we have already raised.
-    return not (record.exc_info and isinstance(record.exc_info[1], KafkaError))
-
-
-logging.getLogger("asyncio").addFilter(_is_news)
-# It logs each retry, many a second. What matters is raised, and reported once by the caller.
-logging.getLogger("aiokafka").addHandler(logging.NullHandler())
-PartitionRecords._contains_abort_marker = _is_abort_marker
-# A transaction that follows another at once is told to retry; aiokafka would sleep 20 ms.
-sender.BACKOFF_OVERRIDE = 0.001
 
 
 @dataclass(eq=False)
@@ -79,10 +61,10 @@ class Clients:
     def locate(self, partition: Partition) -> Any:
         return TopicPartition(self.prefix + partition.topic, partition.number)
 
-    def admin(self) -> Any:
-        return AIOKafkaAdminClient(**self._common)
+    def admin(self) -> AdminClient:
+        return AdminClient(**self._common)
 
-    def consumer(self, **options: Any) -> Any:
+    def consumer(self, **options: Any) -> Consumer:
         defaults = {
             "auto_offset_reset": "earliest",
             "enable_auto_commit": False,
@@ -90,10 +72,10 @@ class Clients:
             "fetch_max_bytes": 2**20,  # so that a slow link can carry it within one request's time
             "consumer_timeout_ms": 2000,  # how often it looks for work that no event told it of
         }
-        return AIOKafkaConsumer(**self._common | defaults | options)
+        return Consumer(**self._common | defaults | options)
 
-    def producer(self, transactional_id: str | None = None) -> Any:
-        return AIOKafkaProducer(
+    def producer(self, transactional_id: str | None = None) -> Producer:
+        return Producer(
             **self._common,
             enable_idempotence=True,
             transactional_id=transactional_id,
@@ -151,8 +133,9 @@ class Clients:
         """
         seconds = seconds or CALL_SECONDS
         try:
-            async with asyncio.timeout(seconds):
-                yield
+            with our_client():
+                async with asyncio.timeout(seconds):
+                    yield
         except TimeoutError:
             raise Unreachable(f"Kafka at {self.address} gave no answer in {seconds} s.") from None
         except ProducerFenced as error:
@@ -169,7 +152,8 @@ class Clients:
                 ) from error
             reason = None
             if explained and isinstance(error, NOT_CONNECTED):
-                reason = await diagnostics.why_not_connected(self.servers, self._security)
+                with our_client():
+                    reason = await diagnostics.why_not_connected(self.servers, self._security)
             # A dead producer also raises AssertionError or IllegalOperation, by timing.
             reason = reason or f"{error!s:.300}"
             raise Unreachable(f"Cannot use Kafka at {self.address}: {reason}") from error
@@ -192,30 +176,3 @@ class Clients:
             yield client
         finally:
             await discard(client)
-
-
-async def discard(client: Any) -> None:
-    """Stop a client, even one that is waiting for a broker that will not answer."""
-    if isinstance(client, AIOKafkaAdminClient):
-        await client._client.close()
-        return
-    stopping = asyncio.ensure_future(client.stop())
-    await asyncio.wait([stopping], timeout=_STOP_SECONDS)
-    if isinstance(client, AIOKafkaProducer):
-        await _silence(client._sender.sender_task)
-        # Others may be waiting for their own records, which will now never go.
-        client._message_accumulator.fail_all(KafkaError("The producer was given up."))
-    await _silence(stopping)
-    connections = client.client if isinstance(client, AIOKafkaProducer) else client._client
-    # It raises the cancellation of a `stop` that was cut short, which is not one of ours.
-    await asyncio.gather(connections.close(), return_exceptions=True)
-
-
-async def _silence(task: "asyncio.Future[Any] | None") -> None:
-    # When cancelled, aiokafka's tasks wait for their retries; each further cancel ends one.
-    while task and not task.done():
-        task.cancel()
-        await asyncio.wait([task], timeout=0.01)
-    if task:
-        with suppress(asyncio.CancelledError):
-            task.exception()

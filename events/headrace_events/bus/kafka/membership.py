@@ -62,7 +62,7 @@ class KafkaMembership(Membership):
         while not self._listener.assigned.is_set():
             # A group error stops the coordinator until a poll has collected it.
             async with self._clients.calling(needs="Read"):
-                self._consumer._coordinator.check_errors()
+                self._consumer.raise_group_error()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._listener.assigned.wait(), timeout=1)
         self._listener.assigned.clear()

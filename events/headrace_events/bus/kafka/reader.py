@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 from headrace_events.bus.interface import Reader
+from headrace_events.bus.kafka.aiokafka_internals import Consumer
 from headrace_events.bus.kafka.clients import CALL_SECONDS, Clients
 from headrace_events.records import Delivery, Positions
 
@@ -14,7 +14,7 @@ _WAITING_FETCH_MS, _BUSY_FETCH_MS = 2000, 250
 
 
 class KafkaReader(Reader):
-    def __init__(self, clients: Clients, consumer: Any, start: Positions) -> None:
+    def __init__(self, clients: Clients, consumer: Consumer, start: Positions) -> None:
         self.positions = dict(start)
         self._clients = clients
         self._consumer = consumer
@@ -33,19 +33,16 @@ class KafkaReader(Reader):
             yield cls(clients, consumer, start)
 
     async def read(self, seconds: float) -> list[Delivery]:
-        fetcher = self._consumer._fetcher
-        fetcher._fetch_max_wait_ms = _WAITING_FETCH_MS
+        self._consumer.set_fetch_wait(_WAITING_FETCH_MS)
         try:
             async with self._clients.calling(seconds + CALL_SECONDS, needs="Read"):
                 # Take every partition at once: one left undrained would hold up its neighbours.
                 fetched = await self._consumer.getmany(timeout_ms=seconds * 1000)
         finally:
-            fetcher._fetch_max_wait_ms = _BUSY_FETCH_MS
-        assignment = self._consumer._subscription.subscription.assignment
+            self._consumer.set_fetch_wait(_BUSY_FETCH_MS)
         for located, partition in self._partitions.items():
-            # The public `position` would block while a trimmed partition's start is looked up.
-            if (progress := assignment.state_value(located)).has_valid_position:
-                self.positions[partition] = progress.position
+            if (position := self._consumer.known_position(located)) is not None:
+                self.positions[partition] = position
         return [
             Delivery(self._partitions[at], r.offset, r.key, r.value, r.headers, r.timestamp / 1000)
             for at, records in fetched.items()

@@ -1,25 +1,13 @@
 """From the `kafka_*` settings to aiokafka's options for TLS and SASL."""
 
-import logging
 import ssl
 from pathlib import Path
 from typing import Any, NoReturn
-
-from aiokafka.protocol.admin import SaslAuthenticateRequest
 
 from headrace_events.config.settings import Password, Settings
 from headrace_model.errors import UsageError
 
 _TLS_FILES = ("kafka_ca_file", "kafka_cert_file", "kafka_key_file")
-
-
-def _holds_no_password(record: logging.LogRecord) -> bool:
-    # At the debug level aiokafka logs each request whole, this one too.
-    keys = (getattr(each, "API_KEY", None) for each in record.args or ())
-    return SaslAuthenticateRequest.API_KEY not in keys
-
-
-logging.getLogger("aiokafka.conn").addFilter(_holds_no_password)
 
 
 def connection_options(settings: Settings) -> dict[str, Any]:

@@ -1,0 +1,36 @@
+from headrace_model.bounded_cache import BoundedCache
+
+
+def test_the_oldest_entries_are_dropped():
+    cache = BoundedCache(2)
+    for name in "abc":
+        cache.put(name, name)
+    assert [cache.take(name) for name in "abcc"] == [None, "b", "c", None]
+
+
+def test_a_replaced_or_taken_entry_gives_its_weight_back():
+    cache = BoundedCache(10)
+    cache.put("a", 1, weight=9)
+    cache.put("a", 2)
+    cache.put("b", 3, weight=9)
+    cache.take("b")
+    cache.put("c", 4, weight=9)
+    assert cache == {"a": 2, "c": 4}
+    cache.put("d", 5)
+    assert cache == {"c": 4, "d": 5}
+
+
+def test_an_entry_heavier_than_the_capacity_stays_only_until_the_next():
+    cache = BoundedCache(10)
+    cache.put("small", 1)
+    cache.put("huge", 2, weight=50)
+    assert list(cache) == ["huge"]
+    cache.put("next", 3)
+    assert list(cache) == ["next"]
+
+
+def test_an_entry_that_is_asked_for_again_is_made_once_and_outlasts_others():
+    cache, made = BoundedCache(2), []
+    for key in "abaca":
+        assert cache.get_or_make(key, lambda key=key: made.append(key) or key, len) == key
+    assert (made, list(cache)) == (["a", "b", "c"], ["c", "a"])
