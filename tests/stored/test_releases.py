@@ -32,6 +32,10 @@ from tests.support.site import Site, ready, states
 RELEASE = Path(__file__).parent / "0.1.0"
 SERVICES = ("console", "runner", "trigger", "planner", "dispatcher", "notifier")
 TITLES = ["bookkeeping failed", "discount failed", "too_slow is slow"]
+SECOND_ORDER_AT = {
+    "embedded": "2024-04-06T06:53:17.477005Z",
+    "kafka": "2024-04-06T06:54:32.593000Z",
+}
 EXECUTIONS = {
     **dict.fromkeys(("apology", "child", "delivery", "every_kind", "follower", "margins"), 1),
     **dict.fromkeys(("parent", "recalls"), 1),
@@ -142,10 +146,11 @@ def succeeded(client, run_id):
 
 
 def check_history(site, then, runs):
+    bus = "kafka" if (site.folder / "kafka.json").exists() else "embedded"
     now = read_history(site.client)
-    for history in (then, now):  # 0.1.0 counts an update with a repeated id, though it is ignored
-        (orders,) = (asset for asset in history["assets"] if asset["name"] == "orders")
-        del orders["updates"], orders["updated_at"]
+    # 0.1.0 also counted two records with a repeated id, one of which came last.
+    (orders,) = (asset for asset in then["assets"] if asset["name"] == "orders")
+    orders |= {"updates": 2, "updated_at": SECOND_ORDER_AT[bus]}
     assert as_far_as(then, now) == then
     assert len(site.client.show(runs["stocktake"]).tasks["catalogue"].result) == 5000
     assert "crème brûlée" in site.cli("logs", runs["stocktake"]).stdout

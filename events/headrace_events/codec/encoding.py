@@ -136,7 +136,7 @@ def decode_public(batch: Iterable[Delivery]) -> Iterator[tuple[Delivery, Message
     """For readers of topics that others may write to: what is not a message is passed over."""
     for delivery in batch:
         with suppress(BadValue):
-            # Updates with misnamed fields started runs in 0.1.0, so history must keep them.
+            # 0.1.0 accepted updates with misnamed fields: see messages/asset_updates.py.
             yield delivery, decode(delivery, refuses_misnamed=False)
 
 

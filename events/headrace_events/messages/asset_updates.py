@@ -1,11 +1,20 @@
-"""What makes an asset update acceptable, whoever sends it."""
+"""Which records on asset-updates are updates, for the trigger service, history and tasks alike.
+
+A record is an update if `checked` accepts it, no dead letter names it (`refused_record`), and no
+earlier update has its `repeat_key`. Dead letters matter because a record with a misnamed field
+is refused now, but 0.1.0 started runs for it. Only a dead letter tells those two cases apart.
+"""
 
 import json
+from datetime import UTC, datetime
 
-from headrace_events.messages.public import AssetUpdate
+import msgspec
+
+from headrace_events.messages.public import AssetUpdate, DeadLetter
+from headrace_events.messages.work import Event
 from headrace_model import limits
 from headrace_model.errors import BadValue
-from headrace_model.names import require_label
+from headrace_model.names import derive_id, require_label
 from headrace_model.values import to_json
 
 
@@ -27,3 +36,25 @@ def checked(update: AssetUpdate) -> AssetUpdate:
     clean = new_update(update.asset, update.id, update.partition, data)
     run_id = update.run_id and require_label("An update's run_id", update.run_id)
     return AssetUpdate(clean.asset, clean.id, clean.partition, clean.data, run_id)
+
+
+def refused_record(letter: DeadLetter) -> tuple[int | None, int | None] | None:
+    """The topic partition and the offset of its record, if that is on asset-updates."""
+    is_update = letter.source_topic == AssetUpdate.topic.name
+    return (letter.source_partition, letter.source_offset) if is_update else None
+
+
+def repeat_key(update: AssetUpdate) -> str | None:
+    """An id is unique within its asset. An update with no id is never a repeat."""
+    return update.id and msgspec.json.encode((update.asset, update.id)).decode()
+
+
+def published_at(appended_at: float, now: datetime) -> datetime:
+    """The producer's timestamp, unless it is missing or in the future."""
+    return datetime.fromtimestamp(appended_at, UTC) if 0 < appended_at < now.timestamp() else now
+
+
+def event_of(update: AssetUpdate, topic_partition: int, offset: int, time: datetime) -> Event:
+    id = update.id or derive_id(update.asset, topic_partition, offset)
+    data = msgspec.Raw(update.data or "{}")
+    return Event(id, "asset", update.asset, data, time, update.partition, update.run_id)

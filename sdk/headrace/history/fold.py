@@ -11,14 +11,21 @@ from headrace_events.installation.catalog import Definition, Deployed, Project
 from headrace_events.messages import asset_updates
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Action, HistoryPruned
-from headrace_events.messages.public import Alert, AssetUpdate, RunStatus, TaskLog, TaskStatus
+from headrace_events.messages.public import (
+    Alert,
+    AssetUpdate,
+    DeadLetter,
+    RunStatus,
+    TaskLog,
+    TaskStatus,
+)
 from headrace_events.messages.storage import Deployment
 from headrace_events.records import Delivery
 from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
 
 # Part of the file's name: after a change here, the cache is simply made anew.
-LAYOUT = 3
+LAYOUT = 4
 # The verbs of actions whose subject is a project.
 DEPLOY, FAILED_DEPLOY = "deploy", "failed deploy"
 SCHEMA = """
@@ -41,8 +48,14 @@ CREATE INDEX IF NOT EXISTS attempts_by_scope ON attempts (run_id, node, state, w
 CREATE INDEX IF NOT EXISTS idle_attempts ON attempts (state) WHERE state IN ('waiting', 'queued');
 CREATE TABLE IF NOT EXISTS log_spans (run_id PRIMARY KEY, first, last);
 CREATE TABLE IF NOT EXISTS assets (name PRIMARY KEY, updates, updated_at, partition);
-CREATE TABLE IF NOT EXISTS asset_updates (asset, time, partition, id, run_id);
-CREATE INDEX IF NOT EXISTS updates_by_asset ON asset_updates (asset, time);
+CREATE TABLE IF NOT EXISTS asset_records (
+    number, offset, asset, time, partition, run_id, repeat_key, is_update,
+    PRIMARY KEY (number, offset)
+);
+CREATE INDEX IF NOT EXISTS records_by_asset ON asset_records (asset, time);
+CREATE INDEX IF NOT EXISTS records_by_key ON asset_records (repeat_key)
+    WHERE repeat_key IS NOT NULL;
+CREATE VIEW IF NOT EXISTS asset_updates AS SELECT * FROM asset_records WHERE is_update;
 CREATE TABLE IF NOT EXISTS alerts (workflow, state, time, reason, run_id);
 CREATE INDEX IF NOT EXISTS alerts_by_workflow ON alerts (workflow, time);
 CREATE TABLE IF NOT EXISTS actions (verb, subject, workflow, action, id, time);
@@ -81,23 +94,9 @@ def fold(
             )
         case AssetUpdate():
             with suppress(BadValue):  # then it is a dead letter, and no update
-                update = asset_updates.checked(message)
-                connection.execute(
-                    "INSERT INTO assets VALUES (?1, 1, ?2, ?3) ON CONFLICT DO UPDATE SET "
-                    "updates = updates + 1, partition = iif(?2 < updated_at, partition, ?3), "
-                    "updated_at = max(updated_at, ?2)",
-                    (update.asset, delivery.appended_at, update.partition),
-                )
-                connection.execute(
-                    "INSERT INTO asset_updates VALUES (?, ?, ?, ?, ?)",
-                    (
-                        update.asset,
-                        delivery.appended_at,
-                        update.partition,
-                        update.id,
-                        update.run_id,
-                    ),
-                )
+                _fold_update(connection, delivery, asset_updates.checked(message))
+        case DeadLetter() if origin := asset_updates.refused_record(message):
+            _fold_refused_update(connection, origin)
         case Alert(_, time, workflow, state, reason, run_id):
             row = (workflow, state, time.timestamp(), reason, run_id)
             connection.execute("INSERT INTO alerts VALUES (?, ?, ?, ?, ?)", row)
@@ -107,6 +106,43 @@ def fold(
             _fold_pruning(connection, before.timestamp(), msgspec.json.decode(attached))
         case Deployment():
             _fold_deployment(connection, message, catalog.decode_definitions(attached))
+
+
+def _fold_update(connection: sqlite3.Connection, delivery: Delivery, update: AssetUpdate) -> None:
+    key, time = asset_updates.repeat_key(update), delivery.appended_at
+    query = "SELECT 1 FROM asset_records WHERE repeat_key = ?"
+    is_new = not (key and connection.execute(query, (key,)).fetchone())
+    origin = (delivery.partition.number, delivery.offset)
+    is_not_refused = connection.execute(
+        "INSERT OR IGNORE INTO asset_records VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        (*origin, update.asset, time, update.partition, update.run_id, key, is_new),
+    ).rowcount
+    if is_new and is_not_refused:
+        connection.execute(
+            "INSERT INTO assets VALUES (?1, 1, ?2, ?3) ON CONFLICT DO UPDATE SET "
+            "updates = updates + 1, partition = iif(?2 < updated_at, partition, ?3), "
+            "updated_at = max(updated_at, ?2)",
+            (update.asset, time, update.partition),
+        )
+
+
+def _fold_refused_update(connection: sqlite3.Connection, origin: Sequence[object]) -> None:
+    """An empty row takes the record's place. If it was counted already, its asset is recounted."""
+    query = "SELECT asset, repeat_key FROM asset_updates WHERE number = ? AND offset = ?"
+    counted = connection.execute(query, origin).fetchall()
+    connection.execute("REPLACE INTO asset_records (number, offset) VALUES (?, ?)", origin)
+    for asset, key in counted:
+        connection.execute(
+            "UPDATE asset_records SET is_update = 1 "
+            "WHERE rowid = (SELECT min(rowid) FROM asset_records WHERE repeat_key = ?)",
+            (key,),
+        )
+        connection.execute("DELETE FROM assets WHERE name = ?", (asset,))
+        connection.execute(
+            "INSERT INTO assets SELECT asset, count(*) OVER (), time, partition FROM asset_records "
+            "WHERE asset = ? AND is_update ORDER BY time DESC, rowid DESC LIMIT 1",
+            (asset,),
+        )
 
 
 def _fold_action(connection: sqlite3.Connection, action: Action) -> None:
@@ -170,7 +206,7 @@ def _fold_pruning(connection: sqlite3.Connection, before: float, spared: list[st
     connection.executemany("REPLACE INTO spared VALUES (?)", zip(spared))
     for table, column in (("attempts", "run_id"), ("log_spans", "run_id"), ("runs", "id")):
         connection.execute(f"DELETE FROM {table} WHERE {column} IN pruned_runs")
-    for table in ("alerts", "asset_updates"):
+    for table in ("alerts", "asset_records"):
         connection.execute(f"DELETE FROM {table} WHERE time < ?", (before,))
 
 

@@ -20,7 +20,14 @@ from headrace_events.messages.operations import HistoryPruned
 from headrace_events.messages.storage import Deployment
 from headrace_events.records import Delivery, Partition, Positions
 from headrace_events.system.sqlite import Database
-from headrace_events.topics import RUN_STATUS, TASK_LOGS, TASK_STATUS, Topic
+from headrace_events.topics import (
+    ASSET_UPDATES,
+    DEAD_LETTERS,
+    RUN_STATUS,
+    TASK_LOGS,
+    TASK_STATUS,
+    Topic,
+)
 from headrace_model.errors import Unreachable
 
 _KEEP_UP_SECONDS = 5
@@ -60,6 +67,8 @@ class History(Deployments):
 
     async def catch_up(self, *topics: Topic) -> None:
         """One topic after another, so that each is at least as new as those before it."""
+        if ASSET_UPDATES in topics:  # a dead letter says that a record is no update
+            topics = (DEAD_LETTERS, *topics)
         for topic in topics:
             await self.catch_up_on(self._installation.partitions(topic))
 

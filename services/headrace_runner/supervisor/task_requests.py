@@ -1,22 +1,24 @@
 """What a runner reads from the bus, or writes to it, at a task's request."""
 
+import heapq
 import secrets
+from collections import defaultdict
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from datetime import UTC, datetime
 
 import msgspec
 
 from headrace_events import topics
 from headrace_events.codec import encoding
 from headrace_events.installation.installation import Installation
-from headrace_events.messages.asset_updates import checked
+from headrace_events.messages import asset_updates
 from headrace_events.messages.attempts import TaskReady
+from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Action, VariableSet
-from headrace_events.messages.public import AssetUpdate
+from headrace_events.messages.public import AssetUpdate, DeadLetter
 from headrace_events.messages.work import Event
 from headrace_events.records import Delivery
 from headrace_model.errors import BadValue
-from headrace_model.names import derive_id
 
 
 async def set_variable(installation: Installation, change: VariableSet, by: TaskReady) -> None:
@@ -28,20 +30,41 @@ async def set_variable(installation: Installation, change: VariableSet, by: Task
 
 async def updates_of(installation: Installation, asset: str) -> bytes:
     """As events, oldest first. Producers key their records as they like, so all are read."""
-    partitions = installation.partitions(topics.ASSET_UPDATES)
-    ends, events = await installation.bus.ends(partitions), []
-    async with installation.bus.read(dict.fromkeys(partitions, 0)) as reader:
+    by_partition = defaultdict(list)
+    async for delivery, update in _read(installation, topics.ASSET_UPDATES):
+        if isinstance(update, AssetUpdate) and update.asset == asset:
+            by_partition[delivery.partition].append((delivery, update))
+    records = list(heapq.merge(*by_partition.values(), key=lambda each: each[0].appended_at))
+    refused = set()
+    # Most runners never need the permission to read dead letters.
+    if any(_is_misnamed(delivery) for delivery, _ in records):
+        async for _, letter in _read(installation, topics.DEAD_LETTERS):
+            if isinstance(letter, DeadLetter):
+                refused.add(asset_updates.refused_record(letter))
+    events: dict[object, Event] = {}
+    now = installation.now()
+    for delivery, update in records:
+        if (origin := (delivery.partition.number, delivery.offset)) not in refused:
+            with suppress(BadValue):
+                time = asset_updates.published_at(delivery.appended_at, now)
+                event = asset_updates.event_of(asset_updates.checked(update), *origin, time)
+                events.setdefault(asset_updates.repeat_key(update) or origin, event)
+    return msgspec.json.encode(sorted(events.values(), key=lambda event: event.time))
+
+
+async def _read(
+    installation: Installation, topic: topics.Topic
+) -> AsyncIterator[tuple[Delivery, Message]]:
+    ends = await installation.bus.ends(installation.partitions(topic))
+    async with installation.bus.read(dict.fromkeys(ends, 0)) as reader:
         async for batch in reader.until(ends):
-            for delivery, update in encoding.decode_public(batch):
-                if isinstance(update, AssetUpdate) and update.asset == asset:
-                    with suppress(BadValue):  # it went to dead-letters
-                        events.append(_event(checked(update), delivery))
-    events.sort(key=lambda event: event.time)
-    first_of_each = {event.id: event for event in reversed(events)}
-    return msgspec.json.encode([event for event in events if first_of_each[event.id] is event])
+            for record in encoding.decode_public(batch):
+                yield record
 
 
-def _event(update: AssetUpdate, delivery: Delivery) -> Event:
-    id = update.id or derive_id(update.asset, delivery.partition.number, delivery.offset)
-    time, data = datetime.fromtimestamp(delivery.appended_at, UTC), msgspec.Raw(update.data or "{}")
-    return Event(id, "asset", update.asset, data, time, update.partition, update.run_id)
+def _is_misnamed(delivery: Delivery) -> bool:
+    try:
+        encoding.decode(delivery)
+    except BadValue:
+        return True
+    return False

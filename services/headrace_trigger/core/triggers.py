@@ -5,7 +5,6 @@ repeats, then by each workflow that waits for it. A hop to this same partition i
 """
 
 from collections import defaultdict
-from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 import msgspec
@@ -39,7 +38,6 @@ from headrace_events.processor.step import Core, Step, Table
 from headrace_events.topics import partition_of
 from headrace_model import triggers
 from headrace_model.errors import BadValue
-from headrace_model.names import derive_id
 from headrace_model.states import TaskState
 from headrace_model.triggers import Asset, Continuous, Files, NewFiles, RunEnd, Source
 from headrace_trigger.core import (
@@ -88,9 +86,7 @@ class Triggers(Core):
             case AssetUpdate():
                 assert step.origin
                 partition, offset, appended_at = step.origin
-                # When it was published, which after an outage is long before we read it.
-                is_credible = 0 < appended_at < step.now.timestamp()
-                time = datetime.fromtimestamp(appended_at, UTC) if is_credible else step.now
+                time = asset_updates.published_at(appended_at, step.now)
                 update = asset_updates.checked(event)
                 self._forward(step, AssetArrived(update, time, partition.number, offset))
             case AssetArrived():
@@ -165,16 +161,11 @@ class Triggers(Core):
 
     def _route_asset(self, step: Step, arrival: AssetArrived) -> None:
         update, partition, offset = arrival.update, arrival.source_partition, arrival.source_offset
-        if update.id is not None:
-            key = msgspec.json.encode((update.asset, update.id)).decode()
+        if key := asset_updates.repeat_key(update):
             if step.get(SEEN_IDS, key):
                 return
             step.put(SEEN_IDS, key, True)
-        id = update.id or derive_id(update.asset, partition, offset)
-        data = msgspec.Raw(update.data or "{}")
-        event = Event(
-            id, "asset", update.asset, data, arrival.time, update.partition, update.run_id
-        )
+        event = asset_updates.event_of(update, partition, offset, arrival.time)
         for workflow, source in self._listeners.get((Asset, update.asset), ()):
             if offset >= self.deployed[workflow].since[str(source)].asset_offsets[partition]:
                 self._route(step, workflow, source, event)
