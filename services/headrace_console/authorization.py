@@ -68,7 +68,7 @@ class Keyring:
         return self._known
 
 
-def _holding(role: Role, *, unlimited: bool = False) -> Callable[[Request], Awaitable[Caller]]:
+def requires(role: Role, *, all_projects: bool = False) -> Callable[[Request], Awaitable[Caller]]:
     async def check(request: Request) -> Caller:
         caller: Caller = request.state.caller
         if not caller.may(role):
@@ -76,7 +76,7 @@ def _holding(role: Role, *, unlimited: bool = False) -> Callable[[Request], Awai
                 f"That takes the role {role}, and the token {caller.name!r} has {caller.role}."
             )
         if caller.project is not None:
-            if unlimited:
+            if all_projects:
                 raise Forbidden(
                     f"That concerns every project, and the token {caller.name!r} is limited to "
                     f"{caller.project!r}."
@@ -84,21 +84,20 @@ def _holding(role: Role, *, unlimited: bool = False) -> Callable[[Request], Awai
             await caller.history.catch_up(topics.DEPLOYMENTS)
         return caller
 
-    check.__doc__ = f"Role: {role}{', with no project limit' if unlimited else ''}."
+    check.__doc__ = f"Role: {role}{', with no project limit' if all_projects else ''}."
     return check
 
 
-Viewer = Annotated[Caller, Depends(_holding("viewer"))]
-Operator = Annotated[Caller, Depends(_holding("operator"))]
-Admin = Annotated[Caller, Depends(_holding("admin"))]
+Viewer = Annotated[Caller, Depends(requires("viewer"))]
+Operator = Annotated[Caller, Depends(requires("operator"))]
 # For what belongs to no one project.
-UnlimitedViewer = Annotated[Caller, Depends(_holding("viewer", unlimited=True))]
-UnlimitedOperator = Annotated[Caller, Depends(_holding("operator", unlimited=True))]
-UnlimitedAdmin = Annotated[Caller, Depends(_holding("admin", unlimited=True))]
+UnlimitedViewer = Annotated[Caller, Depends(requires("viewer", all_projects=True))]
 
 
 async def _client(request: Request, caller: Viewer) -> AsyncIterator[AsyncClient]:
-    async with AsyncClient.over(request.app.state.installation, caller.history) as client:
+    async with AsyncClient.over(
+        request.app.state.installation, caller.history, caller.name
+    ) as client:
         yield client
 
 

@@ -10,8 +10,9 @@ import structlog
 from msgspec.structs import asdict, replace
 
 from headrace import bundles
-from headrace.client.deploy.draft import Draft, record_failure, require_workflows, source_of
+from headrace.client.deploy.draft import Draft, record_failure, require_workflows
 from headrace.client.deploy.shipped_settings import with_variables, without_credentials
+from headrace.client.deploy.submissions import source_of
 from headrace.databricks.job_files import job_files
 from headrace.environments.requirements import files_read_for
 from headrace.history.local_copy import History

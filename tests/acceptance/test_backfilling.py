@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from headrace import AsyncClient, Unreachable
-from headrace.client import backfilling
+from headrace.client import backfills
 from tests.support.buses import long_on_kafka
 
 DAILY = """
@@ -94,7 +94,7 @@ def test_priority_then_turns_and_a_backfill_last(site):
 
 async def test_a_backfill_that_is_cut_short_is_withdrawn_or_says_how_to_finish(site, monkeypatch):
     site.up("@workflow\ndef held(): approval()")
-    monkeypatch.setattr(backfilling, "_REQUESTS_PER_PUBLISH", 2)
+    monkeypatch.setattr(backfills, "_REQUESTS_PER_PUBLISH", 2)
     dates, faults = ("2026-01-01", "2026-01-05"), []
     async with AsyncClient(site.bus, site.namespace) as client:
         installation, _ = await client.connect()

@@ -6,8 +6,8 @@ import getpass
 import pytest
 
 from headrace import AsyncClient, UsageError
-from headrace.client import requests
 from headrace.client.bus import readers
+from headrace.client.verbs import starts
 from headrace_events.bus import open_bus
 from headrace_events.records import Partition, Record
 from headrace_model.errors import Unreachable
@@ -146,6 +146,6 @@ def test_the_audit_of_a_workflow_is_not_that_of_a_run_whose_id_starts_with_its_n
     site, monkeypatch
 ):
     site.up("@workflow\ndef feed(): empty()\n@workflow\ndef other(): empty()")
-    monkeypatch.setattr(requests, "new_id", iter(["0" * 16, "feed" * 4]).__next__)
+    monkeypatch.setattr(starts, "new_id", iter(["0" * 16, "feed" * 4]).__next__)
     own, _ = (site.client.start(name, wait=True).id for name in ("feed", "other"))
     assert [each.subject for each in site.client.audit("feed")] == [own]

@@ -1,7 +1,7 @@
 import pytest
 
 from headrace import AsyncClient
-from headrace.client.http.bodies import Source, Submission
+from headrace.client.deploy.submissions import Source, Submission
 from headrace_model.errors import DefinitionError
 
 

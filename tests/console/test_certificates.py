@@ -7,12 +7,12 @@ import pytest
 import trustme
 
 from headrace import Unreachable
-from headrace.client.http.connection import Link
+from headrace.client.http.connection import HttpConnection
 from tests.kinds.peers import WebServer
 
 
 async def ask(url):
-    link = Link(url, "token")
+    link = HttpConnection(url, "token")
     try:
         return await link.call("GET", "/runs", dict)
     finally:

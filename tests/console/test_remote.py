@@ -7,7 +7,6 @@ import httpx
 import pytest
 
 from headrace import AsyncClient, Client, DefinitionError, UsageError
-from headrace.client.remote import RemoteClient
 from headrace_console import service
 from headrace_console.service import Console
 from headrace_events import topics
@@ -42,8 +41,6 @@ def test_commands_give_the_same_output_and_statuses_through_a_console(console):
 
 
 def test_every_verb_works_through_a_console(console):
-    verbs = {name for name in vars(Client) if not name.startswith("_")}
-    assert verbs - set(dir(RemoteClient)) == {"deploy"}  # which ends in `submit`
     local = console.site.client
     with Client(url=console.link) as client:
         file = console.site.write("../arrived.csv", "a")

@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Generic, Self, TypeVar
 
+from headrace_events.system.aio import cancel_and_wait
+
 Item = TypeVar("Item")
 
 _CLOSED = "The client of this stream is closed."
@@ -21,15 +23,15 @@ class Stream(Generic[Item]):
     def __init__(self, source: AsyncIterable[Item], read_ahead: int = 1000) -> None:
         self._queue = asyncio.Queue[Item | Exception](read_ahead)
         self._end: Exception | None = None
-        self.pump = asyncio.create_task(_pump(source, self._queue))
-        self.pump.add_done_callback(partial(_wake, self._queue))
-        weakref.finalize(self, _cancel, self.pump).atexit = False
+        self.task = asyncio.create_task(_read_into(source, self._queue))
+        self.task.add_done_callback(partial(_wake, self._queue))
+        weakref.finalize(self, _cancel, self.task).atexit = False
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Item:
-        if self.pump.cancelled():
+        if self.task.cancelled():
             raise RuntimeError(_CLOSED)
         item = self._end or await self._queue.get()
         if isinstance(item, Exception):
@@ -38,7 +40,23 @@ class Stream(Generic[Item]):
         return item
 
 
-async def _pump(source: AsyncIterable[Item], queue: asyncio.Queue[Item | Exception]) -> None:
+class OpenStreams:
+    """Those of one client, which end when it is closed."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def open(self, source: AsyncIterable[Item]) -> Stream[Item]:
+        stream = Stream(source)
+        self._tasks.add(stream.task)
+        stream.task.add_done_callback(self._tasks.discard)
+        return stream
+
+    async def close(self) -> None:
+        await cancel_and_wait(*self._tasks)
+
+
+async def _read_into(source: AsyncIterable[Item], queue: asyncio.Queue[Item | Exception]) -> None:
     items = aiter(source)
     try:
         while True:
@@ -49,12 +67,12 @@ async def _pump(source: AsyncIterable[Item], queue: asyncio.Queue[Item | Excepti
         await items.aclose()  # type: ignore[attr-defined]
 
 
-def _wake(queue: asyncio.Queue[Item | Exception], pump: asyncio.Task[None]) -> None:
+def _wake(queue: asyncio.Queue[Item | Exception], task: asyncio.Task[None]) -> None:
     """Or whoever waits for an item while the client is closed would wait for ever."""
-    if pump.cancelled() and not queue.full():
+    if task.cancelled() and not queue.full():
         queue.put_nowait(RuntimeError(_CLOSED))
 
 
-def _cancel(pump: asyncio.Task[None]) -> None:
+def _cancel(task: asyncio.Task[None]) -> None:
     with suppress(RuntimeError):  # its loop has closed already
-        pump.get_loop().call_soon_threadsafe(pump.cancel)
+        task.get_loop().call_soon_threadsafe(task.cancel)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from headrace.client.backfilling import BackfillPlan
+from headrace.client.backfills import BackfillPlan
 from headrace.history.documents import Status
 from headrace_cli.display import formatting
 

@@ -1,6 +1,9 @@
 """Everything that the command line does, under /api."""
 
-from headrace_console.api import installation, runs, streams, workflows  # noqa: F401
+from headrace.client.verbs import Verbs
+from headrace_console.api import identity, streams, verb_routes  # noqa: F401
 from headrace_console.api.routing import router
+
+verb_routes.add_routes(Verbs)
 
 __all__ = ["router"]

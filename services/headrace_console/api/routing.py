@@ -1,28 +1,24 @@
 """Routes that take and give the client's own structs, and describe them to OpenAPI."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from importlib.metadata import version
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import msgspec
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.dependencies.utils import get_dependant
 from fastapi.openapi.utils import get_openapi
 from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 
-from headrace.client.http.bodies import Page, Problem
+from headrace.client.http.bodies import Problem
 from headrace_console.api.input_checks import NoBody, check_query, decode_body
-from headrace_console.authorization import Viewer
+from headrace_console.authorization import requires
+from headrace_events.installation.tokens import Role
 from headrace_model.errors import UsageError
 
-Item = TypeVar("Item")
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])
-
-Limit = Annotated[int, Query(ge=1, le=1000, description="How many a page.")]
-Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
-PAGE = 100
 
 _REFERENCE = "#/components/schemas/{name}"
 _SERVER_EVENT = {
@@ -36,14 +32,16 @@ router = APIRouter(prefix="/api")
 _described: list[tuple[dict[str, Any], Any]] = []
 
 
-def route(method: str, path: str, needs: Any = Viewer) -> Callable[[Endpoint], Endpoint]:
-    """`needs` is a role from `access`. A parameter named `body` is decoded by its annotation."""
+def route(
+    method: str, path: str, role: Role = "viewer", *, all_projects: bool = False
+) -> Callable[[Endpoint], Endpoint]:
+    """A parameter named `body` is decoded by its annotation."""
 
     def register(endpoint: Endpoint) -> Endpoint:
         signature = inspect.signature(endpoint)
-        parameters, gives = dict(signature.parameters), signature.return_annotation
-        status, described = (204 if gives is None else 200), dict[str, Any]()
-        described["responses"] = {str(status): _answer(gives), "default": _answer(Problem)}
+        parameters, answer_type = dict(signature.parameters), signature.return_annotation
+        status, described = (204 if answer_type is None else 200), dict[str, Any]()
+        described["responses"] = {str(status): _answer(answer_type), "default": _answer(Problem)}
         if body := parameters.pop("body", None):
             is_required = any(each.required for each in msgspec.structs.fields(body.annotation))
             described["requestBody"] = {"required": is_required, "content": _json(body.annotation)}
@@ -52,12 +50,12 @@ def route(method: str, path: str, needs: Any = Viewer) -> Callable[[Endpoint], E
             given = await endpoint(**arguments)
             if isinstance(given, Response):
                 return given
-            if gives is None:
+            if answer_type is None:
                 return Response(status_code=status)
             return Response(msgspec.json.encode(given), status, media_type="application/json")
 
         answer.__signature__ = _signature_of(parameters)  # type: ignore[attr-defined]
-        (check,) = needs.__metadata__
+        check = requires(role, all_projects=all_projects)
         given = Depends(
             checked_input(body.annotation if body else NoBody, _query_parameters(answer, path))
         )
@@ -70,8 +68,8 @@ def route(method: str, path: str, needs: Any = Viewer) -> Callable[[Endpoint], E
             methods=[method],
             name=endpoint.__name__,
             operation_id=endpoint.__name__,
-            description=f"{inspect.getdoc(endpoint)}\n\n{check.dependency.__doc__}",
-            dependencies=[check, given],
+            description=f"{inspect.getdoc(endpoint)}\n\n{check.__doc__}",
+            dependencies=[Depends(check), given],
             status_code=status,
             response_class=Response,
             responses={"default": {"description": "Refused"}},
@@ -85,7 +83,7 @@ def route(method: str, path: str, needs: Any = Viewer) -> Callable[[Endpoint], E
 def checked_input(
     kind: type = NoBody, repeatable: Mapping[str, bool] = {}
 ) -> Callable[[Request], Awaitable[object]]:
-    """A dependency that gives the body, once it has checked that and the query."""
+    """A dependency that answer_type the body, once it has checked that and the query."""
 
     async def check(request: Request) -> object:
         check_query(request.query_params, repeatable, kind)
@@ -109,10 +107,10 @@ def _signature_of(parameters: Mapping[str, inspect.Parameter]) -> inspect.Signat
     return inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters.values()])
 
 
-def _answer(gives: Any) -> dict[str, Any]:
-    if gives is StreamingResponse:
+def _answer(answer_type: Any) -> dict[str, Any]:
+    if answer_type is StreamingResponse:
         return {"content": {"text/event-stream": {"schema": _SERVER_EVENT}}}
-    return {} if gives is None else {"content": _json(gives)}
+    return {} if answer_type is None else {"content": _json(answer_type)}
 
 
 def _json(kind: Any) -> dict[str, Any]:
@@ -135,16 +133,3 @@ def describe() -> dict[str, Any]:
     bearer = {"token": {"type": "http", "scheme": "bearer"}}
     document["components"] = {"schemas": components, "securitySchemes": bearer}
     return document | {"security": [{"token": []}]}
-
-
-def page_of(everything: Sequence[Item], limit: int, cursor: str | None) -> Page[Item]:
-    """For lists that are short enough to be held whole."""
-    if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
-        raise UsageError("That cursor is not the `next` of a page of this list.")
-    end = (start := int(cursor or 0)) + limit
-    return Page(list(everything[start:end]), str(end) if end < len(everything) else None)
-
-
-def page_by_id(one_more: list[Any], limit: int) -> Page[Any]:
-    """For lists that grow at their head, where a count would slip."""
-    return Page(one_more[:limit], one_more[limit - 1].id if len(one_more) > limit else None)

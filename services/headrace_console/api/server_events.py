@@ -48,7 +48,7 @@ async def _while_allowed(
     except HeadraceError as error:
         yield event("problem", {"status": status_of(error), "detail": str(error)})
     finally:
-        stream.pump.cancel()
+        stream.task.cancel()
 
 
 async def _next_or_heartbeat(stream: Stream[bytes]) -> bytes:

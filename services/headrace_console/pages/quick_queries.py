@@ -17,10 +17,10 @@ _WAIT_SECONDS = 0.4
 
 class TriggerClient(AsyncClient):
     async def triggers(self) -> dict[str, TriggerState]:
-        return {state.workflow: state for state in await self._trigger_states()}
+        return {state.workflow: state for state in await self._bus.trigger_states()}
 
     async def trigger(self, workflow: str) -> TriggerState | None:
-        return await self._trigger_state(workflow)
+        return await self._bus.trigger_state(workflow)
 
 
 @dataclass

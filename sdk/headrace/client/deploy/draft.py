@@ -3,16 +3,14 @@
 import asyncio
 from collections.abc import Mapping, Set
 from datetime import UTC, datetime
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from headrace.bundles import root_of
 from headrace.client.audit import action, new_id
 from headrace.client.deploy.first_deploys import notice_of
 from headrace.client.deploy.git import Origin
-from headrace.client.http.bodies import Source
+from headrace.client.deploy.submissions import Source, source_of
 from headrace.databricks.asset_bundles.targets import require_same_targets
 from headrace.history.fold import DEPLOY, FAILED_DEPLOY
 from headrace.history.local_copy import History
@@ -28,7 +26,6 @@ from headrace_events.messages.storage import Deployment
 from headrace_model.address import ROOT
 from headrace_model.errors import UsageError
 from headrace_model.limits import KIB
-from headrace_model.names import require_name
 from headrace_model.project_rules import relations_of
 from headrace_model.spec import Workflow
 from headrace_model.triggers import SQL_BASELINE_WITHIN, Table, Trigger
@@ -198,13 +195,6 @@ def _refuse_a_part(source: Source, owner: Project, removed: Set[str]) -> None:
 def _listed(names: Set[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(sorted(names)[:_NAMES_SHOWN]) + more
-
-
-def source_of(path: Path, project: str | None, origin: Origin | None = None) -> Source:
-    origin = origin or Origin(path)
-    usual_name = origin.name or root_of(path).name or "root"
-    named = require_name("project", project) if project else None
-    return Source(origin.source or str(path), usual_name, named, origin.commit)
 
 
 async def record_failure(

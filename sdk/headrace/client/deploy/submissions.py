@@ -3,12 +3,14 @@
 import io
 import zipfile
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta, Raw
 
-from headrace.client.deploy.draft import source_of
+from headrace.bundles import root_of
 from headrace.client.deploy.git import Origin
-from headrace.client.http.bodies import Submission
+from headrace.client.http.bodies import Body
 from headrace.loaders.project import LoadedProject
 from headrace_model import limits
 from headrace_model.errors import NewerFormat, UsageError
@@ -18,17 +20,48 @@ from headrace_model.spec import decode_spec
 from headrace_model.validation import validate
 
 
+class Source(Body):
+    """Where a project is from. `project` is its name if one was given, else `usual_name` is."""
+
+    location: Annotated[str, Meta(min_length=1, max_length=4096)]
+    usual_name: Annotated[str, Meta(min_length=1, max_length=255)]
+    project: str | None = None
+    commit: Annotated[str, Meta(max_length=64)] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.project or self.usual_name
+
+
+class Submission(Body):
+    """A project as `headrace deploy` has loaded it: specs and a bundle, or else its errors."""
+
+    source: Source
+    workflows: list[Raw]
+    bundle: bytes
+    errors: list[str] = []
+    warnings: list[str] = []
+    dry_run: bool = False
+
+
+def source_of(path: Path, project: str | None, origin: Origin | None = None) -> Source:
+    origin = origin or Origin(path)
+    usual_name = origin.name or root_of(path).name or "root"
+    named = require_name("project", project) if project else None
+    return Source(origin.source or str(path), usual_name, named, origin.commit)
+
+
 def submission_of(
     loaded: LoadedProject, project: str | None, origin: Origin, dry_run: bool
 ) -> Submission:
     source = source_of(loaded.path, project, origin)
     if loaded.errors:
         return Submission(source, [], b"", loaded.errors, dry_run=dry_run)
-    specs = [msgspec.Raw(msgspec.json.encode(each)) for each in loaded.workflows]
+    specs = [Raw(msgspec.json.encode(each)) for each in loaded.workflows]
     return Submission(source, specs, loaded.bundle, [], loaded.warnings, dry_run)
 
 
-def received(submission: Submission) -> tuple[LoadedProject, Origin]:
+def checked_project(submission: Submission) -> tuple[LoadedProject, Origin]:
     """Checked again, as the services trust whatever is deployed."""
     source, workflows = submission.source, []
     require_label("A project's name", source.usual_name)

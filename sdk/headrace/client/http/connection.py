@@ -19,7 +19,7 @@ _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 900  # a prune takes longest
 _SILENCE_SECONDS = 45  # a stream has a heartbeat
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
-_REFUSALS = {401: Forbidden, 403: Forbidden, 404: NotFound, 400: UsageError, 413: UsageError}
+_ERRORS = {401: Forbidden, 403: Forbidden, 404: NotFound, 400: UsageError, 413: UsageError}
 
 
 class ServerEvent(NamedTuple):
@@ -28,7 +28,7 @@ class ServerEvent(NamedTuple):
     id: str | None
 
 
-class Link:
+class HttpConnection:
     def __init__(self, url: str, token: str | None) -> None:
         """`url` may be a sign-in link, which holds its own token."""
         try:
@@ -64,22 +64,28 @@ class Link:
         await self._http.aclose()
 
     async def call(
-        self, method: str, path: str, gives: type[Answer], body: object = None, /, **query: Any
+        self,
+        method: str,
+        path: str,
+        answer_type: type[Answer],
+        body: object = None,
+        /,
+        **query: Any,
     ) -> Answer:
         async with self._open(method, path, query, body, {}, _ANSWER_SECONDS) as response:
             try:
-                return msgspec.json.decode(await response.aread() or b"null", type=gives)
+                return msgspec.json.decode(await response.aread() or b"null", type=answer_type)
             except msgspec.DecodeError:
                 raise self._not_a_console(response) from None
 
     async def pages(
-        self, path: str, of: type[Answer], most: int = -1, /, **query: Any
+        self, path: str, page_type: type[Page[Answer]], most: int, /, **query: Any
     ) -> list[Answer]:
         """The first `most` items, or with -1 all."""
         items: list[Answer] = []
         while True:
             limit = _PAGE if most < 0 else max(1, min(_PAGE, most - len(items)))
-            page = await self.call("GET", path, Page[of], **query, limit=limit)  # type: ignore[valid-type]
+            page = await self.call("GET", path, page_type, **query, limit=limit)
             items += page.items
             if page.next is None or 0 <= most <= len(items):
                 return items if most < 0 else items[:most]
@@ -96,8 +102,8 @@ class Link:
                 *blocks, unfinished = (unfinished + chunk).split(b"\n\n")
                 for event in filter(None, map(_parse_event, blocks)):
                     if event.name == "problem":
-                        said = msgspec.json.decode(event.data)
-                        raise _REFUSALS.get(said["status"], Unreachable)(said["detail"])
+                        problem = msgspec.json.decode(event.data)
+                        raise _ERRORS.get(problem["status"], Unreachable)(problem["detail"])
                     yield event
         raise Unreachable(f"The console at {self.address} ended the stream.")
 
@@ -122,7 +128,7 @@ class Link:
             ) as response:
                 if not response.is_success:
                     await response.aread()
-                    raise self._refusal(response)
+                    raise self._error_of(response)
                 yield response
         except (UnicodeError, httpx.InvalidURL) as error:
             raise UsageError(f"That cannot be sent to the console: {error}.") from None
@@ -130,12 +136,12 @@ class Link:
             cause = str(error).rstrip(".") or type(error).__name__
             raise Unreachable(f"Cannot reach the console at {self.address}: {cause}.") from None
 
-    def _refusal(self, response: httpx.Response) -> HeadraceError:
+    def _error_of(self, response: httpx.Response) -> HeadraceError:
         try:
             detail = msgspec.json.decode(response.content, type=Problem).detail
         except msgspec.DecodeError:
             return self._not_a_console(response)
-        return _REFUSALS.get(response.status_code, Unreachable)(detail)
+        return _ERRORS.get(response.status_code, Unreachable)(detail)
 
     def _not_a_console(self, response: httpx.Response) -> Unreachable:
         return Unreachable(

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from headrace.client.audit import request_fields
+from headrace.client.http.bodies import RequestsRuns
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.operations import CancelBackfill
 from headrace_events.messages.payloads import Payload
@@ -32,11 +33,14 @@ class Slot(Struct, frozen=True):
     tick_of: str | None = None
 
 
-class BackfillPlan(Struct):
+class BackfillPlan(RequestsRuns):
     id: str | None  # None unless runs were requested
     slots: list[Slot]
     passed_over: int  # they have succeeded, or are under way
     runs: list[str]
+
+    def unacknowledged_runs(self) -> list[str]:
+        return self.runs
 
 
 def slots_between(trigger: Trigger, start: datetime, end: datetime) -> list[Slot]:

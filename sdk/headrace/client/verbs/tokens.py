@@ -1,34 +1,50 @@
-"""The verbs that say who may use the console."""
+"""Tokens, which say who may use the console."""
 
 from datetime import UTC, datetime
 
 import msgspec
+from msgspec import Struct
 
 from headrace.client.audit import action, user
-from headrace.client.connection import Connected
-from headrace.client.http.bodies import IssuedToken, TokenDocument
+from headrace.client.declaration import VerbGroup, verb
 from headrace_events.installation.tokens import ROLES, SIGN_IN, Role, digest_of_secret, new_secret
 from headrace_events.messages.operations import TokenSet
 from headrace_model.errors import NotFound, UsageError, suggest
 from headrace_model.names import require_name
 
 
-class KeepingTokens(Connected):
+class TokenDocument(Struct):
+    name: str
+    role: str
+    project: str | None
+    created_at: datetime
+    created_by: str
+
+
+class IssuedToken(TokenDocument):
+    """This is the only time that `token` is shown."""
+
+    token: str
+
+
+class TokenVerbs(VerbGroup):
+    @verb("GET", "/tokens", role="admin", all_projects=True, operation="list_tokens", paged=True)
     async def tokens(self) -> list[TokenDocument]:
-        """Those that are not revoked, by name."""
-        known = await (await self.connect()).installation.tokens.current()
+        """The tokens that are not revoked, by name."""
+        known = await (await self._bus.connect()).installation.tokens.current()
         return [
             TokenDocument(name, it.role, it.project, it.time, it.by)
             for name, it in sorted(known.items())
         ]
 
+    @verb("POST", "/tokens", role="admin", all_projects=True, body="NewToken")
     async def create_token(
         self, name: str, role: Role = "viewer", *, project: str | None = None
     ) -> IssuedToken:
-        """Only a hash is stored, so the token cannot be shown again."""
+        """Make a token. Only its hash is stored, so it cannot be shown again."""
         if role not in ROLES:
             raise UsageError(f"There is no role {role!r}. {suggest(str(role), ROLES)}")
-        installation, _ = await self.connect()
+        installation, _ = await self._bus.connect()
         if require_name("token", name) in (SIGN_IN, *await installation.tokens.current()):
             raise UsageError(f"There is a token {name!r} already. Choose another name.")
         if project is not None:
@@ -39,8 +55,10 @@ class KeepingTokens(Connected):
         await installation.publish(token, action("create token", name, None, detail))
         return IssuedToken(name, role, project, token.time, token.by, secret)
 
+    @verb("DELETE", "/tokens/{name}", role="admin", all_projects=True)
     async def revoke_token(self, name: str) -> None:
-        installation, _ = await self.connect()
+        """Revoke a token, with the cookies and streams that use it."""
+        installation, _ = await self._bus.connect()
         if name not in (known := await installation.tokens.current()):
             raise NotFound(f"There is no token {name!r}. {suggest(name, known)}")
         revoked = msgspec.structs.replace(known[name], digest=None)

@@ -1,0 +1,171 @@
+"""The connection to the bus, and the look-ups that several verbs share."""
+
+import asyncio
+import re
+from collections.abc import Awaitable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from headrace.client.audit import request_fields
+from headrace.client.bus import readers, rpc
+from headrace.client.bus.rpc import QUICK_SECONDS
+from headrace.client.settings import ClientSettings
+from headrace.history.local_copy import History
+from headrace_events import topics
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import Installation, connect
+from headrace_events.messages.operations import AskDispatcher, AskTrigger, Request
+from headrace_events.messages.public import DeadLetter, RunStatus
+from headrace_events.messages.replies import DispatchState, TriggerState
+from headrace_events.records import Positions
+from headrace_events.system.aio import cancel_and_wait
+from headrace_model.errors import NotFound, UsageError
+from headrace_model.spec import Workflow
+
+
+class Connection(NamedTuple):
+    installation: Installation
+    history: History
+
+
+class BusBackend:
+    def __init__(
+        self, settings: ClientSettings, shared: Connection | None = None, caller: str | None = None
+    ) -> None:
+        self._settings = settings
+        self._connection = shared
+        self._connecting = asyncio.Lock()
+        self._holding: list[asyncio.Task[None]] = []
+        self._starting_watches: set[asyncio.Task[Any]] = set()
+        self.caller = caller  # in the console, the name of the request's token
+        self.unacknowledged: dict[str, str] = {}  # the workflow of each run not yet seen
+
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None
+
+    async def close(self) -> None:
+        await cancel_and_wait(*self._starting_watches)
+        holding, self._holding, self._connection = self._holding, [], None
+        await cancel_and_wait(*holding)
+
+    async def connect(self, *, create: bool = False) -> Connection:
+        if self._starting_watches:  # what is done after a call of `watch` must be seen by it
+            await asyncio.wait(self._starting_watches)
+        return await self._connect(create)
+
+    async def _connect(self, create: bool) -> Connection:
+        async with self._connecting:
+            if self._connection is None:
+                if (settings := self._settings.current).url:
+                    raise UsageError("That needs the bus itself, and this client has a `url`.")
+                opened = asyncio.Future[Connection]()
+                self._holding = [asyncio.create_task(_hold_open(settings, create, opened))]
+                self._connection = await opened
+            return self._connection
+
+    def start_watching(self, watched: list[topics.Topic], from_start: bool) -> Awaitable[Positions]:
+        """Where a watch begins. Later verbs wait until this is known."""
+
+        async def find_start() -> Positions:
+            installation, _ = await self._connect(create=False)
+            partitions = [each for topic in watched for each in installation.partitions(topic)]
+            ends = await installation.bus.ends(partitions)
+            return dict.fromkeys(ends, 0) if from_start else ends
+
+        starting = asyncio.create_task(find_start())
+        self._starting_watches.add(starting)
+        starting.add_done_callback(self._starting_watches.discard)
+        return starting
+
+    async def history(self, *more: topics.Topic) -> History:
+        """With runs and deployments up to date, and these topics too."""
+        _, history = await self.connect()
+        await history.catch_up(topics.ACTIONS, topics.RUN_STATUS, topics.DEPLOYMENTS, *more)
+        return history
+
+    async def spec(self, workflow: str) -> Workflow:
+        """The workflow as it is deployed now."""
+        _, history = await self.connect()
+        await history.catch_up(topics.DEPLOYMENTS)
+        return await history.spec(history.workflow(workflow).definition.release.version)
+
+    async def acknowledged(self, run: str, seconds: float | None) -> None:
+        if workflow := self.unacknowledged.get(run):
+            await readers.await_status(
+                *await self.connect(), workflow, run, lambda _: True, seconds
+            )
+
+    async def find_run(self, run: str) -> RunStatus:
+        """A run, with its tasks up to date in history."""
+        installation, history = await self.connect()
+        await self.acknowledged(run, None)
+        self.unacknowledged.pop(run, None)
+        if (status := (await self.history()).runs.find(run)) is None:
+            raise NotFound(f"There is no run {run!r}. `headrace runs` lists them.")
+        await history.catch_up_on([installation.partition_for(topics.TASK_STATUS, status.workflow)])
+        return status
+
+    async def dead_letters(self) -> list[DeadLetter]:
+        installation, history = await self.connect()
+        if history.limit is not None:  # they belong to no project
+            return []
+        await history.catch_up(topics.ACTIONS)
+        settled = {
+            each.subject
+            for verb in ("replay", "dismiss")
+            for each in history.actions.about(verb, -1)
+        }
+        return [
+            letter
+            for letter in await readers.read_whole(installation, topics.DEAD_LETTERS)
+            if isinstance(letter, DeadLetter) and letter.id not in settled
+        ]
+
+    async def ask(self, request: Request, seconds: float | None = None) -> Any:
+        return await rpc.ask((await self.connect()).installation, request, seconds)
+
+    async def ask_every_partition(self, request: Request, seconds: float | None) -> list[Any]:
+        installation, _ = await self.connect()
+        return await rpc.ask_every_partition(installation, request, seconds)
+
+    async def trigger_state(
+        self, workflow: str, seconds: float | None = QUICK_SECONDS
+    ) -> TriggerState | None:
+        """With its pending events. None if the trigger service does not have the workflow."""
+        answer = await self.ask(AskTrigger(*request_fields(workflow), with_events=True), seconds)
+        return next(iter(msgspec.convert(answer, list[TriggerState])), None)
+
+    async def trigger_states(self) -> list[TriggerState]:
+        answers = await self.ask_every_partition(AskTrigger(*request_fields()), QUICK_SECONDS)
+        _, history = await self.connect()
+        by_partition = msgspec.convert(answers, list[list[TriggerState]])
+        return [
+            state for states in by_partition for state in states if history.may_see(state.workflow)
+        ]
+
+    async def dispatch_state(
+        self, run_id: str | None, seconds: float | None = QUICK_SECONDS
+    ) -> DispatchState:
+        answer = await self.ask(AskDispatcher(*request_fields(), run_id), seconds)
+        state = msgspec.convert(answer, DispatchState)
+        if (await self.connect()).history.limit is not None:
+            # What follows the comma names those who hold the slots, of whatever project.
+            state.reasons.update({k: re.sub(", .*", ".", why) for k, why in state.reasons.items()})
+        return state
+
+
+async def _hold_open(settings: Settings, create: bool, opened: asyncio.Future[Connection]) -> None:
+    """In a task of its own, so that the end of the event loop closes a client in good order."""
+    try:
+        async with (
+            connect(settings, create=create) as installation,
+            History.open(installation) as history,
+        ):
+            if not opened.cancelled():
+                opened.set_result(Connection(installation, history))
+                await asyncio.Future()
+    except Exception as error:
+        if not opened.done():
+            opened.set_exception(error)

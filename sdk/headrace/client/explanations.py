@@ -1,0 +1,213 @@
+"""`why`: it puts together the reasons that the services give, and adds no verdict of its own."""
+
+from collections.abc import AsyncIterator, Mapping
+from itertools import islice
+
+from headrace.client.bus.backend import BusBackend
+from headrace.history.runs import RunFilter
+from headrace_events.messages.public import RunStatus, TaskStatus
+from headrace_events.messages.replies import TriggerState
+from headrace_events.messages.work import Event
+from headrace_model.address import Address
+from headrace_model.errors import NotFound, Unreachable, suggest
+from headrace_model.graph import Graph
+from headrace_model.states import RunState, TaskState
+
+_SHOWN = 8
+_LONGEST_CHAIN = 10
+_NOT_RUN = (TaskState.SKIPPED, TaskState.UPSTREAM_FAILED)
+
+
+async def explain(bus: BusBackend, subject: str, task: str | None = None) -> str:
+    """Why a workflow, run or task has not started, was skipped, or ran."""
+    history = await bus.history()
+    if subject in history.deployed():
+        latest = history.runs.statuses(RunFilter(workflows=[subject]), 1)
+        if task is None or not latest:
+            return "\n".join([line async for line in _explain_workflow(bus, subject, latest)])
+        subject = latest[0].run_id
+    elif subject not in bus.unacknowledged and not history.runs.find(subject):
+        hint = suggest(subject, history.deployed())
+        raise NotFound(f"There is no workflow or run {subject!r}. {hint}")
+    run = await bus.find_run(subject)
+    lines = _explain_run(bus, run) if task is None else _explain_task(bus, run, task)
+    return "\n".join([line async for line in lines])
+
+
+async def _explain_workflow(
+    bus: BusBackend, name: str, latest: list[RunStatus]
+) -> AsyncIterator[str]:
+    try:
+        state = await bus.trigger_state(name)
+    except Unreachable:
+        yield f"Nothing can trigger {name}: the trigger service does not answer."
+    else:
+        for line in _explain_trigger(state) if state else ():
+            yield line
+    for run in latest:
+        async for line in _explain_run(bus, await bus.find_run(run.run_id), "Its latest run"):
+            yield line
+
+
+async def _explain_run(bus: BusBackend, run: RunStatus, label: str = "Run") -> AsyncIterator[str]:
+    _, history = await bus.connect()
+    if run.state is RunState.QUEUED:
+        ahead = RunFilter(workflows=[run.workflow], states=["running"], backfill=run.backfill)
+        active = [
+            each.run_id for each in history.runs.statuses(ahead) if each.backfill == run.backfill
+        ]
+        yield f"{label} {run.run_id} is queued. {run.reason or ''} Active: {_listed(active)}."
+    elif run.state is RunState.RUNNING:
+        yield f"{label} {run.run_id} is running."
+        tasks = await history.runs.tasks(run.run_id)
+        parents = {name for each in tasks.values() for name in each.within}
+        under_way = (TaskState.QUEUED, TaskState.RUNNING, TaskState.WAITING)
+        open_tasks = (t for t in tasks.values() if t.state in under_way and t.task not in parents)
+        reasons = await _dispatch_reasons(bus, run, tasks)
+        for status in islice(open_tasks, _SHOWN):
+            yield _describe_status(status, reasons)
+    else:
+        yield f"{label} {run.run_id} ended as {run.state}. {run.reason or ''}".rstrip()
+    async for line in _explain_origin(bus, run, set()):
+        yield line
+
+
+async def _explain_task(bus: BusBackend, run: RunStatus, name: str) -> AsyncIterator[str]:
+    _, history = await bus.connect()
+    graph, tasks = Graph(await history.spec(run.version)), await history.runs.tasks(run.run_id)
+    if name not in tasks and name not in graph.nodes:
+        raise NotFound(f"The run has no task {name!r}. {suggest(name, {*tasks, *graph.outline()})}")
+    if name not in tasks and graph.nodes[name].depth:
+        instances = [each for each in tasks.values() if each.node == name]
+        reasons = await _dispatch_reasons(bus, run, tasks)
+        instances.sort(key=lambda each: each.state is TaskState.SUCCESS)
+        for status in instances[:_SHOWN]:
+            yield _describe_status(status, reasons)
+        if instances:
+            return
+        name = [place.node.id for place in graph.enclosing(name)][-1]
+    if name not in tasks and run.state is not RunState.RUNNING:
+        yield f"{name} has not run."
+        async for line in _explain_run(bus, run):
+            yield line
+        return
+    reasons = await _dispatch_reasons(bus, run, tasks)
+    address = Address(tasks[name].node, tasks[name].indexes) if name in tasks else Address(name)
+    for line in _trace_cause(graph, tasks, address, reasons):
+        yield line
+    if name in tasks and tasks[name].attempts and tasks[name].state is not TaskState.QUEUED:
+        async for line in _explain_origin(bus, run, set()):
+            yield line
+
+
+async def _dispatch_reasons(
+    bus: BusBackend, run: RunStatus, tasks: Mapping[str, TaskStatus]
+) -> Mapping[str, str]:
+    queued = [name for name, each in tasks.items() if each.state is TaskState.QUEUED]
+    try:
+        return (await bus.dispatch_state(run.run_id)).reasons if queued else {}
+    except Unreachable:
+        return dict.fromkeys(queued, "The dispatcher does not answer.")
+
+
+async def _explain_origin(
+    bus: BusBackend, run: RunStatus, seen: set[str], depth: int = 0
+) -> AsyncIterator[str]:
+    """The chain of causes, back through assets and runs to a file, a tick or a person.
+
+    `seen` keeps a run from being listed twice, as joins reach one by many paths.
+    """
+    seen.add(run.run_id)
+    _, history = await bus.connect()
+    indent, events = "  " * depth, await history.runs.events(run)
+    who = f"Run {run.run_id} of {run.workflow}"
+    for started in history.actions.about(run.backfill or run.run_id, -1):
+        if started.verb in ("start", "backfill") and not run.parent_run_id:
+            how = f" with the backfill {run.backfill}" if run.backfill else ""
+            yield f"{indent}{who} was started by {started.by}{how}."
+    for event in events[:_SHOWN]:
+        yield f"{indent}{who} was started by {_describe_event(event)}."
+        cause = history.runs.find(event.run_id) if event.run_id else None
+        if cause and cause.run_id not in seen and depth < _LONGEST_CHAIN:
+            async for line in _explain_origin(bus, cause, seen, depth + 1):
+                yield line
+    if len(events) > _SHOWN:
+        yield f"{indent}And by {len(events) - _SHOWN:,} more events."
+
+
+def _explain_trigger(state: TriggerState) -> list[str]:
+    name, lines = state.workflow, []
+    if state.paused_by:
+        lines.append(f"{name} was paused by {state.paused_by}. Run: headrace resume {name}")
+    lines += [f"It cannot read {source}: {error}" for source, error in state.errors.items()]
+    if state.missing:
+        lines.append(f"{name} waits for: {', '.join(state.missing)}.")
+    elif not state.paused_by:
+        lines.append(f"{name} has no trigger, so it runs only when it is started.")
+    lines += [f"Pending: {_describe_event(each)}." for each in state.events[:_SHOWN]]
+    if len(state.events) > _SHOWN:
+        lines.append(f"And {len(state.events) - _SHOWN:,} more. Run: headrace pending {name}")
+    if state.next_tick:
+        lines.append(f"Its next tick is at {state.next_tick.isoformat()}.")
+    return lines
+
+
+def _trace_cause(
+    graph: Graph, tasks: Mapping[str, TaskStatus], address: Address, reasons: Mapping[str, str]
+) -> list[str]:
+    """The task, then the first parent that explains it, and so on."""
+    lines: list[str] = []
+    while len(lines) < _LONGEST_CHAIN:
+        status = tasks.get(graph.label(address))
+        before = [Address(node, address.indexes) for node in graph.nodes[address.node].upstream]
+        states = {
+            each: getattr(tasks.get(graph.label(each)), "state", TaskState.PENDING)
+            for each in before
+        }
+        if status is None or status.state is TaskState.PENDING:
+            causes = [each for each in before if not states[each].ended]
+            awaited = _listed([graph.label(each) for each in causes])
+            lines.append(f"{graph.label(address)} has not started. It waits for: {awaited}.")
+        else:
+            lines.append(_describe_status(status, reasons))
+            was_not_run = status.state in _NOT_RUN and not status.attempts
+            is_by_branch = (status.reason or "").startswith("The branch")
+            causes = [each for each in before if states[each] is not TaskState.SUCCESS]
+            causes = causes if was_not_run and not is_by_branch else []
+        if not causes:
+            break
+        address = causes[0]
+    return lines
+
+
+def _describe_status(status: TaskStatus, dispatch_reasons: Mapping[str, str]) -> str:
+    name, reason = status.task, status.reason or ""
+    if status.state is TaskState.QUEUED:
+        return f"{name} is queued. {dispatch_reasons.get(name, 'It waits its turn for a slot.')}"
+    if status.retry_at:
+        return f"{name} is retried at {status.retry_at.isoformat()}, after: {status.error}"
+    if not status.state.ended:
+        return f"{name} is {status.state}: {reason}".removesuffix(": ")
+    return f"{name} ended as {status.state}. {status.error or reason}".rstrip()
+
+
+def _describe_event(event: Event) -> str:
+    part = f" for {event.partition}" if event.partition else ""
+    match event.kind:
+        case "cron":
+            return f"the tick at {event.time.isoformat()}"
+        case "asset":
+            origin = f"run {event.run_id}" if event.run_id else "outside"
+            return f"the update {event.id} of the asset {event.name}{part}, from {origin}"
+        case "run":
+            return f"the end of run {event.run_id} of {event.name}"
+        case "parent":
+            return f"its parent, run {event.run_id} of {event.name}"
+        case "continuous":
+            return "Continuous()"
+    return f"the {event.kind} {event.name}"
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
+    return ", ".join(names[:_SHOWN]) + more or "nothing"

@@ -1,0 +1,33 @@
+"""Every verb of the clients, by what it acts on. To add one, declare it in its subject's class.
+
+A verb on which a service acts (cancel, approve, repair, pause ...) is a request on that service's
+topic. The service answers it, and audits it in the transaction that carries it out.
+
+No service acts on a deploy, a variable, a token, an asset update or a dead letter: the write itself
+is the change, so the client audits it. So it does for a start and a backfill, whose stored request
+is the run, and for a prune, in which the client trims the topics.
+"""
+
+from headrace.client.verbs.assets import AssetVerbs
+from headrace.client.verbs.deployments import DeploymentVerbs
+from headrace.client.verbs.installation import InstallationVerbs
+from headrace.client.verbs.repairs import RepairVerbs
+from headrace.client.verbs.runs import RunVerbs
+from headrace.client.verbs.starts import StartVerbs
+from headrace.client.verbs.tokens import TokenVerbs
+from headrace.client.verbs.variables import VariableVerbs
+from headrace.client.verbs.workflows import WorkflowVerbs
+
+
+class Verbs(
+    AssetVerbs,
+    DeploymentVerbs,
+    InstallationVerbs,
+    RepairVerbs,
+    StartVerbs,
+    RunVerbs,
+    TokenVerbs,
+    VariableVerbs,
+    WorkflowVerbs,
+):
+    pass

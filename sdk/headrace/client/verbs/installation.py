@@ -1,0 +1,133 @@
+"""The installation as a whole: its health, audit trail and dead letters, and pruning it."""
+
+import asyncio
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from headrace.client.audit import action, request_fields
+from headrace.client.bus.rpc import QUICK_SECONDS
+from headrace.client.declaration import VerbGroup, verb
+from headrace.client.http.routes import Sent
+from headrace.client.pruning import Pruned, Pruner, age_of
+from headrace.history.documents import Health
+from headrace_events import topics
+from headrace_events.messages.notifier_inbox import AskNotifier
+from headrace_events.messages.operations import Action, AskPlanner
+from headrace_events.messages.public import DeadLetter
+from headrace_events.messages.replies import DispatchState, RunnerState
+from headrace_events.records import Partition, Record
+from headrace_model import limits
+from headrace_model.durations import Duration
+from headrace_model.errors import NotFound, UsageError, suggest
+from headrace_model.policy import EVERY_QUEUE
+
+REPLAYABLE_TOPICS = (topics.ASSET_UPDATES.name, topics.TRIGGER_INBOX.name)
+
+RecordValue = Annotated[bytes, Meta(max_length=2 * limits.EVENT_DATA_BYTES)]
+Age = Annotated[
+    Duration,
+    Sent(Annotated[str, Meta(examples=["90d"])], lambda age: f"{age_of(age).total_seconds():f}s"),
+]
+
+
+class InstallationVerbs(VerbGroup):
+    @verb("GET", "/status")
+    async def status(self) -> Health:
+        """Which services answer, and what needs attention."""
+        await self._bus.connect()
+        asked = {
+            "trigger": self._bus.trigger_states(),
+            "planner": self._bus.ask_every_partition(AskPlanner(*request_fields()), QUICK_SECONDS),
+            "dispatcher": self._bus.dispatch_state(None),
+            "notifier": self._bus.ask_every_partition(
+                AskNotifier(*request_fields()), QUICK_SECONDS
+            ),
+        }
+        replies = await asyncio.gather(*asked.values(), return_exceptions=True)
+        answers: dict[str, Any] = {
+            name: reply
+            for name, reply in zip(asked, replies, strict=True)
+            if not isinstance(reply, BaseException)
+        }
+        dispatch = answers.get("dispatcher", DispatchState([], {}, {}))
+        served = {queue for runner in dispatch.runners for queue in runner.queues}
+        problems = [f"The {name} does not answer." for name in asked if name not in answers]
+        problems += [
+            f"No runner serves the queue {queue}, where {count:,} tasks wait."
+            for queue, count in dispatch.waiting.items()
+            if served.isdisjoint((queue, EVERY_QUEUE))
+        ]
+        problems += [
+            f"{state.workflow}: {error}"
+            for state in answers.get("trigger", ())
+            for error in state.errors.values()
+        ]
+        if undelivered := sum(answers.get("notifier", ())):
+            problems.append(f"Alerts that are not delivered yet: {undelivered:,}.")
+        if letters := await self._bus.dead_letters():
+            problems.append(f"Dead letters: {len(letters):,}. See `headrace dead-letters`.")
+        services = {name: name in answers for name in asked}
+        return Health(services, dispatch.runners, dispatch.waiting, problems)
+
+    @verb("GET", "/runners", operation="list_runners", paged=True)
+    async def runners(self) -> list[RunnerState]:
+        """The runners that the dispatcher knows."""
+        return (await self._bus.dispatch_state(None, seconds=None)).runners
+
+    @verb("GET", "/queues")
+    async def queues(self) -> DispatchState:
+        """The runners, and what waits for each queue and pool."""
+        return await self._bus.dispatch_state(None)
+
+    @verb("GET", "/audit", operation="list_actions", paged=True)
+    async def audit(
+        self, subject: str | None = None, *, limit: int = 50, before: str | None = None
+    ) -> list[Action]:
+        """Who did what by hand, newest first: to anything, or to one workflow or run."""
+        history = await self._bus.history()
+        if before and not history.actions.exists(before):
+            raise UsageError(
+                f"There is no action {before!r} to list from. Start from the first page."
+            )
+        # A name such as `feed` is also how some runs' ids start.
+        run = history.runs.find(subject) if subject and subject not in history.deployed() else None
+        return history.actions.about(run.run_id if run else subject, limit, before)
+
+    @verb("GET", "/dead-letters", all_projects=True, operation="list_dead_letters", paged=True)
+    async def dead_letters(self) -> list[DeadLetter]:
+        """Records that a service could not act on and that nobody has dealt with, oldest first."""
+        return await self._bus.dead_letters()
+
+    @verb("POST", "/dead-letters/{letter}/replay", role="operator", all_projects=True)
+    async def replay(
+        self, letter: str, value: RecordValue | None = None, *, dismiss: bool = False
+    ) -> None:
+        """Put a dead letter back on its topic, as it was or as `value`, or just dismiss it."""
+        if dismiss and value is not None:
+            raise UsageError("A dismissed letter is not published. Correct it or dismiss it.")
+        letters = {each.id: each for each in await self._bus.dead_letters()}
+        if letter not in letters:
+            raise NotFound(f"There is no dead letter {letter!r}. {suggest(letter, letters)}")
+        installation, found = (await self._bus.connect()).installation, letters[letter]
+        records = [installation.record(action("dismiss" if dismiss else "replay", letter))]
+        if not dismiss:
+            if found.source_topic not in REPLAYABLE_TOPICS:
+                raise UsageError(
+                    "Only a trigger's events can be replayed. If this one failed a run, repair "
+                    "the run; then dismiss the letter."
+                )
+            original = (
+                await installation.blobs.get(found.value_blob) if found.value_blob else found.value
+            )
+            partition = Partition(found.source_topic, found.source_partition or 0)
+            records.insert(0, Record(partition, None, original if value is None else value))
+        await installation.bus.publish(records)
+
+    @verb("POST", "/prune", role="admin", all_projects=True)
+    async def prune(self, older_than: Age, *, dry_run: bool = False) -> Pruned:
+        """Remove the runs that ended longer ago than this, with their logs and data."""
+        age = age_of(older_than)
+        await self._bus.history(topics.TASK_STATUS, topics.TASK_LOGS)
+        pruner = Pruner(*await self._bus.connect())
+        return await pruner.prune(age, await self._bus.dead_letters(), dry_run)

@@ -1,0 +1,202 @@
+"""Starting runs by hand: one, or a backfill of many."""
+
+import asyncio
+import os
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from typing import Annotated, Any, Literal, Protocol, TypeVar, overload
+
+import msgspec
+from msgspec import Meta
+
+from headrace.authoring.triggers import locate, workflow_name
+from headrace.client.audit import action, new_id, request_fields
+from headrace.client.backfills import (
+    BackfillPlan,
+    left_to_do,
+    publish_requests,
+    request_for,
+    slots_between,
+)
+from headrace.client.declaration import Verb, composite, verb
+from headrace.client.http.bodies import Body
+from headrace.client.http.routes import Sent
+from headrace.client.verbs.arguments import Params
+from headrace.client.verbs.runs import RunVerbs, Started
+from headrace.history.documents import RunDocument
+from headrace.history.pacing import paced
+from headrace.history.runs import RunFilter
+from headrace_events.messages.operations import AskPlanner
+from headrace_events.messages.runs import Backfill, RunRequest
+from headrace_events.messages.work import Event, file_event
+from headrace_model.errors import Unreachable, UsageError
+from headrace_model.names import require_label
+from headrace_model.params import resolve_params
+from headrace_model.times import parse_moment, parse_span, partition_time
+
+_ACKNOWLEDGE_SECONDS = 2
+_Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+_TimeText = Annotated[
+    str,
+    Meta(
+        description="A date or a time. One without an offset is in the workflow's time zone.",
+        examples=["2026-03-01"],
+    ),
+]
+Time = Annotated[date | str, Sent(_TimeText, str)]
+WorkflowOrName = Annotated[Any, Sent(str, workflow_name)]
+
+
+class ArrivedFile(Body):
+    """A file as runners can reach it: by an absolute path, or a URL."""
+
+    path: Annotated[str, Meta(pattern=r"^(/|[\w+]+://)", max_length=4096)]
+    size: _Count = 0
+    modified_ns: _Count | None = None
+
+
+File = str | os.PathLike[str] | ArrivedFile
+Files = File | Sequence[File]
+Id = TypeVar("Id", covariant=True)
+Document = TypeVar("Document", covariant=True)
+
+
+class _Start(Protocol[Id, Document]):
+    """The type of `start`, whose result depends on `wait`. A decorator cannot carry overloads."""
+
+    @overload
+    def __call__(
+        self, workflow: Any, params: Params = ..., *, wait: Literal[True], **more: Any
+    ) -> Document: ...
+    @overload
+    def __call__(self, workflow: Any, params: Params = ..., **more: Any) -> Id: ...
+
+
+def _typed_as_start(
+    start: Verb[Any, Any],
+) -> Verb[
+    _Start[Coroutine[Any, Any, str], Coroutine[Any, Any, RunDocument]], _Start[str, RunDocument]
+]:
+    return start
+
+
+class StartVerbs(RunVerbs):  # for `wait`
+    @_typed_as_start
+    @composite
+    async def start(
+        self,
+        workflow: Any,
+        params: Params = None,
+        *,
+        at: date | str | None = None,
+        partition: str | None = None,
+        files: Files = (),
+        wait: bool = False,
+    ) -> str | RunDocument:
+        """Request a run. Gives its id, or with `wait` its document once it has ended."""
+        files = [files] if isinstance(files, str | os.PathLike | ArrivedFile) else files
+        time, arrived = None if at is None else str(at), list(map(_describe_file, files))
+        run = await self._start_run(workflow_name(workflow), params, time, partition, arrived)
+        return await self.wait(run.id) if wait else run.id
+
+    @verb("POST", "/workflows/{workflow}/runs", role="operator", body="Start")
+    async def _start_run(
+        self,
+        workflow: str,
+        params: Params,
+        at: _TimeText | None = None,
+        partition: str | None = None,
+        files: Annotated[Sequence[ArrivedFile], Sent(list[ArrivedFile], default=[])] = (),
+    ) -> Started:
+        """Start a run."""
+        installation, history = await self._bus.connect()
+        spec = await self._bus.spec(workflow_name(workflow))
+        now, timezone = datetime.now(UTC), spec.trigger.timezone
+        if partition is not None:
+            require_label("A partition", partition)
+        given = None if at is None else parse_moment(at, timezone)
+        events = [_file_event(spec.name, file, now) for file in files]
+        request = RunRequest(
+            spec.name,
+            run_id=(run := new_id()),
+            release=history.workflow(spec.name).definition.release,
+            params=resolve_params(spec.params, params or {}),
+            logical_time=given or partition_time(partition, timezone) or now,
+            events=await installation.blobs.pack(msgspec.json.encode(events)),
+            partition=partition,
+        )
+        detail = request.params if params else None
+        await installation.publish(request, action("start", run, spec.name, detail))
+        self._bus.unacknowledged[run] = spec.name
+        if self._bus.caller:  # so that a page can open the run at once
+            with suppress(Unreachable):
+                await self._bus.acknowledged(run, _ACKNOWLEDGE_SECONDS)
+                return Started(run)
+        return Started(run, acknowledged=False)
+
+    @verb("POST", "/workflows/{workflow}/backfills", role="operator")
+    async def backfill(
+        self,
+        workflow: WorkflowOrName,
+        start: Time,
+        end: Time,
+        params: Params = None,
+        *,
+        concurrency: int = 1,
+        outlets: bool = True,
+        include_succeeded: bool = False,
+        dry_run: bool = False,
+    ) -> BackfillPlan:
+        """Request a run for each tick, or else each date, from `start` to `end` inclusive."""
+        if not 1 <= concurrency <= 10_000:
+            raise UsageError(f"The concurrency must be from 1 to 10,000, not {concurrency}.")
+        spec = await self._bus.spec(workflow_name(workflow))
+        resolved = resolve_params(spec.params, params or {})
+        first, last = parse_span(start, end, spec.trigger.timezone)
+        assert first
+        assert last
+        # What is still to come belongs to the schedule, which would run it a second time.
+        if first > (now := datetime.now(UTC)):
+            raise UsageError(f"{start} is in the future. A backfill is for times that have passed.")
+        slots = await asyncio.to_thread(slots_between, spec.trigger, first, min(last, now))
+        if not dry_run:  # history lacks what the planner has not read, such as an earlier try
+            await self._bus.ask(AskPlanner(*request_fields(spec.name)))
+        installation, history = (await self._bus.connect()).installation, await self._bus.history()
+        states = ("queued", "running", *(() if include_succeeded else ("success",)))
+        done = await history.runs.every_status(RunFilter(workflows=[spec.name], states=states))
+        wanted = left_to_do(slots, done)
+        plan = BackfillPlan(None, wanted, len(slots) - len(wanted), [])
+        if dry_run or not wanted:
+            return plan
+
+        backfill = Backfill(new_id(), outlets, concurrency)
+        release = history.workflow(spec.name).definition.release
+        requests = [
+            request_for(slot, spec.name, release, resolved, backfill)
+            async for slot in paced(wanted)
+        ]
+        detail = f"{len(wanted):,} runs from {start} to {end}"
+        await installation.publish(action("backfill", backfill.id, spec.name, detail))
+        await publish_requests(installation, backfill, requests)
+        plan.id, plan.runs = backfill.id, [request.run_id for request in requests]
+        self._bus.unacknowledged |= dict.fromkeys(plan.runs, spec.name)
+        return plan
+
+
+def _describe_file(file: File) -> ArrivedFile:
+    """On the caller's machine. The console takes a file as it is described."""
+    if isinstance(file, ArrivedFile):
+        return file
+    path = locate(os.fspath(file))
+    if "://" in path:
+        return ArrivedFile(path)
+    if not os.path.isfile(path):
+        raise UsageError(f"There is no file {path}.")
+    status = os.stat(path)
+    return ArrivedFile(path, status.st_size, status.st_mtime_ns)
+
+
+def _file_event(workflow: str, file: ArrivedFile, now: datetime) -> Event:
+    modified_ns = int(now.timestamp() * 1e9) if file.modified_ns is None else file.modified_ns
+    return file_event(workflow, locate(file.path), file.size, modified_ns, now)
