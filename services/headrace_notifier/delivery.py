@@ -1,4 +1,4 @@
-"""Tries each notice that the core has committed as due, and reports back through the inbox."""
+"""Tries each outbox entry that is due, and reports the result through the notifier's inbox."""
 
 import asyncio
 import re
@@ -10,8 +10,8 @@ from headrace_events.processor.loop import Processor
 from headrace_events.system.aio import retrying
 from headrace_events.system.threads import in_own_thread
 from headrace_model.errors import UsageError
-from headrace_notifier.core.notification import News, title
-from headrace_notifier.core.outbox import DUE, Notice, key_of
+from headrace_notifier.core.notification import Notification
+from headrace_notifier.core.outbox import DUE, OutboxEntry, key_of
 from headrace_notifier.log_tail import log_tail
 from headrace_notifier.receipts import Receipts
 from headrace_notifier.sending import send
@@ -21,14 +21,14 @@ _LOG_SECONDS = 10
 _BETWEEN_URLS = re.compile(r"[\s,]+(?=\w+://)")
 
 
-class Courier:
-    """Each URL has its own line of waiting notices, so a dead one holds up only itself."""
+class Sender:
+    """Each URL has its own queue, so one that does not answer delays no other."""
 
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
         self._installation = processor.installation
         self._secrets = SecretStore(processor.installation.settings)
-        self._turns = WeakValueDictionary[str, asyncio.Lock]()
+        self._url_locks = WeakValueDictionary[str, asyncio.Lock]()
 
     async def run(self) -> None:
         processor, cursor = self._processor, 0
@@ -43,55 +43,56 @@ class Courier:
                     cursor = number + 1
                 await processor.has_committed.wait()
 
-    async def _deliver(self, number: int, notice: Notice) -> None:
-        tried = await self._try(number, notice)
-        log = self._processor.log.bind(message=title(notice.news), to=notice.addressee)
+    async def _deliver(self, number: int, entry: OutboxEntry) -> None:
+        tried = await self._try(number, entry)
+        log = self._processor.log.bind(message=entry.notification.title, to=entry.target_label)
         if tried.error:
             log.warning("not delivered", error=tried.error)
         else:
             log.info("delivered")
         await retrying(lambda: self._installation.publish(tried), log)
 
-    async def _try(self, number: int, notice: Notice) -> NoticeTried:
-        news, target = notice.news, notice.target
-        # `name?to=...` is the URL in that secret, with whom it goes to.
-        name, _, query = target.partition("?") if notice.names_secret else ("", "", "")
+    async def _try(self, number: int, entry: OutboxEntry) -> NoticeTried:
+        notification, target = entry.notification, entry.target
+        # `name?to=...` is the URL in that secret, with the recipients added.
+        name, _, query = target.partition("?") if entry.names_secret else ("", "", "")
         try:
-            text = self._secrets.get(name) if notice.names_secret else target
+            text = self._secrets.get(name) if entry.names_secret else target
         except UsageError as error:
-            return NoticeTried(news.workflow, number, notice.reached, str(error).strip())
+            return NoticeTried(notification.workflow, number, entry.reached, str(error).strip())
         urls = _BETWEEN_URLS.split(text.strip())
         if query:
             urls = [f"{url}{'&' if '?' in url else '?'}{query}" for url in urls]
-        receipts = Receipts(news, notice.reached)
-        outcomes = await asyncio.gather(*(self._send(url, news, receipts) for url in urls))
+        receipts = Receipts(notification, entry.reached)
+        outcomes = await asyncio.gather(*(self._send(url, notification, receipts) for url in urls))
         errors = {position: why for position, why in enumerate(outcomes) if why}
         reached = await in_own_thread(receipts.digests) if errors else ()
         summary = " ".join(
             f"URL {position + 1}: {why}" if len(urls) > 1 else why
             for position, why in errors.items()
         )
-        return NoticeTried(news.workflow, number, reached, summary or None)
+        return NoticeTried(notification.workflow, number, reached, summary or None)
 
-    async def _send(self, url: str, news: News, receipts: Receipts) -> str | None:
+    async def _send(self, url: str, notification: Notification, receipts: Receipts) -> str | None:
         if await in_own_thread(receipts.had_earlier, url):
             return None
-        async with self._turns.setdefault(url, asyncio.Lock()):
-            log = await self._log_of(news)
+        async with self._url_locks.setdefault(url, asyncio.Lock()):
+            log = await self._log_of(notification)
             try:
-                sending = in_own_thread(send, url, news, log, receipts)
+                sending = in_own_thread(send, url, notification, log, receipts)
                 return await asyncio.wait_for(sending, _SEND_SECONDS)
             except TimeoutError:
                 return f"It did not answer in {_SEND_SECONDS} s."
             except Exception as error:  # its text may quote the URL
                 return f"Apprise raised {type(error).__name__}."
 
-    async def _log_of(self, news: News) -> list[str]:
-        if not (news.run_id and news.culprit):
+    async def _log_of(self, notification: Notification) -> list[str]:
+        run_id, attempt = notification.run_id, notification.failed_attempt
+        if not (run_id and attempt):
             return []
         try:
             async with asyncio.timeout(_LOG_SECONDS):
-                return await log_tail(self._installation, news.run_id, news.culprit)
+                return await log_tail(self._installation, run_id, attempt)
         except Exception as error:  # whatever is wrong with the log, the alert has to go out
             self._processor.log.warning("sending without log lines", error=repr(error))
             return []

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from headrace_notifier.core.notification import News
+from headrace_notifier.core.notification import Notification
 
 _DIGEST_BYTES = 7  # fits the signed 64-bit number that is stored
 
@@ -10,8 +10,8 @@ _DIGEST_BYTES = 7  # fits the signed 64-bit number that is stored
 class Receipts:
     """A URL may hold a password, so only slow, salted digests are stored. Making one blocks."""
 
-    def __init__(self, news: News, earlier: tuple[int, ...] = ()) -> None:
-        self._salt = f"{news.workflow} {news.time.timestamp()}".encode()
+    def __init__(self, notification: Notification, earlier: tuple[int, ...] = ()) -> None:
+        self._salt = f"{notification.workflow} {notification.time.timestamp()}".encode()
         self._earlier = earlier
         self._new: set[str] = set()
 

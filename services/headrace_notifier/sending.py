@@ -7,9 +7,8 @@ import logging
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import cast
 
-from headrace_notifier.core.notification import News, body, defused, title
+from headrace_notifier.core.notification import Notification, escaped_for_chat
 from headrace_notifier.receipts import Receipts
 
 _SEVERITIES = {
@@ -29,14 +28,16 @@ _REDIRECT_OPTION = re.compile(r"[?&]redirect=")  # Apprise's option to follow al
 _BETWEEN_TITLE_AND_BODY = 8
 
 
-def send(url: str, news: News, log: Sequence[str], receipts: Receipts | None = None) -> str | None:
+def send(
+    url: str, notification: Notification, log: Sequence[str], receipts: Receipts | None = None
+) -> str | None:
     """Why it did not arrive, or None if it did."""
     import apprise  # slow, and most installations never need it
 
-    from headrace_notifier.mail_recipients import tracking_recipients
-    from headrace_notifier.web_requests import refusing_unsafe_redirects, trusted_authorities
+    from headrace_notifier.apprise_internals import failure_in, tracking_recipients, verify_with
+    from headrace_notifier.requests_internals import refusing_unsafe_redirects, trusted_authorities
 
-    receipts = receipts or Receipts(news)
+    receipts = receipts or Receipts(notification)
     # Either a time limit or async mode would move the call to a pool that holds up the exit.
     asset = apprise.AppriseAsset(
         app_id="Headrace",
@@ -49,21 +50,20 @@ def send(url: str, news: News, log: Sequence[str], receipts: Receipts | None = N
     if service is None:
         return "Apprise does not understand the URL."
     for_chat = not _VERBATIM.match(url)
-    heading = defused(title(news)) if for_chat else title(news)
+    heading = escaped_for_chat(notification.title) if for_chat else notification.title
     room = service.body_maxlen - len(heading) - _BETWEEN_TITLE_AND_BODY
     with ExitStack() as stack:
         stack.enter_context(tracking_recipients(receipts))
         if service.verify_certificate:
-            # Apprise hands this to `requests`, which also takes a path.
-            service.verify_certificate = cast(bool, stack.enter_context(trusted_authorities()))
+            verify_with(service, stack.enter_context(trusted_authorities()))
         redirects = (
             [] if _REDIRECT_OPTION.search(url) else stack.enter_context(refusing_unsafe_redirects())
         )
         result = stack.enter_context(
             apprise.Apprise(service, asset).notify(
-                body(news, log, room, for_chat=for_chat),
+                notification.body(log, room, for_chat=for_chat),
                 heading,
-                notify_type=_SEVERITIES[news.event],
+                notify_type=_SEVERITIES[notification.event],
                 body_format=apprise.NotifyFormat.TEXT,
                 log_level=logging.WARNING,
             )
@@ -74,14 +74,6 @@ def send(url: str, news: News, log: Sequence[str], receipts: Receipts | None = N
                 "message or send it to another site. Give the URL that it leads to."
             )
         if not result:
-            return _cause(" ".join(entry.message for entry in result.logs()))
+            return failure_in(entry.message for entry in result.logs())
     receipts.add(url)
     return None
-
-
-def _cause(warnings: str) -> str:
-    if status := re.search(r"error=([1-5]\d\d)\b", warnings):
-        return f"It answered with HTTP status {status[1]}."
-    if "connection error" in warnings.lower():
-        return "The connection failed."
-    return "It did not accept the message."

@@ -1,9 +1,9 @@
-"""The notifier service: its topics, its core and its courier."""
+"""The notifier service: its topics, its core and its sender."""
 
 from headrace_events import topics
 from headrace_events.processor.service import Service
 from headrace_notifier.core.notifier import Notifier, TimerEvent
-from headrace_notifier.delivery import Courier
+from headrace_notifier.delivery import Sender
 
 NOTIFIER = Service(
     name="notifier",
@@ -13,5 +13,5 @@ NOTIFIER = Service(
     timer_events=TimerEvent,
     broadcast=topics.DEPLOYMENTS,
     linger_seconds=0.1,
-    background_task=lambda processor: Courier(processor).run(),
+    background_task=lambda processor: Sender(processor).run(),
 )

@@ -11,7 +11,7 @@ from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
 from headrace_model.states import RunState, TaskState
 from headrace_model.triggers import Trigger
-from headrace_notifier.core.notification import FailedAttempt, title
+from headrace_notifier.core.notification import FailedAttempt
 from headrace_notifier.core.notifier import Notifier, TimerEvent
 from headrace_notifier.core.outbox import DUE
 from tests.support.cores import START, Driver, only
@@ -19,7 +19,7 @@ from tests.support.planning import BUNDLE
 
 
 class Notifying(Driver):
-    """The core, with the test as planner and courier. Timers fire only when it says so."""
+    """The core, with the test as planner and sender. Timers fire only when it says so."""
 
     def __init__(self, workflow=None, **tasks):
         super().__init__(Notifier, TimerEvent)
@@ -52,11 +52,11 @@ class Notifying(Driver):
         rows = self.state.scan(DUE.prefix)
         return {int(key.removeprefix(DUE.prefix)): DUE.decode(row) for key, row in rows}
 
-    def told(self):
-        return [(each.target, title(each.news)) for each in self.due().values()]
+    def notified(self):
+        return [(each.target, each.notification.title) for each in self.due().values()]
 
-    def culprits(self):
-        return [each.news.culprit for each in self.due().values()]
+    def failed_attempts(self):
+        return [each.notification.failed_attempt for each in self.due().values()]
 
     def undelivered(self):
         [reply] = self.feed(AskNotifier("request", "flow", "me"))
@@ -74,7 +74,7 @@ def test_each_event_of_a_workflow_goes_to_its_own_targets():
     for state in ("slow", "late", "trigger_error", "trigger_ok"):
         core.alert(state)
     core.run("failed")
-    assert core.told() == [
+    assert core.notified() == [
         ("start", "flow started"),
         ("success", "flow succeeded"),
         ("retry", "flow: load will be retried"),
@@ -106,7 +106,7 @@ def test_a_task_starts_once_and_a_target_named_twice_is_told_once():
     core.task("load", "timed_out", attempts=2)
     core.task("other", "failed")
     verbs = "started", "will be retried", "failed"
-    assert core.told() == [("a", f"flow: load {verb}") for verb in verbs]
+    assert core.notified() == [("a", f"flow: load {verb}") for verb in verbs]
 
 
 def test_a_failed_run_blames_the_right_task_even_if_that_status_comes_later():
@@ -115,7 +115,7 @@ def test_a_failed_run_blames_the_right_task_even_if_that_status_comes_later():
     core.run("failed", reason="load failed: ValueError")
     core.restore()
     core.task("load", "failed", attempts=3)
-    assert core.culprits() == [FailedAttempt("load", 3)]
+    assert core.failed_attempts() == [FailedAttempt("load", 3)]
     assert not list(core.state.scan("run/"))
 
 
@@ -124,7 +124,7 @@ def test_a_failure_and_its_failed_repair_read_together_each_blame_their_own_atte
     for repairs in (0, 1):
         core.task("load", "failed", attempts=repairs + 1, repairs=repairs)
         core.run("failed", reason="load failed.", repairs=repairs)
-    assert core.culprits() == [FailedAttempt("load", 1), FailedAttempt("load", 2)]
+    assert core.failed_attempts() == [FailedAttempt("load", 1), FailedAttempt("load", 2)]
 
 
 def test_a_map_of_failing_items_sends_one_message_for_each_event():
@@ -133,8 +133,8 @@ def test_a_map_of_failing_items_sends_one_message_for_each_event():
         core.task("load[]", "waiting", (index,), within=("load",), retry_at=core.now)
         core.task("load[]", "failed", (index,), 2, within=("load",))
     core.task("load", "failed")
-    assert core.told() == [("a", "flow: load[7] will be retried"), ("a", "flow: load failed")]
-    assert core.culprits()[1] == FailedAttempt("load[0]", 2)
+    assert core.notified() == [("a", "flow: load[7] will be retried"), ("a", "flow: load failed")]
+    assert core.failed_attempts()[1] == FailedAttempt("load[0]", 2)
 
 
 def test_tasks_inside_a_mapped_group_speak_once_for_all_items():
@@ -144,7 +144,11 @@ def test_tasks_inside_a_mapped_group_speak_once_for_all_items():
         within = "g", f"g.load[{index}]"
         core.task("g.load[]", "waiting", (index, 0), within=within, retry_at=core.now)
         core.task("g.load", "failed", (index,), within=("g",))
-    assert [each.news.event for each in core.due().values()] == ["warn_after", "retry", "failure"]
+    assert [each.notification.event for each in core.due().values()] == [
+        "warn_after",
+        "retry",
+        "failure",
+    ]
 
 
 def test_a_target_hears_only_of_what_happened_since_it_was_deployed():
@@ -152,18 +156,18 @@ def test_a_target_hears_only_of_what_happened_since_it_was_deployed():
     core.now += timedelta(hours=2)
     core.deploy({"success": "old new"})
     core.run("success", at=START - timedelta(hours=1))
-    assert core.told() == []
+    assert core.notified() == []
     core.run("success", at=START + timedelta(hours=1))
-    assert [target for target, _ in core.told()] == ["old"]
+    assert [target for target, _ in core.notified()] == ["old"]
     core.run("success")
-    assert [target for target, _ in core.told()] == ["old", "old", "new"]
+    assert [target for target, _ in core.notified()] == ["old", "old", "new"]
 
 
 def test_a_refused_deployment_changes_no_target():
     core = Notifying({"start": "ours"})
     core.deploy({"start": "theirs"}, project="other")
     core.run("running")
-    assert core.told() == [("ours", "flow started")]
+    assert core.notified() == [("ours", "flow started")]
 
 
 def test_a_workflow_without_notify_changes_nothing():
@@ -181,10 +185,10 @@ def test_notes_go_with_their_run_even_if_notify_went_first():
     core.task("load", "failed")
     core.deploy()
     core.run("failed")
-    assert (core.told(), list(core.state.scan("run/"))) == ([], [])
+    assert (core.notified(), list(core.state.scan("run/"))) == ([], [])
 
 
-def test_a_notice_is_kept_until_it_is_confirmed():
+def test_a_notification_is_kept_until_it_is_confirmed():
     core = Notifying({"start": "a"})
     core.run("running")
     core.feed(NoticeTried("flow", 0, (1,), "No."))

@@ -6,23 +6,23 @@ import pytest
 from msgspec.structs import replace
 
 from headrace_events.config.settings import Settings
-from headrace_notifier.core.notification import News
-from headrace_notifier.core.outbox import Notice
-from headrace_notifier.delivery import Courier
+from headrace_notifier.core.notification import Notification
+from headrace_notifier.core.outbox import OutboxEntry
+from headrace_notifier.delivery import Sender
 from tests.support.cores import START
 
 
 @pytest.fixture
 def try_with(monkeypatch):
-    """Tries one notice again and again, as if the notifier had restarted each time."""
-    notice = Notice(News("late", START, "flow"), "oncall")
+    """Tries one entry again and again, as if the notifier had restarted each time."""
+    entry = OutboxEntry(Notification("late", START, "flow"), "oncall")
 
     async def try_with(*urls):
-        nonlocal notice
+        nonlocal entry
         monkeypatch.setenv("HEADRACE_SECRET_ONCALL", " ".join(urls))
-        courier = Courier(SimpleNamespace(installation=SimpleNamespace(settings=Settings())))
-        tried = await courier._try(0, notice)
-        notice = replace(notice, reached=tried.reached)
+        sender = Sender(SimpleNamespace(installation=SimpleNamespace(settings=Settings())))
+        tried = await sender._try(0, entry)
+        entry = replace(entry, reached=tried.reached)
         return tried.error
 
     return try_with

@@ -5,13 +5,13 @@ import json
 import pytest
 import requests
 
-from headrace_notifier.core.notification import FailedAttempt, News, title
+from headrace_notifier.core.notification import FailedAttempt, Notification
 from headrace_notifier.sending import send
 from tests.support.cores import START
 
 SLACK = "slack://T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ"
 HOSTILE = "<!channel> <@U1> @everyone [here](http://x) \x1b[31mred"
-NEWS = News("failure", START, "flow", "r1", None, HOSTILE, FailedAttempt("load[3]", 1))
+ALERT = Notification("failure", START, "flow", "r1", None, HOSTILE, FailedAttempt("load[3]", 1))
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def posts(monkeypatch):
 
 
 def test_slack_gets_text_with_no_markup_or_mentions(posts):
-    assert send(SLACK, NEWS, ["<!here>"]) is None
+    assert send(SLACK, ALERT, ["<!here>"]) is None
     [post] = posts
     text = post["attachments"][0]["text"]
     assert post["mrkdwn"] is False
@@ -38,7 +38,7 @@ def test_slack_gets_text_with_no_markup_or_mentions(posts):
 
 
 def test_pagerduty_gets_what_fits_with_the_newest_log_lines(posts):
-    assert send("pagerduty://routing@key", NEWS, [f"{n} {'x' * 200}" for n in range(20)]) is None
+    assert send("pagerduty://routing@key", ALERT, [f"{n} {'x' * 200}" for n in range(20)]) is None
     summary = posts[0]["payload"]["summary"]
     assert len(summary) <= 1024
     assert "headrace logs r1 'load[3]'" in summary
@@ -47,9 +47,9 @@ def test_pagerduty_gets_what_fits_with_the_newest_log_lines(posts):
 
 
 def test_an_error_gives_the_cause_but_nothing_of_the_url(posts):
-    assert send("json://127.0.0.1/denied", NEWS, []) == "It answered with HTTP status 403."
-    assert send("nonsense://hunter2", NEWS, []) == "Apprise does not understand the URL."
+    assert send("json://127.0.0.1/denied", ALERT, []) == "It answered with HTTP status 403."
+    assert send("nonsense://hunter2", ALERT, []) == "Apprise does not understand the URL."
 
 
 def test_a_title_cannot_start_another_header():
-    assert title(News("late", START, "flow\r\nBcc: x")) == "flow Bcc: x is late"
+    assert Notification("late", START, "flow\r\nBcc: x").title == "flow Bcc: x is late"

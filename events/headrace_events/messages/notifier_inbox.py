@@ -6,7 +6,7 @@ from headrace_events.messages.operations import Request
 
 
 class NoticeTried(Message, frozen=True):
-    """How one try at a delivery went. A secret's URLs are known only by their digests."""
+    """The result of one try to deliver a notification. URLs appear only as digests."""
 
     topic = topics.NOTIFIER_INBOX
 

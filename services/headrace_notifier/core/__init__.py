@@ -1,1 +1,1 @@
-"""Decides who is told what, and when to try again. No I/O."""
+"""Decides who is notified of what, and when to try again. No I/O."""

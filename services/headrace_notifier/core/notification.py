@@ -1,11 +1,11 @@
-"""One thing to tell, and its words."""
+"""One event to report, and the title and body of its message."""
 
 import re
 import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 LOG_LINES = 20
 _LONGEST_LINE = 300
@@ -31,62 +31,61 @@ class FailedAttempt(Struct, frozen=True):
     number: int
 
 
-class News(Struct, frozen=True, omit_defaults=True):
+class Notification(Struct, frozen=True, omit_defaults=True):
     event: str
     time: datetime
     workflow: str
     run_id: str | None = None
     task: str | None = None  # none if it is about the workflow
     detail: str | None = None
-    culprit: FailedAttempt | None = None  # whose log is to be quoted
-    speaks_for_items: bool = False
+    failed_attempt: FailedAttempt | None = field(default=None, name="culprit")  # its log is quoted
+    # The task is an item of a map or loop, whose other items do not report this event.
+    is_for_all_items: bool = field(default=False, name="speaks_for_items")
+
+    @property
+    def title(self) -> str:
+        """Only names go in it, and on one line: it becomes a mail header."""
+        subject = f"{self.workflow}: {self.task}" if self.task else self.workflow
+        return " ".join(_printable(f"{subject} {_VERBS[self.event]}").split())
+
+    def body(self, log: Sequence[str], room: int, *, for_chat: bool = False) -> str:
+        """To fit in `room` characters it drops the oldest log lines, and then cuts the detail."""
+
+        def plain(text: str) -> str:
+            return escaped_for_chat(_printable(text)) if for_chat else _printable(text)
+
+        facts = {
+            "Workflow": self.workflow,
+            "Run": self.run_id,
+            "Task": self.failed_attempt.task if self.failed_attempt else self.task,
+            "Time": f"{self.time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
+            "Note": self.is_for_all_items and "For this event, its other items go unreported.",
+            "Look further": shlex.join(self._command()),
+        }
+        text = plain("\n".join(f"{name}: {fact}" for name, fact in facts.items() if fact))
+        if self.detail:
+            text += f"\n\n{plain(self.detail)}"
+        lines = [plain(_cut(line, _LONGEST_LINE)) for line in log[-LOG_LINES:]]
+        for first in range(len(lines)):
+            if len(whole := "\n".join([text, "", "Last log lines:", *lines[first:]])) <= room:
+                return whole
+        return _cut(text, room)
+
+    def _command(self) -> list[str]:
+        if self.run_id is None:
+            return ["headrace", "why", self.workflow]
+        if self.failed_attempt:
+            return ["headrace", "logs", self.run_id, self.failed_attempt.task]
+        return ["headrace", "show", self.run_id]
 
 
-def clipped(detail: str | None) -> str | None:
+def truncated(detail: str | None) -> str | None:
     return detail and _cut(detail, _LONGEST_DETAIL)
 
 
-def title(news: News) -> str:
-    """Only names go in it, and on one line: it becomes a mail header."""
-    subject = f"{news.workflow}: {news.task}" if news.task else news.workflow
-    return " ".join(_printable(f"{subject} {_VERBS[news.event]}").split())
-
-
-def body(news: News, log: Sequence[str], room: int, *, for_chat: bool = False) -> str:
-    """To fit in `room` characters it drops the oldest log lines, and then cuts the detail."""
-
-    def plain(text: str) -> str:
-        return defused(_printable(text)) if for_chat else _printable(text)
-
-    facts = {
-        "Workflow": news.workflow,
-        "Run": news.run_id,
-        "Task": news.culprit.task if news.culprit else news.task,
-        "Time": f"{news.time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
-        "Note": news.speaks_for_items and "For this event, its other items go unreported.",
-        "Look further": shlex.join(_command(news)),
-    }
-    text = plain("\n".join(f"{name}: {fact}" for name, fact in facts.items() if fact))
-    if news.detail:
-        text += f"\n\n{plain(news.detail)}"
-    lines = [plain(_cut(line, _LONGEST_LINE)) for line in log[-LOG_LINES:]]
-    for first in range(len(lines)):
-        if len(whole := "\n".join([text, "", "Last log lines:", *lines[first:]])) <= room:
-            return whole
-    return _cut(text, room)
-
-
-def defused(text: str) -> str:
-    """Chats find mentions and links even in plain text. An invisible character parts them."""
+def escaped_for_chat(text: str) -> str:
+    """Chats find mentions and links even in plain text. An invisible character breaks them."""
     return _CHAT_MARKUP.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
-
-
-def _command(news: News) -> list[str]:
-    if news.run_id is None:
-        return ["headrace", "why", news.workflow]
-    if news.culprit:
-        return ["headrace", "logs", news.run_id, news.culprit.task]
-    return ["headrace", "show", news.run_id]
 
 
 def _printable(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Who wants to hear of a workflow's events, and since when."""
+"""Who is notified of a workflow's events, and since when."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -9,8 +9,8 @@ from headrace_events.processor.step import Step, Table
 from headrace_model.spec import Notify
 
 
-class Audience(Struct, frozen=True):
-    """Each target is dated by the deploy that added it. What came earlier is not for it."""
+class Subscribers(Struct, frozen=True):
+    """Each target is dated by the deploy that added it. It is not sent earlier events."""
 
     since: dict[str, dict[str, dict[str, datetime]]]  # by event, then node, then target
     earliest: datetime
@@ -21,17 +21,17 @@ class Audience(Struct, frozen=True):
         return list(dict.fromkeys(target for target, since in dated if since <= time))
 
 
-AUDIENCES = Table("audience", Audience)
+SUBSCRIBERS = Table("audience", Subscribers)
 
 
 def redeploy(step: Step, workflow: str, notify: dict[str, Notify], time: datetime) -> None:
-    before = step.get(AUDIENCES, workflow)
+    before = step.get(SUBSCRIBERS, workflow)
     since: dict[str, dict[str, dict[str, datetime]]] = {}
     for node, events in notify.items():
         for event, targets in events.items():
             known = before.since.get(event, {}).get(node, {}) if before else {}
             since.setdefault(event, {})[node] = {each: known.get(each, time) for each in targets}
     if since:
-        step.put(AUDIENCES, workflow, Audience(since, before.earliest if before else time))
+        step.put(SUBSCRIBERS, workflow, Subscribers(since, before.earliest if before else time))
     elif before:
-        step.delete(AUDIENCES, workflow)
+        step.delete(SUBSCRIBERS, workflow)

@@ -1,6 +1,6 @@
-"""What is remembered of a run until it ends: which tasks failed, and what has been told."""
+"""What is remembered of a run until it ends: which tasks failed, and what was reported."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from headrace_events.messages.public import RunStatus, TaskStatus
@@ -19,40 +19,40 @@ class Failure(Struct, frozen=True):
     repairs: int
 
 
-class RunNotes(Struct, frozen=True):
+class TrackedRun(Struct, frozen=True):
     failures: dict[str, Failure] = {}  # one for each node, however many items it has
-    told: frozenset[str] = frozenset()
+    reported: frozenset[str] = field(default=frozenset(), name="told")
 
 
-NOTES = Table("run", RunNotes)
+_RUNS = Table("run", TrackedRun)
 
 
-def note_failure(step: Step, status: TaskStatus) -> None:
+def record_failure(step: Step, status: TaskStatus) -> None:
     """Of a map's items the lowest is kept, as that is the one which the map's error names."""
-    notes, key = _notes(step, status.run_id), f"{status.repairs}/{status.node}"
-    known = notes.failures.get(key)
-    if status.indexes < known.indexes if known else len(notes.failures) < _MOST_FAILURES:
+    run, key = _tracked(step, status.run_id), f"{status.repairs}/{status.node}"
+    known = run.failures.get(key)
+    if status.indexes < known.indexes if known else len(run.failures) < _MOST_FAILURES:
         attempt = FailedAttempt(status.task, status.attempts)
         failure = Failure(attempt, status.state, status.indexes, status.within, status.repairs)
-        step.put(NOTES, status.run_id, replace(notes, failures=notes.failures | {key: failure}))
+        step.put(_RUNS, status.run_id, replace(run, failures=run.failures | {key: failure}))
 
 
 def is_first(step: Step, run_id: str, subject: str) -> bool:
     """True once in a run for each subject."""
-    notes = _notes(step, run_id)
-    if subject in notes.told:
+    run = _tracked(step, run_id)
+    if subject in run.reported:
         return False
-    step.put(NOTES, run_id, replace(notes, told=notes.told | {subject}))
+    step.put(_RUNS, run_id, replace(run, reported=run.reported | {subject}))
     return True
 
 
-def task_culprit(step: Step, status: TaskStatus) -> FailedAttempt:
+def failed_attempt_of_task(step: Step, status: TaskStatus) -> FailedAttempt:
     """The task itself, or for a map or loop the task that failed inside it."""
     inner = _innermost(_failures(step, status), status.task)
     return inner or FailedAttempt(status.task, status.attempts)
 
 
-def run_culprit(step: Step, status: RunStatus) -> FailedAttempt | None:
+def failed_attempt_of_run(step: Step, status: RunStatus) -> FailedAttempt | None:
     """The task that the run's reason names, as others may have been allowed to fail.
 
     A run that was stopped for its own timeout names none, and blames one that was cut short.
@@ -70,22 +70,26 @@ def run_culprit(step: Step, status: RunStatus) -> FailedAttempt | None:
     return None
 
 
+def is_tracked(step: Step, status: RunStatus) -> bool:
+    return step.get(_RUNS, status.run_id) is not None
+
+
 def forget(step: Step, ended: RunStatus) -> None:
     """After downtime, a repair's failures may have been read already. Those stay."""
-    if notes := step.get(NOTES, ended.run_id):
-        later = {key: each for key, each in notes.failures.items() if each.repairs > ended.repairs}
+    if run := step.get(_RUNS, ended.run_id):
+        later = {key: each for key, each in run.failures.items() if each.repairs > ended.repairs}
         if later:
-            step.put(NOTES, ended.run_id, replace(notes, failures=later))
+            step.put(_RUNS, ended.run_id, replace(run, failures=later))
         else:
-            step.delete(NOTES, ended.run_id)
+            step.delete(_RUNS, ended.run_id)
 
 
-def _notes(step: Step, run_id: str) -> RunNotes:
-    return step.get(NOTES, run_id) or RunNotes()
+def _tracked(step: Step, run_id: str) -> TrackedRun:
+    return step.get(_RUNS, run_id) or TrackedRun()
 
 
 def _failures(step: Step, status: RunStatus | TaskStatus) -> list[Failure]:
-    failures = _notes(step, status.run_id).failures.values()
+    failures = _tracked(step, status.run_id).failures.values()
     return [each for each in failures if each.repairs == status.repairs]
 
 

@@ -1,4 +1,4 @@
-"""Corrects two defaults of `requests`, which Apprise posts with and offers no hook into."""
+"""Every reach into `requests`, which Apprise posts with. Two of its defaults need correcting."""
 
 import os
 import ssl
