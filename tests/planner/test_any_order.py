@@ -107,7 +107,7 @@ def random_dag_node(chance, name, earlier, outer=()):
 
 
 def random_dag(seed):
-    """Maps that count singly, edges into them and edges that only wait, and tasks that converse."""
+    """Airflow maps, edges into them, edges that only wait, and tasks that query the planner."""
     chance, nodes, edges = random.Random(seed), [], []
     for name in "abcdef"[: chance.randint(2, 6)]:
         node, into = random_dag_node(chance, name, nodes)
@@ -201,7 +201,7 @@ def random_spec(seed):
 
 @pytest.fixture(params=[3, 500], ids=["tiny steps", "whole steps"])
 def seeds(request, monkeypatch):
-    """With a tiny budget, nearly every job is stored and interleaved with other events."""
+    """With a tiny budget, nearly every work item is stored and interleaved with other events."""
     monkeypatch.setattr(run_context, "_STEP_BUDGET", request.param)
     return range(request.param * 1000, request.param * 1000 + GRAPHS)
 

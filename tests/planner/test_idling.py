@@ -20,8 +20,8 @@ def world():
 
 
 def keep(world, is_idle):
-    enquiry = world.driver.pack(msgspec.json.encode(SaveNotes("notes", is_idle)))
-    world.send(AttemptAsks(world.out["r", "t"].attempt, "runner", "id", "flow", enquiry))
+    query = world.driver.pack(msgspec.json.encode(SaveNotes("notes", is_idle)))
+    world.send(AttemptAsks(world.out["r", "t"].attempt, "runner", "id", "flow", query))
 
 
 def next_attempt(world, result):
