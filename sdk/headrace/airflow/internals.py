@@ -36,7 +36,11 @@ SKIP_KEY = "skipmixin_key"  # of the XCom that tells the scheduler which tasks t
 LINK_PREFIX = "_link_"  # of the XComs that hold links for Airflow's web pages
 FAIL_METHOD = "__fail__"  # a deferred operator that resumes here fails
 VIRTUALENV_OPERATOR = "_BasePythonVirtualenvOperator"
+PARAMS_CLASS = "ParamsDict"
 SUPERVISOR_FD = "__AIRFLOW_SUPERVISOR_FD"  # the variable that names a child process's socket
+_CONNECTION = comms.ConnectionResult.model_fields
+CONNECTION_FIELDS = {field.alias or name for name, field in _CONNECTION.items()} - {"type"}
+trigger_task_instance = models.TaskInstance  # the smaller form that a trigger is given
 serialize, deserialize = serde.serialize, serde.deserialize
 
 
@@ -44,6 +48,11 @@ class Outcome(NamedTuple):
     state: str
     message: Any  # the request in which Airflow reports that state
     error: BaseException | None
+
+
+@cache
+def _request_types() -> Any:
+    return TypeAdapter[Any](comms.ToSupervisor)
 
 
 class _Supervisor:
@@ -61,17 +70,12 @@ def reply_to(data: bytes) -> tuple[bytes, bool]:
     if frame.body["type"] == "ResendLoggingFD":
         return comms._ResponseFrame(frame.id, comms.SentFDs(fds=[]).model_dump()).as_bytes(), True
     try:
-        response = _Supervisor().send(_requests().validate_python(frame.body))
+        response = _Supervisor().send(_request_types().validate_python(frame.body))
         reply = comms._ResponseFrame(frame.id, response and response.model_dump(by_alias=True))
     except Exception as error:  # it is raised again over there
         failure = comms.ErrorResponse(detail={"message": str(error)})
         reply = comms._ResponseFrame(frame.id, error=failure.model_dump())
     return reply.as_bytes(), False
-
-
-@cache
-def _requests() -> Any:
-    return TypeAdapter[Any](comms.ToSupervisor)
 
 
 class _TaskInstance(task_runner.RuntimeTaskInstance):  # type: ignore[misc]
@@ -91,11 +95,6 @@ def task_instance(task: Any, run: Mapping[str, Any], root: Path, **fields: Any) 
         _ti_context_from_server=models.TIRunContext(dag_run=models.DagRun(**run), **given),
         state=task_runner.TaskInstanceState.RUNNING,
     )
-
-
-def trigger_task_instance(**fields: Any) -> Any:
-    """The smaller form that a trigger is given."""
-    return models.TaskInstance(**fields)
 
 
 def run(instance: Any) -> Outcome:
@@ -133,10 +132,6 @@ def fields_of(task: Any) -> Any:
     return task.partial_kwargs if task.is_mapped else vars(task)
 
 
-def argument_of(task: Any, name: str) -> Any:
-    return if_set(fields_of(task).get(name) if task.is_mapped else getattr(task, name, None))
-
-
 def if_set(value: Any, otherwise: Any = None) -> Any:
     return otherwise if value is xcom_arg.NOTSET else value
 
@@ -157,10 +152,10 @@ def expansion_of(mapped: Any) -> Any:
 
 
 def parts_of(reference: Any) -> tuple[Any, Any]:
-    """An XComArg as ("task", its task), or how its length follows from those of its parts."""
+    """An XComArg as ("task", its task), or as "sum", "min" or "max" of its parts' lengths."""
     match reference:
         case xcom_arg.MapXComArg():
-            return "same", reference.arg
+            return parts_of(reference.arg)
         case xcom_arg.ConcatXComArg():
             return "sum", reference.args
         case xcom_arg.ZipXComArg():
@@ -173,12 +168,9 @@ def tuple_as_list(xcom: Any) -> Any:
     return xcom["__data__"] if is_tuple else xcom
 
 
-def is_asset_reference(value: Any) -> bool:
-    return isinstance(value, asset.AssetRef)
-
-
-def is_params(kind: type) -> bool:
-    return kind.__name__ == "ParamsDict"
+def is_asset(value: Any) -> bool:
+    """An asset or a reference to one, but not an alias."""
+    return isinstance(value, asset.Asset | asset.AssetRef)
 
 
 def timetable_type(timetable: Any) -> str | None:

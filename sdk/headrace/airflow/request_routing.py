@@ -1,10 +1,10 @@
 """Passes a request for Airflow's API server to its handler: the loader's, or a task's."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from headrace_model.errors import UsageError
 
@@ -16,10 +16,7 @@ class Response(NamedTuple):
     fields: Mapping[str, Any]
 
 
-class Handler(Protocol):
-    def handle(self, request: Any) -> Response | None: ...
-
-
+Handler = Callable[[Any], Response | None]
 NOT_FOUND = Response("ErrorResponse", {})
 _for_process: list[Handler] = []  # the innermost last
 _for_context = ContextVar[Handler]("handler")
@@ -33,7 +30,7 @@ def variable_response(key: str, value: Any) -> Response:
 def handle(request: Any) -> Response | None:
     if not (handler := _for_context.get(_for_process[-1] if _for_process else None)):
         raise UsageError(f"Airflow's {request.type} works only inside a running task.")
-    return handler.handle(request)
+    return handler(request)
 
 
 @contextmanager

@@ -10,9 +10,8 @@ from typing import Any
 from airflow.sdk import Asset, AssetAlias, AssetAll, AssetAny
 from croniter import croniter
 
-from headrace.airflow import internals
 from headrace.airflow.errors import Unsupported
-from headrace.airflow.internals import timetable_field, timetable_type
+from headrace.airflow.internals import is_asset, manual_interval, timetable_field, timetable_type
 from headrace.airflow.times import plain_duration, plain_time
 from headrace_model import triggers
 from headrace_model.errors import UsageError
@@ -31,13 +30,11 @@ _WITH_INTERVALS = ("CronDataIntervalTimetable", "DeltaDataIntervalTimetable")
 
 def asset_name(asset: Any, subject: Any) -> str:
     """Updates through an alias are published under its name too."""
-    is_named_reference = internals.is_asset_reference(asset) and hasattr(asset, "name")
-    if not (isinstance(asset, Asset | AssetAlias) or is_named_reference):
-        raise Unsupported(
-            subject, f"Assets are known by name: write Asset.ref(name=...) for {asset}."
-        )
-    prefix = "alias:" if isinstance(asset, AssetAlias) else ""
-    return require_label("An asset's name", prefix + asset.name)
+    is_alias = isinstance(asset, AssetAlias)
+    if not ((is_alias or is_asset(asset)) and hasattr(asset, "name")):
+        message = f"Assets are known by name: write Asset.ref(name=...) for {asset}."
+        raise Unsupported(subject, message)
+    return require_label("An asset's name", f"alias:{asset.name}" if is_alias else asset.name)
 
 
 def assets_of(dag: Any) -> dict[str, Any]:
@@ -85,10 +82,8 @@ def trigger_of(dag: Any) -> Trigger:
         # Its dates bound the intervals' starts, and each run comes at its interval's end.
         (clock,), anchor = clocks, start if catchup else None
         first = start and tick_after(clock, start - _MICROSECOND, anchor)
-        start, end = (
-            first and tick_after(clock, first, anchor),
-            end and tick_after(clock, end, anchor),
-        )
+        start = first and tick_after(clock, first, anchor)
+        end = end and tick_after(clock, end, anchor)
     formulas += [only(clock) for clock in clocks]
     catches_up, asks_to_pause = bool(catchup and clocks), dag.is_paused_upon_creation
     return Trigger(
@@ -111,7 +106,7 @@ def interval_of(
     if timetable_type(timed) in _WITH_INTERVALS:
         if is_tick:
             return time, tick_after(clocks[0], time, time) or time
-        return internals.manual_interval(dag, time)
+        return manual_interval(dag, time)
     first = (timetable_field(timed, "timetables") or [timed])[0]
     return time - (timetable_field(first, "interval") or timedelta(0)), time
 

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
 from headrace import bundles
 from headrace.bundles.watched_folders import watched_folders
+from headrace.databricks.loaded_jobs import LoadedJobs
 from headrace_events.config.databricks import BUNDLE_NAMES, holds_bundle
 from headrace_events.config.settings import Settings
 from headrace_model import limits
@@ -23,28 +23,6 @@ _LEFT_OUT = (
 )
 
 
-@dataclass
-class ReferencedFiles:
-    """The files that the jobs involve, relative to the project."""
-
-    documents: set[Path] = field(default_factory=set)  # the job files
-    shipped: dict[Path, str | None] = field(default_factory=dict)  # each with the line naming it
-    code: set[Path] = field(default_factory=set)  # the scripts and notebooks among those
-    sought: set[Path] = field(default_factory=set)  # reload if one appears or changes
-
-
-@dataclass
-class LoadedJobs:
-    workflows: list[Workflow] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    files: ReferencedFiles = field(default_factory=ReferencedFiles)
-
-    @property
-    def watched(self) -> set[Path]:
-        return watched_folders(self.workflows)
-
-
 def load_jobs(
     path: Path, settings: Settings, watched: Collection[Path] = (), others: Sequence[Workflow] = ()
 ) -> LoadedJobs:
@@ -58,8 +36,9 @@ def load_jobs(
 
         loaded = Loader(path, settings, others).load(wanted)
     # What lands in a watched folder is data, whatever it looks like.
-    if loaded.watched and job_files(path, {*watched, *loaded.watched}) != files:
-        return load_jobs(path, settings, {*watched, *loaded.watched}, others)
+    folders = watched_folders(loaded.workflows)
+    if folders and job_files(path, {*watched, *folders}) != files:
+        return load_jobs(path, settings, {*watched, *folders}, others)
     if left_out:
         names = ", ".join(map(str, left_out[:8])) + (", ..." if left_out[8:] else "")
         loaded.warnings.append(f"{left_out[0]}: {_LEFT_OUT.format(names)}")

@@ -1,7 +1,6 @@
 """The tasks of Databricks jobs that no other kind does in the same way."""
 
 import re
-from collections.abc import Callable
 
 from headrace.databricks.comparisons import compare
 from headrace.execution.call import Call, Completion
@@ -13,7 +12,12 @@ _JINJA = re.compile(r"\{[{%#]")
 
 
 def execute(call: Call) -> Completion:
-    return _STEPS[call.task.config["step"]](call)
+    config = call.task.config
+    if config["step"] == "disabled":
+        raise Skip("It is disabled, or follows a task that is.")
+    if config["step"] == "commit":
+        return Completion(commit_of(config["repository"], config["ref"]))
+    return {"compare": _compare, "sql": _sql, "dbt": _dbt}[config["step"]](call)
 
 
 def _compare(call: Call) -> Completion:
@@ -21,14 +25,6 @@ def _compare(call: Call) -> Completion:
     holds = compare(left, op, right)
     print(f"{left!r:.200} {op} {right!r:.200} is {holds}")
     return Completion(holds, chosen=("true" if holds else "false",))
-
-
-def _disabled(call: Call) -> Completion:
-    raise Skip("It is disabled, or follows a task that is.")
-
-
-def _commit(call: Call) -> Completion:
-    return Completion(commit_of(call.task.config["repository"], call.task.config["ref"]))
 
 
 def _sql(call: Call) -> Completion:
@@ -61,12 +57,3 @@ def _argument(written: str, filled: str) -> str:
     if filled != written and (is_option or _JINJA.search(filled)):
         raise BadValue(f"dbt would take the value {filled!r:.60} for an option or a template.")
     return filled
-
-
-_STEPS: dict[str, Callable[[Call], Completion]] = {
-    "compare": _compare,
-    "disabled": _disabled,
-    "commit": _commit,
-    "sql": _sql,
-    "dbt": _dbt,
-}

@@ -14,8 +14,8 @@ from headrace.databricks.job.context import JobContext
 from headrace.databricks.job.job_spec import JobTranslator
 from headrace.databricks.job.paths import Paths
 from headrace.databricks.job.triggers import PAUSE_STATUSES
-from headrace.databricks.job_files import LoadedJobs
 from headrace.databricks.jobs_api import holds_a_task, jobs_in
+from headrace.databricks.loaded_jobs import LoadedJobs
 from headrace.databricks.parsing.documents import Value, read_document
 from headrace.databricks.parsing.fields import Diagnostics, Field, Reader
 from headrace.databricks.parsing.unsupported_fields import WORKSPACE
@@ -160,9 +160,8 @@ class Loader:
             job.ignore("job_id", "idempotency_token")
             written = job["name"].text() or job["run_name"].text() or Path(document.file).stem
             if first := source.jobs.get(name := self._workflow_name(written, job)):
-                self._diagnostics.error(
-                    f"The job at {first.where} is also named {name!r}.", job.where
-                )
+                problem = f"The job at {first.where} is also named {name!r}."
+                self._diagnostics.error(problem, job.where)
             source.jobs[name] = job
             if isinstance(id.data, str):
                 source.aliases[id.data] = name

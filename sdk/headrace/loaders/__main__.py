@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from headrace.airflow.load.airflow_2 import advice_on
-from headrace.airflow.load.dag_files import dag_files, needs_airflow, zipped_dags
+from headrace.airflow.load.dag_files import dag_files, needs_airflow, zipped_dag_errors
 from headrace.authoring.function_matching import FunctionIndex
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
 from headrace.bundles.watched_folders import watched_folders
@@ -73,10 +73,7 @@ def load(request: Request) -> Report:
     if dag_loader.cache_info().currsize:
         report.warnings += dict.fromkeys(dag_loader().warnings)
     if not request.is_one_file and (airflow_files or not report.workflows):
-        report.errors += [
-            f"{archive}: Zipped DAGs cannot run here. Unpack it, or list it in .airflowignore."
-            for archive in zipped_dags(root)
-        ]
+        report.errors += zipped_dag_errors(root)
     # A broken module is met again through each file that imports it.
     report.errors = list(dict.fromkeys(report.errors))
     return report

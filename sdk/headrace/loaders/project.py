@@ -10,7 +10,8 @@ from pathspec import GitIgnoreSpec
 
 from headrace import bundles
 from headrace.bundles.watched_folders import data_folders
-from headrace.databricks.job_files import ReferencedFiles, load_jobs
+from headrace.databricks.job_files import load_jobs
+from headrace.databricks.loaded_jobs import ReferencedFiles
 from headrace.environments.requirements import read_requirement_files
 from headrace.environments.store import EnvironmentStore
 from headrace.execution.kind_registry import SHIPS

@@ -16,7 +16,6 @@ from headrace.airflow.request_routing import Response
 from headrace.airflow.times import plain_time
 from headrace.execution.call import Call
 from headrace_events.messages.task_queries import GetPreviousRun, GetRun, RunView, SaveNotes
-from headrace_events.messages.work import AttemptHistory
 from headrace_model.errors import UsageError
 from headrace_model.states import RunState, TaskState
 
@@ -28,12 +27,13 @@ _NEEDS_NO_RESPONSE = (
 
 
 class Server(XComs):
-    def __init__(self, call: Call, history: AttemptHistory) -> None:
+    def __init__(self, call: Call) -> None:
+        assert call.work.history
+        self.history = call.work.history
         if call.deferred_state:
             super().__init__(call, decode_state(call.deferred_state))
         else:
-            super().__init__(call, load_state(history.notes, call.context.attempt, call.host))
-        self.history = history
+            super().__init__(call, load_state(self.history.notes, call.context.attempt, call.host))
 
     def identity(self, attempt: int | None = None) -> dict[str, Any]:
         """The fields that name its task instance, in this attempt or the one that is given."""
@@ -78,8 +78,8 @@ class Server(XComs):
             raise UsageError(f"Headrace does not serve Airflow's {request.type} request.")
         return method(request)  # type: ignore[no-any-return]
 
-    def save(self, *, is_idle: bool = False, shows: tuple[TaskState, str] | None = None) -> None:
-        self._host.query(SaveNotes(self.saved, is_idle, shows))
+    def save(self, *, is_idle: bool = False, status: tuple[TaskState, str] | None = None) -> None:
+        self._host.query(SaveNotes(self.saved, is_idle, status))
 
     def get_task_reschedule_start_date(self, request: Any) -> Response:
         _, first_poll = self.saved.first_poll or (0, None)
@@ -104,22 +104,21 @@ class Server(XComs):
         self.save()
 
     def get_prev_successful_dag_run(self, request: Any) -> Response:
-        run = self._earlier_run("success") or {}
+        run = self._previous_run("success") or {}
         names = ("data_interval_start", "data_interval_end", "start_date", "end_date")
         return Response("PrevSuccessfulDagRunResult", {name: run.get(name) for name in names})
 
     def get_previous_dag_run(self, request: Any) -> Response:
-        return Response("PreviousDagRunResult", {"dag_run": self._earlier_run(request.state)})
+        return Response("PreviousDagRunResult", {"dag_run": self._previous_run(request.state)})
 
-    def _earlier_run(self, state: str | None) -> dict[str, Any] | None:
+    def _previous_run(self, state: str | None) -> dict[str, Any] | None:
         if dag_runs.is_native(self.call):
             raise UsageError("Only a DAG's task can ask for its workflow's earlier runs.")
         found = self._host.query(GetPreviousRun(RunState(state) if state else None))
         if (run := msgspec.convert(found, RunView | None)) is None:
             return None
-        return dag_runs.dates_of(
-            self.instance.task.dag, self.call, run.logical_time, run.causes
-        ) | {
+        dates = dag_runs.dates_of(self.instance.task.dag, self.call, run.logical_time, run.causes)
+        return dates | {
             "run_id": run.run_id,
             "state": dag_runs.run_state(run.state),
             "start_date": run.started_at,
@@ -162,17 +161,17 @@ class Server(XComs):
         if not (request.logical_dates or request.run_ids):
             raise UsageError("Name the runs to look at, by their logical dates or their ids.")
         wanted = None if tasks is None else tuple(tasks)
-        enquiries = [
+        queries = [
             GetRun(request.dag_id, None, plain_time(time), wanted)
             for time in request.logical_dates or ()
         ] or [GetRun(request.dag_id, run_id, None, wanted) for run_id in request.run_ids]
-        for run in filter(None, map(self.run_view, enquiries)):
+        for run in filter(None, map(self.run_view, queries)):
             if run.run_id in (request.run_ids or [run.run_id]):
                 yield run
 
-    def run_view(self, enquiry: GetRun) -> RunView | None:
+    def run_view(self, query: GetRun) -> RunView | None:
         """To Airflow, a run that Headrace skipped does not exist."""
-        run: RunView | None = msgspec.convert(self._host.query(enquiry), RunView | None)
+        run: RunView | None = msgspec.convert(self._host.query(query), RunView | None)
         return run if run and run.state is not RunState.SKIPPED else None
 
 

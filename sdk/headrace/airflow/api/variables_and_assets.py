@@ -16,17 +16,6 @@ from headrace_events.messages.work import Event
 from headrace_model.errors import BadValue
 from headrace_model.names import derive_id
 
-_CONNECTION_FIELDS = (
-    "conn_id",
-    "conn_type",
-    "host",
-    "schema",
-    "login",
-    "password",
-    "port",
-    "extra",
-)
-
 
 class VariablesAndAssets:
     """Each method answers the Airflow request of its name."""
@@ -63,7 +52,7 @@ class VariablesAndAssets:
         name = request.conn_id
         try:
             found = _connection(name, self._host.secret(name))
-            fields = {field: getattr(found, field) for field in _CONNECTION_FIELDS}
+            fields = {field: getattr(found, field) for field in internals.CONNECTION_FIELDS}
             return Response("ConnectionResult", fields | {"conn_type": found.conn_type or ""})
         except BadValue as problem:
             self.connection_errors[name] = (

@@ -106,8 +106,8 @@ class XComs(VariablesAndAssets):
         return [] if (result := self.call.output(task, None)) is None else [result]
 
     def outputs_of(self, task: str, index: int | None) -> list[Outputs]:
-        enquiry = GetOutputs(task, None if index == -1 else index)
-        outputs = msgspec.convert(self._host.query(enquiry), list[Outputs])
+        query = GetOutputs(task, None if index == -1 else index)
+        outputs = msgspec.convert(self._host.query(query), list[Outputs])
         return [
             each for each in outputs if index in (None, -1 if each.index is None else each.index)
         ]

@@ -7,12 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from airflow.sdk import XComArg
-from airflow.sdk.exceptions import AirflowException
 from msgspec import UNSET
 
 from headrace.airflow import internals
-from headrace.airflow.errors import Unsupported
-from headrace.airflow.internals import group_of
 from headrace.airflow.load import unsupported
 from headrace.airflow.load.importing import SourceLocations
 from headrace.airflow.load.task_graph import GraphBuilder, leaves_of, lists_of, name_of
@@ -23,7 +20,6 @@ from headrace.airflow.spec_names import CONF, PRELOAD
 from headrace.airflow.times import plain_duration
 from headrace.airflow.timetables import trigger_of
 from headrace.execution.kind_registry import SHIPS
-from headrace_model.errors import DefinitionError
 from headrace_model.names import derive_id, require_name
 from headrace_model.params import Kind, Parameter, ParamType
 from headrace_model.spec import SPEC_FORMAT, CallbackEvent, Node, Task, Workflow
@@ -49,22 +45,13 @@ def fingerprint(dag: Any) -> str:
         return [len(each) for each in lists_of(mapped) if not isinstance(each, XComArg)]
 
     def describe(task: Any) -> object:
-        mapped = task if task.is_mapped else group_of(task)
+        mapped = task if task.is_mapped else internals.group_of(task)
         return task.task_id, sorted(task.upstream_task_ids), sizes(mapped) if mapped else None
 
     return derive_id(*sorted(map(str, map(describe, dag.tasks))))
 
 
-def spec_of(dag: Any, locations: SourceLocations) -> Workflow:
-    try:
-        return _SpecBuilder(dag, locations).workflow()
-    except Unsupported as error:
-        raise DefinitionError(str(error), locations.where(error.subject)) from None
-    except (AirflowException, ValueError) as error:  # Airflow's own checks
-        raise DefinitionError(f"{type(error).__name__}: {error}", locations.where(dag)) from None
-
-
-class _SpecBuilder:
+class SpecBuilder:
     def __init__(self, dag: Any, locations: SourceLocations) -> None:
         self._dag = dag
         self._locations = locations

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from airflow.sdk import DAG
 
@@ -14,33 +14,29 @@ from headrace.execution.importing import import_file
 from headrace.execution.project_files import is_project_file
 
 
-class _Location(NamedTuple):
-    made: Any  # held so that its id is not reused
-    where: str
-    file: str
-
-
 class SourceLocations:
     """The file and line at which each DAG and task was made."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._by_id: dict[int, _Location] = {}
+        self._where: dict[int, str] = {}
+        self._files: dict[int, str] = {}
+        self._recorded: list[Any] = []  # so that their ids are not reused
 
     def record(self, made: Any) -> None:
-        frames = list(self._project_frames())
-        if frames and id(made) not in self._by_id:
+        if (frames := list(self._project_frames())) and id(made) not in self._where:
             # A factory in another module may have made it, but this file's import called that.
             entry = next((each for each in frames if each.f_code.co_name == "<module>"), frames[-1])
-            where = f"{self._relative(frames[0])}:{frames[0].f_lineno}"
-            self._by_id[id(made)] = _Location(made, where, self._relative(entry))
+            self._where[id(made)] = f"{self._relative(frames[0])}:{frames[0].f_lineno}"
+            self._files[id(made)] = self._relative(entry)
+            self._recorded.append(made)
 
     def where(self, made: Any) -> str | None:
-        return self._by_id[id(made)].where if id(made) in self._by_id else None
+        return self._where.get(id(made))
 
     def file_of(self, dag: Any) -> str | None:
         """The file to import again to rebuild this DAG."""
-        return self._by_id[id(dag)].file if id(dag) in self._by_id else None
+        return self._files.get(id(dag))
 
     def _project_frames(self) -> Iterator[FrameType]:
         frame: FrameType | None = sys._getframe()

@@ -5,16 +5,21 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from airflow.sdk.exceptions import AirflowException
+
 from headrace.airflow import request_routing
+from headrace.airflow.errors import Unsupported
 from headrace.airflow.load import source_checks
 from headrace.airflow.load.dag_files import DAGS, PLUGINS
-from headrace.airflow.load.dag_spec import spec_of
+from headrace.airflow.load.dag_spec import SpecBuilder
 from headrace.airflow.load.importing import SourceLocations, import_dags
 from headrace.airflow.load.task_policy import weight_rule_of
 from headrace.airflow.request_routing import NOT_FOUND, Response, variable_response
 from headrace.execution.project_files import is_project_file
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.spec import Workflow
+
+_CUSTOM_WEIGHT = "The weight_rule of {!r} is custom, so only its own weight counts."
 
 
 class DagLoader:
@@ -36,21 +41,25 @@ class DagLoader:
     def dags_in(self, file: Path, *, afresh: bool = False) -> list[Any]:
         """The file's DAGs, without those that an earlier file gave."""
         self._file = file
-        with request_routing.handled_by(self):
+        with request_routing.handled_by(self.handle):
             made = import_dags(self._locations, file, afresh=afresh)
         dags = [dag for dag in made if id(dag) not in self._seen]
         self._seen |= {id(dag): dag for dag in dags}
         return dags
 
     def spec_of(self, dag: Any) -> Workflow:
-        with request_routing.handled_by(self):
-            spec = spec_of(dag, self._locations)
+        where = self._locations.where
+        try:
+            with request_routing.handled_by(self.handle):
+                spec = SpecBuilder(dag, self._locations).workflow()
+        except Unsupported as error:
+            raise DefinitionError(str(error), where(error.subject)) from None
+        except (AirflowException, ValueError) as error:  # Airflow's own checks
+            raise DefinitionError(f"{type(error).__name__}: {error}", where(dag)) from None
         for task in dag.tasks:
             if weight_rule_of(task) not in ("downstream", "upstream", "absolute"):
-                message = (
-                    f"The weight_rule of {task.task_id!r} is custom, so only its own weight counts."
-                )
-                self.warnings.append(str(DefinitionError(message, self._locations.where(task))))
+                message = _CUSTOM_WEIGHT.format(task.task_id)
+                self.warnings.append(str(DefinitionError(message, where(task))))
         return spec
 
     def problems_in_sources(self) -> Iterator[DefinitionError]:

@@ -214,8 +214,6 @@ def _indexes(items: Any) -> Binding:
     if not isinstance(items, XComArg):
         return Literal(list(range(len(items))))
     how, source = internals.parts_of(items)
-    if how == "same":
-        return _indexes(source)
     if how != "task":
         return Indexes(tuple(map(_indexes, source)), how)
     if group_of(source):

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from airflow.sdk import DAG, TaskGroup, XComArg
 
-from headrace.airflow.internals import group_of, is_params
+from headrace.airflow.internals import PARAMS_CLASS, group_of
 from headrace.airflow.load.importing import SourceLocations
 from headrace.airflow.load.task_graph import lists_of, name_of
 from headrace.airflow.secret_detection import may_hold_secret
@@ -137,7 +137,7 @@ def _parts(value: Any) -> dict[str, Any]:
     if kind is CellType:
         with suppress(ValueError):  # it is empty
             return {"": value.cell_contents}
-    if is_params(kind):
+    if kind.__name__ == PARAMS_CLASS:
         return {name: value.get_param(name).value for name in value}
     if issubclass(kind, (*_PRINTABLE, type, ModuleType, DAG, TaskGroup)):
         return {}

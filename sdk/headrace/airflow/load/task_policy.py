@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from airflow.sdk import Asset
 
-from headrace.airflow import internals
 from headrace.airflow.errors import Unsupported
-from headrace.airflow.internals import group_of
+from headrace.airflow.internals import group_of, is_asset
 from headrace.airflow.times import plain_duration
 from headrace.airflow.timetables import asset_name
 from headrace_model.errors import DefinitionError
@@ -38,9 +36,7 @@ class PolicyBuilder:
 
     def of(self, task: Any) -> Policy:
         timeout = task.execution_timeout
-        outlets = [
-            e for e in task.outlets if isinstance(e, Asset) or internals.is_asset_reference(e)
-        ]
+        outlets = filter(is_asset, task.outlets)
         return Policy(
             retries=_retries(task),
             timeout=plain_duration(timeout) + _GRACE if timeout else None,

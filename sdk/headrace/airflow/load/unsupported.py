@@ -24,7 +24,9 @@ def check_dag(dag: Any) -> None:
 
 def check_task(task: Any) -> None:
     def option(name: str) -> Any:
-        return internals.argument_of(task, name)
+        if task.is_mapped:
+            return internals.if_set(internals.fields_of(task).get(name))
+        return internals.if_set(getattr(task, name, None))
 
     starts_dag = internals.is_a(task, "TriggerDagRunOperator")
     for is_used, message in (

@@ -14,7 +14,6 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from headrace.airflow import internals
-from headrace.airflow.internals import group_of
 from headrace.airflow.load.dag_spec import fingerprint
 from headrace.airflow.load.importing import SourceLocations, import_dags
 from headrace.airflow.load.task_order import OrderDigests, is_reordered, order_digests
@@ -58,7 +57,7 @@ def dag_for(call: Call) -> Iterator[Any]:
 
 def private_copy(task: Any) -> Any:
     """Airflow renders the objects in a field in place, so each mapped instance needs its own."""
-    if not (mapped := task if task.is_mapped else group_of(task)):
+    if not (mapped := task if task.is_mapped else internals.group_of(task)):
         return task
     fields = internals.fields_of(own := internals.copy_of(task))
     shared = (task.dag, *task.dag.tasks, internals.expansion_of(mapped))
@@ -70,12 +69,10 @@ def private_copy(task: Any) -> Any:
 
 def _in_deployed_order(call: Call, cached: _Import | None) -> _Import:
     """Tries several imports, as random arguments can look reordered by chance."""
-    config = call.task.config
+    config, deployed = call.task.config, call.task.config.get("shares")
     for _ in range(_IMPORTS_TRIED):
         found, cached = cached or _import(call, config["file"]), None
-        if "shares" not in config or not is_reordered(
-            config["shares"], found.digests[config["task"]]
-        ):
+        if not deployed or not is_reordered(deployed, found.digests[config["task"]]):
             return found
     raise UsageError(
         f"Importing {config['file']} on the runner gave {config['task']!r} the callable or "

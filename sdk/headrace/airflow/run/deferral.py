@@ -87,28 +87,28 @@ def hand_over(server: Server) -> Completion:
 
 
 def _try_to_save(
-    server: Server, deferral: Deferral, shows: tuple[TaskState, str] | None = None
+    server: Server, deferral: Deferral, status: tuple[TaskState, str] | None = None
 ) -> bool:
     """Airflow would encrypt it, so it may hold secrets that Headrace does not know of."""
     if may_hold_secret([deferral.arguments, deferral.trigger_arguments]):
         return False
     try:
-        server.save(is_idle=True, shows=shows)
+        server.save(is_idle=True, status=status)
     except BadValue:
         return False
     return True
 
 
-def run_trigger(server: Server, dismissal: Future[bool]) -> Completion:
-    request_routing.handle_in_this_thread(server)
+def run_trigger(server: Server, stop: Future[bool]) -> Completion:
+    request_routing.handle_in_this_thread(server.handle)
     saved, deferral = server.saved, server.saved.deferral
     assert deferral
     try:
-        saved.deferral = asyncio.run(_run(_trigger_of(deferral, server), deferral, dismissal))
+        saved.deferral = asyncio.run(_run(_trigger_of(deferral, server), deferral, stop))
     except (Exception, asyncio.CancelledError) as error:
         lines = traceback.format_exception(error)
         saved.deferral = _failure(f"Trigger failure: {error!r}", traceback=lines)
-    if not (dismissal.done() or deferral.is_private):
+    if not (stop.done() or deferral.is_private):
         _try_to_save(server, saved.deferral)  # or else another runner would start it again
     return Completion(checkpoint=Checkpoint(encode_state(saved)))
 
@@ -132,19 +132,19 @@ def _class_named(path: str, call: Call) -> Any:
         return resolve_name(path)
 
 
-async def _run(trigger: Any, deferral: Deferral, dismissal: Future[bool]) -> Deferral:
+async def _run(trigger: Any, deferral: Deferral, stop: Future[bool]) -> Deferral:
     """Gives where the operator resumes. If the wait was ended early, that is unused."""
     if (seconds := deferral.seconds_left()) == 0:
         return _failure("Trigger timeout")
     firing = asyncio.create_task(_first_event(trigger))
-    either: list[asyncio.Future[Any]] = [firing, asyncio.wrap_future(dismissal)]
+    either: list[asyncio.Future[Any]] = [firing, asyncio.wrap_future(stop)]
     try:
         await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         if firing.done():
             return _after_event(deferral, firing.result())
         firing.cancel()
         await asyncio.wait([firing])
-        if dismissal.done() and dismissal.result():
+        if stop.done() and stop.result():
             await _logging_errors(asyncio.wait_for(trigger.on_kill(), _SECONDS_FOR_ON_KILL))
         return _failure("Trigger timeout")
     finally:
@@ -171,9 +171,8 @@ async def _logging_errors(cleanup: Any) -> None:
 def _after_event(deferral: Deferral, event: Any) -> Deferral:
     if state := getattr(event, "task_instance_state", None):
         return ending_as(state.value, f"Its trigger ended it as {state.value}.", event.xcoms or {})
-    return Deferral(
-        deferral.method, deferral.arguments | {"event": internals.serialize(event.payload)}
-    )
+    arguments = deferral.arguments | {"event": internals.serialize(event.payload)}
+    return Deferral(deferral.method, arguments)
 
 
 def _failure(error: str, **more: Any) -> Deferral:

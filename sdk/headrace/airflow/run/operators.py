@@ -19,17 +19,15 @@ from headrace.airflow.times import seconds_until
 from headrace.airflow.timetables import asset_name
 from headrace.execution.call import Call, ClassifiedFailure, Completion
 from headrace.execution.context import Fail, Skip
-from headrace_model.errors import BadValue, UsageError
+from headrace_model.errors import BadValue
 from headrace_model.states import TaskState
 
 
 def execute(call: Call) -> Completion:
-    if call.work.history is None:
-        raise UsageError("The planner is too old to run Airflow's operators. Upgrade it.")
-    server, config = Server(call, call.work.history), call.task.config
+    server, config = Server(call), call.task.config
     if call.stop_deferral:
         return deferral.run_trigger(server, call.stop_deferral)
-    with request_routing.handled_by(server):
+    with request_routing.handled_by(server.handle):
         server.mask_environment()
         if server.saved.deferral and server.saved.deferral.trigger:  # it began on another runner
             return deferral.hand_over(server)
@@ -61,10 +59,8 @@ def _run(server: Server, task: Any) -> Completion:
     saved, attempt = server.saved, server.call.context.attempt
     if saved.started_at is None and deferral.starts_deferred(task):
         instance = server.new_instance(task, attempt)
-        saved.started_at, saved.deferral = (
-            instance.start_date,
-            deferral.from_start_trigger(instance),
-        )
+        saved.started_at = instance.start_date
+        saved.deferral = deferral.from_start_trigger(instance)
         return deferral.hand_over(server)
     while True:
         instance = server.new_instance(task, attempt, **_resume_fields(server))
@@ -88,7 +84,7 @@ def _resume_fields(server: Server) -> dict[str, Any]:
     if resumption is None:
         return {}
     # From here on a lost worker costs an attempt, as the operator's code must not run twice.
-    server.save(shows=(TaskState.RUNNING, "after its wait"))
+    server.save(status=(TaskState.RUNNING, "after its wait"))
     if resumption.method == child_runs.AFTER_CHILD:
         resumption = child_runs.outcome_of_child(server, **resumption.arguments)
     return {"next_method": resumption.method, "next_kwargs": resumption.arguments}

@@ -118,12 +118,10 @@ def _with_variables_in_long_form(target: Value) -> Value:
     """A target may give just a variable's value, which replaces the default whole."""
     variables = {}
     for name, given in target.at("variables").entries.items():
-        if "lookup" in given.entries:
-            variables[name] = given
-        else:
-            is_long_form = given.entries.keys() <= {"default", "type", "description"}
-            value = given.at("default") if given.entries and is_long_form else given
-            variables[name] = given._replace(data={"value": value})
+        is_long_form = given.entries and given.entries.keys() <= {"default", "type", "description"}
+        value = given.at("default") if is_long_form else given
+        is_lookup = "lookup" in given.entries
+        variables[name] = given if is_lookup else given._replace(data={"value": value})
     return target._replace(data=target.entries | {"variables": target._replace(data=variables)})
 
 

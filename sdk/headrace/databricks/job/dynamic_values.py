@@ -59,6 +59,7 @@ class JobSymbols:
     settings: DatabricksSettings
     id: str
     name: str
+    repository: str | None  # the URL of its git_source
     parameters: list[str] = field(default_factory=list)
     timezone: str = "UTC"
     location: str = ""  # that a file trigger watches

@@ -44,14 +44,13 @@ class JobTranslator:
     def __init__(self, key: str, job: Field, context: JobContext) -> None:
         self._job = job
         self._context = context
-        self._symbols = JobSymbols(
-            context.settings, key, context.name_prefix + job["name"].text(key)
-        )
+        name = context.name_prefix + job["name"].text(key)
+        repository = job["git_source"]["git_url"].text() if job["git_source"] else None
+        self._symbols = JobSymbols(context.settings, key, name, repository)
         self._triggers = TriggerTranslator(context, self._symbols)
         self._tasks: dict[str, Field] = {}
         self._parents: dict[str, list[str]] = {}
         self._disabled: set[str] = set()
-        self._repository = job["git_source"]["git_url"].text() if job["git_source"] else None
         self._git = self._read_git_source()
         self._environments = Environments(job)
         self._ancestors = cache(self._find_ancestors)
@@ -121,7 +120,7 @@ class JobTranslator:
             source.error("Give exactly one of git_branch, git_tag and git_commit.")
         elif (id := source["git_commit"].text()) and not re.fullmatch(r"[0-9a-fA-F]{7,64}", id):
             source["git_commit"].error(f"{id!r:.80} is not the id of a commit.")
-        config = {"step": "commit", "repository": self._repository, "ref": "".join(refs)}
+        config = {"step": "commit", "repository": self._symbols.repository, "ref": "".join(refs)}
         policy = Policy(Retries(2), timeout=timedelta(minutes=10))
         return Node(
             COMMIT, Task("databricks", config), policy=policy, shown_as=COMMIT, where=source.where
@@ -153,21 +152,16 @@ class JobTranslator:
     def _edges_into(self, key: str) -> Iterator[Edge]:
         self._parents[key] = []
         for dependency in self._tasks[key]["depends_on"].items():
-            parent, outcome = (
-                dependency["task_key"].required(),
-                dependency["outcome"].text().strip().lower(),
-            )
+            parent, given = dependency["task_key"].required(), dependency["outcome"]
+            outcome = given.text().strip().lower()
             if parent not in self._tasks:
                 if parent:
                     dependency.error(f"No task is named {parent!r}. {suggest(parent, self._tasks)}")
                 continue
-            is_condition = self._symbols.types[parent] == "condition_task"
-            if outcome and not is_condition:
-                dependency["outcome"].error(
-                    f"{parent!r} is not a condition_task, so it has no outcome."
-                )
+            if outcome and self._symbols.types[parent] != "condition_task":
+                given.error(f"{parent!r} is not a condition_task, so it has no outcome.")
             elif outcome not in ("", "true", "false"):
-                dependency["outcome"].error(f"outcome must be true or false, not {outcome!r:.60}.")
+                given.error(f"outcome must be true or false, not {outcome!r:.60}.")
             self._parents[key].append(parent)
             yield Edge(parent, key, (outcome,) if outcome else None)
 
@@ -209,9 +203,8 @@ class JobTranslator:
             )
         body = self._body(task, type, references)
         notify = notify_of(task, self._context.settings, is_job=False)
-        return Node(
-            references.node, body, policy=self._policy(task, body), where=task.where, notify=notify
-        )
+        policy = self._policy(task, body)
+        return Node(references.node, body, policy=policy, where=task.where, notify=notify)
 
     def _body(self, task: Field, type: str, references: References) -> Body:
         environment = self._environments.of(task)
@@ -220,9 +213,7 @@ class JobTranslator:
         elif type == "for_each_task":
             return self._for_each(task[type], references)
         elif type:
-            return TaskTranslator(
-                task, self._context, references, self._repository, environment
-            ).read(type)
+            return TaskTranslator(task, self._context, references, environment).read(type)
         return PLACEHOLDER
 
     def _for_each(self, given: Field, outer: References) -> Body:
@@ -256,8 +247,8 @@ class JobTranslator:
             retries = _CONTINUOUS_RETRIES
         if isinstance(body, ChildRun):
             if timeout and retries.count:
-                sentence = "The timeout of a task that runs a job spans all its attempts, in: {}."
-                task.warn(sentence, task["task_key"].text())
+                message = "The timeout of a task that runs a job spans all its attempts, in: {}."
+                task.warn(message, task["task_key"].text())
             return Policy(retries, give_up_after=timeout, warn_after=warn_after)
         is_isolated = isinstance(body, Task) and body.kind in _RUNS_USER_CODE
         return Policy(retries, timeout, isolated=is_isolated, warn_after=warn_after)

@@ -57,14 +57,14 @@ class Libraries:
 
     def _require(self, given: Field, line: str) -> None:
         """`line` is as a requirements file would have it."""
+        if not self._runs_python:
+            given.warn(_NOT_INSTALLED, re.sub(r"\w+://\S*", "a URL", line))
+            return
         with given.reporting():
-            if self._runs_python and (option := _NAMES_A_FILE.fullmatch(line)):
+            if option := _NAMES_A_FILE.fullmatch(line):
                 line = f"{option[1]} {self._paths.requirements_file(option[2], given)}"
-            if self._runs_python:
-                self._check(line)
-                self._lines.append(line)
-            else:
-                given.warn(_NOT_INSTALLED, re.sub(r"\w+://\S*", "a URL", line))
+            self._check(line)
+            self._lines.append(line)
 
     def _check(self, line: str) -> None:
         try:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path, PurePosixPath
 
 from headrace import bundles
-from headrace.databricks.job_files import ReferencedFiles
+from headrace.databricks.loaded_jobs import ReferencedFiles
 from headrace.databricks.parsing.fields import Field
 from headrace.environments.requirements import files_read_for
 from headrace.kinds.scripts import FILES

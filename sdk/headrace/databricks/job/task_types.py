@@ -31,21 +31,16 @@ _DBT_PROFILE = "The dbt profile says where models go, so these are unused: {}."
 
 
 class TaskTranslator:
-    """Translates one task. `repository` is the URL of its job's git_source."""
+    """Translates one task."""
 
     def __init__(
-        self,
-        task: Field,
-        context: JobContext,
-        references: References,
-        repository: str | None,
-        environment: Environment,
+        self, task: Field, context: JobContext, references: References, environment: Environment
     ) -> None:
         self._task = task
         self._context = context
         self._paths = context.paths
         self._references = references
-        self._repository = repository
+        self._repository = references.symbols.repository
         self._dependencies = environment.dependencies
         settings = {"env": environment.variables, "spark_conf": environment.spark_conf}
         self._config: dict[str, Any] = {key: each for key, each in settings.items() if each}
@@ -178,9 +173,8 @@ class TaskTranslator:
 
     def _run_job(self, given: Field) -> Body:
         child = self._context.workflow_of_job(given["job_id"])
-        return self._child(
-            given, child, self._named_parameters(given["job_parameters"], keeps_all=True)
-        )
+        params = self._named_parameters(given["job_parameters"], keeps_all=True)
+        return self._child(given, child, params)
 
     def _pipeline(self, given: Field) -> Body:
         child = self._context.workflow_of_pipeline(given["pipeline_id"])
@@ -192,8 +186,8 @@ class TaskTranslator:
     def _child(self, given: Field, child: str, params: dict[str, Binding]) -> Body:
         declared = self._context.parameters.get(child)
         if child and declared is None and self._job_parameters:
-            sentence = "Only job_parameters are passed to workflows of other projects: {}."
-            given.warn(sentence, child)
+            message = "Only job_parameters are passed to workflows of other projects: {}."
+            given.warn(message, child)
         declared = declared or {}
         pushed = self._pushed_down().items()
         params |= {name: value for name, value in pushed if name in declared or name in params}

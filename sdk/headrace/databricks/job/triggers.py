@@ -112,12 +112,8 @@ class TriggerTranslator:
             folder = authoring.locate(place or url)
             self._symbols.location = folder + "/" * url.endswith("/")
             settle = quiet or triggers.Files(folder).settle
-            most_files = limits.MAP_ITEMS
-            return only(
-                triggers.NewFiles(
-                    folder, "**/*", settle, None, most_files, min_interval=min_interval
-                )
-            )
+            options = folder, "**/*", settle, None, limits.MAP_ITEMS
+            return only(triggers.NewFiles(*options, min_interval=min_interval))
         return None
 
     def _table_update(self, update: Field) -> Formula[Source] | None:
