@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 
 class Retention(Enum):
+    """The embedded bus stores these names."""
+
     ALL = auto()  # history, and input that others may also read
     UNTIL_CONSUMED = auto()  # trimmed by the service that consumes it, never by a clock
     LATEST_PER_KEY = auto()
-    BRIEFLY = auto()  # of use only to someone who is waiting for it
+    BRIEFLY = auto()  # useful only to a caller that is waiting for it
 
 
 class Topic(NamedTuple):
@@ -47,6 +49,8 @@ DISPATCHER_STATE = Topic("dispatcher-state", Retention.LATEST_PER_KEY, is_partit
 
 ALL = tuple(topic for topic in dict(globals()).values() if isinstance(topic, Topic))
 BY_NAME = {topic.name: topic for topic in ALL}
+# The names of those that a service consumes and trims.
+INTERNAL = frozenset(each.name for each in ALL if each.retention is Retention.UNTIL_CONSUMED)
 
 
 def partition_of(key: str, partitions: int) -> int:

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 import headrace_console.app  # noqa: F401  (so that loading this module loads it all)
 from headrace_events.system.aio import cancel_and_wait
 
-_GOODBYE_SECONDS = 1
+_SHUTDOWN_SECONDS = 1
 
 
 class _Server(uvicorn.Server):
@@ -29,7 +29,7 @@ class _Server(uvicorn.Server):
             for connection in list(self.server_state.connections):
                 connection.transport.abort()
             if requests := set(self.server_state.tasks):
-                await asyncio.wait(requests, timeout=_GOODBYE_SECONDS)
+                await asyncio.wait(requests, timeout=_SHUTDOWN_SECONDS)
                 await cancel_and_wait(*requests)
 
 

@@ -1,4 +1,4 @@
-"""Serves the console. The web framework is loaded only once it is needed."""
+"""Serves the console. The web framework is imported on demand."""
 
 import asyncio
 import socket
@@ -50,11 +50,11 @@ class Console:
         return f"http://{address}/" + (f"?token={self._token}" if self._token else "")
 
     async def load(self) -> None:
-        """It takes about a second, which an `up` that nobody visits is spared."""
+        """Import the web framework. It takes a second, so `up` waits for a first visitor."""
         await asyncio.to_thread(import_module, "headrace_console.server")
 
     async def serve(self, installation: Installation, history: History, probe: "Probe") -> None:
-        await self._first_visitor()
+        await self._first_connection()
         await self.load()
         from headrace_console.app import create_app
         from headrace_console.server import serve
@@ -63,10 +63,10 @@ class Console:
         names = [*own, *installation.settings.console_hosts]
         await serve(create_app(installation, history, self._token, names, probe), self._listener)
 
-    async def _first_visitor(self) -> None:
-        loop, knocked = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(self._listener, knocked.set)
+    async def _first_connection(self) -> None:
+        loop, connected = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._listener, connected.set)
         try:
-            await knocked.wait()
+            await connected.wait()
         finally:
             loop.remove_reader(self._listener)

@@ -23,9 +23,9 @@ from headrace_events.config.settings import FILE_NAME, PROJECT_SETTINGS, Setting
 from headrace_events.installation.installation import Installation
 from headrace_model.errors import HeadraceError, Unreachable
 
-# Polled, not watched: a recursive watch would also hear every commit of a bus in that folder.
+# Polled, not watched: a recursive watch would also fire on every commit of a bus in that folder.
 _POLL_SECONDS = 0.5
-_SHARE_OF_A_CORE = 0.005
+_MAX_CPU_FRACTION = 0.005
 
 
 class Redeployer:
@@ -38,21 +38,23 @@ class Redeployer:
         self._is_same_project = "://" not in self._settings.bus
         self._watched: frozenset[Path] = frozenset()
         self._named: frozenset[Path] = frozenset()
-        self._seen: dict[Path, tuple[int, int]] = {}
+        self._stats: dict[Path, tuple[int, int]] = {}
         self._log = structlog.get_logger()
 
     async def load(self) -> LoadedProject:
-        began, self._seen = time.time_ns(), await asyncio.to_thread(self._look)
+        began, self._stats = time.time_ns(), await asyncio.to_thread(self._stat_files)
         self._settings = self._read_settings()
         loaded = await load_project(self._path, self._settings, self._watched)
         if loaded.named != self._named:
             gone, self._named = self._named - loaded.named, loaded.named
-            now = await asyncio.to_thread(self._look)
-            # Of the files that only this load has told us of, it saw those that are older than it.
-            seen = {
+            now = await asyncio.to_thread(self._stat_files)
+            # A file that this load was the first to name counts as loaded only if it is older.
+            stats = {
                 file: now[file] for file in now if file in loaded.named and now[file][0] < began
             }
-            self._seen = seen | {f: s for f, s in self._seen.items() if f in now or f not in gone}
+            self._stats = stats | {
+                f: s for f, s in self._stats.items() if f in now or f not in gone
+            }
         loaded = with_variables(without_credentials(loaded, self._settings), self._settings)
         require_workflows(loaded)
         self._watched = loaded.watched
@@ -84,9 +86,9 @@ class Redeployer:
     async def follow(self, installation: Installation, history: History) -> None:
         while True:
             began = time.monotonic()
-            if await asyncio.to_thread(self._look) == self._seen:
+            if await asyncio.to_thread(self._stat_files) == self._stats:
                 await asyncio.sleep(
-                    max(_POLL_SECONDS, (time.monotonic() - began) / _SHARE_OF_A_CORE)
+                    max(_POLL_SECONDS, (time.monotonic() - began) / _MAX_CPU_FRACTION)
                 )
                 continue
             try:
@@ -95,13 +97,13 @@ class Redeployer:
                 problem = SecretStore(self._settings).mask_message(str(error))
                 self._log.error("not deployed; the last deploy stays", error=problem)
                 if isinstance(error, Unreachable):
-                    self._seen = {}
+                    self._stats = {}
                 else:
                     with suppress(HeadraceError):
                         source = source_of(self._path.resolve(), self._settings.project)
                         await record_failure(installation, history, source, problem)
 
-    def _look(self) -> dict[Path, tuple[int, int]]:
+    def _stat_files(self) -> dict[Path, tuple[int, int]]:
         root = bundles.root_of(self._path)
         try:
             files = bundles.select_files(self._path, self._settings.include, self._watched)
@@ -111,6 +113,6 @@ class Redeployer:
             found = [file for file in files if (root / file).exists()]
             return {file: ((s := (root / file).stat()).st_mtime_ns, s.st_size) for file in found}
         except OSError:  # caught in the middle of a save
-            return self._seen
+            return self._stats
         except HeadraceError:  # loading will say what is wrong
             return {}

@@ -69,5 +69,5 @@ async def serve(
 
         work = [announce_and_watch(), services.until_signalled(signals)]
         if console and history:
-            work.append(console.serve(installation, history, monitor.answer))
+            work.append(console.serve(installation, history, monitor.respond))
         await services.run_beside(*work)

@@ -1,4 +1,4 @@
-"""The one place where services are put together, for `run`, `up` and `serve`."""
+"""Starts and stops a set of services in this process."""
 
 import asyncio
 import signal
@@ -15,7 +15,7 @@ from headrace_dispatcher.service import dispatcher_service
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.base import Message
 from headrace_events.processor.health import ServiceHealth
-from headrace_events.processor.partitions import host
+from headrace_events.processor.partitions import run_service
 from headrace_events.processor.service import Service
 from headrace_events.system.aio import cancel_and_wait, run_together
 from headrace_notifier.service import NOTIFIER
@@ -32,13 +32,13 @@ _STATEFUL: dict[str, Callable[[Installation], Service]] = {
 ALL_SERVICES = (*_STATEFUL, "runner")
 # Trying a workflow out must page nobody.
 RUN_ONCE_SERVICES = tuple(name for name in ALL_SERVICES if name != "notifier")
-_GOODBYE_SECONDS = 5
+_SHUTDOWN_SECONDS = 5
 
-# It is given each message that a service has committed.
+# Called with each message that a service has committed.
 Listener = Callable[[Message], None]
 
 
-def _overheard(service: Service, listeners: Sequence[Listener]) -> Service:
+def _with_listeners(service: Service, listeners: Sequence[Listener]) -> Service:
     def log_message(log: FilteringBoundLogger, message: Message) -> None:
         service.log_message(log, message)
         for listener in listeners:
@@ -58,18 +58,18 @@ class Services:
         idle_limit: timedelta | None,
     ) -> None:
         self.installation = installation
-        self.shares = {name: ServiceHealth() for name in names if name in _STATEFUL}
+        self.health = {name: ServiceHealth() for name in names if name in _STATEFUL}
         self.runner = Runner(installation, idle_limit=idle_limit) if "runner" in names else None
         self._ready = {name: asyncio.Event() for name in names}
         self._tasks = {
             name: asyncio.create_task(
                 self.runner.run(ready)
                 if self.runner and name == "runner"
-                else host(
+                else run_service(
                     installation,
-                    _overheard(_STATEFUL[name](installation), listeners),
+                    _with_listeners(_STATEFUL[name](installation), listeners),
                     ready,
-                    self.shares[name],
+                    self.health[name],
                 )
             )
             for name, ready in self._ready.items()
@@ -90,7 +90,7 @@ class Services:
         finally:
             if services.runner:
                 services.runner.abort()
-                await asyncio.wait([services._tasks["runner"]], timeout=_GOODBYE_SECONDS)
+                await asyncio.wait([services._tasks["runner"]], timeout=_SHUTDOWN_SECONDS)
             await cancel_and_wait(*services._tasks.values())
 
     async def ready(self) -> None:

@@ -25,7 +25,7 @@ async def own(tmp_path):
 @pytest.fixture
 async def foreign(own, monkeypatch):
     """Writes as another process would that dies before each ring."""
-    monkeypatch.setattr(CommitSignal, "ring", lambda self: None)
+    monkeypatch.setattr(CommitSignal, "notify", lambda self: None)
     async with open_bus(own.address, "test", create=False) as bus:
         yield bus
 
@@ -35,7 +35,7 @@ def values(deliveries):
 
 
 async def test_own_and_foreign_records_come_once_and_in_order(own, foreign, monkeypatch):
-    monkeypatch.setattr(embedded_reader, "_RECORDS_AT_HAND", 4)
+    monkeypatch.setattr(embedded_reader, "_BUFFER_RECORDS", 4)
     dice, written, read = random.Random(7), {A: 0, B: 0}, []
     async with own.read({A: 0, B: 0}) as reader:
         for _ in range(60):
@@ -50,7 +50,7 @@ async def test_own_and_foreign_records_come_once_and_in_order(own, foreign, monk
         assert [each.offset for each in read if each.partition == partition] == list(range(count))
 
 
-@pytest.mark.parametrize(("bound", "most"), [("_RECORDS_AT_HAND", 2), ("_BYTES_AT_HAND", 20)])
+@pytest.mark.parametrize(("bound", "most"), [("_BUFFER_RECORDS", 2), ("_BUFFER_BYTES", 20)])
 async def test_a_slow_reader_holds_only_so_much_in_memory(own, monkeypatch, bound, most):
     monkeypatch.setattr(embedded_reader, bound, most)
     queried, read = [], Log.read
@@ -64,7 +64,7 @@ async def test_a_slow_reader_holds_only_so_much_in_memory(own, monkeypatch, boun
 
 
 async def test_a_record_whose_ring_was_lost_is_found(own, foreign, monkeypatch):
-    monkeypatch.setattr(embedded_reader, "_LOOK_ANYWAY_SECONDS", 0.05)
+    monkeypatch.setattr(embedded_reader, "_POLL_SECONDS", 0.05)
     async with own.read({A: 0}) as reader:
         assert await reader.read(0) == []
         await foreign.publish([Record(A, None, b"unrung")])
@@ -72,7 +72,7 @@ async def test_a_record_whose_ring_was_lost_is_found(own, foreign, monkeypatch):
 
 
 async def test_a_record_whose_writer_stopped_waiting_is_handed_over(own, monkeypatch):
-    monkeypatch.setattr(embedded_reader, "_LOOK_ANYWAY_SECONDS", 3600)
+    monkeypatch.setattr(embedded_reader, "_POLL_SECONDS", 3600)
     async with own.read({A: 0}) as reader:
         assert await reader.read(0) == []
         writing = asyncio.create_task(own.publish([Record(A, None, b"abandoned")]))

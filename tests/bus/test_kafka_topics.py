@@ -14,7 +14,12 @@ from confluent_kafka.admin import (
 from msgspec.structs import replace
 
 from headrace_events.bus import open_bus
-from headrace_events.bus.kafka.topic_rules import Found, flaws_of, replicas_to_try, settings_for
+from headrace_events.bus.kafka.topic_rules import (
+    TopicDescription,
+    replicas_to_try,
+    settings_for,
+    unsafe_settings,
+)
 from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import STORAGE_FORMAT, connect
 from headrace_events.messages.storage import InstallationCreated
@@ -43,19 +48,21 @@ AS_FIRST_RELEASED = {
 }
 
 
-@pytest.mark.parametrize("keeps", Retention)
+@pytest.mark.parametrize("retention", Retention)
 def test_our_own_topics_pass_whatever_the_brokers_defaults(retention):
     for replicas in (1, 2, 3):
         now = BROKER_DEFAULTS | settings_for(retention, replicas)
-        assert flaws_of(Found("t", retention, replicas, now)) == []
+        assert unsafe_settings(TopicDescription("t", retention, replicas, now)) == []
         own = AS_FIRST_RELEASED[retention] | {"min.insync.replicas": str(max(1, replicas - 1))}
-        old = Found("t", retention, replicas, BROKER_DEFAULTS | own, BROKER_DEFAULTS.keys() - own)
+        old = TopicDescription(
+            "t", retention, replicas, BROKER_DEFAULTS | own, BROKER_DEFAULTS.keys() - own
+        )
         warnings = [(UNCLEAN, True)] if replicas > 1 else []
-        assert [(flaw.setting, flaw.is_tolerated) for flaw in flaws_of(old)] == warnings
+        assert [(each.setting, each.is_tolerated) for each in unsafe_settings(old)] == warnings
 
 
 @pytest.mark.parametrize(
-    ("keeps", "changes", "refused"),
+    ("retention", "changes", "refused"),
     [
         (Retention.ALL, {"retention.ms": "31536000000"}, ["retention.ms"]),
         (Retention.UNTIL_CONSUMED, {"retention.bytes": "0"}, ["retention.bytes"]),
@@ -78,8 +85,10 @@ def test_our_own_topics_pass_whatever_the_brokers_defaults(retention):
     ],
 )
 def test_only_a_harmful_change_is_refused(retention, changes, refused):
-    flaws = flaws_of(Found("t", retention, 3, settings_for(retention, 3) | changes))
-    assert [flaw.setting for flaw in flaws if not flaw.is_tolerated] == refused
+    unsafe = unsafe_settings(
+        TopicDescription("t", retention, 3, settings_for(retention, 3) | changes)
+    )
+    assert [each.setting for each in unsafe if not each.is_tolerated] == refused
 
 
 def test_fewer_than_three_replicas_are_tried_only_where_nothing_shows_three_brokers():

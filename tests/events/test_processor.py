@@ -15,7 +15,7 @@ from headrace_events.installation.installation import connect
 from headrace_events.messages.public import Alert, TaskStatus
 from headrace_events.messages.runs import CancelRun
 from headrace_events.processor import loop
-from headrace_events.processor.partitions import host
+from headrace_events.processor.partitions import run_service
 from headrace_events.processor.service import Service
 from headrace_events.processor.step import Core, Table
 from headrace_events.records import Partition, Record
@@ -59,7 +59,7 @@ async def installation(bus_address, namespace, tmp_path):
 
 @asynccontextmanager
 async def serving(installation):
-    task = asyncio.create_task(host(installation, ECHO, asyncio.Event()))
+    task = asyncio.create_task(run_service(installation, ECHO, asyncio.Event()))
     try:
         yield
     finally:
@@ -105,7 +105,7 @@ async def test_after_downtime_a_due_timer_waits_for_the_input_in_the_log(install
 
 
 async def test_a_commit_of_unknown_outcome_is_neither_lost_nor_doubled(installation, monkeypatch):
-    commit, outcomes = loop._to_the_end, ["lost", "landed"]
+    commit, outcomes = loop._finish_commit, ["lost", "landed"]
 
     async def unreliable(committing):
         outcome = outcomes.pop() if outcomes else None
@@ -113,7 +113,7 @@ async def test_a_commit_of_unknown_outcome_is_neither_lost_nor_doubled(installat
         if outcome:
             raise Unreachable("no answer")
 
-    monkeypatch.setattr(loop, "_to_the_end", unreliable)
+    monkeypatch.setattr(loop, "_finish_commit", unreliable)
     async with serving(installation):
         for count, word in enumerate("abc", start=1):
             await say(installation, word)

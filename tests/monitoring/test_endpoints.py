@@ -8,7 +8,7 @@ from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
 from headrace_events.messages.runs import CancelRun
 from headrace_events.processor.health import ServiceHealth
-from headrace_events.processor.partitions import host
+from headrace_events.processor.partitions import run_service
 from headrace_events.processor.service import Service
 from tests.support.probes import Probed, eventually
 
@@ -90,24 +90,24 @@ async def test_a_paused_partition_is_unhealthy_and_shows_its_lag(site):
 
 
 async def test_one_failure_is_routine_and_three_are_trouble(tmp_path):
-    share, seen, failed_thrice = ServiceHealth(), [], asyncio.Event()
+    health, seen, failed_thrice = ServiceHealth(), [], asyncio.Event()
 
     def fail(step, partition):
-        seen.append(share.troubles())
+        seen.append(health.problems())
         if len(seen) == 3:
             failed_thrice.set()
         raise RuntimeError
 
     service = Service("broken", topics.PLANNER_STATE, [topics.RUN_REQUESTS], fail, int)
     async with connect(Settings(bus=str(tmp_path)), create=True) as installation:
-        hosting = asyncio.create_task(host(installation, service, asyncio.Event(), share))
+        hosting = asyncio.create_task(run_service(installation, service, asyncio.Event(), health))
         await failed_thrice.wait()
-        while share.partitions[0].restarts < 3:
+        while health.partitions[0].restarts < 3:
             await asyncio.sleep(0)
-        assert (seen, share.troubles()) == ([[], [], []], ["partition 0 keeps failing"])
+        assert (seen, health.problems()) == ([[], [], []], ["partition 0 keeps failing"])
         hosting.cancel()
         await asyncio.wait([hosting])
-    assert share.partitions == {}
+    assert health.partitions == {}
 
 
 def test_a_runner_exits_when_idle(site):

@@ -11,7 +11,7 @@ from headrace_dispatcher.service import dispatcher_service
 from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import STORAGE_FORMAT, Installation
 from headrace_events.messages.storage import InstallationCreated
-from headrace_events.processor.partitions import host
+from headrace_events.processor.partitions import run_service
 from headrace_planner.service import PLANNER
 from headrace_runner.supervisor.runner import Runner
 from headrace_trigger.service import trigger_service
@@ -95,5 +95,5 @@ class Fleet:
             self._runners[executor.runner] = process
             process.start(process.runner.run(asyncio.Event()))
         else:
-            process.start(host(installation, SERVICES[role](installation), asyncio.Event()))
+            process.start(run_service(installation, SERVICES[role](installation), asyncio.Event()))
         self.processes.append(process)

@@ -1,4 +1,4 @@
-"""The one place that knows there are two buses."""
+"""Opens the Kafka bus or the embedded one. No other code knows that there are two."""
 
 import re
 from contextlib import AbstractAsyncContextManager

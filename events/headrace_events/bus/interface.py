@@ -29,7 +29,7 @@ class Reader(ABC):
 
     @abstractmethod
     async def report(self, positions: Positions) -> None:
-        """Tell lag tools how far the group has come. Nothing depends on it."""
+        """Commit the consumer group's offsets, only so that monitoring tools can show its lag."""
 
     def reached(self, ends: Positions) -> bool:
         return all(self.positions[partition] >= end for partition, end in ends.items())
@@ -44,7 +44,7 @@ class Reader(ABC):
 
 
 class Owner(NamedTuple):
-    """The exclusive hold on one partition of a service's state."""
+    """Exclusive ownership of one partition of a service's state."""
 
     state: StoredState
     writer: "Writer"
@@ -64,7 +64,7 @@ class Membership(ABC):
 
     @abstractmethod
     async def changed(self) -> frozenset[int]:
-        """Wait for this copy's first or next share of the partitions."""
+        """Wait until the partitions assigned to this copy change, and give their numbers."""
 
 
 class Bus(ABC):

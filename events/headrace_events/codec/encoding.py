@@ -106,7 +106,7 @@ def _event_id(message: Message) -> str:
     return own or secrets.token_hex(8)
 
 
-def decode(delivery: Delivery, *, refuses_misnamed: bool = True) -> Message:
+def decode(delivery: Delivery, *, check_field_names: bool = True) -> Message:
     """Raises BadValue for what is not a message of its topic, or else NewerFormat."""
     topic, value = delivery.partition.topic, delivery.value
     if not value:
@@ -114,7 +114,7 @@ def decode(delivery: Delivery, *, refuses_misnamed: bool = True) -> Message:
     if not value.startswith(_MARKER):
         if topic not in _JSON_TYPES:
             raise BadValue("The record is not Avro in single-object encoding.")
-        return _from_json(value, _JSON_TYPES[topic], refuses_misnamed)
+        return _from_json(value, _JSON_TYPES[topic], check_field_names)
     schema = _schemas()[1].get(value[:_HEADER_BYTES])
     if schema is None:
         unknown = f"has the unknown Avro schema fingerprint {value[2:_HEADER_BYTES].hex()}"
@@ -133,14 +133,14 @@ def decode(delivery: Delivery, *, refuses_misnamed: bool = True) -> Message:
 
 
 def decode_public(batch: Iterable[Delivery]) -> Iterator[tuple[Delivery, Message]]:
-    """For readers of topics that others may write to: what is not a message is passed over."""
+    """For readers of topics that others may write to: what is not a message is skipped."""
     for delivery in batch:
         with suppress(BadValue):
             # 0.1.0 accepted updates with misnamed fields: see messages/asset_updates.py.
-            yield delivery, decode(delivery, refuses_misnamed=False)
+            yield delivery, decode(delivery, check_field_names=False)
 
 
-def _from_json(value: bytes, kind: type[Message], refuses_misnamed: bool) -> Message:
+def _from_json(value: bytes, kind: type[Message], check_field_names: bool) -> Message:
     try:
         fields = json.loads(value)
     except (ValueError, RecursionError) as error:
@@ -157,12 +157,12 @@ def _from_json(value: bytes, kind: type[Message], refuses_misnamed: bool) -> Mes
         message = msgspec.convert(fields, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise BadValue(f"The JSON is not a valid {kind.__name__}: {error}.") from None
-    if kind is AssetUpdate and refuses_misnamed:
-        _refuse_misnamed(fields)
+    if kind is AssetUpdate and check_field_names:
+        _check_field_names(fields)
     return message
 
 
-def _refuse_misnamed(update: dict[str, Any]) -> None:
+def _check_field_names(update: dict[str, Any]) -> None:
     """Producers may add fields of their own, but one in place of ours would start a wrong run."""
     lacking = [name for name in ("id", "partition", "data") if name not in update]
     for name in sorted(update.keys() - AssetUpdate.__struct_fields__):

@@ -1,4 +1,4 @@
-"""The `[databricks]` table of settings: what stands in, here, for the things of a workspace."""
+"""Only for Databricks: the `[databricks]` settings, which map a workspace to local resources."""
 
 import re
 from contextlib import suppress
@@ -13,7 +13,7 @@ from headrace_model.limits import MIB
 
 BUNDLE_NAMES = ("databricks.yml", "databricks.yaml")
 VARIABLE_PREFIX = "BUNDLE_VAR_"
-_BUNDLE_KEYS = {"bundle", "resources", "targets", "include"}
+_ASSET_BUNDLE_KEYS = {"bundle", "resources", "targets", "include"}
 
 
 class TableLocation(Struct, frozen=True, forbid_unknown_fields=True):
@@ -45,12 +45,12 @@ def holds_bundle(folder: Path) -> bool:
 
 
 def may_have_targets(folder: Path) -> bool:
-    """Whether a bundle is there, under its usual name or another."""
+    """Whether an asset bundle is there, under its usual name or another."""
     for file in folder.glob("*.y*ml"):
         with suppress(OSError), file.open(encoding="utf-8-sig", errors="replace") as opened:
             keys = set(re.findall(r"^(\w+):", opened.read(MIB), re.MULTILINE))
             leads_to_targets = keys & {"targets", "include"}
-            if leads_to_targets and len(keys & _BUNDLE_KEYS) > 1:
+            if leads_to_targets and len(keys & _ASSET_BUNDLE_KEYS) > 1:
                 return True
     return False
 
@@ -86,20 +86,19 @@ def combined(*tables: dict[str, Any]) -> DatabricksSettings:
 
 def _entry(table: str, value: object, folder: Path, where: str) -> Any:
     if table == "tables":
-        is_spelt_out = isinstance(value, dict) and value.keys() & TableLocation.__struct_fields__
+        has_fields = isinstance(value, dict) and value.keys() & TableLocation.__struct_fields__
         try:
-            place = msgspec.convert(
-                value if is_spelt_out else {"location": _text(value, where)}, TableLocation
+            found = msgspec.convert(
+                value if has_fields else {"location": _text(value, where)}, TableLocation
             )
         except msgspec.ValidationError as error:
             raise UsageError(f"{where} is not a table's place: {error}.") from None
-        return msgspec.structs.replace(
-            place, location=place.location and _at(folder, place.location)
-        )
+        location = found.location and _resolved(folder, found.location)
+        return msgspec.structs.replace(found, location=location)
     text = _text(value, where)
     if table == "warehouses" and "://" in text:
         raise UsageError(f"{where} must be the name of a secret that holds the URL, not the URL.")
-    return _at(folder, text) if table == "paths" else text
+    return _resolved(folder, text) if table == "paths" else text
 
 
 def _text(value: object, where: str) -> str:
@@ -110,5 +109,5 @@ def _text(value: object, where: str) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _at(folder: Path, place: str) -> str:
-    return place if "://" in place else str(folder / Path(place).expanduser())
+def _resolved(folder: Path, location: str) -> str:
+    return location if "://" in location else str(folder / Path(location).expanduser())

@@ -11,9 +11,9 @@ from urllib.parse import quote, quote_plus, unquote, urlsplit
 
 MASK = "***"
 # Anything shorter occurs by chance, and masking it would wreck logs and refuse sound results.
-SHORTEST = 4
-# From this length on, a mere piece of a secret is told from ordinary text.
-_TELLING = 8
+_SHORTEST = 4
+# From this length on, even a part of a secret can be told apart from ordinary text.
+_DISTINCTIVE_LENGTH = 8
 _SENSITIVE_KEY = re.compile(r"pass|secret|token|key|credential|auth", re.IGNORECASE)
 # A password among the `name=value` pairs of a connection string or a URL's query.
 _PAIR = re.compile(
@@ -22,7 +22,7 @@ _PAIR = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _AUTHORIZATION = re.compile(r"(?:bearer|basic|token) +(\S+)", re.IGNORECASE)
-_TELLING_LINE = re.compile(r"(?!-----)(.{16,}|[A-Za-z0-9+/=]{8,})")
+_DISTINCTIVE_LINE = re.compile(r"(?!-----)(.{16,}|[A-Za-z0-9+/=]{8,})")
 # What secrets share with ordinary text: a URL up to its password or path, a key's first line,
 # a JSON object's first name.
 _ORDINARY_START = re.compile(r'[\w+.-]+://([^/:@]*:|[^/@]*/)?|-----[^-]+-----|\{\s*"[^"]*":|')
@@ -34,18 +34,18 @@ _WORD = 4  # the bytes of a C int
 
 class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
-        parts = {part for secret in secrets for part in _parts(secret) if len(part) >= SHORTEST}
+        parts = {part for secret in secrets for part in _parts(secret) if len(part) >= _SHORTEST}
         # Each form, with as much of its start as is enough to mask: messages cut long values.
-        self._heads = {form: form for part in parts for form in _encodings(part)}
-        self._heads |= {form: _head(form) for part in parts for form in _quotations(part)}
+        self._prefixes = {form: form for part in parts for form in _encodings(part)}
+        self._prefixes |= {form: _prefix(form) for part in parts for form in _quotations(part)}
         self._unindexed: set[str] = set()
         self._by_word: dict[int, set[str]] = {}
-        for form, head in self._heads.items():
-            self._index(form, _bytes(head))
+        for form, prefix in self._prefixes.items():
+            self._index(form, _bytes(prefix))
 
     @property
     def is_empty(self) -> bool:
-        return not self._heads
+        return not self._prefixes
 
     def mask(self, text: str) -> str:
         return _masked(text, self._spans(text))
@@ -55,29 +55,29 @@ class Masker:
         return any(text.startswith(form, start) for start, form in self._matches(text))
 
     def release(self, text: str) -> tuple[str, str]:
-        """What of a stream can go, masked, and the rest, to be put before what comes next."""
-        safe = min((_unfinished_at(text, form) for form in self._heads), default=len(text))
+        """Splits a stream into masked text, and a tail that may be the start of a secret."""
+        safe = min((_unfinished_at(text, form) for form in self._prefixes), default=len(text))
         spans = self._spans(text)
         while spans and spans[-1][1] > safe:
             safe = min(safe, spans.pop()[0])
         return _masked(text[:safe], spans), text[safe:]
 
-    def _index(self, form: str, head: bytes) -> None:
+    def _index(self, form: str, prefix: bytes) -> None:
         # Wherever a form lies in a text, one of its first four words is aligned with the text's.
-        if len(head) < 2 * _WORD - 1:
+        if len(prefix) < 2 * _WORD - 1:
             self._unindexed.add(form)
             return
         for shift in range(_WORD):
-            self._by_word.setdefault(_words(head[shift:])[0], set()).add(form)
+            self._by_word.setdefault(_words(prefix[shift:])[0], set()).add(form)
 
     def _matches(self, text: str) -> Iterator[tuple[int, str]]:
         """One pass over the text's words picks the few forms worth a search, of however many."""
-        for window in range(0, len(text) if self._heads else 0, _WINDOW):
+        for window in range(0, len(text) if self._prefixes else 0, _WINDOW):
             end = window + _WINDOW
             words = self._by_word.keys() & _words(_bytes(text[window : end + 2 * _WORD]))
             for form in self._unindexed.union(*(self._by_word[word] for word in words)):
-                head, start = self._heads[form], window
-                while (start := text.find(head, start, end + len(head) - 1)) >= 0:
+                prefix, start = self._prefixes[form], window
+                while (start := text.find(prefix, start, end + len(prefix) - 1)) >= 0:
                     yield start, form
                     start += len(form) if text.startswith(form, start) else 1
 
@@ -119,9 +119,9 @@ def _words(data: bytes) -> memoryview:
     return memoryview(data)[: len(data) - len(data) % _WORD].cast("I")
 
 
-def _head(form: str) -> str:
+def _prefix(form: str) -> str:
     ordinary = _ORDINARY_START.match(form)
-    return form[: (ordinary.end() if ordinary else 0) + _TELLING]
+    return form[: (ordinary.end() if ordinary else 0) + _DISTINCTIVE_LENGTH]
 
 
 def _parts(secret: str) -> Iterator[str]:
@@ -131,7 +131,7 @@ def _parts(secret: str) -> Iterator[str]:
         yield from _sensitive_values(json.loads(secret))
     except (ValueError, RecursionError):
         yield from _passwords(secret.strip())
-        yield from filter(_TELLING_LINE.fullmatch, map(str.strip, secret.splitlines()))
+        yield from filter(_DISTINCTIVE_LINE.fullmatch, map(str.strip, secret.splitlines()))
 
 
 def _passwords(text: str) -> Iterator[str]:
@@ -173,7 +173,9 @@ def _encodings(text: str) -> Iterator[str]:
     data = text.encode(errors="surrogateescape")
     yield from (repr(data)[2:-1], quote(data), quote(data, safe=""), quote_plus(data))
     yield from (data.hex(), data.hex().upper(), html.escape(text))
-    if len(text) >= _TELLING and not text.isalpha():  # a mere word may be a name in another case
+    if (
+        len(text) >= _DISTINCTIVE_LENGTH and not text.isalpha()
+    ):  # a mere word may be a name in another case
         yield from (text.upper(), text.lower())  # as a database quotes what it takes for a name
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         yield encode(data).decode()
@@ -188,4 +190,6 @@ def _encodings(text: str) -> Iterator[str]:
             for width in _BASE64_LINES
             for at in range(0, len(whole), width)
         ]
-        yield from (piece.decode() for piece in (*cores, *lines) if len(piece) >= _TELLING)
+        yield from (
+            piece.decode() for piece in (*cores, *lines) if len(piece) >= _DISTINCTIVE_LENGTH
+        )

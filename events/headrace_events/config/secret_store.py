@@ -12,6 +12,7 @@ from headrace_model.errors import UsageError, suggest
 
 ENVIRONMENT_PREFIX = "HEADRACE_SECRET_"
 _RAW_PREFIX = ENVIRONMENT_PREFIX.encode()
+_masker_of = lru_cache(maxsize=4)(Masker)
 
 
 def environment_for_user_code() -> dict[str, str]:
@@ -25,9 +26,9 @@ class SecretStore:
 
     def __init__(self, settings: Settings) -> None:
         self._folder = Path(settings.secrets_dir) if settings.secrets_dir else None
-        # They may be mounted in the same folder, and are not for tasks to ask for.
-        of_the_bus = (settings.kafka_password_file, settings.kafka_key_file)
-        self._withheld = [Path(file).expanduser() for file in of_the_bus if file]
+        # The bus's credentials may be mounted in the same folder, and tasks must not get them.
+        bus_credentials = (settings.kafka_password_file, settings.kafka_key_file)
+        self._withheld = [Path(file).expanduser() for file in bus_credentials if file]
 
     def all(self) -> dict[str, str]:
         """Read anew each time, so that a rotated secret needs no restart."""
@@ -89,11 +90,6 @@ def _from_environment() -> dict[str, str]:
     names: Iterable[bytes] = os.environ._data  # type: ignore[attr-defined]  # noqa: SLF001
     ours = [os.fsdecode(name) for name in list(names) if name.startswith(_RAW_PREFIX)]
     return {key_of(name.removeprefix(ENVIRONMENT_PREFIX)): os.environ[name] for name in ours}
-
-
-@lru_cache(maxsize=4)
-def _masker_of(secrets: frozenset[str]) -> Masker:
-    return Masker(secrets)
 
 
 def key_of(name: str) -> str:

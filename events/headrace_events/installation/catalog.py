@@ -1,4 +1,4 @@
-"""What is deployed: the one rule by which every reader of the deployments topic judges it.
+"""What is deployed: the rule by which every reader of the deployments topic applies it.
 
 There is no service to ask, so `deploy` works while all of them are down. The topic has one
 partition, and its order settles races.
@@ -29,7 +29,7 @@ class Definition(Struct, frozen=True, omit_defaults=True):
 
 
 class Since(Struct, frozen=True):
-    """When a workflow began to listen to one source. What came earlier is not for it."""
+    """When a workflow began to listen to one source. Earlier events do not trigger it."""
 
     time: datetime
     asset_offsets: tuple[int, ...]

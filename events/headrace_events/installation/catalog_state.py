@@ -14,7 +14,7 @@ class StoredCatalog:
         self.deployed = dict(step.scan(DEPLOYED))  # replaced by each deployment, never altered
 
     def apply(self, step: Step, deployment: Deployment) -> dict[str, Deployed | None]:
-        """What it adds, alters or (None) removes. `deployed` follows once the step stands."""
+        """What it adds, alters or (None) removes. `deployed` is updated with the step."""
         definitions = catalog.decode_definitions(step.unpack(deployment.definitions))
         project = step.get(PROJECTS, deployment.project)
         if catalog.refusal(deployment, definitions, project, self.deployed):
@@ -26,8 +26,8 @@ class StoredCatalog:
                 step.put(DEPLOYED, name, after)
             else:
                 step.delete(DEPLOYED, name)
-        step.then(lambda: self._adopt(changes))
+        step.then(lambda: self._update(changes))
         return changes
 
-    def _adopt(self, changes: dict[str, Deployed | None]) -> None:
+    def _update(self, changes: dict[str, Deployed | None]) -> None:
         self.deployed = {name: each for name, each in (self.deployed | changes).items() if each}

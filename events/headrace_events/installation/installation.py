@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 from headrace_events import topics
 from headrace_events.bus import open_bus
@@ -36,13 +35,6 @@ _BUSY_TOPICS = {
 _CACHED_MESSAGES = 2000
 _LONGEST_CACHED = 4096
 _CACHED_ROUTES = 1024
-
-
-class _Route(NamedTuple):
-    partition: Partition
-    key: bytes
-    is_json: bool
-    is_internal: bool
 
 
 class Installation:
@@ -92,25 +84,19 @@ class Installation:
         return Partition(topic.name, topics.partition_of(key, count))
 
     def record(self, message: Message) -> Record:
-        partition, key, is_json, is_internal = self._route(message.topic.name, message.key)
-        if is_json:
+        partition, key = self._route(message.topic.name, message.key)
+        if self.settings.status_format == "json" and partition.topic in _STATUS_TOPICS:
             value, content_type = encoding.to_json(message), "application/json"
         else:
             value, content_type = encoding.to_avro(message), "application/avro"
             if partition.topic in _BUSY_TOPICS and len(value) < _LONGEST_CACHED:
                 self._just_encoded.put(value, message)
-        # Nobody else reads what the services consume and trim, so it goes without CloudEvents.
-        headers = () if is_internal else encoding.headers(message, self._source, content_type)
-        return Record(partition, key, value, headers)
+        if partition.topic in topics.INTERNAL:  # nobody else reads it, so it needs no CloudEvents
+            return Record(partition, key, value)
+        return Record(partition, key, value, encoding.headers(message, self._source, content_type))
 
-    def _find_route(self, name: str, key: str) -> _Route:
-        topic = topics.BY_NAME[name]
-        return _Route(
-            self.partition_for(topic, key),
-            key.encode(),
-            is_json=name in _STATUS_TOPICS and self.settings.status_format == "json",
-            is_internal=topic.retention is topics.Retention.UNTIL_CONSUMED,
-        )
+    def _find_route(self, topic: str, key: str) -> tuple[Partition, bytes]:
+        return self.partition_for(topics.BY_NAME[topic], key), key.encode()
 
     def decode(self, delivery: Delivery) -> Message:
         """As `encoding.decode`, but free for a message that this process has just encoded."""

@@ -1,3 +1,5 @@
+"""The base class of every message on the bus."""
+
 from typing import ClassVar
 
 from msgspec import Struct

@@ -1,10 +1,10 @@
-"""Which field someone meant who sent a name that is not one."""
+"""Suggests the field that a wrong field name was meant to be."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
 
 # What other tools call our fields.
-_OTHER_WORDS = {
+_SYNONYMS = {
     "data": ("payload", "body", "extra"),
     "partition": ("partition_key",),
     "params": ("conf", "parameters", "job_parameters"),
@@ -16,5 +16,5 @@ _OTHER_WORDS = {
 def probably_meant(name: str, known: Collection[str]) -> str | None:
     """Only where there is little doubt, so `date` is not taken for `data`."""
     name = name.lower()
-    synonyms = [field for field in known if name in _OTHER_WORDS.get(field, ())]
+    synonyms = [field for field in known if name in _SYNONYMS.get(field, ())]
     return next(iter(synonyms or get_close_matches(name, known, n=1, cutoff=0.85)), None)

@@ -1,4 +1,4 @@
-"""How one copy of a service is faring with its partitions, for health checks and metrics."""
+"""The health of one copy of a service and its partitions, for /healthz and metrics."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _STEADY_SECONDS = 5
 
 
 class LoopHealth:
-    """Work that is started again whenever it fails: a partition, or membership of the group."""
+    """A loop that is restarted whenever it fails: a partition, or membership of the group."""
 
     def __init__(self) -> None:
         self.processor: Processor | None = None
@@ -30,7 +30,7 @@ class LoopHealth:
         return self.processor.positions if self.processor else self._last_positions
 
     @property
-    def trouble(self) -> str | None:
+    def problem(self) -> str | None:
         now = monotonic()
         if self._working_since is not None and now - self._working_since > _STEADY_SECONDS:
             return None
@@ -48,7 +48,7 @@ class LoopHealth:
             self._last_positions = self.positions
             self.processor = self._working_since = None
 
-    def note_failure(self, error: Exception) -> None:
+    def record_failure(self, error: Exception) -> None:
         self.restarts += 1
         self._failed_at.append(monotonic())
         self._is_paused = isinstance(error, NewerFormat)
@@ -59,7 +59,7 @@ class ServiceHealth:
         self.membership = LoopHealth()
         self.partitions: dict[int, LoopHealth] = {}
 
-    def troubles(self) -> list[str]:
-        duties = {f"partition {number}": duty for number, duty in self.partitions.items()}
-        duties["membership"] = self.membership
-        return [f"{name} {duty.trouble}" for name, duty in duties.items() if duty.trouble]
+    def problems(self) -> list[str]:
+        loops = {f"partition {number}": each for number, each in self.partitions.items()}
+        loops["membership"] = self.membership
+        return [f"{name} {each.problem}" for name, each in loops.items() if each.problem]

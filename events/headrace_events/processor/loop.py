@@ -21,20 +21,19 @@ from headrace_events.processor.state_machine import StateMachine
 from headrace_events.processor.step import SOON, BlobsNeeded, Origin, Step
 from headrace_events.records import Delivery, Partition, Positions
 from headrace_events.system.aio import monotonic
-from headrace_events.topics import Retention
 from headrace_model import limits
 from headrace_model.errors import BadValue, NewerFormat, Unreachable
 from headrace_model.names import derive_id
 
 POSITIONS_KEY = "positions"
 _IDLE_SECONDS = 5
-_WORTH_A_BATCH = 200
+_LARGE_BATCH = 200
 _TRIM_SECONDS = 60
 # No task waits for changes of state alone, or for tasks' statuses: they may share a later commit.
-_QUIET_SECONDS = 0.05
+_COMMIT_DELAY_SECONDS = 0.05
 
 
-class _Horizon(NamedTuple):
+class _Watermark(NamedTuple):
     """Once the inputs are handled up to `ends`, nothing from before `moment` is outstanding."""
 
     moment: datetime
@@ -70,17 +69,18 @@ class Processor:
         )
         self.state = owner.state
         self.has_committed = asyncio.Event()
-        self.has_caught_up = asyncio.Event()  # with the leading topic, as it stood at the start
+        self.has_caught_up = asyncio.Event()  # with the broadcast topic as of the start
         self.is_ready = asyncio.Event() if service.background_task else self.has_caught_up
         self._service = service
+        self._broadcast = Partition(service.broadcast.name, 0) if service.broadcast else None
         self._writer = owner.writer
         self._reader = reader
         self._backlog: deque[Delivery] = deque()
         self._handled = dict(reader.positions)
         self._committed = dict(reader.positions)
         self._committed_at = monotonic()
-        self._commit_by: float | None = None  # while quiet changes wait
-        self._horizon: _Horizon | None = None
+        self._commit_by: float | None = None  # while a commit is delayed
+        self._watermark: _Watermark | None = None
         self._caught_up_to = SOON
 
     @property
@@ -89,8 +89,8 @@ class Processor:
         return dict(self._handled)
 
     async def run(self) -> None:
-        await self._catch_up_with_leading()
-        broadcast = {p: at for p, at in self._reader.positions.items() if self._is_leading(p)}
+        await self._catch_up_with_broadcast()
+        broadcast = {p: at for p, at in self._reader.positions.items() if p == self._broadcast}
         while True:
             if not self.has_caught_up.is_set() and self._has_handled(broadcast):
                 self.has_caught_up.set()
@@ -101,21 +101,18 @@ class Processor:
                 await self._commit()
                 raise
             await self._fire_timers()
-            if not self._can_put_off_commit():
+            if not self._can_delay_commit():
                 await self._commit()
 
     async def report_and_trim(self) -> None:
-        """Report positions to lag tools, and trim what is consumed. Neither is urgent."""
-        trimmable = {
-            topic.name for topic in topics.ALL if topic.retention is Retention.UNTIL_CONSUMED
-        }
+        """Report positions for lag monitoring, and trim what is consumed. Neither is urgent."""
         reported: Positions = {}
         trimmed: Positions = {}
         trim_at = monotonic() + _TRIM_SECONDS
         while True:
             await asyncio.sleep(_IDLE_SECONDS)
-            own = {p: at for p, at in self._handled.items() if not self._is_leading(p)}
-            consumed = {p: at for p, at in self._committed.items() if p.topic in trimmable}
+            own = {p: at for p, at in self._handled.items() if p != self._broadcast}
+            consumed = {p: at for p, at in self._committed.items() if p.topic in topics.INTERNAL}
             consumed |= self.machine.core.consumed_by_others()
             try:
                 if own != reported:
@@ -130,45 +127,41 @@ class Processor:
     async def _take_input(self) -> None:
         first = self.machine.timers.first()
         now = self.installation.now()
-        if first and not self._horizon and self._caught_up_to < first[1].due <= now:
-            self._horizon = _Horizon(now, await self.installation.bus.ends(self._handled))
+        if first and not self._watermark and self._caught_up_to < first[1].due <= now:
+            self._watermark = _Watermark(now, await self.installation.bus.ends(self._handled))
         if self._backlog:
             return
-        patience = self._patience(now)
+        seconds = self._seconds_to_wait(now)
         if self._commit_by is not None:
-            patience = min(patience, self._commit_by - monotonic())
-        self._backlog += await self._reader.read(max(patience, 0))
-        if self._backlog and not all(self._is_leading(each.partition) for each in self._backlog):
-            if self._service.linger_seconds and len(self._backlog) < _WORTH_A_BATCH:
+            seconds = min(seconds, self._commit_by - monotonic())
+        self._backlog += await self._reader.read(max(seconds, 0))
+        if any(each.partition != self._broadcast for each in self._backlog):
+            if self._service.linger_seconds and len(self._backlog) < _LARGE_BATCH:
                 await asyncio.sleep(self._service.linger_seconds)
                 self._backlog += await self._reader.read(0)
-            await self._catch_up_with_leading()
+            await self._catch_up_with_broadcast()
 
-    async def _catch_up_with_leading(self) -> None:
-        if self._service.broadcast:
-            ends = await self.installation.bus.ends([Partition(self._service.broadcast.name, 0)])
+    async def _catch_up_with_broadcast(self) -> None:
+        if self._broadcast:
+            ends = await self.installation.bus.ends([self._broadcast])
             async for batch in self._reader.until(ends):
                 self._backlog += batch
-            broadcast = self._service.broadcast.name
             self._backlog = deque(
-                sorted(self._backlog, key=lambda it: it.partition.topic != broadcast)
+                sorted(self._backlog, key=lambda it: it.partition != self._broadcast)
             )
 
-    def _patience(self, now: datetime) -> float:
+    def _seconds_to_wait(self, now: datetime) -> float:
         """How long to wait for input before something else needs doing."""
         first = self.machine.timers.first()
         if first and first[1].due <= self._caught_up_to:
             return 0
-        if self._horizon:
-            waited = (now - self._horizon.moment).total_seconds()
-            return 0 if self._reader.reached(self._horizon.ends) else min(0.001 + waited / 2, 0.1)
+        if self._watermark:
+            waited = (now - self._watermark.moment).total_seconds()
+            return 0 if self._reader.reached(self._watermark.ends) else min(0.001 + waited / 2, 0.1)
         return min((first[1].due - now).total_seconds(), _IDLE_SECONDS) if first else _IDLE_SECONDS
 
     def _has_handled(self, ends: Positions) -> bool:
         return all(self._handled[partition] >= end for partition, end in ends.items())
-
-    def _is_leading(self, partition: Partition) -> bool:
-        return bool(self._service.broadcast and partition.topic == self._service.broadcast.name)
 
     async def _handle_input(self) -> None:
         while self._backlog and not self.machine.is_full(self._service.batch_entries):
@@ -178,7 +171,7 @@ class Processor:
                 try:
                     event = self.installation.decode(delivery)
                 except BadValue as error:
-                    await self._bury(delivery.value, str(error), origin)
+                    await self._dead_letter(delivery.value, str(error), origin)
                 else:
                     await self._handle(event, delivery.value, origin)
             self._handled[delivery.partition] = delivery.offset + 1
@@ -186,8 +179,8 @@ class Processor:
             self._handled = dict(self._reader.positions)
 
     async def _fire_timers(self) -> None:
-        if (horizon := self._horizon) and self._has_handled(horizon.ends):
-            self._caught_up_to, self._horizon = horizon.moment, None
+        if (watermark := self._watermark) and self._has_handled(watermark.ends):
+            self._caught_up_to, self._watermark = watermark.moment, None
         # Even a full transaction takes one, so that a flood of input cannot starve timers.
         for _ in range(self._service.batch_entries // 2):
             first = self.machine.timers.first()
@@ -201,25 +194,25 @@ class Processor:
     async def _handle(
         self, event: Any, value: bytes | None, origin: Origin | None, timer: str | None = None
     ) -> None:
-        def spend_timer(step: Step) -> None:
+        def remove_timer(step: Step) -> None:
             if timer:
                 step.cancel_timer(timer)
 
         def handle(step: Step) -> None:
-            spend_timer(step)
+            remove_timer(step)
             self.machine.core.handle(step, event)
 
-        if (reason := await self._attempt(handle, origin)) is None:
+        if (reason := await self._try_step(handle, origin)) is None:
             return
         if isinstance(event, Request):  # its sender is waiting, and can ask again
             await self._step(lambda step: replies.refuse(step, event, reason))
             return
-        await self._step(spend_timer)
-        await self._bury(value or msgspec.json.encode(event), reason, origin)
-        await self._attempt(lambda step: self.machine.core.give_up(step, event, reason), origin)
+        await self._step(remove_timer)
+        await self._dead_letter(value or msgspec.json.encode(event), reason, origin)
+        await self._try_step(lambda step: self.machine.core.give_up(step, event, reason), origin)
 
-    async def _attempt(self, decide: Callable[[Step], None], origin: Origin | None) -> str | None:
-        """Take a step, or say why it could not be taken."""
+    async def _try_step(self, decide: Callable[[Step], None], origin: Origin | None) -> str | None:
+        """Gives the reason if the step failed."""
         try:
             await self._step(decide, origin)
         except (Unreachable, NewerFormat):
@@ -244,7 +237,7 @@ class Processor:
                     blob = await self.installation.blobs.put(data)
                     self.machine.stored[blob.digest] = blob
 
-    async def _bury(self, value: bytes | None, reason: str, origin: Origin | None) -> None:
+    async def _dead_letter(self, value: bytes | None, reason: str, origin: Origin | None) -> None:
         now = self.installation.now()
         is_large = value is not None and len(value) > limits.INLINE_BYTES
         letter = DeadLetter(
@@ -260,14 +253,14 @@ class Processor:
         )
         await self._step(lambda step: step.emit(letter))
 
-    def _can_put_off_commit(self) -> bool:
+    def _can_delay_commit(self) -> bool:
         pending = self.machine.pending
-        is_quiet = bool(pending.changes) and all(
+        can_wait = bool(pending.changes) and all(
             each.partition.topic == topics.TASK_STATUS.name for each in pending.records
         )
-        if not is_quiet or self._service.background_task or self.machine.is_full(_WORTH_A_BATCH):
-            return False  # a companion acts on what is committed, and so does wait for it
-        self._commit_by = self._commit_by or monotonic() + _QUIET_SECONDS
+        if not can_wait or self._service.background_task or self.machine.is_full(_LARGE_BATCH):
+            return False  # a background task acts only on what is committed
+        self._commit_by = self._commit_by or monotonic() + _COMMIT_DELAY_SECONDS
         return monotonic() < self._commit_by
 
     async def _commit(self) -> None:
@@ -279,7 +272,7 @@ class Processor:
             pending.changes[POSITIONS_KEY] = msgspec.json.encode(
                 {partition.topic: offset for partition, offset in positions.items()}
             )
-            await _to_the_end(self._writer.commit(pending.records, pending.changes))
+            await _finish_commit(self._writer.commit(pending.records, pending.changes))
             self._committed, self._committed_at = positions, monotonic()
             self.has_committed.set()
         for message in pending.messages:
@@ -289,7 +282,7 @@ class Processor:
         self.machine.committed()
 
 
-async def _to_the_end(commit: Awaitable[None]) -> None:
+async def _finish_commit(commit: Awaitable[None]) -> None:
     """Finish a commit even when told to stop: one left open holds up every reader."""
     committing = asyncio.ensure_future(commit)
     try:

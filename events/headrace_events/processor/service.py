@@ -1,4 +1,4 @@
-"""What a stateful service tells the processor loop about itself."""
+"""The description of a stateful service, from which the processor loop runs it."""
 
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Service:
-    """What sets one stateful service apart from the others."""
-
     name: str
     changelog: Topic
     inputs: Sequence[Topic]
@@ -29,7 +27,7 @@ class Service:
     batch_entries: int = 2000
     # For a service that nothing waits on: how long it lets input gather between batches.
     linger_seconds: float = 0
-    # Logs a committed message, if it is worth a line.
+    # Called with each committed message.
     log_message: Callable[[FilteringBoundLogger, Message], None] = lambda log, message: None
     # I/O that runs for as long as the partition is owned. It sets the processor's `is_ready`.
     background_task: Callable[["Processor"], Coroutine[Any, Any, None]] | None = None

@@ -23,7 +23,7 @@ Row = TypeVar("Row")
 _TRANSACTION_BYTES = 8 * MIB
 _CACHE_BYTES = 8 * MIB
 _CACHE_ROW_OVERHEAD = 200
-BLOBS_REUSED_FOR = timedelta(minutes=1)
+_BLOBS_REUSED_FOR = timedelta(minutes=1)
 _TIMER_PREFIX = "timer/"
 _json = msgspec.json.Encoder().encode
 _value_of = attrgetter("value")
@@ -74,13 +74,13 @@ class StateMachine:
     ) -> None:
         """Add one step to the pending transaction. If this raises, nothing was added."""
         # Pruning tells by a blob's age that no live run needs it, so old ones are not reused.
-        if now - self._stored_since > BLOBS_REUSED_FOR:
+        if now - self._stored_since > _BLOBS_REUSED_FOR:
             self.stored, self._stored_since = {}, now
         step = Step(self, now, origin)
         decide(step)
         if step.to_store:
             raise BlobsNeeded(store=list(step.to_store.values()))
-        if step.messages or step.writes or step.timers or step.afterwards:
+        if step.messages or step.writes or step.timers or step.on_accept:
             self._accept(step)
 
     def is_full(self, most_entries: int) -> bool:
@@ -133,5 +133,5 @@ class StateMachine:
         pending.rows |= step.writes
         for name, timer in step.timers.items():
             self.timers.set(name, timer)
-        for action in step.afterwards:
+        for action in step.on_accept:
             action()

@@ -1,4 +1,4 @@
-"""What a pure core sees and says while it handles one event.
+"""What a pure core reads and writes while it handles one event.
 
 A core is `(state, event, now) -> (state changes, messages, timers)`. A Step is both sides of
 that arrow: it reads like a store, but only collects what is written to it.
@@ -19,7 +19,7 @@ from headrace_model import limits
 
 Row = TypeVar("Row")
 
-# As a due time: once the inputs at hand are handled, without waiting to catch up.
+# As a due time: once the inputs already read are handled, without waiting to catch up.
 SOON = datetime.min.replace(tzinfo=UTC)
 
 
@@ -52,7 +52,7 @@ class BlobsNeeded(Exception):
 
 
 class Memory(Protocol):
-    """State as earlier steps left it, and the blobs at hand."""
+    """State as earlier steps left it, and the blobs that are loaded."""
 
     fetched: dict[str, bytes]
     stored: dict[str, Blob]
@@ -70,7 +70,7 @@ class Step:
         self.messages: list[Message] = []
         self.timers: dict[str, Timer | None] = {}
         self.to_store: dict[str, bytes] = {}
-        self.afterwards: list[Callable[[], None]] = []
+        self.on_accept: list[Callable[[], None]] = []
         self._memory = memory
 
     def get(self, table: Table[Row], key: str) -> Row | None:
@@ -103,7 +103,7 @@ class Step:
         self.messages.append(message)
 
     def set_timer(self, name: str, due: datetime, event: object, *, stored: bool = True) -> None:
-        """Have `event` handled once the inputs are read up to `due`. Replaces its namesake."""
+        """Have `event` handled once the inputs are read up to `due`. Replaces one so named."""
         self.timers[name] = Timer(due, event, stored)
 
     def due_time(self, name: str) -> datetime | None:
@@ -114,8 +114,8 @@ class Step:
         self.timers[name] = None
 
     def then(self, action: Callable[[], None]) -> None:
-        """Change the core's own indexes, once it is certain that this step stands."""
-        self.afterwards.append(action)
+        """Run `action` once this step is accepted. It is how a core updates its own indexes."""
+        self.on_accept.append(action)
 
     def pack(self, json: bytes, inline_up_to: int = limits.INLINE_BYTES) -> Payload:
         if len(json) <= inline_up_to:
@@ -123,7 +123,7 @@ class Step:
         digest = digest_of(json)
         if digest in self._memory.stored:
             return Payload(blob=self._memory.stored[digest])
-        # The step goes on with a stand-in, so that all it must store is found in one pass.
+        # The step goes on with a placeholder, so that all it must store is found in one pass.
         self.to_store[digest] = json
         return Payload(blob=Blob("", digest, len(json), 0, 0))
 
@@ -131,12 +131,12 @@ class Step:
         return self.unpack_all([payload])[0]
 
     def unpack_all(self, payloads: Sequence[Payload]) -> list[bytes]:
-        at_hand = self._memory.fetched | self.to_store if self.to_store else self._memory.fetched
+        available = self._memory.fetched | self.to_store if self.to_store else self._memory.fetched
         blobs = [each.blob for each in payloads if each.blob]
-        if missing := [blob for blob in blobs if blob.digest not in at_hand]:
+        if missing := [blob for blob in blobs if blob.digest not in available]:
             raise BlobsNeeded(fetch=missing)
         return [
-            at_hand[each.blob.digest] if each.blob else (each.json or "null").encode()
+            available[each.blob.digest] if each.blob else (each.json or "null").encode()
             for each in payloads
         ]
 

@@ -1,4 +1,4 @@
-"""Asyncio tasks that never outlive their caller, and calls that outlast an outage."""
+"""Asyncio tasks that never outlive their caller, and retries during an outage."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
@@ -9,7 +9,7 @@ from headrace_model.errors import Unreachable
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
 _RETRY_SECONDS = 0.5
 
@@ -36,7 +36,7 @@ async def cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def retrying(call: Callable[[], Awaitable[Answer]], log: "FilteringBoundLogger") -> Answer:
+async def retrying(call: Callable[[], Awaitable[Result]], log: "FilteringBoundLogger") -> Result:
     """Repeat the call for as long as the bus cannot be reached."""
     while True:
         try:

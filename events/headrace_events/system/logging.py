@@ -17,8 +17,8 @@ class _LibraryWarnings(logging.Handler):
         )
 
 
-def configure_logs(settings: Settings, *readers: structlog.typing.Processor) -> None:
-    """`readers` see each line before it is rendered."""
+def configure_logs(settings: Settings, *hooks: structlog.typing.Processor) -> None:
+    """`hooks` see each line before it is rendered."""
     as_text = settings.log_format == "text" or (
         settings.log_format == "auto" and sys.stderr.isatty()
     )
@@ -39,7 +39,7 @@ def configure_logs(settings: Settings, *readers: structlog.typing.Processor) -> 
         ]
     )
     structlog.configure(
-        processors=[structlog.processors.add_log_level, *readers, *render],
+        processors=[structlog.processors.add_log_level, *hooks, *render],
         wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,

@@ -4,9 +4,8 @@ import asyncio
 import fcntl
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar, cast
 
@@ -45,14 +44,11 @@ class Database:
     itself. A statement costs less than the hand-over would, and under WAL no read waits.
     """
 
-    def __init__(
-        self, path: Path, lock: IO[bytes], schema: str, *, durable: bool, version: int | None
-    ) -> None:
-        self._writer = ThreadedConnection(lambda: self._prepare(schema, durable, version))
+    def __init__(self, path: Path, lock: IO[bytes], *, durable: bool) -> None:
         self.path = path
         self.after_commit: Callable[[], None] = lambda: None
         self._lock = lock
-        self._is_cache = not durable
+        self._durable = durable
         self._writes: list[_Write[Any]] = []
         self._committing: asyncio.Task[None] | None = None
         self._reader: sqlite3.Connection
@@ -65,33 +61,18 @@ class Database:
         """`durable` syncs each commit to disk. Otherwise it is a cache, which can lose its last
         few commits, and is thrown away if it is damaged. `version` is that of `schema`: a file
         that has a later one is refused untouched."""
-        opening = partial(cls._open, path, schema, durable, version)
-        async with AsyncExitStack() as stack:
-            try:
-                database = await stack.enter_async_context(opening())
-            except Unreachable:
-                if durable or path.exists():
-                    raise
-                database = await stack.enter_async_context(opening())
-            yield database
-
-    @classmethod
-    @asynccontextmanager
-    async def _open(
-        cls, path: Path, schema: str, durable: bool, version: int | None
-    ) -> AsyncIterator["Database"]:
         try:
             lock = path.with_suffix(".lock").open("ab")
         except OSError as error:
             raise Unreachable(f"Cannot use {path}: {error.strerror}.") from error
         with lock:
-            database = cls(path, lock, schema, durable=durable, version=version)
-            async with database._deadline():
-                try:
-                    await database._writer
-                except (NewerFormat, sqlite3.Error):
-                    database._writer.join()  # its thread must not outlive the event loop
+            database = cls(path, lock, durable=durable)
+            try:
+                await database._connect(schema, version)
+            except Unreachable:
+                if durable or path.exists():
                     raise
+                await database._connect(schema, version)  # the damaged cache has been deleted
             try:
                 with closing(sqlite3.connect(path, isolation_level=None)) as database._reader:
                     try:
@@ -104,6 +85,15 @@ class Database:
                         await asyncio.wait([database._committing])
                     await database._writer.on_thread(database._close_locked)
                 await database._writer.close()
+
+    async def _connect(self, schema: str, version: int | None) -> None:
+        self._writer = ThreadedConnection(lambda: self._prepare(schema, version))
+        async with self._deadline():
+            try:
+                await self._writer
+            except (NewerFormat, sqlite3.Error):
+                self._writer.join()  # its thread must not outlive the event loop
+                raise
 
     def rows(self, query: str, *arguments: object) -> list[Any]:
         try:
@@ -187,7 +177,7 @@ class Database:
         finally:
             fcntl.flock(self._lock, fcntl.LOCK_UN)
 
-    def _prepare(self, schema: str, durable: bool, version: int | None) -> sqlite3.Connection:
+    def _prepare(self, schema: str, version: int | None) -> sqlite3.Connection:
         with self._locked():
             if version and (found := self._stored_version()) != version:
                 if found > version:
@@ -198,8 +188,8 @@ class Database:
                 schema += f"; PRAGMA user_version = {version}"
             connection = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
             connection.execute("PRAGMA journal_mode = WAL")
-            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            connection.execute(f"PRAGMA fullfsync = {durable}")
+            connection.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
+            connection.execute(f"PRAGMA fullfsync = {self._durable}")
             connection.execute("PRAGMA cache_size = -4096")  # KiB; the system caches the rest
             connection.execute("PRAGMA journal_size_limit = 16777216")
             connection.executescript(f"BEGIN; {schema}; COMMIT")
@@ -242,7 +232,7 @@ class Database:
 
     def _failure(self, error: Exception) -> Unreachable:
         is_damaged = type(error) is sqlite3.DatabaseError  # not just busy or full
-        if self._is_cache and is_damaged:
+        if is_damaged and not self._durable:
             for file in self.path.parent.glob(f"{self.path.name}*"):
                 file.unlink(missing_ok=True)
         if getattr(error, "sqlite_errorname", None) in _NO_ROOM:

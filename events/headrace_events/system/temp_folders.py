@@ -20,14 +20,14 @@ def temp_folder() -> Iterator[Path]:
         tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as name,
     ):
         folder = Path(name).resolve()
-        # The file gets its name once it is locked, so that it is never seen free while we live.
+        # The file gets its name once it is locked, so that it is never seen unlocked while we run.
         try_lock(draft := folder / f"{_OWNER}-to-be", held)
         draft.rename(folder / _OWNER)
         yield folder
 
 
 def remove_abandoned_folders() -> None:
-    """This user's. One with no owner's file may be anybody's, or in use, and stays."""
+    """Only this user's. A folder with no owner file may be in use, and stays."""
     for owner in list(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_OWNER}")):
         with suppress(OSError), ExitStack() as held:
             if owner.parent.lstat().st_uid == os.getuid() and try_lock(owner, held):

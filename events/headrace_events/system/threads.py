@@ -6,12 +6,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
 
-def start_thread(call: Callable[..., Answer], *arguments: object) -> Future[Answer]:
-    """A daemon of its own: stuck in a pool, it would starve other work and hold up the exit."""
-    outcome: Future[Answer] = Future()
+def start_thread(call: Callable[..., Result], *arguments: object) -> Future[Result]:
+    """Not a pool, where a stuck call would starve other work and hold up the exit."""
+    outcome: Future[Result] = Future()
     outcome.set_running_or_notify_cancel()
 
     def run() -> None:
@@ -24,6 +24,6 @@ def start_thread(call: Callable[..., Answer], *arguments: object) -> Future[Answ
     return outcome
 
 
-def in_own_thread(call: Callable[..., Answer], *arguments: object) -> asyncio.Future[Answer]:
-    """The call is always made: to cancel is only to lose interest in its answer."""
+def in_own_thread(call: Callable[..., Result], *arguments: object) -> asyncio.Future[Result]:
+    """Cancelling only discards the result: the call is still made."""
     return asyncio.wrap_future(start_thread(call, *arguments))

@@ -1,1 +1,1 @@
-"""What a serving process tells of itself: health, metrics, traces and errors."""
+"""Monitoring of a serving process: health, metrics, traces and errors."""

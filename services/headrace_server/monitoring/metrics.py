@@ -87,10 +87,10 @@ class Metrics:
     ) -> bytes:
         readings: list[Metric] = [_gauge("healthy", "Whether /healthz answers 200.", is_healthy)]
         if services:
-            readings += [*_of_partitions(services), *_of_runner(services)]
+            readings += [*_partition_metrics(services), *_runner_metrics(services)]
             # A dispatcher that is cut off may have been replaced, and would be counted twice.
             if reaches_bus:
-                readings += [await _lag(services), *_of_dispatcher(services)]
+                readings += [await _lag(services), *_dispatcher_metrics(services)]
         self._readings = readings
         return generate_latest(self._registry)
 
@@ -102,7 +102,7 @@ def _gauge(name: str, help: str, value: float) -> Metric:
     return GaugeMetricFamily(f"headrace_{name}", help, value)
 
 
-def _of_partitions(services: Services) -> Iterator[Metric]:
+def _partition_metrics(services: Services) -> Iterator[Metric]:
     owned = GaugeMetricFamily(
         "headrace_partitions_owned", "Partitions in this copy's share.", labels=["service"]
     )
@@ -111,10 +111,10 @@ def _of_partitions(services: Services) -> Iterator[Metric]:
         "Times that a partition failed and was restored from the bus.",
         labels=["service", "partition"],
     )
-    for name, share in services.shares.items():
-        owned.add_metric([name], len(share.partitions))
-        for number, duty in share.partitions.items():
-            restarts.add_metric([name, str(number)], duty.restarts)
+    for name, health in services.health.items():
+        owned.add_metric([name], len(health.partitions))
+        for number, loop in health.partitions.items():
+            restarts.add_metric([name, str(number)], loop.restarts)
     yield from (owned, restarts)
 
 
@@ -124,23 +124,23 @@ async def _lag(services: Services) -> Metric:
         "Offsets of an input that a partition has yet to handle.",
         labels=["service", "topic", "partition"],
     )
-    duties = [
-        (name, number, duty)
-        for name, share in services.shares.items()
-        for number, duty in share.partitions.items()
+    loops = [
+        (name, number, loop)
+        for name, health in services.health.items()
+        for number, loop in health.partitions.items()
     ]
     ends: Positions = {}
-    if inputs := {partition for *_, duty in duties for partition in duty.positions}:
+    if inputs := {partition for *_, loop in loops for partition in loop.positions}:
         with suppress(Unreachable, TimeoutError):
             ends = await asyncio.wait_for(services.installation.bus.ends(inputs), _LAG_SECONDS)
-    for name, number, duty in duties:
-        for partition, at in duty.positions.items():
+    for name, number, loop in loops:
+        for partition, at in loop.positions.items():
             if partition in ends:
                 lag.add_metric([name, partition.topic, str(number)], max(0, ends[partition] - at))
     return lag
 
 
-def _of_dispatcher(services: Services) -> Iterator[Metric]:
+def _dispatcher_metrics(services: Services) -> Iterator[Metric]:
     if (dispatcher := active_dispatcher(services)) is None:
         return
     yield _gauge("runners", "Runners that hold a lease.", dispatcher.runner_count)
@@ -156,7 +156,7 @@ def _of_dispatcher(services: Services) -> Iterator[Metric]:
         yield gauge
 
 
-def _of_runner(services: Services) -> Iterator[Metric]:
+def _runner_metrics(services: Services) -> Iterator[Metric]:
     if runner := services.runner:
         yield _gauge("runner_slots", "Tasks it can hold.", services.installation.settings.slots)
         yield _gauge("runner_slots_busy", "Tasks it holds.", runner.busy_slots)

@@ -1,4 +1,4 @@
-"""The answers to /healthz, /livez, /metrics and /queues/NAME, for any HTTP server to give."""
+"""The responses to /healthz, /livez, /metrics and /queues/NAME, for any HTTP server."""
 
 import asyncio
 from collections.abc import Sequence
@@ -22,18 +22,20 @@ _CHECK_SECONDS = 3
 MAX_START_TIMES = limits.MAP_ITEMS + 10_000
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     status: HTTPStatus
     body: bytes
     content_type: str = "text/plain; charset=utf-8"
 
 
-def unavailable(*reasons: str) -> Answer:
-    return Answer(HTTPStatus.SERVICE_UNAVAILABLE, "".join(f"{each}\n" for each in reasons).encode())
+def unavailable(*reasons: str) -> Response:
+    return Response(
+        HTTPStatus.SERVICE_UNAVAILABLE, "".join(f"{each}\n" for each in reasons).encode()
+    )
 
 
-_OK = Answer(HTTPStatus.OK, b"ok\n")
-_NOT_FOUND = Answer(HTTPStatus.NOT_FOUND, b"not found\n")
+_OK = Response(HTTPStatus.OK, b"ok\n")
+_NOT_FOUND = Response(HTTPStatus.NOT_FOUND, b"not found\n")
 
 
 class Monitor:
@@ -49,13 +51,13 @@ class Monitor:
         self._reaches_bus = True
 
     async def attach(self, services: Services) -> None:
-        """Returns once they serve."""
+        """Returns once they are ready."""
         self._services, self._queues = services, Queues(services)
         await services.ready()
         self._is_ready = True
 
     async def watch_bus(self, bus: Bus) -> None:
-        """Keeps health true to the bus, and raises if another bus has taken its place."""
+        """Tracks whether the bus can be reached, and raises if it is removed or replaced."""
         original = None
         while True:
             try:
@@ -78,11 +80,11 @@ class Monitor:
             found.append("the bus cannot be reached")
         if self._services and self._services.runner and self._services.runner.is_cut_off:
             found.append("the runner cannot write to the bus")
-        for name, share in self._services.shares.items() if self._services else ():
-            found += [f"{name} {trouble}" for trouble in share.troubles()]
+        for name, health in self._services.health.items() if self._services else ():
+            found += [f"{name} {problem}" for problem in health.problems()]
         return found
 
-    async def answer(self, path: str) -> Answer:
+    async def respond(self, path: str) -> Response:
         """Call it on the services' event loop: that it runs at all is what /livez shows."""
         match path.split("/")[1:]:
             case ["livez"]:
@@ -93,13 +95,13 @@ class Monitor:
                 page = await self._metrics.page(
                     self._services, is_healthy=not self.problems(), reaches_bus=self._reaches_bus
                 )
-                return Answer(HTTPStatus.OK, page, self._metrics.content_type)
+                return Response(HTTPStatus.OK, page, self._metrics.content_type)
             case ["queues", name] if name and self._has_dispatcher:
                 return await self._queue(name)
         return _NOT_FOUND
 
-    async def _queue(self, name: str) -> Answer:
+    async def _queue(self, name: str) -> Response:
         # Never a guess of zero, which would have a scaler take runners away.
         if self._queues and self._reaches_bus and (load := await self._queues.load(name)):
-            return Answer(HTTPStatus.OK, msgspec.json.encode(load), "application/json")
+            return Response(HTTPStatus.OK, msgspec.json.encode(load), "application/json")
         return unavailable("no dispatcher answers")

@@ -26,7 +26,7 @@ _REPEAT_SECONDS = 60
 
 @contextmanager
 def reporting(settings: Settings) -> Iterator[Processor]:
-    """Gives a reader for the log, and reports an error that ends the process."""
+    """Gives a hook for the log, and reports an error that ends the process."""
     store = SecretStore(settings)
 
     def scrub(event: Any, hint: object) -> Any:

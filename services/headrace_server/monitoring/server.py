@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from headrace_console.listening import listen
 from headrace_server.monitoring.monitor import Monitor, unavailable
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 _SHUTDOWN_POLL_SECONDS = 0.1
 
 
@@ -20,7 +20,7 @@ def listening(monitor: Monitor, host: str, port: int) -> Iterator[None]:
     loop = asyncio.get_running_loop()
 
     class Handler(BaseHTTPRequestHandler):
-        timeout = _PATIENCE_SECONDS
+        timeout = _TIMEOUT_SECONDS
 
         def handle(self) -> None:
             with suppress(ConnectionError):  # a probe that has given up
@@ -28,17 +28,17 @@ def listening(monitor: Monitor, host: str, port: int) -> Iterator[None]:
 
         def do_GET(self) -> None:
             path = unquote(self.path.partition("?")[0])
-            answering = asyncio.run_coroutine_threadsafe(monitor.answer(path), loop)
+            future = asyncio.run_coroutine_threadsafe(monitor.respond(path), loop)
             try:
-                answer = answering.result(_PATIENCE_SECONDS)
+                response = future.result(_TIMEOUT_SECONDS)
             except TimeoutError:
-                answering.cancel()
-                answer = unavailable("the event loop is stuck")
-            self.send_response(answer.status)
-            self.send_header("Content-Type", answer.content_type)
-            self.send_header("Content-Length", str(len(answer.body)))
+                future.cancel()
+                response = unavailable("the event loop is stuck")
+            self.send_response(response.status)
+            self.send_header("Content-Type", response.content_type)
+            self.send_header("Content-Length", str(len(response.body)))
             self.end_headers()
-            self.wfile.write(answer.body)
+            self.wfile.write(response.body)
 
         def log_message(self, format: str, *args: object) -> None:
             """Probes would drown the services' own lines."""

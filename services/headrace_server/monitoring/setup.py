@@ -1,4 +1,4 @@
-"""Turns on what was asked for. What was not is never imported, and costs a task nothing."""
+"""Turns on the monitoring that is configured. The rest is never imported."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from headrace_server.monitoring.monitor import Monitor
 def monitoring(
     settings: Settings, names: Sequence[str], host: str, port: int | None
 ) -> Iterator[Monitor]:
-    """With the console among `names`, it gives the monitor's answers, on its own port."""
+    """If the console is among `names`, it serves the monitor's endpoints on its own port."""
     configure_logs(settings)
     with ExitStack() as stack:
         listeners = []

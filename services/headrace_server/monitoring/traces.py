@@ -33,7 +33,7 @@ _ERROR_LENGTH = 1000
 
 @contextmanager
 def tracing() -> Iterator[Listener]:
-    ids = _ChosenIds()
+    ids = _FixedIds()
     resource = Resource.create()
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = resource.merge(Resource({"service.name": "headrace"}))
@@ -42,13 +42,13 @@ def tracing() -> Iterator[Listener]:
     queue = None if os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") else 16_384
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(), max_queue_size=queue))
     try:
-        yield _Spans(provider, ids).hear
+        yield _Spans(provider, ids).on_message
     finally:
         with suppress(TimeoutError):  # a collector that is down must not hold up the exit
             start_thread(provider.shutdown).result(_FLUSH_SECONDS)
 
 
-class _ChosenIds(IdGenerator):
+class _FixedIds(IdGenerator):
     trace_id = span_id = 0
 
     def generate_trace_id(self) -> int:
@@ -65,14 +65,14 @@ class _Phase(NamedTuple):
 
 
 class _Spans:
-    def __init__(self, provider: TracerProvider, ids: _ChosenIds) -> None:
+    def __init__(self, provider: TracerProvider, ids: _FixedIds) -> None:
         self._tracer = provider.get_tracer("headrace")
         self._sampler = provider.sampler
         self._ids = ids
         self._runs = BoundedCache[int, datetime](MAX_START_TIMES)
         self._tasks = BoundedCache[int, _Phase](MAX_START_TIMES)
 
-    def hear(self, message: Message) -> None:
+    def on_message(self, message: Message) -> None:
         if isinstance(message, RunStatus):
             self._on_run(message)
         elif isinstance(message, TaskStatus) and message.attempts:
@@ -114,7 +114,7 @@ class _Spans:
             "headrace.state": status.state.value,
         }
         if isinstance(status, TaskStatus):
-            name, context = status.node, self._under(trace_id, span_id)
+            name, context = status.node, self._parent_context(trace_id, span_id)
             span_id = int(derive_id(span_id, status.task, status.attempts), 16)
             attributes |= {"headrace.task": status.task, "headrace.attempt": status.attempts}
             if status.retry_at:
@@ -128,8 +128,8 @@ class _Spans:
             span.set_status(trace.StatusCode.ERROR, error[:_ERROR_LENGTH])
         span.end(_nanoseconds(status.time))
 
-    def _under(self, trace_id: int, span_id: int) -> Context:
-        """The run's span is made last, so foretell what the sampler will say of it."""
+    def _parent_context(self, trace_id: int, span_id: int) -> Context:
+        """The run's span is made last, so predict what the sampler will say of it."""
         decision = self._sampler.should_sample(Context(), trace_id, "").decision
         is_sampled = decision is Decision.RECORD_AND_SAMPLE
         flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if is_sampled else 0)

@@ -1,4 +1,4 @@
-"""The seam on one SQLite file, with every commit synced to disk."""
+"""The bus in one SQLite file, with every commit synced to disk."""
 
 import asyncio
 import sqlite3
@@ -23,7 +23,7 @@ DEFAULT_PARTITIONS = 1
 # Raise it with any change to the tables that an earlier Headrace must not write to.
 TABLES_VERSION = 1
 _STANDBY_SECONDS = 0.25
-_BELLS = "doorbells"
+_SIGNAL_FOLDER = "doorbells"  # the name that existing installations use
 
 
 class EmbeddedBus(Bus):
@@ -35,10 +35,10 @@ class EmbeddedBus(Bus):
         self._log = Log(database, namespace)
         self._log.load_layout()
         self._readers: set[EmbeddedReader] = set()
-        self._doorbell = CommitSignal(folder / _BELLS, self._wake_readers)
+        self._signal = CommitSignal(folder / _SIGNAL_FOLDER, self._wake_readers)
         # Only while there is a reader, or each commit would wake every idle client.
         self._listening = ExitStack()
-        database.after_commit = self._doorbell.ring
+        database.after_commit = self._signal.notify
 
     @classmethod
     @asynccontextmanager
@@ -47,14 +47,14 @@ class EmbeddedBus(Bus):
         _prepare_folder(folder, exists=file.exists(), create=create)
         async with Database.open(file, SCHEMA, durable=True, version=TABLES_VERSION) as database:
             with _writing_in(folder):
-                (folder / _BELLS).mkdir(exist_ok=True)
+                (folder / _SIGNAL_FOLDER).mkdir(exist_ok=True)
             bus = cls(folder, namespace, database)
             with bus._listening:
                 yield bus
 
     async def create(self, topics: Collection[Topic], partitions: int | None) -> None:
-        many = partitions or DEFAULT_PARTITIONS
-        counts = {topic: many if topic.is_partitioned else 1 for topic in topics}
+        count = partitions or DEFAULT_PARTITIONS
+        counts = {topic: count if topic.is_partitioned else 1 for topic in topics}
         await self._database.write(lambda connection: self._log.create(connection, counts))
         self._log.load_layout()
 
@@ -69,18 +69,18 @@ class EmbeddedBus(Bus):
 
     async def publish(self, records: Sequence[Record]) -> list[int]:
         appended = await self._database.write(
-            lambda connection: self._log.append(connection, records), self._hand_over
+            lambda connection: self._log.append(connection, records), self._offer_to_readers
         )
         return [each.offset for each in appended]
 
     async def publish_in_stages(self, first: Sequence[Record], then: Sequence[Record]) -> None:
-        await self.publish([*first, *then])  # which here is atomic
+        await self.publish([*first, *then])  # which is atomic on this bus
 
     async def ends(self, partitions: Collection[Partition]) -> Positions:
         ends = self._log.ends(self._log.ids)
-        # Whoever asks may read up to them next, and should not have to wait for a bell.
+        # The caller may read up to them next, and should not have to wait for a commit signal.
         for reader in self._readers:
-            reader.learn_ends(ends)
+            reader.update_ends(ends)
         return {partition: ends[partition] for partition in partitions}
 
     async def trim(self, before: Positions) -> None:
@@ -90,7 +90,7 @@ class EmbeddedBus(Bus):
     async def read(self, start: Positions, group: str | None = None) -> AsyncIterator[Reader]:
         if not self._readers:
             with _writing_in(self._folder):
-                self._listening.enter_context(self._doorbell.listening())
+                self._listening.enter_context(self._signal.listening())
         reader = EmbeddedReader(self._log, start)
         self._readers.add(reader)
         try:
@@ -115,10 +115,10 @@ class EmbeddedBus(Bus):
         # State is written in the log's own transaction, so there is nothing to cache or restore.
         epoch = await self._database.write(lambda held: self._log.take_over(held, changelog))
         state = StateTable(self._database, self._log.ids[changelog])
-        writer = _Writer(self._database, self._log, state, changelog, epoch, self._hand_over)
+        writer = _Writer(self._database, self._log, state, changelog, epoch, self._offer_to_readers)
         yield Owner(state, writer)
 
-    def _hand_over(self, committed: Sequence[Delivery]) -> None:
+    def _offer_to_readers(self, committed: Sequence[Delivery]) -> None:
         by_partition: dict[Partition, list[Delivery]] = {}
         for each in committed:
             by_partition.setdefault(each.partition, []).append(each)
@@ -128,10 +128,10 @@ class EmbeddedBus(Bus):
                 reader.offer(partition, deliveries, size)
 
     def _wake_readers(self) -> None:
-        with suppress(Unreachable):  # each reader meets the error itself
+        with suppress(Unreachable):  # each reader will get the error itself
             ends = self._log.ends(self._log.ids)
             for reader in self._readers:
-                reader.learn_ends(ends)
+                reader.update_ends(ends)
 
 
 def _prepare_folder(folder: Path, *, exists: bool, create: bool) -> None:
@@ -162,7 +162,7 @@ class _Writer(Writer):
     state: StateTable
     changelog: Partition
     epoch: int
-    hand_over: Callable[[Sequence[Delivery]], None]
+    on_commit: Callable[[Sequence[Delivery]], None]
 
     async def commit(self, records: Sequence[Record], changes: Mapping[str, bytes | None]) -> None:
         def apply(connection: sqlite3.Connection) -> list[Delivery]:
@@ -171,7 +171,7 @@ class _Writer(Writer):
             self.state.apply(connection, changes)
             return self.log.append(connection, records)
 
-        await self.database.write(apply, self.hand_over)
+        await self.database.write(apply, self.on_commit)
 
 
 @dataclass
@@ -180,14 +180,14 @@ class _Membership(Membership):
 
     locks: dict[int, Path]
     held: ExitStack
-    share: frozenset[int] | None = None
+    assigned: frozenset[int] | None = None
 
     async def changed(self) -> frozenset[int]:
         while True:
-            share = self.share or frozenset()
-            free = self.locks.keys() - share
-            share |= {number for number in free if try_lock(self.locks[number], self.held)}
-            if share != self.share:
-                self.share = share
-                return share
+            assigned = self.assigned or frozenset()
+            free = self.locks.keys() - assigned
+            assigned |= {number for number in free if try_lock(self.locks[number], self.held)}
+            if assigned != self.assigned:
+                self.assigned = assigned
+                return assigned
             await (asyncio.sleep(_STANDBY_SECONDS) if free else asyncio.Event().wait())

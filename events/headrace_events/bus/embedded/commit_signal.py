@@ -13,9 +13,9 @@ from pathlib import Path
 
 
 class CommitSignal:
-    def __init__(self, folder: Path, on_ring: Callable[[], None]) -> None:
+    def __init__(self, folder: Path, on_commit: Callable[[], None]) -> None:
         self._folder = folder
-        self._on_ring = on_ring
+        self._on_commit = on_commit
         self._name = secrets.token_hex(8)
 
     @contextmanager
@@ -25,13 +25,13 @@ class CommitSignal:
         pipe = os.open(hidden, os.O_RDWR | os.O_NONBLOCK)
         path = hidden.rename(self._folder / self._name)
 
-        def answer() -> None:
+        def on_readable() -> None:
             with suppress(BlockingIOError):
                 os.read(pipe, 65536)
-            self._on_ring()
+            self._on_commit()
 
         loop = asyncio.get_running_loop()
-        loop.add_reader(pipe, answer)
+        loop.add_reader(pipe, on_readable)
         try:
             yield
         finally:
@@ -39,21 +39,21 @@ class CommitSignal:
             path.unlink(missing_ok=True)
             os.close(pipe)
 
-    def ring(self) -> None:
-        """At the others. Never fails: readers also look for themselves, only later."""
+    def notify(self) -> None:
+        """Signal the other processes. It never fails, since readers also poll."""
         with suppress(OSError):
             for name in os.listdir(self._folder):
                 if name != self._name and not name.startswith("."):
-                    _ring_one(f"{self._folder}/{name}")
+                    _write_to(f"{self._folder}/{name}")
 
 
-def _ring_one(path: str) -> None:
+def _write_to(path: str) -> None:
     try:
         pipe = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:
         if error.errno == errno.ENXIO:
             Path(path).unlink(missing_ok=True)
         return
-    with suppress(OSError):  # a full pipe has been rung already
+    with suppress(OSError):  # a full pipe holds a signal already
         os.write(pipe, b"!")
     os.close(pipe)

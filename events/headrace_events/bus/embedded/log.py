@@ -26,7 +26,7 @@ CREATE TABLE IF NOT EXISTS records (
 CREATE UNIQUE INDEX IF NOT EXISTS latest_per_key ON records (partition, key) WHERE replaces;
 {state_table.SCHEMA}
 """
-_BRIEF_SECONDS = 300
+_BRIEF_RETENTION_SECONDS = 300
 _FEW_RECORDS = 24
 _READ_RECORDS = 500
 _READ_BYTES = 4 * MAX_RECORD_BYTES
@@ -120,7 +120,7 @@ class Log:
             if id in self._brief:
                 connection.execute(
                     "DELETE FROM records WHERE partition = ? AND appended_at < ?",
-                    (id, now - _BRIEF_SECONDS),
+                    (id, now - _BRIEF_RETENTION_SECONDS),
                 )
         return appended
 

@@ -1,4 +1,4 @@
-"""Looking at the cluster's topics, making them and trimming them."""
+"""Lists, creates, checks and trims topics on Kafka."""
 
 import asyncio
 import logging
@@ -13,6 +13,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from headrace_events.bus.kafka import topic_rules
 from headrace_events.bus.kafka.aiokafka_internals import AdminClient
 from headrace_events.bus.kafka.clients import NOT_CONNECTED, Clients
+from headrace_events.bus.kafka.topic_rules import TopicDescription
 from headrace_events.records import Positions
 from headrace_events.topics import Topic
 from headrace_model.errors import Unreachable, UsageError
@@ -39,7 +40,7 @@ class Admin:
         return {topic.name: len(partitions) for topic, partitions in found.items()}
 
     async def create(self, topics: Collection[Topic], partitions: int | None) -> None:
-        """Nothing is made unless those of the topics that exist are safe."""
+        """Creates nothing if any of the topics exists with unsafe settings."""
         async with self._clients.calling():
             existing = await self._partitions_of(topics)
         if existing:
@@ -47,19 +48,21 @@ class Admin:
         if missing := [topic for topic in topics if topic not in existing]:
             async with self._clients.calling(needs="Create"):
                 brokers = _brokers_in(await self._metadata())
-                await self._make(missing, partitions or DEFAULT_PARTITIONS, brokers)
+                await self._create_with_replicas(missing, partitions or DEFAULT_PARTITIONS, brokers)
                 while len(await self._partitions_of(missing)) < len(missing):
                     await asyncio.sleep(0.02)
 
     async def trim(self, before: Positions) -> None:
         cuts = {self._clients.locate(each): RecordsToDelete(at) for each, at in before.items()}
         async with self._clients.calling(needs="Delete", on=before):
-            await _persist(lambda: self._client.delete_records(cuts))
+            await _with_retries(lambda: self._client.delete_records(cuts))
 
-    async def _make(self, topics: Collection[Topic], partitions: int, brokers: int) -> None:
+    async def _create_with_replicas(
+        self, topics: Collection[Topic], partitions: int, brokers: int
+    ) -> None:
         addresses = len(set(self._clients.servers.split(",")))
         for replicas in topic_rules.replicas_to_try(self._replicas, brokers, addresses):
-            refused = await self._ask_for(topics, partitions, replicas)
+            refused = await self._request_topics(topics, partitions, replicas)
             _require_access({name: code for name, code, _ in refused})
             if not refused:
                 return
@@ -73,10 +76,10 @@ class Admin:
             f"{name}. Start the others, or set `replicas` to the number that it is meant to have."
         )
 
-    async def _ask_for(
+    async def _request_topics(
         self, topics: Collection[Topic], partitions: int, replicas: int
     ) -> list[tuple[str, int, str]]:
-        """The refusals, which come back as data and not as an exception."""
+        """Gives the errors, which aiokafka returns and does not raise."""
         new = [
             NewTopic(
                 self._prefix + topic.name,
@@ -86,33 +89,33 @@ class Admin:
             )
             for topic in topics
         ]
-        response = await _persist(lambda: self._client.create_topics(new))
+        response = await _with_retries(lambda: self._client.create_topics(new))
         fine = (errors.NoError.errno, errors.TopicAlreadyExistsError.errno)
         return [each for each in response.topic_errors if each[1] not in fine]
 
     async def _require_safe(self, topics: dict[Topic, list[Any]]) -> None:
         async with self._clients.calling(needs="DescribeConfigs"):
             described = await self._settings_of([self._prefix + topic.name for topic in topics])
-        flaws = []
+        unsafe = []
         for topic, partitions in topics.items():
             name = self._prefix + topic.name
             # The least, since a partition that is being moved has more for a while.
             replicas = min(len(partition["replicas"]) for partition in partitions)
             settings = {key: value for key, value, *_ in described[name] if value is not None}
             inherited = {entry[0] for entry in described[name] if entry[3] != _SET_ON_THE_TOPIC}
-            found = topic_rules.Found(name, topic.retention, replicas, settings, inherited)
-            flaws += topic_rules.flaws_of(found)
-        if flaws:
+            found = TopicDescription(name, topic.retention, replicas, settings, inherited)
+            unsafe += topic_rules.unsafe_settings(found)
+        if unsafe:
             text = f"Topics at {self._clients.address} have unsafe settings.\n"
-            text += topic_rules.explain(flaws, self._clients.servers)
-            if not all(flaw.is_tolerated for flaw in flaws):
+            text += topic_rules.explain(unsafe, self._clients.servers)
+            if not all(each.is_tolerated for each in unsafe):
                 raise UsageError(text)
             logging.getLogger("headrace").warning(text)
 
     async def _settings_of(self, names: Collection[str]) -> dict[str, list[Any]]:
         resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
         while True:
-            (response,) = await _persist(lambda: self._client.describe_configs(resources))
+            (response,) = await _with_retries(lambda: self._client.describe_configs(resources))
             codes = {name: code for code, _, _, name, _ in response.resources}
             _require_access(codes)
             failures = {errors.for_code(code) for code in codes.values() if code}
@@ -124,9 +127,9 @@ class Admin:
             await asyncio.sleep(0.02)
 
     async def _metadata(self, topics: list[str] | None = None) -> Any:
-        # The public calls let a default broker create a topic that is named, wrongly set up.
+        # With the public calls, a broker would auto-create a missing topic, with wrong settings.
         request = MetadataRequest(topics, allow_auto_topic_creation=False)
-        return (await _persist(lambda: self._client.send(request))).to_object()
+        return (await _with_retries(lambda: self._client.send(request))).to_object()
 
     async def _partitions_of(self, topics: Collection[Topic]) -> dict[Topic, list[Any]]:
         """Asked for by name: a shared cluster's list is long, and hides what we may not see."""
@@ -136,7 +139,7 @@ class Admin:
         return {named[each["topic"]]: each["partitions"] for each in found if each["partitions"]}
 
 
-async def _persist(call: Callable[[], Awaitable[Any]]) -> Any:
+async def _with_retries(call: Callable[[], Awaitable[Any]]) -> Any:
     """aiokafka asks one broker, once. That one may be down, or have ended our SASL session."""
     for _ in range(_TRIES - 1):
         try:

@@ -1,4 +1,4 @@
-"""The seam on Kafka."""
+"""The bus on Kafka."""
 
 import asyncio
 import os
@@ -71,7 +71,7 @@ class KafkaBus(Bus):
                 self._clients.producer(), on=[record.partition for record in records]
             )
         producer = self._producer
-        send = self._clients.send_beside_others if self._publishing else self._clients.send_all
+        send = self._clients.send_concurrently if self._publishing else self._clients.send_all
         self._publishing += 1
         try:
             async with self._clients.calling(needs="Write"):

@@ -37,7 +37,7 @@ class _Batch:
     builder: Any
 
     def add(self, key: bytes | None, value: bytes | None, headers: Headers) -> Any:
-        """Its place in the batch, or None if that is full. An empty batch takes any record."""
+        """Its metadata, or None if the batch is full. An empty batch takes any record."""
         return self.builder.append(timestamp=None, key=key, value=value, headers=list(headers))
 
 
@@ -70,7 +70,7 @@ class Clients:
             "enable_auto_commit": False,
             "isolation_level": "read_committed",
             "fetch_max_bytes": 2**20,  # so that a slow link can carry it within one request's time
-            "consumer_timeout_ms": 2000,  # how often it looks for work that no event told it of
+            "consumer_timeout_ms": 2000,  # how often it polls, in case it missed a wake-up
         }
         return Consumer(**self._common | defaults | options)
 
@@ -87,17 +87,17 @@ class Clients:
     async def send_all(self, producer: Any, records: Sequence[Record]) -> list[int]:
         """Wait for every batch, as aiokafka would commit a transaction that lost one.
 
-        They are filled here: its `send` costs several times as much for each record.
+        The batches are filled here, since `send` costs several times as much for each record.
         """
         batches: list[_Batch] = []
         filling: dict[Partition, _Batch] = {}
-        places: list[tuple[Any, Any]] = []
+        appended: list[tuple[Any, Any]] = []
         for partition, key, value, headers in records:
             batch = filling.get(partition)
-            while not (place := batch and batch.add(key, value, headers)):
+            while not (metadata := batch and batch.add(key, value, headers)):
                 batch = filling[partition] = _Batch(partition, producer.create_batch())
                 batches.append(batch)
-            places.append((batch, place))
+            appended.append((batch, metadata))
         sent = [
             await producer.send_batch(
                 each.builder, self.prefix + each.partition.topic, partition=each.partition.number
@@ -105,10 +105,10 @@ class Clients:
             for each in batches
         ]
         receipts = dict(zip(batches, await asyncio.gather(*sent), strict=True))
-        return [receipts[batch].offset + place.offset for batch, place in places]
+        return [receipts[batch].offset + metadata.offset for batch, metadata in appended]
 
-    async def send_beside_others(self, producer: Any, records: Sequence[Record]) -> list[int]:
-        """In batches that callers share. With one each, they would queue until they timed out."""
+    async def send_concurrently(self, producer: Any, records: Sequence[Record]) -> list[int]:
+        """Concurrent callers share batches. With one each, they would queue and time out."""
         sent = [
             await producer.send(
                 self.prefix + partition.topic, value, key, partition.number, headers=list(headers)

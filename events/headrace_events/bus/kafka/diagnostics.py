@@ -1,4 +1,4 @@
-"""Why a broker turned us away, and what to do about it.
+"""Explains why a broker refused a connection or a request, and what to do about it.
 
 aiokafka reports every failure to connect as "Unable to bootstrap", so we connect again and look.
 """
@@ -13,7 +13,7 @@ from aiokafka import errors
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
-_LOOK_SECONDS = 2
+_PROBE_SECONDS = 2
 
 
 def missing_acl(error: BaseException, operation: str, topics: str) -> str | None:
@@ -35,32 +35,32 @@ def missing_acl(error: BaseException, operation: str, topics: str) -> str | None
 
 async def why_not_connected(servers: str, options: Mapping[str, Any]) -> str | None:
     """None if no broker is there to give a reason."""
-    looks = [
-        asyncio.create_task(_look_at(host, port, options))
+    probes = [
+        asyncio.create_task(_probe(host, port, options))
         for host, port, _ in collect_hosts(servers, randomize=False)
     ]
     try:
         with suppress(TimeoutError):
-            for look in asyncio.as_completed(looks, timeout=_LOOK_SECONDS):
-                if reason := await look:
+            for probe in asyncio.as_completed(probes, timeout=_PROBE_SECONDS):
+                if reason := await probe:
                     return reason
         return None
     finally:
-        for look in looks:
-            look.cancel()
-        await asyncio.gather(*looks, return_exceptions=True)
+        for probe in probes:
+            probe.cancel()
+        await asyncio.gather(*probes, return_exceptions=True)
 
 
-async def _look_at(
+async def _probe(
     host: str, port: int, options: Mapping[str, Any], *, is_advertised: bool = False
 ) -> str | None:
-    was_greeted = False
+    was_connected = False
     try:
         async with _connection(host, port, options) as connection:
-            was_greeted = True
+            was_connected = True
             metadata = await connection.send(MetadataRequest([]))
     except (OSError, errors.KafkaError) as error:
-        if was_greeted and "sasl_mechanism" not in options:
+        if was_connected and "sasl_mechanism" not in options:
             return (
                 "it hung up after its greeting, as a port that wants SASL does. Set "
                 "kafka_sasl_mechanism, kafka_username and kafka_password."
@@ -77,7 +77,7 @@ async def _look_at(
         return None
     if not is_advertised:
         for _, host, port, *_ in metadata.brokers:
-            if reason := await _look_at(host, port, options, is_advertised=True):
+            if reason := await _probe(host, port, options, is_advertised=True):
                 return reason
     return None
 
@@ -108,7 +108,7 @@ def _stated_reason(error: BaseException, host: str, options: Mapping[str, Any]) 
 
 
 async def _reason_for_hanging_up(host: str, port: int, options: Mapping[str, Any]) -> str | None:
-    """These greetings carry no credentials, and nothing else is ever sent the other way."""
+    """Tries with and without TLS. These connections send no credentials."""
     context = options.get("ssl_context")
     speaks_tls = await _speaks_tls(host, port)
     if speaks_tls and not context:

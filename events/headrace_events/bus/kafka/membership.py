@@ -12,6 +12,7 @@ from aiokafka import ConsumerRebalanceListener
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 
 from headrace_events.bus.interface import Membership
+from headrace_events.bus.kafka.aiokafka_internals import Consumer
 from headrace_events.bus.kafka.clients import Clients
 
 _SESSION_MS = 6000  # the least that a broker allows by default
@@ -19,26 +20,12 @@ _HEARTBEAT_MS = 500
 _NEVER_MS = 2**31 - 1
 
 
-class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, consumer: Any) -> None:
-        self._consumer = consumer
-        self.share: frozenset[int] = frozenset()
-        self.assigned = asyncio.Event()
-
-    def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
-        """Every rebalance revokes everything; work goes on until the new share is known."""
-
-    def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
-        self._consumer.pause(*assigned)
-        self.share = frozenset(located.partition for located in assigned)
-        self.assigned.set()
-
-
-class KafkaMembership(Membership):
-    def __init__(self, clients: Clients, consumer: Any, listener: _Listener) -> None:
+class KafkaMembership(Membership, ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, clients: Clients, consumer: Consumer) -> None:
         self._clients = clients
         self._consumer = consumer
-        self._listener = listener
+        self._assigned: frozenset[int] = frozenset()
+        self._has_changed = asyncio.Event()
 
     @classmethod
     @asynccontextmanager
@@ -52,18 +39,26 @@ class KafkaMembership(Membership):
             max_poll_interval_ms=_NEVER_MS,
             auto_offset_reset="latest",
         )
-        listener = _Listener(consumer)
+        membership = cls(clients, consumer)
         async with clients.started(consumer):
             # Had it subscribed first, a consumer that the group refuses would hang in `start`.
-            consumer.subscribe([clients.prefix + changelog], listener=listener)
-            yield cls(clients, consumer, listener)
+            consumer.subscribe([clients.prefix + changelog], listener=membership)
+            yield membership
+
+    def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
+        """Every rebalance revokes everything; work goes on until the new assignment is known."""
+
+    def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
+        self._consumer.pause(*assigned)
+        self._assigned = frozenset(located.partition for located in assigned)
+        self._has_changed.set()
 
     async def changed(self) -> frozenset[int]:
-        while not self._listener.assigned.is_set():
+        while not self._has_changed.is_set():
             # A group error stops the coordinator until a poll has collected it.
             async with self._clients.calling(needs="Read"):
                 self._consumer.raise_group_error()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._listener.assigned.wait(), timeout=1)
-        self._listener.assigned.clear()
-        return self._listener.share
+                await asyncio.wait_for(self._has_changed.wait(), timeout=1)
+        self._has_changed.clear()
+        return self._assigned

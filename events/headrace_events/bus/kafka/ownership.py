@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,16 +40,13 @@ async def own(
 
 @asynccontextmanager
 async def _open_cache(folder: Path, name: str) -> AsyncIterator[StateCache]:
-    async with AsyncExitStack() as stack:
-        held = stack.enter_context(ExitStack())
+    with ExitStack() as held:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not try_lock(folder / f"{name}.owner", held):
             # A stale owner on this machine still has the usual file open.
             folder = Path(held.enter_context(tempfile.TemporaryDirectory(dir=folder)))
-        path = folder / f"{name}.sqlite"
-        yield StateCache(
-            await stack.enter_async_context(Database.open(path, SCHEMA, durable=False))
-        )
+        async with Database.open(folder / f"{name}.sqlite", SCHEMA, durable=False) as database:
+            yield StateCache(database)
 
 
 @dataclass

@@ -9,7 +9,7 @@ from headrace_events.bus.kafka.clients import CALL_SECONDS, Clients
 from headrace_events.records import Delivery, Positions
 
 # A fetch ends as soon as there is data, so a long one only makes idling cheap. But one sent while
-# we are busy leaves out the partitions with data at hand, which then have to wait for it.
+# we are busy leaves out the partitions with buffered data, which then have to wait for it.
 _WAITING_FETCH_MS, _BUSY_FETCH_MS = 2000, 250
 
 

@@ -1,4 +1,4 @@
-"""A local copy of one changelog partition, which knows how far into it it is."""
+"""A local copy of one changelog partition, with the offset that it has reached."""
 
 import heapq
 import sqlite3
@@ -22,7 +22,7 @@ _UNSAVED_SECONDS = 1
 class StateCache:
     """The latest changes are only in memory, as the next owner can read them from the changelog.
 
-    So no commit of the few that make a hop waits for this file too.
+    That keeps a write to this file off the path from one task to the next.
     """
 
     def __init__(self, database: Database) -> None:

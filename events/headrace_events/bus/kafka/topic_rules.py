@@ -4,16 +4,16 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from headrace_events.topics import Retention
+from headrace_model.limits import MIB
 
 TOMBSTONE_SECONDS = 7 * 86400
 USUAL_REPLICAS = 3
 
-_MIB = 2**20
 _UNCLEAN = "unclean.leader.election.enable"
 _NO_EXPIRY = {"retention.ms": "-1", "retention.bytes": "-1"}
 # Only closed segments are trimmed or compacted, so close them often enough.
-_SHORT_SEGMENTS = {"segment.ms": str(3600_000), "segment.bytes": str(128 * _MIB)}
-_BY_KIND = {
+_SHORT_SEGMENTS = {"segment.ms": str(3600_000), "segment.bytes": str(128 * MIB)}
+_BY_RETENTION = {
     Retention.ALL: {"cleanup.policy": "delete", **_NO_EXPIRY},
     Retention.UNTIL_CONSUMED: {"cleanup.policy": "delete", **_NO_EXPIRY, **_SHORT_SEGMENTS},
     Retention.BRIEFLY: {
@@ -30,7 +30,7 @@ _BY_KIND = {
 }
 
 
-class Found(NamedTuple):
+class TopicDescription(NamedTuple):
     """A topic as the cluster describes it."""
 
     name: str
@@ -40,17 +40,17 @@ class Found(NamedTuple):
     inherited: Collection[str] = ()  # those of the settings that are the broker's defaults
 
 
-class Flaw(NamedTuple):
+class UnsafeSetting(NamedTuple):
     topic: str
     setting: str
     found: str
     wanted: str
-    harm: str
+    risk: str
     is_tolerated: bool = False
 
 
 def settings_for(retention: Retention, replicas: int) -> dict[str, str]:
-    return _BY_KIND[retention] | {
+    return _BY_RETENTION[retention] | {
         "max.message.bytes": "1048588",
         # Two copies of whatever is acknowledged, unless one broker's absence would then stop work.
         "min.insync.replicas": "2" if replicas >= USUAL_REPLICAS else "1",
@@ -58,19 +58,18 @@ def settings_for(retention: Retention, replicas: int) -> dict[str, str]:
     }
 
 
-def flaws_of(topic: Found) -> list[Flaw]:
+def unsafe_settings(topic: TopicDescription) -> list[UnsafeSetting]:
     wanted = settings_for(topic.retention, topic.replicas)
     found = wanted | dict(topic.settings)  # a service that imitates Kafka may not show them all
+    # The first release left elections to the broker's default, and its topics must open.
+    tolerated = {_UNCLEAN} & set(topic.inherited)
     return [
-        # The first release left elections to the broker's default, and its topics must open.
-        Flaw(topic.name, name, found[name], wanted[name], harm, name in topic.inherited)
-        if name == _UNCLEAN
-        else Flaw(topic.name, name, found[name], wanted[name], harm)
-        for name, harm in _harms(topic.retention, topic.replicas, found)
+        UnsafeSetting(topic.name, name, found[name], wanted[name], risk, name in tolerated)
+        for name, risk in _risks(topic.retention, topic.replicas, found)
     ]
 
 
-def _harms(
+def _risks(
     retention: Retention, replicas: int, found: Mapping[str, str]
 ) -> Iterator[tuple[str, str]]:
     policies = {policy.strip() for policy in found["cleanup.policy"].split(",")}
@@ -90,8 +89,8 @@ def _harms(
             if int(found[limit]) >= 0:
                 yield limit, "records would expire while they are needed"
 
-    # An answer is small or refers to a blob, so only the producer's batch has to fit.
-    if int(found["max.message.bytes"]) < (_MIB // 4 if retention is Retention.BRIEFLY else _MIB):
+    # A reply is small or refers to a blob, so only the producer's batch has to fit.
+    if int(found["max.message.bytes"]) < (MIB // 4 if retention is Retention.BRIEFLY else MIB):
         yield "max.message.bytes", "large records would be refused"
 
     in_sync = int(found["min.insync.replicas"])
@@ -103,15 +102,15 @@ def _harms(
         yield _UNCLEAN, "a replica that lacks acknowledged records could become the leader"
 
 
-def explain(flaws: Collection[Flaw], servers: str) -> str:
-    """For each topic, what is wrong with it and the command that puts it right."""
+def explain(unsafe: Collection[UnsafeSetting], servers: str) -> str:
+    """For each topic, what is wrong with it and the command that fixes it."""
     lines = []
-    for topic in dict.fromkeys(flaw.topic for flaw in flaws):
-        own = [flaw for flaw in flaws if flaw.topic == topic]
-        lines += [f"{topic} has {flaw.setting}={flaw.found}: {flaw.harm}." for flaw in own]
+    for topic in dict.fromkeys(each.topic for each in unsafe):
+        own = [each for each in unsafe if each.topic == topic]
+        lines += [f"{topic} has {each.setting}={each.found}: {each.risk}." for each in own]
         lines.append(
             f"  kafka-configs.sh --bootstrap-server {servers} --alter --topic {topic} "
-            f"--add-config {','.join(f'{flaw.setting}={flaw.wanted}' for flaw in own)}"
+            f"--add-config {','.join(f'{each.setting}={each.wanted}' for each in own)}"
         )
     return "\n".join(lines)
 
