@@ -127,27 +127,33 @@ async def reconnecting(request: Callable[[], Awaitable[Answer]]) -> Answer:
 async def _statuses(
     connection: "HttpConnection", started: asyncio.Event, query: Mapping[str, Any]
 ) -> AsyncGenerator[Status, None]:
-    after, lost_at = None, None
-    while True:
-        # Held until an id comes, from which a new connection can go on without repeats.
-        batch: list[Status] = []
+    after: str | None = None
+    events = connection.events("/stream", after, **query)
+
+    async def next_batch() -> list[Status]:
+        """It ends with an id, from which a new connection can go on without repeats."""
+        nonlocal after, events
+        batch = []
         try:
-            async with aclosing(connection.events("/stream", after, **query)) as events:
-                async for event in events:
-                    started.set()
-                    if event.name == "status":
-                        batch.append(msgspec.json.decode(event.data, type=Status))
-                    if event.id:
-                        for status in batch:
-                            yield status
-                        after, lost_at, batch = event.id, None, []
+            while True:
+                event = await anext(events)
+                started.set()
+                if event.name == "status":
+                    batch.append(msgspec.json.decode(event.data, type=Status))
+                if event.id:
+                    after = event.id
+                    return batch
         except Unreachable:
-            lost_at = lost_at or monotonic()
-            if after is None or monotonic() - lost_at > _RECONNECT_SECONDS:
-                raise
-            await asyncio.sleep(_RETRY_SECONDS)
-        finally:
-            started.set()
+            events = connection.events("/stream", after, **query)
+            raise
+
+    try:
+        while True:
+            for status in await (reconnecting(next_batch) if after else next_batch()):
+                yield status
+    finally:
+        started.set()
+        await events.aclose()
 
 
 def _fill_path(template: str, values: Mapping[str, Any]) -> str:
