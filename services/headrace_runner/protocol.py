@@ -1,4 +1,4 @@
-"""What a supervisor and its worker say to each other, as length-prefixed MessagePack."""
+"""The frames between a supervisor and its worker, as length-prefixed MessagePack."""
 
 import struct
 from typing import Any, TypeAlias
@@ -25,9 +25,9 @@ class Start(_Frame, frozen=True):
     work: bytes
     code_dir: str
     scratch_dir: str
-    wants_begun: bool = True
-    carried: bytes | None = None  # the state that the attempt last handed over
-    is_last: bool = False  # the worker exits after it
+    saved_state: bytes | None = None  # from the attempt's last checkpoint
+    reports_loaded: bool = False
+    isolated: bool = False  # the worker runs nothing else, and exits after it
 
 
 class Reply(_Frame, frozen=True):
@@ -36,37 +36,37 @@ class Reply(_Frame, frozen=True):
     state: TaskState = TaskState.PENDING
 
 
-class Begun(_Frame, frozen=True):
+class Loaded(_Frame, frozen=True):
     """The code is loaded, so the task's timeout starts now."""
 
 
-class WantBlob(_Frame, frozen=True):
+class GetBlob(_Frame, frozen=True):
     blob: Blob
 
 
-class WantValues(_Frame, frozen=True):
+class GetValues(_Frame, frozen=True):
     task: str
 
 
-class WantVariables(_Frame, frozen=True):
+class GetVariables(_Frame, frozen=True):
     pass
 
 
-class WantSecret(_Frame, frozen=True):
+class GetSecret(_Frame, frozen=True):
     name: str
 
 
-class WantUpdates(_Frame, frozen=True):
+class GetAssetUpdates(_Frame, frozen=True):
     asset: str
 
 
-class Enquire(_Frame, frozen=True):
-    enquiry: bytes
-    about: str | None = None  # another workflow
+class QueryPlanner(_Frame, frozen=True):
+    query: bytes
+    workflow: str | None = None  # if it is not about the task's own
 
 
-class Conceal(_Frame, frozen=True):
-    """Secrets that the task has come by in some other way."""
+class MaskSecrets(_Frame, frozen=True):
+    """Secrets that the task did not get from its runner."""
 
     values: tuple[str, ...]
 
@@ -85,26 +85,26 @@ class Finished(_Frame, frozen=True):
     error: str | None = None
     retryable: bool = True
     again_after: float | None = None
-    result_was_printed: bool = False  # a command's last line, which nobody chose to return
-    is_spent: bool = False  # the task left something behind, so the worker must go
+    result_was_printed: bool = False  # the result is only a command's last line
+    worker_exits: bool = False  # so it cannot be given another attempt
     needs_unused_worker: bool = False  # the task was not called, and is to start in another
-    checkpoint: Checkpoint | None = None  # the attempt is not over: it waits, or has woken
+    checkpoint: Checkpoint | None = None  # the attempt is not over: it defers, or has woken
 
 
-Question: TypeAlias = (
-    WantBlob
-    | WantValues
-    | WantVariables
-    | WantSecret
-    | WantUpdates
-    | Enquire
-    | Conceal
+Request: TypeAlias = (
+    GetBlob
+    | GetValues
+    | GetVariables
+    | GetSecret
+    | GetAssetUpdates
+    | QueryPlanner
+    | MaskSecrets
     | SetVariable
 )
 
 
-class Dismiss(_Frame, frozen=True):
-    """End the wait: for good if it is withdrawn, or else as it may go on elsewhere."""
+class EndDeferral(_Frame, frozen=True):
+    """Stop waiting: for good if the attempt is withdrawn, or else to continue elsewhere."""
 
     is_withdrawn: bool
 
@@ -113,20 +113,20 @@ class Printed(_Frame, frozen=True):
     data: bytes
 
 
-class ToGuest(_Frame, frozen=True):
-    """For one of the attempts that share a worker while they wait."""
+class ToDeferred(_Frame, frozen=True):
+    """For one of the attempts in a deferral host."""
 
-    guest: int
-    frame: Start | Reply | Dismiss
-
-
-class FromGuest(_Frame, frozen=True):
-    guest: int
-    frame: Question | Printed | Finished
+    number: int
+    frame: Start | Reply | EndDeferral
 
 
-ToWorker: TypeAlias = Start | Reply | ToGuest
-FromWorker: TypeAlias = Begun | Question | Finished | FromGuest
+class FromDeferred(_Frame, frozen=True):
+    number: int
+    frame: Request | Printed | Finished
+
+
+ToWorker: TypeAlias = Start | Reply | ToDeferred
+FromWorker: TypeAlias = Loaded | Request | Finished | FromDeferred
 
 decode_to_worker = msgspec.msgpack.Decoder(ToWorker).decode
 decode_from_worker = msgspec.msgpack.Decoder(FromWorker).decode

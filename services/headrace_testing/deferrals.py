@@ -1,35 +1,35 @@
-"""An attempt's wait, which goes on in a thread while the test's other tasks have their turns."""
+"""A deferred attempt, which waits in a thread while the test's other tasks run."""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from headrace_runner.protocol import Dismiss, Finished, Question, Reply, Start
+from headrace_runner.protocol import EndDeferral, Finished, Reply, Request, Start
 from headrace_runner.worker.attempt import FindCode
-from headrace_runner.worker.deferred_attempt import Guest
+from headrace_runner.worker.deferred_attempt import DeferredAttempt
 
 TURN_SECONDS = 0.05
-_SECONDS_TO_LEAVE = 5
+_SECONDS_TO_END = 5
 
 
-class InlineWait:
-    """Its questions are answered only in its turns, as the planner is not for threads."""
+class InlineDeferral:
+    """Its requests are answered only in its turns, as the planner is not thread-safe."""
 
-    def __init__(self, start: Start, answer: Callable[[Question], Reply], find: FindCode) -> None:
+    def __init__(self, start: Start, answer: Callable[[Request], Reply], find: FindCode) -> None:
         self._answer = answer
-        self._said = SimpleQueue[Question | Finished]()
-        self._guest = Guest(start, self._said.put, find)
+        self._frames = SimpleQueue[Request | Finished]()
+        self._attempt = DeferredAttempt(start, self._frames.put, find)
 
     def take_a_turn(self, seconds: float = TURN_SECONDS) -> Finished | None:
         end = time.monotonic() + seconds
         with suppress(Empty):
             while (left := end - time.monotonic()) > 0:
-                if isinstance(frame := self._said.get(timeout=left), Finished):
+                if isinstance(frame := self._frames.get(timeout=left), Finished):
                     return frame
-                self._guest.tell(self._answer(frame))
+                self._attempt.tell(self._answer(frame))
         return None
 
     def withdraw(self) -> None:
-        self._guest.tell(Dismiss(is_withdrawn=True))
-        self.take_a_turn(_SECONDS_TO_LEAVE)
+        self._attempt.tell(EndDeferral(is_withdrawn=True))
+        self.take_a_turn(_SECONDS_TO_END)

@@ -77,7 +77,7 @@ def run(
     try:
         return simulation.run(request)
     finally:
-        runner.withdraw_waits()
+        runner.withdraw_deferrals()
 
 
 def _arrival(workflow: str, file: str | os.PathLike[str], now: datetime) -> Event:

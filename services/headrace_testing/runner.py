@@ -1,47 +1,47 @@
-"""Plays the runner's supervisor, for attempts that are executed in the test's own process."""
+"""Stands in for a runner, and executes attempts in the test's own process."""
 
 import io
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
 
 from headrace.execution.call import Code
 from headrace.execution.process_state.baseline import Baseline
-from headrace_events.config.masking import Masker
 from headrace_events.config.secret_store import key_of
 from headrace_events.messages.attempts import (
-    Attempt,
-    AttemptAsks,
     Outcome,
     Result,
     TaskReady,
     ValuesGiven,
-    ValuesWanted,
 )
 from headrace_events.messages.base import Message
-from headrace_events.messages.payloads import NULL, Payload
+from headrace_events.messages.operations import VariableSet
+from headrace_events.messages.payloads import Payload
 from headrace_model import limits
+from headrace_model.errors import UsageError
 from headrace_model.spec import Task
 from headrace_runner import protocol
 from headrace_runner.protocol import Finished, Reply
-from headrace_runner.supervisor.task_secrets import require_no_secret, screened
+from headrace_runner.supervisor.responder import PlannerQuery, Responder
 from headrace_runner.worker.attempt import run_attempt
-from headrace_testing.deferrals import TURN_SECONDS, InlineWait
+from headrace_testing.deferrals import TURN_SECONDS, InlineDeferral
 from headrace_testing.driver import Driver
 from headrace_testing.project import Project
+
+_T = TypeVar("_T")
 
 NAME = "the test"
 # Not all that a worker catches: Ctrl-C, pytest.fail and pytest.skip are meant for the test.
 _FAILURES = (Exception, SystemExit)
 
 
-class InlineRunner:
+class InlineRunner(Responder):
     def __init__(
         self,
         planner: Driver,
@@ -49,106 +49,95 @@ class InlineRunner:
         variables: Mapping[str, Any],
         secrets: Mapping[str, str],
     ) -> None:
-        self.overheard: list[Message] = []  # what else the planner said as it answered a task
+        super().__init__(NAME, secrets.values)
+        self.secrets.refresh()
+        self.undelivered: list[Message] = []  # what else the planner emitted as it answered a task
         self._planner = planner
         self._project = project
-        self._variables = {name.lower(): value for name, value in variables.items()}
-        self._secrets = {key_of(name): value for name, value in secrets.items()}
-        self._concealed = set(secrets.values())
-        self._masker = Masker(self._concealed)
-        self._waits: dict[tuple[str, str, int], tuple[Attempt, InlineWait]] = {}
+        self._given_variables = {name.lower(): value for name, value in variables.items()}
+        self._given_secrets = {key_of(name): value for name, value in secrets.items()}
+        self._deferred: dict[tuple[str, str, int], tuple[TaskReady, InlineDeferral]] = {}
 
     def execute(self, ready: TaskReady) -> Result:
-        self._attempt = ready.attempt
+        self._ready = ready
         (baseline := Baseline()).take()
         with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
             try:
                 with baseline.watching_imports(str(self._project.code_dir)):
-                    finished = self._go_on(ready, scratch)
+                    finished = self._run(ready, scratch)
             finally:
                 baseline.restore()
-        finished = screened(finished, self._masker)
-        return Result(
-            finished.outcome,
-            self._pack(finished.result),
-            self._pack(finished.values),
-            finished.chosen,
-            self._pack(finished.emits),
-            finished.error,
-            finished.retryable,
-            finished.again_after,
-        )
+        return _run_now(self.result_of(finished))
 
-    def withdraw_waits(self) -> None:
-        for attempt, wait in self._waits.values():
-            self._attempt = attempt
-            wait.withdraw()
+    def withdraw_deferrals(self) -> None:
+        for ready, deferral in self._deferred.values():
+            self._ready = ready
+            deferral.withdraw()
 
-    def _go_on(self, ready: TaskReady, scratch: str) -> Finished:
-        """To the attempt's end, or for one turn of its wait, which the planner takes for a poll."""
+    def _run(self, ready: TaskReady, scratch: str) -> Finished:
+        """Run to the attempt's end. A deferral gets a short turn, and is rescheduled as a poll."""
         attempt, key = ready.attempt, (ready.attempt.run_id, ready.task, ready.number)
         work, code_dir = self._planner.unpack(ready.work), str(self._project.code_dir)
         start = protocol.Start(attempt, ready.task, ready.number, work, code_dir, scratch)
-        _, wait = self._waits.pop(key, (None, None))
+        _, deferral = self._deferred.pop(key, (None, None))
         while True:
-            if wait is None:
+            if deferral is None:
                 with _printing_any_text():
-                    finished = run_attempt(start, self, self._find_code, _FAILURES)
-            elif (ended := wait.take_a_turn()) is None:
-                self._waits[key] = attempt, wait
+                    finished = run_attempt(start, self._ask, self._find_code, _FAILURES)
+            elif (ended := deferral.take_a_turn()) is None:
+                self._deferred[key] = ready, deferral
                 return Finished(Outcome.RESCHEDULED, again_after=TURN_SECONDS)
             else:
                 finished = ended
             if finished.checkpoint is None:
                 return finished
-            start = replace(start, carried=finished.checkpoint.state)
-            wait = None if wait else InlineWait(start, self.ask, self._find_code)
+            start = replace(start, saved_state=finished.checkpoint.state)
+            deferral = None if deferral else InlineDeferral(start, self._ask, self._find_code)
 
-    def note_begun(self) -> None:
-        """No timeout starts: an attempt takes none of the test's time."""
-
-    def ask(self, question: protocol.Question) -> Reply:
-        match question:
-            case protocol.WantBlob(blob):
-                return Reply(self._planner.unpack(Payload(blob=blob)))
-            case protocol.WantValues(task):
-                (given,) = self._planner.feed(ValuesWanted(self._attempt, NAME, "", task))
-                assert isinstance(given, ValuesGiven)
-                return Reply(self._planner.unpack(given.values or NULL), given.error, given.state)
-            case protocol.WantVariables():
-                return Reply(self._variables)
-            case protocol.WantSecret(name):
-                if (value := self._secrets.get(key_of(name))) is None:
-                    return Reply(error=f"The secret {name!r} is not set. Give it in `secrets`.")
-                return Reply(value.encode(errors="surrogateescape"))
-            case protocol.Enquire(json, about):
-                require_no_secret("What the task keeps for later", json.decode(), self._masker)
-                about, enquiry = about or self._attempt.workflow, self._pack(json) or NULL
-                asks = AttemptAsks(self._attempt, NAME, "", about, enquiry)
-                *statuses, given = self._planner.feed(asks)
-                self.overheard += statuses
-                assert isinstance(given, ValuesGiven)
-                return Reply(self._planner.unpack(given.values or NULL), given.error)
-            case protocol.Conceal(values):
-                self._concealed.update(values)
-                self._masker = Masker(self._concealed)
-                return Reply()
-            case protocol.SetVariable(name, text):
-                require_no_secret(f"The variable {name!r}", text or "", self._masker)
-                self._variables.pop(name, None)
-                self._variables |= {} if text is None else {name: msgspec.json.decode(text)}
-                return Reply()
-            case protocol.WantUpdates():
-                return Reply(b"[]")
+    def _ask(self, request: protocol.Request) -> Reply:
+        return _run_now(self.answer(self._ready, request))
 
     def _find_code(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:
         return self._project.workflows[workflow].code[node]
 
-    def _pack(self, json: bytes | None) -> Payload | None:
-        if json is None:
-            return None
+    async def unpack(self, payload: Payload) -> bytes:
+        return self._planner.unpack(payload)
+
+    async def _pack(self, json: bytes) -> Payload:
         is_small = len(json) <= limits.INLINE_BYTES
         return Payload(json.decode()) if is_small else self._planner.pack(json)
+
+    async def _ask_planner(self, query: PlannerQuery) -> ValuesGiven:
+        *statuses, given = self._planner.feed(query)
+        self.undelivered += statuses
+        assert isinstance(given, ValuesGiven)
+        return given
+
+    def _secret(self, name: str) -> str:
+        if key_of(name) not in self._given_secrets:
+            raise UsageError(f"The secret {name!r} is not set. Give it in `secrets`.")
+        return self._given_secrets[key_of(name)]
+
+    async def _variables(self) -> Mapping[str, Any]:
+        return self._given_variables
+
+    async def _set_variable(self, change: VariableSet, by: TaskReady) -> None:
+        if change.value is None:
+            self._given_variables.pop(change.name, None)
+        else:
+            self._given_variables[change.name] = msgspec.json.decode(change.value)
+
+    async def _updates_of(self, asset: str) -> bytes:
+        return b"[]"
+
+
+def _run_now(coroutine: Coroutine[None, None, _T]) -> _T:
+    """Needs no event loop, as nothing here waits. The task that asks may be running its own."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return cast(_T, done.value)
+    raise AssertionError("An inline answer must not wait.")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Carries the planner's messages where the bus would, and skips time whenever all is waiting."""
+"""Delivers the planner's messages as the bus would, and skips time when everything is waiting."""
 
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
@@ -62,7 +62,7 @@ class Simulation:
         self._polls: dict[tuple[str, str], int] = {}
 
     def run(self, request: RunRequest) -> Run:
-        self._tell_planner(request)
+        self._send_to_planner(request)
         while self._take_a_step():
             pass
         if not (run := self._runs[request.run_id]).state.ended:
@@ -77,7 +77,7 @@ class Simulation:
             self._deliver(self._messages.popleft())
         elif self._ready:
             self._attempt(self._ready.pop(next(iter(self._ready))))
-        elif (due := self._planner.next_due) and not self._polls_in_vain():
+        elif (due := self._planner.next_due) and not self._has_only_spent_sensors():
             self._messages += self._planner.advance_to(due)
         else:
             return False
@@ -89,7 +89,7 @@ class Simulation:
                 self._ready[attempt.id] = message
             case TaskWithdrawn(attempt) if self._ready.pop(attempt.id, None):
                 cancelled = Result(Outcome.CANCELLED)
-                self._tell_planner(AttemptEnded(attempt, self._planner.now, cancelled))
+                self._send_to_planner(AttemptEnded(attempt, self._planner.now, cancelled))
             case RunStatus():
                 self._on_run_status(message)
             case TaskStatus():
@@ -99,7 +99,7 @@ class Simulation:
             case StartChild() | StopChild() | FindPartner():
                 self._relay(message)
             case _ if message.topic is RunRequest.topic:
-                self._tell_planner(message)
+                self._send_to_planner(message)
 
     def _relay(self, message: StartChild | StopChild | FindPartner) -> None:
         known, step = self.definitions, self._planner.step
@@ -117,23 +117,23 @@ class Simulation:
 
     def _attempt(self, ready: TaskReady) -> None:
         now, key = self._planner.now, (ready.attempt.run_id, ready.task)
-        self._tell_planner(AttemptStarted(ready.attempt, now, runner.NAME))
+        self._send_to_planner(AttemptStarted(ready.attempt, now, runner.NAME))
         result = self._runner.execute(ready)
-        self._messages += self._runner.overheard
-        self._runner.overheard.clear()
+        self._messages += self._runner.undelivered
+        self._runner.undelivered.clear()
         if result.outcome is Outcome.RESCHEDULED:
             self._polls[key] = self._polls.get(key, 0) + 1
-        self._tell_planner(AttemptEnded(ready.attempt, now, result))
+        self._send_to_planner(AttemptEnded(ready.attempt, now, result))
 
     def _on_run_status(self, status: RunStatus) -> None:
         if status.run_id not in self._runs:
             nodes = self._project.workflows[status.workflow].spec.root.nodes
             self._runs[status.run_id] = run = Run.requested(status, (node.name for node in nodes))
             if status.parent_run_id:
-                self._adopt(run, self._runs[status.parent_run_id])
+                self._add_child(run, self._runs[status.parent_run_id])
         self._runs[status.run_id].note(status)
 
-    def _adopt(self, child: Run, parent: Run) -> None:
+    def _add_child(self, child: Run, parent: Run) -> None:
         parent.children.append(child)
         self._generations[child.id] = self._generations[parent.id] + 1
         if self._generations[child.id] > _MOST_GENERATIONS:
@@ -153,7 +153,7 @@ class Simulation:
         else:
             self._waiting.pop(key, None)
         if status.state.ended:
-            # What a sensor looks for may have just been made, so each has its polls anew.
+            # What a sensor looks for may have just been made, so each starts its count again.
             self._polls = {other: 0 for other in self._polls if other != key}
 
     def _answer_if_approval(self, status: TaskStatus) -> None:
@@ -162,7 +162,7 @@ class Simulation:
             given = ApprovalGiven(status.workflow, status.run_id, status.task, answer, runner.NAME)
             self._messages.append(given)
 
-    def _polls_in_vain(self) -> bool:
+    def _has_only_spent_sensors(self) -> bool:
         """Whether the only timers left are those of sensors that have had all their polls."""
         spent = [key for key in self._waiting if self._polls.get(key, 0) >= self._max_polls]
         return bool(spent) and len(spent) == len(list(self._planner.state.scan("timer/")))
@@ -173,7 +173,7 @@ class Simulation:
             what = f"was still false after {polls:,} polls" if polls else f"waits {status.reason}"
             yield f"  {status.task} in {status.workflow} {what}\n"
 
-    def _tell_planner(self, message: Message) -> None:
+    def _send_to_planner(self, message: Message) -> None:
         self._messages += self._planner.send(message)
 
     def _load(self, json: str | None, blob: Blob | None = None) -> Any:

@@ -239,7 +239,7 @@ def test_two_hundred_deferred_tasks_share_two_processes(site, up):
 
     now, after = footprint(root)
     print(f"one deferred task: {before:.0f} MiB; 200 more: {after:.0f} MiB")
-    assert now - processes <= 2 * 3  # each worker has a keeper, and one runs the operators
+    assert now - processes <= 2 * 3  # each worker has a reaper, and one runs the operators
     assert after - before < 200
     (site.folder / "go").touch()
     assert site.client.wait(run_id).state == "success"

@@ -23,11 +23,11 @@ from headrace_events.bus import open_bus
 from headrace_events.bus.kafka.clients import Clients
 from headrace_events.bus.kafka.security import connection_options
 from headrace_events.installation.installation import connect
-from headrace_events.messages.operations import VariableSet
 from headrace_events.records import Partition, Record
 from headrace_model.errors import Unreachable, UsageError
-from headrace_runner.supervisor import task_requests
+from headrace_runner.protocol import GetAssetUpdates, SetVariable
 from headrace_runner.supervisor.outbox import retrying
+from headrace_runner.supervisor.task_requests import BusResponder
 from tests.bus.secured import PASSWORD, PLAIN_PASSWORD, SecuredBroker, as_pkcs8, results, signed_in
 from tests.bus.test_conformance import STATE, STATE_TOPIC, TOPICS, A, values_in
 from tests.support.site import Site, ready
@@ -305,15 +305,10 @@ async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
 
     async with connect(settings_of("runner")) as plain, connect(settings_of("airflow")) as more:
         by = SimpleNamespace(task="t", attempt=SimpleNamespace(run_id="r"))
-        for errand in (
-            lambda installation: task_requests.updates_of(installation, "orders"),
-            lambda installation: task_requests.set_variable(
-                installation, VariableSet("k", "1"), by
-            ),
-        ):
-            with pytest.raises(Unreachable, match="does not allow User:runner"):
-                await errand(plain)
-            await errand(more)
+        for request in (GetAssetUpdates("orders"), SetVariable("k", "1")):
+            refused = await BusResponder(plain, "runner", None, None).answer(by, request)
+            assert "does not allow User:runner" in refused.error
+            assert not (await BusResponder(more, "runner", None, None).answer(by, request)).error
 
     # A service first trims after a minute, so this does it in its name.
     for role, consumed in {

@@ -200,17 +200,17 @@ async def test_a_long_log_loses_only_its_middle_and_a_repeated_piece_shows_once(
     ]
 
 
-def test_killing_the_keeper_leaves_nothing_either(site):
+def test_killing_the_reaper_leaves_nothing_either(site):
     document = site.run(
         """
         @task
-        def kill_keeper():
+        def kill_reaper():
             mark(subprocess.Popen(["sleep", "600"]).pid)
             os.kill(os.getppid(), signal.SIGKILL)
             time.sleep(600)
 
         @workflow
-        def flow(): kill_keeper()
+        def flow(): kill_reaper()
         """,
         status=1,
     )

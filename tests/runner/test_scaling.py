@@ -19,8 +19,8 @@ from tests.support.site import is_gone
 
 async def test_the_pool_grows_with_demand_and_shrinks_to_nothing(site, monkeypatch):
     monkeypatch.setattr(worker_pool, "_IDLE_SECONDS", 0.2)
-    monkeypatch.setattr(worker_pool, "_READY_FOR", 0)
-    monkeypatch.setattr(runner_module, "_TIDY_SECONDS", 0.05)
+    monkeypatch.setattr(worker_pool, "_WORKERS_WITH_SPARES", 0)
+    monkeypatch.setattr(runner_module, "_CLEAN_UP_SECONDS", 0.05)
     site.define("""
         @task
         def hold(name):
@@ -52,7 +52,7 @@ async def test_the_pool_grows_with_demand_and_shrinks_to_nothing(site, monkeypat
 
 
 async def test_after_a_task_unused_workers_are_started_and_they_too_go_in_the_end(monkeypatch):
-    monkeypatch.setattr(worker_pool, "_REST_SECONDS", 0)
+    monkeypatch.setattr(worker_pool, "_SECONDS_BEFORE_SPARES", 0)
     workers = worker_pool.WorkerPool(slots=3)
     try:
         used = await workers.take("code", OWN_ENVIRONMENT, unused=False)
@@ -91,16 +91,16 @@ def test_work_waits_for_a_runner_that_comes_and_goes(site):
         assert site.client.show(run_id).state == "success"
 
 
-def test_workers_still_start_after_their_nursery_is_killed(site):
+def test_workers_still_start_after_their_fork_server_is_killed(site):
     up = site.up("""
         @workflow
         def flow():
             task(lambda: os.getpid(), name="pid", isolated=True)()
     """)
     first = site.client.start("flow", wait=True).tasks["pid"].result
-    (nursery,) = psutil.Process(up.pid).children()
-    nursery.kill()
-    eventually(lambda: is_gone(nursery.pid))
+    (fork_server,) = psutil.Process(up.pid).children()
+    fork_server.kill()
+    eventually(lambda: is_gone(fork_server.pid))
     assert site.client.start("flow", wait=True).tasks["pid"].result not in (None, first)
 
 

@@ -120,7 +120,7 @@ def test_headrace_run_reads_the_secrets_folder(site):
 
 async def test_a_secret_is_masked_wherever_the_middle_of_a_log_is_cut(monkeypatch):
     monkeypatch.setenv("HEADRACE_SECRET_DB", PASSWORD)
-    secrets = Secrets(SecretStore(Settings()))
+    secrets = Secrets(SecretStore(Settings()).values)
     secrets.refresh()
     ready = SimpleNamespace(attempt=Attempt("w", "r", "t", (), 1), task="t", number=1)
     for limit in range(40, 70):
@@ -134,8 +134,10 @@ async def test_a_secret_is_masked_wherever_the_middle_of_a_log_is_cut(monkeypatc
 
 
 def test_a_rotated_secret_stays_masked(tmp_path):
-    secrets = Secrets(SecretStore(Settings(secrets_dir=str(tmp_path))))
+    store = SecretStore(Settings(secrets_dir=str(tmp_path)))
+    secrets = Secrets(store.values)
     for value in (PASSWORD, UNASKED):
         (tmp_path / "db").write_text(value)
-        assert secrets.get("db") == value
+        assert store.get("db") == value
+        secrets.refresh()
     assert secrets.masker.mask(f"{PASSWORD} {UNASKED}") == "*** ***"

@@ -1,44 +1,45 @@
-"""The bounds on waits that take minutes or a thousand tasks to reach, here made small."""
+"""The bounds on deferrals that take minutes or a thousand tasks to reach, here made small."""
 
 import asyncio
 from types import SimpleNamespace
 
 from headrace_events.messages.attempts import Outcome
 from headrace_events.messages.work import Checkpoint
-from headrace_runner.protocol import Dismiss, Finished, FromGuest
+from headrace_model.policy import Policy
+from headrace_runner.protocol import EndDeferral, Finished, FromDeferred, Start
 from headrace_runner.supervisor import deferral_hosts, deferrals
-from headrace_runner.supervisor.deferral_hosts import Guest, WaitingRooms
-from headrace_runner.supervisor.deferrals import Waits
-from headrace_runner.supervisor.worker_process import WorkerDied
+from headrace_runner.supervisor.deferral_hosts import DeferralHosts
+from headrace_runner.supervisor.deferrals import Deferrals
+from headrace_runner.supervisor.worker_process import Launch, WorkerDied
 
 WOKEN = Finished(Outcome.RESCHEDULED, checkpoint=Checkpoint(b"state"))
 
 
-async def sitting(among, name, *, can_move=False):
+async def deferred(tracked, name, *, can_move=False):
     """A wait that has begun, and the future that wakes it."""
     begun, wakes = asyncio.Event(), asyncio.Future()
 
-    async def wait(stay):
+    async def wait(deferral):
         begun.set()
         return await wakes
 
-    task = asyncio.create_task(among.sit_out(name, wait, can_move=can_move))
+    task = asyncio.create_task(tracked.defer(name, wait, can_move=can_move))
     await begun.wait()
     return task, wakes
 
 
 def test_a_wait_beyond_the_most_keeps_its_slot_and_so_needs_none_given(monkeypatch):
-    monkeypatch.setattr(deferrals, "MOST_WAITS", 1)
+    monkeypatch.setattr(deferrals, "MAX_DEFERRALS", 1)
 
     async def check():
-        among = Waits(lambda: None)
-        (first, wakes_first), (extra, wakes_extra) = [await sitting(among, it) for it in "ab"]
-        assert list(among.listed) == ["a"]
+        tracked = Deferrals(lambda: None)
+        (first, wakes_first), (extra, wakes_extra) = [await deferred(tracked, it) for it in "ab"]
+        assert list(tracked.listed) == ["a"]
         wakes_first.set_result(WOKEN)
         wakes_extra.set_result(WOKEN)
-        assert (await extra, first.done(), among.listed["a"].has_woken) == (WOKEN, False, True)
-        among.give_slot("a")
-        assert (await first, among.listed) == (WOKEN, {})
+        assert (await extra, first.done(), tracked.listed["a"].has_woken) == (WOKEN, False, True)
+        tracked.give_slot("a")
+        assert (await first, tracked.listed) == (WOKEN, {})
 
     asyncio.run(check())
 
@@ -47,10 +48,10 @@ def test_a_drain_ends_a_wait_that_cannot_move_after_its_grace_unless_it_is_withd
     monkeypatch.setattr(deferrals, "DRAIN_GRACE_SECONDS", 0.05)
 
     async def check():
-        among, errors = Waits(lambda: None), []
-        begun = [await sitting(among, name, can_move=name == "moves") for name in names]
-        among.note_withdrawn("withdrawn")
-        among.drain()
+        tracked, errors = Deferrals(lambda: None), []
+        begun = [await deferred(tracked, name, can_move=name == "moves") for name in names]
+        tracked.note_withdrawn("withdrawn")
+        tracked.drain()
         for task, _ in begun[:2]:
             task.add_done_callback(lambda done: errors.append(done.result().error))
         assert (await begun[0][0]).outcome is Outcome.LOST
@@ -58,14 +59,14 @@ def test_a_drain_ends_a_wait_that_cannot_move_after_its_grace_unless_it_is_withd
             "moves to another.",
             "cannot move to another.",
         ]
-        assert list(among.listed) == ["withdrawn"]
+        assert list(tracked.listed) == ["withdrawn"]
 
     names = ("stays", "moves", "withdrawn")
     asyncio.run(check())
 
 
 class Pool:
-    """Its first worker never answers. In any later one a guest wakes at once."""
+    """Its first worker never answers. In any later one an attempt wakes at once."""
 
     def __init__(self):
         self.workers, self.given_back = [], []
@@ -76,7 +77,7 @@ class Pool:
         def send(order):
             heard.append(order.frame)
             if not is_first:
-                said.put_nowait(FromGuest(order.guest, WOKEN))
+                said.put_nowait(FromDeferred(order.number, WOKEN))
 
         async def receive():
             if frame := await said.get():
@@ -95,26 +96,26 @@ class Pool:
 
 def test_a_wait_that_overruns_its_timeout_loses_its_process_and_the_others_start_again(monkeypatch):
     monkeypatch.setattr(deferral_hosts, "_SECONDS_LATE", 0.01)
-    monkeypatch.setattr(deferral_hosts, "_SECONDS_TO_LEAVE", 0.01)
-    ready = SimpleNamespace(bundle=SimpleNamespace(digest="code"))
+    monkeypatch.setattr(deferral_hosts, "_SECONDS_TO_END", 0.01)
     pool, printed = Pool(), []
 
     def start(task):
-        return SimpleNamespace(task=task, is_last=False)
+        return Start(None, task, 1, b"", "", "", saved_state=b"")
 
     async def check():
-        rooms, stay = WaitingRooms(pool), SimpleNamespace(is_withdrawn=False)
-        guests = [
-            Guest(ready, start(name), None, None, seconds, None, printed.append)
-            for name, seconds in (("stuck", 0), ("other", None))
-        ]
-        return await asyncio.gather(*(rooms.host(guest, stay) for guest in guests))
+        hosts, deferral = DeferralHosts(pool), SimpleNamespace(is_withdrawn=False)
+
+        def run(task, seconds):
+            launch = Launch(start(task), Policy(), "code", None, None, None, printed.append)
+            return hosts.run(launch, Checkpoint(b"", seconds=seconds), deferral)
+
+        return await asyncio.gather(run("stuck", 0), run("other", None))
 
     stuck, other = asyncio.run(check())
     assert (stuck.outcome, other) == (Outcome.TIMED_OUT, WOKEN)
     heard = [worker.heard for worker in pool.workers]
     assert heard == [
-        [start("stuck"), start("other"), Dismiss(is_withdrawn=False)],
+        [start("stuck"), start("other"), EndDeferral(is_withdrawn=False)],
         [start("other")],
     ]
     assert (len(printed), pool.given_back) == (1, pool.workers)

@@ -4,28 +4,26 @@ import asyncio
 
 import msgspec
 
-from headrace_events.messages.attempts import AttemptAsks, Outcome, Result
-from headrace_events.messages.payloads import Payload
+from headrace_events.messages.attempts import Outcome, Result
 from headrace_events.messages.task_queries import SaveNotes
 from headrace_events.messages.work import Checkpoint, Work
 from headrace_model.states import TaskState
-from headrace_runner.protocol import Finished
+from headrace_runner.protocol import Finished, QueryPlanner
 
 
-async def play(ready, waits, ask, work_in_a_slot, fleet):
+async def play(ready, deferrals, responder, work_in_a_slot, fleet):
     random, promises = fleet.cluster.random, fleet.promises
 
     async def keep(notes, state):
-        enquiry = SaveNotes(notes, is_idle=state is TaskState.WAITING, status=(state, ""))
-        payload, attempt = Payload(msgspec.json.encode(enquiry).decode()), ready.attempt
-        given = await ask(lambda *who: AttemptAsks(attempt, *who, attempt.workflow, payload))
-        return not given.error
+        query = SaveNotes(notes, is_idle=state is TaskState.WAITING, status=(state, ""))
+        reply = await responder.answer(ready, QueryPlanner(msgspec.json.encode(query)))
+        return not reply.error
 
-    async def trigger(stay):
+    async def trigger(deferral):
         try:
             await asyncio.sleep(random.choice((0.01, 1, 8)) * random.random() + fleet.least_wait)
         finally:
-            if stay.is_withdrawn:
+            if deferral.is_withdrawn:
                 promises.on_job_killed(ready)
         return Finished(Outcome.RESCHEDULED, checkpoint=Checkpoint(b""))
 
@@ -34,7 +32,7 @@ async def play(ready, waits, ask, work_in_a_slot, fleet):
         await work_in_a_slot("execute")
     if not await keep(ready.number, TaskState.WAITING):
         return Result(Outcome.FAILED, error="It was superseded.")
-    finished = await waits.sit_out(ready.attempt.id, trigger, can_move=True)
+    finished = await deferrals.defer(ready.attempt.id, trigger, can_move=True)
     if not finished.checkpoint:
         promises.on_wait_moved(ready)
         return Result(finished.outcome, error=finished.error)

@@ -9,11 +9,11 @@ _EXCUSES_NOTHING_SECONDS = 0.6
 
 
 class Faults:
-    def __init__(self, fleet, narrate):
+    def __init__(self, fleet, trace_event):
         self._fleet = fleet
         self._cluster = fleet.cluster
         self._random = fleet.cluster.random
-        self._narrate = narrate
+        self._trace_event = trace_event
 
     async def strike_at(self, second):
         await asyncio.sleep(second)
@@ -26,7 +26,7 @@ class Faults:
         if well:
             process = self._random.choice(well)
             whom = process.name if fault in of_a_process else "the cluster"
-            self._narrate(f"FAULT {fault.__name__} of {whom} for {seconds:.2f} s")
+            self._trace_event(f"FAULT {fault.__name__} of {whom} for {seconds:.2f} s")
             self._cluster.seen[f"fault: {fault.__name__}"] += 1
             await fault(process, seconds)
 
@@ -38,7 +38,7 @@ class Faults:
             for process in self._fleet.living:
                 runner = process.runner if process.role == "runner" else None
                 if runner and runner.attempt_count > runner.busy_slots and not process.is_silent:
-                    self._narrate(f"FAULT {fault.__name__} of {process.name}, which has a wait")
+                    self._trace_event(f"FAULT {fault.__name__} of {process.name}, which has a wait")
                     return await fault(process, 1.4 * LEASE_SECONDS)
         return None
 

@@ -1,7 +1,7 @@
 """The real services and runners, each in a simulated process. Only task code is played."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import nullcontext
 from datetime import timedelta
 from functools import partial
 from itertools import count
@@ -47,18 +47,20 @@ class PlayedExecutor:
         self._fleet = fleet
         self.runner = None
 
-    @asynccontextmanager
-    async def open(self, installation, secrets, ask, log, waits):
-        self._ask, self._waits = ask, waits
-        yield self
+    def __call__(self, installation, responder, deferrals, log):
+        self._responder, self._deferrals = responder, deferrals
+        return self
 
-    def tidy(self, bundles_in_use):
+    def open(self):
+        return nullcontext()
+
+    def clean_up(self, bundles_in_use):
         pass
 
     async def execute(self, ready, output):
         work = partial(self._work_in_a_slot, ready)
         if ready.attempt.node == "job":
-            return await deferring.play(ready, self._waits, self._ask, work, self._fleet)
+            return await deferring.play(ready, self._deferrals, self._responder, work, self._fleet)
         await work("execute")
         return workload.result_of(ready)
 

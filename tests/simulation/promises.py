@@ -36,14 +36,14 @@ def _is_spare(workflow, source, cause):
 
 
 class Promises:
-    def __init__(self, runners, slots, narrate):
+    def __init__(self, runners, slots, trace_event):
         self.broken = []
         self.runs = {}  # the latest status of each
         self.history = hashlib.sha256()
         self.seen = Counter()
         self._runners = runners
         self._slots = slots
-        self._narrate = narrate
+        self._trace_event = trace_event
         self._owed = set()  # (workflow, the event's source, its id or the run that caused it)
         self._consumed = Counter()
         self._requests = {}
@@ -68,7 +68,7 @@ class Promises:
         for delivery in deliveries:
             self.history.update(b"%a %f %b" % (delivery[:2], seconds(), delivery.value))
             if delivery.partition.topic not in _UNREAD:
-                self._narrate(message := encoding.decode(delivery))
+                self._trace_event(message := encoding.decode(delivery))
                 self._on_message(message)
 
     def _on_message(self, message):

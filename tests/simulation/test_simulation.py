@@ -68,10 +68,11 @@ SAFEGUARDS = {
         "no status is doubled",
     ),
     "the lease grace": (
-        (  # On waking, it judges by the clock at once, where it should call the roll.
+        (  # Back in sync, it judges by the clock at once, where it should ask for heartbeats.
             Dispatcher._on_tick,
-            "self._is_awake = True",
-            "self._is_awake = True; [self._write_off(step, it) for it in [*self._runners.values()]"
+            "self._is_in_sync = True",
+            "self._is_in_sync = True; [self._declare_lost(step, it)"
+            " for it in [*self._runners.values()]"
             " if it.heard_at and step.now - it.heard_at > self._lease]",
         ),
         "an outage costs no attempt",

@@ -21,7 +21,7 @@ from tests.simulation.scheduler import SimulatedLoop, seconds
 from tests.simulation.users import Users
 
 _BUSY_SECONDS = 8
-_PATIENCE_SECONDS = 120
+_SETTLE_SECONDS = 120
 
 
 class Story(NamedTuple):
@@ -64,18 +64,18 @@ class World:
         runners = {}
         self._random = random
         self._verbose = verbose
-        self.promises = Promises(runners, SLOTS, self._narrate)
+        self.promises = Promises(runners, SLOTS, self._trace_event)
         self.cluster = Cluster(random, random.choice((1, 2, 2, 3)), self.promises.on_commit)
         self._fleet = Fleet(self.cluster, self.promises, runners)
         self._users = Users(self.cluster, self.promises)
         self.broken = []
 
-    def _narrate(self, what):
+    def _trace_event(self, what):
         if self._verbose:
             print(f"{seconds():8.3f} {what!s:.220}")
 
     def on_log(self, logger, level, entry):
-        self._narrate(f"LOG {entry}")
+        self._trace_event(f"LOG {entry}")
         if level in ("error", "exception"):
             trace = structlog.processors.format_exc_info(logger, level, entry)
             self.promises.require(False, "no service fails", trace)
@@ -89,7 +89,7 @@ class World:
                 self._fleet.start(role)
         cluster.failure_rate = random.choice((0, 0.01, 0.04))
         cluster.lag_rate = random.choice((0, 0.02, 0.1))
-        faults = Faults(self._fleet, self._narrate)
+        faults = Faults(self._fleet, self._trace_event)
         if strikes_waits:
             self._fleet.least_wait = 12
             await self._users.emit("raw", "first")
@@ -111,7 +111,7 @@ class World:
 
     async def _settle(self):
         state = self.cluster.states[Partition(topics.DISPATCHER_STATE.name, 0)]
-        deadline, spares = seconds() + _PATIENCE_SECONDS, 0
+        deadline, spares = seconds() + _SETTLE_SECONDS, 0
         while (outstanding := self.promises.outstanding(state)) and not self.promises.broken:
             if seconds() > deadline:
                 for promise, what in outstanding.items():

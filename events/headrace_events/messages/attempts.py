@@ -59,12 +59,27 @@ class Result(Struct, frozen=True, omit_defaults=True):
         return self.result if self.outcome is Outcome.RESCHEDULED else None
 
 
-class TaskReady(Message, frozen=True):
+class _OfAttempt(Message, frozen=True):
+    attempt: Attempt
+
+    @property
+    def key(self) -> str:
+        return self.attempt.workflow
+
+
+class _OfRunner(Message, frozen=True):
+    runner: str
+
+    @property
+    def key(self) -> str:
+        return self.runner
+
+
+class TaskReady(_OfAttempt, frozen=True):
     """An attempt can start. Only the runner reads its `work` and `policy`."""
 
     topic = topics.TASK_READY
 
-    attempt: Attempt
     task: str
     number: int
     bundle: Blob
@@ -75,21 +90,11 @@ class TaskReady(Message, frozen=True):
     limits: tuple[Limit, ...] = ()
     policy: str = "{}"  # its node's Policy, as JSON
 
-    @property
-    def key(self) -> str:
-        return self.attempt.workflow
 
-
-class TaskWithdrawn(Message, frozen=True):
+class TaskWithdrawn(_OfAttempt, frozen=True):
     """End this attempt, wherever it is. An AttemptEnded follows once it has."""
 
     topic = topics.TASK_READY
-
-    attempt: Attempt
-
-    @property
-    def key(self) -> str:
-        return self.attempt.workflow
 
 
 class Deferral(Struct, frozen=True):
@@ -100,7 +105,7 @@ class Deferral(Struct, frozen=True):
     has_woken: bool = False
 
 
-class RunnerStatus(Message, frozen=True):
+class RunnerStatus(_OfRunner, frozen=True):
     """A runner's heartbeat. It holds its whole state, so a lost or repeated one does no harm.
 
     An assignment numbered up to `received` is over unless it is among `attempts`. A draining
@@ -109,7 +114,6 @@ class RunnerStatus(Message, frozen=True):
 
     topic = topics.RUNNERS
 
-    runner: str
     beat: int
     beat_seconds: float
     host: str
@@ -121,31 +125,15 @@ class RunnerStatus(Message, frozen=True):
     draining: bool
     waits: tuple[Deferral, ...] = ()  # of some of its `attempts`
 
-    @property
-    def key(self) -> str:
-        return self.runner
 
-
-class HeartbeatProbe(Message, frozen=True):
+class HeartbeatProbe(_OfRunner, frozen=True):
     """The dispatcher's check that a silent runner could have written its heartbeat."""
 
     topic = topics.RUNNERS
 
-    runner: str
 
-    @property
-    def key(self) -> str:
-        return self.runner
-
-
-class _ToRunner(Message, frozen=True):
+class _ToRunner(_OfRunner, frozen=True):
     topic = topics.TASK_ASSIGNED
-
-    runner: str
-
-    @property
-    def key(self) -> str:
-        return self.runner
 
 
 class TaskAssigned(_ToRunner, frozen=True):
@@ -182,31 +170,25 @@ class ValuesGiven(_ToRunner, frozen=True):
     error: str | None = None
 
 
-class _OfAttempt(Message, frozen=True):
+class _TaskEvent(_OfAttempt, frozen=True):
     topic = topics.TASK_EVENTS
 
-    attempt: Attempt
 
-    @property
-    def key(self) -> str:
-        return self.attempt.workflow
-
-
-class AttemptStarted(_OfAttempt, frozen=True):
+class AttemptStarted(_TaskEvent, frozen=True):
     """A runner has begun the attempt."""
 
     time: datetime
     runner: str
 
 
-class AttemptEnded(_OfAttempt, frozen=True):
+class AttemptEnded(_TaskEvent, frozen=True):
     """The attempt is over, and none of its processes is left."""
 
     time: datetime
     result: Result
 
 
-class ValuesWanted(_OfAttempt, frozen=True):
+class ValuesWanted(_TaskEvent, frozen=True):
     """A running task asks for the values that an earlier one set."""
 
     runner: str
@@ -214,7 +196,7 @@ class ValuesWanted(_OfAttempt, frozen=True):
     task: str
 
 
-class AttemptAsks(_OfAttempt, frozen=True):
+class AttemptAsks(_TaskEvent, frozen=True):
     """A running task's `TaskQuery`, for the planner of the workflow that it is `about`."""
 
     runner: str

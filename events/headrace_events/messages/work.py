@@ -65,9 +65,9 @@ class Upstream(Struct, frozen=True, omit_defaults=True):
 
 
 class AttemptHistory(Struct, frozen=True, omit_defaults=True):
-    """What a task that converses is told of itself and its run."""
+    """What a task that queries the planner or keeps notes is told of its attempts and its run."""
 
-    last_attempt: int  # the number of the one after which there is no retry
+    last_attempt: int  # the number of the last attempt that its retries allow
     repairs: int
     run_started_at: datetime | None
     is_backfill: bool = False
@@ -77,14 +77,14 @@ class AttemptHistory(Struct, frozen=True, omit_defaults=True):
 
 
 class Checkpoint(Struct, frozen=True):
-    """Leaves the worker in mid-attempt, to wait with no slot, and again to end that wait.
+    """Takes an attempt out of its worker: into a deferral, and out of it again once it has woken.
 
-    Each time the kind is executed anew, and is given `state`, which never reaches the bus.
+    Each time the kind is executed again, and is given `state`, which never reaches the bus.
     """
 
     state: bytes
-    can_move: bool = False  # the task's notes are enough for another runner to take the wait up
-    seconds: float | None = None  # by when the wait ends itself
+    can_move: bool = False  # the task's notes are enough for another runner to continue from
+    seconds: float | None = None  # the deferral's own timeout
     secrets: tuple[str, ...] = ()  # those that may be in the state
 
 

@@ -15,7 +15,7 @@ class Lane(NamedTuple):
     queue: str
     limits: tuple[Limit, ...]
     rank: tuple[bool, int]  # lower goes first: live work before a backfill's, then by priority
-    runner: str | None = None  # for attempts that have woken from a wait there
+    runner: str | None = None  # for attempts that have woken from a deferral there
 
 
 class Ticket(NamedTuple):
@@ -25,9 +25,11 @@ class Ticket(NamedTuple):
 
 
 class Backlog:
-    """Workflows take turns: each task is ticketed one turn after its workflow's last, or after
-    the turn now being served. So a newcomer waits behind one task of a long backlog, not all.
-    Lanes take turns too."""
+    """Shares slots fairly between workflows, and between lanes.
+
+    A task's turn comes one after its workflow's last, or after the turn now being served. So a new
+    workflow waits behind one task of another's long backlog, and not behind all of them.
+    """
 
     def __init__(self) -> None:
         self._lanes: dict[Lane, list[Ticket]] = {}

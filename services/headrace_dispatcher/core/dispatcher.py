@@ -1,11 +1,11 @@
 """The dispatcher's core: assignments, and the leases of the runners that hold them.
 
-It trusts its view of the runners only while it is *awake*: caught up with its inputs, with no
-gap since. After a takeover, a pause or an outage, what it last heard is old, and the silence
+It trusts its view of the runners only while it is *in sync*: caught up with its inputs, with no
+gap since. After a takeover, a pause or an outage, its last heartbeats are old, and the silence
 in between was not the runners' fault.
 
-An attempt that only waits stays with its runner, under the same lease, but gives up its slot.
-Once it has woken it queues for one again, on that runner.
+A deferred attempt stays with its runner, under the same lease, but gives up its slot. Once it has
+woken it queues for one again, on that runner.
 """
 
 from datetime import datetime, timedelta
@@ -25,8 +25,8 @@ from headrace_dispatcher.core.state import (
     RUNNERS,
     TASKS,
     Assignment,
+    QueuedTask,
     Runner,
-    Waiting,
 )
 from headrace_events import topics
 from headrace_events.messages.attempts import (
@@ -53,7 +53,7 @@ _LONGEST_TICK = timedelta(seconds=1)
 _TICKS_IN_A_GAP = 4
 _ASSIGNMENTS_PER_STEP = 200
 _DEPARTURE_KEPT = timedelta(minutes=10)
-_DEPARTURES_TIDIED = 1000
+_DEPARTURES_PRUNED = 1000
 
 
 class Tick(Struct, frozen=True, tag=True):
@@ -63,7 +63,7 @@ class Tick(Struct, frozen=True, tag=True):
 
 
 class Assign(Struct, frozen=True, tag=True):
-    """Comes after the inputs at hand, so that tasks that arrive together compete."""
+    """Comes after the inputs at hand, so that tasks that arrive together are ranked together."""
 
 
 class Dispatcher(Core):
@@ -71,7 +71,7 @@ class Dispatcher(Core):
         self._lease = lease
         self._tick = min(lease / 5, _LONGEST_TICK)
         self._inboxes = inboxes
-        self._is_awake = False
+        self._is_in_sync = False
         self._caught_up_to = step.now
         self._backlog = Backlog()
         self._usage = Usage()
@@ -96,14 +96,14 @@ class Dispatcher(Core):
 
     def handle(self, step: Step, event: Any) -> None:
         if step.now - self._caught_up_to > _TICKS_IN_A_GAP * self._tick:
-            self._is_awake = False
+            self._is_in_sync = False
         match event:
             case Assign():
                 return self._assign(step)
             case Tick(due):
                 self._on_tick(step, due)
             case TaskReady():
-                task = Waiting(event, self._count(step, "arrivals"))
+                task = QueuedTask(event, self._next_number(step, "arrivals"))
                 step.put(TASKS, event.attempt.id, task)
                 self._enqueue(task)
             case TaskWithdrawn(attempt):
@@ -136,22 +136,22 @@ class Dispatcher(Core):
         next_due = step.now if is_late else step.now + self._tick
         step.set_timer("tick", next_due, Tick(next_due), stored=False)
         if is_late:
-            self._is_awake = False
-        elif not self._is_awake:
-            self._is_awake = True
+            self._is_in_sync = False
+        elif not self._is_in_sync:
+            self._is_in_sync = True
             for name, runner in self._runners.items():
                 runner.heard_at, runner.silence = None, timedelta()
                 step.emit(RollCall(name))
         else:
             for runner in list(self._runners.values()):
-                self._note_silence(step, runner)
+                self._count_silence(step, runner)
 
-    def _note_silence(self, step: Step, runner: Runner) -> None:
-        """Silence is counted in ticks, and each tick of it writes where heartbeats go. So a bus
-        that takes no writes there, which silences the runners, stops the count too."""
+    def _count_silence(self, step: Step, runner: Runner) -> None:
+        """Silence is counted in ticks, and each one writes a probe to the heartbeats' topic.
+        If that topic refuses writes, which silences the runners, the count stops too."""
         runner.silence += self._tick
         if runner.silence > max(self._lease, runner.fresh_for):
-            self._write_off(step, runner)
+            self._declare_lost(step, runner)
         elif runner.has_missed_a_beat:
             step.emit(RollCall(runner.status.runner))
             step.emit(HeartbeatProbe(runner.status.runner))
@@ -159,7 +159,7 @@ class Dispatcher(Core):
     def _on_status(self, step: Step, status: RunnerStatus) -> None:
         name = status.runner
         if name not in self._runners:
-            if step.get(DEPARTED, name):  # a write that was given up on can land after the goodbye
+            if step.get(DEPARTED, name):  # a timed-out write can land after its last heartbeat
                 return
             self._runners[name] = Runner(status)
             step.put(RUNNERS, name, status)
@@ -170,39 +170,39 @@ class Dispatcher(Core):
         inbox = topics.partition_of(name, self._inboxes)
         self._inbox_offsets[inbox] = max(self._inbox_offsets.get(inbox, 0), status.inbox_offset)
         listed = set(status.attempts)
-        for attempt_id in sorted(listed - runner.holds.keys()):
+        for attempt_id in sorted(listed - runner.assigned.keys()):
             step.emit(AttemptRevoked(name, attempt_id))
-        for attempt_id, assignment in list(runner.holds.items()):
+        for attempt_id, assignment in list(runner.assigned.items()):
             if assignment.sequence > status.received:
                 if status.draining:
-                    self._take_back(step, runner, attempt_id)
+                    self._requeue(step, runner, attempt_id)
             elif attempt_id not in listed:
                 self._release(step, runner, attempt_id)
                 step.delete(TASKS, attempt_id)
-        for wait in status.waits:
-            self._on_wait(step, runner, wait)
+        for deferral in status.waits:
+            self._on_deferral(step, runner, deferral)
         if status.draining and not listed:
             self._forget(step, name)
-            self._note_departure(step, name)
+            self._record_departure(step, name)
 
-    def _on_wait(self, step: Step, runner: Runner, wait: Deferral) -> None:
-        if (held := runner.holds.get(attempt_id := wait.attempt_id)) is None:
+    def _on_deferral(self, step: Step, runner: Runner, deferral: Deferral) -> None:
+        if (held := runner.assigned.get(attempt_id := deferral.attempt_id)) is None:
             return
-        if wait.number > held.latest_wait:
-            held = self._change(step, attempt_id, is_waiting=True, latest_wait=wait.number)
-        is_current = held.is_waiting and wait.number == held.latest_wait
-        if is_current and wait.has_woken and attempt_id not in self._backlog:
+        if deferral.number > held.latest_deferral:
+            held = self._change(step, attempt_id, is_deferred=True, latest_deferral=deferral.number)
+        is_current = held.is_deferred and deferral.number == held.latest_deferral
+        if is_current and deferral.has_woken and attempt_id not in self._backlog:
             self._enqueue(step.require(TASKS, attempt_id), woken_on=held.runner)
 
     @staticmethod
-    def _note_departure(step: Step, name: str) -> None:
-        for earlier, time in list(islice(step.scan(DEPARTED), _DEPARTURES_TIDIED)):
+    def _record_departure(step: Step, name: str) -> None:
+        for earlier, time in list(islice(step.scan(DEPARTED), _DEPARTURES_PRUNED)):
             if step.now - time > _DEPARTURE_KEPT:
                 step.delete(DEPARTED, earlier)
         step.put(DEPARTED, name, step.now)
 
     def _assign(self, step: Step) -> None:
-        if not self._is_awake:
+        if not self._is_in_sync:
             return
         available = [each for each in self._runners.values() if each.is_fresh(step.now)]
 
@@ -214,18 +214,18 @@ class Dispatcher(Core):
             available = [runner for runner in available if runner.free_slots > 0]
             if (attempt_id := self._backlog.take(can_run)) is None:
                 return
-            if any(attempt_id in runner.waiting for runner in available):
-                woken = self._change(step, attempt_id, is_waiting=False)
+            if any(attempt_id in runner.deferred for runner in available):
+                woken = self._change(step, attempt_id, is_deferred=False)
                 step.emit(SlotGiven(woken.runner, attempt_id))
                 continue
             ready = step.require(TASKS, attempt_id).ready
             # A runner that serves few queues goes first, leaving the others for what it cannot do.
             runner = max(
                 (it for it in available if it.serves(ready.queue) and not it.status.draining),
-                key=lambda runner: (-runner.versatility, runner.free_slots),
+                key=lambda runner: (-runner.queue_count, runner.free_slots),
             )
             name = runner.status.runner
-            sequence = self._count(step, "assignments")
+            sequence = self._next_number(step, "assignments")
             assignment = Assignment(name, sequence, queue=ready.queue, limits=limits_of(ready))
             step.put(ASSIGNMENTS, attempt_id, assignment)
             self._hold(attempt_id, assignment)
@@ -241,24 +241,24 @@ class Dispatcher(Core):
             self._backlog.remove(attempt_id)
             self._end(step, attempt_id, Result(Outcome.CANCELLED))
 
-    def _take_back(self, step: Step, runner: Runner, attempt_id: str) -> None:
+    def _requeue(self, step: Step, runner: Runner, attempt_id: str) -> None:
         """The runner has promised never to begin this one, so it costs no attempt."""
         if self._release(step, runner, attempt_id).is_withdrawn:
             self._end(step, attempt_id, Result(Outcome.CANCELLED))
         else:
             self._enqueue(step.require(TASKS, attempt_id))
 
-    def _write_off(self, step: Step, runner: Runner) -> None:
+    def _declare_lost(self, step: Step, runner: Runner) -> None:
         """Its attempts may or may not have run, so each counts as one that failed."""
         name, silence = runner.status.runner, describe_duration(runner.silence - self._tick)
         error = f"The runner {name} was lost: nothing was heard for {silence}."
-        for attempt_id in list(runner.holds):
+        for attempt_id in list(runner.assigned):
             self._release(step, runner, attempt_id)
             self._end(step, attempt_id, Result(Outcome.LOST, error=error))
             step.emit(AttemptRevoked(name, attempt_id))
         self._forget(step, name)
 
-    def _enqueue(self, task: Waiting, woken_on: str | None = None) -> None:
+    def _enqueue(self, task: QueuedTask, woken_on: str | None = None) -> None:
         ready, limits = task.ready, limits_of(task.ready)
         if woken_on:
             limits = tuple(limit for limit in limits if not limit.counts_waiting)
@@ -268,10 +268,10 @@ class Dispatcher(Core):
 
     def _hold(self, attempt_id: str, assignment: Assignment) -> None:
         runner = self._runners[assignment.runner]
-        runner.holds[attempt_id] = assignment
+        runner.assigned[attempt_id] = assignment
         self._usage.take(held_by(assignment))
-        if assignment.is_waiting:
-            runner.waiting.add(attempt_id)
+        if assignment.is_deferred:
+            runner.deferred.add(attempt_id)
 
     def _change(self, step: Step, attempt_id: str, **changes: Any) -> Assignment:
         runner = self._runners[step.require(ASSIGNMENTS, attempt_id).runner]
@@ -282,10 +282,10 @@ class Dispatcher(Core):
 
     def _release(self, step: Step, runner: Runner, attempt_id: str) -> Assignment:
         step.delete(ASSIGNMENTS, attempt_id)
-        assignment = runner.holds.pop(attempt_id)
+        assignment = runner.assigned.pop(attempt_id)
         self._usage.give_back(held_by(assignment))
-        if assignment.is_waiting:
-            runner.waiting.remove(attempt_id)
+        if assignment.is_deferred:
+            runner.deferred.remove(attempt_id)
             if attempt_id in self._backlog:
                 self._backlog.remove(attempt_id)
         return assignment
@@ -300,7 +300,7 @@ class Dispatcher(Core):
         step.delete(TASKS, attempt_id)
 
     @staticmethod
-    def _count(step: Step, name: str) -> int:
+    def _next_number(step: Step, name: str) -> int:
         count = (step.get(COUNTERS, name) or 0) + 1
         step.put(COUNTERS, name, count)
         return count

@@ -1,4 +1,4 @@
-"""Says who the runners are, how busy the queues are, and why a ready task still waits."""
+"""Reports the runners, how busy the queues are, and why a ready task still waits."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -18,15 +18,15 @@ _HOLDERS_NAMED = 5
 
 
 def loads(runners: Mapping[str, Runner], backlog: Backlog) -> dict[str, QueueLoad]:
-    held = [assignment for runner in runners.values() for assignment in runner.holds.values()]
-    running, usage = Counter(each.queue for each in held if not each.is_waiting), Usage(held)
+    held = [assignment for runner in runners.values() for assignment in runner.assigned.values()]
+    running, usage = Counter(each.queue for each in held if not each.is_deferred), Usage(held)
     waiting, startable = Counter[str](), Counter[str]()
     for lane, size in backlog.sizes().items():
         waiting[lane.queue] += size
         size = min([size, *map(usage.room, lane.limits)])
         usage.take(lane.limits, size)
         startable[lane.queue] += size
-    # Attempts that wait need no slot, but they do need a runner.
+    # Deferred attempts need no slot, but they do need a runner.
     demand = (running + startable) | Counter({each.queue for each in held})
     return {
         queue: QueueLoad(waiting[queue], running[queue], demand[queue])
@@ -49,7 +49,7 @@ def explain(
             name,
             it.status.host,
             it.status.slots,
-            len(it.holds) - len(it.waiting),
+            len(it.assigned) - len(it.deferred),
             it.status.queues,
             it.heard_at,
             it.status.draining,
@@ -62,7 +62,7 @@ def explain(
 
 
 def _pools(step: Step, runners: Mapping[str, Runner], backlog: Backlog) -> list[PoolState]:
-    held = {id: each for runner in runners.values() for id, each in runner.holds.items()}
+    held = {id: each for runner in runners.values() for id, each in runner.assigned.items()}
     holders = (step.require(TASKS, id).ready for id, each in held.items() if held_by(each))
     limits = [limit for ready in holders for limit in limits_of(ready)]
     usage, waiting = Usage(held.values()), Counter[str]()
@@ -78,7 +78,7 @@ def _pools(step: Step, runners: Mapping[str, Runner], backlog: Backlog) -> list[
 
 def _reason(step: Step, ready: TaskReady, runners: Mapping[str, Runner], load: QueueLoad) -> str:
     fresh, own = [it for it in runners.values() if it.is_fresh(step.now)], ready.attempt.id
-    serving = [it for it in fresh if own in it.waiting] or [
+    serving = [it for it in fresh if own in it.deferred] or [
         it for it in fresh if it.serves(ready.queue) and not it.status.draining
     ]
     if not serving:
@@ -86,12 +86,12 @@ def _reason(step: Step, ready: TaskReady, runners: Mapping[str, Runner], load: Q
             f"No runner serves the queue {ready.queue}. "
             f"Start one with: headrace serve runner --queue {ready.queue}"
         )
-    others = {id: held for it in runners.values() for id, held in it.holds.items() if id != own}
+    others = {id: held for it in runners.values() for id, held in it.assigned.items() if id != own}
     for limit in limits_of(ready):
         holders = [id for id in others if any(it.name == limit.name for it in held_by(others[id]))]
         if not Usage(map(others.__getitem__, holders)).room(limit):
             return f"The pool {limit.name} is full, held by {_name(step, holders)}."
-    busy = [id for runner in serving for id in runner.holds if id not in runner.waiting]
+    busy = [id for runner in serving for id in runner.assigned if id not in runner.deferred]
     return (
         f"Every slot on the queue {ready.queue} is taken, by {_name(step, busy)}. "
         f"Tasks waiting there: {load.waiting:,}."

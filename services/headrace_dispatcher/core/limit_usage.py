@@ -1,4 +1,4 @@
-"""How much of each pool, and of each other limit, is taken."""
+"""How much of each limit, such as a pool, is taken."""
 
 from collections.abc import Iterable
 
@@ -20,7 +20,7 @@ def limits_of(ready: TaskReady) -> tuple[Limit, ...]:
 
 
 def held_by(assignment: Assignment) -> tuple[Limit, ...]:
-    if assignment.is_waiting:
+    if assignment.is_deferred:
         return tuple(limit for limit in assignment.limits if limit.counts_waiting)
     return assignment.limits
 
@@ -35,7 +35,7 @@ class Usage:
         return self._taken.get(limit.name, 0)
 
     def room(self, limit: Limit) -> int:
-        """For how many more tasks that ask this of it."""
+        """How many more tasks with this limit could start."""
         return max(0, limit.slots - self.taken(limit)) // limit.takes
 
     def take(self, limits: Iterable[Limit], tasks: int = 1) -> None:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
@@ -16,12 +17,12 @@ from headrace_model.policy import DEFAULT_QUEUE, EVERY_QUEUE, Limit
 _BEATS_WHILE_FRESH = 3
 
 
-class Waiting(Struct, frozen=True):
+class QueuedTask(Struct, frozen=True):
     ready: TaskReady
     arrival: int
 
 
-class _StoredTask(Waiting, frozen=True):
+class _StoredTask(QueuedTask, frozen=True):
     ready: StoredTaskReady
 
     def __post_init__(self) -> None:
@@ -35,14 +36,14 @@ class Assignment(Struct, frozen=True, omit_defaults=True):
     is_withdrawn: bool = False
     queue: str = DEFAULT_QUEUE
     limits: tuple[Limit, ...] = ()
-    is_waiting: bool = False  # it has given up its slot
-    latest_wait: int = 0  # the number of that one, or of the last that is over
+    is_deferred: bool = msgspec.field(default=False, name="is_waiting")
+    latest_deferral: int = msgspec.field(default=0, name="latest_wait")  # its number
 
 
-TASKS = Table[Waiting]("task", _StoredTask)
+TASKS = Table[QueuedTask]("task", _StoredTask)
 ASSIGNMENTS = Table("assignment", Assignment)
 RUNNERS = Table("runner", RunnerStatus)
-DEPARTED = Table("departed", datetime)  # when a runner said goodbye
+DEPARTED = Table("departed", datetime)  # when a runner finished draining
 COUNTERS = Table("counter", int)
 
 
@@ -50,18 +51,18 @@ COUNTERS = Table("counter", int)
 class Runner:
     status: RunnerStatus
     heard_at: datetime | None = None
-    silence: timedelta = timedelta()  # in whole ticks of a dispatcher that is awake
-    holds: dict[str, Assignment] = field(default_factory=dict)
-    waiting: set[str] = field(default_factory=set)  # those of them that hold no slot
+    silence: timedelta = timedelta()  # in whole ticks of a dispatcher that is in sync
+    assigned: dict[str, Assignment] = field(default_factory=dict)
+    deferred: set[str] = field(default_factory=set)  # those of its attempts that hold no slot
 
     @property
     def free_slots(self) -> int:
-        # It may still be killing attempts that we have written off.
-        attempts = self.holds.keys() | set(self.status.attempts)
-        return self.status.slots - len(attempts) + len(self.waiting)
+        # It may still be killing attempts that we have declared lost.
+        attempts = self.assigned.keys() | set(self.status.attempts)
+        return self.status.slots - len(attempts) + len(self.deferred)
 
     @property
-    def versatility(self) -> float:
+    def queue_count(self) -> float:
         return math.inf if EVERY_QUEUE in self.status.queues else len(self.status.queues)
 
     def serves(self, queue: str) -> bool:
@@ -79,7 +80,7 @@ class Runner:
         return self.heard_at is not None and now - self.heard_at <= self.fresh_for
 
     def can_run(self, lane: Lane) -> bool:
-        """While it drains, only what it has begun."""
+        """A draining runner only resumes its own deferred attempts."""
         if lane.runner:
             return lane.runner == self.status.runner
         return not self.status.draining and self.serves(lane.queue)

@@ -1,4 +1,4 @@
-"""An attempt's output, on its way to the bus in pieces, and cut in the middle if too long."""
+"""Sends an attempt's output to the bus in pieces, and drops its middle if it is too long."""
 
 import asyncio
 import codecs
@@ -11,7 +11,7 @@ from headrace_model import limits
 
 _TAIL_BYTES = limits.MIB
 _PIECE_CHARACTERS = 128 * limits.KIB
-_GATHER_SECONDS = 0.05
+_FLUSH_SECONDS = 0.05
 _PIECES_PER_DISPATCH = 2**32
 
 
@@ -31,7 +31,7 @@ class AttemptLog:
         self._tail = bytearray()
         self._cut = 0
         self._position = ready.attempt.dispatch * _PIECES_PER_DISPATCH
-        self._alarm: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     def write(self, data: bytes) -> None:
         head, rest = data[: self._head_room], data[self._head_room :]
@@ -43,22 +43,22 @@ class AttemptLog:
             del self._tail[:excess]
         if len(self._unsent) >= _PIECE_CHARACTERS:
             self._flush()
-        elif self._unsent and not self._alarm:
-            self._alarm = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._flush)
+        elif self._unsent and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self._flush)
 
-    def close(self, last_words: str | None = None) -> None:
+    def close(self, last_line: str | None = None) -> None:
         if self._cut:
             limit = limits.describe_size(limits.ATTEMPT_LOG_BYTES)
             self._unsent += f"\n[{self._cut:,} bytes cut here: an attempt keeps {limit} of log]\n"
         self._unsent += self._decode(bytes(self._tail), True)
-        if last_words:
-            self._unsent += f"{last_words}\n"
+        if last_line:
+            self._unsent += f"{last_line}\n"
         self._flush()
 
     def _flush(self) -> None:
-        if self._alarm:
-            self._alarm.cancel()
-        text, self._unsent, self._alarm = self._unsent, "", None
+        if self._timer:
+            self._timer.cancel()
+        text, self._unsent, self._timer = self._unsent, "", None
         ready, attempt = self._ready, self._ready.attempt
         for start in range(0, len(text), _PIECE_CHARACTERS):
             self._position += 1

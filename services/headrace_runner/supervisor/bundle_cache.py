@@ -1,4 +1,4 @@
-"""The bundles that a runner has unpacked. Whatever cleans its disk may take them at any time."""
+"""The bundles that a runner has unpacked. A disk cleaner may delete them at any time."""
 
 import asyncio
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 from headrace import bundles
 from headrace_events.messages.payloads import Blob, Payload
 
-_TRUSTED_SECONDS = 1
+_SECONDS_BETWEEN_CHECKS = 1
 
 
 @dataclass
@@ -20,15 +20,15 @@ class _Unpacked:
     files: list[Path]
     checked_at: float
 
-    def is_whole(self) -> bool:
-        if time.monotonic() - self.checked_at < _TRUSTED_SECONDS:
+    def is_intact(self) -> bool:
+        if time.monotonic() - self.checked_at < _SECONDS_BETWEEN_CHECKS:
             return os.path.exists(self.folder)
         if whole := all(map(os.path.exists, self.files)):
             self.checked_at = time.monotonic()
         return whole
 
 
-class CodeShelf:
+class BundleCache:
     def __init__(self, scratch: Path, fetch: Callable[[Payload], Awaitable[bytes]]) -> None:
         self._scratch = scratch
         self._fetch = fetch
@@ -48,9 +48,9 @@ class CodeShelf:
                     self._unpacked[bundle.digest] = _Unpacked(folder, files, time.monotonic())
         return self._unpacked[bundle.digest].folder
 
-    def forget_all_but(self, in_use: Collection[str | None]) -> None:
+    def keep_only(self, in_use: Collection[str | None]) -> None:
         for digest in self._unpacked.keys() - set(in_use):
             shutil.rmtree(self._unpacked.pop(digest).folder, ignore_errors=True)
 
     def _has(self, bundle: Blob) -> bool:
-        return bundle.digest in self._unpacked and self._unpacked[bundle.digest].is_whole()
+        return bundle.digest in self._unpacked and self._unpacked[bundle.digest].is_intact()

@@ -1,136 +1,135 @@
-"""The workers that attempts share while they only wait. Each is open for as long as it has any."""
+"""The workers that deferred attempts share. Each runs for as long as it hosts any."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
-from headrace.environments.store import Environment
-from headrace_events.messages.attempts import Outcome, TaskReady
+from msgspec.structs import replace
+
+from headrace_events.messages.attempts import Outcome
+from headrace_events.messages.work import Checkpoint
 from headrace_runner import protocol
-from headrace_runner.protocol import Dismiss, Finished, Printed, Question, Reply, Start, ToGuest
-from headrace_runner.supervisor.deferrals import Stay
+from headrace_runner.protocol import Finished, Request, ToDeferred
+from headrace_runner.supervisor.deferrals import ActiveDeferral
 from headrace_runner.supervisor.worker_pool import WorkerPool
-from headrace_runner.supervisor.worker_process import Worker, WorkerDied
+from headrace_runner.supervisor.worker_process import Launch, Worker, WorkerDied
 
-# After a crash a room's guests meet in smaller ones, until the one that caused it is alone.
+# After a host crashes, its attempts restart in smaller hosts, until the one at fault is alone.
 _SIZES = (100, 10, 1)
-_SECONDS_LATE = 60  # after its own timeout
-_SECONDS_TO_LEAVE = 5
-_SECONDS_TO_STOP_ITS_JOB = 35
+_SECONDS_LATE = 60  # allowed beyond a deferral's own timeout
+_SECONDS_TO_END = 5
+_SECONDS_TO_CANCEL_ITS_WORK = 35  # a withdrawn attempt also cancels what it was waiting for
 _STARTS_AGAIN = b"The process that it shared has ended, so the wait starts again.\n"
 
 
-@dataclass
-class Guest:
-    ready: TaskReady
-    start: Start
-    environment: Environment
-    preload: str | None
-    seconds: float | None  # after which it is to end its wait by itself
-    answer: Callable[[Question], Awaitable[Reply]]
-    on_output: Callable[[bytes], None]
-    heard: asyncio.Queue[Question | Finished | None] = field(default_factory=asyncio.Queue)
+class _Deferred(NamedTuple):
+    launch: Launch
+    frames: asyncio.Queue[Request | Finished | None]  # None once the host has died
 
 
-class _Room:
-    def __init__(self, worker: Worker, purpose: object) -> None:
+class _Host:
+    def __init__(self, worker: Worker, key: object) -> None:
         self.worker = worker
-        self.purpose = purpose
-        self.guests: dict[int, Guest] = {}
-        self.was_cleared = False  # to be rid of a guest, which is no crash
-        self.listening = asyncio.create_task(self._listen())
+        self.key = key  # attempts with the same one may share it
+        self.attempts: dict[int, _Deferred] = {}
+        self.was_stopped = False  # to end a stuck attempt, which does not count as a crash
+        self.reader = asyncio.create_task(self._read_frames())
 
     @property
     def is_open(self) -> bool:
-        return not (self.was_cleared or self.listening.done())
+        return not (self.was_stopped or self.reader.done())
 
-    async def _listen(self) -> None:
+    async def _read_frames(self) -> None:
         with suppress(WorkerDied):
-            while isinstance(said := await self.worker.receive(), protocol.FromGuest):
-                if guest := self.guests.get(said.guest):
-                    if isinstance(said.frame, Printed):
-                        guest.on_output(said.frame.data)
+            while isinstance(received := await self.worker.receive(), protocol.FromDeferred):
+                if attempt := self.attempts.get(received.number):
+                    if isinstance(received.frame, protocol.Printed):
+                        attempt.launch.on_output(received.frame.data)
                     else:
-                        guest.heard.put_nowait(said.frame)
-        for guest in self.guests.values():
-            guest.heard.put_nowait(None)
+                        attempt.frames.put_nowait(received.frame)
+        for attempt in self.attempts.values():
+            attempt.frames.put_nowait(None)
 
-    async def host(self, number: int, stay: Stay) -> Finished | None:
-        """None if the worker has gone. If cancelled, it returns only once the guest has."""
-        seconds = self.guests[number].seconds
-        self.worker.send(ToGuest(number, self.guests[number].start))
-        talk = asyncio.create_task(self._talk_to(number))
+    async def run(
+        self, number: int, checkpoint: Checkpoint, deferral: ActiveDeferral
+    ) -> Finished | None:
+        """None if the worker has died. If cancelled, it returns only once the attempt has ended."""
+        start = replace(self.attempts[number].launch.start, saved_state=checkpoint.state)
+        seconds = None if checkpoint.seconds is None else checkpoint.seconds + _SECONDS_LATE
+        self.worker.send(ToDeferred(number, start))
+        serving = asyncio.create_task(self._serve(number))
         try:
-            await asyncio.wait([talk], timeout=None if seconds is None else seconds + _SECONDS_LATE)
+            await asyncio.wait([serving], timeout=seconds)
         finally:
-            if is_cut_short := not talk.done():
-                await self._dismiss(number, talk, is_withdrawn=stay.is_withdrawn)
+            if is_cut_short := not serving.done():
+                await self._end(number, serving, is_withdrawn=deferral.is_withdrawn)
         if is_cut_short:
             return Finished(Outcome.TIMED_OUT, error="The wait went on past its timeout.")
-        return talk.result()
+        return serving.result()
 
-    async def _talk_to(self, number: int) -> Finished | None:
-        guest = self.guests[number]
-        while not isinstance(frame := await guest.heard.get(), Finished | None):
-            self.worker.send(ToGuest(number, await guest.answer(frame)))
+    async def _serve(self, number: int) -> Finished | None:
+        attempt = self.attempts[number]
+        while not isinstance(frame := await attempt.frames.get(), Finished | None):
+            self.worker.send(ToDeferred(number, await attempt.launch.answer(frame)))
         return frame
 
-    async def _dismiss(
-        self, number: int, talk: asyncio.Task[Finished | None], *, is_withdrawn: bool
+    async def _end(
+        self, number: int, serving: asyncio.Task[Finished | None], *, is_withdrawn: bool
     ) -> None:
-        self.worker.send(ToGuest(number, Dismiss(is_withdrawn)))
+        self.worker.send(ToDeferred(number, protocol.EndDeferral(is_withdrawn)))
         try:
-            seconds = _SECONDS_TO_STOP_ITS_JOB if is_withdrawn else _SECONDS_TO_LEAVE
-            await asyncio.wait([talk], timeout=seconds)
+            seconds = _SECONDS_TO_CANCEL_ITS_WORK if is_withdrawn else _SECONDS_TO_END
+            await asyncio.wait([serving], timeout=seconds)
         finally:
-            if not talk.done():  # a thread that blocks ends only with its process
-                self.was_cleared = True
-                talk.cancel()
+            if not serving.done():  # a thread that blocks ends only with its process
+                self.was_stopped = True
+                serving.cancel()
                 await self.worker.stop()
 
 
-class WaitingRooms:
+class DeferralHosts:
     def __init__(self, pool: WorkerPool) -> None:
         self._pool = pool
-        self._rooms: list[_Room] = []
-        self._opening = asyncio.Lock()
+        self._hosts: list[_Host] = []
+        self._placing = asyncio.Lock()
         self._numbers = count()
 
-    async def host(self, guest: Guest, stay: Stay) -> Finished:
-        sizes = [1] if guest.start.is_last else list(_SIZES)
+    async def run(
+        self, launch: Launch, checkpoint: Checkpoint, deferral: ActiveDeferral
+    ) -> Finished:
+        sizes = [1] if launch.policy.isolated else list(_SIZES)
         while True:
             number = next(self._numbers)
-            room = await self._admit(guest, number, sizes[0])
+            host = await self._place(launch, number, sizes[0])
             try:
-                if finished := await room.host(number, stay):
+                if finished := await host.run(number, checkpoint, deferral):
                     return finished
-                if not room.was_cleared:
+                if not host.was_stopped:
                     sizes.pop(0)
                 if not sizes:
-                    error = f"The task's process {await room.worker.stop()}."
+                    error = f"The task's process {await host.worker.stop()}."
                     return Finished(Outcome.FAILED, error=error)
-                guest.on_output(_STARTS_AGAIN)
+                launch.on_output(_STARTS_AGAIN)
             finally:
-                del room.guests[number]
-                if not room.guests:
-                    await self._close(room)
+                del host.attempts[number]
+                if not host.attempts:
+                    await self._close(host)
 
-    async def _admit(self, guest: Guest, number: int, size: int) -> _Room:
-        bundle, environment = guest.ready.bundle.digest, guest.environment
-        purpose = bundle, guest.preload, size
-        async with self._opening:
-            alike = (each for each in self._rooms if each.purpose == purpose and each.is_open)
-            if (room := next((each for each in alike if len(each.guests) < size), None)) is None:
-                worker = await self._pool.take(bundle, environment, guest.preload, unused=True)
-                self._rooms.append(room := _Room(worker, purpose))
-            if size == 1:  # otherwise nobody can tell whose it is
-                room.worker.on_output = guest.on_output
-            room.guests[number] = guest
-            return room
+    async def _place(self, launch: Launch, number: int, size: int) -> _Host:
+        bundle, preload = launch.bundle, launch.preload
+        key = bundle, preload, size
+        async with self._placing:
+            alike = (each for each in self._hosts if each.key == key and each.is_open)
+            if (host := next((each for each in alike if len(each.attempts) < size), None)) is None:
+                worker = await self._pool.take(bundle, launch.environment, preload, unused=True)
+                self._hosts.append(host := _Host(worker, key))
+            if size == 1:  # in a shared host, raw output could be any attempt's
+                host.worker.on_output = launch.on_output
+            host.attempts[number] = _Deferred(launch, asyncio.Queue())
+            return host
 
-    async def _close(self, room: _Room) -> None:
-        self._rooms.remove(room)
-        room.listening.cancel()
-        await self._pool.give_back(room.worker, reusable=False)
+    async def _close(self, host: _Host) -> None:
+        self._hosts.remove(host)
+        host.reader.cancel()
+        await self._pool.give_back(host.worker, reusable=False)

@@ -1,4 +1,4 @@
-"""The attempts that have given up their slots to wait, as the runner's heartbeat lists them."""
+"""The deferred attempts, which the heartbeat lists so that the dispatcher frees their slots."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -11,68 +11,73 @@ from headrace_events.messages.attempts import Deferral, Outcome
 from headrace_events.system.aio import monotonic
 from headrace_runner.protocol import Finished
 
-MOST_WAITS = 1000  # so that a heartbeat fits in one record. Any more keep their slots
-DRAIN_GRACE_SECONDS = 300  # for a wait that no other runner can take up
+MAX_DEFERRALS = 1000  # so that a heartbeat fits in one record. Any more keep their slots
+DRAIN_GRACE_SECONDS = 300  # for a deferral that cannot move to another runner
 
 
 @dataclass
-class Stay:
+class ActiveDeferral:
     can_move: bool
     deadline: asyncio.Timeout
     has_slot: asyncio.Event = field(default_factory=asyncio.Event)
     is_withdrawn: bool = False
 
 
-class Waits:
+class Deferrals:
     def __init__(self, beat_now: Callable[[], None]) -> None:
         self.listed: dict[str, Deferral] = {}
         self._beat_now = beat_now
-        self._stays: dict[str, Stay] = {}
+        self._active: dict[str, ActiveDeferral] = {}
         self._numbers = count(1)
         self._drained_at: float | None = None
 
-    async def sit_out(
-        self, attempt_id: str, wait: Callable[[Stay], Awaitable[Finished]], *, can_move: bool
+    async def defer(
+        self,
+        attempt_id: str,
+        wait: Callable[[ActiveDeferral], Awaitable[Finished]],
+        *,
+        can_move: bool,
     ) -> Finished:
-        """If what it gives has a checkpoint, the attempt has a slot again and can go on."""
+        """If the result has a checkpoint, the attempt has woken and has a slot again."""
         try:
             async with asyncio.timeout(None) as deadline:
-                self._stays[attempt_id] = stay = Stay(can_move, deadline)
-                self._set_deadline(stay)
-                if len(self.listed) < MOST_WAITS:
+                self._active[attempt_id] = deferral = ActiveDeferral(can_move, deadline)
+                self._set_deadline(deferral)
+                if len(self.listed) < MAX_DEFERRALS:
                     self._list(Deferral(attempt_id, next(self._numbers)))
-                finished = await wait(stay)
+                finished = await wait(deferral)
                 if finished.checkpoint and attempt_id in self.listed:
                     self._list(replace(self.listed[attempt_id], has_woken=True))
-                    await stay.has_slot.wait()
+                    await deferral.has_slot.wait()
                 return finished
         except TimeoutError:
-            # The planner knows whether the wait can move, and then spends no attempt on this.
+            # The planner knows whether it can move, and then spends no attempt on this.
             fate = "moves to another" if can_move else "cannot move to another"
             return Finished(Outcome.LOST, error=f"The runner is stopping, and the wait {fate}.")
         finally:
-            del self._stays[attempt_id]
+            del self._active[attempt_id]
             self.listed.pop(attempt_id, None)
 
     def give_slot(self, attempt_id: str) -> None:
-        if stay := self._stays.get(attempt_id):
-            stay.has_slot.set()
+        if deferral := self._active.get(attempt_id):
+            deferral.has_slot.set()
 
     def note_withdrawn(self, attempt_id: str) -> None:
-        if stay := self._stays.get(attempt_id):
-            stay.is_withdrawn = True
+        if deferral := self._active.get(attempt_id):
+            deferral.is_withdrawn = True
 
     def drain(self) -> None:
         if self._drained_at is None:
             self._drained_at = monotonic()
-            for stay in self._stays.values():
-                self._set_deadline(stay)
+            for deferral in self._active.values():
+                self._set_deadline(deferral)
 
-    def _set_deadline(self, stay: Stay) -> None:
-        if self._drained_at is not None and not stay.is_withdrawn:  # that one is stopping its job
-            grace = 0 if stay.can_move else DRAIN_GRACE_SECONDS
-            stay.deadline.reschedule(self._drained_at + grace)
+    def _set_deadline(self, deferral: ActiveDeferral) -> None:
+        # A withdrawn attempt is given time to cancel what it was waiting for.
+        if self._drained_at is not None and not deferral.is_withdrawn:
+            grace = 0 if deferral.can_move else DRAIN_GRACE_SECONDS
+            deferral.deadline.reschedule(self._drained_at + grace)
 
-    def _list(self, wait: Deferral) -> None:
-        self.listed[wait.attempt_id] = wait
+    def _list(self, entry: Deferral) -> None:
+        self.listed[entry.attempt_id] = entry
         self._beat_now()

@@ -11,11 +11,11 @@ from headrace.environments.store import OWN_ENVIRONMENT, Environment, Environmen
 from headrace_events.config.settings import Settings
 from headrace_events.system.aio import cancel_and_wait
 
-_WORTH_SAYING_SECONDS = 1
+_SECONDS_BEFORE_NOTICE = 1
 
 
-class _Hold:
-    """Builds in a task of its own, so that attempts share the build and none's end cuts it off."""
+class _Entry:
+    """Builds and holds an environment in its own task, so that no attempt's end stops the build."""
 
     def __init__(self, store: EnvironmentStore, code: Path, log: FilteringBoundLogger) -> None:
         self.outcome = asyncio.Future[Environment | Exception]()
@@ -23,26 +23,26 @@ class _Hold:
 
     async def _hold(self, store: EnvironmentStore, code: Path, log: FilteringBoundLogger) -> None:
         try:
-            recipe = await asyncio.to_thread(bundles.requirement_files_in, code)
-            async with store.using(recipe, lambda: log.info("building an environment")) as built:
+            files = await asyncio.to_thread(bundles.requirement_files_in, code)
+            async with store.using(files, lambda: log.info("building an environment")) as built:
                 self.outcome.set_result(built)
                 await asyncio.Future()
         except Exception as error:
             self.outcome.set_result(error)
 
     @property
-    def is_spoilt(self) -> bool:
+    def is_broken(self) -> bool:
         if not self.outcome.done():
             return False
         outcome = self.outcome.result()
         return isinstance(outcome, Exception) or not outcome.is_complete
 
 
-class EnvironmentShelf:
+class EnvironmentCache:
     def __init__(self, settings: Settings, log: FilteringBoundLogger) -> None:
         self._store = EnvironmentStore(settings)
         self._log = log
-        self._holds: dict[str, _Hold] = {}
+        self._entries: dict[str, _Entry] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def environment_of(
@@ -50,23 +50,23 @@ class EnvironmentShelf:
     ) -> Environment:
         if not bundles.has_requirement_files(code):
             return OWN_ENVIRONMENT
-        if bundle in self._holds and self._holds[bundle].is_spoilt:
-            self._holds.pop(bundle).task.cancel()
-        if (hold := self._holds.get(bundle)) is None:
-            hold = self._holds[bundle] = _Hold(self._store, code, self._log)
-            self._tasks.add(hold.task)
-            hold.task.add_done_callback(self._tasks.discard)
-        if not hold.outcome.done():
-            await asyncio.wait([hold.outcome], timeout=_WORTH_SAYING_SECONDS)
-        if not hold.outcome.done():
+        if bundle in self._entries and self._entries[bundle].is_broken:
+            self._entries.pop(bundle).task.cancel()
+        if (entry := self._entries.get(bundle)) is None:
+            entry = self._entries[bundle] = _Entry(self._store, code, self._log)
+            self._tasks.add(entry.task)
+            entry.task.add_done_callback(self._tasks.discard)
+        if not entry.outcome.done():
+            await asyncio.wait([entry.outcome], timeout=_SECONDS_BEFORE_NOTICE)
+        if not entry.outcome.done():
             on_delay()
-        if isinstance(outcome := await asyncio.shield(hold.outcome), Exception):
+        if isinstance(outcome := await asyncio.shield(entry.outcome), Exception):
             raise outcome
         return outcome
 
-    def forget_all_but(self, in_use: Collection[str | None]) -> None:
-        for bundle in self._holds.keys() - set(in_use):
-            self._holds.pop(bundle).task.cancel()
+    def keep_only(self, in_use: Collection[str | None]) -> None:
+        for bundle in self._entries.keys() - set(in_use):
+            self._entries.pop(bundle).task.cancel()
 
     async def close(self) -> None:
         await cancel_and_wait(*self._tasks)

@@ -1,4 +1,4 @@
-"""The supervisor's hold on a process that forks workers for one Python environment."""
+"""The supervisor's handle on a process that forks workers for one Python environment."""
 
 import asyncio
 import os
@@ -17,7 +17,7 @@ def _state_of_packages() -> list[int]:
     return [os.stat(folder).st_mtime_ns for folder in folders if os.path.isdir(folder)]
 
 
-class Nursery:
+class ForkServer:
     def __init__(self, environment: Environment, preload: str | None) -> None:
         self.environment = environment
         self.preload = preload
@@ -42,19 +42,19 @@ class Nursery:
                 start_new_session=True,  # Ctrl-C is for the runner, which then drains
             )
         assert self._process.stdout
-        self._output, self._said = self._process.stdout, b""
+        self._output, self._printed = self._process.stdout, b""
         os.set_blocking(self._output.fileno(), False)
         self._requests.setblocking(False)
-        self.asked_at = time.monotonic()
+        self.used_at = time.monotonic()
 
     @property
-    def is_fit(self) -> bool:
-        """Not after a package was installed, whose path or version it would never learn."""
+    def is_usable(self) -> bool:
+        """False once it has died, or a package was installed that it would not see."""
         return self._process.poll() is None and self._packages == _state_of_packages()
 
     async def request_worker(self, descriptors: Sequence[int]) -> None:
-        """If the nursery has died, the worker's lines simply close."""
-        self.asked_at = time.monotonic()
+        """If the fork server has died, the worker's sockets simply close."""
+        self.used_at = time.monotonic()
         with suppress(ConnectionError):
             while True:
                 try:
@@ -63,15 +63,15 @@ class Nursery:
                 except BlockingIOError:  # hundreds were asked for at once
                     await asyncio.sleep(0.01)
 
-    def last_words(self) -> str:
+    def recent_output(self) -> str:
         if not self._output.closed:
-            self._said += self._output.read() or b""
-        return self._said.decode(errors="replace").strip()[-1000:]
+            self._printed += self._output.read() or b""
+        return self._printed.decode(errors="replace").strip()[-1000:]
 
     def close(self) -> None:
         """Its workers do not depend on it."""
         self._process.kill()
         self._process.wait()
-        self.last_words()
+        self.recent_output()
         self._requests.close()
         self._output.close()

@@ -1,4 +1,4 @@
-"""All that a runner publishes, kept in order until the bus has it, and its heartbeat."""
+"""Publishes a runner's heartbeats, and its other messages in order, retrying until they arrive."""
 
 import asyncio
 import math
@@ -13,10 +13,10 @@ from headrace_events.messages.attempts import AttemptEnded, RunnerStatus
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import TaskLog
 from headrace_events.system.aio import monotonic, retrying, run_together
-from headrace_runner.supervisor.report_batching import Round
+from headrace_runner.supervisor.report_batching import ReportBatch
 
 _LOGS_PER_PUBLISH = 32
-_BEATS_IN_A_GAP = 3
+_BEATS_UNTIL_CUT_OFF = 3
 
 
 class Outbox:
@@ -29,7 +29,7 @@ class Outbox:
         is_being_refilled: Callable[[], bool],
         log: FilteringBoundLogger,
     ) -> None:
-        """`status` is given the attempts to leave out, as their ends go just ahead of it."""
+        """`status` is given the attempts to leave out, whose ends are published just before it."""
         self._installation = installation
         self._beat_seconds = beat_seconds
         self._status = status
@@ -37,10 +37,10 @@ class Outbox:
         self._log = log
         self._events: list[Message] = []
         self._logs: list[TaskLog] = []
-        self._news = asyncio.Event()
-        self._alarm: asyncio.TimerHandle | None = None
+        self._should_send = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
         self._due = math.inf
-        self._round = Round(is_being_refilled)
+        self._batch = ReportBatch(is_being_refilled)
         self._can_deliver = asyncio.Event()
         self._can_deliver.set()
         self._wants_beat = asyncio.Event()
@@ -54,16 +54,19 @@ class Outbox:
             self._logs.append(message)
         else:
             self._events.append(message)
-        if seconds := self._round.patience_for(message):
+        if seconds := self._batch.delay_for(message):
             self._send_within(seconds)
         else:
-            self._news.set()
+            self._should_send.set()
 
     def _send_within(self, seconds: float) -> None:
         if (due := monotonic() + seconds) < self._due:
-            if self._alarm:
-                self._alarm.cancel()
-            self._due, self._alarm = due, asyncio.get_running_loop().call_at(due, self._news.set)
+            if self._timer:
+                self._timer.cancel()
+            self._due, self._timer = (
+                due,
+                asyncio.get_running_loop().call_at(due, self._should_send.set),
+            )
 
     def beat_now(self) -> None:
         self._wants_beat.set()
@@ -75,7 +78,7 @@ class Outbox:
 
     async def run(self) -> None:
         """Returns after saying that the runner is draining and holds nothing."""
-        # Apart, so that a slow delivery does not cost the lease.
+        # Two loops, so that a slow delivery does not cost the lease.
         await run_together(self._keep_beating(), self._keep_delivering())
 
     async def _keep_beating(self) -> None:
@@ -100,13 +103,13 @@ class Outbox:
 
     async def _keep_delivering(self) -> None:
         while True:
-            await self._news.wait()
-            self._news.clear()
-            if self._alarm:
-                self._alarm.cancel()
+            await self._should_send.wait()
+            self._should_send.clear()
+            if self._timer:
+                self._timer.cancel()
             events, logs = self._events, self._logs
-            self._events, self._logs, self._alarm, self._due = [], [], None, math.inf
-            self._round.close()
+            self._events, self._logs, self._timer, self._due = [], [], None, math.inf
+            self._batch.close()
             # Logs go ahead of the ends of their attempts, so a finished run's log is whole.
             for start in range(0, len(logs), _LOGS_PER_PUBLISH):
                 some = logs[start : start + _LOGS_PER_PUBLISH]
@@ -115,11 +118,11 @@ class Outbox:
                 await self._deliver(partial(self._report, events))
 
     async def _deliver(self, publish: Callable[[], Awaitable[object]]) -> None:
-        """A runner that can report nothing for a lease falls silent, so that others take over."""
+        """A runner that can report nothing for a lease stops beating, so that others take over."""
         lease = self._installation.settings.lease.total_seconds()
-        alarm = asyncio.get_running_loop().call_later(lease, self._can_deliver.clear)
+        timer = asyncio.get_running_loop().call_later(lease, self._can_deliver.clear)
         await retrying(publish, self._log)
-        alarm.cancel()
+        timer.cancel()
         self._can_deliver.set()
 
     async def _report(self, events: Sequence[Message]) -> None:
@@ -129,15 +132,15 @@ class Outbox:
             await bus.publish(records)
             return
         # A slot is given back only once the end is on the bus. The other way round, a crash in
-        # between would leave an attempt that nobody answers for.
+        # between would leave an attempt that is never reported.
         status = self._status(ended)
         await bus.publish_in_stages(records, [record(status)])
         for attempt_id in ended:
             self._on_reported(attempt_id)
-        # A heartbeat that was made meanwhile still lists them, and has the last word.
+        # A heartbeat that was made meanwhile still lists them, and would win over this one.
         if self._is_draining or self._last_beat > status.beat:
             self.beat_now()
 
     @property
     def is_cut_off(self) -> bool:
-        return monotonic() - self._beat_sent > _BEATS_IN_A_GAP * self._beat_seconds
+        return monotonic() - self._beat_sent > _BEATS_UNTIL_CUT_OFF * self._beat_seconds

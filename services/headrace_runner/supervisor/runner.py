@@ -1,4 +1,4 @@
-"""A runner: it announces its slots, reads its inbox, and answers for each attempt that it takes."""
+"""A runner: it announces its slots, reads its inbox, and reports on each attempt that it takes."""
 
 import asyncio
 import secrets
@@ -10,7 +10,6 @@ from datetime import timedelta
 import structlog
 
 from headrace_events import topics
-from headrace_events.config.secret_store import SecretStore
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.attempts import (
     AttemptEnded,
@@ -29,29 +28,30 @@ from headrace_events.records import Delivery
 from headrace_events.system.aio import cancel_and_wait, monotonic, retrying, run_together
 from headrace_model.errors import BadValue, NewerFormat
 from headrace_runner.supervisor.attempt_log import AttemptLog
-from headrace_runner.supervisor.deferrals import Waits
-from headrace_runner.supervisor.execution import Ask, Executor
+from headrace_runner.supervisor.deferrals import Deferrals
+from headrace_runner.supervisor.execution import Executor
 from headrace_runner.supervisor.outbox import Outbox
-from headrace_runner.supervisor.task_secrets import MaskedLog, Secrets
+from headrace_runner.supervisor.task_requests import BusResponder
+from headrace_runner.supervisor.task_secrets import MaskedLog
 
 _LONGEST_BEAT_SECONDS = 2
 _BEATS_PER_LEASE = 5
-_TIDY_SECONDS = 30
+_CLEAN_UP_SECONDS = 30
 
 
 @dataclass
-class _Held:
+class _HeldAttempt:
     """An attempt, from its assignment until its end is on the bus."""
 
     ready: TaskReady
     stopped_as: Result | None = None
-    leash: asyncio.Timeout | None = None  # while it executes
+    timeout: asyncio.Timeout | None = None  # while it executes, and only used to cancel it
 
     def stop(self, result: Result) -> None:
         if self.stopped_as is None:
             self.stopped_as = result
-            if self.leash:
-                self.leash.reschedule(monotonic())
+            if self.timeout:
+                self.timeout.reschedule(monotonic())
 
 
 class Runner:
@@ -63,7 +63,7 @@ class Runner:
     ) -> None:
         """With an `idle_limit`, it drains by itself once it has had no work for that long."""
         settings = installation.settings
-        # New for each process, so that nothing assigned to an earlier one is ever taken up.
+        # New for each process, so that it never runs what was assigned to an earlier one.
         self.id = f"{socket.gethostname().partition('.')[0][:40]}-{secrets.token_hex(4)}"
         self._installation = installation
         self._log = structlog.get_logger().bind(service="runner", runner=self.id)
@@ -71,7 +71,7 @@ class Runner:
         self._beat_seconds = min(
             _LONGEST_BEAT_SECONDS, settings.lease.total_seconds() / _BEATS_PER_LEASE
         )
-        self._held: dict[str, _Held] = {}
+        self._held: dict[str, _HeldAttempt] = {}
         self._outbox = Outbox(
             installation,
             self._beat_seconds,
@@ -80,11 +80,10 @@ class Runner:
             self._is_being_refilled,
             self._log,
         )
-        self._waits = Waits(self._outbox.beat_now)
-        self._executor_type = executor
-        self._secrets = Secrets(SecretStore(settings))
-        self._attending: set[asyncio.Task[None]] = set()
-        self._questions: dict[str, asyncio.Future[ValuesGiven]] = {}
+        self._deferrals = Deferrals(self._outbox.beat_now)
+        self._responder = BusResponder(installation, self.id, self._outbox.send, self._log)
+        self._executor = executor(installation, self._responder, self._deferrals, self._log)
+        self._attempt_tasks: set[asyncio.Task[None]] = set()
         self._beat = self._received = self._inbox_offset = 0
         self._draining = self._has_backlog = False
         self._idle_limit = idle_limit
@@ -96,11 +95,11 @@ class Runner:
 
     @property
     def busy_slots(self) -> int:
-        return len(self._held) - len(self._waits.listed)
+        return len(self._held) - len(self._deferrals.listed)
 
     @property
     def worker_count(self) -> int:
-        return self._executor.worker_count if self._outbox.announced.is_set() else 0
+        return self._executor.worker_count
 
     @property
     def is_cut_off(self) -> bool:
@@ -109,7 +108,7 @@ class Runner:
     def drain(self) -> None:
         """Take nothing new. `run` returns once what has begun is finished and reported."""
         self._draining = True
-        self._waits.drain()
+        self._deferrals.drain()
         self._outbox.beat_now()
 
     def abort(self) -> None:
@@ -120,29 +119,27 @@ class Runner:
 
     async def run(self, ready: asyncio.Event) -> None:
         bus = self._installation.bus
-        async with self._executor_type.open(
-            self._installation, self._secrets, self._ask_for_values, self._log, self._waits
-        ) as self._executor:
+        async with self._executor.open():
             try:
                 ends = await retrying(lambda: bus.ends([self._inbox]), self._log)
                 self._inbox_offset = ends[self._inbox]
                 await run_together(
                     self._outbox.run(),
                     retrying(self._read_inbox, self._log),
-                    self._tidy(ready),
+                    self._keep_cleaning_up(ready),
                     *([self._leave_when_idle(self._idle_limit)] if self._idle_limit else []),
                 )
             finally:
-                await cancel_and_wait(*self._attending)
+                await cancel_and_wait(*self._attempt_tasks)
 
-    async def _tidy(self, ready: asyncio.Event) -> None:
+    async def _keep_cleaning_up(self, ready: asyncio.Event) -> None:
         await self._outbox.announced.wait()
         settings = self._installation.settings
         self._log.info("serving", slots=settings.slots, queues=list(settings.queues))
         ready.set()
         while True:
-            await asyncio.sleep(_TIDY_SECONDS)
-            self._executor.tidy({held.ready.bundle.digest for held in self._held.values()})
+            await asyncio.sleep(_CLEAN_UP_SECONDS)
+            self._executor.clean_up({held.ready.bundle.digest for held in self._held.values()})
 
     async def _leave_when_idle(self, limit: timedelta) -> None:
         await self._outbox.announced.wait()
@@ -151,7 +148,7 @@ class Runner:
             await asyncio.sleep(left)
         self._log.info("leaving, as there is no work")
         self.drain()
-        await asyncio.Future()  # the outbox ends the run, after its goodbye
+        await asyncio.Future()  # the outbox ends the run, after its last heartbeat
 
     async def _read_inbox(self) -> None:
         bus = self._installation.bus
@@ -159,7 +156,7 @@ class Runner:
             while True:
                 batch = await reader.read(self._beat_seconds)
                 if batch and self._outbox.take_was_cut_off():
-                    # We may have been written off. If so, the revocations are further on.
+                    # We may have been declared lost, so read on to any revocations first.
                     async for more in reader.until(await bus.ends([self._inbox])):
                         batch += more
                 for delivery in batch:
@@ -177,25 +174,24 @@ class Runner:
         match message:
             case TaskAssigned(_, sequence, ready, has_backlog) if not self._draining:
                 self._received, self._has_backlog = sequence, has_backlog
-                self._held[ready.attempt.id] = held = _Held(ready)
-                attending = asyncio.create_task(self._attend(held))
-                self._attending.add(attending)
-                attending.add_done_callback(self._attending.discard)
+                self._held[ready.attempt.id] = held = _HeldAttempt(ready)
+                task = asyncio.create_task(self._run_attempt(held))
+                self._attempt_tasks.add(task)
+                task.add_done_callback(self._attempt_tasks.discard)
             case AttemptRevoked(_, attempt_id, is_withdrawn) if attempt_id in self._held:
                 if is_withdrawn:
-                    self._waits.note_withdrawn(attempt_id)
+                    self._deferrals.note_withdrawn(attempt_id)
                 self._held[attempt_id].stop(Result(Outcome.CANCELLED))
             case SlotGiven(_, attempt_id):
-                self._waits.give_slot(attempt_id)
+                self._deferrals.give_slot(attempt_id)
             case RollCall():
                 self._outbox.beat_now()
-            case ValuesGiven(_, request) as given if request in self._questions:
-                if not self._questions[request].done():
-                    self._questions[request].set_result(given)
+            case ValuesGiven():
+                self._responder.on_reply(message)
 
-    async def _attend(self, held: _Held) -> None:
+    async def _run_attempt(self, held: _HeldAttempt) -> None:
         ready = held.ready
-        output = MaskedLog(lambda: AttemptLog(ready, self._outbox.send), self._secrets)
+        output = MaskedLog(lambda: AttemptLog(ready, self._outbox.send), self._responder.secrets)
         about = {"run_id": ready.attempt.run_id, "task": ready.task, "attempt": ready.number}
         if (result := held.stopped_as) is None:
             self._log.debug("attempt started", **about)
@@ -206,9 +202,9 @@ class Runner:
         self._log.debug("attempt ended", outcome=result.outcome, **about)
         self._outbox.send(AttemptEnded(ready.attempt, self._installation.now(), result))
 
-    async def _execute(self, held: _Held, output: MaskedLog) -> Result:
+    async def _execute(self, held: _HeldAttempt, output: MaskedLog) -> Result:
         try:
-            async with asyncio.timeout(None) as held.leash:
+            async with asyncio.timeout(None) as held.timeout:
                 return await self._executor.execute(held.ready, output)
         except BadValue as problem:
             return Result(Outcome.FAILED, error=str(problem), retryable=False)
@@ -216,19 +212,10 @@ class Runner:
             why = f"The runner could not run the task: {error!r}"
             return held.stopped_as or Result(Outcome.FAILED, error=why)
         finally:
-            held.leash = None
-
-    async def _ask_for_values(self, ask: Ask) -> ValuesGiven:
-        request = secrets.token_hex(8)
-        self._questions[request] = asyncio.Future()
-        self._outbox.send(ask(self.id, request))
-        try:
-            return await self._questions[request]
-        finally:
-            del self._questions[request]
+            held.timeout = None
 
     def _is_being_refilled(self) -> bool:
-        """Whether it has given back slots for which tasks were queueing."""
+        """Whether it has freed slots that queued tasks are about to take."""
         return self._has_backlog and self.busy_slots < self._installation.settings.slots
 
     def _on_reported(self, attempt_id: str) -> None:
@@ -249,5 +236,5 @@ class Runner:
             received=self._received,
             attempts=tuple(each for each in self._held if each not in ended),
             draining=self._draining,
-            waits=tuple(self._waits.listed.values()),
+            waits=tuple(self._deferrals.listed.values()),
         )

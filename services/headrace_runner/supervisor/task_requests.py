@@ -1,31 +1,83 @@
-"""What a runner reads from the bus, or writes to it, at a task's request."""
+"""How a runner serves a task's requests: by reading from the bus and writing to it."""
 
+import asyncio
 import heapq
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
 import msgspec
+from structlog.typing import FilteringBoundLogger
 
 from headrace_events import topics
 from headrace_events.codec import encoding
+from headrace_events.config.secret_store import SecretStore
 from headrace_events.installation.installation import Installation
 from headrace_events.messages import asset_updates
-from headrace_events.messages.attempts import TaskReady
+from headrace_events.messages.attempts import TaskReady, ValuesGiven
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Action, VariableSet
+from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import AssetUpdate, DeadLetter
 from headrace_events.messages.work import Event
 from headrace_events.records import Delivery
+from headrace_events.system.aio import retrying
 from headrace_model.errors import BadValue
+from headrace_runner.supervisor.responder import PlannerQuery, Responder
 
 
-async def set_variable(installation: Installation, change: VariableSet, by: TaskReady) -> None:
-    verb = "delete variable" if change.value is None else "set variable"
-    who = f"{by.task} in run {by.attempt.run_id}"
-    record = Action(secrets.token_hex(8), installation.now(), who, verb, change.name)
-    await installation.publish(change, record)
+class BusResponder(Responder):
+    def __init__(
+        self,
+        installation: Installation,
+        runner_id: str,
+        send: Callable[[Message], None],
+        log: FilteringBoundLogger,
+    ) -> None:
+        self._store = SecretStore(installation.settings)
+        super().__init__(runner_id, self._store.values)
+        self._installation = installation
+        self._send = send
+        self._log = log
+        self._replies: dict[str, asyncio.Future[ValuesGiven]] = {}
+
+    def on_reply(self, given: ValuesGiven) -> None:
+        if (reply := self._replies.get(given.request)) and not reply.done():
+            reply.set_result(given)
+
+    async def unpack(self, payload: Payload) -> bytes:
+        if payload.json:
+            return payload.json.encode()
+        return await retrying(lambda: self._installation.blobs.unpack(payload), self._log)
+
+    async def _pack(self, json: bytes) -> Payload:
+        return await retrying(lambda: self._installation.blobs.pack(json), self._log)
+
+    async def _ask_planner(self, query: PlannerQuery) -> ValuesGiven:
+        self._replies[query.request] = reply = asyncio.Future[ValuesGiven]()
+        self._send(query)
+        try:
+            return await reply
+        finally:
+            del self._replies[query.request]
+
+    def _secret(self, name: str) -> str:
+        return self._store.get(name)
+
+    async def _variables(self) -> Mapping[str, Any]:
+        shared = await retrying(self._installation.variables.current, self._log)
+        return shared | self._installation.settings.variables
+
+    async def _set_variable(self, change: VariableSet, by: TaskReady) -> None:
+        verb = "delete variable" if change.value is None else "set variable"
+        who = f"{by.task} in run {by.attempt.run_id}"
+        record = Action(secrets.token_hex(8), self._installation.now(), who, verb, change.name)
+        await self._installation.publish(change, record)
+
+    async def _updates_of(self, asset: str) -> bytes:
+        return await updates_of(self._installation, asset)
 
 
 async def updates_of(installation: Installation, asset: str) -> bytes:

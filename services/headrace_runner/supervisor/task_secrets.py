@@ -1,4 +1,4 @@
-"""Hands secrets to tasks, and sees to it that none comes back out onto the bus."""
+"""Hands secrets to tasks, and keeps them off the bus."""
 
 import codecs
 from collections import Counter
@@ -9,7 +9,6 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace_events.config.masking import Masker
-from headrace_events.config.secret_store import SecretStore
 from headrace_events.messages.attempts import Outcome
 from headrace_model.errors import BadValue
 from headrace_runner.protocol import Finished
@@ -19,65 +18,58 @@ _ROTATED_VALUES_KEPT = 32
 
 
 class Secrets:
-    """A runner's secrets. A warm worker may remember a rotated value, so it stays masked."""
+    """The values to mask. A warm worker may remember a rotated value, so it stays masked."""
 
-    def __init__(self, store: SecretStore) -> None:
+    def __init__(self, read_all: Callable[[], Iterable[str]]) -> None:
         self.masker = Masker(())
-        self._store = store
+        self._read_all = read_all
         self._values: list[str] = []  # the newest first
         self._in_use = Counter[str]()
 
-    def refresh(self) -> None:
-        self._learn(set(self._store.values()))
-
-    def get(self, name: str) -> str:
-        value = self._store.get(name)
-        self.conceal([value])
-        return value
-
-    def conceal(self, values: Iterable[str]) -> None:
-        self._learn({*values, *self._store.values()})
-
-    @contextmanager
-    def in_use(self, values: Sequence[str]) -> Iterator[None]:
-        """They stay masked meanwhile, however many others come and go."""
-        self._in_use += Counter(values)
-        try:
-            self.conceal(values)
-            yield
-        finally:
-            self._in_use -= Counter(values)
-
-    def _learn(self, current: set[str]) -> None:
+    def refresh(self, more: Iterable[str] = ()) -> None:
+        """Mask the secrets as they are now, and `more`."""
+        current = {*more, *self._read_all()}
         if not current.issubset(self._values):
             current.update(self._in_use)
             rotated = [value for value in self._values if value not in current]
             self._values = [*current, *rotated[:_ROTATED_VALUES_KEPT]]
             self.masker = Masker(self._values)
 
+    @contextmanager
+    def in_use(self, values: Sequence[str]) -> Iterator[None]:
+        """Keep these masked meanwhile, however many others are rotated."""
+        self._in_use += Counter(values)
+        try:
+            self.refresh(values)
+            yield
+        finally:
+            self._in_use -= Counter(values)
+
 
 class MaskedLog:
-    """Masks output before the log cuts it into pieces, in which a secret could not be told."""
+    """Masks output before the log cuts it into pieces, which could split a secret."""
 
     def __init__(self, open_log: Callable[[], AttemptLog], secrets: Secrets) -> None:
         self._open_log = open_log
         self._secrets = secrets
         self._log: AttemptLog | None = None  # as many attempts print nothing
-        self._held = ""
+        self._held_back = ""
 
     def write(self, data: bytes) -> None:
         log = self._log or self._open()
         if not self._secrets.masker.is_empty:
-            text, self._held = self._secrets.masker.release(self._held + self._decode(data))
+            text, self._held_back = self._secrets.masker.release(
+                self._held_back + self._decode(data)
+            )
             data = text.encode(errors="surrogateescape")
         log.write(data)
 
-    def close(self, last_words: str | None = None) -> None:
-        if self._log or last_words:
+    def close(self, last_line: str | None = None) -> None:
+        if self._log or last_line:
             log = self._log or self._open()
-            rest = self._secrets.masker.mask(self._held + self._decode(b"", True))
+            rest = self._secrets.masker.mask(self._held_back + self._decode(b"", True))
             log.write(rest.encode(errors="surrogateescape"))
-            log.close(last_words)
+            log.close(last_line)
 
     def _open(self) -> AttemptLog:
         self._decode = codecs.getincrementaldecoder("utf-8")(errors="surrogateescape").decode
@@ -85,8 +77,8 @@ class MaskedLog:
         return self._log
 
 
-def screened(finished: Finished, masker: Masker) -> Finished:
-    """What a task said is masked. Data is refused instead, as masking would make it wrong."""
+def without_secrets(finished: Finished, masker: Masker) -> Finished:
+    """Mask the error. Data that holds a secret fails the task, as masking would make it wrong."""
     if masker.is_empty:
         return finished
 

@@ -1,11 +1,12 @@
-"""A timeout that does not count the time for which the runner itself stood still."""
+"""A timeout that does not count the time for which the runner itself was paused."""
 
 import asyncio
+from datetime import timedelta
 
 _STEP_SECONDS = 0.25
 
 
-class Deadline:
+class Countdown:
     """It counts steps of the event loop's timer, so a pause of any length is one step.
 
     A paused runner cannot read a worker's result or output, which is not the task's fault.
@@ -15,11 +16,11 @@ class Deadline:
         self._timeout = timeout
         self._timer: asyncio.TimerHandle | None = None
 
-    def set(self, seconds: float | None) -> None:
+    def set(self, limit: timedelta | None) -> None:
         if self._timer:
             self._timer.cancel()
-        if seconds:
-            self._count_down(seconds)
+        if limit:
+            self._count_down(limit.total_seconds())
 
     def _count_down(self, left: float) -> None:
         loop, step = asyncio.get_running_loop(), min(left, _STEP_SECONDS)

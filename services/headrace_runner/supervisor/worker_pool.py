@@ -1,4 +1,4 @@
-"""Keeps workers warm for the code that they have loaded, and a few more at the ready."""
+"""Keeps workers warm for the code that they have loaded, and a few unused ones as spares."""
 
 import asyncio
 import time
@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from headrace.environments.store import OWN_ENVIRONMENT, Environment
 from headrace_events.system.aio import cancel_and_wait
-from headrace_runner.supervisor.fork_server import Nursery
+from headrace_runner.supervisor.fork_server import ForkServer
 from headrace_runner.supervisor.worker_process import Worker
 
 _IDLE_SECONDS = 300
-_READY_FOR = 8  # tasks at once
-_REST_SECONDS = 0.5
+_WORKERS_WITH_SPARES = 8  # spares are added until there are this many
+_SECONDS_BEFORE_SPARES = 0.5
 
 
 class WorkerPool:
@@ -22,7 +22,7 @@ class WorkerPool:
         self._idle: list[Worker] = []  # unused ones first, then the longest idle
         self._busy: set[Worker] = set()
         self._stopping: set[asyncio.Task[None]] = set()
-        self._nurseries: dict[tuple[Environment, str | None], Nursery] = {}
+        self._fork_servers: dict[tuple[Environment, str | None], ForkServer] = {}
         self._adding_spares: asyncio.Task[None] | None = None
 
     @property
@@ -52,8 +52,8 @@ class WorkerPool:
 
     def _take_idle(self, bundle: str | None, preload: str | None) -> Worker | None:
         for worker in self._idle[::-1]:
-            if worker.bundle == bundle and worker.nursery.preload == preload:
-                if worker.is_alive and (bundle or worker.nursery.is_fit):
+            if worker.bundle == bundle and worker.fork_server.preload == preload:
+                if worker.is_alive and (bundle or worker.fork_server.is_usable):
                     self._idle.remove(worker)
                     return worker
                 self._retire(worker)
@@ -71,17 +71,17 @@ class WorkerPool:
             worker.on_output = lambda data: None
             self._busy.discard(worker)
         if self._has_room_for_spares and not self._adding_spares:
-            self._adding_spares = asyncio.create_task(self._add_spares(worker.nursery))
+            self._adding_spares = asyncio.create_task(self._add_spares(worker.fork_server))
 
     @property
     def _has_room_for_spares(self) -> bool:
-        return not self._busy and self.size < min(self._slots, _READY_FOR)
+        return not self._busy and self.size < min(self._slots, _WORKERS_WITH_SPARES)
 
-    async def _add_spares(self, like: Nursery) -> None:
-        """A runner that has had work is likely to get more, and forks best while it has none."""
+    async def _add_spares(self, like: ForkServer) -> None:
+        """A runner that has had work is likely to get more, so it forks spares while it is idle."""
         try:
-            await asyncio.sleep(_REST_SECONDS)
-            with suppress(OSError):  # the next task meets it too, and fails with it
+            await asyncio.sleep(_SECONDS_BEFORE_SPARES)
+            with suppress(OSError):  # the next task will fail with the same error
                 while self._has_room_for_spares and like.environment == OWN_ENVIRONMENT:
                     self._idle.insert(0, await self._spawn(like.environment, like.preload))
         finally:
@@ -91,10 +91,10 @@ class WorkerPool:
         for worker in list(self._idle):
             if time.monotonic() - worker.idle_since > _IDLE_SECONDS or not worker.is_alive:
                 self._retire(worker)
-        in_use = {worker.nursery for worker in (*self._idle, *self._busy)}
-        for key, nursery in list(self._nurseries.items()):
-            if nursery not in in_use and time.monotonic() - nursery.asked_at > _IDLE_SECONDS:
-                self._nurseries.pop(key).close()
+        in_use = {worker.fork_server for worker in (*self._idle, *self._busy)}
+        for key, fork_server in list(self._fork_servers.items()):
+            if fork_server not in in_use and time.monotonic() - fork_server.used_at > _IDLE_SECONDS:
+                self._fork_servers.pop(key).close()
 
     async def close(self) -> None:
         if self._adding_spares:
@@ -102,15 +102,17 @@ class WorkerPool:
         for worker in list(self._idle):
             self._retire(worker)
         await asyncio.gather(*self._stopping, *(worker.stop() for worker in self._busy))
-        for nursery in self._nurseries.values():
-            nursery.close()
+        for fork_server in self._fork_servers.values():
+            fork_server.close()
 
     async def _spawn(self, environment: Environment, preload: str | None) -> Worker:
-        if (key := (environment, preload)) in self._nurseries and not self._nurseries[key].is_fit:
-            self._nurseries.pop(key).close()
-        if key not in self._nurseries:
-            self._nurseries[key] = Nursery(environment, preload)
-        return await Worker.spawn(self._nurseries[key])
+        if (key := (environment, preload)) in self._fork_servers and not self._fork_servers[
+            key
+        ].is_usable:
+            self._fork_servers.pop(key).close()
+        if key not in self._fork_servers:
+            self._fork_servers[key] = ForkServer(environment, preload)
+        return await Worker.spawn(self._fork_servers[key])
 
     def _retire(self, worker: Worker) -> None:
         self._idle.remove(worker)

@@ -1,60 +1,77 @@
-"""The supervisor's hold on one worker process."""
+"""The supervisor's handle on one worker process."""
 
 import asyncio
 import os
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import NamedTuple
 
+from headrace.environments.store import Environment
+from headrace_model.policy import Policy
 from headrace_runner import protocol
-from headrace_runner.supervisor.fork_server import Nursery
+from headrace_runner.supervisor.fork_server import ForkServer
 
 _PIPE_BYTES = 65536
 _EXIT_SECONDS = 10  # for an idle worker's exit handlers
 
 
 class WorkerDied(Exception):
-    """The worker's line closed in the middle of an attempt."""
+    """The worker's socket closed in the middle of an attempt."""
+
+
+class Launch(NamedTuple):
+    """All that it takes to start an attempt in a worker, and to serve it there."""
+
+    start: protocol.Start
+    policy: Policy
+    bundle: str
+    environment: Environment
+    preload: str | None
+    answer: Callable[[protocol.Request], Awaitable[protocol.Reply]]
+    on_output: Callable[[bytes], None]
 
 
 class Worker:
     def __init__(
         self,
-        nursery: Nursery,
+        fork_server: ForkServer,
         channel: tuple[asyncio.StreamReader, asyncio.StreamWriter],
-        lifeline: socket.socket,
+        control: socket.socket,
         output: int,
     ) -> None:
         self.bundle: str | None = None
-        self.loaded: set[tuple[str, str]] = set()  # the workflows and nodes that it has begun
+        self.loaded: set[tuple[str, str]] = (
+            set()
+        )  # the workflows and nodes whose code it has loaded
         self.idle_since = time.monotonic()
         self.on_output: Callable[[bytes], None] = lambda data: None
-        self.nursery = nursery
+        self.fork_server = fork_server
         self._incoming, self._outgoing = channel
-        self._lifeline = lifeline
+        self._control = control
         self._output = output
         self._stopping: asyncio.Future[str] | None = None
         os.set_blocking(output, False)
         asyncio.get_running_loop().add_reader(output, self._read_output)
 
     @classmethod
-    async def spawn(cls, nursery: Nursery) -> "Worker":
+    async def spawn(cls, fork_server: ForkServer) -> "Worker":
         channel, their_channel = socket.socketpair()
-        lifeline, their_lifeline = socket.socketpair()
+        control, their_control = socket.socketpair()
         output, their_output = os.pipe()
         try:
-            with their_channel, their_lifeline, open(their_output, "wb") as their_stdout:
-                theirs = (their_channel, their_lifeline, their_stdout)
-                await nursery.request_worker([each.fileno() for each in theirs])
+            with their_channel, their_control, open(their_output, "wb") as their_stdout:
+                theirs = (their_channel, their_control, their_stdout)
+                await fork_server.request_worker([each.fileno() for each in theirs])
             streams = await asyncio.open_connection(sock=channel)
-        except BaseException:  # its attempt was stopped, say. Without its lifeline the worker ends
+        except BaseException:  # such as a cancel. The worker ends once `control` is closed
             channel.close()
-            lifeline.close()
+            control.close()
             os.close(output)
             raise
-        return cls(nursery, streams, lifeline, output)
+        return cls(fork_server, streams, control, output)
 
     @property
     def is_alive(self) -> bool:
@@ -111,15 +128,15 @@ class Worker:
 
     async def _stop(self) -> str:
         loop, report = asyncio.get_running_loop(), b""
-        with self._lifeline, suppress(OSError):
-            self._lifeline.setblocking(False)
+        with self._control, suppress(OSError):
+            self._control.setblocking(False)
             with suppress(OSError):
-                self._lifeline.shutdown(socket.SHUT_WR)
-            while more := await loop.sock_recv(self._lifeline, 32):
+                self._control.shutdown(socket.SHUT_WR)
+            while more := await loop.sock_recv(self._control, 32):
                 report += more
-        # The keeper writes its own id as it starts, and the worker's exit code as it ends.
+        # The reaper writes its own id as it starts, and the worker's exit code as it ends.
         numbers = [int(word) for word in report.split()]
-        while len(numbers) == 1 and _kill_session(numbers[0]):  # the keeper was itself killed
+        while len(numbers) == 1 and _kill_session(numbers[0]):  # the reaper was itself killed
             await asyncio.sleep(0.01)
         self.drain_output()
         loop.remove_reader(self._output)
@@ -127,7 +144,7 @@ class Worker:
         self._output = -1
         self._outgoing.close()
         if not numbers:
-            return f"could not be started. {self.nursery.last_words()}".removesuffix(". ")
+            return f"could not be started. {self.fork_server.recent_output()}".removesuffix(". ")
         code = numbers[1] if numbers[1:] else -signal.SIGKILL
         if code >= 0:
             return f"exited with status {code}"

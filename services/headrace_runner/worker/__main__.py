@@ -1,7 +1,7 @@
-"""The nursery: imports what every worker needs, once, and forks a keeper and worker on request.
+"""The fork server: imports what every worker needs, then forks a reaper and a worker on request.
 
 It never loads user code, so each worker starts as clean as a new interpreter, and far sooner.
-A library that takes seconds to import has a nursery of its own, which preloads it.
+A library that takes seconds to import has a fork server of its own, which preloads it.
 """
 
 import gc
@@ -20,19 +20,19 @@ from headrace_runner.worker import reaper
 from headrace_runner.worker.main_loop import serve
 
 
-def _split_into_keeper_and_worker(channel: int, lifeline: int, output: int) -> NoReturn:
+def _fork_reaper_and_worker(channel: int, control: int, output: int) -> NoReturn:
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    os.write(lifeline, b"%d " % os.getpid())
+    os.write(control, b"%d " % os.getpid())
     for standard in (1, 2):
         os.dup2(output, standard)
     os.close(output)
     linux.adopt_orphans()
     if worker := os.fork():
         os.close(channel)
-        reaper.keep(worker, lifeline)
-    os.close(lifeline)
-    reaper.become_kept()
+        reaper.watch(worker, control)
+    os.close(control)
+    reaper.set_up_worker()
     serve(channel)
 
 
@@ -40,14 +40,14 @@ if __name__ == "__main__":
     requests = socket.socket(fileno=int(sys.argv.pop(1)))
     requests.setblocking(True)
     if sys.argv[1:]:
-        with suppress(Exception):  # the task meets it too, and fails with it
+        with suppress(Exception):  # the task will fail with the same error
             import_module(sys.argv.pop(1))
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that keepers leave no zombies
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that reapers leave no zombies
     gc.freeze()  # or each worker's first collection would copy every page that it shares
     while descriptors := socket.recv_fds(requests, 1, 3)[1]:
         if not os.fork():
             requests.close()
-            _split_into_keeper_and_worker(*descriptors)
+            _fork_reaper_and_worker(*descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
     os._exit(0)

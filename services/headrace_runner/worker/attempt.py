@@ -1,10 +1,10 @@
-"""Executes one attempt in this process, and says how it ended."""
+"""Executes one attempt in this process, and reports how it ended."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import lru_cache
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 
@@ -17,38 +17,34 @@ from headrace_model import limits
 from headrace_model.errors import BadValue
 from headrace_model.spec import Task
 from headrace_model.values import to_json
-from headrace_runner.protocol import Finished, Question, Reply, Start
+from headrace_runner.protocol import Finished, Reply, Request, Start
 from headrace_runner.worker import tracebacks
 from headrace_runner.worker.function_lookup import NeedsUnusedWorker
-from headrace_runner.worker.supervisor_requests import AskingHost
+from headrace_runner.worker.supervisor_requests import SupervisedHost
 
 FindCode: TypeAlias = Callable[[Path, str, str, Task], Code]  # by folder, workflow and node
 
-# Made on import, so once in the nursery and not in each worker.
+# Made on import, so once in the fork server and not in each worker.
 _decode_work = msgspec.json.Decoder(Work).decode
 _decode_task = msgspec.json.Decoder(Task).decode
 _decode_facts = msgspec.json.Decoder(RunFacts).decode
 _path = lru_cache(maxsize=1)(Path)
 
 
-class Supervisor(Protocol):
-    def note_begun(self) -> None: ...
-    def ask(self, question: Question) -> Reply: ...
-
-
 def run_attempt(
     start: Start,
-    supervisor: Supervisor,
+    ask: Callable[[Request], Reply],
     find_code: FindCode,
     catching: tuple[type[BaseException], ...] = (BaseException,),
-    dismissal: Future[bool] | None = None,
+    ended_early: Future[bool] | None = None,
+    on_loaded: Callable[[], None] = lambda: None,
     on_return: Callable[[], None] = lambda: None,
 ) -> Finished:
-    """With a `dismissal`, only the attempt's wait, which shares this process with others.
+    """With `ended_early`, run only the attempt's deferral, in a process that others share.
 
     `on_return` is called once a Python task's function has ended, while its context still works.
     """
-    host = AskingHost(supervisor.ask, start.scratch_dir, start.code_dir)
+    host = SupervisedHost(ask, start.scratch_dir, start.code_dir)
     attempt, code_dir, code = start.attempt, _path(start.code_dir), None
     kept_on_failure: dict[str, msgspec.Raw] = {}
     try:
@@ -71,10 +67,10 @@ def run_attempt(
         )
         if task.config.get("is_of_a_job"):  # on Databricks, a task's values outlast its failure
             kept_on_failure = context.values
-        if start.wants_begun:
-            supervisor.note_begun()
-        call = Call(task, context, code, work, host, start.carried, dismissal)
-        if dismissal:
+        if start.reports_loaded:
+            on_loaded()
+        call = Call(task, context, code, work, host, start.saved_state, ended_early)
+        if ended_early:
             return _completed(execute(call), call)
         with running(context):
             try:

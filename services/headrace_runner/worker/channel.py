@@ -1,10 +1,10 @@
-"""The worker's end of its line to the supervisor."""
+"""The worker's end of its socket to the supervisor."""
 
 import os
 import socket
 
 from headrace_runner import protocol
-from headrace_runner.protocol import Begun, Reply
+from headrace_runner.protocol import Reply
 
 
 class Channel:
@@ -13,23 +13,20 @@ class Channel:
         self._socket.set_inheritable(False)
         self._socket.setblocking(True)
         self._incoming = self._socket.makefile("rb")
-        # A lock that holds across forks, as a task's threads and processes may all use its context.
-        self._take_turn, self._return_turn = os.pipe()
-        os.write(self._return_turn, b"!")
+        # A pipe as a lock that works across forks: a task's processes may all use its context.
+        self._lock_out, self._lock_in = os.pipe()
+        os.write(self._lock_in, b"!")
 
     def send(self, frame: protocol.FromWorker) -> None:
         self._socket.sendall(protocol.encode(frame))
 
-    def note_begun(self) -> None:
-        self.send(Begun())
-
-    def ask(self, question: protocol.Question) -> Reply:
-        turn = os.read(self._take_turn, 1)
+    def ask(self, request: protocol.Request) -> Reply:
+        token = os.read(self._lock_out, 1)
         try:
-            self.send(question)
+            self.send(request)
             reply = self.receive()
         finally:
-            os.write(self._return_turn, turn)
+            os.write(self._lock_in, token)
         assert isinstance(reply, Reply)
         return reply
 

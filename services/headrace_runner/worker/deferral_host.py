@@ -1,4 +1,4 @@
-"""The life of a worker that is shared by attempts that only wait."""
+"""The main loop of a worker that deferred attempts share."""
 
 import io
 import logging
@@ -10,50 +10,52 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, TextIO
 
-from headrace_runner.protocol import Finished, FromGuest, Printed, Question, Start, ToGuest
+from headrace_runner.protocol import Finished, FromDeferred, Printed, Request, Start, ToDeferred
 from headrace_runner.worker.channel import Channel
-from headrace_runner.worker.deferred_attempt import Guest
-from headrace_runner.worker.function_lookup import Library
+from headrace_runner.worker.deferred_attempt import DeferredAttempt
+from headrace_runner.worker.function_lookup import FunctionLookup
 
-_send_as_guest = ContextVar[Callable[[Printed], None]]("send_as_guest")
+_send_as_attempt = ContextVar[Callable[[Printed], None]]("send_as_attempt")
 
 
-class WaitingRoom:
+class DeferralHost:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._library = Library()
-        self._guests: dict[int, Guest] = {}
+        self._lookup = FunctionLookup()
+        self._attempts: dict[int, DeferredAttempt] = {}
         self._sending = threading.RLock()  # a finalizer may print in the middle of a send
         self._loading = threading.Lock()
-        sys.stdout, sys.stderr = _GuestsOutput(sys.stdout), _GuestsOutput(sys.stderr)
+        sys.stdout, sys.stderr = _OutputByAttempt(sys.stdout), _OutputByAttempt(sys.stderr)
         for handler in logging.getLogger().handlers:
             if isinstance(handler, logging.StreamHandler):
                 handler.setStream(sys.stderr)
         _let_threads_inherit_context()
 
-    def serve(self, order: object) -> None:
-        while isinstance(order, ToGuest):
-            if isinstance(order.frame, Start):
-                send = partial(self._send, order.guest)
-                _send_as_guest.set(send)
+    def serve(self, message: object) -> None:
+        while isinstance(message, ToDeferred):
+            if isinstance(message.frame, Start):
+                send = partial(self._send, message.number)
+                _send_as_attempt.set(send)
                 with self._sending:  # it may finish at once
-                    self._guests[order.guest] = Guest(order.frame, send, self._find_code)
-            elif guest := self._guests.get(order.guest):
-                guest.tell(order.frame)
-            order = self._channel.receive()
+                    self._attempts[message.number] = DeferredAttempt(
+                        message.frame, send, self._find_code
+                    )
+            elif attempt := self._attempts.get(message.number):
+                attempt.tell(message.frame)
+            message = self._channel.receive()
 
-    def _send(self, guest: int, frame: Question | Printed | Finished) -> None:
+    def _send(self, number: int, frame: Request | Printed | Finished) -> None:
         with self._sending:
             if isinstance(frame, Finished):
-                del self._guests[guest]
-            self._channel.send(FromGuest(guest, frame))
+                del self._attempts[number]
+            self._channel.send(FromDeferred(number, frame))
 
     def _find_code(self, *which: Any) -> Any:
         with self._loading:
-            return self._library.find(*which)
+            return self._lookup.find(*which)
 
 
-class _GuestsOutput(io.TextIOBase):
+class _OutputByAttempt(io.TextIOBase):
     """Sends what is printed to the log of the attempt that printed it."""
 
     encoding = "utf-8"
@@ -62,7 +64,7 @@ class _GuestsOutput(io.TextIOBase):
         self._shared = shared
 
     def write(self, text: str) -> int:
-        if (send := _send_as_guest.get(None)) is None:
+        if (send := _send_as_attempt.get(None)) is None:
             return self._shared.write(text)
         send(Printed(text.encode(errors="backslashreplace")))
         return len(text)
@@ -72,7 +74,7 @@ class _GuestsOutput(io.TextIOBase):
 
 
 def _let_threads_inherit_context() -> None:
-    """So that what a guest's own threads print and ask is known to be that guest's."""
+    """So that the output and requests of an attempt's own threads count as that attempt's."""
     start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
     def start_in_context(thread: Any) -> None:
@@ -80,7 +82,7 @@ def _let_threads_inherit_context() -> None:
         start(thread)
 
     def submit_in_context(pool: Any, /, *call: Any, **named: Any) -> Any:
-        """A module's pool has threads that another guest started."""
+        """A module's pool has threads that another attempt started."""
         return submit(pool, copy_context().run, *call, **named)
 
     ThreadPoolExecutor.submit = submit_in_context  # type: ignore[method-assign]

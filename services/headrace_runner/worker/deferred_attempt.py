@@ -1,4 +1,4 @@
-"""An attempt's wait, in a thread of its own, so that one that blocks holds up no other."""
+"""A deferred attempt. It has a thread of its own, so that it can block without delaying others."""
 
 import threading
 from collections.abc import Callable
@@ -7,39 +7,36 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from headrace_events.system import linux
-from headrace_runner.protocol import Dismiss, Finished, Question, Reply, Start
+from headrace_runner.protocol import EndDeferral, Finished, Reply, Request, Start
 from headrace_runner.worker.attempt import FindCode, run_attempt
 
 
-class Guest:
+class DeferredAttempt:
     def __init__(
-        self, start: Start, send: Callable[[Question | Finished], None], find_code: FindCode
+        self, start: Start, send: Callable[[Request | Finished], None], find_code: FindCode
     ) -> None:
         self._send = send
-        self._dismissal = Future[bool]()
+        self._ended_early = Future[bool]()
         self._replies = SimpleQueue[Reply]()
         self._asking = threading.Lock()
         self._has_finished = False
         threading.Thread(target=self._wait, args=[start, find_code], daemon=True).start()
 
-    def tell(self, frame: Reply | Dismiss) -> None:
+    def tell(self, frame: Reply | EndDeferral) -> None:
         if isinstance(frame, Reply):
             self._replies.put(frame)
         else:
-            self._dismissal.set_result(frame.is_withdrawn)
+            self._ended_early.set_result(frame.is_withdrawn)
 
-    def note_begun(self) -> None:
-        """A wait has no timeout that would start now."""
-
-    def ask(self, question: Question) -> Reply:
+    def _ask(self, request: Request) -> Reply:
         with self._asking:
             if self._has_finished:  # a thread that it left behind
                 return Reply(error="The task's wait is over.")
-            self._send(question)
+            self._send(request)
             return self._replies.get()
 
     def _wait(self, start: Start, find_code: FindCode) -> None:
-        finished = run_attempt(start, self, find_code, dismissal=self._dismissal)
+        finished = run_attempt(start, self._ask, find_code, ended_early=self._ended_early)
         for child in linux.children_of_this_thread():
             _kill_tree(child)
         with self._asking:

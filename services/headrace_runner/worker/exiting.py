@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from headrace.execution.process_state.baseline import BASELINE
 
-_PATIENCE_SECONDS = 1
+_SECONDS_BEFORE_NOTICE = 1
 _has_stopped_executors = threading.Event()  # after which none can be used in this process
 
 
@@ -28,7 +28,7 @@ def wait_for_threads() -> None:
             stop_executors()
         _has_stopped_executors.set()
     while thread := next((each for each in threads_of_task() if not each.daemon), None):
-        thread.join(_PATIENCE_SECONDS)
+        thread.join(_SECONDS_BEFORE_NOTICE)
         if thread.is_alive():
             print(
                 f"The task's function has ended. Waiting for its thread {thread.name!r}, which is "
@@ -54,7 +54,7 @@ def has_leftovers() -> bool:
 
 
 def run_exit_handlers() -> None:
-    """And flush the files that are still open. To tear the whole interpreter down is far slower."""
+    """Also flush the files that are still open. A full interpreter shutdown is far slower."""
     atexit._run_exitfuncs()
     for each in gc.get_objects():
         if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):

@@ -29,7 +29,7 @@ class _File:
     variables: list[object] = field(default_factory=list)  # a summary of those that it loaded
 
 
-class Library:
+class FunctionLookup:
     """One worker only ever loads one bundle.
 
     Files share the project's modules until loading one changes the process's state. The next file
@@ -45,7 +45,7 @@ class Library:
     def is_as_loaded(self) -> bool:
         """Whether no task has changed a variable of the project's modules.
 
-        One may say that a set-up is done, and then that set-up must not be undone.
+        Such a variable may record that a set-up was done, which must then not be undone.
         """
         if self._latest is None:
             return True

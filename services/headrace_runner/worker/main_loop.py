@@ -1,4 +1,4 @@
-"""A worker's life: one attempt after another, with nothing of one left for the next."""
+"""A worker's main loop: one attempt after another, with the process restored between them."""
 
 import faulthandler
 import io
@@ -6,19 +6,19 @@ import logging
 import os
 import signal
 import sys
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
 from headrace.execution.process_state.baseline import BASELINE
 from headrace_events.messages.attempts import Outcome
-from headrace_runner.protocol import Finished, Start, ToGuest
+from headrace_runner.protocol import Finished, Loaded, Start, ToDeferred
 from headrace_runner.worker import exiting
 from headrace_runner.worker.attempt import run_attempt
 from headrace_runner.worker.channel import Channel
-from headrace_runner.worker.deferral_host import WaitingRoom
-from headrace_runner.worker.function_lookup import Library
+from headrace_runner.worker.deferral_host import DeferralHost
+from headrace_runner.worker.function_lookup import FunctionLookup
 
 
 def serve(descriptor: int) -> NoReturn:
@@ -28,43 +28,50 @@ def serve(descriptor: int) -> NoReturn:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     _log_to_stderr()
     channel = Channel(descriptor)
-    order = channel.receive()
-    if isinstance(order, ToGuest):
+    message = channel.receive()
+    if isinstance(message, ToDeferred):
         BASELINE.take()
-        WaitingRoom(channel).serve(order)
-    elif isinstance(order, Start):
-        sys.path.insert(0, order.code_dir)  # or loading each file would count as a change
+        DeferralHost(channel).serve(message)
+    elif isinstance(message, Start):
+        sys.path.insert(0, message.code_dir)  # or loading each file would count as a change
         BASELINE.take()
-        with BASELINE.watching_imports(order.code_dir):
-            _run_attempts(order, channel)
+        with BASELINE.watching_imports(message.code_dir):
+            _run_attempts(message, channel)
     os._exit(0)
 
 
-def _run_attempts(order: object, channel: Channel) -> None:
-    library, own_pid, is_restored = Library(), os.getpid(), True
-    while isinstance(order, Start):
+def _run_attempts(message: object, channel: Channel) -> None:
+    lookup, own_pid, is_restored = FunctionLookup(), os.getpid(), True
+    run = partial(
+        run_attempt,
+        ask=channel.ask,
+        find_code=lookup.find,
+        on_loaded=lambda: channel.send(Loaded()),
+        on_return=exiting.wait_for_threads,
+    )
+    while isinstance(message, Start):
         if is_restored:
-            finished = run_attempt(order, channel, library.find, on_return=exiting.wait_for_threads)
+            finished = run(message)
         else:
             finished = Finished(Outcome.FAILED, needs_unused_worker=True)
         if os.getpid() != own_pid:  # the task forked, and this is the copy
             return
         exiting.flush_output()
-        if order.is_last or not is_restored or exiting.has_leftovers():
+        if message.isolated or not is_restored or exiting.has_leftovers():
             exiting.run_exit_handlers()  # before the attempt ends, and so within its timeout
-            channel.send(replace(finished, is_spent=True))
+            channel.send(replace(finished, worker_exits=True))
             return
         channel.send(finished)
         # Only now, so that the next task of the run need not wait for it.
         for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
             signal.setitimer(timer, 0)
-        is_restored = BASELINE.restore(library.is_as_loaded)
-        order = channel.receive()
+        is_restored = BASELINE.restore(lookup.is_as_loaded)
+        message = channel.receive()
     exiting.run_exit_handlers()
 
 
 def _log_to_stderr() -> None:
-    """Until the task calls `basicConfig` itself, which does nothing while there is a handler."""
+    """Log to stderr, but let a task's own `basicConfig` replace that."""
     configure = logging.basicConfig
     configure(level=logging.INFO, format="%(levelname)s %(name)s: %(message)s")
     ours = logging.root.handlers[:1]

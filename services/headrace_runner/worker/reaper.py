@@ -1,7 +1,7 @@
-"""The parent of a worker. It sees to it that no process outlives the worker or the runner.
+"""The parent of a worker. It ensures that no process outlives the worker or the runner.
 
-It holds one end of a lifeline to the runner, which closes when the runner wants the worker
-gone, or dies. On Linux it inherits every orphan below it, so not even setsid escapes.
+It holds a control socket, which closes when the runner stops the worker or itself dies.
+On Linux it inherits every orphan below it, so not even setsid escapes.
 """
 
 import os
@@ -16,15 +16,15 @@ from headrace_events.system import linux
 GRACE_SECONDS = 2
 
 
-def become_kept() -> None:
-    """In the worker. It adopts orphans too, so that it can tell when a task has left any."""
+def set_up_worker() -> None:
+    """The worker adopts orphans too, so that it can tell when a task has left any."""
     os.setpgid(0, 0)
     linux.adopt_orphans()
     linux.die_with_parent()
 
 
-def keep(worker: int, lifeline: int) -> NoReturn:
-    """Exits once the whole tree is gone, after writing the worker's exit code to the lifeline."""
+def watch(worker: int, control: int) -> NoReturn:
+    """Exits once the whole tree is gone, after writing the worker's exit code to `control`."""
     with suppress(OSError):
         os.setpgid(worker, worker)
     woken, wake = os.pipe()
@@ -35,12 +35,12 @@ def keep(worker: int, lifeline: int) -> NoReturn:
 
     exit_codes: dict[int, int] = {}
     while _reap(exit_codes) and worker not in exit_codes:
-        if lifeline in select.select([lifeline, woken], [], [])[0]:
+        if control in select.select([control, woken], [], [])[0]:
             break
         os.read(woken, 512)
     _end_tree(worker, exit_codes, woken)
     with suppress(OSError):
-        os.write(lifeline, b"%d" % exit_codes[worker])
+        os.write(control, b"%d" % exit_codes[worker])
     os._exit(0)
 
 

@@ -1,4 +1,4 @@
-"""What a task's context needs from outside, put as questions to whoever supervises it."""
+"""What a task's context needs from outside, sent as requests to its supervisor."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,41 +13,37 @@ from headrace_events.messages.work import Event, Upstream
 from headrace_model import limits
 from headrace_model.errors import BadValue
 from headrace_model.names import require_name
-from headrace_runner.protocol import (
-    Conceal,
-    Enquire,
-    Question,
-    Reply,
-    SetVariable,
-    WantBlob,
-    WantSecret,
-    WantUpdates,
-    WantValues,
-    WantVariables,
-)
+from headrace_runner import protocol
+from headrace_runner.protocol import Reply, Request
 
 
-class AskingHost:
-    def __init__(self, ask: Callable[[Question], Reply], scratch_dir: str, code_dir: str) -> None:
+class SupervisedHost:
+    def __init__(self, ask: Callable[[Request], Reply], scratch_dir: str, code_dir: str) -> None:
         self._ask = ask
         self._scratch_dir = scratch_dir
         self._code_dir = code_dir
 
     def fetch(self, payload: Payload) -> bytes | str:
-        return self._reply(WantBlob(payload.blob)).data if payload.blob else payload.json or "null"
+        return (
+            self._reply(protocol.GetBlob(payload.blob)).data
+            if payload.blob
+            else payload.json or "null"
+        )
 
     def load(self, payload: Payload | None) -> Any:
         return msgspec.json.decode(self.fetch(payload)) if payload else None
 
     def value_of(self, task: str, key: str) -> Any:
-        reply = self._reply(WantValues(task))
+        reply = self._reply(protocol.GetValues(task))
         return Upstream(reply.state).value_in(msgspec.json.decode(reply.data), task, key)
 
     def variables(self) -> Mapping[str, Any]:
-        return deployed_variables.read(self._code_dir) | dict(self._reply(WantVariables()).data)
+        return deployed_variables.read(self._code_dir) | dict(
+            self._reply(protocol.GetVariables()).data
+        )
 
     def secret(self, name: str) -> str:
-        return bytes(self._reply(WantSecret(name)).data).decode(errors="surrogateescape")
+        return bytes(self._reply(protocol.GetSecret(name)).data).decode(errors="surrogateescape")
 
     def make_work_dir(self) -> Path:
         folder = Path(self._scratch_dir, "work")
@@ -58,20 +54,22 @@ class AskingHost:
         json = msgspec.json.encode(query)
         limits.require_size("What the task keeps for later", len(json), limits.VALUE_BYTES)
         about = query.workflow if isinstance(query, GetRun) else None
-        return msgspec.json.decode(self._reply(Enquire(json, about)).data)
+        return msgspec.json.decode(self._reply(protocol.QueryPlanner(json, about)).data)
 
     def mask_secrets(self, secrets: Sequence[str]) -> None:
-        self._reply(Conceal(tuple(secrets)))
+        self._reply(protocol.MaskSecrets(tuple(secrets)))
 
     def set_variable(self, name: str, json: str | None) -> None:
         limits.require_size(f"The variable {name!r}", len(json or ""), limits.INLINE_BYTES)
-        self._reply(SetVariable(require_name("variable", name).lower(), json))
+        self._reply(protocol.SetVariable(require_name("variable", name).lower(), json))
 
     def updates_of(self, asset: str) -> list[Event]:
-        return msgspec.json.decode(self._reply(WantUpdates(asset)).data, type=list[Event])
+        return msgspec.json.decode(
+            self._reply(protocol.GetAssetUpdates(asset)).data, type=list[Event]
+        )
 
-    def _reply(self, question: Question) -> Reply:
-        reply = self._ask(question)
+    def _reply(self, request: Request) -> Reply:
+        reply = self._ask(request)
         if reply.error:
             raise BadValue(reply.error)
         return reply
