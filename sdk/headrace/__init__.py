@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from headrace.authoring.groups import group
-from headrace.authoring.nodes import approval, run_workflow, sleep, wait_for_run
 from headrace.authoring.run_if import failed, skipped, succeeded
 from headrace.authoring.task_options import Pool
 from headrace.authoring.tasks import branch, sensor, task
 from headrace.authoring.triggers import Asset, Continuous, Cron, Every, RunFinished
+from headrace.authoring.waiting_nodes import approval, run_workflow, sleep, wait_for_run
 from headrace.authoring.workflows import workflow
 from headrace.execution.context import Context, Fail, Retry, Skip, context
 from headrace.sources.files.file_arrival import FileArrival

@@ -10,8 +10,8 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -140,25 +140,14 @@ class EnvironmentStore:
 
 
 async def _lock(path: Path, kind: int, held: ExitStack) -> int:
+    """Wait for the lock, and hold it until `held` closes. Returns its file descriptor."""
     while True:
-        with ExitStack() as attempt, suppress(BlockingIOError, _Evicted):
-            descriptor = attempt.enter_context(_locked(path, kind))
-            held.push(attempt.pop_all())
-            return descriptor
+        with ExitStack() as attempt, suppress(BlockingIOError):
+            file = attempt.enter_context(path.open("ab"))
+            fcntl.flock(file, kind | fcntl.LOCK_NB)
+            if os.fstat(file.fileno()).st_nlink:  # or it was evicted after we opened it
+                # Closing would not do: a daemon that a build started may share the lock.
+                attempt.callback(fcntl.flock, file, fcntl.LOCK_UN)
+                held.push(attempt.pop_all())
+                return file.fileno()
         await asyncio.sleep(_LOCK_POLL_SECONDS)
-
-
-class _Evicted(Exception):
-    """The lock's file was removed between our opening and locking it."""
-
-
-@contextmanager
-def _locked(path: Path, kind: int) -> Iterator[int]:
-    with path.open("ab") as file:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-        if not os.fstat(file.fileno()).st_nlink:
-            raise _Evicted
-        try:
-            yield file.fileno()
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # a daemon that a build started may share it

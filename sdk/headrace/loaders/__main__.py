@@ -146,13 +146,10 @@ def _describe(error: BaseException, root: Path, file: Path, *, is_dag_file: bool
     own = [
         f"{Path(name).relative_to(root)}:{line or 1}"
         for name, line in places
-        if Path(name).is_relative_to(root) and not _is_installed(Path(name).relative_to(root))
+        if Path(name).is_relative_to(root)
+        if "site-packages" not in Path(name).relative_to(root).parts
     ]
     return f"{own[-1] if own else file}: {message}"
-
-
-def _is_installed(file: Path) -> bool:
-    return "site-packages" in file.parts
 
 
 if __name__ == "__main__":

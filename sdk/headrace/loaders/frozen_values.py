@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from operator import attrgetter
 
 from headrace.authoring.function_matching import tasks_of
 from headrace.loaders.clock_calls import is_surely_the_clock
@@ -42,11 +43,8 @@ def _copy_hints(workflow: Workflow, later: Workflow) -> None:
 
 
 def _errors(workflow: Workflow, later: Workflow, values: list[ChangingValue]) -> Iterator[str]:
-    if (workflow.params, workflow.root, workflow.callbacks) == (
-        later.params,
-        later.root,
-        later.callbacks,
-    ):
+    compared = attrgetter("params", "root", "callbacks")
+    if compared(workflow) == compared(later):
         return
     nodes = {node.id: node for node in later.root.all_nodes()}
     changed = [node for node in workflow.root.all_nodes() if node != nodes.get(node.id)]

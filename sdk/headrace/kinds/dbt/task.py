@@ -77,9 +77,8 @@ def validate(task: Task, root: Path) -> None:
     if not (commands := list(checks.items_of(task, "commands"))):
         raise DefinitionError("dbt needs a command, such as 'build'.")
     for command in commands:
-        words = _without_dbt(
-            list(map(joined, split_arguments(checks.static_pieces_of(command, "command"))))
-        )
+        arguments = split_arguments(checks.static_pieces_of(command, "command"))
+        words = _without_dbt(list(map(joined, arguments)))
         if not words or not (words[0] in (*_COMMANDS, UNKNOWN.text) or words[0].startswith("-")):
             verb = "".join(words[:1])
             raise DefinitionError(f"A dbt task cannot {verb!r}. {suggest(verb, _COMMANDS)}")

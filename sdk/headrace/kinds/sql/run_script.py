@@ -57,7 +57,7 @@ def run_sql(
     them. A `whole` script is sent as one statement. `read_only` commits nothing. The rows
     are as many as `max_rows` allows and a result can hold. A `shared` session stays open.
     """
-    session = shared or _session_of(connection, read_only=read_only)
+    session = shared or open_session(context().secret(connection), read_only=read_only)
     pieces: Pieces = [script] if isinstance(script, str) else script
     statements = split(read_tokens(pieces, session.driver.dialect, parameters), whole=whole)
     transaction = not has_own_transactions(statements, whole=whole) and transaction
@@ -85,12 +85,8 @@ def run_sql(
 
 def shared_session(connection: str) -> Session:
     """For several scripts that share settings and temporary tables. The caller closes it."""
-    _connect(session := _session_of(connection, read_only=False), connection)
+    _connect(session := open_session(context().secret(connection), read_only=False), connection)
     return session
-
-
-def _session_of(connection: str, *, read_only: bool) -> Session:
-    return open_session(context().secret(connection).strip(), read_only=read_only)
 
 
 def _connect(session: Session, connection: str) -> None:

@@ -27,7 +27,7 @@ class ResultSet(NamedTuple):
 
 
 def open_session(url_or_path: str, *, read_only: bool) -> "Session":
-    url = parse_url(url_or_path)
+    url = parse_url(url_or_path.strip())
     backend = url.get_backend_name()
     is_file = backend in ("sqlite", "duckdb") and url.database and ":" not in url.database
     if read_only and is_file and not Path(url.database).exists():

@@ -7,16 +7,8 @@ from itertools import pairwise
 from headrace.kinds.sql.tokens import ScriptError, Token
 
 _ROUTINES = {"trigger", "function", "procedure"}
-_AFTER_BEGIN = {
-    "transaction",
-    "tran",
-    "work",
-    "deferred",
-    "immediate",
-    "exclusive",
-    "isolation",
-    "read",
-}
+_TRANSACTION_MODES = {"deferred", "immediate", "exclusive", "isolation", "read"}
+_AFTER_BEGIN = {"transaction", "tran", "work", *_TRANSACTION_MODES}
 _NOT_CLOSED_BY_END = {"if", "loop", "while", "repeat"}  # as in END IF
 _QUERIES = {"select", "with", "values", "table", "from"}
 _WRITES = {"insert", "update", "delete", "merge", "into"}

@@ -30,9 +30,8 @@ def run_workflow(
                 "itself. The child has the same logical time, so it can read its own {{ ds }}."
             )
     bound = {key: to_binding(v, f"The parameter {key!r}") for key, v in (params or {}).items()}
-    return NodeHandle(
-        add_node(builder, ChildRun(child, bound, wait), f"run_{child}", name, options)
-    )
+    body = ChildRun(child, bound, wait)
+    return NodeHandle(add_node(builder, body, f"run_{child}", name, options))
 
 
 def wait_for_run(
