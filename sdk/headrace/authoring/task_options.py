@@ -4,19 +4,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from headrace.authoring.checks import (
-    Checks,
-    as_list,
-    boolean,
-    callback,
-    checked,
-    integer,
-    number,
-    one_of,
-    option,
-    optional,
-    positive_duration,
-)
+from headrace.authoring import checks
 from headrace.authoring.notify import task_notify
 from headrace.authoring.run_if import Condition
 from headrace.authoring.triggers import asset_name
@@ -32,23 +20,23 @@ _BACKOFF_JITTER = 0.1
 
 def Pool(name: str, slots: int) -> Limit:
     """At most `slots` tasks of this pool run at once, across all workflows and runners."""
-    return Limit(require_name("pool", name), option("slots", slots, integer(1)))
+    return Limit(require_name("pool", name), checks.option("slots", slots, checks.integer(1)))
 
 
 def _delays(value: Any) -> tuple[timedelta, ...]:
-    if not as_list(value):
+    if not checks.as_list(value):
         raise BadValue("It must be one delay, or a list of at least one.")
-    return tuple(map(parse_duration, as_list(value)))
+    return tuple(map(parse_duration, checks.as_list(value)))
 
 
 def _exception_types(value: Any) -> tuple[type[BaseException], ...]:
-    if not all(isinstance(t, type) and issubclass(t, BaseException) for t in as_list(value)):
+    if not all(isinstance(t, type) and issubclass(t, BaseException) for t in checks.as_list(value)):
         raise BadValue(f"It must be an exception class or a list of them, not {value!r}.")
-    return tuple(as_list(value))
+    return tuple(checks.as_list(value))
 
 
 def _run_if(value: Any) -> str | Join:
-    return value.join() if isinstance(value, Condition) else one_of(AIRFLOW_RULES)(value)
+    return value.join() if isinstance(value, Condition) else checks.one_of(AIRFLOW_RULES)(value)
 
 
 def _pool(value: Any) -> Limit:
@@ -57,38 +45,38 @@ def _pool(value: Any) -> Limit:
     return value
 
 
-TASK_OPTIONS: Checks = {
-    "name": optional(lambda value: require_name("task", value)),
-    "retries": integer(0),
+TASK_OPTIONS: checks.Checks = {
+    "name": checks.optional(lambda value: require_name("task", value)),
+    "retries": checks.integer(0),
     "retry_delay": _delays,
-    "backoff": number(1, 1000),
-    "max_retry_delay": optional(positive_duration),
-    "jitter": number(0, 1),
-    "retry_on": optional(_exception_types),
-    "timeout": optional(positive_duration),
-    "retry_on_timeout": boolean,
+    "backoff": checks.number(1, 1000),
+    "max_retry_delay": checks.optional(checks.positive_duration),
+    "jitter": checks.number(0, 1),
+    "retry_on": checks.optional(_exception_types),
+    "timeout": checks.optional(checks.positive_duration),
+    "retry_on_timeout": checks.boolean,
     "run_if": _run_if,
-    "allow_failure": boolean,
-    "outlets": lambda value: tuple(dict.fromkeys(map(asset_name, as_list(value)))),
+    "allow_failure": checks.boolean,
+    "outlets": lambda value: tuple(dict.fromkeys(map(asset_name, checks.as_list(value)))),
     "queue": lambda value: require_name("queue", value),
-    "pool": optional(_pool),
-    "priority": integer(-(10**9)),
-    "isolated": boolean,
-    "warn_after": optional(positive_duration),
-    "depends_on_past": boolean,
+    "pool": checks.optional(_pool),
+    "priority": checks.integer(-(10**9)),
+    "isolated": checks.boolean,
+    "warn_after": checks.optional(checks.positive_duration),
+    "depends_on_past": checks.boolean,
     "notify": task_notify,
-    "concurrency": optional(integer(1)),
-    "on_success": optional(callback),
-    "on_failure": optional(callback),
-    "on_retry": optional(callback),
+    "concurrency": checks.optional(checks.integer(1)),
+    "on_success": checks.optional(checks.callback),
+    "on_failure": checks.optional(checks.callback),
+    "on_retry": checks.optional(checks.callback),
 }
-DEFAULTABLE: Checks = {name: check for name, check in TASK_OPTIONS.items() if name != "name"}
+DEFAULTABLE: checks.Checks = {name: check for name, check in TASK_OPTIONS.items() if name != "name"}
 
 
 def task_defaults(value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise BadValue('It must be a dict of task options, such as {"retries": 2}.')
-    return checked(value, DEFAULTABLE)
+    return checks.checked(value, DEFAULTABLE)
 
 
 def policy_of(options: Mapping[str, Any], *, waits: bool = False) -> Policy:

@@ -5,18 +5,8 @@ from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any, NamedTuple, NoReturn, get_args, overload
 
+from headrace.authoring import checks
 from headrace.authoring.builder import Builder
-from headrace.authoring.checks import (
-    Checks,
-    as_list,
-    boolean,
-    callback,
-    checked,
-    integer,
-    one_of,
-    optional,
-    positive_duration,
-)
 from headrace.authoring.node_function import callbacks_of
 from headrace.authoring.notify import workflow_notify
 from headrace.authoring.parameters import parameters_of
@@ -44,23 +34,23 @@ def _deadline(value: Any) -> triggers.Cron:
     return value.source
 
 
-_OPTIONS: Checks = {
-    "name": optional(lambda value: require_name("workflow", value)),
-    "on": optional(lambda value: as_trigger(value).formula),
+_OPTIONS: checks.Checks = {
+    "name": checks.optional(lambda value: require_name("workflow", value)),
+    "on": checks.optional(lambda value: as_trigger(value).formula),
     "defaults": task_defaults,
-    "max_concurrent_runs": integer(1, 10_000),
-    "overlap": one_of(get_args(Overlap)),
-    "catchup": one_of(("latest", "all", "none")),
-    "start": optional(_moment),
-    "end": optional(_moment),
-    "timeout": optional(positive_duration),
-    "warn_after": optional(positive_duration),
+    "max_concurrent_runs": checks.integer(1, 10_000),
+    "overlap": checks.one_of(get_args(Overlap)),
+    "catchup": checks.one_of(("latest", "all", "none")),
+    "start": checks.optional(_moment),
+    "end": checks.optional(_moment),
+    "timeout": checks.optional(checks.positive_duration),
+    "warn_after": checks.optional(checks.positive_duration),
     "notify": workflow_notify,
-    "deadline": optional(_deadline),
-    "allow_cycle": boolean,
-    "on_success": optional(callback),
-    "on_failure": optional(callback),
-    "tags": lambda value: tuple(require_name("tag", each) for each in as_list(value)),
+    "deadline": checks.optional(_deadline),
+    "allow_cycle": checks.boolean,
+    "on_success": checks.optional(checks.callback),
+    "on_failure": checks.optional(checks.callback),
+    "tags": lambda value: tuple(require_name("tag", each) for each in checks.as_list(value)),
 }
 
 
@@ -78,7 +68,7 @@ class WorkflowFunction:
                 "A workflow's body only builds the graph, so it cannot be async. Its tasks can."
             )
         self.function = fn
-        self._options = checked(options, _OPTIONS)
+        self._options = checks.checked(options, _OPTIONS)
         self.name: str = self._options.get("name") or require_name("workflow", fn.__name__)
         DEFINED_WORKFLOWS.append(self)
 

@@ -134,28 +134,22 @@ def _pause_to_settle(call: Call, found: dict[str, _Stat], settle: float) -> floa
 
 
 def _poll_web_server(call: Call, url: str, options: dict[str, Any]) -> Completion:
-    from headrace.connections.web import (
-        WHOLE_FILE,
-        NoResponse,
-        describe,
-        requesting_file,
-        time_in_header,
-    )
+    from headrace.connections import web
 
     try:
-        with requesting_file(url, options.get("headers", {})) as response:
+        with web.requesting_file(url, options.get("headers", {})) as response:
             status, length = response.status_code, response.headers.get("content-length")
-    except NoResponse as error:
+    except web.NoResponse as error:
         return call.not_yet(str(error))
-    if status in WHOLE_FILE:
-        now, modified = (time_in_header(response, name) for name in ("date", "last-modified"))
+    if status in web.WHOLE_FILE:
+        now, modified = (web.time_in_header(response, name) for name in ("date", "last-modified"))
         age = now - modified if now and modified else 0  # both are by the server's clock
         # Only the length is compared: a file that is made on request has a new time each time.
         waiting = _wait_for_writers(call, url, {url: _Stat(int(length))}, age) if length else None
         return waiting or Completion(url, was_printed=True)
     if status in _ABSENT_OR_BUSY or response.is_success or response.is_server_error:
-        return call.not_yet(f"{describe(response)}.")
-    raise HeadraceError(f"{describe(response)}.")
+        return call.not_yet(f"{web.describe(response)}.")
+    raise HeadraceError(f"{web.describe(response)}.")
 
 
 def _list(location: str, pattern: str, options: dict[str, Any]) -> dict[str, _Stat]:
