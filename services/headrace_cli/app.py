@@ -19,18 +19,15 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a task may print any character
 
-    from headrace_cli.commands import (  # noqa: F401
-        deployment,
-        development,
-        installation,
-        operations,
-        repair,
-        runs,
-        tokens,
-    )
+    from importlib import import_module
+
+    from headrace_cli.display.help import SECTIONS
     from headrace_cli.framework import BAD_USAGE, UNREACHABLE, app, discard_output
     from headrace_model.errors import HeadraceError, UsageError
 
+    for modules in SECTIONS.values():
+        for module in modules:
+            import_module(f"headrace_cli.commands.{module}")
     try:
         app(prog_name="headrace")
     except HeadraceError as error:

@@ -10,7 +10,7 @@ from headrace_model.errors import HeadraceError
 if TYPE_CHECKING:
     from headrace.client.async_client import AsyncClient
 
-_PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
 def workflows(ctx: typer.Context) -> list[str]:
@@ -53,7 +53,7 @@ def _ask(
     async def answer() -> list[str]:
         bus, namespace, target, url = map(ctx.params.get, ("bus", "namespace", "target", "url"))
         async with (
-            asyncio.timeout(_PATIENCE_SECONDS),
+            asyncio.timeout(_TIMEOUT_SECONDS),
             AsyncClient(bus, namespace, target, url=url) as client,
         ):
             return list(await question(client))

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias
 
 import typer
 from typer.core import TyperCommand, TyperOption
@@ -112,44 +112,59 @@ class _StrictCommand(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+Client: TypeAlias = "AsyncClient"
 Command = Callable[..., Coroutine[Any, Any, None]]
 
 
-def command(
-    example: str, name: str | None = None, *, needs_bus: bool = False
-) -> Callable[[Command], Command]:
-    """Register a coroutine. If it takes `flags`, it gets --bus and its kin."""
+def command(example: str) -> Callable[[Command], Command]:
+    """Register a coroutine, under the first word of its example.
+
+    A first parameter named `client` gets a client, and adds --bus, --url and the like. A command
+    that runs services takes those options as `flags` instead, without --url.
+    """
 
     def register(function: Command) -> Command:
         signature = inspect.signature(function)
-        own = [each for each in signature.parameters.values() if each.name != "flags"]
+        own = [
+            each for each in signature.parameters.values() if each.name not in ("client", "flags")
+        ]
         has_flags = len(own) < len(signature.parameters)
+
+        async def call(arguments: dict[str, Any]) -> None:
+            if not has_flags:
+                return await function(**arguments)
+            flags = Flags(*(arguments.pop(each, None) for each in Flags._fields))
+            if "flags" in signature.parameters:
+                return await function(flags, **arguments)
+            async with flags.client() as client:
+                return await function(client, **arguments)
 
         def run(**arguments: Any) -> None:
             import uvloop
 
-            if has_flags:
-                arguments["flags"] = Flags(*(arguments.pop(each, None) for each in Flags._fields))
             _warn_of_mistyped_variables()
             try:
-                uvloop.run(_until_interrupted(function, arguments))
+                uvloop.run(_until_interrupted(call(arguments)))
                 sys.stdout.flush()
             except BrokenPipeError:  # as in `headrace logs RUN | head`
                 discard_output()
 
-        options = [each for each in _BUS_OPTIONS if not (needs_bus and each.name == "url")]
+        options = [
+            each for each in _BUS_OPTIONS if each.name != "url" or "client" in signature.parameters
+        ]
         parameters = own + options if has_flags else own
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
+        run.__module__ = function.__module__  # which gives its section in --help
         epilog = f"\b\nExample: headrace {example}"  # \b keeps it on one line, to be copied
-        name_used = name or function.__name__
-        app.command(name_used, cls=_StrictCommand, help=function.__doc__, epilog=epilog)(run)
+        name = example.split()[0]
+        app.command(name, cls=_StrictCommand, help=function.__doc__, epilog=epilog)(run)
         return function
 
     return register
 
 
-async def _until_interrupted(function: Command, arguments: dict[str, Any]) -> None:
+async def _until_interrupted(call: Coroutine[Any, Any, None]) -> None:
     """Ctrl-C unwinds the command. Before, after and the second time, it ends the process."""
     import asyncio
 
@@ -157,9 +172,9 @@ async def _until_interrupted(function: Command, arguments: dict[str, Any]) -> No
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         work.get_loop().call_soon_threadsafe(work.cancel)
 
-    work = asyncio.create_task(function(**arguments))
-    around = signal.getsignal(signal.SIGINT)
-    if around is signal.SIG_DFL:  # as `main` leaves it, unless we were told to ignore it
+    work = asyncio.create_task(call)
+    previous = signal.getsignal(signal.SIGINT)
+    if previous is signal.SIG_DFL:  # as `main` leaves it, unless we were told to ignore it
         signal.signal(signal.SIGINT, interrupt)
     try:
         await work
@@ -170,7 +185,7 @@ async def _until_interrupted(function: Command, arguments: dict[str, Any]) -> No
             sys.stdout.flush()
         os._exit(INTERRUPTED)  # a thread that was cut short would complain of the closed loop
     finally:
-        signal.signal(signal.SIGINT, around)
+        signal.signal(signal.SIGINT, previous)
 
 
 def _warn_of_mistyped_variables() -> None:
@@ -218,3 +233,12 @@ def pairs(texts: list[str] | None, option: str = "-p") -> dict[str, str]:
             )
         given[name] = value
     return given
+
+
+def parse_json(text: str, what: str) -> object:
+    import json
+
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"""{what} must be JSON, such as '{{"rows": 12}}': {error}.""") from None

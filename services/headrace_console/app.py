@@ -10,9 +10,9 @@ from starlette.staticfiles import StaticFiles
 from headrace.history.local_copy import History
 from headrace_console import api, authentication, error_responses, pages
 from headrace_console.api.routing import checked_input, describe
-from headrace_console.authorization import Keyring, UnlimitedViewer, Viewer
+from headrace_console.authorization import TokenLookup, UnlimitedViewer, Viewer
 from headrace_console.bus_follower import Follower
-from headrace_console.request_checks import Guard
+from headrace_console.request_checks import RequestChecks
 from headrace_events.installation.installation import Installation
 
 # For a path such as /healthz: the status, the body and its type.
@@ -33,12 +33,12 @@ def create_app(
         telemetry={"tracing": False, "metrics": False, "logs": False},  # URLs may hold a token
     )
     app.state.installation = installation
-    app.state.keyring = Keyring(installation, history, link_token)
+    app.state.tokens = TokenLookup(installation, history, link_token)
     app.state.follower = Follower(installation)
-    for kind in error_responses.EXPLAINED:
-        app.add_exception_handler(kind, error_responses.explain)
-    app.add_middleware(authentication.TokenCheck, keyring=app.state.keyring)
-    app.add_middleware(Guard, hosts=hosts)  # the last one added is the first to be passed
+    for kind in error_responses.HANDLED:
+        app.add_exception_handler(kind, error_responses.to_response)
+    app.add_middleware(authentication.TokenCheck, tokens=app.state.tokens)
+    app.add_middleware(RequestChecks, hosts=hosts)  # the last one added is the first to be passed
     document = cache(describe)
 
     @app.get("/api/openapi.json", response_model=None, dependencies=[Depends(checked_input())])

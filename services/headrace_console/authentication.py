@@ -1,4 +1,4 @@
-"""No token, no entry. A program sends one as a header; a browser trades one for a cookie."""
+"""Requires a token. A program sends it as a header, and a browser keeps it in a cookie."""
 
 from html import escape
 from importlib import resources
@@ -9,7 +9,7 @@ from starlette.responses import HTMLResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from headrace.client.audit import acting_as
-from headrace_console.authorization import Keyring
+from headrace_console.authorization import TokenLookup
 from headrace_console.error_responses import problem, status_of
 from headrace_model.errors import HeadraceError
 
@@ -25,26 +25,26 @@ router = APIRouter(include_in_schema=False)
 class TokenCheck:
     """Middleware, so that no route can be left open by mistake."""
 
-    def __init__(self, app: ASGIApp, keyring: Keyring) -> None:
+    def __init__(self, app: ASGIApp, tokens: TokenLookup) -> None:
         self._app = app
-        self._keyring = keyring
+        self._tokens = tokens
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_open = scope["path"] in _OPEN_PATHS or scope["path"].startswith("/static/")
         try:
-            answer = None if is_open else await self._turn_away(Request(scope))
+            answer = None if is_open else await self._refusal(Request(scope))
         except HeadraceError as error:
             answer = problem(status_of(error), str(error))
         await (answer or self._app)(scope, receive, send)
 
-    async def _turn_away(self, request: Request) -> Response | None:
+    async def _refusal(self, request: Request) -> Response | None:
         is_page = request.method == "GET" and not request.scope["path"].startswith("/api/")
         if is_page and (secret := request.query_params.get("token")):
-            return await _admit(request, secret, _address_without_token(request))
+            return await _sign_in_with(request, secret, _address_without_token(request))
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             secret = request.cookies.get(_cookie_name(request), "")
-        if secret and (caller := await self._keyring.identify(secret.strip())):
+        if secret and (caller := await self._tokens.identify(secret.strip())):
             request.state.caller = caller
             acting_as.set(f"token {caller.name}")
             return None
@@ -64,7 +64,7 @@ async def sign_in(request: Request) -> Response:
     fields = parse_qs((await request.body()).decode(errors="replace"))
     path, _, query = fields.get("next", ["/"])[0].partition("?")
     after = _local(quote(path, safe="/%"), query)
-    return await _admit(request, fields.get("token", [""])[0].strip(), after)
+    return await _sign_in_with(request, fields.get("token", [""])[0].strip(), after)
 
 
 @router.post("/sign-out")
@@ -74,9 +74,9 @@ async def sign_out(request: Request) -> Response:
     return response
 
 
-async def _admit(request: Request, secret: str, after: str) -> Response:
+async def _sign_in_with(request: Request, secret: str, after: str) -> Response:
     """The redirect takes the token out of the address bar."""
-    if await request.app.state.keyring.identify(secret) is None:
+    if await request.app.state.tokens.identify(secret) is None:
         return _form(after, _NOT_VALID)
     response = RedirectResponse(after, 303)
     response.set_cookie(
@@ -90,8 +90,8 @@ async def _admit(request: Request, secret: str, after: str) -> Response:
     return response
 
 
-def _form(after: str, complaint: str, status: int = 401) -> Response:
-    page = _FORM.format(next=escape(after), complaint=escape(complaint))
+def _form(after: str, error: str, status: int = 401) -> Response:
+    page = _FORM.format(next=escape(after), error=escape(error))
     return HTMLResponse(page, status, _CHALLENGE)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -36,7 +37,7 @@ class Caller:
         return self.history.may_see(workflow)
 
 
-class Keyring:
+class TokenLookup:
     """The tokens on the bus, and the one in this process's sign-in link."""
 
     def __init__(self, installation: Installation, history: History, link: str | None) -> None:
@@ -46,9 +47,9 @@ class Keyring:
         self._known: dict[str | None, TokenSet] | None = None
 
     async def identify(self, secret: str) -> Caller | None:
-        return await self.holder_of(digest_of_secret(secret))
+        return await self.by_digest(digest_of_secret(secret))
 
-    async def holder_of(self, digest: str) -> Caller | None:
+    async def by_digest(self, digest: str) -> Caller | None:
         """Only digests are compared, so the time that this takes says nothing of a secret."""
         if digest == self._link:
             return Caller(SIGN_IN, "admin", digest, self._history)
@@ -68,7 +69,8 @@ class Keyring:
         return self._known
 
 
-def requires(role: Role, *, all_projects: bool = False) -> Callable[[Request], Awaitable[Caller]]:
+@cache  # FastAPI runs a dependency once a request, if it is the same function
+def requires(role: Role, all_projects: bool) -> Callable[[Request], Awaitable[Caller]]:
     async def check(request: Request) -> Caller:
         caller: Caller = request.state.caller
         if not caller.may(role):
@@ -88,10 +90,10 @@ def requires(role: Role, *, all_projects: bool = False) -> Callable[[Request], A
     return check
 
 
-Viewer = Annotated[Caller, Depends(requires("viewer"))]
-Operator = Annotated[Caller, Depends(requires("operator"))]
+Viewer = Annotated[Caller, Depends(requires("viewer", False))]
+Operator = Annotated[Caller, Depends(requires("operator", False))]
 # For what belongs to no one project.
-UnlimitedViewer = Annotated[Caller, Depends(requires("viewer", all_projects=True))]
+UnlimitedViewer = Annotated[Caller, Depends(requires("viewer", True))]
 
 
 async def _client(request: Request, caller: Viewer) -> AsyncIterator[AsyncClient]:

@@ -20,16 +20,16 @@ def status_of(error: HeadraceError) -> int:
     return next(status for kind, status in _STATUSES if isinstance(error, kind))
 
 
-async def explain(_: Request, error: Exception) -> Response:
+async def to_response(_: Request, error: Exception) -> Response:
     match error:
         case HeadraceError():
             return problem(status_of(error), str(error))
         case HTTPException():
             return problem(error.status_code, error.detail, error.headers)
         case RequestValidationError():
-            faults = (f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
-            return problem(400, " ".join(faults))
+            messages = (f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
+            return problem(400, " ".join(messages))
     raise error
 
 
-EXPLAINED = (HeadraceError, HTTPException, RequestValidationError)
+HANDLED = (HeadraceError, HTTPException, RequestValidationError)

@@ -1,4 +1,4 @@
-"""What every request passes first: its Host, its Origin and its size. Every answer is fenced in."""
+"""Checks each request's Host, Origin and size, and adds security headers to each response."""
 
 import re
 from collections.abc import Collection
@@ -16,7 +16,7 @@ BODY_BYTES = MIB
 # A bundle as base64, and the specs.
 _LARGER_BODIES = {"/api/deployments": 2 * BUNDLE_BYTES}
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d{1,5})?")
-_HEADERS = {
+_SECURITY_HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
         "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -28,7 +28,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class RequestChecks:
     def __init__(self, app: ASGIApp, hosts: Collection[str]) -> None:
         self._app = app
         self._hosts = {*LOOPBACK, *(name_in(host) or host for host in hosts)}
@@ -43,16 +43,16 @@ class Guard:
                 raise HTTPException(413, _too_large(limit))
             return message
 
-        async def send_fenced(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                headers.update(_HEADERS)
+                headers.update(_SECURITY_HEADERS)
                 is_static = scope["path"].startswith("/static/")
                 headers.setdefault("cache-control", "no-cache" if is_static else "no-store")
             await send(message)
 
         answer = self._refusal(scope, limit) or self._app
-        await answer(scope, receive_within_limit, send_fenced)
+        await answer(scope, receive_within_limit, send_with_headers)
 
     def _refusal(self, scope: Scope, limit: int) -> Response | None:
         headers = Headers(scope=scope)

@@ -1,6 +1,7 @@
 """What a newcomer meets: help, completion, slips of the finger, Ctrl-C, terminals and pipes."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -14,7 +15,6 @@ import typer
 from typer.testing import CliRunner
 
 from headrace_cli.display import formatting
-from headrace_cli.display.help import SECTIONS
 from headrace_cli.framework import app
 from tests.support.site import HEADRACE, is_gone
 
@@ -25,8 +25,10 @@ GROUP = typer.main.get_command(app)
 
 
 def test_the_overview_has_every_command_once_and_cuts_none_short():
-    assert sorted(name for names in SECTIONS.values() for name in names) == sorted(GROUP.commands)
-    assert "...\n" not in CliRunner().invoke(app, ["--help"]).output.partition("\n")[2]
+    overview = CliRunner().invoke(app, ["--help"]).output.partition("\n")[2]
+    listed = re.findall(r"^  ([a-z][a-z-]*)  ", overview, re.MULTILINE)
+    assert sorted(listed) == sorted(GROUP.commands)
+    assert "...\n" not in overview
 
 
 def test_every_command_explains_its_arguments_and_has_an_example_that_parses():

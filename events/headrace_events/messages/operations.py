@@ -1,4 +1,4 @@
-"""What people ask of the services, what they are answered, and the record of it."""
+"""Requests to the services, their replies, and the audit trail."""
 
 from datetime import datetime
 
@@ -87,7 +87,7 @@ class Reply(Message, frozen=True):
 
 
 class _Request(Message, frozen=True):
-    """Every one gets a Reply."""
+    """A message that its service answers with a Reply."""
 
     request: str
     workflow: str
@@ -98,7 +98,7 @@ class _Request(Message, frozen=True):
         return self.workflow
 
 
-Request = _Request
+Request = _Request  # a message whose name starts with _ has no schema of its own
 
 
 class TaskAddress(Struct, frozen=True):

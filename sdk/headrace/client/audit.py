@@ -1,4 +1,4 @@
-"""Who asks, as requests and the audit trail record it."""
+"""Audit records, and the name of the user that they and requests carry."""
 
 import getpass
 import os

@@ -23,7 +23,7 @@ from headrace_model.names import derive_id
 from headrace_model.times import parse_moment, tick_after
 from headrace_model.triggers import Clock, Cron, Trigger
 
-MOST_RUNS = 100_000
+MAX_RUNS = 100_000
 _REQUESTS_PER_PUBLISH = 500
 
 
@@ -51,10 +51,10 @@ def slots_between(trigger: Trigger, start: datetime, end: datetime) -> list[Slot
     series = [_ticks(trigger, clock, start, end) for clock in clocks] or [
         _days(trigger, start, end)
     ]
-    slots = {slot.logical_time: slot for each in series for slot in islice(each, MOST_RUNS + 1)}
-    if len(slots) > MOST_RUNS:
+    slots = {slot.logical_time: slot for each in series for slot in islice(each, MAX_RUNS + 1)}
+    if len(slots) > MAX_RUNS:
         raise UsageError(
-            f"That is past the limit of {MOST_RUNS:,} runs a backfill. Split the range."
+            f"That is past the limit of {MAX_RUNS:,} runs a backfill. Split the range."
         )
     return [slots[time] for time in sorted(slots)]
 

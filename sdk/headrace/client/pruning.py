@@ -61,8 +61,8 @@ class Pruner:
         installation, history = self.installation, self.history
         began, before = datetime.now(UTC), datetime.now(UTC) - age
         old = history.pruning.runs_ended_before(before)
-        spared = sorted(old & await self._needed())
-        result = Pruned(before, len(old) - len(spared), len(spared))
+        still_needed = sorted(old & await self._needed())
+        result = Pruned(before, len(old) - len(still_needed), len(still_needed))
         if dry_run:
             return result
         # Every run with a record before these positions is known to history once it has caught up.
@@ -71,7 +71,7 @@ class Pruner:
         )
         # Its answer also shows that the trigger service has read all that may be cut.
         held = await ask_every_partition(installation, AskTriggerBlobs(*request_fields()))
-        kept = await installation.blobs.pack(msgspec.json.encode(spared))
+        kept = await installation.blobs.pack(msgspec.json.encode(still_needed))
         await ask_every_partition(
             installation, PruneRuns(*request_fields(), before, kept), _PRUNE_SECONDS
         )
@@ -136,25 +136,25 @@ class Pruner:
         in_use |= {blob.id for blob in (*blobs, *(run.events_blob for run in runs)) if blob}
         in_use |= history.pruning.deployment_blobs()
         oldest_request = history.pruning.oldest_request()
-        horizon = (
+        cutoff = (
             min(before.timestamp(), oldest_request or before.timestamp())
             - BLOB_GRACE.total_seconds()
         )
 
-        doomed: dict[tuple[Partition, bytes], int] = {}
+        to_delete: dict[tuple[Partition, bytes], int] = {}
         ends = await bus.ends(self.installation.partitions(topics.BLOBS))
         async with bus.read(dict.fromkeys(ends, 0)) as reader:
             async for batch in reader.until(ends):
                 for partition, _, key, value, _, appended_at in batch:
                     id = (key or b"").decode().partition("/")[0]
-                    if key and value and appended_at < horizon and id not in in_use:
-                        doomed[partition, key] = len(value)
+                    if key and value and appended_at < cutoff and id not in in_use:
+                        to_delete[partition, key] = len(value)
                     elif key and not value:
-                        doomed.pop((partition, key), None)
-        tombstones = [Record(partition, key, None) for partition, key in doomed]
+                        to_delete.pop((partition, key), None)
+        tombstones = [Record(partition, key, None) for partition, key in to_delete]
         for start in range(0, len(tombstones), _RECORDS_PER_PUBLISH):
             await bus.publish(tombstones[start : start + _RECORDS_PER_PUBLISH])
-        return sum(doomed.values())
+        return sum(to_delete.values())
 
 
 def _predecessors(runs: list[RunStatus]) -> set[str]:

@@ -8,6 +8,7 @@ import typer
 from headrace_cli.framework import (
     AsJson,
     BundleVariables,
+    Client,
     Flags,
     PathArgument,
     ProjectName,
@@ -41,45 +42,7 @@ Queues = Annotated[
 ]
 
 
-@command("deploy . --bus kafka://localhost:9092")
-async def deploy(
-    flags: Flags,
-    path: Annotated[str, typer.Argument(help="A workflow or job file, a folder, or a git URL.")],
-    ref: Annotated[str | None, typer.Option(help="A git branch, tag or commit.")] = None,
-    subdir: Annotated[str | None, typer.Option(help="A path inside the repository.")] = None,
-    project: ProjectName = None,
-    var: BundleVariables = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
-    allow_empty: Annotated[
-        bool, typer.Option("--allow-empty", help="With no workflows, remove the project's.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Publish a project's workflows, replacing those it had, all or nothing."""
-    from headrace_cli.display import formatting
-
-    async with flags.client() as client:
-        result = await client.deploy(
-            path,
-            ref=ref,
-            subdir=subdir,
-            project=project,
-            dry_run=dry_run,
-            allow_empty=allow_empty,
-            var=pairs(var, "--var"),
-        )
-    warn(*result.warnings)
-    if as_json:
-        formatting.print_json(result)
-        return
-    at = f" at commit {result.commit}" if result.commit else ""
-    print(f"{'Would deploy' if dry_run else 'Deployed'} the project {result.project}{at}.")
-    for change in ("added", "changed", "removed", "unchanged"):
-        if names := getattr(result, change):
-            print(f"  {change:<10}{', '.join(names)}")
-
-
-@command("up . --slots 8", needs_bus=True)
+@command("up . --slots 8")
 async def up(
     flags: Flags,
     path: PathArgument,
@@ -121,7 +84,44 @@ async def up(
     )
 
 
-@command("serve runner --slots 16 --queue gpu", needs_bus=True)
+@command("deploy . --bus kafka://localhost:9092")
+async def deploy(
+    client: Client,
+    path: Annotated[str, typer.Argument(help="A workflow or job file, a folder, or a git URL.")],
+    ref: Annotated[str | None, typer.Option(help="A git branch, tag or commit.")] = None,
+    subdir: Annotated[str | None, typer.Option(help="A path inside the repository.")] = None,
+    project: ProjectName = None,
+    var: BundleVariables = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
+    allow_empty: Annotated[
+        bool, typer.Option("--allow-empty", help="With no workflows, remove the project's.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Publish a project's workflows, replacing those it had, all or nothing."""
+    from headrace_cli.display import formatting
+
+    result = await client.deploy(
+        path,
+        ref=ref,
+        subdir=subdir,
+        project=project,
+        dry_run=dry_run,
+        allow_empty=allow_empty,
+        var=pairs(var, "--var"),
+    )
+    warn(*result.warnings)
+    if as_json:
+        formatting.print_json(result)
+        return
+    at = f" at commit {result.commit}" if result.commit else ""
+    print(f"{'Would deploy' if dry_run else 'Deployed'} the project {result.project}{at}.")
+    for change in ("added", "changed", "removed", "unchanged"):
+        if names := getattr(result, change):
+            print(f"  {change:<10}{', '.join(names)}")
+
+
+@command("serve runner --slots 16 --queue gpu")
 async def serve(
     flags: Flags,
     service: Annotated[
@@ -147,13 +147,13 @@ async def serve(
     from headrace_model.policy import DEFAULT_QUEUE
     from headrace_server import serving
 
-    for option, value, taker in (
+    for option, value, only_for in (
         ("--slots", slots, "runner"),
         ("--queue", queue or None, "runner"),
         ("--link" if link else "--no-link", link, "console"),
     ):
-        if value is not None and service != taker:
-            raise UsageError(f"{option} is for the {taker}, not the {service}. Leave it out.")
+        if value is not None and service != only_for:
+            raise UsageError(f"{option} is for the {only_for}, not the {service}. Leave it out.")
     idle_limit = _idle_limit(service, exit_when_idle, idle_for)
     settings = flags.settings(slots=slots, queues=queue, log_level=log_level).with_default_queues(
         DEFAULT_QUEUE

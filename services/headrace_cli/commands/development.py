@@ -50,6 +50,46 @@ async def init(
     print("  headrace up .                       # then drop a .txt file into inbox/")
 
 
+@command("validate .")
+async def validate(
+    path: PathArgument, target: Target = None, var: BundleVariables = None, as_json: AsJson = False
+) -> None:
+    """Check workflows without deploying them."""
+    from headrace.bundles import root_of
+    from headrace.client.deploy.draft import require_workflows
+    from headrace.loaders.project import load_project
+    from headrace_cli.display import formatting
+    from headrace_events.config.loading import load_settings
+    from headrace_model.graph import Graph
+
+    loaded, errors = None, []
+    try:
+        settings = load_settings(root_of(path), pairs(var, "--var"), target=target)
+        loaded = await load_project(path, settings)
+        require_workflows(loaded)
+    except UsageError as error:
+        if not as_json:
+            raise
+        errors = (loaded and loaded.errors) or [str(error)]
+    specs, warnings = (loaded.workflows, loaded.warnings) if loaded else ([], [])
+    workflows = {
+        spec.name: {
+            "trigger": spec.trigger.on and spec.trigger.on.describe(str),
+            "tasks": {name: {"after": after} for name, after in Graph(spec).outline().items()},
+        }
+        for spec in specs
+    }
+    if as_json:
+        formatting.print_json({"workflows": workflows, "errors": errors, "warnings": warnings})
+        raise typer.Exit(BAD_USAGE if errors else 0)
+    warn(*warnings)
+    rows = (
+        (name, str(len(each["tasks"] or ())), str(each["trigger"] or "manual"))
+        for name, each in workflows.items()
+    )
+    formatting.print_table(("WORKFLOW", "TASKS", "TRIGGER"), rows)
+
+
 @command("run . ingest -p region=us --file inbox/a.csv")
 async def run(
     path: PathArgument,
@@ -93,7 +133,7 @@ async def run(
     require_workflows(loaded)
     warn(*loaded.warnings)
     chosen, *others = choose_workflows(loaded, [workflow, *(partners or ())])
-    out = formatting.console(stderr=as_json, outlasts_its_reader=True)
+    out = formatting.console(stderr=as_json, ignore_broken_pipe=True)
     document = await run_once(
         loaded,
         settings,
@@ -111,47 +151,7 @@ async def run(
         raise typer.Exit(RUN_FAILED)
 
 
-@command("validate .")
-async def validate(
-    path: PathArgument, target: Target = None, var: BundleVariables = None, as_json: AsJson = False
-) -> None:
-    """Check workflows without deploying them."""
-    from headrace.bundles import root_of
-    from headrace.client.deploy.draft import require_workflows
-    from headrace.loaders.project import load_project
-    from headrace_cli.display import formatting
-    from headrace_events.config.loading import load_settings
-    from headrace_model.graph import Graph
-
-    loaded, errors = None, []
-    try:
-        settings = load_settings(root_of(path), pairs(var, "--var"), target=target)
-        loaded = await load_project(path, settings)
-        require_workflows(loaded)
-    except UsageError as error:
-        if not as_json:
-            raise
-        errors = (loaded and loaded.errors) or [str(error)]
-    specs, warnings = (loaded.workflows, loaded.warnings) if loaded else ([], [])
-    workflows = {
-        spec.name: {
-            "trigger": spec.trigger.on and spec.trigger.on.describe(str),
-            "tasks": {name: {"after": after} for name, after in Graph(spec).outline().items()},
-        }
-        for spec in specs
-    }
-    if as_json:
-        formatting.print_json({"workflows": workflows, "errors": errors, "warnings": warnings})
-        raise typer.Exit(BAD_USAGE if errors else 0)
-    warn(*warnings)
-    rows = (
-        (name, str(len(each["tasks"] or ())), str(each["trigger"] or "manual"))
-        for name, each in workflows.items()
-    )
-    formatting.print_table(("WORKFLOW", "TASKS", "TRIGGER"), rows)
-
-
-@command("next '0 6 * * MON' --timezone Europe/Paris -n 3", name="next")
+@command("next '0 6 * * MON' --timezone Europe/Paris -n 3")
 async def next_times(
     cron: Annotated[str, typer.Argument(help="Five fields for Unix; six or seven for Quartz.")],
     timezone: Annotated[str, typer.Option(metavar="TZ", help="Such as Europe/Paris.")] = "UTC",

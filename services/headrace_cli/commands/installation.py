@@ -1,11 +1,14 @@
 """Commands that list what an installation holds, and how it is doing."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from headrace_cli.framework import UNREACHABLE, AsJson, Flags, Limit, WorkflowArgument, command
+from headrace_cli.framework import UNREACHABLE, AsJson, Client, Limit, WorkflowArgument, command
+
+if TYPE_CHECKING:
+    from headrace.history.documents import WorkflowDocument
 
 Row = TypeVar("Row")
 
@@ -22,27 +25,46 @@ def print_list(found: Sequence[Row], as_json: bool, **columns: Callable[[Row], A
     )
 
 
-@command("workflows")
-async def workflows(flags: Flags, as_json: AsJson = False) -> None:
-    """List what is deployed."""
-    from headrace.history.documents import WorkflowDocument
+@command("status")
+async def status(client: Client, as_json: AsJson = False) -> None:
+    """Say which services answer and what needs attention. Exits with 3 if one does not answer."""
+    from headrace_cli.display import formatting
 
-    def standing(each: WorkflowDocument) -> str:
+    health = await client.status()
+    if as_json:
+        formatting.print_json(health)
+    else:
+        for name, answers in health.services.items():
+            print(f"{name:<12}{'up' if answers else 'no answer'}")
+        busy = sum(runner.busy for runner in health.runners)
+        slots = sum(runner.slots for runner in health.runners)
+        waiting = sum(health.waiting.values())
+        print(
+            f"{'runners':<12}{len(health.runners)}: {busy}/{slots} slots busy, {waiting:,} waiting"
+        )
+        for problem in health.problems:
+            print(f"! {formatting.plain(problem)}")
+    if not all(health.services.values()):
+        raise typer.Exit(UNREACHABLE)
+
+
+@command("workflows")
+async def workflows(client: Client, as_json: AsJson = False) -> None:
+    """List what is deployed."""
+
+    def trigger_summary(each: "WorkflowDocument") -> str:
         if each.live is None:
             return "unknown"
         pending = f", {each.live.pending:,} pending" if each.live.pending else ""
-        return (
-            "paused" if each.live.paused_by else "error" if each.live.errors else "on"
-        ) + pending
+        state = "paused" if each.live.paused_by else "error" if each.live.errors else "on"
+        return state + pending
 
-    async with flags.client() as client:
-        found = await client.workflows()
     print_list(
-        found,
+        await client.workflows(),
         as_json,
         workflow=lambda each: each.name,
         project=lambda each: each.project,
-        triggering=standing,
+        triggering=trigger_summary,
         latest_run=lambda each: each.latest_run and each.latest_run.state,
         next_tick=lambda each: each.live and each.live.next_tick,
         trigger=lambda each: each.trigger or "manual",
@@ -50,12 +72,10 @@ async def workflows(flags: Flags, as_json: AsJson = False) -> None:
 
 
 @command("assets")
-async def assets(flags: Flags, as_json: AsJson = False) -> None:
+async def assets(client: Client, as_json: AsJson = False) -> None:
     """List assets, how fresh they are, and which workflows update and wait for them."""
-    async with flags.client() as client:
-        found = await client.assets()
     print_list(
-        found,
+        await client.assets(),
         as_json,
         asset=lambda each: each.name,
         updated=lambda each: each.updated_at,
@@ -66,12 +86,10 @@ async def assets(flags: Flags, as_json: AsJson = False) -> None:
 
 
 @command("runners")
-async def runners(flags: Flags, as_json: AsJson = False) -> None:
+async def runners(client: Client, as_json: AsJson = False) -> None:
     """List the runners that the dispatcher knows."""
-    async with flags.client() as client:
-        found = await client.runners()
     print_list(
-        found,
+        await client.runners(),
         as_json,
         runner=lambda each: each.id,
         busy=lambda each: f"{each.busy}/{each.slots}" + " draining" * each.draining,
@@ -81,12 +99,10 @@ async def runners(flags: Flags, as_json: AsJson = False) -> None:
 
 
 @command("pending report")
-async def pending(flags: Flags, workflow: WorkflowArgument, as_json: AsJson = False) -> None:
+async def pending(client: Client, workflow: WorkflowArgument, as_json: AsJson = False) -> None:
     """List the events that a pause holds, or that wait for the rest of a formula."""
-    async with flags.client() as client:
-        found = await client.pending(workflow)
     print_list(
-        found,
+        await client.pending(workflow),
         as_json,
         id=lambda each: each.id,
         time=lambda each: each.time,
@@ -95,13 +111,11 @@ async def pending(flags: Flags, workflow: WorkflowArgument, as_json: AsJson = Fa
     )
 
 
-@command("dead-letters --json", name="dead-letters")
-async def dead_letters(flags: Flags, as_json: AsJson = False) -> None:
+@command("dead-letters --json")
+async def dead_letters(client: Client, as_json: AsJson = False) -> None:
     """List the records that a service could not act on, and why."""
-    async with flags.client() as client:
-        found = await client.dead_letters()
     print_list(
-        found,
+        await client.dead_letters(),
         as_json,
         id=lambda each: each.id,
         time=lambda each: each.time,
@@ -112,7 +126,7 @@ async def dead_letters(flags: Flags, as_json: AsJson = False) -> None:
 
 @command("audit ingest")
 async def audit(
-    flags: Flags,
+    client: Client,
     subject: Annotated[
         str | None, typer.Argument(metavar="WORKFLOW|RUN", help="Only what was done to this.")
     ] = None,
@@ -120,10 +134,8 @@ async def audit(
     as_json: AsJson = False,
 ) -> None:
     """List who did what by hand, newest first."""
-    async with flags.client() as client:
-        found = await client.audit(subject, limit=limit)
     print_list(
-        found,
+        await client.audit(subject, limit=limit),
         as_json,
         time=lambda each: each.time,
         who=lambda each: each.by,
@@ -131,28 +143,3 @@ async def audit(
         workflow=lambda each: each.workflow,
         detail=lambda each: each.detail,
     )
-
-
-@command("status")
-async def status(flags: Flags, as_json: AsJson = False) -> None:
-    """Say which services answer and what needs attention. Exits with 3 if one does not answer."""
-    from headrace_cli.display import formatting
-
-    async with flags.client() as client:
-        health = await client.status()
-    if as_json:
-        formatting.print_json(health)
-    else:
-        for name, answers in health.services.items():
-            print(f"{name:<12}{'up' if answers else 'no answer'}")
-        busy, slots = (
-            sum(getattr(r, field) for r in health.runners) for field in ("busy", "slots")
-        )
-        waiting = sum(health.waiting.values())
-        print(
-            f"{'runners':<12}{len(health.runners)}: {busy}/{slots} slots busy, {waiting:,} waiting"
-        )
-        for problem in health.problems:
-            print(f"! {formatting.plain(problem)}")
-    if not all(health.services.values()):
-        raise typer.Exit(UNREACHABLE)

@@ -1,7 +1,7 @@
 """Commands that make something happen in an installation."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -10,8 +10,8 @@ from headrace_cli.framework import (
     RUN_FAILED,
     AsJson,
     At,
+    Client,
     FileOptions,
-    Flags,
     Params,
     Partition,
     RunArgument,
@@ -19,19 +19,17 @@ from headrace_cli.framework import (
     WorkflowArgument,
     command,
     pairs,
+    parse_json,
     warn,
 )
 from headrace_model.errors import HeadraceError, Unreachable, UsageError, suggest
-
-if TYPE_CHECKING:
-    from headrace.client.async_client import AsyncClient
 
 _ACKNOWLEDGE_SECONDS = 2
 
 
 @command("start ingest -p region=us --wait")
 async def start(
-    flags: Flags,
+    client: Client,
     workflow: WorkflowArgument,
     param: Params = None,
     at: At = None,
@@ -41,21 +39,20 @@ async def start(
     as_json: AsJson = False,
 ) -> None:
     """Start a run of a deployed workflow, and print its id."""
-    async with flags.client() as client:
-        params = await client.parse_params(workflow, pairs(param))
-        run_id = await client.start(workflow, params, at=at, partition=partition, files=file or ())
-        if not wait and not as_json:
-            try:
-                await client.acknowledged(run_id, _ACKNOWLEDGE_SECONDS)
-            except Unreachable as silence:
-                warn(silence)
-        await report(client, [run_id], wait=wait, as_json=as_json)
+    params = await client.parse_params(workflow, pairs(param))
+    run_id = await client.start(workflow, params, at=at, partition=partition, files=file or ())
+    if not wait and not as_json:
+        try:
+            await client.acknowledged(run_id, _ACKNOWLEDGE_SECONDS)
+        except Unreachable as error:
+            warn(error)
+    await report(client, [run_id], wait=wait, as_json=as_json)
 
 
 async def report(
-    client: "AsyncClient", runs: list[str], *, wait: bool, as_json: bool, as_list: bool = False
+    client: Client, runs: list[str], *, wait: bool, as_json: bool, as_list: bool = False
 ) -> None:
-    """Print the ids of runs that were set going, or their documents. One, unless `as_list`."""
+    """Print the ids of runs that were just started, or their documents. One, unless `as_list`."""
     from headrace_cli.display import formatting
 
     if not wait and not as_json:
@@ -64,42 +61,40 @@ async def report(
     documents = [await (client.wait(run) if wait else client.show(run)) for run in runs]
     if as_json:
         formatting.print_json(documents if as_list else documents[0])
+    elif len(documents) == 1:
+        formatting.print_run(documents[0])
     else:
-        formatting.print_run(documents[0]) if len(documents) == 1 else formatting.print_runs(
-            documents
-        )
+        formatting.print_runs(documents)
     if wait and any(each.state != "success" for each in documents):
         raise typer.Exit(RUN_FAILED)
 
 
 @command("""emit orders --id batch-7 --data '{"rows": 12}'""")
 async def emit(
-    flags: Flags,
+    client: Client,
     asset: Annotated[str, typer.Argument(help="Its name.", autocompletion=completion.assets)],
     id: Annotated[str | None, typer.Option(help="A repeat of it is ignored.")] = None,
     partition: Partition = None,
     data: Annotated[str | None, typer.Option(metavar="JSON", help="Reaches the run.")] = None,
 ) -> None:
     """Publish an update of an asset."""
-    value = None if data is None else _parse_json(data, "--data")
-    async with flags.client() as client:
-        await client.emit(asset, value, id=id, partition=partition, by_hand=True)
-        with suppress(HeadraceError):  # a failure now would have the caller publish it twice
-            if asset not in (awaited := await client.awaited_assets()):
-                hint = suggest(asset, awaited) if awaited else ""
-                warn(f"It is published, but no workflow waits for {asset!r}. {hint}".rstrip())
+    value = None if data is None else parse_json(data, "--data")
+    await client.emit(asset, value, id=id, partition=partition, by_hand=True)
+    with suppress(HeadraceError):  # a failure now would have the caller publish it twice
+        if asset not in (awaited := await client.awaited_assets()):
+            hint = suggest(asset, awaited) if awaited else ""
+            warn(f"It is published, but no workflow waits for {asset!r}. {hint}".rstrip())
 
 
 @command("cancel 3f2a")
-async def cancel(flags: Flags, run: RunArgument) -> None:
+async def cancel(client: Client, run: RunArgument) -> None:
     """Stop a run, its processes, and the children that it waits for. Takes a backfill's id too."""
-    async with flags.client() as client:
-        await client.cancel(run)
+    await client.cancel(run)
 
 
 @command("approve 3f2a --comment 'Figures checked'")
 async def approve(
-    flags: Flags,
+    client: Client,
     run: RunArgument,
     task: Annotated[
         str | None, typer.Argument(help="Needed if several wait.", autocompletion=completion.tasks)
@@ -110,28 +105,25 @@ async def approve(
     ] = None,
 ) -> None:
     """Answer an approval that a run waits for."""
-    async with flags.client() as client:
-        name = await client.approve(run, task, reject=reject, comment=comment)
+    name = await client.approve(run, task, reject=reject, comment=comment)
     print(f"{'Rejected' if reject else 'Approved'} {name}.")
 
 
 @command("pause ingest")
-async def pause(flags: Flags, workflow: WorkflowArgument) -> None:
+async def pause(client: Client, workflow: WorkflowArgument) -> None:
     """Hold a workflow's events until it is resumed. Active runs go on."""
-    async with flags.client() as client:
-        await client.pause(workflow)
+    await client.pause(workflow)
 
 
 @command("resume ingest")
-async def resume(flags: Flags, workflow: WorkflowArgument) -> None:
+async def resume(client: Client, workflow: WorkflowArgument) -> None:
     """Deliver the events that a pause held, in order."""
-    async with flags.client() as client:
-        await client.resume(workflow)
+    await client.resume(workflow)
 
 
 @command("discard ingest batch-7")
 async def discard(
-    flags: Flags,
+    client: Client,
     workflow: WorkflowArgument,
     events: Annotated[
         list[str] | None, typer.Argument(help="Ids, as `pending` lists them.")
@@ -144,63 +136,13 @@ async def discard(
     """Drop pending events. They show in history as a skipped run."""
     if bool(events) == everything:
         raise UsageError("Give either the ids of events, or --all.")
-    async with flags.client() as client:
-        count = await client.discard(workflow, events or None, asset=asset)
+    count = await client.discard(workflow, events or None, asset=asset)
     print(f"Events discarded: {count:,}.")
-
-
-@command("""replay 9c1e04b7d2a6f358 --as '{"asset": "orders"}'""")
-async def replay(
-    flags: Flags,
-    letter: Annotated[str, typer.Argument(help="An id, as `dead-letters` lists them.")],
-    value: Annotated[str | None, typer.Option("--as", metavar="JSON", help="Corrected.")] = None,
-    dismiss: Annotated[bool, typer.Option("--dismiss", help="Only take it off the list.")] = False,
-) -> None:
-    """Put a dead letter back on its topic."""
-    import os
-
-    async with flags.client() as client:
-        await client.replay(letter, None if value is None else os.fsencode(value), dismiss=dismiss)
-
-
-@command("variables set region eu")
-async def variables(
-    flags: Flags,
-    verb: Annotated[
-        Literal["list", "get", "set", "delete"],
-        typer.Argument(metavar="VERB", help="list, get, set or delete."),
-    ] = "list",
-    name: Annotated[str | None, typer.Argument(help="Case is ignored.")] = None,
-    value: Annotated[str | None, typer.Argument(help="Text, unless --json.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Read and print values as JSON.")] = False,
-) -> None:
-    """Keep values that all tasks and templates can read. Not for secrets."""
-    from headrace_cli.display import formatting
-
-    if (name is None) != (verb == "list") or (value is None) == (verb == "set"):
-        raise UsageError("Write: variables list, get NAME, set NAME VALUE, or delete NAME.")
-    async with flags.client() as client:
-        known = await client.variables()
-        if name is None:
-            rows = ((key, formatting.brief(each)) for key, each in sorted(known.items()))
-            formatting.print_json(known) if as_json else formatting.print_table(
-                ("NAME", "VALUE"), rows
-            )
-        elif value is not None:
-            await client.set_variable(name, _parse_json(value, "The value") if as_json else value)
-        elif verb == "delete":
-            await client.delete_variable(name)
-        elif name.lower() not in known:
-            raise UsageError(f"No variable {name!r} is set. {suggest(name, known)}")
-        elif isinstance(found := known[name.lower()], str) and not as_json:
-            print(found)
-        else:
-            formatting.print_json(found)
 
 
 @command("prune --older-than 90d")
 async def prune(
-    flags: Flags,
+    client: Client,
     older_than: Annotated[str, typer.Option(metavar="DURATION", help="Such as 90d.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
     as_json: AsJson = False,
@@ -208,8 +150,7 @@ async def prune(
     """Remove old runs with their logs and data, but nothing that is still needed."""
     from headrace_cli.display import formatting
 
-    async with flags.client() as client:
-        pruned = await client.prune(older_than, dry_run=dry_run)
+    pruned = await client.prune(older_than, dry_run=dry_run)
     if as_json:
         formatting.print_json(pruned)
         return
@@ -217,12 +158,3 @@ async def prune(
     print(f"{verb} {pruned.runs:,} runs that ended before {formatting.moment(pruned.before)}.")
     if pruned.still_needed:
         print(f"Kept {pruned.still_needed:,} more that other runs depend on.")
-
-
-def _parse_json(text: str, what: str) -> object:
-    import json
-
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"""{what} must be JSON, such as '{{"rows": 12}}': {error}.""") from None

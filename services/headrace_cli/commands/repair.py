@@ -1,5 +1,6 @@
-"""Commands that run again what has run, or should have."""
+"""Commands that run again what has run, or should have run."""
 
+import os
 import sys
 from contextlib import nullcontext, suppress
 from typing import Annotated, Literal
@@ -11,7 +12,7 @@ from headrace_cli.commands.operations import report
 from headrace_cli.framework import (
     RUN_FAILED,
     AsJson,
-    Flags,
+    Client,
     Params,
     RunArgument,
     Wait,
@@ -36,7 +37,7 @@ _TO = typer.Option("--to", metavar="DATE", help="The last, which is included.")
 
 @command("repair 3f2a --wait")
 async def repair(
-    flags: Flags,
+    client: Client,
     run: RunArgument,
     param: Params = None,
     original_code: OriginalCode = False,
@@ -44,17 +45,14 @@ async def repair(
     as_json: AsJson = False,
 ) -> None:
     """Run again what failed in a run and what follows it, reusing the good results."""
-    async with flags.client() as client:
-        params = param and await client.parse_run_params(
-            run, pairs(param), original_code=original_code
-        )
-        run_id = await client.repair(run, params or None, original_code=original_code)
-        await report(client, [run_id], wait=wait, as_json=as_json)
+    params = param and await client.parse_run_params(run, pairs(param), original_code=original_code)
+    run_id = await client.repair(run, params or None, original_code=original_code)
+    await report(client, [run_id], wait=wait, as_json=as_json)
 
 
 @command("rerun ingest load --from 2026-03-01 --to 2026-03-07 --downstream")
 async def rerun(
-    flags: Flags,
+    client: Client,
     run: Annotated[
         str,
         typer.Argument(
@@ -74,30 +72,29 @@ async def rerun(
     """Run a chosen task again, in one run or in each of a range of dates."""
     if (start is None) != (end is None):
         raise UsageError("Give both --from and --to, or neither.")
-    async with flags.client() as client:
-        runs = await client.runs_between(run, start, end) if start else [run]
-        if not runs:
-            raise UsageError(f"{run} has no ended run from {start} to {end}. Try `backfill`.")
-        going, refusals = [], []
-        for each in runs:
-            try:
-                given = param and await client.parse_run_params(
-                    each, pairs(param), original_code=original_code
-                )
-                options = {"downstream": downstream, "original_code": original_code}
-                going.append(await client.rerun(each, task, given or None, **options))
-            except UsageError as refusal:
-                refusals.append(f"{each}: {refusal}" if start else str(refusal))
-        if going:
-            with suppress(typer.Exit) if refusals else nullcontext():  # these must be told too
-                await report(client, going, wait=wait, as_json=as_json, as_list=bool(start))
+    runs = await client.runs_between(run, start, end) if start else [run]
+    if not runs:
+        raise UsageError(f"{run} has no ended run from {start} to {end}. Try `backfill`.")
+    restarted, refusals = [], []
+    for each in runs:
+        try:
+            given = param and await client.parse_run_params(
+                each, pairs(param), original_code=original_code
+            )
+            options = {"downstream": downstream, "original_code": original_code}
+            restarted.append(await client.rerun(each, task, given or None, **options))
+        except UsageError as refusal:
+            refusals.append(f"{each}: {refusal}" if start else str(refusal))
+    if restarted:
+        with suppress(typer.Exit) if refusals else nullcontext():  # refusals are reported below
+            await report(client, restarted, wait=wait, as_json=as_json, as_list=bool(start))
     if refusals:
         raise UsageError("\n".join(refusals))
 
 
 @command("mark 3f2a wait_for_vendor success")
 async def mark(
-    flags: Flags,
+    client: Client,
     run: RunArgument,
     task: TaskArgument,
     state: Annotated[
@@ -107,13 +104,12 @@ async def mark(
     as_json: AsJson = False,
 ) -> None:
     """End a task as succeeded or skipped without running it, and let the run go on."""
-    async with flags.client() as client:
-        await report(client, [await client.mark(run, task, state)], wait=wait, as_json=as_json)
+    await report(client, [await client.mark(run, task, state)], wait=wait, as_json=as_json)
 
 
 @command("backfill report --from 2026-01-01 --to 2026-01-31 --concurrency 4")
 async def backfill(
-    flags: Flags,
+    client: Client,
     workflow: WorkflowArgument,
     start: Annotated[str, _FROM],
     end: Annotated[str, _TO],
@@ -131,25 +127,22 @@ async def backfill(
     from headrace_cli.display import formatting
     from headrace_cli.display.backfill_progress import follow_backfill
 
-    async with flags.client() as client:
-        params = await client.parse_params(workflow, pairs(param))
-        statuses = client.watch(workflow)
-        plan = await client.backfill(
-            *(workflow, start, end, params),
-            concurrency=concurrency,
-            outlets=outlets,
-            include_succeeded=include_succeeded,
-            dry_run=dry_run,
-        )
-        news = f"Runs: {len(plan.slots):,}. Succeeded before, or under way: {plan.passed_over:,}."
-        stop = f" To stop them all: headrace cancel {plan.id}" if plan.id else ""
-        print(news + stop, file=sys.stderr)
-        failures = 0
-        if plan.runs:
-            await client.acknowledged(plan.runs[0], None)
-            failures = wait and await follow_backfill(
-                formatting.console(stderr=True), plan, statuses
-            )
+    params = await client.parse_params(workflow, pairs(param))
+    statuses = client.watch(workflow)
+    plan = await client.backfill(
+        *(workflow, start, end, params),
+        concurrency=concurrency,
+        outlets=outlets,
+        include_succeeded=include_succeeded,
+        dry_run=dry_run,
+    )
+    counts = f"Runs: {len(plan.slots):,}. Succeeded before, or under way: {plan.passed_over:,}."
+    stop = f" To stop them all: headrace cancel {plan.id}" if plan.id else ""
+    print(counts + stop, file=sys.stderr)
+    failures = 0
+    if plan.runs:
+        await client.acknowledged(plan.runs[0], None)
+        failures = wait and await follow_backfill(formatting.console(stderr=True), plan, statuses)
     if as_json:
         formatting.print_json(plan)
     elif dry_run:
@@ -159,3 +152,14 @@ async def backfill(
         print(plan.id)
     if failures:
         raise typer.Exit(RUN_FAILED)
+
+
+@command("""replay 9c1e04b7d2a6f358 --as '{"asset": "orders"}'""")
+async def replay(
+    client: Client,
+    letter: Annotated[str, typer.Argument(help="An id, as `dead-letters` lists them.")],
+    value: Annotated[str | None, typer.Option("--as", metavar="JSON", help="Corrected.")] = None,
+    dismiss: Annotated[bool, typer.Option("--dismiss", help="Only take it off the list.")] = False,
+) -> None:
+    """Put a dead letter back on its topic."""
+    await client.replay(letter, None if value is None else os.fsencode(value), dismiss=dismiss)

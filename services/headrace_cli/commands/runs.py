@@ -6,43 +6,16 @@ from typing import Annotated
 import typer
 
 from headrace_cli import completion
-from headrace_cli.framework import AsJson, Flags, Limit, RunArgument, command, warn
+from headrace_cli.framework import AsJson, Client, Limit, RunArgument, command, warn
 
 WorkflowFilter = Annotated[
     str | None, typer.Argument(help="Only this workflow.", autocompletion=completion.workflows)
 ]
 
 
-@command("watch ingest --json")
-async def watch(
-    flags: Flags,
-    workflow: WorkflowFilter = None,
-    from_start: Annotated[bool, typer.Option("--from-start", help="Replay history first.")] = False,
-    tasks: Annotated[bool, typer.Option("--tasks", help="Task status too.")] = False,
-    triggers: Annotated[bool, typer.Option("--triggers", help="Triggers' errors too.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Follow run status and alerts, one event a line."""
-    from headrace_cli.display import formatting
-    from headrace_model.errors import UsageError
-
-    out = formatting.console()
-    async with flags.client() as client:
-        statuses = client.watch(workflow, from_start=from_start, tasks=tasks, triggers=triggers)
-        try:
-            await client.runs(workflow, limit=0) if workflow else None
-        except UsageError as unknown:  # it may be about to be deployed
-            warn(unknown)
-        async for status in statuses:
-            if as_json:
-                formatting.print_json(status, indent=0)
-            else:
-                out.print(formatting.status_line(status), soft_wrap=True)
-
-
 @command("runs ingest --state failed --since 2026-03-01")
 async def runs(
-    flags: Flags,
+    client: Client,
     workflow: WorkflowFilter = None,
     limit: Limit = 50,
     state: Annotated[list[str] | None, typer.Option(help="Only these; can be repeated.")] = None,
@@ -56,33 +29,31 @@ async def runs(
     """List runs, newest first."""
     from headrace_cli.display import formatting
 
-    async with flags.client() as client:
-        found = await client.runs(
-            workflow,
-            limit=limit,
-            states=state or (),
-            tag=tag,
-            since=since,
-            until=until,
-            date=date,
-            backfill=backfill,
-        )
+    found = await client.runs(
+        workflow,
+        limit=limit,
+        states=state or (),
+        tag=tag,
+        since=since,
+        until=until,
+        date=date,
+        backfill=backfill,
+    )
     formatting.print_json(found) if as_json else formatting.print_runs(found)
 
 
 @command("show 3f2a")
-async def show(flags: Flags, run: RunArgument, as_json: AsJson = False) -> None:
+async def show(client: Client, run: RunArgument, as_json: AsJson = False) -> None:
     """Show one run and its tasks."""
     from headrace_cli.display import formatting
 
-    async with flags.client() as client:
-        document = await client.show(run)
+    document = await client.show(run)
     formatting.print_json(document) if as_json else formatting.print_run(document)
 
 
 @command("logs 3f2a load -f")
 async def logs(
-    flags: Flags,
+    client: Client,
     run: RunArgument,
     task: Annotated[
         str | None,
@@ -94,18 +65,43 @@ async def logs(
     from headrace_cli.display import formatting
 
     is_terminal, attempt = sys.stdout.isatty(), 1
-    async with flags.client() as client:
-        async for line in client.logs(run, task, follow=follow):
-            label = line.task + (f" #{line.attempt}" if line.attempt > 1 else "")
-            if line.task == task and line.attempt != attempt:
-                print(f"--- attempt {(attempt := line.attempt)}")
-            text = formatting.plain(line.text) if is_terminal else line.text
-            print(text if line.task == task else f"{label} | {text}", flush=follow)
+    async for line in client.logs(run, task, follow=follow):
+        label = line.task + (f" #{line.attempt}" if line.attempt > 1 else "")
+        if line.task == task and line.attempt != attempt:
+            print(f"--- attempt {(attempt := line.attempt)}")
+        text = formatting.plain(line.text) if is_terminal else line.text
+        print(text if line.task == task else f"{label} | {text}", flush=follow)
+
+
+@command("watch ingest --json")
+async def watch(
+    client: Client,
+    workflow: WorkflowFilter = None,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Replay history first.")] = False,
+    tasks: Annotated[bool, typer.Option("--tasks", help="Task status too.")] = False,
+    triggers: Annotated[bool, typer.Option("--triggers", help="Triggers' errors too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Follow run status and alerts, one event a line."""
+    from headrace_cli.display import formatting
+    from headrace_model.errors import UsageError
+
+    out = formatting.console()
+    statuses = client.watch(workflow, from_start=from_start, tasks=tasks, triggers=triggers)
+    try:
+        await client.runs(workflow, limit=0) if workflow else None
+    except UsageError as unknown:  # it may be about to be deployed
+        warn(unknown)
+    async for status in statuses:
+        if as_json:
+            formatting.print_json(status, indent=0)
+        else:
+            out.print(formatting.status_line(status), soft_wrap=True)
 
 
 @command("why ingest")
 async def why(
-    flags: Flags,
+    client: Client,
     subject: Annotated[
         str,
         typer.Argument(
@@ -119,5 +115,4 @@ async def why(
     """Say why something has not started, was skipped, or ran."""
     from headrace_cli.display import formatting
 
-    async with flags.client() as client:
-        print(*map(formatting.plain, (await client.why(subject, task)).splitlines()), sep="\n")
+    print(*map(formatting.plain, (await client.why(subject, task)).splitlines()), sep="\n")

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 import typer
 
 from headrace_cli.commands.installation import print_list
-from headrace_cli.framework import AsJson, Flags, command
+from headrace_cli.framework import AsJson, Client, command
 from headrace_model.errors import UsageError
 
 
 @command("token create ci --role admin --project shop")
 async def token(
-    flags: Flags,
+    client: Client,
     verb: Annotated[
         Literal["list", "create", "revoke"],
         typer.Argument(metavar="VERB", help="list, create or revoke."),
@@ -29,20 +29,19 @@ async def token(
 
     if (name is None) != (verb == "list") or (verb != "create" and (role or project)):
         raise UsageError("Write: token list, create NAME [--role] [--project], or revoke NAME.")
-    async with flags.client() as client:
-        if name is None:
-            print_list(
-                await client.tokens(),
-                as_json,
-                token=lambda each: each.name,
-                role=lambda each: each.role,
-                project=lambda each: each.project,
-                created=lambda each: each.created_at,
-                by=lambda each: each.created_by,
-            )
-        elif verb == "revoke":
-            await client.revoke_token(name)
-        else:
-            issued = await client.create_token(name, role or "viewer", project=project)
-            formatting.print_json(issued) if as_json else print(issued.token)
-            print("Keep this token: it cannot be shown again.", file=sys.stderr)
+    if name is None:
+        print_list(
+            await client.tokens(),
+            as_json,
+            token=lambda each: each.name,
+            role=lambda each: each.role,
+            project=lambda each: each.project,
+            created=lambda each: each.created_at,
+            by=lambda each: each.created_by,
+        )
+    elif verb == "revoke":
+        await client.revoke_token(name)
+    else:
+        issued = await client.create_token(name, role or "viewer", project=project)
+        formatting.print_json(issued) if as_json else print(issued.token)
+        print("Keep this token: it cannot be shown again.", file=sys.stderr)

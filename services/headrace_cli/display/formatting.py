@@ -39,16 +39,16 @@ class _Console(Console):
         raise BrokenPipeError  # Rich would exit with 1, which here means that a run failed
 
 
-class _TirelessConsole(Console):
+class _QuietOnBrokenPipe(Console):
     def on_broken_pipe(self) -> None:
         self.quiet = True
         discard_output()
 
 
-def console(*, stderr: bool = False, outlasts_its_reader: bool = False) -> Console:
+def console(*, stderr: bool = False, ignore_broken_pipe: bool = False) -> Console:
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     width = None if is_terminal else _PIPE_WIDTH
-    kind = _TirelessConsole if outlasts_its_reader else _Console
+    kind = _QuietOnBrokenPipe if ignore_broken_pipe else _Console
     return kind(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
 
 
@@ -169,16 +169,14 @@ def _task_rows(name: str, task: TaskDocument) -> list[Sequence[str | Text]]:
     if task.items:
         # Of many items, those that went wrong matter most.
         items = list(task.items.items())
-        shown = set(
-            sorted(task.items, key=lambda name: not _needs_a_look(task, name))[:_ITEMS_SHOWN]
-        )
+        shown = set(sorted(task.items, key=lambda name: not _has_error(task, name))[:_ITEMS_SHOWN])
         rows += [row for n, item in items if n in shown for row in _task_rows(f"  {n}", item)]
         if hidden := len(items) - len(shown):
             rows.append((f"  and {hidden:,} more", "", "", "", ""))
     return rows
 
 
-def _needs_a_look(task: TaskDocument, name: str) -> bool:
+def _has_error(task: TaskDocument, name: str) -> bool:
     return bool(task.items and task.items[name].error)
 
 

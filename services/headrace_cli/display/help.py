@@ -4,15 +4,14 @@ from typing import Any
 
 from typer.core import TyperGroup
 
+# The modules of `commands/` whose commands each section lists, in the order of their definitions.
 SECTIONS = {
-    "Write": ("init", "validate", "run", "next"),
-    "Deploy": ("up", "deploy", "serve", "variables", "token"),
-    "Look at runs": ("runs", "show", "logs", "watch", "why"),
-    "Look at the installation": (
-        *("status", "workflows", "assets", "runners", "pending", "dead-letters", "audit"),
-    ),
-    "Steer": ("start", "emit", "cancel", "approve", "pause", "resume", "discard", "prune"),
-    "Run again": ("repair", "rerun", "mark", "backfill", "replay"),
+    "Write": ("development",),
+    "Deploy": ("deployment", "variables", "tokens"),
+    "Look at runs": ("runs",),
+    "Look at the installation": ("installation",),
+    "Steer": ("operations",),
+    "Run again": ("repair",),
 }
 
 
@@ -21,11 +20,12 @@ class Overview(TyperGroup):
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
-        for title, names in SECTIONS.items():
+        for title, modules in SECTIONS.items():
+            rows = [
+                (name.ljust(width), command.get_short_help_str(200))
+                for module in modules
+                for name, command in self.commands.items()
+                if command.callback.__module__ == f"headrace_cli.commands.{module}"
+            ]
             with formatter.section(title):
-                formatter.write_dl(
-                    [
-                        (name.ljust(width), self.commands[name].get_short_help_str(200))
-                        for name in names
-                    ]
-                )
+                formatter.write_dl(rows)

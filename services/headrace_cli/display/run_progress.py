@@ -1,4 +1,4 @@
-"""Shows a run as it happens: each task's output and end, over a live line of what is under way."""
+"""Shows a run as it happens: each task's output and end, over a live line of what is active."""
 
 import time
 from collections import Counter
@@ -37,7 +37,7 @@ class Progress:
         self._approve_options = ""
         self._lines = LineAssembler()
         self._started: dict[tuple[str, str | None], datetime] = {}
-        self._under_way: dict[str, TaskState] = {}
+        self._active: dict[str, TaskState] = {}
         self._items_shown = Counter[str]()
         self._ended = 0
         self._open_runs = {run_id}
@@ -82,7 +82,7 @@ class Progress:
 
     def _on_task(self, status: TaskStatus) -> None:
         name = self._name(status.workflow, status.run_id, status.task)
-        self._under_way[name] = status.state
+        self._active[name] = status.state
         if status.state is TaskState.RUNNING:
             self._started.setdefault((status.run_id, status.task), status.time)
         if status.state in (TaskState.QUEUED, TaskState.RUNNING):
@@ -91,7 +91,7 @@ class Progress:
             self._on_line(status.workflow, status.run_id, line)
         if status.state.ended:
             self._ended += 1
-            del self._under_way[name]
+            del self._active[name]
         took = formatting.took(self._started.pop((status.run_id, status.task), None), status.time)
         if status.within and not status.error:
             self._items_shown[status.within[0]] += 1
@@ -100,7 +100,7 @@ class Progress:
         result = status.result and status.result != "null" and f"-> {status.result}"
         if result and len(result) > _RESULT_WIDTH:
             result = f"{result[:_RESULT_WIDTH]}..."
-        self._say(status.state, name, took, result or None, status.error, status.reason)
+        self._add_line(status.state, name, took, result or None, status.error, status.reason)
         if (status.reason or "").startswith("for approval"):
             hint = f"  To answer: headrace approve {status.run_id} {self._approve_options}"
             self._unprinted.append(Text(hint, "dim"))
@@ -111,13 +111,13 @@ class Progress:
             self._open_runs.add(status.run_id)
         if status.state is RunState.RUNNING:
             self._started[status.run_id, None] = status.time
-            self._say(status.state, name)
+            self._add_line(status.state, name)
         elif status.state.ended:
             self._open_runs.discard(status.run_id)
             took = formatting.took(self._started.get((status.run_id, None)), status.time)
-            self._say(status.state, name, took, status.reason)
+            self._add_line(status.state, name, took, status.reason)
 
-    def _say(self, state: str, name: str, *details: str | None) -> None:
+    def _add_line(self, state: str, name: str, *details: str | None) -> None:
         label = formatting.state(state)
         label.pad_right(max(0, len("cancelled") - len(label)))
         detail = "".join(f"  {formatting.plain(each)}" for each in details if each)
@@ -127,8 +127,8 @@ class Progress:
         return task if run_id == self._run_id else f"{workflow}/{task}"
 
     def _summary(self) -> Text:
-        counts = Counter(self._under_way.values())
-        running = (name for name, state in self._under_way.items() if state is TaskState.RUNNING)
+        counts = Counter(self._active.values())
+        running = (name for name, state in self._active.items() if state is TaskState.RUNNING)
         parts = [f"{self._ended:,} ended", *(f"{n:,} {state}" for state, n in counts.items())]
         names = ", ".join(islice(running, _NAMES_SHOWN))
         return Text(f"{', '.join(parts)}  {names}", "dim", no_wrap=True, overflow="ellipsis")

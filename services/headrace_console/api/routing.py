@@ -55,7 +55,7 @@ def route(
             return Response(msgspec.json.encode(given), status, media_type="application/json")
 
         answer.__signature__ = _signature_of(parameters)  # type: ignore[attr-defined]
-        check = requires(role, all_projects=all_projects)
+        check = requires(role, all_projects)
         given = Depends(
             checked_input(body.annotation if body else NoBody, _query_parameters(answer, path))
         )
@@ -83,7 +83,7 @@ def route(
 def checked_input(
     kind: type = NoBody, repeatable: Mapping[str, bool] = {}
 ) -> Callable[[Request], Awaitable[object]]:
-    """A dependency that answer_type the body, once it has checked that and the query."""
+    """A dependency that gives the body, once it has checked that and the query."""
 
     async def check(request: Request) -> object:
         check_query(request.query_params, repeatable, kind)

@@ -8,7 +8,7 @@ from fastapi import Request
 from starlette.responses import StreamingResponse
 
 from headrace.client.streams import Stream
-from headrace_console.authorization import Caller, Keyring
+from headrace_console.authorization import Caller, TokenLookup
 from headrace_console.error_responses import status_of
 from headrace_events.system.aio import monotonic
 from headrace_model.errors import Forbidden, HeadraceError
@@ -20,28 +20,28 @@ _READ_AHEAD = 16
 
 
 def event(name: str, data: object = None, id: str | None = None) -> bytes:
-    heading = f"event: {name}\n" + (f"id: {id}\n" if id else "")
-    return b"%bdata: %b\n\n" % (heading.encode(), msgspec.json.encode(data or {}))
+    header = f"event: {name}\n" + (f"id: {id}\n" if id else "")
+    return b"%bdata: %b\n\n" % (header.encode(), msgspec.json.encode(data or {}))
 
 
 def respond(
     request: Request, caller: Caller, events: AsyncGenerator[bytes, None]
 ) -> StreamingResponse:
     return StreamingResponse(
-        _while_allowed(request.app.state.keyring, caller, events),
+        _while_allowed(request.app.state.tokens, caller, events),
         media_type="text/event-stream",
         headers={"x-accel-buffering": "no"},  # or nginx would hold them back
     )
 
 
 async def _while_allowed(
-    keyring: Keyring, caller: Caller, events: AsyncGenerator[bytes, None]
+    tokens: TokenLookup, caller: Caller, events: AsyncGenerator[bytes, None]
 ) -> AsyncIterator[bytes]:
     stream, checked_at = Stream(events, _READ_AHEAD), monotonic()
     try:
         while chunk := await _next_or_heartbeat(stream):
             if monotonic() - checked_at > _RECHECK_SECONDS:
-                if await keyring.holder_of(caller.digest) is None:
+                if await tokens.by_digest(caller.digest) is None:
                     raise Forbidden(f"The token {caller.name!r} was revoked.")
                 checked_at = monotonic()
             yield chunk

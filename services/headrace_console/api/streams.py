@@ -1,4 +1,4 @@
-"""Streams of status, of logs, and of word that something has changed."""
+"""Streams of statuses, of logs, and of notices that something has changed."""
 
 import asyncio
 import re
@@ -39,26 +39,28 @@ async def stream_status(
     """
     follower: Follower = request.app.state.follower
     names = _KEYED_BY_WORKFLOW if tasks else _KEYED_BY_WORKFLOW - {topics.TASK_STATUS.name}
-    at = {each: end for each, end in sorted((await follower.now()).items()) if each.topic in names}
+    positions = {
+        each: end for each, end in sorted((await follower.now()).items()) if each.topic in names
+    }
     if last_event_id:
-        at = _resumed(at, last_event_id)
+        positions = _resumed(positions, last_event_id)
     elif from_start:
-        at = dict.fromkeys(at, 0)
+        positions = dict.fromkeys(positions, 0)
 
     async def events() -> AsyncGenerator[bytes, None]:
-        yield event("ready", id=_id_of(at))
-        async with aclosing(follower.batches(at)) as batches:
+        yield event("ready", id=_id_of(positions))
+        async with aclosing(follower.batches(positions)) as batches:
             async for batch in batches:
                 visible, wanted = await _visible(batch, caller, workflow), []
-                is_own = await _owning(caller.history, visible)
+                is_own = await _ownership_test(caller.history, visible)
                 for delivery, status in batch.statuses if visible else ():
-                    if delivery.offset >= at[delivery.partition]:
-                        at[delivery.partition] = delivery.offset + 1
+                    if delivery.offset >= positions[delivery.partition]:
+                        positions[delivery.partition] = delivery.offset + 1
                         is_asked_for = triggers or not status.state.startswith("trigger_")
                         if is_asked_for and status.workflow in visible and is_own(status):
                             wanted.append(status)
-                if wanted:  # an id grows with the partitions, so only the last of a burst has one
-                    last = event("status", wanted.pop(), _id_of(at))
+                if wanted:  # an id grows with the partitions, so only the last of a batch has one
+                    last = event("status", wanted.pop(), _id_of(positions))
                     yield b"".join(event("status", each) for each in wanted) + last
 
     return respond(request, caller, events())
@@ -113,12 +115,12 @@ async def stream_logs(
 
     `batched` sends `lines` instead, each with a list, which is much quicker for a long log.
     """
-    bursts = await client.open_logs(run, task, follow=follow)
+    batches = await client.open_logs(run, task, follow=follow)
 
     async def events() -> AsyncGenerator[bytes, None]:
         yield event("ready")
-        async with aclosing(bursts):
-            async for lines in bursts:
+        async with aclosing(batches):
+            async for lines in batches:
                 if batched:
                     yield event("lines", lines)
                 else:
@@ -136,8 +138,8 @@ async def _visible(batch: Batch, caller: Caller, workflow: str | None) -> set[st
     return set(filter(caller.may_see, names))
 
 
-async def _owning(history: History, workflows: set[str]) -> Callable[[Status], bool]:
-    """Tells a status from those of a project that had the workflow's name before."""
+async def _ownership_test(history: History, workflows: set[str]) -> Callable[[Status], bool]:
+    """False for the statuses of another project that had the workflow's name before."""
     taken = {name: time for name in workflows if (time := history.taken_over_at(name))}
     if taken:
         await history.catch_up(topics.RUN_STATUS)

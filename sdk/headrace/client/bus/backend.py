@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -65,14 +64,14 @@ class BusBackend:
                 self._connection = await opened
             return self._connection
 
-    def start_watching(self, watched: list[topics.Topic], from_start: bool) -> Awaitable[Positions]:
+    def start_watching(self, watched: list[topics.Topic], from_start: bool) -> readers.WatchStart:
         """Where a watch begins. Later verbs wait until this is known."""
 
-        async def find_start() -> Positions:
+        async def find_start() -> tuple[Installation, Positions]:
             installation, _ = await self._connect(create=False)
             partitions = [each for topic in watched for each in installation.partitions(topic)]
             ends = await installation.bus.ends(partitions)
-            return dict.fromkeys(ends, 0) if from_start else ends
+            return installation, dict.fromkeys(ends, 0) if from_start else ends
 
         starting = asyncio.create_task(find_start())
         self._starting_watches.add(starting)

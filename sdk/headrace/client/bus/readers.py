@@ -1,7 +1,7 @@
 """Reads that wait for more: status as it happens, a run to its end, and logs."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 
 from headrace.history.documents import LogLine, Status
 from headrace.history.local_copy import History
@@ -19,6 +19,8 @@ from headrace_model.errors import Unreachable
 ANSWER_SECONDS = 15
 _READ_SECONDS = 5
 
+WatchStart = Awaitable[tuple[Installation, Positions]]
+
 
 def decode_messages(batch: Sequence[Delivery]) -> list[Message]:
     return [message for _, message in encoding.decode_public(batch)]
@@ -31,13 +33,15 @@ async def read_whole(installation: Installation, topic: Topic) -> list[Message]:
 
 
 async def statuses(
-    installation: Installation, start: Positions, workflow: str | None
+    starting: WatchStart, workflow: str | None, with_triggers: bool
 ) -> AsyncGenerator[Status, None]:
+    installation, start = await starting
     async with installation.bus.read(start) as reader:
         while True:
             for message in decode_messages(await reader.read(_READ_SECONDS)):
                 status = as_status(message)
-                if status and workflow in (None, status.workflow):
+                is_wanted = status and (with_triggers or not status.state.startswith("trigger_"))
+                if status and is_wanted and workflow in (None, status.workflow):
                     yield status
 
 
@@ -53,7 +57,7 @@ async def await_status(
     history: History,
     workflow: str,
     run_id: str,
-    is_enough: Callable[[RunStatus], bool],
+    condition: Callable[[RunStatus], bool],
     seconds: float | None = None,
 ) -> RunStatus:
     """Raises Unreachable if the planner does not even acknowledge the run."""
@@ -62,7 +66,7 @@ async def await_status(
     seconds = seconds or ANSWER_SECONDS
     deadline = loop.time() + seconds
     async with installation.bus.read(history.positions([partition])) as reader:
-        while not ((status := history.runs.find(run_id)) and is_enough(status)):
+        while not ((status := history.runs.find(run_id)) and condition(status)):
             if batch := await reader.read(1):
                 await history.take_in(batch, reader.positions)
             elif status is None and loop.time() > deadline:
@@ -87,14 +91,14 @@ async def log_lines(
     status = installation.partition_for(topics.RUN_STATUS, run.workflow)
     key = run.run_id.encode()
 
-    async def bursts_in(batch: Sequence[Delivery]) -> AsyncIterator[list[LogLine]]:
-        pieces = decode_messages(
+    async def lines_in(batch: Sequence[Delivery]) -> AsyncIterator[list[LogLine]]:
+        chunks = decode_messages(
             [each for each in batch if each.key == key and each.partition == logs]
         )
-        for piece in pieces:
-            if isinstance(piece, TaskLog) and wanted(piece.task):
-                if burst := list(lines.add(piece)):
-                    yield burst
+        for chunk in chunks:
+            if isinstance(chunk, TaskLog) and wanted(chunk.task):
+                if complete := list(lines.add(chunk)):
+                    yield complete
                 await asyncio.sleep(0)  # a long log must not keep the event loop to itself
 
     await history.catch_up_on([logs])
@@ -105,13 +109,13 @@ async def log_lines(
     async with bus.read({logs: first} | ({status: start[status]} if is_live else {})) as reader:
         while is_live and not _has_ended(history, run.run_id):
             batch = await reader.read(1)
-            async for burst in bursts_in(batch):
-                yield burst
+            async for complete in lines_in(batch):
+                yield complete
             if changes := [each for each in batch if each.partition == status]:
                 await history.take_in(changes, {status: reader.positions[status]})
         async for batch in reader.until(await bus.ends([logs]) if is_live else ends):
-            async for burst in bursts_in(batch):
-                yield burst
+            async for complete in lines_in(batch):
+                yield complete
     if rest := list(lines.finish_all()):
         yield rest
 

@@ -1,4 +1,4 @@
-"""Questions to the services: a request on one's input, and its answer on `replies`."""
+"""Requests to the services: each is published on a service's input, and answered on `replies`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,7 @@ from headrace_events.records import Partition, Record
 from headrace_events.system.aio import monotonic
 from headrace_model.errors import Unreachable, UsageError
 
-# Of a question whose answer is only nice to have.
+# How long to wait for an answer that the caller can do without.
 QUICK_SECONDS = 3
 _REPLIES = Partition(topics.REPLIES.name, 0)
 

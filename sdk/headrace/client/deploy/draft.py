@@ -82,7 +82,7 @@ class Draft:
             raise UsageError(why)
         own = [each.definition for each in self._deployed.values() if each.project == name]
         require_same_targets(name, own, self._definitions)
-        if self._owner and self._definitions:  # to deploy none, one has asked to remove them all
+        if self._owner and self._definitions:  # an empty deploy was allowed explicitly
             deployed = {each.name for each in own}
             _refuse_a_part(source, self._owner, deployed - self._specs.keys())
             if not (project or is_same_project):
@@ -153,7 +153,7 @@ class Draft:
         return result
 
     async def wait_until_armed(self) -> None:
-        """After this, no change to a newly watched SQL table can pass for how it already was."""
+        """Until each newly watched SQL table has its baseline, so that no change is missed."""
         if any(
             isinstance(source, Table) and source.query and str(source) not in since
             for each in self._definitions

@@ -6,12 +6,12 @@ from itertools import islice
 from headrace_model.past_ticks import past_ticks, starts_paused
 from headrace_model.triggers import Trigger
 
-_MOST_COUNTED = 1000
+_MAX_COUNTED = 1000
 
 
 def notice_of(workflow: str, trigger: Trigger, now: datetime) -> str | None:
-    count = len(list(islice(past_ticks(trigger, now), _MOST_COUNTED + 1)))
-    number = f"over {_MOST_COUNTED:,}" if count > _MOST_COUNTED else f"{count:,}"
+    count = len(list(islice(past_ticks(trigger, now), _MAX_COUNTED + 1)))
+    number = f"over {_MAX_COUNTED:,}" if count > _MAX_COUNTED else f"{count:,}"
     ticks = f"{number} past tick{'' if count == 1 else 's'}"
     if not starts_paused(trigger, now):
         return f"{workflow} catches up on {ticks} as soon as it is deployed." if count else None

@@ -54,6 +54,6 @@ async def _git(folder: Path, *arguments: str) -> str:
         raise UsageError("Deploying from a repository needs git. Install it.") from None
     output, errors = await git.communicate()
     if git.returncode:
-        said = URL_LOGIN.sub("", " ".join(errors.decode(errors="replace").split()))
-        raise UsageError(f"git {arguments[0]} failed: {said}")
+        message = URL_LOGIN.sub("", " ".join(errors.decode(errors="replace").split()))
+        raise UsageError(f"git {arguments[0]} failed: {message}")
     return output.decode().strip()

@@ -1,17 +1,11 @@
 """Runs: looking at them, following them, cancelling them and answering their approvals."""
 
 import asyncio
-from collections.abc import (
-    AsyncGenerator,
-    AsyncIterator,
-    Collection,
-)
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import aclosing, suppress
 from datetime import date
 from functools import partial
-from typing import (
-    Annotated,
-)
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
@@ -24,24 +18,11 @@ from headrace.client.http.backend import reconnecting
 from headrace.client.http.bodies import RequestsRuns
 from headrace.client.http.routes import Sent
 from headrace.client.verbs.arguments import Label
-from headrace.history.documents import (
-    LogLine,
-    RunDocument,
-    RunSummary,
-    Status,
-)
+from headrace.history.documents import LogLine, RunDocument, RunSummary, Status
 from headrace.history.runs import RunFilter
 from headrace_events import topics
-from headrace_events.messages.operations import (
-    AnswerApproval,
-    CancelBackfill,
-    CancelByHand,
-)
-from headrace_model.errors import (
-    NotFound,
-    UsageError,
-    suggest,
-)
+from headrace_events.messages.operations import AnswerApproval, CancelBackfill, CancelByHand
+from headrace_model.errors import NotFound, UsageError, suggest
 from headrace_model.spec import Approval
 from headrace_model.states import RunState, TaskState
 from headrace_model.times import parse_span
@@ -202,17 +183,7 @@ class RunVerbs(VerbGroup):
                 workflow=workflow, from_start=from_start, tasks=tasks, triggers=triggers
             )
         watched = [topics.RUN_STATUS, topics.ALERTS, *([topics.TASK_STATUS] if tasks else [])]
-        starting = self._bus.start_watching(watched, from_start)
-
-        async def follow() -> AsyncIterator[Status]:
-            start = await starting
-            source = readers.statuses((await self._bus.connect()).installation, start, workflow)
-            async with aclosing(source) as statuses:
-                async for status in statuses:
-                    if triggers or not status.state.startswith("trigger_"):
-                        yield status
-
-        return follow()
+        return readers.statuses(self._bus.start_watching(watched, from_start), workflow, triggers)
 
     @stream
     def logs(

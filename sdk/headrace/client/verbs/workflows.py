@@ -12,10 +12,7 @@ from headrace.client.http.bodies import Body
 from headrace.client.verbs.arguments import Label
 from headrace.history.documents import WorkflowDocument
 from headrace.history.runs import RunFilter
-from headrace_events.messages.operations import (
-    DiscardEvents,
-    SetPaused,
-)
+from headrace_events.messages.operations import DiscardEvents, SetPaused
 from headrace_events.messages.work import Event
 from headrace_model.errors import Unreachable, UsageError
 from headrace_model.params import Parameter, parse_params
