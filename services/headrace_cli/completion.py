@@ -1,7 +1,7 @@
 """What the shell offers at Tab for the names that only an installation knows."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import typer
 
@@ -10,21 +10,17 @@ from headrace_model.errors import HeadraceError
 if TYPE_CHECKING:
     from headrace.client.async_client import AsyncClient
 
+Item = TypeVar("Item")
+
 _TIMEOUT_SECONDS = 5
 
 
 def workflows(ctx: typer.Context) -> list[str]:
-    async def names(client: "AsyncClient") -> Iterable[str]:
-        return (each.name for each in await client.workflows())
-
-    return _ask(ctx, names)
+    return [each.name for each in _ask(ctx, lambda client: client.workflows())]
 
 
 def runs(ctx: typer.Context) -> list[str]:
-    async def ids(client: "AsyncClient") -> Iterable[str]:
-        return (each.id for each in await client.runs())
-
-    return _ask(ctx, ids)
+    return [each.id for each in _ask(ctx, lambda client: client.runs())]
 
 
 def workflows_and_runs(ctx: typer.Context) -> list[str]:
@@ -43,14 +39,14 @@ def assets(ctx: typer.Context) -> list[str]:
 
 
 def _ask(
-    ctx: typer.Context, question: Callable[["AsyncClient"], Awaitable[Iterable[str]]]
-) -> list[str]:
+    ctx: typer.Context, question: Callable[["AsyncClient"], Awaitable[Iterable[Item]]]
+) -> list[Item]:
     """Nothing if the installation does not answer: an error would spoil the line being typed."""
     import asyncio
 
     from headrace.client.async_client import AsyncClient
 
-    async def answer() -> list[str]:
+    async def answer() -> list[Item]:
         bus, namespace, target, url = map(ctx.params.get, ("bus", "namespace", "target", "url"))
         async with (
             asyncio.timeout(_TIMEOUT_SECONDS),

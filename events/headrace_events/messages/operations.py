@@ -101,19 +101,25 @@ class _Request(Message, frozen=True):
 Request = _Request  # a message whose name starts with _ has no schema of its own
 
 
+class _PlannerRequest(_Request, frozen=True):
+    topic = topics.RUN_REQUESTS
+
+
+class _TriggerRequest(_Request, frozen=True):
+    topic = topics.TRIGGER_INBOX
+
+
 class TaskAddress(Struct, frozen=True):
     node: str
     indexes: tuple[int, ...]
 
 
-class RepairRun(_Request, frozen=True):
+class RepairRun(_PlannerRequest, frozen=True):
     """Go through an ended run again, keeping what is not to be redone.
 
     With no `tasks`, whatever failed is redone. With `mark`, the tasks end so without running,
     which also works on tasks that are under way.
     """
-
-    topic = topics.RUN_REQUESTS
 
     run_id: str
     release: Release | None = None
@@ -123,18 +129,14 @@ class RepairRun(_Request, frozen=True):
     mark: TaskState | None = None
 
 
-class CancelByHand(_Request, frozen=True):
+class CancelByHand(_PlannerRequest, frozen=True):
     """A person's request to cancel a run."""
-
-    topic = topics.RUN_REQUESTS
 
     run_id: str
 
 
-class AnswerApproval(_Request, frozen=True):
+class AnswerApproval(_PlannerRequest, frozen=True):
     """A person's yes or no. Only the first answer counts, and later ones are refused."""
-
-    topic = topics.RUN_REQUESTS
 
     run_id: str
     task: str
@@ -142,58 +144,44 @@ class AnswerApproval(_Request, frozen=True):
     comment: str | None = None
 
 
-class CancelBackfill(_Request, frozen=True):
+class CancelBackfill(_PlannerRequest, frozen=True):
     """Cancel every run of a backfill that has not ended."""
-
-    topic = topics.RUN_REQUESTS
 
     backfill: str
 
 
-class PruneRuns(_Request, frozen=True):
+class PruneRuns(_PlannerRequest, frozen=True):
     """Forget this partition's runs that ended before a moment, but for a JSON list of ids."""
-
-    topic = topics.RUN_REQUESTS
 
     before: datetime
     kept: Payload
 
 
-class AskPlanner(_Request, frozen=True):
+class AskPlanner(_PlannerRequest, frozen=True):
     """Is this partition served?"""
 
-    topic = topics.RUN_REQUESTS
 
-
-class SetPaused(_Request, frozen=True):
+class SetPaused(_TriggerRequest, frozen=True):
     """Hold a workflow's events, or deliver them again."""
-
-    topic = topics.TRIGGER_INBOX
 
     paused: bool
 
 
-class DiscardEvents(_Request, frozen=True):
+class DiscardEvents(_TriggerRequest, frozen=True):
     """Drop pending events by id, or with no ids all of them."""
-
-    topic = topics.TRIGGER_INBOX
 
     events: tuple[str, ...] = ()
     asset: str | None = None  # only its updates: an id is unique only within one asset
 
 
-class AskTrigger(_Request, frozen=True):
+class AskTrigger(_TriggerRequest, frozen=True):
     """What do these workflows wait for? With none named: all of this partition's."""
-
-    topic = topics.TRIGGER_INBOX
 
     with_events: bool = False
 
 
-class AskTriggerBlobs(_Request, frozen=True):
+class AskTriggerBlobs(_TriggerRequest, frozen=True):
     """Which blobs does this partition still need? Answered once its inputs are read up to now."""
-
-    topic = topics.TRIGGER_INBOX
 
 
 class AskDispatcher(_Request, frozen=True):

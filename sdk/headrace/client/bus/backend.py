@@ -15,7 +15,7 @@ from headrace_events import topics
 from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import Installation, connect
 from headrace_events.messages.operations import AskDispatcher, AskTrigger, Request
-from headrace_events.messages.public import DeadLetter, RunStatus
+from headrace_events.messages.public import RunStatus
 from headrace_events.messages.replies import DispatchState, TriggerState
 from headrace_events.records import Positions
 from headrace_events.system.aio import cancel_and_wait
@@ -106,28 +106,12 @@ class BusBackend:
         await history.catch_up_on([installation.partition_for(topics.TASK_STATUS, status.workflow)])
         return status
 
-    async def dead_letters(self) -> list[DeadLetter]:
-        installation, history = await self.connect()
-        if history.limit is not None:  # they belong to no project
-            return []
-        await history.catch_up(topics.ACTIONS)
-        settled = {
-            each.subject
-            for verb in ("replay", "dismiss")
-            for each in history.actions.about(verb, -1)
-        }
-        return [
-            letter
-            for letter in await readers.read_whole(installation, topics.DEAD_LETTERS)
-            if isinstance(letter, DeadLetter) and letter.id not in settled
-        ]
-
     async def ask(self, request: Request, seconds: float | None = None) -> Any:
         return await rpc.ask((await self.connect()).installation, request, seconds)
 
-    async def ask_every_partition(self, request: Request, seconds: float | None) -> list[Any]:
+    async def ask_every_partition(self, request: Request) -> list[Any]:
         installation, _ = await self.connect()
-        return await rpc.ask_every_partition(installation, request, seconds)
+        return await rpc.ask_every_partition(installation, request, QUICK_SECONDS)
 
     async def trigger_state(
         self, workflow: str, seconds: float | None = QUICK_SECONDS
@@ -137,12 +121,10 @@ class BusBackend:
         return next(iter(msgspec.convert(answer, list[TriggerState])), None)
 
     async def trigger_states(self) -> list[TriggerState]:
-        answers = await self.ask_every_partition(AskTrigger(*request_fields()), QUICK_SECONDS)
+        answers = await self.ask_every_partition(AskTrigger(*request_fields()))
         _, history = await self.connect()
-        by_partition = msgspec.convert(answers, list[list[TriggerState]])
-        return [
-            state for states in by_partition for state in states if history.may_see(state.workflow)
-        ]
+        states = msgspec.convert([it for answer in answers for it in answer], list[TriggerState])
+        return [state for state in states if history.may_see(state.workflow)]
 
     async def dispatch_state(
         self, run_id: str | None, seconds: float | None = QUICK_SECONDS

@@ -59,11 +59,11 @@ class DeploymentVerbs(VerbGroup):
     @verb("POST", "/deployments", role="admin", operation="deploy")
     async def submit(self, submission: Submission) -> DeployResult:
         """Replace a project's workflows with those that `headrace deploy --url` has loaded."""
-        if caller := self._bus.caller:
+        if self._bus.is_connected:  # or else it has no limit, and may create the installation
             limit = (await self._bus.connect()).history.limit
             if limit not in (None, submission.source.name):
                 raise Forbidden(
-                    f"The token {caller!r} can deploy only the project {limit!r}. "
+                    f"The token {self._bus.caller!r} can deploy only the project {limit!r}. "
                     f"Pass --project {limit} if this is it."
                 )
         loaded, origin = await asyncio.to_thread(checked_project, submission)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from headrace.client.audit import action, request_fields
-from headrace.client.bus.rpc import QUICK_SECONDS
+from headrace.client.bus import readers
 from headrace.client.declaration import VerbGroup, verb
 from headrace.client.http.routes import Sent
 from headrace.client.pruning import Pruned, Pruner, age_of
@@ -38,11 +38,9 @@ class InstallationVerbs(VerbGroup):
         await self._bus.connect()
         asked = {
             "trigger": self._bus.trigger_states(),
-            "planner": self._bus.ask_every_partition(AskPlanner(*request_fields()), QUICK_SECONDS),
+            "planner": self._bus.ask_every_partition(AskPlanner(*request_fields())),
             "dispatcher": self._bus.dispatch_state(None),
-            "notifier": self._bus.ask_every_partition(
-                AskNotifier(*request_fields()), QUICK_SECONDS
-            ),
+            "notifier": self._bus.ask_every_partition(AskNotifier(*request_fields())),
         }
         replies = await asyncio.gather(*asked.values(), return_exceptions=True)
         answers: dict[str, Any] = {
@@ -65,7 +63,7 @@ class InstallationVerbs(VerbGroup):
         ]
         if undelivered := sum(answers.get("notifier", ())):
             problems.append(f"Alerts that are not delivered yet: {undelivered:,}.")
-        if letters := await self._bus.dead_letters():
+        if letters := await self.dead_letters():
             problems.append(f"Dead letters: {len(letters):,}. See `headrace dead-letters`.")
         services = {name: name in answers for name in asked}
         return Health(services, dispatch.runners, dispatch.waiting, problems)
@@ -97,7 +95,20 @@ class InstallationVerbs(VerbGroup):
     @verb("GET", "/dead-letters", all_projects=True, operation="list_dead_letters", paged=True)
     async def dead_letters(self) -> list[DeadLetter]:
         """Records that a service could not act on and that nobody has dealt with, oldest first."""
-        return await self._bus.dead_letters()
+        installation, history = await self._bus.connect()
+        if history.limit is not None:  # they belong to no project
+            return []
+        await history.catch_up(topics.ACTIONS)
+        settled = {
+            each.subject
+            for verb in ("replay", "dismiss")
+            for each in history.actions.about(verb, -1)
+        }
+        return [
+            letter
+            for letter in await readers.read_whole(installation, topics.DEAD_LETTERS)
+            if isinstance(letter, DeadLetter) and letter.id not in settled
+        ]
 
     @verb("POST", "/dead-letters/{letter}/replay", role="operator", all_projects=True)
     async def replay(
@@ -106,7 +117,7 @@ class InstallationVerbs(VerbGroup):
         """Put a dead letter back on its topic, as it was or as `value`, or just dismiss it."""
         if dismiss and value is not None:
             raise UsageError("A dismissed letter is not published. Correct it or dismiss it.")
-        letters = {each.id: each for each in await self._bus.dead_letters()}
+        letters = {each.id: each for each in await self.dead_letters()}
         if letter not in letters:
             raise NotFound(f"There is no dead letter {letter!r}. {suggest(letter, letters)}")
         installation, found = (await self._bus.connect()).installation, letters[letter]
@@ -130,4 +141,4 @@ class InstallationVerbs(VerbGroup):
         age = age_of(older_than)
         await self._bus.history(topics.TASK_STATUS, topics.TASK_LOGS)
         pruner = Pruner(*await self._bus.connect())
-        return await pruner.prune(age, await self._bus.dead_letters(), dry_run)
+        return await pruner.prune(age, await self.dead_letters(), dry_run)

@@ -27,7 +27,7 @@ from headrace_model.spec import Approval
 from headrace_model.states import RunState, TaskState
 from headrace_model.times import parse_span
 
-_LONG_POLL_SECONDS = 25
+_POLL_SECONDS = 25
 
 Moment = Annotated[date | str | None, Sent(str | None, default=None)]
 States = Annotated[
@@ -140,8 +140,7 @@ class RunVerbs(VerbGroup):
         if self._uses_console:
             document = await self.show(run)
             while not document.state.ended:
-                poll = partial(self._show_run, document.id, _LONG_POLL_SECONDS)
-                document = await reconnecting(poll)
+                document = await reconnecting(partial(self._show_run, document.id, _POLL_SECONDS))
             return document
         status = await self._bus.find_run(run)
         await readers.await_status(
@@ -230,10 +229,9 @@ class RunVerbs(VerbGroup):
         status = await self._bus.find_run(run)
         if status.state.ended:
             raise UsageError(f"Run {status.run_id} has already ended as {status.state}.")
+        request = CancelByHand(*request_fields(status.workflow), status.run_id)
         with suppress(NoReply):  # the request is stored, so the run ends either way
-            await self._bus.ask(
-                CancelByHand(*request_fields(status.workflow), status.run_id), QUICK_SECONDS
-            )
+            await self._bus.ask(request, QUICK_SECONDS)
 
     @verb("POST", "/runs/{run}/approve", role="operator", answer=Approved)
     async def approve(
