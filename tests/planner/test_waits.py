@@ -4,7 +4,9 @@ import pytest
 
 from headrace import approval, run_workflow, sleep, task, wait_for_run, workflow
 from headrace_events.messages.attempts import Outcome, Result
+from headrace_events.messages.operations import Action, AnswerApproval, CancelByHand
 from headrace_events.messages.runs import ApprovalGiven, CancelRun, WorkflowRemoved
+from headrace_model.errors import BadValue
 from tests.support.cores import START
 from tests.support.planning import Planning, failure, success
 
@@ -121,3 +123,24 @@ def test_a_sleep_survives_a_restore():
     assert world.running() == []
     world.advance(1)
     assert world.running() == ["work"]
+
+
+def audited(world):
+    return [(each.by, each.verb) for each in world.messages if isinstance(each, Action)]
+
+
+def test_a_late_answer_to_an_approval_is_refused_and_not_audited():
+    world = Planning(flow_of(lambda: approval("Ship it?") >> work())).start()
+    world.send(AnswerApproval("1", "flow", "ada", "r", "approval", approved=True))
+    with pytest.raises(BadValue, match="no longer waits"):
+        world.send(AnswerApproval("2", "flow", "bob", "r", "approval", approved=False))
+    assert (world.running(), audited(world)) == (["work"], [("ada", "approve")])
+
+
+def test_a_cancel_is_audited_only_if_it_stops_the_run():
+    world = Planning(flow_of(lambda: approval("Ship it?"))).start()
+    world.send(CancelByHand("1", "flow", "ada", "r"))
+    for run, refusal in (("r", "already ended as cancelled"), ("absent", "no run absent")):
+        with pytest.raises(BadValue, match=refusal):
+            world.send(CancelByHand("2", "flow", "bob", run))
+    assert (world.runs["r"].reason, audited(world)) == ("Cancelled by ada.", [("ada", "cancel")])
