@@ -1,15 +1,15 @@
 """What starts a workflow: the leaves of its trigger formula."""
 
 from datetime import datetime, timedelta
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from headrace_model.durations import describe_duration
 from headrace_model.formula import Formula
 from headrace_model.states import RunState
 
-# An SQL table keeps no history. Only a look this soon after the deploy stands for how it was then.
+# An SQL table keeps no history, so only a poll this soon after the deploy shows how it was then.
 SQL_BASELINE_WITHIN = timedelta(seconds=4)
 
 
@@ -65,6 +65,10 @@ class NewFiles(Files, frozen=True):
 class Table(_Source, frozen=True):
     """A Delta or Iceberg table, or an SQL table by the watermark that `query` selects."""
 
+    kind: ClassVar[str] = "table_update"
+    event_kind: ClassVar[str] = "table"
+    timeout: ClassVar[timedelta] = timedelta(minutes=10)
+
     location: str | None = None
     query: str | None = None
     identifier: str | None = None  # of an Iceberg table, in the catalog at `location`
@@ -74,15 +78,21 @@ class Table(_Source, frozen=True):
     min_interval: timedelta = timedelta(0)
 
     @property
-    def name(self) -> str:
+    def config(self) -> str:
+        return json.encode(self).decode()
+
+    @property
+    def label(self) -> str:
         return " ".join(filter(None, (self.location or self.secret, self.identifier)))
 
     def __str__(self) -> str:
-        return f"table {self.name}" + (f" ({self.query})" if self.query else "")
+        return f"table {self.label}" + (f" ({self.query})" if self.query else "")
 
 
 class Plugin(_Source, frozen=True):
-    """A source that another package adds. Only that package reads `config`, a JSON object."""
+    """A source built on the plug-in API. Only its own module reads `config`, a JSON object."""
+
+    event_kind: ClassVar[str] = "source"
 
     kind: str
     name: str
@@ -113,7 +123,8 @@ class Continuous(_Source, frozen=True):
 
 
 Clock: TypeAlias = Cron | Every
-Source: TypeAlias = Cron | Every | Asset | Files | NewFiles | Table | Plugin | RunEnd | Continuous
+Polled: TypeAlias = Table | Plugin
+Source: TypeAlias = Cron | Every | Asset | Files | NewFiles | Polled | RunEnd | Continuous
 
 
 class Trigger(Struct, frozen=True, omit_defaults=True):

@@ -21,7 +21,7 @@ from headrace.execution.call import Call, Completion
 from headrace.execution.cleanup import unless_finished
 from headrace.execution.context import Context, Fail, Retry, Skip, context
 from headrace.execution.kind_registry import SHIPS
-from headrace.execution.polling import Found, Passed, Poll
+from headrace.execution.polling import Found, Passed, Poll, Postponed
 from headrace_model.spec import Task
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ __all__ = [
     "Found",
     "Passed",
     "Poll",
+    "Postponed",
     "Retry",
     "Skip",
     "Source",

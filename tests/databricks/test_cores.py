@@ -6,14 +6,14 @@ from datetime import UTC, datetime, timedelta
 import fsspec
 import pytest
 
-from headrace.sources.files.settling import Lull, Stamp
+from headrace.sources.files.settling import Stamp, WholeFolderSettling
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.attempts import AttemptStarted
 from headrace_events.processor.step import Step
 from headrace_model.formula import only
 from headrace_model.triggers import NewFiles, Trigger
-from headrace_trigger.core.files import ONLY_NOTED, on_noted
-from headrace_trigger.watchers.files import reports_for
+from headrace_trigger.core.files import REMEMBER_ONLY, on_remember_only
+from headrace_trigger.watchers.files import NewFilesHost
 from tests.databricks.tasks import script
 from tests.files.watching import NO_RELEASE, Watch, drop
 from tests.support.planning import Planning, failure
@@ -27,10 +27,10 @@ class WatchOfNewFiles(Watch):
         self._definition = Definition(self.workflow, NO_RELEASE, Trigger(only(self.files)))
 
     async def publish(self, message):
-        if not message.source.endswith(ONLY_NOTED):
+        if not message.source.endswith(REMEMBER_ONLY):
             return await super().publish(message)
         step = Step(self._memory, datetime.now(UTC))
-        on_noted(step, self.workflow, self.files, message)
+        on_remember_only(step, self.workflow, self.files, message)
         return self._memory.commit(step)
 
 
@@ -70,13 +70,13 @@ async def test_at_a_url_too(tmp_path):
 
 
 def test_the_wait_starts_again_with_each_file_and_lasts_the_least_interval():
-    lull, stamp = Lull(60, lambda *_: False), Stamp(1, 1, "")
-    lull.observe("a", stamp, 0)
-    lull.observe("b", stamp, 50)
-    assert (lull.take_batch(109), list(lull.take_batch(110))) == ({}, ["a", "b"])
-    lull.not_before = 500
-    lull.observe("c", stamp, 120)
-    assert (lull.take_batch(499), list(lull.take_batch(500))) == ({}, ["c"])
+    settling, stamp = WholeFolderSettling(60, lambda *_: False), Stamp(1, 1, "")
+    settling.observe("a", stamp, 0)
+    settling.observe("b", stamp, 50)
+    assert (settling.take_batch(109), list(settling.take_batch(110))) == ({}, ["a", "b"])
+    settling.not_before = 500
+    settling.observe("c", stamp, 120)
+    assert (settling.take_batch(499), list(settling.take_batch(500))) == ({}, ["c"])
 
 
 @pytest.mark.parametrize(("wait", "expected"), [(0, [62, 123]), (120, [])])
@@ -84,10 +84,10 @@ def test_a_folder_that_never_rests_fires_unless_the_job_waits_for_a_rest(folder,
     arrival = {"url": str(folder.path / "inbox"), "wait_after_last_change_seconds": wait}
     folder.job(script("t"), trigger={"file_arrival": arrival})
     (source,) = folder.workflow().trigger.sources
-    lull, fired_at = reports_for(source, WatchOfNewFiles(source.folder)).settling, []
+    settling, fired_at = NewFilesHost(source, WatchOfNewFiles(source.folder)).settling, []
     for second in range(180):
-        lull.observe(f"{second}.csv", Stamp(1, 1, ""), second)
-        fired_at += [second] if lull.take_batch(second) else []
+        settling.observe(f"{second}.csv", Stamp(1, 1, ""), second)
+        fired_at += [second] if settling.take_batch(second) else []
     assert fired_at == expected
 
 

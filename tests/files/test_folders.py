@@ -12,9 +12,9 @@ import threading
 import pytest
 import watchfiles
 
-from headrace.sources.files import folder, settling
+from headrace.sources.files import folder, folder_watcher, settling
 from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
-from headrace_trigger.watchers import blocking_calls, folder_watcher
+from headrace_trigger.watchers import blocking_calls
 from tests.files.watching import drop
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -24,7 +24,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def no_routine_rescans(monkeypatch):
     """Or they would hide a notification that never came."""
     monkeypatch.setattr(
-        folder_watcher, "RESCANS_BESIDE_NOTIFICATIONS", folder_watcher.Pace(3600, 1)
+        folder_watcher, "RESCANS_BESIDE_NOTIFICATIONS", folder_watcher.Interval(3600, 1)
     )
 
 
@@ -115,7 +115,9 @@ async def test_a_marker_counts_from_its_arrival_whatever_times_were_copied(watch
 
 async def test_a_file_that_stays_newer_than_its_marker_is_an_error(watch, inbox, monkeypatch):
     monkeypatch.setattr(settling, "LONG_SETTLE_SECONDS", 0.05)
-    monkeypatch.setattr(folder_watcher, "RESCANS_BESIDE_NOTIFICATIONS", folder_watcher.Pace(0.1, 1))
+    monkeypatch.setattr(
+        folder_watcher, "RESCANS_BESIDE_NOTIFICATIONS", folder_watcher.Interval(0.1, 1)
+    )
     drop(inbox, "a.done", "a")
     while (inbox / "a").stat().st_mtime_ns <= (inbox / "a.done").stat().st_ctime_ns:
         drop(inbox, "a")
@@ -306,7 +308,7 @@ async def test_hung_mounts_show_as_errors_and_hold_up_nothing(watch, inbox, tmp_
     monkeypatch.setattr(folder.Folder, "scan", scan)
     drop(tmp_path, "hung/a")
     with monkeypatch.context() as patch:
-        patch.setattr(blocking_calls, "PATIENCE_SECONDS", 0.1)
+        patch.setattr(blocking_calls, "SLOW_SECONDS", 0.1)
         stuck = [watch(tmp_path / "hung") for _ in range(50)]  # more than any default pool holds
         for each in stuck:
             assert "does not answer" in await each.next_error()

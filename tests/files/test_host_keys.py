@@ -9,8 +9,6 @@ import pytest
 
 from headrace.connections.file_systems import Connection
 from headrace.sources.tables.polling import open_reader
-from headrace_events.config.secret_store import SecretStore
-from headrace_events.config.settings import Settings
 from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Table
 from tests.files.watching import drop
@@ -129,14 +127,14 @@ def test_neither_an_option_nor_a_chained_url_skips_the_check(sftp):
     assert sftp.logins == []
 
 
-def test_a_table_on_sftp_is_checked_too(sftp, know, monkeypatch):
-    monkeypatch.setenv("HEADRACE_SECRET_STORE", json.dumps(sftp.login))
+def test_a_table_on_sftp_is_checked_too(sftp, know):
+    secret = json.dumps(sftp.login)
     table = Table(f"{sftp.url}/orders", secret="store")
     with pytest.raises(HeadraceError, match="is unknown"):
-        open_reader(table, SecretStore(Settings()))
+        open_reader(table, secret)
     assert sftp.logins == []
 
     know("{host} {key}")
-    reader = open_reader(table, SecretStore(Settings()))
+    reader = open_reader(table, secret)
     with closing(reader), pytest.raises(HeadraceError, match="no Delta or Iceberg table"):
-        reader.mark_at(datetime.now(UTC))
+        reader.position_at(datetime.now(UTC))

@@ -17,7 +17,7 @@ from headrace_events.processor.step import Step
 from headrace_events.system.aio import cancel_and_wait
 from headrace_model.triggers import Trigger
 from headrace_trigger.core.files import on_settled
-from headrace_trigger.watchers.watch import watch_files
+from headrace_trigger.watchers.files import watch_files
 
 PATIENCE = 20
 NO_RELEASE = Release("1", NULL, Blob("", "", 0, 0, 0))
@@ -39,7 +39,7 @@ class Memory:
 
 
 class Watch:
-    """Stands in for the watcher's link, and records what comes of its reports."""
+    """Stands in for the watcher's context, and records what comes of its reports."""
 
     workflow = "ingest"
 
@@ -97,7 +97,7 @@ class Watch:
                 msgspec.json.decode(step.unpack(request.events), type=list[Event])
             )
 
-    async def looked(self, error=None):
+    async def report_health(self, error=None):
         if [error] != self.errors[-1:]:
             self.errors.append(error)
             self._looks.put_nowait(error)

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 import pytest
 
 from headrace import TableUpdate
-from headrace.sources.tables.polling import open_reader
-from headrace.sources.tables.progress import Progress
+from headrace.execution.polling import Poll, find_source
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.config.settings import Settings
+from headrace_trigger.watchers.batches import take_batch
 from tests.support.postgres import Postgres
 from tests.tables.writers import Delta, Iceberg
 
@@ -19,19 +19,20 @@ class Deployed:
         (self.source,) = trigger.formula.leaves()
         self.since = since
         self.reader = None
-        self._position = None
+        self._cursor = None
 
     def poll(self):
         """The data of the event that fires, if one does."""
-        self.reader = self.reader or open_reader(self.source, SecretStore(Settings()))
-        if self._position is None:
-            start = self.reader.mark_at(self.since)
-            self._position = Progress(start, start).position
-        progress = Progress.from_position(self._position)
-        now = datetime.now(UTC)
-        report = progress.after(self.reader.look(progress.seen), now).report(self.source, None, now)
-        self._position = report.position
-        return json.loads(json.dumps(report.data))
+        source, is_first = self.source, self._cursor is None
+        secret = source.secret and SecretStore(Settings()).get(source.secret)
+        asked = Poll(json.loads(source.config), self._cursor, self.since, secret, None, self._reuse)
+        batch = take_batch(find_source(source.kind).poll(asked), self._cursor)
+        self._cursor = batch.cursor
+        return self.poll() if is_first else next((data for data, _ in batch.events), None)
+
+    def _reuse(self, connect):
+        self.reader = self.reader or connect()
+        return self.reader
 
 
 @pytest.fixture

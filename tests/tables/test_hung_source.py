@@ -1,7 +1,7 @@
 import asyncio
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import psycopg
 
@@ -10,8 +10,8 @@ from headrace_events.config.settings import Settings
 from headrace_events.system.aio import cancel_and_wait
 from headrace_model.triggers import Table
 from headrace_trigger.core.cursors import Cursor
-from headrace_trigger.watchers import tables
-from headrace_trigger.watchers.tables import watch_table
+from headrace_trigger.watchers import blocking_calls
+from headrace_trigger.watchers.polling import watch_polled
 
 ABANDONS_HUNG_CALLS = """
 import asyncio, threading
@@ -25,7 +25,7 @@ asyncio.run(main())
 """
 
 
-class LoneLink:
+class LoneContext:
     workflow, source = "report", "table db"
 
     def __init__(self):
@@ -40,7 +40,7 @@ class LoneLink:
     async def publish(self, advanced):
         self._cursor = Cursor(advanced.position)
 
-    async def looked(self, error=None):
+    async def report_health(self, error=None):
         self.errors.put_nowait(error)
 
 
@@ -51,15 +51,15 @@ def test_hung_calls_hold_up_neither_other_calls_nor_the_exit():
 
 
 async def test_a_locked_table_is_an_error_until_it_answers(postgres, monkeypatch):
-    monkeypatch.setattr(tables, "SLOW_LOOK", timedelta(milliseconds=50))
+    monkeypatch.setattr(blocking_calls, "SLOW_SECONDS", 0.05)
     postgres.execute("create table orders (id int)")
-    link = LoneLink()
+    context = LoneContext()
     with psycopg.connect(postgres.url) as migration:
         migration.execute("lock table orders")
         table = Table(secret="db", query="select max(id) from orders")
-        watching = asyncio.create_task(watch_table(table, link))
-        assert "has not answered" in await link.errors.get()
-    while await link.errors.get() is not None:
+        watching = asyncio.create_task(watch_polled(table, context))
+        assert "has not answered" in await context.errors.get()
+    while await context.errors.get() is not None:
         pass
     assert not watching.done()
     await cancel_and_wait(watching)

@@ -1,10 +1,11 @@
 from datetime import UTC, datetime, timedelta
 
-from headrace.sources.tables.positions import DeltaMark, Look
+from headrace.extending import Passed, Postponed
+from headrace.sources.tables.positions import Changes, DeltaPosition
 from headrace.sources.tables.progress import Progress
 from headrace_model.triggers import Table
 
-START = Progress(DeltaMark(0), DeltaMark(0))
+START = Progress(DeltaPosition(0), DeltaPosition(0))
 
 
 def at(seconds):
@@ -16,33 +17,35 @@ def table(quiet=0, min_interval=0):
 
 
 def wrote(progress, version, seconds):
-    return progress.after(Look(DeltaMark(version), rows_changed=True), at(seconds))
+    return progress.after(Changes(DeltaPosition(version), rows_changed=True), at(seconds))
 
 
-def covered(report):
-    return report.data["from_version"], report.data["to_version"]
+def covered(found):
+    return found.data["from_version"], found.data["to_version"]
 
 
 def test_by_default_a_change_fires_at_once_even_if_the_clock_went_back():
-    assert covered(wrote(START, 1, 5).report(table(), at(60), at(5))) == (1, 1)
+    assert covered(wrote(START, 1, 5).outcome(table(), at(60), at(5))) == (1, 1)
 
 
 def test_each_change_starts_the_quiet_period_again_and_one_run_covers_them_all():
     progress = wrote(wrote(START, 1, 0), 2, 8)
-    assert progress.report(table(quiet=10), None, at(17.9)) is None
-    assert covered(progress.report(table(quiet=10), None, at(18))) == (1, 2)
+    assert progress.outcome(table(quiet=10), None, at(17.9)) == Postponed(progress.cursor, at(18))
+    assert covered(progress.outcome(table(quiet=10), None, at(18))) == (1, 2)
 
 
 def test_compaction_does_not_prolong_the_quiet_period():
-    progress = wrote(START, 1, 0).after(Look(DeltaMark(2), rows_changed=False), at(9))
+    progress = wrote(START, 1, 0).after(Changes(DeltaPosition(2), rows_changed=False), at(9))
     assert progress.due(table(quiet=10), None) == at(10)
 
 
 def test_the_minimum_interval_counts_from_the_last_firing():
     progress = wrote(START, 1, 5)
     assert progress.due(table(min_interval=60), None) == at(5)
-    assert progress.report(table(min_interval=60), at(0), at(59.9)) is None
-    assert covered(progress.report(table(min_interval=60), at(0), at(60))) == (1, 1)
+    assert progress.outcome(table(min_interval=60), at(0), at(59.9)) == Postponed(
+        progress.cursor, at(60)
+    )
+    assert covered(progress.outcome(table(min_interval=60), at(0), at(60))) == (1, 1)
 
 
 def test_both_must_have_passed():
@@ -52,4 +55,4 @@ def test_both_must_have_passed():
 
 
 def test_with_no_change_the_position_stays_and_nothing_fires():
-    assert START.report(table(), None, at(0)) == (START.position, None)
+    assert START.outcome(table(), None, at(0)) == Passed(START.cursor)

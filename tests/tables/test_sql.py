@@ -50,7 +50,7 @@ def test_a_late_first_look_fires_once_as_it_cannot_know(shop, deploy):
 
 def test_a_deploy_by_a_clock_that_is_ahead_gives_no_starting_point(shop):
     reader = SqlReader(Database(str(shop)), MAX_ID)
-    assert reader.mark_at(datetime.now(UTC) + timedelta(hours=1)) == Watermark(None)
+    assert reader.position_at(datetime.now(UTC) + timedelta(hours=1)) == Watermark(None)
 
 
 def test_a_missing_file_is_not_created_and_its_first_rows_fire(tmp_path, deploy):

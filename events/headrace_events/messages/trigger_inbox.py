@@ -59,12 +59,12 @@ class FilesSettled(_ToWorkflow, frozen=True):
 
 
 class TableAdvanced(_ToWorkflow, frozen=True):
-    """A table has moved on from `previous`. With `data`, JSON for the run, its rows changed."""
+    """The cursor of any polled source has moved on from `previous`. The name is its schema's."""
 
     source: str
     previous: str | None
     position: str
-    data: str | None = None
+    data: str | None = None  # JSON: a list of the data and the partition of each event
 
 
 class SourceChecked(_ToWorkflow, frozen=True):

@@ -1,4 +1,4 @@
-"""The trigger for a plug-in's source."""
+"""The trigger for a polled source, built in or from a plug-in."""
 
 import json
 from collections.abc import Mapping

@@ -1,15 +1,22 @@
-"""What a plug-in's trigger source is asked, and what it yields. A source is a module with:
+"""What a polled trigger source is given, what it yields, and how it is found by name.
 
-    poll(asked: Poll) -> Iterable[Found | Passed]    in a process of the trigger service
-    validate(config: dict) -> None                   optional; at load time
+A source is a module, listed in BUILT_IN_SOURCES or in the entry points `headrace.sources`, with:
 
-It is an entry point in the group `headrace.sources`.
+    poll(asked: Poll) -> Iterable[Found | Passed | Postponed]    in the trigger service
+    validate(config: dict) -> None                               optional; at load time
 """
 
+import operator
+from collections.abc import Callable
 from datetime import datetime
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from headrace.plugins import load_plugin
+
+BUILT_IN_SOURCES = {
+    "table_update": "headrace.sources.tables.polling",
+}
 
 
 class Poll(NamedTuple):
@@ -17,6 +24,9 @@ class Poll(NamedTuple):
     cursor: Any  # that of the last item accepted, or None at first
     since: datetime  # when the workflow was first deployed with this trigger
     secret: str | None = None  # the value of the one that the trigger names
+    fired_at: datetime | None = None  # when the last event was accepted
+    # `reuse(connect)` calls `connect` once, and gives every later poll the same connection.
+    reuse: Callable[[Callable[[], Any]], Any] = operator.call
 
 
 class Found(NamedTuple):
@@ -33,5 +43,17 @@ class Passed(NamedTuple):
     cursor: Any
 
 
+class Postponed(NamedTuple):
+    """Ends the poll, and asks for the next one by `until`, as during a quiet period.
+
+    The next poll gets this cursor. It is never stored, so after a restart it gets the stored one.
+    """
+
+    cursor: Any
+    until: datetime
+
+
 def find_source(kind: str) -> Any:
+    if kind in BUILT_IN_SOURCES:
+        return import_module(BUILT_IN_SOURCES[kind])
     return load_plugin("headrace.sources", "trigger source", kind, needs="poll")

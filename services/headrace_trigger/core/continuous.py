@@ -14,10 +14,10 @@ from headrace_model.policy import Retries
 from headrace_model.states import RunState
 
 KIND = "continuous"
-_BACK_OFF = Retries(delays=(timedelta(seconds=1),), backoff=2, max_delay=timedelta(minutes=5))
+_BACKOFF = Retries(delays=(timedelta(seconds=1),), backoff=2, max_delay=timedelta(minutes=5))
 
 
-class Chain(Struct, frozen=True):
+class CurrentRun(Struct, frozen=True):
     run_id: str | None = None
     failures: int = 0
 
@@ -26,16 +26,16 @@ class Continue(Struct, frozen=True, tag=True):
     workflow: str
 
 
-CHAINS = Table("continuous", Chain)
+CURRENT_RUNS = Table("continuous", CurrentRun)
 
 
 def arm(step: Step, workflow: str) -> None:
-    step.put(CHAINS, workflow, Chain())
+    step.put(CURRENT_RUNS, workflow, CurrentRun())
     step.set_timer(f"{workflow}/continue", step.now, Continue(workflow))
 
 
 def disarm(step: Step, workflow: str) -> None:
-    step.delete(CHAINS, workflow)
+    step.delete(CURRENT_RUNS, workflow)
     step.cancel_timer(f"{workflow}/continue")
 
 
@@ -45,14 +45,14 @@ def next_event(step: Step, workflow: str) -> Event:
 
 def note_request(step: Step, request: RunRequest, events: Sequence[Event]) -> None:
     if any(event.kind == KIND and not event.context for event in events):
-        failures = step.require(CHAINS, request.workflow).failures
-        step.put(CHAINS, request.workflow, Chain(request.run_id, failures))
+        failures = step.require(CURRENT_RUNS, request.workflow).failures
+        step.put(CURRENT_RUNS, request.workflow, CurrentRun(request.run_id, failures))
 
 
 def on_run_end(step: Step, status: RunStatus) -> None:
-    chain = step.get(CHAINS, status.workflow)
-    if chain and chain.run_id == status.run_id:
-        failures = 0 if status.state is RunState.SUCCESS else chain.failures + 1
-        pause = _BACK_OFF.delay_after(failures, status.run_id) if failures else timedelta(0)
-        step.put(CHAINS, status.workflow, Chain(None, failures))
+    current = step.get(CURRENT_RUNS, status.workflow)
+    if current and current.run_id == status.run_id:
+        failures = 0 if status.state is RunState.SUCCESS else current.failures + 1
+        pause = _BACKOFF.delay_after(failures, status.run_id) if failures else timedelta(0)
+        step.put(CURRENT_RUNS, status.workflow, CurrentRun(None, failures))
         step.set_timer(f"{status.workflow}/continue", step.now + pause, Continue(status.workflow))

@@ -10,7 +10,7 @@ from headrace_events.processor.step import Step, Table
 from headrace_model.names import derive_id
 from headrace_model.states import RunState
 from headrace_model.times import partition_time, tick_after
-from headrace_trigger.core.pending_events import Joiner
+from headrace_trigger.core.pending_events import PendingEvents
 
 
 class Deadline(Struct, frozen=True, tag=True):
@@ -29,7 +29,7 @@ LATEST_RUNS = Table("latest-run", LatestRun)
 SUCCESSES = Table("latest-success", datetime)
 MET = Table("met", bool)  # workflow/deadline
 NEWEST_DONE = Table("newest-done", datetime)  # of the dated partitions that have succeeded
-NEWEST_JUDGED = Table("newest-judged", datetime)  # of those that an earlier deadline was about
+NEWEST_CHECKED = Table("newest-checked", datetime)  # of those that an earlier deadline was about
 
 
 def arm(step: Step, definition: Definition, after: datetime) -> None:
@@ -62,26 +62,28 @@ def on_deadline(step: Step, definition: Definition, deadline: Deadline) -> None:
     arm(step, definition, deadline.at)
     if has_success := bool(step.get(MET, _key(name, deadline.at))):
         step.delete(MET, _key(name, deadline.at))
-    is_behind = _judge_dates(step, definition, deadline, has_success)
+    is_behind = _is_behind(step, definition, deadline, has_success)
     is_due = (trigger.start or deadline.at) <= deadline.at <= (trigger.end or deadline.at)
     if is_due and (is_behind or not has_success):
         step.emit(_late(step, definition, deadline, has_success))
 
 
-def _judge_dates(step: Step, definition: Definition, deadline: Deadline, has_success: bool) -> bool:
+def _is_behind(step: Step, definition: Definition, deadline: Deadline, has_success: bool) -> bool:
     """Whether a new date still waits for an input, while no new date has succeeded.
 
     Yesterday's late run, a correction or a refilled month must not hide that today is late.
     """
     name = definition.name
-    done, judged = step.get(NEWEST_DONE, name), step.get(NEWEST_JUDGED, name)
-    newest = max(filter(None, (done, judged)), default=None)
-    has_progressed = has_success and (judged is None or newest != judged)
-    dates = (_date_of(each, definition) for each in Joiner(step, definition).waiting_partitions())
+    done, checked = step.get(NEWEST_DONE, name), step.get(NEWEST_CHECKED, name)
+    newest = max(filter(None, (done, checked)), default=None)
+    has_progressed = has_success and (checked is None or newest != checked)
+    dates = (
+        _date_of(each, definition) for each in PendingEvents(step, definition).waiting_partitions()
+    )
     due = (day for day in dates if day and day <= deadline.at and (not newest or day > newest))
     overdue = None if has_progressed else min(due, default=None)
     if about := overdue or newest:
-        step.put(NEWEST_JUDGED, name, about)
+        step.put(NEWEST_CHECKED, name, about)
     return overdue is not None
 
 
@@ -99,7 +101,7 @@ def _late(step: Step, definition: Definition, deadline: Deadline, has_success: b
     if latest and not has_success and (latest.time > deadline.opened or not latest.state.ended):
         reason += f" Its latest run, {latest.run_id}, is in the state {latest.state}."
         return Alert(id, step.now, name, "late", reason, latest.run_id)
-    missing = tuple(Joiner(step, definition).missing())
+    missing = tuple(PendingEvents(step, definition).missing())
     reason += f" Missing: {', '.join(missing)}." if missing else " None was started."
     return Alert(id, step.now, name, "late", reason, triggers=missing)
 

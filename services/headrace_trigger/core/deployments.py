@@ -19,11 +19,11 @@ from headrace_trigger.core import (
     schedules,
     source_health,
 )
-from headrace_trigger.core.paused_events import HOLDS, Hold, paused_by
-from headrace_trigger.core.pending_events import Joiner
+from headrace_trigger.core.paused_events import PAUSES, Pause, paused_by
+from headrace_trigger.core.pending_events import PendingEvents
 
 
-def rearm(
+def apply_changes(
     step: Step, deployment: Deployment, before: Definition | None, after: Definition | None
 ) -> None:
     """Change only what differs, so that a deploy of new code leaves every timer as it was."""
@@ -31,13 +31,13 @@ def rearm(
         assert before
         after = replace(before, trigger=Trigger())
         step.emit(WorkflowRemoved(after.name))
-        if step.get(HOLDS, after.name):
+        if step.get(PAUSES, after.name):
             operations.drop_held(step, after, lambda _: True, "A deploy removed the workflow.")
-            step.delete(HOLDS, after.name)
+            step.delete(PAUSES, after.name)
     name, old, new = after.name, before.trigger if before else Trigger(), after.trigger
     if old.on is None and starts_paused(new, deployment.time) and not paused_by(step, name):
-        hold = step.get(HOLDS, name) or Hold(None)
-        step.put(HOLDS, name, replace(hold, paused_by="its first deploy"))
+        pause = step.get(PAUSES, name) or Pause(None)
+        step.put(PAUSES, name, replace(pause, paused_by="its first deploy"))
     bounds_moved = (old.start, old.end, old.catchup) != (new.start, new.end, new.catchup)
     if bounds_moved and paused_by(step, name):
         why = "A deploy changed the schedule's dates or catchup during the pause."
@@ -59,7 +59,7 @@ def rearm(
     if old.deadline != new.deadline:
         deadlines.arm(step, after, deployment.time)
     if old.on and old.on != new.on:
-        Joiner(step, after).adopt_formula()
+        PendingEvents(step, after).adopt_formula()
 
 
 def _is_unwanted_tick(event: Event, trigger: Trigger) -> bool:

@@ -19,7 +19,7 @@ from headrace_events.messages.work import file_event
 from headrace_events.processor.step import Step, Table
 from headrace_model.formula import Formula
 from headrace_model.triggers import Files, NewFiles, Source
-from headrace_trigger.core.pending_events import Joiner
+from headrace_trigger.core.pending_events import PendingEvents
 
 
 class Version(Struct, frozen=True, array_like=True):
@@ -44,7 +44,7 @@ PARTS = Table("file-parts", tuple[Payload, ...])  # workflow/source
 
 # After a source's name in a report: its files are only to be remembered. They were there before
 # the trigger, or have replaced others. An empty such report says that the first look is over.
-ONLY_NOTED = " (only noted)"
+REMEMBER_ONLY = " (only report)"
 
 
 class Arrivals(Struct, frozen=True):
@@ -56,10 +56,10 @@ class Arrivals(Struct, frozen=True):
 ARRIVALS = Table("arrivals", Arrivals)  # workflow/source
 
 
-def on_noted(step: Step, workflow: str, source: NewFiles, noted: FilesSettled) -> None:
-    for file in noted.files:
-        _claim(step, workflow, source, set(), file)
-    if not noted.files and not step.get(ARRIVALS, f"{workflow}/{source}"):
+def on_remember_only(step: Step, workflow: str, source: NewFiles, report: FilesSettled) -> None:
+    for file in report.files:
+        _record_version(step, workflow, source, set(), file)
+    if not report.files and not step.get(ARRIVALS, f"{workflow}/{source}"):
         step.put(ARRIVALS, f"{workflow}/{source}", Arrivals())
 
 
@@ -73,17 +73,17 @@ def on_settled(step: Step, definition: Definition, source: Files, settled: Files
         step.delete(PARTS, key)
     earlier = [msgspec.json.decode(json, type=list[SettledFile]) for json in step.unpack_all(parts)]
     latest = {file.path: file for part in (*earlier, settled.files) for file in part}
-    partners = set(_partners(definition.trigger.on or Formula("any"), source))
+    joined = set(_joined_with(definition.trigger.on or Formula("any"), source))
     events = [
         file_event(definition.name, file.path, file.size, file.modified_ns, step.now)
         for file in latest.values()
-        if _claim(step, definition.name, source, partners, file)
+        if _record_version(step, definition.name, source, joined, file)
     ]
     if events and isinstance(source, NewFiles):
         step.put(ARRIVALS, key, Arrivals(step.now))
-    joiner = Joiner(step, definition)
+    pending = PendingEvents(step, definition)
     for start in range(0, len(events), source.max_files):
-        joiner.offer(settled.source, events[start : start + source.max_files])
+        pending.offer(settled.source, events[start : start + source.max_files])
 
 
 def forget(step: Step, workflow: str, source: str) -> None:
@@ -92,19 +92,19 @@ def forget(step: Step, workflow: str, source: str) -> None:
     step.delete(ARRIVALS, f"{workflow}/{source}")
 
 
-def _claim(
-    step: Step, workflow: str, source: Files, partners: set[Files], file: SettledFile
+def _record_version(
+    step: Step, workflow: str, source: Files, joined: set[Files], file: SettledFile
 ) -> bool:
     """Record that the source has seen this version, and say whether it fires."""
     key = f"{workflow}/{file.path}"
     before = step.get(VERSIONS, key)
     version = Version(file.size, file.modified_ns, file.revision, file.digest)
-    in_reach = {str(each) for each in partners if file.path.startswith(each.folder)}
+    also_watching = {str(each) for each in joined if file.path.startswith(each.folder)}
     if before is None or version.differs_from(before):
-        fires, owed_to = True, in_reach
+        fires, owed_to = True, also_watching
     elif str(source) in before.owed_to:
         # With no partner in reach, a deploy has undone the `&` since.
-        fires, owed_to = bool(in_reach), in_reach.intersection(before.owed_to)
+        fires, owed_to = bool(also_watching), also_watching.intersection(before.owed_to)
     else:
         fires, owed_to = False, set(before.owed_to)
     version = replace(version, owed_to=tuple(sorted(owed_to)))
@@ -113,12 +113,12 @@ def _claim(
     return fires
 
 
-def _partners(formula: Formula[Source], source: Files) -> Iterator[Files]:
+def _joined_with(formula: Formula[Source], source: Files) -> Iterator[Files]:
     """The other file triggers that an `&` joins to this one."""
     for term in formula.terms:
         if source not in term.leaves():
             continue
-        yield from _partners(term, source)
+        yield from _joined_with(term, source)
         if formula.op == "all":
             beside = (leaf for each in formula.terms if each is not term for leaf in each.leaves())
             yield from (leaf for leaf in beside if isinstance(leaf, Files) and leaf != source)

@@ -16,12 +16,12 @@ from headrace_events.processor.step import SOON, Step
 from headrace_model.errors import BadValue
 from headrace_model.times import tick_after
 from headrace_trigger.core import continuous, files, schedules, source_health
-from headrace_trigger.core.paused_events import HELD, HOLDS, Held, Hold, held_key, paused_by
-from headrace_trigger.core.pending_events import BATCHES, CONSUMED, Joiner
+from headrace_trigger.core.paused_events import HELD, PAUSES, HeldEvents, Pause, held_key, paused_by
+from headrace_trigger.core.pending_events import BATCHES, CONSUMED, PendingEvents
 from headrace_trigger.core.run_requests import request_run
 
 
-class Release(Struct, frozen=True, tag=True):
+class ReleaseHeld(Struct, frozen=True, tag="Release"):
     """Let a resumed workflow's next held events go."""
 
     workflow: str
@@ -34,29 +34,31 @@ class ListBlobs(Struct, frozen=True, tag=True):
 def set_paused(step: Step, request: SetPaused) -> None:
     name = request.workflow
     if bool(paused_by(step, name)) != request.paused:
-        hold = step.get(HOLDS, name) or Hold(None)
-        step.put(HOLDS, name, replace(hold, paused_by=request.by if request.paused else None))
-        step.set_timer(f"{name}/release", SOON, Release(name))
+        pause = step.get(PAUSES, name) or Pause(None)
+        step.put(PAUSES, name, replace(pause, paused_by=request.by if request.paused else None))
+        step.set_timer(f"{name}/release", SOON, ReleaseHeld(name))
         replies.audit(step, request, "pause" if request.paused else "resume", name)
     replies.reply(step, request)
 
 
 def release(step: Step, definition: Definition) -> None:
     name = definition.name
-    hold = step.get(HOLDS, name)
-    if hold is None or hold.paused_by:
+    pause = step.get(PAUSES, name)
+    if pause is None or pause.paused_by:
         return
-    if hold.head == hold.tail:
-        step.delete(HOLDS, name)
-        Joiner(step, definition).adopt_formula()  # a deploy during the pause may have changed it
+    if pause.head == pause.tail:
+        step.delete(PAUSES, name)
+        PendingEvents(
+            step, definition
+        ).adopt_formula()  # a deploy during the pause may have changed it
         return
-    step.put(HOLDS, name, replace(hold, head=hold.head + 1))
-    step.set_timer(f"{name}/release", SOON, Release(name))
-    if held := step.get(HELD, held_key(name, hold.head)):  # unless it was discarded
-        step.delete(HELD, held_key(name, hold.head))
+    step.put(PAUSES, name, replace(pause, head=pause.head + 1))
+    step.set_timer(f"{name}/release", SOON, ReleaseHeld(name))
+    if held := step.get(HELD, held_key(name, pause.head)):  # unless it was discarded
+        step.delete(HELD, held_key(name, pause.head))
         events = _decode(step.unpack(held.events))
         if held.source in map(str, definition.trigger.sources):
-            Joiner(step, definition).take_in(held.source, events)
+            PendingEvents(step, definition).add(held.source, events)
         else:
             why = f"A deploy removed the trigger {held.source}."
             request_run(step, definition, events, events[0].partition, why)
@@ -69,15 +71,15 @@ def discard(step: Step, definition: Definition, request: DiscardEvents) -> None:
         is_of_asset = request.asset is None or (event.kind, event.name) == ("asset", request.asset)
         return is_of_asset and (event.id in chosen or not chosen)
 
-    def is_doomed(event: Event) -> bool:
+    def should_drop(event: Event) -> bool:
         return is_selected(event) and event.kind != continuous.KIND
 
     selected = list(filter(is_selected, _pending_events(step, definition)))
     for id in sorted(chosen):
         _require_one_event(request, id, [event for event in selected if event.id == id])
     why = f"Discarded by {request.by}."
-    count = drop_held(step, definition, is_doomed, why)
-    count += Joiner(step, definition).discard(is_doomed, why)
+    count = drop_held(step, definition, should_drop, why)
+    count += PendingEvents(step, definition).discard(should_drop, why)
     if not chosen and request.asset is None and paused_by(step, definition.name):
         schedules.skip_due(step, definition, why)
     replies.audit(step, request, "discard", definition.name, f"{count:,} events")
@@ -100,34 +102,34 @@ def _require_one_event(request: DiscardEvents, id: str, events: list[Event]) -> 
 
 
 def drop_held(
-    step: Step, definition: Definition, is_doomed: Callable[[Event], bool], why: str
+    step: Step, definition: Definition, should_drop: Callable[[Event], bool], why: str
 ) -> int:
     """They all go on the record, in one skipped run."""
     dropped: list[Event] = []
     for key, held, events in _held(step, definition.name):
-        dropped += filter(is_doomed, events)
-        if not (spared := [event for event in events if not is_doomed(event)]):
+        dropped += filter(should_drop, events)
+        if not (kept := [event for event in events if not should_drop(event)]):
             step.delete(HELD, key)
-        elif len(spared) < len(events):
-            step.put(HELD, key, Held(held.source, step.pack(msgspec.json.encode(spared))))
+        elif len(kept) < len(events):
+            step.put(HELD, key, HeldEvents(held.source, step.pack(msgspec.json.encode(kept))))
     if dropped:
         request_run(step, definition, dropped, skip_because=why)
     return len(dropped)
 
 
 def state_of(step: Step, definition: Definition, *, with_events: bool) -> TriggerState:
-    name, trigger, joiner = definition.name, definition.trigger, Joiner(step, definition)
+    name, trigger, pending = definition.name, definition.trigger, PendingEvents(step, definition)
     after = max(step.now, trigger.start or step.now)
     ticks = filter(None, (tick_after(clock, after, trigger.start) for clock in trigger.clocks))
-    held = sum(1 for _ in step.scan(HELD, f"{name}/")) if step.get(HOLDS, name) else 0
+    held = sum(1 for _ in step.scan(HELD, f"{name}/")) if step.get(PAUSES, name) else 0
     errors = {
         str(each): step.get(source_health.ERRORS, f"{name}/{each}") for each in trigger.sources
     }
     return TriggerState(
         workflow=name,
         paused_by=paused_by(step, name),
-        pending=held + len(joiner.batches()),
-        missing=joiner.missing(),
+        pending=held + len(pending.batches()),
+        missing=pending.missing(),
         errors={source: error for source, error in errors.items() if error},
         next_tick=min((tick for tick in ticks if tick <= (trigger.end or tick)), default=None),
         events=_pending_events(step, definition) if with_events else [],
@@ -142,12 +144,12 @@ def list_blobs(step: Step, request: AskTriggerBlobs) -> None:
 
 
 def _pending_events(step: Step, definition: Definition) -> list[Event]:
-    joining = step.unpack_all(Joiner(step, definition).batches())
+    joining = step.unpack_all(PendingEvents(step, definition).batches())
     held = (events for _, _, events in _held(step, definition.name))
     return [event for events in (*map(_decode, joining), *held) for event in events]
 
 
-def _held(step: Step, workflow: str) -> Iterator[tuple[str, Held, list[Event]]]:
+def _held(step: Step, workflow: str) -> Iterator[tuple[str, HeldEvents, list[Event]]]:
     rows = list(step.scan(HELD, f"{workflow}/"))
     for (key, held), json in zip(rows, step.unpack_all([h.events for _, h in rows]), strict=True):
         yield key, held, _decode(json)

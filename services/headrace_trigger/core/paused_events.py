@@ -11,7 +11,7 @@ from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step, Table
 
 
-class Hold(Struct, frozen=True):
+class Pause(Struct, frozen=True):
     """It lasts until the last held event is let go, so that newer ones do not overtake."""
 
     paused_by: str | None
@@ -19,26 +19,26 @@ class Hold(Struct, frozen=True):
     tail: int = 0
 
 
-class Held(Struct, frozen=True):
+class HeldEvents(Struct, frozen=True):
     source: str
     events: Payload
 
 
-HOLDS = Table("hold", Hold)
-HELD = Table("held", Held)  # workflow/number
+PAUSES = Table("hold", Pause)
+HELD = Table("held", HeldEvents)  # workflow/number
 
 
 def paused_by(step: Step, workflow: str) -> str | None:
-    hold = step.get(HOLDS, workflow)
-    return hold.paused_by if hold else None
+    pause = step.get(PAUSES, workflow)
+    return pause.paused_by if pause else None
 
 
-def hold_back(step: Step, workflow: str, source: str, events: Sequence[Event]) -> bool:
-    if hold := step.get(HOLDS, workflow):
-        held = Held(source, step.pack(msgspec.json.encode(events)))
-        step.put(HELD, held_key(workflow, hold.tail), held)
-        step.put(HOLDS, workflow, replace(hold, tail=hold.tail + 1))
-    return hold is not None
+def hold_if_paused(step: Step, workflow: str, source: str, events: Sequence[Event]) -> bool:
+    if pause := step.get(PAUSES, workflow):
+        held = HeldEvents(source, step.pack(msgspec.json.encode(events)))
+        step.put(HELD, held_key(workflow, pause.tail), held)
+        step.put(PAUSES, workflow, replace(pause, tail=pause.tail + 1))
+    return pause is not None
 
 
 def held_key(workflow: str, number: int) -> str:

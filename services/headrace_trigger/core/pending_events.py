@@ -31,7 +31,7 @@ BATCHES = Table("batch", Payload)  # workflow/(partition, source, number) -> eve
 CONSUMED = Table("consumed", Payload)  # workflow/source/partition -> events
 
 
-class Joiner:
+class PendingEvents:
     def __init__(self, step: Step, definition: Definition) -> None:
         self._step = step
         self._definition = definition
@@ -39,19 +39,19 @@ class Joiner:
         self._formula = (definition.trigger.on or Formula("any")).map(str)
 
     def offer(self, source: str, events: Sequence[Event]) -> None:
-        if not paused_events.hold_back(self._step, self._name, source, events):
-            self.take_in(source, events)
+        if not paused_events.hold_if_paused(self._step, self._name, source, events):
+            self.add(source, events)
 
-    def take_in(self, source: str, events: Sequence[Event]) -> None:
+    def add(self, source: str, events: Sequence[Event]) -> None:
         """Take events that arrived together, and request the runs that they complete."""
         partition = events[0].partition
         if not _has_conjunction(self._formula):
             return self._request(events, partition)
-        self.lapse_ticks(events[-1].time)
+        self.expire_ticks(events[-1].time)
         self._store(partition, source, events)
         return self._run_satisfied([partition] if partition else self.waiting_partitions())
 
-    def lapse_ticks(self, time: datetime) -> None:
+    def expire_ticks(self, time: datetime) -> None:
         """Give up on each waiting tick whose successor is due by then, and have history say so."""
         trigger = self._definition.trigger
         for clock in trigger.clocks:
@@ -76,15 +76,15 @@ class Joiner:
         if not paused_events.paused_by(self._step, self._name):
             self._run_satisfied(self.waiting_partitions())
 
-    def discard(self, is_doomed: Callable[[Event], bool], why: str) -> int:
+    def discard(self, should_drop: Callable[[Event], bool], why: str) -> int:
         count = 0
         for partition in (*self.waiting_partitions(), None):
             dropped: list[Event] = []
             for source in self._pending(partition).batches:
                 events = self._take(partition, source)
-                dropped += filter(is_doomed, events)
-                if spared := [event for event in events if not is_doomed(event)]:
-                    self._store(partition, source, spared)
+                dropped += filter(should_drop, events)
+                if kept := [event for event in events if not should_drop(event)]:
+                    self._store(partition, source, kept)
             if dropped:
                 request_run(self._step, self._definition, dropped, partition, why)
             count += len(dropped)
@@ -96,8 +96,8 @@ class Joiner:
     def missing(self) -> list[str]:
         """The sources that the newest waiting partition, if there is one, has nothing from."""
         partition = max(self.waiting_partitions(), default=None)
-        lacking = _lacking(self._formula, lambda source: self._has(partition, source))
-        return [f"{each} for {partition}" if partition else each for each in dict.fromkeys(lacking)]
+        missing = _missing(self._formula, lambda source: self._has(partition, source))
+        return [f"{each} for {partition}" if partition else each for each in dict.fromkeys(missing)]
 
     def _run_satisfied(self, partitions: Sequence[str]) -> None:
         # Events without a partition match any. Of several runs that they complete at once,
@@ -207,12 +207,12 @@ def _satisfying(formula: Formula[str], present: set[str], new: set[str]) -> list
     return list(dict.fromkeys(source for term in terms for source in term))
 
 
-def _lacking(formula: Formula[str], has: Callable[[str], bool]) -> Iterator[str]:
+def _missing(formula: Formula[str], has: Callable[[str], bool]) -> Iterator[str]:
     if not formula.holds(has):
         if formula.leaf is not None:
             yield formula.leaf
         for term in formula.terms:
-            yield from _lacking(term, has)
+            yield from _missing(term, has)
 
 
 def _as_context(events: Sequence[Event]) -> list[Event]:

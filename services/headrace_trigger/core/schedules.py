@@ -11,12 +11,12 @@ from headrace_model.names import derive_id
 from headrace_model.times import tick_after, tick_before
 from headrace_model.triggers import Clock, Cron, Trigger
 from headrace_trigger.core import paused_events
-from headrace_trigger.core.pending_events import Joiner
+from headrace_trigger.core.pending_events import PendingEvents
 from headrace_trigger.core.run_requests import request_run
 
-_INSTANT = timedelta(microseconds=1)
+_MICROSECOND = timedelta(microseconds=1)
 # A running service that is this far behind was as good as down.
-_STALL = timedelta(minutes=1)
+_MISSED_AFTER = timedelta(minutes=1)
 _MISSES_RECORDED_SINGLY = 1000
 
 
@@ -35,8 +35,8 @@ def arm(step: Step, definition: Definition, clock: Clock, since: datetime) -> No
     trigger = definition.trigger
     # A tick that fell due while we were down is still to be accounted for.
     if due := step.due_time(_timer(definition, clock)):
-        since = min(since, due - _INSTANT)
-    after = trigger.start - _INSTANT if trigger.catchup == "all" and trigger.start else since
+        since = min(since, due - _MICROSECOND)
+    after = trigger.start - _MICROSECOND if trigger.catchup == "all" and trigger.start else since
     after = max(after, step.get(LAST_TICKS, definition.name) or after)
     _schedule(step, definition, clock, after, misses=0)
 
@@ -65,7 +65,7 @@ def on_tick(step: Step, definition: Definition, tick: Tick, serving_since: datet
     if trigger.catchup != "all" and paused_events.paused_by(step, definition.name):
         _skip_all_until(step, definition, clock, tick.at, step.now, "The workflow was paused.")
         return _schedule(step, definition, clock, step.now, misses=0)
-    was_missed = tick.at < serving_since or step.now - tick.at > _STALL
+    was_missed = tick.at < serving_since or step.now - tick.at > _MISSED_AFTER
     latest = tick.at
     if was_missed and trigger.catchup != "all":
         latest = _last_tick(trigger, clock, step.now) or tick.at
@@ -76,11 +76,11 @@ def on_tick(step: Step, definition: Definition, tick: Tick, serving_since: datet
         resume_after = tick.at
         if tick.misses >= _MISSES_RECORDED_SINGLY and latest > tick.at:
             why += f" So was every later one before {latest.isoformat()}."
-            resume_after = latest - _INSTANT
-        Joiner(step, definition).lapse_ticks(tick.at)
+            resume_after = latest - _MICROSECOND
+        PendingEvents(step, definition).expire_ticks(tick.at)
         request_run(step, definition, [event], skip_because=why)
         return _schedule(step, definition, clock, resume_after, tick.misses + 1)
-    Joiner(step, definition).offer(str(clock), [event])
+    PendingEvents(step, definition).offer(str(clock), [event])
     step.put(LAST_TICKS, definition.name, tick.at)
     return _schedule(step, definition, clock, tick.at, misses=0)
 
@@ -96,7 +96,7 @@ def _skip_all_until(
 
 
 def _last_tick(trigger: Trigger, clock: Clock, until: datetime) -> datetime | None:
-    return tick_before(clock, min(until, trigger.end or until) + _INSTANT, trigger.start)
+    return tick_before(clock, min(until, trigger.end or until) + _MICROSECOND, trigger.start)
 
 
 def _schedule(
@@ -104,7 +104,7 @@ def _schedule(
 ) -> None:
     trigger = definition.trigger
     if trigger.start:
-        after = max(after, trigger.start - _INSTANT)
+        after = max(after, trigger.start - _MICROSECOND)
     at = tick_after(clock, after, trigger.start)
     if at and (trigger.end is None or at <= trigger.end):
         step.set_timer(_timer(definition, clock), at, Tick(definition.name, clock, at, misses))

@@ -36,10 +36,9 @@ from headrace_events.messages.trigger_inbox import (
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Core, Step, Table
 from headrace_events.topics import partition_of
-from headrace_model import triggers
 from headrace_model.errors import BadValue
 from headrace_model.states import TaskState
-from headrace_model.triggers import Asset, Continuous, Files, NewFiles, RunEnd, Source
+from headrace_model.triggers import Asset, Continuous, Files, NewFiles, Polled, RunEnd, Source
 from headrace_trigger.core import (
     child_runs,
     continuous,
@@ -51,13 +50,13 @@ from headrace_trigger.core import (
     schedules,
     source_health,
 )
-from headrace_trigger.core.pending_events import Joiner
+from headrace_trigger.core.pending_events import PendingEvents
 
 TimerEvent: TypeAlias = (
     schedules.Tick
     | deadlines.Deadline
     | continuous.Continue
-    | operations.Release
+    | operations.ReleaseHeld
     | operations.ListBlobs
 )
 
@@ -126,22 +125,22 @@ class Triggers(Core):
         sources = {str(source): source for source in definition.trigger.sources}
         match event:
             case EventRouted(_, source, json) if source in sources:
-                Joiner(step, definition).offer(source, [msgspec.json.decode(json, type=Event)])
+                PendingEvents(step, definition).offer(
+                    source, [msgspec.json.decode(json, type=Event)]
+                )
             case FilesSettled() if isinstance(watched := sources.get(event.source), Files):
                 files.on_settled(step, definition, watched, event)
             case FilesSettled(source=name) if isinstance(
-                new_files := sources.get(name.removesuffix(files.ONLY_NOTED)), NewFiles
+                new_files := sources.get(name.removesuffix(files.REMEMBER_ONLY)), NewFiles
             ):
-                files.on_noted(step, definition.name, new_files, event)
-            case TableAdvanced() if isinstance(
-                table := sources.get(event.source), triggers.Table | triggers.Plugin
-            ):
-                cursors.on_advanced(step, definition, table, event)
+                files.on_remember_only(step, definition.name, new_files, event)
+            case TableAdvanced() if isinstance(polled := sources.get(event.source), Polled):
+                cursors.on_advanced(step, definition, polled, event)
             case SourceChecked() if event.source in sources:
                 source_health.on_checked(step, event)
             case SetPaused():
                 operations.set_paused(step, event)
-            case operations.Release():
+            case operations.ReleaseHeld():
                 operations.release(step, definition)
             case DiscardEvents():
                 operations.discard(step, definition, event)
@@ -151,7 +150,7 @@ class Triggers(Core):
                 deadlines.on_deadline(step, definition, event)
             case continuous.Continue(workflow):
                 next_event = continuous.next_event(step, workflow)
-                Joiner(step, definition).offer(str(Continuous()), [next_event])
+                PendingEvents(step, definition).offer(str(Continuous()), [next_event])
 
     def _forward(self, step: Step, message: Message) -> None:
         if self.owns(message.key):
@@ -194,7 +193,9 @@ class Triggers(Core):
         for name, after in self._catalog.apply(step, deployment).items():
             if self.owns(name):
                 before = self._definition(name)
-                deployments.rearm(step, deployment, before, after.definition if after else None)
+                deployments.apply_changes(
+                    step, deployment, before, after.definition if after else None
+                )
         step.then(self._index_listeners)
 
     def _index_listeners(self) -> None:

@@ -1,1 +1,1 @@
-"""Watchers of the outside world. They only report; the core decides what is new."""
+"""Runs the trigger sources. A watcher only reports: the core decides what is new."""

@@ -6,53 +6,53 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from headrace_events.system.threads import in_own_thread
-from headrace_trigger.watchers.context import Link
+from headrace_trigger.watchers.context import WatchContext
 
 Result = TypeVar("Result")
 
-PATIENCE_SECONDS = 30.0
+SLOW_SECONDS = 30.0
 _LONGEST_ERROR = 1000
 
 
-class Errands:
-    def __init__(self, place: str, link: Link) -> None:
-        self._place = place
-        self._link = link
+class BlockingCalls:
+    def __init__(self, context: WatchContext, overdue_error: str) -> None:
+        self._overdue_error = overdue_error
+        self._context = context
         self._problems: Sequence[str] = ()
         self._overdue = 0
-        self._patience = PATIENCE_SECONDS
+        self._slow_seconds = SLOW_SECONDS
 
-    async def run(self, call: Callable[..., Result], *arguments: object) -> Result:
+    async def call(self, function: Callable[..., Result], *arguments: object) -> Result:
         """An overdue call is still waited for: another would only hang beside it."""
         began = time.monotonic()
-        result = in_own_thread(call, *arguments)
+        result = in_own_thread(function, *arguments)
         try:
-            await asyncio.wait([result], timeout=self._patience)
+            await asyncio.wait([result], timeout=self._slow_seconds)
             if not result.done():
-                await self._wait_in_error(result)
-                # A place that is merely large should not raise the alarm at every look.
-                self._patience = max(self._patience, 2 * (time.monotonic() - began))
+                await self._wait_overdue(result)
+                # A folder that is merely large should not raise an alert at every scan.
+                self._slow_seconds = max(self._slow_seconds, 2 * (time.monotonic() - began))
             return result.result()
         finally:
             result.cancel()
 
-    async def looked(self, problems: Sequence[str]) -> None:
-        """Call after each full look, with all that stood in its way."""
+    async def report_problems(self, problems: Sequence[str]) -> None:
+        """Call after each full scan, with all that could not be read."""
         self._problems = problems
-        await self._show()
+        await self._report()
 
-    async def _wait_in_error(self, result: asyncio.Future[Result]) -> None:
+    async def _wait_overdue(self, result: asyncio.Future[Result]) -> None:
         self._overdue += 1
         try:
-            await self._show()
+            await self._report()
             await asyncio.wait([result])
         finally:
             self._overdue -= 1
 
-    async def _show(self) -> None:
-        problems = [f"{self._place} does not answer."] if self._overdue else self._problems
+    async def _report(self) -> None:
+        problems = [self._overdue_error] if self._overdue else self._problems
         if not problems:
-            return await self._link.looked()
+            return await self._context.report_health()
         first = min(problems).encode(errors="backslashreplace").decode()[:_LONGEST_ERROR]
         others = f" (And {len(problems) - 1} more.)" if len(problems) > 1 else ""
-        return await self._link.looked(first + others)
+        return await self._context.report_health(first + others)

@@ -13,15 +13,15 @@ from headrace_events.processor.step import Table
 Row = TypeVar("Row")
 
 
-class Link:
+class WatchContext:
     def __init__(self, processor: Processor, workflow: str, source: str, since: datetime) -> None:
         self.workflow = workflow
         self.source = source  # the trigger as text, by which messages name it
         self.since = since  # when the workflow was first deployed with this trigger
         self.secrets = SecretStore(processor.installation.settings)
-        self.has_looked = asyncio.Event()  # `up` is ready only after each watcher's first look
+        self.has_checked = asyncio.Event()  # `up` is ready only after each watcher's first check
         self._processor = processor
-        self._error: str | None = ""  # unlike any real one, so that the first look is reported
+        self._error: str | None = ""  # unlike any real one, so that the first check is reported
 
     def stored(self, table: Table[Row], key: str) -> Row | None:
         """A committed row of the core's state. Call it on the event loop only."""
@@ -31,9 +31,9 @@ class Link:
     async def publish(self, *messages: Message) -> None:
         await self._processor.installation.publish(*messages)
 
-    async def looked(self, error: str | None = None) -> None:
-        """Call after each look at the source. An error shows as the trigger's, until it clears."""
+    async def report_health(self, error: str | None = None) -> None:
+        """Call after each check of the source. An error shows as the trigger's, until it clears."""
         if error != self._error:
             await self.publish(SourceChecked(self.workflow, self.source, error))
             self._error = error
-        self.has_looked.set()
+        self.has_checked.set()

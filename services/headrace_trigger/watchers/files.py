@@ -1,89 +1,105 @@
-"""What a watcher tells the core, and what the core has been told already."""
+"""Hosts a file watcher: it sends reports to the core, and knows what the core has stored."""
 
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
-from headrace.sources.files.settling import Lull, Settling, Stamp, settle_seconds
+from headrace.sources.files.folder_watcher import FolderWatcher
+from headrace.sources.files.settling import Settling, Stamp, WholeFolderSettling, settle_seconds
+from headrace.sources.files.store_watcher import StoreWatcher
 from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
 from headrace_model.triggers import Files, NewFiles
-from headrace_trigger.core.files import ARRIVALS, ONLY_NOTED, VERSIONS
-from headrace_trigger.watchers.context import Link
+from headrace_trigger.core.files import ARRIVALS, REMEMBER_ONLY, VERSIONS
+from headrace_trigger.watchers.blocking_calls import BlockingCalls
+from headrace_trigger.watchers.context import WatchContext
 
 _MESSAGE_BYTES = 500_000  # half of what a broker takes by default
 _BYTES_BESIDE_TEXT = 32  # of one file: its numbers, and the lengths of its strings
-_FILES_PER_TURN = 1000
-_BUSY_FOLDER_SECONDS = 60  # or one that never rests would never fire
+_FILES_AT_ONCE = 1000
+_BUSY_FOLDER_SECONDS = 60  # or a folder that is never quiet would never fire
 
 
-class Reports:
-    needs_first_look = False
+async def watch_files(source: Files, context: WatchContext) -> None:
+    watcher = StoreWatcher if "://" in source.folder else FolderWatcher
+    host = (
+        NewFilesHost(source, context) if isinstance(source, NewFiles) else FileHost(source, context)
+    )
+    await watcher(source, host).run()
 
-    def __init__(self, source: Files, link: Link) -> None:
+
+class FileHost(BlockingCalls):
+    needs_baseline = False
+
+    def __init__(self, source: Files, context: WatchContext) -> None:
+        place = source.folder if "://" in source.folder else f"The folder {source.folder}"
+        super().__init__(context, f"{place} does not answer.")
+        self.secrets = context.secrets
         self.settling = Settling(settle_seconds(source), self._was_reported)
         self._max_files = source.max_files
-        self._link = link
 
-    async def take_first_look(
+    async def record_baseline(
         self, stamps: Mapping[str, Stamp | None], arrived_ns: Callable[[Stamp], int]
     ) -> None:
-        """All that is there. It is wanted only while `needs_first_look`."""
+        """Here there is none: the files that were there before the deploy fire too."""
 
     async def observe(self, stamps: Mapping[str, Stamp | None]) -> None:
         now = time.monotonic()  # one moment for all, so that they settle together
         for count, (path, stamp) in enumerate(stamps.items(), 1):
             self.settling.observe(path, stamp, now)
-            if count % _FILES_PER_TURN == 0:
+            if count % _FILES_AT_ONCE == 0:
                 await asyncio.sleep(0)  # each reads the core's state, on the event loop
 
     async def send(self, files: Sequence[SettledFile]) -> None:
-        link = self._link
         for start in range(0, len(files), self._max_files):
             parts = list(_parts(files[start : start + self._max_files]))
             for number, part in enumerate(parts, 1):
-                continues = number < len(parts)
-                await link.publish(FilesSettled(link.workflow, link.source, part, continues))
+                await self._publish(part, continues=number < len(parts))
+
+    async def _publish(
+        self, files: tuple[SettledFile, ...], suffix: str = "", *, continues: bool = False
+    ) -> None:
+        source = self._context.source + suffix
+        await self._context.publish(FilesSettled(self._context.workflow, source, files, continues))
 
     def _was_reported(self, path: str, stamp: Stamp) -> bool:
-        stored = self._link.stored(VERSIONS, f"{self._link.workflow}/{path}")
-        if stored is None or self._link.source in stored.owed_to:
+        stored = self._context.stored(VERSIONS, f"{self._context.workflow}/{path}")
+        if stored is None or self._context.source in stored.owed_to:
             return False
         return stamp == (stored.size, stored.modified_ns, stored.revision)
 
 
-class ReportsOfNewFiles(Reports):
-    """What cannot be told from a new file fires: one that was replaced while nothing watched."""
+class NewFilesHost(FileHost):
+    """Only new names fire. A file that was replaced while nothing watched counts as new."""
 
-    settling: Lull
+    settling: WholeFolderSettling
 
-    def __init__(self, source: NewFiles, link: Link) -> None:
-        super().__init__(source, link)
-        self.settling = Lull(settle_seconds(source), self._was_reported)
+    def __init__(self, source: NewFiles, context: WatchContext) -> None:
+        super().__init__(source, context)
+        self.settling = WholeFolderSettling(settle_seconds(source), self._was_reported)
         if source.settle is None:  # the job asks for no wait of its own
             self.settling.longest_wait = _BUSY_FOLDER_SECONDS
         self._min_interval = source.min_interval.total_seconds()
-        arrivals = link.stored(ARRIVALS, f"{link.workflow}/{link.source}")
-        self.needs_first_look = arrivals is None
+        arrivals = context.stored(ARRIVALS, f"{context.workflow}/{context.source}")
+        self.needs_baseline = arrivals is None
         if arrivals and arrivals.fired_at:
             ago = (datetime.now(UTC) - arrivals.fired_at).total_seconds()
             self.settling.not_before = time.monotonic() - ago + self._min_interval
 
-    async def take_first_look(
+    async def record_baseline(
         self, stamps: Mapping[str, Stamp | None], arrived_ns: Callable[[Stamp], int]
     ) -> None:
         # The deploy may be long past, if the service was down. What came since then is new.
-        since_ns = self._link.since.timestamp() * 1e9
-        await self._note({path: s for path, s in stamps.items() if s and arrived_ns(s) < since_ns})
-        link = self._link
-        await link.publish(FilesSettled(link.workflow, link.source + ONLY_NOTED, (), False))
-        self.needs_first_look = False
+        since_ns = self._context.since.timestamp() * 1e9
+        await self._remember(
+            {path: s for path, s in stamps.items() if s and arrived_ns(s) < since_ns}
+        )
+        await self._publish((), REMEMBER_ONLY)
+        self.needs_baseline = False
 
     async def observe(self, stamps: Mapping[str, Stamp | None]) -> None:
-        lull = self.settling
-        await self._note(
-            {path: s for path, s in stamps.items() if s and lull.is_overwrite(path, s)}
-        )
+        is_overwrite = self.settling.is_overwrite
+        await self._remember({path: s for path, s in stamps.items() if s and is_overwrite(path, s)})
         await super().observe(stamps)
 
     async def send(self, files: Sequence[SettledFile]) -> None:
@@ -91,19 +107,12 @@ class ReportsOfNewFiles(Reports):
         if files:
             self.settling.not_before = time.monotonic() + self._min_interval
 
-    async def _note(self, stamps: Mapping[str, Stamp]) -> None:
+    async def _remember(self, stamps: Mapping[str, Stamp]) -> None:
         self.settling.known.update(stamps)
-        link, files = self._link, [SettledFile(path, *each, None) for path, each in stamps.items()]
-        for start in range(0, len(files), _FILES_PER_TURN):
-            for part in _parts(files[start : start + _FILES_PER_TURN]):
-                noted = FilesSettled(link.workflow, link.source + ONLY_NOTED, part, False)
-                await link.publish(noted)
-
-
-def reports_for(source: Files, link: Link) -> Reports:
-    return (
-        ReportsOfNewFiles(source, link) if isinstance(source, NewFiles) else Reports(source, link)
-    )
+        files = [SettledFile(path, *each, None) for path, each in stamps.items()]
+        for start in range(0, len(files), _FILES_AT_ONCE):
+            for part in _parts(files[start : start + _FILES_AT_ONCE]):
+                await self._publish(part, REMEMBER_ONLY)
 
 
 def _parts(files: Sequence[SettledFile]) -> Iterator[tuple[SettledFile, ...]]:

@@ -151,7 +151,7 @@ class TriggerTranslator:
         }
         formula = TableUpdate(table.location, **(options | delays)).formula
         assert isinstance(formula.leaf, triggers.Table)
-        self._symbols.tables[name] = formula.leaf.name
+        self._symbols.tables[name] = formula.leaf.label
         return formula
 
     def _job_completion(self, completion: Field) -> Formula[Source] | None:

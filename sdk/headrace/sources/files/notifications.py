@@ -25,11 +25,11 @@ class Listener:
 
     folder: str  # a real path
     on_changes: Callable[[list[str]], None]  # paths relative to the folder; "" is the folder
-    on_armed: Callable[[], None]  # whatever happened before this may have been missed
+    on_started: Callable[[], None]  # whatever happened before this may have been missed
     loop: asyncio.AbstractEventLoop
 
 
-class _Hub:
+class _SharedWatch:
     def __init__(self, recursive: bool) -> None:
         self._recursive = recursive
         self._lock = threading.Lock()
@@ -49,11 +49,11 @@ class _Hub:
             self._listeners -= {listener}
 
     def _run(self) -> None:
-        armed: frozenset[Listener] = frozenset()
+        started: frozenset[Listener] = frozenset()
         stream: Generator[_Changes, None, None] | None = None
         while wanted := self._wanted():
             try:
-                if stream and wanted <= armed:
+                if stream and wanted <= started:
                     _deliver(next(stream), wanted)
                     continue
                 # A stream's folders are fixed. The new starts before the old ends, for no gap.
@@ -62,11 +62,11 @@ class _Hub:
                 if old:
                     _deliver(next(old), wanted)
                     old.close()
-                for listener in wanted - armed:
-                    _call(listener, listener.on_armed)
-                armed = wanted
+                for listener in wanted - started:
+                    _call(listener, listener.on_started)
+                started = wanted
             except (OSError, RuntimeError):  # a limit, or a name that is not UTF-8
-                armed, stream = frozenset(), None
+                started, stream = frozenset(), None
                 time.sleep(_RETRY_SECONDS)
 
     def _wanted(self) -> frozenset[Listener]:
@@ -88,17 +88,17 @@ class _Hub:
         )
 
 
-_HUBS = {recursive: _Hub(recursive) for recursive in (False, True)}
+_WATCHES = {recursive: _SharedWatch(recursive) for recursive in (False, True)}
 
 
 @contextmanager
 def listening(listener: Listener, *, recursive: bool) -> Iterator[None]:
     """Only for local disks: setting up a watch holds the GIL, for ever on a hung mount."""
-    _HUBS[recursive].add(listener)
+    _WATCHES[recursive].add(listener)
     try:
         yield
     finally:
-        _HUBS[recursive].remove(listener)
+        _WATCHES[recursive].remove(listener)
 
 
 def _deliver(changes: _Changes, listeners: Iterable[Listener]) -> None:

@@ -84,7 +84,7 @@ class Settling:
         return self._newer_than_marker - self.recent(self._newer_than_marker, now)
 
 
-class Lull(Settling):
+class WholeFolderSettling(Settling):
     """All files go together, once none has changed for `settle`, and not before `not_before`."""
 
     not_before = -inf

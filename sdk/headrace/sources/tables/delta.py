@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from headrace.sources.tables.folders import Folder
-from headrace.sources.tables.positions import DeltaMark, Look, Mark, NoTable
+from headrace.sources.tables.positions import Changes, DeltaPosition, NoTable, Position
 from headrace_model.errors import HeadraceError
 
 _LOG_FILE = re.compile(r"(\d{20})\.(json|checkpoint\..+)")
@@ -48,27 +48,27 @@ class _Commit(NamedTuple):
     time_ms: int  # 0 if the writer did not record it
     changes_rows: bool
 
-    def mark(self, incarnation: str = "") -> DeltaMark:
-        return DeltaMark(self.version, self.fingerprint, self.time_ms, incarnation)
+    def position(self, incarnation: str = "") -> DeltaPosition:
+        return DeltaPosition(self.version, self.fingerprint, self.time_ms, incarnation)
 
 
 class DeltaReader:
     def __init__(self, log: Folder) -> None:
         self._log = log
 
-    def mark_at(self, deployed: datetime) -> Mark:
+    def position_at(self, deployed: datetime) -> Position:
         for version, modified in sorted(self._versions().items(), reverse=True):
-            commit = self._commit_or_stand_in(version)
+            commit = self._commit_or_placeholder(version)
             if (commit.time_ms / 1000 or modified) <= deployed.timestamp():
-                return commit.mark()
-        return DeltaMark()
+                return commit.position()
+        return DeltaPosition()
 
-    def look(self, since: Mark) -> Look:
-        if not isinstance(since, DeltaMark):
+    def changes_since(self, since: Position) -> Changes:
+        if not isinstance(since, DeltaPosition):
             return self._recreated()
         head = self._log.read(_commit_file(since.version), _FINGERPRINT_BYTES)
         if head is None:
-            return self._look_without_commit(since)
+            return self._changes_without_commit(since)
         if _fingerprint(head) != since.fingerprint:
             return self._recreated()
         return self._read_on(since)
@@ -76,16 +76,16 @@ class DeltaReader:
     def close(self) -> None:
         self._log.close()
 
-    def _read_on(self, mark: DeltaMark) -> Look:
+    def _read_on(self, position: DeltaPosition) -> Changes:
         rows_changed = False
-        while commit := self._commit(mark.version + 1):
-            mark = commit.mark(mark.incarnation)
+        while commit := self._commit(position.version + 1):
+            position = commit.position(position.incarnation)
             rows_changed |= commit.changes_rows
-        return Look(mark, rows_changed)
+        return Changes(position, rows_changed)
 
-    def _look_without_commit(self, since: DeltaMark) -> Look:
+    def _changes_without_commit(self, since: DeltaPosition) -> Changes:
         """The commit last seen has been cleaned up behind a checkpoint, or dropped."""
-        newest = self._commit_or_stand_in(max(self._versions()))
+        newest = self._commit_or_placeholder(max(self._versions()))
         if newest.version < since.version:
             if newest.time_ms and newest.time_ms <= since.time_ms:  # no successor: half deleted
                 raise HeadraceError(
@@ -93,16 +93,16 @@ class DeltaReader:
                     f"{since.version}. The next commit will count as a new table."
                 )
             return self._recreated()
-        look = self._read_on(since)
-        assert isinstance(look.mark, DeltaMark)
-        if look.mark.version < newest.version:
+        changes = self._read_on(since)
+        assert isinstance(changes.position, DeltaPosition)
+        if changes.position.version < newest.version:
             # Commits went unseen, and a checkpoint does not say what they did.
-            return Look(newest.mark(since.incarnation), rows_changed=True)
-        return look
+            return Changes(newest.position(since.incarnation), rows_changed=True)
+        return changes
 
-    def _recreated(self) -> Look:
-        newest = self._commit_or_stand_in(max(self._versions()))
-        return Look(newest.mark(f"{newest.version}-{newest.fingerprint}"), rows_changed=True)
+    def _recreated(self) -> Changes:
+        newest = self._commit_or_placeholder(max(self._versions()))
+        return Changes(newest.position(f"{newest.version}-{newest.fingerprint}"), rows_changed=True)
 
     def _versions(self) -> dict[int, float]:
         """Each version that has a commit or a checkpoint, and when that was written."""
@@ -115,7 +115,7 @@ class DeltaReader:
             raise NoTable
         return versions
 
-    def _commit_or_stand_in(self, version: int) -> _Commit:
+    def _commit_or_placeholder(self, version: int) -> _Commit:
         return self._commit(version) or _Commit(version, None, 0, changes_rows=True)
 
     def _commit(self, version: int) -> _Commit | None:

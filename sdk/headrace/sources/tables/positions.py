@@ -8,14 +8,14 @@ from msgspec import Struct
 from headrace_model.errors import HeadraceError
 
 
-class DeltaMark(Struct, frozen=True, tag="delta"):
+class DeltaPosition(Struct, frozen=True, tag="delta"):
     version: int = -1  # before the first commit
     fingerprint: str | None = None  # tells this commit from its namesake in a recreated table
     time_ms: int = 0
     incarnation: str = ""  # changes whenever the table is found to have been recreated
 
 
-class IcebergMark(Struct, frozen=True, tag="iceberg"):
+class IcebergPosition(Struct, frozen=True, tag="iceberg"):
     table_uuid: str
     snapshot_id: int | None = None
     # What is still needed of the snapshot once it has expired.
@@ -29,11 +29,11 @@ class Watermark(Struct, frozen=True, tag="sql"):
     value: Any = None
 
 
-Mark: TypeAlias = DeltaMark | IcebergMark | Watermark
+Position: TypeAlias = DeltaPosition | IcebergPosition | Watermark
 
 
-class Look(NamedTuple):
-    mark: Mark
+class Changes(NamedTuple):
+    position: Position
     rows_changed: bool
 
 
@@ -44,26 +44,26 @@ class NoTable(HeadraceError):
 class Reader(Protocol):
     """Every method may block."""
 
-    def mark_at(self, deployed: datetime) -> Mark:
+    def position_at(self, deployed: datetime) -> Position:
         """Where the table stood at the deploy. If that cannot be known, some earlier point."""
 
-    def look(self, since: Mark) -> Look:
+    def changes_since(self, since: Position) -> Changes:
         """Where the table stands now."""
 
     def close(self) -> None: ...
 
 
-def describe(before: Mark, after: Mark) -> dict[str, Any]:
+def describe(before: Position, after: Position) -> dict[str, Any]:
     """The event's data. Each range is bounded as its format's own incremental reads expect."""
     match before, after:
-        case DeltaMark(), DeltaMark() if before.incarnation == after.incarnation:
+        case DeltaPosition(), DeltaPosition() if before.incarnation == after.incarnation:
             return _versions(before.version + 1, after.version, recreated=False)
-        case _, DeltaMark():
+        case _, DeltaPosition():
             return _versions(0, after.version, recreated=True)
-        case IcebergMark(), IcebergMark() if before.table_uuid == after.table_uuid:
+        case IcebergPosition(), IcebergPosition() if before.table_uuid == after.table_uuid:
             rolled_back = after.rollbacks > before.rollbacks
             return _snapshots(before.snapshot_id, after, rolled_back=rolled_back, recreated=False)
-        case _, IcebergMark():
+        case _, IcebergPosition():
             return _snapshots(None, after, rolled_back=False, recreated=True)
     assert isinstance(before, Watermark)
     assert isinstance(after, Watermark)
@@ -74,7 +74,7 @@ def _versions(first: int, last: int, **flags: bool) -> dict[str, Any]:
     return {"format": "delta", "from_version": first, "to_version": last, **flags}
 
 
-def _snapshots(after: int | None, to: IcebergMark, **flags: bool) -> dict[str, Any]:
+def _snapshots(after: int | None, to: IcebergPosition, **flags: bool) -> dict[str, Any]:
     return {
         "format": "iceberg",
         "from_snapshot_id": after,

@@ -1,37 +1,31 @@
 """How far a table has been read, how far runs cover it, and when the next run is due. No I/O."""
 
 from datetime import datetime
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from headrace.sources.tables.positions import Look, Mark, describe
+from headrace.extending import Found, Passed, Postponed
+from headrace.sources.tables.positions import Changes, Position, describe
 from headrace_model.triggers import Table
 
 
-class Report(NamedTuple):
-    position: str
-    data: dict[str, Any] | None = None  # with it, the report fires the trigger
+class Progress(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """A table's cursor. A compaction moves only `seen`, so the next run's range has no gap."""
 
-
-class Progress(Struct, frozen=True):
-    """The two marks part at a compaction: it starts no run, yet the next run's range has no gap."""
-
-    covered: Mark
-    seen: Mark
+    covered: Position
+    seen: Position
     changed_at: datetime | None = None  # when rows that no run covers were last seen to change
 
-    @classmethod
-    def from_position(cls, position: str) -> Self:
-        return cls(*msgspec.json.decode(position, type=tuple[Mark, Mark]))
-
     @property
-    def position(self) -> str:
-        return msgspec.json.encode((self.covered, self.seen)).decode()
+    def cursor(self) -> Any:
+        return msgspec.to_builtins(self)
 
-    def after(self, look: Look, now: datetime) -> "Progress":
-        return Progress(self.covered, look.mark, now if look.rows_changed else self.changed_at)
+    def after(self, changes: Changes, now: datetime) -> "Progress":
+        return Progress(
+            self.covered, changes.position, now if changes.rows_changed else self.changed_at
+        )
 
     def due(self, table: Table, fired_at: datetime | None) -> datetime | None:
         """When the trigger fires if nothing more changes."""
@@ -42,11 +36,12 @@ class Progress(Struct, frozen=True):
             return quiet_at
         return max(quiet_at, fired_at + table.min_interval)
 
-    def report(self, table: Table, fired_at: datetime | None, now: datetime) -> Report | None:
-        """Nothing while a change is held back, so that a restart finds that change again."""
+    def outcome(
+        self, table: Table, fired_at: datetime | None, now: datetime
+    ) -> Found | Passed | Postponed:
         due = self.due(table, fired_at)
         if due is None:
-            return Report(self.position)
+            return Passed(self.cursor)
         if now < due:
-            return None
-        return Report(Progress(self.seen, self.seen).position, describe(self.covered, self.seen))
+            return Postponed(self.cursor, due)
+        return Found(Progress(self.seen, self.seen).cursor, describe(self.covered, self.seen))

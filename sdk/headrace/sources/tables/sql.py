@@ -7,7 +7,7 @@ from decimal import Decimal
 import msgspec
 
 from headrace.sources.tables.databases import Database
-from headrace.sources.tables.positions import Look, Mark, NoTable, Watermark
+from headrace.sources.tables.positions import Changes, NoTable, Position, Watermark
 from headrace_model.errors import UsageError
 from headrace_model.triggers import SQL_BASELINE_WITHIN
 
@@ -19,7 +19,7 @@ class SqlReader:
         self._database = database
         self._query = query
 
-    def mark_at(self, deployed: datetime) -> Mark:
+    def position_at(self, deployed: datetime) -> Position:
         try:
             current = self._watermark()
         except NoTable:
@@ -28,9 +28,9 @@ class SqlReader:
         is_prompt = abs(datetime.now(UTC) - deployed) <= SQL_BASELINE_WITHIN
         return current if is_prompt else Watermark(None)
 
-    def look(self, since: Mark) -> Look:
+    def changes_since(self, since: Position) -> Changes:
         current = self._watermark()
-        return Look(since, False) if current == since else Look(current, True)
+        return Changes(since, False) if current == since else Changes(current, True)
 
     def close(self) -> None:
         self._database.close()

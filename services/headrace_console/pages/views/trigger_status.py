@@ -48,7 +48,7 @@ def label_of(source: Source) -> str:
         case Files(folder, pattern):
             return f"{_short_location(folder)}/{pattern}"
         case Table():
-            return _short_location(source.name)
+            return _short_location(source.label)
         case Plugin(kind, name):
             return f"{kind} {_short_location(name)}"
     return str(source)
@@ -95,10 +95,8 @@ def is_from(event: Event, source: Source) -> bool:
             return event.kind == "run" and event.name == workflow
         case Files(folder):
             return event.kind == "file" and event.name.startswith(f"{folder.rstrip('/')}/")
-        case Table():
-            return event.kind == "table" and event.name == source.name
-        case Plugin():
-            return event.kind == "source" and event.name == source.label
+        case Table() | Plugin():
+            return event.kind == source.event_kind and event.name == source.label
         case Cron(expression):
             return event.kind == "cron" and event.name == expression
         case Every():

@@ -2,6 +2,8 @@
 
 import re
 import time
+from abc import ABC, abstractmethod
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +15,7 @@ from headrace.sources.tables.folders import Folder
 from headrace.sources.tables.iceberg.history import History
 from headrace.sources.tables.iceberg.metadata import Unparsable, parse_history
 from headrace.sources.tables.iceberg.pyiceberg_internals import unparsed_metadata
-from headrace.sources.tables.positions import NoTable
+from headrace.sources.tables.positions import Changes, NoTable, Position
 from headrace_model.errors import UsageError
 
 _METADATA_FILE = re.compile(r"v?(\d+)\b.*\.metadata\.json(\.gz)?")
@@ -21,7 +23,18 @@ _WRITING_SECONDS = 30
 _CACHED_FILES = 8
 
 
-class MetadataFolder:
+class _IcebergReader(ABC):
+    @abstractmethod
+    def load(self) -> History: ...
+
+    def position_at(self, deployed: datetime) -> Position:
+        return self.load().position_at(deployed)
+
+    def changes_since(self, since: Position) -> Changes:
+        return self.load().changes_since(since)
+
+
+class FolderReader(_IcebergReader):
     """With no catalog to ask, the metadata file written last is taken to be current."""
 
     def __init__(self, folder: Folder) -> None:
@@ -70,7 +83,7 @@ def _current(numbered: list[tuple[int, History]]) -> History:
     return max(raced, key=lambda each: (each.rows_changed_ms, each.updated_ms))
 
 
-class CatalogEntry:
+class CatalogReader(_IcebergReader):
     def __init__(self, location: str | None, identifier: str, options: dict[str, Any]) -> None:
         with importing("iceberg"):
             from pyiceberg.catalog import load_catalog

@@ -8,6 +8,7 @@ from typing import Any
 
 from headrace.connections.options import options_in
 from headrace.connections.partial_files import shows_only_whole_files
+from headrace.sources.files.host import Host
 from headrace.sources.files.patterns import Pattern
 from headrace.sources.files.settling import differences, needs_to_detect_writers
 from headrace.sources.files.store import Listing, Store
@@ -16,22 +17,17 @@ from headrace_events.messages.trigger_inbox import SettledFile
 from headrace_events.system.threads import start_thread
 from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Files
-from headrace_trigger.watchers.blocking_calls import Errands
-from headrace_trigger.watchers.context import Link
-from headrace_trigger.watchers.files import reports_for
 
 _SHORTEST_PAUSE_SECONDS = 0.25  # or a file that keeps changing would have us list without end
 
 
 class StoreWatcher:
-    def __init__(self, source: Files, link: Link) -> None:
+    def __init__(self, source: Files, host: Host) -> None:
         self._source = source
         self._poll = source.poll.total_seconds()
-        self._secrets = link.secrets
         self._pattern = Pattern(source)
-        self._errands = Errands(source.folder, link)
-        self._reports = reports_for(source, link)
-        self._settling = self._reports.settling
+        self._host = host
+        self._settling = host.settling
         shows_parts = not shows_only_whole_files(source.folder)
         self._waits_long = shows_parts and needs_to_detect_writers(source)
         self._store: Store | None = None
@@ -39,24 +35,24 @@ class StoreWatcher:
     async def run(self) -> None:
         try:
             while True:
-                await asyncio.sleep(await self._look())
+                await asyncio.sleep(await self._check())
         finally:
             self._disconnect()
 
-    async def _look(self) -> float:
+    async def _check(self) -> float:
         """Returns how long to wait for the next."""
         began = time.monotonic()  # a listing vouches for a file only up to when it began
-        listing = await self._errands.run(self._list)
+        listing = await self._host.call(self._list)
         if isinstance(listing, str):
-            await self._errands.looked([listing])
+            await self._host.report_problems([listing])
             return self._poll
-        if self._reports.needs_first_look:
-            await self._reports.take_first_look(listing.matches, lambda stamp: stamp.modified_ns)
-        await self._reports.observe(differences(self._settling.known, listing.matches))
-        await self._reports.send(self._take_complete(listing, began))
+        if self._host.needs_baseline:
+            await self._host.record_baseline(listing.matches, lambda stamp: stamp.modified_ns)
+        await self._host.observe(differences(self._settling.known, listing.matches))
+        await self._host.send(self._take_complete(listing, began))
         stuck = self._settling.with_old_markers(began)
         problems = [*listing.problems, *map(self._pattern.describe_old_marker, stuck)]
-        await self._errands.looked(problems)
+        await self._host.report_problems(problems)
         now = time.monotonic()
         return min(self._poll, max(self._settling.next_batch_at() - now, _SHORTEST_PAUSE_SECONDS))
 
@@ -89,7 +85,7 @@ class StoreWatcher:
             self._disconnect()
         options: dict[str, Any] = {}
         try:
-            options = options_in(self._source.secret, self._secrets.get)
+            options = options_in(self._source.secret, self._host.secrets.get)
             self._store = store = Store(self._source.folder, options, self._pattern)
             return store.read()
         except HeadraceError as error:

@@ -12,17 +12,15 @@ from math import inf
 from typing import NamedTuple
 
 from headrace.sources.files.folder import Folder, latest_arrival_ns
+from headrace.sources.files.host import Host
 from headrace.sources.files.notifications import Listener, listening
 from headrace.sources.files.patterns import Pattern
 from headrace.sources.files.settling import needs_to_detect_writers
 from headrace_events.system.aio import run_together
 from headrace_model.triggers import Files
-from headrace_trigger.watchers.blocking_calls import Errands
-from headrace_trigger.watchers.context import Link
-from headrace_trigger.watchers.files import reports_for
 
 
-class Pace(NamedTuple):
+class Interval(NamedTuple):
     """How often to repeat some work: less often as it grows, to keep to a share of the time."""
 
     shortest_pause: float
@@ -33,9 +31,9 @@ class Pace(NamedTuple):
         return min(max(self.shortest_pause, seconds / self.share), self.longest_pause)
 
 
-RESCANS_BESIDE_NOTIFICATIONS = Pace(5, 0.005)
-_RESCANS_ALONE = Pace(1, 0.05)
-_RECHECKS = Pace(0.25, 0.02, 30)
+RESCANS_BESIDE_NOTIFICATIONS = Interval(5, 0.005)
+_RESCANS_ALONE = Interval(1, 0.05)
+_RECHECKS = Interval(0.25, 0.02, 30)
 _IDENTITY_SECONDS = 2
 _MISSING_SECONDS = 0.25
 _LONGEST_REST_SECONDS = 2
@@ -43,12 +41,11 @@ _FLOOD = 1000  # with this many hints at once, the kernel's queue may have overf
 
 
 class FolderWatcher:
-    def __init__(self, source: Files, link: Link) -> None:
+    def __init__(self, source: Files, host: Host) -> None:
         self._pattern = Pattern(source)
         self._folder = Folder(source.folder, self._pattern)
-        self._errands = Errands(f"The folder {source.folder}", link)
-        self._reports = reports_for(source, link)
-        self._settling = self._reports.settling
+        self._host = host
+        self._settling = host.settling
         self._may_wait_long = needs_to_detect_writers(source)
         self._rescans = _RESCANS_ALONE
         self._hints: set[str] = set()
@@ -57,10 +54,10 @@ class FolderWatcher:
         self._may_be_replaced = asyncio.Event()
 
     async def run(self) -> None:
-        if self._reports.needs_first_look:
-            scan = await self._errands.run(self._folder.scan, {})
-            stamps = await self._errands.run(self._folder.stamps, scan.changed)
-            await self._reports.take_first_look(stamps, latest_arrival_ns)
+        if self._host.needs_baseline:
+            scan = await self._host.call(self._folder.scan, {})
+            stamps = await self._host.call(self._folder.stamps, scan.changed)
+            await self._host.record_baseline(stamps, latest_arrival_ns)
         await run_together(self._keep_listening(), self._keep_rescanning(), self._keep_reporting())
 
     async def _keep_listening(self) -> None:
@@ -71,18 +68,18 @@ class FolderWatcher:
 
     async def _listen_until_replaced(self) -> None:
         self._may_be_replaced.clear()
-        identity = await self._errands.run(self._folder.identity)
+        identity = await self._host.call(self._folder.identity)
         with ExitStack() as stack:
-            if identity is not None and await self._errands.run(self._folder.is_local):
+            if identity is not None and await self._host.call(self._folder.is_local):
                 loop = asyncio.get_running_loop()
-                listener = Listener(identity.real_path, self._on_changes, self._on_armed, loop)
+                listener = Listener(identity.real_path, self._on_changes, self._on_started, loop)
                 stack.enter_context(listening(listener, recursive=self._pattern.descends))
             pause = _IDENTITY_SECONDS if identity else _MISSING_SECONDS
             while not await _is_set_within(self._may_be_replaced, pause):
-                if await self._errands.run(self._folder.identity) != identity:
+                if await self._host.call(self._folder.identity) != identity:
                     return
 
-    def _on_armed(self) -> None:
+    def _on_started(self) -> None:
         self._rescans = RESCANS_BESIDE_NOTIFICATIONS
         self._needs_rescan.set()
 
@@ -102,12 +99,12 @@ class FolderWatcher:
         while True:
             self._needs_rescan.clear()
             began = time.monotonic()
-            scan = await self._errands.run(self._folder.scan, self._settling.known.copy())
+            scan = await self._host.call(self._folder.scan, self._settling.known.copy())
             rest = min(time.monotonic() - began, _LONGEST_REST_SECONDS)
             self._hint(scan.changed)
             stuck = self._settling.with_old_markers(time.monotonic())
             problems = [*scan.problems, *map(self._pattern.describe_old_marker, stuck)]
-            await self._errands.looked(problems)
+            await self._host.report_problems(problems)
             await asyncio.sleep(rest)  # however often it is asked for, it is not continuous
             await _is_set_within(self._needs_rescan, self._rescans.pause_after(scan.cpu_seconds))
 
@@ -118,21 +115,21 @@ class FolderWatcher:
             ):
                 self._has_hints.clear()
                 hints, self._hints = self._hints, set()
-                await self._reports.observe(await self._errands.run(self._folder.stamps, hints))
+                await self._host.observe(await self._host.call(self._folder.stamps, hints))
             await self._report_complete()
 
     async def _report_complete(self) -> None:
         began = time.monotonic()
         if settled := self._settling.take_batch(began):
             recent = self._settling.recent(settled, began) if self._may_wait_long else set()
-            found = await self._errands.run(self._folder.inspect, settled, recent)
+            found = await self._host.call(self._folder.inspect, settled, recent)
             now = time.monotonic()
             cost = (now - began) * len(found.unfinished) / len(settled)
             self._settling.postpone(found.unfinished, now + _RECHECKS.pause_after(cost))
             self._settling.postpone_for_long_wait(found.unverified)
             self._settling.note_markers(settled, found.newer_than_marker)
-            await self._reports.observe(found.changed)
-            await self._reports.send(found.complete)
+            await self._host.observe(found.changed)
+            await self._host.send(found.complete)
 
 
 async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
