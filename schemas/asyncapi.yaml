@@ -2,7 +2,7 @@
 asyncapi: 3.0.0
 info:
   title: Headrace
-  version: 0.1.0
+  version: 0.2.0
   description: 'The topics that other programs may use, as Headrace sees them: it receives asset updates
     and sends the rest. Read with isolation.level=read_committed. Avro records are in single-object encoding,
     with no schema registry.'

@@ -7,7 +7,7 @@ namespace: headrace
 images:
   - name: headrace
     newName: registry.example.com/headrace
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 # Its name carries a hash, so a change of settings rolls the services.
 configMapGenerator:

@@ -1,7 +1,7 @@
 """Drives a pure core with no bus: state in a dict, a clock that the caller moves, real Avro."""
 
 from collections.abc import Callable, Iterator, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from headrace_events.codec import encoding
@@ -75,9 +75,6 @@ class Driver:
     def next_due(self) -> datetime | None:
         first = self.machine.timers.first()
         return first[1].due if first else None
-
-    def advance(self, seconds: float) -> list[Message]:
-        return self.advance_to(self.now + timedelta(seconds=seconds))
 
     def advance_to(self, end: datetime) -> list[Message]:
         """Let time pass with the service running, so that each timer fires when it is due."""

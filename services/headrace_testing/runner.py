@@ -14,12 +14,7 @@ from msgspec.structs import replace
 from headrace.execution.call import Code
 from headrace.execution.process_state.baseline import Baseline
 from headrace_events.config.secret_store import key_of
-from headrace_events.messages.attempts import (
-    Outcome,
-    Result,
-    TaskReady,
-    ValuesGiven,
-)
+from headrace_events.messages.attempts import Outcome, Result, TaskReady, ValuesGiven
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import VariableSet
 from headrace_events.messages.payloads import Payload

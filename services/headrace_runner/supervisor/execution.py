@@ -27,9 +27,7 @@ from headrace_runner.supervisor.deferral_hosts import DeferralHosts
 from headrace_runner.supervisor.deferrals import Deferrals
 from headrace_runner.supervisor.environment_cache import EnvironmentCache
 from headrace_runner.supervisor.responder import Responder
-from headrace_runner.supervisor.task_secrets import (
-    MaskedLog,
-)
+from headrace_runner.supervisor.task_secrets import MaskedLog
 from headrace_runner.supervisor.timeout import Countdown
 from headrace_runner.supervisor.worker_pool import WorkerPool
 from headrace_runner.supervisor.worker_process import Launch, Worker, WorkerDied

@@ -126,13 +126,13 @@ class Runner:
                 await run_together(
                     self._outbox.run(),
                     retrying(self._read_inbox, self._log),
-                    self._keep_cleaning_up(ready),
+                    self._announce_then_clean_up(ready),
                     *([self._leave_when_idle(self._idle_limit)] if self._idle_limit else []),
                 )
             finally:
                 await cancel_and_wait(*self._attempt_tasks)
 
-    async def _keep_cleaning_up(self, ready: asyncio.Event) -> None:
+    async def _announce_then_clean_up(self, ready: asyncio.Event) -> None:
         await self._outbox.announced.wait()
         settings = self._installation.settings
         self._log.info("serving", slots=settings.slots, queues=list(settings.queues))
