@@ -6,8 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from headrace import bundles
-from headrace.bundles.watched_folders import watched_folders
 from headrace.databricks.loaded_jobs import LoadedJobs
+from headrace.sources.files.watched_folders import watched_folders
 from headrace_events.config.databricks import BUNDLE_NAMES, holds_bundle
 from headrace_events.config.settings import Settings
 from headrace_model import limits

@@ -17,13 +17,13 @@ from headrace.airflow.load.airflow_2 import advice_on
 from headrace.airflow.load.dag_files import dag_files, needs_airflow, zipped_dag_errors
 from headrace.authoring.function_matching import FunctionIndex
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
-from headrace.bundles.watched_folders import watched_folders
 from headrace.execution.importing import import_file
 from headrace.execution.project_files import project_modules
 from headrace.extras import importing
 from headrace.loaders.clock_calls import find_changing_values
 from headrace.loaders.report import Report, Request
 from headrace.loaders.typos import hint_at_typo
+from headrace.sources.files.watched_folders import watched_folders
 from headrace_model.errors import DefinitionError, HeadraceError
 from headrace_model.spec import Workflow
 from headrace_model.times import tick_after

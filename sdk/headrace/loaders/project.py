@@ -9,7 +9,6 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from headrace import bundles
-from headrace.bundles.watched_folders import data_folders
 from headrace.databricks.job_files import load_jobs
 from headrace.databricks.loaded_jobs import ReferencedFiles
 from headrace.environments.requirements import read_requirement_files
@@ -17,6 +16,7 @@ from headrace.environments.store import EnvironmentStore
 from headrace.execution.kind_registry import SHIPS
 from headrace.kinds.scripts.notebook_cells import is_source_notebook
 from headrace.loaders.subprocess_loader import load_in_subprocess
+from headrace.sources.files.watched_folders import data_folders
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.config.settings import Settings
 from headrace_model.errors import DefinitionError, UsageError
