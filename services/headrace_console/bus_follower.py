@@ -65,25 +65,23 @@ class Follower:
 
         A listener that is behind reads for itself until it catches up, so it delays no other.
         """
-        positions = dict(start)
+        at = dict(start)
         while True:
             with self._listening(await self.now()) as inbox:
-                shared = {each: self._positions[each] for each in positions}
-                if behind := {each: end for each, end in shared.items() if positions[each] < end}:
-                    async with self._bus.read({each: positions[each] for each in behind}) as reader:
+                shared = {each: self._positions[each] for each in at}
+                if behind := {each: end for each, end in shared.items() if at[each] < end}:
+                    async with self._bus.read({each: at[each] for each in behind}) as reader:
                         async for deliveries in reader.until(behind):
                             for each in _by_topic(deliveries):
                                 yield each
-                    positions |= behind
+                    at |= behind
                 while batch := await inbox.get():
                     if isinstance(batch, Exception):
                         raise batch
-                    if batch.deliveries[0].partition in positions:
+                    if batch.deliveries[0].partition in at:
                         yield batch
                         read_to = {it.partition: it.offset + 1 for it in batch.deliveries}
-                        positions |= {
-                            it: max(positions[it], offset) for it, offset in read_to.items()
-                        }
+                        at |= {it: max(at[it], offset) for it, offset in read_to.items()}
 
     @contextmanager
     def _listening(self, now: Positions) -> Iterator[_Inbox]:

@@ -11,17 +11,6 @@ from contextlib import ExitStack
 from headrace_notifier.core.notification import Notification, escaped_for_chat
 from headrace_notifier.receipts import Receipts
 
-_SEVERITIES = {
-    "start": "info",
-    "success": "success",
-    "failure": "failure",
-    "cancelled": "warning",
-    "skipped": "warning",
-    "retry": "warning",
-    "warn_after": "warning",
-    "late": "failure",
-    "trigger_error": "failure",
-}
 # These are read by a program or a mail client, which take text as it is.
 _VERBATIM = re.compile(r"(mailto|json|form|xml|pagerduty)s?://", re.IGNORECASE)
 _REDIRECT_OPTION = re.compile(r"[?&]redirect=")  # Apprise's option to follow all redirects, or none
@@ -63,7 +52,7 @@ def send(
             apprise.Apprise(service, asset).notify(
                 notification.body(log, room, for_chat=for_chat),
                 heading,
-                notify_type=_SEVERITIES[notification.event],
+                notify_type=notification.severity,
                 body_format=apprise.NotifyFormat.TEXT,
                 log_level=logging.WARNING,
             )

@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -12,22 +12,16 @@ from headrace.history.alerts import Alerts
 from headrace.history.assets import Assets
 from headrace.history.attempts import Attempts
 from headrace.history.deployments import Deployments
-from headrace.history.pruning import Pruning
+from headrace.history.pruning import RUN_TOPICS, Pruning
 from headrace.history.runs import RunFilter, Runs
+from headrace_events import topics
 from headrace_events.codec import encoding
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.operations import HistoryPruned
 from headrace_events.messages.storage import Deployment
 from headrace_events.records import Delivery, Partition, Positions
 from headrace_events.system.sqlite import Database
-from headrace_events.topics import (
-    ASSET_UPDATES,
-    DEAD_LETTERS,
-    RUN_STATUS,
-    TASK_LOGS,
-    TASK_STATUS,
-    Topic,
-)
+from headrace_events.topics import Topic
 from headrace_model.errors import Unreachable
 
 _KEEP_UP_SECONDS = 5
@@ -65,11 +59,11 @@ class History(Deployments):
         async with Database.open(path, fold.SCHEMA, durable=False) as database:
             yield cls(installation, database)
 
-    async def catch_up(self, *topics: Topic) -> None:
+    async def catch_up(self, *wanted: Topic) -> None:
         """One topic after another, so that each is at least as new as those before it."""
-        if ASSET_UPDATES in topics:  # a dead letter says that a record is no update
-            topics = (DEAD_LETTERS, *topics)
-        for topic in topics:
+        if topics.ASSET_UPDATES in wanted:  # a dead letter says that a record is no update
+            wanted = (topics.DEAD_LETTERS, *wanted)
+        for topic in wanted:
             await self.catch_up_on(self._installation.partitions(topic))
 
     async def keep_up(self) -> None:
@@ -77,7 +71,7 @@ class History(Deployments):
         while True:
             await asyncio.sleep(_KEEP_UP_SECONDS)
             with suppress(Unreachable):
-                await self.catch_up(RUN_STATUS, TASK_STATUS, TASK_LOGS)
+                await self.catch_up(*RUN_TOPICS)
 
     async def catch_up_on(self, partitions: Sequence[Partition]) -> None:
         bus = self._installation.bus
@@ -88,7 +82,7 @@ class History(Deployments):
                     await self.take_in(batch, reader.positions)
 
     def positions(self, partitions: Sequence[Partition]) -> Positions:
-        stored = {(t, n): offset for t, n, offset in self._database.rows("SELECT * FROM positions")}
+        stored = _positions_in(self._database.rows)
         return {partition: stored.get(partition, 0) for partition in partitions}
 
     async def take_in(self, batch: Sequence[Delivery], read_to: Positions) -> None:
@@ -104,9 +98,7 @@ class History(Deployments):
         reached = [(*partition, offset) for partition, offset in read_to.items()]
 
         def apply(connection: sqlite3.Connection) -> None:
-            done = {
-                (t, n): offset for t, n, offset in connection.execute("SELECT * FROM positions")
-            }
+            done = _positions_in(connection.execute)
             for delivery, message in messages:
                 if delivery.offset >= done.get(delivery.partition, 0):
                     fold.fold(connection, delivery, message, attached.get(delivery.offset, b""))
@@ -122,3 +114,7 @@ class History(Deployments):
         """A removed workflow keeps its history."""
         if not self.runs.statuses(RunFilter(workflows=[name]), 1):
             self.workflow(name)
+
+
+def _positions_in(execute: Callable[[str], Iterable[Any]]) -> Positions:
+    return {Partition(t, n): offset for t, n, offset in execute("SELECT * FROM positions")}

@@ -1,9 +1,9 @@
 """Queries about runs, and the documents that describe them."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -20,6 +20,8 @@ from headrace_events.messages.work import Event
 from headrace_model.errors import UsageError
 from headrace_model.spec import Workflow
 from headrace_model.states import RunState, TaskState
+
+Summary = TypeVar("Summary", bound=RunSummary)
 
 _SHORTEST_PREFIX = 4
 _NOT_PRUNED = "NOT EXISTS (SELECT 1 FROM pruned_runs WHERE pruned_runs.id = runs.id)"
@@ -69,22 +71,20 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     before: str | None = None  # only runs that were requested before the one with this id
 
     def _sql(self) -> tuple[str, list[object]]:
-        tests: list[tuple[str, object]] = []
+        tests: dict[str, object] = {"id = ?": self.id, _HAS_TEXT: self.text}
+        tests |= {"backfill = ?": self.backfill, _EARLIER: self.before}
+        tests = {test: value for test, value in tests.items() if value}
         for column, values in (("workflow", self.workflows), ("state", self.states)):
             if values is not None and len(values) == 1:
-                tests.append((f"{column} = ?", next(iter(values))))
+                tests[f"{column} = ?"] = next(iter(values))
             elif values is not None:
-                tests.append((f"+{column} IN {JSON_LIST}", json_list(values)))
+                tests[f"+{column} IN {JSON_LIST}"] = json_list(values)
         for column, bounds in (("requested_at", self.requested), ("logical_time", self.logical)):
-            for test, bound in zip((f"{column} >= ?", f"{column} <= ?"), bounds, strict=True):
-                tests += [(test, bound.timestamp())] if bound else []
-        tests += [("started_at > ?", 0)] if self.has_started else []
-        tests += [("backfill = ?", self.backfill)] if self.backfill else []
-        tests += [(_EARLIER, self.before)] if self.before else []
-        # The search comes first, as it rules out most rows.
-        first = [(test, it) for test, it in ((_HAS_TEXT, self.text), ("id = ?", self.id)) if it]
-        where = [*(test for test, _ in first), _NOT_PRUNED, *(test for test, _ in tests)]
-        return " AND ".join(where), [value for _, value in first + tests]
+            for sign, bound in zip((">=", "<="), bounds, strict=True):
+                tests |= {f"{column} {sign} ?": bound.timestamp()} if bound else {}
+        if self.has_started:
+            tests["started_at > ?"] = 0
+        return " AND ".join([*tests, _NOT_PRUNED]), list(tests.values())
 
 
 class Runs:
@@ -144,13 +144,12 @@ class Runs:
         return [id for (id,) in rows]
 
     async def summaries(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
-        return [
-            await self._summary(RunSummary, *row) for row in self._select(_COLUMNS, wanted, limit)
-        ]
+        rows = self._select(_COLUMNS, wanted, limit)
+        return [await self._summary(RunSummary, row) for row in rows]
 
     async def document(self, run_id: str) -> RunDocument:
         (row,) = self._rows(f"SELECT {_COLUMNS} FROM runs WHERE id = ?", run_id)
-        run: RunDocument = await self._summary(RunDocument, *row)
+        run = await self._summary(RunDocument, row)
         if run.started_at or not run.state.ended:
             nodes = (await self._spec_of(run.version)).root.nodes
             run.tasks = {node.name: TaskDocument(TaskState.PENDING) for node in nodes}
@@ -190,15 +189,12 @@ class Runs:
         }
 
     def task_names(self, run_id: str) -> set[str]:
-        return {
-            name for (name,) in self._rows("SELECT task FROM attempts WHERE run_id = ?", run_id)
-        }
+        rows = self._rows("SELECT task FROM attempts WHERE run_id = ?", run_id)
+        return {name for (name,) in rows}
 
     def _awaiting_repair(self, run_id: str, latest: Mapping[str, TaskStatus]) -> list[TaskStatus]:
         run = self.find(run_id)
-        if run is None or not run.repairs:
-            return []
-        return [each for each in latest.values() if awaits_repair(each, run)]
+        return [each for each in latest.values() if awaits_repair(each, run)] if run else []
 
     def log_span(self, run_id: str) -> tuple[int, int] | None:
         rows = self._rows("SELECT first, last FROM log_spans WHERE run_id = ?", run_id)
@@ -214,16 +210,9 @@ class Runs:
         query = f"SELECT state, count(*) FROM runs WHERE {test} GROUP BY state"
         return Counter(dict(self._rows(query, value)))
 
-    async def _summary(
-        self,
-        kind: type[RunSummary],
-        row: bytes,
-        requested_at: float,
-        started_at: float | None,
-        ended_at: float | None,
-        commit: str | None,
-    ) -> Any:
-        status = _decode_run(row)
+    async def _summary(self, kind: type[Summary], row: Sequence[Any]) -> Summary:
+        json, requested_at, started_at, ended_at, commit = row
+        status = _decode_run(json)
         return kind(
             id=status.run_id,
             workflow=status.workflow,

@@ -41,7 +41,7 @@ async def home(request: CurrentRequest, q: str = "", tag: str = "", page: int = 
     triggers, dispatch, _ = await asyncio.gather(
         request.triggers(), request.dispatch(), history.catch_up(topics.ALERTS, topics.TASK_STATUS)
     )
-    states = triggers or {}
+    states, answers = triggers or {}, {"trigger": triggers, "dispatcher": dispatch}
     shown = page_of([each for each in deployed.values() if _matches(each, q, tag)], page, 50)
     return request.render(
         "home.html",
@@ -55,11 +55,7 @@ async def home(request: CurrentRequest, q: str = "", tag: str = "", page: int = 
         has_projects=len({each.project for each in deployed.values()}) > 1,
         totals=_totals(request),
         load_errors=history.load_errors(),
-        unreachable=[
-            name
-            for name, answer in (("trigger", triggers), ("dispatcher", dispatch))
-            if answer is None
-        ],
+        unreachable=[name for name, answer in answers.items() if answer is None],
         failing=_failing(request, states),
         late=[attention.alert(each) for each in history.alerts.open(deployed)],
         waiting=_waiting(request, states, dispatch),
@@ -107,8 +103,7 @@ def _waiting(
     request: PageRequest, states: Mapping[str, TriggerState], dispatch: DispatchState | None
 ) -> list[AttentionItem]:
     history = request.history
-    active = history.runs.active()
-    running = history.runs.running_ids()
+    active, running = history.runs.active(), history.runs.running_ids()
     return [
         *attention.waiting_tasks(history.attempts.waiting(running, _MOST_WAITS)),
         *(attention.blocked_queues_and_pools(dispatch) if dispatch and request.sees_all else ()),

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Coroutine
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any
 from urllib.parse import quote
 from weakref import WeakKeyDictionary
@@ -49,15 +49,11 @@ class PageRequest:
     def deployed(self) -> dict[str, Deployed]:
         return self.history.deployed()
 
-    async def catch_up_on_tasks(self, workflow: str) -> None:
+    async def catch_up_on_tasks(self, workflow: str, *, briefly: bool = False) -> None:
+        """With `briefly`, if there is much to read, the rest is read in the background."""
         partition = self.installation.partition_for(topics.TASK_STATUS, workflow)
-        await self.history.catch_up_on([partition])
-        self.now = time.time()
-
-    async def catch_up_briefly(self, workflow: str) -> None:
-        """As `catch_up_on_tasks`, but if there is much to read, it goes on in the background."""
-        partition = self.installation.partition_for(topics.TASK_STATUS, workflow)
-        await self._quick.ask(partition, lambda: self.history.catch_up_on([partition]))
+        catch_up = partial(self.history.catch_up_on, [partition])
+        await (self._quick.ask(partition, catch_up) if briefly else catch_up())
         self.now = time.time()
 
     async def triggers(self) -> dict[str, TriggerState] | None:

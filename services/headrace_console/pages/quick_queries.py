@@ -2,8 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from headrace.client.async_client import AsyncClient
@@ -23,33 +21,25 @@ class TriggerClient(AsyncClient):
         return await self._bus.trigger_state(workflow)
 
 
-@dataclass
-class _Query:
-    task: asyncio.Task[None] | None = None
-    has_finished: bool = False  # at least once, with or without an answer
-    answer: Any = None
-
-
 class QuickQueries:
     """Only one of each query is under way at a time, however many pages are open. If its answer
     is slow, they show the previous one."""
 
     def __init__(self) -> None:
-        self._queries: dict[Hashable, _Query] = {}
+        self._tasks: dict[Hashable, asyncio.Task[None]] = {}
+        self._answers: dict[Hashable, Any] = {}
 
     async def ask(self, key: Hashable, fetch: Callable[[], Awaitable[Answer]]) -> Answer | None:
         """None if the service does not answer."""
-        query = self._queries.setdefault(key, _Query())
 
         async def update() -> None:
-            answer = None
-            with suppress(Unreachable):
-                answer = await fetch()
-            query.answer, query.has_finished = answer, True
+            try:
+                self._answers[key] = await fetch()
+            except Unreachable:
+                self._answers[key] = None
 
-        if query.task is None or query.task.done():
-            query.task = asyncio.create_task(update())
-        timeout = _WAIT_SECONDS if query.has_finished else None
-        await asyncio.wait([query.task], timeout=timeout)
-        answer: Answer | None = query.answer
-        return answer
+        if key not in self._tasks or self._tasks[key].done():
+            self._tasks[key] = asyncio.create_task(update())
+        timeout = _WAIT_SECONDS if key in self._answers else None
+        await asyncio.wait([self._tasks[key]], timeout=timeout)
+        return self._answers.get(key)

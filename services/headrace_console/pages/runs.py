@@ -15,7 +15,7 @@ from headrace_console.authorization import Client
 from headrace_console.pages.graph_view import graph_of, graph_view_of
 from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
 from headrace_console.pages.task_panel import TaskPanel, panel_of, payloads_of
-from headrace_console.pages.views.attention import APPROVAL_PREFIX
+from headrace_console.pages.views.attention import FOR_APPROVAL
 from headrace_console.pages.views.form_fields import fields_of
 from headrace_console.pages.views.node_states import box_status
 from headrace_console.pages.views.paging import page_of
@@ -41,21 +41,15 @@ class RunPage:
 
     async def render(self, template: str, **context: Any) -> Response:
         request, run = self.request, self.run
-        failures = (
-            name
-            for name, each in latest_by_task(self.attempts, self.status).items()
-            if each.state.is_failure
-        )
-        approvals = request.history.attempts.waiting([run.id], 5, APPROVAL_PREFIX)
+        tasks = latest_by_task(self.attempts, self.status)
+        approvals = request.history.attempts.waiting([run.id], 5, FOR_APPROVAL)
         return request.render(
             template,
             workflow=run.workflow,
             run=run,
             selected=self.selected,
-            failed_task=next(failures, None),
-            approvals=[
-                (each.task, (each.reason or "").removeprefix(APPROVAL_PREFIX)) for each in approvals
-            ],
+            failed_task=next((name for name in tasks if tasks[name].state.is_failure), None),
+            approvals=[(it.task, (it.reason or "").removeprefix(FOR_APPROVAL)) for it in approvals],
             fields=fields_of(await self._repair_parameters(), run.params),
             **context,
         )
@@ -79,9 +73,7 @@ async def _find(request: PageRequest, id: str) -> RunStatus:
             f"There is no run {id!r}. One that was just requested appears here by itself."
         )
     # An active run's page is soon fetched again. An ended one's must be whole.
-    await (request.catch_up_on_tasks if status.state.ended else request.catch_up_briefly)(
-        status.workflow
-    )
+    await request.catch_up_on_tasks(status.workflow, briefly=not status.state.ended)
     return status
 
 

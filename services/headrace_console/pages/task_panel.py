@@ -56,35 +56,33 @@ def payloads_of(status: TaskStatus) -> dict[str, Payload]:
 async def panel_of(
     request: PageRequest, run: RunStatus, graph: Graph, name: str, only: str | None, page: int
 ) -> TaskPanel | None:
-    attempts = request.history.attempts.of_tasks(run.run_id, [name])
+    queries = request.history.attempts
+    attempts = queries.of_tasks(run.run_id, [name])
     latest = latest_by_task(attempts, run).get(name)
     place = graph.nodes.get(latest.status.node if latest else name)
 
-    def add_instances(
-        panel: TaskPanel, nodes: list[str], within: str | None, counts: StateCounts
-    ) -> None:
+    def add_instances(panel: TaskPanel, nodes: list[str], within: str | None) -> StateCounts:
+        counts = queries.count(run.run_id, nodes, within)
         total = sum(count for state, count in counts.items() if only in (None, state))
         panel.segments, panel.only = list(segments_of(counts)), only
         panel.inside = inside = Page[Attempt](page, _ITEMS, total)
-        inside.items = request.history.attempts.of_nodes(
-            run.run_id, nodes, within, only, inside.offset, _ITEMS
-        )
+        inside.items = queries.of_nodes(run.run_id, nodes, within, only, inside.offset, _ITEMS)
+        return counts
 
     if place is None or (place.depth and not latest):  # a group, or every instance of a node
         inside = (id for id, each in graph.nodes.items() if not each.is_callback)
         nodes = [name] if place else [id for id in inside if id.startswith(f"{name}.")]
         if not nodes:
             return None
-        counts = request.history.attempts.count(run.run_id, nodes, None)
-        panel = TaskPanel(name, overall_state(counts), name, place.node if place else None)
+        panel = TaskPanel(name, TaskState.PENDING, name, place.node if place else None)
         panel.can_rerun = any(not graph.nodes[each].depth for each in nodes)
-        add_instances(panel, nodes, None, counts)
+        panel.state = overall_state(add_instances(panel, nodes, None))
         return panel
 
     node = place.node
     panel = TaskPanel(name, state_of(latest), node.id, node, why=None)
     # The answer reads every task of the run, which is too much to do unasked on each change.
-    is_small = not request.history.attempts.has_more_than(run.run_id, _MOST_EXPLAINED)
+    is_small = not queries.has_more_than(run.run_id, _MOST_EXPLAINED)
     if is_small or "why" in request.http.query_params:
         panel.why = await request.client.why(run.run_id, name)
     if latest is None:
@@ -97,16 +95,12 @@ async def panel_of(
         panel.parent = status.within[-1]
         panel.box = node.id if len(graph.scopes[place.owner].nodes) > 1 else place.owner
     if nodes := [each.id for each in inner_nodes(node)]:
-        within = "".join(f"{each}/" for each in (*status.within, name))
-        add_instances(
-            panel, nodes, within, request.history.attempts.count(run.run_id, nodes, within)
-        )
+        add_instances(panel, nodes, "".join(f"{each}/" for each in (*status.within, name)))
     return panel
 
 
 async def _value(request: PageRequest, part: str, payload: Payload) -> TaskValue:
     if payload.size > _LARGEST_SHOWN:
         return TaskValue(part, payload.size, None)
-    return TaskValue(
-        part, payload.size, pretty_json(await request.installation.blobs.unpack(payload))
-    )
+    json = await request.installation.blobs.unpack(payload)
+    return TaskValue(part, payload.size, pretty_json(json))

@@ -73,12 +73,8 @@ async def overview(view: CurrentWorkflow) -> Response:
     request = view.request
 
     def link(box: Box) -> str:
-        path = f"{workflow_url(view.name)}/graph"
-        return (
-            url(path, open=[*ancestors_of(box.id), box.id])
-            if box.members
-            else url(path, task=box.id)
-        )
+        query = {"open": [*ancestors_of(box.id), box.id]} if box.members else {"task": box.id}
+        return url(f"{workflow_url(view.name)}/graph", **query)
 
     started = RunFilter(workflows=[view.name], has_started=True)
     return view.render(

@@ -10,16 +10,17 @@ from msgspec import Struct, field
 LOG_LINES = 20
 _LONGEST_LINE = 300
 _LONGEST_DETAIL = 2000
-_VERBS = {
-    "start": "started",
-    "success": "succeeded",
-    "failure": "failed",
-    "cancelled": "was cancelled",
-    "skipped": "was skipped",
-    "retry": "will be retried",
-    "warn_after": "is slow",
-    "late": "is late",
-    "trigger_error": "has a trigger error",
+# For each event, the end of its title, and its severity as Apprise names it.
+_EVENTS = {
+    "start": ("started", "info"),
+    "success": ("succeeded", "success"),
+    "failure": ("failed", "failure"),
+    "cancelled": ("was cancelled", "warning"),
+    "skipped": ("was skipped", "warning"),
+    "retry": ("will be retried", "warning"),
+    "warn_after": ("is slow", "warning"),
+    "late": ("is late", "failure"),
+    "trigger_error": ("has a trigger error", "failure"),
 }
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _CHAT_MARKUP = re.compile(r"[<@]|\](?=\()")
@@ -46,7 +47,11 @@ class Notification(Struct, frozen=True, omit_defaults=True):
     def title(self) -> str:
         """Only names go in it, and on one line: it becomes a mail header."""
         subject = f"{self.workflow}: {self.task}" if self.task else self.workflow
-        return " ".join(_printable(f"{subject} {_VERBS[self.event]}").split())
+        return " ".join(_printable(f"{subject} {_EVENTS[self.event][0]}").split())
+
+    @property
+    def severity(self) -> str:
+        return _EVENTS[self.event][1]
 
     def body(self, log: Sequence[str], room: int, *, for_chat: bool = False) -> str:
         """To fit in `room` characters it drops the oldest log lines, and then cuts the detail."""

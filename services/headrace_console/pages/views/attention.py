@@ -12,7 +12,7 @@ from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.replies import DispatchState, TriggerState
 from headrace_model.policy import EVERY_QUEUE
 
-APPROVAL_PREFIX = "for approval: "
+FOR_APPROVAL = "for approval: "
 
 
 class AttentionItem(NamedTuple):
@@ -33,17 +33,13 @@ def unreadable_sources(states: Iterable[TriggerState]) -> Iterator[AttentionItem
 
 
 def alert(alert: OpenAlert) -> AttentionItem:
-    workflow, time, reason, run_id = alert
-    return AttentionItem(
-        workflow, reason, run_url(run_id) if run_id else workflow_url(workflow), time
-    )
+    link = run_url(alert.run_id) if alert.run_id else workflow_url(alert.workflow)
+    return AttentionItem(alert.workflow, alert.reason, link, alert.time)
 
 
 def waiting_tasks(statuses: Iterable[TaskStatus]) -> Iterator[AttentionItem]:
     """Those that wait for a person come first."""
-    for status in sorted(
-        statuses, key=lambda each: not (each.reason or "").startswith(APPROVAL_PREFIX)
-    ):
+    for status in sorted(statuses, key=lambda it: not (it.reason or "").startswith(FOR_APPROVAL)):
         verb = "will" if status.retry_at else "waits"
         text = f"{status.task} {verb} {status.reason or ''}"
         yield AttentionItem(status.workflow, text, run_url(status.run_id, status.task), status.time)
@@ -51,9 +47,8 @@ def waiting_tasks(statuses: Iterable[TaskStatus]) -> Iterator[AttentionItem]:
 
 def queued_runs(runs: ActiveRuns) -> AttentionItem:
     link = f"{workflow_url(runs.workflow)}/runs?state=queued"
-    return AttentionItem(
-        runs.workflow, f"{pluralized(runs.number, 'run')} queued.", link, runs.since
-    )
+    text = f"{pluralized(runs.number, 'run')} queued."
+    return AttentionItem(runs.workflow, text, link, runs.since)
 
 
 def pending_events(states: Iterable[TriggerState]) -> Iterator[AttentionItem]:

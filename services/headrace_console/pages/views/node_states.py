@@ -40,19 +40,17 @@ def box_status(
     if box.members or graph.nodes[box.id].depth:
         counts = StateCounts()
         for node in box.members or [box.id]:
-            is_inner = graph.nodes[node].depth
-            counts += (
-                inner.get(node, StateCounts())
-                if is_inner
-                else StateCounts([state_of(tasks.get(node))])
-            )
+            if graph.nodes[node].depth:
+                counts.update(inner.get(node))
+            else:
+                counts[state_of(tasks.get(node))] += 1
         return _combined_status(overall_state(counts), counts, "task" if box.members else "item")
     attempt = tasks.get(box.id)
     state = state_of(attempt)
-    if counts := counts_inside(graph, box.id, inner):
-        return _combined_status(
-            state, counts, "item" if box.kind == "map" and not box.can_open else "task"
-        )
+    inside = inner_nodes(graph.nodes[box.id].node)
+    if counts := sum((inner.get(each.id, StateCounts()) for each in inside), StateCounts()):
+        noun = "item" if box.kind == "map" and not box.can_open else "task"
+        return _combined_status(state, counts, noun)
     parts = [state_label(state)]
     if attempt and attempt.status.attempts > 1 and attempt.began_at:
         parts.append(f"try {attempt.status.attempts}")
@@ -74,18 +72,11 @@ def overall_state(counts: StateCounts) -> TaskState:
     return next((state for state in STATE_PRECEDENCE if counts[state]), TaskState.PENDING)
 
 
-def counts_inside(graph: Graph, node: str, inner: Mapping[str, StateCounts]) -> StateCounts:
-    inside = inner_nodes(graph.nodes[node].node)
-    return sum((inner.get(each.id, StateCounts()) for each in inside), StateCounts())
-
-
 def segments_of(counts: StateCounts) -> Iterator[Segment]:
     # One failure among 100,000 items must still be seen.
     weights = {state: max(count, counts.total() / 50) for state, count in counts.items() if count}
     start = 0.0
-    for state in sorted(
-        weights, key=lambda each: (each != "success", STATE_PRECEDENCE.index(each))
-    ):
+    for state in sorted(weights, key=lambda it: (it != "success", STATE_PRECEDENCE.index(it))):
         width = 100 * weights[state] / sum(weights.values())
         yield Segment(state, counts[state], round(start, 2), round(width, 2))
         start += width
@@ -96,12 +87,11 @@ def _combined_status(state: TaskState, counts: StateCounts, noun: str) -> BoxSta
     if notable in (TaskState.RUNNING, TaskState.QUEUED):  # these two swap from moment to moment
         done = sum(count for each, count in counts.items() if each.ended)
         caption = f"{done:,} of {total:,} done"
+    elif not total:
+        caption = state_label(state)
     elif counts[notable] == total:
-        caption = (
-            f"{pluralized(total, noun)} · {state_label(state)}" if total else state_label(state)
-        )
+        caption = f"{pluralized(total, noun)} · {state_label(state)}"
     else:
         caption = f"{counts[notable]:,} of {total:,} {state_label(notable)}"
-    return BoxStatus(
-        state, caption.replace("upstream failed", "blocked"), tuple(segments_of(counts))
-    )
+    caption = caption.replace("upstream failed", "blocked")
+    return BoxStatus(state, caption, tuple(segments_of(counts)))

@@ -5,30 +5,20 @@ from typing import NamedTuple
 
 from headrace_events.messages.replies import TriggerState
 from headrace_events.messages.work import Event
+from headrace_model import triggers
 from headrace_model.formula import Formula
-from headrace_model.triggers import (
-    Asset,
-    Continuous,
-    Cron,
-    Every,
-    Files,
-    NewFiles,
-    Plugin,
-    RunEnd,
-    Source,
-    Table,
-)
+from headrace_model.triggers import Source
 
 _ICONS = {
-    Cron: "cron",
-    Every: "cron",
-    Asset: "asset",
-    Files: "file",
-    NewFiles: "file",
-    Table: "table",
-    Plugin: "source",
-    RunEnd: "workflow",
-    Continuous: "loop",
+    triggers.Cron: "cron",
+    triggers.Every: "cron",
+    triggers.Asset: "asset",
+    triggers.Files: "file",
+    triggers.NewFiles: "file",
+    triggers.Table: "table",
+    triggers.Plugin: "source",
+    triggers.RunEnd: "workflow",
+    triggers.Continuous: "loop",
 }
 
 
@@ -43,13 +33,13 @@ class Term(NamedTuple):
 
 def label_of(source: Source) -> str:
     match source:
-        case Cron() | Asset():
+        case triggers.Cron() | triggers.Asset():
             return str(source).partition(" ")[2]
-        case Files(folder, pattern):
+        case triggers.Files(folder, pattern):
             return f"{_short_location(folder)}/{pattern}"
-        case Table():
+        case triggers.Table():
             return _short_location(source.label)
-        case Plugin(kind, name):
+        case triggers.Plugin(kind, name):
             return f"{kind} {_short_location(name)}"
     return str(source)
 
@@ -59,20 +49,16 @@ def _short_location(location: str) -> str:
     return f"…/{PurePosixPath(location).name}" if location[:1] == "/" else location.rstrip("/")
 
 
-def term_of(source: Source, trigger_state: TriggerState | None = None) -> Term:
+def term_of(source: Source, state: TriggerState | None = None) -> Term:
     term = Term(source, _ICONS[type(source)], label_of(source))
-    if trigger_state is None:
+    if state is None:
         return term
     name = str(source)
-    if name in trigger_state.errors:
-        return term._replace(
-            state="failed", caption="cannot be read", error=trigger_state.errors[name]
-        )
-    missing = [
-        each for each in trigger_state.missing if each == name or each.startswith(f"{name} for ")
-    ]
-    count = sum(is_from(event, source) for event in trigger_state.events)
-    if trigger_state.paused_by and count:
+    if name in state.errors:
+        return term._replace(state="failed", caption="cannot be read", error=state.errors[name])
+    missing = [each for each in state.missing if each == name or each.startswith(f"{name} for ")]
+    count = sum(is_from(event, source) for event in state.events)
+    if state.paused_by and count:
         return term._replace(state="paused", caption=f"{count:,} held")
     if missing:
         return term._replace(state="pending", caption=f"awaited{missing[0].removeprefix(name)}")
@@ -81,24 +67,22 @@ def term_of(source: Source, trigger_state: TriggerState | None = None) -> Term:
     return term._replace(state="skipped", caption="not needed now")
 
 
-def terms_of(
-    on: Formula[Source] | None, trigger_state: TriggerState | None = None
-) -> Formula[Term] | None:
-    return on.map(lambda source: term_of(source, trigger_state)) if on else None
+def terms_of(on: Formula[Source] | None, state: TriggerState | None = None) -> Formula[Term] | None:
+    return on.map(lambda source: term_of(source, state)) if on else None
 
 
 def is_from(event: Event, source: Source) -> bool:
     match source:
-        case Asset(name):
+        case triggers.Asset(name):
             return event.kind == "asset" and event.name == name
-        case RunEnd(workflow):
+        case triggers.RunEnd(workflow):
             return event.kind == "run" and event.name == workflow
-        case Files(folder):
+        case triggers.Files(folder):
             return event.kind == "file" and event.name.startswith(f"{folder.rstrip('/')}/")
-        case Table() | Plugin():
+        case triggers.Table() | triggers.Plugin():
             return event.kind == source.event_kind and event.name == source.label
-        case Cron(expression):
+        case triggers.Cron(expression):
             return event.kind == "cron" and event.name == expression
-        case Every():
+        case triggers.Every():
             return event.kind == "cron" and event.name == str(source)
     return event.kind == "continuous"
