@@ -28,7 +28,7 @@ class Caller:
 
     @property
     def project(self) -> str | None:
-        return self.history.limit
+        return self.history.only_project
 
     def may(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)

@@ -49,7 +49,7 @@ async def test_only_the_latest_attempt_of_an_item_is_counted_and_listed(history,
 async def test_a_map_that_starts_over_forgets_its_items(history, publish):
     await publish(item(0, "failed", 1), task("fan", "running", 2, starts_over=True))
 
-    assert history.runs.task_names("r1") == {"fan"}
+    assert history.attempts.task_names("r1") == {"fan"}
 
 
 async def test_a_task_waits_until_it_has_a_later_attempt(history, publish):

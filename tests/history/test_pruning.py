@@ -22,7 +22,7 @@ async def test_pruning_removes_old_runs_but_for_those_that_are_spared(history, p
     await publish(HistoryPruned(at(10), Payload('["spared"]')))
 
     assert ids(history) == {"spared", "active", "recent"}
-    assert history.runs.task_names("old") == set()
+    assert history.attempts.task_names("old") == set()
     assert history.pruning.oldest_request() == 2
     assert history.pruning.first_offsets(topics.RUN_STATUS) == {"daily": first + 1}
 

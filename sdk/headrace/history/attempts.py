@@ -121,6 +121,10 @@ class Attempts:
         )
         return self._select(where, run_id, json_list(nodes), within, state, offset, limit)
 
+    def task_names(self, run_id: str) -> set[str]:
+        rows = self._rows("SELECT task FROM attempts WHERE run_id = ?", run_id)
+        return {name for (name,) in rows}
+
     def states(self, run_id: str, tasks: Collection[str]) -> dict[str, str]:
         where = f"run_id = ? AND task IN {JSON_LIST}"
         query = f"SELECT task, state FROM attempts WHERE {where} ORDER BY rowid"

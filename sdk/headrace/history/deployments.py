@@ -26,16 +26,18 @@ class LoadError(NamedTuple):
 
 
 class Deployments:
-    """`limit` is the one project that the caller may see, or None for all."""
+    """With `only_project`, the caller sees no other project."""
 
-    def __init__(self, rows: Rows, blobs: Blobs, limit: str | None) -> None:
-        self.limit = limit
+    def __init__(self, rows: Rows, blobs: Blobs, only_project: str | None) -> None:
+        self.only_project = only_project
         self._rows = rows
         self._blobs = blobs
 
     def deployed(self) -> dict[str, Deployed]:
         every = fold.deployed_in(self._rows("SELECT deployed FROM workflows ORDER BY name"))
-        return {name: each for name, each in every.items() if self.limit in (None, each.project)}
+        return {
+            name: each for name, each in every.items() if self.only_project in (None, each.project)
+        }
 
     def workflow(self, name: str) -> Deployed:
         rows = self._rows("SELECT deployed FROM workflows WHERE name = ?", name)
@@ -46,12 +48,12 @@ class Deployments:
     def may_see(self, workflow: str) -> bool:
         """A removed workflow belongs to the project that had its name last."""
         query = "SELECT 1 FROM owners WHERE workflow = ? AND project = ?"
-        return self.limit is None or bool(self._rows(query, workflow, self.limit))
+        return self.only_project is None or bool(self._rows(query, workflow, self.only_project))
 
     def taken_over_at(self, workflow: str) -> float | None:
         """When this view's project took the name from another, if it did."""
         query = "SELECT taken_at FROM owners WHERE workflow = ? AND project = ?"
-        return next((time for (time,) in self._rows(query, workflow, self.limit)), None)
+        return next((time for (time,) in self._rows(query, workflow, self.only_project)), None)
 
     def project(self, name: str) -> Project | None:
         return fold.project_in(self._rows("SELECT project FROM projects WHERE name = ?", name))
@@ -78,7 +80,7 @@ class Deployments:
         return [Version(*row) for row in rows]
 
     def release(self, version: str) -> Release:
-        """Of any project: `main.` reaches past the limit."""
+        """Of any project: `main.` names the whole table."""
         ((row,),) = self._rows("SELECT release FROM main.releases WHERE version = ?", version)
         return msgspec.json.decode(row, type=Release)
 

@@ -31,14 +31,14 @@ class History(Deployments):
     """Several processes may share the file: each folds in only what none has yet."""
 
     def __init__(
-        self, installation: Installation, database: Database, limit: str | None = None
+        self, installation: Installation, database: Database, only_project: str | None = None
     ) -> None:
-        scope = "" if limit is None else project_scope.tables_of(limit)
+        scope = "" if only_project is None else project_scope.tables_of(only_project)
 
         def rows(query: str, *arguments: object) -> list[Any]:
             return database.rows(scope + query, *arguments)
 
-        super().__init__(rows, installation.blobs, limit)
+        super().__init__(rows, installation.blobs, only_project)
         self._installation = installation
         self._database = database
         self.runs = Runs(rows, installation.blobs, self.spec)
@@ -79,13 +79,13 @@ class History(Deployments):
         if behind := {each: end for each, end in ends.items() if positions[each] < end}:
             async with bus.read({each: positions[each] for each in behind}) as reader:
                 async for batch in reader.until(behind):
-                    await self.take_in(batch, reader.positions)
+                    await self.fold_in(batch, reader.positions)
 
     def positions(self, partitions: Sequence[Partition]) -> Positions:
         stored = _positions_in(self._database.rows)
         return {partition: stored.get(partition, 0) for partition in partitions}
 
-    async def take_in(self, batch: Sequence[Delivery], read_to: Positions) -> None:
+    async def fold_in(self, batch: Sequence[Delivery], read_to: Positions) -> None:
         """Fold in what a reader that started at `positions` has read."""
         messages = list(encoding.decode_public(batch))
         attached = {

@@ -188,10 +188,6 @@ class Runs:
             for status in self._awaiting_repair(run_id, latest)
         }
 
-    def task_names(self, run_id: str) -> set[str]:
-        rows = self._rows("SELECT task FROM attempts WHERE run_id = ?", run_id)
-        return {name for (name,) in rows}
-
     def _awaiting_repair(self, run_id: str, latest: Mapping[str, TaskStatus]) -> list[TaskStatus]:
         run = self.find(run_id)
         return [each for each in latest.values() if awaits_repair(each, run)] if run else []

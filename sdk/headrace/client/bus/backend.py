@@ -131,7 +131,7 @@ class BusBackend:
     ) -> DispatchState:
         answer = await self.ask(AskDispatcher(*request_fields(), run_id), seconds)
         state = msgspec.convert(answer, DispatchState)
-        if (await self.connect()).history.limit is not None:
+        if (await self.connect()).history.only_project is not None:
             # What follows the comma names those who hold the slots, of whatever project.
             state.reasons.update({k: re.sub(", .*", ".", why) for k, why in state.reasons.items()})
         return state

@@ -68,7 +68,7 @@ async def await_status(
     async with installation.bus.read(history.positions([partition])) as reader:
         while not ((status := history.runs.find(run_id)) and condition(status)):
             if batch := await reader.read(1):
-                await history.take_in(batch, reader.positions)
+                await history.fold_in(batch, reader.positions)
             elif status is None and loop.time() > deadline:
                 raise Unreachable(
                     f"No planner answered on {installation.bus.address} in {seconds} s. "
@@ -112,7 +112,7 @@ async def log_lines(
             async for complete in lines_in(batch):
                 yield complete
             if changes := [each for each in batch if each.partition == status]:
-                await history.take_in(changes, {status: reader.positions[status]})
+                await history.fold_in(changes, {status: reader.positions[status]})
         async for batch in reader.until(await bus.ends([logs]) if is_live else ends):
             async for complete in lines_in(batch):
                 yield complete

@@ -57,7 +57,9 @@ class AssetVerbs(VerbGroup):
             if name in assets and workflow not in assets[name].updated_by:
                 assets[name].updated_by.append(workflow)
         found = [assets[name] for name in sorted(assets)]
-        return [each for each in found if history.limit is None or each.updated_by or each.starts]
+        return [
+            each for each in found if history.only_project is None or each.updated_by or each.starts
+        ]
 
     @composite
     async def awaited_assets(self) -> set[str]:
@@ -84,13 +86,13 @@ class AssetVerbs(VerbGroup):
         """
         update = new_update(asset_name(asset), id, partition, data)
         installation, history = await self._bus.connect()
-        if history.limit is not None:
+        if history.only_project is not None:
             named = (
                 updated | awaited for updated, awaited in _assets_by_workflow(history).values()
             )
             if not any(update.asset in names for names in named):
                 raise Forbidden(
-                    f"No workflow of {history.limit!r} names the asset {update.asset!r}."
+                    f"No workflow of {history.only_project!r} names the asset {update.asset!r}."
                 )
         audited = [action("emit", update.asset, None, id)] if by_hand else []
         await installation.publish(update, *audited)

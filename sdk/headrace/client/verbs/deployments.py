@@ -60,7 +60,7 @@ class DeploymentVerbs(VerbGroup):
     async def submit(self, submission: Submission) -> DeployResult:
         """Replace a project's workflows with those that `headrace deploy --url` has loaded."""
         if self._bus.is_connected:  # or else it has no limit, and may create the installation
-            limit = (await self._bus.connect()).history.limit
+            limit = (await self._bus.connect()).history.only_project
             if limit not in (None, submission.source.name):
                 raise Forbidden(
                     f"The token {self._bus.caller!r} can deploy only the project {limit!r}. "

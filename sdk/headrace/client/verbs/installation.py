@@ -96,7 +96,7 @@ class InstallationVerbs(VerbGroup):
     async def dead_letters(self) -> list[DeadLetter]:
         """Records that a service could not act on and that nobody has dealt with, oldest first."""
         installation, history = await self._bus.connect()
-        if history.limit is not None:  # they belong to no project
+        if history.only_project is not None:  # they belong to no project
             return []
         await history.catch_up(topics.ACTIONS)
         settled = {

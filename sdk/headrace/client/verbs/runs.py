@@ -214,7 +214,7 @@ class RunVerbs(VerbGroup):
         names = {node.name for node in (await history.spec(status.version)).root.all_nodes()}
         is_item_to_come = follow and task and task.partition("[")[0] in names
         if task and not any(map(wanted, names)):
-            names |= history.runs.task_names(status.run_id)
+            names |= history.attempts.task_names(status.run_id)
         if task and not any(map(wanted, names)) and not is_item_to_come:
             raise NotFound(f"The run has no task {task!r}. {suggest(task, names)}")
         return readers.log_lines(installation, history, status, wanted, follow=follow)
