@@ -28,7 +28,7 @@ class AsyncClient(Verbs):
         token: str | None = None,
     ) -> None:
         self._settings = ClientSettings(
-            bus=os.fspath(bus) if bus else None,
+            bus=None if bus is None else os.fspath(bus),
             namespace=namespace,
             target=target,
             url=url,
