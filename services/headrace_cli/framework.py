@@ -86,11 +86,6 @@ class Flags(NamedTuple):
     target: str | None
     url: str | None
 
-    def client(self) -> "AsyncClient":
-        from headrace.client.async_client import AsyncClient
-
-        return AsyncClient(self.bus, self.namespace, self.target, url=self.url)
-
     def settings(
         self, project: Path | None = None, var: dict[str, str] | None = None, /, **flags: object
     ) -> "Settings":
@@ -136,7 +131,9 @@ def command(example: str) -> Callable[[Command], Command]:
             flags = Flags(*(arguments.pop(each, None) for each in Flags._fields))
             if "flags" in signature.parameters:
                 return await function(flags, **arguments)
-            async with flags.client() as client:
+            from headrace.client.async_client import AsyncClient
+
+            async with AsyncClient(**flags._asdict()) as client:
                 return await function(client, **arguments)
 
         def run(**arguments: Any) -> None:

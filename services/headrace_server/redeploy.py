@@ -64,8 +64,8 @@ class Redeployer:
         self, loaded: LoadedProject, installation: Installation, history: History
     ) -> None:
         await history.catch_up(topics.DEPLOYMENTS)
-        project = self._settings.project
-        draft = Draft(loaded, project, history, is_same_project=self._is_same_project)
+        source = source_of(loaded.path, self._settings.project)
+        draft = Draft(loaded, source, history, is_same_project=self._is_same_project)
         result = await draft.publish(installation, history)
         self._is_same_project = True
         self._pass_settings_to(installation)

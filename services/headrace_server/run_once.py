@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from headrace.client.async_client import AsyncClient
 from headrace.client.deploy.draft import Draft
+from headrace.client.deploy.submissions import source_of
 from headrace.environments.store import store_folder
 from headrace.history.documents import RunDocument
 from headrace.history.local_copy import History
@@ -90,7 +91,8 @@ async def run_once(
             History.open(installation) as history,
             Services.running(installation, RUN_ONCE_SERVICES) as services,
         ):
-            await Draft(loaded, None, None, arm_triggers=False).publish(installation, history)
+            draft = Draft(loaded, source_of(loaded.path, None), None, arm_triggers=False)
+            await draft.publish(installation, history)
             client = AsyncClient.over(installation, history)
             if partners and not request["partition"]:
                 request["at"] = request["at"] or datetime.now(UTC)

@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from headrace.client.audit import action, new_id
 from headrace.client.deploy.first_deploys import notice_of
-from headrace.client.deploy.git import Origin
-from headrace.client.deploy.submissions import Source, source_of
+from headrace.client.deploy.submissions import Source
 from headrace.databricks.asset_bundles.targets import require_same_targets
 from headrace.history.fold import DEPLOY, FAILED_DEPLOY
 from headrace.history.local_copy import History
@@ -52,22 +51,20 @@ class Draft:
     def __init__(
         self,
         loaded: LoadedProject,
-        project: str | None,
+        source: Source,
         history: History | None,
-        origin: Origin | None = None,
         *,
         arm_triggers: bool = True,
         is_same_project: bool = False,
     ) -> None:
         """`is_same_project` says that what is deployed under this name came from this code."""
         loaded.require_valid()
-        source = source_of(loaded.path, project, origin)
         self._loaded = loaded
         self._deployment = Deployment(
             id=new_id(),
             time=datetime.now(UTC),
             project=(name := source.name),
-            project_is_named=bool(project),
+            project_is_named=bool(source.project),
             source=source.location,
             definitions=NULL,
             asset_offsets=(),
@@ -85,7 +82,7 @@ class Draft:
         if self._owner and self._definitions:  # an empty deploy was allowed explicitly
             deployed = {each.name for each in own}
             _refuse_a_part(source, self._owner, deployed - self._specs.keys())
-            if not (project or is_same_project):
+            if not (source.project or is_same_project):
                 _refuse_another_project(source, deployed, self._specs.keys())
 
     def _define(self, workflow: Workflow, arm_triggers: bool) -> Definition:

@@ -51,20 +51,19 @@ def source_of(path: Path, project: str | None, origin: Origin | None = None) -> 
     return Source(origin.source or str(path), usual_name, named, origin.commit)
 
 
-def submission_of(
-    loaded: LoadedProject, project: str | None, origin: Origin, dry_run: bool
-) -> Submission:
-    source = source_of(loaded.path, project, origin)
+def submission_of(loaded: LoadedProject, source: Source, dry_run: bool) -> Submission:
     if loaded.errors:
         return Submission(source, [], b"", loaded.errors, dry_run=dry_run)
     specs = [Raw(msgspec.json.encode(each)) for each in loaded.workflows]
     return Submission(source, specs, loaded.bundle, [], loaded.warnings, dry_run)
 
 
-def checked_project(submission: Submission) -> tuple[LoadedProject, Origin]:
+def checked_project(submission: Submission) -> LoadedProject:
     """Checked again, as the services trust whatever is deployed."""
     source, workflows = submission.source, []
     require_label("A project's name", source.usual_name)
+    if source.project:
+        require_name("project", source.project)
     if not submission.errors:
         _check_bundle(submission.bundle)
     for json in submission.workflows:
@@ -78,10 +77,9 @@ def checked_project(submission: Submission) -> tuple[LoadedProject, Origin]:
             ) from None
     errors = submission.errors or list(map(str, check_together(workflows)[0]))
     path = Path(source.usual_name)
-    loaded = LoadedProject(
+    return LoadedProject(
         path, workflows, errors, submission.warnings, frozenset(), submission.bundle
     )
-    return loaded, Origin(path, source.location, source.usual_name, source.commit)
 
 
 def _check_bundle(bundle: bytes) -> None:

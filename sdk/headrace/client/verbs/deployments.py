@@ -7,14 +7,15 @@ from collections.abc import Mapping
 from headrace.bundles import root_of
 from headrace.client.bus.backend import BusBackend
 from headrace.client.declaration import VerbGroup, composite, verb
+from headrace.client.deploy import submissions
 from headrace.client.deploy.draft import DeployResult, Draft, record_failure, require_workflows
-from headrace.client.deploy.git import Origin, origin_of
+from headrace.client.deploy.git import origin_of
 from headrace.client.deploy.shipped_settings import (
     not_deployed,
     with_variables,
     without_credentials,
 )
-from headrace.client.deploy.submissions import Submission, checked_project, source_of, submission_of
+from headrace.client.deploy.submissions import Source, Submission, source_of
 from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
 from headrace_model.errors import Forbidden, HeadraceError, NoInstallation, UsageError
@@ -49,9 +50,10 @@ class DeploymentVerbs(VerbGroup):
         if not loaded.errors and not allow_empty:
             require_workflows(loaded)
         try:
+            source = source_of(loaded.path, settings.project, origin)
             if self._uses_console:
-                return await self.submit(submission_of(loaded, settings.project, origin, dry_run))
-            return await _publish(self._bus, loaded, settings.project, origin, dry_run)
+                return await self.submit(submissions.submission_of(loaded, source, dry_run))
+            return await _publish(self._bus, loaded, source, dry_run)
         except HeadraceError:
             loaded.require_valid()  # whatever became of the report, its errors come first
             raise
@@ -66,26 +68,24 @@ class DeploymentVerbs(VerbGroup):
                     f"The token {self._bus.caller!r} can deploy only the project {limit!r}. "
                     f"Pass --project {limit} if this is it."
                 )
-        loaded, origin = await asyncio.to_thread(checked_project, submission)
-        project = submission.source.project
-        return await _publish(self._bus, loaded, project, origin, submission.dry_run)
+        loaded = await asyncio.to_thread(submissions.checked_project, submission)
+        return await _publish(self._bus, loaded, submission.source, submission.dry_run)
 
 
 async def _publish(
-    bus: BusBackend, loaded: LoadedProject, project: str | None, origin: Origin, dry_run: bool
+    bus: BusBackend, loaded: LoadedProject, source: Source, dry_run: bool
 ) -> DeployResult:
     if loaded.errors and not dry_run:
-        source = source_of(loaded.path, project, origin)
         await record_failure(*await bus.connect(), source, "\n".join(loaded.errors))
     loaded.require_valid()
     try:
         installation, history = await bus.connect(create=not dry_run)
     except NoInstallation:
-        return Draft(loaded, project, None, origin).result()
+        return Draft(loaded, source, None).result()
     await history.catch_up(topics.DEPLOYMENTS)
     history = history.limited_to(None)  # no name may clash with any project's
     loaded.warnings.extend(installation.ignored_settings())
-    draft = Draft(loaded, project, history, origin)
+    draft = Draft(loaded, source, history)
     if dry_run:
         return draft.result()
     result = await draft.publish(installation, history)
