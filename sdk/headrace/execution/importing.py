@@ -6,13 +6,24 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from headrace.execution.kind_registry import BUILT_IN_KINDS
 from headrace_model.names import derive_id
+
+
+def add_to_path(root: Path) -> None:
+    if str(root) in sys.path:
+        return
+    # A project's `email.py` must not take the place of the module that a kind of task needs.
+    if any(path.stem in sys.stdlib_module_names for path in root.iterdir()):
+        for module in BUILT_IN_KINDS.values():
+            if module.startswith("headrace.kinds."):
+                importlib.import_module(module)
+    sys.path.insert(0, str(root))
 
 
 def import_file(root: Path, file: Path, *, afresh: bool = False) -> ModuleType:
     """With `root` on the path. `afresh` runs it again even if it has been imported."""
-    if str(root) not in sys.path:
-        sys.path.insert(0, str(root))
+    add_to_path(root)
     parts = file.with_suffix("").parts
     parts = parts[:-1] if parts[-1] == "__init__" else parts
     has_name = parts and not any("." in part for part in parts) and _is_ours(parts[0], root)

@@ -10,7 +10,7 @@ from headrace.airflow.home import isolate_on_import
 from headrace.authoring.function_matching import CodeDiffers, FunctionIndex
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
 from headrace.execution.call import Code
-from headrace.execution.importing import import_file
+from headrace.execution.importing import add_to_path, import_file
 from headrace.execution.process_state import module_variables
 from headrace.execution.process_state.baseline import BASELINE
 from headrace.execution.project_files import project_modules
@@ -54,6 +54,8 @@ class FunctionLookup:
 
     def find(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:
         if not self._files:
+            add_to_path(code_dir)
+            BASELINE.take()  # or that would count as a change that this one file makes
             return self._find(code_dir, workflow, node, task)
         try:
             with suppress(CodeDiffers):

@@ -28,13 +28,11 @@ def serve(descriptor: int) -> NoReturn:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     _log_to_stderr()
     channel = Channel(descriptor)
+    BASELINE.take()
     message = channel.receive()
     if isinstance(message, ToDeferred):
-        BASELINE.take()
         DeferralHost(channel).serve(message)
     elif isinstance(message, Start):
-        sys.path.insert(0, message.code_dir)  # or loading each file would count as a change
-        BASELINE.take()
         with BASELINE.watching_imports(message.code_dir):
             _run_attempts(message, channel)
     os._exit(0)
