@@ -1,8 +1,8 @@
 from datetime import UTC, datetime, timedelta
 
 from headrace.extending import Passed, Postponed
+from headrace.sources.tables.polling import Progress
 from headrace.sources.tables.positions import Changes, DeltaPosition
-from headrace.sources.tables.progress import Progress
 from headrace_model.triggers import Table
 
 START = Progress(DeltaPosition(0), DeltaPosition(0))

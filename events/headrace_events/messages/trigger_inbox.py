@@ -1,4 +1,4 @@
-"""What the trigger service is told, on trigger-inbox."""
+"""The trigger service's input, on trigger-inbox."""
 
 from datetime import datetime
 
@@ -46,7 +46,7 @@ class SettledFile(Struct, frozen=True):
     path: str
     size: int
     modified_ns: int
-    revision: str = ""  # moves with any change, even one that keeps the size and the time
+    revision: str = ""  # changes with any write, even one that keeps the size and the time
     digest: str | None = None  # of the content, where it can be had
 
 

@@ -4,13 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from headrace.authoring.checks import (
-    Checks,
-    checked,
-    optional,
-    positive_duration,
-    secret_name,
-)
+from headrace.authoring import checks
 from headrace.authoring.triggers import Trigger
 from headrace.execution.polling import find_source
 from headrace_model import limits, triggers
@@ -19,10 +13,10 @@ from headrace_model.formula import only
 from headrace_model.names import require_label
 from headrace_model.values import to_json
 
-_OPTIONS: Checks = {
-    "secret": optional(secret_name),
-    "poll": positive_duration,
-    "timeout": positive_duration,
+_OPTIONS: checks.Checks = {
+    "secret": checks.optional(checks.secret_name),
+    "poll": checks.positive_duration,
+    "timeout": checks.positive_duration,
 }
 
 
@@ -42,7 +36,7 @@ class Source(Trigger):
         poll: Duration = "5s",
         timeout: Duration = "1m",
     ) -> None:
-        options = checked({"secret": secret, "poll": poll, "timeout": timeout}, _OPTIONS)
+        options = checks.checked({"secret": secret, "poll": poll, "timeout": timeout}, _OPTIONS)
         text = to_json(dict(config or {}), "A source's config", limits.INLINE_BYTES).decode()
         if validate := getattr(find_source(kind), "validate", None):
             validate(json.loads(text))

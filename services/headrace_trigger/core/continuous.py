@@ -1,4 +1,4 @@
-"""Keeps one run alive: each run's end brings the next, after a pause if it did not succeed."""
+"""Keeps one run alive: when it ends the next starts, after a delay if it did not succeed."""
 
 from collections.abc import Sequence
 from datetime import timedelta

@@ -39,8 +39,3 @@ def on_advanced(
         id = derive_id(key, advanced.position, step.now, number)
         event = Event(id, source.event_kind, source.label, data, step.now, partition)
         PendingEvents(step, definition).offer(str(source), [event])
-
-
-def forget(step: Step, workflow: str, source: str) -> None:
-    """So that a trigger that is put back later starts from then."""
-    step.delete(CURSORS, f"{workflow}/{source}")

@@ -27,9 +27,9 @@ class LatestRun(Struct, frozen=True):
 
 LATEST_RUNS = Table("latest-run", LatestRun)
 SUCCESSES = Table("latest-success", datetime)
-MET = Table("met", bool)  # workflow/deadline
+MET = Table("met", bool)  # workflow/deadline: a run succeeded in time for it
 NEWEST_DONE = Table("newest-done", datetime)  # of the dated partitions that have succeeded
-NEWEST_CHECKED = Table("newest-checked", datetime)  # of those that an earlier deadline was about
+NEWEST_CHECKED = Table("newest-judged", datetime)  # of those that an earlier deadline was about
 
 
 def arm(step: Step, definition: Definition, after: datetime) -> None:
@@ -48,7 +48,7 @@ def note_status(step: Step, definition: Definition, status: RunStatus) -> None:
     if deadline is None or status.state is RunState.SKIPPED or status.backfill:
         return
     step.put(LATEST_RUNS, definition.name, LatestRun(status.run_id, status.state, status.time))
-    # By the time of the success, not of our hearing of it: we may have been down.
+    # The time of the success counts, as this service may read of it much later.
     if status.state is RunState.SUCCESS and (at := tick_after(deadline, status.time)):
         step.put(MET, _key(definition.name, at), True)
         step.put(SUCCESSES, definition.name, status.time)

@@ -10,15 +10,9 @@ from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
 from headrace_model.past_ticks import starts_paused
 from headrace_model.triggers import Continuous, Cron, Every, Trigger
-from headrace_trigger.core import (
-    continuous,
-    cursors,
-    deadlines,
-    files,
-    operations,
-    schedules,
-    source_health,
-)
+from headrace_trigger.core import continuous, deadlines, operations, schedules, source_health
+from headrace_trigger.core.cursors import CURSORS
+from headrace_trigger.core.files import ARRIVALS, PARTS
 from headrace_trigger.core.paused_events import PAUSES, Pause, paused_by
 from headrace_trigger.core.pending_events import PendingEvents
 
@@ -49,8 +43,9 @@ def apply_changes(
             continuous.disarm(step, name)
         elif str(source) not in map(str, new.sources):
             source_health.on_checked(step, SourceChecked(name, str(source)))
-            cursors.forget(step, name, str(source))
-            files.forget(step, name, str(source))
+            # If the trigger is deployed again later, it starts from that deploy.
+            for table in (CURSORS, PARTS, ARRIVALS):
+                step.delete(table, f"{name}/{source}")
     for source in new.sources:
         if isinstance(source, Cron | Every) and (source not in old.sources or bounds_moved):
             schedules.arm(step, after, source, deployment.time)
@@ -63,6 +58,6 @@ def apply_changes(
 
 
 def _is_unwanted_tick(event: Event, trigger: Trigger) -> bool:
-    """Whether `trigger` would not have held it during a pause."""
+    """Whether it is a tick that `trigger` would have skipped during the pause."""
     is_in_span = (trigger.start or event.time) <= event.time <= (trigger.end or event.time)
     return event.kind == "cron" and not (trigger.catchup == "all" and is_in_span)

@@ -1,8 +1,8 @@
 """Which of the files that a watcher reports are new: each version of a file fires once.
 
 Versions are remembered by workflow, not by trigger, so an edited pattern fires nothing again and
-`a | b` takes a file once. But `a & b` needs both: the first to report a version leaves it owed
-to the other.
+`a | b` takes a file once. But in `a & b` both must fire, so the first to report a version lists
+the other in `owed_to`.
 """
 
 from collections.abc import Iterator
@@ -25,14 +25,14 @@ from headrace_trigger.core.pending_events import PendingEvents
 class Version(Struct, frozen=True, array_like=True):
     size: int
     modified_ns: int
-    revision: str = ""  # decides nothing here: it saves the watcher from reading the file again
+    revision: str = ""  # only for the watcher, which then need not read the file again
     digest: str | None = None
     owed_to: tuple[str, ...] = ()  # sources that may still fire for it
 
     def differs_from(self, other: "Version") -> bool:
         if (self.size, self.modified_ns) != (other.size, other.modified_ns):
             return True
-        # An earlier digest may be of the file's ends alone, with which a fuller one starts.
+        # A stored digest may cover only the file's ends. A full digest starts with that one.
         return bool(self.digest and other.digest and not self.digest.startswith(other.digest))
 
 
@@ -42,13 +42,13 @@ VERSIONS = Table("file", Version)  # workflow/path
 # so if the last part never comes, the next watcher reports them again.
 PARTS = Table("file-parts", tuple[Payload, ...])  # workflow/source
 
-# After a source's name in a report: its files are only to be remembered. They were there before
-# the trigger, or have replaced others. An empty such report says that the first look is over.
-REMEMBER_ONLY = " (only report)"
+# A suffix of the source in a report whose files are remembered but do not fire: they were there
+# before the deploy, or overwrote others. With no files, it says that the baseline is complete.
+REMEMBER_ONLY = " (only noted)"
 
 
 class Arrivals(Struct, frozen=True):
-    """A trigger on new files has one from the end of its first look."""
+    """A NewFiles trigger has this row once its baseline is complete."""
 
     fired_at: datetime | None = None
 
@@ -86,12 +86,6 @@ def on_settled(step: Step, definition: Definition, source: Files, settled: Files
         pending.offer(settled.source, events[start : start + source.max_files])
 
 
-def forget(step: Step, workflow: str, source: str) -> None:
-    """Drop a removed trigger's unfinished report, lest it fire if the trigger is put back."""
-    step.delete(PARTS, f"{workflow}/{source}")
-    step.delete(ARRIVALS, f"{workflow}/{source}")
-
-
 def _record_version(
     step: Step, workflow: str, source: Files, joined: set[Files], file: SettledFile
 ) -> bool:
@@ -103,7 +97,7 @@ def _record_version(
     if before is None or version.differs_from(before):
         fires, owed_to = True, also_watching
     elif str(source) in before.owed_to:
-        # With no partner in reach, a deploy has undone the `&` since.
+        # If no other trigger watches the file now, a deploy has removed the `&`.
         fires, owed_to = bool(also_watching), also_watching.intersection(before.owed_to)
     else:
         fires, owed_to = False, set(before.owed_to)

@@ -1,6 +1,6 @@
 """What people ask of a workflow's triggers: pause, resume, what is pending, and to discard it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import msgspec
 from msgspec import Struct
@@ -18,11 +18,11 @@ from headrace_model.times import tick_after
 from headrace_trigger.core import continuous, files, schedules, source_health
 from headrace_trigger.core.paused_events import HELD, PAUSES, HeldEvents, Pause, held_key, paused_by
 from headrace_trigger.core.pending_events import BATCHES, CONSUMED, PendingEvents
-from headrace_trigger.core.run_requests import request_run
+from headrace_trigger.core.run_requests import request_run, unpack_events
 
 
 class ReleaseHeld(Struct, frozen=True, tag="Release"):
-    """Let a resumed workflow's next held events go."""
+    """A timer that releases a resumed workflow's next batch of held events."""
 
     workflow: str
 
@@ -48,15 +48,14 @@ def release(step: Step, definition: Definition) -> None:
         return
     if pause.head == pause.tail:
         step.delete(PAUSES, name)
-        PendingEvents(
-            step, definition
-        ).adopt_formula()  # a deploy during the pause may have changed it
+        # A deploy during the pause may have changed the formula.
+        PendingEvents(step, definition).adopt_formula()
         return
     step.put(PAUSES, name, replace(pause, head=pause.head + 1))
     step.set_timer(f"{name}/release", SOON, ReleaseHeld(name))
     if held := step.get(HELD, held_key(name, pause.head)):  # unless it was discarded
         step.delete(HELD, held_key(name, pause.head))
-        events = _decode(step.unpack(held.events))
+        events = unpack_events(step, [held.events])
         if held.source in map(str, definition.trigger.sources):
             PendingEvents(step, definition).add(held.source, events)
         else:
@@ -104,9 +103,12 @@ def _require_one_event(request: DiscardEvents, id: str, events: list[Event]) -> 
 def drop_held(
     step: Step, definition: Definition, should_drop: Callable[[Event], bool], why: str
 ) -> int:
-    """They all go on the record, in one skipped run."""
+    """History shows the dropped events as one skipped run."""
     dropped: list[Event] = []
-    for key, held, events in _held(step, definition.name):
+    rows = list(step.scan(HELD, f"{definition.name}/"))
+    step.unpack_all([held.events for _, held in rows])  # so that all blobs are fetched at once
+    for key, held in rows:
+        events = unpack_events(step, [held.events])
         dropped += filter(should_drop, events)
         if not (kept := [event for event in events if not should_drop(event)]):
             step.delete(HELD, key)
@@ -144,16 +146,5 @@ def list_blobs(step: Step, request: AskTriggerBlobs) -> None:
 
 
 def _pending_events(step: Step, definition: Definition) -> list[Event]:
-    joining = step.unpack_all(PendingEvents(step, definition).batches())
-    held = (events for _, _, events in _held(step, definition.name))
-    return [event for events in (*map(_decode, joining), *held) for event in events]
-
-
-def _held(step: Step, workflow: str) -> Iterator[tuple[str, HeldEvents, list[Event]]]:
-    rows = list(step.scan(HELD, f"{workflow}/"))
-    for (key, held), json in zip(rows, step.unpack_all([h.events for _, h in rows]), strict=True):
-        yield key, held, _decode(json)
-
-
-def _decode(json: bytes) -> list[Event]:
-    return msgspec.json.decode(json, type=list[Event])
+    held = [each.events for _, each in step.scan(HELD, f"{definition.name}/")]
+    return unpack_events(step, [*PendingEvents(step, definition).batches(), *held])

@@ -12,11 +12,11 @@ from headrace_events.processor.step import Step, Table
 
 
 class Pause(Struct, frozen=True):
-    """It lasts until the last held event is let go, so that newer ones do not overtake."""
+    """It outlasts the resume until all held events are released, so that none is overtaken."""
 
     paused_by: str | None
-    head: int = 0
-    tail: int = 0
+    head: int = 0  # the number of the next held batch to release
+    tail: int = 0  # the number for the next batch to hold
 
 
 class HeldEvents(Struct, frozen=True):

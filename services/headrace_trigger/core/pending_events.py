@@ -15,7 +15,7 @@ from headrace_model.formula import Formula
 from headrace_model.names import derive_id
 from headrace_model.times import tick_after
 from headrace_trigger.core import continuous, paused_events
-from headrace_trigger.core.run_requests import request_run
+from headrace_trigger.core.run_requests import request_run, unpack_events
 
 
 class Pending(Struct, frozen=True):
@@ -52,19 +52,21 @@ class PendingEvents:
         return self._run_satisfied([partition] if partition else self.waiting_partitions())
 
     def expire_ticks(self, time: datetime) -> None:
-        """Give up on each waiting tick whose successor is due by then, and have history say so."""
+        """Drop each waiting tick whose successor is due by then. History shows a skipped run."""
         trigger = self._definition.trigger
         for clock in trigger.clocks:
             if str(clock) in self._pending(None).batches:
                 batch = self._step.require(BATCHES, self._key(None, str(clock), 0))
-                successor = tick_after(clock, self._decode([batch])[-1].time, trigger.start)
+                successor = tick_after(
+                    clock, unpack_events(self._step, [batch])[-1].time, trigger.start
+                )
                 if successor and successor <= time:
                     why = f"The tick lapsed at the next one, {successor.isoformat()}."
                     missing = ", ".join(self.missing())
                     self._skip(None, str(clock), f"{why} It was still waiting for: {missing}.")
 
     def adopt_formula(self) -> None:
-        """After a deploy: account for events that nothing waits for now, and run what can."""
+        """After a deploy: skip the events of removed triggers, and start the runs now complete."""
         sources = set(self._formula.leaves())
         for partition in (*self.waiting_partitions(), None):
             for source in sorted(self._pending(partition).batches.keys() - sources):
@@ -100,24 +102,24 @@ class PendingEvents:
         return [f"{each} for {partition}" if partition else each for each in dict.fromkeys(missing)]
 
     def _run_satisfied(self, partitions: Sequence[str]) -> None:
-        # Events without a partition match any. Of several runs that they complete at once,
-        # the first consumes them and the others cite them.
+        # Events without a partition match any. If they complete several runs at once, the first
+        # run consumes them, and the others get copies that are marked as context.
         unpartitioned = set(self._pending(None).batches)
-        cited: dict[str, list[Event]] = {}
+        copies: dict[str, list[Event]] = {}
         for partition in partitions:
             own = set(self._pending(partition).batches)
-            known = {each for each in self._formula.leaves() if self._consumed(partition, each)}
+            known = {each for each in self._formula.leaves() if self._was_consumed(partition, each)}
             sources = _satisfying(self._formula, own | unpartitioned | known, new=own)
             if sources and not own.isdisjoint(sources):
                 events = []
                 for source in sources:
                     taken = self._take(partition, source)
-                    if source in cited:
-                        taken += cited[source]
+                    if source in copies:
+                        taken += copies[source]
                     elif source in unpartitioned:
                         taken += (shared := self._take(None, source))
-                        cited[source] = _as_context(shared)
-                    events += self._remember(partition, source, taken)
+                        copies[source] = _as_context(shared)
+                    events += self._events_for_run(partition, source, taken)
                 self._request(events, partition)
         left = set(self._pending(None).batches)
         if sources := _satisfying(self._formula, left, new=left):
@@ -130,11 +132,11 @@ class PendingEvents:
         self._step.put(BATCHES, self._key(partition, source, count), batch)
         self._save(replace(pending, batches=pending.batches | {source: count + 1}))
 
-    def _remember(self, partition: str, source: str, taken: list[Event]) -> list[Event]:
-        """What the run gets from this source: what was taken, or else what the last one had."""
+    def _events_for_run(self, partition: str, source: str, taken: list[Event]) -> list[Event]:
+        """The events that were taken, which are remembered, or else the last run's."""
         key = self._consumed_key(partition, source)
         if not taken:
-            return self._decode([self._step.require(CONSUMED, key)])
+            return unpack_events(self._step, [self._step.require(CONSUMED, key)])
         if taken[-1].kind not in ("cron", continuous.KIND):  # a correction waits for a new tick
             self._step.put(
                 CONSUMED, key, self._step.pack(msgspec.json.encode(_as_context(taken[-1:])))
@@ -147,7 +149,7 @@ class PendingEvents:
     def _take(self, partition: str | None, source: str) -> list[Event]:
         pending = self._pending(partition)
         keys = [self._key(partition, source, n) for n in range(pending.batches.get(source, 0))]
-        events = self._decode([self._step.require(BATCHES, key) for key in keys])
+        events = unpack_events(self._step, [self._step.require(BATCHES, key) for key in keys])
         for key in keys:
             self._step.delete(BATCHES, key)
         if keys:
@@ -164,9 +166,9 @@ class PendingEvents:
 
     def _has(self, partition: str | None, source: str) -> bool:
         waiting = self._pending(partition).batches | self._pending(None).batches
-        return source in waiting or self._consumed(partition, source)
+        return source in waiting or self._was_consumed(partition, source)
 
-    def _consumed(self, partition: str | None, source: str) -> bool:
+    def _was_consumed(self, partition: str | None, source: str) -> bool:
         return self._step.get(CONSUMED, self._consumed_key(partition, source)) is not None
 
     def _pending(self, partition: str | None) -> Pending:
@@ -186,17 +188,13 @@ class PendingEvents:
     def _key(self, *parts: object) -> str:
         return f"{self._name}/{derive_id(*map(repr, parts))}"
 
-    def _decode(self, batches: Sequence[Payload]) -> list[Event]:
-        lists = self._step.unpack_all(batches)
-        return [each for json in lists for each in msgspec.json.decode(json, type=list[Event])]
-
 
 def _has_conjunction(formula: Formula[str]) -> bool:
     return formula.op == "all" or any(map(_has_conjunction, formula.terms))
 
 
 def _satisfying(formula: Formula[str], present: set[str], new: set[str]) -> list[str]:
-    """The sources that make the formula true, or none. Alternatives with news are preferred."""
+    """The sources that make the formula true, or none. `|` prefers those with new events."""
     if formula.leaf is not None:
         return [formula.leaf] if formula.leaf in present else []
     terms = [_satisfying(term, present, new) for term in formula.terms]

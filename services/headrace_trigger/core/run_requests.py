@@ -1,10 +1,11 @@
-"""From the events that a run takes to the request for it."""
+"""Builds the request for a run from its events."""
 
 from collections.abc import Sequence
 
 import msgspec
 
 from headrace_events.installation.catalog import Definition
+from headrace_events.messages.payloads import Payload
 from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
@@ -40,3 +41,8 @@ def request_run(
     )
     step.emit(request)
     return request
+
+
+def unpack_events(step: Step, batches: Sequence[Payload]) -> list[Event]:
+    lists = step.unpack_all(batches)
+    return [each for json in lists for each in msgspec.json.decode(json, type=list[Event])]

@@ -15,7 +15,7 @@ from headrace_trigger.core.pending_events import PendingEvents
 from headrace_trigger.core.run_requests import request_run
 
 _MICROSECOND = timedelta(microseconds=1)
-# A running service that is this far behind was as good as down.
+# A tick this late counts as missed, even if the service was running.
 _MISSED_AFTER = timedelta(minutes=1)
 _MISSES_RECORDED_SINGLY = 1000
 
@@ -33,7 +33,7 @@ LAST_TICKS = Table("last-tick", datetime)
 
 def arm(step: Step, definition: Definition, clock: Clock, since: datetime) -> None:
     trigger = definition.trigger
-    # A tick that fell due while we were down is still to be accounted for.
+    # A tick that fell due while the service was down must still run or be skipped.
     if due := step.due_time(_timer(definition, clock)):
         since = min(since, due - _MICROSECOND)
     after = trigger.start - _MICROSECOND if trigger.catchup == "all" and trigger.start else since
@@ -51,7 +51,7 @@ def disarm(step: Step, definition: Definition, clock: Clock, removed_at: datetim
 
 
 def skip_due(step: Step, definition: Definition, why: str) -> None:
-    """The ticks that a catch-up has not reached yet."""
+    """Skip the ticks that a catch-up has not reached yet."""
     for clock in definition.trigger.clocks:
         if (due := step.due_time(_timer(definition, clock))) and due <= step.now:
             _skip_all_until(step, definition, clock, due, step.now, why)
@@ -88,7 +88,7 @@ def on_tick(step: Step, definition: Definition, tick: Tick, serving_since: datet
 def _skip_all_until(
     step: Step, definition: Definition, clock: Clock, first: datetime, until: datetime, why: str
 ) -> None:
-    """One record stands for them all."""
+    """History shows them all as one skipped run."""
     last = _last_tick(definition.trigger, clock, until)
     if last and last > first:
         why += f" That goes for every later tick too, up to {last.isoformat()}."

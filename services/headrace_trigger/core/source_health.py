@@ -1,4 +1,4 @@
-"""Says once that a source cannot be read, and once that it can again."""
+"""Sends one alert when a source cannot be read, and one when it recovers."""
 
 from headrace_events.messages.public import Alert
 from headrace_events.messages.trigger_inbox import SourceChecked

@@ -1,7 +1,7 @@
 """The trigger service's core: what is deployed, and where each event goes.
 
-An asset update is keyed three ways in turn: as its producer liked, then by asset to drop
-repeats, then by each workflow that waits for it. A hop to this same partition is just a call.
+An asset update arrives with any key. It is forwarded by its asset, to drop repeats, and then by
+each workflow that waits for it. If this topic partition owns the key, it is handled at once.
 """
 
 from collections import defaultdict
@@ -64,14 +64,14 @@ SEEN_IDS = Table("seen", bool)
 
 
 class Triggers(Core):
-    """Every partition knows all workflows, in order to route, and owns those keyed to it."""
+    """Every topic partition knows all workflows, in order to route, and owns those keyed to it."""
 
     def __init__(self, step: Step, partition: int, partitions: int) -> None:
         self._partition = partition
         self._partitions = partitions
         self._serving_since = step.now
         self._catalog = StoredCatalog(step)
-        self._index_listeners()
+        self._index_subscribers()
 
     @property
     def deployed(self) -> dict[str, Deployed]:
@@ -165,7 +165,7 @@ class Triggers(Core):
                 return
             step.put(SEEN_IDS, key, True)
         event = asset_updates.event_of(update, partition, offset, arrival.time)
-        for workflow, source in self._listeners.get((Asset, update.asset), ()):
+        for workflow, source in self._subscribers.get((Asset, update.asset), ()):
             if offset >= self.deployed[workflow].since[str(source)].asset_offsets[partition]:
                 self._route(step, workflow, source, event)
 
@@ -181,7 +181,7 @@ class Triggers(Core):
         event = Event(
             status.id, "run", status.workflow, data, status.time, status.partition, status.run_id
         )
-        for workflow, source in self._listeners.get((RunEnd, status.workflow), ()):
+        for workflow, source in self._subscribers.get((RunEnd, status.workflow), ()):
             since = self.deployed[workflow].since[str(source)].time
             if isinstance(source, RunEnd) and status.state in source.states and status.time > since:
                 self._route(step, workflow, source, event)
@@ -196,16 +196,16 @@ class Triggers(Core):
                 deployments.apply_changes(
                     step, deployment, before, after.definition if after else None
                 )
-        step.then(self._index_listeners)
+        step.then(self._index_subscribers)
 
-    def _index_listeners(self) -> None:
-        listeners: dict[tuple[type, str], list[tuple[str, Source]]] = defaultdict(list)
+    def _index_subscribers(self) -> None:
+        subscribers: dict[tuple[type, str], list[tuple[str, Source]]] = defaultdict(list)
         for name, each in self.deployed.items():
             for source in each.definition.trigger.sources:
                 if isinstance(source, Asset | RunEnd):
                     subject = source.name if isinstance(source, Asset) else source.workflow
-                    listeners[type(source), subject].append((name, source))
-        self._listeners = dict(listeners)
+                    subscribers[type(source), subject].append((name, source))
+        self._subscribers = dict(subscribers)
 
     def _definition(self, workflow: str) -> Definition | None:
         return self.deployed[workflow].definition if workflow in self.deployed else None

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from headrace.sources.files.folder_watcher import FolderWatcher
@@ -37,11 +37,6 @@ class FileHost(BlockingCalls):
         self.secrets = context.secrets
         self.settling = Settling(settle_seconds(source), self._was_reported)
         self._max_files = source.max_files
-
-    async def record_baseline(
-        self, stamps: Mapping[str, Stamp | None], arrived_ns: Callable[[Stamp], int]
-    ) -> None:
-        """Here there is none: the files that were there before the deploy fire too."""
 
     async def observe(self, stamps: Mapping[str, Stamp | None]) -> None:
         now = time.monotonic()  # one moment for all, so that they settle together
@@ -86,20 +81,15 @@ class NewFilesHost(FileHost):
             ago = (datetime.now(UTC) - arrivals.fired_at).total_seconds()
             self.settling.not_before = time.monotonic() - ago + self._min_interval
 
-    async def record_baseline(
-        self, stamps: Mapping[str, Stamp | None], arrived_ns: Callable[[Stamp], int]
-    ) -> None:
-        # The deploy may be long past, if the service was down. What came since then is new.
-        since_ns = self._context.since.timestamp() * 1e9
-        await self._remember(
-            {path: s for path, s in stamps.items() if s and arrived_ns(s) < since_ns}
-        )
-        await self._publish((), REMEMBER_ONLY)
-        self.needs_baseline = False
-
     async def observe(self, stamps: Mapping[str, Stamp | None]) -> None:
-        is_overwrite = self.settling.is_overwrite
-        await self._remember({path: s for path, s in stamps.items() if s and is_overwrite(path, s)})
+        present = {path: stamp for path, stamp in stamps.items() if stamp}
+        if self.needs_baseline:
+            # The deploy may be long past, if the service was down. What came since then is new.
+            since = self._context.since.timestamp() * 1e9
+            await self._remember({p: s for p, s in present.items() if _arrived_ns(p, s) < since})
+            await self._publish((), REMEMBER_ONLY)
+            self.needs_baseline = False
+        await self._remember({p: s for p, s in present.items() if self.settling.is_overwrite(p, s)})
         await super().observe(stamps)
 
     async def send(self, files: Sequence[SettledFile]) -> None:
@@ -113,6 +103,11 @@ class NewFilesHost(FileHost):
         for start in range(0, len(files), _FILES_AT_ONCE):
             for part in _parts(files[start : start + _FILES_AT_ONCE]):
                 await self._publish(part, REMEMBER_ONLY)
+
+
+def _arrived_ns(path: str, stamp: Stamp) -> int:
+    """On disk, `mv` and `cp -p` keep a file's time of modification, but not its ctime."""
+    return stamp.modified_ns if "://" in path else max(stamp.modified_ns, int(stamp.revision))
 
 
 def _parts(files: Sequence[SettledFile]) -> Iterator[tuple[SettledFile, ...]]:

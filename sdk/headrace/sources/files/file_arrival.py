@@ -4,25 +4,17 @@ import os
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from headrace.authoring.add_task import without_none
-from headrace.authoring.checks import (
-    Checks,
-    checked,
-    integer,
-    optional,
-    positive_duration,
-    secret_name,
-)
 from headrace.authoring.triggers import Trigger, locate
+from headrace.extending import checks, without_none
 from headrace_model import triggers
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import DefinitionError
 from headrace_model.formula import only
 
-_OPTIONS: Checks = {
-    "max_files": integer(1, 100_000),
-    "poll": optional(positive_duration),
-    "secret": optional(secret_name),
+_OPTIONS: checks.Checks = {
+    "max_files": checks.integer(1, 100_000),
+    "poll": checks.optional(checks.positive_duration),
+    "secret": checks.optional(checks.secret_name),
 }
 
 
@@ -58,7 +50,7 @@ class FileArrival(Trigger):
         parts = PurePosixPath(pattern).parts if isinstance(pattern, str) else ()
         if not parts or parts[0] == "/" or ".." in parts:
             raise DefinitionError(f"The pattern {pattern!r} must be relative, such as '*.csv'.")
-        options = checked({"max_files": max_files, "poll": poll, "secret": secret}, _OPTIONS)
+        options = checks.checked({"max_files": max_files, "poll": poll, "secret": secret}, _OPTIONS)
         location = locate(folder)
         if "://" not in location and (poll, secret) != (None, None):
             raise DefinitionError(f"poll and secret are for URLs, and {folder!r} is a folder.")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from headrace.connections.mounts import is_local
 from headrace.sources.files.patterns import Names, Pattern, describe_bad_name, is_utf8
-from headrace.sources.files.settling import Stamp, differences
+from headrace.sources.files.settling import Inspection, Stamp, differences
 from headrace_events.messages.trigger_inbox import SettledFile
 from headrace_events.system.linux import is_being_written
 
@@ -33,14 +33,6 @@ class Scan(NamedTuple):
     changed: Iterable[str]
     problems: list[str]
     cpu_seconds: float
-
-
-class Inspection(NamedTuple):
-    complete: list[SettledFile]
-    unfinished: list[str]  # with no new marker yet, or still open for writing
-    newer_than_marker: list[str]  # some of the unfinished
-    unverified: list[str]  # recent, and their writers cannot be detected
-    changed: dict[str, Stamp | None]
 
 
 class Folder:
@@ -65,7 +57,7 @@ class Folder:
         return Scan(changed, problems, time.thread_time() - began)
 
     def stamps(self, paths: Iterable[str]) -> dict[str, Stamp | None]:
-        """How these paths stand now. A sub-folder stands for all that is in it."""
+        """The current stamps of these paths, and of all the files in those that are folders."""
         stamps: dict[str, Stamp | None] = {}
         is_linked = cache(self._is_reached_by_link)
         for path in paths:
@@ -82,15 +74,11 @@ class Folder:
         """A `recent` file is complete only if it is known to have no writer."""
         # Asked once each, so that a marker that appears meanwhile does not split its batch.
         marked_ns, is_on_local_disk = cache(_marked_ns), cache(is_local)
-        inspection = Inspection([], [], [], [], {})
+        inspection = Inspection()
         for path, stamp in settled.items():
-            if marker := self._pattern.marker_of(path):
-                marked = marked_ns(marker)
-                if marked is None or marked < _written_ns(stamp):
-                    inspection.unfinished.append(path)
-                    if marked is not None:
-                        inspection.newer_than_marker.append(path)
-                    continue
+            marker = self._pattern.marker_of(path)
+            if marker and not inspection.is_marked(path, _written_ns(stamp), marked_ns(marker)):
+                continue
             has_writer = is_being_written(path)
             if (has_writer or path in recent) and not is_on_local_disk(_real_folder_of(path)):
                 has_writer = None
@@ -101,7 +89,7 @@ class Folder:
                 inspection.unverified.append(path)
                 continue
             digest = _digest(path, stamp.size)
-            if (latest := _stamp_if_any(path)) == stamp:  # last, so that it vouches for the rest
+            if (latest := _stamp_if_any(path)) == stamp:  # it did not change during the checks
                 inspection.complete.append(SettledFile(path, *stamp, digest))
             else:
                 inspection.changed[path] = latest
@@ -125,11 +113,6 @@ class Folder:
                 problems.append(f"The folder {folder} does not exist. It is watched once it does.")
         except OSError as error:
             problems.append(f"Cannot read the folder {folder}: {error.strerror}.")
-
-
-def latest_arrival_ns(stamp: Stamp) -> int:
-    """`mv` and `cp -p` keep a file's old time of modification, but not its ctime."""
-    return max(stamp.modified_ns, int(stamp.revision))
 
 
 def _written_ns(stamp: Stamp) -> int:
@@ -175,7 +158,7 @@ def _stamp_if_any(path: str) -> Stamp | None:
 def _digest(path: str, size: int) -> str | None:
     """None for a file that we may not read: the runner may well be another user.
 
-    It starts with the digest of the file's ends, which is all that older versions stored.
+    It starts with the digest of the file's ends, which is all that some stored rows have.
     """
     whole = ""
     try:

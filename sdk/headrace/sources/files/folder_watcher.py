@@ -1,7 +1,7 @@
-"""Watches a folder for complete files. Notifications give speed, and rescans give the truth.
+"""Watches a folder for complete files. Notifications are fast, and rescans catch what they miss.
 
-Both only hint at paths. One loop then looks at those paths and decides, so a slow rescan
-neither delays a new file nor overwrites what was learnt since it began.
+Both only name paths that may have changed (hints). One loop then reads those paths and decides,
+so a slow rescan neither delays a new file nor overwrites what was learnt since it began.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from math import inf
 from typing import NamedTuple
 
-from headrace.sources.files.folder import Folder, latest_arrival_ns
+from headrace.sources.files.folder import Folder
 from headrace.sources.files.host import Host
 from headrace.sources.files.notifications import Listener, listening
 from headrace.sources.files.patterns import Pattern
@@ -56,8 +56,7 @@ class FolderWatcher:
     async def run(self) -> None:
         if self._host.needs_baseline:
             scan = await self._host.call(self._folder.scan, {})
-            stamps = await self._host.call(self._folder.stamps, scan.changed)
-            await self._host.record_baseline(stamps, latest_arrival_ns)
+            await self._host.observe(await self._host.call(self._folder.stamps, scan.changed))
         await run_together(self._keep_listening(), self._keep_rescanning(), self._keep_reporting())
 
     async def _keep_listening(self) -> None:
@@ -84,7 +83,7 @@ class FolderWatcher:
         self._needs_rescan.set()
 
     def _on_changes(self, relative_paths: list[str]) -> None:
-        if "" in relative_paths:  # made anew, it may have the same inode, but has lost its watch
+        if "" in relative_paths:  # a recreated folder may keep its inode, but loses its watch
             self._may_be_replaced.set()
         if len(relative_paths) >= _FLOOD:
             self._needs_rescan.set()
@@ -105,7 +104,7 @@ class FolderWatcher:
             stuck = self._settling.with_old_markers(time.monotonic())
             problems = [*scan.problems, *map(self._pattern.describe_old_marker, stuck)]
             await self._host.report_problems(problems)
-            await asyncio.sleep(rest)  # however often it is asked for, it is not continuous
+            await asyncio.sleep(rest)  # so that a flood of requests cannot keep it scanning
             await _is_set_within(self._needs_rescan, self._rescans.pause_after(scan.cpu_seconds))
 
     async def _keep_reporting(self) -> None:
@@ -125,9 +124,7 @@ class FolderWatcher:
             found = await self._host.call(self._folder.inspect, settled, recent)
             now = time.monotonic()
             cost = (now - began) * len(found.unfinished) / len(settled)
-            self._settling.postpone(found.unfinished, now + _RECHECKS.pause_after(cost))
-            self._settling.postpone_for_long_wait(found.unverified)
-            self._settling.note_markers(settled, found.newer_than_marker)
+            self._settling.put_back(settled, found, now + _RECHECKS.pause_after(cost))
             await self._host.observe(found.changed)
             await self._host.send(found.complete)
 

@@ -20,15 +20,10 @@ class Host(Protocol):
 
     secrets: SecretStore
     settling: Settling
-    needs_baseline: bool
+    needs_baseline: bool  # if so, the first `observe` must be of every file
 
     async def call(self, function: Callable[..., Result], *arguments: object) -> Result:
         """Make a blocking call, which shows as the trigger's error while it is overdue."""
-
-    async def record_baseline(
-        self, stamps: Mapping[str, Stamp | None], arrived_ns: Callable[[Stamp], int]
-    ) -> None:
-        """Give it every file, so that those from before the deploy do not fire."""
 
     async def observe(self, stamps: Mapping[str, Stamp | None]) -> None: ...
 

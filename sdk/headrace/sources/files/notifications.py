@@ -56,7 +56,7 @@ class _SharedWatch:
                 if stream and wanted <= started:
                     _deliver(next(stream), wanted)
                     continue
-                # A stream's folders are fixed. The new starts before the old ends, for no gap.
+                # A stream's folders are fixed. Start the new one first, so that there is no gap.
                 old, stream = stream, self._open(wanted)
                 _deliver(next(stream), wanted)
                 if old:

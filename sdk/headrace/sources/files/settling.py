@@ -1,10 +1,13 @@
-"""When a file has been still for long enough. Pure: the caller looks, and reads the clock."""
+"""Decides when a file has been unchanged for long enough. The caller does all the I/O."""
 
 from collections.abc import Callable, Iterable, Mapping
 from math import inf
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from headrace.connections.partial_files import LONG_SETTLE_SECONDS, SHORT_SETTLE_SECONDS
+from headrace_events.messages.trigger_inbox import SettledFile
 from headrace_model.triggers import Files
 
 # Files copied together end a moment apart. The first waits up to this long for the others.
@@ -19,12 +22,31 @@ class Stamp(NamedTuple):
     revision: str
 
 
+class Inspection(Struct):
+    """What a watcher found when it checked the files that had settled."""
+
+    complete: list[SettledFile] = []
+    unfinished: list[str] = []  # with no new marker yet, or still open for writing
+    newer_than_marker: list[str] = []  # some of the unfinished
+    unverified: list[str] = []  # recent, and their writers cannot be detected
+    changed: dict[str, Stamp | None] = {}
+
+    def is_marked(self, path: str, written_ns: int, marked_ns: int | None) -> bool:
+        """Whether its marker was written after it. If not, it is listed as unfinished."""
+        if marked_ns is not None and marked_ns >= written_ns:
+            return True
+        self.unfinished.append(path)
+        if marked_ns is not None:
+            self.newer_than_marker.append(path)
+        return False
+
+
 def settle_seconds(source: Files) -> float:
     return SHORT_SETTLE_SECONDS if source.settle is None else source.settle.total_seconds()
 
 
 def needs_to_detect_writers(source: Files) -> bool:
-    """Whether files get the long wait where that fails. A marker or a `settle` takes its place."""
+    """If so, a file whose writers cannot be detected waits for LONG_SETTLE_SECONDS."""
     return source.settle is None and source.marker is None
 
 
@@ -38,7 +60,7 @@ class Settling:
         self._newer_than_marker: set[str] = set()
 
     def observe(self, path: str, stamp: Stamp | None, now: float) -> None:
-        """Any change starts the wait anew. No stamp means that the file is gone."""
+        """Any change restarts the wait. No stamp means that the file is gone."""
         if stamp == self.known.get(path):
             return
         self._due.pop(path, None)
@@ -57,7 +79,7 @@ class Settling:
         return max((at for at in self._due.values() if at <= first + _GATHER_SECONDS), default=inf)
 
     def take_batch(self, now: float) -> dict[str, Stamp]:
-        """The files that have settled, by path. Give back with `postpone` those not complete."""
+        """The files that have settled, by path. Tell `put_back` which are not complete."""
         if now < self.next_batch_at():
             return {}
         paths = sorted(path for path, at in self._due.items() if at <= now)
@@ -65,19 +87,15 @@ class Settling:
             del self._due[path]
         return {path: self.known[path] for path in paths}
 
-    def postpone(self, paths: Iterable[str], until: float) -> None:
-        self._due.update(dict.fromkeys(paths, until))
+    def put_back(self, batch: Iterable[str], found: Inspection, retry_at: float) -> None:
+        self._due.update(dict.fromkeys(found.unfinished, retry_at))
+        self._due.update({path: self._long_wait_ends[path] for path in found.unverified})
+        self._newer_than_marker.difference_update(batch)
+        self._newer_than_marker.update(found.newer_than_marker)
 
     def recent(self, paths: Iterable[str], now: float) -> set[str]:
         """Those that have not yet been unchanged for the long wait."""
         return {path for path in paths if now < self._long_wait_ends[path]}
-
-    def postpone_for_long_wait(self, paths: Iterable[str]) -> None:
-        self._due.update({path: self._long_wait_ends[path] for path in paths})
-
-    def note_markers(self, checked: Iterable[str], newer_than_marker: Iterable[str]) -> None:
-        self._newer_than_marker.difference_update(checked)
-        self._newer_than_marker.update(newer_than_marker)
 
     def with_old_markers(self, now: float) -> set[str]:
         """Files that are newer than their markers, and whose writers seem to have finished."""

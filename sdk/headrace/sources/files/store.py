@@ -19,7 +19,7 @@ class Listing(NamedTuple):
 
 
 class Store:
-    """One connection."""
+    """A connection to the folder."""
 
     def __init__(self, url: str, options: dict[str, Any], pattern: Pattern) -> None:
         self._url = url

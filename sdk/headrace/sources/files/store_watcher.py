@@ -10,7 +10,7 @@ from headrace.connections.options import options_in
 from headrace.connections.partial_files import shows_only_whole_files
 from headrace.sources.files.host import Host
 from headrace.sources.files.patterns import Pattern
-from headrace.sources.files.settling import differences, needs_to_detect_writers
+from headrace.sources.files.settling import Inspection, differences, needs_to_detect_writers
 from headrace.sources.files.store import Listing, Store
 from headrace_events.config.masking import Masker
 from headrace_events.messages.trigger_inbox import SettledFile
@@ -40,14 +40,12 @@ class StoreWatcher:
             self._disconnect()
 
     async def _check(self) -> float:
-        """Returns how long to wait for the next."""
-        began = time.monotonic()  # a listing vouches for a file only up to when it began
+        """List the folder once, and return the seconds to wait before the next time."""
+        began = time.monotonic()  # a listing shows a file unchanged only up to its start
         listing = await self._host.call(self._list)
         if isinstance(listing, str):
             await self._host.report_problems([listing])
             return self._poll
-        if self._host.needs_baseline:
-            await self._host.record_baseline(listing.matches, lambda stamp: stamp.modified_ns)
         await self._host.observe(differences(self._settling.known, listing.matches))
         await self._host.send(self._take_complete(listing, began))
         stuck = self._settling.with_old_markers(began)
@@ -59,23 +57,15 @@ class StoreWatcher:
     def _take_complete(self, listing: Listing, listed_at: float) -> list[SettledFile]:
         settled = self._settling.take_batch(listed_at)
         recent = self._settling.recent(settled, listed_at) if self._waits_long else set()
-        unmarked, newer_than_marker = set(), set()
+        found = Inspection(unverified=list(recent))
         for url, stamp in settled.items():
-            if not (marker := self._pattern.marker_of(url)):
+            marker = self._pattern.marker_of(url)
+            marked_ns = listing.others[marker].modified_ns if marker in listing.others else None
+            if url in recent or (marker and not found.is_marked(url, stamp.modified_ns, marked_ns)):
                 continue
-            if marker not in listing.others:
-                unmarked.add(url)
-            elif listing.others[marker].modified_ns < stamp.modified_ns:
-                newer_than_marker.add(url)
-        self._settling.postpone_for_long_wait(recent)
-        self._settling.postpone(unmarked | newer_than_marker, time.monotonic() + self._poll)
-        self._settling.note_markers(settled, newer_than_marker)
-        waiting = recent | unmarked | newer_than_marker
-        return [
-            SettledFile(url, *stamp, digest=stamp.revision or None)
-            for url, stamp in settled.items()
-            if url not in waiting
-        ]
+            found.complete.append(SettledFile(url, *stamp, digest=stamp.revision or None))
+        self._settling.put_back(settled, found, time.monotonic() + self._poll)
+        return found.complete
 
     def _list(self) -> Listing | str:
         """The listing, or why there is none. Each library raises errors of its own."""

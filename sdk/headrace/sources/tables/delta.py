@@ -53,8 +53,8 @@ class _Commit(NamedTuple):
 
 
 class DeltaReader:
-    def __init__(self, log: Folder) -> None:
-        self._log = log
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
 
     def position_at(self, deployed: datetime) -> Position:
         for version, modified in sorted(self._versions().items(), reverse=True):
@@ -66,15 +66,12 @@ class DeltaReader:
     def changes_since(self, since: Position) -> Changes:
         if not isinstance(since, DeltaPosition):
             return self._recreated()
-        head = self._log.read(_commit_file(since.version), _FINGERPRINT_BYTES)
+        head = self._folder.read(_commit_file(since.version), _FINGERPRINT_BYTES)
         if head is None:
             return self._changes_without_commit(since)
         if _fingerprint(head) != since.fingerprint:
             return self._recreated()
         return self._read_on(since)
-
-    def close(self) -> None:
-        self._log.close()
 
     def _read_on(self, position: DeltaPosition) -> Changes:
         rows_changed = False
@@ -87,7 +84,7 @@ class DeltaReader:
         """The commit last seen has been cleaned up behind a checkpoint, or dropped."""
         newest = self._commit_or_placeholder(max(self._versions()))
         if newest.version < since.version:
-            if newest.time_ms and newest.time_ms <= since.time_ms:  # no successor: half deleted
+            if newest.time_ms and newest.time_ms <= since.time_ms:  # older, so not a new table
                 raise HeadraceError(
                     f"The Delta log ends at version {newest.version}, though it once reached "
                     f"{since.version}. The next commit will count as a new table."
@@ -106,9 +103,10 @@ class DeltaReader:
 
     def _versions(self) -> dict[int, float]:
         """Each version that has a commit or a checkpoint, and when that was written."""
+        files = sorted(self._folder.files("_delta_log").items())  # a commit after its checkpoint
         versions = {
             int(match[1]): modified
-            for name, modified in sorted(self._log.files().items())  # the commit sorts last
+            for name, modified in files
             if (match := _LOG_FILE.fullmatch(name))
         }
         if not versions:
@@ -119,7 +117,7 @@ class DeltaReader:
         return self._commit(version) or _Commit(version, None, 0, changes_rows=True)
 
     def _commit(self, version: int) -> _Commit | None:
-        content = self._log.read(_commit_file(version))
+        content = self._folder.read(_commit_file(version))
         return None if content is None else _parse_commit(version, content)
 
 
@@ -129,7 +127,7 @@ def _parse_commit(version: int, content: bytes) -> _Commit:
     except msgspec.DecodeError:
         actions = []
     if not actions:
-        raise HeadraceError(f"_delta_log/{_commit_file(version)} is not a whole Delta commit.")
+        raise HeadraceError(f"{_commit_file(version)} is not a whole Delta commit.")
     info = next((action.commit_info for action in actions if action.commit_info), _CommitInfo())
     files = (file for action in actions for file in (action.add, action.remove) if file)
     return _Commit(
@@ -141,7 +139,7 @@ def _parse_commit(version: int, content: bytes) -> _Commit:
 
 
 def _commit_file(version: int) -> str:
-    return f"{version:020}.json"
+    return f"_delta_log/{version:020}.json"
 
 
 def _fingerprint(content: bytes) -> str:

@@ -1,25 +1,18 @@
-"""A folder of a table's own files, on this machine or behind a URL."""
+"""A table's folder, on this machine or behind a URL.
+
+`files` gives the time of modification of each file in a sub-folder, by name. A missing folder is
+empty, and a missing file reads as None. Any other failure raises.
+"""
 
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
 from headrace.connections.file_systems import Connection, modified_seconds
 
 
-class Folder(Protocol):
-    """Only what is absent reads as empty. What cannot be read raises."""
-
-    def files(self) -> dict[str, float]:
-        """When each file was last modified, by name."""
-
-    def read(self, name: str, limit: int | None = None) -> bytes | None: ...
-
-    def close(self) -> None: ...
-
-
-def open_folder(location: str, options: dict[str, Any]) -> Folder:
+def open_folder(location: str, options: dict[str, Any]) -> "Folder":
     return _Remote(location, options) if "://" in location else _Local(Path(location))
 
 
@@ -27,9 +20,9 @@ class _Local:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def files(self) -> dict[str, float]:
+    def files(self, folder: str) -> dict[str, float]:
         files = {}
-        with suppress(FileNotFoundError), os.scandir(self._path) as entries:
+        with suppress(FileNotFoundError), os.scandir(self._path / folder) as entries:
             for entry in entries:
                 with suppress(FileNotFoundError):
                     files[entry.name] = entry.stat().st_mtime
@@ -51,9 +44,9 @@ class _Remote:
         self._connection = Connection(url, options)
         self._store, self._path = self._connection.system, self._connection.path
 
-    def files(self) -> dict[str, float]:
+    def files(self, folder: str) -> dict[str, float]:
         try:
-            entries = self._store.ls(self._path, detail=True)
+            entries = self._store.ls(f"{self._path}/{folder}", detail=True)
         except FileNotFoundError:
             return {}
         return {entry["name"].rpartition("/")[2]: modified_seconds(entry) for entry in entries}
@@ -66,9 +59,13 @@ class _Remote:
             return None
         except PermissionError:
             # S3 says this of a missing key too, to those who may not list the whole bucket.
-            if name in self.files():
+            folder, _, file = name.rpartition("/")
+            if file in self.files(folder):
                 raise
             return None
 
     def close(self) -> None:
         self._connection.close()
+
+
+Folder: TypeAlias = _Local | _Remote

@@ -1,11 +1,12 @@
-"""Polls a table, with the reader for its format."""
+"""Polls a table with the reader for its format, and decides when its changes fire."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from headrace.connections.options import options_in
 from headrace.extending import Found, Passed, Poll, Postponed
@@ -13,12 +14,59 @@ from headrace.sources.tables.databases import Database
 from headrace.sources.tables.delta import DeltaReader
 from headrace.sources.tables.folders import open_folder
 from headrace.sources.tables.iceberg.readers import CatalogReader, FolderReader
-from headrace.sources.tables.positions import Changes, IcebergPosition, NoTable, Position, Reader
-from headrace.sources.tables.progress import Progress
+from headrace.sources.tables.positions import Changes, IcebergPosition, NoTable, Position, describe
 from headrace.sources.tables.sql import SqlReader
 from headrace_model.triggers import Table
 
 Result = TypeVar("Result")
+_Format = DeltaReader | FolderReader
+
+
+class Reader(Protocol):
+    """Every method may block."""
+
+    def position_at(self, deployed: datetime) -> Position:
+        """Where the table was at the deploy. If that cannot be known, some earlier point."""
+
+    def changes_since(self, since: Position) -> Changes:
+        """Where the table is now, and whether its rows have changed."""
+
+    def close(self) -> None: ...
+
+
+class Progress(Struct, frozen=True, array_like=True):
+    """A table's cursor. A compaction moves only `seen`, so the next run's range has no gap."""
+
+    covered: Position
+    seen: Position
+    changed_at: datetime | None = None  # when rows that no run covers were last seen to change
+
+    @property
+    def cursor(self) -> Any:
+        return msgspec.to_builtins(self if self.changed_at else (self.covered, self.seen))
+
+    def after(self, changes: Changes, now: datetime) -> "Progress":
+        changed_at = now if changes.rows_changed else self.changed_at
+        return Progress(self.covered, changes.position, changed_at)
+
+    def due(self, table: Table, fired_at: datetime | None) -> datetime | None:
+        """When the trigger fires if nothing more changes."""
+        if self.changed_at is None:
+            return None
+        quiet_at = self.changed_at + table.quiet
+        if fired_at is None or not table.min_interval:
+            return quiet_at
+        return max(quiet_at, fired_at + table.min_interval)
+
+    def outcome(
+        self, table: Table, fired_at: datetime | None, now: datetime
+    ) -> Found | Passed | Postponed:
+        due = self.due(table, fired_at)
+        if due is None:
+            return Passed(self.cursor)
+        if now < due:
+            return Postponed(self.cursor, due)
+        return Found(Progress(self.seen, self.seen).cursor, describe(self.covered, self.seen))
 
 
 def poll(asked: Poll) -> list[Found | Passed | Postponed]:
@@ -49,29 +97,21 @@ class _EitherFormat:
 
     def __init__(self, location: str, options: dict[str, Any]) -> None:
         self._location = location
-        self._delta = DeltaReader(open_folder(f"{location}/_delta_log", options))
-        self._iceberg = FolderReader(open_folder(f"{location}/metadata", options))
+        self._folder = open_folder(location, options)
+        self._readers: list[_Format] = [DeltaReader(self._folder), FolderReader(self._folder)]
 
     def position_at(self, deployed: datetime) -> Position:
-        return self._read_first(
-            lambda reader: reader.position_at(deployed), self._delta, self._iceberg
-        )
+        return self._read_first(self._readers, lambda reader: reader.position_at(deployed))
 
     def changes_since(self, since: Position) -> Changes:
         # A folder can be both at once, so the format that it had is asked first.
-        if isinstance(since, IcebergPosition):
-            return self._read_first(
-                lambda reader: reader.changes_since(since), self._iceberg, self._delta
-            )
-        return self._read_first(
-            lambda reader: reader.changes_since(since), self._delta, self._iceberg
-        )
+        readers = self._readers[::-1] if isinstance(since, IcebergPosition) else self._readers
+        return self._read_first(readers, lambda reader: reader.changes_since(since))
 
     def close(self) -> None:
-        self._delta.close()
-        self._iceberg.close()
+        self._folder.close()
 
-    def _read_first(self, read: Callable[[Reader], Result], *readers: Reader) -> Result:
+    def _read_first(self, readers: list[_Format], read: Callable[[_Format], Result]) -> Result:
         for reader in readers:
             with suppress(NoTable):
                 return read(reader)

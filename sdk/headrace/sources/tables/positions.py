@@ -1,7 +1,6 @@
-"""Points in a table's history, and what a run is told of the stretch between two of them."""
+"""Points in a table's history, and the event data for the range between two of them."""
 
-from datetime import datetime
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
@@ -10,7 +9,7 @@ from headrace_model.errors import HeadraceError
 
 class DeltaPosition(Struct, frozen=True, tag="delta"):
     version: int = -1  # before the first commit
-    fingerprint: str | None = None  # tells this commit from its namesake in a recreated table
+    fingerprint: str | None = None  # tells this commit from the same version of a recreated table
     time_ms: int = 0
     incarnation: str = ""  # changes whenever the table is found to have been recreated
 
@@ -39,18 +38,6 @@ class Changes(NamedTuple):
 
 class NoTable(HeadraceError):
     """There is no table to read, though there may be one later."""
-
-
-class Reader(Protocol):
-    """Every method may block."""
-
-    def position_at(self, deployed: datetime) -> Position:
-        """Where the table stood at the deploy. If that cannot be known, some earlier point."""
-
-    def changes_since(self, since: Position) -> Changes:
-        """Where the table stands now."""
-
-    def close(self) -> None: ...
 
 
 def describe(before: Position, after: Position) -> dict[str, Any]:

@@ -24,7 +24,7 @@ class SqlReader:
             current = self._watermark()
         except NoTable:
             return Watermark(None)
-        # A deploy that seems yet to come shows that the clocks differ: it may be long past.
+        # A deploy in the future means that the clocks differ, so it may really be long past.
         is_prompt = abs(datetime.now(UTC) - deployed) <= SQL_BASELINE_WITHIN
         return current if is_prompt else Watermark(None)
 

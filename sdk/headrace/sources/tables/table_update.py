@@ -4,8 +4,8 @@ import os
 import re
 from datetime import timedelta
 
-from headrace.authoring.checks import checked, optional, secret_name
 from headrace.authoring.triggers import Trigger, locate
+from headrace.extending import checks
 from headrace_model import triggers
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import DefinitionError
@@ -41,7 +41,7 @@ class TableUpdate(Trigger):
     ) -> None:
         if isinstance(path_or_url, os.PathLike):
             path_or_url = os.fspath(path_or_url)
-        checked({"secret": secret}, {"secret": optional(secret_name)})
+        checks.checked({"secret": secret}, {"secret": checks.optional(checks.secret_name)})
         given = _text("location", path_or_url)
         source = triggers.Table(
             location=_locate(given) if given else None,

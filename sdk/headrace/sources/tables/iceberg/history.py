@@ -1,4 +1,4 @@
-"""Reads an Iceberg table's snapshots: a tree, which rollback branches and expiry prunes."""
+"""Reads an Iceberg table's snapshots: a tree, as a rollback starts a new branch."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class History:
             return Changes(self._position(self.current_id), rows_changed=True)
         if since.snapshot_id == self.current_id:
             return Changes(since, rows_changed=False)
-        position = self._position(self.current_id, since.rollbacks + self._has_abandoned(since))
+        position = self._position(self.current_id, since.rollbacks + self._was_rolled_back(since))
         return Changes(position, not self._has_same_rows(since))
 
     def _position(self, id: int | None, rollbacks: int = 0) -> IcebergPosition:
@@ -59,8 +59,8 @@ class History:
             yield snapshot
             id = snapshot.parent_id
 
-    def _has_abandoned(self, position: IcebergPosition) -> bool:
-        """The current line reaches back past the position without passing through it."""
+    def _was_rolled_back(self, position: IcebergPosition) -> bool:
+        """The current snapshot's ancestors go back past the position, but do not include it."""
         line = list(self._ancestry(self.current_id))
         if any(position.snapshot_id in (each.id, each.parent_id) for each in line):
             return False
@@ -72,7 +72,7 @@ class History:
         return not current.isdisjoint(self._with_same_rows(position.snapshot_id, position))
 
     def _with_same_rows(self, id: int | None, position: IcebergPosition) -> set[int | None]:
-        """A snapshot, and the ancestors that it only rearranges. None is the table at its birth."""
+        """A snapshot, and the ancestors that it only rearranges. None is the new, empty table."""
         ids = {id}
         for each in self._ancestry(id):
             if each.changes_rows:

@@ -44,7 +44,7 @@ class FolderReader(_IcebergReader):
     def load(self) -> History:
         files = [
             (int(match[1]), modified, name)
-            for name, modified in self._folder.files().items()
+            for name, modified in self._folder.files("metadata").items()
             if (match := _METADATA_FILE.fullmatch(name))
         ]
         while files:
@@ -57,9 +57,6 @@ class FolderReader(_IcebergReader):
             files = [file for file in files if histories.get(file, True)]
         raise NoTable
 
-    def close(self) -> None:
-        self._folder.close()
-
     def _unless_being_written(self, modified: float, name: str) -> History | None:
         try:
             return self._history(name, modified)
@@ -70,7 +67,7 @@ class FolderReader(_IcebergReader):
 
     def _parse(self, name: str, modified: float) -> History:
         """`modified` is there for the cache."""
-        return parse_history(self._folder.read(name) or b"", f"metadata/{name}")
+        return parse_history(self._folder.read(f"metadata/{name}") or b"", f"metadata/{name}")
 
 
 def _current(numbered: list[tuple[int, History]]) -> History:
