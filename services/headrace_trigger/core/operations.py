@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages import replies
-from headrace_events.messages.operations import AskTriggerBlobs, DiscardEvents, SetPaused
+from headrace_events.messages.operations import AskTriggerBlobs, DiscardEvents, Request, SetPaused
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.replies import TriggerState
 from headrace_events.messages.work import Event
@@ -31,7 +31,16 @@ class ListBlobs(Struct, frozen=True, tag=True):
     request: AskTriggerBlobs
 
 
-def set_paused(step: Step, request: SetPaused) -> None:
+def on_request(step: Step, definition: Definition, request: Request) -> None:
+    """Each handler replies, or raises BadValue to refuse."""
+    match request:
+        case SetPaused():
+            _set_paused(step, request)
+        case DiscardEvents():
+            _discard(step, definition, request)
+
+
+def _set_paused(step: Step, request: SetPaused) -> None:
     name = request.workflow
     if bool(paused_by(step, name)) != request.paused:
         pause = step.get(PAUSES, name) or Pause(None)
@@ -63,7 +72,7 @@ def release(step: Step, definition: Definition) -> None:
             request_run(step, definition, events, events[0].partition, why)
 
 
-def discard(step: Step, definition: Definition, request: DiscardEvents) -> None:
+def _discard(step: Step, definition: Definition, request: DiscardEvents) -> None:
     chosen = set(request.events)
 
     def is_selected(event: Event) -> bool:

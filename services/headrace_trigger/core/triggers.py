@@ -13,13 +13,7 @@ from headrace_events.installation.catalog import Definition, Deployed
 from headrace_events.installation.catalog_state import StoredCatalog
 from headrace_events.messages import asset_updates, replies
 from headrace_events.messages.base import Message
-from headrace_events.messages.operations import (
-    AskTrigger,
-    AskTriggerBlobs,
-    DiscardEvents,
-    Request,
-    SetPaused,
-)
+from headrace_events.messages.operations import AskTrigger, AskTriggerBlobs, Request
 from headrace_events.messages.public import AssetUpdate, RunStatus
 from headrace_events.messages.runs import WaitAnswered
 from headrace_events.messages.storage import Deployment
@@ -138,12 +132,10 @@ class Triggers(Core):
                 cursors.on_advanced(step, definition, polled, event)
             case SourceChecked() if event.source in sources:
                 source_health.on_checked(step, event)
-            case SetPaused():
-                operations.set_paused(step, event)
+            case Request():
+                operations.on_request(step, definition, event)
             case operations.ReleaseHeld():
                 operations.release(step, definition)
-            case DiscardEvents():
-                operations.discard(step, definition, event)
             case schedules.Tick():
                 schedules.on_tick(step, definition, event, self._serving_since)
             case deadlines.Deadline():
