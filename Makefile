@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
-SOAK := tests/chaos/test_soak.py
+SOAK := tests/faults/chaos/test_soak.py
 
 .PHONY: setup demo test check format bench
 .PHONY: chaos chaos-simulation chaos-soak chaos-faults chaos-airflow
@@ -19,13 +19,13 @@ setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready
 	touch $@
 
 # An environment of its own, as its pins are not ours.
-.tools/dbt/ready: tests/kinds/requirements-dbt.txt | .venv/with-headrace
+.tools/dbt/ready: tests/sdk/kinds/requirements-dbt.txt | .venv/with-headrace
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/dbt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .tools/dbt -r $<
 	touch $@
 
 # Airflow holds FastAPI back, and the other tests must see Headrace without it.
-.tools/airflow/ready: tests/airflow/requirements.txt .venv/with-headrace
+.tools/airflow/ready: tests/sdk/airflow/requirements.txt .venv/with-headrace
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/airflow
 	grep -v ^fastapi= requirements.txt > .tools/airflow/pins.txt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .tools/airflow --refresh-package headrace \
@@ -37,7 +37,7 @@ demo: .venv/with-headrace
 
 test: setup
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
-	.tools/airflow/bin/pytest tests/airflow
+	.tools/airflow/bin/pytest tests/sdk/airflow
 
 check: setup
 	$(BIN)/ruff check
@@ -54,7 +54,7 @@ format: setup
 chaos: chaos-simulation chaos-soak chaos-faults chaos-airflow
 
 chaos-simulation: setup
-	nice $(BIN)/python -m tests.simulation --seeds 10000
+	nice $(BIN)/python -m tests.faults.simulation --seeds 10000
 
 chaos-soak: setup
 	$(BIN)/pytest -m long --capture no $(SOAK)
@@ -63,8 +63,8 @@ chaos-faults: setup
 	$(BIN)/pytest -m long --capture no --ignore $(SOAK)
 
 chaos-airflow: setup
-	.tools/airflow/bin/pytest -m long --capture no tests/airflow
-	.tools/airflow/bin/pytest tests/console/test_access.py tests/console/test_remote.py
+	.tools/airflow/bin/pytest -m long --capture no tests/sdk/airflow
+	.tools/airflow/bin/pytest tests/services/console/test_access.py tests/services/console/test_remote.py
 
 bench: setup
 	$(BIN)/python -m benchmarks

@@ -20,7 +20,7 @@ from headrace_events.config.loading import load_settings
 from headrace_events.installation.installation import connect
 from headrace_events.system.sqlite import Database
 from headrace_model.names import derive_id
-from tests.console.browser.chromium import launch
+from tests.services.console.browser.chromium import launch
 
 MANY = 100_000
 WORKFLOWS = """

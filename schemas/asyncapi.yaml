@@ -1,4 +1,4 @@
-# Generated from the .avsc files by `python -m tests.contract.make_asyncapi`.
+# Generated from the .avsc files by `python -m tests.schemas.make_asyncapi`.
 asyncapi: 3.0.0
 info:
   title: Headrace

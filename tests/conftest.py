@@ -11,7 +11,7 @@ from tests.support.site import Site
 
 def pytest_collection_modifyitems(items):
     """The longest go first, or the last worker would finish them alone."""
-    items.sort(key=lambda item: item.path.parent.name not in ("chaos", "simulation"))
+    items.sort(key=lambda item: "faults" not in item.path.parts)
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,10 @@ from pathlib import Path
 import fastavro
 from confluent_kafka import Consumer, Producer
 
+from tests.support.paths import CHECKOUT
 from tests.support.site import states
 
-SCHEMAS = Path(__file__).parents[2] / "schemas"
+SCHEMAS = CHECKOUT / "schemas"
 SERVICES = ("trigger", "planner", "dispatcher", "runner")
 MAIN_JOB = """
     orders = Asset("orders")

@@ -3,15 +3,15 @@ import random
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from headrace_model.errors import DefinitionError
 from headrace_model.schedule import Schedule
+from tests.support.paths import CASES
 
-RECORDED = Path(__file__).parents[3] / "shared" / "cases" / "cron.jsonl"
+RECORDED = CASES / "cron.jsonl"
 MINUTE = timedelta(minutes=1)
 INSTANT = timedelta(microseconds=1)
 

@@ -12,7 +12,7 @@ from headrace_events.codec import encoding
 from headrace_events.messages.attempts import TaskReady
 from headrace_events.records import Delivery, Partition
 from headrace_model.policy import Limit, Policy
-from tests.contract import schemas
+from tests.support import schemas
 
 READY = {
     "attempt": {"workflow": "w", "run_id": "r", "node": "t", "indexes": [], "dispatch": 1},

@@ -7,7 +7,6 @@ import subprocess
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import groupby, product, zip_longest
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -20,7 +19,9 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, ConfigResource, ConfigSource, NewTopic
 
-START = Path(__file__).parents[2] / "deploy" / "kafka" / "start"
+from tests.support.paths import CHECKOUT
+
+START = CHECKOUT / "deploy" / "kafka" / "start"
 
 
 def free_ports(count):

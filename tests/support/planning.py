@@ -24,8 +24,8 @@ from headrace_planner.core.planner import Planner
 from headrace_planner.core.work_items import TimerEvent
 from headrace_trigger.core import child_runs
 from tests.support.cores import Driver
+from tests.support.paths import CASES
 
-CASES = Path(__file__).parents[3] / "shared" / "cases"
 BUNDLE = Blob("bundle", "bundle", 0, 0, 0)
 
 

@@ -1,6 +1,6 @@
 """aiokafka's clients, made safe to depend on: bounded in time, with one kind of error.
 
-tests/bus/test_kafka_traps.py shows each trap guarded here against a real broker.
+tests/events/bus/kafka/test_client_faults.py shows each trap guarded here against a real broker.
 """
 
 import asyncio

@@ -1,0 +1,223 @@
+"""Checks the promises as each write commits and each task begins, and once more at the end.
+
+It sees what a user could: the topics, and what the tasks themselves did.
+"""
+
+import hashlib
+import json
+from collections import Counter, defaultdict
+
+from headrace_events import topics
+from headrace_events.codec import encoding
+from headrace_events.messages.attempts import (
+    AttemptEnded,
+    Outcome,
+    TaskAssigned,
+    TaskReady,
+    TaskWithdrawn,
+)
+from headrace_events.messages.public import AssetUpdate, DeadLetter, RunStatus, TaskStatus
+from headrace_events.messages.runs import RunRequest
+from headrace_model.states import RunState
+from tests.faults.simulation import workload
+from tests.faults.simulation.scheduler import moment, seconds
+
+_CLOCK_SLACK = 0.2
+_UNREAD = (topics.RUNNERS.name, topics.BLOBS.name)
+
+
+class Broken(AssertionError):
+    pass
+
+
+def _is_spare(workflow, source, cause):
+    """Sent only to complete the join, which may leave one side over."""
+    return workflow == "report" and cause.startswith("spare")
+
+
+class Promises:
+    def __init__(self, runners, slots, trace_event):
+        self.broken = []
+        self.runs = {}  # the latest status of each
+        self.history = hashlib.sha256()
+        self.seen = Counter()
+        self._runners = runners
+        self._slots = slots
+        self._trace_event = trace_event
+        self._owed = set()  # (workflow, the event's source, its id or the run that caused it)
+        self._consumed = Counter()
+        self._requests = {}
+        self._status_ids = set()
+        self._tasks = defaultdict(dict)
+        self._started_at = {}
+        self._first_ended_at = {}
+        self._disturbed = set()  # runs that lost a runner, or were stopped or repaired
+        self._assigned = {}
+        self._begun = set()
+        self._moved = set()
+        self._withdrawn = set()
+        self._ended = set()
+        self._executions = Counter()
+        self._running = {}
+
+    def require(self, holds, promise, detail):
+        if not holds:
+            self.broken.append(f"{promise}: {detail} (at {seconds():.3f} s)")
+
+    def on_commit(self, deliveries):
+        for delivery in deliveries:
+            self.history.update(b"%a %f %b" % (delivery[:2], seconds(), delivery.value))
+            if delivery.partition.topic not in _UNREAD:
+                self._trace_event(message := encoding.decode(delivery))
+                self._on_message(message)
+
+    def _on_message(self, message):
+        match message:
+            case AssetUpdate(asset, id, run_id=run_id):
+                self._owe(asset, id or run_id)
+            case RunRequest(run_id=run_id) if run_id not in self._requests:
+                self._on_request(message)
+            case RunStatus():
+                self._on_run_status(message)
+            case TaskStatus():
+                self._on_task_status(message)
+            case TaskReady(attempt, bundle=bundle):
+                kept = bundle == self._requests[attempt.run_id].release.bundle
+                self.require(kept, "a run keeps its code", attempt.id)
+            case TaskAssigned(runner, _, ready):
+                self._assigned[ready.attempt.id] = runner
+            case TaskWithdrawn(attempt):
+                self._withdrawn.add(attempt)
+            case AttemptEnded():
+                self._on_attempt_end(message)
+            case DeadLetter(reason=reason):
+                self.require(False, "nothing is a dead letter", reason)
+
+    def _owe(self, source, cause):
+        self._owed |= {(each, source, cause) for each in workload.LISTENERS.get(source, ())}
+
+    def _on_request(self, request):
+        self._requests[request.run_id] = request
+        for event in json.loads(request.events.json):
+            if not event.get("context"):
+                cause = event["time"] if event["kind"] == "cron" else event["id"]
+                cause = event["run_id"] if event["name"] == "clean" and "run_id" in event else cause
+                key = request.workflow, event["name"], cause
+                self._consumed[key] += 1
+                self.require(self._consumed[key] == 1, "no event is doubled", key)
+
+    def _on_run_status(self, status):
+        run_id, before = status.run_id, self.runs.get(status.run_id)
+        self._require_new(status)
+        is_late = before and before.state.ended and before.repairs == status.repairs
+        self.require(not is_late, "an ended run stays ended", status.id)
+        version = self._requests[run_id].release.version
+        self.require(status.version == version, "a run keeps its graph", status.id)
+        self.runs[run_id] = status
+        if status.state is RunState.RUNNING:
+            self._started_at[run_id] = status.time
+            self._first_ended_at.pop(run_id, None)  # as it may be a repair
+        elif status.state is RunState.FAILED:
+            self._owe(status.workflow, status.id)
+        if status.repairs or status.state in (RunState.CANCELLED, RunState.SKIPPED):
+            self._disturb(run_id)
+        if "timed out" in (status.reason or ""):
+            self._disturb(run_id)
+            self._require_truly_late(run_id)
+
+    def _require_truly_late(self, run_id):
+        self.seen["runs timed out"] += 1
+        due = self._started_at[run_id] + workload.RUN_TIMEOUT
+        spare = (due - self._first_ended_at.get(run_id, due)).total_seconds()
+        self.require(spare < _CLOCK_SLACK, "no timeout overtakes a result in the log", run_id)
+
+    def _on_task_status(self, status):
+        self._require_new(status)
+        self._tasks[status.run_id][status.task] = status
+        if not status.state.ended:
+            return
+        instance = status.run_id, status.node, status.indexes
+        for attempt, runner in self._running.items():
+            is_same = (attempt.run_id, attempt.node, attempt.indexes) == instance
+            is_gone = not is_same or self._runners[runner].has_had_a_fault
+            self.require(is_gone, "no process outlives its attempt", attempt.id)
+
+    def _require_new(self, status):
+        self.require(status.id not in self._status_ids, "no status is doubled", status.id)
+        self._status_ids.add(status.id)
+
+    def _on_attempt_end(self, ended):
+        attempt = ended.attempt
+        if attempt not in self._ended:
+            self._ended.add(attempt)
+            self._first_ended_at.setdefault(attempt.run_id, moment())
+        if ended.result.outcome is Outcome.LOST and attempt not in self._moved:
+            self.seen["attempts lost with their runner"] += 1
+            self._disturb(attempt.run_id)
+            runner = self._runners[self._assigned[attempt.id]]
+            self.require(runner.has_had_a_fault, "an outage costs no attempt", ended.result.error)
+
+    def _disturb(self, run_id):
+        self._disturbed.add(run_id)
+        if parent := self._requests[run_id].parent:
+            self._disturb(parent.run_id)
+
+    def on_task_begins(self, ready, runner, method):
+        attempt, promise = ready.attempt, "task code runs no more often than its retries allow"
+        self.seen["tasks run" if method == "execute" else "waits resumed"] += 1
+        self.require((attempt, method) not in self._begun, promise, f"{attempt.id} began again")
+        self._begun.add((attempt, method))
+        self._executions[key := (attempt.run_id, ready.task, method)] += 1
+        tries = 1 + workload.RETRIES.get(attempt.node, 0) + (attempt.node == "landed")
+        allowed = tries * (1 + self.runs[attempt.run_id].repairs)
+        self.require(self._executions[key] <= allowed, promise, attempt.id)
+
+        self._running[attempt] = runner
+        if not self._runners[runner].has_had_a_fault:  # else it may be running what was written off
+            busy = list(self._running.values()).count(runner)
+            self.require(busy <= self._slots, "a runner keeps to its slots", runner)
+        sound = [it for it, on in self._running.items() if not self._runners[on].has_had_a_fault]
+        in_pool = sum(each.node in ("load[]", "job") for each in sound)
+        self.require(in_pool <= workload.POOL.slots, "a pool keeps to its slots", attempt.id)
+
+    def on_task_ends(self, ready):
+        self._running.pop(ready.attempt, None)
+
+    def on_wait_moved(self, ready):
+        """A drain, which must change no outcome."""
+        self.seen["waits moved"] += 1
+        self._moved.add(ready.attempt)
+
+    def on_job_killed(self, ready):
+        promise = "only a withdrawal kills a job"
+        self.require(ready.attempt in self._withdrawn, promise, ready.attempt.id)
+
+    def outstanding(self, dispatcher_state):
+        """What must still happen, by the promise that it falls under."""
+        unconsumed = [key for key in self._owed if not self._consumed[key] and not _is_spare(*key)]
+        ticks = sum(workflow == "hurried" for workflow, _, _ in self._consumed)
+        unended = [
+            id for id in self._requests if id not in self.runs or not self.runs[id].state.ended
+        ]
+        held = [key for key in dispatcher_state if key.startswith(("task/", "assignment/"))]
+        found = {
+            "no event is lost": sorted(unconsumed)
+            + [("hurried", at) for at in workload.TICKS[ticks:]],
+            "every run ends": unended,
+            "no slot leaks": held,
+            "no process outlives its attempt": [each.id for each in self._running],
+        }
+        return {promise: what for promise, what in found.items() if what}
+
+    def check_outcomes(self):
+        promise = "an outcome does not depend on timing"
+        for run_id in sorted(self.runs.keys() - self._disturbed):
+            run, tasks = self.runs[run_id], self._tasks[run_id]
+            self.seen["outcomes compared"] += 1
+            states = {name: status.state.value for name, status in tasks.items()}
+            self.require(states == workload.OUTCOMES[run.workflow], promise, (run_id, states))
+            expected = "failed" if run.workflow == "fragile" else "success"
+            self.require(run.state == expected, promise, (run_id, run.state))
+            if "load" in tasks:
+                loaded = json.loads(tasks["load"].result or "null")
+                self.require(loaded == workload.LOADED, promise, (run_id, loaded))

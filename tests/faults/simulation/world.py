@@ -1,0 +1,130 @@
+"""One seed's story: deploy, work under faults, let things settle, and judge."""
+
+import asyncio
+import gc
+import logging
+import random
+from collections import Counter
+from contextlib import ExitStack
+from typing import NamedTuple
+from unittest.mock import patch
+
+import structlog
+
+from headrace_events import topics
+from headrace_events.records import Partition
+from tests.faults.simulation.cluster import Cluster
+from tests.faults.simulation.faults import Faults
+from tests.faults.simulation.fleet import SERVICES, SLOTS, Fleet
+from tests.faults.simulation.guarantees import Broken, Promises
+from tests.faults.simulation.scheduler import SimulatedLoop, seconds
+from tests.faults.simulation.users import Users
+
+_BUSY_SECONDS = 8
+_SETTLE_SECONDS = 120
+
+
+class Story(NamedTuple):
+    digest: str  # of every committed record, and of when it was committed
+    seen: Counter
+
+
+def simulate(seed, *, verbose=False, strikes_waits=False):
+    """Raises Broken, naming the promise and the command that replays it."""
+    world = World(random.Random(seed), verbose)
+    ids = random.Random(seed)
+    logging_was = structlog.get_config().copy()
+    with ExitStack() as stack:
+        stack.callback(lambda: structlog.configure(**logging_was))
+        structlog.configure(
+            processors=[world.on_log],
+            wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        )
+        for name, stand_in in {
+            "secrets.token_hex": lambda size: ids.randbytes(size).hex(),
+            "socket.gethostname": lambda: "host",
+            "headrace_events.codec.encoding.headers": lambda *_: (),  # they hold the real time
+            "headrace_events.processor.loop._TRIM_SECONDS": 9,
+        }.items():
+            stack.enter_context(patch(name, stand_in))
+        gc.disable()  # until the end of the seed, when all of it is garbage
+        stack.callback(gc.enable)
+        stack.enter_context(asyncio.Runner(loop_factory=SimulatedLoop)).run(
+            world.live(strikes_waits)
+        )
+    if world.broken:
+        replay = f"To replay: python -m tests.faults.simulation --seed {seed}"
+        replay = f"To replay: simulate({seed}, strikes_waits=True)" if strikes_waits else replay
+        raise Broken("\n".join([f"Seed {seed}:", *world.broken[:5], replay]))
+    return Story(world.promises.history.hexdigest(), world.promises.seen + world.cluster.seen)
+
+
+class World:
+    def __init__(self, random, verbose):
+        runners = {}
+        self._random = random
+        self._verbose = verbose
+        self.promises = Promises(runners, SLOTS, self._trace_event)
+        self.cluster = Cluster(random, random.choice((1, 2, 2, 3)), self.promises.on_commit)
+        self._fleet = Fleet(self.cluster, self.promises, runners)
+        self._users = Users(self.cluster, self.promises)
+        self.broken = []
+
+    def _trace_event(self, what):
+        if self._verbose:
+            print(f"{seconds():8.3f} {what!s:.220}")
+
+    def on_log(self, logger, level, entry):
+        self._trace_event(f"LOG {entry}")
+        if level in ("error", "exception"):
+            trace = structlog.processors.format_exc_info(logger, level, entry)
+            self.promises.require(False, "no service fails", trace)
+        raise structlog.DropEvent
+
+    async def live(self, strikes_waits):
+        random, cluster = self._random, self.cluster
+        await self._users.deploy()
+        for role in (*SERVICES, "runner"):
+            for _ in range(random.randint(1, 2)):
+                self._fleet.start(role)
+        cluster.failure_rate = random.choice((0, 0.01, 0.04))
+        cluster.lag_rate = random.choice((0, 0.02, 0.1))
+        faults = Faults(self._fleet, self._trace_event)
+        if strikes_waits:
+            self._fleet.least_wait = 12
+            await self._users.emit("raw", "first")
+        await asyncio.gather(
+            *(self._users.act_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(3)),
+            *(faults.strike_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(4)),
+            *([faults.strike_a_wait(within=60)] if strikes_waits else []),
+        )
+        cluster.failure_rate = cluster.lag_rate = 0
+        await self._settle()
+        if not self.promises.broken:
+            self.promises.check_outcomes()
+        for process in self._fleet.processes:
+            if process.task.done() and not process.task.cancelled():
+                error = process.task.exception()
+                self.promises.require(not error, "no service fails", repr(error))
+            process.kill()
+        self.broken = list(self.promises.broken)
+
+    async def _settle(self):
+        state = self.cluster.states[Partition(topics.DISPATCHER_STATE.name, 0)]
+        deadline, spares = seconds() + _SETTLE_SECONDS, 0
+        while (outstanding := self.promises.outstanding(state)) and not self.promises.broken:
+            if seconds() > deadline:
+                for promise, what in outstanding.items():
+                    self.promises.require(False, promise, what)
+            elif self._only_the_join_waits(outstanding):
+                spares += 1
+                for asset in ("clean", "rates"):
+                    await self._users.emit(asset, f"spare-{spares}")
+                await asyncio.sleep(spares)
+            await asyncio.sleep(0.5)
+
+    @staticmethod
+    def _only_the_join_waits(outstanding):
+        """It has had one side only, and rightly waits for the other."""
+        events = outstanding.get("no event is lost", ())
+        return len(outstanding) == 1 and all(each[0] == "report" for each in events)
