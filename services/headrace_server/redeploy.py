@@ -9,7 +9,7 @@ from pathlib import Path
 import structlog
 from msgspec.structs import asdict, replace
 
-from headrace import bundles
+from headrace.bundles.selection import root_of, select_files
 from headrace.client.deploy.draft import Draft, record_failure, require_workflows
 from headrace.client.deploy.shipped_settings import with_variables, without_credentials
 from headrace.client.deploy.submissions import source_of
@@ -104,9 +104,9 @@ class Redeployer:
                         await record_failure(installation, history, source, problem)
 
     def _stat_files(self) -> dict[Path, tuple[int, int]]:
-        root = bundles.root_of(self._path)
+        root = root_of(self._path)
         try:
-            files = bundles.select_files(self._path, self._settings.include, self._watched)
+            files = select_files(self._path, self._settings.include, self._watched)
             files += (*self._named, *job_files(self._path.resolve(), self._watched))
             files += files_read_for(root, self._settings.requirements)
             files += (Path(FILE_NAME), Path(FILE_NAME).absolute())  # beside the code, and here

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from headrace import bundles
 from headrace.airflow.load.dag_files import dag_files
 from headrace.airflow.run import project_modules
+from headrace.bundles.selection import root_of, select_files
 from headrace.extras import importing
 from headrace_testing.loaded_workflow import Loaded
 
@@ -19,8 +19,8 @@ def load_dags(
     with importing("airflow"):
         from headrace.airflow.load.loader import DagLoader
     place, dags = Path(path).resolve(strict=True), dict[str, Loaded]()
-    root = bundles.root_of(place)
-    files = bundles.select_files(place) if place.is_dir() else [Path(place.name)]
+    root = root_of(place)
+    files = select_files(place) if place.is_dir() else [Path(place.name)]
     loader = DagLoader(root, {name.lower(): value for name, value in (variables or {}).items()})
     with project_modules.isolated({}, root):
         for file in sorted(dag_files(root, [file for file in files if file.suffix == ".py"])):

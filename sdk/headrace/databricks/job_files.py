@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from headrace import bundles
+from headrace.bundles.selection import is_document, root_of, select_documents
 from headrace.databricks.loaded_jobs import LoadedJobs
 from headrace.sources.files.watched_folders import watched_folders
 from headrace_events.config.databricks import BUNDLE_NAMES, holds_bundle
@@ -61,11 +61,11 @@ def _meant_for_databricks(root: Path, files: list[Path]) -> list[Path]:
 
 def job_files(path: Path, watched: Collection[Path]) -> list[Path]:
     """The files at `path` that may hold jobs, relative to the project, shallow ones first."""
-    root = bundles.root_of(path)
+    root = root_of(path)
     if not path.is_dir():
-        return [path.relative_to(root)] if bundles.is_document(path) else []
+        return [path.relative_to(root)] if is_document(path) else []
     try:
-        documents = bundles.select_documents(root, watched)
+        documents = select_documents(root, watched)
     except (DefinitionError, OSError):
         return []  # packing the bundle reports it
     found = (

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
 
-from headrace import bundles
+from headrace.bundles.selection import root_of
 from headrace.databricks.asset_bundles.merging import assemble, included_files, overrides_file
 from headrace.databricks.asset_bundles.targets import DEVELOPMENT_TAG, TARGET_TAG
 from headrace.databricks.asset_bundles.variables import Variables
@@ -44,7 +44,7 @@ class _Source(NamedTuple):
 
 class Loader:
     def __init__(self, path: Path, settings: Settings, others: Sequence[Workflow]) -> None:
-        self._root = bundles.root_of(path)
+        self._root = root_of(path)
         self._only_file = None if path.is_dir() else str(path.relative_to(self._root))
         self._settings = settings
         self._loaded = LoadedJobs()

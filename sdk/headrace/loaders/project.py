@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from headrace import bundles
+from headrace.bundles.archive import pack
+from headrace.bundles.selection import is_document, is_library, is_outside, root_of, select_files
 from headrace.databricks.job_files import load_jobs
 from headrace.databricks.loaded_jobs import ReferencedFiles
 from headrace.environments.requirements import read_requirement_files
@@ -47,10 +48,10 @@ async def load_project(
     """`watched` are folders already known to hold arriving data."""
     if not path.exists():
         raise UsageError(f"There is no file or folder {path}.")
-    if not path.is_dir() and path.suffix != ".py" and not bundles.is_document(path):
+    if not path.is_dir() and path.suffix != ".py" and not is_document(path):
         raise UsageError(f"{path} is neither a Python file, a job file nor a folder.")
     path = path.resolve()
-    root = bundles.root_of(path)
+    root = root_of(path)
     # Jobs come first, as neither their scripts nor what lands in their folders is to be imported.
     jobs = await asyncio.to_thread(load_jobs, path, settings, watched)
     watched = {*watched, *data_folders(jobs.workflows, root)}
@@ -73,9 +74,9 @@ async def load_project(
     named, bundle = {*needed, *jobs.files.documents, *jobs.files.sought}, b""
     try:
         files = _bundled_files(path, settings.include, folders, needed, jobs.files)
-        named.update(files if bundles.is_document(path) else ())
+        named.update(files if is_document(path) else ())
         report.errors += _left_out(root, needed, files)
-        bundle = bundles.pack(root, files, requirements)
+        bundle = pack(root, files, requirements)
         report.warnings += _unused(settings.include, files)
     except (DefinitionError, OSError) as error:
         report.errors.append(str(error))
@@ -106,7 +107,7 @@ def _python_files(
     try:
         return [
             file
-            for file in bundles.select_files(path, settings.include, watched)
+            for file in select_files(path, settings.include, watched)
             if file.suffix == ".py" and file not in of_jobs.code
             if not is_source_notebook(path / file) or _DEFINES.search((path / file).read_bytes())
         ]
@@ -121,20 +122,14 @@ def _bundled_files(
     needed: Collection[Path],
     of_jobs: ReferencedFiles,
 ) -> list[Path]:
-    root = bundles.root_of(path)
-    files = set(bundles.select_files(path, include, watched, {*needed, *of_jobs.documents}))
-    files.update(file for file in needed if bundles.is_library(file) or bundles.is_outside(file))
+    root = root_of(path)
+    files = set(select_files(path, include, watched, {*needed, *of_jobs.documents}))
+    files.update(file for file in needed if is_library(file) or is_outside(file))
     # A job's code takes along the code beside it, as a single Python file does.
-    beside = {
-        file.parent: file for file in of_jobs.code if bundles.is_outside(file) or not path.is_dir()
-    }
-    neighbours = {
-        at / each for at, file in beside.items() for each in bundles.select_files(root / file)
-    }
-    unignored = set(bundles.select_files(root, (), watched)) if neighbours - files else files
-    return sorted(
-        files | {each for each in neighbours if bundles.is_outside(each) or each in unignored}
-    )
+    beside = {file.parent: file for file in of_jobs.code if is_outside(file) or not path.is_dir()}
+    neighbours = {at / each for at, file in beside.items() for each in select_files(root / file)}
+    unignored = set(select_files(root, (), watched)) if neighbours - files else files
+    return sorted(files | {each for each in neighbours if is_outside(each) or each in unignored})
 
 
 def _left_out(root: Path, needed: Mapping[Path, str | None], files: Sequence[Path]) -> list[str]:

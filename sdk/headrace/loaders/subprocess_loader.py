@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from headrace import bundles
+from headrace.bundles.selection import root_of
 from headrace.environments.requirements import RequirementFiles
 from headrace.environments.store import OWN_ENVIRONMENT, Environment, EnvironmentStore
 from headrace.loaders.frozen_values import LATER, check_for_frozen_values
@@ -30,7 +30,7 @@ async def load_in_subprocess(
     """The requirements are installed even with no `files`, to show that they can be."""
     request = Request(
         name=path.name,
-        root=str(bundles.root_of(path)),
+        root=str(root_of(path)),
         files=tuple(map(str, files)),
         is_one_file=not path.is_dir(),
         watched=tuple(map(str, watched)),

@@ -56,7 +56,7 @@ async def up(
     link: Link = None,
 ) -> None:
     """Run every service, deploy PATH, and deploy it again on each change."""
-    from headrace.bundles import root_of
+    from headrace.bundles.selection import root_of
     from headrace_events.config.settings import Settings
     from headrace_model.policy import EVERY_QUEUE
     from headrace_server import serving

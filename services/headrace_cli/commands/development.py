@@ -55,7 +55,7 @@ async def validate(
     path: PathArgument, target: Target = None, var: BundleVariables = None, as_json: AsJson = False
 ) -> None:
     """Check workflows without deploying them."""
-    from headrace.bundles import root_of
+    from headrace.bundles.selection import root_of
     from headrace.client.deploy.draft import require_workflows
     from headrace.loaders.project import load_project
     from headrace_cli.display import formatting
@@ -110,7 +110,7 @@ async def run(
     """Run one workflow now, on a throw-away bus. No trigger is armed."""
     from importlib import import_module
 
-    from headrace.bundles import root_of
+    from headrace.bundles.selection import root_of
     from headrace.loaders.project import load_project
     from headrace_events.config.loading import load_settings
     from headrace_events.system.threads import in_own_thread

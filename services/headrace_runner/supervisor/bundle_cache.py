@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace import bundles
+from headrace.bundles.archive import unpack
 from headrace_events.messages.payloads import Blob, Payload
 
 _SECONDS_BETWEEN_CHECKS = 1
@@ -43,7 +43,7 @@ class BundleCache:
                     archive = await self._fetch(Payload(blob=bundle))
                     shutil.rmtree(folder, ignore_errors=True)
                     self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-                    bundles.unpack(archive, folder)
+                    unpack(archive, folder)
                     files = [folder, *folder.rglob("*")]
                     self._unpacked[bundle.digest] = _Unpacked(folder, files, time.monotonic())
         return self._unpacked[bundle.digest].folder

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from structlog.typing import FilteringBoundLogger
 
-from headrace import bundles
+from headrace.bundles.archive import has_requirement_files, requirement_files_in
 from headrace.environments.store import OWN_ENVIRONMENT, Environment, EnvironmentStore
 from headrace_events.config.settings import Settings
 from headrace_events.system.aio import cancel_and_wait
@@ -23,7 +23,7 @@ class _Entry:
 
     async def _hold(self, store: EnvironmentStore, code: Path, log: FilteringBoundLogger) -> None:
         try:
-            files = await asyncio.to_thread(bundles.requirement_files_in, code)
+            files = await asyncio.to_thread(requirement_files_in, code)
             async with store.using(files, lambda: log.info("building an environment")) as built:
                 self.outcome.set_result(built)
                 await asyncio.Future()
@@ -48,7 +48,7 @@ class EnvironmentCache:
     async def environment_of(
         self, bundle: str, code: Path, on_delay: Callable[[], object]
     ) -> Environment:
-        if not bundles.has_requirement_files(code):
+        if not has_requirement_files(code):
             return OWN_ENVIRONMENT
         if bundle in self._entries and self._entries[bundle].is_broken:
             self._entries.pop(bundle).task.cancel()

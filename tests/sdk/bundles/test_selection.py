@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from headrace import bundles
+from headrace.bundles.archive import pack, unpack
+from headrace.bundles.selection import root_of, select_files
 from headrace_model import limits
 from headrace_model.errors import DefinitionError
 
@@ -39,7 +40,7 @@ def project(tmp_path):
 
 
 def selected(path, include=()):
-    return set(map(str, bundles.select_files(path, include, [bundles.root_of(path) / "inbox"])))
+    return set(map(str, select_files(path, include, [root_of(path) / "inbox"])))
 
 
 BESIDE = {"flows.py", "load.sql", "tool", "package/__init__.py"}
@@ -75,23 +76,23 @@ def test_what_the_repository_around_a_project_ignores_stays_out(tmp_path, file):
 def test_a_bundle_depends_on_content_alone_and_scripts_run_however_they_were_saved(project):
     files = [Path("scripts/job.sh")]
     (project / files[0]).write_bytes(b"#!/bin/sh\necho hi\n")
-    clean = bundles.pack(project, files)
+    clean = pack(project, files)
     (project / files[0]).write_bytes("#!/bin/sh\r\necho hi\r\n".encode("utf-8-sig"))
     os.utime(project / files[0], (0, 0))
-    assert bundles.pack(project, files) == clean
-    bundles.unpack(clean, project / "out")
+    assert pack(project, files) == clean
+    unpack(clean, project / "out")
     assert (project / "out" / files[0]).stat().st_mode & 0o777 == 0o555
 
 
 def test_a_bundle_past_the_limit_is_refused_before_it_is_read(project):
     os.truncate(project / "load.sql", limits.BUNDLE_BYTES * 100)
     with pytest.raises(DefinitionError, match=r"limit of 64 MiB. The largest files are load\.sql"):
-        bundles.pack(project, bundles.select_files(project))
+        pack(project, select_files(project))
 
 
 def test_a_bad_pattern_or_file_name_is_named(project):
     with pytest.raises(DefinitionError, match="is not a pattern"):
-        bundles.select_files(project, ["data\\"])
+        select_files(project, ["data\\"])
     (project / os.fsdecode(b"caf\xe9.sql")).touch()
     with pytest.raises(DefinitionError, match=r"caf\\xe9.sql' is not text"):
-        bundles.select_files(project)
+        select_files(project)

@@ -5,7 +5,8 @@ import json
 import msgspec
 import pytest
 
-from headrace import bundles
+from headrace.bundles.archive import pack
+from headrace.bundles.selection import select_files
 from headrace.loaders.project import load_project
 from headrace_events.config.loading import load_settings
 from headrace_model.errors import UsageError
@@ -184,7 +185,7 @@ async def test_a_python_project_is_the_same_with_files_that_are_meant_for_databr
     folder.job(script("t"), key="theirs/job")
     project = await load()
     assert ([each.name for each in project.workflows], project.errors) == (["flow"], [])
-    assert project.bundle == bundles.pack(folder.path, bundles.select_files(folder.path))
+    assert project.bundle == pack(folder.path, select_files(folder.path))
     assert "add a line `[databricks]`" in project.warnings[0]
 
     folder.write("headrace.toml", "[databricks]")

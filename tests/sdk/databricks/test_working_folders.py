@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
 
-from headrace import bundles
+from headrace.bundles.archive import pack, unpack
 from headrace.kinds.scripts.workspace import locked_at_version
 from tests.sdk.databricks.tasks import typed
 from tests.sdk.databricks.test_script_kinds import source
@@ -36,7 +36,7 @@ def test_a_notebook_works_in_its_folder_and_its_sql_in_one_session_on_the_runner
 def ship(project, **files):
     for name, text in files.items():
         drop(project, name, text=text)
-    bundles.unpack(bundles.pack(project, list(map(Path, files))), project / "shipped")
+    unpack(pack(project, list(map(Path, files))), project / "shipped")
     return project / "shipped"
 
 

@@ -77,7 +77,7 @@ def _raises(handler: ast.ExceptHandler) -> bool:
 def _is_ignored(root: Path, file: Path) -> bool:
     from pathspec import GitIgnoreSpec
 
-    from headrace.bundles import is_pattern
+    from headrace.bundles.ignores import is_pattern
 
     for folder in file.parents:
         if (listing := root / folder / ".airflowignore").is_file():

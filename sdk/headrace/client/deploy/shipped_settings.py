@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from headrace import bundles
+from headrace.bundles.archive import add_file, names_in
+from headrace.bundles.selection import root_of
 from headrace.loaders.project import LoadedProject
 from headrace_events.config import deployed_variables
 from headrace_events.config.loading import holds_password, settings_in_files
@@ -20,9 +21,7 @@ def with_variables(loaded: LoadedProject, settings: Settings) -> LoadedProject:
     """Those of the files and their target. HEADRACE_VAR_* belong to this machine, and stay."""
     if loaded.errors:
         return loaded
-    variables = settings_in_files(bundles.root_of(loaded.path), settings.target).get(
-        "variables", {}
-    )
+    variables = settings_in_files(root_of(loaded.path), settings.target).get("variables", {})
     masker = SecretStore(settings).available_masker()
     texts = {name: msgspec.json.encode(value).decode() for name, value in variables.items()}
     private = [
@@ -37,7 +36,7 @@ def with_variables(loaded: LoadedProject, settings: Settings) -> LoadedProject:
     bundle = loaded.bundle
     if public:
         content = deployed_variables.encode(public)
-        bundle = bundles.add_file(bundle, deployed_variables.FILE_NAME, content)
+        bundle = add_file(bundle, deployed_variables.FILE_NAME, content)
     return dataclasses.replace(loaded, bundle=bundle, warnings=loaded.warnings + warnings)
 
 
@@ -45,7 +44,7 @@ def without_credentials(loaded: LoadedProject, settings: Settings) -> LoadedProj
     """With an error for each file of the bundle that holds one, as under `include = ["*"]`."""
     if loaded.errors:
         return loaded
-    root = bundles.root_of(loaded.path)
+    root = root_of(loaded.path)
     keys = (settings.kafka_password_file, settings.kafka_key_file)
     private = {Path(each).expanduser().resolve() for each in keys if each}
     secrets = settings.secrets_dir and Path(settings.secrets_dir).resolve()
@@ -58,7 +57,7 @@ def without_credentials(loaded: LoadedProject, settings: Settings) -> LoadedProj
     errors = [
         f"{name} holds a secret or a credential, which a deploy would store on the bus. "
         "List it in .headraceignore."
-        for name in bundles.names_in(loaded.bundle)
+        for name in names_in(loaded.bundle)
         if is_private(root / name)
     ]
     return dataclasses.replace(loaded, errors=errors)

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Raw
 
-from headrace.bundles import root_of
+from headrace.bundles.selection import root_of
 from headrace.client.deploy.git import Origin
 from headrace.client.http.bodies import Body
 from headrace.loaders.project import LoadedProject

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Mapping
 
-from headrace.bundles import root_of
+from headrace.bundles.selection import root_of
 from headrace.client.bus.backend import BusBackend
 from headrace.client.declaration import VerbGroup, composite, verb
 from headrace.client.deploy import submissions

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path, PurePosixPath
 
-from headrace import bundles
+from headrace.bundles.archive import name_in_bundle
 from headrace.databricks.loaded_jobs import ReferencedFiles
 from headrace.databricks.parsing.fields import Field
 from headrace.environments.requirements import files_read_for
@@ -98,7 +98,7 @@ class Paths:
         self._files.shipped.setdefault(relative := self._relative(local), named_by.where)
         if is_code:
             self._files.code.add(relative)
-        return bundles.name_in_bundle(relative)
+        return name_in_bundle(relative)
 
     def _relative(self, local: Path) -> Path:
         return Path(os.path.relpath(local, self.root))
