@@ -1,4 +1,4 @@
-"""What the seam promises. Every test runs on both buses."""
+"""What the bus interface promises. Every test runs on both buses."""
 
 import asyncio
 import shutil
@@ -36,8 +36,8 @@ async def values_in(bus, partition, start=0):
         return [each.value async for batch in reader.until(ends) for each in batch]
 
 
-async def peer(bus_address, namespace, *arguments):
-    script = Path(__file__).with_name("peer.py")
+async def other_process(bus_address, namespace, *arguments):
+    script = Path(__file__).with_name("other_process.py")
     pipe = asyncio.subprocess.PIPE
     return await asyncio.create_subprocess_exec(
         sys.executable, script, bus_address, namespace, *map(str, arguments), stdout=pipe
@@ -97,7 +97,7 @@ async def test_a_waiting_reader_is_woken_by_another_process(bus, bus_address, na
     async with bus.read({A: 0}) as reader:
         assert await reader.read(0) == []
         waiting = asyncio.create_task(reader.read(600))
-        await (await peer(bus_address, namespace, "publish", "p", 1)).wait()
+        await (await other_process(bus_address, namespace, "publish", "p", 1)).wait()
         assert [each.value for each in await waiting] == [b"p 0"]
 
 
@@ -171,7 +171,7 @@ async def test_an_old_cache_catches_up_with_what_another_owner_did(bus, tmp_path
 
 
 async def test_processes_that_publish_at_once_lose_and_reorder_nothing(bus, bus_address, namespace):
-    peers = [await peer(bus_address, namespace, "publish", name, 100) for name in "pqr"]
+    peers = [await other_process(bus_address, namespace, "publish", name, 100) for name in "pqr"]
     assert [await each.wait() for each in peers] == [0, 0, 0]
     values = [value.decode().split() for value in await values_in(bus, A)]
     for name in "pqr":
@@ -181,7 +181,9 @@ async def test_processes_that_publish_at_once_lose_and_reorder_nothing(bus, bus_
 async def test_processes_that_fight_over_a_partition_count_each_number_once(
     bus, bus_address, namespace, tmp_path
 ):
-    peers = [await peer(bus_address, namespace, "count", tmp_path / name, 60) for name in "pqr"]
+    peers = [
+        await other_process(bus_address, namespace, "count", tmp_path / name, 60) for name in "pqr"
+    ]
     await peers[0].stdout.readline()
     peers[0].kill()
     assert [await each.wait() for each in peers][1:] == [0, 0]
