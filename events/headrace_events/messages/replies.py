@@ -1,13 +1,10 @@
-"""The JSON documents that services reply with, and how a core replies."""
+"""The JSON documents that services reply with."""
 
 from datetime import datetime
 
-import msgspec
 from msgspec import Struct
 
-from headrace_events.messages.operations import Action, Reply, Request
 from headrace_events.messages.work import Event
-from headrace_events.processor.step import Step
 
 
 class TriggerState(Struct, frozen=True):
@@ -49,18 +46,3 @@ class DispatchState(Struct, frozen=True):
     reasons: dict[str, str]  # by task, for the run that was asked about
     load: dict[str, QueueLoad] = {}
     pools: list[PoolState] = []  # those that a task holds or waits for
-
-
-def reply(step: Step, request: Request, answer: object = None) -> None:
-    step.emit(Reply(request.request, step.pack(msgspec.json.encode(answer))))
-
-
-def refuse(step: Step, request: Request, why: str) -> None:
-    step.emit(Reply(request.request, refusal=why))
-
-
-def audit(step: Step, request: Request, verb: str, subject: str, detail: str | None = None) -> None:
-    """Add the request to the audit trail, in the same transaction that carries it out."""
-    step.emit(
-        Action(request.request, step.now, request.by, verb, subject, request.workflow, detail)
-    )

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -13,14 +14,14 @@ from structlog.typing import FilteringBoundLogger
 from headrace_events import topics
 from headrace_events.bus.interface import Owner, Reader
 from headrace_events.installation.installation import Installation
-from headrace_events.messages import replies
+from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Request
 from headrace_events.messages.public import DeadLetter
-from headrace_events.processor.service import Service
 from headrace_events.processor.state_machine import StateMachine
-from headrace_events.processor.step import SOON, BlobsNeeded, Origin, Step
+from headrace_events.processor.step import SOON, BlobsNeeded, Core, Origin, Step
 from headrace_events.records import Delivery, Partition, Positions
 from headrace_events.system.aio import monotonic
+from headrace_events.topics import Topic
 from headrace_model import limits
 from headrace_model.errors import BadValue, NewerFormat, Unreachable
 from headrace_model.names import derive_id
@@ -31,6 +32,27 @@ _LARGE_BATCH = 200
 _TRIM_SECONDS = 60
 # No task waits for changes of state alone, or for tasks' statuses: they may share a later commit.
 _COMMIT_DELAY_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Service:
+    """The description of a stateful service, from which a Processor runs it."""
+
+    name: str
+    changelog: Topic
+    inputs: Sequence[Topic]
+    make_core: Callable[[Step, int], Core]  # given the number of its partition
+    timer_events: Any
+    # A topic that every partition reads whole, and to its end before any other input.
+    broadcast: Topic | None = None
+    # The most records and changes in one transaction. More is faster, and holds others up longer.
+    batch_entries: int = 2000
+    # For a service that nothing waits on: how long it lets input gather between batches.
+    linger_seconds: float = 0
+    # Called with each committed message.
+    log_message: Callable[[FilteringBoundLogger, Message], None] = lambda log, message: None
+    # I/O that runs for as long as the partition is owned. It sets the processor's `is_ready`.
+    background_task: Callable[["Processor"], Coroutine[Any, Any, None]] | None = None
 
 
 class _Watermark(NamedTuple):
@@ -205,7 +227,7 @@ class Processor:
         if (reason := await self._try_step(handle, origin)) is None:
             return
         if isinstance(event, Request):  # its sender is waiting, and can ask again
-            await self._step(lambda step: replies.refuse(step, event, reason))
+            await self._step(lambda step: step.refuse(event, reason))
             return
         await self._step(remove_timer)
         await self._dead_letter(value or msgspec.json.encode(event), reason, origin)

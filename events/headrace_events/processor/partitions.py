@@ -8,8 +8,7 @@ from structlog.typing import FilteringBoundLogger
 
 from headrace_events.installation.installation import Installation
 from headrace_events.processor.health import LoopHealth, ServiceHealth
-from headrace_events.processor.loop import Processor, start_positions
-from headrace_events.processor.service import Service
+from headrace_events.processor.loop import Processor, Service, start_positions
 from headrace_events.records import Partition
 from headrace_events.system.aio import cancel_and_wait, run_together
 from headrace_model.errors import NewerFormat, Unreachable

@@ -13,6 +13,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import msgspec
 
 from headrace_events.messages.base import Message
+from headrace_events.messages.operations import Action, Reply, Request
 from headrace_events.messages.payloads import Blob, Payload, digest_of
 from headrace_events.records import Partition, Positions
 from headrace_model import limits
@@ -101,6 +102,18 @@ class Step:
 
     def emit(self, message: Message) -> None:
         self.messages.append(message)
+
+    def reply(self, request: Request, answer: object = None) -> None:
+        self.emit(Reply(request.request, self.pack(msgspec.json.encode(answer))))
+
+    def refuse(self, request: Request, why: str) -> None:
+        self.emit(Reply(request.request, refusal=why))
+
+    def audit(self, request: Request, verb: str, subject: str, detail: str | None = None) -> None:
+        """Add the request to the audit trail, in the same transaction that carries it out."""
+        self.emit(
+            Action(request.request, self.now, request.by, verb, subject, request.workflow, detail)
+        )
 
     def set_timer(self, name: str, due: datetime, event: object, *, stored: bool = True) -> None:
         """Have `event` handled once the inputs are read up to `due`. Replaces one so named."""

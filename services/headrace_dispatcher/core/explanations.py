@@ -7,7 +7,6 @@ from itertools import islice
 from headrace_dispatcher.core.backlog import Backlog
 from headrace_dispatcher.core.limit_usage import Usage, held_by, limits_of
 from headrace_dispatcher.core.state import TASKS, Runner
-from headrace_events.messages import replies
 from headrace_events.messages.attempts import TaskReady
 from headrace_events.messages.operations import AskDispatcher
 from headrace_events.messages.replies import DispatchState, PoolState, QueueLoad, RunnerState
@@ -58,7 +57,7 @@ def explain(
     ]
     sizes = {queue: each.waiting for queue, each in load.items() if each.waiting}
     pools = _pools(step, runners, backlog)
-    replies.reply(step, ask, DispatchState(states, sizes, reasons, load, pools))
+    step.reply(ask, DispatchState(states, sizes, reasons, load, pools))
 
 
 def _pools(step: Step, runners: Mapping[str, Runner], backlog: Backlog) -> list[PoolState]:

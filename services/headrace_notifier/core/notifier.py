@@ -5,12 +5,11 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headrace_events.installation.catalog_state import StoredCatalog
-from headrace_events.messages import replies
 from headrace_events.messages.notifier_inbox import AskNotifier, NoticeTried
 from headrace_events.messages.public import Alert, RunStatus, TaskStatus
 from headrace_events.messages.storage import Deployment
 from headrace_events.processor.step import Core, Step
+from headrace_events.processor.stored_catalog import StoredCatalog
 from headrace_model.address import ROOT, Address
 from headrace_model.states import RunState, TaskState
 from headrace_notifier.core import outbox, run_tracking
@@ -67,7 +66,7 @@ class Notifier(Core):
                     if step.get(SUBSCRIBERS, name):
                         self._subscribed.add(name.encode())
             case AskNotifier():
-                replies.reply(step, event, outbox.undelivered(step))
+                step.reply(event, outbox.undelivered(step))
 
 
 def _subscribers(step: Step, event: RunStatus | TaskStatus | Alert) -> Subscribers | None:

@@ -5,7 +5,6 @@ from itertools import chain
 import msgspec
 from msgspec.structs import replace
 
-from headrace_events.messages import replies
 from headrace_events.messages.operations import CancelBackfill
 from headrace_events.messages.runs import CancelRun, RunRequest
 from headrace_events.processor.step import Step
@@ -196,11 +195,11 @@ def cancel_backfill(step: Step, cancel: CancelBackfill) -> None:
     run_queue, reason = f"{cancel.workflow}:{cancel.backfill}", f"Cancelled by {cancel.by}."
     admission = step.get(ADMISSIONS, run_queue)
     if not admission or not (admission.active or admission.head < admission.tail):
-        replies.refuse(step, cancel, f"Every run of the backfill {cancel.backfill} has ended.")
+        step.refuse(cancel, f"Every run of the backfill {cancel.backfill} has ended.")
         return
     step.put(ADMISSIONS, run_queue, replace(admission, cancelled_because=reason))
     runs.admit_soon(step, run_queue)
     for run_id in admission.active:
         step.emit(CancelRun(cancel.workflow, run_id, reason))
-    replies.audit(step, cancel, "cancel", cancel.backfill)
-    replies.reply(step, cancel)
+    step.audit(cancel, "cancel", cancel.backfill)
+    step.reply(cancel)

@@ -8,7 +8,6 @@ What only one vendor's workflows need is in `airflow` and `databricks`.
 
 from typing import Any
 
-from headrace_events.messages import replies
 from headrace_events.messages.attempts import (
     AttemptAsks,
     AttemptEnded,
@@ -74,7 +73,7 @@ class Planner(Core):
             case work_items.Prune():
                 pruning.prune(step, event)
             case AskPlanner():
-                replies.reply(step, event)
+                step.reply(event)
             case _ if ctx := self._context_of(step, event):
                 _apply(ctx, event)
                 _do_pending_work(ctx)
@@ -87,7 +86,7 @@ class Planner(Core):
         elif isinstance(event, AttemptAsks):
             task_queries.refuse(step, event, reason)
         elif isinstance(event, work_items.Prune):
-            replies.refuse(step, event.request, reason)
+            step.refuse(event.request, reason)
         elif not isinstance(event, WorkflowRemoved) and (ctx := self._context_of(step, event)):
             runs.abandon(ctx, f"An event of this run went to dead-letters. {reason}")
 

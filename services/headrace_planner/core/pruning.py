@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 
-from headrace_events.messages import replies
 from headrace_events.processor.step import SOON, Step, Table
 from headrace_planner.core.state import FRAMES, INSTANCES, MERGED_EVENTS, RUN_AT, RUNS
 from headrace_planner.core.work_items import Prune
@@ -30,7 +29,7 @@ def prune(step: Step, work: Prune) -> None:
                     step.delete(RUN_AT, moment)
             if not _delete_rows(step, run_id):
                 return _continue_later(step, Prune(request, run_id, is_partly_gone=True))
-    return replies.reply(step, request)
+    return step.reply(request)
 
 
 def _delete_rows(step: Step, run_id: str) -> bool:

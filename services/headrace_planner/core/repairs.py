@@ -6,7 +6,6 @@ from itertools import islice
 import msgspec
 from msgspec.structs import replace
 
-from headrace_events.messages import replies
 from headrace_events.messages.operations import RepairRun
 from headrace_model.address import Address
 from headrace_model.errors import BadValue
@@ -38,8 +37,8 @@ def on_repair(ctx: RunContext, repair: RepairRun) -> None:
     params = f"with {repair.params}" if repair.params != "{}" else ""
     version = f"on version {ctx.run.request.release.version}"
     detail = " ".join(filter(None, (what, params, version)))
-    replies.audit(ctx.step, repair, verb, ctx.run_id, f"{detail:.2000}")
-    replies.reply(ctx.step, repair)
+    ctx.step.audit(repair, verb, ctx.run_id, f"{detail:.2000}")
+    ctx.step.reply(repair)
 
 
 def _mark_active(ctx: RunContext, tasks: list[Address], mark: TaskState) -> None:

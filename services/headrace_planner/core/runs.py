@@ -5,7 +5,6 @@ from datetime import timedelta
 import msgspec
 from msgspec.structs import replace
 
-from headrace_events.messages import replies
 from headrace_events.messages.operations import CancelByHand
 from headrace_events.messages.public import Alert, RunStatus
 from headrace_events.processor.step import SOON, Step
@@ -94,8 +93,8 @@ def on_cancel(ctx: RunContext, request: CancelByHand) -> None:
         raise BadValue(f"Run {ctx.run_id} has already ended as {ctx.run.state}.")
     if ctx.run.outcome is None:  # or else it is stopping already, and this changes nothing
         cancel(ctx, f"Cancelled by {request.by}.")
-        replies.audit(ctx.step, request, "cancel", ctx.run_id)
-    replies.reply(ctx.step, request)
+        ctx.step.audit(request, "cancel", ctx.run_id)
+    ctx.step.reply(request)
 
 
 def cancel(ctx: RunContext, reason: str) -> None:

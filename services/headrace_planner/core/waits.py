@@ -3,7 +3,6 @@
 import msgspec
 from msgspec.structs import replace
 
-from headrace_events.messages import replies
 from headrace_events.messages.attempts import Outcome, Result
 from headrace_events.messages.operations import AnswerApproval
 from headrace_events.messages.payloads import Payload
@@ -97,8 +96,8 @@ def take_approval(
         if address is None:
             raise BadValue(f"{given.task} of run {ctx.run_id} no longer waits for an answer.")
         verb = "approve" if given.approved else "reject"
-        replies.audit(ctx.step, given, verb, ctx.run_id, given.task)
-        replies.reply(ctx.step, given)
+        ctx.step.audit(given, verb, ctx.run_id, given.task)
+        ctx.step.reply(given)
     if address is None:
         return None
     ctx.step.delete(APPROVALS, key)

@@ -7,7 +7,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition
-from headrace_events.messages import replies
 from headrace_events.messages.operations import AskTriggerBlobs, DiscardEvents, Request, SetPaused
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.replies import TriggerState
@@ -46,8 +45,8 @@ def _set_paused(step: Step, request: SetPaused) -> None:
         pause = step.get(PAUSES, name) or Pause(None)
         step.put(PAUSES, name, replace(pause, paused_by=request.by if request.paused else None))
         step.set_timer(f"{name}/release", SOON, ReleaseHeld(name))
-        replies.audit(step, request, "pause" if request.paused else "resume", name)
-    replies.reply(step, request)
+        step.audit(request, "pause" if request.paused else "resume", name)
+    step.reply(request)
 
 
 def release(step: Step, definition: Definition) -> None:
@@ -90,8 +89,8 @@ def _discard(step: Step, definition: Definition, request: DiscardEvents) -> None
     count += PendingEvents(step, definition).discard(should_drop, why)
     if not chosen and request.asset is None and paused_by(step, definition.name):
         schedules.skip_due(step, definition, why)
-    replies.audit(step, request, "discard", definition.name, f"{count:,} events")
-    replies.reply(step, request, count)
+    step.audit(request, "discard", definition.name, f"{count:,} events")
+    step.reply(request, count)
 
 
 def _require_one_event(request: DiscardEvents, id: str, events: list[Event]) -> None:
@@ -151,7 +150,7 @@ def list_blobs(step: Step, request: AskTriggerBlobs) -> None:
     payloads: list[Payload] = [held.events for _, held in step.scan(HELD)]
     payloads += [batch for table in (BATCHES, CONSUMED) for _, batch in step.scan(table)]
     payloads += [part for _, parts in step.scan(files.PARTS) for part in parts]
-    replies.reply(step, request, [each.blob.id for each in payloads if each.blob])
+    step.reply(request, [each.blob.id for each in payloads if each.blob])
 
 
 def _pending_events(step: Step, definition: Definition) -> list[Event]:

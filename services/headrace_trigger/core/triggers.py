@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from headrace_events.installation.catalog import Definition, Deployed
-from headrace_events.installation.catalog_state import StoredCatalog
-from headrace_events.messages import asset_updates, replies
+from headrace_events.messages import asset_updates
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import AskTrigger, AskTriggerBlobs, Request
 from headrace_events.messages.public import AssetUpdate, RunStatus
@@ -29,6 +28,7 @@ from headrace_events.messages.trigger_inbox import (
 )
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Core, Step, Table
+from headrace_events.processor.stored_catalog import StoredCatalog
 from headrace_events.topics import partition_of
 from headrace_model.errors import BadValue
 from headrace_model.states import TaskState
@@ -100,7 +100,7 @@ class Triggers(Core):
                 states = [
                     operations.state_of(step, each, with_events=with_events) for each in asked
                 ]
-                replies.reply(step, event, states)
+                step.reply(event, states)
             case AskTriggerBlobs():
                 step.set_timer(f"#{event.request}", step.now, operations.ListBlobs(event))
             case operations.ListBlobs(request):

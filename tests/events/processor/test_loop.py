@@ -15,8 +15,8 @@ from headrace_events.installation.installation import connect
 from headrace_events.messages.public import Alert, TaskStatus
 from headrace_events.messages.runs import CancelRun
 from headrace_events.processor import loop
+from headrace_events.processor.loop import Service
 from headrace_events.processor.partitions import run_service
-from headrace_events.processor.service import Service
 from headrace_events.processor.step import Core, Table
 from headrace_events.records import Partition, Record
 from headrace_events.system.aio import cancel_and_wait
