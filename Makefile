@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 SOAK := tests/faults/chaos/test_soak.py
 
-.PHONY: setup demo test check format bench
+.PHONY: setup demo test integration check format bench
 .PHONY: chaos chaos-simulation chaos-soak chaos-faults chaos-airflow
 
 setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready
@@ -35,9 +35,12 @@ setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready
 demo: .venv/with-headrace
 	$(BIN)/python examples/orders/demo.py
 
-test: setup
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
-	.tools/airflow/bin/pytest tests/sdk/airflow
+# Each test is in exactly one of test, integration and chaos. pyproject.toml explains the markers.
+test: MARKERS := not integration and not long
+integration: MARKERS := integration and not long
+test integration: setup
+	$(BIN)/pytest -m "$(MARKERS)" --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	.tools/airflow/bin/pytest -m "$(MARKERS)" tests/sdk/airflow
 
 check: setup
 	$(BIN)/ruff check

@@ -5,13 +5,22 @@ import shutil
 import pytest
 
 from tests.support.kafka import Broker
+from tests.support.paths import CHECKOUT
 from tests.support.servers import skip_for_lack_of
 from tests.support.site import Site
 
+# Fixtures that start a server or a slow program. The one Kafka broker that tests share is not here.
+INTEGRATION_FIXTURES = {"browser", "postgres", "real_dbt", "s3_server", "sftp"}
+TESTS = CHECKOUT / "tests"
+
 
 def pytest_collection_modifyitems(items):
-    """The longest go first, or the last worker would finish them alone."""
-    items.sort(key=lambda item: "faults" not in item.path.parts)
+    for item in items:
+        in_folder = item.path.is_relative_to(TESTS / "integration")
+        if in_folder or INTEGRATION_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("integration")
+    # The longest go first, or the last worker would finish them alone.
+    items.sort(key=lambda item: not item.path.is_relative_to(TESTS / "faults"))
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,6 @@
 """The two worked examples do what their READMEs say, with real servers."""
 
 import json
-import os
 import runpy
 import shutil
 import subprocess
@@ -14,26 +13,22 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import duckdb
 import pytest
 
-from tests.sdk.kinds.test_dbt import PROGRAM as DBT
-from tests.services.notifier.conftest import mailbox  # noqa: F401
+from tests.support.dbt import put_dbt_on_path
 from tests.support.paths import CHECKOUT
-from tests.support.servers import skip_for_lack_of
 
 EXAMPLES = CHECKOUT / "examples"
 read_orders = runpy.run_path(str(EXAMPLES / "vendor/orders_file.py"))["read_orders"]
 
 
 @pytest.fixture
-def oncall(site, mailbox):  # noqa: F811
+def oncall(site, mailbox):
     site.env["HEADRACE_SECRET_ONCALL"] = mailbox.url
     return mailbox
 
 
 def test_a_vendors_bad_file_raises_an_alert_and_is_repaired(site, oncall):
-    if not DBT.exists():
-        skip_for_lack_of("this test needs dbt in .tools/dbt, which `make setup` installs")
+    put_dbt_on_path(site)
     shutil.copytree(EXAMPLES / "vendor", site.project, dirs_exist_ok=True)
-    site.env["PATH"] = os.pathsep.join((os.environ["PATH"], str(DBT.parent)))
     site.env["HEADRACE_SECRET_WAREHOUSE"] = "duckdb:///warehouse.duckdb"
     site.up()
     site.client.pause("build")  # dbt takes seconds, so one build has to do for both files

@@ -6,8 +6,7 @@ from msgspec.structs import replace
 
 from headrace_events.installation.catalog import decode_definitions
 from headrace_events.messages.operations import DiscardEvents, SetPaused
-from tests.services.trigger.test_schedules import HOUR, HOURLY, hours
-from tests.support.triggering import Triggering
+from tests.support.triggering import HOUR, HOURLY, Triggering, hours
 
 RESUME = SetPaused("r", "flow", "me", paused=False)
 

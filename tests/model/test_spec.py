@@ -3,30 +3,12 @@
 import msgspec
 import pytest
 
-from headrace import group, task, workflow
 from headrace_model.address import Address
 from headrace_model.errors import NewerFormat
 from headrace_model.graph import Graph
 from headrace_model.spec import DONE, SPEC_FORMAT, Edge, Node, Scope, Task, Workflow, decode_spec
+from tests.support.nested_workflow import models
 from tests.support.planning import Planning, build, failure, success
-
-
-@task
-def train(region): ...
-
-
-@task
-def publish(model): ...
-
-
-@group
-def region(name):
-    return publish(train.repeat(name, until=bool, max=5))
-
-
-@workflow
-def models():
-    region.map(["eu", "us"])
 
 
 def test_a_loop_in_a_mapped_group_keeps_each_pass_at_an_address_of_its_own():

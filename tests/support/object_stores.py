@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import boto3
 import paramiko
+import pytest
 from moto.server import ThreadedMotoServer
 
 HOST = "127.0.0.1"
@@ -115,3 +116,13 @@ class _Listings(paramiko.SFTPServerInterface):
             return paramiko.SFTPAttributes.from_stat((self._root / path.lstrip("/")).stat())
         except OSError as error:
             return paramiko.SFTPServer.convert_errno(error.errno)
+
+
+@pytest.fixture(scope="module")
+def s3_server():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("AWS_PROFILE", raising=False)
+        for name, value in AWS_ENVIRONMENT.items():
+            patch.setenv(name, value)
+        with S3Server() as server:
+            yield server

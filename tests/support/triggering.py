@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import msgspec
 
-from headrace import empty, workflow
+from headrace import Cron, empty, workflow
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.payloads import NULL
 from headrace_events.messages.public import AssetUpdate, RunStatus
@@ -70,3 +70,12 @@ class Triggering:
             return f"({text})" if event.get("context") else text
 
         return [list(map(name, json.loads(self.driver.unpack(run.events)))) for run in requests]
+
+
+HOUR, DAY = 3600, 86400
+HOURLY = Cron("0 * * * *")
+
+
+def hours(runs):
+    """Negative for one that is only recorded as skipped."""
+    return [run.logical_time.hour * (-1 if run.skip_because else 1) for run in runs]

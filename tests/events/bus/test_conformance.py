@@ -11,12 +11,8 @@ import pytest
 from headrace_events.bus import open_bus
 from headrace_events.bus.interface import Fenced
 from headrace_events.records import MAX_RECORD_BYTES, Partition, Record
-from headrace_events.topics import Retention, Topic
 from headrace_model.errors import Unreachable
-
-STATE_TOPIC = Topic("state", Retention.LATEST_PER_KEY)
-TOPICS = [Topic("a", Retention.UNTIL_CONSUMED), Topic("b", Retention.ALL, False), STATE_TOPIC]
-A, A1, B, STATE = Partition("a", 0), Partition("a", 1), Partition("b", 0), Partition("state", 0)
+from tests.support.buses import A1, STATE, STATE_TOPIC, TOPICS, A, B, values_in
 
 
 @pytest.fixture
@@ -28,12 +24,6 @@ async def bus(bus_address, namespace):
 
 def records(partition, *values):
     return [Record(partition, b"key", value) for value in values]
-
-
-async def values_in(bus, partition, start=0):
-    ends = await bus.ends([partition])
-    async with bus.read({partition: start}) as reader:
-        return [each.value async for batch in reader.until(ends) for each in batch]
 
 
 async def other_process(bus_address, namespace, *arguments):

@@ -105,6 +105,7 @@ def chaos_of(needs_kafka, tmp_path, namespace, caplog):
         yield lambda **shape: Chaos(stack, tmp_path, namespace, **shape)
 
 
+@pytest.mark.integration
 @pytest.mark.timeout(500)
 def test_a_short_spell_of_chaos(chaos_of):
     copies = {"trigger": 1, "planner": 2, "dispatcher": 1, "runner": 2}

@@ -8,7 +8,7 @@ from headrace_events.bus import open_bus
 from headrace_events.records import Partition, Record
 from headrace_events.topics import Retention, Topic
 from tests.events.bus.kafka.secured_broker import results
-from tests.events.bus.test_conformance import values_in
+from tests.support.buses import values_in
 from tests.support.kafka import START, Broker
 
 KEPT = Partition("kept", 0)

@@ -8,18 +8,10 @@ from importlib.machinery import PathFinder
 import pytest
 
 from headrace import testing
+from tests.sdk.airflow.dags import dag_file
 
 if PathFinder.find_spec("airflow") is None:
     collect_ignore_glob = ["*"]
-
-PRELUDE = (
-    "from datetime import *; import os, time; from airflow.sdk import DAG, Asset, AssetAlias, "
-    "BaseOperator, Param, Variable, chain, setup, task, task_group, teardown; "
-    "from airflow.sdk.exceptions import *; "
-    "from airflow.providers.standard.operators.bash import BashOperator; "
-    "from airflow.providers.standard.operators.empty import EmptyOperator; "
-    "START = datetime(2026, 1, 1, tzinfo=UTC)\n"
-)
 
 
 @pytest.fixture(autouse=True)
@@ -28,11 +20,6 @@ def no_ambient_airflow(monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     monkeypatch.setenv("AIRFLOW__CORE__LOAD_EXAMPLES", "false")
     monkeypatch.setattr(sys, "path", list(sys.path))
-
-
-def dag_file(source):
-    """The imports are line 1, so the source starts on line 2."""
-    return PRELUDE + textwrap.dedent(source).lstrip("\n")
 
 
 @pytest.fixture
@@ -55,11 +42,3 @@ def run(load):
         return testing.run(load(f"with DAG('d', {dag}) as dag:\n{inside}")["d"], **options)
 
     return run
-
-
-def instances(tasks):
-    """Each instance's state, with a map's items in place of the map if it has any."""
-    found = {}
-    for name, task in tasks.items():
-        found |= instances(task.items) if task.items else {name: task.state.value}
-    return found

@@ -5,7 +5,7 @@ import signal
 import psutil
 import pytest
 
-from tests.sdk.airflow.conftest import dag_file
+from tests.sdk.airflow.dags import dag_file
 from tests.support.site import is_gone, states
 
 SECRET = "hunter22hunter22"

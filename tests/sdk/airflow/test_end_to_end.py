@@ -8,9 +8,11 @@ import httpx
 import psutil
 import pytest
 
-from tests.sdk.airflow.conftest import dag_file, instances
+from tests.sdk.airflow.dags import dag_file, instances
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.site import Site, states
+
+pytestmark = pytest.mark.integration
 
 NATIVE = """
     @workflow

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from headrace_model.errors import UsageError
-from tests.sdk.airflow.conftest import instances
+from tests.sdk.airflow.dags import instances
 from tests.support.paths import CHECKOUT
 
 AIRFLOW = Path(PathFinder.find_spec("airflow").origin).parent

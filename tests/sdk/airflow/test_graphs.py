@@ -5,7 +5,7 @@ import json
 import pytest
 
 from headrace import testing
-from tests.sdk.airflow.conftest import instances
+from tests.sdk.airflow.dags import instances
 from tests.support.paths import CASES
 
 RECORDED = CASES / "graphs.jsonl"

@@ -12,7 +12,7 @@ from headrace.client.deploy.first_deploys import notice_of
 from headrace_model.errors import DefinitionError
 from headrace_model.policy import Limit
 from headrace_model.spec import SPEC_FORMAT, decode_spec
-from tests.sdk.airflow.conftest import dag_file
+from tests.sdk.airflow.dags import dag_file
 
 TIMETABLES = """
     from airflow.sdk import CronDataIntervalTimetable, CronTriggerTimetable, EventsTimetable

@@ -6,6 +6,7 @@ import yaml
 from headrace import testing
 from headrace.databricks.job_files import load_jobs
 from headrace_events.config.loading import load_settings
+from tests.support.receivers import mailbox, webhook  # noqa: F401
 
 
 class Folder:

@@ -1,7 +1,6 @@
 """Job files through the command line and real runners."""
 
 import json
-import os
 import shutil
 import sqlite3
 import subprocess
@@ -12,9 +11,9 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from tests.sdk.databricks.code_files import make_wheel, source
 from tests.sdk.databricks.tasks import script, typed
-from tests.sdk.databricks.test_script_kinds import make_wheel, source
-from tests.services.notifier.conftest import mailbox, webhook  # noqa: F401
+from tests.support.dbt import put_dbt_on_path, write_dbt_project
 from tests.support.one_task import until
 from tests.support.paths import CHECKOUT
 from tests.support.servers import skip_for_lack_of
@@ -48,7 +47,7 @@ def test_the_example_refreshes_its_table_only_once_the_delivery_is_complete(site
     assert [each.params["outcome"] for each in site.ended("audit", 2)] == ["excluded", "success"]
 
 
-def test_up_follows_job_files_beside_python_and_stops_and_tells(site, mailbox):  # noqa: F811
+def test_up_follows_job_files_beside_python_and_stops_and_tells(site, mailbox):
     site.write("headrace.toml", '[databricks]\nemail = "mail"')
     site.write("late.py", "import time; time.sleep(600)")
     site.write(".gitignore", "dist/")
@@ -138,7 +137,7 @@ def test_the_example_on_kafka_with_separate_services(kafka_site):
 
 
 @pytest.mark.long
-def test_jobs_start_by_period_by_completion_and_continuously_and_call_a_webhook(site, webhook):  # noqa: F811
+def test_jobs_start_by_period_by_completion_and_continuously_and_call_a_webhook(site, webhook):
     hook, tasks = webhook(), [script("t", file="ok.py")]
     site.write("ok.py", "")
     site.write("headrace.toml", '[databricks.destinations]\n"5f3a" = "oncall"')
@@ -211,12 +210,8 @@ def test_a_timeout_or_a_cancel_ends_a_script_a_wheel_and_a_jar_with_their_childr
 
 @pytest.mark.long
 def test_dbt(site):
-    from tests.sdk.kinds.test_dbt import PROGRAM, PROJECT
-
-    if not PROGRAM.exists():
-        skip_for_lack_of("this test needs dbt in .tools/dbt, which `make setup` installs")
-    for name, text in PROJECT.items():
-        site.write(f"shop/{name}", text)
+    put_dbt_on_path(site)
+    write_dbt_project(site)
     commands = ["dbt seed", "dbt run --vars '{day: \"{{ job.parameters.day }}\"}'"]
     task = typed("t", "dbt_task", project_directory="shop", commands=commands)
     variables = {"DATABASE": str(site.folder / "shop.duckdb")}
@@ -230,10 +225,7 @@ def test_dbt(site):
             ],
         ),
     )
-    path = os.pathsep.join((os.environ["PATH"], str(PROGRAM.parent)))
-    assert site.json("run", site.project, env={"PATH": path})["tasks"]["t"]["result"] == {
-        "success": 2
-    }
+    assert site.json("run", site.project)["tasks"]["t"]["result"] == {"success": 2}
     with duckdb.connect(variables["DATABASE"]) as database:
         assert database.sql("select n from total").fetchall() == [(5,)]
 

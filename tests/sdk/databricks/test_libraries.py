@@ -9,10 +9,10 @@ import pytest
 
 from headrace import wheel
 from headrace.kinds.scripts import packages
+from tests.sdk.databricks.code_files import jupyter, source
 from tests.sdk.databricks.tasks import script, typed
-from tests.sdk.databricks.test_script_kinds import jupyter, source
-from tests.sdk.environments.conftest import wheels  # noqa: F401
 from tests.support.one_task import mistake
+from tests.support.wheels import wheels  # noqa: F401
 
 VERSIONS = """
 import sys

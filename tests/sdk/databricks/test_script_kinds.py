@@ -10,6 +10,7 @@ import nbformat
 import pytest
 
 from headrace import jar, notebook, script, wheel
+from tests.sdk.databricks.code_files import jupyter, make_wheel, source
 from tests.support.one_task import error, mistake, outcome, result, run_of
 from tests.support.servers import skip_for_lack_of
 
@@ -22,36 +23,10 @@ def write(folder, monkeypatch):
     return folder.write
 
 
-def source(*cells):
-    return "# Databricks notebook source\n" + "\n\n# COMMAND ----------\n\n".join(cells)
-
-
-def jupyter(*cells):
-    made = [nbformat.v4.new_code_cell(each) if isinstance(each, str) else each for each in cells]
-    return nbformat.writes(nbformat.v4.new_notebook(cells=made))
-
-
 def kept(pattern=".notebooks/flow/*/*.ipynb"):
     (file,) = Path().glob(pattern)
     nbformat.validate(copy := nbformat.read(file, 4))
     return copy.cells
-
-
-def make_wheel(path, **files):
-    path.parent.mkdir(exist_ok=True)
-    info = "my_tool-1.0.dist-info"
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: my-tool\nVersion: 1.0\n")
-        archive.writestr(
-            f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        )
-        archive.writestr(f"{info}/RECORD", "")
-        archive.writestr(
-            f"{info}/entry_points.txt",
-            "[console_scripts]\nfails = my_tool:fails\n[jobs]\ngo = my_tool:main\n",
-        )
-        for name, text in files.items():
-            archive.writestr(f"{name}.py", text)
 
 
 def test_a_script_gets_its_arguments_its_neighbours_and_dbutils(write):
@@ -178,6 +153,7 @@ def test_a_wheels_entry_points(write):
     assert "is not installed" in error(lambda: wheel("my-tool", "go"))
 
 
+@pytest.mark.integration
 def test_a_jar(write):
     if not shutil.which("javac"):
         skip_for_lack_of("the JAR test needs a JDK")

@@ -8,8 +8,8 @@ from queue import SimpleQueue
 
 from headrace.bundles.archive import pack, unpack
 from headrace.kinds.scripts.workspace import locked_at_version
+from tests.sdk.databricks.code_files import source
 from tests.sdk.databricks.tasks import typed
-from tests.sdk.databricks.test_script_kinds import source
 from tests.support.file_watching import drop
 
 

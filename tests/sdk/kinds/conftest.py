@@ -1,7 +1,9 @@
 import pytest
 
+from tests.sdk.kinds.container_engine import Engine
+from tests.support.object_stores import s3_server  # noqa: F401
 from tests.support.postgres import Postgres
-from tests.support.web_server import Engine, WebServer
+from tests.support.web_server import WebServer
 
 
 @pytest.fixture(autouse=True)

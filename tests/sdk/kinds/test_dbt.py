@@ -1,5 +1,4 @@
 import io
-import os
 import zipfile
 from pathlib import Path
 
@@ -9,39 +8,19 @@ import pytest
 from headrace import dbt
 from headrace.loaders.project import load_project
 from headrace_events.config.settings import Settings
+from tests.support.dbt import PROFILE, PROJECT, put_dbt_on_path, write_dbt_project
 from tests.support.one_task import error, mistake, result, until
-from tests.support.paths import CHECKOUT
-from tests.support.servers import skip_for_lack_of
-
-PROGRAM = CHECKOUT / ".tools/dbt/bin/dbt"
-PROFILE = "shop: {target: dev, outputs: {dev: {%s}}}"
-PROJECT = {
-    "dbt_project.yml": "name: shop\nprofile: shop\nseed-paths: [data]",
-    "profiles.yml": PROFILE % "type: duckdb, path: \"{{ env_var('DATABASE') }}\"",
-    "data/orders.csv": "day,amount\n2026-03-01,2\n2026-03-01,3\n2026-03-02,9\n",
-    "models/total.sql": """
-        select sum(amount) as n from {{ ref('orders') }} where day = '{{ var('day') }}'
-    """,
-    "models/schema.yml": "models: [{name: total, columns: [{name: n, data_tests: [not_null]}]}]",
-    "models/draft.sql": "select nonsense",
-    ".dbtignore": "models/draft.sql",
-    "target/compiled.sql": "",
-    "export.csv": "",
-}
 
 
 @pytest.fixture
 def shop(site):
-    for name, text in PROJECT.items():
-        site.write(f"shop/{name}", text)
+    write_dbt_project(site)
     return site
 
 
 @pytest.fixture
 def real_dbt(shop):
-    if not PROGRAM.exists():
-        skip_for_lack_of("these tests need dbt in .tools/dbt, which `make setup` installs")
-    shop.env["PATH"] = os.pathsep.join((os.environ["PATH"], str(PROGRAM.parent)))
+    put_dbt_on_path(shop)
     return shop
 
 

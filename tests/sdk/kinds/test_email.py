@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 import trustme
-from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
 from headrace import send_email
 from headrace.execution.context import Context
 from headrace.kinds import email as kind
 from tests.support.one_task import error, mistake, outcome, result
+from tests.support.receivers import SmtpServer
 
 
 class Mailbox(list):
@@ -28,18 +28,10 @@ class Mailbox(list):
         return "250 OK"
 
 
-class OnAnyPort(Controller):
-    """A port that was found free beforehand might be taken by the time that it listens."""
-
-    def _trigger_server(self):
-        self.port = self.server.sockets[0].getsockname()[1]
-        super()._trigger_server()
-
-
 @contextmanager
 def serving(**options):
     mailbox = Mailbox()
-    controller = OnAnyPort(mailbox, "127.0.0.1", 0, ready_timeout=30, **options)
+    controller = SmtpServer(mailbox, "127.0.0.1", 0, ready_timeout=30, **options)
     controller.start()
     mailbox.port = controller.port
     mailbox.place = f"127.0.0.1:{mailbox.port}?from=Headrace <flows+eu@example.com>"

@@ -16,8 +16,9 @@ from headrace import copy_file, wait_for_file
 from headrace.kinds.files import copy as copy_kind
 from headrace.kinds.files import sensor as file_sensor
 from tests.support import object_stores
-from tests.support.object_stores import AWS_ENVIRONMENT, S3Server, SftpServer
+from tests.support.object_stores import SftpServer
 from tests.support.one_task import error, mistake, outcome, result, run_of
+from tests.support.servers import with_servers
 
 CONTENT = os.urandom(100_000)
 
@@ -69,20 +70,11 @@ class Place:
         return Path(result(copy, secrets=self.secrets)).read_bytes()
 
 
-@pytest.fixture(scope="module")
-def s3():
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in AWS_ENVIRONMENT.items():
-            patch.setenv(name, value)
-        with S3Server() as server:
-            yield server
-
-
-@pytest.fixture(params=["local", "s3", "sftp"])
+@pytest.fixture(params=with_servers("local", "s3", "sftp"))
 def place(request, tmp_path, monkeypatch, namespace):
     Path("data").write_bytes(CONTENT)
     if request.param == "s3":
-        s3 = request.getfixturevalue("s3")
+        s3 = request.getfixturevalue("s3_server")
         s3.client.create_bucket(Bucket=namespace)
 
         def names():
@@ -116,7 +108,7 @@ def test_a_copy_appears_whole_or_leaves_the_target_as_it_was(place, web):
     assert place.get(name) == b""
 
 
-on_sftp = pytest.mark.parametrize("place", ["sftp"], indirect=True)
+on_sftp = pytest.mark.parametrize("place", with_servers("sftp"), indirect=True)
 
 
 @on_sftp
@@ -177,7 +169,7 @@ def test_a_download_that_is_cut_off_replaces_nothing(place, monkeypatch):
     assert Path("kept").read_text() == "good"
 
 
-@pytest.mark.parametrize("place", ["local", "sftp"], indirect=True)
+@pytest.mark.parametrize("place", with_servers("local", "sftp"), indirect=True)
 def test_a_source_that_changes_during_the_copy_replaces_nothing(place, monkeypatch):
     def write_while_it_grows(target, options, chunks, mode):
         first = next(chunks)
@@ -243,7 +235,7 @@ def test_a_sensor_waits_for_complete_files(place):
     assert wait(place.url + "/b.csv").state == "timed_out"
 
 
-@pytest.mark.parametrize("place", ["sftp"], indirect=True)
+@on_sftp
 def test_what_no_wait_or_retry_would_cure_is_named(place):
     def wait(**wrong):
         secrets = {"store": json.dumps(json.loads(place.secrets["store"]) | wrong)}

@@ -144,10 +144,8 @@ def test_redirects_neither_leak_headers_nor_lose_a_body(web):
 def test_the_systems_certificate_authorities_are_trusted(monkeypatch):
     for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
         monkeypatch.delenv(name, raising=False)
-    authority, tls, server = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), WebServer()
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    server.socket = tls.wrap_socket(server.socket, server_side=True)
-    url = server.url.replace("http", "https")
+    server = WebServer()
+    authority, url = server.use_tls(), server.url
     with server.will(body=b"hello"):
         assert "CERTIFICATE_VERIFY_FAILED" in error(lambda: http(url))
         # In place of adding the authority to this machine's store.

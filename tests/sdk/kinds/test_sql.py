@@ -14,6 +14,7 @@ from headrace.kinds.sql import sessions
 from headrace.kinds.sql.run_script import run_sql
 from headrace_model import limits
 from tests.support.one_task import error, mistake, outcome, result, run_of
+from tests.support.servers import with_servers
 
 NASTY = "x'); drop table t; -- %s %(p1)s :name ? $1 \\ {{ ds }}"
 
@@ -34,7 +35,7 @@ class Database:
         return [tuple(row.values()) for row in done.result]
 
 
-@pytest.fixture(params=["sqlite", "duckdb", "postgres"])
+@pytest.fixture(params=with_servers("sqlite", "duckdb", "postgres"))
 def db(request):
     if request.param != "postgres":
         return Database(request.param, f"{request.param}:///data.db")
@@ -44,7 +45,7 @@ def db(request):
 
 
 def only(*names):
-    return pytest.mark.parametrize("db", names, indirect=True)
+    return pytest.mark.parametrize("db", with_servers(*names), indirect=True)
 
 
 def test_values_are_bound_bare_or_inside_quotes(db):

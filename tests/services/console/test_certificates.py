@@ -4,7 +4,6 @@ import asyncio
 import ssl
 
 import pytest
-import trustme
 
 from headrace import Unreachable
 from headrace.client.http.connection import HttpConnection
@@ -22,10 +21,8 @@ async def ask(url):
 def test_the_systems_certificate_authorities_are_trusted(monkeypatch):
     for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
         monkeypatch.delenv(name, raising=False)
-    authority, tls, server = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), WebServer()
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    server.socket = tls.wrap_socket(server.socket, server_side=True)
-    url = server.url.replace("http", "https")
+    server = WebServer()
+    authority, url = server.use_tls(), server.url
     with server.will(body=b'{"items": []}'):
         with pytest.raises(Unreachable, match="CERTIFICATE_VERIFY_FAILED"):
             asyncio.run(ask(url))

@@ -2,92 +2,30 @@ from datetime import timedelta
 
 import pytest
 
-from headrace_dispatcher.core.dispatcher import Assign, Dispatcher, Tick
 from headrace_events.messages.attempts import (
-    Attempt,
-    AttemptEnded,
-    AttemptRevoked,
     RollCall,
-    RunnerStatus,
     TaskAssigned,
-    TaskReady,
     TaskWithdrawn,
 )
-from headrace_events.messages.payloads import NULL
 from headrace_events.messages.replies import QueueLoad
 from headrace_events.records import Partition
 from headrace_model.policy import Limit
-from tests.support.cores import Driver, only
-from tests.support.planning import BUNDLE
-
-LEASE = 30
-
-
-class Floor:
-    """A dispatcher, and runners that do as the test says."""
-
-    def __init__(self):
-        lease = timedelta(seconds=LEASE)
-        self.driver = Driver(lambda step: Dispatcher(step, lease, inboxes=1), Tick | Assign)
-        self.driver.settle()
-        self.messages = []
-        self.beats = 0
-
-    def send(self, *events):
-        """As one batch. Gives the tasks assigned, in order."""
-        new = [message for event in events for message in self.driver.feed(event)]
-        return self._note(new + self.driver.settle())
-
-    def advance(self, seconds):
-        return self._note(self.driver.advance(seconds))
-
-    def _note(self, messages):
-        self.messages += messages
-        return [each.ready.task for each in only(TaskAssigned, messages)]
-
-    def status(self, runner="r", holding=(), slots=1, queues=("default",), **more):
-        self.beats += 1
-        mine = [each for each in only(TaskAssigned, self.messages) if each.runner == runner]
-        fields = {
-            "received": mine[-1].sequence if mine else 0,
-            "draining": False,
-            "inbox_offset": 0,
-        }
-        attempts = tuple(attempt(name).id for name in holding)
-        return RunnerStatus(
-            runner, self.beats, 2, "host", slots, queues, attempts=attempts, **fields | more
-        )
-
-    def beat(self, *args, **kwargs):
-        return self.send(self.status(*args, **kwargs))
-
-    def ends(self):
-        return [(e.attempt.node, e.result.outcome) for e in only(AttemptEnded, self.messages)]
-
-    def revoked(self):
-        return [each.attempt_id.split("/")[1] for each in only(AttemptRevoked, self.messages)]
-
-
-def attempt(name):
-    return Attempt(name[0], "run", name, (), 1)  # the first letter is its workflow
-
-
-def ready(name, queue="default", **more):
-    return TaskReady(attempt(name), name, 1, BUNDLE, NULL, queue, **more)
+from tests.support.cores import only
+from tests.support.dispatching import LEASE, Dispatching, attempt, ready
 
 
 @pytest.fixture
-def floor():
-    return Floor()
+def dispatcher():
+    return Dispatching()
 
 
-def test_work_waits_for_a_runner_and_for_a_free_slot(floor):
-    assert floor.send(ready("a1"), ready("a2")) == []
-    assert floor.beat() == ["a1"]
-    assert floor.beat(holding=["a1"]) == []
-    assert floor.beat() == ["a2"]
-    floor.beat()
-    assert not [key for key in floor.driver.state if key.startswith(("task/", "assignment/"))]
+def test_work_waits_for_a_runner_and_for_a_free_slot(dispatcher):
+    assert dispatcher.send(ready("a1"), ready("a2")) == []
+    assert dispatcher.beat() == ["a1"]
+    assert dispatcher.beat(holding=["a1"]) == []
+    assert dispatcher.beat() == ["a2"]
+    dispatcher.beat()
+    assert not [key for key in dispatcher.driver.state if key.startswith(("task/", "assignment/"))]
 
 
 @pytest.mark.parametrize(
@@ -98,131 +36,135 @@ def test_work_waits_for_a_runner_and_for_a_free_slot(floor):
         ([ready("a3", queue="unserved")], [False, False]),
     ],
 )
-def test_a_runner_that_is_filled_is_told_if_more_could_run(floor, third, said):
-    floor.send(floor.status(slots=2), ready("a1"), ready("a2"), *third)
-    assert [each.has_backlog for each in only(TaskAssigned, floor.messages)] == said
+def test_a_runner_that_is_filled_is_told_if_more_could_run(dispatcher, third, said):
+    dispatcher.send(dispatcher.status(slots=2), ready("a1"), ready("a2"), *third)
+    assert [each.has_backlog for each in only(TaskAssigned, dispatcher.messages)] == said
 
 
-def test_a_heartbeat_from_before_an_assignment_does_not_free_its_slot(floor):
-    floor.beat()
-    stale = floor.status()
-    assert floor.send(ready("a1"), ready("a2")) == ["a1"]
-    assert floor.send(stale) == []
+def test_a_heartbeat_from_before_an_assignment_does_not_free_its_slot(dispatcher):
+    dispatcher.beat()
+    stale = dispatcher.status()
+    assert dispatcher.send(ready("a1"), ready("a2")) == ["a1"]
+    assert dispatcher.send(stale) == []
 
 
-def test_a_runner_not_heard_from_lately_gets_nothing(floor):
-    floor.beat()
-    floor.advance(7)
-    assert floor.send(ready("a1")) == []
-    assert floor.beat() == ["a1"]
+def test_a_runner_not_heard_from_lately_gets_nothing(dispatcher):
+    dispatcher.beat()
+    dispatcher.advance(7)
+    assert dispatcher.send(ready("a1")) == []
+    assert dispatcher.beat() == ["a1"]
 
 
-def test_an_expired_lease_loses_the_attempts_and_never_assigns_them_again(floor):
-    floor.send(floor.status(), ready("a1"))
-    floor.advance(LEASE)
-    assert floor.ends() == []
-    floor.advance(1)
-    assert (floor.ends(), floor.revoked()) == ([("a1", "lost")], ["a1"])
-    assert floor.beat("other") == []
+def test_an_expired_lease_loses_the_attempts_and_never_assigns_them_again(dispatcher):
+    dispatcher.send(dispatcher.status(), ready("a1"))
+    dispatcher.advance(LEASE)
+    assert dispatcher.ends() == []
+    dispatcher.advance(1)
+    assert (dispatcher.ends(), dispatcher.revoked()) == ([("a1", "lost")], ["a1"])
+    assert dispatcher.beat("other") == []
 
 
-def test_a_runner_that_comes_back_must_kill_what_was_written_off_before_it_gets_more(floor):
-    floor.send(floor.status(), ready("a1"))
-    floor.advance(LEASE + 1)
-    assert floor.send(ready("a2"), floor.status(holding=["a1"])) == []
-    assert floor.revoked() == ["a1", "a1"]
-    assert floor.beat() == ["a2"]
+def test_a_runner_that_comes_back_must_kill_what_was_written_off_before_it_gets_more(dispatcher):
+    dispatcher.send(dispatcher.status(), ready("a1"))
+    dispatcher.advance(LEASE + 1)
+    assert dispatcher.send(ready("a2"), dispatcher.status(holding=["a1"])) == []
+    assert dispatcher.revoked() == ["a1", "a1"]
+    assert dispatcher.beat() == ["a2"]
 
 
 @pytest.mark.parametrize("restarted", [False, True], ids=["paused", "restarted"])
-def test_the_dispatchers_own_outage_is_not_held_against_runners(floor, restarted):
-    floor.send(floor.status(slots=2), ready("a1"))
-    old_heartbeat = floor.status(slots=2, holding=["a1"])
-    floor.driver.now += timedelta(seconds=10 * LEASE)
+def test_the_dispatchers_own_outage_is_not_held_against_runners(dispatcher, restarted):
+    dispatcher.send(dispatcher.status(slots=2), ready("a1"))
+    old_heartbeat = dispatcher.status(slots=2, holding=["a1"])
+    dispatcher.driver.now += timedelta(seconds=10 * LEASE)
     if restarted:
-        floor.driver.restore()
+        dispatcher.driver.restore()
     # That heartbeat has waited in the log, and its runner may be long dead.
-    assert floor.send(old_heartbeat, ready("a2")) == []
-    assert len(only(RollCall, floor.messages)) == 1
-    floor.advance(LEASE)
-    assert floor.ends() == []
-    assert floor.beat(slots=2, holding=["a1"]) == ["a2"]
+    assert dispatcher.send(old_heartbeat, ready("a2")) == []
+    assert len(only(RollCall, dispatcher.messages)) == 1
+    dispatcher.advance(LEASE)
+    assert dispatcher.ends() == []
+    assert dispatcher.beat(slots=2, holding=["a1"]) == ["a2"]
 
 
-def test_a_draining_runner_hands_back_what_it_has_not_begun_at_no_cost(floor):
-    floor.send(floor.status(slots=2), ready("a1"), ready("a2"))
-    floor.beat(slots=2, holding=["a1"], received=1, draining=True)
-    assert floor.beat("other") == ["a2"]
-    floor.beat(slots=2, received=1, draining=True)
-    assert floor.ends() == []
-    assert "runner/r" not in floor.driver.state
+def test_a_draining_runner_hands_back_what_it_has_not_begun_at_no_cost(dispatcher):
+    dispatcher.send(dispatcher.status(slots=2), ready("a1"), ready("a2"))
+    dispatcher.beat(slots=2, holding=["a1"], received=1, draining=True)
+    assert dispatcher.beat("other") == ["a2"]
+    dispatcher.beat(slots=2, received=1, draining=True)
+    assert dispatcher.ends() == []
+    assert "runner/r" not in dispatcher.driver.state
 
 
-def test_a_withdrawn_task_ends_at_once_if_waiting_and_is_revoked_if_not(floor):
-    floor.send(floor.status(), ready("a1"), ready("a2"))
-    floor.send(TaskWithdrawn(attempt("a1")), TaskWithdrawn(attempt("a2")))
-    assert (floor.ends(), floor.revoked()) == ([("a2", "cancelled")], ["a1"])
-    floor.beat(received=0, draining=True)
-    assert floor.ends()[1:] == [("a1", "cancelled")]
+def test_a_withdrawn_task_ends_at_once_if_waiting_and_is_revoked_if_not(dispatcher):
+    dispatcher.send(dispatcher.status(), ready("a1"), ready("a2"))
+    dispatcher.send(TaskWithdrawn(attempt("a1")), TaskWithdrawn(attempt("a2")))
+    assert (dispatcher.ends(), dispatcher.revoked()) == ([("a2", "cancelled")], ["a1"])
+    dispatcher.beat(received=0, draining=True)
+    assert dispatcher.ends()[1:] == [("a1", "cancelled")]
 
 
-def test_a_full_pool_or_an_unserved_queue_holds_up_nothing_else(floor):
+def test_a_full_pool_or_an_unserved_queue_holds_up_nothing_else(dispatcher):
     pooled = [ready(f"a{n}", limits=(Limit("db", 1),)) for n in range(3)]
-    assert floor.send(*pooled, ready("b", queue="gpu"), ready("c"), floor.status(slots=9)) == [
+    assert dispatcher.send(
+        *pooled, ready("b", queue="gpu"), ready("c"), dispatcher.status(slots=9)
+    ) == [
         "a0",
         "c",
     ]
-    floor.driver.restore()
-    floor.advance(0)
-    assert floor.beat("gpu", queues=("*",), slots=9) == ["b"]
-    assert floor.beat(slots=9, holding=["c"]) == ["a1"]
+    dispatcher.driver.restore()
+    dispatcher.advance(0)
+    assert dispatcher.beat("gpu", queues=("*",), slots=9) == ["b"]
+    assert dispatcher.beat(slots=9, holding=["c"]) == ["a1"]
 
 
-def test_priority_comes_first_and_then_workflows_take_turns(floor):
-    floor.send(*(ready(f"a{n}") for n in range(100)))
-    order = [name for _ in range(3) for name in floor.beat()]
-    floor.send(ready("b0"), ready("b1"), ready("urgent", priority=1))
-    order += [name for _ in range(5) for name in floor.beat()]
+def test_priority_comes_first_and_then_workflows_take_turns(dispatcher):
+    dispatcher.send(*(ready(f"a{n}") for n in range(100)))
+    order = [name for _ in range(3) for name in dispatcher.beat()]
+    dispatcher.send(ready("b0"), ready("b1"), ready("urgent", priority=1))
+    order += [name for _ in range(5) for name in dispatcher.beat()]
     assert order == ["a0", "a1", "a2", "urgent", "b0", "a3", "b1", "a4"]
 
 
-def test_an_inbox_is_trimmed_only_as_far_as_its_slowest_runner_has_read(floor):
-    floor.send(floor.status("fast", inbox_offset=9), floor.status("slow", inbox_offset=4))
-    assert floor.driver.machine.core.consumed_by_others() == {Partition("task-assigned", 0): 4}
+def test_an_inbox_is_trimmed_only_as_far_as_its_slowest_runner_has_read(dispatcher):
+    dispatcher.send(
+        dispatcher.status("fast", inbox_offset=9), dispatcher.status("slow", inbox_offset=4)
+    )
+    assert dispatcher.driver.machine.core.consumed_by_others() == {Partition("task-assigned", 0): 4}
 
 
-def test_a_backlog_in_a_roomy_pool_or_a_backfill_does_not_go_first(floor):
-    floor.send(*(ready(f"a{n}", limits=(Limit("db", 99),)) for n in range(50)))
-    floor.send(ready("b", background=True, priority=9), ready("c0"), ready("c1"))
-    assert [name for _ in range(53) for name in floor.beat()][:4] == ["a0", "c0", "a1", "c1"]
-    assert only(TaskAssigned, floor.messages)[-1].ready.task == "b"
+def test_a_backlog_in_a_roomy_pool_or_a_backfill_does_not_go_first(dispatcher):
+    dispatcher.send(*(ready(f"a{n}", limits=(Limit("db", 99),)) for n in range(50)))
+    dispatcher.send(ready("b", background=True, priority=9), ready("c0"), ready("c1"))
+    assert [name for _ in range(53) for name in dispatcher.beat()][:4] == ["a0", "c0", "a1", "c1"]
+    assert only(TaskAssigned, dispatcher.messages)[-1].ready.task == "b"
 
 
-def test_a_workflows_backfill_does_not_cost_its_live_task_its_turn(floor):
-    floor.send(*(ready(f"a{n}", background=True) for n in range(20)))
-    floor.send(*(ready(f"b{n}") for n in range(20)), ready("a_live"))
-    assert floor.beat() + floor.beat() == ["b0", "a_live"]
+def test_a_workflows_backfill_does_not_cost_its_live_task_its_turn(dispatcher):
+    dispatcher.send(*(ready(f"a{n}", background=True) for n in range(20)))
+    dispatcher.send(*(ready(f"b{n}") for n in range(20)), ready("a_live"))
+    assert dispatcher.beat() + dispatcher.beat() == ["b0", "a_live"]
 
 
 def test_demand_counts_running_tasks_and_those_that_another_runner_could_take():
-    floor = Floor()
-    floor.beat(slots=1)
-    floor.send(*(ready(f"a{n}", limits=(Limit("db", 2),)) for n in range(5)))
-    floor.send(ready("b"), ready("c", queue="gpu"))
-    assert floor.driver.machine.core.queues() == {
+    dispatcher = Dispatching()
+    dispatcher.beat(slots=1)
+    dispatcher.send(*(ready(f"a{n}", limits=(Limit("db", 2),)) for n in range(5)))
+    dispatcher.send(ready("b"), ready("c", queue="gpu"))
+    assert dispatcher.driver.machine.core.queues() == {
         "default": QueueLoad(waiting=5, running=1, demand=3),
         "gpu": QueueLoad(waiting=1, running=0, demand=1),
     }
 
 
 @pytest.mark.parametrize("restarted", [False, True])
-def test_a_heartbeat_that_lands_after_the_goodbye_brings_no_runner_back(floor, restarted):
-    delayed = floor.status()
-    floor.beat(draining=True)
+def test_a_heartbeat_that_lands_after_the_goodbye_brings_no_runner_back(dispatcher, restarted):
+    delayed = dispatcher.status()
+    dispatcher.beat(draining=True)
     if restarted:
-        floor.driver.restore()
-        floor.advance(1)
-    assert floor.send(delayed, ready("a1")) == []
-    floor.advance(601)
-    floor.beat("other", draining=True)
-    assert [key for key in floor.driver.state if "departed" in key] == ["departed/other"]
+        dispatcher.driver.restore()
+        dispatcher.advance(1)
+    assert dispatcher.send(delayed, ready("a1")) == []
+    dispatcher.advance(601)
+    dispatcher.beat("other", draining=True)
+    assert [key for key in dispatcher.driver.state if "departed" in key] == ["departed/other"]

@@ -1,11 +1,9 @@
 """Redirects and certificates, against real servers."""
 
 import json
-import ssl
 
 import pytest
 import requests
-import trustme
 
 from headrace_notifier.core.notification import Notification
 from headrace_notifier.sending import send
@@ -23,7 +21,7 @@ def web(monkeypatch):
 
 
 def hook(server, scheme="json"):
-    return f"{server.url.replace('http', scheme)}/hook"
+    return f"{scheme}://127.0.0.1:{server.server_port}/hook"
 
 
 @pytest.mark.parametrize("scheme", ["json", "form", "xml"])
@@ -53,9 +51,8 @@ def test_the_systems_certificate_authorities_are_trusted(monkeypatch, tmp_path):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
         monkeypatch.delenv(name, raising=False)
-    authority, tls, server = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), WebServer()
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    server.socket = tls.wrap_socket(server.socket, server_side=True)
+    server = WebServer()
+    authority = server.use_tls()
     with server:
         assert send(hook(server, "jsons"), ALERT, []) == "The connection failed."
         authority.cert_pem.write_to_path(tmp_path / "system.pem")

@@ -12,9 +12,9 @@ from headrace_events.messages.runs import Backfill, CancelRun
 from headrace_model.errors import BadValue
 from headrace_model.spec import DONE
 from headrace_model.states import TaskState
-from tests.model.test_spec import models
-from tests.services.planner.test_any_order import outcome_of, random_spec
+from tests.services.planner.random_graphs import outcome_of, random_spec
 from tests.support.cores import START, only
+from tests.support.nested_workflow import models
 from tests.support.planning import Planning, build, failure, success
 
 

@@ -7,7 +7,7 @@ import psutil
 
 from headrace.history.log_lines import LineAssembler
 from headrace_runner.supervisor.attempt_log import AttemptLog
-from tests.services.dispatcher.test_dispatcher import ready
+from tests.support.dispatching import ready
 from tests.support.site import is_gone, states
 
 SERVICES = ("planner", "dispatcher")

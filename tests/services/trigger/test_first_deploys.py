@@ -11,8 +11,7 @@ from headrace_events.installation.catalog import decode_definitions
 from headrace_events.messages.operations import DiscardEvents, SetPaused
 from headrace_model.formula import only
 from headrace_model.triggers import Every, Trigger
-from tests.services.trigger.test_schedules import HOUR, HOURLY, hours
-from tests.support.triggering import Triggering
+from tests.support.triggering import HOUR, HOURLY, Triggering, hours
 
 
 def deploy_paused(world, **options):

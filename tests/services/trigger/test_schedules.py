@@ -6,15 +6,7 @@ import pytest
 
 from headrace import Cron, Every
 from headrace_events.messages.operations import SetPaused
-from tests.support.triggering import Triggering
-
-HOUR, DAY = 3600, 86400
-HOURLY = Cron("0 * * * *")
-
-
-def hours(runs):
-    """Negative for one that is only recorded as skipped."""
-    return [run.logical_time.hour * (-1 if run.skip_because else 1) for run in runs]
+from tests.support.triggering import DAY, HOUR, HOURLY, Triggering, hours
 
 
 def test_each_tick_fires_once_through_restarts_and_deploys():

@@ -29,7 +29,7 @@ from headrace_events.bus.kafka import clients as guards
 from headrace_events.bus.kafka.clients import Clients
 from headrace_events.records import Partition, Record
 from headrace_model.errors import Unreachable
-from tests.events.bus.test_conformance import values_in
+from tests.support.buses import values_in
 
 STRICT, PLAIN, STATE = Partition("strict", 0), Partition("plain", 0), Partition("state", 0)
 TOO_LARGE = b"x" * 2000

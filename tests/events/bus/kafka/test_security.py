@@ -35,11 +35,11 @@ from tests.events.bus.kafka.secured_broker import (
     results,
     signed_in,
 )
-from tests.events.bus.test_conformance import STATE, STATE_TOPIC, TOPICS, A, values_in
+from tests.support.buses import STATE, STATE_TOPIC, TOPICS, A, values_in
 from tests.support.paths import CHECKOUT
 from tests.support.site import Site, ready
 
-pytestmark = pytest.mark.xdist_group("secured-kafka")
+pytestmark = [pytest.mark.integration, pytest.mark.xdist_group("secured-kafka")]
 
 DOCUMENT = CHECKOUT / "docs" / "kafka-security.md"
 SERVICES = ("trigger", "planner", "dispatcher", "notifier", "runner")

@@ -3,7 +3,10 @@ import json
 import pytest
 
 from tests.support.file_watching import Watch
-from tests.support.object_stores import SftpServer
+from tests.support.object_stores import (
+    SftpServer,
+    s3_server,  # noqa: F401
+)
 
 
 @pytest.fixture

@@ -9,20 +9,9 @@ import pytest
 
 from headrace.sources.files import settling
 from tests.support.file_watching import drop
-from tests.support.object_stores import AWS_ENVIRONMENT, S3Server
 from tests.support.s3_policy import limited_to_prefix
 
 POLLED = {"poll": "100ms", "secret": "store"}
-
-
-@pytest.fixture(scope="module")
-def s3_server():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("AWS_PROFILE", raising=False)
-        for name, value in AWS_ENVIRONMENT.items():
-            patch.setenv(name, value)
-        with S3Server() as server:
-            yield server
 
 
 @pytest.fixture

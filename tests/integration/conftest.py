@@ -1,0 +1,1 @@
+from tests.support.receivers import mailbox  # noqa: F401
