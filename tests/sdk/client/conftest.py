@@ -1,0 +1,1 @@
+from tests.support.in_process import client  # noqa: F401

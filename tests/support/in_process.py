@@ -1,0 +1,86 @@
+"""An installation whose services run in the test's process, so that it starts in an instant.
+
+It has no runner. Its workflows are made of approvals and sleeps, which the planner does itself.
+"""
+
+import asyncio
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from structlog.testing import capture_logs
+
+from headrace import Asset, Client, approval, sleep, workflow
+from headrace.bundles.archive import pack
+from headrace.client.deploy.draft import Draft
+from headrace.client.deploy.submissions import source_of
+from headrace.history.local_copy import History
+from headrace.loaders.project import LoadedProject
+from headrace_events.config.loading import load_settings
+from headrace_events.installation.installation import connect
+from headrace_server.wiring import Services
+
+
+@workflow(tags=["sales"])
+def report(region: str = "eu", rows: int = 10):
+    sleep("1ms", name="build")
+
+
+@workflow(max_concurrent_runs=1)
+def release():
+    approval(name="review") >> sleep("1ms", name="ship")
+
+
+@workflow(on=Asset("orders"))
+def ingest():
+    sleep("1ms", name="load")
+
+
+async def _serve(folder, started, stop):
+    root = str(Path(__file__).parent)
+    specs = [each.build(root, "in_process.py").spec for each in (report, release, ingest)]
+    loaded = LoadedProject(folder, specs, [], [], frozenset(), pack(folder, [], None))
+    names = ("trigger", "planner", "dispatcher", "notifier")
+    async with (
+        connect(load_settings(None, bus=str(folder / ".bus")), create=True) as installation,
+        History.open(installation) as history,
+        Services.running(installation, names) as services,
+    ):
+        await Draft(loaded, source_of(folder, "shop"), None).publish(installation, history)
+        await services.ready()
+        started.set_result(None)
+        await asyncio.wrap_future(stop)
+
+
+@contextmanager
+def _serving(folder):
+    """On a thread, as the blocking client and the command line each run their own event loop."""
+    started, stop = Future(), Future()
+    with capture_logs(), ThreadPoolExecutor(1) as thread:
+        serving = thread.submit(asyncio.run, _serve(folder, started, stop))
+        wait([started, serving], return_when=FIRST_COMPLETED)
+        if serving.done():
+            serving.result()  # raises what kept it from starting
+        try:
+            yield
+        finally:
+            stop.set_result(None)
+            serving.result()
+
+
+@pytest.fixture
+def client(tmp_path, monkeypatch):
+    """Of an installation with `report`, `release` and `ingest`, which HEADRACE_BUS names."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HEADRACE_BUS", str(tmp_path / ".bus"))
+    with _serving(tmp_path), Client() as client:
+        yield client
+
+
+def awaiting_review(client):
+    """Starts `release`, and gives the run's id once it waits for its approval."""
+    statuses = client.watch("release", tasks=True)
+    run = client.start("release")
+    next(each for each in statuses if (each.run_id, each.state) == (run, "waiting"))
+    return run
