@@ -20,7 +20,8 @@ from headrace_model.spec import Task
 
 Checks = Mapping[str, Callable[[Any], Any]]
 
-_PASSWORD_IN_URL = re.compile(r"[^/]*://[^/@]*:[^/@\0]+@")
+# A user's name may hold an @, and a password a /. After a colon, digits and a / are a port.
+_PASSWORD_IN_URL = re.compile(r"[^/]*://([^/]*:[^/\0]+|[^/:\[]*:(?!\d*/)[^\0]+)@")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][\w.]*")
 # Airflow's names for our options, to suggest the right one.
 _AIRFLOW_NAMES = {

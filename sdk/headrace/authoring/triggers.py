@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 from datetime import timedelta
 from typing import NoReturn
 
+from headrace.authoring.checks import refuse_password_in
 from headrace_model import triggers
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import DefinitionError, suggest
@@ -83,12 +83,7 @@ class Every(Trigger):
 def locate(path_or_url: str) -> str:
     """A path is fixed now, against the working directory of the deploy."""
     path = path_or_url.removeprefix("file://")
-    # A user's name may hold an @, and a password a /. After a colon, digits and a / are a port.
-    if re.match(r"[^/]*://([^/]*:[^/]*|[^/:\[]*:(?!\d*/).*)@", path):
-        raise DefinitionError(
-            "A password in a URL would be stored on the bus for all its readers. "
-            "Leave it out, and name a secret that holds it with secret=..."
-        )
+    refuse_password_in([path], "Leave it out, and name a secret that holds it with secret=...")
     return path.rstrip("/") if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 

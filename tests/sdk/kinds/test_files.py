@@ -341,3 +341,16 @@ def test_a_local_copy_and_its_name_are_on_disk_before_it_succeeds(monkeypatch):
     Path("a.csv").write_text("1")
     copy = Path(result(lambda: copy_file("a.csv", "out/")))
     assert synced == [copy.stat().st_ino, copy.parent.stat().st_ino]
+
+
+@pytest.mark.parametrize("login", ["me@example.com:word", "me:wo/rd", "me:wo@rd"])
+def test_a_password_in_a_url_is_refused_whatever_the_login_holds(login):
+    url = f"sftp://{login}@host/a"
+    assert "password in a URL" in mistake(lambda: copy_file("a", url))
+    assert "password in a URL" in mistake(lambda: wait_for_file(url))
+
+
+@pytest.mark.parametrize("server", ["me@host:22", "host:{{ 22 }}", "[::1]:22"])
+def test_a_port_is_not_taken_for_a_password(server):
+    url = f"sftp://{server}/a@b/*.csv"
+    assert "one file" in mistake(lambda: copy_file(url, "out/"))
