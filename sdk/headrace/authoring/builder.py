@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -72,7 +72,7 @@ class Builder:
 
     def where(self) -> str | None:
         """The innermost line of the user's own code."""
-        frame: Any = sys._getframe()
+        frame: Any = inspect.currentframe()
         while frame and frame.f_code.co_filename.startswith(_HEADRACE_FOLDER):
             frame = frame.f_back
         return frame and self.locate(frame.f_code.co_filename, frame.f_lineno)

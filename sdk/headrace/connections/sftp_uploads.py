@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from paramiko.file import BufferedFile  # type: ignore[import-untyped]
-from paramiko.sftp import CMD_CLOSE  # type: ignore[import-untyped]
-
+from headrace.connections.paramiko_internals import close_file
 from headrace.execution.cleanup import unless_finished
 
 
@@ -18,9 +16,7 @@ def creating(client: Any, temporary: str, target: str) -> Iterator[Any]:
         with suppress(OSError):  # there is no target yet, or the server has no permissions
             client.chmod(temporary, stat.S_IMODE(client.stat(target).st_mode or 0o644))
         yield file
-        # Many servers store the data only now, and paramiko's own close() hides their errors.
-        BufferedFile.close(file)
-        client._request(CMD_CLOSE, file.handle)
+        close_file(client, file)
 
 
 def replace(client: Any, temporary: str, target: str) -> None:

@@ -2,8 +2,8 @@
 
 import inspect
 import re
-from importlib import import_module
 
+import headrace
 from headrace_model.errors import suggest
 
 _NAME = re.compile(
@@ -13,7 +13,6 @@ _KEYWORD = re.compile(r"(\w+)(?:\.__init__)?\(\) got an unexpected keyword argum
 
 
 def hint_at_typo(error: BaseException) -> str | None:
-    headrace = import_module("headrace")  # only to inspect it: it is the layer above this one
     if isinstance(error, ImportError | AttributeError) and (found := _NAME.match(str(error))):
         return f"headrace has no {found[1]!r}. {suggest(found[1], headrace.__all__)}"
     found = _KEYWORD.match(str(error)) if isinstance(error, TypeError) else None

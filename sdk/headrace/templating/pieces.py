@@ -37,8 +37,10 @@ def as_text(data: Any) -> str:
 
 
 def _as_json(data: Any) -> Any:
-    if hasattr(type(data), "_fail_with_undefined_error"):  # Jinja's Undefined
-        data._fail_with_undefined_error()
+    from jinja2 import Undefined
+
+    if isinstance(data, Undefined):
+        data()  # raises the error that says what is undefined
     if callable(data):
         raise TypeError(f"{getattr(data, '__name__', 'it')!r} is a function, not a value")
     return list(data) if hasattr(data, "__iter__") else str(data)

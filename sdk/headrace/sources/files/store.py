@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from headrace.connections.file_systems import Connection, Details, modified_seconds
-from headrace.sources.files import sftp_listing
 from headrace.sources.files.patterns import Names, Pattern, describe_bad_name, is_utf8
 from headrace.sources.files.settling import Stamp
 
@@ -93,7 +92,9 @@ class Store:
 
     def _entries(self, folder: str) -> list[Details]:
         if self._connection.is_ssh:
-            return sftp_listing.list_folder(self._system.ftp, folder)
+            from headrace.connections.paramiko_internals import list_folder
+
+            return list_folder(self._system.ftp, folder)
         return list(self._system.ls(folder, detail=True))
 
     def _names(self, details: Details) -> Names:
