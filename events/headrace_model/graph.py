@@ -1,6 +1,6 @@
 """A workflow's spec, indexed by node, with each node's dependencies worked out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import chain
@@ -54,6 +54,16 @@ class NodeInfo:
 
 def callback_id(node: str, event: CallbackEvent) -> str:
     return f"{node}:{event}"
+
+
+def reachable(start: str, onward: Mapping[str, Iterable[str]]) -> set[str]:
+    """`start`, and all that following `onward` leads to."""
+    found, frontier = {start}, [start]
+    while frontier:
+        new = set(onward.get(frontier.pop(), ())) - found
+        found |= new
+        frontier += new
+    return found
 
 
 def inputs_of(node: Node) -> tuple[Binding, ...]:

@@ -10,13 +10,13 @@ import msgspec
 
 from headrace.authoring.builder import Builder, current_builder
 from headrace.authoring.checks import checked, option, positive_duration
-from headrace.authoring.node_function import callbacks_of
+from headrace.authoring.node_function import node_of
 from headrace.authoring.placeholders import ConditionHandle, NodeHandle, to_binding
-from headrace.authoring.task_options import TASK_OPTIONS, policy_of
+from headrace.authoring.task_options import TASK_OPTIONS
 from headrace.execution.kind_registry import find_kind
 from headrace_model.bindings import Binding, Dict, Item, List, Template
 from headrace_model.durations import Duration
-from headrace_model.spec import Body, Node, Task
+from headrace_model.spec import Body, Task
 from headrace_model.values import to_json
 
 StrPath = str | os.PathLike[str]
@@ -128,9 +128,7 @@ def add_node(
     known = _WORK_OPTIONS if is_work else _WAIT_OPTIONS
     options = builder.defaults | dropped | checked(own, known)
     id = builder.reserve_name(default_name if name is None else name, is_chosen=name is not None)
-    policy = policy_of(options, waits=polls or not is_work)
-    run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
-    builder.add(Node(id, body, run_if, policy, callbacks_of(builder, id, options), notify=notify))
+    builder.add(node_of(builder, id, body, options, waits=polls or not is_work))
     return id
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from headrace_model.graph import reachable
 from headrace_model.spec import Edge, Node, Task
 
 BRANCH = "branch"
@@ -28,7 +29,7 @@ def label_edges(
     outcomes: dict[tuple[str, str], set[str]] = defaultdict(set)
     for source, arms in labels.items():
         for arm, names in arms.items():
-            for reached in _downstream(children, arm) & arms.keys():
+            for reached in reachable(arm, children) & arms.keys():
                 outcomes[source, reached] |= names
     labelled = [
         Edge(*ends, tuple(sorted(outcomes[ends])) if ends in outcomes else None)
@@ -43,16 +44,6 @@ def label_edges(
 
 def _is_branch(node: Node) -> bool:
     return isinstance(node.body, Task) and node.body.config.get("role") == BRANCH
-
-
-def _downstream(children: Mapping[str, list[str]], start: str) -> set[str]:
-    found, frontier = {start}, [start]
-    while frontier:
-        for child in children.get(frontier.pop(), ()):
-            if child not in found:
-                found.add(child)
-                frontier.append(child)
-    return found
 
 
 def _with_choices(node: Node, arms: Mapping[str, set[str]], groups: tuple[str, ...]) -> Node:

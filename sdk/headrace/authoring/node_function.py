@@ -20,7 +20,7 @@ from headrace_model.errors import DefinitionError
 from headrace_model.graph import callback_id
 from headrace_model.params import ParamType
 from headrace_model.policy import DEFAULT_QUEUE, Policy
-from headrace_model.spec import CallbackEvent, Loop, Map, Node, Task
+from headrace_model.spec import Body, CallbackEvent, Loop, Map, Node, Task
 
 Arguments = ParamSpec("Arguments")
 
@@ -131,11 +131,9 @@ class NodeFunction(Generic[Arguments]):
 
     def _add_outer(self, builder: Builder, name: str, body: Map | Loop) -> NodeHandle:
         options = self._with_defaults(builder)
-        policy = policy_of({key: options[key] for key in OUTER_OPTIONS if key in options})
-        run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
-        # For the failures that are no instance's, such as a loop that reaches its `max`.
-        callbacks = callbacks_of(builder, name, {"on_failure": options.get("on_failure")})
-        builder.add(Node(name, body, run_if, policy, callbacks, notify=notify))
+        # The callback is for the failures that are no instance's, as when a loop reaches its `max`.
+        outer = {key: options[key] for key in (*OUTER_OPTIONS, "on_failure") if key in options}
+        builder.add(node_of(builder, name, body, outer))
         return NodeHandle(name)
 
     @property
@@ -197,6 +195,14 @@ def python_task(
     if kwargs:
         inputs["kwargs"] = bindings.Dict(dict(kwargs))
     return Task("python", config, inputs)
+
+
+def node_of(
+    builder: Builder, id: str, body: Body, options: Mapping[str, Any], *, waits: bool = False
+) -> Node:
+    run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
+    policy = policy_of(options, waits=waits)
+    return Node(id, body, run_if, policy, callbacks_of(builder, id, options), notify=notify)
 
 
 def callbacks_of(

@@ -70,35 +70,31 @@ TASK_OPTIONS: checks.Checks = {
     "on_failure": checks.optional(checks.callback),
     "on_retry": checks.optional(checks.callback),
 }
-DEFAULTABLE: checks.Checks = {name: check for name, check in TASK_OPTIONS.items() if name != "name"}
 
 
 def task_defaults(value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise BadValue('It must be a dict of task options, such as {"retries": 2}.')
-    return checks.checked(value, DEFAULTABLE)
+    return checks.checked(
+        value, {key: check for key, check in TASK_OPTIONS.items() if key != "name"}
+    )
 
 
 def policy_of(options: Mapping[str, Any], *, waits: bool = False) -> Policy:
-    """For something that `waits`, the timeout spans all attempts and the time between them."""
-    default, backoff = Policy(), options.get("backoff", 1)
-    return Policy(
-        retries=Retries(
-            count=options.get("retries", 0),
-            delays=options.get("retry_delay", default.retries.delays),
-            backoff=backoff,
-            max_delay=options.get("max_retry_delay"),
-            jitter=options.get("jitter", _BACKOFF_JITTER if backoff > 1 else 0),
-            on_timeout=options.get("retry_on_timeout", True),
-        ),
-        timeout=options.get("timeout"),
-        give_up_after=options.get("timeout") if waits else None,
-        allow_failure=options.get("allow_failure", False),
-        outlets=options.get("outlets", ()),
-        queue=options.get("queue", default.queue),
-        limits=(pool,) if (pool := options.get("pool")) else (),
-        priority=options.get("priority", 0),
-        isolated=options.get("isolated", False),
-        warn_after=options.get("warn_after"),
-        depends_on_past=options.get("depends_on_past", False),
+    """An option that is named like a field of Policy sets that field.
+
+    For something that `waits`, the timeout spans all attempts and the time between them.
+    """
+    backoff = options.get("backoff", 1)
+    retries = Retries(
+        count=options.get("retries", 0),
+        delays=options.get("retry_delay", Retries().delays),
+        backoff=backoff,
+        max_delay=options.get("max_retry_delay"),
+        jitter=options.get("jitter", _BACKOFF_JITTER if backoff > 1 else 0),
+        on_timeout=options.get("retry_on_timeout", True),
     )
+    fields = {key: options[key] for key in options.keys() & Policy.__struct_fields__}
+    fields["retries"] = retries
+    fields["limits"] = (pool,) if (pool := fields.pop("pool", None)) else ()
+    return Policy(**fields, give_up_after=options.get("timeout") if waits else None)

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, overload
 
+from msgspec.structs import replace
+
 from headrace.authoring.add_task import DEFAULT_POLL
 from headrace.authoring.branch_edges import BRANCH
 from headrace.authoring.builder import Builder
@@ -13,11 +15,11 @@ from headrace.authoring.node_function import (
     Arguments,
     CallArguments,
     NodeFunction,
-    callbacks_of,
+    node_of,
     python_task,
 )
 from headrace.authoring.placeholders import NodeHandle, to_binding
-from headrace.authoring.task_options import TASK_OPTIONS, policy_of
+from headrace.authoring.task_options import TASK_OPTIONS
 from headrace.execution.call import Code
 from headrace_model.bindings import Binding, Output
 from headrace_model.errors import DefinitionError
@@ -34,23 +36,20 @@ class TaskFunction(NodeFunction[Arguments]):
             raise DefinitionError(f"{self._name} yields, but a task must return its result.")
 
     def _add(self, builder: Builder, name: str, given: CallArguments) -> NodeHandle:
-        builder.add(self._node(builder, name, None, self._with_defaults(builder), given))
+        builder.add(self._node(builder, name, self._with_defaults(builder), given))
         return NodeHandle(name)
 
     def _add_inside(self, builder: Builder, name: str, given: CallArguments) -> Binding:
         options = {k: v for k, v in self._with_defaults(builder).items() if k not in OUTER_OPTIONS}
-        builder.add(self._node(builder, f"{name}[]", name, options, given))
+        builder.add(replace(self._node(builder, f"{name}[]", options, given), shown_as=name))
         return Output(f"{name}[]")
 
     def _node(
-        self,
-        builder: Builder,
-        id: str,
-        shown_as: str | None,
-        options: Mapping[str, Any],
-        given: CallArguments,
+        self, builder: Builder, id: str, options: Mapping[str, Any], given: CallArguments
     ) -> Node:
         args, kwargs = given
+        polls = self.role == "sensor"
+        config = {"every": options.get("every", DEFAULT_POLL).total_seconds()} if polls else {}
         body = python_task(
             builder,
             id,
@@ -58,15 +57,9 @@ class TaskFunction(NodeFunction[Arguments]):
             self.role,
             [to_binding(arg, f"Argument {n + 1} of {self._name}") for n, arg in enumerate(args)],
             {key: to_binding(arg, f"{key!r} of {self._name}") for key, arg in kwargs.items()},
-            **self._config(options),
+            **config,
         )
-        policy = policy_of(options, waits=self.role == "sensor")
-        run_if = options.get("run_if", "all_success")
-        callbacks, notify = callbacks_of(builder, id, options), options.get("notify", {})
-        return Node(id, body, run_if, policy, callbacks, shown_as, notify=notify)
-
-    def _config(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {}
+        return node_of(builder, id, body, options, waits=polls)
 
 
 class BranchFunction(TaskFunction[Arguments]):
@@ -85,9 +78,6 @@ class SensorFunction(TaskFunction[Arguments]):
     def _with_defaults(self, builder: Builder) -> dict[str, Any]:
         # A default timeout is meant for work, and would cut every wait short.
         return builder.defaults | {"timeout": None} | self._options
-
-    def _config(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {"every": options.get("every", DEFAULT_POLL).total_seconds()}
 
 
 class Decorate(Protocol):

@@ -78,7 +78,7 @@ class WorkflowFunction:
             f"with run_workflow({self.name!r}). To reuse its tasks, make it a @group."
         )
 
-    def where(self, builder: Builder) -> str:
+    def _where(self, builder: Builder) -> str:
         code = inspect.unwrap(self.function).__code__
         return builder.locate(code.co_filename, code.co_firstlineno)
 
@@ -88,7 +88,7 @@ class WorkflowFunction:
         try:
             params, trigger = parameters_of(self.function), self._trigger()
         except (DefinitionError, BadValue) as problem:
-            raise DefinitionError(str(problem), self.where(builder)) from None
+            raise DefinitionError(str(problem), self._where(builder)) from None
         builder.param_types = {each.name: each.type for each in params}
         placeholders = {
             each.name: Placeholder(Param(each.name), f"The parameter {each.name!r}")
@@ -103,15 +103,10 @@ class WorkflowFunction:
             format=SPEC_FORMAT,
             params=params,
             trigger=trigger,
-            max_concurrent_runs=options.get("max_concurrent_runs", 1),
-            overlap=options.get("overlap", "queue"),
-            timeout=options.get("timeout"),
-            warn_after=options.get("warn_after"),
-            notify=options.get("notify", {}),
             callbacks=callbacks_of(builder, ROOT, options),
-            tags=options.get("tags", ()),
             description=inspect.getdoc(self.function),
-            where=self.where(builder),
+            where=self._where(builder),
+            **{key: options[key] for key in options.keys() & Workflow.__struct_fields__ - {"name"}},
         )
         return BuiltWorkflow(spec, builder.code)
 
@@ -124,14 +119,8 @@ class WorkflowFunction:
         start, end = parse_span(options.get("start"), options.get("end"), timezone)
         if start and end and end < start:
             raise DefinitionError("The workflow's `end` is before its `start`.")
-        return triggers.Trigger(
-            options.get("on"),
-            options.get("catchup", "latest"),
-            start,
-            end,
-            options.get("deadline"),
-            options.get("allow_cycle", False),
-        )
+        fields = {key: options[key] for key in options.keys() & triggers.Trigger.__struct_fields__}
+        return triggers.Trigger(**fields | {"start": start, "end": end})
 
 
 # Collected as they are made, so that those made in a loop or by a factory are found too.

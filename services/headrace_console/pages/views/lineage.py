@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from headrace_console.pages.views.diagram import Box, Diagram, draw
 from headrace_console.pages.views.trigger_status import label_of
 from headrace_events.installation.catalog import Definition
+from headrace_model.graph import reachable
 from headrace_model.triggers import Files, NewFiles, Plugin, Source, Table
 
 _WATCHED = {Files: "file", NewFiles: "file", Table: "table", Plugin: "source"}
@@ -30,7 +31,7 @@ class Lineage:
 
     def through(self, id: str) -> set[str]:
         """All that is upstream or downstream of it."""
-        return _reachable(id, self.before) | _reachable(id, self.after)
+        return reachable(id, self.before) | reachable(id, self.after)
 
     def diagram(self, shown: set[str]) -> Diagram:
         ids = [id for id in self.labels if id in shown]
@@ -71,12 +72,3 @@ def lineage_of(definitions: Mapping[str, Definition]) -> Lineage:
         for effect in ids_of(definition.relations.starts):
             lineage.link(workflow, effect)
     return lineage
-
-
-def _reachable(start: str, onward: Mapping[str, list[str]]) -> set[str]:
-    found, frontier = {start}, [start]
-    while frontier:
-        new = set(onward.get(frontier.pop(), ())) - found
-        found |= new
-        frontier += new
-    return found
