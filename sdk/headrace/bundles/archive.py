@@ -44,9 +44,8 @@ def pack(
             content, is_script = (root / file).read_bytes(), file.suffix in SHELL_SUFFIXES
             if is_script:  # bash chokes on what Windows editors add
                 content = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-            entry = zipfile.ZipInfo(name_in_bundle(file))
-            entry.external_attr = (0o555 if is_script or is_program(root / file) else 0o444) << 16
-            zipped.writestr(entry, content, zipfile.ZIP_DEFLATED)
+            mode = 0o555 if is_script or is_program(root / file) else 0o444
+            _add(zipped, name_in_bundle(file), content, mode)
         for file, content in added.items():
             _add(zipped, file.as_posix(), content)
     return archive.getvalue()
@@ -59,9 +58,9 @@ def add_file(bundle: bytes, name: str, content: bytes) -> bytes:
     return archive.getvalue()
 
 
-def _add(zipped: zipfile.ZipFile, name: str, content: bytes) -> None:
+def _add(zipped: zipfile.ZipFile, name: str, content: bytes, mode: int = 0o444) -> None:
     entry = zipfile.ZipInfo(name)
-    entry.external_attr = 0o444 << 16
+    entry.external_attr = mode << 16
     zipped.writestr(entry, content, zipfile.ZIP_DEFLATED)
 
 

@@ -7,11 +7,7 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 
 _IGNORE_FILES = (".gitignore", ".headraceignore")
-
-
-class _Rules(NamedTuple):
-    folder: Path
-    patterns: GitIgnoreSpec
+_Rules = tuple[Path, GitIgnoreSpec]  # the patterns of one file, and the folder that they are for
 
 
 class Ignores(NamedTuple):
@@ -62,7 +58,7 @@ def is_in_headraceignore(file: Path) -> bool:
 
 def _read(folder: Path, *names: str) -> tuple[_Rules, ...]:
     files = filter(Path.is_file, (folder / name for name in names))
-    return tuple(_Rules(folder, read_patterns(file)) for file in files)
+    return tuple((folder, read_patterns(file)) for file in files)
 
 
 def read_patterns(file: Path) -> GitIgnoreSpec:

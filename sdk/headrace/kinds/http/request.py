@@ -4,8 +4,8 @@ import json
 import re
 import time
 from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -178,8 +178,7 @@ def _no_retry(call: Call, problem: str) -> Fail:
     )
 
 
-@contextmanager
-def sending(call: Call) -> Iterator["Response"]:
+def sending(call: Call) -> AbstractContextManager["Response"]:
     from headrace.connections.web import requesting
 
     config, inputs = call.task.config, call.task.inputs
@@ -200,8 +199,7 @@ def sending(call: Call) -> Iterator["Response"]:
         headers["authorization"] = f"Basic {b64encode(login).decode()}"
     headers |= {name.lower(): as_text(value) for name, value in _entries(call, "headers")}
     print(config["method"], url, flush=True)
-    with requesting(config["method"], url, headers, config["silence"], body) as response:
-        yield response
+    return requesting(config["method"], url, headers, config["silence"], body)
 
 
 def _entries(call: Call, name: str) -> list[tuple[str, Any]]:

@@ -13,7 +13,6 @@ from headrace.extending import (
     Completion,
     StrPath,
     Task,
-    Using,
     add_task,
     checks,
     complete_with_command,
@@ -32,7 +31,6 @@ def jar(
     main_class: str | None = None,
     java_options: Sequence[str] = (),
     env: Mapping[str, Any] | None = None,
-    using: Using = None,
     **options: Any,
 ) -> Any:
     """Run a JAR. With `main_class`, `path` may be a pattern for all of the class path."""
@@ -46,7 +44,7 @@ def jar(
         SHIPS: files,
     }
     inputs = without_none(args=argument_list(args), env=env)
-    return add_task("jar", inputs, config, using=using, **options)
+    return add_task("jar", inputs, config, **options)
 
 
 def validate(task: Task, root: Path) -> None:

@@ -17,7 +17,6 @@ from headrace.extending import (
     CommandFailed,
     Completion,
     StrPath,
-    Using,
     add_task,
     checks,
     complete_with_command,
@@ -44,7 +43,6 @@ def notebook(
     *,
     output: Any = None,
     connection: str | None = None,
-    using: Using = None,
     **options: Any,
 ) -> Any:
     """Run a Jupyter notebook or a Databricks source notebook, and keep the executed copy at
@@ -59,7 +57,7 @@ def notebook(
     ships = [file, *(files_named("notebook", each, is_pattern=False)[0] for each in others)]
     config = {"path": file, "connection": connection, SHIPS: ships}
     inputs = without_none(params=params or {}, output=output)
-    return add_task("notebook", inputs, config, using=using, **options | ISOLATED)
+    return add_task("notebook", inputs, config, **options | ISOLATED)
 
 
 def execute(call: Call) -> Completion:

@@ -4,18 +4,18 @@ import runpy
 from collections.abc import Sequence
 from typing import Any
 
-from headrace.extending import SHIPS, Call, Completion, StrPath, Using, add_task
+from headrace.extending import SHIPS, Call, Completion, StrPath, add_task
 from headrace.kinds.scripts.definition import ISOLATED, argument_list, files_named
 from headrace.kinds.scripts.git_source import code_root
 from headrace.kinds.scripts.runtime import arguments_of, script_runtime
 from headrace_model.errors import BadValue
 
 
-def script(path: StrPath, args: Sequence[Any] = (), *, using: Using = None, **options: Any) -> Any:
+def script(path: StrPath, args: Sequence[Any] = (), **options: Any) -> Any:
     """Run a Python file as the main program. Each of `args` is one argument, and a template."""
     (file,) = files = files_named("script", path, is_pattern=False)
     inputs, config = {"args": argument_list(args)}, {"path": file, SHIPS: files}
-    return add_task("script", inputs, config, using=using, **options | ISOLATED)
+    return add_task("script", inputs, config, **options | ISOLATED)
 
 
 def execute(call: Call) -> Completion:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module, metadata
 from typing import Any
 
-from headrace.extending import SHIPS, Call, Completion, StrPath, Using, add_task
+from headrace.extending import SHIPS, Call, Completion, StrPath, add_task
 from headrace.kinds.scripts.definition import (
     ISOLATED,
     argument_list,
@@ -22,7 +22,6 @@ def wheel(
     *,
     params: Mapping[str, Any] | None = None,
     file: StrPath | None = None,
-    using: Using = None,
     **options: Any,
 ) -> Any:
     """Call an entry point of an installed package, or of the wheel at `file`, which may be a
@@ -31,7 +30,7 @@ def wheel(
     require_one_version_of_each(files)
     config = {"package": package, "entry_point": entry_point, "wheels": files, SHIPS: files}
     inputs = {"args": argument_list(args), "params": params or {}}
-    return add_task("wheel", inputs, config, using=using, **options | ISOLATED)
+    return add_task("wheel", inputs, config, **options | ISOLATED)
 
 
 def execute(call: Call) -> Completion:

@@ -42,15 +42,12 @@ def open_session(url_or_path: str, *, read_only: bool) -> "Session":
 class Session:
     """As the DB-API has it: a transaction is open until it is committed."""
 
-    def __init__(self, url: Any) -> None:
+    def __init__(self, url: Any, **engine_options: Any) -> None:
         from sqlalchemy import NullPool
 
-        self._engine = open_engine(url, poolclass=NullPool, **self._engine_options(url))
+        self._engine = open_engine(url, poolclass=NullPool, **engine_options)
         dialect = self._engine.dialect
         self.driver = Driver(dialect.name, dialect.paramstyle, dialect.identifier_preparer.quote)
-
-    def _engine_options(self, url: Any) -> dict[str, Any]:
-        return {}
 
     def connect(self) -> None:
         self._pooled = self._engine.raw_connection()
@@ -100,14 +97,11 @@ def _result_set(cursor: Any) -> ResultSet:
 
 class _SQLite(Session):
     def __init__(self, url: Any) -> None:
-        super().__init__(url)
+        timeout = float(url.query.get("timeout", _LOCK_SECONDS))
+        # Left to itself, the driver would begin no transaction for CREATE or DROP.
+        super().__init__(url, connect_args={"isolation_level": None, "timeout": timeout})
         # SQLite reads a "name" that it does not know as a string, and a `name` never.
         self.driver = self.driver._replace(quote="`{}`".format)
-
-    def _engine_options(self, url: Any) -> dict[str, Any]:
-        # Left to itself, the driver would begin no transaction for CREATE or DROP.
-        timeout = float(url.query.get("timeout", _LOCK_SECONDS))
-        return {"connect_args": {"isolation_level": None, "timeout": timeout}}
 
     def begin(self, *, writes: bool) -> None:
         # One that reads first and writes later would fail, and not wait, if another wrote.
