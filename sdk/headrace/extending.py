@@ -16,7 +16,7 @@ from headrace.authoring.add_task import (
     templated,
     without_none,
 )
-from headrace.authoring.source_trigger import Source
+from headrace.authoring.triggers import Source
 from headrace.execution.call import Call, Completion
 from headrace.execution.cleanup import unless_finished
 from headrace.execution.context import Context, Fail, Retry, Skip, context

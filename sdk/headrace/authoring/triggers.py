@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import json
 import os
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from headrace.authoring.checks import refuse_password_in
-from headrace_model import triggers
+from headrace.authoring import checks
+from headrace.execution.polling import find_source
+from headrace_model import limits, triggers
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import DefinitionError, suggest
 from headrace_model.formula import Formula, only
 from headrace_model.names import require_label, require_name
 from headrace_model.states import RunState
+from headrace_model.values import to_json
 
 _RUN_ENDS = [state.value for state in RunState if state.ended]
+_SOURCE_OPTIONS: checks.Checks = {
+    "secret": checks.optional(checks.secret_name),
+    "poll": checks.positive_duration,
+    "timeout": checks.positive_duration,
+}
 
 
 class Trigger:
@@ -83,7 +92,9 @@ class Every(Trigger):
 def locate(path_or_url: str) -> str:
     """A path is fixed now, against the working directory of the deploy."""
     path = path_or_url.removeprefix("file://")
-    refuse_password_in([path], "Leave it out, and name a secret that holds it with secret=...")
+    checks.refuse_password_in(
+        [path], "Leave it out, and name a secret that holds it with secret=..."
+    )
     return path.rstrip("/") if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 
@@ -112,3 +123,29 @@ class Continuous(Trigger):
 
     def __init__(self) -> None:
         super().__init__(only(triggers.Continuous()))
+
+
+class Source(Trigger):
+    """Fires for each event that the polled source `kind` finds, built in or from a plug-in.
+
+    `name` says what is watched. The cursor is kept under it, whatever becomes of `config`.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        name: str,
+        config: Mapping[str, Any] | None = None,
+        *,
+        secret: str | None = None,
+        poll: Duration = "5s",
+        timeout: Duration = "1m",
+    ) -> None:
+        options = checks.checked(
+            {"secret": secret, "poll": poll, "timeout": timeout}, _SOURCE_OPTIONS
+        )
+        text = to_json(dict(config or {}), "A source's config", limits.INLINE_BYTES).decode()
+        if validate := getattr(find_source(kind), "validate", None):
+            validate(json.loads(text))
+        name = require_label("A source's name", name)
+        super().__init__(only(triggers.Plugin(kind, name, text, **options)))

@@ -1,5 +1,8 @@
 """Connects to the file system behind a URL, through fsspec. Everything here blocks."""
 
+import json
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -55,3 +58,13 @@ def modified_seconds(details: Details) -> float:
 
 def _is_ssh(url: str) -> bool:
     return _EXTRA_BY_SCHEME.get(url.partition("://")[0]) == "sftp"
+
+
+def options_in(secret: str | None, read_secret: Callable[[str], str]) -> dict[str, Any]:
+    """The options for reaching a file system or a catalog, which a secret holds as JSON."""
+    if secret is None:
+        return {}
+    with suppress(json.JSONDecodeError):
+        if isinstance(options := json.loads(read_secret(secret)), dict):
+            return options
+    raise UsageError(f"The secret {secret!r} must hold a JSON object of options.")

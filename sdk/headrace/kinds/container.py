@@ -23,8 +23,7 @@ from headrace.extending import (
     unless_finished,
     without_none,
 )
-from headrace.templating.arguments import split_arguments
-from headrace.templating.pieces import UNKNOWN, Pieces, Value, joined
+from headrace.templating.pieces import UNKNOWN, Pieces, Value, joined, split_arguments
 from headrace_model.bindings import List
 from headrace_model.errors import BadValue, DefinitionError
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from headrace.connections.file_systems import options_in
 from headrace.connections.file_transfer import reading, write_whole
-from headrace.connections.options import options_in
 from headrace.extending import Call, Completion, Task, add_task, checks, without_none
 from headrace.templating.locations import is_web, to_location
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError

@@ -11,9 +11,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from headrace.connections.file_systems import Connection, Details, modified_seconds
+from headrace.connections.file_systems import Connection, Details, modified_seconds, options_in
 from headrace.connections.mounts import is_local
-from headrace.connections.options import options_in
 from headrace.connections.partial_files import (
     LONG_SETTLE_SECONDS,
     SHORT_SETTLE_SECONDS,

@@ -1,16 +1,19 @@
-"""The executed copy of a notebook: its cells, each with what it printed and showed."""
+"""The executed copy of a notebook: its cells, each with its output, and where it is kept."""
 
 import io
 import json
 import os
+import shutil
 import sys
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
+from headrace.extending import Call
 from headrace.kinds.scripts.notebook_cells import Notebook
+from headrace.kinds.scripts.runtime import text_of
 from headrace_events.config.masking import Masker
 from headrace_model import limits
 from headrace_model.errors import UsageError
@@ -18,6 +21,10 @@ from headrace_model.errors import UsageError
 _MAX_OUTPUT_BYTES = limits.MIB  # by one cell; the task's log has the rest
 _CHEAP_SECONDS = 0.02
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+# Hidden, so that a runner started in the project neither ships nor redeploys for its copies.
+_FOLDER = Path(".notebooks")
+_DAY = 86400
+_KEPT_DAYS = 60  # as Databricks keeps a run
 
 
 class ExecutedNotebook:
@@ -124,3 +131,26 @@ def _masked(value: Any, masker: Masker) -> Any:
         case bytearray():
             return masker.mask(value.decode(errors="replace"))
     return masker.mask(value) if isinstance(value, str) else value
+
+
+def output_path(call: Call) -> Path:
+    if "output" in call.task.inputs:
+        return Path(text_of(call.input("output"), call)).absolute()
+    _prune_once_a_day()
+    context = call.context
+    folder = _FOLDER.absolute() / context.workflow / context.run_id
+    return folder / f"{context.task}-{context.attempt}.ipynb"
+
+
+def _prune_once_a_day() -> None:
+    mark = _FOLDER / ".pruned"
+    with suppress(OSError):  # there is nothing yet, or another task is pruning
+        if not mark.exists() or _days_since_change(mark) >= 1:
+            mark.touch()
+            for run in _FOLDER.glob("*/*/"):
+                if _days_since_change(run) > _KEPT_DAYS:
+                    shutil.rmtree(run, ignore_errors=True)
+
+
+def _days_since_change(path: Path) -> float:
+    return (time.time() - path.stat().st_mtime) / _DAY

@@ -26,11 +26,10 @@ from headrace.extending import (
 from headrace.kinds.scripts import notebook_cells
 from headrace.kinds.scripts.databricks_sql import SqlCells
 from headrace.kinds.scripts.definition import ISOLATED, files_named
-from headrace.kinds.scripts.executed_notebook import ExecutedNotebook
+from headrace.kinds.scripts.executed_notebook import ExecutedNotebook, output_path
 from headrace.kinds.scripts.git_source import code_root
 from headrace.kinds.scripts.notebook_cells import Cell
 from headrace.kinds.scripts.notebook_interpreter import Interpreter
-from headrace.kinds.scripts.notebook_output import output_path
 from headrace.kinds.scripts.runtime import Runtime, patched, script_runtime
 from headrace_model.errors import BadValue, DefinitionError
 

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from headrace.connections.options import options_in
+from headrace.connections.file_systems import options_in
 from headrace.connections.partial_files import shows_only_whole_files
 from headrace.sources.files.host import Host
 from headrace.sources.files.patterns import Pattern

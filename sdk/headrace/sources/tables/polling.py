@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 from msgspec import Struct
 
-from headrace.connections.options import options_in
+from headrace.connections.file_systems import options_in
 from headrace.extending import Found, Passed, Poll, Postponed
 from headrace.sources.tables.databases import Database
 from headrace.sources.tables.delta import DeltaReader
