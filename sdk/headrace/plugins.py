@@ -1,12 +1,15 @@
 """Finds what other packages add to Headrace through entry points."""
 
+from importlib import import_module
 from typing import Any
 
 from headrace_model.errors import DefinitionError
 
 
-def load_plugin(group: str, what: str, name: str, *, needs: str) -> Any:
-    """The object that an entry point names. It must have the function that it `needs`."""
+def load_plugin(name: str, built_in: dict[str, str], group: str, what: str, *, needs: str) -> Any:
+    """A built-in module, or else an entry point, which must have the function that it `needs`."""
+    if name in built_in:
+        return import_module(built_in[name])
     from importlib.metadata import entry_points
 
     found = {each.value: each for each in entry_points(group=group, name=name)}

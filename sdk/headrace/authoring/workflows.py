@@ -52,6 +52,7 @@ _OPTIONS: checks.Checks = {
     "on_failure": checks.optional(checks.callback),
     "tags": lambda value: tuple(require_name("tag", each) for each in checks.as_list(value)),
 }
+_COPIED_TO_SPEC = ("max_concurrent_runs", "overlap", "timeout", "warn_after", "notify", "tags")
 
 
 class BuiltWorkflow(NamedTuple):
@@ -106,7 +107,7 @@ class WorkflowFunction:
             callbacks=callbacks_of(builder, ROOT, options),
             description=inspect.getdoc(self.function),
             where=self._where(builder),
-            **{key: options[key] for key in options.keys() & Workflow.__struct_fields__ - {"name"}},
+            **{key: options[key] for key in _COPIED_TO_SPEC if key in options},
         )
         return BuiltWorkflow(spec, builder.code)
 
@@ -120,7 +121,8 @@ class WorkflowFunction:
         if start and end and end < start:
             raise DefinitionError("The workflow's `end` is before its `start`.")
         fields = {key: options[key] for key in options.keys() & triggers.Trigger.__struct_fields__}
-        return triggers.Trigger(**fields | {"start": start, "end": end})
+        fields.update(start=start, end=end)
+        return triggers.Trigger(**fields)
 
 
 # Collected as they are made, so that those made in a loop or by a factory are found too.

@@ -1,8 +1,10 @@
 """Imports workflow files. The loading subprocess and workers do it the same way."""
 
+import ast
 import importlib
 import importlib.util
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -51,3 +53,11 @@ def _is_ours(top_level: str, root: Path) -> bool:
         return False
     places = [spec.origin, *(spec.submodule_search_locations or ())]
     return any(place and Path(place).parent == root for place in places)
+
+
+def imported_names(tree: ast.AST) -> Iterator[tuple[str, str]]:
+    """Each name that the source's imports bind, and the dotted name that it stands for."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from ((each.asname or each.name, prefix + each.name) for each in node.names)

@@ -5,7 +5,6 @@ validate(task: Task, root: Path) -> None   optional; at load time, raises Defini
 """
 
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 from headrace.plugins import load_plugin
@@ -39,6 +38,4 @@ SHIPS = "ships"
 
 @cache
 def find_kind(name: str) -> Any:
-    if name in BUILT_IN_KINDS:
-        return import_module(BUILT_IN_KINDS[name])
-    return load_plugin("headrace.kinds", "kind of task", name, needs="execute")
+    return load_plugin(name, BUILT_IN_KINDS, "headrace.kinds", "kind of task", needs="execute")

@@ -9,7 +9,6 @@ A source is a module, listed in BUILT_IN_SOURCES or in the entry points `headrac
 import operator
 from collections.abc import Callable
 from datetime import datetime
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from headrace.plugins import load_plugin
@@ -54,6 +53,4 @@ class Postponed(NamedTuple):
 
 
 def find_source(kind: str) -> Any:
-    if kind in BUILT_IN_SOURCES:
-        return import_module(BUILT_IN_SOURCES[kind])
-    return load_plugin("headrace.sources", "trigger source", kind, needs="poll")
+    return load_plugin(kind, BUILT_IN_SOURCES, "headrace.sources", "trigger source", needs="poll")

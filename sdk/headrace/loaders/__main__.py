@@ -17,7 +17,7 @@ from headrace.airflow.load.airflow_2 import advice_on
 from headrace.airflow.load.dag_files import dag_files, needs_airflow, zipped_dag_errors
 from headrace.authoring.function_matching import FunctionIndex
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
-from headrace.execution.importing import import_file
+from headrace.execution.importing import import_file, imported_names
 from headrace.execution.project_files import project_modules
 from headrace.extras import importing
 from headrace.loaders.clock_calls import find_changing_values
@@ -97,14 +97,8 @@ def _imports_headrace(file: Path) -> bool:
         return False
     if b"\0" in source:
         raise SyntaxError("The file is not UTF-8 text. Save it as UTF-8", (str(file), 1, 1, ""))
-    for node in ast.walk(ast.parse(source, file)):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            names = (
-                [node.module] if isinstance(node, ast.ImportFrom) else [n.name for n in node.names]
-            )
-            if any(name and name.partition(".")[0] == "headrace" for name in names):
-                return True
-    return False
+    imported = imported_names(ast.parse(source, file))
+    return any(dotted.partition(".")[0] == "headrace" for _, dotted in imported)
 
 
 def _spec_of(function: WorkflowFunction, root: Path, file: Path) -> Workflow:

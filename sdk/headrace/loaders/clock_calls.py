@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from headrace.execution.importing import imported_names
 from headrace.loaders.report import ChangingValue
 
 _CLOCK = re.compile(
@@ -30,14 +31,13 @@ def find_changing_values(files: Iterable[Path], root: Path) -> list[ChangingValu
     if not any(map(_MENTION.search, sources.values())):
         return []
     functions: dict[str, list[tuple[Path, _Function]]] = defaultdict(list)
-    imported: dict[Path, dict[str, str]] = defaultdict(dict)
+    imported: dict[Path, dict[str, str]] = {}
     to_read: list[tuple[Path, list[ast.stmt]]] = []
     for file, source in sources.items():
         to_read.append((file, (module := ast.parse(source)).body))
+        imported[file] = dict(imported_names(module))
         for node in ast.walk(module):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                imported[file] |= _names_imported_by(node)
-            elif isinstance(node, ast.ClassDef):
+            if isinstance(node, ast.ClassDef):
                 methods = (each for each in node.body if isinstance(each, _Function))
                 functions[node.name] += [(file, each) for each in methods if "init__" in each.name]
             elif isinstance(node, _Function):
@@ -63,11 +63,6 @@ def find_changing_values(files: Iterable[Path], root: Path) -> list[ChangingValu
 
 def is_surely_the_clock(value: ChangingValue) -> bool:
     return bool(_CLOCK.fullmatch(value.call))
-
-
-def _names_imported_by(node: ast.Import | ast.ImportFrom) -> dict[str, str]:
-    prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-    return {each.asname or each.name: prefix + each.name for each in node.names}
 
 
 def _calls_in(nodes: Iterable[ast.AST]) -> Iterator[ast.Call]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from headrace.airflow.errors import NO_DATABASE, NO_FORMS
 from headrace.airflow.load.airflow_2 import removed_key_message
+from headrace.execution.importing import imported_names
 from headrace_model.errors import DefinitionError
 
 _DATABASE_NAMES = re.compile(
@@ -19,13 +20,8 @@ def problems_in(root: Path, file: Path) -> Iterator[DefinitionError]:
     source = (root / file).read_bytes()
     if b"airflow" not in source:
         return
-    nodes = list(ast.walk(ast.parse(source)))
-    imported: dict[str, str] = {}
-    for node in nodes:
-        if isinstance(node, ast.ImportFrom):
-            imported |= {n.asname or n.name: f"{node.module}.{n.name}" for n in node.names}
-        elif isinstance(node, ast.Import):
-            imported |= {each.asname: each.name for each in node.names if each.asname}
+    tree = ast.parse(source)
+    nodes, imported = list(ast.walk(tree)), dict(imported_names(tree))
     # Projects that came from Airflow 2 often pass execution_date themselves, in op_kwargs.
     keys = [key for node in nodes if isinstance(node, ast.Dict) for key in node.keys]
     is_passed = any(getattr(key, "value", None) == "execution_date" for key in keys)

@@ -20,6 +20,7 @@ from headrace.kinds.scripts.git_source import require_plain_url
 from headrace_model.bindings import ALL_VALUES, Binding, Literal, Output
 from headrace_model.errors import UsageError, suggest
 from headrace_model.formula import Formula
+from headrace_model.graph import reachable
 from headrace_model.joins import DATABRICKS_RULES, Join
 from headrace_model.names import require_name
 from headrace_model.params import Parameter, ParamType
@@ -53,7 +54,7 @@ class JobTranslator:
         self._disabled: set[str] = set()
         self._git = self._read_git_source()
         self._environments = Environments(job)
-        self._ancestors = cache(self._find_ancestors)
+        self._ancestors = cache(lambda key: reachable(key, self._parents) - {key})
 
     def workflow(self) -> Workflow:
         job, context = self._job, self._context
@@ -164,15 +165,6 @@ class JobTranslator:
                 given.error(f"outcome must be true or false, not {outcome!r:.60}.")
             self._parents[key].append(parent)
             yield Edge(parent, key, (outcome,) if outcome else None)
-
-    def _find_ancestors(self, key: str) -> set[str]:
-        found: set[str] = set()
-        frontier = [key]
-        while frontier:
-            new = set(self._parents[frontier.pop()]) - found
-            found |= new
-            frontier += new
-        return found
 
     def _find_disabled(self) -> None:
         try:
