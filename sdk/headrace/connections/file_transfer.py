@@ -124,9 +124,9 @@ def _write_and_rename(at: Connection, chunks: Iterable[bytes]) -> int:
     temporary, size = _temporary_path(at.path), 0
     create, replace = partial(at.system.open, temporary, "wb"), at.system.mv
     if at.is_ssh:
-        from headrace.connections import sftp_uploads
+        from headrace.connections import paramiko_internals, sftp_uploads
 
-        create = partial(sftp_uploads.creating, at.system.ftp, temporary, at.path)
+        create = partial(paramiko_internals.creating, at.system.ftp, temporary, at.path)
         replace = partial(sftp_uploads.replace, at.system.ftp)
     with unless_finished(partial(_remove, at.system.rm_file, temporary)):
         with create() as file:

@@ -2,7 +2,7 @@
 
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from paramiko import BufferedFile, SFTPAttributes  # type: ignore[import-untyped]
@@ -41,7 +41,13 @@ def _read(client: Any, handle: bytes) -> Iterator[tuple[str, Any]]:
                 yield name.decode(errors="surrogateescape"), SFTPAttributes._from_msg(reply)
 
 
-def close_file(client: Any, file: Any) -> None:
-    """Many servers store the data only now, and paramiko's own close() hides their errors."""
-    BufferedFile.close(file)
-    client._request(CMD_CLOSE, file.handle)
+@contextmanager
+def creating(client: Any, temporary: str, target: str) -> Iterator[Any]:
+    """Open `temporary` for writing, with the permissions of the `target` that it will replace."""
+    with client.open(temporary, "wb") as file:
+        with suppress(OSError):  # there is no target yet, or the server has no permissions
+            client.chmod(temporary, stat.S_IMODE(client.stat(target).st_mode or 0o644))
+        yield file
+        # Many servers store the data only now, and paramiko's own close() hides their errors.
+        BufferedFile.close(file)
+        client._request(CMD_CLOSE, file.handle)

@@ -1,22 +1,8 @@
-"""The steps of an SFTP upload that fsspec and paramiko do not take safely."""
+"""Puts an uploaded file in the place of its target, on any SFTP server."""
 
-import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import Any
 
-from headrace.connections.paramiko_internals import close_file
 from headrace.execution.cleanup import unless_finished
-
-
-@contextmanager
-def creating(client: Any, temporary: str, target: str) -> Iterator[Any]:
-    """Open `temporary` for writing, with the permissions of the `target` that it will replace."""
-    with client.open(temporary, "wb") as file:
-        with suppress(OSError):  # there is no target yet, or the server has no permissions
-            client.chmod(temporary, stat.S_IMODE(client.stat(target).st_mode or 0o644))
-        yield file
-        close_file(client, file)
 
 
 def replace(client: Any, temporary: str, target: str) -> None:

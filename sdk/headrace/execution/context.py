@@ -50,10 +50,6 @@ class Interval(NamedTuple):
     end: datetime
 
 
-class _Named(Protocol):
-    name: str
-
-
 class Host(Protocol):
     """What a context asks of the process that runs the task."""
 
@@ -161,8 +157,8 @@ class Context:
         """A value that an earlier task set, or None if that task was skipped or failed."""
         return self._host.value_of(task, key)
 
-    def emit(self, asset: _Named | str, data: Any = None, partition: str | None = None) -> None:
-        """Update an asset, if and when this attempt succeeds."""
+    def emit(self, asset: object, data: Any = None, partition: str | None = None) -> None:
+        """Update an Asset, or the asset of this name, if and when this attempt succeeds."""
         self._require_own_process("emit")
         if len(self.updates) >= limits.EMITS_PER_ATTEMPT:
             raise BadValue(f"A task can emit at most {limits.EMITS_PER_ATTEMPT:,} updates.")

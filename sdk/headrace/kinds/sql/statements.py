@@ -37,16 +37,13 @@ class Statement:
 
     @property
     def begins(self) -> bool:
-        is_bare = self.words == ["begin"]
-        return is_bare or (self.words[0] in ("begin", "start") and self._second in _AFTER_BEGIN)
+        if len(self.words) == 1:
+            return self.words[0] == "begin"
+        return self.words[0] in ("begin", "start") and self.words[1] in _AFTER_BEGIN
 
     @property
     def ends(self) -> bool:
         return self.words[0] in ("commit", "end", "rollback", "abort") and "to" not in self.words
-
-    @property
-    def _second(self) -> str:
-        return "".join(self.words[1:2])
 
 
 def split(tokens: Iterable[Token], *, whole: bool = False) -> list[Statement]:
