@@ -5,20 +5,20 @@ the spec lets the worker prove that it has the function that was deployed. Store
 digests, so they must not depend on the machine or on the version of Python or of a library.
 """
 
+import dis
 import os
 import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 from enum import Enum
-from functools import partial
+from functools import cache, partial
 from pathlib import PurePath
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from headrace.authoring.clock_variables import without_clock_variables
 from headrace.execution.project_files import is_project_file, is_project_module
 from headrace_model.names import derive_id
 
@@ -26,6 +26,7 @@ FUNCTION = ""  # in a fingerprint, the entry for the function itself
 _DEPTH = 12  # values are followed this far, which also ends cycles
 _PRINTABLE = {"bool", "bytearray", "bytes", "complex", "Decimal", "float", "Fraction", "NoneType"}
 _PRINTABLE |= {"range", "UUID", "ZoneInfo"}  # by name, so that none of their modules is imported
+_CLOCKS = {"monotonic", "now", "perf_counter", "time", "utcnow"}
 
 
 def qualified_name(function: Callable[..., Any]) -> str:
@@ -110,7 +111,7 @@ class Fingerprinter:
             members = {k: v for k, v in vars(value).items() if is_local and k[0] != "_"}
             return value.__qualname__, members
         if self._is_own(kind) or kind is SimpleNamespace:
-            return "object", {"class": kind, **without_clock_variables(attributes_of(value), kind)}
+            return "object", {"class": kind, **_without_clock_variables(attributes_of(value), kind)}
         attributes = {} if kind is ModuleType else attributes_of(value)
         if "__wrapped__" in attributes and not self._inspects_libraries:  # a library's decorator
             return "wrapper", {"function": attributes["__wrapped__"]}
@@ -130,7 +131,7 @@ def _captured_by(function: Any) -> dict[str, Any]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it was never assigned
             captured[name] = cell.cell_contents
-    return without_clock_variables(captured, function) | (function.__kwdefaults__ or {})
+    return _without_clock_variables(captured, function) | (function.__kwdefaults__ or {})
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
@@ -140,3 +141,36 @@ def attributes_of(value: Any) -> dict[str, Any]:
         parts = state if isinstance(state, tuple) else [state]
         return {str(name): each for part in parts for name, each in (part or {}).items()}
     return {}
+
+
+def _without_clock_variables(values: dict[str, Any], owner: FunctionType | type) -> dict[str, Any]:
+    """Of what a function captures, or of an instance's attributes, those that keep no time.
+
+    A rate limiter's or a token's time starts from another value in every process, and the code
+    itself updates it. So it says nothing about which function was deployed.
+    """
+    return {
+        name: value
+        for name, value in values.items()
+        if type(value) not in (float, datetime) or not _is_set_from_clock(name, owner)
+    }
+
+
+def _is_set_from_clock(name: str, owner: FunctionType | type) -> bool:
+    if isinstance(owner, FunctionType):
+        return name in _assigned_near_clock_call(owner.__code__, "STORE_DEREF")
+    return any(name in _assigned_near_clock_call(each, "STORE_ATTR") for each in _methods(owner))
+
+
+def _methods(kind: type) -> Iterable[CodeType]:
+    for base in kind.__mro__:
+        for name, member in vars(base).items():
+            if type(member) is FunctionType and name not in ("__init__", "__post_init__"):
+                yield member.__code__
+
+
+@cache
+def _assigned_near_clock_call(code: CodeType, instruction: str) -> set[str]:
+    if _CLOCKS.isdisjoint(code.co_names):
+        return set()
+    return {each.argval for each in dis.get_instructions(code) if each.opname == instruction}

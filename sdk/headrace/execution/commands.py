@@ -1,6 +1,7 @@
 """Runs a program for a task. The runner ends it, and all that it starts, with the attempt."""
 
 import fcntl
+import json
 import os
 import selectors
 import signal
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ from typing import Any
 from headrace.execution.call import Completion
 from headrace.execution.cleanup import unless_finished
 from headrace.execution.context import Context
-from headrace.execution.values_file import values_in
 from headrace_model import limits
 from headrace_model.errors import BadValue, HeadraceError
 
@@ -149,7 +149,7 @@ def _run(
             _require_success(process.returncode)
             if background:
                 background.require_ended()
-        for key, value in values_in(values):
+        for key, value in _values_in(values):
             context.set(key, value)
     return bytes(tail.rstrip(b"\r\n").rpartition(b"\n")[2])
 
@@ -234,3 +234,28 @@ def _require_success(status: int) -> None:
     if status:
         hint = {126: " (not executable)", 127: " (command not found)"}.get(status, "")
         raise CommandFailed(f"The command exited with status {status}{hint}.", status)
+
+
+def _values_in(file: Path) -> Iterator[tuple[str, Any]]:
+    """$HEADRACE_VALUES holds JSON objects, whose values keep their types, and `key=text` lines."""
+    limits.require_size("The file $HEADRACE_VALUES", file.stat().st_size, limits.VALUE_BYTES)
+    try:
+        text = file.read_text(encoding="utf-8-sig") + "\n"
+    except UnicodeDecodeError:
+        raise BadValue("The file $HEADRACE_VALUES must be UTF-8 text.") from None
+    at = 0
+    while at < len(text):
+        line = text[at : text.index("\n", at)]
+        try:
+            if line.lstrip().startswith("{"):  # it may go on for several lines
+                values, at = json.JSONDecoder().raw_decode(text, text.index("{", at))
+            else:
+                values = dict([line.split("=", 1)] if line.strip() else [])
+                at += len(line) + 1
+        except ValueError:
+            number = text.count("\n", 0, at) + 1
+            raise BadValue(
+                f"Line {number} of $HEADRACE_VALUES is neither key=text nor a JSON object: "
+                f"{line!r:.60}. Write text of several lines as JSON."
+            ) from None
+        yield from ((key.strip(), value) for key, value in values.items())
