@@ -29,10 +29,6 @@ _TIMEOUT_SECONDS = 120
 _ATTACHMENT_BYTES = 25 * limits.MIB
 
 
-class NotSent(HeadraceError):
-    """The server could not be reached, or took the message for nobody."""
-
-
 def send_email(
     to: Any,
     subject: Any,
@@ -77,7 +73,7 @@ def execute(call: Call) -> Completion:
     try:
         refused = server.send(message, recipients)
     except OSError as error:  # as all of smtplib's are
-        raise NotSent(f"{server.host} did not take the e-mail: {error}") from None
+        raise HeadraceError(f"{server.host} did not take the e-mail: {error}") from None
     if refused:  # not to be retried, or the others would get it again
         raise BadValue(f"The e-mail went to the others, but {server.host} refused: {refused}")
     print(f"Sent {message['Subject']!r} to {', '.join(recipients)}.")
@@ -132,7 +128,7 @@ def _attachments(call: Call) -> Iterator[tuple[Path, bytes]]:
             with file.open("rb") as opened:
                 content = opened.read(bytes_left + 1)
         except OSError as error:
-            raise NotSent(f"Cannot attach {file}: {error.strerror}.") from None
+            raise HeadraceError(f"Cannot attach {file}: {error.strerror}.") from None
         if (bytes_left := bytes_left - len(content)) < 0:
             limit = limits.describe_size(_ATTACHMENT_BYTES)
             raise BadValue(f"With {file}, the attachments are past the limit of {limit}.")
@@ -190,7 +186,7 @@ class _Server(NamedTuple):
             if self.tls == "starttls":
                 smtp.ehlo()
                 if not smtp.has_extn("starttls"):
-                    raise NotSent(
+                    raise HeadraceError(
                         f"{self.host} offers no encryption. To do without, add tls=off to its URL."
                     )
                 smtp.starttls(context=trust)

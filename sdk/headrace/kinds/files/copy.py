@@ -14,10 +14,6 @@ from headrace_model.errors import BadValue, DefinitionError, HeadraceError
 _NO_UPLOADS = "A copy cannot go to an http(s) URL. Send a request with http(...)."
 
 
-class CopyFailed(HeadraceError):
-    """The target is as it was before."""
-
-
 def copy_file(
     source: Any,
     target: Any,
@@ -62,7 +58,7 @@ def execute(call: Call) -> Completion:
         raise
     except Exception as error:  # each file system has errors of its own
         reason = f"{type(error).__name__}: {error}"
-        raise CopyFailed(f"Cannot copy {source} to {target}. {reason}") from None
+        raise HeadraceError(f"Cannot copy {source} to {target}. {reason}") from None
     print(f"Copied {size:,} bytes.")
     call.context.set("size", size)
     return Completion(target, was_printed=True)

@@ -49,10 +49,6 @@ _OPTIONS = {
 Fields = Mapping[str, Any] | None
 
 
-class RequestFailed(HeadraceError):
-    """The status is not one of those expected."""
-
-
 def http(
     url: Any,
     method: str | None = None,
@@ -130,7 +126,7 @@ def execute(call: Call) -> Completion:
     _allow_retry(call, message, had_no_effect=_was_rejected(response, call))
     if wait is not None:
         raise Retry(message, after=min(wait, _LONGEST_RETRY_AFTER))
-    raise RequestFailed(message)
+    raise HeadraceError(message)
 
 
 def _retry_after(response: "Response") -> float | None:

@@ -9,7 +9,7 @@ from headrace.kinds.http import request
 from headrace.templating.pieces import as_text
 from headrace_model.bindings import List
 from headrace_model.durations import Duration
-from headrace_model.errors import DefinitionError
+from headrace_model.errors import DefinitionError, HeadraceError
 
 _NOT_ALLOWED = (401, 403)  # no wait would cure these
 _ACCEPTED = 202  # the work has begun, and is not done
@@ -52,7 +52,7 @@ def execute(call: Call) -> Completion:
         with request.sending(call) as response:
             if not request.is_expected(response, call):
                 if response.status_code in _NOT_ALLOWED:
-                    raise request.RequestFailed(request.describe_response(response))
+                    raise HeadraceError(request.describe_response(response))
                 return call.not_yet(request.describe_response(response))
             is_described = call.task.config["expect"] or "containing" in call.task.inputs
             if response.status_code == _ACCEPTED and not is_described:
