@@ -6,16 +6,15 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
-from headrace.extending import Call, CommandFailed
+from headrace.extending import Call, CommandFailed, checks
 from headrace_model.errors import BadValue, UsageError
 
 
 def require_plain_url(url: str) -> None:
-    if re.match(r"https?://[^/]*@|\w+://[^/@]*:[^/@]*@", url, re.IGNORECASE):
-        raise UsageError(
-            "A login in git_url would be stored on the bus. Leave it out, and give the runners' "
-            "git its credentials."
-        )
+    instead = "Leave it out, and give the runners' git its credentials."
+    if re.match(r"https?://[^/]*@", url, re.IGNORECASE):
+        raise UsageError(f"A login in git_url would be stored on the bus. {instead}")
+    checks.refuse_password_in([url], instead)
     if url.startswith("-") or re.match(r"\w+::", url):
         raise UsageError(f"{url!r:.80} is not the URL of a repository.")
 
