@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, overload
+from typing import Any, overload
 
 from msgspec.structs import replace
 
@@ -80,10 +80,6 @@ class SensorFunction(TaskFunction[Arguments]):
         return builder.defaults | {"timeout": None} | self._options
 
 
-class Decorate(Protocol):
-    def __call__(self, fn: Callable[Arguments, Any], /) -> NodeFunction[Arguments]: ...
-
-
 class Decorator:
     """Usable bare or with options: `@task`, `@task(retries=3)`."""
 
@@ -96,7 +92,9 @@ class Decorator:
         self, fn: Callable[Arguments, Any], /, **options: Any
     ) -> NodeFunction[Arguments]: ...
     @overload
-    def __call__(self, /, **options: Any) -> Decorate: ...
+    def __call__(
+        self, /, **options: Any
+    ) -> Callable[[Callable[Arguments, Any]], NodeFunction[Arguments]]: ...
     def __call__(self, fn: Any = None, /, **options: Any) -> Any:
         return (lambda fn: self._kind(fn, options)) if fn is None else self._kind(fn, options)
 

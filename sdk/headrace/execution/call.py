@@ -7,14 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.execution.context import Context, Host
-from headrace.templating.pieces import (
-    Pieces,
-    as_text,
-    evaluate_pieces,
-    joined,
-    split_arguments,
-    value_of,
-)
+from headrace.templating.pieces import Pieces, as_text, evaluate_pieces, joined, value_of
 from headrace_events.messages.work import Checkpoint, Work
 from headrace_model.bindings import Binding, List, Literal, Template, evaluate
 from headrace_model.errors import BadValue
@@ -96,6 +89,8 @@ class Call:
 
     def arguments(self, name: str) -> list[Pieces]:
         """A command: a list of arguments, or text to split as a shell would."""
+        from headrace.templating.arguments import split_arguments
+
         each = self.pieces_of_each(name)
         is_text = len(each) == 1 and not isinstance(self.task.inputs[name], List)
         return split_arguments(each[0]) if is_text else each

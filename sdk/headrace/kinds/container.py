@@ -23,7 +23,8 @@ from headrace.extending import (
     unless_finished,
     without_none,
 )
-from headrace.templating.pieces import UNKNOWN, Pieces, Value, joined, split_arguments
+from headrace.templating.arguments import split_arguments
+from headrace.templating.pieces import UNKNOWN, Pieces, Value, joined
 from headrace_model.bindings import List
 from headrace_model.errors import BadValue, DefinitionError
 

@@ -1,14 +1,10 @@
 """A rendered template: the text that its author wrote, kept apart from the values in it."""
 
-import re
-import shlex
 from datetime import date
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
-
-from headrace_model.errors import BadValue
 
 
 class Value(NamedTuple):
@@ -21,7 +17,6 @@ class Value(NamedTuple):
 Pieces: TypeAlias = list[str | Value]
 UNKNOWN = Value(None, "unknown")  # at load time, what only a run can tell
 JOINED = Value(None, "joined")  # the same, if it ends in the `join` filter
-_MARK = re.compile(r"\0(\d+)\0")
 
 
 def value_of(data: Any) -> Value:
@@ -57,16 +52,3 @@ def evaluate_pieces(pieces: Pieces) -> Any:
         data, text = pieces[0]
         return text if isinstance(data, date | PurePath) else data
     return joined(pieces)
-
-
-def split_arguments(pieces: Pieces) -> list[Pieces]:
-    """Split a command as a shell would, with each value staying inside one argument."""
-    marked = "".join(f"\0{n}\0" if isinstance(p, Value) else p for n, p in enumerate(pieces))
-    try:
-        words = shlex.split(marked.replace("\\\n", ""))
-    except ValueError as problem:
-        raise BadValue(f"The command cannot be split into arguments: {problem}.") from None
-    return [
-        [pieces[int(part)] if n % 2 else part for n, part in enumerate(_MARK.split(word)) if part]
-        for word in words
-    ]

@@ -26,7 +26,8 @@ from headrace.extending import (
     without_none,
 )
 from headrace.kinds.dbt.project import PACKAGE_LISTS, PROFILES_FILE, files_of, files_to_run
-from headrace.templating.pieces import UNKNOWN, Pieces, Value, as_text, joined, split_arguments
+from headrace.templating.arguments import split_arguments
+from headrace.templating.pieces import UNKNOWN, Pieces, Value, as_text, joined
 from headrace_model.errors import BadValue, DefinitionError, suggest
 
 _COMMANDS = (
