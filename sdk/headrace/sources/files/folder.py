@@ -66,7 +66,8 @@ class Folder:
                 continue  # notifications follow links to folders, and would double their files
             if self._pattern.matches(names) and is_utf8(path):
                 stamps[path] = _stamp_if_any(path)
-            if self._pattern.may_hold_matches(names) and _is_real_folder(path):
+            may_hold_matches = self._pattern.may_hold_matches(names)
+            if may_hold_matches and os.path.isdir(path) and not os.path.islink(path):
                 stamps.update(self._walk(path, names, problems=[]))
         return stamps
 
@@ -162,23 +163,15 @@ def _digest(path: str, size: int) -> str | None:
     """
     whole = ""
     try:
-        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            sample = os.pread(file, _SAMPLE_BYTES, 0)
+        with open(path, "rb", opener=lambda _, flags: os.open(path, flags | os.O_NONBLOCK)) as file:
+            sample = os.pread(file.fileno(), _SAMPLE_BYTES, 0)
             if size > _SAMPLE_BYTES:
-                sample += os.pread(file, _SAMPLE_BYTES, size - _SAMPLE_BYTES)
+                sample += os.pread(file.fileno(), _SAMPLE_BYTES, size - _SAMPLE_BYTES)
             if 2 * _SAMPLE_BYTES < size <= _WHOLE_DIGEST_BYTES:
-                with open(file, "rb", closefd=False) as content:
-                    whole = hashlib.file_digest(content, "sha256").hexdigest()[:24]
-        finally:
-            os.close(file)
+                whole = hashlib.file_digest(file, "sha256").hexdigest()[:24]
     except OSError:
         return None
     return hashlib.blake2b(sample, digest_size=12).hexdigest() + whole
-
-
-def _is_real_folder(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _real_folder_of(path: str) -> str:

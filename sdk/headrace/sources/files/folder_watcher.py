@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from headrace.sources.files.folder import Folder
 from headrace.sources.files.host import Host
-from headrace.sources.files.notifications import Listener, listening
+from headrace.sources.files.notifications import FOLDERS, TREES, Listener
 from headrace.sources.files.patterns import Pattern
 from headrace.sources.files.settling import needs_to_detect_writers
 from headrace_events.system.aio import run_together
@@ -70,9 +70,9 @@ class FolderWatcher:
         identity = await self._host.call(self._folder.identity)
         with ExitStack() as stack:
             if identity is not None and await self._host.call(self._folder.is_local):
-                loop = asyncio.get_running_loop()
-                listener = Listener(identity.real_path, self._on_changes, self._on_started, loop)
-                stack.enter_context(listening(listener, recursive=self._pattern.descends))
+                listener = Listener(identity.real_path, self._on_changes, self._on_started)
+                watch = TREES if self._pattern.descends else FOLDERS
+                stack.enter_context(watch.listening(listener))
             pause = _IDENTITY_SECONDS if identity else _MISSING_SECONDS
             while not await _is_set_within(self._may_be_replaced, pause):
                 if await self._host.call(self._folder.identity) != identity:
@@ -109,9 +109,8 @@ class FolderWatcher:
 
     async def _keep_reporting(self) -> None:
         while True:
-            if await _is_set_within(
-                self._has_hints, self._settling.next_batch_at() - time.monotonic()
-            ):
+            pause = self._settling.next_batch_at() - time.monotonic()
+            if await _is_set_within(self._has_hints, pause):
                 self._has_hints.clear()
                 hints, self._hints = self._hints, set()
                 await self._host.observe(await self._host.call(self._folder.stamps, hints))

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import watchfiles
 
@@ -26,7 +26,11 @@ class Listener:
     folder: str  # a real path
     on_changes: Callable[[list[str]], None]  # paths relative to the folder; "" is the folder
     on_started: Callable[[], None]  # whatever happened before this may have been missed
-    loop: asyncio.AbstractEventLoop
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+
+    def call(self, callback: Callable[..., None], *arguments: object) -> None:
+        with suppress(RuntimeError):  # its loop has closed
+            self.loop.call_soon_threadsafe(callback, *arguments)
 
 
 class _SharedWatch:
@@ -36,17 +40,20 @@ class _SharedWatch:
         self._listeners: frozenset[Listener] = frozenset()
         self._is_running = False
 
-    def add(self, listener: Listener) -> None:
+    @contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        """Only for local disks: setting up a watch holds the GIL, for ever on a hung mount."""
         with self._lock:
             self._listeners |= {listener}
             if not self._is_running:
                 # No daemon: Python's exit must not cut it off inside native code.
                 threading.Thread(target=self._run, name="file-notifications", daemon=False).start()
                 self._is_running = True
-
-    def remove(self, listener: Listener) -> None:
-        with self._lock:
-            self._listeners -= {listener}
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._listeners -= {listener}
 
     def _run(self) -> None:
         started: frozenset[Listener] = frozenset()
@@ -63,7 +70,7 @@ class _SharedWatch:
                     _deliver(next(old), wanted)
                     old.close()
                 for listener in wanted - started:
-                    _call(listener, listener.on_started)
+                    listener.call(listener.on_started)
                 started = wanted
             except (OSError, RuntimeError):  # a limit, or a name that is not UTF-8
                 started, stream = frozenset(), None
@@ -88,17 +95,8 @@ class _SharedWatch:
         )
 
 
-_WATCHES = {recursive: _SharedWatch(recursive) for recursive in (False, True)}
-
-
-@contextmanager
-def listening(listener: Listener, *, recursive: bool) -> Iterator[None]:
-    """Only for local disks: setting up a watch holds the GIL, for ever on a hung mount."""
-    _WATCHES[recursive].add(listener)
-    try:
-        yield
-    finally:
-        _WATCHES[recursive].remove(listener)
+FOLDERS = _SharedWatch(recursive=False)
+TREES = _SharedWatch(recursive=True)
 
 
 def _deliver(changes: _Changes, listeners: Iterable[Listener]) -> None:
@@ -108,9 +106,4 @@ def _deliver(changes: _Changes, listeners: Iterable[Listener]) -> None:
         prefix = os.path.join(listener.folder, "")
         own = [path[len(prefix) :] for _, path in changes if f"{path}/".startswith(prefix)]
         if own:
-            _call(listener, listener.on_changes, own)
-
-
-def _call(listener: Listener, callback: Callable[..., None], *arguments: object) -> None:
-    with suppress(RuntimeError):  # its loop has closed
-        listener.loop.call_soon_threadsafe(callback, *arguments)
+            listener.call(listener.on_changes, own)

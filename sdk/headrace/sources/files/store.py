@@ -17,17 +17,11 @@ class Listing(NamedTuple):
     problems: list[str]
 
 
-class Store:
-    """A connection to the folder."""
-
+class Store(Connection):
     def __init__(self, url: str, options: dict[str, Any], pattern: Pattern) -> None:
+        super().__init__(url, options)
         self._url = url
         self._pattern = pattern
-        self._connection = Connection(url, options)
-        self._system, self._root = self._connection.system, self._connection.path
-
-    def close(self) -> None:
-        self._connection.close()
 
     def read(self) -> Listing:
         listing = Listing({}, {}, [])
@@ -44,27 +38,27 @@ class Store:
         return listing
 
     def _files(self, problems: list[str]) -> Iterator[Details]:
-        is_object_store = self._system.async_impl
+        is_object_store = self.system.async_impl
         try:
             if is_object_store and self._pattern.has_any_depth:
                 yield from self._flat_listing()
             else:
-                yield from self._walk(self._root or "/", problems)
+                yield from self._walk(self.path or "/", problems)
         except FileNotFoundError:
             # An object store has no empty folders: only its bucket can be missing.
             if not (is_object_store and self._has_bucket()):
                 problems.append(f"{self._url} does not exist. It is watched once it does.")
 
     def _flat_listing(self) -> list[Details]:
-        bucket, _, folder = self._root.partition("/")
-        if self._connection.is_s3 and folder:
+        bucket, _, folder = self.path.partition("/")
+        if self.is_s3 and folder:
             # Given an empty folder, s3fs asks for an object of its name, which may be forbidden.
-            return list(self._system.find(bucket, prefix=f"{folder}/", detail=True).values())
-        return list(self._system.find(self._root, detail=True).values())
+            return list(self.system.find(bucket, prefix=f"{folder}/", detail=True).values())
+        return list(self.system.find(self.path, detail=True).values())
 
     def _has_bucket(self) -> bool:
-        if not self._connection.is_s3:
-            return bool(self._system.exists(self._root.partition("/")[0]))
+        if not self.is_s3:
+            return bool(self.system.exists(self.path.partition("/")[0]))
         try:
             self._flat_listing()  # a policy may allow no question about the bucket itself
         except FileNotFoundError:
@@ -84,21 +78,21 @@ class Store:
                         continue
                     is_link = details["type"] == "link" and is_utf8(details["name"])
                     if is_link and self._pattern.matches(names):
-                        details = self._system.info(details["name"])
+                        details = self.system.info(details["name"])
                     if details["type"] != "directory":
                         yield details
             except PermissionError:
                 problems.append(f"Cannot read {'/'.join((self._url, *names))}: Permission denied.")
 
     def _entries(self, folder: str) -> list[Details]:
-        if self._connection.is_ssh:
+        if self.is_ssh:
             from headrace.connections.paramiko_internals import list_folder
 
-            return list_folder(self._system.ftp, folder)
-        return list(self._system.ls(folder, detail=True))
+            return list_folder(self.system.ftp, folder)
+        return list(self.system.ls(folder, detail=True))
 
     def _names(self, details: Details) -> Names:
-        return tuple(details["name"][len(self._root) + 1 :].split("/"))
+        return tuple(details["name"][len(self.path) + 1 :].split("/"))
 
 
 def _stamp(details: Details) -> Stamp:

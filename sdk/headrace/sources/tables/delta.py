@@ -130,12 +130,8 @@ def _parse_commit(version: int, content: bytes) -> _Commit:
         raise HeadraceError(f"{_commit_file(version)} is not a whole Delta commit.")
     info = next((action.commit_info for action in actions if action.commit_info), _CommitInfo())
     files = (file for action in actions for file in (action.add, action.remove) if file)
-    return _Commit(
-        version,
-        _fingerprint(content),
-        info.time_ms,
-        any(file.data_change is not False for file in files),
-    )
+    changes_rows = any(file.data_change is not False for file in files)
+    return _Commit(version, _fingerprint(content), info.time_ms, changes_rows)
 
 
 def _commit_file(version: int) -> str:

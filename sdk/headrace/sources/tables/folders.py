@@ -7,18 +7,14 @@ empty, and a missing file reads as None. Any other failure raises.
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from headrace.connections.file_systems import Connection, modified_seconds
 
 
-def open_folder(location: str, options: dict[str, Any]) -> "Folder":
-    return _Remote(location, options) if "://" in location else _Local(Path(location))
-
-
-class _Local:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+class LocalFolder:
+    def __init__(self, path: str) -> None:
+        self._path = Path(path)
 
     def files(self, folder: str) -> dict[str, float]:
         files = {}
@@ -39,14 +35,10 @@ class _Local:
         pass
 
 
-class _Remote:
-    def __init__(self, url: str, options: dict[str, Any]) -> None:
-        self._connection = Connection(url, options)
-        self._store, self._path = self._connection.system, self._connection.path
-
+class RemoteFolder(Connection):
     def files(self, folder: str) -> dict[str, float]:
         try:
-            entries = self._store.ls(f"{self._path}/{folder}", detail=True)
+            entries = self.system.ls(f"{self.path}/{folder}", detail=True)
         except FileNotFoundError:
             return {}
         return {entry["name"].rpartition("/")[2]: modified_seconds(entry) for entry in entries}
@@ -54,7 +46,7 @@ class _Remote:
     def read(self, name: str, limit: int | None = None) -> bytes | None:
         span = {"start": 0, "end": limit} if limit else {}
         try:
-            return bytes(self._store.cat_file(f"{self._path}/{name}", **span))
+            return bytes(self.system.cat_file(f"{self.path}/{name}", **span))
         except FileNotFoundError:
             return None
         except PermissionError:
@@ -64,8 +56,5 @@ class _Remote:
                 raise
             return None
 
-    def close(self) -> None:
-        self._connection.close()
 
-
-Folder: TypeAlias = _Local | _Remote
+Folder: TypeAlias = LocalFolder | RemoteFolder

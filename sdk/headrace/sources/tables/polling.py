@@ -1,18 +1,21 @@
-"""Polls a table with the reader for its format, and decides when its changes fire."""
+"""Polls a table with the reader for its format, and decides when its changes fire.
+
+A reader's `position_at(deployed)` is where the table was at the deploy or, if that cannot be known,
+some earlier point. `changes_since(position)` is where it is now, and whether its rows have changed.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from headrace.connections.file_systems import options_in
 from headrace.extending import Found, Passed, Poll, Postponed
-from headrace.sources.tables.databases import Database
 from headrace.sources.tables.delta import DeltaReader
-from headrace.sources.tables.folders import open_folder
+from headrace.sources.tables.folders import LocalFolder, RemoteFolder
 from headrace.sources.tables.iceberg.readers import CatalogReader, FolderReader
 from headrace.sources.tables.positions import Changes, IcebergPosition, NoTable, Position, describe
 from headrace.sources.tables.sql import SqlReader
@@ -20,18 +23,6 @@ from headrace_model.triggers import Table
 
 Result = TypeVar("Result")
 _Format = DeltaReader | FolderReader
-
-
-class Reader(Protocol):
-    """Every method may block."""
-
-    def position_at(self, deployed: datetime) -> Position:
-        """Where the table was at the deploy. If that cannot be known, some earlier point."""
-
-    def changes_since(self, since: Position) -> Changes:
-        """Where the table is now, and whether its rows have changed."""
-
-    def close(self) -> None: ...
 
 
 class Progress(Struct, frozen=True, array_like=True):
@@ -49,21 +40,14 @@ class Progress(Struct, frozen=True, array_like=True):
         changed_at = now if changes.rows_changed else self.changed_at
         return Progress(self.covered, changes.position, changed_at)
 
-    def due(self, table: Table, fired_at: datetime | None) -> datetime | None:
-        """When the trigger fires if nothing more changes."""
-        if self.changed_at is None:
-            return None
-        quiet_at = self.changed_at + table.quiet
-        if fired_at is None or not table.min_interval:
-            return quiet_at
-        return max(quiet_at, fired_at + table.min_interval)
-
     def outcome(
         self, table: Table, fired_at: datetime | None, now: datetime
     ) -> Found | Passed | Postponed:
-        due = self.due(table, fired_at)
-        if due is None:
+        if self.changed_at is None:
             return Passed(self.cursor)
+        due = self.changed_at + table.quiet  # if nothing more changes
+        if fired_at and table.min_interval:
+            due = max(due, fired_at + table.min_interval)
         if now < due:
             return Postponed(self.cursor, due)
         return Found(Progress(self.seen, self.seen).cursor, describe(self.covered, self.seen))
@@ -71,7 +55,7 @@ class Progress(Struct, frozen=True, array_like=True):
 
 def poll(asked: Poll) -> list[Found | Passed | Postponed]:
     table = msgspec.convert(asked.config, Table)
-    reader: Reader = asked.reuse(lambda: open_reader(table, asked.secret))
+    reader = asked.reuse(lambda: open_reader(table, asked.secret))
     if asked.cursor is None:
         start = reader.position_at(asked.since)
         # Stored before anything more is read, as an SQL table could not give it again later.
@@ -82,9 +66,9 @@ def poll(asked: Poll) -> list[Found | Passed | Postponed]:
     return [progress.after(changes, now).outcome(table, asked.fired_at, now)]
 
 
-def open_reader(table: Table, secret: str | None) -> Reader:
+def open_reader(table: Table, secret: str | None) -> "SqlReader | CatalogReader | _EitherFormat":
     if table.query:
-        return SqlReader(Database(table.location or (secret or "").strip()), table.query)
+        return SqlReader(table.location or (secret or "").strip(), table.query)
     options = options_in(table.secret, lambda _: secret or "")
     if table.identifier:
         return CatalogReader(table.location, table.identifier, options)
@@ -97,7 +81,8 @@ class _EitherFormat:
 
     def __init__(self, location: str, options: dict[str, Any]) -> None:
         self._location = location
-        self._folder = open_folder(location, options)
+        is_remote = "://" in location
+        self._folder = RemoteFolder(location, options) if is_remote else LocalFolder(location)
         self._readers: list[_Format] = [DeltaReader(self._folder), FolderReader(self._folder)]
 
     def position_at(self, deployed: datetime) -> Position:

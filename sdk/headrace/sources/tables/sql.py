@@ -14,9 +14,9 @@ from headrace_model.triggers import SQL_BASELINE_WITHIN
 _LONGEST_WATERMARK = 4096
 
 
-class SqlReader:
-    def __init__(self, database: Database, query: str) -> None:
-        self._database = database
+class SqlReader(Database):
+    def __init__(self, url_or_path: str, query: str) -> None:
+        super().__init__(url_or_path)
         self._query = query
 
     def position_at(self, deployed: datetime) -> Position:
@@ -32,11 +32,8 @@ class SqlReader:
         current = self._watermark()
         return Changes(since, False) if current == since else Changes(current, True)
 
-    def close(self) -> None:
-        self._database.close()
-
     def _watermark(self) -> Watermark:
-        rows = self._database.rows(self._query, limit=2)
+        rows = self.rows(self._query, limit=2)
         if len(rows) > 1:
             raise UsageError(
                 "The query gives several rows. It must give one, as 'select max(id) ...' does."

@@ -36,12 +36,12 @@ def test_each_change_starts_the_quiet_period_again_and_one_run_covers_them_all()
 
 def test_compaction_does_not_prolong_the_quiet_period():
     progress = wrote(START, 1, 0).after(Changes(DeltaPosition(2), rows_changed=False), at(9))
-    assert progress.due(table(quiet=10), None) == at(10)
+    assert progress.outcome(table(quiet=10), None, at(9)).until == at(10)
 
 
 def test_the_minimum_interval_counts_from_the_last_firing():
     progress = wrote(START, 1, 5)
-    assert progress.due(table(min_interval=60), None) == at(5)
+    assert covered(progress.outcome(table(min_interval=60), None, at(5))) == (1, 1)
     assert progress.outcome(table(min_interval=60), at(0), at(59.9)) == Postponed(
         progress.cursor, at(60)
     )
@@ -50,8 +50,8 @@ def test_the_minimum_interval_counts_from_the_last_firing():
 
 def test_both_must_have_passed():
     both = table(quiet=10, min_interval=60)
-    assert wrote(START, 1, 5).due(both, at(0)) == at(60)
-    assert wrote(START, 1, 55).due(both, at(0)) == at(65)
+    assert wrote(START, 1, 5).outcome(both, at(0), at(5)).until == at(60)
+    assert wrote(START, 1, 55).outcome(both, at(0), at(55)).until == at(65)
 
 
 def test_with_no_change_the_position_stays_and_nothing_fires():

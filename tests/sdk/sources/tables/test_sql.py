@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 import psycopg
 import pytest
 
-from headrace.sources.tables.databases import Database
 from headrace.sources.tables.positions import Watermark
 from headrace.sources.tables.sql import SqlReader
 from headrace_model.errors import HeadraceError
@@ -49,7 +48,7 @@ def test_a_late_first_look_fires_once_as_it_cannot_know(shop, deploy):
 
 
 def test_a_deploy_by_a_clock_that_is_ahead_gives_no_starting_point(shop):
-    reader = SqlReader(Database(str(shop)), MAX_ID)
+    reader = SqlReader(str(shop), MAX_ID)
     assert reader.position_at(datetime.now(UTC) + timedelta(hours=1)) == Watermark(None)
 
 

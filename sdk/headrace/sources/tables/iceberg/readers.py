@@ -3,6 +3,7 @@
 import re
 import time
 from abc import ABC, abstractmethod
+from contextlib import closing
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import msgspec
 
 from headrace.extras import importing
-from headrace.sources.tables import databases
+from headrace.sources.tables.databases import Database
 from headrace.sources.tables.folders import Folder
 from headrace.sources.tables.iceberg.history import History
 from headrace.sources.tables.iceberg.metadata import Unparsable, parse_history
@@ -91,11 +92,8 @@ class CatalogReader(_IcebergReader):
         if uri := location or properties.get("uri"):
             properties["uri"] = uri
             if "://" not in uri or uri.startswith(("sqlite", "postgres")):
-                database = databases.Database(uri)
-                try:
+                with closing(Database(uri)) as database:
                     name = name or self._name_in(database)
-                finally:
-                    database.close()
                 properties |= {"uri": database.url, "init_catalog_tables": "false"}
         self._catalog = load_catalog(name, **properties)
 
@@ -118,7 +116,7 @@ class CatalogReader(_IcebergReader):
     def close(self) -> None:
         self._catalog.close()
 
-    def _name_in(self, database: databases.Database) -> str:
+    def _name_in(self, database: Database) -> str:
         """One database can hold several catalogs, each under the name that its writers chose."""
         rows = database.rows("select catalog_name, table_namespace, table_name from iceberg_tables")
         names = sorted(str(row[0]) for row in rows if f"{row[1]}.{row[2]}" == self._identifier)
