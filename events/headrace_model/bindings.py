@@ -129,9 +129,8 @@ def evaluate(binding: Binding, sources: Sources) -> Any:
             return None if value is None else pick(value, path, f"The result of {node!r}")
         case Item(node, position, path, param_type):
             item = sources.item(node, position)
-            return pick(
-                param_type.revive(item) if param_type else item, path, f"The item of {node!r}"
-            )
+            revived = param_type.revive(item) if param_type else item
+            return pick(revived, path, f"The item of {node!r}")
         case Template():
             return sources.render(binding)
         case List(items):

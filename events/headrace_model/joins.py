@@ -123,14 +123,14 @@ def _some(*endings: Ending) -> Formula[Ended]:
 _ALWAYS = Formula[Ended]("all")
 _NEVER = Formula[Ended]("any")
 _success, _skip, _failure = _some(Ending.SUCCESS), _some(Ending.SKIPPED), _some(*FAILURES)
-_taken = ~_some(Ending.UNTAKEN)
+TAKEN = ~_some(Ending.UNTAKEN)
 
 
 def _airflow(
     name: str, runs: Formula[Ended], fails: Formula[Ended] = _NEVER, *, waits: bool = False
 ) -> Join:
     # A branch skips the children that it did not choose, whatever their rule.
-    return Join(name, _taken & runs, _taken & fails, waits)
+    return Join(name, TAKEN & runs, TAKEN & fails, waits)
 
 
 def formula_join(condition: Formula[Ended], name: str) -> Join:
@@ -164,7 +164,7 @@ AIRFLOW_RULES = {
 DATABRICKS_RULES = {
     name: Join(name, runs, fails, waits_for_all=True)
     for name, runs, fails in (
-        ("ALL_SUCCESS", _taken & _success & ~_failure, _failure),
+        ("ALL_SUCCESS", TAKEN & _success & ~_failure, _failure),
         ("AT_LEAST_ONE_SUCCESS", _success, _failure),
         ("NONE_FAILED", _success & ~_failure, _failure),
         ("ALL_DONE", _success | _failure, _NEVER),

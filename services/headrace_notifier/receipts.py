@@ -26,8 +26,6 @@ class Receipts:
         return tuple(sorted({*self._earlier, *map(self._digest, new)}))
 
     def _digest(self, destination: str) -> int:
-        return int.from_bytes(
-            hashlib.scrypt(
-                destination.encode(), salt=self._salt, n=2**14, r=8, p=1, dklen=_DIGEST_BYTES
-            )
-        )
+        text = destination.encode()
+        digest = hashlib.scrypt(text, salt=self._salt, n=2**14, r=8, p=1, dklen=_DIGEST_BYTES)
+        return int.from_bytes(digest)

@@ -6,8 +6,7 @@ from functools import lru_cache
 
 from headrace_model.errors import DefinitionError, suggest
 from headrace_model.schedule.fields import Field, whole_number
-from headrace_model.schedule.month_day import MonthDay
-from headrace_model.schedule.pattern import Pattern
+from headrace_model.schedule.pattern import MonthDay, Pattern
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",

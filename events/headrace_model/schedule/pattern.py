@@ -1,5 +1,6 @@
 """Finds the wall-clock times that an expression matches. Time zones play no part here."""
 
+from calendar import SATURDAY, SUNDAY, monthrange, weekday
 from copy import copy
 from dataclasses import dataclass
 from datetime import MAXYEAR, datetime
@@ -7,7 +8,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from headrace_model.schedule.direction import SECOND, Direction
-from headrace_model.schedule.month_day import MonthDay
 
 # croniter is slow to import and defining a schedule does not need it, so it loads on first use.
 if TYPE_CHECKING:
@@ -17,6 +17,31 @@ if TYPE_CHECKING:
 _MAX_YEARS_APART = 40
 # Only a pattern held to one short month misses for long: once a year, and Quartz has 130 years.
 _MAX_MONTHS_TRIED = 140
+
+
+@dataclass(frozen=True, slots=True)
+class MonthDay:
+    """A Quartz day that moves from month to month: `L-3`, `LW`, `L-3W` or `15W`.
+
+    croniter refuses the first three, and fires `31W` even in months that have no 31st.
+    """
+
+    day: int  # negative counts from the end: -1 is the last day
+    nearest_weekday: bool
+
+    def in_month(self, year: int, month: int) -> int | None:
+        """The day that this comes to, or None if the month is too short."""
+        last = monthrange(year, month)[1]
+        day = self.day if self.day > 0 else last + 1 + self.day
+        if not 1 <= day <= last:
+            return None
+        if self.nearest_weekday:  # but never one in another month
+            falls_on = weekday(year, month, day)
+            if falls_on == SATURDAY:
+                return day - 1 if day > 1 else day + 2
+            if falls_on == SUNDAY:
+                return day + 1 if day < last else day - 2
+        return day
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,13 +26,8 @@ class Schedule:
     """A cron expression in a time zone. Raises DefinitionError if either is not valid."""
 
     def __init__(self, expression: str, timezone: str = "UTC") -> None:
-        self.expression = expression
-        self.timezone = timezone
         self._pattern = parse(expression)
         self._zone = zone_named(timezone)
-
-    def __repr__(self) -> str:
-        return f"Schedule({self.expression!r}, {self.timezone!r})"
 
     def after(self, moment: datetime) -> datetime | None:
         """The first fire time strictly after an aware moment, in UTC; None if there is none."""

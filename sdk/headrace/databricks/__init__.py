@@ -5,5 +5,5 @@ parsing/           YAML and JSON, field by field
 asset_bundles/     a bundle's includes, targets and variables
 jobs_api           the Jobs API's JSON
 job/               one job to a spec
-kind, comparisons  execute the types of task that no other kind covers
+kind               executes the types of task that no other kind covers
 """

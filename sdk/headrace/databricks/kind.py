@@ -1,14 +1,27 @@
 """The tasks of Databricks jobs that no other kind does in the same way."""
 
+import operator
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+from typing import Any
 
-from headrace.databricks.comparisons import compare
 from headrace.execution.call import Call, Completion
 from headrace.execution.context import Skip
 from headrace.kinds.scripts.git_source import code_root, commit_of
 from headrace_model.errors import BadValue
 
 _JINJA = re.compile(r"\{[{%#]")
+# The operators of a condition_task. Two compare text, and the others numbers.
+COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    "EQUAL_TO": operator.eq,
+    "NOT_EQUAL": operator.ne,
+    "GREATER_THAN": operator.gt,
+    "GREATER_THAN_OR_EQUAL": operator.ge,
+    "LESS_THAN": operator.lt,
+    "LESS_THAN_OR_EQUAL": operator.le,
+}
 
 
 def execute(call: Call) -> Completion:
@@ -17,14 +30,27 @@ def execute(call: Call) -> Completion:
         raise Skip("It is disabled, or follows a task that is.")
     if config["step"] == "commit":
         return Completion(commit_of(config["repository"], config["ref"]))
-    return {"compare": _compare, "sql": _sql, "dbt": _dbt}[config["step"]](call)
+    return {"compare": _condition, "sql": _sql, "dbt": _dbt}[config["step"]](call)
 
 
-def _compare(call: Call) -> Completion:
+def _condition(call: Call) -> Completion:
     left, op, right = call.input("left"), call.task.config["op"], call.input("right")
     holds = compare(left, op, right)
     print(f"{left!r:.200} {op} {right!r:.200} is {holds}")
     return Completion(holds, chosen=("true" if holds else "false",))
+
+
+def compare(left: str, op: str, right: str) -> bool:
+    if op in ("EQUAL_TO", "NOT_EQUAL"):
+        return COMPARISONS[op](left, right)
+    return COMPARISONS[op](_number(left, op), _number(right, op))
+
+
+def _number(text: str, op: str) -> Decimal:
+    with suppress(InvalidOperation):
+        if (number := Decimal(text)).is_finite():
+            return number
+    raise BadValue(f"{op} compares numbers, and {text!r:.60} is not one.")
 
 
 def _sql(call: Call) -> Completion:

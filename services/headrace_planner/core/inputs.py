@@ -97,9 +97,8 @@ def _inline_parts(ctx: RunContext, address: Address, binding: Binding) -> Bindin
         case Dict(entries):
             return Dict({key: _inline_parts(ctx, address, each) for key, each in entries.items()})
         case Template(names=names):
-            return replace(
-                binding, names={k: _inline_parts(ctx, address, v) for k, v in names.items()}
-            )
+            inlined = {key: _inline_parts(ctx, address, each) for key, each in names.items()}
+            return replace(binding, names=inlined)
         case Output(node) if _is_shared_part(ctx, ctx.node_info(address), binding):
             source = ctx.key(ctx.graph.seen_from(address, node))
             with suppress(BadValue):  # the task will get the same error, and fail

@@ -57,9 +57,8 @@ class PendingEvents:
         for clock in trigger.clocks:
             if str(clock) in self._pending(None).batches:
                 batch = self._step.require(BATCHES, self._key(None, str(clock), 0))
-                successor = tick_after(
-                    clock, unpack_events(self._step, [batch])[-1].time, trigger.start
-                )
+                tick = unpack_events(self._step, [batch])[-1]
+                successor = tick_after(clock, tick.time, trigger.start)
                 if successor and successor <= time:
                     why = f"The tick lapsed at the next one, {successor.isoformat()}."
                     missing = ", ".join(self.missing())
@@ -138,9 +137,8 @@ class PendingEvents:
         if not taken:
             return unpack_events(self._step, [self._step.require(CONSUMED, key)])
         if taken[-1].kind not in ("cron", continuous.KIND):  # a correction waits for a new tick
-            self._step.put(
-                CONSUMED, key, self._step.pack(msgspec.json.encode(_as_context(taken[-1:])))
-            )
+            last = _as_context(taken[-1:])
+            self._step.put(CONSUMED, key, self._step.pack(msgspec.json.encode(last)))
         return taken
 
     def _consumed_key(self, partition: str | None, source: str) -> str:

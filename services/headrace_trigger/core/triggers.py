@@ -119,9 +119,8 @@ class Triggers(Core):
         sources = {str(source): source for source in definition.trigger.sources}
         match event:
             case EventRouted(_, source, json) if source in sources:
-                PendingEvents(step, definition).offer(
-                    source, [msgspec.json.decode(json, type=Event)]
-                )
+                routed = msgspec.json.decode(json, type=Event)
+                PendingEvents(step, definition).offer(source, [routed])
             case FilesSettled() if isinstance(watched := sources.get(event.source), Files):
                 files.on_settled(step, definition, watched, event)
             case FilesSettled(source=name) if isinstance(

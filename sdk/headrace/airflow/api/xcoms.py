@@ -57,11 +57,10 @@ class XComs(VariablesAndAssets):
 
     def get_xcom_sequence_item(self, request: Any) -> Response:
         try:
-            return Response(
-                "XComSequenceIndexResult", {"root": self._pull(request)[request.offset]}
-            )
+            found = self._pull(request)[request.offset]
         except IndexError:
             return NOT_FOUND
+        return Response("XComSequenceIndexResult", {"root": found})
 
     def get_xcom_sequence_slice(self, request: Any) -> Response:
         found = self._pull(request)[request.start : request.stop : request.step]

@@ -35,6 +35,11 @@ def _root_node_of(task: Any) -> str:
     return str.__str__(group.group_id) if (group := group_of(task)) else name_of(task)
 
 
+def _name_seen_from(source: Any, target: Any) -> str:
+    outer = _root_node_of(source)
+    return name_of(source) if outer == _root_node_of(target) else outer
+
+
 def _rule(task: Any) -> str:
     return str(getattr(task.trigger_rule, "value", task.trigger_rule))
 
@@ -108,7 +113,7 @@ class GraphBuilder:
             policy=replace(node.policy, depends_on_past=False),
         )
         scope = Scope((inner,), output=Output(inner.id))
-        body = self._map(task, scope, task.max_active_tis_per_dagrun)
+        body = _map(task, scope, task.max_active_tis_per_dagrun)
         run_if = node.run_if if node.run_if == "all_success" else _requiring_inputs(node.join, task)
         policy = Policy(depends_on_past=node.policy.depends_on_past)
         return Node(node.id, body, run_if, policy, where=node.where), edges
@@ -128,9 +133,7 @@ class GraphBuilder:
             Edge(e.source, group.group_id, parts=e.parts) for e in inside if e.source not in own
         ]
         limits = [task.max_active_tis_per_dagrun for task in tasks]
-        body = self._map(
-            group, Scope(nodes, tuple(inside)), min(filter(None, limits), default=None)
-        )
+        body = _map(group, Scope(nodes, tuple(inside)), min(filter(None, limits), default=None))
         join = _requiring_inputs(trigger_rules.AFTER_ALL, group)
         return Node(group.group_id, body, join, where=nodes[0].where), into
 
@@ -141,7 +144,7 @@ class GraphBuilder:
         run_if: str | Join = rule
         if rule == "all_done_setup_success":
             setups = [each for each in _sorted(task.upstream_list) if each.is_setup]
-            run_if = trigger_rules.teardown([self._name_seen_from(each, task) for each in setups])
+            run_if = trigger_rules.teardown([_name_seen_from(each, task) for each in setups])
             within = {t for each in setups for t in each.get_flat_relative_ids(upstream=False)}
             earlier = _sorted(task.get_flat_relatives(upstream=True))
             also_after = [each for each in earlier if task.is_teardown and each.task_id in within]
@@ -155,29 +158,18 @@ class GraphBuilder:
                 )
             if also_after:
                 run_if = trigger_rules.requiring(
-                    joins.RULES[rule], (self._name_seen_from(t, task) for t in also_after)
+                    joins.RULES[rule], (_name_seen_from(t, task) for t in also_after)
                 )
         node = replace(node, run_if=run_if)
-        if isinstance(node.body, Task) and not joins.may_run_early(
-            joins.RULES.get(rule, node.join)
-        ):
+        may_run_early = joins.may_run_early(joins.RULES.get(rule, node.join))
+        if isinstance(node.body, Task) and not may_run_early:
             node = replace(node, body=replace(node.body, inputs=dict(_pulled_results(task))))
         sources = (*_sorted(task.upstream_list), *self._skipped_by[task.task_id], *also_after)
         return node, [self._edge(each, task) for each in {t.task_id: t for t in sources}.values()]
 
-    @staticmethod
-    def _name_seen_from(source: Any, target: Any) -> str:
-        return (
-            name_of(source)
-            if _root_node_of(source) == _root_node_of(target)
-            else _root_node_of(source)
-        )
-
     def _edge(self, source: Any, target: Any) -> Edge:
-        name, chooses = (
-            self._name_seen_from(source, target),
-            target.task_id in self._skips[source.task_id],
-        )
+        name = _name_seen_from(source, target)
+        chooses = target.task_id in self._skips[source.task_id]
         parts = () if name == source.task_id else (source.task_id,)
         if chooses and (parts or source.is_mapped):
             raise Unsupported(
@@ -189,24 +181,22 @@ class GraphBuilder:
         is_parent = source.task_id in target.upstream_task_ids
         return Edge(name, name_of(target), outcomes, parts, is_parent)
 
-    def _map(self, mapped: Any, scope: Scope, concurrency: int | None) -> Map:
-        over = tuple(map(_indexes, lists_of(mapped)))
-        return Map(over, scope, "product", concurrency, "skipped", is_airflow_map=True)
-
     def _refuse_cycle_through_group(self, edges: list[Edge]) -> None:
         before = defaultdict(list)
         for edge in edges:
             before[edge.target].append(edge.source)
         if cycle := find_cycle(before):
+            grouped = filter(group_of, self._dag.tasks)
             raise Unsupported(
-                next(
-                    task
-                    for task in self._dag.tasks
-                    if group_of(task) and _root_node_of(task) in cycle
-                ),
+                next(task for task in grouped if _root_node_of(task) in cycle),
                 f"A path leaves its mapped group and comes back in: {' >> '.join(cycle)}. "
                 "Split the group in two there.",
             )
+
+
+def _map(mapped: Any, scope: Scope, concurrency: int | None) -> Map:
+    over = tuple(map(_indexes, lists_of(mapped)))
+    return Map(over, scope, "product", concurrency, "skipped", is_airflow_map=True)
 
 
 def _indexes(items: Any) -> Binding:

@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 
 from headrace_model.formula import Formula, only
-from headrace_model.joins import AIRFLOW_RULES, FAILURES, Ended, Ending, Join
+from headrace_model.joins import AIRFLOW_RULES, FAILURES, TAKEN, Ended, Ending, Join
 
-_TAKEN = ~only(Ended((Ending.UNTAKEN,)))
 # The join of a mapped group itself. Each task in it then follows its own rule.
 AFTER_ALL = Join("all_done", Formula("all"), Formula("any"), waits_for_all=True)
 
@@ -19,7 +18,7 @@ def teardown(setups: list[str]) -> Join:
     if not setups:
         return AIRFLOW_RULES["all_done"]
     runs, fails = _any(setups, Ending.SUCCESS), _any(setups, *FAILURES)
-    return Join("all_done_setup_success", _TAKEN & runs, _TAKEN & fails, waits_for_all=True)
+    return Join("all_done_setup_success", TAKEN & runs, TAKEN & fails, waits_for_all=True)
 
 
 def requiring(join: Join, tasks: Iterable[str], started: Iterable[str] = ()) -> Join:
@@ -29,5 +28,5 @@ def requiring(join: Join, tasks: Iterable[str], started: Iterable[str] = ()) -> 
     skipped = _any(tasks, Ending.SKIPPED)
     if not failed.terms:
         return join
-    fails = (_TAKEN & failed) | (~skipped & join.fails)
+    fails = (TAKEN & failed) | (~skipped & join.fails)
     return Join(join.name, join.runs & ~failed & ~skipped, fails, join.waits_for_all)

@@ -1,7 +1,7 @@
 """What a job is read against: the settings, its bundle's presets, and the other workflows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from headrace.databricks.job.paths import Paths
 from headrace.databricks.parsing.fields import Field
@@ -16,10 +16,10 @@ class JobContext:
     has_requirements: bool
     parameters: Mapping[str, Mapping[str, Kind]]  # of each workflow of the project
     aliases: Mapping[str, str]  # the workflow that goes by each job id or display name
-    pause_status: str = "UNPAUSED"
-    max_concurrent_runs: int = 1
-    name_prefix: str = ""
-    tags: dict[str, str] = field(default_factory=dict)
+    pause_status: str
+    max_concurrent_runs: int
+    name_prefix: str
+    tags: dict[str, str]
 
     def workflow_of_job(self, job_id: Field) -> str:
         """Empty after an error."""

@@ -10,12 +10,12 @@ from typing import Any
 
 import msgspec
 
-from headrace.databricks.comparisons import COMPARISONS, compare
 from headrace.databricks.job.context import JobContext
 from headrace.databricks.job.dynamic_values import References, without_inner_spaces
 from headrace.databricks.job.environments import Environment
 from headrace.databricks.job.libraries import Libraries
 from headrace.databricks.job.paths import in_repository
+from headrace.databricks.kind import COMPARISONS, compare
 from headrace.databricks.parsing.fields import Field
 from headrace.execution.kind_registry import SHIPS
 from headrace.kinds.dbt.project import files_of
@@ -31,8 +31,6 @@ _DBT_PROFILE = "The dbt profile says where models go, so these are unused: {}."
 
 
 class TaskTranslator:
-    """Translates one task."""
-
     def __init__(
         self, task: Field, context: JobContext, references: References, environment: Environment
     ) -> None:
