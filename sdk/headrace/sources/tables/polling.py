@@ -7,7 +7,7 @@ some earlier point. `changes_since(position)` is where it is now, and whether it
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -23,6 +23,7 @@ from headrace_model.triggers import Table
 
 Result = TypeVar("Result")
 _Format = DeltaReader | FolderReader
+Reader: TypeAlias = "SqlReader | CatalogReader | _EitherFormat"
 
 
 class Progress(Struct, frozen=True, array_like=True):
@@ -55,7 +56,7 @@ class Progress(Struct, frozen=True, array_like=True):
 
 def poll(asked: Poll) -> list[Found | Passed | Postponed]:
     table = msgspec.convert(asked.config, Table)
-    reader = asked.reuse(lambda: open_reader(table, asked.secret))
+    reader: Reader = asked.reuse(lambda: open_reader(table, asked.secret))
     if asked.cursor is None:
         start = reader.position_at(asked.since)
         # Stored before anything more is read, as an SQL table could not give it again later.
@@ -66,7 +67,7 @@ def poll(asked: Poll) -> list[Found | Passed | Postponed]:
     return [progress.after(changes, now).outcome(table, asked.fired_at, now)]
 
 
-def open_reader(table: Table, secret: str | None) -> "SqlReader | CatalogReader | _EitherFormat":
+def open_reader(table: Table, secret: str | None) -> Reader:
     if table.query:
         return SqlReader(table.location or (secret or "").strip(), table.query)
     options = options_in(table.secret, lambda _: secret or "")
