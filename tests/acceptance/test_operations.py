@@ -32,7 +32,9 @@ def waiting_for_approval(site):
     return run
 
 
-async def test_of_two_answers_at_once_one_is_audited_and_the_other_refused(site):
+@long_on_kafka
+async def test_of_two_answers_at_once_one_is_audited_and_the_other_refused(any_site):
+    site = any_site
     site.up(SIGN_OFF)
     run = waiting_for_approval(site)
     place = site.bus, site.namespace

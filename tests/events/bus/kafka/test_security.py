@@ -236,7 +236,24 @@ WORKFLOWS = """
     @workflow(on=orders, notify={"failure": "unset"})
     def consumer():
         load()
+
+    @workflow(max_concurrent_runs=2)
+    def release():
+        approval(name="sign_off")
 """
+
+
+async def approve_one_run_and_cancel_another(client):
+    statuses = client.watch("release", tasks=True)
+    waiting = (each.run_id async for each in statuses if each.state == "waiting")
+    await client.start("release")
+    await client.start("release")
+    approved, cancelled = await anext(waiting), await anext(waiting)
+    assert await client.approve(approved) == "sign_off"
+    await client.cancel(cancelled)
+    for run, state, verb in ((approved, "success", "approve"), (cancelled, "cancelled", "cancel")):
+        assert (await client.wait(run)).state == state
+        assert [each.verb for each in await client.audit(run)] == [verb, "start"]
 
 
 @pytest.mark.long
@@ -288,6 +305,7 @@ async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
             await operator.pause("consumer")
             await operator.repair(status.run_id)
             await operator.status()
+            await approve_one_run_and_cancel_another(operator)
             async with client_of("pruner") as pruner:
                 await pruner.prune("0s")
             assert await viewer.runs("producer") == []
@@ -299,6 +317,7 @@ async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
             assert (await admin.deploy(site.project)).changed
             statuses = admin.watch("producer")
             assert (await admin.start("producer", wait=True)).id == (await anext(statuses)).run_id
+            await approve_one_run_and_cancel_another(admin)
             assert all((await admin.status()).services.values())
             assert (await admin.prune("0s")).runs
 
