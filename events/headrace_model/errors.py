@@ -1,6 +1,6 @@
 """Errors that are the user's to fix. Each message names the cause and, where it can, the fix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -53,3 +53,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if not choices:
         return "There are none."
     return f"Choose from: {', '.join(choices[:12])}{', ...' if len(choices) > 12 else ''}."
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -7,7 +7,7 @@ then `authentication.py`, and reaches a route of `api/` or `pages/` only with a 
 The API's routes are built from the client's verbs. A hand-written route declares what it needs,
 from `authorization.py`:
 
-    caller: Viewer    `name`, `role`, `project`, `may(role)` and `may_see(workflow)`
+    caller: Viewer    `name`, `role`, `project` and `may(role)`
     client: Client    an AsyncClient on the shared connection, for which other projects' workflows
                       and runs do not exist. Nor do they in `caller.history`, but its `attempts`
                       must be asked for by a run that was found there

@@ -12,6 +12,7 @@ from headrace_console import api, authentication, error_responses, pages
 from headrace_console.api.routing import checked_input, describe
 from headrace_console.authorization import TokenLookup, UnlimitedViewer, Viewer
 from headrace_console.bus_follower import Follower
+from headrace_console.pages.quick_queries import QuickQueries
 from headrace_console.request_checks import RequestChecks
 from headrace_events.installation.installation import Installation
 
@@ -35,6 +36,7 @@ def create_app(
     app.state.installation = installation
     app.state.tokens = TokenLookup(installation, history, link_token)
     app.state.follower = Follower(installation)
+    app.state.quick_queries = QuickQueries()
     for kind in error_responses.HANDLED:
         app.add_exception_handler(kind, error_responses.to_response)
     app.add_middleware(authentication.TokenCheck, tokens=app.state.tokens)

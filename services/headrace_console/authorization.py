@@ -1,7 +1,7 @@
 """Who is calling, and what they may see and do."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated
@@ -32,9 +32,6 @@ class Caller:
 
     def may(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
-
-    def may_see(self, workflow: str) -> bool:
-        return self.history.may_see(workflow)
 
 
 class TokenLookup:
@@ -96,11 +93,8 @@ Operator = Annotated[Caller, Depends(requires("operator", False))]
 UnlimitedViewer = Annotated[Caller, Depends(requires("viewer", True))]
 
 
-async def _client(request: Request, caller: Viewer) -> AsyncIterator[AsyncClient]:
-    async with AsyncClient.over(
-        request.app.state.installation, caller.history, caller.name
-    ) as client:
-        yield client
+async def _client(request: Request, caller: Viewer) -> AsyncClient:
+    return AsyncClient.over(request.app.state.installation, caller.history, caller.name)
 
 
 Client = Annotated[AsyncClient, Depends(_client)]

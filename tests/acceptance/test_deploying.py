@@ -53,7 +53,7 @@ async def client(request, site):
 
 
 async def shipped(installation, history, workflow):
-    await AsyncClient.over(installation, history).spec(workflow)
+    await AsyncClient.over(installation, history).parameters(workflow)
     bundle = await installation.blobs.get(history.workflow(workflow).definition.release.bundle)
     with zipfile.ZipFile(io.BytesIO(bundle)) as zipped:
         return b"".join(map(zipped.read, zipped.namelist())).decode("latin-1")

@@ -6,7 +6,7 @@ import getpass
 import pytest
 
 from headrace import AsyncClient, UsageError
-from headrace.client.bus import readers
+from headrace.client.bus import rpc
 from headrace.client.verbs import starts
 from headrace_events.bus import open_bus
 from headrace_events.records import Partition, Record
@@ -58,7 +58,7 @@ def test_with_no_planner_a_cancel_and_an_answer_are_stored_and_audited_when_done
     up.wait()
 
     with monkeypatch.context() as briefly:
-        briefly.setattr(readers, "ANSWER_SECONDS", 0.1)
+        briefly.setattr(rpc, "ANSWER_SECONDS", 0.1)
         client.cancel(cancelled)
         assert [each.verb for each in client.audit(cancelled)] == ["start"]
         with pytest.raises(Unreachable, match="once it runs"):

@@ -158,7 +158,7 @@ def check_history(site, then, runs):
 
 async def check_kinds_that_cannot_run_here(site):
     async with AsyncClient(site.bus, site.namespace) as client:
-        tasks = [node.body for node in (await client.spec("never_started")).root.nodes]
+        tasks = [node.body for node in (await client._bus.spec("never_started")).root.nodes]
     assert len(tasks) == 6
     assert all(callable(find_kind(task.kind).execute) for task in tasks)
     (preload,) = (task.preload for task in tasks if task.preload)

@@ -1,7 +1,7 @@
 """Asyncio tasks that never outlive their caller, and retries during an outage."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from headrace_model.errors import Unreachable
@@ -9,9 +9,11 @@ from headrace_model.errors import Unreachable
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _RETRY_SECONDS = 0.5
+_ITEMS_BETWEEN_PAUSES = 200
 
 
 def monotonic() -> float:
@@ -34,6 +36,14 @@ async def cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def paced(items: Iterable[Item]) -> AsyncIterator[Item]:
+    """For a long loop, so that other tasks run: in `up`, all services share one event loop."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if count % _ITEMS_BETWEEN_PAUSES == 0:
+            await asyncio.sleep(0)
 
 
 async def retrying(call: Callable[[], Awaitable[Result]], log: "FilteringBoundLogger") -> Result:

@@ -6,10 +6,10 @@ from typing import Self
 from headrace.client.bus.backend import BusBackend, Connection
 from headrace.client.http.backend import HttpBackend
 from headrace.client.settings import ClientSettings
-from headrace.client.streams import OpenStreams
 from headrace.client.verbs import Verbs
 from headrace.history.local_copy import History
 from headrace_events.installation.installation import Installation
+from headrace_events.system.aio import cancel_and_wait
 
 
 class AsyncClient(Verbs):
@@ -36,7 +36,7 @@ class AsyncClient(Verbs):
         )
         self._bus = BusBackend(self._settings)
         self._http = HttpBackend(self._settings)
-        self._streams = OpenStreams()
+        self._streams = set()
 
     @classmethod
     def over(cls, installation: Installation, history: History, caller: str | None = None) -> Self:
@@ -52,7 +52,7 @@ class AsyncClient(Verbs):
         return await self._bus.connect(create=create)
 
     async def close(self) -> None:
-        await self._streams.close()
+        await cancel_and_wait(*self._streams)
         await self._bus.close()
         await self._http.close()
 

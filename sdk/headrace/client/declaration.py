@@ -10,6 +10,7 @@ It is awaited on an AsyncClient, and blocks on a Client. A client that has a `ur
 arguments to that route instead, and the console runs the method.
 """
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from functools import wraps
@@ -19,7 +20,7 @@ from headrace.client.bus.backend import BusBackend
 from headrace.client.http.backend import HttpBackend
 from headrace.client.http.routes import Route
 from headrace.client.settings import ClientSettings
-from headrace.client.streams import OpenStreams
+from headrace.client.streams import Stream
 from headrace_events.installation.tokens import Role
 
 Arguments = ParamSpec("Arguments")
@@ -33,7 +34,7 @@ class VerbGroup:
     _settings: ClientSettings
     _bus: BusBackend
     _http: HttpBackend
-    _streams: OpenStreams
+    _streams: set[asyncio.Task[None]]  # of the open streams, which end with the client
 
     @property
     def _uses_console(self) -> bool:
@@ -115,7 +116,10 @@ def stream(
 
     @wraps(source)
     def call(client: VerbGroup, /, *args: Any, **kwargs: Any) -> AsyncIterator[Answer]:
-        return client._streams.open(source(client, *args, **kwargs))
+        items = Stream(source(client, *args, **kwargs))
+        client._streams.add(items.task)
+        items.task.add_done_callback(client._streams.discard)
+        return items
 
     @wraps(source)
     def blocking(blocked: Blocking, /, *args: Any, **kwargs: Any) -> Iterator[Any]:

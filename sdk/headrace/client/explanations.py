@@ -9,7 +9,7 @@ from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.replies import TriggerState
 from headrace_events.messages.work import Event
 from headrace_model.address import Address
-from headrace_model.errors import NotFound, Unreachable, suggest
+from headrace_model.errors import NotFound, Unreachable, listed, suggest
 from headrace_model.graph import Graph
 from headrace_model.states import RunState, TaskState
 
@@ -209,5 +209,4 @@ def _describe_event(event: Event) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
-    return ", ".join(names[:_SHOWN]) + more or "nothing"
+    return listed(names, _SHOWN) or "nothing"

@@ -7,8 +7,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Generic, Self, TypeVar
 
-from headrace_events.system.aio import cancel_and_wait
-
 Item = TypeVar("Item")
 
 _CLOSED = "The client of this stream is closed."
@@ -38,22 +36,6 @@ class Stream(Generic[Item]):
             self._end = item
             raise item
         return item
-
-
-class OpenStreams:
-    """Those of one client, which end when it is closed."""
-
-    def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[None]] = set()
-
-    def open(self, source: AsyncIterable[Item]) -> Stream[Item]:
-        stream = Stream(source)
-        self._tasks.add(stream.task)
-        stream.task.add_done_callback(self._tasks.discard)
-        return stream
-
-    async def close(self) -> None:
-        await cancel_and_wait(*self._tasks)
 
 
 async def _read_into(source: AsyncIterable[Item], queue: asyncio.Queue[Item | Exception]) -> None:

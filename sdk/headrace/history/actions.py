@@ -1,10 +1,8 @@
 """Queries about the audit trail: who did what by hand."""
 
-from dataclasses import dataclass
-
 import msgspec
 
-from headrace.history.sql import Rows
+from headrace.history.sql import Queries
 from headrace_events.messages.operations import Action
 
 _decode_action = msgspec.json.Decoder(Action).decode
@@ -14,10 +12,7 @@ _MATCHES = (
 )
 
 
-@dataclass
-class Actions:
-    _rows: Rows
-
+class Actions(Queries):
     def exists(self, id: str) -> bool:
         return bool(self._rows("SELECT 1 FROM actions WHERE id = ?", id))
 

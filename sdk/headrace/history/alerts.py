@@ -1,10 +1,9 @@
 """Queries about alerts."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from headrace.history.sql import JSON_LIST, Rows, json_list
+from headrace.history.sql import JSON_LIST, Queries, json_list
 
 
 class OpenAlert(NamedTuple):
@@ -14,10 +13,7 @@ class OpenAlert(NamedTuple):
     run_id: str | None
 
 
-@dataclass
-class Alerts:
-    _rows: Rows
-
+class Alerts(Queries):
     def open(self, workflows: Collection[str]) -> list[OpenAlert]:
         """A missed deadline counts until a run succeeds, and a slow run until it ends."""
         rows = self._rows(

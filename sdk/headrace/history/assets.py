@@ -1,9 +1,8 @@
 """Queries about assets and their updates."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from headrace.history.sql import Rows
+from headrace.history.sql import Queries
 
 
 class UpdatedAsset(NamedTuple):
@@ -19,10 +18,7 @@ class PartitionUpdate(NamedTuple):
     run_id: str | None
 
 
-@dataclass
-class Assets:
-    _rows: Rows
-
+class Assets(Queries):
     def updated(self) -> list[UpdatedAsset]:
         """Those that have had an update, of whatever project."""
         rows = self._rows("SELECT name, updates, updated_at, partition FROM assets")

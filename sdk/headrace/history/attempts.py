@@ -2,15 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Collection
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from headrace.history.pacing import paced
-from headrace.history.sql import JSON_LIST, Rows, json_list
+from headrace.history.sql import JSON_LIST, Queries, json_list
 from headrace_events.messages.public import RunStatus, TaskStatus
+from headrace_events.system.aio import paced
 from headrace_model.states import TaskState
 
 StateCounts = Counter[TaskState]
@@ -88,11 +87,8 @@ def latest_by_task(attempts: Collection[Attempt], run: RunStatus) -> dict[str, A
     }
 
 
-@dataclass
-class Attempts:
+class Attempts(Queries):
     """`within` is the maps and loops around a task, each followed by a slash. None means any."""
-
-    _rows: Rows
 
     async def of_run(self, run_id: str) -> AsyncIterator[Attempt]:
         """Oldest first. There may be very many."""

@@ -6,19 +6,6 @@ was asked for before a takeover may be announced after it, so its code must be t
 
 from headrace.history.fold import DEPLOY, FAILED_DEPLOY
 
-_TABLES = """WITH
-own AS NOT MATERIALIZED (SELECT * FROM owners WHERE project = {project}),
-releases AS NOT MATERIALIZED (SELECT * FROM main.releases WHERE project = {project}),
-load_errors AS NOT MATERIALIZED (SELECT * FROM main.load_errors WHERE project = {project}),
-runs AS NOT MATERIALIZED (SELECT rowid, * FROM main.runs AS it WHERE EXISTS (
-    SELECT 1 FROM own WHERE workflow = it.workflow AND (taken_at IS NULL OR
-        it.requested_at >= taken_at AND EXISTS (SELECT 1 FROM releases
-            WHERE version = json_extract(CAST(it.status AS TEXT), '$.version'))))),
-alerts AS NOT MATERIALIZED (SELECT * FROM main.alerts AS it WHERE {is_own}
-    AND (run_id IS NULL OR EXISTS (SELECT 1 FROM runs WHERE id = it.run_id))),
-actions AS NOT MATERIALIZED (SELECT rowid, * FROM main.actions AS it WHERE {is_own}
-    OR subject = {project} AND verb IN ('{deploy}', '{failed_deploy}'))
-"""
 _IS_OWN = (
     "EXISTS (SELECT 1 FROM own WHERE workflow = it.workflow AND it.time >= ifnull(taken_at, 0))"
 )
@@ -26,7 +13,17 @@ _IS_OWN = (
 
 def tables_of(project: str) -> str:
     """Put before a SELECT, it stands in for the tables of the same names."""
-    literal = f"CAST(x'{project.encode().hex()}' AS TEXT)"  # a `?` would renumber the query's own
-    return _TABLES.format(
-        project=literal, is_own=_IS_OWN, deploy=DEPLOY, failed_deploy=FAILED_DEPLOY
-    )
+    name = f"CAST(x'{project.encode().hex()}' AS TEXT)"  # a `?` would renumber the query's own
+    return f"""WITH
+own AS NOT MATERIALIZED (SELECT * FROM owners WHERE project = {name}),
+releases AS NOT MATERIALIZED (SELECT * FROM main.releases WHERE project = {name}),
+load_errors AS NOT MATERIALIZED (SELECT * FROM main.load_errors WHERE project = {name}),
+runs AS NOT MATERIALIZED (SELECT rowid, * FROM main.runs AS it WHERE EXISTS (
+    SELECT 1 FROM own WHERE workflow = it.workflow AND (taken_at IS NULL OR
+        it.requested_at >= taken_at AND EXISTS (SELECT 1 FROM releases
+            WHERE version = json_extract(CAST(it.status AS TEXT), '$.version'))))),
+alerts AS NOT MATERIALIZED (SELECT * FROM main.alerts AS it WHERE {_IS_OWN}
+    AND (run_id IS NULL OR EXISTS (SELECT 1 FROM runs WHERE id = it.run_id))),
+actions AS NOT MATERIALIZED (SELECT rowid, * FROM main.actions AS it WHERE {_IS_OWN}
+    OR subject = {name} AND verb IN ('{DEPLOY}', '{FAILED_DEPLOY}'))
+"""

@@ -1,9 +1,8 @@
 """Queries for `prune`: which runs are old, and what the others still need."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
-from headrace.history.sql import Rows
+from headrace.history.sql import Queries
 from headrace_events.topics import RUN_STATUS, TASK_LOGS, TASK_STATUS, Topic
 
 _FIRST_OFFSETS = {
@@ -18,10 +17,7 @@ _FIRST_OFFSETS = {
 RUN_TOPICS = tuple(_FIRST_OFFSETS)
 
 
-@dataclass
-class Pruning:
-    _rows: Rows
-
+class Pruning(Queries):
     def runs_ended_before(self, time: datetime) -> set[str]:
         """Without those that are pruned already."""
         ended = self._ids("SELECT id FROM runs WHERE ended_at < ?", time.timestamp())

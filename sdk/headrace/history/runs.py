@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from headrace.history.attempts import Attempts, awaits_repair
 from headrace.history.documents import AttemptDocument, RunDocument, RunSummary, TaskDocument
-from headrace.history.pacing import paced
 from headrace.history.sql import JSON_LIST, Rows, json_list
 from headrace_events.installation.blobs import Blobs
 from headrace_events.messages.payloads import Blob, Payload
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.work import Event
+from headrace_events.system.aio import paced
 from headrace_model.errors import UsageError
 from headrace_model.spec import Workflow
 from headrace_model.states import RunState, TaskState

@@ -12,5 +12,10 @@ Rows = Callable[..., list[Any]]
 JSON_LIST = "(SELECT value FROM json_each(?))"
 
 
+class Queries:
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+
 def json_list(values: Collection[str]) -> str:
     return msgspec.json.encode(list(values)).decode()

@@ -14,6 +14,7 @@ from headrace.history.documents import RunDocument, RunSummary, Status, TaskDocu
 from headrace_cli.framework import discard_output
 from headrace_events.messages.work import Event
 from headrace_model.durations import describe_duration
+from headrace_model.errors import listed
 from headrace_model.states import RunState, TaskState
 
 _STYLES = {
@@ -106,10 +107,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
 
 
 def causes(events: Sequence[Event]) -> str:
-    if not events:
-        return "manual"
-    more = f" and {len(events) - 1:,} more" if len(events) > 1 else ""
-    return f"{events[0].kind} {events[0].name}{more}"
+    return listed([f"{each.kind} {each.name}" for each in events], 1) or "manual"
 
 
 def print_runs(runs: Sequence[RunSummary]) -> None:

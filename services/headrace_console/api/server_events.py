@@ -24,11 +24,9 @@ def event(name: str, data: object = None, id: str | None = None) -> bytes:
     return b"%bdata: %b\n\n" % (header.encode(), msgspec.json.encode(data or {}))
 
 
-def respond(
-    request: Request, caller: Caller, events: AsyncGenerator[bytes, None]
-) -> StreamingResponse:
+def respond(request: Request, events: AsyncGenerator[bytes, None]) -> StreamingResponse:
     return StreamingResponse(
-        _while_allowed(request.app.state.tokens, caller, events),
+        _while_allowed(request.app.state.tokens, request.state.caller, events),
         media_type="text/event-stream",
         headers={"x-accel-buffering": "no"},  # or nginx would hold them back
     )

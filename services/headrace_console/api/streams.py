@@ -63,7 +63,7 @@ async def stream_status(
                     last = event("status", wanted.pop(), _id_of(positions))
                     yield b"".join(event("status", each) for each in wanted) + last
 
-    return respond(request, caller, events())
+    return respond(request, events())
 
 
 @route("GET", "/changes")
@@ -98,13 +98,12 @@ async def stream_changes(
         finally:
             listening.cancel()
 
-    return respond(request, caller, events())
+    return respond(request, events())
 
 
 @route("GET", "/runs/{run}/logs")
 async def stream_logs(
     request: Request,
-    caller: Viewer,
     client: Client,
     run: str,
     task: str | None = None,
@@ -127,7 +126,7 @@ async def stream_logs(
                     yield b"".join(event("line", each) for each in lines)
         yield event("end")
 
-    return respond(request, caller, events())
+    return respond(request, events())
 
 
 async def _visible(batch: Batch, caller: Caller, workflow: str | None) -> set[str]:
@@ -135,7 +134,7 @@ async def _visible(batch: Batch, caller: Caller, workflow: str | None) -> set[st
     names = batch.keys if workflow is None else batch.keys & {workflow}
     if names and caller.project is not None:
         await caller.history.catch_up(topics.DEPLOYMENTS)
-    return set(filter(caller.may_see, names))
+    return set(filter(caller.history.may_see, names))
 
 
 async def _ownership_test(history: History, workflows: set[str]) -> Callable[[Status], bool]:

@@ -5,17 +5,19 @@ from collections.abc import Callable, Coroutine
 from functools import cached_property, partial
 from typing import Annotated, Any
 from urllib.parse import quote
-from weakref import WeakKeyDictionary
 
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 
+from headrace.client.async_client import AsyncClient
+from headrace.client.bus.backend import BusBackend, Connection
+from headrace.client.settings import ClientSettings
 from headrace.history.local_copy import History
 from headrace_console.authorization import Caller, Viewer
 from headrace_console.error_responses import status_of
-from headrace_console.pages.quick_queries import QuickQueries, TriggerClient
+from headrace_console.pages.quick_queries import QuickQueries
 from headrace_console.pages.rendering import templates
 from headrace_console.pages.views.links import url
 from headrace_events import topics
@@ -30,7 +32,6 @@ _HEADLINES = {
     404: "Not found",
     503: "Headrace cannot be reached",
 }
-_quick_queries = WeakKeyDictionary[FastAPI, QuickQueries]()
 
 
 class PageRequest:
@@ -39,11 +40,12 @@ class PageRequest:
         self.caller: Caller = http.state.caller
         self.installation: Installation = http.app.state.installation
         self.history: History = self.caller.history
-        self.client = TriggerClient.over(self.installation, self.history)
+        self.client = AsyncClient.over(self.installation, self.history)
         self.can_operate = self.caller.may("operator")
         self.sees_all = self.caller.project is None
         self.now = time.time()
-        self._quick = _quick_queries.setdefault(http.app, QuickQueries())
+        self._quick: QuickQueries = http.app.state.quick_queries
+        self._bus = BusBackend(ClientSettings(), Connection(self.installation, self.history))
 
     @cached_property
     def deployed(self) -> dict[str, Deployed]:
@@ -57,10 +59,12 @@ class PageRequest:
         self.now = time.time()
 
     async def triggers(self) -> dict[str, TriggerState] | None:
-        return await self._quick.ask(("triggers", self.caller.project), self.client.triggers)
+        return await self._quick.ask(("triggers", self.caller.project), self._bus.trigger_states)
 
     async def trigger(self, workflow: str) -> TriggerState | None:
-        return await self._quick.ask(("trigger", workflow), lambda: self.client.trigger(workflow))
+        return await self._quick.ask(
+            ("trigger", workflow), partial(self._bus.trigger_state, workflow)
+        )
 
     async def dispatch(self) -> DispatchState | None:
         return await self._quick.ask(("dispatch", self.caller.project), self.client.queues)

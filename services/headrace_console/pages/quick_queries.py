@@ -4,21 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, TypeVar
 
-from headrace.client.async_client import AsyncClient
-from headrace_events.messages.replies import TriggerState
 from headrace_model.errors import Unreachable
 
 Answer = TypeVar("Answer")
 
 _WAIT_SECONDS = 0.4
-
-
-class TriggerClient(AsyncClient):
-    async def triggers(self) -> dict[str, TriggerState]:
-        return {state.workflow: state for state in await self._bus.trigger_states()}
-
-    async def trigger(self, workflow: str) -> TriggerState | None:
-        return await self._bus.trigger_state(workflow)
 
 
 class QuickQueries:

@@ -11,7 +11,7 @@ import urllib.request
 import pytest
 
 from headrace import AsyncClient, DefinitionError, Unreachable
-from headrace.client.bus import readers
+from headrace.client.bus import rpc
 from tests.support.kafka import free_ports
 from tests.support.site import states
 
@@ -187,7 +187,7 @@ def test_an_unreachable_broker_is_exit_3_and_names_the_address(site, listens):
 
 
 def test_a_request_that_no_planner_answers_says_so_and_is_not_lost(site, monkeypatch):
-    monkeypatch.setattr(readers, "ANSWER_SECONDS", 0)
+    monkeypatch.setattr(rpc, "ANSWER_SECONDS", 0)
     site.client.deploy(site.define(FLOWS).parent)
     with pytest.raises(Unreachable, match="No planner answered"):
         site.client.start("hello", wait=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,8 +19,8 @@ from headrace_events.messages.operations import AskDispatcher, AskTrigger, Reque
 from headrace_events.messages.public import RunStatus
 from headrace_events.messages.replies import DispatchState, TriggerState
 from headrace_events.records import Positions
-from headrace_events.system.aio import cancel_and_wait
-from headrace_model.errors import NotFound, UsageError
+from headrace_events.system.aio import cancel_and_wait, monotonic
+from headrace_model.errors import NotFound, Unreachable, UsageError
 from headrace_model.spec import Workflow
 
 
@@ -92,9 +93,29 @@ class BusBackend:
 
     async def acknowledged(self, run: str, seconds: float | None) -> None:
         if workflow := self.unacknowledged.get(run):
-            await readers.await_status(
-                *await self.connect(), workflow, run, lambda _: True, seconds
-            )
+            await self.await_status(workflow, run, lambda _: True, seconds)
+
+    async def await_status(
+        self,
+        workflow: str,
+        run_id: str,
+        condition: Callable[[RunStatus], bool],
+        seconds: float | None = None,
+    ) -> None:
+        """Raises Unreachable if the planner does not even acknowledge the run."""
+        installation, history = await self.connect()
+        partition = installation.partition_for(topics.RUN_STATUS, workflow)
+        deadline = monotonic() + (seconds := seconds or rpc.ANSWER_SECONDS)
+        async with installation.bus.read(history.positions([partition])) as reader:
+            while not ((status := history.runs.find(run_id)) and condition(status)):
+                if batch := await reader.read(1):
+                    await history.fold_in(batch, reader.positions)
+                elif status is None and monotonic() > deadline:
+                    raise Unreachable(
+                        f"No planner answered on {installation.bus.address} in {seconds} s. "
+                        f"The request is stored, and run {run_id} starts once `headrace up` or "
+                        "`headrace serve planner` does."
+                    )
 
     async def find_run(self, run: str) -> RunStatus:
         """A run, with its tasks up to date in history."""
@@ -120,11 +141,11 @@ class BusBackend:
         answer = await self.ask(AskTrigger(*request_fields(workflow), with_events=True), seconds)
         return next(iter(msgspec.convert(answer, list[TriggerState])), None)
 
-    async def trigger_states(self) -> list[TriggerState]:
+    async def trigger_states(self) -> dict[str, TriggerState]:
         answers = await self.ask_every_partition(AskTrigger(*request_fields()))
         _, history = await self.connect()
         states = msgspec.convert([it for answer in answers for it in answer], list[TriggerState])
-        return [state for state in states if history.may_see(state.workflow)]
+        return {state.workflow: state for state in states if history.may_see(state.workflow)}
 
     async def dispatch_state(
         self, run_id: str | None, seconds: float | None = QUICK_SECONDS

@@ -13,10 +13,7 @@ from headrace_events.messages.base import Message
 from headrace_events.messages.public import Alert, RunStatus, TaskLog, TaskStatus
 from headrace_events.records import Delivery, Partition, Positions
 from headrace_events.topics import Topic
-from headrace_model.errors import Unreachable
 
-# Longer than one copy of the planner takes to replace another.
-ANSWER_SECONDS = 15
 _READ_SECONDS = 5
 
 WatchStart = Awaitable[tuple[Installation, Positions]]
@@ -50,32 +47,6 @@ def as_status(message: Message) -> Status | None:
         return None
     shared = {name: getattr(message, name, None) for name in Status.__struct_fields__}
     return Status(**shared | {"triggers": shared["triggers"] or ()})  # type: ignore[arg-type]
-
-
-async def await_status(
-    installation: Installation,
-    history: History,
-    workflow: str,
-    run_id: str,
-    condition: Callable[[RunStatus], bool],
-    seconds: float | None = None,
-) -> RunStatus:
-    """Raises Unreachable if the planner does not even acknowledge the run."""
-    partition = installation.partition_for(topics.RUN_STATUS, workflow)
-    loop = asyncio.get_running_loop()
-    seconds = seconds or ANSWER_SECONDS
-    deadline = loop.time() + seconds
-    async with installation.bus.read(history.positions([partition])) as reader:
-        while not ((status := history.runs.find(run_id)) and condition(status)):
-            if batch := await reader.read(1):
-                await history.fold_in(batch, reader.positions)
-            elif status is None and loop.time() > deadline:
-                raise Unreachable(
-                    f"No planner answered on {installation.bus.address} in {seconds} s. "
-                    f"The request is stored, and run {run_id} starts once `headrace up` or "
-                    "`headrace serve planner` does."
-                )
-    return status
 
 
 async def log_lines(

@@ -15,6 +15,8 @@ from headrace_events.records import Partition, Record
 from headrace_events.system.aio import monotonic
 from headrace_model.errors import Unreachable, UsageError
 
+# Longer than one copy of the planner takes to replace another.
+ANSWER_SECONDS = 15
 # How long to wait for an answer that the caller can do without.
 QUICK_SECONDS = 3
 _REPLIES = Partition(topics.REPLIES.name, 0)
@@ -45,7 +47,7 @@ async def _exchange(
     installation: Installation, requests: Mapping[str, Record], seconds: float | None
 ) -> list[Any]:
     bus, replies = installation.bus, dict[str, Reply]()
-    seconds = seconds or readers.ANSWER_SECONDS
+    seconds = seconds or ANSWER_SECONDS
     async with bus.read(await bus.ends([_REPLIES])) as reader:
         await bus.publish(list(requests.values()))
         deadline = monotonic() + seconds

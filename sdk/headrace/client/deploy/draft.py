@@ -23,7 +23,7 @@ from headrace_events.messages.payloads import NULL, Blob, digest_of
 from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
 from headrace_model.address import ROOT
-from headrace_model.errors import UsageError
+from headrace_model.errors import UsageError, listed
 from headrace_model.limits import KIB
 from headrace_model.project_rules import relations_of
 from headrace_model.spec import Workflow
@@ -32,7 +32,6 @@ from headrace_model.triggers import SQL_BASELINE_WITHIN, Table, Trigger
 # Every run request carries its release, so all but small specs go by reference.
 _INLINE_SPEC_BYTES = 8 * KIB
 _NO_BUNDLE_YET = Blob("", "", 0, 0, 0)
-_NAMES_SHOWN = 10
 
 
 class DeployResult(Struct):
@@ -88,7 +87,8 @@ class Draft:
     def _define(self, workflow: Workflow, arm_triggers: bool) -> Definition:
         version = digest_of(self._specs[workflow.name] + self._code.encode())[:16]
         release = Release(version, NULL, _NO_BUNDLE_YET)
-        if (before := self._deployed.get(workflow.name)) and _version(before) == version:
+        before = self._deployed.get(workflow.name)
+        if before and before.definition.release.version == version:
             release = before.definition.release
         trigger = workflow.trigger if arm_triggers else Trigger()
         notify = {ROOT: workflow.notify} | {n.id: n.notify for n in workflow.root.all_nodes()}
@@ -174,7 +174,7 @@ def _refuse_another_project(source: Source, deployed: Set[str], new: Set[str]) -
     if deployed and deployed.isdisjoint(new):
         raise UsageError(
             f"This deploy would remove every workflow of the project {source.name!r} "
-            f"({_listed(deployed)}), which is named only after its folder, and so may be another "
+            f"({listed(sorted(deployed))}), which is named only after its folder, and so may be another "
             'repository\'s. Give this one a name of its own, with project = "NAME" in '
             f"headrace.toml or --project NAME. To replace them, pass --project {source.name}."
         )
@@ -184,14 +184,9 @@ def _refuse_a_part(source: Source, owner: Project, removed: Set[str]) -> None:
     if removed and source.location.startswith((f"{owner.source}/", f"{owner.source}#")):
         raise UsageError(
             f"{source.location} is only a part of the project {source.name!r}, and deploying it "
-            f"would remove {_listed(removed)}. Deploy all of {owner.source}. To keep only this "
-            "part, first deploy the whole without those workflows."
+            f"would remove {listed(sorted(removed))}. Deploy all of {owner.source}. To keep only "
+            "this part, first deploy the whole without those workflows."
         )
-
-
-def _listed(names: Set[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(sorted(names)[:_NAMES_SHOWN]) + more
 
 
 async def record_failure(
@@ -205,10 +200,6 @@ async def record_failure(
     is_ours = owner and (source.project or owner.source == source.location)
     if is_ours and failure.detail != history.load_error(source.name):
         await installation.publish(failure)
-
-
-def _version(deployed: Deployed) -> str:
-    return deployed.definition.release.version
 
 
 def require_workflows(loaded: LoadedProject) -> None:

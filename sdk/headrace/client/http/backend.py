@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from headrace.client.bus.readers import ANSWER_SECONDS
+from headrace.client.bus.rpc import ANSWER_SECONDS
 from headrace.client.http.bodies import RequestsRuns
 from headrace.client.http.routes import REQUIRED, Route
 from headrace.client.settings import ClientSettings
@@ -58,7 +58,9 @@ class HttpBackend:
             for name, sent in route.fields.items()
             if arguments[name] is not None or sent.default is REQUIRED
         }
-        path = await self._path(route.path, values)
+        if route.is_in_path("run"):  # the console knows a new run only once the planner does
+            await self.acknowledged(values["run"], None)
+        path = _fill_path(route.path, values)
         query = {it.query: values.get(name) for name, it in route.fields.items() if it.query}
         if route.paged:
             most, query["cursor"] = arguments.get("limit", -1), arguments.get("before")
@@ -69,12 +71,6 @@ class HttpBackend:
         if isinstance(answer, RequestsRuns):
             self._unacknowledged.update(answer.unacknowledged_runs())
         return msgspec.structs.astuple(answer)[0] if route.answer else answer
-
-    async def _path(self, template: str, values: Mapping[str, Any]) -> str:
-        """The path of a run that this client has just started exists once it is acknowledged."""
-        if "{run}" in template:
-            await self.acknowledged(values["run"], None)
-        return _fill_path(template, values)
 
     async def acknowledged(self, run: str, seconds: float | None) -> None:
         connection = self._connect()
@@ -103,7 +99,8 @@ class HttpBackend:
             self._starting_watches.discard(started)
 
     async def logs(self, run: str, **query: Any) -> AsyncGenerator[LogLine, None]:
-        path = await self._path("/runs/{run}/logs", {"run": run})
+        await self.acknowledged(run, None)
+        path = _fill_path("/runs/{run}/logs", {"run": run})
         async with aclosing(self._connect().events(path, **query)) as events:
             async for event in events:
                 if event.name == "end":

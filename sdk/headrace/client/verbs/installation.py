@@ -58,7 +58,7 @@ class InstallationVerbs(VerbGroup):
         ]
         problems += [
             f"{state.workflow}: {error}"
-            for state in answers.get("trigger", ())
+            for state in answers.get("trigger", {}).values()
             for error in state.errors.values()
         ]
         if undelivered := sum(answers.get("notifier", ())):

@@ -143,9 +143,7 @@ class RunVerbs(VerbGroup):
                 document = await reconnecting(partial(self._show_run, document.id, _POLL_SECONDS))
             return document
         status = await self._bus.find_run(run)
-        await readers.await_status(
-            *await self._bus.connect(), status.workflow, status.run_id, lambda now: now.state.ended
-        )
+        await self._bus.await_status(status.workflow, status.run_id, lambda now: now.state.ended)
         return await self.show(status.run_id)
 
     @composite

@@ -25,11 +25,11 @@ from headrace.client.http.routes import Sent
 from headrace.client.verbs.arguments import Params
 from headrace.client.verbs.runs import RunVerbs, Started
 from headrace.history.documents import RunDocument
-from headrace.history.pacing import paced
 from headrace.history.runs import RunFilter
 from headrace_events.messages.operations import AskPlanner
 from headrace_events.messages.runs import Backfill, RunRequest
 from headrace_events.messages.work import Event, file_event
+from headrace_events.system.aio import paced
 from headrace_model.errors import Unreachable, UsageError
 from headrace_model.names import require_label
 from headrace_model.params import resolve_params

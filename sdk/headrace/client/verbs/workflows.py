@@ -16,7 +16,6 @@ from headrace_events.messages.operations import DiscardEvents, SetPaused
 from headrace_events.messages.work import Event
 from headrace_model.errors import Unreachable, UsageError
 from headrace_model.params import Parameter, parse_params
-from headrace_model.spec import Workflow
 
 
 class Discard(Body):
@@ -37,7 +36,7 @@ class WorkflowVerbs(VerbGroup):
         """What is deployed, by name."""
         history, live = await self._bus.history(), {}
         with suppress(Unreachable):
-            live = {each.workflow: each for each in await self._bus.trigger_states()}
+            live = await self._bus.trigger_states()
         documents = []
         for name, deployed in history.deployed().items():
             definition, on = deployed.definition, deployed.definition.trigger.on
@@ -52,11 +51,6 @@ class WorkflowVerbs(VerbGroup):
                 )
             )
         return documents
-
-    @composite
-    async def spec(self, workflow: str) -> Workflow:
-        """The workflow as it is deployed now. It needs the bus itself."""
-        return await self._bus.spec(workflow)
 
     @verb("GET", "/workflows/{workflow}/parameters", operation="list_parameters")
     async def parameters(self, workflow: str) -> list[Parameter]:

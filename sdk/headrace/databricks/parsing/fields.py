@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from headrace.databricks.parsing.documents import MAX_VALUES, Value
 from headrace.databricks.parsing.unsupported_fields import REFUSED, UNUSED
 from headrace_model import limits
-from headrace_model.errors import DefinitionError, UsageError, suggest
+from headrace_model.errors import DefinitionError, UsageError, listed, suggest
 
 _INTEGER = re.compile(r"(-?\d{1,18})(\.0*)?")  # generators write 1.0
 MAX_TEXT = 32 * limits.MIB
@@ -34,14 +34,9 @@ class Diagnostics:
     @property
     def warnings(self) -> list[str]:
         return [
-            f"{next(iter(names.values()))}: {message.replace('{}', _listed(list(names)))}"
+            f"{next(iter(names.values()))}: {message.replace('{}', listed([*names], _MAX_LISTED))}"
             for message, names in self._warnings.items()
         ]
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(names[:_MAX_LISTED]) + more
 
 
 class Reader:
