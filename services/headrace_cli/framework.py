@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 from typer.core import TyperCommand, TyperOption
@@ -19,7 +19,6 @@ from headrace_model.errors import UsageError
 
 if TYPE_CHECKING:
     from headrace.client.async_client import AsyncClient
-    from headrace_events.config.settings import Settings
 
 RUN_FAILED, BAD_USAGE, UNREACHABLE, INTERRUPTED = 1, 2, 3, 130
 
@@ -78,23 +77,6 @@ _BUS_OPTIONS = [
 ]
 
 
-class Flags(NamedTuple):
-    """The installation that a command is about, as far as flags name it."""
-
-    bus: str | None
-    namespace: str | None
-    target: str | None
-    url: str | None
-
-    def settings(
-        self, project: Path | None = None, var: dict[str, str] | None = None, /, **flags: object
-    ) -> "Settings":
-        """For `up` and `serve`. A client reads its own."""
-        from headrace_events.config.loading import load_settings
-
-        return load_settings(project, var, role="service", **self._asdict(), **flags)
-
-
 class _StrictCommand(TyperCommand):
     """Refuses a second value for an option that takes one, where Typer would drop the first."""
 
@@ -108,6 +90,7 @@ class _StrictCommand(TyperCommand):
 
 
 Client: TypeAlias = "AsyncClient"
+Flags = dict[str, Any]  # the values of --bus, --namespace and --target
 Command = Callable[..., Coroutine[Any, Any, None]]
 
 
@@ -123,17 +106,19 @@ def command(example: str) -> Callable[[Command], Command]:
         own = [
             each for each in signature.parameters.values() if each.name not in ("client", "flags")
         ]
-        has_flags = len(own) < len(signature.parameters)
+        takes_client = "client" in signature.parameters
+        has_flags = takes_client or "flags" in signature.parameters
+        added = [it for it in _BUS_OPTIONS if takes_client or it.name != "url"] if has_flags else []
 
         async def call(arguments: dict[str, Any]) -> None:
             if not has_flags:
                 return await function(**arguments)
-            flags = Flags(*(arguments.pop(each, None) for each in Flags._fields))
-            if "flags" in signature.parameters:
+            flags = {each.name: arguments.pop(each.name) for each in added}
+            if not takes_client:
                 return await function(flags, **arguments)
             from headrace.client.async_client import AsyncClient
 
-            async with AsyncClient(**flags._asdict()) as client:
+            async with AsyncClient(**flags) as client:
                 return await function(client, **arguments)
 
         def run(**arguments: Any) -> None:
@@ -146,10 +131,7 @@ def command(example: str) -> Callable[[Command], Command]:
             except BrokenPipeError:  # as in `headrace logs RUN | head`
                 discard_output()
 
-        options = [
-            each for each in _BUS_OPTIONS if each.name != "url" or "client" in signature.parameters
-        ]
-        parameters = own + options if has_flags else own
+        parameters = own + added
         run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {each.name: each.annotation for each in parameters}
         run.__module__ = function.__module__  # which gives its section in --help

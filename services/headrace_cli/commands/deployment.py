@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from headrace_cli import display
 from headrace_cli.framework import (
     AsJson,
     BundleVariables,
@@ -57,6 +58,7 @@ async def up(
 ) -> None:
     """Run every service, deploy PATH, and deploy it again on each change."""
     from headrace.bundles.selection import root_of
+    from headrace_events.config.loading import load_settings
     from headrace_events.config.settings import Settings
     from headrace_model.policy import EVERY_QUEUE
     from headrace_server import serving
@@ -64,13 +66,15 @@ async def up(
     from headrace_server.wiring import ALL_SERVICES
 
     def read_settings() -> Settings:
-        return flags.settings(
+        return load_settings(
             root_of(path),
             pairs(var, "--var"),
+            role="service",
             project=project,
             slots=slots,
             queues=queue,
             log_level=log_level,
+            **flags,
         )
 
     await serving.serve(
@@ -99,8 +103,6 @@ async def deploy(
     as_json: AsJson = False,
 ) -> None:
     """Publish a project's workflows, replacing those it had, all or nothing."""
-    from headrace_cli.display import formatting
-
     result = await client.deploy(
         path,
         ref=ref,
@@ -112,7 +114,7 @@ async def deploy(
     )
     warn(*result.warnings)
     if as_json:
-        formatting.print_json(result)
+        display.print_json(result)
         return
     at = f" at commit {result.commit}" if result.commit else ""
     print(f"{'Would deploy' if dry_run else 'Deployed'} the project {result.project}{at}.")
@@ -144,6 +146,7 @@ async def serve(
     link: Link = None,
 ) -> None:
     """Run one service. SIGTERM drains a runner; a second one kills its tasks."""
+    from headrace_events.config.loading import load_settings
     from headrace_model.policy import DEFAULT_QUEUE
     from headrace_server import serving
 
@@ -155,9 +158,10 @@ async def serve(
         if value is not None and service != only_for:
             raise UsageError(f"{option} is for the {only_for}, not the {service}. Leave it out.")
     idle_limit = _idle_limit(service, exit_when_idle, idle_for)
-    settings = flags.settings(slots=slots, queues=queue, log_level=log_level).with_default_queues(
-        DEFAULT_QUEUE
+    settings = load_settings(
+        role="service", slots=slots, queues=queue, log_level=log_level, **flags
     )
+    settings = settings.with_default_queues(DEFAULT_QUEUE)
     await serving.serve(
         settings, [service], host, port, has_link=link, on_ready=_print_ready, idle_limit=idle_limit
     )

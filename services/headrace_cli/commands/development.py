@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from headrace_cli import display
 from headrace_cli.framework import (
     BAD_USAGE,
     RUN_FAILED,
@@ -58,7 +59,6 @@ async def validate(
     from headrace.bundles.selection import root_of
     from headrace.client.deploy.draft import require_workflows
     from headrace.loaders.project import load_project
-    from headrace_cli.display import formatting
     from headrace_events.config.loading import load_settings
     from headrace_model.graph import Graph
 
@@ -80,14 +80,14 @@ async def validate(
         for spec in specs
     }
     if as_json:
-        formatting.print_json({"workflows": workflows, "errors": errors, "warnings": warnings})
+        display.print_json({"workflows": workflows, "errors": errors, "warnings": warnings})
         raise typer.Exit(BAD_USAGE if errors else 0)
     warn(*warnings)
     rows = (
         (name, str(len(each["tasks"] or ())), str(each["trigger"] or "manual"))
         for name, each in workflows.items()
     )
-    formatting.print_table(("WORKFLOW", "TASKS", "TRIGGER"), rows)
+    display.print_table(("WORKFLOW", "TASKS", "TRIGGER"), rows)
 
 
 @command("run . ingest -p region=us --file inbox/a.csv")
@@ -125,7 +125,6 @@ async def run(
         await importing
 
     from headrace.client.deploy.draft import require_workflows
-    from headrace_cli.display import formatting
     from headrace_cli.display.run_progress import Progress
     from headrace_model.params import parse_params
     from headrace_server.run_once import choose_workflows, run_once
@@ -133,7 +132,7 @@ async def run(
     require_workflows(loaded)
     warn(*loaded.warnings)
     chosen, *others = choose_workflows(loaded, [workflow, *(partners or ())])
-    out = formatting.console(stderr=as_json, ignore_broken_pipe=True)
+    out = display.console(stderr=as_json, ignore_broken_pipe=True)
     document = await run_once(
         loaded,
         settings,
@@ -146,7 +145,7 @@ async def run(
         files=file or (),
     )
     if as_json:
-        formatting.print_json(document)
+        display.print_json(document)
     if document.state != "success":
         raise typer.Exit(RUN_FAILED)
 

@@ -1,38 +1,22 @@
 """Commands that list what an installation holds, and how it is doing."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from headrace_cli import display
 from headrace_cli.framework import UNREACHABLE, AsJson, Client, Limit, WorkflowArgument, command
 
 if TYPE_CHECKING:
     from headrace.history.documents import WorkflowDocument
 
-Row = TypeVar("Row")
-
-
-def print_list(found: Sequence[Row], as_json: bool, **columns: Callable[[Row], Any]) -> None:
-    from headrace_cli.display import formatting
-
-    if as_json:
-        formatting.print_json(found)
-        return
-    headings = [name.replace("_", " ").upper() for name in columns]
-    formatting.print_table(
-        headings, ([formatting.cell(of(row)) for of in columns.values()] for row in found)
-    )
-
 
 @command("status")
 async def status(client: Client, as_json: AsJson = False) -> None:
     """Say which services answer and what needs attention. Exits with 3 if one does not answer."""
-    from headrace_cli.display import formatting
-
     health = await client.status()
     if as_json:
-        formatting.print_json(health)
+        display.print_json(health)
     else:
         for name, answers in health.services.items():
             print(f"{name:<12}{'up' if answers else 'no answer'}")
@@ -43,7 +27,7 @@ async def status(client: Client, as_json: AsJson = False) -> None:
             f"{'runners':<12}{len(health.runners)}: {busy}/{slots} slots busy, {waiting:,} waiting"
         )
         for problem in health.problems:
-            print(f"! {formatting.plain(problem)}")
+            print(f"! {display.plain(problem)}")
     if not all(health.services.values()):
         raise typer.Exit(UNREACHABLE)
 
@@ -59,7 +43,7 @@ async def workflows(client: Client, as_json: AsJson = False) -> None:
         state = "paused" if each.live.paused_by else "error" if each.live.errors else "on"
         return state + pending
 
-    print_list(
+    display.print_list(
         await client.workflows(),
         as_json,
         workflow=lambda each: each.name,
@@ -74,7 +58,7 @@ async def workflows(client: Client, as_json: AsJson = False) -> None:
 @command("assets")
 async def assets(client: Client, as_json: AsJson = False) -> None:
     """List assets, how fresh they are, and which workflows update and wait for them."""
-    print_list(
+    display.print_list(
         await client.assets(),
         as_json,
         asset=lambda each: each.name,
@@ -88,7 +72,7 @@ async def assets(client: Client, as_json: AsJson = False) -> None:
 @command("runners")
 async def runners(client: Client, as_json: AsJson = False) -> None:
     """List the runners that the dispatcher knows."""
-    print_list(
+    display.print_list(
         await client.runners(),
         as_json,
         runner=lambda each: each.id,
@@ -101,7 +85,7 @@ async def runners(client: Client, as_json: AsJson = False) -> None:
 @command("pending report")
 async def pending(client: Client, workflow: WorkflowArgument, as_json: AsJson = False) -> None:
     """List the events that a pause holds, or that wait for the rest of a formula."""
-    print_list(
+    display.print_list(
         await client.pending(workflow),
         as_json,
         id=lambda each: each.id,
@@ -114,7 +98,7 @@ async def pending(client: Client, workflow: WorkflowArgument, as_json: AsJson = 
 @command("dead-letters --json")
 async def dead_letters(client: Client, as_json: AsJson = False) -> None:
     """List the records that a service could not act on, and why."""
-    print_list(
+    display.print_list(
         await client.dead_letters(),
         as_json,
         id=lambda each: each.id,
@@ -134,7 +118,7 @@ async def audit(
     as_json: AsJson = False,
 ) -> None:
     """List who did what by hand, newest first."""
-    print_list(
+    display.print_list(
         await client.audit(subject, limit=limit),
         as_json,
         time=lambda each: each.time,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from headrace_cli import completion
+from headrace_cli import completion, display
 from headrace_cli.framework import (
     RUN_FAILED,
     AsJson,
@@ -53,18 +53,16 @@ async def report(
     client: Client, runs: list[str], *, wait: bool, as_json: bool, as_list: bool = False
 ) -> None:
     """Print the ids of runs that were just started, or their documents. One, unless `as_list`."""
-    from headrace_cli.display import formatting
-
     if not wait and not as_json:
         print(*runs, sep="\n")
         return
     documents = [await (client.wait(run) if wait else client.show(run)) for run in runs]
     if as_json:
-        formatting.print_json(documents if as_list else documents[0])
+        display.print_json(documents if as_list else documents[0])
     elif len(documents) == 1:
-        formatting.print_run(documents[0])
+        display.print_run(documents[0])
     else:
-        formatting.print_runs(documents)
+        display.print_runs(documents)
     if wait and any(each.state != "success" for each in documents):
         raise typer.Exit(RUN_FAILED)
 
@@ -148,13 +146,11 @@ async def prune(
     as_json: AsJson = False,
 ) -> None:
     """Remove old runs with their logs and data, but nothing that is still needed."""
-    from headrace_cli.display import formatting
-
     pruned = await client.prune(older_than, dry_run=dry_run)
     if as_json:
-        formatting.print_json(pruned)
+        display.print_json(pruned)
         return
     verb = "Would remove" if dry_run else "Removed"
-    print(f"{verb} {pruned.runs:,} runs that ended before {formatting.moment(pruned.before)}.")
+    print(f"{verb} {pruned.runs:,} runs that ended before {display.moment(pruned.before)}.")
     if pruned.still_needed:
         print(f"Kept {pruned.still_needed:,} more that other runs depend on.")

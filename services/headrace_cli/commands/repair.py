@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from headrace_cli import completion
+from headrace_cli import completion, display
 from headrace_cli.commands.operations import report
 from headrace_cli.framework import (
     RUN_FAILED,
@@ -124,7 +124,6 @@ async def backfill(
     as_json: AsJson = False,
 ) -> None:
     """Run a workflow for each tick, or else each date, of a range. Oldest first."""
-    from headrace_cli.display import formatting
     from headrace_cli.display.backfill_progress import follow_backfill
 
     params = await client.parse_params(workflow, pairs(param))
@@ -142,9 +141,9 @@ async def backfill(
     failures = 0
     if plan.runs:
         await client.acknowledged(plan.runs[0], None)
-        failures = wait and await follow_backfill(formatting.console(stderr=True), plan, statuses)
+        failures = wait and await follow_backfill(display.console(stderr=True), plan, statuses)
     if as_json:
-        formatting.print_json(plan)
+        display.print_json(plan)
     elif dry_run:
         for slot in plan.slots:
             print(slot.partition or slot.logical_time.isoformat())

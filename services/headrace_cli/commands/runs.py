@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from headrace_cli import completion
+from headrace_cli import completion, display
 from headrace_cli.framework import AsJson, Client, Limit, RunArgument, command, warn
+from headrace_model.errors import UsageError
 
 WorkflowFilter = Annotated[
     str | None, typer.Argument(help="Only this workflow.", autocompletion=completion.workflows)
@@ -27,8 +28,6 @@ async def runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    from headrace_cli.display import formatting
-
     found = await client.runs(
         workflow,
         limit=limit,
@@ -39,16 +38,14 @@ async def runs(
         date=date,
         backfill=backfill,
     )
-    formatting.print_json(found) if as_json else formatting.print_runs(found)
+    display.print_json(found) if as_json else display.print_runs(found)
 
 
 @command("show 3f2a")
 async def show(client: Client, run: RunArgument, as_json: AsJson = False) -> None:
     """Show one run and its tasks."""
-    from headrace_cli.display import formatting
-
     document = await client.show(run)
-    formatting.print_json(document) if as_json else formatting.print_run(document)
+    display.print_json(document) if as_json else display.print_run(document)
 
 
 @command("logs 3f2a load -f")
@@ -62,14 +59,12 @@ async def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the run ends.")] = False,
 ) -> None:
     """Print what a run's tasks wrote."""
-    from headrace_cli.display import formatting
-
     is_terminal, attempt = sys.stdout.isatty(), 1
     async for line in client.logs(run, task, follow=follow):
         label = line.task + (f" #{line.attempt}" if line.attempt > 1 else "")
         if line.task == task and line.attempt != attempt:
             print(f"--- attempt {(attempt := line.attempt)}")
-        text = formatting.plain(line.text) if is_terminal else line.text
+        text = display.plain(line.text) if is_terminal else line.text
         print(text if line.task == task else f"{label} | {text}", flush=follow)
 
 
@@ -83,10 +78,7 @@ async def watch(
     as_json: AsJson = False,
 ) -> None:
     """Follow run status and alerts, one event a line."""
-    from headrace_cli.display import formatting
-    from headrace_model.errors import UsageError
-
-    out = formatting.console()
+    out = display.console()
     statuses = client.watch(workflow, from_start=from_start, tasks=tasks, triggers=triggers)
     try:
         await client.runs(workflow, limit=0) if workflow else None
@@ -94,9 +86,9 @@ async def watch(
         warn(unknown)
     async for status in statuses:
         if as_json:
-            formatting.print_json(status, indent=0)
+            display.print_json(status, indent=0)
         else:
-            out.print(formatting.status_line(status), soft_wrap=True)
+            out.print(display.status_line(status), soft_wrap=True)
 
 
 @command("why ingest")
@@ -113,6 +105,4 @@ async def why(
     task: Annotated[str | None, typer.Argument(help="Of that run, or of the latest.")] = None,
 ) -> None:
     """Say why something has not started, was skipped, or ran."""
-    from headrace_cli.display import formatting
-
-    print(*map(formatting.plain, (await client.why(subject, task)).splitlines()), sep="\n")
+    print(*map(display.plain, (await client.why(subject, task)).splitlines()), sep="\n")

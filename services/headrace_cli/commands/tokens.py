@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from headrace_cli.commands.installation import print_list
+from headrace_cli import display
 from headrace_cli.framework import AsJson, Client, command
 from headrace_model.errors import UsageError
 
@@ -25,12 +25,10 @@ async def token(
     as_json: AsJson = False,
 ) -> None:
     """Keep the tokens of the console and its API."""
-    from headrace_cli.display import formatting
-
     if (name is None) != (verb == "list") or (verb != "create" and (role or project)):
         raise UsageError("Write: token list, create NAME [--role] [--project], or revoke NAME.")
     if name is None:
-        print_list(
+        display.print_list(
             await client.tokens(),
             as_json,
             token=lambda each: each.name,
@@ -43,5 +41,5 @@ async def token(
         await client.revoke_token(name)
     else:
         issued = await client.create_token(name, role or "viewer", project=project)
-        formatting.print_json(issued) if as_json else print(issued.token)
+        display.print_json(issued) if as_json else print(issued.token)
         print("Keep this token: it cannot be shown again.", file=sys.stderr)

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from headrace_cli import display
 from headrace_cli.framework import Client, command, parse_json
 from headrace_model.errors import UsageError, suggest
 
@@ -20,16 +21,14 @@ async def variables(
     as_json: Annotated[bool, typer.Option("--json", help="Read and print values as JSON.")] = False,
 ) -> None:
     """Keep values that all tasks and templates can read. Not for secrets."""
-    from headrace_cli.display import formatting
-
     if (name is None) != (verb == "list") or (value is None) == (verb == "set"):
         raise UsageError("Write: variables list, get NAME, set NAME VALUE, or delete NAME.")
     known = await client.variables()
     if name is None and as_json:
-        formatting.print_json(known)
+        display.print_json(known)
     elif name is None:
-        rows = ((key, formatting.brief(each)) for key, each in sorted(known.items()))
-        formatting.print_table(("NAME", "VALUE"), rows)
+        rows = ((key, display.brief(each)) for key, each in sorted(known.items()))
+        display.print_table(("NAME", "VALUE"), rows)
     elif value is not None:
         await client.set_variable(name, parse_json(value, "The value") if as_json else value)
     elif verb == "delete":
@@ -39,4 +38,4 @@ async def variables(
     elif isinstance(found := known[name.lower()], str) and not as_json:
         print(found)
     else:
-        formatting.print_json(found)
+        display.print_json(found)

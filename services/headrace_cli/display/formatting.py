@@ -2,8 +2,9 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from typing import TypeVar
 
 import msgspec
 from rich.console import Console
@@ -16,6 +17,8 @@ from headrace_events.messages.work import Event
 from headrace_model.durations import describe_duration
 from headrace_model.errors import listed
 from headrace_model.states import RunState, TaskState
+
+Row = TypeVar("Row")
 
 _STYLES = {
     "success": "green",
@@ -81,12 +84,20 @@ def brief(value: object, width: int = 60) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
-def cell(value: object) -> str | Text:
+def _cell(value: object) -> str | Text:
     if isinstance(value, RunState):
         return state(value)
     if isinstance(value, datetime):
         return moment(value)
     return ", ".join(value) if isinstance(value, list | tuple) else str(value or "")
+
+
+def print_list(found: Sequence[Row], as_json: bool, **columns: Callable[[Row], object]) -> None:
+    if as_json:
+        print_json(found)
+        return
+    headings = [name.replace("_", " ").upper() for name in columns]
+    print_table(headings, ([_cell(of(row)) for of in columns.values()] for row in found))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
@@ -164,18 +175,13 @@ def _task_rows(name: str, task: TaskDocument) -> list[Sequence[str | Text]]:
     rows: list[Sequence[str | Text]] = [
         (name, state(task.state), attempts, took(task.started_at, task.ended_at), detail)
     ]
-    if task.items:
+    if items := task.items:
         # Of many items, those that went wrong matter most.
-        items = list(task.items.items())
-        shown = set(sorted(task.items, key=lambda name: not _has_error(task, name))[:_ITEMS_SHOWN])
-        rows += [row for n, item in items if n in shown for row in _task_rows(f"  {n}", item)]
+        shown = set(sorted(items, key=lambda name: not items[name].error)[:_ITEMS_SHOWN])
+        rows += [row for n in items if n in shown for row in _task_rows(f"  {n}", items[n])]
         if hidden := len(items) - len(shown):
             rows.append((f"  and {hidden:,} more", "", "", "", ""))
     return rows
-
-
-def _has_error(task: TaskDocument, name: str) -> bool:
-    return bool(task.items and task.items[name].error)
 
 
 def _joined(*parts: str | None) -> str:

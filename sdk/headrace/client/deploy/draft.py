@@ -174,8 +174,8 @@ def _refuse_another_project(source: Source, deployed: Set[str], new: Set[str]) -
     if deployed and deployed.isdisjoint(new):
         raise UsageError(
             f"This deploy would remove every workflow of the project {source.name!r} "
-            f"({listed(sorted(deployed))}), which is named only after its folder, and so may be another "
-            'repository\'s. Give this one a name of its own, with project = "NAME" in '
+            f"({listed(sorted(deployed))}), which is named only after its folder, and so may "
+            'be another repository\'s. Give this one a name of its own, with project = "NAME" in '
             f"headrace.toml or --project NAME. To replace them, pass --project {source.name}."
         )
 
