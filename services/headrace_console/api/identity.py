@@ -1,8 +1,9 @@
 """Tells a caller who they are."""
 
+from fastapi import Response
 from msgspec import Struct
 
-from headrace_console.api.routing import route
+from headrace_console.api.routing import json_response, route
 from headrace_console.authorization import Viewer
 
 
@@ -12,7 +13,7 @@ class Identity(Struct):
     project: str | None
 
 
-@route("GET", "/me")
-async def identify(caller: Viewer) -> Identity:
+@route("GET", "/me", answer=Identity)
+async def identify(caller: Viewer) -> Response:
     """The token that this request came with."""
-    return Identity(caller.name, caller.role, caller.project)
+    return json_response(Identity(caller.name, caller.role, caller.project))

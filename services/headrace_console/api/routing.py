@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from importlib.metadata import version
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 from fastapi import APIRouter, Depends, Request, Response
@@ -18,7 +18,7 @@ from headrace_console.authorization import requires
 from headrace_events.installation.tokens import Role
 from headrace_model.errors import UsageError
 
-Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Response]])
 
 _REFERENCE = "#/components/schemas/{name}"
 _SERVER_EVENT = {
@@ -33,43 +33,31 @@ _described: list[tuple[dict[str, Any], Any]] = []
 
 
 def route(
-    method: str, path: str, role: Role = "viewer", *, all_projects: bool = False
+    method: str,
+    path: str,
+    role: Role = "viewer",
+    *,
+    all_projects: bool = False,
+    body: type = NoBody,
+    answer: Any = StreamingResponse,
 ) -> Callable[[Endpoint], Endpoint]:
-    """A parameter named `body` is decoded by its annotation."""
+    """`body` and `answer` are the types of the JSON. The body is put in `request.state.body`."""
+    status, described = (204 if answer is None else 200), dict[str, Any]()
+    described["responses"] = {str(status): _answer(answer), "default": _answer(Problem)}
+    if body is not NoBody:
+        is_required = any(each.required for each in msgspec.structs.fields(body))
+        described["requestBody"] = {"required": is_required, "content": _json(body)}
+    check_role = requires(role, all_projects)
 
     def register(endpoint: Endpoint) -> Endpoint:
-        signature = inspect.signature(endpoint)
-        parameters, answer_type = dict(signature.parameters), signature.return_annotation
-        status, described = (204 if answer_type is None else 200), dict[str, Any]()
-        described["responses"] = {str(status): _answer(answer_type), "default": _answer(Problem)}
-        if body := parameters.pop("body", None):
-            is_required = any(each.required for each in msgspec.structs.fields(body.annotation))
-            described["requestBody"] = {"required": is_required, "content": _json(body.annotation)}
-
-        async def answer(**arguments: Any) -> Response:
-            given = await endpoint(**arguments)
-            if isinstance(given, Response):
-                return given
-            if answer_type is None:
-                return Response(status_code=status)
-            return Response(msgspec.json.encode(given), status, media_type="application/json")
-
-        answer.__signature__ = _signature_of(parameters)  # type: ignore[attr-defined]
-        check = requires(role, all_projects)
-        given = Depends(
-            checked_input(body.annotation if body else NoBody, _query_parameters(answer, path))
-        )
-        if body:
-            parameters["body"] = body.replace(annotation=Annotated[Any, given])
-            answer.__signature__ = _signature_of(parameters)  # type: ignore[attr-defined]
+        check_input = checked_input(body, _query_parameters(endpoint, path))
         router.add_api_route(
             path,
-            answer,
+            endpoint,
             methods=[method],
-            name=endpoint.__name__,
             operation_id=endpoint.__name__,
-            description=f"{inspect.getdoc(endpoint)}\n\n{check.__doc__}",
-            dependencies=[Depends(check), given],
+            description=f"{inspect.getdoc(endpoint)}\n\n{check_role.__doc__}",
+            dependencies=[Depends(check_role), Depends(check_input)],
             status_code=status,
             response_class=Response,
             responses={"default": {"description": "Refused"}},
@@ -82,13 +70,13 @@ def route(
 
 def checked_input(
     kind: type = NoBody, repeatable: Mapping[str, bool] = {}
-) -> Callable[[Request], Awaitable[object]]:
-    """A dependency that gives the body, once it has checked that and the query."""
+) -> Callable[[Request], Awaitable[None]]:
+    """A dependency that checks the query, and decodes the body."""
 
-    async def check(request: Request) -> object:
+    async def check(request: Request) -> None:
         check_query(request.query_params, repeatable, kind)
         try:
-            return decode_body(await request.body(), kind, repeatable)
+            request.state.body = decode_body(await request.body(), kind, repeatable)
         except ClientDisconnect:
             raise UsageError("The body was cut short.") from None
 
@@ -103,8 +91,8 @@ def _query_parameters(endpoint: Callable[..., Any], path: str) -> dict[str, bool
     }
 
 
-def _signature_of(parameters: Mapping[str, inspect.Parameter]) -> inspect.Signature:
-    return inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters.values()])
+def json_response(answer: object) -> Response:
+    return Response(msgspec.json.encode(answer), media_type="application/json")
 
 
 def _answer(answer_type: Any) -> dict[str, Any]:

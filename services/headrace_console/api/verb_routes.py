@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from inspect import Parameter, Signature
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
-from fastapi import Query
+from fastapi import Query, Request, Response
+from msgspec.structs import asdict
 
 from headrace.client.async_client import AsyncClient
 from headrace.client.declaration import VerbGroup, routes_of
 from headrace.client.http.bodies import Page
 from headrace.client.http.routes import Route, Sent
-from headrace_console.api.routing import route
+from headrace_console.api.input_checks import NoBody
+from headrace_console.api.routing import json_response, route
 from headrace_console.authorization import Client
 from headrace_model.errors import UsageError
 
@@ -22,37 +24,38 @@ _PAGE = 100
 
 
 def add_routes(verbs: type[VerbGroup]) -> None:
-    for each in routes_of(verbs):
-        route(each.method, each.path, each.role, all_projects=each.all_projects)(_endpoint(each))
+    for verb in routes_of(verbs):
+        types: dict[str, Any] = {"body": verb.body_type or NoBody, "answer": verb.answer_type}
+        register = route(verb.method, verb.path, verb.role, all_projects=verb.all_projects, **types)
+        register(_endpoint(verb))
 
 
 def _endpoint(verb: Route) -> Any:
-    async def endpoint(client: AsyncClient, **given: Any) -> Any:
-        arguments = {
-            name: sent.decode(_value(verb, name, given)) for name, sent in verb.fields.items()
-        }
-        if verb.is_paged_by_id:
-            paging = {"limit": given["limit"] + 1, "before": given["cursor"]}
-            return _page_by_id(await verb.function(client, **arguments, **paging), given["limit"])
-        result = await verb.function(client, **arguments)
-        if verb.paged:
-            return _page_by_position(result, given["limit"], given["cursor"])
-        return verb.answer(result) if verb.answer else result
+    async def endpoint(request: Request, client: AsyncClient, **given: Any) -> Response:
+        answer = await _call(verb, client, given, request.state.body)
+        return Response(status_code=204) if verb.answer_type is None else json_response(answer)
 
     endpoint.__name__, endpoint.__doc__ = verb.operation, verb.function.__doc__
     endpoint.__signature__ = _signature(verb)  # type: ignore[attr-defined]
     return endpoint
 
 
-def _value(verb: Route, name: str, given: dict[str, Any]) -> Any:
-    if name not in verb.body_fields:
-        return given[verb.fields[name].query or name]
-    return given["body"] if name == verb.whole_body else getattr(given["body"], name)
+async def _call(verb: Route, client: AsyncClient, given: dict[str, Any], body: Any) -> Any:
+    """`given` has the parameters of the path and the query."""
+    given |= {verb.whole_body: body} if verb.whole_body else asdict(body)
+    arguments = {name: it.decode(given[it.query or name]) for name, it in verb.fields.items()}
+    if verb.is_paged_by_id:
+        paging = {"limit": given["limit"] + 1, "before": given["cursor"]}
+        return _page_by_id(await verb.function(client, **arguments, **paging), given["limit"])
+    result = await verb.function(client, **arguments)
+    if verb.paged:
+        return _page_by_position(result, given["limit"], given["cursor"])
+    return verb.answer(result) if verb.answer else result
 
 
 def _signature(verb: Route) -> Signature:
     """As a hand-written endpoint would have it."""
-    parameters = [_parameter("client", Client)]
+    parameters = [_parameter("request", Request), _parameter("client", Client)]
     for name, sent in verb.fields.items():
         if sent.query:
             parameters.append(_parameter(sent.query, _in_query(sent), sent.default))
@@ -60,9 +63,7 @@ def _signature(verb: Route) -> Signature:
             parameters.append(_parameter(name, sent.type))
     if verb.paged:
         parameters += [_parameter("limit", Limit, _PAGE), _parameter("cursor", Cursor, None)]
-    if verb.body_type:
-        parameters.append(_parameter("body", verb.body_type))
-    return Signature(parameters, return_annotation=verb.answer_type)
+    return Signature(parameters)
 
 
 def _parameter(name: str, annotation: Any, default: Any = Parameter.empty) -> Parameter:
