@@ -1,4 +1,4 @@
-"""What all commands share: the app, their common options, and running them as coroutines."""
+"""What all commands share: the app, their client, and running them as coroutines."""
 
 import inspect
 import os
@@ -7,13 +7,11 @@ import sys
 import warnings
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from headrace_cli import completion
 from headrace_cli.display.help import Overview
 from headrace_model.errors import UsageError
 
@@ -30,36 +28,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-
-PathArgument = Annotated[Path, typer.Argument(help="A workflow or job file, or a folder of them.")]
-RunArgument = Annotated[
-    str, typer.Argument(help="A run's id, or the start of it.", autocompletion=completion.runs)
-]
-WorkflowArgument = Annotated[
-    str, typer.Argument(help="A deployed workflow.", autocompletion=completion.workflows)
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
-Params = Annotated[
-    list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="Set a parameter.")
-]
-BundleVariables = Annotated[
-    list[str] | None,
-    typer.Option("--var", metavar="NAME=VALUE", help="Set a Databricks bundle's variable."),
-]
-At = Annotated[str | None, typer.Option(metavar="TIME", help="The run's logical time.")]
-Partition = Annotated[str | None, typer.Option(metavar="KEY", help="Such as a date.")]
-FileOptions = Annotated[
-    list[str] | None, typer.Option("--file", metavar="FILE", help="As if this file had arrived.")
-]
-Target = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Of headrace.toml or a Databricks bundle.")
-]
-Wait = Annotated[bool, typer.Option("--wait", help="Until the run has ended.")]
-Limit = Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="The most to list.")]
-Slots = Annotated[int | None, typer.Option(metavar="N", help="How many tasks run at once.")]
-ProjectName = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Default: the folder's name.")
-]
 
 _BUS_OPTIONS = [
     inspect.Parameter(

@@ -5,19 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from headrace_cli import display
-from headrace_cli.framework import (
-    AsJson,
-    BundleVariables,
-    Client,
-    Flags,
-    PathArgument,
-    ProjectName,
-    Slots,
-    command,
-    pairs,
-    warn,
-)
+from headrace_cli import display, options
+from headrace_cli.framework import Client, Flags, command, pairs, warn
 from headrace_model.durations import parse_duration
 from headrace_model.errors import UsageError
 
@@ -46,10 +35,10 @@ Queues = Annotated[
 @command("up . --slots 8")
 async def up(
     flags: Flags,
-    path: PathArgument,
-    project: ProjectName = None,
-    var: BundleVariables = None,
-    slots: Slots = None,
+    path: options.ProjectPath,
+    project: options.ProjectName = None,
+    var: options.BundleVariables = None,
+    slots: options.Slots = None,
     queue: Queues = None,
     port: Port = None,
     host: Host = _LOOPBACK,
@@ -94,13 +83,13 @@ async def deploy(
     path: Annotated[str, typer.Argument(help="A workflow or job file, a folder, or a git URL.")],
     ref: Annotated[str | None, typer.Option(help="A git branch, tag or commit.")] = None,
     subdir: Annotated[str | None, typer.Option(help="A path inside the repository.")] = None,
-    project: ProjectName = None,
-    var: BundleVariables = None,
+    project: options.ProjectName = None,
+    var: options.BundleVariables = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
     allow_empty: Annotated[
         bool, typer.Option("--allow-empty", help="With no workflows, remove the project's.")
     ] = False,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Publish a project's workflows, replacing those it had, all or nothing."""
     result = await client.deploy(
@@ -132,7 +121,7 @@ async def serve(
             metavar="SERVICE", help="trigger, planner, dispatcher, runner, notifier or console."
         ),
     ],
-    slots: Slots = None,
+    slots: options.Slots = None,
     queue: Queues = None,
     port: Port = None,
     host: Host = _LOOPBACK,

@@ -5,23 +5,8 @@ from typing import Annotated
 
 import typer
 
-from headrace_cli import display
-from headrace_cli.framework import (
-    BAD_USAGE,
-    RUN_FAILED,
-    AsJson,
-    At,
-    BundleVariables,
-    FileOptions,
-    Params,
-    Partition,
-    PathArgument,
-    Slots,
-    Target,
-    command,
-    pairs,
-    warn,
-)
+from headrace_cli import display, options
+from headrace_cli.framework import BAD_USAGE, RUN_FAILED, command, pairs, warn
 from headrace_model.errors import UsageError
 
 
@@ -53,7 +38,10 @@ async def init(
 
 @command("validate .")
 async def validate(
-    path: PathArgument, target: Target = None, var: BundleVariables = None, as_json: AsJson = False
+    path: options.ProjectPath,
+    target: options.Target = None,
+    var: options.BundleVariables = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Check workflows without deploying them."""
     from headrace.bundles.selection import root_of
@@ -92,20 +80,20 @@ async def validate(
 
 @command("run . ingest -p region=us --file inbox/a.csv")
 async def run(
-    path: PathArgument,
+    path: options.ProjectPath,
     workflow: Annotated[str | None, typer.Argument(help="Needed if there are several.")] = None,
-    param: Params = None,
-    at: At = None,
-    partition: Partition = None,
-    file: FileOptions = None,
+    param: options.Params = None,
+    at: options.At = None,
+    partition: options.Partition = None,
+    file: options.Files = None,
     partners: Annotated[
         list[str] | None,
         typer.Option("--with", metavar="WORKFLOW", help="Also run this, at the same logical time."),
     ] = None,
-    slots: Slots = None,
-    target: Target = None,
-    var: BundleVariables = None,
-    as_json: AsJson = False,
+    slots: options.Slots = None,
+    target: options.Target = None,
+    var: options.BundleVariables = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Run one workflow now, on a throw-away bus. No trigger is armed."""
     from importlib import import_module

@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headrace_cli import display
-from headrace_cli.framework import UNREACHABLE, AsJson, Client, Limit, WorkflowArgument, command
+from headrace_cli import display, options
+from headrace_cli.framework import UNREACHABLE, Client, command
 
 if TYPE_CHECKING:
     from headrace.history.documents import WorkflowDocument
 
 
 @command("status")
-async def status(client: Client, as_json: AsJson = False) -> None:
+async def status(client: Client, as_json: options.AsJson = False) -> None:
     """Say which services answer and what needs attention. Exits with 3 if one does not answer."""
     health = await client.status()
     if as_json:
@@ -33,7 +33,7 @@ async def status(client: Client, as_json: AsJson = False) -> None:
 
 
 @command("workflows")
-async def workflows(client: Client, as_json: AsJson = False) -> None:
+async def workflows(client: Client, as_json: options.AsJson = False) -> None:
     """List what is deployed."""
 
     def trigger_summary(each: "WorkflowDocument") -> str:
@@ -56,7 +56,7 @@ async def workflows(client: Client, as_json: AsJson = False) -> None:
 
 
 @command("assets")
-async def assets(client: Client, as_json: AsJson = False) -> None:
+async def assets(client: Client, as_json: options.AsJson = False) -> None:
     """List assets, how fresh they are, and which workflows update and wait for them."""
     display.print_list(
         await client.assets(),
@@ -70,7 +70,7 @@ async def assets(client: Client, as_json: AsJson = False) -> None:
 
 
 @command("runners")
-async def runners(client: Client, as_json: AsJson = False) -> None:
+async def runners(client: Client, as_json: options.AsJson = False) -> None:
     """List the runners that the dispatcher knows."""
     display.print_list(
         await client.runners(),
@@ -83,7 +83,9 @@ async def runners(client: Client, as_json: AsJson = False) -> None:
 
 
 @command("pending report")
-async def pending(client: Client, workflow: WorkflowArgument, as_json: AsJson = False) -> None:
+async def pending(
+    client: Client, workflow: options.Workflow, as_json: options.AsJson = False
+) -> None:
     """List the events that a pause holds, or that wait for the rest of a formula."""
     display.print_list(
         await client.pending(workflow),
@@ -96,7 +98,7 @@ async def pending(client: Client, workflow: WorkflowArgument, as_json: AsJson = 
 
 
 @command("dead-letters --json")
-async def dead_letters(client: Client, as_json: AsJson = False) -> None:
+async def dead_letters(client: Client, as_json: options.AsJson = False) -> None:
     """List the records that a service could not act on, and why."""
     display.print_list(
         await client.dead_letters(),
@@ -114,8 +116,8 @@ async def audit(
     subject: Annotated[
         str | None, typer.Argument(metavar="WORKFLOW|RUN", help="Only what was done to this.")
     ] = None,
-    limit: Limit = 50,
-    as_json: AsJson = False,
+    limit: options.Limit = 50,
+    as_json: options.AsJson = False,
 ) -> None:
     """List who did what by hand, newest first."""
     display.print_list(

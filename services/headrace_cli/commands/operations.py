@@ -5,23 +5,8 @@ from typing import Annotated
 
 import typer
 
-from headrace_cli import completion, display
-from headrace_cli.framework import (
-    RUN_FAILED,
-    AsJson,
-    At,
-    Client,
-    FileOptions,
-    Params,
-    Partition,
-    RunArgument,
-    Wait,
-    WorkflowArgument,
-    command,
-    pairs,
-    parse_json,
-    warn,
-)
+from headrace_cli import completion, display, options
+from headrace_cli.framework import RUN_FAILED, Client, command, pairs, parse_json, warn
 from headrace_model.errors import HeadraceError, Unreachable, UsageError, suggest
 
 _ACKNOWLEDGE_SECONDS = 2
@@ -30,13 +15,13 @@ _ACKNOWLEDGE_SECONDS = 2
 @command("start ingest -p region=us --wait")
 async def start(
     client: Client,
-    workflow: WorkflowArgument,
-    param: Params = None,
-    at: At = None,
-    partition: Partition = None,
-    file: FileOptions = None,
-    wait: Wait = False,
-    as_json: AsJson = False,
+    workflow: options.Workflow,
+    param: options.Params = None,
+    at: options.At = None,
+    partition: options.Partition = None,
+    file: options.Files = None,
+    wait: options.Wait = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Start a run of a deployed workflow, and print its id."""
     params = await client.parse_params(workflow, pairs(param))
@@ -72,7 +57,7 @@ async def emit(
     client: Client,
     asset: Annotated[str, typer.Argument(help="Its name.", autocompletion=completion.assets)],
     id: Annotated[str | None, typer.Option(help="A repeat of it is ignored.")] = None,
-    partition: Partition = None,
+    partition: options.Partition = None,
     data: Annotated[str | None, typer.Option(metavar="JSON", help="Reaches the run.")] = None,
 ) -> None:
     """Publish an update of an asset."""
@@ -85,7 +70,7 @@ async def emit(
 
 
 @command("cancel 3f2a")
-async def cancel(client: Client, run: RunArgument) -> None:
+async def cancel(client: Client, run: options.Run) -> None:
     """Stop a run, its processes, and the children that it waits for. Takes a backfill's id too."""
     await client.cancel(run)
 
@@ -93,7 +78,7 @@ async def cancel(client: Client, run: RunArgument) -> None:
 @command("approve 3f2a --comment 'Figures checked'")
 async def approve(
     client: Client,
-    run: RunArgument,
+    run: options.Run,
     task: Annotated[
         str | None, typer.Argument(help="Needed if several wait.", autocompletion=completion.tasks)
     ] = None,
@@ -108,13 +93,13 @@ async def approve(
 
 
 @command("pause ingest")
-async def pause(client: Client, workflow: WorkflowArgument) -> None:
+async def pause(client: Client, workflow: options.Workflow) -> None:
     """Hold a workflow's events until it is resumed. Active runs go on."""
     await client.pause(workflow)
 
 
 @command("resume ingest")
-async def resume(client: Client, workflow: WorkflowArgument) -> None:
+async def resume(client: Client, workflow: options.Workflow) -> None:
     """Deliver the events that a pause held, in order."""
     await client.resume(workflow)
 
@@ -122,7 +107,7 @@ async def resume(client: Client, workflow: WorkflowArgument) -> None:
 @command("discard ingest batch-7")
 async def discard(
     client: Client,
-    workflow: WorkflowArgument,
+    workflow: options.Workflow,
     events: Annotated[
         list[str] | None, typer.Argument(help="Ids, as `pending` lists them.")
     ] = None,
@@ -143,7 +128,7 @@ async def prune(
     client: Client,
     older_than: Annotated[str, typer.Option(metavar="DURATION", help="Such as 90d.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Remove old runs with their logs and data, but nothing that is still needed."""
     pruned = await client.prune(older_than, dry_run=dry_run)

@@ -7,19 +7,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from headrace_cli import completion, display
+from headrace_cli import completion, display, options
 from headrace_cli.commands.operations import report
-from headrace_cli.framework import (
-    RUN_FAILED,
-    AsJson,
-    Client,
-    Params,
-    RunArgument,
-    Wait,
-    WorkflowArgument,
-    command,
-    pairs,
-)
+from headrace_cli.framework import RUN_FAILED, Client, command, pairs
 from headrace_model.errors import UsageError
 
 OriginalCode = Annotated[
@@ -38,11 +28,11 @@ _TO = typer.Option("--to", metavar="DATE", help="The last, which is included.")
 @command("repair 3f2a --wait")
 async def repair(
     client: Client,
-    run: RunArgument,
-    param: Params = None,
+    run: options.Run,
+    param: options.Params = None,
     original_code: OriginalCode = False,
-    wait: Wait = False,
-    as_json: AsJson = False,
+    wait: options.Wait = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Run again what failed in a run and what follows it, reusing the good results."""
     params = param and await client.parse_run_params(run, pairs(param), original_code=original_code)
@@ -64,10 +54,10 @@ async def rerun(
     downstream: Annotated[bool, typer.Option("--downstream", help="And all after it.")] = False,
     start: Annotated[str | None, _FROM] = None,
     end: Annotated[str | None, _TO] = None,
-    param: Params = None,
+    param: options.Params = None,
     original_code: OriginalCode = False,
-    wait: Wait = False,
-    as_json: AsJson = False,
+    wait: options.Wait = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Run a chosen task again, in one run or in each of a range of dates."""
     if (start is None) != (end is None):
@@ -81,8 +71,8 @@ async def rerun(
             given = param and await client.parse_run_params(
                 each, pairs(param), original_code=original_code
             )
-            options = {"downstream": downstream, "original_code": original_code}
-            restarted.append(await client.rerun(each, task, given or None, **options))
+            how = {"downstream": downstream, "original_code": original_code}
+            restarted.append(await client.rerun(each, task, given or None, **how))
         except UsageError as refusal:
             refusals.append(f"{each}: {refusal}" if start else str(refusal))
     if restarted:
@@ -95,13 +85,13 @@ async def rerun(
 @command("mark 3f2a wait_for_vendor success")
 async def mark(
     client: Client,
-    run: RunArgument,
+    run: options.Run,
     task: TaskArgument,
     state: Annotated[
         Literal["success", "skipped"], typer.Argument(metavar="STATE", help="success or skipped.")
     ],
-    wait: Wait = False,
-    as_json: AsJson = False,
+    wait: options.Wait = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """End a task as succeeded or skipped without running it, and let the run go on."""
     await report(client, [await client.mark(run, task, state)], wait=wait, as_json=as_json)
@@ -110,10 +100,10 @@ async def mark(
 @command("backfill report --from 2026-01-01 --to 2026-01-31 --concurrency 4")
 async def backfill(
     client: Client,
-    workflow: WorkflowArgument,
+    workflow: options.Workflow,
     start: Annotated[str, _FROM],
     end: Annotated[str, _TO],
-    param: Params = None,
+    param: options.Params = None,
     concurrency: Annotated[int, typer.Option(metavar="N", help="Its runs at once.")] = 1,
     outlets: Annotated[bool, typer.Option(help="Whether its runs trigger others.")] = True,
     include_succeeded: Annotated[
@@ -121,7 +111,7 @@ async def backfill(
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the dates.")] = False,
     wait: Annotated[bool, typer.Option(help="Follow it to the end.")] = True,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Run a workflow for each tick, or else each date, of a range. Oldest first."""
     from headrace_cli.display.backfill_progress import follow_backfill

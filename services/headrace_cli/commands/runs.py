@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from headrace_cli import completion, display
-from headrace_cli.framework import AsJson, Client, Limit, RunArgument, command, warn
+from headrace_cli import completion, display, options
+from headrace_cli.framework import Client, command, warn
 from headrace_model.errors import UsageError
 
 WorkflowFilter = Annotated[
@@ -18,14 +18,14 @@ WorkflowFilter = Annotated[
 async def runs(
     client: Client,
     workflow: WorkflowFilter = None,
-    limit: Limit = 50,
+    limit: options.Limit = 50,
     state: Annotated[list[str] | None, typer.Option(help="Only these; can be repeated.")] = None,
     tag: Annotated[str | None, typer.Option(help="Only workflows with this tag.")] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Requested from then.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Requested up to then.")] = None,
     date: Annotated[str | None, typer.Option(help="With this logical date.")] = None,
     backfill: Annotated[str | None, typer.Option(metavar="ID", help="Of this backfill.")] = None,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """List runs, newest first."""
     found = await client.runs(
@@ -42,7 +42,7 @@ async def runs(
 
 
 @command("show 3f2a")
-async def show(client: Client, run: RunArgument, as_json: AsJson = False) -> None:
+async def show(client: Client, run: options.Run, as_json: options.AsJson = False) -> None:
     """Show one run and its tasks."""
     document = await client.show(run)
     display.print_json(document) if as_json else display.print_run(document)
@@ -51,7 +51,7 @@ async def show(client: Client, run: RunArgument, as_json: AsJson = False) -> Non
 @command("logs 3f2a load -f")
 async def logs(
     client: Client,
-    run: RunArgument,
+    run: options.Run,
     task: Annotated[
         str | None,
         typer.Argument(help="A task, item, map or group.", autocompletion=completion.tasks),
@@ -75,7 +75,7 @@ async def watch(
     from_start: Annotated[bool, typer.Option("--from-start", help="Replay history first.")] = False,
     tasks: Annotated[bool, typer.Option("--tasks", help="Task status too.")] = False,
     triggers: Annotated[bool, typer.Option("--triggers", help="Triggers' errors too.")] = False,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Follow run status and alerts, one event a line."""
     out = display.console()

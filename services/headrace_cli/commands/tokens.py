@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from headrace_cli import display
-from headrace_cli.framework import AsJson, Client, command
+from headrace_cli import display, options
+from headrace_cli.framework import Client, command
 from headrace_model.errors import UsageError
 
 
@@ -22,7 +22,7 @@ async def token(
         Literal["viewer", "operator", "admin"] | None, typer.Option(help="Default: viewer.")
     ] = None,
     project: Annotated[str | None, typer.Option(metavar="NAME", help="Limit it to this.")] = None,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Keep the tokens of the console and its API."""
     if (name is None) != (verb == "list") or (verb != "create" and (role or project)):

@@ -1,0 +1,38 @@
+"""The options and arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from headrace_cli import completion
+
+ProjectPath = Annotated[Path, typer.Argument(help="A workflow or job file, or a folder of them.")]
+Run = Annotated[
+    str, typer.Argument(help="A run's id, or the start of it.", autocompletion=completion.runs)
+]
+Workflow = Annotated[
+    str, typer.Argument(help="A deployed workflow.", autocompletion=completion.workflows)
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Params = Annotated[
+    list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="Set a parameter.")
+]
+BundleVariables = Annotated[
+    list[str] | None,
+    typer.Option("--var", metavar="NAME=VALUE", help="Set a Databricks bundle's variable."),
+]
+At = Annotated[str | None, typer.Option(metavar="TIME", help="The run's logical time.")]
+Partition = Annotated[str | None, typer.Option(metavar="KEY", help="Such as a date.")]
+Files = Annotated[
+    list[str] | None, typer.Option("--file", metavar="FILE", help="As if this file had arrived.")
+]
+Target = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Of headrace.toml or a Databricks bundle.")
+]
+Wait = Annotated[bool, typer.Option("--wait", help="Until the run has ended.")]
+Limit = Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="The most to list.")]
+Slots = Annotated[int | None, typer.Option(metavar="N", help="How many tasks run at once.")]
+ProjectName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Default: the folder's name.")
+]
