@@ -10,8 +10,8 @@ import structlog
 from msgspec.structs import asdict, replace
 
 from headrace.bundles.selection import root_of, select_files
-from headrace.client.deploy.draft import Draft, record_failure, require_workflows
-from headrace.client.deploy.shipped_settings import with_variables, without_credentials
+from headrace.client.deploy.draft import Draft, record_failure
+from headrace.client.deploy.shipped_settings import with_settings
 from headrace.client.deploy.submissions import source_of
 from headrace.databricks.job_files import job_files
 from headrace.environments.requirements import files_read_for
@@ -55,8 +55,8 @@ class Redeployer:
             self._stats = stats | {
                 f: s for f, s in self._stats.items() if f in now or f not in gone
             }
-        loaded = with_variables(without_credentials(loaded, self._settings), self._settings)
-        require_workflows(loaded)
+        loaded = with_settings(loaded, self._settings)
+        loaded.require_workflows()
         self._watched = loaded.watched
         return loaded
 

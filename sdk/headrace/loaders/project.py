@@ -41,6 +41,14 @@ class LoadedProject:
         if self.errors:
             raise DefinitionError("\n".join(self.errors))
 
+    def require_workflows(self) -> None:
+        self.require_valid()
+        if not self.workflows:
+            raise UsageError(
+                f"No workflows were found in {self.path}. They are functions with @workflow, in "
+                "files that import headrace, or jobs in Databricks' YAML or JSON."
+            )
+
 
 async def load_project(
     path: Path, settings: Settings, watched: Collection[Path] = ()

@@ -45,7 +45,6 @@ async def validate(
 ) -> None:
     """Check workflows without deploying them."""
     from headrace.bundles.selection import root_of
-    from headrace.client.deploy.draft import require_workflows
     from headrace.loaders.project import load_project
     from headrace_events.config.loading import load_settings
     from headrace_model.graph import Graph
@@ -54,7 +53,7 @@ async def validate(
     try:
         settings = load_settings(root_of(path), pairs(var, "--var"), target=target)
         loaded = await load_project(path, settings)
-        require_workflows(loaded)
+        loaded.require_workflows()
     except UsageError as error:
         if not as_json:
             raise
@@ -112,12 +111,11 @@ async def run(
     finally:
         await importing
 
-    from headrace.client.deploy.draft import require_workflows
     from headrace_cli.display.run_progress import Progress
     from headrace_model.params import parse_params
     from headrace_server.run_once import choose_workflows, run_once
 
-    require_workflows(loaded)
+    loaded.require_workflows()
     warn(*loaded.warnings)
     chosen, *others = choose_workflows(loaded, [workflow, *(partners or ())])
     out = display.console(stderr=as_json, ignore_broken_pipe=True)

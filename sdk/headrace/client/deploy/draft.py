@@ -200,12 +200,3 @@ async def record_failure(
     is_ours = owner and (source.project or owner.source == source.location)
     if is_ours and failure.detail != history.load_error(source.name):
         await installation.publish(failure)
-
-
-def require_workflows(loaded: LoadedProject) -> None:
-    loaded.require_valid()
-    if not loaded.workflows:
-        raise UsageError(
-            f"No workflows were found in {loaded.path}. They are functions with @workflow, in "
-            "files that import headrace, or jobs in Databricks' YAML or JSON."
-        )

@@ -17,10 +17,10 @@ from headrace_events.config.settings import FILE_NAME, SERVICE_SETTINGS, Setting
 _URL_PASSWORD = re.compile(r"://[^/\s:]*:[^/\s]+@")
 
 
-def with_variables(loaded: LoadedProject, settings: Settings) -> LoadedProject:
-    """Those of the files and their target. HEADRACE_VAR_* belong to this machine, and stay."""
-    if loaded.errors:
-        return loaded
+def with_settings(loaded: LoadedProject, settings: Settings) -> LoadedProject:
+    """With the variables of the files and their target. HEADRACE_VAR_* stay on this machine."""
+    if errors := loaded.errors or _credential_errors(loaded, settings):
+        return dataclasses.replace(loaded, errors=errors)
     variables = settings_in_files(root_of(loaded.path), settings.target).get("variables", {})
     masker = SecretStore(settings).available_masker()
     texts = {name: msgspec.json.encode(value).decode() for name, value in variables.items()}
@@ -40,10 +40,8 @@ def with_variables(loaded: LoadedProject, settings: Settings) -> LoadedProject:
     return dataclasses.replace(loaded, bundle=bundle, warnings=loaded.warnings + warnings)
 
 
-def without_credentials(loaded: LoadedProject, settings: Settings) -> LoadedProject:
-    """With an error for each file of the bundle that holds one, as under `include = ["*"]`."""
-    if loaded.errors:
-        return loaded
+def _credential_errors(loaded: LoadedProject, settings: Settings) -> list[str]:
+    """One for each file of the bundle that holds a credential, as under `include = ["*"]`."""
     root = root_of(loaded.path)
     keys = (settings.kafka_password_file, settings.kafka_key_file)
     private = {Path(each).expanduser().resolve() for each in keys if each}
@@ -54,13 +52,12 @@ def without_credentials(loaded: LoadedProject, settings: Settings) -> LoadedProj
             return holds_password(file)
         return file.resolve() in private or file.parent.resolve() == secrets
 
-    errors = [
+    return [
         f"{name} holds a secret or a credential, which a deploy would store on the bus. "
         "List it in .headraceignore."
         for name in names_in(loaded.bundle)
         if is_private(root / name)
     ]
-    return dataclasses.replace(loaded, errors=errors)
 
 
 def not_deployed(root: Path, settings: Settings) -> list[str]:

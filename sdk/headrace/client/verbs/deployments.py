@@ -8,13 +8,9 @@ from headrace.bundles.selection import root_of
 from headrace.client.bus.backend import BusBackend
 from headrace.client.declaration import VerbGroup, composite, verb
 from headrace.client.deploy import submissions
-from headrace.client.deploy.draft import DeployResult, Draft, record_failure, require_workflows
+from headrace.client.deploy.draft import DeployResult, Draft, record_failure
 from headrace.client.deploy.git import origin_of
-from headrace.client.deploy.shipped_settings import (
-    not_deployed,
-    with_variables,
-    without_credentials,
-)
+from headrace.client.deploy.shipped_settings import not_deployed, with_settings
 from headrace.client.deploy.submissions import Source, Submission, source_of
 from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
@@ -45,10 +41,10 @@ class DeploymentVerbs(VerbGroup):
             is_connected = self._bus.is_connected or self._http.is_connected
             self._settings.adopt(settings, is_connected=is_connected)
             loaded = await load_project(origin.path, settings)
-            loaded = with_variables(without_credentials(loaded, settings), settings)
+            loaded = with_settings(loaded, settings)
             loaded.warnings.extend(not_deployed(root, settings))
         if not loaded.errors and not allow_empty:
-            require_workflows(loaded)
+            loaded.require_workflows()
         try:
             source = source_of(loaded.path, settings.project, origin)
             if self._uses_console:
