@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from headrace.client.audit import request_fields
-from headrace.client.http.bodies import RequestsRuns
+from headrace.client.http.routes import RequestsRuns
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.operations import CancelBackfill
 from headrace_events.messages.payloads import Payload

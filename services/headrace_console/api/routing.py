@@ -12,7 +12,7 @@ from fastapi.openapi.utils import get_openapi
 from starlette.requests import ClientDisconnect
 from starlette.responses import StreamingResponse
 
-from headrace.client.http.bodies import Problem
+from headrace.client.http.routes import Problem
 from headrace_console.api.input_checks import NoBody, check_query, decode_body
 from headrace_console.authorization import requires
 from headrace_events.installation.tokens import Role

@@ -9,8 +9,7 @@ from msgspec.structs import asdict
 
 from headrace.client.async_client import AsyncClient
 from headrace.client.declaration import VerbGroup, routes_of
-from headrace.client.http.bodies import Page
-from headrace.client.http.routes import Route, Sent
+from headrace.client.http.routes import Page, Route, Sent
 from headrace_console.api.input_checks import NoBody
 from headrace_console.api.routing import json_response, route
 from headrace_console.authorization import Client

@@ -10,7 +10,7 @@ from msgspec import Meta, Raw
 
 from headrace.bundles.selection import root_of
 from headrace.client.deploy.git import Origin
-from headrace.client.http.bodies import Body
+from headrace.client.http.routes import Body
 from headrace.loaders.project import LoadedProject
 from headrace_model import limits
 from headrace_model.errors import NewerFormat, UsageError

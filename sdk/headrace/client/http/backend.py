@@ -9,8 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from headrace.client.bus.rpc import ANSWER_SECONDS
-from headrace.client.http.bodies import RequestsRuns
-from headrace.client.http.routes import REQUIRED, Route
+from headrace.client.http.routes import REQUIRED, RequestsRuns, Route
 from headrace.client.settings import ClientSettings
 from headrace.history.documents import LogLine, RunSummary, Status
 from headrace_events.system.aio import monotonic

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import httpx
 import msgspec
 
-from headrace.client.http.bodies import Page, Problem
+from headrace.client.http.routes import Page, Problem
 from headrace.connections.web import trusted_authorities
 from headrace_model.errors import Forbidden, HeadraceError, NotFound, Unreachable, UsageError
 

@@ -4,14 +4,40 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
 
 import msgspec
+from msgspec import Struct
 
-from headrace.client.http.bodies import Body, Page
 from headrace_events.installation.tokens import Role
 
+Item = TypeVar("Item")
+
 REQUIRED: Any = inspect.Parameter.empty
+
+
+class Body(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Page(Struct, Generic[Item]):
+    """For the next page, pass `next` as the `cursor`. It is null on the last."""
+
+    items: list[Item]
+    next: str | None
+
+
+class Problem(Struct):
+    """Why a request was refused."""
+
+    detail: str
+
+
+class RequestsRuns(Struct):
+    """An answer that names new runs, which the console may not be able to show yet."""
+
+    def unacknowledged_runs(self) -> list[str]:
+        raise NotImplementedError
 
 
 def _unchanged(value: Any) -> Any:

@@ -15,8 +15,7 @@ from headrace.client.bus import readers
 from headrace.client.bus.rpc import QUICK_SECONDS, NoReply
 from headrace.client.declaration import VerbGroup, composite, stream, verb
 from headrace.client.http.backend import reconnecting
-from headrace.client.http.bodies import RequestsRuns
-from headrace.client.http.routes import Sent
+from headrace.client.http.routes import RequestsRuns, Sent
 from headrace.client.verbs.arguments import Label
 from headrace.history.documents import LogLine, RunDocument, RunSummary, Status
 from headrace.history.runs import RunFilter

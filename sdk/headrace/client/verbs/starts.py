@@ -20,8 +20,7 @@ from headrace.client.backfills import (
     slots_between,
 )
 from headrace.client.declaration import Verb, composite, verb
-from headrace.client.http.bodies import Body
-from headrace.client.http.routes import Sent
+from headrace.client.http.routes import Body, Sent
 from headrace.client.verbs.arguments import Params
 from headrace.client.verbs.runs import RunVerbs, Started
 from headrace.history.documents import RunDocument
