@@ -147,11 +147,11 @@ async def value(
 
 @router.get("/log.txt")
 async def log(client: Client, id: str, task: str | None = None) -> Response:
-    bursts = await client.open_logs(id, task, follow=False)
+    batches = await client.open_logs(id, task, follow=False)
 
     async def text() -> AsyncIterator[str]:
-        async with aclosing(bursts):
-            async for lines in bursts:
+        async with aclosing(batches):
+            async for lines in batches:
                 yield "".join(
                     f"{it.time.isoformat(timespec='seconds')} {it.task} {it.text}\n" for it in lines
                 )
