@@ -84,8 +84,8 @@ class RunVerbs(VerbGroup):
         last = history.runs.find(before) if before else None
         if before and last is None:
             raise UsageError(f"There is no run {before!r} to list from. Start from the first page.")
-        for state in set(states) - set(RunState):
-            raise UsageError(f"A run has no state {state!r}. {suggest(state, RunState)}")
+        if unknown := [each for each in states if each not in list(RunState)]:
+            raise UsageError(f"A run has no state {unknown[0]!r}. {suggest(unknown[0], RunState)}")
         names = None if workflow is None else {workflow}
         if workflow is not None:
             history.require_known_workflow(workflow)
@@ -220,8 +220,8 @@ class RunVerbs(VerbGroup):
     async def cancel(self, run: str) -> None:
         """Stop a run with its processes and the children it waits for, or a whole backfill."""
         history = await self._bus.history()
-        for member in history.runs.statuses(RunFilter(backfill=run), 1) if run.isalnum() else ():
-            await self._bus.ask(CancelBackfill(*request_fields(member.workflow), run))
+        if run.isalnum() and (of_backfill := history.runs.statuses(RunFilter(backfill=run), 1)):
+            await self._bus.ask(CancelBackfill(*request_fields(of_backfill[0].workflow), run))
             return
         status = await self._bus.find_run(run)
         if status.state.ended:
