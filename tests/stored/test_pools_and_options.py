@@ -7,7 +7,7 @@ import fastavro
 import msgspec
 import pytest
 
-from headrace_dispatcher.core.state import TASKS
+from headrace_dispatcher.core.state import TASKS, QueuedTask
 from headrace_events.codec import encoding
 from headrace_events.messages.attempts import TaskReady
 from headrace_events.records import Delivery, Partition
@@ -48,6 +48,14 @@ def test_a_queued_task_keeps_them_when_it_is_read_and_stored_again():
     task = TASKS.decode(msgspec.json.encode({"ready": READY, "arrival": 1}))
     check(task.ready, (POOL, OTHER))
     assert TASKS.decode(msgspec.json.encode(task)) == task
+
+
+def test_0_1_0_cannot_read_a_task_that_is_queued_now_and_so_cannot_drop_its_options():
+    row_in_0_1_0 = msgspec.defstruct("Waiting", [("ready", dict), ("arrival", int)])
+    row = msgspec.json.encode(QueuedTask(1, msgspec.convert(READY, TaskReady)))
+    with pytest.raises(msgspec.ValidationError, match="missing required field `ready`"):
+        msgspec.json.decode(row, type=row_in_0_1_0)
+    assert msgspec.json.encode(TASKS.decode(row)) == row
 
 
 def test_the_pool_of_a_spec_becomes_its_first_limit():

@@ -103,7 +103,7 @@ class Dispatcher(Core):
             case Tick(due):
                 self._on_tick(step, due)
             case TaskReady():
-                task = QueuedTask(event, self._next_number(step, "arrivals"))
+                task = QueuedTask(self._next_number(step, "arrivals"), event)
                 step.put(TASKS, event.attempt.id, task)
                 self._enqueue(task)
             case TaskWithdrawn(attempt):

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import cast
 
 import msgspec
 from msgspec import Struct
@@ -18,15 +19,21 @@ _BEATS_WHILE_FRESH = 3
 
 
 class QueuedTask(Struct, frozen=True):
-    ready: TaskReady
     arrival: int
+    # Not stored as "ready", so that 0.1.0 stops at it. It would run the task without its policy.
+    ready: TaskReady = msgspec.field(name="task")
 
 
-class _StoredTask(QueuedTask, frozen=True):
-    ready: StoredTaskReady
+class _StoredTask(QueuedTask, frozen=True, omit_defaults=True):
+    """A row of this version, or one that 0.1.0 stored."""
+
+    ready: TaskReady = msgspec.field(default=cast(TaskReady, None), name="task")
+    earlier: StoredTaskReady | None = msgspec.field(default=None, name="ready")
 
     def __post_init__(self) -> None:
-        force_setattr(self, "ready", self.ready.converted())
+        if self.earlier:
+            force_setattr(self, "ready", self.earlier.converted())
+            force_setattr(self, "earlier", None)
 
 
 class Assignment(Struct, frozen=True, omit_defaults=True):
