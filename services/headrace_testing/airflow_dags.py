@@ -9,7 +9,7 @@ from headrace.airflow.load.dag_files import dag_files
 from headrace.airflow.run import project_modules
 from headrace.bundles.selection import root_of, select_files
 from headrace.extras import importing
-from headrace_testing.loaded_workflow import Loaded
+from headrace_testing.project import Loaded
 
 
 def load_dags(

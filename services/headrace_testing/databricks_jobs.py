@@ -8,7 +8,7 @@ from headrace.bundles.selection import is_outside, root_of
 from headrace.databricks import job_files
 from headrace_events.config.loading import load_settings
 from headrace_model.errors import DefinitionError
-from headrace_testing.loaded_workflow import Loaded
+from headrace_testing.project import Loaded
 
 
 def load_jobs(

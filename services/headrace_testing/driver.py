@@ -1,6 +1,6 @@
 """Drives a pure core with no bus: state in a dict, a clock that the caller moves, real Avro."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -13,10 +13,8 @@ from headrace_events.records import Delivery, Partition, Record
 
 
 class State(dict[str, bytes]):
-    def scan(self, prefix: str, start: str = "") -> Iterator[tuple[str, bytes]]:
-        return iter(
-            sorted(row for row in self.items() if row[0].startswith(prefix) and row[0] >= start)
-        )
+    def scan(self, prefix: str, start: str = "") -> list[tuple[str, bytes]]:
+        return sorted(row for row in self.items() if row[0].startswith(prefix) and row[0] >= start)
 
     def apply(self, changes: Mapping[str, bytes | None]) -> None:
         for key, value in changes.items():
@@ -94,9 +92,8 @@ class Driver:
         return Blob(digest[:8], digest, len(data), 0, 0)
 
     def unpack(self, payload: Payload) -> bytes:
-        return (
-            self.blobs[payload.blob.digest] if payload.blob else (payload.json or "null").encode()
-        )
+        blob, json = payload.blob, payload.json or "null"
+        return self.blobs[blob.digest] if blob else json.encode()
 
     def step(self, decide: Callable[[Step], None], origin: Origin | None = None) -> list[Message]:
         while True:

@@ -20,8 +20,7 @@ from headrace_model.times import parse_moment, partition_time
 from headrace_planner.core.planner import Planner
 from headrace_planner.core.work_items import TimerEvent
 from headrace_testing.driver import Driver
-from headrace_testing.loaded_workflow import Loaded
-from headrace_testing.project import Project
+from headrace_testing.project import Loaded, Project
 from headrace_testing.results import Run
 from headrace_testing.runner import InlineRunner
 from headrace_testing.simulation import Simulation

@@ -2,15 +2,31 @@
 
 import inspect
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, BuiltWorkflow, WorkflowFunction
 from headrace_model.errors import UsageError, suggest
-from headrace_model.spec import Approval, ChildRun
+from headrace_model.spec import Approval, ChildRun, Workflow
 from headrace_model.validation import validate
-from headrace_testing.loaded_workflow import Loaded
 from headrace_testing.replacements import Replacements
+
+
+@dataclass
+class Loaded:
+    """A workflow that was loaded from another system's file, and so has no function."""
+
+    spec: Workflow
+    root: Path
+    others: Mapping[str, "Loaded"] = field(repr=False)  # any of which it may start
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def build(self, root: str, entry: str) -> BuiltWorkflow:
+        return BuiltWorkflow(self.spec, {})
 
 
 class Project:

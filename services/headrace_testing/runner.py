@@ -3,9 +3,11 @@
 import io
 import sys
 import tempfile
-from collections.abc import Coroutine, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -21,11 +23,10 @@ from headrace_events.messages.payloads import Payload
 from headrace_model import limits
 from headrace_model.errors import UsageError
 from headrace_model.spec import Task
-from headrace_runner import protocol
-from headrace_runner.protocol import Finished, Reply
+from headrace_runner.protocol import EndDeferral, Finished, Reply, Request, Start
 from headrace_runner.supervisor.responder import PlannerQuery, Responder
-from headrace_runner.worker.attempt import run_attempt
-from headrace_testing.deferrals import TURN_SECONDS, InlineDeferral
+from headrace_runner.worker.attempt import FindCode, run_attempt
+from headrace_runner.worker.deferred_attempt import DeferredAttempt
 from headrace_testing.driver import Driver
 from headrace_testing.project import Project
 
@@ -34,6 +35,33 @@ _T = TypeVar("_T")
 NAME = "the test"
 # Not all that a worker catches: Ctrl-C, pytest.fail and pytest.skip are meant for the test.
 _FAILURES = (Exception, SystemExit)
+_TURN_SECONDS = 0.05
+_SECONDS_TO_END = 5
+
+
+class InlineDeferral:
+    """A deferred attempt, which waits in a thread while the test's other tasks run.
+
+    Its requests are answered only in its turns, as the planner is not thread-safe.
+    """
+
+    def __init__(self, start: Start, answer: Callable[[Request], Reply], find: FindCode) -> None:
+        self._answer = answer
+        self._frames = SimpleQueue[Request | Finished]()
+        self._attempt = DeferredAttempt(start, self._frames.put, find)
+
+    def take_a_turn(self, seconds: float = _TURN_SECONDS) -> Finished | None:
+        end = time.monotonic() + seconds
+        with suppress(Empty):
+            while (left := end - time.monotonic()) > 0:
+                if isinstance(frame := self._frames.get(timeout=left), Finished):
+                    return frame
+                self._attempt.tell(self._answer(frame))
+        return None
+
+    def withdraw(self) -> None:
+        self._attempt.tell(EndDeferral(is_withdrawn=True))
+        self.take_a_turn(_SECONDS_TO_END)
 
 
 class InlineRunner(Responder):
@@ -73,7 +101,7 @@ class InlineRunner(Responder):
         """Run to the attempt's end. A deferral gets a short turn, and is rescheduled as a poll."""
         attempt, key = ready.attempt, (ready.attempt.run_id, ready.task, ready.number)
         work, code_dir = self._planner.unpack(ready.work), str(self._project.code_dir)
-        start = protocol.Start(attempt, ready.task, ready.number, work, code_dir, scratch)
+        start = Start(attempt, ready.task, ready.number, work, code_dir, scratch)
         _, deferral = self._deferred.pop(key, (None, None))
         while True:
             if deferral is None:
@@ -81,7 +109,7 @@ class InlineRunner(Responder):
                     finished = run_attempt(start, self._ask, self._find_code, _FAILURES)
             elif (ended := deferral.take_a_turn()) is None:
                 self._deferred[key] = ready, deferral
-                return Finished(Outcome.RESCHEDULED, again_after=TURN_SECONDS)
+                return Finished(Outcome.RESCHEDULED, again_after=_TURN_SECONDS)
             else:
                 finished = ended
             if finished.checkpoint is None:
@@ -89,7 +117,7 @@ class InlineRunner(Responder):
             start = replace(start, saved_state=finished.checkpoint.state)
             deferral = None if deferral else InlineDeferral(start, self._ask, self._find_code)
 
-    def _ask(self, request: protocol.Request) -> Reply:
+    def _ask(self, request: Request) -> Reply:
         return _run_now(self.answer(self._ready, request))
 
     def _find_code(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:

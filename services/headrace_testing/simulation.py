@@ -165,7 +165,7 @@ class Simulation:
     def _has_only_spent_sensors(self) -> bool:
         """Whether the only timers left are those of sensors that have had all their polls."""
         spent = [key for key in self._waiting if self._polls.get(key, 0) >= self._max_polls]
-        return bool(spent) and len(spent) == len(list(self._planner.state.scan("timer/")))
+        return bool(spent) and len(spent) == len(self._planner.state.scan("timer/"))
 
     def _describe_waits(self) -> Iterable[str]:
         for key, status in self._waiting.items():

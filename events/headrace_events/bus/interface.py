@@ -4,7 +4,7 @@ Any method may raise Unreachable. After a write that did, the outcome is unknown
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import NamedTuple
@@ -47,16 +47,9 @@ class Owner(NamedTuple):
     """Exclusive ownership of one partition of a service's state."""
 
     state: StoredState
-    writer: "Writer"
-
-
-class Writer(ABC):
-    @abstractmethod
-    async def commit(self, records: Sequence[Record], changes: Mapping[str, bytes | None]) -> None:
-        """Publish the records and change the state (None deletes), all or nothing.
-
-        After any failure, drop this owner and all that was read through it.
-        """
+    # Publishes the records and changes the state (None deletes), all or nothing.
+    # After any failure, drop this owner and all that was read through it.
+    commit: Callable[[Sequence[Record], Mapping[str, bytes | None]], Awaitable[None]]
 
 
 class Membership(ABC):

@@ -173,9 +173,8 @@ def _encodings(text: str) -> Iterator[str]:
     data = text.encode(errors="surrogateescape")
     yield from (repr(data)[2:-1], quote(data), quote(data, safe=""), quote_plus(data))
     yield from (data.hex(), data.hex().upper(), html.escape(text))
-    if (
-        len(text) >= _DISTINCTIVE_LENGTH and not text.isalpha()
-    ):  # a mere word may be a name in another case
+    # A mere word may be a name in another case.
+    if len(text) >= _DISTINCTIVE_LENGTH and not text.isalpha():
         yield from (text.upper(), text.lower())  # as a database quotes what it takes for a name
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         yield encode(data).decode()

@@ -1,6 +1,8 @@
-"""A small compacted topic, read as the latest message of each key."""
+"""A small compacted topic, read as a mapping that is made from the latest message of each key."""
 
 import asyncio
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
 
 from headrace_events.bus.interface import Bus
 from headrace_events.codec import encoding
@@ -8,22 +10,29 @@ from headrace_events.messages.base import Message
 from headrace_events.records import Partition
 from headrace_events.topics import Topic
 
+Value = TypeVar("Value")
 
-class CompactedTopic:
-    def __init__(self, bus: Bus, topic: Topic) -> None:
+
+class CompactedTopic(Generic[Value]):
+    def __init__(
+        self, bus: Bus, topic: Topic, values_in: Callable[[Iterable[Any]], dict[str, Value]]
+    ) -> None:
         self._bus = bus
         self._partition = Partition(topic.name, 0)
-        self._messages: dict[str, Message] = {}
+        self._values_in = values_in
+        self._latest: dict[str, Message] = {}
+        self._values: dict[str, Value] = {}
         self._read_to = {self._partition: 0}
         self._reading = asyncio.Lock()
 
-    async def messages(self) -> list[Message]:
+    async def current(self) -> dict[str, Value]:
         """As of the moment that they are asked for."""
         ends = await self._bus.ends([self._partition])
         async with self._reading:
             if self._read_to[self._partition] < ends[self._partition]:
                 async with self._bus.read(self._read_to) as reader:
                     async for batch in reader.until(ends):
-                        self._messages |= {it.key: it for _, it in encoding.decode_public(batch)}
+                        self._latest |= {it.key: it for _, it in encoding.decode_public(batch)}
+                    self._values = self._values_in(self._latest.values())
                     self._read_to = reader.positions
-        return list(self._messages.values())
+        return dict(self._values)

@@ -1,11 +1,14 @@
 """One installation of Headrace: a bus, its topics, and messages on them."""
 
 import secrets
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from headrace_events import topics
 from headrace_events.bus import open_bus
@@ -13,9 +16,10 @@ from headrace_events.bus.interface import Bus
 from headrace_events.codec import encoding
 from headrace_events.config.settings import Settings
 from headrace_events.installation.blobs import Blobs
-from headrace_events.installation.tokens import Tokens
-from headrace_events.installation.variables import Variables
+from headrace_events.installation.compacted_topic import CompactedTopic
+from headrace_events.installation.tokens import tokens_in
 from headrace_events.messages.base import Message
+from headrace_events.messages.operations import VariableSet
 from headrace_events.messages.storage import InstallationCreated
 from headrace_events.records import Delivery, Partition, Record
 from headrace_events.topics import Topic
@@ -43,8 +47,8 @@ class Installation:
         self.settings = settings
         self.partition_count = identity.partitions
         self.blobs = Blobs(bus, identity.partitions)
-        self.variables = Variables(bus)
-        self.tokens = Tokens(bus)
+        self.variables = CompactedTopic(bus, topics.VARIABLES, _variables_in)
+        self.tokens = CompactedTopic(bus, topics.TOKENS, tokens_in)
         self._id = identity.id
         self._source = f"/headrace/{settings.namespace}"
         self._route = lru_cache(_CACHED_ROUTES)(self._find_route)
@@ -109,6 +113,10 @@ class Installation:
         return await self.bus.publish([self.record(message) for message in messages])
 
 
+def _variables_in(latest: Iterable[VariableSet]) -> dict[str, Any]:
+    return {it.name: msgspec.json.decode(it.value) for it in latest if it.value is not None}
+
+
 @asynccontextmanager
 async def connect(settings: Settings, *, create: bool = False) -> AsyncIterator[Installation]:
     """Only `create` makes an installation, so that no event goes to a bus that nobody reads.
@@ -157,9 +165,8 @@ async def _create(
     while topics.RUN_REQUESTS.name not in layout:  # each broker learns of it in its own time
         layout = await bus.layout()
     partitions = layout[topics.RUN_REQUESTS.name]
-    if topic := _mismatched_topic(
-        layout, partitions, among=[t for t in topics.ALL if t.name in layout]
-    ):
+    existing = [each for each in topics.ALL if each.name in layout]
+    if topic := _mismatched_topic(layout, partitions, among=existing):
         raise UsageError(
             f"The topic {topic.name} at {bus.address} exists with {layout[topic.name]} partitions, "
             f"and needs {_count(topic, partitions)}. Change or delete it, or use a new namespace."

@@ -2,11 +2,9 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterable
 from typing import Literal, get_args
 
-from headrace_events import topics
-from headrace_events.bus.interface import Bus
-from headrace_events.installation.compacted_topic import CompactedTopic
 from headrace_events.messages.operations import TokenSet
 
 Role = Literal["viewer", "operator", "admin"]
@@ -24,11 +22,6 @@ def digest_of_secret(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-class Tokens:
-    def __init__(self, bus: Bus) -> None:
-        self._topic = CompactedTopic(bus, topics.TOKENS)
-
-    async def current(self) -> dict[str, TokenSet]:
-        """Those that are not revoked, by name."""
-        messages = await self._topic.messages()
-        return {each.name: each for each in messages if isinstance(each, TokenSet) and each.digest}
+def tokens_in(latest: Iterable[TokenSet]) -> dict[str, TokenSet]:
+    """Those that are not revoked, by name."""
+    return {each.name: each for each in latest if each.digest}

@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from headrace_events import topics
-from headrace_events.messages.base import Message
+from headrace_events.messages.base import Message, keyed_by
 from headrace_events.messages.payloads import Blob, Payload
 from headrace_model.address import Address
 from headrace_model.policy import Limit
@@ -60,19 +60,15 @@ class Result(Struct, frozen=True, omit_defaults=True):
 
 
 class _OfAttempt(Message, frozen=True):
-    attempt: Attempt
+    key = keyed_by("attempt.workflow")
 
-    @property
-    def key(self) -> str:
-        return self.attempt.workflow
+    attempt: Attempt
 
 
 class _OfRunner(Message, frozen=True):
-    runner: str
+    key = keyed_by("runner")
 
-    @property
-    def key(self) -> str:
-        return self.runner
+    runner: str
 
 
 class TaskReady(_OfAttempt, frozen=True):
@@ -199,11 +195,9 @@ class ValuesWanted(_TaskEvent, frozen=True):
 class AttemptAsks(_TaskEvent, frozen=True):
     """A running task's `TaskQuery`, for the planner of the workflow that it is `about`."""
 
+    key = keyed_by("about")
+
     runner: str
     request: str
     about: str
     enquiry: Payload
-
-    @property
-    def key(self) -> str:
-        return self.about

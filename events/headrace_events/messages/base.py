@@ -1,6 +1,7 @@
 """The base class of every message on the bus."""
 
-from typing import ClassVar
+from operator import attrgetter
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
@@ -21,3 +22,8 @@ class Message(Struct, frozen=True):
     def key(self) -> str:
         """Messages with one key go to one partition, in order."""
         raise NotImplementedError
+
+
+def keyed_by(field: str) -> Any:
+    """A message's `key`, where that is one of its fields."""
+    return property(attrgetter(field))

@@ -1,7 +1,7 @@
 """What the notifier tells itself, and is asked, on notifier-inbox."""
 
 from headrace_events import topics
-from headrace_events.messages.base import Message
+from headrace_events.messages.base import Message, keyed_by
 from headrace_events.messages.operations import Request
 
 
@@ -9,15 +9,12 @@ class NoticeTried(Message, frozen=True):
     """The result of one try to deliver a notification. URLs appear only as digests."""
 
     topic = topics.NOTIFIER_INBOX
+    key = keyed_by("workflow")
 
     workflow: str
     number: int
     reached: tuple[int, ...] = ()
     error: str | None = None
-
-    @property
-    def key(self) -> str:
-        return self.workflow
 
 
 class AskNotifier(Request, frozen=True):

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from headrace_events import topics
-from headrace_events.messages.base import Message
+from headrace_events.messages.base import Message, keyed_by
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.runs import Release
 from headrace_model.states import TaskState
@@ -15,6 +15,7 @@ class Action(Message, frozen=True):
     """Who did what by hand."""
 
     topic = topics.ACTIONS
+    key = keyed_by("verb")
 
     id: str
     time: datetime
@@ -24,41 +25,32 @@ class Action(Message, frozen=True):
     workflow: str | None = None
     detail: str | None = None
 
-    @property
-    def key(self) -> str:
-        return self.verb
-
 
 class HistoryPruned(Message, frozen=True):
     """Runs that ended before this moment are gone, but for those that were still needed."""
 
     topic = topics.ACTIONS
+    key = "prune"
 
     before: datetime
     kept: Payload
-
-    @property
-    def key(self) -> str:
-        return "prune"
 
 
 class VariableSet(Message, frozen=True):
     """A variable's value as JSON, or none if it was deleted."""
 
     topic = topics.VARIABLES
+    key = keyed_by("name")
 
     name: str
     value: str | None = None
-
-    @property
-    def key(self) -> str:
-        return self.name
 
 
 class TokenSet(Message, frozen=True):
     """A token for the console. Only its SHA-256 is kept, and none once it is revoked."""
 
     topic = topics.TOKENS
+    key = keyed_by("name")
 
     name: str
     time: datetime
@@ -67,35 +59,26 @@ class TokenSet(Message, frozen=True):
     project: str | None = None
     digest: str | None = None
 
-    @property
-    def key(self) -> str:
-        return self.name
-
 
 class Reply(Message, frozen=True):
     """A service's answer to a request: JSON, or why it changed nothing."""
 
     topic = topics.REPLIES
+    key = keyed_by("request")
 
     request: str
     answer: Payload | None = None
     refusal: str | None = None
 
-    @property
-    def key(self) -> str:
-        return self.request
-
 
 class _Request(Message, frozen=True):
     """A message that its service answers with a Reply."""
 
+    key = keyed_by("workflow")
+
     request: str
     workflow: str
     by: str
-
-    @property
-    def key(self) -> str:
-        return self.workflow
 
 
 Request = _Request  # a message whose name starts with _ has no schema of its own

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from headrace_events import topics
-from headrace_events.messages.base import Message
+from headrace_events.messages.base import Message, keyed_by
 from headrace_events.messages.payloads import Blob
 from headrace_model.states import RunState, TaskState
 
@@ -12,6 +12,7 @@ class AssetUpdate(Message, frozen=True):
     """An asset has new data."""
 
     topic = topics.ASSET_UPDATES
+    key = keyed_by("asset")
     json_fields = ("data",)
 
     asset: str
@@ -20,15 +21,12 @@ class AssetUpdate(Message, frozen=True):
     data: str | None = None
     run_id: str | None = None
 
-    @property
-    def key(self) -> str:
-        return self.asset
-
 
 class RunStatus(Message, frozen=True):
     """A run changed state. One run's events are in order."""
 
     topic = topics.RUN_STATUS
+    key = keyed_by("workflow")
     json_fields = ("params", "events")
 
     id: str
@@ -48,15 +46,12 @@ class RunStatus(Message, frozen=True):
     backfill: str | None = None
     triggers_others: bool = True
 
-    @property
-    def key(self) -> str:
-        return self.workflow
-
 
 class TaskStatus(Message, frozen=True):
     """A task changed state. One run's events are in order."""
 
     topic = topics.TASK_STATUS
+    key = keyed_by("workflow")
     json_fields = ("result", "values")
 
     id: str
@@ -80,15 +75,12 @@ class TaskStatus(Message, frozen=True):
     error: str | None = None
     reason: str | None = None
 
-    @property
-    def key(self) -> str:
-        return self.workflow
-
 
 class Alert(Message, frozen=True):
     """Something about a workflow needs attention, whether or not it has a run."""
 
     topic = topics.ALERTS
+    key = keyed_by("workflow")
 
     id: str
     time: datetime
@@ -100,15 +92,12 @@ class Alert(Message, frozen=True):
     task: str | None = None
     node: str | None = None
 
-    @property
-    def key(self) -> str:
-        return self.workflow
-
 
 class TaskLog(Message, frozen=True):
     """A piece of what an attempt wrote to stdout and stderr."""
 
     topic = topics.TASK_LOGS
+    key = keyed_by("run_id")
 
     time: datetime
     workflow: str
@@ -118,15 +107,12 @@ class TaskLog(Message, frozen=True):
     position: int
     text: str
 
-    @property
-    def key(self) -> str:
-        return self.run_id
-
 
 class DeadLetter(Message, frozen=True):
     """A record that a service could not act on, and why."""
 
     topic = topics.DEAD_LETTERS
+    key = keyed_by("service")
 
     id: str
     time: datetime
@@ -137,7 +123,3 @@ class DeadLetter(Message, frozen=True):
     source_offset: int | None = None
     value: bytes | None = None
     value_blob: Blob | None = None
-
-    @property
-    def key(self) -> str:
-        return self.service

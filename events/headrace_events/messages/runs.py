@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from headrace_events import topics
-from headrace_events.messages.base import Message
+from headrace_events.messages.base import Message, keyed_by
 from headrace_events.messages.payloads import Blob, Payload
 from headrace_model.states import TaskState
 
@@ -38,12 +38,9 @@ class Backfill(Struct, frozen=True):
 
 class _ToPlanner(Message, frozen=True):
     topic = topics.RUN_REQUESTS
+    key = keyed_by("workflow")
 
     workflow: str
-
-    @property
-    def key(self) -> str:
-        return self.workflow
 
 
 class RunRequest(_ToPlanner, frozen=True):

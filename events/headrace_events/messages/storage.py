@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from headrace_events import topics
-from headrace_events.messages.base import Message
+from headrace_events.messages.base import Message, keyed_by
 from headrace_events.messages.payloads import Payload
 
 
@@ -11,20 +11,18 @@ class InstallationCreated(Message, frozen=True):
     """Written once all topics exist. Of several, the first counts."""
 
     topic = topics.INSTALLATION
+    key = "installation"
 
     id: str
     format: int
     partitions: int
-
-    @property
-    def key(self) -> str:
-        return "installation"
 
 
 class Deployment(Message, frozen=True):
     """A project's workflows, to replace those it had. Every reader judges it by the same rule."""
 
     topic = topics.DEPLOYMENTS
+    key = keyed_by("project")
 
     id: str
     time: datetime
@@ -34,10 +32,6 @@ class Deployment(Message, frozen=True):
     definitions: Payload
     asset_offsets: tuple[int, ...]
     commit: str | None = None
-
-    @property
-    def key(self) -> str:
-        return self.project
 
 
 class BlobChunk(Message, frozen=True):

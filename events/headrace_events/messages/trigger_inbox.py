@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from headrace_events import topics
-from headrace_events.messages.base import Message
+from headrace_events.messages.base import Message, keyed_by
 from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.runs import Backfill, Waiter
 
@@ -14,25 +14,19 @@ class AssetArrived(Message, frozen=True):
     """An update, checked and keyed by its asset. Outside producers key theirs as they like."""
 
     topic = topics.TRIGGER_INBOX
+    key = keyed_by("update.asset")
 
     update: AssetUpdate
     time: datetime
     source_partition: int
     source_offset: int
 
-    @property
-    def key(self) -> str:
-        return self.update.asset
-
 
 class _ToWorkflow(Message, frozen=True):
     topic = topics.TRIGGER_INBOX
+    key = keyed_by("workflow")
 
     workflow: str
-
-    @property
-    def key(self) -> str:
-        return self.workflow
 
 
 class EventRouted(_ToWorkflow, frozen=True):

@@ -95,7 +95,7 @@ class Processor:
         self.is_ready = asyncio.Event() if service.background_task else self.has_caught_up
         self._service = service
         self._broadcast = Partition(service.broadcast.name, 0) if service.broadcast else None
-        self._writer = owner.writer
+        self._owner = owner
         self._reader = reader
         self._backlog: deque[Delivery] = deque()
         self._handled = dict(reader.positions)
@@ -294,7 +294,7 @@ class Processor:
             pending.changes[POSITIONS_KEY] = msgspec.json.encode(
                 {partition.topic: offset for partition, offset in positions.items()}
             )
-            await _finish_commit(self._writer.commit(pending.records, pending.changes))
+            await _finish_commit(self._owner.commit(pending.records, pending.changes))
             self._committed, self._committed_at = positions, monotonic()
             self.has_committed.set()
         for message in pending.messages:

@@ -63,10 +63,8 @@ class Outbox:
         if (due := monotonic() + seconds) < self._due:
             if self._timer:
                 self._timer.cancel()
-            self._due, self._timer = (
-                due,
-                asyncio.get_running_loop().call_at(due, self._should_send.set),
-            )
+            self._due = due
+            self._timer = asyncio.get_running_loop().call_at(due, self._should_send.set)
 
     def beat_now(self) -> None:
         self._wants_beat.set()

@@ -106,9 +106,8 @@ class WorkerPool:
             fork_server.close()
 
     async def _spawn(self, environment: Environment, preload: str | None) -> Worker:
-        if (key := (environment, preload)) in self._fork_servers and not self._fork_servers[
-            key
-        ].is_usable:
+        key = environment, preload
+        if key in self._fork_servers and not self._fork_servers[key].is_usable:
             self._fork_servers.pop(key).close()
         if key not in self._fork_servers:
             self._fork_servers[key] = ForkServer(environment, preload)

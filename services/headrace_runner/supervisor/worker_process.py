@@ -43,9 +43,7 @@ class Worker:
         output: int,
     ) -> None:
         self.bundle: str | None = None
-        self.loaded: set[tuple[str, str]] = (
-            set()
-        )  # the workflows and nodes whose code it has loaded
+        self.loaded: set[tuple[str, str]] = set()  # by workflow and node
         self.idle_since = time.monotonic()
         self.on_output: Callable[[bytes], None] = lambda data: None
         self.fork_server = fork_server

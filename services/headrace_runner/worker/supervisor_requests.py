@@ -24,11 +24,9 @@ class SupervisedHost:
         self._code_dir = code_dir
 
     def fetch(self, payload: Payload) -> bytes | str:
-        return (
-            self._reply(protocol.GetBlob(payload.blob)).data
-            if payload.blob
-            else payload.json or "null"
-        )
+        if payload.blob:
+            return bytes(self._reply(protocol.GetBlob(payload.blob)).data)
+        return payload.json or "null"
 
     def load(self, payload: Payload | None) -> Any:
         return msgspec.json.decode(self.fetch(payload)) if payload else None
@@ -38,9 +36,8 @@ class SupervisedHost:
         return Upstream(reply.state).value_in(msgspec.json.decode(reply.data), task, key)
 
     def variables(self) -> Mapping[str, Any]:
-        return deployed_variables.read(self._code_dir) | dict(
-            self._reply(protocol.GetVariables()).data
-        )
+        of_runner = self._reply(protocol.GetVariables()).data
+        return deployed_variables.read(self._code_dir) | dict(of_runner)
 
     def secret(self, name: str) -> str:
         return bytes(self._reply(protocol.GetSecret(name)).data).decode(errors="surrogateescape")
@@ -64,9 +61,8 @@ class SupervisedHost:
         self._reply(protocol.SetVariable(require_name("variable", name).lower(), json))
 
     def updates_of(self, asset: str) -> list[Event]:
-        return msgspec.json.decode(
-            self._reply(protocol.GetAssetUpdates(asset)).data, type=list[Event]
-        )
+        reply = self._reply(protocol.GetAssetUpdates(asset))
+        return msgspec.json.decode(reply.data, type=list[Event])
 
     def _reply(self, request: Request) -> Reply:
         reply = self._ask(request)

@@ -27,7 +27,8 @@ def monitoring(
                     from headrace_server.monitoring.sentry import reporting
 
                 configure_logs(settings, stack.enter_context(reporting(settings)))
-        if "planner" in names and _otlp("ENDPOINT") and _wants_otlp_traces():
+        exporters = os.environ.get("OTEL_TRACES_EXPORTER") or "otlp"
+        if "planner" in names and _otlp("ENDPOINT") and "otlp" in exporters:
             with _or_else_warn("traces are not sent"):
                 with importing("otel"):
                     from headrace_server.monitoring.traces import tracing
@@ -51,10 +52,6 @@ def monitoring(
 def _otlp(setting: str) -> str | None:
     names = f"OTEL_EXPORTER_OTLP_TRACES_{setting}", f"OTEL_EXPORTER_OTLP_{setting}"
     return next(filter(None, map(os.environ.get, names)), None)
-
-
-def _wants_otlp_traces() -> bool:
-    return "otlp" in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp")
 
 
 @contextmanager

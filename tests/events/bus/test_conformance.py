@@ -122,12 +122,12 @@ async def test_a_commit_that_fails_part_way_leaves_no_trace(bus, tmp_path):
 
 async def test_a_new_owner_fences_the_stale_one(bus, tmp_path):
     async with bus.own(STATE, tmp_path / "cache") as stale:
-        await stale.writer.commit(records(A, b"before"), {"k": b"before"})
+        await stale.commit(records(A, b"before"), {"k": b"before"})
         async with bus.own(STATE, tmp_path / "cache") as owner:
             with pytest.raises(Fenced):
-                await stale.writer.commit(records(A, b"stale"), {"k": b"stale"})
+                await stale.commit(records(A, b"stale"), {"k": b"stale"})
             assert owner.state.get("k") == b"before"
-            await owner.writer.commit(records(A, b"after"), {"k": b"after"})
+            await owner.commit(records(A, b"after"), {"k": b"after"})
     assert await values_in(bus, A) == [b"before", b"after"]
 
 
@@ -136,8 +136,8 @@ async def test_owners_of_different_partitions_do_not_meet(bus, tmp_path):
         bus.own(STATE, tmp_path) as first,
         bus.own(Partition("state", 1), tmp_path) as second,
     ):
-        await first.writer.commit([], {"k": b"0"})
-        await second.writer.commit([], {"k": b"1"})
+        await first.commit([], {"k": b"0"})
+        await second.commit([], {"k": b"1"})
         assert (first.state.get("k"), second.state.get("k")) == (b"0", b"1")
 
 

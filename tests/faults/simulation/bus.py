@@ -95,7 +95,7 @@ class SimulatedBus:
         epoch = self.cluster.take_over(changelog)
         await self.reach()
         state = State(self.cluster.states[changelog])  # no disk outlives an owner
-        yield Owner(state, Writer(self, changelog, epoch, state))
+        yield Owner(state, Writer(self, changelog, epoch, state).commit)
 
 
 class Reader(SeamReader):

@@ -98,7 +98,10 @@ def test_a_task_needs_room_in_all_its_limits(dispatcher):
 def test_an_assignment_that_an_earlier_version_stored_holds_its_pool(dispatcher):
     dispatcher.send(dispatcher.status(slots=2), ready("a"))
     for row, change in (
-        ("task", lambda task: task["ready"].update(pool="db", pool_slots=1)),
+        (
+            "task",
+            lambda task: task.update(ready=task.pop("task") | {"pool": "db", "pool_slots": 1}),
+        ),
         ("assignment", lambda assignment: assignment.update(pool="db")),
     ):
         change(stored := json.loads(dispatcher.driver.state[key := f"{row}/{attempt('a').id}"]))

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from pathlib import Path
 from headrace_events.bus.embedded.commit_signal import CommitSignal
 from headrace_events.bus.embedded.log import SCHEMA, Log
 from headrace_events.bus.embedded.reader import EmbeddedReader
-from headrace_events.bus.interface import Bus, Fenced, Membership, Owner, Reader, Writer
+from headrace_events.bus.interface import Bus, Fenced, Membership, Owner, Reader
 from headrace_events.bus.state_table import StateTable
 from headrace_events.records import Delivery, Partition, Positions, Record
 from headrace_events.system.file_locks import try_lock
@@ -44,7 +44,16 @@ class EmbeddedBus(Bus):
     @asynccontextmanager
     async def open(cls, folder: Path, namespace: str, *, create: bool) -> AsyncIterator[Bus]:
         file = folder / "bus.sqlite"
-        _prepare_folder(folder, exists=file.exists(), create=create)
+        if not file.exists() and not create:
+            raise NoInstallation(
+                f"There is no Headrace installation at {folder}. Create one with `headrace up` or "
+                "`headrace deploy`, or point HEADRACE_BUS at yours."
+            )
+        with _writing_in(folder):
+            if not folder.exists():
+                # Whoever can write here can run code on the runners.
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (folder / ".gitignore").write_text("*\n")
         async with Database.open(file, SCHEMA, durable=True, version=TABLES_VERSION) as database:
             with _writing_in(folder):
                 (folder / _SIGNAL_FOLDER).mkdir(exist_ok=True)
@@ -115,8 +124,17 @@ class EmbeddedBus(Bus):
         # State is written in the log's own transaction, so there is nothing to cache or restore.
         epoch = await self._database.write(lambda held: self._log.take_over(held, changelog))
         state = StateTable(self._database, self._log.ids[changelog])
-        writer = _Writer(self._database, self._log, state, changelog, epoch, self._offer_to_readers)
-        yield Owner(state, writer)
+
+        async def commit(records: Sequence[Record], changes: Mapping[str, bytes | None]) -> None:
+            def apply(connection: sqlite3.Connection) -> list[Delivery]:
+                if self._log.owner_epoch(connection, changelog) != epoch:
+                    raise Fenced(f"Another process has taken over {changelog.topic}.")
+                state.apply(connection, changes)
+                return self._log.append(connection, records)
+
+            await self._database.write(apply, self._offer_to_readers)
+
+        yield Owner(state, commit)
 
     def _offer_to_readers(self, committed: Sequence[Delivery]) -> None:
         by_partition: dict[Partition, list[Delivery]] = {}
@@ -134,44 +152,12 @@ class EmbeddedBus(Bus):
                 reader.update_ends(ends)
 
 
-def _prepare_folder(folder: Path, *, exists: bool, create: bool) -> None:
-    if not exists and not create:
-        raise NoInstallation(
-            f"There is no Headrace installation at {folder}. Create one with `headrace up` or "
-            "`headrace deploy`, or point HEADRACE_BUS at yours."
-        )
-    with _writing_in(folder):
-        if not folder.exists():
-            # Whoever can write here can run code on the runners.
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (folder / ".gitignore").write_text("*\n")
-
-
 @contextmanager
 def _writing_in(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise Unreachable(f"Cannot keep the bus in {folder}: {error.strerror}.") from error
-
-
-@dataclass
-class _Writer(Writer):
-    database: Database
-    log: Log
-    state: StateTable
-    changelog: Partition
-    epoch: int
-    on_commit: Callable[[Sequence[Delivery]], None]
-
-    async def commit(self, records: Sequence[Record], changes: Mapping[str, bytes | None]) -> None:
-        def apply(connection: sqlite3.Connection) -> list[Delivery]:
-            if self.log.owner_epoch(connection, self.changelog) != self.epoch:
-                raise Fenced(f"Another process has taken over {self.changelog.topic}.")
-            self.state.apply(connection, changes)
-            return self.log.append(connection, records)
-
-        await self.database.write(apply, self.on_commit)
 
 
 @dataclass

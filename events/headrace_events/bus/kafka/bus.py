@@ -101,13 +101,14 @@ class KafkaBus(Bus):
     async def trim(self, before: Positions) -> None:
         await self._admin.trim(before)
 
-    def read(
-        self, start: Positions, group: str | None = None
-    ) -> AbstractAsyncContextManager[Reader]:
-        return KafkaReader.open(self._clients, start, group)
+    @asynccontextmanager
+    async def read(self, start: Positions, group: str | None = None) -> AsyncIterator[Reader]:
+        consumer = self._clients.consumer(group_id=group and self._clients.prefix + group)
+        async with self._clients.started(consumer):
+            yield KafkaReader(self._clients, consumer, start)
 
     def join(self, changelog: Topic) -> AbstractAsyncContextManager[Membership]:
         return KafkaMembership.open(self._clients, changelog.name)
 
     def own(self, changelog: Partition, cache: Path) -> AbstractAsyncContextManager[Owner]:
-        return ownership.own(self._clients, changelog, cache, self.ends)
+        return ownership.own(self, self._clients, changelog, cache)

@@ -6,7 +6,6 @@ tests/events/bus/kafka/test_client_faults.py shows each trap guarded here agains
 import asyncio
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from aiokafka import TopicPartition
@@ -21,7 +20,7 @@ from headrace_events.bus.kafka.aiokafka_internals import (
     discard,
     our_client,
 )
-from headrace_events.records import Headers, Partition, Record
+from headrace_events.records import Partition, Record
 from headrace_model.errors import Unreachable
 
 # A broker that is frozen or cut off holds a request for this long, and aiokafka then tries
@@ -29,16 +28,6 @@ from headrace_model.errors import Unreachable
 REQUEST_SECONDS = 5
 CALL_SECONDS = 30
 NOT_CONNECTED = (KafkaConnectionError, NodeNotReadyError)
-
-
-@dataclass(eq=False)
-class _Batch:
-    partition: Partition
-    builder: Any
-
-    def add(self, key: bytes | None, value: bytes | None, headers: Headers) -> Any:
-        """Its metadata, or None if the batch is full. An empty batch takes any record."""
-        return self.builder.append(timestamp=None, key=key, value=value, headers=list(headers))
 
 
 class Clients:
@@ -89,20 +78,22 @@ class Clients:
 
         The batches are filled here, since `send` costs several times as much for each record.
         """
-        batches: list[_Batch] = []
-        filling: dict[Partition, _Batch] = {}
+        batches: dict[Any, Partition] = {}
+        filling: dict[Partition, Any] = {}
         appended: list[tuple[Any, Any]] = []
         for partition, key, value, headers in records:
             batch = filling.get(partition)
-            while not (metadata := batch and batch.add(key, value, headers)):
-                batch = filling[partition] = _Batch(partition, producer.create_batch())
-                batches.append(batch)
+            # A full batch gives None, and an empty one takes any record.
+            while not (
+                metadata := batch
+                and batch.append(timestamp=None, key=key, value=value, headers=list(headers))
+            ):
+                batch = filling[partition] = producer.create_batch()
+                batches[batch] = partition
             appended.append((batch, metadata))
         sent = [
-            await producer.send_batch(
-                each.builder, self.prefix + each.partition.topic, partition=each.partition.number
-            )
-            for each in batches
+            await producer.send_batch(batch, self.prefix + topic, partition=number)
+            for batch, (topic, number) in batches.items()
         ]
         receipts = dict(zip(batches, await asyncio.gather(*sent), strict=True))
         return [receipts[batch].offset + metadata.offset for batch, metadata in appended]

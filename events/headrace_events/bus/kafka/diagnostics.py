@@ -5,8 +5,9 @@ aiokafka reports every failure to connect as "Unable to bootstrap", so we connec
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 from aiokafka import errors
@@ -14,6 +15,7 @@ from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
 _PROBE_SECONDS = 2
+_connect = partial(create_conn, client_id="headrace")
 
 
 def missing_acl(error: BaseException, operation: str, topics: str) -> str | None:
@@ -56,7 +58,7 @@ async def _probe(
 ) -> str | None:
     was_connected = False
     try:
-        async with _connection(host, port, options) as connection:
+        with closing(await _connect(host, port, **options)) as connection:
             was_connected = True
             metadata = await connection.send(MetadataRequest([]))
     except (OSError, errors.KafkaError) as error:
@@ -119,9 +121,8 @@ async def _reason_for_hanging_up(host: str, port: int, options: Mapping[str, Any
             "does. Set kafka_cert_file and kafka_key_file to one that it trusts."
         )
     if context:
-        with suppress(OSError, errors.KafkaError):
-            async with _connection(host, port, {}):
-                return "this port does not speak TLS. Use one that does, or set kafka_tls = false."
+        with suppress(OSError, errors.KafkaError), closing(await _connect(host, port)):
+            return "this port does not speak TLS. Use one that does, or set kafka_tls = false."
     return None
 
 
@@ -134,15 +135,6 @@ async def _speaks_tls(host: str, port: int) -> bool:
     except OSError:
         pass
     return False
-
-
-@asynccontextmanager
-async def _connection(host: str, port: int, options: Mapping[str, Any]) -> AsyncIterator[Any]:
-    connection = await create_conn(host, port, client_id="headrace", **options)
-    try:
-        yield connection
-    finally:
-        connection.close()
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

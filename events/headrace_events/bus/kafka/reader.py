@@ -1,8 +1,5 @@
 """Reading given partitions from given offsets, with no consumer group deciding for us."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
 from headrace_events.bus.interface import Reader
 from headrace_events.bus.kafka.aiokafka_internals import Consumer
 from headrace_events.bus.kafka.clients import CALL_SECONDS, Clients
@@ -22,15 +19,6 @@ class KafkaReader(Reader):
         consumer.assign(list(self._partitions))
         for located, partition in self._partitions.items():
             consumer.seek(located, start[partition])
-
-    @classmethod
-    @asynccontextmanager
-    async def open(
-        cls, clients: Clients, start: Positions, group: str | None = None
-    ) -> AsyncIterator[Reader]:
-        consumer = clients.consumer(group_id=group and clients.prefix + group)
-        async with clients.started(consumer):
-            yield cls(clients, consumer, start)
 
     async def read(self, seconds: float) -> list[Delivery]:
         self._consumer.set_fetch_wait(_WAITING_FETCH_MS)

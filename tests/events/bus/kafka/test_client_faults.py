@@ -258,7 +258,7 @@ async def main():
         await bus.create([topics.PLANNER_STATE], 1)
         for _ in range(2):
             async with bus.own(Partition("planner-state", 0), pathlib.Path(sys.argv[3])) as owner:
-                await owner.writer.commit([], {"k": b"v"})
+                await owner.commit([], {"k": b"v"})
     after = contents()
     del before[aiokafka.AIOKafkaProducer, "_PRODUCER_CLIENT_ID_SEQUENCE"]  # its own counter
     print("changed:", [key for key, it in before.items() if after.get(key) is not it])

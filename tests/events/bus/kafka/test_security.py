@@ -138,7 +138,7 @@ async def test_work_goes_on_when_the_broker_ends_each_sasl_session(broker, names
                     await bare.describe_cluster()
                 except KafkaConnectionError:
                     expiries += 1
-                await owner.writer.commit([Record(A, None, b"once")], {"k": b"v"})
+                await owner.commit([Record(A, None, b"once")], {"k": b"v"})
                 await bus.publish([Record(A, None, b"once")])
                 commits += 2
                 assert await bus.identity()
