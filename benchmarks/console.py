@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 
 from benchmarks.stage import stage
-from headrace.client.bus.readers import read_whole
 from headrace.history import fold
 from headrace_events import topics
 from headrace_events.config.loading import load_settings
@@ -112,8 +111,8 @@ async def multiply(site, daily):
     The pages cannot tell, and running them all would take ten minutes."""
     async with connect(load_settings(None, bus=site.bus)) as installation:
         real = [
-            *await read_whole(installation, topics.RUN_STATUS),
-            *await read_whole(installation, topics.TASK_STATUS),
+            *[each async for _, each in installation.read_whole(topics.RUN_STATUS)],
+            *[each async for _, each in installation.read_whole(topics.TASK_STATUS)],
         ]
         item = [each for each in real if getattr(each, "task", None) == "double[0]"]
         *_, whole = (each for each in real if getattr(each, "task", None) == "double")

@@ -49,12 +49,9 @@ class Redeployer:
             gone, self._named = self._named - loaded.named, loaded.named
             now = await asyncio.to_thread(self._stat_files)
             # A file that this load was the first to name counts as loaded only if it is older.
-            stats = {
-                file: now[file] for file in now if file in loaded.named and now[file][0] < began
-            }
-            self._stats = stats | {
-                f: s for f, s in self._stats.items() if f in now or f not in gone
-            }
+            stats = {file: now[file] for file in now.keys() & loaded.named if now[file][0] < began}
+            kept = {file: at for file, at in self._stats.items() if file in now or file not in gone}
+            self._stats = stats | kept
         loaded = with_settings(loaded, self._settings)
         loaded.require_workflows()
         self._watched = loaded.watched
@@ -87,9 +84,8 @@ class Redeployer:
         while True:
             began = time.monotonic()
             if await asyncio.to_thread(self._stat_files) == self._stats:
-                await asyncio.sleep(
-                    max(_POLL_SECONDS, (time.monotonic() - began) / _MAX_CPU_FRACTION)
-                )
+                spent = time.monotonic() - began
+                await asyncio.sleep(max(_POLL_SECONDS, spent / _MAX_CPU_FRACTION))
                 continue
             try:
                 await self.deploy(await self.load(), installation, history)

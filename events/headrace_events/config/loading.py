@@ -44,7 +44,7 @@ def load_settings(
         if value is not None
     }
     general, targets = _from_files(project)
-    ambient = _from_environment(os.environ)
+    ambient = _from_environment()
     target = (general | ambient | given).get("target")
     # Where this file has targets, one that it lacks could mean the wrong installation.
     is_unknown = target is not None and target not in targets
@@ -195,11 +195,11 @@ def _from_table(table: Mapping[str, Any], path: Path, within: str) -> dict[str, 
     return values
 
 
-def _from_environment(environment: Mapping[str, str]) -> dict[str, Any]:
+def _from_environment() -> dict[str, Any]:
     values = {}
     for name in Settings.__struct_fields__:
         padding = "\r\n" if name == "kafka_password" else None  # its spaces count
-        text = environment.get(_PREFIX + name.upper(), "").strip(padding)
+        text = os.environ.get(_PREFIX + name.upper(), "").strip(padding)
         if name not in _TABLES and text:
             value = [part.strip() for part in text.split(",")] if name in _LISTS else text
             values[name] = parse_setting(name, value, _PREFIX + name.upper())

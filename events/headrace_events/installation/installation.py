@@ -109,6 +109,13 @@ class Installation:
             return message
         return encoding.decode(delivery)
 
+    async def read_whole(self, topic: Topic) -> AsyncIterator[tuple[Delivery, Message]]:
+        ends = await self.bus.ends(self.partitions(topic))
+        async with self.bus.read(dict.fromkeys(ends, 0)) as reader:
+            async for batch in reader.until(ends):
+                for record in encoding.decode_public(batch):
+                    yield record
+
     async def publish(self, *messages: Message) -> list[int]:
         return await self.bus.publish([self.record(message) for message in messages])
 

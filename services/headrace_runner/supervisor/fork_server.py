@@ -23,17 +23,10 @@ class ForkServer:
         self.preload = preload
         self._packages = _state_of_packages()
         self._requests, theirs = socket.socketpair()
+        command = [environment.python, "-u", "-P", "-m", "headrace_runner.worker"]
         with theirs:
             self._process = subprocess.Popen(
-                [
-                    environment.python,
-                    "-u",
-                    "-P",
-                    "-m",
-                    "headrace_runner.worker",
-                    f"{theirs.fileno()}",
-                    *([preload] if preload else ()),
-                ],
+                [*command, str(theirs.fileno()), *([preload] if preload else ())],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -4,7 +4,7 @@ import asyncio
 import heapq
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -83,14 +83,14 @@ class BusResponder(Responder):
 async def updates_of(installation: Installation, asset: str) -> bytes:
     """As events, oldest first. Producers key their records as they like, so all are read."""
     by_partition = defaultdict(list)
-    async for delivery, update in _read(installation, topics.ASSET_UPDATES):
+    async for delivery, update in installation.read_whole(topics.ASSET_UPDATES):
         if isinstance(update, AssetUpdate) and update.asset == asset:
             by_partition[delivery.partition].append((delivery, update))
     records = list(heapq.merge(*by_partition.values(), key=lambda each: each[0].appended_at))
     refused = set()
     # Most runners never need the permission to read dead letters.
     if any(_is_misnamed(delivery) for delivery, _ in records):
-        async for _, letter in _read(installation, topics.DEAD_LETTERS):
+        async for _, letter in installation.read_whole(topics.DEAD_LETTERS):
             if isinstance(letter, DeadLetter):
                 refused.add(asset_updates.refused_record(letter))
     events: dict[object, Event] = {}
@@ -102,16 +102,6 @@ async def updates_of(installation: Installation, asset: str) -> bytes:
                 event = asset_updates.event_of(asset_updates.checked(update), *origin, time)
                 events.setdefault(asset_updates.repeat_key(update) or origin, event)
     return msgspec.json.encode(sorted(events.values(), key=lambda event: event.time))
-
-
-async def _read(
-    installation: Installation, topic: topics.Topic
-) -> AsyncIterator[tuple[Delivery, Message]]:
-    ends = await installation.bus.ends(installation.partitions(topic))
-    async with installation.bus.read(dict.fromkeys(ends, 0)) as reader:
-        async for batch in reader.until(ends):
-            for record in encoding.decode_public(batch):
-                yield record
 
 
 def _is_misnamed(delivery: Delivery) -> bool:

@@ -58,9 +58,8 @@ class MaskedLog:
     def write(self, data: bytes) -> None:
         log = self._log or self._open()
         if not self._secrets.masker.is_empty:
-            text, self._held_back = self._secrets.masker.release(
-                self._held_back + self._decode(data)
-            )
+            text = self._held_back + self._decode(data)
+            text, self._held_back = self._secrets.masker.release(text)
             data = text.encode(errors="surrogateescape")
         log.write(data)
 

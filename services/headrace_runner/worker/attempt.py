@@ -84,12 +84,10 @@ def run_attempt(
     except Skip as skip:
         return Finished(Outcome.SKIPPED, error=tracebacks.printable(str(skip)) or None)
     except ClassifiedFailure as failure:
-        message = " ".join(
-            filter(None, (tracebacks.report(failure.error, code_dir), failure.advice))
-        )
+        parts = tracebacks.report(failure.error, code_dir), failure.advice
         return Finished(
             Outcome.FAILED,
-            error=message,
+            error=" ".join(filter(None, parts)),
             retryable=failure.retryable,
             again_after=failure.again_after,
         )

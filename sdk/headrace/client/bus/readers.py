@@ -12,7 +12,6 @@ from headrace_events.installation.installation import Installation
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import Alert, RunStatus, TaskLog, TaskStatus
 from headrace_events.records import Delivery, Partition, Positions
-from headrace_events.topics import Topic
 
 _READ_SECONDS = 5
 
@@ -21,12 +20,6 @@ WatchStart = Awaitable[tuple[Installation, Positions]]
 
 def decode_messages(batch: Sequence[Delivery]) -> list[Message]:
     return [message for _, message in encoding.decode_public(batch)]
-
-
-async def read_whole(installation: Installation, topic: Topic) -> list[Message]:
-    ends = await installation.bus.ends(installation.partitions(topic))
-    async with installation.bus.read(dict.fromkeys(ends, 0)) as reader:
-        return [each async for batch in reader.until(ends) for each in decode_messages(batch)]
 
 
 async def statuses(

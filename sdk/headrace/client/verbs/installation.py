@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from headrace.client.audit import action, request_fields
-from headrace.client.bus import readers
 from headrace.client.declaration import VerbGroup, verb
 from headrace.client.http.routes import Sent
 from headrace.client.pruning import Pruned, Pruner, age_of
@@ -106,7 +105,7 @@ class InstallationVerbs(VerbGroup):
         }
         return [
             letter
-            for letter in await readers.read_whole(installation, topics.DEAD_LETTERS)
+            async for _, letter in installation.read_whole(topics.DEAD_LETTERS)
             if isinstance(letter, DeadLetter) and letter.id not in settled
         ]
 
