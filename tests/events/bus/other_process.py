@@ -21,13 +21,13 @@ async def count(bus, cache, limit):
     """Count up in state and on a topic, taking the partition back whenever it is lost."""
     while True:
         try:
-            async with bus.own(STATE, Path(cache)) as (state, writer):
+            async with bus.own(STATE, Path(cache)) as (state, commit):
                 number = int(state.get("count") or 0)
                 print("counting", flush=True)
                 while number < limit:
                     number += 1
                     value = b"%d" % number
-                    await writer.commit([Record(A, None, value)], {"count": value})
+                    await commit([Record(A, None, value)], {"count": value})
                 return
         except Unreachable:
             await asyncio.sleep(random.random() / 10)  # or they could fence each other for ever

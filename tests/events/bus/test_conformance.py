@@ -101,9 +101,9 @@ async def test_trimmed_records_are_gone_and_offsets_go_on(bus):
 
 
 async def test_a_commit_changes_topics_and_state_together(bus, tmp_path):
-    async with bus.own(STATE, tmp_path / "cache") as (state, writer):
-        await writer.commit(records(A, b"1") + records(B, b"2"), {"k/2": b"b", "k/1": b"a"})
-        await writer.commit([], {"k/2": None, "k/3": b"c", "other": b"d"})
+    async with bus.own(STATE, tmp_path / "cache") as (state, commit):
+        await commit(records(A, b"1") + records(B, b"2"), {"k/2": b"b", "k/1": b"a"})
+        await commit([], {"k/2": None, "k/3": b"c", "other": b"d"})
         assert state.get("k/2") is None
         assert list(state.scan("k/")) == [("k/1", b"a"), ("k/3", b"c")]
     assert await values_in(bus, A) == [b"1"]
@@ -112,9 +112,9 @@ async def test_a_commit_changes_topics_and_state_together(bus, tmp_path):
 
 async def test_a_commit_that_fails_part_way_leaves_no_trace(bus, tmp_path):
     fits = records(A, *[b"x" * 200_000] * 5)
-    async with bus.own(STATE, tmp_path / "cache") as (_, writer):
+    async with bus.own(STATE, tmp_path / "cache") as (_, commit):
         with pytest.raises(Unreachable):
-            await writer.commit(fits + records(B, b"x" * 2 * MAX_RECORD_BYTES), {"k": b"v"})
+            await commit(fits + records(B, b"x" * 2 * MAX_RECORD_BYTES), {"k": b"v"})
     async with bus.own(STATE, tmp_path / "cache") as (state, _):
         assert state.get("k") is None
     assert await values_in(bus, A) == []
@@ -143,19 +143,19 @@ async def test_owners_of_different_partitions_do_not_meet(bus, tmp_path):
 
 async def test_state_is_restored_after_the_cache_is_deleted(bus, tmp_path):
     entries = {f"k/{number:05}": b"%d" % number for number in range(2500)}
-    async with bus.own(STATE, tmp_path / "cache") as (_, writer):
-        await writer.commit([], {**entries, "k/gone": b"x"})
-        await writer.commit([], {"k/gone": None})
+    async with bus.own(STATE, tmp_path / "cache") as (_, commit):
+        await commit([], {**entries, "k/gone": b"x"})
+        await commit([], {"k/gone": None})
     shutil.rmtree(tmp_path / "cache", ignore_errors=True)
     async with bus.own(STATE, tmp_path / "cache") as (state, _):
         assert list(state.scan("k/")) == list(entries.items())
 
 
 async def test_an_old_cache_catches_up_with_what_another_owner_did(bus, tmp_path):
-    async with bus.own(STATE, tmp_path / "here") as (_, writer):
-        await writer.commit([], {"kept": b"1", "deleted": b"1"})
-    async with bus.own(STATE, tmp_path / "there") as (_, writer):
-        await writer.commit([], {"added": b"2", "deleted": None})
+    async with bus.own(STATE, tmp_path / "here") as (_, commit):
+        await commit([], {"kept": b"1", "deleted": b"1"})
+    async with bus.own(STATE, tmp_path / "there") as (_, commit):
+        await commit([], {"added": b"2", "deleted": None})
     async with bus.own(STATE, tmp_path / "here") as (state, _):
         assert list(state.scan("")) == [("added", b"2"), ("kept", b"1")]
 

@@ -75,9 +75,9 @@ async def test_a_commit_after_a_failed_send_publishes_half(bus, clients, namespa
         assert isinstance(refused.exception(), MessageSizeTooLargeError)
     assert await values_in(bus, PLAIN) == [b"half"]
 
-    async with bus.own(STATE, tmp_path) as (_, writer):
+    async with bus.own(STATE, tmp_path) as (_, commit):
         with pytest.raises(Unreachable):
-            await writer.commit([Record(PLAIN, None, b"ours"), Record(STRICT, None, TOO_LARGE)], {})
+            await commit([Record(PLAIN, None, b"ours"), Record(STRICT, None, TOO_LARGE)], {})
     async with bus.own(STATE, tmp_path):
         assert await values_in(bus, PLAIN) == [b"half"]
 
@@ -114,10 +114,10 @@ async def test_a_fenced_producer_raises_errors_that_are_not_kafkas(bus, clients,
 
 
 async def test_compaction_leaves_an_empty_marker_that_wedges_a_reader(bus, tmp_path, monkeypatch):
-    async with bus.own(STATE, tmp_path / "first") as (_, writer):
+    async with bus.own(STATE, tmp_path / "first") as (_, commit):
         # A transaction that names the partition and ends before writing leaves only a marker.
         with pytest.raises(Unreachable):
-            await writer.commit([], {"k": TOO_LARGE})
+            await commit([], {"k": TOO_LARGE})
     async with bus.own(STATE, tmp_path / "first"):
         pass
 
@@ -142,7 +142,9 @@ async def test_commit_and_stop_outlast_their_timeout_while_the_broker_is_silent(
     bare = AIOKafkaProducer(
         bootstrap_servers=kafka.servers, transactional_id=namespace, request_timeout_ms=200
     )
-    async with clients.started(bare), bus.own(STATE, tmp_path) as (_, writer):
+    ours = clients.producer(f"{namespace}.state-0")
+    monkeypatch.setattr(guards.Clients, "producer", lambda *_: ours)
+    async with clients.started(bare), bus.own(STATE, tmp_path) as (_, commit):
         await bare.begin_transaction()
         await bare.send_and_wait(f"{namespace}.plain", b"bare")
         with kafka.frozen():
@@ -150,9 +152,9 @@ async def test_commit_and_stop_outlast_their_timeout_while_the_broker_is_silent(
             calls = [asyncio.create_task(call) for call in (bare.commit_transaction(), bare.stop())]
             monkeypatch.setattr(guards, "CALL_SECONDS", 2)
             with pytest.raises(Unreachable, match=kafka.servers):
-                await writer.commit([], {"k": b"unknown"})
+                await commit([], {"k": b"unknown"})
             assert [call.done() for call in calls] == [False, False]
-            await guards.discard(writer.producer)
+            await guards.discard(ours)
         for call in calls:
             call.cancel()
 
@@ -234,7 +236,7 @@ async def test_a_transaction_straight_after_another_is_retried_within_a_millisec
     monkeypatch.setattr(aiokafka_internals._AddPartitions, "handle_response", record_backoff)
     async with bus.own(STATE, tmp_path) as (_, writer), asyncio.timeout(30):
         while 0.001 not in backoffs:
-            await writer.commit([Record(PLAIN, None, b"next")], {})
+            await commit([Record(PLAIN, None, b"next")], {})
 
 
 USE_THE_BUS_BESIDE_OWN_AIOKAFKA = """

@@ -162,8 +162,8 @@ async def test_a_missing_acl_is_named_and_granting_it_is_enough(
         broker.grant([(namespace, operation, kind, f"{namespace}.{grant or name}")])
 
     async def own():
-        async with bus.own(STATE, tmp_path) as (_, writer):
-            await writer.commit([], {"k": b"v"})
+        async with bus.own(STATE, tmp_path) as (_, commit):
+            await commit([], {"k": b"v"})
 
     async def join():
         async with bus.join(STATE_TOPIC) as membership:
