@@ -15,22 +15,23 @@ class BoundedCache(OrderedDict[Key, Value]):
     """
 
     def __init__(self, capacity: int) -> None:
-        self._room = capacity
-        self._weights: dict[Key, int] = {}  # other than 1
+        self._capacity = capacity
+        # Only weight above 1 is counted, so that threads can share a cache whose entries have none.
+        self._extra_weights: dict[Key, int] = {}
+        self._extra_total = 0
 
     def put(self, key: Key, value: Value, weight: int = 1) -> None:
         if key in self:
             self.take(key)
-        self._room -= weight
-        while self._room < 0 and self:
-            self._room += self._weights.pop(self.popitem(last=False)[0], 1)
         self[key] = value
         if weight != 1:
-            self._weights[key] = weight
+            self._extra_weights[key] = weight - 1
+            self._extra_total += weight - 1
+        while len(self) + self._extra_total > self._capacity and len(self) > 1:
+            self._extra_total -= self._extra_weights.pop(self.popitem(last=False)[0], 0)
 
     def take(self, key: Key) -> Value | None:
-        if key in self:
-            self._room += self._weights.pop(key, 1)
+        self._extra_total -= self._extra_weights.pop(key, 0)
         return self.pop(key, None)
 
     def get_or_make(

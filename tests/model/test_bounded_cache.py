@@ -1,3 +1,6 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 from headrace_model.bounded_cache import BoundedCache
 
 
@@ -34,3 +37,21 @@ def test_an_entry_that_is_asked_for_again_is_made_once_and_outlasts_others():
     for key in "abaca":
         assert cache.get_or_make(key, lambda key=key: made.append(key) or key, len) == key
     assert (made, list(cache)) == (["a", "b", "c"], ["c", "a"])
+
+
+def test_threads_that_put_the_same_keys_cost_it_no_capacity():
+    cache, interval = BoundedCache(1000), sys.getswitchinterval()
+
+    def fill(_):
+        for number in range(50_000):
+            cache.put(number % 1500, number)
+
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(fill, range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    for number in range(2000):
+        cache.put(f"later {number}", number)
+    assert len(cache) == 1000
