@@ -234,7 +234,7 @@ async def test_a_transaction_straight_after_another_is_retried_within_a_millisec
         return backoffs[-1]
 
     monkeypatch.setattr(aiokafka_internals._AddPartitions, "handle_response", record_backoff)
-    async with bus.own(STATE, tmp_path) as (_, writer), asyncio.timeout(30):
+    async with bus.own(STATE, tmp_path) as (_, commit), asyncio.timeout(30):
         while 0.001 not in backoffs:
             await commit([Record(PLAIN, None, b"next")], {})
 
