@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from headrace_console.error_responses import problem
-from headrace_console.listening import LOOPBACK
+from headrace_console.ports import LOOPBACK
 from headrace_model.limits import BUNDLE_BYTES, MIB, describe_size
 
 BODY_BYTES = MIB

@@ -10,11 +10,11 @@ from headrace_events.processor.loop import Processor
 from headrace_events.system.aio import retrying
 from headrace_events.system.threads import in_own_thread
 from headrace_model.errors import UsageError
+from headrace_notifier.apprise_client import send
 from headrace_notifier.core.notification import Notification
 from headrace_notifier.core.outbox import DUE, OutboxEntry, key_of
 from headrace_notifier.log_tail import log_tail
 from headrace_notifier.receipts import Receipts
-from headrace_notifier.sending import send
 
 _SEND_SECONDS = 60
 _LOG_SECONDS = 10

@@ -7,7 +7,7 @@ from datetime import MAXYEAR, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from headrace_model.schedule.direction import SECOND, Direction
+from headrace_model.schedule.search_direction import SECOND, Direction
 
 # croniter is slow to import and defining a schedule does not need it, so it loads on first use.
 if TYPE_CHECKING:

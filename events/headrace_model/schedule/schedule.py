@@ -11,7 +11,7 @@ Clock changes are treated as Unix cron treats them, in both dialects:
 from datetime import UTC, datetime
 
 from headrace_model.schedule.dialects import parse
-from headrace_model.schedule.direction import SECOND, Direction
+from headrace_model.schedule.search_direction import SECOND, Direction
 from headrace_model.schedule.zones import zone_named
 
 # Searches start inside these, so that the local time can be held in any zone.

@@ -9,7 +9,7 @@ from functools import cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from headrace_model.errors import DefinitionError
-from headrace_model.schedule.direction import SECOND, Direction
+from headrace_model.schedule.search_direction import SECOND, Direction
 
 _OFFSET = re.compile(r"(?:GMT|UTC?)?([+-])(\d\d?)(?::?(\d\d)(?::?00)?)?")
 # IANA's fixed zones are whole hours from UTC, but these places do not change their clocks.

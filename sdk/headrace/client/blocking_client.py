@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import Self
 
 from headrace.client.async_client import AsyncClient
-from headrace.client.declaration import Answer, Blocking
+from headrace.client.verb_decorator import Answer, Blocking
 from headrace.client.verbs import Verbs
 
 

@@ -8,8 +8,8 @@ from fastapi import Query, Request, Response
 from msgspec.structs import asdict
 
 from headrace.client.async_client import AsyncClient
-from headrace.client.declaration import VerbGroup, routes_of
 from headrace.client.http.routes import Page, Route, Sent
+from headrace.client.verb_decorator import VerbGroup, routes_of
 from headrace_console.api.input_checks import NoBody
 from headrace_console.api.routing import json_response, route
 from headrace_console.authorization import Client

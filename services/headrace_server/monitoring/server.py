@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from urllib.parse import unquote
 
-from headrace_console.listening import listen
+from headrace_console.ports import listen
 from headrace_server.monitoring.monitor import Monitor, unavailable
 
 _TIMEOUT_SECONDS = 10

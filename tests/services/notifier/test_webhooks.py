@@ -5,8 +5,8 @@ import json
 import pytest
 import requests
 
+from headrace_notifier.apprise_client import send
 from headrace_notifier.core.notification import Notification
-from headrace_notifier.sending import send
 from tests.support.cores import START
 from tests.support.web_server import WebServer
 

@@ -9,8 +9,8 @@ from msgspec import Meta, Raw
 
 from headrace.authoring.triggers import Asset, asset_name
 from headrace.client.audit import action
-from headrace.client.declaration import VerbGroup, composite, verb
 from headrace.client.http.routes import Sent
+from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.history.documents import AssetDocument
 from headrace.history.local_copy import History
 from headrace_events import topics

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 from headrace.bundles.selection import root_of
 from headrace.client.bus.backend import BusBackend
-from headrace.client.declaration import VerbGroup, composite, verb
 from headrace.client.deploy import submissions
 from headrace.client.deploy.draft import DeployResult, Draft, record_failure
 from headrace.client.deploy.git import origin_of
 from headrace.client.deploy.shipped_settings import not_deployed, with_settings
 from headrace.client.deploy.submissions import Source, Submission, source_of
+from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.loaders.project import LoadedProject, load_project
 from headrace_events import topics
 from headrace_model.errors import Forbidden, HeadraceError, NoInstallation, UsageError

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from headrace.client.audit import action, request_fields
-from headrace.client.declaration import VerbGroup, verb
 from headrace.client.http.routes import Sent
 from headrace.client.pruning import Pruned, Pruner, age_of
+from headrace.client.verb_decorator import VerbGroup, verb
 from headrace.history.documents import Health
 from headrace_events import topics
 from headrace_events.messages.notifier_inbox import AskNotifier

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from headrace.client.audit import request_fields
 from headrace.client.bus.backend import BusBackend
-from headrace.client.declaration import VerbGroup, composite, verb
+from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.client.verbs.arguments import Label, Params, params_as_json
 from headrace.client.verbs.runs import Started
 from headrace_events.messages.operations import RepairRun, TaskAddress

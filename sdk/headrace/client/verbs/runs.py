@@ -13,9 +13,9 @@ from headrace.client import explanations
 from headrace.client.audit import request_fields
 from headrace.client.bus import readers
 from headrace.client.bus.rpc import QUICK_SECONDS, NoReply
-from headrace.client.declaration import VerbGroup, composite, stream, verb
 from headrace.client.http.backend import reconnecting
 from headrace.client.http.routes import RequestsRuns, Sent
+from headrace.client.verb_decorator import VerbGroup, composite, stream, verb
 from headrace.client.verbs.arguments import Label
 from headrace.history.documents import LogLine, RunDocument, RunSummary, Status
 from headrace.history.runs import RunFilter

@@ -19,8 +19,8 @@ from headrace.client.backfills import (
     request_for,
     slots_between,
 )
-from headrace.client.declaration import Verb, composite, verb
 from headrace.client.http.routes import Body, Sent
+from headrace.client.verb_decorator import Verb, composite, verb
 from headrace.client.verbs.arguments import Params
 from headrace.client.verbs.runs import RunVerbs, Started
 from headrace.history.documents import RunDocument

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from headrace.client.audit import action, user
-from headrace.client.declaration import VerbGroup, verb
+from headrace.client.verb_decorator import VerbGroup, verb
 from headrace_events.installation.tokens import ROLES, SIGN_IN, Role, digest_of_secret, new_secret
 from headrace_events.messages.operations import TokenSet
 from headrace_model.errors import NotFound, UsageError, suggest

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from headrace.client.audit import action
-from headrace.client.declaration import VerbGroup, composite, verb
+from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace_events.messages.operations import VariableSet
 from headrace_model import limits
 from headrace_model.errors import NotFound, suggest

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from headrace.client.audit import request_fields
-from headrace.client.declaration import VerbGroup, composite, verb
 from headrace.client.http.routes import Body
+from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.client.verbs.arguments import Label
 from headrace.history.documents import WorkflowDocument
 from headrace.history.runs import RunFilter

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from headrace.kinds.scripts import spark
+from headrace.kinds.sql.lexer import read_tokens
 from headrace.kinds.sql.run_script import Rows, run_sql, shared_session
 from headrace.kinds.sql.sessions import Session
 from headrace.kinds.sql.statements import split
-from headrace.kinds.sql.tokens import read_tokens
 from headrace.templating.pieces import value_of
 from headrace_model.errors import BadValue, suggest
 

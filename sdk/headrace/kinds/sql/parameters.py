@@ -6,8 +6,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from headrace.kinds.sql.lexer import ScriptError, Token, syntax_of
 from headrace.kinds.sql.statements import Statement
-from headrace.kinds.sql.tokens import ScriptError, Token, syntax_of
 from headrace.templating.environment import Identifier
 from headrace.templating.pieces import JOINED, as_text, value_of
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from headrace.extending import context
+from headrace.kinds.sql.lexer import read_tokens
 from headrace.kinds.sql.parameters import Bound, bind
 from headrace.kinds.sql.sessions import ResultSet, Session, open_session
 from headrace.kinds.sql.statements import has_own_transactions, split
-from headrace.kinds.sql.tokens import read_tokens
 from headrace.templating.pieces import Pieces
 from headrace_model import limits
 from headrace_model.errors import HeadraceError

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 
-from headrace.kinds.sql.tokens import ScriptError, Token
+from headrace.kinds.sql.lexer import ScriptError, Token
 
 _ROUTINES = {"trigger", "function", "procedure"}
 _TRANSACTION_MODES = {"deferred", "immediate", "exclusive", "isolation", "read"}

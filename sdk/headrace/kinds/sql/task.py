@@ -17,10 +17,10 @@ from headrace.extending import (
     project_root,
     template,
 )
+from headrace.kinds.sql.lexer import SYNTAXES, ScriptError, read_tokens
 from headrace.kinds.sql.parameters import Driver, bind
 from headrace.kinds.sql.run_script import Rows, run_sql
 from headrace.kinds.sql.statements import Statement, has_own_transactions, split
-from headrace.kinds.sql.tokens import SYNTAXES, ScriptError, read_tokens
 from headrace.templating.pieces import UNKNOWN
 from headrace_model import limits
 from headrace_model.bindings import Template

@@ -5,8 +5,8 @@ import json
 import pytest
 import requests
 
+from headrace_notifier.apprise_client import send
 from headrace_notifier.core.notification import FailedAttempt, Notification
-from headrace_notifier.sending import send
 from tests.support.cores import START
 
 SLACK = "slack://T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ"

@@ -9,7 +9,7 @@ import pytest
 from fastapi import APIRouter
 
 from headrace import AsyncClient, Client, UsageError
-from headrace.client.declaration import Verb, VerbGroup, verb
+from headrace.client.verb_decorator import Verb, VerbGroup, verb
 from headrace.client.verbs import Verbs
 from headrace.client.verbs.arguments import Label
 from headrace.history.local_copy import History
