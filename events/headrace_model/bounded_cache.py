@@ -1,7 +1,8 @@
 """A cache that drops its oldest entries to stay within a capacity."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import repeat
 from typing import TypeVar
 
 Key = TypeVar("Key")
@@ -21,12 +22,22 @@ class BoundedCache(OrderedDict[Key, Value]):
         self._extra_total = 0
 
     def put(self, key: Key, value: Value, weight: int = 1) -> None:
-        if key in self:
-            self.take(key)
+        self.pop(key, None)
         self[key] = value
-        if weight != 1:
+        if weight != 1 or key in self._extra_weights:
+            self._extra_total += weight - 1 - self._extra_weights.get(key, 0)
             self._extra_weights[key] = weight - 1
-            self._extra_total += weight - 1
+        self._trim()
+
+    def put_all(self, entries: Mapping[Key, Value], weight_of_each: int) -> None:
+        """Quicker than a `put` for each. An entry that is replaced keeps its age."""
+        replaced = sum(map(self._extra_weights.get, entries, repeat(0)))
+        self._extra_total += len(entries) * (weight_of_each - 1) - replaced
+        self._extra_weights.update(zip(entries, repeat(weight_of_each - 1)))
+        self.update(entries)
+        self._trim()
+
+    def _trim(self) -> None:
         while len(self) + self._extra_total > self._capacity and len(self) > 1:
             self._extra_total -= self._extra_weights.pop(self.popitem(last=False)[0], 0)
 

@@ -23,6 +23,15 @@ def test_a_replaced_or_taken_entry_gives_its_weight_back():
     assert cache == {"c": 4, "d": 5}
 
 
+def test_entries_that_are_put_together_weigh_as_if_put_singly():
+    cache = BoundedCache(10)
+    cache.put("a", 1, weight=9)
+    cache.put_all({"a": 2, "b": 3}, 5)
+    assert cache == {"a": 2, "b": 3}
+    cache.put_all({"c": 4}, 5)
+    assert cache == {"b": 3, "c": 4}
+
+
 def test_an_entry_heavier_than_the_capacity_stays_only_until_the_next():
     cache = BoundedCache(10)
     cache.put("small", 1)

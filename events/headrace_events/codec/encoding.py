@@ -3,7 +3,7 @@
 import io
 import json
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -132,7 +132,9 @@ def decode(delivery: Delivery, *, check_field_names: bool = True) -> Message:
         raise BadValue(f"The record is not a valid {schema.kind.__name__}: {error!r}") from None
 
 
-def decode_public(batch: Iterable[Delivery]) -> Iterator[tuple[Delivery, Message]]:
+def decode_public(
+    batch: Iterable[Delivery], decode: Callable[..., Message] = decode
+) -> Iterator[tuple[Delivery, Message]]:
     """For readers of topics that others may write to: what is not a message is skipped."""
     for delivery in batch:
         with suppress(BadValue):

@@ -102,12 +102,12 @@ class Installation:
     def _find_route(self, topic: str, key: str) -> tuple[Partition, bytes]:
         return self.partition_for(topics.BY_NAME[topic], key), key.encode()
 
-    def decode(self, delivery: Delivery) -> Message:
+    def decode(self, delivery: Delivery, *, check_field_names: bool = True) -> Message:
         """As `encoding.decode`, but free for a message that this process has just encoded."""
         message = self._just_encoded.get(delivery.value or b"")
         if message is not None and message.topic.name == delivery.partition.topic:
             return message
-        return encoding.decode(delivery)
+        return encoding.decode(delivery, check_field_names=check_field_names)
 
     async def read_whole(self, topic: Topic) -> AsyncIterator[tuple[Delivery, Message]]:
         ends = await self.bus.ends(self.partitions(topic))

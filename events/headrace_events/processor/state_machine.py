@@ -90,8 +90,9 @@ class StateMachine:
         return entries >= most_entries or size >= _TRANSACTION_BYTES
 
     def committed(self) -> None:
-        for key, row in self.pending.rows.items():
-            self._cache.put(key, row, len(self.pending.changes[key] or b"") + _CACHE_ROW_OVERHEAD)
+        if rows := self.pending.rows:
+            size = sum(map(len, filter(None, self.pending.changes.values())))
+            self._cache.put_all(rows, size // len(rows) + _CACHE_ROW_OVERHEAD)
         self.pending = Transaction()
         self.fetched.clear()
 

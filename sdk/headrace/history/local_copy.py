@@ -87,7 +87,7 @@ class History(Deployments):
 
     async def fold_in(self, batch: Sequence[Delivery], read_to: Positions) -> None:
         """Fold in what a reader that started at `positions` has read."""
-        messages = list(encoding.decode_public(batch))
+        messages = list(encoding.decode_public(batch, self._installation.decode))
         attached = {
             delivery.offset: await self._blobs.unpack(
                 each.definitions if isinstance(each, Deployment) else each.kept

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import AsyncIterator, Collection
 from contextlib import ExitStack, asynccontextmanager
 from datetime import timedelta
-from functools import partial
+from functools import lru_cache, partial
 from itertools import count
 
 import msgspec
@@ -43,7 +43,7 @@ class _WorkPreload(msgspec.Struct):
 
 
 _decode_preload = msgspec.json.Decoder(_WorkPreload).decode
-_decode_policy = msgspec.json.Decoder(Policy).decode
+_decode_policy = lru_cache(maxsize=256)(msgspec.json.Decoder(Policy).decode)
 
 
 class Executor:

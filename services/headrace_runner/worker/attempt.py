@@ -113,7 +113,9 @@ def _completed(completion: Completion, call: Call) -> Finished:
         return Finished(Outcome.RESCHEDULED, again_after=completion.poll_again_after)
     values = _encoded(context.values, "The set of values")
     emits = _encoded(context.updates, "The set of emitted updates")
-    place = tracebacks.defined_at(code.function, context.code_dir) if code else ""
+    place = ""
+    if code and completion.result is not None:
+        place = tracebacks.defined_at(code.function, context.code_dir)
     result = to_json(completion.result, f"The result of {context.task!r}{place}")
     return Finished(
         Outcome.SUCCEEDED,

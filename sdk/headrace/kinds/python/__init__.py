@@ -35,7 +35,7 @@ def execute(call: Call) -> Completion:
 def _call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
     try:
         result = function(*args, **kwargs)
-        if not inspect.isawaitable(result):
+        if result is None or not inspect.isawaitable(result):
             return result
         from headrace.kinds.python import event_loop
 
