@@ -1,6 +1,5 @@
 """A cache that drops its oldest entries to stay within a capacity."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from itertools import repeat
 from typing import TypeVar
@@ -9,7 +8,7 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-class BoundedCache(OrderedDict[Key, Value]):
+class BoundedCache(dict[Key, Value]):
     """Read it as a dict, at a dict's speed, but add and remove only with the methods below.
 
     The newest entry always stays, even if it alone weighs more than the capacity.
@@ -22,12 +21,14 @@ class BoundedCache(OrderedDict[Key, Value]):
         self._extra_total = 0
 
     def put(self, key: Key, value: Value, weight: int = 1) -> None:
-        self.pop(key, None)
+        if key in self:
+            self.take(key)
         self[key] = value
-        if weight != 1 or key in self._extra_weights:
-            self._extra_total += weight - 1 - self._extra_weights.get(key, 0)
+        if weight != 1:
             self._extra_weights[key] = weight - 1
-        self._trim()
+            self._extra_total += weight - 1
+        if len(self) + self._extra_total > self._capacity:
+            self._trim()
 
     def put_all(self, entries: Mapping[Key, Value], weight_of_each: int) -> None:
         """Quicker than a `put` for each. An entry that is replaced keeps its age."""
@@ -35,11 +36,17 @@ class BoundedCache(OrderedDict[Key, Value]):
         self._extra_total += len(entries) * (weight_of_each - 1) - replaced
         self._extra_weights.update(zip(entries, repeat(weight_of_each - 1)))
         self.update(entries)
-        self._trim()
+        if len(self) + self._extra_total > self._capacity:
+            self._trim()
 
     def _trim(self) -> None:
-        while len(self) + self._extra_total > self._capacity and len(self) > 1:
-            self._extra_total -= self._extra_weights.pop(self.popitem(last=False)[0], 0)
+        """Drop at least a quarter of the entries, so that most puts have nothing to drop."""
+        keys = list(self)
+        for dropped, key in enumerate(keys[:-1]):
+            if dropped >= len(keys) // 4 and len(self) + self._extra_total <= self._capacity:
+                break
+            self.pop(key, None)
+            self._extra_total -= self._extra_weights.pop(key, 0)
 
     def take(self, key: Key) -> Value | None:
         self._extra_total -= self._extra_weights.pop(key, 0)
@@ -51,5 +58,8 @@ class BoundedCache(OrderedDict[Key, Value]):
         """Unlike a plain read, this makes the entry the newest."""
         if key not in self:
             self.put(key, value := make(), weigh(value))
-        self.move_to_end(key)
-        return self[key]
+        return self.renew(key)
+
+    def renew(self, key: Key) -> Value:
+        self[key] = value = self.pop(key)
+        return value

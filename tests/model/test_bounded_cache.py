@@ -61,6 +61,5 @@ def test_threads_that_put_the_same_keys_cost_it_no_capacity():
             list(pool.map(fill, range(4)))
     finally:
         sys.setswitchinterval(interval)
-    for number in range(2000):
-        cache.put(f"later {number}", number)
-    assert len(cache) == 1000
+    sizes = [cache.put(f"later {number}", number) or len(cache) for number in range(2000)]
+    assert max(sizes[1000:]) == 1000

@@ -53,8 +53,7 @@ class Blobs:
             async with self._reading:
                 if blob.digest not in self._cache:
                     self._cache.put(blob.digest, await self._read(blob), blob.size)
-        self._cache.move_to_end(blob.digest)
-        return self._cache[blob.digest]
+        return self._cache.renew(blob.digest)
 
     async def _read(self, blob: Blob) -> bytes:
         partition = Partition(topics.BLOBS.name, blob.partition)
