@@ -1,7 +1,7 @@
 """A cache that drops its oldest entries to stay within a capacity."""
 
 from collections.abc import Callable, Mapping
-from itertools import repeat
+from itertools import islice, repeat
 from typing import TypeVar
 
 Key = TypeVar("Key")
@@ -13,6 +13,8 @@ class BoundedCache(dict[Key, Value]):
 
     The newest entry always stays, even if it alone weighs more than the capacity.
     """
+
+    __slots__ = ("_capacity", "_extra_total", "_extra_weights")
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -36,17 +38,15 @@ class BoundedCache(dict[Key, Value]):
         self._extra_total += len(entries) * (weight_of_each - 1) - replaced
         self._extra_weights.update(zip(entries, repeat(weight_of_each - 1)))
         self.update(entries)
-        if len(self) + self._extra_total > self._capacity:
-            self._trim()
+        self._trim()
 
     def _trim(self) -> None:
-        """Drop at least a quarter of the entries, so that most puts have nothing to drop."""
-        keys = list(self)
-        for dropped, key in enumerate(keys[:-1]):
-            if dropped >= len(keys) // 4 and len(self) + self._extra_total <= self._capacity:
-                break
-            self.pop(key, None)
-            self._extra_total -= self._extra_weights.pop(key, 0)
+        """Drop a quarter of the entries at a time, so that most puts have nothing to drop."""
+        while len(self) + self._extra_total > self._capacity and len(self) > 1:
+            oldest = list(islice(self, len(self) // 4 or 1))
+            list(map(self.pop, oldest, repeat(None)))
+            if self._extra_weights:
+                self._extra_total -= sum(map(self._extra_weights.pop, oldest, repeat(0)))
 
     def take(self, key: Key) -> Value | None:
         self._extra_total -= self._extra_weights.pop(key, 0)
