@@ -1,15 +1,21 @@
 """How a task is attempted: retries, time limits, and where it runs."""
 
+import re
+from contextlib import suppress
 from datetime import timedelta
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
+from headrace_model.durations import parse_duration
+from headrace_model.errors import BadValue
 from headrace_model.names import derive_id
 
 DEFAULT_QUEUE = "default"
 EVERY_QUEUE = "*"  # among a runner's queues
 _LONGEST_DELAY = timedelta(days=365)
+_RATE = re.compile(r"\s*([0-9]{1,9})\s*/\s*([0-9]?)(.*[a-z])\s*")
+_RATE_UNITS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 
 
 class Retries(Struct, frozen=True, omit_defaults=True):
@@ -34,17 +40,43 @@ class Retries(Struct, frozen=True, omit_defaults=True):
         return timedelta(seconds=min(seconds, cap))
 
 
+class Rate(Struct, frozen=True):
+    """At most `count` starts in any span of `seconds`."""
+
+    count: int
+    seconds: float
+
+    def __str__(self) -> str:
+        span = round(self.seconds * 1000)
+        unit, size = next(each for each in _RATE_UNITS.items() if span % each[1] == 0)
+        return f"{self.count}/{'' if span == size else span // size}{unit}"
+
+
+def parse_rate(value: object) -> Rate:
+    if isinstance(value, str) and (match := _RATE.fullmatch(value)):
+        count, span = int(match[1]), (match[2] or "1") + match[3]
+        with suppress(BadValue):
+            seconds = parse_duration(span).total_seconds()
+            if count and seconds >= 0.001 and (match[2] or match[3].isalpha()):
+                return Rate(count, round(seconds, 3))
+    raise BadValue(
+        f"{value!r} is not a rate. Write a whole number of starts, from 1 to 999999999, and a "
+        "span of at least 1ms, as in '5/s', '100/m', '1000/h', '5000/d' or '10/30s'."
+    )
+
+
 class Limit(Struct, frozen=True, omit_defaults=True):
-    """Slots that tasks share across all workflows and runners, such as a pool's.
+    """Slots, a rate or both, that tasks share across all workflows and runners, as in a pool.
 
     A task starts once each of its limits has room for it.
     """
 
     name: str
-    slots: int
+    slots: int | None = None
     takes: int = 1
     per_run: bool = False  # each run has `slots` to itself
     counts_waiting: bool = False  # a task keeps its share while it is deferred
+    rate: Rate | None = None
 
 
 class Policy(Struct, frozen=True, omit_defaults=True):

@@ -1,4 +1,4 @@
-"""Checks across a project's workflows: names, references to each other, and cycles."""
+"""Checks across a project's workflows: names, references to each other, pools and cycles."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct
 from headrace_model.bindings import Literal
 from headrace_model.errors import BadValue, DefinitionError, suggest
 from headrace_model.params import resolve_params
+from headrace_model.policy import Rate
 from headrace_model.spec import ChildRun, Node, PartnerRun, Scope, Workflow
 from headrace_model.triggers import Asset, RunEnd
 from headrace_model.validation import find_cycle
@@ -84,12 +85,34 @@ def check_together(
         for node in workflow.root.all_nodes():
             if problem := _mismatch(node, by_name):
                 errors.append(DefinitionError(problem, node.where))
+    errors += _conflicting_rates(workflows)
     if cycle := endless_cycle({name: relations_of(each) for name, each in by_name.items()}):
         errors.append(DefinitionError(cycle))
     elif not errors and (tasks := find_cycle(_waits_between_tasks(by_name))):
         chain = " -> ".join(tasks[::-1])
         errors.append(DefinitionError(f"These tasks would wait for each other for ever: {chain}."))
     return errors, warnings
+
+
+def _conflicting_rates(workflows: Sequence[Workflow]) -> Iterator[DefinitionError]:
+    """A task that named the pool with no rate would not be counted, so that conflicts too."""
+    pools: dict[str, dict[Rate | None, tuple[str, Node]]] = defaultdict(dict)
+    for workflow in workflows:
+        for node in workflow.root.all_nodes():
+            for limit in node.policy.limits:
+                pools[limit.name].setdefault(limit.rate, (workflow.name, node))
+    for pool, rates in pools.items():
+        if len(rates) > 1:
+            uses = " and ".join(
+                f"{f'the rate {rate}' if rate else 'no rate'} for {node.name!r} of {name!r}"
+                for rate, (name, node) in rates.items()
+            )
+            _, last = [*rates.values()][-1]
+            yield DefinitionError(
+                f"The pool {pool!r} has {uses}. A pool has one rate: "
+                "define it once and share it, or give the pools different names.",
+                last.where,
+            )
 
 
 def _waits_between_tasks(workflows: Mapping[str, Workflow]) -> dict[str, list[str]]:

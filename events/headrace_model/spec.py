@@ -16,7 +16,7 @@ from headrace_model.params import Parameter
 from headrace_model.policy import Policy
 from headrace_model.triggers import Trigger
 
-SPEC_FORMAT = 3  # what this version writes. It reads the earlier ones too
+SPEC_FORMAT = 4  # what this version writes. It reads the earlier ones too
 DONE = "done"
 
 CallbackEvent = Literal["on_success", "on_failure", "on_retry"]

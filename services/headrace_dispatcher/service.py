@@ -3,6 +3,7 @@
 from structlog.typing import FilteringBoundLogger
 
 from headrace_dispatcher.core.dispatcher import Assign, Dispatcher, Tick
+from headrace_dispatcher.core.rates import StartsExpire
 from headrace_events import topics
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.attempts import AttemptEnded, Outcome, TaskAssigned
@@ -32,6 +33,6 @@ def dispatcher_service(installation: Installation) -> Service:
         changelog=topics.DISPATCHER_STATE,
         inputs=(topics.TASK_READY, topics.RUNNERS),
         make_core=lambda step, partition: Dispatcher(step, lease, inboxes),
-        timer_events=Tick | Assign,
+        timer_events=Tick | Assign | StartsExpire,
         log_message=_log_message,
     )

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -26,6 +27,7 @@ from headrace_model.states import TaskState
 from headrace_testing import runner
 from headrace_testing.driver import Driver
 from headrace_testing.project import Project
+from headrace_testing.ready_tasks import ReadyTasks
 from headrace_testing.results import Run, Update
 from headrace_trigger.core import child_runs
 
@@ -55,7 +57,7 @@ class Simulation:
         self._answers = answers
         self._max_polls = max_polls
         self._messages: deque[Message] = deque()
-        self._ready: dict[str, TaskReady] = {}
+        self._ready = ReadyTasks(planner.now)
         self._runs: dict[str, Run] = {}
         self._generations: Counter[str] = Counter()  # how many ancestors each run has
         self._waiting: dict[tuple[str, str], TaskStatus] = {}  # by run id and task, as is the next
@@ -75,19 +77,23 @@ class Simulation:
     def _take_a_step(self) -> bool:
         if self._messages:
             self._deliver(self._messages.popleft())
-        elif self._ready:
-            self._attempt(self._ready.pop(next(iter(self._ready))))
-        elif (due := self._planner.next_due) and not self._has_only_spent_sensors():
+        elif ready := self._ready.take():
+            self._attempt(ready)
+        elif (due := self._next_due()) and not self._has_only_spent_sensors():
+            self._ready.advance_to(due)
             self._messages += self._planner.advance_to(due)
         else:
             return False
         return True
 
+    def _next_due(self) -> datetime | None:
+        return min(filter(None, (self._planner.next_due, self._ready.next_due)), default=None)
+
     def _deliver(self, message: Message) -> None:
         match message:
-            case TaskReady(attempt):
-                self._ready[attempt.id] = message
-            case TaskWithdrawn(attempt) if self._ready.pop(attempt.id, None):
+            case TaskReady():
+                self._ready.add(message)
+            case TaskWithdrawn(attempt) if self._ready.remove(attempt.id):
                 cancelled = Result(Outcome.CANCELLED)
                 self._send_to_planner(AttemptEnded(attempt, self._planner.now, cancelled))
             case RunStatus():
@@ -163,9 +169,11 @@ class Simulation:
             self._messages.append(given)
 
     def _has_only_spent_sensors(self) -> bool:
-        """Whether the only timers left are those of sensors that have had all their polls."""
+        """Whether all that waits for a timer or a rate is sensors that have had all their polls."""
         spent = [key for key in self._waiting if self._polls.get(key, 0) >= self._max_polls]
-        return bool(spent) and len(spent) == len(self._planner.state.scan("timer/"))
+        return bool(spent) and len(spent) == len(self._planner.state.scan("timer/")) + len(
+            self._ready
+        )
 
     def _describe_waits(self) -> Iterable[str]:
         for key, status in self._waiting.items():

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from headrace_dispatcher.core.dispatcher import Assign, Dispatcher, Tick
+from headrace_dispatcher.core.rates import StartsExpire
 from headrace_events.messages.attempts import (
     Attempt,
     AttemptEnded,
@@ -23,7 +24,9 @@ class Dispatching:
 
     def __init__(self):
         lease = timedelta(seconds=LEASE)
-        self.driver = Driver(lambda step: Dispatcher(step, lease, inboxes=1), Tick | Assign)
+        self.driver = Driver(
+            lambda step: Dispatcher(step, lease, inboxes=1), Tick | Assign | StartsExpire
+        )
         self.driver.settle()
         self.messages = []
         self.beats = 0

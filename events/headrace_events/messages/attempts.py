@@ -86,6 +86,10 @@ class TaskReady(_OfAttempt, frozen=True):
     limits: tuple[Limit, ...] = ()
     policy: str = "{}"  # its node's Policy, as JSON
 
+    @property
+    def has_rate(self) -> bool:
+        return any(limit.rate for limit in self.limits)
+
 
 class TaskWithdrawn(_OfAttempt, frozen=True):
     """End this attempt, wherever it is. An AttemptEnded follows once it has."""
@@ -120,6 +124,7 @@ class RunnerStatus(_OfRunner, frozen=True):
     attempts: tuple[str, ...]
     draining: bool
     waits: tuple[Deferral, ...] = ()  # of some of its `attempts`
+    loading: tuple[str, ...] = ()  # those of its `attempts` with a rate whose code has not started
 
 
 class HeartbeatProbe(_OfRunner, frozen=True):

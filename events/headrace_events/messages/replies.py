@@ -30,14 +30,15 @@ class RunnerState(Struct, frozen=True):
 class QueueLoad(Struct, frozen=True):
     waiting: int = 0
     running: int = 0
-    demand: int = 0  # the slots it could use now: a task that a full pool holds back needs none
+    demand: int = 0  # the slots it could use now: a task that its pool holds back needs none
 
 
 class PoolState(Struct, frozen=True):
     name: str
-    slots: int
+    slots: int | None
     busy: int
     waiting: int
+    rate: str | None = None
 
 
 class DispatchState(Struct, frozen=True):

@@ -9,18 +9,32 @@ from headrace.authoring.notify import task_notify
 from headrace.authoring.run_if import Condition
 from headrace.authoring.triggers import asset_name
 from headrace_model.durations import parse_duration
-from headrace_model.errors import BadValue
+from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.joins import AIRFLOW_RULES, Join
 from headrace_model.names import require_name
-from headrace_model.policy import Limit, Policy, Retries
+from headrace_model.policy import Limit, Policy, Retries, parse_rate
 
 # Without some spread, tasks that failed together would all come back together.
 _BACKOFF_JITTER = 0.1
 
 
-def Pool(name: str, slots: int) -> Limit:
-    """At most `slots` tasks of this pool run at once, across all workflows and runners."""
-    return Limit(require_name("pool", name), checks.option("slots", slots, checks.integer(1)))
+def Pool(name: str, slots: int | None = None, rate: str | None = None) -> Limit:
+    """A limit across all workflows and runners.
+
+    At most `slots` of its tasks run at once. With a `rate` such as "5/s" or "10/30s", at most so
+    many attempts start in any such span.
+    """
+    require_name("pool", name)
+    if slots is None and rate is None:
+        raise DefinitionError(
+            f"The pool {name!r} limits nothing. Give it slots, a rate or both: "
+            f"Pool({name!r}, slots=4, rate='5/s')."
+        )
+    return Limit(
+        name,
+        checks.option("slots", slots, checks.optional(checks.integer(1))),
+        rate=checks.option("rate", rate, checks.optional(parse_rate)),
+    )
 
 
 def _delays(value: Any) -> tuple[timedelta, ...]:
@@ -41,7 +55,7 @@ def _run_if(value: Any) -> str | Join:
 
 def _pool(value: Any) -> Limit:
     if not isinstance(value, Limit):
-        raise BadValue(f"It must say how many slots there are: Pool({value!r}, slots=4).")
+        raise BadValue(f"It must be a Pool, with slots or a rate: Pool({value!r}, slots=4).")
     return value
 
 

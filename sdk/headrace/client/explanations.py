@@ -105,7 +105,9 @@ async def _dispatch_reasons(
 ) -> Mapping[str, str]:
     queued = [name for name, each in tasks.items() if each.state is TaskState.QUEUED]
     try:
-        return (await bus.dispatch_state(run.run_id)).reasons if queued else {}
+        if queued or await _may_wait_for_a_rate(bus, run, tasks):
+            return (await bus.dispatch_state(run.run_id)).reasons
+        return {}
     except Unreachable:
         return dict.fromkeys(queued, "The dispatcher does not answer.")
 
@@ -180,10 +182,23 @@ def _trace_cause(
     return lines
 
 
+async def _may_wait_for_a_rate(
+    bus: BusBackend, run: RunStatus, tasks: Mapping[str, TaskStatus]
+) -> bool:
+    """A sensor shows as waiting even while its next poll is queued."""
+    if not (waiting := {each.node for each in tasks.values() if each.state is TaskState.WAITING}):
+        return False
+    _, history = await bus.connect()
+    nodes = (await history.spec(run.version)).root.all_nodes()
+    return any(limit.rate for node in nodes if node.id in waiting for limit in node.policy.limits)
+
+
 def _describe_status(status: TaskStatus, dispatch_reasons: Mapping[str, str]) -> str:
     name, reason = status.task, status.reason or ""
     if status.state is TaskState.QUEUED:
         return f"{name} is queued. {dispatch_reasons.get(name, 'It waits its turn for a slot.')}"
+    if status.state is TaskState.WAITING and name in dispatch_reasons:
+        return f"{name} is waiting to continue. {dispatch_reasons[name]}"
     if status.retry_at:
         return f"{name} is retried at {status.retry_at.isoformat()}, after: {status.error}"
     if not status.state.ended:

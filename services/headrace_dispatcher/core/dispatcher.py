@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from headrace_dispatcher.core import explanations
 from headrace_dispatcher.core.backlog import Backlog, Lane
 from headrace_dispatcher.core.limit_usage import Usage, held_by, limits_of
+from headrace_dispatcher.core.rates import Rates, StartsExpire
 from headrace_dispatcher.core.state import (
     ASSIGNMENTS,
     COUNTERS,
@@ -75,6 +76,7 @@ class Dispatcher(Core):
         self._caught_up_to = step.now
         self._backlog = Backlog()
         self._usage = Usage()
+        self._rates = Rates(step)
         self._runners = {name: Runner(status) for name, status in step.scan(RUNNERS)}
         self._inbox_offsets: dict[int, int] = {}
         waiting = []
@@ -92,7 +94,7 @@ class Dispatcher(Core):
         return len(self._runners)
 
     def queues(self) -> dict[str, QueueLoad]:
-        return explanations.loads(self._runners, self._backlog)
+        return explanations.loads(self._runners, self._backlog, self._rates)
 
     def handle(self, step: Step, event: Any) -> None:
         if step.now - self._caught_up_to > _TICKS_IN_A_GAP * self._tick:
@@ -102,6 +104,8 @@ class Dispatcher(Core):
                 return self._assign(step)
             case Tick(due):
                 self._on_tick(step, due)
+            case StartsExpire(window):
+                self._rates.expire(step, window)
             case TaskReady():
                 task = QueuedTask(self._next_number(step, "arrivals"), event)
                 step.put(TASKS, event.attempt.id, task)
@@ -109,7 +113,7 @@ class Dispatcher(Core):
             case TaskWithdrawn(attempt):
                 self._withdraw(step, attempt.id)
             case AskDispatcher():
-                return explanations.explain(step, event, self._runners, self._backlog)
+                return explanations.explain(step, event, self._runners, self._backlog, self._rates)
             case HeartbeatProbe():
                 return None
             case RunnerStatus():
@@ -176,7 +180,10 @@ class Dispatcher(Core):
             if assignment.sequence > status.received:
                 if status.draining:
                     self._requeue(step, runner, attempt_id)
-            elif attempt_id not in listed:
+                continue
+            if assignment.is_starting and attempt_id not in status.loading:
+                self._count_start(step, attempt_id)
+            if attempt_id not in listed:
                 self._release(step, runner, attempt_id)
                 step.delete(TASKS, attempt_id)
         for deferral in status.waits:
@@ -184,6 +191,9 @@ class Dispatcher(Core):
         if status.draining and not listed:
             self._forget(step, name)
             self._record_departure(step, name)
+
+    def _count_start(self, step: Step, attempt_id: str) -> None:
+        self._rates.count_start(step, self._change(step, attempt_id, is_starting=False).limits)
 
     def _on_deferral(self, step: Step, runner: Runner, deferral: Deferral) -> None:
         if (held := runner.assigned.get(attempt_id := deferral.attempt_id)) is None:
@@ -207,7 +217,7 @@ class Dispatcher(Core):
         available = [each for each in self._runners.values() if each.is_fresh(step.now)]
 
         def can_run(lane: Lane) -> bool:
-            has_room = all(map(self._usage.room, lane.limits))
+            has_room = all(map(self._usage.room, lane.limits)) and self._rates.room(lane.limits) > 0
             return has_room and any(runner.can_run(lane) for runner in available)
 
         for _ in range(_ASSIGNMENTS_PER_STEP):
@@ -226,7 +236,13 @@ class Dispatcher(Core):
             )
             name = runner.status.runner
             sequence = self._next_number(step, "assignments")
-            assignment = Assignment(name, sequence, queue=ready.queue, limits=limits_of(ready))
+            assignment = Assignment(
+                name,
+                sequence,
+                queue=ready.queue,
+                limits=limits_of(ready),
+                is_starting=ready.has_rate,
+            )
             step.put(ASSIGNMENTS, attempt_id, assignment)
             self._hold(attempt_id, assignment)
             has_backlog = not runner.free_slots and self._backlog.has_any(can_run)
@@ -252,7 +268,9 @@ class Dispatcher(Core):
         """Its attempts may or may not have run, so each counts as one that failed."""
         name, silence = runner.status.runner, describe_duration(runner.silence - self._tick)
         error = f"The runner {name} was lost: nothing was heard for {silence}."
-        for attempt_id in list(runner.assigned):
+        for attempt_id, assignment in list(runner.assigned.items()):
+            if assignment.is_starting:
+                self._count_start(step, attempt_id)
             self._release(step, runner, attempt_id)
             self._end(step, attempt_id, Result(Outcome.LOST, error=error))
             step.emit(AttemptRevoked(name, attempt_id))
@@ -260,8 +278,8 @@ class Dispatcher(Core):
 
     def _enqueue(self, task: QueuedTask, woken_on: str | None = None) -> None:
         ready, limits = task.ready, limits_of(task.ready)
-        if woken_on:
-            limits = tuple(limit for limit in limits if not limit.counts_waiting)
+        if woken_on:  # to resume is not to start, so no rate applies
+            limits = tuple(replace(it, rate=None) for it in limits if not it.counts_waiting)
         lane = Lane(ready.queue, limits, (ready.background, -ready.priority), woken_on)
         attempt = ready.attempt
         self._backlog.add(attempt.id, lane, attempt.workflow, task.arrival)
@@ -270,6 +288,8 @@ class Dispatcher(Core):
         runner = self._runners[assignment.runner]
         runner.assigned[attempt_id] = assignment
         self._usage.take(held_by(assignment))
+        if assignment.is_starting:
+            self._rates.reserve(assignment.limits)
         if assignment.is_deferred:
             runner.deferred.add(attempt_id)
 
@@ -284,6 +304,8 @@ class Dispatcher(Core):
         step.delete(ASSIGNMENTS, attempt_id)
         assignment = runner.assigned.pop(attempt_id)
         self._usage.give_back(held_by(assignment))
+        if assignment.is_starting:
+            self._rates.give_back(assignment.limits)
         if assignment.is_deferred:
             runner.deferred.remove(attempt_id)
             if attempt_id in self._backlog:

@@ -2,27 +2,34 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from copy import deepcopy
+from datetime import timedelta
 from itertools import islice
 
 from headrace_dispatcher.core.backlog import Backlog
 from headrace_dispatcher.core.limit_usage import Usage, held_by, limits_of
+from headrace_dispatcher.core.rates import Rates
 from headrace_dispatcher.core.state import TASKS, Runner
 from headrace_events.messages.attempts import TaskReady
 from headrace_events.messages.operations import AskDispatcher
 from headrace_events.messages.replies import DispatchState, PoolState, QueueLoad, RunnerState
 from headrace_events.processor.step import Step
+from headrace_model.durations import describe_duration
+from headrace_model.policy import Limit
 
 _TASKS_EXPLAINED = 200
 _HOLDERS_NAMED = 5
 
 
-def loads(runners: Mapping[str, Runner], backlog: Backlog) -> dict[str, QueueLoad]:
+def loads(runners: Mapping[str, Runner], backlog: Backlog, rates: Rates) -> dict[str, QueueLoad]:
+    rates = deepcopy(rates)  # the reservations below are only supposed
     held = [assignment for runner in runners.values() for assignment in runner.assigned.values()]
     running, usage = Counter(each.queue for each in held if not each.is_deferred), Usage(held)
     waiting, startable = Counter[str](), Counter[str]()
     for lane, size in backlog.sizes().items():
         waiting[lane.queue] += size
-        size = min([size, *map(usage.room, lane.limits)])
+        size = min([rates.room(lane.limits, size), *map(usage.room, lane.limits)])
+        rates.reserve(lane.limits, size)
         usage.take(lane.limits, size)
         startable[lane.queue] += size
     # Deferred attempts need no slot, but they do need a runner.
@@ -34,13 +41,13 @@ def loads(runners: Mapping[str, Runner], backlog: Backlog) -> dict[str, QueueLoa
 
 
 def explain(
-    step: Step, ask: AskDispatcher, runners: Mapping[str, Runner], backlog: Backlog
+    step: Step, ask: AskDispatcher, runners: Mapping[str, Runner], backlog: Backlog, rates: Rates
 ) -> None:
     tasks = step.scan(TASKS, f"{ask.run_id}/") if ask.run_id else ()
     waiting = (task.ready for attempt_id, task in tasks if attempt_id in backlog)
-    load = loads(runners, backlog)
+    load = loads(runners, backlog, rates)
     reasons = {
-        ready.task: _reason(step, ready, runners, load[ready.queue])
+        ready.task: _reason(step, ready, runners, rates, load[ready.queue])
         for ready in islice(waiting, _TASKS_EXPLAINED)
     }
     states = [
@@ -69,13 +76,16 @@ def _pools(step: Step, runners: Mapping[str, Runner], backlog: Backlog) -> list[
         limits += lane.limits
         waiting.update({limit.name: size for limit in lane.limits})
     pools = {limit.name: limit for limit in limits if not limit.per_run}
+    rates = {limit.name: str(limit.rate) for limit in limits if limit.rate}
     return [
-        PoolState(name, pools[name].slots, usage.taken(pools[name]), waiting[name])
+        PoolState(name, pools[name].slots, usage.taken(pools[name]), waiting[name], rates.get(name))
         for name in sorted(pools)
     ]
 
 
-def _reason(step: Step, ready: TaskReady, runners: Mapping[str, Runner], load: QueueLoad) -> str:
+def _reason(
+    step: Step, ready: TaskReady, runners: Mapping[str, Runner], rates: Rates, load: QueueLoad
+) -> str:
     fresh, own = [it for it in runners.values() if it.is_fresh(step.now)], ready.attempt.id
     serving = [it for it in fresh if own in it.deferred] or [
         it for it in fresh if it.serves(ready.queue) and not it.status.draining
@@ -86,15 +96,30 @@ def _reason(step: Step, ready: TaskReady, runners: Mapping[str, Runner], load: Q
             f"Start one with: headrace serve runner --queue {ready.queue}"
         )
     others = {id: held for it in runners.values() for id, held in it.assigned.items() if id != own}
+    is_resuming = any(own in it.deferred for it in runners.values())
     for limit in limits_of(ready):
         holders = [id for id in others if any(it.name == limit.name for it in held_by(others[id]))]
         if not Usage(map(others.__getitem__, holders)).room(limit):
             return f"The pool {limit.name} is full, held by {_name(step, holders)}."
+        if not is_resuming and not rates.room([limit]):
+            return _rate_reason(step, rates, limit)
     busy = [id for runner in serving for id in runner.assigned if id not in runner.deferred]
     return (
         f"Every slot on the queue {ready.queue} is taken, by {_name(step, busy)}. "
         f"Tasks waiting there: {load.waiting:,}."
     )
+
+
+def _rate_reason(step: Step, rates: Rates, limit: Limit) -> str:
+    assert limit.rate
+    reached = f"The pool {limit.name} has reached its rate of {limit.rate}."
+    if (time := rates.next_room_at(step, limit)) is None:
+        span = describe_duration(timedelta(seconds=limit.rate.seconds))
+        return (
+            f"{reached} Its next task can start {span} after one that is now loading has started."
+        )
+    wait = describe_duration(max(time - step.now, timedelta()))
+    return f"{reached} Its next task can start in {wait} (at {time:%Y-%m-%d %H:%M:%S} UTC)."
 
 
 def _name(step: Step, attempt_ids: list[str]) -> str:

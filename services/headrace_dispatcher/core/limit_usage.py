@@ -1,5 +1,6 @@
 """How much of each limit, such as a pool, is taken."""
 
+import sys
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -35,7 +36,9 @@ class Usage:
         return self._taken.get(limit.name, 0)
 
     def room(self, limit: Limit) -> int:
-        """How many more tasks with this limit could start."""
+        """How many more tasks with this limit its slots have room for."""
+        if limit.slots is None:
+            return sys.maxsize
         return max(0, limit.slots - self.taken(limit)) // limit.takes
 
     def take(self, limits: Iterable[Limit], tasks: int = 1) -> None:

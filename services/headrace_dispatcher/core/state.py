@@ -45,6 +45,7 @@ class Assignment(Struct, frozen=True, omit_defaults=True):
     limits: tuple[Limit, ...] = ()
     is_deferred: bool = msgspec.field(default=False, name="is_waiting")
     latest_deferral: int = msgspec.field(default=0, name="latest_wait")  # its number
+    is_starting: bool = False  # it has reserved a start of a rate, and is not known to have started
 
 
 TASKS = Table[QueuedTask]("task", _StoredTask)

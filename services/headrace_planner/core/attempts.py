@@ -93,7 +93,11 @@ def dispatch(ctx: RunContext, address: Address, error: str | None = None) -> Non
 
 def _queued_reason(policy: Policy) -> str | None:
     needs = [f"a runner on the queue {policy.queue}"] if policy.queue != DEFAULT_QUEUE else []
-    needs += [f"a slot of the pool {limit.name}" for limit in policy.limits if not limit.per_run]
+    needs += [
+        f"{'its turn in' if limit.rate else 'a slot of'} the pool {limit.name}"
+        for limit in policy.limits
+        if not limit.per_run
+    ]
     return f"for {' and '.join(needs)}" if needs else None
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import ExitStack, asynccontextmanager
 from datetime import timedelta
 from functools import lru_cache, partial
@@ -85,7 +85,9 @@ class Executor:
         self._bundles.keep_only(needed)
         self._environments.keep_only(needed)
 
-    async def execute(self, ready: TaskReady, output: MaskedLog) -> Result:
+    async def execute(
+        self, ready: TaskReady, output: MaskedLog, on_loaded: Callable[[], None]
+    ) -> Result:
         """Returns only once the attempt's processes are gone, even if it is cancelled."""
         saved_state, needs_unused_worker = None, False
         with ExitStack() as until_end:
@@ -93,7 +95,7 @@ class Executor:
                 launch = await self._prepare(ready, output, saved_state)
                 if isinstance(launch, Result):
                     return launch
-                finished = await self._run_in_worker(launch, unused=needs_unused_worker)
+                finished = await self._run_in_worker(launch, on_loaded, unused=needs_unused_worker)
                 if needs_unused_worker := finished.needs_unused_worker:
                     continue
                 if checkpoint := finished.checkpoint:
@@ -131,7 +133,9 @@ class Executor:
         preload, answer = _decode_preload(work).preload, partial(self._responder.answer, ready)
         return Launch(start, policy, bundle, environment, preload, answer, output.write)
 
-    async def _run_in_worker(self, launch: Launch, *, unused: bool) -> Finished:
+    async def _run_in_worker(
+        self, launch: Launch, on_loaded: Callable[[], None], *, unused: bool
+    ) -> Finished:
         unused |= launch.policy.isolated
         worker = await self._pool.take(
             launch.bundle, launch.environment, launch.preload, unused=unused
@@ -139,7 +143,7 @@ class Executor:
         worker.on_output = launch.on_output
         reusable = False
         try:
-            finished = await self._supervise(worker, launch)
+            finished = await self._supervise(worker, launch, on_loaded)
             reusable = not finished.worker_exits
             return finished
         except WorkerDied:
@@ -151,12 +155,15 @@ class Executor:
                 if os.path.exists(scratch := launch.start.scratch_dir):
                     await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
 
-    async def _supervise(self, worker: Worker, launch: Launch) -> Finished:
+    async def _supervise(
+        self, worker: Worker, launch: Launch, on_loaded: Callable[[], None]
+    ) -> Finished:
         """Start the attempt, and answer its requests until it has finished or is out of time."""
         start, policy = launch.start, launch.policy
         node = start.attempt.workflow, start.attempt.node
-        # With nothing to load and no timeout, a Loaded frame would only cost a wake-up.
-        is_timed = bool(policy.timeout) or node not in worker.loaded
+        # With nothing to load, no timeout and no rate, a Loaded frame would only cost a wake-up.
+        has_rate = any(limit.rate for limit in policy.limits)
+        is_timed = bool(policy.timeout) or has_rate or node not in worker.loaded
         worker.send(replace(start, reports_loaded=is_timed, isolated=policy.isolated))
         doing, limit = "Loading the code", _LOAD_TIMEOUT if is_timed else None
         timeout = asyncio.timeout(None)
@@ -167,6 +174,7 @@ class Executor:
                 while not isinstance(frame := await worker.receive(), Finished):
                     if isinstance(frame, protocol.Loaded):
                         worker.loaded.add(node)
+                        on_loaded()
                         doing, limit = "The attempt", policy.timeout
                         countdown.set(limit)
                     elif not isinstance(frame, protocol.FromDeferred):

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 import structlog
 
@@ -44,6 +45,7 @@ class _HeldAttempt:
     """An attempt, from its assignment until its end is on the bus."""
 
     ready: TaskReady
+    is_loading: bool  # only if it has a rate, for which the dispatcher must know when it starts
     stopped_as: Result | None = None
     timeout: asyncio.Timeout | None = None  # while it executes, and only used to cancel it
 
@@ -174,7 +176,7 @@ class Runner:
         match message:
             case TaskAssigned(_, sequence, ready, has_backlog) if not self._draining:
                 self._received, self._has_backlog = sequence, has_backlog
-                self._held[ready.attempt.id] = held = _HeldAttempt(ready)
+                self._held[ready.attempt.id] = held = _HeldAttempt(ready, ready.has_rate)
                 task = asyncio.create_task(self._run_attempt(held))
                 self._attempt_tasks.add(task)
                 task.add_done_callback(self._attempt_tasks.discard)
@@ -205,7 +207,9 @@ class Runner:
     async def _execute(self, held: _HeldAttempt, output: MaskedLog) -> Result:
         try:
             async with asyncio.timeout(None) as held.timeout:
-                return await self._executor.execute(held.ready, output)
+                return await self._executor.execute(
+                    held.ready, output, partial(self._on_loaded, held)
+                )
         except BadValue as problem:
             return Result(Outcome.FAILED, error=str(problem), retryable=False)
         except Exception as error:  # a full disk, say: this attempt fails, and the runner goes on
@@ -213,6 +217,11 @@ class Runner:
             return held.stopped_as or Result(Outcome.FAILED, error=why)
         finally:
             held.timeout = None
+
+    def _on_loaded(self, held: _HeldAttempt) -> None:
+        if held.is_loading:
+            held.is_loading = False
+            self._outbox.beat_now()
 
     def _is_being_refilled(self) -> bool:
         """Whether it has freed slots that queued tasks are about to take."""
@@ -237,4 +246,5 @@ class Runner:
             attempts=tuple(each for each in self._held if each not in ended),
             draining=self._draining,
             waits=tuple(self._deferrals.listed.values()),
+            loading=tuple(id for id, it in self._held.items() if it.is_loading and id not in ended),
         )

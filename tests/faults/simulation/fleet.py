@@ -17,6 +17,7 @@ from headrace_runner.supervisor.runner import Runner
 from headrace_trigger.service import trigger_service
 from tests.faults.simulation import deferrable_task, workload
 from tests.faults.simulation.bus import SimulatedBus
+from tests.faults.simulation.rates import RatePromise
 from tests.faults.simulation.scheduler import Process, moment
 
 LEASE_SECONDS = 5
@@ -57,7 +58,11 @@ class PlayedExecutor:
     def clean_up(self, bundles_in_use):
         pass
 
-    async def execute(self, ready, output):
+    async def execute(self, ready, output, on_loaded):
+        if ready.has_rate:
+            await asyncio.sleep(self._fleet.cluster.random.choice((0, 0.1, 1.5)))  # it loads
+            self._fleet.rate_promise.on_start(ready, self.runner)
+        on_loaded()
         work = partial(self._work_in_a_slot, ready)
         if ready.attempt.node == "job":
             return await deferrable_task.play(
@@ -79,6 +84,7 @@ class Fleet:
     def __init__(self, cluster, promises, runners):
         self.cluster = cluster
         self.promises = promises
+        self.rate_promise = RatePromise(promises, runners)
         self.processes = []
         self.least_wait = 0  # the seconds that a deferred task waits
         self._runners = runners

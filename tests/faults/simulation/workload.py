@@ -19,6 +19,7 @@ from headrace import (
 )
 from headrace_events.messages.attempts import Outcome, Result
 from headrace_events.messages.payloads import Payload
+from tests.faults.simulation import rates
 from tests.faults.simulation.scheduler import EPOCH
 from tests.support.planning import build
 
@@ -36,7 +37,7 @@ def work(*inputs): ...
 def choose(counts): ...
 
 
-@sensor(every="1s")
+@sensor(every="1s", pool=rates.POOL)
 def landed(): ...
 
 
@@ -58,9 +59,9 @@ def report():
 
 @workflow(on=Asset("raw"), max_concurrent_runs=3)
 def fragile():
-    doomed = step("doomed", retries=1)()
+    doomed = step("doomed", retries=1, pool=rates.POOL)()
     doomed >> step("after")()
-    [step("flaky", retries=2)(), doomed] >> step("sweep", run_if="all_done")()
+    [step("flaky", retries=2, pool=rates.POOL)(), doomed] >> step("sweep", run_if="all_done")()
 
 
 @workflow(on=RunFinished("fragile", state="failed"))

@@ -66,6 +66,6 @@ def blocked_queues_and_pools(dispatch: DispatchState) -> Iterator[AttentionItem]
             text = f"No runner serves it, for {pluralized(count, 'task')}."
             yield AttentionItem(f"The queue {queue}", text, "/runners")
     for pool in dispatch.pools:
-        if pool.waiting and pool.busy >= pool.slots:
+        if pool.waiting and pool.slots and pool.busy >= pool.slots:
             text = f"It is full, with {pluralized(pool.waiting, 'task')} waiting."
             yield AttentionItem(f"The pool {pool.name}", text, "/runners")
