@@ -36,3 +36,31 @@ Slots = Annotated[int | None, typer.Option(metavar="N", help="How many tasks run
 ProjectName = Annotated[
     str | None, typer.Option(metavar="NAME", help="Default: the folder's name.")
 ]
+
+# The filters of `runs`, which `cancel` and `repair` take too.
+States = Annotated[list[str] | None, typer.Option(help="Only these; can be repeated.")]
+Tag = Annotated[str | None, typer.Option(help="Only workflows with this tag.")]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help="Requested from then.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Requested up to then.")]
+LogicalDate = Annotated[str | None, typer.Option(help="With this logical date.")]
+OfBackfill = Annotated[str | None, typer.Option(metavar="ID", help="Of this backfill.")]
+OfPartition = Annotated[str | None, typer.Option(metavar="KEY", help="Of this partition.")]
+OfProject = Annotated[str | None, typer.Option(metavar="NAME", help="Of this project.")]
+WithParams = Annotated[
+    list[str] | None,
+    typer.Option("--param", "-p", metavar="NAME=VALUE", help="Only runs with this value."),
+]
+
+OneRun = Annotated[
+    str | None,
+    typer.Argument(help="A run's id, or the start of it.", autocompletion=completion.runs),
+]
+ManyRuns = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="All its runs that match the filters, in place of one run.",
+        autocompletion=completion.workflows,
+    ),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count the runs that match.")]

@@ -8,7 +8,7 @@ from headrace_events import topics
 from headrace_events.messages.base import Message, keyed_by
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.runs import Release
-from headrace_model.states import TaskState
+from headrace_model.states import RunState, TaskState
 
 
 class Action(Message, frozen=True):
@@ -116,6 +116,22 @@ class CancelByHand(_PlannerRequest, frozen=True):
     """A person's request to cancel a run."""
 
     run_id: str
+
+
+class _BulkRequest(_PlannerRequest, frozen=True):
+    run_ids: Payload  # a JSON list, in the order in which to act
+    states: tuple[RunState, ...]  # a run that is no longer in one of them is left as it is
+    filters: str  # how the runs were chosen, for the audit trail
+
+
+class CancelRuns(_BulkRequest, frozen=True):
+    """Cancel many runs of a workflow. None of its queued runs starts meanwhile."""
+
+
+class RepairRuns(_BulkRequest, frozen=True):
+    """Repair many runs of a workflow, on this release or else each on its own."""
+
+    release: Release | None = None
 
 
 class AnswerApproval(_PlannerRequest, frozen=True):

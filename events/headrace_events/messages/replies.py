@@ -47,3 +47,8 @@ class DispatchState(Struct, frozen=True):
     reasons: dict[str, str]  # by task, for the run that was asked about
     load: dict[str, QueueLoad] = {}
     pools: list[PoolState] = []  # those that a task holds or waits for
+
+
+class BulkResult(Struct, frozen=True):
+    count: int  # the runs that were cancelled or repaired, or in a dry run those that match
+    refused: dict[str, str]  # by run id, why each of the others was left as it is

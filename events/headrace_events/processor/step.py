@@ -130,6 +130,11 @@ class Step:
         """Run `action` once this step is accepted. It is how a core updates its own indexes."""
         self.on_accept.append(action)
 
+    def undo(self) -> None:
+        """Forget all that this step has collected so far."""
+        for collected in (self.writes, self.messages, self.timers, self.to_store, self.on_accept):
+            collected.clear()
+
     def pack(self, json: bytes, inline_up_to: int = limits.INLINE_BYTES) -> Payload:
         if len(json) <= inline_up_to:
             return Payload(json.decode())

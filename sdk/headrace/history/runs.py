@@ -28,6 +28,14 @@ _NOT_PRUNED = "NOT EXISTS (SELECT 1 FROM pruned_runs WHERE pruned_runs.id = runs
 _EARLIER = "(requested_at, rowid) < (SELECT requested_at, rowid FROM runs WHERE id = ?)"
 _VERSION = "json_extract(CAST(status AS TEXT), '$.version')"
 _HAS_TEXT = "instr(lower(id || ' ' || workflow || ' ' || ifnull(partition, '')), lower(?))"
+# Its argument is a JSON object of the wanted values, each as text that a person typed.
+_HAS_PARAMS = """NOT EXISTS (SELECT 1 FROM json_each(?) AS wanted WHERE NOT EXISTS (
+    SELECT 1 FROM json_each(json_extract(CAST(status AS TEXT), '$.params')) AS given
+    WHERE given.key = wanted.key AND CASE
+        WHEN given.type = 'text' THEN given.value = wanted.value
+        WHEN given.type IN ('true', 'false', 'null') THEN given.type = lower(wanted.value)
+        WHEN json_valid(wanted.value) THEN given.value = json_extract(wanted.value, '$')
+    END))"""
 # The test of a partial index. SQLite uses that index only for a query that repeats it.
 _IS_ACTIVE = "state IN ('queued', 'running')"
 _COLUMNS = (
@@ -67,6 +75,8 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     requested: tuple[datetime | None, datetime | None] = (None, None)
     logical: tuple[datetime | None, datetime | None] = (None, None)
     backfill: str | None = None
+    partition: str | None = None
+    params: Mapping[str, str] = {}
     has_started: bool = False
     before: str | None = None  # only runs that were requested before the one with this id
 
@@ -74,6 +84,10 @@ class RunFilter(Struct, frozen=True, kw_only=True):
         tests: dict[str, object] = {"id = ?": self.id, _HAS_TEXT: self.text}
         tests |= {"backfill = ?": self.backfill, _EARLIER: self.before}
         tests = {test: value for test, value in tests.items() if value}
+        if self.partition is not None:
+            tests["partition = ?"] = self.partition
+        if self.params:
+            tests[_HAS_PARAMS] = msgspec.json.encode(self.params).decode()
         for column, values in (("workflow", self.workflows), ("state", self.states)):
             if values is not None and len(values) == 1:
                 tests[f"{column} = ?"] = next(iter(values))
@@ -111,6 +125,10 @@ class Runs:
     def statuses(self, wanted: RunFilter, limit: int = -1) -> list[RunStatus]:
         """The latest status of each run, newest run first."""
         return [_decode_run(row) for (row,) in self._select("status", wanted, limit)]
+
+    def ids(self, wanted: RunFilter, limit: int = -1) -> list[str]:
+        """Newest first."""
+        return [id for (id,) in self._select("id", wanted, limit)]
 
     async def every_status(self, wanted: RunFilter) -> list[RunStatus]:
         """As `statuses`, where there may be very many."""

@@ -7,6 +7,7 @@ import typer
 
 from headrace_cli import completion, display, options
 from headrace_cli.framework import RUN_FAILED, Client, command, pairs, parse_json, warn
+from headrace_cli.many_runs import one_run, report_bulk, run_filters
 from headrace_model.errors import HeadraceError, Unreachable, UsageError, suggest
 
 _ACKNOWLEDGE_SECONDS = 2
@@ -70,8 +71,31 @@ async def emit(
 
 
 @command("cancel 3f2a")
-async def cancel(client: Client, run: options.Run) -> None:
-    """Stop a run, its processes, and the children that it waits for. Takes a backfill's id too."""
+async def cancel(
+    client: Client,
+    run: options.OneRun = None,
+    workflow: options.ManyRuns = None,
+    state: options.States = None,
+    tag: options.Tag = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    date: options.LogicalDate = None,
+    backfill: options.OfBackfill = None,
+    partition: options.OfPartition = None,
+    project: options.OfProject = None,
+    param: options.WithParams = None,
+    dry_run: options.DryRun = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Stop a run and the children that it waits for, a backfill, or many runs of a workflow."""
+    filters = run_filters(state, tag, since, until, date, backfill, partition, project)
+    if workflow is not None and run is None:
+        result = await client.cancel_runs(workflow, params=pairs(param), dry_run=dry_run, **filters)
+        report_bulk(result, "cancelled", dry_run=dry_run, as_json=as_json)
+        return
+    run = one_run(run, workflow, bool(filters or param or dry_run))
+    if as_json:
+        raise UsageError("--json goes with --workflow. Cancelling one run prints nothing.")
     await client.cancel(run)
 
 

@@ -10,6 +10,7 @@ import typer
 from headrace_cli import completion, display, options
 from headrace_cli.commands.operations import report
 from headrace_cli.framework import RUN_FAILED, Client, command, pairs
+from headrace_cli.many_runs import one_run, report_bulk, run_filters
 from headrace_model.errors import UsageError
 
 OriginalCode = Annotated[
@@ -28,13 +29,41 @@ _TO = typer.Option("--to", metavar="DATE", help="The last, which is included.")
 @command("repair 3f2a --wait")
 async def repair(
     client: Client,
-    run: options.Run,
-    param: options.Params = None,
+    run: options.OneRun = None,
+    workflow: options.ManyRuns = None,
+    state: options.States = None,
+    tag: options.Tag = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    date: options.LogicalDate = None,
+    backfill: options.OfBackfill = None,
+    partition: options.OfPartition = None,
+    project: options.OfProject = None,
+    param: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--param",
+            "-p",
+            metavar="NAME=VALUE",
+            help="Set a parameter of one run. With --workflow: only runs with this value.",
+        ),
+    ] = None,
+    dry_run: options.DryRun = False,
     original_code: OriginalCode = False,
     wait: options.Wait = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Run again what failed in a run and what follows it, reusing the good results."""
+    filters = run_filters(state, tag, since, until, date, backfill, partition, project)
+    if workflow is not None and run is None:
+        if wait:
+            raise UsageError(f"--wait takes one run. To follow many: headrace watch {workflow}")
+        result = await client.repair_runs(
+            workflow, params=pairs(param), original_code=original_code, dry_run=dry_run, **filters
+        )
+        report_bulk(result, "repaired", dry_run=dry_run, as_json=as_json)
+        return
+    run = one_run(run, workflow, bool(filters or dry_run))
     params = param and await client.parse_run_params(run, pairs(param), original_code=original_code)
     run_id = await client.repair(run, params or None, original_code=original_code)
     await report(client, [run_id], wait=wait, as_json=as_json)

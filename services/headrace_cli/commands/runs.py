@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from headrace_cli import completion, display, options
-from headrace_cli.framework import Client, command, warn
+from headrace_cli.framework import Client, command, pairs, warn
+from headrace_cli.many_runs import run_filters
 from headrace_model.errors import UsageError
 
 WorkflowFilter = Annotated[
@@ -19,25 +20,20 @@ async def runs(
     client: Client,
     workflow: WorkflowFilter = None,
     limit: options.Limit = 50,
-    state: Annotated[list[str] | None, typer.Option(help="Only these; can be repeated.")] = None,
-    tag: Annotated[str | None, typer.Option(help="Only workflows with this tag.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="Requested from then.")] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Requested up to then.")] = None,
-    date: Annotated[str | None, typer.Option(help="With this logical date.")] = None,
-    backfill: Annotated[str | None, typer.Option(metavar="ID", help="Of this backfill.")] = None,
+    state: options.States = None,
+    tag: options.Tag = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    date: options.LogicalDate = None,
+    backfill: options.OfBackfill = None,
+    partition: options.OfPartition = None,
+    project: options.OfProject = None,
+    param: options.WithParams = None,
     as_json: options.AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    found = await client.runs(
-        workflow,
-        limit=limit,
-        states=state or (),
-        tag=tag,
-        since=since,
-        until=until,
-        date=date,
-        backfill=backfill,
-    )
+    filters = run_filters(state, tag, since, until, date, backfill, partition, project)
+    found = await client.runs(workflow, limit=limit, params=pairs(param), **filters)
     display.print_json(found) if as_json else display.print_runs(found)
 
 

@@ -21,8 +21,10 @@ from headrace_events.messages.operations import (
     AskPlanner,
     CancelBackfill,
     CancelByHand,
+    CancelRuns,
     PruneRuns,
     RepairRun,
+    RepairRuns,
 )
 from headrace_events.messages.runs import (
     ApprovalGiven,
@@ -39,6 +41,7 @@ from headrace_model.states import TaskState
 from headrace_planner.core import (
     admission,
     attempts,
+    bulk,
     control_flow,
     frames,
     maps,
@@ -72,6 +75,12 @@ class Planner(Core):
                 pruning.prune(step, work_items.Prune(event))
             case work_items.Prune():
                 pruning.prune(step, event)
+            case CancelRuns() | RepairRuns():
+                bulk.begin(step, event)
+            case work_items.ContinueBulk():
+                bulk.advance(step, self._caches, event)
+            case work_items.AdmitNext(run_queue) if bulk.holds_back(step, run_queue):
+                pass
             case AskPlanner():
                 step.reply(event)
             case _ if ctx := self._context_of(step, event):
@@ -85,6 +94,8 @@ class Planner(Core):
             run_watchers.answer(step, event.waiter, TaskState.FAILED, reason)
         elif isinstance(event, AttemptAsks):
             task_queries.refuse(step, event, reason)
+        elif isinstance(event, work_items.ContinueBulk):
+            bulk.skip(step, event, reason)
         elif isinstance(event, work_items.Prune):
             step.refuse(event.request, reason)
         elif not isinstance(event, WorkflowRemoved) and (ctx := self._context_of(step, event)):

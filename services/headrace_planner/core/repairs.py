@@ -27,7 +27,7 @@ def on_repair(ctx: RunContext, repair: RepairRun) -> None:
             raise BadValue(f"{task.label(task.node)} is not a task that can be run by itself.")
     names = ", ".join(map(ctx.graph.label, tasks))
     if ctx.run.state.ended:
-        _reopen(ctx, repair, frozenset(tasks))
+        reopen(ctx, repair, frozenset(tasks))
     elif repair.mark:
         _mark_active(ctx, tasks, repair.mark)
     else:
@@ -52,7 +52,7 @@ def _mark_active(ctx: RunContext, tasks: list[Address], mark: TaskState) -> None
         attempts.withdraw(ctx, task, mark)
 
 
-def _reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> None:
+def reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> None:
     run, old = ctx.run, ctx.graph
     if run.merged_into:
         raise BadValue(f"Run {run.merged_into} took the events of this one. Repair that instead.")

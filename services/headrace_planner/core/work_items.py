@@ -81,6 +81,14 @@ class Prune(Struct, frozen=True, tag="Prune"):
     is_partly_gone: bool = False
 
 
+class ContinueBulk(Struct, frozen=True, tag="Bulk"):
+    """Cancel or repair the next of a request's many runs, or answer it after the last."""
+
+    request: str
+    cursor: int
+
+
 _InAFrame: TypeAlias = EnterFrame | Propagate | ExpandMap | StopFrame | StopItems
 _Timed: TypeAlias = Dispatch | EndSleep | GiveUp | TimeOutRun | WarnSlow
-TimerEvent: TypeAlias = _InAFrame | _Timed | CheckPreviousRun | StartQueuedRun | AdmitNext | Prune
+_OfManyRuns: TypeAlias = AdmitNext | Prune | ContinueBulk
+TimerEvent: TypeAlias = _InAFrame | _Timed | CheckPreviousRun | StartQueuedRun | _OfManyRuns

@@ -88,6 +88,9 @@ def test_no_route_shows_or_touches_another_project(console):
             lambda: shop.why("payrol"),
             lambda: shop.why(console.payroll_run),
             lambda: shop.runs("payrol"),
+            lambda: shop.runs(project="hr"),
+            lambda: shop.cancel_runs("payrol"),
+            lambda: shop.repair_runs("ingest", project="hr"),
             lambda: shop.emit("salaries"),
             lambda: shop.deploy(console.site.folder / "hr"),
         ):

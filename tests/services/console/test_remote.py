@@ -214,3 +214,14 @@ def test_run_and_an_unvisited_up_load_no_web_framework(site):
     ):
         assert "headrace_planner" in imports
         assert not any(name in imports for name in ("fastapi", "uvicorn", "httpx"))
+
+
+def test_filters_and_bulk_verbs_go_through_the_console(console):
+    with console.client("operator") as client:
+        run = client.start("payroll", partition="bulk", wait=True)
+        filters = {"partition": "bulk", "params": run.params, "project": "hr"}
+        assert [each.id for each in client.runs(**filters)] == [run.id]
+        assert client.runs(partition="bulk", params={"absent": 1}) == []
+        assert client.repair_runs("payroll", states="success", dry_run=True, **filters).count == 1
+        assert list(client.repair_runs("payroll", states="success", **filters).refused) == [run.id]
+        assert client.cancel_runs("payroll", params={"absent": 1}).count == 0

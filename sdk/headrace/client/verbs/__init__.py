@@ -9,6 +9,7 @@ is the run, and for a prune, in which the client trims the topics.
 """
 
 from headrace.client.verbs.assets import AssetVerbs
+from headrace.client.verbs.bulk import BulkVerbs
 from headrace.client.verbs.deployments import DeploymentVerbs
 from headrace.client.verbs.installation import InstallationVerbs
 from headrace.client.verbs.repairs import RepairVerbs
@@ -21,6 +22,7 @@ from headrace.client.verbs.workflows import WorkflowVerbs
 
 class Verbs(
     AssetVerbs,
+    BulkVerbs,
     DeploymentVerbs,
     InstallationVerbs,
     RepairVerbs,

@@ -8,8 +8,10 @@ from headrace.client.bus.backend import BusBackend
 from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.client.verbs.arguments import Label, Params, params_as_json
 from headrace.client.verbs.runs import Started
+from headrace.history.local_copy import History
 from headrace_events.messages.operations import RepairRun, TaskAddress
 from headrace_events.messages.public import RunStatus
+from headrace_events.messages.runs import Release
 from headrace_model.errors import NotFound, UsageError, suggest
 from headrace_model.params import Parameter, parse_params
 from headrace_model.states import TaskState
@@ -67,13 +69,19 @@ class RepairVerbs(VerbGroup):
         return parse_params(await self.repair_parameters(run, original_code=original_code), texts)
 
 
+def release_for_repair(history: History, workflow: str, original_code: bool) -> Release | None:
+    """None stands for each run's own."""
+    if original_code:
+        return None
+    if (deployed := history.deployed().get(workflow)) is None:
+        raise UsageError(f"{workflow} is no longer deployed. Pass --original-code.")
+    return deployed.definition.release
+
+
 async def _repair(
     bus: BusBackend, status: RunStatus, params: Params, original_code: bool, **options: Any
 ) -> str:
-    deployed = (await bus.connect()).history.deployed().get(status.workflow)
-    if not original_code and deployed is None:
-        raise UsageError(f"{status.workflow} is no longer deployed. Pass --original-code.")
-    release = None if original_code or deployed is None else deployed.definition.release
+    release = release_for_repair((await bus.connect()).history, status.workflow, original_code)
     given = params_as_json(params).decode()
     await bus.ask(
         RepairRun(*request_fields(status.workflow), status.run_id, release, given, **options)

@@ -1,20 +1,21 @@
 """Runs: looking at them, following them, cancelling them and answering their approvals."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Collection
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
-from datetime import date
 from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from headrace.client import explanations
 from headrace.client.audit import request_fields
 from headrace.client.bus import readers
 from headrace.client.bus.rpc import QUICK_SECONDS, NoReply
 from headrace.client.http.backend import reconnecting
-from headrace.client.http.routes import RequestsRuns, Sent
+from headrace.client.http.routes import RequestsRuns
+from headrace.client.run_selection import Moment, ParamsInQuery, RunSelection, States
 from headrace.client.verb_decorator import VerbGroup, composite, stream, verb
 from headrace.client.verbs.arguments import Label
 from headrace.history.documents import LogLine, RunDocument, RunSummary, Status
@@ -23,22 +24,11 @@ from headrace_events import topics
 from headrace_events.messages.operations import AnswerApproval, CancelBackfill, CancelByHand
 from headrace_model.errors import NotFound, UsageError, suggest
 from headrace_model.spec import Approval
-from headrace_model.states import RunState, TaskState
+from headrace_model.states import TaskState
 from headrace_model.times import parse_span
 
 _POLL_SECONDS = 25
 
-Moment = Annotated[date | str | None, Sent(str | None, default=None)]
-States = Annotated[
-    Collection[str],
-    Sent(
-        list[str] | None,
-        encode=lambda states: [states] if isinstance(states, str) else list(states),
-        decode=lambda states: states or (),
-        default=None,
-        query="state",
-    ),
-]
 WaitSeconds = Annotated[float, Meta(ge=0, le=60, description="Seconds to wait for the run to end.")]
 
 
@@ -73,36 +63,23 @@ class RunVerbs(VerbGroup):
         until: Moment = None,
         date: Moment = None,
         backfill: str | None = None,
+        partition: str | None = None,
+        params: ParamsInQuery = None,
+        project: str | None = None,
         before: str | None = None,
     ) -> list[RunSummary]:
         """Newest first. `since` and `until` bound the time of the request; `date` is logical.
 
         In Python, for the next page give the last run's id as `before`.
         """
-        history, timezone = await self._bus.history(), "UTC"
-        states = [states] if isinstance(states, str) else states
+        history = await self._bus.history()
         last = history.runs.find(before) if before else None
         if before and last is None:
             raise UsageError(f"There is no run {before!r} to list from. Start from the first page.")
-        if unknown := [each for each in states if each not in list(RunState)]:
-            raise UsageError(f"A run has no state {unknown[0]!r}. {suggest(unknown[0], RunState)}")
-        names = None if workflow is None else {workflow}
-        if workflow is not None:
-            history.require_known_workflow(workflow)
-            with suppress(UsageError):  # it may have been removed
-                timezone = history.workflow(workflow).definition.trigger.timezone
-        if tag is not None:
-            tagged = {n for n, each in history.deployed().items() if tag in each.definition.tags}
-            names = tagged if names is None else names & tagged
-        wanted = RunFilter(
-            workflows=names,
-            states=states or None,
-            requested=parse_span(since, until, timezone),
-            logical=parse_span(date, date, timezone),
-            backfill=backfill,
-            before=last.run_id if last else None,
-        )
-        return await history.runs.summaries(wanted, limit)
+        runs, wanted = RunSelection(
+            workflow, states, tag, since, until, date, backfill, partition, params, project
+        ).resolve(history)
+        return await runs.summaries(replace(wanted, before=last.run_id if last else None), limit)
 
     @verb("GET", "/workflows/{workflow}/ended-runs", operation="list_ended_runs")
     async def runs_between(self, workflow: str, start: Moment, end: Moment) -> list[str]:
