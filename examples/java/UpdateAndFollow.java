@@ -1,11 +1,13 @@
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.IOException;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.zip.CRC32;
 import org.apache.avro.Schema;
 import org.apache.avro.generic.GenericData;
 import org.apache.avro.generic.GenericRecord;
@@ -47,7 +49,13 @@ public class UpdateAndFollow {
     byte[] value = new BinaryMessageEncoder<>(GenericData.get(), schema).encode(update).array();
     var bytes = new ByteArraySerializer();
     try (var producer = new KafkaProducer<>(Map.of("bootstrap.servers", servers), bytes, bytes)) {
-      producer.send(new ProducerRecord<>(NAMESPACE + ".asset-updates", value)).get();
+      // Updates are ordered only within a partition, so use the one that Headrace uses.
+      String topic = NAMESPACE + ".asset-updates";
+      byte[] key = asset.getBytes(StandardCharsets.UTF_8);
+      var checksum = new CRC32();
+      checksum.update(key);
+      int partition = (int) (checksum.getValue() % producer.partitionsFor(topic).size());
+      producer.send(new ProducerRecord<>(topic, partition, key, value)).get();
     }
   }
 
