@@ -45,6 +45,8 @@ def test_no_run_starts_when_the_one_before_it_is_cancelled_and_the_rest_go_on():
     world, ids = Planning(sleeping), [f"r{number}" for number in range(1200)]
     for id in (*ids, "spared"):
         world.start(id)
+    # A repaired run is old but last in the queue, so the two orders can differ.
+    ids[1:] = reversed(ids[1:])
     assert ask(world, CancelRuns, ids, ACTIVE) == {"count": 1200, "refused": {}}
     assert {world.state(id) for id in ids} == {"cancelled"}
     started = [it.run_id for it in only(RunStatus, world.messages) if it.state == "running"]
