@@ -57,7 +57,7 @@ async def serve(
         )
 
         async def announce_and_watch() -> None:
-            await monitor.attach(services)
+            await monitor.attach(services, history)
             for warning in installation.ignored_settings():
                 structlog.get_logger().warning(warning)
             on_ready(installation.bus.address, summary)

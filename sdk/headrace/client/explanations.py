@@ -1,9 +1,11 @@
 """`why`: it puts together the reasons that the services give, and adds no verdict of its own."""
 
 from collections.abc import AsyncIterator, Mapping
+from datetime import UTC, datetime
 from itertools import islice
 
 from headrace.client.bus.backend import BusBackend
+from headrace.history.backlogs import describe_backlog, schedule_warning
 from headrace.history.runs import RunFilter
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.replies import TriggerState
@@ -37,6 +39,7 @@ async def explain(bus: BusBackend, subject: str, task: str | None = None) -> str
 async def _explain_workflow(
     bus: BusBackend, name: str, latest: list[RunStatus]
 ) -> AsyncIterator[str]:
+    state, now = None, datetime.now(UTC)
     try:
         state = await bus.trigger_state(name)
     except Unreachable:
@@ -44,6 +47,10 @@ async def _explain_workflow(
     else:
         for line in _explain_trigger(state) if state else ():
             yield line
+    for backlog in (await bus.connect()).history.backlogs.largest_first(now, name):
+        yield f"{name} has {describe_backlog(backlog, now)}."
+        if backlog.is_falling_behind and not (state and state.paused_by):
+            yield schedule_warning(backlog)
     for run in latest:
         async for line in _explain_run(bus, await bus.find_run(run.run_id), "Its latest run"):
             yield line

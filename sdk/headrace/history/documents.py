@@ -98,8 +98,19 @@ class AssetDocument(Struct):
     starts: list[str]
 
 
+class Backlog(Struct):
+    """A workflow's queued runs."""
+
+    workflow: str
+    runs: int
+    since: datetime  # when the oldest was queued
+    ticks: int  # how many of the runs its schedule asked for
+    is_falling_behind: bool
+
+
 class Health(Struct):
     services: dict[str, bool]
     runners: list[RunnerState]
     waiting: dict[str, int]
     problems: list[str]
+    backlogs: list[Backlog] = []

@@ -20,24 +20,27 @@ from headrace_events.messages.public import (
     TaskStatus,
 )
 from headrace_events.messages.storage import Deployment
+from headrace_events.messages.work import Event
 from headrace_events.records import Delivery
 from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
 
 # Part of the file's name: after a change here, the cache is simply made anew.
-LAYOUT = 4
+LAYOUT = 5
 # The verbs of actions whose subject is a project.
 DEPLOY, FAILED_DEPLOY = "deploy", "failed deploy"
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS positions (topic, number, offset, PRIMARY KEY (topic, number));
 CREATE TABLE IF NOT EXISTS runs (
     id TEXT UNIQUE, workflow, state, logical_time, partition, backfill,
-    requested_at, started_at, ended_at, first_offset, status
+    requested_at, started_at, ended_at, first_offset, status, queued_at, tick
 );
 CREATE INDEX IF NOT EXISTS runs_by_time ON runs (requested_at);
 CREATE INDEX IF NOT EXISTS runs_by_workflow ON runs (workflow, requested_at);
 CREATE INDEX IF NOT EXISTS runs_by_backfill ON runs (backfill) WHERE backfill IS NOT NULL;
-CREATE INDEX IF NOT EXISTS live_runs ON runs (state, workflow)
+CREATE INDEX IF NOT EXISTS started_ticks ON runs (workflow, tick)
+    WHERE tick IS NOT NULL AND started_at IS NOT NULL;
+CREATE INDEX IF NOT EXISTS live_runs ON runs (state, workflow, queued_at, tick)
     WHERE state IN ('queued', 'running');
 CREATE TABLE IF NOT EXISTS attempts (
     run_id, task, repairs, number, within, started_at, ended_at, first_offset, status,
@@ -74,6 +77,7 @@ CREATE TABLE IF NOT EXISTS deployments (id PRIMARY KEY, refusal, blob)
 """
 
 _encode = msgspec.json.encode
+_decode_events = msgspec.json.Decoder(list[Event]).decode
 decode_deployed = msgspec.json.Decoder(Deployed).decode
 
 
@@ -185,16 +189,26 @@ def _fold_task(connection: sqlite3.Connection, offset: int, status: TaskStatus) 
 def _fold_run(connection: sqlite3.Connection, offset: int, status: RunStatus) -> None:
     time, state = status.time.timestamp(), status.state
     connection.execute(
-        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+        "ON CONFLICT DO UPDATE SET tick = excluded.tick, "
+        "queued_at = iif(ended_at IS NULL, queued_at, excluded.queued_at), "  # anew in a repair
         "state = excluded.state, started_at = coalesce(started_at, excluded.started_at), "
         "ended_at = excluded.ended_at, status = excluded.status",
         (
             *(status.run_id, status.workflow, state.value, status.logical_time.timestamp()),
             *(status.partition, status.backfill, time),
             *(time if state is RunState.RUNNING else None, time if state.ended else None),
-            *(offset, _encode(status)),
+            *(offset, _encode(status), time, _tick_of(status)),
         ),
     )
+
+
+def _tick_of(status: RunStatus) -> float | None:
+    """When its schedule asked for the run. A backfill or a repair is not the schedule's doing."""
+    if status.backfill or status.repairs or '"cron"' not in (status.events or ""):
+        return None
+    events = _decode_events(status.events or "[]")
+    return max((each.time.timestamp() for each in events if each.kind == "cron"), default=None)
 
 
 def _fold_pruning(connection: sqlite3.Connection, before: float, spared: list[str]) -> None:

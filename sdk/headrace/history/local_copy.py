@@ -11,6 +11,7 @@ from headrace.history.actions import Actions
 from headrace.history.alerts import Alerts
 from headrace.history.assets import Assets
 from headrace.history.attempts import Attempts
+from headrace.history.backlogs import Backlogs
 from headrace.history.deployments import Deployments
 from headrace.history.pruning import RUN_TOPICS, Pruning
 from headrace.history.runs import RunFilter, Runs
@@ -43,6 +44,7 @@ class History(Deployments):
         self._database = database
         self.runs = Runs(rows, installation.blobs, self.spec)
         self.attempts = Attempts(rows)
+        self.backlogs = Backlogs(rows)
         self.assets = Assets(rows)
         self.alerts = Alerts(rows)
         self.actions = Actions(rows)

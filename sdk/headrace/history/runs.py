@@ -152,7 +152,7 @@ class Runs:
     def active(self) -> list[ActiveRuns]:
         """For each workflow, how many runs are queued and how many are running."""
         rows = self._rows(
-            "SELECT state, workflow, count(*), min(requested_at) FROM runs "
+            "SELECT state, workflow, count(*), min(queued_at) FROM runs "
             f"WHERE {_IS_ACTIVE} GROUP BY state, workflow"
         )
         return [ActiveRuns(*row) for row in rows]

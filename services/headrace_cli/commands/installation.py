@@ -1,5 +1,6 @@
 """Commands that list what an installation holds, and how it is doing."""
 
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,10 +11,14 @@ from headrace_cli.framework import UNREACHABLE, Client, command
 if TYPE_CHECKING:
     from headrace.history.documents import WorkflowDocument
 
+_BACKLOGS_SHOWN = 20
+
 
 @command("status")
 async def status(client: Client, as_json: options.AsJson = False) -> None:
     """Say which services answer and what needs attention. Exits with 3 if one does not answer."""
+    from headrace.history.backlogs import describe_backlog
+
     health = await client.status()
     if as_json:
         display.print_json(health)
@@ -23,9 +28,12 @@ async def status(client: Client, as_json: options.AsJson = False) -> None:
         busy = sum(runner.busy for runner in health.runners)
         slots = sum(runner.slots for runner in health.runners)
         waiting = sum(health.waiting.values())
-        print(
-            f"{'runners':<12}{len(health.runners)}: {busy}/{slots} slots busy, {waiting:,} waiting"
-        )
+        load = f"{busy}/{slots} slots busy, {waiting:,} waiting for a slot"
+        print(f"{'runners':<12}{len(health.runners)}: {load}")
+        for each in health.backlogs[:_BACKLOGS_SHOWN]:
+            print(f"{'backlog':<12}{each.workflow}: {describe_backlog(each, datetime.now(UTC))}")
+        if more := len(health.backlogs[_BACKLOGS_SHOWN:]):
+            print(f"{'backlog':<12}and {more:,} more, which --json lists")
         for problem in health.problems:
             print(f"! {display.plain(problem)}")
     if not all(health.services.values()):

@@ -3,10 +3,12 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from fastapi import APIRouter, Response
 
+from headrace.history.documents import Backlog
 from headrace.history.runs import RunFilter, RunTimes
 from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
 from headrace_console.pages.views import attention
@@ -33,6 +35,7 @@ class WorkflowRow(NamedTuple):
     terms: Formula[Term] | None
     trigger_state: TriggerState | None
     runs: list[RunTimes]
+    backlog: Backlog | None
 
 
 @router.get("/")
@@ -43,13 +46,14 @@ async def home(request: CurrentRequest, q: str = "", tag: str = "", page: int = 
     )
     states, answers = triggers or {}, {"trigger": triggers, "dispatcher": dispatch}
     shown = page_of([each for each in deployed.values() if _matches(each, q, tag)], page, 50)
+    backlogs = {each.workflow: each for each in history.backlogs.largest_first(datetime.now(UTC))}
     return request.render(
         "home.html",
         q=q,
         tag=tag,
         tags=sorted({tag for each in deployed.values() for tag in each.definition.tags}),
         page=shown,
-        rows=[_row(request, each, states) for each in shown.items],
+        rows=[_row(request, each, states, backlogs) for each in shown.items],
         recent=_RECENT,
         can_hold_events=any(_can_hold_events(each, states) for each in deployed.values()),
         has_projects=len({each.project for each in deployed.values()}) > 1,
@@ -58,7 +62,7 @@ async def home(request: CurrentRequest, q: str = "", tag: str = "", page: int = 
         unreachable=[name for name, answer in answers.items() if answer is None],
         failing=_failing(request, states),
         late=[attention.alert(each) for each in history.alerts.open(deployed)],
-        waiting=_waiting(request, states, dispatch),
+        waiting=_waiting(request, states, dispatch, backlogs),
     )
 
 
@@ -76,12 +80,17 @@ def _can_hold_events(deployed: Deployed, states: Mapping[str, TriggerState]) -> 
 
 
 def _row(
-    request: PageRequest, deployed: Deployed, states: Mapping[str, TriggerState]
+    request: PageRequest,
+    deployed: Deployed,
+    states: Mapping[str, TriggerState],
+    backlogs: Mapping[str, Backlog],
 ) -> WorkflowRow:
     name, tags = deployed.definition.name, deployed.definition.tags
     runs = request.history.runs.times(RunFilter(workflows=[name]), _RECENT)
     terms = terms_of(deployed.definition.trigger.on)
-    return WorkflowRow(name, deployed.project, tags, terms, states.get(name), runs)
+    return WorkflowRow(
+        name, deployed.project, tags, terms, states.get(name), runs, backlogs.get(name)
+    )
 
 
 def _totals(request: PageRequest) -> Counter[str]:
@@ -100,13 +109,16 @@ def _failing(request: PageRequest, states: Mapping[str, TriggerState]) -> list[A
 
 
 def _waiting(
-    request: PageRequest, states: Mapping[str, TriggerState], dispatch: DispatchState | None
+    request: PageRequest,
+    states: Mapping[str, TriggerState],
+    dispatch: DispatchState | None,
+    backlogs: Mapping[str, Backlog],
 ) -> list[AttentionItem]:
     history = request.history
-    active, running = history.runs.active(), history.runs.running_ids()
+    running = history.runs.running_ids()
     return [
         *attention.waiting_tasks(history.attempts.waiting(running, _MOST_WAITS)),
         *(attention.blocked_queues_and_pools(dispatch) if dispatch and request.sees_all else ()),
-        *(attention.queued_runs(each) for each in active if each.state == "queued"),
+        *map(attention.queued_runs, backlogs.values()),
         *attention.pending_events(states.values()),
     ]

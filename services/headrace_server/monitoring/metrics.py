@@ -1,9 +1,9 @@
-"""Prometheus metrics. No label names a workflow, task or run, so the series stay few."""
+"""Prometheus metrics. The series stay few: only the largest backlogs are labelled by workflow."""
 
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 
 from prometheus_client import (
     CollectorRegistry,
@@ -15,6 +15,9 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from headrace.history.documents import Backlog
+from headrace.history.local_copy import History
+from headrace_events import topics
 from headrace_events.messages.attempts import AttemptEnded, Outcome
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import Alert, DeadLetter, RunStatus, TaskStatus
@@ -29,6 +32,7 @@ from headrace_server.wiring import Services
 
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60, 300, 1800)
 _LAG_SECONDS = 2
+_LABELLED_BACKLOGS = 50
 
 
 class Metrics:
@@ -83,7 +87,12 @@ class Metrics:
             self._latency.observe(max(0, (status.time - queued_at).total_seconds()))
 
     async def page(
-        self, services: Services | None, *, is_healthy: bool, reaches_bus: bool
+        self,
+        services: Services | None,
+        history: History | None,
+        *,
+        is_healthy: bool,
+        reaches_bus: bool,
     ) -> bytes:
         readings: list[Metric] = [_gauge("healthy", "Whether /healthz answers 200.", is_healthy)]
         if services:
@@ -91,6 +100,11 @@ class Metrics:
             # A dispatcher that is cut off may have been replaced, and would be counted twice.
             if reaches_bus:
                 readings += [await _lag(services), *_dispatcher_metrics(services)]
+        if history and reaches_bus:
+            with suppress(Unreachable, TimeoutError):
+                await asyncio.wait_for(history.catch_up(topics.RUN_STATUS), _LAG_SECONDS)
+                now = datetime.now(UTC)
+                readings += backlog_metrics(history.backlogs.largest_first(now), now)
         self._readings = readings
         return generate_latest(self._registry)
 
@@ -100,6 +114,20 @@ class Metrics:
 
 def _gauge(name: str, help: str, value: float) -> Metric:
     return GaugeMetricFamily(f"headrace_{name}", help, value)
+
+
+def backlog_metrics(largest_first: Sequence[Backlog], now: datetime) -> Iterator[Metric]:
+    runs = GaugeMetricFamily("headrace_backlog_runs", "Queued runs.", labels=["workflow"])
+    age = GaugeMetricFamily(
+        "headrace_backlog_age_seconds", "The wait of the oldest queued run.", labels=["workflow"]
+    )
+    groups = {each.workflow: [each] for each in largest_first[:_LABELLED_BACKLOGS]}
+    if rest := list(largest_first[_LABELLED_BACKLOGS:]):
+        groups["(others)"] = rest
+    for label, group in groups.items():
+        runs.add_metric([label], sum(each.runs for each in group))
+        age.add_metric([label], max(0, (now - min(each.since for each in group)).total_seconds()))
+    yield from (runs, age)
 
 
 def _partition_metrics(services: Services) -> Iterator[Metric]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from headrace.history.local_copy import History
 from headrace_events.bus.interface import Bus
 from headrace_model import limits
 from headrace_model.errors import NoInstallation, Unreachable
@@ -46,12 +47,14 @@ class Monitor:
         self._metrics = metrics
         self._has_dispatcher = "dispatcher" in names
         self._services: Services | None = None
+        self._history: History | None = None
         self._queues: Queues | None = None
         self._is_ready = False
         self._reaches_bus = True
 
-    async def attach(self, services: Services) -> None:
-        """Returns once they are ready."""
+    async def attach(self, services: Services, history: History | None = None) -> None:
+        """Returns once they are ready. Only a process that keeps history exports backlogs."""
+        self._history = history
         self._services, self._queues = services, Queues(services)
         await services.ready()
         self._is_ready = True
@@ -93,7 +96,10 @@ class Monitor:
                 return unavailable(*problems) if (problems := self.problems()) else _OK
             case ["metrics"] if self._metrics:
                 page = await self._metrics.page(
-                    self._services, is_healthy=not self.problems(), reaches_bus=self._reaches_bus
+                    self._services,
+                    self._history,
+                    is_healthy=not self.problems(),
+                    reaches_bus=self._reaches_bus,
                 )
                 return Response(HTTPStatus.OK, page, self._metrics.content_type)
             case ["queues", name] if name and self._has_dispatcher:

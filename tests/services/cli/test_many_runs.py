@@ -59,3 +59,10 @@ def test_the_runs_that_were_left_are_named(cli, client):
 )
 def test_a_mistaken_command_is_refused(cli, client, arguments, message):
     assert message in cli(*arguments, status=2).err
+
+
+def test_status_and_why_give_the_backlog(cli, client):
+    awaiting_review(client)
+    client.show([client.start("release") for _ in range(2)][-1])
+    assert "backlog     release: 2 runs queued, the oldest for " in cli("status").out
+    assert "release has 2 runs queued, the oldest for " in cli("why", "release").out

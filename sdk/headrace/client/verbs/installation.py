@@ -1,6 +1,7 @@
 """The installation as a whole: its health, audit trail and dead letters, and pruning it."""
 
 import asyncio
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -9,6 +10,7 @@ from headrace.client.audit import action, request_fields
 from headrace.client.http.routes import Sent
 from headrace.client.pruning import Pruned, Pruner, age_of
 from headrace.client.verb_decorator import VerbGroup, verb
+from headrace.history.backlogs import schedule_warning
 from headrace.history.documents import Health
 from headrace_events import topics
 from headrace_events.messages.notifier_inbox import AskNotifier
@@ -60,12 +62,19 @@ class InstallationVerbs(VerbGroup):
             for state in answers.get("trigger", {}).values()
             for error in state.errors.values()
         ]
+        backlogs = (await self._bus.history()).backlogs.largest_first(datetime.now(UTC))
+        paused = {name for name, it in answers.get("trigger", {}).items() if it.paused_by}
+        problems += [
+            schedule_warning(each)
+            for each in backlogs
+            if each.is_falling_behind and each.workflow not in paused
+        ]
         if undelivered := sum(answers.get("notifier", ())):
             problems.append(f"Alerts that are not delivered yet: {undelivered:,}.")
         if letters := await self.dead_letters():
             problems.append(f"Dead letters: {len(letters):,}. See `headrace dead-letters`.")
         services = {name: name in answers for name in asked}
-        return Health(services, dispatch.runners, dispatch.waiting, problems)
+        return Health(services, dispatch.runners, dispatch.waiting, problems, backlogs)
 
     @verb("GET", "/runners", operation="list_runners", paged=True)
     async def runners(self) -> list[RunnerState]:

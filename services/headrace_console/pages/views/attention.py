@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from headrace.history.alerts import OpenAlert
-from headrace.history.runs import ActiveRuns
+from headrace.history.documents import Backlog
 from headrace_console.pages.views.formatting import pluralized
 from headrace_console.pages.views.links import run_url, workflow_url
 from headrace_events.messages.public import RunStatus, TaskStatus
@@ -45,10 +45,12 @@ def waiting_tasks(statuses: Iterable[TaskStatus]) -> Iterator[AttentionItem]:
         yield AttentionItem(status.workflow, text, run_url(status.run_id, status.task), status.time)
 
 
-def queued_runs(runs: ActiveRuns) -> AttentionItem:
-    link = f"{workflow_url(runs.workflow)}/runs?state=queued"
-    text = f"{pluralized(runs.number, 'run')} queued."
-    return AttentionItem(runs.workflow, text, link, runs.since)
+def queued_runs(backlog: Backlog) -> AttentionItem:
+    link = f"{workflow_url(backlog.workflow)}/runs?state=queued"
+    text = f"{pluralized(backlog.runs, 'run')} queued."
+    if backlog.is_falling_behind:
+        text += " It is falling behind its schedule."
+    return AttentionItem(backlog.workflow, text, link, backlog.since.timestamp())
 
 
 def pending_events(states: Iterable[TriggerState]) -> Iterator[AttentionItem]:
