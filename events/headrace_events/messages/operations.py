@@ -149,6 +149,12 @@ class CancelBackfill(_PlannerRequest, frozen=True):
     backfill: str
 
 
+class DiscardQueued(_PlannerRequest, frozen=True):
+    """Drop the queued runs that a trigger requested. The trigger service passes it on."""
+
+    discarded: int = 0  # how many events the request has dropped so far
+
+
 class PruneRuns(_PlannerRequest, frozen=True):
     """Forget this partition's runs that ended before a moment, but for a JSON list of ids."""
 

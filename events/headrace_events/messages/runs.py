@@ -1,4 +1,4 @@
-"""What the planner is asked, on run-requests."""
+"""What the planner is asked, nearly all on run-requests."""
 
 from datetime import datetime
 
@@ -57,6 +57,12 @@ class RunRequest(_ToPlanner, frozen=True):
     parent_waits: bool = False
     waiting_workflows: tuple[str, ...] = ()
     backfill: Backfill | None = None
+    by_hand: bool = False
+
+    @property
+    def is_triggered(self) -> bool:
+        """Whether a trigger asked for it, and not a person, a backfill or another run."""
+        return self.has_events and not (self.by_hand or self.parent or self.backfill)
 
     @property
     def has_events(self) -> bool:
@@ -83,6 +89,14 @@ class WatchRun(_ToPlanner, frozen=True):
 
 class WorkflowRemoved(_ToPlanner, frozen=True):
     """No further run will come, so whoever waits for one must be told."""
+
+
+class PauseChanged(_ToPlanner, frozen=True):
+    """Hold the queued runs that a trigger requested, or release them."""
+
+    topic = topics.TASK_EVENTS  # so that it does not wait behind a flood of run requests
+
+    paused: bool
 
 
 class WaitAnswered(_ToPlanner, frozen=True):

@@ -58,7 +58,12 @@ async def _explain_workflow(
 
 async def _explain_run(bus: BusBackend, run: RunStatus, label: str = "Run") -> AsyncIterator[str]:
     _, history = await bus.connect()
-    if run.state is RunState.QUEUED:
+    if run.state is RunState.QUEUED and (by := await _held_by(bus, run)):
+        yield (
+            f"{label} {run.run_id} is held, as {run.workflow} was paused by {by}. "
+            f"Run: headrace resume {run.workflow}"
+        )
+    elif run.state is RunState.QUEUED:
         ahead = RunFilter(workflows=[run.workflow], states=["running"], backfill=run.backfill)
         active = [
             each.run_id for each in history.runs.statuses(ahead) if each.backfill == run.backfill
@@ -77,6 +82,19 @@ async def _explain_run(bus: BusBackend, run: RunStatus, label: str = "Run") -> A
         yield f"{label} {run.run_id} ended as {run.state}. {run.reason or ''}".rstrip()
     async for line in _explain_origin(bus, run, set()):
         yield line
+
+
+async def _held_by(bus: BusBackend, run: RunStatus) -> str | None:
+    """Who paused the workflow of a queued run, if a trigger requested the run."""
+    _, history = await bus.connect()
+    by_hand = any(each.verb == "start" for each in history.actions.about(run.run_id, -1))
+    if by_hand or run.parent_run_id or run.backfill or run.repairs:
+        return None
+    try:
+        state = (await bus.trigger_states()).get(run.workflow)  # which fetches no events
+    except Unreachable:
+        return None
+    return state.paused_by if state else None
 
 
 async def _explain_task(bus: BusBackend, run: RunStatus, name: str) -> AsyncIterator[str]:

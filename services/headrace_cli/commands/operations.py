@@ -118,13 +118,13 @@ async def approve(
 
 @command("pause ingest")
 async def pause(client: Client, workflow: options.Workflow) -> None:
-    """Hold a workflow's events until it is resumed. Active runs go on."""
+    """Hold a workflow's events, and the runs that they queued. Active runs go on."""
     await client.pause(workflow)
 
 
 @command("resume ingest")
 async def resume(client: Client, workflow: options.Workflow) -> None:
-    """Deliver the events that a pause held, in order."""
+    """Release the runs and events that a pause held, in order."""
     await client.resume(workflow)
 
 
@@ -135,7 +135,9 @@ async def discard(
     events: Annotated[
         list[str] | None, typer.Argument(help="Ids, as `pending` lists them.")
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every pending event.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every pending event, and the runs that events queued.")
+    ] = False,
     asset: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only updates of this asset.")
     ] = None,

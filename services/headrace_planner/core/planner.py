@@ -22,6 +22,7 @@ from headrace_events.messages.operations import (
     CancelBackfill,
     CancelByHand,
     CancelRuns,
+    DiscardQueued,
     PruneRuns,
     RepairRun,
     RepairRuns,
@@ -29,6 +30,7 @@ from headrace_events.messages.operations import (
 from headrace_events.messages.runs import (
     ApprovalGiven,
     CancelRun,
+    PauseChanged,
     RunRequest,
     WaitAnswered,
     WatchRun,
@@ -43,6 +45,7 @@ from headrace_planner.core import (
     attempts,
     bulk,
     control_flow,
+    discards,
     frames,
     maps,
     pruning,
@@ -71,6 +74,12 @@ class Planner(Core):
                 run_watchers.on_removed(step, event)
             case CancelBackfill():
                 admission.cancel_backfill(step, event)
+            case PauseChanged():
+                admission.on_pause_changed(step, event)
+            case DiscardQueued():
+                discards.on_request(step, self._caches, event)
+            case work_items.Discard():
+                discards.discard(step, self._caches, event)
             case PruneRuns():
                 pruning.prune(step, work_items.Prune(event))
             case work_items.Prune():
@@ -96,9 +105,11 @@ class Planner(Core):
             task_queries.refuse(step, event, reason)
         elif isinstance(event, work_items.ContinueBulk):
             bulk.skip(step, event, reason)
-        elif isinstance(event, work_items.Prune):
+        elif isinstance(event, work_items.Prune | work_items.Discard):
             step.refuse(event.request, reason)
-        elif not isinstance(event, WorkflowRemoved) and (ctx := self._context_of(step, event)):
+        elif isinstance(event, WorkflowRemoved | PauseChanged):
+            return  # it is about no run
+        elif ctx := self._context_of(step, event):
             runs.abandon(ctx, f"An event of this run went to dead-letters. {reason}")
 
     def _context_of(self, step: Step, event: Any) -> RunContext | None:

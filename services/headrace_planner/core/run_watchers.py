@@ -29,7 +29,8 @@ def answer_for_run(step: Step, waiter: Waiter, run: Run) -> None:
     states = {RunState.SUCCESS: TaskState.SUCCESS, RunState.SKIPPED: TaskState.SKIPPED}
     why = f": {run.outcome.reason}" if run.outcome and run.outcome.reason else "."
     detail = f"Run {request.run_id} of {request.workflow} ended as {run.state}{why}"
-    answer(step, waiter, states.get(run.state, TaskState.FAILED), detail, request.run_id)
+    run_id = run.merged_into or request.run_id  # history may have no run for a merged request
+    answer(step, waiter, states.get(run.state, TaskState.FAILED), detail, run_id)
 
 
 def on_watch(step: Step, caches: Caches, watch: WatchRun) -> None:

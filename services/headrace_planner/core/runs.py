@@ -12,6 +12,7 @@ from headrace_model.address import ROOT, Address
 from headrace_model.durations import describe_duration
 from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
+from headrace_model.triggers import Continuous
 from headrace_planner.core import attempts, databricks, depends_on_past, run_watchers
 from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.run_context import RUN, RunContext
@@ -22,6 +23,8 @@ from headrace_planner.core.work_items import AdmitNext, EnterFrame, StopFrame, T
 def set_state(ctx: RunContext, state: RunState, reason: str | None = None) -> None:
     ctx.update_run(state=state)
     request = ctx.run.request
+    if ctx.run.merged_into and not _is_id_awaited(ctx):
+        return  # history shows its events in the run that took them
     ctx.step.emit(
         RunStatus(
             id=f"{ctx.run_id}/{ctx.run.generation}/{state}",
@@ -42,6 +45,11 @@ def set_state(ctx: RunContext, state: RunState, reason: str | None = None) -> No
             triggers_others=ctx.triggers_others,
         )
     )
+
+
+def _is_id_awaited(ctx: RunContext) -> bool:
+    """A person is given the id of a run that they start, and `Continuous` waits for its run."""
+    return not ctx.run.request.is_triggered or Continuous() in ctx.graph.workflow.trigger.sources
 
 
 def take_merged_events(ctx: RunContext) -> None:
@@ -116,6 +124,7 @@ def abandon(ctx: RunContext, reason: str) -> None:
         return
     if ctx.run.state is RunState.RUNNING:
         ctx.set_timer(SOON, StopFrame, RUN)
+    take_merged_events(ctx)
     finish(ctx, RunOutcome(RunState.FAILED, reason, stops_tasks_as=TaskState.CANCELLED))
 
 

@@ -64,6 +64,11 @@ class Run(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     ended_at: datetime | None = None
 
     @property
+    def is_queued_by_trigger(self) -> bool:
+        """A repair is a person's request, whoever made the first."""
+        return self.state is RunState.QUEUED and self.request.is_triggered and not self.generation
+
+    @property
     def time_keys(self) -> list[str]:
         """Its keys in RUN_AT."""
         times = (*self.merged_ticks, self.request.logical_time)
@@ -168,14 +173,20 @@ class Admission(Struct, frozen=True, omit_defaults=True):
     head: int = 0
     tail: int = 0
     cancelled_because: str | None = None
+    is_paused: bool = False
+    held_until: int = 0  # during a pause: every run that is queued before this number is held
+
+    def holds(self, run: Run) -> bool:
+        return self.is_paused and run.is_queued_by_trigger
 
 
 RUNS = Table("run", Run)
 INSTANCES = Table("task", Instance)
 FRAMES = Table("frame", Frame)
 ADMISSIONS = Table("admission", Admission)
-QUEUED = Table("queued", str)  # run queue/number -> run id
+QUEUED = Table("queued", str)  # run queue/number -> run id. A pause or a discard leaves gaps
 COALESCING = Table("coalescing", str)  # coalescing key -> the queued run that takes such requests
+NEWEST_QUEUED = Table("newest-queued", tuple[str, ...])  # overlap group -> run ids
 MERGED_EVENTS = Table("merged", Payload)  # run id/number
 RUN_AT = Table("run-at", str)  # workflow/logical time -> run id
 WATCHES = Table("watch", WatchRun)  # workflow/logical time/waiter

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from msgspec import Struct, field
 
-from headrace_events.messages.operations import PruneRuns
+from headrace_events.messages.operations import DiscardQueued, PruneRuns
 from headrace_model.address import Address
 
 
@@ -88,7 +88,15 @@ class ContinueBulk(Struct, frozen=True, tag="Bulk"):
     cursor: int
 
 
+class Discard(Struct, frozen=True, tag="Discard"):
+    """Go on discarding a workflow's queued runs, from the number `cursor` up to `end`."""
+
+    request: DiscardQueued
+    cursor: int
+    end: int
+
+
 _InAFrame: TypeAlias = EnterFrame | Propagate | ExpandMap | StopFrame | StopItems
 _Timed: TypeAlias = Dispatch | EndSleep | GiveUp | TimeOutRun | WarnSlow
-_OfManyRuns: TypeAlias = AdmitNext | Prune | ContinueBulk
+_OfManyRuns: TypeAlias = AdmitNext | Prune | ContinueBulk | Discard
 TimerEvent: TypeAlias = _InAFrame | _Timed | CheckPreviousRun | StartQueuedRun | _OfManyRuns

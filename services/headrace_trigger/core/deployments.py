@@ -3,17 +3,19 @@
 from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition
+from headrace_events.messages.operations import DiscardQueued
 from headrace_events.messages.runs import WorkflowRemoved
 from headrace_events.messages.storage import Deployment
 from headrace_events.messages.trigger_inbox import SourceChecked
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
+from headrace_model.names import derive_id
 from headrace_model.past_ticks import starts_paused
 from headrace_model.triggers import Continuous, Cron, Every, Trigger
 from headrace_trigger.core import continuous, deadlines, operations, schedules, source_health
 from headrace_trigger.core.cursors import CURSORS
 from headrace_trigger.core.files import ARRIVALS, PARTS
-from headrace_trigger.core.paused_events import PAUSES, Pause, paused_by
+from headrace_trigger.core.paused_events import PAUSES, Pause, paused_by, tell_planner
 from headrace_trigger.core.pending_events import PendingEvents
 
 
@@ -21,10 +23,14 @@ def apply_changes(
     step: Step, deployment: Deployment, before: Definition | None, after: Definition | None
 ) -> None:
     """Change only what differs, so that a deploy of new code leaves every timer as it was."""
+    is_removed = after is None
     if after is None:
         assert before
         after = replace(before, trigger=Trigger())
         step.emit(WorkflowRemoved(after.name))
+        if paused_by(step, after.name):
+            request = derive_id(deployment.id, after.name)
+            step.emit(DiscardQueued(request, after.name, "the deploy that removed the workflow"))
         if step.get(PAUSES, after.name):
             operations.drop_held(step, after, lambda _: True, "A deploy removed the workflow.")
             step.delete(PAUSES, after.name)
@@ -32,6 +38,8 @@ def apply_changes(
     if old.on is None and starts_paused(new, deployment.time) and not paused_by(step, name):
         pause = step.get(PAUSES, name) or Pause(None)
         step.put(PAUSES, name, replace(pause, paused_by="its first deploy"))
+    if not is_removed:  # or its held runs would start before they are discarded
+        tell_planner(step, name)
     bounds_moved = (old.start, old.end, old.catchup) != (new.start, new.end, new.catchup)
     if bounds_moved and paused_by(step, name):
         why = "A deploy changed the schedule's dates or catchup during the pause."

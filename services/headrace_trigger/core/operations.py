@@ -7,7 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition
-from headrace_events.messages.operations import AskTriggerBlobs, DiscardEvents, Request, SetPaused
+from headrace_events.messages.operations import (
+    AskTriggerBlobs,
+    DiscardEvents,
+    DiscardQueued,
+    Request,
+    SetPaused,
+)
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.replies import TriggerState
 from headrace_events.messages.work import Event
@@ -15,7 +21,15 @@ from headrace_events.processor.step import SOON, Step
 from headrace_model.errors import BadValue
 from headrace_model.times import tick_after
 from headrace_trigger.core import continuous, files, schedules, source_health
-from headrace_trigger.core.paused_events import HELD, PAUSES, HeldEvents, Pause, held_key, paused_by
+from headrace_trigger.core.paused_events import (
+    HELD,
+    PAUSES,
+    HeldEvents,
+    Pause,
+    held_key,
+    paused_by,
+    tell_planner,
+)
 from headrace_trigger.core.pending_events import BATCHES, CONSUMED, PendingEvents
 from headrace_trigger.core.run_requests import request_run, unpack_events
 
@@ -45,6 +59,7 @@ def _set_paused(step: Step, request: SetPaused) -> None:
         pause = step.get(PAUSES, name) or Pause(None)
         step.put(PAUSES, name, replace(pause, paused_by=request.by if request.paused else None))
         step.set_timer(f"{name}/release", SOON, ReleaseHeld(name))
+        tell_planner(step, name)
         step.audit(request, "pause" if request.paused else "resume", name)
     step.reply(request)
 
@@ -87,10 +102,14 @@ def _discard(step: Step, definition: Definition, request: DiscardEvents) -> None
     why = f"Discarded by {request.by}."
     count = drop_held(step, definition, should_drop, why)
     count += PendingEvents(step, definition).discard(should_drop, why)
-    if not chosen and request.asset is None and paused_by(step, definition.name):
+    if chosen or request.asset is not None:
+        step.audit(request, "discard", definition.name, f"{count:,} events")
+        step.reply(request, count)
+        return
+    if paused_by(step, definition.name):
         schedules.skip_due(step, definition, why)
-    step.audit(request, "discard", definition.name, f"{count:,} events")
-    step.reply(request, count)
+    # It follows every run request made so far. The planner audits it, and replies with the total.
+    step.emit(DiscardQueued(request.request, definition.name, request.by, count))
 
 
 def _require_one_event(request: DiscardEvents, id: str, events: list[Event]) -> None:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headrace_events.messages.payloads import Payload
+from headrace_events.messages.runs import PauseChanged
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step, Table
 
@@ -26,11 +27,24 @@ class HeldEvents(Struct, frozen=True):
 
 PAUSES = Table("hold", Pause)
 HELD = Table("held", HeldEvents)  # workflow/number
+PAUSED_IN_PLANNER = Table("paused-in-planner", bool)
 
 
 def paused_by(step: Step, workflow: str) -> str | None:
     pause = step.get(PAUSES, workflow)
     return pause.paused_by if pause else None
+
+
+def tell_planner(step: Step, workflow: str) -> None:
+    """Queued runs are the planner's, so it has to hear when a pause begins or ends."""
+    is_paused = bool(paused_by(step, workflow))
+    if is_paused == bool(step.get(PAUSED_IN_PLANNER, workflow)):
+        return
+    step.emit(PauseChanged(workflow, is_paused))
+    if is_paused:
+        step.put(PAUSED_IN_PLANNER, workflow, True)
+    else:
+        step.delete(PAUSED_IN_PLANNER, workflow)
 
 
 def hold_if_paused(step: Step, workflow: str, source: str, events: Sequence[Event]) -> bool:

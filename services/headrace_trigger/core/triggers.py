@@ -41,6 +41,7 @@ from headrace_trigger.core import (
     deployments,
     files,
     operations,
+    paused_events,
     schedules,
     source_health,
 )
@@ -66,6 +67,8 @@ class Triggers(Core):
         self._serving_since = step.now
         self._catalog = StoredCatalog(step)
         self._index_subscribers()
+        for workflow, _ in step.scan(paused_events.PAUSES):  # 0.1.0 did not tell it of a pause
+            paused_events.tell_planner(step, workflow)
 
     @property
     def deployed(self) -> dict[str, Deployed]:

@@ -17,7 +17,7 @@ from headrace_events.messages.attempts import (
     TaskWithdrawn,
 )
 from headrace_events.messages.public import AssetUpdate, DeadLetter, RunStatus, TaskStatus
-from headrace_events.messages.runs import RunRequest
+from headrace_events.messages.runs import PauseChanged, RunRequest
 from headrace_model.states import RunState
 from tests.faults.simulation import workload
 from tests.faults.simulation.scheduler import moment, seconds
@@ -35,6 +35,11 @@ def _is_spare(workflow, source, cause):
     return workflow == "report" and cause.startswith("spare")
 
 
+def _events_taken(workflow, events):
+    taken = [each for each in json.loads(events) if not each.get("context")]
+    return [(workflow, each["name"], each["id"]) for each in taken]
+
+
 class Promises:
     def __init__(self, runners, slots, trace_event):
         self.broken = []
@@ -47,6 +52,7 @@ class Promises:
         self._owed = set()  # (workflow, the event's source, its id or the run that caused it)
         self._consumed = Counter()
         self._requests = {}
+        self._shown = {}  # each event in history, and the run that shows it
         self._status_ids = set()
         self._tasks = defaultdict(dict)
         self._started_at = {}
@@ -77,6 +83,8 @@ class Promises:
                 self._owe(asset, id or run_id)
             case RunRequest(run_id=run_id) if run_id not in self._requests:
                 self._on_request(message)
+            case PauseChanged(paused=True):
+                self.seen["pauses"] += 1
             case RunStatus():
                 self._on_run_status(message)
             case TaskStatus():
@@ -114,6 +122,10 @@ class Promises:
         version = self._requests[run_id].release.version
         self.require(status.version == version, "a run keeps its graph", status.id)
         self.runs[run_id] = status
+        for event in _events_taken(status.workflow, status.events):
+            is_once = self._shown.setdefault(event, run_id) == run_id
+            self.require(is_once, "no event is doubled", event)
+        self.seen["runs discarded"] += "Discarded" in (status.reason or "")
         if status.state is RunState.RUNNING:
             self._started_at[run_id] = status.time
             self._first_ended_at.pop(run_id, None)  # as it may be a repair
@@ -196,9 +208,7 @@ class Promises:
         """What must still happen, by the promise that it falls under."""
         unconsumed = [key for key in self._owed if not self._consumed[key] and not _is_spare(*key)]
         ticks = sum(workflow == "hurried" for workflow, _, _ in self._consumed)
-        unended = [
-            id for id in self._requests if id not in self.runs or not self.runs[id].state.ended
-        ]
+        unended = [id for id, request in self._requests.items() if not self._has_ended(request)]
         held = [key for key in dispatcher_state if key.startswith(("task/", "assignment/"))]
         found = {
             "no event is lost": sorted(unconsumed)
@@ -208,6 +218,13 @@ class Promises:
             "no process outlives its attempt": [each.id for each in self._running],
         }
         return {promise: what for promise, what in found.items() if what}
+
+    def _has_ended(self, request):
+        """A trigger's request that was merged ends with the run that shows its events."""
+        run_ids = [request.run_id]
+        if request.is_triggered and request.run_id not in self.runs:
+            run_ids = map(self._shown.get, _events_taken(request.workflow, request.events.json))
+        return all(id in self.runs and self.runs[id].state.ended for id in run_ids)
 
     def check_outcomes(self):
         promise = "an outcome does not depend on timing"

@@ -11,6 +11,7 @@ import pytest
 
 from headrace_dispatcher.core.dispatcher import Dispatcher
 from headrace_events.processor.loop import Processor
+from headrace_planner.core import runs
 from headrace_planner.core.planner import Planner
 from headrace_trigger.core.triggers import Triggers
 from tests.faults.simulation.cluster import Cluster
@@ -31,6 +32,8 @@ def test_the_promises_hold_under_every_kind_of_fault(first):
         "publishes of unknown outcome",
         "stale owners fenced",
         "outcomes compared",
+        "pauses",
+        "runs discarded",
         "runs timed out",
         "trims",
         "waits resumed",
@@ -66,6 +69,10 @@ SAFEGUARDS = {
     "de-duplication of run requests": (
         (Planner._context_of, "None if step.get(RUNS, run_id) else Run(event)", "Run(event)"),
         "no status is doubled",
+    ),
+    "a coalesced run taking its merged events": (
+        (runs.take_merged_events, "range(ctx.run.merged)", "range(0)"),
+        "every run ends",
     ),
     "the lease grace": (
         (  # Back in sync, it judges by the clock at once, where it should ask for heartbeats.

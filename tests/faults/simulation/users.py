@@ -9,7 +9,7 @@ import structlog
 
 from headrace_events import topics
 from headrace_events.installation.catalog import Definition
-from headrace_events.messages.operations import RepairRun
+from headrace_events.messages.operations import DiscardEvents, RepairRun, SetPaused
 from headrace_events.messages.payloads import Blob, Payload
 from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.runs import CancelRun, Release, RunRequest
@@ -47,6 +47,19 @@ class Users:
                     await self._publish(RepairRun(id, run.workflow, "someone", run.run_id))
             case asset:
                 await self.emit(asset, f"batch-{next(self._numbers)}")
+
+    async def pause_at(self, second):
+        """Sends a workflow a burst, pauses it, may discard what waits, and resumes it."""
+        await asyncio.sleep(second)
+        workflow, asset = self._random.choice([("ingest", "raw"), ("report", "rates")])
+        for _ in range(3):
+            await self.emit(asset, f"batch-{next(self._numbers)}")
+        await asyncio.sleep(self._random.uniform(0, 1))
+        await self._publish(SetPaused("pause", workflow, "someone", paused=True))
+        await asyncio.sleep(self._random.uniform(0, 1))
+        if self._random.random() < 0.5:
+            await self._publish(DiscardEvents("discard", workflow, "someone"))
+        await self._publish(SetPaused("resume", workflow, "someone", paused=False))
 
     def _one_run(self, suits):
         runs = [run for run in self._promises.runs.values() if suits(run)]

@@ -50,7 +50,7 @@ def simulate(seed, *, verbose=False, strikes_waits=False):
         gc.disable()  # until the end of the seed, when all of it is garbage
         stack.callback(gc.enable)
         stack.enter_context(asyncio.Runner(loop_factory=SimulatedLoop)).run(
-            world.live(strikes_waits)
+            world.live(strikes_waits, pauses=seed % 5 == 4)
         )
     if world.broken:
         replay = f"To replay: python -m tests.faults.simulation --seed {seed}"
@@ -81,7 +81,7 @@ class World:
             self.promises.require(False, "no service fails", trace)
         raise structlog.DropEvent
 
-    async def live(self, strikes_waits):
+    async def live(self, strikes_waits, pauses):
         random, cluster = self._random, self.cluster
         await self._users.deploy()
         for role in (*SERVICES, "runner"):
@@ -94,6 +94,7 @@ class World:
             self._fleet.least_wait = 12
             await self._users.emit("raw", "first")
         await asyncio.gather(
+            *([self._users.pause_at(random.uniform(0, _BUSY_SECONDS))] if pauses else []),
             *(self._users.act_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(3)),
             *(faults.strike_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(4)),
             *([faults.strike_a_wait(within=60)] if strikes_waits else []),

@@ -5,7 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from headrace import Cron, task, wait_for_run, workflow
+from headrace import Continuous, Cron, task, wait_for_run, workflow
 from headrace_events.messages.attempts import AttemptEnded, Outcome, Result
 from headrace_events.messages.public import RunStatus
 from headrace_events.messages.runs import CancelRun
@@ -55,7 +55,7 @@ def test_coalesce_gives_the_one_waiting_run_all_the_events():
     world.start("other", events=["other"], partition="p")
     world.end("work", run_id="a")
     assert json.loads(world.runs["b"].events) == ["b", "c", "d"]
-    assert world.runs["c"].reason == "Merged into run b (overlap='coalesce')."
+    assert world.runs.keys() == {"a", "b", "other"}
     assert (world.state("b"), world.state("other")) == ("running", "queued")
 
 
@@ -64,8 +64,9 @@ def test_runs_started_by_hand_can_be_exempt_from_coalescing():
     world = Planning(replace(spec, queues_manual_runs=True))
     for run_id, events in zip("abcde", (["a"], ["b"], [], [], ["e"]), strict=True):
         world.start(run_id, events=events)
-    assert states(world) == {"a": "running", **dict.fromkeys("bcd", "queued"), "e": "skipped"}
-    assert "Merged into run b" in world.runs["e"].reason
+    assert states(world) == {"a": "running", **dict.fromkeys("bcd", "queued")}
+    world.end("work", run_id="a")
+    assert json.loads(world.runs["b"].events) == ["b", "e"]
 
 
 def test_replace_starts_only_the_newest_and_only_once_the_old_has_stopped():
@@ -121,7 +122,62 @@ def test_coalesced_ticks_run_at_the_newest_and_answer_for_all_of_them():
 
 def test_replace_keeps_only_the_newest_of_a_burst():
     world = requested("a", overlap="replace")
-    burst = [world.driver.feed(world.request(name, partition=name)) for name in "bcd"]
+    requests = [world.request(name, params={"rows": ord(name)}) for name in "bcd"]
+    burst = [world.driver.feed(each) for each in requests]
     world.note([message for messages in burst for message in messages])
     world.end("work", Result(Outcome.CANCELLED), run_id="a")
     assert [run for run, state in states(world).items() if state != "cancelled"] == ["d"]
+
+
+@pytest.mark.parametrize("overlap", ["replace", "skip", "coalesce"])
+def test_overlap_leaves_the_runs_of_other_partitions_alone(overlap):
+    world = requested("", overlap=overlap)
+    for name in "abc":
+        world.start(name, events=[name], partition=name)
+    world.finish()
+    assert states(world) == dict.fromkeys("abc", "success")
+    assert not [key for key in world.driver.state if key.startswith(("coalescing/", "newest"))]
+
+
+@pytest.mark.parametrize(("overlap", "loser"), [("replace", "b"), ("skip", "again")])
+def test_overlap_finds_its_partitions_run_anywhere_in_the_queue(overlap, loser):
+    world = requested("", overlap=overlap)
+    for name in "abcd":
+        world.start(name, events=[name], partition=name)
+    world.start("again", events=["again"], partition="b", params={"rows": 2})
+    world.finish()
+    assert [run for run, state in states(world).items() if state != "success"] == [loser]
+
+
+def test_coalesce_keeps_one_run_waiting_when_requests_arrive_just_as_a_run_ends():
+    world = requested("ab", overlap="coalesce")
+    for round in range(5):
+        _, ready = world.out.popitem()
+        ended = AttemptEnded(ready.attempt, world.driver.now, success())
+        for event in (ended, *(world.request(f"{n}{round}", events=[n]) for n in "xyz")):
+            world.note(world.driver.feed(event))
+        world.advance(0)
+        world.start(f"late{round}", events=["late"])
+        assert list(states(world).values()).count("queued") == 1
+    world.finish()
+    assert sum(len(json.loads(run.events)) for run in world.runs.values()) == 2 + 5 * 4
+
+
+@pytest.mark.parametrize(("on", "by_hand"), [(None, True), (Continuous(), False)])
+def test_a_merged_request_whose_id_is_waited_on_ends_as_a_skipped_run(on, by_hand):
+    world = requested("ab", overlap="coalesce", on=on).start("c", events=["c"], by_hand=by_hand)
+    assert world.state("c") == "skipped"
+    assert world.runs["c"].reason == "Merged into run b (overlap='coalesce')."
+
+
+def test_a_repeat_of_a_merged_request_adds_no_event():
+    world = requested("abcc", overlap="coalesce")
+    world.finish()
+    assert json.loads(world.runs["b"].events) == ["b", "c"]
+
+
+def test_a_waiting_run_that_is_given_up_still_shows_the_events_merged_into_it():
+    world = requested("abc", overlap="coalesce")
+    core, event = world.driver.machine.core, CancelRun("flow", "b", "No.")
+    world.note(world.driver.step(lambda step: core.give_up(step, event, "It broke.")))
+    assert (world.state("b"), json.loads(world.runs["b"].events)) == ("failed", ["b", "c"])

@@ -124,6 +124,7 @@ class StartVerbs(RunVerbs):  # for `wait`
             logical_time=given or partition_time(partition, timezone) or now,
             events=await installation.blobs.pack(msgspec.json.encode(events)),
             partition=partition,
+            by_hand=True,
         )
         detail = request.params if params else None
         await installation.publish(request, action("start", run, spec.name, detail))

@@ -64,13 +64,13 @@ class WorkflowVerbs(VerbGroup):
 
     @verb("POST", "/workflows/{workflow}/pause", role="operator")
     async def pause(self, workflow: str) -> None:
-        """Hold the workflow's events. Active runs go on, and it can still be started by hand."""
+        """Hold the workflow's events and the runs that they queued. Other runs go on."""
         await self._bus.spec(workflow)
         await self._bus.ask(SetPaused(*request_fields(workflow), paused=True))
 
     @verb("POST", "/workflows/{workflow}/resume", role="operator")
     async def resume(self, workflow: str) -> None:
-        """Deliver the events that were held, in order."""
+        """Release the runs and events that were held, in order."""
         await self._bus.spec(workflow)
         await self._bus.ask(SetPaused(*request_fields(workflow), paused=False))
 
@@ -87,6 +87,7 @@ class WorkflowVerbs(VerbGroup):
     ) -> int:
         """Drop these pending events, or given no list all. History shows them as a skipped run.
 
+        Given neither a list nor `asset`, it also skips the queued runs that a trigger requested.
         With `asset`, only its updates are dropped. An id that several assets share needs it.
         """
         return await self._discard(workflow, Discard(list(events or ()), events is None, asset))

@@ -1,0 +1,99 @@
+"""A pause holds the queued runs that a trigger requested, and a discard drops them."""
+
+import json
+
+import pytest
+
+from headrace import run_workflow, task, workflow
+from headrace_events.messages.operations import Action, DiscardQueued, RepairRun, Reply
+from headrace_events.messages.public import RunStatus
+from headrace_events.messages.runs import CancelRun, PauseChanged
+from tests.support.cores import only
+from tests.support.planning import Planning, build
+
+PAUSE, RESUME = PauseChanged("flow", paused=True), PauseChanged("flow", paused=False)
+
+
+@task
+def work(): ...
+
+
+def triggered(run_ids, **options):
+    world = Planning(workflow(lambda: work(), name="flow", **options))
+    for run_id in run_ids:
+        world.start(run_id, events=[run_id])
+    return world
+
+
+def started(world):
+    statuses = only(RunStatus, world.messages)
+    return [each.run_id for each in statuses if (each.workflow, each.state) == ("flow", "running")]
+
+
+def test_a_pause_holds_triggered_runs_through_a_restart_and_resume_keeps_their_order():
+    names = [f"run{number}" for number in range(500)]
+    world = triggered(names)
+    world.send(PAUSE)
+    world.start("by hand", events=["file"], by_hand=True).start("overtaken", events=["x"])
+    world.driver.restore()
+    world.finish()
+    assert started(world) == ["run0", "by hand"]
+    world.send(RESUME)
+    world.finish()
+    assert started(world)[2:] == [*names[1:], "overtaken"]
+    assert not [key for key in world.driver.state if key.startswith("queued/")]
+
+
+def test_a_request_that_the_pause_overtook_is_held_although_there_is_room():
+    world = triggered("")
+    world.send(PAUSE)
+    assert world.start("a", events=["a"]).state("a") == "queued"
+    world.send(RESUME)
+    assert world.state("a") == "running"
+
+
+def test_child_runs_and_repairs_go_on_during_a_pause():
+    world = triggered("abc")
+    world.deploy(build(workflow(lambda: run_workflow("flow"), name="parent")))
+    world.send(PAUSE)
+    world.send(CancelRun("flow", "c", "No."))
+    world.send(RepairRun("request", "flow", "me", "c"))
+    world.start("p", "parent").finish()
+    assert [world.state(run) for run in "abcp"] == ["success", "queued", "success", "success"]
+
+
+@pytest.mark.parametrize("overlap", ["coalesce", "skip", "replace"])
+def test_held_runs_and_the_others_do_not_overlap(overlap):
+    world = triggered("", overlap=overlap)
+    world.send(PAUSE)
+    world.start("held", events=["x"]).start("by hand", by_hand=True)
+    world.start("held too", events=["y"])
+    world.finish()
+    assert (world.state("by hand"), started(world)) == ("success", ["by hand"])
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_discard_skips_the_triggered_runs_that_were_queued_in_bounded_steps(paused):
+    names = [f"run{number}" for number in range(1000)]
+    world = triggered(names).start("by hand", events=["file"], by_hand=True)
+    world.send(PauseChanged("flow", paused))
+    first_step = world.driver.feed(DiscardQueued("request", "flow", "me", discarded=7))
+    assert 0 < len(first_step) < 500
+    world.note(first_step)
+    world.driver.restore()
+    world.start("later", events=["later"])
+    for name in names[1:]:
+        run = world.runs[name]
+        assert (run.state, run.reason, run.events) == ("skipped", "Discarded by me.", f'["{name}"]')
+    assert [each.answer.json for each in only(Reply, world.messages)] == ["1006"]
+    assert [each.detail for each in only(Action, world.messages)] == ["1,006 events"]
+    world.send(RESUME)
+    world.finish()
+    assert started(world) == ["run0", "by hand", "later"]
+
+
+def test_a_discarded_run_shows_and_counts_the_events_merged_into_it():
+    world = triggered("abcd", overlap="coalesce")
+    world.send(DiscardQueued("request", "flow", "me"))
+    assert json.loads(world.runs["b"].events) == ["b", "c", "d"]
+    assert only(Reply, world.messages)[0].answer.json == "3"
