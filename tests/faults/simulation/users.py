@@ -51,8 +51,8 @@ class Users:
     async def pause_at(self, second):
         """Sends a workflow a burst, pauses it, may discard what waits, and resumes it."""
         await asyncio.sleep(second)
-        workflow, asset = self._random.choice([("ingest", "raw"), ("report", "rates")])
-        for _ in range(3):
+        workflow, *assets = self._random.choice([("ingest", "raw"), ("report", "clean", "rates")])
+        for asset in assets * 4:
             await self.emit(asset, f"batch-{next(self._numbers)}")
         await asyncio.sleep(self._random.uniform(0, 1))
         await self._publish(SetPaused("pause", workflow, "someone", paused=True))
