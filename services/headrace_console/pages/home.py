@@ -119,6 +119,6 @@ def _waiting(
     return [
         *attention.waiting_tasks(history.attempts.waiting(running, _MOST_WAITS)),
         *(attention.blocked_queues_and_pools(dispatch) if dispatch and request.sees_all else ()),
-        *map(attention.queued_runs, backlogs.values()),
+        *(attention.queued_runs(each, states.get(name)) for name, each in backlogs.items()),
         *attention.pending_events(states.values()),
     ]

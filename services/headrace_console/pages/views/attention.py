@@ -45,10 +45,10 @@ def waiting_tasks(statuses: Iterable[TaskStatus]) -> Iterator[AttentionItem]:
         yield AttentionItem(status.workflow, text, run_url(status.run_id, status.task), status.time)
 
 
-def queued_runs(backlog: Backlog) -> AttentionItem:
+def queued_runs(backlog: Backlog, state: TriggerState | None) -> AttentionItem:
     link = f"{workflow_url(backlog.workflow)}/runs?state=queued"
     text = f"{pluralized(backlog.runs, 'run')} queued."
-    if backlog.is_falling_behind:
+    if backlog.is_falling_behind and not (state and state.paused_by):
         text += " It is falling behind its schedule."
     return AttentionItem(backlog.workflow, text, link, backlog.since.timestamp())
 

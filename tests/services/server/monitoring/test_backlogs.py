@@ -13,7 +13,7 @@ def test_only_the_largest_backlogs_have_a_series_of_their_own():
     assert (len(runs), runs["w0"], runs["(others)"], ages["(others)"]) == (51, 100, 99, 51)
 
 
-def test_a_schedule_that_falls_behind_shows_everywhere(site):
+def test_a_schedule_that_falls_behind_shows_everywhere_until_it_is_paused(site):
     site.define("""
         @workflow(on=Cron("* * * * * ?"), max_concurrent_runs=1, overlap="queue")
         def flow():
@@ -28,3 +28,9 @@ def test_a_schedule_that_falls_behind_shows_everywhere(site):
     home = up.get("/")[1]
     assert "queued, the oldest" in home
     assert "It is falling behind its schedule." in home
+    site.client.pause("flow")
+    assert not site.client.status().problems
+    assert "falling behind" not in site.client.why("flow")
+    home = up.get("/")[1]
+    assert "runs queued." in home
+    assert "falling behind" not in home
