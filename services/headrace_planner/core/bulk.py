@@ -18,7 +18,7 @@ from headrace_planner.core.work_items import ContinueBulk
 _IDS_PER_ROW = 1000
 
 
-class _Job(Struct, frozen=True):
+class _Operation(Struct, frozen=True):
     size: int
     cancel: CancelRuns | None = None
     repair: RepairRuns | None = None
@@ -37,11 +37,11 @@ class _Hold(Struct, frozen=True):
     run_queues: frozenset[str] = frozenset()  # those to look at again afterwards
 
 
-_JOBS = Table("bulk", _Job)  # by request
+_OPERATIONS = Table("bulk", _Operation)  # by request
 _RUN_IDS = Table("bulk-runs", tuple[str, ...])  # request/number
 _REFUSALS = Table("bulk-refusal", str)  # request/run id
 _HOLDS = Table("bulk-hold", _Hold)  # by workflow
-_JOB_TABLES: tuple[Table[Any], ...] = (_RUN_IDS, _REFUSALS)
+_TABLES_BY_REQUEST: tuple[Table[Any], ...] = (_RUN_IDS, _REFUSALS)
 
 
 def begin(step: Step, request: CancelRuns | RepairRuns) -> None:
@@ -52,9 +52,9 @@ def begin(step: Step, request: CancelRuns | RepairRuns) -> None:
     if isinstance(request, CancelRuns):
         hold = step.get(_HOLDS, request.workflow) or _Hold()
         step.put(_HOLDS, request.workflow, replace(hold, requests=hold.requests | {id}))
-        step.put(_JOBS, id, _Job(len(run_ids), cancel=request))
+        step.put(_OPERATIONS, id, _Operation(len(run_ids), cancel=request))
     else:
-        step.put(_JOBS, id, _Job(len(run_ids), repair=request))
+        step.put(_OPERATIONS, id, _Operation(len(run_ids), repair=request))
     _continue_at(step, id, 0)
 
 
@@ -67,12 +67,12 @@ def holds_back(step: Step, run_queue: str) -> bool:
 
 
 def advance(step: Step, caches: Caches, work: ContinueBulk) -> None:
-    job = step.require(_JOBS, work.request)
-    if work.cursor == job.size:
-        _finish(step, job)
+    operation = step.require(_OPERATIONS, work.request)
+    if work.cursor == operation.size:
+        _finish(step, operation)
         return
     try:
-        _act(step, caches, job.request, _run_id(step, work))
+        _act(step, caches, operation.request, _run_id(step, work))
     except BadValue as refusal:
         step.undo()
         skip(step, work, str(refusal))
@@ -82,10 +82,12 @@ def advance(step: Step, caches: Caches, work: ContinueBulk) -> None:
 
 def skip(step: Step, work: ContinueBulk, reason: str) -> None:
     """Note why this run was left as it is, and go on with the next."""
-    job = step.require(_JOBS, work.request)
-    if work.cursor == job.size:  # only the answer failed, which must not leave the queues held
-        _forget(step, job.request)
-        step.refuse(job.request, reason)
+    operation = step.require(_OPERATIONS, work.request)
+    if (
+        work.cursor == operation.size
+    ):  # only the answer failed, which must not leave the queues held
+        _forget(step, operation.request)
+        step.refuse(operation.request, reason)
         return
     step.put(_REFUSALS, f"{work.request}/{_run_id(step, work)}", reason)
     _continue_at(step, work.request, work.cursor + 1)
@@ -117,21 +119,21 @@ def _act(step: Step, caches: Caches, request: CancelRuns | RepairRuns, run_id: s
         do_soon(step, work)
 
 
-def _finish(step: Step, job: _Job) -> None:
-    request = job.request
+def _finish(step: Step, operation: _Operation) -> None:
+    request = operation.request
     prefix = f"{request.request}/"
     refused = {key.removeprefix(prefix): why for key, why in step.scan(_REFUSALS, prefix)}
-    if count := job.size - len(refused):
+    if count := operation.size - len(refused):
         detail = f"{count:,} {'run' if count == 1 else 'runs'} with {request.filters}"
-        step.audit(request, "cancel" if job.cancel else "repair", request.workflow, detail)
+        step.audit(request, "cancel" if operation.cancel else "repair", request.workflow, detail)
     step.reply(request, BulkResult(count, refused))
     _forget(step, request)
 
 
 def _forget(step: Step, request: CancelRuns | RepairRuns) -> None:
     id = request.request
-    step.delete(_JOBS, id)
-    for table in _JOB_TABLES:
+    step.delete(_OPERATIONS, id)
+    for table in _TABLES_BY_REQUEST:
         for key, _ in list(step.scan(table, f"{id}/")):
             step.delete(table, key)
     if hold := step.get(_HOLDS, request.workflow):
