@@ -37,6 +37,7 @@ def test_why_and_the_console_show_the_rate(site):
     run = site.client.start("flow")
     reason = "The pool api has reached its rate of 2/h. Its next task can start in "
     eventually(lambda: site.client.why(run).count(reason) == 2)
+    assert "slots busy, 2 waiting to start" in site.cli("status").stdout
 
     def page(path):
         return httpx.get(up.url + path, headers={"authorization": f"Bearer {up.token}"}).text

@@ -28,7 +28,7 @@ async def status(client: Client, as_json: options.AsJson = False) -> None:
         busy = sum(runner.busy for runner in health.runners)
         slots = sum(runner.slots for runner in health.runners)
         waiting = sum(health.waiting.values())
-        load = f"{busy}/{slots} slots busy, {waiting:,} waiting for a slot"
+        load = f"{busy}/{slots} slots busy, {waiting:,} waiting to start"
         print(f"{'runners':<12}{len(health.runners)}: {load}")
         for each in health.backlogs[:_BACKLOGS_SHOWN]:
             print(f"{'backlog':<12}{each.workflow}: {describe_backlog(each, datetime.now(UTC))}")
