@@ -143,7 +143,8 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     trigger: Trigger = Trigger()
     # Which failures fail the run. Airflow and Databricks look only at tasks with no children.
     result_rule: Literal["any_failure", "leaves"] = "any_failure"
-    max_concurrent_runs: int = 1
+    max_concurrent_runs: int | None = 1  # None, for no limit, only in a workflow with keys
+    max_runs_per_key: int | None = None  # set in every workflow with keys, and in no other
     overlap: Overlap = "queue"
     timeout: timedelta | None = None
     warn_after: timedelta | None = None

@@ -25,7 +25,9 @@ class State(dict[str, bytes]):
 
 
 def encode(message: Message) -> Record:
-    return Record(Partition(message.topic.name, 0), message.key.encode(), encoding.to_avro(message))
+    return Record(
+        Partition(message.topic.name, 0), message.record_key.encode(), encoding.to_avro(message)
+    )
 
 
 class Driver:

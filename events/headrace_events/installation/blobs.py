@@ -41,7 +41,10 @@ class Blobs:
             for number, start in enumerate(range(0, len(data) or 1, _CHUNK_BYTES))
         ]
         offsets = await self._bus.publish(
-            [Record(partition, chunk.key.encode(), encoding.to_avro(chunk)) for chunk in chunks]
+            [
+                Record(partition, chunk.record_key.encode(), encoding.to_avro(chunk))
+                for chunk in chunks
+            ]
         )
         blob = Blob(id, digest_of(data), len(data), partition.number, max(0, offsets[0]))
         self._cache.put(blob.digest, data, blob.size)

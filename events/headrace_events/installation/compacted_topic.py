@@ -32,7 +32,9 @@ class CompactedTopic(Generic[Value]):
             if self._read_to[self._partition] < ends[self._partition]:
                 async with self._bus.read(self._read_to) as reader:
                     async for batch in reader.until(ends):
-                        self._latest |= {it.key: it for _, it in encoding.decode_public(batch)}
+                        self._latest |= {
+                            it.record_key: it for _, it in encoding.decode_public(batch)
+                        }
                     self._values = self._values_in(self._latest.values())
                     self._read_to = reader.positions
         return dict(self._values)

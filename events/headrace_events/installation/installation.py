@@ -88,7 +88,7 @@ class Installation:
         return Partition(topic.name, topics.partition_of(key, count))
 
     def record(self, message: Message) -> Record:
-        partition, key = self._route(message.topic.name, message.key)
+        partition, key = self._route(message.topic.name, message.record_key)
         if self.settings.status_format == "json" and partition.topic in _STATUS_TOPICS:
             value, content_type = encoding.to_json(message), "application/json"
         else:
@@ -180,7 +180,7 @@ async def _create(
         )
     await bus.create(topics.ALL, partitions)
     created = InstallationCreated(secrets.token_hex(8), STORAGE_FORMAT, partitions)
-    await bus.publish([Record(_IDENTITY, created.key.encode(), encoding.to_avro(created))])
+    await bus.publish([Record(_IDENTITY, created.record_key.encode(), encoding.to_avro(created))])
     return await _read_identity(bus)
 
 

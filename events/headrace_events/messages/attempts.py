@@ -60,13 +60,13 @@ class Result(Struct, frozen=True, omit_defaults=True):
 
 
 class _OfAttempt(Message, frozen=True):
-    key = keyed_by("attempt.workflow")
+    record_key = keyed_by("attempt.workflow")
 
     attempt: Attempt
 
 
 class _OfRunner(Message, frozen=True):
-    key = keyed_by("runner")
+    record_key = keyed_by("runner")
 
     runner: str
 
@@ -200,7 +200,7 @@ class ValuesWanted(_TaskEvent, frozen=True):
 class AttemptAsks(_TaskEvent, frozen=True):
     """A running task's `TaskQuery`, for the planner of the workflow that it is `about`."""
 
-    key = keyed_by("about")
+    record_key = keyed_by("about")
 
     runner: str
     request: str

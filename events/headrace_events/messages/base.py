@@ -19,11 +19,11 @@ class Message(Struct, frozen=True):
         MESSAGE_TYPES[cls.__name__] = cls
 
     @property
-    def key(self) -> str:
+    def record_key(self) -> str:
         """Messages with one key go to one partition, in order."""
         raise NotImplementedError
 
 
 def keyed_by(field: str) -> Any:
-    """A message's `key`, where that is one of its fields."""
+    """A message's `record_key`, where that is one of its fields."""
     return property(attrgetter(field))

@@ -9,7 +9,7 @@ class NoticeTried(Message, frozen=True):
     """The result of one try to deliver a notification. URLs appear only as digests."""
 
     topic = topics.NOTIFIER_INBOX
-    key = keyed_by("workflow")
+    record_key = keyed_by("workflow")
 
     workflow: str
     number: int

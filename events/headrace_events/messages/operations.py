@@ -15,7 +15,7 @@ class Action(Message, frozen=True):
     """Who did what by hand."""
 
     topic = topics.ACTIONS
-    key = keyed_by("verb")
+    record_key = keyed_by("verb")
 
     id: str
     time: datetime
@@ -30,7 +30,7 @@ class HistoryPruned(Message, frozen=True):
     """Runs that ended before this moment are gone, but for those that were still needed."""
 
     topic = topics.ACTIONS
-    key = "prune"
+    record_key = "prune"
 
     before: datetime
     kept: Payload
@@ -40,7 +40,7 @@ class VariableSet(Message, frozen=True):
     """A variable's value as JSON, or none if it was deleted."""
 
     topic = topics.VARIABLES
-    key = keyed_by("name")
+    record_key = keyed_by("name")
 
     name: str
     value: str | None = None
@@ -50,7 +50,7 @@ class TokenSet(Message, frozen=True):
     """A token for the console. Only its SHA-256 is kept, and none once it is revoked."""
 
     topic = topics.TOKENS
-    key = keyed_by("name")
+    record_key = keyed_by("name")
 
     name: str
     time: datetime
@@ -64,7 +64,7 @@ class Reply(Message, frozen=True):
     """A service's answer to a request: JSON, or why it changed nothing."""
 
     topic = topics.REPLIES
-    key = keyed_by("request")
+    record_key = keyed_by("request")
 
     request: str
     answer: Payload | None = None
@@ -74,7 +74,7 @@ class Reply(Message, frozen=True):
 class _Request(Message, frozen=True):
     """A message that its service answers with a Reply."""
 
-    key = keyed_by("workflow")
+    record_key = keyed_by("workflow")
 
     request: str
     workflow: str

@@ -12,7 +12,7 @@ class AssetUpdate(Message, frozen=True):
     """An asset has new data."""
 
     topic = topics.ASSET_UPDATES
-    key = keyed_by("asset")
+    record_key = keyed_by("asset")
     json_fields = ("data",)
 
     asset: str
@@ -26,7 +26,7 @@ class RunStatus(Message, frozen=True):
     """A run changed state. One run's events are in order."""
 
     topic = topics.RUN_STATUS
-    key = keyed_by("workflow")
+    record_key = keyed_by("workflow")
     json_fields = ("params", "events")
 
     id: str
@@ -51,7 +51,7 @@ class TaskStatus(Message, frozen=True):
     """A task changed state. One run's events are in order."""
 
     topic = topics.TASK_STATUS
-    key = keyed_by("workflow")
+    record_key = keyed_by("workflow")
     json_fields = ("result", "values")
 
     id: str
@@ -80,7 +80,7 @@ class Alert(Message, frozen=True):
     """Something about a workflow needs attention, whether or not it has a run."""
 
     topic = topics.ALERTS
-    key = keyed_by("workflow")
+    record_key = keyed_by("workflow")
 
     id: str
     time: datetime
@@ -97,7 +97,7 @@ class TaskLog(Message, frozen=True):
     """A piece of what an attempt wrote to stdout and stderr."""
 
     topic = topics.TASK_LOGS
-    key = keyed_by("run_id")
+    record_key = keyed_by("run_id")
 
     time: datetime
     workflow: str
@@ -112,7 +112,7 @@ class DeadLetter(Message, frozen=True):
     """A record that a service could not act on, and why."""
 
     topic = topics.DEAD_LETTERS
-    key = keyed_by("service")
+    record_key = keyed_by("service")
 
     id: str
     time: datetime

@@ -38,7 +38,7 @@ class Backfill(Struct, frozen=True):
 
 class _ToPlanner(Message, frozen=True):
     topic = topics.RUN_REQUESTS
-    key = keyed_by("workflow")
+    record_key = keyed_by("workflow")
 
     workflow: str
 
@@ -58,6 +58,7 @@ class RunRequest(_ToPlanner, frozen=True):
     waiting_workflows: tuple[str, ...] = ()
     backfill: Backfill | None = None
     by_hand: bool = False
+    key: str | None = None  # whom or what the run is about
 
     @property
     def is_triggered(self) -> bool:

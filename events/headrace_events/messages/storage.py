@@ -11,7 +11,7 @@ class InstallationCreated(Message, frozen=True):
     """Written once all topics exist. Of several, the first counts."""
 
     topic = topics.INSTALLATION
-    key = "installation"
+    record_key = "installation"
 
     id: str
     format: int
@@ -22,7 +22,7 @@ class Deployment(Message, frozen=True):
     """A project's workflows, to replace those it had. Every reader judges it by the same rule."""
 
     topic = topics.DEPLOYMENTS
-    key = keyed_by("project")
+    record_key = keyed_by("project")
 
     id: str
     time: datetime
@@ -44,5 +44,5 @@ class BlobChunk(Message, frozen=True):
     data: bytes
 
     @property
-    def key(self) -> str:
+    def record_key(self) -> str:
         return f"{self.blob}/{self.number}"

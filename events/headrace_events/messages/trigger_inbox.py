@@ -14,7 +14,7 @@ class AssetArrived(Message, frozen=True):
     """An update, checked and keyed by its asset. Outside producers key theirs as they like."""
 
     topic = topics.TRIGGER_INBOX
-    key = keyed_by("update.asset")
+    record_key = keyed_by("update.asset")
 
     update: AssetUpdate
     time: datetime
@@ -24,7 +24,7 @@ class AssetArrived(Message, frozen=True):
 
 class _ToWorkflow(Message, frozen=True):
     topic = topics.TRIGGER_INBOX
-    key = keyed_by("workflow")
+    record_key = keyed_by("workflow")
 
     workflow: str
 

@@ -39,6 +39,7 @@ _OPTIONS: checks.Checks = {
     "on": checks.optional(lambda value: as_trigger(value).formula),
     "defaults": task_defaults,
     "max_concurrent_runs": checks.integer(1, 10_000),
+    "max_runs_per_key": checks.integer(1, 10_000),
     "overlap": checks.one_of(get_args(Overlap)),
     "catchup": checks.one_of(("latest", "all", "none")),
     "start": checks.optional(_moment),
@@ -52,7 +53,7 @@ _OPTIONS: checks.Checks = {
     "on_failure": checks.optional(checks.callback),
     "tags": lambda value: tuple(require_name("tag", each) for each in checks.as_list(value)),
 }
-_COPIED_TO_SPEC = ("max_concurrent_runs", "overlap", "timeout", "warn_after", "notify", "tags")
+_COPIED_TO_SPEC = ("overlap", "timeout", "warn_after", "notify", "tags")
 
 
 class BuiltWorkflow(NamedTuple):
@@ -98,6 +99,7 @@ class WorkflowFunction:
         with builder.active():
             self.function(**placeholders)
         body = builder.close_scope(None)
+        has_keys = "max_runs_per_key" in options
         spec = Workflow(
             name=self.name,
             root=body,
@@ -107,6 +109,8 @@ class WorkflowFunction:
             callbacks=callbacks_of(builder, ROOT, options),
             description=inspect.getdoc(self.function),
             where=self._where(builder),
+            max_concurrent_runs=options.get("max_concurrent_runs", None if has_keys else 1),
+            max_runs_per_key=options.get("max_runs_per_key", 1 if has_keys else None),
             **{key: options[key] for key in _COPIED_TO_SPEC if key in options},
         )
         return BuiltWorkflow(spec, builder.code)

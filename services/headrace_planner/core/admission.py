@@ -69,7 +69,8 @@ def _admission(ctx: RunContext) -> Admission:
     request = ctx.run.request
     own_limit = request.backfill.concurrency if request.backfill else None
     admission = ctx.step.get(ADMISSIONS, run_queue_of(request)) or Admission()
-    return replace(admission, limit=own_limit or ctx.graph.workflow.max_concurrent_runs)
+    limit = own_limit or ctx.graph.workflow.max_concurrent_runs
+    return replace(admission, limit=1 if limit is None else limit)
 
 
 def _validate(ctx: RunContext, admission: Admission) -> RunOutcome | None:

@@ -147,7 +147,7 @@ class Triggers(Core):
                 PendingEvents(step, definition).offer(str(Continuous()), [next_event])
 
     def _forward(self, step: Step, message: Message) -> None:
-        if self.owns(message.key):
+        if self.owns(message.record_key):
             self.handle(step, message)
         else:
             step.emit(message)
