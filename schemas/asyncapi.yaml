@@ -31,6 +31,8 @@ channels:
     messages:
       RunStatus.v1:
         $ref: '#/components/messages/RunStatus.v1'
+      RunStatus.v2:
+        $ref: '#/components/messages/RunStatus.v2'
       RunStatus.json:
         $ref: '#/components/messages/RunStatus.json'
   task-status:
@@ -305,6 +307,114 @@ components:
             type: boolean
             default: true
             doc: False if its outlets and its end start nothing.
+    RunStatus.v2:
+      name: RunStatus
+      summary: Avro, after the ten bytes c301d801f9d5ef14cb3b.
+      contentType: application/avro
+      headers:
+        $ref: '#/components/schemas/CloudEventsHeaders'
+      payload:
+        schemaFormat: application/vnd.apache.avro;version=1.9.0
+        schema:
+          type: record
+          name: RunStatus
+          namespace: headrace
+          doc: 'A run changed state. One run''s events are in order. Topic: run-status.'
+          fields:
+          - name: id
+            type: string
+            doc: Unique to this event.
+          - name: time
+            type:
+              type: long
+              logicalType: timestamp-micros
+          - name: workflow
+            type: string
+          - name: run_id
+            type: string
+          - name: state
+            type:
+              type: enum
+              name: RunState
+              symbols:
+              - queued
+              - running
+              - success
+              - failed
+              - cancelled
+              - skipped
+          - name: version
+            type: string
+            doc: Of the workflow's graph and code.
+          - name: logical_time
+            type:
+              type: long
+              logicalType: timestamp-micros
+          - name: params
+            type: string
+            default: '{}'
+            doc: A JSON object.
+          - name: partition
+            type:
+            - 'null'
+            - string
+            default: null
+          - name: events
+            type:
+            - 'null'
+            - string
+            default: null
+            doc: A JSON list of what started the run, unless it is in events_blob.
+          - name: events_blob
+            type:
+            - 'null'
+            - type: record
+              name: Blob
+              fields:
+              - name: id
+                type: string
+              - name: digest
+                type: string
+              - name: size
+                type: long
+              - name: partition
+                type: long
+              - name: offset
+                type: long
+            default: null
+            doc: Where the events are, when they exceed 48 KiB.
+          - name: reason
+            type:
+            - 'null'
+            - string
+            default: null
+            doc: Why the run is in this state, for people.
+          - name: parent_run_id
+            type:
+            - 'null'
+            - string
+            default: null
+            doc: The run whose task started this one.
+          - name: repairs
+            type: long
+            default: 0
+            doc: How often the run has been repaired.
+          - name: backfill
+            type:
+            - 'null'
+            - string
+            default: null
+            doc: The id of the backfill that it belongs to.
+          - name: triggers_others
+            type: boolean
+            default: true
+            doc: False if its outlets and its end start nothing.
+          - name: key
+            type:
+            - 'null'
+            - string
+            default: null
+            doc: Whom or what the run is about, such as a customer or an order.
     RunStatus.json:
       name: RunStatus
       summary: With `status_format = "json"`.
@@ -398,6 +508,11 @@ components:
           triggers_others:
             type: boolean
             description: False if its outlets and its end start nothing.
+          key:
+            oneOf:
+            - type: 'null'
+            - type: string
+            description: Whom or what the run is about, such as a customer or an order.
     TaskStatus.v1:
       name: TaskStatus
       summary: Avro, after the ten bytes c301231334d321554a93.

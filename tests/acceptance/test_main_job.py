@@ -155,7 +155,7 @@ def test_repeats_and_garbage_on_any_partition_block_nothing(kafka_site, kafka):
 
 
 def read_run_status(kafka, namespace, status_format, until_successes):
-    schema = json.loads((SCHEMAS / "run-status.v1.avsc").read_text())
+    schema = json.loads((SCHEMAS / "run-status.v2.avsc").read_text())
     canonical = fastavro.schema.to_parsing_canonical_form(schema)
     header = b"\xc3\x01" + bytes.fromhex(fastavro.schema.fingerprint(canonical, "CRC-64-AVRO"))
     consumer = Consumer(

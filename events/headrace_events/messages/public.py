@@ -45,6 +45,7 @@ class RunStatus(Message, frozen=True):
     repairs: int = 0
     backfill: str | None = None
     triggers_others: bool = True
+    key: str | None = None
 
 
 class TaskStatus(Message, frozen=True):

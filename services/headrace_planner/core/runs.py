@@ -43,6 +43,7 @@ def set_state(ctx: RunContext, state: RunState, reason: str | None = None) -> No
             repairs=ctx.run.generation,
             backfill=request.backfill.id if request.backfill else None,
             triggers_others=ctx.triggers_others,
+            key=request.key,
         )
     )
 
