@@ -1,7 +1,7 @@
 """A cache that drops its oldest entries to stay within a capacity."""
 
 from collections.abc import Callable, Mapping
-from itertools import islice, repeat
+from itertools import repeat
 from typing import TypeVar
 
 Key = TypeVar("Key")
@@ -43,7 +43,8 @@ class BoundedCache(dict[Key, Value]):
     def _trim(self) -> None:
         """Drop a quarter of the entries at a time, so that most puts have nothing to drop."""
         while len(self) + self._extra_total > self._capacity and len(self) > 1:
-            oldest = list(islice(self, len(self) // 4 or 1))
+            # Copied in one call, as another thread's put would break an open iterator.
+            oldest = list(self)[: len(self) // 4 or 1]
             list(map(self.pop, oldest, repeat(None)))
             if self._extra_weights:
                 self._extra_total -= sum(map(self._extra_weights.pop, oldest, repeat(0)))
