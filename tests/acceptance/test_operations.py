@@ -51,6 +51,22 @@ async def test_of_two_answers_at_once_one_is_audited_and_the_other_refused(any_s
     assert isinstance(refused, UsageError)
 
 
+def test_the_planner_audits_a_start_and_a_backfill_when_it_takes_them(site):
+    up, client = site.up(SIGN_OFF), site.client
+    up.terminate()
+    up.wait()
+    run = client.start("release")
+    assert client.audit("release") == []
+
+    site.serve("planner")
+    plan = client.backfill("release", "2026-03-01", "2026-03-03")
+    client.show(plan.runs[-1])
+    assert [(each.verb, each.subject, each.detail) for each in client.audit("release")] == [
+        ("backfill", plan.id, "3 runs from 2026-03-01 to 2026-03-03"),
+        ("start", run, None),
+    ]
+
+
 def test_with_no_planner_a_cancel_and_an_answer_are_stored_and_audited_when_done(site, monkeypatch):
     up, client = site.up(SIGN_OFF), site.client
     cancelled, approved = waiting_for_approval(site), waiting_for_approval(site)

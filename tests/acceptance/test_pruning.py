@@ -47,7 +47,8 @@ def test_prune_removes_old_runs_and_their_data_but_nothing_that_is_needed(any_si
     assert "There is no run" in site.cli("show", old, status=2).stderr
     assert site.client.start("flow", wait=True).state == "success"
     assert "needs a unit" in site.cli("prune", "--older-than", "30", status=2).stderr
-    assert json.loads(site.cli("audit", "--json").stdout)[1]["verb"] == "prune"
+    verbs = [each["verb"] for each in json.loads(site.cli("audit", "--json").stdout)]
+    assert (verbs[1], verbs.count("prune")) == ("prune", 2)
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,8 @@ class PruneRuns(_PlannerRequest, frozen=True):
 
     before: datetime
     kept: Payload
+    age: str | None = None  # with `runs`, for the audit trail
+    runs: int = 0
 
 
 class AskPlanner(_PlannerRequest, frozen=True):

@@ -36,6 +36,13 @@ class Backfill(Struct, frozen=True):
     concurrency: int | None = None
 
 
+class ByHand(Struct, frozen=True):
+    """Who asked for a run, for the audit trail. Of a backfill's runs only the first has it."""
+
+    by: str
+    detail: str | None = None
+
+
 class _ToPlanner(Message, frozen=True):
     topic = topics.RUN_REQUESTS
     key = keyed_by("workflow")
@@ -57,6 +64,7 @@ class RunRequest(_ToPlanner, frozen=True):
     parent_waits: bool = False
     waiting_workflows: tuple[str, ...] = ()
     backfill: Backfill | None = None
+    by_hand: ByHand | None = None
 
     @property
     def has_events(self) -> bool:

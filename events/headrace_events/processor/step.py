@@ -111,9 +111,8 @@ class Step:
 
     def audit(self, request: Request, verb: str, subject: str, detail: str | None = None) -> None:
         """Add the request to the audit trail, in the same transaction that carries it out."""
-        self.emit(
-            Action(request.request, self.now, request.by, verb, subject, request.workflow, detail)
-        )
+        workflow = request.workflow or None
+        self.emit(Action(request.request, self.now, request.by, verb, subject, workflow, detail))
 
     def set_timer(self, name: str, due: datetime, event: object, *, stored: bool = True) -> None:
         """Have `event` handled once the inputs are read up to `due`. Replaces one so named."""

@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from msgspec import Struct
 
-from headrace.client.audit import action, request_fields
+from headrace.client.audit import request_fields
 from headrace.client.bus.rpc import ask_every_partition
 from headrace.history.local_copy import History
 from headrace.history.pruning import RUN_TOPICS
@@ -72,14 +72,9 @@ class Pruner:
         # Its answer also shows that the trigger service has read all that may be cut.
         held = await ask_every_partition(installation, AskTriggerBlobs(*request_fields()))
         kept = await installation.blobs.pack(msgspec.json.encode(still_needed))
-        await ask_every_partition(
-            installation, PruneRuns(*request_fields(), before, kept), _PRUNE_SECONDS
-        )
-        detail = f"{result.runs:,} runs"
-        await installation.publish(
-            HistoryPruned(before, kept),
-            action("prune", f"older than {describe_duration(age)}", None, detail),
-        )
+        request = PruneRuns(*request_fields(), before, kept, describe_duration(age), result.runs)
+        await ask_every_partition(installation, request, _PRUNE_SECONDS)
+        await installation.publish(HistoryPruned(before, kept))
         # Runs first: one that was repaired meanwhile must not count as old.
         await history.catch_up(
             topics.RUN_STATUS, topics.TASK_STATUS, topics.TASK_LOGS, topics.ACTIONS

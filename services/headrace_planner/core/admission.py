@@ -5,7 +5,7 @@ from itertools import chain
 import msgspec
 from msgspec.structs import replace
 
-from headrace_events.messages.operations import CancelBackfill
+from headrace_events.messages.operations import Action, CancelBackfill
 from headrace_events.messages.runs import CancelRun, RunRequest
 from headrace_events.processor.step import Step
 from headrace_model import limits
@@ -35,6 +35,7 @@ _MAX_MERGED_TICKS = 1000  # for one coalesced run
 
 def on_request(ctx: RunContext) -> None:
     step = ctx.step
+    _audit(step, ctx.run.request)
     admission = _admission(ctx)
     overlaps = len(admission.active) >= admission.limit and not ctx.run.request.backfill
     refusal = _validate(ctx) or (_overlap(ctx, admission) if overlaps else None)
@@ -55,6 +56,13 @@ def on_request(ctx: RunContext) -> None:
     is_left_waiting = ctx.run.state is RunState.QUEUED and not request.backfill
     if is_left_waiting and _overlap_rule(ctx) in ("coalesce", "replace"):
         step.put(COALESCING, _coalescing_key(request), ctx.run_id)
+
+
+def _audit(step: Step, request: RunRequest) -> None:
+    if by_hand := request.by_hand:
+        id, workflow = request.run_id, request.workflow
+        verb, subject = ("backfill", request.backfill.id) if request.backfill else ("start", id)
+        step.emit(Action(id, step.now, by_hand.by, verb, subject, workflow, by_hand.detail))
 
 
 def start_or_queue(ctx: RunContext) -> None:

@@ -69,7 +69,7 @@ class Planner(Core):
             case CancelBackfill():
                 admission.cancel_backfill(step, event)
             case PruneRuns():
-                pruning.prune(step, work_items.Prune(event))
+                pruning.on_request(step, event)
             case work_items.Prune():
                 pruning.prune(step, event)
             case AskPlanner():

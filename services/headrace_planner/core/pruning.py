@@ -5,12 +5,20 @@ from typing import Any
 
 import msgspec
 
+from headrace_events.messages.operations import PruneRuns
 from headrace_events.processor.step import SOON, Step, Table
 from headrace_planner.core.state import FRAMES, INSTANCES, MERGED_EVENTS, RUN_AT, RUNS
 from headrace_planner.core.work_items import Prune
 
 _ROWS_PER_STEP = 1000
 _RUN_TABLES: tuple[Table[Any], ...] = (INSTANCES, FRAMES, MERGED_EVENTS)
+
+
+def on_request(step: Step, request: PruneRuns) -> None:
+    is_first_partition = step.origin and step.origin.partition.number == 0  # each gets a copy
+    if request.age and is_first_partition:
+        step.audit(request, "prune", f"older than {request.age}", f"{request.runs:,} runs")
+    prune(step, Prune(request))
 
 
 def prune(step: Step, work: Prune) -> None:

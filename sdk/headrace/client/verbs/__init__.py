@@ -1,11 +1,11 @@
 """Every verb of the clients, by what it acts on. To add one, declare it in its subject's class.
 
 A verb on which a service acts (cancel, approve, repair, pause ...) is a request on that service's
-topic. The service answers it, and audits it in the transaction that carries it out.
+topic. The service answers it, and audits it in the transaction that carries it out. The answer to
+a start or a backfill is its runs' first status, as the request may wait on the bus for a planner.
 
 No service acts on a deploy, a variable, a token, an asset update or a dead letter: the write itself
-is the change, so the client audits it. So it does for a start and a backfill, whose stored request
-is the run, and for a prune, in which the client trims the topics.
+is the change, so the client audits it.
 """
 
 from headrace.client.verbs.assets import AssetVerbs

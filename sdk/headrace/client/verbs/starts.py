@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from headrace.authoring.triggers import locate, workflow_name
-from headrace.client.audit import action, new_id, request_fields
+from headrace.client.audit import new_id, request_fields, user
 from headrace.client.backfills import (
     BackfillPlan,
     left_to_do,
@@ -26,7 +26,7 @@ from headrace.client.verbs.runs import RunVerbs, Started
 from headrace.history.documents import RunDocument
 from headrace.history.runs import RunFilter
 from headrace_events.messages.operations import AskPlanner
-from headrace_events.messages.runs import Backfill, RunRequest
+from headrace_events.messages.runs import Backfill, ByHand, RunRequest
 from headrace_events.messages.work import Event, file_event
 from headrace_events.system.aio import paced
 from headrace_model.errors import Unreachable, UsageError
@@ -120,13 +120,13 @@ class StartVerbs(RunVerbs):  # for `wait`
             spec.name,
             run_id=(run := new_id()),
             release=history.workflow(spec.name).definition.release,
-            params=resolve_params(spec.params, params or {}),
+            params=(resolved := resolve_params(spec.params, params or {})),
             logical_time=given or partition_time(partition, timezone) or now,
             events=await installation.blobs.pack(msgspec.json.encode(events)),
             partition=partition,
+            by_hand=ByHand(user(), resolved[:2000] if params else None),
         )
-        detail = request.params if params else None
-        await installation.publish(request, action("start", run, spec.name, detail))
+        await installation.publish(request)
         self._bus.unacknowledged[run] = spec.name
         if self._bus.caller:  # so that a page can open the run at once
             with suppress(Unreachable):
@@ -175,8 +175,8 @@ class StartVerbs(RunVerbs):  # for `wait`
             request_for(slot, spec.name, release, resolved, backfill)
             async for slot in paced(wanted)
         ]
-        detail = f"{len(wanted):,} runs from {start} to {end}"
-        await installation.publish(action("backfill", backfill.id, spec.name, detail))
+        by_hand = ByHand(user(), f"{len(wanted):,} runs from {start} to {end}")
+        requests[0] = msgspec.structs.replace(requests[0], by_hand=by_hand)
         await publish_requests(installation, backfill, requests)
         plan.id, plan.runs = backfill.id, [request.run_id for request in requests]
         self._bus.unacknowledged |= dict.fromkeys(plan.runs, spec.name)
