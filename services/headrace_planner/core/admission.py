@@ -3,8 +3,8 @@
 import msgspec
 from msgspec.structs import replace
 
-from headrace_events.messages.operations import CancelBackfill
-from headrace_events.messages.runs import CancelRun, PauseChanged
+from headrace_events.messages.operations import Action, CancelBackfill
+from headrace_events.messages.runs import CancelRun, PauseChanged, RunRequest
 from headrace_events.processor.step import Step
 from headrace_model.errors import BadValue
 from headrace_model.params import resolve_params
@@ -28,6 +28,7 @@ _PASSED_PER_STEP = 200  # gaps in a queue, and runs that a pause holds
 
 def on_request(ctx: RunContext) -> None:
     step = ctx.step
+    _audit(step, ctx.run.request)
     admission = _admission(ctx)
     refusal = _validate(ctx, admission) or overlap.apply(ctx, admission)
     request = ctx.run.request
@@ -46,6 +47,13 @@ def on_request(ctx: RunContext) -> None:
     start_or_queue(ctx)
     if ctx.run.state is RunState.QUEUED:
         overlap.remember_queued(ctx, admission)
+
+
+def _audit(step: Step, request: RunRequest) -> None:
+    if by_hand := request.by_hand:
+        id, workflow = request.run_id, request.workflow
+        verb, subject = ("backfill", request.backfill.id) if request.backfill else ("start", id)
+        step.emit(Action(id, step.now, by_hand.by, verb, subject, workflow, by_hand.detail))
 
 
 def start_or_queue(ctx: RunContext) -> None:

@@ -81,7 +81,7 @@ class Planner(Core):
             case work_items.Discard():
                 discards.discard(step, self._caches, event)
             case PruneRuns():
-                pruning.prune(step, work_items.Prune(event))
+                pruning.on_request(step, event)
             case work_items.Prune():
                 pruning.prune(step, event)
             case CancelRuns() | RepairRuns():

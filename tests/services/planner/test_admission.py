@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from headrace import Continuous, Cron, task, wait_for_run, workflow
 from headrace_events.messages.attempts import AttemptEnded, Outcome, Result
 from headrace_events.messages.public import RunStatus
-from headrace_events.messages.runs import CancelRun
+from headrace_events.messages.runs import ByHand, CancelRun
 from tests.support.cores import START, only
 from tests.support.planning import Planning, build, success
 
@@ -163,7 +163,7 @@ def test_coalesce_keeps_one_run_waiting_when_requests_arrive_just_as_a_run_ends(
     assert sum(len(json.loads(run.events)) for run in world.runs.values()) == 2 + 5 * 4
 
 
-@pytest.mark.parametrize(("on", "by_hand"), [(None, True), (Continuous(), False)])
+@pytest.mark.parametrize(("on", "by_hand"), [(None, ByHand("ada")), (Continuous(), None)])
 def test_a_merged_request_whose_id_is_waited_on_ends_as_a_skipped_run(on, by_hand):
     world = requested("ab", overlap="coalesce", on=on).start("c", events=["c"], by_hand=by_hand)
     assert world.state("c") == "skipped"

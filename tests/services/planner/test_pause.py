@@ -7,7 +7,7 @@ import pytest
 from headrace import run_workflow, task, workflow
 from headrace_events.messages.operations import Action, DiscardQueued, RepairRun, Reply
 from headrace_events.messages.public import RunStatus
-from headrace_events.messages.runs import CancelRun, PauseChanged
+from headrace_events.messages.runs import ByHand, CancelRun, PauseChanged
 from tests.support.cores import only
 from tests.support.planning import Planning, build
 
@@ -34,7 +34,7 @@ def test_a_pause_holds_triggered_runs_through_a_restart_and_resume_keeps_their_o
     names = [f"run{number}" for number in range(500)]
     world = triggered(names)
     world.send(PAUSE)
-    world.start("by hand", events=["file"], by_hand=True).start("overtaken", events=["x"])
+    world.start("by hand", events=["file"], by_hand=ByHand("ada")).start("overtaken", events=["x"])
     world.driver.restore()
     world.finish()
     assert started(world) == ["run0", "by hand"]
@@ -66,7 +66,7 @@ def test_child_runs_and_repairs_go_on_during_a_pause():
 def test_held_runs_and_the_others_do_not_overlap(overlap):
     world = triggered("", overlap=overlap)
     world.send(PAUSE)
-    world.start("held", events=["x"]).start("by hand", by_hand=True)
+    world.start("held", events=["x"]).start("by hand", by_hand=ByHand("ada"))
     world.start("held too", events=["y"])
     world.finish()
     assert (world.state("by hand"), started(world)) == ("success", ["by hand"])
@@ -75,7 +75,7 @@ def test_held_runs_and_the_others_do_not_overlap(overlap):
 @pytest.mark.parametrize("paused", [False, True])
 def test_discard_skips_the_triggered_runs_that_were_queued_in_bounded_steps(paused):
     names = [f"run{number}" for number in range(1000)]
-    world = triggered(names).start("by hand", events=["file"], by_hand=True)
+    world = triggered(names).start("by hand", events=["file"], by_hand=ByHand("ada"))
     world.send(PauseChanged("flow", paused))
     first_step = world.driver.feed(DiscardQueued("request", "flow", "me", discarded=7))
     assert 0 < len(first_step) < 500
