@@ -86,7 +86,7 @@ def test_discard_skips_the_triggered_runs_that_were_queued_in_bounded_steps(paus
         run = world.runs[name]
         assert (run.state, run.reason, run.events) == ("skipped", "Discarded by me.", f'["{name}"]')
     assert [each.answer.json for each in only(Reply, world.messages)] == ["1006"]
-    assert [each.detail for each in only(Action, world.messages)] == ["1,006 events"]
+    assert [each.detail for each in only(Action, world.messages)] == [None, "1,006 events"]
     world.send(RESUME)
     world.finish()
     assert started(world) == ["run0", "by hand", "later"]
