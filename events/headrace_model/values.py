@@ -9,7 +9,7 @@ import msgspec
 from headrace_model import limits
 from headrace_model.errors import BadValue
 
-_DEEPEST = 200
+DEEPEST = 200
 
 
 def to_json(value: object, what: str, limit: int = limits.VALUE_BYTES) -> bytes:
@@ -27,8 +27,8 @@ def _plain(value: object, what: str, path: list[str | int]) -> object:
     """`value` made of exact built-in types: a subclass, such as a StrEnum, gives its base."""
     if value is None or type(value) in (str, int, bool):
         return value
-    if len(path) > _DEEPEST:
-        raise BadValue(f"{what} contains itself, or is nested more than {_DEEPEST} deep.")
+    if len(path) > DEEPEST:
+        raise BadValue(f"{what} contains itself, or is nested more than {DEEPEST} deep.")
     if isinstance(value, float):
         if not math.isfinite(value):
             raise _not_json(what, path, f"is {value}", "Use None instead.")

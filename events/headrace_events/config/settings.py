@@ -15,9 +15,20 @@ from headrace_model.errors import UsageError, suggest
 FILE_NAME = "headrace.toml"
 DEFAULT_BUS = ".headrace"
 # Each service reads these for itself, once, when it starts.
-SERVICE_SETTINGS = ("secrets_dir", "slots", "queues", "lease", "status_format", "console_hosts")
+SERVICE_SETTINGS = (
+    "secrets_dir",
+    "slots",
+    "queues",
+    "lease",
+    "status_format",
+    "console_hosts",
+    "schema_registry",
+)
 PROJECT_SETTINGS = ("project", "include", "requirements", "databricks")
+NO_REGISTRY = "none"
+REGISTRY_LOGIN = "schema_registry_login"  # a secret
 _PASSWORDS = ("kafka_password", "token", "url")  # a sign-in link is a URL
+_PLAIN_URL = re.compile(r"https?://[^\s@?#,/][^\s@?#,]*")
 
 
 class Password(str):
@@ -48,6 +59,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     secrets_dir: str | None = None
     lease: timedelta = timedelta(seconds=30)
     status_format: Literal["avro", "json"] = "avro"
+    schema_registry: str | None = None
     project: str | None = None
     include: tuple[str, ...] = ()
     requirements: tuple[str, ...] | str = ()
@@ -78,6 +90,11 @@ def parse_setting(name: str, value: object, where: str) -> Any:
         raise UsageError(f"{where} is empty. Give the console's address.")
     if name in ("bus", "project") and value == "":  # nor the working folder, or its name
         raise UsageError(f"{where} is empty. Give it a value, or leave it out.")
+    if name == "schema_registry" and value != NO_REGISTRY and not _PLAIN_URL.fullmatch(str(value)):
+        raise UsageError(  # without the value, which may hold a password
+            f"{where} must be one URL, such as https://registry.example.com:8081. "
+            f"A login goes in the secret {REGISTRY_LOGIN!r}, and not in the URL."
+        )
     if name == "kafka_sasl_mechanism" and isinstance(value, str):
         value = value.upper()
     try:

@@ -1,13 +1,12 @@
 """One HTTP request, with redirects that neither leak its headers nor lose its body."""
 
-import os
-import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from email.utils import mktime_tz, parsedate_tz
 
 import httpx
 
+from headrace_events.system.certificates import trusted_authorities
 from headrace_model.errors import BadValue, HeadraceError
 
 # Of the other 2xx, 202 says that the file is being made, 204 has no content, and 206 only a part.
@@ -110,11 +109,3 @@ def _is_same_site(here: httpx.URL, there: httpx.URL) -> bool:
 def describe(response: httpx.Response) -> str:
     said = f"{response.url.host} answered {response.status_code} {response.reason_phrase}".strip()
     return f"{said}, to {response.headers['location']}" if response.next_request else said
-
-
-def trusted_authorities() -> ssl.SSLContext:
-    """The certificate authorities that the environment names, or else httpx's and the system's."""
-    trust = httpx.create_ssl_context()
-    if not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
-        trust.load_default_certs()
-    return trust

@@ -9,7 +9,7 @@ import httpx
 import msgspec
 
 from headrace.client.http.routes import Page, Problem
-from headrace.connections.web import trusted_authorities
+from headrace_events.system.certificates import trusted_authorities
 from headrace_model.errors import Forbidden, HeadraceError, NotFound, Unreachable, UsageError
 
 Answer = TypeVar("Answer")
