@@ -26,7 +26,9 @@ _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
 _PARTS = re.compile(
     r"(?P<name>[\w.-]+\s*(\[[^\]]*\])?\s*@\s*)?(?P<place>.*?)(?P<rest>(\[|;|\s--).*)?"
 )
-_URL = re.compile(r"(?P<scheme>[\w+]+)://((?P<login>[^/\s]*)@)?[^?\s]*(\?(?P<query>[^#\s]*))?")
+# A password may hold a slash. In `host:8443/a.git@v1`, what follows the colon is a port.
+_LOGIN = r"[^/\s]*|[^/:\[\s]*:(?!\d*/)\S+"
+_URL = re.compile(rf"(?P<scheme>[\w+]+)://((?P<login>{_LOGIN})@)?[^?\s]*(\?(?P<query>[^#\s]*))?")
 
 
 def read_requirement_files(root: Path, declared: Sequence[str] | str) -> RequirementFiles:

@@ -45,6 +45,7 @@ def test_includes_are_flattened_and_comments_dropped(tmp_path, encoding):
     [
         (["a", "-i https://me:hunter2@index.invalid"], "entry 2: This URL may hold a password"),
         (["a @ git+https://hunter2@git.invalid/a"], "may hold a password"),
+        (["--index-url https://me:a/hunter2@index.invalid/simple"], "may hold a password"),
         (["https://files.invalid/a.whl?signature=hunter2"], "may hold a password"),
         (["-r https://files.invalid/more.txt"], "cannot be a URL"),
         (["-e ."], "uv build --wheel"),
