@@ -169,6 +169,10 @@ def ready(process):
     return process
 
 
+def results(document):
+    return {name: task["result"] for name, task in document["tasks"].items()}
+
+
 def states(document):
     tasks = document["tasks"] if isinstance(document, dict) else document.tasks
     return {

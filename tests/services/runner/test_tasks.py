@@ -2,11 +2,7 @@
 
 import json
 
-from tests.support.site import states
-
-
-def results(document):
-    return {name: task["result"] for name, task in document["tasks"].items()}
+from tests.support.site import results, states
 
 
 def errors(document):
