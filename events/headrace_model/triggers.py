@@ -1,16 +1,58 @@
-"""What starts a workflow: the leaves of its trigger formula."""
+"""What starts a workflow: the leaves of its trigger formula.
+
+`str(source)` names what is read. Positions and cursors are kept under it, so editing a rule neither
+rereads nor skips anything. `leaf_name(source)` adds the rules, and names a side of the formula.
+"""
 
 from datetime import datetime, timedelta
 from typing import ClassVar, Literal, TypeAlias
 
 from msgspec import Struct, json
+from msgspec.structs import replace
 
 from headrace_model.durations import describe_duration
 from headrace_model.formula import Formula
+from headrace_model.params import Parameter
 from headrace_model.states import RunState
 
 # An SQL table keeps no history, so only a poll this soon after the deploy shows how it was then.
 SQL_BASELINE_WITHIN = timedelta(seconds=4)
+
+
+class Batch(Struct, frozen=True, tag=str.lower):
+    size: int
+    wait: timedelta
+
+    def __str__(self) -> str:
+        return f"batch({self.size}, wait={describe_duration(self.wait)!r})"
+
+
+class Debounce(Struct, frozen=True, omit_defaults=True, tag=str.lower):
+    quiet: timedelta
+    max_wait: timedelta | None = None
+
+    def __str__(self) -> str:
+        most = f", max_wait={describe_duration(self.max_wait)!r}" if self.max_wait else ""
+        return f"debounce({describe_duration(self.quiet)!r}{most})"
+
+
+class Rules(Struct, frozen=True, omit_defaults=True):
+    """What a workflow does with a source's events. The texts are expressions."""
+
+    where: tuple[str, ...] = ()  # all must hold
+    key: str | None = None
+    params: tuple[tuple[str, str], ...] = ()  # each parameter's name and expression
+    batching: Batch | Debounce | None = None
+
+    def __str__(self) -> str:
+        calls = [f"where({each!r})" for each in self.where]
+        if self.key:
+            calls.append(f"key_by({self.key!r})")
+        if self.params:
+            calls.append(f"params({', '.join(f'{name}={text!r}' for name, text in self.params)})")
+        if self.batching:
+            calls.append(str(self.batching))
+        return ".".join(calls)
 
 
 class _Source(Struct, frozen=True, omit_defaults=True, tag=str.lower):
@@ -34,9 +76,37 @@ class Every(_Source, frozen=True):
 
 class Asset(_Source, frozen=True):
     name: str
+    rules: Rules | None = None
 
     def __str__(self) -> str:
         return f"asset {self.name}"
+
+
+class Topic(_Source, frozen=True):
+    """A topic that Headrace does not own."""
+
+    event_kind: ClassVar[str] = "topic"
+
+    name: str
+    start: Literal["latest", "earliest"] = "latest"
+    servers: str | None = None  # by default, the installation's
+    secret: str | None = None
+    rules: Rules | None = None
+
+    def __str__(self) -> str:
+        return f"topic {self.name}" + (f" on {self.servers}" if self.servers else "")
+
+
+class Webhook(_Source, frozen=True):
+    event_kind: ClassVar[str] = "webhook"
+
+    name: str
+    secret: str
+    signature: Literal["standard", "github", "stripe", "token"] = "standard"
+    rules: Rules | None = None
+
+    def __str__(self) -> str:
+        return f"webhook {self.name}"
 
 
 class Files(_Source, frozen=True):
@@ -100,6 +170,7 @@ class Plugin(_Source, frozen=True):
     secret: str | None
     poll: timedelta
     timeout: timedelta
+    rules: Rules | None = None
 
     @property
     def label(self) -> str:
@@ -124,7 +195,22 @@ class Continuous(_Source, frozen=True):
 
 Clock: TypeAlias = Cron | Every
 Polled: TypeAlias = Table | Plugin
-Source: TypeAlias = Cron | Every | Asset | Files | NewFiles | Polled | RunEnd | Continuous
+WithRules: TypeAlias = Asset | Topic | Webhook | Plugin
+Source: TypeAlias = Cron | Every | WithRules | Files | NewFiles | Table | RunEnd | Continuous
+
+_NO_RULES = Rules()
+
+
+def rules_of(leaf: Source) -> Rules:
+    return getattr(leaf, "rules", None) or _NO_RULES
+
+
+def without_rules(leaf: Source) -> Source:
+    return leaf if rules_of(leaf) is _NO_RULES else replace(leaf, rules=None)
+
+
+def leaf_name(leaf: Source) -> str:
+    return str(leaf) if rules_of(leaf) is _NO_RULES else f"{leaf} {rules_of(leaf)}"
 
 
 class Trigger(Struct, frozen=True, omit_defaults=True):
@@ -139,10 +225,21 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
     dated_by_previous_tick: bool = False  # a tick's run is about the interval that it ends
     starts_paused: bool = False  # when the workflow is first deployed
     pauses_for_past_ticks: bool = False  # the same, but only if it would catch up on any
+    params: tuple[Parameter, ...] = ()  # those that `.params` gives, to check each event by
+
+    @property
+    def leaves(self) -> tuple[Source, ...]:
+        """The sides of the formula, with their rules. Several may be over one source."""
+        return tuple(dict.fromkeys(self.on.leaves())) if self.on else ()
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        return tuple(dict.fromkeys(self.on.leaves())) if self.on else ()
+        """What is read, each once and without rules."""
+        return tuple(dict.fromkeys(map(without_rules, self.on.leaves()))) if self.on else ()
+
+    @property
+    def has_keys(self) -> bool:
+        return any(rules_of(leaf).key for leaf in self.leaves)
 
     @property
     def clocks(self) -> tuple[Clock, ...]:

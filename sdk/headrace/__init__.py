@@ -7,7 +7,7 @@ from headrace.authoring.groups import group
 from headrace.authoring.run_if import failed, skipped, succeeded
 from headrace.authoring.task_options import Pool
 from headrace.authoring.tasks import branch, sensor, task
-from headrace.authoring.triggers import Asset, Continuous, Cron, Every, RunFinished
+from headrace.authoring.triggers import Asset, Continuous, Cron, Every, RunFinished, Topic, Webhook
 from headrace.authoring.waiting_nodes import approval, run_workflow, sleep, wait_for_run
 from headrace.authoring.workflows import workflow
 from headrace.execution.context import Context, Fail, Retry, Skip, context
@@ -52,8 +52,10 @@ __all__ = [
     "RunFinished",
     "Skip",
     "TableUpdate",
+    "Topic",
     "Unreachable",
     "UsageError",
+    "Webhook",
     "approval",
     "branch",
     "condition",

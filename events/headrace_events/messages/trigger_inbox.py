@@ -36,6 +36,13 @@ class EventRouted(_ToWorkflow, frozen=True):
     event: str
 
 
+class EventRetried(_ToWorkflow, frozen=True):
+    """An event, as JSON, on which this workflow's rule failed. A dead letter holds it."""
+
+    source: str
+    event: str
+
+
 class SettledFile(Struct, frozen=True):
     path: str
     size: int

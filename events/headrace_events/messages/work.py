@@ -25,6 +25,9 @@ class Event(Struct, frozen=True, omit_defaults=True):
     partition: str | None = None
     run_id: str | None = None  # the run that caused it
     context: bool = False  # another run consumed it, and this one only cites it
+    key: str | None = None  # what `.key_by` gave
+    record_key: Any = None  # of a topic's record
+    headers: dict[str, Any] = {}  # of a topic's record or a webhook's request
 
 
 def file_event(workflow: str, path: str, size: int, modified_ns: int, now: datetime) -> Event:

@@ -112,6 +112,9 @@ class StateMachine:
         pending = sorted(k for k in self.pending.changes if k.startswith(prefix) and k >= start)
         return heapq.merge((key for key, _ in self._state.scan(prefix, start)), pending)
 
+    def encode(self, message: Message) -> Record:
+        return self._encode(message)
+
     def _accept(self, step: Step) -> None:
         # Whatever could make the commit fail is found here, where it costs only this one event.
         records = list(map(self._encode, step.messages))

@@ -15,8 +15,10 @@ import msgspec
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Action, Reply, Request
 from headrace_events.messages.payloads import Blob, Payload, digest_of
-from headrace_events.records import Partition, Positions
+from headrace_events.messages.public import DeadLetter
+from headrace_events.records import Partition, Positions, Record
 from headrace_model import limits
+from headrace_model.names import derive_id
 
 Row = TypeVar("Row")
 
@@ -61,6 +63,7 @@ class Memory(Protocol):
     def get(self, key: str, decode: Callable[[bytes], Row]) -> Row | None: ...
     def timer(self, name: str) -> Timer | None: ...
     def keys(self, prefix: str, start: str) -> Iterator[str]: ...
+    def encode(self, message: Message) -> Record: ...
 
 
 class Step:
@@ -114,6 +117,23 @@ class Step:
         workflow = request.workflow or None
         self.emit(Action(request.request, self.now, request.by, verb, subject, workflow, detail))
 
+    def dead_letter(self, service: str, retry: Message, reason: str) -> None:
+        """Give up on one part of an event, and go on. Replaying the letter publishes `retry`."""
+        record = self._memory.encode(retry)
+        value = record.value or b""
+        is_large = len(value) > limits.INLINE_BYTES
+        letter = DeadLetter(
+            id=derive_id(service, self.now, self.origin, len(self.messages), digest_of(value)),
+            time=self.now,
+            service=service,
+            reason=reason,
+            source_topic=record.partition.topic,
+            source_partition=record.partition.number,
+            value=None if is_large else value,
+            value_blob=self._blob_of(value) if is_large else None,
+        )
+        self.emit(letter)
+
     def set_timer(self, name: str, due: datetime, event: object, *, stored: bool = True) -> None:
         """Have `event` handled once the inputs are read up to `due`. Replaces one so named."""
         self.timers[name] = Timer(due, event, stored)
@@ -137,12 +157,15 @@ class Step:
     def pack(self, json: bytes, inline_up_to: int = limits.INLINE_BYTES) -> Payload:
         if len(json) <= inline_up_to:
             return Payload(json.decode())
-        digest = digest_of(json)
+        return Payload(blob=self._blob_of(json))
+
+    def _blob_of(self, data: bytes) -> Blob:
+        digest = digest_of(data)
         if digest in self._memory.stored:
-            return Payload(blob=self._memory.stored[digest])
+            return self._memory.stored[digest]
         # The step goes on with a placeholder, so that all it must store is found in one pass.
-        self.to_store[digest] = json
-        return Payload(blob=Blob("", digest, len(json), 0, 0))
+        self.to_store[digest] = data
+        return Blob("", digest, len(data), 0, 0)
 
     def unpack(self, payload: Payload) -> bytes:
         return self.unpack_all([payload])[0]

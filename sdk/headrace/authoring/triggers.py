@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, NoReturn
+
+from msgspec.structs import replace
 
 from headrace.authoring import checks
 from headrace.execution.polling import find_source
 from headrace_model import limits, triggers
 from headrace_model.durations import Duration, parse_duration
-from headrace_model.errors import DefinitionError, suggest
+from headrace_model.errors import BadValue, DefinitionError, suggest
 from headrace_model.formula import Formula, only
 from headrace_model.names import require_label, require_name
 from headrace_model.states import RunState
@@ -23,6 +26,26 @@ _SOURCE_OPTIONS: checks.Checks = {
     "secret": checks.optional(checks.secret_name),
     "poll": checks.positive_duration,
     "timeout": checks.positive_duration,
+}
+
+_TOPIC_OPTIONS: checks.Checks = {
+    "start": checks.one_of(("latest", "earliest")),
+    "servers": checks.optional(lambda value: _servers(checks.as_list(value))),
+    "secret": checks.optional(checks.secret_name),
+}
+_WEBHOOK_OPTIONS: checks.Checks = {
+    "secret": checks.secret_name,
+    "signature": checks.one_of(("standard", "github", "stripe", "token")),
+}
+_BATCHING_OPTIONS: checks.Checks = {
+    "size": checks.integer(1, limits.BATCH_EVENTS),
+    "wait": checks.positive_duration,
+    "quiet": checks.positive_duration,
+    "max_wait": checks.optional(checks.positive_duration),
+}
+_EXTRA_NAMES: dict[type, tuple[str, ...]] = {
+    triggers.Topic: ("key", "headers"),
+    triggers.Webhook: ("headers",),
 }
 
 
@@ -40,7 +63,78 @@ class Trigger:
         raise DefinitionError("Combine triggers with & and |, not with `and` and `or`.")
 
     def __repr__(self) -> str:
-        return f"<{self.formula.describe(str)}>"
+        return f"<{self.formula.describe(triggers.leaf_name)}>"
+
+    def where(self, expression: str) -> Trigger:
+        """Only the events for which this holds. If there are several, all must hold."""
+        rules = self._rules("where")
+        return self._with(replace(rules, where=(*rules.where, self._checked(expression))))
+
+    def key_by(self, expression: str) -> Trigger:
+        """The event's key, and so its run's, as text. `&` joins equal keys."""
+        if (rules := self._rules("key_by")).key:
+            raise DefinitionError(
+                "A trigger has one .key_by. For two parts, write \"data.a ~ '/' ~ data.b\"."
+            )
+        return self._with(replace(rules, key=self._checked(expression)))
+
+    def params(self, /, **expressions: str) -> Trigger:
+        """The run's parameters, from its event."""
+        rules = self._rules("params")
+        if not expressions:
+            raise DefinitionError('.params needs a parameter, as in .params(order="data.id").')
+        if repeated := sorted(expressions.keys() & dict(rules.params)):
+            raise DefinitionError(f".params gives {repeated[0]!r} twice. Keep one.")
+        added = [(name, self._checked(text)) for name, text in expressions.items()]
+        return self._with(replace(rules, params=tuple(sorted([*rules.params, *added]))))
+
+    def batch(self, size: int, wait: Duration) -> Trigger:
+        """One run for up to `size` events of a key, at most `wait` after the first."""
+        options = checks.checked({"size": size, "wait": wait}, _BATCHING_OPTIONS)
+        return self._batched("batch", triggers.Batch(**options))
+
+    def debounce(self, quiet: Duration, max_wait: Duration | None = None) -> Trigger:
+        """One run with all the events of a key, once none has come for `quiet`."""
+        options = checks.checked({"quiet": quiet, "max_wait": max_wait}, _BATCHING_OPTIONS)
+        debounce = triggers.Debounce(**options)
+        if debounce.max_wait and debounce.max_wait < debounce.quiet:
+            raise DefinitionError("The `max_wait` of .debounce cannot be shorter than its `quiet`.")
+        return self._batched("debounce", debounce)
+
+    def _batched(self, method: str, batching: triggers.Batch | triggers.Debounce) -> Trigger:
+        if (rules := self._rules(method)).batching:
+            raise DefinitionError(
+                f"This trigger already has .{rules.batching}. It takes one .batch or .debounce."
+            )
+        return self._with(replace(rules, batching=batching))
+
+    def _rules(self, method: str) -> triggers.Rules:
+        leaf = self.formula.leaf
+        if leaf is None:
+            raise DefinitionError(
+                f".{method} works on one trigger, not on a formula. "
+                f"Give it to each side: a.{method}(...) & b.{method}(...)."
+            )
+        if not isinstance(leaf, triggers.WithRules):
+            raise DefinitionError(
+                f".{method} works on Topic, Webhook, Asset and Source, and not on {leaf}."
+            )
+        return triggers.rules_of(leaf)
+
+    def _with(self, rules: triggers.Rules) -> Trigger:
+        assert isinstance(self.formula.leaf, triggers.WithRules)
+        return Trigger(only(replace(self.formula.leaf, rules=rules)))
+
+    def _checked(self, expression: object) -> str:
+        from headrace_model.expressions import compile_expression
+
+        if not isinstance(expression, str) or not expression.strip():
+            raise DefinitionError(
+                f'An expression is text, such as "data.customer", and not {expression!r:.80}.'
+            )
+        extra = _EXTRA_NAMES.get(type(self.formula.leaf), ())
+        compile_expression(expression, ("data", "id", "partition", *extra))
+        return expression.strip()
 
 
 def as_trigger(value: object) -> Trigger:
@@ -52,8 +146,8 @@ def as_trigger(value: object) -> Trigger:
             "or a | b to run on any."
         )
     raise DefinitionError(
-        f"{value!r} is not a trigger. Use Cron(...), Every(...), Asset(...), FileArrival(...), "
-        "TableUpdate(...), RunFinished(...) or Continuous()."
+        f"{value!r} is not a trigger. Use Cron(...), Every(...), Asset(...), Topic(...), "
+        "Webhook(...), FileArrival(...), TableUpdate(...), RunFinished(...) or Continuous()."
     )
 
 
@@ -67,6 +161,48 @@ class Asset(Trigger):
 
 def asset_name(asset: object) -> str:
     return asset.name if isinstance(asset, Asset) else require_label("An asset's name", asset)
+
+
+class Topic(Trigger):
+    """Fires for each record of a topic that Headrace does not own."""
+
+    def __init__(
+        self,
+        name: str,
+        start: str = "latest",
+        servers: str | list[str] | None = None,
+        secret: str | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}", name):
+            raise DefinitionError(
+                f"{name!r:.80} cannot be the name of a topic: Kafka allows up to 249 letters, "
+                "digits, '.', '_' and '-'."
+            )
+        given = {"start": start, "servers": servers, "secret": secret}
+        self.name = name
+        super().__init__(only(triggers.Topic(name, **checks.checked(given, _TOPIC_OPTIONS))))
+
+
+def _servers(given: list[Any]) -> str:
+    servers = [each.strip() for each in ",".join(map(str, given)).split(",")]
+    if not all(re.fullmatch(r"[\w.:\[\]-]+", each) for each in servers):
+        # The value is left out, as it may hold a password.
+        raise BadValue("It must be one or more of HOST:PORT. A login goes in `secret`.")
+    return ",".join(servers)
+
+
+class Webhook(Trigger):
+    """Fires for each genuine `POST /hooks/NAME` on the console."""
+
+    def __init__(self, name: str, secret: str, signature: str = "standard") -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,249}", name, re.ASCII):
+            raise DefinitionError(
+                f"{name!r:.80} cannot be the name of a webhook, as it is part of a URL: use up to "
+                "250 letters, digits, '_', '.' and '-'."
+            )
+        options = checks.checked({"secret": secret, "signature": signature}, _WEBHOOK_OPTIONS)
+        self.name = name
+        super().__init__(only(triggers.Webhook(name, **options)))
 
 
 class Cron(Trigger):

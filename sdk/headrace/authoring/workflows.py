@@ -1,7 +1,7 @@
 """@workflow: a function whose body, run at load time, builds a spec."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from typing import Any, NamedTuple, NoReturn, get_args, overload
 
@@ -19,6 +19,7 @@ from headrace_model.address import ROOT
 from headrace_model.bindings import Param
 from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.names import require_name
+from headrace_model.params import Parameter
 from headrace_model.spec import SPEC_FORMAT, Overlap, Workflow
 
 
@@ -88,7 +89,8 @@ class WorkflowFunction:
         options = self._options
         builder = Builder(self.name, root, entry, options.get("defaults", {}))
         try:
-            params, trigger = parameters_of(self.function), self._trigger()
+            params = parameters_of(self.function)
+            trigger = self._trigger(params)
         except (DefinitionError, BadValue) as problem:
             raise DefinitionError(str(problem), self._where(builder)) from None
         builder.param_types = {each.name: each.type for each in params}
@@ -99,7 +101,7 @@ class WorkflowFunction:
         with builder.active():
             self.function(**placeholders)
         body = builder.close_scope(None)
-        has_keys = "max_runs_per_key" in options
+        has_keys = trigger.has_keys or "max_runs_per_key" in options
         spec = Workflow(
             name=self.name,
             root=body,
@@ -115,7 +117,7 @@ class WorkflowFunction:
         )
         return BuiltWorkflow(spec, builder.code)
 
-    def _trigger(self) -> triggers.Trigger:
+    def _trigger(self, params: Sequence[Parameter]) -> triggers.Trigger:
         from headrace_model.times import parse_span
 
         options = self._options
@@ -125,7 +127,10 @@ class WorkflowFunction:
         if start and end and end < start:
             raise DefinitionError("The workflow's `end` is before its `start`.")
         fields = {key: options[key] for key in options.keys() & triggers.Trigger.__struct_fields__}
-        fields.update(start=start, end=end)
+        leaves = triggers.Trigger(options.get("on")).leaves
+        given = {name for leaf in leaves for name, _ in triggers.rules_of(leaf).params}
+        typed = tuple(Parameter(each.name, each.type) for each in params if each.name in given)
+        fields.update(start=start, end=end, params=typed)
         return triggers.Trigger(**fields)
 
 

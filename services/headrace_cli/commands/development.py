@@ -8,6 +8,7 @@ import typer
 from headrace_cli import display, options
 from headrace_cli.framework import BAD_USAGE, RUN_FAILED, command, pairs, warn
 from headrace_model.errors import UsageError
+from headrace_model.triggers import leaf_name
 
 
 @command("init my-project")
@@ -61,7 +62,7 @@ async def validate(
     specs, warnings = (loaded.workflows, loaded.warnings) if loaded else ([], [])
     workflows = {
         spec.name: {
-            "trigger": spec.trigger.on and spec.trigger.on.describe(str),
+            "trigger": spec.trigger.on and spec.trigger.on.describe(leaf_name),
             "tasks": {name: {"after": after} for name, after in Graph(spec).outline().items()},
         }
         for spec in specs

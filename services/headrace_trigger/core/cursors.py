@@ -11,7 +11,7 @@ from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step, Table
 from headrace_model.names import derive_id
 from headrace_model.triggers import Polled
-from headrace_trigger.core.pending_events import PendingEvents
+from headrace_trigger.core import intake
 
 
 class Cursor(Struct, frozen=True):
@@ -34,8 +34,9 @@ def on_advanced(
     found = msgspec.json.decode(advanced.data or "[]")
     if isinstance(found, dict):  # 0.1.0 sent a table's one event bare
         found = [(found, None)]
+    events = []
     for number, (data, partition) in enumerate(found):
         # A trigger that is removed and put back repeats its positions, but not the time.
         id = derive_id(key, advanced.position, step.now, number)
-        event = Event(id, source.event_kind, source.label, data, step.now, partition)
-        PendingEvents(step, definition).offer(str(source), [event])
+        events.append(Event(id, source.event_kind, source.label, data, step.now, partition))
+    intake.offer(step, definition, str(source), events)

@@ -20,7 +20,8 @@ from headrace_events.messages.work import Event
 from headrace_events.processor.step import SOON, Step
 from headrace_model.errors import BadValue
 from headrace_model.times import tick_after
-from headrace_trigger.core import continuous, files, schedules, source_health
+from headrace_model.triggers import Files
+from headrace_trigger.core import continuous, files, intake, schedules, source_health
 from headrace_trigger.core.paused_events import (
     HELD,
     PAUSES,
@@ -79,8 +80,11 @@ def release(step: Step, definition: Definition) -> None:
     if held := step.get(HELD, held_key(name, pause.head)):  # unless it was discarded
         step.delete(HELD, held_key(name, pause.head))
         events = unpack_events(step, [held.events])
-        if held.source in map(str, definition.trigger.sources):
+        source = next((it for it in definition.trigger.sources if str(it) == held.source), None)
+        if isinstance(source, Files):  # these arrived together, for one run
             PendingEvents(step, definition).add(held.source, events)
+        elif source:
+            intake.take(step, definition, held.source, events)
         else:
             why = f"A deploy removed the trigger {held.source}."
             request_run(step, definition, events, events[0].partition, why)

@@ -14,6 +14,7 @@ from headrace_events.processor.step import Step, Table
 from headrace_model.formula import Formula
 from headrace_model.names import derive_id
 from headrace_model.times import tick_after
+from headrace_model.triggers import leaf_name
 from headrace_trigger.core import continuous, paused_events
 from headrace_trigger.core.run_requests import request_run, unpack_events
 
@@ -36,7 +37,7 @@ class PendingEvents:
         self._step = step
         self._definition = definition
         self._name = definition.name
-        self._formula = (definition.trigger.on or Formula("any")).map(str)
+        self._formula = (definition.trigger.on or Formula("any")).map(leaf_name)
 
     def offer(self, source: str, events: Sequence[Event]) -> None:
         if not paused_events.hold_if_paused(self._step, self._name, source, events):

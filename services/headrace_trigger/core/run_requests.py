@@ -37,6 +37,7 @@ def request_run(
         logical_time=logical_time,
         events=step.pack(msgspec.json.encode(events)),
         partition=partition,
+        key=None if skip_because else events[0].key,
         skip_because=skip_because,
     )
     step.emit(request)

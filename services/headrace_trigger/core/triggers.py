@@ -18,6 +18,7 @@ from headrace_events.messages.runs import WaitAnswered
 from headrace_events.messages.storage import Deployment
 from headrace_events.messages.trigger_inbox import (
     AssetArrived,
+    EventRetried,
     EventRouted,
     FilesSettled,
     FindPartner,
@@ -40,6 +41,7 @@ from headrace_trigger.core import (
     deadlines,
     deployments,
     files,
+    intake,
     operations,
     paused_events,
     schedules,
@@ -110,7 +112,7 @@ class Triggers(Core):
                 operations.list_blobs(step, request)
             case _ if definition := self._definition(event.workflow):
                 self._for_workflow(step, definition, event)
-            case Request():
+            case Request() | EventRetried():
                 raise BadValue(f"No workflow {event.workflow!r} is deployed.")
 
     def give_up(self, step: Step, event: Any, reason: str) -> None:
@@ -122,8 +124,11 @@ class Triggers(Core):
         sources = {str(source): source for source in definition.trigger.sources}
         match event:
             case EventRouted(_, source, json) if source in sources:
-                routed = msgspec.json.decode(json, type=Event)
-                PendingEvents(step, definition).offer(source, [routed])
+                intake.offer(step, definition, source, [msgspec.json.decode(json, type=Event)])
+            case EventRetried(_, source, json):
+                if source not in sources:
+                    raise BadValue(f"The workflow {definition.name!r} has no trigger {source}.")
+                intake.offer(step, definition, source, [msgspec.json.decode(json, type=Event)])
             case FilesSettled() if isinstance(watched := sources.get(event.source), Files):
                 files.on_settled(step, definition, watched, event)
             case FilesSettled(source=name) if isinstance(

@@ -17,6 +17,8 @@ _ICONS = {
     triggers.NewFiles: "file",
     triggers.Table: "table",
     triggers.Plugin: "source",
+    triggers.Topic: "source",
+    triggers.Webhook: "source",
     triggers.RunEnd: "workflow",
     triggers.Continuous: "loop",
 }
@@ -75,6 +77,8 @@ def is_from(event: Event, source: Source) -> bool:
     match source:
         case triggers.Asset(name):
             return event.kind == "asset" and event.name == name
+        case triggers.Topic(name) | triggers.Webhook(name):
+            return event.kind == source.event_kind and event.name == name
         case triggers.RunEnd(workflow):
             return event.kind == "run" and event.name == workflow
         case triggers.Files(folder):
