@@ -33,6 +33,17 @@ class Delivery(NamedTuple):
     appended_at: float = 0
 
 
+Offsets = dict[int, int]  # within one topic, by the number of the partition
+
+
+class Extent(NamedTuple):
+    """What a user's topic holds now."""
+
+    id: str | None  # it differs if the topic is deleted and made again. Old brokers give none
+    starts: Offsets
+    ends: Offsets  # before any transaction that is still open
+
+
 class StoredState(Protocol):
     """One partition's committed state."""
 

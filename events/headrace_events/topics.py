@@ -4,6 +4,8 @@ import zlib
 from enum import Enum, auto
 from typing import NamedTuple
 
+from headrace_model.errors import UsageError
+
 
 class Retention(Enum):
     """The embedded bus stores these names."""
@@ -51,6 +53,22 @@ ALL = tuple(topic for topic in dict(globals()).values() if isinstance(topic, Top
 BY_NAME = {topic.name: topic for topic in ALL}
 # The names of those that a service consumes and trims.
 INTERNAL = frozenset(each.name for each in ALL if each.retention is Retention.UNTIL_CONSUMED)
+
+
+def namespace_of(name: str) -> str | None:
+    """The namespace in which a Kafka topic of this name would be one of ours."""
+    namespace, _, rest = name.rpartition(".")
+    return namespace if namespace and rest in BY_NAME else None
+
+
+def require_user_topic(name: str, namespace: str | None) -> None:
+    if name.startswith("__"):
+        raise UsageError(f"The topic {name} is one of Kafka's own. Name a topic of yours.")
+    if namespace and namespace_of(name) == namespace:
+        raise UsageError(
+            f"The topic {name} is one of Headrace's own. Name a topic of yours. To act on what "
+            "Headrace does, use `Asset`, `RunFinished` or `headrace emit`."
+        )
 
 
 def partition_of(key: str, partitions: int) -> int:

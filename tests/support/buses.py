@@ -17,3 +17,12 @@ async def values_in(bus, partition, start=0):
     ends = await bus.ends([partition])
     async with bus.read({partition: start}) as reader:
         return [each.value async for batch in reader.until(ends) for each in batch]
+
+
+async def fetch_until(topic, start, ends):
+    """The records of a user's topic between these offsets."""
+    records = []
+    while any(start[number] < end for number, end in ends.items()):
+        fetched, start = await topic.fetch(start, 1)
+        records += fetched
+    return records

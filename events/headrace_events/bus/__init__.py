@@ -4,7 +4,9 @@ import re
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
-from headrace_events.bus.interface import Bus
+from headrace_events import topics
+from headrace_events.bus.interface import Bus, UserTopic
+from headrace_events.config.secret_store import SecretStore
 from headrace_events.config.settings import Settings
 from headrace_model.errors import UsageError
 
@@ -32,3 +34,16 @@ def open_bus(
     from headrace_events.bus.kafka.bus import KafkaBus
 
     return KafkaBus.open(servers, namespace, settings or Settings())
+
+
+def open_user_topic(
+    bus: Bus, name: str, settings: Settings, servers: str | None = None, secret: str | None = None
+) -> AbstractAsyncContextManager[UserTopic]:
+    """A topic on the bus, or on other Kafka `servers`, which get no login but that in `secret`."""
+    login = SecretStore(settings).get(secret) if secret else None
+    if servers is None:
+        topics.require_user_topic(name, settings.namespace)
+        return bus.user_topic(name, login)
+    from headrace_events.bus.kafka.user_topic import KafkaUserTopic
+
+    return KafkaUserTopic.on_servers(name, servers, login, settings)

@@ -9,7 +9,15 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import NamedTuple
 
-from headrace_events.records import Delivery, Partition, Positions, Record, StoredState
+from headrace_events.records import (
+    Delivery,
+    Extent,
+    Offsets,
+    Partition,
+    Positions,
+    Record,
+    StoredState,
+)
 from headrace_events.topics import ALL, Topic
 from headrace_model.errors import Unreachable
 
@@ -60,6 +68,38 @@ class Membership(ABC):
         """Wait until the partitions assigned to this copy change, and give their numbers."""
 
 
+class UserTopic(ABC):
+    """A topic that Headrace does not own. It may be missing, lose records or gain partitions."""
+
+    @abstractmethod
+    async def extent(self) -> Extent | None:
+        """None if the topic does not exist. Looking does not create it."""
+
+    @abstractmethod
+    async def generation(self) -> object:
+        """While this stays the same, an offset that has been read holds no other record."""
+
+    @abstractmethod
+    async def offsets_at(self, time: float) -> Offsets:
+        """In each partition, the first record with this timestamp or a later one, or the end."""
+
+    @abstractmethod
+    async def fetch(self, start: Offsets, seconds: float) -> tuple[list[Delivery], Offsets]:
+        """Some committed records from `start` on, and the offsets that follow them.
+
+        It waits up to `seconds` for any. It never skips: an offset that the topic does not have
+        gives nothing. Going on from the last call's offsets is the fastest.
+        """
+
+    @abstractmethod
+    async def report(self, group: str, offsets: Offsets) -> None:
+        """Commit a consumer group's offsets, only so that monitoring tools can show its lag."""
+
+    @abstractmethod
+    async def produce(self, records: Sequence[tuple[bytes | None, bytes | None]]) -> None:
+        """Append keys and values. Raises NotFound if the topic is missing and may not be made."""
+
+
 class Bus(ABC):
     address: str
     cache_root: Path  # where caches of this bus belong, unless a setting says otherwise
@@ -97,6 +137,12 @@ class Bus(ABC):
     def read(
         self, start: Positions, group: str | None = None
     ) -> AbstractAsyncContextManager[Reader]: ...
+
+    @abstractmethod
+    def user_topic(
+        self, name: str, login: str | None = None
+    ) -> AbstractAsyncContextManager[UserTopic]:
+        """The name is outside the namespace. `login` replaces the bus's own, if it has any."""
 
     @abstractmethod
     def join(self, changelog: Topic) -> AbstractAsyncContextManager[Membership]: ...

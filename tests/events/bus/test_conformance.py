@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from headrace_events.bus import open_bus
+from headrace_events.bus import open_bus, open_user_topic
 from headrace_events.bus.interface import Fenced
+from headrace_events.config.settings import Settings
 from headrace_events.records import MAX_RECORD_BYTES, Partition, Record
-from headrace_model.errors import Unreachable
-from tests.support.buses import A1, STATE, STATE_TOPIC, TOPICS, A, B, values_in
+from headrace_model.errors import Unreachable, UsageError
+from tests.support.buses import A1, STATE, STATE_TOPIC, TOPICS, A, B, fetch_until, values_in
+from tests.support.user_topics import KafkaTopic
 
 
 @pytest.fixture
@@ -191,3 +193,49 @@ async def test_a_standby_takes_the_partitions_of_a_copy_that_leaves(bus):
             await first_copy.aclose()
             while await second.changed() != {0, 1}:
                 pass
+
+
+@pytest.fixture
+async def user_topic(request, bus, bus_address, namespace):
+    """One partition, with the values 0 to 2,999."""
+    name = f"{namespace}-orders"
+    if bus_address.startswith("kafka"):
+        KafkaTopic(request.getfixturevalue("kafka"), name).create()
+    async with bus.user_topic(name) as topic:
+        await topic.produce([(b"key", b"%d" % number) for number in range(3000)])
+        yield topic
+
+
+async def test_a_user_topic_gives_its_records_in_order_from_any_offset(user_topic):
+    extent = await user_topic.extent()
+    assert (extent.starts, extent.ends) == ({0: 0}, {0: 3000})
+    for start in (2500, 0, 2999):
+        fetched = await fetch_until(user_topic, {0: start}, extent.ends)
+        assert [(each.offset, each.key, int(each.value)) for each in fetched] == [
+            (number, b"key", number) for number in range(start, 3000)
+        ]
+
+
+async def test_a_fetch_at_or_past_the_end_gives_nothing_and_stays(user_topic):
+    for offset in (3000, 5000):
+        assert await user_topic.fetch({0: offset}, 0.05) == ([], {0: offset})
+
+
+async def test_a_user_topic_follows_what_is_produced_with_tombstones(user_topic):
+    generation = await user_topic.generation()
+    fetching = asyncio.create_task(fetch_until(user_topic, {0: 3000}, {0: 3001}))
+    await user_topic.produce([(b"gone", None)])
+    assert [(each.key, each.value) for each in await fetching] == [(b"gone", None)]
+    assert await user_topic.generation() == generation
+
+
+async def test_a_user_topic_finds_offsets_by_time(user_topic):
+    (last,) = await fetch_until(user_topic, {0: 2999}, {0: 3000})
+    assert await user_topic.offsets_at(last.appended_at - 3600) == {0: 0}
+    assert await user_topic.offsets_at(last.appended_at + 1) == {0: 3000}
+
+
+async def test_our_own_topics_are_no_user_topics(bus, namespace):
+    for name in (f"{namespace}.run-requests", f"{namespace}.tokens", "__consumer_offsets"):
+        with pytest.raises(UsageError, match="'s own"):
+            open_user_topic(bus, name, Settings(namespace=namespace))

@@ -4,14 +4,15 @@ import asyncio
 import sqlite3
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from headrace_events.bus.embedded.commit_signal import CommitSignal
+from headrace_events.bus.embedded.local_topic import LocalTopic
 from headrace_events.bus.embedded.log import SCHEMA, Log
 from headrace_events.bus.embedded.reader import EmbeddedReader
-from headrace_events.bus.interface import Bus, Fenced, Membership, Owner, Reader
+from headrace_events.bus.interface import Bus, Fenced, Membership, Owner, Reader, UserTopic
 from headrace_events.bus.state_table import StateTable
 from headrace_events.records import Delivery, Partition, Positions, Record
 from headrace_events.system.file_locks import try_lock
@@ -108,6 +109,11 @@ class EmbeddedBus(Bus):
             self._readers.remove(reader)
             if not self._readers:
                 self._listening.close()
+
+    @asynccontextmanager
+    async def user_topic(self, name: str, login: str | None = None) -> AsyncIterator[UserTopic]:
+        async with AsyncExitStack() as reading:
+            yield LocalTopic(self, self._log, name, reading)
 
     @asynccontextmanager
     async def join(self, changelog: Topic) -> AsyncIterator[Membership]:

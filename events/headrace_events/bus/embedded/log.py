@@ -74,6 +74,11 @@ class Log:
             for offset, key, value, headers, appended_at in rows
         ]
 
+    def first_since(self, partition: Partition, time: float) -> int | None:
+        query = "SELECT min(offset) FROM records WHERE partition = ? AND appended_at >= ?"
+        offset: int | None = self._database.rows(query, self.ids[partition], time)[0][0]
+        return offset
+
     def _last_that_fits(self, partition: Partition, start: int) -> int:
         sizes = self._database.rows(
             "SELECT offset, length(value) FROM records WHERE partition = ? AND offset >= ? "

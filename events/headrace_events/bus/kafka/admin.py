@@ -55,7 +55,7 @@ class Admin:
     async def trim(self, before: Positions) -> None:
         cuts = {self._clients.locate(each): RecordsToDelete(at) for each, at in before.items()}
         async with self._clients.calling(needs="Delete", on=before):
-            await _with_retries(lambda: self._client.delete_records(cuts))
+            await with_retries(lambda: self._client.delete_records(cuts))
 
     async def _create_with_replicas(
         self, topics: Collection[Topic], partitions: int, brokers: int
@@ -63,7 +63,7 @@ class Admin:
         addresses = len(set(self._clients.servers.split(",")))
         for replicas in topic_rules.replicas_to_try(self._replicas, brokers, addresses):
             refused = await self._request_topics(topics, partitions, replicas)
-            _require_access({name: code for name, code, _ in refused})
+            require_access({name: code for name, code, _ in refused})
             if not refused:
                 return
             name, code, reason = refused[0]
@@ -89,7 +89,7 @@ class Admin:
             )
             for topic in topics
         ]
-        response = await _with_retries(lambda: self._client.create_topics(new))
+        response = await with_retries(lambda: self._client.create_topics(new))
         fine = (errors.NoError.errno, errors.TopicAlreadyExistsError.errno)
         return [each for each in response.topic_errors if each[1] not in fine]
 
@@ -115,9 +115,9 @@ class Admin:
     async def _settings_of(self, names: Collection[str]) -> dict[str, list[Any]]:
         resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
         while True:
-            (response,) = await _with_retries(lambda: self._client.describe_configs(resources))
+            (response,) = await with_retries(lambda: self._client.describe_configs(resources))
             codes = {name: code for code, _, _, name, _ in response.resources}
-            _require_access(codes)
+            require_access(codes)
             failures = {errors.for_code(code) for code in codes.values() if code}
             if not failures:
                 return {name: entries for *_, name, entries in response.resources}
@@ -129,17 +129,17 @@ class Admin:
     async def _metadata(self, topics: list[str] | None = None) -> Any:
         # With the public calls, a broker would auto-create a missing topic, with wrong settings.
         request = MetadataRequest(topics, allow_auto_topic_creation=False)
-        return (await _with_retries(lambda: self._client.send(request))).to_object()
+        return (await with_retries(lambda: self._client.send(request))).to_object()
 
     async def _partitions_of(self, topics: Collection[Topic]) -> dict[Topic, list[Any]]:
         """Asked for by name: a shared cluster's list is long, and hides what we may not see."""
         named = {self._prefix + topic.name: topic for topic in topics}
         found = (await self._metadata(list(named)))["topics"]
-        _require_access({each["topic"]: each["error_code"] for each in found})
+        require_access({each["topic"]: each["error_code"] for each in found})
         return {named[each["topic"]]: each["partitions"] for each in found if each["partitions"]}
 
 
-async def _with_retries(call: Callable[[], Awaitable[Any]]) -> Any:
+async def with_retries(call: Callable[[], Awaitable[Any]]) -> Any:
     """aiokafka asks one broker, once. That one may be down, or have ended our SASL session."""
     for _ in range(_TRIES - 1):
         try:
@@ -149,7 +149,7 @@ async def _with_retries(call: Callable[[], Awaitable[Any]]) -> Any:
     return await call()
 
 
-def _require_access(codes: dict[str, int]) -> None:
+def require_access(codes: dict[str, int]) -> None:
     denial = errors.TopicAuthorizationFailedError
     if denied := sorted(name for name, code in codes.items() if code == denial.errno):
         raise denial(denied[0] + (f" and {len(denied) - 1} more" if denied[1:] else ""))

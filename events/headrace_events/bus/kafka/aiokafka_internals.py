@@ -12,11 +12,13 @@ from contextvars import ContextVar
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import client as client_module
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.consumer.fetcher import FetchResult
 from aiokafka.errors import KafkaError
 from aiokafka.producer import sender
 from aiokafka.protocol.admin import SaslAuthenticateRequest
+from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
 _STOP_SECONDS = 1
@@ -25,8 +27,8 @@ _IS_OUR_CLIENT = ContextVar("is_our_client", default=False)
 
 
 class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
-    async def send(self, request: Any) -> Any:
-        return await self._send_request(request)
+    async def send(self, request: Any, broker: int | None = None) -> Any:
+        return await self._send_request(request, broker)
 
 
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
@@ -152,6 +154,12 @@ def _holds_no_password(record: logging.LogRecord) -> bool:
     return SaslAuthenticateRequest.API_KEY not in keys
 
 
+def _metadata_request(topics: list[str] | None) -> Any:
+    # By default, a consumer whose topic is deleted has the broker make it again.
+    return MetadataRequest(topics, allow_auto_topic_creation=not _IS_OUR_CLIENT.get())
+
+
+client_module.MetadataRequest = _metadata_request
 logging.getLogger("asyncio").addFilter(_is_unreported)
 logging.getLogger("aiokafka.conn").addFilter(_holds_no_password)
 for _name in [name for name in logging.root.manager.loggerDict if name.startswith("aiokafka")]:

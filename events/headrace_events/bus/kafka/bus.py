@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 from aiokafka.errors import KafkaTimeoutError
 
-from headrace_events.bus.interface import Bus, Membership, Owner, Reader
+from headrace_events.bus.interface import Bus, Membership, Owner, Reader, UserTopic
 from headrace_events.bus.kafka import ownership
 from headrace_events.bus.kafka.admin import Admin
 from headrace_events.bus.kafka.aiokafka_internals import Consumer, discard
@@ -18,20 +17,22 @@ from headrace_events.bus.kafka.clients import Clients
 from headrace_events.bus.kafka.membership import KafkaMembership
 from headrace_events.bus.kafka.reader import KafkaReader
 from headrace_events.bus.kafka.security import connection_options
+from headrace_events.bus.kafka.user_topic import KafkaUserTopic
 from headrace_events.config.settings import Settings
 from headrace_events.records import Partition, Positions, Record
 from headrace_events.topics import ALL, Topic
-from headrace_model.errors import Unreachable, UsageError
-
-_SERVER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?")
+from headrace_model.errors import Unreachable
 
 
 class KafkaBus(Bus):
-    def __init__(self, clients: Clients, admin: Admin, offsets: Consumer) -> None:
+    def __init__(
+        self, clients: Clients, admin: Admin, offsets: Consumer, settings: Settings
+    ) -> None:
         self.address = clients.address
         self.cache_root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headrace")
         self._clients = clients
         self._admin = admin
+        self._settings = settings
         # Its own connection: a reader's is held by its long poll.
         self._offsets = offsets
         self._producer: Any = None
@@ -41,9 +42,6 @@ class KafkaBus(Bus):
     @classmethod
     @asynccontextmanager
     async def open(cls, servers: str, namespace: str, settings: Settings) -> AsyncIterator[Bus]:
-        servers = servers.rstrip("/").replace(" ", "")
-        if not all(map(_SERVER.fullmatch, servers.split(","))):
-            raise UsageError("A Kafka bus is written kafka://host:port[,host:port].")
         clients = Clients(servers, namespace, connection_options(settings))
         async with AsyncExitStack() as stack:
             admin = await stack.enter_async_context(
@@ -52,7 +50,7 @@ class KafkaBus(Bus):
             offsets = await stack.enter_async_context(
                 clients.started(clients.consumer(isolation_level="read_uncommitted"))
             )
-            bus = cls(clients, Admin(clients, admin, settings.replicas), offsets)
+            bus = cls(clients, Admin(clients, admin, settings.replicas), offsets, settings)
             stack.push_async_callback(lambda: bus._drop_producer(bus._producer))
             yield bus
 
@@ -106,6 +104,14 @@ class KafkaBus(Bus):
         consumer = self._clients.consumer(group_id=group and self._clients.prefix + group)
         async with self._clients.started(consumer):
             yield KafkaReader(self._clients, consumer, start)
+
+    def user_topic(
+        self, name: str, login: str | None = None
+    ) -> AbstractAsyncContextManager[UserTopic]:
+        servers, settings = self._clients.servers, self._settings
+        if login is not None:
+            return KafkaUserTopic.on_servers(name, servers, login, settings)
+        return KafkaUserTopic.open(name, Clients(servers, None, connection_options(settings)))
 
     def join(self, changelog: Topic) -> AbstractAsyncContextManager[Membership]:
         return KafkaMembership.open(self._clients, changelog.name)

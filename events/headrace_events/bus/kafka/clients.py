@@ -4,6 +4,7 @@ tests/events/bus/kafka/test_client_faults.py shows each trap guarded here agains
 """
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
@@ -21,22 +22,27 @@ from headrace_events.bus.kafka.aiokafka_internals import (
     our_client,
 )
 from headrace_events.records import Partition, Record
-from headrace_model.errors import Unreachable
+from headrace_model.errors import Unreachable, UsageError
 
 # A broker that is frozen or cut off holds a request for this long, and aiokafka then tries
 # another. A call must outlast that, and the election of new leaders.
 REQUEST_SECONDS = 5
 CALL_SECONDS = 30
 NOT_CONNECTED = (KafkaConnectionError, NodeNotReadyError)
+_SERVER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?")
 
 
 class Clients:
     def __init__(
-        self, servers: str, namespace: str, security: Mapping[str, Any] | None = None
+        self, servers: str, namespace: str | None, security: Mapping[str, Any] | None = None
     ) -> None:
+        """With no namespace, topics are named in full."""
+        servers = servers.rstrip("/").replace(" ", "")
+        if not all(map(_SERVER.fullmatch, servers.split(","))):
+            raise UsageError("A Kafka bus is written kafka://host:port[,host:port].")
         self.servers = servers
         self.address = f"kafka://{servers}"
-        self.prefix = f"{namespace}."
+        self.prefix = f"{namespace}." if namespace else ""
         # Time to ask each of the addresses in turn.
         self.connect_seconds = REQUEST_SECONDS * len(servers.split(","))
         self._security = security or {}

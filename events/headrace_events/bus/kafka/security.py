@@ -4,10 +4,19 @@ import ssl
 from pathlib import Path
 from typing import Any, NoReturn
 
-from headrace_events.config.settings import Password, Settings
+import msgspec
+
+from headrace_events.config.settings import Password, Settings, parse_setting
 from headrace_model.errors import UsageError
 
 _TLS_FILES = ("kafka_ca_file", "kafka_cert_file", "kafka_key_file")
+_LOGIN_FIELDS = (
+    "kafka_sasl_mechanism",
+    "kafka_username",
+    "kafka_password",
+    "kafka_tls",
+    *_TLS_FILES,
+)
 
 
 def connection_options(settings: Settings) -> dict[str, Any]:
@@ -17,6 +26,30 @@ def connection_options(settings: Settings) -> dict[str, Any]:
         return sasl | {"security_protocol": "SASL_PLAINTEXT" if sasl else "PLAINTEXT"}
     protocol = "SASL_SSL" if sasl else "SSL"
     return sasl | {"security_protocol": protocol, "ssl_context": _tls_context(settings)}
+
+
+def options_for_login(login: str | None, own: Settings) -> dict[str, Any]:
+    """From a topic's secret, which takes nothing from the installation's own settings."""
+    try:
+        given = msgspec.json.decode("{}" if login is None else login, type=dict[str, Any])
+    except ValueError:  # its text might quote the secret
+        given = {"": None}
+    if not given.keys() <= set(_LOGIN_FIELDS):
+        raise UsageError(
+            f"A topic's secret must be a JSON object with some of: {', '.join(_LOGIN_FIELDS)}."
+        )
+    where = "In the topic's secret, {}".format
+    settings = Settings(
+        **{name: parse_setting(name, it, where(name)) for name, it in given.items()}
+    )
+    if settings.kafka_key_file and own.kafka_key_file:
+        own_key = Path(own.kafka_key_file).expanduser()
+        if own_key.exists() and _readable(settings, "kafka_key_file").samefile(own_key):
+            raise UsageError(
+                "A topic's secret may not name the installation's own kafka_key_file. "
+                "Give it a certificate of its own."
+            )
+    return connection_options(settings)
 
 
 def _sasl_options(settings: Settings) -> dict[str, Any]:
