@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from msgspec import UNSET
-
 from headrace_model import limits
 from headrace_model.bindings import Output, Param, Template, walk
 from headrace_model.errors import DefinitionError, suggest
 from headrace_model.graph import Graph, NodeInfo, inputs_of
+from headrace_model.rule_validation import rule_problems
 from headrace_model.spec import Loop, Map, Node, Workflow
 
 
@@ -62,13 +61,8 @@ def _check_trigger(workflow: Workflow) -> None:
                 f"The trigger {source} is given twice with different options. Keep one.",
                 workflow.where,
             )
-    for parameter in workflow.params:
-        if workflow.trigger.on and parameter.default is UNSET:
-            raise DefinitionError(
-                f"The parameter {parameter.name!r} needs a default, because a trigger starts "
-                f"{workflow.name!r} and gives it no value.",
-                workflow.where,
-            )
+    if problem := next(rule_problems(workflow), None):
+        raise DefinitionError(problem, workflow.where)
 
 
 def _check_references(graph: Graph, info: NodeInfo) -> None:

@@ -2,8 +2,9 @@
 
 from headrace_testing.airflow_dags import load_dags
 from headrace_testing.databricks_jobs import load_jobs
-from headrace_testing.entry_point import run
-from headrace_testing.results import Run, Update
+from headrace_testing.entry_point import feed, run
+from headrace_testing.fed_events import event
+from headrace_testing.results import Fed, Run, Update
 from headrace_testing.simulation import NeverEnds
 
-__all__ = ["NeverEnds", "Run", "Update", "load_dags", "load_jobs", "run"]
+__all__ = ["Fed", "NeverEnds", "Run", "Update", "event", "feed", "load_dags", "load_jobs", "run"]

@@ -1,4 +1,4 @@
-"""`run`, which turns what a test asks for into a request to the planner."""
+"""`run` and `feed`, which set up the services for what a test asks."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,15 +13,18 @@ from headrace.authoring.triggers import locate
 from headrace.authoring.workflows import WorkflowFunction
 from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.work import Event, file_event
+from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import UsageError
 from headrace_model.names import require_label
 from headrace_model.params import resolve_params
 from headrace_model.times import parse_moment, partition_time
+from headrace_model.triggers import Continuous
 from headrace_planner.core.planner import Planner
 from headrace_planner.core.work_items import TimerEvent
 from headrace_testing.driver import Driver
+from headrace_testing.fed_events import FedEvent
 from headrace_testing.project import Loaded, Project
-from headrace_testing.results import Run
+from headrace_testing.results import Fed, Run
 from headrace_testing.runner import InlineRunner
 from headrace_testing.simulation import Simulation
 
@@ -47,11 +50,7 @@ def run(
     `replace` maps tasks, or their names, to a function to call, an exception to raise or a result
     to give instead. A run that fails is returned too. One that is stuck raises NeverEnds.
     """
-    if not isinstance(workflow, WorkflowFunction | Loaded):
-        raise UsageError(f"Give the @workflow function itself, not {workflow!r}.")
-    folder = None if code_dir is None else Path(code_dir).absolute()
-    project = Project(workflow, workflows, replace or {}, folder)
-    project.require_approvals(approve or ())
+    project = _project(workflow, workflows, replace, approve, code_dir)
     now = datetime.now(UTC).replace(microsecond=0)
     planner = Driver(lambda step: Planner(), TimerEvent, now)
     runner = InlineRunner(planner, project, variables or {}, secrets or {})
@@ -77,6 +76,54 @@ def run(
         return simulation.run(request)
     finally:
         runner.withdraw_deferrals()
+
+
+def feed(
+    workflow: WorkflowFunction | Loaded,
+    events: Iterable[FedEvent] = (),
+    *,
+    at: date | str | None = None,
+    until: Duration = 0,
+    replace: Mapping[Any, Any] | None = None,
+    approve: Mapping[str, bool] | None = None,
+    variables: Mapping[str, Any] | None = None,
+    secrets: Mapping[str, str] | None = None,
+    workflows: Iterable[WorkflowFunction | Loaded] = (),
+    code_dir: str | os.PathLike[str] | None = None,
+    max_polls: int = 1000,
+) -> Fed:
+    """Send events to a workflow's trigger, and run all that it starts, skipping time.
+
+    The clock starts at `at`. Schedules tick up to the last event, or for `until` if that is longer.
+    """
+    project = _project(workflow, workflows, replace, approve, code_dir)
+    trigger = project.workflows[workflow.name].spec.trigger
+    if trigger.on is None or Continuous() in trigger.sources:
+        what = "no trigger" if trigger.on is None else "Continuous(), and so would never end"
+        raise UsageError(f"The workflow {workflow.name!r} has {what}. Use testing.run.")
+    start = parse_moment(str(at or datetime.now(UTC).replace(microsecond=0)), trigger.timezone)
+    planner = Driver(lambda step: Planner(), TimerEvent, start)
+    runner = InlineRunner(planner, project, variables or {}, secrets or {})
+    simulation = Simulation(planner, project, runner, approve or {}, max_polls, events)
+    try:
+        return simulation.feed(workflow.name, parse_duration(until))
+    finally:
+        runner.withdraw_deferrals()
+
+
+def _project(
+    workflow: WorkflowFunction | Loaded,
+    others: Iterable[WorkflowFunction | Loaded],
+    replace: Mapping[Any, Any] | None,
+    approve: Mapping[str, bool] | None,
+    code_dir: str | os.PathLike[str] | None,
+) -> Project:
+    if not isinstance(workflow, WorkflowFunction | Loaded):
+        raise UsageError(f"Give the @workflow function itself, not {workflow!r}.")
+    folder = None if code_dir is None else Path(code_dir).absolute()
+    project = Project(workflow, others, replace or {}, folder)
+    project.require_approvals(approve or ())
+    return project
 
 
 def _arrival(workflow: str, file: str | os.PathLike[str], now: datetime) -> Event:

@@ -11,6 +11,7 @@ import msgspec
 
 from headrace.history.documents import TaskDocument
 from headrace_events.messages.public import RunStatus, TaskStatus
+from headrace_events.messages.work import Event
 from headrace_model.states import RunState, TaskState
 
 
@@ -35,6 +36,8 @@ class Run:
     """The time that was skipped, from the request to the run's end."""
     updates: list[Update] = field(default_factory=list)
     children: list[Run] = field(default_factory=list)
+    key: str | None = None
+    events: list[Event] = field(default_factory=list)
 
     @classmethod
     def requested(cls, status: RunStatus, tasks: Iterable[str]) -> Run:
@@ -47,9 +50,12 @@ class Run:
             status.partition,
             status.time,
             {name: TaskDocument(TaskState.PENDING) for name in tasks},
+            key=status.key,
         )
 
-    def note(self, status: RunStatus) -> None:
+    def note(self, status: RunStatus, events: list[Any] | None) -> None:
+        if events:
+            self.events = msgspec.convert(events, list[Event])
         self.state, self.reason = status.state, status.reason
         self.elapsed = status.time - self.requested_at
 
@@ -65,3 +71,15 @@ class Run:
         if status.state in (TaskState.RUNNING, TaskState.WAITING):
             task.started_at = task.started_at or status.time
         task.ended_at = status.time if status.state.ended else None
+
+
+@dataclass
+class Fed:
+    """What became of the events that a test fed to a workflow."""
+
+    runs: list[Run]
+    """In the order in which they were requested."""
+    dead_letters: list[str]
+    """The reason for each."""
+    pending: int
+    """How many events still wait for the rest of the formula."""

@@ -1,11 +1,12 @@
-"""Delivers the planner's messages as the bus would, and skips time when everything is waiting."""
+"""Delivers the services' messages as the bus would, and skips time when everything is waiting."""
 
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.attempts import (
@@ -18,18 +19,19 @@ from headrace_events.messages.attempts import (
 )
 from headrace_events.messages.base import Message
 from headrace_events.messages.payloads import Blob, Payload, digest_of
-from headrace_events.messages.public import AssetUpdate, RunStatus, TaskStatus
+from headrace_events.messages.public import AssetUpdate, DeadLetter, RunStatus, TaskStatus
 from headrace_events.messages.runs import ApprovalGiven, Release, RunRequest
-from headrace_events.messages.trigger_inbox import FindPartner, StartChild, StopChild
+from headrace_events.messages.trigger_inbox import FindPartner
 from headrace_model.errors import HeadraceError
 from headrace_model.spec import Workflow
 from headrace_model.states import TaskState
 from headrace_testing import runner
 from headrace_testing.driver import Driver
+from headrace_testing.fed_events import FedEvent, arrivals
 from headrace_testing.project import Project
 from headrace_testing.ready_tasks import ReadyTasks
-from headrace_testing.results import Run, Update
-from headrace_trigger.core import child_runs
+from headrace_testing.results import Fed, Run, Update
+from headrace_testing.trigger_service import TriggerService
 
 _NO_BUNDLE = Blob("", "", 0, 0, 0)
 _MOST_GENERATIONS = 100
@@ -47,10 +49,14 @@ class Simulation:
         inline_runner: runner.InlineRunner,
         answers: Mapping[str, bool],
         max_polls: int,
+        events: Iterable[FedEvent] = (),
     ) -> None:
         self.definitions = {
             name: _definition(built.spec, planner) for name, built in project.workflows.items()
         }
+        self.dead_letters: list[str] = []
+        sources = (it for each in self.definitions.values() for it in each.trigger.sources)
+        self._arrivals = arrivals(events, set(map(str, sources)), planner.now)
         self._planner = planner
         self._project = project
         self._runner = inline_runner
@@ -64,10 +70,39 @@ class Simulation:
         self._polls: dict[tuple[str, str], int] = {}
 
     def run(self, request: RunRequest) -> Run:
-        self._send_to_planner(request)
+        """Run this one request. No trigger fires."""
+        self._deploy(None, self._planner.now)
+        self._messages.append(request)
         while self._take_a_step():
             pass
-        if not (run := self._runs[request.run_id]).state.ended:
+        return self._ended(self._runs[request.run_id])
+
+    def feed(self, workflow: str, ticks_for: timedelta) -> Fed:
+        """Let this workflow's trigger start its runs."""
+        times = [self._planner.now + ticks_for, *(each.event.time for each in self._arrivals)]
+        self._deploy(workflow, max(times))
+        while self._take_a_step():
+            pass
+        runs = [self._ended(run) for run in self._runs.values() if not self._generations[run.id]]
+        state = self._triggers.state_of(workflow)
+        return Fed(runs, self.dead_letters, state.pending)
+
+    def _deploy(self, triggered: str | None, last_tick: datetime) -> None:
+        definitions = []
+        for name, each in self.definitions.items():
+            trigger = replace(
+                each.trigger,
+                on=each.trigger.on if name == triggered else None,
+                end=min(each.trigger.end or last_tick, last_tick),
+                deadline=None,
+                starts_paused=False,
+                pauses_for_past_ticks=False,
+            )
+            definitions.append(replace(each, trigger=trigger))
+        self._triggers = TriggerService(self._planner, definitions, self._arrivals)
+
+    def _ended(self, run: Run) -> Run:
+        if not run.state.ended:
             raise NeverEnds(
                 f"The run of {run.workflow} would never end.\n{''.join(self._describe_waits())}"
                 "Give such a task a stand-in in `replace`, or an approval its answer in `approve`."
@@ -80,14 +115,17 @@ class Simulation:
         elif ready := self._ready.take():
             self._attempt(ready)
         elif (due := self._next_due()) and not self._has_only_spent_sensors():
+            due = max(due, self._planner.now)
             self._ready.advance_to(due)
             self._messages += self._planner.advance_to(due)
+            self._messages += self._triggers.advance_to(due)
         else:
             return False
         return True
 
     def _next_due(self) -> datetime | None:
-        return min(filter(None, (self._planner.next_due, self._ready.next_due)), default=None)
+        dues = (self._planner.next_due, self._ready.next_due, self._triggers.next_due)
+        return min(filter(None, dues), default=None)
 
     def _deliver(self, message: Message) -> None:
         match message:
@@ -102,24 +140,14 @@ class Simulation:
                 self._on_task_status(message)
             case AssetUpdate(asset, _, partition, data, str(run_id)):
                 self._runs[run_id].updates.append(Update(asset, partition, self._load(data)))
-            case StartChild() | StopChild() | FindPartner():
-                self._relay(message)
+            case DeadLetter():
+                self.dead_letters.append(message.reason)
+            case FindPartner(workflow) if workflow not in self.definitions:
+                pass  # a partner from outside the test is taken to be deployed, and never to run
+            case _ if message.topic is FindPartner.topic:
+                self._messages += self._triggers.send(message)
             case _ if message.topic is RunRequest.topic:
                 self._send_to_planner(message)
-
-    def _relay(self, message: StartChild | StopChild | FindPartner) -> None:
-        known, step = self.definitions, self._planner.step
-        definition = known.get(message.workflow)
-        match message:
-            case StartChild():
-                self._messages += step(
-                    lambda s: child_runs.start_child(s, message, definition, known)
-                )
-            case StopChild():
-                self._messages += step(lambda s: child_runs.stop_child(s, message))
-            # A partner from outside the test is taken to be deployed, and never to run.
-            case FindPartner() if definition:
-                self._messages += step(lambda s: child_runs.find_partner(s, message, definition))
 
     def _attempt(self, ready: TaskReady) -> None:
         now, key = self._planner.now, (ready.attempt.run_id, ready.task)
@@ -137,7 +165,7 @@ class Simulation:
             self._runs[status.run_id] = run = Run.requested(status, (node.name for node in nodes))
             if status.parent_run_id:
                 self._add_child(run, self._runs[status.parent_run_id])
-        self._runs[status.run_id].note(status)
+        self._runs[status.run_id].note(status, self._load(status.events, status.events_blob))
 
     def _add_child(self, child: Run, parent: Run) -> None:
         parent.children.append(child)
@@ -171,6 +199,8 @@ class Simulation:
     def _has_only_spent_sensors(self) -> bool:
         """Whether all that waits for a timer or a rate is sensors that have had all their polls."""
         spent = [key for key in self._waiting if self._polls.get(key, 0) >= self._max_polls]
+        if self._triggers.next_due:
+            return False
         return bool(spent) and len(spent) == len(self._planner.state.scan("timer/")) + len(
             self._ready
         )

@@ -1,0 +1,53 @@
+"""The trigger service's real core, with the test's events in place of the sources."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import msgspec
+
+from headrace_events.installation.catalog import Definition
+from headrace_events.messages.base import Message
+from headrace_events.messages.replies import TriggerState
+from headrace_events.messages.storage import Deployment
+from headrace_events.messages.trigger_inbox import EventRouted
+from headrace_events.processor.step import Step
+from headrace_testing.driver import Driver
+from headrace_testing.fed_events import Arrival
+from headrace_trigger.core import operations
+from headrace_trigger.core.triggers import TimerEvent, Triggers
+
+
+class TriggerService:
+    def __init__(
+        self, planner: Driver, definitions: Sequence[Definition], arrivals: Iterable[Arrival]
+    ) -> None:
+        self._driver = Driver(lambda step: Triggers(step, 0, 1), TimerEvent, planner.now)
+        self._driver.blobs = planner.blobs
+        self._definitions = {each.name: each for each in definitions}
+        self._arrivals = deque(arrivals)
+        packed = planner.pack(msgspec.json.encode(definitions))
+        self._driver.feed(Deployment("test", planner.now, "test", True, "test", packed, (0,)))
+
+    @property
+    def next_due(self) -> datetime | None:
+        arrival = self._arrivals[0].event.time if self._arrivals else None
+        return min(filter(None, (arrival, self._driver.next_due)), default=None)
+
+    def send(self, message: Message) -> list[Message]:
+        return self._driver.send(message)
+
+    def advance_to(self, moment: datetime) -> list[Message]:
+        """`moment` must not be past `next_due`."""
+        self._driver.now = moment
+        messages = []
+        while self._arrivals and self._arrivals[0].event.time <= moment:
+            source, event = self._arrivals.popleft()
+            json = msgspec.json.encode(event).decode()
+            for name in self._definitions:
+                messages += self._driver.feed(EventRouted(name, source, json))
+        return messages + self._driver.settle()
+
+    def state_of(self, workflow: str) -> TriggerState:
+        step = Step(self._driver.machine, self._driver.now)
+        return operations.state_of(step, self._definitions[workflow], with_events=False)
