@@ -14,7 +14,7 @@ from headrace_model.errors import NewerFormat
 from headrace_model.joins import RULES, Join
 from headrace_model.params import Parameter
 from headrace_model.policy import Policy
-from headrace_model.triggers import Trigger
+from headrace_model.triggers import Source, Trigger
 
 SPEC_FORMAT = 4  # what this version writes. It reads the earlier ones too
 DONE = "done"
@@ -77,6 +77,14 @@ class PartnerRun(_Body, frozen=True):
     task: str | None = None
 
 
+class EventWait(_Body, frozen=True):
+    """A wait for an event of any of `sources` that has `key`, or else the run's key."""
+
+    sources: tuple[Source, ...]
+    lookback: timedelta
+    key: Binding | None = None
+
+
 class Approval(_Body, frozen=True):
     question: str
 
@@ -85,7 +93,7 @@ class Sleep(_Body, frozen=True):
     duration: timedelta
 
 
-Wait: TypeAlias = ChildRun | PartnerRun | Approval | Sleep
+Wait: TypeAlias = ChildRun | PartnerRun | EventWait | Approval | Sleep
 Body: TypeAlias = Task | Map | Loop | Wait
 
 

@@ -156,7 +156,10 @@ class DiscardQueued(_PlannerRequest, frozen=True):
 
 
 class PruneRuns(_PlannerRequest, frozen=True):
-    """Forget this partition's runs that ended before a moment, but for a JSON list of ids."""
+    """Forget this partition's runs that ended before a moment, but for a JSON list of ids.
+
+    The answer lists the blobs that are still needed, though no run refers to them.
+    """
 
     before: datetime
     kept: Payload

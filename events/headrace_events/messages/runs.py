@@ -116,6 +116,27 @@ class WaitAnswered(_ToPlanner, frozen=True):
     other_run_id: str | None = None
 
 
+class EventsRead(_ToPlanner, frozen=True):
+    """Events of a source that the workflow's runs may wait for, or be cancelled by."""
+
+    source: str
+    events: Payload
+    lookback: float  # the workflow's longest, in seconds
+
+
+class CaughtUp(_ToPlanner, frozen=True):
+    """Every event of the source that came by `until` is ahead of this message."""
+
+    source: str
+    until: datetime
+
+
+class SourceDropped(_ToPlanner, frozen=True):
+    """The source is no longer read for this workflow, so whoever waits on it must be told."""
+
+    source: str
+
+
 class ApprovalGiven(_ToPlanner, frozen=True):
     """A yes or no that gets no reply, as 0.1.0 stored it. See AnswerApproval."""
 

@@ -102,3 +102,23 @@ class FindPartner(_ToWorkflow, frozen=True):
     waiter: Waiter
     task: str | None = None
     withdraw: bool = False
+
+
+class CatchUp(_ToWorkflow, frozen=True):
+    """The planner asks to be told once every event of a source that came by `until` is sent."""
+
+    source: str
+    until: datetime
+    # The record keys of the partitions that events pass through, and that it has yet to follow.
+    route: tuple[str, ...] | None = None
+
+    @property
+    def record_key(self) -> str:
+        return self.route[0] if self.route else self.workflow
+
+
+class SourceCaughtUp(_ToWorkflow, frozen=True):
+    """A watcher has reported every event that came by `until`."""
+
+    source: str
+    until: datetime

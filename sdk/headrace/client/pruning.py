@@ -73,7 +73,7 @@ class Pruner:
         held = await ask_every_partition(installation, AskTriggerBlobs(*request_fields()))
         kept = await installation.blobs.pack(msgspec.json.encode(still_needed))
         request = PruneRuns(*request_fields(), before, kept, describe_duration(age), result.runs)
-        await ask_every_partition(installation, request, _PRUNE_SECONDS)
+        held += await ask_every_partition(installation, request, _PRUNE_SECONDS)
         await installation.publish(HistoryPruned(before, kept))
         # Runs first: one that was repaired meanwhile must not count as old.
         await history.catch_up(

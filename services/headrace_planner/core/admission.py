@@ -9,7 +9,7 @@ from headrace_events.processor.step import Step
 from headrace_model.errors import BadValue
 from headrace_model.params import resolve_params
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core import depends_on_past, overlap, run_watchers, runs
+from headrace_planner.core import depends_on_past, kept_events, overlap, run_events, run_watchers, runs
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import (
     ADMISSIONS,
@@ -30,7 +30,7 @@ def on_request(ctx: RunContext) -> None:
     step = ctx.step
     _audit(step, ctx.run.request)
     admission = _admission(ctx)
-    refusal = _validate(ctx, admission) or overlap.apply(ctx, admission)
+    refusal = _validate(ctx, admission) or _listen(ctx) or overlap.apply(ctx, admission)
     request = ctx.run.request
     at = time_key(ctx.workflow, request.logical_time)
     displaced = step.get(RUN_AT, at)
@@ -98,7 +98,16 @@ def _validate(ctx: RunContext, admission: Admission) -> RunOutcome | None:
     return None
 
 
+def _listen(ctx: RunContext) -> RunOutcome | None:
+    """The event that cancels a run may have been read before the one that starts it."""
+    run_events.start_listening(ctx)
+    reason = run_events.reason_to_cancel(ctx)
+    return RunOutcome(RunState.CANCELLED, reason) if reason else None
+
+
 def on_pause_changed(step: Step, change: PauseChanged) -> None:
+    if not change.paused:
+        kept_events.on_resume(step, change.workflow)
     admission = step.get(ADMISSIONS, change.workflow) or Admission()
     step.put(ADMISSIONS, change.workflow, replace(admission, is_paused=change.paused, held_until=0))
     runs.admit_soon(step, change.workflow)

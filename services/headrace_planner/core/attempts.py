@@ -21,7 +21,7 @@ from headrace_model.graph import callback_id
 from headrace_model.policy import DEFAULT_QUEUE, Policy
 from headrace_model.spec import CallbackEvent, ChildRun, Task
 from headrace_model.states import TaskState
-from headrace_planner.core import waits
+from headrace_planner.core import event_waits, waits
 from headrace_planner.core.inputs import work_for
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.work_items import Dispatch, GiveUp
@@ -45,7 +45,10 @@ def _start_give_up_timer(ctx: RunContext, address: Address) -> None:
 
 
 def give_up(ctx: RunContext, address: Address) -> None:
-    if ctx.instance(address).is_in_flight and isinstance(waits.current_body(ctx, address), Task):
+    if ctx.instance(address).awaited:
+        if result := event_waits.on_time_up(ctx, address):
+            on_result(ctx, address, result)
+    elif ctx.instance(address).is_in_flight and isinstance(waits.current_body(ctx, address), Task):
         ctx.update(address, is_overdue=True)  # the running poll may still succeed
     else:
         withdraw(ctx, address, TaskState.TIMED_OUT)

@@ -135,6 +135,8 @@ def _merge(ctx: RunContext, waiting: Run) -> bool:
         return False
     step.put(MERGED_EVENTS, f"{run_id}/{waiting.merged}", request.events)
     waiting = replace(waiting, merged=waiting.merged + 1, merged_bytes=size)
+    if waiting.last_event_at and ctx.run.last_event_at:
+        waiting = replace(waiting, last_event_at=max(waiting.last_event_at, ctx.run.last_event_at))
     if ctx.graph.workflow.trigger.clocks and request.logical_time > waiting.request.logical_time:
         later = replace(waiting.request, logical_time=request.logical_time)
         merged_ticks = (*waiting.merged_ticks, waiting.request.logical_time)

@@ -30,8 +30,11 @@ from headrace_events.messages.operations import (
 from headrace_events.messages.runs import (
     ApprovalGiven,
     CancelRun,
+    CaughtUp,
+    EventsRead,
     PauseChanged,
     RunRequest,
+    SourceDropped,
     WaitAnswered,
     WatchRun,
     WorkflowRemoved,
@@ -46,17 +49,21 @@ from headrace_planner.core import (
     bulk,
     control_flow,
     discards,
+    event_waits,
     frames,
+    kept_events,
+    listeners,
     maps,
     pruning,
     repairs,
+    run_events,
     run_watchers,
     runs,
     task_queries,
     waits,
     work_items,
 )
-from headrace_planner.core.run_context import Caches, RunContext, do_soon
+from headrace_planner.core.run_context import RUN, Caches, RunContext, do_soon
 from headrace_planner.core.state import RUNS, Run
 
 
@@ -90,6 +97,11 @@ class Planner(Core):
                 bulk.advance(step, self._caches, event)
             case work_items.AdmitNext(run_queue) if bulk.holds_back(step, run_queue):
                 pass
+            case EventsRead() | CaughtUp() | SourceDropped() | work_items.WakeListeners():
+                for work in listeners.on_news(step, event):
+                    self.handle(step, work)
+            case work_items.ExpireEvents(workflow):
+                kept_events.expire(step, workflow)
             case AskPlanner():
                 step.reply(event)
             case _ if ctx := self._context_of(step, event):
@@ -107,7 +119,7 @@ class Planner(Core):
             bulk.skip(step, event, reason)
         elif isinstance(event, work_items.Prune | work_items.Discard):
             step.refuse(event.request, reason)
-        elif isinstance(event, WorkflowRemoved | PauseChanged):
+        elif isinstance(event, WorkflowRemoved | PauseChanged | listeners.News | work_items.ExpireEvents):
             return  # it is about no run
         elif ctx := self._context_of(step, event):
             runs.abandon(ctx, f"An event of this run went to dead-letters. {reason}")
@@ -174,6 +186,15 @@ def _do_work(ctx: RunContext, work: work_items.WorkItem) -> None:
             attempts.on_result(ctx, work.address, Result(Outcome.SUCCEEDED))
         case work_items.GiveUp():
             attempts.give_up(ctx, work.address)
+        case work_items.CheckEvents() if work.address == RUN:
+            if reason := run_events.reason_to_cancel(ctx):
+                runs.cancel(ctx, reason)
+        case work_items.CheckEvents():
+            if result := event_waits.check(ctx, work.address):
+                attempts.on_result(ctx, work.address, result)
+        case work_items.FailEventWait():
+            if result := event_waits.on_source_dropped(ctx, work.address):
+                attempts.on_result(ctx, work.address, result)
         case work_items.TimeOutRun():
             runs.time_out(ctx)
         case work_items.WarnSlow():

@@ -7,11 +7,13 @@ import msgspec
 
 from headrace_events.messages.operations import PruneRuns
 from headrace_events.processor.step import SOON, Step, Table
+from headrace_planner.core import kept_events
+from headrace_planner.core.listening_state import TAKEN
 from headrace_planner.core.state import FRAMES, INSTANCES, MERGED_EVENTS, RUN_AT, RUNS
 from headrace_planner.core.work_items import Prune
 
 _ROWS_PER_STEP = 1000
-_RUN_TABLES: tuple[Table[Any], ...] = (INSTANCES, FRAMES, MERGED_EVENTS)
+_RUN_TABLES: tuple[Table[Any], ...] = (INSTANCES, FRAMES, MERGED_EVENTS, TAKEN)
 
 
 def on_request(step: Step, request: PruneRuns) -> None:
@@ -37,7 +39,7 @@ def prune(step: Step, work: Prune) -> None:
                     step.delete(RUN_AT, moment)
             if not _delete_rows(step, run_id):
                 return _continue_later(step, Prune(request, run_id, is_partly_gone=True))
-    return step.reply(request)
+    return step.reply(request, kept_events.blobs(step))
 
 
 def _delete_rows(step: Step, run_id: str) -> bool:

@@ -12,7 +12,7 @@ from headrace_model.errors import BadValue
 from headrace_model.graph import Graph, NodeInfo
 from headrace_model.params import resolve_params
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core import admission, attempts, depends_on_past
+from headrace_planner.core import admission, attempts, depends_on_past, run_events
 from headrace_planner.core.run_context import RUN, RunContext, graph_of
 from headrace_planner.core.state import FRAMES, INSTANCES, RepairPlan
 
@@ -83,6 +83,7 @@ def reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> Non
         is_replaced=False,
         ended_at=None,
     )
+    run_events.start_listening(ctx)
     admission.start_or_queue(ctx)
     depends_on_past.wake_dependents(ctx.step, ctx.run_id)
 

@@ -13,7 +13,7 @@ from headrace_model.durations import describe_duration
 from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
 from headrace_model.triggers import Continuous
-from headrace_planner.core import attempts, databricks, depends_on_past, run_watchers
+from headrace_planner.core import attempts, databricks, depends_on_past, run_events, run_watchers
 from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.run_context import RUN, RunContext
 from headrace_planner.core.state import ADMISSIONS, MERGED_EVENTS, Frame, RunOutcome, run_queue_of
@@ -153,6 +153,7 @@ def finish(ctx: RunContext, outcome: RunOutcome) -> None:
     set_state(ctx, outcome.state, outcome.reason)
     ctx.cancel_timer(TimeOutRun, RUN)
     ctx.cancel_timer(WarnSlow, RUN)
+    run_events.stop_listening(ctx)
     if request.parent:
         run_watchers.answer_for_run(step, request.parent, ctx.run)
     run_watchers.notify(step, ctx.run)

@@ -62,6 +62,9 @@ class Run(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     repair_plan: RepairPlan = RepairPlan()
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    # When its own events came. Only in a workflow with `wait_for_event` or `cancel_on`.
+    first_event_at: datetime | None = None
+    last_event_at: datetime | None = None
 
     @property
     def is_queued_by_trigger(self) -> bool:
@@ -96,6 +99,18 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     reusable: int = 0  # in a repair: how many of its first frames may be reused
 
 
+class Awaited(Struct, frozen=True, omit_defaults=True):
+    """The event that a task waits for: its key, and between when it must have come."""
+
+    key: str
+    since: datetime
+    until: datetime | None
+    is_time_up: bool = False
+    # The sources that must be read up to a time before the wait can end.
+    unread: tuple[str, ...] = ()
+    unread_until: datetime | None = None
+
+
 class Instance(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     """One node at one address. A node that nothing has happened to has no row."""
 
@@ -115,6 +130,7 @@ class Instance(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     is_overdue: bool = False  # that timer fired during a poll
     notes: Payload | None = None  # what the task has saved for its later dispatches
     is_idle: bool = False  # the task only waits, so a lost dispatch costs it no attempt
+    awaited: Awaited | None = None
 
     # While a map or a loop is active.
     progress: Progress | None = None

@@ -1,4 +1,4 @@
-"""Nodes that wait on a run, a person or the clock. None of them holds a slot."""
+"""Nodes that wait on a run, a person, an event or the clock. None of them holds a slot."""
 
 import msgspec
 from msgspec.structs import replace
@@ -14,9 +14,10 @@ from headrace_model.bindings import Dict
 from headrace_model.durations import describe_duration
 from headrace_model.errors import BadValue
 from headrace_model.names import derive_id
-from headrace_model.spec import Approval, Body, ChildRun, PartnerRun, Sleep
+from headrace_model.spec import Approval, Body, ChildRun, EventWait, PartnerRun, Sleep
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
+from headrace_planner.core import event_waits
 from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import APPROVALS
@@ -55,6 +56,8 @@ def begin(ctx: RunContext, address: Address) -> str:
         case Approval(question):
             ctx.step.put(APPROVALS, _approval_key(ctx, ctx.graph.label(address)), address)
             return f"for approval: {question}"
+        case EventWait():
+            return event_waits.begin(ctx, address, body)
         case Sleep(duration):
             ctx.set_timer(ctx.step.now + duration, EndSleep, address)
             return f"for {describe_duration(duration)}"
@@ -73,6 +76,8 @@ def withdraw(ctx: RunContext, address: Address) -> bool:
             ctx.step.emit(FindPartner(workflow, time, waiter, task, withdraw=True))
         case Approval():
             ctx.step.delete(APPROVALS, _approval_key(ctx, ctx.graph.label(address)))
+        case EventWait():
+            event_waits.withdraw(ctx, address)
         case Sleep():
             ctx.cancel_timer(EndSleep, address)
     return True

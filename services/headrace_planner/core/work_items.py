@@ -67,6 +67,30 @@ class StartQueuedRun(WorkItem, frozen=True, tag="Hasten"):
     """Start a queued run now, because one that is active waits for it."""
 
 
+class CheckEvents(WorkItem, frozen=True, tag="CheckEvents"):
+    """See whether an event ends a wait or, at the run's own address, cancels the run."""
+
+
+class FailEventWait(WorkItem, frozen=True, tag="FailEventWait"):
+    """A source that a task waits on is no longer read."""
+
+
+class WakeListeners(Struct, frozen=True, tag="WakeListeners"):
+    """Go on telling the listeners whose rows have this prefix, from `start` up to `end`."""
+
+    workflow: str
+    prefix: str
+    start: str = ""
+    end: str | None = None
+    is_dropped: bool = False
+
+
+class ExpireEvents(Struct, frozen=True, tag="ExpireEvents"):
+    """Forget the kept events of a workflow whose time is up."""
+
+    workflow: str
+
+
 class AdmitNext(Struct, frozen=True, tag="Admit"):
     """Start the next run in a queue, if there is room."""
 
@@ -99,4 +123,7 @@ class Discard(Struct, frozen=True, tag="Discard"):
 _InAFrame: TypeAlias = EnterFrame | Propagate | ExpandMap | StopFrame | StopItems
 _Timed: TypeAlias = Dispatch | EndSleep | GiveUp | TimeOutRun | WarnSlow
 _OfManyRuns: TypeAlias = AdmitNext | Prune | ContinueBulk | Discard
-TimerEvent: TypeAlias = _InAFrame | _Timed | CheckPreviousRun | StartQueuedRun | _OfManyRuns
+_OfEvents: TypeAlias = CheckEvents | FailEventWait | WakeListeners | ExpireEvents
+TimerEvent: TypeAlias = (
+    _InAFrame | _Timed | CheckPreviousRun | StartQueuedRun | _OfManyRuns | _OfEvents
+)
