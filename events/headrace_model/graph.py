@@ -10,7 +10,17 @@ from headrace_model.address import ROOT, Address
 from headrace_model.bindings import Binding, Item, Output, Text, walk
 from headrace_model.errors import DefinitionError, suggest
 from headrace_model.policy import Policy
-from headrace_model.spec import CallbackEvent, ChildRun, EventWait, Loop, Map, Node, Scope, Task, Workflow
+from headrace_model.spec import (
+    CallbackEvent,
+    ChildRun,
+    EventWait,
+    Loop,
+    Map,
+    Node,
+    Scope,
+    Task,
+    Workflow,
+)
 
 # A run ends only after its callbacks, so one that hangs must not hold it for ever.
 CALLBACK_TIMEOUT = timedelta(minutes=10)

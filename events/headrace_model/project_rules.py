@@ -26,7 +26,7 @@ class Relations(Struct, frozen=True, omit_defaults=True):
 def relations_of(workflow: Workflow) -> Relations:
     started_by = [
         f"[{source.name}]" if isinstance(source, Asset) else source.workflow
-        for source in workflow.trigger.sources
+        for source in workflow.trigger.leaves
         if isinstance(source, Asset | RunEnd)
     ]
     starts: set[str] = set()

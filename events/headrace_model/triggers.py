@@ -17,6 +17,7 @@ from headrace_model.states import RunState
 
 # An SQL table keeps no history, so only a poll this soon after the deploy shows how it was then.
 SQL_BASELINE_WITHIN = timedelta(seconds=4)
+FOR_WAITS = " (for waits)"
 
 
 class Batch(Struct, frozen=True, tag=str.lower):
@@ -92,9 +93,13 @@ class Topic(_Source, frozen=True):
     servers: str | None = None  # by default, the installation's
     secret: str | None = None
     rules: Rules | None = None
+    # Read for `wait_for_event` and `cancel_on`, from a position of its own. Neither queued runs
+    # nor a pause may hold that reading back, as runs may be waiting for it.
+    is_for_waits: bool = False
 
     def __str__(self) -> str:
-        return f"topic {self.name}" + (f" on {self.servers}" if self.servers else "")
+        where = f" on {self.servers}" if self.servers else ""
+        return f"topic {self.name}{where}{FOR_WAITS if self.is_for_waits else ''}"
 
 
 class Webhook(_Source, frozen=True):
@@ -209,6 +214,12 @@ def without_rules(leaf: Source) -> Source:
     return leaf if rules_of(leaf) is _NO_RULES else replace(leaf, rules=None)
 
 
+def listened_source(leaf: Source) -> Source:
+    """What is read for a leaf that runs listen to."""
+    source = without_rules(leaf)
+    return replace(source, is_for_waits=True) if isinstance(source, Topic) else source
+
+
 def leaf_name(leaf: Source) -> str:
     return str(leaf) if rules_of(leaf) is _NO_RULES else f"{leaf} {rules_of(leaf)}"
 
@@ -226,6 +237,9 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
     starts_paused: bool = False  # when the workflow is first deployed
     pauses_for_past_ticks: bool = False  # the same, but only if it would catch up on any
     params: tuple[Parameter, ...] = ()  # those that `.params` gives, to check each event by
+    awaits: tuple[Source, ...] = ()  # the leaves of every `wait_for_event`
+    cancel_on: tuple[Source, ...] = ()
+    lookback: timedelta = timedelta(0)  # the longest of any wait
 
     @property
     def leaves(self) -> tuple[Source, ...]:
@@ -234,8 +248,14 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        """What is read, each once and without rules."""
-        return tuple(dict.fromkeys(map(without_rules, self.on.leaves()))) if self.on else ()
+        """What is read, each once and without rules: to start runs, and for them to listen to."""
+        listened = map(listened_source, self.listens_to)
+        return tuple(dict.fromkeys((*map(without_rules, self.leaves), *listened)))
+
+    @property
+    def listens_to(self) -> tuple[Source, ...]:
+        """The leaves whose events end a wait or cancel a run. They start none."""
+        return tuple(dict.fromkeys((*self.awaits, *self.cancel_on)))
 
     @property
     def has_keys(self) -> bool:

@@ -9,7 +9,7 @@ from headrace_model.bindings import Output, Param, Template, walk
 from headrace_model.errors import DefinitionError, suggest
 from headrace_model.graph import Graph, NodeInfo, inputs_of
 from headrace_model.rule_validation import rule_problems
-from headrace_model.spec import Loop, Map, Node, Workflow
+from headrace_model.spec import EventWait, Loop, Map, Node, Workflow
 
 
 def validate(workflow: Workflow) -> list[DefinitionError]:
@@ -22,6 +22,7 @@ def validate(workflow: Workflow) -> list[DefinitionError]:
         _check_references(graph, info)
     _refuse_cycles(graph)
     _check_trigger(workflow)
+    _require_run_keys(workflow)
     if not tasks:
         message = f"The workflow {workflow.name!r} has no tasks, so its runs do nothing."
         return [DefinitionError(message, workflow.where)]
@@ -63,6 +64,23 @@ def _check_trigger(workflow: Workflow) -> None:
             )
     if problem := next(rule_problems(workflow), None):
         raise DefinitionError(problem, workflow.where)
+
+
+def _require_run_keys(workflow: Workflow) -> None:
+    """With no trigger at all, whoever starts a run can give it a key."""
+    trigger = workflow.trigger
+    if not trigger.on or trigger.has_keys:
+        return
+    fix = f"the runs of {workflow.name!r} have none. Give the trigger in `on` a .key_by(...)"
+    if trigger.cancel_on:
+        raise DefinitionError(f"cancel_on finds a run by its key, but {fix}.", workflow.where)
+    for node in workflow.root.all_nodes():
+        if isinstance(node.body, EventWait) and node.body.key is None:
+            raise DefinitionError(
+                f"{node.name!r} waits for an event with the run's key, but {fix}, "
+                "or give the wait a key with key=...",
+                node.where,
+            )
 
 
 def _check_references(graph: Graph, info: NodeInfo) -> None:

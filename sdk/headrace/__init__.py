@@ -8,7 +8,13 @@ from headrace.authoring.run_if import failed, skipped, succeeded
 from headrace.authoring.task_options import Pool
 from headrace.authoring.tasks import branch, sensor, task
 from headrace.authoring.triggers import Asset, Continuous, Cron, Every, RunFinished, Topic, Webhook
-from headrace.authoring.waiting_nodes import approval, run_workflow, sleep, wait_for_run
+from headrace.authoring.waiting_nodes import (
+    approval,
+    run_workflow,
+    sleep,
+    wait_for_event,
+    wait_for_run,
+)
 from headrace.authoring.workflows import workflow
 from headrace.execution.context import Context, Fail, Retry, Skip, context
 from headrace.sources.files.file_arrival import FileArrival
@@ -79,6 +85,7 @@ __all__ = [
     "sql",
     "succeeded",
     "task",
+    "wait_for_event",
     "wait_for_file",
     "wait_for_http",
     "wait_for_run",

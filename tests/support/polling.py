@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.config.settings import Settings
 from headrace_events.system.aio import cancel_and_wait
+from headrace_trigger.watchers.context import WatchContext
 from headrace_trigger.watchers.polling import watch_polled
 from tests.support.triggering import Triggering
 
@@ -38,6 +39,9 @@ class Polling:
 
     async def report_health(self, error=None):
         self._polls.put_nowait(error)
+
+    is_asked_to_catch_up = WatchContext.is_asked_to_catch_up
+    report_caught_up = WatchContext.report_caught_up
 
     @asynccontextmanager
     async def watching(self):

@@ -1,16 +1,22 @@
-"""Nodes that wait with no runner: for another run, for a person or for time to pass."""
+"""Nodes that wait with no runner: for another run, an event, a person or time to pass."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
 from headrace.authoring.add_task import add_node
 from headrace.authoring.builder import current_builder
 from headrace.authoring.checks import boolean, option
+from headrace.authoring.listening import listened_leaves
 from headrace.authoring.placeholders import NodeHandle, to_binding
-from headrace.authoring.triggers import workflow_name
-from headrace_model.durations import Duration, parse_duration
-from headrace_model.errors import DefinitionError
-from headrace_model.spec import Approval, ChildRun, PartnerRun, Sleep
+from headrace.authoring.triggers import Trigger, workflow_name
+from headrace_model.bindings import Binding, Item, Literal, Output, Param
+from headrace_model.durations import Duration, describe_duration, parse_duration
+from headrace_model.errors import BadValue, DefinitionError
+from headrace_model.event_rules import key_text
+from headrace_model.spec import Approval, ChildRun, EventWait, PartnerRun, Sleep
+
+_LONGEST_LOOKBACK = timedelta(days=3650)
 
 
 def run_workflow(
@@ -43,6 +49,52 @@ def wait_for_run(
         raise DefinitionError("A run cannot wait for itself. Use >> to order its own tasks.")
     body = PartnerRun(partner, task)
     return NodeHandle(add_node(builder, body, f"wait_for_{partner}", name, options))
+
+
+def wait_for_event(
+    trigger: Trigger,
+    key: Any = None,
+    timeout: Duration | None = None,
+    lookback: Duration = "10m",
+    name: str | None = None,
+    **options: Any,
+) -> Any:
+    """Wait, holding no slot, for an event with this key or else the run's. It gives the `data`.
+
+    One that came up to `lookback` before the wait began counts too.
+    """
+    builder = current_builder("wait_for_event")
+    body = EventWait(
+        listened_leaves("wait_for_event", trigger),
+        option("lookback", lookback, _lookback),
+        None if key is None else _key_binding(key),
+    )
+    return NodeHandle(
+        add_node(builder, body, "wait_for_event", name, {**options, "timeout": timeout})
+    )
+
+
+def _lookback(value: Duration) -> timedelta:
+    if (duration := parse_duration(value)) > _LONGEST_LOOKBACK:
+        raise BadValue(f"It can be at most {describe_duration(_LONGEST_LOOKBACK)}.")
+    return duration
+
+
+def _key_binding(key: object) -> Binding:
+    match binding := to_binding(key, "The key"):
+        case Param() | Output() | Item():
+            return binding
+        case Literal(str(text)) if "{{" in text or text.startswith("data."):
+            raise DefinitionError(
+                f"The key {text!r:.80} would be compared as it is written. An event's key is named "
+                "with .key_by(...). Here, pass a parameter or a task's result itself."
+            )
+        case Literal(str() | int() | float() as value):
+            return Literal(option("key", value, key_text))
+    raise DefinitionError(
+        "The key must be one value: text, a number, a parameter, a task's result or a map's item. "
+        "To make one of several, join them in a @task."
+    )
 
 
 def approval(question: str = "Go on?", name: str | None = None, **options: Any) -> Any:

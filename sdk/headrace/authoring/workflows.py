@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn, get_args, overload
 
 from headrace.authoring import checks
 from headrace.authoring.builder import Builder
+from headrace.authoring.listening import listened_leaves, with_waits
 from headrace.authoring.node_function import callbacks_of
 from headrace.authoring.notify import workflow_notify
 from headrace.authoring.parameters import parameters_of
@@ -38,6 +39,7 @@ def _deadline(value: Any) -> triggers.Cron:
 _OPTIONS: checks.Checks = {
     "name": checks.optional(lambda value: require_name("workflow", value)),
     "on": checks.optional(lambda value: as_trigger(value).formula),
+    "cancel_on": lambda value: () if value is None else listened_leaves("cancel_on", value),
     "defaults": task_defaults,
     "max_concurrent_runs": checks.integer(1, 10_000),
     "max_runs_per_key": checks.integer(1, 10_000),
@@ -107,7 +109,7 @@ class WorkflowFunction:
             root=body,
             format=SPEC_FORMAT,
             params=params,
-            trigger=trigger,
+            trigger=with_waits(trigger, body),
             callbacks=callbacks_of(builder, ROOT, options),
             description=inspect.getdoc(self.function),
             where=self._where(builder),

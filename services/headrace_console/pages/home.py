@@ -76,7 +76,7 @@ def _matches(deployed: Deployed, text: str, tag: str) -> bool:
 def _can_hold_events(deployed: Deployed, states: Mapping[str, TriggerState]) -> bool:
     """No status announces an event that is held, so the page has to ask."""
     state = states.get(deployed.definition.name)
-    return len(deployed.definition.trigger.sources) > 1 or bool(state and state.paused_by)
+    return len(deployed.definition.trigger.leaves) > 1 or bool(state and state.paused_by)
 
 
 def _row(

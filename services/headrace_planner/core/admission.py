@@ -9,7 +9,14 @@ from headrace_events.processor.step import Step
 from headrace_model.errors import BadValue
 from headrace_model.params import resolve_params
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core import depends_on_past, kept_events, overlap, run_events, run_watchers, runs
+from headrace_planner.core import (
+    depends_on_past,
+    kept_events,
+    overlap,
+    run_events,
+    run_watchers,
+    runs,
+)
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import (
     ADMISSIONS,

@@ -2,8 +2,7 @@
 read."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cache
 
 import msgspec
@@ -13,10 +12,11 @@ from headrace_events.messages.attempts import Outcome, Result
 from headrace_model.address import Address
 from headrace_model.durations import describe_duration
 from headrace_model.errors import BadValue
+from headrace_model.event_rules import key_text
 from headrace_model.graph import Graph
 from headrace_model.spec import EventWait, Loop, Sleep
 from headrace_model.states import TaskState
-from headrace_model.triggers import Plugin, Source
+from headrace_model.triggers import Plugin, Source, leaf_name
 from headrace_planner.core import kept_events, listeners, run_events
 from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.listening_state import (
@@ -37,13 +37,11 @@ from headrace_planner.core.work_items import CheckEvents
 def begin(ctx: RunContext, address: Address, wait: EventWait) -> str:
     """Says what it waits for. Raises BadValue if it has no key."""
     step, timeout = ctx.step, ctx.node(address).policy.give_up_after
-    since = datetime.min.replace(tzinfo=UTC)
-    with suppress(OverflowError):
-        since = _undelayed_start(ctx, address) - wait.lookback
+    since = _undelayed_start(ctx, address) - wait.lookback
     awaited = Awaited(_key(ctx, address, wait), since, step.now + timeout if timeout else None)
     _set_awaited(ctx, address, awaited)
     for source in wait.sources:
-        listeners.confirm_source(step, ctx.workflow, str(source))
+        listeners.confirm_source(step, ctx.workflow, leaf_name(source))
     ctx.enqueue(CheckEvents, address)
     until = f"until {_describe_time(awaited.until)}" if awaited.until else "with no timeout"
     return f"for {_describe(wait, awaited)}, {until}"
@@ -55,7 +53,8 @@ def withdraw(ctx: RunContext, address: Address) -> None:
 
 def on_time_up(ctx: RunContext, address: Address) -> Result | None:
     awaited = ctx.instance(address).awaited
-    assert awaited and awaited.until
+    assert awaited
+    assert awaited.until
     _set_awaited(ctx, address, replace(awaited, is_time_up=True))
     if not (result := check(ctx, address)):
         what, until = _describe(_wait(ctx, address), awaited), _describe_time(awaited.until)
@@ -70,6 +69,7 @@ def check(ctx: RunContext, address: Address) -> Result | None:
         return None
     wait, step = _wait(ctx, address), ctx.step
     source, event = _first_event(ctx, address, awaited)
+    others: list[Source]
     if event:
         # A polled source's events are dated as they are found, so it can have no earlier one.
         others = [each for each in wait.sources if each != source and not isinstance(each, Plugin)]
@@ -78,7 +78,7 @@ def check(ctx: RunContext, address: Address) -> Result | None:
         others, time = list(wait.sources), awaited.until
     else:
         return None
-    names = map(str, others)
+    names = map(leaf_name, others)
     if unread := [it for it in names if not listeners.is_read_until(step, ctx.workflow, it, time)]:
         _set_awaited(ctx, address, replace(awaited, unread=tuple(unread), unread_until=time))
         for name in unread:
@@ -107,7 +107,10 @@ def on_source_dropped(ctx: RunContext, address: Address) -> Result | None:
 
 def _key(ctx: RunContext, address: Address, wait: EventWait) -> str:
     if wait.key is not None:
-        return key_text(Evaluator(ctx, address).value(wait.key))
+        try:
+            return key_text(Evaluator(ctx, address).value(wait.key))
+        except BadValue as problem:
+            raise BadValue(f"It has no key to wait for: {str(problem).rstrip('.')}.") from None
     if ctx.run.request.key is None:
         raise BadValue(
             "It waits for an event with the run's key, but this run has none. "
@@ -142,7 +145,7 @@ def _first_event(
     for source in _wait(ctx, address).sources:
         # Nothing tells when a polled event really came, so one that is found late still counts.
         until = None if isinstance(source, Plugin) else awaited.until
-        prefix = key_prefix(ctx.workflow, str(source), awaited.key)
+        prefix = key_prefix(ctx.workflow, leaf_name(source), awaited.key)
         for event in kept_events.since(ctx.step, prefix, awaited.since):
             if until and event.time > until:
                 break
@@ -204,7 +207,7 @@ def _rows(ctx: RunContext, address: Address, awaited: Awaited | None) -> Iterato
     if awaited is None:
         return
     for source in _wait(ctx, address).sources:
-        yield key_prefix(ctx.workflow, str(source), awaited.key) + ctx.key(address)
+        yield key_prefix(ctx.workflow, leaf_name(source), awaited.key) + ctx.key(address)
     if time := awaited.unread_until:
         for name in awaited.unread:
             yield f"{reading_prefix(ctx.workflow, name)}{sortable(time)}/{ctx.key(address)}"
@@ -217,7 +220,7 @@ def _wait(ctx: RunContext, address: Address) -> EventWait:
 
 
 def _describe(wait: EventWait, awaited: Awaited) -> str:
-    return f"an event with the key {awaited.key!r} from {' or '.join(map(str, wait.sources))}"
+    return f"an event with the key {awaited.key!r} from {' or '.join(map(leaf_name, wait.sources))}"
 
 
 def _describe_time(time: datetime) -> str:

@@ -119,7 +119,9 @@ class Planner(Core):
             bulk.skip(step, event, reason)
         elif isinstance(event, work_items.Prune | work_items.Discard):
             step.refuse(event.request, reason)
-        elif isinstance(event, WorkflowRemoved | PauseChanged | listeners.News | work_items.ExpireEvents):
+        elif isinstance(
+            event, WorkflowRemoved | PauseChanged | listeners.News | work_items.ExpireEvents
+        ):
             return  # it is about no run
         elif ctx := self._context_of(step, event):
             runs.abandon(ctx, f"An event of this run went to dead-letters. {reason}")

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from headrace_events.messages.asset_updates import published_at
+from headrace_model.triggers import leaf_name
 from headrace_planner.core import kept_events
 from headrace_planner.core.listening_state import (
     LISTENERS,
@@ -58,7 +59,7 @@ def is_own(ctx: RunContext, event: KeptEvent) -> bool:
 def _cancel_prefixes(ctx: RunContext) -> dict[str, str]:
     if (key := ctx.run.request.key) is None:
         return {}
-    sources = map(str, ctx.graph.workflow.trigger.cancel_on)
+    sources = map(leaf_name, ctx.graph.workflow.trigger.cancel_on)
     return {source: key_prefix(ctx.workflow, source, key) for source in sources}
 
 

@@ -12,7 +12,14 @@ from headrace_events.processor.step import Step
 from headrace_model.names import derive_id
 from headrace_model.past_ticks import starts_paused
 from headrace_model.triggers import Continuous, Cron, Every, Trigger
-from headrace_trigger.core import continuous, deadlines, operations, schedules, source_health
+from headrace_trigger.core import (
+    catching_up,
+    continuous,
+    deadlines,
+    operations,
+    schedules,
+    source_health,
+)
 from headrace_trigger.core.cursors import CURSORS
 from headrace_trigger.core.files import ARRIVALS, PARTS
 from headrace_trigger.core.paused_events import PAUSES, Pause, paused_by, tell_planner
@@ -59,6 +66,7 @@ def apply_changes(
             schedules.arm(step, after, source, deployment.time)
         elif isinstance(source, Continuous) and source not in old.sources:
             continuous.arm(step, name)
+    catching_up.on_deploy(step, name, old, new)
     if old.deadline != new.deadline:
         deadlines.arm(step, after, deployment.time)
     if old.on and old.on != new.on:

@@ -10,13 +10,17 @@ from headrace_events.processor.step import Step
 from headrace_model.errors import BadValue
 from headrace_model.event_rules import Evaluator
 from headrace_model.triggers import leaf_name
-from headrace_trigger.core import paused_events
+from headrace_trigger.core import listening, paused_events
 from headrace_trigger.core.failed_events import dead_letter
 from headrace_trigger.core.pending_events import PendingEvents
 
 
 def offer(step: Step, definition: Definition, source: str, events: Sequence[Event]) -> None:
     """`source` is the name of what was read. Each event stands alone, and they are in order."""
+    if definition.trigger.listens_to:
+        listening.offer(step, definition, source, events)
+        if source not in map(str, definition.trigger.leaves):
+            return
     if events and not paused_events.hold_if_paused(step, definition.name, source, events):
         take(step, definition, source, events)
 

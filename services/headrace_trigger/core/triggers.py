@@ -18,10 +18,12 @@ from headrace_events.messages.runs import WaitAnswered
 from headrace_events.messages.storage import Deployment
 from headrace_events.messages.trigger_inbox import (
     AssetArrived,
+    CatchUp,
     EventRetried,
     EventRouted,
     FilesSettled,
     FindPartner,
+    SourceCaughtUp,
     SourceChecked,
     StartChild,
     StopChild,
@@ -33,8 +35,18 @@ from headrace_events.processor.stored_catalog import StoredCatalog
 from headrace_events.topics import partition_of
 from headrace_model.errors import BadValue
 from headrace_model.states import TaskState
-from headrace_model.triggers import Asset, Continuous, Files, NewFiles, Polled, RunEnd, Source
+from headrace_model.triggers import (
+    FOR_WAITS,
+    Asset,
+    Continuous,
+    Files,
+    NewFiles,
+    Polled,
+    RunEnd,
+    Source,
+)
 from headrace_trigger.core import (
+    catching_up,
     child_runs,
     continuous,
     cursors,
@@ -55,6 +67,7 @@ TimerEvent: TypeAlias = (
     | continuous.Continue
     | operations.ReleaseHeld
     | operations.ListBlobs
+    | catching_up.PassOn
 )
 
 SEEN_IDS = Table("seen", bool)
@@ -99,6 +112,12 @@ class Triggers(Core):
                 child_runs.stop_child(step, event)
             case FindPartner(workflow):
                 child_runs.find_partner(step, event, self._definition(workflow))
+            case CatchUp(workflow):
+                catching_up.on_question(step, self._definition(workflow), event, self._partitions)
+            case catching_up.PassOn(question):
+                catching_up.pass_on(step, self._definition(question.workflow), question)
+            case SourceCaughtUp():
+                catching_up.on_watcher_caught_up(step, event)
             case AskTrigger(workflow=name, with_events=with_events):
                 names = [name] if name else filter(self.owns, self.deployed)
                 asked = filter(None, map(self._definition, names))
@@ -126,7 +145,7 @@ class Triggers(Core):
             case EventRouted(_, source, json) if source in sources:
                 intake.offer(step, definition, source, [msgspec.json.decode(json, type=Event)])
             case EventRetried(_, source, json):
-                if source not in sources:
+                if source not in sources and source.removesuffix(FOR_WAITS) not in sources:
                     raise BadValue(f"The workflow {definition.name!r} has no trigger {source}.")
                 intake.offer(step, definition, source, [msgspec.json.decode(json, type=Event)])
             case FilesSettled() if isinstance(watched := sources.get(event.source), Files):

@@ -6,9 +6,10 @@ from typing import TypeVar
 
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.messages.base import Message
-from headrace_events.messages.trigger_inbox import SourceChecked
+from headrace_events.messages.trigger_inbox import SourceCaughtUp, SourceChecked
 from headrace_events.processor.loop import Processor
 from headrace_events.processor.step import Table
+from headrace_trigger.core.catching_up import ASKED
 
 Row = TypeVar("Row")
 
@@ -37,3 +38,13 @@ class WatchContext:
             await self.publish(SourceChecked(self.workflow, self.source, error))
             self._error = error
         self.has_checked.set()
+
+    def is_asked_to_catch_up(self, now: datetime) -> bool:
+        """Whether a wait cannot end until every event that came before `now` is reported."""
+        asked = self.stored(ASKED, f"{self.workflow}/{self.source}") or {}
+        return any(until <= now for until in asked.values())
+
+    async def report_caught_up(self, until: datetime) -> None:
+        """Call once every event that the source had at `until` has been reported."""
+        if self.is_asked_to_catch_up(until):
+            await self.publish(SourceCaughtUp(self.workflow, self.source, until))

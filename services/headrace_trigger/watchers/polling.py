@@ -37,12 +37,15 @@ async def watch_polled(source: Polled, context: WatchContext) -> None:
             number, cursor = _decode_position(stored)
             cursor = unstored.get(stored, cursor)
             fired_at = stored.fired_at if stored else None
+            began = datetime.now(UTC)
             batch = await poll(Request(source.kind, source.config, cursor, context.since, fired_at))
             if batch.error:
                 raise HeadraceError(batch.error)
             if batch.cursor != cursor:
                 await _advance(context, stored, number + 1, batch)
             await context.report_health()
+            if not batch.has_more:
+                await context.report_caught_up(began)
             pause = timedelta(0) if batch.has_more else source.poll
             unstored.clear()
             if batch.postponed:

@@ -90,7 +90,9 @@ class Draft:
         before = self._deployed.get(workflow.name)
         if before and before.definition.release.version == version:
             release = before.definition.release
-        trigger = workflow.trigger if arm_triggers else Trigger()
+        trigger = workflow.trigger
+        if not arm_triggers:  # it starts no run, but runs still listen
+            trigger = Trigger(awaits=trigger.listens_to, lookback=trigger.lookback)
         notify = {ROOT: workflow.notify} | {n.id: n.notify for n in workflow.root.all_nodes()}
         notify = {node: events for node, events in notify.items() if events}
         return Definition(

@@ -8,7 +8,17 @@ from typing import NamedTuple
 from headrace_console.pages.views.layout import Link, Size, arrange
 from headrace_model.address import ROOT
 from headrace_model.graph import Graph
-from headrace_model.spec import Approval, ChildRun, EventWait, Loop, Map, Node, PartnerRun, Sleep, Task
+from headrace_model.spec import (
+    Approval,
+    ChildRun,
+    EventWait,
+    Loop,
+    Map,
+    Node,
+    PartnerRun,
+    Sleep,
+    Task,
+)
 
 MOST_BOXES = 3000
 _HEIGHT = 52

@@ -62,7 +62,7 @@ def lineage_of(definitions: Mapping[str, Definition]) -> Lineage:
 
     for name, definition in definitions.items():
         workflow = f"workflow:{name}"
-        for source in definition.trigger.sources:
+        for source in definition.trigger.leaves:
             if kind := _WATCHED.get(type(source)):
                 id = f"{kind}:{str(source).partition(' ')[2]}"
                 lineage.labels[id], lineage.watched[id] = label_of(source), source
