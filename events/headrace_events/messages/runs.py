@@ -86,13 +86,15 @@ class CancelRun(_ToPlanner, frozen=True):
 
 
 class WatchRun(_ToPlanner, frozen=True):
-    """Answer the waiter when this workflow's run for a logical time, or one task of it, ends."""
+    """Answer the waiter when the matching run of this workflow, or one task of it, ends."""
 
     logical_time: datetime
     waiter: Waiter
     task: str | None = None
     release: Release | None = None
     withdraw: bool = False
+    key: str | None = None  # this and the partition are those of the run that waits
+    partition: str | None = None
 
 
 class WorkflowRemoved(_ToPlanner, frozen=True):

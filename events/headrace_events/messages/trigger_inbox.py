@@ -86,6 +86,7 @@ class StartChild(_ToWorkflow, frozen=True):
     logical_time: datetime
     partition: str | None = None
     backfill: Backfill | None = None
+    key: str | None = None
 
 
 class StopChild(_ToWorkflow, frozen=True):
@@ -102,6 +103,8 @@ class FindPartner(_ToWorkflow, frozen=True):
     waiter: Waiter
     task: str | None = None
     withdraw: bool = False
+    key: str | None = None  # this and the partition are those of the run that waits
+    partition: str | None = None
 
 
 class CatchUp(_ToWorkflow, frozen=True):

@@ -45,6 +45,7 @@ class RunFacts(Struct, frozen=True, omit_defaults=True):
     timezone: str
     clocks: tuple[Clock, ...]
     events: Payload
+    key: str | None = None
 
 
 class Upstream(Struct, frozen=True, omit_defaults=True):

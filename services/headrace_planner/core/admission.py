@@ -12,25 +12,24 @@ from headrace_model.states import RunState, TaskState
 from headrace_planner.core import (
     depends_on_past,
     kept_events,
+    key_queues,
     overlap,
     run_events,
+    run_index,
     run_watchers,
     runs,
+    slots,
 )
-from headrace_planner.core.run_context import RunContext
+from headrace_planner.core.run_context import RunContext, admit_soon
 from headrace_planner.core.state import (
     ADMISSIONS,
     QUEUED,
-    RUN_AT,
     RUNS,
     Admission,
     Run,
     RunOutcome,
     run_queue_of,
-    time_key,
 )
-
-_PASSED_PER_STEP = 200  # gaps in a queue, and runs that a pause holds
 
 
 def on_request(ctx: RunContext) -> None:
@@ -39,10 +38,7 @@ def on_request(ctx: RunContext) -> None:
     admission = _admission(ctx)
     refusal = _validate(ctx, admission) or _listen(ctx) or overlap.apply(ctx, admission)
     request = ctx.run.request
-    at = time_key(ctx.workflow, request.logical_time)
-    displaced = step.get(RUN_AT, at)
-    if not refusal or not displaced:
-        step.put(RUN_AT, at, ctx.run_id)
+    displaced = run_index.add(step, request, displaces=not refusal)
     if refusal:
         runs.finish(ctx, refusal)
         return
@@ -65,27 +61,40 @@ def _audit(step: Step, request: RunRequest) -> None:
 
 def start_or_queue(ctx: RunContext) -> None:
     step, run_queue, admission = ctx.step, run_queue_of(ctx.run.request), _admission(ctx)
-    has_room, is_held = len(admission.active) < admission.limit, admission.holds(ctx.run)
-    if has_room and admission.head == admission.tail and not is_held:
-        runs.set_state(ctx, RunState.QUEUED)
-        _activate(ctx, admission)
-        return
-    limit = "max_concurrent_runs" if run_queue == ctx.workflow else "Its backfill's concurrency"
-    reason = "The workflow was paused." if is_held else f"{limit} is {admission.limit}."
+    key_queue = key_queues.name_of(ctx)
+    reason = _reason_to_queue(ctx, admission, key_queue)
     runs.set_state(ctx, RunState.QUEUED, reason)
-    step.put(QUEUED, f"{run_queue}/{admission.tail}", ctx.run_id)
-    step.put(ADMISSIONS, run_queue, replace(admission, tail=admission.tail + 1))
-    if has_room:
-        runs.admit_soon(step, run_queue)
+    if reason is None:
+        _activate(ctx, admission)
+    elif key_queue:
+        key_queues.join(ctx, key_queue, admission)
+    else:
+        step.put(QUEUED, f"{run_queue}/{admission.tail}", ctx.run_id)
+        step.put(ADMISSIONS, run_queue, replace(admission, tail=admission.tail + 1))
+    if reason and admission.has_room and (admission.head < admission.tail or not key_queue):
+        admit_soon(step, run_queue)
+
+
+def _reason_to_queue(ctx: RunContext, admission: Admission, key_queue: str | None) -> str | None:
+    if admission.holds(ctx.run):
+        return "The workflow was paused."
+    if key_queue:
+        queue = key_queues.state_of(ctx, key_queue)
+        if not queue.has_room or queue.head < queue.tail:
+            return f"max_runs_per_key is {queue.limit}."
+    if admission.limit is None or (admission.has_room and admission.head == admission.tail):
+        return None
+    is_backfill = run_queue_of(ctx.run.request) != ctx.workflow
+    limit = "Its backfill's concurrency" if is_backfill else "max_concurrent_runs"
+    return f"{limit} is {admission.limit}."
 
 
 def _admission(ctx: RunContext) -> Admission:
     """The state of the run's queue, with this request's limit, so that the newest limit holds."""
     request = ctx.run.request
     own_limit = request.backfill.concurrency if request.backfill else None
-    admission = ctx.step.get(ADMISSIONS, run_queue_of(request)) or Admission()
-    limit = own_limit or ctx.graph.workflow.max_concurrent_runs
-    return replace(admission, limit=1 if limit is None else limit)
+    admission = slots.admission_of(ctx.step, run_queue_of(request))
+    return replace(admission, limit=own_limit or ctx.graph.workflow.max_concurrent_runs)
 
 
 def _validate(ctx: RunContext, admission: Admission) -> RunOutcome | None:
@@ -100,7 +109,7 @@ def _validate(ctx: RunContext, admission: Admission) -> RunOutcome | None:
         return RunOutcome(RunState.FAILED, f"A workflow cannot wait for itself: {chain}.")
     if request.skip_because:
         return RunOutcome(RunState.SKIPPED, request.skip_because)
-    if not admission.limit and not request.backfill:
+    if admission.limit == 0 and not request.backfill:
         return RunOutcome(RunState.SKIPPED, "max_concurrent_runs is 0.")
     return None
 
@@ -115,39 +124,46 @@ def _listen(ctx: RunContext) -> RunOutcome | None:
 def on_pause_changed(step: Step, change: PauseChanged) -> None:
     if not change.paused:
         kept_events.on_resume(step, change.workflow)
-    admission = step.get(ADMISSIONS, change.workflow) or Admission()
-    step.put(ADMISSIONS, change.workflow, replace(admission, is_paused=change.paused, held_until=0))
-    runs.admit_soon(step, change.workflow)
+    admission = slots.admission_of(step, change.workflow)
+    pauses = admission.pauses + change.paused
+    admission = replace(admission, is_paused=change.paused, pauses=pauses, held_until=0)
+    step.put(ADMISSIONS, change.workflow, admission)
+    admit_soon(step, change.workflow)
 
 
 def next_in_queue(step: Step, run_queue: str) -> Run | None:
     """Take the first run that is not held off the queue, if there is room. It may have ended."""
-    admission = step.require(ADMISSIONS, run_queue)
+    admission = slots.admission_of(step, run_queue)
     head, first = admission.head, max(admission.head, admission.held_until)
-    is_full = len(admission.active) >= admission.limit and not admission.cancelled_because
-    if first == admission.tail or is_full:
+    if first == admission.tail or not (admission.has_room or admission.cancelled_because):
         if first == admission.tail and admission.cancelled_because:
             step.put(ADMISSIONS, run_queue, replace(admission, cancelled_because=None))
         return None
-    taken = None
-    for number in range(first, min(admission.tail, first + _PASSED_PER_STEP)):
-        run = queued_run(step, run_queue, number)
-        if run and admission.holds(run):
+    entry = None
+    for number in range(first, min(admission.tail, first + key_queues.PASSED_PER_STEP)):
+        found = step.get(QUEUED, f"{run_queue}/{number}")
+        if found and _is_held(step, found, admission):
             continue  # it keeps its place
         step.delete(QUEUED, f"{run_queue}/{number}")
         if number == head:
             head += 1
-        if taken := run:
+        if entry := found:
             break
     held_until = number + 1 if admission.is_paused else 0
     step.put(ADMISSIONS, run_queue, replace(admission, head=head, held_until=held_until))
-    runs.admit_soon(step, run_queue)
-    return taken
+    admit_soon(step, run_queue)
+    if entry and key_queues.is_name(entry):
+        return key_queues.take_turn(step, run_queue, entry)
+    return step.get(RUNS, entry) if entry else None
 
 
-def queued_run(step: Step, run_queue: str, number: int) -> Run | None:
-    run_id = step.get(QUEUED, f"{run_queue}/{number}")
-    return step.get(RUNS, run_id) if run_id else None
+def _is_held(step: Step, entry: str, admission: Admission) -> bool:
+    if not admission.is_paused:
+        return False
+    if key_queues.is_name(entry):
+        return key_queues.is_held(step, entry, admission)
+    run = step.get(RUNS, entry)
+    return bool(run and admission.holds(run))
 
 
 def admit(ctx: RunContext) -> None:
@@ -157,7 +173,7 @@ def admit(ctx: RunContext) -> None:
     if ctx.run.state is not RunState.QUEUED:
         return
     runs.take_merged_events(ctx)
-    admission = step.require(ADMISSIONS, run_queue_of(request))
+    admission = slots.admission_of(step, run_queue_of(request))
     if admission.cancelled_because:
         runs.cancel(ctx, admission.cancelled_because)
     else:
@@ -165,20 +181,19 @@ def admit(ctx: RunContext) -> None:
 
 
 def _activate(ctx: RunContext, admission: Admission) -> None:
-    active = (*admission.active, ctx.run_id)
-    ctx.step.put(ADMISSIONS, run_queue_of(ctx.run.request), replace(admission, active=active))
+    slots.take(ctx, admission)
     runs.start(ctx)
 
 
 def cancel_backfill(step: Step, cancel: CancelBackfill) -> None:
     run_queue, reason = f"{cancel.workflow}:{cancel.backfill}", f"Cancelled by {cancel.by}."
-    admission = step.get(ADMISSIONS, run_queue)
-    if not admission or not (admission.active or admission.head < admission.tail):
+    admission = slots.admission_of(step, run_queue)
+    if not (admission.running or admission.head < admission.tail):
         step.refuse(cancel, f"Every run of the backfill {cancel.backfill} has ended.")
         return
     step.put(ADMISSIONS, run_queue, replace(admission, cancelled_because=reason))
-    runs.admit_soon(step, run_queue)
-    for run_id in admission.active:
+    admit_soon(step, run_queue)
+    for run_id in slots.holders(step, run_queue):
         step.emit(CancelRun(cancel.workflow, run_id, reason))
     step.audit(cancel, "cancel", cancel.backfill)
     step.reply(cancel)

@@ -65,7 +65,7 @@ def get_run(step: Step, caches: Caches, query: GetRun, workflow: str) -> RunView
 
 
 def get_previous_run(ctx: RunContext, query: GetPreviousRun) -> RunView | None:
-    for run in earlier_runs(ctx.step, ctx.workflow, ctx.run.request.logical_time):
+    for run in earlier_runs(ctx.step, ctx.run):
         if query.state in (None, run.state):
             return _run_view(RunContext(ctx.step, ctx.caches, run), ())
     return None

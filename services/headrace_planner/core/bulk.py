@@ -11,7 +11,7 @@ from headrace_events.messages.replies import BulkResult
 from headrace_events.processor.step import SOON, Step, Table
 from headrace_model.errors import BadValue
 from headrace_planner.core import repairs, runs
-from headrace_planner.core.run_context import Caches, RunContext, do_soon
+from headrace_planner.core.run_context import Caches, RunContext, admit_soon, do_soon
 from headrace_planner.core.state import RUNS
 from headrace_planner.core.work_items import ContinueBulk
 
@@ -142,4 +142,4 @@ def _forget(step: Step, request: CancelRuns | RepairRuns) -> None:
         else:
             step.delete(_HOLDS, request.workflow)
             for run_queue in sorted(hold.run_queues):
-                runs.admit_soon(step, run_queue)
+                admit_soon(step, run_queue)

@@ -1,4 +1,8 @@
-"""`depends_on_past`: a task waits until it has succeeded, or was skipped, in the previous run."""
+"""`depends_on_past`: a task waits until it has succeeded, or was skipped, in the previous run.
+
+For a run with a key, that is the one that was requested before it with the same key. For any other,
+it is the one before it in logical time.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -11,11 +15,13 @@ from headrace_planner.core.run_context import RUN, RunContext, do_soon
 from headrace_planner.core.state import (
     DEPENDENTS,
     INSTANCES,
+    LAST_OF_KEY,
     RUN_AT,
     RUN_DAYS,
     RUN_TIMES,
     RUNS,
     Run,
+    key_name,
     key_of,
     run_queue_of,
     time_key,
@@ -24,8 +30,22 @@ from headrace_planner.core.work_items import CheckPreviousRun, StartQueuedRun
 
 
 def index_run(ctx: RunContext) -> None:
-    """Index a run by logical time, if its workflow reads earlier runs."""
-    if not ctx.graph.reads_earlier_runs:
+    """Record the run's place among the others, if its workflow reads earlier runs."""
+    request = ctx.run.request
+    if request.key is not None and ctx.graph.reads_earlier_runs:
+        ctx.update_run(previous_of_key=ctx.step.get(LAST_OF_KEY, key_name(request)))
+        ctx.step.put(LAST_OF_KEY, key_name(request), ctx.run_id)
+    index_time(ctx)
+
+
+def forget_run(step: Step, run: Run) -> None:
+    request = run.request
+    if request.key is not None and step.get(LAST_OF_KEY, key_name(request)) == request.run_id:
+        step.delete(LAST_OF_KEY, key_name(request))
+
+
+def index_time(ctx: RunContext) -> None:
+    if ctx.run.request.key is not None or not ctx.graph.reads_earlier_runs:
         return
     step, time = ctx.step, ctx.run.request.logical_time
     days, key = step.get(RUN_DAYS, ctx.workflow) or (), f"{ctx.workflow}/{time.toordinal()}"
@@ -37,7 +57,7 @@ def index_run(ctx: RunContext) -> None:
 def reason_to_wait(ctx: RunContext, address: Address) -> str | None:
     """What the task has to wait for. If there is something, it is woken when that changes."""
     step = ctx.step
-    for run in earlier_runs(step, ctx.workflow, ctx.run.request.logical_time):
+    for run in earlier_runs(step, ctx.run):
         run_id = run.request.run_id
         task = step.get(INSTANCES, key_of(run_id, address))
         if task is None and run.state.ended:
@@ -62,7 +82,15 @@ def wake_dependents(step: Step, previous_run_id: str) -> None:
             do_soon(step, CheckPreviousRun(run_id, Address(node)))
 
 
-def earlier_runs(step: Step, workflow: str, time: datetime) -> Iterator[Run]:
+def earlier_runs(step: Step, run: Run) -> Iterator[Run]:
+    """The latest first."""
+    if run.request.key is None:
+        yield from _runs_before(step, run.request.workflow, run.request.logical_time)
+    while run.previous_of_key and (previous := step.get(RUNS, run.previous_of_key)):
+        yield (run := previous)
+
+
+def _runs_before(step: Step, workflow: str, time: datetime) -> Iterator[Run]:
     days = step.get(RUN_DAYS, workflow) or ()
     for day in reversed(days[: bisect_right(days, time.toordinal())]):
         moments = step.require(RUN_TIMES, f"{workflow}/{day}")

@@ -121,6 +121,7 @@ def _facts(ctx: RunContext) -> RunFacts:
         timezone=workflow.trigger.timezone,
         clocks=workflow.trigger.clocks,
         events=request.events,
+        key=request.key,
     )
 
 

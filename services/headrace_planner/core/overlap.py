@@ -1,4 +1,10 @@
-"""`overlap`: skips or merges a request, or cancels an older run, among the runs of its group."""
+"""`overlap`: skips or merges a request, or cancels an older run, among the runs of its group.
+
+A group is the runs of one workflow that have the same key and the same partition.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -8,25 +14,22 @@ from headrace_model import limits
 from headrace_model.names import derive_id
 from headrace_model.spec import Overlap
 from headrace_model.states import RunState
-from headrace_planner.core import depends_on_past
+from headrace_planner.core import depends_on_past, key_queues, run_index, slots
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import (
     COALESCING,
     MERGED_EVENTS,
     NEWEST_QUEUED,
-    RUN_AT,
     RUNS,
     Admission,
+    KeyQueue,
     Run,
     RunOutcome,
+    group_of,
+    run_queue_of,
 )
 
 _MAX_MERGED_TICKS = 1000  # for one coalesced run
-
-
-def _group(request: RunRequest) -> tuple[str | None, ...]:
-    """Runs of a workflow overlap only if this is equal. Stored keys are derived from it."""
-    return (request.partition,)
 
 
 def apply(ctx: RunContext, admission: Admission) -> RunOutcome | None:
@@ -43,9 +46,9 @@ def apply(ctx: RunContext, admission: Admission) -> RunOutcome | None:
     if not _is_at_limit(ctx, admission):
         return None
     others = _others_in_group(ctx, admission)
-    if rule == "skip" and others:
-        state = "queued" if others[0].state is RunState.QUEUED else "active"
-        reason = f"Run {others[0].request.run_id} was {state} (overlap='skip')."
+    if rule == "skip" and (other := next(others, None)):
+        state = "queued" if other.state is RunState.QUEUED else "active"
+        reason = f"Run {other.request.run_id} was {state} (overlap='skip')."
         return RunOutcome(RunState.SKIPPED, reason)
     replaceable = (run for run in others if not (run.outcome or run.is_replaced))
     if rule == "replace" and (stale := _waiting_alike(ctx, admission) or next(replaceable, None)):
@@ -61,7 +64,8 @@ def remember_queued(ctx: RunContext, admission: Admission) -> None:
         step.put(COALESCING, _coalescing_key(request), ctx.run_id)
     if rule in ("skip", "replace"):
         kept = [run.request.run_id for run in _newest_queued(step, request) if not run.is_replaced]
-        step.put(NEWEST_QUEUED, _group_key(request), (*kept, ctx.run_id)[-admission.limit :])
+        limit = _limiting_queue(ctx, admission).limit or 1
+        step.put(NEWEST_QUEUED, _group_key(request), (*kept, ctx.run_id)[-limit:])
 
 
 def forget_queued(step: Step, request: RunRequest) -> None:
@@ -83,16 +87,22 @@ def _rule(ctx: RunContext) -> Overlap:
 def _is_at_limit(ctx: RunContext, admission: Admission) -> bool:
     """Queued runs count, as a slot that has just come free is theirs, unless a pause holds them."""
     goes_first = admission.is_paused and not admission.holds(ctx.run)
-    ahead = 0 if goes_first else admission.tail - admission.head
-    return len(admission.active) + ahead >= admission.limit
+    queue = _limiting_queue(ctx, admission)
+    ahead = 0 if goes_first else queue.tail - queue.head
+    return queue.limit is not None and queue.running + ahead >= queue.limit
 
 
-def _others_in_group(ctx: RunContext, admission: Admission) -> list[Run]:
+def _limiting_queue(ctx: RunContext, admission: Admission) -> Admission | KeyQueue:
+    name = key_queues.name_of(ctx)
+    return key_queues.state_of(ctx, name) if name else admission
+
+
+def _others_in_group(ctx: RunContext, admission: Admission) -> Iterator[Run]:
     """Its active runs and then its newest queued ones, oldest first."""
     step, request = ctx.step, ctx.run.request
-    active = filter(None, (step.get(RUNS, run_id) for run_id in admission.active))
-    runs = (*active, *_newest_queued(step, request))
-    return [run for run in runs if _may_overlap(admission, ctx.run, run)]
+    holders = slots.holders(step, run_queue_of(request), group_of(request))
+    runs = chain((step.require(RUNS, run_id) for run_id in holders), _newest_queued(step, request))
+    return (run for run in runs if _may_overlap(admission, ctx.run, run))
 
 
 def _newest_queued(step: Step, request: RunRequest) -> list[Run]:
@@ -106,23 +116,29 @@ def _waiting_alike(ctx: RunContext, admission: Admission) -> Run | None:
     run = ctx.step.get(RUNS, run_id) if run_id else None
     if not run or run.state is not RunState.QUEUED or run.is_replaced:
         return None
-    return run if _may_overlap(admission, ctx.run, run) else None
+    is_alike = run.request.params == ctx.run.request.params
+    return run if is_alike and _may_overlap(admission, ctx.run, run) else None
 
 
 def _may_overlap(admission: Admission, one: Run, other: Run) -> bool:
     """A run that a pause holds must neither stop nor absorb one that goes on."""
-    is_same_group = _group(one.request) == _group(other.request)
+    is_same_group = group_of(one.request) == group_of(other.request)
     return is_same_group and admission.holds(one) == admission.holds(other)
 
 
 def _group_key(request: RunRequest) -> str:
-    return f"{request.workflow}/{derive_id(*map(repr, _group(request)))}"
+    return f"{request.workflow}/{group_of(request)}"
 
 
 def _coalescing_key(request: RunRequest) -> str:
-    """Requests merge only if one run can serve both. A child run is never merged."""
+    """Requests merge only if one run can serve both. A child run is never merged.
+
+    With a key, only the newest queued run is found, so that no event overtakes one of its key
+    that has other parameters.
+    """
     parent = request.run_id if request.parent else None
-    return f"{request.workflow}/{derive_id(request.params, *_group(request), parent)}"
+    parts = (request.params, request.partition) if request.key is None else (group_of(request),)
+    return f"{request.workflow}/{derive_id(*parts, parent)}"
 
 
 def _merge(ctx: RunContext, waiting: Run) -> bool:
@@ -141,7 +157,7 @@ def _merge(ctx: RunContext, waiting: Run) -> bool:
         later = replace(waiting.request, logical_time=request.logical_time)
         merged_ticks = (*waiting.merged_ticks, waiting.request.logical_time)
         waiting = replace(waiting, request=later, merged_ticks=merged_ticks)
-        step.put(RUN_AT, waiting.time_keys[-1], run_id)
-        depends_on_past.index_run(ctx)
+        run_index.add(step, later, displaces=True)
+        depends_on_past.index_time(ctx)
     step.put(RUNS, run_id, waiting)
     return True

@@ -7,9 +7,9 @@ import msgspec
 
 from headrace_events.messages.operations import PruneRuns
 from headrace_events.processor.step import SOON, Step, Table
-from headrace_planner.core import kept_events
+from headrace_planner.core import depends_on_past, kept_events, run_index
 from headrace_planner.core.listening_state import TAKEN
-from headrace_planner.core.state import FRAMES, INSTANCES, MERGED_EVENTS, RUN_AT, RUNS
+from headrace_planner.core.state import FRAMES, INSTANCES, MERGED_EVENTS, RUNS
 from headrace_planner.core.work_items import Prune
 
 _ROWS_PER_STEP = 1000
@@ -34,9 +34,8 @@ def prune(step: Step, work: Prune) -> None:
         if run.ended_at and run.ended_at < request.before and run_id not in kept:
             # The run's own row goes first, so that no repair can start on half of it.
             step.delete(RUNS, run_id)
-            for moment in run.time_keys:
-                if step.get(RUN_AT, moment) == run_id:
-                    step.delete(RUN_AT, moment)
+            run_index.remove(step, run)
+            depends_on_past.forget_run(step, run)
             if not _delete_rows(step, run_id):
                 return _continue_later(step, Prune(request, run_id, is_partly_gone=True))
     return step.reply(request, kept_events.blobs(step))

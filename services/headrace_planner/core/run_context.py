@@ -21,7 +21,7 @@ from headrace_model.limits import MIB
 from headrace_model.spec import Node, decode_spec
 from headrace_model.states import TaskState
 from headrace_planner.core.state import FRAMES, INSTANCES, RUNS, Frame, Instance, Run, key_of
-from headrace_planner.core.work_items import GiveUp, Propagate, WarnSlow, WorkItem
+from headrace_planner.core.work_items import AdmitNext, GiveUp, Propagate, WarnSlow, WorkItem
 
 RUN = Address(ROOT)
 
@@ -212,3 +212,7 @@ def _timer_name(work: WorkItem) -> str:
 def do_soon(step: Step, work: WorkItem) -> None:
     """Leave it to a later step."""
     step.set_timer(_timer_name(work), SOON, work)
+
+
+def admit_soon(step: Step, run_queue: str) -> None:
+    step.set_timer(f"admit/{run_queue}", SOON, AdmitNext(run_queue))

@@ -1,4 +1,13 @@
-"""Tells the tasks of other runs that wait for a run, or for one of its tasks, when it ends."""
+"""Tells the tasks of other runs that wait for a run, or for one of its tasks, when it ends.
+
+A watch is stored under each subject by which a run could match it. A subject names the labels that
+the waiting run has, and the values of those that the other run has too, or else the logical time.
+So a run that ends reads only the watches that it matches, however many keys share its time.
+"""
+
+from datetime import datetime
+
+from msgspec.structs import replace
 
 from headrace_events.messages.runs import WaitAnswered, Waiter, WatchRun, WorkflowRemoved
 from headrace_events.processor.step import Step
@@ -6,16 +15,18 @@ from headrace_model.address import ROOT, Address
 from headrace_model.errors import suggest
 from headrace_model.states import RunState, TaskState
 from headrace_planner.core.run_context import Caches, graph_of
+from headrace_planner.core.run_index import NONE, Labels, partner_of
 from headrace_planner.core.state import (
     INSTANCES,
-    RUN_AT,
-    RUNS,
     WATCHED,
+    WATCHED_BY_LABEL,
     WATCHES,
     Run,
     key_of,
-    time_key,
 )
+
+# Each way in which a waiting run can have labels. Only which of them it has matters here.
+_KINDS_OF_WAITER = Labels("", "").subsets()
 
 
 def answer(
@@ -34,14 +45,13 @@ def answer_for_run(step: Step, waiter: Waiter, run: Run) -> None:
 
 
 def on_watch(step: Step, caches: Caches, watch: WatchRun) -> None:
-    at = time_key(watch.workflow, watch.logical_time)
     waiter = watch.waiter
-    key = f"{at}/{key_of(waiter.run_id, Address(waiter.node, waiter.indexes))}"
     if watch.withdraw:
-        step.delete(WATCHES, key)
+        _forget(step, watch)
+        if Labels.of(watch) != NONE:  # 0.1.0 stored the watch without its partition
+            _forget(step, replace(watch, key=None, partition=None))
         return
-    run_id = step.get(RUN_AT, at)
-    run = step.require(RUNS, run_id) if run_id else None
+    run = partner_of(step, watch)
     release = run.request.release if run else watch.release
     if watch.task and release:
         tasks = [node.id for node in graph_of(step, caches, release).scopes[ROOT].nodes]
@@ -52,27 +62,61 @@ def on_watch(step: Step, caches: Caches, watch: WatchRun) -> None:
     if not release:
         answer(step, waiter, TaskState.FAILED, f"No workflow {watch.workflow!r} is deployed.")
     elif not (run and _answer_if_over(step, watch, run)):
-        step.put(WATCHES, key, WatchRun(watch.workflow, watch.logical_time, waiter, watch.task))
-        step.put(WATCHED, at, True)
+        for subject, row in _rows(watch):
+            if not step.get(WATCHES, row) and (count := step.get(WATCHED, subject)) is not True:
+                step.put(WATCHED, subject, (count or 0) + 1)
+            step.put(WATCHES, row, replace(watch, release=None))
+        if Labels.of(watch) != NONE:  # so that other workflows' runs need not look for these
+            step.put(WATCHED_BY_LABEL, watch.workflow, True)
 
 
 def notify(step: Step, run: Run) -> None:
     """Answer those whose wait on this run is over."""
-    for at in run.time_keys:
-        if step.get(WATCHED, at) and step.get(RUN_AT, at) == run.request.run_id:
-            for key, watch in step.scan(WATCHES, f"{at}/"):
-                if _answer_if_over(step, watch, run):
-                    step.delete(WATCHES, key)
-            if run.state.ended:
-                step.delete(WATCHED, at)
+    request = run.request
+    for kind in _KINDS_OF_WAITER if step.get(WATCHED_BY_LABEL, request.workflow) else (NONE,):
+        shared = Labels.of(request).shared_with(kind)
+        for time in run.logical_times if shared == NONE else (request.logical_time,):
+            if not step.get(WATCHED, subject := _subject(request.workflow, kind, shared, time)):
+                continue
+            for _, watch in step.scan(WATCHES, f"{subject}/"):
+                partner = partner_of(step, watch) or run
+                if partner.request.run_id == request.run_id and _answer_if_over(step, watch, run):
+                    _forget(step, watch)
 
 
 def on_removed(step: Step, removed: WorkflowRemoved) -> None:
-    for key, watch in step.scan(WATCHES, f"{removed.workflow}/"):
-        if not step.get(RUN_AT, time_key(watch.workflow, watch.logical_time)):
-            step.delete(WATCHES, key)
+    for _, watch in step.scan(WATCHES, f"{removed.workflow}/"):
+        if not partner_of(step, watch):
+            _forget(step, watch)
             detail = f"The workflow {removed.workflow} was removed before it had that run."
             answer(step, watch.waiter, TaskState.FAILED, detail)
+
+
+def _subject(workflow: str, of_waiter: Labels, shared: Labels, time: datetime) -> str:
+    names = [name for name, label in of_waiter._asdict().items() if label is not None]
+    return "+".join((shared.entry(workflow, time), *names))
+
+
+def _rows(watch: WatchRun) -> list[tuple[str, str]]:
+    """Each of its subjects, with the name of its row there."""
+    labels, waiter = Labels.of(watch), watch.waiter
+    task = key_of(waiter.run_id, Address(waiter.node, waiter.indexes))
+    subjects = (_subject(watch.workflow, labels, it, watch.logical_time) for it in labels.subsets())
+    return [(subject, f"{subject}/{task}") for subject in subjects]
+
+
+def _forget(step: Step, watch: WatchRun) -> None:
+    for subject, row in _rows(watch):
+        if not step.get(WATCHES, row):
+            continue
+        step.delete(WATCHES, row)
+        count = step.require(WATCHED, subject)
+        if count is True:  # 0.1.0 kept no count
+            count = 1 + sum(1 for _ in step.scan(WATCHES, f"{subject}/"))
+        if count > 1:
+            step.put(WATCHED, subject, count - 1)
+        else:
+            step.delete(WATCHED, subject)
 
 
 def _answer_if_over(step: Step, watch: WatchRun, run: Run) -> bool:

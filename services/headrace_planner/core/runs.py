@@ -7,17 +7,24 @@ from msgspec.structs import replace
 
 from headrace_events.messages.operations import CancelByHand
 from headrace_events.messages.public import Alert, RunStatus
-from headrace_events.processor.step import SOON, Step
+from headrace_events.processor.step import SOON
 from headrace_model.address import ROOT, Address
 from headrace_model.durations import describe_duration
 from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
 from headrace_model.triggers import Continuous
-from headrace_planner.core import attempts, databricks, depends_on_past, run_events, run_watchers
+from headrace_planner.core import (
+    attempts,
+    databricks,
+    depends_on_past,
+    run_events,
+    run_watchers,
+    slots,
+)
 from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.run_context import RUN, RunContext
-from headrace_planner.core.state import ADMISSIONS, MERGED_EVENTS, Frame, RunOutcome, run_queue_of
-from headrace_planner.core.work_items import AdmitNext, EnterFrame, StopFrame, TimeOutRun, WarnSlow
+from headrace_planner.core.state import MERGED_EVENTS, Frame, RunOutcome
+from headrace_planner.core.work_items import EnterFrame, StopFrame, TimeOutRun, WarnSlow
 
 
 def set_state(ctx: RunContext, state: RunState, reason: str | None = None) -> None:
@@ -158,14 +165,4 @@ def finish(ctx: RunContext, outcome: RunOutcome) -> None:
         run_watchers.answer_for_run(step, request.parent, ctx.run)
     run_watchers.notify(step, ctx.run)
     depends_on_past.wake_dependents(ctx.step, ctx.run_id)
-    run_queue = run_queue_of(request)
-    admission = step.get(ADMISSIONS, run_queue)
-    if admission and ctx.run_id in admission.active:
-        active = tuple(run_id for run_id in admission.active if run_id != ctx.run_id)
-        step.put(ADMISSIONS, run_queue, replace(admission, active=active))
-        if admission.head < admission.tail:
-            admit_soon(step, run_queue)
-
-
-def admit_soon(step: Step, run_queue: str) -> None:
-    step.set_timer(f"admit/{run_queue}", SOON, AdmitNext(run_queue))
+    slots.give_back(step, ctx.run)

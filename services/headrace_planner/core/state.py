@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import datetime
+from typing import cast
 
 from msgspec import Struct
 
@@ -10,6 +11,7 @@ from headrace_events.messages.runs import RunRequest, WatchRun
 from headrace_events.processor.step import Table
 from headrace_model.address import Address
 from headrace_model.joins import Ending
+from headrace_model.names import derive_id
 from headrace_model.spec import ChildRun
 from headrace_model.states import RunState, TaskState
 
@@ -62,6 +64,7 @@ class Run(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     repair_plan: RepairPlan = RepairPlan()
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    previous_of_key: str | None = None  # a run's id, if its workflow reads earlier runs
     # When its own events came. Only in a workflow with `wait_for_event` or `cancel_on`.
     first_event_at: datetime | None = None
     last_event_at: datetime | None = None
@@ -72,10 +75,8 @@ class Run(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
         return self.state is RunState.QUEUED and self.request.is_triggered and not self.generation
 
     @property
-    def time_keys(self) -> list[str]:
-        """Its keys in RUN_AT."""
-        times = (*self.merged_ticks, self.request.logical_time)
-        return [time_key(self.request.workflow, time) for time in times]
+    def logical_times(self) -> tuple[datetime, ...]:
+        return (*self.merged_ticks, self.request.logical_time)
 
 
 class JoinState(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
@@ -182,34 +183,76 @@ class Frame(Struct, frozen=True, omit_defaults=True):
 
 
 class Admission(Struct, frozen=True, omit_defaults=True):
-    """The active runs of a workflow or a backfill, and the bounds of its numbered queue."""
+    """How many runs a workflow or a backfill has active, and the bounds of its numbered queue."""
 
-    limit: int = 1
-    active: tuple[str, ...] = ()
+    limit: int | None = 1
+    running: int = 0
+    active: tuple[str, ...] = ()  # only as 0.1.0 stored it: see slots.admission_of
     head: int = 0
     tail: int = 0
     cancelled_because: str | None = None
     is_paused: bool = False
+    pauses: int = 0  # how many there have been
     held_until: int = 0  # during a pause: every run that is queued before this number is held
+    key_arrivals: int = 0  # how many runs have joined the queues of its keys
+
+    @property
+    def has_room(self) -> bool:
+        return self.limit is None or self.running < self.limit
 
     def holds(self, run: Run) -> bool:
         return self.is_paused and run.is_queued_by_trigger
+
+
+class KeyQueue(Struct, frozen=True, omit_defaults=True):
+    """The same for one key. It is stored only while the key has an active or a queued run."""
+
+    limit: int = 1
+    running: int = 0
+    head: int = 0
+    tail: int = 0
+    turn: int | None = None  # the number of its place in the workflow's queue
+    held_until: int = 0
+    held_in: int = 0  # the pause that `held_until` is about
+
+    @property
+    def has_room(self) -> bool:
+        return self.running < self.limit
+
+
+class QueuedOfKey(Struct, frozen=True, array_like=True):
+    run_id: str
+    arrival: int  # its number among those of all the workflow's keys
+
+
+class Slot(Struct, frozen=True, omit_defaults=True):
+    """What an active run counts against, beside its workflow's or its backfill's limit."""
+
+    run_id: str
+    key_queue: str | None = None
 
 
 RUNS = Table("run", Run)
 INSTANCES = Table("task", Instance)
 FRAMES = Table("frame", Frame)
 ADMISSIONS = Table("admission", Admission)
-QUEUED = Table("queued", str)  # run queue/number -> run id. A pause or a discard leaves gaps
+# run queue/number -> a run id, or a key queue whose turn it is. A pause or a discard leaves gaps
+QUEUED = Table("queued", str)
+KEY_QUEUES = Table("key-queue", KeyQueue)  # workflow/the key's digest
+QUEUED_OF_KEY = Table("key-queued", QueuedOfKey)  # key queue/number
+SLOTS = Table("slot", Slot)  # run queue/overlap group/when it first started/run id
 COALESCING = Table("coalescing", str)  # coalescing key -> the queued run that takes such requests
 NEWEST_QUEUED = Table("newest-queued", tuple[str, ...])  # overlap group -> run ids
 MERGED_EVENTS = Table("merged", Payload)  # run id/number
-RUN_AT = Table("run-at", str)  # workflow/logical time -> run id
-WATCHES = Table("watch", WatchRun)  # workflow/logical time/waiter
-WATCHED = Table("watched", bool)  # workflow/logical time, so that most runs need no scan
+RUN_AT = Table("run-at", str)  # -> run id. See run_index.py
+WATCHES = Table("watch", WatchRun)  # subject/waiter. See run_watchers.py
+# subject -> how many watches it has, so that most runs need no scan. 0.1.0 stored True
+WATCHED = Table[int]("watched", cast(type[int], int | bool))
+WATCHED_BY_LABEL = Table("watched-by-label", bool)  # workflow
 APPROVALS = Table("approval", Address)  # run id/display name
 RUN_DAYS = Table("days", tuple[int, ...])  # workflow -> the days on which it has logical times
 RUN_TIMES = Table("moments", tuple[datetime, ...])  # workflow/day
+LAST_OF_KEY = Table("last-of-key", str)  # workflow/the key's digest -> run id
 DEPENDENTS = Table("followers", frozenset[tuple[str, str]])  # run id -> tasks that wait for it
 
 
@@ -219,6 +262,23 @@ def run_queue_of(request: RunRequest) -> str:
     if backfill and backfill.concurrency:
         return f"{request.workflow}:{backfill.id}"
     return request.workflow
+
+
+def digest(*labels: str | None) -> str:
+    """Keys and partitions may be any text, so rows are stored under this instead."""
+    return derive_id(*map(repr, labels))
+
+
+def group_of(request: RunRequest) -> str:
+    """Runs of a workflow overlap only if this is equal."""
+    if request.key is None:
+        return digest(request.partition)
+    return digest(request.partition, request.key)
+
+
+def key_name(request: RunRequest) -> str:
+    """What the rows about the run's key are stored under."""
+    return f"{request.workflow}/{digest(request.key)}"
 
 
 def key_of(run_id: str, address: Address) -> str:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from headrace_events.messages.attempts import Outcome, Result
 from headrace_events.messages.operations import AnswerApproval
 from headrace_events.messages.payloads import Payload
-from headrace_events.messages.runs import ApprovalGiven, WaitAnswered, Waiter
+from headrace_events.messages.runs import ApprovalGiven, RunRequest, WaitAnswered, Waiter
 from headrace_events.messages.trigger_inbox import FindPartner, StartChild, StopChild
 from headrace_model import limits
 from headrace_model.address import Address
@@ -45,14 +45,14 @@ def begin(ctx: RunContext, address: Address) -> str:
                 logical_time=logical_time or request.logical_time,
                 partition=request.partition,
                 backfill=request.backfill and replace(request.backfill, concurrency=None),
+                key=request.key,
             )
             ctx.step.emit(child)
             return f"for run {child.run_id} of {workflow}"
         case PartnerRun(workflow, task):
-            waiter = _waiter(ctx, address)
-            ctx.step.emit(FindPartner(workflow, request.logical_time, waiter, task))
+            ctx.step.emit(_find_partner(ctx, address, body))
             what = f"{task} in the run" if task else "the run"
-            return f"for {what} of {workflow} at {request.logical_time.isoformat()}"
+            return f"for {what} of {workflow} {_describe_partner(request)}"
         case Approval(question):
             ctx.step.put(APPROVALS, _approval_key(ctx, ctx.graph.label(address)), address)
             return f"for approval: {question}"
@@ -71,9 +71,8 @@ def withdraw(ctx: RunContext, address: Address) -> bool:
             reason = f"Its parent, run {ctx.run_id} of {ctx.workflow}, stopped waiting."
             ctx.step.emit(StopChild(workflow, _child_id(ctx, address), reason))
             return False
-        case PartnerRun(workflow, task):
-            time, waiter = ctx.run.request.logical_time, _waiter(ctx, address)
-            ctx.step.emit(FindPartner(workflow, time, waiter, task, withdraw=True))
+        case PartnerRun() as partner:
+            ctx.step.emit(replace(_find_partner(ctx, address, partner), withdraw=True))
         case Approval():
             ctx.step.delete(APPROVALS, _approval_key(ctx, ctx.graph.label(address)))
         case EventWait():
@@ -110,6 +109,19 @@ def take_approval(
         return address, Result(Outcome.SUCCEEDED, _json({"by": given.by, "comment": given.comment}))
     error = f"Rejected by {given.by}" + (f": {given.comment}" if given.comment else ".")
     return address, Result(Outcome.FAILED, error=error, retryable=False)
+
+
+def _find_partner(ctx: RunContext, address: Address, partner: PartnerRun) -> FindPartner:
+    request, waiter = ctx.run.request, _waiter(ctx, address)
+    find = FindPartner(partner.workflow, request.logical_time, waiter, partner.task)
+    return replace(find, key=request.key, partition=request.partition)
+
+
+def _describe_partner(request: RunRequest) -> str:
+    at = f"at {request.logical_time.isoformat()}"
+    labels = {"key": request.key, "partition": request.partition}
+    named = [f"the {name} {label!r}" for name, label in labels.items() if label is not None]
+    return f"with {' and '.join(named)}, or one with none {at}" if named else at
 
 
 def _approval_key(ctx: RunContext, task: str) -> str:

@@ -113,11 +113,16 @@ class ContinueBulk(Struct, frozen=True, tag="Bulk"):
 
 
 class Discard(Struct, frozen=True, tag="Discard"):
-    """Go on discarding a workflow's queued runs, from the number `cursor` up to `end`."""
+    """Go on discarding a workflow's queued runs, from the number `cursor` up to `end`.
+
+    Then those in its keys' queues that came before `key_arrivals`, from the row `key_cursor` on.
+    """
 
     request: DiscardQueued
     cursor: int
     end: int
+    key_arrivals: int = 0
+    key_cursor: str = ""
 
 
 _InAFrame: TypeAlias = EnterFrame | Propagate | ExpandMap | StopFrame | StopItems

@@ -35,6 +35,7 @@ def start_child(
             parent_waits=child.parent_waits,
             waiting_workflows=child.waiting_workflows,
             backfill=child.backfill,
+            key=child.key,
         )
     )
 
@@ -46,5 +47,14 @@ def stop_child(step: Step, child: StopChild) -> None:
 def find_partner(step: Step, find: FindPartner, definition: Definition | None) -> None:
     release = definition.release if definition else None
     step.emit(
-        WatchRun(find.workflow, find.logical_time, find.waiter, find.task, release, find.withdraw)
+        WatchRun(
+            find.workflow,
+            find.logical_time,
+            find.waiter,
+            find.task,
+            release,
+            find.withdraw,
+            find.key,
+            find.partition,
+        )
     )

@@ -1,0 +1,128 @@
+"""`max_runs_per_key`: the runs of one key start in order, and keys take turns.
+
+A run that cannot start joins its key's queue. A key with a queue and a free slot has one place in
+its workflow's queue, however many runs it has. When that place comes up, the key's first run
+starts and the key goes to the back.
+"""
+
+from msgspec.structs import replace
+
+from headrace_events.processor.step import Step
+from headrace_planner.core.run_context import RunContext, admit_soon
+from headrace_planner.core.state import (
+    ADMISSIONS,
+    KEY_QUEUES,
+    QUEUED,
+    QUEUED_OF_KEY,
+    RUNS,
+    Admission,
+    KeyQueue,
+    QueuedOfKey,
+    Run,
+    key_name,
+    run_queue_of,
+)
+
+PASSED_PER_STEP = 200  # gaps in a queue, and runs that a pause holds
+
+
+def name_of(ctx: RunContext) -> str | None:
+    """None if no key limits the run. In a workflow with keys, runs with none count as one key."""
+    request = ctx.run.request
+    if run_queue_of(request) != ctx.workflow:
+        return None  # a backfill has its own limit
+    # A parent may start many children at once, in a workflow that knows nothing of keys.
+    has_own_key = request.key is not None and not request.parent
+    return key_name(request) if has_own_key or ctx.graph.workflow.max_runs_per_key else None
+
+
+def is_name(entry: str) -> bool:
+    """Whether an entry of a workflow's queue is a key's turn, and not a run's id."""
+    return "/" in entry
+
+
+def state_of(ctx: RunContext, name: str) -> KeyQueue:
+    """With this request's limit, so that the newest limit holds."""
+    queue = ctx.step.get(KEY_QUEUES, name) or KeyQueue()
+    return replace(queue, limit=ctx.graph.workflow.max_runs_per_key or 1)
+
+
+def count_start(ctx: RunContext, name: str) -> None:
+    queue = ctx.step.get(KEY_QUEUES, name)
+    if queue is None or queue.head == queue.tail:  # or else a newer request has set the limit
+        queue = state_of(ctx, name)
+    ctx.step.put(KEY_QUEUES, name, replace(queue, running=queue.running + 1))
+
+
+def count_end(step: Step, workflow: str, name: str) -> None:
+    queue = step.require(KEY_QUEUES, name)
+    _store(step, workflow, name, replace(queue, running=queue.running - 1))
+
+
+def join(ctx: RunContext, name: str, admission: Admission) -> None:
+    step, queue, arrival = ctx.step, state_of(ctx, name), admission.key_arrivals
+    step.put(QUEUED_OF_KEY, f"{name}/{queue.tail}", QueuedOfKey(ctx.run_id, arrival))
+    step.put(ADMISSIONS, ctx.workflow, replace(admission, key_arrivals=arrival + 1))
+    _store(step, ctx.workflow, name, replace(queue, tail=queue.tail + 1))
+
+
+def is_held(step: Step, name: str, admission: Admission) -> bool:
+    """Whether the turn keeps its place in the workflow's queue, as a pause holds all its runs."""
+    queue = step.require(KEY_QUEUES, name)
+    return queue.head < _first(queue, admission) == queue.tail
+
+
+def take_turn(step: Step, workflow: str, name: str) -> Run | None:
+    """Take the key's first run that is not held off its queue. The run may have ended."""
+    queue, admission = step.require(KEY_QUEUES, name), step.require(ADMISSIONS, workflow)
+    head, passed, taken = queue.head, _first(queue, admission), None
+    end = min(queue.tail, passed + PASSED_PER_STEP) if queue.has_room else passed
+    while passed < end and not taken:
+        place, passed = passed, passed + 1
+        entry = step.get(QUEUED_OF_KEY, f"{name}/{place}")
+        run = step.get(RUNS, entry.run_id) if entry else None
+        if not (run and admission.holds(run)):
+            step.delete(QUEUED_OF_KEY, f"{name}/{place}")
+            head, taken = head + (place == head), run
+    held_until, held_in = (passed, admission.pauses) if admission.is_paused else (0, 0)
+    queue = replace(queue, head=head, turn=None, held_until=held_until, held_in=held_in)
+    # The key gets its next turn now, as the run that was taken may never start and end.
+    _store(step, workflow, name, queue)
+    return taken
+
+
+def remove(step: Step, workflow: str, entry: str) -> None:
+    """Take a run out of its key's queue, by the name of its row."""
+    name = entry.rpartition("/")[0]
+    step.delete(QUEUED_OF_KEY, entry)
+    queue = step.require(KEY_QUEUES, name)
+    head, end = queue.head, min(queue.tail, queue.head + PASSED_PER_STEP)
+    while head < end and not step.get(QUEUED_OF_KEY, f"{name}/{head}"):
+        head += 1
+    _store(step, workflow, name, replace(queue, head=head))
+
+
+def _first(queue: KeyQueue, admission: Admission) -> int:
+    """The first place that is not known to be held."""
+    is_known = admission.is_paused and queue.held_in == admission.pauses
+    return max(queue.head, queue.held_until) if is_known else queue.head
+
+
+def _store(step: Step, workflow: str, name: str, queue: KeyQueue) -> None:
+    """Gives the key a turn if it needs one, and forgets it if it has no runs."""
+    admission, is_empty = step.require(ADMISSIONS, workflow), queue.head == queue.tail
+    # A pause does not look again at a turn that it holds, though the key may now have other runs.
+    if queue.turn is not None and (is_empty or queue.turn < admission.held_until):
+        step.delete(QUEUED, f"{workflow}/{queue.turn}")
+        queue = replace(queue, turn=None)
+    if queue.has_room and not is_empty:
+        if queue.turn is None:
+            queue = replace(queue, turn=admission.tail)
+            step.put(QUEUED, f"{workflow}/{admission.tail}", name)
+            step.put(ADMISSIONS, workflow, replace(admission, tail=admission.tail + 1))
+        if admission.has_room:
+            admit_soon(step, workflow)
+    if is_empty and not queue.running:
+        step.delete(KEY_QUEUES, name)
+    else:
+        step.put(KEY_QUEUES, name, queue)
