@@ -63,6 +63,7 @@ class Redeployer:
         await history.catch_up(topics.DEPLOYMENTS)
         source = source_of(loaded.path, self._settings.project)
         draft = Draft(loaded, source, history, is_same_project=self._is_same_project)
+        await draft.keep_earlier_waits(history)
         result = await draft.publish(installation, history)
         self._is_same_project = True
         self._pass_settings_to(installation)

@@ -21,7 +21,8 @@ from headrace_events.system.logging import configure_logs
 from headrace_events.system.temp_folders import temp_folder
 from headrace_model.errors import UsageError, suggest
 from headrace_model.policy import EVERY_QUEUE
-from headrace_model.spec import ChildRun, PartnerRun, Workflow
+from headrace_model.spec import ChildRun, EventWait, PartnerRun, Workflow
+from headrace_model.triggers import Webhook
 from headrace_server.wiring import RUN_ONCE_SERVICES, Services, stop_signals
 
 
@@ -52,6 +53,8 @@ def _require_partners(loaded: LoadedProject, started: Iterable[Workflow]) -> Non
         for node in workflow.root.all_nodes():
             if isinstance(node.body, PartnerRun):
                 waits.append((workflow.name, node.body.workflow))
+            elif isinstance(node.body, EventWait):
+                _refuse_webhooks(node.name, node.body)
             elif isinstance(node.body, ChildRun):
                 child = workflows.get(node.body.workflow)
                 if child and child.name not in reached:
@@ -62,6 +65,14 @@ def _require_partners(loaded: LoadedProject, started: Iterable[Workflow]) -> Non
                 f"{waiter!r} waits for a run of {partner!r}, and `run` arms no trigger that would "
                 f"start one. To run that too, add --with {shlex.quote(partner)}."
             )
+
+
+def _refuse_webhooks(task: str, wait: EventWait) -> None:
+    if all(isinstance(source, Webhook) for source in wait.sources):
+        raise UsageError(
+            f"{task!r} waits for the {wait.sources[0]}, and `run` has no console to receive it. "
+            "Use `headrace up`, or send the event in a test with headrace.testing."
+        )
 
 
 async def run_once(

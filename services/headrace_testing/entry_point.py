@@ -37,6 +37,7 @@ def run(
     partition: str | None = None,
     files: Sequence[str | os.PathLike[str]] = (),
     events: Sequence[Mapping[str, Any]] = (),
+    feed: Iterable[FedEvent] = (),
     replace: Mapping[Any, Any] | None = None,
     approve: Mapping[str, bool] | None = None,
     variables: Mapping[str, Any] | None = None,
@@ -49,12 +50,13 @@ def run(
 
     `replace` maps tasks, or their names, to a function to call, an exception to raise or a result
     to give instead. A run that fails is returned too. One that is stuck raises NeverEnds.
+    `feed` has the events that come meanwhile, for `wait_for_event` and `cancel_on`.
     """
     project = _project(workflow, workflows, replace, approve, code_dir)
     now = datetime.now(UTC).replace(microsecond=0)
     planner = Driver(lambda step: Planner(), TimerEvent, now)
     runner = InlineRunner(planner, project, variables or {}, secrets or {})
-    simulation = Simulation(planner, project, runner, approve or {}, max_polls)
+    simulation = Simulation(planner, project, runner, approve or {}, max_polls, feed)
 
     spec = project.workflows[workflow.name].spec
     timezone = spec.trigger.timezone

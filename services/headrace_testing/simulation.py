@@ -55,7 +55,8 @@ class Simulation:
             name: _definition(built.spec, planner) for name, built in project.workflows.items()
         }
         self.dead_letters: list[str] = []
-        sources = (it for each in self.definitions.values() for it in each.trigger.sources)
+        triggers = [each.trigger for each in self.definitions.values()]
+        sources = (it for each in triggers for it in (*each.leaves, *each.listens_to))
         self._arrivals = arrivals(events, set(map(str, sources)), planner.now)
         self._planner = planner
         self._project = project
@@ -105,7 +106,8 @@ class Simulation:
         if not run.state.ended:
             raise NeverEnds(
                 f"The run of {run.workflow} would never end.\n{''.join(self._describe_waits())}"
-                "Give such a task a stand-in in `replace`, or an approval its answer in `approve`."
+                "Give such a task a stand-in in `replace`, an approval its answer in `approve`, "
+                "or feed the event that it waits for."
             )
         return run
 
@@ -140,6 +142,7 @@ class Simulation:
                 self._on_task_status(message)
             case AssetUpdate(asset, _, partition, data, str(run_id)):
                 self._runs[run_id].updates.append(Update(asset, partition, self._load(data)))
+                self._messages += self._triggers.tell_listeners(message)
             case DeadLetter():
                 self.dead_letters.append(message.reason)
             case FindPartner(workflow) if workflow not in self.definitions:
@@ -201,9 +204,9 @@ class Simulation:
         spent = [key for key in self._waiting if self._polls.get(key, 0) >= self._max_polls]
         if self._triggers.next_due:
             return False
-        return bool(spent) and len(spent) == len(self._planner.state.scan("timer/")) + len(
-            self._ready
-        )
+        state = self._planner.state
+        timers = len(state.scan("timer/")) - len(state.scan("timer/expire/"))
+        return bool(spent) and len(spent) == timers + len(self._ready)
 
     def _describe_waits(self) -> Iterable[str]:
         for key, status in self._waiting.items():

@@ -7,11 +7,19 @@ from datetime import datetime
 import msgspec
 
 from headrace_events.installation.catalog import Definition
+from headrace_events.messages import asset_updates
 from headrace_events.messages.base import Message
+from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.replies import TriggerState
 from headrace_events.messages.storage import Deployment
-from headrace_events.messages.trigger_inbox import EventRouted
+from headrace_events.messages.trigger_inbox import (
+    CatchUp,
+    EventRetried,
+    EventRouted,
+    SourceCaughtUp,
+)
 from headrace_events.processor.step import Step
+from headrace_model.triggers import FOR_WAITS, Asset
 from headrace_testing.driver import Driver
 from headrace_testing.fed_events import Arrival
 from headrace_trigger.core import operations
@@ -26,6 +34,7 @@ class TriggerService:
         self._driver.blobs = planner.blobs
         self._definitions = {each.name: each for each in definitions}
         self._arrivals = deque(arrivals)
+        self._updates = 0
         packed = planner.pack(msgspec.json.encode(definitions))
         self._driver.feed(Deployment("test", planner.now, "test", True, "test", packed, (0,)))
 
@@ -35,7 +44,24 @@ class TriggerService:
         return min(filter(None, (arrival, self._driver.next_due)), default=None)
 
     def send(self, message: Message) -> list[Message]:
-        return self._driver.send(message)
+        messages = self._driver.send(message)
+        if isinstance(message, CatchUp):  # as a watcher would, which here is never behind
+            for source in self._definitions[message.workflow].trigger.sources:
+                report = SourceCaughtUp(message.workflow, str(source), self._driver.now)
+                messages += self._driver.send(report)
+        return messages
+
+    def tell_listeners(self, update: AssetUpdate) -> list[Message]:
+        """What a task updates starts no run, but may end a wait."""
+        self._updates += 1
+        event = asset_updates.event_of(update, 0, self._updates, self._driver.now)
+        source, json = str(Asset(update.asset)), msgspec.json.encode(event).decode()
+        return [
+            message
+            for name, each in self._definitions.items()
+            if source in map(str, each.trigger.listens_to)
+            for message in self._driver.feed(EventRetried(name, source + FOR_WAITS, json))
+        ]
 
     def advance_to(self, moment: datetime) -> list[Message]:
         """`moment` must not be past `next_due`."""
@@ -44,8 +70,10 @@ class TriggerService:
         while self._arrivals and self._arrivals[0].event.time <= moment:
             source, event = self._arrivals.popleft()
             json = msgspec.json.encode(event).decode()
-            for name in self._definitions:
-                messages += self._driver.feed(EventRouted(name, source, json))
+            for name, each in self._definitions.items():
+                for read in map(str, each.trigger.sources):
+                    if read.removesuffix(FOR_WAITS) == source:
+                        messages += self._driver.feed(EventRouted(name, read, json))
         return messages + self._driver.settle()
 
     def state_of(self, workflow: str) -> TriggerState:

@@ -157,6 +157,11 @@ class Runs:
         )
         return [ActiveRuns(*row) for row in rows]
 
+    def live_versions(self, workflow: str) -> set[str]:
+        """The versions of a workflow that have a queued or a running run."""
+        rows = self._rows(f"SELECT status FROM runs WHERE {_IS_ACTIVE} AND workflow = ?", workflow)
+        return {_decode_run(status).version for (status,) in rows}
+
     def running_ids(self) -> list[str]:
         rows = self._rows(f"SELECT id FROM runs WHERE {_IS_ACTIVE} AND state = 'running'")
         return [id for (id,) in rows]

@@ -1,5 +1,7 @@
 """Shows a run as it happens: each task's output and end, over a live line of what is active."""
 
+import re
+import shlex
 import time
 from collections import Counter
 from contextlib import nullcontext
@@ -26,6 +28,8 @@ _ITEM_ENDS_SHOWN = 20
 _SUMMARY_SECONDS = 0.1
 _NAMES_SHOWN = 4
 _RESULT_WIDTH = 70
+_AWAITED = re.compile(r"for an event .*?from (?P<kind>topic|asset) (?P<name>.+?) (where|key_by)\(")
+_SENT_WITH = {"topic": "produce", "asset": "emit"}
 
 
 class Progress:
@@ -34,7 +38,7 @@ class Progress:
     def __init__(self, out: Console, run_id: str) -> None:
         self._out = out
         self._run_id = run_id
-        self._approve_options = ""
+        self._bus_options = ""
         self._lines = LineAssembler()
         self._started: dict[tuple[str, str | None], datetime] = {}
         self._active: dict[str, TaskState] = {}
@@ -46,7 +50,7 @@ class Progress:
     async def follow(self, installation: Installation) -> None:
         """Returns once the run, and every run that it started, has ended."""
         settings = installation.settings
-        self._approve_options = f"--bus {settings.bus} --namespace {settings.namespace}"
+        self._bus_options = f"--bus {settings.bus} --namespace {settings.namespace}"
         partitions = [each for topic in _FOLLOWED for each in installation.partitions(topic)]
         spinner, summary_due = Spinner("dots"), 0.0
         live = Live(spinner, console=self._out, transient=True)
@@ -102,7 +106,11 @@ class Progress:
             result = f"{result[:_RESULT_WIDTH]}..."
         self._add_line(status.state, name, took, result or None, status.error, status.reason)
         if (status.reason or "").startswith("for approval"):
-            hint = f"  To answer: headrace approve {status.run_id} {self._approve_options}"
+            hint = f"  To answer: headrace approve {status.run_id} {self._bus_options}"
+            self._unprinted.append(Text(hint, "dim"))
+        elif (awaited := _AWAITED.match(status.reason or "")) and " on " not in awaited["name"]:
+            command = f"{_SENT_WITH[awaited['kind']]} {shlex.quote(awaited['name'])}"
+            hint = f"  To send one: headrace {command} --data JSON {self._bus_options}"
             self._unprinted.append(Text(hint, "dim"))
 
     def _on_run(self, status: RunStatus) -> None:

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from headrace.client.audit import action, new_id
+from headrace.client.deploy import earlier_waits
 from headrace.client.deploy.first_deploys import notice_of
 from headrace.client.deploy.submissions import Source
 from headrace.databricks.asset_bundles.targets import require_same_targets
@@ -98,6 +99,15 @@ class Draft:
         return Definition(
             workflow.name, release, trigger, relations_of(workflow), notify, workflow.tags
         )
+
+    async def keep_earlier_waits(self, history: History) -> None:
+        for place, each in enumerate(self._definitions):
+            if before := self._deployed.get(each.name):
+                old, new = before.definition.trigger, each.trigger
+                trigger = await earlier_waits.with_earlier_waits(history, each.name, old, new)
+                self._definitions[place] = msgspec.structs.replace(each, trigger=trigger)
+                if kept := earlier_waits.dropped_leaves(trigger, new):
+                    self._loaded.warnings.append(earlier_waits.notice_of(each.name, kept))
 
     def result(self) -> DeployResult:
         project = self._deployment.project

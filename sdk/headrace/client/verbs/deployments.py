@@ -82,6 +82,7 @@ async def _publish(
     history = history.limited_to(None)  # no name may clash with any project's
     loaded.warnings.extend(installation.ignored_settings())
     draft = Draft(loaded, source, history)
+    await draft.keep_earlier_waits(history)
     if dry_run:
         return draft.result()
     result = await draft.publish(installation, history)
