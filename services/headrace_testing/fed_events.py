@@ -75,6 +75,7 @@ def arrivals(events: Iterable[FedEvent], known: set[str], start: datetime) -> li
             partition=fed.partition,
             record_key=fed.key,
             headers=fed.headers,
+            position=(0, number),
         )
         found.append(Arrival(str(source), made))
     return sorted(found, key=lambda each: each.event.time)

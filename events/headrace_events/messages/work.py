@@ -28,6 +28,8 @@ class Event(Struct, frozen=True, omit_defaults=True):
     key: str | None = None  # what `.key_by` gave
     record_key: Any = None  # of a topic's record
     headers: dict[str, Any] = {}  # of a topic's record or a webhook's request
+    # A partition of its source and a place in it, which order two events that have the same time.
+    position: tuple[int, int] | None = None
 
 
 def file_event(workflow: str, path: str, size: int, modified_ns: int, now: datetime) -> Event:

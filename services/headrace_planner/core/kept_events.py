@@ -36,6 +36,7 @@ class _ReadEvent(msgspec.Struct):
     key: str
     time: datetime
     data: msgspec.Raw
+    position: tuple[int, int] | None = None
 
 
 def keep(step: Step, read: EventsRead) -> list[str]:
@@ -49,7 +50,7 @@ def keep(step: Step, read: EventsRead) -> list[str]:
     for number, (prefix, event) in enumerate(zip(prefixes, events, strict=True), count):
         rows.append(row := f"{prefix}{sortable(event.time)}/{number:015}")
         data = step.pack(bytes(event.data))
-        step.put(KEPT, row, KeptEvent(event.id, event.name, event.time, data))
+        step.put(KEPT, row, KeptEvent(event.id, event.name, event.time, data, event.position))
         if data.blob:
             step.put(KEPT_BLOBS, row, data.blob.id)
     due = step.now + lookback + KEPT_AT_LEAST

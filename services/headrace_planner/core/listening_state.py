@@ -21,6 +21,7 @@ class KeptEvent(Struct, frozen=True):
     name: str
     time: datetime
     data: Payload
+    position: tuple[int, int] | None = None
 
 
 class Expiring(Struct, frozen=True):

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from headrace_events.messages.asset_updates import published_at
+from headrace_events.messages.work import Event
 from headrace_model.triggers import leaf_name
 from headrace_planner.core import kept_events
 from headrace_planner.core.listening_state import (
@@ -42,7 +43,7 @@ def reason_to_cancel(ctx: RunContext) -> str | None:
         return None
     for source, prefix in _cancel_prefixes(ctx).items():
         for event in kept_events.since(ctx.step, prefix, last):
-            if not is_own(ctx, event):
+            if event.time > last or not any(_is_as_late(own, event) for own in ctx.events()):
                 key, time = ctx.run.request.key, event.time.isoformat(timespec="seconds")
                 return f"Cancelled by the event {event.id} of {source}, for {key!r} at {time}."
     return None
@@ -54,6 +55,15 @@ def is_own(ctx: RunContext, event: KeptEvent) -> bool:
     if not (first and last and first <= event.time <= last):
         return False
     return any((own.name, own.id) == (event.name, event.id) for own in ctx.events())
+
+
+def _is_as_late(own: Event, event: KeptEvent) -> bool:
+    """Kafka's times are whole milliseconds. Where nothing else tells, the cancel came later."""
+    if own.name != event.name or own.time != event.time:
+        return False
+    if own.position and event.position and own.position[0] == event.position[0]:
+        return own.position >= event.position
+    return own.id == event.id
 
 
 def _cancel_prefixes(ctx: RunContext) -> dict[str, str]:

@@ -36,8 +36,8 @@ def on_question(step: Step, definition: Definition | None, asked: CatchUp, parti
         if not isinstance(leaf, Asset | Webhook):
             row = f"{asked.workflow}/{listened_source(leaf)}"
             return step.put(ASKED, row, (step.get(ASKED, row) or {}) | {asked.source: asked.until})
-        first = _key_of_each(partitions) if isinstance(leaf, Asset) else ()
-        return step.emit(replace(asked, route=(*first, leaf.name)))
+        route = (*_key_of_each(partitions), leaf.name) if isinstance(leaf, Asset) else ()
+        return step.emit(replace(asked, route=route))
     name = f"{asked.workflow}/catch-up/{asked.source}/{len(asked.route)}"
     return step.set_timer(name, max(step.now, asked.until), PassOn(asked))
 

@@ -4,6 +4,7 @@ from datetime import datetime
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.trigger_inbox import TableAdvanced
@@ -38,5 +39,7 @@ def on_advanced(
     for number, (data, partition) in enumerate(found):
         # A trigger that is removed and put back repeats its positions, but not the time.
         id = derive_id(key, advanced.position, step.now, number)
-        events.append(Event(id, source.event_kind, source.label, data, step.now, partition))
+        event = Event(id, source.event_kind, source.label, data, step.now, partition)
+        is_compared = definition.trigger.cancel_on
+        events.append(replace(event, position=(0, number)) if is_compared else event)
     intake.offer(step, definition, str(source), events)

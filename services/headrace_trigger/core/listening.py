@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.runs import EventsRead
@@ -28,8 +29,8 @@ def offer(step: Step, definition: Definition, source: str, events: Sequence[Even
         for event in events:
             try:
                 if rules.takes(event):
-                    id, kind, name, data = event.id, event.kind, event.name, event.data
-                    taken.append(Event(id, kind, name, data, event.time, key=rules.key_of(event)))
+                    key = rules.key_of(event)
+                    taken.append(replace(event, key=key, record_key=None, headers={}))
             except BadValue as problem:
                 dead_letter(step, workflow, for_waits, event, str(problem))
         lookback = trigger.lookback.total_seconds()

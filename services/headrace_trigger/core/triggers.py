@@ -8,6 +8,7 @@ from collections import defaultdict
 from typing import Any, TypeAlias
 
 import msgspec
+from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition, Deployed
 from headrace_events.messages import asset_updates
@@ -185,7 +186,9 @@ class Triggers(Core):
         event = asset_updates.event_of(update, partition, offset, arrival.time)
         for workflow, source in self._subscribers.get((Asset, update.asset), ()):
             if offset >= self.deployed[workflow].since[str(source)].asset_offsets[partition]:
-                self._route(step, workflow, source, event)
+                is_compared = self.deployed[workflow].definition.trigger.cancel_on
+                placed = replace(event, position=(partition, offset)) if is_compared else event
+                self._route(step, workflow, source, placed)
 
     def _on_run_status(self, step: Step, status: RunStatus) -> None:
         if definition := self._definition(status.workflow):
