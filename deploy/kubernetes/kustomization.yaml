@@ -33,12 +33,12 @@ patches:
   - path: each-service.yaml
     target:
       kind: Deployment
-  # The console needs no secrets, and its /metrics takes a token.
+  # The console needs only webhooks' secrets, and its /metrics takes a token.
   - target: {kind: Deployment, name: console}
     patch: |-
       - {op: remove, path: /spec/template/metadata/annotations}
       - {op: test, path: /spec/template/spec/volumes/3/name, value: secrets}
-      - {op: replace, path: /spec/template/spec/volumes/3, value: {name: secrets, emptyDir: {}}}
+      - {op: replace, path: /spec/template/spec/volumes/3/secret/secretName, value: webhook-secrets}
 
 configurations:
   - references.yaml

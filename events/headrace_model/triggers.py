@@ -110,6 +110,10 @@ class Webhook(_Source, frozen=True):
     signature: Literal["standard", "github", "stripe", "token"] = "standard"
     rules: Rules | None = None
 
+    @property
+    def path(self) -> str:
+        return f"/hooks/{self.name}"
+
     def __str__(self) -> str:
         return f"webhook {self.name}"
 

@@ -2,7 +2,8 @@
 
 `app.create_app` puts it together, and `service.py` serves it. A request passes `request_checks.py`,
 then `authentication.py`, and reaches a route of `api/` or `pages/` only with a valid token. Just
-/static (the folder `pages/static`), /healthz, /livez, /sign-in and /sign-out need none.
+/static (the folder `pages/static`), /healthz, /livez, /sign-in and /sign-out need none. Nor does
+a POST to /hooks/NAME, which `hooks/` checks by its signature.
 
 The API's routes are built from the client's verbs. A hand-written route declares what it needs,
 from `authorization.py`:

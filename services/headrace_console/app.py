@@ -12,6 +12,8 @@ from headrace_console import api, authentication, error_responses, pages
 from headrace_console.api.routing import checked_input, describe
 from headrace_console.authorization import TokenLookup, UnlimitedViewer, Viewer
 from headrace_console.bus_follower import Follower
+from headrace_console.hooks import route as hooks
+from headrace_console.hooks.deployed_hooks import DeployedHooks
 from headrace_console.pages.quick_queries import QuickQueries
 from headrace_console.request_checks import RequestChecks
 from headrace_events.installation.installation import Installation
@@ -36,6 +38,7 @@ def create_app(
     app.state.installation = installation
     app.state.tokens = TokenLookup(installation, history, link_token)
     app.state.follower = Follower(installation)
+    app.state.hooks = DeployedHooks(installation, history)
     app.state.quick_queries = QuickQueries()
     for kind in error_responses.HANDLED:
         app.add_exception_handler(kind, error_responses.to_response)
@@ -50,6 +53,7 @@ def create_app(
     if probe:
         app.include_router(_monitoring(probe))
     app.include_router(authentication.router)
+    app.include_router(hooks.router)
     app.include_router(api.router)
     app.mount("/static", StaticFiles(directory=Path(pages.__file__).with_name("static")), "static")
     app.include_router(pages.router)

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from headrace.client.audit import acting_as
 from headrace_console.authorization import TokenLookup
 from headrace_console.error_responses import problem, status_of
+from headrace_console.hooks.route import is_for_hook
 from headrace_model.errors import HeadraceError
 
 _OPEN_PATHS = ("/healthz", "/livez", "/sign-in", "/sign-out")
@@ -32,7 +33,7 @@ class TokenCheck:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_open = scope["path"] in _OPEN_PATHS or scope["path"].startswith("/static/")
         try:
-            answer = None if is_open else await self._refusal(Request(scope))
+            answer = None if is_open or is_for_hook(scope) else await self._refusal(Request(scope))
         except HeadraceError as error:
             answer = problem(status_of(error), str(error))
         await (answer or self._app)(scope, receive, send)

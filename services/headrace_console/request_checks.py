@@ -9,8 +9,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from headrace_console.error_responses import problem
+from headrace_console.hooks.route import is_for_hook
 from headrace_console.ports import LOOPBACK
-from headrace_model.limits import BUNDLE_BYTES, MIB, describe_size
+from headrace_model.limits import BUNDLE_BYTES, MIB, WEBHOOK_BYTES, describe_size
 
 BODY_BYTES = MIB
 # A bundle as base64, and the specs.
@@ -34,7 +35,8 @@ class RequestChecks:
         self._hosts = {*LOOPBACK, *(name_in(host) or host for host in hosts)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        limit, received = _LARGER_BODIES.get(scope["path"], BODY_BYTES), 0
+        usual = WEBHOOK_BYTES if is_for_hook(scope) else BODY_BYTES
+        limit, received = _LARGER_BODIES.get(scope["path"], usual), 0
 
         async def receive_within_limit() -> Message:
             nonlocal received
@@ -56,6 +58,14 @@ class RequestChecks:
 
     def _refusal(self, scope: Scope, limit: int) -> Response | None:
         headers = Headers(scope=scope)
+        # Host and Origin are checked for the sake of browsers. A hook trusts only a signature.
+        if not is_for_hook(scope) and (refusal := self._refusal_of_site(scope, headers)):
+            return refusal
+        if int(headers.get("content-length", 0)) > limit:
+            return problem(413, _too_large(limit))
+        return None
+
+    def _refusal_of_site(self, scope: Scope, headers: Headers) -> Response | None:
         host = headers.get("host", "").lower()
         # A name that someone else controls can be pointed at this address. The address cannot.
         if name_in(host) not in (*self._hosts, scope["server"][0]):
@@ -64,8 +74,6 @@ class RequestChecks:
             )
         if _is_from_elsewhere(scope["method"], headers, host):
             return problem(403, "The console refuses requests from pages of another origin.")
-        if int(headers.get("content-length", 0)) > limit:
-            return problem(413, _too_large(limit))
         return None
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import structlog
 
 from headrace.history.local_copy import History
+from headrace_console.hooks.deployed_hooks import DeployedHooks
 from headrace_console.service import Console
 from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
@@ -70,4 +71,5 @@ async def serve(
         work = [announce_and_watch(), services.until_signalled(signals)]
         if console and history:
             work.append(console.serve(installation, history, monitor.respond))
+            work.append(DeployedHooks(installation, history).keep_reporting())
         await services.run_beside(*work)

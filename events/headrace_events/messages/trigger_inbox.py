@@ -43,6 +43,13 @@ class EventRetried(_ToWorkflow, frozen=True):
     event: str
 
 
+class WebhookReceived(_ToWorkflow, frozen=True):
+    """The event of a genuine request, as JSON, for one workflow. It may be a redelivery."""
+
+    source: str
+    event: str
+
+
 class SettledFile(Struct, frozen=True):
     path: str
     size: int

@@ -14,6 +14,7 @@ from headrace_model.address import Address
 from headrace_model.errors import NotFound, Unreachable, listed, suggest
 from headrace_model.graph import Graph
 from headrace_model.states import RunState, TaskState
+from headrace_model.triggers import Webhook
 
 _SHOWN = 8
 _LONGEST_CHAIN = 10
@@ -47,6 +48,12 @@ async def _explain_workflow(
     else:
         for line in _explain_trigger(state) if state else ():
             yield line
+    for source in (await bus.connect()).history.workflow(name).definition.trigger.sources:
+        if isinstance(source, Webhook):
+            yield (
+                f"It hears POST {source.path} on the console, signed the {source.signature!r} way "
+                f"with the secret {source.secret!r}."
+            )
     for backlog in (await bus.connect()).history.backlogs.largest_first(now, name):
         yield f"{name} has {describe_backlog(backlog, now)}."
         if backlog.is_falling_behind and not (state and state.paused_by):

@@ -29,6 +29,7 @@ from headrace_events.messages.trigger_inbox import (
     StartChild,
     StopChild,
     TableAdvanced,
+    WebhookReceived,
 )
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Core, Step, Table
@@ -59,6 +60,7 @@ from headrace_trigger.core import (
     paused_events,
     schedules,
     source_health,
+    webhooks,
 )
 from headrace_trigger.core.pending_events import PendingEvents
 
@@ -69,6 +71,7 @@ TimerEvent: TypeAlias = (
     | operations.ReleaseHeld
     | operations.ListBlobs
     | catching_up.PassOn
+    | webhooks.ForgetDeliveries
 )
 
 SEEN_IDS = Table("seen", bool)
@@ -130,6 +133,8 @@ class Triggers(Core):
                 step.set_timer(f"#{event.request}", step.now, operations.ListBlobs(event))
             case operations.ListBlobs(request):
                 operations.list_blobs(step, request)
+            case webhooks.ForgetDeliveries():
+                webhooks.forget(step, event)
             case _ if definition := self._definition(event.workflow):
                 self._for_workflow(step, definition, event)
             case Request() | EventRetried():
@@ -157,6 +162,8 @@ class Triggers(Core):
                 files.on_remember_only(step, definition.name, new_files, event)
             case TableAdvanced() if isinstance(polled := sources.get(event.source), Polled):
                 cursors.on_advanced(step, definition, polled, event)
+            case WebhookReceived() if event.source in sources:
+                webhooks.on_received(step, definition, event)
             case SourceChecked() if event.source in sources:
                 source_health.on_checked(step, event)
             case Request():

@@ -37,6 +37,8 @@ def label_of(source: Source) -> str:
     match source:
         case triggers.Cron() | triggers.Asset():
             return str(source).partition(" ")[2]
+        case triggers.Webhook():
+            return f"POST {source.path}"
         case triggers.Files(folder, pattern):
             return f"{_short_location(folder)}/{pattern}"
         case triggers.Table():

@@ -1,0 +1,1 @@
+"""Receives webhooks. Only `route.py` imports the web framework."""
