@@ -4,8 +4,8 @@ info:
   title: Headrace
   version: 0.2.0
   description: 'The topics that other programs may use, as Headrace sees them: it receives asset updates
-    and sends the rest. Read with isolation.level=read_committed. Avro records are in single-object encoding,
-    with no schema registry.'
+    and sends the rest. Read with isolation.level=read_committed. Avro records are in single-object encoding.
+    Status and alerts can be sent in Confluent''s framing, and asset updates may use it.'
 servers:
   local:
     host: 127.0.0.1:9092

@@ -41,5 +41,6 @@ PLANNER = Service(
     inputs=(topics.RUN_REQUESTS, topics.TASK_EVENTS),
     make_core=lambda step, partition: Planner(),
     timer_events=TimerEvent,
+    writes_status=True,
     log_message=_log_message,
 )

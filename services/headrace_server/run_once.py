@@ -91,6 +91,7 @@ async def run_once(
             bus=str(folder / "bus"),
             cache_dir=str(folder),
             partitions=1,
+            status_format="avro",  # nobody else reads this bus
             queues=(EVERY_QUEUE,),
             log_level="error",
         )

@@ -10,9 +10,10 @@ import structlog
 from headrace.history.local_copy import History
 from headrace_console.hooks.deployed_hooks import DeployedHooks
 from headrace_console.service import Console
-from headrace_events.config.settings import Settings
+from headrace_events.config.settings import NO_REGISTRY, Settings
 from headrace_events.installation.installation import connect
 from headrace_events.system.aio import run_together
+from headrace_model.errors import UsageError
 from headrace_server.monitoring.setup import monitoring
 from headrace_server.wiring import Services, stop_signals
 
@@ -32,6 +33,7 @@ async def serve(
     deployer: "Redeployer | None" = None,
 ) -> None:
     """Runs until a signal. `on_ready` gets the bus's address and a description of what runs."""
+    _check_status_format(settings, names)
     async with AsyncExitStack() as stack:
         monitor = stack.enter_context(monitoring(settings, names, host, port))
         console, history, summary = None, None, ", ".join(names)
@@ -73,3 +75,11 @@ async def serve(
             work.append(console.serve(installation, history, monitor.respond))
             work.append(DeployedHooks(installation, history).keep_reporting())
         await services.run_beside(*work)
+
+
+def _check_status_format(settings: Settings, names: Sequence[str]) -> None:
+    needs_registry = settings.status_format == "confluent" and {"trigger", "planner"} & {*names}
+    if needs_registry and settings.schema_registry in (None, NO_REGISTRY):
+        raise UsageError(
+            'status_format = "confluent" needs a schema registry. Set schema_registry to its URL.'
+        )

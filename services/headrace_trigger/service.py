@@ -28,6 +28,7 @@ def trigger_service(installation: Installation) -> Service:
         timer_events=TimerEvent,
         broadcast=topics.DEPLOYMENTS,
         batch_entries=10_000,  # schedules tend to fall due all at once
+        writes_status=True,
         log_message=_log_message,
         background_task=keep_watchers,
     )

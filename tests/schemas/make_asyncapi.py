@@ -14,7 +14,8 @@ ALSO_JSON = ("AssetUpdate", "RunStatus", "TaskStatus", "Alert")
 DESCRIPTION = (
     "The topics that other programs may use, as Headrace sees them: it receives asset updates and "
     "sends the rest. Read with isolation.level=read_committed. Avro records are in single-object "
-    "encoding, with no schema registry."
+    "encoding. Status and alerts can be sent in Confluent's framing"
+    ", and asset updates may use it."
 )
 _JSON_TYPES = {"string": "string", "long": "integer", "boolean": "boolean", "null": "null"}
 

@@ -19,7 +19,7 @@ class Registry(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}{PATH}"
         self.schemas, self.subjects, self.paths = [], {}, []
         self.is_down, self.authorization = False, None
-        self.lock = threading.Lock()
+        self.lock = threading.Condition()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
@@ -32,6 +32,10 @@ class Registry(ThreadingHTTPServer):
     def client(self):
         """Confluent's own, for its serializers."""
         return SchemaRegistryClient({"url": self.url})
+
+    def wait_for_requests(self, count):
+        with self.lock:
+            assert self.lock.wait_for(lambda: len(self.paths) >= count, 120)
 
     def add(self, subject, schema, kind="AVRO", references=()):
         entry = {"schema": schema, "references": list(references)}
@@ -69,13 +73,14 @@ class Registry(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def respond(self):
         server, sent = self.server, self.rfile.read(int(self.headers.get("content-length", 0)))
-        server.paths.append(path := urlsplit(self.path).path)
-        if server.is_down:
-            status, answer = 500, {"error_code": 50001, "message": "Error in the backend store"}
-        elif server.authorization not in (None, self.headers.get("authorization")):
-            status, answer = 401, {"error_code": 401, "message": "Unauthorized"}
-        else:
-            with server.lock:
+        with server.lock:
+            server.paths.append(path := urlsplit(self.path).path)
+            server.lock.notify_all()
+            if server.is_down:
+                status, answer = 500, {"error_code": 50001, "message": "Error in the backend store"}
+            elif server.authorization not in (None, self.headers.get("authorization")):
+                status, answer = 401, {"error_code": 401, "message": "Unauthorized"}
+            else:
                 status, answer = server.answer(path, sent and json.loads(sent))
         body = json.dumps(answer).encode()
         self.send_response(status)

@@ -1,4 +1,7 @@
-"""Messages to bytes and back: Avro single-object encoding, with CloudEvents headers."""
+"""Messages to bytes and back: Avro single-object encoding, with CloudEvents headers.
+
+Public messages may also be JSON, or in Confluent's framing, which is read with no registry.
+"""
 
 import io
 import json
@@ -15,6 +18,7 @@ import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from headrace_events.codec.avro_writer import Write, writer_of
+from headrace_events.codec.registered_schemas import VALUE_SCHEMA_HEADER, SchemaId, frame, unframe
 from headrace_events.messages import (  # noqa: F401
     attempts,
     notifier_inbox,
@@ -31,9 +35,10 @@ from headrace_events.messages.public import Alert, AssetUpdate, RunStatus, TaskS
 from headrace_events.records import Delivery, Headers
 from headrace_model.errors import BadValue, NewerFormat
 
+FINGERPRINT_HEADER = "headrace_schema"
 _MARKER = b"\xc3\x01"
 _HEADER_BYTES = len(_MARKER) + 8
-_JSON_TYPES: dict[str, type[Message]] = {
+PUBLIC_TYPES: dict[str, type[Message]] = {
     kind.topic.name: kind for kind in (AssetUpdate, RunStatus, TaskStatus, Alert)
 }
 
@@ -44,6 +49,7 @@ class _Schema(NamedTuple):
     parsed: Any
     named: dict[str, Any]
     stored_as: type[StoredTaskReady] | None
+    text: str
 
 
 @cache
@@ -52,13 +58,13 @@ def _schemas() -> tuple[dict[type[Message], _Schema], dict[bytes, _Schema]]:
     files = [file for file in resources.files("headrace_schemas").iterdir() if ".avsc" in file.name]
     schemas = []
     for file in sorted(files, key=lambda file: int(file.name.split(".")[1].removeprefix("v"))):
-        schema = json.loads(file.read_bytes())
+        schema = json.loads(text := file.read_text("utf-8"))
         # fastavro's hex digits are already in the little-endian order that the header wants.
         crc = bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
         kind = MESSAGE_TYPES[schema["name"]]
         named: dict[str, Any] = {}
         parsed = fastavro.parse_schema(schema, named)
-        schemas.append(_Schema(kind, _MARKER + crc, parsed, named, STORED_AS.get(file.name)))
+        schemas.append(_Schema(kind, _MARKER + crc, parsed, named, STORED_AS.get(file.name), text))
     return {each.kind: each for each in schemas}, {each.header: each for each in schemas}
 
 
@@ -71,6 +77,16 @@ def _writer_of(kind: type[Message]) -> tuple[bytes, Write]:
 def to_avro(message: Message) -> bytes:
     header, write = _writer_of(type(message))
     return header + write(message)
+
+
+def text_of(kind: type[Message]) -> str:
+    return _schemas()[0][kind].text
+
+
+def to_confluent(message: Message, id: int) -> tuple[bytes, Headers]:
+    """The header names the schema for our own readers, as the id does for all others."""
+    header, write = _writer_of(type(message))
+    return frame(id, write(message)), [(FINGERPRINT_HEADER, header[len(_MARKER) :].hex().encode())]
 
 
 def to_json(message: Message) -> bytes:
@@ -111,25 +127,65 @@ def decode(delivery: Delivery, *, check_field_names: bool = True) -> Message:
     topic, value = delivery.partition.topic, delivery.value
     if not value:
         raise BadValue("The record has no value.")
-    if not value.startswith(_MARKER):
-        if topic not in _JSON_TYPES:
-            raise BadValue("The record is not Avro in single-object encoding.")
-        return _from_json(value, _JSON_TYPES[topic], check_field_names)
-    schema = _schemas()[1].get(value[:_HEADER_BYTES])
+    if value.startswith(_MARKER):
+        header, body = value[:_HEADER_BYTES], value[_HEADER_BYTES:]
+    elif topic not in PUBLIC_TYPES:
+        raise BadValue("The record is not Avro in single-object encoding.")
+    elif not (framed := framed_avro(delivery)):
+        return _from_json(_unframed(delivery)[1], PUBLIC_TYPES[topic], check_field_names)
+    elif topic == AssetUpdate.topic.name:
+        return _framed_update(framed[1])
+    else:
+        header, body = _named_header(delivery), framed[1]
+    schema = _schemas()[1].get(header)
     if schema is None:
-        unknown = f"has the unknown Avro schema fingerprint {value[2:_HEADER_BYTES].hex()}"
+        unknown = f"has the unknown Avro schema fingerprint {header[len(_MARKER) :].hex()}"
         if topic == AssetUpdate.topic.name:
             raise BadValue(f"The record {unknown}. Use the AssetUpdate schema as is, or JSON.")
         raise NewerFormat(f"A record on {topic} {unknown}: a newer Headrace wrote it. Upgrade.")
     if schema.kind.topic.name != topic:
         raise BadValue(f"A {schema.kind.__name__} does not belong on {topic}.")
     try:
-        fields = fastavro.schemaless_reader(io.BytesIO(value[_HEADER_BYTES:]), schema.parsed, None)
+        fields = fastavro.schemaless_reader(io.BytesIO(body), schema.parsed, None)
         if schema.stored_as:
             return msgspec.convert(fields, schema.stored_as).converted()
         return msgspec.convert(fields, schema.kind)
     except Exception as error:  # fastavro raises whatever the garbage happens to cause
         raise BadValue(f"The record is not a valid {schema.kind.__name__}: {error!r}") from None
+
+
+def framed_avro(delivery: Delivery) -> tuple[SchemaId, bytes] | None:
+    """The id and the body of an Avro record in Confluent's framing."""
+    id, body = _unframed(delivery)
+    # Every public schema starts with a text's length, and "{" would be a negative one.
+    return None if id is None or body.startswith((b"{", _MARKER)) else (id, body)
+
+
+def _unframed(delivery: Delivery) -> tuple[SchemaId | None, bytes]:
+    value = delivery.value or b""
+    if value.startswith((b"\x00{", b"\x00\x00\x00{\x00\x00\x00")):  # JSON in UTF-16 or UTF-32
+        return None, value
+    return unframe(value, dict(delivery.headers).get(VALUE_SCHEMA_HEADER)) or (None, value)
+
+
+def _named_header(delivery: Delivery) -> bytes:
+    try:
+        return _MARKER + bytes.fromhex(dict(delivery.headers)[FINGERPRINT_HEADER].decode())
+    except (KeyError, ValueError, AttributeError):
+        raise BadValue(f"The record lacks the header {FINGERPRINT_HEADER}.") from None
+
+
+def _framed_update(body: bytes) -> AssetUpdate:
+    """By our schema. The trigger service checks that against the record's own."""
+    stream = io.BytesIO(body)
+    with suppress(Exception):  # fastavro raises whatever the garbage happens to cause
+        fields = fastavro.schemaless_reader(stream, _schemas()[0][AssetUpdate].parsed, None)
+        if stream.tell() == len(body):
+            return msgspec.convert(fields, AssetUpdate)
+    raise BadValue(
+        "The record is in Confluent's framing, but is not an AssetUpdate. "
+        "Use the AssetUpdate schema as is, or JSON."
+    )
 
 
 def decode_public(

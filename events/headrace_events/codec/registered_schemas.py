@@ -17,10 +17,12 @@ from headrace_model.errors import BadValue
 
 SchemaId: TypeAlias = int | UUID
 BodyReader: TypeAlias = Callable[[bytes], Any]  # raises BadValue
-# That a schema is missing is noted apart for keys (True), which need it less than values do.
+# A missing schema is noted with whether it was optional, as it is for a key but not for a value.
 SchemaKey: TypeAlias = SchemaId | tuple[SchemaId, bool]
 Schemas: TypeAlias = Mapping[SchemaKey, BodyReader]
 
+KEY_SCHEMA_HEADER = "__key_schema_id"
+VALUE_SCHEMA_HEADER = "__value_schema_id"
 _ID_END = 5
 _GUID_END = 17
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}

@@ -83,7 +83,7 @@ class SchemaRegistry:
         id = needed.id
         if self._url in (None, NO_REGISTRY):
             lack = f"A record needs the schema {id} from a schema registry, and none is set."
-            if self._url is None and not needed.is_for_key:
+            if self._url is None and not needed.is_optional:
                 raise Unreachable(
                     f"{lack} Set schema_registry to its URL for the trigger service, or to "
                     f"{NO_REGISTRY!r} to make such records dead letters."
@@ -100,7 +100,7 @@ class SchemaRegistry:
                 f"The schema {id}, which a record needs, is missing or incomplete. {error} "
                 "Check that schema_registry is the registry that the producer uses."
             )
-            if not needed.is_for_key and self._may_be_the_wrong_registry():
+            if not needed.is_optional and self._may_be_the_wrong_registry():
                 raise Unreachable(reason) from None
             return self._note_missing(needed, reason)
         self._has_known_a_schema = True
@@ -121,7 +121,7 @@ class SchemaRegistry:
     def _note_missing(self, needed: SchemaNeeded, reason: str) -> None:
         if not self._missing:
             self._missing_since = time.monotonic()
-        self._missing.add(key := (needed.id, needed.is_for_key))
+        self._missing.add(key := (needed.id, needed.is_optional))
         self._schemas.put(key, refusing(reason))
 
     async def _follow(

@@ -10,12 +10,16 @@ from typing import Any
 import msgspec
 
 from headrace_events.codec import connect_json
-from headrace_events.codec.registered_schemas import SchemaId, Schemas, unframe
+from headrace_events.codec.registered_schemas import (
+    KEY_SCHEMA_HEADER,
+    VALUE_SCHEMA_HEADER,
+    SchemaId,
+    Schemas,
+    unframe,
+)
 from headrace_model import values
 from headrace_model.errors import BadValue
 
-VALUE_SCHEMA_HEADER = "__value_schema_id"
-_KEY_SCHEMA_HEADER = "__key_schema_id"
 _GLUE = (b"\x03\x00", b"\x03\x05")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 # A log line such as "[INFO] started" or "[2026-01-01] started" is text.
@@ -35,9 +39,9 @@ class UserRecord(msgspec.Struct, frozen=True, gc=False):
 class SchemaNeeded(Exception):
     """Give this to `SchemaRegistry.fetch`, and decode the record again."""
 
-    def __init__(self, id: SchemaId, *, is_for_key: bool) -> None:
+    def __init__(self, id: SchemaId, *, is_optional: bool) -> None:
         self.id = id
-        self.is_for_key = is_for_key
+        self.is_optional = is_optional  # if so, only an outage is worth waiting for
 
 
 def decode_record(
@@ -48,7 +52,7 @@ def decode_record(
 ) -> UserRecord:
     """Raises SchemaNeeded, or BadValue for a record that can never be read."""
     raw_headers = dict(headers)
-    key_schema = raw_headers.pop(_KEY_SCHEMA_HEADER, None)
+    key_schema = raw_headers.pop(KEY_SCHEMA_HEADER, None)
     value_schema = raw_headers.pop(VALUE_SCHEMA_HEADER, None)
     texts = {
         name: None if raw is None else raw.decode(errors="backslashreplace")
@@ -115,7 +119,7 @@ def _as_text(raw: bytes) -> str | None:
 
 def _read_framed(id: SchemaId, body: bytes, schemas: Schemas, *, is_key: bool = False) -> Any:
     if (read := schemas.get(id) or schemas.get((id, is_key))) is None:
-        raise SchemaNeeded(id, is_for_key=is_key)
+        raise SchemaNeeded(id, is_optional=is_key)
     return read(body)
 
 

@@ -58,7 +58,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     cache_dir: str | None = None
     secrets_dir: str | None = None
     lease: timedelta = timedelta(seconds=30)
-    status_format: Literal["avro", "json"] = "avro"
+    status_format: Literal["avro", "json", "confluent"] = "avro"
     schema_registry: str | None = None
     project: str | None = None
     include: tuple[str, ...] = ()

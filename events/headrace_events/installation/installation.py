@@ -4,7 +4,7 @@ import secrets
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from headrace_events.codec import encoding
 from headrace_events.config.settings import Settings
 from headrace_events.installation.blobs import Blobs
 from headrace_events.installation.compacted_topic import CompactedTopic
+from headrace_events.installation.registered_formats import RegisteredFormats
 from headrace_events.installation.tokens import tokens_in
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import VariableSet
@@ -54,6 +55,10 @@ class Installation:
         self._route = lru_cache(_CACHED_ROUTES)(self._find_route)
         self._just_encoded = BoundedCache[bytes, Message](_CACHED_MESSAGES)
 
+    @cached_property
+    def formats(self) -> RegisteredFormats:
+        return RegisteredFormats(self.settings)
+
     def now(self) -> datetime:
         """The services' one clock, which the simulation replaces."""
         return datetime.now(UTC)
@@ -89,7 +94,12 @@ class Installation:
 
     def record(self, message: Message) -> Record:
         partition, key = self._route(message.topic.name, message.record_key)
-        if self.settings.status_format == "json" and partition.topic in _STATUS_TOPICS:
+        status_format = self.settings.status_format if partition.topic in _STATUS_TOPICS else None
+        if status_format == "confluent":
+            value, named = encoding.to_confluent(message, self.formats.ids[type(message)])
+            headers = encoding.headers(message, self._source, "application/avro")
+            return Record(partition, key, value, [*headers, *named])
+        if status_format == "json":
             value, content_type = encoding.to_json(message), "application/json"
         else:
             value, content_type = encoding.to_avro(message), "application/avro"

@@ -16,7 +16,7 @@ from headrace_events.bus.interface import Owner, Reader
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Request
-from headrace_events.messages.public import DeadLetter
+from headrace_events.messages.public import AssetUpdate, DeadLetter
 from headrace_events.processor.state_machine import StateMachine
 from headrace_events.processor.step import SOON, BlobsNeeded, Core, Origin, Step
 from headrace_events.records import Delivery, Partition, Positions
@@ -49,6 +49,7 @@ class Service:
     batch_entries: int = 2000
     # For a service that nothing waits on: how long it lets input gather between batches.
     linger_seconds: float = 0
+    writes_status: bool = False
     # Called with each committed message.
     log_message: Callable[[FilteringBoundLogger, Message], None] = lambda log, message: None
     # I/O that runs for as long as the partition is owned. It sets the processor's `is_ready`.
@@ -192,8 +193,13 @@ class Processor:
                 origin = Origin(delivery.partition, delivery.offset, delivery.appended_at)
                 try:
                     event = self.installation.decode(delivery)
+                    if type(event) is AssetUpdate:
+                        await self.installation.formats.check(delivery, event)
                 except BadValue as error:
                     await self._dead_letter(delivery.value, str(error), origin)
+                except Unreachable:  # the schema registry, so what came before need not wait
+                    await self._commit()
+                    raise
                 else:
                     await self._handle(event, delivery.value, origin)
             self._handled[delivery.partition] = delivery.offset + 1

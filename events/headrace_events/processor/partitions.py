@@ -36,6 +36,8 @@ async def run_service(
             ready.set()
 
     async def process(number: int, log: FilteringBoundLogger) -> None:
+        if service.writes_status:
+            await installation.formats.register()
         changelog = Partition(service.changelog.name, number)
         async with (
             bus.own(changelog, installation.cache_folder()) as owner,

@@ -89,7 +89,7 @@ async def updates_of(installation: Installation, asset: str) -> bytes:
     records = list(heapq.merge(*by_partition.values(), key=lambda each: each[0].appended_at))
     refused = set()
     # Most runners never need the permission to read dead letters.
-    if any(_is_misnamed(delivery) for delivery, _ in records):
+    if any(_may_be_refused(delivery) for delivery, _ in records):
         async for _, letter in installation.read_whole(topics.DEAD_LETTERS):
             if isinstance(letter, DeadLetter):
                 refused.add(asset_updates.refused_record(letter))
@@ -104,9 +104,9 @@ async def updates_of(installation: Installation, asset: str) -> bytes:
     return msgspec.json.encode(sorted(events.values(), key=lambda event: event.time))
 
 
-def _is_misnamed(delivery: Delivery) -> bool:
+def _may_be_refused(delivery: Delivery) -> bool:
     try:
         encoding.decode(delivery)
     except BadValue:
         return True
-    return False
+    return encoding.framed_avro(delivery) is not None
