@@ -66,6 +66,8 @@ class Evaluator:
                 values[name] = _checked(name, evaluate(event), declared)
             except _FAILURES as problem:
                 raise _failure(f"params({name}={text!r})", problem, event) from None
+        if len(values) > 1:
+            to_json(values, "The set of parameters", limits.PARAMS_BYTES)
         return values
 
 

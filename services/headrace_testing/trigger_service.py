@@ -13,7 +13,6 @@ from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.replies import TriggerState
 from headrace_events.messages.storage import Deployment
 from headrace_events.messages.trigger_inbox import (
-    CatchUp,
     EventRetried,
     EventRouted,
     SourceCaughtUp,
@@ -23,6 +22,7 @@ from headrace_model.triggers import FOR_WAITS, Asset
 from headrace_testing.driver import Driver
 from headrace_testing.fed_events import Arrival
 from headrace_trigger.core import operations
+from headrace_trigger.core.catching_up import ASKED
 from headrace_trigger.core.triggers import TimerEvent, Triggers
 
 
@@ -44,12 +44,7 @@ class TriggerService:
         return min(filter(None, (arrival, self._driver.next_due)), default=None)
 
     def send(self, message: Message) -> list[Message]:
-        messages = self._driver.send(message)
-        if isinstance(message, CatchUp):  # as a watcher would, which here is never behind
-            for source in self._definitions[message.workflow].trigger.sources:
-                report = SourceCaughtUp(message.workflow, str(source), self._driver.now)
-                messages += self._driver.send(report)
-        return messages
+        return self._driver.send(message) + answer_as_watchers(self._driver)
 
     def tell_listeners(self, update: AssetUpdate) -> list[Message]:
         """What a task updates starts no run, but may end a wait."""
@@ -74,8 +69,17 @@ class TriggerService:
                 for read in map(str, each.trigger.sources):
                     if read.removesuffix(FOR_WAITS) == source:
                         messages += self._driver.feed(EventRouted(name, read, json))
-        return messages + self._driver.settle()
+        return messages + self._driver.settle() + answer_as_watchers(self._driver)
 
     def state_of(self, workflow: str) -> TriggerState:
         step = Step(self._driver.machine, self._driver.now)
         return operations.state_of(step, self._definitions[workflow], with_events=False)
+
+
+def answer_as_watchers(driver: Driver) -> list[Message]:
+    """Tell the core, wherever it has asked, that the source is read up to now."""
+    messages = []
+    for row in dict(Step(driver.machine, driver.now).scan(ASKED)):
+        workflow, _, source = row.partition("/")
+        messages += driver.send(SourceCaughtUp(workflow, source, driver.now))
+    return messages

@@ -28,8 +28,8 @@ class Triggering:
         if on is not None:
             self.deploy(on, **options)
 
-    def deployment(self, on, name="flow", project="project", **options):
-        spec = build(workflow(lambda: empty(), name=name, on=on, **options))
+    def deployment(self, on, name="flow", project="project", body=lambda: empty(), **options):
+        spec = build(workflow(body, name=name, on=on, **options))
         definition = Definition(name, Release("v", NULL, BUNDLE), spec.trigger, relations_of(spec))
         packed = self.driver.pack(msgspec.json.encode([definition]))
         return Deployment("id", self.driver.now, project, True, "/src", packed, (self.offset,))

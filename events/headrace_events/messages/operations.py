@@ -190,6 +190,10 @@ class AskTrigger(_TriggerRequest, frozen=True):
     with_events: bool = False
 
 
+class AskPending(_TriggerRequest, frozen=True):
+    """Which events of this workflow are pending?"""
+
+
 class AskTriggerBlobs(_TriggerRequest, frozen=True):
     """Which blobs does this partition still need? Answered once its inputs are read up to now."""
 

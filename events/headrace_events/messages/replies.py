@@ -7,14 +7,28 @@ from msgspec import Struct
 from headrace_events.messages.work import Event
 
 
+class SideState(Struct, frozen=True, omit_defaults=True):
+    """What one side of a trigger formula has done with its events."""
+
+    name: str
+    passed_over: int = 0  # by its filter. This and the next count from the deploy of its rules
+    failed: int = 0  # and became dead letters
+    open_batches: int = 0
+    in_batches: int = 0
+    next_close: datetime | None = None  # no batch closes by time before this
+    unmatched: int = 0  # events that wait for another side of &
+    unmatched_keys: int = 0
+
+
 class TriggerState(Struct, frozen=True):
     workflow: str
     paused_by: str | None
-    pending: int  # batches of events: one update, one tick, or files that settled together
+    pending: int  # events. Files that settled together count as one
     missing: list[str]
     errors: dict[str, str]
     next_tick: datetime | None
-    events: list[Event] = []
+    events: list[Event] = []  # only some, if many are pending
+    sides: list[SideState] = []
 
 
 class RunnerState(Struct, frozen=True):

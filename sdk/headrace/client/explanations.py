@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from itertools import islice
 
 from headrace.client.bus.backend import BusBackend
+from headrace.client.trigger_sides import describe_side
 from headrace.history.backlogs import describe_backlog, schedule_warning
 from headrace.history.runs import RunFilter
 from headrace_events.messages.public import RunStatus, TaskStatus
@@ -178,9 +179,15 @@ def _explain_trigger(state: TriggerState) -> list[str]:
         lines.append(f"{name} waits for: {', '.join(state.missing)}.")
     elif not state.paused_by:
         lines.append(f"{name} has no trigger, so it runs only when it is started.")
-    lines += [f"Pending: {_describe_event(each)}." for each in state.events[:_SHOWN]]
-    if len(state.events) > _SHOWN:
-        lines.append(f"And {len(state.events) - _SHOWN:,} more. Run: headrace pending {name}")
+    for side in state.sides:
+        if facts := describe_side(side):
+            lines.append(f"{side.name}: {'; '.join(facts)}.")
+    if any(side.failed for side in state.sides):
+        lines.append("To see why an event failed, run: headrace dead-letters")
+    shown = state.events[:_SHOWN]
+    lines += [f"Pending: {_describe_event(each)}." for each in shown]
+    if more := max(state.pending, len(state.events)) - len(shown):
+        lines.append(f"And {more:,} more. Run: headrace pending {name}")
     if state.next_tick:
         lines.append(f"Its next tick is at {state.next_tick.isoformat()}.")
     return lines
@@ -246,6 +253,9 @@ def _describe_event(event: Event) -> str:
         case "asset":
             origin = f"run {event.run_id}" if event.run_id else "outside"
             return f"the update {event.id} of the asset {event.name}{part}, from {origin}"
+        case "topic" | "webhook":
+            key = f", with the key {event.key}" if event.key else ""
+            return f"the event {event.id} of the {event.kind} {event.name}{key}"
         case "run":
             return f"the end of run {event.run_id} of {event.name}"
         case "parent":

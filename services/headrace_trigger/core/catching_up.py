@@ -15,7 +15,15 @@ from headrace_events.messages.runs import CaughtUp, SourceDropped
 from headrace_events.messages.trigger_inbox import CatchUp, SourceCaughtUp
 from headrace_events.processor.step import Step, Table
 from headrace_events.topics import partition_of
-from headrace_model.triggers import Asset, Source, Trigger, Webhook, leaf_name, listened_source
+from headrace_model.triggers import (
+    Asset,
+    Source,
+    Topic,
+    Trigger,
+    Webhook,
+    leaf_name,
+    listened_source,
+)
 
 
 class PassOn(Struct, frozen=True, tag=True):
@@ -50,14 +58,28 @@ def pass_on(step: Step, definition: Definition | None, asked: CatchUp) -> None:
 
 
 def on_watcher_caught_up(step: Step, report: SourceCaughtUp) -> None:
+    for leaf in take_answered(step, report):
+        step.emit(CaughtUp(report.workflow, leaf, report.until))
+
+
+def ask_watcher(step: Step, workflow: str, source: str, leaf: str, until: datetime) -> None:
+    """An earlier question stands, or a watcher that is far behind would never answer."""
+    row = f"{workflow}/{source}"
+    step.put(ASKED, row, {leaf: until} | (step.get(ASKED, row) or {}))
+
+
+def take_answered(step: Step, report: SourceCaughtUp) -> list[str]:
     row = f"{report.workflow}/{report.source}"
-    for leaf, until in (step.get(ASKED, row) or {}).items():
-        if until <= report.until:
-            step.emit(CaughtUp(report.workflow, leaf, report.until))
-            _forget(step, row, leaf)
+    leaves = [leaf for leaf, until in (step.get(ASKED, row) or {}).items() if until <= report.until]
+    for leaf in leaves:
+        _forget(step, row, leaf)
+    return leaves
 
 
 def on_deploy(step: Step, workflow: str, old: Trigger, new: Trigger) -> None:
+    for leaf in old.leaves:
+        if isinstance(leaf, Topic) and leaf_name(leaf) not in map(leaf_name, new.leaves):
+            _forget(step, f"{workflow}/{leaf}", leaf_name(leaf))
     kept = _leaves(new)
     for name, leaf in _leaves(old).items():
         if name not in kept:

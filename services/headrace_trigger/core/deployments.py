@@ -17,8 +17,10 @@ from headrace_trigger.core import (
     continuous,
     deadlines,
     operations,
+    rule_changes,
     schedules,
     source_health,
+    waiting_events,
 )
 from headrace_trigger.core.cursors import CURSORS
 from headrace_trigger.core.files import ARRIVALS, PARTS
@@ -69,7 +71,16 @@ def apply_changes(
     catching_up.on_deploy(step, name, old, new)
     if old.deadline != new.deadline:
         deadlines.arm(step, after, deployment.time)
-    if old.on and old.on != new.on:
+    if (old.on and old.on != new.on) or (is_removed and step.get(rule_changes.CHANGES, name)):
+        _adopt_formula(step, old, after, is_removed=is_removed)
+
+
+def _adopt_formula(step: Step, old: Trigger, after: Definition, *, is_removed: bool) -> None:
+    if is_removed:
+        waiting_events.discard(step, after, lambda _: True, "A deploy removed the workflow.")
+    if rule_changes.on_deploy(step, after, old):
+        operations.hold_and_release(step, after.name)
+    else:
         PendingEvents(step, after).adopt_formula()
 
 

@@ -1,18 +1,44 @@
 """Takes the events that were read from a source, and applies the rules of each leaf over it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import TypeAlias
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.work import Event
-from headrace_events.processor.step import Step
+from headrace_events.processor.step import Step, Table
 from headrace_model.errors import BadValue
 from headrace_model.event_rules import Evaluator
-from headrace_model.triggers import leaf_name
+from headrace_model.names import derive_id
+from headrace_model.triggers import Rules, leaf_name, rules_of
 from headrace_trigger.core import listening, paused_events
+from headrace_trigger.core.batching import OpenBatches
 from headrace_trigger.core.failed_events import dead_letter
 from headrace_trigger.core.pending_events import PendingEvents
+
+
+class Counts(Struct, frozen=True):
+    """Of a leaf's events, since its rules were deployed."""
+
+    passed_over: int = 0
+    failed: int = 0
+
+
+COUNTS = Table("rule-counts", Counts)  # workflow/leaf
+_NO_RULES = Rules()
+
+
+class _Side:
+    def __init__(self, name: str, rules: Rules) -> None:
+        self.name, self.rules, self.evaluator = name, rules, Evaluator(rules)
+        self.passed_over = self.failed = 0
+
+
+_Taker: TypeAlias = tuple[_Side, str | None, object]  # with the event's key and parameters
 
 
 def offer(step: Step, definition: Definition, source: str, events: Sequence[Event]) -> None:
@@ -25,18 +51,76 @@ def offer(step: Step, definition: Definition, source: str, events: Sequence[Even
         take(step, definition, source, events)
 
 
-def take(step: Step, definition: Definition, source: str, events: Sequence[Event]) -> None:
+def take(
+    step: Step,
+    definition: Definition,
+    source: str,
+    events: Sequence[Event],
+    only: Collection[str] | None = None,
+) -> None:
+    """Apply the rules now, whatever is held. `only` names the leaves to apply, if not all."""
     pending = PendingEvents(step, definition)
-    leaves = [
-        (leaf_name(leaf), Evaluator(getattr(leaf, "rules", None)))
-        for leaf in definition.trigger.leaves
-        if str(leaf) == source
-    ]
+    leaves = {leaf_name(it): rules_of(it) for it in definition.trigger.leaves if str(it) == source}
+    if leaves == {source: _NO_RULES} and only is None:
+        return pending.add_each(source, events)
+    sides = [_Side(name, rules) for name, rules in leaves.items() if only is None or name in only]
+    taken = _sort_out(step, definition, source, events, sides, pending.joined)
+    for side in sides:
+        if side.rules.batching:
+            own = [event for taker, event in taken if taker is side]
+            OpenBatches(step, definition, side.name, side.rules.batching).add(own)
+        if side.passed_over or side.failed:
+            row = counts_key(definition.name, side.name)
+            old = step.get(COUNTS, row) or Counts()
+            step.put(
+                COUNTS, row, Counts(old.passed_over + side.passed_over, old.failed + side.failed)
+            )
+    # Not leaf by leaf, so that a key's runs are requested in the order of its events.
+    for side, run in groupby(taken, key=itemgetter(0)):
+        if not side.rules.batching:
+            pending.add_each(side.name, [event for _, event in run])
+    return None
+
+
+def _sort_out(
+    step: Step,
+    definition: Definition,
+    source: str,
+    events: Sequence[Event],
+    sides: Sequence[_Side],
+    joined: Collection[str],
+) -> list[tuple[_Side, Event]]:
+    """Each event, with its key, for each side that takes it."""
+    taken, declared = [], definition.trigger.params
     for event in events:
-        try:
-            taken = [(name, rules.key_of(event)) for name, rules in leaves if rules.takes(event)]
-        except BadValue as problem:
-            dead_letter(step, definition.name, source, event, str(problem))
-            continue
-        for name, key in taken:
-            pending.add(name, [replace(event, key=key)])
+        takers: list[_Taker] = []
+        for side in sides:
+            rules = side.evaluator
+            try:
+                if rules.takes(event):
+                    takers.append((side, rules.key_of(event), rules.params_of(event, declared)))
+                else:
+                    side.passed_over += 1
+            except BadValue as problem:
+                # No side takes it, so that a replay gives it to each of them once.
+                dead_letter(step, definition.name, source, event, str(problem))
+                side.failed += 1
+                break
+        else:
+            for side, key, _ in _distinct(takers, joined) if len(takers) > 1 else takers:
+                taken.append((side, event if key == event.key else replace(event, key=key)))
+    return taken
+
+
+def _distinct(takers: Sequence[_Taker], joined: Collection[str]) -> Iterator[_Taker]:
+    """Sides of `|` that would do the same with an event do it once."""
+    outcomes = []
+    for side, key, params in takers:
+        outcome = side.name if side.name in joined else (key, params, side.rules.batching)
+        if outcome not in outcomes:
+            outcomes.append(outcome)
+            yield side, key, params
+
+
+def counts_key(workflow: str, leaf: str) -> str:
+    return f"{workflow}/{derive_id(leaf)}"

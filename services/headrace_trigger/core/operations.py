@@ -1,13 +1,14 @@
 """What people ask of a workflow's triggers: pause, resume, what is pending, and to discard it."""
 
 from collections.abc import Callable
+from itertools import chain
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.operations import (
+    AskPending,
     AskTriggerBlobs,
     DiscardEvents,
     DiscardQueued,
@@ -19,20 +20,34 @@ from headrace_events.messages.replies import TriggerState
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import SOON, Step
 from headrace_model.errors import BadValue
+from headrace_model.limits import KIB
 from headrace_model.times import tick_after
 from headrace_model.triggers import Files
-from headrace_trigger.core import continuous, files, intake, schedules, source_health
+from headrace_trigger.core import (
+    batching,
+    continuous,
+    event_groups,
+    files,
+    intake,
+    rule_changes,
+    schedules,
+    source_health,
+    waiting_events,
+)
 from headrace_trigger.core.paused_events import (
     HELD,
     PAUSES,
-    HeldEvents,
     Pause,
     held_key,
     paused_by,
     tell_planner,
+    to_hold,
 )
 from headrace_trigger.core.pending_events import BATCHES, CONSUMED, PendingEvents
-from headrace_trigger.core.run_requests import request_run, unpack_events
+from headrace_trigger.core.run_requests import request_run, skip_events, unpack_events
+
+# How much of the pending events goes with a trigger's state, which the console asks for often.
+_SAMPLE_BYTES = 128 * KIB
 
 
 class ReleaseHeld(Struct, frozen=True, tag="Release"):
@@ -52,6 +67,8 @@ def on_request(step: Step, definition: Definition, request: Request) -> None:
             _set_paused(step, request)
         case DiscardEvents():
             _discard(step, definition, request)
+        case AskPending():
+            step.reply(request, _pending_events(step, definition))
 
 
 def _set_paused(step: Step, request: SetPaused) -> None:
@@ -65,22 +82,32 @@ def _set_paused(step: Step, request: SetPaused) -> None:
     step.reply(request)
 
 
+def hold_and_release(step: Step, workflow: str) -> None:
+    """Hold new events until `release` has done what a deploy left for it."""
+    step.put(PAUSES, workflow, step.get(PAUSES, workflow) or Pause(None))
+    step.set_timer(f"{workflow}/release", SOON, ReleaseHeld(workflow))
+
+
 def release(step: Step, definition: Definition) -> None:
     name = definition.name
     pause = step.get(PAUSES, name)
     if pause is None or pause.paused_by:
         return
+    if rule_changes.carry_on(step, definition):
+        step.set_timer(f"{name}/release", SOON, ReleaseHeld(name))
+        return
     if pause.head == pause.tail:
         step.delete(PAUSES, name)
         # A deploy during the pause may have changed the formula.
         PendingEvents(step, definition).adopt_formula()
+        batching.rearm(step, definition)
         return
     step.put(PAUSES, name, replace(pause, head=pause.head + 1))
     step.set_timer(f"{name}/release", SOON, ReleaseHeld(name))
     if held := step.get(HELD, held_key(name, pause.head)):  # unless it was discarded
         step.delete(HELD, held_key(name, pause.head))
         events = unpack_events(step, [held.events])
-        source = next((it for it in definition.trigger.sources if str(it) == held.source), None)
+        source = next((it for it in definition.trigger.leaves if str(it) == held.source), None)
         if isinstance(source, Files):  # these arrived together, for one run
             PendingEvents(step, definition).add(held.source, events)
         elif source:
@@ -100,12 +127,13 @@ def _discard(step: Step, definition: Definition, request: DiscardEvents) -> None
     def should_drop(event: Event) -> bool:
         return is_selected(event) and event.kind != continuous.KIND
 
-    selected = list(filter(is_selected, _pending_events(step, definition)))
+    selected = list(filter(is_selected, _pending_events(step, definition))) if chosen else []
     for id in sorted(chosen):
         _require_one_event(request, id, [event for event in selected if event.id == id])
     why = f"Discarded by {request.by}."
     count = drop_held(step, definition, should_drop, why)
     count += PendingEvents(step, definition).discard(should_drop, why)
+    count += waiting_events.discard(step, definition, should_drop, why)
     if chosen or request.asset is not None:
         step.audit(request, "discard", definition.name, f"{count:,} events")
         step.reply(request, count)
@@ -144,9 +172,8 @@ def drop_held(
         if not (kept := [event for event in events if not should_drop(event)]):
             step.delete(HELD, key)
         elif len(kept) < len(events):
-            step.put(HELD, key, HeldEvents(held.source, step.pack(msgspec.json.encode(kept))))
-    if dropped:
-        request_run(step, definition, dropped, skip_because=why)
+            step.put(HELD, key, to_hold(step, held.source, kept))
+    skip_events(step, definition, dropped, why)
     return len(dropped)
 
 
@@ -154,28 +181,39 @@ def state_of(step: Step, definition: Definition, *, with_events: bool) -> Trigge
     name, trigger, pending = definition.name, definition.trigger, PendingEvents(step, definition)
     after = max(step.now, trigger.start or step.now)
     ticks = filter(None, (tick_after(clock, after, trigger.start) for clock in trigger.clocks))
-    held = sum(1 for _ in step.scan(HELD, f"{name}/")) if step.get(PAUSES, name) else 0
+    held = sum(it.count for _, it in step.scan(HELD, f"{name}/")) if step.get(PAUSES, name) else 0
+    grouped = sum(each.totals.events for each in event_groups.all_groups(step, name))
     errors = {
         str(each): step.get(source_health.ERRORS, f"{name}/{each}") for each in trigger.sources
     }
     return TriggerState(
         workflow=name,
         paused_by=paused_by(step, name),
-        pending=held + len(pending.batches()),
+        pending=held + pending.counts().total() + grouped,
         missing=pending.missing(),
         errors={source: error for source, error in errors.items() if error},
         next_tick=min((tick for tick in ticks if tick <= (trigger.end or tick)), default=None),
-        events=_pending_events(step, definition) if with_events else [],
+        events=_pending_events(step, definition, _SAMPLE_BYTES) if with_events else [],
+        sides=list(waiting_events.sides(step, definition)),
     )
 
 
 def list_blobs(step: Step, request: AskTriggerBlobs) -> None:
     payloads: list[Payload] = [held.events for _, held in step.scan(HELD)]
     payloads += [batch for table in (BATCHES, CONSUMED) for _, batch in step.scan(table)]
+    payloads += [part for _, part in step.scan(event_groups.PARTS)]
     payloads += [part for _, parts in step.scan(files.PARTS) for part in parts]
     step.reply(request, [each.blob.id for each in payloads if each.blob])
 
 
-def _pending_events(step: Step, definition: Definition) -> list[Event]:
-    held = [each.events for _, each in step.scan(HELD, f"{definition.name}/")]
-    return unpack_events(step, [*PendingEvents(step, definition).batches(), *held])
+def _pending_events(
+    step: Step, definition: Definition, most_bytes: int | None = None
+) -> list[Event]:
+    held = (each.events for _, each in step.scan(HELD, f"{definition.name}/"))
+    waiting = waiting_events.payloads(step, definition.name)
+    payloads, size = [], 0
+    for payload in chain(PendingEvents(step, definition).batches(), waiting, held):
+        payloads.append(payload)
+        if most_bytes and (size := size + payload.size) > most_bytes:
+            break
+    return unpack_events(step, payloads)

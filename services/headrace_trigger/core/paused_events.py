@@ -10,6 +10,7 @@ from headrace_events.messages.payloads import Payload
 from headrace_events.messages.runs import PauseChanged
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step, Table
+from headrace_trigger.core.run_requests import pending_count
 
 
 class Pause(Struct, frozen=True):
@@ -20,9 +21,10 @@ class Pause(Struct, frozen=True):
     tail: int = 0  # the number for the next batch to hold
 
 
-class HeldEvents(Struct, frozen=True):
+class HeldEvents(Struct, frozen=True, omit_defaults=True):
     source: str
     events: Payload
+    count: int = 1
 
 
 PAUSES = Table("hold", Pause)
@@ -49,10 +51,13 @@ def tell_planner(step: Step, workflow: str) -> None:
 
 def hold_if_paused(step: Step, workflow: str, source: str, events: Sequence[Event]) -> bool:
     if pause := step.get(PAUSES, workflow):
-        held = HeldEvents(source, step.pack(msgspec.json.encode(events)))
-        step.put(HELD, held_key(workflow, pause.tail), held)
+        step.put(HELD, held_key(workflow, pause.tail), to_hold(step, source, events))
         step.put(PAUSES, workflow, replace(pause, tail=pause.tail + 1))
     return pause is not None
+
+
+def to_hold(step: Step, source: str, events: Sequence[Event]) -> HeldEvents:
+    return HeldEvents(source, step.pack(msgspec.json.encode(events)), pending_count(events))
 
 
 def held_key(workflow: str, number: int) -> str:

@@ -1,7 +1,11 @@
 """Holds a workflow's events until its formula is satisfied, partition by partition."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 
 import msgspec
 from msgspec import Struct
@@ -14,16 +18,24 @@ from headrace_events.processor.step import Step, Table
 from headrace_model.formula import Formula
 from headrace_model.names import derive_id
 from headrace_model.times import tick_after
-from headrace_model.triggers import leaf_name
+from headrace_model.triggers import Continuous, leaf_name
 from headrace_trigger.core import continuous, paused_events
-from headrace_trigger.core.run_requests import request_run, unpack_events
+from headrace_trigger.core.formulas import joined_leaves, missing, satisfying
+from headrace_trigger.core.keyed_joins import KeyedJoins
+from headrace_trigger.core.run_requests import (
+    pending_count,
+    request_run,
+    request_triggered_run,
+    unpack_events,
+)
 
 
-class Pending(Struct, frozen=True):
+class Pending(Struct, frozen=True, omit_defaults=True):
     """How many batches of events each source has waiting in one partition."""
 
     partition: str | None
     batches: dict[str, int] = {}
+    extra: dict[str, int] = {}  # how many more events than batches. Files count by the batch
 
 
 PENDING = Table("pending", Pending)  # workflow/partition
@@ -38,6 +50,11 @@ class PendingEvents:
         self._definition = definition
         self._name = definition.name
         self._formula = (definition.trigger.on or Formula("any")).map(leaf_name)
+        self.joined = joined_leaves(self._formula)
+
+    @cached_property
+    def keyed(self) -> KeyedJoins:
+        return KeyedJoins(self._step, self._definition, self._formula)
 
     def offer(self, source: str, events: Sequence[Event]) -> None:
         if not paused_events.hold_if_paused(self._step, self._name, source, events):
@@ -46,11 +63,24 @@ class PendingEvents:
     def add(self, source: str, events: Sequence[Event]) -> None:
         """Take events that arrived together, and request the runs that they complete."""
         partition = events[0].partition
-        if not _has_conjunction(self._formula):
-            return self._request(events, partition)
+        is_keyed = events[0].key is not None
+        if not self.joined or (is_keyed and source not in self.joined):
+            return self._request({source: events}, partition)
+        if is_keyed:
+            return self.keyed.add(source, events)
         self.expire_ticks(events[-1].time)
         self._store(partition, source, events)
         return self._run_satisfied([partition] if partition else self.waiting_partitions())
+
+    def add_each(self, source: str, events: Sequence[Event]) -> None:
+        """The same as an `add` for each, with fewer writes."""
+        for (key, partition), group in groupby(events, attrgetter("key", "partition")):
+            for event in (left := iter(list(group))):
+                self.add(source, [event])
+                # It completed nothing, so neither will more of the same.
+                is_waiting = self.joined and not key and source in self._pending(partition).batches
+                if is_waiting and (rest := list(left)):
+                    self.add(source, rest)
 
     def expire_ticks(self, time: datetime) -> None:
         """Drop each waiting tick whose successor is due by then. History shows a skipped run."""
@@ -62,16 +92,22 @@ class PendingEvents:
                 successor = tick_after(clock, tick.time, trigger.start)
                 if successor and successor <= time:
                     why = f"The tick lapsed at the next one, {successor.isoformat()}."
-                    missing = ", ".join(self.missing())
-                    self._skip(None, str(clock), f"{why} It was still waiting for: {missing}.")
+                    absent = ", ".join(self.missing())
+                    self._skip(None, str(clock), f"{why} It was still waiting for: {absent}.")
 
-    def adopt_formula(self) -> None:
-        """After a deploy: skip the events of removed triggers, and start the runs now complete."""
+    def take_removed(self) -> Iterator[tuple[str, list[Event]]]:
+        """The events of each leaf that the formula no longer has."""
         sources = set(self._formula.leaves())
         for partition in (*self.waiting_partitions(), None):
             for source in sorted(self._pending(partition).batches.keys() - sources):
-                self._skip(partition, source, f"A deploy removed the trigger {source}.")
-        current = {derive_id(source) for source in sources}
+                yield source, self._take(partition, source)
+
+    def adopt_formula(self) -> None:
+        """After a deploy: skip the events of removed triggers, and start the runs now complete."""
+        for source, events in self.take_removed():
+            why = f"A deploy removed the trigger {source}."
+            request_run(self._step, self._definition, events, events[0].partition, why)
+        current = {derive_id(source) for source in self._formula.leaves()}
         for key, _ in self._step.scan(CONSUMED, f"{self._name}/"):
             if key.split("/")[1] not in current:
                 self._step.delete(CONSUMED, key)
@@ -92,14 +128,22 @@ class PendingEvents:
             count += len(dropped)
         return count
 
-    def batches(self) -> list[Payload]:
-        return [batch for _, batch in self._step.scan(BATCHES, f"{self._name}/")]
+    def batches(self) -> Iterator[Payload]:
+        return (batch for _, batch in self._step.scan(BATCHES, f"{self._name}/"))
+
+    def counts(self) -> Counter[str]:
+        """How many events without a key each leaf has waiting."""
+        counts = Counter[str]()
+        for _, pending in self._step.scan(PENDING, f"{self._name}/"):
+            counts.update(pending.batches)
+            counts.update(pending.extra)
+        return counts
 
     def missing(self) -> list[str]:
         """The sources that the newest waiting partition, if there is one, has nothing from."""
         partition = max(self.waiting_partitions(), default=None)
-        missing = _missing(self._formula, lambda source: self._has(partition, source))
-        return [f"{each} for {partition}" if partition else each for each in dict.fromkeys(missing)]
+        absent = missing(self._formula, lambda source: self._has(partition, source))
+        return [f"{each} for {partition}" if partition else each for each in dict.fromkeys(absent)]
 
     def _run_satisfied(self, partitions: Sequence[str]) -> None:
         # Events without a partition match any. If they complete several runs at once, the first
@@ -109,9 +153,9 @@ class PendingEvents:
         for partition in partitions:
             own = set(self._pending(partition).batches)
             known = {each for each in self._formula.leaves() if self._was_consumed(partition, each)}
-            sources = _satisfying(self._formula, own | unpartitioned | known, new=own)
+            sources = satisfying(self._formula, own | unpartitioned | known, new=own)
             if sources and not own.isdisjoint(sources):
-                events = []
+                events = {}
                 for source in sources:
                     taken = self._take(partition, source)
                     if source in copies:
@@ -119,18 +163,21 @@ class PendingEvents:
                     elif source in unpartitioned:
                         taken += (shared := self._take(None, source))
                         copies[source] = _as_context(shared)
-                    events += self._events_for_run(partition, source, taken)
+                    events[source] = self._events_for_run(partition, source, taken)
                 self._request(events, partition)
         left = set(self._pending(None).batches)
-        if sources := _satisfying(self._formula, left, new=left):
-            self._request([each for source in sources for each in self._take(None, source)], None)
+        if sources := satisfying(self._formula, left, new=left):
+            self._request({source: self._take(None, source) for source in sources}, None)
 
     def _store(self, partition: str | None, source: str, events: Sequence[Event]) -> None:
         pending = self._pending(partition)
         count = pending.batches.get(source, 0)
         batch = self._step.pack(msgspec.json.encode(events))
         self._step.put(BATCHES, self._key(partition, source, count), batch)
-        self._save(replace(pending, batches=pending.batches | {source: count + 1}))
+        extra = pending.extra
+        if more := pending_count(events) - 1:
+            extra = extra | {source: extra.get(source, 0) + more}
+        self._save(Pending(partition, pending.batches | {source: count + 1}, extra))
 
     def _events_for_run(self, partition: str, source: str, taken: list[Event]) -> list[Event]:
         """The events that were taken, which are remembered, or else the last run's."""
@@ -152,13 +199,16 @@ class PendingEvents:
         for key in keys:
             self._step.delete(BATCHES, key)
         if keys:
-            others = {name: count for name, count in pending.batches.items() if name != source}
-            self._save(replace(pending, batches=others))
+            batches, extra = (
+                {name: count for name, count in each.items() if name != source}
+                for each in (pending.batches, pending.extra)
+            )
+            self._save(Pending(partition, batches, extra))
         return events
 
-    def _request(self, events: Sequence[Event], partition: str | None) -> None:
-        request = request_run(self._step, self._definition, events, partition)
-        continuous.note_request(self._step, request, events)
+    def _request(self, taken: Mapping[str, Sequence[Event]], partition: str | None) -> None:
+        request = request_triggered_run(self._step, self._definition, taken, partition)
+        continuous.note_request(self._step, request, taken.get(str(Continuous()), ()))
 
     def _skip(self, partition: str | None, source: str, why: str) -> None:
         request_run(self._step, self._definition, self._take(partition, source), partition, why)
@@ -186,30 +236,6 @@ class PendingEvents:
 
     def _key(self, *parts: object) -> str:
         return f"{self._name}/{derive_id(*map(repr, parts))}"
-
-
-def _has_conjunction(formula: Formula[str]) -> bool:
-    return formula.op == "all" or any(map(_has_conjunction, formula.terms))
-
-
-def _satisfying(formula: Formula[str], present: set[str], new: set[str]) -> list[str]:
-    """The sources that make the formula true, or none. `|` prefers those with new events."""
-    if formula.leaf is not None:
-        return [formula.leaf] if formula.leaf in present else []
-    terms = [_satisfying(term, present, new) for term in formula.terms]
-    if formula.op == "all":
-        terms = terms if all(terms) else []
-    else:
-        terms = [term for term in terms if not new.isdisjoint(term)] or terms
-    return list(dict.fromkeys(source for term in terms for source in term))
-
-
-def _missing(formula: Formula[str], has: Callable[[str], bool]) -> Iterator[str]:
-    if not formula.holds(has):
-        if formula.leaf is not None:
-            yield formula.leaf
-        for term in formula.terms:
-            yield from _missing(term, has)
 
 
 def _as_context(events: Sequence[Event]) -> list[Event]:

@@ -1,6 +1,6 @@
 """Builds the request for a run from its events."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -9,8 +9,11 @@ from headrace_events.messages.payloads import Payload
 from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
+from headrace_model import limits
+from headrace_model.event_rules import Evaluator
 from headrace_model.names import derive_id
 from headrace_model.times import partition_time, tick_before
+from headrace_model.triggers import leaf_name, rules_of
 
 
 def request_run(
@@ -19,6 +22,7 @@ def request_run(
     events: Sequence[Event],
     partition: str | None = None,
     skip_because: str | None = None,
+    params: str = "{}",
 ) -> RunRequest:
     """With `skip_because`, the run exists only for history to show what became of its events."""
     ticks = [event.time for event in events if event.kind == "cron"]
@@ -30,18 +34,52 @@ def request_run(
         or max(event.time for event in events)
     )
     ids = (part for event in events for part in (event.name, event.id))  # assets may share an id
+    key = None if skip_because else events[0].key
     request = RunRequest(
         definition.name,
-        run_id=derive_id(definition.name, partition, step.now, *ids),
+        run_id=derive_id(definition.name, partition, key, params, skip_because, step.now, *ids),
         release=definition.release,
         logical_time=logical_time,
         events=step.pack(msgspec.json.encode(events)),
         partition=partition,
-        key=None if skip_because else events[0].key,
+        key=key,
+        params=params,
         skip_because=skip_because,
     )
     step.emit(request)
     return request
+
+
+def request_triggered_run(
+    step: Step, definition: Definition, taken: Mapping[str, Sequence[Event]], partition: str | None
+) -> RunRequest:
+    """`taken` has the events of each leaf. Its last one gives the leaf's parameters."""
+    params: dict[str, object] = {}
+    if definition.trigger.params:
+        for leaf in definition.trigger.leaves:
+            if (rules := rules_of(leaf)).params and (own := taken.get(leaf_name(leaf))):
+                params |= Evaluator(rules).params_of(own[-1], ())
+    events = [event for own in taken.values() for event in own]
+    json = msgspec.json.encode(params).decode()
+    return request_run(step, definition, events, partition, params=json)
+
+
+def skip_events(step: Step, definition: Definition, events: Sequence[Event], why: str) -> None:
+    """History shows them as one skipped run, or as several if they are more than one may hold."""
+    start = size = 0
+    for index, event in enumerate(events):
+        length = len(msgspec.json.encode(event)) + 1
+        if size and size + length >= limits.BATCH_BYTES:
+            request_run(step, definition, events[start:index], skip_because=why)
+            start, size = index, 0
+        size += length
+    if events:
+        request_run(step, definition, events[start:], skip_because=why)
+
+
+def pending_count(events: Sequence[Event]) -> int:
+    """Files that settled together count as one."""
+    return 1 if events[0].kind == "file" else len(events)
 
 
 def unpack_events(step: Step, batches: Sequence[Payload]) -> list[Event]:

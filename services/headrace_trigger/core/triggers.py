@@ -46,8 +46,10 @@ from headrace_model.triggers import (
     Polled,
     RunEnd,
     Source,
+    Topic,
 )
 from headrace_trigger.core import (
+    batching,
     catching_up,
     child_runs,
     continuous,
@@ -72,6 +74,7 @@ TimerEvent: TypeAlias = (
     | operations.ListBlobs
     | catching_up.PassOn
     | webhooks.ForgetDeliveries
+    | batching.CloseBatches
 )
 
 SEEN_IDS = Table("seen", bool)
@@ -120,6 +123,8 @@ class Triggers(Core):
                 catching_up.on_question(step, self._definition(workflow), event, self._partitions)
             case catching_up.PassOn(question):
                 catching_up.pass_on(step, self._definition(question.workflow), question)
+            case SourceCaughtUp(workflow, source) if self._is_started_by_topic(workflow, source):
+                batching.on_topic_read(step, event)
             case SourceCaughtUp():
                 catching_up.on_watcher_caught_up(step, event)
             case AskTrigger(workflow=name, with_events=with_events):
@@ -170,6 +175,8 @@ class Triggers(Core):
                 operations.on_request(step, definition, event)
             case operations.ReleaseHeld():
                 operations.release(step, definition)
+            case batching.CloseBatches():
+                batching.on_timer(step, definition, event)
             case schedules.Tick():
                 schedules.on_tick(step, definition, event, self._serving_since)
             case deadlines.Deadline():
@@ -234,6 +241,10 @@ class Triggers(Core):
                     subject = source.name if isinstance(source, Asset) else source.workflow
                     subscribers[type(source), subject].append((name, source))
         self._subscribers = dict(subscribers)
+
+    def _is_started_by_topic(self, workflow: str, source: str) -> bool:
+        leaves = definition.trigger.leaves if (definition := self._definition(workflow)) else ()
+        return any(isinstance(leaf, Topic) and str(leaf) == source for leaf in leaves)
 
     def _definition(self, workflow: str) -> Definition | None:
         return self.deployed[workflow].definition if workflow in self.deployed else None

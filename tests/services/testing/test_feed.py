@@ -76,3 +76,43 @@ def test_an_event_of_a_source_that_nothing_listens_to_is_refused():
 def test_a_workflow_that_events_do_not_start_is_refused(on):
     with pytest.raises(UsageError, match=r"Use testing\.run"):
         testing.feed(workflow(lambda: empty(), name="flow", on=on))
+
+
+def test_the_wait_of_a_batch_is_skipped():
+    events = [event(ORDERS, {}, at=at) for at in ("0s", "1s", "2s", "1h")]
+
+    fed = testing.feed(counting(ORDERS.batch(2, wait="1d")), events, at="2026-03-01")
+
+    assert [run.tasks["count_events"].result for run in fed.runs] == [2, 2]
+    fed = testing.feed(counting(ORDERS.debounce("10m")), events, at="2026-03-01")
+    assert [(f"{run.requested_at:%H:%M:%S}", len(run.events)) for run in fed.runs] == [
+        ("00:10:02", 3),
+        ("01:10:00", 1),
+    ]
+
+
+def test_a_join_by_key_gives_the_run_the_parameters_of_both_sides():
+    payments = Topic("shop.payments")
+
+    @task
+    def describe(order: str, amount: float) -> str:
+        return f"{order} for {amount}"
+
+    @workflow(
+        on=ORDERS.key_by("data.id").params(order="data.name")
+        & payments.key_by("data.order").params(amount="data.amount")
+    )
+    def settle(order: str, amount: float) -> None:
+        describe(order, amount)
+
+    fed = testing.feed(
+        settle,
+        [
+            event(ORDERS, {"id": 1, "name": "tea"}),
+            event(ORDERS, {"id": 2, "name": "jam"}),
+            event(payments, {"order": "2", "amount": 3}, at="1m"),
+        ],
+    )
+
+    assert [run.tasks["describe"].result for run in fed.runs] == ["jam for 3.0"]
+    assert fed.pending == 1

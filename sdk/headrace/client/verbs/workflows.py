@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, Struct
 
 from headrace.client.audit import request_fields
@@ -12,7 +13,7 @@ from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.client.verbs.arguments import Label
 from headrace.history.documents import WorkflowDocument
 from headrace.history.runs import RunFilter
-from headrace_events.messages.operations import DiscardEvents, SetPaused
+from headrace_events.messages.operations import AskPending, DiscardEvents, SetPaused
 from headrace_events.messages.work import Event
 from headrace_model.errors import Unreachable, UsageError
 from headrace_model.params import Parameter, parse_params
@@ -77,10 +78,10 @@ class WorkflowVerbs(VerbGroup):
 
     @verb("GET", "/workflows/{workflow}/pending", operation="list_pending", paged=True)
     async def pending(self, workflow: str) -> list[Event]:
-        """The events that a pause holds, or that wait for the rest of a formula."""
+        """The events that a pause holds, or that wait in a batch or for the rest of a formula."""
         await self._bus.spec(workflow)
-        state = await self._bus.trigger_state(workflow, seconds=None)
-        return list(state.events) if state else []
+        answer = await self._bus.ask(AskPending(*request_fields(workflow)))
+        return msgspec.convert(answer, list[Event])
 
     @composite
     async def discard(

@@ -55,9 +55,15 @@ def queued_runs(backlog: Backlog, state: TriggerState | None) -> AttentionItem:
 
 def pending_events(states: Iterable[TriggerState]) -> Iterator[AttentionItem]:
     for state in states:
-        if state.pending:
-            cause = "It is paused" if state.paused_by else f"It lacks {', '.join(state.missing)}"
-            text = f"{cause}, with {pluralized(state.pending, 'event')} pending."
+        # An open batch closes by itself, so it needs nobody's attention.
+        in_batches = 0 if state.paused_by else sum(side.in_batches for side in state.sides)
+        if count := state.pending - in_batches:
+            cause = f"It lacks {', '.join(state.missing)}"
+            if state.paused_by:
+                cause = "It is paused"
+            elif any(side.unmatched_keys for side in state.sides):
+                cause = "Some keys lack one side of its trigger"
+            text = f"{cause}, with {pluralized(count, 'event')} pending."
             yield AttentionItem(state.workflow, text, workflow_url(state.workflow))
 
 

@@ -1,13 +1,15 @@
 """A trigger formula, with what each side of it has and lacks."""
 
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from headrace_events.messages.replies import TriggerState
+from headrace.client.trigger_sides import describe_side
+from headrace_events.messages.replies import SideState, TriggerState
 from headrace_events.messages.work import Event
 from headrace_model import triggers
 from headrace_model.formula import Formula
-from headrace_model.triggers import Source
+from headrace_model.triggers import Source, leaf_name, rules_of
 
 _ICONS = {
     triggers.Cron: "cron",
@@ -31,6 +33,8 @@ class Term(NamedTuple):
     state: str | None = None  # as a task's, for its mark
     caption: str = ""
     error: str | None = None
+    rules: str = ""
+    facts: Sequence[str] = ()
 
 
 def label_of(source: Source) -> str:
@@ -54,19 +58,26 @@ def _short_location(location: str) -> str:
 
 
 def term_of(source: Source, state: TriggerState | None = None) -> Term:
-    term = Term(source, _ICONS[type(source)], label_of(source))
+    term = Term(source, _ICONS[type(source)], label_of(source), rules=str(rules_of(source)))
     if state is None:
         return term
-    name = str(source)
-    if name in state.errors:
-        return term._replace(state="failed", caption="cannot be read", error=state.errors[name])
+    name = leaf_name(source)
+    side = next((each for each in state.sides if each.name == name), SideState(name))
+    term = term._replace(facts=describe_side(side))
+    if error := state.errors.get(str(source)):
+        return term._replace(state="failed", caption="cannot be read", error=error)
     missing = [each for each in state.missing if each == name or each.startswith(f"{name} for ")]
     count = sum(is_from(event, source) for event in state.events)
     if state.paused_by and count:
-        return term._replace(state="paused", caption=f"{count:,} held")
+        is_sample = len(state.events) < state.pending
+        return term._replace(state="paused", caption=f"{count:,}{'+' * is_sample} held")
+    if side.in_batches or side.unmatched_keys:
+        return term._replace(
+            state="waiting", caption=f"{side.in_batches + side.unmatched:,} waiting"
+        )
     if missing:
         return term._replace(state="pending", caption=f"awaited{missing[0].removeprefix(name)}")
-    if count:
+    if count := max(side.unmatched, 0 if term.rules else count):
         return term._replace(state="success", caption=f"{count:,} arrived")
     return term._replace(state="skipped", caption="not needed now")
 
