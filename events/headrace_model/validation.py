@@ -10,6 +10,7 @@ from headrace_model.errors import DefinitionError, suggest
 from headrace_model.graph import Graph, NodeInfo, inputs_of
 from headrace_model.rule_validation import rule_problems
 from headrace_model.spec import EventWait, Loop, Map, Node, Workflow
+from headrace_model.triggers import Topic
 
 
 def validate(workflow: Workflow) -> list[DefinitionError]:
@@ -26,7 +27,11 @@ def validate(workflow: Workflow) -> list[DefinitionError]:
     if not tasks:
         message = f"The workflow {workflow.name!r} has no tasks, so its runs do nothing."
         return [DefinitionError(message, workflow.where)]
-    return [*_joins_that_usually_skip(graph), *_stops_after_allowed_failures(graph)]
+    return [
+        *_joins_that_usually_skip(graph),
+        *_stops_after_allowed_failures(graph),
+        *_waits_that_start_too_late(workflow),
+    ]
 
 
 def too_many_tasks(workflow: str, where: str | None) -> DefinitionError:
@@ -127,6 +132,19 @@ def _is_upstream(graph: Graph, info: NodeInfo, source: str) -> bool:
     # Most reads are of a direct parent, and then a long chain is not walked for each.
     direct = info.upstream.get(source)
     return bool(direct and direct.is_parent) or source in graph.ancestors(info.node.id)
+
+
+def _waits_that_start_too_late(workflow: Workflow) -> Iterator[DefinitionError]:
+    trigger = workflow.trigger
+    if any(isinstance(leaf, Topic) and leaf.start == "earliest" for leaf in trigger.leaves):
+        for leaf in trigger.listens_to:
+            if isinstance(leaf, Topic) and leaf.start == "latest":
+                yield DefinitionError(
+                    f"{workflow.name!r} runs for records from before its deploy, but reads {leaf} "
+                    "only from then on, so those runs miss their events. Give that topic "
+                    "start='earliest' too.",
+                    workflow.where,
+                )
 
 
 def _joins_that_usually_skip(graph: Graph) -> Iterator[DefinitionError]:

@@ -174,8 +174,8 @@ def admit(ctx: RunContext) -> None:
         return
     runs.take_merged_events(ctx)
     admission = slots.admission_of(step, run_queue_of(request))
-    if admission.cancelled_because:
-        runs.cancel(ctx, admission.cancelled_because)
+    if reason := admission.cancelled_because or run_events.reason_to_cancel(ctx):
+        runs.cancel(ctx, reason)
     else:
         _activate(ctx, admission)
 

@@ -29,7 +29,7 @@ from headrace_planner.core.listening_state import (
     reading_prefix,
     sortable,
 )
-from headrace_planner.core.run_context import RunContext
+from headrace_planner.core.run_context import RUN, RunContext
 from headrace_planner.core.state import Awaited
 from headrace_planner.core.work_items import CheckEvents
 
@@ -65,24 +65,28 @@ def on_time_up(ctx: RunContext, address: Address) -> Result | None:
 
 def check(ctx: RunContext, address: Address) -> Result | None:
     """The wait's result, if it is certain by now."""
-    if (awaited := ctx.instance(address).awaited) is None:
+    if (awaited := ctx.instance(address).awaited) is None or ctx.stopping_as:
         return None
     wait, step = _wait(ctx, address), ctx.step
     source, event = _first_event(ctx, address, awaited)
-    others: list[Source]
+    # An earlier event of another source would end the wait instead, or cancel the run.
+    others = [*wait.sources, *run_events.cancel_sources(ctx)]
     if event:
         # A polled source's events are dated as they are found, so it can have no earlier one.
-        others = [each for each in wait.sources if each != source and not isinstance(each, Plugin)]
+        others = [each for each in others if each != source and not isinstance(each, Plugin)]
         time = min(event.time, awaited.until or event.time)
     elif awaited.is_time_up and awaited.until:
-        others, time = list(wait.sources), awaited.until
+        time = awaited.until
     else:
         return None
-    names = map(leaf_name, others)
+    names = (name for name in map(leaf_name, others) if name not in awaited.dropped)
     if unread := [it for it in names if not listeners.is_read_until(step, ctx.workflow, it, time)]:
         _set_awaited(ctx, address, replace(awaited, unread=tuple(unread), unread_until=time))
         for name in unread:
             listeners.ask_to_catch_up(step, ctx.workflow, name, time)
+        return None
+    if run_events.reason_to_cancel(ctx):  # with many listeners, the run's turn may be yet to come
+        ctx.enqueue(CheckEvents, RUN)
         return None
     withdraw(ctx, address)
     if event:
@@ -92,15 +96,17 @@ def check(ctx: RunContext, address: Address) -> Result | None:
     return Result(Outcome.TIMED_OUT, error=error, retryable=False)
 
 
-def on_source_dropped(ctx: RunContext, address: Address) -> Result | None:
+def on_source_dropped(ctx: RunContext, address: Address, source: str) -> Result | None:
     if (awaited := ctx.instance(address).awaited) is None:
         return None
+    wait = _wait(ctx, address)
+    if source not in map(leaf_name, wait.sources) or _first_event(ctx, address, awaited)[1]:
+        _set_awaited(ctx, address, replace(awaited, dropped=(*awaited.dropped, source)))
+        return check(ctx, address)
     withdraw(ctx, address)
-    if event := _first_event(ctx, address, awaited)[1]:
-        return _take(ctx, address, awaited, event)
     error = (
-        f"It waited for {_describe(_wait(ctx, address), awaited)}, but a deploy removed that "
-        "trigger or the workflow. To wait as the deployed workflow does, repair the run."
+        f"It waited for {_describe(wait, awaited)}, but a deploy removed that trigger or the "
+        "workflow. To wait as the deployed workflow does, repair the run."
     )
     return Result(Outcome.FAILED, error=error, retryable=False)
 

@@ -20,7 +20,7 @@ from headrace_planner.core.listening_state import (
     sortable,
     source_prefix,
 )
-from headrace_planner.core.work_items import CheckEvents, FailEventWait, WakeListeners, WorkItem
+from headrace_planner.core.work_items import DropSource, WakeListeners, WorkItem
 
 _LISTENERS_PER_STEP = 100
 _AFTER_ANY_ROW = "\U0010ffff"
@@ -38,8 +38,10 @@ def on_news(step: Step, news: News) -> list[WorkItem]:
             if len(work) >= _LISTENERS_PER_STEP:
                 step.set_timer(f"wake/{wake.prefix}", SOON, replace(wake, start=row))
                 break
-            kind = FailEventWait if wake.is_dropped else CheckEvents
-            work.append(kind(listener.run_id, listener.address))
+            if source := wake.dropped_source:
+                work.append(DropSource(listener.run_id, listener.address, source=source))
+            else:
+                work.append(listener)
     return work
 
 
@@ -56,7 +58,7 @@ def _wakes(step: Step, news: News) -> list[WakeListeners]:
             return [WakeListeners(workflow, prefix, end=end)]
         case SourceDropped(workflow, source):
             step.delete(READINGS, prefix := source_prefix(workflow, source))
-            return [WakeListeners(workflow, prefix, is_dropped=True)]
+            return [WakeListeners(workflow, prefix, dropped_source=source)]
     return [news]
 
 

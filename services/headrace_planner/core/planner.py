@@ -194,8 +194,10 @@ def _do_work(ctx: RunContext, work: work_items.WorkItem) -> None:
         case work_items.CheckEvents():
             if result := event_waits.check(ctx, work.address):
                 attempts.on_result(ctx, work.address, result)
-        case work_items.FailEventWait():
-            if result := event_waits.on_source_dropped(ctx, work.address):
+        case work_items.DropSource() if work.address == RUN:
+            run_events.on_source_dropped(ctx, work.source)
+        case work_items.DropSource():
+            if result := event_waits.on_source_dropped(ctx, work.address, work.source):
                 attempts.on_result(ctx, work.address, result)
         case work_items.TimeOutRun():
             runs.time_out(ctx)

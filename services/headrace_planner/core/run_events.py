@@ -4,7 +4,7 @@ from datetime import datetime
 
 from headrace_events.messages.asset_updates import published_at
 from headrace_events.messages.work import Event
-from headrace_model.triggers import leaf_name
+from headrace_model.triggers import Source, leaf_name
 from headrace_planner.core import kept_events
 from headrace_planner.core.listening_state import (
     LISTENERS,
@@ -38,6 +38,10 @@ def stop_listening(ctx: RunContext) -> None:
             ctx.step.delete(LISTENERS, prefix + ctx.run_id)
 
 
+def on_source_dropped(ctx: RunContext, source: str) -> None:
+    ctx.step.delete(LISTENERS, _cancel_prefixes(ctx)[source] + ctx.run_id)
+
+
 def reason_to_cancel(ctx: RunContext) -> str | None:
     if (last := ctx.run.last_event_at) is None or ctx.run.state.ended:
         return None
@@ -47,6 +51,10 @@ def reason_to_cancel(ctx: RunContext) -> str | None:
                 key, time = ctx.run.request.key, event.time.isoformat(timespec="seconds")
                 return f"Cancelled by the event {event.id} of {source}, for {key!r} at {time}."
     return None
+
+
+def cancel_sources(ctx: RunContext) -> tuple[Source, ...]:
+    return () if ctx.run.request.key is None else ctx.graph.workflow.trigger.cancel_on
 
 
 def is_own(ctx: RunContext, event: KeptEvent) -> bool:
@@ -67,9 +75,7 @@ def _is_as_late(own: Event, event: KeptEvent) -> bool:
 
 
 def _cancel_prefixes(ctx: RunContext) -> dict[str, str]:
-    if (key := ctx.run.request.key) is None:
-        return {}
-    sources = map(leaf_name, ctx.graph.workflow.trigger.cancel_on)
+    key, sources = ctx.run.request.key or "", map(leaf_name, cancel_sources(ctx))
     return {source: key_prefix(ctx.workflow, source, key) for source in sources}
 
 

@@ -110,6 +110,7 @@ class Awaited(Struct, frozen=True, omit_defaults=True):
     # The sources that must be read up to a time before the wait can end.
     unread: tuple[str, ...] = ()
     unread_until: datetime | None = None
+    dropped: tuple[str, ...] = ()  # those that are no longer read, and so hold nothing up
 
 
 class Instance(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):

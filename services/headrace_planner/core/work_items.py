@@ -71,8 +71,10 @@ class CheckEvents(WorkItem, frozen=True, tag="CheckEvents"):
     """See whether an event ends a wait or, at the run's own address, cancels the run."""
 
 
-class FailEventWait(WorkItem, frozen=True, tag="FailEventWait"):
-    """A source that a task waits on is no longer read."""
+class DropSource(WorkItem, frozen=True, tag="DropSource"):
+    """Tell a wait, or a run with `cancel_on`, that a source is no longer read."""
+
+    source: str = ""
 
 
 class WakeListeners(Struct, frozen=True, tag="WakeListeners"):
@@ -82,7 +84,7 @@ class WakeListeners(Struct, frozen=True, tag="WakeListeners"):
     prefix: str
     start: str = ""
     end: str | None = None
-    is_dropped: bool = False
+    dropped_source: str | None = None
 
 
 class ExpireEvents(Struct, frozen=True, tag="ExpireEvents"):
@@ -128,7 +130,7 @@ class Discard(Struct, frozen=True, tag="Discard"):
 _InAFrame: TypeAlias = EnterFrame | Propagate | ExpandMap | StopFrame | StopItems
 _Timed: TypeAlias = Dispatch | EndSleep | GiveUp | TimeOutRun | WarnSlow
 _OfManyRuns: TypeAlias = AdmitNext | Prune | ContinueBulk | Discard
-_OfEvents: TypeAlias = CheckEvents | FailEventWait | WakeListeners | ExpireEvents
+_OfEvents: TypeAlias = CheckEvents | DropSource | WakeListeners | ExpireEvents
 TimerEvent: TypeAlias = (
     _InAFrame | _Timed | CheckPreviousRun | StartQueuedRun | _OfManyRuns | _OfEvents
 )

@@ -21,6 +21,7 @@ from headrace_events.messages.runs import PauseChanged, RunRequest
 from headrace_model.states import RunState
 from tests.faults.simulation import workload
 from tests.faults.simulation.scheduler import moment, seconds
+from tests.faults.simulation.waits import WaitPromises
 
 _CLOCK_SLACK = 0.2
 _UNREAD = (topics.RUNNERS.name, topics.BLOBS.name)
@@ -46,6 +47,7 @@ class Promises:
         self.runs = {}  # the latest status of each
         self.history = hashlib.sha256()
         self.seen = Counter()
+        self.waits = WaitPromises(self)
         self._runners = runners
         self._slots = slots
         self._trace_event = trace_event
@@ -76,6 +78,7 @@ class Promises:
             if delivery.partition.topic not in _UNREAD:
                 self._trace_event(message := encoding.decode(delivery))
                 self._on_message(message)
+                self.waits.on_message(message)
 
     def _on_message(self, message):
         match message:
@@ -230,6 +233,8 @@ class Promises:
         promise = "an outcome does not depend on timing"
         for run_id in sorted(self.runs.keys() - self._disturbed):
             run, tasks = self.runs[run_id], self._tasks[run_id]
+            if run.workflow == "checkout":  # its outcome depends on its events
+                continue
             self.seen["outcomes compared"] += 1
             states = {name: status.state.value for name, status in tasks.items()}
             self.require(states == workload.OUTCOMES[run.workflow], promise, (run_id, states))

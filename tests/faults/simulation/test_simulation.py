@@ -33,9 +33,12 @@ def test_the_promises_hold_under_every_kind_of_fault(first):
         "stale owners fenced",
         "outcomes compared",
         "pauses",
+        "runs cancelled by an event",
         "runs discarded",
         "runs timed out",
         "trims",
+        "waits for an event that ended as success",
+        "waits for an event that ended as timed_out",
         "waits resumed",
     ):
         assert seen[what], f"no seed had any {what}"

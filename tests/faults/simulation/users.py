@@ -27,6 +27,7 @@ class Users:
         self._installation = SimulatedInstallation(cluster, Process("users"))
         self._numbers = count(1)
         self._releases = {}
+        self.specs = list(workload.specs())
 
     async def act_at(self, second):
         await asyncio.sleep(second)
@@ -76,7 +77,7 @@ class Users:
     async def deploy(self):
         version, installation = f"v{next(self._numbers)}", self._installation
         definitions = []
-        for spec in workload.specs():
+        for spec in self.specs:
             stored = await _until_done(installation.blobs.pack, msgspec.json.encode(spec), 1500)
             release = Release(f"{spec.name}-{version}", stored, Blob(version, version, 0, 0, 0))
             definitions.append(Definition(spec.name, release, spec.trigger))

@@ -107,6 +107,7 @@ LISTENERS = {
     "clean": ["report"],
     "rates": ["report"],
     "fragile": ["audit"],
+    "placed": ["checkout"],
 }
 RETRIES = {"load[]": 1, "summarise": 1, "doomed": 1, "flaky": 2}
 # For a run that lost no runner and was not stopped, whatever else befell it.

@@ -13,12 +13,14 @@ import structlog
 
 from headrace_events import topics
 from headrace_events.records import Partition
+from tests.faults.simulation import waits
 from tests.faults.simulation.cluster import Cluster
 from tests.faults.simulation.faults import Faults
 from tests.faults.simulation.fleet import SERVICES, SLOTS, Fleet
 from tests.faults.simulation.guarantees import Broken, Promises
 from tests.faults.simulation.scheduler import SimulatedLoop, seconds
 from tests.faults.simulation.users import Users
+from tests.support.planning import build
 
 _BUSY_SECONDS = 8
 _SETTLE_SECONDS = 120
@@ -50,7 +52,7 @@ def simulate(seed, *, verbose=False, strikes_waits=False):
         gc.disable()  # until the end of the seed, when all of it is garbage
         stack.callback(gc.enable)
         stack.enter_context(asyncio.Runner(loop_factory=SimulatedLoop)).run(
-            world.live(strikes_waits, pauses=seed % 5 == 4)
+            world.live(strikes_waits, pauses=seed % 5 == 4, shops=seed % 5 == 2)
         )
     if world.broken:
         replay = f"To replay: python -m tests.faults.simulation --seed {seed}"
@@ -81,8 +83,10 @@ class World:
             self.promises.require(False, "no service fails", trace)
         raise structlog.DropEvent
 
-    async def live(self, strikes_waits, pauses):
+    async def live(self, strikes_waits, pauses, shops):
         random, cluster = self._random, self.cluster
+        if shops:
+            self._users.specs.append(build(waits.checkout))
         await self._users.deploy()
         for role in (*SERVICES, "runner"):
             for _ in range(random.randint(1, 2)):
@@ -95,6 +99,7 @@ class World:
             await self._users.emit("raw", "first")
         await asyncio.gather(
             *([self._users.pause_at(random.uniform(0, _BUSY_SECONDS))] if pauses else []),
+            *([waits.shop(self._users, random, _BUSY_SECONDS)] if shops else []),
             *(self._users.act_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(3)),
             *(faults.strike_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(4)),
             *([faults.strike_a_wait(within=60)] if strikes_waits else []),
@@ -103,6 +108,7 @@ class World:
         await self._settle()
         if not self.promises.broken:
             self.promises.check_outcomes()
+            self.promises.waits.check_nothing_is_left(cluster.states)
         for process in self._fleet.processes:
             if process.task.done() and not process.task.cancelled():
                 error = process.task.exception()

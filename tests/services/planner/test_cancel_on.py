@@ -2,11 +2,14 @@
 
 import pytest
 
-from headrace import Topic, task, workflow
+from headrace import Topic, task, wait_for_event, workflow
 from headrace_events.messages.attempts import Outcome, Result
 from headrace_events.messages.operations import RepairRun
+from headrace_events.messages.public import RunStatus
 from headrace_events.messages.runs import RunRequest
-from tests.support.listening import DAY, HOUR, Listening
+from tests.support.cores import only
+from tests.support.listening import DAY, HOUR, PAYMENTS, Listening
+from tests.support.planning import build
 
 ORDERS = Topic("orders").key_by("data.order")
 CANCELS = Topic("cancels").key_by("data.order")
@@ -84,3 +87,51 @@ def test_only_a_new_event_cancels_a_repair():
     assert (world.state("a"), world.withdrawn) == ("running", [])
     world.read(CANCELS, "a", came=6)
     assert len(world.withdrawn) == 1
+
+
+@pytest.mark.parametrize("is_paid", [True, False])
+def test_a_wait_does_not_end_while_an_earlier_cancel_is_unread(is_paid):
+    def flow():
+        wait_for_event(PAYMENTS, timeout="1h") >> work.options(run_if="all_done")()
+
+    world = Listening(workflow(flow, on=ORDERS, cancel_on=CANCELS)).order("a")
+    world.behind.add("cancels")
+    world.down_for(2 * HOUR)
+    if is_paid:
+        world.read(PAYMENTS, "a", came=20)
+    world.advance(0)
+    world.read(CANCELS, "a", came=10)
+    assert (world.state("a"), world.out, world.rows("listener")) == ("cancelled", {}, [])
+
+
+@pytest.mark.parametrize(("is_paid", "state"), [(True, "success"), (False, "timed_out")])
+def test_a_wait_ends_if_the_cancel_that_it_checks_for_is_no_longer_read(is_paid, state):
+    def flow():
+        wait_for_event(PAYMENTS, timeout="1h")
+
+    world = Listening(workflow(flow, on=ORDERS, cancel_on=CANCELS)).order("a")
+    world.deploy(build(workflow(flow, on=ORDERS)))
+    world.behind.add("payments")
+    world.advance(2 * HOUR)
+    if is_paid:
+        world.read(PAYMENTS, "a", came=20)
+    world.catch_up()
+    assert world.states("a") == {"wait_for_event": state}
+    assert world.rows("listener") == []
+
+
+def test_a_run_whose_turn_to_be_cancelled_has_not_come_neither_starts_nor_goes_on():
+    def flow():
+        wait_for_event(PAYMENTS) >> work()
+
+    world = Listening(workflow(flow, on=ORDERS, cancel_on=CANCELS, max_runs_per_key=150))
+    for number in range(300):
+        world.order("a", run_id=f"{300 - number:03}")
+    world.driver.settle = list  # as in a flood of input, which comes before any later step
+    world.read(CANCELS, "a", came=0)
+    world.read(PAYMENTS, "a", came=0)
+    del world.driver.settle
+    world.advance(0)
+    assert world.out == {}
+    assert {status.state for status in world.runs.values()} == {"cancelled"}
+    assert sum(status.state == "running" for status in only(RunStatus, world.messages)) == 150
