@@ -1,7 +1,6 @@
 """Nodes that wait with no runner: for another run, an event, a person or time to pass."""
 
 from collections.abc import Mapping
-from datetime import timedelta
 from typing import Any
 
 from headrace.authoring.add_task import add_node
@@ -11,12 +10,10 @@ from headrace.authoring.listening import listened_leaves
 from headrace.authoring.placeholders import NodeHandle, to_binding
 from headrace.authoring.triggers import Trigger, workflow_name
 from headrace_model.bindings import Binding, Item, Literal, Output, Param
-from headrace_model.durations import Duration, describe_duration, parse_duration
-from headrace_model.errors import BadValue, DefinitionError
+from headrace_model.durations import Duration, parse_duration
+from headrace_model.errors import DefinitionError
 from headrace_model.event_rules import key_text
 from headrace_model.spec import Approval, ChildRun, EventWait, PartnerRun, Sleep
-
-_LONGEST_LOOKBACK = timedelta(days=3650)
 
 
 def run_workflow(
@@ -66,18 +63,12 @@ def wait_for_event(
     builder = current_builder("wait_for_event")
     body = EventWait(
         listened_leaves("wait_for_event", trigger),
-        option("lookback", lookback, _lookback),
+        option("lookback", lookback, parse_duration),
         None if key is None else _key_binding(key),
     )
     return NodeHandle(
         add_node(builder, body, "wait_for_event", name, {**options, "timeout": timeout})
     )
-
-
-def _lookback(value: Duration) -> timedelta:
-    if (duration := parse_duration(value)) > _LONGEST_LOOKBACK:
-        raise BadValue(f"It can be at most {describe_duration(_LONGEST_LOOKBACK)}.")
-    return duration
 
 
 def _key_binding(key: object) -> Binding:

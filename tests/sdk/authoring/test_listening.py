@@ -45,7 +45,6 @@ def test_a_trigger_that_makes_no_sense_is_refused(trigger, fix):
         ({"key": ["a", "b"]}, "must be one value"),
         ({"key": ""}, "1 to 1,000 characters"),
         ({"lookback": "soon"}, "lookback"),
-        ({"lookback": "99999d"}, "at most"),
         ({"timeout": 0}, "timeout"),
     ],
 )
