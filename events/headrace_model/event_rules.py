@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from headrace_model.expressions import Expression
 
 _FAILURES = (BadValue, ArithmeticError, LookupError, RecursionError, TypeError, ValueError)
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff]")  # not \t\n\r
 _EXACT_FLOATS_BELOW = 2**53
 
 
@@ -69,6 +69,14 @@ class Evaluator:
         if len(values) > 1:
             to_json(values, "The set of parameters", limits.PARAMS_BYTES)
         return values
+
+
+def given_key(value: object) -> str | None:
+    """The key that a person gives to start or to find a run, if any."""
+    try:
+        return None if value is None else key_text(value)
+    except BadValue as problem:
+        raise BadValue(f"The key cannot be used: {problem}.") from None
 
 
 def key_text(value: object) -> str:

@@ -75,6 +75,7 @@ class Limit(Struct, frozen=True, omit_defaults=True):
     slots: int | None = None
     takes: int = 1
     per_run: bool = False  # each run has `slots` to itself
+    per_key: bool = False  # each key has `slots` and `rate` to itself
     counts_waiting: bool = False  # a task keeps its share while it is deferred
     rate: Rate | None = None
 

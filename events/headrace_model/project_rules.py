@@ -85,7 +85,7 @@ def check_together(
         for node in workflow.root.all_nodes():
             if problem := _mismatch(node, by_name):
                 errors.append(DefinitionError(problem, node.where))
-    errors += _conflicting_rates(workflows)
+    errors += _conflicting_pools(workflows)
     if cycle := endless_cycle({name: relations_of(each) for name, each in by_name.items()}):
         errors.append(DefinitionError(cycle))
     elif not errors and (tasks := find_cycle(_waits_between_tasks(by_name))):
@@ -94,22 +94,29 @@ def check_together(
     return errors, warnings
 
 
-def _conflicting_rates(workflows: Sequence[Workflow]) -> Iterator[DefinitionError]:
+def _describe_rate(rate: Rate | None) -> str:
+    return f"the rate {rate}" if rate else "no rate"
+
+
+def _conflicting_pools(workflows: Sequence[Workflow]) -> Iterator[DefinitionError]:
     """A task that named the pool with no rate would not be counted, so that conflicts too."""
-    pools: dict[str, dict[Rate | None, tuple[str, Node]]] = defaultdict(dict)
+    pools: dict[str, dict[tuple[Rate | None, bool], tuple[str, Node]]] = defaultdict(dict)
     for workflow in workflows:
         for node in workflow.root.all_nodes():
             for limit in node.policy.limits:
-                pools[limit.name].setdefault(limit.rate, (workflow.name, node))
-    for pool, rates in pools.items():
-        if len(rates) > 1:
+                pools[limit.name].setdefault((limit.rate, limit.per_key), (workflow.name, node))
+    for pool, kinds in pools.items():
+        if len(kinds) > 1:
+            is_by_rate = len({rate for rate, _ in kinds}) > 1
             uses = " and ".join(
-                f"{f'the rate {rate}' if rate else 'no rate'} for {node.name!r} of {name!r}"
-                for rate, (name, node) in rates.items()
+                f"{_describe_rate(rate) if is_by_rate else f'per_key={per_key}'} "
+                f"for {node.name!r} of {name!r}"
+                for (rate, per_key), (name, node) in kinds.items()
             )
-            _, last = [*rates.values()][-1]
+            _, last = [*kinds.values()][-1]
+            rule = "has one rate" if is_by_rate else "is per key for all its tasks or for none"
             yield DefinitionError(
-                f"The pool {pool!r} has {uses}. A pool has one rate: "
+                f"The pool {pool!r} has {uses}. A pool {rule}: "
                 "define it once and share it, or give the pools different names.",
                 last.where,
             )

@@ -71,7 +71,7 @@ class ChildRun(_Body, frozen=True):
 
 
 class PartnerRun(_Body, frozen=True):
-    """A wait for another workflow's run, or one task of it, with the same logical time."""
+    """A wait for another workflow's matching run, or for one task of it."""
 
     workflow: str
     task: str | None = None
@@ -165,6 +165,11 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     leaves: tuple[str, ...] = ()  # Airflow only: the tasks that decide the run's result
     # Databricks only: defaults with references in them, which are filled in as a run starts.
     late_defaults: dict[str, Binding] = {}
+
+    def runs_per_key(self, key: str | None, *, is_child: bool) -> int | None:
+        """The limit on a run's key, if any. In a workflow with keys, no key counts as one key."""
+        # A parent may start many children at once, in a workflow that knows nothing of keys.
+        return self.max_runs_per_key or (1 if key is not None and not is_child else None)
 
 
 class _Versioned(Struct):

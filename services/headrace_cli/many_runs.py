@@ -9,7 +9,7 @@ from headrace_model.errors import UsageError
 if TYPE_CHECKING:
     from headrace_events.messages.replies import BulkResult
 
-_FILTERS = ("states", "tag", "since", "until", "date", "backfill", "partition", "project")
+_FILTERS = ("states", "tag", "since", "until", "date", "backfill", "key", "partition", "project")
 _REFUSALS_SHOWN = 20
 
 

@@ -23,7 +23,12 @@ BundleVariables = Annotated[
     typer.Option("--var", metavar="NAME=VALUE", help="Set a Databricks bundle's variable."),
 ]
 At = Annotated[str | None, typer.Option(metavar="TIME", help="The run's logical time.")]
-Partition = Annotated[str | None, typer.Option(metavar="KEY", help="Such as a date.")]
+Key = Annotated[
+    str | None, typer.Option("--key", metavar="KEY", help="Whom or what the run is about.")
+]
+Partition = Annotated[
+    str | None, typer.Option("--partition", metavar="PARTITION", help="Such as a date.")
+]
 Files = Annotated[
     list[str] | None, typer.Option("--file", metavar="FILE", help="As if this file had arrived.")
 ]
@@ -44,7 +49,10 @@ Since = Annotated[str | None, typer.Option(metavar="TIME", help="Requested from 
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Requested up to then.")]
 LogicalDate = Annotated[str | None, typer.Option(help="With this logical date.")]
 OfBackfill = Annotated[str | None, typer.Option(metavar="ID", help="Of this backfill.")]
-OfPartition = Annotated[str | None, typer.Option(metavar="KEY", help="Of this partition.")]
+OfKey = Annotated[str | None, typer.Option("--key", metavar="KEY", help="With this key.")]
+OfPartition = Annotated[
+    str | None, typer.Option("--partition", metavar="PARTITION", help="Of this partition.")
+]
 OfProject = Annotated[str | None, typer.Option(metavar="NAME", help="Of this project.")]
 WithParams = Annotated[
     list[str] | None,

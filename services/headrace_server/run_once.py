@@ -110,7 +110,8 @@ async def run_once(
                 request["at"] = request["at"] or datetime.now(UTC)
             run_id = await client.start(workflow.name, **request)
             for partner in partners:
-                await client.start(partner.name, at=request["at"], partition=request["partition"])
+                same = {name: request[name] for name in ("at", "key", "partition")}
+                await client.start(partner.name, **same)
 
             async def cancel_when_signalled() -> None:
                 await signals.get()

@@ -15,6 +15,7 @@ from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.work import Event, file_event
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import UsageError
+from headrace_model.event_rules import given_key
 from headrace_model.names import require_label
 from headrace_model.params import resolve_params
 from headrace_model.times import parse_moment, partition_time
@@ -34,6 +35,7 @@ def run(
     params: Mapping[str, Any] | None = None,
     *,
     at: date | str | None = None,
+    key: str | int | None = None,
     partition: str | None = None,
     files: Sequence[str | os.PathLike[str]] = (),
     events: Sequence[Mapping[str, Any]] = (),
@@ -73,6 +75,7 @@ def run(
         logical_time=given or partition_time(partition, timezone) or now,
         events=planner.pack(msgspec.json.encode(causes)),
         partition=partition,
+        key=given_key(key),
     )
     try:
         return simulation.run(request)

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from headrace_dispatcher.core.limit_usage import limits_of
 from headrace_dispatcher.core.rates import Rates, StartsExpire
 from headrace_events.messages.attempts import TaskReady
 from headrace_events.processor.step import Core, Step
@@ -38,7 +39,7 @@ class ReadyTasks:
 
     def add(self, ready: TaskReady) -> None:
         self._arrivals += 1
-        lane = self._lanes.setdefault(tuple(it for it in ready.limits if it.rate), {})
+        lane = self._lanes.setdefault(tuple(it for it in limits_of(ready) if it.rate), {})
         lane[ready.attempt.id] = self._arrivals, ready
 
     def remove(self, attempt_id: str) -> bool:
@@ -55,5 +56,5 @@ class ReadyTasks:
             return None
         _, ready = min(heads)
         self.remove(ready.attempt.id)
-        self._driver.step(lambda step: self._rates.count_start(step, ready.limits))
+        self._driver.step(lambda step: self._rates.count_start(step, limits_of(ready)))
         return ready

@@ -85,6 +85,7 @@ class TaskReady(_OfAttempt, frozen=True):
     background: bool = False  # it runs only when no other task can
     limits: tuple[Limit, ...] = ()
     policy: str = "{}"  # its node's Policy, as JSON
+    key: str | None = None  # its run's
 
     @property
     def has_rate(self) -> bool:

@@ -53,6 +53,7 @@ class PoolState(Struct, frozen=True):
     busy: int
     waiting: int
     rate: str | None = None
+    per_key: bool = False  # then `slots` and `rate` are each key's, and the counts are of all keys
 
 
 class DispatchState(Struct, frozen=True):

@@ -18,11 +18,13 @@ from headrace_model.policy import Limit, Policy, Retries, parse_rate
 _BACKOFF_JITTER = 0.1
 
 
-def Pool(name: str, slots: int | None = None, rate: str | None = None) -> Limit:
+def Pool(
+    name: str, slots: int | None = None, rate: str | None = None, per_key: bool = False
+) -> Limit:
     """A limit across all workflows and runners.
 
     At most `slots` of its tasks run at once. With a `rate` such as "5/s" or "10/30s", at most so
-    many attempts start in any such span.
+    many attempts start in any such span. With `per_key`, each run key has those to itself.
     """
     require_name("pool", name)
     if slots is None and rate is None:
@@ -33,6 +35,7 @@ def Pool(name: str, slots: int | None = None, rate: str | None = None) -> Limit:
     return Limit(
         name,
         checks.option("slots", slots, checks.optional(checks.integer(1))),
+        per_key=checks.option("per_key", per_key, checks.boolean),
         rate=checks.option("rate", rate, checks.optional(parse_rate)),
     )
 

@@ -23,7 +23,7 @@ def run_workflow(
     name: str | None = None,
     **options: Any,
 ) -> Any:
-    """Start a run of another workflow, with this one's logical time and partition."""
+    """Start a run of another workflow, with this one's logical time, key and partition."""
     builder, child = current_builder("run_workflow"), workflow_name(workflow)
     option("wait", wait, boolean)
     for key, value in (params or {}).items():

@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import islice, takewhile
 
 from headrace.client.bus.backend import BusBackend
 from headrace.client.trigger_sides import describe_side
 from headrace.history.backlogs import describe_backlog, schedule_warning
+from headrace.history.local_copy import History
 from headrace.history.runs import RunFilter
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.replies import TriggerState
@@ -72,11 +73,7 @@ async def _explain_run(bus: BusBackend, run: RunStatus, label: str = "Run") -> A
             f"Run: headrace resume {run.workflow}"
         )
     elif run.state is RunState.QUEUED:
-        ahead = RunFilter(workflows=[run.workflow], states=["running"], backfill=run.backfill)
-        active = [
-            each.run_id for each in history.runs.statuses(ahead) if each.backfill == run.backfill
-        ]
-        yield f"{label} {run.run_id} is queued. {run.reason or ''} Active: {_listed(active)}."
+        yield f"{label} {run.run_id} is queued. {await _explain_queue(history, run)}"
     elif run.state is RunState.RUNNING:
         yield f"{label} {run.run_id} is running."
         tasks = await history.runs.tasks(run.run_id)
@@ -90,6 +87,28 @@ async def _explain_run(bus: BusBackend, run: RunStatus, label: str = "Run") -> A
         yield f"{label} {run.run_id} ended as {run.state}. {run.reason or ''}".rstrip()
     async for line in _explain_origin(bus, run, set()):
         yield line
+
+
+async def _explain_queue(history: History, run: RunStatus) -> str:
+    spec, reason = await history.spec(run.version), run.reason or ""
+    if per_key := spec.runs_per_key(run.key, is_child=run.parent_run_id is not None):
+        same = history.runs.active_with_key_of(run)
+        running = [id for id, state in same if state is RunState.RUNNING]
+        queued = (id for id, state in same if state is RunState.QUEUED)
+        ahead = list(takewhile(lambda id: id != run.run_id, queued))
+        is_in_backfill = run.backfill and not run.parent_run_id  # which has its own limit
+        if (ahead or len(running) >= per_key) and not is_in_backfill:
+            key = "has no key either" if run.key is None else f"has the same key, {run.key!r}"
+            return (
+                f"It waits behind run {(ahead or running)[-1]}, which {key}. "
+                f"max_runs_per_key is {per_key}. Active: {_listed(running)}."
+                + (f" Queued before it: {len(ahead):,}." if ahead else "")
+            )
+        if spec.max_concurrent_runs and not is_in_backfill:
+            reason = f"It is its key's next run. max_concurrent_runs is {spec.max_concurrent_runs}."
+    wanted = RunFilter(workflows=[run.workflow], states=["running"], backfill=run.backfill)
+    active = [it.run_id for it in history.runs.statuses(wanted) if it.backfill == run.backfill]
+    return f"{reason} Active: {_listed(active)}."
 
 
 async def _held_by(bus: BusBackend, run: RunStatus) -> str | None:

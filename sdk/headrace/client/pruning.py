@@ -88,11 +88,12 @@ class Pruner:
     async def _needed(self) -> set[str]:
         """Runs that a live run may yet wait for, and those that `depends_on_past` looks back to."""
         history = self.history
-        needed = history.pruning.runs_at_active_logical_times()
+        needed = history.pruning.partners_of_active_runs()
         for name, deployed in history.deployed().items():
             if Graph(await history.spec(deployed.definition.release.version)).reads_earlier_runs:
                 runs = await history.runs.every_status(RunFilter(workflows=[name]))
-                needed |= _predecessors([run for run in runs if run.state != "skipped"])
+                keyless = [run for run in runs if run.key is None and run.state != "skipped"]
+                needed |= _predecessors(keyless) | _predecessors_by_key(runs)
         return needed
 
     def _up_to_the_first_kept(self, cuts: Positions) -> Positions:
@@ -161,3 +162,17 @@ def _predecessors(runs: list[RunStatus]) -> set[str]:
         for run, after in zip(ordered, following, strict=False)
         if after is None or not after.state.ended
     }
+
+
+def _predecessors_by_key(newest_first: list[RunStatus]) -> set[str]:
+    """Each key's runs back from its last, and from each live one, to one that was not passed over.
+
+    The planner finds a key's previous run through those between, so they are kept too.
+    """
+    needed: set[str] = set()
+    is_reached: dict[str, bool] = {}
+    for run in newest_first:
+        if run.key is not None and (is_reached.get(run.key, True) or not run.state.ended):
+            needed.add(run.run_id)
+            is_reached[run.key] = run.state not in ("success", "failed")
+    return needed

@@ -12,6 +12,7 @@ from headrace.client.http.routes import Sent
 from headrace.history.local_copy import History
 from headrace.history.runs import RunFilter, Runs
 from headrace_model.errors import NotFound, UsageError, suggest
+from headrace_model.event_rules import given_key
 from headrace_model.states import RunState
 from headrace_model.times import parse_span
 
@@ -53,6 +54,8 @@ ParamsInQuery = Annotated[
         query="param",
     ),
 ]
+KeyInQuery = Annotated[str | int | None, Sent(str | None, given_key, default=None)]
+KeyInBody = Annotated[str | int | None, Sent(str | int | None, given_key, default=None)]
 StatesInBody = Annotated[Collection[str], Sent(list[str], _as_list, default=[])]
 ParamsInBody = Annotated[Mapping[str, Any] | None, Sent(dict[str, Any], _as_texts, default={})]
 
@@ -68,6 +71,7 @@ class RunSelection(Struct, frozen=True, omit_defaults=True):
     partition: str | None = None
     params: Mapping[str, Any] | None = None
     project: str | None = None
+    key: str | int | None = None
 
     @property
     def state_list(self) -> list[RunState]:
@@ -99,6 +103,7 @@ class RunSelection(Struct, frozen=True, omit_defaults=True):
             logical=parse_span(self.logical_date, self.logical_date, timezone),
             backfill=self.backfill,
             partition=self.partition,
+            key=given_key(self.key),
             params=_as_texts(self.params),
         )
         return (history if self.project is None else _view_of(history, self.project)).runs, wanted

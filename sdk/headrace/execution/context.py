@@ -119,6 +119,11 @@ class Context:
         return Interval(max(filter(None, ticks), default=end).astimezone(end.tzinfo), end)
 
     @property
+    def key(self) -> str | None:
+        """Whom or what the run is about, such as a customer or an order."""
+        return self._facts.key
+
+    @property
     def partition(self) -> str | None:
         return self._facts.partition
 

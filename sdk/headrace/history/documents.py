@@ -48,6 +48,7 @@ class RunSummary(Struct):
     repairs: int = 0
     backfill: str | None = None
     commit: str | None = None
+    key: str | None = None
 
 
 class RunDocument(RunSummary):
@@ -69,6 +70,7 @@ class Status(Struct, omit_defaults=True):
     partition: str | None = None
     triggers: tuple[str, ...] = ()
     backfill: str | None = None
+    key: str | None = None
 
 
 class LogLine(Struct):

@@ -26,18 +26,19 @@ from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
 
 # Part of the file's name: after a change here, the cache is simply made anew.
-LAYOUT = 5
+LAYOUT = 6
 # The verbs of actions whose subject is a project.
 DEPLOY, FAILED_DEPLOY = "deploy", "failed deploy"
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS positions (topic, number, offset, PRIMARY KEY (topic, number));
 CREATE TABLE IF NOT EXISTS runs (
     id TEXT UNIQUE, workflow, state, logical_time, partition, backfill,
-    requested_at, started_at, ended_at, first_offset, status, queued_at, tick
+    requested_at, started_at, ended_at, first_offset, status, queued_at, tick, run_key
 );
 CREATE INDEX IF NOT EXISTS runs_by_time ON runs (requested_at);
 CREATE INDEX IF NOT EXISTS runs_by_workflow ON runs (workflow, requested_at);
 CREATE INDEX IF NOT EXISTS runs_by_backfill ON runs (backfill) WHERE backfill IS NOT NULL;
+CREATE INDEX IF NOT EXISTS runs_by_key ON runs (run_key, requested_at) WHERE run_key IS NOT NULL;
 CREATE INDEX IF NOT EXISTS started_ticks ON runs (workflow, tick)
     WHERE tick IS NOT NULL AND started_at IS NOT NULL;
 CREATE INDEX IF NOT EXISTS live_runs ON runs (state, workflow, queued_at, tick)
@@ -189,7 +190,7 @@ def _fold_task(connection: sqlite3.Connection, offset: int, status: TaskStatus) 
 def _fold_run(connection: sqlite3.Connection, offset: int, status: RunStatus) -> None:
     time, state = status.time.timestamp(), status.state
     connection.execute(
-        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
         "ON CONFLICT DO UPDATE SET tick = excluded.tick, "
         "queued_at = iif(ended_at IS NULL, queued_at, excluded.queued_at), "  # anew in a repair
         "state = excluded.state, started_at = coalesce(started_at, excluded.started_at), "
@@ -198,7 +199,7 @@ def _fold_run(connection: sqlite3.Connection, offset: int, status: RunStatus) ->
             *(status.run_id, status.workflow, state.value, status.logical_time.timestamp()),
             *(status.partition, status.backfill, time),
             *(time if state is RunState.RUNNING else None, time if state.ended else None),
-            *(offset, _encode(status), time, _tick_of(status)),
+            *(offset, _encode(status), time, _tick_of(status), status.key),
         ),
     )
 

@@ -23,10 +23,13 @@ class Pruning(Queries):
         ended = self._ids("SELECT id FROM runs WHERE ended_at < ?", time.timestamp())
         return ended - self._ids("SELECT id FROM pruned_runs")
 
-    def runs_at_active_logical_times(self) -> set[str]:
-        """Those that share their logical time with a run that has not ended."""
-        active_times = "SELECT logical_time FROM runs WHERE ended_at IS NULL"
-        return self._ids(f"SELECT id FROM runs WHERE logical_time IN ({active_times})")
+    def partners_of_active_runs(self) -> set[str]:
+        """Those that share their logical time, key or partition with a run that has not ended."""
+        tests = (
+            f"{column} IN (SELECT {column} FROM runs WHERE ended_at IS NULL)"
+            for column in ("logical_time", "run_key", "partition")
+        )
+        return self._ids(f"SELECT id FROM runs WHERE {' OR '.join(tests)}")
 
     def first_offsets(self, topic: Topic) -> dict[str, int]:
         """For each record key of one of `RUN_TOPICS`, the first offset that a run still needs."""

@@ -27,7 +27,8 @@ _SHORTEST_PREFIX = 4
 _NOT_PRUNED = "NOT EXISTS (SELECT 1 FROM pruned_runs WHERE pruned_runs.id = runs.id)"
 _EARLIER = "(requested_at, rowid) < (SELECT requested_at, rowid FROM runs WHERE id = ?)"
 _VERSION = "json_extract(CAST(status AS TEXT), '$.version')"
-_HAS_TEXT = "instr(lower(id || ' ' || workflow || ' ' || ifnull(partition, '')), lower(?))"
+_TEXT = "id || ' ' || workflow || ' ' || ifnull(partition, '') || ' ' || ifnull(run_key, '')"
+_HAS_TEXT = f"instr(lower({_TEXT}), lower(?))"
 # Its argument is a JSON object of the wanted values, each as text that a person typed.
 _HAS_PARAMS = """NOT EXISTS (SELECT 1 FROM json_each(?) AS wanted WHERE NOT EXISTS (
     SELECT 1 FROM json_each(json_extract(CAST(status AS TEXT), '$.params')) AS given
@@ -69,13 +70,14 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     """Times are bounds that are included."""
 
     id: str | None = None
-    text: str = ""  # part of an id, a workflow's name or a partition
+    text: str = ""  # part of an id, a workflow's name, a key or a partition
     workflows: Collection[str] | None = None
     states: Collection[str] | None = None
     requested: tuple[datetime | None, datetime | None] = (None, None)
     logical: tuple[datetime | None, datetime | None] = (None, None)
     backfill: str | None = None
     partition: str | None = None
+    key: str | None = None
     params: Mapping[str, str] = {}
     has_started: bool = False
     before: str | None = None  # only runs that were requested before the one with this id
@@ -86,11 +88,14 @@ class RunFilter(Struct, frozen=True, kw_only=True):
         tests = {test: value for test, value in tests.items() if value}
         if self.partition is not None:
             tests["partition = ?"] = self.partition
+        if self.key is not None:
+            tests["run_key = ?"] = self.key
         if self.params:
             tests[_HAS_PARAMS] = msgspec.json.encode(self.params).decode()
         for column, values in (("workflow", self.workflows), ("state", self.states)):
             if values is not None and len(values) == 1:
-                tests[f"{column} = ?"] = next(iter(values))
+                # With a key, the + keeps SQLite from preferring the index of a whole workflow.
+                tests[f"{'' if self.key is None else '+'}{column} = ?"] = next(iter(values))
             elif values is not None:
                 tests[f"+{column} IN {JSON_LIST}"] = json_list(values)
         for column, bounds in (("requested_at", self.requested), ("logical_time", self.logical)):
@@ -165,6 +170,15 @@ class Runs:
     def running_ids(self) -> list[str]:
         rows = self._rows(f"SELECT id FROM runs WHERE {_IS_ACTIVE} AND state = 'running'")
         return [id for (id,) in rows]
+
+    def active_with_key_of(self, run: RunStatus) -> list[tuple[str, RunState]]:
+        """Its workflow's queued and running runs with its key, in the order that they queued."""
+        rows = self._rows(
+            f"SELECT id, state FROM runs WHERE {_IS_ACTIVE} AND workflow = ? AND run_key IS ? "
+            "AND backfill IS ? ORDER BY queued_at, rowid",
+            *(run.workflow, run.key, run.backfill),
+        )
+        return [(id, RunState(state)) for id, state in rows]
 
     async def summaries(self, wanted: RunFilter, limit: int) -> list[RunSummary]:
         rows = self._select(_COLUMNS, wanted, limit)
@@ -249,6 +263,7 @@ class Runs:
             repairs=status.repairs,
             backfill=status.backfill,
             commit=commit,
+            key=status.key,
         )
 
     async def events(self, status: RunStatus) -> list[Event]:

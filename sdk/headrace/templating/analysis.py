@@ -17,6 +17,7 @@ CONTEXT_NAMES = (
     "events",
     "files",
     "idempotency_key",
+    "key",
     "logical_time",
     "params",
     "partition",

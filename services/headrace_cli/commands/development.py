@@ -84,11 +84,12 @@ async def run(
     workflow: Annotated[str | None, typer.Argument(help="Needed if there are several.")] = None,
     param: options.Params = None,
     at: options.At = None,
+    key: options.Key = None,
     partition: options.Partition = None,
     file: options.Files = None,
     partners: Annotated[
         list[str] | None,
-        typer.Option("--with", metavar="WORKFLOW", help="Also run this, at the same logical time."),
+        typer.Option("--with", metavar="WORKFLOW", help="Also run this, for that time and key."),
     ] = None,
     slots: options.Slots = None,
     target: options.Target = None,
@@ -128,6 +129,7 @@ async def run(
         lambda installation, run_id: Progress(out, run_id).follow(installation),
         params=parse_params(chosen.params, pairs(param)),
         at=at,
+        key=key,
         partition=partition,
         files=file or (),
     )

@@ -19,6 +19,7 @@ async def start(
     workflow: options.Workflow,
     param: options.Params = None,
     at: options.At = None,
+    key: options.Key = None,
     partition: options.Partition = None,
     file: options.Files = None,
     wait: options.Wait = False,
@@ -26,7 +27,9 @@ async def start(
 ) -> None:
     """Start a run of a deployed workflow, and print its id."""
     params = await client.parse_params(workflow, pairs(param))
-    run_id = await client.start(workflow, params, at=at, partition=partition, files=file or ())
+    run_id = await client.start(
+        workflow, params, at=at, key=key, partition=partition, files=file or ()
+    )
     if not wait and not as_json:
         try:
             await client.acknowledged(run_id, _ACKNOWLEDGE_SECONDS)
@@ -81,6 +84,7 @@ async def cancel(
     until: options.Until = None,
     date: options.LogicalDate = None,
     backfill: options.OfBackfill = None,
+    key: options.OfKey = None,
     partition: options.OfPartition = None,
     project: options.OfProject = None,
     param: options.WithParams = None,
@@ -88,7 +92,7 @@ async def cancel(
     as_json: options.AsJson = False,
 ) -> None:
     """Stop a run and the children that it waits for, a backfill, or many runs of a workflow."""
-    filters = run_filters(state, tag, since, until, date, backfill, partition, project)
+    filters = run_filters(state, tag, since, until, date, backfill, key, partition, project)
     if workflow is not None and run is None:
         result = await client.cancel_runs(workflow, params=pairs(param), dry_run=dry_run, **filters)
         report_bulk(result, "cancelled", dry_run=dry_run, as_json=as_json)

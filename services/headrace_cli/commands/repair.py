@@ -37,6 +37,7 @@ async def repair(
     until: options.Until = None,
     date: options.LogicalDate = None,
     backfill: options.OfBackfill = None,
+    key: options.OfKey = None,
     partition: options.OfPartition = None,
     project: options.OfProject = None,
     param: Annotated[
@@ -54,7 +55,7 @@ async def repair(
     as_json: options.AsJson = False,
 ) -> None:
     """Run again what failed in a run and what follows it, reusing the good results."""
-    filters = run_filters(state, tag, since, until, date, backfill, partition, project)
+    filters = run_filters(state, tag, since, until, date, backfill, key, partition, project)
     if workflow is not None and run is None:
         if wait:
             raise UsageError(f"--wait takes one run. To follow many: headrace watch {workflow}")

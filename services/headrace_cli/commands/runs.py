@@ -26,13 +26,14 @@ async def runs(
     until: options.Until = None,
     date: options.LogicalDate = None,
     backfill: options.OfBackfill = None,
+    key: options.OfKey = None,
     partition: options.OfPartition = None,
     project: options.OfProject = None,
     param: options.WithParams = None,
     as_json: options.AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    filters = run_filters(state, tag, since, until, date, backfill, partition, project)
+    filters = run_filters(state, tag, since, until, date, backfill, key, partition, project)
     found = await client.runs(workflow, limit=limit, params=pairs(param), **filters)
     display.print_json(found) if as_json else display.print_runs(found)
 

@@ -126,14 +126,22 @@ def print_runs(runs: Sequence[RunSummary]) -> None:
         "RUN": [run.id for run in runs],
         "WORKFLOW": [run.workflow for run in runs],
         "STATE": [state(run.state) for run in runs],
+        "KEY": [Text(_key(run)) for run in runs],
         "FOR": [_period(run) for run in runs],
         "REQUESTED": [moment(run.requested_at) for run in runs],
         "TOOK": [took(run.started_at, run.ended_at) for run in runs],
         "STARTED BY": ["backfill" if run.backfill else causes(run.events) for run in runs],
     }
-    if not any(columns["FOR"]):
-        del columns["FOR"]
+    for optional in ("KEY", "FOR"):
+        if not any(columns[optional]):
+            del columns[optional]
     print_table(list(columns), zip(*columns.values(), strict=True))
+
+
+def _key(run: RunSummary) -> str:
+    """Quoted if a line break or the like would otherwise reach the terminal."""
+    key = run.key or ""
+    return key if key.isprintable() else repr(key)
 
 
 def _period(run: RunSummary) -> str:
@@ -150,6 +158,7 @@ def print_run(run: RunDocument) -> None:
         "reason": run.reason,
         "started by": causes(run.events),
         "logical time": run.logical_time.isoformat(),
+        "key": _key(run),
         "partition": run.partition,
         "backfill": run.backfill,
         "code": run.version + (f" (commit {run.commit})" if run.commit else ""),

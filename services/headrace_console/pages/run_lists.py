@@ -18,6 +18,7 @@ _PAGE = 50
 class RunList:
     state: str = ""
     q: str = ""
+    key: str = ""
     backfill: str = ""
     before: str = ""
 
@@ -28,6 +29,7 @@ class RunList:
             workflows=workflows,
             states=[self.state] if self.state else None,
             text=self.q.strip(),
+            key=self.key or None,
             backfill=self.backfill,
             before=self.before,
         )

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from headrace_dispatcher.core import explanations
 from headrace_dispatcher.core.backlog import Backlog, Lane
-from headrace_dispatcher.core.limit_usage import Usage, held_by, limits_of
+from headrace_dispatcher.core.limit_usage import Usage, for_key, held_by, limits_of
 from headrace_dispatcher.core.rates import Rates, StartsExpire
 from headrace_dispatcher.core.state import (
     ASSIGNMENTS,
@@ -49,6 +49,7 @@ from headrace_events.messages.replies import QueueLoad
 from headrace_events.processor.step import SOON, Core, Step
 from headrace_events.records import Partition, Positions
 from headrace_model.durations import describe_duration
+from headrace_model.policy import Limit
 
 _LONGEST_TICK = timedelta(seconds=1)
 _TICKS_IN_A_GAP = 4
@@ -74,7 +75,7 @@ class Dispatcher(Core):
         self._inboxes = inboxes
         self._is_in_sync = False
         self._caught_up_to = step.now
-        self._backlog = Backlog()
+        self._backlog = Backlog(self._has_room)
         self._usage = Usage()
         self._rates = Rates(step)
         self._runners = {name: Runner(status) for name, status in step.scan(RUNNERS)}
@@ -106,6 +107,7 @@ class Dispatcher(Core):
                 self._on_tick(step, due)
             case StartsExpire(window):
                 self._rates.expire(step, window)
+                self._backlog.unblock([event.limit_name])
             case TaskReady():
                 task = QueuedTask(self._next_number(step, "arrivals"), event)
                 step.put(TASKS, event.attempt.id, task)
@@ -217,7 +219,7 @@ class Dispatcher(Core):
         available = [each for each in self._runners.values() if each.is_fresh(step.now)]
 
         def can_run(lane: Lane) -> bool:
-            has_room = all(map(self._usage.room, lane.limits)) and self._rates.room(lane.limits) > 0
+            has_room = all(map(self._has_room, lane.limits))
             return has_room and any(runner.can_run(lane) for runner in available)
 
         for _ in range(_ASSIGNMENTS_PER_STEP):
@@ -249,6 +251,9 @@ class Dispatcher(Core):
             step.emit(TaskAssigned(name, sequence, ready, has_backlog))
         step.set_timer("assign", SOON, Assign(), stored=False)
 
+    def _has_room(self, limit: Limit) -> bool:
+        return self._usage.room(limit) > 0 and self._rates.room([limit]) > 0
+
     def _withdraw(self, step: Step, attempt_id: str) -> None:
         if step.get(ASSIGNMENTS, attempt_id):
             held = self._change(step, attempt_id, is_withdrawn=True)
@@ -277,12 +282,14 @@ class Dispatcher(Core):
         self._forget(step, name)
 
     def _enqueue(self, task: QueuedTask, woken_on: str | None = None) -> None:
-        ready, limits = task.ready, limits_of(task.ready)
-        if woken_on:  # to resume is not to start, so no rate applies
-            limits = tuple(replace(it, rate=None) for it in limits if not it.counts_waiting)
-        lane = Lane(ready.queue, limits, (ready.background, -ready.priority), woken_on)
-        attempt = ready.attempt
-        self._backlog.add(attempt.id, lane, attempt.workflow, task.arrival)
+        ready, attempt = task.ready, task.ready.attempt
+        shared = tuple(it for it in limits_of(ready) if not it.per_key)
+        per_key = tuple(it for it in ready.limits if it.per_key)
+        if woken_on:
+            shared, per_key = _to_resume(shared), _to_resume(per_key)
+        lane = Lane(ready.queue, shared, (ready.background, -ready.priority), woken_on, per_key)
+        own = tuple(for_key(it, ready.key) for it in per_key)
+        self._backlog.add(attempt.id, lane, attempt.workflow, task.arrival, ready.key, own)
 
     def _hold(self, attempt_id: str, assignment: Assignment) -> None:
         runner = self._runners[assignment.runner]
@@ -306,6 +313,7 @@ class Dispatcher(Core):
         self._usage.give_back(held_by(assignment))
         if assignment.is_starting:
             self._rates.give_back(assignment.limits)
+        self._backlog.unblock(limit.name for limit in assignment.limits)
         if assignment.is_deferred:
             runner.deferred.remove(attempt_id)
             if attempt_id in self._backlog:
@@ -326,3 +334,8 @@ class Dispatcher(Core):
         count = (step.get(COUNTERS, name) or 0) + 1
         step.put(COUNTERS, name, count)
         return count
+
+
+def _to_resume(limits: tuple[Limit, ...]) -> tuple[Limit, ...]:
+    """To resume is not to start, so no rate applies."""
+    return tuple(replace(it, rate=None) for it in limits if not it.counts_waiting)

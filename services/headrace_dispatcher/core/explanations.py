@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from copy import deepcopy
 from datetime import timedelta
 from itertools import islice
+
+from msgspec.structs import replace
 
 from headrace_dispatcher.core.backlog import Backlog
 from headrace_dispatcher.core.limit_usage import Usage, held_by, limits_of
@@ -22,16 +23,16 @@ _HOLDERS_NAMED = 5
 
 
 def loads(runners: Mapping[str, Runner], backlog: Backlog, rates: Rates) -> dict[str, QueueLoad]:
-    rates = deepcopy(rates)  # the reservations below are only supposed
     held = [assignment for runner in runners.values() for assignment in runner.assigned.values()]
     running, usage = Counter(each.queue for each in held if not each.is_deferred), Usage(held)
     waiting, startable = Counter[str](), Counter[str]()
-    for lane, size in backlog.sizes().items():
-        waiting[lane.queue] += size
-        size = min([rates.room(lane.limits, size), *map(usage.room, lane.limits)])
-        rates.reserve(lane.limits, size)
-        usage.take(lane.limits, size)
-        startable[lane.queue] += size
+    with rates.supposing():
+        for lane, size in backlog.sizes().items():
+            waiting[lane.queue] += size.waiting
+            room = min([rates.room(lane.limits, size.unblocked), *map(usage.room, lane.limits)])
+            rates.reserve(lane.limits, room)
+            usage.take(lane.limits, room)
+            startable[lane.queue] += room
     # Deferred attempts need no slot, but they do need a runner.
     demand = (running + startable) | Counter({each.queue for each in held})
     return {
@@ -69,17 +70,20 @@ def explain(
 
 def _pools(step: Step, runners: Mapping[str, Runner], backlog: Backlog) -> list[PoolState]:
     held = {id: each for runner in runners.values() for id, each in runner.assigned.items()}
-    holders = (step.require(TASKS, id).ready for id, each in held.items() if held_by(each))
-    limits = [limit for ready in holders for limit in limits_of(ready)]
-    usage, waiting = Usage(held.values()), Counter[str]()
+    limits: list[Limit] = []
+    usage, waiting = Usage(), Counter[str]()
+    for id, assignment in held.items():
+        if held_by(assignment):  # by the limits as declared, so that a pool's keys add up
+            limits += (declared := step.require(TASKS, id).ready.limits)
+            usage.take(held_by(replace(assignment, limits=declared)))
     for lane, size in backlog.sizes().items():
-        limits += lane.limits
-        waiting.update({limit.name: size for limit in lane.limits})
+        limits += (needed := (*lane.limits, *lane.per_key))
+        waiting.update({limit.name: size.waiting for limit in needed})
     pools = {limit.name: limit for limit in limits if not limit.per_run}
     rates = {limit.name: str(limit.rate) for limit in limits if limit.rate}
     return [
-        PoolState(name, pools[name].slots, usage.taken(pools[name]), waiting[name], rates.get(name))
-        for name in sorted(pools)
+        PoolState(name, pool.slots, usage.taken(pool), waiting[name], rates.get(name), pool.per_key)
+        for name, pool in sorted(pools.items())
     ]
 
 

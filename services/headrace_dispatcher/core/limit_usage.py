@@ -11,13 +11,19 @@ from headrace_model.policy import Limit
 
 
 def limits_of(ready: TaskReady) -> tuple[Limit, ...]:
-    """A limit that each run has to itself is named after the run."""
-    return tuple(
-        replace(limit, name=f"{limit.name} of run {ready.attempt.run_id}")
-        if limit.per_run
-        else limit
-        for limit in ready.limits
-    )
+    """A limit that each run or key has to itself is named after that run or key."""
+    return tuple(_named_for(limit, ready) for limit in ready.limits)
+
+
+def _named_for(limit: Limit, ready: TaskReady) -> Limit:
+    if limit.per_run:
+        return replace(limit, name=f"{limit.name} of run {ready.attempt.run_id}")
+    return for_key(limit, ready.key) if limit.per_key else limit
+
+
+def for_key(limit: Limit, key: str | None) -> Limit:
+    """Runs without a key count as one key. No pool's own name can have brackets."""
+    return replace(limit, name=f"{limit.name} ({'no key' if key is None else f'key {key!r}'})")
 
 
 def held_by(assignment: Assignment) -> tuple[Limit, ...]:

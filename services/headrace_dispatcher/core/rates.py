@@ -7,6 +7,7 @@ bunched the real starts are, no span then has more of them than the rate allows.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -30,6 +31,10 @@ class StartsExpire(Struct, frozen=True, tag=True):
 
     window: str
 
+    @property
+    def limit_name(self) -> str:
+        return self.window.rpartition("/")[0]
+
 
 WINDOWS = Table[tuple[Starts, ...]]("rate", tuple[Starts, ...])  # oldest first
 
@@ -49,6 +54,15 @@ class Rates:
         self._reserved = Counter[str]()
         for window, starts in step.scan(WINDOWS):
             self._index(step, window, starts)
+
+    @contextmanager
+    def supposing(self) -> Iterator[None]:
+        """What is reserved inside it is forgotten again."""
+        reserved = self._reserved.copy()
+        try:
+            yield
+        finally:
+            self._reserved = reserved
 
     def room(self, limits: Iterable[Limit], most: int = 1) -> int:
         """How many of `most` tasks with these limits could be assigned now."""

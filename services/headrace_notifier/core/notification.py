@@ -42,6 +42,7 @@ class Notification(Struct, frozen=True, omit_defaults=True):
     failed_attempt: FailedAttempt | None = field(default=None, name="culprit")  # its log is quoted
     # The task is an item of a map or loop, whose other items do not report this event.
     is_for_all_items: bool = field(default=False, name="speaks_for_items")
+    key: str | None = None  # the run's
 
     @property
     def title(self) -> str:
@@ -62,6 +63,7 @@ class Notification(Struct, frozen=True, omit_defaults=True):
         facts = {
             "Workflow": self.workflow,
             "Run": self.run_id,
+            "Key": self.key and _cut(" ".join(self.key.split()), _LONGEST_LINE),
             "Task": self.failed_attempt.task if self.failed_attempt else self.task,
             "Time": f"{self.time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC",
             "Note": self.is_for_all_items and "For this event, its other items go unreported.",

@@ -87,7 +87,9 @@ def _on_run_status(step: Step, status: RunStatus) -> None:
 def _notify_of_run(step: Step, run: RunStatus, failed: FailedAttempt | None = None) -> None:
     if (event := _RUN_EVENTS.get(run.state)) and (subscribers := _subscribers(step, run)):
         detail = truncated(run.reason)
-        notification = Notification(event, run.time, run.workflow, run.run_id, None, detail, failed)
+        notification = Notification(
+            event, run.time, run.workflow, run.run_id, None, detail, failed, key=run.key
+        )
         outbox.enqueue(step, notification, subscribers.targets(event, [ROOT], run.time))
 
 

@@ -86,6 +86,7 @@ def dispatch(ctx: RunContext, address: Address, error: str | None = None) -> Non
             background=ctx.run.request.backfill is not None,
             limits=policy.limits,
             policy=msgspec.json.encode(policy).decode(),
+            key=ctx.run.request.key,
         )
     )
     # A sensor shows as waiting through all its polls, or history would grow with each.

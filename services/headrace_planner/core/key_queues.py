@@ -27,13 +27,12 @@ PASSED_PER_STEP = 200  # gaps in a queue, and runs that a pause holds
 
 
 def name_of(ctx: RunContext) -> str | None:
-    """None if no key limits the run. In a workflow with keys, runs with none count as one key."""
+    """None if no key limits the run."""
     request = ctx.run.request
     if run_queue_of(request) != ctx.workflow:
         return None  # a backfill has its own limit
-    # A parent may start many children at once, in a workflow that knows nothing of keys.
-    has_own_key = request.key is not None and not request.parent
-    return key_name(request) if has_own_key or ctx.graph.workflow.max_runs_per_key else None
+    limit = ctx.graph.workflow.runs_per_key(request.key, is_child=request.parent is not None)
+    return key_name(request) if limit else None
 
 
 def is_name(entry: str) -> bool:

@@ -16,7 +16,7 @@ async def test_pruning_removes_old_runs_but_for_those_that_are_spared(history, p
         run("recent", "success", 20),
     )
     assert history.pruning.runs_ended_before(at(10)) == {"old", "spared"}
-    assert history.pruning.runs_at_active_logical_times() == {"spared", "active"}
+    assert history.pruning.partners_of_active_runs() == {"spared", "active"}
     first = history.pruning.first_offsets(topics.RUN_STATUS)["daily"]
 
     await publish(HistoryPruned(at(10), Payload('["spared"]')))

@@ -9,7 +9,13 @@ from msgspec.structs import replace
 from headrace.client.audit import request_fields
 from headrace.client.bus.backend import BusBackend
 from headrace.client.bus.rpc import ANSWER_SECONDS
-from headrace.client.run_selection import Moment, ParamsInBody, RunSelection, StatesInBody
+from headrace.client.run_selection import (
+    KeyInBody,
+    Moment,
+    ParamsInBody,
+    RunSelection,
+    StatesInBody,
+)
 from headrace.client.verb_decorator import VerbGroup, verb
 from headrace.client.verbs.repairs import release_for_repair
 from headrace_events.messages.operations import CancelRuns, RepairRuns, Request
@@ -33,6 +39,7 @@ class BulkVerbs(VerbGroup):
         until: Moment = None,
         date: Moment = None,
         backfill: str | None = None,
+        key: KeyInBody = None,
         partition: str | None = None,
         params: ParamsInBody = None,
         project: str | None = None,
@@ -40,7 +47,7 @@ class BulkVerbs(VerbGroup):
     ) -> BulkResult:
         """Cancel the queued and running runs that match. `dry_run` only counts them."""
         selection = RunSelection(
-            workflow, states, tag, since, until, date, backfill, partition, params, project
+            workflow, states, tag, since, until, date, backfill, partition, params, project, key
         )
         if ended := [state for state in selection.state_list if state.ended]:
             raise UsageError(f"Only queued and running runs can be cancelled, not {ended[0]} ones.")
@@ -58,6 +65,7 @@ class BulkVerbs(VerbGroup):
         until: Moment = None,
         date: Moment = None,
         backfill: str | None = None,
+        key: KeyInBody = None,
         partition: str | None = None,
         params: ParamsInBody = None,
         project: str | None = None,
@@ -66,7 +74,7 @@ class BulkVerbs(VerbGroup):
     ) -> BulkResult:
         """Repair the runs that match: the failed ones, unless `states` names others."""
         selection = RunSelection(
-            workflow, states, tag, since, until, date, backfill, partition, params, project
+            workflow, states, tag, since, until, date, backfill, partition, params, project, key
         )
         if active := [state for state in selection.state_list if not state.ended]:
             raise UsageError(f"Only runs that have ended can be repaired, not {active[0]} ones.")

@@ -15,7 +15,7 @@ from headrace.client.bus import readers
 from headrace.client.bus.rpc import QUICK_SECONDS, NoReply
 from headrace.client.http.backend import reconnecting
 from headrace.client.http.routes import RequestsRuns
-from headrace.client.run_selection import Moment, ParamsInQuery, RunSelection, States
+from headrace.client.run_selection import KeyInQuery, Moment, ParamsInQuery, RunSelection, States
 from headrace.client.verb_decorator import VerbGroup, composite, stream, verb
 from headrace.client.verbs.arguments import Label
 from headrace.history.documents import LogLine, RunDocument, RunSummary, Status
@@ -63,6 +63,7 @@ class RunVerbs(VerbGroup):
         until: Moment = None,
         date: Moment = None,
         backfill: str | None = None,
+        key: KeyInQuery = None,
         partition: str | None = None,
         params: ParamsInQuery = None,
         project: str | None = None,
@@ -77,7 +78,7 @@ class RunVerbs(VerbGroup):
         if before and last is None:
             raise UsageError(f"There is no run {before!r} to list from. Start from the first page.")
         runs, wanted = RunSelection(
-            workflow, states, tag, since, until, date, backfill, partition, params, project
+            workflow, states, tag, since, until, date, backfill, partition, params, project, key
         ).resolve(history)
         return await runs.summaries(replace(wanted, before=last.run_id if last else None), limit)
 

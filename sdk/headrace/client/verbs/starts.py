@@ -20,6 +20,7 @@ from headrace.client.backfills import (
     slots_between,
 )
 from headrace.client.http.routes import Body, Sent
+from headrace.client.run_selection import KeyInBody
 from headrace.client.verb_decorator import Verb, composite, verb
 from headrace.client.verbs.arguments import Params
 from headrace.client.verbs.runs import RunVerbs, Started
@@ -30,6 +31,7 @@ from headrace_events.messages.runs import Backfill, ByHand, RunRequest
 from headrace_events.messages.work import Event, file_event
 from headrace_events.system.aio import paced
 from headrace_model.errors import Unreachable, UsageError
+from headrace_model.event_rules import given_key
 from headrace_model.names import require_label
 from headrace_model.params import resolve_params
 from headrace_model.times import parse_moment, parse_span, partition_time
@@ -89,6 +91,7 @@ class StartVerbs(RunVerbs):  # for `wait`
         params: Params = None,
         *,
         at: date | str | None = None,
+        key: str | int | None = None,
         partition: str | None = None,
         files: Files = (),
         wait: bool = False,
@@ -96,7 +99,7 @@ class StartVerbs(RunVerbs):  # for `wait`
         """Request a run. Gives its id, or with `wait` its document once it has ended."""
         files = [files] if isinstance(files, str | os.PathLike | ArrivedFile) else files
         time, arrived = None if at is None else str(at), list(map(_describe_file, files))
-        run = await self._start_run(workflow_name(workflow), params, time, partition, arrived)
+        run = await self._start_run(workflow_name(workflow), params, time, partition, arrived, key)
         return await self.wait(run.id) if wait else run.id
 
     @verb("POST", "/workflows/{workflow}/runs", role="operator", body="Start")
@@ -107,6 +110,7 @@ class StartVerbs(RunVerbs):  # for `wait`
         at: _TimeText | None = None,
         partition: str | None = None,
         files: Annotated[Sequence[ArrivedFile], Sent(list[ArrivedFile], default=[])] = (),
+        key: KeyInBody = None,
     ) -> Started:
         """Start a run."""
         installation, history = await self._bus.connect()
@@ -125,6 +129,7 @@ class StartVerbs(RunVerbs):  # for `wait`
             events=await installation.blobs.pack(msgspec.json.encode(events)),
             partition=partition,
             by_hand=ByHand(user(), resolved[:2000] if params else None),
+            key=given_key(key),
         )
         await installation.publish(request)
         self._bus.unacknowledged[run] = spec.name
