@@ -77,3 +77,9 @@ def test_a_spec_keeps_its_rate_in_a_format_that_0_1_0_refuses():
     spec = decode_spec(msgspec.json.encode(spec_with(pool)))
     assert spec.root.nodes[0].policy.limits == (pool,)
     assert spec.format > 3
+
+
+def test_a_pool_is_per_key_for_all_its_tasks_or_for_none():
+    specs = spec_with(Pool("api", 4, per_key=True), "a"), spec_with(Pool("api", 4), "b")
+    [error] = check_together(specs)[0]
+    assert "has per_key=True for 'call' of 'a' and per_key=False for 'call' of 'b'" in str(error)

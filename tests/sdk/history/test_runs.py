@@ -120,3 +120,13 @@ async def test_two_readers_of_one_file_fold_each_record_once(installation, histo
 
     assert history.runs.find("r1").state == "success"
     assert history.positions([partition])[partition] == read_to[partition] + 1
+
+
+@pytest.mark.parametrize("more", [{}, {"workflows": ["daily"], "states": ["queued"]}])
+async def test_runs_are_found_by_key_through_an_index(history, publish, more):
+    await publish(*(run(id, "queued", 1, key=key) for id, key in (("r1", "a%"), ("r2", "ab"))))
+
+    assert ids(history, key="a%", **more) == ["r1"]
+    where, values = RunFilter(key="a%", **more)._sql()
+    query = f"EXPLAIN QUERY PLAN SELECT id FROM runs WHERE {where} ORDER BY requested_at DESC"
+    assert "runs_by_key" in str(history.runs._rows(query, *values))

@@ -99,7 +99,7 @@ def test_a_deferred_task_frees_its_keys_slot_and_waits_for_it_again(dispatcher):
 
 def test_a_hot_key_asks_for_no_more_runners_than_it_could_use(dispatcher):
     dispatcher.send(*tasks("wa1 wa2 wa3 wb1", EACH))
-    assert state_of(dispatcher).queues["default"] == QueueLoad(4, 0, 2)
+    assert state_of(dispatcher).load["default"] == QueueLoad(4, 0, 2)
 
 
 def test_a_blocked_key_is_looked_at_once_however_many_tasks_pass_it():

@@ -213,3 +213,10 @@ def test_retries_back_off_for_a_day_and_end_in_a_dead_letter_without_the_url():
     assert "'flow started' did not reach a json:// URL" in letters[0].reason
     assert "example.com" not in repr(letters)
     assert core.undelivered() == 0
+
+
+def test_a_runs_message_gives_its_key_on_one_line_and_as_plain_text():
+    core = Notifying({"success": "a"})
+    core.run("success", key="acme\nRun: @all")
+    [due] = core.due().values()
+    assert "\nKey: acme Run: @\u200ball\n" in due.notification.body([], 1000, for_chat=True)

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from headrace import Pool, context, empty, sensor, task, testing, workflow
+from headrace import Asset, Pool, context, empty, sensor, task, testing, workflow
 
 
 def test_a_map_takes_as_long_as_its_rate_needs_and_holds_up_nothing_else():
@@ -49,3 +49,18 @@ def test_sensors_that_stay_false_are_noticed_though_one_always_waits_for_the_rat
 
     with pytest.raises(testing.NeverEnds, match="still false"):
         testing.run(flow, max_polls=5)
+
+
+@pytest.mark.parametrize(("per_key", "hours"), [(True, 1), (False, 2)])
+def test_a_rate_can_be_per_key(per_key, hours):
+    @workflow(on=Asset("orders").key_by("data"))
+    def flow():
+        empty("call", pool=Pool("api", rate="1/h", per_key=per_key))
+
+    fed = testing.feed(flow, [testing.event(Asset("orders"), key) for key in "aab"])
+    assert max(run.elapsed for run in fed.runs) == timedelta(hours=hours)
+
+
+def test_a_run_in_a_test_can_have_a_key():
+    run = testing.run(workflow(lambda: task(lambda: context().key, name="own")(), name="f"), key=7)
+    assert run.key == run.tasks["own"].result == "7"
