@@ -57,6 +57,7 @@ from headrace_trigger.core import (
     deadlines,
     deployments,
     files,
+    followers,
     intake,
     operations,
     paused_events,
@@ -219,7 +220,10 @@ class Triggers(Core):
         for workflow, source in self._subscribers.get((RunEnd, status.workflow), ()):
             since = self.deployed[workflow].since[str(source)].time
             if isinstance(source, RunEnd) and status.state in source.states and status.time > since:
-                self._route(step, workflow, source, event)
+                trigger = self.deployed[workflow].definition.trigger
+                has_key = status.key and followers.takes_key(trigger, source, self.deployed)
+                routed = msgspec.structs.replace(event, key=status.key) if has_key else event
+                self._route(step, workflow, source, routed)
 
     def _route(self, step: Step, workflow: str, source: Source, event: Event) -> None:
         self._forward(step, EventRouted(workflow, str(source), msgspec.json.encode(event).decode()))

@@ -20,6 +20,7 @@ from headrace_events.messages.public import AssetUpdate, DeadLetter, RunStatus, 
 from headrace_events.messages.runs import PauseChanged, RunRequest
 from headrace_model.states import RunState
 from tests.faults.simulation import workload
+from tests.faults.simulation.keys import KeyPromises
 from tests.faults.simulation.scheduler import moment, seconds
 from tests.faults.simulation.waits import WaitPromises
 
@@ -47,6 +48,7 @@ class Promises:
         self.runs = {}  # the latest status of each
         self.history = hashlib.sha256()
         self.seen = Counter()
+        self.keys = KeyPromises(self)
         self.waits = WaitPromises(self)
         self._runners = runners
         self._slots = slots
@@ -78,6 +80,7 @@ class Promises:
             if delivery.partition.topic not in _UNREAD:
                 self._trace_event(message := encoding.decode(delivery))
                 self._on_message(message)
+                self.keys.on_message(message)
                 self.waits.on_message(message)
 
     def _on_message(self, message):
@@ -192,6 +195,7 @@ class Promises:
             busy = list(self._running.values()).count(runner)
             self.require(busy <= self._slots, "a runner keeps to its slots", runner)
         sound = [it for it, on in self._running.items() if not self._runners[on].has_had_a_fault]
+        self.keys.on_task_begins(ready, sound)
         in_pool = sum(each.node in ("load[]", "job") for each in sound)
         self.require(in_pool <= workload.POOL.slots, "a pool keeps to its slots", attempt.id)
 

@@ -14,6 +14,8 @@ class RatePromise:
         self._starts = []
 
     def on_start(self, ready, runner):
+        if POOL not in ready.limits:
+            return
         if self._runners[runner].has_had_a_fault:  # it may be starting what was written off
             return
         self._promises.seen["starts under a rate"] += 1

@@ -35,6 +35,7 @@ def test_the_promises_hold_under_every_kind_of_fault(first):
         "pauses",
         "runs cancelled by an event",
         "runs discarded",
+        "runs queued behind their key",
         "runs timed out",
         "trims",
         "waits for an event that ended as success",

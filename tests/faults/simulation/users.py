@@ -40,8 +40,7 @@ class Users:
             case "deploy":
                 await self.deploy()
             case "stop":
-                for run in self._one_run(lambda run: not run.state.ended):
-                    await self._publish(CancelRun(run.workflow, run.run_id, "Not wanted."))
+                await self.stop_one()
             case "fix":
                 for run in self._one_run(lambda run: run.state == "failed"):
                     id = f"repair-{next(self._numbers)}"
@@ -55,6 +54,13 @@ class Users:
         workflow, *assets = self._random.choice([("ingest", "raw"), ("report", "clean", "rates")])
         for asset in assets * 4:
             await self.emit(asset, f"batch-{next(self._numbers)}")
+        await self.pause_briefly(workflow)
+
+    async def stop_one(self, workflow=None):
+        for run in self._one_run(lambda it: not it.state.ended and workflow in (None, it.workflow)):
+            await self._publish(CancelRun(run.workflow, run.run_id, "Not wanted."))
+
+    async def pause_briefly(self, workflow):
         await asyncio.sleep(self._random.uniform(0, 1))
         await self._publish(SetPaused("pause", workflow, "someone", paused=True))
         await asyncio.sleep(self._random.uniform(0, 1))

@@ -107,6 +107,7 @@ LISTENERS = {
     "clean": ["report"],
     "rates": ["report"],
     "fragile": ["audit"],
+    "entry": ["ledger"],
     "placed": ["checkout"],
 }
 RETRIES = {"load[]": 1, "summarise": 1, "doomed": 1, "flaky": 2}
@@ -118,6 +119,7 @@ OUTCOMES = {
     "audit": {"landed", "delegate", "job"},
     "child": {"once"},
     "hurried": {"quick"},
+    "ledger": {"debit", "credit"},
 }
 OUTCOMES = {name: dict.fromkeys(tasks, "success") for name, tasks in OUTCOMES.items()}
 OUTCOMES["ingest"] |= {"append": "skipped"}

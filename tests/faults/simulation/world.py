@@ -13,7 +13,7 @@ import structlog
 
 from headrace_events import topics
 from headrace_events.records import Partition
-from tests.faults.simulation import waits
+from tests.faults.simulation import keys, waits
 from tests.faults.simulation.cluster import Cluster
 from tests.faults.simulation.faults import Faults
 from tests.faults.simulation.fleet import SERVICES, SLOTS, Fleet
@@ -52,7 +52,9 @@ def simulate(seed, *, verbose=False, strikes_waits=False):
         gc.disable()  # until the end of the seed, when all of it is garbage
         stack.callback(gc.enable)
         stack.enter_context(asyncio.Runner(loop_factory=SimulatedLoop)).run(
-            world.live(strikes_waits, pauses=seed % 5 == 4, shops=seed % 5 == 2)
+            world.live(
+                strikes_waits, pauses=seed % 5 == 4, shops=seed % 5 == 2, books=seed % 5 == 3
+            )
         )
     if world.broken:
         replay = f"To replay: python -m tests.faults.simulation --seed {seed}"
@@ -83,10 +85,12 @@ class World:
             self.promises.require(False, "no service fails", trace)
         raise structlog.DropEvent
 
-    async def live(self, strikes_waits, pauses, shops):
+    async def live(self, strikes_waits, pauses, shops, books):
         random, cluster = self._random, self.cluster
         if shops:
             self._users.specs.append(build(waits.checkout))
+        if books:
+            self._users.specs.append(build(keys.ledger))
         await self._users.deploy()
         for role in (*SERVICES, "runner"):
             for _ in range(random.randint(1, 2)):
@@ -100,6 +104,7 @@ class World:
         await asyncio.gather(
             *([self._users.pause_at(random.uniform(0, _BUSY_SECONDS))] if pauses else []),
             *([waits.shop(self._users, random, _BUSY_SECONDS)] if shops else []),
+            *([keys.keep_books(self._users, random, _BUSY_SECONDS)] if books else []),
             *(self._users.act_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(3)),
             *(faults.strike_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(4)),
             *([faults.strike_a_wait(within=60)] if strikes_waits else []),
@@ -109,6 +114,8 @@ class World:
         if not self.promises.broken:
             self.promises.check_outcomes()
             self.promises.waits.check_nothing_is_left(cluster.states)
+        if books and not self.promises.broken:
+            await self._let_keys_go_quiet()
         for process in self._fleet.processes:
             if process.task.done() and not process.task.cancelled():
                 error = process.task.exception()
@@ -129,6 +136,12 @@ class World:
                     await self._users.emit(asset, f"spare-{spares}")
                 await asyncio.sleep(spares)
             await asyncio.sleep(0.5)
+
+    async def _let_keys_go_quiet(self):
+        deadline = seconds() + _SETTLE_SECONDS
+        while (rows := self.promises.keys.left_over(self.cluster.states)) and seconds() < deadline:
+            await asyncio.sleep(0.5)
+        self.promises.require(not rows, "a quiet key leaves nothing", rows)
 
     @staticmethod
     def _only_the_join_waits(outstanding):
