@@ -13,12 +13,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition
-from headrace_events.messages.trigger_inbox import SourceCaughtUp
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import SOON, Step
 from headrace_model import limits
 from headrace_model.names import derive_id
-from headrace_model.triggers import Batch, Debounce, Topic, leaf_name, rules_of
+from headrace_model.triggers import Batch, Debounce, leaf_name, rules_of
 from headrace_trigger.core import catching_up
 from headrace_trigger.core.event_groups import EventGroups, Group, Slot, Window
 from headrace_trigger.core.paused_events import PAUSES
@@ -34,7 +33,7 @@ class CloseBatches(Struct, frozen=True, tag=True):
     workflow: str
     leaf: str
     up_to: datetime
-    is_topic_read: bool = False  # as far as that, if the leaf is of a topic
+    is_read: bool = False  # whether the leaf's source is known to be read that far
 
 
 class OpenBatches:
@@ -82,7 +81,7 @@ class OpenBatches:
                 groups.append(slot, group, [], replace(window, listed=window.due))
                 next_due = min(next_due or window.due, window.due)
         if next_due and next_due <= up_to:
-            again = CloseBatches(self._workflow, groups.leaf, up_to, is_topic_read=True)
+            again = CloseBatches(self._workflow, groups.leaf, up_to, is_read=True)
             step.set_timer(_timer(self._workflow, groups.leaf), SOON, again)
         elif next_due:
             _arm(step, self._workflow, groups.leaf, max(next_due, step.now))
@@ -130,22 +129,22 @@ class OpenBatches:
         self._pending.add(self._groups.leaf, stored + newer)
 
 
-def on_timer(step: Step, definition: Definition, timer: CloseBatches) -> None:
+def on_timer(step: Step, definition: Definition, timer: CloseBatches, partitions: int) -> None:
+    """Events that belong in these batches may be held, or unread. If so, the batches stay open."""
     if step.get(PAUSES, definition.name):
-        return  # held events may belong in these batches. See `rearm`
+        return  # until `rearm`
     for leaf in definition.trigger.leaves:
         if leaf_name(leaf) == timer.leaf and (batching := rules_of(leaf).batching):
-            if isinstance(leaf, Topic) and not timer.is_topic_read:
-                # Unread records may belong in these batches. See `on_topic_read`.
-                catching_up.ask_watcher(step, definition.name, str(leaf), timer.leaf, timer.up_to)
-            else:
+            if timer.is_read or not catching_up.may_be_unread(leaf, partitions):
                 OpenBatches(step, definition, timer.leaf, batching).close_due(timer.up_to)
+            else:
+                catching_up.ask_for_batches(step, definition.name, leaf, timer.up_to, partitions)
 
 
-def on_topic_read(step: Step, report: SourceCaughtUp) -> None:
-    for leaf in catching_up.take_answered(step, report):
-        timer = CloseBatches(report.workflow, leaf, report.until, is_topic_read=True)
-        step.set_timer(_timer(report.workflow, leaf), SOON, timer)
+def on_read(step: Step, workflow: str, question: str, up_to: datetime) -> None:
+    """The answer to `catching_up.ask_for_batches`."""
+    leaf = question.removeprefix(catching_up.FOR_BATCHES)
+    step.set_timer(_timer(workflow, leaf), SOON, CloseBatches(workflow, leaf, up_to, is_read=True))
 
 
 def rearm(step: Step, definition: Definition) -> None:

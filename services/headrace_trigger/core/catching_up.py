@@ -34,6 +34,8 @@ class PassOn(Struct, frozen=True, tag=True):
 
 # The questions that a watcher has yet to answer: workflow/source -> the time for each leaf.
 ASKED = Table("asked", dict[str, datetime])
+# Before a leaf's name, it marks a question that this service asks itself, to close batches.
+FOR_BATCHES = "batches of "
 
 
 def on_question(step: Step, definition: Definition | None, asked: CatchUp, partitions: int) -> None:
@@ -44,7 +46,7 @@ def on_question(step: Step, definition: Definition | None, asked: CatchUp, parti
         if not isinstance(leaf, Asset | Webhook):
             row = f"{asked.workflow}/{listened_source(leaf)}"
             return step.put(ASKED, row, (step.get(ASKED, row) or {}) | {asked.source: asked.until})
-        route = (*_key_of_each(partitions), leaf.name) if isinstance(leaf, Asset) else ()
+        route = _route(leaf, partitions) if isinstance(leaf, Asset) else ()
         return step.emit(replace(asked, route=route))
     name = f"{asked.workflow}/catch-up/{asked.source}/{len(asked.route)}"
     return step.set_timer(name, max(step.now, asked.until), PassOn(asked))
@@ -57,15 +59,19 @@ def pass_on(step: Step, definition: Definition | None, asked: CatchUp) -> None:
         step.emit(CaughtUp(asked.workflow, asked.source, asked.until))
 
 
-def on_watcher_caught_up(step: Step, report: SourceCaughtUp) -> None:
-    for leaf in take_answered(step, report):
-        step.emit(CaughtUp(report.workflow, leaf, report.until))
+def may_be_unread(leaf: Source, partitions: int) -> bool:
+    """Whether its events may be on their way even when the workflow's partition has no input."""
+    return isinstance(leaf, Topic) or (isinstance(leaf, Asset) and partitions > 1)
 
 
-def ask_watcher(step: Step, workflow: str, source: str, leaf: str, until: datetime) -> None:
-    """An earlier question stands, or a watcher that is far behind would never answer."""
-    row = f"{workflow}/{source}"
-    step.put(ASKED, row, {leaf: until} | (step.get(ASKED, row) or {}))
+def ask_for_batches(
+    step: Step, workflow: str, leaf: Source, until: datetime, partitions: int
+) -> None:
+    question, row = FOR_BATCHES + leaf_name(leaf), f"{workflow}/{leaf}"
+    if isinstance(leaf, Asset):
+        step.emit(CatchUp(workflow, question, until, _route(leaf, partitions)))
+    else:  # an earlier question stands, or a watcher that is far behind would never answer
+        step.put(ASKED, row, {question: until} | (step.get(ASKED, row) or {}))
 
 
 def take_answered(step: Step, report: SourceCaughtUp) -> list[str]:
@@ -79,7 +85,7 @@ def take_answered(step: Step, report: SourceCaughtUp) -> list[str]:
 def on_deploy(step: Step, workflow: str, old: Trigger, new: Trigger) -> None:
     for leaf in old.leaves:
         if isinstance(leaf, Topic) and leaf_name(leaf) not in map(leaf_name, new.leaves):
-            _forget(step, f"{workflow}/{leaf}", leaf_name(leaf))
+            _forget(step, f"{workflow}/{leaf}", FOR_BATCHES + leaf_name(leaf))
     kept = _leaves(new)
     for name, leaf in _leaves(old).items():
         if name not in kept:
@@ -96,6 +102,10 @@ def _forget(step: Step, row: str, leaf: str) -> None:
 
 def _leaves(trigger: Trigger) -> dict[str, Source]:
     return {leaf_name(leaf): leaf for leaf in trigger.listens_to}
+
+
+def _route(asset: Asset, partitions: int) -> tuple[str, ...]:
+    return (*_key_of_each(partitions), asset.name)
 
 
 def _key_of_each(partitions: int) -> tuple[str, ...]:

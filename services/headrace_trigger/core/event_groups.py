@@ -26,7 +26,7 @@ _PART_INLINE_BYTES = 256 * KIB  # a blob would make the whole step run twice
 _NO_EVENTS = msgspec.Raw(b"[]")
 
 
-class Window(Struct, frozen=True, array_like=True):
+class Window(Struct, frozen=True, array_like=True, gc=False):
     """The times of an open batch."""
 
     first: datetime  # this and the next are its events' own times
@@ -36,7 +36,7 @@ class Window(Struct, frozen=True, array_like=True):
     listed: datetime  # where DUE has it. A debounce moves `due` on, and leaves this behind
 
 
-class Group(Struct, frozen=True, array_like=True):
+class Group(Struct, frozen=True, array_like=True, gc=False):
     count: int = 0
     size: int = 0  # of its events as JSON
     parts: int = 0

@@ -15,7 +15,7 @@ from headrace_events.messages import asset_updates
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import AskTrigger, AskTriggerBlobs, Request
 from headrace_events.messages.public import AssetUpdate, RunStatus
-from headrace_events.messages.runs import WaitAnswered
+from headrace_events.messages.runs import CaughtUp, WaitAnswered
 from headrace_events.messages.storage import Deployment
 from headrace_events.messages.trigger_inbox import (
     AssetArrived,
@@ -46,7 +46,6 @@ from headrace_model.triggers import (
     Polled,
     RunEnd,
     Source,
-    Topic,
 )
 from headrace_trigger.core import (
     batching,
@@ -65,6 +64,7 @@ from headrace_trigger.core import (
     source_health,
     webhooks,
 )
+from headrace_trigger.core.catching_up import FOR_BATCHES
 from headrace_trigger.core.pending_events import PendingEvents
 
 TimerEvent: TypeAlias = (
@@ -122,12 +122,18 @@ class Triggers(Core):
                 child_runs.find_partner(step, event, self._definition(workflow))
             case CatchUp(workflow):
                 catching_up.on_question(step, self._definition(workflow), event, self._partitions)
+            case catching_up.PassOn(CatchUp(workflow, name, until, ())) if name.startswith(
+                FOR_BATCHES
+            ):
+                batching.on_read(step, workflow, name, until)
             case catching_up.PassOn(question):
                 catching_up.pass_on(step, self._definition(question.workflow), question)
-            case SourceCaughtUp(workflow, source) if self._is_started_by_topic(workflow, source):
-                batching.on_topic_read(step, event)
-            case SourceCaughtUp():
-                catching_up.on_watcher_caught_up(step, event)
+            case SourceCaughtUp(workflow, _, until):
+                for name in catching_up.take_answered(step, event):
+                    if name.startswith(FOR_BATCHES):
+                        batching.on_read(step, workflow, name, until)
+                    else:
+                        step.emit(CaughtUp(workflow, name, until))
             case AskTrigger(workflow=name, with_events=with_events):
                 names = [name] if name else filter(self.owns, self.deployed)
                 asked = filter(None, map(self._definition, names))
@@ -177,7 +183,7 @@ class Triggers(Core):
             case operations.ReleaseHeld():
                 operations.release(step, definition)
             case batching.CloseBatches():
-                batching.on_timer(step, definition, event)
+                batching.on_timer(step, definition, event, self._partitions)
             case schedules.Tick():
                 schedules.on_tick(step, definition, event, self._serving_since)
             case deadlines.Deadline():
@@ -245,10 +251,6 @@ class Triggers(Core):
                     subject = source.name if isinstance(source, Asset) else source.workflow
                     subscribers[type(source), subject].append((name, source))
         self._subscribers = dict(subscribers)
-
-    def _is_started_by_topic(self, workflow: str, source: str) -> bool:
-        leaves = definition.trigger.leaves if (definition := self._definition(workflow)) else ()
-        return any(isinstance(leaf, Topic) and str(leaf) == source for leaf in leaves)
 
     def _definition(self, workflow: str) -> Definition | None:
         return self.deployed[workflow].definition if workflow in self.deployed else None

@@ -19,7 +19,7 @@ from headrace_events.messages.attempts import (
 from headrace_events.messages.public import AssetUpdate, DeadLetter, RunStatus, TaskStatus
 from headrace_events.messages.runs import PauseChanged, RunRequest
 from headrace_model.states import RunState
-from tests.faults.simulation import workload
+from tests.faults.simulation import rules, workload
 from tests.faults.simulation.keys import KeyPromises
 from tests.faults.simulation.scheduler import moment, seconds
 from tests.faults.simulation.waits import WaitPromises
@@ -50,6 +50,7 @@ class Promises:
         self.seen = Counter()
         self.keys = KeyPromises(self)
         self.waits = WaitPromises(self)
+        self.rules = rules.RulePromises(self)
         self._runners = runners
         self._slots = slots
         self._trace_event = trace_event
@@ -82,6 +83,7 @@ class Promises:
                 self._on_message(message)
                 self.keys.on_message(message)
                 self.waits.on_message(message)
+                self.rules.on_message(message)
 
     def _on_message(self, message):
         match message:
@@ -104,7 +106,7 @@ class Promises:
                 self._withdrawn.add(attempt)
             case AttemptEnded():
                 self._on_attempt_end(message)
-            case DeadLetter(reason=reason):
+            case DeadLetter(reason=reason) if not self.rules.expects(message):
                 self.require(False, "nothing is a dead letter", reason)
 
     def _owe(self, source, cause):
@@ -220,6 +222,7 @@ class Promises:
         found = {
             "no event is lost": sorted(unconsumed)
             + [("hurried", at) for at in workload.TICKS[ticks:]],
+            "no event is left waiting": self.rules.outstanding(),
             "every run ends": unended,
             "no slot leaks": held,
             "no process outlives its attempt": [each.id for each in self._running],

@@ -1,10 +1,8 @@
 """A few hundred seeds of the simulation, and proof that it can fail. `make chaos` runs 10,000."""
 
-import inspect
 import os
 import subprocess
 import sys
-import textwrap
 from collections import Counter
 
 import pytest
@@ -16,6 +14,7 @@ from headrace_planner.core.planner import Planner
 from headrace_trigger.core.triggers import Triggers
 from tests.faults.simulation.cluster import Cluster
 from tests.faults.simulation.guarantees import Broken
+from tests.faults.simulation.planting import plant
 from tests.faults.simulation.world import simulate
 
 SEEDS = 200
@@ -36,6 +35,9 @@ def test_the_promises_hold_under_every_kind_of_fault(first):
         "runs cancelled by an event",
         "runs discarded",
         "runs queued behind their key",
+        "runs of digest with several events",
+        "runs of ship with several events",
+        "runs of tally with several events",
         "runs timed out",
         "trims",
         "waits for an event that ended as success",
@@ -99,11 +101,8 @@ SAFEGUARDS = {
     "safeguard", [*[*SAFEGUARDS][:-1], pytest.param([*SAFEGUARDS][-1], marks=pytest.mark.long)]
 )
 def test_it_notices_the_lack_of(safeguard, monkeypatch):
-    (method, old, new), promise = SAFEGUARDS[safeguard]
-    source, mutated = textwrap.dedent(inspect.getsource(method)), {}
-    assert source.count(old) == 1
-    exec(source.replace(old, new), method.__globals__, mutated)
-    monkeypatch.setattr(method, "__code__", mutated[method.__name__].__code__)
+    planted, promise = SAFEGUARDS[safeguard]
+    plant(monkeypatch, *planted)
 
     with pytest.raises(Broken, match=promise):
         list(map(simulate, range(SEEDS)))

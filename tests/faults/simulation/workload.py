@@ -19,7 +19,7 @@ from headrace import (
 )
 from headrace_events.messages.attempts import Outcome, Result
 from headrace_events.messages.payloads import Payload
-from tests.faults.simulation import rates
+from tests.faults.simulation import rates, rules
 from tests.faults.simulation.scheduler import EPOCH
 from tests.support.planning import build
 
@@ -122,6 +122,7 @@ OUTCOMES = {
     "ledger": {"debit", "credit"},
 }
 OUTCOMES = {name: dict.fromkeys(tasks, "success") for name, tasks in OUTCOMES.items()}
+OUTCOMES |= {name: {"handle": "success"} for name in rules.WORKFLOWS}
 OUTCOMES["ingest"] |= {"append": "skipped"}
 OUTCOMES["fragile"] |= {"doomed": "failed", "after": "upstream_failed"}
 LOADED = [0, 10, 20]

@@ -13,7 +13,7 @@ import structlog
 
 from headrace_events import topics
 from headrace_events.records import Partition
-from tests.faults.simulation import keys, waits
+from tests.faults.simulation import keys, rules, waits
 from tests.faults.simulation.cluster import Cluster
 from tests.faults.simulation.faults import Faults
 from tests.faults.simulation.fleet import SERVICES, SLOTS, Fleet
@@ -53,7 +53,11 @@ def simulate(seed, *, verbose=False, strikes_waits=False):
         stack.callback(gc.enable)
         stack.enter_context(asyncio.Runner(loop_factory=SimulatedLoop)).run(
             world.live(
-                strikes_waits, pauses=seed % 5 == 4, shops=seed % 5 == 2, books=seed % 5 == 3
+                strikes_waits,
+                pauses=seed % 5 == 4,
+                shops=seed % 5 == 2,
+                books=seed % 5 == 3,
+                browses=seed % 5 == 1,
             )
         )
     if world.broken:
@@ -85,12 +89,14 @@ class World:
             self.promises.require(False, "no service fails", trace)
         raise structlog.DropEvent
 
-    async def live(self, strikes_waits, pauses, shops, books):
+    async def live(self, strikes_waits, pauses, shops, books, browses):
         random, cluster = self._random, self.cluster
         if shops:
             self._users.specs.append(build(waits.checkout))
         if books:
             self._users.specs.append(build(keys.ledger))
+        if browses:
+            self._users.specs += rules.specs()
         await self._users.deploy()
         for role in (*SERVICES, "runner"):
             for _ in range(random.randint(1, 2)):
@@ -105,6 +111,7 @@ class World:
             *([self._users.pause_at(random.uniform(0, _BUSY_SECONDS))] if pauses else []),
             *([waits.shop(self._users, random, _BUSY_SECONDS)] if shops else []),
             *([keys.keep_books(self._users, random, _BUSY_SECONDS)] if books else []),
+            *([rules.browse(self._users, random, _BUSY_SECONDS, self.promises)] if browses else []),
             *(self._users.act_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(3)),
             *(faults.strike_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(4)),
             *([faults.strike_a_wait(within=60)] if strikes_waits else []),
@@ -113,6 +120,7 @@ class World:
         await self._settle()
         if not self.promises.broken:
             self.promises.check_outcomes()
+            self.promises.rules.check_state(cluster.states)
             self.promises.waits.check_nothing_is_left(cluster.states)
         if books and not self.promises.broken:
             await self._let_keys_go_quiet()

@@ -1,0 +1,49 @@
+"""Proof that the simulation notices a batch or a join that loses, doubles or misplaces an event."""
+
+import pytest
+
+from headrace_trigger.core import batching, event_groups, intake, keyed_joins, rule_changes
+from tests.faults.simulation.guarantees import Broken
+from tests.faults.simulation.planting import plant
+from tests.faults.simulation.world import simulate
+
+BROWSING_SEEDS = range(1, 1000, 5)
+
+FAULTS = {
+    "a closed batch stays stored": (
+        (event_groups.EventGroups.take, "self._step.delete(GROUPS, row_key)", "pass"),
+        "accounted for once|no event is doubled",
+    ),
+    "an event overwrites those before it": (
+        (event_groups.EventGroups.append, "[earlier, *events] if earlier else events", "events"),
+        "no event is left waiting",
+    ),
+    "a late event joins a batch whose wait is over": (
+        (batching.OpenBatches._add, "time - first >= max_wait", "False"),
+        "a batch keeps to its size and its wait",
+    ),
+    "a batch closes without asking what is unread": (
+        (batching.on_timer, "timer.is_read or", "True or"),
+        "no batch closes before its events are read",
+    ),
+    "a join ignores keys": (
+        (keyed_joins.KeyedJoins.add, "events[0].key,", "'x',"),
+        "a run has one key",
+    ),
+    "a deploy drops what waits": (
+        (rule_changes.carry_on, "pass_on(groups.leaf, groups.take", "(groups.leaf, groups.take"),
+        "no event is left waiting",
+    ),
+    "a filter does not count": (
+        (intake._sort_out, "side.passed_over += 1", "pass"),
+        "accounted for once",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_it_notices_if(fault, monkeypatch):
+    planted, promise = FAULTS[fault]
+    plant(monkeypatch, *planted)
+    with pytest.raises(Broken, match=promise):
+        list(map(simulate, BROWSING_SEEDS))
