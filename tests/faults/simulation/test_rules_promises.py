@@ -7,7 +7,7 @@ from tests.faults.simulation.guarantees import Broken
 from tests.faults.simulation.planting import plant
 from tests.faults.simulation.world import simulate
 
-BROWSING_SEEDS = range(1, 1000, 5)
+BROWSING_SEEDS = range(1, 5000, 5)
 
 FAULTS = {
     "a closed batch stays stored": (
@@ -41,7 +41,12 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+SELDOM_SEEN = "a batch closes without asking what is unread"
+
+
+@pytest.mark.parametrize(
+    "fault", [pytest.param(it, marks=[pytest.mark.long] * (it == SELDOM_SEEN)) for it in FAULTS]
+)
 def test_it_notices_if(fault, monkeypatch):
     planted, promise = FAULTS[fault]
     plant(monkeypatch, *planted)

@@ -96,7 +96,7 @@ def test_a_join_by_key_gives_the_run_the_parameters_of_both_sides():
 
     @task
     def describe(order: str, amount: float) -> str:
-        return f"{order} for {amount}"
+        return f"{context().key}: {order} for {amount}"
 
     @workflow(
         on=ORDERS.key_by("data.id").params(order="data.name")
@@ -114,5 +114,5 @@ def test_a_join_by_key_gives_the_run_the_parameters_of_both_sides():
         ],
     )
 
-    assert [run.tasks["describe"].result for run in fed.runs] == ["jam for 3.0"]
+    assert [run.tasks["describe"].result for run in fed.runs] == ["2: jam for 3.0"]
     assert fed.pending == 1

@@ -4,13 +4,18 @@ import json
 import random
 from datetime import timedelta
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from headrace import Asset, Topic, empty
 from headrace_events.messages.operations import AskPending, AskTriggerBlobs
 from headrace_events.messages.payloads import Payload
+from headrace_events.messages.trigger_inbox import EventRouted
+from headrace_events.topics import partition_of
 from headrace_model.limits import BATCH_BYTES, MIB
+from headrace_trigger.core.triggers import TimerEvent, Triggers
+from tests.support.cores import Driver
 from tests.support.streams import Streaming
 
 T, U = Topic("t"), Topic("u")
@@ -88,6 +93,21 @@ def test_which_events_share_a_batch_does_not_depend_on_when_they_are_read(on, se
     assert sorted(late.keyed(late.runs)) == sorted(live.keyed(live.runs))
     assert sum(map(len, live.taken(live.runs))) == 120
     assert late.left_behind() == live.left_behind() == []
+
+
+def test_a_batch_stays_open_until_every_partition_has_passed_on_its_updates():
+    flow, owner = Streaming(), partition_of("flow", 2)
+    flow.driver = Driver(lambda step: Triggers(step, owner, 2), TimerEvent)
+    flow.deploy(Asset("a").batch(9, wait="1s"))
+
+    def arrive(id, ago):
+        json = msgspec.json.encode(flow.event(id, ago=ago)).decode()
+        return flow.send(EventRouted("flow", "asset a", json))
+
+    assert arrive(1, ago=0) + flow.advance(5) + arrive(2, ago=4.5) == []
+    while not flow.runs:
+        flow.send(flow.messages.pop())  # the question, on its way from partition to partition
+    assert flow.keyed(flow.runs) == ["None: 1 2"]
 
 
 def test_records_from_a_slow_clock_still_share_a_batch():
