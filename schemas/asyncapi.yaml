@@ -790,7 +790,7 @@ components:
             type: string
           - name: state
             type: string
-            doc: late, slow, trigger_error or trigger_ok.
+            doc: late, slow, trigger_error, trigger_ok or records_lost.
           - name: reason
             type: string
           - name: run_id
@@ -838,7 +838,7 @@ components:
             type: string
           state:
             type: string
-            description: late, slow, trigger_error or trigger_ok.
+            description: late, slow, trigger_error, trigger_ok or records_lost.
           reason:
             type: string
           run_id:

@@ -262,6 +262,10 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
         return tuple(dict.fromkeys((*self.awaits, *self.cancel_on)))
 
     @property
+    def topics(self) -> tuple[Topic, ...]:
+        return tuple(each for each in self.sources if isinstance(each, Topic))
+
+    @property
     def has_keys(self) -> bool:
         return any(rules_of(leaf).key for leaf in self.leaves)
 

@@ -8,6 +8,7 @@ import msgspec
 
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages import asset_updates
+from headrace_events.messages.back_pressure import WaitingCounted
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.replies import TriggerState
@@ -22,6 +23,7 @@ from headrace_model.triggers import FOR_WAITS, Asset
 from headrace_testing.driver import Driver
 from headrace_testing.fed_events import Arrival
 from headrace_trigger.core import operations
+from headrace_trigger.core.back_pressure import LOADS
 from headrace_trigger.core.catching_up import ASKED
 from headrace_trigger.core.triggers import TimerEvent, Triggers
 
@@ -77,9 +79,12 @@ class TriggerService:
 
 
 def answer_as_watchers(driver: Driver) -> list[Message]:
-    """Tell the core, wherever it has asked, that the source is read up to now."""
+    """Tell the core, wherever it has asked, that the source is read up to now and no run waits."""
     messages = []
     for row in dict(Step(driver.machine, driver.now).scan(ASKED)):
         workflow, _, source = row.partition("/")
         messages += driver.send(SourceCaughtUp(workflow, source, driver.now))
+    while asked := [it for it in Step(driver.machine, driver.now).scan(LOADS) if it[1].count_id]:
+        for workflow, load in asked:
+            messages += driver.send(WaitingCounted(workflow, load.count_id or "", 0, 0, ()))
     return messages

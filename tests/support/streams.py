@@ -11,7 +11,7 @@ from headrace_events.messages.replies import TriggerState
 from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.work import Event
 from headrace_testing.trigger_service import answer_as_watchers
-from headrace_trigger.core import intake
+from headrace_trigger.core import intake, topic_discards
 from tests.support.cores import only
 from tests.support.triggering import Triggering
 
@@ -52,7 +52,10 @@ class Streaming(Triggering):
         return self.send(SetPaused("request", "flow", "ann", paused))
 
     def discard(self, *ids):
-        return self.send(DiscardEvents("request", "flow", "ann", ids))
+        runs = self.send(DiscardEvents("request", "flow", "ann", ids))
+        if self.driver.machine.timer("flow/discard"):  # as if each watcher had found its end
+            self._note(self.driver.step(lambda step: topic_discards.finish(step, "flow")))
+        return runs
 
     def keyed(self, runs):
         """Each run as `key: ids`, with a minus before one that is only recorded as skipped."""
@@ -70,6 +73,6 @@ class Streaming(Triggering):
         return only(DeadLetter, self.messages)
 
     def left_behind(self):
-        """Stored rows and timers, but for the deployment and the counts of the rules."""
-        kept = ("workflow/", "project/", "rule-counts/")
+        """Stored rows and timers, but for the deployment and the counts of the rules and runs."""
+        kept = ("workflow/", "project/", "rule-counts/", "load/", "timer/flow/count")
         return [key for key in self.driver.state if not key.startswith(kept)]

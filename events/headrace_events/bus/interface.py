@@ -33,7 +33,7 @@ class Reader(ABC):
 
     @abstractmethod
     async def read(self, seconds: float) -> list[Delivery]:
-        """What has arrived, waiting up to `seconds` if nothing has."""
+        """What has arrived, waiting up to `seconds` if nothing has. It is safe to cancel."""
 
     @abstractmethod
     async def report(self, positions: Positions) -> None:

@@ -21,6 +21,7 @@ from headrace_events.codec.avro_writer import Write, writer_of
 from headrace_events.codec.registered_schemas import VALUE_SCHEMA_HEADER, SchemaId, frame, unframe
 from headrace_events.messages import (  # noqa: F401
     attempts,
+    back_pressure,
     notifier_inbox,
     operations,
     public,

@@ -17,6 +17,13 @@ from headrace_model.spec import Notify
 from headrace_model.triggers import Trigger
 
 
+class TopicStart(Struct, frozen=True):
+    """Where a workflow starts to read a topic. A partition that is not listed starts at 0."""
+
+    topic_id: str | None
+    offsets: dict[int, int]
+
+
 class Definition(Struct, frozen=True, omit_defaults=True):
     """One workflow of a deployment."""
 
@@ -26,13 +33,15 @@ class Definition(Struct, frozen=True, omit_defaults=True):
     relations: Relations = field(default=Relations(), name="ties")
     notify: dict[str, Notify] = {}  # by node id, with ROOT for the workflow itself
     tags: tuple[str, ...] = ()
+    topic_starts: dict[str, TopicStart] = {}  # of its new sources. `changes` moves them to `Since`
 
 
-class Since(Struct, frozen=True):
+class Since(Struct, frozen=True, omit_defaults=True):
     """When a workflow began to listen to one source. Earlier events do not trigger it."""
 
     time: datetime
     asset_offsets: tuple[int, ...]
+    topic_start: TopicStart | None = None  # unless the deploy could not reach the topic
 
 
 class Deployed(Struct, frozen=True):
@@ -80,9 +89,13 @@ def changes(
     after: dict[str, Deployed | None] = {
         name: None for name, each in deployed.items() if each.project == deployment.project
     }
-    now = Since(deployment.time, deployment.asset_offsets)
     for definition in definitions:
         before = deployed[definition.name].since if definition.name in deployed else {}
-        since = {str(each): before.get(str(each), now) for each in definition.trigger.sources}
-        after[definition.name] = Deployed(definition, deployment.project, since)
+        since = {
+            source: before.get(source)
+            or Since(deployment.time, deployment.asset_offsets, definition.topic_starts.get(source))
+            for source in map(str, definition.trigger.sources)
+        }
+        kept = msgspec.structs.replace(definition, topic_starts={})
+        after[definition.name] = Deployed(kept, deployment.project, since)
     return {name: each for name, each in after.items() if each != deployed.get(name)}

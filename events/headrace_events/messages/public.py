@@ -86,7 +86,7 @@ class Alert(Message, frozen=True):
     id: str
     time: datetime
     workflow: str
-    state: str  # late, slow, trigger_error or trigger_ok
+    state: str  # late, slow, trigger_error, trigger_ok or records_lost
     reason: str
     run_id: str | None = None
     triggers: tuple[str, ...] = ()  # those that are missing, or that it is about

@@ -20,6 +20,17 @@ class SideState(Struct, frozen=True, omit_defaults=True):
     unmatched_keys: int = 0
 
 
+class TopicLag(Struct, frozen=True):
+    """The records of a topic that one workflow has yet to read."""
+
+    workflow: str
+    topic: str
+    source: str  # the trigger, which also names other servers
+    records: int
+    held_because: str | None
+    hot_keys: list[str]  # whose records wait while those of other keys are read
+
+
 class TriggerState(Struct, frozen=True):
     workflow: str
     paused_by: str | None
@@ -29,6 +40,7 @@ class TriggerState(Struct, frozen=True):
     next_tick: datetime | None
     events: list[Event] = []  # only some, if many are pending
     sides: list[SideState] = []
+    topics: list[TopicLag] = []
 
 
 class RunnerState(Struct, frozen=True):

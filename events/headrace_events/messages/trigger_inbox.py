@@ -50,6 +50,18 @@ class WebhookReceived(_ToWorkflow, frozen=True):
     event: str
 
 
+class RecordRetried(_ToWorkflow, frozen=True):
+    """A record of a topic that this workflow could not read. A dead letter holds it."""
+
+    source: str
+    partition: int
+    offset: int
+    time: float
+    key: bytes | None
+    value: bytes | None
+    headers: bytes  # a MessagePack list of names and values
+
+
 class SettledFile(Struct, frozen=True):
     path: str
     size: int

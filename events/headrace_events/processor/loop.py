@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -91,7 +92,7 @@ class Processor:
             self.installation.now(),
         )
         self.state = owner.state
-        self.has_committed = asyncio.Event()
+        self.has_committed = asyncio.Event()  # only the background task itself clears it
         self.has_caught_up = asyncio.Event()  # with the broadcast topic as of the start
         self.is_ready = asyncio.Event() if service.background_task else self.has_caught_up
         self._service = service
@@ -105,11 +106,29 @@ class Processor:
         self._commit_by: float | None = None  # while a commit is delayed
         self._watermark: _Watermark | None = None
         self._caught_up_to = SOON
+        self._handed_over: deque[tuple[Any, asyncio.Future[str | None]]] = deque()
+        self._to_answer: list[tuple[asyncio.Future[str | None], str | None]] = []
+        self._commit_signal = asyncio.Event()
+        self._waiting_for_input: asyncio.Timeout | None = None
 
     @property
     def positions(self) -> Positions:
         """How far each input has been handled."""
         return dict(self._handled)
+
+    async def next_commit(self) -> None:
+        await self._commit_signal.wait()
+
+    async def hand_over(self, event: Any) -> str | None:
+        """Have the core handle an event that is not on the bus, and wait for the commit.
+
+        Gives the reason if the step failed, in which case it changed nothing.
+        """
+        answer = asyncio.Future[str | None]()
+        self._handed_over.append((event, answer))
+        if self._waiting_for_input and not self._waiting_for_input.expired():
+            self._waiting_for_input.reschedule(0)
+        return await answer
 
     async def run(self) -> None:
         await self._catch_up_with_broadcast()
@@ -124,6 +143,7 @@ class Processor:
                 await self._commit()
                 raise
             await self._fire_timers()
+            await self._handle_handed_over()
             if not self._can_delay_commit():
                 await self._commit()
 
@@ -157,12 +177,24 @@ class Processor:
         seconds = self._seconds_to_wait(now)
         if self._commit_by is not None:
             seconds = min(seconds, self._commit_by - monotonic())
-        self._backlog += await self._reader.read(max(seconds, 0))
+        self._backlog += await self._read(max(seconds, 0))
         if any(each.partition != self._broadcast for each in self._backlog):
             if self._service.linger_seconds and len(self._backlog) < _LARGE_BATCH:
                 await asyncio.sleep(self._service.linger_seconds)
                 self._backlog += await self._reader.read(0)
             await self._catch_up_with_broadcast()
+
+    async def _read(self, seconds: float) -> list[Delivery]:
+        """A hand-over ends the wait. A read that is cancelled has taken nothing."""
+        if self._handed_over or not self._service.background_task:
+            return await self._reader.read(0 if self._handed_over else seconds)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None) as self._waiting_for_input:
+                    return await self._reader.read(seconds)
+            return []
+        finally:
+            self._waiting_for_input = None
 
     async def _catch_up_with_broadcast(self) -> None:
         if self._broadcast:
@@ -205,6 +237,16 @@ class Processor:
             self._handled[delivery.partition] = delivery.offset + 1
         if not self._backlog:
             self._handled = dict(self._reader.positions)
+
+    async def _handle_handed_over(self) -> None:
+        # Even a full transaction takes one, as with timers.
+        while self._handed_over:
+            event, answer = self._handed_over.popleft()
+            if not answer.cancelled():
+                handle = partial(self.machine.core.handle, event=event)
+                self._to_answer.append((answer, await self._try_step(handle, None)))
+            if self.machine.is_full(self._service.batch_entries):
+                return
 
     async def _fire_timers(self) -> None:
         if (watermark := self._watermark) and self._has_handled(watermark.ends):
@@ -303,11 +345,17 @@ class Processor:
             await _finish_commit(self._owner.commit(pending.records, pending.changes))
             self._committed, self._committed_at = positions, monotonic()
             self.has_committed.set()
+            self._commit_signal.set()
+            self._commit_signal.clear()
         for message in pending.messages:
             if isinstance(message, DeadLetter):
                 self.log.warning("dead letter", topic=message.source_topic, reason=message.reason)
             self._service.log_message(self.log, message)
         self.machine.committed()
+        while self._to_answer:
+            answer, reason = self._to_answer.pop()
+            if not answer.cancelled():
+                answer.set_result(reason)
 
 
 async def _finish_commit(commit: Awaitable[None]) -> None:

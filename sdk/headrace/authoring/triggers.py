@@ -179,7 +179,7 @@ class Topic(Trigger):
                 "digits, '.', '_' and '-'."
             )
         given = {"start": start, "servers": servers, "secret": secret}
-        self.name = name
+        self.name, self.servers = name, servers
         super().__init__(only(triggers.Topic(name, **checks.checked(given, _TOPIC_OPTIONS))))
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from itertools import islice, takewhile
 
 from headrace.client.bus.backend import BusBackend
+from headrace.client.topic_lags import describe_lag
 from headrace.client.trigger_sides import describe_side
 from headrace.history.backlogs import describe_backlog, schedule_warning
 from headrace.history.local_copy import History
@@ -198,6 +199,7 @@ def _explain_trigger(state: TriggerState) -> list[str]:
         lines.append(f"{name} waits for: {', '.join(state.missing)}.")
     elif not state.paused_by:
         lines.append(f"{name} has no trigger, so it runs only when it is started.")
+    lines += [f"It has {describe_lag(each)}." for each in state.topics]
     for side in state.sides:
         if facts := describe_side(side):
             lines.append(f"{side.name}: {'; '.join(facts)}.")

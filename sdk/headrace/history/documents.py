@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
-from headrace_events.messages.replies import RunnerState, TriggerState
+from headrace_events.messages.replies import RunnerState, TopicLag, TriggerState
 from headrace_events.messages.work import Event
 from headrace_model.states import RunState, TaskState
 
@@ -116,3 +116,4 @@ class Health(Struct):
     waiting: dict[str, int]
     problems: list[str]
     backlogs: list[Backlog] = []
+    topics: list[TopicLag] = []  # the largest lag first

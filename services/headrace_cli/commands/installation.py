@@ -17,6 +17,7 @@ _BACKLOGS_SHOWN = 20
 @command("status")
 async def status(client: Client, as_json: options.AsJson = False) -> None:
     """Say which services answer and what needs attention. Exits with 3 if one does not answer."""
+    from headrace.client.topic_lags import describe_lag
     from headrace.history.backlogs import describe_backlog
 
     health = await client.status()
@@ -34,6 +35,10 @@ async def status(client: Client, as_json: options.AsJson = False) -> None:
             print(f"{'backlog':<12}{each.workflow}: {describe_backlog(each, datetime.now(UTC))}")
         if more := len(health.backlogs[_BACKLOGS_SHOWN:]):
             print(f"{'backlog':<12}and {more:,} more, which --json lists")
+        for lag in health.topics[:_BACKLOGS_SHOWN]:
+            print(f"{'lag':<12}{lag.workflow}: {display.plain(describe_lag(lag))}")
+        if more := len(health.topics[_BACKLOGS_SHOWN:]):
+            print(f"{'lag':<12}and {more:,} more, which --json lists")
         for problem in health.problems:
             print(f"! {display.plain(problem)}")
     if not all(health.services.values()):

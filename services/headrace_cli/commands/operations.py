@@ -73,6 +73,18 @@ async def emit(
             warn(f"It is published, but no workflow waits for {asset!r}. {hint}".rstrip())
 
 
+@command("""produce shop.orders --data '{"id": 7}' --key alice""")
+async def produce(
+    client: Client,
+    topic: Annotated[str, typer.Argument(help="Its name.")],
+    data: Annotated[str, typer.Option(metavar="JSON", help="The record. null is a tombstone.")],
+    key: Annotated[str | None, typer.Option(help="The record's key.")] = None,
+) -> None:
+    """Write a record to a topic of yours."""
+    if not await client.produce(topic, parse_json(data, "--data"), key=key):
+        warn(f"It is written, but no workflow reads the topic {topic!r}.")
+
+
 @command("cancel 3f2a")
 async def cancel(
     client: Client,

@@ -26,6 +26,7 @@ _STYLES = {
     "timed_out": "red",
     "late": "red",
     "trigger_error": "red",
+    "records_lost": "red",
     "upstream_failed": "yellow",
     "cancelled": "yellow",
     "running": "cyan",

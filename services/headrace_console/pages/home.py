@@ -76,7 +76,9 @@ def _matches(deployed: Deployed, text: str, tag: str) -> bool:
 def _can_hold_events(deployed: Deployed, states: Mapping[str, TriggerState]) -> bool:
     """No status announces an event that is held, so the page has to ask."""
     state = states.get(deployed.definition.name)
-    return len(deployed.definition.trigger.leaves) > 1 or bool(state and state.paused_by)
+    return len(deployed.definition.trigger.leaves) > 1 or bool(
+        state and (state.paused_by or state.topics)
+    )
 
 
 def _row(
@@ -120,5 +122,6 @@ def _waiting(
         *attention.waiting_tasks(history.attempts.waiting(running, _MOST_WAITS)),
         *(attention.blocked_queues_and_pools(dispatch) if dispatch and request.sees_all else ()),
         *(attention.queued_runs(each, states.get(name)) for name, each in backlogs.items()),
+        *attention.unread_records(states.values()),
         *attention.pending_events(states.values()),
     ]

@@ -93,6 +93,13 @@ class Backlog:
     def sizes(self) -> dict[Lane, Size]:
         return {lane: Size(size, self._unblocked[lane]) for lane, size in self._sizes.items()}
 
+    def sizes_by_key(self, workflow: str) -> Counter[str | None]:
+        sizes = Counter[str | None]()
+        for tasks in self._keys.values():
+            if tasks.workflow == workflow:
+                sizes[tasks.key] += len(tasks.arrivals)
+        return sizes
+
     def add(
         self,
         attempt_id: str,

@@ -44,6 +44,7 @@ from headrace_events.messages.attempts import (
     TaskReady,
     TaskWithdrawn,
 )
+from headrace_events.messages.back_pressure import CountReady
 from headrace_events.messages.operations import AskDispatcher
 from headrace_events.messages.replies import QueueLoad
 from headrace_events.processor.step import SOON, Core, Step
@@ -116,6 +117,8 @@ class Dispatcher(Core):
                 self._withdraw(step, attempt.id)
             case AskDispatcher():
                 return explanations.explain(step, event, self._runners, self._backlog, self._rates)
+            case CountReady(workflow):
+                return step.emit(event.with_tasks(self._backlog.sizes_by_key(workflow)))
             case HeartbeatProbe():
                 return None
             case RunnerStatus():

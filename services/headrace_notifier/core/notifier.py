@@ -23,7 +23,12 @@ _RUN_EVENTS = {
     RunState.CANCELLED: "cancelled",
     RunState.SKIPPED: "skipped",
 }
-_ALERT_EVENTS = {"slow": "warn_after", "late": "late", "trigger_error": "trigger_error"}
+_ALERT_EVENTS = {
+    "slow": "warn_after",
+    "late": "late",
+    "trigger_error": "trigger_error",
+    "records_lost": "trigger_error",
+}
 
 
 class RunEnded(Struct, frozen=True, tag="WrapUp"):

@@ -7,12 +7,15 @@ starts and the key goes to the back.
 
 from msgspec.structs import replace
 
+from headrace_events.messages.back_pressure import HOT_KEY_RUNS
 from headrace_events.processor.step import Step
 from headrace_planner.core.run_context import RunContext, admit_soon
 from headrace_planner.core.state import (
     ADMISSIONS,
+    HOT_KEYS,
     KEY_QUEUES,
     QUEUED,
+    QUEUED_BY_KEY,
     QUEUED_OF_KEY,
     RUNS,
     Admission,
@@ -63,6 +66,8 @@ def join(ctx: RunContext, name: str, admission: Admission) -> None:
     step.put(QUEUED_OF_KEY, f"{name}/{queue.tail}", QueuedOfKey(ctx.run_id, arrival))
     step.put(ADMISSIONS, ctx.workflow, replace(admission, key_arrivals=arrival + 1))
     _store(step, ctx.workflow, name, replace(queue, tail=queue.tail + 1))
+    if queue.tail + 1 - queue.head == HOT_KEY_RUNS and (key := ctx.run.request.key):
+        step.put(HOT_KEYS, name, key)
 
 
 def is_held(step: Step, name: str, admission: Admission) -> bool:
@@ -109,6 +114,7 @@ def _first(queue: KeyQueue, admission: Admission) -> int:
 
 def _store(step: Step, workflow: str, name: str, queue: KeyQueue) -> None:
     """Gives the key a turn if it needs one, and forgets it if it has no runs."""
+    _count_queued(step, workflow, name, queue.tail - queue.head)
     admission, is_empty = step.require(ADMISSIONS, workflow), queue.head == queue.tail
     # A pause does not look again at a turn that it holds, though the key may now have other runs.
     if queue.turn is not None and (is_empty or queue.turn < admission.held_until):
@@ -125,3 +131,16 @@ def _store(step: Step, workflow: str, name: str, queue: KeyQueue) -> None:
         step.delete(KEY_QUEUES, name)
     else:
         step.put(KEY_QUEUES, name, queue)
+
+
+def _count_queued(step: Step, workflow: str, name: str, length: int) -> None:
+    stored = step.get(KEY_QUEUES, name)
+    before = stored.tail - stored.head if stored else 0
+    if length < HOT_KEY_RUNS <= before:
+        step.delete(HOT_KEYS, name)
+    if length == before:
+        return
+    if total := (step.get(QUEUED_BY_KEY, workflow) or 0) + length - before:
+        step.put(QUEUED_BY_KEY, workflow, total)
+    else:
+        step.delete(QUEUED_BY_KEY, workflow)

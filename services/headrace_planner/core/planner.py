@@ -16,6 +16,7 @@ from headrace_events.messages.attempts import (
     Result,
     ValuesWanted,
 )
+from headrace_events.messages.back_pressure import CountQueued
 from headrace_events.messages.operations import (
     AnswerApproval,
     AskPlanner,
@@ -55,6 +56,7 @@ from headrace_planner.core import (
     listeners,
     maps,
     pruning,
+    queue_counts,
     repairs,
     run_events,
     run_watchers,
@@ -102,6 +104,8 @@ class Planner(Core):
                     self.handle(step, work)
             case work_items.ExpireEvents(workflow):
                 kept_events.expire(step, workflow)
+            case CountQueued():
+                queue_counts.answer(step, event)
             case AskPlanner():
                 step.reply(event)
             case _ if ctx := self._context_of(step, event):
@@ -120,7 +124,8 @@ class Planner(Core):
         elif isinstance(event, work_items.Prune | work_items.Discard):
             step.refuse(event.request, reason)
         elif isinstance(
-            event, WorkflowRemoved | PauseChanged | listeners.News | work_items.ExpireEvents
+            event,
+            CountQueued | WorkflowRemoved | PauseChanged | listeners.News | work_items.ExpireEvents,
         ):
             return  # it is about no run
         elif ctx := self._context_of(step, event):

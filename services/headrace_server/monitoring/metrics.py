@@ -21,6 +21,7 @@ from headrace_events import topics
 from headrace_events.messages.attempts import AttemptEnded, Outcome
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import Alert, DeadLetter, RunStatus, TaskStatus
+from headrace_events.processor.step import Step
 from headrace_events.records import Positions
 from headrace_model.bounded_cache import BoundedCache
 from headrace_model.errors import Unreachable
@@ -29,6 +30,7 @@ from headrace_model.states import RunState, TaskState
 from headrace_server.monitoring.monitor import MAX_START_TIMES
 from headrace_server.monitoring.queues import NO_LOAD, active_dispatcher
 from headrace_server.wiring import Services
+from headrace_trigger.core.triggers import Triggers
 
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60, 300, 1800)
 _LAG_SECONDS = 2
@@ -99,7 +101,11 @@ class Metrics:
             readings += [*_partition_metrics(services), *_runner_metrics(services)]
             # A dispatcher that is cut off may have been replaced, and would be counted twice.
             if reaches_bus:
-                readings += [await _lag(services), *_dispatcher_metrics(services)]
+                readings += [
+                    await _lag(services),
+                    *_topic_lag(services),
+                    *_dispatcher_metrics(services),
+                ]
         if history and reaches_bus:
             with suppress(Unreachable, TimeoutError):
                 await asyncio.wait_for(history.catch_up(topics.RUN_STATUS), _LAG_SECONDS)
@@ -166,6 +172,21 @@ async def _lag(services: Services) -> Metric:
             if partition in ends:
                 lag.add_metric([name, partition.topic, str(number)], max(0, ends[partition] - at))
     return lag
+
+
+def _topic_lag(services: Services) -> Iterator[Metric]:
+    if (health := services.health.get("trigger")) is None:
+        return
+    gauge = GaugeMetricFamily(
+        "headrace_topic_lag_records",
+        "Records of a user's topic that a workflow has yet to read.",
+        labels=["workflow", "topic", "source"],
+    )
+    for loop in health.partitions.values():
+        if loop.processor and isinstance(core := loop.processor.machine.core, Triggers):
+            for lag in core.topic_lags(Step(loop.processor.machine, datetime.now(UTC))):
+                gauge.add_metric([lag.workflow, lag.topic, lag.source], lag.records)
+    yield gauge
 
 
 def _dispatcher_metrics(services: Services) -> Iterator[Metric]:

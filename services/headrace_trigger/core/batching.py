@@ -17,8 +17,8 @@ from headrace_events.messages.work import Event
 from headrace_events.processor.step import SOON, Step
 from headrace_model import limits
 from headrace_model.names import derive_id
-from headrace_model.triggers import Batch, Debounce, leaf_name, rules_of
-from headrace_trigger.core import catching_up
+from headrace_model.triggers import Batch, Debounce, Topic, leaf_name, rules_of
+from headrace_trigger.core import back_pressure, catching_up
 from headrace_trigger.core.event_groups import EventGroups, Group, Slot, Window
 from headrace_trigger.core.paused_events import PAUSES
 from headrace_trigger.core.pending_events import PendingEvents
@@ -135,10 +135,12 @@ def on_timer(step: Step, definition: Definition, timer: CloseBatches, partitions
         return  # until `rearm`
     for leaf in definition.trigger.leaves:
         if leaf_name(leaf) == timer.leaf and (batching := rules_of(leaf).batching):
-            if timer.is_read or not catching_up.may_be_unread(leaf, partitions):
-                OpenBatches(step, definition, timer.leaf, batching).close_due(timer.up_to)
-            else:
+            if not timer.is_read and catching_up.may_be_unread(leaf, partitions):
                 catching_up.ask_for_batches(step, definition.name, leaf, timer.up_to, partitions)
+            elif isinstance(leaf, Topic) and back_pressure.load_of(step, definition.name).is_full:
+                back_pressure.put_off_batches(step, definition.name, timer.leaf, timer.up_to)
+            else:
+                OpenBatches(step, definition, timer.leaf, batching).close_due(timer.up_to)
 
 
 def on_read(step: Step, workflow: str, question: str, up_to: datetime) -> None:

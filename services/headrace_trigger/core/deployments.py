@@ -20,6 +20,7 @@ from headrace_trigger.core import (
     rule_changes,
     schedules,
     source_health,
+    topics,
     waiting_events,
 )
 from headrace_trigger.core.cursors import CURSORS
@@ -69,6 +70,7 @@ def apply_changes(
         elif isinstance(source, Continuous) and source not in old.sources:
             continuous.arm(step, name)
     catching_up.on_deploy(step, name, old, new)
+    topics.on_deploy(step, name, old, new)
     if old.deadline != new.deadline:
         deadlines.arm(step, after, deployment.time)
     if (old.on and old.on != new.on) or (is_removed and step.get(rule_changes.CHANGES, name)):

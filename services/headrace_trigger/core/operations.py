@@ -32,6 +32,8 @@ from headrace_trigger.core import (
     rule_changes,
     schedules,
     source_health,
+    topic_discards,
+    topics,
     waiting_events,
 )
 from headrace_trigger.core.paused_events import (
@@ -141,7 +143,9 @@ def _discard(step: Step, definition: Definition, request: DiscardEvents) -> None
     if paused_by(step, definition.name):
         schedules.skip_due(step, definition, why)
     # It follows every run request made so far. The planner audits it, and replies with the total.
-    step.emit(DiscardQueued(request.request, definition.name, request.by, count))
+    topic_discards.begin(
+        step, definition, DiscardQueued(request.request, definition.name, request.by, count)
+    )
 
 
 def _require_one_event(request: DiscardEvents, id: str, events: list[Event]) -> None:
@@ -195,6 +199,7 @@ def state_of(step: Step, definition: Definition, *, with_events: bool) -> Trigge
         next_tick=min((tick for tick in ticks if tick <= (trigger.end or tick)), default=None),
         events=_pending_events(step, definition, _SAMPLE_BYTES) if with_events else [],
         sides=list(waiting_events.sides(step, definition)),
+        topics=topics.lags(step, definition),
     )
 
 

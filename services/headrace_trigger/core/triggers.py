@@ -15,6 +15,7 @@ from headrace_events.messages import asset_updates
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import AskTrigger, AskTriggerBlobs, Request
 from headrace_events.messages.public import AssetUpdate, RunStatus
+from headrace_events.messages.replies import TopicLag
 from headrace_events.messages.runs import CaughtUp, WaitAnswered
 from headrace_events.messages.storage import Deployment
 from headrace_events.messages.trigger_inbox import (
@@ -48,6 +49,7 @@ from headrace_model.triggers import (
     Source,
 )
 from headrace_trigger.core import (
+    back_pressure,
     batching,
     catching_up,
     child_runs,
@@ -62,6 +64,7 @@ from headrace_trigger.core import (
     paused_events,
     schedules,
     source_health,
+    topics,
     webhooks,
 )
 from headrace_trigger.core.catching_up import FOR_BATCHES
@@ -76,6 +79,7 @@ TimerEvent: TypeAlias = (
     | catching_up.PassOn
     | webhooks.ForgetDeliveries
     | batching.CloseBatches
+    | topics.TimerEvent
 )
 
 SEEN_IDS = Table("seen", bool)
@@ -99,6 +103,10 @@ class Triggers(Core):
 
     def owns(self, key: str) -> bool:
         return partition_of(key, self._partitions) == self._partition
+
+    def topic_lags(self, step: Step) -> list[TopicLag]:
+        owned = (self.deployed[name] for name in sorted(self._topic_readers) if self.owns(name))
+        return [lag for each in owned for lag in topics.lags(step, each.definition)]
 
     def handle(self, step: Step, event: Any) -> None:
         match event:
@@ -147,8 +155,13 @@ class Triggers(Core):
                 operations.list_blobs(step, request)
             case webhooks.ForgetDeliveries():
                 webhooks.forget(step, event)
+            case _ if isinstance(event, topics.TopicEvent):
+                topics.handle(step, self.deployed.get(event.workflow), event)
             case _ if definition := self._definition(event.workflow):
+                before = len(step.messages)
                 self._for_workflow(step, definition, event)
+                if definition.name in self._topic_readers:  # such as a batch whose time is up
+                    back_pressure.note_sent(step, definition.name, step.messages[before:])
             case Request() | EventRetried():
                 raise BadValue(f"No workflow {event.workflow!r} is deployed.")
 
@@ -251,6 +264,9 @@ class Triggers(Core):
                     subject = source.name if isinstance(source, Asset) else source.workflow
                     subscribers[type(source), subject].append((name, source))
         self._subscribers = dict(subscribers)
+        self._topic_readers = {
+            name for name, each in self.deployed.items() if each.definition.trigger.topics
+        }
 
     def _definition(self, workflow: str) -> Definition | None:
         return self.deployed[workflow].definition if workflow in self.deployed else None

@@ -1,6 +1,7 @@
 """What a watcher knows of its trigger, and how it reaches the core."""
 
 import asyncio
+from contextlib import suppress
 from datetime import datetime
 from typing import TypeVar
 
@@ -8,7 +9,7 @@ from headrace_events.config.secret_store import SecretStore
 from headrace_events.messages.base import Message
 from headrace_events.messages.trigger_inbox import SourceCaughtUp, SourceChecked
 from headrace_events.processor.loop import Processor
-from headrace_events.processor.step import Table
+from headrace_events.processor.step import Step, Table
 from headrace_trigger.core.catching_up import ASKED
 
 Row = TypeVar("Row")
@@ -21,6 +22,8 @@ class WatchContext:
         self.since = since  # when the workflow was first deployed with this trigger
         self.secrets = SecretStore(processor.installation.settings)
         self.has_checked = asyncio.Event()  # `up` is ready only after each watcher's first check
+        self.installation = processor.installation
+        self.log = processor.log.bind(workflow=workflow)
         self._processor = processor
         self._error: str | None = ""  # unlike any real one, so that the first check is reported
 
@@ -28,6 +31,20 @@ class WatchContext:
         """A committed row of the core's state. Call it on the event loop only."""
         value = self._processor.state.get(table.prefix + key)
         return None if value is None else table.decode(value)
+
+    def view(self) -> Step:
+        """The core's state as of its last step, committed or not. Only for reading."""
+        return Step(self._processor.machine, self.installation.now())
+
+    async def hand_over(self, event: object) -> str | None:
+        """Have the core handle it, and wait for the commit. Gives the reason if that failed."""
+        return await self._processor.hand_over(event)
+
+    async def next_commit(self, seconds: float) -> None:
+        """Wait until the core's state may have changed, or at most this long."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._processor.next_commit()
 
     async def publish(self, *messages: Message) -> None:
         await self._processor.installation.publish(*messages)

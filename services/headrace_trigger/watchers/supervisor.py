@@ -1,4 +1,4 @@
-"""Keeps one watcher running for each file trigger and polled source that a partition owns."""
+"""Keeps one watcher running for each folder, topic and polled source of a partition."""
 
 import asyncio
 from contextlib import suppress
@@ -7,14 +7,15 @@ from datetime import datetime
 from headrace_events.processor.loop import Processor
 from headrace_events.system.aio import cancel_and_wait
 from headrace_model.errors import HeadraceError, Unreachable
-from headrace_model.triggers import Files, Polled
+from headrace_model.triggers import Files, Polled, Topic
 from headrace_trigger.core.triggers import Triggers
 from headrace_trigger.watchers.batches import describe_error
 from headrace_trigger.watchers.context import WatchContext
 from headrace_trigger.watchers.files import watch_files
 from headrace_trigger.watchers.polling import watch_polled
+from headrace_trigger.watchers.topics import watch_topic
 
-_Watched = Files | Polled
+_Watched = Files | Polled | Topic
 
 _RETRY_SECONDS = 1
 _LONGEST_RETRY_SECONDS = 30
@@ -67,6 +68,8 @@ async def _watch(source: _Watched, context: WatchContext) -> None:
         try:
             if isinstance(source, Files):
                 await watch_files(source, context)
+            elif isinstance(source, Topic):
+                await watch_topic(source, context)
             else:
                 await watch_polled(source, context)
         except Unreachable:

@@ -11,6 +11,7 @@ from headrace.client.audit import action, new_id
 from headrace.client.deploy import earlier_waits
 from headrace.client.deploy.first_deploys import notice_of
 from headrace.client.deploy.submissions import Source
+from headrace.client.deploy.topic_starts import find_starts, require_user_topics
 from headrace.databricks.asset_bundles.targets import require_same_targets
 from headrace.history.fold import DEPLOY, FAILED_DEPLOY
 from headrace.history.local_copy import History
@@ -127,6 +128,7 @@ class Draft:
         )
 
     async def publish(self, installation: Installation, history: History) -> DeployResult:
+        require_user_topics(self._definitions, installation.settings.namespace)
         result = self.result()
         is_same_source = self._owner == Project(self._deployment.source)
         commits = {history.commit_of(each.release.version) for each in self._definitions}
@@ -144,6 +146,12 @@ class Draft:
         definitions = await asyncio.gather(
             *(self._stored(each, bundle, installation) for each in self._definitions)
         )
+        starts, warnings = await find_starts(installation, definitions, self._deployed)
+        result.warnings += warnings
+        definitions = [
+            msgspec.structs.replace(each, topic_starts=starts.get(each.name, {}))
+            for each in definitions
+        ]
         packed = await installation.blobs.pack(msgspec.json.encode(definitions))
         updates = installation.partitions(topics.ASSET_UPDATES)
         ends = await installation.bus.ends(updates)

@@ -4,8 +4,8 @@ A verb on which a service acts (cancel, approve, repair, pause ...) is a request
 topic. The service answers it, and audits it in the transaction that carries it out. The answer to
 a start or a backfill is its runs' first status, as the request may wait on the bus for a planner.
 
-No service acts on a deploy, a variable, a token, an asset update or a dead letter: the write itself
-is the change, so the client audits it.
+No service acts on a deploy, a variable, a token, an asset update, a record or a dead letter: the
+write itself is the change, so the client audits it.
 """
 
 from headrace.client.verbs.assets import AssetVerbs
@@ -16,6 +16,7 @@ from headrace.client.verbs.repairs import RepairVerbs
 from headrace.client.verbs.runs import RunVerbs
 from headrace.client.verbs.starts import StartVerbs
 from headrace.client.verbs.tokens import TokenVerbs
+from headrace.client.verbs.topics import TopicVerbs
 from headrace.client.verbs.variables import VariableVerbs
 from headrace.client.verbs.workflows import WorkflowVerbs
 
@@ -29,6 +30,7 @@ class Verbs(
     StartVerbs,
     RunVerbs,
     TokenVerbs,
+    TopicVerbs,
     VariableVerbs,
     WorkflowVerbs,
 ):

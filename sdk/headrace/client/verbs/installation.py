@@ -1,10 +1,12 @@
 """The installation as a whole: its health, audit trail and dead letters, and pruning it."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from headrace.client.audit import action, request_fields
 from headrace.client.http.routes import Sent
@@ -13,14 +15,16 @@ from headrace.client.verb_decorator import VerbGroup, verb
 from headrace.history.backlogs import schedule_warning
 from headrace.history.documents import Health
 from headrace_events import topics
+from headrace_events.codec import encoding
 from headrace_events.messages.notifier_inbox import AskNotifier
 from headrace_events.messages.operations import Action, AskPlanner
 from headrace_events.messages.public import DeadLetter
 from headrace_events.messages.replies import DispatchState, RunnerState
-from headrace_events.records import Partition, Record
+from headrace_events.messages.trigger_inbox import RecordRetried
+from headrace_events.records import Delivery, Partition, Record
 from headrace_model import limits
 from headrace_model.durations import Duration
-from headrace_model.errors import NotFound, UsageError, suggest
+from headrace_model.errors import BadValue, NotFound, UsageError, suggest
 from headrace_model.policy import EVERY_QUEUE
 
 REPLAYABLE_TOPICS = (topics.ASSET_UPDATES.name, topics.TRIGGER_INBOX.name)
@@ -74,7 +78,9 @@ class InstallationVerbs(VerbGroup):
         if letters := await self.dead_letters():
             problems.append(f"Dead letters: {len(letters):,}. See `headrace dead-letters`.")
         services = {name: name in answers for name in asked}
-        return Health(services, dispatch.runners, dispatch.waiting, problems, backlogs)
+        lags = [each for state in answers.get("trigger", {}).values() for each in state.topics]
+        lags.sort(key=lambda each: -each.records)
+        return Health(services, dispatch.runners, dispatch.waiting, problems, backlogs, lags)
 
     @verb("GET", "/runners", operation="list_runners", paged=True)
     async def runners(self) -> list[RunnerState]:
@@ -140,7 +146,8 @@ class InstallationVerbs(VerbGroup):
                 await installation.blobs.get(found.value_blob) if found.value_blob else found.value
             )
             partition = Partition(found.source_topic, found.source_partition or 0)
-            records.insert(0, Record(partition, None, original if value is None else value))
+            replayed = original if value is None else _corrected(partition, original, value)
+            records.insert(0, Record(partition, None, replayed))
         await installation.bus.publish(records)
 
     @verb("POST", "/prune", role="admin", all_projects=True)
@@ -150,3 +157,12 @@ class InstallationVerbs(VerbGroup):
         await self._bus.history(topics.TASK_STATUS, topics.TASK_LOGS)
         pruner = Pruner(*await self._bus.connect())
         return await pruner.prune(age, await self.dead_letters(), dry_run)
+
+
+def _corrected(partition: Partition, letter: bytes | None, value: bytes) -> bytes:
+    """A record of a user's topic is only a part of its letter, which also says whom it is for."""
+    with suppress(BadValue):
+        retry = encoding.decode(Delivery(partition, 0, None, letter, ()))
+        if isinstance(retry, RecordRetried):
+            return encoding.to_avro(replace(retry, value=value))
+    return value

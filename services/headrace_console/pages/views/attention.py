@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from headrace.client.topic_lags import describe_lag
 from headrace.history.alerts import OpenAlert
 from headrace.history.documents import Backlog
 from headrace_console.pages.views.formatting import pluralized
@@ -51,6 +52,14 @@ def queued_runs(backlog: Backlog, state: TriggerState | None) -> AttentionItem:
     if backlog.is_falling_behind and not (state and state.paused_by):
         text += " It is falling behind its schedule."
     return AttentionItem(backlog.workflow, text, link, backlog.since.timestamp())
+
+
+def unread_records(states: Iterable[TriggerState]) -> Iterator[AttentionItem]:
+    for state in states:
+        for lag in state.topics:
+            if lag.records:
+                text = f"{describe_lag(lag)}."
+                yield AttentionItem(state.workflow, text, workflow_url(state.workflow))
 
 
 def pending_events(states: Iterable[TriggerState]) -> Iterator[AttentionItem]:
