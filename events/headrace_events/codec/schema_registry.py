@@ -2,6 +2,8 @@
 
 import time
 from base64 import b64encode
+from functools import cached_property
+from ssl import SSLContext
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -145,7 +147,7 @@ class SchemaRegistry:
         try:
             async with httpx.AsyncClient(
                 timeout=_TIMEOUT_SECONDS,
-                verify=url.startswith("http:") or trusted_authorities(),
+                verify=url.startswith("http:") or self._authorities,
                 headers=headers | self._login(),
             ) as client:
                 response = await client.request("POST" if body else "GET", url, json=body)
@@ -166,6 +168,10 @@ class SchemaRegistry:
         is_missing = status == httpx.codes.NOT_FOUND and refusal.error_code in _NOT_REGISTERED
         said = f"{registry} answered {status} for /{path}. {refusal.message:.300}".rstrip(". ")
         raise (_NotRegistered if is_missing else Unreachable)(f"{said}.")
+
+    @cached_property
+    def _authorities(self) -> SSLContext:
+        return trusted_authorities()
 
     def _login(self) -> dict[str, str]:
         try:
