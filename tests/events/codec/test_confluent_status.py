@@ -116,6 +116,7 @@ async def test_stock_deserializers_read_status_and_so_do_we_with_no_registry(any
         await asyncio.to_thread(server.wait_for_requests, asked + 1)
         server.is_down = False
         (run,) = await asyncio.to_thread(site.ended, "ingest")
+        await asyncio.to_thread(site.reaches, "success", "load")
         records = {
             topic.name: [each async for each, _ in installation.read_whole(topic)]
             for topic in (topics.RUN_STATUS, topics.TASK_STATUS)

@@ -21,8 +21,8 @@ SIGNING_KEY = "whsec_c2lnbmluZy1rZXktb2YtdGhlLXNob3A="
 SHOP = """
     paid = Webhook("payments", secret="signing")
 
-    @workflow(on=paid.where("data.amount > 0"))
-    def book():
+    @workflow(on=paid.where("data.amount > 0").params(amount="data.amount"))
+    def book(amount: int):
         sleep("1ms", name="pause")
 
     @workflow(on=paid)
@@ -40,6 +40,11 @@ SHOP = """
     @workflow(on=Webhook("large", secret="ci", signature="token"))
     def large():
         sleep("1ms", name="pause")
+
+    @workflow
+    def contract():
+        signed = Webhook("signed", secret="ci", signature="token").key_by("data.document")
+        wait_for_event(signed, key="d2", name="signature")
 """
 OTHER = """
     from headrace import *
@@ -88,7 +93,7 @@ def test_each_workflow_hears_its_own_senders_once(shop):
         answer = pay(shop, id, amount)
         assert (answer.status_code, answer.json()) == (202, {"id": id})
     assert as_them("last").status_code == 202
-    assert [run.events[0].data["amount"] for run in shop.site.ended("book", 2)] == [5, 7]
+    assert [run.params["amount"] for run in shop.site.ended("book", 2)] == [5, 7]
     assert ids(shop.site.ended("audit", 3)) == ["m1", "m2", "m3"]
     assert ids(shop.site.ended("theirs", 2)) == ["m1", "last"]
 
@@ -141,6 +146,14 @@ def test_the_largest_body_arrives_whole(shop):
     data = "é" * (WEBHOOK_BYTES // 2 - 1)
     assert shop.http.post("/hooks/large", content=f'"{data}"', headers=CI).status_code == 202
     assert shop.site.ended("large")[0].events[0].data == data
+
+
+def test_a_run_can_wait_for_a_hook(shop):
+    run = shop.site.client.start("contract")
+    shop.site.reaches("waiting", "signature", run)
+    for document in ("d1", "d2"):
+        assert shop.http.post("/hooks/signed", json={"document": document}, headers=CI).is_success
+    assert shop.site.ended("contract")[0].tasks["signature"].result == {"document": "d2"}
 
 
 def test_a_missing_secret_is_the_triggers_error_until_it_is_set(shop):
