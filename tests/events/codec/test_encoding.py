@@ -21,7 +21,7 @@ from tests.support.paths import CHECKOUT
 SCHEMAS = CHECKOUT / "schemas"
 PUBLISHED = {
     "AssetUpdate": "c301cb2ba9ff748609a0",
-    "RunStatus": "c301d54fd457a51e9ebd",
+    "RunStatus": "c301d801f9d5ef14cb3b",
     "TaskStatus": "c301231334d321554a93",
     "Alert": "c30157412cd877a22c73",
 }
@@ -185,6 +185,8 @@ def test_the_public_schemas_fingerprints_are_those_that_other_programs_rely_on()
         kind.__name__: schema.header.hex() for kind, schema in encoding._schemas()[0].items()
     }
     assert {name: headers[name] for name in PUBLISHED} == PUBLISHED
+    first_run_status = encoding._schemas()[1][bytes.fromhex("c301d54fd457a51e9ebd")]
+    assert first_run_status.kind.__name__ == "RunStatus"
 
 
 def test_history_keeps_an_update_that_0_1_0_took_with_a_misnamed_field():

@@ -1,5 +1,6 @@
 """What Confluent's own serializers write, read through a stand-in for the registry."""
 
+import asyncio
 import json
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -12,10 +13,12 @@ from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
+from headrace_events.bus import open_user_topic
 from headrace_events.codec import schema_registry
 from headrace_events.codec.schema_registry import SchemaRegistry
 from headrace_events.codec.user_records import SchemaNeeded, decode_record
 from headrace_events.config.settings import Settings, parse_setting
+from headrace_events.installation.installation import connect
 from headrace_model.errors import BadValue, Unreachable, UsageError
 from tests.support.schema_registry import Registry
 from tests.support.web_server import WebServer
@@ -235,3 +238,29 @@ def test_the_setting_is_one_url_with_no_login(url):
     with pytest.raises(UsageError, match="must be one URL") as raised:
         parse_setting("schema_registry", url, "schema_registry")
     assert "hunter2" not in str(raised.value)
+
+
+async def test_a_topic_waits_out_a_refused_login_and_says_why(site, server, order):
+    protobuf = server.add("other", 'syntax = "proto3";', "PROTOBUF")["id"].to_bytes(5) + b"\x00"
+    server.authorization = "Bearer t0ken"
+    (secrets := site.folder / "secrets").mkdir()
+    flow = """
+        @workflow(on=Topic("orders").key_by("key.id"))
+        def ship():
+            sleep("1ms", name="pack")
+    """
+    site.up(
+        flow, env={"HEADRACE_SCHEMA_REGISTRY": server.url, "HEADRACE_SECRETS_DIR": str(secrets)}
+    )
+    async with (
+        connect(settings := Settings(bus=site.bus, namespace=site.namespace)) as installation,
+        open_user_topic(installation.bus, "orders", settings) as topic,
+    ):
+        await topic.produce([(None, protobuf), (order, order)])
+    alert = await asyncio.to_thread(site.reaches, "trigger_error")
+    assert "schema_registry_login" in alert.reason
+    (secrets / "schema_registry_login").write_text("t0ken")
+    (run,) = await asyncio.to_thread(site.ended, "ship")
+    assert (run.key, run.events[0].data) == ("7", {"id": 7})
+    (letter,) = await asyncio.to_thread(site.client.dead_letters)
+    assert "Protobuf" in letter.reason
