@@ -176,9 +176,19 @@ async def backfill(
 @command("""replay 9c1e04b7d2a6f358 --as '{"asset": "orders"}'""")
 async def replay(
     client: Client,
-    letter: Annotated[str, typer.Argument(help="An id, as `dead-letters` lists them.")],
+    letter: Annotated[
+        str | None, typer.Argument(help="An id, as `dead-letters` lists them.")
+    ] = None,
     value: Annotated[str | None, typer.Option("--as", metavar="JSON", help="Corrected.")] = None,
     dismiss: Annotated[bool, typer.Option("--dismiss", help="Only take it off the list.")] = False,
+    workflow: Annotated[
+        str | None, typer.Option(help="Replay every event that its trigger could not take.")
+    ] = None,
 ) -> None:
     """Put a dead letter back on its topic."""
-    await client.replay(letter, None if value is None else os.fsencode(value), dismiss=dismiss)
+    if letter is not None and workflow is None:
+        await client.replay(letter, None if value is None else os.fsencode(value), dismiss=dismiss)
+    elif workflow is not None and (letter, value, dismiss) == (None, None, False):
+        print(f"Dead letters replayed: {await client.replay_all(workflow):,}.")
+    else:
+        raise UsageError("Give either the id of a dead letter, or only --workflow.")

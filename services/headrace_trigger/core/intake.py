@@ -14,7 +14,7 @@ from headrace_events.processor.step import Step, Table
 from headrace_model.errors import BadValue
 from headrace_model.event_rules import Evaluator
 from headrace_model.names import derive_id
-from headrace_model.triggers import Rules, leaf_name, rules_of
+from headrace_model.triggers import FOR_WAITS, Rules, leaf_name, rules_of
 from headrace_trigger.core import listening, paused_events
 from headrace_trigger.core.batching import OpenBatches
 from headrace_trigger.core.failed_events import dead_letter
@@ -47,6 +47,21 @@ def offer(step: Step, definition: Definition, source: str, events: Sequence[Even
         listening.offer(step, definition, source, events)
         if source not in map(str, definition.trigger.leaves):
             return
+    _hold_or_take(step, definition, source, events)
+
+
+def retry(step: Step, definition: Definition, source: str, event: Event) -> None:
+    """A replayed dead letter goes only where it failed: to the trigger, or to waits."""
+    trigger = definition.trigger
+    if source in map(str, trigger.leaves):
+        _hold_or_take(step, definition, source, [event])
+    elif source in (f"{leaf}{FOR_WAITS}" for leaf in trigger.listens_to):
+        listening.offer(step, definition, source, [event])
+    else:
+        raise BadValue(f"The workflow {definition.name!r} has no trigger {source}.")
+
+
+def _hold_or_take(step: Step, definition: Definition, source: str, events: Sequence[Event]) -> None:
     if events and not paused_events.hold_if_paused(step, definition.name, source, events):
         take(step, definition, source, events)
 

@@ -39,7 +39,6 @@ from headrace_events.topics import partition_of
 from headrace_model.errors import BadValue
 from headrace_model.states import TaskState
 from headrace_model.triggers import (
-    FOR_WAITS,
     Asset,
     Continuous,
     Files,
@@ -176,9 +175,7 @@ class Triggers(Core):
             case EventRouted(_, source, json) if source in sources:
                 intake.offer(step, definition, source, [msgspec.json.decode(json, type=Event)])
             case EventRetried(_, source, json):
-                if source not in sources and source.removesuffix(FOR_WAITS) not in sources:
-                    raise BadValue(f"The workflow {definition.name!r} has no trigger {source}.")
-                intake.offer(step, definition, source, [msgspec.json.decode(json, type=Event)])
+                intake.retry(step, definition, source, msgspec.json.decode(json, type=Event))
             case FilesSettled() if isinstance(watched := sources.get(event.source), Files):
                 files.on_settled(step, definition, watched, event)
             case FilesSettled(source=name) if isinstance(

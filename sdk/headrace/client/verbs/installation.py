@@ -1,13 +1,12 @@
 """The installation as a whole: its health, audit trail and dead letters, and pruning it."""
 
 import asyncio
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from msgspec import Meta
-from msgspec.structs import replace
+from msgspec import Meta, Struct
 
+from headrace.client import replays
 from headrace.client.audit import action, request_fields
 from headrace.client.http.routes import Sent
 from headrace.client.pruning import Pruned, Pruner, age_of
@@ -15,16 +14,13 @@ from headrace.client.verb_decorator import VerbGroup, verb
 from headrace.history.backlogs import schedule_warning
 from headrace.history.documents import Health
 from headrace_events import topics
-from headrace_events.codec import encoding
 from headrace_events.messages.notifier_inbox import AskNotifier
 from headrace_events.messages.operations import Action, AskPlanner
 from headrace_events.messages.public import DeadLetter
 from headrace_events.messages.replies import DispatchState, RunnerState
-from headrace_events.messages.trigger_inbox import RecordRetried
-from headrace_events.records import Delivery, Partition, Record
 from headrace_model import limits
 from headrace_model.durations import Duration
-from headrace_model.errors import BadValue, NotFound, UsageError, suggest
+from headrace_model.errors import NotFound, UsageError, suggest
 from headrace_model.policy import EVERY_QUEUE
 
 REPLAYABLE_TOPICS = (topics.ASSET_UPDATES.name, topics.TRIGGER_INBOX.name)
@@ -34,6 +30,10 @@ Age = Annotated[
     Duration,
     Sent(Annotated[str, Meta(examples=["90d"])], lambda age: f"{age_of(age).total_seconds():f}s"),
 ]
+
+
+class Replayed(Struct):
+    letters: int
 
 
 class InstallationVerbs(VerbGroup):
@@ -142,13 +142,16 @@ class InstallationVerbs(VerbGroup):
                     "Only a trigger's events can be replayed. If this one failed a run, repair "
                     "the run; then dismiss the letter."
                 )
-            original = (
-                await installation.blobs.get(found.value_blob) if found.value_blob else found.value
-            )
-            partition = Partition(found.source_topic, found.source_partition or 0)
-            replayed = original if value is None else _corrected(partition, original, value)
-            records.insert(0, Record(partition, None, replayed))
+            original = await replays.record_of(installation, found)
+            records.insert(0, original if value is None else replays.corrected(original, value))
         await installation.bus.publish(records)
+
+    @verb("POST", "/dead-letters/replay", role="operator", all_projects=True, answer=Replayed)
+    async def replay_all(self, workflow: str) -> int:
+        """Replay, oldest first, every event that this workflow's trigger could not read or take."""
+        await self._bus.spec(workflow)
+        installation, _ = await self._bus.connect()
+        return await replays.replay_for(installation, workflow, await self.dead_letters())
 
     @verb("POST", "/prune", role="admin", all_projects=True)
     async def prune(self, older_than: Age, *, dry_run: bool = False) -> Pruned:
@@ -157,12 +160,3 @@ class InstallationVerbs(VerbGroup):
         await self._bus.history(topics.TASK_STATUS, topics.TASK_LOGS)
         pruner = Pruner(*await self._bus.connect())
         return await pruner.prune(age, await self.dead_letters(), dry_run)
-
-
-def _corrected(partition: Partition, letter: bytes | None, value: bytes) -> bytes:
-    """A record of a user's topic is only a part of its letter, which also says whom it is for."""
-    with suppress(BadValue):
-        retry = encoding.decode(Delivery(partition, 0, None, letter, ()))
-        if isinstance(retry, RecordRetried):
-            return encoding.to_avro(replace(retry, value=value))
-    return value
