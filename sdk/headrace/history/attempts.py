@@ -126,14 +126,17 @@ class Attempts(Queries):
         query = f"SELECT task, state FROM attempts WHERE {where} ORDER BY rowid"
         return dict(self._rows(query, run_id, json_list(tasks)))
 
-    def waiting(self, run_ids: Collection[str], limit: int, reason: str = "") -> list[TaskStatus]:
-        """The waiting tasks whose reason starts with `reason`."""
+    def waiting(self, run_id: str | None, limit: int, reason: str = "") -> list[TaskStatus]:
+        """The waiting tasks whose reason starts with `reason`: of one run, or of all that run."""
+        of_run = "+run_id = ?"
+        if run_id is None:
+            of_run = "? IS NULL AND (SELECT state FROM runs WHERE id = run_id) = 'running'"
         rows = self._rows(
             # The first test repeats that of a partial index, so that SQLite uses the index.
             "SELECT status FROM attempts WHERE state IN ('waiting', 'queued') "
-            f"AND state = 'waiting' AND +run_id IN {JSON_LIST} AND NOT {_HAS_LATER} "
+            f"AND state = 'waiting' AND {of_run} AND NOT {_HAS_LATER} "
             "AND instr(json_extract(CAST(status AS TEXT), '$.reason'), ?) = 1 LIMIT ?",
-            *(json_list(run_ids), reason, limit),
+            *(run_id, reason, limit),
         )
         return [_decode_task(status) for (status,) in rows]
 

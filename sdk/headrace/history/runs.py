@@ -167,10 +167,6 @@ class Runs:
         rows = self._rows(f"SELECT status FROM runs WHERE {_IS_ACTIVE} AND workflow = ?", workflow)
         return {_decode_run(status).version for (status,) in rows}
 
-    def running_ids(self) -> list[str]:
-        rows = self._rows(f"SELECT id FROM runs WHERE {_IS_ACTIVE} AND state = 'running'")
-        return [id for (id,) in rows]
-
     def active_with_key_of(self, run: RunStatus) -> list[tuple[str, RunState]]:
         """Its workflow's queued and running runs with its key, in the order that they queued."""
         rows = self._rows(

@@ -117,9 +117,8 @@ def _waiting(
     backlogs: Mapping[str, Backlog],
 ) -> list[AttentionItem]:
     history = request.history
-    running = history.runs.running_ids()
     return [
-        *attention.waiting_tasks(history.attempts.waiting(running, _MOST_WAITS)),
+        *attention.waiting_tasks(history.attempts.waiting(None, _MOST_WAITS)),
         *(attention.blocked_queues_and_pools(dispatch) if dispatch and request.sees_all else ()),
         *(attention.queued_runs(each, states.get(name)) for name, each in backlogs.items()),
         *attention.unread_records(states.values()),

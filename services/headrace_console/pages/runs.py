@@ -42,7 +42,7 @@ class RunPage:
     async def render(self, template: str, **context: Any) -> Response:
         request, run = self.request, self.run
         tasks = latest_by_task(self.attempts, self.status)
-        approvals = request.history.attempts.waiting([run.id], 5, FOR_APPROVAL)
+        approvals = request.history.attempts.waiting(run.id, 5, FOR_APPROVAL)
         return request.render(
             template,
             workflow=run.workflow,

@@ -61,8 +61,12 @@ async def test_a_task_waits_until_it_has_a_later_attempt(history, publish):
         task("ask", "waiting", 1, run_id="r2", reason="for approval: Ship?"),
     )
 
-    assert sorted(each.task for each in history.attempts.waiting(["r1"], 9)) == ["ask", "nap"]
-    assert [each.task for each in history.attempts.waiting(["r1"], 9, "for approval")] == ["ask"]
+    assert sorted(each.task for each in history.attempts.waiting("r1", 9)) == ["ask", "nap"]
+    assert [each.task for each in history.attempts.waiting("r1", 9, "for approval")] == ["ask"]
+    await publish(run("r1", "running", 1))
+    assert len(history.attempts.waiting(None, 9)) == 2
+    await publish(run("r1", "failed", 9))
+    assert not history.attempts.waiting(None, 9)
 
 
 async def test_what_a_repair_has_not_reached_is_pending_for_pages_and_client(history, publish):

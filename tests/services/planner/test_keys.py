@@ -248,6 +248,21 @@ def test_runs_match_on_what_both_have_or_else_on_logical_time(waiter, other, mat
     assert {world.state("before"), world.state("after")} == {"success" if matches else "running"}
 
 
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_a_wait_that_an_earlier_version_stored_without_its_partition_ends(cancelled):
+    world = partners().start("one", "waiter").start("two", "waiter")
+    state = world.driver.state
+    state.update({name: b"true" for name in state if name.startswith("watched/")})
+    state["run/one"] = state["run/one"].replace(b'"partition":null', b'"partition":"p"')
+    world.driver.restore()
+    if cancelled:
+        world.send(CancelRun("waiter", "one", "No."))
+        assert len([name for name in state if name.startswith("watch/")]) == 1
+    world.start("other").finish()
+    assert having(world, "success") == ["one", "two", "other"][cancelled:]
+    assert not left_over(world)
+
+
 def test_no_row_grows_with_the_number_of_active_runs():
     world = keyed()
     for number in range(300):
