@@ -80,7 +80,7 @@ def _reason_to_queue(ctx: RunContext, admission: Admission, key_queue: str | Non
         return "The workflow was paused."
     if key_queue:
         queue = key_queues.state_of(ctx, key_queue)
-        if not queue.has_room or queue.head < queue.tail:
+        if not queue.has_room or queue.queued:
             return f"max_runs_per_key is {queue.limit}."
     if admission.limit is None or (admission.has_room and admission.head == admission.tail):
         return None
@@ -170,6 +170,7 @@ def admit(ctx: RunContext) -> None:
     """Start a queued run, whether or not there is room."""
     step, request = ctx.step, ctx.run.request
     overlap.forget_queued(step, request)
+    key_queues.leave(step, ctx.run)
     if ctx.run.state is not RunState.QUEUED:
         return
     runs.take_merged_events(ctx)

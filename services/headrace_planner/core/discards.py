@@ -1,7 +1,6 @@
 """Skips the queued runs that a trigger requested, a bounded number at a time."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 import msgspec
 from msgspec.structs import replace
@@ -34,12 +33,13 @@ def discard(step: Step, caches: Caches, work: Discard) -> None:
     request, workflow = work.request, work.request.workflow
     outcome = RunOutcome(RunState.SKIPPED, f"Discarded by {request.by}.")
     count, size = request.discarded, 0
-    for seen, (rest, run_id, remove) in enumerate(_places(step, work), start=1):
+    for seen, (rest, run_id) in enumerate(_places(step, work), start=1):
         run = step.get(RUNS, run_id) if run_id else None
         is_full = seen == _RUNS_PER_STEP
         if run and run.is_queued_by_trigger:
             ctx = RunContext(step, caches, run)
-            remove()
+            if not rest.key_cursor:  # a run leaves its key's queue as it ends
+                step.delete(QUEUED, f"{workflow}/{rest.cursor - 1}")
             overlap.forget_queued(step, run.request)
             runs.stop(ctx, outcome)
             events = step.unpack(ctx.run.request.events)
@@ -56,14 +56,14 @@ def discard(step: Step, caches: Caches, work: Discard) -> None:
     step.reply(request, count)
 
 
-def _places(step: Step, work: Discard) -> Iterator[tuple[Discard, str | None, Callable[[], None]]]:
-    """For each place in a queue: the work that is left after it, its run, and how to empty it."""
+def _places(step: Step, work: Discard) -> Iterator[tuple[Discard, str | None]]:
+    """For each place in a queue: the work that is left after it, and its run."""
     workflow = work.request.workflow
     for number in range(work.cursor, work.end):
-        entry = step.get(QUEUED, place := f"{workflow}/{number}")
+        entry = step.get(QUEUED, f"{workflow}/{number}")
         run_id = None if entry and key_queues.is_name(entry) else entry
-        yield replace(work, cursor=number + 1), run_id, partial(step.delete, QUEUED, place)
+        yield replace(work, cursor=number + 1), run_id
     for place, queued in step.scan(QUEUED_OF_KEY, f"{workflow}/", work.key_cursor):
         rest = replace(work, cursor=work.end, key_cursor=f"{place} ")  # sorts just after it
         run_id = queued.run_id if queued.arrival < work.key_arrivals else None
-        yield rest, run_id, partial(key_queues.remove, step, workflow, place)
+        yield rest, run_id

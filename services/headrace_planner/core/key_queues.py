@@ -51,7 +51,7 @@ def state_of(ctx: RunContext, name: str) -> KeyQueue:
 
 def count_start(ctx: RunContext, name: str) -> None:
     queue = ctx.step.get(KEY_QUEUES, name)
-    if queue is None or queue.head == queue.tail:  # or else a newer request has set the limit
+    if queue is None or not queue.queued:  # or else a newer request has set the limit
         queue = state_of(ctx, name)
     ctx.step.put(KEY_QUEUES, name, replace(queue, running=queue.running + 1))
 
@@ -63,10 +63,11 @@ def count_end(step: Step, workflow: str, name: str) -> None:
 
 def join(ctx: RunContext, name: str, admission: Admission) -> None:
     step, queue, arrival = ctx.step, state_of(ctx, name), admission.key_arrivals
-    step.put(QUEUED_OF_KEY, f"{name}/{queue.tail}", QueuedOfKey(ctx.run_id, arrival))
+    ctx.update_run(key_place=(place := f"{name}/{queue.tail}"))
+    step.put(QUEUED_OF_KEY, place, QueuedOfKey(ctx.run_id, arrival))
     step.put(ADMISSIONS, ctx.workflow, replace(admission, key_arrivals=arrival + 1))
-    _store(step, ctx.workflow, name, replace(queue, tail=queue.tail + 1))
-    if queue.tail + 1 - queue.head == HOT_KEY_RUNS and (key := ctx.run.request.key):
+    _store(step, ctx.workflow, name, replace(queue, queued=queue.queued + 1, tail=queue.tail + 1))
+    if queue.queued + 1 == HOT_KEY_RUNS and (key := ctx.run.request.key):
         step.put(HOT_KEYS, name, key)
 
 
@@ -77,33 +78,33 @@ def is_held(step: Step, name: str, admission: Admission) -> bool:
 
 
 def take_turn(step: Step, workflow: str, name: str) -> Run | None:
-    """Take the key's first run that is not held off its queue. The run may have ended."""
+    """Take the key's first run that is not held off its queue."""
     queue, admission = step.require(KEY_QUEUES, name), step.require(ADMISSIONS, workflow)
     head, passed, taken = queue.head, _first(queue, admission), None
     end = min(queue.tail, passed + PASSED_PER_STEP) if queue.has_room else passed
     while passed < end and not taken:
         place, passed = passed, passed + 1
         entry = step.get(QUEUED_OF_KEY, f"{name}/{place}")
-        run = step.get(RUNS, entry.run_id) if entry else None
+        run = step.require(RUNS, entry.run_id) if entry else None
         if not (run and admission.holds(run)):
             step.delete(QUEUED_OF_KEY, f"{name}/{place}")
             head, taken = head + (place == head), run
     held_until, held_in = (passed, admission.pauses) if admission.is_paused else (0, 0)
     queue = replace(queue, head=head, turn=None, held_until=held_until, held_in=held_in)
-    # The key gets its next turn now, as the run that was taken may never start and end.
-    _store(step, workflow, name, queue)
+    # The key gets its next turn now, as the run that was taken may fail to start.
+    _store(step, workflow, name, replace(queue, queued=queue.queued - bool(taken)))
     return taken
 
 
-def remove(step: Step, workflow: str, entry: str) -> None:
-    """Take a run out of its key's queue, by the name of its row."""
-    name = entry.rpartition("/")[0]
-    step.delete(QUEUED_OF_KEY, entry)
-    queue = step.require(KEY_QUEUES, name)
-    head, end = queue.head, min(queue.tail, queue.head + PASSED_PER_STEP)
-    while head < end and not step.get(QUEUED_OF_KEY, f"{name}/{head}"):
-        head += 1
-    _store(step, workflow, name, replace(queue, head=head))
+def leave(step: Step, run: Run) -> bool:
+    """For a run that ends, or starts out of turn. False if it is not in its key's queue."""
+    entry = step.get(QUEUED_OF_KEY, run.key_place) if run.key_place else None
+    if not (run.key_place and entry and entry.run_id == run.request.run_id):
+        return False
+    step.delete(QUEUED_OF_KEY, run.key_place)
+    queue = step.require(KEY_QUEUES, name := run.key_place.rpartition("/")[0])
+    _store(step, run.request.workflow, name, replace(queue, queued=queue.queued - 1))
+    return True
 
 
 def _first(queue: KeyQueue, admission: Admission) -> int:
@@ -114,8 +115,10 @@ def _first(queue: KeyQueue, admission: Admission) -> int:
 
 def _store(step: Step, workflow: str, name: str, queue: KeyQueue) -> None:
     """Gives the key a turn if it needs one, and forgets it if it has no runs."""
-    _count_queued(step, workflow, name, queue.tail - queue.head)
-    admission, is_empty = step.require(ADMISSIONS, workflow), queue.head == queue.tail
+    _count_queued(step, workflow, name, queue.queued)
+    admission, is_empty = step.require(ADMISSIONS, workflow), not queue.queued
+    if is_empty:
+        queue = replace(queue, head=queue.tail)
     # A pause does not look again at a turn that it holds, though the key may now have other runs.
     if queue.turn is not None and (is_empty or queue.turn < admission.held_until):
         step.delete(QUEUED, f"{workflow}/{queue.turn}")
@@ -135,7 +138,7 @@ def _store(step: Step, workflow: str, name: str, queue: KeyQueue) -> None:
 
 def _count_queued(step: Step, workflow: str, name: str, length: int) -> None:
     stored = step.get(KEY_QUEUES, name)
-    before = stored.tail - stored.head if stored else 0
+    before = stored.queued if stored else 0
     if length < HOT_KEY_RUNS <= before:
         step.delete(HOT_KEYS, name)
     if length == before:

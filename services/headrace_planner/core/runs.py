@@ -17,6 +17,8 @@ from headrace_planner.core import (
     attempts,
     databricks,
     depends_on_past,
+    key_queues,
+    overlap,
     run_events,
     run_watchers,
     slots,
@@ -165,4 +167,6 @@ def finish(ctx: RunContext, outcome: RunOutcome) -> None:
         run_watchers.answer_for_run(step, request.parent, ctx.run)
     run_watchers.notify(step, ctx.run)
     depends_on_past.wake_dependents(ctx.step, ctx.run_id)
+    if key_queues.leave(step, ctx.run):
+        overlap.forget_queued(step, request)
     slots.give_back(step, ctx.run)

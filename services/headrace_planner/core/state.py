@@ -64,6 +64,7 @@ class Run(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     repair_plan: RepairPlan = RepairPlan()
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    key_place: str | None = None  # its row in QUEUED_OF_KEY, when it was last queued there
     previous_of_key: str | None = None  # a run's id, if its workflow reads earlier runs
     # When its own events came. Only in a workflow with `wait_for_event` or `cancel_on`.
     first_event_at: datetime | None = None
@@ -201,6 +202,11 @@ class Admission(Struct, frozen=True, omit_defaults=True):
     def has_room(self) -> bool:
         return self.limit is None or self.running < self.limit
 
+    @property
+    def queued(self) -> int:
+        """At most so many, as there may be gaps."""
+        return self.tail - self.head
+
     def holds(self, run: Run) -> bool:
         return self.is_paused and run.is_queued_by_trigger
 
@@ -210,6 +216,7 @@ class KeyQueue(Struct, frozen=True, omit_defaults=True):
 
     limit: int = 1
     running: int = 0
+    queued: int = 0  # between `head` and `tail`, where runs that have left are gaps
     head: int = 0
     tail: int = 0
     turn: int | None = None  # the number of its place in the workflow's queue

@@ -50,7 +50,7 @@ async def test_a_project_sees_only_its_own(history, publish):
     assert not hr.may_see("daily")
     assert hr.versions("daily") == []
     assert hr.runs.find("r1") is None
-    assert hr.runs.running_ids() == ["r2"]
+    assert hr.runs.ids(RunFilter(states=["running"])) == ["r2"]
     assert hr.runs.count_since(0) == {"running": 1}
     assert [each.id for each in hr.actions.search("pause", 0, 9)] == ["a2"]
     assert hr.actions.count("") == 1

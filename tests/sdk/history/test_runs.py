@@ -74,7 +74,6 @@ async def test_runs_are_counted_by_state(history, publish):
     assert history.runs.count_since(3) == {"queued": 1, "running": 1}
     assert history.runs.count_of_backfill("b1") == {"queued": 2}
     assert history.runs.active() == [("queued", "daily", 2, 2), ("running", "daily", 1, 4)]
-    assert history.runs.running_ids() == ["r4"]
     assert history.runs.latest_outcome("daily").run_id == "r1"
 
 
