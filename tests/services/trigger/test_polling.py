@@ -8,10 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from headrace import HeadraceError, TableUpdate
+from headrace import Asset, HeadraceError, TableUpdate
 from headrace.execution.polling import BUILT_IN_SOURCES
 from headrace.extending import Found, Postponed, Source
 from headrace_trigger.watchers.polling import watch_polled
+from headrace_events.messages.runs import CaughtUp
+from headrace_events.messages.trigger_inbox import CatchUp, SourceCaughtUp
+from tests.support.cores import only
 from tests.support.polling import Polling
 
 
@@ -86,3 +89,17 @@ async def test_a_table_that_changes_back_in_its_quiet_period_fires_once(tmp_path
         set_version(1)
         assert await polling.fired(1) == [{"format": "sql", "previous": 1, "watermark": 1}]
     assert len(polling.reports) == 2  # where it began, and the event
+
+
+async def test_a_source_has_caught_up_only_after_a_poll_that_began_late_enough(built_in):
+    polling = built_in(lambda asked: iter(()))
+    polling.core.deploy(Asset("a").key_by("id"), cancel_on=Source("counter", "c").key_by("id"))
+    async with polling.watching():
+        await polling.polls(2)
+        until = datetime.now(UTC) + timedelta(milliseconds=100)
+        polling.core.send(CatchUp("flow", "source counter c key_by('id')", until))
+        while not (answers := only(CaughtUp, polling.core.messages)):
+            await polling.polls(1)
+        await polling.polls(2)
+    assert answers[0].until >= until
+    assert len(only(SourceCaughtUp, polling.reports)) == 1

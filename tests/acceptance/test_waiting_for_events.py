@@ -1,0 +1,71 @@
+"""`wait_for_event` and `cancel_on` through deploys, outages and `headrace run`."""
+
+import shlex
+
+import httpx
+
+from tests.support.probes import eventually
+
+FLOW = """
+    @workflow(on=Asset("orders").key_by("data.id"), cancel_on=Asset("withdrawn").key_by("data.id"))
+    def flow():
+        wait_for_event(Asset("{paid}").key_by("data.id"), timeout="1h", name="paid")
+    """
+
+
+def test_a_run_keeps_listening_through_a_deploy_and_says_what_for(site):
+    site.define(FLOW.format(paid="payments"))
+    site.cli("deploy", site.project)
+    _, _, console = site.serve("trigger", "planner", "console")
+    for id in "ab":
+        site.client.emit("orders", data={"id": id})
+    eventually(lambda: len(site.client.runs(state="running")) == 2)
+    runs = {run.key: run.id for run in site.client.runs()}
+    site.reaches("waiting", "paid", runs["a"])
+
+    def page(path):
+        token = site.client.create_token(f"reader{len(path)}", "viewer")
+        return httpx.get(console.url + path, headers={"authorization": f"Bearer {token}"}).text
+
+    waits = "from asset payments key_by("
+    assert waits in site.client.why(runs["a"])
+    assert waits in site.client.show(runs["a"]).tasks["paid"].reason
+    assert waits in page(f"/runs/{runs['a']}?task=paid")
+
+    site.define(FLOW.format(paid="receipts"))
+    assert "still listen to asset payments" in site.client.deploy(site.project).warnings[0]
+    site.client.emit("payments", data={"id": "a"})
+    site.client.emit("withdrawn", id="w-1", data={"id": "b"})
+    ended = {run.key: run for run in site.ended("flow", 2)}
+    assert ended["a"].tasks["paid"].result == {"id": "a"}
+    for text in (site.client.why(runs["b"]), page(f"/runs/{runs['b']}")):
+        assert "Cancelled by the event w-1 of asset withdrawn" in text
+
+    last = site.client.deploy(site.project)
+    assert (last.changed, last.warnings) == (["flow"], [])
+
+
+def test_run_prints_the_command_that_sends_the_event(site):
+    site.define(
+        """
+        @workflow
+        def flow():
+            wait_for_event(Topic("payments").key_by("data.id"), key=7)
+        """
+    )
+    run = site.popen("run", site.project, env={"COLUMNS": "500"})
+    hint = next(line for line in run.stdout if "To send one" in line)
+    command = shlex.split(hint.partition("headrace ")[2].replace("JSON", "'{\"id\": 7}'"))
+    site.cli(*command)
+    assert run.wait() == 0
+
+
+def test_run_refuses_a_wait_that_only_a_console_could_end(site):
+    site.define(
+        """
+        @workflow
+        def flow():
+            wait_for_event(Webhook("paid", secret="hook").key_by("data.id"), key=7)
+        """
+    )
+    assert "has no console" in site.cli("run", site.project, status=2).stderr
