@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from headrace import Pool, Topic, task, wait_for_event, workflow
+from headrace import Pool, Topic, failed, succeeded, task, wait_for_event, workflow
 
 orders = Topic("shop.orders").key_by("data.id")
 placed = orders.where("data.status == 'placed'").params(order="data.id")
@@ -19,7 +19,7 @@ def ship(order: str, payment: dict[str, Any]) -> dict[str, Any]:
     return {"order": order, "insured_cents": payment["cents"], "at": datetime.now(UTC).isoformat()}
 
 
-@task(run_if="one_failed")
+@task
 def release_stock(order: str) -> str:
     return f"{order} was not paid"
 
@@ -28,5 +28,5 @@ def release_stock(order: str) -> str:
 def fulfil(order: str) -> None:
     # A shop would wait for an hour or a day. This is short enough to watch.
     payment = wait_for_event(payments, timeout="10s", name="payment", allow_failure=True)
-    ship(order, payment)
-    payment >> release_stock(order)
+    ship.options(run_if=succeeded(payment))(order, payment)
+    release_stock.options(run_if=failed(payment))(order)

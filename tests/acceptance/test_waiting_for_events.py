@@ -19,12 +19,13 @@ def test_a_run_keeps_listening_through_a_deploy_and_says_what_for(site):
     _, _, console = site.serve("trigger", "planner", "console")
     for id in "ab":
         site.client.emit("orders", data={"id": id})
-    eventually(lambda: len(site.client.runs(state="running")) == 2)
+    eventually(lambda: len(site.client.runs(states=["running"])) == 2)
     runs = {run.key: run.id for run in site.client.runs()}
     site.reaches("waiting", "paid", runs["a"])
 
+    token = site.client.create_token("reader").token
+
     def page(path):
-        token = site.client.create_token(f"reader{len(path)}", "viewer")
         return httpx.get(console.url + path, headers={"authorization": f"Bearer {token}"}).text
 
     waits = "from asset payments key_by("

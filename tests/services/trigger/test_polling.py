@@ -11,9 +11,9 @@ import pytest
 from headrace import Asset, HeadraceError, TableUpdate
 from headrace.execution.polling import BUILT_IN_SOURCES
 from headrace.extending import Found, Postponed, Source
-from headrace_trigger.watchers.polling import watch_polled
 from headrace_events.messages.runs import CaughtUp
 from headrace_events.messages.trigger_inbox import CatchUp, SourceCaughtUp
+from headrace_trigger.watchers.polling import watch_polled
 from tests.support.cores import only
 from tests.support.polling import Polling
 
