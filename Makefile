@@ -47,6 +47,7 @@ check: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	MYPYPATH=examples/vendor $(BIN)/mypy examples/vendor examples/knowledge
+	$(BIN)/mypy examples/shop
 	$(BIN)/lint-imports
 
 format: setup

@@ -2,8 +2,8 @@
 
 from headrace import Client
 
-with Client() as client:
 
+def send(client: Client) -> None:
     def pay(order: str, cents: int) -> None:
         client.produce("shop.payments", {"order": order, "cents": cents}, key=order)
 
@@ -14,3 +14,8 @@ with Client() as client:
     for number in range(2, 6):
         pay(f"A-{number}", 100 * number)
     client.produce("shop.orders", {"id": "A-6", "status": "withdrawn"}, key="A-6")
+
+
+if __name__ == "__main__":
+    with Client() as client:
+        send(client)

@@ -1,10 +1,14 @@
 """`wait_for_event` and `cancel_on` through deploys, outages and `headrace run`."""
 
+import json
 import shlex
+import time
 
 import httpx
+import pytest
 
 from tests.support.probes import eventually
+from tests.support.user_topics import KafkaTopic
 
 FLOW = """
     @workflow(on=Asset("orders").key_by("data.id"), cancel_on=Asset("withdrawn").key_by("data.id"))
@@ -44,6 +48,30 @@ def test_a_run_keeps_listening_through_a_deploy_and_says_what_for(site):
 
     last = site.client.deploy(site.project)
     assert (last.changed, last.warnings) == (["flow"], [])
+
+
+@pytest.mark.integration
+def test_one_topic_starts_ends_and_cancels_runs_while_most_of_it_is_lag(kafka_site, kafka):
+    site, topic = kafka_site, KafkaTopic(kafka, f"{kafka_site.namespace}-shop").create()
+    first = [("placed", "gone"), ("withdrawn", "gone"), ("withdrawn", "back"), ("placed", "back")]
+    records = [*first, *(("placed", number) for number in range(3000)), ("paid", "back")]
+    values = [json.dumps({"what": what, "id": id}) for what, id in records]
+    topic.send(*values, timestamp=int(time.time() * 1000))  # so only their offsets order them
+    site.up(
+        f"""
+        shop = Topic("{topic.name}", "earliest").key_by("data.id")
+
+        def only(what):
+            return shop.where(f"data.what == {{what!r}}")
+
+        @workflow(on=only("placed"), cancel_on=only("withdrawn"), max_concurrent_runs=1)
+        def flow():
+            wait_for_event(only("paid"))
+        """
+    )
+    ended = {run.key: run.state for run in site.ended("flow", 2)}
+    assert ended == {"gone": "cancelled", "back": "success"}
+    assert len(site.client.runs(limit=10**6)) < 3000
 
 
 def test_run_prints_the_command_that_sends_the_event(site):

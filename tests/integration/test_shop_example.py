@@ -8,15 +8,19 @@ from datetime import datetime
 
 from tests.support.paths import CHECKOUT
 from tests.support.site import states
+from tests.support.user_topics import KafkaTopic
 
 
-def test_paid_orders_are_shipped_at_the_carriers_rate_and_the_others_are_not(any_site):
+def test_paid_orders_are_shipped_at_the_carriers_rate_and_the_others_are_not(any_site, request):
     site = any_site
     shutil.copytree(CHECKOUT / "examples/shop", site.project, dirs_exist_ok=True)
     flows = site.project / "workflows.py"
     script = site.project / "send_orders.py"
     for file in (flows, script):  # tests share a broker
         file.write_text(file.read_text().replace('"shop.', f'"{site.namespace}-shop.'))
+    if site.bus.startswith("kafka"):
+        for name in ("orders", "payments"):
+            KafkaTopic(request.getfixturevalue("kafka"), f"{site.namespace}-shop.{name}").create(3)
     assert site.client.deploy(site.project).warnings == []
     # Before the services start, so that no payment is late however slow this machine is.
     subprocess.run([sys.executable, script], env=os.environ | site.env, check=True)
@@ -31,5 +35,5 @@ def test_paid_orders_are_shipped_at_the_carriers_rate_and_the_others_are_not(any
     assert "withdrawn" in runs["A-6"].reason
     assert (runs["A-7"].state, states(runs["A-7"])) == (
         "success",
-        {"payment": "timed_out", "ship": "skipped", "release_stock": "success"},
+        {"payment": "timed_out", "ship": "upstream_failed", "release_stock": "success"},
     )

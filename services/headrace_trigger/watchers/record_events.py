@@ -45,6 +45,7 @@ class RecordDecoder:
                     published_at(appended_at, now),
                     record_key=found.key,
                     headers=found.headers,
+                    position=(number, offset),
                 )
                 decoded.append(Decoded(record, event))
             if len(decoded) % _RECORDS_BETWEEN_PAUSES == 0:
