@@ -10,9 +10,11 @@ from typing import ClassVar, Literal, TypeAlias
 from msgspec import Struct, json
 from msgspec.structs import replace
 
+from headrace_model.assets import Declaration
 from headrace_model.durations import describe_duration
 from headrace_model.formula import Formula
 from headrace_model.params import Parameter
+from headrace_model.periods import Calendar, PeriodKind
 from headrace_model.states import RunState
 
 # An SQL table keeps no history, so only a poll this soon after the deploy shows how it was then.
@@ -63,6 +65,11 @@ class _Source(Struct, frozen=True, omit_defaults=True, tag=str.lower):
 class Cron(_Source, frozen=True):
     expression: str
     timezone: str = "UTC"
+    period: PeriodKind | None = None  # each tick is for the last one that has ended
+
+    @property
+    def calendar(self) -> Calendar | None:
+        return Calendar(self.period, self.timezone) if self.period else None
 
     def __str__(self) -> str:
         return f"cron {self.expression}" + (f" {self.timezone}" if self.timezone != "UTC" else "")
@@ -244,6 +251,7 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
     awaits: tuple[Source, ...] = ()  # the leaves of every `wait_for_event`
     cancel_on: tuple[Source, ...] = ()
     lookback: timedelta = timedelta(0)  # the longest of any wait
+    assets: tuple[Declaration, ...] = ()  # of those that it follows or updates, if they have one
 
     @property
     def leaves(self) -> tuple[Source, ...]:
@@ -272,6 +280,15 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
     @property
     def clocks(self) -> tuple[Clock, ...]:
         return tuple(each for each in self.sources if isinstance(each, Cron | Every))
+
+    def calendar_of(self, asset: str) -> Calendar | None:
+        return next((each.calendar for each in self.assets if each.name == asset), None)
+
+    def leaf_calendar(self, leaf: Source) -> Calendar | None:
+        """The periods that the events of one side of the formula are for."""
+        if isinstance(leaf, Asset):
+            return self.calendar_of(leaf.name)
+        return leaf.calendar if isinstance(leaf, Cron) else None
 
     @property
     def timezone(self) -> str:

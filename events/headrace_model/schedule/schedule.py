@@ -47,20 +47,11 @@ class Schedule:
     def _seek_fixed_time(self, start: datetime, direction: Direction) -> datetime | None:
         """The nearest fire time in that direction, which may be `start` itself."""
         if direction is Direction.FORWARD:
-            wall = self._latest_wall_shown(start - SECOND) + SECOND
+            wall = self._zone.latest_wall_shown(start - SECOND) + SECOND
         else:
-            wall = self._latest_wall_shown(start)
+            wall = self._zone.latest_wall_shown(start)
         match = self._pattern.seek(wall, direction)
-        if match is None:
-            return None
-        change = self._zone.change_at(match)
-        return change.at if change and change.skips else self._zone.instant(match)
-
-    def _latest_wall_shown(self, instant: datetime) -> datetime:
-        """How far the clock has got by `instant`. This stands still while an hour repeats."""
-        wall = self._zone.wall(instant)
-        change = self._zone.change_at(wall)
-        return self._zone.wall(change.at - SECOND) if change and change.at <= instant else wall
+        return None if match is None else self._zone.reaches(match)
 
     def _seek_wildcard(self, start: datetime, direction: Direction) -> datetime | None:
         """The nearest fire time in that direction, which may be `start` itself."""

@@ -42,12 +42,45 @@ class Zone:
     def __init__(self, info: ZoneInfo) -> None:
         self._info = info
 
+    def local(self, instant: datetime) -> datetime:
+        return instant.astimezone(self._info)
+
+    def offset(self, instant: datetime) -> timedelta | None:
+        return instant.astimezone(self._info).utcoffset()
+
     def wall(self, instant: datetime) -> datetime:
         return instant.astimezone(self._info).replace(tzinfo=None, fold=0)
 
     def instant(self, wall: datetime, *, second_time: bool = False) -> datetime:
         """When the clock shows `wall`; if it does so twice, the first time unless told."""
         return wall.replace(tzinfo=self._info, fold=second_time).astimezone(UTC)
+
+    def reaches(self, wall: datetime) -> datetime:
+        """When the clock first shows `wall`, or else skips it."""
+        change = self.change_at(wall)
+        return change.at if change and change.skips else self.instant(wall)
+
+    def latest_wall_shown(self, instant: datetime) -> datetime:
+        """How far the clock has got by `instant`. This stands still while an hour repeats."""
+        wall = self.wall(instant)
+        change = self.change_at(wall)
+        return self.wall(change.at - SECOND) if change and change.at <= instant else wall
+
+    def hour_around(self, instant: datetime) -> tuple[datetime, datetime]:
+        """From when to when the clock shows the hour that it does at `instant`, with no change."""
+        local = self.local(instant)
+        past, offset = local.minute * 60 + local.second, local.utcoffset()
+        whole = instant.astimezone(UTC).replace(microsecond=0) - timedelta(seconds=past)
+
+        def has_offset(seconds: int) -> bool:
+            return self.offset(whole + timedelta(seconds=seconds)) == offset
+
+        first, end = 0, 3600
+        if not has_offset(first):
+            first = bisect_left(range(past), True, key=has_offset)
+        if not has_offset(end - 1):
+            end = bisect_left(range(end), True, lo=past, key=lambda each: not has_offset(each))
+        return whole + timedelta(seconds=first), whole + timedelta(seconds=end)
 
     def change_at(self, wall: datetime) -> ClockChange | None:
         """The clock change that skips or repeats `wall`, if there is one."""

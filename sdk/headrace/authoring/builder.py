@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from headrace.authoring.branch_edges import label_edges
 from headrace.execution.call import Code
 from headrace_model import limits
+from headrace_model.assets import Declaration
 from headrace_model.bindings import Binding, Output, Template, walk
 from headrace_model.errors import DefinitionError, suggest
 from headrace_model.graph import inputs_of
@@ -55,6 +56,7 @@ class Builder:
         self.defaults = dict(defaults)
         self.param_types: dict[str, ParamType] = {}
         self.code: dict[str, Code] = {}
+        self.declarations: list[Declaration] = []  # of the tasks' outlets
         self.drafts = [ScopeDraft(None)]
         self.groups: tuple[str, ...] = ()
         self.root = root

@@ -5,9 +5,10 @@ from datetime import timedelta
 from typing import Any
 
 from headrace.authoring import checks
+from headrace.authoring.builder import active_builder
 from headrace.authoring.notify import task_notify
 from headrace.authoring.run_if import Condition
-from headrace.authoring.triggers import asset_name
+from headrace.authoring.triggers import Asset, asset_name
 from headrace_model.durations import parse_duration
 from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.joins import AIRFLOW_RULES, Join
@@ -62,6 +63,11 @@ def _pool(value: Any) -> Limit:
     return value
 
 
+def _outlets(value: Any) -> tuple[Asset, ...]:
+    given = checks.as_list(value)
+    return tuple(each if isinstance(each, Asset) else Asset(asset_name(each)) for each in given)
+
+
 TASK_OPTIONS: checks.Checks = {
     "name": checks.optional(lambda value: require_name("task", value)),
     "retries": checks.integer(0),
@@ -74,7 +80,7 @@ TASK_OPTIONS: checks.Checks = {
     "retry_on_timeout": checks.boolean,
     "run_if": _run_if,
     "allow_failure": checks.boolean,
-    "outlets": lambda value: tuple(dict.fromkeys(map(asset_name, checks.as_list(value)))),
+    "outlets": _outlets,
     "queue": lambda value: require_name("queue", value),
     "pool": checks.optional(_pool),
     "priority": checks.integer(-(10**9)),
@@ -113,5 +119,9 @@ def policy_of(options: Mapping[str, Any], *, waits: bool = False) -> Policy:
     )
     fields = {key: options[key] for key in options.keys() & Policy.__struct_fields__}
     fields["retries"] = retries
+    outlets = options.get("outlets", ())
+    fields["outlets"] = tuple(dict.fromkeys(asset.name for asset in outlets))
+    if builder := active_builder():
+        builder.declarations += (each for asset in outlets for each in asset.declarations)
     fields["limits"] = (pool,) if (pool := fields.pop("pool", None)) else ()
     return Policy(**fields, give_up_after=options.get("timeout") if waits else None)

@@ -14,10 +14,13 @@ from msgspec.structs import replace
 from headrace.authoring import checks
 from headrace.execution.polling import find_source
 from headrace_model import limits, triggers
+from headrace_model.assets import Declaration
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import BadValue, DefinitionError, suggest
 from headrace_model.formula import Formula, only
 from headrace_model.names import require_label, require_name
+from headrace_model.periods import PERIOD_KINDS, Calendar
+from headrace_model.schedule.zones import zone_named
 from headrace_model.states import RunState
 from headrace_model.values import to_json
 
@@ -43,6 +46,7 @@ _BATCHING_OPTIONS: checks.Checks = {
     "quiet": checks.positive_duration,
     "max_wait": checks.optional(checks.positive_duration),
 }
+_PERIOD = checks.optional(checks.one_of(PERIOD_KINDS))
 _EXTRA_NAMES: dict[type, tuple[str, ...]] = {
     triggers.Topic: ("key", "headers"),
     triggers.Webhook: ("headers",),
@@ -50,14 +54,21 @@ _EXTRA_NAMES: dict[type, tuple[str, ...]] = {
 
 
 class Trigger:
-    def __init__(self, formula: Formula[triggers.Source]) -> None:
+    def __init__(
+        self, formula: Formula[triggers.Source], declarations: tuple[Declaration, ...] = ()
+    ) -> None:
         self.formula = formula
+        self.declarations = declarations  # of the assets in it
 
     def __and__(self, other: Trigger) -> Trigger:
-        return Trigger(self.formula & as_trigger(other).formula)
+        return Trigger(
+            self.formula & as_trigger(other).formula, self.declarations + other.declarations
+        )
 
     def __or__(self, other: Trigger) -> Trigger:
-        return Trigger(self.formula | as_trigger(other).formula)
+        return Trigger(
+            self.formula | as_trigger(other).formula, self.declarations + other.declarations
+        )
 
     def __bool__(self) -> NoReturn:
         raise DefinitionError("Combine triggers with & and |, not with `and` and `or`.")
@@ -123,7 +134,7 @@ class Trigger:
 
     def _with(self, rules: triggers.Rules) -> Trigger:
         assert isinstance(self.formula.leaf, triggers.WithRules)
-        return Trigger(only(replace(self.formula.leaf, rules=rules)))
+        return Trigger(only(replace(self.formula.leaf, rules=rules)), self.declarations)
 
     def _checked(self, expression: object) -> str:
         from headrace_model.expressions import compile_expression
@@ -152,11 +163,30 @@ def as_trigger(value: object) -> Trigger:
 
 
 class Asset(Trigger):
-    """Named data. As a trigger it fires on each update; in `outlets` a task updates it."""
+    """Named data. As a trigger it fires on each update; in `outlets` a task updates it.
 
-    def __init__(self, name: str) -> None:
+    With a `period`, each update is for one hour, day, week, month or year of `timezone`, which is
+    UTC by default. With `max_age`, it raises an alert once it has had no update for that long.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        period: str | None = None,
+        timezone: str | None = None,
+        max_age: Duration | None = None,
+    ) -> None:
         self.name = require_label("An asset's name", name)
-        super().__init__(only(triggers.Asset(name)))
+        kind = checks.option("period", period, _PERIOD)
+        if timezone is not None and kind is None:
+            raise DefinitionError(
+                f"The asset {name!r} has a time zone but no period. Add one, such as period='day'."
+            )
+        zone_named(zone := "UTC" if timezone is None else str(timezone))
+        self.calendar = Calendar(kind, zone) if kind else None
+        age = checks.option("max_age", max_age, checks.optional(checks.positive_duration))
+        declared = (Declaration(name, self.calendar, age),) if kind or age else ()
+        super().__init__(only(triggers.Asset(name)), declared)
 
 
 def asset_name(asset: object) -> str:
@@ -206,12 +236,16 @@ class Webhook(Trigger):
 
 
 class Cron(Trigger):
-    """Five fields are Unix cron; six or seven are Quartz."""
+    """Five fields are Unix cron; six or seven are Quartz.
 
-    def __init__(self, expr: str, timezone: str = "UTC") -> None:
+    With a `period`, each tick is a run for the last hour, day, week, month or year that has ended.
+    """
+
+    def __init__(self, expr: str, timezone: str = "UTC", period: str | None = None) -> None:
         from headrace_model.schedule import Schedule
 
-        self.source = triggers.Cron(" ".join(str(expr).split()), str(timezone))
+        kind = checks.option("period", period, _PERIOD)
+        self.source = triggers.Cron(" ".join(str(expr).split()), str(timezone), kind)
         Schedule(self.source.expression, self.source.timezone)
         super().__init__(only(self.source))
 

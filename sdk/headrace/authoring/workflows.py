@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from typing import Any, NamedTuple, NoReturn, get_args, overload
 
+from msgspec.structs import replace
+
 from headrace.authoring import checks
 from headrace.authoring.builder import Builder
 from headrace.authoring.listening import listened_leaves, with_waits
@@ -15,7 +17,7 @@ from headrace.authoring.placeholders import Placeholder
 from headrace.authoring.task_options import task_defaults
 from headrace.authoring.triggers import Cron, as_trigger
 from headrace.execution.call import Code
-from headrace_model import triggers
+from headrace_model import assets, triggers
 from headrace_model.address import ROOT
 from headrace_model.bindings import Param
 from headrace_model.errors import BadValue, DefinitionError
@@ -38,7 +40,7 @@ def _deadline(value: Any) -> triggers.Cron:
 
 _OPTIONS: checks.Checks = {
     "name": checks.optional(lambda value: require_name("workflow", value)),
-    "on": checks.optional(lambda value: as_trigger(value).formula),
+    "on": checks.optional(as_trigger),
     "cancel_on": lambda value: () if value is None else listened_leaves("cancel_on", value),
     "defaults": task_defaults,
     "max_concurrent_runs": checks.integer(1, 10_000),
@@ -74,6 +76,9 @@ class WorkflowFunction:
             )
         self.function = fn
         self._options = checks.checked(options, _OPTIONS)
+        self._declarations: tuple[assets.Declaration, ...] = ()
+        if (on := self._options.get("on")) is not None:
+            self._options["on"], self._declarations = on.formula, on.declarations
         self.name: str = self._options.get("name") or require_name("workflow", fn.__name__)
         DEFINED_WORKFLOWS.append(self)
 
@@ -103,6 +108,10 @@ class WorkflowFunction:
         with builder.active():
             self.function(**placeholders)
         body = builder.close_scope(None)
+        declared = assets.merge(
+            (each, None) for each in (*self._declarations, *builder.declarations)
+        )
+        trigger = replace(trigger, assets=tuple(declared.values()))
         has_keys = trigger.has_keys or "max_runs_per_key" in options
         spec = Workflow(
             name=self.name,
