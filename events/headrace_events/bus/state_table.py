@@ -42,11 +42,13 @@ class StateTable:
             start = rows[-1][0] + "\1"
 
     def apply(self, connection: sqlite3.Connection, changes: Mapping[str, bytes | None]) -> None:
+        # In order of key, so that rows of one page are written together.
+        rows = [(self._partition, key, changes[key]) for key in sorted(changes)]
         connection.executemany(
             "INSERT OR REPLACE INTO state VALUES (?, ?, ?)",
-            [(self._partition, key, value) for key, value in changes.items() if value is not None],
+            [row for row in rows if row[2] is not None],
         )
         connection.executemany(
             "DELETE FROM state WHERE partition = ? AND key = ?",
-            [(self._partition, key) for key, value in changes.items() if value is None],
+            [row[:2] for row in rows if row[2] is None],
         )

@@ -80,20 +80,23 @@ def take(
         return pending.add_each(source, events)
     sides = [_Side(name, rules) for name, rules in leaves.items() if only is None or name in only]
     taken = _sort_out(step, definition, source, events, sides, pending.joined)
-    for side in sides:
-        if side.rules.batching:
-            own = [event for taker, event in taken if taker is side]
-            OpenBatches(step, definition, side.name, side.rules.batching).add(own)
-        if side.passed_over or side.failed:
-            row = counts_key(definition.name, side.name)
-            old = step.get(COUNTS, row) or Counts()
-            step.put(
-                COUNTS, row, Counts(old.passed_over + side.passed_over, old.failed + side.failed)
-            )
+    batches = {
+        side: OpenBatches(step, definition, side.name, side.rules.batching)
+        for side in sides
+        if side.rules.batching
+    }
     # Not leaf by leaf, so that a key's runs are requested in the order of its events.
     for side, run in groupby(taken, key=itemgetter(0)):
-        if not side.rules.batching:
-            pending.add_each(side.name, [event for _, event in run])
+        own = [event for _, event in run]
+        if side in batches:
+            batches[side].add(own)
+        else:
+            pending.add_each(side.name, own)
+    for side in sides:
+        if side.passed_over or side.failed:
+            old = step.get(COUNTS, row := counts_key(definition.name, side.name)) or Counts()
+            counts = Counts(old.passed_over + side.passed_over, old.failed + side.failed)
+            step.put(COUNTS, row, counts)
     return None
 
 

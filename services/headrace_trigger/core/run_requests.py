@@ -35,9 +35,10 @@ def request_run(
     )
     ids = (part for event in events for part in (event.name, event.id))  # assets may share an id
     key = None if skip_because else events[0].key
+    number = len(step.messages)  # as records may share an id too
     request = RunRequest(
         definition.name,
-        run_id=derive_id(definition.name, partition, key, params, skip_because, step.now, *ids),
+        run_id=derive_id(definition.name, partition, key, step.now, number, *ids),
         release=definition.release,
         logical_time=logical_time,
         events=step.pack(msgspec.json.encode(events)),

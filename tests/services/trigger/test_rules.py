@@ -153,3 +153,14 @@ def test_events_that_wait_for_a_partner_go_through_a_changed_rule():
     assert flow.keyed(flow.record(4, k="b", topic="u")) == ["b: 2 4"]
     side = flow.state().sides[0]
     assert (side.passed_over, side.unmatched) == (1, 1)
+
+
+def test_records_with_the_same_id_that_are_read_together_are_two_runs():
+    flow = Streaming(T)
+    assert len({run.run_id for run in flow.read(flow.event(1), flow.event(1))}) == 2
+
+
+def test_a_batch_and_another_side_over_one_topic_keep_the_order_of_its_events():
+    flow = Streaming(T.where("data.n < 9").batch(2, wait="1h") | T.where("data.n == 9"))
+    runs = flow.read(*(flow.event(n, n=n) for n in (9, 1, 2)))
+    assert flow.keyed(runs) == ["None: 9", "None: 1 2"]
