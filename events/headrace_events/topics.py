@@ -71,6 +71,15 @@ def require_user_topic(name: str, namespace: str | None) -> None:
         )
 
 
+# What each stateful service reads, besides deployments. Its changelog is NAME-state.
+INPUTS = {
+    "trigger": (ASSET_UPDATES, TRIGGER_INBOX, RUN_STATUS),
+    "planner": (RUN_REQUESTS, TASK_EVENTS),
+    "dispatcher": (TASK_READY, RUNNERS),
+    "notifier": (RUN_STATUS, TASK_STATUS, ALERTS, NOTIFIER_INBOX),
+}
+
+
 def partition_of(key: str, partitions: int) -> int:
     """Stored data depends on this staying as it is."""
     return zlib.crc32(key.encode()) % partitions

@@ -31,7 +31,7 @@ def dispatcher_service(installation: Installation) -> Service:
     return Service(
         name="dispatcher",
         changelog=topics.DISPATCHER_STATE,
-        inputs=(topics.TASK_READY, topics.RUNNERS),
+        inputs=topics.INPUTS["dispatcher"],
         make_core=lambda step, partition: Dispatcher(step, lease, inboxes),
         timer_events=Tick | Assign | StartsExpire,
         log_message=_log_message,

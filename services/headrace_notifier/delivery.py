@@ -4,7 +4,10 @@ import asyncio
 import re
 from weakref import WeakValueDictionary
 
+from structlog.typing import FilteringBoundLogger
+
 from headrace_events.config.secret_store import SecretStore
+from headrace_events.installation.installation import Installation
 from headrace_events.messages.notifier_inbox import NoticeTried
 from headrace_events.processor.loop import Processor
 from headrace_events.system.aio import retrying
@@ -24,14 +27,14 @@ _BETWEEN_URLS = re.compile(r"[\s,]+(?=\w+://)")
 class Sender:
     """Each URL has its own queue, so one that does not answer delays no other."""
 
-    def __init__(self, processor: Processor) -> None:
-        self._processor = processor
-        self._installation = processor.installation
-        self._secrets = SecretStore(processor.installation.settings)
+    def __init__(self, installation: Installation, log: FilteringBoundLogger) -> None:
+        self._installation = installation
+        self._log = log
+        self._secrets = SecretStore(installation.settings)
         self._url_locks = WeakValueDictionary[str, asyncio.Lock]()
 
-    async def run(self) -> None:
-        processor, cursor = self._processor, 0
+    async def run(self, processor: Processor) -> None:
+        cursor = 0
         await processor.has_caught_up.wait()
         processor.is_ready.set()
         async with asyncio.TaskGroup() as deliveries:
@@ -44,13 +47,17 @@ class Sender:
                 await processor.has_committed.wait()
 
     async def _deliver(self, number: int, entry: OutboxEntry) -> None:
+        tried = await self.try_once(number, entry)
+        await retrying(lambda: self._installation.publish(tried), self._log)
+
+    async def try_once(self, number: int, entry: OutboxEntry) -> NoticeTried:
         tried = await self._try(number, entry)
-        log = self._processor.log.bind(message=entry.notification.title, to=entry.target_label)
+        log = self._log.bind(message=entry.notification.title, to=entry.target_label)
         if tried.error:
             log.warning("not delivered", error=tried.error)
         else:
             log.info("delivered")
-        await retrying(lambda: self._installation.publish(tried), log)
+        return tried
 
     async def _try(self, number: int, entry: OutboxEntry) -> NoticeTried:
         notification, target = entry.notification, entry.target
@@ -94,5 +101,5 @@ class Sender:
             async with asyncio.timeout(_LOG_SECONDS):
                 return await log_tail(self._installation, run_id, attempt)
         except Exception as error:  # whatever is wrong with the log, the alert has to go out
-            self._processor.log.warning("sending without log lines", error=repr(error))
+            self._log.warning("sending without log lines", error=repr(error))
             return []

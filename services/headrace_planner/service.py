@@ -38,7 +38,7 @@ def _fields(status: RunStatus | TaskStatus) -> dict[str, object]:
 PLANNER = Service(
     name="planner",
     changelog=topics.PLANNER_STATE,
-    inputs=(topics.RUN_REQUESTS, topics.TASK_EVENTS),
+    inputs=topics.INPUTS["planner"],
     make_core=lambda step, partition: Planner(),
     timer_events=TimerEvent,
     writes_status=True,

@@ -1,7 +1,8 @@
 """The process behind `headrace up` and `headrace serve`: services, the console and monitoring."""
 
+import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -11,14 +12,17 @@ from headrace.history.local_copy import History
 from headrace_console.hooks.deployed_hooks import DeployedHooks
 from headrace_console.service import Console
 from headrace_events.config.settings import NO_REGISTRY, Settings
-from headrace_events.installation.installation import connect
+from headrace_events.installation.installation import Installation, connect
+from headrace_events.installation.layout import describe_mismatch, mismatched
 from headrace_events.system.aio import run_together
-from headrace_model.errors import UsageError
+from headrace_model.errors import Unreachable, UsageError
 from headrace_server.monitoring.setup import monitoring
 from headrace_server.wiring import Services, stop_signals
 
 if TYPE_CHECKING:  # it imports the loaders, which only `up` needs
     from headrace_server.redeploy import Redeployer
+
+_LAYOUT_SECONDS = 5
 
 
 async def serve(
@@ -47,6 +51,7 @@ async def serve(
         loaded = await deployer.load() if deployer else None
         signals = stack.enter_context(stop_signals())
         installation = await stack.enter_async_context(connect(settings, create=True))
+        is_checked = await installation.bus.check_storage(quickly=True)
         if console or deployer:
             history = await stack.enter_async_context(History.open(installation))
         if deployer and loaded and history:
@@ -66,6 +71,7 @@ async def serve(
             on_ready(installation.bus.address, summary)
             await run_together(
                 monitor.watch_bus(installation.bus),
+                _watch_storage(installation, is_checked),
                 *([history.keep_up()] if history else []),
                 *([deployer.follow(installation, history)] if deployer and history else []),
             )
@@ -83,3 +89,19 @@ def _check_status_format(settings: Settings, names: Sequence[str]) -> None:
         raise UsageError(
             'status_format = "confluent" needs a schema registry. Set schema_registry to its URL.'
         )
+
+
+async def _watch_storage(installation: Installation, is_checked: bool) -> None:
+    """Finishes the check of a large bus, and then warns of each topic that is gone or has grown."""
+    bus, count, before = installation.bus, installation.partition_count, set[str]()
+    if not is_checked:
+        await bus.check_storage(quickly=False)
+    while True:
+        await asyncio.sleep(_LAYOUT_SECONDS)
+        with suppress(Unreachable):
+            layout = await bus.layout()
+            broken = mismatched(layout, count)
+            warnings = {describe_mismatch(each, layout, count, bus.address) for each in broken}
+            for warning in sorted(warnings - before):
+                structlog.get_logger().warning(warning)
+            before = warnings

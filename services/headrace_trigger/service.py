@@ -23,7 +23,7 @@ def trigger_service(installation: Installation) -> Service:
     return Service(
         name="trigger",
         changelog=topics.TRIGGER_STATE,
-        inputs=(topics.ASSET_UPDATES, topics.TRIGGER_INBOX, topics.RUN_STATUS),
+        inputs=topics.INPUTS["trigger"],
         make_core=lambda step, partition: Triggers(step, partition, installation.partition_count),
         timer_events=TimerEvent,
         broadcast=topics.DEPLOYMENTS,

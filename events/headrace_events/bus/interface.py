@@ -5,7 +5,7 @@ Any method may raise Unreachable. After a write that did, the outcome is unknown
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +26,16 @@ class Fenced(Unreachable):
     """Another process has taken this partition over."""
 
 
+class LogChanged(Unreachable):
+    """What was read from a partition, or written to it, is no longer there."""
+
+    def __init__(self, partition: Partition) -> None:
+        super().__init__(
+            f"Partition {partition.number} of the topic {partition.topic} has lost records, or "
+            "has been replaced."
+        )
+
+
 class Reader(ABC):
     """Reads committed records only, in order within each partition."""
 
@@ -36,8 +46,12 @@ class Reader(ABC):
         """What has arrived, waiting up to `seconds` if nothing has. It is safe to cancel."""
 
     @abstractmethod
-    async def report(self, positions: Positions) -> None:
-        """Commit the consumer group's offsets, only so that monitoring tools can show its lag."""
+    async def report(self, positions: Positions, note: str = "") -> None:
+        """Commit the consumer group's offsets, which show its lag. No reader starts from them."""
+
+    def take_interrupted(self) -> Collection[Partition]:
+        """The partitions whose logs may have changed unseen since this was last asked."""
+        return ()
 
     def reached(self, ends: Positions) -> bool:
         return all(self.positions[partition] >= end for partition, end in ends.items())
@@ -130,6 +144,24 @@ class Bus(ABC):
         """Offsets past all that is written, transactions still open included."""
 
     @abstractmethod
+    async def starts(self, partitions: Collection[Partition]) -> Positions:
+        """The offsets before which all has been trimmed."""
+
+    @abstractmethod
+    async def stored(self, partition: Partition, start: int, end: int) -> list[Delivery]:
+        """The records at these offsets, committed or not. None if `start` is not in the log."""
+
+    async def reported(
+        self, group: str, partitions: Collection[Partition]
+    ) -> dict[Partition, tuple[int, str]]:
+        """The offsets and notes that the group's readers last reported."""
+        return {}
+
+    async def check_storage(self, *, quickly: bool) -> bool:
+        """Raises if it is damaged. Gives False if it could not all be checked `quickly`."""
+        return True
+
+    @abstractmethod
     async def trim(self, before: Positions) -> None:
         """Delete consumed records. A reader that starts earlier skips ahead."""
 
@@ -150,3 +182,16 @@ class Bus(ABC):
     @abstractmethod
     def own(self, changelog: Partition, cache: Path) -> AbstractAsyncContextManager[Owner]:
         """Fence the previous owner, then restore the state that it committed."""
+
+    @abstractmethod
+    async def committed(self, changelog: Partition, key: str) -> bytes | None:
+        """One row of a partition's state, read without fencing its owner."""
+
+    def cached_states(
+        self, changelog: Partition, cache: Path
+    ) -> AbstractAsyncContextManager[list[StoredState]]:
+        """The copies in this folder, including one that `own` set aside as it did not match."""
+        return nullcontext([])
+
+    def drop_set_aside(self, changelog: Partition, cache: Path) -> None:  # noqa: B027
+        """Call it once the changelog is known to have lost nothing."""

@@ -128,6 +128,8 @@ def decode(delivery: Delivery, *, check_field_names: bool = True) -> Message:
     topic, value = delivery.partition.topic, delivery.value
     if not value:
         raise BadValue("The record has no value.")
+    if topic == AssetUpdate.topic.name and any("\ufffd" in name for name, _ in delivery.headers):
+        raise BadValue("The name of one of the record's headers is not UTF-8.")
     if value.startswith(_MARKER):
         header, body = value[:_HEADER_BYTES], value[_HEADER_BYTES:]
     elif topic not in PUBLIC_TYPES:

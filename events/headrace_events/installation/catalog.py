@@ -43,6 +43,13 @@ class Since(Struct, frozen=True, omit_defaults=True):
     asset_offsets: tuple[int, ...]
     topic_start: TopicStart | None = None  # unless the deploy could not reach the topic
 
+    def admits(self, partition: int, offset: int, rewound_at: datetime | None) -> bool:
+        """Whether the asset update that was read there came after this moment."""
+        if partition >= len(self.asset_offsets):  # it was added later
+            return True
+        is_outdated = rewound_at is not None and self.time < rewound_at
+        return is_outdated or offset >= self.asset_offsets[partition]
+
 
 class Deployed(Struct, frozen=True):
     definition: Definition

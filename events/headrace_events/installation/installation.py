@@ -17,6 +17,7 @@ from headrace_events.codec import encoding
 from headrace_events.config.settings import Settings
 from headrace_events.installation.blobs import Blobs
 from headrace_events.installation.compacted_topic import CompactedTopic
+from headrace_events.installation.layout import count_of, describe_mismatch, mismatched
 from headrace_events.installation.registered_formats import RegisteredFormats
 from headrace_events.installation.tokens import tokens_in
 from headrace_events.messages.base import Message
@@ -50,7 +51,8 @@ class Installation:
         self.blobs = Blobs(bus, identity.partitions)
         self.variables = CompactedTopic(bus, topics.VARIABLES, _variables_in)
         self.tokens = CompactedTopic(bus, topics.TOKENS, tokens_in)
-        self._id = identity.id
+        self.id = identity.id
+        self._asset_partitions = identity.partitions
         self._source = f"/headrace/{settings.namespace}"
         self._route = lru_cache(_CACHED_ROUTES)(self._find_route)
         self._just_encoded = BoundedCache[bytes, Message](_CACHED_MESSAGES)
@@ -75,7 +77,7 @@ class Installation:
 
     def cache_folder(self) -> Path:
         """Named by the identity, so that a cache never outlives the topics it was made from."""
-        folder = Path(self.settings.cache_dir or self.bus.cache_root).expanduser() / self._id
+        folder = Path(self.settings.cache_dir or self.bus.cache_root).expanduser() / self.id
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -85,11 +87,24 @@ class Installation:
         return folder
 
     def partitions(self, topic: Topic) -> list[Partition]:
-        count = _count(topic, self.partition_count)
+        """For asset-updates, as of the last look at the layout."""
+        count = count_of(topic, self.partition_count)
+        count = self._asset_partitions if topic is topics.ASSET_UPDATES else count
         return [Partition(topic.name, number) for number in range(count)]
 
+    async def refresh_layout(
+        self, among: Collection[Topic] = (topics.ASSET_UPDATES,)
+    ) -> dict[str, int]:
+        """Others may add partitions to asset-updates. Headrace reads those, and writes to none."""
+        return self.note_layout(await self.bus.layout(among))
+
+    def note_layout(self, layout: dict[str, int]) -> dict[str, int]:
+        if count := layout.get(topics.ASSET_UPDATES.name):
+            self._asset_partitions = max(count, self.partition_count)
+        return layout
+
     def partition_for(self, topic: Topic, key: str) -> Partition:
-        count = _count(topic, self.partition_count)
+        count = count_of(topic, self.partition_count)
         return Partition(topic.name, topics.partition_of(key, count))
 
     def record(self, message: Message) -> Record:
@@ -120,6 +135,8 @@ class Installation:
         return encoding.decode(delivery, check_field_names=check_field_names)
 
     async def read_whole(self, topic: Topic) -> AsyncIterator[tuple[Delivery, Message]]:
+        if topic is topics.ASSET_UPDATES:
+            await self.refresh_layout()
         ends = await self.bus.ends(self.partitions(topic))
         async with self.bus.read(dict.fromkeys(ends, 0)) as reader:
             async for batch in reader.until(ends):
@@ -135,7 +152,9 @@ def _variables_in(latest: Iterable[VariableSet]) -> dict[str, Any]:
 
 
 @asynccontextmanager
-async def connect(settings: Settings, *, create: bool = False) -> AsyncIterator[Installation]:
+async def connect(
+    settings: Settings, *, create: bool = False, even_if_broken: bool = False
+) -> AsyncIterator[Installation]:
     """Only `create` makes an installation, so that no event goes to a bus that nobody reads.
 
     With `create`, the topics' settings are checked too, which would slow a short command.
@@ -150,15 +169,17 @@ async def connect(settings: Settings, *, create: bool = False) -> AsyncIterator[
                 f"There is no Headrace installation at {bus.address} in the namespace "
                 f"{settings.namespace!r}. Create one with `headrace up` or `headrace deploy`."
             )
-        if _mismatched_topic(layout, identity.partitions):  # it may have been made since we looked
-            layout = await bus.layout()
+        if mismatched(layout, identity.partitions) and not even_if_broken:
+            layout = await bus.layout()  # it may have been made since we looked
             # The earliest installations were stored without the tokens topic.
             _require_intact({topics.TOKENS.name: 1} | layout, identity.partitions, bus.address)
             if topics.TOKENS.name not in layout:
                 await bus.create([topics.TOKENS], identity.partitions)
         if create:
             await bus.create(topics.ALL, identity.partitions)
-        yield Installation(bus, settings, identity)
+        installation = Installation(bus, settings, identity)
+        installation.note_layout(layout)
+        yield installation
 
 
 async def _read_identity(bus: Bus) -> InstallationCreated | None:
@@ -183,10 +204,10 @@ async def _create(
         layout = await bus.layout()
     partitions = layout[topics.RUN_REQUESTS.name]
     existing = [each for each in topics.ALL if each.name in layout]
-    if topic := _mismatched_topic(layout, partitions, among=existing):
+    for topic in mismatched(layout, partitions, among=existing):
         raise UsageError(
             f"The topic {topic.name} at {bus.address} exists with {layout[topic.name]} partitions, "
-            f"and needs {_count(topic, partitions)}. Change or delete it, or use a new namespace."
+            f"and needs {count_of(topic, partitions)}. Change or delete it, or use a new namespace."
         )
     await bus.create(topics.ALL, partitions)
     created = InstallationCreated(secrets.token_hex(8), STORAGE_FORMAT, partitions)
@@ -195,24 +216,5 @@ async def _create(
 
 
 def _require_intact(layout: dict[str, int], partitions: int, address: str) -> None:
-    if topic := _mismatched_topic(layout, partitions):
-        fault = (
-            f"has {layout[topic.name]} partitions, where the installation was made with "
-            f"{_count(topic, partitions)}. Keys would go astray"
-            if topic.name in layout
-            else "is missing, and with it all that it held"
-        )
-        raise Unreachable(
-            f"The topic {topic.name} at {address} {fault}: restore the topic as it was, or use a "
-            "new namespace."
-        )
-
-
-def _mismatched_topic(
-    layout: dict[str, int], partitions: int, among: Collection[Topic] = topics.ALL
-) -> Topic | None:
-    return next((each for each in among if layout.get(each.name) != _count(each, partitions)), None)
-
-
-def _count(topic: Topic, partitions: int) -> int:
-    return partitions if topic.is_partitioned else 1
+    if found := mismatched(layout, partitions):
+        raise Unreachable(describe_mismatch(found[0], layout, partitions, address))

@@ -54,7 +54,14 @@ def published_at(appended_at: float, now: datetime) -> datetime:
     return datetime.fromtimestamp(appended_at, UTC) if 0 < appended_at < now.timestamp() else now
 
 
-def event_of(update: AssetUpdate, topic_partition: int, offset: int, time: datetime) -> Event:
-    id = update.id or derive_id(update.asset, topic_partition, offset)
+def event_of(
+    update: AssetUpdate,
+    topic_partition: int,
+    offset: int,
+    time: datetime,
+    rewound_at: datetime | None = None,
+) -> Event:
+    """After a loss, an update can have the offset of an earlier one, but never its id."""
+    id = update.id or derive_id(update.asset, topic_partition, offset, *filter(None, [rewound_at]))
     data = msgspec.Raw(update.data or "{}")
     return Event(id, "asset", update.asset, data, time, update.partition, update.run_id)

@@ -7,6 +7,9 @@ from headrace_events.messages.base import Message, keyed_by
 from headrace_events.messages.payloads import Blob
 from headrace_model.states import RunState, TaskState
 
+# The state of an alert that is about the installation. Its workflow is "".
+PARTITION_STOPPED = "partition_stopped"
+
 
 class AssetUpdate(Message, frozen=True):
     """An asset has new data."""
@@ -86,7 +89,7 @@ class Alert(Message, frozen=True):
     id: str
     time: datetime
     workflow: str
-    state: str  # late, slow, trigger_error, trigger_ok or records_lost
+    state: str  # late, slow, trigger_error, trigger_ok, records_lost or partition_stopped
     reason: str
     run_id: str | None = None
     triggers: tuple[str, ...] = ()  # those that are missing, or that it is about

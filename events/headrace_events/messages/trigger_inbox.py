@@ -20,6 +20,7 @@ class AssetArrived(Message, frozen=True):
     time: datetime
     source_partition: int
     source_offset: int
+    rewound_at: datetime | None = None  # when that partition was last found to have lost records
 
 
 class _ToWorkflow(Message, frozen=True):

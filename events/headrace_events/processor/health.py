@@ -20,6 +20,7 @@ class LoopHealth:
     def __init__(self) -> None:
         self.processor: Processor | None = None
         self.restarts = 0
+        self.is_stopped = False
         self._last_positions: Positions = {}
         self._failed_at = deque[float](maxlen=_FAILURES)
         self._is_paused = False
@@ -31,6 +32,8 @@ class LoopHealth:
 
     @property
     def problem(self) -> str | None:
+        if self.is_stopped:
+            return "is stopped, as the bus is not what it was: run `headrace doctor`"
         now = monotonic()
         if self._working_since is not None and now - self._working_since > _STEADY_SECONDS:
             return None

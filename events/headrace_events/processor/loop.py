@@ -13,11 +13,14 @@ import msgspec
 from structlog.typing import FilteringBoundLogger
 
 from headrace_events import topics
-from headrace_events.bus.interface import Owner, Reader
+from headrace_events.bus.checked_reader import holds
+from headrace_events.bus.interface import LogChanged, Owner, Reader
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Request
-from headrace_events.messages.public import AssetUpdate, DeadLetter
+from headrace_events.messages.public import Alert, AssetUpdate, DeadLetter
+from headrace_events.positions import CHECKPOINT_KEY, Checkpoint, Version
+from headrace_events.processor.progress import Progress
 from headrace_events.processor.state_machine import StateMachine
 from headrace_events.processor.step import SOON, BlobsNeeded, Core, Origin, Step
 from headrace_events.records import Delivery, Partition, Positions
@@ -27,7 +30,6 @@ from headrace_model import limits
 from headrace_model.errors import BadValue, NewerFormat, Unreachable
 from headrace_model.names import derive_id
 
-POSITIONS_KEY = "positions"
 _IDLE_SECONDS = 5
 _LARGE_BATCH = 200
 _TRIM_SECONDS = 60
@@ -55,6 +57,8 @@ class Service:
     log_message: Callable[[FilteringBoundLogger, Message], None] = lambda log, message: None
     # I/O that runs for as long as the partition is owned. It sets the processor's `is_ready`.
     background_task: Callable[["Processor"], Coroutine[Any, Any, None]] | None = None
+    # Called, besides publishing the alert, when a partition stops as the bus is not what it was.
+    on_stopped: Callable[[Installation, Alert, FilteringBoundLogger], Awaitable[None]] | None = None
 
 
 class _Watermark(NamedTuple):
@@ -62,14 +66,6 @@ class _Watermark(NamedTuple):
 
     moment: datetime
     ends: Positions
-
-
-def start_positions(service: Service, number: int, owner: Owner) -> Positions:
-    stored = msgspec.json.decode(owner.state.get(POSITIONS_KEY) or b"{}", type=dict[str, int])
-    partitions = [Partition(topic.name, number) for topic in service.inputs]
-    if service.broadcast:
-        partitions.append(Partition(service.broadcast.name, 0))
-    return {partition: stored.get(partition.topic, 0) for partition in partitions}
 
 
 class Processor:
@@ -80,6 +76,7 @@ class Processor:
         number: int,
         owner: Owner,
         reader: Reader,
+        checkpoint: Checkpoint,
         log: FilteringBoundLogger,
     ) -> None:
         self.installation = installation
@@ -99,6 +96,8 @@ class Processor:
         self._broadcast = Partition(service.broadcast.name, 0) if service.broadcast else None
         self._owner = owner
         self._reader = reader
+        self._progress = Progress(checkpoint)
+        self._reported: tuple[Positions, Version] | None = None
         self._backlog: deque[Delivery] = deque()
         self._handled = dict(reader.positions)
         self._committed = dict(reader.positions)
@@ -149,23 +148,35 @@ class Processor:
 
     async def report_and_trim(self) -> None:
         """Report positions for lag monitoring, and trim what is consumed. Neither is urgent."""
-        reported: Positions = {}
         trimmed: Positions = {}
         trim_at = monotonic() + _TRIM_SECONDS
         while True:
-            await asyncio.sleep(_IDLE_SECONDS)
-            own = {p: at for p, at in self._handled.items() if p != self._broadcast}
             consumed = {p: at for p, at in self._committed.items() if p.topic in topics.INTERNAL}
             consumed |= self.machine.core.consumed_by_others()
             try:
-                if own != reported:
-                    await self._reader.report(own)
-                    reported = own
+                await self.report()
                 if consumed != trimmed and monotonic() >= trim_at:
-                    await self.installation.bus.trim(consumed)
+                    await self._trim(consumed)
                     trimmed, trim_at = consumed, monotonic() + _TRIM_SECONDS
             except Unreachable as error:
                 self.log.warning("housekeeping put off", error=str(error))
+            await asyncio.sleep(_IDLE_SECONDS)
+
+    async def _trim(self, consumed: Positions) -> None:
+        """Unless a log has changed and the reader has yet to notice, as new records would go."""
+        bus = self.installation.bus
+        for partition, position in list(self._progress.positions.items()):
+            mark = position.last_mark if partition in consumed else None
+            if mark and not await holds(bus, partition, mark):
+                raise LogChanged(partition)
+        await bus.trim(consumed)
+
+    async def report(self) -> None:
+        """The note is how a later owner can tell that the changelog has lost commits."""
+        own = {p: at for p, at in self._handled.items() if p != self._broadcast}
+        if (own, version := self._progress.version) != self._reported:
+            await self._reader.report(own, version.as_note(self.installation.id))
+            self._reported = own, version
 
     async def _take_input(self) -> None:
         first = self.machine.timers.first()
@@ -221,8 +232,10 @@ class Processor:
     async def _handle_input(self) -> None:
         while self._backlog and not self.machine.is_full(self._service.batch_entries):
             delivery = self._backlog.popleft()
-            if not self.machine.core.ignores(delivery.partition.topic, delivery.key):
-                origin = Origin(delivery.partition, delivery.offset, delivery.appended_at)
+            partition, is_new = delivery.partition, self._progress.is_new(delivery)
+            if is_new and not self.machine.core.ignores(partition.topic, delivery.key):
+                rewound_at = self._progress.positions[partition].rewound_at
+                origin = Origin(partition, delivery.offset, delivery.appended_at, rewound_at)
                 try:
                     event = self.installation.decode(delivery)
                     if type(event) is AssetUpdate:
@@ -234,7 +247,8 @@ class Processor:
                     raise
                 else:
                     await self._handle(event, delivery.value, origin)
-            self._handled[delivery.partition] = delivery.offset + 1
+            self._handled[partition] = delivery.offset + 1
+            self._progress.note_handled(delivery)
         if not self._backlog:
             self._handled = dict(self._reader.positions)
 
@@ -339,11 +353,11 @@ class Processor:
         is_overdue = monotonic() - self._committed_at > _TRIM_SECONDS / 2
         if pending.records or pending.changes or (is_overdue and self._handled != self._committed):
             positions = dict(self._handled)
-            pending.changes[POSITIONS_KEY] = msgspec.json.encode(
-                {partition.topic: offset for partition, offset in positions.items()}
-            )
+            checkpoint = self._progress.next_checkpoint(positions, self.installation.now())
+            pending.changes[CHECKPOINT_KEY] = checkpoint.encode()
             await _finish_commit(self._owner.commit(pending.records, pending.changes))
             self._committed, self._committed_at = positions, monotonic()
+            self._progress.version = checkpoint.version
             self.has_committed.set()
             self._commit_signal.set()
             self._commit_signal.clear()

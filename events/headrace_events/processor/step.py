@@ -44,6 +44,7 @@ class Origin(NamedTuple):
     partition: Partition
     offset: int
     appended_at: float = 0  # by the clock of whoever wrote it
+    rewound_at: datetime | None = None  # when its partition was last found to have lost records
 
 
 class BlobsNeeded(Exception):

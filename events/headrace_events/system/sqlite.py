@@ -17,6 +17,43 @@ Result = TypeVar("Result")
 WRITE_SECONDS = 30
 _YIELDS_BEFORE_COMMIT = 4
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
+# Damage to a larger cache is found when that part is used, as a check would slow every command.
+_CHECKED_CACHE_BYTES = 2**21
+
+
+class CacheDamaged(Unreachable):
+    """The file has been deleted, so the next try makes it again."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"The cache {path} was damaged, and is made again. Try again.")
+
+
+def damaged(path: Path, how: object) -> Unreachable:
+    return Unreachable(
+        f"{path} is damaged: {how}. Stop every Headrace process, and put back a copy of its "
+        "folder. docs/recovery.md says what else can be done."
+    )
+
+
+def find_damage(connection: sqlite3.Connection) -> str | None:
+    """It reads the whole file."""
+    try:
+        verdict: str = connection.execute("PRAGMA quick_check(1)").fetchone()[0]
+    except sqlite3.Error as error:
+        if _is_damage(error):
+            return str(error)
+        raise
+    return None if verdict == "ok" else verdict.splitlines()[-1]
+
+
+def _is_damage(error: Exception) -> bool:
+    """Not just busy or full. Text that is not UTF-8 is reported with no code."""
+    return type(error) is sqlite3.DatabaseError or "Could not decode" in str(error)
+
+
+def delete_database(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
 @dataclass
@@ -44,11 +81,17 @@ class Database:
     itself. A statement costs less than the hand-over would, and under WAL no read waits.
     """
 
-    def __init__(self, path: Path, lock: IO[bytes], *, durable: bool) -> None:
+    def __init__(
+        self, path: Path, lock: IO[bytes], schema: str, version: int | None, *, durable: bool
+    ) -> None:
         self.path = path
         self.after_commit: Callable[[], None] = lambda: None
+        self.is_damaged = False
         self._lock = lock
+        self._schema = schema
+        self._version = version
         self._durable = durable
+        self._reopening = asyncio.Lock()
         self._writes: list[_Write[Any]] = []
         self._committing: asyncio.Task[None] | None = None
         self._reader: sqlite3.Connection
@@ -66,39 +109,66 @@ class Database:
         except OSError as error:
             raise Unreachable(f"Cannot use {path}: {error.strerror}.") from error
         with lock:
-            database = cls(path, lock, durable=durable)
+            database = cls(path, lock, schema, version, durable=durable)
             try:
-                await database._connect(schema, version)
-            except Unreachable:
-                if durable or path.exists():
-                    raise
-                await database._connect(schema, version)  # the damaged cache has been deleted
+                await database._connect()
+            except CacheDamaged:
+                database.is_damaged = False
+                await database._connect()
             try:
-                with closing(sqlite3.connect(path, isolation_level=None)) as database._reader:
-                    try:
-                        yield database
-                    finally:
-                        database.after_commit = lambda: None
+                yield database
             finally:
-                async with database._deadline():
-                    if database._committing:
-                        await asyncio.wait([database._committing])
-                    await database._writer.on_thread(database._close_locked)
-                await database._writer.close()
+                database.after_commit = lambda: None
+                await database._close()
 
-    async def _connect(self, schema: str, version: int | None) -> None:
-        self._writer = ThreadedConnection(lambda: self._prepare(schema, version))
+    async def _close(self) -> None:
+        async with self._deadline():
+            if self._committing:
+                await asyncio.wait([self._committing])
+            self._reader.close()
+            await self._writer.on_thread(self._close_locked)
+        await self._writer.close()
+
+    async def _connect(self) -> None:
+        self._writer = ThreadedConnection(lambda: self._prepare(self._schema, self._version))
         async with self._deadline():
             try:
                 await self._writer
             except (NewerFormat, sqlite3.Error):
                 self._writer.join()  # its thread must not outlive the event loop
                 raise
+            self._reader = sqlite3.connect(self.path, isolation_level=None)
 
     def rows(self, query: str, *arguments: object) -> list[Any]:
+        self._require_sound()
         try:
             return self._reader.execute(query, arguments).fetchall()
         except sqlite3.Error as error:
+            raise self._failure(error) from error
+
+    async def reopen_if_damaged(self) -> bool:
+        """Go on with a new file in place of a cache that has been deleted."""
+        async with self._reopening:
+            if was_damaged := self.is_damaged:
+                await self._close()
+                await self._connect()
+                self.is_damaged = False
+            return was_damaged
+
+    def discard(self) -> None:
+        """Delete a cache that has turned out to be damaged."""
+        if not self.is_damaged:
+            self.is_damaged = True
+            delete_database(self.path)
+
+    async def copy_to(self, path: Path) -> None:
+        def copy() -> None:
+            self._writer.raw.execute("VACUUM INTO ?", (str(path),))
+
+        try:
+            await self._writer.on_thread(copy)
+        except sqlite3.Error as error:
+            delete_database(path)
             raise self._failure(error) from error
 
     async def write(
@@ -110,6 +180,7 @@ class Database:
 
         `on_commit` is called even if the caller has stopped waiting.
         """
+        self._require_sound()
         loop = asyncio.get_running_loop()
         write = _Write[Result](apply, loop.create_future(), on_commit)
         self._writes.append(write)
@@ -193,6 +264,10 @@ class Database:
             connection.execute("PRAGMA cache_size = -4096")  # KiB; the system caches the rest
             connection.execute("PRAGMA journal_size_limit = 16777216")
             connection.executescript(f"BEGIN; {schema}; COMMIT")
+            is_checked = not self._durable and self.path.stat().st_size <= _CHECKED_CACHE_BYTES
+            if is_checked and (damage := find_damage(connection)):
+                connection.close()
+                raise sqlite3.DatabaseError(damage)
             return connection
 
     def _stored_version(self) -> int:
@@ -227,14 +302,19 @@ class Database:
         except (sqlite3.Error, OSError) as error:
             raise self._failure(error) from error
 
+    def _require_sound(self) -> None:
+        if self.is_damaged:
+            raise CacheDamaged(self.path)
+
     def _locked_too_long(self) -> Unreachable:
         return Unreachable(f"Another process has had {self.path} locked for too long.")
 
     def _failure(self, error: Exception) -> Unreachable:
-        is_damaged = type(error) is sqlite3.DatabaseError  # not just busy or full
-        if is_damaged and not self._durable:
-            for file in self.path.parent.glob(f"{self.path.name}*"):
-                file.unlink(missing_ok=True)
+        if _is_damage(error):
+            if self._durable:
+                return damaged(self.path, error)
+            self.discard()
+            return CacheDamaged(self.path)
         if getattr(error, "sqlite_errorname", None) in _NO_ROOM:
             return Unreachable(
                 f"The disk that holds {self.path.parent} is full. Free some space: what was "

@@ -106,6 +106,7 @@ class Pruner:
     async def _up_to(self, before: datetime) -> Positions:
         """For the topics whose records belong to no run."""
         bus, cuts = self.installation.bus, {}
+        await self.installation.refresh_layout()
         for topic in (topics.ASSET_UPDATES, topics.ALERTS):
             for partition, end in (await bus.ends(self.installation.partitions(topic))).items():
                 cuts[partition] = await self._first_since(partition, end, before)

@@ -16,12 +16,15 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, C
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
+import msgspec
+
 from headrace.client.bus.backend import BusBackend
 from headrace.client.http.backend import HttpBackend
 from headrace.client.http.routes import Route
 from headrace.client.settings import ClientSettings
 from headrace.client.streams import Stream
 from headrace_events.installation.tokens import Role
+from headrace_events.system.sqlite import CacheDamaged
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
@@ -97,6 +100,14 @@ def verb(
         async def call(client: VerbGroup, /, *args: Any, **kwargs: Any) -> Any:
             if client._uses_console:
                 return await client._http.call(route, route.arguments(*args, **kwargs))
+            try:
+                return await on_bus(client, *args, **kwargs)
+            except (CacheDamaged, msgspec.DecodeError) as error:
+                if isinstance(error, msgspec.ValidationError) or not client._bus.is_connected:
+                    raise
+                await (await client._bus.connect()).history.rebuild()
+                if method != "GET":  # it may have acted already
+                    raise
             return await on_bus(client, *args, **kwargs)
 
         return Verb(call, _blocking(call), route)

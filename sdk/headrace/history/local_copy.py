@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -16,16 +16,24 @@ from headrace.history.deployments import Deployments
 from headrace.history.pruning import RUN_TOPICS, Pruning
 from headrace.history.runs import RunFilter, Runs
 from headrace_events import topics
+from headrace_events.bus.checked_reader import holds, read_checked
+from headrace_events.bus.interface import LogChanged
 from headrace_events.codec import encoding
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.operations import HistoryPruned
 from headrace_events.messages.storage import Deployment
+from headrace_events.positions import Mark, mark_of, next_to_read
 from headrace_events.records import Delivery, Partition, Positions
-from headrace_events.system.sqlite import Database
+from headrace_events.system.sqlite import CacheDamaged, Database
 from headrace_events.topics import Topic
 from headrace_model.errors import Unreachable
 
 _KEEP_UP_SECONDS = 5
+_TRIES = 5
+# The last record that was folded in from each partition.
+_MARKS = """
+CREATE TABLE IF NOT EXISTS marks (topic, number, offset, checksum, PRIMARY KEY (topic, number))
+"""
 
 
 class History(Deployments):
@@ -42,6 +50,7 @@ class History(Deployments):
         super().__init__(rows, installation.blobs, only_project)
         self._installation = installation
         self._database = database
+        self._wanted: dict[Partition, None] = {}  # all that it has caught up on, in that order
         self.runs = Runs(rows, installation.blobs, self.spec)
         self.attempts = Attempts(rows)
         self.backlogs = Backlogs(rows)
@@ -52,19 +61,22 @@ class History(Deployments):
 
     def limited_to(self, project: str | None) -> "History":
         """A view in which other projects' workflows, runs, alerts and actions do not exist."""
-        return History(self._installation, self._database, project)
+        view = History(self._installation, self._database, project)
+        view._wanted = self._wanted
+        return view
 
     @classmethod
     @asynccontextmanager
     async def open(cls, installation: Installation) -> AsyncIterator["History"]:
         path = installation.cache_folder() / f"history-{fold.LAYOUT}.sqlite"
-        async with Database.open(path, fold.SCHEMA, durable=False) as database:
+        async with Database.open(path, f"{fold.SCHEMA}; {_MARKS}", durable=False) as database:
             yield cls(installation, database)
 
     async def catch_up(self, *wanted: Topic) -> None:
         """One topic after another, so that each is at least as new as those before it."""
         if topics.ASSET_UPDATES in wanted:  # a dead letter says that a record is no update
             wanted = (topics.DEAD_LETTERS, *wanted)
+            await self._installation.refresh_layout()
         for topic in wanted:
             await self.catch_up_on(self._installation.partitions(topic))
 
@@ -76,19 +88,59 @@ class History(Deployments):
                 await self.catch_up(*RUN_TOPICS)
 
     async def catch_up_on(self, partitions: Sequence[Partition]) -> None:
+        """If the file is damaged, or is not a copy of this bus, it is made again first."""
+        self._wanted |= dict.fromkeys(partitions)
+        for _ in range(_TRIES - 1):
+            with suppress(LogChanged, CacheDamaged):
+                return await self._catch_up_on(partitions)
+            await self._database.reopen_if_damaged()
+            partitions = list(self._wanted)  # as the caller counts on those too
+        return await self._catch_up_on(partitions)
+
+    async def _catch_up_on(self, partitions: Sequence[Partition]) -> None:
         bus = self._installation.bus
-        ends, positions = await bus.ends(partitions), self.positions(partitions)
+        # Before the ends, as another process may fold in more meanwhile.
+        positions, marks = self.positions(partitions), _marks_in(self._database.rows)
+        ends = await bus.ends(partitions)
+        for each in partitions:
+            mark = marks.get(each)
+            if positions[each] > ends[each] or (mark and not await holds(bus, each, mark)):
+                await self._database.write(_empty)
+                raise LogChanged(each)
         if behind := {each: end for each, end in ends.items() if positions[each] < end}:
-            async with bus.read({each: positions[each] for each in behind}) as reader:
+            start = {each: next_to_read(positions[each], marks.get(each)) for each in behind}
+            async with read_checked(bus, start, marks) as reader:
                 async for batch in reader.until(behind):
-                    await self.fold_in(batch, reader.positions)
+                    await self.fold_in(batch, reader.positions, start)
+                    start = dict(reader.positions)
+
+    async def follow(self, partition: Partition, seconds: float) -> AsyncGenerator[None, None]:
+        """Yields when it has caught up, and then after each batch, or `seconds` without one."""
+        while True:
+            await self.catch_up_on([partition])
+            with suppress(LogChanged, CacheDamaged):
+                start, marks = self.positions([partition]), _marks_in(self._database.rows)
+                yield
+                async with read_checked(self._installation.bus, start, marks) as reader:
+                    while True:
+                        if batch := await reader.read(seconds):
+                            await self.fold_in(batch, reader.positions, start)
+                            start = dict(reader.positions)
+                        yield
+
+    async def rebuild(self) -> None:
+        """For a file whose content has turned out to be damaged."""
+        self._database.discard()
+        await self.catch_up_on([])
 
     def positions(self, partitions: Sequence[Partition]) -> Positions:
         stored = _positions_in(self._database.rows)
         return {partition: stored.get(partition, 0) for partition in partitions}
 
-    async def fold_in(self, batch: Sequence[Delivery], read_to: Positions) -> None:
-        """Fold in what a reader that started at `positions` has read."""
+    async def fold_in(
+        self, batch: Sequence[Delivery], read_to: Positions, read_from: Positions
+    ) -> None:
+        """Raises LogChanged if the file has been emptied since it had reached `read_from`."""
         messages = list(encoding.decode_public(batch, self._installation.decode))
         attached = {
             delivery.offset: await self._blobs.unpack(
@@ -97,10 +149,15 @@ class History(Deployments):
             for delivery, each in messages
             if isinstance(each, Deployment | HistoryPruned)
         }
+        last = {each.partition: each for each in batch}
         reached = [(*partition, offset) for partition, offset in read_to.items()]
 
         def apply(connection: sqlite3.Connection) -> None:
-            done = _positions_in(connection.execute)
+            positions, marks = _positions_in(connection.execute), _marks_in(connection.execute)
+            for partition, offset in read_from.items():
+                if positions.get(partition, 0) < offset:
+                    raise LogChanged(partition)
+            done = {each: next_to_read(at, marks.get(each)) for each, at in positions.items()}
             for delivery, message in messages:
                 if delivery.offset >= done.get(delivery.partition, 0):
                     fold.fold(connection, delivery, message, attached.get(delivery.offset, b""))
@@ -108,6 +165,11 @@ class History(Deployments):
                 "INSERT INTO positions VALUES (?, ?, ?) "
                 "ON CONFLICT DO UPDATE SET offset = max(offset, excluded.offset)",
                 reached,
+            )
+            connection.executemany(
+                "INSERT INTO marks VALUES (?1, ?2, ?3, ?4) "
+                "ON CONFLICT DO UPDATE SET offset = ?3, checksum = ?4 WHERE offset < ?3",
+                [(*partition, *mark_of(each)) for partition, each in last.items()],
             )
 
         await self._database.write(apply)
@@ -120,3 +182,13 @@ class History(Deployments):
 
 def _positions_in(execute: Callable[[str], Iterable[Any]]) -> Positions:
     return {Partition(t, n): offset for t, n, offset in execute("SELECT * FROM positions")}
+
+
+def _marks_in(execute: Callable[[str], Iterable[Any]]) -> dict[Partition, Mark]:
+    return {Partition(t, n): Mark(*mark) for t, n, *mark in execute("SELECT * FROM marks")}
+
+
+def _empty(connection: sqlite3.Connection) -> None:
+    query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+    for (table,) in connection.execute(query).fetchall():
+        connection.execute(f"DELETE FROM {table}")

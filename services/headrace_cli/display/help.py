@@ -9,7 +9,7 @@ SECTIONS = {
     "Write": ("development",),
     "Deploy": ("deployment", "variables", "tokens"),
     "Look at runs": ("runs",),
-    "Look at the installation": ("installation",),
+    "Look at the installation": ("installation", "doctor"),
     "Steer": ("operations",),
     "Run again": ("repair",),
 }

@@ -21,6 +21,7 @@ _EVENTS = {
     "warn_after": ("is slow", "warning"),
     "late": ("is late", "failure"),
     "trigger_error": ("has a trigger error", "failure"),
+    "partition_stopped": ("has stopped a partition", "failure"),
 }
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _CHAT_MARKUP = re.compile(r"[<@]|\](?=\()")
@@ -47,7 +48,7 @@ class Notification(Struct, frozen=True, omit_defaults=True):
     @property
     def title(self) -> str:
         """Only names go in it, and on one line: it becomes a mail header."""
-        subject = f"{self.workflow}: {self.task}" if self.task else self.workflow
+        subject = f"{self.workflow}: {self.task}" if self.task else self.workflow or "Headrace"
         return " ".join(_printable(f"{subject} {_EVENTS[self.event][0]}").split())
 
     @property
@@ -79,6 +80,8 @@ class Notification(Struct, frozen=True, omit_defaults=True):
         return _cut(text, room)
 
     def _command(self) -> list[str]:
+        if not self.workflow:
+            return ["headrace", "doctor"]
         if self.run_id is None:
             return ["headrace", "why", self.workflow]
         if self.failed_attempt:

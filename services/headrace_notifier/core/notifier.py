@@ -6,13 +6,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headrace_events.messages.notifier_inbox import AskNotifier, NoticeTried
-from headrace_events.messages.public import Alert, RunStatus, TaskStatus
+from headrace_events.messages.public import PARTITION_STOPPED, Alert, RunStatus, TaskStatus
 from headrace_events.messages.storage import Deployment
 from headrace_events.processor.step import Core, Step
 from headrace_events.processor.stored_catalog import StoredCatalog
 from headrace_model.address import ROOT, Address
 from headrace_model.states import RunState, TaskState
-from headrace_notifier.core import outbox, run_tracking
+from headrace_notifier.core import outbox, run_tracking, stopped_partitions
 from headrace_notifier.core.notification import FailedAttempt, Notification, truncated
 from headrace_notifier.core.subscribers import SUBSCRIBERS, Subscribers, redeploy
 
@@ -53,6 +53,9 @@ class Notifier(Core):
         match event:
             case TaskStatus() if subscribers := _subscribers(step, event):
                 _on_task_status(step, subscribers, event)
+            case Alert(state=state) if state == PARTITION_STOPPED:
+                targets = stopped_partitions.targets(self._catalog.deployed.values())
+                outbox.enqueue(step, stopped_partitions.notification(event), targets)
             case Alert() if subscribers := _subscribers(step, event):
                 _on_alert(step, subscribers, event)
             case RunStatus():

@@ -11,6 +11,8 @@ from functools import partial
 import structlog
 
 from headrace_events import topics
+from headrace_events.bus.checked_reader import holds, read_checked
+from headrace_events.bus.interface import LogChanged
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.attempts import (
     AttemptEnded,
@@ -25,6 +27,7 @@ from headrace_events.messages.attempts import (
     TaskReady,
     ValuesGiven,
 )
+from headrace_events.positions import Mark, mark_of
 from headrace_events.records import Delivery
 from headrace_events.system.aio import cancel_and_wait, monotonic, retrying, run_together
 from headrace_model.errors import BadValue, NewerFormat
@@ -87,6 +90,8 @@ class Runner:
         self._executor = executor(installation, self._responder, self._deferrals, self._log)
         self._attempt_tasks: set[asyncio.Task[None]] = set()
         self._beat = self._received = self._inbox_offset = 0
+        self._inbox_mark: Mark | None = None
+        self._reread_before = 0
         self._draining = self._has_backlog = False
         self._idle_limit = idle_limit
         self._busy_at = 0.0
@@ -153,8 +158,21 @@ class Runner:
         await asyncio.Future()  # the outbox ends the run, after its last heartbeat
 
     async def _read_inbox(self) -> None:
-        bus = self._installation.bus
-        async with bus.read({self._inbox: self._inbox_offset}) as reader:
+        """An inbox that has changed is read from its start. Sequence numbers tell what is new."""
+        try:
+            await self._read_inbox_on()
+        except LogChanged:
+            self._reread_before = max(self._reread_before, self._inbox_offset)
+            self._inbox_offset, self._inbox_mark = 0, None
+            raise
+
+    async def _read_inbox_on(self) -> None:
+        bus, inbox = self._installation.bus, self._inbox
+        if self._inbox_mark and not await holds(bus, inbox, self._inbox_mark):
+            raise LogChanged(inbox)
+        async with read_checked(
+            bus, {inbox: self._inbox_offset}, {inbox: self._inbox_mark}
+        ) as reader:
             while True:
                 batch = await reader.read(self._beat_seconds)
                 if batch and self._outbox.take_was_cut_off():
@@ -165,6 +183,7 @@ class Runner:
                     if delivery.key == self.id.encode():
                         self._on_delivery(delivery)
                 self._inbox_offset = reader.positions[self._inbox]
+                self._inbox_mark = mark_of(batch[-1]) if batch else self._inbox_mark
 
     def _on_delivery(self, delivery: Delivery) -> None:
         try:
@@ -173,7 +192,10 @@ class Runner:
             self._log.error("draining, to leave this work to another runner", error=str(error))
             self.drain()
             return
+        is_reread = delivery.offset < self._reread_before
         match message:
+            case TaskAssigned(_, sequence) if is_reread and sequence <= self._received:
+                pass
             case TaskAssigned(_, sequence, ready, has_backlog) if not self._draining:
                 self._received, self._has_backlog = sequence, has_backlog
                 self._held[ready.attempt.id] = held = _HeldAttempt(ready, ready.has_rate)

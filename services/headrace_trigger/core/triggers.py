@@ -111,10 +111,12 @@ class Triggers(Core):
         match event:
             case AssetUpdate():
                 assert step.origin
-                partition, offset, appended_at = step.origin
+                partition, offset, appended_at, rewound_at = step.origin
                 time = asset_updates.published_at(appended_at, step.now)
                 update = asset_updates.checked(event)
-                self._forward(step, AssetArrived(update, time, partition.number, offset))
+                self._forward(
+                    step, AssetArrived(update, time, partition.number, offset, rewound_at)
+                )
             case AssetArrived():
                 self._route_asset(step, event)
             case RunStatus():
@@ -214,9 +216,10 @@ class Triggers(Core):
             if step.get(SEEN_IDS, key):
                 return
             step.put(SEEN_IDS, key, True)
-        event = asset_updates.event_of(update, partition, offset, arrival.time)
+        event = asset_updates.event_of(update, partition, offset, arrival.time, arrival.rewound_at)
         for workflow, source in self._subscribers.get((Asset, update.asset), ()):
-            if offset >= self.deployed[workflow].since[str(source)].asset_offsets[partition]:
+            since = self.deployed[workflow].since[str(source)]
+            if since.admits(partition, offset, arrival.rewound_at):
                 is_compared = self.deployed[workflow].definition.trigger.cancel_on
                 placed = replace(event, position=(partition, offset)) if is_compared else event
                 self._route(step, workflow, source, placed)

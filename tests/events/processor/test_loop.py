@@ -15,6 +15,7 @@ from headrace_events.installation.installation import connect
 from headrace_events.messages.public import Alert, TaskStatus
 from headrace_events.messages.runs import CancelRun
 from headrace_events.processor import loop
+from headrace_events.processor.examination import Subject, examine
 from headrace_events.processor.loop import Service
 from headrace_events.processor.partitions import run_service
 from headrace_events.processor.step import Core, Table
@@ -48,6 +49,7 @@ class Echo(Core):
 
 
 ECHO = Service("echo", topics.PLANNER_STATE, [topics.RUN_REQUESTS], lambda *_: Echo(), Alarm)
+SUBJECT = Subject("echo", Partition(topics.PLANNER_STATE.name, 0), ECHO.inputs)
 
 
 @pytest.fixture
@@ -137,11 +139,14 @@ async def test_a_newer_peers_record_pauses_the_partition_and_is_kept(installatio
     state = Partition(ECHO.changelog.name, 0)
     for start in (0, offset):
         async with installation.bus.own(state, installation.cache_folder()) as owner:
-            assert loop.start_positions(ECHO, 0, owner) == {INPUT: start}
+            checkpoint = (await examine(installation, SUBJECT, owner.state)).checkpoint
+            assert checkpoint.positions[INPUT].offset == start
             async with installation.bus.read({INPUT: start}) as reader:
                 log = structlog.get_logger()
                 with pytest.raises(NewerFormat, match="Upgrade"):
-                    await loop.Processor(installation, ECHO, 0, owner, reader, log).run()
+                    await loop.Processor(
+                        installation, ECHO, 0, owner, reader, checkpoint, log
+                    ).run()
     assert [each.reason for each in await heard(installation, 1)] == ["before"]
 
 

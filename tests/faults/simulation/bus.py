@@ -17,6 +17,7 @@ _RETRY_SECONDS = 0.25
 class SimulatedBus:
     address, cache_root = "simulated", Path()
     publish_in_stages = Bus.publish_in_stages
+    cached_states, drop_set_aside = Bus.cached_states, Bus.drop_set_aside
 
     def __init__(self, cluster, process):
         self.cluster = cluster
@@ -63,17 +64,40 @@ class SimulatedBus:
         await self.reach()
         return {each: len(self.cluster.logs[each].entries) for each in partitions}
 
+    async def starts(self, partitions):
+        await self.reach()
+        return {each: self.cluster.logs[each].start for each in partitions}
+
+    async def layout(self, topics):
+        await self.reach()
+        return {each.name: self.cluster.partitions if each.is_partitioned else 1 for each in topics}
+
+    async def stored(self, partition, start, end):
+        await self.reach()
+        log = self.cluster.logs[partition]
+        return list(filter(None, log.entries[start:end])) if start >= log.start else []
+
+    async def committed(self, changelog, key):
+        await self.reach()
+        return self.cluster.states[changelog].get(key)
+
+    async def reported(self, group, partitions):
+        await self.reach()
+        offsets = self.cluster.group_offsets[group]
+        return {each: offsets[each] for each in partitions if each in offsets}
+
     async def trim(self, before):
         await self.reach([partition.topic for partition in before])
         self.cluster.seen["trims"] += 1
         for partition, offset in before.items():
             log = self.cluster.logs[partition]
-            log.start = max(log.start, offset)
+            if offset <= len(log.entries):
+                log.start = max(log.start, offset)
 
     @asynccontextmanager
     async def read(self, start, group=None):
         await self.reach()
-        reader = Reader(self, start)
+        reader = Reader(self, start, group)
         try:
             yield reader
         finally:
@@ -99,19 +123,28 @@ class SimulatedBus:
 
 
 class Reader(SeamReader):
-    def __init__(self, bus, start):
+    def __init__(self, bus, start, group):
         self.positions = dict(start)
         self.news = asyncio.Event()
         self.logs = {partition: bus.cluster.logs[partition] for partition in start}
         self._bus = bus
+        self._group = group
+        self._cuts = {partition: log.cut_at for partition, log in self.logs.items()}
         for log in self.logs.values():
             log.waiters[self.news] = None
+
+    def take_interrupted(self):
+        before, self._cuts = self._cuts, {each: log.cut_at for each, log in self.logs.items()}
+        return [each for each in before if before[each] != self._cuts[each]]
 
     def _behind(self):
         return [each for each, log in self.logs.items() if self.positions[each] < log.stable_end]
 
     async def read(self, seconds):
         self.news.clear()
+        for partition, log in self.logs.items():
+            if self.positions[partition] > len(log.entries):  # as the real client does
+                self.positions[partition] = log.start
         if seconds > 0 and not self._behind():
             alarm = later(seconds, self.news.set)
             await self.news.wait()
@@ -138,8 +171,11 @@ class Reader(SeamReader):
         self.positions[partition] = end = max(start, min(log.stable_end, start + most))
         return filter(None, log.entries[start:end])
 
-    async def report(self, positions):
-        pass
+    async def report(self, positions, note=""):
+        await self._bus.reach()
+        self._bus.cluster.group_offsets[self._group] |= {
+            p: (at, note) for p, at in positions.items()
+        }
 
 
 class Membership:

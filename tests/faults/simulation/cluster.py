@@ -29,10 +29,16 @@ class Log:
         self.start = 0
         self.open = {}  # first offsets, by transaction
         self.waiters = {}
+        self.cut_at = None
 
     @property
     def stable_end(self):
         return min(self.open.values(), default=len(self.entries))
+
+    def cut(self, length):
+        del self.entries[length:]
+        self.start, self.cut_at = min(self.start, length), moment()
+        self.wake()
 
     def wake(self):
         for waiter in self.waiters:
@@ -54,6 +60,7 @@ class Cluster:
         self.logs = defaultdict(Log)
         self.states = defaultdict(State)  # each changelog partition, fully compacted
         self.epochs = Counter()
+        self.group_offsets = defaultdict(dict)
         self.is_down = self.refuses_writes = False
         self.refused_topics = set()
         self.failure_rate = self.lag_rate = 0.0

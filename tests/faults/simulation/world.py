@@ -18,6 +18,7 @@ from tests.faults.simulation.cluster import Cluster
 from tests.faults.simulation.faults import Faults
 from tests.faults.simulation.fleet import SERVICES, SLOTS, Fleet
 from tests.faults.simulation.guarantees import Broken, Promises
+from tests.faults.simulation.losses import Losses
 from tests.faults.simulation.scheduler import SimulatedLoop, seconds
 from tests.faults.simulation.users import Users
 from tests.support.planning import build
@@ -31,9 +32,9 @@ class Story(NamedTuple):
     seen: Counter
 
 
-def simulate(seed, *, verbose=False, strikes_waits=False):
+def simulate(seed, *, verbose=False, strikes_waits=False, loses_records=False):
     """Raises Broken, naming the promise and the command that replays it."""
-    world = World(random.Random(seed), verbose)
+    world = World(random.Random(seed), verbose, loses_records)
     ids = random.Random(seed)
     logging_was = structlog.get_config().copy()
     with ExitStack() as stack:
@@ -63,12 +64,13 @@ def simulate(seed, *, verbose=False, strikes_waits=False):
     if world.broken:
         replay = f"To replay: python -m tests.faults.simulation --seed {seed}"
         replay = f"To replay: simulate({seed}, strikes_waits=True)" if strikes_waits else replay
+        replay = f"To replay: simulate({seed}, loses_records=True)" if loses_records else replay
         raise Broken("\n".join([f"Seed {seed}:", *world.broken[:5], replay]))
     return Story(world.promises.history.hexdigest(), world.promises.seen + world.cluster.seen)
 
 
 class World:
-    def __init__(self, random, verbose):
+    def __init__(self, random, verbose, loses_records):
         runners = {}
         self._random = random
         self._verbose = verbose
@@ -76,6 +78,7 @@ class World:
         self.cluster = Cluster(random, random.choice((1, 2, 2, 3)), self.promises.on_commit)
         self._fleet = Fleet(self.cluster, self.promises, runners)
         self._users = Users(self.cluster, self.promises)
+        self._losses = Losses(self.cluster, self._trace_event) if loses_records else None
         self.broken = []
 
     def _trace_event(self, what):
@@ -84,7 +87,10 @@ class World:
 
     def on_log(self, logger, level, entry):
         self._trace_event(f"LOG {entry}")
-        if level in ("error", "exception"):
+        if entry["event"] in ("stopped", "records lost"):
+            self.promises.require(self._losses, "no false alarm", entry)
+            self.cluster.seen[entry["event"]] += 1
+        elif level in ("error", "exception"):
             trace = structlog.processors.format_exc_info(logger, level, entry)
             self.promises.require(False, "no service fails", trace)
         raise structlog.DropEvent
@@ -107,7 +113,9 @@ class World:
         if strikes_waits:
             self._fleet.least_wait = 12
             await self._users.emit("raw", "first")
+        operating = self._losses and asyncio.create_task(self._losses.operate())
         await asyncio.gather(
+            *([self._losses.strike()] if self._losses else []),
             *([self._users.pause_at(random.uniform(0, _BUSY_SECONDS))] if pauses else []),
             *([waits.shop(self._users, random, _BUSY_SECONDS)] if shops else []),
             *([keys.keep_books(self._users, random, _BUSY_SECONDS)] if books else []),
@@ -118,6 +126,9 @@ class World:
         )
         cluster.failure_rate = cluster.lag_rate = 0
         await self._settle()
+        if operating:
+            assert not operating.done(), operating.exception()
+            operating.cancel()
         if not self.promises.broken:
             self.promises.check_outcomes()
             self.promises.rules.check_state(cluster.states)

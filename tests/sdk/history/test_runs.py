@@ -115,7 +115,7 @@ async def test_two_readers_of_one_file_fold_each_record_once(installation, histo
     await publish(run("r1", "success", 2))
 
     async with History.open(installation) as slower:
-        await slower.fold_in(batch, read_to)
+        await slower.fold_in(batch, read_to, {partition: 0})
 
     assert history.runs.find("r1").state == "success"
     assert history.positions([partition])[partition] == read_to[partition] + 1

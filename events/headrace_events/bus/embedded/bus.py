@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextma
 from dataclasses import dataclass
 from pathlib import Path
 
+from headrace_events.bus.embedded import soundness
 from headrace_events.bus.embedded.commit_signal import CommitSignal
 from headrace_events.bus.embedded.local_topic import LocalTopic
 from headrace_events.bus.embedded.log import SCHEMA, Log
@@ -50,7 +51,10 @@ class EmbeddedBus(Bus):
                 f"There is no Headrace installation at {folder}. Create one with `headrace up` or "
                 "`headrace deploy`, or point HEADRACE_BUS at yours."
             )
+        if create:
+            soundness.require_local(folder)
         with _writing_in(folder):
+            soundness.require_not_emptied(file)
             if not folder.exists():
                 # Whoever can write here can run code on the runners.
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -92,6 +96,19 @@ class EmbeddedBus(Bus):
         for reader in self._readers:
             reader.update_ends(ends)
         return {partition: ends[partition] for partition in partitions}
+
+    async def starts(self, partitions: Collection[Partition]) -> Positions:
+        return {partition: self._log.start(partition) for partition in partitions}
+
+    async def stored(self, partition: Partition, start: int, end: int) -> list[Delivery]:
+        return self._log.between(partition, start, end - 1)
+
+    async def committed(self, changelog: Partition, key: str) -> bytes | None:
+        return StateTable(self._database, self._log.ids[changelog]).get(key)
+
+    async def check_storage(self, *, quickly: bool) -> bool:
+        with _writing_in(self._folder):
+            return await soundness.check(self._database.path, quickly=quickly)
 
     async def trim(self, before: Positions) -> None:
         await self._database.write(lambda connection: self._log.trim(connection, before))

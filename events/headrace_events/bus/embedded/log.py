@@ -60,8 +60,18 @@ class Log:
         ends = dict(self._database.rows("SELECT id, next_offset FROM partitions"))
         return {partition: ends[self.ids[partition]] for partition in partitions}
 
+    def start(self, partition: Partition) -> int:
+        query = (
+            "SELECT coalesce((SELECT min(offset) FROM records WHERE partition = id), next_offset) "
+            "FROM partitions WHERE id = ?"
+        )
+        return int(self._database.rows(query, self.ids[partition])[0][0])
+
     def read(self, partition: Partition, start: int, end: int) -> list[Delivery]:
         last = end - 1 if end - start <= _FEW_RECORDS else self._last_that_fits(partition, start)
+        return self.between(partition, start, last)
+
+    def between(self, partition: Partition, start: int, last: int) -> list[Delivery]:
         rows = self._database.rows(
             "SELECT offset, key, value, headers, appended_at FROM records "
             "WHERE partition = ? AND offset BETWEEN ? AND ? ORDER BY offset",

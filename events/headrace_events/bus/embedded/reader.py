@@ -1,7 +1,7 @@
 """Reads the log. What this process wrote is handed over in memory, and the rest is queried."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from headrace_events.bus.embedded.log import Log
 from headrace_events.bus.interface import Reader
@@ -25,12 +25,19 @@ class EmbeddedReader(Reader):
         self._buffer: list[Delivery] = []
         self._buffered_bytes = 0
         self._after_buffer = dict(start)
+        self._shrunk: set[Partition] = set()
 
     def update_ends(self, ends: Positions) -> None:
         for partition, known in self._ends.items():
             if ends[partition] > known:
                 self._ends[partition] = ends[partition]
                 self._has_more.set()
+            elif ends[partition] < known:
+                self._shrunk.add(partition)
+
+    def take_interrupted(self) -> Collection[Partition]:
+        shrunk, self._shrunk = self._shrunk, set()
+        return shrunk
 
     def offer(self, partition: Partition, committed: Sequence[Delivery], size: int) -> None:
         """Buffer the records if they are the next to be read, and there is room."""
@@ -76,5 +83,5 @@ class EmbeddedReader(Reader):
         self._buffer, self._buffered_bytes, self._after_buffer = [], 0, reached
         return taken
 
-    async def report(self, positions: Positions) -> None:
+    async def report(self, positions: Positions, note: str = "") -> None:
         """This bus has no consumer groups."""

@@ -8,13 +8,14 @@ from typing import Any
 from aiokafka import errors
 from aiokafka.admin import NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from headrace_events.bus.kafka import topic_rules
 from headrace_events.bus.kafka.aiokafka_internals import AdminClient
 from headrace_events.bus.kafka.clients import NOT_CONNECTED, Clients
 from headrace_events.bus.kafka.topic_rules import TopicDescription
-from headrace_events.records import Positions
+from headrace_events.records import Partition, Positions
 from headrace_events.topics import Topic
 from headrace_model.errors import Unreachable, UsageError
 
@@ -56,6 +57,32 @@ class Admin:
         cuts = {self._clients.locate(each): RecordsToDelete(at) for each, at in before.items()}
         async with self._clients.calling(needs="Delete", on=before):
             await with_retries(lambda: self._client.delete_records(cuts))
+
+    async def group_offsets(
+        self, group: str, partitions: Collection[Partition]
+    ) -> dict[Partition, tuple[int, str]]:
+        """With the note on each. aiokafka's own call would hide an error of the whole group."""
+        group = self._prefix + group
+        located = {self._clients.locate(each): each for each in partitions}
+        request = OffsetFetchRequest(group, [(topic, [number]) for topic, number in located])
+        async with self._clients.calling(needs="Read"):
+            while True:
+                try:
+                    coordinator = await self._client.find_coordinator(group)
+                    response = await self._client.send(request, coordinator)
+                    rows = [(topic, *row) for topic, rows in response.topics for row in rows]
+                    for code in (getattr(response, "error_code", 0), *(row[-1] for row in rows)):
+                        if code:
+                            raise errors.for_code(code)()
+                    return {
+                        located[t, n]: (at, note or "") for t, n, at, note, _ in rows if at >= 0
+                    }
+                except errors.GroupAuthorizationFailedError as error:
+                    raise type(error)(group) from None
+                except errors.KafkaError as error:
+                    if not error.retriable:
+                        raise
+                await asyncio.sleep(0.05)
 
     async def _create_with_replicas(
         self, topics: Collection[Topic], partitions: int, brokers: int

@@ -5,24 +5,32 @@ It changes only our own clients, since a program that uses Headrace may have oth
 
 import asyncio
 import logging
+import math
+import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka import client as client_module
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.consumer.fetcher import FetchResult
+from aiokafka.consumer.fetcher import READ_UNCOMMITTED, FetchResult, PartitionRecords
 from aiokafka.errors import KafkaError
 from aiokafka.producer import sender
 from aiokafka.protocol.admin import SaslAuthenticateRequest
+from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.default_records import _DefaultRecordBatchPy
+from aiokafka.record.memory_records import MemoryRecords, _MemoryRecordsPy
 
 _STOP_SECONDS = 1
 _NEXT_TRANSACTION_SECONDS = 0.001
+# Less than it takes to replace a topic and fill it again.
+_UNWATCHED_SECONDS = 1
+_BYTES_PER_OFFSET = 2048
 _IS_OUR_CLIENT = ContextVar("is_our_client", default=False)
 
 
@@ -34,7 +42,47 @@ class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     async def start(self) -> None:
         await super().start()
-        self._fetcher._records = _FetchResults(self._fetcher._records)
+        self._send = self._client.send
+        self._client.send = self._fetches = _Fetches(self._send)
+        self._fetcher._records = _FetchResults(self._fetches.latest)
+
+    def take_interrupted(self) -> set[Any]:
+        interrupted, self._fetches.resumed = self._fetches.resumed, set()
+        return interrupted
+
+    async def fetch_range(self, partition: Any, start: int, end: int) -> list[Any]:
+        """Uncommitted records too. It needs no assignment, and does not wait for records."""
+        found = []
+        while start < end and (data := await self._fetch_now(partition, start, end)):
+            records = PartitionRecords(
+                partition, MemoryRecords(data), (), start, None, None, True, READ_UNCOMMITTED
+            )
+            for record in _despite_bad_headers(records, data):
+                if record.offset < end:
+                    found.append(record)
+                if record.offset >= end - 1:
+                    break
+            start = records.next_fetch_offset
+        return found
+
+    async def _fetch_now(self, partition: Any, start: int, end: int) -> bytes:
+        size = min(_BYTES_PER_OFFSET * (end - start), 2**20)  # a first batch comes whole anyway
+        wanted = [(partition.topic, [(partition.partition, start, size)])]
+        while True:
+            try:
+                if (leader := self._client.cluster.leader_for_partition(partition)) in (None, -1):
+                    self._client.add_topic(partition.topic)
+                    raise errors.LeaderNotAvailableError
+                request = FetchRequest(0, 0, size, READ_UNCOMMITTED, wanted)
+                ((_, ((_, code, *_, data),)),) = (await self._send(leader, request)).topics
+                if code not in (0, errors.OffsetOutOfRangeError.errno):
+                    raise errors.for_code(code)(partition.topic)
+                return data or b""
+            except KafkaError as error:
+                if not (error.retriable or error.invalid_metadata):
+                    raise
+            await self.refresh_metadata()
+            await asyncio.sleep(0.02)
 
     def set_fetch_wait(self, milliseconds: int) -> None:
         self._fetcher._fetch_max_wait_ms = milliseconds
@@ -51,11 +99,84 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         self._coordinator.check_errors()
 
 
+class _Fetches:
+    """Watches a consumer's fetches, which name neither a topic's id nor a leader's epoch.
+
+    A log can only change under a reader while its fetches fail, or while it sends none.
+    """
+
+    def __init__(self, send: Callable[..., Awaitable[Any]]) -> None:
+        self.resumed: set[Any] = set()  # partitions that have answered after such a time
+        self.latest: dict[Any, bytes] = {}  # each one's records, until the fetcher has them
+        self._send = send
+        self._answered_at: dict[Any, float] = {}
+
+    async def __call__(self, node: int, request: Any, **options: Any) -> Any:
+        if not isinstance(request, FetchRequest):
+            return await self._send(node, request, **options)
+        sent_at, earlier = time.monotonic(), {}
+        for topic, partitions in request.topics:
+            for number, *_ in partitions:
+                earlier[topic, number] = self._answered_at.get((topic, number), sent_at)
+                self._answered_at[topic, number] = -math.inf
+        response = await self._send(node, request, **options)
+        now = time.monotonic()
+        delay = max(0, now - sent_at - request._max_wait_ms / 1000)
+        for topic, partitions in response.topics:
+            for number, code, *_, data in partitions:
+                if not code:
+                    self._answered_at[topic, number], self.latest[topic, number] = now, data
+                    if sent_at - earlier[topic, number] + delay > _UNWATCHED_SECONDS:
+                        self.resumed.add((topic, number))
+        return response
+
+
 class _FetchResults(OrderedDict[Any, Any]):
+    def __init__(self, data: dict[Any, bytes]) -> None:
+        super().__init__()
+        self._data = data
+
     def __setitem__(self, partition: Any, result: Any) -> None:
         if isinstance(result, FetchResult):
-            result._partition_records._contains_abort_marker = _is_abort_marker
+            records = result._partition_records
+            records._contains_abort_marker = _is_abort_marker
+            records._records_iterator = _despite_bad_headers(records, self._data.pop(partition))
         super().__setitem__(partition, result)
+
+
+def _despite_bad_headers(records: Any, data: bytes) -> Iterator[Any]:
+    """aiokafka cannot get past a header whose name is not UTF-8. Here its bad bytes are U+FFFD."""
+    aborted = list(records._aborted_transactions)
+    try:
+        yield from records._unpack_records()
+    except UnicodeDecodeError:
+        start = records.next_fetch_offset
+        records._records = _LenientBatches(data)
+        records._aborted_transactions, records._aborted_producers = aborted, set()
+        yield from (each for each in records._unpack_records() if each.offset >= start)
+
+
+class _LenientBatches(_MemoryRecordsPy):  # type: ignore[misc]
+    def next_batch(self) -> Any:
+        batch = _LenientBatch(self._next_slice)
+        self._cache_next()
+        return batch
+
+
+class _LenientBatch(_DefaultRecordBatchPy):  # type: ignore[misc]
+    def __iter__(self) -> Any:
+        self._maybe_uncompress()
+        self._buffer: bytearray = _LenientBytes(self._buffer)
+        return self
+
+
+class _LenientBytes(bytearray):
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return _LenientBytes(item) if isinstance(index, slice) else item
+
+    def decode(self, encoding: str = "utf-8", errors: str = "replace") -> str:
+        return super().decode(encoding, errors)
 
 
 def _is_abort_marker(batch: Any) -> bool:

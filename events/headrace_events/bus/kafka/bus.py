@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from headrace_events.bus.kafka.reader import KafkaReader
 from headrace_events.bus.kafka.security import connection_options
 from headrace_events.bus.kafka.user_topic import KafkaUserTopic
 from headrace_events.config.settings import Settings
-from headrace_events.records import Partition, Positions, Record
+from headrace_events.records import Delivery, Partition, Positions, Record, StoredState
 from headrace_events.topics import ALL, Topic
 from headrace_model.errors import Unreachable
 
@@ -87,14 +87,34 @@ class KafkaBus(Bus):
             await discard(producer)
 
     async def ends(self, partitions: Collection[Partition]) -> Positions:
+        return await self._look_up(self._offsets.end_offsets, partitions)
+
+    async def starts(self, partitions: Collection[Partition]) -> Positions:
+        return await self._look_up(self._offsets.beginning_offsets, partitions)
+
+    async def _look_up(
+        self, ask: Callable[[list[Any]], Awaitable[Any]], partitions: Collection[Partition]
+    ) -> Positions:
         located = {self._clients.locate(partition): partition for partition in partitions}
         async with self._clients.calling(on=partitions):
             while True:
                 with suppress(KafkaTimeoutError):  # it gives up sooner than a leader is elected
-                    ends = await self._offsets.end_offsets(list(located))
-                    return {located[each]: end for each, end in ends.items()}
+                    return {located[each]: at for each, at in (await ask(list(located))).items()}
                 # Having given up, it would go on asking a frozen broker that has been replaced.
                 await self._offsets.refresh_metadata()
+
+    async def stored(self, partition: Partition, start: int, end: int) -> list[Delivery]:
+        async with self._clients.calling(needs="Read", on=[partition]):
+            found = await self._offsets.fetch_range(self._clients.locate(partition), start, end)
+        return [
+            Delivery(partition, r.offset, r.key, r.value, r.headers, r.timestamp / 1000)
+            for r in found
+        ]
+
+    async def reported(
+        self, group: str, partitions: Collection[Partition]
+    ) -> dict[Partition, tuple[int, str]]:
+        return await self._admin.group_offsets(group, partitions)
 
     async def trim(self, before: Positions) -> None:
         await self._admin.trim(before)
@@ -118,3 +138,14 @@ class KafkaBus(Bus):
 
     def own(self, changelog: Partition, cache: Path) -> AbstractAsyncContextManager[Owner]:
         return ownership.own(self, self._clients, changelog, cache)
+
+    async def committed(self, changelog: Partition, key: str) -> bytes | None:
+        return await ownership.last_committed(self, changelog, key)
+
+    def cached_states(
+        self, changelog: Partition, cache: Path
+    ) -> AbstractAsyncContextManager[list[StoredState]]:
+        return ownership.cached_states(changelog, cache)
+
+    def drop_set_aside(self, changelog: Partition, cache: Path) -> None:
+        ownership.drop_set_aside(changelog, cache)

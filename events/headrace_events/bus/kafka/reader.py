@@ -1,9 +1,11 @@
 """Reading given partitions from given offsets, with no consumer group deciding for us."""
 
+from collections.abc import Collection
+
 from headrace_events.bus.interface import Reader
 from headrace_events.bus.kafka.aiokafka_internals import Consumer
 from headrace_events.bus.kafka.clients import CALL_SECONDS, Clients
-from headrace_events.records import Delivery, Positions
+from headrace_events.records import Delivery, Partition, Positions
 
 # A fetch ends as soon as there is data, so a long one only makes idling cheap. But one sent while
 # we are busy leaves out the partitions with buffered data, which then have to wait for it.
@@ -37,7 +39,10 @@ class KafkaReader(Reader):
             for r in records
         ]
 
-    async def report(self, positions: Positions) -> None:
-        offsets = {self._clients.locate(partition): at for partition, at in positions.items()}
+    def take_interrupted(self) -> Collection[Partition]:
+        return [self._partitions[each] for each in self._consumer.take_interrupted()]
+
+    async def report(self, positions: Positions, note: str = "") -> None:
+        offsets = {self._clients.locate(each): (at, note) for each, at in positions.items()}
         async with self._clients.calling(needs="Read"):
             await self._consumer.commit(offsets)

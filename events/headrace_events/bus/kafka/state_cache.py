@@ -31,6 +31,7 @@ class StateCache:
         self._unsaved: dict[str, bytes | None] = {}
         self._unsaved_bytes = 0
         self._save_at = 0.0
+        self.offset: int = database.rows("SELECT coalesce(max(offset), 0) FROM progress")[0][0]
 
     def get(self, key: str) -> bytes | None:
         return self._unsaved[key] if key in self._unsaved else self._table.get(key)
@@ -46,25 +47,33 @@ class StateCache:
         # An older copy may have missed deletions whose tombstones are gone by now.
         if rows and rows[0][0] <= end and time.time() - rows[0][1] < TOMBSTONE_SECONDS / 2:
             return int(rows[0][0])
+        await self.empty()
+        return 0
 
-        def empty(connection: sqlite3.Connection) -> None:
+    async def empty(self) -> None:
+        def delete(connection: sqlite3.Connection) -> None:
             connection.execute("DELETE FROM state")
             connection.execute("DELETE FROM progress")
 
-        await self._database.write(empty)
-        return 0
+        await self._database.write(delete)
+        self.offset = 0
 
     async def apply(self, changes: Mapping[str, bytes | None], offset: int) -> None:
         self._unsaved |= changes
+        self.offset = offset
         self._unsaved_bytes += sum(map(len, filter(None, changes.values())))
         if (
             len(self._unsaved) >= _UNSAVED_KEYS
             or self._unsaved_bytes >= _UNSAVED_BYTES
             or time.monotonic() >= self._save_at
         ):
-            await self._save(offset)
+            await self.save()
 
-    async def _save(self, offset: int) -> None:
+    async def save(self) -> None:
+        if not self._unsaved:
+            return
+        offset = self.offset
+
         def write(connection: sqlite3.Connection) -> None:
             self._table.apply(connection, self._unsaved)
             connection.execute("REPLACE INTO progress VALUES (0, ?, ?)", (offset, time.time()))

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable
+from contextlib import aclosing
 from typing import Any, NamedTuple
 
 import msgspec
@@ -44,6 +45,11 @@ class BusBackend:
     @property
     def is_connected(self) -> bool:
         return self._connection is not None
+
+    @property
+    def settings(self) -> Settings:
+        connection = self._connection
+        return connection.installation.settings if connection else self._settings.current
 
     async def close(self) -> None:
         await cancel_and_wait(*self._starting_watches)
@@ -105,12 +111,13 @@ class BusBackend:
         """Raises Unreachable if the planner does not even acknowledge the run."""
         installation, history = await self.connect()
         partition = installation.partition_for(topics.RUN_STATUS, workflow)
+        await history.catch_up_on([partition])  # which may take long, and is not the planner's
         deadline = monotonic() + (seconds := seconds or rpc.ANSWER_SECONDS)
-        async with installation.bus.read(history.positions([partition])) as reader:
-            while not ((status := history.runs.find(run_id)) and condition(status)):
-                if batch := await reader.read(1):
-                    await history.fold_in(batch, reader.positions)
-                elif status is None and monotonic() > deadline:
+        async with aclosing(history.follow(partition, 1)) as changes:
+            async for _ in changes:
+                if (status := history.runs.find(run_id)) and condition(status):
+                    return
+                if status is None and monotonic() > deadline:
                     raise Unreachable(
                         f"No planner answered on {installation.bus.address} in {seconds} s. "
                         f"The request is stored, and run {run_id} starts once `headrace up` or "

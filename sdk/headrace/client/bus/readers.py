@@ -7,6 +7,7 @@ from headrace.history.documents import LogLine, Status
 from headrace.history.local_copy import History
 from headrace.history.log_lines import LineAssembler
 from headrace_events import topics
+from headrace_events.bus.checked_reader import read_checked
 from headrace_events.codec import encoding
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.base import Message
@@ -26,7 +27,7 @@ async def statuses(
     starting: WatchStart, workflow: str | None, with_triggers: bool
 ) -> AsyncGenerator[Status, None]:
     installation, start = await starting
-    async with installation.bus.read(start) as reader:
+    async with read_checked(installation.bus, start) as reader:
         while True:
             for message in decode_messages(await reader.read(_READ_SECONDS)):
                 status = as_status(message)
@@ -65,7 +66,7 @@ async def log_lines(
                     yield complete
                 await asyncio.sleep(0)  # a long log must not keep the event loop to itself
 
-    await history.catch_up_on([logs])
+    await history.catch_up_on([logs, status])
     start = history.positions([logs, status])
     first, last = history.runs.log_span(run.run_id) or (start[logs], start[logs] - 1)
     ends: dict[Partition, int] = {logs: last + 1}
@@ -76,7 +77,10 @@ async def log_lines(
             async for complete in lines_in(batch):
                 yield complete
             if changes := [each for each in batch if each.partition == status]:
-                await history.fold_in(changes, {status: reader.positions[status]})
+                await history.fold_in(
+                    changes, {status: reader.positions[status]}, {status: start[status]}
+                )
+                start[status] = reader.positions[status]
         async for batch in reader.until(await bus.ends([logs]) if is_live else ends):
             async for complete in lines_in(batch):
                 yield complete

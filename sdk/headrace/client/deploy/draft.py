@@ -153,6 +153,7 @@ class Draft:
             for each in definitions
         ]
         packed = await installation.blobs.pack(msgspec.json.encode(definitions))
+        await installation.refresh_layout()
         updates = installation.partitions(topics.ASSET_UPDATES)
         ends = await installation.bus.ends(updates)
         deployment = msgspec.structs.replace(

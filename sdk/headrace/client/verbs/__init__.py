@@ -11,6 +11,7 @@ write itself is the change, so the client audits it.
 from headrace.client.verbs.assets import AssetVerbs
 from headrace.client.verbs.bulk import BulkVerbs
 from headrace.client.verbs.deployments import DeploymentVerbs
+from headrace.client.verbs.doctor import DoctorVerbs
 from headrace.client.verbs.installation import InstallationVerbs
 from headrace.client.verbs.repairs import RepairVerbs
 from headrace.client.verbs.runs import RunVerbs
@@ -25,6 +26,7 @@ class Verbs(
     AssetVerbs,
     BulkVerbs,
     DeploymentVerbs,
+    DoctorVerbs,
     InstallationVerbs,
     RepairVerbs,
     StartVerbs,

@@ -1,6 +1,7 @@
 """The installation as a whole: its health, audit trail and dead letters, and pruning it."""
 
 import asyncio
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -14,16 +15,19 @@ from headrace.client.verb_decorator import VerbGroup, verb
 from headrace.history.backlogs import schedule_warning
 from headrace.history.documents import Health
 from headrace_events import topics
+from headrace_events.installation.installation import Installation
 from headrace_events.messages.notifier_inbox import AskNotifier
 from headrace_events.messages.operations import Action, AskPlanner
 from headrace_events.messages.public import DeadLetter
 from headrace_events.messages.replies import DispatchState, RunnerState
+from headrace_events.processor.examination import Subject, examine
 from headrace_model import limits
 from headrace_model.durations import Duration
-from headrace_model.errors import NotFound, UsageError, suggest
+from headrace_model.errors import NotFound, Unreachable, UsageError, suggest
 from headrace_model.policy import EVERY_QUEUE
 
 REPLAYABLE_TOPICS = (topics.ASSET_UPDATES.name, topics.TRIGGER_INBOX.name)
+_EXAMINE_SECONDS = 10
 
 RecordValue = Annotated[bytes, Meta(max_length=2 * limits.EVENT_DATA_BYTES)]
 Age = Annotated[
@@ -40,7 +44,7 @@ class InstallationVerbs(VerbGroup):
     @verb("GET", "/status")
     async def status(self) -> Health:
         """Which services answer, and what needs attention."""
-        await self._bus.connect()
+        installation, _ = await self._bus.connect()
         asked = {
             "trigger": self._bus.trigger_states(),
             "planner": self._bus.ask_every_partition(AskPlanner(*request_fields())),
@@ -56,6 +60,7 @@ class InstallationVerbs(VerbGroup):
         dispatch = answers.get("dispatcher", DispatchState([], {}, {}))
         served = {queue for runner in dispatch.runners for queue in runner.queues}
         problems = [f"The {name} does not answer." for name in asked if name not in answers]
+        problems += await _stopped_partitions(installation, asked.keys() - answers.keys())
         problems += [
             f"No runner serves the queue {queue}, where {count:,} tasks wait."
             for queue, count in dispatch.waiting.items()
@@ -160,3 +165,17 @@ class InstallationVerbs(VerbGroup):
         await self._bus.history(topics.TASK_STATUS, topics.TASK_LOGS)
         pruner = Pruner(*await self._bus.connect())
         return await pruner.prune(age, await self.dead_letters(), dry_run)
+
+
+async def _stopped_partitions(installation: Installation, silent: Collection[str]) -> list[str]:
+    """As far as can be told in a moment, and with what the caller may read."""
+
+    async def look(subject: Subject) -> str | None:
+        try:
+            found = await asyncio.wait_for(examine(installation, subject), _EXAMINE_SECONDS)
+        except (TimeoutError, Unreachable):
+            return None
+        return found.describe() if found.obstacles else None
+
+    subjects = [each for each in Subject.all_of(installation) if each.service in silent]
+    return list(filter(None, await asyncio.gather(*map(look, subjects))))

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from headrace.connections.file_systems import Connection, Details, modified_seconds, options_in
-from headrace.connections.mounts import is_local
 from headrace.connections.partial_files import (
     LONG_SETTLE_SECONDS,
     SHORT_SETTLE_SECONDS,
@@ -24,6 +23,7 @@ from headrace.extending import Call, Completion, Task, add_sensor, checks, witho
 from headrace.templating.locations import is_web, to_location
 from headrace_events.messages.task_queries import SaveNotes
 from headrace_events.system.linux import is_being_written
+from headrace_events.system.mounts import is_local
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError
 

@@ -10,11 +10,11 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from headrace.connections.mounts import is_local
 from headrace.sources.files.patterns import Names, Pattern, describe_bad_name, is_utf8
 from headrace.sources.files.settling import Inspection, Stamp, differences
 from headrace_events.messages.trigger_inbox import SettledFile
 from headrace_events.system.linux import is_being_written
+from headrace_events.system.mounts import is_local
 
 _SAMPLE_BYTES = 128 * 1024  # from each end of a file, for its digest
 _WHOLE_DIGEST_BYTES = 64 * 1024 * 1024  # to read more would hold up the other files
