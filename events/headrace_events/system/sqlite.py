@@ -47,8 +47,9 @@ def find_damage(connection: sqlite3.Connection) -> str | None:
 
 
 def _is_damage(error: Exception) -> bool:
-    """Not just busy or full. Text that is not UTF-8 is reported with no code."""
-    return type(error) is sqlite3.DatabaseError or "Could not decode" in str(error)
+    """Not just busy or full. Damage inside a value has no error code of its own."""
+    in_value = str(error).startswith(("Could not decode", "malformed JSON"))
+    return in_value or type(error) is sqlite3.DatabaseError
 
 
 def delete_database(path: Path) -> None:

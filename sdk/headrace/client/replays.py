@@ -23,7 +23,9 @@ _LETTERS_AT_ONCE = 200
 
 async def record_of(installation: Installation, letter: DeadLetter) -> Record:
     value = await installation.blobs.get(letter.value_blob) if letter.value_blob else letter.value
-    return Record(Partition(letter.source_topic or "", letter.source_partition or 0), None, value)
+    # Headrace does not write to the partitions that others have added.
+    number = (letter.source_partition or 0) % installation.partition_count
+    return Record(Partition(letter.source_topic or "", number), None, value)
 
 
 def corrected(record: Record, value: bytes) -> Record:

@@ -20,7 +20,7 @@ def try_with(monkeypatch):
     async def try_with(*urls):
         nonlocal entry
         monkeypatch.setenv("HEADRACE_SECRET_ONCALL", " ".join(urls))
-        sender = Sender(SimpleNamespace(installation=SimpleNamespace(settings=Settings())))
+        sender = Sender(SimpleNamespace(settings=Settings()), log=None)
         tried = await sender._try(0, entry)
         entry = replace(entry, reached=tried.reached)
         return tried.error

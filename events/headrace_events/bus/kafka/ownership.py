@@ -98,6 +98,7 @@ async def _open_cache(bus: Bus, changelog: Partition, folder: Path) -> AsyncIter
             folder = Path(held.enter_context(tempfile.TemporaryDirectory(dir=folder)))
         async with _open(_file(changelog, folder)) as database:
             cache = StateCache(database)
+            await cache.upgrade()
             if cache.offset and not await _is_copy_of(bus, changelog, cache):
                 # Either it is old, and compaction has removed its last record, or it has commits
                 # that the changelog has lost. The owner finds out which.

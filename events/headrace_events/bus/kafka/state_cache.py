@@ -3,17 +3,20 @@
 import heapq
 import sqlite3
 import time
+import zlib
 from collections.abc import Iterator, Mapping
 
 from headrace_events.bus import state_table
 from headrace_events.bus.kafka.topic_rules import TOMBSTONE_SECONDS
-from headrace_events.system.sqlite import Database
+from headrace_events.system.sqlite import CacheDamaged, Database
 from headrace_model.limits import MIB
 
 SCHEMA = f"""
 {state_table.SCHEMA};
 CREATE TABLE IF NOT EXISTS progress (id INTEGER PRIMARY KEY, offset INTEGER, current_at REAL)
 """
+# The table's partition column tells the rows that end in a checksum from those of 0.1.0.
+_PLAIN, _CHECKSUMMED = 0, 1
 _UNSAVED_KEYS = 500
 _UNSAVED_BYTES = 4 * MIB
 _UNSAVED_SECONDS = 1
@@ -27,19 +30,41 @@ class StateCache:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._table = state_table.StateTable(database, partition=0)
+        self._table = state_table.StateTable(database, _CHECKSUMMED)
         self._unsaved: dict[str, bytes | None] = {}
         self._unsaved_bytes = 0
         self._save_at = 0.0
         self.offset: int = database.rows("SELECT coalesce(max(offset), 0) FROM progress")[0][0]
 
     def get(self, key: str) -> bytes | None:
-        return self._unsaved[key] if key in self._unsaved else self._table.get(key)
+        if key in self._unsaved:
+            return self._unsaved[key]
+        saved = self._table.get(key)
+        return None if saved is None else self._checked(saved)
 
     def scan(self, prefix: str, start: str = "") -> Iterator[tuple[str, bytes]]:
         unsaved = {k: v for k, v in self._unsaved.items() if k.startswith(prefix) and k >= start}
-        saved = (row for row in self._table.scan(prefix, start) if row[0] not in unsaved)
+        saved = (
+            (k, self._checked(v)) for k, v in self._table.scan(prefix, start) if k not in unsaved
+        )
         return heapq.merge(saved, sorted((k, v) for k, v in unsaved.items() if v is not None))
+
+    def _checked(self, saved: bytes) -> bytes:
+        """SQLite does not notice damage inside a value, on which a core would then act."""
+        if _with_checksum(value := saved[:-4]) != saved:
+            self._database.discard()
+            raise CacheDamaged(self._database.path)
+        return value
+
+    async def upgrade(self) -> None:
+        def add_checksums(connection: sqlite3.Connection) -> None:
+            connection.create_function("with_checksum", 1, _with_checksum)
+            connection.execute(
+                "UPDATE state SET partition = ?, value = with_checksum(value) WHERE partition = ?",
+                (_CHECKSUMMED, _PLAIN),
+            )
+
+        await self._database.write(add_checksums)
 
     async def resume_from(self, end: int) -> int:
         """Where to read on from. A copy that cannot be brought up to date is emptied first."""
@@ -75,9 +100,14 @@ class StateCache:
         offset = self.offset
 
         def write(connection: sqlite3.Connection) -> None:
-            self._table.apply(connection, self._unsaved)
+            rows = {k: None if v is None else _with_checksum(v) for k, v in self._unsaved.items()}
+            self._table.apply(connection, rows)
             connection.execute("REPLACE INTO progress VALUES (0, ?, ?)", (offset, time.time()))
 
         await self._database.write(write)
         self._unsaved, self._unsaved_bytes = {}, 0
         self._save_at = time.monotonic() + _UNSAVED_SECONDS
+
+
+def _with_checksum(value: bytes) -> bytes:
+    return value + zlib.crc32(value).to_bytes(4)

@@ -2,7 +2,7 @@
 
 import random
 import sqlite3
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import pytest
 
@@ -47,6 +47,26 @@ async def test_the_next_owner_reads_on_from_what_was_saved(opened):
     async with opened() as cache:
         assert await cache.resume_from(end=6) == 4
         assert dict(cache.scan("")) == dict.fromkeys("abcd", b"saved")
+
+
+async def test_a_damaged_value_is_never_given_out(opened, tmp_path):
+    async with opened() as cache:
+        await cache.apply({"a": b"12345"}, 1)
+    file = tmp_path / "c.sqlite"
+    file.write_bytes(file.read_bytes().replace(b"12345", b"12045"))
+    async with opened() as cache:
+        with pytest.raises(Unreachable, match="damaged"):
+            cache.get("a")
+    async with opened() as cache:
+        assert await cache.resume_from(end=1) == 0
+
+
+async def test_rows_that_the_first_release_saved_are_kept(opened, tmp_path):
+    async with opened() as cache:
+        with closing(sqlite3.connect(tmp_path / "c.sqlite")) as file, file:
+            file.execute("INSERT INTO state VALUES (0, 'a', ?)", (b"old",))
+        await cache.upgrade()
+        assert list(cache.scan("")) == [("a", b"old")]
 
 
 async def test_a_save_that_fails_moves_neither_rows_nor_offset(opened, monkeypatch):
