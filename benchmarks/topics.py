@@ -76,7 +76,10 @@ def order(number, keys):
 
 
 async def _fill(site, name, keys):
-    async with open_bus(site.bus, site.namespace, create=False) as bus, bus.user_topic(name) as topic:
+    async with (
+        open_bus(site.bus, site.namespace, create=False) as bus,
+        bus.user_topic(name) as topic,
+    ):
         for first in range(0, RECORDS, 20_000):
             await topic.produce([order(number, keys) for number in range(first, first + 20_000)])
 

@@ -24,7 +24,7 @@ from headrace_events.processor.progress import Progress
 from headrace_events.processor.state_machine import StateMachine
 from headrace_events.processor.step import SOON, BlobsNeeded, Core, Origin, Step
 from headrace_events.records import Delivery, Partition, Positions
-from headrace_events.system.aio import monotonic
+from headrace_events.system.aio import monotonic, wait_for_all
 from headrace_events.topics import Topic
 from headrace_model import limits
 from headrace_model.errors import BadValue, NewerFormat, Unreachable
@@ -317,8 +317,7 @@ class Processor:
             except BlobsNeeded as needed:
                 for blob in needed.fetch:
                     self.machine.fetched[blob.digest] = await self.installation.blobs.get(blob)
-                for data in needed.store:
-                    blob = await self.installation.blobs.put(data)
+                for blob in await wait_for_all(*map(self.installation.blobs.put, needed.store)):
                     self.machine.stored[blob.digest] = blob
 
     async def _dead_letter(self, value: bytes | None, reason: str, origin: Origin | None) -> None:

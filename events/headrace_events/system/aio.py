@@ -32,6 +32,15 @@ async def run_together(*work: Coroutine[Any, Any, object]) -> None:
         await cancel_and_wait(*tasks)
 
 
+async def wait_for_all(*work: Coroutine[Any, Any, Result]) -> list[Result]:
+    """As `asyncio.gather`, but if one raises, the others are stopped."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        await cancel_and_wait(*tasks)
+
+
 async def cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
     for task in tasks:
         task.cancel()

@@ -15,7 +15,7 @@ from headrace_events.bus.interface import UserTopic
 from headrace_events.installation.catalog import TopicStart
 from headrace_events.processor.stored_catalog import DEPLOYED
 from headrace_events.records import Delivery, Extent, Offsets, Partition
-from headrace_events.system.aio import monotonic, run_together
+from headrace_events.system.aio import monotonic, run_together, wait_for_all
 from headrace_model.errors import HeadraceError, Unreachable
 from headrace_model.triggers import Topic
 from headrace_trigger.core import back_pressure, topic_records
@@ -238,14 +238,23 @@ class _Watcher:
     async def _advance(self) -> None:
         position = self._position()
         start = position.offsets
-        records = [it for it in self._fetched if it.record.offset >= start[it.record.partition[1]]]
-        if not records:
+        self._fetched = [
+            it for it in self._fetched if it.record.offset >= start[it.record.partition.number]
+        ]
+        self._fetched_to = {n: max(at, self._fetched_to.get(n, 0)) for n, at in start.items()}
+        if not self._fetched:
             seconds = _FETCH_SECONDS_BETWEEN_REREADS if position.set_aside else _FETCH_SECONDS
-            fetched, self._fetched_to = await self._fetch(self._topic, start, seconds)
-            records = await self._decoder.decode(fetched)
-        self._fetched = records
-        end = {n: max(at, self._fetched_to.get(n, 0)) for n, at in start.items()}
-        await self._offer(start, end, records)
+            await self._fetch_more(seconds)
+        offering = self._offer(start, self._fetched_to, self._fetched)
+        if _RECORDS_PER_STEP // 4 <= len(self._fetched) <= _RECORDS_PER_STEP:
+            # More are likely to follow, and can be decoded while the commit is waited for.
+            await wait_for_all(offering, self._fetch_more(0))
+        else:
+            await offering
+
+    async def _fetch_more(self, seconds: float) -> None:
+        fetched, end = await self._fetch(self._topic, self._fetched_to, seconds)
+        self._fetched, self._fetched_to = self._fetched + await self._decoder.decode(fetched), end
 
     async def _reread(self) -> None:
         """The keys that are set aside and have room take turns to say where from."""

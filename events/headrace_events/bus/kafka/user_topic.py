@@ -23,7 +23,7 @@ from headrace_model.limits import MIB
 
 # A fetch that is sent while one partition's records are still buffered holds that partition up.
 _FETCH_WAIT_MS = 250
-_FEWEST_RECORDS, _MOST_RECORDS = 16, 5000
+_FEWEST_RECORDS, _MOST_RECORDS = 16, 20_000
 _ENOUGH_BYTES = 4 * MIB
 _CREATION_TRIES = 20
 
