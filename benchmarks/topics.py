@@ -1,6 +1,5 @@
 """How fast a backlog on a user's topic is read, filtered or batched, and what a record costs."""
 
-import asyncio
 import json
 import tempfile
 import time
@@ -9,9 +8,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.stage import stage
-from headrace_events.bus import open_bus
 from tests.support.kafka import Broker
-from tests.support.user_topics import KafkaTopic
+from tests.support.user_topics import KafkaTopic, fill
 
 RECORDS = 400_000
 WANTED_RATE = 20_000
@@ -58,7 +56,7 @@ def read_backlog(broker, rules, keys):
             KafkaTopic(broker, topic).create(4)
         up = psutil.Process(site.up(WORKFLOW.format(topic=topic, rules=rules)).pid)
         site.client.pause("flow")
-        asyncio.run(_fill(site, topic, keys))
+        fill(site, topic, [order(number, keys) for number in range(RECORDS)])
         _await_lag(site, RECORDS)
         began, spent = time.monotonic(), sum(up.cpu_times()[:2])
         site.client.resume("flow")
@@ -73,15 +71,6 @@ def order(number, keys):
     status = "viewed" if number % 1000 else "placed"
     data = {"id": f"order-{number}", "customer": customer, "status": status, "total": 12.5}
     return customer.encode(), json.dumps(data | {"items": [{"sku": "a-1", "count": 2}]}).encode()
-
-
-async def _fill(site, name, keys):
-    async with (
-        open_bus(site.bus, site.namespace, create=False) as bus,
-        bus.user_topic(name) as topic,
-    ):
-        for first in range(0, RECORDS, 20_000):
-            await topic.produce([order(number, keys) for number in range(first, first + 20_000)])
 
 
 def _await_lag(site, records):

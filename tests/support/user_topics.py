@@ -1,5 +1,6 @@
-"""Users' topics on a real broker, through a client that shares no code with Headrace."""
+"""Users' own topics."""
 
+import asyncio
 import time
 from contextlib import suppress
 
@@ -11,8 +12,26 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
+from headrace_events.bus import open_bus
+
+
+def fill(site, name, records):
+    """Write many keys and values to a topic on the site's bus."""
+
+    async def write():
+        async with (
+            open_bus(site.bus, site.namespace, create=False) as bus,
+            bus.user_topic(name) as topic,
+        ):
+            for first in range(0, len(records), 20_000):
+                await topic.produce(records[first : first + 20_000])
+
+    asyncio.run(write())
+
 
 class KafkaTopic:
+    """On a real broker, through a client that shares no code with Headrace."""
+
     def __init__(self, broker, name, **options):
         self.name = name
         self._options = {"bootstrap.servers": broker.servers, "log_level": 0} | options

@@ -42,7 +42,9 @@ async def losses(site):
     return [each.reason async for _, each in alerts if each.state == "records_lost"]
 
 
-async def test_a_kafka_topic_is_waited_for_and_followed_as_it_grows(site, theirs, orders, namespace):
+async def test_a_kafka_topic_is_waited_for_and_followed_as_it_grows(
+    site, theirs, orders, namespace
+):
     await site.deploy(flow(orders))
     async with site.serving():
         (error,) = await site.alerts("trigger_error")
