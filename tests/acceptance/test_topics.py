@@ -53,7 +53,7 @@ def test_a_record_is_produced_shown_as_lag_and_run(site):
                 shop.produce(topic, {})
         assert {each.workflow for each in shop.status().topics} == {"fulfil", "ours"}
     assert site.ended("fulfil", 2)[1].tasks["ship"].result == "o-2 for bob"
-    assert ("shop", "produce", "orders") in [
+    assert ("token shop", "produce", "orders") in [
         (it.by, it.verb, it.subject) for it in site.client.audit()
     ]
 

@@ -3,8 +3,10 @@
 import asyncio
 from contextlib import suppress
 from datetime import datetime
+from functools import cached_property
 from typing import TypeVar
 
+from headrace_events.codec.schema_registry import SchemaRegistry
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.messages.base import Message
 from headrace_events.messages.trigger_inbox import SourceCaughtUp, SourceChecked
@@ -26,6 +28,11 @@ class WatchContext:
         self.log = processor.log.bind(workflow=workflow)
         self._processor = processor
         self._error: str | None = ""  # unlike any real one, so that the first check is reported
+
+    @cached_property
+    def schema_registry(self) -> SchemaRegistry:
+        """It outlasts a watcher that fails, as it remembers how long a schema has been missing."""
+        return SchemaRegistry(self.installation.settings)
 
     def stored(self, table: Table[Row], key: str) -> Row | None:
         """A committed row of the core's state. Call it on the event loop only."""

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 
 from headrace_events.codec.schema_registry import SchemaRegistry
 from headrace_events.codec.user_records import SchemaNeeded, decode_record
-from headrace_events.config.settings import Settings
 from headrace_events.messages.asset_updates import published_at
 from headrace_events.messages.work import Event
 from headrace_events.records import Delivery
@@ -18,9 +17,9 @@ _RECORDS_BETWEEN_PAUSES = 1000
 
 
 class RecordDecoder:
-    def __init__(self, topic: str, settings: Settings) -> None:
+    def __init__(self, topic: str, registry: SchemaRegistry) -> None:
         self._topic = topic
-        self._registry = SchemaRegistry(settings)
+        self._registry = registry
 
     async def decode(self, records: Sequence[Delivery]) -> list[Decoded]:
         """Raises Unreachable while the registry does not answer."""

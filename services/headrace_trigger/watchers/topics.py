@@ -4,9 +4,11 @@ The position moves in the transaction that takes the records, so nothing here ne
 """
 
 import asyncio
+import math
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from datetime import UTC, datetime
 from itertools import count
+from typing import NamedTuple
 
 import msgspec
 
@@ -28,7 +30,7 @@ from headrace_trigger.watchers.record_events import RecordDecoder
 _CHECK_SECONDS = 1
 _PROMPT_CHECK_SECONDS = 0.1
 _REPORT_SECONDS = 2
-_FETCH_SECONDS = 0.5
+_FETCH_SECONDS = 0.25
 _FETCH_SECONDS_BETWEEN_REREADS = 0.02
 # One step holds up every other workflow of the partition.
 _RECORDS_PER_STEP = 2000
@@ -38,8 +40,28 @@ class _Changed(Exception):
     """What was fetched may no longer be what the topic holds."""
 
 
+class _Span(NamedTuple):
+    """Every record between two sets of offsets. A fetch holds more than one step takes."""
+
+    start: Offsets
+    end: Offsets
+    records: list[Decoded]
+
+    def covers(self, start: Offsets) -> bool:
+        is_within = all(self.start.get(n, at + 1) <= at for n, at in start.items())
+        return is_within and any(at < self.end[n] for n, at in start.items())
+
+    def from_on(self, start: Offsets) -> "_Span":
+        records = [
+            each
+            for each in self.records
+            if each.record.offset >= start.get(each.record.partition.number, math.inf)
+        ]
+        return _Span(start, {n: max(at, self.end.get(n, 0)) for n, at in start.items()}, records)
+
+
 async def watch_topic(source: Topic, context: WatchContext) -> None:
-    decoder = RecordDecoder(source.name, context.installation.settings)
+    decoder = RecordDecoder(source.name, context.schema_registry)
     try:
         while True:
             with suppress(_Changed):
@@ -65,8 +87,7 @@ class _Watcher:
         self._topic: UserTopic
         self._rereading: UserTopic | None = None  # a second, so that the first never seeks
         self._generation: object = None
-        self._fetched: list[Decoded] = []
-        self._fetched_to: Offsets = {}
+        self._span = self._reread_span = _Span({}, {}, [])
         self._rereads = count()
         self._exists = False
         self._checked_at = 0.0
@@ -220,7 +241,8 @@ class _Watcher:
             last = position.last_read.get(number)
             # Kafka's timestamps are whole milliseconds.
             newer = last.time + 0.0015 if last else self._context.since.timestamp()
-            cut_to[number] = (await self._topic.offsets_at(newer))[number]
+            first_newer = (await self._topic.offsets_at(newer))[number]
+            cut_to[number] = min(first_newer, position.offsets[number])
         return cut_to
 
     async def _require_unchanged(self) -> None:
@@ -237,24 +259,21 @@ class _Watcher:
 
     async def _advance(self) -> None:
         position = self._position()
-        start = position.offsets
-        self._fetched = [
-            it for it in self._fetched if it.record.offset >= start[it.record.partition.number]
-        ]
-        self._fetched_to = {n: max(at, self._fetched_to.get(n, 0)) for n, at in start.items()}
-        if not self._fetched:
+        self._span = self._span.from_on(position.offsets)
+        if not self._span.records:
             seconds = _FETCH_SECONDS_BETWEEN_REREADS if position.set_aside else _FETCH_SECONDS
             await self._fetch_more(seconds)
-        offering = self._offer(start, self._fetched_to, self._fetched)
-        if _RECORDS_PER_STEP // 4 <= len(self._fetched) <= _RECORDS_PER_STEP:
+        offering = self._offer(*self._span)
+        if _RECORDS_PER_STEP // 4 <= len(self._span.records) <= _RECORDS_PER_STEP:
             # More are likely to follow, and can be decoded while the commit is waited for.
             await wait_for_all(offering, self._fetch_more(0))
         else:
             await offering
 
     async def _fetch_more(self, seconds: float) -> None:
-        fetched, end = await self._fetch(self._topic, self._fetched_to, seconds)
-        self._fetched, self._fetched_to = self._fetched + await self._decoder.decode(fetched), end
+        start, end, records = self._span
+        fetched, end = await self._fetch(self._topic, end, seconds)
+        self._span = _Span(start, end, records + await self._decoder.decode(fetched))
 
     async def _reread(self) -> None:
         """The keys that are set aside and have room take turns to say where from."""
@@ -264,9 +283,12 @@ class _Watcher:
             return
         spans = set_aside[keys[next(self._rereads) % len(keys)]]
         start = {number: span.first for number, span in spans.items()}
-        self._rereading = self._rereading or await self._opened.enter_async_context(self._open())
-        fetched, end = await self._fetch(self._rereading, start, _FETCH_SECONDS)
-        await self._offer(start, end, await self._decoder.decode(fetched), is_reread=True)
+        if not self._reread_span.covers(start):
+            topic = self._rereading or await self._opened.enter_async_context(self._open())
+            self._rereading = topic
+            fetched, end = await self._fetch(topic, start, _FETCH_SECONDS)
+            self._reread_span = _Span(start, end, await self._decoder.decode(fetched))
+        await self._offer(*self._reread_span.from_on(start), is_reread=True)
 
     async def _retry(self) -> None:
         prefix = topic_records.retries_prefix(self._context.workflow, self._context.source)
