@@ -9,7 +9,7 @@ from headrace_events import topics
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.public import Alert
 from headrace_model.errors import Unreachable
-from headrace_notifier.core import stopped_partitions
+from headrace_notifier.core import installation_alerts
 from headrace_notifier.core.outbox import OutboxEntry
 from headrace_notifier.delivery import Sender
 
@@ -21,9 +21,9 @@ async def notify_of_own_stop(
     try:
         async with History.open(installation) as history:
             await history.catch_up(topics.DEPLOYMENTS)
-            targets = stopped_partitions.targets(history.deployed().values())
+            targets = installation_alerts.targets(history.deployed().values())
     except Unreachable as error:
         log.warning("not delivered", error=str(error))
         return
-    sender, notification = Sender(installation, log), stopped_partitions.notification(alert)
+    sender, notification = Sender(installation, log), installation_alerts.notification(alert)
     await asyncio.gather(*(sender.try_once(0, OutboxEntry(notification, it)) for it in targets))

@@ -1,9 +1,10 @@
 """Drives a pure core with no bus: state in a dict, a clock that the caller moves, real Avro."""
 
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
+from headrace_events.clock import Reading
 from headrace_events.codec import encoding
 from headrace_events.messages.base import Message
 from headrace_events.messages.payloads import Blob, Payload, digest_of
@@ -33,6 +34,7 @@ def encode(message: Message) -> Record:
 class Driver:
     def __init__(self, make_core: Callable[[Step], Core], timer_events: Any, now: datetime) -> None:
         self.now = now
+        self._jumped = timedelta()
         self.state = State()
         self.blobs: dict[str, bytes] = {}
         self.largest_transaction = 0
@@ -43,8 +45,18 @@ class Driver:
     def restore(self) -> None:
         """Lose all memory, as a new owner would."""
         self.machine = StateMachine(
-            self._make_core, self._timer_events, self.state, encode, self.now
+            self._make_core, self._timer_events, self.state, encode, self._reading()
         )
+
+    def _reading(self) -> Reading:
+        return Reading(self.now, (self.now - self._jumped).timestamp(), "test")
+
+    def jump(self, by: timedelta) -> list[Message]:
+        """Set the clock, with no time passing."""
+        self.now, self._jumped = self.now + by, self._jumped + by
+        jump = self.machine.follow_clock(self._reading())
+        assert jump
+        return self.step(lambda step: self.machine.core.on_clock_jump(step, jump))
 
     def feed(self, event: object, origin: Origin | None = None) -> list[Message]:
         """The messages that one event leads to, at once."""

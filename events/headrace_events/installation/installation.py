@@ -13,6 +13,7 @@ import msgspec
 from headrace_events import topics
 from headrace_events.bus import open_bus
 from headrace_events.bus.interface import Bus
+from headrace_events.clock import Jump, Reading
 from headrace_events.codec import encoding
 from headrace_events.config.settings import Settings
 from headrace_events.installation.blobs import Blobs
@@ -24,6 +25,7 @@ from headrace_events.messages.base import Message
 from headrace_events.messages.operations import VariableSet
 from headrace_events.messages.storage import InstallationCreated
 from headrace_events.records import Delivery, Partition, Record
+from headrace_events.system import uptime
 from headrace_events.topics import Topic
 from headrace_model.bounded_cache import BoundedCache
 from headrace_model.errors import NewerFormat, NoInstallation, Unreachable, UsageError
@@ -53,6 +55,7 @@ class Installation:
         self.tokens = CompactedTopic(bus, topics.TOKENS, tokens_in)
         self.id = identity.id
         self._asset_partitions = identity.partitions
+        self.alerted_jump: Jump | None = None  # the last for which this process sent an alert
         self._source = f"/headrace/{settings.namespace}"
         self._route = lru_cache(_CACHED_ROUTES)(self._find_route)
         self._just_encoded = BoundedCache[bytes, Message](_CACHED_MESSAGES)
@@ -64,6 +67,9 @@ class Installation:
     def now(self) -> datetime:
         """The services' one clock, which the simulation replaces."""
         return datetime.now(UTC)
+
+    def read_clock(self) -> Reading:
+        return Reading(*uptime.time_and_uptime(self.now), uptime.boot())
 
     def ignored_settings(self) -> list[str]:
         """A warning for each setting that applies only when an installation is created."""

@@ -126,6 +126,7 @@ class RunnerStatus(_OfRunner, frozen=True):
     draining: bool
     waits: tuple[Deferral, ...] = ()  # of some of its `attempts`
     loading: tuple[str, ...] = ()  # those of its `attempts` with a rate whose code has not started
+    gone: tuple[str, ...] = ()  # runners that it knows to be dead, with all their tasks' processes
 
 
 class HeartbeatProbe(_OfRunner, frozen=True):

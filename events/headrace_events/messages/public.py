@@ -7,8 +7,9 @@ from headrace_events.messages.base import Message, keyed_by
 from headrace_events.messages.payloads import Blob
 from headrace_model.states import RunState, TaskState
 
-# The state of an alert that is about the installation. Its workflow is "".
+# The states of alerts that are about the installation. Their workflow is "".
 PARTITION_STOPPED = "partition_stopped"
+CLOCK_JUMPED = "clock_jumped"
 
 
 class AssetUpdate(Message, frozen=True):
@@ -89,7 +90,8 @@ class Alert(Message, frozen=True):
     id: str
     time: datetime
     workflow: str
-    state: str  # late, slow, trigger_error, trigger_ok, records_lost or partition_stopped
+    # late, slow, trigger_error, trigger_ok, records_lost, partition_stopped or clock_jumped
+    state: str
     reason: str
     run_id: str | None = None
     triggers: tuple[str, ...] = ()  # those that are missing, or that it is about

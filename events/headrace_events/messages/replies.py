@@ -41,6 +41,7 @@ class TriggerState(Struct, frozen=True):
     events: list[Event] = []  # only some, if many are pending
     sides: list[SideState] = []
     topics: list[TopicLag] = []
+    clock_note: str | None = None  # what a jump of the clock does to its ticks
 
 
 class RunnerState(Struct, frozen=True):
@@ -51,6 +52,7 @@ class RunnerState(Struct, frozen=True):
     queues: tuple[str, ...]
     heard_at: datetime | None
     draining: bool
+    clock_ahead: float = 0  # the seconds by which its clock is ahead of the dispatcher's, if far
 
 
 class QueueLoad(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Drives one partition: take what has arrived, decide, and commit in one transaction."""
 
 import asyncio
+import socket
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -15,10 +16,11 @@ from structlog.typing import FilteringBoundLogger
 from headrace_events import topics
 from headrace_events.bus.checked_reader import holds
 from headrace_events.bus.interface import LogChanged, Owner, Reader
+from headrace_events.clock import Jump
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Request
-from headrace_events.messages.public import Alert, AssetUpdate, DeadLetter
+from headrace_events.messages.public import CLOCK_JUMPED, Alert, AssetUpdate, DeadLetter
 from headrace_events.positions import CHECKPOINT_KEY, Checkpoint, Version
 from headrace_events.processor.progress import Progress
 from headrace_events.processor.state_machine import StateMachine
@@ -86,7 +88,7 @@ class Processor:
             service.timer_events,
             owner.state,
             installation.record,
-            self.installation.now(),
+            installation.read_clock(),
         )
         self.state = owner.state
         self.has_committed = asyncio.Event()  # only the background task itself clears it
@@ -130,12 +132,14 @@ class Processor:
         return await answer
 
     async def run(self) -> None:
+        await self._follow_clock()
         await self._catch_up_with_broadcast()
         broadcast = {p: at for p, at in self._reader.positions.items() if p == self._broadcast}
         while True:
             if not self.has_caught_up.is_set() and self._has_handled(broadcast):
                 self.has_caught_up.set()
             await self._take_input()
+            await self._follow_clock()
             try:
                 await self._handle_input()
             except NewerFormat:
@@ -178,9 +182,30 @@ class Processor:
             await self._reader.report(own, version.as_note(self.installation.id))
             self._reported = own, version
 
+    def now(self) -> datetime:
+        """A jump shows only once `_follow_clock` has allowed for it, which is between steps."""
+        return self.machine.clock.without_jump(self.installation.read_clock())
+
+    async def _follow_clock(self) -> None:
+        if jump := self.machine.follow_clock(self.installation.read_clock()):
+            self._caught_up_to, self._watermark = SOON, None
+            await self._try_step(lambda step: self.machine.core.on_clock_jump(step, jump), None)
+            if jump.is_large:
+                await self._report_jump(jump)
+
+    async def _report_jump(self, jump: Jump) -> None:
+        """Every partition in this process sees the jump, and the first that can sends the alert."""
+        self.log.warning(f"the clock {jump}")
+        last = self.installation.alerted_jump
+        if self._service.writes_status and not (last and jump.is_same_as(last)):
+            self.installation.alerted_jump, host = jump, socket.gethostname()
+            reason = f"The clock of {host} {jump}."
+            alert = Alert(derive_id(reason), jump.to, "", CLOCK_JUMPED, reason)
+            await self._step(lambda step: step.emit(alert))
+
     async def _take_input(self) -> None:
         first = self.machine.timers.first()
-        now = self.installation.now()
+        now = self.now()
         if first and not self._watermark and self._caught_up_to < first[1].due <= now:
             self._watermark = _Watermark(now, await self.installation.bus.ends(self._handled))
         if self._backlog:
@@ -305,12 +330,12 @@ class Processor:
             return str(error)
         except Exception as error:
             self.log.exception("the core failed on an event")
-            self.machine.restart_core(self.installation.now())
+            self.machine.restart_core(self.now())
             return f"The {self._service.name} failed on it: {error!r}"
         return None
 
     async def _step(self, decide: Callable[[Step], None], origin: Origin | None = None) -> None:
-        now = self.installation.now()  # read once, so that a second try packs the same bytes
+        now = self.now()  # read once, so that a second try packs the same bytes
         while True:
             try:
                 return self.machine.step(decide, now, origin)
@@ -351,6 +376,7 @@ class Processor:
         # Input that changed nothing, such as a heartbeat, can be read again at no harm.
         is_overdue = monotonic() - self._committed_at > _TRIM_SECONDS / 2
         if pending.records or pending.changes or (is_overdue and self._handled != self._committed):
+            self.machine.store_clock_if_old()
             positions = dict(self._handled)
             checkpoint = self._progress.next_checkpoint(positions, self.installation.now())
             pending.changes[CHECKPOINT_KEY] = checkpoint.encode()

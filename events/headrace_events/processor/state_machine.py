@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from headrace_events.clock import ClockState, Jump, Reading
 from headrace_events.messages.base import Message
 from headrace_events.messages.payloads import Blob
 from headrace_events.processor.step import BlobsNeeded, Core, Origin, Step, Timer
@@ -25,6 +26,9 @@ _CACHE_BYTES = 8 * MIB
 _CACHE_ROW_OVERHEAD = 200
 _BLOBS_REUSED_FOR = timedelta(minutes=1)
 _TIMER_PREFIX = "timer/"
+_CLOCK_KEY = "clock"
+# How old the stored reading of the clock may get, beside other changes and with none.
+_CLOCK_STORED_EVERY, _IDLE_CLOCK_STORED_EVERY = timedelta(seconds=1), timedelta(days=1)
 _json = msgspec.json.Encoder().encode
 _value_of = attrgetter("value")
 
@@ -45,14 +49,22 @@ class StateMachine:
         timer_events: Any,
         state: StoredState,
         encode: Callable[[Message], Record],
-        now: datetime,
+        reading: Reading,
     ) -> None:
         """`timer_events` is the union of the tagged Structs that the core stores in timers."""
         self.timers = Timers()
         self.pending = Transaction()
         self.fetched: dict[str, bytes] = {}
         self.stored: dict[str, Blob] = {}
-        self._stored_since = now
+        stored_clock = state.get(_CLOCK_KEY)
+        self.clock = (
+            msgspec.json.decode(stored_clock, type=ClockState)
+            if stored_clock
+            else ClockState(reading)
+        )
+        self.clock_offset = self.clock.offset
+        self._clock_stored_at = self.clock.reading.time if stored_clock else None
+        self._stored_since = now = self.clock.without_jump(reading)
         self._make_core = make_core
         self._state = state
         self._encode = encode
@@ -61,7 +73,26 @@ class StateMachine:
         for key, value in state.scan(_TIMER_PREFIX):
             due, event = decode_timer(value)
             self.timers.set(key.removeprefix(_TIMER_PREFIX), Timer(due, event, is_stored=True))
+        self.timers.move_durations(-self.clock_offset)  # they are stored in steady time
         self.restart_core(now)
+
+    def follow_clock(self, reading: Reading) -> Jump | None:
+        """Take up a new reading. If the clock has jumped, the core is yet to be told."""
+        self.clock, jump = self.clock.after(reading)
+        if jump:
+            self.clock_offset = self.clock.offset
+            self.timers.move_durations(jump.by)
+            self._stored_since += jump.by
+        if jump or (self._clock_stored_at and self._is_clock_older(_IDLE_CLOCK_STORED_EVERY)):
+            self._store_clock()
+        return jump
+
+    def _is_clock_older(self, age: timedelta) -> bool:
+        return not self._clock_stored_at or self.clock.reading.time - self._clock_stored_at > age
+
+    def _store_clock(self) -> None:
+        self.pending.changes[_CLOCK_KEY] = _json(self.clock)
+        self._clock_stored_at = self.clock.reading.time
 
     def restart_core(self, now: datetime) -> None:
         """Make the core anew from the state, as its own indexes cannot be rolled back."""
@@ -82,6 +113,11 @@ class StateMachine:
             raise BlobsNeeded(store=list(step.to_store.values()))
         if step.messages or step.writes or step.timers or step.on_accept:
             self._accept(step)
+
+    def store_clock_if_old(self) -> None:
+        """Call before a commit, so that a later owner knows what the clock has shown."""
+        if self._is_clock_older(_CLOCK_STORED_EVERY):
+            self._store_clock()
 
     def is_full(self, most_entries: int) -> bool:
         pending = self.pending
@@ -121,7 +157,9 @@ class StateMachine:
         changes = {key: None if row is None else _json(row) for key, row in step.writes.items()}
         for name, timer in step.timers.items():
             if timer and timer.is_stored:
-                changes[_TIMER_PREFIX + name] = _json((timer.due, timer.event))
+                is_moved = self.clock_offset and timer.is_duration
+                due = timer.due + self.clock_offset if is_moved else timer.due
+                changes[_TIMER_PREFIX + name] = _json((due, timer.event))
             elif (replaced := self.timers.get(name)) and replaced.is_stored:
                 changes[_TIMER_PREFIX + name] = None
         values = [*filter(None, changes.values()), *filter(None, map(_value_of, records))]

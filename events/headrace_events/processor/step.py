@@ -6,12 +6,13 @@ that arrow: it reads like a store, but only collects what is written to it.
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
+from headrace_events.clock import Jump
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Action, Reply, Request
 from headrace_events.messages.payloads import Blob, Payload, digest_of
@@ -34,10 +35,19 @@ class Table(Generic[Row]):
         self.decode: Callable[[bytes], Row] = msgspec.json.Decoder(row).decode
 
 
+class AtTimeOfDay(msgspec.Struct, frozen=True):
+    """The event of a timer that is due when the clock shows its time, however it got there."""
+
+
 class Timer(NamedTuple):
     due: datetime
     event: Any
     is_stored: bool
+
+    @property
+    def is_duration(self) -> bool:
+        """If so, it keeps the time that it has left when the clock jumps."""
+        return self.due != SOON and not isinstance(self.event, AtTimeOfDay)
 
 
 class Origin(NamedTuple):
@@ -60,6 +70,7 @@ class Memory(Protocol):
 
     fetched: dict[str, bytes]
     stored: dict[str, Blob]
+    clock_offset: timedelta
 
     def get(self, key: str, decode: Callable[[bytes], Row]) -> Row | None: ...
     def timer(self, name: str) -> Timer | None: ...
@@ -77,6 +88,16 @@ class Step:
         self.to_store: dict[str, bytes] = {}
         self.on_accept: list[Callable[[], None]] = []
         self._memory = memory
+
+    @property
+    def clock_offset(self) -> timedelta:
+        """What to add to a time by the clock, to have steady time."""
+        return self._memory.clock_offset
+
+    @property
+    def steady(self) -> datetime:
+        """Now, with the clock's jumps taken out. Store this to measure a duration from it."""
+        return self.now + self._memory.clock_offset
 
     def get(self, table: Table[Row], key: str) -> Row | None:
         key = table.prefix + key
@@ -139,9 +160,11 @@ class Step:
         """Have `event` handled once the inputs are read up to `due`. Replaces one so named."""
         self.timers[name] = Timer(due, event, stored)
 
+    def timer(self, name: str) -> Timer | None:
+        return self.timers[name] if name in self.timers else self._memory.timer(name)
+
     def due_time(self, name: str) -> datetime | None:
-        timer = self.timers[name] if name in self.timers else self._memory.timer(name)
-        return timer.due if timer else None
+        return timer.due if (timer := self.timer(name)) else None
 
     def cancel_timer(self, name: str) -> None:
         self.timers[name] = None
@@ -194,6 +217,9 @@ class Core:
 
     def give_up(self, step: Step, event: Any, reason: str) -> None:
         """`handle` raised and the event is a dead letter: let whatever it concerned fail."""
+
+    def on_clock_jump(self, step: Step, jump: Jump) -> None:
+        """Timers that measure a duration have been moved already."""
 
     def consumed_by_others(self) -> Positions:
         """How far the topics that this service writes, and none owns, can be trimmed."""

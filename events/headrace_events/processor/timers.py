@@ -1,7 +1,7 @@
 """Named timers, in order of their due times."""
 
 import heapq
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import count
 
 from headrace_events.processor.step import Timer
@@ -25,6 +25,12 @@ class Timers:
             heapq.heappush(self._heap, (timer.due, serial, name))
         if len(self._heap) > 2 * len(self._live) + 1000:
             self._heap = sorted(entry for entry in self._heap if self._is_live(*entry[1:]))
+
+    def move_durations(self, by: timedelta) -> None:
+        for name, (serial, timer) in self._live.items():
+            if timer.is_duration:
+                self._live[name] = serial, timer._replace(due=timer.due + by)
+        self._heap = sorted((it.due, serial, name) for name, (serial, it) in self._live.items())
 
     def first(self) -> tuple[str, Timer] | None:
         while self._heap:

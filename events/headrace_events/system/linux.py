@@ -5,6 +5,7 @@ import fcntl
 import os
 import signal
 import sys
+from pathlib import Path
 
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
@@ -23,6 +24,16 @@ def die_with_parent() -> None:
 def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
         _LIBC.prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def identity(*namespaces: str) -> str | None:
+    """Names this boot of this machine, and the process's namespaces of these kinds."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        links = (Path("/proc/self/ns", kind) for kind in namespaces)  # old kernels lack some
+        return " ".join([boot, *(os.readlink(each) for each in links if each.is_symlink())])
+    except OSError:
+        return None
 
 
 def children_of_this_thread() -> list[int]:

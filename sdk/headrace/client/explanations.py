@@ -28,7 +28,7 @@ async def explain(bus: BusBackend, subject: str, task: str | None = None) -> str
     """Why a workflow, run or task has not started, was skipped, or ran."""
     history = await bus.history()
     if subject in history.deployed():
-        latest = history.runs.statuses(RunFilter(workflows=[subject]), 1)
+        latest = history.runs.last_requested(subject)
         if task is None or not latest:
             return "\n".join([line async for line in _explain_workflow(bus, subject, latest)])
         subject = latest[0].run_id
@@ -209,6 +209,8 @@ def _explain_trigger(state: TriggerState) -> list[str]:
     lines += [f"Pending: {_describe_event(each)}." for each in shown]
     if more := max(state.pending, len(state.events)) - len(shown):
         lines.append(f"And {more:,} more. Run: headrace pending {name}")
+    if state.clock_note:
+        lines.append(state.clock_note)
     if state.next_tick:
         lines.append(f"Its next tick is at {state.next_tick.isoformat()}.")
     return lines

@@ -4,6 +4,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from headrace.history.sql import JSON_LIST, Queries, json_list
+from headrace_events.messages.public import CLOCK_JUMPED
+
+_DAY_SECONDS = 24 * 3600
 
 
 class OpenAlert(NamedTuple):
@@ -28,3 +31,12 @@ class Alerts(Queries):
             json_list(workflows),
         )
         return [OpenAlert(*row) for row in rows]
+
+    def clock_jumps(self, now: float) -> list[str]:
+        """The last one, for a day. It is found by its place, as jumps put times out of order."""
+        rows = self._rows(
+            "SELECT time, reason FROM alerts WHERE workflow = '' AND state = ?"
+            " ORDER BY rowid DESC LIMIT 1",
+            CLOCK_JUMPED,
+        )
+        return [reason for time, reason in rows if abs(now - time) < _DAY_SECONDS]

@@ -22,7 +22,7 @@ runs AS NOT MATERIALIZED (SELECT rowid, * FROM main.runs AS it WHERE EXISTS (
     SELECT 1 FROM own WHERE workflow = it.workflow AND (taken_at IS NULL OR
         it.requested_at >= taken_at AND EXISTS (SELECT 1 FROM releases
             WHERE version = json_extract(CAST(it.status AS TEXT), '$.version'))))),
-alerts AS NOT MATERIALIZED (SELECT * FROM main.alerts AS it WHERE {_IS_OWN}
+alerts AS NOT MATERIALIZED (SELECT rowid, * FROM main.alerts AS it WHERE {_IS_OWN}
     AND (run_id IS NULL OR EXISTS (SELECT 1 FROM runs WHERE id = it.run_id))),
 actions AS NOT MATERIALIZED (SELECT rowid, * FROM main.actions AS it WHERE {_IS_OWN}
     OR subject = {name} AND verb IN ('{DEPLOY}', '{FAILED_DEPLOY}'))

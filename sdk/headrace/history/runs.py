@@ -131,6 +131,12 @@ class Runs:
         """The latest status of each run, newest run first."""
         return [_decode_run(row) for (row,) in self._select("status", wanted, limit)]
 
+    def last_requested(self, workflow: str) -> list[RunStatus]:
+        """That one run, if any. It is found by its place, as the clock may have gone back."""
+        last = "SELECT max(rowid) FROM runs WHERE workflow = ?"
+        rows = self._rows(f"SELECT status FROM runs WHERE rowid = ({last})", workflow)
+        return [_decode_run(row) for (row,) in rows]
+
     def ids(self, wanted: RunFilter, limit: int = -1) -> list[str]:
         """Newest first."""
         return [id for (id,) in self._select("id", wanted, limit)]

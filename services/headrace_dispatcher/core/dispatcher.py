@@ -30,6 +30,7 @@ from headrace_dispatcher.core.state import (
     Runner,
 )
 from headrace_events import topics
+from headrace_events.clock import Jump
 from headrace_events.messages.attempts import (
     AttemptEnded,
     AttemptRevoked,
@@ -56,6 +57,7 @@ _LONGEST_TICK = timedelta(seconds=1)
 _TICKS_IN_A_GAP = 4
 _ASSIGNMENTS_PER_STEP = 200
 _DEPARTURE_KEPT = timedelta(minutes=10)
+_SKEW_REPORTED_SECONDS = 30  # well above the time that a heartbeat takes to arrive
 _DEPARTURES_PRUNED = 1000
 
 
@@ -132,6 +134,13 @@ class Dispatcher(Core):
             failure = Result(Outcome.FAILED, error=reason, retryable=False)
             step.emit(AttemptEnded(event.attempt, step.now, failure))
 
+    def on_clock_jump(self, step: Step, jump: Jump) -> None:
+        self._caught_up_to += jump.by
+        for runner in self._runners.values():
+            runner.heard_at = runner.heard_at and runner.heard_at + jump.by
+        if due := step.due_time("tick"):
+            step.set_timer("tick", due, Tick(due), stored=False)
+
     def consumed_by_others(self) -> Positions:
         slowest = dict(self._inbox_offsets)
         for name, runner in self._runners.items():
@@ -160,13 +169,18 @@ class Dispatcher(Core):
         If that topic refuses writes, which silences the runners, the count stops too."""
         runner.silence += self._tick
         if runner.silence > max(self._lease, runner.fresh_for):
-            self._declare_lost(step, runner)
+            silence = describe_duration(runner.silence - self._tick)
+            self._declare_lost(step, runner, f"nothing was heard for {silence}")
         elif runner.has_missed_a_beat:
             step.emit(RollCall(runner.status.runner))
             step.emit(HeartbeatProbe(runner.status.runner))
 
     def _on_status(self, step: Step, status: RunnerStatus) -> None:
         name = status.runner
+        for gone in status.gone:
+            if gone in self._runners:
+                self._declare_lost(step, self._runners[gone], "its process has ended")
+                self._record_departure(step, gone)
         if name not in self._runners:
             if step.get(DEPARTED, name):  # a timed-out write can land after its last heartbeat
                 return
@@ -176,6 +190,9 @@ class Dispatcher(Core):
         if status.beat < runner.status.beat:
             return
         runner.status, runner.heard_at, runner.silence = status, step.now, timedelta()
+        if self._is_in_sync and step.origin and step.origin.appended_at:
+            ahead = step.origin.appended_at - step.now.timestamp()
+            runner.clock_ahead = ahead if abs(ahead) > _SKEW_REPORTED_SECONDS else 0
         inbox = topics.partition_of(name, self._inboxes)
         self._inbox_offsets[inbox] = max(self._inbox_offsets.get(inbox, 0), status.inbox_offset)
         listed = set(status.attempts)
@@ -212,9 +229,9 @@ class Dispatcher(Core):
     @staticmethod
     def _record_departure(step: Step, name: str) -> None:
         for earlier, time in list(islice(step.scan(DEPARTED), _DEPARTURES_PRUNED)):
-            if step.now - time > _DEPARTURE_KEPT:
+            if step.steady - time > _DEPARTURE_KEPT:
                 step.delete(DEPARTED, earlier)
-        step.put(DEPARTED, name, step.now)
+        step.put(DEPARTED, name, step.steady)
 
     def _assign(self, step: Step) -> None:
         if not self._is_in_sync:
@@ -272,10 +289,10 @@ class Dispatcher(Core):
         else:
             self._enqueue(step.require(TASKS, attempt_id))
 
-    def _declare_lost(self, step: Step, runner: Runner) -> None:
+    def _declare_lost(self, step: Step, runner: Runner, why: str) -> None:
         """Its attempts may or may not have run, so each counts as one that failed."""
-        name, silence = runner.status.runner, describe_duration(runner.silence - self._tick)
-        error = f"The runner {name} was lost: nothing was heard for {silence}."
+        name = runner.status.runner
+        error = f"The runner {name} was lost: {why}."
         for attempt_id, assignment in list(runner.assigned.items()):
             if assignment.is_starting:
                 self._count_start(step, attempt_id)

@@ -60,6 +60,7 @@ def explain(
             it.status.queues,
             it.heard_at,
             it.status.draining,
+            it.clock_ahead,
         )
         for name, it in runners.items()
     ]

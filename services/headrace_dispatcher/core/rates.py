@@ -23,7 +23,7 @@ class Starts(Struct, frozen=True, array_like=True):
     """Starts that stop counting together, one span after the last of them."""
 
     count: int
-    until: datetime
+    until: datetime  # in steady time
 
 
 class StartsExpire(Struct, frozen=True, tag=True):
@@ -76,7 +76,7 @@ class Rates:
         taken = self._counted.get(window, 0) + self._reserved[window]
         for starts in step.get(WINDOWS, window) or ():
             if (taken := taken - starts.count) < rate.count:
-                return starts.until
+                return starts.until - step.clock_offset
         return None
 
     def reserve(self, limits: Iterable[Limit], tasks: int = 1) -> None:
@@ -91,7 +91,7 @@ class Rates:
     def count_start(self, step: Step, limits: Iterable[Limit]) -> None:
         for window, rate in _windows_of(limits):
             starts = step.get(WINDOWS, window) or ()
-            new = Starts(1, step.now + timedelta(seconds=rate.seconds))
+            new = Starts(1, step.steady + timedelta(seconds=rate.seconds))
             if starts:
                 last = starts[-1]
                 shares_slice = _slice_of(new.until, rate) == _slice_of(last.until, rate)
@@ -102,7 +102,7 @@ class Rates:
 
     def expire(self, step: Step, window: str) -> None:
         starts = step.require(WINDOWS, window)
-        self._store(step, window, tuple(each for each in starts if each.until > step.now))
+        self._store(step, window, tuple(each for each in starts if each.until > step.steady))
 
     def _store(self, step: Step, window: str, starts: tuple[Starts, ...]) -> None:
         if starts:
@@ -114,4 +114,5 @@ class Rates:
 
     def _index(self, step: Step, window: str, starts: tuple[Starts, ...]) -> None:
         self._counted[window] = sum(each.count for each in starts)
-        step.set_timer(f"rate/{window}", starts[0].until, StartsExpire(window), stored=False)
+        due = starts[0].until - step.clock_offset
+        step.set_timer(f"rate/{window}", due, StartsExpire(window), stored=False)

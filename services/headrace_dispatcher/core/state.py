@@ -60,6 +60,7 @@ class Runner:
     status: RunnerStatus
     heard_at: datetime | None = None
     silence: timedelta = timedelta()  # in whole ticks of a dispatcher that is in sync
+    clock_ahead: float = 0  # in seconds, by the date of its last heartbeat
     assigned: dict[str, Assignment] = field(default_factory=dict)
     deferred: set[str] = field(default_factory=set)  # those of its attempts that hold no slot
 

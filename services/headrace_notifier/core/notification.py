@@ -21,6 +21,7 @@ _EVENTS = {
     "warn_after": ("is slow", "warning"),
     "late": ("is late", "failure"),
     "trigger_error": ("has a trigger error", "failure"),
+    "clock_jumped": ("saw the clock jump", "warning"),
     "partition_stopped": ("has stopped a partition", "failure"),
 }
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -81,7 +82,7 @@ class Notification(Struct, frozen=True, omit_defaults=True):
 
     def _command(self) -> list[str]:
         if not self.workflow:
-            return ["headrace", "doctor"]
+            return ["headrace", "status" if self.event == "clock_jumped" else "doctor"]
         if self.run_id is None:
             return ["headrace", "why", self.workflow]
         if self.failed_attempt:

@@ -5,16 +5,23 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
+from headrace_events.clock import Jump
 from headrace_events.messages.notifier_inbox import AskNotifier, NoticeTried
-from headrace_events.messages.public import PARTITION_STOPPED, Alert, RunStatus, TaskStatus
+from headrace_events.messages.public import (
+    CLOCK_JUMPED,
+    PARTITION_STOPPED,
+    Alert,
+    RunStatus,
+    TaskStatus,
+)
 from headrace_events.messages.storage import Deployment
 from headrace_events.processor.step import Core, Step
 from headrace_events.processor.stored_catalog import StoredCatalog
 from headrace_model.address import ROOT, Address
 from headrace_model.states import RunState, TaskState
-from headrace_notifier.core import outbox, run_tracking, stopped_partitions
+from headrace_notifier.core import installation_alerts, outbox, run_tracking
 from headrace_notifier.core.notification import FailedAttempt, Notification, truncated
-from headrace_notifier.core.subscribers import SUBSCRIBERS, Subscribers, redeploy
+from headrace_notifier.core.subscribers import SUBSCRIBERS, Subscribers, on_clock_jump, redeploy
 
 _RUN_EVENTS = {
     RunState.RUNNING: "start",
@@ -49,13 +56,16 @@ class Notifier(Core):
     def ignores(self, topic: str, key: bytes | None) -> bool:
         return topic == TaskStatus.topic.name and key not in self._subscribed
 
+    def on_clock_jump(self, step: Step, jump: Jump) -> None:
+        on_clock_jump(step, jump)
+
     def handle(self, step: Step, event: Any) -> None:
         match event:
             case TaskStatus() if subscribers := _subscribers(step, event):
                 _on_task_status(step, subscribers, event)
-            case Alert(state=state) if state == PARTITION_STOPPED:
-                targets = stopped_partitions.targets(self._catalog.deployed.values())
-                outbox.enqueue(step, stopped_partitions.notification(event), targets)
+            case Alert(state=state) if state in (PARTITION_STOPPED, CLOCK_JUMPED):
+                targets = installation_alerts.targets(self._catalog.deployed.values())
+                outbox.enqueue(step, installation_alerts.notification(event), targets)
             case Alert() if subscribers := _subscribers(step, event):
                 _on_alert(step, subscribers, event)
             case RunStatus():

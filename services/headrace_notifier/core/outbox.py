@@ -78,8 +78,8 @@ def on_tried(step: Step, tried: NoticeTried) -> None:
     if (entry := step.get(DUE, key)) is None:
         return
     step.delete(DUE, key)
-    failing_since = entry.failing_since or step.now
-    if tried.error and step.now - failing_since < _GIVE_UP_AFTER:
+    failing_since = entry.failing_since or step.steady
+    if tried.error and step.steady - failing_since < _GIVE_UP_AFTER:
         delay = min(2 * entry.delay, _LONGEST_DELAY)
         again = replace(entry, reached=tried.reached, failing_since=failing_since, delay=delay)
         step.set_timer(f"retry/{key}", step.now + entry.delay, again)

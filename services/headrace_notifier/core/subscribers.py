@@ -5,6 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from headrace_events.clock import Jump, is_misdated
 from headrace_events.processor.step import Step, Table
 from headrace_model.spec import Notify
 
@@ -25,6 +26,7 @@ SUBSCRIBERS = Table("audience", Subscribers)
 
 
 def redeploy(step: Step, workflow: str, notify: dict[str, Notify], time: datetime) -> None:
+    time = step.now if is_misdated(time, step.now) else time
     before = step.get(SUBSCRIBERS, workflow)
     since: dict[str, dict[str, dict[str, datetime]]] = {}
     for node, events in notify.items():
@@ -35,3 +37,17 @@ def redeploy(step: Step, workflow: str, notify: dict[str, Notify], time: datetim
         step.put(SUBSCRIBERS, workflow, Subscribers(since, before.earliest if before else time))
     elif before:
         step.delete(SUBSCRIBERS, workflow)
+
+
+def on_clock_jump(step: Step, jump: Jump) -> None:
+    """A target that was added after what is now the present must not miss the events to come."""
+    for workflow, old in list(step.scan(SUBSCRIBERS)):
+        since = {
+            event: {
+                node: {target: min(time, time + jump.by) for target, time in targets.items()}
+                for node, targets in nodes.items()
+            }
+            for event, nodes in old.since.items()
+        }
+        earliest = min(old.earliest, old.earliest + jump.by)
+        step.put(SUBSCRIBERS, workflow, Subscribers(since, earliest))

@@ -64,7 +64,7 @@ def dispatch(ctx: RunContext, address: Address, error: str | None = None) -> Non
         dispatches=instance.dispatches + 1,
         attempts=instance.attempts + (not instance.is_polling),
         is_in_flight=True,
-        started_at=ctx.step.now if info.node.policy.retries.from_start else None,
+        started_at=ctx.step.steady if info.node.policy.retries.from_start else None,
     )
     body, policy = instance.child_run or info.node.body, info.node.policy
     try:
@@ -185,7 +185,7 @@ def _retry_or_fail(
     if result.again_after is None:
         delay = retries.delay_after(attempts, seed=ctx.key(address))
         if instance.started_at:
-            delay = max(instance.started_at + delay - ctx.step.now, timedelta(0))
+            delay = max(instance.started_at + delay - ctx.step.steady, timedelta(0))
     else:
         delay = timedelta(seconds=result.again_after)
     due = ctx.step.now + delay

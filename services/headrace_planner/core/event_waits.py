@@ -8,6 +8,7 @@ from functools import cache
 import msgspec
 from msgspec.structs import replace
 
+from headrace_events.clock import is_misdated
 from headrace_events.messages.attempts import Outcome, Result
 from headrace_model.address import Address
 from headrace_model.durations import describe_duration
@@ -38,7 +39,8 @@ def begin(ctx: RunContext, address: Address, wait: EventWait) -> str:
     """Says what it waits for. Raises BadValue if it has no key."""
     step, timeout = ctx.step, ctx.node(address).policy.give_up_after
     since = _undelayed_start(ctx, address) - wait.lookback
-    awaited = Awaited(_key(ctx, address, wait), since, step.now + timeout if timeout else None)
+    end = step.now + timeout if timeout else None
+    awaited = Awaited(_key(ctx, address, wait), since, end, clock_offset=step.clock_offset)
     _set_awaited(ctx, address, awaited)
     for source in wait.sources:
         listeners.confirm_source(step, ctx.workflow, leaf_name(source))
@@ -52,7 +54,7 @@ def withdraw(ctx: RunContext, address: Address) -> None:
 
 
 def on_time_up(ctx: RunContext, address: Address) -> Result | None:
-    awaited = ctx.instance(address).awaited
+    awaited = _awaited(ctx, address)
     assert awaited
     assert awaited.until
     _set_awaited(ctx, address, replace(awaited, is_time_up=True))
@@ -65,7 +67,7 @@ def on_time_up(ctx: RunContext, address: Address) -> Result | None:
 
 def check(ctx: RunContext, address: Address) -> Result | None:
     """The wait's result, if it is certain by now."""
-    if (awaited := ctx.instance(address).awaited) is None or ctx.stopping_as:
+    if (awaited := _awaited(ctx, address)) is None or ctx.stopping_as:
         return None
     wait, step = _wait(ctx, address), ctx.step
     source, event = _first_event(ctx, address, awaited)
@@ -97,7 +99,7 @@ def check(ctx: RunContext, address: Address) -> Result | None:
 
 
 def on_source_dropped(ctx: RunContext, address: Address, source: str) -> Result | None:
-    if (awaited := ctx.instance(address).awaited) is None:
+    if (awaited := _awaited(ctx, address)) is None:
         return None
     wait = _wait(ctx, address)
     if source not in map(leaf_name, wait.sources) or _first_event(ctx, address, awaited)[1]:
@@ -109,6 +111,15 @@ def on_source_dropped(ctx: RunContext, address: Address, source: str) -> Result 
         "workflow. To wait as the deployed workflow does, repair the run."
     )
     return Result(Outcome.FAILED, error=error, retryable=False)
+
+
+def _awaited(ctx: RunContext, address: Address) -> Awaited | None:
+    """With its times as the clock now has them. An event from either side of a jump counts."""
+    awaited, offset = ctx.instance(address).awaited, ctx.step.clock_offset
+    if awaited is None or not (by := awaited.clock_offset - offset):
+        return awaited
+    since, until = min(awaited.since, awaited.since + by), awaited.until and awaited.until + by
+    return replace(awaited, since=since, until=until, clock_offset=offset)
 
 
 def _key(ctx: RunContext, address: Address, wait: EventWait) -> str:
@@ -153,8 +164,8 @@ def _first_event(
         until = None if isinstance(source, Plugin) else awaited.until
         prefix = key_prefix(ctx.workflow, leaf_name(source), awaited.key)
         for event in kept_events.since(ctx.step, prefix, awaited.since):
-            if until and event.time > until:
-                break
+            if until and event.time > until and not is_misdated(event.time, ctx.step.now):
+                continue
             taken = _taken_earlier(ctx, address, awaited.key) if taken is None else taken
             if (event.name, event.id) not in taken and not run_events.is_own(ctx, event):
                 found.append((source, event))

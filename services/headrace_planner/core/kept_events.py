@@ -54,8 +54,10 @@ def keep(step: Step, read: EventsRead) -> list[str]:
         if data.blob:
             step.put(KEPT_BLOBS, row, data.blob.id)
     due = step.now + lookback + KEPT_AT_LEAST
-    expiring = Expiring(due, max(event.time for event in events) + lookback, tuple(rows))
-    step.put(EXPIRING, f"{workflow}/{sortable(due)}/{count}", expiring)
+    expiring = Expiring(
+        due + step.clock_offset, max(event.time for event in events) + lookback, tuple(rows)
+    )
+    step.put(EXPIRING, f"{workflow}/{sortable(expiring.due)}/{count}", expiring)
     if not (armed := step.due_time(_timer(workflow))) or due < armed:
         step.set_timer(_timer(workflow), due, ExpireEvents(workflow))
     return list(dict.fromkeys(prefixes))
@@ -74,9 +76,9 @@ def expire(step: Step, workflow: str) -> None:
         is_wanted = (admission and admission.is_paused) or (
             oldest_run and oldest_run <= batch.wanted_until
         )
-        if batch.due > step.now:
-            due = max(batch.due, step.now + _SHORTEST_PAUSE)
-        elif is_wanted and step.now < (last := batch.due - KEPT_AT_LEAST + KEPT_AT_MOST):
+        if (expires := batch.due - step.clock_offset) > step.now:
+            due = max(expires, step.now + _SHORTEST_PAUSE)
+        elif is_wanted and step.now < (last := expires - KEPT_AT_LEAST + KEPT_AT_MOST):
             due = min(step.now + KEPT_AT_LEAST, last)
         elif len(step.writes) >= _ROWS_PER_STEP:
             due = SOON

@@ -8,6 +8,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from headrace_events.clock import is_misdated
 from headrace_events.messages.runs import CaughtUp, EventsRead, SourceDropped
 from headrace_events.messages.trigger_inbox import CatchUp
 from headrace_events.processor.step import SOON, Step
@@ -19,6 +20,7 @@ from headrace_planner.core.listening_state import (
     reading_prefix,
     sortable,
     source_prefix,
+    time_in,
 )
 from headrace_planner.core.work_items import DropSource, WakeListeners, WorkItem
 
@@ -53,8 +55,9 @@ def _wakes(step: Step, news: News) -> list[WakeListeners]:
             step.put(READINGS, source_prefix(workflow, source), Reading(until))
             prefix = reading_prefix(workflow, source)
             end = prefix + sortable(until) + _AFTER_ANY_ROW
-            if any(step.scan(LISTENERS, prefix, end)):
-                ask_to_catch_up(step, workflow, source, step.now)
+            if later := next(step.scan(LISTENERS, prefix, end), None):
+                # Ask for its time at least, which is ahead of now if the clock has gone back.
+                ask_to_catch_up(step, workflow, source, time_in(later[0].removeprefix(prefix)))
             return [WakeListeners(workflow, prefix, end=end)]
         case SourceDropped(workflow, source):
             step.delete(READINGS, prefix := source_prefix(workflow, source))
@@ -64,7 +67,10 @@ def _wakes(step: Step, news: News) -> list[WakeListeners]:
 
 def is_read_until(step: Step, workflow: str, source: str, time: datetime) -> bool:
     reading = step.get(READINGS, source_prefix(workflow, source))
-    return bool(reading and reading.until and reading.until >= time)
+    if not (reading and reading.until and reading.until >= time):
+        return False
+    # An answer from before the clock went back says nothing of what has come since.
+    return is_misdated(time, step.now) or not is_misdated(reading.until, step.now)
 
 
 def ask_to_catch_up(step: Step, workflow: str, source: str, time: datetime) -> None:

@@ -27,7 +27,7 @@ class KeptEvent(Struct, frozen=True):
 class Expiring(Struct, frozen=True):
     """Events that were read together, and expire together."""
 
-    due: datetime
+    due: datetime  # in steady time
     wanted_until: datetime  # a run whose own event is later does not look back to any of them
     rows: tuple[str, ...]
 
@@ -74,6 +74,11 @@ def reading_prefix(workflow: str, source: str) -> str:
 def quoted(key: str) -> str:
     """So that no key is the start of another, whatever it holds."""
     return msgspec.json.encode(key).decode()
+
+
+def time_in(row: str) -> datetime:
+    """The `sortable` time that the row starts with."""
+    return datetime.fromisoformat(row.partition("/")[0])
 
 
 def sortable(time: datetime) -> str:

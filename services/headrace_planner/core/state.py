@@ -1,7 +1,7 @@
 """What the planner stores. Rows are per task instance, so a step's cost is not the run's size."""
 
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import cast
 
 from msgspec import Struct
@@ -112,6 +112,7 @@ class Awaited(Struct, frozen=True, omit_defaults=True):
     unread: tuple[str, ...] = ()
     unread_until: datetime | None = None
     dropped: tuple[str, ...] = ()  # those that are no longer read, and so hold nothing up
+    clock_offset: timedelta = timedelta()  # the step's, when `since` and `until` were set
 
 
 class Instance(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):

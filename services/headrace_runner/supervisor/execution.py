@@ -63,7 +63,8 @@ class Executor:
         self._environments = EnvironmentCache(installation.settings, log)
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[None]:
+    async def open(self, presence: int | None) -> AsyncIterator[None]:
+        self._pool.presence = presence
         await asyncio.to_thread(remove_abandoned_folders)
         with temp_folder() as self._scratch:
             self._bundles = BundleCache(self._scratch, self._responder.unpack)

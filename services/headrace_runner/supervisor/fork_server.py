@@ -18,7 +18,7 @@ def _state_of_packages() -> list[int]:
 
 
 class ForkServer:
-    def __init__(self, environment: Environment, preload: str | None) -> None:
+    def __init__(self, environment: Environment, preload: str | None, presence: int | None) -> None:
         self.environment = environment
         self.preload = preload
         self._packages = _state_of_packages()
@@ -26,11 +26,16 @@ class ForkServer:
         command = [environment.python, "-u", "-P", "-m", "headrace_runner.worker"]
         with theirs:
             self._process = subprocess.Popen(
-                [*command, str(theirs.fileno()), *([preload] if preload else ())],
+                [
+                    *command,
+                    str(theirs.fileno()),
+                    str(presence or ""),
+                    *([preload] if preload else ()),
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *([presence] if presence else ())],
                 env=environment.variables(),
                 start_new_session=True,  # Ctrl-C is for the runner, which then drains
             )

@@ -26,6 +26,7 @@ class Outbox:
         beat_seconds: float,
         status: Callable[[Collection[str]], RunnerStatus],
         on_reported: Callable[[str], None],
+        on_beat: Callable[[RunnerStatus], None],
         is_being_refilled: Callable[[], bool],
         log: FilteringBoundLogger,
     ) -> None:
@@ -34,6 +35,7 @@ class Outbox:
         self._beat_seconds = beat_seconds
         self._status = status
         self._on_reported = on_reported
+        self._on_beat = on_beat
         self._log = log
         self._events: list[Message] = []
         self._logs: list[TaskLog] = []
@@ -85,6 +87,7 @@ class Outbox:
             await self._can_deliver.wait()
             status = await retrying(self._beat, self._log)
             self.announced.set()
+            self._on_beat(status)
             if status.draining and not status.attempts:
                 return
             with suppress(TimeoutError):

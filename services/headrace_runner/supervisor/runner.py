@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import socket
 from collections.abc import Collection
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -33,6 +34,7 @@ from headrace_events.system.aio import cancel_and_wait, monotonic, retrying, run
 from headrace_model.errors import BadValue, NewerFormat
 from headrace_runner.supervisor.attempt_log import AttemptLog
 from headrace_runner.supervisor.deferrals import Deferrals
+from headrace_runner.supervisor.earlier_runners import EarlierRunners
 from headrace_runner.supervisor.execution import Executor
 from headrace_runner.supervisor.outbox import Outbox
 from headrace_runner.supervisor.task_requests import BusResponder
@@ -77,11 +79,13 @@ class Runner:
             _LONGEST_BEAT_SECONDS, settings.lease.total_seconds() / _BEATS_PER_LEASE
         )
         self._held: dict[str, _HeldAttempt] = {}
+        self._earlier = EarlierRunners(installation, self._log)
         self._outbox = Outbox(
             installation,
             self._beat_seconds,
             self._status,
             self._on_reported,
+            lambda status: self._earlier.forget(status.gone),
             self._is_being_refilled,
             self._log,
         )
@@ -125,8 +129,13 @@ class Runner:
             held.stop(Result(Outcome.LOST, error=f"The runner {self.id} was stopped."))
 
     async def run(self, ready: asyncio.Event) -> None:
+        with ExitStack() as held:
+            await self._serve(ready, self._earlier.join(self.id, held))
+        self._earlier.leave()
+
+    async def _serve(self, ready: asyncio.Event, presence: int | None) -> None:
         bus = self._installation.bus
-        async with self._executor.open():
+        async with self._executor.open(presence):
             try:
                 ends = await retrying(lambda: bus.ends([self._inbox]), self._log)
                 self._inbox_offset = ends[self._inbox]
@@ -144,6 +153,7 @@ class Runner:
         settings = self._installation.settings
         self._log.info("serving", slots=settings.slots, queues=list(settings.queues))
         ready.set()
+        await self._earlier.watch(self._outbox.beat_now)
         while True:
             await asyncio.sleep(_CLEAN_UP_SECONDS)
             self._executor.clean_up({held.ready.bundle.digest for held in self._held.values()})
@@ -269,4 +279,5 @@ class Runner:
             draining=self._draining,
             waits=tuple(self._deferrals.listed.values()),
             loading=tuple(id for id, it in self._held.items() if it.is_loading and id not in ended),
+            gone=self._earlier.gone,
         )

@@ -18,6 +18,7 @@ class WorkerPool:
     """Starts with one unused worker, grows with demand, and shrinks to nothing when idle."""
 
     def __init__(self, slots: int) -> None:
+        self.presence: int | None = None  # the descriptor of the runner's folder
         self._slots = slots
         self._idle: list[Worker] = []  # unused ones first, then the longest idle
         self._busy: set[Worker] = set()
@@ -110,7 +111,7 @@ class WorkerPool:
         if key in self._fork_servers and not self._fork_servers[key].is_usable:
             self._fork_servers.pop(key).close()
         if key not in self._fork_servers:
-            self._fork_servers[key] = ForkServer(environment, preload)
+            self._fork_servers[key] = ForkServer(environment, preload, self.presence)
         return await Worker.spawn(self._fork_servers[key])
 
     def _retire(self, worker: Worker) -> None:

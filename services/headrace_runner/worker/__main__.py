@@ -16,11 +16,14 @@ from typing import NoReturn
 import headrace.kinds.python  # noqa: F401
 import headrace_model.times  # noqa: F401  # building any workflow needs it
 from headrace_events.system import linux
+from headrace_runner import presence
 from headrace_runner.worker import reaper
 from headrace_runner.worker.main_loop import serve
 
 
-def _fork_reaper_and_worker(channel: int, control: int, output: int) -> NoReturn:
+def _fork_reaper_and_worker(
+    folder: int | None, channel: int, control: int, output: int
+) -> NoReturn:
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.write(control, b"%d " % os.getpid())
@@ -28,9 +31,13 @@ def _fork_reaper_and_worker(channel: int, control: int, output: int) -> NoReturn
         os.dup2(output, standard)
     os.close(output)
     linux.adopt_orphans()
+    if folder:
+        presence.tree_begins(folder)
     if worker := os.fork():
         os.close(channel)
-        reaper.watch(worker, control)
+        reaper.watch(worker, control, folder)
+    if folder:
+        os.close(folder)
     os.close(control)
     reaper.set_up_worker()
     serve(channel)
@@ -39,6 +46,7 @@ def _fork_reaper_and_worker(channel: int, control: int, output: int) -> NoReturn
 if __name__ == "__main__":
     requests = socket.socket(fileno=int(sys.argv.pop(1)))
     requests.setblocking(True)
+    folder = int(number) if (number := sys.argv.pop(1)) else None
     if sys.argv[1:]:
         with suppress(Exception):  # the task will fail with the same error
             import_module(sys.argv.pop(1))
@@ -47,7 +55,7 @@ if __name__ == "__main__":
     while descriptors := socket.recv_fds(requests, 1, 3)[1]:
         if not os.fork():
             requests.close()
-            _fork_reaper_and_worker(*descriptors)
+            _fork_reaper_and_worker(folder, *descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
     os._exit(0)

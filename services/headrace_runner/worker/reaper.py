@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from headrace_events.system import linux
+from headrace_runner import presence
 
 GRACE_SECONDS = 2
 
@@ -23,7 +24,7 @@ def set_up_worker() -> None:
     linux.die_with_parent()
 
 
-def watch(worker: int, control: int) -> NoReturn:
+def watch(worker: int, control: int, folder: int | None) -> NoReturn:
     """Exits once the whole tree is gone, after writing the worker's exit code to `control`."""
     with suppress(OSError):
         os.setpgid(worker, worker)
@@ -39,6 +40,8 @@ def watch(worker: int, control: int) -> NoReturn:
             break
         os.read(woken, 512)
     _end_tree(worker, exit_codes, woken)
+    if folder:
+        presence.tree_has_ended(folder)
     with suppress(OSError):
         os.write(control, b"%d" % exit_codes[worker])
     os._exit(0)

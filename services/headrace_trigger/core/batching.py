@@ -64,6 +64,8 @@ class OpenBatches:
 
     def close_due(self, up_to: datetime) -> None:
         step, groups, size = self._step, self._groups, 0
+        read_up_to, offset = up_to, step.clock_offset
+        up_to = read_up_to + offset
         due: list[tuple[Slot, Group, Window]] = []
         next_due = None
         for slot, group in groups.by_due_time():
@@ -81,19 +83,20 @@ class OpenBatches:
                 groups.append(slot, group, [], replace(window, listed=window.due))
                 next_due = min(next_due or window.due, window.due)
         if next_due and next_due <= up_to:
-            again = CloseBatches(self._workflow, groups.leaf, up_to, is_read=True)
+            again = CloseBatches(self._workflow, groups.leaf, read_up_to, is_read=True)
             step.set_timer(_timer(self._workflow, groups.leaf), SOON, again)
         elif next_due:
-            _arm(step, self._workflow, groups.leaf, max(next_due, step.now))
+            _arm(step, self._workflow, groups.leaf, max(next_due - offset, step.now))
 
     def _add(self, slot: Slot, events: list[Event]) -> None:
         group, max_wait, quiet = self._groups.get(slot), self._max_wait, self._quiet
         count, size, window = (group.count, group.size, group.window) if group else (0, 0, None)
-        first, last = (window.first, window.last) if window else (events[0].time,) * 2
+        offset = self._step.clock_offset
+        first, last = (window.first, window.last) if window else (events[0].time + offset,) * 2
         encoded = list(map(_encode, events))
         start = 0  # of the events that are in no closed batch
         for index, event in enumerate(events):
-            time, length = event.time, len(encoded[index])
+            time, length = event.time + offset, len(encoded[index])
             if count and (
                 (max_wait and time - first >= max_wait)
                 or (quiet and time - last >= quiet)
@@ -113,7 +116,7 @@ class OpenBatches:
             self._groups.append(slot, group, encoded[start:], self._window(group, first, last))
 
     def _window(self, group: Group | None, first: datetime, last: datetime) -> Window:
-        now = self._step.now
+        now = self._step.steady
         if not (group and (old := group.window)):
             due = now + self._first_wait
             return Window(first, last, now, due, due)
@@ -133,6 +136,7 @@ def on_timer(step: Step, definition: Definition, timer: CloseBatches, partitions
     """Events that belong in these batches may be held, or unread. If so, the batches stay open."""
     if step.get(PAUSES, definition.name):
         return  # until `rearm`
+    timer = replace(timer, up_to=min(timer.up_to, step.now))  # the clock may have gone back
     for leaf in definition.trigger.leaves:
         if leaf_name(leaf) == timer.leaf and (batching := rules_of(leaf).batching):
             if not timer.is_read and catching_up.may_be_unread(leaf, partitions):

@@ -10,6 +10,7 @@ from itertools import count
 from msgspec import Struct
 from msgspec.structs import replace
 
+from headrace_events.clock import is_misdated
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.runs import CaughtUp, SourceDropped
 from headrace_events.messages.trigger_inbox import CatchUp, SourceCaughtUp
@@ -49,7 +50,8 @@ def on_question(step: Step, definition: Definition | None, asked: CatchUp, parti
         route = _route(leaf, partitions) if isinstance(leaf, Asset) else ()
         return step.emit(replace(asked, route=route))
     name = f"{asked.workflow}/catch-up/{asked.source}/{len(asked.route)}"
-    return step.set_timer(name, max(step.now, asked.until), PassOn(asked))
+    due = step.now if is_misdated(asked.until, step.now) else max(step.now, asked.until)
+    return step.set_timer(name, due, PassOn(asked))
 
 
 def pass_on(step: Step, definition: Definition | None, asked: CatchUp) -> None:
@@ -74,9 +76,13 @@ def ask_for_batches(
         step.put(ASKED, row, {question: until} | (step.get(ASKED, row) or {}))
 
 
-def take_answered(step: Step, report: SourceCaughtUp) -> list[str]:
+def take_answered(step: Step, report: SourceCaughtUp) -> dict[str, datetime]:
     row = f"{report.workflow}/{report.source}"
-    leaves = [leaf for leaf, until in (step.get(ASKED, row) or {}).items() if until <= report.until]
+    leaves = {
+        leaf: until
+        for leaf, until in (step.get(ASKED, row) or {}).items()
+        if until <= report.until or is_misdated(until, step.now)
+    }
     for leaf in leaves:
         _forget(step, row, leaf)
     return leaves

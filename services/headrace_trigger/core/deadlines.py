@@ -3,20 +3,24 @@
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from headrace_events.clock import Jump
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.public import Alert, RunStatus
-from headrace_events.processor.step import Step, Table
+from headrace_events.processor.step import AtTimeOfDay, Step, Table
 from headrace_model.names import derive_id
 from headrace_model.states import RunState
 from headrace_model.times import partition_time, tick_after
 from headrace_trigger.core.pending_events import PendingEvents
+from headrace_trigger.core.schedules import HELD_AFTER_JUMP
 
 
-class Deadline(Struct, frozen=True, tag=True):
+class Deadline(AtTimeOfDay, frozen=True, tag=True, omit_defaults=True):
     workflow: str
     opened: datetime
     at: datetime
+    is_passed_over: bool = False  # by a jump of the clock. It then stands for all that were
 
 
 class LatestRun(Struct, frozen=True):
@@ -43,6 +47,15 @@ def arm(step: Step, definition: Definition, after: datetime) -> None:
         step.cancel_timer(f"{name}/deadline")
 
 
+def on_clock_jump(step: Step, definition: Definition, jump: Jump) -> None:
+    if timer := step.timer(name := f"{definition.name}/deadline"):
+        if timer.event.at <= jump.to:
+            held = replace(timer.event, is_passed_over=True)
+            step.set_timer(name, jump.to + HELD_AFTER_JUMP, held)
+        elif not jump.is_forward:
+            arm(step, definition, jump.to)
+
+
 def note_status(step: Step, definition: Definition, status: RunStatus) -> None:
     deadline = definition.trigger.deadline
     if deadline is None or status.state is RunState.SKIPPED or status.backfill:
@@ -59,7 +72,7 @@ def note_status(step: Step, definition: Definition, status: RunStatus) -> None:
 
 def on_deadline(step: Step, definition: Definition, deadline: Deadline) -> None:
     name, trigger = definition.name, definition.trigger
-    arm(step, definition, deadline.at)
+    arm(step, definition, step.now if deadline.is_passed_over else deadline.at)
     if has_success := bool(step.get(MET, _key(name, deadline.at))):
         step.delete(MET, _key(name, deadline.at))
     is_behind = _is_behind(step, definition, deadline, has_success)

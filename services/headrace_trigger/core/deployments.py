@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from headrace_events.clock import is_misdated
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.operations import DiscardQueued
 from headrace_events.messages.runs import WorkflowRemoved
@@ -33,6 +34,8 @@ def apply_changes(
     step: Step, deployment: Deployment, before: Definition | None, after: Definition | None
 ) -> None:
     """Change only what differs, so that a deploy of new code leaves every timer as it was."""
+    if is_misdated(deployment.time, step.now):
+        deployment = replace(deployment, time=step.now)
     is_removed = after is None
     if after is None:
         assert before

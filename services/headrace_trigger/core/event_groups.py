@@ -27,7 +27,7 @@ _NO_EVENTS = msgspec.Raw(b"[]")
 
 
 class Window(Struct, frozen=True, array_like=True, gc=False):
-    """The times of an open batch."""
+    """The times of an open batch, all in steady time."""
 
     first: datetime  # this and the next are its events' own times
     last: datetime

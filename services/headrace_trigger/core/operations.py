@@ -21,7 +21,6 @@ from headrace_events.messages.work import Event
 from headrace_events.processor.step import SOON, Step
 from headrace_model.errors import BadValue
 from headrace_model.limits import KIB
-from headrace_model.times import tick_after
 from headrace_model.triggers import Files
 from headrace_trigger.core import (
     batching,
@@ -183,8 +182,6 @@ def drop_held(
 
 def state_of(step: Step, definition: Definition, *, with_events: bool) -> TriggerState:
     name, trigger, pending = definition.name, definition.trigger, PendingEvents(step, definition)
-    after = max(step.now, trigger.start or step.now)
-    ticks = filter(None, (tick_after(clock, after, trigger.start) for clock in trigger.clocks))
     held = sum(it.count for _, it in step.scan(HELD, f"{name}/")) if step.get(PAUSES, name) else 0
     grouped = sum(each.totals.events for each in event_groups.all_groups(step, name))
     errors = {
@@ -196,7 +193,8 @@ def state_of(step: Step, definition: Definition, *, with_events: bool) -> Trigge
         pending=held + pending.counts().total() + grouped,
         missing=pending.missing(),
         errors={source: error for source, error in errors.items() if error},
-        next_tick=min((tick for tick in ticks if tick <= (trigger.end or tick)), default=None),
+        next_tick=schedules.next_tick(step, definition),
+        clock_note=schedules.explain_jump(step, definition),
         events=_pending_events(step, definition, _SAMPLE_BYTES) if with_events else [],
         sides=list(waiting_events.sides(step, definition)),
         topics=topics.lags(step, definition),

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
+from headrace_events.clock import Jump, is_misdated
 from headrace_events.installation.catalog import Definition, Deployed
 from headrace_events.messages import asset_updates
 from headrace_events.messages.base import Message
@@ -138,11 +139,11 @@ class Triggers(Core):
             case catching_up.PassOn(question):
                 catching_up.pass_on(step, self._definition(question.workflow), question)
             case SourceCaughtUp(workflow, _, until):
-                for name in catching_up.take_answered(step, event):
+                for name, asked_until in catching_up.take_answered(step, event).items():
                     if name.startswith(FOR_BATCHES):
                         batching.on_read(step, workflow, name, until)
                     else:
-                        step.emit(CaughtUp(workflow, name, until))
+                        step.emit(CaughtUp(workflow, name, max(until, asked_until)))
             case AskTrigger(workflow=name, with_events=with_events):
                 names = [name] if name else filter(self.owns, self.deployed)
                 asked = filter(None, map(self._definition, names))
@@ -165,6 +166,15 @@ class Triggers(Core):
                     back_pressure.note_sent(step, definition.name, step.messages[before:])
             case Request() | EventRetried():
                 raise BadValue(f"No workflow {event.workflow!r} is deployed.")
+
+    def on_clock_jump(self, step: Step, jump: Jump) -> None:
+        self._serving_since += jump.by
+        for table in (cursors.CURSORS, files.ARRIVALS):  # for their `min_interval`
+            _move_fired_at(step, table, jump)
+        if jump.is_large:
+            for name in filter(self.owns, self.deployed):
+                schedules.on_clock_jump(step, self.deployed[name].definition, jump)
+                deadlines.on_clock_jump(step, self.deployed[name].definition, jump)
 
     def give_up(self, step: Step, event: Any, reason: str) -> None:
         if isinstance(event, StartChild | FindPartner):
@@ -238,7 +248,8 @@ class Triggers(Core):
         )
         for workflow, source in self._subscribers.get((RunEnd, status.workflow), ()):
             since = self.deployed[workflow].since[str(source)].time
-            if isinstance(source, RunEnd) and status.state in source.states and status.time > since:
+            is_new = status.time > since or is_misdated(since, step.now)
+            if isinstance(source, RunEnd) and status.state in source.states and is_new:
                 trigger = self.deployed[workflow].definition.trigger
                 has_key = status.key and followers.takes_key(trigger, source, self.deployed)
                 routed = msgspec.structs.replace(event, key=status.key) if has_key else event
@@ -270,3 +281,9 @@ class Triggers(Core):
 
     def _definition(self, workflow: str) -> Definition | None:
         return self.deployed[workflow].definition if workflow in self.deployed else None
+
+
+def _move_fired_at(step: Step, table: Table[Any], jump: Jump) -> None:
+    for key, row in list(step.scan(table)):
+        if row.fired_at:
+            step.put(table, key, replace(row, fired_at=row.fired_at + jump.by))

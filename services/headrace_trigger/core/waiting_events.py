@@ -37,7 +37,9 @@ def sides(step: Step, definition: Definition) -> Iterator[SideState]:
             failed=counts.failed,
             open_batches=batches.totals.groups,
             in_batches=batches.totals.events,
-            next_close=first[1].window.listed if first and first[1].window else None,
+            next_close=first[1].window.listed - step.clock_offset
+            if first and first[1].window
+            else None,
             unmatched=joins.events + unkeyed.get(leaf, 0),
             unmatched_keys=joins.groups,
         )

@@ -42,9 +42,11 @@ def on_received(step: Step, definition: Definition, received: WebhookReceived) -
 
 
 def forget(step: Step, work: ForgetDeliveries) -> None:
+    # It may have been set while the clock was ahead.
+    before = min(work.before, step.now - _REMEMBERED_DAYS * _DAY)
     rows = islice(step.scan(DELIVERIES, start=work.start), _FORGOTTEN_PER_STEP)
     keys = [key for key, _ in rows]
-    expired = [key for key in keys if key < _day_of(work.before)]
+    expired = [key for key in keys if key < _day_of(before)]
     for key in expired:
         step.delete(DELIVERIES, key)
     if len(expired) == _FORGOTTEN_PER_STEP:

@@ -2,10 +2,11 @@
 
 import asyncio
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import TypeVar
 
+from headrace_events.clock import is_misdated
 from headrace_events.codec.schema_registry import SchemaRegistry
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.messages.base import Message
@@ -41,7 +42,7 @@ class WatchContext:
 
     def view(self) -> Step:
         """The core's state as of its last step, committed or not. Only for reading."""
-        return Step(self._processor.machine, self.installation.now())
+        return Step(self._processor.machine, self._processor.now())
 
     async def hand_over(self, event: object) -> str | None:
         """Have the core handle it, and wait for the commit. Gives the reason if that failed."""
@@ -66,7 +67,7 @@ class WatchContext:
     def is_asked_to_catch_up(self, now: datetime) -> bool:
         """Whether a wait cannot end until every event that came before `now` is reported."""
         asked = self.stored(ASKED, f"{self.workflow}/{self.source}") or {}
-        return any(until <= now for until in asked.values())
+        return any(it <= now or is_misdated(it, datetime.now(UTC)) for it in asked.values())
 
     async def report_caught_up(self, until: datetime) -> None:
         """Call once every event that the source had at `until` has been reported."""

@@ -9,6 +9,7 @@ import structlog
 from msgspec import Struct
 
 from headrace_events import topics
+from headrace_events.clock import Reading
 from headrace_events.codec import encoding
 from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
@@ -99,7 +100,8 @@ async def test_after_downtime_a_due_timer_waits_for_the_input_in_the_log(install
         await heard(installation, 1)
     await say(installation, *["backlog"] * 5000)
 
-    monkeypatch.setattr(installation, "now", lambda: datetime.now(UTC) + timedelta(hours=1))
+    later = Reading(datetime.now(UTC) + timedelta(hours=1), 0, "after a reboot")
+    monkeypatch.setattr(installation, "read_clock", lambda: later)
     async with serving(installation):
         echoes = await heard(installation, 5002)
     assert [each.reason for each in echoes[-2:]] == ["backlog", "alarm"]

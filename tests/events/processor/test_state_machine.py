@@ -1,5 +1,6 @@
 from datetime import UTC, datetime
 
+from headrace_events.clock import Reading
 from headrace_events.processor import state_machine
 from headrace_events.processor.step import Core, Step, Table
 
@@ -15,7 +16,9 @@ class State(dict):
 def test_a_full_cache_loses_no_change_before_or_after_its_commit(monkeypatch):
     monkeypatch.setattr(state_machine, "_CACHE_BYTES", 500)
     state = State({f"number/{key}": b"0" for key in "abcdef"})
-    machine = state_machine.StateMachine(lambda step: Core(), None, state, None, NOW)
+    machine = state_machine.StateMachine(
+        lambda step: Core(), None, state, None, Reading(NOW, 0, "")
+    )
 
     def read(keys):
         return [Step(machine, NOW).get(NUMBERS, key) for key in keys]

@@ -56,6 +56,7 @@ class Member:
 class Cluster:
     def __init__(self, random, partitions, on_commit):
         self.random = random
+        self.is_one_machine = False
         self.partitions = partitions
         self.logs = defaultdict(Log)
         self.states = defaultdict(State)  # each changelog partition, fully compacted

@@ -1,6 +1,7 @@
 """The real services and runners, each in a simulated process. Only task code is played."""
 
 import asyncio
+import os
 from contextlib import nullcontext
 from datetime import timedelta
 from functools import partial
@@ -8,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from headrace_dispatcher.service import dispatcher_service
+from headrace_events.clock import Reading
 from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import STORAGE_FORMAT, Installation
 from headrace_events.messages.storage import InstallationCreated
@@ -18,7 +20,7 @@ from headrace_trigger.service import trigger_service
 from tests.faults.simulation import deferrable_task, workload
 from tests.faults.simulation.bus import SimulatedBus
 from tests.faults.simulation.rates import RatePromise
-from tests.faults.simulation.scheduler import Process, moment
+from tests.faults.simulation.scheduler import Process, moment, seconds
 
 LEASE_SECONDS = 5
 SLOTS = 2
@@ -34,13 +36,17 @@ class SimulatedInstallation(Installation):
     def __init__(self, cluster, process):
         identity = InstallationCreated("simulated", STORAGE_FORMAT, cluster.partitions)
         super().__init__(SimulatedBus(cluster, process), _SETTINGS, identity)
+        self._machine = "shared" if cluster.is_one_machine else process.name
         self._skew = cluster.random.uniform(-0.02, 0.02)
 
     def now(self):
         return moment(self._skew)
 
+    def read_clock(self):
+        return Reading(self.now(), seconds(), self._machine)
+
     def cache_folder(self):
-        return Path()
+        return Path(os.devnull)  # in which a runner can keep nothing
 
 
 class PlayedExecutor:
@@ -52,7 +58,7 @@ class PlayedExecutor:
         self._responder, self._deferrals = responder, deferrals
         return self
 
-    def open(self):
+    def open(self, presence):
         return nullcontext()
 
     def clean_up(self, bundles_in_use):

@@ -20,8 +20,9 @@ from headrace_events.messages.public import AssetUpdate, DeadLetter, RunStatus, 
 from headrace_events.messages.runs import PauseChanged, RunRequest
 from headrace_model.states import RunState
 from tests.faults.simulation import rules, workload
+from tests.faults.simulation.clock_jumps import ClockPromises
 from tests.faults.simulation.keys import KeyPromises
-from tests.faults.simulation.scheduler import moment, seconds
+from tests.faults.simulation.scheduler import moment, seconds, without_jumps
 from tests.faults.simulation.waits import WaitPromises
 
 _CLOCK_SLACK = 0.2
@@ -50,6 +51,7 @@ class Promises:
         self.seen = Counter()
         self.keys = KeyPromises(self)
         self.waits = WaitPromises(self)
+        self.clock = ClockPromises(self)
         self.rules = rules.RulePromises(self)
         self._runners = runners
         self._slots = slots
@@ -83,6 +85,7 @@ class Promises:
                 self._on_message(message)
                 self.keys.on_message(message)
                 self.waits.on_message(message)
+                self.clock.on_message(message)
                 self.rules.on_message(message)
 
     def _on_message(self, message):
@@ -135,7 +138,7 @@ class Promises:
             self.require(is_once, "no event is doubled", event)
         self.seen["runs discarded"] += "Discarded" in (status.reason or "")
         if status.state is RunState.RUNNING:
-            self._started_at[run_id] = status.time
+            self._started_at[run_id] = without_jumps(status.time)
             self._first_ended_at.pop(run_id, None)  # as it may be a repair
         elif status.state is RunState.FAILED:
             self._owe(status.workflow, status.id)
@@ -170,7 +173,7 @@ class Promises:
         attempt = ended.attempt
         if attempt not in self._ended:
             self._ended.add(attempt)
-            self._first_ended_at.setdefault(attempt.run_id, moment())
+            self._first_ended_at.setdefault(attempt.run_id, without_jumps(moment()))
         if ended.result.outcome is Outcome.LOST and attempt not in self._moved:
             self.seen["attempts lost with their runner"] += 1
             self._disturb(attempt.run_id)
@@ -240,6 +243,8 @@ class Promises:
         promise = "an outcome does not depend on timing"
         for run_id in sorted(self.runs.keys() - self._disturbed):
             run, tasks = self.runs[run_id], self._tasks[run_id]
+            if run.workflow in ("napping", "ticking"):
+                continue
             if run.workflow == "checkout":  # its outcome depends on its events
                 continue
             self.seen["outcomes compared"] += 1

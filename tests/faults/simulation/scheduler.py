@@ -16,7 +16,14 @@ def seconds():
 
 
 def moment(offset=0.0):
-    return EPOCH + timedelta(seconds=seconds() + offset)
+    """What the clocks show."""
+    return EPOCH + timedelta(seconds=seconds() + offset + asyncio.get_running_loop().clock_error)
+
+
+def without_jumps(time):
+    """When a recent time really was. Clocks are only ever wrong by whole hours."""
+    hours = round(((time - EPOCH).total_seconds() - seconds()) / 3600)
+    return time - timedelta(hours=hours)
 
 
 def later(delay, callback, *arguments):
@@ -73,6 +80,7 @@ class SimulatedLoop(asyncio.BaseEventLoop):
 
     def __init__(self):
         super().__init__()
+        self.clock_error = 0  # in seconds, on every machine
         self._now = 0.0
         self._timers = []
         self._order = count()

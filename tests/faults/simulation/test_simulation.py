@@ -84,7 +84,7 @@ SAFEGUARDS = {
         (  # Back in sync, it judges by the clock at once, where it should ask for heartbeats.
             Dispatcher._on_tick,
             "self._is_in_sync = True",
-            "self._is_in_sync = True; [self._declare_lost(step, it)"
+            "self._is_in_sync = True; [self._declare_lost(step, it, 'silence')"
             " for it in [*self._runners.values()]"
             " if it.heard_at and step.now - it.heard_at > self._lease]",
         ),

@@ -13,7 +13,7 @@ import structlog
 
 from headrace_events import topics
 from headrace_events.records import Partition
-from tests.faults.simulation import keys, rules, waits
+from tests.faults.simulation import clock_jumps, keys, rules, waits
 from tests.faults.simulation.cluster import Cluster
 from tests.faults.simulation.faults import Faults
 from tests.faults.simulation.fleet import SERVICES, SLOTS, Fleet
@@ -32,7 +32,7 @@ class Story(NamedTuple):
     seen: Counter
 
 
-def simulate(seed, *, verbose=False, strikes_waits=False, loses_records=False):
+def simulate(seed, *, verbose=False, strikes_waits=False, loses_records=False, jumps=False):
     """Raises Broken, naming the promise and the command that replays it."""
     world = World(random.Random(seed), verbose, loses_records)
     ids = random.Random(seed)
@@ -55,16 +55,18 @@ def simulate(seed, *, verbose=False, strikes_waits=False, loses_records=False):
         stack.enter_context(asyncio.Runner(loop_factory=SimulatedLoop)).run(
             world.live(
                 strikes_waits,
+                jumps,
                 pauses=seed % 5 == 4,
-                shops=seed % 5 == 2,
+                shops=seed % 5 == 2 and not jumps,  # it goes by the order of events' times
                 books=seed % 5 == 3,
-                browses=seed % 5 == 1,
+                browses=seed % 5 == 1 and not jumps,
             )
         )
     if world.broken:
         replay = f"To replay: python -m tests.faults.simulation --seed {seed}"
         replay = f"To replay: simulate({seed}, strikes_waits=True)" if strikes_waits else replay
         replay = f"To replay: simulate({seed}, loses_records=True)" if loses_records else replay
+        replay = f"To replay: simulate({seed}, jumps=True)" if jumps else replay
         raise Broken("\n".join([f"Seed {seed}:", *world.broken[:5], replay]))
     return Story(world.promises.history.hexdigest(), world.promises.seen + world.cluster.seen)
 
@@ -95,8 +97,11 @@ class World:
             self.promises.require(False, "no service fails", trace)
         raise structlog.DropEvent
 
-    async def live(self, strikes_waits, pauses, shops, books, browses):
+    async def live(self, strikes_waits, jumps, pauses, shops, books, browses):
         random, cluster = self._random, self.cluster
+        if jumps:
+            cluster.is_one_machine = True
+            self._users.specs += clock_jumps.specs()
         if shops:
             self._users.specs.append(build(waits.checkout))
         if books:
@@ -120,6 +125,7 @@ class World:
             *([waits.shop(self._users, random, _BUSY_SECONDS)] if shops else []),
             *([keys.keep_books(self._users, random, _BUSY_SECONDS)] if books else []),
             *([rules.browse(self._users, random, _BUSY_SECONDS, self.promises)] if browses else []),
+            *([clock_jumps.jump_about(self._users, random, self.promises)] if jumps else []),
             *(self._users.act_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(3)),
             *(faults.strike_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(4)),
             *([faults.strike_a_wait(within=60)] if strikes_waits else []),

@@ -220,3 +220,13 @@ def test_a_runs_message_gives_its_key_on_one_line_and_as_plain_text():
     core.run("success", key="acme\nRun: @all")
     [due] = core.due().values()
     assert "\nKey: acme Run: @\u200ball\n" in due.notification.body([], 1000, for_chat=True)
+
+
+def test_a_jump_of_the_clock_is_told_and_silences_no_target():
+    core = Notifying({"failure": "oncall"})
+    core.jump(timedelta(hours=-1))
+    core.feed(Alert("id", core.now, "", "clock_jumped", "The clock of host jumped back by 1h."))
+    core.run("failed")
+    core.settle()
+    titles = [DUE.decode(row).notification.title for _, row in core.state.scan(DUE.prefix)]
+    assert titles == ["Headrace saw the clock jump", "flow failed"]

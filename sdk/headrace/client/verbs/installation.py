@@ -1,8 +1,9 @@
 """The installation as a whole: its health, audit trail and dead letters, and pruning it."""
 
 import asyncio
+import time
 from collections.abc import Collection
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -22,7 +23,7 @@ from headrace_events.messages.public import DeadLetter
 from headrace_events.messages.replies import DispatchState, RunnerState
 from headrace_events.processor.examination import Subject, examine
 from headrace_model import limits
-from headrace_model.durations import Duration
+from headrace_model.durations import Duration, describe_duration
 from headrace_model.errors import NotFound, Unreachable, UsageError, suggest
 from headrace_model.policy import EVERY_QUEUE
 
@@ -78,6 +79,8 @@ class InstallationVerbs(VerbGroup):
             for each in backlogs
             if each.is_falling_behind and each.workflow not in paused
         ]
+        problems += (await self._bus.history(topics.ALERTS)).alerts.clock_jumps(time.time())
+        problems += [_describe_skew(each) for each in dispatch.runners if each.clock_ahead]
         if undelivered := sum(answers.get("notifier", ())):
             problems.append(f"Alerts that are not delivered yet: {undelivered:,}.")
         if letters := await self.dead_letters():
@@ -179,3 +182,9 @@ async def _stopped_partitions(installation: Installation, silent: Collection[str
 
     subjects = [each for each in Subject.all_of(installation) if each.service in silent]
     return list(filter(None, await asyncio.gather(*map(look, subjects))))
+
+
+def _describe_skew(runner: RunnerState) -> str:
+    by = describe_duration(timedelta(seconds=abs(runner.clock_ahead)))
+    way = "ahead of" if runner.clock_ahead > 0 else "behind"
+    return f"The clock of the runner {runner.id} is {by} {way} the dispatcher's."

@@ -1,4 +1,4 @@
-"""Who is told that a service's partition has stopped, which can hold up any workflow."""
+"""Who is told of a stopped partition or a jump of the clock, which can concern any workflow."""
 
 from collections.abc import Iterable
 
