@@ -13,7 +13,7 @@ from headrace_model.errors import BadValue
 from headrace_model.triggers import Topic
 from headrace_trigger.core.topic_records import Decoded
 
-_RECORDS_BETWEEN_PAUSES = 1000
+_RECORDS_BETWEEN_PAUSES = 250
 
 
 class RecordDecoder:
