@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import combinations, product
 from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
@@ -35,6 +36,14 @@ class Formula(Struct, Generic[Leaf], frozen=True, omit_defaults=True):
             yield self.leaf
         for term in self.terms:
             yield from term.leaves()
+
+    def joined_pairs(self) -> Iterator[tuple[Leaf, Leaf]]:
+        """Each two leaves that are on different sides of an `&`."""
+        if self.op == "all":
+            for left, right in combinations(self.terms, 2):
+                yield from product(left.leaves(), right.leaves())
+        for term in self.terms:
+            yield from term.joined_pairs()
 
     def map(self, convert: Callable[[Leaf], Other]) -> Formula[Other]:
         leaf = None if self.leaf is None else convert(self.leaf)

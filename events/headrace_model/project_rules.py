@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct
 from headrace_model.bindings import Literal
 from headrace_model.errors import BadValue, DefinitionError, suggest
 from headrace_model.params import resolve_params
+from headrace_model.period_validation import period_problems
 from headrace_model.policy import Rate
 from headrace_model.spec import ChildRun, Node, PartnerRun, Scope, Workflow
 from headrace_model.triggers import Asset, RunEnd
@@ -85,6 +86,8 @@ def check_together(
         for node in workflow.root.all_nodes():
             if problem := _mismatch(node, by_name):
                 errors.append(DefinitionError(problem, node.where))
+        if problem := next(period_problems(workflow), None):
+            errors.append(DefinitionError(problem, workflow.where))
     errors += _conflicting_pools(workflows)
     if cycle := endless_cycle({name: relations_of(each) for name, each in by_name.items()}):
         errors.append(DefinitionError(cycle))

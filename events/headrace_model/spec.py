@@ -166,6 +166,10 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     # Databricks only: defaults with references in them, which are filled in as a run starts.
     late_defaults: dict[str, Binding] = {}
 
+    def orders_runs_of(self, partition: str | None, is_child: bool) -> bool:
+        """Whether the partition's runs go one at a time, so that the last to end is the newest."""
+        return partition is not None and not is_child and self.trigger.follows_periods
+
     def runs_per_key(self, key: str | None, *, is_child: bool) -> int | None:
         """The limit on a run's key, if any. In a workflow with keys, no key counts as one key."""
         # A parent may start many children at once, in a workflow that knows nothing of keys.

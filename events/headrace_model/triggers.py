@@ -15,6 +15,7 @@ from headrace_model.durations import describe_duration
 from headrace_model.formula import Formula
 from headrace_model.params import Parameter
 from headrace_model.periods import Calendar, PeriodKind
+from headrace_model.roll_ups import Complete, Trailing, Windows
 from headrace_model.states import RunState
 
 # An SQL table keeps no history, so only a poll this soon after the deploy shows how it was then.
@@ -46,6 +47,7 @@ class Rules(Struct, frozen=True, omit_defaults=True):
     key: str | None = None
     params: tuple[tuple[str, str], ...] = ()  # each parameter's name and expression
     batching: Batch | Debounce | None = None
+    roll_up: Complete | Trailing | None = None
 
     def __str__(self) -> str:
         calls = [f"where({each!r})" for each in self.where]
@@ -55,6 +57,8 @@ class Rules(Struct, frozen=True, omit_defaults=True):
             calls.append(f"params({', '.join(f'{name}={text!r}' for name, text in self.params)})")
         if self.batching:
             calls.append(str(self.batching))
+        if self.roll_up:
+            calls.append(str(self.roll_up))
         return ".".join(calls)
 
 
@@ -284,8 +288,22 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
     def calendar_of(self, asset: str) -> Calendar | None:
         return next((each.calendar for each in self.assets if each.name == asset), None)
 
+    def windows_of(self, leaf: Source) -> Windows | None:
+        roll_up = rules_of(leaf).roll_up
+        calendar = self.calendar_of(leaf.name) if roll_up and isinstance(leaf, Asset) else None
+        return Windows(roll_up, calendar) if roll_up and calendar else None
+
+    @property
+    def follows_periods(self) -> bool:
+        """Whether a correction to an asset can start a second run for a period."""
+        return bool(self.assets) and any(
+            isinstance(leaf, Asset) and self.calendar_of(leaf.name) for leaf in self.leaves
+        )
+
     def leaf_calendar(self, leaf: Source) -> Calendar | None:
-        """The periods that the events of one side of the formula are for."""
+        """The periods that one side of the formula starts runs for."""
+        if windows := self.windows_of(leaf):
+            return windows.calendar
         if isinstance(leaf, Asset):
             return self.calendar_of(leaf.name)
         return leaf.calendar if isinstance(leaf, Cron) else None

@@ -26,8 +26,9 @@ def listened_leaves(what: str, trigger: object) -> tuple[Source, ...]:
                 f"{what} takes a Topic, Webhook, Asset or Source, and not {leaf}. To wait for a "
                 "time, a file or a run, use sleep, wait_for_file or wait_for_run."
             )
-        if (rules := rules_of(leaf)).batching:
-            raise DefinitionError(f"{what} takes one event. Leave .{rules.batching} out of it.")
+        rules = rules_of(leaf)
+        if several := rules.batching or rules.roll_up:
+            raise DefinitionError(f"{what} takes one event. Leave .{several} out of it.")
         if not rules.key:
             raise DefinitionError(
                 f"{what} finds a run's event by its key, and {leaf} has none. "

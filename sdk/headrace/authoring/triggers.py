@@ -20,6 +20,7 @@ from headrace_model.errors import BadValue, DefinitionError, suggest
 from headrace_model.formula import Formula, only
 from headrace_model.names import require_label, require_name
 from headrace_model.periods import PERIOD_KINDS, Calendar
+from headrace_model.roll_ups import Complete, Trailing
 from headrace_model.schedule.zones import zone_named
 from headrace_model.states import RunState
 from headrace_model.values import to_json
@@ -112,6 +113,31 @@ class Trigger:
             raise DefinitionError("The `max_wait` of .debounce cannot be shorter than its `quiet`.")
         return self._batched("debounce", debounce)
 
+    def complete(self, period: str, timezone: str | None = None) -> Trigger:
+        """One run for each day, week, month or year once the asset has all of it, and one more
+        for each correction. `timezone` is that of `period`, and by default the asset's."""
+        kind = checks.option("period", period, checks.one_of(PERIOD_KINDS))
+        if timezone is not None:
+            zone_named(timezone := str(timezone))
+        return self._rolled_up("complete", Complete(kind, timezone))
+
+    def trailing(self, count: int) -> Trigger:
+        """One run for each of the asset's periods that has the `count - 1` before it, and one
+        more for each correction to any of them."""
+        count = checks.option("count", count, checks.integer(1, limits.TRAILING_PERIODS))
+        return self._rolled_up("trailing", Trailing(count))
+
+    def _rolled_up(self, method: str, roll_up: Complete | Trailing) -> Trigger:
+        leaf = self.formula.leaf
+        if leaf is not None and not isinstance(leaf, triggers.Asset):
+            raise DefinitionError(f".{method} works on an Asset with a period, and not on {leaf}.")
+        if (rules := self._rules(method)).roll_up:
+            raise DefinitionError(
+                f"This trigger already has .{rules.roll_up}. For a second roll-up, let its "
+                "workflow update another asset, and roll that one up."
+            )
+        return self._with(replace(rules, roll_up=roll_up))
+
     def _batched(self, method: str, batching: triggers.Batch | triggers.Debounce) -> Trigger:
         if (rules := self._rules(method)).batching:
             raise DefinitionError(
@@ -134,6 +160,12 @@ class Trigger:
 
     def _with(self, rules: triggers.Rules) -> Trigger:
         assert isinstance(self.formula.leaf, triggers.WithRules)
+        if rules.roll_up and (rules.key or rules.params or rules.batching):
+            raise DefinitionError(
+                f".{rules.roll_up} can be combined with .where, but not with .key_by, .params, "
+                ".batch or .debounce. To roll regions or customers up apart, give the partitions "
+                "a segment, as in 2026-11-05T07/eu."
+            )
         return Trigger(only(replace(self.formula.leaf, rules=rules)), self.declarations)
 
     def _checked(self, expression: object) -> str:

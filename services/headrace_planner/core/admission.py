@@ -81,6 +81,8 @@ def _reason_to_queue(ctx: RunContext, admission: Admission, key_queue: str | Non
     if key_queue:
         queue = key_queues.state_of(ctx, key_queue)
         if not queue.has_room or queue.queued:
+            if key_queues.is_by_period(ctx):
+                return f"An earlier run for {ctx.run.request.partition} has not ended."
             return f"max_runs_per_key is {queue.limit}."
     if admission.limit is None or (admission.has_room and admission.head == admission.tail):
         return None

@@ -3,6 +3,9 @@
 A run that cannot start joins its key's queue. A key with a queue and a free slot has one place in
 its workflow's queue, however many runs it has. When that place comes up, the key's first run
 starts and the key goes to the back.
+
+The runs of one period are queued in the same way, one at a time, so that the run for a correction
+ends after the run that it corrects.
 """
 
 from msgspec.structs import replace
@@ -22,6 +25,7 @@ from headrace_planner.core.state import (
     KeyQueue,
     QueuedOfKey,
     Run,
+    group_of,
     key_name,
     run_queue_of,
 )
@@ -30,12 +34,20 @@ PASSED_PER_STEP = 200  # gaps in a queue, and runs that a pause holds
 
 
 def name_of(ctx: RunContext) -> str | None:
-    """None if no key limits the run."""
+    """None if neither its key nor its period limits the run."""
     request = ctx.run.request
     if run_queue_of(request) != ctx.workflow:
         return None  # a backfill has its own limit
     limit = ctx.graph.workflow.runs_per_key(request.key, is_child=request.parent is not None)
-    return key_name(request) if limit else None
+    if limit:
+        return key_name(request)
+    return f"{ctx.workflow}/period-{group_of(request)}" if is_by_period(ctx) else None
+
+
+def is_by_period(ctx: RunContext) -> bool:
+    request, workflow = ctx.run.request, ctx.graph.workflow
+    has_no_key = request.key is None and not workflow.max_runs_per_key
+    return has_no_key and workflow.orders_runs_of(request.partition, request.parent is not None)
 
 
 def is_name(entry: str) -> bool:

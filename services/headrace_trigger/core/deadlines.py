@@ -12,6 +12,7 @@ from headrace_events.processor.step import AtTimeOfDay, Step, Table
 from headrace_model.names import derive_id
 from headrace_model.states import RunState
 from headrace_model.times import partition_time, tick_after
+from headrace_trigger.core.missing_inputs import is_under_way, missing_inputs
 from headrace_trigger.core.pending_events import PendingEvents
 from headrace_trigger.core.schedules import HELD_AFTER_JUMP
 
@@ -90,8 +91,11 @@ def _is_behind(step: Step, definition: Definition, deadline: Deadline, has_succe
     done, checked = step.get(NEWEST_DONE, name), step.get(NEWEST_CHECKED, name)
     newest = max(filter(None, (done, checked)), default=None)
     has_progressed = has_success and (checked is None or newest != checked)
+    pending = PendingEvents(step, definition)
     dates = (
-        _date_of(each, definition) for each in PendingEvents(step, definition).waiting_partitions()
+        _date_of(each, definition)
+        for each in pending.waiting_partitions()
+        if not is_under_way(pending.sides, each, deadline.at)
     )
     due = (day for day in dates if day and day <= deadline.at and (not newest or day > newest))
     overdue = None if has_progressed else min(due, default=None)
@@ -114,7 +118,9 @@ def _late(step: Step, definition: Definition, deadline: Deadline, has_success: b
     if latest and not has_success and (latest.time > deadline.opened or not latest.state.ended):
         reason += f" Its latest run, {latest.run_id}, is in the state {latest.state}."
         return Alert(id, step.now, name, "late", reason, latest.run_id)
-    missing = tuple(PendingEvents(step, definition).missing())
+    missing = tuple(
+        missing_inputs(PendingEvents(step, definition).sides, deadline.at, only_ended=True)
+    )
     reason += f" Missing: {', '.join(missing)}." if missing else " None was started."
     return Alert(id, step.now, name, "late", reason, triggers=missing)
 

@@ -17,6 +17,7 @@ from headrace_trigger.core import (
     catching_up,
     continuous,
     deadlines,
+    join_cleanup,
     operations,
     rule_changes,
     schedules,
@@ -76,7 +77,8 @@ def apply_changes(
     topics.on_deploy(step, name, old, new)
     if old.deadline != new.deadline:
         deadlines.arm(step, after, deployment.time)
-    if (old.on and old.on != new.on) or (is_removed and step.get(rule_changes.CHANGES, name)):
+    has_changed = old.on and (old.on, old.assets) != (new.on, new.assets)
+    if has_changed or (is_removed and step.get(rule_changes.CHANGES, name)):
         _adopt_formula(step, old, after, is_removed=is_removed)
 
 
@@ -87,6 +89,8 @@ def _adopt_formula(step: Step, old: Trigger, after: Definition, *, is_removed: b
         operations.hold_and_release(step, after.name)
     else:
         PendingEvents(step, after).adopt_formula()
+        if is_removed:
+            join_cleanup.forget_workflow(step, after.name)
 
 
 def _is_unwanted_tick(event: Event, trigger: Trigger) -> bool:

@@ -28,6 +28,7 @@ from headrace_trigger.core import (
     event_groups,
     files,
     intake,
+    missing_inputs,
     rule_changes,
     schedules,
     source_health,
@@ -44,7 +45,8 @@ from headrace_trigger.core.paused_events import (
     tell_planner,
     to_hold,
 )
-from headrace_trigger.core.pending_events import BATCHES, CONSUMED, PendingEvents
+from headrace_trigger.core.pending_events import PendingEvents
+from headrace_trigger.core.pending_store import BATCHES, CONSUMED
 from headrace_trigger.core.run_requests import request_run, skip_events, unpack_events
 
 # How much of the pending events goes with a trigger's state, which the console asks for often.
@@ -69,7 +71,8 @@ def on_request(step: Step, definition: Definition, request: Request) -> None:
         case DiscardEvents():
             _discard(step, definition, request)
         case AskPending():
-            step.reply(request, _pending_events(step, definition))
+            # The client reads the blobs, so that no other workflow waits for that.
+            step.reply(request, _pending_payloads(step, definition))
 
 
 def _set_paused(step: Step, request: SetPaused) -> None:
@@ -191,7 +194,7 @@ def state_of(step: Step, definition: Definition, *, with_events: bool) -> Trigge
         workflow=name,
         paused_by=paused_by(step, name),
         pending=held + pending.counts().total() + grouped,
-        missing=pending.missing(),
+        missing=pending.missing(missing_inputs.IN_FULL if with_events else missing_inputs.IN_BRIEF),
         errors={source: error for source, error in errors.items() if error},
         next_tick=schedules.next_tick(step, definition),
         clock_note=schedules.explain_jump(step, definition),
@@ -212,6 +215,12 @@ def list_blobs(step: Step, request: AskTriggerBlobs) -> None:
 def _pending_events(
     step: Step, definition: Definition, most_bytes: int | None = None
 ) -> list[Event]:
+    return unpack_events(step, _pending_payloads(step, definition, most_bytes))
+
+
+def _pending_payloads(
+    step: Step, definition: Definition, most_bytes: int | None = None
+) -> list[Payload]:
     held = (each.events for _, each in step.scan(HELD, f"{definition.name}/"))
     waiting = waiting_events.payloads(step, definition.name)
     payloads, size = [], 0
@@ -219,4 +228,4 @@ def _pending_events(
         payloads.append(payload)
         if most_bytes and (size := size + payload.size) > most_bytes:
             break
-    return unpack_events(step, payloads)
+    return payloads

@@ -47,6 +47,7 @@ from headrace_model.triggers import (
     Polled,
     RunEnd,
     Source,
+    Trigger,
 )
 from headrace_trigger.core import (
     back_pressure,
@@ -57,9 +58,11 @@ from headrace_trigger.core import (
     cursors,
     deadlines,
     deployments,
+    earlier_updates,
     files,
     followers,
     intake,
+    join_cleanup,
     operations,
     paused_events,
     schedules,
@@ -68,6 +71,7 @@ from headrace_trigger.core import (
     webhooks,
 )
 from headrace_trigger.core.catching_up import FOR_BATCHES
+from headrace_trigger.core.join_runs import CarryOnJoins
 from headrace_trigger.core.pending_events import PendingEvents
 
 TimerEvent: TypeAlias = (
@@ -80,6 +84,8 @@ TimerEvent: TypeAlias = (
     | webhooks.ForgetDeliveries
     | batching.CloseBatches
     | topics.TimerEvent
+    | CarryOnJoins
+    | earlier_updates.SendEarlier
 )
 
 SEEN_IDS = Table("seen", bool)
@@ -96,6 +102,8 @@ class Triggers(Core):
         self._index_subscribers()
         for workflow, _ in step.scan(paused_events.PAUSES):  # 0.1.0 did not tell it of a pause
             paused_events.tell_planner(step, workflow)
+        for workflow in filter(self.owns, self.deployed):
+            PendingEvents(step, self.deployed[workflow].definition).upgrade()
 
     @property
     def deployed(self) -> dict[str, Deployed]:
@@ -157,6 +165,11 @@ class Triggers(Core):
                 operations.list_blobs(step, request)
             case webhooks.ForgetDeliveries():
                 webhooks.forget(step, event)
+            case earlier_updates.SendEarlier(workflow) if workflow in self.deployed:
+                for routed in earlier_updates.next_to_send(step, event):
+                    self._forward(step, routed)
+            case CarryOnJoins(workflow) if workflow not in self.deployed:
+                join_cleanup.forget_workflow(step, workflow)
             case _ if isinstance(event, topics.TopicEvent):
                 topics.handle(step, self.deployed.get(event.workflow), event)
             case _ if definition := self._definition(event.workflow):
@@ -185,7 +198,13 @@ class Triggers(Core):
         sources = {str(source): source for source in definition.trigger.sources}
         match event:
             case EventRouted(_, source, json) if source in sources:
-                intake.offer(step, definition, source, [msgspec.json.decode(json, type=Event)])
+                if (routed := msgspec.json.decode(json, type=Event)).context:
+                    earlier_updates.take(step, definition, routed)
+                else:
+                    intake.offer(step, definition, source, [routed])
+            case CarryOnJoins():
+                join_cleanup.forget_removed(step, definition)
+                PendingEvents(step, definition).carry_on()
             case EventRetried(_, source, json):
                 intake.retry(step, definition, source, msgspec.json.decode(json, type=Event))
             case FilesSettled() if isinstance(watched := sources.get(event.source), Files):
@@ -227,12 +246,15 @@ class Triggers(Core):
                 return
             step.put(SEEN_IDS, key, True)
         event = asset_updates.event_of(update, partition, offset, arrival.time, arrival.rewound_at)
+        last = earlier_updates.remember(step, event)
         for workflow, source in self._subscribers.get((Asset, update.asset), ()):
             since = self.deployed[workflow].since[str(source)]
             if since.admits(partition, offset, arrival.rewound_at):
                 is_compared = self.deployed[workflow].definition.trigger.cancel_on
                 placed = replace(event, position=(partition, offset)) if is_compared else event
                 self._route(step, workflow, source, placed)
+            elif last and self.deployed[workflow].definition.trigger.follows_periods:
+                self._forward(step, EventRouted(workflow, str(source), last.event))
 
     def _on_run_status(self, step: Step, status: RunStatus) -> None:
         if definition := self._definition(status.workflow):
@@ -260,8 +282,12 @@ class Triggers(Core):
 
     def _on_deployment(self, step: Step, deployment: Deployment) -> None:
         for name, after in self._catalog.apply(step, deployment).items():
+            before = self._definition(name)
+            if after:
+                old, new = before.trigger if before else Trigger(), after.definition.trigger
+                for asset in filter(self.owns, sorted(earlier_updates.newly_needed(old, new))):
+                    earlier_updates.send_later(step, earlier_updates.SendEarlier(name, asset))
             if self.owns(name):
-                before = self._definition(name)
                 deployments.apply_changes(
                     step, deployment, before, after.definition if after else None
                 )

@@ -14,6 +14,7 @@ from headrace.client.verbs.arguments import Label
 from headrace.history.documents import WorkflowDocument
 from headrace.history.runs import RunFilter
 from headrace_events.messages.operations import AskPending, DiscardEvents, SetPaused
+from headrace_events.messages.payloads import Payload
 from headrace_events.messages.work import Event
 from headrace_model.errors import Unreachable, UsageError
 from headrace_model.params import Parameter, parse_params
@@ -81,7 +82,13 @@ class WorkflowVerbs(VerbGroup):
         """The events that a pause holds, or that wait in a batch or for the rest of a formula."""
         await self._bus.spec(workflow)
         answer = await self._bus.ask(AskPending(*request_fields(workflow)))
-        return msgspec.convert(answer, list[Event])
+        installation, _ = await self._bus.connect()
+        events: list[Event] = []
+        for payload in msgspec.convert(answer, list[Payload]):
+            events += msgspec.json.decode(
+                await installation.blobs.unpack(payload), type=list[Event]
+            )
+        return events
 
     @composite
     async def discard(

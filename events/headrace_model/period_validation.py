@@ -1,0 +1,66 @@
+"""Finds roll-ups, and joins of periods, that could never fire or would give a wrong result."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from headrace_model.periods import PERIOD_KINDS, Calendar, fits_in
+from headrace_model.roll_ups import Complete
+from headrace_model.spec import Workflow
+from headrace_model.triggers import Asset, Trigger, leaf_name, rules_of
+
+_STALE_RESULTS = {
+    "skip": "would drop a correction that comes during its period's run",
+    "coalesce": "would give one run two versions of a part",
+}
+
+
+def period_problems(workflow: Workflow) -> Iterator[str]:
+    """The workflow must already have the declarations that others make of its assets."""
+    trigger = workflow.trigger
+    for leaf in trigger.leaves:
+        if isinstance(leaf, Asset) and (roll_up := rules_of(leaf).roll_up):
+            yield from _roll_up_problems(trigger, leaf)
+            if harm := _STALE_RESULTS.get(workflow.overlap):
+                yield (
+                    f"With .{roll_up}, overlap={workflow.overlap!r} {harm}. "
+                    "Leave `overlap` out, or use 'replace'."
+                )
+    for pair in trigger.on.joined_pairs() if trigger.on else ():
+        one, other = map(trigger.leaf_calendar, pair)
+        if one and other and (why := _misfit(one, other)):
+            yield (
+                f"{leaf_name(pair[0])} & {leaf_name(pair[1])} could never be matched, as {why}. "
+                "Give both one time zone, or roll a finer asset up to the other's periods with "
+                ".complete(period, timezone=...)."
+            )
+
+
+def _roll_up_problems(trigger: Trigger, leaf: Asset) -> Iterator[str]:
+    if (windows := trigger.windows_of(leaf)) is None:
+        yield (
+            f".{rules_of(leaf).roll_up} needs to know the periods of the asset {leaf.name!r}. "
+            f"Declare them, as in Asset({leaf.name!r}, period='hour')."
+        )
+    elif isinstance(windows.roll_up, Complete):
+        parts, whole = windows.part_calendar, windows.calendar
+        if _rank(whole) <= _rank(parts):
+            yield (
+                f".{windows.roll_up} needs a period longer than the asset's own, and "
+                f"{leaf.name!r} has {parts.kind}s. To run for each of those, use the asset itself."
+            )
+        elif why := _misfit(parts, whole):
+            yield (
+                f".{windows.roll_up} of {leaf.name!r} could never fire, as {why}. "
+                "Roll up an asset with shorter periods, or one in the same time zone."
+            )
+
+
+def _misfit(one: Calendar, other: Calendar) -> str | None:
+    finer, coarser = sorted((one, other), key=_rank)
+    if finer == coarser or fits_in(finer, coarser, datetime.now(UTC)):
+        return None
+    return f"{coarser} are not made of whole {finer}"
+
+
+def _rank(calendar: Calendar) -> int:
+    return PERIOD_KINDS.index(calendar.kind)
