@@ -131,3 +131,24 @@ def test_ten_years_are_not_caught_up(site, clock):
     assert "clock jumped" in site.reaches("skipped").reason
     clock.set(0)
     wait_for_tick(site, clock)
+
+
+def test_services_on_kafka_outlast_a_jump_and_its_return(kafka_site, clock):
+    kafka_site.env["HEADRACE_PARTITIONS"] = "2"
+    kafka_site.up(FLOWS.format(catchup="latest"), env=clock.env)
+    for offset in (0, HOUR // 2, 0):
+        clock.set(offset)
+        wait_for_tick(kafka_site, clock)
+    check_new_timers(kafka_site)
+    alerts = (
+        it for it in kafka_site.client.watch(from_start=True, triggers=True) if not it.workflow
+    )
+    assert ["forward" in next(alerts).reason, "back" in next(alerts).reason] == [True, True]
+
+
+def test_kafka_refuses_a_clock_that_is_far_ahead_and_the_error_says_so(kafka_site, clock):
+    kafka_site.define("@workflow\ndef flow(): empty()")
+    kafka_site.cli("deploy", kafka_site.project)
+    clock.set(3 * HOUR)
+    refused = kafka_site.cli("emit", "orders", status=3, env=clock.env)
+    assert "Check this machine's clock" in refused.stderr

@@ -55,7 +55,8 @@ class Installation:
         self.tokens = CompactedTopic(bus, topics.TOKENS, tokens_in)
         self.id = identity.id
         self._asset_partitions = identity.partitions
-        self.alerted_jump: Jump | None = None  # the last for which this process sent an alert
+        # The last jump for which this process sent an alert, and the inputs of the sender.
+        self.alerted_jump: tuple[Jump, tuple[Partition, ...]] | None = None
         self._source = f"/headrace/{settings.namespace}"
         self._route = lru_cache(_CACHED_ROUTES)(self._find_route)
         self._just_encoded = BoundedCache[bytes, Message](_CACHED_MESSAGES)

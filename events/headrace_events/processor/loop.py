@@ -196,10 +196,12 @@ class Processor:
     async def _report_jump(self, jump: Jump) -> None:
         """Every partition in this process sees the jump, and the first that can sends the alert."""
         self.log.warning(f"the clock {jump}")
-        last = self.installation.alerted_jump
-        if self._service.writes_status and not (last and jump.is_same_as(last)):
-            self.installation.alerted_jump, host = jump, socket.gethostname()
-            reason = f"The clock of {host} {jump}."
+        last, own = self.installation.alerted_jump, tuple(self._handled)
+        # One that sees the same jump twice failed to commit the first time.
+        is_sent = last and jump.is_same_as(last[0]) and last[1] != own
+        if self._service.writes_status and not is_sent:
+            self.installation.alerted_jump = jump, own
+            reason = f"The clock of {socket.gethostname()} {jump}."
             alert = Alert(derive_id(reason), jump.to, "", CLOCK_JUMPED, reason)
             await self._step(lambda step: step.emit(alert))
 

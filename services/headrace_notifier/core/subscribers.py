@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from headrace_events.clock import Jump, is_misdated
+from headrace_events.clock import Jump
 from headrace_events.processor.step import Step, Table
 from headrace_model.spec import Notify
 
@@ -26,7 +26,7 @@ SUBSCRIBERS = Table("audience", Subscribers)
 
 
 def redeploy(step: Step, workflow: str, notify: dict[str, Notify], time: datetime) -> None:
-    time = step.now if is_misdated(time, step.now) else time
+    time = min(time, step.now)  # the deploying machine's clock may be ahead
     before = step.get(SUBSCRIBERS, workflow)
     since: dict[str, dict[str, dict[str, datetime]]] = {}
     for node, events in notify.items():

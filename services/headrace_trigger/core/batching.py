@@ -62,10 +62,9 @@ class OpenBatches:
         elif is_armed and not self._groups.totals.groups:
             disarm(self._step, workflow, leaf)
 
-    def close_due(self, up_to: datetime) -> None:
+    def close_due(self, read_up_to: datetime) -> None:
         step, groups, size = self._step, self._groups, 0
-        read_up_to, offset = up_to, step.clock_offset
-        up_to = read_up_to + offset
+        up_to = read_up_to + step.clock_offset
         due: list[tuple[Slot, Group, Window]] = []
         next_due = None
         for slot, group in groups.by_due_time():
@@ -86,7 +85,7 @@ class OpenBatches:
             again = CloseBatches(self._workflow, groups.leaf, read_up_to, is_read=True)
             step.set_timer(_timer(self._workflow, groups.leaf), SOON, again)
         elif next_due:
-            _arm(step, self._workflow, groups.leaf, max(next_due - offset, step.now))
+            _arm(step, self._workflow, groups.leaf, max(next_due - step.clock_offset, step.now))
 
     def _add(self, slot: Slot, events: list[Event]) -> None:
         group, max_wait, quiet = self._groups.get(slot), self._max_wait, self._quiet

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
-from headrace_events.clock import Jump, is_misdated
+from headrace_events.clock import Jump
 from headrace_events.installation.catalog import Definition, Deployed
 from headrace_events.messages import asset_updates
 from headrace_events.messages.base import Message
@@ -270,7 +270,7 @@ class Triggers(Core):
         )
         for workflow, source in self._subscribers.get((RunEnd, status.workflow), ()):
             since = self.deployed[workflow].since[str(source)].time
-            is_new = status.time > since or is_misdated(since, step.now)
+            is_new = status.time > since or since > step.now  # the clock may have gone back
             if isinstance(source, RunEnd) and status.state in source.states and is_new:
                 trigger = self.deployed[workflow].definition.trigger
                 has_key = status.key and followers.takes_key(trigger, source, self.deployed)

@@ -26,6 +26,7 @@ from tests.faults.simulation.scheduler import moment, seconds, without_jumps
 from tests.faults.simulation.waits import WaitPromises
 
 _CLOCK_SLACK = 0.2
+_PASSED_OVER = "The clock jumped"
 _UNREAD = (topics.RUNNERS.name, topics.BLOBS.name)
 
 
@@ -58,6 +59,7 @@ class Promises:
         self._trace_event = trace_event
         self._owed = set()  # (workflow, the event's source, its id or the run that caused it)
         self._consumed = Counter()
+        self._passed_over = set()  # ticks that were skipped for a jump of the clock
         self._requests = {}
         self._shown = {}  # each event in history, and the run that shows it
         self._status_ids = set()
@@ -122,6 +124,11 @@ class Promises:
                 cause = event["time"] if event["kind"] == "cron" else event["id"]
                 cause = event["run_id"] if event["name"] == "clean" and "run_id" in event else cause
                 key = request.workflow, event["name"], cause
+                if key in self._passed_over:  # it may still run, once the clock has gone back
+                    self._passed_over.remove(key)
+                    del self._consumed[key]
+                if _PASSED_OVER in (request.skip_because or ""):
+                    self._passed_over.add(key)
                 self._consumed[key] += 1
                 self.require(self._consumed[key] == 1, "no event is doubled", key)
 
@@ -134,6 +141,8 @@ class Promises:
         self.require(status.version == version, "a run keeps its graph", status.id)
         self.runs[run_id] = status
         for event in _events_taken(status.workflow, status.events):
+            if _PASSED_OVER in (status.reason or ""):
+                continue
             is_once = self._shown.setdefault(event, run_id) == run_id
             self.require(is_once, "no event is doubled", event)
         self.seen["runs discarded"] += "Discarded" in (status.reason or "")

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from headrace import Asset, Cron, Every
+from headrace import Asset, Cron, Every, RunFinished
 from headrace_events.messages.public import Alert
 from headrace_events.processor.step import Step
 from headrace_trigger.core.operations import state_of
@@ -116,3 +116,11 @@ def test_a_batch_keeps_its_wait(on, left, by):
     assert flow.update("a", "1") + flow.advance(20) + jump(flow, by) + flow.update("a", "2") == []
     assert flow.advance(left - 0.1) == []
     assert flow.taken(flow.advance(0.1)) == [["1", "2"]]
+
+
+def test_a_follower_misses_no_run_while_the_clock_comes_up_to_its_deploy_again():
+    flow = Triggering(RunFinished("first"))
+    jump(flow, -HOUR)
+    for number, seconds in enumerate((0, HOUR - 30, 60)):
+        flow.advance(seconds)
+        assert len(flow.run_status("success", f"run-{number}", "first")) == 1

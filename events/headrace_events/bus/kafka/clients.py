@@ -147,7 +147,7 @@ class Clients:
                     f"Kafka at {self.address} does not allow {f'User:{user}' if user else 'us'} "
                     f"{acl}. Grant that ACL: docs/kafka-security.md lists all that are needed."
                 ) from error
-            reason = None
+            reason = diagnostics.refused_timestamp(error)
             if explained and isinstance(error, NOT_CONNECTED):
                 with our_client():
                     reason = await diagnostics.why_not_connected(self.servers, self._security)

@@ -18,6 +18,12 @@ _PROBE_SECONDS = 2
 _connect = partial(create_conn, client_id="headrace")
 
 
+def refused_timestamp(error: BaseException) -> str | None:
+    if any(isinstance(cause, errors.InvalidTimestampError) for cause in _chain(error)):
+        return "it refuses a record whose time is too far from its own. Check this machine's clock."
+    return None
+
+
 def missing_acl(error: BaseException, operation: str, topics: str) -> str | None:
     """The ACL whose lack the error shows. `topics` stands in where the error names none."""
     for cause in _chain(error):
