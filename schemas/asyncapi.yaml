@@ -309,7 +309,7 @@ components:
             doc: False if its outlets and its end start nothing.
     RunStatus.v2:
       name: RunStatus
-      summary: Avro, after the ten bytes c301d801f9d5ef14cb3b.
+      summary: Avro, after the ten bytes c301ad8c289012316961.
       contentType: application/avro
       headers:
         $ref: '#/components/schemas/CloudEventsHeaders'
@@ -415,6 +415,18 @@ components:
             - string
             default: null
             doc: Whom or what the run is about, such as a customer or an order.
+          - name: timezone
+            type:
+            - 'null'
+            - string
+            default: null
+            doc: The zone of its dates, if a schedule, an asset or the run that started it gives one.
+          - name: period
+            type:
+            - 'null'
+            - string
+            default: null
+            doc: hour, day, week, month or year, if the run is for the period that its partition names.
     RunStatus.json:
       name: RunStatus
       summary: With `status_format = "json"`.
@@ -513,6 +525,18 @@ components:
             - type: 'null'
             - type: string
             description: Whom or what the run is about, such as a customer or an order.
+          timezone:
+            oneOf:
+            - type: 'null'
+            - type: string
+            description: The zone of its dates, if a schedule, an asset or the run that started it gives
+              one.
+          period:
+            oneOf:
+            - type: 'null'
+            - type: string
+            description: hour, day, week, month or year, if the run is for the period that its partition
+              names.
     TaskStatus.v1:
       name: TaskStatus
       summary: Avro, after the ten bytes c301231334d321554a93.

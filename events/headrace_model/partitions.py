@@ -70,19 +70,32 @@ def parse_period(partition: str | None, timezone: str, *, years: bool = False) -
     return None
 
 
+def period_of(partition: str | None, kind: str | None, timezone: str) -> Period | None:
+    """That of a run, from its request or its status."""
+    return parse_period(partition, timezone, years=True) if kind else None
+
+
 def normalise(partition: str | date, calendar: Calendar) -> Period:
     """The calendar's period that a partition names in any common spelling, or BadValue.
 
     A time names the period that starts at it, and a date also the week, month or year that does.
     One from the middle of a period is refused, as it is often a sign of the wrong zone or asset.
     """
-    return _normalise(partition if isinstance(partition, str) else partition.isoformat(), calendar)
+    return _normalise(partition_text(partition), calendar)
+
+
+def partition_text(partition: str | date) -> str:
+    return partition.isoformat() if isinstance(partition, date) else partition
+
+
+def periods_updated(calendar: Calendar, period: Period | None, time: datetime) -> list[Period]:
+    """By a run for `period`, or else for the logical time `time`."""
+    return period.parts(calendar) if period else [calendar.holding(time)]
 
 
 @lru_cache(maxsize=4096)
 def _normalise(text: str, calendar: Calendar) -> Period:
-    kind, example = calendar.kind, _EXAMPLES[calendar.kind]
-    fix = f"Write it as {example}, or with a segment as {example}/eu."
+    kind, fix = calendar.kind, f"Write it as {example_of(calendar.kind)}."
     fields = _fields_of(text, kind)
     if fields is None:
         raise BadValue(f"The partition {text!r:.80} is not {_a(kind)}. {fix}")
@@ -101,6 +114,10 @@ def _normalise(text: str, calendar: Calendar) -> Period:
             f"Write it as {periods[0]} or {periods[1]}."
         )
     return periods[0]
+
+
+def example_of(kind: PeriodKind) -> str:
+    return f"{_EXAMPLES[kind]}, or with a segment {_EXAMPLES[kind]}/eu"
 
 
 def _a(kind: PeriodKind) -> str:

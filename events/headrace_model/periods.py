@@ -74,6 +74,18 @@ class Period(Struct, frozen=True):
     def kind(self) -> PeriodKind:
         return self.calendar.kind
 
+    def local_span(self) -> tuple[datetime, datetime]:
+        """Its start and end in its zone, or with a fixed offset where the clocks change.
+
+        Python compares and subtracts two times of one zone by the clock, and so would make a
+        repeated hour empty and every day 24 hours long.
+        """
+        zone = zone_named(self.calendar.timezone)
+        start, end = zone.local(self.start), zone.local(self.end)
+        if start.utcoffset() != end.utcoffset() or zone.change_at(zone.wall(end)):
+            end = _with_fixed_offset(end)
+        return _with_fixed_offset(start) if zone.change_at(zone.wall(start)) else start, end
+
     def next(self) -> Period:
         return self.calendar.holding(self.end, self.segment)
 
@@ -134,6 +146,10 @@ def describe_range(first: Period, last: Period) -> str:
     if first.kind == "hour" and ending[:10] == str(first)[:10]:
         ending = ending[10:]
     return f"{first} {'and' if first.end == last.start else 'to'} {ending}"
+
+
+def _with_fixed_offset(moment: datetime) -> datetime:
+    return datetime.fromisoformat(moment.isoformat())
 
 
 def _whole_hour(wall: datetime) -> datetime:

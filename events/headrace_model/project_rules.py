@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import UNSET, Struct
+from msgspec.structs import replace
 
+from headrace_model.assets import Declaration, merge
 from headrace_model.bindings import Literal
 from headrace_model.errors import BadValue, DefinitionError, suggest
 from headrace_model.params import resolve_params
 from headrace_model.period_validation import period_problems
 from headrace_model.policy import Rate
 from headrace_model.spec import ChildRun, Node, PartnerRun, Scope, Workflow
-from headrace_model.triggers import Asset, RunEnd
+from headrace_model.triggers import Asset, RunEnd, Trigger
 from headrace_model.validation import find_cycle
 
 
@@ -22,6 +24,14 @@ class Relations(Struct, frozen=True, omit_defaults=True):
     starts: tuple[str, ...] = ()
     waits_for: tuple[str, ...] = ()  # whole runs only: waits on single tasks may interleave
     allow_cycle: bool = False
+
+    @property
+    def followed_assets(self) -> set[str]:
+        return {each[1:-1] for each in self.started_by if each.startswith("[")}
+
+    @property
+    def updated_assets(self) -> set[str]:
+        return {each[1:-1] for each in self.starts if each.startswith("[")}
 
 
 def relations_of(workflow: Workflow) -> Relations:
@@ -43,6 +53,41 @@ def relations_of(workflow: Workflow) -> Relations:
     return Relations(
         tuple(started_by), tuple(sorted(starts)), tuple(sorted(waits_for)), allow_cycle
     )
+
+
+def with_declarations(
+    trigger: Trigger, relations: Relations, declared: Mapping[str, Declaration]
+) -> Trigger:
+    """A declaration holds wherever the asset is named."""
+    named = relations.followed_assets | relations.updated_assets
+    named |= {each.name for each in trigger.assets}
+    return replace(
+        trigger, assets=tuple(declared[name] for name in sorted(named & declared.keys()))
+    )
+
+
+def share_declarations(
+    workflows: Sequence[Workflow], declarations: Sequence[tuple[Declaration, str | None]]
+) -> list[Workflow]:
+    """Gives each of a project's workflows the declarations of the assets that it names.
+
+    The first workflow of its file, or else of the project, carries one that none names.
+    """
+    if not (declared := merge(declarations)) or not workflows:
+        return list(workflows)
+    triggers = [with_declarations(it.trigger, relations_of(it), declared) for it in workflows]
+    named = {each.name for trigger in triggers for each in trigger.assets}
+    files = [_file_of(each.where) for each in workflows]
+    for name, where in {each.name: where for each, where in declarations}.items():
+        if name not in named:
+            place = files.index(_file_of(where)) if _file_of(where) in files else 0
+            others = (*triggers[place].other_assets, declared[name])
+            triggers[place] = replace(triggers[place], other_assets=others)
+    return [replace(each, trigger=it) for each, it in zip(workflows, triggers, strict=True)]
+
+
+def _file_of(where: str | None) -> str:
+    return (where or "").rpartition(":")[0]
 
 
 def endless_cycle(workflows: Mapping[str, Relations]) -> str | None:

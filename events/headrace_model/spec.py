@@ -170,6 +170,11 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
         """Whether the partition's runs go one at a time, so that the last to end is the newest."""
         return partition is not None and not is_child and self.trigger.follows_periods
 
+    @property
+    def keeps_own_dates(self) -> bool:
+        """An Airflow DAG or a Databricks job, whose runs are dated as in its own system."""
+        return self.result_rule == "leaves"
+
     def runs_per_key(self, key: str | None, *, is_child: bool) -> int | None:
         """The limit on a run's key, if any. In a workflow with keys, no key counts as one key."""
         # A parent may start many children at once, in a workflow that knows nothing of keys.
@@ -178,6 +183,16 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
 
 class _Versioned(Struct):
     format: int
+
+
+class _ResultRule(Struct):
+    result_rule: str | None = None
+
+
+def keeps_own_dates(json: bytes) -> bool:
+    """As `Workflow.keeps_own_dates`, without decoding the graph."""
+    spec = msgspec.json.decode(json, type=_ResultRule | None)
+    return bool(spec and spec.result_rule == "leaves")
 
 
 def decode_spec(json: bytes) -> Workflow:

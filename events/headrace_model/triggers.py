@@ -256,6 +256,8 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
     cancel_on: tuple[Source, ...] = ()
     lookback: timedelta = timedelta(0)  # the longest of any wait
     assets: tuple[Declaration, ...] = ()  # of those that it follows or updates, if they have one
+    # Those that the project declares and no workflow names, such as one that a task emits.
+    other_assets: tuple[Declaration, ...] = ()
 
     @property
     def leaves(self) -> tuple[Source, ...]:
@@ -309,6 +311,23 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
         return leaf.calendar if isinstance(leaf, Cron) else None
 
     @property
+    def calendars(self) -> tuple[Calendar, ...]:
+        """Of each side of the formula that has one."""
+        return tuple(filter(None, map(self.leaf_calendar, self.leaves)))
+
+    @property
+    def own_timezone(self) -> str | None:
+        """Its cron's, else that of the periods of an asset that it follows."""
+        crons = (each for each in self.leaves if isinstance(each, Cron))
+        return next((each.timezone for each in crons), None) or next(
+            (each.timezone for each in self.calendars), None
+        )
+
+    @property
+    def assets_timezone(self) -> str | None:
+        return next((each.calendar.timezone for each in self.assets if each.calendar), None)
+
+    @property
     def timezone(self) -> str:
-        """The zone in which the workflow's dates are read: its cron's, else UTC."""
-        return next((each.timezone for each in self.sources if isinstance(each, Cron)), "UTC")
+        """The zone in which the workflow's dates are read."""
+        return self.own_timezone or self.assets_timezone or "UTC"

@@ -26,9 +26,8 @@ class State(dict[str, bytes]):
 
 
 def encode(message: Message) -> Record:
-    return Record(
-        Partition(message.topic.name, 0), message.record_key.encode(), encoding.to_avro(message)
-    )
+    partition, key = Partition(message.topic.name, 0), message.record_key.encode()
+    return Record(partition, key, encoding.to_avro(message), encoding.cause_header(message))
 
 
 class Driver:
@@ -123,5 +122,6 @@ class Driver:
         self.state.apply(pending.changes)
         self.machine.committed()
         return [
-            encoding.decode(Delivery(r.partition, 0, r.key, r.value, ())) for r in pending.records
+            encoding.decode(Delivery(r.partition, 0, r.key, r.value, r.headers))
+            for r in pending.records
         ]

@@ -11,14 +11,14 @@ import msgspec
 
 from headrace.authoring.triggers import locate
 from headrace.authoring.workflows import WorkflowFunction
+from headrace_events.messages.run_dates import dated_by_hand
 from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.work import Event, file_event
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import UsageError
 from headrace_model.event_rules import given_key
-from headrace_model.names import require_label
 from headrace_model.params import resolve_params
-from headrace_model.times import parse_moment, partition_time
+from headrace_model.times import parse_moment
 from headrace_model.triggers import Continuous
 from headrace_planner.core.planner import Planner
 from headrace_planner.core.work_items import TimerEvent
@@ -61,24 +61,20 @@ def run(
     simulation = Simulation(planner, project, runner, approve or {}, max_polls, feed)
 
     spec = project.workflows[workflow.name].spec
-    timezone = spec.trigger.timezone
-    if partition is not None:
-        require_label("A partition", partition)
-    given = None if at is None else parse_moment(str(at), timezone)
+    definition = simulation.definitions[spec.name]
     causes = [_arrival(spec.name, file, now) for file in files]
     causes += [_event(fields, partition, now) for fields in events]
     request = RunRequest(
         spec.name,
         run_id=token_hex(8),
-        release=simulation.definitions[spec.name].release,
+        release=definition.release,
         params=resolve_params(spec.params, params or {}),
-        logical_time=given or partition_time(partition, timezone) or now,
+        logical_time=now,
         events=planner.pack(msgspec.json.encode(causes)),
-        partition=partition,
         key=given_key(key),
     )
     try:
-        return simulation.run(request)
+        return simulation.run(dated_by_hand(request, spec, definition.trigger, at, partition))
     finally:
         runner.withdraw_deferrals()
 

@@ -1,17 +1,20 @@
 """The events that a test sends, each at its own time."""
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple
 
 import msgspec
 
 from headrace.authoring.triggers import Trigger
+from headrace_events.messages.asset_updates import normalised
+from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.work import Event
 from headrace_model import triggers
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import UsageError, listed
 from headrace_model.names import require_label
+from headrace_model.partitions import partition_text
 from headrace_model.values import to_json
 
 
@@ -36,7 +39,7 @@ def event(
     *,
     at: Duration = 0,
     id: str | None = None,
-    partition: str | None = None,
+    partition: str | date | None = None,
     key: Any = None,
     headers: Mapping[str, str] | None = None,
 ) -> FedEvent:
@@ -52,7 +55,10 @@ def event(
     if data is None and isinstance(leaf, triggers.Asset):
         data = {}
     if partition is not None:
-        require_label("A partition", partition)
+        partition = require_label("A partition", partition_text(partition))
+    if isinstance(leaf, triggers.Asset):
+        calendar = next((each.calendar for each in source.declarations), None)
+        partition = normalised(AssetUpdate(leaf.name, partition=partition), calendar).partition
     data, key = msgspec.json.decode(to_json([data, key], "An event's data"))
     return FedEvent(leaf, parse_duration(at), data, id, partition, key, dict(headers or {}))
 

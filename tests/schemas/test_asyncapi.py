@@ -48,6 +48,7 @@ def test_what_a_run_publishes_is_as_described(site, status_format):
         assert records
         for record in records:
             headers = {key: value.decode() for key, value in record.headers}
+            assert bool(headers.pop("headrace_cause", None)) == (name == "AssetUpdate")
             assert (
                 headers.keys() == components["schemas"]["CloudEventsHeaders"]["properties"].keys()
             )

@@ -37,9 +37,9 @@ def ingest():
     sleep("1ms", name="load")
 
 
-async def _serve(folder, started, stop):
+async def _serve(folder, workflows, started, stop):
     root = str(Path(__file__).parent)
-    specs = [each.build(root, "in_process.py").spec for each in (report, release, ingest)]
+    specs = [each.build(root, "in_process.py").spec for each in workflows]
     loaded = LoadedProject(folder, specs, [], [], frozenset(), pack(folder, [], None))
     names = ("trigger", "planner", "dispatcher", "notifier")
     async with (
@@ -54,11 +54,11 @@ async def _serve(folder, started, stop):
 
 
 @contextmanager
-def _serving(folder):
+def _serving(folder, workflows=(report, release, ingest)):
     """On a thread, as the blocking client and the command line each run their own event loop."""
     started, stop = Future(), Future()
     with capture_logs(), ThreadPoolExecutor(1) as thread:
-        serving = thread.submit(asyncio.run, _serve(folder, started, stop))
+        serving = thread.submit(asyncio.run, _serve(folder, workflows, started, stop))
         wait([started, serving], return_when=FIRST_COMPLETED)
         if serving.done():
             serving.result()  # raises what kept it from starting
@@ -69,12 +69,18 @@ def _serving(folder):
             serving.result()
 
 
+@contextmanager
+def client_of(workflows, folder, monkeypatch):
+    """Of an installation with these workflows, which HEADRACE_BUS names."""
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("HEADRACE_BUS", str(folder / ".bus"))
+    with _serving(folder, workflows), Client() as client:
+        yield client
+
+
 @pytest.fixture
 def client(tmp_path, monkeypatch):
-    """Of an installation with `report`, `release` and `ingest`, which HEADRACE_BUS names."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HEADRACE_BUS", str(tmp_path / ".bus"))
-    with _serving(tmp_path), Client() as client:
+    with client_of((report, release, ingest), tmp_path, monkeypatch) as client:
         yield client
 
 

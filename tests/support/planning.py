@@ -19,6 +19,7 @@ from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.runs import Release, RunRequest
 from headrace_events.messages.trigger_inbox import FindPartner, StartChild, StopChild
 from headrace_events.messages.work import Work
+from headrace_model.triggers import Trigger
 from headrace_model.validation import validate
 from headrace_planner.core.planner import Planner
 from headrace_planner.core.work_items import TimerEvent
@@ -119,7 +120,7 @@ class Planning:
 
     def _for_the_planner(self, message):
         release = self.releases.get(getattr(message, "workflow", None))
-        relay = _Relay(self.driver.now, release)
+        relay = _Relay(self.driver, release)
         match message:
             case StartChild():
                 child_runs.start_child(relay, message, release and relay, self.releases)
@@ -160,8 +161,10 @@ class Planning:
 class _Relay:
     """Stands in for both the step and the definition that the trigger's relays are given."""
 
-    def __init__(self, now, release):
-        self.now = now
+    def __init__(self, driver, release):
+        self.now = driver.now
+        self.unpack = driver.unpack
+        self.trigger = Trigger()
         self.release = release
         self.messages = []
         self.emit = self.messages.append

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import fastavro
 import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
+from msgspec.structs import replace
 
 from headrace_events.codec.avro_writer import Write, writer_of
 from headrace_events.codec.registered_schemas import VALUE_SCHEMA_HEADER, SchemaId, frame, unframe
@@ -30,6 +31,7 @@ from headrace_events.messages import (  # noqa: F401
     trigger_inbox,
 )
 from headrace_events.messages.base import MESSAGE_TYPES, Message
+from headrace_events.messages.cause import Cause
 from headrace_events.messages.earlier_versions import STORED_AS, StoredTaskReady
 from headrace_events.messages.field_names import probably_meant
 from headrace_events.messages.public import Alert, AssetUpdate, RunStatus, TaskStatus
@@ -37,11 +39,13 @@ from headrace_events.records import Delivery, Headers
 from headrace_model.errors import BadValue, NewerFormat
 
 FINGERPRINT_HEADER = "headrace_schema"
+CAUSE_HEADER = "headrace_cause"
 _MARKER = b"\xc3\x01"
 _HEADER_BYTES = len(_MARKER) + 8
 PUBLIC_TYPES: dict[str, type[Message]] = {
     kind.topic.name: kind for kind in (AssetUpdate, RunStatus, TaskStatus, Alert)
 }
+_decode_cause = msgspec.json.Decoder(Cause).decode
 
 
 class _Schema(NamedTuple):
@@ -92,6 +96,7 @@ def to_confluent(message: Message, id: int) -> tuple[bytes, Headers]:
 
 def to_json(message: Message) -> bytes:
     fields = msgspec.structs.asdict(message)
+    fields.pop("cause", None)  # it goes in a header
     for name in message.json_fields:
         fields[name] = fields[name] and msgspec.Raw(fields[name])
     return msgspec.json.encode(fields)
@@ -104,7 +109,13 @@ def headers(message: Message, source: str, content_type: str) -> Headers:
         *_headers_of_kind(type(message), source, content_type),
         ("ce_id", _event_id(message).encode()),
         ("ce_time", time.isoformat().encode()),
+        *cause_header(message),
     ]
+
+
+def cause_header(message: Message) -> Headers:
+    cause = message.cause if isinstance(message, AssetUpdate) else None
+    return [(CAUSE_HEADER, msgspec.json.encode(cause))] if cause else []
 
 
 @cache
@@ -152,6 +163,8 @@ def decode(delivery: Delivery, *, check_field_names: bool = True) -> Message:
         fields = fastavro.schemaless_reader(io.BytesIO(body), schema.parsed, None)
         if schema.stored_as:
             return msgspec.convert(fields, schema.stored_as).converted()
+        if schema.kind is AssetUpdate and (cause := dict(delivery.headers).get(CAUSE_HEADER)):
+            return replace(msgspec.convert(fields, AssetUpdate), cause=_decode_cause(cause))
         return msgspec.convert(fields, schema.kind)
     except Exception as error:  # fastavro raises whatever the garbage happens to cause
         raise BadValue(f"The record is not a valid {schema.kind.__name__}: {error!r}") from None
@@ -208,6 +221,7 @@ def _from_json(value: bytes, kind: type[Message], check_field_names: bool) -> Me
         raise BadValue(f"The record is neither single-object Avro nor JSON: {error}.") from None
     if not isinstance(fields, dict):
         raise BadValue('The record must be one JSON object, such as {"asset": "orders"}.')
+    fields.pop("cause", None)  # a producer's own field of that name
     for name in kind.json_fields:
         if fields.get(name) is not None:
             fields[name] = json.dumps(fields[name], separators=(",", ":"))

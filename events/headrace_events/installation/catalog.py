@@ -4,15 +4,19 @@ There is no service to ask, so `deploy` works while all of them are down. The to
 partition, and its order settles races.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
-from headrace_model.project_rules import Relations, endless_cycle
+from headrace_model import assets
+from headrace_model.assets import Declaration
+from headrace_model.errors import DefinitionError
+from headrace_model.project_rules import Relations, endless_cycle, with_declarations
 from headrace_model.spec import Notify
 from headrace_model.triggers import Trigger
 
@@ -51,10 +55,12 @@ class Since(Struct, frozen=True, omit_defaults=True):
         return is_outdated or offset >= self.asset_offsets[partition]
 
 
-class Deployed(Struct, frozen=True):
+class Deployed(Struct, frozen=True, omit_defaults=True):
     definition: Definition
     project: str
     since: dict[str, Since]
+    # What its own project declared. Its trigger has what holds, which another project may declare.
+    declares: tuple[Declaration, ...] = ()
 
 
 class Project(Struct, frozen=True):
@@ -63,6 +69,19 @@ class Project(Struct, frozen=True):
 
 def decode_definitions(json: bytes) -> list[Definition]:
     return msgspec.json.decode(json, type=list[Definition])
+
+
+def declarations(deployed: Iterable[Deployed]) -> dict[str, Declaration]:
+    """By asset, what holds in the whole installation."""
+    return assets.merge(
+        (declared, f"the project {each.project!r}")
+        for each in deployed
+        for declared in each.declares
+    )
+
+
+def _declared_by(definition: Definition) -> tuple[Declaration, ...]:
+    return (*definition.trigger.assets, *definition.trigger.other_assets)
 
 
 def refusal(
@@ -85,6 +104,11 @@ def refusal(
                 f"The workflow name {definition.name!r} belongs to the project {owner.project!r}. "
                 "Rename this one with @workflow(name=...), or remove that one first."
             )
+    try:
+        new = (Deployed(each, deployment.project, {}, _declared_by(each)) for each in definitions)
+        declarations((*others.values(), *new))
+    except DefinitionError as conflict:
+        return str(conflict)
     after = (*(each.definition for each in others.values()), *definitions)
     return endless_cycle({each.name: each.relations for each in after})
 
@@ -92,7 +116,10 @@ def refusal(
 def changes(
     deployment: Deployment, definitions: Sequence[Definition], deployed: Mapping[str, Deployed]
 ) -> dict[str, Deployed | None]:
-    """What an accepted deployment adds, alters or (None) removes."""
+    """What an accepted deployment adds, alters or (None) removes.
+
+    That includes other projects' workflows, if it changes the declaration of an asset they name.
+    """
     after: dict[str, Deployed | None] = {
         name: None for name, each in deployed.items() if each.project == deployment.project
     }
@@ -103,6 +130,14 @@ def changes(
             or Since(deployment.time, deployment.asset_offsets, definition.topic_starts.get(source))
             for source in map(str, definition.trigger.sources)
         }
-        kept = msgspec.structs.replace(definition, topic_starts={})
-        after[definition.name] = Deployed(kept, deployment.project, since)
+        kept = replace(definition, topic_starts={})
+        after[definition.name] = Deployed(kept, deployment.project, since, _declared_by(definition))
+    remaining = {name: each for name, each in (dict(deployed) | after).items() if each}
+    declared = declarations(remaining.values())
+    for name, each in remaining.items():
+        if declared or each.definition.trigger.assets:
+            trigger = with_declarations(
+                each.definition.trigger, each.definition.relations, declared
+            )
+            after[name] = replace(each, definition=replace(each.definition, trigger=trigger))
     return {name: each for name, each in after.items() if each != deployed.get(name)}

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from headrace_events import topics
 from headrace_events.messages.base import Message, keyed_by
+from headrace_events.messages.cause import Cause
 from headrace_events.messages.payloads import Blob
 from headrace_model.states import RunState, TaskState
 
@@ -24,6 +25,7 @@ class AssetUpdate(Message, frozen=True):
     partition: str | None = None
     data: str | None = None
     run_id: str | None = None
+    cause: Cause | None = None  # in a header, as other programs know the schema without it
 
 
 class RunStatus(Message, frozen=True):
@@ -50,6 +52,8 @@ class RunStatus(Message, frozen=True):
     backfill: str | None = None
     triggers_others: bool = True
     key: str | None = None
+    timezone: str | None = None
+    period: str | None = None
 
 
 class TaskStatus(Message, frozen=True):

@@ -66,6 +66,9 @@ class RunRequest(_ToPlanner, frozen=True):
     backfill: Backfill | None = None
     by_hand: ByHand | None = None
     key: str | None = None  # whom or what the run is about
+    timezone: str | None = None  # of its dates. By default, the workflow's
+    period: str | None = None  # the kind of period that `partition` names, if the run is for one
+    assets: str | None = None  # as JSON, the declarations that held when it was requested
 
     @property
     def is_triggered(self) -> bool:

@@ -107,6 +107,8 @@ class StartChild(_ToWorkflow, frozen=True):
     partition: str | None = None
     backfill: Backfill | None = None
     key: str | None = None
+    timezone: str | None = None  # this and the period are those of the parent
+    period: str | None = None
 
 
 class StopChild(_ToWorkflow, frozen=True):

@@ -5,11 +5,13 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from headrace_events.messages.cause import Cause
 from headrace_events.messages.payloads import Payload
 from headrace_model.bindings import ALL_VALUES
 from headrace_model.errors import BadValue, suggest
 from headrace_model.names import derive_id
 from headrace_model.params import ParamType
+from headrace_model.periods import Calendar
 from headrace_model.states import TaskState
 from headrace_model.triggers import Clock
 
@@ -30,6 +32,8 @@ class Event(Struct, frozen=True, omit_defaults=True):
     headers: dict[str, Any] = {}  # of a topic's record or a webhook's request
     # A partition of its source and a place in it, which order two events that have the same time.
     position: tuple[int, int] | None = None
+    cause: Cause | None = None  # the dates of the run that caused it
+    received_at: datetime | None = None  # of an update from outside, whose `time` is its producer's
 
 
 def file_event(workflow: str, path: str, size: int, modified_ns: int, now: datetime) -> Event:
@@ -48,6 +52,8 @@ class RunFacts(Struct, frozen=True, omit_defaults=True):
     clocks: tuple[Clock, ...]
     events: Payload
     key: str | None = None
+    period: str | None = None  # the kind of period that the partition names, if the run is for one
+    calendars: dict[str, Calendar] = {}  # of the assets that the workflow follows or updates
 
 
 class Upstream(Struct, frozen=True, omit_defaults=True):

@@ -73,11 +73,8 @@ class Builder:
             _current.reset(token)
 
     def where(self) -> str | None:
-        """The innermost line of the user's own code."""
-        frame: Any = inspect.currentframe()
-        while frame and frame.f_code.co_filename.startswith(_HEADRACE_FOLDER):
-            frame = frame.f_back
-        return frame and self.locate(frame.f_code.co_filename, frame.f_lineno)
+        line = users_line()
+        return self.locate(*line) if line else None
 
     def locate(self, file: str, line: int) -> str:
         return f"{file.removeprefix(self.root + os.sep)}:{line}"
@@ -183,6 +180,14 @@ class Builder:
             for binding in walk(*node.body.inputs.values()):
                 if isinstance(binding, Template):
                     binding.tasks.update({key: resolve(r) for key, r in binding.tasks.items()})
+
+
+def users_line() -> tuple[str, int] | None:
+    """The innermost file and line of the user's own code."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_filename.startswith(_HEADRACE_FOLDER):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 def _crossing_error(

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from msgspec.structs import replace
 
 from headrace.authoring import checks
+from headrace.authoring.builder import users_line
 from headrace.execution.polling import find_source
 from headrace_model import limits, triggers
 from headrace_model.assets import Declaration
@@ -194,6 +195,10 @@ def as_trigger(value: object) -> Trigger:
     )
 
 
+# Each with its file and line. One that is only given to `emit` is in no workflow's graph.
+DECLARED_ASSETS: dict[tuple[Declaration, tuple[str, int] | None], None] = {}
+
+
 class Asset(Trigger):
     """Named data. As a trigger it fires on each update; in `outlets` a task updates it.
 
@@ -218,6 +223,7 @@ class Asset(Trigger):
         self.calendar = Calendar(kind, zone) if kind else None
         age = checks.option("max_age", max_age, checks.optional(checks.positive_duration))
         declared = (Declaration(name, self.calendar, age),) if kind or age else ()
+        DECLARED_ASSETS.update(dict.fromkeys((each, users_line()) for each in declared))
         super().__init__(only(triggers.Asset(name)), declared)
 
 

@@ -6,15 +6,16 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from zoneinfo import ZoneInfo
 
 import msgspec
+from msgspec.structs import replace
 
-from headrace_events.messages.asset_updates import new_update
+from headrace_events.messages.asset_updates import new_update, normalised
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.work import Event, RunFacts
@@ -22,6 +23,8 @@ from headrace_model import limits
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import BadValue, UsageError, suggest
 from headrace_model.names import derive_id, require_label
+from headrace_model.partitions import period_of, periods_updated
+from headrace_model.periods import Period
 from headrace_model.triggers import Clock
 from headrace_model.values import to_json
 
@@ -93,7 +96,9 @@ class Context:
 
     @property
     def logical_time(self) -> datetime:
-        """In the workflow's time zone."""
+        """In the zone of the run's period, or else the workflow's."""
+        if (period := self._period) and period.start == self._facts.logical_time:
+            return period.local_span()[0]
         return self._facts.logical_time.astimezone(ZoneInfo(self._facts.timezone))
 
     @property
@@ -107,9 +112,11 @@ class Context:
 
     @cached_property
     def data_interval(self) -> Interval:
-        """From the previous tick to the logical time. Without a schedule, it is empty."""
+        """The run's period. With none, from the previous tick, if any, to the logical time."""
         from headrace_model.times import tick_before
 
+        if period := self._period:
+            return Interval(*period.local_span())
         end = self.logical_time
         # A coalesced run covers the intervals of all its ticks.
         at = min(
@@ -117,6 +124,10 @@ class Context:
         )
         ticks = (tick_before(clock, at, anchor=at) for clock in self.clocks)
         return Interval(max(filter(None, ticks), default=end).astimezone(end.tzinfo), end)
+
+    @property
+    def _period(self) -> Period | None:
+        return period_of(self._facts.partition, self._facts.period, self._facts.timezone)
 
     @property
     def key(self) -> str | None:
@@ -162,12 +173,19 @@ class Context:
         """A value that an earlier task set, or None if that task was skipped or failed."""
         return self._host.value_of(task, key)
 
-    def emit(self, asset: object, data: Any = None, partition: str | None = None) -> None:
+    def emit(self, asset: object, data: Any = None, partition: str | date | None = None) -> None:
         """Update an Asset, or the asset of this name, if and when this attempt succeeds."""
         self._require_own_process("emit")
-        if len(self.updates) >= limits.EMITS_PER_ATTEMPT:
+        update = new_update(getattr(asset, "name", asset), None, partition, data)
+        calendar = getattr(asset, "calendar", None) or self._facts.calendars.get(update.asset)
+        if calendar and partition is None:
+            periods = periods_updated(calendar, self._period, self._facts.logical_time)
+            updates = [replace(update, partition=str(each)) for each in periods]
+        else:
+            updates = [normalised(update, calendar)]
+        if len(self.updates) + len(updates) > limits.EMITS_PER_ATTEMPT:
             raise BadValue(f"A task can emit at most {limits.EMITS_PER_ATTEMPT:,} updates.")
-        self.updates.append(new_update(getattr(asset, "name", asset), None, partition, data))
+        self.updates += updates
 
     def secret(self, name: str) -> str:
         """One of the runner's secrets. It is masked in logs and errors, and refused in data."""

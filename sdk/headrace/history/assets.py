@@ -2,7 +2,13 @@
 
 from typing import NamedTuple
 
+import msgspec
+
 from headrace.history.sql import Queries
+from headrace_model.assets import Declaration
+from headrace_model.periods import Calendar
+
+_decode_declaration = msgspec.json.Decoder(Declaration).decode
 
 
 class UpdatedAsset(NamedTuple):
@@ -23,6 +29,14 @@ class Assets(Queries):
         """Those that have had an update, of whatever project."""
         rows = self._rows("SELECT name, updates, updated_at, partition FROM assets")
         return [UpdatedAsset(*row) for row in rows]
+
+    def declared(self) -> dict[str, Declaration]:
+        rows = self._rows("SELECT name, declaration FROM declarations")
+        return {name: _decode_declaration(json) for name, json in rows}
+
+    def calendar_of(self, asset: str) -> Calendar | None:
+        rows = self._rows("SELECT declaration FROM declarations WHERE name = ?", asset)
+        return _decode_declaration(rows[0][0]).calendar if rows else None
 
     def last_updaters(self) -> dict[str, str]:
         """By asset, the workflow that last updated it. Specs do not show `context().emit`."""

@@ -26,7 +26,7 @@ from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
 
 # Part of the file's name: after a change here, the cache is simply made anew.
-LAYOUT = 6
+LAYOUT = 7
 # The verbs of actions whose subject is a project.
 DEPLOY, FAILED_DEPLOY = "deploy", "failed deploy"
 SCHEMA = """
@@ -60,6 +60,7 @@ CREATE INDEX IF NOT EXISTS records_by_asset ON asset_records (asset, time);
 CREATE INDEX IF NOT EXISTS records_by_key ON asset_records (repeat_key)
     WHERE repeat_key IS NOT NULL;
 CREATE VIEW IF NOT EXISTS asset_updates AS SELECT * FROM asset_records WHERE is_update;
+CREATE TABLE IF NOT EXISTS declarations (name PRIMARY KEY, declaration);
 CREATE TABLE IF NOT EXISTS alerts (workflow, state, time, reason, run_id);
 CREATE INDEX IF NOT EXISTS alerts_by_workflow ON alerts (workflow, time);
 CREATE TABLE IF NOT EXISTS actions (verb, subject, workflow, action, id, time);
@@ -253,8 +254,14 @@ def _fold_deployment(
         connection.execute(
             "INSERT INTO owners VALUES (?1, ?2, NULL) "
             "ON CONFLICT DO UPDATE SET project = ?2, taken_at = ?3 WHERE project != ?2",
-            (name, owner, time),
+            (name, after.project, time),
         )
+    deployed = deployed_in(connection.execute("SELECT deployed FROM workflows"))
+    connection.execute("DELETE FROM declarations")
+    connection.executemany(
+        "INSERT INTO declarations VALUES (?, ?)",
+        [(name, _encode(each)) for name, each in catalog.declarations(deployed.values()).items()],
+    )
     connection.executemany(
         "INSERT INTO releases VALUES (?1, ?2, ?3, ?4, ?5, ?6) "
         "ON CONFLICT DO UPDATE SET release = ?2, git_commit = ?3, project = ?6",

@@ -16,6 +16,7 @@ import msgspec
 from headrace.airflow.load.airflow_2 import advice_on
 from headrace.airflow.load.dag_files import dag_files, needs_airflow, zipped_dag_errors
 from headrace.authoring.function_matching import FunctionIndex
+from headrace.authoring.triggers import DECLARED_ASSETS
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
 from headrace.execution.importing import import_file, imported_names
 from headrace.execution.project_files import project_modules
@@ -64,6 +65,10 @@ def load(request: Request) -> Report:
                 watched |= watched_folders([_add(report, build())])
             except BaseException as error:
                 report.errors.append(_describe(error, root, file))
+    report.declarations = [
+        (declared, f"{line[0].removeprefix(f'{root}{os.sep}')}:{line[1]}" if line else None)
+        for declared, line in DECLARED_ASSETS
+    ]
     if DEFINED_WORKFLOWS and not report.errors:
         report.native = [function.name for function in DEFINED_WORKFLOWS]
         imported = {Path(each.__file__ or "") for each in project_modules(root).values()}

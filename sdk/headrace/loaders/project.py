@@ -21,7 +21,7 @@ from headrace.sources.files.watched_folders import data_folders
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.config.settings import Settings
 from headrace_model.errors import DefinitionError, UsageError
-from headrace_model.project_rules import check_together
+from headrace_model.project_rules import check_together, share_declarations
 from headrace_model.spec import Task, Workflow
 
 _DEFINES = re.compile(rb"^@(\w+\.)?workflow\b", re.MULTILINE)
@@ -73,6 +73,10 @@ async def load_project(
     report.workflows += jobs.workflows
     report.errors += jobs.errors
     report.warnings += jobs.warnings
+    try:
+        report.workflows = share_declarations(report.workflows, report.declarations)
+    except DefinitionError as conflict:
+        report.errors.append(str(conflict))
     if not report.errors:
         errors, warnings = check_together(report.workflows)
         report.errors += map(str, errors)

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from headrace_model.assets import Declaration
 from headrace_model.spec import Workflow
 
 
@@ -32,5 +33,6 @@ class Report(Struct):
     errors: list[str] = []
     warnings: list[str] = []
     native: list[str] = []  # the workflows that are not Airflow's
+    declarations: list[tuple[Declaration, str | None]] = []  # each with its file and line
     changing_values: list[ChangingValue] = []
     loading: str | None = None  # the file being imported, in case that kills the process

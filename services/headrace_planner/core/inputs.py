@@ -18,6 +18,7 @@ from headrace_model.spec import Loop, Task
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
 from headrace_planner.core.databricks import TextFiller
+from headrace_planner.core.outlets import calendars_of
 from headrace_planner.core.run_context import RunContext
 
 # Inside a map, larger data is sent as one blob, so that it is not copied for every item.
@@ -118,10 +119,12 @@ def _facts(ctx: RunContext) -> RunFacts:
         param_types={parameter.name: parameter.type for parameter in workflow.params},
         logical_time=request.logical_time,
         partition=request.partition,
-        timezone=workflow.trigger.timezone,
+        timezone=request.timezone or workflow.trigger.timezone,
         clocks=workflow.trigger.clocks,
         events=request.events,
         key=request.key,
+        period=request.period,
+        calendars=calendars_of(request, workflow),
     )
 
 

@@ -20,6 +20,7 @@ from headrace_model.graph import Graph, NodeInfo
 from headrace_model.limits import MIB
 from headrace_model.spec import Node, decode_spec
 from headrace_model.states import TaskState
+from headrace_planner.core.outlets import updates_of_run
 from headrace_planner.core.state import FRAMES, INSTANCES, RUNS, Frame, Instance, Run, key_of
 from headrace_planner.core.work_items import AdmitNext, GiveUp, Propagate, WarnSlow, WorkItem
 
@@ -200,9 +201,9 @@ class RunContext:
     def _update_assets(self, emits: Sequence[AssetUpdate], outlets: Sequence[str]) -> None:
         if self.triggers_others:
             emitted = {update.asset for update in emits}
-            for update in (*emits, *(AssetUpdate(name) for name in outlets if name not in emitted)):
-                partition = update.partition or self.run.request.partition
-                self.step.emit(replace(update, partition=partition, run_id=self.run_id))
+            updates = (*emits, *(AssetUpdate(name) for name in outlets if name not in emitted))
+            for update in updates_of_run(self.run.request, self.graph.workflow, updates):
+                self.step.emit(update)
 
 
 def _timer_name(work: WorkItem) -> str:

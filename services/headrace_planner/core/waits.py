@@ -19,6 +19,7 @@ from headrace_model.states import TaskState
 from headrace_model.values import to_json
 from headrace_planner.core import event_waits
 from headrace_planner.core.inputs import Evaluator
+from headrace_planner.core.outlets import zone_of
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import APPROVALS
 from headrace_planner.core.work_items import EndSleep
@@ -46,6 +47,8 @@ def begin(ctx: RunContext, address: Address) -> str:
                 partition=request.partition,
                 backfill=request.backfill and replace(request.backfill, concurrency=None),
                 key=request.key,
+                timezone=zone_of(request, ctx.graph.workflow),
+                period=request.period,
             )
             ctx.step.emit(child)
             return f"for run {child.run_id} of {workflow}"

@@ -5,12 +5,15 @@ from collections.abc import Collection
 import msgspec
 
 from headrace_events.installation.catalog import Definition
+from headrace_events.messages.cause import Cause
+from headrace_events.messages.run_dates import dated
 from headrace_events.messages.runs import CancelRun, RunRequest, WaitAnswered, WatchRun
 from headrace_events.messages.trigger_inbox import FindPartner, StartChild, StopChild
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
 from headrace_model.errors import suggest
 from headrace_model.states import TaskState
+from headrace_trigger.core.run_requests import keeps_own_dates
 
 
 def start_child(
@@ -22,22 +25,28 @@ def start_child(
         step.emit(WaitAnswered(parent.workflow, parent, TaskState.FAILED, detail))
         return
     cause = Event(child.run_id, "parent", parent.workflow, {}, step.now, run_id=parent.run_id)
-    step.emit(
-        RunRequest(
-            child.workflow,
-            child.run_id,
-            definition.release,
-            child.logical_time,
-            events=step.pack(msgspec.json.encode([cause])),
-            params=child.params,
-            partition=child.partition,
-            parent=parent,
-            parent_waits=child.parent_waits,
-            waiting_workflows=child.waiting_workflows,
-            backfill=child.backfill,
-            key=child.key,
-        )
+    request = RunRequest(
+        child.workflow,
+        child.run_id,
+        definition.release,
+        child.logical_time,
+        events=step.pack(msgspec.json.encode([cause])),
+        params=child.params,
+        partition=child.partition,
+        parent=parent,
+        parent_waits=child.parent_waits,
+        waiting_workflows=child.waiting_workflows,
+        backfill=child.backfill,
+        key=child.key,
     )
+    request = dated(
+        request,
+        definition.trigger,
+        tick=child.logical_time,
+        cause=Cause(child.logical_time, child.timezone, child.period),
+        keeps_own_dates=keeps_own_dates(step, definition),
+    )
+    step.emit(request)
 
 
 def stop_child(step: Step, child: StopChild) -> None:

@@ -1,19 +1,24 @@
 """Builds the request for a run from its events."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 
 import msgspec
 
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.payloads import Payload
+from headrace_events.messages.run_dates import dated
 from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
-from headrace_model import limits
+from headrace_model import limits, spec
+from headrace_model.bounded_cache import BoundedCache
 from headrace_model.event_rules import Evaluator
 from headrace_model.names import derive_id
-from headrace_model.times import partition_time, tick_before
-from headrace_model.triggers import leaf_name, rules_of
+from headrace_model.times import tick_before
+from headrace_model.triggers import Topic, leaf_name, rules_of
+
+_OWN_DATES = BoundedCache[str, bool](4 * limits.MIB)
 
 
 def request_run(
@@ -28,11 +33,9 @@ def request_run(
     ticks = [event.time for event in events if event.kind == "cron"]
     if (trigger := definition.trigger).dated_by_previous_tick:
         ticks = [tick_before(trigger.clocks[0], tick, tick) or tick for tick in ticks]
-    logical_time = (
-        max(ticks, default=None)
-        or partition_time(partition, trigger.timezone)
-        or max(event.time for event in events)
-    )
+    has_own_dates = keeps_own_dates(step, definition)
+    times = (event.time if has_own_dates else _arrival(event, step.now) for event in events)
+    causes = [event.cause for event in events if event.cause]
     ids = (part for event in events for part in (event.name, event.id))  # assets may share an id
     key = None if skip_because else events[0].key
     number = len(step.messages)  # as records may share an id too
@@ -40,15 +43,38 @@ def request_run(
         definition.name,
         run_id=derive_id(definition.name, partition, key, step.now, number, *ids),
         release=definition.release,
-        logical_time=logical_time,
+        logical_time=max(times),
         events=step.pack(msgspec.json.encode(events)),
         partition=partition,
         key=key,
         params=params,
         skip_because=skip_because,
     )
+    request = dated(
+        request,
+        trigger,
+        events,
+        tick=max(ticks, default=None),
+        cause=max(causes, key=lambda cause: cause.logical_time, default=None),
+        keeps_own_dates=has_own_dates,
+    )
     step.emit(request)
     return request
+
+
+def keeps_own_dates(step: Step, definition: Definition) -> bool:
+    """Only the spec tells, in what 0.1.0 deployed too."""
+    payload = definition.release.spec
+    return _OWN_DATES.get_or_make(
+        key := payload.blob.digest if payload.blob else payload.json or "",
+        lambda: spec.keeps_own_dates(step.unpack(payload)),
+        weigh=lambda _: len(key) + 200,
+    )
+
+
+def _arrival(event: Event, now: datetime) -> datetime:
+    """A producer may put any timestamp on its record, so that dates no run."""
+    return now if event.kind == Topic.event_kind else event.received_at or event.time
 
 
 def request_triggered_run(

@@ -139,7 +139,7 @@ def on_tick(step: Step, definition: Definition, tick: Tick, serving_since: datet
             resume_after = latest - _MICROSECOND
         ticks_run.end_span(step, definition.name)
         PendingEvents(step, definition).expire_ticks(tick.at)
-        request_run(step, definition, [event], skip_because=why)
+        request_run(step, definition, [event], event.partition, why)
         return _schedule(step, definition, clock, resume_after, tick.misses + 1)
     PendingEvents(step, definition).offer(str(clock), [event])
     ticks_run.note(step, definition.name, tick.at)
@@ -173,7 +173,8 @@ def _skip_all_until(
     last = _last_tick(definition.trigger, clock, until)
     if last and last > first:
         why += f" That goes for every later tick too, up to {last.isoformat()}."
-    request_run(step, definition, [_event(definition.name, clock, first)], skip_because=why)
+    event = _event(definition.name, clock, first)
+    request_run(step, definition, [event], event.partition, why)
 
 
 def _last_tick(trigger: Trigger, clock: Clock, until: datetime) -> datetime | None:
@@ -211,4 +212,6 @@ def _timer(definition: Definition, clock: Clock) -> str:
 
 def _event(workflow: str, clock: Clock, at: datetime) -> Event:
     name = clock.expression if isinstance(clock, Cron) else str(clock)
-    return Event(derive_id(workflow, clock, at), "cron", name, {}, at)
+    calendar = clock.calendar if isinstance(clock, Cron) else None
+    partition = str(calendar.last_ended(at)) if calendar else None
+    return Event(derive_id(workflow, clock, at), "cron", name, {}, at, partition)

@@ -11,9 +11,10 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace_events.clock import Jump
-from headrace_events.installation.catalog import Definition, Deployed
+from headrace_events.installation.catalog import Definition, Deployed, declarations
 from headrace_events.messages import asset_updates
 from headrace_events.messages.base import Message
+from headrace_events.messages.cause import Cause
 from headrace_events.messages.operations import AskTrigger, AskTriggerBlobs, Request
 from headrace_events.messages.public import AssetUpdate, RunStatus
 from headrace_events.messages.replies import TopicLag
@@ -122,7 +123,7 @@ class Triggers(Core):
                 assert step.origin
                 partition, offset, appended_at, rewound_at = step.origin
                 time = asset_updates.published_at(appended_at, step.now)
-                update = asset_updates.checked(event)
+                update = self._normalised(asset_updates.checked(event))
                 self._forward(
                     step, AssetArrived(update, time, partition.number, offset, rewound_at)
                 )
@@ -239,6 +240,10 @@ class Triggers(Core):
         else:
             step.emit(message)
 
+    def _normalised(self, update: AssetUpdate) -> AssetUpdate:
+        declared = self._declared.get(update.asset)
+        return asset_updates.normalised(update, declared.calendar if declared else None)
+
     def _route_asset(self, step: Step, arrival: AssetArrived) -> None:
         update, partition, offset = arrival.update, arrival.source_partition, arrival.source_offset
         if key := asset_updates.repeat_key(update):
@@ -246,6 +251,9 @@ class Triggers(Core):
                 return
             step.put(SEEN_IDS, key, True)
         event = asset_updates.event_of(update, partition, offset, arrival.time, arrival.rewound_at)
+        if not update.run_id:  # `emit` says when it was called, and other producers are not asked
+            sent = update.cause.logical_time if update.cause else step.now
+            event = replace(event, cause=None, received_at=min(sent, step.now))
         last = earlier_updates.remember(step, event)
         for workflow, source in self._subscribers.get((Asset, update.asset), ()):
             since = self.deployed[workflow].since[str(source)]
@@ -268,6 +276,7 @@ class Triggers(Core):
         event = Event(
             status.id, "run", status.workflow, data, status.time, status.partition, status.run_id
         )
+        event = replace(event, cause=Cause(status.logical_time, status.timezone, status.period))
         for workflow, source in self._subscribers.get((RunEnd, status.workflow), ()):
             since = self.deployed[workflow].since[str(source)].time
             is_new = status.time > since or since > step.now  # the clock may have gone back
@@ -301,6 +310,7 @@ class Triggers(Core):
                     subject = source.name if isinstance(source, Asset) else source.workflow
                     subscribers[type(source), subject].append((name, source))
         self._subscribers = dict(subscribers)
+        self._declared = declarations(self.deployed.values())
         self._topic_readers = {
             name for name, each in self.deployed.items() if each.definition.trigger.topics
         }

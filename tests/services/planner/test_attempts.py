@@ -12,6 +12,7 @@ from headrace_events.messages.attempts import (
     ValuesGiven,
     ValuesWanted,
 )
+from headrace_events.messages.cause import Cause
 from headrace_events.messages.public import AssetUpdate, TaskStatus
 from headrace_events.messages.runs import CancelRun
 from tests.support.cores import only
@@ -99,7 +100,8 @@ def test_an_outlet_is_in_the_transaction_of_the_success_and_inherits_the_partiti
     world = Planning(flow).start(partition="2026-03-01")
     ended = AttemptEnded(world.out["r", "work"].attempt, world.driver.now, success())
     transaction = world.driver.feed(ended)
-    assert only(AssetUpdate, transaction) == [AssetUpdate("a", None, "2026-03-01", None, "r")]
+    update = AssetUpdate("a", None, "2026-03-01", None, "r", Cause(world.driver.now))
+    assert only(AssetUpdate, transaction) == [update]
     assert only(TaskStatus, transaction)[0].state == "success"
     assert world.driver.feed(ended) == []
 

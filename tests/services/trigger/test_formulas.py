@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 from headrace import Asset, Continuous, Cron, RunFinished
+from headrace_events.messages.cause import Cause
 from headrace_events.messages.operations import DiscardEvents, SetPaused
 from headrace_events.messages.public import Alert, AssetUpdate
 from headrace_events.processor.step import Origin
@@ -201,7 +202,8 @@ def test_an_update_that_is_read_late_keeps_the_time_of_its_publishing():
     world = Triggering(A)
     world.driver.now += timedelta(days=1)
     (run,) = world.send(
-        AssetUpdate("a"), Origin(Partition("asset-updates", 0), 0, START.timestamp())
+        AssetUpdate("a", cause=Cause(START)),  # as `emit` sends it
+        Origin(Partition("asset-updates", 0), 0, START.timestamp()),
     )
     assert run.logical_time == START
 

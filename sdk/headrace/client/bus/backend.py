@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from headrace_events.messages.replies import DispatchState, TriggerState
 from headrace_events.records import Positions
 from headrace_events.system.aio import cancel_and_wait, monotonic
 from headrace_model.errors import NotFound, Unreachable, UsageError
+from headrace_model.periods import Calendar
 from headrace_model.spec import Workflow
 
 
@@ -39,6 +41,7 @@ class BusBackend:
         self._connecting = asyncio.Lock()
         self._holding: list[asyncio.Task[None]] = []
         self._starting_watches: set[asyncio.Task[Any]] = set()
+        self._calendars_known_until = 0.0
         self.caller = caller  # in the console, the name of the request's token
         self.unacknowledged: dict[str, str] = {}  # the workflow of each run not yet seen
 
@@ -96,6 +99,17 @@ class BusBackend:
         _, history = await self.connect()
         await history.catch_up(topics.DEPLOYMENTS)
         return await history.spec(history.workflow(workflow).definition.release.version)
+
+    async def calendar_of(self, asset: str) -> Calendar | None:
+        """So that a stream of plain updates is not slowed, None may be a second old.
+
+        The trigger service checks each update again.
+        """
+        _, history = await self.connect()
+        if history.assets.calendar_of(asset) or time.monotonic() >= self._calendars_known_until:
+            await history.catch_up(topics.DEPLOYMENTS)
+            self._calendars_known_until = time.monotonic() + 1
+        return history.assets.calendar_of(asset)
 
     async def acknowledged(self, run: str, seconds: float | None) -> None:
         if workflow := self.unacknowledged.get(run):

@@ -94,7 +94,9 @@ class Draft:
             release = before.definition.release
         trigger = workflow.trigger
         if not arm_triggers:  # it starts no run, but runs still listen
-            trigger = Trigger(awaits=trigger.listens_to, lookback=trigger.lookback)
+            trigger = Trigger(
+                awaits=trigger.listens_to, lookback=trigger.lookback, assets=trigger.assets
+            )
         notify = {ROOT: workflow.notify} | {n.id: n.notify for n in workflow.root.all_nodes()}
         notify = {node: events for node, events in notify.items() if events}
         return Definition(
@@ -113,7 +115,7 @@ class Draft:
     def result(self) -> DeployResult:
         project = self._deployment.project
         changes = catalog.changes(self._deployment, self._definitions, self._deployed)
-        altered = sorted(name for name, after in changes.items() if after)
+        altered = sorted(name for name, after in changes.items() if after and name in self._specs)
         armed = {name for name, each in self._deployed.items() if each.definition.trigger.on}
         new = (each for each in self._definitions if each.name not in armed)
         notices = (notice_of(each.name, each.trigger, self._deployment.time) for each in new)

@@ -1,11 +1,10 @@
 """Assets: listing them, and publishing an update of one."""
 
-from collections.abc import Iterable
-from datetime import UTC, datetime
-from functools import partial
+from datetime import UTC, date, datetime
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw
+from msgspec.structs import replace
 
 from headrace.authoring.triggers import Asset, asset_name
 from headrace.client.audit import action
@@ -14,10 +13,12 @@ from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.history.documents import AssetDocument
 from headrace.history.local_copy import History
 from headrace_events import topics
-from headrace_events.messages.asset_updates import new_update
+from headrace_events.messages.asset_updates import new_update, normalised
+from headrace_events.messages.cause import Cause
 from headrace_model import limits
 from headrace_model.errors import Forbidden
 from headrace_model.names import require_label
+from headrace_model.partitions import partition_text
 from headrace_model.values import to_json
 
 
@@ -25,7 +26,7 @@ def _text_or_number(what: str) -> Sent:
     """A webhook may send a number."""
     return Sent(
         str | int | None,
-        encode=partial(require_label, what),
+        encode=lambda value: require_label(what, partition_text(value)),
         decode=lambda value: None if value is None else str(value),
     )
 
@@ -77,7 +78,7 @@ class AssetVerbs(VerbGroup):
         data: Annotated[Any, Sent(Any, _data_as_json)] = None,
         *,
         id: Annotated[str | None, _text_or_number("An update's id")] = None,
-        partition: Annotated[str | None, _text_or_number("A partition")] = None,
+        partition: Annotated[str | date | None, _text_or_number("A partition")] = None,
         by_hand: Annotated[bool, _BY_HAND] = False,
     ) -> None:
         """Publish an asset update. A repeated `id` for that asset is ignored.
@@ -86,6 +87,7 @@ class AssetVerbs(VerbGroup):
         """
         update = new_update(asset_name(asset), id, partition, data)
         installation, history = await self._bus.connect()
+        calendar = await self._bus.calendar_of(update.asset)
         if history.only_project is not None:
             named = (
                 updated | awaited for updated, awaited in _assets_by_workflow(history).values()
@@ -94,15 +96,12 @@ class AssetVerbs(VerbGroup):
                 raise Forbidden(
                     f"No workflow of {history.only_project!r} names the asset {update.asset!r}."
                 )
+        update = replace(normalised(update, calendar), cause=Cause(datetime.now(UTC)))
         audited = [action("emit", update.asset, None, id)] if by_hand else []
         await installation.publish(update, *audited)
 
 
 def _assets_by_workflow(history: History) -> dict[str, tuple[set[str], set[str]]]:
     """Those that each workflow updates, and those that start it."""
-
-    def assets_in(relations: Iterable[str]) -> set[str]:
-        return {each[1:-1] for each in relations if each.startswith("[")}
-
     related = ((name, each.definition.relations) for name, each in history.deployed().items())
-    return {name: (assets_in(it.starts), assets_in(it.started_by)) for name, it in related}
+    return {name: (it.updated_assets, it.followed_assets) for name, it in related}

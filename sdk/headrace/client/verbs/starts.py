@@ -27,14 +27,15 @@ from headrace.client.verbs.runs import RunVerbs, Started
 from headrace.history.documents import RunDocument
 from headrace.history.runs import RunFilter
 from headrace_events.messages.operations import AskPlanner
+from headrace_events.messages.run_dates import dated, dated_by_hand
 from headrace_events.messages.runs import Backfill, ByHand, RunRequest
 from headrace_events.messages.work import Event, file_event
 from headrace_events.system.aio import paced
 from headrace_model.errors import Unreachable, UsageError
 from headrace_model.event_rules import given_key
-from headrace_model.names import require_label
 from headrace_model.params import resolve_params
-from headrace_model.times import parse_moment, parse_span, partition_time
+from headrace_model.partitions import partition_text
+from headrace_model.times import parse_span
 
 _ACKNOWLEDGE_SECONDS = 2
 _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -92,14 +93,15 @@ class StartVerbs(RunVerbs):  # for `wait`
         *,
         at: date | str | None = None,
         key: str | int | None = None,
-        partition: str | None = None,
+        partition: date | str | None = None,
         files: Files = (),
         wait: bool = False,
     ) -> str | RunDocument:
         """Request a run. Gives its id, or with `wait` its document once it has ended."""
         files = [files] if isinstance(files, str | os.PathLike | ArrivedFile) else files
         time, arrived = None if at is None else str(at), list(map(_describe_file, files))
-        run = await self._start_run(workflow_name(workflow), params, time, partition, arrived, key)
+        text = None if partition is None else partition_text(partition)
+        run = await self._start_run(workflow_name(workflow), params, time, text, arrived, key)
         return await self.wait(run.id) if wait else run.id
 
     @verb("POST", "/workflows/{workflow}/runs", role="operator", body="Start")
@@ -115,23 +117,19 @@ class StartVerbs(RunVerbs):  # for `wait`
         """Start a run."""
         installation, history = await self._bus.connect()
         spec = await self._bus.spec(workflow_name(workflow))
-        now, timezone = datetime.now(UTC), spec.trigger.timezone
-        if partition is not None:
-            require_label("A partition", partition)
-        given = None if at is None else parse_moment(at, timezone)
+        now, definition = datetime.now(UTC), history.workflow(spec.name).definition
         events = [_file_event(spec.name, file, now) for file in files]
         request = RunRequest(
             spec.name,
             run_id=(run := new_id()),
-            release=history.workflow(spec.name).definition.release,
+            release=definition.release,
             params=(resolved := resolve_params(spec.params, params or {})),
-            logical_time=given or partition_time(partition, timezone) or now,
+            logical_time=now,
             events=await installation.blobs.pack(msgspec.json.encode(events)),
-            partition=partition,
             by_hand=ByHand(user(), resolved[:2000] if params else None),
             key=given_key(key),
         )
-        await installation.publish(request)
+        await installation.publish(dated_by_hand(request, spec, definition.trigger, at, partition))
         self._bus.unacknowledged[run] = spec.name
         if self._bus.caller:  # so that a page can open the run at once
             with suppress(Unreachable):
@@ -175,9 +173,14 @@ class StartVerbs(RunVerbs):  # for `wait`
             return plan
 
         backfill = Backfill(new_id(), outlets, concurrency)
-        release = history.workflow(spec.name).definition.release
+        definition = history.workflow(spec.name).definition
         requests = [
-            request_for(slot, spec.name, release, resolved, backfill)
+            dated(
+                request_for(slot, spec.name, definition.release, resolved, backfill),
+                definition.trigger,
+                tick=slot.logical_time,
+                keeps_own_dates=spec.keeps_own_dates,
+            )
             async for slot in paced(wanted)
         ]
         by_hand = ByHand(user(), f"{len(wanted):,} runs from {start} to {end}")
