@@ -102,10 +102,13 @@ def test_a_power_cut_repeats_no_run_and_no_alert(needs_kafka, tmp_path, flows, h
 
         # Now under running services, which cannot look until the lost record is written over.
         site.cli("status")
+        site.client.runs()
         up.send_signal(signal.SIGSTOP)
         broker.stop()
         cut_last_batches(broker, "cut.asset-updates", 1)
+        cut_last_batches(broker, "cut.run-status", 1)  # only a marker, so a transaction is open
         broker.start()
+        assert len(site.client.runs("ingest")) == 5
         topics.produce("asset-updates", *updates(6, 7))
         up.send_signal(signal.SIGCONT)
         assert handled(site, 7) == [1, 2, 3, 5, 6, 7]

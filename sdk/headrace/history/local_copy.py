@@ -104,10 +104,10 @@ class History(Deployments):
         ends = await bus.ends(partitions)
         for each in partitions:
             mark = marks.get(each)
-            if positions[each] > ends[each] or (mark and not await holds(bus, each, mark)):
+            if not (await holds(bus, each, mark) if mark else positions[each] <= ends[each]):
                 await self._database.write(_empty)
                 raise LogChanged(each)
-        if behind := {each: end for each, end in ends.items() if positions[each] < end}:
+        if behind := {each: end for each, end in ends.items() if positions[each] != end}:
             start = {each: next_to_read(positions[each], marks.get(each)) for each in behind}
             async with read_checked(bus, start, marks) as reader:
                 async for batch in reader.until(behind):
@@ -119,7 +119,8 @@ class History(Deployments):
         while True:
             await self.catch_up_on([partition])
             with suppress(LogChanged, CacheDamaged):
-                start, marks = self.positions([partition]), _marks_in(self._database.rows)
+                position, marks = self.positions([partition]), _marks_in(self._database.rows)
+                start = {partition: next_to_read(position[partition], marks.get(partition))}
                 yield
                 async with read_checked(self._installation.bus, start, marks) as reader:
                     while True:
