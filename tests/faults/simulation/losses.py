@@ -4,6 +4,7 @@ Only records that every service has handled are lost, so all the promises must s
 """
 
 import asyncio
+import tempfile
 from contextlib import suppress
 
 from headrace_events import topics
@@ -27,6 +28,7 @@ class Losses:
         self._random = cluster.random
         self._trace_event = trace_event
         self._installation = SimulatedInstallation(cluster, Process("operator"))
+        self._installation.cache_folder = tempfile.gettempdir  # a repair makes a folder in it
         self._subjects = [it for it in Subject.all_of(self._installation) if it.service in SERVICES]
         self._updates = 0
 
