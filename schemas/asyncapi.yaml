@@ -814,7 +814,7 @@ components:
             type: string
           - name: state
             type: string
-            doc: late, slow, trigger_error, trigger_ok or records_lost.
+            doc: late, slow, stale, fresh, trigger_error, trigger_ok or records_lost.
           - name: reason
             type: string
           - name: run_id
@@ -862,7 +862,7 @@ components:
             type: string
           state:
             type: string
-            description: late, slow, trigger_error, trigger_ok or records_lost.
+            description: late, slow, stale, fresh, trigger_error, trigger_ok or records_lost.
           reason:
             type: string
           run_id:

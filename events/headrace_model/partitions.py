@@ -9,6 +9,7 @@ from functools import lru_cache
 from headrace_model.errors import BadValue
 from headrace_model.periods import PERIOD_KINDS, Calendar, Period, PeriodKind, hours_shown_as
 from headrace_model.schedule.zones import zone_named
+from headrace_model.times import parse_moment
 
 _SEGMENT = r"(?:/(?P<segment>.+))?"
 _OFFSET = r"(?P<offset>Z|[+-]\d\d(?::?\d\d){0,2})?"
@@ -73,6 +74,21 @@ def parse_period(partition: str | None, timezone: str, *, years: bool = False) -
 def period_of(partition: str | None, kind: str | None, timezone: str) -> Period | None:
     """That of a run, from its request or its status."""
     return parse_period(partition, timezone, years=True) if kind else None
+
+
+def span_of(text: str, calendar: Calendar) -> tuple[datetime, datetime]:
+    """What a bound of a range covers: a period of any length, or the one that holds a time."""
+    if period := parse_period(text, calendar.timezone, years=True):
+        return period.start, period.end
+    for kind in (calendar.kind, *PERIOD_KINDS[1:]):
+        with suppress(BadValue):
+            period = normalise(text, Calendar(kind, calendar.timezone))
+            return period.start, period.end
+    try:
+        period = calendar.holding(parse_moment(text, calendar.timezone))
+    except OverflowError:
+        raise BadValue(f"{text!r:.80} is too far from the present.") from None
+    return period.start, period.end
 
 
 def normalise(partition: str | date, calendar: Calendar) -> Period:

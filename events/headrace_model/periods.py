@@ -108,6 +108,8 @@ class Period(Struct, frozen=True):
 def hours_shown_as(wall: datetime, timezone: str) -> list[Period]:
     """The hours in which the clock shows the hour of `wall`: none, one, or two in order."""
     zone, calendar, first = zone_named(timezone), Calendar("hour", timezone), _whole_hour(wall)
+    if not (zone.change_at(first) or zone.change_at(first + _HOUR - _INSTANT)):
+        return [calendar.holding(zone.instant(first))]
     found = {
         calendar.holding(zone.instant(each, second_time=second_time))
         for each in (first, first + _HOUR - timedelta(seconds=1))

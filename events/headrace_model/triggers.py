@@ -287,6 +287,10 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
     def clocks(self) -> tuple[Clock, ...]:
         return tuple(each for each in self.sources if isinstance(each, Cron | Every))
 
+    @property
+    def declarations(self) -> tuple[Declaration, ...]:
+        return (*self.assets, *self.other_assets)
+
     def calendar_of(self, asset: str) -> Calendar | None:
         return next((each.calendar for each in self.assets if each.name == asset), None)
 

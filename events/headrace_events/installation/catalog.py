@@ -80,10 +80,6 @@ def declarations(deployed: Iterable[Deployed]) -> dict[str, Declaration]:
     )
 
 
-def _declared_by(definition: Definition) -> tuple[Declaration, ...]:
-    return (*definition.trigger.assets, *definition.trigger.other_assets)
-
-
 def refusal(
     deployment: Deployment,
     definitions: Sequence[Definition],
@@ -105,7 +101,10 @@ def refusal(
                 "Rename this one with @workflow(name=...), or remove that one first."
             )
     try:
-        new = (Deployed(each, deployment.project, {}, _declared_by(each)) for each in definitions)
+        new = (
+            Deployed(each, deployment.project, {}, each.trigger.declarations)
+            for each in definitions
+        )
         declarations((*others.values(), *new))
     except DefinitionError as conflict:
         return str(conflict)
@@ -131,7 +130,9 @@ def changes(
             for source in map(str, definition.trigger.sources)
         }
         kept = replace(definition, topic_starts={})
-        after[definition.name] = Deployed(kept, deployment.project, since, _declared_by(definition))
+        after[definition.name] = Deployed(
+            kept, deployment.project, since, definition.trigger.declarations
+        )
     remaining = {name: each for name, each in (dict(deployed) | after).items() if each}
     declared = declarations(remaining.values())
     for name, each in remaining.items():

@@ -94,7 +94,8 @@ class Alert(Message, frozen=True):
     id: str
     time: datetime
     workflow: str
-    # late, slow, trigger_error, trigger_ok, records_lost, partition_stopped or clock_jumped
+    # late, slow, stale, fresh, trigger_error, trigger_ok, records_lost,
+    # partition_stopped or clock_jumped
     state: str
     reason: str
     run_id: str | None = None

@@ -9,7 +9,7 @@ from headrace_model.errors import BadValue, suggest
 from headrace_model.spec import Notify
 
 _TASK_EVENTS = ("start", "success", "failure", "retry", "warn_after")
-_WORKFLOW_EVENTS = (*_TASK_EVENTS, "late", "trigger_error")
+_WORKFLOW_EVENTS = (*_TASK_EVENTS, "late", "trigger_error", "stale", "fresh")
 
 _SECRET_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 # Nearly every other service has a token somewhere in its URL, so the safe ones are listed.
@@ -23,7 +23,7 @@ _USE_A_SECRET = (
 
 
 def workflow_notify(value: Any) -> Notify:
-    return _by_event(value, _WORKFLOW_EVENTS, default=("failure", "late"))
+    return _by_event(value, _WORKFLOW_EVENTS, default=("failure", "late", "stale", "fresh"))
 
 
 def task_notify(value: Any) -> Notify:

@@ -17,6 +17,13 @@ class OpenAlert(NamedTuple):
 
 
 class Alerts(Queries):
+    def stale_assets(self) -> dict[str, OpenAlert]:
+        """Those that are past their `max_age`, of whatever project."""
+        rows = self._rows(
+            "SELECT asset, workflow, time, reason FROM freshness WHERE state = 'stale'"
+        )
+        return {asset: OpenAlert(workflow, time, why, None) for asset, workflow, time, why in rows}
+
     def open(self, workflows: Collection[str]) -> list[OpenAlert]:
         """A missed deadline counts until a run succeeds, and a slow run until it ends."""
         rows = self._rows(

@@ -22,6 +22,7 @@ class PartitionUpdate(NamedTuple):
     partition: str | None
     time: float
     run_id: str | None
+    started_at: float | None = None  # of that run
 
 
 class Assets(Queries):
@@ -45,6 +46,16 @@ class Assets(Queries):
             "asset_updates WHERE asset = name AND run_id IS NOT NULL ORDER BY time DESC LIMIT 1)"
         )
         return dict(rows)
+
+    def last_updates(self, asset: str) -> list[PartitionUpdate]:
+        """The last of each partition, as it was written."""
+        rows = self._rows(
+            "SELECT partition, time, run_id, (SELECT started_at FROM runs WHERE id = run_id) FROM ("
+            " SELECT partition, max(time) AS time, run_id FROM asset_updates WHERE asset = ?"
+            " GROUP BY partition)",
+            asset,
+        )
+        return [PartitionUpdate(*row) for row in rows]
 
     def partitions(self, asset: str, limit: int) -> list[PartitionUpdate]:
         """The latest update of each, latest first."""

@@ -1,7 +1,7 @@
 """What the client returns, and `--json` prints."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -98,6 +98,24 @@ class AssetDocument(Struct):
     partition: str | None
     updated_by: list[str]
     starts: list[str]
+    period: str | None = None
+    timezone: str | None = None
+    max_age: float | None = None  # in seconds
+    stale: bool = False  # it has had no update for `max_age`
+
+
+PartitionState = Literal["present", "missing", "stale", "failed"]
+
+
+class PartitionDocument(Struct):
+    """It is stale if an input has changed since, and failed if the last run for it has."""
+
+    partition: str
+    state: PartitionState
+    start: datetime | None  # of its period
+    end: datetime | None
+    updated_at: datetime | None  # unless that update has been pruned
+    run_id: str | None  # the run that failed, or else the one that updated it
 
 
 class Backlog(Struct):

@@ -26,7 +26,7 @@ from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
 
 # Part of the file's name: after a change here, the cache is simply made anew.
-LAYOUT = 7
+LAYOUT = 8
 # The verbs of actions whose subject is a project.
 DEPLOY, FAILED_DEPLOY = "deploy", "failed deploy"
 SCHEMA = """
@@ -61,6 +61,7 @@ CREATE INDEX IF NOT EXISTS records_by_key ON asset_records (repeat_key)
     WHERE repeat_key IS NOT NULL;
 CREATE VIEW IF NOT EXISTS asset_updates AS SELECT * FROM asset_records WHERE is_update;
 CREATE TABLE IF NOT EXISTS declarations (name PRIMARY KEY, declaration);
+CREATE TABLE IF NOT EXISTS freshness (asset PRIMARY KEY, state, time, workflow, reason);
 CREATE TABLE IF NOT EXISTS alerts (workflow, state, time, reason, run_id);
 CREATE INDEX IF NOT EXISTS alerts_by_workflow ON alerts (workflow, time);
 CREATE TABLE IF NOT EXISTS actions (verb, subject, workflow, action, id, time);
@@ -106,6 +107,8 @@ def fold(
         case Alert(_, time, workflow, state, reason, run_id):
             row = (workflow, state, time.timestamp(), reason, run_id)
             connection.execute("INSERT INTO alerts VALUES (?, ?, ?, ?, ?)", row)
+            if state in ("stale", "fresh"):
+                _fold_freshness(connection, message)
         case Action():
             _fold_action(connection, message)
         case HistoryPruned(before):
@@ -148,6 +151,22 @@ def _fold_refused_update(connection: sqlite3.Connection, origin: Sequence[object
             "INSERT INTO assets SELECT asset, count(*) OVER (), time, partition FROM asset_records "
             "WHERE asset = ? AND is_update ORDER BY time DESC, rowid DESC LIMIT 1",
             (asset,),
+        )
+
+
+def _fold_freshness(connection: sqlite3.Connection, alert: Alert) -> None:
+    """An asset's alerts may name different workflows, and so be read in any order."""
+    for source in alert.triggers:
+        connection.execute(
+            "INSERT INTO freshness VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE "
+            "SET state = ?2, time = ?3, workflow = ?4, reason = ?5 WHERE time <= ?3",
+            (
+                source.removeprefix("asset "),
+                alert.state,
+                alert.time.timestamp(),
+                alert.workflow,
+                alert.reason,
+            ),
         )
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from headrace_cli import display, options
+from headrace_cli import completion, display, options
 from headrace_cli.framework import UNREACHABLE, Client, command
 
 if TYPE_CHECKING:
@@ -77,9 +77,35 @@ async def assets(client: Client, as_json: options.AsJson = False) -> None:
         asset=lambda each: each.name,
         updated=lambda each: each.updated_at,
         partition=lambda each: each.partition,
+        state=lambda each: each.max_age and ("stale" if each.stale else "fresh"),
         updated_by=lambda each: each.updated_by,
         starts=lambda each: each.starts,
     )
+
+
+@command("partitions clicks --from 2026-11-01 --to 2026-11-05")
+async def partitions(
+    client: Client,
+    asset: Annotated[str, typer.Argument(help="Its name.", autocompletion=completion.assets)],
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="PERIOD", help="By default, the first known.")
+    ] = None,
+    end: Annotated[
+        str | None, typer.Option("--to", metavar="PERIOD", help="By default, the last that ended.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """List an asset's periods, each as present, missing, stale or failed."""
+    found = await client.partitions(asset, start, end)
+    if as_json:
+        display.print_json(found)
+        return
+    # Plain lines, as a table of years of hours would take many seconds to lay out.
+    names = [display.plain(each.partition) for each in found]
+    width = max(map(len, ["PARTITION", *names]))
+    print(f"{'PARTITION':<{width}}  STATE    RUN")
+    for name, each in zip(names, found, strict=True):
+        print(f"{name:<{width}}  {each.state:<7}  {display.plain(each.run_id or '')}".rstrip())
 
 
 @command("runners")

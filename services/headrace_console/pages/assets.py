@@ -18,6 +18,7 @@ from headrace_console.pages.views.paging import page_of
 from headrace_console.pages.views.trigger_status import is_from
 from headrace_events import topics
 from headrace_events.messages.replies import TriggerState
+from headrace_model.durations import describe_duration
 from headrace_model.states import RunState
 
 router = APIRouter(route_class=PageRoute)
@@ -43,7 +44,9 @@ class AssetRow:
 @router.get("/assets")
 async def assets(request: CurrentRequest, at: str = "", q: str = "", page: int = 1) -> Response:
     history = request.history
-    triggers, _ = await asyncio.gather(request.triggers(), history.catch_up(topics.ASSET_UPDATES))
+    triggers, _ = await asyncio.gather(
+        request.triggers(), history.catch_up(topics.ASSET_UPDATES, topics.ALERTS)
+    )
     lineage = lineage_of({name: each.definition for name, each in request.deployed.items()})
     for asset, workflow in history.assets.last_updaters().items():
         if workflow in request.deployed:
@@ -52,6 +55,10 @@ async def assets(request: CurrentRequest, at: str = "", q: str = "", page: int =
     times = {id: each.updated_at for id, each in rows.items() if each.updated_at}
     for each in rows.values():
         _set_freshness(request, each, lineage, times, triggers or {})
+    for name, alert in history.alerts.stale_assets().items():
+        if stale := rows.get(f"asset:{name}"):
+            stale.reason = " ".join(filter(None, (alert.reason, stale.reason)))
+            stale.state, stale.caption = "late", "stale"
     selected = rows.get(at)
     shown = lineage.through(at) if selected else {*lineage.before, *lineage.after}
 
@@ -72,6 +79,7 @@ async def assets(request: CurrentRequest, at: str = "", q: str = "", page: int =
     diagram = await asyncio.to_thread(lineage.diagram, shown or set(rows))
     listed = [each for each in rows.values() if q.strip().lower() in each.name.lower()]
     is_asset = selected and selected.kind == "asset"
+    declared = history.assets.declared().get(name_of(at)) if is_asset else None
     return request.render(
         "assets.html",
         q=q,
@@ -80,6 +88,8 @@ async def assets(request: CurrentRequest, at: str = "", q: str = "", page: int =
         graph_view=GraphView(diagram, status, lambda box: link(box.id), at),
         page=page_of(listed, page, 50),
         selected=selected,
+        declared=declared,
+        max_age=declared and declared.max_age and describe_duration(declared.max_age),
         partitions=is_asset and history.assets.partitions(name_of(at), 30),
     )
 
@@ -87,7 +97,8 @@ async def assets(request: CurrentRequest, at: str = "", q: str = "", page: int =
 async def _asset_rows(request: PageRequest, lineage: Lineage) -> dict[str, AssetRow]:
     updated = {f"asset:{name}": rest for name, *rest in request.history.assets.updated()}
     if request.sees_all:  # also those that no workflow names
-        lineage.labels |= {id: name_of(id) for id in updated}
+        declared = (f"asset:{name}" for name in request.history.assets.declared())
+        lineage.labels |= {id: name_of(id) for id in (*updated, *declared)}
     rows = {
         id: AssetRow(id, id.partition(":")[0], name_of(id), *updated.get(id, ()))
         for id in sorted(lineage.labels)

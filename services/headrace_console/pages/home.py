@@ -47,6 +47,7 @@ async def home(request: CurrentRequest, q: str = "", tag: str = "", page: int = 
     states, answers = triggers or {}, {"trigger": triggers, "dispatcher": dispatch}
     shown = page_of([each for each in deployed.values() if _matches(each, q, tag)], page, 50)
     backlogs = {each.workflow: each for each in history.backlogs.largest_first(datetime.now(UTC))}
+    stale = [each for each in history.alerts.stale_assets().values() if each.workflow in deployed]
     return request.render(
         "home.html",
         q=q,
@@ -61,7 +62,7 @@ async def home(request: CurrentRequest, q: str = "", tag: str = "", page: int = 
         load_errors=history.load_errors(),
         unreachable=[name for name, answer in answers.items() if answer is None],
         failing=_failing(request, states),
-        late=[attention.alert(each) for each in history.alerts.open(deployed)],
+        late=[attention.alert(each) for each in (*history.alerts.open(deployed), *stale)],
         waiting=_waiting(request, states, dispatch, backlogs),
     )
 

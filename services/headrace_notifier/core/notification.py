@@ -20,6 +20,8 @@ _EVENTS = {
     "retry": ("will be retried", "warning"),
     "warn_after": ("is slow", "warning"),
     "late": ("is late", "failure"),
+    "stale": ("has a stale asset", "failure"),
+    "fresh": ("has a fresh asset again", "success"),
     "trigger_error": ("has a trigger error", "failure"),
     "clock_jumped": ("saw the clock jump", "warning"),
     "partition_stopped": ("has stopped a partition", "failure"),
@@ -83,6 +85,8 @@ class Notification(Struct, frozen=True, omit_defaults=True):
     def _command(self) -> list[str]:
         if not self.workflow:
             return ["headrace", "status" if self.event == "clock_jumped" else "doctor"]
+        if self.event in ("stale", "fresh"):
+            return ["headrace", "assets"]
         if self.run_id is None:
             return ["headrace", "why", self.workflow]
         if self.failed_attempt:

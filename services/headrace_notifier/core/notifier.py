@@ -1,11 +1,13 @@
 """The notifier's core: which status events are reported, and to whom."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headrace_events.clock import Jump
+from headrace_events.installation.catalog import Deployed
 from headrace_events.messages.notifier_inbox import AskNotifier, NoticeTried
 from headrace_events.messages.public import (
     CLOCK_JUMPED,
@@ -19,6 +21,7 @@ from headrace_events.processor.step import Core, Step
 from headrace_events.processor.stored_catalog import StoredCatalog
 from headrace_model.address import ROOT, Address
 from headrace_model.states import RunState, TaskState
+from headrace_model.triggers import Asset
 from headrace_notifier.core import installation_alerts, outbox, run_tracking
 from headrace_notifier.core.notification import FailedAttempt, Notification, truncated
 from headrace_notifier.core.subscribers import SUBSCRIBERS, Subscribers, on_clock_jump, redeploy
@@ -66,6 +69,8 @@ class Notifier(Core):
             case Alert(state=state) if state in (PARTITION_STOPPED, CLOCK_JUMPED):
                 targets = installation_alerts.targets(self._catalog.deployed.values())
                 outbox.enqueue(step, installation_alerts.notification(event), targets)
+            case Alert(state="stale" | "fresh"):
+                _on_freshness(step, event, self._catalog.deployed)
             case Alert() if subscribers := _subscribers(step, event):
                 _on_alert(step, subscribers, event)
             case RunStatus():
@@ -158,6 +163,18 @@ def _enclosing(status: TaskStatus) -> list[str]:
         label.removesuffix(Address(ROOT, status.indexes[:depth]).label(""))
         for depth, label in enumerate(status.within)
     ]
+
+
+def _on_freshness(step: Step, alert: Alert, deployed: Mapping[str, Deployed]) -> None:
+    """Whoever subscribes on any workflow that names the asset is told, once."""
+    targets: dict[str, None] = {}
+    for name, each in deployed.items():
+        named = {str(Asset(it.name)) for it in each.definition.trigger.declarations}
+        is_concerned = name == alert.workflow or not named.isdisjoint(alert.triggers)
+        if is_concerned and (subscribers := step.get(SUBSCRIBERS, name)):
+            targets |= dict.fromkeys(subscribers.targets(alert.state, [ROOT], alert.time))
+    notification = Notification(alert.state, alert.time, alert.workflow, detail=alert.reason)
+    outbox.enqueue(step, notification, list(targets))
 
 
 def _on_alert(step: Step, subscribers: Subscribers, alert: Alert) -> None:

@@ -62,6 +62,7 @@ from headrace_trigger.core import (
     earlier_updates,
     files,
     followers,
+    freshness,
     intake,
     join_cleanup,
     operations,
@@ -78,6 +79,7 @@ from headrace_trigger.core.pending_events import PendingEvents
 TimerEvent: TypeAlias = (
     schedules.Tick
     | deadlines.Deadline
+    | freshness.CheckAge
     | continuous.Continue
     | operations.ReleaseHeld
     | operations.ListBlobs
@@ -129,6 +131,8 @@ class Triggers(Core):
                 )
             case AssetArrived():
                 self._route_asset(step, event)
+            case freshness.CheckAge(asset):
+                freshness.check(step, asset, self._declared.get(asset), self.deployed)
             case RunStatus():
                 self._on_run_status(step, event)
             case Deployment():
@@ -250,6 +254,8 @@ class Triggers(Core):
             if step.get(SEEN_IDS, key):
                 return
             step.put(SEEN_IDS, key, True)
+        if (declared := self._declared.get(update.asset)) and declared.max_age:
+            freshness.on_update(step, declared)
         event = asset_updates.event_of(update, partition, offset, arrival.time, arrival.rewound_at)
         if not update.run_id:  # `emit` says when it was called, and other producers are not asked
             sent = update.cause.logical_time if update.cause else step.now
@@ -292,6 +298,10 @@ class Triggers(Core):
     def _on_deployment(self, step: Step, deployment: Deployment) -> None:
         for name, after in self._catalog.apply(step, deployment).items():
             before = self._definition(name)
+            for definition in filter(None, (before, after.definition if after else None)):
+                for declared in definition.trigger.declarations:
+                    if self.owns(declared.name):
+                        freshness.on_deploy(step, declared)
             if after:
                 old, new = before.trigger if before else Trigger(), after.definition.trigger
                 for asset in filter(self.owns, sorted(earlier_updates.newly_needed(old, new))):

@@ -10,7 +10,9 @@ MAIL = "mailto://smtp.example.com:25?from=headrace@example.com&to=ops@example.co
 
 
 def test_bare_targets_mean_failure_and_late():
-    assert workflow_notify("oncall") == {"failure": ("oncall",), "late": ("oncall",)}
+    assert workflow_notify("oncall") == dict.fromkeys(
+        ("failure", "late", "stale", "fresh"), ("oncall",)
+    )
     assert task_notify([MAIL, "oncall", "oncall"]) == {"failure": (MAIL, "oncall")}
     assert workflow_notify({"retry": "chat", "start": []}) == {"retry": ("chat",)}
 

@@ -9,6 +9,7 @@ from headrace_events.messages.payloads import NULL
 from headrace_events.messages.public import Alert, DeadLetter, RunStatus, TaskStatus
 from headrace_events.messages.runs import Release
 from headrace_events.messages.storage import Deployment
+from headrace_model.assets import Declaration
 from headrace_model.states import RunState, TaskState
 from headrace_model.triggers import Trigger
 from headrace_notifier.core.notification import FailedAttempt
@@ -230,3 +231,22 @@ def test_a_jump_of_the_clock_is_told_and_silences_no_target():
     core.settle()
     titles = [DUE.decode(row).notification.title for _, row in core.state.scan(DUE.prefix)]
     assert titles == ["Headrace saw the clock jump", "flow failed"]
+
+
+def test_the_subscribers_of_each_workflow_that_names_a_stale_asset_are_told_once():
+    world = Notifying()
+    trigger = Trigger(assets=(Declaration("clicks", max_age=timedelta(hours=1)),))
+    definitions = [
+        Definition(name, Release("v", NULL, BUNDLE), its_trigger, notify={"": {"stale": targets}})
+        for name, its_trigger, targets in (
+            ("writer", trigger, ("ops",)),
+            ("reader", trigger, ("ops", "analysts")),
+            ("unrelated", Trigger(), ("others",)),
+        )
+    ]
+    packed = world.pack(msgspec.json.encode(definitions))
+    world.feed(Deployment("id", world.now, "project", True, "/src", packed, (0,)))
+    world.feed(Alert("id", world.now, "writer", "stale", "why", triggers=("asset clicks",)))
+    assert sorted(world.notified()) == [
+        (to, "writer has a stale asset") for to in ("analysts", "ops")
+    ]

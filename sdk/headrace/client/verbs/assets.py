@@ -1,5 +1,6 @@
 """Assets: listing them, and publishing an update of one."""
 
+import asyncio
 from datetime import UTC, date, datetime
 from typing import Annotated, Any
 
@@ -7,18 +8,20 @@ from msgspec import Meta, Raw
 from msgspec.structs import replace
 
 from headrace.authoring.triggers import Asset, asset_name
+from headrace.client import partition_history
 from headrace.client.audit import action
 from headrace.client.http.routes import Sent
 from headrace.client.verb_decorator import VerbGroup, composite, verb
-from headrace.history.documents import AssetDocument
+from headrace.history.documents import AssetDocument, PartitionDocument
 from headrace.history.local_copy import History
+from headrace.history.partition_states import of_labels
 from headrace_events import topics
 from headrace_events.messages.asset_updates import new_update, normalised
 from headrace_events.messages.cause import Cause
 from headrace_model import limits
-from headrace_model.errors import Forbidden
+from headrace_model.errors import Forbidden, NotFound, UsageError, suggest
 from headrace_model.names import require_label
-from headrace_model.partitions import partition_text
+from headrace_model.partitions import partition_text, span_of
 from headrace_model.values import to_json
 
 
@@ -35,6 +38,10 @@ def _data_as_json(data: Any) -> Raw:
     return Raw(to_json(data, "The data of an asset update", limits.EVENT_DATA_BYTES))
 
 
+_BOUND = Sent(
+    Annotated[str, Meta(description="A period, a date or a time.", examples=["2026-11"])] | None,
+    partition_text,
+)
 _BY_HAND = Sent(
     Annotated[bool, Meta(description="Also put it in the audit trail.")], query="by_hand"
 )
@@ -44,7 +51,7 @@ class AssetVerbs(VerbGroup):
     @verb("GET", "/assets", operation="list_assets", paged=True)
     async def assets(self) -> list[AssetDocument]:
         """Those that have had an update, and those that a deployed workflow names."""
-        history = await self._bus.history(topics.ASSET_UPDATES)
+        history = await self._bus.history(topics.ASSET_UPDATES, topics.ALERTS)
         assets = {
             name: AssetDocument(name, count, datetime.fromtimestamp(time, UTC), partition, [], [])
             for name, count, time, partition in history.assets.updated()
@@ -57,10 +64,48 @@ class AssetVerbs(VerbGroup):
         for name, workflow in history.assets.last_updaters().items():
             if name in assets and workflow not in assets[name].updated_by:
                 assets[name].updated_by.append(workflow)
+        stale = history.alerts.stale_assets()
+        for name, declared in history.assets.declared().items():
+            asset = assets.setdefault(name, AssetDocument(name, 0, None, None, [], []))
+            if declared.calendar:
+                asset.period, asset.timezone = declared.calendar.kind, declared.calendar.timezone
+            if declared.max_age:
+                asset.max_age, asset.stale = declared.max_age.total_seconds(), name in stale
         found = [assets[name] for name in sorted(assets)]
         return [
             each for each in found if history.only_project is None or each.updated_by or each.starts
         ]
+
+    @verb("GET", "/partitions", operation="list_partitions")
+    async def partitions(
+        self,
+        asset: Annotated[Asset | str, Sent(str, asset_name)],
+        start: Annotated[date | str | None, _BOUND] = None,
+        end: Annotated[date | str | None, _BOUND] = None,
+    ) -> list[PartitionDocument]:
+        """Each period from `start` to `end` inclusive, as present, missing, stale or failed."""
+        name, history = asset_name(asset), await self._bus.history(topics.ASSET_UPDATES)
+        known = {
+            each for pair in _assets_by_workflow(history).values() for each in set().union(*pair)
+        }
+        if history.only_project is None:
+            known |= {*history.assets.declared(), *(it.name for it in history.assets.updated())}
+        if name not in known:
+            raise NotFound(f"There is no asset {name!r}. {suggest(name, known)}")
+        if (calendar := history.assets.calendar_of(name)) is None:
+            if start is not None or end is not None:
+                raise UsageError(
+                    f"The asset {name!r} has no period, so its partitions have no range. "
+                    f"Declare one, as in Asset({name!r}, period='day')."
+                )
+            return of_labels(history.assets.last_updates(name))
+        first = None if start is None else span_of(partition_text(start), calendar)[0]
+        last = None if end is None else span_of(partition_text(end), calendar)[1]
+        if first and last and last <= first:
+            raise UsageError("The range ends before it starts. Swap --from and --to.")
+        installation, _ = await self._bus.connect()
+        states = await partition_history.states_of(installation, history, name, calendar)
+        return await asyncio.to_thread(states.listed, first, last, datetime.now(UTC))
 
     @composite
     async def awaited_assets(self) -> set[str]:

@@ -79,7 +79,10 @@ class InstallationVerbs(VerbGroup):
             for each in backlogs
             if each.is_falling_behind and each.workflow not in paused
         ]
-        problems += (await self._bus.history(topics.ALERTS)).alerts.clock_jumps(time.time())
+        history = await self._bus.history(topics.ALERTS)
+        problems += history.alerts.clock_jumps(time.time())
+        stale = history.alerts.stale_assets().values()
+        problems += [each.reason for each in stale if history.may_see(each.workflow)]
         problems += [_describe_skew(each) for each in dispatch.runners if each.clock_ahead]
         if undelivered := sum(answers.get("notifier", ())):
             problems.append(f"Alerts that are not delivered yet: {undelivered:,}.")
