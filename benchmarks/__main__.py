@@ -3,7 +3,9 @@
 import importlib
 import sys
 
-ALL = "speed startup costs crowd backfill maps sensors keys ticks files topics history console"
+ALL = (
+    "speed startup costs crowd backfill maps sensors keys joins ticks files topics history console"
+)
 
 missed = []
 for name in sys.argv[1:] or ALL.split():

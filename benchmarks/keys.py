@@ -12,9 +12,10 @@ from headrace import Pool, empty, workflow
 from headrace_dispatcher.core.dispatcher import Assign, Dispatcher, Tick
 from headrace_events.bus import state_table
 from headrace_events.messages.attempts import AttemptEnded, Outcome, Result, RunnerStatus, TaskReady
-from headrace_events.messages.payloads import Blob, Payload
+from headrace_events.messages.payloads import Blob, Payload, digest_of
 from headrace_events.messages.runs import Release, RunRequest
 from headrace_events.processor.state_machine import StateMachine
+from headrace_events.processor.step import BlobsNeeded
 from headrace_planner.core.planner import Planner
 from headrace_planner.core.work_items import TimerEvent
 from headrace_testing.driver import encode
@@ -32,6 +33,7 @@ class Service:
     """A core with its state in SQLite, and no bus."""
 
     def __init__(self, make_core, timer_events):
+        self.blobs = {}
         self.connection = sqlite3.connect(":memory:")
         self.connection.execute(state_table.SCHEMA)
         rows = lambda query, *values: self.connection.execute(query, values).fetchall()  # noqa: E731
@@ -42,14 +44,24 @@ class Service:
     def send(self, *events):
         machine, before = self.machine, len(self.machine.pending.messages)
         for event in events:
-            machine.step(lambda step, event=event: machine.core.handle(step, event), NOW)
+            self._step(lambda step, event=event: machine.core.handle(step, event))
         while (first := machine.timers.first()) and first[1].due <= NOW:
-            machine.step(lambda step, first=first: self._fire(step, *first), NOW)
+            self._step(lambda step, first=first: self._fire(step, *first))
         messages = machine.pending.messages[before:]
         if machine.is_full(ENTRIES_PER_COMMIT):
             self.table.apply(self.connection, machine.pending.changes)
             machine.committed()
         return messages
+
+    def _step(self, decide):
+        while True:
+            try:
+                return self.machine.step(decide, NOW)
+            except BlobsNeeded as needed:
+                self.machine.fetched |= {it.digest: self.blobs[it.digest] for it in needed.fetch}
+                for data in needed.store:
+                    self.blobs[digest := digest_of(data)] = data
+                    self.machine.stored[digest] = Blob(digest, digest, len(data), 0, 0)
 
     def _fire(self, step, name, timer):
         step.cancel_timer(name)

@@ -25,6 +25,15 @@ def period_problems(workflow: Workflow) -> Iterator[str]:
                     f"With .{roll_up}, overlap={workflow.overlap!r} {harm}. "
                     "Leave `overlap` out, or use 'replace'."
                 )
+    zones: dict[tuple[str, str], str] = {}
+    for leaf in trigger.leaves:
+        if isinstance(leaf, Asset) and (own := trigger.leaf_calendar(leaf)):
+            zone = zones.setdefault((leaf.name, own.kind), own.timezone)
+            if zone != own.timezone:
+                yield (
+                    f"A run's partition could not tell the {own} of {leaf.name!r} from those in "
+                    f"{zone}. Give each time zone a workflow of its own."
+                )
     for pair in trigger.on.joined_pairs() if trigger.on else ():
         one, other = map(trigger.leaf_calendar, pair)
         if one and other and (why := _misfit(one, other)):

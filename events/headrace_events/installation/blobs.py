@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Iterable, Mapping
 
 from headrace_events import topics
 from headrace_events.bus.interface import Bus
@@ -55,23 +56,40 @@ class Blobs:
             # One at a time: the items of a map all ask for the same blob at once.
             async with self._reading:
                 if blob.digest not in self._cache:
-                    self._cache.put(blob.digest, await self._read(blob), blob.size)
+                    found = await self._read(blob, {blob.id: blob})
+                    self._cache.put(blob.digest, found[blob.digest], blob.size)
         return self._cache.renew(blob.digest)
 
-    async def _read(self, blob: Blob) -> bytes:
+    async def get_all(self, blobs: Iterable[Blob]) -> dict[str, bytes]:
+        """By digest. One read of the topic gives many small blobs, so it is not made for each."""
+        wanted = {blob.id: blob for blob in sorted(blobs, key=lambda blob: blob.offset)}
+        if len(wanted) == 1:
+            return {blob.digest: await self.get(blob) for blob in wanted.values()}
+        digests = (blob.digest for blob in wanted.values())
+        found = {digest: self._cache.renew(digest) for digest in digests if digest in self._cache}
+        for blob in wanted.values():
+            if blob.digest not in found:
+                found |= await self._read(blob, wanted)
+                self._cache.put(blob.digest, found[blob.digest], blob.size)
+        return found
+
+    async def _read(self, blob: Blob, wanted: Mapping[str, Blob]) -> dict[str, bytes]:
+        """By digest: the blob, and any others of `wanted` that were read whole on the way."""
         partition = Partition(topics.BLOBS.name, blob.partition)
-        chunks: dict[int, bytes] = {}
+        chunks: dict[str, dict[int, bytes]] = {blob.id: {}}
         ends = await self._bus.ends([partition])
         async with self._bus.read({partition: blob.offset}) as reader:
             async for batch in reader.until(ends):
                 for delivery in batch:
-                    if delivery.value and (delivery.key or b"").startswith(blob.id.encode()):
+                    id = (delivery.key or b"").partition(b"/")[0].decode(errors="replace")
+                    if delivery.value and id in wanted:
                         chunk = encoding.decode(delivery)
                         assert isinstance(chunk, BlobChunk)
-                        chunks[chunk.number] = chunk.data
-                if sum(map(len, chunks.values())) >= blob.size:
+                        chunks.setdefault(id, {})[chunk.number] = chunk.data
+                if sum(map(len, chunks[blob.id].values())) >= blob.size:
                     break
-        data = b"".join(chunks[number] for number in sorted(chunks))
-        if digest_of(data) != blob.digest:
+        joined = (b"".join(own[number] for number in sorted(own)) for own in chunks.values())
+        found = {digest_of(data): data for data in joined}
+        if blob.digest not in found:
             raise BadValue(f"The data {blob.id} is missing from the blobs topic, or damaged.")
-        return data
+        return {it.digest: found[it.digest] for id in chunks if (it := wanted[id]).digest in found}

@@ -342,8 +342,7 @@ class Processor:
             try:
                 return self.machine.step(decide, now, origin)
             except BlobsNeeded as needed:
-                for blob in needed.fetch:
-                    self.machine.fetched[blob.digest] = await self.installation.blobs.get(blob)
+                self.machine.fetched |= await self.installation.blobs.get_all(needed.fetch)
                 for blob in await wait_for_all(*map(self.installation.blobs.put, needed.store)):
                     self.machine.stored[blob.digest] = blob
 

@@ -288,6 +288,7 @@ def test_a_day_under_way_does_not_make_a_punctual_roll_up_late():
         (lambda: CLICKS.complete("day", "Asia/Kolkata"), {}, "not made of whole hours in UTC"),
         (lambda: RATES & Asset("x", "day", "Europe/Paris"), {}, "could never be matched"),
         (lambda: Asset("x", "week") & RATES.complete("month"), {}, "could never be matched"),
+        (lambda: DAILY | CLICKS.complete("day", "Asia/Tokyo"), {}, "a workflow of its own"),
         (lambda: DAILY, {"overlap": "skip"}, "would drop a correction"),
         (lambda: DAILY, {"overlap": "coalesce"}, "two versions of a part"),
         (lambda: DAILY.key_by("data.x"), {}, "give the partitions a segment"),

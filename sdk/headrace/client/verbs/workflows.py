@@ -83,12 +83,10 @@ class WorkflowVerbs(VerbGroup):
         await self._bus.spec(workflow)
         answer = await self._bus.ask(AskPending(*request_fields(workflow)))
         installation, _ = await self._bus.connect()
-        events: list[Event] = []
-        for payload in msgspec.convert(answer, list[Payload]):
-            events += msgspec.json.decode(
-                await installation.blobs.unpack(payload), type=list[Event]
-            )
-        return events
+        payloads = msgspec.convert(answer, list[Payload])
+        blobs = await installation.blobs.get_all(each.blob for each in payloads if each.blob)
+        texts = (blobs[each.blob.digest] if each.blob else each.json or "[]" for each in payloads)
+        return [event for text in texts for event in msgspec.json.decode(text, type=list[Event])]
 
     @composite
     async def discard(
