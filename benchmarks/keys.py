@@ -11,6 +11,7 @@ import msgspec
 from headrace import Pool, empty, workflow
 from headrace_dispatcher.core.dispatcher import Assign, Dispatcher, Tick
 from headrace_events.bus import state_table
+from headrace_events.clock import Reading
 from headrace_events.messages.attempts import AttemptEnded, Outcome, Result, RunnerStatus, TaskReady
 from headrace_events.messages.payloads import Blob, Payload, digest_of
 from headrace_events.messages.runs import Release, RunRequest
@@ -38,7 +39,8 @@ class Service:
         self.connection.execute(state_table.SCHEMA)
         rows = lambda query, *values: self.connection.execute(query, values).fetchall()  # noqa: E731
         self.table = state_table.StateTable(SimpleNamespace(rows=rows), 0)
-        self.machine = StateMachine(make_core, timer_events, self.table, encode, NOW)
+        reading = Reading(NOW, 0, "boot")
+        self.machine = StateMachine(make_core, timer_events, self.table, encode, reading)
         self.send()
 
     def send(self, *events):

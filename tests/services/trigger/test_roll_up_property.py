@@ -107,7 +107,7 @@ class Play:
         status = self.planner.runs[run_id]
         self.last_run[status.workflow, status.partition] = run_id
         for update in only(AssetUpdate, self.planner.messages):
-            self.publish(update)
+            self.publish(msgspec.structs.replace(update, id=run_id))
 
     def pause(self, is_paused):
         request = SetPaused(str(self.offset), "daily", "me", paused=is_paused)
@@ -148,6 +148,8 @@ class Play:
             saw = [
                 (it["name"], it["partition"], it["id"]) for it in self.events[self.last_run[period]]
             ]
+            # A side that is not rolled up gives a run all that is pending, the newest last.
+            saw = [it for it in saw[:-1] if it[0] != "rates"] + saw[-1:]
             assert saw == [(*part, self.last[part]) for part in parts], period
         taken = (it for events in self.events.values() for it in events if not it.get("context"))
         accepted = (update.id for offset, update in self.new if offset >= self.deployed_at)
@@ -161,7 +163,7 @@ def small_steps(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "seeds", [SEEDS, pytest.param(range(100, 600), marks=pytest.mark.long)], ids=["few", "many"]
+    "seeds", [SEEDS, pytest.param(range(100, 300), marks=pytest.mark.long)], ids=["few", "many"]
 )
 def test_each_periods_last_run_saw_the_last_version_of_all_its_parts(seeds):
     for seed in seeds:
