@@ -48,6 +48,7 @@ check: setup
 	$(BIN)/mypy
 	MYPYPATH=examples/vendor $(BIN)/mypy examples/vendor examples/knowledge
 	$(BIN)/mypy examples/shop
+	$(BIN)/mypy examples/clicks
 	$(BIN)/lint-imports
 
 format: setup

@@ -54,7 +54,7 @@ def run(
     to give instead. A run that fails is returned too. One that is stuck raises NeverEnds.
     `feed` has the events that come meanwhile, for `wait_for_event` and `cancel_on`.
     """
-    project = _project(workflow, workflows, replace, approve, code_dir)
+    project = _project([workflow], workflows, replace, approve, code_dir)
     now = datetime.now(UTC).replace(microsecond=0)
     planner = Driver(lambda step: Planner(), TimerEvent, now)
     runner = InlineRunner(planner, project, variables or {}, secrets or {})
@@ -80,7 +80,7 @@ def run(
 
 
 def feed(
-    workflow: WorkflowFunction | Loaded,
+    workflow: WorkflowFunction | Loaded | Sequence[WorkflowFunction | Loaded],
     events: Iterable[FedEvent] = (),
     *,
     at: date | str | None = None,
@@ -96,33 +96,38 @@ def feed(
     """Send events to a workflow's trigger, and run all that it starts, skipping time.
 
     The clock starts at `at`. Schedules tick up to the last event, or for `until` if that is longer.
+    Given a list of workflows, their outlets and the ends of their runs start each other too.
     """
-    project = _project(workflow, workflows, replace, approve, code_dir)
-    trigger = project.workflows[workflow.name].spec.trigger
-    if trigger.on is None or Continuous() in trigger.sources:
-        what = "no trigger" if trigger.on is None else "Continuous(), and so would never end"
-        raise UsageError(f"The workflow {workflow.name!r} has {what}. Use testing.run.")
-    start = parse_moment(str(at or datetime.now(UTC).replace(microsecond=0)), trigger.timezone)
+    chain = list(workflow) if isinstance(workflow, list | tuple) and workflow else [workflow]
+    project = _project(chain, workflows, replace, approve, code_dir)
+    for name in project.given:
+        trigger = project.workflows[name].spec.trigger
+        if trigger.on is None or Continuous() in trigger.sources:
+            what = "no trigger" if trigger.on is None else "Continuous(), and so would never end"
+            raise UsageError(f"The workflow {name!r} has {what}. Use testing.run.")
+    timezone = project.workflows[project.given[0]].spec.trigger.timezone
+    start = parse_moment(str(at or datetime.now(UTC).replace(microsecond=0)), timezone)
     planner = Driver(lambda step: Planner(), TimerEvent, start)
     runner = InlineRunner(planner, project, variables or {}, secrets or {})
     simulation = Simulation(planner, project, runner, approve or {}, max_polls, events)
     try:
-        return simulation.feed(workflow.name, parse_duration(until))
+        return simulation.feed(project.given, parse_duration(until))
     finally:
         runner.withdraw_deferrals()
 
 
 def _project(
-    workflow: WorkflowFunction | Loaded,
+    given: Sequence[Any],
     others: Iterable[WorkflowFunction | Loaded],
     replace: Mapping[Any, Any] | None,
     approve: Mapping[str, bool] | None,
     code_dir: str | os.PathLike[str] | None,
 ) -> Project:
-    if not isinstance(workflow, WorkflowFunction | Loaded):
-        raise UsageError(f"Give the @workflow function itself, not {workflow!r}.")
+    for workflow in given:
+        if not isinstance(workflow, WorkflowFunction | Loaded):
+            raise UsageError(f"Give the @workflow function itself, not {workflow!r}.")
     folder = None if code_dir is None else Path(code_dir).absolute()
-    project = Project(workflow, others, replace or {}, folder)
+    project = Project(given, others, replace or {}, folder)
     project.require_approvals(approve or ())
     return project
 

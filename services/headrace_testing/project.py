@@ -1,13 +1,14 @@
 """The workflows of one test, built and checked as a deploy would."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, BuiltWorkflow, WorkflowFunction
-from headrace_model.errors import UsageError, suggest
+from headrace_model.errors import DefinitionError, UsageError, suggest
+from headrace_model.period_validation import period_problems
 from headrace_model.spec import Approval, ChildRun, Workflow
 from headrace_model.validation import validate
 from headrace_testing.replacements import Replacements
@@ -30,24 +31,25 @@ class Loaded:
 
 
 class Project:
-    """A workflow and the children that it may run."""
+    """The workflows that a test gives, and the children that they may run."""
 
     def __init__(
         self,
-        main: WorkflowFunction | Loaded,
+        given: Sequence[WorkflowFunction | Loaded],
         others: Iterable[WorkflowFunction | Loaded],
         stand_ins: Mapping[Any, Any],
         code_dir: Path | None,
     ) -> None:
+        main, self.given = given[0], [each.name for each in given]
         if isinstance(main, Loaded):
             file, others = main.root / main.name, (*main.others.values(), *others)
         else:
             file = Path(inspect.getfile(inspect.unwrap(main.function))).absolute()
         self.code_dir = code_dir or file.parent
         self.workflows: dict[str, BuiltWorkflow] = {}
-        offered: tuple[WorkflowFunction | Loaded, ...] = (*others, main)
+        offered: tuple[WorkflowFunction | Loaded, ...] = (*others, *given)
         known = {each.name: each for each in (*DEFINED_WORKFLOWS, *offered)}  # the latest wins
-        replacements, wanted = Replacements(stand_ins), [main.name]
+        replacements, wanted = Replacements(stand_ins), list(self.given)
         if isinstance(main, Loaded):  # its operators name their children only as they run
             wanted += [each.name for each in offered]
         while wanted:
@@ -57,6 +59,9 @@ class Project:
                 self.workflows[name] = built = replacements.apply(built)
                 bodies = (node.body for node in built.spec.root.all_nodes())
                 wanted += [body.workflow for body in bodies if isinstance(body, ChildRun)]
+        for built in self.workflows.values():
+            if problem := next(period_problems(built.spec), None):
+                raise DefinitionError(problem, built.spec.where)
         replacements.require_all_used()
         self.approvals = {
             (name, node.id)

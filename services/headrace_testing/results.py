@@ -83,3 +83,5 @@ class Fed:
     """The reason for each."""
     pending: int
     """How many events still wait for the rest of the formula."""
+    missing: dict[str, list[str]] = field(default_factory=dict)
+    """By workflow, what its trigger waits for, as `headrace why` names it."""

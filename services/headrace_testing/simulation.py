@@ -1,7 +1,7 @@
 """Delivers the services' messages as the bus would, and skips time when everything is waiting."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -67,33 +67,37 @@ class Simulation:
         self._ready = ReadyTasks(planner.now)
         self._runs: dict[str, Run] = {}
         self._generations: Counter[str] = Counter()  # how many ancestors each run has
+        self._is_chain = False
+        self._causes: Counter[str] = Counter()  # how many runs led to each, one after the other
         self._waiting: dict[tuple[str, str], TaskStatus] = {}  # by run id and task, as is the next
         self._polls: dict[tuple[str, str], int] = {}
 
     def run(self, request: RunRequest) -> Run:
         """Run this one request. No trigger fires."""
-        self._deploy(None, self._planner.now)
+        self._deploy((), self._planner.now)
         self._messages.append(request)
         while self._take_a_step():
             pass
         return self._ended(self._runs[request.run_id])
 
-    def feed(self, workflow: str, ticks_for: timedelta) -> Fed:
-        """Let this workflow's trigger start its runs."""
+    def feed(self, workflows: Collection[str], ticks_for: timedelta) -> Fed:
+        """Let these workflows' triggers start their runs. Several also start each other."""
+        self._is_chain = len(workflows) > 1
         times = [self._planner.now + ticks_for, *(each.event.time for each in self._arrivals)]
-        self._deploy(workflow, max(times))
+        self._deploy(workflows, max(times))
         while self._take_a_step():
             pass
         runs = [self._ended(run) for run in self._runs.values() if not self._generations[run.id]]
-        state = self._triggers.state_of(workflow)
-        return Fed(runs, self.dead_letters, state.pending)
+        states = list(map(self._triggers.state_of, workflows))
+        missing = {state.workflow: state.missing for state in states}
+        return Fed(runs, self.dead_letters, sum(state.pending for state in states), missing)
 
-    def _deploy(self, triggered: str | None, last_tick: datetime) -> None:
+    def _deploy(self, triggered: Collection[str], last_tick: datetime) -> None:
         definitions = []
         for name, each in self.definitions.items():
             trigger = replace(
                 each.trigger,
-                on=each.trigger.on if name == triggered else None,
+                on=each.trigger.on if name in triggered else None,
                 end=min(each.trigger.end or last_tick, last_tick),
                 deadline=None,
                 starts_paused=False,
@@ -138,11 +142,14 @@ class Simulation:
                 self._send_to_planner(AttemptEnded(attempt, self._planner.now, cancelled))
             case RunStatus():
                 self._on_run_status(message)
+                if self._is_chain and message.state.ended:
+                    self._messages += self._triggers.tell_followers(message)
             case TaskStatus():
                 self._on_task_status(message)
             case AssetUpdate(asset, _, partition, data, str(run_id)):
                 self._runs[run_id].updates.append(Update(asset, partition, self._load(data)))
-                self._messages += self._triggers.tell_listeners(message)
+                tell = self._triggers.publish if self._is_chain else self._triggers.tell_listeners
+                self._messages += tell(message)
             case DeadLetter():
                 self.dead_letters.append(message.reason)
             case FindPartner(workflow) if workflow not in self.definitions:
@@ -169,6 +176,17 @@ class Simulation:
             if status.parent_run_id:
                 self._add_child(run, self._runs[status.parent_run_id])
         self._runs[status.run_id].note(status, self._load(status.events, status.events_blob))
+        if self._is_chain and status.state.ended:
+            self._require_an_end(self._runs[status.run_id])
+
+    def _require_an_end(self, run: Run) -> None:
+        earlier = (self._causes[it.run_id] for it in run.events if it.run_id and not it.context)
+        self._causes[run.id] = max(earlier, default=0) + 1
+        if self._causes[run.id] > _MOST_GENERATIONS:
+            raise NeverEnds(
+                f"Runs go on starting each other, over {_MOST_GENERATIONS} in a row. "
+                f"Leave {run.workflow} out of the list, or replace the task that starts it."
+            )
 
     def _add_child(self, child: Run, parent: Run) -> None:
         parent.children.append(child)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 
@@ -10,7 +10,7 @@ from headrace_events.installation.catalog import Definition
 from headrace_events.messages import asset_updates
 from headrace_events.messages.back_pressure import WaitingCounted
 from headrace_events.messages.base import Message
-from headrace_events.messages.public import AssetUpdate
+from headrace_events.messages.public import AssetUpdate, RunStatus
 from headrace_events.messages.replies import TriggerState
 from headrace_events.messages.storage import Deployment
 from headrace_events.messages.trigger_inbox import (
@@ -18,7 +18,8 @@ from headrace_events.messages.trigger_inbox import (
     EventRouted,
     SourceCaughtUp,
 )
-from headrace_events.processor.step import Step
+from headrace_events.processor.step import Origin, Step
+from headrace_events.records import Partition
 from headrace_model.triggers import FOR_WAITS, Asset
 from headrace_testing.driver import Driver
 from headrace_testing.fed_events import Arrival
@@ -48,6 +49,15 @@ class TriggerService:
     def send(self, message: Message) -> list[Message]:
         return self._driver.send(message) + answer_as_watchers(self._driver)
 
+    def publish(self, update: AssetUpdate) -> list[Message]:
+        self._updates += 1
+        return self._driver.send(update, Origin(Partition(update.topic.name, 0), self._updates))
+
+    def tell_followers(self, status: RunStatus) -> list[Message]:
+        # Tasks take no time here, and only a run that ends after the deploy is followed.
+        later = status.time + timedelta(microseconds=1)
+        return self._driver.send(msgspec.structs.replace(status, time=later))
+
     def tell_listeners(self, update: AssetUpdate) -> list[Message]:
         """What a task updates starts no run, but may end a wait."""
         self._updates += 1
@@ -75,7 +85,7 @@ class TriggerService:
 
     def state_of(self, workflow: str) -> TriggerState:
         step = Step(self._driver.machine, self._driver.now)
-        return operations.state_of(step, self._definitions[workflow], with_events=False)
+        return operations.state_of(step, self._definitions[workflow], with_events=True)
 
 
 def answer_as_watchers(driver: Driver) -> list[Message]:
