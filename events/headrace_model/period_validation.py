@@ -16,15 +16,19 @@ _STALE_RESULTS = {
 
 def period_problems(workflow: Workflow) -> Iterator[str]:
     """The workflow must already have the declarations that others make of its assets."""
-    trigger = workflow.trigger
+    trigger, now = workflow.trigger, datetime.now(UTC)
     for leaf in trigger.leaves:
         if isinstance(leaf, Asset) and (roll_up := rules_of(leaf).roll_up):
-            yield from _roll_up_problems(trigger, leaf)
+            yield from _roll_up_problems(trigger, leaf, now)
             if harm := _STALE_RESULTS.get(workflow.overlap):
                 yield (
                     f"With .{roll_up}, overlap={workflow.overlap!r} {harm}. "
                     "Leave `overlap` out, or use 'replace'."
                 )
+    yield from join_problems(trigger, now)
+
+
+def join_problems(trigger: Trigger, now: datetime) -> Iterator[str]:
     zones: dict[tuple[str, str], str] = {}
     for leaf in trigger.leaves:
         if isinstance(leaf, Asset) and (own := trigger.leaf_calendar(leaf)):
@@ -36,7 +40,7 @@ def period_problems(workflow: Workflow) -> Iterator[str]:
                 )
     for pair in trigger.on.joined_pairs() if trigger.on else ():
         one, other = map(trigger.leaf_calendar, pair)
-        if one and other and (why := _misfit(one, other)):
+        if one and other and (why := _misfit(one, other, now)):
             yield (
                 f"{leaf_name(pair[0])} & {leaf_name(pair[1])} could never be matched, as {why}. "
                 "Give both one time zone, or roll a finer asset up to the other's periods with "
@@ -44,7 +48,7 @@ def period_problems(workflow: Workflow) -> Iterator[str]:
             )
 
 
-def _roll_up_problems(trigger: Trigger, leaf: Asset) -> Iterator[str]:
+def _roll_up_problems(trigger: Trigger, leaf: Asset, now: datetime) -> Iterator[str]:
     if (windows := trigger.windows_of(leaf)) is None:
         yield (
             f".{rules_of(leaf).roll_up} needs to know the periods of the asset {leaf.name!r}. "
@@ -57,16 +61,16 @@ def _roll_up_problems(trigger: Trigger, leaf: Asset) -> Iterator[str]:
                 f".{windows.roll_up} needs a period longer than the asset's own, and "
                 f"{leaf.name!r} has {parts.kind}s. To run for each of those, use the asset itself."
             )
-        elif why := _misfit(parts, whole):
+        elif why := _misfit(parts, whole, now):
             yield (
                 f".{windows.roll_up} of {leaf.name!r} could never fire, as {why}. "
                 "Roll up an asset with shorter periods, or one in the same time zone."
             )
 
 
-def _misfit(one: Calendar, other: Calendar) -> str | None:
+def _misfit(one: Calendar, other: Calendar, now: datetime) -> str | None:
     finer, coarser = sorted((one, other), key=_rank)
-    if finer == coarser or fits_in(finer, coarser, datetime.now(UTC)):
+    if finer == coarser or fits_in(finer, coarser, now):
         return None
     return f"{coarser} are not made of whole {finer}"
 

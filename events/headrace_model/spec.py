@@ -166,10 +166,6 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     # Databricks only: defaults with references in them, which are filled in as a run starts.
     late_defaults: dict[str, Binding] = {}
 
-    def orders_runs_of(self, partition: str | None, is_child: bool) -> bool:
-        """Whether the partition's runs go one at a time, so that the last to end is the newest."""
-        return partition is not None and not is_child and self.trigger.follows_periods
-
     @property
     def keeps_own_dates(self) -> bool:
         """An Airflow DAG or a Databricks job, whose runs are dated as in its own system."""

@@ -299,13 +299,6 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
         calendar = self.calendar_of(leaf.name) if roll_up and isinstance(leaf, Asset) else None
         return Windows(roll_up, calendar) if roll_up and calendar else None
 
-    @property
-    def follows_periods(self) -> bool:
-        """Whether a correction to an asset can start a second run for a period."""
-        return bool(self.assets) and any(
-            isinstance(leaf, Asset) and self.calendar_of(leaf.name) for leaf in self.leaves
-        )
-
     def leaf_calendar(self, leaf: Source) -> Calendar | None:
         """The periods that one side of the formula starts runs for."""
         if windows := self.windows_of(leaf):

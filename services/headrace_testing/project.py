@@ -9,6 +9,7 @@ from typing import Any
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, BuiltWorkflow, WorkflowFunction
 from headrace_model.errors import DefinitionError, UsageError, suggest
 from headrace_model.period_validation import period_problems
+from headrace_model.project_rules import share_declarations
 from headrace_model.spec import Approval, ChildRun, Workflow
 from headrace_model.validation import validate
 from headrace_testing.replacements import Replacements
@@ -59,9 +60,12 @@ class Project:
                 self.workflows[name] = built = replacements.apply(built)
                 bodies = (node.body for node in built.spec.root.all_nodes())
                 wanted += [body.workflow for body in bodies if isinstance(body, ChildRun)]
-        for built in self.workflows.values():
-            if problem := next(period_problems(built.spec), None):
-                raise DefinitionError(problem, built.spec.where)
+        specs = [built.spec for built in self.workflows.values()]
+        declared = [(each, spec.where) for spec in specs for each in spec.trigger.assets]
+        for spec in share_declarations(specs, declared):
+            if problem := next(period_problems(spec), None):
+                raise DefinitionError(problem, spec.where)
+            self.workflows[spec.name] = self.workflows[spec.name]._replace(spec=spec)
         replacements.require_all_used()
         self.approvals = {
             (name, node.id)

@@ -16,6 +16,7 @@ from headrace_events.messages.storage import Deployment
 from headrace_model import assets
 from headrace_model.assets import Declaration
 from headrace_model.errors import DefinitionError
+from headrace_model.period_validation import join_problems
 from headrace_model.project_rules import Relations, endless_cycle, with_declarations
 from headrace_model.spec import Notify
 from headrace_model.triggers import Trigger
@@ -105,10 +106,17 @@ def refusal(
             Deployed(each, deployment.project, {}, each.trigger.declarations)
             for each in definitions
         )
-        declarations((*others.values(), *new))
+        declared = declarations((*others.values(), *new))
     except DefinitionError as conflict:
         return str(conflict)
     after = (*(each.definition for each in others.values()), *definitions)
+    for each in after if declared else ():
+        # Its own project has checked it, unless another declares one of its assets.
+        trigger = with_declarations(each.trigger, each.relations, declared)
+        if trigger != each.trigger and (
+            problem := next(join_problems(trigger, deployment.time), "")
+        ):
+            return f"In the workflow {each.name!r}: {problem}"
     return endless_cycle({each.name: each.relations for each in after})
 
 

@@ -41,6 +41,7 @@ class TriggerState(Struct, frozen=True):
     events: list[Event] = []  # only some, if many are pending
     sides: list[SideState] = []
     topics: list[TopicLag] = []
+    is_under_way: bool = False  # all that waits is a roll-up's periods that have not ended
     clock_note: str | None = None  # what a jump of the clock does to its ticks
 
 

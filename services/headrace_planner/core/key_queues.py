@@ -12,6 +12,8 @@ from msgspec.structs import replace
 
 from headrace_events.messages.back_pressure import HOT_KEY_RUNS
 from headrace_events.processor.step import Step
+from headrace_model.triggers import Asset
+from headrace_planner.core.outlets import calendars_of
 from headrace_planner.core.run_context import RunContext, admit_soon
 from headrace_planner.core.state import (
     ADMISSIONS,
@@ -45,9 +47,12 @@ def name_of(ctx: RunContext) -> str | None:
 
 
 def is_by_period(ctx: RunContext) -> bool:
+    """Whether a correction to an asset can start another run for the run's period."""
     request, workflow = ctx.run.request, ctx.graph.workflow
-    has_no_key = request.key is None and not workflow.max_runs_per_key
-    return has_no_key and workflow.orders_runs_of(request.partition, request.parent is not None)
+    if request.partition is None or request.parent or request.key or workflow.max_runs_per_key:
+        return False
+    calendars = calendars_of(request, workflow)
+    return any(isinstance(it, Asset) and it.name in calendars for it in workflow.trigger.leaves)
 
 
 def is_name(entry: str) -> bool:

@@ -54,6 +54,13 @@ def is_under_way(sides: JoinSides, partition: str, now: datetime) -> bool:
     return any(window and window.end > now for window in windows)
 
 
+def is_all_under_way(sides: JoinSides, now: datetime) -> bool:
+    if not sides.roll_ups:
+        return False
+    oldest = list(islice(sides.waiting.members(sides.waiting.groups), IN_BRIEF))
+    return bool(oldest) and all(is_under_way(sides, each, now) for each in oldest)
+
+
 def _describe_next(sides: JoinSides, source: str, most: int) -> str:
     roll_up = sides.roll_ups.get(source)
     windows = list(islice(roll_up.next_windows(), most)) if roll_up else []

@@ -201,6 +201,7 @@ def state_of(step: Step, definition: Definition, *, with_events: bool) -> Trigge
         events=_pending_events(step, definition, _SAMPLE_BYTES) if with_events else [],
         sides=list(waiting_events.sides(step, definition)),
         topics=topics.lags(step, definition),
+        is_under_way=missing_inputs.is_all_under_way(pending.sides, step.now),
     )
 
 

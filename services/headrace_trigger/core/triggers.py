@@ -267,7 +267,7 @@ class Triggers(Core):
                 is_compared = self.deployed[workflow].definition.trigger.cancel_on
                 placed = replace(event, position=(partition, offset)) if is_compared else event
                 self._route(step, workflow, source, placed)
-            elif last and self.deployed[workflow].definition.trigger.follows_periods:
+            elif last and self.deployed[workflow].definition.trigger.calendar_of(update.asset):
                 self._forward(step, EventRouted(workflow, str(source), last.event))
 
     def _on_run_status(self, step: Step, status: RunStatus) -> None:

@@ -21,7 +21,7 @@ from headrace_events.messages.storage import Deployment
 from headrace_events.processor.step import Origin
 from headrace_events.records import Partition
 from headrace_model.partitions import normalise
-from headrace_model.spec import Workflow
+from headrace_planner.core import key_queues
 from headrace_trigger.core import earlier_updates, join_runs
 from headrace_trigger.core.pending_store import PendingStore
 from headrace_trigger.core.roll_ups import RollUp
@@ -182,7 +182,7 @@ def have_24_hours(roll_up, window, real=RollUp.take):
 @pytest.mark.parametrize(
     ("owner", "name", "fault"),
     [
-        (Workflow, "orders_runs_of", lambda *_: False),
+        (key_queues, "is_by_period", lambda *_: False),
         (PendingStore, "set_consumed", keep_the_first_version),
         (RollUp, "take", have_24_hours),
         (earlier_updates, "send_later", lambda *_: None),

@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from headrace import Asset, Cron, Topic, empty, workflow
+from headrace_console.pages.views import attention, trigger_status
 from headrace_events.messages.operations import DiscardEvents, SetPaused
 from headrace_events.messages.public import Alert, DeadLetter
 from headrace_events.messages.trigger_inbox import EventRouted
@@ -248,6 +249,31 @@ def test_all_that_is_missing_is_named_as_ranges():
         f"{side} for 2026-02-05, 2026-02-07 to 2026-02-09, "
         "which lack 2026-02-05T07 and T08, 2026-02-07T00 to 2026-02-09T00"
     ]
+
+
+def test_the_console_names_the_missing_hours_and_asks_for_attention_once_the_day_has_ended():
+    world = Triggering(DAILY)
+    send(world, hours("2026-03-01", range(12)))
+    term = trigger_status.term_of(DAILY.formula.leaf, state(world))
+    assert term.facts == ["for 2026-03-01, which lacks 2026-03-01T12 to T23"]
+    assert list(attention.pending_events([state(world)])) == []
+    world.advance(DAY)
+    assert len(list(attention.pending_events([state(world)]))) == 1
+
+
+def test_periods_that_another_project_declares_must_fit_too():
+    world = Triggering()
+    world.deploy(RATES & Asset("other"))
+    world.deploy(Asset("other", "day", "Europe/Paris"), name="second", project="second")
+    world.deploy(Asset("other", "hour", "Europe/Paris"), name="third", project="third")
+    assert list(world.driver.machine.core.deployed) == ["flow", "third"]
+
+
+def test_a_tick_for_a_day_joins_the_roll_up_of_that_day_and_of_no_other():
+    world = Triggering(DAILY & Cron("0 13 * * *", period="day"))
+    send(world, hours("2026-02-27") + hours("2026-02-28"))
+    assert started(world.advance(HOUR)) == ["2026-02-28"]
+    assert started(world.update("clicks", "fix", "2026-02-28T07")) == ["2026-02-28"]
 
 
 def test_a_plain_join_names_every_partition_that_waits():

@@ -64,7 +64,9 @@ def unread_records(states: Iterable[TriggerState]) -> Iterator[AttentionItem]:
 
 def pending_events(states: Iterable[TriggerState]) -> Iterator[AttentionItem]:
     for state in states:
-        # An open batch closes by itself, so it needs nobody's attention.
+        # An open batch closes by itself, and a day ends by itself, so they need no attention.
+        if state.is_under_way and not state.paused_by:
+            continue
         in_batches = 0 if state.paused_by else sum(side.in_batches for side in state.sides)
         if count := state.pending - in_batches:
             cause = f"It lacks {', '.join(state.missing)}"

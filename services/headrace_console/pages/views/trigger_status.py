@@ -11,6 +11,7 @@ from headrace_model import triggers
 from headrace_model.formula import Formula
 from headrace_model.triggers import Source, leaf_name, rules_of
 
+_LONGEST_CAPTION = 30
 _ICONS = {
     triggers.Cron: "cron",
     triggers.Every: "cron",
@@ -76,7 +77,10 @@ def term_of(source: Source, state: TriggerState | None = None) -> Term:
             state="waiting", caption=f"{side.in_batches + side.unmatched:,} waiting"
         )
     if missing:
-        return term._replace(state="pending", caption=f"awaited{missing[0].removeprefix(name)}")
+        periods = missing[0].removeprefix(name)
+        if len(periods) > _LONGEST_CAPTION:
+            term, periods = term._replace(facts=[periods.strip(), *term.facts]), ""
+        return term._replace(state="pending", caption=f"awaited{periods}")
     if count := max(side.unmatched, 0 if term.rules else count):
         return term._replace(state="success", caption=f"{count:,} arrived")
     return term._replace(state="skipped", caption="not needed now")
