@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
-SOAK := tests/faults/chaos/test_soak.py
+SOAK := tests/faults/chaos/test_soak.py tests/faults/chaos/test_retention_soak.py
 
 .PHONY: setup demo test integration check format bench
 .PHONY: chaos chaos-simulation chaos-soak chaos-faults chaos-airflow
@@ -65,7 +65,7 @@ chaos-soak: setup
 	$(BIN)/pytest -m long --capture no $(SOAK)
 
 chaos-faults: setup
-	$(BIN)/pytest -m long --capture no --ignore $(SOAK)
+	$(BIN)/pytest -m long --capture no $(addprefix --ignore=,$(SOAK))
 
 chaos-airflow: setup
 	.tools/airflow/bin/pytest -m long --capture no tests/sdk/airflow

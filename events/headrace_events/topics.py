@@ -43,6 +43,7 @@ REPLIES = Topic("replies", Retention.BRIEFLY, is_partitioned=False)
 
 VARIABLES = Topic("variables", Retention.LATEST_PER_KEY, is_partitioned=False)
 TOKENS = Topic("tokens", Retention.LATEST_PER_KEY, is_partitioned=False)
+KEPT_HISTORY = Topic("kept-history", Retention.LATEST_PER_KEY, is_partitioned=False)
 BLOBS = Topic("blobs", Retention.LATEST_PER_KEY)
 TRIGGER_STATE = Topic("trigger-state", Retention.LATEST_PER_KEY)
 PLANNER_STATE = Topic("planner-state", Retention.LATEST_PER_KEY)
@@ -50,6 +51,8 @@ NOTIFIER_STATE = Topic("notifier-state", Retention.LATEST_PER_KEY)
 DISPATCHER_STATE = Topic("dispatcher-state", Retention.LATEST_PER_KEY, is_partitioned=False)
 
 ALL = tuple(topic for topic in dict(globals()).values() if isinstance(topic, Topic))
+# An earlier version made installations without these, so they are created when they are missing.
+ADDED_LATER = (TOKENS, KEPT_HISTORY)
 BY_NAME = {topic.name: topic for topic in ALL}
 # The names of those that a service consumes and trims.
 INTERNAL = frozenset(each.name for each in ALL if each.retention is Retention.UNTIL_CONSUMED)

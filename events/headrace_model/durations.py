@@ -3,7 +3,7 @@
 import re
 from datetime import timedelta
 
-from headrace_model.errors import BadValue
+from headrace_model.errors import BadValue, UsageError
 
 Duration = timedelta | float | str
 
@@ -20,6 +20,19 @@ def parse_duration(value: object) -> timedelta:
             "write seconds, a timedelta, or text such as '90s' or '1h30m'."
         )
     return timedelta(seconds=seconds)
+
+
+def parse_age(value: object) -> timedelta:
+    """For what is removed at this age, so stricter: 90 may be meant as days, and 6m as months."""
+    age, text = parse_duration(value), str(value).strip()
+    if value != 0 and re.fullmatch(r"[\d.]+", text):
+        raise UsageError(f"The age {text} needs a unit, as in {text}d.")
+    if re.fullmatch(r"[\d.]+ *m", text):
+        count = age / timedelta(minutes=1)
+        raise UsageError(
+            f"The age {text} could be months or minutes. Write {30 * count:g}d or {60 * count:g}s."
+        )
+    return age
 
 
 def _seconds(value: object) -> float | None:

@@ -23,6 +23,8 @@ EMITS_PER_ATTEMPT = 1000
 
 
 def describe_size(size: int) -> str:
+    if size >= 1024 * MIB:
+        return f"{size / MIB / 1024:,.1f} GiB"
     return f"{size / MIB:,.4g} MiB" if size >= MIB else f"{size / KIB:,.4g} KiB"
 
 

@@ -1,10 +1,10 @@
 """The process behind `headrace up` and `headrace serve`: services, the console and monitoring."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import structlog
 
@@ -17,6 +17,7 @@ from headrace_events.installation.layout import describe_mismatch, mismatched
 from headrace_events.system.aio import run_together
 from headrace_model.errors import Unreachable, UsageError
 from headrace_server.monitoring.setup import monitoring
+from headrace_server.retention import keep_pruning, watch_disk
 from headrace_server.wiring import Services, stop_signals
 
 if TYPE_CHECKING:  # it imports the loaders, which only `up` needs
@@ -71,6 +72,7 @@ async def serve(
             on_ready(installation.bus.address, summary)
             await run_together(
                 monitor.watch_bus(installation.bus),
+                *_retention(services),
                 _watch_storage(installation, is_checked),
                 *([history.keep_up()] if history else []),
                 *([deployer.follow(installation, history)] if deployer and history else []),
@@ -81,6 +83,17 @@ async def serve(
             work.append(console.serve(installation, history, monitor.respond))
             work.append(DeployedHooks(installation, history).keep_reporting())
         await services.run_beside(*work)
+
+
+def _retention(services: Services) -> list[Coroutine[Any, Any, None]]:
+    """One process prunes: the one that has the trigger service's first partition."""
+    installation, health = services.installation, services.health.get("trigger")
+    if health is None:
+        return []
+    work = [watch_disk(installation)]
+    if retention := installation.settings.retention:
+        work.append(keep_pruning(installation, retention, lambda: 0 in health.partitions))
+    return work
 
 
 def _check_status_format(settings: Settings, names: Sequence[str]) -> None:

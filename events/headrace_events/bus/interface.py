@@ -74,6 +74,14 @@ class Owner(NamedTuple):
     commit: Callable[[Sequence[Record], Mapping[str, bytes | None]], Awaitable[None]]
 
 
+class Usage(NamedTuple):
+    """Of a bus that is a folder: its size with its caches, and that of its disk."""
+
+    used_bytes: int
+    free_bytes: int
+    disk_bytes: int
+
+
 class Membership(ABC):
     """One copy of a service, among any others that share its partitions."""
 
@@ -164,6 +172,24 @@ class Bus(ABC):
     @abstractmethod
     async def trim(self, before: Positions) -> None:
         """Delete consumed records. A reader that starts earlier skips ahead."""
+
+    async def shrink(self, most_to_rewrite: int) -> int:
+        """Give the room of what was deleted back to the file system, unless brokers do that.
+
+        Gives the bytes that it could only keep for reuse, as freeing them would stop writers for
+        longer than it takes to write `most_to_rewrite` bytes, or needs more room than there is.
+        """
+        return 0
+
+    async def reserve_room(self, *, is_pruning: bool) -> None:  # noqa: B027
+        """Set some of the disk aside, or for a prune that would not fit, give that up."""
+
+    async def usage(self) -> Usage | None:
+        return None
+
+    async def local_topics(self) -> dict[str, Partition]:
+        """By name, the users' topics that this bus stores for them, and so has to trim."""
+        return {}
 
     @abstractmethod
     def read(

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from headrace_events.config.databricks import DatabricksSettings
-from headrace_model.durations import parse_duration
+from headrace_model.durations import parse_age, parse_duration
 from headrace_model.errors import UsageError, suggest
 
 FILE_NAME = "headrace.toml"
@@ -20,6 +20,7 @@ SERVICE_SETTINGS = (
     "slots",
     "queues",
     "lease",
+    "retention",
     "status_format",
     "console_hosts",
     "schema_registry",
@@ -58,6 +59,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     cache_dir: str | None = None
     secrets_dir: str | None = None
     lease: timedelta = timedelta(seconds=30)
+    retention: timedelta | None = None
     status_format: Literal["avro", "json", "confluent"] = "avro"
     schema_registry: str | None = None
     project: str | None = None
@@ -102,6 +104,10 @@ def parse_setting(name: str, value: object, where: str) -> Any:
             if (lease := parse_duration(value)) < timedelta(seconds=1):
                 raise UsageError("A lease must be at least 1s.")
             return lease
+        if name == "retention":
+            if (retention := parse_age(value)) < timedelta(seconds=1):
+                raise UsageError("It must be at least 1s. To keep everything, leave it out.")
+            return retention
         if name == "namespace" and not re.fullmatch(r"[A-Za-z0-9_.-]{1,200}", str(value)):
             raise UsageError("Use only letters, digits, '_', '.' and '-'.")
         return msgspec.convert(value, Settings.__annotations__[name], strict=False)

@@ -18,7 +18,13 @@ from headrace_events.codec import encoding
 from headrace_events.config.settings import Settings
 from headrace_events.installation.blobs import Blobs
 from headrace_events.installation.compacted_topic import CompactedTopic
-from headrace_events.installation.layout import count_of, describe_mismatch, mismatched
+from headrace_events.installation.kept_history import WithKept
+from headrace_events.installation.layout import (
+    count_of,
+    describe_mismatch,
+    mismatched,
+    with_later_topics,
+)
 from headrace_events.installation.registered_formats import RegisteredFormats
 from headrace_events.installation.tokens import tokens_in
 from headrace_events.messages.base import Message
@@ -146,7 +152,7 @@ class Installation:
             await self.refresh_layout()
         ends = await self.bus.ends(self.partitions(topic))
         async with self.bus.read(dict.fromkeys(ends, 0)) as reader:
-            async for batch in reader.until(ends):
+            async for batch in WithKept(self.bus, reader, ends).until(ends):
                 for record in encoding.decode_public(batch):
                     yield record
 
@@ -178,10 +184,9 @@ async def connect(
             )
         if mismatched(layout, identity.partitions) and not even_if_broken:
             layout = await bus.layout()  # it may have been made since we looked
-            # The earliest installations were stored without the tokens topic.
-            _require_intact({topics.TOKENS.name: 1} | layout, identity.partitions, bus.address)
-            if topics.TOKENS.name not in layout:
-                await bus.create([topics.TOKENS], identity.partitions)
+            _require_intact(with_later_topics(layout), identity.partitions, bus.address)
+            if missing := [each for each in topics.ADDED_LATER if each.name not in layout]:
+                await bus.create(missing, identity.partitions)
         if create:
             await bus.create(topics.ALL, identity.partitions)
         installation = Installation(bus, settings, identity)

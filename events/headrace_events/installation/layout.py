@@ -11,6 +11,10 @@ def count_of(topic: Topic, partitions: int) -> int:
     return partitions if topic.is_partitioned else 1
 
 
+def with_later_topics(layout: dict[str, int]) -> dict[str, int]:
+    return {each.name: 1 for each in topics.ADDED_LATER} | layout
+
+
 def mismatched(
     layout: dict[str, int], partitions: int, among: Collection[Topic] = topics.ALL
 ) -> list[Topic]:

@@ -34,6 +34,7 @@ class HistoryPruned(Message, frozen=True):
 
     before: datetime
     kept: Payload
+    by_retention: bool = False  # then the audit trail and replaced versions of that age go too
 
 
 class VariableSet(Message, frozen=True):
@@ -158,7 +159,8 @@ class DiscardQueued(_PlannerRequest, frozen=True):
 class PruneRuns(_PlannerRequest, frozen=True):
     """Forget this partition's runs that ended before a moment, but for a JSON list of ids.
 
-    The answer lists the blobs that are still needed, though no run refers to them.
+    The answer lists the blobs that may be older than that moment and are still needed. So the
+    list of ids has every run that stays and began before it.
     """
 
     before: datetime
@@ -196,6 +198,23 @@ class AskPending(_TriggerRequest, frozen=True):
 
 class AskTriggerBlobs(_TriggerRequest, frozen=True):
     """Which blobs does this partition still need? Answered once its inputs are read up to now."""
+
+
+class ForgetOld(_TriggerRequest, frozen=True):
+    """Forget the ids, partitions and missing files that were last seen before a moment.
+
+    The answer lists how far each workflow has read each topic.
+    """
+
+    before: datetime
+
+
+class AskDispatcherBlobs(_Request, frozen=True):
+    """Which blobs do the ready tasks of these runs refer to?"""
+
+    topic = topics.TASK_READY
+
+    run_ids: Payload  # a JSON list
 
 
 class AskDispatcher(_Request, frozen=True):

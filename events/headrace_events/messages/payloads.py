@@ -1,8 +1,9 @@
 """Data of any size inside a message of bounded size."""
 
 import hashlib
+import re
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 
 class Blob(Struct, frozen=True):
@@ -27,7 +28,14 @@ class Payload(Struct, frozen=True, omit_defaults=True):
 
 
 NULL = Payload("null")
+# The start of a Blob as JSON, which may itself be text in other JSON.
+_REFERENCE = re.compile(rb'\{\\*"id\\*":\\*"(\w+)\\*",\\*"digest')
 
 
 def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def blob_ids(row: object) -> set[str]:
+    """Of every blob that a message or a row of state refers to, in whatever field."""
+    return {id.decode() for id in _REFERENCE.findall(json.encode(row))}

@@ -11,6 +11,7 @@ from headrace_events import topics
 from headrace_events.bus.checked_reader import read_checked
 from headrace_events.bus.interface import Owner
 from headrace_events.installation.installation import Installation
+from headrace_events.installation.kept_history import WithKept
 from headrace_events.messages.public import PARTITION_STOPPED, Alert
 from headrace_events.processor.examination import Examination, Subject, examine, examine_with_care
 from headrace_events.processor.health import LoopHealth, ServiceHealth
@@ -68,7 +69,9 @@ async def run_service(
             log.warning("records lost", reason=each.describe(service.name))
         start = {partition: each.read_from for partition, each in positions.items()}
         marks = {partition: each.last_mark for partition, each in positions.items()}
-        async with read_checked(bus, start, marks, service.name) as reader:
+        async with read_checked(bus, start, marks, service.name) as checked:
+            catalog = installation.partitions(service.broadcast) if service.broadcast else []
+            reader = WithKept(bus, checked, catalog) if catalog else checked
             processor = Processor(
                 installation, service, number, owner, reader, found.checkpoint, log
             )

@@ -259,7 +259,11 @@ class Database:
                     )
                 schema += f"; PRAGMA user_version = {version}"
             connection = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+            if not self.path.stat().st_size:  # see shrinking.py
+                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             connection.execute("PRAGMA journal_mode = WAL")
+            # Some builds overwrite what is deleted, which takes as much room again in the WAL.
+            connection.execute("PRAGMA secure_delete = FAST")
             connection.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
             connection.execute(f"PRAGMA fullfsync = {self._durable}")
             connection.execute("PRAGMA cache_size = -4096")  # KiB; the system caches the rest

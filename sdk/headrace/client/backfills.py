@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from headrace.client.audit import request_fields
 from headrace.client.http.routes import RequestsRuns
+from headrace.client.retention.successes import Successes
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.operations import CancelBackfill
 from headrace_events.messages.payloads import Payload
@@ -59,9 +60,10 @@ def slots_between(trigger: Trigger, start: datetime, end: datetime) -> list[Slot
     return [slots[time] for time in sorted(slots)]
 
 
-def left_to_do(slots: Sequence[Slot], done: Sequence[RunStatus]) -> list[Slot]:
-    times = {run.logical_time for run in done}
-    partitions = {run.partition for run in done if run.partition}
+def left_to_do(slots: Sequence[Slot], done: Sequence[RunStatus], pruned: Successes) -> list[Slot]:
+    times = {run.logical_time for run in done} | pruned.times_among(it.logical_time for it in slots)
+    partitions = pruned.partitions_among(it.partition for it in slots)
+    partitions |= {run.partition for run in done if run.partition}
     return [it for it in slots if it.logical_time not in times and it.partition not in partitions]
 
 

@@ -1,11 +1,12 @@
 """Removes old history, and the data that only it referred to.
 
-A topic can be cut only from its start. So each partition is cut up to the first record of a run
-that stays, and a marker hides whatever of the pruned runs lies beyond that.
+The planner forgets the runs, a marker hides them from history, and only then are records and blobs
+deleted. Each step can be repeated, so the next prune finishes one that was interrupted.
 """
 
-import re
-from collections.abc import Sequence
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -13,23 +14,48 @@ import msgspec
 from msgspec import Struct
 
 from headrace.client.audit import request_fields
-from headrace.client.bus.rpc import ask_every_partition
+from headrace.client.bus.rpc import NoReply, ask, ask_every_partition
+from headrace.client.retention import old_deployments, successes, trimming, unread
+from headrace.client.retention.successes import Successes
+from headrace.client.retention.trimming import Rule, Span, Trimmer
+from headrace.client.retention.unused_blobs import delete_unused
+from headrace.history.fold import FAILED_DEPLOY
 from headrace.history.local_copy import History
-from headrace.history.pruning import RUN_TOPICS
+from headrace.history.pruning import RUN_TOPICS, Success
 from headrace.history.runs import RunFilter
 from headrace_events import topics
+from headrace_events.installation import catalog, kept_history
 from headrace_events.installation.installation import Installation
-from headrace_events.messages.operations import AskTriggerBlobs, HistoryPruned, PruneRuns
-from headrace_events.messages.public import DeadLetter, RunStatus
-from headrace_events.records import Partition, Positions, Record
-from headrace_model.durations import Duration, describe_duration, parse_duration
-from headrace_model.errors import UsageError
+from headrace_events.messages.base import Message
+from headrace_events.messages.operations import (
+    Action,
+    AskDispatcherBlobs,
+    AskTriggerBlobs,
+    ForgetOld,
+    HistoryPruned,
+    PruneRuns,
+)
+from headrace_events.messages.payloads import Payload, blob_ids
+from headrace_events.messages.public import RunStatus
+from headrace_events.messages.storage import Deployment
+from headrace_events.records import Delivery, Positions
+from headrace_model.durations import describe_duration
+from headrace_model.durations import parse_age as age_of
 from headrace_model.graph import Graph
+from headrace_model.limits import MIB
+
+__all__ = ["BLOB_GRACE", "Pruned", "Pruner", "age_of"]
 
 # A blob is written a moment before whatever refers to it, by a clock that may differ.
 BLOB_GRACE = timedelta(minutes=10)
+_SHORTEST_GRACE = timedelta(seconds=90)  # with a `retention` that is shorter than that
 _PRUNE_SECONDS = 600
-_RECORDS_PER_PUBLISH = 1000
+# Writers wait while a file of 0.1.0 is rewritten: about a second for the first, and ten at most.
+_REWRITTEN_UNASKED, _REWRITTEN_BY_HAND = 64 * MIB, 1024 * MIB
+# In the order in which they are trimmed: a dead letter says that an update is none, and an action
+# that a letter is settled.
+_TRIMMED = (*RUN_TOPICS, topics.ASSET_UPDATES, topics.ALERTS)
+_TRIMMED_BY_RETENTION = (*_TRIMMED, topics.DEAD_LETTERS, topics.ACTIONS, topics.DEPLOYMENTS)
 
 
 class Pruned(Struct):
@@ -37,19 +63,9 @@ class Pruned(Struct):
     runs: int
     still_needed: int
     freed_bytes: int = 0  # of code and large values
-
-
-def age_of(older_than: Duration) -> timedelta:
-    """Stricter than other durations: 90 meant as days, or 6m as months, would remove it all."""
-    age, text = parse_duration(older_than), str(older_than).strip()
-    if older_than != 0 and re.fullmatch(r"[\d.]+", text):
-        raise UsageError(f"The age {text} needs a unit, as in {text}d.")
-    if re.fullmatch(r"[\d.]+ *m", text):
-        count = age / timedelta(minutes=1)
-        raise UsageError(
-            f"The age {text} could be months or minutes. Write {30 * count:g}d or {60 * count:g}s."
-        )
-    return age
+    returned_bytes: int | None = None  # by how much the folder of an embedded bus shrank
+    reusable_bytes: int = 0  # free within its file, but not given back
+    held_back: str | None = None  # why less was removed than was asked for
 
 
 @dataclass
@@ -57,123 +73,188 @@ class Pruner:
     installation: Installation
     history: History
 
-    async def prune(self, age: timedelta, letters: Sequence[DeadLetter], dry_run: bool) -> Pruned:
-        installation, history = self.installation, self.history
-        began, before = datetime.now(UTC), datetime.now(UTC) - age
-        old = history.pruning.runs_ended_before(before)
-        still_needed = sorted(old & await self._needed())
-        result = Pruned(before, len(old) - len(still_needed), len(still_needed))
-        if dry_run:
-            return result
-        # Every run with a record before these positions is known to history once it has caught up.
-        cuts = history.positions(
-            [p for topic in RUN_TOPICS for p in installation.partitions(topic)]
-        )
-        # Its answer also shows that the trigger service has read all that may be cut.
-        held = await ask_every_partition(installation, AskTriggerBlobs(*request_fields()))
-        kept = await installation.blobs.pack(msgspec.json.encode(still_needed))
-        request = PruneRuns(*request_fields(), before, kept, describe_duration(age), result.runs)
-        held += await ask_every_partition(installation, request, _PRUNE_SECONDS)
-        await installation.publish(HistoryPruned(before, kept))
-        # Runs first: one that was repaired meanwhile must not count as old.
-        await history.catch_up(
-            topics.RUN_STATUS, topics.TASK_STATUS, topics.TASK_LOGS, topics.ACTIONS
-        )
-        await installation.bus.trim(self._up_to_the_first_kept(cuts) | await self._up_to(before))
-        in_use = {id for ids in held for id in ids}
-        in_use |= {each.value_blob.id for each in letters if each.value_blob}
-        result.freed_bytes = await self._delete_blobs(min(before, began), in_use)
+    async def prune(self, age: timedelta, *, dry_run: bool = False) -> Pruned:
+        usage = await self.installation.bus.usage()
+        result = await self._prune(age, datetime.now(UTC), dry_run=dry_run)
+        if usage and not dry_run and (after := await self.installation.bus.usage()):
+            result.returned_bytes = max(0, usage.used_bytes - after.used_bytes)
         return result
 
-    async def _needed(self) -> set[str]:
-        """Runs that a live run may yet wait for, and those that `depends_on_past` looks back to."""
-        history = self.history
-        needed = history.pruning.partners_of_active_runs()
+    async def expire(self, retention: timedelta, now: datetime) -> Pruned:
+        """Also removes what `prune` leaves, such as seen ids and the audit trail."""
+        return await self._prune(retention, now, by_retention=True)
+
+    async def _prune(
+        self, age: timedelta, now: datetime, *, dry_run: bool = False, by_retention: bool = False
+    ) -> Pruned:
+        installation, history, bus = self.installation, self.history, self.installation.bus
+        if not dry_run:
+            await bus.reserve_room(is_pruning=True)
+        await installation.refresh_layout()
+        trimmed = _TRIMMED_BY_RETENTION if by_retention else _TRIMMED
+        partitions = [each for topic in trimmed for each in installation.partitions(topic)]
+        # History then knows the run of every record before these.
+        ends = await bus.ends([*partitions, kept_history.PARTITION])
+        require_same_copy = await history.catch_up_to_prune(partitions)
+        is_notified = any(each.definition.notify for each in history.deployed().values())
+        pending = await unread.by_notifier(installation, has_subscribers=is_notified)
+        ends = {it: min(end, pending.starts.get(it, end)) for it, end in ends.items()}
+        span = Span(min(now - age, pending.since or now), datetime.now(UTC))
+        result, staying = await self._choose(span)
+        if span.before < now - age - timedelta(minutes=1):
+            result.held_back = (
+                "The notifier has not read the history since then. Start it, or remove `notify` "
+                "from the workflows."
+            )
+        if dry_run:
+            return result
+
+        # Its answer also shows that the trigger service has read all that may be cut.
+        in_use = _all(await ask_every_partition(installation, AskTriggerBlobs(*request_fields())))
+        kept = await installation.blobs.pack(msgspec.json.encode(sorted(staying)))
+        audited = None if by_retention else describe_duration(age)
+        request = PruneRuns(*request_fields(), span.before, kept, audited, result.runs)
+        require_same_copy()
+        in_use |= _all(await ask_every_partition(installation, request, _PRUNE_SECONDS))
+        await history.catch_up(topics.RUN_STATUS)  # a run may have been repaired meanwhile
+        await self._remember_successes(span.before, staying)
+        require_same_copy()
+        await installation.publish(HistoryPruned(span.before, kept, by_retention))
+        await history.catch_up(topics.ACTIONS, topics.RUN_STATUS)
+
+        grace = min(BLOB_GRACE, max(age, _SHORTEST_GRACE)) if by_retention else BLOB_GRACE
+        stored = await self._deployments()
+        versions = await history.pruning.versions_of_runs()
+        needed = await asyncio.to_thread(
+            old_deployments.needed, stored, versions, span.before - grace
+        )
+        rules = self._rules(span, needed.offsets)
+        trimmer = Trimmer(bus, span, {it.name: rules[it.name] for it in trimmed}, require_same_copy)
+        await trimmer.drop_copies(ends[kept_history.PARTITION])
+        for partition in partitions:
+            await trimmer.trim(partition, ends[partition])
+        if by_retention:
+            await self._forget_events(span)
+
+        in_use |= trimmer.blobs | blob_ids(needed.releases) | await self._blobs_of_records()
+        if (of_tasks := await self._blobs_of_ready_tasks(kept) if staying else set()) is None:
+            result.held_back = "The dispatcher does not answer, so code and large values stay."
+        else:
+            require_same_copy()
+            old_blobs = span._replace(before=span.before - grace)
+            for partition in installation.partitions(topics.BLOBS):
+                result.freed_bytes += await delete_unused(
+                    bus, partition, old_blobs, in_use | of_tasks
+                )
+        most = _REWRITTEN_UNASKED if by_retention else _REWRITTEN_BY_HAND
+        result.reusable_bytes = await bus.shrink(most)
+        return result
+
+    async def _choose(self, span: Span) -> tuple[Pruned, set[str]]:
+        """With the runs that stay, although they began before the span."""
+        history, queries, before = self.history, self.history.pruning, span.before
+        needed = queries.partners_of_active_runs(before)
         for name, deployed in history.deployed().items():
             if Graph(await history.spec(deployed.definition.release.version)).reads_earlier_runs:
                 runs = await history.runs.every_status(RunFilter(workflows=[name]))
-                keyless = [run for run in runs if run.key is None and run.state != "skipped"]
-                needed |= _predecessors(keyless) | _predecessors_by_key(runs)
-        return needed
+                needed |= _predecessors([run for run in runs if run.state != "skipped"])
+        needed = {id for id in needed if queries.has_ended_before(id, before)}
+        result = Pruned(before, await queries.count_ended_before(before) - len(needed), len(needed))
+        return result, needed | queries.runs_that_outlast(before, span.now)
 
-    def _up_to_the_first_kept(self, cuts: Positions) -> Positions:
-        for topic in RUN_TOPICS:
-            for key, first in self.history.pruning.first_offsets(topic).items():
-                partition = self.installation.partition_for(topic, key)
-                cuts[partition] = min(cuts[partition], first)
-        return cuts
+    async def _remember_successes(self, before: datetime, staying: set[str]) -> None:
+        news = defaultdict[str, Successes](Successes)
+        async for page in self.history.pruning.successes_before(before):
+            runs = defaultdict[str, list[Success]](list)
+            for run in page:
+                if run.id not in staying:
+                    runs[run.workflow].append(run)
+            for workflow, own in runs.items():
+                news[workflow] |= Successes.of(own)
+        await successes.remember(self.installation.bus, news)
 
-    async def _up_to(self, before: datetime) -> Positions:
-        """For the topics whose records belong to no run."""
-        bus, cuts = self.installation.bus, {}
-        await self.installation.refresh_layout()
-        for topic in (topics.ASSET_UPDATES, topics.ALERTS):
-            for partition, end in (await bus.ends(self.installation.partitions(topic))).items():
-                cuts[partition] = await self._first_since(partition, end, before)
-        return cuts
+    def _rules(self, span: Span, deployments: set[int]) -> dict[str, Rule]:
+        stays = self.history.pruning.stays
+        load_errors = {(each.project, each.time) for each in self.history.load_errors()}
 
-    async def _first_since(self, partition: Partition, end: int, time: datetime) -> int:
-        cut = 0
-        async with self.installation.bus.read({partition: 0}) as reader:
-            while not reader.reached({partition: end}):
-                for delivery in await reader.read(0.05):
-                    if delivery.appended_at >= time.timestamp() or delivery.offset >= end:
-                        return cut
-                    cut = delivery.offset + 1
-        return cut
+        def is_of_kept_run(_: Delivery, message: Message) -> bool:
+            return stays(getattr(message, "run_id", None) or "")
 
-    async def _delete_blobs(self, before: datetime, in_use: set[str]) -> int:
-        """What a run writes is younger than its request. All else that is needed is named."""
-        history, bus = self.history, self.installation.bus
-        await history.catch_up(topics.DEPLOYMENTS)
-        runs = await history.runs.every_status(RunFilter())
-        releases = [each.definition.release for each in history.deployed().values()]
-        releases += map(history.release, {run.version for run in runs})
-        blobs = [blob for each in releases for blob in (each.bundle, each.spec.blob)]
-        in_use |= {blob.id for blob in (*blobs, *(run.events_blob for run in runs)) if blob}
-        in_use |= history.pruning.deployment_blobs()
-        oldest_request = history.pruning.oldest_request()
-        cutoff = (
-            min(before.timestamp(), oldest_request or before.timestamp())
-            - BLOB_GRACE.total_seconds()
-        )
+        def is_needed_action(_: Delivery, action: Message) -> bool:
+            if not isinstance(action, Action):
+                return False
+            if action.verb == FAILED_DEPLOY:
+                return (action.subject, action.time.timestamp()) in load_errors
+            return stays(action.subject)
 
-        to_delete: dict[tuple[Partition, bytes], int] = {}
-        ends = await bus.ends(self.installation.partitions(topics.BLOBS))
-        async with bus.read(dict.fromkeys(ends, 0)) as reader:
-            async for batch in reader.until(ends):
-                for partition, _, key, value, _, appended_at in batch:
-                    id = (key or b"").decode().partition("/")[0]
-                    if key and value and appended_at < cutoff and id not in in_use:
-                        to_delete[partition, key] = len(value)
-                    elif key and not value:
-                        to_delete.pop((partition, key), None)
-        tombstones = [Record(partition, key, None) for partition, key in to_delete]
-        for start in range(0, len(tombstones), _RECORDS_PER_PUBLISH):
-            await bus.publish(tombstones[start : start + _RECORDS_PER_PUBLISH])
-        return sum(to_delete.values())
+        def if_old(rule: Callable[[Delivery, Message], bool]) -> Rule:
+            return lambda record, message: not span.is_old(record) or rule(record, message)
+
+        return {topic.name: is_of_kept_run for topic in RUN_TOPICS} | {
+            topics.ASSET_UPDATES.name: if_old(is_of_kept_run),
+            topics.ALERTS.name: if_old(is_of_kept_run),
+            topics.DEAD_LETTERS.name: if_old(lambda *_: False),
+            topics.ACTIONS.name: if_old(is_needed_action),
+            topics.DEPLOYMENTS.name: if_old(lambda record, _: record.offset in deployments),
+        }
+
+    async def _deployments(self) -> list[old_deployments.Stored]:
+        stored = []
+        async for record, each in self.installation.read_whole(topics.DEPLOYMENTS):
+            if isinstance(each, Deployment):
+                json = await self.installation.blobs.unpack(each.definitions)
+                definitions = catalog.decode_definitions(json)
+                stored.append(old_deployments.Stored(record.offset, each, definitions))
+                await asyncio.sleep(0)
+        return stored
+
+    async def _forget_events(self, span: Span) -> None:
+        """Has the trigger service forget old ids, and trims the local topics that it has read."""
+        bus, request = self.installation.bus, ForgetOld(*request_fields(), span.before)
+        answers = await ask_every_partition(self.installation, request, _PRUNE_SECONDS)
+        cuts: Positions = {}
+        for name, partition in (await bus.local_topics()).items():
+            unread_from = [at for each in answers for topic, at in each if topic == name]
+            end = min([(await bus.ends([partition]))[partition], *unread_from])
+            cuts[partition] = await trimming.end_of_old(bus, partition, end, span)
+        if cuts:
+            await bus.trim(cuts)
+
+    async def _blobs_of_records(self) -> set[str]:
+        """Of those that belong to no run."""
+        in_use: set[str] = set()
+        for topic in (topics.DEPLOYMENTS, topics.DEAD_LETTERS, topics.ACTIONS):
+            async for _, message in self.installation.read_whole(topic):
+                if isinstance(message, Deployment):  # and not the code that it names
+                    in_use |= blob_ids(message.definitions.blob)
+                else:
+                    in_use |= blob_ids(message)
+        return in_use
+
+    async def _blobs_of_ready_tasks(self, run_ids: Payload) -> set[str] | None:
+        try:
+            return set(await ask(self.installation, AskDispatcherBlobs(*request_fields(), run_ids)))
+        except NoReply:
+            return None
 
 
-def _predecessors(runs: list[RunStatus]) -> set[str]:
-    """The last run in logical time, and the one before each that is live."""
-    ordered = sorted(runs, key=lambda run: (run.logical_time, run.time))
-    following: list[RunStatus | None] = [*ordered[1:], None]
-    return {
-        run.run_id
-        for run, after in zip(ordered, following, strict=False)
-        if after is None or not after.state.ended
-    }
+def _all(answers: Iterable[Iterable[str]]) -> set[str]:
+    return {id for ids in answers for id in ids}
 
 
-def _predecessors_by_key(newest_first: list[RunStatus]) -> set[str]:
-    """Each key's runs back from its last, and from each live one, to one that was not passed over.
+def _predecessors(runs: Sequence[RunStatus]) -> set[str]:
+    """The run before each that is live, and the last one, as `depends_on_past` orders them.
 
-    The planner finds a key's previous run through those between, so they are kept too.
+    The last run of a key is left out if it succeeded, or each key would keep a run for ever.
     """
-    needed: set[str] = set()
-    is_reached: dict[str, bool] = {}
-    for run in newest_first:
-        if run.key is not None and (is_reached.get(run.key, True) or not run.state.ended):
-            needed.add(run.run_id)
-            is_reached[run.key] = run.state not in ("success", "failed")
+    by_key = defaultdict[str | None, list[RunStatus]](list)
+    for run in reversed(runs):
+        by_key[run.key].append(run)
+    by_key[None].sort(key=lambda run: (run.logical_time, run.time))
+    needed = set()
+    for key, ordered in by_key.items():
+        following: list[RunStatus | None] = [*ordered[1:], None]
+        for run, after in zip(ordered, following, strict=False):
+            if not after.state.ended if after else key is None or run.state != "success":
+                needed.add(run.run_id)
     return needed

@@ -128,6 +128,15 @@ class Backlog(Struct):
     is_falling_behind: bool
 
 
+class Storage(Struct):
+    """The sizes are those of an embedded bus's folder and disk, and unknown on Kafka."""
+
+    records: int  # in the topics that only pruning shortens
+    used_bytes: int | None = None
+    free_bytes: int | None = None
+    disk_bytes: int | None = None
+
+
 class Health(Struct):
     services: dict[str, bool]
     runners: list[RunnerState]
@@ -135,3 +144,4 @@ class Health(Struct):
     problems: list[str]
     backlogs: list[Backlog] = []
     topics: list[TopicLag] = []  # the largest lag first
+    storage: Storage | None = None

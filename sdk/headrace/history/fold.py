@@ -66,7 +66,7 @@ CREATE TABLE IF NOT EXISTS alerts (workflow, state, time, reason, run_id);
 CREATE INDEX IF NOT EXISTS alerts_by_workflow ON alerts (workflow, time);
 CREATE TABLE IF NOT EXISTS actions (verb, subject, workflow, action, id, time);
 CREATE TABLE IF NOT EXISTS load_errors (project PRIMARY KEY, time, error);
-CREATE TABLE IF NOT EXISTS prunings (before);
+CREATE TABLE IF NOT EXISTS prunings (before, by_retention, is_swept);
 CREATE TABLE IF NOT EXISTS spared (run_id PRIMARY KEY);
 CREATE VIEW IF NOT EXISTS pruned_runs AS SELECT id FROM runs
     WHERE ended_at < (SELECT max(before) FROM prunings) AND id NOT IN spared;
@@ -74,9 +74,9 @@ CREATE TABLE IF NOT EXISTS workflows (name PRIMARY KEY, deployed);
 CREATE TABLE IF NOT EXISTS owners (workflow PRIMARY KEY, project, taken_at);
 CREATE TABLE IF NOT EXISTS projects (name PRIMARY KEY, project);
 CREATE TABLE IF NOT EXISTS releases (
-    version PRIMARY KEY, release, git_commit, workflow, deployed_at, project
+    version PRIMARY KEY, release, git_commit, workflow, deployed_at, project, replaced_at
 );
-CREATE TABLE IF NOT EXISTS deployments (id PRIMARY KEY, refusal, blob)
+CREATE TABLE IF NOT EXISTS deployments (id PRIMARY KEY, refusal, time)
 """
 
 _encode = msgspec.json.encode
@@ -111,8 +111,8 @@ def fold(
                 _fold_freshness(connection, message)
         case Action():
             _fold_action(connection, message)
-        case HistoryPruned(before):
-            _fold_pruning(connection, before.timestamp(), msgspec.json.decode(attached))
+        case HistoryPruned():
+            _fold_pruning(connection, message, msgspec.json.decode(attached))
         case Deployment():
             _fold_deployment(connection, message, catalog.decode_definitions(attached))
 
@@ -232,17 +232,19 @@ def _tick_of(status: RunStatus) -> float | None:
     return max((each.time.timestamp() for each in events if each.kind == "cron"), default=None)
 
 
-def _fold_pruning(connection: sqlite3.Connection, before: float, spared: list[str]) -> None:
-    """The rule stays, as the bus may still hold records of these runs that are read later."""
-    connection.execute("INSERT INTO prunings VALUES (?)", (before,))
+def _fold_pruning(connection: sqlite3.Connection, pruned: HistoryPruned, spared: list[str]) -> None:
+    """It only hides runs, and `sweeping` deletes them. The rule stays, as the bus may still hold
+    records of these runs that are read later."""
+    before = pruned.before.timestamp()
     connection.execute(
-        "DELETE FROM spared WHERE run_id IN (SELECT id FROM runs WHERE ended_at < ?)", (before,)
+        "DELETE FROM spared WHERE NOT EXISTS (SELECT 1 FROM prunings WHERE before > ?1) "
+        "OR EXISTS (SELECT 1 FROM runs WHERE id = run_id AND ended_at < ?1)",
+        (before,),
     )
     connection.executemany("REPLACE INTO spared VALUES (?)", zip(spared))
-    for table, column in (("attempts", "run_id"), ("log_spans", "run_id"), ("runs", "id")):
-        connection.execute(f"DELETE FROM {table} WHERE {column} IN pruned_runs")
-    for table in ("alerts", "asset_records"):
-        connection.execute(f"DELETE FROM {table} WHERE time < ?", (before,))
+    row = (before, pruned.by_retention)
+    connection.execute("DELETE FROM prunings WHERE before <= ? AND by_retention <= ?", row)
+    connection.execute("INSERT INTO prunings VALUES (?, ?, 0)", row)
 
 
 def _fold_deployment(
@@ -253,9 +255,9 @@ def _fold_deployment(
         connection.execute("SELECT project FROM projects WHERE name = ?", (deployment.project,))
     )
     refusal = catalog.refusal(deployment, definitions, project, deployed)
-    blob = deployment.definitions.blob
     connection.execute(
-        "REPLACE INTO deployments VALUES (?, ?, ?)", (deployment.id, refusal, blob and blob.id)
+        "REPLACE INTO deployments VALUES (?, ?, ?)",
+        (deployment.id, refusal, deployment.time.timestamp()),
     )
     if refusal:
         return
@@ -281,9 +283,13 @@ def _fold_deployment(
         "INSERT INTO declarations VALUES (?, ?)",
         [(name, _encode(each)) for name, each in catalog.declarations(deployed.values()).items()],
     )
+    connection.execute(
+        "UPDATE releases SET replaced_at = ? WHERE project = ? AND replaced_at IS NULL",
+        (time, owner),
+    )
     connection.executemany(
-        "INSERT INTO releases VALUES (?1, ?2, ?3, ?4, ?5, ?6) "
-        "ON CONFLICT DO UPDATE SET release = ?2, git_commit = ?3, project = ?6",
+        "INSERT INTO releases VALUES (?1, ?2, ?3, ?4, ?5, ?6, NULL) "
+        "ON CONFLICT DO UPDATE SET release = ?2, git_commit = ?3, project = ?6, replaced_at = NULL",
         [
             (it.release.version, _encode(it.release), commit, it.name, time, owner)
             for it in definitions

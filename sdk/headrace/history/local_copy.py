@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, S
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from headrace.history import fold, project_scope
+from headrace.history import fold, project_scope, sweeping
 from headrace.history.actions import Actions
 from headrace.history.alerts import Alerts
 from headrace.history.assets import Assets
@@ -20,11 +20,12 @@ from headrace_events.bus.checked_reader import holds, read_checked
 from headrace_events.bus.interface import LogChanged
 from headrace_events.codec import encoding
 from headrace_events.installation.installation import Installation
+from headrace_events.installation.kept_history import Overtaken, WithKept
 from headrace_events.messages.operations import HistoryPruned
 from headrace_events.messages.storage import Deployment
 from headrace_events.positions import Mark, mark_of, next_to_read
 from headrace_events.records import Delivery, Partition, Positions
-from headrace_events.system.sqlite import CacheDamaged, Database
+from headrace_events.system.sqlite import CacheDamaged, Database, delete_database
 from headrace_events.topics import Topic
 from headrace_model.errors import Unreachable
 
@@ -32,7 +33,8 @@ _KEEP_UP_SECONDS = 5
 _TRIES = 5
 # The last record that was folded in from each partition.
 _MARKS = """
-CREATE TABLE IF NOT EXISTS marks (topic, number, offset, checksum, PRIMARY KEY (topic, number))
+CREATE TABLE IF NOT EXISTS marks (topic, number, offset, checksum, PRIMARY KEY (topic, number));
+CREATE TABLE IF NOT EXISTS identity (id)
 """
 
 
@@ -51,6 +53,7 @@ class History(Deployments):
         self._installation = installation
         self._database = database
         self._wanted: dict[Partition, None] = {}  # all that it has caught up on, in that order
+        self._sweeping = asyncio.Lock()
         self.runs = Runs(rows, installation.blobs, self.spec)
         self.attempts = Attempts(rows)
         self.backlogs = Backlogs(rows)
@@ -62,13 +65,15 @@ class History(Deployments):
     def limited_to(self, project: str | None) -> "History":
         """A view in which other projects' workflows, runs, alerts and actions do not exist."""
         view = History(self._installation, self._database, project)
-        view._wanted = self._wanted
+        view._wanted, view._sweeping = self._wanted, self._sweeping
         return view
 
     @classmethod
     @asynccontextmanager
     async def open(cls, installation: Installation) -> AsyncIterator["History"]:
         path = installation.cache_folder() / f"history-{fold.LAYOUT}.sqlite"
+        for layout in range(fold.LAYOUT):  # what earlier versions left
+            delete_database(path.with_name(f"history-{layout}.sqlite"))
         async with Database.open(path, f"{fold.SCHEMA}; {_MARKS}", durable=False) as database:
             yield cls(installation, database)
 
@@ -79,6 +84,30 @@ class History(Deployments):
             await self._installation.refresh_layout()
         for topic in wanted:
             await self.catch_up_on(self._installation.partitions(topic))
+        if topics.RUN_STATUS in wanted and not self._sweeping.locked():
+            runs = self._installation.partitions(topics.RUN_STATUS)
+            async with self._sweeping:
+                with suppress(Unreachable):  # such as a full disk. It is tried again
+                    await sweeping.sweep(self._database, lambda: self.catch_up_on(runs))
+
+    async def catch_up_to_prune(self, partitions: Sequence[Partition]) -> Callable[[], None]:
+        """Gives a check that the file has not been emptied since, and so seems to need nothing.
+
+        Of `partitions` it reads those that it has begun, or trimming them would outdate it.
+        """
+        wanted = (topics.ACTIONS, topics.DEPLOYMENTS, topics.RUN_STATUS)
+        await self.catch_up(*wanted)
+        await self.catch_up_on([each for each, at in self.positions(partitions).items() if at])
+        query = "INSERT INTO identity SELECT random() WHERE NOT EXISTS (SELECT 1 FROM identity)"
+        await self._database.write(lambda connection: connection.execute(query).close())
+        identity = self._database.rows("SELECT id FROM identity")
+        await self.catch_up(*wanted)
+
+        def require_same_copy() -> None:
+            if not identity or self._database.rows("SELECT id FROM identity") != identity:
+                raise Unreachable("The cache of history was made anew meanwhile. Prune again.")
+
+        return require_same_copy
 
     async def keep_up(self) -> None:
         """Keep the file nearly up to date, so that commands have little left to read."""
@@ -110,9 +139,16 @@ class History(Deployments):
         if behind := {each: end for each, end in ends.items() if positions[each] != end}:
             start = {each: next_to_read(positions[each], marks.get(each)) for each in behind}
             async with read_checked(bus, start, marks) as reader:
-                async for batch in reader.until(behind):
-                    await self.fold_in(batch, reader.positions, start)
-                    start = dict(reader.positions)
+                whole = WithKept(bus, reader, behind, positions)
+                try:
+                    async for batch in whole.until(behind):
+                        await self.fold_in(batch, whole.positions, start)
+                        start = dict(whole.positions)
+                except Overtaken as gap:
+                    # It may never learn how some run ended, unless another process has read on.
+                    if self.positions([gap.partition])[gap.partition] < gap.start:
+                        await self._database.write(_empty)
+                    raise
 
     async def follow(self, partition: Partition, seconds: float) -> AsyncGenerator[None, None]:
         """Yields when it has caught up, and then after each batch, or `seconds` without one."""
@@ -122,7 +158,8 @@ class History(Deployments):
                 position, marks = self.positions([partition]), _marks_in(self._database.rows)
                 start = {partition: next_to_read(position[partition], marks.get(partition))}
                 yield
-                async with read_checked(self._installation.bus, start, marks) as reader:
+                async with read_checked(bus := self._installation.bus, start, marks) as checked:
+                    reader = WithKept(bus, checked, start, dict(start))
                     while True:
                         if batch := await reader.read(seconds):
                             await self.fold_in(batch, reader.positions, start)

@@ -1,46 +1,93 @@
 """Queries for `prune`: which runs are old, and what the others still need."""
 
+import asyncio
+from collections.abc import AsyncIterator
 from datetime import datetime
+from typing import Any, NamedTuple
 
-from headrace.history.sql import Queries
-from headrace_events.topics import RUN_STATUS, TASK_LOGS, TASK_STATUS, Topic
+from headrace.history.sql import Queries, Rows
+from headrace_events.topics import RUN_STATUS, TASK_LOGS, TASK_STATUS
 
-_FIRST_OFFSETS = {
-    RUN_STATUS: "SELECT workflow, min(first_offset) FROM runs GROUP BY 1",
-    TASK_STATUS: (
-        "SELECT workflow, min(attempts.first_offset) FROM attempts "
-        "JOIN runs ON id = run_id GROUP BY 1"
-    ),
-    TASK_LOGS: "SELECT run_id, first FROM log_spans JOIN runs ON id = run_id",
-}
 # Each record of these topics belongs to a run.
-RUN_TOPICS = tuple(_FIRST_OFFSETS)
+RUN_TOPICS = (RUN_STATUS, TASK_STATUS, TASK_LOGS)
+VERSION = "json_extract(CAST(status AS TEXT), '$.version')"
+STAYS = "NOT EXISTS (SELECT 1 FROM pruned_runs WHERE pruned_runs.id = runs.id)"
+_ACTIVE = "runs WHERE state IN ('queued', 'running')"
+_ROWS_PER_PAGE = 2000
+
+
+class Success(NamedTuple):
+    id: str
+    workflow: str
+    logical_time: float
+    partition: str | None
+    is_for_tick: bool  # or for a backfill
 
 
 class Pruning(Queries):
-    def runs_ended_before(self, time: datetime) -> set[str]:
+    async def count_ended_before(self, time: datetime) -> int:
         """Without those that are pruned already."""
-        ended = self._ids("SELECT id FROM runs WHERE ended_at < ?", time.timestamp())
-        return ended - self._ids("SELECT id FROM pruned_runs")
+        ended = paged(self._rows, "runs", "1", f"ended_at < {time.timestamp()} AND {STAYS}")
+        return sum([len(page) async for page in ended])
 
-    def partners_of_active_runs(self) -> set[str]:
-        """Those that share their logical time, key or partition with a run that has not ended."""
-        tests = (
-            f"{column} IN (SELECT {column} FROM runs WHERE ended_at IS NULL)"
-            for column in ("logical_time", "run_key", "partition")
+    async def successes_before(self, time: datetime) -> AsyncIterator[list[Success]]:
+        is_for_tick = """backfill IS NOT NULL OR instr(CAST(status AS TEXT), '\\"cron\\"')"""
+        columns = f"id, workflow, logical_time, partition, {is_for_tick}"
+        test = f"state = 'success' AND ended_at < {time.timestamp()}"
+        async for page in paged(self._rows, "runs", columns, test):
+            yield [Success(*row) for row in page]
+
+    async def versions_of_runs(self) -> set[str]:
+        pages = paged(self._rows, "runs", f"DISTINCT {VERSION}", STAYS)
+        return {version async for page in pages for (version,) in page}
+
+    def has_ended_before(self, run_id: str, time: datetime) -> bool:
+        query = f"SELECT 1 FROM runs WHERE id = ? AND ended_at < ? AND {STAYS}"
+        return bool(self._rows(query, run_id, time.timestamp()))
+
+    def stays(self, run_id: str) -> bool:
+        return bool(self._rows(f"SELECT 1 FROM runs WHERE id = ? AND {STAYS}", run_id))
+
+    def runs_that_outlast(self, time: datetime, now: datetime) -> set[str]:
+        """Those that began before `time`, or by a wrong clock may have, and had not ended."""
+        query = (
+            "SELECT id FROM runs WHERE (requested_at < ?1 OR requested_at > ?2) "
+            "AND (ended_at IS NULL OR ended_at >= ?1)"
         )
-        return self._ids(f"SELECT id FROM runs WHERE {' OR '.join(tests)}")
+        return self._ids(query, time.timestamp(), now.timestamp())
 
-    def first_offsets(self, topic: Topic) -> dict[str, int]:
-        """For each record key of one of `RUN_TOPICS`, the first offset that a run still needs."""
-        return dict(self._rows(_FIRST_OFFSETS[topic]))
+    def partners_of_active_runs(self, time: datetime) -> set[str]:
+        """The runs from before `time` that `wait_for_run` may yet find for an active run."""
+        old = "FROM runs WHERE requested_at < ? AND"
+        same_time = f"SELECT id {old} logical_time IN (SELECT logical_time FROM {_ACTIVE})"
+        ids = self._ids(same_time, time.timestamp())
+        for label in ("partition", "run_key"):
+            query = (
+                f"SELECT id, max(requested_at) {old} {label} IN (SELECT {label} FROM {_ACTIVE}) "
+                f"AND ended_at IS NOT NULL GROUP BY workflow, {label}"
+            )
+            ids |= {id for id, _ in self._rows(query, time.timestamp())}
+        return ids
 
-    def deployment_blobs(self) -> set[str]:
-        return self._ids("SELECT blob FROM deployments")
-
-    def oldest_request(self) -> float | None:
-        time: float | None = self._rows("SELECT min(requested_at) FROM runs")[0][0]
-        return time
+    def latest_activity(self, time: datetime) -> float | None:
+        """The last time, up to this one, at which a run was requested or a version deployed."""
+        query = (
+            "SELECT max(at) FROM (SELECT max(requested_at) AS at FROM runs WHERE requested_at <= ?1"
+            " UNION SELECT max(deployed_at) FROM releases WHERE deployed_at <= ?1)"
+        )
+        latest: float | None = self._rows(query, time.timestamp())[0][0]
+        return latest
 
     def _ids(self, query: str, *arguments: object) -> set[str]:
         return {id for (id,) in self._rows(query, *arguments)}
+
+
+async def paged(rows: Rows, table: str, columns: str, test: str) -> AsyncIterator[list[Any]]:
+    """A scan of a whole table that lets other tasks run."""
+    after = 0
+    while first := rows(f"SELECT min(rowid) FROM {table} WHERE rowid > ?", after)[0][0]:
+        after = first + _ROWS_PER_PAGE
+        query = f"SELECT {columns} FROM {table} WHERE rowid BETWEEN ? AND ? AND {test}"
+        if page := rows(query, first, after):
+            yield page
+        await asyncio.sleep(0)

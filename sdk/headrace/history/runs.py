@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from headrace.history.attempts import Attempts, awaits_repair
 from headrace.history.documents import AttemptDocument, RunDocument, RunSummary, TaskDocument
+from headrace.history.pruning import STAYS, VERSION
 from headrace.history.sql import JSON_LIST, Rows, json_list
 from headrace_events.installation.blobs import Blobs
 from headrace_events.messages.payloads import Blob, Payload
@@ -24,9 +25,7 @@ from headrace_model.states import RunState, TaskState
 Summary = TypeVar("Summary", bound=RunSummary)
 
 _SHORTEST_PREFIX = 4
-_NOT_PRUNED = "NOT EXISTS (SELECT 1 FROM pruned_runs WHERE pruned_runs.id = runs.id)"
 _EARLIER = "(requested_at, rowid) < (SELECT requested_at, rowid FROM runs WHERE id = ?)"
-_VERSION = "json_extract(CAST(status AS TEXT), '$.version')"
 _TEXT = "id || ' ' || workflow || ' ' || ifnull(partition, '') || ' ' || ifnull(run_key, '')"
 _HAS_TEXT = f"instr(lower({_TEXT}), lower(?))"
 # Its argument is a JSON object of the wanted values, each as text that a person typed.
@@ -41,7 +40,7 @@ _HAS_PARAMS = """NOT EXISTS (SELECT 1 FROM json_each(?) AS wanted WHERE NOT EXIS
 _IS_ACTIVE = "state IN ('queued', 'running')"
 _COLUMNS = (
     "status, requested_at, started_at, ended_at, "
-    f"(SELECT git_commit FROM releases WHERE version = {_VERSION})"
+    f"(SELECT git_commit FROM releases WHERE version = {VERSION})"
 )
 _decode_run = msgspec.json.Decoder(RunStatus).decode
 
@@ -103,7 +102,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
                 tests |= {f"{column} {sign} ?": bound.timestamp()} if bound else {}
         if self.has_started:
             tests["started_at > ?"] = 0
-        return " AND ".join([*tests, _NOT_PRUNED]), list(tests.values())
+        return " AND ".join([*tests, STAYS]), list(tests.values())
 
 
 class Runs:
@@ -121,7 +120,7 @@ class Runs:
             return None
         end = run + ("\U0010ffff" if len(run) >= _SHORTEST_PREFIX else "")
         rows = self._rows(
-            f"SELECT status FROM runs WHERE id BETWEEN ? AND ? AND {_NOT_PRUNED} LIMIT 2", run, end
+            f"SELECT status FROM runs WHERE id BETWEEN ? AND ? AND {STAYS} LIMIT 2", run, end
         )
         if len(rows) > 1:
             raise UsageError(f"Several runs have ids that start with {run!r}. Give more of it.")

@@ -17,5 +17,5 @@ class Queries:
         self._rows = rows
 
 
-def json_list(values: Collection[str]) -> str:
+def json_list(values: Collection[str] | Collection[int]) -> str:
     return msgspec.json.encode(list(values)).decode()

@@ -1,5 +1,6 @@
 """Commands that touch no installation."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,11 @@ from headrace_cli import display, options
 from headrace_cli.framework import BAD_USAGE, RUN_FAILED, command, pairs, warn
 from headrace_model.errors import UsageError
 from headrace_model.triggers import leaf_name
+
+_STARTER_SETTINGS = """\
+# The services remove runs, logs and other history that is older than this.
+retention = "90d"
+"""
 
 
 @command("init my-project")
@@ -26,6 +32,8 @@ async def init(
         (folder / "inbox").mkdir(parents=True, exist_ok=True)
         with target.open("xb") as file:
             file.write(resources.files("headrace_cli").joinpath("starter.py.txt").read_bytes())
+        with suppress(FileExistsError), (folder / "headrace.toml").open("x") as settings:
+            settings.write(_STARTER_SETTINGS)
     except FileExistsError:
         raise UsageError(f"{target} is there already. Give a new or empty folder.") from None
     except OSError as error:

@@ -19,6 +19,7 @@ async def status(client: Client, as_json: options.AsJson = False) -> None:
     """Say which services answer and what needs attention. Exits with 3 if one does not answer."""
     from headrace.client.topic_lags import describe_lag
     from headrace.history.backlogs import describe_backlog
+    from headrace_model.limits import describe_size
 
     health = await client.status()
     if as_json:
@@ -31,6 +32,12 @@ async def status(client: Client, as_json: options.AsJson = False) -> None:
         waiting = sum(health.waiting.values())
         load = f"{busy}/{slots} slots busy, {waiting:,} waiting to start"
         print(f"{'runners':<12}{len(health.runners)}: {load}")
+        if storage := health.storage:
+            size = f"about {storage.records:,} records of history"
+            if storage.used_bytes is not None and storage.free_bytes is not None:
+                used, free = map(describe_size, (storage.used_bytes, storage.free_bytes))
+                size = f"{used}, with {free} free on its disk"
+            print(f"{'size':<12}{size}")
         for each in health.backlogs[:_BACKLOGS_SHOWN]:
             print(f"{'backlog':<12}{each.workflow}: {describe_backlog(each, datetime.now(UTC))}")
         if more := len(health.backlogs[_BACKLOGS_SHOWN:]):

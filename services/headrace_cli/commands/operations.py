@@ -9,6 +9,7 @@ from headrace_cli import completion, display, options
 from headrace_cli.framework import RUN_FAILED, Client, command, pairs, parse_json, warn
 from headrace_cli.many_runs import one_run, report_bulk, run_filters
 from headrace_model.errors import HeadraceError, Unreachable, UsageError, suggest
+from headrace_model.limits import describe_size
 
 _ACKNOWLEDGE_SECONDS = 2
 
@@ -181,3 +182,13 @@ async def prune(
     print(f"{verb} {pruned.runs:,} runs that ended before {display.moment(pruned.before)}.")
     if pruned.still_needed:
         print(f"Kept {pruned.still_needed:,} more that other runs depend on.")
+    if pruned.returned_bytes:
+        print(f"Gave {describe_size(pruned.returned_bytes)} back to the disk.")
+    if pruned.reusable_bytes:
+        print(
+            f"{describe_size(pruned.reusable_bytes)} of the bus's file is free and will be reused. "
+            "As Headrace 0.1.0 made the file, it shrinks only once it holds less than 1 GiB and "
+            "the disk has room for a copy of that."
+        )
+    if pruned.held_back:
+        print(pruned.held_back)

@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from headrace_dispatcher.core import explanations
@@ -46,7 +46,8 @@ from headrace_events.messages.attempts import (
     TaskWithdrawn,
 )
 from headrace_events.messages.back_pressure import CountReady
-from headrace_events.messages.operations import AskDispatcher
+from headrace_events.messages.operations import AskDispatcher, AskDispatcherBlobs
+from headrace_events.messages.payloads import blob_ids
 from headrace_events.messages.replies import QueueLoad
 from headrace_events.processor.step import SOON, Core, Step
 from headrace_events.records import Partition, Positions
@@ -119,6 +120,10 @@ class Dispatcher(Core):
                 self._withdraw(step, attempt.id)
             case AskDispatcher():
                 return explanations.explain(step, event, self._runners, self._backlog, self._rates)
+            case AskDispatcherBlobs():
+                run_ids = json.decode(step.unpack(event.run_ids))
+                tasks = [task for id in run_ids for _, task in step.scan(TASKS, f"{id}/")]
+                return step.reply(event, blob_ids(tasks))
             case CountReady(workflow):
                 return step.emit(event.with_tasks(self._backlog.sizes_by_key(workflow)))
             case HeartbeatProbe():

@@ -42,6 +42,20 @@ def forget_run(step: Step, run: Run) -> None:
     request = run.request
     if request.key is not None and step.get(LAST_OF_KEY, key_name(request)) == request.run_id:
         step.delete(LAST_OF_KEY, key_name(request))
+    for time in run.logical_times:
+        if not step.get(RUN_AT, time_key(request.workflow, time)):
+            _forget_time(step, request.workflow, time)
+
+
+def _forget_time(step: Step, workflow: str, time: datetime) -> None:
+    days, key = step.get(RUN_DAYS, workflow) or (), f"{workflow}/{time.toordinal()}"
+    if time.toordinal() not in days:
+        return
+    if times := tuple(each for each in step.require(RUN_TIMES, key) if each != time):
+        step.put(RUN_TIMES, key, times)
+    else:
+        step.delete(RUN_TIMES, key)
+        step.put(RUN_DAYS, workflow, tuple(day for day in days if day != time.toordinal()))
 
 
 def index_time(ctx: RunContext) -> None:

@@ -105,6 +105,8 @@ class Prune(Struct, frozen=True, tag="Prune"):
     request: PruneRuns
     run_id: str = ""
     is_partly_gone: bool = False
+    row: str = ""  # if that run stays: the first of its rows that has not been searched for blobs
+    steps: int = 0
 
 
 class ContinueBulk(Struct, frozen=True, tag="Bulk"):

@@ -26,7 +26,7 @@ from headrace_trigger.core import (
     waiting_events,
 )
 from headrace_trigger.core.cursors import CURSORS
-from headrace_trigger.core.files import ARRIVALS, PARTS
+from headrace_trigger.core.files import ARRIVALS, LAST_ARRIVALS, PARTS
 from headrace_trigger.core.paused_events import PAUSES, Pause, paused_by, tell_planner
 from headrace_trigger.core.pending_events import PendingEvents
 
@@ -66,7 +66,7 @@ def apply_changes(
         elif str(source) not in map(str, new.sources):
             source_health.on_checked(step, SourceChecked(name, str(source)))
             # If the trigger is deployed again later, it starts from that deploy.
-            for table in (CURSORS, PARTS, ARRIVALS):
+            for table in (CURSORS, PARTS, ARRIVALS, LAST_ARRIVALS):
                 step.delete(table, f"{name}/{source}")
     for source in new.sources:
         if isinstance(source, Cron | Every) and (source not in old.sources or bounds_moved):

@@ -28,6 +28,7 @@ class Version(Struct, frozen=True, array_like=True):
     revision: str = ""  # only for the watcher, which then need not read the file again
     digest: str | None = None
     owed_to: tuple[str, ...] = ()  # sources that may still fire for it
+    missing_since: datetime | None = None
 
     def differs_from(self, other: "Version") -> bool:
         if (self.size, self.modified_ns) != (other.size, other.modified_ns):
@@ -36,8 +37,12 @@ class Version(Struct, frozen=True, array_like=True):
         return bool(self.digest and other.digest and not self.digest.startswith(other.digest))
 
 
-# Never forgotten on deletion: a folder that is unmounted looks just like one that was emptied.
+# Not forgotten on deletion: a folder that is unmounted looks just like one that was emptied.
 VERSIONS = Table("file", Version)  # workflow/path
+# With `retention`, it is forgotten once its file has been missing since before both of these. A
+# later arrival shows that the folder was there.
+HORIZON = Table("horizon", datetime)
+LAST_ARRIVALS = Table("last-arrival", datetime)  # workflow/source
 # The first parts of a report that is too large for one message. Their files count as unseen,
 # so if the last part never comes, the next watcher reports them again.
 PARTS = Table("file-parts", tuple[Payload, ...])  # workflow/source
@@ -54,6 +59,32 @@ class Arrivals(Struct, frozen=True):
 
 
 ARRIVALS = Table("arrivals", Arrivals)  # workflow/source
+
+
+class FilesListed(Struct, frozen=True):
+    """What a watcher's whole listing showed of some remembered files. It is never on the bus."""
+
+    workflow: str
+    source: str
+    is_present: dict[str, bool]  # by path
+
+
+def on_listed(step: Step, listed: FilesListed) -> None:
+    limits = step.get(HORIZON, ""), step.get(LAST_ARRIVALS, f"{listed.workflow}/{listed.source}")
+    for path, is_present in listed.is_present.items():
+        if (version := step.get(VERSIONS, key := f"{listed.workflow}/{path}")) is None:
+            continue
+        if is_present or version.missing_since is None:
+            step.put(
+                VERSIONS, key, replace(version, missing_since=None if is_present else step.now)
+            )
+        elif is_forgettable(version, *limits):
+            step.delete(VERSIONS, key)
+
+
+def is_forgettable(version: Version, horizon: datetime | None, arrival: datetime | None) -> bool:
+    since = version.missing_since
+    return bool(since and horizon and arrival and since < min(horizon, arrival))
 
 
 def on_remember_only(step: Step, workflow: str, source: NewFiles, report: FilesSettled) -> None:
@@ -79,6 +110,8 @@ def on_settled(step: Step, definition: Definition, source: Files, settled: Files
         for file in latest.values()
         if _record_version(step, definition.name, source, joined, file)
     ]
+    if step.get(HORIZON, "") is not None and events:
+        step.put(LAST_ARRIVALS, key, step.now)
     if events and isinstance(source, NewFiles):
         step.put(ARRIVALS, key, Arrivals(step.now))
     pending = PendingEvents(step, definition)

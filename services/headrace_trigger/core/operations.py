@@ -36,6 +36,7 @@ from headrace_trigger.core import (
     topics,
     waiting_events,
 )
+from headrace_trigger.core.join_runs import RELEASES, TO_CHECK
 from headrace_trigger.core.paused_events import (
     HELD,
     PAUSES,
@@ -210,6 +211,8 @@ def list_blobs(step: Step, request: AskTriggerBlobs) -> None:
     payloads += [batch for table in (BATCHES, CONSUMED) for _, batch in step.scan(table)]
     payloads += [part for _, part in step.scan(event_groups.PARTS)]
     payloads += [part for _, parts in step.scan(files.PARTS) for part in parts]
+    for copies in (RELEASES, TO_CHECK):
+        payloads += [each for _, row in step.scan(copies) for each in row.values()]
     step.reply(request, [each.blob.id for each in payloads if each.blob])
 
 

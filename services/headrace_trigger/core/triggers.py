@@ -15,7 +15,7 @@ from headrace_events.installation.catalog import Definition, Deployed, declarati
 from headrace_events.messages import asset_updates
 from headrace_events.messages.base import Message
 from headrace_events.messages.cause import Cause
-from headrace_events.messages.operations import AskTrigger, AskTriggerBlobs, Request
+from headrace_events.messages.operations import AskTrigger, AskTriggerBlobs, ForgetOld, Request
 from headrace_events.messages.public import AssetUpdate, RunStatus
 from headrace_events.messages.replies import TopicLag
 from headrace_events.messages.runs import CaughtUp, WaitAnswered
@@ -60,6 +60,7 @@ from headrace_trigger.core import (
     deadlines,
     deployments,
     earlier_updates,
+    expiry,
     files,
     followers,
     freshness,
@@ -89,9 +90,8 @@ TimerEvent: TypeAlias = (
     | topics.TimerEvent
     | CarryOnJoins
     | earlier_updates.SendEarlier
+    | expiry.Expire
 )
-
-SEEN_IDS = Table("seen", bool)
 
 
 class Triggers(Core):
@@ -168,6 +168,12 @@ class Triggers(Core):
                 step.set_timer(f"#{event.request}", step.now, operations.ListBlobs(event))
             case operations.ListBlobs(request):
                 operations.list_blobs(step, request)
+            case ForgetOld():
+                expiry.on_request(step, event)
+            case expiry.Expire():
+                expiry.expire(step, event, self.deployed, self.owns)
+            case files.FilesListed():
+                files.on_listed(step, event)
             case webhooks.ForgetDeliveries():
                 webhooks.forget(step, event)
             case earlier_updates.SendEarlier(workflow) if workflow in self.deployed:
@@ -250,10 +256,8 @@ class Triggers(Core):
 
     def _route_asset(self, step: Step, arrival: AssetArrived) -> None:
         update, partition, offset = arrival.update, arrival.source_partition, arrival.source_offset
-        if key := asset_updates.repeat_key(update):
-            if step.get(SEEN_IDS, key):
-                return
-            step.put(SEEN_IDS, key, True)
+        if (key := asset_updates.repeat_key(update)) and expiry.is_repeat(step, key):
+            return
         if (declared := self._declared.get(update.asset)) and declared.max_age:
             freshness.on_update(step, declared)
         event = asset_updates.event_of(update, partition, offset, arrival.time, arrival.rewound_at)

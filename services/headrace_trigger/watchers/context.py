@@ -1,6 +1,7 @@
 """What a watcher knows of its trigger, and how it reaches the core."""
 
 import asyncio
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -39,6 +40,12 @@ class WatchContext:
         """A committed row of the core's state. Call it on the event loop only."""
         value = self._processor.state.get(table.prefix + key)
         return None if value is None else table.decode(value)
+
+    def scan(self, table: Table[Row], prefix: str) -> Iterator[tuple[str, Row]]:
+        """Committed rows, by what follows the prefix in their keys."""
+        prefix = table.prefix + prefix
+        for key, value in self._processor.state.scan(prefix):
+            yield key.removeprefix(prefix), table.decode(value)
 
     def view(self) -> Step:
         """The core's state as of its last step, committed or not. Only for reading."""

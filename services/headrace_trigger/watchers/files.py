@@ -2,15 +2,25 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from headrace.sources.files.folder_watcher import FolderWatcher
+from headrace.sources.files.patterns import Pattern
 from headrace.sources.files.settling import Settling, Stamp, WholeFolderSettling, settle_seconds
 from headrace.sources.files.store_watcher import StoreWatcher
 from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
+from headrace_events.system.aio import paced
 from headrace_model.triggers import Files, NewFiles
-from headrace_trigger.core.files import ARRIVALS, REMEMBER_ONLY, VERSIONS
+from headrace_trigger.core.files import (
+    ARRIVALS,
+    HORIZON,
+    LAST_ARRIVALS,
+    REMEMBER_ONLY,
+    VERSIONS,
+    FilesListed,
+    is_forgettable,
+)
 from headrace_trigger.watchers.blocking_calls import BlockingCalls
 from headrace_trigger.watchers.context import WatchContext
 
@@ -37,6 +47,8 @@ class FileHost(BlockingCalls):
         self.secrets = context.secrets
         self.settling = Settling(settle_seconds(source), self._was_reported)
         self._max_files = source.max_files
+        self._source = source
+        self._horizon: datetime | None = None  # as of the last search for missing files
 
     async def observe(self, stamps: Mapping[str, Stamp | None]) -> None:
         now = time.monotonic()  # one moment for all, so that they settle together
@@ -50,6 +62,28 @@ class FileHost(BlockingCalls):
             parts = list(_parts(files[start : start + self._max_files]))
             for number, part in enumerate(parts, 1):
                 await self._publish(part, continues=number < len(parts))
+
+    async def note_listing(self, *present: Iterable[str]) -> None:
+        """Each time that `retention` has pruned, the core is told which files are missing."""
+        context = self._context
+        if (horizon := context.stored(HORIZON, "")) == self._horizon:
+            return
+        self._horizon, listed = horizon, set[str]().union(*present)
+        arrival = context.stored(LAST_ARRIVALS, f"{context.workflow}/{context.source}")
+        folder, pattern = self._source.folder.removesuffix("/") + "/", Pattern(self._source)
+        news: dict[str, bool] = {}
+        async for name, version in paced(context.scan(VERSIONS, f"{context.workflow}/{folder}")):
+            is_present = folder + name in listed
+            has_changed = is_present == bool(version.missing_since)
+            is_news = has_changed or is_forgettable(version, horizon, arrival)
+            # The listing says nothing of a file that only another pattern matches.
+            if is_news and pattern.matches(tuple(name.split("/"))):
+                news[folder + name] = is_present
+            if len(news) == _FILES_AT_ONCE:
+                await context.hand_over(FilesListed(context.workflow, context.source, news))
+                news = {}
+        if news:
+            await context.hand_over(FilesListed(context.workflow, context.source, news))
 
     async def _publish(
         self, files: tuple[SettledFile, ...], suffix: str = "", *, continues: bool = False

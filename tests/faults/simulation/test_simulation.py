@@ -69,7 +69,7 @@ SAFEGUARDS = {
         "is doubled|no more often|no slot leaks",
     ),
     "de-duplication of asset updates": (
-        (Triggers._route_asset, "if step.get(SEEN_IDS, key):", "if False:"),
+        (Triggers._route_asset, "expiry.is_repeat(step, key)", "False"),
         "no event is doubled",
     ),
     "de-duplication of run requests": (

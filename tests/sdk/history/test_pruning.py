@@ -1,9 +1,8 @@
-from headrace.client.pruning import _predecessors_by_key
 from headrace.history.runs import RunFilter
 from headrace_events import topics
 from headrace_events.messages.operations import HistoryPruned
 from headrace_events.messages.payloads import Payload
-from tests.support.history import at, run, task
+from tests.support.history import action, at, deployment, run, task
 
 
 def ids(history):
@@ -16,16 +15,16 @@ async def test_pruning_removes_old_runs_but_for_those_that_are_spared(history, p
         *(run("spared", "success", 2, logical=7), run("active", "running", 3, logical=7)),
         run("recent", "success", 20),
     )
-    assert history.pruning.runs_ended_before(at(10)) == {"old", "spared"}
-    assert history.pruning.partners_of_active_runs() == {"spared", "active"}
-    first = history.pruning.first_offsets(topics.RUN_STATUS)["daily"]
+    assert await history.pruning.count_ended_before(at(10)) == 2
+    assert history.pruning.partners_of_active_runs(at(10)) == {"spared", "active"}
+    assert history.pruning.runs_that_outlast(at(10), at(30)) == {"active"}
 
     await publish(HistoryPruned(at(10), Payload('["spared"]')))
+    assert ids(history) == {"spared", "active", "recent"}
 
+    await history.catch_up(topics.RUN_STATUS)
     assert ids(history) == {"spared", "active", "recent"}
     assert history.attempts.task_names("old") == set()
-    assert history.pruning.oldest_request() == 2
-    assert history.pruning.first_offsets(topics.RUN_STATUS) == {"daily": first + 1}
 
 
 async def test_a_pruned_run_stays_hidden_if_its_records_are_read_later(history, publish):
@@ -34,21 +33,43 @@ async def test_a_pruned_run_stays_hidden_if_its_records_are_read_later(history, 
 
     assert ids(history) == set()
     assert history.runs.find("old") is None
-    assert history.pruning.runs_ended_before(at(10)) == set()
+    assert await history.pruning.count_ended_before(at(10)) == 0
 
 
-async def test_a_run_with_the_key_or_partition_of_an_active_one_is_needed(history, publish):
+async def test_a_cache_that_reads_of_a_prune_before_a_repair_keeps_the_run_whole(history, publish):
+    await publish(run("r1", "failed", 1), task("load", "success", 1))
+
+    await publish(HistoryPruned(at(10), Payload("[]")), run("r1", "running", 20, repairs=1))
+
+    assert history.attempts.task_names("r1") == {"load"}
+
+
+async def test_the_latest_run_of_an_active_runs_key_or_partition_is_its_partner(history, publish):
     await publish(
-        run("active", "running", 1, logical=1, key="k", partition="p"),
-        run("key", "success", 2, logical=2, key="k"),
-        run("partition", "success", 3, logical=3, partition="p"),
-        run("other", "success", 4, logical=4, key="j"),
+        run("earlier", "success", 1, logical=1, key="k"),
+        run("latest", "success", 2, logical=2, key="k"),
+        run("same-day", "success", 3, logical=3, partition="2026-01-01"),
+        run("other", "success", 4, logical=4, key="other"),
+        run("active", "running", 20, "next", logical=20, key="k", partition="2026-01-01"),
     )
-    assert history.pruning.partners_of_active_runs() == {"active", "key", "partition"}
+    assert history.pruning.partners_of_active_runs(at(10)) == {"latest", "same-day"}
 
 
-def test_each_key_keeps_the_runs_that_depends_on_past_looks_back_to():
-    states = {"a1": "success", "a2": "failed", "b1": "success", "b2": "success", "a3": "skipped"}
-    states |= {"c1": "success", "c2": "success", "c3": "running", "c4": "success"}
-    newest_first = [run(id, state, 1, key=id[0]) for id, state in reversed(states.items())]
-    assert _predecessors_by_key(newest_first) == {"a2", "a3", "b2", "c2", "c3", "c4"}
+async def test_only_retention_removes_the_audit_trail_and_replaced_versions(history, publish):
+    await publish(
+        *(deployment("shop", time, daily=f"v{time}") for time in (1, 2, 3)),
+        run("active", "running", 1),
+        *(action("a", "start", "active"), action("b", "pause", "daily")),
+    )
+
+    async def left_after(pruned):
+        await publish(pruned)
+        await history.catch_up(topics.RUN_STATUS)
+        versions = [each.version for each in history.versions("daily")]
+        return versions, [each.id for each in history.actions.about(None, 9)]
+
+    assert await left_after(HistoryPruned(at(10), Payload("[]"))) == (
+        ["v3", "v2", "v1"],
+        ["b", "a"],
+    )
+    assert await left_after(HistoryPruned(at(9), Payload("[]"), True)) == (["v3", "v1"], ["a"])

@@ -1,21 +1,23 @@
 """The bus in one SQLite file, with every commit synced to disk."""
 
 import asyncio
+import shutil
 import sqlite3
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace_events.bus.embedded import soundness
+from headrace_events.bus.embedded import reserve, soundness
 from headrace_events.bus.embedded.commit_signal import CommitSignal
-from headrace_events.bus.embedded.local_topic import LocalTopic
+from headrace_events.bus.embedded.local_topic import LOCAL, LocalTopic
 from headrace_events.bus.embedded.log import SCHEMA, Log
 from headrace_events.bus.embedded.reader import EmbeddedReader
-from headrace_events.bus.interface import Bus, Fenced, Membership, Owner, Reader, UserTopic
+from headrace_events.bus.interface import Bus, Fenced, Membership, Owner, Reader, Usage, UserTopic
 from headrace_events.bus.state_table import StateTable
 from headrace_events.records import Delivery, Partition, Positions, Record
+from headrace_events.system import shrinking
 from headrace_events.system.file_locks import try_lock
 from headrace_events.system.sqlite import Database
 from headrace_events.topics import ALL, Topic
@@ -55,6 +57,8 @@ class EmbeddedBus(Bus):
             soundness.require_local(folder)
         with _writing_in(folder):
             soundness.require_not_emptied(file)
+            if create:  # the services must be able to start, as a prune needs them
+                reserve.release_if_needed(file)
             if not folder.exists():
                 # Whoever can write here can run code on the runners.
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -111,7 +115,39 @@ class EmbeddedBus(Bus):
             return await soundness.check(self._database.path, quickly=quickly)
 
     async def trim(self, before: Positions) -> None:
-        await self._database.write(lambda connection: self._log.trim(connection, before))
+        await self._in_steps(lambda connection: self._log.trim(connection, before))
+
+    async def shrink(self, most_to_rewrite: int) -> int:
+        await self._in_steps(self._log.drop_tombstones)
+        unused = await shrinking.shrink(self._database.path, most_to_rewrite)
+        await self.reserve_room(is_pruning=False)
+        return unused
+
+    async def reserve_room(self, *, is_pruning: bool) -> None:
+        change = reserve.release_if_needed if is_pruning else reserve.maintain
+        with _writing_in(self._folder):
+            await asyncio.to_thread(change, self._database.path)
+
+    async def _in_steps(self, delete_some: Callable[[sqlite3.Connection], bool]) -> None:
+        """So that it needs little room, and holds up no other writer for long."""
+        while not await self._database.write(delete_some):
+            await shrinking.checkpoint(self._database.path)
+
+    async def usage(self) -> Usage:
+        def measure() -> Usage:
+            disk, used = shutil.disk_usage(self._folder), 0
+            for file in self._folder.rglob("*"):
+                with suppress(FileNotFoundError):
+                    used += file.stat().st_size if file.is_file() else 0
+            return Usage(used, disk.free, disk.total)
+
+        with _writing_in(self._folder):
+            return await asyncio.to_thread(measure)
+
+    async def local_topics(self) -> dict[str, Partition]:
+        self._log.load_layout()
+        own = (each for each in self._log.ids if each.topic.startswith(LOCAL))
+        return {each.topic.removeprefix(LOCAL): each for each in own}
 
     @asynccontextmanager
     async def read(self, start: Positions, group: str | None = None) -> AsyncIterator[Reader]:

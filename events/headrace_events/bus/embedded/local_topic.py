@@ -1,5 +1,6 @@
 """A user's topic on the embedded bus. It has one partition, and exists once it is named."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
@@ -9,6 +10,8 @@ from headrace_events.records import Delivery, Extent, Offsets, Partition, Record
 from headrace_events.topics import Retention, Topic
 from headrace_model.limits import MIB
 
+# No topic of ours has a colon in its name, and neither has a namespace.
+LOCAL = "local:"
 _ENOUGH_RECORDS = 2000
 _ENOUGH_BYTES = MIB
 
@@ -17,8 +20,7 @@ class LocalTopic(UserTopic):
     def __init__(self, bus: Bus, log: Log, name: str, reading: AsyncExitStack) -> None:
         self._bus = bus
         self._log = log
-        # No topic of ours has a colon in its name, and neither has a namespace.
-        self._topic = Topic(f"local:{name}", Retention.ALL, is_partitioned=False)
+        self._topic = Topic(LOCAL + name, Retention.ALL, is_partitioned=False)
         self._partition = Partition(self._topic.name, 0)
         self._reading = reading
         self._reader: Reader | None = None
@@ -26,7 +28,7 @@ class LocalTopic(UserTopic):
     async def extent(self) -> Extent:
         await self._create()
         ends = await self._bus.ends([self._partition])
-        return Extent(None, {0: 0}, {0: ends[self._partition]})
+        return Extent(None, {0: self._log.start(self._partition)}, {0: ends[self._partition]})
 
     async def generation(self) -> object:
         return None
@@ -38,8 +40,11 @@ class LocalTopic(UserTopic):
 
     async def fetch(self, start: Offsets, seconds: float) -> tuple[list[Delivery], Offsets]:
         positions = {self._partition: start[0]}
+        await self._create()
+        if start[0] < self._log.start(self._partition):  # it has been pruned
+            await asyncio.sleep(seconds)
+            return [], start
         if self._reader is None or self._reader.positions != positions:
-            await self._create()
             await self._reading.aclose()
             self._reader = await self._reading.enter_async_context(self._bus.read(positions))
         records: list[Delivery] = []

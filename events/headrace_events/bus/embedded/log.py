@@ -30,6 +30,8 @@ _BRIEF_RETENTION_SECONDS = 300
 _FEW_RECORDS = 24
 _READ_RECORDS = 500
 _READ_BYTES = 4 * MAX_RECORD_BYTES
+_DELETED_BYTES = MAX_RECORD_BYTES
+_ROW_BYTES = 2000  # its share of the pages that deleting it rewrites
 _pack = msgspec.msgpack.Encoder().encode
 _decode_headers = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode
 
@@ -139,11 +141,32 @@ class Log:
                 )
         return appended
 
-    def trim(self, connection: sqlite3.Connection, before: Positions) -> None:
-        connection.executemany(
-            "DELETE FROM records WHERE partition = ? AND offset < ?",
-            [(self.ids[partition], offset) for partition, offset in before.items()],
-        )
+    def trim(self, connection: sqlite3.Connection, before: Positions) -> bool:
+        """One step of it. Gives True once there is nothing to delete."""
+        room, is_done = _DELETED_BYTES, True
+        for partition, end in before.items():
+            id, last = self.ids[partition], None
+            sizes = connection.execute(
+                "SELECT offset, ifnull(length(value), 0) FROM records "
+                "WHERE partition = ? AND offset < ? ORDER BY offset",
+                (id, end),
+            )
+            while room > 0 and (row := sizes.fetchone()):
+                last, room = row[0], room - row[1] - _ROW_BYTES
+            sizes.close()
+            if last is not None:
+                query = "DELETE FROM records WHERE partition = ? AND offset <= ?"
+                connection.execute(query, (id, last))
+                is_done = False
+        return is_done
+
+    def drop_tombstones(self, connection: sqlite3.Connection) -> bool:
+        """As `trim`. Nothing here keeps a copy of a compacted topic that would miss them."""
+        return not connection.execute(
+            "DELETE FROM records WHERE rowid IN (SELECT rowid FROM records INDEXED BY "
+            "latest_per_key WHERE replaces AND value IS NULL LIMIT ?)",
+            (_DELETED_BYTES // _ROW_BYTES,),
+        ).rowcount
 
     def take_over(self, connection: sqlite3.Connection, partition: Partition) -> int:
         connection.execute(

@@ -10,6 +10,7 @@ from headrace_events import topics
 from headrace_events.bus.checked_reader import read_checked
 from headrace_events.codec import encoding
 from headrace_events.installation.installation import Installation
+from headrace_events.installation.kept_history import WithKept
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import Alert, RunStatus, TaskLog, TaskStatus
 from headrace_events.records import Delivery, Partition, Positions
@@ -71,7 +72,8 @@ async def log_lines(
     first, last = history.runs.log_span(run.run_id) or (start[logs], start[logs] - 1)
     ends: dict[Partition, int] = {logs: last + 1}
     is_live = follow and not _has_ended(history, run.run_id)
-    async with bus.read({logs: first} | ({status: start[status]} if is_live else {})) as reader:
+    async with bus.read({logs: first} | ({status: start[status]} if is_live else {})) as plain:
+        reader = WithKept(bus, plain, [logs])
         while is_live and not _has_ended(history, run.run_id):
             batch = await reader.read(1)
             async for complete in lines_in(batch):

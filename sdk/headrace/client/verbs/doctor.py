@@ -9,7 +9,7 @@ from headrace.client.audit import action
 from headrace.client.verb_decorator import VerbGroup, verb
 from headrace_events import topics
 from headrace_events.installation.installation import Installation, connect
-from headrace_events.installation.layout import describe_mismatch, mismatched
+from headrace_events.installation.layout import describe_mismatch, mismatched, with_later_topics
 from headrace_events.processor import ways_out
 from headrace_events.processor.examination import Examination, Subject, examine_with_care
 from headrace_model.errors import UsageError, listed
@@ -74,7 +74,7 @@ class DoctorVerbs(VerbGroup):
 async def _findings(installation: Installation) -> tuple[list[Finding], list[Examination]]:
     bus, count = installation.bus, installation.partition_count
     layout = await installation.refresh_layout(topics.ALL)
-    if broken := mismatched({topics.TOKENS.name: 1} | layout, count):
+    if broken := mismatched(with_later_topics(layout), count):
         create = WayOut(_CREATE, "Make it again, empty. What it held is lost.")
         return [
             Finding(

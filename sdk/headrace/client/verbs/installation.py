@@ -12,6 +12,7 @@ from headrace.client import replays
 from headrace.client.audit import action, request_fields
 from headrace.client.http.routes import Sent
 from headrace.client.pruning import Pruned, Pruner, age_of
+from headrace.client.retention.storage import disk_warning, storage_of
 from headrace.client.verb_decorator import VerbGroup, verb
 from headrace.history.backlogs import schedule_warning
 from headrace.history.documents import Health
@@ -88,10 +89,14 @@ class InstallationVerbs(VerbGroup):
             problems.append(f"Alerts that are not delivered yet: {undelivered:,}.")
         if letters := await self.dead_letters():
             problems.append(f"Dead letters: {len(letters):,}. See `headrace dead-letters`.")
+        storage = await storage_of(installation)
+        problems += filter(None, [disk_warning(storage)])
         services = {name: name in answers for name in asked}
         lags = [each for state in answers.get("trigger", {}).values() for each in state.topics]
         lags.sort(key=lambda each: -each.records)
-        return Health(services, dispatch.runners, dispatch.waiting, problems, backlogs, lags)
+        return Health(
+            services, dispatch.runners, dispatch.waiting, problems, backlogs, lags, storage
+        )
 
     @verb("GET", "/runners", operation="list_runners", paged=True)
     async def runners(self) -> list[RunnerState]:
@@ -168,9 +173,7 @@ class InstallationVerbs(VerbGroup):
     async def prune(self, older_than: Age, *, dry_run: bool = False) -> Pruned:
         """Remove the runs that ended longer ago than this, with their logs and data."""
         age = age_of(older_than)
-        await self._bus.history(topics.TASK_STATUS, topics.TASK_LOGS)
-        pruner = Pruner(*await self._bus.connect())
-        return await pruner.prune(age, await self.dead_letters(), dry_run)
+        return await Pruner(*await self._bus.connect()).prune(age, dry_run=dry_run)
 
 
 async def _stopped_partitions(installation: Installation, silent: Collection[str]) -> list[str]:

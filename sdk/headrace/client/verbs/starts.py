@@ -20,6 +20,8 @@ from headrace.client.backfills import (
     slots_between,
 )
 from headrace.client.http.routes import Body, Sent
+from headrace.client.retention import successes
+from headrace.client.retention.successes import Successes
 from headrace.client.run_selection import KeyInBody
 from headrace.client.verb_decorator import Verb, composite, verb
 from headrace.client.verbs.arguments import Params
@@ -167,7 +169,10 @@ class StartVerbs(RunVerbs):  # for `wait`
         installation, history = (await self._bus.connect()).installation, await self._bus.history()
         states = ("queued", "running", *(() if include_succeeded else ("success",)))
         done = await history.runs.every_status(RunFilter(workflows=[spec.name], states=states))
-        wanted = left_to_do(slots, done)
+        pruned = (
+            Successes() if include_succeeded else await successes.read(installation.bus, spec.name)
+        )
+        wanted = left_to_do(slots, done, pruned)
         plan = BackfillPlan(None, wanted, len(slots) - len(wanted), [])
         if dry_run or not wanted:
             return plan

@@ -98,12 +98,15 @@ class FolderWatcher:
         while True:
             self._needs_rescan.clear()
             began = time.monotonic()
-            scan = await self._host.call(self._folder.scan, self._settling.known.copy())
+            known = self._settling.known.copy()
+            scan = await self._host.call(self._folder.scan, known)
             rest = min(time.monotonic() - began, _LONGEST_REST_SECONDS)
             self._hint(scan.changed)
             stuck = self._settling.with_old_markers(time.monotonic())
             problems = [*scan.problems, *map(self._pattern.describe_old_marker, stuck)]
             await self._host.report_problems(problems)
+            if not scan.problems:
+                await self._host.note_listing(known, scan.changed)
             await asyncio.sleep(rest)  # so that a flood of requests cannot keep it scanning
             await _is_set_within(self._needs_rescan, self._rescans.pause_after(scan.cpu_seconds))
 

@@ -5,7 +5,7 @@ watcher between polls. And no cursor can say which files have fired, as a file m
 name and time, so the service keeps a row for each file.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from headrace.sources.files.settling import Settling, Stamp
@@ -26,6 +26,9 @@ class Host(Protocol):
         """Make a blocking call, which shows as the trigger's error while it is overdue."""
 
     async def observe(self, stamps: Mapping[str, Stamp | None]) -> None: ...
+
+    async def note_listing(self, *present: Iterable[str]) -> None:
+        """After a whole listing with no problem. A file that is in none of these is missing."""
 
     async def send(self, files: Sequence[SettledFile]) -> None: ...
 

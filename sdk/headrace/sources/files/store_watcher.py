@@ -51,6 +51,8 @@ class StoreWatcher:
         stuck = self._settling.with_old_markers(began)
         problems = [*listing.problems, *map(self._pattern.describe_old_marker, stuck)]
         await self._host.report_problems(problems)
+        if not listing.problems:
+            await self._host.note_listing(listing.matches, listing.others)
         now = time.monotonic()
         return min(self._poll, max(self._settling.next_batch_at() - now, _SHORTEST_PAUSE_SECONDS))
 

@@ -1,0 +1,1 @@
+"""The parts of pruning, which `client/pruning.py` puts together."""
