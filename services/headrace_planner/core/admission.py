@@ -14,6 +14,7 @@ from headrace_planner.core import (
     kept_events,
     key_queues,
     overlap,
+    period_order,
     run_events,
     run_index,
     run_watchers,
@@ -45,6 +46,7 @@ def on_request(ctx: RunContext) -> None:
     if displaced:
         depends_on_past.wake_dependents(step, displaced)
     depends_on_past.index_run(ctx)
+    period_order.replace_older(ctx)
     if request.parent and not request.parent_waits:
         run_watchers.answer(step, request.parent, TaskState.SUCCESS, "started", ctx.run_id)
     start_or_queue(ctx)

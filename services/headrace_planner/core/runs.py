@@ -19,6 +19,7 @@ from headrace_planner.core import (
     depends_on_past,
     key_queues,
     overlap,
+    period_order,
     run_events,
     run_watchers,
     slots,
@@ -171,4 +172,5 @@ def finish(ctx: RunContext, outcome: RunOutcome) -> None:
     depends_on_past.wake_dependents(ctx.step, ctx.run_id)
     if key_queues.leave(step, ctx.run):
         overlap.forget_queued(step, request)
+    period_order.forget(ctx)
     slots.give_back(step, ctx.run)
