@@ -34,7 +34,8 @@ def specs():
 async def jump_about(users, random, promises):
     """Brief jumps and lasting ones. In the end the clock is right, or stays ahead."""
     loop = asyncio.get_running_loop()
-    await promises.clock.has_started.wait()  # a first start cannot know that the clock is wrong
+    for started in promises.clock.started.values():  # a first start has no reading to compare
+        await started.wait()
     errors = [*random.choices((-1, 0, 1, 1, 24 * 3650), k=random.randint(1, 3)), 0]
     for number, hours in enumerate([*errors, *random.choice(([], [1]))]):
         await users.emit("nap", f"nap-{number}")
@@ -59,7 +60,7 @@ async def jump_about(users, random, promises):
 class ClockPromises:
     def __init__(self, promises):
         self.ticks = set()
-        self.has_started = asyncio.Event()
+        self.started = {"hurried": asyncio.Event(), "ticking": asyncio.Event()}
         self._promises = promises
         self._began = {}
 
@@ -70,8 +71,9 @@ class ClockPromises:
             case RunRequest(workflow="ticking", skip_because=None, logical_time=at):
                 self._promises.require(at not in self.ticks, "no tick runs twice", at)
                 self.ticks.add(at)
+                self.started["ticking"].set()
             case RunStatus(workflow="hurried", state="running"):
-                self.has_started.set()
+                self.started["hurried"].set()
                 self._began[message.run_id] = without_jumps(message.time)
             case RunStatus(workflow="hurried") if "timed out" in (message.reason or ""):
                 self._require_lasted(message, workload.RUN_TIMEOUT)
