@@ -261,7 +261,7 @@ class Triggers(Core):
         if (declared := self._declared.get(update.asset)) and declared.max_age:
             freshness.on_update(step, declared)
         event = asset_updates.event_of(update, partition, offset, arrival.time, arrival.rewound_at)
-        if not update.run_id:  # `emit` says when it was called, and other producers are not asked
+        if not (update.run_id and update.cause):  # of other producers, only `emit` is believed
             sent = update.cause.logical_time if update.cause else step.now
             event = replace(event, cause=None, received_at=min(sent, step.now))
         last = earlier_updates.remember(step, event)
@@ -286,7 +286,8 @@ class Triggers(Core):
         event = Event(
             status.id, "run", status.workflow, data, status.time, status.partition, status.run_id
         )
-        event = replace(event, cause=Cause(status.logical_time, status.timezone, status.period))
+        zone = status.timezone or (definition.trigger.own_timezone if definition else None)
+        event = replace(event, cause=Cause(status.logical_time, zone, status.period))
         for workflow, source in self._subscribers.get((RunEnd, status.workflow), ()):
             since = self.deployed[workflow].since[str(source)].time
             is_new = status.time > since or since > step.now  # the clock may have gone back

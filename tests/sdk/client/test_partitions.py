@@ -1,12 +1,16 @@
 """`partitions`, `emit` and `max_age`, on an installation."""
 
+import json
 from datetime import UTC, date, datetime
 
 import pytest
+from typer.testing import CliRunner
 
 from headrace import Asset, approval, sleep, workflow
 from headrace.history.assets import PartitionUpdate
 from headrace.history.partition_states import PartitionStates
+from headrace_cli.commands import installation  # noqa: F401
+from headrace_cli.framework import app
 from headrace_model.errors import BadValue, NotFound, UsageError
 from headrace_model.periods import Calendar
 from tests.support.in_process import client_of
@@ -78,6 +82,15 @@ def test_what_cannot_be_meant_is_refused(client):
         client.partitions("plain", "2025-11-02")
     client.emit("plain", partition="eu")
     assert [(it.partition, it.state) for it in client.partitions("plain")] == [("eu", "present")]
+
+
+def test_the_command_lists_them(client):
+    client.emit(CLICKS, partition="2025-11-01")
+    arguments = ["partitions", "clicks", "--from", "2025-11-01", "--to", "20251102"]
+    lines = CliRunner().invoke(app, arguments).output.splitlines()
+    assert lines[1:] == ["2025-11-01  present", "2025-11-02  missing"]
+    listed = json.loads(CliRunner().invoke(app, [*arguments, "--json"]).output)
+    assert listed[0]["start"] == "2025-10-31T23:00:00Z"
 
 
 def test_a_stale_asset_is_shown(client):

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import msgspec
 import pytest
 
 from headrace import Asset, sensor, task, workflow
@@ -15,6 +16,7 @@ from headrace_events.messages.attempts import (
 from headrace_events.messages.cause import Cause
 from headrace_events.messages.public import AssetUpdate, TaskStatus
 from headrace_events.messages.runs import CancelRun
+from headrace_events.messages.work import RunFacts, Work
 from tests.support.cores import only
 from tests.support.planning import Planning, failure, success
 
@@ -198,3 +200,10 @@ def test_a_lack_of_slots_does_not_time_a_sensor_out():
 
 def test_a_workflow_with_no_tasks_succeeds_at_once():
     assert Planning(workflow(lambda: None, name="flow")).start().state() == "success"
+
+
+def test_a_run_that_an_earlier_version_requested_keeps_its_dates():
+    world = Planning(workflow(lambda: work(), name="flow")).start(partition="2026-11")
+    sent = msgspec.json.decode(world.driver.unpack(world.out["r", "work"].work), type=Work)
+    facts = msgspec.json.decode(world.driver.unpack(sent.facts), type=RunFacts)
+    assert (facts.logical_time, facts.period) == (world.driver.now, None)

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from headrace import Asset, Cron, RunFinished, sleep, workflow
-from headrace_events.installation.catalog import decode_definitions
+from headrace_events.installation.catalog import decode_definitions, refusal
 from headrace_events.messages.public import AssetUpdate, RunStatus
 from headrace_events.processor.step import Origin
 from headrace_events.records import Partition
@@ -54,11 +54,21 @@ def test_the_followers_of_a_backfill_run_for_its_dates(tmp_path, monkeypatch):
     assert days == ["2025-12-01", "2025-12-02", "2025-12-03"]
 
 
-def test_an_outside_producers_timestamp_does_not_date_the_run():
+@pytest.mark.parametrize("run_id", [None, "a-run-of-another-system"])
+def test_an_outside_producers_timestamp_does_not_date_the_run(run_id):
     world = Triggering(Asset("sales"))
     origin = Origin(Partition("asset-updates", 0), 0, LONG_AGO.timestamp())
-    [run] = world.send(AssetUpdate("sales"), origin)
+    [run] = world.send(AssetUpdate("sales", run_id=run_id), origin)
     assert run.logical_time == world.driver.now
+
+
+def test_two_projects_cannot_declare_an_asset_differently():
+    world = Triggering(TOTALS, project="one")
+    deployment = world.deployment(Asset("totals", period="hour"), "other", "two")
+    definitions = decode_definitions(world.driver.unpack(deployment.definitions))
+    why = refusal(deployment, definitions, None, world.driver.machine.core.deployed)
+    assert "period='day', timezone='Europe/Paris') in the project 'one'" in why
+    assert "elsewhere write only Asset('totals')" in why
 
 
 def upstream_ends(world):
