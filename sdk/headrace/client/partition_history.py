@@ -1,12 +1,21 @@
-"""Gathers what decides the states of an asset's periods."""
+"""Gathers what decides the states of an asset's periods, and keeps them through pruning."""
 
 import asyncio
+import time
+
+from msgspec import msgpack
+from msgspec.structs import replace
 
 from headrace.history.local_copy import History
-from headrace.history.partition_states import PartitionStates
+from headrace.history.partition_states import PartitionStates, Snapshot
 from headrace.history.runs import RunFilter
+from headrace_events import topics
+from headrace_events.installation import kept_history
 from headrace_events.installation.installation import Installation
+from headrace_model.names import derive_id
 from headrace_model.periods import Calendar
+
+_STRETCHES_PER_RECORD = 500  # a segment's name may be long
 
 
 async def states_of(
@@ -28,8 +37,10 @@ async def states_of(
     failed = RunFilter(workflows=list(producers), states=("failed",))
     failures = await history.runs.every_status(failed) if producers else []
 
+    snapshot = _joined(await kept_history.values(installation.bus, _prefix(asset)))
+
     def work_out() -> PartitionStates:
-        states = PartitionStates(calendar)
+        states = PartitionStates(calendar, snapshot)
         states.add_updates(updates)
         for each in inputs:
             states.add_input(*each)
@@ -37,3 +48,36 @@ async def states_of(
         return states
 
     return await asyncio.to_thread(work_out)
+
+
+async def keep_states(installation: Installation, history: History) -> None:
+    """Before updates and runs are pruned, store the states that they led to."""
+    now = time.time()
+    for name, declared in history.assets.declared().items():
+        if declared.calendar:
+            await history.catch_up(topics.RUN_STATUS, topics.ASSET_UPDATES)
+            states = await states_of(installation, history, name, declared.calendar)
+            await _store(installation, name, await asyncio.to_thread(states.snapshot, now))
+
+
+async def _store(installation: Installation, asset: str, snapshot: Snapshot) -> None:
+    stored = await kept_history.values(installation.bus, _prefix(asset))
+    if (before := _joined(stored)) and replace(before, time=snapshot.time) == snapshot:
+        return
+    changes: dict[str, bytes | None] = dict.fromkeys(stored)
+    for start in range(0, len(snapshot.stretches), _STRETCHES_PER_RECORD):
+        part = replace(
+            snapshot, stretches=snapshot.stretches[start : start + _STRETCHES_PER_RECORD]
+        )
+        changes[f"{_prefix(asset)}{start:09}"] = msgpack.encode(part)
+    await kept_history.write(installation.bus, changes)
+
+
+def _joined(stored: dict[str, bytes]) -> Snapshot | None:
+    parts = [msgpack.decode(stored[key], type=Snapshot) for key in sorted(stored)]
+    stretches = [each for part in parts for each in part.stretches]
+    return replace(parts[0], stretches=stretches) if parts else None
+
+
+def _prefix(asset: str) -> str:
+    return f"partitions/{derive_id(asset)}/"

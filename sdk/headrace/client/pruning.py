@@ -13,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from msgspec import Struct
 
+from headrace.client import partition_history
 from headrace.client.audit import request_fields
 from headrace.client.bus.rpc import NoReply, ask, ask_every_partition
 from headrace.client.retention import old_deployments, successes, trimming, unread
@@ -36,7 +37,7 @@ from headrace_events.messages.operations import (
     PruneRuns,
 )
 from headrace_events.messages.payloads import Payload, blob_ids
-from headrace_events.messages.public import RunStatus
+from headrace_events.messages.public import Alert, RunStatus
 from headrace_events.messages.storage import Deployment
 from headrace_events.records import Delivery, Positions
 from headrace_model.durations import describe_duration
@@ -118,6 +119,9 @@ class Pruner:
         in_use |= _all(await ask_every_partition(installation, request, _PRUNE_SECONDS))
         await history.catch_up(topics.RUN_STATUS)  # a run may have been repaired meanwhile
         await self._remember_successes(span.before, staying)
+        await partition_history.keep_states(installation, history)
+        if any(each.max_age for each in history.assets.declared().values()):
+            await history.catch_up(topics.ALERTS)  # that of a stale asset stays
         require_same_copy()
         await installation.publish(HistoryPruned(span.before, kept, by_retention))
         await history.catch_up(topics.ACTIONS, topics.RUN_STATUS)
@@ -180,6 +184,12 @@ class Pruner:
         def is_of_kept_run(_: Delivery, message: Message) -> bool:
             return stays(getattr(message, "run_id", None) or "")
 
+        stale = {each.reason for each in self.history.alerts.stale_assets().values()}
+
+        def is_needed_alert(record: Delivery, alert: Message) -> bool:
+            is_still_stale = isinstance(alert, Alert) and alert.reason in stale
+            return is_still_stale or is_of_kept_run(record, alert)
+
         def is_needed_action(_: Delivery, action: Message) -> bool:
             if not isinstance(action, Action):
                 return False
@@ -192,7 +202,7 @@ class Pruner:
 
         return {topic.name: is_of_kept_run for topic in RUN_TOPICS} | {
             topics.ASSET_UPDATES.name: if_old(is_of_kept_run),
-            topics.ALERTS.name: if_old(is_of_kept_run),
+            topics.ALERTS.name: if_old(is_needed_alert),
             topics.DEAD_LETTERS.name: if_old(lambda *_: False),
             topics.ACTIONS.name: if_old(is_needed_action),
             topics.DEPLOYMENTS.name: if_old(lambda record, _: record.offset in deployments),

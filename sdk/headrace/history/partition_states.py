@@ -67,8 +67,7 @@ class PartitionStates:
 
     def add_input(self, calendar: Calendar, updates: Iterable[PartitionUpdate]) -> None:
         """The updates of an asset that this one is made from."""
-        news = (each for each in updates if each.time > self._snapshot_time)
-        for period, segment, update in _periods_of(news, calendar):
+        for period, segment, update in _periods_of(updates, calendar):
             segments = self._known.values() if segment is None else [self._known.get(segment, {})]
             for own in self._calendar.touching(period.start, period.end):
                 for states in segments:

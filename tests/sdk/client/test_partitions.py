@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 import pytest
 from typer.testing import CliRunner
 
-from headrace import Asset, approval, sleep, workflow
+from headrace import Asset, Client, approval, sleep, workflow
 from headrace.history.assets import PartitionUpdate
 from headrace.history.partition_states import PartitionStates
 from headrace_cli.commands import installation  # noqa: F401
@@ -68,6 +68,25 @@ def test_each_period_is_present_missing_stale_or_failed(client):
     everything = client.partitions("totals")
     assert everything[0].partition == "2025-11-01"
     assert everything[-1].end <= datetime.now(UTC)
+
+
+def test_the_states_outlast_pruning(client, tmp_path, monkeypatch):
+    statuses = client.watch("convert")
+    add_up_for(client, "2025-11-01")
+    add_up_for(client, "2025-11-03")
+    add_up_for(client, "2025-11-04", succeeds=False)
+    while not any(each.stale for each in client.assets()):
+        next(statuses)
+    assert client.prune(0).runs == 3
+    client.prune(0)
+    monkeypatch.setenv("HEADRACE_CACHE_DIR", str(tmp_path / "empty"))
+    with Client() as newcomer:
+        for each in (client, newcomer):
+            assert states(each) == ["present", "missing", "present", "failed"]
+            assert [asset.name for asset in each.assets() if asset.stale] == ["rates"]
+    add_up_for(client, "2025-11-04")
+    started_by(client, "2025-11-01")
+    assert states(client) == ["stale", "missing", "present", "present"]
 
 
 def test_what_cannot_be_meant_is_refused(client):
