@@ -92,6 +92,7 @@ def test_no_route_shows_or_touches_another_project(console):
             lambda: shop.cancel_runs("payrol"),
             lambda: shop.repair_runs("ingest", project="hr"),
             lambda: shop.emit("salaries"),
+            lambda: shop.partitions("salaries"),
             lambda: shop.deploy(console.site.folder / "hr"),
         ):
             with pytest.raises(UsageError) as refusal:

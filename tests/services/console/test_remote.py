@@ -65,6 +65,10 @@ def test_every_verb_works_through_a_console(console):
         client.emit("salaries", {"month": 1}, id="held")
         assert eventually(lambda: client.pending("payroll"))[0].data == {"month": 1}
         assert client.discard("payroll", []) == 0
+        client.emit("regions", partition="eu")
+        assert [(it.partition, it.state) for it in client.partitions("regions")] == [
+            ("eu", "present")
+        ]
         assert client.discard("payroll", asset="bonuses") == 0
         assert client.discard("payroll") == 1
         client.resume("payroll")
