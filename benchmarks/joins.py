@@ -81,5 +81,5 @@ def measure():
         yield (
             f"{subject} costs {one * 1e3:.2f} ms while 300 partitions wait, "
             f"and {other * 1e3:.2f} while 3,000 do",
-            other < 2 * one + 0.001,
+            other < 2 * one,
         )

@@ -17,14 +17,15 @@ from headrace_model.triggers import Topic
 from headrace_trigger.core import deadlines, files
 from headrace_trigger.core.earlier_updates import LAST_UPDATES, LastUpdate
 from headrace_trigger.core.join_expiry import JoinExpiry
-from headrace_trigger.core.pending_store import CONSUMED
+from headrace_trigger.core.pending_store import CONSUMED, PENDING
+from headrace_trigger.core.roll_ups import SPANS, Span
 from headrace_trigger.core.topic_positions import POSITIONS
 
 # An update's repeat key -> when it last came, in seconds since 1970. 0.1.0 stored True.
 SEEN_IDS = Table[int]("seen", cast(type[int], int | bool))
 
 _ROWS_PER_STEP = 500
-_TABLES: tuple[Table[Any], ...] = (SEEN_IDS, CONSUMED, LAST_UPDATES, deadlines.MET)
+_TABLES: tuple[Table[Any], ...] = (SEEN_IDS, PENDING, CONSUMED, SPANS, LAST_UPDATES, deadlines.MET)
 
 
 class Expire(Struct, frozen=True, tag=True):
@@ -55,12 +56,14 @@ def expire(
     rows = list(islice(step.scan(table, start=work.start), _ROWS_PER_STEP + 1))
     joins: dict[str, JoinExpiry] = {}
     for key, row in rows[:_ROWS_PER_STEP]:
-        if table is CONSUMED:
-            workflow, source_id, partition = key.split("/", 2)
+        if table is CONSUMED or table is PENDING:
+            workflow, rest = key.split("/", 1)
             if workflow in deployed and workflow not in joins:
                 joins[workflow] = JoinExpiry(step, deployed[workflow].definition, request.before)
-            if workflow in joins:
-                joins[workflow].expire(source_id, partition)
+            if workflow in joins and table is PENDING:
+                joins[workflow].stop_awaiting(rest)
+            elif workflow in joins:
+                joins[workflow].expire(*rest.split("/", 1))
         elif table is SEEN_IDS and row is True:  # its age counts from now on
             is_repeat(step, key)
         elif _time_of(table, key, row) < request.before:
@@ -79,6 +82,8 @@ def _time_of(table: Table[Any], key: str, row: Any) -> datetime:
         return datetime.fromtimestamp(row, UTC)
     if table is deadlines.MET:  # one is left over if a deploy has changed the deadline
         return datetime.fromisoformat(key.partition("/")[2])
+    if table is SPANS:
+        return cast(Span, row).last
     return cast(LastUpdate, row).time
 
 

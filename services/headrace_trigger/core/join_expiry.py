@@ -25,6 +25,15 @@ class JoinExpiry:
             self._store.forget_consumed(partition, source)
             recount_part(self._sides, source, partition)
 
+    def stop_awaiting(self, partition: str) -> None:
+        """An old window that has had no update is no longer named as missing."""
+        sides = self._sides
+        for source in {*self._store.get(partition).changed}.intersection(sides.roll_ups):
+            roll_up, window = sides.roll_ups[source], sides.window(source, partition)
+            if window and window.end < self._before and roll_up.is_empty(window):
+                self._store.set_changed(partition, source, False)
+                sides.relist(partition)
+
     def _is_idle(self, source: str, partition: str) -> bool:
         """Nothing waits for it, and no side has had an event for it since then."""
         if (source, partition) in self._awaited or self._store.get(partition).batches:

@@ -48,6 +48,9 @@ class RollUp:
     def is_complete(self, window: Period) -> bool:
         return self._bits(window).bit_count() == self.windows.size(window)
 
+    def is_empty(self, window: Period) -> bool:
+        return not self._bits(window)
+
     def lacking(self, window: Period) -> list[Period]:
         bits = self._bits(window)
         return [it for place, it in enumerate(self.windows.parts(window)) if not bits >> place & 1]

@@ -137,3 +137,16 @@ def test_a_coarse_period_stays_while_a_fine_one_in_it_waits_for_a_third_side():
 
     assert len(rows(world, "consumed")) == 1
     assert world.taken(world.update("c", "c2", "2026-01-01T02")) == [["(day)", "b2", "c2"]]
+
+
+def test_nothing_is_left_of_a_roll_ups_old_segments_or_of_the_days_that_never_came():
+    world = Triggering(Asset("a", period="day").complete("week"))
+    before = set(world.driver.state)
+    for day in (*range(5, 12), *range(19, 26)):
+        world.update("a", partition=f"2026-01-{day:02}/closed-shop")
+    world.advance(DAY)
+
+    forget(world, days=0)
+
+    left = set(world.driver.state) - before
+    assert [key for key in left if "flow" in key or "closed-shop" in key] == []
