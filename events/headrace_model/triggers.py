@@ -284,6 +284,11 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
         return any(rules_of(leaf).key for leaf in self.leaves)
 
     @property
+    def joins_backfills(self) -> bool:
+        """A workflow that may run without end takes a backfill's events as live ones."""
+        return not self.allow_cycle and Continuous() not in self.leaves
+
+    @property
     def clocks(self) -> tuple[Clock, ...]:
         return tuple(each for each in self.sources if isinstance(each, Cron | Every))
 

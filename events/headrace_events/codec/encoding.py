@@ -23,6 +23,7 @@ from headrace_events.codec.registered_schemas import VALUE_SCHEMA_HEADER, Schema
 from headrace_events.messages import (  # noqa: F401
     attempts,
     back_pressure,
+    backfills,
     notifier_inbox,
     operations,
     public,

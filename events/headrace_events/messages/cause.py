@@ -12,3 +12,4 @@ class Cause(Struct, frozen=True, omit_defaults=True):
     logical_time: datetime
     timezone: str | None = None  # unless nothing gave that run one
     period: str | None = None  # the kind of period that it was for
+    backfill: str | None = None

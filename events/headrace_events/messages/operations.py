@@ -148,6 +148,13 @@ class CancelBackfill(_PlannerRequest, frozen=True):
     """Cancel every run of a backfill that has not ended."""
 
     backfill: str
+    others: tuple[str, ...] = ()  # workflows that are known to have active runs of it too
+
+
+class AskBackfill(_PlannerRequest, frozen=True):
+    """Which stages of this workflow's backfill have not ended?"""
+
+    backfill: str
 
 
 class DiscardQueued(_PlannerRequest, frozen=True):

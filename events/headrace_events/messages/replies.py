@@ -31,6 +31,11 @@ class TopicLag(Struct, frozen=True):
     hot_keys: list[str]  # whose records wait while those of other keys are read
 
 
+class HeldForBackfill(Struct, frozen=True):
+    backfill: str
+    after: tuple[str, ...]  # the workflows whose runs of that backfill must end first
+
+
 class TriggerState(Struct, frozen=True):
     workflow: str
     paused_by: str | None
@@ -43,6 +48,7 @@ class TriggerState(Struct, frozen=True):
     topics: list[TopicLag] = []
     is_under_way: bool = False  # all that waits is a roll-up's periods that have not ended
     clock_note: str | None = None  # what a jump of the clock does to its ticks
+    backfills: list[HeldForBackfill] = []
 
 
 class RunnerState(Struct, frozen=True):

@@ -34,6 +34,7 @@ class Backfill(Struct, frozen=True):
     id: str
     outlets: bool
     concurrency: int | None = None
+    is_dependant: bool = False  # an event of the backfill started the run
 
 
 class ByHand(Struct, frozen=True):

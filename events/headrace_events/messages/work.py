@@ -34,6 +34,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     position: tuple[int, int] | None = None
     cause: Cause | None = None  # the dates of the run that caused it
     received_at: datetime | None = None  # of an update from outside, whose `time` is its producer's
+    routed_at: datetime | None = None  # tells which of the updates and ends of runs came last
 
 
 def file_event(workflow: str, path: str, size: int, modified_ns: int, now: datetime) -> Event:

@@ -1,92 +1,149 @@
-"""A backfill: which logical times get a run, and how their requests reach the bus."""
+"""A backfill's plan, which of its runs are still to do, and how their requests reach the bus."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta
-from itertools import islice
-from zoneinfo import ZoneInfo
+from datetime import datetime
 
 import msgspec
 from msgspec import Struct
 
 from headrace.client.audit import request_fields
+from headrace.client.backfill_chain import Present
+from headrace.client.backfill_slots import Slot
 from headrace.client.http.routes import RequestsRuns
 from headrace.client.retention.successes import Successes
+from headrace_events.installation.catalog import Definition
 from headrace_events.installation.installation import Installation
+from headrace_events.messages.backfills import BackfillBegun, Stage, StageRequested
+from headrace_events.messages.base import Message
 from headrace_events.messages.operations import CancelBackfill
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import RunStatus
-from headrace_events.messages.runs import Backfill, Release, RunRequest
+from headrace_events.messages.run_dates import dated
+from headrace_events.messages.runs import Backfill, RunRequest
 from headrace_events.messages.work import Event
 from headrace_model.errors import Unreachable, UsageError
 from headrace_model.names import derive_id
-from headrace_model.times import parse_moment, tick_after
-from headrace_model.triggers import Clock, Cron, Trigger
+from headrace_model.partitions import parse_period, periods_updated
+from headrace_model.periods import Calendar
+from headrace_model.times import tick_after
+from headrace_model.triggers import Cron
 
-MAX_RUNS = 100_000
 _REQUESTS_PER_PUBLISH = 500
 
 
-class Slot(Struct, frozen=True):
-    logical_time: datetime
-    partition: str | None = None
-    tick_of: str | None = None
+class Dependant(Struct, frozen=True):
+    workflow: str
+    after: tuple[str, ...]  # its runs are requested once theirs have ended
+    slots: list[Slot]  # as expected, if every run succeeds
 
 
 class BackfillPlan(RequestsRuns):
     id: str | None  # None unless runs were requested
     slots: list[Slot]
-    passed_over: int  # they have succeeded, or are under way
+    passed_over: int  # they have succeeded, are present, or are under way
     runs: list[str]
+    dependants: list[Dependant] = []
 
     def unacknowledged_runs(self) -> list[str]:
         return self.runs
 
 
-def slots_between(trigger: Trigger, start: datetime, end: datetime) -> list[Slot]:
-    """Each tick of the workflow's schedules, or without one each date. Oldest first."""
-    if end < start:
-        raise UsageError("The backfill ends before it starts. Swap --from and --to.")
-    clocks = trigger.clocks
-    series = [_ticks(trigger, clock, start, end) for clock in clocks] or [
-        _days(trigger, start, end)
-    ]
-    slots = {slot.logical_time: slot for each in series for slot in islice(each, MAX_RUNS + 1)}
-    if len(slots) > MAX_RUNS:
-        raise UsageError(
-            f"That is past the limit of {MAX_RUNS:,} runs a backfill. Split the range."
-        )
-    return [slots[time] for time in sorted(slots)]
+class BackfillProgress(Struct, frozen=True):
+    id: str
+    workflow: str
+    runs: dict[str, int]  # of the whole chain so far, by state
+    waiting: list[str]  # the dependants whose runs are yet to be requested
+    has_ended: bool
 
 
-def left_to_do(slots: Sequence[Slot], done: Sequence[RunStatus], pruned: Successes) -> list[Slot]:
-    times = {run.logical_time for run in done} | pruned.times_among(it.logical_time for it in slots)
+def left_to_do(
+    slots: Sequence[Slot], done: Sequence[RunStatus], pruned: Successes, *, is_by_period: bool
+) -> list[Slot]:
+    """An hour starts when its day does, so a run with a period counts only for that period."""
     partitions = pruned.partitions_among(it.partition for it in slots)
     partitions |= {run.partition for run in done if run.partition}
+    times = set[datetime]()
+    if not is_by_period:
+        times = pruned.times_among(it.logical_time for it in slots)
+        times |= {run.logical_time for run in done if not run.period}
     return [it for it in slots if it.logical_time not in times and it.partition not in partitions]
 
 
+def not_present(
+    slots: Sequence[Slot], definition: Definition, timezone: str, present: Present
+) -> list[Slot]:
+    """Those whose run would update a period that is not there."""
+    outlets: Mapping[str, Calendar] = {
+        asset: calendar
+        for asset in definition.relations.updated_assets
+        if (calendar := definition.trigger.calendar_of(asset))
+    }
+    if not outlets:
+        raise UsageError(
+            f"--missing looks at the outlets that have a period, and {definition.name} has none. "
+            "Declare one, as in outlets=[Asset('totals', period='day')], or leave --missing out."
+        )
+    return [
+        slot
+        for slot in slots
+        if any(
+            str(each) not in present[asset]
+            for asset, calendar in outlets.items()
+            for each in periods_updated(
+                calendar, parse_period(slot.partition, timezone, years=True), slot.logical_time
+            )
+        )
+    ]
+
+
 def request_for(
-    slot: Slot, workflow: str, release: Release, params: str, backfill: Backfill
+    slot: Slot,
+    definition: Definition,
+    calendar: Calendar | None,
+    params: str,
+    backfill: Backfill,
+    *,
+    keeps_own_dates: bool,
 ) -> RunRequest:
-    run_id, time = derive_id(backfill.id, slot.logical_time), slot.logical_time
-    ticks = [Event(run_id, "cron", slot.tick_of, {}, time)] if slot.tick_of else []
+    run_id, time = derive_id(backfill.id, slot.logical_time, slot.partition), slot.logical_time
+    period = calendar and calendar.holding(time)
+    ticks = []
+    if slot.tick_of:
+        cron = period and Cron(slot.tick_of, period.calendar.timezone)
+        tick = period and cron and tick_after(cron, period.end - period.end.resolution)
+        ticks = [Event(run_id, "cron", slot.tick_of, {}, tick or time, slot.partition)]
     events = Payload(msgspec.json.encode(ticks).decode())
-    return RunRequest(
-        workflow, run_id, release, time, events, params, slot.partition, backfill=backfill
+    request = RunRequest(
+        definition.name, run_id, definition.release, time, events, params, slot.partition
     )
+    request = dated(request, definition.trigger, tick=time, keeps_own_dates=keeps_own_dates)
+    if calendar and not keeps_own_dates:  # which may be another workflow's, or the caller's
+        request = msgspec.structs.replace(
+            request, logical_time=time, timezone=calendar.timezone, period=calendar.kind
+        )
+    return msgspec.structs.replace(request, backfill=backfill)
 
 
 async def publish_requests(
-    installation: Installation, backfill: Backfill, requests: Sequence[RunRequest]
+    installation: Installation,
+    backfill: Backfill,
+    requests: Sequence[RunRequest],
+    stages: tuple[Stage, ...],
 ) -> None:
     """Oldest first, so that whatever stops it leaves no gap between the runs that were stored."""
+    workflow = requests[0].workflow
     for stored in range(0, len(requests), _REQUESTS_PER_PUBLISH):
+        messages: list[Message] = [*requests[stored : stored + _REQUESTS_PER_PUBLISH]]
+        if stages:
+            messages.insert(0, BackfillBegun(workflow, backfill, stages))
+            if stored + _REQUESTS_PER_PUBLISH >= len(requests):
+                messages.append(StageRequested(workflow, backfill.id))
         try:
-            await installation.publish(*requests[stored : stored + _REQUESTS_PER_PUBLISH])
+            await installation.publish(*messages)
         except asyncio.CancelledError:  # the caller never gets the id to cancel that part with
-            withdrawal = CancelBackfill(*request_fields(requests[0].workflow), backfill.id)
+            withdrawal = CancelBackfill(*request_fields(workflow), backfill.id)
             with suppress(Unreachable):
                 await installation.publish(withdrawal)
             raise
@@ -96,18 +153,3 @@ async def publish_requests(
                 "runs are certainly requested. Repeat it for the rest, or stop them with: "
                 f"headrace cancel {backfill.id}"
             ) from None
-
-
-def _ticks(trigger: Trigger, clock: Clock, start: datetime, end: datetime) -> Iterator[Slot]:
-    name = clock.expression if isinstance(clock, Cron) else str(clock)
-    tick = tick_after(clock, start - timedelta(microseconds=1), trigger.start)
-    while tick and tick <= end:
-        yield Slot(tick, tick_of=name)
-        tick = tick_after(clock, tick, trigger.start)
-
-
-def _days(trigger: Trigger, start: datetime, end: datetime) -> Iterator[Slot]:
-    first, last = (each.astimezone(ZoneInfo(trigger.timezone)).date() for each in (start, end))
-    for offset in range((last - first).days + 1):
-        day = (first + timedelta(days=offset)).isoformat()
-        yield Slot(parse_moment(day, trigger.timezone), partition=day)

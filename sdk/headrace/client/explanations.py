@@ -1,9 +1,11 @@
 """`why`: it puts together the reasons that the services give, and adds no verdict of its own."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from datetime import UTC, datetime
 from itertools import islice, takewhile
 
+from headrace.client.backfill_chain import dependants_of
+from headrace.client.backfill_progress import root_of
 from headrace.client.bus.backend import BusBackend
 from headrace.client.topic_lags import describe_lag
 from headrace.client.trigger_sides import describe_side
@@ -86,8 +88,27 @@ async def _explain_run(bus: BusBackend, run: RunStatus, label: str = "Run") -> A
             yield _describe_status(status, reasons)
     else:
         yield f"{label} {run.run_id} ended as {run.state}. {run.reason or ''}".rstrip()
+    for line in _explain_upstream_failures(history, run):
+        yield line
     async for line in _explain_origin(bus, run, set()):
         yield line
+
+
+def _explain_upstream_failures(history: History, run: RunStatus) -> Iterator[str]:
+    """A backfill goes on past a run that fails, so a dependant may have read older data."""
+    if not (root := run.backfill and root_of(history, run.backfill)):
+        return
+    deployed = {name: each.definition for name, each in history.deployed().items()}
+    after = dependants_of(root, deployed)
+    for name in (upstream := list(after.get(run.workflow, ()))):
+        upstream.extend(each for each in after.get(name, ()) if each not in upstream)
+        wanted = RunFilter(workflows=[name], states=("failed", "cancelled"), backfill=run.backfill)
+        failed = reversed(history.runs.statuses(wanted, -1))
+        if dates := [each.partition or each.logical_time.isoformat() for each in failed]:
+            yield (
+                f"In its backfill, {name} did not succeed for {_listed(dates)}. A backfill goes "
+                "on with the updates that were made, and a repair runs what follows again."
+            )
 
 
 async def _explain_queue(history: History, run: RunStatus) -> str:
@@ -199,6 +220,12 @@ def _explain_trigger(state: TriggerState) -> list[str]:
         lines.append(f"{name} waits for: {', '.join(state.missing)}.")
     elif not state.paused_by:
         lines.append(f"{name} has no trigger, so it runs only when it is started.")
+    lines += [
+        f"Its runs for the backfill {each.backfill} are held until that has no run of "
+        f"{_listed(list(each.after))} left, whether they succeed or not. Live updates are not held."
+        for each in state.backfills
+        if each.after
+    ]
     lines += [f"It has {describe_lag(each)}." for each in state.topics]
     for side in state.sides:
         if facts := describe_side(side):

@@ -113,6 +113,14 @@ class PartitionStates:
                 )
         return found
 
+    def partitions_in(self, *states: PartitionState) -> set[str]:
+        return {
+            str(self._calendar.holding(start, segment))
+            for segment, own in self._known.items()
+            for start, known in own.items()
+            if known.state in states
+        }
+
     def snapshot(self, time: float) -> Snapshot:
         stretches: list[Stretch] = []
         for segment, states in self._known.items():

@@ -159,6 +159,11 @@ class Runs:
     def count_of_backfill(self, backfill: str) -> Counter[str]:
         return self._count_by_state("backfill = ?", backfill)
 
+    def active_in_backfill(self, backfill: str) -> set[str]:
+        """The workflows that have a queued or a running run of it."""
+        query = f"SELECT DISTINCT workflow FROM runs WHERE backfill = ? AND {_IS_ACTIVE}"
+        return {workflow for (workflow,) in self._rows(query, backfill)}
+
     def active(self) -> list[ActiveRuns]:
         """For each workflow, how many runs are queued and how many are running."""
         rows = self._rows(

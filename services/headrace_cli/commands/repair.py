@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Annotated, Literal
 
 import typer
@@ -134,39 +135,57 @@ async def backfill(
     start: Annotated[str, _FROM],
     end: Annotated[str, _TO],
     param: options.Params = None,
+    period: Annotated[
+        str | None,
+        typer.Option(metavar="KIND", help="hour, day, week, month or year, if not its own."),
+    ] = None,
+    segment: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Of each period. Can be repeated.")
+    ] = None,
+    missing: Annotated[
+        bool, typer.Option("--missing", help="Only periods that its outlets lack.")
+    ] = False,
     concurrency: Annotated[int, typer.Option(metavar="N", help="Its runs at once.")] = 1,
     outlets: Annotated[bool, typer.Option(help="Whether its runs trigger others.")] = True,
     include_succeeded: Annotated[
         bool, typer.Option("--include-succeeded", help="Also dates that have succeeded.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the dates.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
     wait: Annotated[bool, typer.Option(help="Follow it to the end.")] = True,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run a workflow for each tick, or else each date, of a range. Oldest first."""
-    from headrace_cli.display.backfill_progress import follow_backfill
+    """Run a workflow for each of its periods or ticks in a range, and then its dependants."""
+    from headrace_cli.display.backfill_progress import describe_dependants, follow_backfill
 
     params = await client.parse_params(workflow, pairs(param))
-    statuses = client.watch(workflow)
+    statuses = client.watch()
     plan = await client.backfill(
         *(workflow, start, end, params),
+        period=period,
+        segment=segment,
+        missing=missing,
         concurrency=concurrency,
         outlets=outlets,
         include_succeeded=include_succeeded,
         dry_run=dry_run,
     )
-    counts = f"Runs: {len(plan.slots):,}. Succeeded before, or under way: {plan.passed_over:,}."
+    done = "Present" if missing else "Succeeded before"
+    counts = f"Runs: {len(plan.slots):,}. {done}, or under way: {plan.passed_over:,}."
     stop = f" To stop them all: headrace cancel {plan.id}" if plan.id else ""
-    print(counts + stop, file=sys.stderr)
+    print(counts + stop, *(() if dry_run else describe_dependants(plan)), sep="\n", file=sys.stderr)
     failures = 0
-    if plan.runs:
+    if plan.id:
         await client.acknowledged(plan.runs[0], None)
-        failures = wait and await follow_backfill(display.console(stderr=True), plan, statuses)
+        out, ask = display.console(stderr=True), partial(client.backfill_progress, plan.id)
+        failures = wait and await follow_backfill(out, plan, statuses, ask)
     if as_json:
         display.print_json(plan)
     elif dry_run:
         for slot in plan.slots:
-            print(slot.partition or slot.logical_time.isoformat())
+            print(slot)
+        sys.stdout.flush()
+        for line in describe_dependants(plan, in_full=True):
+            print(line, file=sys.stderr)
     elif plan.id:
         print(plan.id)
     if failures:

@@ -1,35 +1,119 @@
-"""Shows a backfill as its runs end."""
+"""Shows a backfill's plan, and its chain as the runs end."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import suppress
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from headrace.client.backfills import BackfillPlan
+from headrace.client.backfills import BackfillPlan, BackfillProgress
 from headrace.history.documents import Status
 from headrace_cli.display import formatting
+from headrace_events.system.aio import cancel_and_wait
+from headrace_model.errors import Unreachable
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5
 
 
-async def follow_backfill(out: Console, plan: BackfillPlan, statuses: AsyncIterator[Status]) -> int:
+def describe_dependants(plan: BackfillPlan, *, in_full: bool = False) -> Iterator[str]:
+    for each in plan.dependants:
+        ends = dict.fromkeys(map(str, each.slots[:1] + each.slots[-1:]))
+        dates = f", for {' to '.join(ends)}" if ends else ""
+        after = f", after {' and '.join(each.after)}" if each.after else ""
+        yield f"Then {each.workflow}{after}. Runs: {len(each.slots):,}{dates}."
+        if in_full and len(each.slots) > len(ends):
+            yield from (f"  {slot}" for slot in each.slots)
+
+
+async def follow_backfill(
+    out: Console,
+    plan: BackfillPlan,
+    statuses: AsyncIterator[Status],
+    ask: Callable[[], Awaitable[BackfillProgress]],
+) -> int:
     """A bar on a terminal, and a line for each run elsewhere. Gives how many did not succeed."""
-    left, failures = dict(zip(plan.runs, plan.slots, strict=True)), 0
     columns = (
         BarColumn(),
         MofNCompleteColumn(),
         TextColumn("{task.description}"),
         TimeRemainingColumn(),
     )
+    tally = _Tally(plan)
     with Progress(*columns, console=out, disable=not out.is_terminal) as bars:
-        bar = bars.add_task("", total=len(left))
-        async for status in statuses:
-            if status.run_id in left and status.state in ("success", "failed", "cancelled"):
-                slot = left.pop(status.run_id)
-                failures += status.state != "success"
-                bars.update(bar, advance=1, description=f"{failures:,} failed" if failures else "")
-                if status.state == "failed" or not out.is_terminal:
-                    count = f"{len(plan.runs) - len(left):,}/{len(plan.runs):,}"
-                    when = slot.partition or slot.logical_time.isoformat()
-                    out.print(count, when, formatting.status_line(status), soft_wrap=True)
-            if not left:
-                break
-    return failures
+        bar = bars.add_task("", total=tally.total)
+
+        async def show() -> None:
+            async for status in statuses:
+                if tally.note(status):
+                    failed = f"{len(tally.failed):,} failed" if tally.failed else ""
+                    bars.update(bar, completed=tally.ended, total=tally.total, description=failed)
+                    if status.state == "failed" or not out.is_terminal:
+                        when = status.partition or (status.logical_time or status.time).isoformat()
+                        count = f"{tally.ended:,}/{tally.total:,}"
+                        out.print(count, when, formatting.status_line(status), soft_wrap=True)
+
+        showing = asyncio.create_task(show())
+        ending = asyncio.create_task(_until_ended(tally, ask))
+        try:
+            done, _ = await asyncio.wait((showing, ending), return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            await cancel_and_wait(showing, ending)
+        bars.update(bar, total=tally.ended)
+    return len(tally.failed)
+
+
+class _Tally:
+    """A dependant counts with the runs that the plan expects, until it has more."""
+
+    def __init__(self, plan: BackfillPlan) -> None:
+        self._id = plan.id
+        self._expected = Counter({each.workflow: len(each.slots) for each in plan.dependants})
+        self._requested, self._dependants = set(plan.runs), set(self._expected)
+        self._known, self._active = set(plan.runs), set(plan.runs)
+        self.failed: set[str] = set()
+        self.is_idle = asyncio.Event()
+
+    @property
+    def ended(self) -> int:
+        return len(self._known) - len(self._active)
+
+    @property
+    def total(self) -> int:
+        return len(self._known) + (+self._expected).total()
+
+    def note(self, status: Status) -> bool:
+        """Whether a run of the backfill has ended."""
+        if status.backfill != self._id or not (id := status.run_id):
+            return False
+        if id not in self._known:
+            self._known.add(id)
+            self._expected[status.workflow] -= 1
+        self.failed.discard(id)
+        is_planned = id in self._requested or status.workflow in self._dependants  # so no child
+        if is_planned and status.state in ("failed", "cancelled"):
+            self.failed.add(id)
+        if status.state in ("queued", "running"):
+            self._active.add(id)
+            self.is_idle.clear()
+            return False
+        self._active.discard(id)
+        if not self._active:
+            self.is_idle.set()
+        return True
+
+
+async def _until_ended(tally: _Tally, ask: Callable[[], Awaitable[BackfillProgress]]) -> None:
+    """No run is active between two workflows of the chain either, so only the planner can tell."""
+    pause = _FIRST_PAUSE
+    while True:
+        await tally.is_idle.wait()
+        ended = tally.ended
+        with suppress(Unreachable):
+            progress = await ask()
+            if progress.has_ended and tally.ended >= sum(progress.runs.values()):
+                return
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE) if ended == tally.ended else _FIRST_PAUSE

@@ -1,5 +1,6 @@
 """Lists of runs: of everything, of one workflow, or of one backfill."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ from fastapi import APIRouter, Depends, Response
 
 from headrace.history.runs import RunFilter
 from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
+from headrace_model.errors import NotFound, Unreachable
 from headrace_model.states import RunState
 
 router = APIRouter(route_class=PageRoute)
@@ -39,7 +41,15 @@ class RunList:
             "has_older": len(runs) > _PAGE,
             "states": list(RunState),
             "progress": request.history.runs.count_of_backfill(self.backfill),
+            "waiting": await self._waiting(request),
         }
+
+    async def _waiting(self, request: PageRequest) -> list[str]:
+        """The backfill's dependants whose runs are yet to be requested."""
+        with suppress(NotFound, Unreachable):
+            if self.backfill:
+                return (await request.client.backfill_progress(self.backfill)).waiting
+        return []
 
 
 CurrentRunList = Annotated[RunList, Depends()]

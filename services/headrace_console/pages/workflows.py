@@ -173,11 +173,17 @@ async def backfill(
     start: str = "",
     end: str = "",
     params: str = "{}",
+    period: str = "",
+    segment: str = "",
+    missing: bool = False,
     concurrency: int = 1,
     outlets: bool = True,
     include_succeeded: bool = False,
 ) -> Response:
     options: dict[str, Any] = {
+        "period": period.strip() or None,
+        "segment": segment.strip() or None,
+        "missing": missing,
         "concurrency": concurrency,
         "outlets": outlets,
         "include_succeeded": include_succeeded,

@@ -3,13 +3,14 @@
 import msgspec
 from msgspec.structs import replace
 
-from headrace_events.messages.operations import Action, CancelBackfill
-from headrace_events.messages.runs import CancelRun, PauseChanged, RunRequest
+from headrace_events.messages.operations import Action
+from headrace_events.messages.runs import PauseChanged, RunRequest
 from headrace_events.processor.step import Step
 from headrace_model.errors import BadValue
 from headrace_model.params import resolve_params
 from headrace_model.states import RunState, TaskState
 from headrace_planner.core import (
+    backfills,
     depends_on_past,
     kept_events,
     key_queues,
@@ -37,7 +38,7 @@ def on_request(ctx: RunContext) -> None:
     step = ctx.step
     _audit(step, ctx.run.request)
     admission = _admission(ctx)
-    refusal = _validate(ctx, admission) or _listen(ctx) or overlap.apply(ctx, admission)
+    refusal = _validate(ctx) or _listen(ctx) or overlap.apply(ctx, admission)
     request = ctx.run.request
     displaced = run_index.add(step, request, displaces=not refusal)
     if refusal:
@@ -97,11 +98,15 @@ def _admission(ctx: RunContext) -> Admission:
     """The state of the run's queue, with this request's limit, so that the newest limit holds."""
     request = ctx.run.request
     own_limit = request.backfill.concurrency if request.backfill else None
+    limit = ctx.graph.workflow.max_concurrent_runs
+    if request.backfill and request.backfill.is_dependant and own_limit:
+        # The concurrency was chosen for another workflow. One at a time keeps a key's order.
+        own_limit = min(own_limit, limit or own_limit) if request.key is None else 1
     admission = slots.admission_of(ctx.step, run_queue_of(request))
-    return replace(admission, limit=own_limit or ctx.graph.workflow.max_concurrent_runs)
+    return replace(admission, limit=own_limit or limit)
 
 
-def _validate(ctx: RunContext, admission: Admission) -> RunOutcome | None:
+def _validate(ctx: RunContext) -> RunOutcome | None:
     request = ctx.run.request
     try:
         params = resolve_params(ctx.graph.workflow.params, msgspec.json.decode(request.params))
@@ -113,8 +118,11 @@ def _validate(ctx: RunContext, admission: Admission) -> RunOutcome | None:
         return RunOutcome(RunState.FAILED, f"A workflow cannot wait for itself: {chain}.")
     if request.skip_because:
         return RunOutcome(RunState.SKIPPED, request.skip_because)
-    if admission.limit == 0 and not request.backfill:
+    is_asked_for = request.backfill and not request.backfill.is_dependant
+    if ctx.graph.workflow.max_concurrent_runs == 0 and not is_asked_for:
         return RunOutcome(RunState.SKIPPED, "max_concurrent_runs is 0.")
+    if reason := backfills.reason_to_cancel(ctx.step, request):
+        return RunOutcome(RunState.CANCELLED, reason)
     return None
 
 
@@ -142,6 +150,7 @@ def next_in_queue(step: Step, run_queue: str) -> Run | None:
     if first == admission.tail or not (admission.has_room or admission.cancelled_because):
         if first == admission.tail and admission.cancelled_because:
             step.put(ADMISSIONS, run_queue, replace(admission, cancelled_because=None))
+        backfills.end_if_done(step, run_queue)
         return None
     entry = None
     for number in range(first, min(admission.tail, first + key_queues.PASSED_PER_STEP)):
@@ -188,17 +197,3 @@ def admit(ctx: RunContext) -> None:
 def _activate(ctx: RunContext, admission: Admission) -> None:
     slots.take(ctx, admission)
     runs.start(ctx)
-
-
-def cancel_backfill(step: Step, cancel: CancelBackfill) -> None:
-    run_queue, reason = f"{cancel.workflow}:{cancel.backfill}", f"Cancelled by {cancel.by}."
-    admission = slots.admission_of(step, run_queue)
-    if not (admission.running or admission.head < admission.tail):
-        step.refuse(cancel, f"Every run of the backfill {cancel.backfill} has ended.")
-        return
-    step.put(ADMISSIONS, run_queue, replace(admission, cancelled_because=reason))
-    admit_soon(step, run_queue)
-    for run_id in slots.holders(step, run_queue):
-        step.emit(CancelRun(cancel.workflow, run_id, reason))
-    step.audit(cancel, "cancel", cancel.backfill)
-    step.reply(cancel)

@@ -27,7 +27,8 @@ def updates_of_run(
     request: RunRequest, workflow: Workflow, updates: Iterable[AssetUpdate]
 ) -> Iterator[AssetUpdate]:
     calendars = calendars_of(request, workflow)
-    cause = Cause(request.logical_time, zone_of(request, workflow), request.period)
+    backfill = request.backfill.id if request.backfill else None
+    cause = Cause(request.logical_time, zone_of(request, workflow), request.period, backfill)
     for update in updates:
         partitions: Sequence[str | None] = [update.partition or request.partition]
         if not update.partition and (calendar := calendars.get(update.asset)):

@@ -20,7 +20,6 @@ from headrace_events.messages.back_pressure import CountQueued
 from headrace_events.messages.operations import (
     AnswerApproval,
     AskPlanner,
-    CancelBackfill,
     CancelByHand,
     CancelRuns,
     DiscardQueued,
@@ -47,6 +46,7 @@ from headrace_model.states import TaskState
 from headrace_planner.core import (
     admission,
     attempts,
+    backfills,
     bulk,
     control_flow,
     discards,
@@ -81,8 +81,6 @@ class Planner(Core):
                 task_queries.answer(step, self._caches, event)
             case WorkflowRemoved():
                 run_watchers.on_removed(step, event)
-            case CancelBackfill():
-                admission.cancel_backfill(step, event)
             case PauseChanged():
                 admission.on_pause_changed(step, event)
             case DiscardQueued():
@@ -108,6 +106,8 @@ class Planner(Core):
                 queue_counts.answer(step, event)
             case AskPlanner():
                 step.reply(event)
+            case _ if isinstance(event, backfills.Input):
+                backfills.handle(step, event)
             case _ if ctx := self._context_of(step, event):
                 _apply(ctx, event)
                 _do_pending_work(ctx)
@@ -128,6 +128,8 @@ class Planner(Core):
             CountQueued | WorkflowRemoved | PauseChanged | listeners.News | work_items.ExpireEvents,
         ):
             return  # it is about no run
+        elif isinstance(event, backfills.Input):
+            return
         elif ctx := self._context_of(step, event):
             runs.abandon(ctx, f"An event of this run went to dead-letters. {reason}")
 

@@ -51,7 +51,8 @@ def give_back(step: Step, run: Run) -> None:
     step.put(ADMISSIONS, run_queue, replace(admission, running=admission.running - 1))
     if slot.key_queue:
         key_queues.count_end(step, run_queue, slot.key_queue)
-    if admission.head < admission.tail:
+    # A backfill goes on to its dependants when its queue is found empty.
+    if admission.head < admission.tail or run_queue != run.request.workflow:
         admit_soon(step, run_queue)
 
 

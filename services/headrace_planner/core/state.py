@@ -271,8 +271,12 @@ def run_queue_of(request: RunRequest) -> str:
     """The queue that a run waits in: its workflow's, or its backfill's."""
     backfill = request.backfill
     if backfill and backfill.concurrency:
-        return f"{request.workflow}:{backfill.id}"
+        return backfill_queue(request.workflow, backfill.id)
     return request.workflow
+
+
+def backfill_queue(workflow: str, backfill: str) -> str:
+    return f"{workflow}:{backfill}"
 
 
 def digest(*labels: str | None) -> str:

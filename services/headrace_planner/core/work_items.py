@@ -129,9 +129,16 @@ class Discard(Struct, frozen=True, tag="Discard"):
     key_cursor: str = ""
 
 
+class EndRequests(Struct, frozen=True, tag=True):
+    """Go on with a backfill, though its client has not said that all its runs are requested."""
+
+    workflow: str
+    backfill: str
+
+
 _InAFrame: TypeAlias = EnterFrame | Propagate | ExpandMap | StopFrame | StopItems
 _Timed: TypeAlias = Dispatch | EndSleep | GiveUp | TimeOutRun | WarnSlow
-_OfManyRuns: TypeAlias = AdmitNext | Prune | ContinueBulk | Discard
+_OfManyRuns: TypeAlias = AdmitNext | Prune | ContinueBulk | Discard | EndRequests
 _OfEvents: TypeAlias = CheckEvents | DropSource | WakeListeners | ExpireEvents
 TimerEvent: TypeAlias = (
     _InAFrame | _Timed | CheckPreviousRun | StartQueuedRun | _OfManyRuns | _OfEvents

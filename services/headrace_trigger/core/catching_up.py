@@ -111,10 +111,10 @@ def _leaves(trigger: Trigger) -> dict[str, Source]:
 
 
 def _route(asset: Asset, partitions: int) -> tuple[str, ...]:
-    return (*_key_of_each(partitions), asset.name)
+    return (*key_of_each(partitions), asset.name)
 
 
-def _key_of_each(partitions: int) -> tuple[str, ...]:
+def key_of_each(partitions: int) -> tuple[str, ...]:
     keys: dict[int, str] = {}
     for key in map(str, count()):
         keys.setdefault(partition_of(key, partitions), key)

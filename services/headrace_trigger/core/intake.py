@@ -15,7 +15,7 @@ from headrace_model.errors import BadValue
 from headrace_model.event_rules import Evaluator
 from headrace_model.names import derive_id
 from headrace_model.triggers import FOR_WAITS, Rules, leaf_name, rules_of
-from headrace_trigger.core import listening, paused_events
+from headrace_trigger.core import held_runs, listening, paused_events
 from headrace_trigger.core.batching import OpenBatches
 from headrace_trigger.core.failed_events import dead_letter
 from headrace_trigger.core.pending_events import PendingEvents
@@ -77,7 +77,7 @@ def take(
     pending = PendingEvents(step, definition)
     leaves = {leaf_name(it): rules_of(it) for it in definition.trigger.leaves if str(it) == source}
     if leaves == {source: _NO_RULES} and only is None:
-        return pending.add_each(source, events)
+        return _add(step, definition, pending, source, events)
     sides = [_Side(name, rules) for name, rules in leaves.items() if only is None or name in only]
     taken = _sort_out(step, definition, source, events, sides, pending.joined)
     batches = {
@@ -91,13 +91,21 @@ def take(
         if side in batches:
             batches[side].add(own)
         else:
-            pending.add_each(side.name, own)
+            _add(step, definition, pending, side.name, own)
     for side in sides:
         if side.passed_over or side.failed:
             old = step.get(COUNTS, row := counts_key(definition.name, side.name)) or Counts()
             counts = Counts(old.passed_over + side.passed_over, old.failed + side.failed)
             step.put(COUNTS, row, counts)
     return None
+
+
+def _add(
+    step: Step, definition: Definition, pending: PendingEvents, leaf: str, events: Sequence[Event]
+) -> None:
+    if leaf in pending.joined:
+        events = [it for it in events if not held_runs.hold_unjoined(step, definition, leaf, it)]
+    pending.add_each(leaf, events)
 
 
 def _sort_out(

@@ -49,6 +49,8 @@ class JoinRuns:
 
     def request(self, taken: Mapping[str, Sequence[Event]], partition: str | None) -> None:
         request = request_triggered_run(self._step, self._definition, taken, partition)
+        if request is None:
+            return
         continuous.note_request(self._step, request, taken.get(str(Continuous()), ()))
         self._runs_left -= request.events.size // _BYTES_COUNTED_AS_A_RUN
 

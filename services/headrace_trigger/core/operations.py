@@ -23,10 +23,12 @@ from headrace_model.errors import BadValue
 from headrace_model.limits import KIB
 from headrace_model.triggers import Files
 from headrace_trigger.core import (
+    backfills,
     batching,
     continuous,
     event_groups,
     files,
+    held_runs,
     intake,
     missing_inputs,
     rule_changes,
@@ -97,6 +99,7 @@ def release(step: Step, definition: Definition) -> None:
     name = definition.name
     pause = step.get(PAUSES, name)
     if pause is None or pause.paused_by:
+        held_runs.release_soon(step, name)  # a new pause must not keep a backfill waiting
         return
     if rule_changes.carry_on(step, definition):
         step.set_timer(f"{name}/release", SOON, ReleaseHeld(name))
@@ -106,6 +109,7 @@ def release(step: Step, definition: Definition) -> None:
         # A deploy during the pause may have changed the formula.
         PendingEvents(step, definition).adopt_formula()
         batching.rearm(step, definition)
+        held_runs.release_soon(step, name)
         return
     step.put(PAUSES, name, replace(pause, head=pause.head + 1))
     step.set_timer(f"{name}/release", SOON, ReleaseHeld(name))
@@ -203,6 +207,7 @@ def state_of(step: Step, definition: Definition, *, with_events: bool) -> Trigge
         sides=list(waiting_events.sides(step, definition)),
         topics=topics.lags(step, definition),
         is_under_way=missing_inputs.is_all_under_way(pending.sides, step.now),
+        backfills=backfills.held_for(step, name),
     )
 
 
@@ -213,6 +218,7 @@ def list_blobs(step: Step, request: AskTriggerBlobs) -> None:
     payloads += [part for _, parts in step.scan(files.PARTS) for part in parts]
     for copies in (RELEASES, TO_CHECK):
         payloads += [each for _, row in step.scan(copies) for each in row.values()]
+    payloads += [part for _, part in step.scan(held_runs.PARTS)]
     step.reply(request, [each.blob.id for each in payloads if each.blob])
 
 

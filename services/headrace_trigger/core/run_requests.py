@@ -8,7 +8,7 @@ import msgspec
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.run_dates import dated
-from headrace_events.messages.runs import RunRequest
+from headrace_events.messages.runs import Backfill, RunRequest
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
 from headrace_model import limits, spec
@@ -16,7 +16,8 @@ from headrace_model.bounded_cache import BoundedCache
 from headrace_model.event_rules import Evaluator
 from headrace_model.names import derive_id
 from headrace_model.times import tick_before
-from headrace_model.triggers import Topic, leaf_name, rules_of
+from headrace_model.triggers import Topic, Trigger, leaf_name, rules_of
+from headrace_trigger.core import held_runs
 
 _OWN_DATES = BoundedCache[str, bool](4 * limits.MIB)
 
@@ -28,6 +29,7 @@ def request_run(
     partition: str | None = None,
     skip_because: str | None = None,
     params: str = "{}",
+    backfill: Backfill | None = None,
 ) -> RunRequest:
     """With `skip_because`, the run exists only for history to show what became of its events."""
     ticks = [event.time for event in events if event.kind == "cron"]
@@ -49,6 +51,7 @@ def request_run(
         key=key,
         params=params,
         skip_because=skip_because,
+        backfill=backfill,
     )
     request = dated(
         request,
@@ -79,16 +82,23 @@ def _arrival(event: Event, now: datetime) -> datetime:
 
 def request_triggered_run(
     step: Step, definition: Definition, taken: Mapping[str, Sequence[Event]], partition: str | None
-) -> RunRequest:
-    """`taken` has the events of each leaf. Its last one gives the leaf's parameters."""
+) -> RunRequest | None:
+    """`taken` has the events of each leaf. None if the run is held for a backfill."""
+    params = params_of(definition.trigger, taken)
+    if held_runs.hold(step, definition, taken, partition, params):
+        return None
+    events = [event for own in taken.values() for event in own]
+    return request_run(step, definition, events, partition, params=params)
+
+
+def params_of(trigger: Trigger, taken: Mapping[str, Sequence[Event]]) -> str:
+    """The last event of each leaf gives the leaf's parameters."""
     params: dict[str, object] = {}
-    if definition.trigger.params:
-        for leaf in definition.trigger.leaves:
+    if trigger.params:
+        for leaf in trigger.leaves:
             if (rules := rules_of(leaf)).params and (own := taken.get(leaf_name(leaf))):
                 params |= Evaluator(rules).params_of(own[-1], ())
-    events = [event for own in taken.values() for event in own]
-    json = msgspec.json.encode(params).decode()
-    return request_run(step, definition, events, partition, params=json)
+    return msgspec.json.encode(params).decode()
 
 
 def skip_events(step: Step, definition: Definition, events: Sequence[Event], why: str) -> None:

@@ -52,6 +52,7 @@ from headrace_model.triggers import (
 )
 from headrace_trigger.core import (
     back_pressure,
+    backfills,
     batching,
     catching_up,
     child_runs,
@@ -64,6 +65,7 @@ from headrace_trigger.core import (
     files,
     followers,
     freshness,
+    held_runs,
     intake,
     join_cleanup,
     operations,
@@ -91,6 +93,7 @@ TimerEvent: TypeAlias = (
     | CarryOnJoins
     | earlier_updates.SendEarlier
     | expiry.Expire
+    | backfills.TimerEvent
 )
 
 
@@ -181,6 +184,9 @@ class Triggers(Core):
                     self._forward(step, routed)
             case CarryOnJoins(workflow) if workflow not in self.deployed:
                 join_cleanup.forget_workflow(step, workflow)
+            case _ if isinstance(event, backfills.Input):
+                dependant = self._definition(backfills.workflow_of(event))
+                backfills.handle(step, event, dependant, self._partitions)
             case _ if isinstance(event, topics.TopicEvent):
                 topics.handle(step, self.deployed.get(event.workflow), event)
             case _ if definition := self._definition(event.workflow):
@@ -204,6 +210,8 @@ class Triggers(Core):
         if isinstance(event, StartChild | FindPartner):
             waiter = event.parent if isinstance(event, StartChild) else event.waiter
             step.emit(WaitAnswered(waiter.workflow, waiter, TaskState.FAILED, reason))
+        elif isinstance(event, held_runs.ReleaseRuns):
+            backfills.give_up(step, event.workflow)
 
     def _for_workflow(self, step: Step, definition: Definition, event: Any) -> None:
         sources = {str(source): source for source in definition.trigger.sources}
@@ -264,6 +272,7 @@ class Triggers(Core):
         if not (update.run_id and update.cause):  # of other producers, only `emit` is believed
             sent = update.cause.logical_time if update.cause else step.now
             event = replace(event, cause=None, received_at=min(sent, step.now))
+        event = replace(event, routed_at=step.now)
         last = earlier_updates.remember(step, event)
         for workflow, source in self._subscribers.get((Asset, update.asset), ()):
             since = self.deployed[workflow].since[str(source)]
@@ -287,7 +296,8 @@ class Triggers(Core):
             status.id, "run", status.workflow, data, status.time, status.partition, status.run_id
         )
         zone = status.timezone or (definition.trigger.own_timezone if definition else None)
-        event = replace(event, cause=Cause(status.logical_time, zone, status.period))
+        cause = Cause(status.logical_time, zone, status.period, status.backfill)
+        event = replace(event, cause=cause, routed_at=step.now)
         for workflow, source in self._subscribers.get((RunEnd, status.workflow), ()):
             since = self.deployed[workflow].since[str(source)].time
             is_new = status.time > since or since > step.now  # the clock may have gone back
@@ -315,6 +325,7 @@ class Triggers(Core):
                 deployments.apply_changes(
                     step, deployment, before, after.definition if after else None
                 )
+                held_runs.release_soon(step, name)
         step.then(self._index_subscribers)
 
     def _index_subscribers(self) -> None:

@@ -1,12 +1,12 @@
-"""Which ticks and dates of a workflow had succeeded when their runs were pruned.
+"""Which ticks and periods of a workflow had succeeded when their runs were pruned.
 
 Evenly spaced times take one entry, so years of a schedule take a few bytes.
 """
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from datetime import date, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import Struct, msgpack
@@ -15,9 +15,11 @@ from headrace.client.audit import new_id
 from headrace.history.pruning import Success
 from headrace_events.bus.interface import Bus
 from headrace_events.installation import kept_history
+from headrace_model.partitions import parse_period
 
 MOST_STRETCHES = 20_000  # of each kind. Beyond that, the oldest are forgotten.
 _MINUTE = 60_000_000
+_HOUR_LENGTH = len("2026-11-05T07")
 
 
 class Stretch(NamedTuple):
@@ -33,28 +35,40 @@ class Stretch(NamedTuple):
 
 class Successes(Struct, frozen=True, array_like=True):
     times: tuple[Stretch, ...] = ()  # in microseconds since 1970
-    dates: tuple[Stretch, ...] = ()  # of partitions, as ordinals
+    periods: dict[str, tuple[Stretch, ...]] = {}  # by series: see `_place`
 
     @classmethod
     def of(cls, runs: Iterable[Success]) -> "Successes":
         """Without the times that no backfill could ask for, such as those of events."""
-        times, dates = set[int](), set[int]()
+        times, periods = list[Stretch](), defaultdict[str, list[Stretch]](list)
         for run in runs:
-            if (time := _microseconds(run.logical_time)) % _MINUTE == 0 or run.is_for_tick:
-                times.add(time)
-            dates.add(_ordinal(run.partition))
-        return cls(*(_joined(Stretch(n, n) for n in each) for each in (times, dates - {0})))
+            if place := _place(run.partition):  # its time would also stand for other periods
+                periods[place[0]].append(Stretch(place[1], place[1]))
+            elif (time := _microseconds(run.logical_time)) % _MINUTE == 0 or run.is_for_tick:
+                times.append(Stretch(time, time))
+        return cls(_joined(times), {series: _joined(each) for series, each in periods.items()})
 
     def __or__(self, other: "Successes") -> "Successes":
-        return Successes(_joined(self.times + other.times), _joined(self.dates + other.dates))
+        periods = {
+            series: _joined(self.periods.get(series, ()) + other.periods.get(series, ()))
+            for series in sorted(self.periods | other.periods)
+        }
+        return Successes(_joined(self.times + other.times), periods)
 
     def times_among(self, times: Iterable[datetime]) -> set[datetime]:
         asked = {_microseconds(each.timestamp()): each for each in times}
         return {asked[each] for each in _among(self.times, sorted(asked))}
 
     def partitions_among(self, partitions: Iterable[str | None]) -> set[str | None]:
-        asked = {_ordinal(each): each for each in partitions}
-        return {asked[each] for each in _among(self.dates, sorted(asked))}
+        asked = defaultdict[str, dict[int, str | None]](dict)
+        for each in partitions if self.periods else ():
+            if place := _place(each):
+                asked[place[0]][place[1]] = each
+        return {
+            own[each]
+            for series, own in asked.items()
+            for each in _among(self.periods.get(series, ()), sorted(own))
+        }
 
 
 async def read(bus: Bus, workflow: str) -> Successes:
@@ -111,9 +125,11 @@ def _microseconds(seconds: float) -> int:
     return round(seconds * 1e6)
 
 
-def _ordinal(partition: str | None) -> int:
-    """0 unless it is a date."""
-    with suppress(ValueError):
-        if partition and (day := date.fromisoformat(partition)).isoformat() == partition:
-            return day.toordinal()
-    return 0
+def _place(partition: str | None) -> tuple[str, int] | None:
+    """A period's series, which is its kind, offset and segment, and its hour by the wall clock."""
+    name, _, segment = (partition or "").partition("/")
+    wall, offset = name[:_HOUR_LENGTH], name[_HOUR_LENGTH:]
+    period = parse_period(wall, "UTC", years=True)
+    if period is None or offset[:1] not in ("", "+", "-"):
+        return None
+    return f"{period.kind}{offset}/{segment}", int(period.start.timestamp()) // 3600

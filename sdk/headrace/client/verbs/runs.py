@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from headrace.client import explanations
 from headrace.client.audit import request_fields
+from headrace.client.backfill_progress import root_of
 from headrace.client.bus import readers
 from headrace.client.bus.rpc import QUICK_SECONDS, NoReply
 from headrace.client.http.backend import reconnecting
@@ -198,8 +199,9 @@ class RunVerbs(VerbGroup):
     async def cancel(self, run: str) -> None:
         """Stop a run with its processes and the children it waits for, or a whole backfill."""
         history = await self._bus.history()
-        if run.isalnum() and (of_backfill := history.runs.statuses(RunFilter(backfill=run), 1)):
-            await self._bus.ask(CancelBackfill(*request_fields(of_backfill[0].workflow), run))
+        if root := root_of(history, run):
+            others = history.runs.active_in_backfill(run) - {root}
+            await self._bus.ask(CancelBackfill(*request_fields(root), run, tuple(sorted(others))))
             return
         status = await self._bus.find_run(run)
         if status.state.ended:

@@ -1,6 +1,5 @@
 """Starting runs by hand: one, or a backfill of many."""
 
-import asyncio
 import os
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
@@ -11,33 +10,20 @@ import msgspec
 from msgspec import Meta
 
 from headrace.authoring.triggers import locate, workflow_name
-from headrace.client.audit import new_id, request_fields, user
-from headrace.client.backfills import (
-    BackfillPlan,
-    left_to_do,
-    publish_requests,
-    request_for,
-    slots_between,
-)
+from headrace.client.audit import new_id, user
 from headrace.client.http.routes import Body, Sent
-from headrace.client.retention import successes
-from headrace.client.retention.successes import Successes
 from headrace.client.run_selection import KeyInBody
 from headrace.client.verb_decorator import Verb, composite, verb
 from headrace.client.verbs.arguments import Params
 from headrace.client.verbs.runs import RunVerbs, Started
 from headrace.history.documents import RunDocument
-from headrace.history.runs import RunFilter
-from headrace_events.messages.operations import AskPlanner
-from headrace_events.messages.run_dates import dated, dated_by_hand
-from headrace_events.messages.runs import Backfill, ByHand, RunRequest
+from headrace_events.messages.run_dates import dated_by_hand
+from headrace_events.messages.runs import ByHand, RunRequest
 from headrace_events.messages.work import Event, file_event
-from headrace_events.system.aio import paced
 from headrace_model.errors import Unreachable, UsageError
 from headrace_model.event_rules import given_key
 from headrace_model.params import resolve_params
 from headrace_model.partitions import partition_text
-from headrace_model.times import parse_span
 
 _ACKNOWLEDGE_SECONDS = 2
 _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -138,62 +124,6 @@ class StartVerbs(RunVerbs):  # for `wait`
                 await self._bus.acknowledged(run, _ACKNOWLEDGE_SECONDS)
                 return Started(run)
         return Started(run, acknowledged=False)
-
-    @verb("POST", "/workflows/{workflow}/backfills", role="operator")
-    async def backfill(
-        self,
-        workflow: WorkflowOrName,
-        start: Time,
-        end: Time,
-        params: Params = None,
-        *,
-        concurrency: int = 1,
-        outlets: bool = True,
-        include_succeeded: bool = False,
-        dry_run: bool = False,
-    ) -> BackfillPlan:
-        """Request a run for each tick, or else each date, from `start` to `end` inclusive."""
-        if not 1 <= concurrency <= 10_000:
-            raise UsageError(f"The concurrency must be from 1 to 10,000, not {concurrency}.")
-        spec = await self._bus.spec(workflow_name(workflow))
-        resolved = resolve_params(spec.params, params or {})
-        first, last = parse_span(start, end, spec.trigger.timezone)
-        assert first
-        assert last
-        # What is still to come belongs to the schedule, which would run it a second time.
-        if first > (now := datetime.now(UTC)):
-            raise UsageError(f"{start} is in the future. A backfill is for times that have passed.")
-        slots = await asyncio.to_thread(slots_between, spec.trigger, first, min(last, now))
-        if not dry_run:  # history lacks what the planner has not read, such as an earlier try
-            await self._bus.ask(AskPlanner(*request_fields(spec.name)))
-        installation, history = (await self._bus.connect()).installation, await self._bus.history()
-        states = ("queued", "running", *(() if include_succeeded else ("success",)))
-        done = await history.runs.every_status(RunFilter(workflows=[spec.name], states=states))
-        pruned = (
-            Successes() if include_succeeded else await successes.read(installation.bus, spec.name)
-        )
-        wanted = left_to_do(slots, done, pruned)
-        plan = BackfillPlan(None, wanted, len(slots) - len(wanted), [])
-        if dry_run or not wanted:
-            return plan
-
-        backfill = Backfill(new_id(), outlets, concurrency)
-        definition = history.workflow(spec.name).definition
-        requests = [
-            dated(
-                request_for(slot, spec.name, definition.release, resolved, backfill),
-                definition.trigger,
-                tick=slot.logical_time,
-                keeps_own_dates=spec.keeps_own_dates,
-            )
-            async for slot in paced(wanted)
-        ]
-        by_hand = ByHand(user(), f"{len(wanted):,} runs from {start} to {end}")
-        requests[0] = msgspec.structs.replace(requests[0], by_hand=by_hand)
-        await publish_requests(installation, backfill, requests)
-        plan.id, plan.runs = backfill.id, [request.run_id for request in requests]
-        self._bus.unacknowledged |= dict.fromkeys(plan.runs, spec.name)
-        return plan
 
 
 def _describe_file(file: File) -> ArrivedFile:

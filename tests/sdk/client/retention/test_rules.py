@@ -46,6 +46,16 @@ def test_a_date_is_known_by_its_partition():
     assert known.partitions_among(["2026-03-01", "2026-03-02", None]) == {"2026-03-01"}
 
 
+def test_a_period_stands_only_for_itself():
+    done = ["2026-11-05T00", "2026-10-25T02+02:00", "2026-11/eu"]
+    others = ["2026-11-05", "2026-10-25T02+01:00", "2026-10-25T00", "2026-11", "2026-11-01/eu"]
+    known = Successes()
+    for partition in done:
+        known |= succeeded(DAY, partition=partition)
+    assert known.partitions_among(done + others) == set(done)
+    assert not known.times_among([at(DAY)])
+
+
 def test_a_right_clock_is_followed():
     clock = TrustedClock(at(0), 0, timedelta(days=90))
     assert [clock.advance(at(n * HOUR), n * HOUR) for n in (1, 2)] == [at(HOUR), at(2 * HOUR)]
