@@ -16,7 +16,7 @@ from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
 from headrace_events.system.aio import cancel_and_wait
 from headrace_model.triggers import Trigger
-from headrace_trigger.core.files import on_settled
+from headrace_trigger.core.files import on_listed, on_settled
 from headrace_trigger.watchers.files import watch_files
 
 PATIENCE = 20
@@ -51,6 +51,7 @@ class Watch:
         self.secrets = SecretStore(Settings())
         self.messages = []
         self.errors = []
+        self.listings = asyncio.Queue()
         self._definition = Definition(self.workflow, NO_RELEASE, Trigger(formula))
         self._memory = Memory()
         self._runs = asyncio.Queue()
@@ -85,6 +86,20 @@ class Watch:
 
     def stored(self, table, key):
         return self._memory.get(table.prefix + key, table.decode)
+
+    def scan(self, table, prefix):
+        prefix = table.prefix + prefix
+        rows = sorted(each for each in self._memory.rows.items() if each[0].startswith(prefix))
+        return [(key.removeprefix(prefix), table.decode(row)) for key, row in rows]
+
+    def put(self, table, key, row):
+        self._memory.rows[table.prefix + key] = msgspec.json.encode(row)
+
+    async def hand_over(self, listed):
+        step = Step(self._memory, datetime.now(UTC))
+        on_listed(step, listed)
+        self._memory.commit(step)
+        self.listings.put_nowait(listed.is_present)
 
     async def publish(self, message):
         assert len(encoding.to_avro(message)) < 1_000_000
