@@ -56,6 +56,18 @@ ADDED_LATER = (TOKENS, KEPT_HISTORY)
 BY_NAME = {topic.name: topic for topic in ALL}
 # The names of those that a service consumes and trims.
 INTERNAL = frozenset(each.name for each in ALL if each.retention is Retention.UNTIL_CONSUMED)
+CHANGELOGS = frozenset(name for name in BY_NAME if name.endswith("-state"))
+# Before the name of a user's topic on the embedded bus. No topic of ours has a colon in its name,
+# and neither has a namespace.
+LOCAL = "local:"
+
+
+def local(name: str) -> Topic:
+    return Topic(LOCAL + name, Retention.ALL, is_partitioned=False)
+
+
+def named(name: str) -> Topic:
+    return local(name.removeprefix(LOCAL)) if name.startswith(LOCAL) else BY_NAME[name]
 
 
 def namespace_of(name: str) -> str | None:

@@ -55,9 +55,16 @@ def test_no_stored_name_has_changed():
     assert sorted(then - stored_names()) == []
 
 
-@pytest.fixture(params=["embedded", "kafka"])
+@pytest.fixture(
+    params=[
+        "embedded",
+        "kafka",
+        pytest.param("embedded to kafka", marks=pytest.mark.integration),
+        pytest.param("kafka to embedded", marks=pytest.mark.integration),
+    ]
+)
 def site(request, tmp_path, namespace, monkeypatch):
-    bus = request.param
+    bus, _, moved_to = request.param.partition(" to ")
     with tarfile.open(RELEASE / f"{bus}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     if bus == "embedded":
@@ -73,6 +80,14 @@ def site(request, tmp_path, namespace, monkeypatch):
             with closing(sqlite3.connect(file)) as database, database:
                 database.execute("UPDATE progress SET current_at = ?", (time.time(),))
     monkeypatch.setenv("HEADRACE_CACHE_DIR", str(cache))
+    if moved_to:
+        with Client(address, namespace) as client:
+            client.backup(tmp_path / "backup")
+        namespace = request.getfixturevalue("namespace")
+        is_kafka = moved_to == "kafka"
+        address = request.getfixturevalue("kafka").address if is_kafka else str(tmp_path / "moved")
+        with Client(address, namespace) as client:
+            client.restore(tmp_path / "backup")
     deliver_file(tmp_path, "old.csv")
     commit_to_table(tmp_path, 0)
     commit_to_table(tmp_path, 1)

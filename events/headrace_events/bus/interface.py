@@ -6,6 +6,7 @@ Any method may raise Unreachable. After a write that did, the outcome is unknown
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -122,6 +123,41 @@ class UserTopic(ABC):
         """Append keys and values. Raises NotFound if the topic is missing and may not be made."""
 
 
+class Cut(NamedTuple):
+    """The offsets of every partition at one moment."""
+
+    time: datetime
+    starts: Positions
+    ends: Positions
+
+
+# Is given some records, how much of the copying is done, and how much there is.
+TakeRecords = Callable[[Sequence[Delivery], int, int], Awaitable[None]]
+
+
+class Loader(ABC):
+    """Fills empty topics, local ones included, with records that keep their offsets and times."""
+
+    @abstractmethod
+    async def existing(self, wanted: Collection[Topic]) -> dict[Topic, list[int]]:
+        """The ends of the partitions of each of these topics that exists."""
+
+    @abstractmethod
+    async def create(self, wanted: Collection[Topic], partitions: int) -> None: ...
+
+    @abstractmethod
+    async def delete(self, unwanted: Collection[Topic]) -> None:
+        """Those that exist."""
+
+    @abstractmethod
+    async def start_at(self, partition: Partition, offset: int) -> None:
+        """Leave a partition that has no record yet as if it had been trimmed up to there."""
+
+    @abstractmethod
+    async def write(self, partition: Partition, records: Sequence[Delivery], end: int) -> None:
+        """The other offsets before `end` stay empty. A changelog's records are changes of state."""
+
+
 class Bus(ABC):
     address: str
     cache_root: Path  # where caches of this bus belong, unless a setting says otherwise
@@ -201,6 +237,18 @@ class Bus(ABC):
         self, name: str, login: str | None = None
     ) -> AbstractAsyncContextManager[UserTopic]:
         """The name is outside the namespace. `login` replaces the bus's own, if it has any."""
+
+    @abstractmethod
+    async def snapshot(self, wanted: Collection[Topic], take: TakeRecords) -> Cut:
+        """Hand over these topics and all local ones, each partition in order, while others write.
+
+        The records within the cut hold each commit whole or not at all, and no effect without its
+        cause. Some outside it may be handed over too. State comes as the records of its changelog.
+        """
+
+    @abstractmethod
+    def loader(self) -> AbstractAsyncContextManager[Loader]:
+        """One at a time: a second is refused, or fences the first."""
 
     @abstractmethod
     def join(self, changelog: Topic) -> AbstractAsyncContextManager[Membership]: ...

@@ -16,8 +16,10 @@ from headrace_events.bus.interface import Bus
 from headrace_events.clock import Jump, Reading
 from headrace_events.codec import encoding
 from headrace_events.config.settings import Settings
+from headrace_events.installation import identity as stored_identity
 from headrace_events.installation.blobs import Blobs
 from headrace_events.installation.compacted_topic import CompactedTopic
+from headrace_events.installation.identity import STORAGE_FORMAT
 from headrace_events.installation.kept_history import WithKept
 from headrace_events.installation.layout import (
     count_of,
@@ -29,15 +31,13 @@ from headrace_events.installation.registered_formats import RegisteredFormats
 from headrace_events.installation.tokens import tokens_in
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import VariableSet
-from headrace_events.messages.storage import InstallationCreated
+from headrace_events.messages.storage import InstallationCreated, RestoreBegun
 from headrace_events.records import Delivery, Partition, Record
 from headrace_events.system import uptime
 from headrace_events.topics import Topic
 from headrace_model.bounded_cache import BoundedCache
-from headrace_model.errors import NewerFormat, NoInstallation, Unreachable, UsageError
+from headrace_model.errors import NoInstallation, Unreachable, UsageError
 
-STORAGE_FORMAT = 1
-_IDENTITY = Partition(topics.INSTALLATION.name, 0)
 _STATUS_TOPICS = (topics.RUN_STATUS.name, topics.TASK_STATUS.name, topics.ALERTS.name)
 _BUSY_TOPICS = {
     topics.TASK_READY.name,
@@ -174,7 +174,7 @@ async def connect(
     """
     async with open_bus(settings.bus, settings.namespace, create=create, settings=settings) as bus:
         layout = await bus.layout()
-        identity = await _read_identity(bus) if _IDENTITY.topic in layout else None
+        identity = await _read_identity(bus) if topics.INSTALLATION.name in layout else None
         if identity is None and create:
             identity = await _create(bus, settings.partitions, layout)
         if identity is None:
@@ -195,14 +195,13 @@ async def connect(
 
 
 async def _read_identity(bus: Bus) -> InstallationCreated | None:
-    """The first one written counts, but any of them can say that the format has moved on."""
-    ends = await bus.ends([_IDENTITY])
-    async with bus.read({_IDENTITY: 0}) as reader:
-        messages = [encoding.decode(each) async for batch in reader.until(ends) for each in batch]
-    identities = [each for each in messages if isinstance(each, InstallationCreated)]
-    if any(identity.format > STORAGE_FORMAT for identity in identities):
-        raise NewerFormat(f"The installation at {bus.address} needs a newer Headrace. Upgrade.")
-    return identities[0] if identities else None
+    found = await stored_identity.read(bus)
+    if isinstance(found, RestoreBegun):
+        raise Unreachable(
+            f"A restore to {bus.address} has not finished. Wait for it, or if it was interrupted, "
+            "run `headrace restore` again."
+        )
+    return found
 
 
 async def _create(
@@ -223,7 +222,7 @@ async def _create(
         )
     await bus.create(topics.ALL, partitions)
     created = InstallationCreated(secrets.token_hex(8), STORAGE_FORMAT, partitions)
-    await bus.publish([Record(_IDENTITY, created.record_key.encode(), encoding.to_avro(created))])
+    await stored_identity.write(bus, created)
     return await _read_identity(bus)
 
 

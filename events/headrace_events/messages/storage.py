@@ -18,6 +18,16 @@ class InstallationCreated(Message, frozen=True):
     partitions: int
 
 
+class RestoreBegun(Message, frozen=True):
+    """Until an identity with this id follows, these topics hold only part of a backup."""
+
+    topic = topics.INSTALLATION
+    record_key = "installation"
+
+    id: str
+    topic_names: tuple[str, ...]
+
+
 class Deployment(Message, frozen=True):
     """A project's workflows, to replace those it had. Every reader judges it by the same rule."""
 

@@ -10,6 +10,7 @@ SECTIONS = {
     "Deploy": ("deployment", "variables", "tokens"),
     "Look at runs": ("runs",),
     "Look at the installation": ("installation", "doctor"),
+    "Back up and move": ("backups",),
     "Steer": ("operations",),
     "Run again": ("repair",),
 }

@@ -64,7 +64,9 @@ RETRIES = Table("retry", RecordRetried)  # workflow/source's digest/time -> a re
 
 
 def mark_of(record: Delivery) -> Mark:
-    return Mark(record.offset, record.appended_at, zlib.crc32(record.value or b""))
+    """In whole milliseconds, which is all that is left of a time once it has moved to Kafka."""
+    time = int(record.appended_at * 1000 + 0.5) / 1000
+    return Mark(record.offset, time, zlib.crc32(record.value or b""))
 
 
 def reason_to_wait(step: Step, workflow: str, source: str) -> str | None:

@@ -9,18 +9,30 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextma
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace_events.bus.embedded import reserve, soundness
+from headrace_events.bus.embedded import reserve, snapshot, soundness
 from headrace_events.bus.embedded.commit_signal import CommitSignal
-from headrace_events.bus.embedded.local_topic import LOCAL, LocalTopic
+from headrace_events.bus.embedded.loader import EmbeddedLoader
+from headrace_events.bus.embedded.local_topic import LocalTopic
 from headrace_events.bus.embedded.log import SCHEMA, Log
 from headrace_events.bus.embedded.reader import EmbeddedReader
-from headrace_events.bus.interface import Bus, Fenced, Membership, Owner, Reader, Usage, UserTopic
+from headrace_events.bus.interface import (
+    Bus,
+    Cut,
+    Fenced,
+    Loader,
+    Membership,
+    Owner,
+    Reader,
+    TakeRecords,
+    Usage,
+    UserTopic,
+)
 from headrace_events.bus.state_table import StateTable
 from headrace_events.records import Delivery, Partition, Positions, Record
 from headrace_events.system import shrinking
 from headrace_events.system.file_locks import try_lock
 from headrace_events.system.sqlite import Database
-from headrace_events.topics import ALL, Topic
+from headrace_events.topics import ALL, LOCAL, Topic
 from headrace_model.errors import NoInstallation, Unreachable
 
 DEFAULT_PARTITIONS = 1
@@ -35,6 +47,7 @@ class EmbeddedBus(Bus):
         self.address = str(folder)
         self.cache_root = folder / "cache"
         self._folder = folder
+        self._namespace = namespace
         self._database = database
         self._log = Log(database, namespace)
         self._log.load_layout()
@@ -167,6 +180,16 @@ class EmbeddedBus(Bus):
     async def user_topic(self, name: str, login: str | None = None) -> AsyncIterator[UserTopic]:
         async with AsyncExitStack() as reading:
             yield LocalTopic(self, self._log, name, reading)
+
+    async def snapshot(self, wanted: Collection[Topic], take: TakeRecords) -> Cut:
+        return await snapshot.snapshot(self._database.path, self._namespace, wanted, take)
+
+    @asynccontextmanager
+    async def loader(self) -> AsyncIterator[Loader]:
+        with ExitStack() as held:
+            if not try_lock(self._folder / "restore.lock", held):
+                raise Unreachable(f"Another process is restoring to {self.address}.")
+            yield EmbeddedLoader(self, self._database, self._log)
 
     @asynccontextmanager
     async def join(self, changelog: Topic) -> AsyncIterator[Membership]:

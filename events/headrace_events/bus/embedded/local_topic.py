@@ -4,14 +4,12 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
+from headrace_events import topics
 from headrace_events.bus.embedded.log import Log
 from headrace_events.bus.interface import Bus, Reader, UserTopic
 from headrace_events.records import Delivery, Extent, Offsets, Partition, Record
-from headrace_events.topics import Retention, Topic
 from headrace_model.limits import MIB
 
-# No topic of ours has a colon in its name, and neither has a namespace.
-LOCAL = "local:"
 _ENOUGH_RECORDS = 2000
 _ENOUGH_BYTES = MIB
 
@@ -20,7 +18,7 @@ class LocalTopic(UserTopic):
     def __init__(self, bus: Bus, log: Log, name: str, reading: AsyncExitStack) -> None:
         self._bus = bus
         self._log = log
-        self._topic = Topic(LOCAL + name, Retention.ALL, is_partitioned=False)
+        self._topic = topics.local(name)
         self._partition = Partition(self._topic.name, 0)
         self._reading = reading
         self._reader: Reader | None = None

@@ -2,14 +2,15 @@
 
 import sqlite3
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import msgspec
 
 from headrace_events.bus import state_table
 from headrace_events.records import MAX_RECORD_BYTES, Delivery, Partition, Positions, Record
 from headrace_events.system.sqlite import Database
-from headrace_events.topics import Retention, Topic
+from headrace_events.topics import INTERNAL, Retention, Topic
 from headrace_model.errors import Unreachable
 
 SCHEMA = f"""
@@ -33,7 +34,10 @@ _READ_BYTES = 4 * MAX_RECORD_BYTES
 _DELETED_BYTES = MAX_RECORD_BYTES
 _ROW_BYTES = 2000  # its share of the pages that deleting it rewrites
 _pack = msgspec.msgpack.Encoder().encode
-_decode_headers = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode
+# A header that another program wrote to Kafka may have no value.
+decode_headers: Callable[[bytes], Any] = msgspec.msgpack.Decoder(
+    list[tuple[str, bytes | None]]
+).decode
 
 
 class Log:
@@ -76,13 +80,14 @@ class Log:
     def between(self, partition: Partition, start: int, last: int) -> list[Delivery]:
         rows = self._database.rows(
             "SELECT offset, key, value, headers, appended_at FROM records "
-            "WHERE partition = ? AND offset BETWEEN ? AND ? ORDER BY offset",
+            "WHERE partition = ? AND offset BETWEEN ? AND ? AND headers IS NOT NULL "
+            "ORDER BY offset",
             self.ids[partition],
             start,
             last,
         )
         return [
-            Delivery(partition, offset, key, value, _decode_headers(headers), appended_at)
+            Delivery(partition, offset, key, value, decode_headers(headers), appended_at)
             for offset, key, value, headers, appended_at in rows
         ]
 
@@ -94,7 +99,7 @@ class Log:
     def _last_that_fits(self, partition: Partition, start: int) -> int:
         sizes = self._database.rows(
             "SELECT offset, length(value) FROM records WHERE partition = ? AND offset >= ? "
-            "ORDER BY offset LIMIT ?",
+            "AND headers IS NOT NULL ORDER BY offset LIMIT ?",
             self.ids[partition],
             start,
             _READ_RECORDS,
@@ -167,6 +172,45 @@ class Log:
             "latest_per_key WHERE replaces AND value IS NULL LIMIT ?)",
             (_DELETED_BYTES // _ROW_BYTES,),
         ).rowcount
+
+    def place(
+        self,
+        connection: sqlite3.Connection,
+        partition: Partition,
+        records: Sequence[Delivery],
+        end: int,
+    ) -> None:
+        """Append records at their own offsets, with their own times."""
+        id = self.ids[partition]
+        if partition.topic in INTERNAL:
+            # A partition starts at its first row, and a service whose position is before that
+            # has lost records. So each empty offset gets a row with no headers, which is not read.
+            query = "SELECT next_offset FROM partitions WHERE id = ?"
+            (first,) = connection.execute(query, (id,)).fetchone()
+            taken = {each.offset for each in records}
+            connection.executemany(
+                "INSERT INTO records VALUES (?, ?, NULL, NULL, NULL, 0, 0)",
+                ((id, offset) for offset in range(first, end) if offset not in taken),
+            )
+        connection.executemany(
+            "REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?)",
+            [
+                (id, offset, key, value, _pack(headers), time, id in self._compacted)
+                for _, offset, key, value, headers, time in records
+            ],
+        )
+        self.move_end(connection, partition, end)
+
+    def move_end(self, connection: sqlite3.Connection, partition: Partition, end: int) -> None:
+        query = "UPDATE partitions SET next_offset = ? WHERE id = ?"
+        connection.execute(query, (end, self.ids[partition]))
+
+    def delete(self, connection: sqlite3.Connection, topics: Collection[Topic]) -> None:
+        names = {each.name for each in topics}
+        ids = [(id,) for partition, id in self.ids.items() if partition.topic in names]
+        connection.executemany("DELETE FROM records WHERE partition = ?", ids)
+        connection.executemany("DELETE FROM state WHERE partition = ?", ids)
+        connection.executemany("DELETE FROM partitions WHERE id = ?", ids)
 
     def take_over(self, connection: sqlite3.Connection, partition: Partition) -> int:
         connection.execute(

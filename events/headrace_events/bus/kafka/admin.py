@@ -53,6 +53,19 @@ class Admin:
                 while len(await self._partitions_of(missing)) < len(missing):
                     await asyncio.sleep(0.02)
 
+    async def delete(self, topics: Collection[Topic]) -> None:
+        if not topics:
+            return
+        async with self._clients.calling(needs="Delete"):
+            if names := [self._prefix + each.name for each in await self._partitions_of(topics)]:
+                response = await with_retries(lambda: self._client.delete_topics(names))
+                codes = dict(response.topic_error_codes)
+                require_access(codes)
+                for code in set(codes.values()) - {0, errors.UnknownTopicOrPartitionError.errno}:
+                    raise errors.for_code(code)()
+            while await self._partitions_of(topics):
+                await asyncio.sleep(0.02)
+
     async def trim(self, before: Positions) -> None:
         cuts = {self._clients.locate(each): RecordsToDelete(at) for each, at in before.items()}
         async with self._clients.calling(needs="Delete", on=before):

@@ -9,11 +9,21 @@ from typing import Any
 
 from aiokafka.errors import KafkaTimeoutError
 
-from headrace_events.bus.interface import Bus, Membership, Owner, Reader, UserTopic
-from headrace_events.bus.kafka import ownership
+from headrace_events.bus.interface import (
+    Bus,
+    Cut,
+    Loader,
+    Membership,
+    Owner,
+    Reader,
+    TakeRecords,
+    UserTopic,
+)
+from headrace_events.bus.kafka import ownership, snapshot
 from headrace_events.bus.kafka.admin import Admin
 from headrace_events.bus.kafka.aiokafka_internals import Consumer, discard
 from headrace_events.bus.kafka.clients import Clients
+from headrace_events.bus.kafka.loader import KafkaLoader
 from headrace_events.bus.kafka.membership import KafkaMembership
 from headrace_events.bus.kafka.reader import KafkaReader
 from headrace_events.bus.kafka.security import connection_options
@@ -41,7 +51,9 @@ class KafkaBus(Bus):
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, servers: str, namespace: str, settings: Settings) -> AsyncIterator[Bus]:
+    async def open(
+        cls, servers: str, namespace: str | None, settings: Settings
+    ) -> AsyncIterator["KafkaBus"]:
         clients = Clients(servers, namespace, connection_options(settings))
         async with AsyncExitStack() as stack:
             admin = await stack.enter_async_context(
@@ -132,6 +144,25 @@ class KafkaBus(Bus):
         if login is not None:
             return KafkaUserTopic.on_servers(name, servers, login, settings)
         return KafkaUserTopic.open(name, Clients(servers, None, connection_options(settings)))
+
+    async def snapshot(self, wanted: Collection[Topic], take: TakeRecords) -> Cut:
+        return await snapshot.snapshot(self, self._clients, wanted, take)
+
+    @asynccontextmanager
+    async def loader(self) -> AsyncIterator[Loader]:
+        async with (
+            KafkaBus.open(self._clients.servers, None, self._settings) as in_full,
+            in_full.loader_for(self._clients.prefix) as loader,
+        ):
+            yield loader
+
+    @asynccontextmanager
+    async def loader_for(self, prefix: str) -> AsyncIterator[Loader]:
+        """On a bus with no namespace, which reaches users' topics too."""
+        async with AsyncExitStack() as opened:
+            loader = KafkaLoader(self, self._admin, self._clients, prefix, opened)
+            await loader.start()
+            yield loader
 
     def join(self, changelog: Topic) -> AbstractAsyncContextManager[Membership]:
         return KafkaMembership.open(self._clients, changelog.name)

@@ -5,8 +5,9 @@ tests/events/bus/kafka/test_client_faults.py shows each trap guarded here agains
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from itertools import repeat
 from typing import Any
 
 from aiokafka import TopicPartition
@@ -69,30 +70,37 @@ class Clients:
         }
         return Consumer(**self._common | defaults | options)
 
-    def producer(self, transactional_id: str | None = None) -> Producer:
+    def producer(
+        self, transactional_id: str | None = None, compression: str | None = None
+    ) -> Producer:
         return Producer(
             **self._common,
             enable_idempotence=True,
             transactional_id=transactional_id,
             transaction_timeout_ms=CALL_SECONDS * 1000,
+            compression_type=compression,
             max_batch_size=256 * 1024,
             retry_backoff_ms=20,
         )
 
-    async def send_all(self, producer: Any, records: Sequence[Record]) -> list[int]:
+    async def send_all(
+        self, producer: Any, records: Sequence[Record], times: Iterable[int] | None = None
+    ) -> list[int]:
         """Wait for every batch, as aiokafka would commit a transaction that lost one.
 
         The batches are filled here, since `send` costs several times as much for each record.
+        `times` are the records' timestamps in milliseconds, if they are not to be the present.
         """
         batches: dict[Any, Partition] = {}
         filling: dict[Partition, Any] = {}
         appended: list[tuple[Any, Any]] = []
-        for partition, key, value, headers in records:
+        stamps: Iterable[int | None] = times or repeat(None)
+        for (partition, key, value, headers), time in zip(records, stamps, strict=False):
             batch = filling.get(partition)
             # A full batch gives None, and an empty one takes any record.
             while not (
                 metadata := batch
-                and batch.append(timestamp=None, key=key, value=value, headers=list(headers))
+                and batch.append(timestamp=time, key=key, value=value, headers=list(headers))
             ):
                 batch = filling[partition] = producer.create_batch()
                 batches[batch] = partition

@@ -60,6 +60,12 @@ async def own(
                 await cache.save()  # it may turn out to be the only copy
 
 
+async def fence(clients: Clients, changelog: Partition) -> None:
+    """End the owner's open transaction. Its next commit fails, and it takes the partition anew."""
+    async with clients.started(clients.producer(clients.prefix + _name(changelog))):
+        pass
+
+
 async def last_committed(bus: Bus, changelog: Partition, key: str) -> bytes | None:
     """Reads backwards, a window at a time, as the key is one that most commits write."""
     end, window = (await bus.ends([changelog]))[changelog], _FIRST_WINDOW

@@ -10,6 +10,7 @@ write itself is the change, so the client audits it.
 
 from headrace.client.verbs.assets import AssetVerbs
 from headrace.client.verbs.backfills import BackfillVerbs
+from headrace.client.verbs.backups import BackupVerbs
 from headrace.client.verbs.bulk import BulkVerbs
 from headrace.client.verbs.deployments import DeploymentVerbs
 from headrace.client.verbs.doctor import DoctorVerbs
@@ -26,6 +27,7 @@ from headrace.client.verbs.workflows import WorkflowVerbs
 class Verbs(
     AssetVerbs,
     BackfillVerbs,
+    BackupVerbs,
     BulkVerbs,
     DeploymentVerbs,
     DoctorVerbs,

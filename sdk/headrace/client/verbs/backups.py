@@ -1,0 +1,69 @@
+"""Backing up an installation, and restoring it.
+
+Neither has a route. A backup reads the services' state and may fence them, which the console has
+no right to do, and an empty bus has no console.
+"""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from headrace.client.audit import action
+from headrace.client.verb_decorator import VerbGroup, composite
+from headrace_events.backups import restoring, taking
+from headrace_events.backups.summary import Backup, OnProgress
+from headrace_events.config.settings import Settings
+from headrace_events.installation.installation import Installation, connect
+from headrace_model.errors import Unreachable, UsageError
+
+
+def _ignore(stage: str, done: int, total: int) -> None:
+    pass
+
+
+class BackupVerbs(VerbGroup):
+    @composite
+    async def backup(
+        self,
+        file: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        on_progress: OnProgress = _ignore,
+    ) -> Backup:
+        """Write a consistent copy of all that the bus holds to a file. The services may run."""
+        path = Path(file).expanduser()
+        async with connect(self._settings_of_bus("A backup")) as installation:
+            made = await taking.back_up(installation, path, on_progress, overwrite=overwrite)
+            return await _audited(installation, "backup", made)
+
+    @composite
+    async def restore(
+        self,
+        file: str | os.PathLike[str],
+        *,
+        skip_topics: Collection[str] = (),
+        on_progress: OnProgress = _ignore,
+    ) -> Backup:
+        """Make the installation in a backup on this client's bus, which must be empty."""
+        settings, path = self._settings_of_bus("A restore"), Path(file).expanduser()
+        skipped = [skip_topics] if isinstance(skip_topics, str) else skip_topics
+        restored = await restoring.restore(settings, path, on_progress, skipped)
+        async with connect(settings) as installation:
+            return await _audited(installation, "restore", restored)
+
+    def _settings_of_bus(self, what: str) -> Settings:
+        if self._uses_console:
+            raise UsageError(f"{what} needs the bus itself, not a console's url. Unset the url.")
+        return self._bus.settings
+
+
+async def _audited(installation: Installation, verb: str, backup: Backup) -> Backup:
+    """A backup is worth most when the bus can no longer be written to, so it stands without."""
+    detail = f"as of {backup.time.isoformat(timespec='seconds')}"
+    try:
+        await installation.publish(action(verb, Path(backup.file).name, None, detail))
+    except Unreachable as error:
+        return replace(backup, warnings=[f"The {verb} is whole, but is not audited. {error}"])
+    return backup
