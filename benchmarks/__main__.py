@@ -4,7 +4,8 @@ import importlib
 import sys
 
 ALL = (
-    "speed startup costs crowd backfill maps sensors keys joins ticks files topics history console"
+    "speed startup costs crowd backfill maps sensors keys joins ticks files topics history "
+    "console backups"
 )
 
 missed = []

@@ -40,10 +40,12 @@ if TYPE_CHECKING:
     from headrace.kinds.shell import shell
     from headrace.kinds.sql.sensor import wait_for_sql
     from headrace.kinds.sql.task import sql
+    from headrace_events.backups.summary import Backup
 
 __all__ = [
     "Asset",
     "AsyncClient",
+    "Backup",
     "Client",
     "Context",
     "Continuous",
@@ -97,6 +99,7 @@ __all__ = [
 # Imported on first use. Every worker imports this package, and needs few of their libraries.
 _LAZY = {
     "AsyncClient": "headrace.client.async_client",
+    "Backup": "headrace_events.backups.summary",
     "Client": "headrace.client.blocking_client",
     "condition": "headrace.kinds.condition",
     "container": "headrace.kinds.container",

@@ -1,7 +1,7 @@
 """Finds where each newly deployed `Topic` starts, so that no service need be running."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from headrace_events import topics
 from headrace_events.bus import open_user_topic
@@ -46,6 +46,30 @@ async def find_starts(
                 f"cannot see where it ends. {extent}"
             )
     return starts, warnings
+
+
+async def find_replaced(
+    installation: Installation, deployed: Mapping[str, Deployed], known: Collection[str]
+) -> list[str]:
+    """A warning for each trigger whose topic on the bus is not the one that it was deployed on.
+
+    A local topic has no id to tell by, so the names of those that are `known` not to be are given.
+    """
+    warnings = []
+    for workflow, each in deployed.items():
+        for topic in (it for it in each.definition.trigger.topics if not it.servers):
+            start = each.since[str(topic)].topic_start
+            is_replaced = topic.name in known
+            if start and start.topic_id:
+                extent = await _look_at(installation, _place(topic))
+                is_replaced |= isinstance(extent, Extent) and extent.id != start.topic_id
+            if is_replaced:
+                warnings.append(
+                    f"{workflow} has not read the topic {topic.name} that is here, and may read "
+                    "it from its start. To begin at its end, deploy the workflow without that "
+                    "trigger and then with it, before you start the services."
+                )
+    return list(dict.fromkeys(warnings))
 
 
 def _place(topic: Topic) -> Topic:

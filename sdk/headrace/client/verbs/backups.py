@@ -11,7 +11,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from headrace.client.audit import action
+from headrace.client.deploy.topic_starts import find_replaced
 from headrace.client.verb_decorator import VerbGroup, composite
+from headrace.history.local_copy import History
+from headrace_events import topics
 from headrace_events.backups import restoring, taking
 from headrace_events.backups.summary import Backup, OnProgress
 from headrace_events.config.settings import Settings
@@ -50,8 +53,10 @@ class BackupVerbs(VerbGroup):
         settings, path = self._settings_of_bus("A restore"), Path(file).expanduser()
         skipped = [skip_topics] if isinstance(skip_topics, str) else skip_topics
         restored = await restoring.restore(settings, path, on_progress, skipped)
-        async with connect(settings) as installation:
-            return await _audited(installation, "restore", restored)
+        async with connect(settings) as installation, History.open(installation) as history:
+            await history.catch_up(topics.DEPLOYMENTS)
+            warnings = await find_replaced(installation, history.deployed(), skipped)
+            return await _audited(installation, "restore", replace(restored, warnings=warnings))
 
     def _settings_of_bus(self, what: str) -> Settings:
         if self._uses_console:
@@ -65,5 +70,6 @@ async def _audited(installation: Installation, verb: str, backup: Backup) -> Bac
     try:
         await installation.publish(action(verb, Path(backup.file).name, None, detail))
     except Unreachable as error:
-        return replace(backup, warnings=[f"The {verb} is whole, but is not audited. {error}"])
+        warning = f"The {verb} is whole, but is not audited. {error}"
+        return replace(backup, warnings=[*backup.warnings, warning])
     return backup

@@ -19,6 +19,7 @@ from headrace import AsyncClient
 from headrace.history.local_copy import History
 from headrace_events import topics
 from headrace_events.bus import open_bus
+from headrace_events.bus.kafka import snapshot
 from headrace_events.bus.kafka.clients import Clients
 from headrace_events.bus.kafka.security import connection_options
 from headrace_events.installation.installation import connect
@@ -35,6 +36,7 @@ from tests.events.bus.kafka.secured_broker import (
     results,
     signed_in,
 )
+from tests.support import backups
 from tests.support.buses import STATE, STATE_TOPIC, TOPICS, A, values_in
 from tests.support.paths import CHECKOUT
 from tests.support.site import Site, ready
@@ -254,6 +256,35 @@ async def approve_one_run_and_cancel_another(client):
     for run, state, verb in ((approved, "success", "approve"), (cancelled, "cancelled", "cancel")):
         assert (await client.wait(run)).state == state
         assert [each.verb for each in await client.audit(run)] == [verb, "start"]
+
+
+@pytest.mark.long
+async def test_the_documented_acls_are_enough_to_back_up_and_restore(
+    broker, namespace, tmp_path, monkeypatch
+):
+    target, file = f"{namespace}-restored", tmp_path / "backup"
+    grants = [each for each in documented_acls(namespace) if each[0] == "backup"]
+    grants += [each for each in documented_acls(target) if each[0] == "restore"]
+    broker.add_users("backup", "restore")
+    broker.grant(grants)
+    state, requests = Partition("planner-state", 0), Partition("run-requests", 0)
+    async with connect(broker.settings("PLAINTEXT", namespace), create=True) as installation:
+        async with installation.bus.own(state, tmp_path) as owner:
+            await owner.commit([Record(requests, None, b"request")] * 2, {"row": b"1"})
+        await installation.bus.trim({requests: 1})
+
+    def interrupt(stage, *progress):
+        if stage == "Restoring":
+            raise InterruptedError
+
+    monkeypatch.setattr(snapshot, "_TRIES_WITHOUT_FENCING", 0)
+    await backups.back_up(broker.settings("SASL", namespace, **signed_in("backup")), file)
+    settings = broker.settings("SASL", target, **signed_in("restore"))
+    with pytest.raises(InterruptedError):
+        await backups.restore(settings, file, interrupt)
+    await backups.restore(settings, file)
+    async with connect(settings) as installation:
+        assert await installation.bus.committed(state, "row") == b"1"
 
 
 @pytest.mark.long
