@@ -12,7 +12,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing
-from datetime import timedelta
+from datetime import datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from itertools import pairwise
@@ -23,9 +23,11 @@ import pytest
 
 from headrace import AsyncClient, Client, UsageError
 from headrace.execution.kind_registry import find_kind
+from headrace_events.config.settings import Settings
 from tests.stored.history import as_far_as, read_history
 from tests.stored.names import stored_names
 from tests.stored.watched import commit_to_table, deliver_file
+from tests.support.backups import back_up, restore
 from tests.support.kafka import load_namespace
 from tests.support.site import Site, ready, states
 
@@ -81,13 +83,11 @@ def site(request, tmp_path, namespace, monkeypatch):
                 database.execute("UPDATE progress SET current_at = ?", (time.time(),))
     monkeypatch.setenv("HEADRACE_CACHE_DIR", str(cache))
     if moved_to:
-        with Client(address, namespace) as client:
-            client.backup(tmp_path / "backup")
+        asyncio.run(back_up(Settings(bus=address, namespace=namespace), tmp_path / "backup"))
         namespace = request.getfixturevalue("namespace")
         is_kafka = moved_to == "kafka"
         address = request.getfixturevalue("kafka").address if is_kafka else str(tmp_path / "moved")
-        with Client(address, namespace) as client:
-            client.restore(tmp_path / "backup")
+        asyncio.run(restore(Settings(bus=address, namespace=namespace), tmp_path / "backup"))
     deliver_file(tmp_path, "old.csv")
     commit_to_table(tmp_path, 0)
     commit_to_table(tmp_path, 1)
@@ -166,6 +166,10 @@ def check_history(site, then, runs):
     # 0.1.0 also counted two records with a repeated id, one of which came last.
     (orders,) = (asset for asset in then["assets"] if asset["name"] == "orders")
     orders |= {"updates": 2, "updated_at": SECOND_ORDER_AT[bus]}
+    if site.bus.startswith("kafka:"):  # which keeps a record's time in whole milliseconds
+        for asset in (each for each in then["assets"] if each["updated_at"]):
+            rounded = datetime.fromisoformat(asset["updated_at"]) + timedelta(microseconds=500)
+            asset["updated_at"] = rounded.isoformat(timespec="milliseconds")[:-6] + "000Z"
     assert as_far_as(then, now) == then
     assert len(site.client.show(runs["stocktake"]).tasks["catalogue"].result) == 5000
     assert "crème brûlée" in site.cli("logs", runs["stocktake"]).stdout

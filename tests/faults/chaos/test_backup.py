@@ -15,6 +15,7 @@ from tests.faults.chaos.workload import ITEMS, WORKFLOWS, Audit, Feeder, require
 from tests.support.site import Site
 
 ENV = {"HEADRACE_STATUS_FORMAT": "json", "HEADRACE_SLOTS": "8"}
+QUICK = [pytest.mark.integration, pytest.mark.timeout(500)]
 LONG = [pytest.mark.long, pytest.mark.timeout(1800)]
 
 
@@ -61,8 +62,8 @@ async def audit_of(site, accepted):
 @pytest.mark.parametrize(
     ("kinds", "tasks"),
     [
-        pytest.param("embedded kafka", 150, marks=pytest.mark.integration),
-        pytest.param("kafka embedded", 150, marks=pytest.mark.integration),
+        pytest.param("embedded kafka", 150, marks=QUICK),
+        pytest.param("kafka embedded", 150, marks=QUICK),
         pytest.param("embedded kafka", 5000, marks=LONG),
         pytest.param("kafka embedded", 5000, marks=LONG),
         pytest.param("kafka kafka", 5000, marks=LONG),
