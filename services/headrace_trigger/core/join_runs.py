@@ -166,7 +166,7 @@ class JoinRuns:
         unfinished = set()
         for source in sources:
             home = holders.get(source, partition)
-            for each in {home, partition}:
+            for each in (home, partition):
                 store.set_changed(each, source, False)
             if roll_up := self._sides.roll_ups.get(source):
                 window = self._sides.window(source, partition)
@@ -188,7 +188,7 @@ class JoinRuns:
                 unfinished.add(source)
             events[source] = self._remembered(home, source, taken)
         self.request(events, partition)
-        for holder in set(holders.values()):
+        for holder in holders.values():
             self._sides.relist(holder)
         self._leave_the_rest(partition, events, unfinished)
 

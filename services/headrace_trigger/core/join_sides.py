@@ -53,7 +53,7 @@ class JoinSides:
 
     def relist(self, partition: str) -> None:
         """Call this after any change to what a partition has."""
-        for removed in {*self.store.get(partition).changed}.difference(self.sources):
+        for removed in sorted({*self.store.get(partition).changed} - {*self.sources}):
             self.store.set_changed(partition, removed, False)
         pending = self.store.get(partition)
         if pending.changed or pending.batches.keys() - self.roll_ups.keys():
