@@ -1,6 +1,7 @@
 """A core with its state and timers, and the transaction that its steps add up to. No I/O."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -12,7 +13,7 @@ import msgspec
 from headrace_events.clock import ClockState, Jump, Reading
 from headrace_events.messages.base import Message
 from headrace_events.messages.payloads import Blob
-from headrace_events.processor.step import BlobsNeeded, Core, Origin, Step, Timer
+from headrace_events.processor.step import BlobsNeeded, Core, Index, Origin, Step, Timer
 from headrace_events.processor.timers import Timers
 from headrace_events.records import MAX_RECORD_BYTES, Record, StoredState
 from headrace_model.bounded_cache import BoundedCache
@@ -96,6 +97,7 @@ class StateMachine:
 
     def restart_core(self, now: datetime) -> None:
         """Make the core anew from the state, as its own indexes cannot be rolled back."""
+        self.indexes = defaultdict[Index[Any], dict[str, Any]](dict)
         step = Step(self, now)
         self.core = self._make_core(step)
         self._accept(step)
@@ -111,7 +113,7 @@ class StateMachine:
         decide(step)
         if step.to_store:
             raise BlobsNeeded(store=list(step.to_store.values()))
-        if step.messages or step.writes or step.timers or step.on_accept:
+        if step.messages or step.writes or step.timers or step.on_accept or step.index_writes:
             self._accept(step)
 
     def store_clock_if_old(self) -> None:
@@ -175,5 +177,12 @@ class StateMachine:
         pending.rows |= step.writes
         for name, timer in step.timers.items():
             self.timers.set(name, timer)
+        for index, rows in step.index_writes.items():
+            kept = self.indexes[index]
+            for key, row in rows.items():
+                if row is None:
+                    kept.pop(key, None)
+                else:
+                    kept[key] = row
         for action in step.on_accept:
             action()

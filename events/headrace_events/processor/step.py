@@ -5,6 +5,7 @@ that arrow: it reads like a store, but only collects what is written to it.
 """
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
@@ -33,6 +34,10 @@ class Table(Generic[Row]):
     def __init__(self, name: str, row: type[Row]) -> None:
         self.prefix = f"{name}/"
         self.decode: Callable[[bytes], Row] = msgspec.json.Decoder(row).decode
+
+
+class Index(Generic[Row]):
+    """Like a Table, but only in memory. A core that is made anew fills it again from the state."""
 
 
 class AtTimeOfDay(msgspec.Struct, frozen=True):
@@ -71,6 +76,7 @@ class Memory(Protocol):
     fetched: dict[str, bytes]
     stored: dict[str, Blob]
     clock_offset: timedelta
+    indexes: defaultdict[Index[Any], dict[str, Any]]
 
     def get(self, key: str, decode: Callable[[bytes], Row]) -> Row | None: ...
     def timer(self, name: str) -> Timer | None: ...
@@ -83,6 +89,7 @@ class Step:
         self.now = now
         self.origin = origin  # where the event was read, unless it is a timer
         self.writes: dict[str, Any] = {}
+        self.index_writes: defaultdict[Index[Any], dict[str, Any]] = defaultdict(dict)
         self.messages: list[Message] = []
         self.timers: dict[str, Timer | None] = {}
         self.to_store: dict[str, bytes] = {}
@@ -124,6 +131,14 @@ class Step:
 
     def delete(self, table: Table[Any], key: str) -> None:
         self.writes[table.prefix + key] = None
+
+    def look_up(self, index: Index[Row], key: str) -> Row | None:
+        own = self.index_writes[index]
+        row: Row | None = own[key] if key in own else self._memory.indexes[index].get(key)
+        return row
+
+    def set_index(self, index: Index[Row], key: str, row: Row | None) -> None:
+        self.index_writes[index][key] = row
 
     def emit(self, message: Message) -> None:
         self.messages.append(message)
@@ -177,6 +192,7 @@ class Step:
         """Forget all that this step has collected so far."""
         for collected in (self.writes, self.messages, self.timers, self.to_store, self.on_accept):
             collected.clear()
+        self.index_writes.clear()
 
     def pack(self, json: bytes, inline_up_to: int = limits.INLINE_BYTES) -> Payload:
         if len(json) <= inline_up_to:

@@ -19,7 +19,8 @@ from headrace_model import limits
 from headrace_model.names import derive_id
 from headrace_model.triggers import Batch, Debounce, Topic, leaf_name, rules_of
 from headrace_trigger.core import back_pressure, catching_up
-from headrace_trigger.core.event_groups import EventGroups, Group, Slot, Window
+from headrace_trigger.core.event_groups import EventGroups
+from headrace_trigger.core.group_rows import Group, Slot, Window
 from headrace_trigger.core.paused_events import PAUSES
 from headrace_trigger.core.pending_events import PendingEvents
 
@@ -67,7 +68,7 @@ class OpenBatches:
         up_to = read_up_to + step.clock_offset
         due: list[tuple[Slot, Group, Window]] = []
         next_due = None
-        for slot, group in groups.by_due_time():
+        for slot, group in groups.scan():
             assert group.window
             is_full = len(due) == _CLOSED_PER_STEP or size > limits.BATCH_BYTES
             if is_full or group.window.listed > up_to:

@@ -17,13 +17,13 @@ from headrace_trigger.core import (
     catching_up,
     continuous,
     deadlines,
+    dropped_groups,
     join_cleanup,
     operations,
     rule_changes,
     schedules,
     source_health,
     topics,
-    waiting_events,
 )
 from headrace_trigger.core.cursors import CURSORS
 from headrace_trigger.core.files import ARRIVALS, LAST_ARRIVALS, PARTS
@@ -84,7 +84,7 @@ def apply_changes(
 
 def _adopt_formula(step: Step, old: Trigger, after: Definition, *, is_removed: bool) -> None:
     if is_removed:
-        waiting_events.discard(step, after, lambda _: True, "A deploy removed the workflow.")
+        dropped_groups.drop_all(step, after, "A deploy removed the workflow.")
     if rule_changes.on_deploy(step, after, old):
         operations.hold_and_release(step, after.name)
     else:

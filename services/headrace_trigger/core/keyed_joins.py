@@ -8,8 +8,9 @@ from headrace_events.installation.catalog import Definition
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
 from headrace_model.formula import Formula
-from headrace_trigger.core.event_groups import EventGroups, Slot
+from headrace_trigger.core.event_groups import EventGroups
 from headrace_trigger.core.formulas import satisfying
+from headrace_trigger.core.group_rows import Slot
 from headrace_trigger.core.run_requests import request_triggered_run
 
 
@@ -33,7 +34,7 @@ class KeyedJoins:
         partitions = [changed.partition]
         if changed.partition is None:
             sides = (side for side in self._sides.values() if side.totals.partitioned)
-            waiting = {slot.partition for it in sides for slot, _ in it.scan(of_key=changed.key)}
+            waiting = {partition for it in sides for partition in it.partitions_of(changed.key)}
             partitions[:0] = sorted(filter(None, waiting))
         for partition in partitions:
             self._run_if_satisfied(changed.key, partition)

@@ -26,8 +26,10 @@ from headrace_trigger.core import (
     backfills,
     batching,
     continuous,
+    dropped_groups,
     event_groups,
     files,
+    group_rows,
     held_runs,
     intake,
     missing_inputs,
@@ -142,11 +144,12 @@ def _discard(step: Step, definition: Definition, request: DiscardEvents) -> None
     why = f"Discarded by {request.by}."
     count = drop_held(step, definition, should_drop, why)
     count += PendingEvents(step, definition).discard(should_drop, why)
-    count += waiting_events.discard(step, definition, should_drop, why)
     if chosen or request.asset is not None:
+        count += waiting_events.discard(step, definition, should_drop, why)
         step.audit(request, "discard", definition.name, f"{count:,} events")
         step.reply(request, count)
         return
+    count += dropped_groups.drop_all(step, definition, why)
     if paused_by(step, definition.name):
         schedules.skip_due(step, definition, why)
     # It follows every run request made so far. The planner audits it, and replies with the total.
@@ -214,7 +217,7 @@ def state_of(step: Step, definition: Definition, *, with_events: bool) -> Trigge
 def list_blobs(step: Step, request: AskTriggerBlobs) -> None:
     payloads: list[Payload] = [held.events for _, held in step.scan(HELD)]
     payloads += [batch for table in (BATCHES, CONSUMED) for _, batch in step.scan(table)]
-    payloads += [part for _, part in step.scan(event_groups.PARTS)]
+    payloads += [part for _, part in step.scan(group_rows.PARTS)]
     payloads += [part for _, parts in step.scan(files.PARTS) for part in parts]
     for copies in (RELEASES, TO_CHECK):
         payloads += [each for _, row in step.scan(copies) for each in row.values()]

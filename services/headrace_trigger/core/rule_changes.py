@@ -3,8 +3,7 @@
 That takes many steps. New events are held meanwhile, as after a pause, so that none overtakes.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,14 +11,11 @@ from msgspec.structs import replace
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step, Table
-from headrace_model import limits
 from headrace_model.triggers import Trigger, leaf_name
 from headrace_trigger.core import batching, intake
-from headrace_trigger.core.event_groups import EventGroups, Group, Slot, all_groups
+from headrace_trigger.core.event_groups import all_groups, next_few
 from headrace_trigger.core.pending_events import PendingEvents
 from headrace_trigger.core.run_requests import skip_events
-
-_GROUPS_PER_STEP = 200
 
 
 class RuleChange(Struct, frozen=True):
@@ -67,7 +63,7 @@ def carry_on(step: Step, definition: Definition) -> bool:
     if not change.next_row:
         for leaf, events in pending.take_removed():
             pass_on(leaf, events)
-    rows = _next_rows(step, definition.name, change.next_row)
+    rows = next_few(all_groups(step, definition.name), change.next_row)
     for groups, slot, group in rows:
         if groups.leaf not in sources:
             pass_on(groups.leaf, groups.take(slot, group))
@@ -76,21 +72,12 @@ def carry_on(step: Step, definition: Definition) -> bool:
     for leaf, events in skipped.items():
         skip_events(step, definition, events, f"A deploy removed the trigger {leaf}.")
     if rows:
-        groups, slot, _ = rows[-1]
-        step.put(CHANGES, definition.name, replace(change, next_row=f"{groups.row_key(slot)}\1"))
+        groups, slot, group = rows[-1]
+        next_row = f"{groups.position(slot, group)}\1"
+        step.put(CHANGES, definition.name, replace(change, next_row=next_row))
     else:
         step.delete(CHANGES, definition.name)
     return True
-
-
-def _next_rows(step: Step, workflow: str, start: str) -> Sequence[tuple[EventGroups, Slot, Group]]:
-    every = ((it, *row) for it in all_groups(step, workflow) for row in it.scan(start))
-    rows, size = [], 0
-    for row in islice(every, _GROUPS_PER_STEP):
-        rows.append(row)
-        if (size := size + row[2].size) > limits.BATCH_BYTES:
-            break
-    return rows
 
 
 def _successors(old: Trigger, new: Trigger) -> Iterator[tuple[str, tuple[str, ...]]]:

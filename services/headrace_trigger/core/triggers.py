@@ -53,6 +53,7 @@ from headrace_model.triggers import (
 from headrace_trigger.core import (
     back_pressure,
     backfills,
+    batch_log,
     batching,
     catching_up,
     child_runs,
@@ -60,6 +61,7 @@ from headrace_trigger.core import (
     cursors,
     deadlines,
     deployments,
+    dropped_groups,
     earlier_updates,
     expiry,
     files,
@@ -89,6 +91,7 @@ TimerEvent: TypeAlias = (
     | catching_up.PassOn
     | webhooks.ForgetDeliveries
     | batching.CloseBatches
+    | dropped_groups.CarryOnDropping
     | topics.TimerEvent
     | CarryOnJoins
     | earlier_updates.SendEarlier
@@ -106,6 +109,7 @@ class Triggers(Core):
         self._serving_since = step.now
         self._catalog = StoredCatalog(step)
         self._index_subscribers()
+        batch_log.restore(step)
         for workflow, _ in step.scan(paused_events.PAUSES):  # 0.1.0 did not tell it of a pause
             paused_events.tell_planner(step, workflow)
         for workflow in filter(self.owns, self.deployed):
@@ -177,6 +181,8 @@ class Triggers(Core):
                 expiry.expire(step, event, self.deployed, self.owns)
             case files.FilesListed():
                 files.on_listed(step, event)
+            case dropped_groups.CarryOnDropping(workflow):
+                dropped_groups.carry_on(step, workflow)
             case webhooks.ForgetDeliveries():
                 webhooks.forget(step, event)
             case earlier_updates.SendEarlier(workflow) if workflow in self.deployed:

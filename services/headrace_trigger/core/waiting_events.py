@@ -30,7 +30,7 @@ def sides(step: Step, definition: Definition) -> Iterator[SideState]:
         counts = step.get(COUNTS, counts_key(workflow, leaf)) or Counts()
         batches = EventGroups(step, workflow, leaf, "batch")
         joins = EventGroups(step, workflow, leaf, "awaiting").totals
-        first = next(batches.by_due_time(), None) if batches.totals.groups else None
+        first = next(batches.scan(), None) if batches.totals.groups else None
         side = SideState(
             leaf,
             passed_over=counts.passed_over,

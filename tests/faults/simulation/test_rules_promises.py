@@ -2,7 +2,14 @@
 
 import pytest
 
-from headrace_trigger.core import batching, event_groups, intake, keyed_joins, rule_changes
+from headrace_trigger.core import (
+    batch_log,
+    batching,
+    event_groups,
+    intake,
+    keyed_joins,
+    rule_changes,
+)
 from tests.faults.simulation.guarantees import Broken
 from tests.faults.simulation.planting import plant
 from tests.faults.simulation.world import simulate
@@ -11,11 +18,11 @@ BROWSING_SEEDS = range(1, 5000, 5)
 
 FAULTS = {
     "a closed batch stays stored": (
-        (event_groups.EventGroups.take, "self._step.delete(GROUPS, row_key)", "pass"),
+        (event_groups.EventGroups.take, "self._log.put(slot.text, None)", "pass"),
         "accounted for once|no event is doubled",
     ),
     "an event overwrites those before it": (
-        (event_groups.EventGroups.append, "[earlier, *events] if earlier else events", "events"),
+        (batch_log.BatchLog.append, "(*entries, number)", "(number,)"),
         "no event is left waiting",
     ),
     "a late event joins a batch whose wait is over": (

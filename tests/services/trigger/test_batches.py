@@ -9,13 +9,15 @@ import pytest
 from msgspec.structs import replace
 
 from headrace import Asset, Topic, empty
-from headrace_events.messages.operations import AskPending, AskTriggerBlobs
+from headrace_events.messages.operations import AskPending, AskTriggerBlobs, DiscardEvents
 from headrace_events.messages.payloads import Payload
+from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.trigger_inbox import EventRouted
 from headrace_events.topics import partition_of
 from headrace_model.limits import BATCH_BYTES, MIB
+from headrace_trigger.core import topic_discards
 from headrace_trigger.core.triggers import TimerEvent, Triggers
-from tests.support.cores import Driver
+from tests.support.cores import Driver, only
 from tests.support.streams import Streaming
 
 T, U = Topic("t"), Topic("u")
@@ -221,3 +223,29 @@ def test_many_keys_are_counted_sampled_and_closed_in_bounded_steps():
     assert len(flow.wait(10)) == 3000
     assert flow.driver.largest_transaction < 1000
     assert flow.left_behind() == []
+
+
+@pytest.mark.parametrize("how", ["discard", "removal"])
+def test_many_groups_are_dropped_in_bounded_steps_that_spare_newer_events(how):
+    on = KEYED.batch(2, wait="10s") & U.key_by("data.k")
+    flow = Streaming(on)
+    for start in range(0, 3000, 150):  # half of the keys have a closed batch, which awaits U
+        flow.read(*(flow.event(n, k=n * 2 // 3) for n in range(start, start + 150)))
+    flow.driver.largest_transaction = 0
+
+    if how == "discard":
+        first = flow.driver.feed(DiscardEvents("request", "flow", "ann", ()))
+        (asked,) = flow.driver.step(lambda step: topic_discards.finish(step, "flow"))
+        assert asked.discarded == 3000
+    else:
+        first = flow.driver.feed(replace(flow.deployment(on), definitions=Payload("[]")))
+        flow.driver.feed(flow.deployment(on))
+    flow.driver.restore()
+    runs = only(RunRequest, first) + flow.read(flow.event("new", k=1999), flow.event("er", k=1999))
+
+    assert flow.driver.largest_transaction < 1000
+    assert all(run.skip_because for run in runs)
+    assert sorted(int(id) for ids in flow.taken(runs) for id in ids) == [*range(3000)]
+    assert flow.keyed(flow.record("u", k=1999, topic="u")) == ["1999: new er u"]
+    assert flow.discard() == []
+    assert [key for key in flow.left_behind() if key.startswith("group")] == []
