@@ -12,8 +12,8 @@ from tests.support.kafka import Broker, consumer_of
 
 
 class Brokers(Broker):
-    def __init__(self, folder, properties=()):
-        super().__init__(folder, brokers=3, properties=properties)
+    def __init__(self, folder, properties=(), count=3):
+        super().__init__(folder, brokers=count, properties=properties)
 
     def start(self):
         super().start()

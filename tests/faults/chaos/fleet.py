@@ -39,8 +39,8 @@ class Fleet:
         process.wait()
         self.copies[name].remove(process)
         home = getattr(process, "cache_home", process.home)
-        if wipe:
-            shutil.rmtree(home)
+        while wipe and home.exists():  # a runner's workers remove their own files as they end
+            shutil.rmtree(home, ignore_errors=True)
         yield
         self.start(name, None if wipe else home)
 

@@ -15,7 +15,7 @@ from aiokafka.errors import KafkaConnectionError
 from confluent_kafka import ConsumerGroupTopicPartitions
 from msgspec.structs import asdict, replace
 
-from headrace import AsyncClient
+from headrace import AsyncClient, Topic, empty, workflow
 from headrace.history.local_copy import History
 from headrace_events import topics
 from headrace_events.bus import open_bus
@@ -40,6 +40,8 @@ from tests.support import backups
 from tests.support.buses import STATE, STATE_TOPIC, TOPICS, A, values_in
 from tests.support.paths import CHECKOUT
 from tests.support.site import Site, ready
+from tests.support.topic_site import TopicSite, eventually
+from tests.support.user_topics import KafkaTopic
 
 pytestmark = [pytest.mark.integration, pytest.mark.xdist_group("secured-kafka")]
 
@@ -203,6 +205,44 @@ async def test_a_missing_acl_is_named_and_granting_it_is_enough(
     assert "never retrieved" not in caplog.text
 
 
+async def test_a_topic_on_other_servers_is_read_once_its_login_is_right_and_allowed(
+    broker, namespace, tmp_path, monkeypatch
+):
+    def log_in_with(password):
+        login = {f"kafka_{name}": it for name, it in signed_in(namespace, password).items()}
+        login["kafka_ca_file"] = str(broker.files / "ca.pem")
+        monkeypatch.setenv("HEADRACE_SECRET_LOGIN", json.dumps(login))
+
+    async def error_with(text):
+        async def look():
+            state = await site.state()
+            return state and next((it for it in state.errors.values() if text in it), None)
+
+        return await eventually(look)
+
+    broker.add_users(namespace)
+    topic = KafkaTopic(broker, f"{namespace}-orders").create()
+    topic.send(b"1", b"2")
+    servers = f"127.0.0.1:{broker.ports['SASL']}"
+
+    @workflow(
+        on=Topic(topic.name, start="earliest", servers=servers, secret="login").batch(2, wait="1h")
+    )
+    def flow():
+        empty()
+
+    log_in_with("hunter2")
+    (tmp_path / "project").mkdir()
+    async with TopicSite.open(tmp_path / "project", str(tmp_path / "bus"), namespace) as site:
+        await site.deploy(flow)
+        async with site.serving():
+            assert "hunter2" not in await error_with(f"refused the password of '{namespace}'")
+            log_in_with(PASSWORD)
+            await error_with(f"does not allow User:{namespace}")
+            broker.grant([(namespace, "Read", "topic", topic.name)])
+            assert await site.data(2, "running") == [1, 2]
+
+
 def documented_acls(namespace):
     rows = re.findall(r"^\| (.+) \| (\w+) \| (.+) \| (`.+`) \|$", DOCUMENT.read_text(), re.M)
     roles = {role for who, *_ in rows for role in who.split(", ")} - {"everyone"}
@@ -242,7 +282,19 @@ WORKFLOWS = """
     @workflow(max_concurrent_runs=2)
     def release():
         approval(name="sign_off")
+
+    @workflow(on=Topic("NAMESPACE-orders").key_by("key").batch(2, wait="1s"))
+    def fulfil():
+        wait_for_event(Topic("NAMESPACE-payments").key_by("key"), key="alice")
 """
+
+
+async def order_and_pay(client, namespace):
+    statuses = client.watch("fulfil", tasks=True)
+    await client.produce(f"{namespace}-orders", {}, key="alice")
+    waiting = await anext(each async for each in statuses if each.state == "waiting")
+    await client.produce(f"{namespace}-payments", {}, key="alice")
+    assert (await client.wait(waiting.run_id)).state == "success"
 
 
 async def approve_one_run_and_cancel_another(client):
@@ -291,6 +343,9 @@ async def test_the_documented_acls_are_enough_to_back_up_and_restore(
 async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
     grants = documented_acls(namespace)
     grants += [("airflow", *grant) for role, *grant in grants if role == "runner"]
+    own = [KafkaTopic(broker, f"{namespace}-{it}").create() for it in ("orders", "payments")]
+    on_topics = {"trigger": "Read", "deploy": "Describe", "operator": "Write"}
+    grants += [(*access, "topic", topic.name) for access in on_topics.items() for topic in own]
     grants = list(dict.fromkeys(grants))
     broker.add_users(*{role for role, *_ in grants})
     broker.grant(grants)
@@ -310,7 +365,7 @@ async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
             yield AsyncClient.over(installation, history)
 
     with Site(tmp_path, settings_of("deploy").bus, namespace) as site:
-        site.define(WORKFLOWS)
+        site.define(WORKFLOWS.replace("NAMESPACE", namespace))
         site.cli("deploy", site.project, env=as_("deploy") | {"HEADRACE_PARTITIONS": "1"})
         assert site.json("deploy", site.project, env=as_("deploy"))["unchanged"]
         services = [site.popen("serve", name, env=as_(name)) for name in SERVICES]
@@ -337,6 +392,7 @@ async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
             await operator.repair(status.run_id)
             await operator.status()
             await approve_one_run_and_cancel_another(operator)
+            await order_and_pay(operator, namespace)
             async with client_of("pruner") as pruner:
                 await pruner.prune("0s")
             assert await viewer.runs("producer") == []
@@ -352,7 +408,7 @@ async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
             assert all((await admin.status()).services.values())
             assert (await admin.prune("0s")).runs
 
-        for name in SERVICES[:-1]:
+        for name in (*SERVICES[:-1], "topics.fulfil", "topics.fulfil:waits"):
             group = [ConsumerGroupTopicPartitions(f"{namespace}.{name}")]
             while not results(broker.admin.list_consumer_group_offsets(group))[0].topic_partitions:
                 await asyncio.sleep(0.1)
