@@ -6,14 +6,14 @@ A row is deleted when no batch needs any of its entries.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from msgspec import Struct
 
 from headrace_events.processor.step import Index, Step, Table
 from headrace_model.limits import KIB
-from headrace_trigger.core.group_rows import DUE, NO_EVENTS, TOTALS, Group, Window
+from headrace_trigger.core.group_rows import DUE, NO_EVENTS, TOTALS, Addition, Group, Window
 
 # For each partition of the service. They bound its memory, and the time that `restore` takes.
 MOST_BATCHES = 125_000
@@ -82,27 +82,37 @@ class BatchLog:
         batches = use.batches + (old is None) - (group is None)
         step.set_index(_USE, "", _Use(batches, rows, use.next_entry, use.row_bytes))
 
-    def append(self, slot: str, old: Group, events: Sequence[bytes], window: Window) -> bool:
-        """False if they do not fit, and so belong in a row of the batch's own."""
-        step, use, size = self._step, self._use, sum(map(len, events))
-        entries, number = old.entries or (), use.next_entry
-        rows, row_bytes = use.rows, use.row_bytes
-        if len(entries) == _MOST_ENTRIES_OF_BATCH or size > _MOST_ENTRY_BYTES or rows >= MOST_ROWS:
-            return False
-        needed = step.look_up(_NEEDED, key := self._row_key(number))
-        row = step.require(LOG, key) if needed and row_bytes < _ROW_BYTES else ()
-        if not row:
-            number += -number % _ROW_ENTRIES
-            key, needed, rows, row_bytes = self._row_key(number), 0, rows + 1, 0
-        json = msgspec.Raw(b"[%b]" % b",".join(events))
-        entry = Entry(slot, len(events), json, None if window is old.window else window)
-        step.put(LOG, key, (*row, entry))
-        step.set_index(_NEEDED, key, (needed or 0) + 1)
-        step.set_index(_USE, "", _Use(use.batches, rows, number + 1, row_bytes + size))
-        count, size = old.count + len(events), old.size + size
-        group = Group(count, size, old.parts, NO_EVENTS, window, (*entries, number))
-        step.set_index(_BATCHES, self._prefix + slot, group)
-        return True
+    def append(self, additions: Iterable[Addition]) -> list[Addition]:
+        """Gives those that do not fit, and so belong in a row of their batch's own."""
+        step, use, left = self._step, self._use, []
+        number, rows, row_bytes = use.next_entry, use.rows, use.row_bytes
+        key, batches = self._row_key(number), step.index_writes[_BATCHES]
+        row = list(step.require(LOG, key)) if step.look_up(_NEEDED, key) else []
+        written, before = {key: row}, {key: len(row)}
+        for each in additions:
+            slot, old, events, window = each
+            assert old
+            size, entries = sum(map(len, events)), old.entries or ()
+            is_full = len(entries) == _MOST_ENTRIES_OF_BATCH
+            if is_full or size > _MOST_ENTRY_BYTES or rows >= MOST_ROWS:
+                left.append(each)
+                continue
+            if not 0 < len(row) < _ROW_ENTRIES or row_bytes >= _ROW_BYTES:
+                number += -number % _ROW_ENTRIES
+                row = written[self._row_key(number)] = []
+                rows, row_bytes = rows + 1, 0
+            json, text = msgspec.Raw(b"[%b]" % b",".join(events)), slot.text
+            row.append(Entry(text, len(events), json, None if window is old.window else window))
+            count, entries = old.count + len(events), (*entries, number)
+            group = Group(count, old.size + size, old.parts, NO_EVENTS, window, entries)
+            batches[self._prefix + text] = group
+            number, row_bytes = number + 1, row_bytes + size
+        for key, row in written.items():
+            if added := len(row) - before.get(key, 0):
+                step.put(LOG, key, tuple(row))
+                step.set_index(_NEEDED, key, (step.look_up(_NEEDED, key) or 0) + added)
+        step.set_index(_USE, "", _Use(use.batches, rows, number, row_bytes))
+        return left
 
     def read(self, entries: Sequence[int]) -> list[bytes]:
         """The events of each, as JSON with no brackets."""

@@ -20,7 +20,7 @@ from headrace_model.names import derive_id
 from headrace_model.triggers import Batch, Debounce, Topic, leaf_name, rules_of
 from headrace_trigger.core import back_pressure, catching_up
 from headrace_trigger.core.event_groups import EventGroups
-from headrace_trigger.core.group_rows import Group, Slot, Window
+from headrace_trigger.core.group_rows import Addition, Group, Slot, Window
 from headrace_trigger.core.paused_events import PAUSES
 from headrace_trigger.core.pending_events import PendingEvents
 
@@ -54,8 +54,8 @@ class OpenBatches:
         by_slot: dict[tuple[str | None, str | None], list[Event]] = defaultdict(list)
         for event in events:
             by_slot[event.key, event.partition].append(event)
-        for slot, own in by_slot.items():
-            self._add(Slot(*slot), own)
+        left = [self._close_complete(Slot(*slot), own) for slot, own in by_slot.items()]
+        self._groups.append(*filter(None, left))
         workflow, leaf = self._workflow, self._groups.leaf
         is_armed = self._step.due_time(_timer(workflow, leaf)) is not None
         if self._groups.totals.groups and not is_armed:
@@ -80,7 +80,7 @@ class OpenBatches:
             if window.due <= up_to:
                 self._close(slot, group, [])
             else:
-                groups.append(slot, group, [], replace(window, listed=window.due))
+                groups.append((slot, group, [], replace(window, listed=window.due)))
                 next_due = min(next_due or window.due, window.due)
         if next_due and next_due <= up_to:
             again = CloseBatches(self._workflow, groups.leaf, read_up_to, is_read=True)
@@ -88,7 +88,8 @@ class OpenBatches:
         elif next_due:
             _arm(step, self._workflow, groups.leaf, max(next_due - step.clock_offset, step.now))
 
-    def _add(self, slot: Slot, events: list[Event]) -> None:
+    def _close_complete(self, slot: Slot, events: list[Event]) -> Addition | None:
+        """Close each batch that these events complete. Gives what is left for the open one."""
         group, max_wait, quiet = self._groups.get(slot), self._max_wait, self._quiet
         count, size, window = (group.count, group.size, group.window) if group else (0, 0, None)
         offset = self._step.clock_offset
@@ -112,17 +113,15 @@ class OpenBatches:
             if count == self._most_events:
                 self._close(slot, group, events[start : index + 1])
                 group, count, size, start = None, 0, 0, index + 1
-        if count:
-            self._groups.append(slot, group, encoded[start:], self._window(group, first, last))
+        return (slot, group, encoded[start:], self._window(group, first, last)) if count else None
 
     def _window(self, group: Group | None, first: datetime, last: datetime) -> Window:
-        now = self._step.steady
         if not (group and (old := group.window)):
-            due = now + self._first_wait
+            due = (now := self._step.steady) + self._first_wait
             return Window(first, last, now, due, due)
         if not self._quiet:
             return old
-        due = now + self._quiet
+        due = self._step.steady + self._quiet
         if self._max_wait:
             due = min(due, old.opened + self._max_wait)
         return Window(first, last, old.opened, due, old.listed)

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import TypeAlias
 
 import msgspec
+from msgspec.structs import replace
 
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.work import Event
@@ -23,6 +24,7 @@ from headrace_trigger.core.group_rows import (
     GROUPS,
     PARTS,
     TOTALS,
+    Addition,
     Group,
     Listing,
     Slot,
@@ -77,21 +79,25 @@ class EventGroups:
         time = f"{group.window.listed.timestamp():020.6f}/" if group.window else ""
         return self.prefix + time + slot.text
 
-    def append(
-        self, slot: Slot, group: Group | None, events: Sequence[bytes], window: Window | None = None
-    ) -> None:
-        """`group` is what the slot holds now, and `events` are each one's JSON."""
-        is_new, old = group is None, group or _EMPTY
-        if is_new and window and self._log.has_room:
-            old = Group(window=window, entries=())
-            self._list_logged(slot, old)
-        is_listed = bool(window and old.window and old.window.listed == window.listed)
-        is_logged = old.entries is not None
-        if not (
-            window and is_listed and is_logged and self._log.append(slot.text, old, events, window)
-        ):
-            self._store(slot, old, events, window, is_listed=is_listed)
-        self._count(slot, groups=is_new, events=len(events), is_logged=is_logged)
+    def append(self, *additions: Addition) -> None:
+        """At most one for each slot."""
+        to_log: list[Addition] = []
+        for each in additions:
+            slot, group, events, window = each
+            if group is None:
+                is_logged = window is not None and self._log.has_room
+                self._count(slot, groups=1, is_logged=is_logged)
+                if is_logged:
+                    self._list_logged(slot, group := Group(window=window, entries=()))
+            if events and group and group.entries is not None:
+                to_log.append((slot, group, events, window))
+            else:
+                self._store(*each)
+        for each in self._log.append(to_log) if to_log else ():
+            self._store(*each)
+        if added := sum(len(each[2]) for each in additions):
+            totals = self.totals
+            self._step.put(TOTALS, self.prefix, replace(totals, events=totals.events + added))
 
     def payloads(self, slot: Slot, group: Group) -> Iterator[Payload]:
         for number in range(group.parts):
@@ -114,17 +120,13 @@ class EventGroups:
         return events
 
     def _store(
-        self,
-        slot: Slot,
-        old: Group,
-        events: Sequence[bytes],
-        window: Window | None,
-        *,
-        is_listed: bool,
+        self, slot: Slot, old: Group | None, events: Sequence[bytes], window: Window | None
     ) -> None:
         """In the group's own rows, along with any events that it has in the batch log."""
+        old = old or _EMPTY
         step, newest, parts = self._step, self._newest(old, events), old.parts
         is_logged = old.entries is not None
+        is_listed = window and old.window and old.window.listed == window.listed
         if len(newest) > (len(b"[]") if is_logged else _NEWEST_BYTES):
             step.put(PARTS, self._part_key(slot, parts), step.pack(newest, _PART_INLINE_BYTES))
             parts, newest = parts + 1, b"[]"
@@ -158,7 +160,7 @@ class EventGroups:
     def _part_key(self, slot: Slot, number: int) -> str:
         return f"{self.prefix}{slot.text}\t{number}"
 
-    def _count(self, slot: Slot, groups: int, events: int, *, is_logged: bool) -> None:
+    def _count(self, slot: Slot, groups: int, events: int = 0, *, is_logged: bool) -> None:
         old = self.totals
         if left := old.groups + groups:
             partitioned = old.partitioned + (groups if slot.partition else 0)

@@ -1,5 +1,6 @@
 """What is stored of the events that wait under one key, in an open batch or for an `&`."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -68,6 +69,9 @@ class Slot(NamedTuple):
         key, _, partition = text[1:].partition("\t")
         return cls(key or None, partition or None)
 
+
+# A slot, what it holds now, the JSON of each event to add, and its window if it is a batch.
+Addition: TypeAlias = tuple[Slot, Group | None, Sequence[bytes], Window | None]
 
 # It is part of every prefix, so that adding 1 drops all of a workflow's groups at once.
 GENERATIONS = Table("group-generation", int)  # workflow

@@ -26,7 +26,7 @@ class KeyedJoins:
     def add(self, leaf: str, events: Sequence[Event]) -> None:
         """The events are of one key and partition."""
         slot, side = Slot(events[0].key, events[0].partition), self._sides[leaf]
-        side.append(slot, side.get(slot), list(map(msgspec.json.encode, events)))
+        side.append((slot, side.get(slot), list(map(msgspec.json.encode, events)), None))
         self.run_satisfied(slot)
 
     def run_satisfied(self, changed: Slot) -> None:

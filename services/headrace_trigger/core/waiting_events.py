@@ -58,7 +58,7 @@ def discard(
                 events = groups.take(slot, group)
                 dropped += filter(should_drop, events)
                 if kept := [msgspec.json.encode(it) for it in events if not should_drop(it)]:
-                    groups.append(slot, None, kept, group.window)
+                    groups.append((slot, None, kept, group.window))
         if groups.stage == "batch" and not groups.totals.groups:
             batching.disarm(step, definition.name, groups.leaf)
     skip_events(step, definition, dropped, why)

@@ -26,7 +26,7 @@ FAULTS = {
         "no event is left waiting",
     ),
     "a late event joins a batch whose wait is over": (
-        (batching.OpenBatches._add, "time - first >= max_wait", "False"),
+        (batching.OpenBatches._close_complete, "time - first >= max_wait", "False"),
         "a batch keeps to its size and its wait",
     ),
     "a batch closes without asking what is unread": (
