@@ -88,7 +88,7 @@ def test_the_knowledge_base_waits_for_each_date_and_a_month_is_backfilled(site, 
     month = ("--from", "2026-01-01", "--to", "2026-01-31", "--concurrency", 4)
 
     site.cli("backfill", "fetch_articles", *month)
-    while "Missing: asset products for 2026-01-31." not in oncall.next().get_content():
+    while "asset products for 2026-01-01 to 2026-01-31." not in oncall.next().get_content():
         pass
     assert site.client.runs("rebuild") == []
     site.cli("backfill", "fetch_products", *month)

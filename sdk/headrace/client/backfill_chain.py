@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from graphlib import TopologicalSorter
+from operator import attrgetter
 from typing import TypeAlias
 
 from headrace.client.backfill_slots import Slot
@@ -76,6 +77,8 @@ def forecast(
     present: Present,
 ) -> dict[str, list[Slot]]:
     """The dependants' runs, if every run succeeds and every filter takes its events."""
+    if not after:
+        return {}
     runs: dict[str, set[_When]] = {
         root: {parse_period(it.partition, timezone, years=True) or it.logical_time for it in slots}
     }
@@ -99,13 +102,15 @@ class _Side:
         self, trigger: Trigger, leaf: Source, causes: Iterable[_When], present: Present
     ) -> None:
         self.calendar, self._windows = trigger.leaf_calendar(leaf), trigger.windows_of(leaf)
-        self.changed, self._present = set(causes), set[str]()
+        self.changed, self._parts = set(causes), set[Period]()
+        self._present: Collection[str] = ()
         if isinstance(leaf, Asset) and (calendar := trigger.calendar_of(leaf.name)):
             parts = {part for each in self.changed for part in _updated(calendar, each)}
-            self._present = {*present[leaf.name], *map(str, parts)}
+            self._parts, self._present = parts, present[leaf.name]
             self.changed = {*parts}
             if windows := self._windows:
-                touched = {window for part in parts for window, _ in windows.holding(part)}
+                ordered = sorted(parts, key=attrgetter("start"))  # as windows are cached
+                touched = {window: None for it in ordered for window, _ in windows.holding(it)}
                 self.changed = {*filter(self._is_there, touched)}
 
     def has(self, when: _When) -> bool:
@@ -118,7 +123,7 @@ class _Side:
 
     def _is_there(self, period: Period) -> bool:
         parts = self._windows.parts(period) if self._windows else [period]
-        return all(str(part) in self._present for part in parts)
+        return all(part in self._parts or str(part) in self._present for part in parts)
 
 
 def _joined(trigger: Trigger, sides: Mapping[Source, _Side]) -> set[_When]:
@@ -138,7 +143,7 @@ def _joined(trigger: Trigger, sides: Mapping[Source, _Side]) -> set[_When]:
 
 def _updated(calendar: Calendar, when: _When) -> list[Period]:
     if isinstance(when, Period):
-        return when.parts(calendar)
+        return [when] if when.calendar == calendar else when.parts(calendar)
     return periods_updated(calendar, None, when)
 
 

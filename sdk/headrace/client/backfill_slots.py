@@ -123,6 +123,11 @@ def slots_between(
     )
 
 
+def tick_for(expression: str, period: Period) -> datetime | None:
+    """The first once the period has ended."""
+    return tick_after(Cron(expression, period.calendar.timezone), period.end - _INSTANT)
+
+
 def _brings_input(leaf: Source) -> bool:
     return isinstance(leaf, Files | Topic | Webhook | Plugin)
 
@@ -136,7 +141,7 @@ def _declared_calendars(definition: Definition) -> Sequence[Calendar]:
 
 def _has_ticked(cron: Cron, period: Period, now: datetime) -> bool:
     """A schedule for weekdays has no run for some days, and today's tick may be yet to come."""
-    tick = tick_after(cron, period.end - _INSTANT)
+    tick = tick_for(cron.expression, period)
     return tick is not None and tick <= now and tick < period.next().end
 
 

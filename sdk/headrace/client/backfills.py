@@ -7,10 +7,11 @@ from datetime import datetime
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headrace.client.audit import request_fields
 from headrace.client.backfill_chain import Present
-from headrace.client.backfill_slots import Slot
+from headrace.client.backfill_slots import Slot, tick_for
 from headrace.client.http.routes import RequestsRuns
 from headrace.client.retention.successes import Successes
 from headrace_events.installation.catalog import Definition
@@ -27,8 +28,6 @@ from headrace_model.errors import Unreachable, UsageError
 from headrace_model.names import derive_id
 from headrace_model.partitions import parse_period, periods_updated
 from headrace_model.periods import Calendar
-from headrace_model.times import tick_after
-from headrace_model.triggers import Cron
 
 _REQUESTS_PER_PUBLISH = 500
 
@@ -108,22 +107,22 @@ def request_for(
     keeps_own_dates: bool,
 ) -> RunRequest:
     run_id, time = derive_id(backfill.id, slot.logical_time, slot.partition), slot.logical_time
-    period = calendar and calendar.holding(time)
     ticks = []
     if slot.tick_of:
-        cron = period and Cron(slot.tick_of, period.calendar.timezone)
-        tick = period and cron and tick_after(cron, period.end - period.end.resolution)
+        tick = tick_for(slot.tick_of, calendar.holding(time)) if calendar else time
         ticks = [Event(run_id, "cron", slot.tick_of, {}, tick or time, slot.partition)]
     events = Payload(msgspec.json.encode(ticks).decode())
     request = RunRequest(
-        definition.name, run_id, definition.release, time, events, params, slot.partition
+        definition.name, run_id, definition.release, time, events, params, backfill=backfill
     )
-    request = dated(request, definition.trigger, tick=time, keeps_own_dates=keeps_own_dates)
-    if calendar and not keeps_own_dates:  # which may be another workflow's, or the caller's
-        request = msgspec.structs.replace(
-            request, logical_time=time, timezone=calendar.timezone, period=calendar.kind
-        )
-    return msgspec.structs.replace(request, backfill=backfill)
+    if calendar is None or keeps_own_dates:
+        request = replace(request, partition=slot.partition)
+        return dated(request, definition.trigger, tick=time, keeps_own_dates=keeps_own_dates)
+    # The calendar may be another workflow's, or the caller's, which `dated` would not find.
+    request = dated(request, definition.trigger, tick=time)
+    return replace(
+        request, partition=slot.partition, timezone=calendar.timezone, period=calendar.kind
+    )
 
 
 async def publish_requests(

@@ -75,6 +75,18 @@ def hold(
     return id is not None
 
 
+def extend(step: Step, definition: Definition, leaf: str, event: Event, partition: str) -> bool:
+    """Give the event to the run that its backfill already holds for the partition, if any."""
+    trigger, taken = definition.trigger, {leaf: [event]}
+    id = backfill_of(event, trigger)
+    if len(trigger.leaves) > 1 or [*(step.get(HOLDS, definition.name) or ())] != [id]:
+        return False
+    key = f"{definition.name}/{id}/1/{_name(trigger, taken, partition, '{}')}"
+    if is_held := step.get(HELD_RUNS, key) is not None:
+        _add(step, key, taken, partition)
+    return is_held
+
+
 def hold_unjoined(step: Step, definition: Definition, leaf: str, event: Event) -> bool:
     """With no period to join by, the sides of an `&` are joined by their logical times.
 

@@ -19,7 +19,7 @@ from headrace_model.periods import Period
 from headrace_model.roll_ups import Complete
 from headrace_model.times import tick_after
 from headrace_model.triggers import leaf_name
-from headrace_trigger.core import join_cleanup, missing_inputs, paused_events
+from headrace_trigger.core import held_runs, join_cleanup, missing_inputs, paused_events
 from headrace_trigger.core.failed_events import dead_letter
 from headrace_trigger.core.formulas import joined_leaves
 from headrace_trigger.core.join_runs import JoinRuns
@@ -117,6 +117,9 @@ class PendingEvents:
 
     def _add_part(self, source: str, part: Period, event: Event) -> None:
         roll_up, affected = self.sides.roll_ups[source], []
+        if self._joins_held_run(source, part, event):
+            self._store.set_consumed(str(part), source, self._store.pack([event]))
+            return
         for window, _ in roll_up.windows.holding(part) if self.joined else ():
             self._runs.settle(self.sides.partition_of(source, window))
         why = f"A later update of {part} replaced it before a run had taken it."
@@ -133,6 +136,16 @@ class PendingEvents:
                 if isinstance(roll_up.windows.roll_up, Complete):
                     self._await(source, passed)
         self._runs.check(affected)
+
+    def _joins_held_run(self, source: str, part: Period, event: Event) -> bool:
+        """So that a backfill's correction of an hour does not read all the hours of its month."""
+        roll_up = self.sides.roll_ups[source]
+        if self.joined or not (event.cause and event.cause.backfill) or roll_up.is_pending(part):
+            return False
+        windows = roll_up.windows.holding(part)
+        return len(windows) == 1 and held_runs.extend(
+            self._step, self._definition, source, event, str(windows[0][0])
+        )
 
     def _await(self, source: str, window: Period) -> None:
         partition = self.sides.partition_of(source, window)

@@ -3,6 +3,7 @@
 import pytest
 
 from headrace import Asset, Cron, RunFinished, run_workflow, shell, wait_for_run, workflow
+from headrace_events.messages.cause import Cause
 from headrace_events.messages.operations import CancelBackfill, RepairRun, SetPaused
 from headrace_events.messages.public import AssetUpdate
 from headrace_model import limits
@@ -221,3 +222,17 @@ def test_a_long_backfill_is_released_in_small_steps():
     backfill = chain.backfill("load", "2025-01-01", "2025-05-31")
     assert len(chain.settle().of("next", backfill)) == 151
     assert chain.triggers[0].largest_transaction < 200
+
+
+def test_updates_that_one_run_makes_with_their_own_data_get_a_run_each():
+    chain = Chain(flow("load", None, DAYS), flow("send", DAYS))
+    chain.blocks = lambda run: run.workflow == "load"
+    backfill = chain.backfill("load", "2025-10-01", "2025-10-01")
+    (run,) = chain.settle().statuses("load")
+    cause = Cause(run.logical_time, run.timezone, run.period, backfill)
+    for data in ('"ana"', '"bo"'):
+        chain.publish(AssetUpdate("days", None, run.partition, data, run.run_id, cause))
+    assert chain.settle().statuses("send") == []
+    chain.blocks = lambda run: False
+    runs = chain.settle().statuses("send")
+    assert [chain.events(run)[0]["data"] for run in runs] == ["ana", "bo"]

@@ -61,7 +61,8 @@ function showPreview(isShown) {
 
 async function preview(form) {
   const bare = ([name, json]) => [name, json.startsWith('"') ? JSON.parse(json) : json];
-  const query = () => `?${new URLSearchParams(fieldsOf(form).map(bare))}`;
+  const given = () => fieldsOf(form).filter(([, json]) => json !== "null");
+  const query = () => `?${new URLSearchParams(given().map(bare))}`;
   const asked = query();
   const isShown = await go(asked);
   showPreview(isShown && query() === asked);
