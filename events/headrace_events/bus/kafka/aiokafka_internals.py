@@ -14,8 +14,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
-from aiokafka import client as client_module
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.client import AIOKafkaClient
+from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import READ_UNCOMMITTED, FetchResult, PartitionRecords
 from aiokafka.errors import KafkaError
 from aiokafka.producer import sender
@@ -34,13 +35,33 @@ _BYTES_PER_OFFSET = 2048
 _IS_OUR_CLIENT = ContextVar("is_our_client", default=False)
 
 
+class _Client(AIOKafkaClient):  # type: ignore[misc]
+    async def _get_conn(self, *args: Any, **options: Any) -> Any:
+        if connection := await super()._get_conn(*args, **options):
+            connection.__class__ = _Connection
+        return connection
+
+
+class _Connection(AIOKafkaConnection):  # type: ignore[misc]
+    def send(self, request: Any, expect_response: bool = True) -> Any:
+        # By default, a client whose topic is deleted has the broker make it again.
+        if isinstance(request, MetadataRequest) and request._allow_auto_topic_creation is None:
+            request._allow_auto_topic_creation = False
+        return super().send(request, expect_response)
+
+
 class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
+    async def start(self) -> None:
+        self._client.__class__ = _Client
+        await super().start()
+
     async def send(self, request: Any, broker: int | None = None) -> Any:
         return await self._send_request(request, broker)
 
 
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     async def start(self) -> None:
+        self._client.__class__ = _Client
         await super().start()
         self._send = self._client.send
         self._client.send = self._fetches = _Fetches(self._send)
@@ -187,6 +208,7 @@ def _is_abort_marker(batch: Any) -> bool:
 
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
     async def start(self) -> None:
+        self.client.__class__ = _Client
         self._sender.__class__ = _Sender
         await super().start()
 
@@ -275,12 +297,6 @@ def _holds_no_password(record: logging.LogRecord) -> bool:
     return SaslAuthenticateRequest.API_KEY not in keys
 
 
-def _metadata_request(topics: list[str] | None) -> Any:
-    # By default, a consumer whose topic is deleted has the broker make it again.
-    return MetadataRequest(topics, allow_auto_topic_creation=not _IS_OUR_CLIENT.get())
-
-
-client_module.MetadataRequest = _metadata_request
 logging.getLogger("asyncio").addFilter(_is_unreported)
 logging.getLogger("aiokafka.conn").addFilter(_holds_no_password)
 for _name in [name for name in logging.root.manager.loggerDict if name.startswith("aiokafka")]:
