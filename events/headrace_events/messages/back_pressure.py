@@ -9,6 +9,11 @@ from headrace_events.messages.base import Message, keyed_by
 # A key with this many queued runs, or ready tasks, is hot.
 HOT_KEY_RUNS = 100
 MOST_HOT_KEYS = 100
+# A key can get this many more runs before a count shows that it is hot. They are not counted, or a
+# few such keys would use up the room of all the others.
+RUNS_BETWEEN_COUNTS = 1200
+# A key's other tasks count as queued behind these, so that it can become hot before reading stops.
+_WAITING_TASKS_OF_KEY = 10
 
 
 class _Count(Message, frozen=True):
@@ -36,10 +41,12 @@ class CountReady(_Count, frozen=True):
     def with_tasks(self, by_key: Mapping[str | None, int]) -> "WaitingCounted":
         """A key's tasks count only until it is hot, or one large map would stop every key."""
         hot = [key for key, count in by_key.items() if key and count >= HOT_KEY_RUNS]
-        tasks = sum(min(count, HOT_KEY_RUNS) if key else count for key, count in by_key.items())
+        counted = [min(count, HOT_KEY_RUNS) for key, count in by_key.items() if key]
+        first = sum(min(count, _WAITING_TASKS_OF_KEY) for count in counted)
+        waiting, behind = by_key.get(None, 0) + first, sum(counted) - first
         keys = tuple(dict.fromkeys((*self.hot_keys, *hot)))[:MOST_HOT_KEYS]
         return WaitingCounted(
-            self.workflow, self.id, self.waiting + tasks, self.queued_by_key, keys
+            self.workflow, self.id, self.waiting + waiting, self.queued_by_key + behind, keys
         )
 
 

@@ -1,5 +1,7 @@
 """The count of a workflow's waiting runs, as the trigger service's core keeps it."""
 
+import pytest
+
 from headrace import Topic
 from headrace_events.messages.back_pressure import CountQueued, CountReady, WaitingCounted
 from headrace_events.processor.step import Step
@@ -45,4 +47,16 @@ def test_a_count_that_is_lost_is_asked_for_again_after_a_restart():
 
 def test_one_keys_large_map_makes_it_hot_and_leaves_room_for_the_others():
     counted = CountReady("flow", "id", 1, 2, ("queued",)).with_tasks({"map": 50_000, "other": 3})
-    assert counted == WaitingCounted("flow", "id", 104, 2, ("queued", "map"))
+    assert counted == WaitingCounted("flow", "id", 14, 92, ("queued", "map"))
+
+
+@pytest.mark.parametrize("tasks", [99, 100, 5000])
+def test_the_tasks_of_fifty_slow_keys_leave_room_for_the_others(tasks):
+    counted = CountReady("flow", "id", 0, 0, ()).with_tasks({f"k{n}": tasks for n in range(50)})
+    assert not back_pressure.Load(counted.waiting, counted.queued_by_key).is_full
+
+
+@pytest.mark.parametrize(("keys", "tasks"), [(1000, 1), (100, 100)])
+def test_the_tasks_of_many_keys_stop_the_topic(keys, tasks):
+    counted = CountReady("flow", "id", 0, 0, ()).with_tasks({f"k{n}": tasks for n in range(keys)})
+    assert back_pressure.Load(counted.waiting, counted.queued_by_key).is_full

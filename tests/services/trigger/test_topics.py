@@ -171,6 +171,15 @@ async def test_a_slow_key_does_not_hold_up_another_that_is_far_behind_it(site, s
         assert (len(await site.data(201)), lag.records) == (201, 19_800)
 
 
+async def test_bursts_of_many_slow_keys_do_not_hold_up_another(site, monkeypatch):
+    monkeypatch.setattr(back_pressure, "MOST_QUEUED", 1000)
+    bursts = [it for key in range(4) for it in keyed(key, range(300))]
+    await site.deploy(flow(BY_KEY, held))
+    await site.fill("orders", bursts + keyed("a", range(200)) + keyed("other", [0]))
+    async with site.serving():
+        assert keyed("other", [0])[0] in await site.data(6, "running")
+
+
 async def test_hot_keys_catch_up_in_order_across_a_restart(site, small_limits):
     sent = [{"key": "abaabac"[n % 7] if n > 300 else "a", "n": n} for n in range(900)]
     await site.deploy(flow(BY_KEY, held))
