@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 from headrace_model import limits
 from headrace_model.errors import BadValue
-from headrace_model.expression_operations import kind_of
-from headrace_model.params import Parameter
+from headrace_model.expression_operations import FILTERS, kind_of
+from headrace_model.params import Parameter, ParamType
 from headrace_model.triggers import Rules, Topic
 from headrace_model.values import to_json
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _FAILURES = (BadValue, ArithmeticError, LookupError, RecursionError, TypeError, ValueError)
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff]")  # not \t\n\r
 _EXACT_FLOATS_BELOW = 2**53
+_CONVERTING_FILTERS = {"str": "string", "int": "int", "float": "float", "date": "ds"}
 
 
 class EventFields(Protocol):
@@ -103,8 +105,17 @@ def _checked(name: str, value: Any, declared: Sequence[Parameter]) -> Any:
             try:
                 return parameter.type.check(value)
             except ValueError as error:
-                raise BadValue(f"the parameter {error}") from None
+                hint = _conversion_hint(value, parameter.type)
+                raise BadValue(f"the parameter {error}{hint}") from None
     return value
+
+
+def _conversion_hint(value: Any, wanted: ParamType) -> str:
+    if name := _CONVERTING_FILTERS.get(wanted.kind):
+        with suppress(*_FAILURES):
+            wanted.check(FILTERS[name](value))
+            return f". To convert it, add `| {name}`"
+    return ""
 
 
 @lru_cache(maxsize=4096)

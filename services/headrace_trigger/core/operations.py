@@ -133,14 +133,14 @@ def _discard(step: Step, definition: Definition, request: DiscardEvents) -> None
 
     def is_selected(event: Event) -> bool:
         is_of_asset = request.asset is None or (event.kind, event.name) == ("asset", request.asset)
-        return is_of_asset and (event.id in chosen or not chosen)
+        return is_of_asset and not (chosen and chosen.isdisjoint(_ids_of(event)))
 
     def should_drop(event: Event) -> bool:
         return is_selected(event) and event.kind != continuous.KIND
 
     selected = list(filter(is_selected, _pending_events(step, definition))) if chosen else []
     for id in sorted(chosen):
-        _require_one_event(request, id, [event for event in selected if event.id == id])
+        _require_one_event(request, id, [event for event in selected if id in _ids_of(event)])
     why = f"Discarded by {request.by}."
     count = drop_held(step, definition, should_drop, why)
     count += PendingEvents(step, definition).discard(should_drop, why)
@@ -158,6 +158,11 @@ def _discard(step: Step, definition: Definition, request: DiscardEvents) -> None
     )
 
 
+def _ids_of(event: Event) -> tuple[str, str]:
+    """The second tells sources apart: every topic has a record `0:0`."""
+    return event.id, f"{event.name}/{event.id}"
+
+
 def _require_one_event(request: DiscardEvents, id: str, events: list[Event]) -> None:
     if not events:
         of_asset = f" of the asset {request.asset}" if request.asset else ""
@@ -165,9 +170,10 @@ def _require_one_event(request: DiscardEvents, id: str, events: list[Event]) -> 
     # One event can be pending twice, for two sides of a formula.
     origins = sorted({f"{event.kind} {event.name}" for event in events})
     if len(origins) > 1:
+        in_full = " or ".join(sorted({_ids_of(event)[1] for event in events}))
         raise BadValue(
             f"The id {id!r} is that of several pending events: {', '.join(origins)}. "
-            "Nothing was discarded. Choose one with --asset, or `asset` in the client or the API."
+            f"Nothing was discarded. Give it as {in_full}, or choose an asset's with --asset."
         )
     if events[0].kind == continuous.KIND:
         raise BadValue(f"The event {id} is what keeps {request.workflow} going: it must stay.")

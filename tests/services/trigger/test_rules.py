@@ -85,7 +85,8 @@ def test_parameters_are_checked_against_their_types():
 
     assert [json.loads(run.params) for run in runs] == [{"day": "2026-03-01", "count": 2}]
     assert flow.dead_letters[0].reason.endswith(
-        "params(count='data.n') failed: the parameter must be a whole number, not '2'."
+        "params(count='data.n') failed: the parameter must be a whole number, not '2'. "
+        "To convert it, add `| int`."
     )
 
 
@@ -164,3 +165,23 @@ def test_a_batch_and_another_side_over_one_topic_keep_the_order_of_its_events():
     flow = Streaming(T.where("data.n < 9").batch(2, wait="1h") | T.where("data.n == 9"))
     runs = flow.read(*(flow.event(n, n=n) for n in (9, 1, 2)))
     assert flow.keyed(runs) == ["None: 9", "None: 1 2"]
+
+
+def test_one_of_two_topics_records_with_the_same_id_can_be_discarded():
+    flow = Streaming(Topic("a").key_by("data.k") & Topic("b").key_by("data.k"))
+    flow.record("0:0", k="x", topic="a")
+    flow.record("0:0", k="y", topic="b")
+    with pytest.raises(BadValue, match="a/0:0 or b/0:0"):
+        flow.discard("0:0")
+    assert flow.keyed(flow.discard("b/0:0")) == ["-: 0:0"]
+    assert [event.key for event in flow.state().events] == ["x"]
+
+
+@pytest.mark.parametrize(("name", "value", "filter"), [("a", 7, "string"), ("b", "5.5", "float")])
+def test_a_parameter_of_the_wrong_type_names_the_filter_that_converts_it(name, value, filter):
+    def body(a: str = "", b: float = 0):
+        empty()
+
+    flow = Streaming(T.params(**{name: "data.v"}), body=body)
+    flow.record(1, v=value)
+    assert flow.dead_letters[0].reason.endswith(f"To convert it, add `| {filter}`.")
