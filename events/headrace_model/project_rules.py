@@ -14,7 +14,7 @@ from headrace_model.period_validation import period_problems
 from headrace_model.policy import Rate
 from headrace_model.spec import ChildRun, Node, PartnerRun, Scope, Workflow
 from headrace_model.triggers import Asset, RunEnd, Trigger
-from headrace_model.validation import find_cycle
+from headrace_model.validation import find_cycle, missing_run_keys
 
 
 class Relations(Struct, frozen=True, omit_defaults=True):
@@ -123,7 +123,10 @@ def check_together(
                 "Give one of them another name."
             )
             errors.append(DefinitionError(message, workflow.where))
+    triggers = {name: each.trigger for name, each in by_name.items()}
     for workflow in workflows:
+        if error := missing_run_keys(workflow, triggers.get):
+            errors.append(error)
         for name, where in _references(workflow):
             if name not in by_name:
                 message = f"No workflow {name!r} is in this project, so another must deploy it."

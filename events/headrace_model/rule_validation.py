@@ -8,7 +8,7 @@ from msgspec import UNSET
 from headrace_model.errors import suggest
 from headrace_model.formula import Formula
 from headrace_model.spec import Workflow
-from headrace_model.triggers import Batch, Source, WithRules, leaf_name, rules_of
+from headrace_model.triggers import Batch, RunEnd, Source, WithRules, leaf_name, rules_of
 
 
 def rule_problems(workflow: Workflow) -> Iterator[str]:
@@ -44,11 +44,11 @@ def _join_problems(formula: Formula[Source]) -> Iterator[str]:
         keyed = [leaf for leaf in formula.leaves() if rules_of(leaf).key]
         unkeyed = [leaf for leaf in formula.leaves() if not rules_of(leaf).key]
         if keyed and unkeyed:
-            fix = (
-                "Give both a .key_by, or neither."
-                if isinstance(unkeyed[0], WithRules)
-                else "To collect a key's events for a time, use .batch(size, wait=...) instead."
-            )
+            fix = "To collect a key's events for a time, use .batch(size, wait=...) instead."
+            if isinstance(unkeyed[0], WithRules):
+                fix = "Give both a .key_by, or neither."
+            elif isinstance(unkeyed[0], RunEnd):
+                fix = "Start from RunFinished alone, and use wait_for_event for the other."
             yield f"& joins equal keys, but {keyed[0]} has a key and {unkeyed[0]} has none. {fix}"
         for left, right in combinations(formula.terms, 2):
             for name in sorted(_given(left) & _given(right)):

@@ -1,7 +1,7 @@
 """The one validator: what can never work is an error, and what rarely does is a warning."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from headrace_model import limits
@@ -9,8 +9,9 @@ from headrace_model.bindings import Output, Param, Template, walk
 from headrace_model.errors import DefinitionError, suggest
 from headrace_model.graph import Graph, NodeInfo, inputs_of
 from headrace_model.rule_validation import rule_problems
-from headrace_model.spec import EventWait, Loop, Map, Node, Workflow
-from headrace_model.triggers import Topic
+from headrace_model.run_keys import RunKeys, waits_by_run_key
+from headrace_model.spec import Loop, Map, Node, Workflow
+from headrace_model.triggers import RunEnd, Topic, Trigger
 
 
 def validate(workflow: Workflow) -> list[DefinitionError]:
@@ -23,7 +24,8 @@ def validate(workflow: Workflow) -> list[DefinitionError]:
         _check_references(graph, info)
     _refuse_cycles(graph)
     _check_trigger(workflow)
-    _require_run_keys(workflow)
+    if error := missing_run_keys(workflow):
+        raise error
     if not tasks:
         message = f"The workflow {workflow.name!r} has no tasks, so its runs do nothing."
         return [DefinitionError(message, workflow.where)]
@@ -71,21 +73,25 @@ def _check_trigger(workflow: Workflow) -> None:
         raise DefinitionError(problem, workflow.where)
 
 
-def _require_run_keys(workflow: Workflow) -> None:
+def missing_run_keys(
+    workflow: Workflow, trigger_of: Callable[[str], Trigger | None] = lambda _: None
+) -> DefinitionError | None:
     """With no trigger at all, whoever starts a run can give it a key."""
     trigger = workflow.trigger
-    if not trigger.on or trigger.has_keys:
-        return
+    if not trigger.on or RunKeys(trigger_of, if_unknown=True).are_given_by(trigger):
+        return None
     fix = f"the runs of {workflow.name!r} have none. Give the trigger in `on` a .key_by(...)"
+    if any(isinstance(leaf, RunEnd) for leaf in trigger.leaves):
+        fix += ", or follow only workflows that have one"
     if trigger.cancel_on:
-        raise DefinitionError(f"cancel_on finds a run by its key, but {fix}.", workflow.where)
-    for node in workflow.root.all_nodes():
-        if isinstance(node.body, EventWait) and node.body.key is None:
-            raise DefinitionError(
-                f"{node.name!r} waits for an event with the run's key, but {fix}, "
-                "or give the wait a key with key=...",
-                node.where,
-            )
+        return DefinitionError(f"cancel_on finds a run by its key, but {fix}.", workflow.where)
+    if waits := waits_by_run_key(workflow.root):
+        return DefinitionError(
+            f"{waits[0].name!r} waits for an event with the run's key, but {fix}, "
+            "or give the wait a key with key=...",
+            waits[0].where,
+        )
+    return None
 
 
 def _check_references(graph: Graph, info: NodeInfo) -> None:

@@ -23,6 +23,7 @@ from headrace_model.bindings import Param
 from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.names import require_name
 from headrace_model.params import Parameter
+from headrace_model.run_keys import waits_by_run_key
 from headrace_model.spec import SPEC_FORMAT, Overlap, Workflow
 
 
@@ -112,7 +113,9 @@ class WorkflowFunction:
             (each, None) for each in (*self._declarations, *builder.declarations)
         )
         trigger = replace(trigger, assets=tuple(declared.values()))
-        has_keys = trigger.has_keys or "max_runs_per_key" in options
+        # A follower's trigger does not show its keys, and one key's wait must not hold the others.
+        listens_by_key = bool(trigger.on and (trigger.cancel_on or waits_by_run_key(body)))
+        has_keys = trigger.has_keys or listens_by_key or "max_runs_per_key" in options
         spec = Workflow(
             name=self.name,
             root=body,

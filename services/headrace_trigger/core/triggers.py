@@ -39,6 +39,7 @@ from headrace_events.processor.step import Core, Step, Table
 from headrace_events.processor.stored_catalog import StoredCatalog
 from headrace_events.topics import partition_of
 from headrace_model.errors import BadValue
+from headrace_model.run_keys import RunKeys
 from headrace_model.states import TaskState
 from headrace_model.triggers import (
     Asset,
@@ -65,7 +66,6 @@ from headrace_trigger.core import (
     earlier_updates,
     expiry,
     files,
-    followers,
     freshness,
     held_runs,
     intake,
@@ -304,14 +304,18 @@ class Triggers(Core):
         zone = status.timezone or (definition.trigger.own_timezone if definition else None)
         cause = Cause(status.logical_time, zone, status.period, status.backfill)
         event = replace(event, cause=cause, routed_at=step.now)
+        keys = RunKeys(self._trigger_of, if_unknown=False)
         for workflow, source in self._subscribers.get((RunEnd, status.workflow), ()):
             since = self.deployed[workflow].since[str(source)].time
             is_new = status.time > since or since > step.now  # the clock may have gone back
             if isinstance(source, RunEnd) and status.state in source.states and is_new:
                 trigger = self.deployed[workflow].definition.trigger
-                has_key = status.key and followers.takes_key(trigger, source, self.deployed)
+                has_key = status.key and keys.are_taken_from(source, trigger)
                 routed = msgspec.structs.replace(event, key=status.key) if has_key else event
                 self._route(step, workflow, source, routed)
+
+    def _trigger_of(self, workflow: str) -> Trigger | None:
+        return self.deployed[workflow].definition.trigger if workflow in self.deployed else None
 
     def _route(self, step: Step, workflow: str, source: Source, event: Event) -> None:
         self._forward(step, EventRouted(workflow, str(source), msgspec.json.encode(event).decode()))

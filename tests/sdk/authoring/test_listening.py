@@ -4,8 +4,18 @@ from datetime import timedelta
 
 import pytest
 
-from headrace import Asset, Cron, DefinitionError, Topic, empty, wait_for_event, workflow
-from headrace_model.project_rules import relations_of
+from headrace import (
+    Asset,
+    Cron,
+    DefinitionError,
+    RunFinished,
+    Topic,
+    empty,
+    testing,
+    wait_for_event,
+    workflow,
+)
+from headrace_model.project_rules import check_together, relations_of
 from headrace_model.validation import validate
 from tests.support.planning import build
 
@@ -59,6 +69,44 @@ def test_runs_that_can_have_no_key_need_one_for_the_wait_and_cannot_be_cancelled
         spec_of(lambda: wait_for_event(PAID), on=Topic("orders"))
     with pytest.raises(DefinitionError, match="cancel_on finds a run by its key"):
         spec_of(lambda: empty(), on=Topic("orders"), cancel_on=PAID)
+
+
+def test_a_follower_waits_and_is_cancelled_by_the_key_that_it_takes():
+    withdrawn = Topic("withdrawals").key_by("data.order")
+    order = workflow(lambda: empty(), name="order", on=ORDERS)
+    ship = workflow(
+        lambda: wait_for_event(PAID, timeout="1h"),
+        name="ship",
+        on=RunFinished("order"),
+        cancel_on=withdrawn,
+    )
+    events = [testing.event(ORDERS, {"id": id}) for id in ("unpaid", "paid", "withdrawn")]
+    events += [
+        testing.event(PAID, {"order": "paid"}, at="1m"),
+        testing.event(withdrawn, {"order": "withdrawn"}, at="2m"),
+    ]
+    runs = testing.feed([order, ship], events).runs[3:]
+    assert {run.key: (run.state, run.elapsed // timedelta(minutes=1)) for run in runs} == {
+        "unpaid": ("failed", 60),
+        "paid": ("success", 1),  # and not behind the unpaid order
+        "withdrawn": ("cancelled", 2),
+    }
+
+
+def test_a_follower_that_takes_no_key_cannot_be_cancelled_by_one():
+    with pytest.raises(DefinitionError, match="cancel_on finds a run by its key"):
+        spec_of(lambda: empty(), on=RunFinished("order") & Asset("rates"), cancel_on=PAID)
+
+    follower = spec_of(lambda: empty(), on=RunFinished("order"), cancel_on=PAID)
+
+    def errors(**options):
+        return check_together(
+            [build(workflow(lambda: empty(), name="order", **options)), follower]
+        )[0]
+
+    assert errors(on=ORDERS) == errors() == []
+    (error,) = errors(on=Cron("@daily"))
+    assert "the runs of 'flow' have none" in str(error)
 
 
 def test_a_topic_that_is_used_both_ways_is_read_twice_and_an_asset_once():

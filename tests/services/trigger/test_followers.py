@@ -42,3 +42,20 @@ def test_beside_a_side_without_keys_the_join_ignores_them():
     world = following(PAID & PACKED, "pay")
     assert ends(world, "pay", "a") == []
     assert [run.key for run in ends(world, "pack", None)] == [None]
+
+
+def test_the_branches_that_follow_a_workflow_with_keys_are_joined_by_key():
+    world = Triggering(PAID & PACKED)
+    world.deploy(Asset("orders").key_by("id"), "order", project="order")
+    for name in ("pay", "pack"):
+        world.deploy(RunFinished("order"), name, project=name)
+    world.advance(1)
+    assert ends(world, "pay", "a") + ends(world, "pack", "b") == []
+    [run] = ends(world, "pack", "a")
+    assert (run.key, world.taken([run])) == ("a", [["pay-a", "pack-a"]])
+
+
+def test_another_join_without_keys_leaves_this_one_its_keys():
+    world = following((PAID & PACKED) | (Asset("rates") & Asset("stock")), "pay", "pack")
+    assert ends(world, "pay", "a") + ends(world, "pack", "b") == []
+    assert [run.key for run in ends(world, "pack", "a")] == ["a"]
