@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from headrace_model.expressions import Expression
 
 _FAILURES = (BadValue, ArithmeticError, LookupError, RecursionError, TypeError, ValueError)
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff]")  # not \t\n\r
+# Line breaks are allowed. A tab is not, as it ends a key in the name of a stored row.
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff]")
 _EXACT_FLOATS_BELOW = 2**53
 _CONVERTING_FILTERS = {"str": "string", "int": "int", "float": "float", "date": "ds"}
 
@@ -42,7 +43,7 @@ class Evaluator:
 
     def takes(self, event: EventFields) -> bool:
         is_tombstone = event.data is None and event.kind == Topic.event_kind
-        for text, (evaluate, reads_fields, reads_whole) in self._filters:
+        for text, (evaluate, reads_fields, reads_whole, _) in self._filters:
             # A tombstone has no fields, so a filter takes one only if it asks: `data is none`.
             if is_tombstone and reads_fields and not reads_whole:
                 return False
