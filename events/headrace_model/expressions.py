@@ -35,6 +35,7 @@ class Expression(NamedTuple):
     evaluate: Evaluate
     reads_data_fields: bool  # as in `data.status`
     reads_whole_data: bool  # as in `data is none`
+    headers: frozenset[str]  # those that it names
 
 
 class _Missing(BadValue):
@@ -51,7 +52,26 @@ def compile_expression(text: str, names: Collection[str] = _ATTRIBUTES) -> Expre
     parts = [tree, *tree.find_all(nodes.Node)]
     lookups = [part.node for part in parts if isinstance(part, nodes.Getattr | nodes.Getitem)]
     fields, uses = (sum(map(_is_data, each)) for each in (lookups, parts))
-    return Expression(evaluate, fields > 0, uses > fields)
+    headers = frozenset(filter(None, map(_header_named, parts)))
+    return Expression(evaluate, fields > 0, uses > fields, headers)
+
+
+def _header_named(node: nodes.Node) -> str | None:
+    match node:
+        case (
+            nodes.Getitem(node=nodes.Name(name="headers"), arg=nodes.Const(value=name))
+            | nodes.Call(
+                node=nodes.Getattr(node=nodes.Name(name="headers")),
+                args=[nodes.Const(value=name), *_],
+            )
+            | nodes.Compare(
+                expr=nodes.Const(value=name), ops=[nodes.Operand(expr=nodes.Name(name="headers"))]
+            )
+        ):
+            return str(name)
+        case nodes.Getattr(node=nodes.Name(name="headers"), attr=name) if name != "get":
+            return name
+    return None
 
 
 def _is_data(node: nodes.Node) -> bool:

@@ -4,6 +4,7 @@
 rereads nor skips anything. `leaf_name(source)` adds the rules, and names a side of the formula.
 """
 
+import re
 from datetime import datetime, timedelta
 from typing import ClassVar, Literal, TypeAlias
 
@@ -111,6 +112,14 @@ class Topic(_Source, frozen=True):
     def __str__(self) -> str:
         where = f" on {self.servers}" if self.servers else ""
         return f"topic {self.name}{where}{FOR_WAITS if self.is_for_waits else ''}"
+
+
+# Senders and proxies put credentials under any name, so only these are kept of a webhook.
+KEPT_HEADERS = re.compile(
+    r"content-type|user-agent|traceparent|idempotency-key|x-request-id|x-github-hook-id"
+    r"|(webhook|svix)-(id|timestamp)|ce-(id|source|type|subject|time)"
+    r"|(.+-)?(event|event-type|event-name|event-key|topic|delivery)"
+)
 
 
 class Webhook(_Source, frozen=True):

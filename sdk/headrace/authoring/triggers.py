@@ -176,9 +176,25 @@ class Trigger:
             raise DefinitionError(
                 f'An expression is text, such as "data.customer", and not {expression!r:.80}.'
             )
-        extra = _EXTRA_NAMES.get(type(self.formula.leaf), ())
-        compile_expression(expression, ("data", "id", "partition", *extra))
+        extra = _EXTRA_NAMES.get(type(self.formula.leaf), ("partition",))
+        compiled = compile_expression(expression, ("data", "id", *extra))
+        if isinstance(self.formula.leaf, triggers.Webhook):
+            _require_kept(compiled.headers)
         return expression.strip()
+
+
+def _require_kept(headers: frozenset[str]) -> None:
+    """A filter on a header that no event can have would pass over them all."""
+    for name in sorted(headers):
+        if not triggers.KEPT_HEADERS.fullmatch(name.lower()):
+            raise DefinitionError(
+                f"A webhook's header {name!r} is not kept, as it might hold a credential. "
+                "Use a field of `data`, or give each sender a hook of its own."
+            )
+        if name != name.lower():
+            raise DefinitionError(
+                f"A webhook's headers have names in lower case. Write {name.lower()!r}."
+            )
 
 
 def as_trigger(value: object) -> Trigger:

@@ -1,7 +1,6 @@
 """The event that a genuine request stands for. This does no I/O."""
 
 import hashlib
-import re
 import secrets
 from collections.abc import Sequence
 from datetime import datetime
@@ -16,14 +15,7 @@ from headrace_events.messages.work import Event
 from headrace_model import limits
 from headrace_model.errors import BadValue
 from headrace_model.names import require_label
-from headrace_model.triggers import Webhook
-
-# Senders and proxies put credentials under any name, so only these are kept.
-_KEPT_HEADERS = re.compile(
-    r"content-type|user-agent|traceparent|idempotency-key|x-request-id|x-github-hook-id"
-    r"|(webhook|svix)-(id|timestamp)|ce-(id|source|type|subject|time)"
-    r"|(.+-)?(event|event-type|event-name|event-key|topic|delivery)"
-)
+from headrace_model.triggers import KEPT_HEADERS, Webhook
 
 
 def event_of(
@@ -35,7 +27,7 @@ def event_of(
     kept = {
         name: raw.decode(errors="backslashreplace")
         for name, raw in ((name, value.encode("latin-1")) for name, value in headers.items())
-        if _KEPT_HEADERS.fullmatch(name) and not any(key in raw for key in keys)
+        if KEPT_HEADERS.fullmatch(name) and not any(key in raw for key in keys)
     }
     id = require_label("A delivery's id", _delivery_id(hook, headers, kept, body, data))
     return Event(id, Webhook.event_kind, hook.name, msgspec.Raw(json), now, headers=kept)

@@ -100,9 +100,8 @@ def test_a_follower_that_takes_no_key_cannot_be_cancelled_by_one():
     follower = spec_of(lambda: empty(), on=RunFinished("order"), cancel_on=PAID)
 
     def errors(**options):
-        return check_together(
-            [build(workflow(lambda: empty(), name="order", **options)), follower]
-        )[0]
+        followed = build(workflow(lambda: empty(), name="order", **options))
+        return check_together([followed, follower])[0]
 
     assert errors(on=ORDERS) == errors() == []
     (error,) = errors(on=Cron("@daily"))

@@ -6,6 +6,7 @@ from headrace import Asset, Cron, DefinitionError, Topic, Webhook, empty, workfl
 from headrace_model.validation import validate
 from tests.support.planning import build
 
+HOOK = Webhook("w", secret="s")
 T, U = Topic("t"), Topic("u")
 HOURLY = Cron("0 * * * *")
 
@@ -36,6 +37,11 @@ def order(trigger):
         (lambda: T.batch(2, 0), "'wait' is wrong"),
         (lambda: T.debounce("1m", max_wait="1s"), "cannot be shorter"),
         (lambda: Asset("a").key_by("key"), "have no `key`"),
+        (lambda: T.where("partition == 0"), "have no `partition`"),
+        (lambda: HOOK.where("headers.get('X-GitHub-Event') == 'push'"), "Write 'x-github-event'"),
+        (lambda: HOOK.where("'x-tenant' in headers"), "'x-tenant' is not kept"),
+        (lambda: HOOK.key_by("headers.host | default('a')"), "'host' is not kept"),
+        (lambda: HOOK.params(shop="headers['x-shop']"), "'x-shop' is not kept"),
         (lambda: Topic("a b"), "cannot be the name of a topic"),
         (lambda: Topic("t", start="oldest"), "'start' is wrong"),
         (lambda: Webhook("a/b", secret="s"), "cannot be the name of a webhook"),
