@@ -84,7 +84,8 @@ def compacted(content):
     return end, {record[1]: record for record in records}
 
 
-@pytest.mark.parametrize("kind", ["embedded", pytest.param("kafka", marks=integration)])
+@integration
+@pytest.mark.parametrize("kind", ["embedded", "kafka"])
 async def test_a_position_on_a_marker_is_not_taken_for_lost_records(kind, new_bus, file):
     source, target = new_bus("kafka", partitions=1), new_bus(kind)
     async with connect(source, create=True) as installation:
