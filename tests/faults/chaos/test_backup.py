@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from headrace_events import topics
+from headrace_events.bus.kafka import snapshot
 from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
 from tests.faults.chaos.fleet import STATEFUL
@@ -69,7 +70,9 @@ async def audit_of(site, accepted):
         pytest.param("kafka kafka", 5000, marks=LONG),
     ],
 )
-async def test_a_backup_under_load_goes_on_elsewhere(kinds, tasks, kafka, tmp_path):
+async def test_a_backup_under_load_goes_on_elsewhere(kinds, tasks, kafka, tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshot, "_TRIES_WITHOUT_FENCING", 0)  # the worst case for the services
+
     def site_on(kind, name):
         (folder := tmp_path / name).mkdir()
         bus = kafka.address if kind == "kafka" else str(folder / "bus")
