@@ -313,6 +313,10 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
         calendar = self.calendar_of(leaf.name) if roll_up and isinstance(leaf, Asset) else None
         return Windows(roll_up, calendar) if roll_up and calendar else None
 
+    @property
+    def roll_ups(self) -> list[Windows]:
+        return list(filter(None, map(self.windows_of, self.leaves)))
+
     def leaf_calendar(self, leaf: Source) -> Calendar | None:
         """The periods that one side of the formula starts runs for."""
         if windows := self.windows_of(leaf):

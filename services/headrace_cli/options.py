@@ -35,6 +35,9 @@ Files = Annotated[
 Target = Annotated[
     str | None, typer.Option(metavar="NAME", help="Of headrace.toml or a Databricks bundle.")
 ]
+AllowIncomplete = Annotated[
+    bool, typer.Option("--allow-incomplete", help="Run a roll-up that lacks parts.")
+]
 Wait = Annotated[bool, typer.Option("--wait", help="Until the run has ended.")]
 Limit = Annotated[int, typer.Option(min=0, max=10**9, metavar="N", help="The most to list.")]
 Slots = Annotated[int | None, typer.Option(metavar="N", help="How many tasks run at once.")]

@@ -203,6 +203,12 @@ class AskPending(_TriggerRequest, frozen=True):
     """Which events of this workflow are pending?"""
 
 
+class AskParts(_TriggerRequest, frozen=True):
+    """Which parts do this workflow's roll-ups have, for each of these partitions?"""
+
+    partitions: tuple[str, ...]
+
+
 class AskTriggerBlobs(_TriggerRequest, frozen=True):
     """Which blobs does this partition still need? Answered once its inputs are read up to now."""
 

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from headrace_events.messages.payloads import Payload
 from headrace_events.messages.work import Event
 
 
@@ -88,3 +89,10 @@ class DispatchState(Struct, frozen=True):
 class BulkResult(Struct, frozen=True):
     count: int  # the runs that were cancelled or repaired, or in a dry run those that match
     refused: dict[str, str]  # by run id, why each of the others was left as it is
+
+
+class Parts(Struct, frozen=True):
+    """What a workflow's roll-ups have for one partition."""
+
+    payloads: list[Payload]  # the last version of each part
+    problem: str | None  # why they are not enough for a run, if they are not

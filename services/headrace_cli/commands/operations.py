@@ -23,13 +23,20 @@ async def start(
     key: options.Key = None,
     partition: options.Partition = None,
     file: options.Files = None,
+    allow_incomplete: options.AllowIncomplete = False,
     wait: options.Wait = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Start a run of a deployed workflow, and print its id."""
     params = await client.parse_params(workflow, pairs(param))
     run_id = await client.start(
-        workflow, params, at=at, key=key, partition=partition, files=file or ()
+        workflow,
+        params,
+        at=at,
+        key=key,
+        partition=partition,
+        files=file or (),
+        allow_incomplete=allow_incomplete,
     )
     if not wait and not as_json:
         try:

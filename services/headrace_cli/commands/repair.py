@@ -150,6 +150,7 @@ async def backfill(
     include_succeeded: Annotated[
         bool, typer.Option("--include-succeeded", help="Also dates that have succeeded.")
     ] = False,
+    allow_incomplete: options.AllowIncomplete = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
     wait: Annotated[bool, typer.Option(help="Follow it to the end.")] = True,
     as_json: options.AsJson = False,
@@ -167,6 +168,7 @@ async def backfill(
         concurrency=concurrency,
         outlets=outlets,
         include_succeeded=include_succeeded,
+        allow_incomplete=allow_incomplete,
         dry_run=dry_run,
     )
     done = "Present" if missing else "Succeeded before"

@@ -179,6 +179,7 @@ async def backfill(
     concurrency: int = 1,
     outlets: bool = True,
     include_succeeded: bool = False,
+    allow_incomplete: bool = False,
 ) -> Response:
     options: dict[str, Any] = {
         "period": period.strip() or None,
@@ -187,6 +188,7 @@ async def backfill(
         "concurrency": concurrency,
         "outlets": outlets,
         "include_succeeded": include_succeeded,
+        "allow_incomplete": allow_incomplete,
     }
     plan, error_message, values = None, None, {}
     try:

@@ -121,6 +121,8 @@ def _validate(ctx: RunContext) -> RunOutcome | None:
     is_asked_for = request.backfill and not request.backfill.is_dependant
     if ctx.graph.workflow.max_concurrent_runs == 0 and not is_asked_for:
         return RunOutcome(RunState.SKIPPED, "max_concurrent_runs is 0.")
+    if not period_order.is_in_turn(request) and (reason := period_order.why_outdated(ctx)):
+        return RunOutcome(RunState.SKIPPED, reason)
     if reason := backfills.reason_to_cancel(ctx.step, request):
         return RunOutcome(RunState.CANCELLED, reason)
     return None

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from headrace_events.messages.operations import PruneRuns
 from headrace_events.messages.payloads import blob_ids
 from headrace_events.processor.step import Step, Table
-from headrace_planner.core import depends_on_past, kept_events, run_index
+from headrace_planner.core import depends_on_past, kept_events, period_order, run_index
 from headrace_planner.core.listening_state import TAKEN
 from headrace_planner.core.state import (
     ADMISSIONS,
@@ -80,6 +80,7 @@ def _forget(step: Step, run: Run) -> None:
     step.delete(RUNS, run.request.run_id)
     run_index.remove(step, run)
     depends_on_past.forget_run(step, run)
+    period_order.forget_run(step, run.request)
     if (run_queue := run_queue_of(run.request)) != run.request.workflow:  # a backfill's
         queue = step.get(ADMISSIONS, run_queue)
         if queue and not (queue.running or queue.active or queue.head < queue.tail):

@@ -12,7 +12,7 @@ from headrace_model.errors import BadValue
 from headrace_model.graph import Graph, NodeInfo
 from headrace_model.params import resolve_params
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core import admission, attempts, depends_on_past, run_events
+from headrace_planner.core import admission, attempts, depends_on_past, period_order, run_events
 from headrace_planner.core.run_context import RUN, RunContext, graph_of
 from headrace_planner.core.state import FRAMES, INSTANCES, RepairPlan
 
@@ -60,6 +60,8 @@ def reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> Non
         raise BadValue(f"Run {ctx.run_id} never started. To run all of it, use `repair`.")
     if not tasks and run.state is RunState.SUCCESS and not _has_a_failure(ctx):
         raise BadValue(f"Nothing failed in run {ctx.run_id}. To run a task again, use `rerun`.")
+    if why := period_order.why_outdated(ctx):
+        raise BadValue(f"{why} This one would write an older result. Repair or rerun that one.")
     release = repair.release or run.request.release
     new = graph_of(ctx.step, ctx.caches, release)
     if changes := list(islice(_differences(old, new), _DIFFERENCES_SHOWN)):
@@ -84,6 +86,7 @@ def reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> Non
         ended_at=None,
     )
     run_events.start_listening(ctx)
+    period_order.replace_older(ctx)
     admission.start_or_queue(ctx)
     depends_on_past.wake_dependents(ctx.step, ctx.run_id)
 

@@ -172,5 +172,5 @@ def finish(ctx: RunContext, outcome: RunOutcome) -> None:
     depends_on_past.wake_dependents(ctx.step, ctx.run_id)
     if key_queues.leave(step, ctx.run):
         overlap.forget_queued(step, request)
-    period_order.forget(ctx)
+    period_order.on_run_end(ctx)
     slots.give_back(step, ctx.run)

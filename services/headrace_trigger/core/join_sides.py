@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from headrace_events.installation.catalog import Definition
+from headrace_events.messages.replies import Parts
 from headrace_events.processor.step import Step
 from headrace_model.formula import Formula
-from headrace_model.periods import Period
+from headrace_model.periods import Period, describe_ranges
 from headrace_model.triggers import leaf_name
 from headrace_trigger.core.pending_store import PendingStore
 from headrace_trigger.core.period_matching import matching_of
@@ -47,6 +48,21 @@ class JoinSides:
         """The window of a roll-up that the partition is matched with."""
         holder = self.matching.holders(partition).get(source, partition)
         return self.matching.own_period(source, holder)
+
+    def parts_for(self, partition: str) -> Parts:
+        """For a run that a person asks for. It waits for no side, but needs its roll-ups whole."""
+        windows = {it: window for it in self.roll_ups if (window := self.window(it, partition))}
+        lacking = {it: self.roll_ups[it].lacking(window) for it, window in windows.items()}
+        whole = [source for source in windows if not lacking[source]]
+        problem = None
+        if not self.formula.holds(lambda source: source in whole or source not in self.roll_ups):
+            absent = describe_ranges({part for parts in lacking.values() for part in parts})
+            why = f"lacks {absent}" if absent else "is not one of its periods"
+            problem = f"{partition} {why}"
+        sources = windows if problem else whole
+        return Parts(
+            [it for each in sources for it in self.roll_ups[each].payloads(windows[each])], problem
+        )
 
     def partition_of(self, source: str, window: Period) -> str:
         return self.matching.partition_in_join(source, str(window))

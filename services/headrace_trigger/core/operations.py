@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.operations import (
+    AskParts,
     AskPending,
     AskTriggerBlobs,
     DiscardEvents,
@@ -41,6 +42,7 @@ from headrace_trigger.core import (
     waiting_events,
 )
 from headrace_trigger.core.join_runs import RELEASES, TO_CHECK
+from headrace_trigger.core.join_sides import JoinSides
 from headrace_trigger.core.paused_events import (
     HELD,
     PAUSES,
@@ -78,6 +80,9 @@ def on_request(step: Step, definition: Definition, request: Request) -> None:
         case AskPending():
             # The client reads the blobs, so that no other workflow waits for that.
             step.reply(request, _pending_payloads(step, definition))
+        case AskParts():
+            sides = JoinSides(step, definition)
+            step.reply(request, list(map(sides.parts_for, request.partitions)))
 
 
 def _set_paused(step: Step, request: SetPaused) -> None:

@@ -73,10 +73,14 @@ class RollUp:
                 self._step.put(TALLIES, f"{self._prefix}{window}", f"{bits:x}")
         return [window for window, _ in holding]
 
+    def payloads(self, window: Period) -> list[Payload]:
+        """The last version of each part that is there, in order."""
+        return list(filter(None, map(self._payload, self.windows.parts(window))))
+
     def take(self, window: Period) -> list[Event]:
         """The last version of each part, in order. One that another run took is only cited."""
         parts = self.windows.parts(window)
-        payloads = list(filter(None, map(self._payload, parts)))
+        payloads = self.payloads(window)
         self._step.unpack_all(payloads)  # so that all blobs are fetched at once
         events: list[Event] = []
         for part, payload in zip(parts, payloads, strict=True):

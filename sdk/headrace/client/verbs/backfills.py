@@ -15,6 +15,7 @@ from headrace.client.backfills import BackfillPlan, BackfillProgress, Dependant
 from headrace.client.http.routes import Sent
 from headrace.client.retention import successes
 from headrace.client.retention.successes import Successes
+from headrace.client.roll_up_parts import parts_of, with_parts
 from headrace.client.verb_decorator import VerbGroup, verb
 from headrace.client.verbs.arguments import Params
 from headrace.client.verbs.starts import Time, WorkflowOrName
@@ -45,6 +46,7 @@ class BackfillVerbs(VerbGroup):
         concurrency: int = 1,
         outlets: bool = True,
         include_succeeded: bool = False,
+        allow_incomplete: bool = False,
         dry_run: bool = False,
     ) -> BackfillPlan:
         """Request a run for each of the workflow's periods or ticks, `start` and `end` included.
@@ -93,6 +95,11 @@ class BackfillVerbs(VerbGroup):
                 backfills.not_present, wanted, definition, zone, present
             )
 
+        partitions = [slot.partition for slot in wanted]
+        parts = await parts_of(
+            installation, definition, partitions, allow_incomplete=allow_incomplete
+        )
+
         after = backfill_chain.dependants_of(spec.name, deployed) if outlets else {}
         inputs = {it for name in after for it in deployed[name].relations.followed_assets}
         there = await self._partitions(inputs, "present", "stale")
@@ -120,6 +127,11 @@ class BackfillVerbs(VerbGroup):
             )
             async for slot in paced(wanted)
         ]
+        if parts:
+            requests = [
+                await with_parts(installation, each, parts.get(each.partition))
+                async for each in paced(requests)
+            ]
         by_hand = ByHand(user(), f"{len(wanted):,} runs from {start} to {end}")
         requests[0] = replace(requests[0], by_hand=by_hand)
         await backfills.publish_requests(installation, backfill, requests, stages)

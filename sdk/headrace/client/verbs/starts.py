@@ -12,6 +12,7 @@ from msgspec import Meta
 from headrace.authoring.triggers import locate, workflow_name
 from headrace.client.audit import new_id, user
 from headrace.client.http.routes import Body, Sent
+from headrace.client.roll_up_parts import parts_of, with_parts
 from headrace.client.run_selection import KeyInBody
 from headrace.client.verb_decorator import Verb, composite, verb
 from headrace.client.verbs.arguments import Params
@@ -83,13 +84,16 @@ class StartVerbs(RunVerbs):  # for `wait`
         key: str | int | None = None,
         partition: date | str | None = None,
         files: Files = (),
+        allow_incomplete: bool = False,
         wait: bool = False,
     ) -> str | RunDocument:
         """Request a run. Gives its id, or with `wait` its document once it has ended."""
         files = [files] if isinstance(files, str | os.PathLike | ArrivedFile) else files
         time, arrived = None if at is None else str(at), list(map(_describe_file, files))
         text = None if partition is None else partition_text(partition)
-        run = await self._start_run(workflow_name(workflow), params, time, text, arrived, key)
+        run = await self._start_run(
+            workflow_name(workflow), params, time, text, arrived, key, allow_incomplete
+        )
         return await self.wait(run.id) if wait else run.id
 
     @verb("POST", "/workflows/{workflow}/runs", role="operator", body="Start")
@@ -101,6 +105,7 @@ class StartVerbs(RunVerbs):  # for `wait`
         partition: str | None = None,
         files: Annotated[Sequence[ArrivedFile], Sent(list[ArrivedFile], default=[])] = (),
         key: KeyInBody = None,
+        allow_incomplete: bool = False,
     ) -> Started:
         """Start a run."""
         installation, history = await self._bus.connect()
@@ -117,7 +122,13 @@ class StartVerbs(RunVerbs):  # for `wait`
             by_hand=ByHand(user(), resolved[:2000] if params else None),
             key=given_key(key),
         )
-        await installation.publish(dated_by_hand(request, spec, definition.trigger, at, partition))
+        request = dated_by_hand(request, spec, definition.trigger, at, partition)
+        parts = await parts_of(
+            installation, definition, [request.partition], allow_incomplete=allow_incomplete
+        )
+        await installation.publish(
+            await with_parts(installation, request, parts.get(request.partition))
+        )
         self._bus.unacknowledged[run] = spec.name
         if self._bus.caller:  # so that a page can open the run at once
             with suppress(Unreachable):
