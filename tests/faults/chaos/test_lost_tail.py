@@ -30,7 +30,9 @@ async def test_a_lost_tail_is_reported_and_no_newer_record_is_missed(
                 os.truncate(segment, size)
             broker.wait_until_whole()
 
-        @workflow(on=Topic("orders", servers=broker.servers).batch(5, wait="1h"))
+        @workflow(
+            on=Topic("orders", servers=broker.servers).batch(5, wait="1h"), max_concurrent_runs=9
+        )
         def flow():
             empty()
 
