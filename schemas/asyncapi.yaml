@@ -309,7 +309,7 @@ components:
             doc: False if its outlets and its end start nothing.
     RunStatus.v2:
       name: RunStatus
-      summary: Avro, after the ten bytes c301ad8c289012316961.
+      summary: Avro, after the ten bytes c301ea2936a508dd81a9.
       contentType: application/avro
       headers:
         $ref: '#/components/schemas/CloudEventsHeaders'
@@ -427,6 +427,12 @@ components:
             - string
             default: null
             doc: hour, day, week, month or year, if the run is for the period that its partition names.
+          - name: dated_by
+            type:
+              type: array
+              items: string
+            default: []
+            doc: The workflows whose runs passed its logical time on to it, first to last.
     RunStatus.json:
       name: RunStatus
       summary: With `status_format = "json"`.
@@ -537,6 +543,11 @@ components:
             - type: string
             description: hour, day, week, month or year, if the run is for the period that its partition
               names.
+          dated_by:
+            type: array
+            items:
+              type: string
+            description: The workflows whose runs passed its logical time on to it, first to last.
     TaskStatus.v1:
       name: TaskStatus
       summary: Avro, after the ten bytes c301231334d321554a93.

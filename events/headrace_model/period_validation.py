@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from headrace_model.periods import PERIOD_KINDS, Calendar, fits_in
 from headrace_model.roll_ups import Complete
 from headrace_model.spec import Workflow
-from headrace_model.triggers import Asset, Trigger, leaf_name, rules_of
+from headrace_model.triggers import Asset, Cron, Trigger, leaf_name, rules_of
 
 _STALE_RESULTS = {
     "skip": "would drop a correction that comes during its period's run",
@@ -26,6 +26,7 @@ def period_problems(workflow: Workflow) -> Iterator[str]:
                     "Leave `overlap` out, or use 'replace'."
                 )
     yield from join_problems(trigger, now)
+    yield from _outlet_problems(workflow, now)
 
 
 def join_problems(trigger: Trigger, now: datetime) -> Iterator[str]:
@@ -46,6 +47,24 @@ def join_problems(trigger: Trigger, now: datetime) -> Iterator[str]:
                 "Give both one time zone, or roll a finer asset up to the other's periods with "
                 ".complete(period, timezone=...)."
             )
+
+
+def _outlet_problems(workflow: Workflow, now: datetime) -> Iterator[str]:
+    """A Cron is in UTC unless it says otherwise, and a day of UTC touches two days of Paris."""
+    trigger = workflow.trigger
+    for own in (it.calendar for it in trigger.leaves if isinstance(it, Cron) and it.calendar):
+        for name in (each for node in workflow.root.all_nodes() for each in node.policy.outlets):
+            outlet = trigger.calendar_of(name)
+            if (
+                outlet
+                and _misfit(own, outlet, now)
+                and not _misfit(Calendar(own.kind, outlet.timezone), outlet, now)
+            ):
+                yield (
+                    f"The schedule runs for {own}, and the outlet {name!r} has {outlet}, so a run "
+                    f"would also update a neighbouring {outlet.kind}. Give the Cron the time zone "
+                    f"{outlet.timezone!r}."
+                )
 
 
 def _roll_up_problems(trigger: Trigger, leaf: Asset, now: datetime) -> Iterator[str]:

@@ -6,6 +6,7 @@ rereads nor skips anything. `leaf_name(source)` adds the rules, and names a side
 
 import re
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import ClassVar, Literal, TypeAlias
 
 from msgspec import Struct, json
@@ -248,8 +249,11 @@ def leaf_name(leaf: Source) -> str:
     return str(leaf) if rules_of(leaf) is _NO_RULES else f"{leaf} {rules_of(leaf)}"
 
 
-class Trigger(Struct, frozen=True, omit_defaults=True):
-    """All that the trigger service needs to know of a workflow."""
+class Trigger(Struct, frozen=True, omit_defaults=True, dict=True):
+    """All that the trigger service needs to know of a workflow.
+
+    What it asks for each event is worked out once.
+    """
 
     on: Formula[Source] | None = None
     catchup: Literal["latest", "all", "none"] = "latest"
@@ -268,18 +272,18 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
     # Those that the project declares and no workflow names, such as one that a task emits.
     other_assets: tuple[Declaration, ...] = ()
 
-    @property
+    @cached_property
     def leaves(self) -> tuple[Source, ...]:
         """The sides of the formula, with their rules. Several may be over one source."""
         return tuple(dict.fromkeys(self.on.leaves())) if self.on else ()
 
-    @property
+    @cached_property
     def sources(self) -> tuple[Source, ...]:
         """What is read, each once and without rules: to start runs, and for them to listen to."""
         listened = map(listened_source, self.listens_to)
         return tuple(dict.fromkeys((*map(without_rules, self.leaves), *listened)))
 
-    @property
+    @cached_property
     def listens_to(self) -> tuple[Source, ...]:
         """The leaves whose events end a wait or cancel a run. They start none."""
         return tuple(dict.fromkeys((*self.awaits, *self.cancel_on)))
@@ -297,7 +301,7 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
         """A workflow that may run without end takes a backfill's events as live ones."""
         return not self.allow_cycle and Continuous() not in self.leaves
 
-    @property
+    @cached_property
     def clocks(self) -> tuple[Clock, ...]:
         return tuple(each for each in self.sources if isinstance(each, Cron | Every))
 
@@ -325,12 +329,12 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
             return self.calendar_of(leaf.name)
         return leaf.calendar if isinstance(leaf, Cron) else None
 
-    @property
+    @cached_property
     def calendars(self) -> tuple[Calendar, ...]:
         """Of each side of the formula that has one."""
         return tuple(filter(None, map(self.leaf_calendar, self.leaves)))
 
-    @property
+    @cached_property
     def own_timezone(self) -> str | None:
         """Its cron's, else that of the periods of an asset that it follows."""
         crons = (each for each in self.leaves if isinstance(each, Cron))
@@ -338,7 +342,7 @@ class Trigger(Struct, frozen=True, omit_defaults=True):
             (each.timezone for each in self.calendars), None
         )
 
-    @property
+    @cached_property
     def assets_timezone(self) -> str | None:
         return next((each.calendar.timezone for each in self.assets if each.calendar), None)
 

@@ -13,3 +13,4 @@ class Cause(Struct, frozen=True, omit_defaults=True):
     timezone: str | None = None  # unless nothing gave that run one
     period: str | None = None  # the kind of period that it was for
     backfill: str | None = None
+    dated_by: tuple[str, ...] = ()  # the workflows whose runs have passed the logical time on

@@ -54,6 +54,7 @@ class RunStatus(Message, frozen=True):
     key: str | None = None
     timezone: str | None = None
     period: str | None = None
+    dated_by: tuple[str, ...] = ()
 
 
 class TaskStatus(Message, frozen=True):

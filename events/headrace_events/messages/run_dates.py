@@ -50,7 +50,8 @@ def dated(
     time = (
         tick or partition_time(partition, zone or "UTC") or (cause and cause.logical_time) or time
     )
-    return replace(request, logical_time=time, timezone=zone, assets=assets)
+    dated_by = cause.dated_by if cause and cause.logical_time == time else ()
+    return replace(request, logical_time=time, timezone=zone, assets=assets, dated_by=dated_by)
 
 
 def dated_by_hand(

@@ -70,6 +70,7 @@ class RunRequest(_ToPlanner, frozen=True):
     timezone: str | None = None  # of its dates. By default, the workflow's
     period: str | None = None  # the kind of period that `partition` names, if the run is for one
     assets: str | None = None  # as JSON, the declarations that held when it was requested
+    dated_by: tuple[str, ...] = ()  # the workflows whose runs passed its logical time on to it
 
     @property
     def is_triggered(self) -> bool:

@@ -107,8 +107,9 @@ class StartChild(_ToWorkflow, frozen=True):
     partition: str | None = None
     backfill: Backfill | None = None
     key: str | None = None
-    timezone: str | None = None  # this and the period are those of the parent
+    timezone: str | None = None  # this and those below are the parent's
     period: str | None = None
+    dated_by: tuple[str, ...] = ()
 
 
 class StopChild(_ToWorkflow, frozen=True):

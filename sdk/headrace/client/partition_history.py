@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 
 from msgspec import msgpack
 from msgspec.structs import replace
@@ -11,9 +12,12 @@ from headrace.history.partition_states import PartitionStates, Snapshot
 from headrace.history.runs import RunFilter
 from headrace_events import topics
 from headrace_events.installation import kept_history
+from headrace_events.installation.catalog import Definition
 from headrace_events.installation.installation import Installation
 from headrace_model.names import derive_id
 from headrace_model.periods import Calendar
+from headrace_model.roll_ups import Trailing
+from headrace_model.triggers import Asset, rules_of
 
 _STRETCHES_PER_RECORD = 500  # a segment's name may be long
 
@@ -23,13 +27,15 @@ async def states_of(
 ) -> PartitionStates:
     deployed, emitter = history.deployed(), history.assets.last_updaters().get(asset)
     producers = {
-        name: each.definition.relations
+        name: each.definition
         for name, each in deployed.items()
         if asset in each.definition.relations.updated_assets or name == emitter
     }
-    followed = {name for each in producers.values() for name in each.followed_assets} - {asset}
+    followed = {name for each in producers.values() for name in each.relations.followed_assets} - {
+        asset
+    }
     inputs = [
-        (own, history.assets.last_updates(name))
+        (own, history.assets.last_updates(name), _longest_window(name, producers.values()))
         for name in sorted(followed)
         if (own := history.assets.calendar_of(name))
     ]
@@ -48,6 +54,13 @@ async def states_of(
         return states
 
     return await asyncio.to_thread(work_out)
+
+
+def _longest_window(asset: str, workflows: Iterable[Definition]) -> int:
+    """How many periods' runs take one update of the asset."""
+    leaves = (leaf for each in workflows for leaf in each.trigger.leaves)
+    roll_ups = (rules_of(it).roll_up for it in leaves if isinstance(it, Asset) and it.name == asset)
+    return max((each.count for each in roll_ups if isinstance(each, Trailing)), default=1)
 
 
 async def keep_states(installation: Installation, history: History) -> None:

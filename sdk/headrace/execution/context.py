@@ -24,7 +24,7 @@ from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import BadValue, UsageError, suggest
 from headrace_model.names import derive_id, require_label
 from headrace_model.partitions import period_of, periods_updated
-from headrace_model.periods import Period
+from headrace_model.periods import Calendar, Period
 from headrace_model.triggers import Clock
 from headrace_model.values import to_json
 
@@ -56,6 +56,8 @@ class Interval(NamedTuple):
 class Host(Protocol):
     """What a context asks of the process that runs the task."""
 
+    @property
+    def calendars(self) -> Mapping[str, Calendar]: ...  # of the project's assets
     def load(self, payload: Payload | None) -> Any: ...
     def value_of(self, task: str, key: str) -> Any: ...
     def variables(self) -> Mapping[str, Any]: ...
@@ -177,12 +179,17 @@ class Context:
         """Update an Asset, or the asset of this name, if and when this attempt succeeds."""
         self._require_own_process("emit")
         update = new_update(getattr(asset, "name", asset), None, partition, data)
-        calendar = getattr(asset, "calendar", None) or self._facts.calendars.get(update.asset)
+        calendar = (
+            getattr(asset, "calendar", None)
+            or self._facts.calendars.get(update.asset)
+            or self._host.calendars.get(update.asset)
+        )
         if calendar and partition is None:
             periods = periods_updated(calendar, self._period, self._facts.logical_time)
             updates = [replace(update, partition=str(each)) for each in periods]
         else:
             updates = [normalised(update, calendar)]
+            self._require_same_hour(update, calendar)
         if len(self.updates) + len(updates) > limits.EMITS_PER_ATTEMPT:
             raise BadValue(f"A task can emit at most {limits.EMITS_PER_ATTEMPT:,} updates.")
         self.updates += updates
@@ -196,6 +203,18 @@ class Context:
         if name.lower() not in variables and default is _MISSING:
             raise UsageError(f"No variable {name!r} is set. {suggest(name, variables)}")
         return variables.get(name.lower(), default)
+
+    def _require_same_hour(self, update: AssetUpdate, calendar: Calendar | None) -> None:
+        """`partition=context().partition` would name another hour in the asset's zone."""
+        own = self._period
+        if not (own and calendar and own.kind == calendar.kind == "hour"):
+            return
+        if update.partition == str(own) != str(meant := calendar.holding(own.start, own.segment)):
+            raise BadValue(
+                f"{own} is this run's hour in {own.calendar.timezone}, which is {meant} for the "
+                f"asset {update.asset!r} in {calendar.timezone}. Leave `partition` out to update "
+                "the run's own hour, or give a datetime with a time zone."
+            )
 
     def _require_own_process(self, method: str) -> None:
         if os.getpid() != self._process:

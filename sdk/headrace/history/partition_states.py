@@ -65,15 +65,24 @@ class PartitionStates:
                 known = known._replace(update=update)
             self._known[segment][period.start] = known
 
-    def add_input(self, calendar: Calendar, updates: Iterable[PartitionUpdate]) -> None:
-        """The updates of an asset that this one is made from."""
+    def add_input(
+        self, calendar: Calendar, updates: Iterable[PartitionUpdate], trailing: int = 1
+    ) -> None:
+        """The updates of an asset that this one is made from, each in `trailing` windows."""
+        affected: dict[datetime, list[datetime]] = {}  # once for all of a period's segments
         for period, segment, update in _periods_of(updates, calendar):
             segments = self._known.values() if segment is None else [self._known.get(segment, {})]
-            for own in self._calendar.touching(period.start, period.end):
+            if period.start not in affected:
+                last = period
+                for _ in range(trailing - 1):
+                    last = last.next()
+                touched = self._calendar.touching(period.start, last.end)
+                affected[period.start] = [each.start for each in touched]
+            for start in affected[period.start]:
                 for states in segments:
-                    known = states.get(own.start)
+                    known = states.get(start)
                     if known and known.state == "present" and _made_at(known) < update.time:
-                        states[own.start] = known._replace(state="stale")
+                        states[start] = known._replace(state="stale")
 
     def add_failures(self, runs: Iterable[RunStatus]) -> None:
         """The failed runs of the workflows that update it."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from headrace.bundles.archive import pack
+from headrace.bundles.archive import add_file, pack
 from headrace.bundles.selection import is_document, is_library, is_outside, root_of, select_files
 from headrace.databricks.job_files import load_jobs
 from headrace.databricks.loaded_jobs import ReferencedFiles
@@ -18,6 +18,7 @@ from headrace.execution.kind_registry import SHIPS
 from headrace.kinds.scripts.notebook_cells import is_source_notebook
 from headrace.loaders.subprocess_loader import load_in_subprocess
 from headrace.sources.files.watched_folders import data_folders
+from headrace_events.config import deployed_calendars
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.config.settings import Settings
 from headrace_model.errors import DefinitionError, UsageError
@@ -89,6 +90,9 @@ async def load_project(
         named.update(files if is_document(path) else ())
         report.errors += _left_out(root, needed, files)
         bundle = pack(root, files, requirements)
+        if calendars := {it.name: it.calendar for it, _ in report.declarations if it.calendar}:
+            content = deployed_calendars.encode(calendars)
+            bundle = add_file(bundle, deployed_calendars.FILE_NAME, content)
         report.warnings += _unused(settings.include, files)
     except (DefinitionError, OSError) as error:
         report.errors.append(str(error))

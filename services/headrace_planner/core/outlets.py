@@ -28,7 +28,8 @@ def updates_of_run(
 ) -> Iterator[AssetUpdate]:
     calendars = calendars_of(request, workflow)
     backfill = request.backfill.id if request.backfill else None
-    cause = Cause(request.logical_time, zone_of(request, workflow), request.period, backfill)
+    zone, dated_by = zone_of(request, workflow), (*request.dated_by, request.workflow)
+    cause = Cause(request.logical_time, zone, request.period, backfill, dated_by)
     for update in updates:
         partitions: Sequence[str | None] = [update.partition or request.partition]
         if not update.partition and (calendar := calendars.get(update.asset)):

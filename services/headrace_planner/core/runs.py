@@ -48,6 +48,7 @@ def set_state(ctx: RunContext, state: RunState, reason: str | None = None) -> No
             partition=request.partition,
             timezone=request.timezone,
             period=request.period,
+            dated_by=request.dated_by,
             events=request.events.json,
             events_blob=request.events.blob,
             reason=reason,

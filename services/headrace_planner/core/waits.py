@@ -49,6 +49,7 @@ def begin(ctx: RunContext, address: Address) -> str:
                 key=request.key,
                 timezone=zone_of(request, ctx.graph.workflow),
                 period=request.period,
+                dated_by=request.dated_by,
             )
             ctx.step.emit(child)
             return f"for run {child.run_id} of {workflow}"

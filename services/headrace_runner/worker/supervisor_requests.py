@@ -1,18 +1,20 @@
 """What a task's context needs from outside, sent as requests to its supervisor."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from headrace_events.config import deployed_variables
+from headrace_events.config import deployed_calendars, deployed_variables
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.task_queries import GetRun, TaskQuery
 from headrace_events.messages.work import Event, Upstream
 from headrace_model import limits
 from headrace_model.errors import BadValue
 from headrace_model.names import require_name
+from headrace_model.periods import Calendar
 from headrace_runner import protocol
 from headrace_runner.protocol import Reply, Request
 
@@ -38,6 +40,10 @@ class SupervisedHost:
     def variables(self) -> Mapping[str, Any]:
         of_runner = self._reply(protocol.GetVariables()).data
         return deployed_variables.read(self._code_dir) | dict(of_runner)
+
+    @cached_property
+    def calendars(self) -> Mapping[str, Calendar]:
+        return deployed_calendars.read(self._code_dir)
 
     def secret(self, name: str) -> str:
         return bytes(self._reply(protocol.GetSecret(name)).data).decode(errors="surrogateescape")

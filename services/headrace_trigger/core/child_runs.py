@@ -39,11 +39,13 @@ def start_child(
         backfill=child.backfill,
         key=child.key,
     )
+    # Each once, as children may start each other without end.
+    dated_by = tuple(dict.fromkeys((*child.dated_by, parent.workflow)))
     request = dated(
         request,
         definition.trigger,
         tick=child.logical_time,
-        cause=Cause(child.logical_time, child.timezone, child.period),
+        cause=Cause(child.logical_time, child.timezone, child.period, dated_by=dated_by),
         keeps_own_dates=keeps_own_dates(step, definition),
     )
     step.emit(request)

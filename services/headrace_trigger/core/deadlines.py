@@ -10,10 +10,12 @@ from headrace_events.installation.catalog import Definition
 from headrace_events.messages.public import Alert, RunStatus
 from headrace_events.processor.step import AtTimeOfDay, Step, Table
 from headrace_model.names import derive_id
+from headrace_model.partitions import parse_period
 from headrace_model.states import RunState
 from headrace_model.times import partition_time, tick_after
 from headrace_trigger.core.missing_inputs import is_under_way, missing_inputs
 from headrace_trigger.core.pending_events import PendingEvents
+from headrace_trigger.core.period_matching import matching_of
 from headrace_trigger.core.schedules import HELD_AFTER_JUMP
 
 
@@ -33,6 +35,7 @@ class LatestRun(Struct, frozen=True):
 LATEST_RUNS = Table("latest-run", LatestRun)
 SUCCESSES = Table("latest-success", datetime)
 MET = Table("met", bool)  # workflow/deadline: a run succeeded in time for it
+# These two are by workflow, or by workflow/segment.
 NEWEST_DONE = Table("newest-done", datetime)  # of the dated partitions that have succeeded
 NEWEST_CHECKED = Table("newest-judged", datetime)  # of those that an earlier deadline was about
 
@@ -66,9 +69,9 @@ def note_status(step: Step, definition: Definition, status: RunStatus) -> None:
     if status.state is RunState.SUCCESS and (at := tick_after(deadline, status.time)):
         step.put(MET, _key(definition.name, at), True)
         step.put(SUCCESSES, definition.name, status.time)
-        if day := _date_of(status.partition, definition):
-            newest = step.get(NEWEST_DONE, definition.name) or day
-            step.put(NEWEST_DONE, definition.name, max(day, newest))
+        series, day = _date_of(status.partition, definition)
+        if day:
+            step.put(NEWEST_DONE, series, max(day, step.get(NEWEST_DONE, series) or day))
 
 
 def on_deadline(step: Step, definition: Definition, deadline: Deadline) -> None:
@@ -83,36 +86,46 @@ def on_deadline(step: Step, definition: Definition, deadline: Deadline) -> None:
 
 
 def _is_behind(step: Step, definition: Definition, deadline: Deadline, has_success: bool) -> bool:
-    """Whether a new date still waits for an input, while no new date has succeeded.
+    """Whether a new date still waits for an input, while no new date of its segment has succeeded.
 
     Yesterday's late run, a correction or a refilled month must not hide that today is late.
     """
-    name = definition.name
-    done, checked = step.get(NEWEST_DONE, name), step.get(NEWEST_CHECKED, name)
-    newest = max(filter(None, (done, checked)), default=None)
-    has_progressed = has_success and (checked is None or newest != checked)
-    pending = PendingEvents(step, definition)
-    dates = (
-        _date_of(each, definition)
-        for each in pending.waiting_partitions()
-        if not is_under_way(pending.sides, each, deadline.at)
-    )
-    due = (day for day in dates if day and day <= deadline.at and (not newest or day > newest))
-    overdue = None if has_progressed else min(due, default=None)
-    if about := overdue or newest:
-        step.put(NEWEST_CHECKED, name, about)
-    return overdue is not None
+    name, pending = definition.name, PendingEvents(step, definition)
+    due: dict[str, list[datetime]] = {key: [] for key, _ in step.scan(NEWEST_DONE, f"{name}/")}
+    due[name] = []
+    for partition in pending.waiting_partitions():
+        series, day = _date_of(partition, definition)
+        if day and day <= deadline.at and not is_under_way(pending.sides, partition, deadline.at):
+            due.setdefault(series, []).append(day)
+    is_behind = False
+    for series, days in due.items():
+        done, checked = step.get(NEWEST_DONE, series), step.get(NEWEST_CHECKED, series)
+        newest = max(filter(None, (done, checked)), default=None)
+        # A run with no partition has no date, but it is a success of the workflow as a whole.
+        has_progressed = has_success and (newest != checked or (series == name and not checked))
+        new = (day for day in days if not newest or day > newest)
+        overdue = None if has_progressed else min(new, default=None)
+        if (about := overdue or newest) and about != checked:
+            step.put(NEWEST_CHECKED, series, about)
+        is_behind |= overdue is not None
+    return is_behind
 
 
-def _date_of(partition: str | None, definition: Definition) -> datetime | None:
-    deadline = definition.trigger.deadline
-    return partition_time(partition, deadline.timezone) if deadline else None
+def _date_of(partition: str | None, definition: Definition) -> tuple[str, datetime | None]:
+    """The key of the partition's segment, and its date if it has one."""
+    name, deadline = definition.name, definition.trigger.deadline
+    if not (deadline and partition):
+        return name, None
+    declared = matching_of(definition.trigger).period_of(partition)
+    if period := declared or parse_period(partition, deadline.timezone):
+        return f"{name}/{period.segment}" if period.segment else name, period.start
+    return name, partition_time(partition, deadline.timezone)
 
 
 def _late(step: Step, definition: Definition, deadline: Deadline, has_success: bool) -> Alert:
     name = definition.name
     id = derive_id(name, "late", deadline.at)
-    which = "Only runs for earlier dates" if has_success else "No run"
+    which = "Only runs for earlier dates or other segments" if has_success else "No run"
     reason = f"{which} had succeeded by {deadline.at.isoformat()}."
     latest = step.get(LATEST_RUNS, name)
     if latest and not has_success and (latest.time > deadline.opened or not latest.state.ended):

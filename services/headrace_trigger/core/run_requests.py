@@ -4,22 +4,23 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 import msgspec
+from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition
+from headrace_events.messages.cause import Cause
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.run_dates import dated
 from headrace_events.messages.runs import Backfill, RunRequest
 from headrace_events.messages.work import Event
-from headrace_events.processor.step import Step
+from headrace_events.processor.step import Index, Step
 from headrace_model import limits, spec
-from headrace_model.bounded_cache import BoundedCache
 from headrace_model.event_rules import Evaluator
 from headrace_model.names import derive_id
 from headrace_model.times import tick_before
 from headrace_model.triggers import Topic, Trigger, leaf_name, rules_of
 from headrace_trigger.core import held_runs
 
-_OWN_DATES = BoundedCache[str, bool](4 * limits.MIB)
+_OWN_DATES = Index[tuple[Payload, bool]]()  # by workflow, with the spec that it was read from
 
 
 def request_run(
@@ -37,7 +38,7 @@ def request_run(
         ticks = [tick_before(trigger.clocks[0], tick, tick) or tick for tick in ticks]
     has_own_dates = keeps_own_dates(step, definition)
     times = (event.time if has_own_dates else _arrival(event, step.now) for event in events)
-    causes = [event.cause for event in events if event.cause]
+    causes = [cause for event in events if (cause := _cause_of(event, definition.name))]
     ids = (part for event in events for part in (event.name, event.id))  # assets may share an id
     key = None if skip_because else events[0].key
     number = len(step.messages)  # as records may share an id too
@@ -68,11 +69,19 @@ def request_run(
 def keeps_own_dates(step: Step, definition: Definition) -> bool:
     """Only the spec tells, in what 0.1.0 deployed too."""
     payload = definition.release.spec
-    return _OWN_DATES.get_or_make(
-        key := payload.blob.digest if payload.blob else payload.json or "",
-        lambda: spec.keeps_own_dates(step.unpack(payload)),
-        weigh=lambda _: len(key) + 200,
-    )
+    known = step.look_up(_OWN_DATES, definition.name)
+    if known is None or known[0] != payload:
+        known = payload, spec.keeps_own_dates(step.unpack(payload))
+        step.set_index(_OWN_DATES, definition.name, known)
+    return known[1]
+
+
+def _cause_of(event: Event, workflow: str) -> Cause | None:
+    """A logical time goes round a cycle once. Otherwise `ds` would stay the same for ever."""
+    cause = event.cause
+    if cause and workflow in cause.dated_by:
+        return replace(cause, logical_time=event.time, dated_by=())
+    return cause
 
 
 def _arrival(event: Event, now: datetime) -> datetime:

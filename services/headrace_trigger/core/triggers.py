@@ -302,7 +302,8 @@ class Triggers(Core):
             status.id, "run", status.workflow, data, status.time, status.partition, status.run_id
         )
         zone = status.timezone or (definition.trigger.own_timezone if definition else None)
-        cause = Cause(status.logical_time, zone, status.period, status.backfill)
+        dated_by = (*status.dated_by, status.workflow)
+        cause = Cause(status.logical_time, zone, status.period, status.backfill, dated_by)
         event = replace(event, cause=cause, routed_at=step.now)
         keys = RunKeys(self._trigger_of, if_unknown=False)
         for workflow, source in self._subscribers.get((RunEnd, status.workflow), ()):

@@ -21,7 +21,7 @@ from tests.support.paths import CHECKOUT
 SCHEMAS = CHECKOUT / "schemas"
 PUBLISHED = {
     "AssetUpdate": "c301cb2ba9ff748609a0",
-    "RunStatus": "c301ad8c289012316961",
+    "RunStatus": "c301ea2936a508dd81a9",
     "TaskStatus": "c301231334d321554a93",
     "Alert": "c30157412cd877a22c73",
 }

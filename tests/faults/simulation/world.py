@@ -13,7 +13,6 @@ import structlog
 
 from headrace_events import topics
 from headrace_events.records import Partition
-from headrace_model.bounded_cache import BoundedCache
 from tests.faults.simulation import clock_jumps, keys, rules, waits
 from tests.faults.simulation.cluster import Cluster
 from tests.faults.simulation.faults import Faults
@@ -47,8 +46,6 @@ def simulate(seed, *, verbose=False, strikes_waits=False, loses_records=False, j
         for name, stand_in in {
             "secrets.token_hex": lambda size: ids.randbytes(size).hex(),
             "socket.gethostname": lambda: "host",
-            # What an earlier simulation left in it would save this one a read of the bus.
-            "headrace_trigger.core.run_requests._OWN_DATES": BoundedCache(2**22),
             "headrace_events.codec.encoding.headers": lambda *_: (),  # they hold the real time
             "headrace_events.processor.loop._TRIM_SECONDS": 9,
         }.items():

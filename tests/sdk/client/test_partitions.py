@@ -29,9 +29,14 @@ def convert():
     sleep("1ms")
 
 
+@workflow(on=Asset("visits", period="day").trailing(2))
+def smooth():
+    approval(name="review") >> sleep("1ms", outlets=[Asset("trend", period="day")])
+
+
 @pytest.fixture
 def client(tmp_path, monkeypatch):
-    with client_of((add_up, convert), tmp_path, monkeypatch) as client:
+    with client_of((add_up, convert, smooth), tmp_path, monkeypatch) as client:
         yield client
 
 
@@ -68,6 +73,13 @@ def test_each_period_is_present_missing_stale_or_failed(client):
     everything = client.partitions("totals")
     assert everything[0].partition == "2025-11-01"
     assert everything[-1].end <= datetime.now(UTC)
+
+
+def test_a_correction_makes_each_trailing_window_that_holds_it_stale(client):
+    for day in range(1, 5):
+        client.emit("trend", partition=f"2025-11-0{day}")
+    client.emit("visits", partition="2025-11-02")
+    assert states(client, "trend") == ["present", "stale", "stale", "present"]
 
 
 def test_the_states_outlast_pruning(client, tmp_path, monkeypatch):

@@ -40,3 +40,20 @@ async def test_a_conflict_is_refused_with_both_places(tmp_path):
     [error] = (await load(tmp_path, ', period="hour"')).errors
     assert "timezone='UTC') in a.py:4" in error
     assert "timezone='Europe/Paris') in b.py:4" in error
+
+
+def test_emit_knows_the_period_of_an_asset_that_another_file_declares(site):
+    site.write("other.py", WRITER)
+    site.up("""
+        @task
+        def send(partition): context().emit("emitted", partition=partition or None)
+
+        @workflow
+        def sender(partition: str = ""): send(partition)
+    """)
+    run = site.client.start("sender", {"partition": "soon"}, wait=True)
+    assert "'soon' is not a day" in run.tasks["send"].error
+    site.client.start("sender", at="2025-11-05T20:00Z", wait=True)
+    assert [it.state for it in site.client.partitions("emitted", "2025-11-06", "2025-11-06")] == [
+        "present"
+    ]

@@ -102,7 +102,9 @@ def test_an_outlet_is_in_the_transaction_of_the_success_and_inherits_the_partiti
     world = Planning(flow).start(partition="2026-03-01")
     ended = AttemptEnded(world.out["r", "work"].attempt, world.driver.now, success())
     transaction = world.driver.feed(ended)
-    update = AssetUpdate("a", None, "2026-03-01", None, "r", Cause(world.driver.now))
+    update = AssetUpdate(
+        "a", None, "2026-03-01", None, "r", Cause(world.driver.now, dated_by=("flow",))
+    )
     assert only(AssetUpdate, transaction) == [update]
     assert only(TaskStatus, transaction)[0].state == "success"
     assert world.driver.feed(ended) == []

@@ -1,11 +1,22 @@
 """What a task sees of its run's period, and which periods its outlets update."""
 
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 
-from headrace import Asset, Cron, context, run_workflow, shell, task, testing, workflow
+from headrace import (
+    Asset,
+    Cron,
+    RunFinished,
+    context,
+    run_workflow,
+    shell,
+    sleep,
+    task,
+    testing,
+    workflow,
+)
 from headrace_model.errors import BadValue, DefinitionError
 
 PARIS = "Europe/Paris"
@@ -23,7 +34,12 @@ def dates():
 
 @task
 def emits(asset, partition=None):
-    context().emit({"totals": TOTALS}.get(asset, asset), partition=partition)
+    context().emit(
+        {"totals": TOTALS, "hours": Asset("hours", period="hour", timezone=PARIS)}.get(
+            asset, asset
+        ),
+        partition=partition,
+    )
 
 
 @task
@@ -135,6 +151,17 @@ def test_with_no_period_an_outlet_updates_the_one_that_holds_the_logical_time():
     assert updated(run) == ["2026-11-06", "label"]
 
 
+def test_emit_does_not_take_the_runs_hour_for_that_of_another_zone():
+    hourly = flow(lambda: emits("hours", "2026-11-05T07"), on=Cron("5 * * * *", period="hour"))
+    run = testing.run(hourly, partition="2026-11-05T07")
+    assert "this run's hour in UTC" in run.tasks["emits"].error
+
+
+def test_a_schedules_days_must_be_those_of_its_outlet():
+    with pytest.raises(DefinitionError, match="Give the Cron the time zone 'Europe/Paris'"):
+        testing.run(updating(TOTALS, on=Cron("0 2 * * *", period="day")))
+
+
 def test_emit_normalises_and_refuses():
     def run(*arguments):
         return testing.run(flow(lambda: emits(*arguments)), partition="2026-11-05T07")
@@ -158,3 +185,26 @@ def test_emit_normalises_and_refuses():
 def test_a_bad_declaration_is_refused(options, why):
     with pytest.raises(DefinitionError, match=why):
         Asset("totals", **options)
+
+
+@task
+def again():
+    if context().ds < "2026-11-08" and context().events[0].time < datetime(
+        2026, 11, 15, tzinfo=UTC
+    ):
+        context().emit("lap")
+
+
+@pytest.mark.parametrize("through", ["itself", "its end", "a child"])
+def test_a_cycle_does_not_keep_one_logical_time_for_ever(through):
+    def lap():
+        sleep("1d") >> (again() if through == "itself" else nothing())
+
+    first = flow(lambda: emits("lap"), name="first", on=Asset("go"))
+    others = [flow(lap, name="lap", on=Asset("lap"))]
+    if through != "itself":
+        child = flow(lambda: again(), name="child", on=Asset("unused"))
+        body = (lambda: again()) if through == "its end" else (lambda: run_workflow(child))
+        others += [flow(body, name="next", on=RunFinished("lap")), child]
+    fed = testing.feed([first, *others], [testing.event(Asset("go"))], at="2026-11-05")
+    assert [run.state for run in fed.runs if run.workflow == "lap"] == ["success"] * 4

@@ -263,3 +263,21 @@ def test_editing_a_deadline_forgets_no_success():
     world.deploy(A, deadline=Cron("0 14 * * *"))
     world.advance(3 * 3600)
     assert only(Alert, world.messages) == []
+
+
+@pytest.mark.parametrize(
+    ("done", "waiting"),
+    [
+        ("2026-01", "2026-02"),
+        ("2026-02-27/eu", "2026-02-28/eu"),
+        ("2026-02-28/eu", "2026-02-28/us"),
+    ],
+)
+def test_a_success_does_not_hide_that_a_new_month_or_another_segment_is_late(done, waiting):
+    world = Triggering(A & B, deadline=Cron("0 13 * * *"))
+    world.run_status("success", partition=done)
+    world.advance(3601)
+    world.update("a", partition=waiting)
+    world.run_status("success", partition=done)
+    world.advance(24 * 3600)
+    assert [it.triggers for it in only(Alert, world.messages)] == [(f"asset b for {waiting}",)]
