@@ -1,6 +1,7 @@
 """A damaged cache is made again. A damaged embedded bus is refused."""
 
 import asyncio
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -75,9 +76,30 @@ def test_a_damaged_bus_is_refused_before_ready(settings):
         client.doctor()
 
 
-def test_a_large_bus_is_checked_after_ready_and_then_refused_at_once(settings, monkeypatch):
+@pytest.fixture
+def large(settings, monkeypatch):
+    """The file of a bus that was found sound, and has been written to and closed since."""
     monkeypatch.setattr(soundness, "QUICK_CHECK_BYTES", 0)
-    spoil(Path(settings.bus, "bus.sqlite"), "state")
+    with Client(settings.bus) as client:
+        client.doctor()
+    with Client(settings.bus) as client:
+        client.emit("orders")
+    return Path(settings.bus, "bus.sqlite")
+
+
+def test_a_large_bus_that_has_changed_since_it_was_closed_is_refused_before_ready(settings, large):
+    spoil(large, "state")
+    with Client(settings.bus) as client:
+        client.emit("orders")  # which must not vouch for the file
+    assert not start(settings)
+
+
+def test_a_large_bus_that_seems_unchanged_is_checked_after_ready_and_then_refused_at_once(
+    settings, large
+):
+    before = large.stat()
+    spoil(large, "state")
+    os.utime(large, ns=(before.st_atime_ns, before.st_mtime_ns))  # as when a disk decays
     assert [start(settings), start(settings)] == [True, False]
 
 

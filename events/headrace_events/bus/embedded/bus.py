@@ -15,6 +15,7 @@ from headrace_events.bus.embedded.loader import EmbeddedLoader
 from headrace_events.bus.embedded.local_topic import LocalTopic
 from headrace_events.bus.embedded.log import SCHEMA, Log
 from headrace_events.bus.embedded.reader import EmbeddedReader
+from headrace_events.bus.embedded.soundness import Soundness
 from headrace_events.bus.interface import (
     Bus,
     Cut,
@@ -43,12 +44,15 @@ _SIGNAL_FOLDER = "doorbells"  # the name that existing installations use
 
 
 class EmbeddedBus(Bus):
-    def __init__(self, folder: Path, namespace: str, database: Database) -> None:
+    def __init__(
+        self, folder: Path, namespace: str, database: Database, soundness: Soundness
+    ) -> None:
         self.address = str(folder)
         self.cache_root = folder / "cache"
         self._folder = folder
         self._namespace = namespace
         self._database = database
+        self._soundness = soundness
         self._log = Log(database, namespace)
         self._log.load_layout()
         self._readers: set[EmbeddedReader] = set()
@@ -76,10 +80,15 @@ class EmbeddedBus(Bus):
                 # Whoever can write here can run code on the runners.
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 (folder / ".gitignore").write_text("*\n")
-        async with Database.open(file, SCHEMA, durable=True, version=TABLES_VERSION) as database:
+        async with AsyncExitStack() as stack:
+            known = Soundness(file)
+            stack.callback(known.note_closed)
+            database = await stack.enter_async_context(
+                Database.open(file, SCHEMA, durable=True, version=TABLES_VERSION)
+            )
             with _writing_in(folder):
                 (folder / _SIGNAL_FOLDER).mkdir(exist_ok=True)
-            bus = cls(folder, namespace, database)
+            bus = cls(folder, namespace, database, known)
             with bus._listening:
                 yield bus
 
@@ -125,7 +134,7 @@ class EmbeddedBus(Bus):
 
     async def check_storage(self, *, quickly: bool) -> bool:
         with _writing_in(self._folder):
-            return await soundness.check(self._database.path, quickly=quickly)
+            return await self._soundness.check(quickly=quickly)
 
     async def trim(self, before: Positions) -> None:
         await self._in_steps(lambda connection: self._log.trim(connection, before))

@@ -3,14 +3,15 @@
 import asyncio
 import fcntl
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from headrace_events.system.sqlite import damaged, find_damage
 from headrace_model.errors import Unreachable, UsageError
 from headrace_model.limits import MIB
 
-# A larger file takes more than a moment to read, so that is left until the services have started.
+# A larger file takes more than a moment to read. If it is as it was when it was last closed sound,
+# that is left until the services have started.
 QUICK_CHECK_BYTES = 128 * MIB
 
 
@@ -33,23 +34,51 @@ def require_not_emptied(file: Path) -> None:
                 raise damaged(file, "it is empty")
 
 
-async def check(file: Path, *, quickly: bool) -> bool:
-    """Gives whether all of the file was read."""
-    found_before = file.with_suffix(".damaged")
-    if quickly and file.stat().st_size > QUICK_CHECK_BYTES and not found_before.exists():
-        return False
+class Soundness:
+    """Whether a file is known to be sound. Make it before the file is opened."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._closed_as = file.with_suffix(".sound")
+        self._found_damaged = file.with_suffix(".damaged")
+        self._is_known = False
+        with suppress(OSError):
+            self._is_known = self._closed_as.read_bytes() == self._version()
+
+    async def check(self, *, quickly: bool) -> bool:
+        """Gives whether all of the file was read."""
+        if quickly and self._file.stat().st_size > QUICK_CHECK_BYTES:
+            if self._is_known and not self._found_damaged.exists():
+                return False
+            import structlog  # which a short command need not import
+
+            structlog.get_logger().info("checking the whole bus", file=str(self._file))
+        if damage := await _find_damage(self._file):
+            self._found_damaged.touch()
+            raise damaged(self._file, damage)
+        self._found_damaged.unlink(missing_ok=True)
+        self._is_known = True
+        return True
+
+    def note_closed(self) -> None:
+        """A process that is killed, or that has not seen the file sound, leaves no such note."""
+        with suppress(OSError):  # the next start then reads all of the file
+            if self._is_known:
+                self._closed_as.write_bytes(self._version())
+
+    def _version(self) -> bytes:
+        stat = self._file.stat()
+        return b"%d %d %d" % (stat.st_ino, stat.st_size, stat.st_mtime_ns)
+
+
+async def _find_damage(file: Path) -> str | None:
     address = f"{file.as_uri()}?mode=ro"
     with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as connection:
         checking = asyncio.ensure_future(asyncio.to_thread(find_damage, connection))
         try:
-            damage = await asyncio.shield(checking)
+            return await asyncio.shield(checking)
         except sqlite3.Error as error:
             raise Unreachable(f"Cannot use {file}: {error}.") from error
         finally:
             connection.interrupt()
             await asyncio.gather(checking, return_exceptions=True)
-    if damage:
-        found_before.touch()
-        raise damaged(file, damage)
-    found_before.unlink(missing_ok=True)
-    return True
