@@ -12,6 +12,7 @@ from headrace_testing.driver import State
 from tests.faults.simulation.scheduler import later, seconds
 
 _RETRY_SECONDS = 0.25
+LATEST_LANDING = 1  # in seconds, of a write that got no answer
 
 
 class SimulatedBus:
@@ -58,7 +59,8 @@ class SimulatedBus:
         by_partition = groupby(sorted(records, key=lambda r: r.partition), lambda r: r.partition)
         for batch in (list(group) for _, group in by_partition):
             landing = batch[: random.randint(0, len(batch) + 1)]
-            later(random.choice((0, 0, 1)), lambda some=landing: [*map(self.cluster.append, some)])
+            delay = random.choice((0, 0, LATEST_LANDING))
+            later(delay, lambda some=landing: [*map(self.cluster.append, some)])
 
     async def ends(self, partitions):
         await self.reach()

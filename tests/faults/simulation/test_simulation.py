@@ -9,12 +9,15 @@ import pytest
 
 from headrace_dispatcher.core.dispatcher import Dispatcher
 from headrace_events.processor.loop import Processor
+from headrace_model.errors import Unreachable
 from headrace_planner.core import runs
 from headrace_planner.core.planner import Planner
 from headrace_trigger.core.triggers import Triggers
+from tests.faults.simulation.bus import LATEST_LANDING, SimulatedBus
 from tests.faults.simulation.cluster import Cluster
 from tests.faults.simulation.guarantees import Broken
 from tests.faults.simulation.planting import plant
+from tests.faults.simulation.scheduler import later
 from tests.faults.simulation.world import simulate
 
 SEEDS = 200
@@ -50,6 +53,22 @@ def test_the_promises_hold_under_every_kind_of_fault(first):
 def test_a_wait_outlives_a_runner_that_drains_or_is_cut_off():
     seen = sum((simulate(seed, strikes_waits=True).seen for seed in range(10)), Counter())
     assert min(seen["waits moved"], seen["attempts lost with their runner"]) > 0
+
+
+def test_a_pause_that_lands_after_it_was_sent_again_leaves_nothing_paused(monkeypatch):
+    publish, delayed = SimulatedBus.publish, set()
+
+    async def land_the_first_pause_late(bus, records):
+        if bus.process.name == "users" and b"\x0apause" in records[0].value and bus not in delayed:
+            delayed.add(bus)
+            later(LATEST_LANDING, lambda: bus.cluster.append(records[0]))
+            raise Unreachable("The bus gave no answer to a write.")
+        return await publish(bus, records)
+
+    monkeypatch.setattr(SimulatedBus, "publish", land_the_first_pause_late)
+    for seed in (4, 9, 14):
+        simulate(seed)
+    assert len(delayed) == 3
 
 
 def test_a_seed_replays_exactly_in_another_process():

@@ -16,6 +16,7 @@ from headrace_events.messages.runs import CancelRun, Release, RunRequest
 from headrace_events.messages.storage import Deployment
 from headrace_runner.supervisor.outbox import retrying
 from tests.faults.simulation import workload
+from tests.faults.simulation.bus import LATEST_LANDING
 from tests.faults.simulation.fleet import SimulatedInstallation
 from tests.faults.simulation.scheduler import Process, moment
 
@@ -62,7 +63,10 @@ class Users:
 
     async def pause_briefly(self, workflow):
         await asyncio.sleep(self._random.uniform(0, 1))
-        await self._publish(SetPaused("pause", workflow, "someone", paused=True))
+        pause, tries = SetPaused("pause", workflow, "someone", paused=True), []
+        await _until_done(lambda: tries.append(pause) or self._installation.publish(pause))
+        if len(tries) > 1:  # the write that got no answer must not land after the resume
+            await asyncio.sleep(LATEST_LANDING)
         await asyncio.sleep(self._random.uniform(0, 1))
         if self._random.random() < 0.5:
             await self._publish(DiscardEvents("discard", workflow, "someone"))
