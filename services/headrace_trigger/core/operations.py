@@ -10,7 +10,6 @@ from headrace_events.installation.catalog import Definition
 from headrace_events.messages.operations import (
     AskParts,
     AskPending,
-    AskTriggerBlobs,
     DiscardEvents,
     DiscardQueued,
     Request,
@@ -29,8 +28,6 @@ from headrace_trigger.core import (
     continuous,
     dropped_groups,
     event_groups,
-    files,
-    group_rows,
     held_runs,
     intake,
     missing_inputs,
@@ -41,7 +38,6 @@ from headrace_trigger.core import (
     topics,
     waiting_events,
 )
-from headrace_trigger.core.join_runs import RELEASES, TO_CHECK
 from headrace_trigger.core.join_sides import JoinSides
 from headrace_trigger.core.paused_events import (
     HELD,
@@ -53,7 +49,6 @@ from headrace_trigger.core.paused_events import (
     to_hold,
 )
 from headrace_trigger.core.pending_events import PendingEvents
-from headrace_trigger.core.pending_store import BATCHES, CONSUMED
 from headrace_trigger.core.run_requests import request_run, skip_events, unpack_events
 
 # How much of the pending events goes with a trigger's state, which the console asks for often.
@@ -64,10 +59,6 @@ class ReleaseHeld(Struct, frozen=True, tag="Release"):
     """A timer that releases a resumed workflow's next batch of held events."""
 
     workflow: str
-
-
-class ListBlobs(Struct, frozen=True, tag=True):
-    request: AskTriggerBlobs
 
 
 def on_request(step: Step, definition: Definition, request: Request) -> None:
@@ -223,17 +214,6 @@ def state_of(step: Step, definition: Definition, *, with_events: bool) -> Trigge
         is_under_way=missing_inputs.is_all_under_way(pending.sides, step.now),
         backfills=backfills.held_for(step, name),
     )
-
-
-def list_blobs(step: Step, request: AskTriggerBlobs) -> None:
-    payloads: list[Payload] = [held.events for _, held in step.scan(HELD)]
-    payloads += [batch for table in (BATCHES, CONSUMED) for _, batch in step.scan(table)]
-    payloads += [part for _, part in step.scan(group_rows.PARTS)]
-    payloads += [part for _, parts in step.scan(files.PARTS) for part in parts]
-    for copies in (RELEASES, TO_CHECK):
-        payloads += [each for _, row in step.scan(copies) for each in row.values()]
-    payloads += [part for _, part in step.scan(held_runs.PARTS)]
-    step.reply(request, [each.blob.id for each in payloads if each.blob])
 
 
 def _pending_events(

@@ -56,6 +56,7 @@ from headrace_trigger.core import (
     backfills,
     batch_log,
     batching,
+    blobs_in_use,
     catching_up,
     child_runs,
     continuous,
@@ -87,7 +88,7 @@ TimerEvent: TypeAlias = (
     | freshness.CheckAge
     | continuous.Continue
     | operations.ReleaseHeld
-    | operations.ListBlobs
+    | blobs_in_use.ListBlobs
     | catching_up.PassOn
     | webhooks.ForgetDeliveries
     | batching.CloseBatches
@@ -172,9 +173,9 @@ class Triggers(Core):
                 ]
                 step.reply(event, states)
             case AskTriggerBlobs():
-                step.set_timer(f"#{event.request}", step.now, operations.ListBlobs(event))
-            case operations.ListBlobs(request):
-                operations.list_blobs(step, request)
+                blobs_in_use.on_request(step, event)
+            case blobs_in_use.ListBlobs():
+                blobs_in_use.list_blobs(step, event)
             case ForgetOld():
                 expiry.on_request(step, event)
             case expiry.Expire():

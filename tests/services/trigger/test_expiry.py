@@ -4,8 +4,11 @@ import json
 from datetime import timedelta
 
 from headrace import Asset, FileArrival, Topic
-from headrace_events.messages.operations import ForgetOld, Reply
+from headrace_events.messages.operations import AskTriggerBlobs, ForgetOld, Reply, SetPaused
+from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
+from headrace_events.processor.step import Origin
+from headrace_events.records import Partition
 from headrace_trigger.core.files import FilesListed
 from tests.support.cores import only
 from tests.support.triggering import DAY, Triggering
@@ -150,3 +153,23 @@ def test_nothing_is_left_of_a_roll_ups_old_segments_or_of_the_days_that_never_ca
 
     left = set(world.driver.state) - before
     assert [key for key in left if "flow" in key or "closed-shop" in key] == []
+
+
+def test_blobs_are_listed_a_few_rows_at_a_time_while_other_input_is_handled():
+    world = Triggering(Asset("a"))
+    driver = world.driver
+    driver.send(SetPaused("pause", "flow", "ann", paused=True))
+    of_the_deployment = set(driver.blobs)
+    for number in range(1100):
+        size = 50_000 if number % 100 in (0, 99) else 0
+        update = AssetUpdate("a", str(number), data=json.dumps({"pad": "x" * size}))
+        driver.send(update, Origin(Partition("asset-updates", 0), number))
+    blobs = sorted(digest[:8] for digest in driver.blobs.keys() - of_the_deployment)
+    steps, step = [], driver.step
+    driver.step = lambda *arguments: steps.append(1) or step(*arguments)
+
+    (reply,) = only(Reply, driver.send(AskTriggerBlobs("request", "", "ann")))
+
+    assert sorted(json.loads(driver.unpack(reply.answer))) == blobs
+    assert (len(blobs), rows(world, "blobs-found")) == (22, [])
+    assert len(steps) > 3
