@@ -59,3 +59,13 @@ def test_a_wrong_rule_is_explained_corrected_and_replayed(site):
         run = site.ended("invoice", 2)[1]
         assert (run.key, run.tasks["numbers"].result) == ("b", [4])
         assert len(site.client.pending("archive")) == 4
+
+        for n in (5, 6):
+            site.client.produce("orders", {"status": "placed", "n": n})
+        eventually(lambda: len(site.client.dead_letters()) == 2)
+        dismissed = site.cli("replay", "--workflow", "invoice", "--dismiss")
+        assert (dismissed.stdout, site.client.dead_letters()) == (
+            "Dead letters dismissed: 2.\n",
+            [],
+        )
+        assert len(remote.audit("dismiss")) == 2

@@ -29,7 +29,7 @@ async def shrink(path: Path, most_to_rewrite: int) -> int:
     """Gives the bytes that are unused and could not be given back.
 
     A file that 0.1.0 made must be rewritten once, and writers wait for that. So it is done only
-    if the disk has room, and the file holds no more than `most_to_rewrite` bytes of data.
+    if a third of it is unused, the disk has room, and it holds at most `most_to_rewrite` bytes.
     """
     while await _locked(path, _step):
         await asyncio.sleep(_PAUSE_SECONDS)
@@ -50,11 +50,12 @@ def _rewrite(connection: sqlite3.Connection, path: Path, most: int) -> int:
     unused = page * _value(connection, "freelist_count")
     data = page * _value(connection, "page_count") - unused
     is_old = _value(connection, "auto_vacuum") == _NO_VACUUM
-    if is_old and unused and data <= most and 1.1 * data < shutil.disk_usage(path).free:
+    # It writes one copy to the temporary folder, which may be on this disk, and one to the log.
+    if is_old and data <= min(most, 2 * unused) and 2.2 * data < shutil.disk_usage(path).free:
         try:
             connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
             unused = 0
-        except sqlite3.OperationalError as error:  # it also needs a copy in the temporary folder
+        except sqlite3.OperationalError as error:  # the temporary folder may be full
             if error.sqlite_errorname != "SQLITE_FULL":
                 raise
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").close()

@@ -13,13 +13,13 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from msgspec import Struct
 
-from headrace.client import partition_history
+from headrace.client import partition_history, replays
 from headrace.client.audit import request_fields
 from headrace.client.bus.rpc import NoReply, ask, ask_every_partition
 from headrace.client.retention import old_deployments, successes, trimming, unread
 from headrace.client.retention.successes import Successes
 from headrace.client.retention.trimming import Rule, Span, Trimmer
-from headrace.client.retention.unused_blobs import delete_unused
+from headrace.client.retention.unused_blobs import delete_unused, size_of_unused
 from headrace.history.fold import FAILED_DEPLOY
 from headrace.history.local_copy import History
 from headrace.history.pruning import RUN_TOPICS, Success
@@ -31,19 +31,20 @@ from headrace_events.messages.base import Message
 from headrace_events.messages.operations import (
     Action,
     AskDispatcherBlobs,
+    AskTrigger,
     AskTriggerBlobs,
     ForgetOld,
     HistoryPruned,
     PruneRuns,
 )
 from headrace_events.messages.payloads import Payload, blob_ids
-from headrace_events.messages.public import Alert, RunStatus
+from headrace_events.messages.public import Alert, DeadLetter, RunStatus
 from headrace_events.messages.storage import Deployment
 from headrace_events.records import Delivery, Positions
 from headrace_model.durations import describe_duration
 from headrace_model.durations import parse_age as age_of
 from headrace_model.graph import Graph
-from headrace_model.limits import MIB
+from headrace_model.limits import MIB, describe_size
 
 __all__ = ["BLOB_GRACE", "Pruned", "Pruner", "age_of"]
 
@@ -110,8 +111,11 @@ class Pruner:
         if dry_run:
             return result
 
+        # A short question first, so that a service that is down is not waited for long.
+        await ask_every_partition(installation, AskTrigger(*request_fields()))
         # Its answer also shows that the trigger service has read all that may be cut.
-        in_use = _all(await ask_every_partition(installation, AskTriggerBlobs(*request_fields())))
+        question = AskTriggerBlobs(*request_fields())
+        in_use = _all(await ask_every_partition(installation, question, _PRUNE_SECONDS))
         kept = await installation.blobs.pack(msgspec.json.encode(sorted(staying)))
         audited = None if by_retention else describe_duration(age)
         request = PruneRuns(*request_fields(), span.before, kept, audited, result.runs)
@@ -132,7 +136,7 @@ class Pruner:
         needed = await asyncio.to_thread(
             old_deployments.needed, stored, versions, span.before - grace
         )
-        rules = self._rules(span, needed.offsets)
+        rules = self._rules(span, needed.offsets, await self._settled_letters())
         trimmer = Trimmer(bus, span, {it.name: rules[it.name] for it in trimmed}, require_same_copy)
         await trimmer.drop_copies(ends[kept_history.PARTITION])
         for partition in partitions:
@@ -145,14 +149,26 @@ class Pruner:
             result.held_back = "The dispatcher does not answer, so code and large values stay."
         else:
             require_same_copy()
+            in_use |= of_tasks
             old_blobs = span._replace(before=span.before - grace)
             for partition in installation.partitions(topics.BLOBS):
-                result.freed_bytes += await delete_unused(
-                    bus, partition, old_blobs, in_use | of_tasks
-                )
+                result.freed_bytes += await delete_unused(bus, partition, old_blobs, in_use)
+            if not by_retention and not result.held_back:
+                result.held_back = await self._too_new(span, in_use, result.freed_bytes)
         most = _REWRITTEN_UNASKED if by_retention else _REWRITTEN_BY_HAND
         result.reusable_bytes = await bus.shrink(most)
         return result
+
+    async def _too_new(self, span: Span, in_use: set[str], freed_bytes: int) -> str | None:
+        """Says so if the grace of blobs keeps more of them than were deleted."""
+        bus, partitions = self.installation.bus, self.installation.partitions(topics.BLOBS)
+        size = sum([await size_of_unused(bus, each, span, in_use) for each in partitions])
+        if size <= max(freed_bytes, MIB):
+            return None
+        return (
+            f"Up to {describe_size(size)} of large values stay, as they are less than ten minutes "
+            "older than that. Prune again in ten minutes."
+        )
 
     async def _choose(self, span: Span) -> tuple[Pruned, set[str]]:
         """With the runs that stay, although they began before the span."""
@@ -177,7 +193,7 @@ class Pruner:
                 news[workflow] |= Successes.of(own)
         await successes.remember(self.installation.bus, news)
 
-    def _rules(self, span: Span, deployments: set[int]) -> dict[str, Rule]:
+    def _rules(self, span: Span, deployments: set[int], settled: set[str]) -> dict[str, Rule]:
         stays = self.history.pruning.stays
         load_errors = {(each.project, each.time) for each in self.history.load_errors()}
 
@@ -197,15 +213,31 @@ class Pruner:
                 return (action.subject, action.time.timestamp()) in load_errors
             return stays(action.subject)
 
+        def is_unhandled_event(_: Delivery, letter: Message) -> bool:
+            """The letter may be the only copy of the event."""
+            return (
+                isinstance(letter, DeadLetter)
+                and letter.source_topic in replays.REPLAYABLE_TOPICS
+                and letter.id not in settled
+            )
+
         def if_old(rule: Callable[[Delivery, Message], bool]) -> Rule:
             return lambda record, message: not span.is_old(record) or rule(record, message)
 
         return {topic.name: is_of_kept_run for topic in RUN_TOPICS} | {
             topics.ASSET_UPDATES.name: if_old(is_of_kept_run),
             topics.ALERTS.name: if_old(is_needed_alert),
-            topics.DEAD_LETTERS.name: if_old(lambda *_: False),
+            topics.DEAD_LETTERS.name: if_old(is_unhandled_event),
             topics.ACTIONS.name: if_old(is_needed_action),
             topics.DEPLOYMENTS.name: if_old(lambda record, _: record.offset in deployments),
+        }
+
+    async def _settled_letters(self) -> set[str]:
+        """From the topic, as history has already hidden the old actions."""
+        return {
+            each.subject
+            async for _, each in self.installation.read_whole(topics.ACTIONS)
+            if isinstance(each, Action) and each.verb in replays.SETTLING
         }
 
     async def _deployments(self) -> list[old_deployments.Stored]:

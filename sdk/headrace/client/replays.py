@@ -18,6 +18,8 @@ from headrace_model import limits
 from headrace_model.errors import BadValue
 from headrace_model.values import to_json
 
+REPLAYABLE_TOPICS = (topics.ASSET_UPDATES.name, topics.TRIGGER_INBOX.name)
+SETTLING = ("replay", "dismiss")  # the verbs of the actions that deal with a letter
 _LETTERS_AT_ONCE = 200
 
 
@@ -44,7 +46,7 @@ def corrected(record: Record, value: bytes) -> Record:
 
 
 async def replay_for(
-    installation: Installation, workflow: str, letters: Iterable[DeadLetter]
+    installation: Installation, workflow: str, letters: Iterable[DeadLetter], *, dismiss: bool
 ) -> int:
     count, records = 0, []
     for letter in letters:
@@ -52,7 +54,8 @@ async def replay_for(
             continue
         record = await record_of(installation, letter)
         if (retry := _retry_in(record)) and retry.workflow == workflow:
-            records += [record, installation.record(action("replay", letter.id))]
+            settled = installation.record(action("dismiss" if dismiss else "replay", letter.id))
+            records += [settled] if dismiss else [record, settled]
             count += 1
             if count % _LETTERS_AT_ONCE == 0 or letter.value_blob:
                 await installation.bus.publish(records)

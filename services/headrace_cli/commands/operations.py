@@ -194,8 +194,8 @@ async def prune(
     if pruned.reusable_bytes:
         print(
             f"{describe_size(pruned.reusable_bytes)} of the bus's file is free and will be reused. "
-            "As Headrace 0.1.0 made the file, it shrinks only once it holds less than 1 GiB and "
-            "the disk has room for a copy of that."
+            "As Headrace 0.1.0 made the file, it shrinks only once a third of it is free, it "
+            "holds less than 1 GiB, and the disk has room for two copies of that."
         )
     if pruned.held_back:
         print(pruned.held_back)

@@ -203,13 +203,14 @@ async def replay(
     value: Annotated[str | None, typer.Option("--as", metavar="JSON", help="Corrected.")] = None,
     dismiss: Annotated[bool, typer.Option("--dismiss", help="Only take it off the list.")] = False,
     workflow: Annotated[
-        str | None, typer.Option(help="Replay every event that its trigger could not take.")
+        str | None, typer.Option(help="Act on every event that its trigger could not take.")
     ] = None,
 ) -> None:
     """Put a dead letter back on its topic."""
     if letter is not None and workflow is None:
         await client.replay(letter, None if value is None else os.fsencode(value), dismiss=dismiss)
-    elif workflow is not None and (letter, value, dismiss) == (None, None, False):
-        print(f"Dead letters replayed: {await client.replay_all(workflow):,}.")
+    elif workflow is not None and (letter, value) == (None, None):
+        count = await client.replay_all(workflow, dismiss=dismiss)
+        print(f"Dead letters {'dismissed' if dismiss else 'replayed'}: {count:,}.")
     else:
-        raise UsageError("Give either the id of a dead letter, or only --workflow.")
+        raise UsageError("Give either the id of a dead letter, or --workflow without --as.")

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from headrace.client.verbs.installation import REPLAYABLE_TOPICS
+from headrace.client.replays import REPLAYABLE_TOPICS
 from headrace_console.authorization import UnlimitedViewer
 from headrace_console.pages.page_request import CurrentRequest, PageRoute
 from headrace_console.pages.views.paging import Page, page_of

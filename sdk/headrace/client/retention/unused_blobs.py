@@ -58,6 +58,14 @@ async def delete_unused(bus: Bus, partition: Partition, span: Span, in_use: Set[
     return sum(chunks[key].size for key in unused)
 
 
+async def size_of_unused(bus: Bus, partition: Partition, span: Span, in_use: Set[str]) -> int:
+    """Of the old chunks that `delete_unused` has not read, as it was given an earlier span."""
+    key, chunks = f"blob/{partition.number}/{_READ_TO}", dict[str, _Chunk]()
+    start = int((await kept_history.values(bus, key)).get(key, b"0"))
+    await _add_old(bus, partition, start, (await bus.ends([partition]))[partition], span, chunks)
+    return sum(it.size for key, it in chunks.items() if key.partition("/")[0] not in in_use)
+
+
 async def _add_old(
     bus: Bus, partition: Partition, start: int, end: int, span: Span, chunks: dict[str, _Chunk]
 ) -> int:

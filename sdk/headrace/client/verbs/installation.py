@@ -28,7 +28,6 @@ from headrace_model.durations import Duration, describe_duration
 from headrace_model.errors import NotFound, Unreachable, UsageError, suggest
 from headrace_model.policy import EVERY_QUEUE
 
-REPLAYABLE_TOPICS = (topics.ASSET_UPDATES.name, topics.TRIGGER_INBOX.name)
 _EXAMINE_SECONDS = 10
 
 RecordValue = Annotated[bytes, Meta(max_length=2 * limits.EVENT_DATA_BYTES)]
@@ -130,9 +129,7 @@ class InstallationVerbs(VerbGroup):
             return []
         await history.catch_up(topics.ACTIONS)
         settled = {
-            each.subject
-            for verb in ("replay", "dismiss")
-            for each in history.actions.about(verb, -1)
+            it.subject for verb in replays.SETTLING for it in history.actions.about(verb, -1)
         }
         return [
             letter
@@ -153,7 +150,7 @@ class InstallationVerbs(VerbGroup):
         installation, found = (await self._bus.connect()).installation, letters[letter]
         records = [installation.record(action("dismiss" if dismiss else "replay", letter))]
         if not dismiss:
-            if found.source_topic not in REPLAYABLE_TOPICS:
+            if found.source_topic not in replays.REPLAYABLE_TOPICS:
                 raise UsageError(
                     "Only a trigger's events can be replayed. If this one failed a run, repair "
                     "the run; then dismiss the letter."
@@ -163,11 +160,12 @@ class InstallationVerbs(VerbGroup):
         await installation.bus.publish(records)
 
     @verb("POST", "/dead-letters/replay", role="operator", all_projects=True, answer=Replayed)
-    async def replay_all(self, workflow: str) -> int:
-        """Replay, oldest first, every event that this workflow's trigger could not read or take."""
+    async def replay_all(self, workflow: str, *, dismiss: bool = False) -> int:
+        """Replay, oldest first, or dismiss each event that a workflow's trigger could not take."""
         await self._bus.spec(workflow)
         installation, _ = await self._bus.connect()
-        return await replays.replay_for(installation, workflow, await self.dead_letters())
+        letters = await self.dead_letters()
+        return await replays.replay_for(installation, workflow, letters, dismiss=dismiss)
 
     @verb("POST", "/prune", role="admin", all_projects=True)
     async def prune(self, older_than: Age, *, dry_run: bool = False) -> Pruned:

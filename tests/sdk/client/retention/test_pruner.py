@@ -17,7 +17,7 @@ from headrace_events import topics
 from headrace_events.config.loading import load_settings
 from headrace_events.installation import kept_history
 from headrace_events.installation.installation import connect
-from headrace_events.messages.public import Alert
+from headrace_events.messages.public import Alert, AssetUpdate, DeadLetter
 from headrace_events.records import Partition, Record
 from headrace_model.errors import Unreachable
 from headrace_server import retention
@@ -117,6 +117,7 @@ def test_retention_removes_what_prune_leaves(client, fresh):
     client.prune(0)  # by its end, the trigger service has read the update
     assert (client.pending("ingest"), len(client.dead_letters())) == ([], 1)
     assert {"pause", "deploy", "prune"} <= {each.verb for each in client.audit()}
+    client.replay(client.dead_letters()[0].id, dismiss=True)
 
     expire()
 
@@ -125,6 +126,44 @@ def test_retention_removes_what_prune_leaves(client, fresh):
             assert each.dead_letters() == []
             assert [(it.verb, it.subject) for it in each.audit()] == [("start", held)]
             assert len(each.workflows()) == 3
+
+
+def test_an_event_that_is_a_dead_letter_stays_until_somebody_deals_with_it(client, fresh):
+    async def publish():
+        async with pruner() as it:
+            update = it.installation.record(AssetUpdate("orders", "first")).value
+            blob = await it.installation.blobs.put(update)
+            await it.installation.publish(
+                DeadLetter("event", at(0), "trigger", "Bad.", "asset-updates", value_blob=blob),
+                DeadLetter("message", at(0), "notifier", "Not delivered."),
+            )
+
+    async def stored():
+        async with pruner() as it:
+            return [each.id async for _, each in it.installation.read_whole(topics.DEAD_LETTERS)]
+
+    asyncio.run(publish())
+    expire()
+    expire()
+    with fresh() as other:
+        assert [each.id for each in other.dead_letters()] == ["event"]
+        other.replay("event")
+        assert other.wait(next(other.watch("ingest", from_start=True)).run_id).state == "success"
+    expire()
+    assert asyncio.run(stored()) == []
+
+
+def test_a_prune_says_that_it_has_left_large_values_that_are_too_new(client, monkeypatch):
+    async def store():
+        async with pruner() as it:
+            await it.installation.blobs.put(bytes(2**21))
+
+    asyncio.run(store())
+    with monkeypatch.context() as patch:
+        patch.setattr(pruning, "BLOB_GRACE", timedelta(minutes=10))
+        assert "Up to 2 MiB of large values" in client.prune(0).held_back
+    pruned = client.prune(0)
+    assert (pruned.held_back, pruned.freed_bytes // 2**20) == (None, 2)
 
 
 def test_a_local_topic_that_no_workflow_reads_is_trimmed(client):
