@@ -142,7 +142,8 @@ def _distinct(takers: Sequence[_Taker], joined: Collection[str]) -> Iterator[_Ta
     """Sides of `|` that would do the same with an event do it once."""
     outcomes = []
     for side, key, params in takers:
-        outcome = side.name if side.name in joined else (key, params, side.rules.batching)
+        keeps_it = side.name in joined or side.rules.roll_up
+        outcome = side.name if keeps_it else (key, params, side.rules.batching)
         if outcome not in outcomes:
             outcomes.append(outcome)
             yield side, key, params

@@ -336,3 +336,13 @@ def test_the_events_of_a_run_have_the_written_form_of_their_period():
     world = Triggering(Asset("m", "month").complete("year"))
     (run,) = send(world, [f"2026-{month}-01" for month in range(1, 13)], "m")
     assert json.loads(world.driver.unpack(run.events))[0]["partition"] == "2026-01"
+
+
+@pytest.mark.parametrize(("other", "runs"), [("week", 3), ("trailing", 22), ("plain", 28)])
+def test_each_alternative_over_one_asset_gets_every_update(other, runs):
+    days = Asset("days", period="day")
+    side = {"week": days.complete("week"), "trailing": days.trailing(7), "plain": days}[other]
+    world = Triggering(side | days.complete("month"))
+    dates = [f"2026-02-{day:02}" for day in range(1, 29)]
+    started = [run.partition for day in dates for run in world.update("days", partition=day)]
+    assert (started.count("2026-02"), len(started)) == (1, runs + 1)
