@@ -41,7 +41,13 @@ def join_problems(trigger: Trigger, now: datetime) -> Iterator[str]:
                 )
     for pair in trigger.on.joined_pairs() if trigger.on else ():
         one, other = map(trigger.leaf_calendar, pair)
-        if one and other and (why := _misfit(one, other, now)):
+        if one and other and one != other and rules_of(pair[0]).key:
+            yield (
+                f"With .key_by, & matches only equal partitions, but {leaf_name(pair[0])} has "
+                f"{one} and {leaf_name(pair[1])} has {other}. Leave .key_by out, and give the "
+                "partitions a segment, as in 2026-11-05/eu."
+            )
+        elif one and other and (why := _misfit(one, other, now)):
             yield (
                 f"{leaf_name(pair[0])} & {leaf_name(pair[1])} could never be matched, as {why}. "
                 "Give both one time zone, or roll a finer asset up to the other's periods with "

@@ -201,8 +201,9 @@ async def _explain_origin(
         if started.verb in ("start", "backfill") and not run.parent_run_id:
             how = f" with the backfill {run.backfill}" if run.backfill else ""
             yield f"{indent}{who} was started by {started.by}{how}."
-    for event in events[:_SHOWN]:
-        yield f"{indent}{who} was started by {_describe_event(event)}."
+    for event in sorted(events, key=lambda each: each.context)[:_SHOWN]:
+        how = "cites" if event.context else "was started by"
+        yield f"{indent}{who} {how} {_describe_event(event)}."
         cause = history.runs.find(event.run_id) if event.run_id else None
         if cause and cause.run_id not in seen and depth < _LONGEST_CHAIN:
             async for line in _explain_origin(bus, cause, seen, depth + 1):

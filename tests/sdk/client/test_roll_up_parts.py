@@ -53,3 +53,8 @@ def test_a_period_that_lacks_parts_is_refused_unless_that_is_meant(client):
     plan = client.backfill("trend", "2025-11-04", "2025-11-04", allow_incomplete=True)
     assert numbers(client, plan.runs[0]) == [2, 3]
     assert numbers(client, client.start("trend", allow_incomplete=True)) == []
+
+
+def test_why_does_not_say_that_a_cited_part_started_the_run(client):
+    run = client.start("trend", partition="2025-11-03", wait=True)
+    assert "of trend cites the update" in str(client.why(run.id))

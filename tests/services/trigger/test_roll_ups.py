@@ -315,6 +315,8 @@ def test_a_day_under_way_does_not_make_a_punctual_roll_up_late():
         (lambda: RATES & Asset("x", "day", "Europe/Paris"), {}, "could never be matched"),
         (lambda: Asset("x", "week") & RATES.complete("month"), {}, "could never be matched"),
         (lambda: DAILY | CLICKS.complete("day", "Asia/Tokyo"), {}, "a workflow of its own"),
+        (lambda: CLICKS.key_by("data.x") & RATES.key_by("data.x"), {}, "only equal partitions"),
+        (lambda: CLICKS.key_by("data.x") & Asset("x", "hour", "CET").key_by("data.x"), {}, "equal"),
         (lambda: DAILY, {"overlap": "skip"}, "would drop a correction"),
         (lambda: DAILY, {"overlap": "coalesce"}, "two versions of a part"),
         (lambda: DAILY.key_by("data.x"), {}, "give the partitions a segment"),
