@@ -1,9 +1,12 @@
 """Real services, on a bus that is not what it was."""
 
 import json
+import os
+import pty
 import shutil
 import signal
 import sqlite3
+import subprocess
 import time
 from contextlib import closing
 from pathlib import Path
@@ -16,7 +19,7 @@ from headrace import Client
 from tests.support.damage import Topics, cut_last_batches
 from tests.support.kafka import Broker
 from tests.support.receivers import webhook  # noqa: F401
-from tests.support.site import Site
+from tests.support.site import HEADRACE, Site
 
 FLOWS = """
     @workflow(on=Asset("orders"), max_concurrent_runs=50, notify={{"failure": {url!r}}})
@@ -152,9 +155,13 @@ def test_lost_state_runs_nothing_again(kafka_site, topics, flows, way):
     up = site.up()
     assert "trigger-state" in site.cli("status", status=3).stdout
     assert len(site.client.runs("ingest")) == 2
+    # A restored copy could not tell that state was lost, and would run every update again.
+    assert "headrace doctor" in site.cli("backup", "copy", status=3).stderr
+    assert not (site.folder / "copy").exists()
 
     site.cli("doctor", "--repair", "--choose", way)
     assert handled(site, 3) == [1, 2, 3]
+    site.cli("backup", "copy")
 
 
 @pytest.mark.integration
@@ -221,6 +228,34 @@ def test_an_older_bus_beside_a_newer_cache_shows_what_the_bus_has(site, flows):
     assert [(it["workflow"], it["state"]) for it in site.json("runs")] == [("fragile", "failed")]
     site.cli("start", "ingest", "--wait")
     site.cli("doctor")
+
+
+def test_the_doctors_question_can_be_interrupted_or_answered(site, flows):
+    site.cli("deploy", site.define(flows).parent)
+    with closing(sqlite3.connect(Path(site.bus, "bus.sqlite"))) as file, file:
+        file.execute("DELETE FROM partitions WHERE topic LIKE '%.notifier-inbox'")
+
+    def answer(act):
+        ours, theirs = pty.openpty()
+        command = [*HEADRACE, "doctor", "--repair"]
+        options = {"stdin": theirs, "stdout": theirs, "stderr": theirs, "cwd": site.folder}
+        with open(ours, "r+b", 0) as terminal, open(theirs):
+            process = subprocess.Popen(command, env=os.environ | site.env, **options)
+            try:
+                shown = b""
+                while b"Enter to leave it" not in shown:
+                    shown += terminal.read(4096)
+                act(process, terminal)
+                return process.wait(60)
+            finally:
+                process.kill()
+                process.wait()
+
+    mistyped = site.cli("doctor", "--repair", "--choose", "create", "--topic", "inbox", status=2)
+    assert "notifier-inbox" in mistyped.stderr
+    assert answer(lambda process, _: process.send_signal(signal.SIGINT)) == 130
+    assert answer(lambda _, terminal: terminal.write(b"\n")) == 3
+    assert answer(lambda _, terminal: terminal.write(b"yes\ncreate\n")) == 0
 
 
 @pytest.mark.integration

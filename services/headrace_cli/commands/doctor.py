@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -49,6 +50,8 @@ async def doctor(
 
 
 async def _ask_and_repair(client: Client, topic: str | None) -> None:
+    import asyncio
+
     findings = [each for each in await client.doctor() if each.ways and topic in (None, each.topic)]
     if findings and not sys.stdin.isatty():
         raise UsageError("\n".join([*map(_describe, findings), "Choose one with --choose WAY."]))
@@ -58,7 +61,8 @@ async def _ask_and_repair(client: Client, topic: str | None) -> None:
         answer = None
         while answer not in (*names, ""):
             question = f"Which way ({', '.join(names)}), or Enter to leave it"
-            answer = typer.prompt(question, default="", show_default=False, err=True).strip()
+            ask = partial(typer.prompt, question, default="", show_default=False, err=True)
+            answer = (await asyncio.to_thread(ask)).strip()  # so that Ctrl-C can end the command
         if answer:
             await client.repair_bus(
                 answer, topic=each.topic, service=each.service, partition=each.partition

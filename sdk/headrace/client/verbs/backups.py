@@ -4,8 +4,10 @@ Neither has a route. A backup reads the services' state and may fence them, whic
 no right to do, and an empty bus has no console.
 """
 
+import asyncio
 import os
 from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,6 +21,7 @@ from headrace_events.backups import restoring, taking
 from headrace_events.backups.summary import Backup, OnProgress
 from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import Installation, connect
+from headrace_events.processor.examination import Cause, Subject, examine_with_care
 from headrace_model.errors import Unreachable, UsageError
 
 
@@ -38,6 +41,7 @@ class BackupVerbs(VerbGroup):
         """Write a consistent copy of all that the bus holds to a file. The services may run."""
         path = Path(file).expanduser()
         async with connect(self._settings_of_bus("A backup")) as installation:
+            await _require_whole_state(installation)
             made = await taking.back_up(installation, path, on_progress, overwrite=overwrite)
             return await _audited(installation, "backup", made)
 
@@ -62,6 +66,25 @@ class BackupVerbs(VerbGroup):
         if self._uses_console:
             raise UsageError(f"{what} needs the bus itself, not a console's url. Unset the url.")
         return self._bus.settings
+
+
+async def _require_whole_state(installation: Installation) -> None:
+    """Only consumer groups and caches show that state was lost, and a backup holds neither."""
+
+    async def look(subject: Subject) -> list[str]:
+        try:
+            found = await examine_with_care(installation, subject)
+        except Unreachable:  # the backup is worth having without this check
+            return []
+        return [
+            it.describe(subject.service) for it in found.obstacles if it.cause is Cause.STATE_LOST
+        ]
+
+    if lost := [*chain(*await asyncio.gather(*map(look, Subject.all_of(installation))))]:
+        raise Unreachable(
+            f"{' '.join(lost)} A restored copy would not know that, and would repeat work. "
+            "Run `headrace doctor` first."
+        )
 
 
 async def _audited(installation: Installation, verb: str, backup: Backup) -> Backup:

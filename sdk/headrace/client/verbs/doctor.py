@@ -51,6 +51,9 @@ class DoctorVerbs(VerbGroup):
         """Take this way out of every finding that offers it, or of some. Gives those findings."""
         async with self._connect_anyway() as installation:
             findings, examinations = await _findings(installation)
+            if findings and topic not in (None, *(each.topic for each in findings)):
+                names = listed(sorted({each.topic for each in findings}))
+                raise UsageError(f"No finding is about the topic {topic!r}. Choose from: {names}.")
             matching = [
                 each
                 for each in findings
