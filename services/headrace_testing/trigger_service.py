@@ -24,9 +24,9 @@ from headrace_model.triggers import FOR_WAITS, Asset
 from headrace_testing.driver import Driver
 from headrace_testing.fed_events import Arrival
 from headrace_trigger.core import operations
-from headrace_trigger.core.back_pressure import LOADS
 from headrace_trigger.core.catching_up import ASKED
 from headrace_trigger.core.triggers import TimerEvent, Triggers
+from headrace_trigger.core.user_topics.back_pressure import LOADS
 
 
 class TriggerService:

@@ -11,7 +11,8 @@ from headrace_events.messages.replies import TriggerState
 from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.work import Event
 from headrace_testing.trigger_service import answer_as_watchers
-from headrace_trigger.core import intake, topic_discards
+from headrace_trigger.core import intake
+from headrace_trigger.core.user_topics import topic_discards
 from tests.support.cores import only
 from tests.support.triggering import Triggering
 

@@ -13,10 +13,11 @@ from msgspec import Struct
 from headrace_events.messages.operations import AskTriggerBlobs
 from headrace_events.messages.payloads import Payload
 from headrace_events.processor.step import Step, Table
-from headrace_trigger.core import files, group_rows, held_runs
-from headrace_trigger.core.join_runs import RELEASES, TO_CHECK
+from headrace_trigger.core import files, held_runs
+from headrace_trigger.core.by_key import group_rows
+from headrace_trigger.core.by_partition.join_runs import RELEASES, TO_CHECK
+from headrace_trigger.core.by_partition.pending_store import BATCHES, CONSUMED
 from headrace_trigger.core.paused_events import HELD
-from headrace_trigger.core.pending_store import BATCHES, CONSUMED
 
 _ROWS_PER_STEP = 500
 # Each with the payloads of one of its rows.

@@ -13,9 +13,9 @@ from headrace_model.names import derive_id
 from headrace_model.partitions import parse_period
 from headrace_model.states import RunState
 from headrace_model.times import partition_time, tick_after
-from headrace_trigger.core.missing_inputs import is_under_way, missing_inputs
+from headrace_trigger.core.by_partition.missing_inputs import is_under_way, missing_inputs
+from headrace_trigger.core.by_partition.period_matching import matching_of
 from headrace_trigger.core.pending_events import PendingEvents
-from headrace_trigger.core.period_matching import matching_of
 from headrace_trigger.core.schedules import HELD_AFTER_JUMP
 
 

@@ -17,18 +17,17 @@ from headrace_trigger.core import (
     catching_up,
     continuous,
     deadlines,
-    dropped_groups,
-    join_cleanup,
     operations,
-    rule_changes,
     schedules,
     source_health,
-    topics,
 )
+from headrace_trigger.core.by_key import dropped_groups, rule_changes
+from headrace_trigger.core.by_partition import join_cleanup
 from headrace_trigger.core.cursors import CURSORS
 from headrace_trigger.core.files import ARRIVALS, LAST_ARRIVALS, PARTS
 from headrace_trigger.core.paused_events import PAUSES, Pause, paused_by, tell_planner
 from headrace_trigger.core.pending_events import PendingEvents
+from headrace_trigger.core.user_topics import topics
 
 
 def apply_changes(

@@ -15,11 +15,11 @@ from headrace_events.messages.operations import ForgetOld
 from headrace_events.processor.step import Step, Table
 from headrace_model.triggers import Topic
 from headrace_trigger.core import deadlines, files
-from headrace_trigger.core.earlier_updates import LAST_UPDATES, LastUpdate
-from headrace_trigger.core.join_expiry import JoinExpiry
-from headrace_trigger.core.pending_store import CONSUMED, PENDING
-from headrace_trigger.core.roll_ups import SPANS, Span
-from headrace_trigger.core.topic_positions import POSITIONS
+from headrace_trigger.core.by_partition.earlier_updates import LAST_UPDATES, LastUpdate
+from headrace_trigger.core.by_partition.join_expiry import JoinExpiry
+from headrace_trigger.core.by_partition.pending_store import CONSUMED, PENDING
+from headrace_trigger.core.by_partition.roll_ups import SPANS, Span
+from headrace_trigger.core.user_topics.topic_positions import POSITIONS
 
 # An update's repeat key -> when it last came, in seconds since 1970. 0.1.0 stored True.
 SEEN_IDS = Table[int]("seen", cast(type[int], int | bool))

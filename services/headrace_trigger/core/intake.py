@@ -16,7 +16,7 @@ from headrace_model.event_rules import Evaluator
 from headrace_model.names import derive_id
 from headrace_model.triggers import FOR_WAITS, Rules, leaf_name, rules_of
 from headrace_trigger.core import held_runs, listening, paused_events
-from headrace_trigger.core.batching import OpenBatches
+from headrace_trigger.core.by_key.batching import OpenBatches
 from headrace_trigger.core.failed_events import dead_letter
 from headrace_trigger.core.pending_events import PendingEvents
 

@@ -22,23 +22,16 @@ from headrace_events.processor.step import SOON, Step
 from headrace_model.errors import BadValue
 from headrace_model.limits import KIB
 from headrace_model.triggers import Files
-from headrace_trigger.core import (
-    backfills,
+from headrace_trigger.core import backfills, continuous, held_runs, intake, schedules, source_health
+from headrace_trigger.core.by_key import (
     batching,
-    continuous,
     dropped_groups,
     event_groups,
-    held_runs,
-    intake,
-    missing_inputs,
     rule_changes,
-    schedules,
-    source_health,
-    topic_discards,
-    topics,
     waiting_events,
 )
-from headrace_trigger.core.join_sides import JoinSides
+from headrace_trigger.core.by_partition import missing_inputs
+from headrace_trigger.core.by_partition.join_sides import JoinSides
 from headrace_trigger.core.paused_events import (
     HELD,
     PAUSES,
@@ -50,6 +43,7 @@ from headrace_trigger.core.paused_events import (
 )
 from headrace_trigger.core.pending_events import PendingEvents
 from headrace_trigger.core.run_requests import request_run, skip_events, unpack_events
+from headrace_trigger.core.user_topics import topic_discards, topics
 
 # How much of the pending events goes with a trigger's state, which the console asks for often.
 _SAMPLE_BYTES = 128 * KIB

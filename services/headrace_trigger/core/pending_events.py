@@ -19,12 +19,13 @@ from headrace_model.periods import Period
 from headrace_model.roll_ups import Complete
 from headrace_model.times import tick_after
 from headrace_model.triggers import leaf_name
-from headrace_trigger.core import held_runs, join_cleanup, missing_inputs, paused_events
+from headrace_trigger.core import held_runs, paused_events
+from headrace_trigger.core.by_key.keyed_joins import KeyedJoins
+from headrace_trigger.core.by_partition import join_cleanup, missing_inputs
+from headrace_trigger.core.by_partition.join_runs import JoinRuns
+from headrace_trigger.core.by_partition.join_sides import JoinSides
 from headrace_trigger.core.failed_events import dead_letter
 from headrace_trigger.core.formulas import joined_leaves
-from headrace_trigger.core.join_runs import JoinRuns
-from headrace_trigger.core.join_sides import JoinSides
-from headrace_trigger.core.keyed_joins import KeyedJoins
 from headrace_trigger.core.run_requests import request_run, skip_events, unpack_events
 
 

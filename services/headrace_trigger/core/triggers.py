@@ -52,10 +52,7 @@ from headrace_model.triggers import (
     Trigger,
 )
 from headrace_trigger.core import (
-    back_pressure,
     backfills,
-    batch_log,
-    batching,
     blobs_in_use,
     catching_up,
     child_runs,
@@ -63,24 +60,23 @@ from headrace_trigger.core import (
     cursors,
     deadlines,
     deployments,
-    dropped_groups,
-    earlier_updates,
     expiry,
     files,
     freshness,
     held_runs,
     intake,
-    join_cleanup,
     operations,
     paused_events,
     schedules,
     source_health,
-    topics,
     webhooks,
 )
+from headrace_trigger.core.by_key import batch_log, batching, dropped_groups
+from headrace_trigger.core.by_partition import earlier_updates, join_cleanup
+from headrace_trigger.core.by_partition.join_runs import CarryOnJoins
 from headrace_trigger.core.catching_up import FOR_BATCHES
-from headrace_trigger.core.join_runs import CarryOnJoins
 from headrace_trigger.core.pending_events import PendingEvents
+from headrace_trigger.core.user_topics import back_pressure, topics
 
 TimerEvent: TypeAlias = (
     schedules.Tick

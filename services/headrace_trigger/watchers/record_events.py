@@ -11,7 +11,7 @@ from headrace_events.messages.work import Event
 from headrace_events.records import Delivery
 from headrace_model.errors import BadValue
 from headrace_model.triggers import Topic
-from headrace_trigger.core.topic_records import Decoded
+from headrace_trigger.core.user_topics.topic_records import Decoded
 
 _RECORDS_BETWEEN_PAUSES = 250
 

@@ -20,10 +20,20 @@ from headrace_events.records import Delivery, Extent, Offsets, Partition
 from headrace_events.system.aio import monotonic, run_together, wait_for_all
 from headrace_model.errors import HeadraceError, Unreachable
 from headrace_model.triggers import Topic
-from headrace_trigger.core import back_pressure, topic_records
-from headrace_trigger.core.topic_discards import DISCARDS
-from headrace_trigger.core.topic_positions import POSITIONS, FromWatcher, Position, TopicChecked
-from headrace_trigger.core.topic_records import RETRIES, Decoded, RetryDecoded, TopicRead
+from headrace_trigger.core.user_topics import back_pressure, topic_records
+from headrace_trigger.core.user_topics.topic_discards import DISCARDS
+from headrace_trigger.core.user_topics.topic_positions import (
+    POSITIONS,
+    FromWatcher,
+    Position,
+    TopicChecked,
+)
+from headrace_trigger.core.user_topics.topic_records import (
+    RETRIES,
+    Decoded,
+    RetryDecoded,
+    TopicRead,
+)
 from headrace_trigger.watchers.context import WatchContext
 from headrace_trigger.watchers.record_events import RecordDecoder
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from headrace_trigger.core import (
+from headrace_trigger.core import intake
+from headrace_trigger.core.by_key import (
     batch_log,
     batching,
     event_groups,
-    intake,
     keyed_joins,
     rule_changes,
 )

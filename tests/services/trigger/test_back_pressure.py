@@ -5,7 +5,7 @@ import pytest
 from headrace import Topic
 from headrace_events.messages.back_pressure import CountQueued, CountReady, WaitingCounted
 from headrace_events.processor.step import Step
-from headrace_trigger.core import back_pressure
+from headrace_trigger.core.user_topics import back_pressure
 from tests.support.cores import only
 from tests.support.streams import Streaming
 

@@ -6,7 +6,8 @@ import pytest
 
 from headrace import Topic
 from headrace_model.errors import BadValue
-from headrace_trigger.core import batch_log, intake
+from headrace_trigger.core import intake
+from headrace_trigger.core.by_key import batch_log
 from tests.support.streams import Streaming
 
 KEYED = Topic("t").key_by("data.k")

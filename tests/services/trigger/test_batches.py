@@ -15,8 +15,8 @@ from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.trigger_inbox import EventRouted
 from headrace_events.topics import partition_of
 from headrace_model.limits import BATCH_BYTES, MIB
-from headrace_trigger.core import topic_discards
 from headrace_trigger.core.triggers import TimerEvent, Triggers
+from headrace_trigger.core.user_topics import topic_discards
 from tests.support.cores import Driver, only
 from tests.support.streams import Streaming
 

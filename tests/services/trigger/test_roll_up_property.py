@@ -22,9 +22,9 @@ from headrace_events.processor.step import Origin
 from headrace_events.records import Partition
 from headrace_model.partitions import normalise
 from headrace_planner.core import key_queues
-from headrace_trigger.core import earlier_updates, join_runs
-from headrace_trigger.core.pending_store import PendingStore
-from headrace_trigger.core.roll_ups import RollUp
+from headrace_trigger.core.by_partition import earlier_updates, join_runs
+from headrace_trigger.core.by_partition.pending_store import PendingStore
+from headrace_trigger.core.by_partition.roll_ups import RollUp
 from tests.support.cores import only
 from tests.support.planning import Planning, build
 from tests.support.triggering import Triggering

@@ -8,7 +8,7 @@ import pytest
 
 from headrace import Topic, approval, workflow
 from headrace_events import topics
-from headrace_trigger.core import back_pressure
+from headrace_trigger.core.user_topics import back_pressure
 from headrace_trigger.watchers import topics as watcher
 from tests.support.kafka import Broker
 from tests.support.topic_site import TopicSite, eventually

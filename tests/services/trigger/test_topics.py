@@ -7,7 +7,8 @@ import pytest
 from headrace import Topic, approval, shell, sleep, wait_for_event, workflow
 from headrace_events.records import MAX_RECORD_BYTES
 from headrace_model.errors import UsageError
-from headrace_trigger.core import back_pressure, intake
+from headrace_trigger.core import intake
+from headrace_trigger.core.user_topics import back_pressure
 from tests.support.topic_site import TopicSite, eventually
 from tests.support.user_topics import KafkaTopic
 

@@ -7,8 +7,8 @@ from headrace_events.installation.catalog import Definition
 from headrace_events.processor.step import Step
 from headrace_model.names import derive_id
 from headrace_model.partitions import parse_period
-from headrace_trigger.core.join_cleanup import recount_part
-from headrace_trigger.core.join_sides import JoinSides
+from headrace_trigger.core.by_partition.join_cleanup import recount_part
+from headrace_trigger.core.by_partition.join_sides import JoinSides
 
 
 class JoinExpiry:

@@ -17,8 +17,8 @@ from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
 from headrace_model.limits import BATCH_BYTES, KIB
 from headrace_model.names import derive_id
-from headrace_trigger.core.batch_log import BatchLog
-from headrace_trigger.core.group_rows import (
+from headrace_trigger.core.by_key.batch_log import BatchLog
+from headrace_trigger.core.by_key.group_rows import (
     DUE,
     GENERATIONS,
     GROUPS,

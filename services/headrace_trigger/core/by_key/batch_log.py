@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from headrace_events.processor.step import Index, Step, Table
 from headrace_model.limits import KIB
-from headrace_trigger.core.group_rows import DUE, NO_EVENTS, TOTALS, Addition, Group, Window
+from headrace_trigger.core.by_key.group_rows import DUE, NO_EVENTS, TOTALS, Addition, Group, Window
 
 # For each partition of the service. They bound its memory, and the time that `restore` takes.
 MOST_BATCHES = 125_000

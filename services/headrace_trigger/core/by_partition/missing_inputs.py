@@ -7,9 +7,9 @@ from itertools import islice
 from headrace_model.errors import listed
 from headrace_model.partitions import parse_period
 from headrace_model.periods import Period, describe_ranges
+from headrace_trigger.core.by_partition.join_sides import JoinSides
+from headrace_trigger.core.by_partition.waiting_partitions import Group
 from headrace_trigger.core.formulas import missing
-from headrace_trigger.core.join_sides import JoinSides
-from headrace_trigger.core.waiting_partitions import Group
 
 # Of the waiting partitions, how many of the oldest are named, and as many of the recent ones.
 IN_FULL = 2000

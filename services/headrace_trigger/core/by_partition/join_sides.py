@@ -8,10 +8,10 @@ from headrace_events.processor.step import Step
 from headrace_model.formula import Formula
 from headrace_model.periods import Period, describe_ranges
 from headrace_model.triggers import leaf_name
-from headrace_trigger.core.pending_store import PendingStore
-from headrace_trigger.core.period_matching import matching_of
-from headrace_trigger.core.roll_ups import RollUp
-from headrace_trigger.core.waiting_partitions import WaitingPartitions
+from headrace_trigger.core.by_partition.pending_store import PendingStore
+from headrace_trigger.core.by_partition.period_matching import matching_of
+from headrace_trigger.core.by_partition.roll_ups import RollUp
+from headrace_trigger.core.by_partition.waiting_partitions import WaitingPartitions
 
 
 class Standing(NamedTuple):

@@ -13,10 +13,10 @@ from headrace_events.processor.step import SOON, Step, Table
 from headrace_model import limits
 from headrace_model.triggers import Continuous
 from headrace_trigger.core import continuous
+from headrace_trigger.core.by_partition.join_sides import JoinSides
+from headrace_trigger.core.by_partition.waiting_partitions import Group
 from headrace_trigger.core.formulas import satisfying
-from headrace_trigger.core.join_sides import JoinSides
 from headrace_trigger.core.run_requests import request_triggered_run
-from headrace_trigger.core.waiting_partitions import Group
 
 _RUNS_PER_STEP = 50
 _BYTES_COUNTED_AS_A_RUN = 16 * limits.KIB

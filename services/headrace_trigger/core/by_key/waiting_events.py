@@ -10,8 +10,8 @@ from headrace_events.messages.replies import SideState
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
 from headrace_model.triggers import leaf_name
-from headrace_trigger.core import batching
-from headrace_trigger.core.event_groups import EventGroups, all_groups
+from headrace_trigger.core.by_key import batching
+from headrace_trigger.core.by_key.event_groups import EventGroups, all_groups
 from headrace_trigger.core.intake import COUNTS, Counts, counts_key
 from headrace_trigger.core.pending_events import PendingEvents
 from headrace_trigger.core.run_requests import skip_events

@@ -22,10 +22,11 @@ from headrace_model.errors import BadValue
 from headrace_model.event_rules import Evaluator
 from headrace_model.names import derive_id
 from headrace_model.triggers import FOR_WAITS, Rules, rules_of
-from headrace_trigger.core import back_pressure, intake
+from headrace_trigger.core import intake
 from headrace_trigger.core.paused_events import PAUSES
-from headrace_trigger.core.topic_discards import DISCARDS
-from headrace_trigger.core.topic_positions import (
+from headrace_trigger.core.user_topics import back_pressure
+from headrace_trigger.core.user_topics.topic_discards import DISCARDS
+from headrace_trigger.core.user_topics.topic_positions import (
     POSITIONS,
     FromWatcher,
     Mark,

@@ -15,7 +15,7 @@ from headrace_events.processor.step import Step, Table
 from headrace_model.names import derive_id
 from headrace_model.periods import Period
 from headrace_model.roll_ups import Windows
-from headrace_trigger.core.pending_store import PendingStore
+from headrace_trigger.core.by_partition.pending_store import PendingStore
 
 # Windows that are further than this from all others begin a new series, and nothing is missing.
 _LONGEST_GAP = 100

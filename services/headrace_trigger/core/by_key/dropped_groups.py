@@ -9,9 +9,9 @@ from msgspec import Struct
 from headrace_events.installation.catalog import Definition
 from headrace_events.processor.step import SOON, Step, Table
 from headrace_model.triggers import Trigger
-from headrace_trigger.core import batching
-from headrace_trigger.core.event_groups import all_groups, next_few
-from headrace_trigger.core.group_rows import GENERATIONS
+from headrace_trigger.core.by_key import batching
+from headrace_trigger.core.by_key.event_groups import all_groups, next_few
+from headrace_trigger.core.by_key.group_rows import GENERATIONS
 from headrace_trigger.core.run_requests import skip_events
 
 

@@ -8,9 +8,9 @@ from headrace_events.installation.catalog import Definition
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
 from headrace_model.formula import Formula
-from headrace_trigger.core.event_groups import EventGroups
+from headrace_trigger.core.by_key.event_groups import EventGroups
+from headrace_trigger.core.by_key.group_rows import Slot
 from headrace_trigger.core.formulas import satisfying
-from headrace_trigger.core.group_rows import Slot
 from headrace_trigger.core.run_requests import request_triggered_run
 
 

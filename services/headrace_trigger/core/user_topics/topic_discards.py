@@ -10,7 +10,7 @@ from headrace_events.messages.operations import DiscardQueued
 from headrace_events.processor.step import Step, Table
 from headrace_model.errors import BadValue
 from headrace_model.triggers import Topic
-from headrace_trigger.core.topic_positions import POSITIONS, Position, TopicChecked
+from headrace_trigger.core.user_topics.topic_positions import POSITIONS, Position, TopicChecked
 
 # A topic that cannot be reached by then is skipped as far as it was last seen.
 _LONGEST_WAIT = timedelta(seconds=5)

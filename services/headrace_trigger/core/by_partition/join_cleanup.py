@@ -9,12 +9,12 @@ from headrace_events.processor.step import Step, Table
 from headrace_model.names import derive_id
 from headrace_model.partitions import parse_period
 from headrace_model.triggers import leaf_name
-from headrace_trigger.core.join_runs import RELEASES, TO_CHECK, carry_on_later
-from headrace_trigger.core.join_sides import JoinSides
-from headrace_trigger.core.pending_store import CONSUMED, PENDING
-from headrace_trigger.core.period_matching import matching_of
-from headrace_trigger.core.roll_ups import SPANS, TALLIES, side_id
-from headrace_trigger.core.waiting_partitions import GROUP_OF, GROUPS, MEMBERS
+from headrace_trigger.core.by_partition.join_runs import RELEASES, TO_CHECK, carry_on_later
+from headrace_trigger.core.by_partition.join_sides import JoinSides
+from headrace_trigger.core.by_partition.pending_store import CONSUMED, PENDING
+from headrace_trigger.core.by_partition.period_matching import matching_of
+from headrace_trigger.core.by_partition.roll_ups import SPANS, TALLIES, side_id
+from headrace_trigger.core.by_partition.waiting_partitions import GROUP_OF, GROUPS, MEMBERS
 
 _ROWS_PER_STEP = 500
 

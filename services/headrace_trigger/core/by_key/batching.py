@@ -18,11 +18,12 @@ from headrace_events.processor.step import SOON, Step
 from headrace_model import limits
 from headrace_model.names import derive_id
 from headrace_model.triggers import Batch, Debounce, Topic, leaf_name, rules_of
-from headrace_trigger.core import back_pressure, catching_up
-from headrace_trigger.core.event_groups import EventGroups
-from headrace_trigger.core.group_rows import Addition, Group, Slot, Window
+from headrace_trigger.core import catching_up
+from headrace_trigger.core.by_key.event_groups import EventGroups
+from headrace_trigger.core.by_key.group_rows import Addition, Group, Slot, Window
 from headrace_trigger.core.paused_events import PAUSES
 from headrace_trigger.core.pending_events import PendingEvents
+from headrace_trigger.core.user_topics import back_pressure
 
 _CLOSED_PER_STEP = 200
 _encode = msgspec.json.Encoder().encode

@@ -12,8 +12,9 @@ from headrace_events.installation.catalog import Definition
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step, Table
 from headrace_model.triggers import Trigger, leaf_name
-from headrace_trigger.core import batching, intake
-from headrace_trigger.core.event_groups import all_groups, next_few
+from headrace_trigger.core import intake
+from headrace_trigger.core.by_key import batching
+from headrace_trigger.core.by_key.event_groups import all_groups, next_few
 from headrace_trigger.core.pending_events import PendingEvents
 from headrace_trigger.core.run_requests import skip_events
 

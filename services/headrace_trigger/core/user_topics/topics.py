@@ -9,14 +9,14 @@ from headrace_events.messages.trigger_inbox import RecordRetried
 from headrace_events.processor.step import Step
 from headrace_model.errors import BadValue
 from headrace_model.triggers import Topic, Trigger
-from headrace_trigger.core import (
+from headrace_trigger.core.by_key import batching
+from headrace_trigger.core.user_topics import (
     back_pressure,
-    batching,
     topic_discards,
     topic_positions,
     topic_records,
 )
-from headrace_trigger.core.topic_positions import POSITIONS, FromWatcher, TopicChecked
+from headrace_trigger.core.user_topics.topic_positions import POSITIONS, FromWatcher, TopicChecked
 
 TimerEvent: TypeAlias = back_pressure.CountAgain | topic_discards.FinishDiscard
 TopicEvent: TypeAlias = FromWatcher | RecordRetried | WaitingCounted | TimerEvent
