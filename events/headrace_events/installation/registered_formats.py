@@ -3,6 +3,8 @@
 Reading them never does (see codec/encoding.py), so history can be read from any machine.
 """
 
+from msgspec.structs import asdict
+
 from headrace_events.codec import encoding
 from headrace_events.codec.registered_schemas import SchemaId
 from headrace_events.codec.schema_registry import SchemaRegistry
@@ -34,7 +36,9 @@ class RegisteredFormats:
         if framed is None or framed[0] == self.ids.get(AssetUpdate):
             return
         written = await self._read(*framed)
-        if written != {name: getattr(update, name) for name in update.__struct_fields__}:
+        ours = asdict(update)
+        del ours["cause"]  # it comes from a header
+        if written != ours:
             raise BadValue(
                 f"The record's schema, {framed[0]}, has other fields than AssetUpdate, or another "
                 "order. Use the AssetUpdate schema as is, or JSON."
