@@ -21,7 +21,7 @@ from headrace.client.retention.successes import Successes
 from headrace.client.retention.trimming import Rule, Span, Trimmer
 from headrace.client.retention.unused_blobs import delete_unused, size_of_unused
 from headrace.history.fold import FAILED_DEPLOY
-from headrace.history.local_copy import History
+from headrace.history.local_copy import CacheEmptied, History
 from headrace.history.pruning import RUN_TOPICS, Success
 from headrace.history.runs import RunFilter
 from headrace_events import topics
@@ -74,10 +74,17 @@ class Pruned(Struct):
 class Pruner:
     installation: Installation
     history: History
+    _removed_runs: int | None = None  # once the planner has been asked to remove them
 
     async def prune(self, age: timedelta, *, dry_run: bool = False) -> Pruned:
         usage = await self.installation.bus.usage()
-        result = await self._prune(age, datetime.now(UTC), dry_run=dry_run)
+        now = datetime.now(UTC)
+        try:
+            result = await self._prune(age, now, dry_run=dry_run)
+        except CacheEmptied:  # by a process that shares it, and was reading what has been trimmed
+            removed = self._removed_runs
+            result = await self._prune(age, now, dry_run=dry_run)
+            result.runs = removed or result.runs
         if usage and not dry_run and (after := await self.installation.bus.usage()):
             result.returned_bytes = max(0, usage.used_bytes - after.used_bytes)
         return result
@@ -117,9 +124,10 @@ class Pruner:
         question = AskTriggerBlobs(*request_fields())
         in_use = _all(await ask_every_partition(installation, question, _PRUNE_SECONDS))
         kept = await installation.blobs.pack(msgspec.json.encode(sorted(staying)))
-        audited = None if by_retention else describe_duration(age)
+        audited = None if by_retention or self._removed_runs is not None else describe_duration(age)
         request = PruneRuns(*request_fields(), span.before, kept, audited, result.runs)
         require_same_copy()
+        self._removed_runs = result.runs
         in_use |= _all(await ask_every_partition(installation, request, _PRUNE_SECONDS))
         await history.catch_up(topics.RUN_STATUS)  # a run may have been repaired meanwhile
         await self._remember_successes(span.before, staying)

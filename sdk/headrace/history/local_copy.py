@@ -38,6 +38,10 @@ CREATE TABLE IF NOT EXISTS identity (id)
 """
 
 
+class CacheEmptied(Unreachable):
+    """What was read from the file before may be missing from it now."""
+
+
 class History(Deployments):
     """Several processes may share the file: each folds in only what none has yet."""
 
@@ -105,7 +109,7 @@ class History(Deployments):
 
         def require_same_copy() -> None:
             if not identity or self._database.rows("SELECT id FROM identity") != identity:
-                raise Unreachable("The cache of history was made anew meanwhile. Prune again.")
+                raise CacheEmptied("The cache of history was made anew meanwhile. Prune again.")
 
         return require_same_copy
 

@@ -12,6 +12,7 @@ from headrace import Client
 from headrace.client import pruning
 from headrace.client.pruning import Pruner
 from headrace.client.retention import trimming, unread
+from headrace.history import local_copy
 from headrace.history.local_copy import History
 from headrace_events import topics
 from headrace_events.config.loading import load_settings
@@ -195,6 +196,21 @@ def test_a_cache_that_is_emptied_during_a_prune_does_not_pass_for_one_with_no_ru
         expire(prepare)
     with fresh() as other:
         assert other.show(held).tasks["review"].state == "waiting"
+
+
+async def test_a_prune_by_hand_goes_on_when_its_cache_is_emptied(client):
+    await asyncio.to_thread(client.start, "report", wait=True)
+    async with pruner() as it:
+        read = it.history.pruning.versions_of_runs
+
+        async def empty_once_and_read():
+            it.history.pruning.versions_of_runs = read
+            await it.history._database.write(local_copy._empty)
+            return await read()
+
+        it.history.pruning.versions_of_runs = empty_once_and_read
+        assert (await it.prune(timedelta(0))).runs == 1
+    assert [each.detail for each in client.audit() if each.verb == "prune"] == ["1 runs"]
 
 
 def test_a_service_that_starts_with_a_clock_years_ahead_prunes_nothing(client, monkeypatch):
