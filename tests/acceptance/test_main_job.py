@@ -133,7 +133,7 @@ def test_repeats_and_garbage_on_any_partition_block_nothing(kafka_site, kafka):
     producer = Producer({"bootstrap.servers": kafka.servers, "compression.type": "zstd"})
     # On every partition the repeat comes before a last update, which shows that it was handled.
     for partition in range(4):
-        producer.produce(topic, b"\x00 not an update" * 50, partition=partition)
+        producer.produce(topic, b"\xff not an update" * 50, partition=partition)
         producer.produce(topic, update, key=f"any key {partition}", partition=partition)
         producer.produce(topic, '{"asset": "orders", "data": "last"}', partition=partition)
     assert producer.flush(30) == 0

@@ -20,7 +20,7 @@ FAULTS = {
         "no wait misses|no cancel is missed",
     ),
     "the question skips the partitions of asset-updates": (
-        (catching_up, "_key_of_each", lambda partitions: ()),
+        (catching_up, "key_of_each", lambda partitions: ()),
         "no wait misses|no cancel is missed",
     ),
     "the lookback counts from when the wait really began": (

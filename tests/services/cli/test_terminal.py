@@ -57,7 +57,7 @@ def test_bash_completes_names_and_a_mistyped_one_gets_a_suggestion(site):
         assert done.stderr == ""
         return done.stdout.split()
 
-    assert tab("headrace back") == ["backfill"]
+    assert tab("headrace backf") == ["backfill"]
     assert tab("headrace start he") == ["hello"]
     assert tab("headrace show ''") == [run]
     assert tab(f"headrace logs {run} g") == ["greet"]
