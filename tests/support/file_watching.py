@@ -1,6 +1,7 @@
 """A real watcher joined to the real core in one process, with no bus between them."""
 
 import asyncio
+from collections import defaultdict
 from datetime import UTC, datetime
 
 import msgspec
@@ -26,6 +27,7 @@ NO_RELEASE = Release("1", NULL, Blob("", "", 0, 0, 0))
 class Memory:
     def __init__(self):
         self.rows, self.fetched, self.stored = {}, {}, {}
+        self.indexes = defaultdict(dict)
 
     def get(self, key, decode):
         return decode(self.rows[key]) if key in self.rows else None
