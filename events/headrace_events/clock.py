@@ -15,13 +15,13 @@ from msgspec import Struct
 
 from headrace_model.durations import describe_duration
 
-_SMALLEST_JUMP = timedelta(milliseconds=500)
+_SMALLEST_JUMP_SECONDS = 0.5
 _SMALLEST_REPORTED = timedelta(seconds=5)
-_LONGEST_DOWNTIME = timedelta(days=365)
+_LONGEST_DOWNTIME_SECONDS = timedelta(days=365).total_seconds()
 _MOST_SKEW = timedelta(minutes=1)
 
 
-class Reading(NamedTuple):
+class Reading(Struct, frozen=True, array_like=True, gc=False):
     time: datetime
     uptime: float
     boot: str  # only uptimes of the same boot can be compared
@@ -56,11 +56,13 @@ class ClockState(Struct, frozen=True):
     def without_jump(self, new: Reading) -> datetime:
         """The time that `new` would show if the clock had not jumped since the last reading."""
         last = self.reading
+        moved = (new.time - last.time).total_seconds()
         if new.boot == last.boot:
-            expected = last.time + timedelta(seconds=new.uptime - last.uptime)
-            return new.time if abs(new.time - expected) < _SMALLEST_JUMP else expected
+            passed = new.uptime - last.uptime
+            has_jumped = abs(moved - passed) >= _SMALLEST_JUMP_SECONDS
+            return last.time + timedelta(seconds=passed) if has_jumped else new.time
         # After a reboot, or on another machine, a later time may just be downtime.
-        may_be_downtime = -_SMALLEST_JUMP < new.time - last.time < _LONGEST_DOWNTIME
+        may_be_downtime = -_SMALLEST_JUMP_SECONDS < moved < _LONGEST_DOWNTIME_SECONDS
         return new.time if may_be_downtime else last.time
 
     def after(self, new: Reading) -> tuple["ClockState", Jump | None]:

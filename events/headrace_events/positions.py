@@ -31,9 +31,13 @@ class Mark(NamedTuple):
 
 
 def mark_of(record: Delivery) -> Mark:
+    return Mark(record.offset, _checksum_of(record))
+
+
+def _checksum_of(record: Delivery) -> int:
     """The time is part of it, since two updates may well be the same in all else."""
     start = zlib.crc32(b"%d %b" % (record.appended_at * 1000 + 0.5, record.key or b""))
-    return Mark(record.offset, zlib.crc32(record.value or b"", start))
+    return zlib.crc32(record.value or b"", start)
 
 
 def next_to_read(offset: int, last: Mark | None) -> int:
@@ -73,7 +77,8 @@ class Position(Struct, frozen=True, omit_defaults=True):
         offset = max(offset, self.offset)
         if not handled:
             return replace(self, offset=offset)
-        marks = (self.marks + _pack(map(mark_of, handled)))[-MARKS_KEPT * _MARK.size :]
+        added = [_MARK.pack(each.offset, _checksum_of(each)) for each in handled]
+        marks = b"".join([self.marks, *added])[-MARKS_KEPT * _MARK.size :]
         missing = self.missing and _pack(
             each for each in unpack(self.missing) if each.offset > handled[-1].offset
         )

@@ -44,7 +44,8 @@ class _CheckedReader(Reader):
             if offset < self.positions[partition]:
                 raise LogChanged(partition)
         self.positions |= self._reader.positions
-        self._last |= {each.partition: each for each in batch}
+        for each in batch:
+            self._last[each.partition] = each
         return batch
 
     async def _is_unchanged(self, partition: Partition, batch: list[Delivery]) -> bool:

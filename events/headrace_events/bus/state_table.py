@@ -44,11 +44,12 @@ class StateTable:
     def apply(self, connection: sqlite3.Connection, changes: Mapping[str, bytes | None]) -> None:
         # In order of key, so that rows of one page are written together.
         rows = [(self._partition, key, changes[key]) for key in sorted(changes)]
-        connection.executemany(
-            "INSERT OR REPLACE INTO state VALUES (?, ?, ?)",
-            [row for row in rows if row[2] is not None],
-        )
+        # First, so that new rows take the room of old ones and fewer pages are split.
         connection.executemany(
             "DELETE FROM state WHERE partition = ? AND key = ?",
             [row[:2] for row in rows if row[2] is None],
+        )
+        connection.executemany(
+            "INSERT OR REPLACE INTO state VALUES (?, ?, ?)",
+            [row for row in rows if row[2] is not None],
         )

@@ -21,6 +21,7 @@ Write: TypeAlias = Callable[[Any], bytes]
 _CACHED_VALUES = 1024
 _LONGEST_CACHED = 1024
 _NATIVE_TYPES = (bytes, datetime)
+_PLAIN_TYPES = {str, int, *_NATIVE_TYPES}  # fastavro takes these as they are
 _WRITERS: dict[str, Write] = {}  # by type, so that all fields of one type share a cache
 
 
@@ -60,7 +61,7 @@ def _by_fastavro(schema: Any, named: dict[str, Any]) -> Write:
     parsed = fastavro.parse_schema(alone, dict(named))
 
     def write(value: object) -> bytes:
-        if type(value) is not str:
+        if type(value) not in _PLAIN_TYPES:
             value = msgspec.to_builtins(value, builtin_types=_NATIVE_TYPES)
         buffer = io.BytesIO()
         fastavro.schemaless_writer(buffer, parsed, {"value": value}, disable_tuple_notation=True)

@@ -4,7 +4,7 @@ import heapq
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, filterfalse
 from typing import NamedTuple
 
 from headrace_model.policy import Limit
@@ -47,6 +47,8 @@ class _KeyTasks:
 
     @property
     def unblocked(self) -> int:
+        if not self.limits:
+            return len(self.arrivals)
         bounds = (
             bound
             for it in self.limits
@@ -185,13 +187,12 @@ class Backlog:
                 del turns.keys[heapq.heappop(turns.tickets).workflow]
                 continue
             tasks = next(iter(keys.values()))
-            full = next((it.name for it in tasks.limits if not self._has_room(it)), None)
-            if full is None:
+            if (full := next(filterfalse(self._has_room, tasks.limits), None)) is None:
                 return tasks
             del keys[tasks.key]
             self._unblocked[tasks.lane] -= tasks.unblocked
-            tasks.blocked_by = full
-            self._blocked.setdefault(full, {})[tasks] = None
+            tasks.blocked_by = full.name
+            self._blocked.setdefault(full.name, {})[tasks] = None
         return None
 
 

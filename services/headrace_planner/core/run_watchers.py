@@ -74,7 +74,7 @@ def notify(step: Step, run: Run) -> None:
     """Answer those whose wait on this run is over."""
     request = run.request
     for kind in _KINDS_OF_WAITER if step.get(WATCHED_BY_LABEL, request.workflow) else (NONE,):
-        shared = Labels.of(request).shared_with(kind)
+        shared = NONE if kind == NONE else Labels.of(request).shared_with(kind)
         for time in run.logical_times if shared == NONE else (request.logical_time,):
             if not step.get(WATCHED, subject := _subject(request.workflow, kind, shared, time)):
                 continue
@@ -93,8 +93,11 @@ def on_removed(step: Step, removed: WorkflowRemoved) -> None:
 
 
 def _subject(workflow: str, of_waiter: Labels, shared: Labels, time: datetime) -> str:
+    entry = shared.entry(workflow, time)
+    if of_waiter == NONE:
+        return entry
     names = [name for name, label in of_waiter._asdict().items() if label is not None]
-    return "+".join((shared.entry(workflow, time), *names))
+    return "+".join((entry, *names))
 
 
 def _rows(watch: WatchRun) -> list[tuple[str, str]]:

@@ -234,7 +234,8 @@ class EmbeddedBus(Bus):
         for partition, deliveries in by_partition.items():
             size = sum([len(each.value or b"") for each in deliveries])
             for reader in self._readers:
-                reader.offer(partition, deliveries, size)
+                if partition in reader.positions:
+                    reader.offer(partition, deliveries, size)
 
     def _wake_readers(self) -> None:
         with suppress(Unreachable):  # each reader will get the error itself

@@ -41,8 +41,6 @@ class EmbeddedReader(Reader):
 
     def offer(self, partition: Partition, committed: Sequence[Delivery], size: int) -> None:
         """Buffer the records if they are the next to be read, and there is room."""
-        if partition not in self._ends:
-            return
         end = committed[-1].offset + 1
         if (
             committed[0].offset == self._after_buffer[partition]
