@@ -94,7 +94,7 @@ def key_text(value: object) -> str:
         raise BadValue(f"a key must be text or a number, not {kind_of(value)}")
     if not 0 < len(text) <= limits.KEY_LENGTH:
         raise BadValue(f"a key must have 1 to {limits.KEY_LENGTH:,} characters, not {len(text):,}")
-    if _CONTROL_CHARACTER.search(text):
+    if not text.isprintable() and _CONTROL_CHARACTER.search(text):
         raise BadValue(f"the key {text!r:.80} has a control character")
     return text
 

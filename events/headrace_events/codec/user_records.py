@@ -51,13 +51,15 @@ def decode_record(
     schemas: Schemas,
 ) -> UserRecord:
     """Raises SchemaNeeded, or BadValue for a record that can never be read."""
-    raw_headers = dict(headers)
-    key_schema = raw_headers.pop(KEY_SCHEMA_HEADER, None)
-    value_schema = raw_headers.pop(VALUE_SCHEMA_HEADER, None)
-    texts = {
-        name: None if raw is None else raw.decode(errors="backslashreplace")
-        for name, raw in raw_headers.items()
-    }
+    key_schema = value_schema = None
+    texts: dict[str, str | None] = {}
+    for name, raw in headers:
+        if name == KEY_SCHEMA_HEADER:
+            key_schema = raw
+        elif name == VALUE_SCHEMA_HEADER:
+            value_schema = raw
+        else:
+            texts[name] = None if raw is None else raw.decode(errors="backslashreplace")
     content_type = (texts.get("content-type") or "").lower()
     if value is None:
         data, json = None, b"null"
@@ -114,7 +116,7 @@ def _as_text(raw: bytes) -> str | None:
         text = raw.decode()
     except UnicodeDecodeError:
         return None
-    return None if _CONTROL_CHARACTER.search(text) else text
+    return text if text.isprintable() or not _CONTROL_CHARACTER.search(text) else None
 
 
 def _read_framed(id: SchemaId, body: bytes, schemas: Schemas, *, is_key: bool = False) -> Any:

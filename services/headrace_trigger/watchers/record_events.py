@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import cache, partial
 
 from headrace_events.codec.schema_registry import SchemaRegistry
 from headrace_events.codec.user_records import SchemaNeeded, decode_record
@@ -24,7 +25,9 @@ class RecordDecoder:
     async def decode(self, records: Sequence[Delivery]) -> list[Decoded]:
         """Raises Unreachable while the registry does not answer."""
         decoded: list[Decoded] = []
-        schemas, now = self._registry.at_hand(), datetime.now(UTC)
+        schemas = self._registry.at_hand()
+        # Records that were sent together share a time.
+        time_of = cache(partial(published_at, now=datetime.now(UTC)))
         while len(decoded) < len(records):
             record = records[len(decoded)]
             (_, number), offset, key, value, headers, appended_at = record
@@ -41,7 +44,7 @@ class RecordDecoder:
                     Topic.event_kind,
                     self._topic,
                     found.data,
-                    published_at(appended_at, now),
+                    time_of(appended_at),
                     record_key=found.key,
                     headers=found.headers,
                     position=(number, offset),

@@ -116,8 +116,10 @@ class BatchLog:
 
     def read(self, entries: Sequence[int]) -> list[bytes]:
         """The events of each, as JSON with no brackets."""
-        rows = ((self._step.require(LOG, self._row_key(n)), n % _ROW_ENTRIES) for n in entries)
-        return [bytes(row[place].events)[1:-1] for row, place in rows]
+        return [
+            bytes(self._step.require(LOG, self._row_key(n))[n % _ROW_ENTRIES].events)[1:-1]
+            for n in entries
+        ]
 
     def restore(self) -> None:
         step, prefix, use = self._step, self._prefix, self._use

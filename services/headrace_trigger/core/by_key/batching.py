@@ -43,6 +43,7 @@ class OpenBatches:
         self, step: Step, definition: Definition, leaf: str, batching: Batch | Debounce
     ) -> None:
         self._step = step
+        self._offset = step.clock_offset
         self._workflow = definition.name
         self._groups = EventGroups(step, definition.name, leaf, "batch")
         self._pending = PendingEvents(step, definition)
@@ -93,7 +94,7 @@ class OpenBatches:
         """Close each batch that these events complete. Gives what is left for the open one."""
         group, max_wait, quiet = self._groups.get(slot), self._max_wait, self._quiet
         count, size, window = (group.count, group.size, group.window) if group else (0, 0, None)
-        offset = self._step.clock_offset
+        offset = self._offset
         first, last = (window.first, window.last) if window else (events[0].time + offset,) * 2
         encoded = list(map(_encode, events))
         start = 0  # of the events that are in no closed batch

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -55,7 +55,7 @@ class Totals(Struct, frozen=True):
     logged: int = 0  # how many use the batch log, and so have no row in GROUPS
 
 
-class Slot(NamedTuple):
+class Slot(Struct, frozen=True, gc=False):
     key: str | None
     partition: str | None
 

@@ -7,7 +7,6 @@ The watcher reads that span again once the key has room, so other keys never wai
 import zlib
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -42,7 +41,7 @@ _MESSAGES_PER_STEP = 400
 _MOST_SPANS = 2000
 
 
-class Decoded(NamedTuple):
+class Decoded(msgspec.Struct, frozen=True, gc=False):
     record: Delivery
     event: Event | str  # or why it cannot be read
 
@@ -100,7 +99,7 @@ def _take_next(step: Step, definition: Definition, read: TopicRead, position: Po
         taken += len(records)
         position, records = _set_aside(step, definition, read, position, records)
         _offer(step, definition, read, records)
-    last = {record.partition.number: record for record, _ in read.records[:taken]}
+    last = {each.record.partition.number: each.record for each in read.records[:taken]}
     offsets = read.end if taken == len(read.records) else {n: r.offset + 1 for n, r in last.items()}
     last_read = position.last_read | {number: mark_of(record) for number, record in last.items()}
     return replace(position, offsets=position.offsets | offsets, last_read=last_read)
@@ -194,11 +193,11 @@ def _offer(
     maybe_hot: Container[str] = (),
 ) -> None:
     events, before = [], len(step.messages)
-    for record, event in records:
-        if isinstance(event, str):
-            _dead_letter(step, read, record, event)
+    for each in records:
+        if isinstance(each.event, str):
+            _dead_letter(step, read, each.record, each.event)
         else:
-            events.append(event)
+            events.append(each.event)
     intake.offer(step, definition, read.source, events)
     back_pressure.note_sent(step, read.workflow, step.messages[before:], maybe_hot)
 
