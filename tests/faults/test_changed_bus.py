@@ -80,6 +80,7 @@ def health(up):
 
 
 @pytest.mark.integration
+@pytest.mark.timeout(400)  # it starts a broker three times
 def test_a_power_cut_repeats_no_run_and_no_alert(needs_kafka, tmp_path, flows, hook):
     with Broker(tmp_path / "kafka") as broker, Site(tmp_path, broker.address, "cut") as site:
         site.env["HEADRACE_PARTITIONS"] = "1"

@@ -164,6 +164,7 @@ class _Relay:
     def __init__(self, driver, release):
         self.now = driver.now
         self.unpack = driver.unpack
+        self.name = "child"
         self.trigger = Trigger()
         self.release = release
         self.messages = []
@@ -171,3 +172,9 @@ class _Relay:
 
     def pack(self, json):
         return Payload(json.decode())
+
+    def look_up(self, index, key):
+        return None
+
+    def set_index(self, index, key, row):
+        pass

@@ -30,7 +30,8 @@ def play(on, seed, *, with_faults):
     flow.wait(100)
     assert sum(map(len, flow.taken(flow.runs))) == number
     assert flow.left_behind() == []
-    assert sum(map(len, flow.driver.machine.indexes.values())) <= 1
+    indexes = flow.driver.machine.indexes
+    assert (indexes[batch_log._BATCHES], indexes[batch_log._NEEDED]) == ({}, {})
     return [flow.driver.unpack(run.events) for run in flow.runs]
 
 

@@ -43,6 +43,9 @@ class LoneContext:
     async def report_health(self, error=None):
         self.errors.put_nowait(error)
 
+    async def report_caught_up(self, until):
+        pass
+
 
 def test_hung_calls_hold_up_neither_other_calls_nor_the_exit():
     command = [sys.executable, "-c", ABANDONS_HUNG_CALLS]
