@@ -109,6 +109,8 @@ def load_namespace(broker, namespace, dump):
         for number, partition in enumerate(topic["partitions"])
     }
     options |= {"linger.ms": 0, "retry.backoff.ms": 2, "enable.idempotence": True}
+    # A new partition may refuse a producer's first request and take its second, out of order.
+    options["max.in.flight"] = 1
     plain = Producer(options)
     transactional = Producer(options | {"transactional.id": f"{namespace}-loader"})
     transactional.init_transactions()
@@ -195,7 +197,7 @@ def _produce(producer, batches):
                 on_delivery=note,
             )
     producer.flush()
-    assert reached == wanted
+    assert reached == wanted, {at: it for at, it in reached.items() if it != wanted[at]}
 
 
 def _await_all(futures):
