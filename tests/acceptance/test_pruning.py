@@ -14,6 +14,7 @@ from headrace.history.pruning import RUN_TOPICS
 from headrace_events.config.loading import load_settings
 from headrace_events.config.settings import parse_setting
 from headrace_events.installation.installation import connect
+from headrace_model.durations import parse_age
 from tests.support.buses import long_on_kafka, values_in
 
 
@@ -69,7 +70,7 @@ async def test_an_age_that_may_be_meant_as_days_or_months_is_refused(tmp_path, a
 
 def test_an_age_with_its_unit_is_taken():
     ages = ("90d", "1h30m", "500ms", timedelta(days=2), 0)
-    assert [pruning.age_of(age).total_seconds() for age in ages] == [7776000, 5400, 0.5, 172800, 0]
+    assert [parse_age(age).total_seconds() for age in ages] == [7776000, 5400, 0.5, 172800, 0]
 
 
 @long_on_kafka

@@ -42,11 +42,8 @@ from headrace_events.messages.public import Alert, DeadLetter, RunStatus
 from headrace_events.messages.storage import Deployment
 from headrace_events.records import Delivery, Positions
 from headrace_model.durations import describe_duration
-from headrace_model.durations import parse_age as age_of
 from headrace_model.graph import Graph
 from headrace_model.limits import MIB, describe_size
-
-__all__ = ["BLOB_GRACE", "Pruned", "Pruner", "age_of"]
 
 # A blob is written a moment before whatever refers to it, by a clock that may differ.
 BLOB_GRACE = timedelta(minutes=10)

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from headrace.client import replays
 from headrace.client.audit import action, request_fields
 from headrace.client.http.routes import Sent
-from headrace.client.pruning import Pruned, Pruner, age_of
+from headrace.client.pruning import Pruned, Pruner
 from headrace.client.retention.storage import disk_warning, storage_of
 from headrace.client.verb_decorator import VerbGroup, verb
 from headrace.history.backlogs import schedule_warning
@@ -24,7 +24,7 @@ from headrace_events.messages.public import DeadLetter
 from headrace_events.messages.replies import DispatchState, RunnerState
 from headrace_events.processor.examination import Subject, examine
 from headrace_model import limits
-from headrace_model.durations import Duration, describe_duration
+from headrace_model.durations import Duration, describe_duration, parse_age
 from headrace_model.errors import NotFound, Unreachable, UsageError, suggest
 from headrace_model.policy import EVERY_QUEUE
 
@@ -33,7 +33,9 @@ _EXAMINE_SECONDS = 10
 RecordValue = Annotated[bytes, Meta(max_length=2 * limits.EVENT_DATA_BYTES)]
 Age = Annotated[
     Duration,
-    Sent(Annotated[str, Meta(examples=["90d"])], lambda age: f"{age_of(age).total_seconds():f}s"),
+    Sent(
+        Annotated[str, Meta(examples=["90d"])], lambda age: f"{parse_age(age).total_seconds():f}s"
+    ),
 ]
 
 
@@ -170,7 +172,7 @@ class InstallationVerbs(VerbGroup):
     @verb("POST", "/prune", role="admin", all_projects=True)
     async def prune(self, older_than: Age, *, dry_run: bool = False) -> Pruned:
         """Remove the runs that ended longer ago than this, with their logs and data."""
-        age = age_of(older_than)
+        age = parse_age(older_than)
         return await Pruner(*await self._bus.connect()).prune(age, dry_run=dry_run)
 
 
