@@ -7,12 +7,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from headrace_events import topics
 from headrace_events.bus.kafka import snapshot
-from headrace_events.config.settings import Settings
-from headrace_events.installation.installation import connect
 from tests.faults.chaos.fleet import STATEFUL
-from tests.faults.chaos.workload import ITEMS, WORKFLOWS, Audit, Feeder, require_no_process_left
+from tests.faults.chaos.whole_history import audit_of
+from tests.faults.chaos.workload import ITEMS, WORKFLOWS, Feeder, require_no_process_left
 from tests.support.site import Site
 
 ENV = {"HEADRACE_STATUS_FORMAT": "json", "HEADRACE_SLOTS": "8"}
@@ -46,18 +44,6 @@ def until_tasks_have_begun(site, count):
     for _ in site.client.watch(tasks=True):
         if len(site.marks()) >= count:
             return
-
-
-async def audit_of(site, accepted):
-    audit = Audit()
-    async with connect(Settings(bus=site.bus, namespace=site.namespace)) as installation:
-        public = installation.partitions(topics.RUN_STATUS)
-        public += installation.partitions(topics.TASK_STATUS)
-        async with installation.bus.read(dict.fromkeys(public, 0)) as reader:
-            while (batch := await reader.read(0.5)) or audit.outstanding(accepted):
-                for delivery in batch:
-                    audit.take(delivery.value)
-    return audit
 
 
 @pytest.mark.parametrize(

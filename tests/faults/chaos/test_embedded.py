@@ -10,12 +10,9 @@ from contextlib import ExitStack, contextmanager, suppress
 import pytest
 
 from headrace import Client
-from headrace_events import topics
-from headrace_events.config.settings import Settings
-from headrace_events.installation.installation import connect
+from tests.faults.chaos.whole_history import audit_of
 from tests.faults.chaos.workload import (
     WORKFLOWS,
-    Audit,
     Feeder,
     require_no_process_left,
 )
@@ -23,18 +20,6 @@ from tests.support.servers import skip_for_lack_of
 from tests.support.site import Site
 
 ENV = {"HEADRACE_STATUS_FORMAT": "json", "HEADRACE_LEASE": "5s"}
-
-
-async def audited(site, accepted):
-    audit = Audit()
-    async with connect(Settings(bus=site.bus, namespace=site.namespace)) as installation:
-        public = installation.partitions(topics.RUN_STATUS)
-        public += installation.partitions(topics.TASK_STATUS)
-        async with installation.bus.read(dict.fromkeys(public, 0)) as reader:
-            while (batch := await reader.read(0.1)) or audit.outstanding(accepted):
-                for delivery in batch:
-                    audit.take(delivery.value)
-    return audit
 
 
 def after_more_tasks(site, count):
@@ -77,7 +62,7 @@ async def test_up_is_killed_again_and_again_while_several_others_write(
     def is_excused(error):
         return any(runner in error for runner in killed) or "items failed" in error
 
-    audit = await audited(site, accepted)
+    audit = await audit_of(site, accepted)
     audit.verify(accepted, site.marks(), is_excused)
     print(f"`up` was killed {len(killed)} times")
     assert site.client.dead_letters() == []
@@ -122,7 +107,7 @@ async def test_a_full_disk_is_named_and_costs_nothing(tmp_path, small_disk, name
             time.sleep(6)  # longer than a lease
         accepted = feeder.finish()
 
-        audit = await audited(site, accepted)
+        audit = await audit_of(site, accepted)
         audit.verify(accepted, site.marks(), is_excused=lambda error: False)
         assert {run["state"] for run in audit.runs.values()} == {"success"}
         assert up.poll() is None
