@@ -91,6 +91,7 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     queue: str = DEFAULT_QUEUE
     priority: int = 0
     isolated: bool = False
+    shared: bool = False  # it takes no slot, and runs beside others in one worker
     warn_after: timedelta | None = None
     depends_on_past: bool = False
     limits: tuple[Limit, ...] = ()
