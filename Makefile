@@ -71,5 +71,9 @@ chaos-airflow: setup
 	.tools/airflow/bin/pytest -m long --capture no tests/sdk/airflow
 	.tools/airflow/bin/pytest tests/services/console/test_access.py tests/services/console/test_remote.py
 
+# Restate is measured in turn with Headrace, where the command that runs it is at hand.
+RIVAL ?= $(if $(wildcard ../shared/peers/run),../shared/peers/run restate --only $(WORKLOADS))
+WORKLOADS := react,chain,fan,stream
+
 bench: setup
-	$(BIN)/python -m benchmarks
+	RIVAL="$(RIVAL)" $(BIN)/python -m benchmarks

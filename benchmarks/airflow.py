@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.race import SLOTS, Track
-from benchmarks.speed import HOP, describe, figures_of
+from benchmarks.speed import HOP, describe, figures_of, idle_figures
 from benchmarks.stage import stage
 
 OURS, THEIRS = "Headrace, embedded", "Airflow, tuned"
@@ -71,4 +71,4 @@ def _race():
             "HEADRACE_CACHE_DIR": str(site.folder / ".cache"),
         }
         track = DagTrack(site, site.up(None, "--slots", SLOTS))
-        return {"first_ms": track.react_ms()} | figures_of(track)
+        return {"first_ms": track.react_ms()} | idle_figures(track) | figures_of(track)

@@ -7,6 +7,7 @@ _PANELS = {
     "chain_ms_per_hop": "ms a hop (less is better)",
     "fan_tasks_per_s": "fan-out, tasks/s (more is better)",
     "react_ms": "ms to first task (less is better)",
+    "stream_runs_per_s": "stream, runs/s (more is better)",
 }
 _LABELS, _PANEL, _BAR, _ROW, _TOP = 210, 240, 170, 24, 44
 
@@ -20,8 +21,10 @@ def draw(rows):
     for panel, (field, title) in enumerate(_PANELS.items()):
         left = _LABELS + _PANEL * panel
         parts.append(_text(left, _TOP - 16, title, 'font-weight="600"'))
-        longest = max(math.log1p(each[field]) for each in rows.values())
+        longest = max(math.log1p(each[field]) for each in rows.values() if field in each)
         for row, (name, each) in enumerate(rows.items()):
+            if field not in each:
+                continue
             top, value = _TOP + _ROW * row, each[field]
             length = _BAR * math.log1p(value) / longest
             fill = "#0b6bcb" if name.startswith("Headrace") else "#a7b0ba"

@@ -1,7 +1,4 @@
-"""What a hop must cost: its three writes, each durable before the next, and nothing else.
-
-The runner reports an end, the planner commits a ready task, the dispatcher an assignment.
-"""
+"""What each step must cost: its writes, each durable before the next, and nothing else."""
 
 import asyncio
 import secrets
@@ -16,9 +13,31 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.producer import sender
 
 _VALUE = bytes(600)
+WRITE, TRANSACTION = "write", "transaction"
+# A hop in a chain is the runner's report, which on Kafka is two writes. Any other hop goes on
+# through the planner and the dispatcher, to the runner's claim. An event passes the trigger
+# service as well. On the embedded bus, the services of one process share a commit.
+EMBEDDED_COMMITS = {"hop": 1, "planned hop": 3, "event": 3}
+KAFKA_COMMITS = {
+    "hop": (WRITE, WRITE),
+    "planned hop": (WRITE, TRANSACTION, TRANSACTION, WRITE),
+    "event": (WRITE, TRANSACTION, TRANSACTION, TRANSACTION, WRITE),
+}
 
 
-def embedded_ms(hops=1000):
+def embedded_ms():
+    return {step: _embedded_ms(commits) for step, commits in EMBEDDED_COMMITS.items()}
+
+
+def kafka_ms(servers, rounds=100):
+    """Each commit is read by a consumer before the next begins."""
+    return {
+        step: asyncio.run(_kafka_ms(servers, commits, rounds))
+        for step, commits in KAFKA_COMMITS.items()
+    }
+
+
+def _embedded_ms(commits, rounds=300):
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(sqlite3.connect(f"{folder}/floor", isolation_level=None)) as database,
@@ -27,17 +46,12 @@ def embedded_ms(hops=1000):
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE log (value)"
         )
         times = []
-        for _ in range(hops):
+        for _ in range(rounds):
             began = time.perf_counter()
-            for _ in range(3):
+            for _ in range(commits):
                 database.execute("INSERT INTO log VALUES (?)", (_VALUE,))
             times.append(time.perf_counter() - began)
     return median(times) * 1000
-
-
-def kafka_ms(servers, hops=300):
-    """One plain write and two transactions, each read by a consumer before the next begins."""
-    return asyncio.run(_kafka_ms(servers, hops))
 
 
 async def _stop(client):
@@ -45,16 +59,17 @@ async def _stop(client):
     await asyncio.gather(client.stop(), return_exceptions=True)
 
 
-async def _kafka_ms(servers, hops):
+async def _kafka_ms(servers, commits, rounds):
     sender.BACKOFF_OVERRIDE = 0.001
     name = f"floor-{secrets.token_hex(4)}"
     async with AsyncExitStack() as stack:
         admin = AIOKafkaAdminClient(bootstrap_servers=servers)
         stack.push_async_callback(admin.close)
         await admin.start()
-        await admin.create_topics([NewTopic(name, 3, 1)])
+        await admin.create_topics([NewTopic(name, len(commits), 1)])
         legs = []
-        for number, id in enumerate((None, f"{name}-1", f"{name}-2")):
+        for number, commit in enumerate(commits):
+            id = f"{name}-{number}" if commit == TRANSACTION else None
             options = {"bootstrap_servers": servers}
             producer = AIOKafkaProducer(**options, enable_idempotence=True, transactional_id=id)
             consumer = AIOKafkaConsumer(
@@ -66,7 +81,7 @@ async def _kafka_ms(servers, hops):
             consumer.assign([TopicPartition(name, number)])
             legs.append((number, id, producer, consumer))
         times = []
-        for _ in range(hops):
+        for _ in range(rounds):
             began = time.perf_counter()
             for number, id, producer, consumer in legs:
                 async with producer.transaction() if id else AsyncExitStack():
