@@ -33,7 +33,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     # A partition of its source and a place in it, which order two events that have the same time.
     position: tuple[int, int] | None = None
     cause: Cause | None = None  # the dates of the run that caused it
-    received_at: datetime | None = None  # of an update from outside, whose `time` is its producer's
+    received_at: datetime | None = None  # of an event from outside, whose `time` is its producer's
     routed_at: datetime | None = None  # tells which of the updates and ends of runs came last
 
 

@@ -1,11 +1,12 @@
-"""Forgets what is remembered only to recognise a repeat or a correction, once it is old.
+"""Forgets what is remembered only to recognise a repeat or a correction, once it is old,
+and gives up on events whose key has found no partner.
 
 It takes a bounded number of rows at a time, and other input is handled between two steps.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import groupby
 from typing import Any, cast
 
 from msgspec import Struct
@@ -13,8 +14,11 @@ from msgspec import Struct
 from headrace_events.installation.catalog import Deployed
 from headrace_events.messages.operations import ForgetOld
 from headrace_events.processor.step import Step, Table
+from headrace_model.limits import BATCH_BYTES
 from headrace_model.triggers import Topic
 from headrace_trigger.core import deadlines, files
+from headrace_trigger.core.by_key import unmatched_events
+from headrace_trigger.core.by_key.group_rows import GROUPS
 from headrace_trigger.core.by_partition.earlier_updates import LAST_UPDATES, LastUpdate
 from headrace_trigger.core.by_partition.join_expiry import JoinExpiry
 from headrace_trigger.core.by_partition.pending_store import CONSUMED, PENDING
@@ -24,8 +28,18 @@ from headrace_trigger.core.user_topics.topic_positions import POSITIONS
 # An update's repeat key -> when it last came, in seconds since 1970. 0.1.0 stored True.
 SEEN_IDS = Table[int]("seen", cast(type[int], int | bool))
 
+_Rows = list[tuple[str, Any]]
+
 _ROWS_PER_STEP = 500
-_TABLES: tuple[Table[Any], ...] = (SEEN_IDS, PENDING, CONSUMED, SPANS, LAST_UPDATES, deadlines.MET)
+_TABLES: tuple[Table[Any], ...] = (
+    SEEN_IDS,
+    PENDING,
+    CONSUMED,
+    SPANS,
+    LAST_UPDATES,
+    deadlines.MET,
+    GROUPS,
+)
 
 
 class Expire(Struct, frozen=True, tag=True):
@@ -53,28 +67,51 @@ def expire(
     step: Step, work: Expire, deployed: Mapping[str, Deployed], owns: Callable[[str], bool]
 ) -> None:
     request, table = work.request, _TABLES[work.table]
-    rows = list(islice(step.scan(table, start=work.start), _ROWS_PER_STEP + 1))
+    rows, next_key = _next_rows(step, table, work.start)
+    if table is GROUPS:
+        for workflow, its_rows in groupby(rows, lambda row: row[0].partition("/")[0]):
+            if found := deployed.get(workflow):
+                unmatched_events.skip_old(step, found.definition, list(its_rows), request.before)
+    else:
+        _forget(step, table, rows, deployed, request.before)
+    if next_key is not None:
+        _continue_later(step, Expire(request, work.table, next_key))
+    elif table is not _TABLES[-1]:
+        _continue_later(step, Expire(request, work.table + 1))
+    else:
+        own = {name: each for name, each in deployed.items() if owns(name)}
+        step.reply(request, list(_first_unread(step, own)))
+
+
+def _next_rows(step: Step, table: Table[Any], start: str) -> tuple[_Rows, str | None]:
+    """As many as one step may work on, and the key of the next one if there is any."""
+    rows: _Rows = []
+    size = 0
+    for key, row in step.scan(table, start=start):
+        if len(rows) == _ROWS_PER_STEP or size > BATCH_BYTES:
+            return rows, key
+        rows.append((key, row))
+        size += row.size if table is GROUPS else 0
+    return rows, None
+
+
+def _forget(
+    step: Step, table: Table[Any], rows: _Rows, deployed: Mapping[str, Deployed], before: datetime
+) -> None:
     joins: dict[str, JoinExpiry] = {}
-    for key, row in rows[:_ROWS_PER_STEP]:
+    for key, row in rows:
         if table is CONSUMED or table is PENDING:
             workflow, rest = key.split("/", 1)
             if workflow in deployed and workflow not in joins:
-                joins[workflow] = JoinExpiry(step, deployed[workflow].definition, request.before)
+                joins[workflow] = JoinExpiry(step, deployed[workflow].definition, before)
             if workflow in joins and table is PENDING:
                 joins[workflow].stop_awaiting(rest)
             elif workflow in joins:
                 joins[workflow].expire(*rest.split("/", 1))
         elif table is SEEN_IDS and row is True:  # its age counts from now on
             is_repeat(step, key)
-        elif _time_of(table, key, row) < request.before:
+        elif _time_of(table, key, row) < before:
             step.delete(table, key)
-    if len(rows) > _ROWS_PER_STEP:
-        _continue_later(step, Expire(request, work.table, rows[-1][0]))
-    elif table is not _TABLES[-1]:
-        _continue_later(step, Expire(request, work.table + 1))
-    else:
-        own = {name: each for name, each in deployed.items() if owns(name)}
-        step.reply(request, list(_first_unread(step, own)))
 
 
 def _time_of(table: Table[Any], key: str, row: Any) -> datetime:

@@ -3,20 +3,25 @@
 import json
 from datetime import timedelta
 
+import pytest
+
 from headrace import Asset, FileArrival, Topic
 from headrace_events.messages.operations import AskTriggerBlobs, ForgetOld, Reply, SetPaused
 from headrace_events.messages.public import AssetUpdate
+from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
 from headrace_events.processor.step import Origin
 from headrace_events.records import Partition
 from headrace_trigger.core.files import FilesListed
 from tests.support.cores import only
+from tests.support.streams import Streaming
 from tests.support.triggering import DAY, Triggering
 
 
 def forget(world, days=30):
     request = ForgetOld("request", "", "me", world.driver.now - timedelta(days=days))
-    (reply,) = only(Reply, world.driver.send(request))
+    world.skipped = only(RunRequest, messages := world.driver.send(request))
+    (reply,) = only(Reply, messages)
     return json.loads(world.driver.unpack(reply.answer))
 
 
@@ -68,6 +73,53 @@ def test_a_joined_partition_is_forgotten_only_once_it_is_idle_on_every_side():
     assert {key.rpartition("/")[2] for key in rows(world, "consumed")} == {"corrected"}
     assert world.update("b", partition="corrected")
     assert world.taken(world.update("b", "late", "waiting")) == [["pending", "late"]]
+
+
+BY_KEY = Topic("t").key_by("data.k") & Topic("u").key_by("data.k")
+
+
+@pytest.mark.parametrize("padding", [0, 300_000])
+def test_an_event_whose_key_finds_no_partner_within_the_retention_is_skipped(padding):
+    flow = Streaming(BY_KEY)
+    flow.read(flow.event("old", k="a", pad="x" * padding), flow.event("alone", k="b"))
+    flow.advance(20 * DAY)
+    flow.read(flow.event("new", k="a"), flow.event("read-late", k="c", ago=400 * DAY))
+    flow.advance(20 * DAY)
+
+    forget(flow)
+
+    assert flow.keyed(flow.skipped) == ["-: old alone"]
+    assert "no partner with their key within the retention" in flow.skipped[0].skip_because
+    assert [side.unmatched for side in flow.state().sides] == [2]
+    runs = flow.read(*(flow.event(key, k=key, topic="u") for key in "ac"))
+    assert flow.keyed(runs) == ["a: new a", "c: read-late c"]
+    assert flow.left_behind() == ["horizon/"]
+
+
+def test_many_unmatched_keys_are_each_skipped_once_in_small_steps():
+    flow = Streaming(BY_KEY)
+    flow.read(*(flow.event(number, k=number) for number in range(1200)))
+    flow.advance(31 * DAY)
+    flow.driver.largest_transaction = 0
+
+    forget(flow)
+
+    assert sorted(int(id) for ids in flow.taken(flow.skipped) for id in ids) == [*range(1200)]
+    assert flow.driver.largest_transaction < 600
+    assert flow.left_behind() == ["horizon/"]
+
+
+def test_an_event_stays_while_its_partner_may_be_held_by_a_pause():
+    flow = Streaming(Asset("a").key_by("id") & Asset("b").key_by("id"))
+    flow.update("a", "matched")
+    flow.update("a", "alone")
+    flow.pause()
+    flow.update("b", "matched")
+    flow.advance(31 * DAY)
+    forget(flow)
+    assert flow.keyed(flow.skipped + flow.pause(False)) == ["matched: matched matched"]
+    forget(flow)
+    assert flow.keyed(flow.skipped) == ["-: alone"]
 
 
 def test_a_topic_that_a_workflow_has_not_read_is_needed_from_its_start():

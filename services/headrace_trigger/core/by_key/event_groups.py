@@ -5,7 +5,7 @@ group is one row, which holds its newest events itself. In both cases older even
 their own, so that each write stays small. An empty group leaves nothing stored.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import TypeAlias
 
@@ -118,6 +118,14 @@ class EventGroups:
         self._unlist(slot, group)
         self._count(slot, groups=-1, events=-group.count, is_logged=is_logged)
         return events
+
+    def take_some(self, slot: Slot, group: Group, wanted: Callable[[Event], bool]) -> list[Event]:
+        if not any(map(wanted, self.read(slot, group))):
+            return []
+        events = self.take(slot, group)
+        if kept := [msgspec.json.encode(it) for it in events if not wanted(it)]:
+            self.append((slot, None, kept, group.window))
+        return list(filter(wanted, events))
 
     def _store(
         self, slot: Slot, old: Group | None, events: Sequence[bytes], window: Window | None

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
 from headrace_model.formula import Formula
+from headrace_model.triggers import Topic
 from headrace_trigger.core.by_key.event_groups import EventGroups
 from headrace_trigger.core.by_key.group_rows import Slot
 from headrace_trigger.core.formulas import satisfying
@@ -26,6 +28,8 @@ class KeyedJoins:
     def add(self, leaf: str, events: Sequence[Event]) -> None:
         """The events are of one key and partition."""
         slot, side = Slot(events[0].key, events[0].partition), self._sides[leaf]
+        if events[0].kind == Topic.event_kind:  # a record may be old, and its wait starts only now
+            events = [replace(each, received_at=self._step.now) for each in events]
         side.append((slot, side.get(slot), list(map(msgspec.json.encode, events)), None))
         self.run_satisfied(slot)
 

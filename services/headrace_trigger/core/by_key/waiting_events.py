@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-import msgspec
-
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.replies import SideState
@@ -54,11 +52,7 @@ def discard(
     dropped: list[Event] = []
     for groups in all_groups(step, definition.name):
         for slot, group in list(groups.scan()):
-            if any(map(should_drop, groups.read(slot, group))):
-                events = groups.take(slot, group)
-                dropped += filter(should_drop, events)
-                if kept := [msgspec.json.encode(it) for it in events if not should_drop(it)]:
-                    groups.append((slot, None, kept, group.window))
+            dropped += groups.take_some(slot, group, should_drop)
         if groups.stage == "batch" and not groups.totals.groups:
             batching.disarm(step, definition.name, groups.leaf)
     skip_events(step, definition, dropped, why)
