@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from headrace_events import topics
 from headrace_events.backups import file as backup_file
+from headrace_events.backups import taking
 from headrace_events.backups.taking import COPIED
 from headrace_events.bus.interface import Fenced
 from headrace_events.bus.kafka import snapshot
@@ -19,7 +20,7 @@ from headrace_events.records import Partition, Record
 from headrace_events.system.aio import cancel_and_wait
 from headrace_events.topics import Retention
 from headrace_model.errors import Unreachable, UsageError
-from tests.support.backups import back_up, contents, restore
+from tests.support.backups import back_up, contents, ignore, restore
 from tests.support.buses import fetch_until
 
 STATE = Partition("planner-state", 0)
@@ -236,6 +237,30 @@ async def test_a_backup_under_load_has_whole_commits_and_no_effect_without_its_c
                 assert counts == sorted(counts)
         finally:
             await cancel_and_wait(*tasks)
+
+
+@integration
+@pytest.mark.parametrize("looked_up", ["runners", "task-events"])
+async def test_a_cut_has_an_attempts_events_only_with_its_claim_and_its_release_only_with_them(
+    looked_up, new_bus, file, monkeypatch
+):
+    statuses, events = Partition("runners", 0), Partition("task-events", 0)
+    writes = [(statuses, b"claimed"), (events, b"ended"), (statuses, b"over")]
+    async with connect(new_bus("kafka", partitions=1), create=True) as installation:
+        bus, ends = installation.bus, installation.bus.ends
+
+        async def run_an_attempt_after_the_look_up(partitions):
+            found = await ends(partitions)
+            while writes and {each.topic for each in partitions} == {looked_up}:
+                partition, value = writes.pop(0)
+                await bus.publish([Record(partition, None, value)])
+            return found
+
+        monkeypatch.setattr(bus, "ends", run_an_attempt_after_the_look_up)
+        await taking.back_up(installation, file, ignore, overwrite=False)
+    records, _ = stored_in(file)
+    assert not writes
+    assert (len(records[statuses]), len(records[events])) in ((0, 0), (1, 0), (1, 1), (2, 1))
 
 
 async def test_a_quiet_kafka_bus_is_only_read(new_bus, file):

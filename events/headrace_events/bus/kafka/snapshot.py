@@ -4,11 +4,15 @@ It reads until it has caught up, and then needs a moment at which no service com
 writes to a changelog. So if no changelog has grown while the ends of all partitions were looked
 up, and no transaction was left open, then each commit is wholly before those ends or wholly after.
 If the services are too busy for that, they are fenced, and start again by themselves.
+
+Runners and clients write without transactions, and do not stop for the cut. Whatever they write
+first is looked up later, so that the cut has no effect without its cause.
 """
 
 from collections.abc import Collection
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
+from itertools import groupby
 
 from headrace_events import topics
 from headrace_events.bus.checked_reader import read_checked
@@ -23,6 +27,7 @@ from headrace_model.errors import Unreachable
 
 _TRIES_WITHOUT_FENCING = 10
 _TRIES = 60
+_LOOKS_AT_RUNNERS = 10
 
 
 async def snapshot(bus: Bus, clients: Clients, wanted: Collection[Topic], take: TakeRecords) -> Cut:
@@ -40,12 +45,11 @@ async def snapshot(bus: Bus, clients: Clients, wanted: Collection[Topic], take: 
 
 
 def _turn(partition: Partition) -> int:
-    """Runners and clients write without transactions, and do not stop for the cut. Whatever they
-    write first is looked up later, so that the cut has no effect without its cause."""
+    """The order of the look-ups."""
     topic = topics.BY_NAME[partition.topic]
-    if topic is topics.RUNNERS:  # a heartbeat stops listing an attempt after its end is written
+    if topic is topics.RUNNERS:
         return 0
-    if topic is topics.TASK_EVENTS:  # and that follows all that the attempt wrote
+    if topic is topics.TASK_EVENTS:  # an attempt's end follows all that it wrote
         return 1
     if topic is topics.ACTIONS:  # a client audits what it has done
         return 2
@@ -98,13 +102,33 @@ class _Copying:
         await self._copy(before)
         time, starts = datetime.now(UTC), await bus.starts(self._partitions)
         others = [each for each in self._partitions if each not in before]
-        for turn in sorted(set(map(_turn, others))):
-            ends |= await bus.ends([each for each in others if _turn(each) == turn])
+        statuses, events, *later = (
+            list(group) for _, group in groupby(sorted(others, key=_turn), _turn)
+        )
+        if (of_runners := await self._ends_at_one_moment(statuses, events)) is None:
+            return None
+        ends |= of_runners
+        for group in later:
+            ends |= await bus.ends(group)
         if await self._is_in_a_transaction(ends):
             if not may_fence:
                 return None
             await self._fence()  # which ends it, unless it is another program's
         return Cut(time, starts, ends) if await bus.ends(self._changelogs) == before else None
+
+    async def _ends_at_one_moment(
+        self, statuses: list[Partition], events: list[Partition]
+    ) -> Positions | None:
+        """A runner's status claims an attempt before its events, and calls it over after them.
+
+        So neither topic can be looked up first. One has to stand still while the other is.
+        """
+        earlier, last = await self._bus.ends(statuses), await self._bus.ends(events)
+        for _ in range(_LOOKS_AT_RUNNERS):
+            if (again := await self._bus.ends(earlier.keys())) == earlier:
+                return earlier | last
+            earlier, last = last, again
+        return None
 
     async def _is_in_a_transaction(self, ends: Positions) -> bool:
         located = {self._clients.locate(each): end for each, end in ends.items()}
