@@ -1,5 +1,7 @@
 """Which buses a test runs on."""
 
+import sqlite3
+
 import pytest
 
 from headrace_events.records import Partition
@@ -17,6 +19,17 @@ async def values_in(bus, partition, start=0):
     ends = await bus.ends([partition])
     async with bus.read({partition: start}) as reader:
         return [each.value async for batch in reader.until(ends) for each in batch]
+
+
+def refuse_next_commit(bus):
+    """Have SQLite itself fail the embedded bus's next COMMIT."""
+    verdicts = [sqlite3.SQLITE_DENY]
+
+    def judge(action, detail, *_):
+        is_commit = (action, detail) == (sqlite3.SQLITE_TRANSACTION, "COMMIT")
+        return verdicts.pop() if is_commit and verdicts else sqlite3.SQLITE_OK
+
+    bus._database._writer.raw.set_authorizer(judge)
 
 
 async def fetch_until(topic, start, ends):

@@ -1,6 +1,6 @@
 """Reading that notices when a log is no longer the one that was read so far."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 
 from headrace_events.bus.interface import Bus, LogChanged, Reader
@@ -56,6 +56,9 @@ class _CheckedReader(Reader):
         if mark and not await holds(self._bus, partition, mark):
             return False
         return position <= (await self._bus.ends([partition]))[partition]
+
+    def read_early(self, partitions: Collection[Partition], changelog: Partition) -> None:
+        self._reader.read_early(partitions, changelog)
 
     async def report(self, positions: Positions, note: str = "") -> None:
         await self._reader.report(positions, note)

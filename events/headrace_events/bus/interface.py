@@ -27,6 +27,13 @@ class Fenced(Unreachable):
     """Another process has taken this partition over."""
 
 
+class InputNotCommitted(Unreachable):
+    """See `Reader.read_early`."""
+
+    def __init__(self) -> None:
+        super().__init__("A commit failed, and this service had already read its records.")
+
+
 class LogChanged(Unreachable):
     """What was read from a partition, or written to it, is no longer there."""
 
@@ -38,7 +45,7 @@ class LogChanged(Unreachable):
 
 
 class Reader(ABC):
-    """Reads committed records only, in order within each partition."""
+    """Reads in order within each partition, and unless told otherwise, committed records only."""
 
     positions: Positions  # where the next `read` starts
 
@@ -49,6 +56,13 @@ class Reader(ABC):
     @abstractmethod
     async def report(self, positions: Positions, note: str = "") -> None:
         """Commit the consumer group's offsets, which show its lag. No reader starts from them."""
+
+    def read_early(self, partitions: Collection[Partition], changelog: Partition) -> None:  # noqa: B027
+        """Let the bus give these partitions' records before their commit, to save a commit.
+
+        It is for a reader that acts only through the commits of its process's owner of `changelog`.
+        If such a record is then not committed, that owner's commits and `read` raise.
+        """
 
     def take_interrupted(self) -> Collection[Partition]:
         """The partitions whose logs may have changed unseen since this was last asked."""

@@ -169,7 +169,7 @@ class Processor:
     async def _trim(self, consumed: Positions) -> None:
         """Unless a log has changed and the reader has yet to notice, as new records would go."""
         bus = self.installation.bus
-        for partition, position in list(self._progress.positions.items()):
+        for partition, position in self._progress.committed.inputs:
             mark = position.last_mark if partition in consumed else None
             if mark and not await holds(bus, partition, mark):
                 raise LogChanged(partition)
@@ -178,7 +178,7 @@ class Processor:
     async def report(self) -> None:
         """The note is how a later owner can tell that the changelog has lost commits."""
         own = {p: at for p, at in self._handled.items() if p != self._broadcast}
-        if (own, version := self._progress.version) != self._reported:
+        if (own, version := self._progress.committed.version) != self._reported:
             await self._reader.report(own, version.as_note(self.installation.id))
             self._reported = own, version
 
@@ -383,7 +383,7 @@ class Processor:
             pending.changes[CHECKPOINT_KEY] = checkpoint.encode()
             await _finish_commit(self._owner.commit(pending.records, pending.changes))
             self._committed, self._committed_at = positions, monotonic()
-            self._progress.version = checkpoint.version
+            self._progress.committed = checkpoint
             self.has_committed.set()
             self._commit_signal.set()
             self._commit_signal.clear()

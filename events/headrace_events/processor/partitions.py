@@ -70,6 +70,8 @@ async def run_service(
         start = {partition: each.read_from for partition, each in positions.items()}
         marks = {partition: each.last_mark for partition, each in positions.items()}
         async with read_checked(bus, start, marks, service.name) as checked:
+            internal = [each for each in start if each.topic in topics.INTERNAL]
+            checked.read_early(internal, found.subject.changelog)
             catalog = installation.partitions(service.broadcast) if service.broadcast else []
             reader = WithKept(bus, checked, catalog) if catalog else checked
             processor = Processor(

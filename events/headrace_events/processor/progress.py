@@ -9,7 +9,7 @@ from headrace_events.records import Delivery, Positions
 
 class Progress:
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self.version = checkpoint.version  # of what is committed
+        self.committed = checkpoint
         self.positions = checkpoint.positions
         self._recent = {each: deque[Delivery](maxlen=MARKS_KEPT) for each in self.positions}
 
@@ -27,5 +27,5 @@ class Progress:
             if recent or handled[partition] > position.offset:
                 self.positions[partition] = position.advanced(handled[partition], list(recent))
                 recent.clear()
-        version = Version(self.version.repaired_at, self.version.commits + 1)
-        return Checkpoint(list(self.positions.items()), version, now)
+        repaired_at, commits = self.committed.version
+        return Checkpoint(list(self.positions.items()), Version(repaired_at, commits + 1), now)

@@ -16,6 +16,8 @@ Result = TypeVar("Result")
 
 WRITE_SECONDS = 30
 _YIELDS_BEFORE_COMMIT = 4
+# How often a transaction takes in the writes that its own have led to.
+_MOST_ROUNDS = 3
 _NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 # Damage to a larger cache is found when that part is used, as a check would slow every command.
 _CHECKED_CACHE_BYTES = 2**21
@@ -62,7 +64,13 @@ class _Write(Generic[Result]):
     apply: Callable[[sqlite3.Connection], Result]
     future: asyncio.Future[Result]
     on_commit: Callable[[Result], None] | None
+    on_applied: Callable[[Result], bool] | None
     outcome: Result | Exception | None = None
+
+    def may_lead_to_more(self) -> bool:
+        if not self.on_applied or isinstance(self.outcome, Exception):
+            return False
+        return self.on_applied(cast(Result, self.outcome))
 
     def resolve(self, outcome: Result | Exception | None) -> None:
         if isinstance(outcome, Exception):
@@ -86,7 +94,7 @@ class Database:
         self, path: Path, lock: IO[bytes], schema: str, version: int | None, *, durable: bool
     ) -> None:
         self.path = path
-        self.after_commit: Callable[[], None] = lambda: None
+        self.after_transaction: Callable[[bool], None] = lambda is_committed: None
         self.is_damaged = False
         self._lock = lock
         self._schema = schema
@@ -119,7 +127,7 @@ class Database:
             try:
                 yield database
             finally:
-                database.after_commit = lambda: None
+                database.after_transaction = lambda is_committed: None
                 await database._close()
 
     async def _close(self) -> None:
@@ -176,14 +184,19 @@ class Database:
         self,
         apply: Callable[[sqlite3.Connection], Result],
         on_commit: Callable[[Result], None] | None = None,
+        on_applied: Callable[[Result], bool] | None = None,
     ) -> Result:
         """Run `apply` in a transaction, perhaps twice. If it raises, none of its changes stay.
 
         `on_commit` is called even if the caller has stopped waiting.
+
+        `on_applied` may be called before that, in the open transaction. If it returns True, the
+        writes of the next few turns of the event loop join the transaction. No timer or I/O is
+        waited for. `after_transaction` says how it ended, before the next one begins.
         """
         self._require_sound()
         loop = asyncio.get_running_loop()
-        write = _Write[Result](apply, loop.create_future(), on_commit)
+        write = _Write[Result](apply, loop.create_future(), on_commit, on_applied)
         self._writes.append(write)
         self._committing = self._committing or loop.create_task(self._commit_waiting())
         timeout = loop.call_later(WRITE_SECONDS, lambda: write.resolve(self._locked_too_long()))
@@ -195,22 +208,26 @@ class Database:
     async def _commit_waiting(self) -> None:
         try:
             while self._writes:
-                # Let tasks that are about to write join this commit, without waiting on a timer.
-                for _ in range(_YIELDS_BEFORE_COMMIT):
-                    await asyncio.sleep(0)
-                writes, self._writes, failure = self._writes, [], None
+                writes, failure = await self._gather_writes(), None
                 try:
                     await self._commit(writes)
                 except (sqlite3.Error, OSError, ValueError) as error:
                     failure = self._failure(error)
                 for write in writes:
                     write.resolve(failure or write.outcome)
-                if not failure:
-                    self.after_commit()
+                self.after_transaction(not failure)
         finally:
             self._committing = None
 
-    async def _commit(self, writes: Sequence[_Write[Any]]) -> None:
+    async def _gather_writes(self) -> list[_Write[Any]]:
+        # Let tasks that are about to write join this commit, without waiting on a timer.
+        for _ in range(_YIELDS_BEFORE_COMMIT):
+            await asyncio.sleep(0)
+        writes, self._writes = self._writes, []
+        return writes
+
+    async def _commit(self, writes: list[_Write[Any]]) -> None:
+        """Writes that join the transaction are added to `writes`."""
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -218,6 +235,13 @@ class Database:
             return
         try:
             self._apply(writes)
+            start = 0
+            for _ in range(_MOST_ROUNDS):
+                if not sum(each.may_lead_to_more() for each in writes[start:]):
+                    break
+                start = len(writes)
+                writes += await self._gather_writes()
+                self._apply(writes, start)
         except BaseException:
             self._finish(keep=False)
             raise
@@ -227,9 +251,10 @@ class Database:
         with self._locked(), self._writer.raw:
             self._apply(writes)
 
-    def _apply(self, writes: Sequence[_Write[Any]]) -> None:
-        self._writer.raw.execute("BEGIN IMMEDIATE")
-        for write in writes:
+    def _apply(self, writes: Sequence[_Write[Any]], start: int = 0) -> None:
+        if not start:
+            self._writer.raw.execute("BEGIN IMMEDIATE")
+        for write in writes[start:]:
             try:
                 write.outcome = write.apply(self._writer.raw)
             except sqlite3.Error:
@@ -238,7 +263,7 @@ class Database:
                 # This is rare, so repeating the others is cheaper than a savepoint for each.
                 write.outcome = error
                 self._writer.raw.rollback()
-                return self._apply([other for other in writes if other is not write])
+                return self._apply([it for it in writes if not isinstance(it.outcome, Exception)])
         return None
 
     def _finish(self, *, keep: bool = True) -> None:

@@ -133,6 +133,20 @@ async def test_a_new_owner_fences_the_stale_one(bus, tmp_path):
     assert await values_in(bus, A) == [b"before", b"after"]
 
 
+async def test_an_early_reader_gets_what_is_stored_and_nothing_of_a_fenced_owner(bus, tmp_path):
+    async with bus.read({A: 0}) as reader, bus.own(STATE, tmp_path / "stale") as stale:
+        reader.read_early([A], Partition("state", 1))
+        async with bus.own(STATE, tmp_path / "new") as owner:
+            with pytest.raises(Fenced):
+                await stale.commit(records(A, b"stale"), {})
+            early, _ = await asyncio.gather(reader.read(20), owner.commit(records(A, b"new"), {}))
+        early += [each async for batch in reader.until(await bus.ends([A])) for each in batch]
+    async with bus.read({A: 0}) as reader:
+        stored = [each async for batch in reader.until(await bus.ends([A])) for each in batch]
+    assert early == stored
+    assert [each.value for each in stored] == [b"new"]
+
+
 async def test_owners_of_different_partitions_do_not_meet(bus, tmp_path):
     async with (
         bus.own(STATE, tmp_path) as first,

@@ -15,7 +15,7 @@ from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
 from headrace_events.messages.public import Alert, TaskStatus
 from headrace_events.messages.runs import CancelRun
-from headrace_events.processor import loop
+from headrace_events.processor import loop, partitions
 from headrace_events.processor.examination import Subject, examine
 from headrace_events.processor.loop import Service
 from headrace_events.processor.partitions import run_service
@@ -24,6 +24,7 @@ from headrace_events.records import Partition, Record
 from headrace_events.system.aio import cancel_and_wait
 from headrace_model.errors import NewerFormat, Unreachable
 from headrace_model.states import TaskState
+from tests.support.buses import refuse_next_commit
 
 COUNTS = Table("count", int)
 INPUT = Partition(topics.RUN_REQUESTS.name, 0)
@@ -124,6 +125,20 @@ async def test_a_commit_of_unknown_outcome_is_neither_lost_nor_doubled(installat
             echoes = await heard(installation, count)
     assert [(each.id, each.reason) for each in echoes] == [("1", "a"), ("2", "b"), ("3", "c")]
     assert not outcomes
+
+
+@pytest.mark.parametrize("bus_address", ["embedded"], indirect=True)
+async def test_a_service_forgets_input_whose_commit_failed(installation, monkeypatch):
+    monkeypatch.setattr(partitions, "_RETRY_SECONDS", 0)
+    async with serving(installation):
+        await say(installation, "a")
+        await heard(installation, 1)
+        refuse_next_commit(installation.bus)
+        with pytest.raises(Unreachable):
+            await say(installation, "lost")
+        await say(installation, "b")
+        echoes = await heard(installation, 2)
+    assert [(each.id, each.reason) for each in echoes] == [("1", "a"), ("2", "b")]
 
 
 async def test_a_status_is_committed_though_no_more_input_comes(installation, monkeypatch):

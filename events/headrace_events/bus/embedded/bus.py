@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headrace_events.bus.embedded import reserve, snapshot, soundness
+from headrace_events.bus.embedded.appender import Appender
 from headrace_events.bus.embedded.commit_signal import CommitSignal
 from headrace_events.bus.embedded.loader import EmbeddedLoader
 from headrace_events.bus.embedded.local_topic import LocalTopic
@@ -20,6 +21,7 @@ from headrace_events.bus.interface import (
     Bus,
     Cut,
     Fenced,
+    InputNotCommitted,
     Loader,
     Membership,
     Owner,
@@ -55,11 +57,12 @@ class EmbeddedBus(Bus):
         self._soundness = soundness
         self._log = Log(database, namespace)
         self._log.load_layout()
-        self._readers: set[EmbeddedReader] = set()
+        self._appender = Appender(database, self._log)
+        self._readers = self._appender.readers
         self._signal = CommitSignal(folder / _SIGNAL_FOLDER, self._wake_readers)
         # Only while there is a reader, or each commit would wake every idle client.
         self._listening = ExitStack()
-        database.after_commit = self._signal.notify
+        database.after_transaction = self._after_transaction
 
     @classmethod
     @asynccontextmanager
@@ -108,10 +111,7 @@ class EmbeddedBus(Bus):
         return path.stat().st_ino if path.exists() else None
 
     async def publish(self, records: Sequence[Record]) -> list[int]:
-        appended = await self._database.write(
-            lambda connection: self._log.append(connection, records), self._offer_to_readers
-        )
-        return [each.offset for each in appended]
+        return [each.offset for each in await self._appender.append(records)]
 
     async def publish_in_stages(self, first: Sequence[Record], then: Sequence[Record]) -> None:
         await self.publish([*first, *then])  # which is atomic on this bus
@@ -214,28 +214,25 @@ class EmbeddedBus(Bus):
     async def own(self, changelog: Partition, cache: Path) -> AsyncIterator[Owner]:
         # State is written in the log's own transaction, so there is nothing to cache or restore.
         epoch = await self._database.write(lambda held: self._log.take_over(held, changelog))
+        self._appender.epochs[changelog] = epoch
         state = StateTable(self._database, self._log.ids[changelog])
 
         async def commit(records: Sequence[Record], changes: Mapping[str, bytes | None]) -> None:
-            def apply(connection: sqlite3.Connection) -> list[Delivery]:
+            def change_state(connection: sqlite3.Connection) -> None:
                 if self._log.owner_epoch(connection, changelog) != epoch:
                     raise Fenced(f"Another process has taken over {changelog.topic}.")
+                if self._appender.epochs.get(changelog) != epoch:
+                    raise InputNotCommitted
                 state.apply(connection, changes)
-                return self._log.append(connection, records)
 
-            await self._database.write(apply, self._offer_to_readers)
+            await self._appender.append(records, change_state)
 
         yield Owner(state, commit)
 
-    def _offer_to_readers(self, committed: Sequence[Delivery]) -> None:
-        by_partition: dict[Partition, list[Delivery]] = {}
-        for each in committed:
-            by_partition.setdefault(each.partition, []).append(each)
-        for partition, deliveries in by_partition.items():
-            size = sum([len(each.value or b"") for each in deliveries])
-            for reader in self._readers:
-                if partition in reader.positions:
-                    reader.offer(partition, deliveries, size)
+    def _after_transaction(self, is_committed: bool) -> None:
+        self._appender.end_transaction(is_committed)
+        if is_committed:
+            self._signal.notify()
 
     def _wake_readers(self) -> None:
         with suppress(Unreachable):  # each reader will get the error itself

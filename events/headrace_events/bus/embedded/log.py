@@ -1,7 +1,6 @@
 """The embedded bus's tables, and every statement on them."""
 
 import sqlite3
-import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -123,9 +122,11 @@ class Log:
             ],
         )
 
-    def append(self, connection: sqlite3.Connection, records: Sequence[Record]) -> list[Delivery]:
+    def append(
+        self, connection: sqlite3.Connection, records: Sequence[Record], now: float
+    ) -> list[Delivery]:
         next_offsets: dict[int, int] = {}
-        rows, appended, now = [], [], time.time()
+        rows, appended = [], []
         for partition, key, value, headers in records:
             if value and len(value) > MAX_RECORD_BYTES:
                 raise Unreachable(f"A record for {partition.topic} is too large for the bus.")

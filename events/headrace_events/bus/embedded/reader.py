@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Sequence
 
 from headrace_events.bus.embedded.log import Log
-from headrace_events.bus.interface import Reader
+from headrace_events.bus.interface import InputNotCommitted, Reader
 from headrace_events.records import Delivery, Partition, Positions
 from headrace_model.limits import MIB
 
@@ -17,6 +17,8 @@ _BUFFER_BYTES = MIB
 class EmbeddedReader(Reader):
     def __init__(self, log: Log, start: Positions) -> None:
         self.positions = dict(start)
+        self.early: Collection[Partition] = ()
+        self.changelog: Partition | None = None
         self._log = log
         self._loop = asyncio.get_running_loop()
         self._has_more = asyncio.Event()
@@ -26,13 +28,18 @@ class EmbeddedReader(Reader):
         self._buffered_bytes = 0
         self._after_buffer = dict(start)
         self._shrunk: set[Partition] = set()
+        self._is_ahead = False  # of what is committed
+        self._is_void = False
+
+    def read_early(self, partitions: Collection[Partition], changelog: Partition) -> None:
+        self.early, self.changelog = frozenset(partitions), changelog
 
     def update_ends(self, ends: Positions) -> None:
         for partition, known in self._ends.items():
             if ends[partition] > known:
                 self._ends[partition] = ends[partition]
                 self._has_more.set()
-            elif ends[partition] < known:
+            elif ends[partition] < known and not self._is_ahead:
                 self._shrunk.add(partition)
 
     def take_interrupted(self) -> Collection[Partition]:
@@ -40,23 +47,45 @@ class EmbeddedReader(Reader):
         return shrunk
 
     def offer(self, partition: Partition, committed: Sequence[Delivery], size: int) -> None:
-        """Buffer the records if they are the next to be read, and there is room."""
         end = committed[-1].offset + 1
+        if not self._add_to_buffer(committed, size) and end > self._ends[partition]:
+            self._ends[partition] = end
+            self._has_more.set()
+
+    def offer_uncommitted(self, appended: Sequence[Delivery], size: int) -> bool:
+        """If it takes them, call `end_transaction` before the next transaction begins."""
+        is_taken = self._add_to_buffer(appended, size)
+        self._is_ahead |= is_taken
+        return is_taken
+
+    def end_transaction(self, is_committed: bool) -> None:
+        self._is_ahead = False
+        if not is_committed:
+            self._is_void = True
+            self._has_more.set()
+
+    def _add_to_buffer(self, records: Sequence[Delivery], size: int) -> bool:
+        """If they are the next to be read of their partition, and there is room."""
+        partition, end = records[0].partition, records[-1].offset + 1
         if (
-            committed[0].offset == self._after_buffer[partition]
-            and len(self._buffer) + len(committed) <= _BUFFER_RECORDS
-            and self._buffered_bytes + size <= _BUFFER_BYTES
+            records[0].offset != self._after_buffer[partition]
+            or len(self._buffer) + len(records) > _BUFFER_RECORDS
+            or self._buffered_bytes + size > _BUFFER_BYTES
         ):
-            self._buffer += committed
-            self._buffered_bytes += size
-            self._after_buffer[partition] = end
+            return False
+        self._buffer += records
+        self._buffered_bytes += size
+        self._after_buffer[partition] = end
         self._ends[partition] = max(self._ends[partition], end)
         self._has_more.set()
+        return True
 
     async def read(self, seconds: float) -> list[Delivery]:
         deadline = self._loop.time() + seconds
         await asyncio.sleep(0)  # a reader with a long backlog must not starve its neighbours
         while True:
+            if self._is_void:
+                raise InputNotCommitted
             if (now := self._loop.time()) >= self._poll_at:
                 self.update_ends(self._log.ends(self._ends))
                 self._poll_at = now + _POLL_SECONDS
