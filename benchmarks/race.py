@@ -140,12 +140,16 @@ class Track:
         return sum(each.memory_full_info().pss for each in processes) / 2**20, share
 
 
+def write_workflows(site, *, isolated=False):
+    source = WORKFLOWS.replace("ISOLATED", str(isolated)).replace("STREAM", str(STREAM))
+    site.write("race.py", source)
+
+
 @contextmanager
 def track(kafka=None, *, isolated=False, beside=None):
     """A new installation that has had one warm-up run of one task, as each peer has."""
     with stage(kafka) as site:
-        source = WORKFLOWS.replace("ISOLATED", str(isolated)).replace("STREAM", str(STREAM))
-        site.write("race.py", source)
+        write_workflows(site, isolated=isolated)
         ready = Track(site, site.up(beside, "--slots", SLOTS))
         ready.run("react", rest=0)
         yield ready
