@@ -192,10 +192,11 @@ class Bus(ABC):
     async def publish(self, records: Sequence[Record]) -> list[int]:
         """Append durably and in order, though not atomically. Gives the offsets."""
 
-    async def publish_in_stages(self, first: Sequence[Record], then: Sequence[Record]) -> None:
-        """None of `then` is stored unless all of `first` is."""
-        await self.publish(first)
-        await self.publish(then)
+    async def publish_in_stages(self, first: Sequence[Record], last: Record) -> int:
+        """`last` is stored only if all of `first` is. Gives its offset."""
+        if first:
+            await self.publish(first)
+        return (await self.publish([last]))[0]
 
     @abstractmethod
     async def ends(self, partitions: Collection[Partition]) -> Positions:

@@ -4,6 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headrace_events import topics
 from headrace_events.messages.base import Message, keyed_by
@@ -71,6 +72,15 @@ class _OfRunner(Message, frozen=True):
     runner: str
 
 
+class Successor(Struct, frozen=True, omit_defaults=True):
+    """A task that needs only the success of the one before it, whose result its work lacks."""
+
+    node: str
+    task: str
+    work: str
+    policy: str = "{}"
+
+
 class TaskReady(_OfAttempt, frozen=True):
     """An attempt can start. Only the runner reads its `work` and `policy`."""
 
@@ -86,6 +96,11 @@ class TaskReady(_OfAttempt, frozen=True):
     limits: tuple[Limit, ...] = ()
     policy: str = "{}"  # its node's Policy, as JSON
     key: str | None = None  # its run's
+    is_shared: bool = False  # it takes no slot
+    successors: tuple[Successor, ...] = ()  # that its runner may go on to, in turn
+
+    def attempt_of(self, successor: Successor) -> Attempt:
+        return replace(self.attempt, node=successor.node, dispatch=1)
 
     @property
     def has_rate(self) -> bool:
@@ -109,8 +124,8 @@ class Deferral(Struct, frozen=True):
 class RunnerStatus(_OfRunner, frozen=True):
     """A runner's heartbeat. It holds its whole state, so a lost or repeated one does no harm.
 
-    An assignment numbered up to `received` is over unless it is among `attempts`. A draining
-    runner begins none numbered higher.
+    It claims the assignments numbered up to `received`. Each of those is over unless it is among
+    `attempts`, `shared` or `returned`. A draining runner claims no more.
     """
 
     topic = topics.RUNNERS
@@ -127,6 +142,25 @@ class RunnerStatus(_OfRunner, frozen=True):
     waits: tuple[Deferral, ...] = ()  # of some of its `attempts`
     loading: tuple[str, ...] = ()  # those of its `attempts` with a rate whose code has not started
     gone: tuple[str, ...] = ()  # runners that it knows to be dead, with all their tasks' processes
+    returned: tuple[int, ...] = ()  # assignments that it will never begin, by their numbers
+    ahead: int = 0  # how many it wants beyond its slots, as it is getting through them quickly
+    successors: tuple[str, ...] = ()  # that it has gone on to, from some of its `attempts`
+    # The assignments that take no slot. There can be thousands, so most reports do not say.
+    shared: tuple[int, ...] | None = ()
+
+
+class RunnerWrittenOff(Message, frozen=True):
+    """The dispatcher gives up on a silent runner. A claim that follows this in the log is void."""
+
+    topic = topics.RUNNERS
+
+    runner: str
+    beat: int  # the last that was heard
+
+    @property
+    def record_key(self) -> str:
+        """Not a heartbeat's key, so that the runner can find it without decoding those."""
+        return f"{self.runner}/written-off"
 
 
 class HeartbeatProbe(_OfRunner, frozen=True):
@@ -140,11 +174,11 @@ class _ToRunner(_OfRunner, frozen=True):
 
 
 class TaskAssigned(_ToRunner, frozen=True):
-    """Gives an attempt to a runner process. No attempt that may have begun is assigned again."""
+    """Reserves an attempt for a runner process, which must claim it before it begins."""
 
     sequence: int
     ready: TaskReady
-    has_backlog: bool = False  # it takes the runner's last slot, and more tasks could run
+    since: int = 0  # a write-off that voids it is at this offset of `runners`, or a later one
 
 
 class AttemptRevoked(_ToRunner, frozen=True):
@@ -152,6 +186,12 @@ class AttemptRevoked(_ToRunner, frozen=True):
 
     attempt_id: str
     is_withdrawn: bool = False  # if not, it was declared lost, and may be running elsewhere
+
+
+class SharedRevoked(_ToRunner, frozen=True):
+    """Kill the shared attempts of these assignments, which were declared lost."""
+
+    sequences: tuple[int, ...]
 
 
 class SlotGiven(_ToRunner, frozen=True):
@@ -184,11 +224,22 @@ class AttemptStarted(_TaskEvent, frozen=True):
     runner: str
 
 
+class Start(Struct, frozen=True):
+    time: datetime
+    runner: str
+
+
 class AttemptEnded(_TaskEvent, frozen=True):
     """The attempt is over, and none of its processes is left."""
 
     time: datetime
     result: Result
+    start: Start | None = None  # of a short attempt, in place of an AttemptStarted
+    goes_on: bool = False  # the runner claims its successor
+
+
+class SuccessorReturned(_TaskEvent, frozen=True):
+    """The runner will never begin the last successor that it claimed after this attempt."""
 
 
 class ValuesWanted(_TaskEvent, frozen=True):

@@ -21,6 +21,7 @@ class Lane(NamedTuple):
     rank: tuple[bool, int]  # lower goes first: live work before a backfill's, then by priority
     runner: str | None = None  # for attempts that have woken from a deferral there
     per_key: tuple[Limit, ...] = ()  # as they were declared
+    is_shared: bool = False  # its tasks take no slot
 
 
 class Size(NamedTuple):
@@ -110,11 +111,14 @@ class Backlog:
         arrival: int,
         key: str | None,
         own_limits: tuple[Limit, ...],
+        *,
+        is_first: bool = False,
     ) -> None:
         if (tasks := self._keys.get((lane, workflow, key))) is None:
             tasks = self._keys[lane, workflow, key] = _KeyTasks(lane, workflow, key, own_limits)
         before = tasks.unblocked
         tasks.arrivals[attempt_id] = arrival
+        tasks.arrivals.move_to_end(attempt_id, last=not is_first)
         self._waiting[attempt_id] = tasks
         self._sizes[lane] += 1
         self._unblocked[lane] += tasks.unblocked - before
@@ -146,10 +150,7 @@ class Backlog:
                 self._unblocked[tasks.lane] += tasks.unblocked
                 self._give_turn(tasks)
 
-    def has_any(self, can_run: Callable[[Lane], bool]) -> bool:
-        return any(can_run(lane) and self._next(turns) for lane, turns in self._lanes.items())
-
-    def take(self, can_run: Callable[[Lane], bool]) -> str | None:
+    def take(self, can_run: Callable[[Lane], bool]) -> tuple[str, Lane] | None:
         """The first task of the lanes that can run one now."""
         heads = [
             (lane.rank, turns.served_at, _first(tasks)[1], turns, tasks)
@@ -169,7 +170,7 @@ class Backlog:
             heapq.heapreplace(turns.tickets, Ticket(ticket.turn + 1, arrival, ticket.workflow))
         else:
             del turns.keys[heapq.heappop(turns.tickets).workflow]
-        return attempt_id
+        return attempt_id, tasks.lane
 
     def _give_turn(self, tasks: _KeyTasks) -> None:
         if (turns := self._lanes.get(tasks.lane)) is None:

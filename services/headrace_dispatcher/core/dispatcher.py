@@ -4,6 +4,10 @@ It trusts its view of the runners only while it is *in sync*: caught up with its
 gap since. After a takeover, a pause or an outage, its last heartbeats are old, and the silence
 in between was not the runners' fault.
 
+An assignment is only a reservation until its runner claims it in a status. To give up on a runner,
+the dispatcher writes that to the topic of the statuses, and acts when it reads it back. So the
+log's order decides which attempts may have begun, and the rest are given out again at no cost.
+
 A deferred attempt stays with its runner, under the same lease, but gives up its slot. Once it has
 woken it queues for one again, on that runner.
 """
@@ -32,6 +36,7 @@ from headrace_dispatcher.core.state import (
 from headrace_events import topics
 from headrace_events.clock import Jump
 from headrace_events.messages.attempts import (
+    Attempt,
     AttemptEnded,
     AttemptRevoked,
     Deferral,
@@ -40,6 +45,8 @@ from headrace_events.messages.attempts import (
     Result,
     RollCall,
     RunnerStatus,
+    RunnerWrittenOff,
+    SharedRevoked,
     SlotGiven,
     TaskAssigned,
     TaskReady,
@@ -84,6 +91,7 @@ class Dispatcher(Core):
         self._rates = Rates(step)
         self._runners = {name: Runner(status) for name, status in step.scan(RUNNERS)}
         self._inbox_offsets: dict[int, int] = {}
+        self._next_status_offset = 0
         waiting = []
         for attempt_id, task in step.scan(TASKS):
             if assignment := step.get(ASSIGNMENTS, attempt_id):
@@ -117,7 +125,7 @@ class Dispatcher(Core):
                 step.put(TASKS, event.attempt.id, task)
                 self._enqueue(task)
             case TaskWithdrawn(attempt):
-                self._withdraw(step, attempt.id)
+                self._withdraw(step, attempt)
             case AskDispatcher():
                 return explanations.explain(step, event, self._runners, self._backlog, self._rates)
             case AskDispatcherBlobs():
@@ -130,6 +138,10 @@ class Dispatcher(Core):
                 return None
             case RunnerStatus():
                 self._on_status(step, event)
+            case RunnerWrittenOff(name, beat):
+                if (runner := self._runners.get(name)) and runner.status.beat <= beat:
+                    lease = describe_duration(max(self._lease, runner.fresh_for))
+                    self._declare_lost(step, runner, f"nothing was heard for {lease}")
             case _:
                 raise TypeError(f"{type(event).__name__} is not for the dispatcher")
         return step.set_timer("assign", SOON, Assign(), stored=False)
@@ -174,14 +186,15 @@ class Dispatcher(Core):
         If that topic refuses writes, which silences the runners, the count stops too."""
         runner.silence += self._tick
         if runner.silence > max(self._lease, runner.fresh_for):
-            silence = describe_duration(runner.silence - self._tick)
-            self._declare_lost(step, runner, f"nothing was heard for {silence}")
+            step.emit(RunnerWrittenOff(runner.status.runner, runner.status.beat))
         elif runner.has_missed_a_beat:
             step.emit(RollCall(runner.status.runner))
             step.emit(HeartbeatProbe(runner.status.runner))
 
     def _on_status(self, step: Step, status: RunnerStatus) -> None:
         name = status.runner
+        if step.origin:
+            self._next_status_offset = step.origin.offset + 1
         for gone in status.gone:
             if gone in self._runners:
                 self._declare_lost(step, self._runners[gone], "its process has ended")
@@ -194,30 +207,51 @@ class Dispatcher(Core):
         runner = self._runners[name]
         if status.beat < runner.status.beat:
             return
+        if status.received > runner.status.received:
+            step.put(RUNNERS, name, status)
         runner.status, runner.heard_at, runner.silence = status, step.now, timedelta()
         if self._is_in_sync and step.origin and step.origin.appended_at:
             ahead = step.origin.appended_at - step.now.timestamp()
             runner.clock_ahead = ahead if abs(ahead) > _SKEW_REPORTED_SECONDS else 0
         inbox = topics.partition_of(name, self._inboxes)
         self._inbox_offsets[inbox] = max(self._inbox_offsets.get(inbox, 0), status.inbox_offset)
-        listed = set(status.attempts)
-        for attempt_id in sorted(listed - runner.assigned.keys()):
-            step.emit(AttemptRevoked(name, attempt_id))
-        for attempt_id, assignment in list(runner.assigned.items()):
-            if assignment.sequence > status.received:
-                if status.draining:
-                    self._requeue(step, runner, attempt_id)
-                continue
-            if assignment.is_starting and attempt_id not in status.loading:
-                self._count_start(step, attempt_id)
-            if attempt_id not in listed:
-                self._release(step, runner, attempt_id)
-                step.delete(TASKS, attempt_id)
+        self._revoke_unknown(step, runner)
+        self._update_assignments(step, runner)
         for deferral in status.waits:
             self._on_deferral(step, runner, deferral)
-        if status.draining and not listed:
+        if status.draining and not status.attempts and status.shared == ():
             self._forget(step, name)
             self._record_departure(step, name)
+
+    @staticmethod
+    def _revoke_unknown(step: Step, runner: Runner) -> None:
+        """A runner that has come back may have missed that its attempts were declared lost."""
+        status = runner.status
+        unknown = [each for each in status.attempts if each not in runner.assigned]
+        runner.being_killed = len(unknown)
+        for attempt_id in unknown:
+            step.emit(AttemptRevoked(status.runner, attempt_id))
+        if status.shared:
+            known = {runner.assigned[each].sequence for each in runner.shared}
+            if sequences := tuple(each for each in status.shared if each not in known):
+                step.emit(SharedRevoked(status.runner, sequences))
+
+    def _update_assignments(self, step: Step, runner: Runner) -> None:
+        status, unclaimed = runner.status, []
+        listed, returned = {*status.attempts, *(status.shared or ())}, set(status.returned)
+        described = runner.in_slots | runner.deferred if status.shared is None else runner.assigned
+        for attempt_id in sorted(described):
+            assignment = runner.assigned[attempt_id]
+            is_reserved = assignment.sequence > status.received
+            if assignment.sequence in returned or (is_reserved and status.draining):
+                unclaimed.append(attempt_id)
+            elif not is_reserved:
+                if assignment.is_starting and attempt_id not in status.loading:
+                    self._count_start(step, attempt_id)
+                if attempt_id not in listed and assignment.sequence not in listed:
+                    self._release(step, runner, attempt_id)
+                    step.delete(TASKS, attempt_id)
+        self._requeue(step, runner, unclaimed)
 
     def _count_start(self, step: Step, attempt_id: str) -> None:
         self._rates.count_start(step, self._change(step, attempt_id, is_starting=False).limits)
@@ -241,80 +275,93 @@ class Dispatcher(Core):
     def _assign(self, step: Step) -> None:
         if not self._is_in_sync:
             return
-        available = [each for each in self._runners.values() if each.is_fresh(step.now)]
+        fresh = [(it, it.ahead) for it in self._runners.values() if it.is_fresh(step.now)]
 
         def can_run(lane: Lane) -> bool:
             has_room = all(map(self._has_room, lane.limits))
-            return has_room and any(runner.can_run(lane) for runner in available)
+            return has_room and any(runner.can_run(lane, ahead) for runner, ahead in fresh)
 
         for _ in range(_ASSIGNMENTS_PER_STEP):
-            available = [runner for runner in available if runner.free_slots > 0]
-            if (attempt_id := self._backlog.take(can_run)) is None:
+            if (taken := self._backlog.take(can_run)) is None:
                 return
-            if any(attempt_id in runner.deferred for runner in available):
-                woken = self._change(step, attempt_id, is_deferred=False)
-                step.emit(SlotGiven(woken.runner, attempt_id))
-                continue
-            ready = step.require(TASKS, attempt_id).ready
-            # A runner that serves few queues goes first, leaving the others for what it cannot do.
-            runner = max(
-                (it for it in available if it.serves(ready.queue) and not it.status.draining),
-                key=lambda runner: (-runner.queue_count, runner.free_slots),
-            )
-            name = runner.status.runner
-            sequence = self._next_number(step, "assignments")
-            assignment = Assignment(
-                name,
-                sequence,
-                queue=ready.queue,
-                limits=limits_of(ready),
-                is_starting=ready.has_rate,
-            )
-            step.put(ASSIGNMENTS, attempt_id, assignment)
-            self._hold(attempt_id, assignment)
-            has_backlog = not runner.free_slots and self._backlog.has_any(can_run)
-            step.emit(TaskAssigned(name, sequence, ready, has_backlog))
+            attempt_id, lane = taken
+            if lane.runner:
+                self._change(step, attempt_id, is_deferred=False)
+                step.emit(SlotGiven(lane.runner, attempt_id))
+            else:
+                able = (runner for runner, ahead in fresh if runner.can_run(lane, ahead))
+                best = max(able, key=Runner.fit_for_shared if lane.is_shared else Runner.fit)
+                self._reserve(step, best.status.runner, attempt_id)
         step.set_timer("assign", SOON, Assign(), stored=False)
+
+    def _reserve(self, step: Step, runner: str, attempt_id: str) -> None:
+        ready = step.require(TASKS, attempt_id).ready
+        assignment = Assignment(
+            runner,
+            self._next_number(step, "assignments"),
+            queue=ready.queue,
+            limits=limits_of(ready),
+            is_starting=ready.has_rate,
+            needs_claim=True,
+            is_shared=ready.is_shared,
+        )
+        step.put(ASSIGNMENTS, attempt_id, assignment)
+        self._hold(attempt_id, assignment)
+        step.emit(TaskAssigned(runner, assignment.sequence, ready, self._next_status_offset))
 
     def _has_room(self, limit: Limit) -> bool:
         return self._usage.room(limit) > 0 and self._rates.room([limit]) > 0
 
-    def _withdraw(self, step: Step, attempt_id: str) -> None:
-        if step.get(ASSIGNMENTS, attempt_id):
+    def _withdraw(self, step: Step, attempt: Attempt) -> None:
+        if step.get(ASSIGNMENTS, attempt_id := attempt.id):
             held = self._change(step, attempt_id, is_withdrawn=True)
             step.emit(AttemptRevoked(held.runner, attempt_id, is_withdrawn=True))
         elif attempt_id in self._backlog:
             self._backlog.remove(attempt_id)
             self._end(step, attempt_id, Result(Outcome.CANCELLED))
+        else:  # it has ended, or it is a successor
+            for name, runner in self._runners.items():
+                of_run = (it for it in runner.in_slots if it.startswith(f"{attempt.run_id}/"))
+                tasks = (step.require(TASKS, each).ready for each in of_run)
+                if any(attempt in map(it.attempt_of, it.successors) for it in tasks):
+                    step.emit(AttemptRevoked(name, attempt_id, is_withdrawn=True))
 
-    def _requeue(self, step: Step, runner: Runner, attempt_id: str) -> None:
-        """The runner has promised never to begin this one, so it costs no attempt."""
-        if self._release(step, runner, attempt_id).is_withdrawn:
-            self._end(step, attempt_id, Result(Outcome.CANCELLED))
-        else:
-            self._enqueue(step.require(TASKS, attempt_id))
+    def _requeue(self, step: Step, runner: Runner, attempt_ids: list[str]) -> None:
+        """The runner will never begin these, so they cost no attempt and keep their places."""
+        for attempt_id in sorted(attempt_ids, key=lambda id: -runner.assigned[id].sequence):
+            if self._release(step, runner, attempt_id).is_withdrawn:
+                self._end(step, attempt_id, Result(Outcome.CANCELLED))
+            else:
+                self._enqueue(step.require(TASKS, attempt_id), is_first=True)
 
     def _declare_lost(self, step: Step, runner: Runner, why: str) -> None:
-        """Its attempts may or may not have run, so each counts as one that failed."""
+        """What it has claimed may or may not have run, so each counts as an attempt that failed."""
         name = runner.status.runner
         error = f"The runner {name} was lost: {why}."
         for attempt_id, assignment in list(runner.assigned.items()):
-            if assignment.is_starting:
-                self._count_start(step, attempt_id)
-            self._release(step, runner, attempt_id)
-            self._end(step, attempt_id, Result(Outcome.LOST, error=error))
             step.emit(AttemptRevoked(name, attempt_id))
+            if runner.has_claimed(assignment):
+                if assignment.is_starting:
+                    self._count_start(step, attempt_id)
+                self._release(step, runner, attempt_id)
+                self._end(step, attempt_id, Result(Outcome.LOST, error=error))
+        self._requeue(step, runner, list(runner.assigned))
         self._forget(step, name)
 
-    def _enqueue(self, task: QueuedTask, woken_on: str | None = None) -> None:
+    def _enqueue(
+        self, task: QueuedTask, woken_on: str | None = None, *, is_first: bool = False
+    ) -> None:
         ready, attempt = task.ready, task.ready.attempt
-        shared = tuple(it for it in limits_of(ready) if not it.per_key)
+        common = tuple(it for it in limits_of(ready) if not it.per_key)
         per_key = tuple(it for it in ready.limits if it.per_key)
         if woken_on:
-            shared, per_key = _to_resume(shared), _to_resume(per_key)
-        lane = Lane(ready.queue, shared, (ready.background, -ready.priority), woken_on, per_key)
+            common, per_key = _to_resume(common), _to_resume(per_key)
+        rank = ready.background, -ready.priority
+        lane = Lane(ready.queue, common, rank, woken_on, per_key, ready.is_shared)
         own = tuple(for_key(it, ready.key) for it in per_key)
-        self._backlog.add(attempt.id, lane, attempt.workflow, task.arrival, ready.key, own)
+        self._backlog.add(
+            attempt.id, lane, attempt.workflow, task.arrival, ready.key, own, is_first=is_first
+        )
 
     def _hold(self, attempt_id: str, assignment: Assignment) -> None:
         runner = self._runners[assignment.runner]
@@ -322,8 +369,7 @@ class Dispatcher(Core):
         self._usage.take(held_by(assignment))
         if assignment.is_starting:
             self._rates.reserve(assignment.limits)
-        if assignment.is_deferred:
-            runner.deferred.add(attempt_id)
+        runner.group_of(assignment).add(attempt_id)
 
     def _change(self, step: Step, attempt_id: str, **changes: Any) -> Assignment:
         runner = self._runners[step.require(ASSIGNMENTS, attempt_id).runner]
@@ -339,10 +385,9 @@ class Dispatcher(Core):
         if assignment.is_starting:
             self._rates.give_back(assignment.limits)
         self._backlog.unblock(limit.name for limit in assignment.limits)
-        if assignment.is_deferred:
-            runner.deferred.remove(attempt_id)
-            if attempt_id in self._backlog:
-                self._backlog.remove(attempt_id)
+        runner.group_of(assignment).remove(attempt_id)
+        if assignment.is_deferred and attempt_id in self._backlog:
+            self._backlog.remove(attempt_id)
         return assignment
 
     def _forget(self, step: Step, name: str) -> None:

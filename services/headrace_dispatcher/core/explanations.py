@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from headrace_dispatcher.core.backlog import Backlog
 from headrace_dispatcher.core.limit_usage import Usage, held_by, limits_of
 from headrace_dispatcher.core.rates import Rates
-from headrace_dispatcher.core.state import TASKS, Runner
+from headrace_dispatcher.core.state import MOST_SHARED, TASKS, Runner
 from headrace_events.messages.attempts import TaskReady
 from headrace_events.messages.operations import AskDispatcher
 from headrace_events.messages.replies import DispatchState, PoolState, QueueLoad, RunnerState
@@ -25,16 +25,20 @@ _HOLDERS_NAMED = 5
 def loads(runners: Mapping[str, Runner], backlog: Backlog, rates: Rates) -> dict[str, QueueLoad]:
     held = [assignment for runner in runners.values() for assignment in runner.assigned.values()]
     running, usage = Counter(each.queue for each in held if not each.is_deferred), Usage(held)
+    in_slots = Counter(it.assigned[id].queue for it in runners.values() for id in it.in_slots)
     waiting, startable = Counter[str](), Counter[str]()
+    need_a_runner = {each.queue for each in held}  # if not a slot, as deferred and shared ones
     with rates.supposing():
         for lane, size in backlog.sizes().items():
             waiting[lane.queue] += size.waiting
             room = min([rates.room(lane.limits, size.unblocked), *map(usage.room, lane.limits)])
             rates.reserve(lane.limits, room)
             usage.take(lane.limits, room)
-            startable[lane.queue] += room
-    # Deferred attempts need no slot, but they do need a runner.
-    demand = (running + startable) | Counter({each.queue for each in held})
+            if not lane.is_shared:
+                startable[lane.queue] += room
+            elif room:
+                need_a_runner.add(lane.queue)
+    demand = (in_slots + startable) | Counter(need_a_runner)
     return {
         queue: QueueLoad(waiting[queue], running[queue], demand[queue])
         for queue in sorted({*waiting, *demand})
@@ -56,7 +60,7 @@ def explain(
             name,
             it.status.host,
             it.status.slots,
-            len(it.assigned) - len(it.deferred),
+            min(len(it.in_slots), it.status.slots),
             it.status.queues,
             it.heard_at,
             it.status.draining,
@@ -105,12 +109,17 @@ def _reason(
     for limit in limits_of(ready):
         holders = [id for id in others if any(it.name == limit.name for it in held_by(others[id]))]
         if not Usage(map(others.__getitem__, holders)).room(limit):
-            return f"The pool {limit.name} is full, held by {_name(step, holders)}."
+            return f"The pool {limit.name} is full, held by {_name(step, holders, runners)}."
         if not is_resuming and not rates.room([limit]):
             return _rate_reason(step, rates, limit)
-    busy = [id for runner in serving for id in runner.assigned if id not in runner.deferred]
+    if ready.is_shared:
+        return (
+            f"Every runner on the queue {ready.queue} has its {MOST_SHARED:,} shared tasks. "
+            f"Tasks waiting there: {load.waiting:,}."
+        )
+    busy = [id for runner in serving for id in runner.assigned if id in runner.in_slots]
     return (
-        f"Every slot on the queue {ready.queue} is taken, by {_name(step, busy)}. "
+        f"Every slot on the queue {ready.queue} is taken, by {_name(step, busy, runners)}. "
         f"Tasks waiting there: {load.waiting:,}."
     )
 
@@ -127,9 +136,15 @@ def _rate_reason(step: Step, rates: Rates, limit: Limit) -> str:
     return f"{reached} Its next task can start in {wait} (at {time:%Y-%m-%d %H:%M:%S} UTC)."
 
 
-def _name(step: Step, attempt_ids: list[str]) -> str:
+def _name(step: Step, attempt_ids: list[str], runners: Mapping[str, Runner]) -> str:
+    begun = {id for runner in runners.values() for id in runner.status.successors}
+
+    def task(ready: TaskReady) -> str:
+        current = (it.task for it in ready.successors if ready.attempt_of(it).id in begun)
+        return next(current, ready.task)
+
     named = [step.require(TASKS, each).ready for each in attempt_ids[:_HOLDERS_NAMED]]
-    names = [f"{it.task} of {it.attempt.workflow} (run {it.attempt.run_id})" for it in named]
+    names = [f"{task(it)} of {it.attempt.workflow} (run {it.attempt.run_id})" for it in named]
     more = len(attempt_ids) - len(names)
     return (", ".join(names) or "attempts that are being killed") + (
         f" and {more:,} more" if more else ""

@@ -16,6 +16,7 @@ from headrace_events.processor.step import Table
 from headrace_model.policy import DEFAULT_QUEUE, EVERY_QUEUE, Limit
 
 _BEATS_WHILE_FRESH = 3
+MOST_SHARED = 10_000  # attempts on one runner
 
 
 class QueuedTask(Struct, frozen=True):
@@ -46,11 +47,13 @@ class Assignment(Struct, frozen=True, omit_defaults=True):
     is_deferred: bool = msgspec.field(default=False, name="is_waiting")
     latest_deferral: int = msgspec.field(default=0, name="latest_wait")  # its number
     is_starting: bool = False  # it has reserved a start of a rate, and is not known to have started
+    needs_claim: bool = False  # 0.1.0's runners began without one
+    is_shared: bool = False
 
 
 TASKS = Table[QueuedTask]("task", _StoredTask)
 ASSIGNMENTS = Table("assignment", Assignment)
-RUNNERS = Table("runner", RunnerStatus)
+RUNNERS = Table("runner", RunnerStatus)  # the status that made its latest claim
 DEPARTED = Table("departed", datetime)  # when a runner finished draining
 COUNTERS = Table("counter", int)
 
@@ -62,17 +65,40 @@ class Runner:
     silence: timedelta = timedelta()  # in whole ticks of a dispatcher that is in sync
     clock_ahead: float = 0  # in seconds, by the date of its last heartbeat
     assigned: dict[str, Assignment] = field(default_factory=dict)
-    deferred: set[str] = field(default_factory=set)  # those of its attempts that hold no slot
+    # Each of those is in one of these three.
+    in_slots: set[str] = field(default_factory=set)  # or reserved for one
+    deferred: set[str] = field(default_factory=set)
+    shared: set[str] = field(default_factory=set)
+    being_killed: int = 0  # attempts that we have declared lost, and that still take slots
+
+    def group_of(self, assignment: Assignment) -> set[str]:
+        if assignment.is_shared:
+            return self.shared
+        return self.deferred if assignment.is_deferred else self.in_slots
+
+    def has_claimed(self, assignment: Assignment) -> bool:
+        return assignment.sequence <= self.status.received or not assignment.needs_claim
 
     @property
     def free_slots(self) -> int:
-        # It may still be killing attempts that we have declared lost.
-        attempts = self.assigned.keys() | set(self.status.attempts)
-        return self.status.slots - len(attempts) + len(self.deferred)
+        """Less than none while it has reservations ahead."""
+        return self.status.slots - len(self.in_slots) - self.being_killed
+
+    @property
+    def ahead(self) -> int:
+        """How many to reserve beyond its slots. None until half are used, to share a commit."""
+        return self.status.ahead if -2 * self.free_slots <= self.status.ahead else 0
 
     @property
     def queue_count(self) -> float:
         return math.inf if EVERY_QUEUE in self.status.queues else len(self.status.queues)
+
+    def fit(self) -> tuple[bool, float, int]:
+        """One that serves few queues goes first, leaving the others for what it cannot do."""
+        return self.free_slots > 0, -self.queue_count, self.free_slots
+
+    def fit_for_shared(self) -> int:
+        return -len(self.shared)
 
     def serves(self, queue: str) -> bool:
         return queue in self.status.queues or EVERY_QUEUE in self.status.queues
@@ -88,8 +114,9 @@ class Runner:
     def is_fresh(self, now: datetime) -> bool:
         return self.heard_at is not None and now - self.heard_at <= self.fresh_for
 
-    def can_run(self, lane: Lane) -> bool:
+    def can_run(self, lane: Lane, ahead: int) -> bool:
         """A draining runner only resumes its own deferred attempts."""
         if lane.runner:
-            return lane.runner == self.status.runner
-        return not self.status.draining and self.serves(lane.queue)
+            return lane.runner == self.status.runner and self.free_slots > 0
+        room = MOST_SHARED - len(self.shared) if lane.is_shared else self.free_slots + ahead
+        return room > 0 and not self.status.draining and self.serves(lane.queue)

@@ -6,9 +6,10 @@ import msgspec
 
 from headrace_events.messages.attempts import (
     Attempt,
-    AttemptStarted,
+    AttemptEnded,
     Outcome,
     Result,
+    Start,
     TaskReady,
     TaskWithdrawn,
 )
@@ -21,9 +22,10 @@ from headrace_model.graph import callback_id
 from headrace_model.policy import DEFAULT_QUEUE, Policy
 from headrace_model.spec import CallbackEvent, ChildRun, Task
 from headrace_model.states import TaskState
-from headrace_planner.core import event_waits, waits
+from headrace_planner.core import event_waits, successors, waits
 from headrace_planner.core.inputs import work_for
 from headrace_planner.core.run_context import RunContext
+from headrace_planner.core.state import Instance
 from headrace_planner.core.work_items import Dispatch, GiveUp
 
 MARKED = "It was marked so by hand."
@@ -56,16 +58,10 @@ def give_up(ctx: RunContext, address: Address) -> None:
 
 def dispatch(ctx: RunContext, address: Address, error: str | None = None) -> None:
     """`error` is for a callback: what went wrong."""
-    info, instance = ctx.node_info(address), ctx.instance(address)
+    info = ctx.node_info(address)
     if ctx.stopping_as and not info.is_callback:
         return withdraw(ctx, address, ctx.stopping_as)
-    instance = ctx.update(
-        address,
-        dispatches=instance.dispatches + 1,
-        attempts=instance.attempts + (not instance.is_polling),
-        is_in_flight=True,
-        started_at=ctx.step.steady if info.node.policy.retries.from_start else None,
-    )
+    instance = _count_dispatch(ctx, address, is_successor=False)
     body, policy = instance.child_run or info.node.body, info.node.policy
     try:
         if not isinstance(body, Task):
@@ -87,12 +83,26 @@ def dispatch(ctx: RunContext, address: Address, error: str | None = None) -> Non
             limits=policy.limits,
             policy=msgspec.json.encode(policy).decode(),
             key=ctx.run.request.key,
+            is_shared=policy.shared,
+            successors=successors.to_send(ctx, address),
         )
     )
     # A sensor shows as waiting through all its polls, or history would grow with each.
     if not instance.is_polling:
         ctx.set_state(address, TaskState.QUEUED, _queued_reason(policy))
     return None
+
+
+def _count_dispatch(ctx: RunContext, address: Address, *, is_successor: bool) -> Instance:
+    instance = ctx.instance(address)
+    return ctx.update(
+        address,
+        dispatches=instance.dispatches + 1,
+        attempts=instance.attempts + (not instance.is_polling),
+        is_in_flight=True,
+        is_successor=is_successor,
+        started_at=ctx.step.steady if ctx.node(address).policy.retries.from_start else None,
+    )
 
 
 def _queued_reason(policy: Policy) -> str | None:
@@ -110,8 +120,40 @@ def is_current(ctx: RunContext, address: Address, dispatch: int) -> bool:
     return instance.is_in_flight and instance.dispatches == dispatch
 
 
-def on_started(ctx: RunContext, started: AttemptStarted) -> None:
-    address = started.attempt.address
+def on_ended(ctx: RunContext, ended: AttemptEnded) -> None:
+    address = ended.attempt.address
+    if is_current(ctx, address, ended.attempt.dispatch):
+        if ended.start:
+            on_started(ctx, address, ended.start)
+        on_result(ctx, address, ended.result, ended.time)
+        if ended.goes_on:
+            _take_as_dispatched(ctx, successors.next_of(ctx, address), ended.time)
+    # The dispatcher knows an assignment only by its first attempt.
+    elif ended.result.outcome is Outcome.LOST and (
+        successor := successors.in_flight_after(ctx, ended.attempt)
+    ):
+        on_result(ctx, successor, ended.result, ended.time)
+
+
+def _take_as_dispatched(ctx: RunContext, address: Address, time: datetime) -> None:
+    """Even in a run that is stopping, as its code may be running, and must end first."""
+    _count_dispatch(ctx, address, is_successor=True)
+    ctx.set_state(address, TaskState.QUEUED, _queued_reason(ctx.node(address).policy), time)
+    if ctx.stopping_as:
+        withdraw(ctx, address, ctx.stopping_as)
+
+
+def on_successor_returned(ctx: RunContext, first: Attempt) -> None:
+    """It never began, so it is dispatched again at no cost."""
+    if address := successors.in_flight_after(ctx, first):
+        instance = ctx.update(address, is_in_flight=False, attempts=0)
+        if instance.withdrawn_as:
+            _end_withdrawn(ctx, address, instance.withdrawn_as)
+        else:
+            dispatch(ctx, address)
+
+
+def on_started(ctx: RunContext, address: Address, started: Start) -> None:
     _start_give_up_timer(ctx, address)
     if (instance := ctx.instance(address)).started_at:
         ctx.update(address, started_at=started.time)

@@ -14,6 +14,8 @@ from headrace_events.messages.attempts import (
     AttemptStarted,
     Outcome,
     Result,
+    Start,
+    SuccessorReturned,
     ValuesWanted,
 )
 from headrace_events.messages.back_pressure import CountQueued
@@ -139,7 +141,7 @@ class Planner(Core):
                 run = None if step.get(RUNS, run_id) else Run(event)  # a repeat changes nothing
             case work_items.AdmitNext(run_queue):
                 run = admission.next_in_queue(step, run_queue)
-            case AttemptStarted() | AttemptEnded() | ValuesWanted():
+            case AttemptStarted() | AttemptEnded() | SuccessorReturned() | ValuesWanted():
                 run = step.get(RUNS, event.attempt.run_id)
             case WaitAnswered(waiter=waiter):
                 run = step.get(RUNS, waiter.run_id)
@@ -152,12 +154,13 @@ def _apply(ctx: RunContext, event: Any) -> None:
     match event:
         case work_items.WorkItem():
             _do_work(ctx, event)
-        case AttemptEnded(attempt, time, result):
+        case AttemptEnded():
+            attempts.on_ended(ctx, event)
+        case AttemptStarted(attempt, time, runner):
             if attempts.is_current(ctx, attempt.address, attempt.dispatch):
-                attempts.on_result(ctx, attempt.address, result, time)
-        case AttemptStarted(attempt):
-            if attempts.is_current(ctx, attempt.address, attempt.dispatch):
-                attempts.on_started(ctx, event)
+                attempts.on_started(ctx, attempt.address, Start(time, runner))
+        case SuccessorReturned(first):
+            attempts.on_successor_returned(ctx, first)
         case RunRequest():
             admission.on_request(ctx)
         case work_items.AdmitNext():

@@ -128,6 +128,7 @@ class Instance(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     dispatches: int = 0  # events about any but the latest are ignored
     attempts: int = 0  # the dispatches that count against retries, which further polls do not
     is_in_flight: bool = False  # the latest dispatch has no result yet
+    is_successor: bool = False  # for that dispatch, a runner went on to it by itself
     is_polling: bool = False  # the next dispatch continues the same attempt
     withdrawn_as: TaskState | None = None  # it is being stopped, and will end in this state
     has_give_up_timer: bool = False

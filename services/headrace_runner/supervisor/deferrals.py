@@ -24,9 +24,9 @@ class ActiveDeferral:
 
 
 class Deferrals:
-    def __init__(self, beat_now: Callable[[], None]) -> None:
+    def __init__(self, on_listed: Callable[[], None]) -> None:
         self.listed: dict[str, Deferral] = {}
-        self._beat_now = beat_now
+        self._on_listed = on_listed
         self._active: dict[str, ActiveDeferral] = {}
         self._numbers = count(1)
         self._drained_at: float | None = None
@@ -60,6 +60,7 @@ class Deferrals:
 
     def give_slot(self, attempt_id: str) -> None:
         if deferral := self._active.get(attempt_id):
+            self.listed.pop(attempt_id, None)  # at once, or a reservation could take the slot
             deferral.has_slot.set()
 
     def note_withdrawn(self, attempt_id: str) -> None:
@@ -80,4 +81,4 @@ class Deferrals:
 
     def _list(self, entry: Deferral) -> None:
         self.listed[entry.attempt_id] = entry
-        self._beat_now()
+        self._on_listed()

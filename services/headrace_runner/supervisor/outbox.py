@@ -1,22 +1,41 @@
-"""Publishes a runner's heartbeats, and its other messages in order, retrying until they arrive."""
+"""Publishes a runner's heartbeats, and its other messages in order, retrying until they arrive.
+
+A report is the events since the last one, and then a status that frees the slots of the attempts
+that have ended, and claims the next.
+"""
 
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Protocol
 
 from structlog.typing import FilteringBoundLogger
 
 from headrace_events.installation.installation import Installation
-from headrace_events.messages.attempts import AttemptEnded, RunnerStatus
+from headrace_events.messages.attempts import RunnerStatus
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import TaskLog
 from headrace_events.system.aio import monotonic, retrying, run_together
+from headrace_model.errors import Unreachable
+from headrace_runner.supervisor.assignments import Assignment
 from headrace_runner.supervisor.report_batching import ReportBatch
 
 _LOGS_PER_PUBLISH = 32
 _BEATS_UNTIL_CUT_OFF = 3
+
+
+class Reporter(Protocol):
+    """The runner, as its outbox sees it. `ended` are assignments whose ends are being reported."""
+
+    def claim(self, ended: Collection[Assignment]) -> list[Assignment]: ...
+    def status(self, ended: Collection[Assignment] | None) -> RunnerStatus: ...
+    def on_status_stored(self, status: RunnerStatus, offset: int) -> None: ...
+    def on_claim_failed(self, claimed: Collection[Assignment]) -> None: ...
+    async def on_reported(
+        self, ended: Sequence[Assignment], claimed: Sequence[Assignment], offset: int
+    ) -> None: ...
 
 
 class Outbox:
@@ -24,42 +43,40 @@ class Outbox:
         self,
         installation: Installation,
         beat_seconds: float,
-        status: Callable[[Collection[str]], RunnerStatus],
-        on_reported: Callable[[str], None],
-        on_beat: Callable[[RunnerStatus], None],
-        is_being_refilled: Callable[[], bool],
+        runner: Reporter,
         log: FilteringBoundLogger,
     ) -> None:
-        """`status` is given the attempts to leave out, whose ends are published just before it."""
         self._installation = installation
         self._beat_seconds = beat_seconds
-        self._status = status
-        self._on_reported = on_reported
-        self._on_beat = on_beat
+        self._runner = runner
         self._log = log
-        self._events: list[Message] = []
+        self._batch = ReportBatch()
+        self._ended: list[Assignment] = []
         self._logs: list[TaskLog] = []
         self._should_send = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._due = math.inf
-        self._batch = ReportBatch(is_being_refilled)
         self._can_deliver = asyncio.Event()
         self._can_deliver.set()
         self._wants_beat = asyncio.Event()
         self._last_beat, self._is_draining = 0, False
         self._beat_sent = monotonic()
-        self._missed_beats = False
         self.announced = asyncio.Event()
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Message, ended: Assignment | None = None) -> None:
+        """`ended` is the assignment whose attempt this message ends."""
+        if ended:
+            self._ended.append(ended)
         if isinstance(message, TaskLog):
             self._logs.append(message)
-        else:
-            self._events.append(message)
-        if seconds := self._batch.delay_for(message):
+            self.report_now()
+        elif seconds := self._batch.add(message):
             self._send_within(seconds)
         else:
-            self._should_send.set()
+            self.report_now()
+
+    def report_now(self) -> None:
+        self._should_send.set()
 
     def _send_within(self, seconds: float) -> None:
         if (due := monotonic() + seconds) < self._due:
@@ -70,11 +87,6 @@ class Outbox:
 
     def beat_now(self) -> None:
         self._wants_beat.set()
-
-    def take_was_cut_off(self) -> bool:
-        """Whether heartbeats have been missed since this was last asked."""
-        was_cut_off, self._missed_beats = self._missed_beats or self.is_cut_off, False
-        return was_cut_off
 
     async def run(self) -> None:
         """Returns after saying that the runner is draining and holds nothing."""
@@ -87,18 +99,17 @@ class Outbox:
             await self._can_deliver.wait()
             status = await retrying(self._beat, self._log)
             self.announced.set()
-            self._on_beat(status)
-            if status.draining and not status.attempts:
+            if status.draining and not (status.attempts or status.shared):
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._beat_seconds):
                     await self._wants_beat.wait()
 
     async def _beat(self) -> RunnerStatus:
-        status = self._status(())
+        status = self._runner.status(None)
         self._last_beat, self._is_draining = status.beat, status.draining
-        await self._installation.publish(status)
-        self._missed_beats |= self.is_cut_off
+        [offset] = await self._installation.publish(status)
+        self._runner.on_status_stored(status, offset)
         self._beat_sent = monotonic()
         return status
 
@@ -108,15 +119,14 @@ class Outbox:
             self._should_send.clear()
             if self._timer:
                 self._timer.cancel()
-            events, logs = self._events, self._logs
-            self._events, self._logs, self._timer, self._due = [], [], None, math.inf
-            self._batch.close()
+            events, ended, logs = self._batch.events, self._ended, self._logs
+            self._batch, self._ended, self._logs = ReportBatch(), [], []
+            self._timer, self._due = None, math.inf
             # Logs go ahead of the ends of their attempts, so a finished run's log is whole.
             for start in range(0, len(logs), _LOGS_PER_PUBLISH):
                 some = logs[start : start + _LOGS_PER_PUBLISH]
                 await self._deliver(partial(self._installation.publish, *some))
-            if events:
-                await self._deliver(partial(self._report, events))
+            await self._deliver(partial(self._report, events, ended))
 
     async def _deliver(self, publish: Callable[[], Awaitable[object]]) -> None:
         """A runner that can report nothing for a lease stops beating, so that others take over."""
@@ -126,18 +136,23 @@ class Outbox:
         timer.cancel()
         self._can_deliver.set()
 
-    async def _report(self, events: Sequence[Message]) -> None:
+    async def _report(self, events: Sequence[Message], ended: Sequence[Assignment]) -> None:
         record, bus = self._installation.record, self._installation.bus
         records = [record(event) for event in events]
-        if not (ended := [each.attempt.id for each in events if isinstance(each, AttemptEnded)]):
-            await bus.publish(records)
+        if not (claimed := self._runner.claim(ended)) and not ended:
+            if records:
+                await bus.publish(records)
             return
         # A slot is given back only once the end is on the bus. The other way round, a crash in
         # between would leave an attempt that is never reported.
-        status = self._status(ended)
-        await bus.publish_in_stages(records, [record(status)])
-        for attempt_id in ended:
-            self._on_reported(attempt_id)
+        status = self._runner.status(ended)
+        try:
+            offset = await bus.publish_in_stages(records, record(status))
+        except Unreachable:
+            self._runner.on_claim_failed(claimed)
+            raise
+        self._runner.on_status_stored(status, offset)
+        await self._runner.on_reported(ended, claimed, offset)
         # A heartbeat that was made meanwhile still lists them, and would win over this one.
         if self._is_draining or self._last_beat > status.beat:
             self.beat_now()

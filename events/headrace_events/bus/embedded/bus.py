@@ -113,8 +113,8 @@ class EmbeddedBus(Bus):
     async def publish(self, records: Sequence[Record]) -> list[int]:
         return [each.offset for each in await self._appender.append(records)]
 
-    async def publish_in_stages(self, first: Sequence[Record], then: Sequence[Record]) -> None:
-        await self.publish([*first, *then])  # which is atomic on this bus
+    async def publish_in_stages(self, first: Sequence[Record], last: Record) -> int:
+        return (await self.publish([*first, last]))[-1]  # which is atomic on this bus
 
     async def ends(self, partitions: Collection[Partition]) -> Positions:
         ends = self._log.ends(self._log.ids)
