@@ -9,6 +9,7 @@ from headrace_events.messages.attempts import (
     AttemptEnded,
     AttemptRevoked,
     RunnerStatus,
+    RunnerWrittenOff,
     TaskAssigned,
     TaskReady,
 )
@@ -30,6 +31,7 @@ class Dispatching:
         self.driver.settle()
         self.messages = []
         self.beats = 0
+        self.reads_back = True  # its own write-offs, at once
 
     def send(self, *events):
         """As one batch. Gives the tasks assigned, in order."""
@@ -40,6 +42,8 @@ class Dispatching:
         return self._note(self.driver.advance(seconds))
 
     def _note(self, messages):
+        for write_off in only(RunnerWrittenOff, messages) if self.reads_back else ():
+            messages = messages + self.driver.feed(write_off) + self.driver.settle()
         self.messages += messages
         return [each.ready.task for each in only(TaskAssigned, messages)]
 

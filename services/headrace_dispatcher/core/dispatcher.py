@@ -12,6 +12,7 @@ A deferred attempt stays with its runner, under the same lease, but gives up its
 woken it queues for one again, on that runner.
 """
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
@@ -276,10 +277,14 @@ class Dispatcher(Core):
         if not self._is_in_sync:
             return
         fresh = [(it, it.ahead) for it in self._runners.values() if it.is_fresh(step.now)]
+        with_room = [(runner, ahead) for runner, ahead in fresh if runner.free_slots + ahead > 0]
+
+        def able(lane: Lane) -> Iterator[Runner]:
+            among = fresh if lane.is_shared else with_room
+            return (runner for runner, ahead in among if runner.can_run(lane, ahead))
 
         def can_run(lane: Lane) -> bool:
-            has_room = all(map(self._has_room, lane.limits))
-            return has_room and any(runner.can_run(lane, ahead) for runner, ahead in fresh)
+            return all(map(self._has_room, lane.limits)) and any(able(lane))
 
         for _ in range(_ASSIGNMENTS_PER_STEP):
             if (taken := self._backlog.take(can_run)) is None:
@@ -289,8 +294,7 @@ class Dispatcher(Core):
                 self._change(step, attempt_id, is_deferred=False)
                 step.emit(SlotGiven(lane.runner, attempt_id))
             else:
-                able = (runner for runner, ahead in fresh if runner.can_run(lane, ahead))
-                best = max(able, key=Runner.fit_for_shared if lane.is_shared else Runner.fit)
+                best = max(able(lane), key=Runner.fit_for_shared if lane.is_shared else Runner.fit)
                 self._reserve(step, best.status.runner, attempt_id)
         step.set_timer("assign", SOON, Assign(), stored=False)
 

@@ -156,3 +156,8 @@ class Assignments:
                 each.stop(Result(Outcome.CANCELLED))
             elif attempt_id.startswith(f"{each.ready.attempt.run_id}/"):
                 each.may_go_on = False  # it is ahead of the planner, which is stopping the run
+
+    def revoke_shared(self, sequences: Collection[int]) -> None:
+        for each in self.shared.values():
+            if each.assigned.sequence in sequences:
+                each.stop(Result(Outcome.CANCELLED))

@@ -195,9 +195,7 @@ class Runner:
                     self._deferrals.note_withdrawn(attempt_id)
                 self._held.revoke(attempt_id, is_withdrawn=is_withdrawn)
             case SharedRevoked(_, sequences):
-                for held in self._held.shared.values():
-                    if held.assigned.sequence in sequences:
-                        held.stop(Result(Outcome.CANCELLED))
+                self._held.revoke_shared(set(sequences))
             case SlotGiven(_, attempt_id):
                 self._deferrals.give_slot(attempt_id)
             case RollCall():

@@ -37,10 +37,24 @@ class Faults:
             await asyncio.sleep(0.5)
             for process in self._fleet.living:
                 runner = process.runner if process.role == "runner" else None
-                if runner and runner.attempt_count > runner.busy_slots and not process.is_silent:
+                if runner and runner._deferrals.listed and not process.is_silent:
                     self._trace_event(f"FAULT {fault.__name__} of {process.name}, which has a wait")
                     return await fault(process, 1.4 * LEASE_SECONDS)
         return None
+
+    async def strike_hard(self, process):
+        """For longer than a lease, and at times as the dispatcher is replaced."""
+        fault = self._random.choice([self.crash, self.pause, self.pause, self.cut_off])
+        self._trace_event(f"FAULT {fault.__name__} of {process.name}, which is claiming")
+        faults = [fault(process, self._random.uniform(1.2, 2.4) * LEASE_SECONDS)]
+        if self._random.random() < 0.3:
+            faults.append(self._restart_dispatchers())
+        await asyncio.gather(*faults)
+
+    async def _restart_dispatchers(self):
+        await asyncio.sleep(0.5)
+        well = [it for it in self._fleet.living if it.role == "dispatcher" and not it.is_silent]
+        await asyncio.gather(*(self.restart(each, 0.1) for each in well))
 
     async def crash(self, process, seconds):
         process.kill()

@@ -17,7 +17,7 @@ from headrace_events.processor.partitions import run_service
 from headrace_planner.service import PLANNER
 from headrace_runner.supervisor.runner import Runner
 from headrace_trigger.service import trigger_service
-from tests.faults.simulation import deferrable_task, workload
+from tests.faults.simulation import claims, deferrable_task, workload
 from tests.faults.simulation.bus import SimulatedBus
 from tests.faults.simulation.rates import RatePromise
 from tests.faults.simulation.scheduler import Process, moment, seconds
@@ -80,8 +80,11 @@ class PlayedExecutor:
     async def _work_in_a_slot(self, ready, method):
         random, promises = self._fleet.cluster.random, self._fleet.promises
         promises.on_task_begins(ready, self.runner, method)
+        longest = random.choice((0.01, 0.1, 0.5, 1, 6))
+        if ready.attempt.workflow == "relay" and random.random() < 0.9:
+            longest = claims.QUICK_SECONDS
         try:
-            await asyncio.sleep(random.choice((0.01, 0.1, 0.5, 1, 6)) * random.random())
+            await asyncio.sleep(longest * random.random())
         finally:
             promises.on_task_ends(ready)
 

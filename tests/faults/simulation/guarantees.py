@@ -20,6 +20,7 @@ from headrace_events.messages.public import AssetUpdate, DeadLetter, RunStatus, 
 from headrace_events.messages.runs import PauseChanged, RunRequest
 from headrace_model.states import RunState
 from tests.faults.simulation import rules, workload
+from tests.faults.simulation.claims import ClaimPromises
 from tests.faults.simulation.clock_jumps import ClockPromises
 from tests.faults.simulation.keys import KeyPromises
 from tests.faults.simulation.scheduler import moment, seconds, without_jumps
@@ -27,7 +28,6 @@ from tests.faults.simulation.waits import WaitPromises
 
 _CLOCK_SLACK = 0.2
 _PASSED_OVER = "The clock jumped"
-_UNREAD = (topics.RUNNERS.name, topics.BLOBS.name)
 
 
 class Broken(AssertionError):
@@ -50,6 +50,7 @@ class Promises:
         self.runs = {}  # the latest status of each
         self.history = hashlib.sha256()
         self.seen = Counter()
+        self.claims = ClaimPromises(self)
         self.keys = KeyPromises(self)
         self.waits = WaitPromises(self)
         self.clock = ClockPromises(self)
@@ -82,9 +83,10 @@ class Promises:
     def on_commit(self, deliveries):
         for delivery in deliveries:
             self.history.update(b"%a %f %b" % (delivery[:2], seconds(), delivery.value))
-            if delivery.partition.topic not in _UNREAD:
+            if delivery.partition.topic != topics.BLOBS.name:
                 self._trace_event(message := encoding.decode(delivery))
                 self._on_message(message)
+                self.claims.on_message(message)
                 self.keys.on_message(message)
                 self.waits.on_message(message)
                 self.clock.on_message(message)
@@ -204,9 +206,13 @@ class Promises:
         allowed = tries * (1 + self.runs[attempt.run_id].repairs)
         self.require(self._executions[key] <= allowed, promise, attempt.id)
 
+        known = self._tasks[attempt.run_id].get(ready.task)
+        is_ruled_out = known and known.state in ("upstream_failed", "skipped")
+        self.require(not is_ruled_out, "a task begins only if its parents allow it", attempt.id)
+
         self._running[attempt] = runner
         if not self._runners[runner].has_had_a_fault:  # else it may be running what was written off
-            busy = list(self._running.values()).count(runner)
+            busy = sum(on == runner and it.node != "idle[]" for it, on in self._running.items())
             self.require(busy <= self._slots, "a runner keeps to its slots", runner)
         sound = [it for it, on in self._running.items() if not self._runners[on].has_had_a_fault]
         self.keys.on_task_begins(ready, sound)

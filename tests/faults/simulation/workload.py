@@ -19,7 +19,7 @@ from headrace import (
 )
 from headrace_events.messages.attempts import Outcome, Result
 from headrace_events.messages.payloads import Payload
-from tests.faults.simulation import rates, rules
+from tests.faults.simulation import claims, rates, rules
 from tests.faults.simulation.scheduler import EPOCH
 from tests.support.planning import build
 
@@ -109,6 +109,7 @@ LISTENERS = {
     "fragile": ["audit"],
     "entry": ["ledger"],
     "placed": ["checkout"],
+    "baton": ["relay"],
 }
 RETRIES = {"load[]": 1, "summarise": 1, "doomed": 1, "flaky": 2}
 # For a run that lost no runner and was not stopped, whatever else befell it.
@@ -120,6 +121,7 @@ OUTCOMES = {
     "child": {"once"},
     "hurried": {"quick"},
     "ledger": {"debit", "credit"},
+    "relay": claims.TASKS,
 }
 OUTCOMES = {name: dict.fromkeys(tasks, "success") for name, tasks in OUTCOMES.items()}
 OUTCOMES |= {name: {"handle": "success"} for name in rules.WORKFLOWS}

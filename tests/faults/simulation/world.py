@@ -13,7 +13,7 @@ import structlog
 
 from headrace_events import topics
 from headrace_events.records import Partition
-from tests.faults.simulation import clock_jumps, keys, rules, waits
+from tests.faults.simulation import claims, clock_jumps, keys, rules, waits
 from tests.faults.simulation.cluster import Cluster
 from tests.faults.simulation.faults import Faults
 from tests.faults.simulation.fleet import SERVICES, SLOTS, Fleet
@@ -59,6 +59,7 @@ def simulate(seed, *, verbose=False, strikes_waits=False, loses_records=False, j
                 pauses=seed % 5 == 4,
                 shops=seed % 5 == 2 and not jumps,  # it goes by the order of events' times
                 books=seed % 5 == 3,
+                races=seed % 5 == 0 and not strikes_waits,
                 browses=seed % 5 == 1 and not jumps,
             )
         )
@@ -97,7 +98,7 @@ class World:
             self.promises.require(False, "no service fails", trace)
         raise structlog.DropEvent
 
-    async def live(self, strikes_waits, jumps, pauses, shops, books, browses):
+    async def live(self, strikes_waits, jumps, pauses, shops, books, races, browses):
         random, cluster = self._random, self.cluster
         if jumps:
             cluster.is_one_machine = True
@@ -106,6 +107,8 @@ class World:
             self._users.specs.append(build(waits.checkout))
         if books:
             self._users.specs.append(build(keys.ledger))
+        if races:
+            self._users.specs.append(build(claims.relay))
         if browses:
             self._users.specs += rules.specs()
         await self._users.deploy()
@@ -124,6 +127,7 @@ class World:
             *([self._users.pause_at(random.uniform(0, _BUSY_SECONDS))] if pauses else []),
             *([waits.shop(self._users, random, _BUSY_SECONDS)] if shops else []),
             *([keys.keep_books(self._users, random, _BUSY_SECONDS)] if books else []),
+            *([claims.race(self._users, faults, self._fleet, _BUSY_SECONDS)] if races else []),
             *([rules.browse(self._users, random, _BUSY_SECONDS, self.promises)] if browses else []),
             *([clock_jumps.jump_about(self._users, random, self.promises)] if jumps else []),
             *(self._users.act_at(random.uniform(0, _BUSY_SECONDS)) for _ in range(3)),

@@ -20,6 +20,7 @@ JUMPS = pytest.mark.parametrize("by", [timedelta(hours=1), timedelta(hours=-1)])
 def test_a_lease_keeps_its_length(by):
     dispatcher = Dispatching()
     dispatcher.send(ready("a"), dispatcher.status())
+    dispatcher.beat(holding=["a"])
     dispatcher.advance(10)
     dispatcher.driver.jump(by)
     dispatcher.advance(LEASE - 10)
@@ -51,6 +52,7 @@ def test_a_runner_whose_clock_differs_gets_work_and_is_reported(ahead, reported)
 def test_a_runner_that_is_gone_loses_its_attempts_at_once_and_stays_gone():
     dispatcher = Dispatching()
     dispatcher.send(ready("a"), dispatcher.status("old"))
+    dispatcher.beat("old", holding=["a"])
     dispatcher.send(ready("b"), dispatcher.status("other"))
     for _ in range(2):
         dispatcher.beat("new", slots=0, gone=("old", "unknown"))

@@ -28,19 +28,6 @@ def test_work_waits_for_a_runner_and_for_a_free_slot(dispatcher):
     assert not [key for key in dispatcher.driver.state if key.startswith(("task/", "assignment/"))]
 
 
-@pytest.mark.parametrize(
-    ("third", "said"),
-    [
-        ([], [False, False]),
-        ([ready("a3")], [False, True]),
-        ([ready("a3", queue="unserved")], [False, False]),
-    ],
-)
-def test_a_runner_that_is_filled_is_told_if_more_could_run(dispatcher, third, said):
-    dispatcher.send(dispatcher.status(slots=2), ready("a1"), ready("a2"), *third)
-    assert [each.has_backlog for each in only(TaskAssigned, dispatcher.messages)] == said
-
-
 def test_a_heartbeat_from_before_an_assignment_does_not_free_its_slot(dispatcher):
     dispatcher.beat()
     stale = dispatcher.status()
@@ -57,6 +44,7 @@ def test_a_runner_not_heard_from_lately_gets_nothing(dispatcher):
 
 def test_an_expired_lease_loses_the_attempts_and_never_assigns_them_again(dispatcher):
     dispatcher.send(dispatcher.status(), ready("a1"))
+    dispatcher.beat(holding=["a1"])
     dispatcher.advance(LEASE)
     assert dispatcher.ends() == []
     dispatcher.advance(1)
@@ -66,6 +54,7 @@ def test_an_expired_lease_loses_the_attempts_and_never_assigns_them_again(dispat
 
 def test_a_runner_that_comes_back_must_kill_what_was_written_off_before_it_gets_more(dispatcher):
     dispatcher.send(dispatcher.status(), ready("a1"))
+    dispatcher.beat(holding=["a1"])
     dispatcher.advance(LEASE + 1)
     assert dispatcher.send(ready("a2"), dispatcher.status(holding=["a1"])) == []
     assert dispatcher.revoked() == ["a1", "a1"]

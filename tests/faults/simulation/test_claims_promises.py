@@ -1,0 +1,67 @@
+"""Proof that the simulation notices each way in which claims and successors could go wrong."""
+
+import pytest
+
+from headrace_dispatcher.core.dispatcher import Dispatcher
+from headrace_dispatcher.core.state import Runner as KnownRunner
+from headrace_planner.core import attempts
+from headrace_runner.supervisor.runner import Runner
+from tests.faults.simulation.guarantees import Broken
+from tests.faults.simulation.planting import plant
+from tests.faults.simulation.world import simulate
+
+RUNS_TWICE = "no more often than its retries"
+FAULTS = {
+    "a runner does not look for a write-off": (
+        (Runner.on_reported, "if is_void or", "if"),
+        RUNS_TWICE + "|only if its parents allow it",
+    ),
+    "a successor's claim is not checked": (
+        (Runner.on_reported, "if is_void or", "if (is_void and not each.is_at_successor) or"),
+        "only if its parents allow it",
+    ),
+    "the dispatcher does not wait to read its write-off back": (
+        (
+            Dispatcher._count_silence,
+            "step.emit(RunnerWrittenOff(runner.status.runner, runner.status.beat))",
+            "self._declare_lost(step, runner, 'silence')",
+        ),
+        RUNS_TWICE,
+    ),
+    "the dispatcher does not store claims": (
+        (Dispatcher._on_status, "status.received > runner.status.received", "False"),
+        RUNS_TWICE,
+    ),
+    "a reservation counts as an attempt": (
+        (KnownRunner.has_claimed, "not assignment.needs_claim", "True"),
+        "an unclaimed task is not charged",
+    ),
+    "a lost runner's successor is forgotten": (
+        (attempts.on_ended, "is Outcome.LOST", "is None"),
+        "every run ends",
+    ),
+    "a returned successor is forgotten": (
+        (Runner._give_back, "if held.is_at_successor", "if False"),
+        "every run ends|" + RUNS_TWICE,
+    ),
+    "a stopping run ignores that its runner has gone on": (
+        (attempts.on_ended, "if ended.goes_on", "if ended.goes_on and not ctx.stopping_as"),
+        "no process outlives its attempt",
+    ),
+}
+
+
+RARELY_MET = {
+    "the dispatcher does not wait to read its write-off back",
+    "a stopping run ignores that its runner has gone on",
+}
+
+
+@pytest.mark.parametrize(
+    "fault", [pytest.param(it, marks=[pytest.mark.long] * (it in RARELY_MET)) for it in FAULTS]
+)
+def test_it_notices_if(fault, monkeypatch):
+    planted, promise = FAULTS[fault]
+    plant(monkeypatch, *planted)
+    with pytest.raises(Broken, match=promise):
+        list(map(simulate, range(0, 5000, 5)))
