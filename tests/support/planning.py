@@ -11,6 +11,7 @@ from headrace_events.messages.attempts import (
     AttemptEnded,
     Outcome,
     Result,
+    TaskAssigned,
     TaskReady,
     TaskWithdrawn,
 )
@@ -23,6 +24,7 @@ from headrace_model.triggers import Trigger
 from headrace_model.validation import validate
 from headrace_planner.core.planner import Planner
 from headrace_planner.core.work_items import TimerEvent
+from headrace_runner.supervisor.assignments import Assignment
 from headrace_trigger.core import child_runs
 from tests.support.cores import Driver
 from tests.support.paths import CASES
@@ -96,6 +98,13 @@ class Planning:
     def end(self, task, result=None, run_id="r"):
         ready = self.out.pop((run_id, task))
         self.send(AttemptEnded(ready.attempt, self.driver.now, result or success()))
+
+    def go_on(self, ready, result):
+        """The end of an attempt whose runner goes on to its successor, if it may."""
+        held = Assignment(TaskAssigned("runner", 1, ready), time=0)
+        if goes_on := held.go_on(result, now=0):
+            self.out[ready.attempt.run_id, held.ready.task] = held.ready
+        return AttemptEnded(ready.attempt, self.driver.now, result, goes_on=goes_on)
 
     def finish(self, behave=lambda ready: success()):
         while self.out:

@@ -52,6 +52,7 @@ FAULTS = {
 
 
 RARELY_MET = {
+    "a successor's claim is not checked",
     "the dispatcher does not wait to read its write-off back",
     "a stopping run ignores that its runner has gone on",
 }

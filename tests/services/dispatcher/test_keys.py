@@ -77,7 +77,7 @@ def test_each_key_has_the_rate_to_itself_and_is_forgotten_after_its_span(dispatc
 
 def test_a_lost_runner_and_a_withdrawal_leave_nothing_of_a_key(dispatcher):
     dispatcher.send(*tasks("wa1 wa2 wa3", EACH), dispatcher.status(slots=9))
-    dispatcher.send(TaskWithdrawn(attempt("wa2")))
+    dispatcher.send(TaskWithdrawn(attempt("wa2")), dispatcher.status(holding=["wa1"]))
     dispatcher.advance(40)
     assert dispatcher.beat("other") == ["wa3"]
     dispatcher.send(*tasks("wa4", EACH))
@@ -108,5 +108,7 @@ def test_a_blocked_key_is_looked_at_once_however_many_tasks_pass_it():
     lane = Lane("default", (), (False, 0), per_key=(EACH,))
     for arrival, name in enumerate(f"{kind}{n}" for kind in ("full", "free") for n in range(500)):
         backlog.add(name, lane, "flow", arrival, name, (Pool(name, 1),))
-    assert [backlog.take(lambda lane: True) for _ in range(500)] == [f"free{n}" for n in range(500)]
+    assert [backlog.take(lambda lane: True) for _ in range(500)] == [
+        (f"free{n}", lane) for n in range(500)
+    ]
     assert len(asked) == 1000

@@ -98,6 +98,7 @@ def test_what_never_began_uses_no_start(dispatcher):
 
 def test_an_attempt_that_is_lost_may_have_started(dispatcher):
     dispatcher.send(*tasks("ab", "1/5s"), dispatcher.status())
+    dispatcher.beat(holding=["a"], loading=(attempt("a").id,))
     dispatcher.advance(LEASE + 2)
     assert dispatcher.beat("other") == []
     assert dispatcher.advance(5) == ["b"]

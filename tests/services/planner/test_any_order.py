@@ -53,7 +53,10 @@ def run_in_some_order(spec, seed, order, cancel_chance=0):
                 result = outcome_of(world, ready, seed)
                 if ready.attempt in world.withdrawn and chance.random() < 0.7:
                     result = Result(Outcome.CANCELLED)
-                delivered.append(AttemptEnded(ready.attempt, driver.now, result))
+                if order % 2:
+                    delivered.append(world.go_on(ready, result))
+                else:
+                    delivered.append(AttemptEnded(ready.attempt, driver.now, result))
             world.note(driver.feed(delivered[-1]))
         elif first := driver.machine.timers.first():
             driver.now = max(driver.now, first[1].due)
