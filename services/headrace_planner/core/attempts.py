@@ -83,7 +83,7 @@ def dispatch(ctx: RunContext, address: Address, error: str | None = None) -> Non
             limits=policy.limits,
             policy=msgspec.json.encode(policy).decode(),
             key=ctx.run.request.key,
-            is_shared=policy.shared or address.node == "idle[]",
+            is_shared=policy.shared,
             successors=successors.to_send(ctx, address),
         )
     )
