@@ -55,6 +55,11 @@ class TokenLookup:
             return None
         return Caller(token.name, token.role, digest, self._history.limited_to(token.project))
 
+    async def require_valid(self, caller: Caller) -> None:
+        """For an answer that takes long."""
+        if await self.by_digest(caller.digest) is None:
+            raise Forbidden(f"The token {caller.name!r} was revoked.")
+
     async def _current(self) -> dict[str | None, TokenSet]:
         """In an outage, those last read: /metrics is most wanted then."""
         try:

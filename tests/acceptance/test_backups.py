@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from headrace import Client, UsageError
+from headrace import Client
 from tests.support.site import HEADRACE, Site, ready, states
 
 WORKFLOWS = """
@@ -93,8 +93,6 @@ def test_work_in_progress_goes_on_and_nothing_runs_twice(site, kind, request):
         up = restored.popen("up", site.project, env={"HEADRACE_LEASE": "3s"})
         with Client(url=ready(up).url, token=token) as viewer:
             assert viewer.show(order.id).state == "success"
-            with pytest.raises(UsageError, match="needs the bus itself"):
-                viewer.backup(site.folder / "tuesday")
 
         client.approve(release)
         assert client.wait(release).tasks["measure"].result == 200_000

@@ -28,6 +28,8 @@ from headrace_model.errors import BadValue, NewerFormat, UsageError
 from headrace_model.limits import MIB
 
 VERSION = 1
+NOTE_BYTES = 4096
+_FAILED = b"\nheadrace backup failed: "
 _MAGIC = b"headrace backup\n"
 _VERSION = struct.Struct(">H")
 _LENGTH = struct.Struct(">I")
@@ -56,39 +58,51 @@ class Manifest(Struct, frozen=True):
     partitions: list[StoredPartition]
 
 
-class BackupWriter:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+class BackupEncoder:
+    """Each call gives the next bytes of the file, if there are any yet."""
+
+    def __init__(self) -> None:
         self._digest = hashlib.sha256()
         self._rows: list[object] = []
         self._size = 0
-        self._write(_MAGIC + _VERSION.pack(VERSION))
+        self._header = _MAGIC + _VERSION.pack(VERSION)
 
-    def add(self, records: Sequence[Delivery]) -> None:
+    def add(self, records: Sequence[Delivery]) -> bytes:
+        frames = []
         for partition, offset, key, value, headers, time in records:
             self._rows.append((*partition, offset, key, value, headers, time))
             self._size += len(key or b"") + len(value or b"") + _RECORD_OVERHEAD
             if self._size >= _FRAME_BYTES:
-                self._end_frame()
+                frames.append(self._end_frame())
+        return b"".join(frames)
 
-    def finish(self, manifest: Manifest) -> None:
-        self._end_frame()
+    def finish(self, manifest: Manifest) -> bytes:
         text = msgspec.json.encode(manifest)
-        self._write(text + _LENGTH.pack(len(text)))
-        self._file.write(self._digest.digest())
+        rest = self._end_frame() + self._digested(text + _LENGTH.pack(len(text)))
+        return rest + self._digest.digest()
 
-    def _end_frame(self) -> None:
+    def _end_frame(self) -> bytes:
         frame = zlib.compress(msgspec.msgpack.encode(self._rows), _FASTEST)
-        self._write(_LENGTH.pack(len(frame)) + frame)
-        self._rows, self._size = [], 0
+        header, self._header, self._rows, self._size = self._header, b"", [], 0
+        return self._digested(header + _LENGTH.pack(len(frame)) + frame)
 
-    def _write(self, data: bytes) -> None:
+    def _digested(self, data: bytes) -> bytes:
         self._digest.update(data)
-        self._file.write(data)
+        return data
+
+
+def note_of_failure(reason: str) -> bytes:
+    """What a download ends with, in place of the rest, if the backup fails midway."""
+    return _FAILED + reason.encode(errors="replace")[: NOTE_BYTES - len(_FAILED)]
+
+
+def failure_in(last_bytes: bytes) -> str | None:
+    _, found, reason = last_bytes.rpartition(_FAILED)
+    return reason.decode(errors="replace") if found else None
 
 
 @contextmanager
-def writing(path: Path, *, overwrite: bool) -> Iterator[BackupWriter]:
+def writing(path: Path, *, overwrite: bool) -> Iterator[IO[bytes]]:
     """The file gets its name only once it is whole and on disk. Only its owner may read it."""
     _require_free(path, overwrite=overwrite)
     try:
@@ -96,8 +110,8 @@ def writing(path: Path, *, overwrite: bool) -> Iterator[BackupWriter]:
     except OSError as error:
         raise UsageError(f"Cannot write a backup in {path.parent}: {error.strerror}.") from error
     try:
-        with open(descriptor, "wb") as file:
-            yield BackupWriter(file)
+        with open(descriptor, "w+b") as file:
+            yield file
             file.flush()
             os.fsync(file)
         _require_free(path, overwrite=overwrite)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-# Called with the name of a stage, how much of it is done, and how much there is.
+# Called with the name of a stage, how much of it is done, and how much there is: 0 if unknown.
 OnProgress = Callable[[str, int, int], None]
 
 

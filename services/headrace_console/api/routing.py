@@ -20,6 +20,7 @@ from headrace_model.errors import UsageError
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Response]])
 
+DOWNLOAD = "application/octet-stream"
 _REFERENCE = "#/components/schemas/{name}"
 _SERVER_EVENT = {
     "type": "object",
@@ -98,6 +99,8 @@ def json_response(answer: object) -> Response:
 def _answer(answer_type: Any) -> dict[str, Any]:
     if answer_type is StreamingResponse:
         return {"content": {"text/event-stream": {"schema": _SERVER_EVENT}}}
+    if answer_type is bytes:
+        return {"content": {DOWNLOAD: {"schema": {"type": "string", "format": "binary"}}}}
     return {} if answer_type is None else {"content": _json(answer_type)}
 
 

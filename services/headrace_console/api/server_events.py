@@ -11,7 +11,7 @@ from headrace.client.streams import Stream
 from headrace_console.authorization import Caller, TokenLookup
 from headrace_console.error_responses import status_of
 from headrace_events.system.aio import monotonic
-from headrace_model.errors import Forbidden, HeadraceError
+from headrace_model.errors import HeadraceError
 
 _HEARTBEAT = b":\n\n"
 _HEARTBEAT_SECONDS = 10
@@ -39,8 +39,7 @@ async def _while_allowed(
     try:
         while chunk := await _next_or_heartbeat(stream):
             if monotonic() - checked_at > _RECHECK_SECONDS:
-                if await tokens.by_digest(caller.digest) is None:
-                    raise Forbidden(f"The token {caller.name!r} was revoked.")
+                await tokens.require_valid(caller)
                 checked_at = monotonic()
             yield chunk
     except HeadraceError as error:

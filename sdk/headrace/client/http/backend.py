@@ -91,6 +91,9 @@ class HttpBackend:
         self._starting_watches.add(started)
         return _statuses(connection, started, query)
 
+    def backup(self) -> AsyncGenerator[bytes, None]:
+        return self._connect().download("POST", "/backups")
+
     async def watches_started(self) -> None:
         """What is done after a call of `watch` must be seen by it."""
         for started in list(self._starting_watches):

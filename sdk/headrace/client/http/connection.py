@@ -107,6 +107,11 @@ class HttpConnection:
                     yield event
         raise Unreachable(f"The console at {self.address} ended the stream.")
 
+    async def download(self, method: str, path: str) -> AsyncGenerator[bytes, None]:
+        async with self._open(method, path, {}, None, {}, _ANSWER_SECONDS) as response:
+            async for piece in response.aiter_bytes():
+                yield piece
+
     @asynccontextmanager
     async def _open(
         self,

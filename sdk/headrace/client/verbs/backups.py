@@ -1,12 +1,9 @@
-"""Backing up an installation, and restoring it.
-
-Neither has a route. A backup reads the services' state and may fence them, which the console has
-no right to do, and an empty bus has no console.
-"""
+"""Backing up an installation, and restoring it."""
 
 import asyncio
 import os
 from collections.abc import Collection
+from contextlib import aclosing
 from itertools import chain
 from pathlib import Path
 
@@ -40,7 +37,10 @@ class BackupVerbs(VerbGroup):
     ) -> Backup:
         """Write a consistent copy of all that the bus holds to a file. The services may run."""
         path = Path(file).expanduser()
-        async with connect(self._settings_of_bus("A backup")) as installation:
+        if self._uses_console:
+            async with aclosing(self._http.backup()) as pieces:
+                return await taking.receive(pieces, path, on_progress, overwrite=overwrite)
+        async with connect(self._bus.settings) as installation:
             await _require_whole_state(installation)
             made = await taking.back_up(installation, path, on_progress, overwrite=overwrite)
             return await _audited(installation, "backup", made)
@@ -54,7 +54,12 @@ class BackupVerbs(VerbGroup):
         on_progress: OnProgress = _ignore,
     ) -> Backup:
         """Make the installation in a backup on this client's bus, which must be empty."""
-        settings, path = self._settings_of_bus("A restore"), Path(file).expanduser()
+        if self._uses_console:
+            raise UsageError(
+                "A restore needs an empty bus, and a console always serves an installation. Run it "
+                "where the new bus can be reached, with --bus in place of the console's url."
+            )
+        settings, path = self._bus.settings, Path(file).expanduser()
         skipped = [skip_topics] if isinstance(skip_topics, str) else skip_topics
         restored = await restoring.restore(settings, path, on_progress, skipped)
         async with connect(settings) as installation, History.open(installation) as history:
@@ -62,10 +67,13 @@ class BackupVerbs(VerbGroup):
             warnings = await find_replaced(installation, history.deployed(), skipped)
             return await _audited(installation, "restore", replace(restored, warnings=warnings))
 
-    def _settings_of_bus(self, what: str) -> Settings:
-        if self._uses_console:
-            raise UsageError(f"{what} needs the bus itself, not a console's url. Unset the url.")
-        return self._bus.settings
+
+async def write_backup(settings: Settings, write: taking.Write) -> Backup:
+    """The console's side of `backup`."""
+    async with connect(settings) as installation:
+        await _require_whole_state(installation)
+        made = await taking.copy(installation, write, _ignore)
+        return await _audited(installation, "backup", replace(made, file="download"))
 
 
 async def _require_whole_state(installation: Installation) -> None:
