@@ -7,6 +7,7 @@ from itertools import islice
 
 from benchmarks.stage import stage
 from headrace_events.bus import open_bus
+from headrace_events.codec import encoding
 from headrace_events.records import Partition
 from headrace_events.topics import RUN_REQUESTS
 
@@ -47,5 +48,5 @@ async def last_request_time(site, count):
         bus.read({Partition(RUN_REQUESTS.name, 0): 0}) as reader,
     ):
         while count > 0:
-            count -= len(await reader.read(1))
+            count -= sum(len(encoding.decode_all(each)) for each in await reader.read(1))
     return time.time()

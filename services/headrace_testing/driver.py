@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from headrace_events.clock import Reading
-from headrace_events.codec import encoding
+from headrace_events.codec import batches, encoding
 from headrace_events.messages.base import Message
 from headrace_events.messages.payloads import Blob, Payload, digest_of
 from headrace_events.processor.state_machine import StateMachine
@@ -25,8 +25,10 @@ class State(dict[str, bytes]):
                 self[key] = value
 
 
-def encode(message: Message) -> Record:
+def encode(message: Message) -> Record | batches.Member:
     partition, key = Partition(message.topic.name, 0), message.record_key.encode()
+    if type(message) in batches.KINDS:
+        return batches.member(partition, key, message)
     return Record(partition, key, encoding.to_avro(message), encoding.cause_header(message))
 
 
@@ -117,11 +119,13 @@ class Driver:
                 self.machine.fetched |= {b.digest: self.blobs[b.digest] for b in needed.fetch}
                 self.machine.stored |= {b.digest: b for b in map(self.store, needed.store)}
         pending = self.machine.pending
-        size = len(pending.records) + len(pending.changes)
+        size = len(pending.encoded) + len(pending.changes)
         self.largest_transaction = max(self.largest_transaction, size)
         self.state.apply(pending.changes)
         self.machine.committed()
         return [
-            encoding.decode(Delivery(r.partition, 0, r.key, r.value, r.headers))
-            for r in pending.records
+            message
+            for each in pending.encoded  # one at a time, to keep their order across topics
+            for r in batches.gather([each])
+            for message in encoding.decode_all(Delivery(r.partition, 0, r.key, r.value, r.headers))
         ]

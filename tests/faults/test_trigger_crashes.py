@@ -116,9 +116,8 @@ def request_times(site):
                     is_over.is_set() and reader.reached(await installation.bus.ends(partitions))
                 ):
                     for each in await reader.read(0.1):
-                        times[encoding.decode(each).run_id] = datetime.fromtimestamp(
-                            each.appended_at, UTC
-                        )
+                        for request in encoding.decode_all(each):
+                            times[request.run_id] = datetime.fromtimestamp(each.appended_at, UTC)
 
     reading = threading.Thread(target=lambda: asyncio.run(read()), daemon=True)
     reading.start()

@@ -19,7 +19,7 @@ def test_the_schemas_have_only_changed_compatibly():
 
 
 def test_a_record_of_any_version_decodes_into_todays_class():
-    for schema in schemas.load().values():
+    for schema in schemas.of_messages():
         kind, body = MESSAGE_TYPES[schema["name"]], io.BytesIO()
         fastavro.schemaless_writer(body, schema, generate_one(schema))
         value = schemas.header(schema) + body.getvalue()

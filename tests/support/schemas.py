@@ -9,6 +9,7 @@ import avro.schema
 from avro.compatibility import ReaderWriterCompatibilityChecker
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
+from headrace_events.codec.encoding import BATCH_SCHEMA
 from headrace_events.messages import public
 from headrace_events.messages.base import MESSAGE_TYPES
 from tests.support.paths import CHECKOUT
@@ -27,6 +28,10 @@ def load():
 
     files = sorted(FOLDER.glob("*.avsc"), key=order)
     return {file.name: json.loads(file.read_bytes()) for file in files}
+
+
+def of_messages():
+    return [schema for file, schema in load().items() if file != BATCH_SCHEMA]
 
 
 def versions(schemas):

@@ -1,6 +1,7 @@
 """Messages to bytes and back: Avro single-object encoding, with CloudEvents headers.
 
 Public messages may also be JSON, or in Confluent's framing, which is read with no registry.
+Internal ones may be in a batch, which is one Avro record: see `batches.py`.
 """
 
 import io
@@ -18,6 +19,7 @@ import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 from msgspec.structs import replace
 
+from headrace_events import topics
 from headrace_events.codec.avro_writer import Write, writer_of
 from headrace_events.codec.registered_schemas import VALUE_SCHEMA_HEADER, SchemaId, frame, unframe
 from headrace_events.messages import (  # noqa: F401
@@ -46,6 +48,7 @@ _HEADER_BYTES = len(_MARKER) + 8
 PUBLIC_TYPES: dict[str, type[Message]] = {
     kind.topic.name: kind for kind in (AssetUpdate, RunStatus, TaskStatus, Alert)
 }
+BATCH_SCHEMA = "batch.v1.avsc"  # the only schema that is not a message's
 _decode_cause = msgspec.json.Decoder(Cause).decode
 
 
@@ -61,17 +64,27 @@ class _Schema(NamedTuple):
 @cache
 def _schemas() -> tuple[dict[type[Message], _Schema], dict[bytes, _Schema]]:
     """The newest schema of each message, and every schema there has been by its header."""
-    files = [file for file in resources.files("headrace_schemas").iterdir() if ".avsc" in file.name]
+    folder = resources.files("headrace_schemas")
+    files = [it for it in folder.iterdir() if ".avsc" in it.name and it.name != BATCH_SCHEMA]
     schemas = []
     for file in sorted(files, key=lambda file: int(file.name.split(".")[1].removeprefix("v"))):
         schema = json.loads(text := file.read_text("utf-8"))
-        # fastavro's hex digits are already in the little-endian order that the header wants.
-        crc = bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
-        kind = MESSAGE_TYPES[schema["name"]]
+        kind, header = MESSAGE_TYPES[schema["name"]], _header_of(schema)
         named: dict[str, Any] = {}
         parsed = fastavro.parse_schema(schema, named)
-        schemas.append(_Schema(kind, _MARKER + crc, parsed, named, STORED_AS.get(file.name), text))
+        schemas.append(_Schema(kind, header, parsed, named, STORED_AS.get(file.name), text))
     return {each.kind: each for each in schemas}, {each.header: each for each in schemas}
+
+
+@cache
+def _batch_schema() -> tuple[bytes, Any]:
+    schema = json.loads((resources.files("headrace_schemas") / BATCH_SCHEMA).read_bytes())
+    return _header_of(schema), fastavro.parse_schema(schema)
+
+
+def _header_of(schema: Any) -> bytes:
+    # fastavro's hex digits are already in the little-endian order that the header wants.
+    return _MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 
 @cache
@@ -83,6 +96,19 @@ def _writer_of(kind: type[Message]) -> tuple[bytes, Write]:
 def to_avro(message: Message) -> bytes:
     header, write = _writer_of(type(message))
     return header + write(message)
+
+
+def to_batch(kind: type[Message], members: Iterable[bytes]) -> bytes:
+    """Each of `members` is a message as MessagePack."""
+    return _batch_of(_schemas()[0][kind].header[len(_MARKER) :], map(msgspec.Raw, members))
+
+
+def _batch_of(fingerprint: bytes, members: Iterable[msgspec.Raw]) -> bytes:
+    (header, schema), buffer = _batch_schema(), io.BytesIO()
+    buffer.write(header)
+    fields = {"fingerprint": fingerprint, "members": msgspec.msgpack.encode(list(members))}
+    fastavro.schemaless_writer(buffer, schema, fields)
+    return buffer.getvalue()
 
 
 def text_of(kind: type[Message]) -> str:
@@ -135,8 +161,48 @@ def _event_id(message: Message) -> str:
     return own or secrets.token_hex(8)
 
 
+def decode_all(delivery: Delivery) -> list[Message]:
+    """The members of a batch, or the one message of any other record. Raises as `decode` does."""
+    if not (batch := _batch_in(delivery)):
+        return [decode(delivery)]
+    kind = _schema_for(delivery.partition.topic, _MARKER + batch[0]).kind
+    try:
+        return _members_decoder(kind)(batch[1])
+    except (ValueError, OverflowError, RecursionError) as error:
+        raise BadValue(f"The record is not a valid {kind.__name__}: {error!r}") from None
+
+
+def split(delivery: Delivery) -> list[Delivery]:
+    """A record for each member of a batch, valid or not. What cannot be split is kept whole."""
+    with suppress(BadValue, ValueError, RecursionError):
+        if batch := _batch_in(delivery):
+            members = msgspec.msgpack.decode(batch[1], type=list[msgspec.Raw])
+            return [delivery._replace(value=_batch_of(batch[0], [each])) for each in members]
+    return [delivery]
+
+
+def _batch_in(delivery: Delivery) -> tuple[bytes, bytes] | None:
+    """The fingerprint and the members."""
+    (header, schema), value = _batch_schema(), delivery.value or b""
+    if delivery.partition.topic not in topics.INTERNAL or not value.startswith(header):
+        return None
+    try:
+        fields: Any = fastavro.schemaless_reader(io.BytesIO(value[_HEADER_BYTES:]), schema, None)
+    except Exception as error:  # fastavro raises whatever the garbage happens to cause
+        raise BadValue(f"The record is not a valid Batch: {error!r}") from None
+    return fields["fingerprint"], fields["members"]
+
+
+@cache
+def _members_decoder(kind: Any) -> Callable[[bytes], list[Message]]:
+    return msgspec.msgpack.Decoder(list[kind]).decode
+
+
 def decode(delivery: Delivery, *, check_field_names: bool = True) -> Message:
-    """Raises BadValue for what is not a message of its topic, or else NewerFormat."""
+    """Raises BadValue for what is not a message of its topic, or else NewerFormat.
+
+    An internal topic may hold batches, so read it with `decode_all`.
+    """
     topic, value = delivery.partition.topic, delivery.value
     if not value:
         raise BadValue("The record has no value.")
@@ -152,14 +218,7 @@ def decode(delivery: Delivery, *, check_field_names: bool = True) -> Message:
         return _framed_update(framed[1])
     else:
         header, body = _named_header(delivery), framed[1]
-    schema = _schemas()[1].get(header)
-    if schema is None:
-        unknown = f"has the unknown Avro schema fingerprint {header[len(_MARKER) :].hex()}"
-        if topic == AssetUpdate.topic.name:
-            raise BadValue(f"The record {unknown}. Use the AssetUpdate schema as is, or JSON.")
-        raise NewerFormat(f"A record on {topic} {unknown}: a newer Headrace wrote it. Upgrade.")
-    if schema.kind.topic.name != topic:
-        raise BadValue(f"A {schema.kind.__name__} does not belong on {topic}.")
+    schema = _schema_for(topic, header)
     try:
         fields = fastavro.schemaless_reader(io.BytesIO(body), schema.parsed, None)
         if schema.stored_as:
@@ -169,6 +228,20 @@ def decode(delivery: Delivery, *, check_field_names: bool = True) -> Message:
         return msgspec.convert(fields, schema.kind)
     except Exception as error:  # fastavro raises whatever the garbage happens to cause
         raise BadValue(f"The record is not a valid {schema.kind.__name__}: {error!r}") from None
+
+
+def _schema_for(topic: str, header: bytes) -> _Schema:
+    schema = _schemas()[1].get(header)
+    if schema is None:
+        if header == _batch_schema()[0]:
+            raise BadValue(f"A record on {topic} is a batch, where one message was expected.")
+        unknown = f"has the unknown Avro schema fingerprint {header[len(_MARKER) :].hex()}"
+        if topic == AssetUpdate.topic.name:
+            raise BadValue(f"The record {unknown}. Use the AssetUpdate schema as is, or JSON.")
+        raise NewerFormat(f"A record on {topic} {unknown}: a newer Headrace wrote it. Upgrade.")
+    if schema.kind.topic.name != topic:
+        raise BadValue(f"A {schema.kind.__name__} does not belong on {topic}.")
+    return schema
 
 
 def framed_avro(delivery: Delivery) -> tuple[SchemaId, bytes] | None:

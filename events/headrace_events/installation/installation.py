@@ -14,7 +14,7 @@ from headrace_events import topics
 from headrace_events.bus import open_bus
 from headrace_events.bus.interface import Bus
 from headrace_events.clock import Jump, Reading
-from headrace_events.codec import encoding
+from headrace_events.codec import batches, encoding
 from headrace_events.config.settings import Settings
 from headrace_events.installation import identity as stored_identity
 from headrace_events.installation.blobs import Blobs
@@ -39,13 +39,6 @@ from headrace_model.bounded_cache import BoundedCache
 from headrace_model.errors import NoInstallation, Unreachable, UsageError
 
 _STATUS_TOPICS = (topics.RUN_STATUS.name, topics.TASK_STATUS.name, topics.ALERTS.name)
-_BUSY_TOPICS = {
-    topics.TASK_READY.name,
-    topics.TASK_ASSIGNED.name,
-    topics.TASK_EVENTS.name,
-    topics.TASK_STATUS.name,
-    topics.RUNNERS.name,
-}
 _CACHED_MESSAGES = 2000
 _LONGEST_CACHED = 4096
 _CACHED_ROUTES = 1024
@@ -120,7 +113,18 @@ class Installation:
         count = count_of(topic, self.partition_count)
         return Partition(topic.name, topics.partition_of(key, count))
 
+    def records(self, messages: Iterable[Message]) -> list[Record]:
+        """With as many of them in batches as their kinds and their order allow."""
+        return batches.gather(map(self.encode, messages))
+
+    def encode(self, message: Message) -> Record | batches.Member:
+        """The part of `records` that can fail. `batches.gather` is the rest."""
+        if type(message) in batches.KINDS:
+            return batches.member(*self._route(message.topic.name, message.record_key), message)
+        return self.record(message)
+
     def record(self, message: Message) -> Record:
+        """The message alone, in no batch."""
         partition, key = self._route(message.topic.name, message.record_key)
         status_format = self.settings.status_format if partition.topic in _STATUS_TOPICS else None
         if status_format == "confluent":
@@ -131,7 +135,7 @@ class Installation:
             value, content_type = encoding.to_json(message), "application/json"
         else:
             value, content_type = encoding.to_avro(message), "application/avro"
-            if partition.topic in _BUSY_TOPICS and len(value) < _LONGEST_CACHED:
+            if message.topic is topics.TASK_STATUS and len(value) < _LONGEST_CACHED:
                 self._just_encoded.put(value, message)
         if partition.topic in topics.INTERNAL:  # nobody else reads it, so it needs no CloudEvents
             return Record(partition, key, value)
@@ -147,6 +151,12 @@ class Installation:
             return message
         return encoding.decode(delivery, check_field_names=check_field_names)
 
+    def decode_all(self, delivery: Delivery) -> list[Message]:
+        """The members of a batch, or the one message of any other record."""
+        if delivery.partition.topic in topics.INTERNAL:
+            return encoding.decode_all(delivery)
+        return [self.decode(delivery)]
+
     async def read_whole(self, topic: Topic) -> AsyncIterator[tuple[Delivery, Message]]:
         if topic is topics.ASSET_UPDATES:
             await self.refresh_layout()
@@ -157,7 +167,8 @@ class Installation:
                     yield record
 
     async def publish(self, *messages: Message) -> list[int]:
-        return await self.bus.publish([self.record(message) for message in messages])
+        """Gives the offset of each record, and a batch is one record."""
+        return await self.bus.publish(self.records(messages))
 
 
 def _variables_in(latest: Iterable[VariableSet]) -> dict[str, Any]:

@@ -17,14 +17,15 @@ from headrace_events import topics
 from headrace_events.bus.checked_reader import holds
 from headrace_events.bus.interface import LogChanged, Owner, Reader
 from headrace_events.clock import Jump
+from headrace_events.codec import encoding
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Request
 from headrace_events.messages.public import CLOCK_JUMPED, Alert, AssetUpdate, DeadLetter
-from headrace_events.positions import CHECKPOINT_KEY, Checkpoint, Version
+from headrace_events.positions import CHECKPOINT_KEY, Checkpoint, Mark, Version, mark_of
 from headrace_events.processor.progress import Progress
 from headrace_events.processor.state_machine import StateMachine
-from headrace_events.processor.step import SOON, BlobsNeeded, Core, Origin, Step
+from headrace_events.processor.step import SOON, BlobsNeeded, Core, Origin, Step, Table
 from headrace_events.records import Delivery, Partition, Positions
 from headrace_events.system.aio import monotonic, wait_for_all
 from headrace_events.topics import Topic
@@ -37,6 +38,8 @@ _LARGE_BATCH = 200
 _TRIM_SECONDS = 60
 # No task waits for changes of state alone, or for tasks' statuses: they may share a later commit.
 _COMMIT_DELAY_SECONDS = 0.05
+# By topic, the mark of a batch in which a transaction ended, and how many members it had handled.
+_PART_HANDLED = Table("part-handled", tuple[Mark, int])
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class Processor:
             lambda step: service.make_core(step, number),
             service.timer_events,
             owner.state,
-            installation.record,
+            installation.encode,
             installation.read_clock(),
         )
         self.state = owner.state
@@ -260,24 +263,63 @@ class Processor:
         while self._backlog and not self.machine.is_full(self._service.batch_entries):
             delivery = self._backlog.popleft()
             partition, is_new = delivery.partition, self._progress.is_new(delivery)
-            if is_new and not self.machine.core.ignores(partition.topic, delivery.key):
-                rewound_at = self._progress.positions[partition].rewound_at
-                origin = Origin(partition, delivery.offset, delivery.appended_at, rewound_at)
-                try:
-                    event = self.installation.decode(delivery)
-                    if type(event) is AssetUpdate:
-                        await self.installation.formats.check(delivery, event)
-                except BadValue as error:
-                    await self._dead_letter(delivery.value, str(error), origin)
-                except Unreachable:  # the schema registry, so what came before need not wait
-                    await self._commit()
-                    raise
-                else:
-                    await self._handle(event, delivery.value, origin)
+            is_wanted = is_new and not self.machine.core.ignores(partition.topic, delivery.key)
+            if is_wanted and not await self._handle_record(delivery):
+                self._backlog.appendleft(delivery)
+                return
             self._handled[partition] = delivery.offset + 1
             self._progress.note_handled(delivery)
         if not self._backlog:
             self._handled = dict(self._reader.positions)
+
+    async def _handle_record(self, delivery: Delivery) -> bool:
+        """Each member is a step. False if the transaction is full before the last of them."""
+        partition = delivery.partition
+        rewound_at = self._progress.positions[partition].rewound_at
+        origin = Origin(partition, delivery.offset, delivery.appended_at, rewound_at)
+        events = await self._decode(delivery)
+        first = self._take_part_handled(delivery) if len(events) > 1 else 0
+        for number, event in enumerate(events[first:], first):
+            if number > first and self.machine.is_full(self._service.batch_entries):
+                self._set_part_handled(delivery, number)
+                return False
+            if isinstance(event, BadValue):
+                await self._dead_letter(_value_of(delivery, number), str(event), origin, number)
+                continue
+            try:
+                await self._handle(event, delivery, origin, member=number)
+            except NewerFormat:  # what came before it is committed
+                if number:
+                    self._set_part_handled(delivery, number)
+                raise
+        return True
+
+    async def _decode(self, delivery: Delivery) -> Sequence[Message | BadValue]:
+        try:
+            events = self.installation.decode_all(delivery)
+            if events and type(events[0]) is AssetUpdate:
+                await self.installation.formats.check(delivery, events[0])
+        except BadValue as error:
+            if len(members := encoding.split(delivery)) < 2:
+                return [error]
+            return [event for each in members for event in await self._decode(each)]
+        except Unreachable:  # the schema registry, so what came before need not wait
+            await self._commit()
+            raise
+        return events
+
+    def _take_part_handled(self, batch: Delivery) -> int:
+        found = Step(self.machine, SOON).get(_PART_HANDLED, batch.partition.topic)
+        if not found or found[0] != mark_of(batch):
+            return 0
+        self.machine.step(
+            lambda step: step.delete(_PART_HANDLED, batch.partition.topic), self.now()
+        )
+        return found[1]
+
+    def _set_part_handled(self, batch: Delivery, members: int) -> None:
+        topic, row = batch.partition.topic, (mark_of(batch), members)
+        self.machine.step(lambda step: step.put(_PART_HANDLED, topic, row), self.now())
 
     async def _handle_handed_over(self) -> None:
         # Even a full transaction takes one, as with timers.
@@ -303,7 +345,12 @@ class Processor:
                 return
 
     async def _handle(
-        self, event: Any, value: bytes | None, origin: Origin | None, timer: str | None = None
+        self,
+        event: Any,
+        delivery: Delivery | None,
+        origin: Origin | None,
+        timer: str | None = None,
+        member: int = 0,
     ) -> None:
         def remove_timer(step: Step) -> None:
             if timer:
@@ -319,7 +366,8 @@ class Processor:
             await self._step(lambda step: step.refuse(event, reason))
             return
         await self._step(remove_timer)
-        await self._dead_letter(value or msgspec.json.encode(event), reason, origin)
+        value = _value_of(delivery, member) if delivery else msgspec.json.encode(event)
+        await self._dead_letter(value, reason, origin, member)
         await self._try_step(lambda step: self.machine.core.give_up(step, event, reason), origin)
 
     async def _try_step(self, decide: Callable[[Step], None], origin: Origin | None) -> str | None:
@@ -346,11 +394,13 @@ class Processor:
                 for blob in await wait_for_all(*map(self.installation.blobs.put, needed.store)):
                     self.machine.stored[blob.digest] = blob
 
-    async def _dead_letter(self, value: bytes | None, reason: str, origin: Origin | None) -> None:
+    async def _dead_letter(
+        self, value: bytes | None, reason: str, origin: Origin | None, member: int
+    ) -> None:
         now = self.installation.now()
         is_large = value is not None and len(value) > limits.INLINE_BYTES
         letter = DeadLetter(
-            id=derive_id(self._service.name, origin or now),
+            id=derive_id(self._service.name, origin or now, *([member] if member else [])),
             time=now,
             service=self._service.name,
             reason=reason.encode(errors="replace").decode()[:2000],
@@ -365,7 +415,7 @@ class Processor:
     def _can_delay_commit(self) -> bool:
         pending = self.machine.pending
         can_wait = bool(pending.changes) and all(
-            each.partition.topic == topics.TASK_STATUS.name for each in pending.records
+            each.partition.topic == topics.TASK_STATUS.name for each in pending.encoded
         )
         if not can_wait or self._service.background_task or self.machine.is_full(_LARGE_BATCH):
             return False  # a background task acts only on what is committed
@@ -376,12 +426,12 @@ class Processor:
         pending, self._commit_by = self.machine.pending, None
         # Input that changed nothing, such as a heartbeat, can be read again at no harm.
         is_overdue = monotonic() - self._committed_at > _TRIM_SECONDS / 2
-        if pending.records or pending.changes or (is_overdue and self._handled != self._committed):
+        if pending.encoded or pending.changes or (is_overdue and self._handled != self._committed):
             self.machine.store_clock_if_old()
             positions = dict(self._handled)
             checkpoint = self._progress.next_checkpoint(positions, self.installation.now())
             pending.changes[CHECKPOINT_KEY] = checkpoint.encode()
-            await _finish_commit(self._owner.commit(pending.records, pending.changes))
+            await _finish_commit(self._owner.commit(pending.records(), pending.changes))
             self._committed, self._committed_at = positions, monotonic()
             self._progress.committed = checkpoint
             self.has_committed.set()
@@ -396,6 +446,11 @@ class Processor:
             answer, reason = self._to_answer.pop()
             if not answer.cancelled():
                 answer.set_result(reason)
+
+
+def _value_of(delivery: Delivery, member: int) -> bytes | None:
+    """A record that holds only this member, and so can be published again."""
+    return encoding.split(delivery)[member].value
 
 
 async def _finish_commit(commit: Awaitable[None]) -> None:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from headrace_events.clock import ClockState, Jump, Reading
+from headrace_events.codec.batches import Member, gather
 from headrace_events.messages.base import Message
 from headrace_events.messages.payloads import Blob
 from headrace_events.processor.step import BlobsNeeded, Core, Index, Origin, Step, Timer
@@ -36,11 +37,15 @@ _value_of = attrgetter("value")
 
 @dataclass(slots=True)
 class Transaction:
-    records: list[Record] = field(default_factory=list)
+    encoded: list[Record | Member] = field(default_factory=list)  # one for each message
     changes: dict[str, bytes | None] = field(default_factory=dict)
     rows: dict[str, Any] = field(default_factory=dict)  # the changes to tables, not encoded
     messages: list[Message] = field(default_factory=list)
     size: int = 0
+
+    def records(self) -> list[Record]:
+        """What to commit, with the messages in batches."""
+        return gather(self.encoded)
 
 
 class StateMachine:
@@ -49,7 +54,7 @@ class StateMachine:
         make_core: Callable[[Step], Core],
         timer_events: Any,
         state: StoredState,
-        encode: Callable[[Message], Record],
+        encode: Callable[[Message], Record | Member],
         reading: Reading,
     ) -> None:
         """`timer_events` is the union of the tagged Structs that the core stores in timers."""
@@ -124,7 +129,7 @@ class StateMachine:
     def is_full(self, most_entries: int) -> bool:
         pending = self.pending
         size = pending.size + sum(map(len, self.fetched.values())) if self.fetched else pending.size
-        entries = len(pending.records) + len(pending.changes)
+        entries = len(pending.encoded) + len(pending.changes)
         return entries >= most_entries or size >= _TRANSACTION_BYTES
 
     def committed(self) -> None:
@@ -150,12 +155,12 @@ class StateMachine:
         pending = sorted(k for k in self.pending.changes if k.startswith(prefix) and k >= start)
         return heapq.merge((key for key, _ in self._state.scan(prefix, start)), pending)
 
-    def encode(self, message: Message) -> Record:
-        return self._encode(message)
+    def record(self, message: Message) -> Record:
+        return gather([self._encode(message)])[0]
 
     def _accept(self, step: Step) -> None:
         # Whatever could make the commit fail is found here, where it costs only this one event.
-        records = list(map(self._encode, step.messages))
+        encoded = list(map(self._encode, step.messages))
         changes = {key: None if row is None else _json(row) for key, row in step.writes.items()}
         for name, timer in step.timers.items():
             if timer and timer.is_stored:
@@ -164,13 +169,13 @@ class StateMachine:
                 changes[_TIMER_PREFIX + name] = _json((due, timer.event))
             elif (replaced := self.timers.get(name)) and replaced.is_stored:
                 changes[_TIMER_PREFIX + name] = None
-        values = [*filter(None, changes.values()), *filter(None, map(_value_of, records))]
+        values = [*filter(None, changes.values()), *filter(None, map(_value_of, encoded))]
         size = sum(map(len, values))
         if size > MAX_RECORD_BYTES and (largest := max(map(len, values))) > MAX_RECORD_BYTES:
             raise BadValue(f"It leads to a record of {largest:,} bytes, too large for the bus.")
 
         pending = self.pending
-        pending.records += records
+        pending.encoded += encoded
         pending.messages += step.messages
         pending.changes |= changes
         pending.size += size

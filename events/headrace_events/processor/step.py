@@ -81,7 +81,7 @@ class Memory(Protocol):
     def get(self, key: str, decode: Callable[[bytes], Row]) -> Row | None: ...
     def timer(self, name: str) -> Timer | None: ...
     def keys(self, prefix: str, start: str) -> Iterator[str]: ...
-    def encode(self, message: Message) -> Record: ...
+    def record(self, message: Message) -> Record: ...
 
 
 class Step:
@@ -156,7 +156,7 @@ class Step:
 
     def dead_letter(self, service: str, retry: Message, reason: str) -> None:
         """Give up on one part of an event, and go on. Replaying the letter publishes `retry`."""
-        record = self._memory.encode(retry)
+        record = self._memory.record(retry)
         value = record.value or b""
         is_large = len(value) > limits.INLINE_BYTES
         letter = DeadLetter(

@@ -137,8 +137,7 @@ class Outbox:
         self._can_deliver.set()
 
     async def _report(self, events: Sequence[Message], ended: Sequence[Assignment]) -> None:
-        record, bus = self._installation.record, self._installation.bus
-        records = [record(event) for event in events]
+        records, bus = self._installation.records(events), self._installation.bus
         if not (claimed := self._runner.claim(ended)) and not ended:
             if records:
                 await bus.publish(records)
@@ -147,7 +146,7 @@ class Outbox:
         # between would leave an attempt that is never reported.
         status = self._runner.status(ended)
         try:
-            offset = await bus.publish_in_stages(records, record(status))
+            offset = await bus.publish_in_stages(records, *self._installation.records([status]))
         except Unreachable:
             self._runner.on_claim_failed(claimed)
             raise

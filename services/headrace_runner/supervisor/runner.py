@@ -28,6 +28,7 @@ from headrace_events.messages.attempts import (
     TaskAssigned,
     ValuesGiven,
 )
+from headrace_events.messages.base import Message
 from headrace_events.positions import Mark, mark_of
 from headrace_events.records import Delivery
 from headrace_events.system.aio import cancel_and_wait, monotonic, retrying, run_together
@@ -178,12 +179,15 @@ class Runner:
 
     def _on_delivery(self, delivery: Delivery) -> None:
         try:
-            message = self._installation.decode(delivery)
+            messages = self._installation.decode_all(delivery)
         except (NewerFormat, BadValue) as error:
             self._log.error("draining, to leave this work to another runner", error=str(error))
             self.drain()
             return
-        is_reread = delivery.offset < self._reread_before
+        for message in messages:
+            self._on_message(message, is_reread=delivery.offset < self._reread_before)
+
+    def _on_message(self, message: Message, *, is_reread: bool) -> None:
         match message:
             case TaskAssigned(_, sequence) if is_reread and sequence <= self._last_assigned:
                 pass

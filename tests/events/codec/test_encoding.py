@@ -17,6 +17,7 @@ from headrace_events.messages.public import AssetUpdate
 from headrace_events.records import Delivery, Partition
 from headrace_model.errors import BadValue, NewerFormat
 from tests.support.paths import CHECKOUT
+from tests.support.schemas import of_messages
 
 SCHEMAS = CHECKOUT / "schemas"
 PUBLISHED = {
@@ -65,7 +66,7 @@ def shape_of_schema(schema, named):
 
 def test_each_message_mirrors_its_newest_schema():
     """fastavro would silently drop a field that only the class has."""
-    schemas = [json.loads(file.read_text()) for file in sorted(SCHEMAS.glob("*.avsc"))]
+    schemas = of_messages()
     shapes = {schema["name"]: shape_of_schema(schema, {}) for schema in schemas}
     # An update's cause goes in a header, and in the record only when the update is passed on.
     passed_on = dict(shapes["AssetArrived"])["update"]

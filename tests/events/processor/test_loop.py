@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from headrace_events import topics
 from headrace_events.clock import Reading
-from headrace_events.codec import encoding
+from headrace_events.codec import batches, encoding
 from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
 from headrace_events.messages.public import Alert, TaskStatus
@@ -20,7 +20,7 @@ from headrace_events.processor.examination import Subject, examine
 from headrace_events.processor.loop import Service
 from headrace_events.processor.partitions import run_service
 from headrace_events.processor.step import Core, Table
-from headrace_events.records import Partition, Record
+from headrace_events.records import Delivery, Partition, Record
 from headrace_events.system.aio import cancel_and_wait
 from headrace_model.errors import NewerFormat, Unreachable
 from headrace_model.states import TaskState
@@ -35,6 +35,8 @@ class Alarm(Struct, tag=True):
 
 
 class Echo(Core):
+    is_upgraded = False
+
     def handle(self, step, event):
         count = (step.get(COUNTS, "n") or 0) + 1
         step.put(COUNTS, "n", count)
@@ -46,6 +48,8 @@ class Echo(Core):
             step.set_timer("alarm", step.now + timedelta(minutes=30), Alarm())
         elif event.reason == "raise":
             raise KeyError("a fault")
+        elif event.reason == "newer" and not self.is_upgraded:
+            raise NewerFormat("Upgrade.")
         elif event.reason == "too large":
             step.emit(Alert("", step.now, "w", "echo", "x" * 2_000_000))
 
@@ -93,6 +97,52 @@ async def test_a_bad_event_becomes_a_dead_letter_changes_nothing_and_blocks_noth
     assert "KeyError('a fault')" in fault.reason
     assert "too large for the bus" in large.reason
     assert await installation.blobs.get(garbage.value_blob) == b"garbage" * 100_000
+
+
+async def say_in_one_batch(installation, *words):
+    members = [batches.member(INPUT, b"w", CancelRun("w", "r", each)) for each in words]
+    (batch,) = batches.gather(members)
+    await installation.bus.publish([batch])
+
+
+async def test_each_member_of_a_batch_that_fails_is_a_dead_letter_of_its_own(installation):
+    await say_in_one_batch(installation, "first", "raise", 7, "raise", "last")
+    async with serving(installation):
+        echoes = await heard(installation, 2)
+        letters = await heard(installation, 3, topics.DEAD_LETTERS)
+    assert [(each.id, each.reason) for each in echoes] == [("1", "first"), ("2", "last")]
+    assert len({each.id for each in letters}) == 3
+    assert "not a valid CancelRun" in letters[1].reason
+    again = Delivery(INPUT, 0, None, letters[2].value, ())
+    assert encoding.decode_all(again) == [CancelRun("w", "r", "raise")]
+
+
+async def test_a_batch_may_span_transactions_and_their_owners(installation, monkeypatch):
+    commit, commits = loop._finish_commit, []
+
+    async def lose_the_answer(committing):
+        commits.append(await commit(committing))
+        if len(commits) == 1:
+            raise Unreachable("no answer")
+
+    monkeypatch.setattr(loop, "_finish_commit", lose_the_answer)
+    monkeypatch.setitem(vars(ECHO), "batch_entries", 5)
+    await say_in_one_batch(installation, *"abcdefghij")
+    await say(installation, "last")
+    async with serving(installation):
+        echoes = await heard(installation, 11)
+    assert [each.reason for each in echoes] == [*"abcdefghij", "last"]
+    assert len(commits) >= 2
+
+
+async def test_an_upgrade_goes_on_from_the_member_that_needed_it(installation, monkeypatch):
+    await say_in_one_batch(installation, "first", "newer", "last")
+    async with serving(installation):
+        await heard(installation, 1)
+    monkeypatch.setattr(Echo, "is_upgraded", True)
+    async with serving(installation):
+        echoes = await heard(installation, 3)
+    assert [each.reason for each in echoes] == ["first", "newer", "last"]
 
 
 async def test_after_downtime_a_due_timer_waits_for_the_input_in_the_log(installation, monkeypatch):

@@ -83,8 +83,9 @@ class Promises:
     def on_commit(self, deliveries):
         for delivery in deliveries:
             self.history.update(b"%a %f %b" % (delivery[:2], seconds(), delivery.value))
-            if delivery.partition.topic != topics.BLOBS.name:
-                self._trace_event(message := encoding.decode(delivery))
+            is_read = delivery.partition.topic != topics.BLOBS.name
+            for message in encoding.decode_all(delivery) if is_read else ():
+                self._trace_event(message)
                 self._on_message(message)
                 self.claims.on_message(message)
                 self.keys.on_message(message)

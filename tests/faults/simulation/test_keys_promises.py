@@ -48,9 +48,17 @@ FAULTS = {
 }
 
 
+def what_breaks(seed):
+    """A fault may break one promise with this seed, and another with the next."""
+    try:
+        simulate(seed)
+    except Broken as broken:
+        return str(broken)
+    return ""
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_it_notices_if(fault, monkeypatch):
     planted, promise = FAULTS[fault]
     monkeypatch.setattr(*planted)
-    with pytest.raises(Broken, match=promise):
-        list(map(simulate, SEEDS_WITH_KEYS))
+    assert any(promise in what_breaks(seed) for seed in SEEDS_WITH_KEYS)
