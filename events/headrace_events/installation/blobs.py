@@ -2,14 +2,15 @@
 
 import asyncio
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from headrace_events import topics
 from headrace_events.bus.interface import Bus
 from headrace_events.codec import encoding
 from headrace_events.messages.payloads import Blob, Payload, digest_of
 from headrace_events.messages.storage import BlobChunk
-from headrace_events.records import Partition, Record
+from headrace_events.records import Delivery, Partition, Record
+from headrace_events.system.aio import paced
 from headrace_model import limits
 from headrace_model.bounded_cache import BoundedCache
 from headrace_model.errors import BadValue
@@ -39,7 +40,7 @@ class Blobs:
         partition = Partition(topics.BLOBS.name, topics.partition_of(id, self._partitions))
         chunks = [
             BlobChunk(id, number, data[start : start + _CHUNK_BYTES])
-            for number, start in enumerate(range(0, len(data) or 1, _CHUNK_BYTES))
+            for number, start in enumerate(_starts(len(data)))
         ]
         offsets = await self._bus.publish(
             [
@@ -56,40 +57,37 @@ class Blobs:
             # One at a time: the items of a map all ask for the same blob at once.
             async with self._reading:
                 if blob.digest not in self._cache:
-                    found = await self._read(blob, {blob.id: blob})
-                    self._cache.put(blob.digest, found[blob.digest], blob.size)
+                    self._cache.put(blob.digest, await self._read(blob), blob.size)
         return self._cache.renew(blob.digest)
 
     async def get_all(self, blobs: Iterable[Blob]) -> dict[str, bytes]:
-        """By digest. One read of the topic gives many small blobs, so it is not made for each."""
-        wanted = {blob.id: blob for blob in sorted(blobs, key=lambda blob: blob.offset)}
-        if len(wanted) == 1:
-            return {blob.digest: await self.get(blob) for blob in wanted.values()}
-        digests = (blob.digest for blob in wanted.values())
-        found = {digest: self._cache.renew(digest) for digest in digests if digest in self._cache}
-        for blob in wanted.values():
-            if blob.digest not in found:
-                found |= await self._read(blob, wanted)
-                self._cache.put(blob.digest, found[blob.digest], blob.size)
-        return found
+        """By digest."""
+        return {blob.digest: await self.get(blob) async for blob in paced(blobs)}
 
-    async def _read(self, blob: Blob, wanted: Mapping[str, Blob]) -> dict[str, bytes]:
-        """By digest: the blob, and any others of `wanted` that were read whole on the way."""
-        partition = Partition(topics.BLOBS.name, blob.partition)
-        chunks: dict[str, dict[int, bytes]] = {blob.id: {}}
-        ends = await self._bus.ends([partition])
-        async with self._bus.read({partition: blob.offset}) as reader:
-            async for batch in reader.until(ends):
-                for delivery in batch:
-                    id = (delivery.key or b"").partition(b"/")[0].decode(errors="replace")
-                    if delivery.value and id in wanted:
-                        chunk = encoding.decode(delivery)
-                        assert isinstance(chunk, BlobChunk)
-                        chunks.setdefault(id, {})[chunk.number] = chunk.data
-                if sum(map(len, chunks[blob.id].values())) >= blob.size:
-                    break
-        joined = (b"".join(own[number] for number in sorted(own)) for own in chunks.values())
-        found = {digest_of(data): data for data in joined}
-        if blob.digest not in found:
+    async def _read(self, blob: Blob) -> bytes:
+        partition, count = Partition(topics.BLOBS.name, blob.partition), len(_starts(blob.size))
+        chunks = _chunks_in(
+            await self._bus.stored(partition, blob.offset, blob.offset + count), blob
+        )
+        if len(chunks) < count:  # another writer's came between them, or the offset is not known
+            ends = await self._bus.ends([partition])
+            async with self._bus.read({partition: blob.offset}) as reader:
+                async for batch in reader.until(ends):
+                    chunks |= _chunks_in(batch, blob)
+                    if len(chunks) == count:
+                        break
+        data = b"".join(chunks[number] for number in sorted(chunks))
+        if digest_of(data) != blob.digest:
             raise BadValue(f"The data {blob.id} is missing from the blobs topic, or damaged.")
-        return {it.digest: found[it.digest] for id in chunks if (it := wanted[id]).digest in found}
+        return data
+
+
+def _starts(size: int) -> range:
+    """Where each chunk starts. Even an empty blob has one."""
+    return range(0, size or 1, _CHUNK_BYTES)
+
+
+def _chunks_in(records: Iterable[Delivery], blob: Blob) -> dict[int, bytes]:
+    prefix = f"{blob.id}/".encode()
+    own = (encoding.decode(it) for it in records if it.value and (it.key or b"").startswith(prefix))
+    return {chunk.number: chunk.data for chunk in own if isinstance(chunk, BlobChunk)}
