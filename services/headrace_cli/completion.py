@@ -29,7 +29,7 @@ def workflows_and_runs(ctx: typer.Context) -> list[str]:
 
 def tasks(ctx: typer.Context) -> list[str]:
     async def names(client: "AsyncClient") -> Iterable[str]:
-        return (await client.show(ctx.params.get("run") or "")).tasks
+        return (await client.show(ctx.params.get("run") or "", large_values=False)).tasks
 
     return _ask(ctx, names)
 

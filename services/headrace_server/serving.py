@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import structlog
 
+from headrace.client.bus.backend import Connection
+from headrace.client.history_answers import keep_answering
 from headrace.history.local_copy import History
 from headrace_console.hooks.deployed_hooks import DeployedHooks
 from headrace_console.service import Console
@@ -75,6 +77,7 @@ async def serve(
                 *_retention(services),
                 _watch_storage(installation, is_checked),
                 *([history.keep_up()] if history else []),
+                *([keep_answering(Connection(installation, history))] if history else []),
                 *([deployer.follow(installation, history)] if deployer and history else []),
             )
 

@@ -4,6 +4,7 @@ It has no runner. Its workflows are made of approvals and sleeps, which the plan
 """
 
 import asyncio
+import os
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,12 +14,15 @@ from structlog.testing import capture_logs
 
 from headrace import Asset, Client, approval, sleep, workflow
 from headrace.bundles.archive import pack
+from headrace.client.bus.backend import Connection
 from headrace.client.deploy.draft import Draft
 from headrace.client.deploy.submissions import source_of
+from headrace.client.history_answers import keep_answering
 from headrace.history.local_copy import History
 from headrace.loaders.project import LoadedProject
 from headrace_events.config.loading import load_settings
 from headrace_events.installation.installation import connect
+from headrace_events.system.aio import run_together
 from headrace_server.wiring import Services
 
 
@@ -43,14 +47,18 @@ async def _serve(folder, workflows, started, stop):
     loaded = LoadedProject(folder, specs, [], [], frozenset(), pack(folder, [], None))
     names = ("trigger", "planner", "dispatcher", "notifier")
     async with (
-        connect(load_settings(None, bus=str(folder / ".bus")), create=True) as installation,
+        connect(load_settings(None, bus=os.environ["HEADRACE_BUS"]), create=True) as installation,
         History.open(installation) as history,
         Services.running(installation, names) as services,
     ):
         await Draft(loaded, source_of(folder, "shop"), None).publish(installation, history)
         await services.ready()
-        started.set_result(None)
-        await asyncio.wrap_future(stop)
+
+        async def until_stopped():
+            started.set_result(None)
+            await asyncio.wrap_future(stop)
+
+        await run_together(keep_answering(Connection(installation, history)), until_stopped())
 
 
 @contextmanager
@@ -70,10 +78,10 @@ def _serving(folder, workflows=(report, release, ingest)):
 
 
 @contextmanager
-def client_of(workflows, folder, monkeypatch):
+def client_of(workflows, folder, monkeypatch, bus=None):
     """Of an installation with these workflows, which HEADRACE_BUS names."""
     monkeypatch.chdir(folder)
-    monkeypatch.setenv("HEADRACE_BUS", str(folder / ".bus"))
+    monkeypatch.setenv("HEADRACE_BUS", bus or str(folder / ".bus"))
     with _serving(folder, workflows), Client() as client:
         yield client
 

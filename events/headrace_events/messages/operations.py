@@ -236,3 +236,12 @@ class AskDispatcher(_Request, frozen=True):
     topic = topics.TASK_READY
 
     run_id: str | None = None
+
+
+class AskHistory(_Request, frozen=True):
+    """What does history say? Whoever keeps a copy answers, so it goes to no service's input."""
+
+    topic = topics.REPLIES
+    record_key = "history"
+
+    question: str  # JSON

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from headrace.client.http.routes import Sent
+from headrace.history.documents import RunSummary
 from headrace.history.local_copy import History
 from headrace.history.runs import RunFilter, Runs
 from headrace_model.errors import NotFound, UsageError, suggest
@@ -84,6 +85,26 @@ class RunSelection(Struct, frozen=True, omit_defaults=True):
         """The filters other than the workflow and the states, by the names that users know."""
         rest = msgspec.structs.replace(self, params=_as_texts(self.params) or None, states=())
         return {k: v for k, v in msgspec.to_builtins(rest).items() if k != "workflow"}
+
+    def as_plain_list(self) -> list[Any]:
+        """Its fields, as JSON can carry them."""
+        times = {name: getattr(self, name) for name in ("since", "until", "logical_date")}
+        plain = msgspec.structs.replace(
+            self,
+            states=self.state_list,
+            params=_as_texts(self.params),
+            key=given_key(self.key),
+            **{name: str(time) for name, time in times.items() if time is not None},
+        )
+        return list(msgspec.structs.astuple(plain))
+
+    async def summaries(self, history: History, limit: int, before: str | None) -> list[RunSummary]:
+        last = history.runs.find(before) if before else None
+        if before and last is None:
+            raise UsageError(f"There is no run {before!r} to list from. Start from the first page.")
+        runs, wanted = self.resolve(history)
+        wanted = msgspec.structs.replace(wanted, before=last.run_id if last else None)
+        return await runs.summaries(wanted, limit)
 
     def resolve(self, history: History) -> tuple[Runs, RunFilter]:
         """Where to look for the runs, and what to ask for."""

@@ -87,6 +87,7 @@ class Deployments:
     async def spec(self, version: str) -> Workflow:
         return decode_spec(await self._blobs.unpack(self.release(version).spec))
 
-    def commit_of(self, version: str) -> str | None:
-        rows = self._rows("SELECT git_commit FROM main.releases WHERE version = ?", version)
+    def commit_of(self, version: str, *, of_any_project: bool = True) -> str | None:
+        table = "main.releases" if of_any_project else "releases"
+        rows = self._rows(f"SELECT git_commit FROM {table} WHERE version = ?", version)
         return rows[0][0] if rows else None

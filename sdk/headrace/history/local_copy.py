@@ -1,18 +1,23 @@
 """A local copy of history, in SQLite, that is brought up to date from the bus on demand."""
 
 import asyncio
+import copy
+import math
 import sqlite3
+import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-from headrace.history import fold, project_scope, sweeping
+from headrace.history import excerpts, fold, project_scope, sweeping
 from headrace.history.actions import Actions
 from headrace.history.alerts import Alerts
 from headrace.history.assets import Assets
 from headrace.history.attempts import Attempts
 from headrace.history.backlogs import Backlogs
 from headrace.history.deployments import Deployments
+from headrace.history.excerpts import Excerpt
 from headrace.history.pruning import RUN_TOPICS, Pruning
 from headrace.history.runs import RunFilter, Runs
 from headrace_events import topics
@@ -31,6 +36,8 @@ from headrace_model.errors import Unreachable
 
 _KEEP_UP_SECONDS = 5
 _TRIES = 5
+# A copy that is behind by no more than this, or than what it has, is in use and worth keeping.
+_BEHIND_WHILE_IN_USE = 50_000
 # The last record that was folded in from each partition.
 _MARKS = """
 CREATE TABLE IF NOT EXISTS marks (topic, number, offset, checksum, PRIMARY KEY (topic, number));
@@ -40,6 +47,10 @@ CREATE TABLE IF NOT EXISTS identity (id)
 
 class CacheEmptied(Unreachable):
     """What was read from the file before may be missing from it now."""
+
+
+class FarBehind(Exception):
+    """Catching up would read more records than the caller allowed."""
 
 
 class History(Deployments):
@@ -58,7 +69,8 @@ class History(Deployments):
         self._database = database
         self._wanted: dict[Partition, None] = {}  # all that it has caught up on, in that order
         self._sweeping = asyncio.Lock()
-        self.runs = Runs(rows, installation.blobs, self.spec)
+        self._most_to_read = math.inf
+        self.runs = Runs(rows, installation.blobs, self)
         self.attempts = Attempts(rows)
         self.backlogs = Backlogs(rows)
         self.assets = Assets(rows)
@@ -72,13 +84,34 @@ class History(Deployments):
         view._wanted, view._sweeping = self._wanted, self._sweeping
         return view
 
+    def if_near(self, records: int) -> "History":
+        """A view that raises FarBehind, rather than read more than about that many of a topic."""
+        view = copy.copy(self)
+        view._most_to_read = records
+        return view
+
+    def is_far_from(self, ends: Positions, records: float) -> bool:
+        return _is_far(self.positions(list(ends)), ends, records)
+
+    async def excerpt_of(self, run_id: str, partitions: Sequence[Partition]) -> Excerpt:
+        # In a transaction, as another process may fold in more meanwhile.
+        return await self._database.write(lambda held: excerpts.take(held, run_id, partitions))
+
+    @asynccontextmanager
+    async def open_excerpt(self, excerpt: Excerpt) -> AsyncIterator["History"]:
+        """A temporary copy, whose answers are right only for the excerpt's run."""
+        with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
+            async with _open_database(Path(folder, "history.sqlite")) as database:
+                await database.write(lambda connection: excerpts.load(connection, excerpt))
+                yield _HistoryOfOneRun(self, database, list(excerpt.positions))
+
     @classmethod
     @asynccontextmanager
     async def open(cls, installation: Installation) -> AsyncIterator["History"]:
         path = installation.cache_folder() / f"history-{fold.LAYOUT}.sqlite"
         for layout in range(fold.LAYOUT):  # what earlier versions left
             delete_database(path.with_name(f"history-{layout}.sqlite"))
-        async with Database.open(path, f"{fold.SCHEMA}; {_MARKS}", durable=False) as database:
+        async with _open_database(path) as database:
             yield cls(installation, database)
 
     async def catch_up(self, *wanted: Topic) -> None:
@@ -140,6 +173,8 @@ class History(Deployments):
             if not (await holds(bus, each, mark) if mark else positions[each] <= ends[each]):
                 await self._database.write(_empty)
                 raise LogChanged(each)
+        if _is_far(positions, ends, self._most_to_read):
+            raise FarBehind
         if behind := {each: end for each, end in ends.items() if positions[each] != end}:
             start = {each: next_to_read(positions[each], marks.get(each)) for each in behind}
             async with read_checked(bus, start, marks) as reader:
@@ -220,6 +255,31 @@ class History(Deployments):
         """A removed workflow keeps its history."""
         if not self.runs.statuses(RunFilter(workflows=[name]), 1):
             self.workflow(name)
+
+
+class _HistoryOfOneRun(History):
+    """It folds only the run's own partitions, and leaves deployments to the usual copy."""
+
+    def __init__(self, whole: History, database: Database, partitions: Sequence[Partition]) -> None:
+        super().__init__(whole._installation, database)
+        self._rows = whole._rows
+        self._whole = whole
+        self._partitions = partitions
+
+    async def catch_up_on(self, partitions: Sequence[Partition]) -> None:
+        if own := [each for each in partitions if each in self._partitions]:
+            await super().catch_up_on(own)
+        if any(each.topic == topics.DEPLOYMENTS.name for each in partitions):
+            await self._whole.catch_up(topics.DEPLOYMENTS)
+
+
+def _open_database(path: Path) -> AbstractAsyncContextManager[Database]:
+    return Database.open(path, f"{fold.SCHEMA}; {_MARKS}", durable=False)
+
+
+def _is_far(positions: Positions, ends: Positions, records: float) -> bool:
+    behind = sum(end - positions[each] for each, end in ends.items())
+    return behind > records + min(sum(positions.values()), _BEHIND_WHILE_IN_USE)
 
 
 def _positions_in(execute: Callable[[str], Iterable[Any]]) -> Positions:

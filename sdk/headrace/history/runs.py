@@ -1,7 +1,7 @@
 """Queries about runs, and the documents that describe them."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,8 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headrace.history.attempts import Attempts, awaits_repair
+from headrace.history.deployments import Deployments
 from headrace.history.documents import AttemptDocument, RunDocument, RunSummary, TaskDocument
-from headrace.history.pruning import STAYS, VERSION
+from headrace.history.pruning import STAYS
 from headrace.history.sql import JSON_LIST, Rows, json_list
 from headrace_events.installation.blobs import Blobs
 from headrace_events.messages.payloads import Blob, Payload
@@ -19,7 +20,7 @@ from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.work import Event
 from headrace_events.system.aio import paced
 from headrace_model.errors import UsageError
-from headrace_model.spec import Workflow
+from headrace_model.limits import describe_size
 from headrace_model.states import RunState, TaskState
 
 Summary = TypeVar("Summary", bound=RunSummary)
@@ -38,10 +39,7 @@ _HAS_PARAMS = """NOT EXISTS (SELECT 1 FROM json_each(?) AS wanted WHERE NOT EXIS
     END))"""
 # The test of a partial index. SQLite uses that index only for a query that repeats it.
 _IS_ACTIVE = "state IN ('queued', 'running')"
-_COLUMNS = (
-    "status, requested_at, started_at, ended_at, "
-    f"(SELECT git_commit FROM releases WHERE version = {VERSION})"
-)
+_COLUMNS = "status, requested_at, started_at, ended_at"
 _decode_run = msgspec.json.Decoder(RunStatus).decode
 
 
@@ -106,13 +104,11 @@ class RunFilter(Struct, frozen=True, kw_only=True):
 
 
 class Runs:
-    def __init__(
-        self, rows: Rows, blobs: Blobs, spec_of: Callable[[str], Awaitable[Workflow]]
-    ) -> None:
+    def __init__(self, rows: Rows, blobs: Blobs, deployments: Deployments) -> None:
         self._rows = rows
         self._attempts = Attempts(rows)
         self._blobs = blobs
-        self._spec_of = spec_of
+        self._deployments = deployments
 
     def find(self, run: str) -> RunStatus | None:
         """The latest status of the run with this id, or this start of an id."""
@@ -190,17 +186,19 @@ class Runs:
         rows = self._select(_COLUMNS, wanted, limit)
         return [await self._summary(RunSummary, row) for row in rows]
 
-    async def document(self, run_id: str) -> RunDocument:
+    async def document(self, run_id: str, *, large_values: bool = True) -> RunDocument:
+        """Without `large_values`, a result that is stored as a blob is given as its size."""
         (row,) = self._rows(f"SELECT {_COLUMNS} FROM runs WHERE id = ?", run_id)
         run = await self._summary(RunDocument, row)
         if run.started_at or not run.state.ended:
-            nodes = (await self._spec_of(run.version)).root.nodes
+            nodes = (await self._deployments.spec(run.version)).root.nodes
             run.tasks = {node.name: TaskDocument(TaskState.PENDING) for node in nodes}
         items: dict[str, dict[str, TaskDocument]] = {}
         latest: dict[str, TaskStatus] = {}
         async for attempt in self._attempts.of_run(run_id):
             status, started_at = attempt.status, _moment(attempt.started_at)
             latest[status.task] = status
+            status = status if large_values else _without_blobs(status)
             siblings = items.setdefault(status.within[0], {}) if status.within else run.tasks
             before = siblings.get(status.task) or TaskDocument(TaskState.PENDING)
             is_new = status.attempts > before.attempts
@@ -250,7 +248,7 @@ class Runs:
         return Counter(dict(self._rows(query, value)))
 
     async def _summary(self, kind: type[Summary], row: Sequence[Any]) -> Summary:
-        json, requested_at, started_at, ended_at, commit = row
+        json, requested_at, started_at, ended_at = row
         status = _decode_run(json)
         return kind(
             id=status.run_id,
@@ -268,7 +266,7 @@ class Runs:
             ended_at=_moment(ended_at),
             repairs=status.repairs,
             backfill=status.backfill,
-            commit=commit,
+            commit=self._deployments.commit_of(status.version, of_any_project=False),
             key=status.key,
         )
 
@@ -277,6 +275,11 @@ class Runs:
 
     async def _load(self, json: str | None, blob: Blob | None) -> Any:
         return msgspec.json.decode(await self._blobs.unpack(Payload(json, blob)))
+
+
+def _without_blobs(status: TaskStatus) -> TaskStatus:
+    result = f'"({describe_size(it.size)})"' if (it := status.result_blob) else status.result
+    return replace(status, result=result, result_blob=None, values_blob=None)
 
 
 def _moment(timestamp: float | None) -> datetime | None:

@@ -53,7 +53,8 @@ async def report(
     if not wait and not as_json:
         print(*runs, sep="\n")
         return
-    documents = [await (client.wait(run) if wait else client.show(run)) for run in runs]
+    document_of = client.wait if wait else client.show
+    documents = [await document_of(run, large_values=as_json) for run in runs]
     if as_json:
         display.print_json(documents if as_list else documents[0])
     elif len(documents) == 1:

@@ -41,7 +41,7 @@ async def runs(
 @command("show 3f2a")
 async def show(client: Client, run: options.Run, as_json: options.AsJson = False) -> None:
     """Show one run and its tasks."""
-    document = await client.show(run)
+    document = await client.show(run, large_values=as_json)
     display.print_json(document) if as_json else display.print_run(document)
 
 

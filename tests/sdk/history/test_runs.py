@@ -5,7 +5,9 @@ from headrace import empty, workflow
 from headrace.history.local_copy import History
 from headrace.history.runs import RunFilter
 from headrace_events import topics
+from headrace_events.installation.blobs import Blobs
 from headrace_model.errors import UsageError
+from tests.support import counting
 from tests.support.history import at, deployment, run, task
 from tests.support.planning import build
 
@@ -129,3 +131,15 @@ async def test_runs_are_found_by_key_through_an_index(history, publish, more):
     where, values = RunFilter(key="a%", **more)._sql()
     query = f"EXPLAIN QUERY PLAN SELECT id FROM runs WHERE {where} ORDER BY requested_at DESC"
     assert "runs_by_key" in str(history.runs._rows(query, *values))
+
+
+async def test_a_document_without_large_values_reads_no_blob(installation, history, publish):
+    blob = await Blobs(installation.bus, 1).put(b'"' + b"x" * (2**20 - 2) + b'"')
+    await publish(run("r1", "skipped", 1, events="[]"))
+    await publish(
+        task("big", "success", 2, result_blob=blob), task("small", "success", 2, result="1")
+    )
+    with counting.reads() as reads:
+        tasks = (await history.runs.document("r1", large_values=False)).tasks
+    assert (tasks["big"].result, tasks["small"].result, reads.bytes["blobs"]) == ("(1 MiB)", 1, 0)
+    assert len((await history.runs.document("r1")).tasks["big"].result) == 2**20 - 2

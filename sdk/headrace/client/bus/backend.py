@@ -3,8 +3,8 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,6 +13,7 @@ from headrace.client.audit import request_fields
 from headrace.client.bus import readers, rpc
 from headrace.client.bus.rpc import QUICK_SECONDS
 from headrace.client.settings import ClientSettings
+from headrace.history.excerpts import Excerpt
 from headrace.history.local_copy import History
 from headrace_events import topics
 from headrace_events.config.settings import Settings
@@ -20,16 +21,25 @@ from headrace_events.installation.installation import Installation, connect
 from headrace_events.messages.operations import AskDispatcher, AskTrigger, Request
 from headrace_events.messages.public import RunStatus
 from headrace_events.messages.replies import DispatchState, TriggerState
-from headrace_events.records import Positions
+from headrace_events.records import Partition, Positions
 from headrace_events.system.aio import cancel_and_wait, monotonic
 from headrace_model.errors import NotFound, Unreachable, UsageError
 from headrace_model.periods import Calendar
 from headrace_model.spec import Workflow
 
+# Reading this many records takes about as long as asking for an answer.
+_RECORDS_PER_SHORT_CUT = 1000
+_STATUS_TOPICS = (topics.RUN_STATUS, topics.TASK_STATUS)
+
 
 class Connection(NamedTuple):
     installation: Installation
     history: History
+
+
+class Requested(NamedTuple):
+    workflow: str
+    after: Positions  # no status of the run comes before these
 
 
 class BusBackend:
@@ -43,7 +53,12 @@ class BusBackend:
         self._starting_watches: set[asyncio.Task[Any]] = set()
         self._calendars_known_until = 0.0
         self.caller = caller  # in the console, the name of the request's token
-        self.unacknowledged: dict[str, str] = {}  # the workflow of each run not yet seen
+        self.unacknowledged: dict[str, Requested] = {}  # the runs not yet seen, by id
+        self.is_shared = shared is not None  # then its owner keeps history up to date
+        # How far behind history may be, for the client to catch up and not take a short cut.
+        self.reading_allowance = _RECORDS_PER_SHORT_CUT
+        self._status_ends: Positions = {}
+        self._status_ends_used_until = 0.0
 
     @property
     def is_connected(self) -> bool:
@@ -73,6 +88,47 @@ class BusBackend:
                 self._holding = [asyncio.create_task(_hold_open(settings, create, opened))]
                 self._connection = await opened
             return self._connection
+
+    async def using(self, history: History) -> "BusBackend":
+        """The same connection, with another view or copy of history."""
+        installation, _ = await self.connect()
+        other = BusBackend(self._settings, Connection(installation, history), self.caller)
+        other.unacknowledged = self.unacknowledged
+        return other
+
+    @asynccontextmanager
+    async def using_excerpt(self, excerpt: Excerpt) -> AsyncIterator["BusBackend"]:
+        async with (await self.connect()).history.open_excerpt(excerpt) as history:
+            yield await self.using(history)
+            reached = history.positions(list(start := excerpt.positions))
+            self.note_short_cut(max(0, sum(reached.values()) - sum(start.values())))
+
+    def note_short_cut(self, records_read: int = 0) -> None:
+        """A client that goes on asking catches up, once its short cuts have cost as much."""
+        self.reading_allowance += _RECORDS_PER_SHORT_CUT + records_read
+
+    async def before_request(self, workflow: str) -> Requested:
+        """Call it before runs are requested, and list them with it in `unacknowledged`."""
+        installation, _ = await self.connect()
+        # Earlier ends will do, so a stream of requests asks for them once a second.
+        if not self.is_shared and time.monotonic() >= self._status_ends_used_until:
+            partitions = [each for it in _STATUS_TOPICS for each in installation.partitions(it)]
+            self._status_ends = await installation.bus.ends(partitions)
+            self._status_ends_used_until = time.monotonic() + 1
+        return Requested(workflow, self._status_ends)
+
+    async def status_partitions(self, workflow: str) -> list[Partition]:
+        installation, _ = await self.connect()
+        return [installation.partition_for(each, workflow) for each in _STATUS_TOPICS]
+
+    async def excerpt_of_requested(self, run: str) -> Excerpt | None:
+        """For a run that this client has requested, if history is far from where that begins."""
+        if self.is_shared or not (requested := self.unacknowledged.get(run)):
+            return None
+        _, history = await self.connect()
+        start = {it: requested.after[it] for it in await self.status_partitions(requested.workflow)}
+        is_far = history.is_far_from(start, self.reading_allowance)
+        return Excerpt.from_positions(start) if is_far else None
 
     def start_watching(self, watched: list[topics.Topic], from_start: bool) -> readers.WatchStart:
         """Where a watch begins. Later verbs wait until this is known."""
@@ -112,8 +168,10 @@ class BusBackend:
         return history.assets.calendar_of(asset)
 
     async def acknowledged(self, run: str, seconds: float | None) -> None:
-        if workflow := self.unacknowledged.get(run):
-            await self.await_status(workflow, run, lambda _: True, seconds)
+        if requested := self.unacknowledged.get(run):
+            excerpt = await self.excerpt_of_requested(run)
+            async with self.using_excerpt(excerpt) if excerpt else nullcontext(self) as bus:
+                await bus.await_status(requested.workflow, run, lambda _: True, seconds)
 
     async def await_status(
         self,

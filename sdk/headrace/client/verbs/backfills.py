@@ -134,9 +134,10 @@ class BackfillVerbs(VerbGroup):
             ]
         by_hand = ByHand(user(), f"{len(wanted):,} runs from {start} to {end}")
         requests[0] = replace(requests[0], by_hand=by_hand)
+        requested = await self._bus.before_request(spec.name)
         await backfills.publish_requests(installation, backfill, requests, stages)
         plan.id, plan.runs = backfill.id, [request.run_id for request in requests]
-        self._bus.unacknowledged |= dict.fromkeys(plan.runs, spec.name)
+        self._bus.unacknowledged |= dict.fromkeys(plan.runs, requested)
         return plan
 
     @verb("GET", "/backfills/{backfill}", role="viewer")

@@ -7,12 +7,13 @@ from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from headrace.client import explanations
 from headrace.client.audit import request_fields
 from headrace.client.backfill_progress import root_of
 from headrace.client.bus import readers
+from headrace.client.bus.backend import BusBackend
+from headrace.client.bus.history_questions import Explain, ListRuns, open_run, read_or_ask
 from headrace.client.bus.rpc import QUICK_SECONDS, NoReply
 from headrace.client.http.backend import reconnecting
 from headrace.client.http.routes import RequestsRuns
@@ -23,6 +24,7 @@ from headrace.history.documents import LogLine, RunDocument, RunSummary, Status
 from headrace.history.runs import RunFilter
 from headrace_events import topics
 from headrace_events.messages.operations import AnswerApproval, CancelBackfill, CancelByHand
+from headrace_events.messages.public import RunStatus
 from headrace_model.errors import NotFound, UsageError, suggest
 from headrace_model.spec import Approval
 from headrace_model.states import TaskState
@@ -31,6 +33,7 @@ from headrace_model.times import parse_span
 _POLL_SECONDS = 25
 
 WaitSeconds = Annotated[float, Meta(ge=0, le=60, description="Seconds to wait for the run to end.")]
+LargeValues = Annotated[bool, Meta(description="If false, a large result is given as its size.")]
 
 
 class Started(RequestsRuns):
@@ -74,14 +77,15 @@ class RunVerbs(VerbGroup):
 
         In Python, for the next page give the last run's id as `before`.
         """
-        history = await self._bus.history()
-        last = history.runs.find(before) if before else None
-        if before and last is None:
-            raise UsageError(f"There is no run {before!r} to list from. Start from the first page.")
-        runs, wanted = RunSelection(
+        selection = RunSelection(
             workflow, states, tag, since, until, date, backfill, partition, params, project, key
-        ).resolve(history)
-        return await runs.summaries(replace(wanted, before=last.run_id if last else None), limit)
+        )
+
+        async def read(bus: BusBackend) -> list[RunSummary]:
+            return await selection.summaries(await bus.history(), limit, before)
+
+        question = ListRuns(selection.as_plain_list(), limit, before)
+        return await read_or_ask(self._bus, read, question, list[RunSummary])
 
     @verb("GET", "/workflows/{workflow}/ended-runs", operation="list_ended_runs")
     async def runs_between(self, workflow: str, start: Moment, end: Moment) -> list[str]:
@@ -98,31 +102,40 @@ class RunVerbs(VerbGroup):
         return [latest[time] for time in sorted(latest)]
 
     @composite
-    async def show(self, run: str) -> RunDocument:
-        """One run, whole. `run` is its id, or enough of the start of it."""
-        return await self._show_run(run)
+    async def show(self, run: str, *, large_values: bool = True) -> RunDocument:
+        """One run, whole. `run` is its id, or enough of the start of it.
+
+        With `large_values=False`, a result over 48 KiB is given as its size, and not fetched.
+        """
+        return await self._show_run(run, large_values=large_values)
 
     @verb("GET", "/runs/{run}")
-    async def _show_run(self, run: str, wait: WaitSeconds = 0) -> RunDocument:
+    async def _show_run(
+        self, run: str, wait: WaitSeconds = 0, large_values: LargeValues = True
+    ) -> RunDocument:
         """One run, with its tasks."""
         if wait:
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait):
-                    return await self.wait(run)
-        status = await self._bus.find_run(run)
-        return await (await self._bus.connect()).history.runs.document(status.run_id)
+                    return await self.wait(run, large_values=large_values)
+        async with open_run(self._bus, run) as (bus, status):
+            _, history = await bus.connect()
+            return await history.runs.document(status.run_id, large_values=large_values)
 
     @composite
-    async def wait(self, run: str) -> RunDocument:
+    async def wait(self, run: str, *, large_values: bool = True) -> RunDocument:
         """The run's document, once it has ended."""
         if self._uses_console:
-            document = await self.show(run)
+            document = await self.show(run, large_values=large_values)
+            poll = partial(self._show_run, document.id, _POLL_SECONDS, large_values)
             while not document.state.ended:
-                document = await reconnecting(partial(self._show_run, document.id, _POLL_SECONDS))
+                document = await reconnecting(poll)
             return document
-        status = await self._bus.find_run(run)
-        await self._bus.await_status(status.workflow, status.run_id, lambda now: now.state.ended)
-        return await self.show(status.run_id)
+        async with open_run(self._bus, run) as (bus, status):
+            await bus.await_status(status.workflow, status.run_id, lambda now: now.state.ended)
+            await bus.find_run(status.run_id)  # for its last tasks
+            _, history = await bus.connect()
+            return await history.runs.document(status.run_id, large_values=large_values)
 
     @composite
     async def acknowledged(self, run: str, seconds: float | None) -> None:
@@ -138,7 +151,8 @@ class RunVerbs(VerbGroup):
     @verb("GET", "/why", answer=Explanation)
     async def _why(self, subject: str, task: str | None = None) -> str:
         """Why a workflow, run or task has not started, was skipped, or ran."""
-        return await explanations.explain(self._bus, subject, task)
+        read = partial(explanations.explain, subject=subject, task=task)
+        return await read_or_ask(self._bus, read, Explain(subject, task), str)
 
     @stream
     def watch(
@@ -169,7 +183,10 @@ class RunVerbs(VerbGroup):
             return self._http.logs(run, task=task, follow=follow)
 
         async def read() -> AsyncIterator[LogLine]:
-            async with aclosing(await self.open_logs(run, task, follow=follow)) as batches:
+            async with (
+                open_run(self._bus, run, with_logs=True) as (bus, status),
+                aclosing(await _open_logs(bus, status, task, follow)) as batches,
+            ):
                 async for lines in batches:
                     for line in lines:
                         yield line
@@ -181,19 +198,7 @@ class RunVerbs(VerbGroup):
         self, run: str, task: str | None, *, follow: bool
     ) -> AsyncGenerator[list[LogLine], None]:
         """For the console: as `logs`, but in batches, and an unknown run or task raises at once."""
-
-        def wanted(name: str) -> bool:
-            return task is None or name == task or name.startswith((f"{task}[", f"{task}."))
-
-        status = await self._bus.find_run(run)
-        installation, history = await self._bus.connect()
-        names = {node.name for node in (await history.spec(status.version)).root.all_nodes()}
-        is_item_to_come = follow and task and task.partition("[")[0] in names
-        if task and not any(map(wanted, names)):
-            names |= history.attempts.task_names(status.run_id)
-        if task and not any(map(wanted, names)) and not is_item_to_come:
-            raise NotFound(f"The run has no task {task!r}. {suggest(task, names)}")
-        return readers.log_lines(installation, history, status, wanted, follow=follow)
+        return await _open_logs(self._bus, await self._bus.find_run(run), task, follow)
 
     @verb("POST", "/runs/{run}/cancel", role="operator")
     async def cancel(self, run: str) -> None:
@@ -237,3 +242,19 @@ class RunVerbs(VerbGroup):
         fields = request_fields(status.workflow)
         await self._bus.ask(AnswerApproval(*fields, status.run_id, task, not reject, comment))
         return task
+
+
+async def _open_logs(
+    bus: BusBackend, status: RunStatus, task: str | None, follow: bool
+) -> AsyncGenerator[list[LogLine], None]:
+    def wanted(name: str) -> bool:
+        return task is None or name == task or name.startswith((f"{task}[", f"{task}."))
+
+    installation, history = await bus.connect()
+    names = {node.name for node in (await history.spec(status.version)).root.all_nodes()}
+    is_item_to_come = follow and task and task.partition("[")[0] in names
+    if task and not any(map(wanted, names)):
+        names |= history.attempts.task_names(status.run_id)
+    if task and not any(map(wanted, names)) and not is_item_to_come:
+        raise NotFound(f"The run has no task {task!r}. {suggest(task, names)}")
+    return readers.log_lines(installation, history, status, wanted, follow=follow)

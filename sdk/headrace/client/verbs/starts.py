@@ -126,10 +126,11 @@ class StartVerbs(RunVerbs):  # for `wait`
         parts = await parts_of(
             installation, definition, [request.partition], allow_incomplete=allow_incomplete
         )
+        requested = await self._bus.before_request(spec.name)
         await installation.publish(
             await with_parts(installation, request, parts.get(request.partition))
         )
-        self._bus.unacknowledged[run] = spec.name
+        self._bus.unacknowledged[run] = requested
         if self._bus.caller:  # so that a page can open the run at once
             with suppress(Unreachable):
                 await self._bus.acknowledged(run, _ACKNOWLEDGE_SECONDS)
