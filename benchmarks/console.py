@@ -130,7 +130,7 @@ async def multiply(site, daily):
         async with Database.open(path, fold.SCHEMA, durable=False) as database:
             statuses, origin = copies(), SimpleNamespace(offset=0)
             while batch := list(islice(statuses, 20_000)):
-                await database.write(lambda db: [fold.fold(db, origin, it, b"") for it in batch])
+                await database.write(lambda db: fold.fold(db, [(origin, it) for it in batch], {}))
 
 
 def opening(page, path):

@@ -1,8 +1,10 @@
 """History's tables, and what each message does to them."""
 
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import starmap
+from typing import TypeVar
 
 import msgspec
 
@@ -11,6 +13,7 @@ from headrace_events.installation.catalog import Definition, Deployed, Project
 from headrace_events.messages import asset_updates
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Action, HistoryPruned
+from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import (
     Alert,
     AssetUpdate,
@@ -79,20 +82,53 @@ CREATE TABLE IF NOT EXISTS releases (
 CREATE TABLE IF NOT EXISTS deployments (id PRIMARY KEY, refusal, time)
 """
 
+_Status = TypeVar("_Status", RunStatus, TaskStatus)
+_Statuses = tuple[int, list[_Status]]  # of one run or attempt, after the offset of the first
+_QUEUED, _ACTIVE = (TaskState.QUEUED,), (TaskState.RUNNING, TaskState.WAITING)
+_RUNNING = (RunState.RUNNING,)
+
 _encode = msgspec.json.encode
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 decode_deployed = msgspec.json.Decoder(Deployed).decode
 
 
 def fold(
-    connection: sqlite3.Connection, delivery: Delivery, message: Message, attached: bytes
+    connection: sqlite3.Connection,
+    records: Iterable[tuple[Delivery, Message]],
+    attached: Mapping[Payload, bytes],
 ) -> None:
-    """`attached` is the payload of a message that has one."""
+    """`attached` has the payloads of the messages that have one.
+
+    The statuses of one run or attempt are collected, so that its row is written once.
+    """
+    attempts: dict[tuple[str, str, int, int], _Statuses[TaskStatus]] = {}
+    runs: dict[str, _Statuses[RunStatus]] = {}
+    for delivery, message in records:
+        if isinstance(message, TaskStatus):
+            if message.starts_over:
+                _fold_attempts(connection, attempts.values())
+                attempts.clear()
+                _forget_inner_attempts(connection, message)
+            attempt = (message.run_id, message.task, message.repairs, message.attempts)
+            attempts.setdefault(attempt, (delivery.offset, []))[1].append(message)
+        elif isinstance(message, RunStatus):
+            if (earlier := runs.get(message.run_id)) and earlier[1][-1].state.ended:  # a repair
+                _fold_runs(connection, runs.values())
+                runs.clear()
+            runs.setdefault(message.run_id, (delivery.offset, []))[1].append(message)
+        else:
+            _fold_other(connection, delivery, message, attached)
+    _fold_attempts(connection, attempts.values())
+    _fold_runs(connection, runs.values())
+
+
+def _fold_other(
+    connection: sqlite3.Connection,
+    delivery: Delivery,
+    message: Message,
+    attached: Mapping[Payload, bytes],
+) -> None:
     match message:
-        case TaskStatus():
-            _fold_task(connection, delivery.offset, message)
-        case RunStatus():
-            _fold_run(connection, delivery.offset, message)
         case TaskLog(run_id=run_id):
             # Logs stay on the bus. Only where to find them is kept.
             connection.execute(
@@ -112,9 +148,10 @@ def fold(
         case Action():
             _fold_action(connection, message)
         case HistoryPruned():
-            _fold_pruning(connection, message, msgspec.json.decode(attached))
+            _fold_pruning(connection, message, msgspec.json.decode(attached[message.kept]))
         case Deployment():
-            _fold_deployment(connection, message, catalog.decode_definitions(attached))
+            definitions = catalog.decode_definitions(attached[message.definitions])
+            _fold_deployment(connection, message, definitions)
 
 
 def _fold_update(connection: sqlite3.Connection, delivery: Delivery, update: AssetUpdate) -> None:
@@ -183,45 +220,66 @@ def _fold_action(connection: sqlite3.Connection, action: Action) -> None:
         connection.execute("REPLACE INTO load_errors VALUES (?, ?, ?)", row)
 
 
-def _fold_task(connection: sqlite3.Connection, offset: int, status: TaskStatus) -> None:
-    time, within = status.time.timestamp(), "".join(f"{each}/" for each in status.within)
-    if status.starts_over:
-        inside = f"{within}{status.task}/"
-        connection.execute(
-            "DELETE FROM attempts WHERE run_id = ?1 AND substr(within, 1, length(?2)) = ?2",
-            (status.run_id, inside),
-        )
-    is_active = status.state in (TaskState.RUNNING, TaskState.WAITING)
+def _forget_inner_attempts(connection: sqlite3.Connection, status: TaskStatus) -> None:
     connection.execute(
+        "DELETE FROM attempts WHERE run_id = ?1 AND substr(within, 1, length(?2)) = ?2",
+        (status.run_id, _path((*status.within, status.task))),
+    )
+
+
+def _path(names: Sequence[str]) -> str:
+    return "/".join(names) + "/" if names else ""
+
+
+def _fold_attempts(
+    connection: sqlite3.Connection, attempts: Iterable[_Statuses[TaskStatus]]
+) -> None:
+    connection.executemany(
         "INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
         "ON CONFLICT DO UPDATE SET state = excluded.state, "
         "queued_at = coalesce(queued_at, excluded.queued_at), "
         "started_at = coalesce(started_at, excluded.started_at), "
         "ended_at = excluded.ended_at, status = excluded.status",
-        (
-            *(status.run_id, status.task, status.repairs, status.attempts, within),
-            *(time if is_active else None, time if status.state.ended else None),
-            *(offset, _encode(status), status.node, status.state.value),
-            time if status.state is TaskState.QUEUED else None,
-        ),
+        starmap(_attempt_row, attempts),
     )
 
 
-def _fold_run(connection: sqlite3.Connection, offset: int, status: RunStatus) -> None:
-    time, state = status.time.timestamp(), status.state
-    connection.execute(
+def _attempt_row(offset: int, statuses: Sequence[TaskStatus]) -> tuple[object, ...]:
+    first, last = statuses[0], statuses[-1]
+    return (
+        *(first.run_id, first.task, first.repairs, first.attempts, _path(first.within)),
+        _first_time(statuses, _ACTIVE),
+        last.time.timestamp() if last.state.ended else None,
+        *(offset, _encode(last), first.node, last.state.value, _first_time(statuses, _QUEUED)),
+    )
+
+
+def _fold_runs(connection: sqlite3.Connection, runs: Iterable[_Statuses[RunStatus]]) -> None:
+    connection.executemany(
         "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
         "ON CONFLICT DO UPDATE SET tick = excluded.tick, "
         "queued_at = iif(ended_at IS NULL, queued_at, excluded.queued_at), "  # anew in a repair
         "state = excluded.state, started_at = coalesce(started_at, excluded.started_at), "
         "ended_at = excluded.ended_at, status = excluded.status",
-        (
-            *(status.run_id, status.workflow, state.value, status.logical_time.timestamp()),
-            *(status.partition, status.backfill, time),
-            *(time if state is RunState.RUNNING else None, time if state.ended else None),
-            *(offset, _encode(status), time, _tick_of(status), status.key),
-        ),
+        starmap(_run_row, runs),
     )
+
+
+def _run_row(offset: int, statuses: Sequence[RunStatus]) -> tuple[object, ...]:
+    first, last, time = statuses[0], statuses[-1], statuses[0].time.timestamp()
+    return (
+        *(first.run_id, first.workflow, last.state.value, first.logical_time.timestamp()),
+        *(first.partition, first.backfill, time, _first_time(statuses, _RUNNING)),
+        last.time.timestamp() if last.state.ended else None,
+        *(offset, _encode(last), time, _tick_of(last), first.key),
+    )
+
+
+def _first_time(statuses: Sequence[RunStatus | TaskStatus], states: Container[str]) -> float | None:
+    for each in statuses:
+        if each.state in states:
+            return each.time.timestamp()
+    return None
 
 
 def _tick_of(status: RunStatus) -> float | None:

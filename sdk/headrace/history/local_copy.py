@@ -7,6 +7,7 @@ import sqlite3
 import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from headrace.history.pruning import RUN_TOPICS, Pruning
 from headrace.history.runs import RunFilter, Runs
 from headrace_events import topics
 from headrace_events.bus.checked_reader import holds, read_checked
-from headrace_events.bus.interface import LogChanged
+from headrace_events.bus.interface import LogChanged, Reader
 from headrace_events.codec import encoding
 from headrace_events.installation.installation import Installation
 from headrace_events.installation.kept_history import Overtaken, WithKept
@@ -33,8 +34,15 @@ from headrace_events.records import Delivery, Partition, Positions
 from headrace_events.system.sqlite import CacheDamaged, Database, delete_database
 from headrace_events.topics import Topic
 from headrace_model.errors import Unreachable
+from headrace_model.limits import MIB
 
 _KEEP_UP_SECONDS = 5
+# With more new records than this between two looks, folding would take time from the tasks.
+_NEW_RECORDS_WHEN_BUSY = 500
+_MOST_RECORDS_PUT_OFF = 30_000
+_BATCH_RECORDS, _BATCH_BYTES = 2000, 4 * MIB
+_DECODED_PER_TURN = 250  # of the event loop
+_WITH_PAYLOAD = (Deployment, HistoryPruned)
 _TRIES = 5
 # A copy that is behind by no more than this, or than what it has, is in use and worth keeping.
 _BEHIND_WHILE_IN_USE = 50_000
@@ -147,11 +155,23 @@ class History(Deployments):
         return require_same_copy
 
     async def keep_up(self) -> None:
-        """Keep the file nearly up to date, so that commands have little left to read."""
+        """Keep the file nearly up to date, so that commands have little left to read.
+
+        It waits for a burst of work to pass. No answer is stale, as whoever asks catches up first.
+        """
+        partitions = [each for it in RUN_TOPICS for each in self._installation.partitions(it)]
+        written = None
         while True:
-            await asyncio.sleep(_KEEP_UP_SECONDS)
             with suppress(Unreachable):
-                await self.catch_up(*RUN_TOPICS)
+                before, written = (
+                    written,
+                    sum((await self._installation.bus.ends(partitions)).values()),
+                )
+                is_quiet = before is not None and written - before <= _NEW_RECORDS_WHEN_BUSY
+                unread = written - sum(self.positions(partitions).values())
+                if is_quiet or unread > _MOST_RECORDS_PUT_OFF:
+                    await self.catch_up(topics.ACTIONS, *RUN_TOPICS)
+            await asyncio.sleep(_KEEP_UP_SECONDS)
 
     async def catch_up_on(self, partitions: Sequence[Partition]) -> None:
         """If the file is damaged, or is not a copy of this bus, it is made again first."""
@@ -180,7 +200,7 @@ class History(Deployments):
             async with read_checked(bus, start, marks) as reader:
                 whole = WithKept(bus, reader, behind, positions)
                 try:
-                    async for batch in whole.until(behind):
+                    async for batch in _in_large_batches(whole, behind):
                         await self.fold_in(batch, whole.positions, start)
                         start = dict(whole.positions)
                 except Overtaken as gap:
@@ -218,14 +238,16 @@ class History(Deployments):
         self, batch: Sequence[Delivery], read_to: Positions, read_from: Positions
     ) -> None:
         """Raises LogChanged if the file has been emptied since it had reached `read_from`."""
-        messages = list(encoding.decode_public(batch, self._installation.decode))
-        attached = {
-            delivery.offset: await self._blobs.unpack(
-                each.definitions if isinstance(each, Deployment) else each.kept
-            )
-            for delivery, each in messages
-            if isinstance(each, Deployment | HistoryPruned)
-        }
+        decoded, messages = encoding.decode_public(batch, self._installation.decode), []
+        while some := list(islice(decoded, _DECODED_PER_TURN)):
+            messages += some
+            await asyncio.sleep(0)
+        payloads = [
+            each.definitions if isinstance(each, Deployment) else each.kept
+            for _, each in messages
+            if isinstance(each, _WITH_PAYLOAD)
+        ]
+        attached = {each: await self._blobs.unpack(each) for each in payloads}
         last = {each.partition: each for each in batch}
         reached = [(*partition, offset) for partition, offset in read_to.items()]
 
@@ -235,9 +257,8 @@ class History(Deployments):
                 if positions.get(partition, 0) < offset:
                     raise LogChanged(partition)
             done = {each: next_to_read(at, marks.get(each)) for each, at in positions.items()}
-            for delivery, message in messages:
-                if delivery.offset >= done.get(delivery.partition, 0):
-                    fold.fold(connection, delivery, message, attached.get(delivery.offset, b""))
+            new = [it for it in messages if it[0].offset >= done.get(it[0].partition, 0)]
+            fold.fold(connection, new, attached)
             connection.executemany(
                 "INSERT INTO positions VALUES (?, ?, ?) "
                 "ON CONFLICT DO UPDATE SET offset = max(offset, excluded.offset)",
@@ -271,6 +292,17 @@ class _HistoryOfOneRun(History):
             await super().catch_up_on(own)
         if any(each.topic == topics.DEPLOYMENTS.name for each in partitions):
             await self._whole.catch_up(topics.DEPLOYMENTS)
+
+
+async def _in_large_batches(reader: Reader, ends: Positions) -> AsyncIterator[list[Delivery]]:
+    """As `until`. A larger batch has more statuses that share a row, and fewer commits."""
+    records, size = list[Delivery](), 0
+    async for batch in reader.until(ends):
+        records += batch
+        size += sum([len(each.value or b"") for each in batch])
+        if len(records) >= _BATCH_RECORDS or size >= _BATCH_BYTES or reader.reached(ends):
+            yield records
+            records, size = [], 0
 
 
 def _open_database(path: Path) -> AbstractAsyncContextManager[Database]:
