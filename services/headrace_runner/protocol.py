@@ -103,8 +103,8 @@ Request: TypeAlias = (
 )
 
 
-class EndDeferral(_Frame, frozen=True):
-    """Stop waiting: for good if the attempt is withdrawn, or else to continue elsewhere."""
+class Stop(_Frame, frozen=True):
+    """End the attempt now. A deferral that is not withdrawn will continue elsewhere."""
 
     is_withdrawn: bool
 
@@ -113,20 +113,23 @@ class Printed(_Frame, frozen=True):
     data: bytes
 
 
-class ToDeferred(_Frame, frozen=True):
-    """For one of the attempts in a deferral host."""
+class ToShared(_Frame, frozen=True):
+    """For one of the attempts in a shared worker."""
 
     number: int
-    frame: Start | Reply | EndDeferral
+    frame: Start | Reply | Stop
 
 
-class FromDeferred(_Frame, frozen=True):
+FromAttempt: TypeAlias = Loaded | Request | Printed | Finished
+
+
+class FromShared(_Frame, frozen=True):
     number: int
-    frame: Request | Printed | Finished
+    frame: FromAttempt
 
 
-ToWorker: TypeAlias = Start | Reply | ToDeferred
-FromWorker: TypeAlias = Loaded | Request | Finished | FromDeferred
+ToWorker: TypeAlias = Start | Reply | ToShared
+FromWorker: TypeAlias = Loaded | Request | Finished | FromShared
 
 decode_to_worker = msgspec.msgpack.Decoder(ToWorker).decode
 decode_from_worker = msgspec.msgpack.Decoder(FromWorker).decode

@@ -23,7 +23,7 @@ from headrace_events.messages.payloads import Payload
 from headrace_model import limits
 from headrace_model.errors import UsageError
 from headrace_model.spec import Task
-from headrace_runner.protocol import EndDeferral, Finished, Reply, Request, Start
+from headrace_runner.protocol import Finished, Reply, Request, Start, Stop
 from headrace_runner.supervisor.responder import PlannerQuery, Responder
 from headrace_runner.worker.attempt import FindCode, run_attempt
 from headrace_runner.worker.deferred_attempt import DeferredAttempt
@@ -60,7 +60,7 @@ class InlineDeferral:
         return None
 
     def withdraw(self) -> None:
-        self._attempt.tell(EndDeferral(is_withdrawn=True))
+        self._attempt.tell(Stop(is_withdrawn=True))
         self.take_a_turn(_SECONDS_TO_END)
 
 

@@ -47,6 +47,16 @@ async def cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
+async def finish_even_if_cancelled(work: Awaitable[Result]) -> Result:
+    """A cancel takes effect only once the work is done."""
+    working = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(working)
+    finally:
+        if not working.done():
+            await finish_even_if_cancelled(working)
+
+
 async def paced(items: Iterable[Item]) -> AsyncIterator[Item]:
     """For a long loop, so that other tasks run: in `up`, all services share one event loop."""
     for count, item in enumerate(items, 1):

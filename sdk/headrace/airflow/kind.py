@@ -6,7 +6,7 @@ from headrace.extras import importing
 
 
 def execute(call: Call) -> Completion:
-    if call.stop_deferral is None:  # a deferral host is set up already, and shares its environment
+    if call.stop_deferral is None:  # a shared worker is set up already, and shares its environment
         home.isolate()
     with importing("airflow"):
         from headrace.airflow.run import operators

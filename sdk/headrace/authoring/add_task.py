@@ -12,7 +12,7 @@ from headrace.authoring.builder import Builder, current_builder
 from headrace.authoring.checks import checked, option, positive_duration
 from headrace.authoring.node_function import node_of
 from headrace.authoring.placeholders import ConditionHandle, NodeHandle, to_binding
-from headrace.authoring.task_options import TASK_OPTIONS
+from headrace.authoring.task_options import TASK_OPTIONS, check_sharing
 from headrace.execution.kind_registry import find_kind
 from headrace_model.bindings import Binding, Dict, Item, List, Template
 from headrace_model.durations import Duration
@@ -29,7 +29,7 @@ _WORK_OPTIONS = {
 _WAIT_OPTIONS = {
     name: check
     for name, check in _WORK_OPTIONS.items()
-    if name not in ("pool", "priority", "isolated", "retry_on_timeout")
+    if name not in ("pool", "priority", "isolated", "shared", "retry_on_timeout")
 }
 
 
@@ -124,10 +124,11 @@ def add_node(
     # Defaults are meant for work: a wait takes neither their timeout nor their retries.
     dropped: dict[str, Any] = {"timeout": None} if polls or not is_work else {}
     if not is_work:
-        dropped["retries"] = 0
+        dropped |= {"retries": 0, "shared": False}
     known = _WORK_OPTIONS if is_work else _WAIT_OPTIONS
     options = builder.defaults | dropped | checked(own, known)
     id = builder.reserve_name(default_name if name is None else name, is_chosen=name is not None)
+    check_sharing(id, options, is_async=False)
     builder.add(node_of(builder, id, body, options, waits=polls or not is_work))
     return id
 

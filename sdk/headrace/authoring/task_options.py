@@ -85,6 +85,7 @@ TASK_OPTIONS: checks.Checks = {
     "pool": checks.optional(_pool),
     "priority": checks.integer(-(10**9)),
     "isolated": checks.boolean,
+    "shared": checks.boolean,
     "warn_after": checks.optional(checks.positive_duration),
     "depends_on_past": checks.boolean,
     "notify": task_notify,
@@ -101,6 +102,23 @@ def task_defaults(value: Any) -> dict[str, Any]:
     return checks.checked(
         value, {key: check for key, check in TASK_OPTIONS.items() if key != "name"}
     )
+
+
+def check_sharing(name: str, options: Mapping[str, Any], *, is_async: bool) -> None:
+    if not options.get("shared"):
+        return
+    if not is_async:
+        raise DefinitionError(
+            f"{name!r} cannot have shared=True, as it is not an `async def` function, and would "
+            "block the tasks that share its worker. Make it one, or give it shared=False, which "
+            "also overrides the `defaults` of its workflow or group."
+        )
+    if options.get("isolated"):
+        raise DefinitionError(
+            f"{name!r} cannot have both shared=True and isolated=True, which asks for a process of "
+            "its own. Set one of them to False, which also overrides the `defaults` of its "
+            "workflow or group."
+        )
 
 
 def policy_of(options: Mapping[str, Any], *, waits: bool = False) -> Policy:

@@ -19,7 +19,7 @@ from headrace.authoring.node_function import (
     python_task,
 )
 from headrace.authoring.placeholders import NodeHandle, to_binding
-from headrace.authoring.task_options import TASK_OPTIONS
+from headrace.authoring.task_options import TASK_OPTIONS, check_sharing
 from headrace.execution.call import Code
 from headrace_model.bindings import Binding, Output
 from headrace_model.errors import DefinitionError
@@ -34,6 +34,7 @@ class TaskFunction(NodeFunction[Arguments]):
         super().__init__(fn, options)
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             raise DefinitionError(f"{self._name} yields, but a task must return its result.")
+        check_sharing(self._name, self._options, is_async=_is_async(fn))
 
     def _add(self, builder: Builder, name: str, given: CallArguments) -> NodeHandle:
         builder.add(self._node(builder, name, self._with_defaults(builder), given))
@@ -47,6 +48,7 @@ class TaskFunction(NodeFunction[Arguments]):
     def _node(
         self, builder: Builder, id: str, options: Mapping[str, Any], given: CallArguments
     ) -> Node:
+        check_sharing(self._name, options, is_async=_is_async(self.function))
         args, kwargs = given
         polls = self.role == "sensor"
         config = {"every": options.get("every", DEFAULT_POLL).total_seconds()} if polls else {}
@@ -60,6 +62,12 @@ class TaskFunction(NodeFunction[Arguments]):
             **config,
         )
         return node_of(builder, id, body, options, waits=polls)
+
+
+def _is_async(function: Any) -> bool:
+    """Also under decorators, or as an object's `__call__`."""
+    unwrapped = inspect.unwrap(function, stop=inspect.iscoroutinefunction)
+    return any(map(inspect.iscoroutinefunction, (unwrapped, type(unwrapped).__call__)))
 
 
 class BranchFunction(TaskFunction[Arguments]):

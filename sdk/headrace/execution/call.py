@@ -56,7 +56,7 @@ class Call:
     work: Work
     host: Host
     deferred_state: bytes | None = None  # what the attempt saved when it last deferred
-    # Set only in a deferral host. Its result ends the wait, and is True if it will not resume.
+    # Set only in a shared worker. Its result ends the wait, and is True if it will not resume.
     stop_deferral: Future[bool] | None = None
 
     def input(self, name: str, default: Any = None) -> Any:

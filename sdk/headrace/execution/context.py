@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from functools import cached_property
@@ -226,16 +227,22 @@ class Context:
 
 # Not a ContextVar: a worker runs one task at a time, and threads that it starts need this too.
 _current: Context | None = None
+_of_shared_task = ContextVar[Context]("of_shared_task")
 
 
 def context() -> Context:
     """The running task's context."""
-    if _current is None:
+    if (current := _of_shared_task.get(_current)) is None:
         raise UsageError(
             "context() is only available inside a running task. A workflow's body runs at load "
             "time, before there is a run: move this into a @task."
         )
-    return _current
+    return current
+
+
+def run_in_this_context(task_context: Context) -> None:
+    """For a task that shares its process."""
+    _of_shared_task.set(task_context)
 
 
 @contextmanager

@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import ExitStack, asynccontextmanager
-from datetime import timedelta
 from functools import lru_cache, partial
 from itertools import count
 
@@ -16,33 +15,34 @@ from structlog.typing import FilteringBoundLogger
 from headrace.environments.installer import BuildFailed
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.attempts import Outcome, Result, TaskReady
+from headrace_events.messages.work import Work
 from headrace_events.system.temp_folders import remove_abandoned_folders, temp_folder
-from headrace_model.durations import describe_duration
 from headrace_model.errors import UsageError
 from headrace_model.policy import Policy
+from headrace_model.spec import Task
 from headrace_runner import protocol
 from headrace_runner.protocol import Finished
 from headrace_runner.supervisor.bundle_cache import BundleCache
-from headrace_runner.supervisor.deferral_hosts import DeferralHosts
 from headrace_runner.supervisor.deferrals import Deferrals
 from headrace_runner.supervisor.environment_cache import EnvironmentCache
 from headrace_runner.supervisor.responder import Responder
+from headrace_runner.supervisor.shared_workers import SharedWorkers
+from headrace_runner.supervisor.supervision import Launch, Supervision
 from headrace_runner.supervisor.task_secrets import MaskedLog
-from headrace_runner.supervisor.timeout import Countdown
 from headrace_runner.supervisor.worker_pool import WorkerPool
-from headrace_runner.supervisor.worker_process import Launch, Worker, WorkerDied
 
-_LOAD_TIMEOUT = timedelta(minutes=10)
 _BUILDING = b"Waiting for the project's requirements to be installed.\n"
 
 
 class _WorkPreload(msgspec.Struct):
-    """The only part of a Work that the supervisor reads."""
+    """The only part of most attempts' Work that the supervisor reads."""
 
     preload: str | None = None
 
 
 _decode_preload = msgspec.json.Decoder(_WorkPreload).decode
+_decode_work = msgspec.json.Decoder(Work).decode
+_decode_task = msgspec.json.Decoder(Task).decode
 _decode_policy = lru_cache(maxsize=256)(msgspec.json.Decoder(Policy).decode)
 
 
@@ -59,7 +59,7 @@ class Executor:
         self._deferrals = deferrals
         self._scratch_numbers = count()
         self._pool = WorkerPool(installation.settings.slots)
-        self._hosts = DeferralHosts(self._pool)
+        self._shared = SharedWorkers(self._pool)
         self._environments = EnvironmentCache(installation.settings, log)
 
     @asynccontextmanager
@@ -93,16 +93,16 @@ class Executor:
         saved_state, needs_unused_worker = None, False
         with ExitStack() as until_end:
             while True:
-                launch = await self._prepare(ready, output, saved_state)
+                launch = await self._prepare(ready, output, on_loaded, saved_state)
                 if isinstance(launch, Result):
                     return launch
-                finished = await self._run_in_worker(launch, on_loaded, unused=needs_unused_worker)
+                finished = await self._run(launch, unused=needs_unused_worker)
                 if needs_unused_worker := finished.needs_unused_worker:
                     continue
                 if checkpoint := finished.checkpoint:
                     # The worker in which it resumes does not know what the first one had masked.
                     until_end.enter_context(self._secrets.in_use(checkpoint.secrets))
-                    wait = partial(self._hosts.run, launch, checkpoint)
+                    wait = partial(self._shared.run_deferral, launch, checkpoint)
                     finished = await self._deferrals.defer(
                         ready.attempt.id, wait, can_move=checkpoint.can_move
                     )
@@ -111,7 +111,11 @@ class Executor:
                 saved_state = finished.checkpoint.state
 
     async def _prepare(
-        self, ready: TaskReady, output: MaskedLog, saved_state: bytes | None
+        self,
+        ready: TaskReady,
+        output: MaskedLog,
+        on_loaded: Callable[[], None],
+        saved_state: bytes | None,
     ) -> Launch | Result:
         """Fetch all that a worker needs. A Result says why that failed."""
         try:
@@ -132,57 +136,40 @@ class Executor:
             ready.attempt, ready.task, ready.number, work, str(code), scratch, saved_state
         )
         preload, answer = _decode_preload(work).preload, partial(self._responder.answer, ready)
-        return Launch(start, policy, bundle, environment, preload, answer, output.write)
+        return Launch(start, policy, bundle, environment, preload, answer, output.write, on_loaded)
 
-    async def _run_in_worker(
-        self, launch: Launch, on_loaded: Callable[[], None], *, unused: bool
-    ) -> Finished:
-        unused |= launch.policy.isolated
+    async def _run(self, launch: Launch, *, unused: bool) -> Finished:
+        try:
+            if launch.policy.shared:
+                task = await self._responder.unpack(_decode_work(launch.start.work).task)
+                return await self._shared.run_task(launch, _decode_task(task).config["file"])
+            return await self._run_alone(launch, unused=unused or launch.policy.isolated)
+        finally:
+            if os.access(scratch := launch.start.scratch_dir, os.F_OK):
+                await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+
+    async def _run_alone(self, launch: Launch, *, unused: bool) -> Finished:
+        start, policy = launch.start, launch.policy
         worker = await self._pool.take(
             launch.bundle, launch.environment, launch.preload, unused=unused
         )
-        worker.on_output = launch.on_output
-        reusable = False
-        try:
-            finished = await self._supervise(worker, launch, on_loaded)
-            reusable = not finished.worker_exits
-            return finished
-        except WorkerDied:
-            return Finished(Outcome.FAILED, error=f"The task's process {await worker.stop()}.")
-        finally:
-            try:
-                await self._pool.give_back(worker, reusable=reusable)
-            finally:  # the attempt may be stopped meanwhile
-                if os.path.exists(scratch := launch.start.scratch_dir):
-                    await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
-
-    async def _supervise(
-        self, worker: Worker, launch: Launch, on_loaded: Callable[[], None]
-    ) -> Finished:
-        """Start the attempt, and answer its requests until it has finished or is out of time."""
-        start, policy = launch.start, launch.policy
+        attempt, finished = Supervision(launch, worker.send), None
+        worker.on_output, worker.on_frame = launch.on_output, attempt.on_frame
         node = start.attempt.workflow, start.attempt.node
         # With nothing to load, no timeout and no rate, a Loaded frame would only cost a wake-up.
         has_rate = any(limit.rate for limit in policy.limits)
         is_timed = bool(policy.timeout) or has_rate or node not in worker.loaded
-        worker.send(replace(start, reports_loaded=is_timed, isolated=policy.isolated))
-        doing, limit = "Loading the code", _LOAD_TIMEOUT if is_timed else None
-        timeout = asyncio.timeout(None)
-        countdown = Countdown(timeout)
         try:
-            async with timeout:
-                countdown.set(limit)
-                while not isinstance(frame := await worker.receive(), Finished):
-                    if isinstance(frame, protocol.Loaded):
-                        worker.loaded.add(node)
-                        on_loaded()
-                        doing, limit = "The attempt", policy.timeout
-                        countdown.set(limit)
-                    elif not isinstance(frame, protocol.FromDeferred):
-                        worker.send(await launch.answer(frame))
-        except TimeoutError:
-            error = f"{doing} timed out after {describe_duration(limit or timedelta())}."
-            return Finished(Outcome.TIMED_OUT, error=error, worker_exits=True)
+            if worker.is_alive:
+                attempt.begin(replace(start, reports_loaded=is_timed, isolated=policy.isolated))
+                finished = await attempt.outcome
         finally:
-            countdown.set(None)
-        return frame
+            attempt.close()
+            if attempt.has_loaded:
+                worker.loaded.add(node)
+            await self._pool.give_back(
+                worker, reusable=bool(finished and not finished.worker_exits)
+            )
+        if finished is None:
+            return Finished(Outcome.FAILED, error=f"The task's process {await worker.stop()}.")
+        return finished

@@ -7,7 +7,7 @@ from contextlib import suppress
 from headrace.environments.store import OWN_ENVIRONMENT, Environment
 from headrace_events.system.aio import cancel_and_wait
 from headrace_runner.supervisor.fork_server import ForkServer
-from headrace_runner.supervisor.worker_process import Worker
+from headrace_runner.supervisor.worker_process import Worker, ignore
 
 _IDLE_SECONDS = 300
 _WORKERS_WITH_SPARES = 8  # spares are added until there are this many
@@ -38,22 +38,31 @@ class WorkerPool:
         self._idle.insert(0, await self._spawn(OWN_ENVIRONMENT, None))
 
     async def take(
-        self, bundle: str, environment: Environment, preload: str | None = None, *, unused: bool
+        self,
+        bundle: str,
+        environment: Environment,
+        preload: str | None = None,
+        *,
+        unused: bool,
+        shared_by: str | None = None,
     ) -> Worker:
-        worker = None if unused else self._take_idle(bundle, preload)
+        worker = None if unused else self._take_idle(bundle, preload, shared_by)
         if worker is None and environment == OWN_ENVIRONMENT:
-            worker = self._take_idle(None, preload)
+            worker = self._take_idle(None, preload, None)
         if worker is None:
             if self._idle and self.size >= self._slots:
                 self._retire(self._idle[0])
             worker = await self._spawn(environment, preload)
-        worker.bundle = bundle
+        worker.bundle, worker.shared_by = bundle, shared_by
         self._busy.add(worker)
         return worker
 
-    def _take_idle(self, bundle: str | None, preload: str | None) -> Worker | None:
+    def _take_idle(
+        self, bundle: str | None, preload: str | None, shared_by: str | None
+    ) -> Worker | None:
+        wanted = bundle, preload, shared_by
         for worker in self._idle[::-1]:
-            if worker.bundle == bundle and worker.fork_server.preload == preload:
+            if (worker.bundle, worker.fork_server.preload, worker.shared_by) == wanted:
                 if worker.is_alive and (bundle or worker.fork_server.is_usable):
                     self._idle.remove(worker)
                     return worker
@@ -69,7 +78,7 @@ class WorkerPool:
             else:
                 await worker.stop()  # even if cancelled, it ends only once the worker has
         finally:
-            worker.on_output = lambda data: None
+            worker.on_output = worker.on_frame = ignore
             self._busy.discard(worker)
         if self._has_room_for_spares and not self._adding_spares:
             self._adding_spares = asyncio.create_task(self._add_spares(worker.fork_server))

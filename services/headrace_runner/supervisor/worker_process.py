@@ -5,12 +5,11 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, cast
 
-from headrace.environments.store import Environment
-from headrace_model.policy import Policy
+from headrace_events.system.aio import finish_even_if_cancelled
 from headrace_runner import protocol
 from headrace_runner.supervisor.fork_server import ForkServer
 
@@ -18,41 +17,24 @@ _PIPE_BYTES = 65536
 _EXIT_SECONDS = 10  # for an idle worker's exit handlers
 
 
-class WorkerDied(Exception):
-    """The worker's socket closed in the middle of an attempt."""
+def ignore(_: object) -> None:
+    pass
 
 
-class Launch(NamedTuple):
-    """All that it takes to start an attempt in a worker, and to serve it there."""
-
-    start: protocol.Start
-    policy: Policy
-    bundle: str
-    environment: Environment
-    preload: str | None
-    answer: Callable[[protocol.Request], Awaitable[protocol.Reply]]
-    on_output: Callable[[bytes], None]
-
-
-class Worker:
-    def __init__(
-        self,
-        fork_server: ForkServer,
-        channel: tuple[asyncio.StreamReader, asyncio.StreamWriter],
-        control: socket.socket,
-        output: int,
-    ) -> None:
+class Worker(asyncio.Protocol):
+    def __init__(self, fork_server: ForkServer, control: socket.socket, output: int) -> None:
         self.bundle: str | None = None
+        self.shared_by: str | None = None  # the file whose shared tasks it runs
         self.loaded: set[tuple[str, str]] = set()  # by workflow and node
         self.idle_since = time.monotonic()
-        self.on_output: Callable[[bytes], None] = lambda data: None
+        self.on_output: Callable[[bytes], None] = ignore
+        self.on_frame: Callable[[Any], None] = ignore  # given None once the worker has gone
         self.fork_server = fork_server
-        self._incoming, self._outgoing = channel
+        self._received = bytearray()
+        self._gone = asyncio.Event()
         self._control = control
         self._output = output
         self._stopping: asyncio.Future[str] | None = None
-        os.set_blocking(output, False)
-        asyncio.get_running_loop().add_reader(output, self._read_output)
 
     @classmethod
     async def spawn(cls, fork_server: ForkServer) -> "Worker":
@@ -63,30 +45,41 @@ class Worker:
             with their_channel, their_control, open(their_output, "wb") as their_stdout:
                 theirs = (their_channel, their_control, their_stdout)
                 await fork_server.request_worker([each.fileno() for each in theirs])
-            streams = await asyncio.open_connection(sock=channel)
+            worker, loop = cls(fork_server, control, output), asyncio.get_running_loop()
+            await loop.create_connection(lambda: worker, sock=channel)
         except BaseException:  # such as a cancel. The worker ends once `control` is closed
             channel.close()
             control.close()
             os.close(output)
             raise
-        return cls(fork_server, streams, control, output)
+        os.set_blocking(output, False)
+        loop.add_reader(output, worker._read_output)
+        return worker
 
     @property
     def is_alive(self) -> bool:
-        return not self._incoming.at_eof()
+        return not self._gone.is_set()
 
     def send(self, frame: protocol.ToWorker) -> None:
-        self._outgoing.write(protocol.encode(frame))
+        if not self._channel.is_closing():
+            self._channel.write(protocol.encode(frame))
 
-    async def receive(self) -> protocol.FromWorker:
-        try:
-            (size,) = protocol.HEADER.unpack(await self._incoming.readexactly(protocol.HEADER.size))
-            frame: protocol.FromWorker = protocol.decode_from_worker(
-                await self._incoming.readexactly(size)
-            )
-        except (asyncio.IncompleteReadError, ConnectionError):
-            raise WorkerDied from None
-        return frame
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._channel = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        received, header = self._received, protocol.HEADER
+        received += data
+        while len(received) >= header.size:
+            if len(received) < (end := header.size + header.unpack_from(received)[0]):
+                return
+            frame = protocol.decode_from_worker(received[header.size : end])
+            del received[:end]
+            self.on_frame(frame)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._gone.set()
+        self.on_frame(None)
 
     def drain_output(self) -> None:
         """Whatever a task printed is in the pipe before its worker says that it has finished."""
@@ -109,20 +102,16 @@ class Worker:
         """Stop an idle worker, after letting it run its exit handlers."""
         try:
             with suppress(OSError, RuntimeError):  # it is gone already, or out of time
-                self._outgoing.write_eof()
+                self._channel.write_eof()
                 async with asyncio.timeout(_EXIT_SECONDS if self.bundle else 0):
-                    await self._incoming.read()
+                    await self._gone.wait()
         finally:
             await self.stop()
 
     async def stop(self) -> str:
         """Return once the whole process tree is gone, saying how the worker ended."""
         self._stopping = self._stopping or asyncio.ensure_future(self._stop())
-        try:
-            return await asyncio.shield(self._stopping)
-        except asyncio.CancelledError:
-            await self._stopping
-            raise
+        return await finish_even_if_cancelled(self._stopping)
 
     async def _stop(self) -> str:
         loop, report = asyncio.get_running_loop(), b""
@@ -140,7 +129,7 @@ class Worker:
         loop.remove_reader(self._output)
         os.close(self._output)
         self._output = -1
-        self._outgoing.close()
+        self._channel.abort()
         if not numbers:
             return f"could not be started. {self.fork_server.recent_output()}".removesuffix(". ")
         code = numbers[1] if numbers[1:] else -signal.SIGKILL

@@ -44,66 +44,83 @@ def run_attempt(
 
     `on_return` is called once a Python task's function has ended, while its context still works.
     """
-    host = SupervisedHost(ask, start.scratch_dir, start.code_dir)
-    attempt, code_dir, code = start.attempt, _path(start.code_dir), None
-    kept_on_failure: dict[str, msgspec.Raw] = {}
+    call = None
     try:
-        work = _decode_work(start.work)
-        task, facts = _decode_task(host.fetch(work.task)), _decode_facts(host.fetch(work.facts))
-        execute = find_kind(task.kind).execute
-        if "function" in task.config:
-            code = find_code(code_dir, attempt.workflow, attempt.node, task)
-        context = Context(
-            attempt.run_id,
-            attempt.workflow,
-            start.task,
-            start.number,
-            attempt.indexes,
-            code_dir,
-            work.error,
-            facts,
-            work.previous,
-            host,
-        )
-        if task.config.get("is_of_a_job"):  # on Databricks, a task's values outlast its failure
-            kept_on_failure = context.values
+        call = prepare(start, ask, find_code, ended_early)
+        execute = find_kind(call.task.kind).execute
         if start.reports_loaded:
             on_loaded()
-        call = Call(task, context, code, work, host, start.saved_state, ended_early)
         if ended_early:
-            return _completed(execute(call), call)
-        with running(context):
+            return completed(execute(call), call)
+        with running(call.context):
             try:
                 completion = execute(call)
             finally:
-                if task.kind == "python":  # Airflow does not wait for an operator's threads
+                if call.task.kind == "python":  # Airflow does not wait for an operator's threads
                     on_return()
-            return _completed(completion, call)
-    except NeedsUnusedWorker:
+            return completed(completion, call)
+    except catching as error:
+        return failed(error, start, call)
+
+
+def prepare(
+    start: Start,
+    ask: Callable[[Request], Reply],
+    find_code: FindCode,
+    ended_early: Future[bool] | None = None,
+) -> Call:
+    """Load the attempt's code."""
+    host = SupervisedHost(ask, start.scratch_dir, start.code_dir)
+    attempt, code_dir, code = start.attempt, _path(start.code_dir), None
+    work = _decode_work(start.work)
+    task, facts = _decode_task(host.fetch(work.task)), _decode_facts(host.fetch(work.facts))
+    find_kind(task.kind)  # before the project's folder, which may hide a module, is on the path
+    if "function" in task.config:
+        code = find_code(code_dir, attempt.workflow, attempt.node, task)
+    context = Context(
+        attempt.run_id,
+        attempt.workflow,
+        start.task,
+        start.number,
+        attempt.indexes,
+        code_dir,
+        work.error,
+        facts,
+        work.previous,
+        host,
+    )
+    return Call(task, context, code, work, host, start.saved_state, ended_early)
+
+
+def failed(error: BaseException, start: Start, call: Call | None) -> Finished:
+    """How an attempt ends that has raised this. There is no `call` if it did not load."""
+    code_dir = _path(start.code_dir)
+    if isinstance(error, NeedsUnusedWorker):
         return Finished(Outcome.FAILED, needs_unused_worker=True)
-    except Skip as skip:
-        return Finished(Outcome.SKIPPED, error=tracebacks.printable(str(skip)) or None)
-    except ClassifiedFailure as failure:
-        parts = tracebacks.report(failure.error, code_dir), failure.advice
+    if isinstance(error, Skip):
+        return Finished(Outcome.SKIPPED, error=tracebacks.printable(str(error)) or None)
+    if isinstance(error, ClassifiedFailure):
+        parts = tracebacks.report(error.error, code_dir), error.advice
         return Finished(
             Outcome.FAILED,
             error=" ".join(filter(None, parts)),
-            retryable=failure.retryable,
-            again_after=failure.again_after,
+            retryable=error.retryable,
+            again_after=error.again_after,
         )
-    except catching as error:
-        kept = msgspec.json.encode(kept_on_failure)
-        wait = error.after if isinstance(error, Retry) else None
-        return Finished(
-            Outcome.FAILED,
-            values=kept if kept_on_failure and len(kept) <= limits.VALUE_BYTES else None,
-            error=tracebacks.report(error, code_dir),
-            retryable=_is_retryable(error, code),
-            again_after=None if wait is None else wait.total_seconds(),
-        )
+    # On Databricks, a task's values outlast its failure.
+    values = call.context.values if call and call.task.config.get("is_of_a_job") else {}
+    kept = msgspec.json.encode(values)
+    wait = error.after if isinstance(error, Retry) else None
+    return Finished(
+        Outcome.FAILED,
+        values=kept if values and len(kept) <= limits.VALUE_BYTES else None,
+        error=tracebacks.report(error, code_dir),
+        retryable=_is_retryable(error, call.code if call else None),
+        again_after=None if wait is None else wait.total_seconds(),
+    )
 
 
-def _completed(completion: Completion, call: Call) -> Finished:
+def completed(completion: Completion, call: Call) -> Finished:
     context, code = call.context, call.code
     if completion.checkpoint:
         return Finished(Outcome.RESCHEDULED, checkpoint=completion.checkpoint)

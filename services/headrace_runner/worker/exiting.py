@@ -44,10 +44,16 @@ def flush_output() -> None:
             stream.flush()
 
 
-def has_leftovers() -> bool:
-    """Whether the task has left a process or thread, or broken what the next one needs."""
+def has_children() -> bool:
     with suppress(ChildProcessError):
         os.waitpid(-1, os.WNOHANG)
+        return True
+    return False
+
+
+def has_leftovers() -> bool:
+    """Whether the task has left a process or thread, or broken what the next one needs."""
+    if has_children():
         return True
     has_closed_output = any(each and each.closed for each in (sys.__stdout__, sys.__stderr__))
     return bool(threads_of_task()) or has_closed_output or _has_stopped_executors.is_set()

@@ -13,11 +13,10 @@ from msgspec.structs import replace
 
 from headrace.execution.process_state.baseline import BASELINE
 from headrace_events.messages.attempts import Outcome
-from headrace_runner.protocol import Finished, Loaded, Start, ToDeferred
+from headrace_runner.protocol import Finished, Loaded, Start, ToShared
 from headrace_runner.worker import exiting
 from headrace_runner.worker.attempt import run_attempt
 from headrace_runner.worker.channel import Channel
-from headrace_runner.worker.deferral_host import DeferralHost
 from headrace_runner.worker.function_lookup import FunctionLookup
 
 
@@ -30,8 +29,10 @@ def serve(descriptor: int) -> NoReturn:
     channel = Channel(descriptor)
     BASELINE.take()
     message = channel.receive()
-    if isinstance(message, ToDeferred):
-        DeferralHost(channel).serve(message)
+    if isinstance(message, ToShared):
+        from headrace_runner.worker.shared_worker import SharedWorker  # others need no asyncio
+
+        SharedWorker(channel).serve(message)
     elif isinstance(message, Start):
         with BASELINE.watching_imports(message.code_dir):
             _run_attempts(message, channel)

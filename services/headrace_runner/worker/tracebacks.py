@@ -44,6 +44,12 @@ def report(error: BaseException, code_dir: Path) -> str:
     return printable(message)
 
 
+def stack_of_task(stack: traceback.StackSummary) -> str:
+    """The frames of a running task, without those of the worker and its event loop."""
+    is_ours = [frame.filename.startswith(_NOT_THE_USERS) for frame in stack]
+    return "".join(traceback.format_list(stack[len(stack) - is_ours[::-1].index(True) :]))
+
+
 def defined_at(function: Callable[..., object], code_dir: Path) -> str:
     if (code := getattr(inspect.unwrap(function), "__code__", None)) is None:
         return ""

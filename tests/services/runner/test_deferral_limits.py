@@ -6,11 +6,11 @@ from types import SimpleNamespace
 from headrace_events.messages.attempts import Outcome
 from headrace_events.messages.work import Checkpoint
 from headrace_model.policy import Policy
-from headrace_runner.protocol import EndDeferral, Finished, FromDeferred, Start
-from headrace_runner.supervisor import deferral_hosts, deferrals
-from headrace_runner.supervisor.deferral_hosts import DeferralHosts
+from headrace_runner.protocol import Finished, FromShared, Start, Stop
+from headrace_runner.supervisor import deferrals, shared_workers
 from headrace_runner.supervisor.deferrals import Deferrals
-from headrace_runner.supervisor.worker_process import Launch, WorkerDied
+from headrace_runner.supervisor.shared_workers import SharedWorkers
+from headrace_runner.supervisor.supervision import Launch
 
 WOKEN = Finished(Outcome.RESCHEDULED, checkpoint=Checkpoint(b"state"))
 
@@ -71,43 +71,43 @@ class Pool:
     def __init__(self):
         self.workers, self.given_back = [], []
 
-    async def take(self, *_, unused):
-        said, heard, is_first = asyncio.Queue(), [], not self.workers
+    async def take(self, *_, **__):
+        worker, is_first = (
+            SimpleNamespace(heard=[], is_alive=True, shared_by=None),
+            not self.workers,
+        )
 
         def send(order):
-            heard.append(order.frame)
+            worker.heard.append(order.frame)
             if not is_first:
-                said.put_nowait(FromDeferred(order.number, WOKEN))
-
-        async def receive():
-            if frame := await said.get():
-                return frame
-            raise WorkerDied
+                worker.on_frame(FromShared(order.number, WOKEN))
 
         async def stop():
-            said.put_nowait(None)
+            worker.is_alive = False
+            worker.on_frame(None)
 
-        self.workers.append(SimpleNamespace(send=send, receive=receive, stop=stop, heard=heard))
-        return self.workers[-1]
+        worker.send, worker.stop = send, stop
+        self.workers.append(worker)
+        return worker
 
     async def give_back(self, worker, reusable):
         self.given_back.append(worker)
 
 
 def test_a_wait_that_overruns_its_timeout_loses_its_process_and_the_others_start_again(monkeypatch):
-    monkeypatch.setattr(deferral_hosts, "_SECONDS_LATE", 0.01)
-    monkeypatch.setattr(deferral_hosts, "_SECONDS_TO_END", 0.01)
+    monkeypatch.setattr(shared_workers, "_SECONDS_LATE", 0.01)
+    monkeypatch.setattr(shared_workers, "_SECONDS_TO_END", 0.01)
     pool, printed = Pool(), []
 
     def start(task):
         return Start(None, task, 1, b"", "", "", saved_state=b"")
 
     async def check():
-        hosts, deferral = DeferralHosts(pool), SimpleNamespace(is_withdrawn=False)
+        workers, deferral = SharedWorkers(pool), SimpleNamespace(is_withdrawn=False)
 
         def run(task, seconds):
-            launch = Launch(start(task), Policy(), "code", None, None, None, printed.append)
-            return hosts.run(launch, Checkpoint(b"", seconds=seconds), deferral)
+            launch = Launch(start(task), Policy(), "code", None, None, None, printed.append, None)
+            return workers.run_deferral(launch, Checkpoint(b"", seconds=seconds), deferral)
 
         return await asyncio.gather(run("stuck", 0), run("other", None))
 
@@ -115,7 +115,7 @@ def test_a_wait_that_overruns_its_timeout_loses_its_process_and_the_others_start
     assert (stuck.outcome, other) == (Outcome.TIMED_OUT, WOKEN)
     heard = [worker.heard for worker in pool.workers]
     assert heard == [
-        [start("stuck"), start("other"), EndDeferral(is_withdrawn=False)],
+        [start("stuck"), start("other"), Stop(is_withdrawn=False)],
         [start("other")],
     ]
     assert (len(printed), pool.given_back) == (1, pool.workers)

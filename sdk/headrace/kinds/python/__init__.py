@@ -15,11 +15,28 @@ from headrace_model.spec import DONE
 
 def execute(call: Call) -> Completion:
     assert call.code
-    config, function = call.task.config, call.code.function
     args = call.input("args", [])
-    if config["role"] == "callback" and checks.accepts(function, 1):
+    if call.task.config["role"] == "callback" and checks.accepts(call.code.function, 1):
         args = [call.context]
-    result = copy_context().run(_call, function, args, call.input("kwargs", {}))
+    kwargs = call.input("kwargs", {})
+    return _completion(copy_context().run(_call, call.code.function, args, kwargs), call)
+
+
+async def execute_shared(call: Call) -> Completion:
+    """On an event loop that is already running."""
+    assert call.code
+    try:
+        result = call.code.function(*call.input("args", []), **call.input("kwargs", {}))
+        result = await result if inspect.isawaitable(result) else result
+    except SystemExit as exit:
+        if not _is_success(exit):
+            raise
+        result = None
+    return _completion(result, call)
+
+
+def _completion(result: Any, call: Call) -> Completion:
+    config = call.task.config
     match config["role"]:
         case "branch":
             return Completion(result, chosen=_chosen(result, config["choices"]))
@@ -40,10 +57,14 @@ def _call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any])
         from headrace.kinds.python import event_loop
 
         return event_loop.run(result)
-    except SystemExit as exit:  # how Click, Typer and many a `main` end
-        if exit.code is None or (isinstance(exit.code, int) and not exit.code):
-            return None
-        raise
+    except SystemExit as exit:
+        if not _is_success(exit):
+            raise
+
+
+def _is_success(exit: SystemExit) -> bool:
+    """That is how Click, Typer and many a `main` end."""
+    return exit.code is None or (isinstance(exit.code, int) and not exit.code)
 
 
 def _chosen(result: Any, choices: Mapping[str, str]) -> tuple[str, ...]:
