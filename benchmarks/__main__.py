@@ -4,8 +4,8 @@ import importlib
 import sys
 
 ALL = (
-    "speed startup costs spread crowd backfill maps sensors keys joins ticks files topics "
-    "history console backups"
+    "speed startup costs spread crowd backfill maps sensors shared keys joins ticks files "
+    "topics history console backups"
 )
 
 missed = []

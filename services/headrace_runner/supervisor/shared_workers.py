@@ -59,7 +59,8 @@ class _SharedWorker:
             self.attempts.pop(number).close()
 
     async def _stop(self, number: int, seconds: float, is_withdrawn: bool) -> None:
-        self.worker.send(ToShared(number, Stop(is_withdrawn)))
+        if self.worker.is_alive:
+            self.worker.send(ToShared(number, Stop(is_withdrawn)))
         # In steps, so that a runner that was paused or busy reads what the worker said meanwhile.
         for _ in range(10):
             if running := self._running.get(number):

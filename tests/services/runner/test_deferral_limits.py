@@ -86,7 +86,7 @@ class Pool:
             worker.is_alive = False
             worker.on_frame(None)
 
-        worker.send, worker.stop = send, stop
+        worker.send, worker.stop, worker.drain_output = send, stop, lambda: None
         self.workers.append(worker)
         return worker
 
