@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from benchmarks import shared as benchmark
 from tests.support.site import is_gone, results, states
 
 SECRET = "hunter22hunter22"
@@ -39,10 +40,7 @@ HELPERS = """
 @pytest.fixture
 def up(site):
     site.env |= {"FLAGS": str(site.folder), "HEADRACE_SECRET_TOKEN": SECRET}
-    return lambda source="": site.up(HELPERS + source, "--slots", SLOTS)
-
-
-SLOTS = 40
+    return lambda source="": site.up(HELPERS + source, "--slots", 1)
 
 
 def logs_of(site, run_id):
@@ -301,3 +299,10 @@ def test_a_waiting_task_keeps_its_code_through_a_redeploy_and_a_drain_waits_for_
     pids = [int(each.split()[1]) for each in site.marks()]
     assert [site.client.wait(each).tasks["wait"].result for each in (old, new)] == [pids[0], "new"]
     assert list(map(is_gone, pids)) == [True, True]
+
+
+@pytest.mark.long
+def test_five_thousand_wait_at_once_on_four_slots_in_little_memory():
+    findings = dict(benchmark.measure())
+    print(*findings, sep="\n")
+    assert list(findings.values()) == [True] * 3
