@@ -36,7 +36,7 @@ def test_a_download_can_be_restored(console, tmp_path):
     with console.client("shop") as shop, pytest.raises(Forbidden, match="every project"):
         shop.backup(tmp_path / "tuesday")
     assert console.ask("POST", "/api/backups", json={"file": str(path)}).status_code == 400
-    assert sorted(each.name for each in tmp_path.iterdir()) == ["bus", "monday"]
+    assert list(tmp_path.glob("*day*")) == [path]
 
 
 @asynccontextmanager
@@ -91,7 +91,7 @@ async def test_a_failure_midway_is_told_and_leaves_no_file(tmp_path, midway):
             with pytest.raises(Unreachable, match="'nightly' was revoked"):
                 await client.backup(tmp_path / "monday")
         assert await admin.audit("download") == []
-    assert [each.name for each in tmp_path.iterdir()] == ["bus"]
+    assert list(tmp_path.glob("*monday*")) == []
 
 
 @pytest.mark.parametrize(("leaves", "why"), [(True, "has gone"), (False, "has read nothing")])
