@@ -48,6 +48,8 @@ class Triggering:
     def run_status(self, state, run_id="run", workflow="flow", partition=None):
         now = self.driver.now
         status = RunStatus(f"{run_id}/{state}", now, workflow, run_id, RunState(state), "v", now)
+        if self.driver.machine.core.ignores(status.topic.name, workflow.encode()):
+            return []
         return self.send(msgspec.structs.replace(status, partition=partition))
 
     def advance(self, seconds):

@@ -55,9 +55,13 @@ class Notifier(Core):
         self._catalog = StoredCatalog(step)
         # The workflows that have subscribers, and some that had them.
         self._subscribed = {name.encode() for name, _ in step.scan(SUBSCRIBERS)}
+        # A tracked run is forgotten at its end, even if its workflow has no subscribers by then.
+        self._only_if_subscribed = {TaskStatus.topic.name}
+        if not run_tracking.is_any_tracked(step):
+            self._only_if_subscribed.add(RunStatus.topic.name)
 
     def ignores(self, topic: str, key: bytes | None) -> bool:
-        return topic == TaskStatus.topic.name and key not in self._subscribed
+        return topic in self._only_if_subscribed and key not in self._subscribed
 
     def on_clock_jump(self, step: Step, jump: Jump) -> None:
         on_clock_jump(step, jump)

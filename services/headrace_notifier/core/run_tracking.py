@@ -74,6 +74,10 @@ def is_tracked(step: Step, status: RunStatus) -> bool:
     return step.get(_RUNS, status.run_id) is not None
 
 
+def is_any_tracked(step: Step) -> bool:
+    return any(step.scan(_RUNS))
+
+
 def forget(step: Step, ended: RunStatus) -> None:
     """After downtime, a repair's failures may have been read already. Those stay."""
     if run := step.get(_RUNS, ended.run_id):

@@ -123,6 +123,9 @@ class Triggers(Core):
         owned = (self.deployed[name] for name in sorted(self._topic_readers) if self.owns(name))
         return [lag for each in owned for lag in topics.lags(step, each.definition)]
 
+    def ignores(self, topic: str, key: bytes | None) -> bool:
+        return key in self._unfollowed and topic == RunStatus.topic.name
+
     def handle(self, step: Step, event: Any) -> None:
         match event:
             case AssetUpdate():
@@ -344,6 +347,13 @@ class Triggers(Core):
                     subject = source.name if isinstance(source, Asset) else source.workflow
                     subscribers[type(source), subject].append((name, source))
         self._subscribers = dict(subscribers)
+        # The workflows whose runs' statuses change nothing here.
+        self._unfollowed = {
+            name.encode()
+            for name, each in self.deployed.items()
+            if (RunEnd, name) not in subscribers and each.definition.trigger.deadline is None
+            if Continuous() not in each.definition.trigger.sources
+        }
         self._declared = declarations(self.deployed.values())
         self._topic_readers = {
             name for name, each in self.deployed.items() if each.definition.trigger.topics

@@ -86,17 +86,25 @@ def test_each_event_of_a_workflow_goes_to_its_own_targets():
     ]
 
 
-def test_task_statuses_are_passed_over_only_while_nobody_listens():
+def test_statuses_are_passed_over_only_while_nobody_listens():
     core = Notifying()
 
     def ignores(kind):
         return core.machine.core.ignores(kind.topic.name, b"flow")
 
-    assert [ignores(kind) for kind in (TaskStatus, RunStatus, Alert)] == [True, False, False]
+    assert [ignores(kind) for kind in (TaskStatus, RunStatus, Alert)] == [True, True, False]
     core.deploy(load={"failure": "a"})
-    assert not ignores(TaskStatus)
+    assert not ignores(TaskStatus) and not ignores(RunStatus)
     core.restore()
-    assert not ignores(TaskStatus)
+    assert not ignores(TaskStatus) and not ignores(RunStatus)
+
+
+def test_the_end_of_a_tracked_run_is_read_though_nobody_listens_any_more():
+    core = Notifying({"failure": "a"})
+    core.task("load", "failed")
+    core.deploy()
+    core.restore()
+    assert not core.machine.core.ignores(RunStatus.topic.name, b"flow")
 
 
 def test_a_task_starts_once_and_a_target_named_twice_is_told_once():

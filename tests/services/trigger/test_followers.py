@@ -59,3 +59,13 @@ def test_another_join_without_keys_leaves_this_one_its_keys():
     world = following((PAID & PACKED) | (Asset("rates") & Asset("stock")), "pay", "pack")
     assert ends(world, "pay", "a") + ends(world, "pack", "b") == []
     assert [run.key for run in ends(world, "pack", "a")] == ["a"]
+
+
+def test_the_statuses_of_a_workflow_are_passed_over_until_another_follows_it():
+    world = Triggering()
+    world.deploy(Asset("for-pay"), "pay", project="pay")
+    assert world.driver.machine.core.ignores(RunStatus.topic.name, b"pay")
+    assert not world.driver.machine.core.ignores("asset-updates", b"pay")
+    world.deploy(PAID)
+    world.advance(1)
+    assert len(world.run_status("success", workflow="pay")) == 1
