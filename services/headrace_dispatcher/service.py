@@ -8,7 +8,7 @@ from headrace_events import topics
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.attempts import AttemptEnded, Outcome, TaskAssigned
 from headrace_events.messages.base import Message
-from headrace_events.processor.loop import Service
+from headrace_events.processor.service import Service
 
 
 def _log_message(log: FilteringBoundLogger, message: Message) -> None:

@@ -1,7 +1,7 @@
 """The notifier service: its topics, its core and its sender."""
 
 from headrace_events import topics
-from headrace_events.processor.loop import Service
+from headrace_events.processor.service import Service
 from headrace_notifier.core.notifier import Notifier, TimerEvent
 from headrace_notifier.delivery import Sender
 from headrace_notifier.own_stop import notify_of_own_stop

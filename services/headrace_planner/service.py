@@ -7,7 +7,7 @@ from structlog.typing import FilteringBoundLogger
 from headrace_events import topics
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import RunStatus, TaskStatus
-from headrace_events.processor.loop import Service
+from headrace_events.processor.service import Service
 from headrace_model.states import RunState
 from headrace_planner.core.planner import Planner
 from headrace_planner.core.work_items import TimerEvent

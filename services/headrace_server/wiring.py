@@ -15,8 +15,8 @@ from headrace_dispatcher.service import dispatcher_service
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.base import Message
 from headrace_events.processor.health import ServiceHealth
-from headrace_events.processor.loop import Service
 from headrace_events.processor.partitions import run_service
+from headrace_events.processor.service import Service
 from headrace_events.system.aio import cancel_and_wait, run_together
 from headrace_notifier.service import NOTIFIER
 from headrace_planner.service import PLANNER

@@ -7,7 +7,7 @@ from headrace_events.installation.installation import Installation
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import Alert
 from headrace_events.messages.runs import RunRequest
-from headrace_events.processor.loop import Service
+from headrace_events.processor.service import Service
 from headrace_trigger.core.triggers import TimerEvent, Triggers
 from headrace_trigger.watchers.supervisor import keep_watchers
 

@@ -15,7 +15,9 @@ from headrace_events.installation.kept_history import WithKept
 from headrace_events.messages.public import PARTITION_STOPPED, Alert
 from headrace_events.processor.examination import Examination, Subject, examine, examine_with_care
 from headrace_events.processor.health import LoopHealth, ServiceHealth
-from headrace_events.processor.loop import Processor, Service
+from headrace_events.processor.housekeeping import Housekeeping
+from headrace_events.processor.loop import Processor
+from headrace_events.processor.service import Service
 from headrace_events.records import Partition
 from headrace_events.system.aio import cancel_and_wait, run_together
 from headrace_model.errors import NewerFormat, Unreachable
@@ -77,11 +79,12 @@ async def run_service(
             processor = Processor(
                 installation, service, number, owner, reader, found.checkpoint, log
             )
+            housekeeping = Housekeeping(processor, reader)
 
             async def report_once_ready() -> None:
                 await processor.is_ready.wait()
                 mark_restored(number)
-                await processor.report_and_trim()
+                await housekeeping.run()
 
             background = [service.background_task(processor)] if service.background_task else []
             if topics.ASSET_UPDATES in service.inputs:
@@ -91,7 +94,7 @@ async def run_service(
                     await run_together(processor.run(), report_once_ready(), *background)
             except asyncio.CancelledError:
                 with suppress(TimeoutError, Unreachable):
-                    await asyncio.wait_for(processor.report(), _LAST_REPORT_SECONDS)
+                    await asyncio.wait_for(housekeeping.report(), _LAST_REPORT_SECONDS)
                 raise
 
     async def stay_stopped(subject: Subject, log: FilteringBoundLogger) -> None:

@@ -13,8 +13,8 @@ from headrace_events.messages.public import Alert
 from headrace_events.messages.runs import CancelRun
 from headrace_events.processor import ways_out
 from headrace_events.processor.examination import Cause, Subject, examine
-from headrace_events.processor.loop import Service
 from headrace_events.processor.partitions import run_service
+from headrace_events.processor.service import Service
 from headrace_events.processor.step import Core
 from headrace_events.records import MAX_RECORD_BYTES, Partition, Record
 from headrace_events.system.aio import cancel_and_wait

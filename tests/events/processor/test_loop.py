@@ -15,10 +15,10 @@ from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
 from headrace_events.messages.public import Alert, TaskStatus
 from headrace_events.messages.runs import CancelRun
-from headrace_events.processor import loop, partitions
+from headrace_events.processor import housekeeping, inputs, loop, partitions
 from headrace_events.processor.examination import Subject, examine
-from headrace_events.processor.loop import Service
 from headrace_events.processor.partitions import run_service
+from headrace_events.processor.service import Service
 from headrace_events.processor.step import Core, Table
 from headrace_events.records import Delivery, Partition, Record
 from headrace_events.system.aio import cancel_and_wait
@@ -192,7 +192,7 @@ async def test_a_service_forgets_input_whose_commit_failed(installation, monkeyp
 
 
 async def test_a_status_is_committed_though_no_more_input_comes(installation, monkeypatch):
-    monkeypatch.setattr(loop, "_IDLE_SECONDS", 3600)
+    monkeypatch.setattr(inputs, "_IDLE_SECONDS", 3600)
     async with serving(installation):
         await say(installation, "only a status")
         (status,) = await heard(installation, 1, topics.TASK_STATUS)
@@ -218,8 +218,9 @@ async def test_a_newer_peers_record_pauses_the_partition_and_is_kept(installatio
 
 
 async def test_consumed_input_is_trimmed(installation, monkeypatch):
-    monkeypatch.setattr(loop, "_IDLE_SECONDS", 0.01)
-    monkeypatch.setattr(loop, "_TRIM_SECONDS", 0)
+    monkeypatch.setattr(inputs, "_IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(housekeeping, "_REPORT_SECONDS", 0.01)
+    monkeypatch.setattr(loop, "TRIM_SECONDS", 0)
     await say(installation, "a", "b")
     ends = await installation.bus.ends([INPUT])
 

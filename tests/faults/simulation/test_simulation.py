@@ -115,7 +115,7 @@ SAFEGUARDS = {
         "an outage costs no attempt",
     ),
     "timers waiting for the input": (
-        (Processor._fire_timers, "due > self._caught_up_to", "due > self.installation.now()"),
+        (Processor._fire_timers, "> self.inputs.caught_up_to", "> self.installation.now()"),
         "no timeout overtakes|an outage costs no attempt",
     ),
 }

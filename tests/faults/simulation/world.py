@@ -47,7 +47,7 @@ def simulate(seed, *, verbose=False, strikes_waits=False, loses_records=False, j
             "secrets.token_hex": lambda size: ids.randbytes(size).hex(),
             "socket.gethostname": lambda: "host",
             "headrace_events.codec.encoding.headers": lambda *_: (),  # they hold the real time
-            "headrace_events.processor.loop._TRIM_SECONDS": 9,
+            "headrace_events.processor.loop.TRIM_SECONDS": 9,
         }.items():
             stack.enter_context(patch(name, stand_in))
         gc.disable()  # until the end of the seed, when all of it is garbage

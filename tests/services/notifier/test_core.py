@@ -94,9 +94,9 @@ def test_statuses_are_passed_over_only_while_nobody_listens():
 
     assert [ignores(kind) for kind in (TaskStatus, RunStatus, Alert)] == [True, True, False]
     core.deploy(load={"failure": "a"})
-    assert not ignores(TaskStatus) and not ignores(RunStatus)
+    assert not any(map(ignores, (TaskStatus, RunStatus)))
     core.restore()
-    assert not ignores(TaskStatus) and not ignores(RunStatus)
+    assert not any(map(ignores, (TaskStatus, RunStatus)))
 
 
 def test_the_end_of_a_tracked_run_is_read_though_nobody_listens_any_more():

@@ -8,8 +8,8 @@ from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
 from headrace_events.messages.runs import CancelRun
 from headrace_events.processor.health import ServiceHealth
-from headrace_events.processor.loop import Service
 from headrace_events.processor.partitions import run_service
+from headrace_events.processor.service import Service
 from tests.support.probes import Probed, eventually
 
 
