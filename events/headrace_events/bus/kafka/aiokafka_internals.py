@@ -20,6 +20,7 @@ from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import READ_UNCOMMITTED, FetchResult, PartitionRecords
 from aiokafka.errors import KafkaError
 from aiokafka.producer import sender
+from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.admin import SaslAuthenticateRequest
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
@@ -32,6 +33,7 @@ _NEXT_TRANSACTION_SECONDS = 0.001
 # Less than it takes to replace a topic and fill it again.
 _UNWATCHED_SECONDS = 1
 _BYTES_PER_OFFSET = 2048
+_UNPACKED_BYTES = 4 * 2**20  # of one partition, from one fetch
 _IS_OUR_CLIENT = ContextVar("is_our_client", default=False)
 
 
@@ -161,8 +163,18 @@ class _FetchResults(OrderedDict[Any, Any]):
         if isinstance(result, FetchResult):
             records = result._partition_records
             records._contains_abort_marker = _is_abort_marker
-            records._records_iterator = _despite_bad_headers(records, self._data.pop(partition))
+            unpacked = _despite_bad_headers(records, self._data.pop(partition))
+            records._records_iterator = _bounded(unpacked)
         super().__setitem__(partition, result)
+
+
+def _bounded(records: Iterator[Any]) -> Iterator[Any]:
+    """A compressed fetch can unpack to a thousand times its size. The rest is fetched again."""
+    room = _UNPACKED_BYTES
+    for record in records:
+        yield record
+        if (room := room - record.serialized_value_size) <= 0:
+            return
 
 
 def _despite_bad_headers(records: Any, data: bytes) -> Iterator[Any]:
@@ -211,6 +223,14 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
         self.client.__class__ = _Client
         self._sender.__class__ = _Sender
         await super().start()
+
+    def create_compressed_batch(self) -> Any:
+        """aiokafka itself compresses all of a producer's batches, or none."""
+        return BatchBuilder(
+            self._message_accumulator._batch_size,
+            _DefaultRecordBatchPy.CODEC_ZSTD,
+            is_transactional=self._txn_manager.transactional_id is not None,
+        )
 
 
 class _Sender(sender.Sender):  # type: ignore[misc]

@@ -5,6 +5,7 @@ tests/events/bus/kafka/test_client_faults.py shows each trap guarded here agains
 
 import asyncio
 import re
+from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from itertools import repeat
@@ -13,6 +14,7 @@ from typing import Any
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaConnectionError, NodeNotReadyError, ProducerFenced
 
+from headrace_events import topics
 from headrace_events.bus.interface import Fenced
 from headrace_events.bus.kafka import diagnostics
 from headrace_events.bus.kafka.aiokafka_internals import (
@@ -30,6 +32,9 @@ from headrace_model.errors import Unreachable, UsageError
 REQUEST_SECONDS = 5
 CALL_SECONDS = 30
 NOT_CONNECTED = (KafkaConnectionError, NodeNotReadyError)
+# Only Headrace reads these. Another program may have no library for zstd.
+_COMPRESSED_TOPICS = topics.INTERNAL | topics.CHANGELOGS
+_WORTH_COMPRESSING_BYTES = 2048
 _SERVER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?")
 
 
@@ -95,6 +100,7 @@ class Clients:
         filling: dict[Partition, Any] = {}
         appended: list[tuple[Any, Any]] = []
         stamps: Iterable[int | None] = times or repeat(None)
+        compressed = self._worth_compressing(records)
         for (partition, key, value, headers), time in zip(records, stamps, strict=False):
             batch = filling.get(partition)
             # A full batch gives None, and an empty one takes any record.
@@ -102,7 +108,11 @@ class Clients:
                 metadata := batch
                 and batch.append(timestamp=time, key=key, value=value, headers=list(headers))
             ):
-                batch = filling[partition] = producer.create_batch()
+                batch = filling[partition] = (
+                    producer.create_compressed_batch()
+                    if partition in compressed
+                    else producer.create_batch()
+                )
                 batches[batch] = partition
             appended.append((batch, metadata))
         sent = [
@@ -111,6 +121,13 @@ class Clients:
         ]
         receipts = dict(zip(batches, await asyncio.gather(*sent), strict=True))
         return [receipts[batch].offset + metadata.offset for batch, metadata in appended]
+
+    def _worth_compressing(self, records: Sequence[Record]) -> set[Partition]:
+        sizes = Counter[Partition]()
+        for partition, _, value, _ in records if self.prefix else ():  # or else they are a user's
+            if value and partition.topic in _COMPRESSED_TOPICS:
+                sizes[partition] += len(value)
+        return {partition for partition, size in sizes.items() if size >= _WORTH_COMPRESSING_BYTES}
 
     async def send_concurrently(self, producer: Any, records: Sequence[Record]) -> list[int]:
         """Concurrent callers share batches. With one each, they would queue and time out."""
@@ -148,8 +165,8 @@ class Clients:
         except Unreachable:
             raise
         except Exception as error:
-            topics = ", ".join(sorted({self.prefix + each.topic for each in on}))
-            if acl := diagnostics.missing_acl(error, needs, topics or f"{self.prefix}*"):
+            names = ", ".join(sorted({self.prefix + each.topic for each in on}))
+            if acl := diagnostics.missing_acl(error, needs, names or f"{self.prefix}*"):
                 user = self._security.get("sasl_plain_username")
                 raise Unreachable(
                     f"Kafka at {self.address} does not allow {f'User:{user}' if user else 'us'} "
