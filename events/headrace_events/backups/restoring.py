@@ -3,8 +3,9 @@
 import asyncio
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 from headrace_events import topics
@@ -24,6 +25,8 @@ from headrace_events.topics import LOCAL, Topic
 from headrace_model.errors import NewerFormat, Unreachable, UsageError, suggest
 
 _OFFSETS_SKIPPED_AT_ONCE = 500_000
+# A frame is mostly of one partition, and Kafka is quicker if many are written at once.
+_FRAMES_AT_ONCE = 16
 
 
 async def restore(
@@ -152,13 +155,31 @@ async def _load(
             start = min(span.start, reached[partition] + _OFFSETS_SKIPPED_AT_ONCE)
             await loader.start_at(partition, start)
             note(partition, start)
-    for frame in reader.frames():
+
+    async def write_in_turn(partition: Partition, batches: list[list[Delivery]]) -> None:
+        for batch in batches:
+            await write(partition, batch, batch[-1].offset + 1)
+
+    frames = reader.frames()
+    for first in frames:
+        waiting = _by_partition(chain([first], islice(frames, _FRAMES_AT_ONCE - 1)), spans)
+        await wait_for_all(*(write_in_turn(it, waiting.pop(it)) for it in list(waiting)))
+    await wait_for_all(*(write(partition, [], span.stop) for partition, span in spans.items()))
+
+
+def _by_partition(
+    frames: Iterable[list[Delivery]], spans: dict[Partition, range]
+) -> dict[Partition, list[list[Delivery]]]:
+    """A batch from each frame, without the records that are no part of the backup."""
+    found = defaultdict[Partition, list[list[Delivery]]](list)
+    for frame in frames:
         batches = defaultdict(list)
         for each in frame:
             if each.offset in spans.get(each.partition, ()):
                 batches[each.partition].append(each)
-        await wait_for_all(*(write(it, some, some[-1].offset + 1) for it, some in batches.items()))
-    await wait_for_all(*(write(partition, [], span.stop) for partition, span in spans.items()))
+        for partition, batch in batches.items():
+            found[partition].append(batch)
+    return found
 
 
 async def _finish(bus: Bus, begun: RestoreBegun, partitions: int) -> None:

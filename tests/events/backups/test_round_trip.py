@@ -13,11 +13,12 @@ from headrace_events import topics
 from headrace_events.backups import file as backup_file
 from headrace_events.backups import taking
 from headrace_events.backups.taking import COPIED
+from headrace_events.bus import open_bus
 from headrace_events.bus.interface import Fenced
 from headrace_events.bus.kafka import snapshot
 from headrace_events.installation.installation import connect
-from headrace_events.records import Partition, Record
-from headrace_events.system.aio import cancel_and_wait
+from headrace_events.records import Delivery, Partition, Record
+from headrace_events.system.aio import cancel_and_wait, wait_for_all
 from headrace_events.topics import Retention
 from headrace_model.errors import Unreachable, UsageError
 from tests.support.backups import back_up, contents, ignore, restore
@@ -83,6 +84,33 @@ def compacted(content):
         return content
     end, records = content
     return end, {record[1]: record for record in records}
+
+
+@integration
+async def test_partitions_with_unlike_gaps_are_loaded_together(new_bus):
+    pick, settings = random.Random(1), new_bus("kafka")
+    offsets = {
+        Partition("task-status", number): sorted(pick.sample(range(40), count))
+        for number, count in enumerate((0, 1, 5, 20, 35, 40))
+    }
+
+    async def load(partition, step):
+        for end in range(step, 41, step):
+            own = (at for at in offsets[partition] if end - step <= at < end)
+            records = [Delivery(partition, at, None, b"%d" % at, (), 1.0) for at in own]
+            await loader.write(partition, records, end)
+
+    async with open_bus(settings.bus, settings.namespace, create=True) as bus:
+        async with bus.loader() as loader:
+            await loader.create([topics.TASK_STATUS], len(offsets))
+            await wait_for_all(*map(load, offsets, (40, 10, 20, 40, 8, 40)))
+        ends = await bus.ends(offsets)
+        assert ends == dict.fromkeys(offsets, 40)
+        async with bus.read(dict.fromkeys(offsets, 0)) as reader:
+            found = [it async for batch in reader.until(ends) for it in batch]
+    assert sorted((it.partition, it.offset, int(it.value)) for it in found) == [
+        (partition, at, at) for partition, own in offsets.items() for at in own
+    ]
 
 
 @integration
@@ -240,7 +268,9 @@ async def test_a_backup_under_load_has_whole_commits_and_no_effect_without_its_c
 
 
 @integration
-@pytest.mark.parametrize("looked_up", ["runners", "task-events"])
+@pytest.mark.parametrize(
+    "looked_up", ["runners", pytest.param("task-events", marks=pytest.mark.long)]
+)
 async def test_a_cut_has_an_attempts_events_only_with_its_claim_and_its_release_only_with_them(
     looked_up, new_bus, file, monkeypatch
 ):

@@ -2,11 +2,14 @@
 
 A producer cannot choose offsets. So those that are to stay empty are used up by a transaction that
 is aborted, whose records no reader of committed data sees.
+
+A request can hold one batch for each partition, and a batch holds either records or a gap. So each
+gap costs two requests, and the partitions that are written at once share those.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AsyncExitStack
 from typing import Any
 
 from headrace_events import topics
@@ -18,10 +21,43 @@ from headrace_events.system.aio import monotonic
 from headrace_events.topics import LOCAL, Retention, Topic
 from headrace_model.errors import Unreachable
 
-_TRANSACTIONS_AT_ONCE = 4
 _TRANSACTION_SECONDS = 5  # well within the time after which a broker would abort it
 _LONGEST_GAP = 100_000  # in one transaction
 _MARKER_SECONDS = 0.002
+
+
+class _SharedTransaction:
+    """Its abort takes an offset in each partition that has joined, so it waits for them all."""
+
+    def __init__(self, producer: Any) -> None:
+        self.producer = producer
+        self._members = 0
+        self._began = 0.0
+        self._is_ending = False
+        self._aborted = asyncio.Condition()
+
+    @property
+    def should_end(self) -> bool:
+        return self._is_ending or monotonic() - self._began > _TRANSACTION_SECONDS
+
+    async def join(self) -> None:
+        async with self._aborted:
+            await self._aborted.wait_for(lambda: not self._is_ending)
+            if not self._members:
+                await self.producer.begin_transaction()
+                self._began = monotonic()
+            self._members += 1
+
+    async def abort(self) -> None:
+        async with self._aborted:
+            self._is_ending = True
+            self._members -= 1
+            if self._members:
+                await self._aborted.wait()
+                return
+            await self.producer.abort_transaction()
+            self._is_ending = False
+            self._aborted.notify_all()
 
 
 class KafkaLoader(Loader):
@@ -36,16 +72,14 @@ class KafkaLoader(Loader):
         self._prefix = prefix
         self._opened = opened
         self._producer: Any = None
-        self._idle: asyncio.Queue[Any] = asyncio.Queue()  # of the transactional producers
+        self._gaps = _SharedTransaction(clients.producer(f"{prefix}restore-gaps"))
         self._ends: dict[Partition, int] = {}
         self._has_kept_times: set[str] = set()
 
     async def start(self) -> None:
-        """This also ends the transactions of a restore that was interrupted."""
+        """This also ends the transaction of a restore that was interrupted."""
         self._producer = await self._started(self._clients.producer())
-        for number in range(_TRANSACTIONS_AT_ONCE):
-            producer = self._clients.producer(f"{self._prefix}restore-{number}")
-            self._idle.put_nowait(await self._started(producer))
+        await self._started(self._gaps.producer)
 
     async def _started(self, producer: Any) -> Any:
         return await self._opened.enter_async_context(self._clients.started(producer))
@@ -80,33 +114,21 @@ class KafkaLoader(Loader):
         partition = partition._replace(topic=self._name(partition.topic))
         pieces = list(_pieces(self._ends.get(partition, 0), records, end))
         gaps = [each for each in pieces if isinstance(each, range)]
-        async with self._transactional(is_needed=bool(gaps)) as filler:
-            began = None
-            for piece in pieces:
-                if not isinstance(piece, range):
-                    await self._send(partition, piece)
-                    continue
-                if began is None:
-                    await filler.begin_transaction()
-                    began = monotonic()
-                if piece is gaps[-1] or monotonic() - began > _TRANSACTION_SECONDS:
-                    await self._fill(filler, partition, piece[:-1])
-                    await self._abort(filler, partition, piece[-1])
-                    began = None
-                else:
-                    await self._fill(filler, partition, piece)
+        has_joined = False
+        for piece in pieces:
+            if not isinstance(piece, range):
+                await self._send(partition, piece)
+                continue
+            if not has_joined:
+                await self._gaps.join()
+            if has_joined := piece is not gaps[-1] and not self._gaps.should_end:
+                await self._fill(partition, piece)
+            else:
+                await self._fill(partition, piece[:-1])
+                await self._abort(partition, piece[-1])
         self._ends[partition] = end
         if records and partition.topic not in self._has_kept_times:
             await self._require_time_kept(partition, records[-1])
-
-    @asynccontextmanager
-    async def _transactional(self, *, is_needed: bool) -> AsyncIterator[Any]:
-        producer = await self._idle.get() if is_needed else None
-        try:
-            yield producer
-        finally:
-            if producer:
-                self._idle.put_nowait(producer)
 
     async def _send(self, partition: Partition, run: list[Delivery]) -> None:
         records = [Record(partition, each.key, each.value, each.headers) for each in run]
@@ -121,9 +143,9 @@ class KafkaLoader(Loader):
                 offsets = await self._clients.send_all(producer, records, times)
         _require_at(partition, offsets[-1], run[-1].offset)
 
-    async def _fill(self, producer: Any, partition: Partition, offsets: range) -> None:
+    async def _fill(self, partition: Partition, offsets: range) -> None:
         """A batch with no record still makes the partition a part of the transaction."""
-        left = len(offsets)
+        producer, left = self._gaps.producer, len(offsets)
         while True:
             batch = producer.create_batch()
             # A compacted topic takes no record without a key.
@@ -135,10 +157,10 @@ class KafkaLoader(Loader):
             if not left:
                 return
 
-    async def _abort(self, producer: Any, partition: Partition, offset: int) -> None:
+    async def _abort(self, partition: Partition, offset: int) -> None:
         """The marker that ends the transaction takes `offset`, a moment after the call returns."""
         async with self._clients.calling(needs="Write", on=[partition]):
-            await producer.abort_transaction()
+            await self._gaps.abort()
             while (end := (await self._bus.ends([partition]))[partition]) <= offset:
                 await asyncio.sleep(_MARKER_SECONDS)
         _require_at(partition, end - 1, offset)
