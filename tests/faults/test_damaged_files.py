@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -122,3 +124,22 @@ async def test_a_bus_on_a_network_file_system_is_refused(tmp_path, monkeypatch, 
     assert not (tmp_path / "share").exists()
     async with open_bus(str(tmp_path / "shared"), "n", create=True):
         pass
+
+
+@pytest.mark.long
+def test_a_bus_on_a_real_mount_of_rclone_is_refused(site):
+    if not (shutil.which("rclone") and os.access("/dev/fuse", os.W_OK)):
+        pytest.skip("It needs rclone and FUSE.")
+    served, share = site.folder / "served", site.folder / "share"
+    site.define("workflow(name='idle')(lambda: sleep('1s'))")
+    site.cli("deploy", site.project, "--bus", served / "old")
+    share.mkdir()
+    (site.folder / "link").symlink_to(share)
+    subprocess.run(["rclone", "mount", served, share, "--daemon", "--config", ""], check=True)
+    try:
+        for bus in ("share/old", "link/new"):
+            refusal = site.cli("up", site.project, "--bus", bus, status=2).stderr
+            assert "on a network file system (fuse.rclone)" in refusal
+    finally:
+        subprocess.run(["fusermount3", "-u", share], check=True)
+    assert [each.name for each in served.iterdir()] == ["old"]
