@@ -99,28 +99,38 @@ def test_the_format_needs_a_registry_but_not_for_a_trial_run(site):
     assert site.json("run", site.project, "ingest")["state"] == "success"
 
 
-async def test_stock_deserializers_read_status_and_so_do_we_with_no_registry(any_site, server):
+async def publish(settings, updates):
+    async with connect(settings) as installation:
+        await installation.bus.publish(
+            [Record(UPDATES, None, each.value, each.headers) for each in updates]
+        )
+
+
+async def status_records(settings):
+    async with connect(settings) as installation:
+        return {
+            topic.name: [each async for each, _ in installation.read_whole(topic)]
+            for topic in (topics.RUN_STATUS, topics.TASK_STATUS)
+        }
+
+
+def test_stock_deserializers_read_status_and_so_do_we_with_no_registry(any_site, server):
     site, wrong, right = any_site, swapped(server), written(avro(server, conf=BY_GUID))
     site.define(FLOW)
     server.is_down, asked = True, len(server.paths)
     env = {"HEADRACE_STATUS_FORMAT": "confluent", "HEADRACE_SCHEMA_REGISTRY": server.url}
     up = site.popen("up", site.project, env=env)
-    await asyncio.to_thread(server.wait_for_requests, asked + 1)
+    server.wait_for_requests(asked + 1)
     server.is_down = False
     ready(up)
-    async with connect(Settings(bus=site.bus, namespace=site.namespace)) as installation:
-        server.is_down, asked = True, len(server.paths)
-        await installation.bus.publish(
-            [Record(UPDATES, None, each.value, each.headers) for each in (wrong, right)]
-        )
-        await asyncio.to_thread(server.wait_for_requests, asked + 1)
-        server.is_down = False
-        (run,) = await asyncio.to_thread(site.ended, "ingest")
-        await asyncio.to_thread(site.reaches, "success", "load")
-        records = {
-            topic.name: [each async for each, _ in installation.read_whole(topic)]
-            for topic in (topics.RUN_STATUS, topics.TASK_STATUS)
-        }
+    settings = Settings(bus=site.bus, namespace=site.namespace)
+    server.is_down, asked = True, len(server.paths)
+    asyncio.run(publish(settings, [wrong, right]))
+    server.wait_for_requests(asked + 1)
+    server.is_down = False
+    (run,) = site.ended("ingest")
+    site.reaches("success", "load")
+    records = asyncio.run(status_records(settings))
     assert (run.partition, run.events[0].id, run.events[0].data) == ("eu", "u1", {"rows": 3})
     read = AvroDeserializer(server.client())
     for topic, deliveries in records.items():
@@ -128,7 +138,7 @@ async def test_stock_deserializers_read_status_and_so_do_we_with_no_registry(any
         status = read(last.value, SerializationContext(name, MessageField.VALUE, last.headers))
         assert (status["run_id"], status["state"]) == (run.id, "success")
         assert f"{name}-value" in server.subjects
-    (letter,) = await asyncio.to_thread(site.client.dead_letters)
+    (letter,) = site.client.dead_letters()
     assert "another order" in letter.reason
-    (asset,) = await asyncio.to_thread(site.client.assets)
+    (asset,) = site.client.assets()
     assert asset.updates == 1
