@@ -68,7 +68,8 @@ def join(count):
     for number in range(count):
         update(service, "a", str(number), f"p{number}")
     idle = seconds(lambda: [update(service, "b", str(number)) for number in range(count)]) / count
-    why = seconds(lambda: service.send(AskTrigger("1", "flow", "me", with_events=False)))
+    service.commit()
+    why = seconds(lambda: service.send(*[AskTrigger("1", "flow", "me")] * 20)) / 20
     return idle, why, seconds(lambda: update(service, "c", "1")) / count
 
 

@@ -44,18 +44,27 @@ class Service:
         self.send()
 
     def send(self, *events):
-        machine, before = self.machine, len(self.machine.pending.messages)
+        machine, messages = self.machine, []
         for event in events:
-            self._step(lambda step, event=event: machine.core.handle(step, event))
+            messages += self._step(lambda step, event=event: machine.core.handle(step, event))
         while (first := machine.timers.first()) and first[1].due <= NOW:
-            self._step(lambda step, first=first: self._fire(step, *first))
-        messages = machine.pending.messages[before:]
-        if machine.is_full(ENTRIES_PER_COMMIT):
-            self.table.apply(self.connection, machine.pending.changes)
-            machine.committed()
+            messages += self._step(lambda step, first=first: self._fire(step, *first))
         return messages
 
     def _step(self, decide):
+        """Gives its messages. As in the processor loop, a commit may follow any step."""
+        machine, before = self.machine, len(self.machine.pending.messages)
+        self._decide(decide)
+        messages = machine.pending.messages[before:]
+        if machine.is_full(ENTRIES_PER_COMMIT):
+            self.commit()
+        return messages
+
+    def commit(self):
+        self.table.apply(self.connection, self.machine.pending.changes)
+        self.machine.committed()
+
+    def _decide(self, decide):
         while True:
             try:
                 return self.machine.step(decide, NOW)
