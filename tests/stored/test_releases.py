@@ -22,11 +22,13 @@ from queue import Queue
 import pytest
 
 from headrace import AsyncClient, Client, UsageError
+from headrace.client.bus import backend, history_questions
 from headrace.execution.kind_registry import find_kind
 from headrace_events.config.settings import Settings
 from tests.stored.history import as_far_as, read_history
 from tests.stored.names import stored_names
 from tests.stored.watched import commit_to_table, deliver_file
+from tests.support import counting
 from tests.support.backups import back_up, restore
 from tests.support.kafka import load_namespace
 from tests.support.site import Site, ready, states
@@ -93,6 +95,23 @@ def site(request, tmp_path, namespace, monkeypatch):
     commit_to_table(tmp_path, 1)
     with Site(tmp_path, address, namespace) as site:
         yield site
+
+
+@pytest.mark.long
+def test_a_client_with_no_cache_is_told_of_its_runs_by_the_console(site, monkeypatch):
+    def read(client):
+        runs = client.runs(limit=1000)
+        return [(it, client.show(it.id), list(client.logs(it.id))) for it in runs]
+
+    site.serve("console")
+    expected = read(site.client)
+    monkeypatch.setattr(backend, "_RECORDS_PER_SHORT_CUT", 0)
+    monkeypatch.setattr(history_questions, "_HEAD_START_SECONDS", 60)
+    monkeypatch.setenv("HEADRACE_CACHE_DIR", str(site.folder / "cold"))
+    with Client(site.bus, site.namespace) as cold, counting.reads() as reads:
+        assert read(cold) == expected
+    assert any(lines for *_, lines in expected)
+    assert reads.records["actions"] == 0  # with which a client that reads history begins
 
 
 @pytest.fixture
