@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping
 
 from headrace_events.system.sqlite import Database
 
+# Files of 0.1.0 have it WITHOUT ROWID, and the statements below work on both. There, a row of over
+# 1,000 bytes, as most runs' are, takes a page of its own.
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS state (
     partition INTEGER NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL,
     PRIMARY KEY (partition, key)
-) WITHOUT ROWID
+)
 """
 _PAGE = 200
 _AFTER_ANY_TEXT = "\U0010ffff"
@@ -50,6 +52,7 @@ class StateTable:
             [row[:2] for row in rows if row[2] is None],
         )
         connection.executemany(
-            "INSERT OR REPLACE INTO state VALUES (?, ?, ?)",
+            "INSERT INTO state VALUES (?, ?, ?) "
+            "ON CONFLICT (partition, key) DO UPDATE SET value = excluded.value",
             [row for row in rows if row[2] is not None],
         )

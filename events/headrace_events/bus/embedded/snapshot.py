@@ -57,7 +57,8 @@ def _partitions(
 def _records(connection: sqlite3.Connection, partition: Partition, id: int) -> Iterator[Delivery]:
     if partition.topic in topics.CHANGELOGS:
         now = datetime.now(UTC).timestamp()
-        rows = connection.execute("SELECT key, value FROM state WHERE partition = ?", (id,))
+        query = "SELECT key, value FROM state WHERE partition = ? ORDER BY key"
+        rows = connection.execute(query, (id,))
         for offset, (key, value) in enumerate(rows):
             yield Delivery(partition, offset, key.encode(), value, (), now)
         return
