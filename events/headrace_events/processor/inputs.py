@@ -12,9 +12,13 @@ from headrace_events.processor.service import Service
 from headrace_events.processor.state_machine import StateMachine
 from headrace_events.processor.step import SOON
 from headrace_events.records import Delivery, Partition, Positions
+from headrace_events.system.aio import monotonic
 
 _IDLE_SECONDS = 5
 LARGE_BATCH = 200
+# Even input that the core ignores needs a look at the broadcast topic first, which on Kafka is a
+# request. So it waits this long for other input, and does not delay a run that is starting.
+_IGNORED_INPUT_SECONDS = 0.1
 
 
 class _Watermark(NamedTuple):
@@ -62,7 +66,12 @@ class Inputs:
             self._watermark = _Watermark(now, await self._bus.ends(self.handled))
         if self.backlog:
             return
-        self.backlog += await self._read(max(min(self._seconds_to_wait(now), longest_wait()), 0))
+        seconds = max(min(self._seconds_to_wait(now), longest_wait()), 0)
+        until = monotonic() + seconds
+        self.backlog += (batch := await self._read(seconds))
+        until = min(until, monotonic() + _IGNORED_INPUT_SECONDS)
+        while self._can_wait(batch) and (seconds := min(until - monotonic(), longest_wait())) > 0:
+            self.backlog += (batch := await self._read(seconds))
         if any(each.partition != self.broadcast for each in self.backlog):
             if self._service.linger_seconds and len(self.backlog) < LARGE_BATCH:
                 await asyncio.sleep(self._service.linger_seconds)
@@ -77,6 +86,11 @@ class Inputs:
             self.backlog = deque(
                 sorted(self.backlog, key=lambda it: it.partition != self.broadcast)
             )
+
+    def _can_wait(self, batch: list[Delivery]) -> bool:
+        if not batch or self._service.linger_seconds or len(self.backlog) >= LARGE_BATCH:
+            return False
+        return all(self._machine.core.ignores(each.partition.topic, each.key) for each in batch)
 
     async def _read(self, seconds: float) -> list[Delivery]:
         if not seconds or not self._service.background_task:

@@ -191,6 +191,24 @@ async def test_a_service_forgets_input_whose_commit_failed(installation, monkeyp
     assert [(each.id, each.reason) for each in echoes] == [("1", "a"), ("2", "b")]
 
 
+async def test_ignored_input_waits_for_other_input_and_no_longer(installation, monkeypatch):
+    monkeypatch.setattr(inputs, "_IDLE_SECONDS", 3600)
+    monkeypatch.setattr(inputs, "_IGNORED_INPUT_SECONDS", 3600)
+    has_looked = asyncio.Event()
+
+    def ignores(core, topic, key):
+        has_looked.set()
+        return key == b"other"
+
+    monkeypatch.setattr(Echo, "ignores", ignores)
+    async with serving(installation):
+        await installation.publish(CancelRun("other", "r", "ignored"))
+        await has_looked.wait()
+        await say(installation, "wanted")
+        (echo,) = await heard(installation, 1)
+    assert (echo.id, echo.reason) == ("1", "wanted")
+
+
 async def test_a_status_is_committed_though_no_more_input_comes(installation, monkeypatch):
     monkeypatch.setattr(inputs, "_IDLE_SECONDS", 3600)
     async with serving(installation):
