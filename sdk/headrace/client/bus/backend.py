@@ -161,10 +161,15 @@ class BusBackend:
 
         The trigger service checks each update again.
         """
-        _, history = await self.connect()
-        if history.assets.calendar_of(asset) or time.monotonic() >= self._calendars_known_until:
+        installation, history = await self.connect()
+        known = history.assets.calendar_of(asset)
+        if not known and time.monotonic() < self._calendars_known_until:
+            return None
+        # To catch up takes two requests even if nothing is new, and to see that takes one.
+        log = installation.partitions(topics.DEPLOYMENTS)
+        if known or await installation.bus.ends(log) != history.positions(log):
             await history.catch_up(topics.DEPLOYMENTS)
-            self._calendars_known_until = time.monotonic() + 1
+        self._calendars_known_until = time.monotonic() + 1
         return history.assets.calendar_of(asset)
 
     async def acknowledged(self, run: str, seconds: float | None) -> None:
