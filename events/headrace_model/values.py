@@ -1,4 +1,4 @@
-"""JSON data: the only thing that passes between tasks."""
+"""JSON data: what passes between tasks. `headrace.values` turns typed values into it."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,12 @@ from headrace_model import limits
 from headrace_model.errors import BadValue
 
 DEEPEST = 200
+MARK = "$headrace."  # starts each key that is Headrace's own
+TYPE_NOTES = f"{MARK}types"  # among a task's named values: which were typed, and as what
+
+
+def without_notes(values: dict[str, Any] | None) -> dict[str, Any]:
+    return {key: value for key, value in (values or {}).items() if key != TYPE_NOTES}
 
 
 def to_json(value: object, what: str, limit: int = limits.VALUE_BYTES) -> bytes:

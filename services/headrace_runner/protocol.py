@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec import Struct
 
+from headrace.values.references import TableReference
 from headrace_events.messages.attempts import Attempt, Outcome
 from headrace_events.messages.payloads import Blob
 from headrace_events.messages.work import Checkpoint
@@ -34,6 +35,7 @@ class Reply(_Frame, frozen=True):
     data: Any = None
     error: str | None = None
     state: TaskState = TaskState.PENDING
+    is_passing: bool = False  # the error may be gone by the next attempt
 
 
 class Loaded(_Frame, frozen=True):
@@ -76,6 +78,27 @@ class SetVariable(_Frame, frozen=True):
     json: str | None
 
 
+class FindSecret(_Frame, frozen=True):
+    """Whether some of a table's text holds one. The reply is None if there are no secrets."""
+
+    text: str
+
+
+class KeepTable(_Frame, frozen=True):
+    """The reply is the reference, which now says where the table is."""
+
+    file: str
+    reference: TableReference
+    what: str
+
+
+class FetchTable(_Frame, frozen=True):
+    """The reply is the path of a file: `copy`, unless the table is in a folder already."""
+
+    reference: TableReference
+    copy: str
+
+
 class Finished(_Frame, frozen=True):
     outcome: Outcome
     result: bytes | None = None
@@ -100,6 +123,9 @@ Request: TypeAlias = (
     | QueryPlanner
     | MaskSecrets
     | SetVariable
+    | FindSecret
+    | KeepTable
+    | FetchTable
 )
 
 

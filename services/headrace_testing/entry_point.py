@@ -11,6 +11,7 @@ import msgspec
 
 from headrace.authoring.triggers import locate
 from headrace.authoring.workflows import WorkflowFunction
+from headrace.values.passing import flat_params
 from headrace_events.messages.run_dates import dated_by_hand
 from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.work import Event, file_event
@@ -68,7 +69,7 @@ def run(
         spec.name,
         run_id=token_hex(8),
         release=definition.release,
-        params=resolve_params(spec.params, params or {}),
+        params=resolve_params(spec.params, flat_params(params)),
         logical_time=now,
         events=planner.pack(msgspec.json.encode(causes)),
         key=given_key(key),

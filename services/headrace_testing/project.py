@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, BuiltWorkflow, WorkflowFunction
+from headrace.values.flow import Flow
 from headrace_model.errors import DefinitionError, UsageError, suggest
 from headrace_model.period_validation import period_problems
 from headrace_model.project_rules import share_declarations
@@ -73,6 +74,10 @@ class Project:
             for node in built.spec.root.all_nodes()
             if isinstance(node.body, Approval)
         }
+
+    def flow_of(self, workflow: str) -> Flow | None:
+        types = (code.types for code in self.workflows[workflow].code.values())
+        return next((each.flow for each in types if each), None)
 
     def require_approvals(self, names: Iterable[str]) -> None:
         known = {node for _, node in self.approvals}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from secrets import token_hex
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -15,15 +16,21 @@ from msgspec.structs import replace
 
 from headrace.execution.call import Code
 from headrace.execution.process_state.baseline import Baseline
+from headrace.values.passing import needs_annotation, shape_in, take
+from headrace.values.references import TABLE, TableReference, with_tables_as
+from headrace.values.shapes import ANY, names_around
 from headrace_events.config.secret_store import key_of
 from headrace_events.messages.attempts import Outcome, Result, TaskReady, ValuesGiven
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import VariableSet
 from headrace_events.messages.payloads import Payload
+from headrace_events.messages.public import TaskStatus
 from headrace_model import limits
-from headrace_model.errors import UsageError
+from headrace_model.bindings import Output
+from headrace_model.errors import BadValue, UsageError
 from headrace_model.spec import Task
-from headrace_runner.protocol import Finished, Reply, Request, Start, Stop
+from headrace_model.values import TYPE_NOTES, without_notes
+from headrace_runner.protocol import Finished, KeepTable, Reply, Request, Start, Stop
 from headrace_runner.supervisor.responder import PlannerQuery, Responder
 from headrace_runner.worker.attempt import FindCode, run_attempt
 from headrace_runner.worker.deferred_attempt import DeferredAttempt
@@ -75,6 +82,7 @@ class InlineRunner(Responder):
         super().__init__(NAME, secrets.values)
         self.secrets.refresh()
         self.undelivered: list[Message] = []  # what else the planner emitted as it answered a task
+        self._tables: dict[str, bytes] = {}
         self._planner = planner
         self._project = project
         self._given_variables = {name.lower(): value for name, value in variables.items()}
@@ -129,6 +137,34 @@ class InlineRunner(Responder):
     async def _pack(self, json: bytes) -> Payload:
         is_small = len(json) <= limits.INLINE_BYTES
         return Payload(json.decode()) if is_small else self._planner.pack(json)
+
+    async def _keep_table(self, table: KeepTable, run_id: str) -> TableReference:
+        self._tables[name := f"{run_id}/{token_hex(16)}.arrow"] = Path(table.file).read_bytes()
+        return replace(table.reference, stored=name)
+
+    async def _fetch_table(self, reference: TableReference, copy: Path) -> Path:
+        copy.write_bytes(self._tables[reference.stored or ""])
+        return copy
+
+    def as_given(self, status: TaskStatus, result: Any, values: Any) -> tuple[Any, dict[str, Any]]:
+        """For the test to assert on. What could pass as JSON data, such as a tuple, is left so."""
+        flow = self._project.flow_of(status.workflow)
+        shape = flow.given_by(Output(status.node)) if flow else ANY
+        shape = shape if needs_annotation(shape) else ANY
+        notes, task = (values or {}).get(TYPE_NOTES, {}), flow and flow.tasks.get(status.node)
+        names, named = names_around(task.function) if task else {}, without_notes(values)
+        for key, data in named.items():
+            with suppress(BadValue):  # its class is not a variable of the task's file
+                given = shape_in(notes.get(key), key, names)
+                named[key] = take(self._with_tables(data), key, ANY, given)
+        return take(self._with_tables(result), "The result", ANY, shape), named
+
+    def _with_tables(self, data: Any) -> Any:
+        def inlined(reference: TableReference) -> Any:
+            content = self._tables.get(reference.stored or "", reference.inline)
+            return {TABLE: msgspec.to_builtins(replace(reference, inline=content))}
+
+        return with_tables_as(inlined, data) if self._tables else data
 
     async def _ask_planner(self, query: PlannerQuery) -> ValuesGiven:
         *statuses, given = self._planner.feed(query)

@@ -16,7 +16,7 @@ _PREFIX = "HEADRACE_"
 _VARIABLE_PREFIX = "HEADRACE_VAR_"
 _LISTS = ("include", "queues", "console_hosts")
 _PATHS = (
-    *("bus", "cache_dir", "secrets_dir"),
+    *("bus", "cache_dir", "secrets_dir", "value_store"),
     *("kafka_ca_file", "kafka_cert_file", "kafka_key_file", "kafka_password_file"),
 )
 _TABLES = {"variables": _VARIABLE_PREFIX, "databricks": databricks_settings.VARIABLE_PREFIX}

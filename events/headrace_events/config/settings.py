@@ -24,6 +24,7 @@ SERVICE_SETTINGS = (
     "status_format",
     "console_hosts",
     "schema_registry",
+    "value_store",
 )
 PROJECT_SETTINGS = ("project", "include", "requirements", "databricks")
 NO_REGISTRY = "none"
@@ -62,6 +63,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     retention: timedelta | None = None
     status_format: Literal["avro", "json", "confluent"] = "avro"
     schema_registry: str | None = None
+    value_store: str | None = None
     project: str | None = None
     include: tuple[str, ...] = ()
     requirements: tuple[str, ...] | str = ()
@@ -97,6 +99,8 @@ def parse_setting(name: str, value: object, where: str) -> Any:
             f"{where} must be one URL, such as https://registry.example.com:8081. "
             f"A login goes in the secret {REGISTRY_LOGIN!r}, and not in the URL."
         )
+    if name == "value_store" and re.search(r"://[^/]*:[^/]*@", str(value)):
+        raise UsageError(f"{where} holds a password. Put the login in the secret 'value_store'.")
     if name == "kafka_sasl_mechanism" and isinstance(value, str):
         value = value.upper()
     try:

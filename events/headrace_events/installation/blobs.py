@@ -34,9 +34,10 @@ class Blobs:
     async def unpack(self, payload: Payload) -> bytes:
         return await self.get(payload.blob) if payload.blob else (payload.json or "null").encode()
 
-    async def put(self, data: bytes) -> Blob:
+    async def put(self, data: bytes, run_id: str | None = None) -> Blob:
+        """With `run_id`, it is kept as long as that run, wherever the reference to it is."""
         # A key is never reused, so compaction never moves a chunk away from its offset.
-        id = secrets.token_hex(12)
+        id = secrets.token_hex(12) + (f"_{run_id}" if run_id else "")
         partition = Partition(topics.BLOBS.name, topics.partition_of(id, self._partitions))
         chunks = [
             BlobChunk(id, number, data[start : start + _CHUNK_BYTES])

@@ -14,6 +14,7 @@ from headrace_model.params import ParamType
 from headrace_model.periods import Calendar
 from headrace_model.states import TaskState
 from headrace_model.triggers import Clock
+from headrace_model.values import without_notes
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
@@ -69,11 +70,11 @@ class Upstream(Struct, frozen=True, omit_defaults=True):
         """One of the decoded `values`: None if the task did not succeed, as for its result."""
         if self.state is not TaskState.SUCCESS:  # only a Databricks task keeps any if it fails
             return values if self.state is TaskState.FAILED and key == ALL_VALUES else None
-        values = values or {}
         if key == ALL_VALUES:
-            return values
-        if key not in values:
-            raise BadValue(f"The task {task!r} set no value {key!r}. {suggest(key, values)}")
+            return without_notes(values)
+        if not values or key not in values:
+            hint = suggest(key, without_notes(values))
+            raise BadValue(f"The task {task!r} set no value {key!r}. {hint}")
         return values[key]
 
 

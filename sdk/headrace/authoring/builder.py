@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from headrace.authoring.branch_edges import label_edges
 from headrace.execution.call import Code
+from headrace.values.flow import Flow
 from headrace_model import limits
 from headrace_model.assets import Declaration
 from headrace_model.bindings import Binding, Output, Template, walk
@@ -56,6 +57,7 @@ class Builder:
         self.defaults = dict(defaults)
         self.param_types: dict[str, ParamType] = {}
         self.code: dict[str, Code] = {}
+        self.flow = Flow()
         self.declarations: list[Declaration] = []  # of the tasks' outlets
         self.drafts = [ScopeDraft(None)]
         self.groups: tuple[str, ...] = ()
@@ -98,7 +100,7 @@ class Builder:
     def add(self, node: Node) -> None:
         """Add a node, with an edge from each task whose result it takes or that it names."""
         draft = self.drafts[-1]
-        draft.nodes[node.id] = replace(node, where=self.where())
+        draft.nodes[node.id] = self.flow.nodes[node.id] = replace(node, where=self.where())
         draft.groups[node.id] = self.groups
         self._scope_of[node.id] = draft
         for source in sorted(node.join.sources):

@@ -187,10 +187,13 @@ def python_task(
     kwargs: Mapping[str, Binding] | None = None,
     **config: Any,
 ) -> Task:
-    builder.code[node] = code
+    args = tuple(args)
+    loop = next((draft.owner for draft in builder.drafts[::-1] if not draft.is_map), None)
+    types = builder.flow.add_task(node, code.function, args, kwargs or {}, loop)
+    builder.code[node] = code._replace(types=types)
     config |= {"file": builder.entry, "function": qualified_name(code.function), "role": role}
     inputs: dict[str, Binding] = {}
-    if args := tuple(args):
+    if args:
         inputs["args"] = bindings.List(args)
     if kwargs:
         inputs["kwargs"] = bindings.Dict(dict(kwargs))

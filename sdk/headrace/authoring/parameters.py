@@ -4,12 +4,16 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import is_dataclass
 from datetime import date, datetime
+from enum import Enum, Flag
 from typing import Any, Literal
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from headrace.values.passing import flat_params
+from headrace.values.shapes import TEXT_TYPES, is_typed_class
 from headrace_model.errors import DefinitionError
 from headrace_model.params import Kind, Parameter, ParamType
 from headrace_model.values import to_json
@@ -48,7 +52,7 @@ def _parameter(declared: inspect.Parameter) -> Parameter:
     if default is None:
         param_type = replace(param_type, optional=True)
     try:
-        default = param_type.check(default)
+        default = param_type.check(flat_params({name: default})[name])
     except ValueError as problem:
         raise DefinitionError(f"The default of the parameter {name!r} {problem}.") from None
     to_json(default, f"The default of the parameter {name!r}")
@@ -67,7 +71,19 @@ def _type_of(annotation: Any, name: str) -> ParamType:
         return replace(_type_of(type(arguments[0]), name), choices=arguments)
     elif origin in _KINDS:
         return ParamType(_KINDS[origin], _type_of(arguments[-1], name) if arguments else None)
+    elif origin in (tuple, set, frozenset):
+        return ParamType("list")
+    elif isinstance(origin, type) and issubclass(origin, Enum):
+        kinds = {_KINDS.get(type(each.value), "json") for each in origin}
+        choices = () if issubclass(origin, Flag) else tuple(each.value for each in origin)
+        if len(kinds) == 1 and kinds <= {"str", "int"}:
+            return ParamType(kinds.pop(), choices=choices)
+    elif is_typed_class(origin):
+        if issubclass(origin, TEXT_TYPES):
+            return ParamType("str")
+        return ParamType("dict" if is_dataclass(origin) else "json")
     raise DefinitionError(
         f"The parameter {name!r} cannot be of type {inspect.formatannotation(annotation)}. Use "
-        "str, int, float, bool, date, datetime, Literal[...], a list or dict of those, or X | None."
+        "str, int, float, bool, a typed value such as a date or a dataclass, Literal[...], a list "
+        "or dict of those, or X | None."
     )

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec.structs import replace
 
-from headrace.authoring.builder import EdgeSource, current_builder
+from headrace.authoring.builder import EdgeSource, active_builder, current_builder
+from headrace.values.passing import give
 from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Param
 from headrace_model.errors import DefinitionError
 from headrace_model.values import to_json
@@ -170,7 +171,11 @@ def to_binding(value: object, what: str) -> Binding:
         return List(tuple(to_binding(item, what) for item in value))
     if callable(value) and hasattr(value, "options"):
         raise DefinitionError(f"{what} is {_describe(value)}")
-    return Literal(msgspec.json.decode(to_json(value, what)))
+    json, shape = give(value, what)
+    literal = Literal(msgspec.json.decode(json))
+    if shape.is_typed and (builder := active_builder()):
+        builder.flow.add_literal(literal, shape)
+    return literal
 
 
 def _holds_placeholder(value: object) -> bool:

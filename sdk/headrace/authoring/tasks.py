@@ -107,6 +107,6 @@ class Decorator:
         return (lambda fn: self._kind(fn, options)) if fn is None else self._kind(fn, options)
 
 
-task = Decorator(TaskFunction, "A function that a runner executes. Its result is JSON data.")
+task = Decorator(TaskFunction, "A function that a runner executes.")
 branch = Decorator(BranchFunction, "A task that returns the names of the children to run.")
 sensor = Decorator(SensorFunction, "A task that is polled `every` so often, until it is truthy.")

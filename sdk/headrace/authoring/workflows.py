@@ -101,6 +101,7 @@ class WorkflowFunction:
             trigger = self._trigger(params)
         except (DefinitionError, BadValue) as problem:
             raise DefinitionError(str(problem), self._where(builder)) from None
+        builder.flow.body = self.function
         builder.param_types = {each.name: each.type for each in params}
         placeholders = {
             each.name: Placeholder(Param(each.name), f"The parameter {each.name!r}")

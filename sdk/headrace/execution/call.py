@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.execution.context import Context, Host
 from headrace.templating.pieces import Pieces, as_text, evaluate_pieces, joined, value_of
+from headrace.values.flow import Argument, TaskTypes
+from headrace.values.passing import take
+from headrace.values.shapes import ANY
 from headrace_events.messages.work import Checkpoint, Work
 from headrace_model.bindings import Binding, List, Literal, Template, evaluate
 from headrace_model.errors import BadValue
@@ -22,6 +25,7 @@ class Code(NamedTuple):
 
     function: Callable[..., Any]
     retry_on: tuple[type[BaseException], ...] | None = None
+    types: TaskTypes | None = None
 
 
 class Completion(NamedTuple):
@@ -61,6 +65,24 @@ class Call:
 
     def input(self, name: str, default: Any = None) -> Any:
         return evaluate(self.task.inputs[name], self) if name in self.task.inputs else default
+
+    def python_arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        """The inputs `args` and `kwargs`, with their typed values rebuilt."""
+        args, kwargs = self.input("args", []), self.input("kwargs", {})
+        types = self.code.types if self.code else None
+        if not (self.host.has_references or (types and types.takes_typed)):
+            return args, kwargs
+
+        def rebuilt(place: int | str, data: Any) -> Any:
+            unknown = Argument(str(place), ANY, ANY)
+            name, wanted, given = types.arguments.get(place, unknown) if types else unknown
+            what = f"The argument {name!r} of {self.context.task!r}"
+            return take(data, what, wanted, given, self.host)
+
+        return (
+            [rebuilt(*each) for each in enumerate(args)],
+            {key: rebuilt(key, data) for key, data in kwargs.items()},
+        )
 
     def text(self, name: str) -> str:
         """An input as text. One that was not given is empty."""
@@ -107,7 +129,7 @@ class Call:
         return [data if isinstance(binding, Literal) and isinstance(data, str) else value_of(data)]
 
     def param(self, name: str) -> Any:
-        return self.context.params[name]
+        return self.context.stored_params[name]
 
     def output(self, node: str, key: str | None) -> Any:
         upstream = self.work.upstream[node]

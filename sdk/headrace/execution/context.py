@@ -16,6 +16,10 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec.structs import replace
 
+from headrace.values.flow import TaskTypes
+from headrace.values.passing import give, note_on, shape_in, take
+from headrace.values.references import TableHost
+from headrace.values.shapes import ANY, names_around, shape_of
 from headrace_events.messages.asset_updates import new_update, normalised
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import AssetUpdate
@@ -27,7 +31,7 @@ from headrace_model.names import derive_id, require_label
 from headrace_model.partitions import period_of, periods_updated
 from headrace_model.periods import Calendar, Period
 from headrace_model.triggers import Clock
-from headrace_model.values import to_json
+from headrace_model.values import TYPE_NOTES
 
 if TYPE_CHECKING:
     from headrace_events.messages.task_queries import TaskQuery
@@ -54,13 +58,13 @@ class Interval(NamedTuple):
     end: datetime
 
 
-class Host(Protocol):
+class Host(TableHost, Protocol):
     """What a context asks of the process that runs the task."""
 
     @property
     def calendars(self) -> Mapping[str, Calendar]: ...  # of the project's assets
     def load(self, payload: Payload | None) -> Any: ...
-    def value_of(self, task: str, key: str) -> Any: ...
+    def value_of(self, task: str, key: str) -> tuple[Any, Any]: ...  # with the note on its type
     def variables(self) -> Mapping[str, Any]: ...
     def secret(self, name: str) -> str: ...
     def make_work_dir(self) -> Path: ...
@@ -87,12 +91,25 @@ class Context:
     _facts: RunFacts = field(repr=False)
     _previous: Payload | None = field(repr=False)
     _host: Host = field(repr=False)
+    _types: TaskTypes | None = field(default=None, repr=False)
     values: dict[str, msgspec.Raw] = field(default_factory=dict, repr=False)
     updates: list[AssetUpdate] = field(default_factory=list, repr=False)
+    _notes: dict[str, Any] = field(default_factory=dict, repr=False)
     _process: int = field(default_factory=os.getpid, repr=False)
 
     @cached_property
     def params(self) -> dict[str, Any]:
+        if self._types is None:
+            return self.stored_params
+        shapes = self._types.flow.params
+        return {
+            name: take(data, f"The parameter {name!r}", shapes.get(name, ANY), host=self._host)
+            for name, data in self.stored_params.items()
+        }
+
+    @cached_property
+    def stored_params(self) -> dict[str, Any]:
+        """As JSON data, but for dates."""
         types = self._facts.param_types
         given = msgspec.json.decode(self._facts.params)
         return {name: types[name].revive(value) for name, value in given.items()}
@@ -164,17 +181,28 @@ class Context:
     @cached_property
     def previous(self) -> Any:
         """Inside `.repeat`, the result of the pass before this one."""
-        return self._host.load(self._previous)
+        data, given = self._host.load(self._previous), self._types.previous if self._types else ANY
+        return take(data, "The previous result", ANY, given, self._host)
 
     def set(self, key: str, value: Any) -> None:
         """Name a value for later tasks. It is kept only if this attempt succeeds."""
         self._require_own_process("set")
         require_label("A value's key", key)
-        self.values[key] = msgspec.Raw(to_json(value, f"The value {key!r}"))
+        json, shape = give(value, f"The value {key!r}", self._host, self._types, key)
+        self.values[key] = msgspec.Raw(json)
+        if shape.is_typed or key in self._notes:
+            self._notes[key] = note_on(shape)
+            self.values[TYPE_NOTES] = msgspec.Raw(msgspec.json.encode(self._notes))
 
-    def get(self, task: str, key: str) -> Any:
-        """A value that an earlier task set, or None if that task was skipped or failed."""
-        return self._host.value_of(task, key)
+    def get(self, task: str, key: str, type: Any = None) -> Any:
+        """A value that an earlier task set, or None if that task was skipped or failed.
+
+        It has the type that it had, unless `type` gives an annotation to rebuild it by.
+        """
+        (data, note), what = self._host.value_of(task, key), f"The value {key!r} of {task!r}"
+        names = names_around(self._types.function) if note and self._types else {}
+        shape = shape_in(note, what, names) if type is None else shape_of(type)
+        return take(data, what, shape, host=self._host)
 
     def emit(self, asset: object, data: Any = None, partition: str | date | None = None) -> None:
         """Update an Asset, or the asset of this name, if and when this attempt succeeds."""

@@ -22,6 +22,7 @@ from headrace_events.system.aio import paced
 from headrace_model.errors import UsageError
 from headrace_model.limits import describe_size
 from headrace_model.states import RunState, TaskState
+from headrace_model.values import without_notes
 
 Summary = TypeVar("Summary", bound=RunSummary)
 
@@ -207,7 +208,7 @@ class Runs:
                 state=status.state,
                 attempts=status.attempts,
                 result=await self._load(status.result, status.result_blob),
-                values=await self._load(status.values, status.values_blob) or {},
+                values=without_notes(await self._load(status.values, status.values_blob)),
                 error=status.error,
                 reason=status.reason,
                 started_at=started_at or (None if before.ended_at else before.started_at),

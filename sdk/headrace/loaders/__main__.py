@@ -25,6 +25,7 @@ from headrace.loaders.clock_calls import find_changing_values
 from headrace.loaders.report import Report, Request
 from headrace.loaders.typos import hint_at_typo
 from headrace.sources.files.watched_folders import watched_folders
+from headrace.values.fitting import misfits
 from headrace_model.errors import DefinitionError, HeadraceError
 from headrace_model.spec import Workflow
 from headrace_model.times import tick_after
@@ -59,7 +60,9 @@ def load(request: Request) -> Report:
         except BaseException as error:
             report.errors.append(_describe(error, root, file, is_dag_file=file in airflow_files))
             continue
-        builders += [partial(_spec_of, each, root, file) for each in DEFINED_WORKFLOWS[known:]]
+        builders += [
+            partial(_spec_of, each, root, file, report) for each in DEFINED_WORKFLOWS[known:]
+        ]
         for build in builders:
             try:
                 watched |= watched_folders([_add(report, build())])
@@ -106,9 +109,10 @@ def _imports_headrace(file: Path) -> bool:
     return any(dotted.partition(".")[0] == "headrace" for _, dotted in imported)
 
 
-def _spec_of(function: WorkflowFunction, root: Path, file: Path) -> Workflow:
+def _spec_of(function: WorkflowFunction, root: Path, file: Path, report: Report) -> Workflow:
     spec, code = function.build(str(root), file.as_posix())
     FunctionIndex(code, str(root)).write_into(spec)
+    report.warnings += map(str, misfits(each.types for each in code.values() if each.types))
     return spec
 
 

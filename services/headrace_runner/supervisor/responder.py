@@ -6,8 +6,13 @@ A runner and `headrace.testing` share it, and each supplies only the I/O.
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from headrace.connections.value_store import StoreFailed
+from headrace.values.references import TableReference
 from headrace_events.messages.attempts import (
     Attempt,
     AttemptAsks,
@@ -57,6 +62,15 @@ class Responder(ABC):
                     return Reply()
                 case protocol.GetAssetUpdates(asset):
                     return Reply(await self._updates_of(asset))
+                case protocol.FindSecret(text):
+                    return Reply(None if masker.is_empty else masker.finds(text))
+                case protocol.KeepTable():
+                    kept = await self._keep_table(request, attempt.run_id)
+                    return Reply(msgspec.to_builtins(kept))
+                case protocol.FetchTable(reference, copy):
+                    return Reply(str(await self._fetch_table(reference, Path(copy))))
+        except StoreFailed as problem:
+            return Reply(error=str(problem), is_passing=True)
         # Unreachable is not retried here, as the cause may be an ACL that this runner lacks.
         except (UsageError, Unreachable) as problem:
             return Reply(error=str(problem))
@@ -84,6 +98,10 @@ class Responder(ABC):
     async def _pack(self, json: bytes) -> Payload: ...
     @abstractmethod
     async def _ask_planner(self, query: PlannerQuery) -> ValuesGiven: ...
+    @abstractmethod
+    async def _keep_table(self, table: protocol.KeepTable, run_id: str) -> TableReference: ...
+    @abstractmethod
+    async def _fetch_table(self, reference: TableReference, copy: Path) -> Path: ...
     @abstractmethod
     def _secret(self, name: str) -> str: ...
     @abstractmethod

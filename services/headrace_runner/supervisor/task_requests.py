@@ -6,11 +6,15 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
+from headrace.connections.value_store import ValueStore
+from headrace.values.references import TableReference
 from headrace_events import topics
 from headrace_events.codec import encoding
 from headrace_events.config.secret_store import SecretStore
@@ -24,7 +28,9 @@ from headrace_events.messages.public import AssetUpdate, DeadLetter
 from headrace_events.messages.work import Event
 from headrace_events.records import Delivery
 from headrace_events.system.aio import retrying
+from headrace_model import limits
 from headrace_model.errors import BadValue
+from headrace_runner.protocol import KeepTable
 from headrace_runner.supervisor.responder import PlannerQuery, Responder
 
 
@@ -54,6 +60,35 @@ class BusResponder(Responder):
 
     async def _pack(self, json: bytes) -> Payload:
         return await retrying(lambda: self._installation.blobs.pack(json), self._log)
+
+    async def _keep_table(self, table: KeepTable, run_id: str) -> TableReference:
+        file, reference = Path(table.file), table.reference
+        if (size := max(reference.size, file.stat().st_size)) <= limits.VALUE_BYTES:
+            data = await asyncio.to_thread(file.read_bytes)
+            blob = await retrying(lambda: self._installation.blobs.put(data, run_id), self._log)
+            return replace(reference, blob=blob)
+        store = self._value_store(
+            f"{table.what} has a table of {limits.describe_size(size)}, past the bus's limit of "
+            f"{limits.describe_size(limits.VALUE_BYTES)}"
+        )
+        return replace(reference, stored=await asyncio.to_thread(store.put, file, run_id))
+
+    async def _fetch_table(self, reference: TableReference, copy: Path) -> Path:
+        if reference.blob:
+            data = await self.unpack(Payload(blob=reference.blob))
+            await asyncio.to_thread(copy.write_bytes, data)
+            return copy
+        store = self._value_store("The task takes a table that another runner has stored")
+        return await asyncio.to_thread(store.fetch, reference.stored or "", copy)
+
+    def _value_store(self, why: str) -> ValueStore:
+        if not self._installation.settings.value_store:
+            raise BadValue(
+                f"{why}, and this runner has no `value_store`. Name a folder or URL that all "
+                'runners reach: value_store = "s3://bucket/values" in headrace.toml, or '
+                "HEADRACE_VALUE_STORE."
+            )
+        return ValueStore(self._installation.settings)
 
     async def _ask_planner(self, query: PlannerQuery) -> ValuesGiven:
         self._replies[query.request] = reply = asyncio.Future[ValuesGiven]()

@@ -11,6 +11,7 @@ import msgspec
 from headrace.execution.call import Call, ClassifiedFailure, Code, Completion
 from headrace.execution.context import Context, Fail, Retry, Skip, running
 from headrace.execution.kind_registry import find_kind
+from headrace.values.passing import give
 from headrace_events.messages.attempts import Outcome
 from headrace_events.messages.work import RunFacts, Work
 from headrace_model import limits
@@ -88,6 +89,7 @@ def prepare(
         facts,
         work.previous,
         host,
+        code.types if code else None,
     )
     return Call(task, context, code, work, host, start.saved_state, ended_early)
 
@@ -133,7 +135,11 @@ def completed(completion: Completion, call: Call) -> Finished:
     place = ""
     if code and completion.result is not None:
         place = tracebacks.defined_at(code.function, context.code_dir)
-    result = to_json(completion.result, f"The result of {context.task!r}{place}")
+    what = f"The result of {context.task!r}{place}"
+    if code and call.task.kind == "python":
+        result = give(completion.result, what, call.host, code.types).json
+    else:
+        result = to_json(completion.result, what)
     return Finished(
         Outcome.SUCCEEDED,
         result,

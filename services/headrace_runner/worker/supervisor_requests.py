@@ -1,5 +1,6 @@
 """What a task's context needs from outside, sent as requests to its supervisor."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from headrace.execution.context import Retry
+from headrace.values.references import TableReference
 from headrace_events.config import deployed_calendars, deployed_variables
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.task_queries import GetRun, TaskQuery
@@ -15,11 +18,16 @@ from headrace_model import limits
 from headrace_model.errors import BadValue
 from headrace_model.names import require_name
 from headrace_model.periods import Calendar
+from headrace_model.values import MARK, TYPE_NOTES
 from headrace_runner import protocol
 from headrace_runner.protocol import Reply, Request
 
+_MARK = MARK.encode()
+
 
 class SupervisedHost:
+    has_references = False
+
     def __init__(self, ask: Callable[[Request], Reply], scratch_dir: str, code_dir: str) -> None:
         self._ask = ask
         self._scratch_dir = scratch_dir
@@ -27,15 +35,39 @@ class SupervisedHost:
 
     def fetch(self, payload: Payload) -> bytes | str:
         if payload.blob:
-            return bytes(self._reply(protocol.GetBlob(payload.blob)).data)
-        return payload.json or "null"
+            return self._noted(self._reply(protocol.GetBlob(payload.blob)).data)
+        if MARK in (json := payload.json or "null"):
+            self.has_references = True
+        return json
+
+    def _noted(self, json: bytes) -> bytes:
+        self.has_references |= _MARK in (json := bytes(json))
+        return json
 
     def load(self, payload: Payload | None) -> Any:
         return msgspec.json.decode(self.fetch(payload)) if payload else None
 
-    def value_of(self, task: str, key: str) -> Any:
+    def value_of(self, task: str, key: str) -> tuple[Any, Any]:
         reply = self._reply(protocol.GetValues(task))
-        return Upstream(reply.state).value_in(msgspec.json.decode(reply.data), task, key)
+        values = msgspec.json.decode(self._noted(reply.data))
+        note = (values or {}).get(TYPE_NOTES, {}).get(key)
+        return Upstream(reply.state).value_in(values, task, key), note
+
+    def holds_secret(self, text: str) -> bool | None:
+        found: bool | None = self._reply(protocol.FindSecret(text)).data
+        return found
+
+    def new_file(self) -> Path:
+        os.makedirs(self._scratch_dir, exist_ok=True)
+        return Path(self._scratch_dir, os.urandom(8).hex())
+
+    def keep_table(self, file: Path, reference: TableReference, what: str) -> TableReference:
+        kept = self._reply(protocol.KeepTable(str(file), reference, what)).data
+        file.unlink(missing_ok=True)
+        return msgspec.convert(kept, TableReference)
+
+    def fetch_table(self, reference: TableReference, copy: Path) -> Path:
+        return Path(self._reply(protocol.FetchTable(reference, str(copy))).data)
 
     def variables(self) -> Mapping[str, Any]:
         of_runner = self._reply(protocol.GetVariables()).data
@@ -73,5 +105,5 @@ class SupervisedHost:
     def _reply(self, request: Request) -> Reply:
         reply = self._ask(request)
         if reply.error:
-            raise BadValue(reply.error)
+            raise (Retry if reply.is_passing else BadValue)(reply.error)
         return reply

@@ -157,7 +157,7 @@ def leak():
         (lambda: a().upper(), r"use its .upper"),
         (lambda: a() >> a, r"Call it to add it to the graph: a\(...\)"),
         (lambda: a(a), "the function a itself"),
-        (lambda: a({1, 2}), "Argument 1 of a is not JSON data"),
+        (lambda: a(object()), "Argument 1 of a cannot be passed on: it is of type object"),
         (lambda: b(1), "missing a required argument: 'path'"),
         (lambda: a(retries=2), r"Options go in .options"),
         (lambda: a.map("abc"), "needs a list of items"),

@@ -160,7 +160,7 @@ def test_each_way_to_fail_says_why_and_is_retried_only_if_that_could_help(site):
 
         @task
         def not_json():
-            return {"when": {1}}
+            return {"when": object()}
 
         @workflow(defaults={"retries": 1, "retry_delay": 0})
         def flow():
@@ -187,7 +187,7 @@ def test_each_way_to_fail_says_why_and_is_retried_only_if_that_could_help(site):
     }
     found = errors(document)
     assert found["fail"].startswith("Fail: no use")
-    assert found["not_json"].startswith("The result of 'not_json' (flows.py:8) is not JSON data")
+    assert found["not_json"].startswith("The result of 'not_json' (flows.py:8) cannot be passed")
     assert "past the limit of 16 MiB" in found["too_large"]
     assert "`include` setting" in found["not_shipped"]
     assert "depend on timing" in found["unordered"]

@@ -18,6 +18,7 @@ from headrace.client.verb_decorator import Verb, composite, verb
 from headrace.client.verbs.arguments import Params
 from headrace.client.verbs.runs import RunVerbs, Started
 from headrace.history.documents import RunDocument
+from headrace.values.passing import flat_params
 from headrace_events.messages.run_dates import dated_by_hand
 from headrace_events.messages.runs import ByHand, RunRequest
 from headrace_events.messages.work import Event, file_event
@@ -116,7 +117,7 @@ class StartVerbs(RunVerbs):  # for `wait`
             spec.name,
             run_id=(run := new_id()),
             release=definition.release,
-            params=(resolved := resolve_params(spec.params, params or {})),
+            params=(resolved := resolve_params(spec.params, flat_params(params))),
             logical_time=now,
             events=await installation.blobs.pack(msgspec.json.encode(events)),
             by_hand=ByHand(user(), resolved[:2000] if params else None),

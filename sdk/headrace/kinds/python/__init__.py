@@ -15,10 +15,9 @@ from headrace_model.spec import DONE
 
 def execute(call: Call) -> Completion:
     assert call.code
-    args = call.input("args", [])
+    args, kwargs = call.python_arguments()
     if call.task.config["role"] == "callback" and checks.accepts(call.code.function, 1):
         args = [call.context]
-    kwargs = call.input("kwargs", {})
     return _completion(copy_context().run(_call, call.code.function, args, kwargs), call)
 
 
@@ -26,7 +25,8 @@ async def execute_shared(call: Call) -> Completion:
     """On an event loop that is already running."""
     assert call.code
     try:
-        result = call.code.function(*call.input("args", []), **call.input("kwargs", {}))
+        args, kwargs = call.python_arguments()
+        result = call.code.function(*args, **kwargs)
         result = await result if inspect.isawaitable(result) else result
     except SystemExit as exit:
         if not _is_success(exit):

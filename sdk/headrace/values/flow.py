@@ -1,0 +1,173 @@
+"""Which annotations meet in a workflow's graph: what each Python task takes, and who takes from it.
+
+A body only records its calls here. Annotations are read when a task first needs them.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from headrace.values.passing import Taking
+from headrace.values.shapes import ANY, EACH, Shape, Source, annotations_of
+from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Param
+from headrace_model.spec import Loop, Map, Node
+
+
+class Argument(NamedTuple):
+    name: str  # of the parameter
+    wanted: Shape
+    given: Shape
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.annotations = annotations_of(function)
+        self._positional: list[str] = []
+        self._named: set[str] = set()
+        self._more_positional = self._more_named = ""
+        with suppress(TypeError, ValueError):
+            for name, each in inspect.signature(function).parameters.items():
+                if each.kind is each.VAR_POSITIONAL:
+                    self._more_positional = name
+                elif each.kind is each.VAR_KEYWORD:
+                    self._more_named = name
+                else:
+                    self._named.add(name)
+                    self._positional += [name] * (each.kind is not each.KEYWORD_ONLY)
+
+    def parameter_for(self, place: int | str) -> str:
+        if isinstance(place, str):
+            return place if place in self._named else self._more_named
+        is_named = place < len(self._positional)
+        return self._positional[place] if is_named else self._more_positional
+
+
+@dataclass(eq=False)
+class TaskTypes:
+    """Of one Python task in a flow."""
+
+    flow: Flow
+    node: str
+    function: Callable[..., Any]
+    bindings: Mapping[int | str, Binding]  # by position or keyword
+    loop: str | None  # the innermost around it
+
+    @cached_property
+    def arguments(self) -> dict[int | str, Argument]:
+        arguments = {}
+        for place, binding in self.bindings.items():
+            signature = self.flow.signature(self.function)
+            name = signature.parameter_for(place)
+            wanted = signature.annotations.get(name, ANY)
+            arguments[place] = Argument(name, wanted, self.flow.given_by(binding))
+        return arguments
+
+    @cached_property
+    def takes_typed(self) -> bool:
+        return any(it.wanted.is_typed or it.given.is_typed for it in self.arguments.values())
+
+    @property
+    def returns(self) -> Shape:
+        return self.flow.signature(self.function).annotations.get("return", ANY)
+
+    @property
+    def previous(self) -> Shape:
+        return self.flow.given_by(Output(self.loop)) if self.loop else ANY
+
+    def takings(self, key: str | None) -> list[Taking]:
+        """Of its result, or of the value that it sets under `key`."""
+        return self.flow.takings[self.node, key]
+
+    def meetings(self) -> Iterator[tuple[Shape, Taking]]:
+        """Each value that goes into its arguments."""
+        for name, wanted, given in self.arguments.values():
+            who = f"the parameter {name!r} of {self.node.removesuffix('[]')!r}"
+            yield from _meetings(given, Taking(who, wanted, (), True))
+
+
+@dataclass(eq=False)
+class Flow:
+    body: Callable[..., Any] | None = None  # whose parameters are the run's
+    tasks: dict[str, TaskTypes] = field(default_factory=dict)
+    nodes: dict[str, Node] = field(default_factory=dict)
+    _literals: dict[int, tuple[Literal, Shape]] = field(default_factory=dict)
+    _signatures: dict[int, Signature] = field(default_factory=dict)
+
+    def add_task(
+        self,
+        node: str,
+        function: Callable[..., Any],
+        args: Sequence[Binding],
+        kwargs: Mapping[str, Binding],
+        loop: str | None,
+    ) -> TaskTypes:
+        bindings: dict[Any, Binding] = {**dict(enumerate(args)), **kwargs}
+        self.tasks[node] = TaskTypes(self, node, function, bindings, loop)
+        return self.tasks[node]
+
+    def add_literal(self, literal: Literal, shape: Shape) -> None:
+        self._literals[id(literal)] = literal, replace(shape, source=Source(None))
+
+    def signature(self, function: Callable[..., Any]) -> Signature:
+        if id(function) not in self._signatures:
+            self._signatures[id(function)] = Signature(function)
+        return self._signatures[id(function)]
+
+    @property
+    def params(self) -> Mapping[str, Shape]:
+        return self.signature(self.body).annotations if self.body else {}
+
+    @cached_property
+    def takings(self) -> defaultdict[tuple[str | None, str | None], list[Taking]]:
+        """By the giver's node and key."""
+        takings = defaultdict(list)
+        for task in self.tasks.values():
+            for given, taking in task.meetings():
+                if source := given.source:
+                    takings[source.node, source.key].append(taking._replace(path=source.path))
+        return takings
+
+    def given_by(self, binding: Binding | None) -> Shape:
+        match binding:
+            case Output(node, key, path):
+                return self._output(node, key).at(*path)
+            case Item(node, position, path) if isinstance(outer := self.nodes[node].body, Map):
+                return self.given_by(outer.over[position]).at(EACH, *path)
+            case Param(name, path):
+                return self.params.get(name, ANY).at(*path)
+            case Literal() if id(binding) in self._literals:
+                return self._literals[id(binding)][1]
+            case List(items):
+                return Shape("list", parts=dict(enumerate(map(self.given_by, items))))
+            case Dict(entries):
+                return Shape("dict", parts={key: self.given_by(it) for key, it in entries.items()})
+        return ANY
+
+    def _output(self, node: str, key: str | None) -> Shape:
+        if task := self.tasks.get(node):
+            return replace(ANY if key else task.returns, source=Source(node, key))
+        match self.nodes[node].body if node in self.nodes and not key else None:
+            case Map(scope=scope):
+                return Shape("list", each=self.given_by(scope.output))
+            case Loop(scope=scope):
+                return self.given_by(scope.output)
+        return ANY
+
+
+def _meetings(given: Shape, taking: Taking) -> Iterator[tuple[Shape, Taking]]:
+    if given.choices:
+        taking = taking._replace(sees_giver=taking.sees_giver and given.kind != "any")
+        for each in given.choices:
+            yield from _meetings(each, taking)
+    elif given.source or not given.inner:
+        yield given, taking
+    elif given.kind in ("list", "dict"):
+        for step in given.parts or [EACH]:
+            inside = taking._replace(wanted=taking.wanted.inside(step))
+            yield from _meetings(given.inside(step), inside)

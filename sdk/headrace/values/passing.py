@@ -1,0 +1,201 @@
+"""Gives a value as JSON, having checked that it comes back the same, and takes one."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import partial
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any, NamedTuple, Protocol
+from uuid import UUID
+
+from msgspec import UNSET
+from msgspec.json import decode
+
+from headrace.values.comparing import require_same
+from headrace.values.flattening import Flattener, Unfit
+from headrace.values.rebuilding import Rebuilder
+from headrace.values.references import TABLE, TableHost
+from headrace.values.shapes import (
+    ANY,
+    EACH,
+    TABLE_TYPES,
+    Shape,
+    Step,
+    describe,
+    fields_of,
+    is_typed_class,
+    library_type,
+    shape_of,
+)
+from headrace_model import limits
+from headrace_model.errors import BadValue
+from headrace_model.values import to_json
+
+_STANDARD = (date, datetime, time, timedelta, Decimal, UUID, bytes, bytearray, int, float)
+_BY_NAME = {cls.__name__: cls for cls in (*_STANDARD, Path, PurePosixPath, PureWindowsPath)}
+
+
+class Taking(NamedTuple):
+    """A parameter that takes a value, or the part of it at `path`."""
+
+    who: str
+    wanted: Shape
+    path: tuple[Step, ...]
+    sees_giver: bool  # False for a map's item from a list of mixed types
+
+
+class Giver(Protocol):
+    @property
+    def returns(self) -> Shape: ...
+    def takings(self, key: str | None) -> Iterable[Taking]: ...
+
+
+class Given(NamedTuple):
+    json: bytes
+    shape: Shape = ANY
+
+
+def give(
+    value: Any,
+    what: str,
+    host: TableHost | None = None,
+    giver: Giver | None = None,
+    key: str | None = None,
+    limit: int = limits.VALUE_BYTES,
+) -> Given:
+    """A result, or with `key` a named value. Without a `host`, tables stay inside the JSON."""
+    try:
+        return Given(to_json(value, what, limit))
+    except BadValue:
+        pass
+    originals, declared = {}, giver.returns if giver and key is None else ANY
+
+    def refer_to(table: Any) -> Any:
+        from headrace.values import tables
+
+        reference = tables.refer_to(table, what, host)
+        originals[id(reference[TABLE]["head"])] = table
+        return reference
+
+    def original(reference: Any, _: str | None) -> Any:  # `refer_to` has compared it
+        return originals[id(reference[TABLE]["head"])]
+
+    try:
+        data, shape = Flattener(refer_to).flatten(value)
+        json = to_json(data, what, limit)
+        rebuilder = Rebuilder(original)
+        by = declared if declared.is_typed else shape
+        require_same(value, rebuilder.rebuild(data, by))
+    except Unfit as problem:
+        hint = f" Its annotation is {describe(declared)}." if declared.is_typed else ""
+        raise BadValue(f"{what} cannot be passed on: {problem}{hint}") from None
+    for taking in giver.takings(key) if giver else ():
+        is_told = declared.is_typed and taking.sees_giver
+        if not is_told and (lost := lost_type(shape.at(*taking.path), taking.wanted)):
+            raise BadValue(f"{what} {not_rebuilt(lost, taking)}")
+    return Given(json, shape)
+
+
+def flat_params(params: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A run's parameters as JSON data."""
+    return {name: _flat(value, f"The parameter {name!r}") for name, value in (params or {}).items()}
+
+
+def _flat(value: Any, what: str) -> Any:
+    if value is None or value is UNSET or type(value) in (str, int, float, bool):
+        return value
+    return value.isoformat() if isinstance(value, date) else decode(give(value, what).json)
+
+
+def not_rebuilt(lost: Shape, taking: Taking) -> str:
+    return (
+        f"holds a {describe(lost)}, which {taking.who} would not get back, as no annotation names "
+        "that type. Annotate that parameter."
+    )
+
+
+def lost_type(shape: Shape, wanted: Shape) -> Shape | None:
+    """A part of a value that its taker would get as something else, without having asked for it."""
+    if not (shape.is_typed or shape.choices) or wanted.kind in ("plain", "union"):
+        return None
+    if shape.choices:
+        return next(filter(None, (lost_type(each, wanted) for each in shape.choices)), None)
+    if shape.kind == "typed":
+        if wanted.kind == "typed":
+            is_base = shape.cls is not wanted.cls and wanted.cls in shape.cls.__mro__
+            return shape if is_base and wanted.cls.__module__ not in ("pathlib", "numpy") else None
+        return shape if wanted.kind == "any" and needs_annotation(shape) else None
+    if wanted.kind == "any" and (shape.kind in ("set", "frozenset") or shape.type):
+        return shape
+    steps = shape.parts or [EACH]
+    lost = (lost_type(shape.inside(step), wanted.inside(step)) for step in steps)
+    return next(filter(None, lost), None)
+
+
+def needs_annotation(shape: Shape) -> bool:
+    """Tables describe themselves, and the others here are as good as their JSON data."""
+    if shape.kind != "typed":
+        is_own = shape.kind in ("set", "frozenset") or (shape.kind == "dict" and shape.type)
+        return bool(is_own) or any(map(needs_annotation, shape.inner))
+    if (library := library_type(shape.cls)) == "numpy.generic":
+        return False
+    if issubclass(shape.cls, tuple):
+        return any(map(needs_annotation, fields_of(shape.cls).values()))
+    is_like_plain = issubclass(shape.cls, Enum) and issubclass(shape.cls, str | int)
+    return not (is_like_plain or library in TABLE_TYPES)
+
+
+def take(
+    data: Any,
+    what: str,
+    wanted: Shape,
+    given: Shape = ANY,
+    host: TableHost | None = None,
+) -> Any:
+    """By the taker's annotation, `wanted`, or else the giver's."""
+    has_references = host is None or host.has_references
+    try:
+        rebuilder = Rebuilder(partial(_load_table, host) if has_references else None)
+        return rebuilder.rebuild(data, wanted, given)
+    except Unfit as problem:
+        raise BadValue(f"{what} does not fit its annotation: {problem}") from None
+
+
+def _load_table(host: TableHost | None, data: Any, type_name: str | None) -> Any:
+    from headrace.values import tables
+
+    return tables.load(data, type_name, host)
+
+
+def note_on(shape: Shape) -> Any:
+    """A shape as JSON data. It goes with a named value, as `get` has no annotation to go by."""
+    if not shape.is_typed or library_type(shape.cls) in TABLE_TYPES:
+        return None
+    name = shape.type and shape.type.__name__
+    if shape.kind == "typed":
+        return f"numpy.{name}" if (library_type(shape.cls) or "").startswith("numpy") else name
+    keys = shape.type and note_on(Shape("typed", shape.type))
+    parts = [[step, note_on(each)] for step, each in shape.parts.items()]
+    return [shape.kind, keys, note_on(shape.each or ANY), parts]
+
+
+def shape_in(note: Any, what: str, names: Mapping[str, Any]) -> Shape:
+    """A class of the user's is looked for only among `names`, and never imported."""
+    if isinstance(note, list):
+        kind, keys, each, parts = note
+        read = partial(shape_in, what=what, names=names)
+        return Shape(kind, read(keys).type, read(each), {step: read(it) for step, it in parts})
+    if not isinstance(note, str):
+        return ANY
+    if note.startswith("numpy."):
+        import numpy
+
+        return shape_of(getattr(numpy, note.removeprefix("numpy."), None))
+    cls = names[note] if is_typed_class(names.get(note)) else _BY_NAME.get(note)
+    if cls is None:
+        raise BadValue(
+            f"{what} holds a {note}, which this task's file does not import by that name. "
+            f"Import it, or say what to rebuild: get(task, key, {note})."
+        )
+    return Shape("typed", cls)

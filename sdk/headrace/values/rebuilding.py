@@ -1,0 +1,147 @@
+"""Rebuilds a typed value from its JSON data."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from pathlib import PurePath
+from typing import Any, get_origin
+
+import msgspec
+
+from headrace.values.flattening import Place, Unfit
+from headrace.values.references import ARRAY, TABLE
+from headrace.values.shapes import ANY, SEQUENCES, TABLE_TYPES, Shape, describe, library_type
+from headrace_model.errors import HeadraceError
+
+
+class Rebuilder:
+    def __init__(self, load_table: Callable[[Any, str | None], Any] | None) -> None:
+        """`load_table` takes a reference and the type wanted. Without it there are none."""
+        self._load_table = load_table
+
+    def rebuild(self, data: Any, wanted: Shape, given: Shape = ANY, place: Place = ()) -> Any:
+        """By the taker's annotation, `wanted`, and where that is silent by the giver's.
+
+        Annotations of JSON's own types are not checked, and None always passes, as it is what a
+        skipped task gives.
+        """
+        if data is None or isinstance(data, date):  # a parameter's date has been rebuilt already
+            return data
+        if not (wanted.is_typed or given.is_typed or self._load_table):
+            return data
+        if given.kind != "any" and _leaves_it_to(given, wanted):
+            # The giver has checked each typed value, so only plain data can belie its annotation.
+            with suppress(Unfit):
+                return self.rebuild(data, given, ANY, place)
+            given = ANY
+        if wanted.kind == "typed":
+            return self._convert(data, wanted, place)
+        if self._load_table and isinstance(data, dict) and len(data) == 1:
+            if TABLE in data:
+                named = filter(None, (library_type(each.cls) for each in wanted.inner))
+                return self._load_table(data, next(filter(TABLE_TYPES.__contains__, named), None))
+            if ARRAY in data:
+                from headrace.values import numpy_values
+
+                return numpy_values.rebuild(data, None)
+        if wanted.kind == "union":
+            return self._one_member(data, wanted, given, place)
+        if given.kind == "typed":  # the taker asks for the fields of a record as plain data
+            given = ANY
+        if isinstance(data, list):
+            items = [
+                self.rebuild(each, wanted.inside(n), given.inside(n), (*place, n))
+                for n, each in enumerate(data)
+            ]
+            try:
+                return SEQUENCES.get(wanted.kind, list)(items)
+            except TypeError as problem:
+                raise _misfit(place, wanted, problem) from None
+        if isinstance(data, dict):
+            keys = wanted.type if wanted.kind == "dict" else None
+            keys = keys or (given.type if given.kind == "dict" and not wanted.inner else None)
+            return {
+                self._key(key, keys): self.rebuild(
+                    each, wanted.inside(key), given.inside(key), (*place, key)
+                )
+                for key, each in data.items()
+            }
+        return data
+
+    def _one_member(self, data: Any, wanted: Shape, given: Shape, place: Place) -> Any:
+        """The first that fits, and before any other, one that takes the data as it is."""
+        problem = None
+        for member in sorted(wanted.inner, key=lambda each: each.is_typed):
+            if _may_hold(member, data):
+                try:
+                    return self.rebuild(data, member, given, place)
+                except Unfit as unfit:
+                    problem = unfit
+        if problem and all(each.is_typed for each in wanted.inner):
+            raise problem
+        return data
+
+    def _key(self, key: str, cls: Any) -> Any:
+        with suppress(msgspec.ValidationError, TypeError):
+            if cls and library_type(cls):
+                return cls(key)
+            if cls:
+                holder = dict[cls, None]
+                return msgspec.convert(
+                    {key: None}, holder, str_keys=True, dec_hook=self._of_other_type
+                ).popitem()[0]
+        return key
+
+    def _convert(self, data: Any, wanted: Shape, place: Place) -> Any:
+        try:
+            if library_type(wanted.cls):
+                return self._of_other_type(wanted.type, data)
+            return msgspec.convert(data, wanted.type, str_keys=True, dec_hook=self._of_other_type)
+        except HeadraceError:
+            raise
+        except Exception as problem:  # a class's own checks may raise anything
+            raise _misfit(place, wanted, problem) from None
+
+    def _of_other_type(self, annotation: Any, data: Any) -> Any:
+        """For those that msgspec does not know."""
+        cls = get_origin(annotation) or annotation
+        library = library_type(cls)
+        if isinstance(data, cls):
+            return data
+        if library in TABLE_TYPES:
+            if not (self._load_table and isinstance(data, dict) and TABLE in data):
+                raise TypeError(f"Expected a table, got `{type(data).__name__}`")
+            return self._load_table(data, library)
+        if library == "pydantic.BaseModel":
+            return cls.model_validate_json(msgspec.json.encode(data))
+        if library:
+            from headrace.values import numpy_values
+
+            return numpy_values.rebuild(data, annotation)
+        if issubclass(cls, PurePath):
+            return cls(msgspec.convert(data, str))
+        if cls.__module__.startswith("pandas") and issubclass(cls, datetime | timedelta):
+            return cls(msgspec.convert(data, datetime if issubclass(cls, datetime) else timedelta))
+        raise TypeError(f"A {cls.__name__} cannot be rebuilt")
+
+
+def _leaves_it_to(given: Shape, wanted: Shape) -> bool:
+    """Whether the giver's annotation is the more exact of the two."""
+    if wanted.kind == "union":
+        return given in wanted.inner or any(_leaves_it_to(given, each) for each in wanted.inner)
+    if wanted.kind == given.kind == "typed":
+        return given.type != wanted.type and wanted.type in given.cls.__mro__
+    return wanted.kind == "any"
+
+
+def _may_hold(shape: Shape, data: Any) -> bool:
+    if shape.kind == "plain":
+        return type(data) is shape.type or (shape.type is float and type(data) is int)
+    return shape.kind in ("any", "typed") or isinstance(
+        data, dict if shape.kind == "dict" else list
+    )
+
+
+def _misfit(place: Place, wanted: Shape, problem: Exception) -> Unfit:
+    cause = " ".join(str(problem).split()).rstrip(".")
+    return Unfit(place, f"cannot be rebuilt as {describe(wanted)}: {cause[:500]}.")

@@ -1,0 +1,292 @@
+"""Typed values on their way through a graph."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from datetime import date, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+from headrace import branch, context, group, run_workflow, task, testing, workflow
+from headrace.values.fitting import misfits
+from headrace_model.errors import DefinitionError
+
+if TYPE_CHECKING:
+    from nowhere import Unknown
+
+
+class Size(enum.StrEnum):
+    SMALL = "small"
+    LARGE = "large"
+
+
+@dataclass
+class Order:
+    day: date
+    price: Decimal
+
+
+@dataclass
+class Invoice:
+    day: date
+    number: int
+
+
+DAY = date(2026, 3, 1)
+ORDER = Order(DAY, Decimal("1.10"))
+
+
+@pytest.fixture
+def seen():
+    return []
+
+
+@pytest.fixture
+def see(seen):
+    """A task with no annotation."""
+    return task(lambda value: seen.append(value), name="see")
+
+
+@task
+def orders(ignored: Unknown = None) -> list[Order]:
+    return [ORDER, ORDER]
+
+
+@task
+def day_of(order) -> date:
+    return order.day
+
+
+def run(body, *arguments, **options):
+    result = testing.run(workflow(body, name="typed"), *arguments, **options)
+    assert result.state == "success", [each.error for each in result.tasks.values()]
+    return result
+
+
+def errors(body):
+    result = testing.run(workflow(body, name="typed"))
+    return {name: each.error for name, each in result.tasks.items() if each.error}
+
+
+def test_the_givers_annotation_reaches_through_maps_groups_and_subscripts(see, seen):
+    @group
+    def both(order):
+        return {"day": day_of(order), "price": order["price"]}
+
+    def body():
+        all = orders()
+        see([day_of.map(all), both.map(all)[-1], all[0]["day"]])
+
+    result = run(body)
+    assert seen == [[[DAY, DAY], {"day": DAY, "price": ORDER.price}, DAY]]
+    assert result.tasks["orders"].result == [ORDER, ORDER]
+    assert result.tasks["day_of"].result == [DAY, DAY]
+
+
+def test_the_takers_annotation_comes_first(seen):
+    @task
+    def unannotated():
+        return {"order": ORDER, "days": {DAY}}
+
+    @task
+    def takes(order: Order, *days: set[date], text: str, fields: dict, bare: list):
+        seen.extend([order, days, text, fields, bare])
+
+    def body():
+        given, all = unannotated(), orders()
+        takes(given["order"], given["days"], text=all[0]["day"], fields=all[0], bare=all)
+
+    run(body)
+    fields = {"day": "2026-03-01", "price": "1.10"}
+    assert seen == [ORDER, ({DAY},), "2026-03-01", fields, [ORDER, ORDER]]
+
+
+def test_a_type_that_no_annotation_names_fails_the_giver_unless_no_one_takes_it(see):
+    days = task(lambda: [DAY], name="days")
+
+    assert errors(lambda: days()) == {}
+    assert (
+        "holds a date, which the parameter 'value' of 'see' would not get back"
+        in errors(lambda: see.map(days()))["days"]
+    )
+
+
+def test_data_that_does_not_fit_fails_the_taker_by_name():
+    @task(retries=3)
+    def takes(invoices: list[Invoice]): ...
+
+    assert errors(lambda: takes(orders())) == {
+        "takes": "The argument 'invoices' of 'takes' does not fit its annotation: the part at [0] "
+        "cannot be rebuilt as Invoice: Object missing required field `number`."
+    }
+
+
+def test_what_passed_as_json_data_still_arrives_so(see, seen):
+    @task
+    def gives():
+        context().set("pair", (1, 2))
+        return (1, Size.SMALL)
+
+    @task
+    def mislabelled() -> date:
+        return "soon"
+
+    run(lambda: see([given := gives(), given.value("pair"), mislabelled(), (3, 4)]))
+    assert seen == [[[1, "small"], [1, 2], "soon", [3, 4]]]
+    assert type(seen[0][0][1]) is str
+
+
+def test_literals(see, seen):
+    def body():
+        see({"order": ORDER, "when": (DAY, timedelta(1))}) >> see.map([Path("a"), Path("b")])
+
+    run(body)
+    assert seen == [{"order": ORDER, "when": (DAY, timedelta(1))}, Path("a"), Path("b")]
+
+
+def test_a_branch_takes_typed_values_and_a_skipped_arm_gives_none(seen):
+    @branch
+    def choose(all) -> Size:
+        return Size.SMALL if all[0].price < 2 else Size.LARGE
+
+    @task(run_if="none_failed")
+    def join(days: list[date]):
+        seen.append(days)
+
+    def body():
+        all = orders()
+        arms = [day_of.options(name=size.value)(all[0]) for size in Size]
+        choose(all) >> arms
+        join(arms)
+
+    run(body)
+    assert seen == [[DAY, None]]
+
+
+def test_a_loop(seen):
+    @task
+    def next_day() -> date:
+        return (context().previous or DAY) + timedelta(1)
+
+    result = run(lambda: next_day.repeat(until=lambda day: day.day == 4, max=5))
+    assert result.tasks["next_day"].result == date(2026, 3, 4)
+
+
+def test_set_and_get(seen):
+    @task
+    def sets():
+        context().set("order", ORDER)
+        context().set("mixed", {"day": DAY, "ids": {1}})
+
+    @task
+    def gets(order: Order):
+        get = context().get
+        seen.extend([order, get("sets", "order"), get("sets", "mixed"), get("sets", "order", dict)])
+
+    result = run(lambda: gets(sets().value("order")))
+    mixed = {"day": DAY, "ids": {1}}
+    assert seen == [ORDER, ORDER, mixed, {"day": "2026-03-01", "price": "1.10"}]
+    assert result.tasks["sets"].values == {"order": ORDER, "mixed": mixed}
+
+
+def test_parameters_and_child_runs(see, seen):
+    @workflow
+    def typed_child(order: Order, size: Size, fee: Decimal = Decimal("0.50")):
+        see([order, order["day"], fee]) >> task(lambda: seen.append(context().params), name="all")()
+
+    def body(size: Size):
+        run_workflow(typed_child, {"order": orders()[0], "size": size})
+
+    run(body, {"size": Size.LARGE})
+    fee = Decimal("0.50")
+    assert seen == [[ORDER, DAY, fee], {"order": ORDER, "size": Size.LARGE, "fee": fee}]
+    assert seen[1]["size"] is Size.LARGE
+
+
+def test_a_stand_in_has_the_annotations_of_the_task_that_it_replaces(see, seen):
+    other = Order(DAY, Decimal(7))
+    run(lambda: see(orders()), replace={orders: [other]})
+    assert seen == [[other]]
+
+
+def test_the_runs_files_can_be_returned(see, seen, tmp_path):
+    @task
+    def files() -> list[Path]:
+        return context().files
+
+    run(lambda: see.map(files()), files=[tmp_path / "a.csv"])
+    assert seen == [tmp_path / "a.csv"]
+
+
+def test_tables_and_numpy_scalars_need_no_annotation(see, seen):
+    import pandas as pd
+
+    read = task(lambda n: pd.DataFrame({"a": [n, 2]}), name="read")
+    check = task(lambda df: [(df.a > 0).all(), df.a.sum()], name="check")
+
+    result = run(lambda: see(check.map(read.map([0, 1]))))
+    assert seen == [[[False, 2], [True, 3]]]
+    assert result.tasks["read"].result[1].a.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("where", ["field", "bytes", "cell", "category", "nested", "name"])
+def test_a_secret_is_found_inside_a_typed_value(where):
+    import pyarrow as pa
+
+    @task
+    def leak():
+        secret = context().secret("key")
+        return {
+            "field": Order(DAY, Decimal(1)),
+            "bytes": b"x" + secret.encode(),
+            "cell": pa.table({"a": ["x"] * 70_000 + [f"is {secret}"]}),
+            "category": pa.table({"a": pa.array(["x"] * 9 + [secret]).dictionary_encode()}),
+            "nested": pa.table({"a": [None] * 9 + [{"b": [secret.encode()]}]}),
+            "name": pa.table({"x" * 99 + secret: [1]}),
+        }[where], where == "field" and Path(secret)
+
+    result = testing.run(workflow(lambda: leak(), name="typed"), secrets={"key": "hunter2-xyz"})
+    assert "holds a secret" in result.tasks["leak"].error
+
+
+def warnings(body):
+    code = workflow(body, name="typed").build("/", "flows.py").code
+    return [str(each).partition(": ")[2] for each in misfits(it.types for it in code.values())]
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted", "fits"),
+    [
+        (date, int, False),
+        (date, Decimal, False),
+        (str, int, False),
+        (list[Order], Order, False),
+        (list[Order], list[Invoice], False),
+        (dict[str, date], dict[str, list], False),
+        (Order, dict, True),
+        (dict, Order, True),
+        (str, date, True),
+        (date, str, True),
+        (int, float, True),
+        (float, Decimal, True),
+        (tuple[date, ...], set[date], True),
+        (int | str, date | None, True),
+        (None, Order, True),
+        (object, Order, True),
+    ],
+)
+def test_annotations_that_cannot_fit_are_warned_of(given, wanted, fits):
+    def gives(): ...
+    def takes(value): ...
+
+    gives.__annotations__, takes.__annotations__ = {"return": given}, {"value": wanted}
+    assert bool(warnings(lambda: task(takes)(task(gives)()))) is not fits
+
+
+def test_a_list_of_mixed_types_cannot_be_mapped_over_with_no_annotation(see):
+    with pytest.raises(DefinitionError, match="The list to map over holds a date"):
+        warnings(lambda: see.map([DAY, Decimal(1)]))
