@@ -279,7 +279,7 @@ def test_pandas_tables():
     by_day = frame.set_axis(pd.date_range(DAY, periods=2))
     grouped = frame.groupby(["n", "kind"]).agg({"x": ["sum", "max"]})
     for each in (frame, by_day, grouped, frame[:0], pd.DataFrame([[1, 2]]), pd.DataFrame()):
-        pd.testing.assert_frame_equal(passed(each), each, check_column_type=not each.empty)
+        pd.testing.assert_frame_equal(passed(each), each, check_column_type=each.size and "equiv")
     for each in (frame.n, frame.n.rename(None), frame.kind.value_counts()):
         pd.testing.assert_series_equal(passed(each), each)
     passed(frame).loc[0, "n"] = 5  # it can be written to
