@@ -5,7 +5,7 @@ import sys
 
 ALL = (
     "speed startup costs spread crowd backfill maps sensors shared keys joins ticks files "
-    "topics history growth console backups"
+    "topics history growth wide console backups"
 )
 
 missed = []
