@@ -4,11 +4,12 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import zip_longest
 from typing import TypeVar
 
 import msgspec
 from rich.console import Console
-from rich.table import Table
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from headrace.history.documents import RunDocument, RunSummary, Status, TaskDocument
@@ -35,6 +36,7 @@ _STYLES = {
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ITEMS_SHOWN = 10
+_GAP = 2
 _NARROWEST_COLUMN = 24
 _PIPE_WIDTH = 10_000
 
@@ -102,20 +104,42 @@ def print_list(found: Sequence[Row], as_json: bool, **columns: Callable[[Row], o
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for number, heading in enumerate(headings, start=1):
-        table.add_column(heading, no_wrap=number < len(headings), overflow="fold")
-    for row in rows:
-        table.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
+    """Only the last column wraps. Rich's own tables take half a millisecond for each row."""
     out = console()
+    table = [[_lines_of(Text(each, "bold"), out) for each in headings]]
+    table += [[_lines_of(cell, out) for cell in row] for row in rows]
+    *widths, last = (
+        max(line.cell_length for cell in column for line in cell)
+        for column in zip(*table, strict=True)
+    )
+    room = out.width - sum(width + _GAP for width in widths)
     # In a narrow terminal, long lines are better than ids and names that are cut short.
-    widths = [max(map(len, [str(each.header), *map(str, each.cells)])) for each in table.columns]
-    if sum(width + 2 for width in widths[:-1]) + min(widths[-1], _NARROWEST_COLUMN) > out.width:
-        out.width = _PIPE_WIDTH
-    for line in out.render_lines(table, pad=False):
-        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-        text.rstrip()
-        out.print(text)
+    room = room if room >= min(last, _NARROWEST_COLUMN) else _PIPE_WIDTH
+    segments = []
+    for *cells, wrapping in table:
+        wrapped = [part for line in wrapping for part in _wrapped(line, room, out)]
+        for line in zip_longest(*cells, wrapped, fillvalue=Segment("")):
+            padding = 0
+            for cell, width in zip(line, [*widths, 0], strict=True):
+                if cell.text:
+                    segments += [Segment(" " * padding), cell]
+                    padding = 0
+                padding += width + _GAP - cell.cell_length
+            segments.append(Segment.line())
+    out.print(Segments(segments), crop=False)
+
+
+def _lines_of(cell: str | Text, out: Console) -> list[Segment]:
+    text, style = (plain(cell), None) if isinstance(cell, str) else (cell.plain, cell.style)
+    found = out.get_style(style) if style else None
+    return [Segment(line.rstrip(), found) for line in text.expandtabs().split("\n")]
+
+
+def _wrapped(line: Segment, width: int, out: Console) -> list[Segment]:
+    if line.cell_length <= width:
+        return [line]
+    parts = Text(line.text).wrap(out, width, overflow="fold")
+    return [Segment(part.plain.rstrip(), line.style) for part in parts]
 
 
 def causes(events: Sequence[Event]) -> str:
