@@ -84,7 +84,7 @@ def _named(make):
 # fmt: off
 LOOKING = [
     Case("status", lambda c, e, _: c.status(), "status", "/healthz", grows=True),
-    Case("doctor", lambda c, e, _: c.doctor(), "doctor"),
+    Case("doctor", lambda c, e, _: c.doctor(), "doctor", grows=True),
     Case("runners", lambda c, e, _: c.runners(), "runners", "/runners"),
     Case("queues", lambda c, e, _: c.queues(), page="/queues/default"),
     Case("workflows", lambda c, e, _: c.workflows(), "workflows", "/", grows=True),
@@ -96,8 +96,9 @@ LOOKING = [
     Case("awaited_assets", lambda c, e, _: c.awaited_assets(), grows=True),
     Case("partitions, all", lambda c, e, _: c.partitions("days", e.first, e.last),
          "partitions days --from {e.first} --to {e.last}", grows=True),
+    # The segments that a month should have are known only from all of the asset's updates.
     Case("partitions, a month", lambda c, e, _: c.partitions("days", "2010-02", "2010-02"),
-         "partitions days --from 2010-02 --to 2010-02"),
+         "partitions days --from 2010-02 --to 2010-02", grows=True),
     Case("pending", lambda c, e, _: c.pending("held"), "pending held", "/workflows/held",
          grows=True),
     Case("dead_letters", lambda c, e, _: c.dead_letters(), "dead-letters", "/dead-letters",
@@ -148,7 +149,7 @@ DEVELOPING = [
 ]
 ACTING = [
     Case("backup", lambda c, e, it: c.backup(it), "backup {it}", given=lambda e: e.new_file(),
-         grows=True, over_http=False),
+         grows=True),
     Case("restore", _restore, "restore {it[0]} --bus {it[1]}", given=_backed_up, grows=True,
          over_http=False),
     Case("prune, as a trial", lambda c, e, _: c.prune("1s", dry_run=True),

@@ -29,7 +29,7 @@ _NOT_RUN = (TaskState.SKIPPED, TaskState.UPSTREAM_FAILED)
 async def explain(bus: BusBackend, subject: str, task: str | None = None) -> str:
     """Why a workflow, run or task has not started, was skipped, or ran."""
     history = await bus.history()
-    if subject in history.deployed():
+    if history.find_workflow(subject):
         latest = history.runs.last_requested(subject)
         if task is None or not latest:
             return "\n".join([line async for line in _explain_workflow(bus, subject, latest)])
@@ -96,7 +96,7 @@ async def _explain_run(bus: BusBackend, run: RunStatus, label: str = "Run") -> A
 
 def _explain_upstream_failures(history: History, run: RunStatus) -> Iterator[str]:
     """A backfill goes on past a run that fails, so a dependant may have read older data."""
-    if not (root := run.backfill and root_of(history, run.backfill)):
+    if not (root := run.backfill and root_of(history, run.backfill)) or root == run.workflow:
         return
     deployed = {name: each.definition for name, each in history.deployed().items()}
     after = dependants_of(root, deployed)

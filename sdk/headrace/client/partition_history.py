@@ -25,7 +25,10 @@ _STRETCHES_PER_RECORD = 500  # a segment's name may be long
 async def states_of(
     installation: Installation, history: History, asset: str, calendar: Calendar
 ) -> PartitionStates:
-    deployed, emitter = history.deployed(), history.assets.last_updaters().get(asset)
+    deployed = history.deployed(mentioning=asset)
+    emitter = history.assets.last_updaters().get(asset)
+    if emitter and (found := history.find_workflow(emitter)):
+        deployed[emitter] = found
     producers = {
         name: each.definition
         for name, each in deployed.items()

@@ -115,7 +115,8 @@ class RunSelection(Struct, frozen=True, omit_defaults=True):
             with suppress(UsageError):  # it may have been removed
                 timezone = history.workflow(self.workflow).definition.trigger.timezone
         if self.tag is not None:
-            tagged = {n for n, it in history.deployed().items() if self.tag in it.definition.tags}
+            deployed = history.deployed(mentioning=self.tag)
+            tagged = {name for name, it in deployed.items() if self.tag in it.definition.tags}
             names = tagged if names is None else names & tagged
         wanted = RunFilter(
             workflows=names,

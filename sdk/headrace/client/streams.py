@@ -37,6 +37,19 @@ class Stream(Generic[Item]):
             raise item
         return item
 
+    async def next_batch(self) -> list[Item]:
+        """The next item, and those that have been read behind it. It is empty at the end."""
+        try:
+            batch = [await anext(self)]
+        except StopAsyncIteration:
+            return []
+        while not (self._end or self._queue.empty()):
+            if isinstance(item := self._queue.get_nowait(), Exception):
+                self._end = item
+            else:
+                batch.append(item)
+        return batch
+
 
 async def _read_into(source: AsyncIterable[Item], queue: asyncio.Queue[Item | Exception]) -> None:
     items = aiter(source)

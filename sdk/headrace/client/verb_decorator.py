@@ -12,6 +12,7 @@ arguments to that route instead, and the console runs the method.
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
@@ -126,7 +127,7 @@ def stream(
     """A verb that gives items as they come, until its client is closed at the latest."""
 
     @wraps(source)
-    def call(client: VerbGroup, /, *args: Any, **kwargs: Any) -> AsyncIterator[Answer]:
+    def call(client: VerbGroup, /, *args: Any, **kwargs: Any) -> Stream[Answer]:
         items = Stream(source(client, *args, **kwargs))
         client._streams.add(items.task)
         items.task.add_done_callback(client._streams.discard)
@@ -134,15 +135,21 @@ def stream(
 
     @wraps(source)
     def blocking(blocked: Blocking, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        async def begin() -> AsyncIterator[Answer]:
+        async def begin() -> Stream[Answer]:
             items = call(client := blocked._client, *args, **kwargs)
             await (
                 client._http.watches_started() if client._uses_console else client._bus.connect()
             )
             return items
 
-        items, end = blocked._run(begin), object()
-        return iter(lambda: blocked._run(lambda: anext(items, end)), end)
+        def next_item() -> object:
+            # A turn of the client's thread costs far more than an item, so it hands over many.
+            if not ready or items.task.cancelled():
+                ready.extend(blocked._run(items.next_batch))
+            return ready.popleft() if ready else end
+
+        items, ready, end = blocked._run(begin), deque[Answer](), object()
+        return iter(next_item, end)
 
     return Verb(call, blocking)
 

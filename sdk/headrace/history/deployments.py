@@ -33,16 +33,22 @@ class Deployments:
         self._rows = rows
         self._blobs = blobs
 
-    def deployed(self) -> dict[str, Deployed]:
-        every = fold.deployed_in(self._rows("SELECT deployed FROM workflows ORDER BY name"))
+    def deployed(self, *, mentioning: str = "") -> dict[str, Deployed]:
+        """`mentioning` passes over, undecoded, the workflows in which that text is nowhere."""
+        query = "SELECT deployed FROM workflows WHERE instr(deployed, ?) ORDER BY name"
+        text = msgspec.json.encode(mentioning.encode(errors="replace").decode())[1:-1]
+        every = fold.deployed_in(self._rows(query, text))
         return {
             name: each for name, each in every.items() if self.only_project in (None, each.project)
         }
 
-    def workflow(self, name: str) -> Deployed:
+    def find_workflow(self, name: str) -> Deployed | None:
         rows = self._rows("SELECT deployed FROM workflows WHERE name = ?", name)
-        if rows and self.may_see(name):
-            return fold.decode_deployed(rows[0][0])
+        return fold.decode_deployed(rows[0][0]) if rows and self.may_see(name) else None
+
+    def workflow(self, name: str) -> Deployed:
+        if found := self.find_workflow(name):
+            return found
         raise NotFound(f"No workflow {name!r} is deployed. {suggest(name, self.deployed())}")
 
     def may_see(self, workflow: str) -> bool:

@@ -62,7 +62,7 @@ class RunPage:
         )
 
     async def _repair_parameters(self) -> Sequence[Parameter]:
-        deployed = self.request.deployed.get(self.run.workflow)
+        deployed = self.request.history.find_workflow(self.run.workflow)
         version = deployed.definition.release.version if deployed else self.run.version
         return (await graph_of(self.request, version)).workflow.params
 

@@ -58,7 +58,7 @@ class WorkflowPage:
 
 
 async def _workflow_page(request: CurrentRequest, name: str) -> WorkflowPage:
-    if (deployed := request.deployed.get(name)) is None:
+    if (deployed := request.history.find_workflow(name)) is None:
         hint = suggest(name, request.deployed)
         raise NotFound(f"No workflow {name!r} is deployed. {hint} Its past runs stay under Runs.")
     graph = await graph_of(request, deployed.definition.release.version)

@@ -1,5 +1,6 @@
 """What a newcomer meets: help, completion, slips of the finger, Ctrl-C, terminals and pipes."""
 
+import cProfile
 import os
 import re
 import shlex
@@ -118,6 +119,30 @@ def test_a_narrow_terminal_cuts_no_id_short(monkeypatch, capsys):
         ("RUN", "WORKFLOW", "WHY"), [("8ce4f6e1789fc095", "fetch_articles", "x")]
     )
     assert "8ce4f6e1789fc095  fetch_articles  x" in capsys.readouterr().out
+
+
+def test_a_table_lines_up_wide_letters_and_wraps_only_its_last_column(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "38")
+    monkeypatch.setenv("TERM", "dumb")
+    monkeypatch.setenv("LINES", "25")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    rows = [("東京", "", "It waits for a slot in the pool bank."), ("a\nb", "x", "")]
+    formatting.print_table(("KEY", "TO", "WHY"), rows)
+    assert capsys.readouterr().out.splitlines() == [
+        "KEY   TO  WHY",
+        "東京      It waits for a slot in the",
+        "          pool bank.",
+        "a     x",
+        "b",
+    ]
+
+
+def test_a_cell_of_a_long_table_takes_few_calls(capsys):
+    rows = [(f"{n:016x}", "ingest", formatting.state("success"), "manual") for n in range(500)]
+    with cProfile.Profile() as profile:
+        formatting.print_table(("RUN", "WORKFLOW", "STATE", "STARTED BY"), rows)
+    assert len(capsys.readouterr().out.splitlines()) == 501
+    assert sum(each.callcount for each in profile.getstats()) < 100 * 4 * len(rows)
 
 
 def test_a_long_error_takes_one_row_of_a_runs_table():

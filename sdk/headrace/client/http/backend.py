@@ -103,12 +103,13 @@ class HttpBackend:
     async def logs(self, run: str, **query: Any) -> AsyncGenerator[LogLine, None]:
         await self.acknowledged(run, None)
         path = _fill_path("/runs/{run}/logs", {"run": run})
-        async with aclosing(self._connect().events(path, **query)) as events:
+        async with aclosing(self._connect().events(path, batched=True, **query)) as events:
             async for event in events:
                 if event.name == "end":
                     return
-                if event.name == "line":
-                    yield msgspec.json.decode(event.data, type=LogLine)
+                if event.name == "lines":
+                    for line in msgspec.json.decode(event.data, type=list[LogLine]):
+                        yield line
 
 
 async def reconnecting(request: Callable[[], Awaitable[Answer]]) -> Answer:

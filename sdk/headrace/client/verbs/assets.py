@@ -85,13 +85,12 @@ class AssetVerbs(VerbGroup):
     ) -> list[PartitionDocument]:
         """Each period from `start` to `end` inclusive, as present, missing, stale or failed."""
         name, history = asset_name(asset), await self._bus.history(topics.ASSET_UPDATES)
-        known = {
-            each for pair in _assets_by_workflow(history).values() for each in set().union(*pair)
-        }
-        if history.only_project is None:
-            known |= {*history.assets.declared(), *(it.name for it in history.assets.updated())}
-        if name not in known:
-            raise NotFound(f"There is no asset {name!r}. {suggest(name, known)}")
+        if name not in _named_by_workflows(history, name):
+            known = _named_by_workflows(history)
+            if history.only_project is None:
+                known |= {*history.assets.declared(), *(it.name for it in history.assets.updated())}
+            if name not in known:
+                raise NotFound(f"There is no asset {name!r}. {suggest(name, known)}")
         if (calendar := history.assets.calendar_of(name)) is None:
             if start is not None or end is not None:
                 raise UsageError(
@@ -133,20 +132,23 @@ class AssetVerbs(VerbGroup):
         update = new_update(asset_name(asset), id, partition, data)
         installation, history = await self._bus.connect()
         calendar = await self._bus.calendar_of(update.asset)
-        if history.only_project is not None:
-            named = (
-                updated | awaited for updated, awaited in _assets_by_workflow(history).values()
-            )
-            if not any(update.asset in names for names in named):
-                raise Forbidden(
-                    f"No workflow of {history.only_project!r} names the asset {update.asset!r}."
-                )
+        project, name = history.only_project, update.asset
+        if project is not None and name not in _named_by_workflows(history, name):
+            raise Forbidden(f"No workflow of {project!r} names the asset {name!r}.")
         update = replace(normalised(update, calendar), cause=Cause(datetime.now(UTC)))
         audited = [action("emit", update.asset, None, id)] if by_hand else []
         await installation.publish(update, *audited)
 
 
-def _assets_by_workflow(history: History) -> dict[str, tuple[set[str], set[str]]]:
+def _named_by_workflows(history: History, mentioning: str = "") -> set[str]:
+    pairs = _assets_by_workflow(history, mentioning).values()
+    return {name for updated, awaited in pairs for name in updated | awaited}
+
+
+def _assets_by_workflow(
+    history: History, mentioning: str = ""
+) -> dict[str, tuple[set[str], set[str]]]:
     """Those that each workflow updates, and those that start it."""
-    related = ((name, each.definition.relations) for name, each in history.deployed().items())
+    deployed = history.deployed(mentioning=mentioning)
+    related = ((name, each.definition.relations) for name, each in deployed.items())
     return {name: (it.updated_assets, it.followed_assets) for name, it in related}

@@ -120,7 +120,7 @@ class InstallationVerbs(VerbGroup):
                 f"There is no action {before!r} to list from. Start from the first page."
             )
         # A name such as `feed` is also how some runs' ids start.
-        run = history.runs.find(subject) if subject and subject not in history.deployed() else None
+        run = history.runs.find(subject) if subject and not history.find_workflow(subject) else None
         return history.actions.about(run.run_id if run else subject, limit, before)
 
     @verb("GET", "/dead-letters", all_projects=True, operation="list_dead_letters", paged=True)

@@ -73,7 +73,7 @@ def release_for_repair(history: History, workflow: str, original_code: bool) -> 
     """None stands for each run's own."""
     if original_code:
         return None
-    if (deployed := history.deployed().get(workflow)) is None:
+    if (deployed := history.find_workflow(workflow)) is None:
         raise UsageError(f"{workflow} is no longer deployed. Pass --original-code.")
     return deployed.definition.release
 

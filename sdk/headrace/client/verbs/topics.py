@@ -74,6 +74,6 @@ def _key_bytes(key: str | None) -> bytes | None:
 
 def _readers(history: History, name: str) -> Iterator[tuple[str, str]]:
     """Each workflow and its project. `servers` may be another address of this very cluster."""
-    for workflow, deployed in history.deployed().items():
+    for workflow, deployed in history.deployed(mentioning=name).items():
         if any(each.name == name for each in deployed.definition.trigger.topics):
             yield workflow, deployed.project
