@@ -70,6 +70,7 @@ async def receive(
                 target.write(piece)
                 last = (last + piece)[-file.NOTE_BYTES :]
                 on_progress("Receiving", target.tell(), 0)
+            on_progress("Receiving", target.tell(), target.tell())
             target.seek(0)
             reader = BackupReader(target)
             manifest = await asyncio.to_thread(reader.check, partial(on_progress, "Checking"))

@@ -39,6 +39,15 @@ def test_a_download_can_be_restored(console, tmp_path):
     assert list(tmp_path.glob("*day*")) == [path]
 
 
+@pytest.mark.long
+def test_a_download_from_kafka_can_be_restored(kafka_site, tmp_path):
+    up = kafka_site.up("workflow(name='idle')(lambda: sleep('1ms'))", "--link")
+    with Client(url=up.link) as admin, Client(tmp_path / "moved") as restored:
+        run = admin.start("idle", wait=True)
+        restored.restore(admin.backup(tmp_path / "monday").file)
+        assert restored.show(run.id) == run
+
+
 @asynccontextmanager
 async def console_here(folder):
     """In this process, so that a test can come between the pieces of a backup."""
