@@ -240,7 +240,7 @@ def test_the_setting_is_one_url_with_no_login(url):
     assert "hunter2" not in str(raised.value)
 
 
-async def test_a_topic_waits_out_a_refused_login_and_says_why(site, server, order):
+def test_a_topic_waits_out_a_refused_login_and_says_why(site, server, order):
     protobuf = server.add("other", 'syntax = "proto3";', "PROTOBUF")["id"].to_bytes(5) + b"\x00"
     server.authorization = "Bearer t0ken"
     (secrets := site.folder / "secrets").mkdir()
@@ -252,15 +252,19 @@ async def test_a_topic_waits_out_a_refused_login_and_says_why(site, server, orde
     site.up(
         flow, env={"HEADRACE_SCHEMA_REGISTRY": server.url, "HEADRACE_SECRETS_DIR": str(secrets)}
     )
-    async with (
-        connect(settings := Settings(bus=site.bus, namespace=site.namespace)) as installation,
-        open_user_topic(installation.bus, "orders", settings) as topic,
-    ):
-        await topic.produce([(None, protobuf), (order, order)])
-    alert = await asyncio.to_thread(site.reaches, "trigger_error")
+
+    async def produce():
+        async with (
+            connect(settings := Settings(bus=site.bus, namespace=site.namespace)) as installation,
+            open_user_topic(installation.bus, "orders", settings) as topic,
+        ):
+            await topic.produce([(None, protobuf), (order, order)])
+
+    asyncio.run(produce())
+    alert = site.reaches("trigger_error")
     assert "schema_registry_login" in alert.reason
     (secrets / "schema_registry_login").write_text("t0ken")
-    (run,) = await asyncio.to_thread(site.ended, "ship")
+    (run,) = site.ended("ship")
     assert (run.key, run.events[0].data) == ("7", {"id": 7})
-    (letter,) = await asyncio.to_thread(site.client.dead_letters)
+    (letter,) = site.client.dead_letters()
     assert "Protobuf" in letter.reason
