@@ -66,7 +66,7 @@ def start(settings):
     """Gives whether it had said `ready` by the time that it found the damage."""
     ready = []
     serving = serve(settings, [], "", None, has_link=False, on_ready=lambda *_: ready.append(1))
-    with pytest.raises(Unreachable, match=r"bus.sqlite is damaged: .* put back a copy"):
+    with pytest.raises(Unreachable, match=r"bus.sqlite is damaged: .* restore a backup"):
         asyncio.run(asyncio.wait_for(serving, 60))
     return bool(ready)
 

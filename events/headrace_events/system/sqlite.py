@@ -32,8 +32,8 @@ class CacheDamaged(Unreachable):
 
 def damaged(path: Path, how: object) -> Unreachable:
     return Unreachable(
-        f"{path} is damaged: {how}. Stop every Headrace process, and put back a copy of its "
-        "folder. docs/recovery.md says what else can be done."
+        f"{path} is damaged: {how}. Stop every Headrace process, and restore a backup into a "
+        "new folder. docs/recovery.md says what else can be done."
     )
 
 
