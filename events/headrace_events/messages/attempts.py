@@ -140,13 +140,14 @@ class RunnerStatus(_OfRunner, frozen=True):
     attempts: tuple[str, ...]
     draining: bool
     waits: tuple[Deferral, ...] = ()  # of some of its `attempts`
-    loading: tuple[str, ...] = ()  # those of its `attempts` with a rate whose code has not started
+    loading: tuple[int, ...] = ()  # assignments with a rate whose code has not started, by number
     gone: tuple[str, ...] = ()  # runners that it knows to be dead, with all their tasks' processes
     returned: tuple[int, ...] = ()  # assignments that it will never begin, by their numbers
     ahead: int = 0  # how many it wants beyond its slots, as it is getting through them quickly
     successors: tuple[str, ...] = ()  # that it has gone on to, from some of its `attempts`
-    # The assignments that take no slot. There can be thousands, so most reports do not say.
+    # The assignments that take no slot. If they are many, most statuses do not list them.
     shared: tuple[int, ...] | None = ()
+    finished: tuple[int, ...] = ()  # shared ones whose ends are in this report
 
 
 class RunnerWrittenOff(Message, frozen=True):

@@ -12,9 +12,9 @@ A deferred attempt stays with its runner, under the same lease, but gives up its
 woken it queues for one again, on that runner.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any
 
 from msgspec import Struct, json
@@ -96,7 +96,7 @@ class Dispatcher(Core):
         waiting = []
         for attempt_id, task in step.scan(TASKS):
             if assignment := step.get(ASSIGNMENTS, attempt_id):
-                self._hold(attempt_id, replace(assignment, limits=limits_of(task.ready)))
+                self._hold(task.ready, replace(assignment, limits=limits_of(task.ready)))
             else:
                 waiting.append(task)
         for task in sorted(waiting, key=lambda task: task.arrival):
@@ -206,6 +206,8 @@ class Dispatcher(Core):
             self._runners[name] = Runner(status)
             step.put(RUNNERS, name, status)
         runner = self._runners[name]
+        for attempt_id in runner.ids_of(status.finished):  # true even if it was overtaken
+            self._finish(step, runner, attempt_id)
         if status.beat < runner.status.beat:
             return
         if status.received > runner.status.received:
@@ -232,27 +234,41 @@ class Dispatcher(Core):
         runner.being_killed = len(unknown)
         for attempt_id in unknown:
             step.emit(AttemptRevoked(status.runner, attempt_id))
-        if status.shared:
-            known = {runner.assigned[each].sequence for each in runner.shared}
-            if sequences := tuple(each for each in status.shared if each not in known):
-                step.emit(SharedRevoked(status.runner, sequences))
+        if sequences := tuple(filterfalse(runner.knows, status.shared or ())):
+            step.emit(SharedRevoked(status.runner, sequences))
 
     def _update_assignments(self, step: Step, runner: Runner) -> None:
         status, unclaimed = runner.status, []
-        listed, returned = {*status.attempts, *(status.shared or ())}, set(status.returned)
-        described = runner.in_slots | runner.deferred if status.shared is None else runner.assigned
+        listed = {*status.attempts, *(status.shared or ())}
+        returned, loading = set(runner.ids_of(status.returned)), set(status.loading)
+        described: Iterable[str] = runner.assigned
+        if status.shared is None:
+            described = runner.in_slots | runner.deferred | runner.starting | returned
         for attempt_id in sorted(described):
             assignment = runner.assigned[attempt_id]
             is_reserved = assignment.sequence > status.received
-            if assignment.sequence in returned or (is_reserved and status.draining):
+            is_unsaid = assignment.is_shared and status.shared is None
+            if attempt_id in returned or (is_reserved and status.draining):
                 unclaimed.append(attempt_id)
-            elif not is_reserved:
-                if assignment.is_starting and attempt_id not in status.loading:
-                    self._count_start(step, attempt_id)
-                if attempt_id not in listed and assignment.sequence not in listed:
-                    self._release(step, runner, attempt_id)
-                    step.delete(TASKS, attempt_id)
+            elif is_reserved:
+                continue
+            elif not (is_unsaid or attempt_id in listed or assignment.sequence in listed):
+                self._finish(step, runner, attempt_id)
+            elif assignment.is_starting and assignment.sequence not in loading:
+                self._count_start(step, attempt_id)
         self._requeue(step, runner, unclaimed)
+
+    def _finish(
+        self, step: Step, runner: Runner, attempt_id: str, unreported: Result | None = None
+    ) -> None:
+        """It was claimed, so it may have started."""
+        if runner.assigned[attempt_id].is_starting:
+            self._count_start(step, attempt_id)
+        self._release(step, runner, attempt_id)
+        if unreported:
+            self._end(step, attempt_id, unreported)
+        else:
+            step.delete(TASKS, attempt_id)
 
     def _count_start(self, step: Step, attempt_id: str) -> None:
         self._rates.count_start(step, self._change(step, attempt_id, is_starting=False).limits)
@@ -310,7 +326,7 @@ class Dispatcher(Core):
             is_shared=ready.is_shared,
         )
         step.put(ASSIGNMENTS, attempt_id, assignment)
-        self._hold(attempt_id, assignment)
+        self._hold(ready, assignment)
         step.emit(TaskAssigned(runner, assignment.sequence, ready, self._next_status_offset))
 
     def _has_room(self, limit: Limit) -> bool:
@@ -325,9 +341,7 @@ class Dispatcher(Core):
             self._end(step, attempt_id, Result(Outcome.CANCELLED))
         else:  # it has ended, or it is a successor
             for name, runner in self._runners.items():
-                of_run = (it for it in runner.in_slots if it.startswith(f"{attempt.run_id}/"))
-                tasks = (step.require(TASKS, each).ready for each in of_run)
-                if any(attempt in map(it.attempt_of, it.successors) for it in tasks):
+                if attempt in runner.successors:
                     step.emit(AttemptRevoked(name, attempt_id, is_withdrawn=True))
 
     def _requeue(self, step: Step, runner: Runner, attempt_ids: list[str]) -> None:
@@ -345,10 +359,7 @@ class Dispatcher(Core):
         for attempt_id, assignment in list(runner.assigned.items()):
             step.emit(AttemptRevoked(name, attempt_id))
             if runner.has_claimed(assignment):
-                if assignment.is_starting:
-                    self._count_start(step, attempt_id)
-                self._release(step, runner, attempt_id)
-                self._end(step, attempt_id, Result(Outcome.LOST, error=error))
+                self._finish(step, runner, attempt_id, Result(Outcome.LOST, error=error))
         self._requeue(step, runner, list(runner.assigned))
         self._forget(step, name)
 
@@ -367,29 +378,27 @@ class Dispatcher(Core):
             attempt.id, lane, attempt.workflow, task.arrival, ready.key, own, is_first=is_first
         )
 
-    def _hold(self, attempt_id: str, assignment: Assignment) -> None:
-        runner = self._runners[assignment.runner]
-        runner.assigned[attempt_id] = assignment
+    def _hold(self, ready: TaskReady, assignment: Assignment) -> None:
+        successors = map(ready.attempt_of, ready.successors)
+        self._runners[assignment.runner].hold(ready.attempt.id, assignment, successors)
         self._usage.take(held_by(assignment))
         if assignment.is_starting:
             self._rates.reserve(assignment.limits)
-        runner.group_of(assignment).add(attempt_id)
 
     def _change(self, step: Step, attempt_id: str, **changes: Any) -> Assignment:
         runner = self._runners[step.require(ASSIGNMENTS, attempt_id).runner]
         assignment = replace(self._release(step, runner, attempt_id), **changes)
         step.put(ASSIGNMENTS, attempt_id, assignment)
-        self._hold(attempt_id, assignment)
+        self._hold(step.require(TASKS, attempt_id).ready, assignment)
         return assignment
 
     def _release(self, step: Step, runner: Runner, attempt_id: str) -> Assignment:
         step.delete(ASSIGNMENTS, attempt_id)
-        assignment = runner.assigned.pop(attempt_id)
+        assignment = runner.release(attempt_id)
         self._usage.give_back(held_by(assignment))
         if assignment.is_starting:
             self._rates.give_back(assignment.limits)
         self._backlog.unblock(limit.name for limit in assignment.limits)
-        runner.group_of(assignment).remove(attempt_id)
         if assignment.is_deferred and attempt_id in self._backlog:
             self._backlog.remove(attempt_id)
         return assignment

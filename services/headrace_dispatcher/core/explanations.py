@@ -1,6 +1,6 @@
 """Reports the runners, how busy the queues are, and why a ready task still waits."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from datetime import timedelta
 from itertools import islice
@@ -22,11 +22,28 @@ _TASKS_EXPLAINED = 200
 _HOLDERS_NAMED = 5
 
 
+class _Holders:
+    """Who has the pools' slots."""
+
+    def __init__(self, runners: Mapping[str, Runner]) -> None:
+        self.usage = Usage()
+        self.by_limit = defaultdict[str, list[str]](list)
+        for runner in runners.values():
+            for id, assignment in runner.assigned.items():
+                self.usage.take(limits := held_by(assignment))
+                for limit in limits:
+                    self.by_limit[limit.name].append(id)
+
+
 def loads(runners: Mapping[str, Runner], backlog: Backlog, rates: Rates) -> dict[str, QueueLoad]:
     held = [assignment for runner in runners.values() for assignment in runner.assigned.values()]
     running, usage = Counter(each.queue for each in held if not each.is_deferred), Usage(held)
     in_slots = Counter(it.assigned[id].queue for it in runners.values() for id in it.in_slots)
     waiting, startable = Counter[str](), Counter[str]()
+    for runner in runners.values():
+        for id in runner.in_slots.difference(runner.slot_holders()):  # it is reserved ahead
+            running[runner.assigned[id].queue] -= 1
+            waiting[runner.assigned[id].queue] += 1
     need_a_runner = {each.queue for each in held}  # if not a slot, as deferred and shared ones
     with rates.supposing():
         for lane, size in backlog.sizes().items():
@@ -51,8 +68,9 @@ def explain(
     tasks = step.scan(TASKS, f"{ask.run_id}/") if ask.run_id else ()
     waiting = (task.ready for attempt_id, task in tasks if attempt_id in backlog)
     load = loads(runners, backlog, rates)
+    holders = _Holders(runners)
     reasons = {
-        ready.task: _reason(step, ready, runners, rates, load[ready.queue])
+        ready.task: _reason(step, ready, runners, holders, rates, load[ready.queue])
         for ready in islice(waiting, _TASKS_EXPLAINED)
     }
     states = [
@@ -93,7 +111,12 @@ def _pools(step: Step, runners: Mapping[str, Runner], backlog: Backlog) -> list[
 
 
 def _reason(
-    step: Step, ready: TaskReady, runners: Mapping[str, Runner], rates: Rates, load: QueueLoad
+    step: Step,
+    ready: TaskReady,
+    runners: Mapping[str, Runner],
+    holders: _Holders,
+    rates: Rates,
+    load: QueueLoad,
 ) -> str:
     fresh, own = [it for it in runners.values() if it.is_fresh(step.now)], ready.attempt.id
     serving = [it for it in fresh if own in it.deferred] or [
@@ -104,12 +127,12 @@ def _reason(
             f"No runner serves the queue {ready.queue}. "
             f"Start one with: headrace serve runner --queue {ready.queue}"
         )
-    others = {id: held for it in runners.values() for id, held in it.assigned.items() if id != own}
     is_resuming = any(own in it.deferred for it in runners.values())
     for limit in limits_of(ready):
-        holders = [id for id in others if any(it.name == limit.name for it in held_by(others[id]))]
-        if not Usage(map(others.__getitem__, holders)).room(limit):
-            return f"The pool {limit.name} is full, held by {_name(step, holders, runners)}."
+        is_held = is_resuming and limit.counts_waiting
+        if not is_held and not holders.usage.room(limit):
+            names = _name(step, holders.by_limit[limit.name], runners)
+            return f"The pool {limit.name} is full, held by {names}."
         if not is_resuming and not rates.room([limit]):
             return _rate_reason(step, rates, limit)
     if ready.is_shared:
@@ -117,7 +140,7 @@ def _reason(
             f"Every runner on the queue {ready.queue} has its {MOST_SHARED:,} shared tasks. "
             f"Tasks waiting there: {load.waiting:,}."
         )
-    busy = [id for runner in serving for id in runner.assigned if id in runner.in_slots]
+    busy = [id for runner in serving for id in runner.slot_holders()]
     return (
         f"Every slot on the queue {ready.queue} is taken, by {_name(step, busy, runners)}. "
         f"Tasks waiting there: {load.waiting:,}."

@@ -1,6 +1,8 @@
 """What the dispatcher stores, and what it remembers of each runner."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import cast
@@ -10,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from headrace_dispatcher.core.backlog import Lane
-from headrace_events.messages.attempts import RunnerStatus, TaskReady
+from headrace_events.messages.attempts import Attempt, RunnerStatus, TaskReady
 from headrace_events.messages.earlier_versions import StoredTaskReady
 from headrace_events.processor.step import Table
 from headrace_model.policy import DEFAULT_QUEUE, EVERY_QUEUE, Limit
@@ -70,8 +72,44 @@ class Runner:
     deferred: set[str] = field(default_factory=set)
     shared: set[str] = field(default_factory=set)
     being_killed: int = 0  # attempts that we have declared lost, and that still take slots
+    starting: set[str] = field(default_factory=set)
+    successors: Counter[Attempt] = field(default_factory=Counter)  # that it may go on to
+    _successors_of: dict[str, tuple[Attempt, ...]] = field(default_factory=dict)
+    _ids: dict[int, str] = field(default_factory=dict)  # by sequence
 
-    def group_of(self, assignment: Assignment) -> set[str]:
+    def hold(self, attempt_id: str, assignment: Assignment, successors: Iterable[Attempt]) -> None:
+        self.assigned[attempt_id], self._ids[assignment.sequence] = assignment, attempt_id
+        self._group_of(assignment).add(attempt_id)
+        if assignment.is_starting:
+            self.starting.add(attempt_id)
+        if successors := tuple(successors):
+            self._successors_of[attempt_id] = successors
+            self.successors.update(successors)
+
+    def release(self, attempt_id: str) -> Assignment:
+        assignment = self.assigned.pop(attempt_id)
+        del self._ids[assignment.sequence]
+        self._group_of(assignment).remove(attempt_id)
+        self.starting.discard(attempt_id)
+        for each in self._successors_of.pop(attempt_id, ()):
+            self.successors[each] -= 1
+            if not self.successors[each]:
+                del self.successors[each]
+        return assignment
+
+    def ids_of(self, sequences: Iterable[int]) -> list[str]:
+        """Of those that are still assigned to it."""
+        return [self._ids[each] for each in sequences if each in self._ids]
+
+    def knows(self, sequence: int) -> bool:
+        return sequence in self._ids
+
+    def slot_holders(self) -> list[str]:
+        """Without those that are reserved beyond its slots."""
+        in_order = sorted(self.in_slots, key=lambda id: self.assigned[id].sequence)
+        return in_order[: self.status.slots]
+
+    def _group_of(self, assignment: Assignment) -> set[str]:
         if assignment.is_shared:
             return self.shared
         return self.deferred if assignment.is_deferred else self.in_slots

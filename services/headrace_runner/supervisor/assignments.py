@@ -4,7 +4,7 @@ It does no I/O. Times are seconds on the monotonic clock.
 """
 
 import asyncio
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -20,6 +20,8 @@ from headrace_model.states import TaskState
 # the order of tasks can differ from that of their priorities and turns.
 AHEAD_SECONDS = 0.1
 _MOST_AHEAD = 200
+# A successor whose claim takes longer goes back to the planner, as its run may have been stopped.
+_STALE_SECONDS = 1
 _decode_work = msgspec.json.Decoder(Work).decode
 
 
@@ -31,7 +33,6 @@ class Assignment:
     time: float  # of its arrival, and then of its claim
     id: str = field(init=False)
     ready: TaskReady = field(init=False)  # the first attempt, or the successor that it has reached
-    is_loading: bool = field(init=False)  # only with a rate, whose starts the dispatcher counts
     may_go_on: bool = True
     is_going_on: bool = False  # it has reached a successor, whose claim is not yet checked
     stopped_as: Result | None = None
@@ -39,11 +40,14 @@ class Assignment:
 
     def __post_init__(self) -> None:
         self.ready = self.assigned.ready
-        self.id, self.is_loading = self.ready.attempt.id, self.ready.has_rate
+        self.id = self.ready.attempt.id
 
     @property
     def is_at_successor(self) -> bool:
         return self.ready is not self.assigned.ready
+
+    def is_stale(self, now: float) -> bool:
+        return self.is_at_successor and now - self.time > _STALE_SECONDS
 
     def stop(self, result: Result) -> None:
         if self.stopped_as is None:
@@ -79,7 +83,9 @@ class Assignments:
     def __init__(self, slots: int) -> None:
         self.claimed_to = 0
         self.returned: set[int] = set()  # until a status that lists them is on the bus
-        self.reserved: deque[Assignment] = deque()
+        self.loading: set[int] = set()  # claimed with a rate, and not yet started
+        self.is_draining = False
+        self.reserved = OrderedDict[str, Assignment]()
         # Those that are claimed, by id. The first includes deferred ones.
         self.unshared: dict[str, Assignment] = {}
         self.shared: dict[str, Assignment] = {}
@@ -95,11 +101,21 @@ class Assignments:
     def _group_of(self, assignment: Assignment) -> dict[str, Assignment]:
         return self.shared if assignment.ready.is_shared else self.unshared
 
+    def reserve(self, assigned: TaskAssigned, now: float) -> None:
+        if not self.is_draining:
+            new = Assignment(assigned, now)
+            self.reserved.pop(new.id, None)  # whose revocation the inbox has lost
+            self.reserved[new.id] = new
+
+    def drain(self) -> None:
+        self.is_draining = True
+        self.reserved.clear()  # the dispatcher takes back all that is unclaimed
+
     def can_claim(self, freed: int) -> bool:
         """`freed` counts the slots of those that are deferred or over, and yet still held."""
         if not self.reserved:
             return False
-        first = self.reserved[0]
+        first = next(iter(self.reserved.values()))
         has_room = first.ready.is_shared or len(self.unshared) - freed < self._slots
         # An attempt can be assigned here again while its first, void claim is being checked.
         return has_room and first.id not in self._group_of(first)
@@ -108,36 +124,44 @@ class Assignments:
         """In order, so that one number in a status stands for all the claims."""
         claimed = []
         while self.can_claim(freed):
-            claimed.append(first := self.reserved.popleft())
+            claimed.append(first := self.reserved.popitem(last=False)[1])
             self._group_of(first)[first.id] = first
             first.time, self.claimed_to = now, first.assigned.sequence
+            if first.ready.has_rate:
+                self.loading.add(first.assigned.sequence)
         return claimed
 
     def release(self, over: Iterable[Assignment]) -> None:
         for each in over:
             del self._group_of(each)[each.id]
+            self.loading.discard(each.assigned.sequence)
 
     def give_back(self, claimed: Collection[Assignment]) -> None:
         self.release(claimed)
         self.returned.update(each.assigned.sequence for each in claimed)
 
-    def give_back_reserved(self, unwanted: Collection[Assignment]) -> None:
-        self.reserved = deque(each for each in self.reserved if each not in unwanted)
-        self.returned.update(each.assigned.sequence for each in unwanted)
+    def _give_back_reserved(self, unwanted: Iterable[Assignment]) -> None:
+        for each in unwanted:
+            del self.reserved[each.id]
+            self.returned.add(each.assigned.sequence)
 
     def lapse(self, freed: int, now: float) -> float | None:
         """Give back all that wait for a slot, if one has for too long. Else, say when one will."""
         free = max(0, self._slots - len(self.unshared) + freed)
-        if not (waiting := [each for each in self.reserved if not each.ready.is_shared][free:]):
+        unshared = [each for each in self.reserved.values() if not each.ready.is_shared]
+        if not (waiting := unshared[free:]):
             return None
         if now < (due := waiting[0].time + AHEAD_SECONDS):
             return due
-        self.give_back_reserved(set(waiting))
+        self._give_back_reserved(waiting)
         self._quick_ends.clear()
         return None
 
-    def note_end(self, assignment: Assignment, now: float) -> None:
-        if now - assignment.time < AHEAD_SECONDS and not assignment.ready.is_shared:
+    def note_end(self, assignment: Assignment, result: Result, now: float) -> None:
+        """Its attempt has ended. It goes on to a successor if it may."""
+        assignment.is_going_on = not self.is_draining and assignment.go_on(result, now)
+        is_quick = now - assignment.time < AHEAD_SECONDS
+        if is_quick and not (assignment.is_going_on or assignment.ready.is_shared):
             self._quick_ends.append(now)
 
     def wanted_ahead(self, now: float) -> int:
@@ -148,8 +172,8 @@ class Assignments:
 
     def revoke(self, attempt_id: str, *, is_withdrawn: bool) -> None:
         """A withdrawal is of one attempt. Any other revocation is of all that it has led to."""
-        if reserved := {each for each in self.reserved if each.id == attempt_id}:
-            self.give_back_reserved(reserved)
+        if reserved := self.reserved.get(attempt_id):
+            self._give_back_reserved([reserved])
         first = self.unshared.get(attempt_id) or self.shared.get(attempt_id)
         for each in [first] if first else self.unshared.values():
             if attempt_id == each.ready.attempt.id or (first and not is_withdrawn):

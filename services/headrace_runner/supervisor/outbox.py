@@ -27,10 +27,10 @@ _BEATS_UNTIL_CUT_OFF = 3
 
 
 class Reporter(Protocol):
-    """The runner, as its outbox sees it. `ended` are assignments whose ends are being reported."""
+    """What the outbox asks and tells. `ended` are assignments whose ends are being reported."""
 
     def claim(self, ended: Collection[Assignment]) -> list[Assignment]: ...
-    def status(self, ended: Collection[Assignment] | None) -> RunnerStatus: ...
+    def status(self, ended: Collection[Assignment]) -> RunnerStatus: ...
     def on_status_stored(self, status: RunnerStatus, offset: int) -> None: ...
     def on_claim_failed(self, claimed: Collection[Assignment]) -> None: ...
     async def on_reported(
@@ -43,12 +43,12 @@ class Outbox:
         self,
         installation: Installation,
         beat_seconds: float,
-        runner: Reporter,
+        reporter: Reporter,
         log: FilteringBoundLogger,
     ) -> None:
         self._installation = installation
         self._beat_seconds = beat_seconds
-        self._runner = runner
+        self._reporter = reporter
         self._log = log
         self._batch = ReportBatch()
         self._ended: list[Assignment] = []
@@ -99,17 +99,17 @@ class Outbox:
             await self._can_deliver.wait()
             status = await retrying(self._beat, self._log)
             self.announced.set()
-            if status.draining and not (status.attempts or status.shared):
+            if status.draining and not status.attempts and status.shared == ():
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._beat_seconds):
                     await self._wants_beat.wait()
 
     async def _beat(self) -> RunnerStatus:
-        status = self._runner.status(None)
+        status = self._reporter.status(())
         self._last_beat, self._is_draining = status.beat, status.draining
         [offset] = await self._installation.publish(status)
-        self._runner.on_status_stored(status, offset)
+        self._reporter.on_status_stored(status, offset)
         self._beat_sent = monotonic()
         return status
 
@@ -138,20 +138,20 @@ class Outbox:
 
     async def _report(self, events: Sequence[Message], ended: Sequence[Assignment]) -> None:
         records, bus = self._installation.records(events), self._installation.bus
-        if not (claimed := self._runner.claim(ended)) and not ended:
+        if not (claimed := self._reporter.claim(ended)) and not ended:
             if records:
                 await bus.publish(records)
             return
         # A slot is given back only once the end is on the bus. The other way round, a crash in
         # between would leave an attempt that is never reported.
-        status = self._runner.status(ended)
+        status = self._reporter.status(ended)
         try:
             offset = await bus.publish_in_stages(records, *self._installation.records([status]))
         except Unreachable:
-            self._runner.on_claim_failed(claimed)
+            self._reporter.on_claim_failed(claimed)
             raise
-        self._runner.on_status_stored(status, offset)
-        await self._runner.on_reported(ended, claimed, offset)
+        self._reporter.on_status_stored(status, offset)
+        await self._reporter.on_reported(ended, claimed, offset)
         # A heartbeat that was made meanwhile still lists them, and would win over this one.
         if self._is_draining or self._last_beat > status.beat:
             self.beat_now()

@@ -1,18 +1,14 @@
-"""A runner: it announces its slots, reads its inbox, and claims, runs and reports attempts."""
+"""A runner: it starts and stops its parts, acts on its inbox, and runs what it has claimed."""
 
 import asyncio
 import secrets
 import socket
-from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
 from functools import partial
 
 import structlog
 
-from headrace_events import topics
-from headrace_events.bus.checked_reader import holds, read_checked
-from headrace_events.bus.interface import LogChanged
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.attempts import (
     AttemptEnded,
@@ -21,33 +17,26 @@ from headrace_events.messages.attempts import (
     Outcome,
     Result,
     RollCall,
-    RunnerStatus,
     SharedRevoked,
     SlotGiven,
-    SuccessorReturned,
     TaskAssigned,
     ValuesGiven,
 )
 from headrace_events.messages.base import Message
-from headrace_events.positions import Mark, mark_of
-from headrace_events.records import Delivery
 from headrace_events.system.aio import cancel_and_wait, monotonic, retrying, run_together
-from headrace_model.errors import BadValue, NewerFormat, Unreachable
+from headrace_model.errors import BadValue
 from headrace_runner.supervisor.assignments import Assignment, Assignments
 from headrace_runner.supervisor.attempt_log import AttemptLog
+from headrace_runner.supervisor.claims import Claims
 from headrace_runner.supervisor.deferrals import Deferrals
 from headrace_runner.supervisor.earlier_runners import EarlierRunners
 from headrace_runner.supervisor.execution import Executor
-from headrace_runner.supervisor.outbox import Outbox
+from headrace_runner.supervisor.inbox import Inbox
+from headrace_runner.supervisor.statuses import Statuses
 from headrace_runner.supervisor.task_requests import BusResponder
 from headrace_runner.supervisor.task_secrets import MaskedLog
-from headrace_runner.supervisor.write_offs import WriteOffs
 
-_LONGEST_BEAT_SECONDS = 2
-_BEATS_PER_LEASE = 5
 _CLEAN_UP_SECONDS = 30
-_SHARED_ENDS_PER_BEAT = 200
-_PAUSE_AFTER_FAILED_CHECK = 0.5
 
 
 class Runner:
@@ -63,26 +52,18 @@ class Runner:
         self.id = f"{socket.gethostname().partition('.')[0][:40]}-{secrets.token_hex(4)}"
         self._installation = installation
         self._log = structlog.get_logger().bind(service="runner", runner=self.id)
-        self._inbox = installation.partition_for(topics.TASK_ASSIGNED, self.id)
-        self._beat_seconds = min(
-            _LONGEST_BEAT_SECONDS, settings.lease.total_seconds() / _BEATS_PER_LEASE
-        )
-        self._held = Assignments(settings.slots)
-        self._write_offs = WriteOffs(installation.bus, self.id)
+        self._held = held = Assignments(settings.slots)
+        self._inbox = Inbox(installation, self.id, self._on_messages, self._on_unreadable)
         self._earlier = EarlierRunners(installation, self._log)
-        self._outbox = Outbox(installation, self._beat_seconds, self, self._log)
-        self._deferrals = Deferrals(self._on_deferral)
+        self._deferrals = deferrals = Deferrals(self._on_deferral)
+        statuses = Statuses(self.id, settings, held, deferrals, self._inbox, self._earlier)
+        self._beat_seconds = statuses.beat_seconds
+        self._claims = Claims(installation, held, deferrals, statuses, self._begin, self._log)
+        self._outbox = self._claims.outbox
         self._responder = BusResponder(installation, self.id, self._outbox.send, self._log)
         self._executor = executor(installation, self._responder, self._deferrals, self._log)
         self._attempt_tasks: set[asyncio.Task[None]] = set()
-        self._beat = self._last_assigned = self._inbox_offset = self._shared_ends = 0
-        self._inbox_mark: Mark | None = None
-        self._reread_before = 0
-        self._draining = False
-        self._lapse_timer: asyncio.TimerHandle | None = None
-        self._host = socket.gethostname()
         self._idle_limit = idle_limit
-        self._busy_at = 0.0
 
     @property
     def attempt_count(self) -> int:
@@ -102,8 +83,7 @@ class Runner:
 
     def drain(self) -> None:
         """Take nothing new. `run` returns once what has begun is finished and reported."""
-        self._draining = True
-        self._held.reserved.clear()  # the dispatcher takes back all that is unclaimed
+        self._held.drain()
         self._deferrals.drain()
         self._outbox.beat_now()
 
@@ -119,14 +99,12 @@ class Runner:
         self._earlier.leave()
 
     async def _serve(self, ready: asyncio.Event, presence: int | None) -> None:
-        bus = self._installation.bus
         async with self._executor.open(presence):
             try:
-                ends = await retrying(lambda: bus.ends([self._inbox]), self._log)
-                self._inbox_offset = ends[self._inbox]
+                await retrying(self._inbox.skip_to_end, self._log)
                 await run_together(
                     self._outbox.run(),
-                    retrying(self._read_inbox, self._log),
+                    retrying(partial(self._inbox.read, self._beat_seconds), self._log),
                     self._announce_then_clean_up(ready),
                     *([self._leave_when_idle(self._idle_limit)] if self._idle_limit else []),
                 )
@@ -145,55 +123,27 @@ class Runner:
 
     async def _leave_when_idle(self, limit: timedelta) -> None:
         await self._outbox.announced.wait()
-        self._busy_at, seconds = monotonic(), limit.total_seconds()
-        while (left := seconds if self._held else self._busy_at + seconds - monotonic()) > 0:
+        claims, seconds = self._claims, limit.total_seconds()
+        claims.busy_at = monotonic()
+        while (left := seconds if self._held else claims.busy_at + seconds - monotonic()) > 0:
             await asyncio.sleep(left)
         self._log.info("leaving, as there is no work")
         self.drain()
         await asyncio.Future()  # the outbox ends the run, after its last heartbeat
 
-    async def _read_inbox(self) -> None:
-        """An inbox that has changed is read from its start. Sequence numbers tell what is new."""
-        try:
-            await self._read_inbox_on()
-        except LogChanged:
-            self._reread_before = max(self._reread_before, self._inbox_offset)
-            self._inbox_offset, self._inbox_mark = 0, None
-            raise
+    def _on_unreadable(self, error: Exception) -> None:
+        self._log.error("draining, to leave this work to another runner", error=str(error))
+        self.drain()
 
-    async def _read_inbox_on(self) -> None:
-        bus, inbox = self._installation.bus, self._inbox
-        if self._inbox_mark and not await holds(bus, inbox, self._inbox_mark):
-            raise LogChanged(inbox)
-        async with read_checked(
-            bus, {inbox: self._inbox_offset}, {inbox: self._inbox_mark}
-        ) as reader:
-            while True:
-                batch = await reader.read(self._beat_seconds)
-                for delivery in batch:
-                    if delivery.key == self.id.encode():
-                        self._on_delivery(delivery)
-                self._use_reservations()
-                self._inbox_offset = reader.positions[self._inbox]
-                self._inbox_mark = mark_of(batch[-1]) if batch else self._inbox_mark
-
-    def _on_delivery(self, delivery: Delivery) -> None:
-        try:
-            messages = self._installation.decode_all(delivery)
-        except (NewerFormat, BadValue) as error:
-            self._log.error("draining, to leave this work to another runner", error=str(error))
-            self.drain()
-            return
+    def _on_messages(self, messages: list[Message]) -> None:
         for message in messages:
-            self._on_message(message, is_reread=delivery.offset < self._reread_before)
+            self._on_message(message)
+        self._claims.use_reservations()
 
-    def _on_message(self, message: Message, *, is_reread: bool) -> None:
+    def _on_message(self, message: Message) -> None:
         match message:
-            case TaskAssigned(_, sequence) if is_reread and sequence <= self._last_assigned:
-                pass
-            case TaskAssigned(_, sequence) if not self._draining:
-                self._last_assigned = sequence
-                self._held.reserved.append(Assignment(message, monotonic()))
+            case TaskAssigned():
+                self._held.reserve(message, monotonic())
             case AttemptRevoked(_, attempt_id, is_withdrawn):
                 if is_withdrawn:
                     self._deferrals.note_withdrawn(attempt_id)
@@ -209,75 +159,12 @@ class Runner:
 
     def _on_deferral(self) -> None:
         self._outbox.beat_now()
-        self._use_reservations()
+        self._claims.use_reservations()
 
-    def _use_reservations(self) -> None:
-        """Have those claimed that can be, and return those that have waited too long."""
-        freed = len(self._deferrals.listed)
-        if self._held.can_claim(freed):
-            self._outbox.report_now()
-        if not self._lapse_timer and (due := self._held.lapse(freed, monotonic())):
-            self._lapse_timer = asyncio.get_running_loop().call_at(due, self._on_lapse_timer)
-        if self._held.returned:
-            self._outbox.beat_now()
-
-    def _on_lapse_timer(self) -> None:
-        self._lapse_timer = None
-        self._use_reservations()
-
-    def claim(self, ended: Collection[Assignment]) -> list[Assignment]:
-        over = sum(not (each.is_going_on or each.ready.is_shared) for each in ended)
-        return self._held.claim(len(self._deferrals.listed) + over, monotonic())
-
-    def on_claim_failed(self, claimed: Collection[Assignment]) -> None:
-        """Let other runners have them, as this one may not get through for a long time."""
-        self._held.give_back(claimed)
-        self._use_reservations()
-
-    def on_status_stored(self, status: RunnerStatus, offset: int) -> None:
-        self._write_offs.note_status(offset)
-        self._held.returned.difference_update(status.returned)
-        if status.gone:
-            self._earlier.forget(status.gone)
-
-    async def on_reported(
-        self, ended: Sequence[Assignment], claimed: Sequence[Assignment], offset: int
-    ) -> None:
-        self._release([each for each in ended if not each.is_going_on])
-        if claimed := [*(each for each in ended if each.is_going_on), *claimed]:
-            is_void = await self._may_be_void(offset, min(each.assigned.since for each in claimed))
-            for each in claimed:
-                each.is_going_on = False
-                if is_void or each.stopped_as:
-                    self._give_back(each)
-                else:
-                    task = asyncio.create_task(self._run_attempt(each))
-                    self._attempt_tasks.add(task)
-                    task.add_done_callback(self._attempt_tasks.discard)
-        self._use_reservations()
-
-    def _release(self, over: Sequence[Assignment]) -> None:
-        self._held.release(over)
-        for each in over:
-            self._busy_at = monotonic()
-            if each.ready.is_shared:  # only a heartbeat tells the dispatcher that it is over
-                self._shared_ends += 1
-                if each.ready.limits or self._shared_ends >= _SHARED_ENDS_PER_BEAT:
-                    self._outbox.beat_now()
-
-    async def _may_be_void(self, claim: int, since: int) -> bool:
-        try:
-            return await self._write_offs.may_precede(claim, since)
-        except Unreachable as error:
-            self._log.warning("returning work, as its claim cannot be checked", error=str(error))
-            await asyncio.sleep(_PAUSE_AFTER_FAILED_CHECK)
-            return True
-
-    def _give_back(self, held: Assignment) -> None:
-        if held.is_at_successor:
-            self._outbox.send(SuccessorReturned(held.assigned.ready.attempt), held)
-        else:
-            self._held.give_back([held])
+    def _begin(self, held: Assignment) -> None:
+        task = asyncio.create_task(self._run_attempt(held))
+        self._attempt_tasks.add(task)
+        task.add_done_callback(self._attempt_tasks.discard)
 
     async def _run_attempt(self, held: Assignment) -> None:
         ready = held.ready
@@ -290,8 +177,7 @@ class Runner:
         from_outside = result.outcome in (Outcome.TIMED_OUT, Outcome.LOST)
         output.close(result.error if from_outside else None)
         self._log.debug("attempt ended", outcome=result.outcome, **about)
-        self._held.note_end(held, now := monotonic())
-        held.is_going_on = not self._draining and held.go_on(result, now)
+        self._held.note_end(held, result, monotonic())
         time = self._installation.now()
         self._outbox.send(AttemptEnded(ready.attempt, time, result, None, held.is_going_on), held)
 
@@ -299,7 +185,7 @@ class Runner:
         try:
             async with asyncio.timeout(None) as held.timeout:
                 return await self._executor.execute(
-                    held.ready, output, partial(self._on_loaded, held)
+                    held.ready, output, partial(self._claims.on_loaded, held)
                 )
         except BadValue as problem:
             return Result(Outcome.FAILED, error=str(problem), retryable=False)
@@ -308,40 +194,3 @@ class Runner:
             return held.stopped_as or Result(Outcome.FAILED, error=why)
         finally:
             held.timeout = None
-
-    def _on_loaded(self, held: Assignment) -> None:
-        if held.is_loading:
-            held.is_loading = False
-            self._outbox.beat_now()
-
-    def status(self, ended: Collection[Assignment] | None) -> RunnerStatus:
-        """A heartbeat, or with `ended`, the status in a report."""
-        self._beat += 1
-        settings, held = self._installation.settings, self._held
-        over = {each for each in ended or () if not each.is_going_on}
-        unshared = [each for each in held.unshared.values() if each not in over]
-        lists_shared = ended is None or held.returned or len(held.shared) <= len(over)
-        shared = [each for each in held.shared.values() if each not in over] if lists_shared else []
-        if lists_shared:
-            self._shared_ends = 0
-        waits = tuple(self._deferrals.listed.values())
-        return RunnerStatus(
-            runner=self.id,
-            beat=self._beat,
-            beat_seconds=self._beat_seconds,
-            host=self._host,
-            slots=settings.slots,
-            queues=settings.queues,
-            inbox_offset=self._inbox_offset,
-            received=held.claimed_to,
-            attempts=tuple(each.id for each in unshared),
-            draining=self._draining,
-            waits=waits,
-            loading=tuple(each.id for each in (*unshared, *shared) if each.is_loading),
-            gone=self._earlier.gone,
-            returned=tuple(sorted(held.returned)),
-            # An attempt that has woken needs a slot that nothing is reserved for.
-            ahead=0 if any(each.has_woken for each in waits) else held.wanted_ahead(monotonic()),
-            successors=tuple(each.ready.attempt.id for each in unshared if each.is_at_successor),
-            shared=tuple(each.assigned.sequence for each in shared) if lists_shared else None,
-        )

@@ -1,6 +1,7 @@
 """Quick tasks, which runners reserve ahead and go on from, with faults at the moments of claims."""
 
 import asyncio
+from functools import partial
 
 from headrace import Asset, task, workflow
 from headrace_events.messages.attempts import (
@@ -36,16 +37,20 @@ def relay():
 
 async def race(users, faults, fleet, within):
     random = fleet.cluster.random
-    for number in range(3):
+    stop = partial(users.stop_one, "relay")
+    aims = [
+        (_is_about_to_go_on, lambda process: stop()),
+        (_is_about_to_go_on, partial(faults.strike_hard, fault=faults.cut_off)),
+        (fleet.promises.claims.is_claiming, partial(faults.strike_hard, fault=faults.pause)),
+        (random.choice([_has_reservation, _is_between_attempts]), faults.strike_hard),
+        (_is_at_successor, random.choice([faults.strike_hard, lambda process: stop()])),
+    ]
+    for number, (has_moment, strike) in enumerate(random.sample(aims, 3)):
         await asyncio.sleep(random.uniform(0, within / 3))
         for each in range(random.randint(1, 3)):
             await users.emit("baton", f"baton-{number}-{each}")
-        has_moment = random.choice([_has_reservation, _is_claiming, _is_at_successor])
         if process := await _runner_that(has_moment, fleet):
-            if random.random() < 0.3:
-                await users.stop_one("relay")
-            else:
-                await faults.strike_hard(process)
+            await strike(process)
 
 
 async def _runner_that(has_moment, fleet):
@@ -61,8 +66,16 @@ def _has_reservation(runner):
     return runner._held.reserved
 
 
-def _is_claiming(runner):
+def _is_between_attempts(runner):
     return any(not each.timeout for each in runner._held)
+
+
+def _is_about_to_go_on(runner):
+    return any(each.timeout and each.ready.successors and _is_relay(each) for each in runner._held)
+
+
+def _is_relay(assignment):
+    return assignment.ready.attempt.workflow == "relay"
 
 
 def _is_at_successor(runner):
@@ -74,6 +87,10 @@ class ClaimPromises:
         self._promises = promises
         self._assigned = {}
         self._claimed_to = {}
+
+    def is_claiming(self, runner):
+        """Its claim is on its way to the log."""
+        return runner._held.claimed_to > self._claimed_to.get(runner.id, 0)
 
     def on_message(self, message):
         seen = self._promises.seen

@@ -42,9 +42,9 @@ class Faults:
                     return await fault(process, 1.4 * LEASE_SECONDS)
         return None
 
-    async def strike_hard(self, process):
+    async def strike_hard(self, process, fault=None):
         """For longer than a lease, and at times as the dispatcher is replaced."""
-        fault = self._random.choice([self.crash, self.pause, self.pause, self.cut_off])
+        fault = fault or self._random.choice([self.crash, self.crash, self.pause, self.cut_off])
         self._trace_event(f"FAULT {fault.__name__} of {process.name}, which is claiming")
         faults = [fault(process, self._random.uniform(1.2, 2.4) * LEASE_SECONDS)]
         if self._random.random() < 0.3:

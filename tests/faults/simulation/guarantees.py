@@ -213,6 +213,8 @@ class Promises:
 
         self._running[attempt] = runner
         if not self._runners[runner].has_had_a_fault:  # else it may be running what was written off
+            is_over = known and known.state == "cancelled"
+            self.require(not is_over, "no process outlives its attempt", f"{attempt.id} began late")
             busy = sum(on == runner and it.node != "idle[]" for it, on in self._running.items())
             self.require(busy <= self._slots, "a runner keeps to its slots", runner)
         sound = [it for it, on in self._running.items() if not self._runners[on].has_had_a_fault]

@@ -5,7 +5,7 @@ import pytest
 from headrace_dispatcher.core.dispatcher import Dispatcher
 from headrace_dispatcher.core.state import Runner as KnownRunner
 from headrace_planner.core import attempts
-from headrace_runner.supervisor.runner import Runner
+from headrace_runner.supervisor.claims import Claims
 from tests.faults.simulation.guarantees import Broken
 from tests.faults.simulation.planting import plant
 from tests.faults.simulation.world import simulate
@@ -13,11 +13,15 @@ from tests.faults.simulation.world import simulate
 RUNS_TWICE = "no more often than its retries"
 FAULTS = {
     "a runner does not look for a write-off": (
-        (Runner.on_reported, "if is_void or", "if"),
+        (Claims.on_reported, "if is_void or", "if"),
         RUNS_TWICE + "|only if its parents allow it",
     ),
     "a successor's claim is not checked": (
-        (Runner.on_reported, "if is_void or", "if (is_void and not each.is_at_successor) or"),
+        (
+            Claims.on_reported,
+            "is_void or each.stopped_as or each.is_stale(monotonic())",
+            "each.stopped_as or (is_void and not each.is_at_successor)",
+        ),
         "only if its parents allow it",
     ),
     "the dispatcher does not wait to read its write-off back": (
@@ -41,7 +45,7 @@ FAULTS = {
         "every run ends",
     ),
     "a returned successor is forgotten": (
-        (Runner._give_back, "if held.is_at_successor", "if False"),
+        (Claims._give_back, "if held.is_at_successor", "if False"),
         "every run ends|" + RUNS_TWICE,
     ),
     "a stopping run ignores that its runner has gone on": (
@@ -51,16 +55,7 @@ FAULTS = {
 }
 
 
-RARELY_MET = {
-    "a successor's claim is not checked",
-    "the dispatcher does not wait to read its write-off back",
-    "a stopping run ignores that its runner has gone on",
-}
-
-
-@pytest.mark.parametrize(
-    "fault", [pytest.param(it, marks=[pytest.mark.long] * (it in RARELY_MET)) for it in FAULTS]
-)
+@pytest.mark.parametrize("fault", FAULTS)
 def test_it_notices_if(fault, monkeypatch):
     planted, promise = FAULTS[fault]
     plant(monkeypatch, *planted)

@@ -4,7 +4,7 @@ import pytest
 
 from headrace_dispatcher.core.rates import Rates
 from headrace_events.messages.attempts import RunnerStatus
-from headrace_runner.supervisor import runner
+from headrace_runner.supervisor import statuses
 from tests.faults.simulation.guarantees import Broken
 from tests.faults.simulation.world import simulate
 
@@ -16,7 +16,7 @@ def status_without_loading(loading, **fields):
 FAULTS = {
     "starts are not counted": (Rates, "count_start", lambda *_: None),
     "assignments reserve no start": (Rates, "reserve", lambda *_: None),
-    "a task that is loading counts as started": (runner, "RunnerStatus", status_without_loading),
+    "a task that is loading counts as started": (statuses, "RunnerStatus", status_without_loading),
 }
 
 

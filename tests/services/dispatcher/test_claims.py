@@ -1,16 +1,21 @@
 """Reservations, and what the order of claims and write-offs in the log decides."""
 
+from unittest.mock import patch
+
 import pytest
 from msgspec.structs import replace
 
+from headrace_dispatcher.core import explanations
 from headrace_dispatcher.core.state import ASSIGNMENTS
 from headrace_events.messages.attempts import (
     AttemptRevoked,
     RunnerWrittenOff,
     SharedRevoked,
     Successor,
+    TaskReady,
     TaskWithdrawn,
 )
+from headrace_events.messages.operations import AskDispatcher
 from headrace_events.messages.replies import QueueLoad
 from headrace_model.policy import Limit
 from tests.support.cores import only
@@ -107,3 +112,42 @@ def test_a_runner_that_comes_back_must_kill_its_shared_tasks(dispatcher):
     dispatcher.beat(shared=(2,))
     assert dispatcher.ends() == [("a0", "lost"), ("a1", "lost")]
     assert only(SharedRevoked, dispatcher.messages) == [SharedRevoked("r", (2,))]
+
+
+def calls_of(owner, name):
+    return patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
+
+def test_why_does_not_look_at_every_holder_for_every_task_that_waits(dispatcher):
+    dispatcher.send(dispatcher.status(), *tasks(200, is_shared=True, limits=(Limit("api", 100),)))
+    with calls_of(explanations, "held_by") as looks:
+        dispatcher.send(AskDispatcher(request="ask", workflow="", by="someone", run_id="run"))
+    assert 100 <= looks.call_count < 1000
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_withdrawing_many_successors_does_not_search_the_run_for_each(dispatcher, restarted):
+    lines = [ready(f"a{at}", successors=(Successor(f"ab{at}", "b", "{}"),)) for at in range(50)]
+    dispatcher.send(dispatcher.status(slots=50), *lines)
+    if restarted:
+        dispatcher.driver.restore()
+    with calls_of(TaskReady, "attempt_of") as looks:
+        dispatcher.send(*(TaskWithdrawn(attempt(f"ab{at}")) for at in range(50)))
+    assert dispatcher.revoked() == [f"ab{at}" for at in range(50)]
+    assert looks.call_count < 200
+
+
+def test_a_shared_task_is_over_once_any_status_says_so_even_one_that_was_overtaken(dispatcher):
+    dispatcher.send(dispatcher.status(), *tasks(2, is_shared=True, limits=(Limit("api", 1),)))
+    report = dispatcher.status(shared=None, finished=(1,))
+    assert (dispatcher.beat(shared=None), dispatcher.send(report)) == ([], ["a1"])
+
+
+def test_a_shared_task_can_be_returned_without_listing_the_others(dispatcher):
+    dispatcher.send(dispatcher.status(), *tasks(2, is_shared=True))
+    assert dispatcher.beat(shared=None, returned=(1,)) == ["a0"]
+
+
+def test_a_task_that_is_reserved_beyond_the_slots_counts_as_waiting(dispatcher):
+    dispatcher.send(dispatcher.status(ahead=2), *tasks(4))
+    assert dispatcher.driver.machine.core.queues() == {"default": QueueLoad(3, 1, demand=4)}

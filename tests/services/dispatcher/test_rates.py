@@ -65,7 +65,7 @@ def test_the_span_of_a_task_that_loads_begins_once_it_has_started(dispatcher, re
     assert dispatcher.beat(slots=9, received=0) + dispatcher.advance(2) == []
     if restarted:
         restart(dispatcher)
-    assert dispatcher.beat(slots=9, holding="a", loading=ids("a")) + dispatcher.advance(2) == []
+    assert dispatcher.beat(slots=9, holding="a", loading=(1,)) + dispatcher.advance(2) == []
     assert "1s after one that is now loading has started" in state_of(dispatcher).reasons["b"]
     assert dispatcher.beat(slots=9, holding="a") + dispatcher.advance(0.9) == []
     assert dispatcher.beat(slots=9, holding="a") + dispatcher.advance(0.1) == ["b"]
@@ -98,7 +98,7 @@ def test_what_never_began_uses_no_start(dispatcher):
 
 def test_an_attempt_that_is_lost_may_have_started(dispatcher):
     dispatcher.send(*tasks("ab", "1/5s"), dispatcher.status())
-    dispatcher.beat(holding=["a"], loading=(attempt("a").id,))
+    dispatcher.beat(holding=["a"], loading=(1,))
     dispatcher.advance(LEASE + 2)
     assert dispatcher.beat("other") == []
     assert dispatcher.advance(5) == ["b"]

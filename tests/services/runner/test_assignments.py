@@ -3,7 +3,7 @@
 import pytest
 
 from headrace_events.messages.attempts import Successor, TaskAssigned
-from headrace_runner.supervisor.assignments import AHEAD_SECONDS, Assignment, Assignments
+from headrace_runner.supervisor.assignments import AHEAD_SECONDS, Assignments
 from tests.support.dispatching import attempt, ready
 from tests.support.planning import success
 
@@ -13,7 +13,7 @@ NEXT = (Successor("b", "b", '{"task": {}, "facts": {}}'),) * 2
 def holding(*tasks, slots=1):
     held = Assignments(slots)
     for sequence, task in enumerate(tasks, 1):
-        held.reserved.append(Assignment(TaskAssigned("runner", sequence, task), time=0))
+        held.reserve(TaskAssigned("runner", sequence, task), now=0)
     return held
 
 
@@ -30,7 +30,7 @@ def test_no_more_are_claimed_than_can_begin_at_once():
 def test_reservations_behind_a_slow_task_are_returned_and_no_more_are_wanted():
     held = holding(ready("a"), ready("b"), ready("c"))
     [first] = held.claim(0, now=0)
-    held.note_end(first, now=AHEAD_SECONDS * 0.9)
+    held.note_end(first, success(), now=AHEAD_SECONDS * 0.9)
     assert (held.lapse(0, now=0), held.returned) == (AHEAD_SECONDS, set())
     assert (held.lapse(0, now=AHEAD_SECONDS), held.returned) == (None, {2, 3})
     assert held.wanted_ahead(now=AHEAD_SECONDS) == 0
@@ -45,7 +45,7 @@ def test_one_that_has_a_free_slot_is_kept_however_slow_the_bus_is():
 def test_only_a_runner_whose_tasks_are_quick_wants_some_ahead(seconds, wanted):
     held = holding(ready("a"), ready("b"), slots=2)
     for each in held.claim(0, now=0):
-        held.note_end(each, now=seconds)
+        held.note_end(each, success(), now=seconds)
     assert (held.wanted_ahead(now=seconds), held.wanted_ahead(now=seconds + 1)) == (wanted, 0)
 
 
