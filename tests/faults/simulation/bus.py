@@ -159,12 +159,17 @@ class Reader(SeamReader):
         # As with the real client, a read in an outage is not an error. It only finds nothing.
         with suppress(Unreachable):
             await self._bus.reach()
+            await self._hang()
             random = self._bus.cluster.random
             chosen = random.sample(behind, random.randint(1, len(behind)))
             taken = [each for partition in chosen for each in self._take(partition)]
             await asyncio.sleep(0)  # a pause can fall between the read and its use
             return taken
         return []
+
+    async def _hang(self):
+        if (left := self._bus.process.reads_from - seconds()) > 0:
+            await asyncio.sleep(left)
 
     def _take(self, partition):
         log = self.logs[partition]

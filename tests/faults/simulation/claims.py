@@ -22,7 +22,7 @@ _LOOK_SECONDS = 0.001
 def leg(before=None): ...
 
 
-@task
+@task(shared=True)
 async def idle(item): ...
 
 
@@ -43,6 +43,7 @@ async def race(users, faults, fleet, within):
         (_is_about_to_go_on, partial(faults.strike_hard, fault=faults.cut_off)),
         (fleet.promises.claims.is_claiming, partial(faults.strike_hard, fault=faults.pause)),
         (random.choice([_has_reservation, _is_between_attempts]), faults.strike_hard),
+        (_is_at_successor, partial(faults.strike_hard, fault=faults.crash)),
         (_is_at_successor, random.choice([faults.strike_hard, lambda process: stop()])),
     ]
     for number, (has_moment, strike) in enumerate(random.sample(aims, 3)):
@@ -54,7 +55,7 @@ async def race(users, faults, fleet, within):
 
 
 async def _runner_that(has_moment, fleet):
-    for _ in range(400):
+    for _ in range(1500):
         await asyncio.sleep(_LOOK_SECONDS)
         for process in fleet.living:
             if process.role == "runner" and not process.is_silent and has_moment(process.runner):

@@ -3,6 +3,7 @@
 import asyncio
 import math
 
+from tests.faults.simulation import scheduler
 from tests.faults.simulation.fleet import LEASE_SECONDS
 
 _EXCUSES_NOTHING_SECONDS = 0.6
@@ -46,7 +47,10 @@ class Faults:
         """For longer than a lease, and at times as the dispatcher is replaced."""
         fault = fault or self._random.choice([self.crash, self.crash, self.pause, self.cut_off])
         self._trace_event(f"FAULT {fault.__name__} of {process.name}, which is claiming")
-        faults = [fault(process, self._random.uniform(1.2, 2.4) * LEASE_SECONDS)]
+        seconds = self._random.uniform(1.4, 2.4) * LEASE_SECONDS
+        # Its writes get through first, or the revocations in its inbox would hide a void claim.
+        process.reads_from = scheduler.seconds() + seconds + 1
+        faults = [fault(process, seconds)]
         if self._random.random() < 0.3:
             faults.append(self._restart_dispatchers())
         await asyncio.gather(*faults)

@@ -37,6 +37,7 @@ class Process:
         self.is_dead = self.is_cut_off = False
         self.has_had_a_fault = False  # of its own, as opposed to the bus's
         self.refused_topics = set()
+        self.reads_from = 0  # the second before which its reads hang
         self.parked = None
 
     def start(self, work):
