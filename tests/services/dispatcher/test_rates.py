@@ -24,10 +24,6 @@ def tasks(names, rate, slots=None, pool="api", **more):
     return [ready(name, limits=(Pool(pool, slots, rate),), **more) for name in names]
 
 
-def ids(names):
-    return tuple(attempt(name).id for name in names)
-
-
 def rate_rows(driver):
     return [value for key, value in driver.state.items() if key.startswith("rate/")]
 
