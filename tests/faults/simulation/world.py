@@ -154,7 +154,8 @@ class World:
 
     async def _settle(self):
         state = self.cluster.states[Partition(topics.DISPATCHER_STATE.name, 0)]
-        deadline, spares = seconds() + _SETTLE_SECONDS, 0
+        # The runs that wait go one at a time, and a burst of updates can queue ten of them.
+        deadline, spares = seconds() + _SETTLE_SECONDS + 10 * self._fleet.least_wait, 0
         while (outstanding := self.promises.outstanding(state)) and not self.promises.broken:
             if seconds() > deadline:
                 for promise, what in outstanding.items():
