@@ -224,11 +224,11 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
         self._sender.__class__ = _Sender
         await super().start()
 
-    def create_compressed_batch(self) -> Any:
+    def create_compressed_batch(self, codec: str) -> Any:
         """aiokafka itself compresses all of a producer's batches, or none."""
         return BatchBuilder(
             self._message_accumulator._batch_size,
-            _DefaultRecordBatchPy.CODEC_ZSTD,
+            self._COMPRESSORS[codec][1],
             is_transactional=self._txn_manager.transactional_id is not None,
         )
 

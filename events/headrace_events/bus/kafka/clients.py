@@ -32,9 +32,12 @@ from headrace_model.errors import Unreachable, UsageError
 REQUEST_SECONDS = 5
 CALL_SECONDS = 30
 NOT_CONNECTED = (KafkaConnectionError, NodeNotReadyError)
-# Only Headrace reads these. Another program may have no library for zstd.
-_COMPRESSED_TOPICS = topics.INTERNAL | topics.CHANGELOGS
-_WORTH_COMPRESSING_BYTES = 2048
+# By topic: a codec, and the size from which it pays. Other programs read the statuses, and gzip
+# is the one codec for which no client needs another library.
+_COMPRESSION = {
+    **dict.fromkeys(topics.INTERNAL | topics.CHANGELOGS, ("zstd", 2048)),
+    **dict.fromkeys((topics.RUN_STATUS.name, topics.TASK_STATUS.name), ("gzip", 4096)),
+}
 _SERVER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?")
 
 
@@ -100,7 +103,7 @@ class Clients:
         filling: dict[Partition, Any] = {}
         appended: list[tuple[Any, Any]] = []
         stamps: Iterable[int | None] = times or repeat(None)
-        compressed = self._worth_compressing(records)
+        codecs = self._codecs_for(records)
         for (partition, key, value, headers), time in zip(records, stamps, strict=False):
             batch = filling.get(partition)
             # A full batch gives None, and an empty one takes any record.
@@ -109,8 +112,8 @@ class Clients:
                 and batch.append(timestamp=time, key=key, value=value, headers=list(headers))
             ):
                 batch = filling[partition] = (
-                    producer.create_compressed_batch()
-                    if partition in compressed
+                    producer.create_compressed_batch(codecs[partition])
+                    if partition in codecs
                     else producer.create_batch()
                 )
                 batches[batch] = partition
@@ -122,12 +125,13 @@ class Clients:
         receipts = dict(zip(batches, await asyncio.gather(*sent), strict=True))
         return [receipts[batch].offset + metadata.offset for batch, metadata in appended]
 
-    def _worth_compressing(self, records: Sequence[Record]) -> set[Partition]:
+    def _codecs_for(self, records: Sequence[Record]) -> dict[Partition, str]:
         sizes = Counter[Partition]()
         for partition, _, value, _ in records if self.prefix else ():  # or else they are a user's
-            if value and partition.topic in _COMPRESSED_TOPICS:
+            if value and partition.topic in _COMPRESSION:
                 sizes[partition] += len(value)
-        return {partition for partition, size in sizes.items() if size >= _WORTH_COMPRESSING_BYTES}
+        rules = {partition: _COMPRESSION[partition.topic] for partition in sizes}
+        return {it: codec for it, (codec, least) in rules.items() if sizes[it] >= least}
 
     async def send_concurrently(self, producer: Any, records: Sequence[Record]) -> list[int]:
         """Concurrent callers share batches. With one each, they would queue and time out."""

@@ -9,14 +9,14 @@ from headrace_events.records import Partition, Record
 from tests.support.buses import values_in
 
 READY, STATUS = Partition("task-ready", 0), Partition("task-status", 0)
-STATE = Partition("planner-state", 0)
-NONE, ZSTD = 0, 4  # as Kafka numbers its codecs
+STATE, LOGS = Partition("planner-state", 0), Partition("task-logs", 0)
+NONE, GZIP, ZSTD = 0, 1, 4  # as Kafka numbers its codecs
 
 
 @pytest.fixture
 async def bus(kafka, namespace):
     async with open_bus(kafka.address, namespace, create=True) as bus:
-        await bus.create([topics.BY_NAME[each.topic] for each in (READY, STATUS, STATE)], 1)
+        await bus.create([topics.BY_NAME[each.topic] for each in (READY, STATUS, STATE, LOGS)], 1)
         yield bus
 
 
@@ -26,14 +26,15 @@ async def codecs_in(bus, partition):
     return [each.compression_type for each in batches if not each.is_control_batch]
 
 
-async def test_only_large_batches_that_no_other_program_reads_are_compressed(bus, tmp_path):
+async def test_large_batches_are_compressed_in_a_way_that_their_readers_know(bus, tmp_path):
     values = [b"small", b"large" * 1000]
     async with bus.own(STATE, tmp_path) as owner:
         for value in values:
-            await owner.commit([Record(it, None, value) for it in (READY, STATUS)], {"key": value})
-    for partition, codecs in {READY: [NONE, ZSTD], STATE: [NONE, ZSTD], STATUS: [NONE] * 2}.items():
+            records = [Record(each, None, value) for each in (READY, STATUS, LOGS)]
+            await owner.commit(records, {"key": value})
+    for partition, codec in {READY: ZSTD, STATE: ZSTD, STATUS: GZIP, LOGS: NONE}.items():
         assert await values_in(bus, partition) == values
-        assert await codecs_in(bus, partition) == codecs
+        assert await codecs_in(bus, partition) == [NONE, codec]
 
 
 async def test_a_read_is_bounded_however_well_the_records_compress(bus):
