@@ -194,13 +194,15 @@ class Step:
             collected.clear()
         self.index_writes.clear()
 
-    def pack(self, json: bytes, inline_up_to: int = limits.INLINE_BYTES) -> Payload:
+    def pack(
+        self, json: bytes, inline_up_to: int = limits.INLINE_BYTES, digest: str | None = None
+    ) -> Payload:
         if len(json) <= inline_up_to:
             return Payload(json.decode())
-        return Payload(blob=self._blob_of(json))
+        return Payload(blob=self._blob_of(json, digest))
 
-    def _blob_of(self, data: bytes) -> Blob:
-        digest = digest_of(data)
+    def _blob_of(self, data: bytes, digest: str | None = None) -> Blob:
+        digest = digest or digest_of(data)
         if digest in self._memory.stored:
             return self._memory.stored[digest]
         # The step goes on with a placeholder, so that all it must store is found in one pass.

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from headrace_events.messages.payloads import NULL, Payload
 from headrace_events.messages.task_queries import (
     GetOutputs,
@@ -19,30 +21,37 @@ from headrace_model.spec import Map
 from headrace_model.states import TaskState
 from headrace_planner.core.depends_on_past import earlier_runs
 from headrace_planner.core.run_context import Caches, RunContext
-from headrace_planner.core.state import INSTANCES, RUN_AT, RUNS, Instance, time_key
+from headrace_planner.core.state import INSTANCES, RUN_AT, RUNS, Gathered, Instance, time_key
 
 _WORST_FIRST = (Ending.FAILED, Ending.UPSTREAM_FAILED, Ending.SUCCESS, Ending.SKIPPED)
 
 
-def map_outcome(
-    ctx: RunContext, address: Address, body: Map, size: int
-) -> tuple[TaskState, str | None, list[Payload]]:
-    """A map's state, error and results. It also stores the endings that its children will see."""
-    endings: dict[str, frozenset[Ending]] = {}
+def read_items(
+    ctx: RunContext, address: Address, body: Map, indexes: range, so_far: Gathered
+) -> tuple[Gathered, list[Payload]]:
+    """Add the endings and errors of these items, and give their results."""
+    endings = dict(so_far.endings)
     results, errors = [], []
     for node in body.scope.nodes:
-        addresses = [Address(node.id, (*address.indexes, index)) for index in range(size)]
+        addresses = [Address(node.id, (*address.indexes, index)) for index in indexes]
         # Read as stored, because a repair does not rewrite the items that it keeps.
         instances = [ctx.step.require(INSTANCES, ctx.key(each)) for each in addresses]
-        endings[node.id] = frozenset(Ending.of(each.state) for each in instances)
+        seen = frozenset(Ending.of(each.state) for each in instances)
+        endings[node.id] = seen.union(endings.get(node.id, ()))
         for at, each in zip(addresses, instances, strict=True):
             if each.state.is_failure:
                 errors.append(f"{ctx.graph.label(at)} failed: {each.error or '':.1000}")
             if body.scope.output == Output(node.id) and each.result and each.result != NULL:
                 results.append(each.result)
-    seen = ctx.update(address, endings=endings).endings_of()
-    error = f"{len(errors):,} of its instances failed. {errors[0]}" if errors else None
-    return TaskState(min(seen, key=_WORST_FIRST.index)), error, results
+    failure, failures = so_far.failure or next(iter(errors), None), so_far.failures + len(errors)
+    return replace(so_far, endings=endings, failure=failure, failures=failures), results
+
+
+def map_outcome(ctx: RunContext, address: Address, read: Gathered) -> tuple[TaskState, str | None]:
+    """A map's state and error. It also stores the endings that its children will see."""
+    seen = ctx.update(address, endings=read.endings).endings_of()
+    error = f"{read.failures:,} of its instances failed. {read.failure}" if read.failures else None
+    return TaskState(min(seen, key=_WORST_FIRST.index)), error
 
 
 def fails_its_frame(ctx: RunContext, info: NodeInfo, instance: Instance) -> bool:

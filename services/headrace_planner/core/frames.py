@@ -11,7 +11,7 @@ from headrace_model.spec import Loop, Map
 from headrace_model.states import TaskState
 from headrace_planner.core import airflow, attempts, loops, maps, runs
 from headrace_planner.core.inputs import Evaluator
-from headrace_planner.core.run_context import RUN, RunContext
+from headrace_planner.core.run_context import RUN, RunContext, do_soon
 from headrace_planner.core.state import Frame, Instance
 from headrace_planner.core.work_items import ExpandMap, StopFrame, StopItems
 
@@ -103,6 +103,8 @@ def stop_items(ctx: RunContext, work: StopItems) -> None:
     address, progress = work.address, ctx.instance(work.address).progress
     assert progress
     for index in range(work.cursor, progress.started):
+        if index - work.cursor == maps.ITEMS_READ_PER_STEP:
+            return do_soon(ctx.step, StopItems(ctx.run_id, address, index))
         item = address.frame(index)
         if ctx.frame(item).open:
             ctx.enqueue(StopFrame, item)

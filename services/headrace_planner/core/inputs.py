@@ -1,5 +1,6 @@
 """Gathers what an instance reads: for a runner as Work, or to evaluate a binding here."""
 
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from headrace_events.messages.payloads import NULL, Payload
+from headrace_events.messages.payloads import NULL, Payload, digest_of
 from headrace_events.messages.work import AttemptHistory, RunFacts, Upstream, Work
 from headrace_model.address import ROOT, Address
 from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Template, evaluate
@@ -30,10 +31,20 @@ def work_for(ctx: RunContext, address: Address, error: str | None = None) -> Pay
     info = ctx.node_info(address)
 
     def share(payload: Payload | None) -> Payload | None:
-        return pack(payload.json.encode()) if payload and payload.json else payload
+        if payload and payload.json and len(payload.json) > KIB:  # or else it stays as it is
+            return pack(payload.json, payload.json.encode)
+        return payload
 
-    def pack(json: bytes) -> Payload:
-        return ctx.step.pack(json, _SHARED_BYTES) if info.depth else ctx.step.pack(json)
+    def pack(source: Hashable | None, encode: Callable[[], bytes]) -> Payload:
+        if not info.depth:
+            return ctx.step.pack(encode())
+        if source is None:
+            return ctx.step.pack(encode(), _SHARED_BYTES)
+        if source not in ctx.caches.shared:
+            json = encode()
+            ctx.caches.shared.put(source, (json, digest_of(json)), 2 * len(json) + KIB)
+        json, digest = ctx.caches.shared[source]
+        return ctx.step.pack(json, _SHARED_BYTES, digest)
 
     body, reads = info.node.body, info.reads
     assert isinstance(body, Task)
@@ -54,9 +65,11 @@ def work_for(ctx: RunContext, address: Address, error: str | None = None) -> Pay
         result = share(whole.result) if None in keys else None
         values = share(whole.values) if keys != {None} else None
         upstream[node] = Upstream(whole.state, result, values, whole.error)
+    request = ctx.run.request
+    unchanged = (request.release.version, address.node) if body is info.node.body else None
     work = Work(
-        task=pack(msgspec.json.encode(body)),
-        facts=pack(msgspec.json.encode(_facts(ctx))),
+        task=pack(unchanged, lambda: msgspec.json.encode(body)),
+        facts=pack(request, lambda: msgspec.json.encode(_facts(ctx))),
         upstream=upstream,
         items={
             read.node: _items(ctx, address, read.node) for read in reads if isinstance(read, Item)

@@ -16,10 +16,11 @@ from headrace_model.spec import Map
 from headrace_model.states import TaskState
 from headrace_planner.core import airflow, repair_reuse
 from headrace_planner.core.inputs import Evaluator
-from headrace_planner.core.run_context import RunContext
-from headrace_planner.core.state import Frame, Progress
+from headrace_planner.core.run_context import RunContext, do_soon
+from headrace_planner.core.state import Frame, Gathered, Progress
 from headrace_planner.core.work_items import EnterFrame, ExpandMap
 
+ITEMS_READ_PER_STEP = 2000
 _JSON_NAMES = {dict: "an object", str: "text", type(None): "None", bool: "a bool"}
 
 
@@ -46,7 +47,7 @@ def expand(ctx: RunContext, address: Address) -> None:
     if progress.started == progress.size or ctx.stopping_as:
         if not progress.open:
             _end(ctx, address, body, progress)
-    elif body.concurrency is None or progress.open < body.concurrency:
+    elif _may_open(body, progress):
         entries = _items_at(body, _lists(ctx, address, body), progress.started)
         item = address.frame(progress.started)
         items = tuple(map(ctx.step.pack, entries))
@@ -61,7 +62,13 @@ def expand(ctx: RunContext, address: Address) -> None:
         else:
             ctx.put_frame(item, Frame(len(body.scope.nodes), items, is_replay=bool(before)))
             ctx.enqueue(EnterFrame, item)
-            ctx.enqueue(ExpandMap, address)
+            if _may_open(body, progress):
+                ctx.enqueue(ExpandMap, address)
+
+
+def _may_open(body: Map, progress: Progress) -> bool:
+    has_room = body.concurrency is None or progress.open < body.concurrency
+    return has_room and progress.started < progress.size and progress.is_within_window
 
 
 def _contents(items: tuple[Payload, ...]) -> list[str | None]:
@@ -82,34 +89,61 @@ def on_item_end(ctx: RunContext, address: Address, item: Frame) -> None:
 
 def _end(ctx: RunContext, address: Address, body: Map, progress: Progress) -> None:
     ctx.caches.map_items.take(ctx.key(address))
+    gathered = progress.gathered or Gathered()
+    ctx.update(address, progress=replace(progress, gathered=None))
     if ctx.stopping_as and (progress.failed or progress.started < progress.size):
         return ctx.end(address, ctx.stopping_as, "The run was stopped.")
-    error = None
+    gathered, results = _read_on(ctx, address, body, progress, gathered)
+    if gathered.items < progress.size:
+        if results and gathered.size < limits.VALUE_BYTES:
+            part = ctx.step.pack(_list_of(ctx.step.unpack_all(results)), inline_up_to=0)
+            gathered = replace(gathered, parts=(*gathered.parts, part))
+        ctx.update(address, progress=replace(progress, gathered=gathered))
+        return do_soon(ctx.step, ExpandMap(ctx.run_id, address))
+    state, error = TaskState.SUCCESS, None
     if body.is_airflow_map and progress.size:
-        state, error, results = airflow.map_outcome(ctx, address, body, progress.size)
-    else:
-        items = (ctx.frame(address.frame(index)) for index in range(progress.size))
-        if progress.failed:
-            first = next((item.failure for item in items if item.failure), "They were cancelled.")
-            error = f"{progress.failed:,} of {progress.size:,} items failed. {first}"
-            return ctx.end(address, TaskState.FAILED, error=error)
-        state = TaskState.SUCCESS
-        results = [item.result or NULL for item in items if item.state is TaskState.SUCCESS]
-        if not results and body.if_empty == "skipped":
-            return ctx.end(address, TaskState.SKIPPED, "It has no items.")
+        state, error = airflow.map_outcome(ctx, address, gathered)
+    elif progress.failed:
+        first = gathered.failure or "They were cancelled."
+        error = f"{progress.failed:,} of {progress.size:,} items failed. {first}"
+        return ctx.end(address, TaskState.FAILED, error=error)
+    elif not gathered.size and body.if_empty == "skipped":
+        return ctx.end(address, TaskState.SKIPPED, "It has no items.")
     try:
-        return ctx.end(address, state, error=error, result=_gather(ctx, address, results))
+        return ctx.end(address, state, error=error, result=_result(ctx, address, gathered, results))
     except BadValue as problem:
         # The items did their work, so only a task that reads the list has to fail.
         return ctx.end(address, state, error=error or str(problem))
 
 
-def _gather(ctx: RunContext, address: Address, results: list[Payload]) -> Payload:
+def _read_on(
+    ctx: RunContext, address: Address, body: Map, progress: Progress, so_far: Gathered
+) -> tuple[Gathered, list[Payload]]:
+    """Read as many more items as one step should, and give their results."""
+    indexes = range(so_far.items, min(so_far.items + ITEMS_READ_PER_STEP, progress.size))
+    if body.is_airflow_map:
+        so_far, results = airflow.read_items(ctx, address, body, indexes, so_far)
+    else:
+        items = [ctx.frame(address.frame(index)) for index in indexes]
+        failures = (item.failure for item in items if item.failure)
+        so_far = replace(so_far, failure=so_far.failure or next(failures, None))
+        succeeded = (item for item in items if item.state is TaskState.SUCCESS)
+        results = [] if progress.failed else [item.result or NULL for item in succeeded]
+    size = so_far.size + sum(each.size + 1 for each in results)
+    return replace(so_far, items=indexes.stop, size=size), results
+
+
+def _result(ctx: RunContext, address: Address, gathered: Gathered, last: list[Payload]) -> Payload:
     what = f"The list of results of {ctx.graph.label(address)!r}"
-    limits.require_size(what, sum(each.size + 1 for each in results) + 1, limits.VALUE_BYTES)
-    json = b"[%b]" % b",".join(ctx.step.unpack_all(results))
+    limits.require_size(what, gathered.size + 1, limits.VALUE_BYTES)
+    unpacked, count = ctx.step.unpack_all([*gathered.parts, *last]), len(gathered.parts)
+    json = _list_of([*(part[1:-1] for part in unpacked[:count]), *unpacked[count:]])
     limits.require_size(what, len(json), limits.VALUE_BYTES)
     return ctx.step.pack(json)
+
+
+def _list_of(entries: list[bytes]) -> bytes:
+    return b"[%b]" % b",".join(entries)
 
 
 def _lists(ctx: RunContext, address: Address, body: Map) -> list[list[bytes]]:

@@ -1,7 +1,7 @@
 """Reads and changes one run during one step. Nearly every function of the core takes one."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -18,11 +18,27 @@ from headrace_model.address import ROOT, Address
 from headrace_model.bounded_cache import BoundedCache
 from headrace_model.graph import Graph, NodeInfo
 from headrace_model.limits import MIB
-from headrace_model.spec import Node, decode_spec
+from headrace_model.spec import Map, Node, decode_spec
 from headrace_model.states import TaskState
 from headrace_planner.core.outlets import updates_of_run
-from headrace_planner.core.state import FRAMES, INSTANCES, RUNS, Frame, Instance, Run, key_of
-from headrace_planner.core.work_items import AdmitNext, GiveUp, Propagate, WarnSlow, WorkItem
+from headrace_planner.core.state import (
+    FRAMES,
+    INSTANCES,
+    MAP_WINDOW,
+    RUNS,
+    Frame,
+    Instance,
+    Run,
+    key_of,
+)
+from headrace_planner.core.work_items import (
+    AdmitNext,
+    ExpandMap,
+    GiveUp,
+    Propagate,
+    WarnSlow,
+    WorkItem,
+)
 
 RUN = Address(ROOT)
 
@@ -30,6 +46,7 @@ _STEP_BUDGET = 500  # writes and messages, with one more for each _BYTES_PER_UNI
 _BYTES_PER_UNIT = 4096
 _UNTOUCHED = Instance()
 _NOTHING = Payload()
+_NOT_BEGUN = (TaskState.PENDING, TaskState.QUEUED)
 
 
 class Caches:
@@ -39,6 +56,8 @@ class Caches:
         self.graphs = BoundedCache[str, Graph](250_000)  # by release, weighed in nodes
         self.map_items = BoundedCache[str, list[list[bytes]]](128 * MIB)  # of running maps
         self.result_parts = BoundedCache[str, bytes](32 * MIB)  # that every item of a map reads
+        # JSON that is sent to every item of a map, with its digest, by what it is made from.
+        self.shared = BoundedCache[Hashable, tuple[bytes, str]](32 * MIB)
 
 
 def graph_of(step: Step, caches: Caches, release: Release) -> Graph:
@@ -153,6 +172,8 @@ class RunContext:
         resumes = instance.progress_to_resume or (instance.progress and instance.progress.reusable)
         result, values = instance.result or _NOTHING, instance.values or _NOTHING
         self.bytes_carried += len(result.json or "") + len(values.json or "")
+        if address.indexes and state is not TaskState.QUEUED and before.state in _NOT_BEGUN:
+            self._move_window(address)
         self.step.emit(
             TaskStatus(
                 id=f"{self.key(address)}/{instance.generation}/{instance.dispatches}/{state}{id_suffix}",
@@ -177,6 +198,18 @@ class RunContext:
                 reason=reason,
             )
         )
+
+    def _move_window(self, address: Address) -> None:
+        """The item that this instance is in has begun, so its map may open more."""
+        if (info := self.node_info(address)).is_callback:
+            return
+        owner, begun = Address(info.owner, address.indexes[:-1]), address.indexes[-1] + 1
+        progress = self.instance(owner).progress
+        if not progress or begun <= progress.begun or progress.started == progress.size:
+            return
+        if progress.size > MAP_WINDOW and isinstance(self.node(owner).body, Map):
+            self.update(owner, progress=replace(progress, begun=begun))
+            self.enqueue(ExpandMap, owner)
 
     def end(
         self,

@@ -15,6 +15,8 @@ from headrace_model.names import derive_id
 from headrace_model.spec import ChildRun
 from headrace_model.states import RunState, TaskState
 
+# How many items a map opens ahead of those that have begun.
+MAP_WINDOW = 2000
 # Fields whose stored name differs from their name here.
 _STORED_AS = {
     "outcome": "ruling",
@@ -91,6 +93,18 @@ class JoinState(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     is_stale: bool = False  # in a repair: one of them ran again
 
 
+class Gathered(Struct, frozen=True, omit_defaults=True):
+    """What has been read so far of a map's items, once they have all ended."""
+
+    items: int = 0
+    parts: tuple[Payload, ...] = ()  # lists, which joined are the list of their results
+    size: int = 0  # of those results, with a comma each
+    failure: str | None = None  # the first
+    # Airflow only.
+    failures: int = 0
+    endings: dict[str, frozenset[Ending]] = {}
+
+
 class Progress(Struct, frozen=True, omit_defaults=True):
     """How far a map is through its items, or a loop through its passes."""
 
@@ -99,6 +113,13 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     open: int = 0
     failed: int = 0
     reusable: int = 0  # in a repair: how many of its first frames may be reused
+    begun: int = 0  # in a large map: no task of an item from this one on has left the queue
+    gathered: Gathered | None = None
+
+    @property
+    def is_within_window(self) -> bool:
+        """Items are alike, so while a window of them waits for slots, one more would wait too."""
+        return min(self.open, self.started - self.begun) < MAP_WINDOW
 
 
 class Awaited(Struct, frozen=True, omit_defaults=True):

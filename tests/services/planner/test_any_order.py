@@ -16,7 +16,7 @@ from headrace_events.messages.attempts import (
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.runs import CancelRun
 from headrace_model.spec import SPEC_FORMAT, Node, Scope, Task, Workflow
-from headrace_planner.core import run_context
+from headrace_planner.core import maps, run_context, state
 from tests.services.planner.random_graphs import (
     outcome_of,
     random_dag,
@@ -82,6 +82,10 @@ def assert_ended_cleanly(world):
 @pytest.fixture(params=[3, 500], ids=["tiny steps", "whole steps"])
 def seeds(request, monkeypatch):
     """With a tiny budget, nearly every work item is stored and interleaved with other events."""
+    if request.param < 500:
+        for module in (state, run_context):
+            monkeypatch.setattr(module, "MAP_WINDOW", 1)
+        monkeypatch.setattr(maps, "ITEMS_READ_PER_STEP", 1)
     monkeypatch.setattr(run_context, "_STEP_BUDGET", request.param)
     return range(request.param * 1000, request.param * 1000 + GRAPHS)
 

@@ -4,12 +4,20 @@ import json
 
 import pytest
 
-from headrace import Asset, group, task, workflow
-from headrace_events.messages.attempts import Outcome, Result, TaskReady
+from headrace import Asset, group, sleep, task, workflow
+from headrace_events.messages.attempts import (
+    AttemptEnded,
+    AttemptStarted,
+    Outcome,
+    Result,
+    TaskReady,
+)
 from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.runs import CancelRun
 from headrace_model import limits
 from headrace_model.spec import DONE
+from headrace_planner.core import maps, run_context, state
+from headrace_planner.core.state import MAP_WINDOW
 from tests.support.cores import only
 from tests.support.planning import SKIP, Planning, failure, success
 
@@ -137,13 +145,83 @@ def test_a_skip_or_failure_stays_inside_its_item_of_a_group():
 
 def test_a_huge_map_is_expanded_and_cancelled_in_bounded_transactions():
     world = fanned_out(list(range(3000)))
-    assert len(world.out) == 3000
+    assert len(world.out) == MAP_WINDOW
     assert max(ready.work.size for ready in world.out.values()) < 1000  # its item, not the list
     world.send(CancelRun("fan", "r", "Enough."))
-    assert len(world.withdrawn) == 3000
+    assert len(world.withdrawn) == MAP_WINDOW
     world.finish(lambda ready: Result(Outcome.CANCELLED))
     assert world.state() == "cancelled"
     assert world.driver.largest_transaction < 600
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    """A window of three items, which are gathered two at a time."""
+    for module in (state, run_context):
+        monkeypatch.setattr(module, "MAP_WINDOW", 3)
+    monkeypatch.setattr(maps, "ITEMS_READ_PER_STEP", 2)
+
+
+def test_a_window_limits_the_items_that_are_queued_and_not_those_that_run(small_steps):
+    world = fanned_out(list(range(7)))
+    for index in range(7):
+        assert len(world.out) == min(index + 3, 7)
+        world.send(AttemptStarted(world.out["r", f"each[{index}]"].attempt, world.driver.now, "a"))
+    world.finish(lambda ready: success(*ready.attempt.indexes))
+    assert world.result("each") == list(range(7))
+
+
+def test_items_that_wait_without_a_slot_are_all_opened_at_once(small_steps):
+    @group
+    def later(item):
+        sleep("1h") >> each(item)
+
+    @workflow
+    def flow():
+        later.map(range(8))
+
+    assert list(Planning(flow).start().states().values()).count("waiting") == 8
+
+
+def test_items_held_up_at_their_second_task_do_not_hold_up_the_first_of_others(small_steps):
+    @group
+    def both(item):
+        total(each(item))
+
+    @workflow
+    def flow():
+        both.map(range(8))
+
+    world = Planning(flow).start()
+    for index in range(8):
+        world.end(f"both.each[{index}]")
+    assert world.running() == [f"both.total[{index}]" for index in range(8)]
+
+
+@pytest.mark.parametrize(
+    ("ends", "result", "error"),
+    [
+        ({}, [0, 1, 2, 3, 4], None),
+        ({0: SKIP, 1: SKIP, 4: SKIP}, [2, 3], None),
+        (
+            {2: failure("early"), 4: failure("late")},
+            None,
+            "2 of 5 items failed. each[2] failed: early",
+        ),
+    ],
+)
+def test_a_map_is_gathered_in_steps_that_survive_a_crash(small_steps, ends, result, error):
+    world = fanned_out(list(range(5)))
+    for index in range(4):
+        world.end(f"each[{index}]", ends.get(index, success(index)))
+    last = world.out.pop(("r", "each[4]")).attempt
+    world.note(world.driver.feed(AttemptEnded(last, world.driver.now, ends.get(4, success(4)))))
+    for _ in range(2):
+        assert world.states()["each"] == "running"
+        world.driver.restore()
+        world.note(world.driver.fire_one())
+    assert world.status("each").error == error
+    assert error or world.result("each") == result
 
 
 def test_what_all_items_share_is_stored_once():
