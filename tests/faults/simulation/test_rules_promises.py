@@ -30,7 +30,7 @@ FAULTS = {
         "a batch keeps to its size and its wait",
     ),
     "a batch closes without asking what is unread": (
-        (batching.on_timer, "timer.is_read or", "True or"),
+        (batching.on_timer, "not timer.is_read and", "False and"),
         "no batch closes before its events are read",
     ),
     "a join ignores keys": (
