@@ -167,9 +167,11 @@ class Executor:
             attempt.close()
             if attempt.has_loaded:
                 worker.loaded.add(node)
-            await self._pool.give_back(
-                worker, reusable=bool(finished and not finished.worker_exits)
-            )
+            if finished and policy.isolated:
+                await self._pool.replace(worker)
+            else:
+                reusable = bool(finished and not finished.worker_exits)
+                await self._pool.give_back(worker, reusable=reusable)
         if finished is None:
             return Finished(Outcome.FAILED, error=f"The task's process {await worker.stop()}.")
         return finished

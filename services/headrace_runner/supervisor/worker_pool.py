@@ -46,9 +46,8 @@ class WorkerPool:
         unused: bool,
         shared_by: str | None = None,
     ) -> Worker:
-        worker = None if unused else self._take_idle(bundle, preload, shared_by)
-        if worker is None and environment == OWN_ENVIRONMENT:
-            worker = self._take_idle(None, preload, None)
+        worker = None if unused else self._take_idle(bundle, environment, preload, shared_by)
+        worker = worker or self._take_idle(None, environment, preload, None)
         if worker is None:
             if self._idle and self.size >= self._slots:
                 self._retire(self._idle[0])
@@ -58,12 +57,21 @@ class WorkerPool:
         return worker
 
     def _take_idle(
-        self, bundle: str | None, preload: str | None, shared_by: str | None
+        self,
+        bundle: str | None,
+        environment: Environment,
+        preload: str | None,
+        shared_by: str | None,
     ) -> Worker | None:
-        wanted = bundle, preload, shared_by
         for worker in self._idle[::-1]:
-            if (worker.bundle, worker.fork_server.preload, worker.shared_by) == wanted:
-                if worker.is_alive and (bundle or worker.fork_server.is_usable):
+            origin = worker.fork_server
+            is_alike = (worker.bundle, worker.shared_by, origin.preload) == (
+                bundle,
+                shared_by,
+                preload,
+            )
+            if is_alike and (bundle or origin.environment == environment):
+                if worker.is_alive and (bundle or origin.is_usable):
                     self._idle.remove(worker)
                     return worker
                 self._retire(worker)
@@ -82,6 +90,19 @@ class WorkerPool:
             self._busy.discard(worker)
         if self._has_room_for_spares and not self._adding_spares:
             self._adding_spares = asyncio.create_task(self._add_spares(worker.fork_server))
+
+    async def replace(self, worker: Worker) -> None:
+        """Stop a worker, and have an unused one ready for the next task that needs it."""
+        successor = None
+        try:
+            with suppress(OSError):  # the next task will fail with the same error
+                successor = await Worker.spawn(worker.fork_server, after=worker)
+        finally:
+            try:
+                await self.give_back(worker, reusable=False)
+            finally:
+                if successor:
+                    self._idle.insert(0, successor)
 
     @property
     def _has_room_for_spares(self) -> bool:

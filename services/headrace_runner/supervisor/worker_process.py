@@ -37,14 +37,19 @@ class Worker(asyncio.Protocol):
         self._stopping: asyncio.Future[str] | None = None
 
     @classmethod
-    async def spawn(cls, fork_server: ForkServer) -> "Worker":
+    async def spawn(cls, fork_server: ForkServer, after: "Worker | None" = None) -> "Worker":
+        """With `after`, that worker is ended, and its reaper then forks this one."""
         channel, their_channel = socket.socketpair()
         control, their_control = socket.socketpair()
         output, their_output = os.pipe()
         try:
-            with their_channel, their_control, open(their_output, "wb") as their_stdout:
-                theirs = (their_channel, their_control, their_stdout)
-                await fork_server.request_worker([each.fileno() for each in theirs])
+            with their_channel, their_control, open(their_output, "wb", 0) as their_stdout:
+                theirs = [each.fileno() for each in (their_channel, their_control, their_stdout)]
+                if after:
+                    with suppress(ConnectionError):  # then this one's sockets simply close
+                        socket.send_fds(after._control, [b"!"], theirs)  # noqa: SLF001
+                else:
+                    await fork_server.request_worker(theirs)
             worker, loop = cls(fork_server, control, output), asyncio.get_running_loop()
             await loop.create_connection(lambda: worker, sock=channel)
         except BaseException:  # such as a cancel. The worker ends once `control` is closed

@@ -14,33 +14,34 @@ from importlib import import_module
 from typing import NoReturn
 
 import headrace.kinds.python  # noqa: F401
-import headrace_model.times  # noqa: F401  # building any workflow needs it
 from headrace_events.system import linux
 from headrace_runner import presence
 from headrace_runner.worker import reaper
-from headrace_runner.worker.main_loop import serve
+from headrace_runner.worker.main_loop import serve, set_up_output
+from headrace_runner.worker.warm_up import warm_up
 
 
-def _fork_reaper_and_worker(
-    folder: int | None, channel: int, control: int, output: int
-) -> NoReturn:
+def _become_reaper(folder: int | None, descriptors: list[int]) -> NoReturn:
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    os.write(control, b"%d " % os.getpid())
-    for standard in (1, 2):
-        os.dup2(output, standard)
-    os.close(output)
     linux.adopt_orphans()
-    if folder:
-        presence.tree_begins(folder)
-    if worker := os.fork():
+    while descriptors:
+        channel, control, output = descriptors
+        os.write(control, b"%d " % os.getpid())
+        for standard in (1, 2):
+            os.dup2(output, standard)
+        os.close(output)
+        if folder:
+            presence.tree_begins(folder)
+        if not (worker := os.fork()):
+            if folder:
+                os.close(folder)
+            os.close(control)
+            reaper.set_up_worker()
+            serve(channel)
         os.close(channel)
-        reaper.watch(worker, control, folder)
-    if folder:
-        os.close(folder)
-    os.close(control)
-    reaper.set_up_worker()
-    serve(channel)
+        descriptors = reaper.watch(worker, control, folder)
+    os._exit(0)
 
 
 if __name__ == "__main__":
@@ -50,12 +51,14 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         with suppress(Exception):  # the task will fail with the same error
             import_module(sys.argv.pop(1))
+    set_up_output()
+    warm_up()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that reapers leave no zombies
     gc.freeze()  # or each worker's first collection would copy every page that it shares
     while descriptors := socket.recv_fds(requests, 1, 3)[1]:
         if not os.fork():
             requests.close()
-            _fork_reaper_and_worker(folder, *descriptors)
+            _become_reaper(folder, descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
     os._exit(0)

@@ -1,6 +1,7 @@
 """Finds a node's function again, by loading the bundle's file and building its workflow."""
 
 import sys
+import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +28,24 @@ class _File:
     workflows: dict[str, WorkflowFunction]
     functions: dict[tuple[str, str | None], FunctionIndex] = field(default_factory=dict)
     variables: list[object] = field(default_factory=list)  # a summary of those that it loaded
+
+
+def find_once(code_dir: Path, workflow: str, node: str, task: Task) -> Code:
+    """For a worker that runs one attempt, and so need not record what loading changes."""
+    functions = _build(_import(code_dir, task.config["file"]).get(workflow), code_dir, task)
+    BASELINE.threads.update(threading.enumerate())
+    return functions.find(node, task.config)
+
+
+def _import(code_dir: Path, file: str) -> dict[str, WorkflowFunction]:
+    isolate_on_import()
+    import_file(code_dir, Path(file))
+    return {each.name: each for each in DEFINED_WORKFLOWS}
+
+
+def _build(workflow: WorkflowFunction | None, code_dir: Path, task: Task) -> FunctionIndex:
+    code = workflow.build(str(code_dir), task.config["file"]).code if workflow else {}
+    return FunctionIndex(code, str(code_dir), task.config.get("root"))
 
 
 class FunctionLookup:
@@ -72,11 +91,8 @@ class FunctionLookup:
         if (file := self._files.get(name)) is None:
             self._use(self._shared, code_dir)
             with BASELINE.loading(name):
-                isolate_on_import()
-                import_file(code_dir, Path(name))
-            file = self._files[name] = _File(
-                self._shared, {each.name: each for each in DEFINED_WORKFLOWS}
-            )
+                workflows = _import(code_dir, name)
+            file = self._files[name] = _File(self._shared, workflows)
             if BASELINE.is_changed_by(name):
                 self._shared = {}
         else:
@@ -87,9 +103,7 @@ class FunctionLookup:
             if any(BASELINE.is_changed_by(f"{name}:{other}") for other, _ in file.functions):
                 raise CodeDiffers("Another body may have imported a module that this one needs.")
             with BASELINE.loading(body):
-                defined = file.workflows.get(workflow)
-                code = defined.build(str(code_dir), name).code if defined else {}
-            functions = FunctionIndex(code, str(code_dir), deployed_root)
+                functions = _build(file.workflows.get(workflow), code_dir, task)
             file.functions[workflow, deployed_root] = functions
             file.variables = file.variables or module_variables.summarise(code_dir)
         else:

@@ -2,19 +2,21 @@
 
 It holds a control socket, which closes when the runner stops the worker or itself dies.
 On Linux it inherits every orphan below it, so not even setsid escapes.
+Once its tree is gone, the runner may have it fork another worker, which saves forking a reaper.
 """
 
 import os
 import select
 import signal
+import socket
 import time
 from contextlib import suppress
-from typing import NoReturn
 
 from headrace_events.system import linux
 from headrace_runner import presence
 
 GRACE_SECONDS = 2
+_WAKING_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
 def set_up_worker() -> None:
@@ -24,15 +26,17 @@ def set_up_worker() -> None:
     linux.die_with_parent()
 
 
-def watch(worker: int, control: int, folder: int | None) -> NoReturn:
-    """Exits once the whole tree is gone, after writing the worker's exit code to `control`."""
+def watch(worker: int, control: int, folder: int | None) -> list[int]:
+    """Once the whole tree is gone, it writes the worker's exit code to `control`.
+
+    It gives the descriptors for the next worker, if the runner sends any.
+    """
     with suppress(OSError):
         os.setpgid(worker, worker)
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, lambda *_: None)
+    handlers = {number: signal.signal(number, lambda *_: None) for number in _WAKING_SIGNALS}
 
     exit_codes: dict[int, int] = {}
     while _reap(exit_codes) and worker not in exit_codes:
@@ -42,9 +46,17 @@ def watch(worker: int, control: int, folder: int | None) -> NoReturn:
     _end_tree(worker, exit_codes, woken)
     if folder:
         presence.tree_has_ended(folder)
-    with suppress(OSError):
-        os.write(control, b"%d" % exit_codes[worker])
-    os._exit(0)
+    descriptors: list[int] = []
+    with suppress(OSError), socket.socket(fileno=control) as runner:
+        runner.sendall(b"%d" % exit_codes[worker])
+        runner.shutdown(socket.SHUT_WR)
+        descriptors = socket.recv_fds(runner, 1, 3)[1]
+    signal.set_wakeup_fd(-1)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+    os.close(woken)
+    os.close(wake)
+    return descriptors
 
 
 def _end_tree(worker: int, exit_codes: dict[int, int], woken: int) -> None:
