@@ -88,6 +88,8 @@ class SecretStore:
 def _from_environment() -> dict[str, str]:
     # Each attempt calls this, and decoding every name would add 2% to a short task.
     names: Iterable[bytes] = os.environ._data  # type: ignore[attr-defined]  # noqa: SLF001
+    if _RAW_PREFIX not in b" ".join(names):
+        return {}
     ours = [os.fsdecode(name) for name in list(names) if name.startswith(_RAW_PREFIX)]
     return {key_of(name.removeprefix(ENVIRONMENT_PREFIX)): os.environ[name] for name in ours}
 

@@ -8,21 +8,22 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace.bundles.archive import unpack
+from headrace.bundles.archive import has_requirement_files, unpack
 from headrace_events.messages.payloads import Blob, Payload
 
 _SECONDS_BETWEEN_CHECKS = 1
 
 
 @dataclass
-class _Unpacked:
-    folder: Path
+class Unpacked:
+    folder: str
+    has_requirements: bool
     files: list[Path]
     checked_at: float
 
     def is_intact(self) -> bool:
         if time.monotonic() - self.checked_at < _SECONDS_BETWEEN_CHECKS:
-            return os.path.exists(self.folder)
+            return os.access(self.folder, os.F_OK)
         if whole := all(map(os.path.exists, self.files)):
             self.checked_at = time.monotonic()
         return whole
@@ -32,10 +33,10 @@ class BundleCache:
     def __init__(self, scratch: Path, fetch: Callable[[Payload], Awaitable[bytes]]) -> None:
         self._scratch = scratch
         self._fetch = fetch
-        self._unpacked: dict[str, _Unpacked] = {}
+        self._unpacked: dict[str, Unpacked] = {}
         self._unpacking = asyncio.Lock()
 
-    async def folder_of(self, bundle: Blob) -> Path:
+    async def unpacked(self, bundle: Blob) -> Unpacked:
         if not self._has(bundle):
             async with self._unpacking:
                 if not self._has(bundle):
@@ -45,8 +46,10 @@ class BundleCache:
                     self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
                     unpack(archive, folder)
                     files = [folder, *folder.rglob("*")]
-                    self._unpacked[bundle.digest] = _Unpacked(folder, files, time.monotonic())
-        return self._unpacked[bundle.digest].folder
+                    self._unpacked[bundle.digest] = Unpacked(
+                        str(folder), has_requirement_files(folder), files, time.monotonic()
+                    )
+        return self._unpacked[bundle.digest]
 
     def keep_only(self, in_use: Collection[str | None]) -> None:
         for digest in self._unpacked.keys() - set(in_use):

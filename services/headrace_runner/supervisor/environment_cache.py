@@ -6,10 +6,11 @@ from pathlib import Path
 
 from structlog.typing import FilteringBoundLogger
 
-from headrace.bundles.archive import has_requirement_files, requirement_files_in
+from headrace.bundles.archive import requirement_files_in
 from headrace.environments.store import OWN_ENVIRONMENT, Environment, EnvironmentStore
 from headrace_events.config.settings import Settings
 from headrace_events.system.aio import cancel_and_wait
+from headrace_runner.supervisor.bundle_cache import Unpacked
 
 _SECONDS_BEFORE_NOTICE = 1
 
@@ -46,14 +47,14 @@ class EnvironmentCache:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def environment_of(
-        self, bundle: str, code: Path, on_delay: Callable[[], object]
+        self, bundle: str, code: Unpacked, on_delay: Callable[[], object]
     ) -> Environment:
-        if not has_requirement_files(code):
+        if not code.has_requirements:
             return OWN_ENVIRONMENT
         if bundle in self._entries and self._entries[bundle].is_broken:
             self._entries.pop(bundle).task.cancel()
         if (entry := self._entries.get(bundle)) is None:
-            entry = self._entries[bundle] = _Entry(self._store, code, self._log)
+            entry = self._entries[bundle] = _Entry(self._store, Path(code.folder), self._log)
             self._tasks.add(entry.task)
             entry.task.add_done_callback(self._tasks.discard)
         if not entry.outcome.done():

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import lru_cache, partial
 from itertools import count
 
@@ -91,7 +91,8 @@ class Executor:
     ) -> Result:
         """Returns only once the attempt's processes are gone, even if it is cancelled."""
         saved_state, needs_unused_worker = None, False
-        with ExitStack() as until_end:
+        masked: list[str] = []
+        try:
             while True:
                 launch = await self._prepare(ready, output, on_loaded, saved_state)
                 if isinstance(launch, Result):
@@ -101,7 +102,8 @@ class Executor:
                     continue
                 if checkpoint := finished.checkpoint:
                     # The worker in which it resumes does not know what the first one had masked.
-                    until_end.enter_context(self._secrets.in_use(checkpoint.secrets))
+                    masked += checkpoint.secrets
+                    self._secrets.hold(checkpoint.secrets)
                     wait = partial(self._shared.run_deferral, launch, checkpoint)
                     finished = await self._deferrals.defer(
                         ready.attempt.id, wait, can_move=checkpoint.can_move
@@ -109,6 +111,9 @@ class Executor:
                 if not finished.checkpoint:
                     return await self._responder.result_of(finished)
                 saved_state = finished.checkpoint.state
+        finally:
+            if masked:
+                self._secrets.release(masked)
 
     async def _prepare(
         self,
@@ -122,7 +127,7 @@ class Executor:
             self._secrets.refresh()
         except UsageError as problem:  # what cannot be read cannot be masked
             return Result(Outcome.FAILED, error=str(problem))
-        bundle, code = ready.bundle.digest, await self._bundles.folder_of(ready.bundle)
+        bundle, code = ready.bundle.digest, await self._bundles.unpacked(ready.bundle)
         try:
             environment = await self._environments.environment_of(
                 bundle, code, lambda: output.write(_BUILDING)
@@ -133,7 +138,7 @@ class Executor:
         work, policy = await self._responder.unpack(ready.work), _decode_policy(ready.policy)
         scratch = f"{self._scratch}/{next(self._scratch_numbers)}"
         start = protocol.Start(
-            ready.attempt, ready.task, ready.number, work, str(code), scratch, saved_state
+            ready.attempt, ready.task, ready.number, work, code.folder, scratch, saved_state
         )
         preload, answer = _decode_preload(work).preload, partial(self._responder.answer, ready)
         return Launch(start, policy, bundle, environment, preload, answer, output.write, on_loaded)

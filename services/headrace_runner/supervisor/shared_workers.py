@@ -124,7 +124,8 @@ class SharedWorkers:
             if finished and not finished.needs_unused_worker:
                 return finished
             # One that never began goes to another worker, unless it is loading that ends them.
-            if not finished and (attempt.has_loaded or not shared.has_run_code):
+            can_move = not attempt.has_loaded and (shared.has_run_code or shared.stopped_for)
+            if not (finished or can_move):
                 self._keep_retry_apart(task, number)
                 launch.on_output(shared.last_output)
                 return await _lost_with(shared)

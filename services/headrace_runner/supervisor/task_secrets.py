@@ -2,8 +2,7 @@
 
 import codecs
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -35,15 +34,13 @@ class Secrets:
             self._values = [*current, *rotated[:_ROTATED_VALUES_KEPT]]
             self.masker = Masker(self._values)
 
-    @contextmanager
-    def in_use(self, values: Sequence[str]) -> Iterator[None]:
-        """Keep these masked meanwhile, however many others are rotated."""
+    def hold(self, values: Sequence[str]) -> None:
+        """Keep these masked until they are released, however many others are rotated."""
         self._in_use += Counter(values)
-        try:
-            self.refresh(values)
-            yield
-        finally:
-            self._in_use -= Counter(values)
+        self.refresh(values)
+
+    def release(self, values: Sequence[str]) -> None:
+        self._in_use -= Counter(values)
 
 
 class MaskedLog:

@@ -56,7 +56,8 @@ def has_leftovers() -> bool:
     if has_children():
         return True
     has_closed_output = any(each and each.closed for each in (sys.__stdout__, sys.__stderr__))
-    return bool(threads_of_task()) or has_closed_output or _has_stopped_executors.is_set()
+    has_threads = threading.active_count() > 1 and bool(threads_of_task())
+    return has_threads or has_closed_output or _has_stopped_executors.is_set()
 
 
 def run_exit_handlers() -> None:

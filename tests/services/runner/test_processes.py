@@ -52,6 +52,33 @@ def test_what_a_successful_task_leaves_running_is_gone_before_the_next_task(site
     assert site.run(STUBBORN + source)["tasks"]["survivors"]["result"] == []
 
 
+def test_a_reaper_ends_each_isolated_tasks_tree_and_then_forks_a_worker_that_is_as_new(site):
+    document = site.run(
+        """
+        imported_by = os.getpid()
+
+        @task(isolated=True)
+        def look(earlier):
+            new = [
+                os.getppid(),
+                len(os.listdir("/proc/self/fd")),
+                [repr(signal.getsignal(each)) for each in sorted(signal.valid_signals())],
+                signal.set_wakeup_fd(-1),
+            ]
+            assert imported_by == os.getpid()
+            assert not any(os.path.exists(f"/proc/{pid}") for pid in earlier["pids"])
+            child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+            return {"new": new, "pids": [os.getpid(), child.pid]}
+
+        @workflow
+        def flow(): look(look(look({"pids": []})))
+        """,
+        *("--slots", 1),
+    )
+    first, second, third = (task["result"]["new"] for task in document["tasks"].values())
+    assert first == second == third
+
+
 def test_a_run_timeout_ends_the_tree_before_the_next_run(site):
     site.up(
         STUBBORN
