@@ -68,7 +68,8 @@ def test_each_task_in_a_worker_has_its_own_context_log_and_outcome(site, up):
 
     @task(shared=True, retries=1, retry_delay=0)
     async def each(name):
-        await meet(5)
+        if context().attempt == 1:
+            await meet(5)
         print("print", name, context().secret("token"))
         logging.getLogger("mine").info("log %s", name)
         await asyncio.to_thread(lambda: print("thread", context().task))
@@ -124,7 +125,8 @@ def test_a_cancel_or_timeout_ends_all_that_one_task_started_and_no_other_task(si
             await asyncio.sleep(0.01)
             mark("background cleaned")
 
-    def in_thread(release):
+    def in_thread(begun, release):
+        begun.wait()
         release.wait()
         time.sleep(0.05)
         mark("thread ended")
@@ -132,9 +134,10 @@ def test_a_cancel_or_timeout_ends_all_that_one_task_started_and_no_other_task(si
     @task(shared=True)
     async def messy(returns):
         asyncio.create_task(background())
-        release = threading.Event()
-        threading.Thread(target=in_thread, args=[release]).start()
-        asyncio.get_running_loop().run_in_executor(None, in_thread, release)
+        begun, release = threading.Barrier(3), threading.Event()
+        threading.Thread(target=in_thread, args=[begun, release]).start()
+        asyncio.get_running_loop().run_in_executor(None, in_thread, begun, release)
+        begun.wait()
         for command in (["sh"], ["setsid", "-f", "sh"]):
             deaf = "trap '' TERM; echo $$; exec sleep 600"
             child = subprocess.Popen([*command, "-c", deaf], stdout=subprocess.PIPE)
