@@ -128,7 +128,7 @@ def add_node(
     known = _WORK_OPTIONS if is_work else _WAIT_OPTIONS
     options = builder.defaults | dropped | checked(own, known)
     id = builder.reserve_name(default_name if name is None else name, is_chosen=name is not None)
-    check_sharing(id, options, is_async=False)
+    check_sharing(id, options, None)
     builder.add(node_of(builder, id, body, options, waits=polls or not is_work))
     return id
 

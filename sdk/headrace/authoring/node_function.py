@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, update_wrapper
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, ParamSpec, Self
+from weakref import WeakKeyDictionary
 
 from headrace.authoring.builder import Builder, active_builder, current_builder
 from headrace.authoring.checks import Checks, checked, function, integer
@@ -27,6 +28,10 @@ Arguments = ParamSpec("Arguments")
 CALLBACK_EVENTS: tuple[CallbackEvent, ...] = ("on_success", "on_failure", "on_retry")
 # Of a mapped or repeated task, these apply to the outer map or loop, not to each instance.
 OUTER_OPTIONS = ("run_if", "allow_failure", "outlets", "warn_after", "depends_on_past", "notify")
+
+
+# Not an attribute, which would count in the fingerprint of a function that captures a task.
+_signatures = WeakKeyDictionary[object, inspect.Signature]()
 
 
 class CallArguments(NamedTuple):
@@ -121,7 +126,7 @@ class NodeFunction(Generic[Arguments]):
 
     def _with_items(self, items: list[Placeholder], fixed: dict[str, Any]) -> CallArguments:
         """The items go to the first parameters that are not fixed."""
-        names = list(inspect.signature(self.function).parameters)
+        names = list(self._signature().parameters)
         if fixed.keys().isdisjoint(names[: len(items)]):
             return CallArguments(tuple(items), fixed)
         free = [name for name in names if name not in fixed]
@@ -146,9 +151,14 @@ class NodeFunction(Generic[Arguments]):
     def _reserve_name(self, builder: Builder) -> str:
         return builder.reserve_name(self._name, is_chosen=self._is_named_for_this_use)
 
+    def _signature(self) -> inspect.Signature:
+        if self not in _signatures:
+            _signatures[self] = inspect.signature(self.function)
+        return _signatures[self]
+
     def _check_arguments(self, given: CallArguments) -> None:
         try:
-            inspect.signature(self.function).bind(*given.args, **given.kwargs)
+            self._signature().bind(*given.args, **given.kwargs)
         except TypeError as problem:
             has_options = given.kwargs.keys() & self.known_options
             hint = " Options go in .options(...)." if has_options else ""

@@ -1,5 +1,6 @@
 """Task options: what each may be, and the policy that they give a node."""
 
+import inspect
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
@@ -104,10 +105,11 @@ def task_defaults(value: Any) -> dict[str, Any]:
     )
 
 
-def check_sharing(name: str, options: Mapping[str, Any], *, is_async: bool) -> None:
+def check_sharing(name: str, options: Mapping[str, Any], function: Any) -> None:
     if not options.get("shared"):
         return
-    if not is_async:
+    inner = inspect.unwrap(function, stop=inspect.iscoroutinefunction)
+    if not any(map(inspect.iscoroutinefunction, (inner, type(inner).__call__))):
         raise DefinitionError(
             f"{name!r} cannot have shared=True, as it is not an `async def` function, and would "
             "block the tasks that share its worker. Make it one, or give it shared=False, which "

@@ -34,7 +34,7 @@ class TaskFunction(NodeFunction[Arguments]):
         super().__init__(fn, options)
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             raise DefinitionError(f"{self._name} yields, but a task must return its result.")
-        check_sharing(self._name, self._options, is_async=_is_async(fn))
+        check_sharing(self._name, self._options, fn)
 
     def _add(self, builder: Builder, name: str, given: CallArguments) -> NodeHandle:
         builder.add(self._node(builder, name, self._with_defaults(builder), given))
@@ -48,7 +48,7 @@ class TaskFunction(NodeFunction[Arguments]):
     def _node(
         self, builder: Builder, id: str, options: Mapping[str, Any], given: CallArguments
     ) -> Node:
-        check_sharing(self._name, options, is_async=_is_async(self.function))
+        check_sharing(self._name, options, self.function)
         args, kwargs = given
         polls = self.role == "sensor"
         config = {"every": options.get("every", DEFAULT_POLL).total_seconds()} if polls else {}
@@ -62,12 +62,6 @@ class TaskFunction(NodeFunction[Arguments]):
             **config,
         )
         return node_of(builder, id, body, options, waits=polls)
-
-
-def _is_async(function: Any) -> bool:
-    """Also under decorators, or as an object's `__call__`."""
-    unwrapped = inspect.unwrap(function, stop=inspect.iscoroutinefunction)
-    return any(map(inspect.iscoroutinefunction, (unwrapped, type(unwrapped).__call__)))
 
 
 class BranchFunction(TaskFunction[Arguments]):
