@@ -36,6 +36,11 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def run_of(blob_id: str) -> str | None:
+    """The run that a table's blob was stored for."""
+    return blob_id.partition("_")[2] or None
+
+
 def blob_ids(row: object) -> set[str]:
     """Of every blob that a message or a row of state refers to, in whatever field."""
     return {id.decode() for id in _REFERENCE.findall(json.encode(row))}

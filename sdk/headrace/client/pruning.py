@@ -19,11 +19,13 @@ from headrace.client.bus.rpc import NoReply, ask, ask_every_partition
 from headrace.client.retention import old_deployments, successes, trimming, unread
 from headrace.client.retention.successes import Successes
 from headrace.client.retention.trimming import Rule, Span, Trimmer
-from headrace.client.retention.unused_blobs import delete_unused, size_of_unused
+from headrace.client.retention.unused_blobs import InUse, delete_unused, size_of_unused
+from headrace.connections.value_store import ValueStore
 from headrace.history.fold import FAILED_DEPLOY
 from headrace.history.local_copy import CacheEmptied, History
 from headrace.history.pruning import RUN_TOPICS, Success
 from headrace.history.runs import RunFilter
+from headrace.values.references import TABLE, tables_in
 from headrace_events import topics
 from headrace_events.installation import catalog, kept_history
 from headrace_events.installation.installation import Installation
@@ -61,7 +63,7 @@ class Pruned(Struct):
     before: datetime
     runs: int
     still_needed: int
-    freed_bytes: int = 0  # of code and large values
+    freed_bytes: int = 0  # of code, large values and tables
     returned_bytes: int | None = None  # by how much the folder of an embedded bus shrank
     reusable_bytes: int = 0  # free within its file, but not given back
     held_back: str | None = None  # why less was removed than was asked for
@@ -115,6 +117,7 @@ class Pruner:
         if dry_run:
             return result
 
+        with_tables = await self._runs_with_stored_tables()
         # A short question first, so that a service that is down is not waited for long.
         await ask_every_partition(installation, AskTrigger(*request_fields()))
         # Its answer also shows that the trigger service has read all that may be cut.
@@ -127,6 +130,8 @@ class Pruner:
         self._removed_runs = result.runs
         in_use |= _all(await ask_every_partition(installation, request, _PRUNE_SECONDS))
         await history.catch_up(topics.RUN_STATUS)  # a run may have been repaired meanwhile
+        # Before history forgets the runs, so that a prune that stops here leaves nothing behind.
+        result.freed_bytes += await self._delete_stored_tables(with_tables - staying, span.before)
         await self._remember_successes(span.before, staying)
         await partition_history.keep_states(installation, history)
         if any(each.max_age for each in history.assets.declared().values()):
@@ -154,17 +159,31 @@ class Pruner:
             result.held_back = "The dispatcher does not answer, so code and large values stay."
         else:
             require_same_copy()
-            in_use |= of_tasks
-            old_blobs = span._replace(before=span.before - grace)
+            used = InUse(in_use | of_tasks, history.pruning.stays)
+            old_blobs, freed = span._replace(before=span.before - grace), 0
             for partition in installation.partitions(topics.BLOBS):
-                result.freed_bytes += await delete_unused(bus, partition, old_blobs, in_use)
+                freed += await delete_unused(bus, partition, old_blobs, used)
+            result.freed_bytes += freed
             if not by_retention and not result.held_back:
-                result.held_back = await self._too_new(span, in_use, result.freed_bytes)
+                result.held_back = await self._too_new(span, used, freed)
         most = _REWRITTEN_UNASKED if by_retention else _REWRITTEN_BY_HAND
         result.reusable_bytes = await bus.shrink(most)
         return result
 
-    async def _too_new(self, span: Span, in_use: set[str], freed_bytes: int) -> str | None:
+    async def _runs_with_stored_tables(self) -> set[str]:
+        settings = self.installation.settings
+        return set(
+            await asyncio.to_thread(ValueStore(settings).runs) if settings.value_store else ()
+        )
+
+    async def _delete_stored_tables(self, run_ids: set[str], before: datetime) -> int:
+        """A run that history does not know is left alone: it may be another installation's."""
+        old = [id for id in run_ids if self.history.pruning.has_ended_before(id, before)]
+        if not old:
+            return 0
+        return await asyncio.to_thread(ValueStore(self.installation.settings).delete, old)
+
+    async def _too_new(self, span: Span, in_use: InUse, freed_bytes: int) -> str | None:
         """Says so if the grace of blobs keeps more of them than were deleted."""
         bus, partitions = self.installation.bus, self.installation.partitions(topics.BLOBS)
         size = sum([await size_of_unused(bus, each, span, in_use) for each in partitions])
@@ -183,6 +202,9 @@ class Pruner:
             if Graph(await history.spec(deployed.definition.release.version)).reads_earlier_runs:
                 runs = await history.runs.every_status(RunFilter(workflows=[name]))
                 needed |= _predecessors([run for run in runs if run.state != "skipped"])
+        for params in await queries.params_with(TABLE, before):  # such as a child's
+            tables = tables_in(msgspec.json.decode(params))
+            needed |= {table.run_id for _, table in tables if table.run_id}
         needed = {id for id in needed if queries.has_ended_before(id, before)}
         result = Pruned(before, await queries.count_ended_before(before) - len(needed), len(needed))
         return result, needed | queries.runs_that_outlast(before, span.now)

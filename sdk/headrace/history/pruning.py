@@ -41,6 +41,13 @@ class Pruning(Queries):
         pages = paged(self._rows, "runs", f"DISTINCT {VERSION}", STAYS)
         return {version async for page in pages for (version,) in page}
 
+    async def params_with(self, text: str, ended_since: datetime) -> list[str]:
+        """The parameters that hold this text, of the runs that had not ended before then."""
+        params = "json_extract(CAST(status AS TEXT), '$.params')"
+        is_recent = f"(ended_at IS NULL OR ended_at >= {ended_since.timestamp()})"
+        test = f"{is_recent} AND instr(CAST(status AS TEXT), '{text}')"
+        return [json async for page in paged(self._rows, "runs", params, test) for (json,) in page]
+
     def has_ended_before(self, run_id: str, time: datetime) -> bool:
         query = f"SELECT 1 FROM runs WHERE id = ? AND ended_at < ? AND {STAYS}"
         return bool(self._rows(query, run_id, time.timestamp()))

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Protocol
 import msgspec
 from msgspec import Meta, Struct
 
-from headrace_events.messages.payloads import Blob
+from headrace_events.messages.payloads import Blob, run_of
 from headrace_model.values import MARK
 
 TABLE, ARRAY = f"{MARK}table", f"{MARK}array"
-STORED_NAME = r"(\w+)/[0-9a-f]{32}\.arrow"  # a run's id, and a file
+_STORED_NAME = r"\w+/[0-9a-f]{32}\.arrow"  # a run's id, and a file
 
 
 class TableReference(Struct, frozen=True, omit_defaults=True):
@@ -25,8 +25,13 @@ class TableReference(Struct, frozen=True, omit_defaults=True):
     columns: list[tuple[str, str]]  # the names and types of the first few
     head: list[list[str]]  # the start of the first few cells
     blob: Blob | None = None
-    stored: Annotated[str, Meta(pattern=f"^{STORED_NAME}$")] | None = None  # in `value_store`
+    stored: Annotated[str, Meta(pattern=f"^{_STORED_NAME}$")] | None = None  # in `value_store`
     inline: bytes | None = None  # for a literal or a parameter, which no task has stored
+
+    @property
+    def run_id(self) -> str | None:
+        """The run with which the table is pruned."""
+        return run_of(self.blob.id) if self.blob else self.stored and self.stored.partition("/")[0]
 
     def __str__(self) -> str:
         rows, columns = "row" if self.rows == 1 else "rows", "column" + "s" * (self.width != 1)
@@ -59,6 +64,16 @@ def tables_in(data: Any, place: str = "") -> Iterator[tuple[str, TableReference]
         for step, each in data.items() if isinstance(data, dict) else enumerate(data):
             if isinstance(each, dict | list):
                 yield from tables_in(each, f"{place}[{step!r}]")
+
+
+def in_brief(json: str) -> str:
+    """JSON to show on one line, with each table in words."""
+    if TABLE not in json:
+        return json
+    data = msgspec.json.decode(json)
+    if reference := reference_in(data):
+        return str(reference)
+    return msgspec.json.encode(with_tables_as(str, data)).decode()
 
 
 def with_tables_as(change: Callable[[TableReference], Any], data: Any) -> Any:

@@ -2,9 +2,9 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import TypeVar
 
 import msgspec
@@ -13,6 +13,7 @@ from rich.segment import Segment, Segments
 from rich.text import Text
 
 from headrace.history.documents import RunDocument, RunSummary, Status, TaskDocument
+from headrace.values.references import TableReference, in_brief, tables_in
 from headrace_cli.framework import discard_output
 from headrace_events.messages.work import Event
 from headrace_model.durations import describe_duration
@@ -35,6 +36,7 @@ _STYLES = {
 }
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_TABLES_SHOWN, _TABLES_SHOWN_PER_TASK = 10, 3
 _ITEMS_SHOWN = 10
 _GAP = 2
 _NARROWEST_COLUMN = 24
@@ -83,7 +85,7 @@ def took(started_at: datetime | None, ended_at: datetime | None) -> str:
 
 
 def brief(value: object, width: int = 60) -> str:
-    text = msgspec.json.encode(value).decode()
+    text = in_brief(msgspec.json.encode(value).decode())
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
@@ -197,6 +199,16 @@ def print_run(run: RunDocument) -> None:
         out.print()
         rows = [row for name, task in run.tasks.items() for row in _task_rows(name, task)]
         print_table(("TASK", "STATE", "ATTEMPTS", "TOOK", "DETAIL"), rows)
+    for name, table in islice(_tables_of(run.tasks), _TABLES_SHOWN):
+        out.print(f"\n{plain(name)}: {table}", soft_wrap=True)
+        if table.columns:
+            print_table([plain(name) for name, _ in table.columns], table.head)
+
+
+def _tables_of(tasks: Mapping[str, TaskDocument]) -> Iterator[tuple[str, TableReference]]:
+    for name, task in tasks.items():
+        yield from islice(tables_in(task.result, name), _TABLES_SHOWN_PER_TASK)
+        yield from islice(tables_in(task.values, f"{name}.values"), _TABLES_SHOWN_PER_TASK)
 
 
 def _task_rows(name: str, task: TaskDocument) -> list[Sequence[str | Text]]:

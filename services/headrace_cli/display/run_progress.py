@@ -16,6 +16,7 @@ from rich.text import Text
 from headrace.client.bus.readers import decode_messages
 from headrace.history.documents import LogLine
 from headrace.history.log_lines import LineAssembler
+from headrace.values.references import in_brief
 from headrace_cli.display import formatting
 from headrace_events import topics
 from headrace_events.installation.installation import Installation
@@ -101,7 +102,7 @@ class Progress:
             self._items_shown[status.within[0]] += 1
             if self._items_shown[status.within[0]] > _ITEM_ENDS_SHOWN:
                 return
-        result = status.result and status.result != "null" and f"-> {status.result}"
+        result = status.result and status.result != "null" and f"-> {in_brief(status.result)}"
         if result and len(result) > _RESULT_WIDTH:
             result = f"{result[:_RESULT_WIDTH]}..."
         self._add_line(status.state, name, took, result or None, status.error, status.reason)

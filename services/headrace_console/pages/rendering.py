@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
+from headrace.values.references import in_brief
 from headrace_console.pages.views import formatting, links
 from headrace_console.pages.views.diagram import kind_of
 
@@ -52,6 +53,7 @@ templates.globals |= {"url": links.url, "current": current}
 templates.filters |= {
     "pluralized": formatting.pluralized,
     "duration": formatting.duration,
+    "in_brief": in_brief,
     "json": formatting.as_json,
     "kind": kind_of,
     "number": "{:,}".format,

@@ -1,9 +1,14 @@
 """The side panel of a run's page: all that is known of one task, item, map or group."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
+import msgspec
+
 from headrace.history.attempts import Attempt, StateCounts, latest_by_task
+from headrace.values.references import TableReference, reference_in, tables_in, with_tables_as
 from headrace_console.pages.page_request import PageRequest
 from headrace_console.pages.views.diagram import inner_nodes
 from headrace_console.pages.views.formatting import pretty_json
@@ -14,8 +19,10 @@ from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_model.graph import Graph
 from headrace_model.spec import Node, Task
 from headrace_model.states import TaskState
+from headrace_model.values import MARK, without_notes
 
 _ITEMS = 20
+_TABLES = 5
 _MOST_EXPLAINED = 5000
 _LARGEST_SHOWN = 2**20
 
@@ -24,6 +31,7 @@ class TaskValue(NamedTuple):
     part: str
     size: int
     text: str | None
+    tables: Sequence[tuple[str, TableReference]] = ()
 
 
 @dataclass
@@ -103,4 +111,10 @@ async def _value(request: PageRequest, part: str, payload: Payload) -> TaskValue
     if payload.size > _LARGEST_SHOWN:
         return TaskValue(part, payload.size, None)
     json = await request.installation.blobs.unpack(payload)
-    return TaskValue(part, payload.size, pretty_json(json))
+    if MARK.encode() not in json:
+        return TaskValue(part, payload.size, pretty_json(json))
+    data = msgspec.json.decode(json)
+    data = without_notes(data) if part == "values" else data
+    tables = list(islice(tables_in(data), _TABLES))
+    text = pretty_json(msgspec.json.encode(with_tables_as(str, data)))
+    return TaskValue(part, payload.size, None if reference_in(data) else text, tables)

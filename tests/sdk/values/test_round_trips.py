@@ -282,7 +282,9 @@ def test_pandas_tables():
         pd.testing.assert_frame_equal(passed(each), each, check_column_type=each.size and "equiv")
     for each in (frame.n, frame.n.rename(None), frame.kind.value_counts()):
         pd.testing.assert_series_equal(passed(each), each)
-    passed(frame).loc[0, "n"] = 5  # it can be written to
+    back = passed(frame)
+    back.loc[0, "n"] = 5
+    assert back.n.tolist() == [5, 2]
     assert passed(frame["at"][0], pd.Timestamp) == passed(frame["at"][0]) == frame["at"][0]
     with pytest.raises(BadValue, match="column mixed"):
         passed(pd.DataFrame({"mixed": [1, "a"]}))

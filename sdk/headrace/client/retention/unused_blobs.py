@@ -3,7 +3,8 @@
 Each is read only once: how far the topic has been read is noted, and so is each chunk that stayed.
 """
 
-from collections.abc import Set
+from collections.abc import Callable, Container
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec import msgpack
@@ -11,6 +12,7 @@ from msgspec import msgpack
 from headrace.client.retention.trimming import Span
 from headrace_events.bus.interface import Bus
 from headrace_events.installation import kept_history
+from headrace_events.messages.payloads import run_of
 from headrace_events.records import Partition, Record
 from headrace_model.limits import MIB
 
@@ -24,7 +26,20 @@ class _Chunk(NamedTuple):
     appended_at: float
 
 
-async def delete_unused(bus: Bus, partition: Partition, span: Span, in_use: Set[str]) -> int:
+@dataclass
+class InUse:
+    """The blobs that something refers to, and the tables of the runs that stay."""
+
+    ids: set[str]
+    stays: Callable[[str], bool]
+
+    def __contains__(self, id: object) -> bool:
+        return id in self.ids or bool((run_id := run_of(str(id))) and self.stays(run_id))
+
+
+async def delete_unused(
+    bus: Bus, partition: Partition, span: Span, in_use: Container[object]
+) -> int:
     """Gives their size."""
     prefix = f"blob/{partition.number}/"
     noted = await kept_history.values(bus, prefix)
@@ -58,7 +73,9 @@ async def delete_unused(bus: Bus, partition: Partition, span: Span, in_use: Set[
     return sum(chunks[key].size for key in unused)
 
 
-async def size_of_unused(bus: Bus, partition: Partition, span: Span, in_use: Set[str]) -> int:
+async def size_of_unused(
+    bus: Bus, partition: Partition, span: Span, in_use: Container[object]
+) -> int:
     """Of the old chunks that `delete_unused` has not read, as it was given an earlier span."""
     key, chunks = f"blob/{partition.number}/{_READ_TO}", dict[str, _Chunk]()
     start = int((await kept_history.values(bus, key)).get(key, b"0"))

@@ -21,6 +21,7 @@ from headrace.client.verbs.arguments import Params
 from headrace.client.verbs.starts import Time, WorkflowOrName
 from headrace.history.documents import PartitionState
 from headrace.history.runs import RunFilter
+from headrace.values.passing import flat_params
 from headrace_events import topics
 from headrace_events.messages.operations import AskPlanner
 from headrace_events.messages.runs import Backfill, ByHand
@@ -61,7 +62,7 @@ class BackfillVerbs(VerbGroup):
         spec = await self._bus.spec(workflow_name(workflow))
         if not spec.keeps_own_dates:  # a Databricks job is given no files even when it is live
             backfill_slots.require_backfillable(spec.name, spec.trigger)
-        resolved = resolve_params(spec.params, params or {})
+        resolved = resolve_params(spec.params, flat_params(params))
         installation, history = await self._bus.connect()
         everything = history.limited_to(None)  # the chain goes on into other projects
         deployed = {name: each.definition for name, each in everything.deployed().items()}

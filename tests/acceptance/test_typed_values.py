@@ -1,0 +1,131 @@
+"""Typed values and tables on real runners: repaired, shown, stored and pruned."""
+
+import asyncio
+from datetime import timedelta
+
+import httpx
+import pytest
+
+from headrace.client import pruning
+from headrace.connections.value_store import StoreFailed, ValueStore
+from headrace_events.config.loading import load_settings
+from headrace_events.installation.installation import connect
+from headrace_events.messages.payloads import Blob
+from headrace_model.errors import BadValue, UsageError
+
+FLOWS = """
+    from dataclasses import dataclass
+    from datetime import date
+    import pyarrow as pa
+
+    @dataclass
+    class Batch:
+        day: date
+        rows: pa.Table
+
+    @task
+    def read(rows) -> Batch:
+        table = pa.table({"note": pa.repeat("<b>[red]" + "x" * 1000, rows)})
+        context().set("small", table.slice(0, 2))
+        return Batch(date(2026, 3, 1), table)
+
+    @task(shared=True)
+    async def count(batch):
+        if not os.path.exists(os.environ["MENDED"]):
+            raise Fail("not yet")
+        return [batch.day.year, batch.rows.num_rows, context().get("read", "small").num_rows]
+
+    @workflow
+    def load(rows: int = 20_000):
+        count(read(rows))
+
+    @workflow
+    def parent():
+        batch = read(20_000)
+        run_workflow("child", {"batch": batch, "small": batch.value("small")}, wait=False)
+
+    @workflow
+    def child(batch: Batch, small: pa.Table):
+        sizes = task(lambda *tables: [each.num_rows for each in tables], name="sizes")
+        approval() >> sizes(batch["rows"], small)
+"""
+
+
+def is_on_bus(site, reference):
+    async def read():
+        async with connect(load_settings(None, bus=site.bus, namespace=site.namespace)) as it:
+            return await it.blobs.get(Blob(**reference["$headrace.table"]["blob"]))
+
+    try:
+        return bool(asyncio.run(read()))
+    except BadValue:
+        return False
+
+
+def test_tables_are_repaired_shown_and_pruned_with_their_run(site, monkeypatch):
+    store, mended = site.folder / "store", site.folder / "mended"
+    monkeypatch.setenv("HEADRACE_VALUE_STORE", str(store))
+    monkeypatch.setenv("MENDED", str(mended))
+    monkeypatch.setattr(pruning, "BLOB_GRACE", timedelta(0))
+    up, client = site.up(FLOWS), site.client
+
+    run = client.start("load", wait=True)
+    assert run.tasks["count"].error.startswith("Fail: not yet")
+    mended.touch()
+    client.repair(run.id)
+    run = client.wait(run.id)
+    assert run.tasks["count"].result == [2026, 20_000, 2]
+    assert run.tasks["read"].result["day"] == "2026-03-01"
+    assert list(run.tasks["read"].values) == ["small"]
+
+    parent = client.start("parent", wait=True)
+    child = site.reaches("waiting", "approval").run_id
+    (file,) = (store / site.namespace / run.id).iterdir()
+    file.write_bytes(b"")  # a preview reads none of it
+    shown = site.cli("show", run.id).stdout
+    assert "read['rows']: a table of 20,000 rows and 1 column\nnote\n<b>[red]xxx" in shown
+    headers = {"authorization": f"Bearer {up.token}"}
+    page = httpx.get(f"{up.url}/runs/{run.id}?task=read", headers=headers).text
+    assert "is a table of 20,000 rows" in page
+    assert ">&lt;b&gt;[red]xxx" in page
+
+    (store / site.namespace / "unknown").mkdir()
+    pruned = client.prune("0s")
+    assert (pruned.runs, pruned.still_needed) == (1, 1)
+    assert {each.name for each in (store / site.namespace).iterdir()} == {parent.id, "unknown"}
+    assert not is_on_bus(site, run.tasks["read"].values["small"])
+    client.approve(child)
+    assert client.wait(child).tasks["sizes"].result == [20_000, 2]
+    client.prune("0s")
+    assert [each.name for each in (store / site.namespace).iterdir()] == ["unknown"]
+
+
+def test_with_no_store_the_error_says_how_to_set_one_and_validate_warns(site):
+    source = f"""{FLOWS}
+    @task
+    def double(rows: int): ...
+
+    @workflow
+    def misfit():
+        double(read(1))
+    """
+    site.define(source)
+    done = site.cli("run", site.project, "load", status=1)
+    printed = " ".join((done.stdout + done.stderr).split())
+    assert "past the bus's limit of 16 MiB, and this runner has no `value_store`" in printed
+    assert "'rows' of 'double' is annotated int, but is given Batch by 'read'" in printed
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_a_store_is_a_folder_or_a_url(scheme, tmp_path):
+    store = ValueStore(load_settings(None, value_store=f"{scheme}{tmp_path}/store"))
+    assert store.runs() == []
+    (file := tmp_path / "table").write_bytes(b"rows")
+    name = store.put(file, "run1")
+    assert store.fetch(name, tmp_path / "copy").read_bytes() == b"rows"
+    assert store.runs() == ["run1"]
+    assert store.delete(["run1"]) == 4
+    with pytest.raises(UsageError, match="All runners need the same `value_store`"):
+        store.fetch(name, tmp_path / "copy")
+    with pytest.raises(StoreFailed, match="cannot be written"):
+        ValueStore(load_settings(None, value_store=f"{scheme}{__file__}")).put(file, "run1")
