@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, BuiltWorkflow, WorkflowFunction
+from headrace.values.fitting import misfits
 from headrace.values.flow import Flow
 from headrace_model.errors import DefinitionError, UsageError, suggest
 from headrace_model.period_validation import period_problems
@@ -58,6 +59,7 @@ class Project:
             if (name := wanted.pop()) in known and name not in self.workflows:
                 built = known[name].build(str(self.code_dir), file.name)
                 validate(built.spec)
+                list(misfits(each.types for each in built.code.values() if each.types))
                 self.workflows[name] = built = replacements.apply(built)
                 bodies = (node.body for node in built.spec.root.all_nodes())
                 wanted += [body.workflow for body in bodies if isinstance(body, ChildRun)]

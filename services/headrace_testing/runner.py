@@ -139,7 +139,8 @@ class InlineRunner(Responder):
         return Payload(json.decode()) if is_small else self._planner.pack(json)
 
     async def _keep_table(self, table: KeepTable, run_id: str) -> TableReference:
-        self._tables[name := f"{run_id}/{token_hex(16)}.arrow"] = Path(table.file).read_bytes()
+        name = f"test/{run_id}/{token_hex(16)}.arrow"
+        self._tables[name] = Path(table.file).read_bytes()
         return replace(table.reference, stored=name)
 
     async def _fetch_table(self, reference: TableReference, copy: Path) -> Path:

@@ -89,6 +89,7 @@ def test_tables_are_repaired_shown_and_pruned_with_their_run(site, monkeypatch):
     assert "is a table of 20,000 rows" in page
     assert ">&lt;b&gt;[red]xxx" in page
 
+    assert "are not in the backup" in client.backup(site.folder / "backup").warnings[0]
     (store / site.namespace / "unknown").mkdir()
     pruned = client.prune("0s")
     assert (pruned.runs, pruned.still_needed) == (1, 1)
@@ -123,7 +124,9 @@ def test_a_store_is_a_folder_or_a_url(scheme, tmp_path):
     (file := tmp_path / "table").write_bytes(b"rows")
     name = store.put(file, "run1")
     assert store.fetch(name, tmp_path / "copy").read_bytes() == b"rows"
-    assert store.runs() == ["run1"]
+    restored = ValueStore(load_settings(None, value_store=f"{tmp_path}/store", namespace="other"))
+    assert restored.fetch(name, tmp_path / "copy").read_bytes() == b"rows"
+    assert (store.runs(), restored.runs()) == (["run1"], [])
     assert store.delete(["run1"]) == 4
     with pytest.raises(UsageError, match="All runners need the same `value_store`"):
         store.fetch(name, tmp_path / "copy")

@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace.authoring.builder import EdgeSource, active_builder, current_builder
-from headrace.values.passing import give
+from headrace.values.passing import give, take
+from headrace.values.shapes import ANY
 from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Param
 from headrace_model.errors import DefinitionError
 from headrace_model.values import to_json
@@ -89,7 +90,8 @@ class Placeholder:
             case Dict(entries) if isinstance(step, str):
                 return _handle(entries[step], what)
             case Literal(value):
-                return value[step]
+                given = current_builder(what).flow.given_by(self._binding).at(step)
+                return take(value[step], what, ANY, given)
         return _refuse("slice it or index it that way", _TO_COMPUTE)(self)
 
     def __iter__(self) -> Iterator[Any]:

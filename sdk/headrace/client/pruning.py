@@ -171,10 +171,9 @@ class Pruner:
         return result
 
     async def _runs_with_stored_tables(self) -> set[str]:
-        settings = self.installation.settings
-        return set(
-            await asyncio.to_thread(ValueStore(settings).runs) if settings.value_store else ()
-        )
+        if not (settings := self.installation.settings).value_store:
+            return set()
+        return set(await asyncio.to_thread(ValueStore(settings).runs))
 
     async def _delete_stored_tables(self, run_ids: set[str], before: datetime) -> int:
         """A run that history does not know is left alone: it may be another installation's."""

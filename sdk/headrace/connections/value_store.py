@@ -22,15 +22,20 @@ class StoreFailed(UsageError):
 class ValueStore:
     def __init__(self, settings: Settings) -> None:
         assert settings.value_store
-        self._root = f"{settings.value_store.rstrip('/')}/{settings.namespace}"
+        self._root = settings.value_store.rstrip("/")
+        self._namespace = settings.namespace
         self._secrets = SecretStore(settings)
 
     def put(self, file: Path, run_id: str) -> str:
-        """Gives its name. That is new each time, so no one reads a file that is being written."""
-        name = f"{run_id}/{secrets.token_hex(16)}.arrow"
+        """Gives its name, which is new each time, so no one reads a file that is being written.
+
+        The name has the namespace, so that it still holds after a restore into another.
+        """
+        folder = f"{self._namespace}/{run_id}"
+        name = f"{folder}/{secrets.token_hex(16)}.arrow"
         with self._connection("written") as remote:
             if remote:
-                remote.system.makedirs(f"{remote.path}/{run_id}", exist_ok=True)
+                remote.system.makedirs(f"{remote.path}/{folder}", exist_ok=True)
                 remote.system.put_file(str(file), f"{remote.path}/{name}")
                 return name
             (target := Path(self._root, name)).parent.mkdir(parents=True, exist_ok=True)
@@ -57,8 +62,8 @@ class ValueStore:
     def runs(self) -> list[str]:
         with self._connection("listed") as remote, suppress(FileNotFoundError):
             if not remote:
-                return os.listdir(self._root)
-            paths = remote.system.ls(remote.path, detail=False)
+                return os.listdir(Path(self._root, self._namespace))
+            paths = remote.system.ls(f"{remote.path}/{self._namespace}", detail=False)
             return [path.rstrip("/").rpartition("/")[2] for path in paths]
         return []
 
@@ -66,14 +71,14 @@ class ValueStore:
         """Gives the size of their tables."""
         size = 0
         with self._connection("pruned") as remote:
-            for run_id in run_ids:
+            for name in (f"{self._namespace}/{run_id}" for run_id in run_ids):
                 with suppress(FileNotFoundError):  # someone else is pruning too
                     if remote:
-                        size += remote.system.du(folder := f"{remote.path}/{run_id}")
+                        size += remote.system.du(folder := f"{remote.path}/{name}")
                         remote.system.rm(folder, recursive=True)
                     else:
-                        size += sum(it.stat().st_size for it in Path(self._root, run_id).iterdir())
-                        shutil.rmtree(Path(self._root, run_id))
+                        size += sum(it.stat().st_size for it in Path(self._root, name).iterdir())
+                        shutil.rmtree(Path(self._root, name))
         return size
 
     @contextmanager

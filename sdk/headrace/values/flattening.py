@@ -58,8 +58,9 @@ class Flattener:
             return data, Shape("typed", cls) if hasattr(cls, "_fields") else shape
         try:
             return self._object(value, place)
-        except (TypeError, ValueError, NotImplementedError) as problem:
-            raise Unfit(place, f"is a {cls.__name__} that cannot be stored: {problem}") from None
+        except (TypeError, ValueError, RuntimeError) as problem:
+            cause = str(problem).rstrip(".")
+            raise Unfit(place, f"is a {cls.__name__} that cannot be stored: {cause}.") from None
 
     def _object(self, value: Any, place: Place) -> tuple[Any, Shape]:
         cls = type(value)

@@ -28,6 +28,9 @@ class Argument(NamedTuple):
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.annotations = annotations_of(function)
+        self.takes_typed = any(
+            each.is_typed for name, each in self.annotations.items() if name != "return"
+        )
         self._positional: list[str] = []
         self._named: set[str] = set()
         self._more_positional = self._more_named = ""
@@ -70,7 +73,9 @@ class TaskTypes:
 
     @cached_property
     def takes_typed(self) -> bool:
-        return any(it.wanted.is_typed or it.given.is_typed for it in self.arguments.values())
+        if self.bindings and self.flow.signature(self.function).takes_typed:
+            return True
+        return any(map(self.flow.gives_typed, self.bindings.values()))
 
     @property
     def returns(self) -> Shape:
@@ -132,6 +137,12 @@ class Flow:
                 if source := given.source:
                     takings[source.node, source.key].append(taking._replace(path=source.path))
         return takings
+
+    def gives_typed(self, binding: Binding) -> bool:
+        """Quick for the usual argument, as every task asks."""
+        if isinstance(binding, Output) and binding.node in self.tasks:
+            return self.tasks[binding.node].returns.is_typed
+        return self.given_by(binding).is_typed
 
     def given_by(self, binding: Binding | None) -> Shape:
         match binding:

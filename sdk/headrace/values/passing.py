@@ -93,7 +93,8 @@ def give(
     for taking in giver.takings(key) if giver else ():
         is_told = declared.is_typed and taking.sees_giver
         if not is_told and (lost := lost_type(shape.at(*taking.path), taking.wanted)):
-            raise BadValue(f"{what} {not_rebuilt(lost, taking)}")
+            alternative = " Or annotate the result." if key is None and taking.sees_giver else ""
+            raise BadValue(f"{what} {not_rebuilt(lost, taking)}{alternative}")
     return Given(json, shape)
 
 
@@ -133,15 +134,16 @@ def lost_type(shape: Shape, wanted: Shape) -> Shape | None:
     return next(filter(None, lost), None)
 
 
-def needs_annotation(shape: Shape) -> bool:
+def needs_annotation(shape: Shape, within: tuple[type, ...] = ()) -> bool:
     """Tables describe themselves, and the others here are as good as their JSON data."""
     if shape.kind != "typed":
         is_own = shape.kind in ("set", "frozenset") or (shape.kind == "dict" and shape.type)
-        return bool(is_own) or any(map(needs_annotation, shape.inner))
+        return bool(is_own) or any(needs_annotation(each, within) for each in shape.inner)
     if (library := library_type(shape.cls)) == "numpy.generic":
         return False
     if issubclass(shape.cls, tuple):
-        return any(map(needs_annotation, fields_of(shape.cls).values()))
+        fields = () if shape.cls in within else fields_of(shape.cls).values()
+        return any(needs_annotation(each, (*within, shape.cls)) for each in fields)
     is_like_plain = issubclass(shape.cls, Enum) and issubclass(shape.cls, str | int)
     return not (is_like_plain or library in TABLE_TYPES)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+from enum import Enum
 from pathlib import PurePath
 from typing import Any, get_origin
 
@@ -96,10 +97,20 @@ class Rebuilder:
         try:
             if library_type(wanted.cls):
                 return self._of_other_type(wanted.type, data)
+            if issubclass(wanted.cls, Enum):  # msgspec knows only those of text or whole numbers
+                for member in wanted.cls:
+                    if _as_data(member.value) == data:
+                        return member
             return msgspec.convert(data, wanted.type, str_keys=True, dec_hook=self._of_other_type)
         except HeadraceError:
             raise
-        except Exception as problem:  # a class's own checks may raise anything
+        except (
+            msgspec.ValidationError,
+            TypeError,
+            ValueError,
+            NameError,
+            OverflowError,
+        ) as problem:
             raise _misfit(place, wanted, problem) from None
 
     def _of_other_type(self, annotation: Any, data: Any) -> Any:
@@ -132,6 +143,10 @@ def _leaves_it_to(given: Shape, wanted: Shape) -> bool:
     if wanted.kind == given.kind == "typed":
         return given.type != wanted.type and wanted.type in given.cls.__mro__
     return wanted.kind == "any"
+
+
+def _as_data(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
 
 
 def _may_hold(shape: Shape, data: Any) -> bool:

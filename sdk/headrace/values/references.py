@@ -12,7 +12,7 @@ from headrace_events.messages.payloads import Blob, run_of
 from headrace_model.values import MARK
 
 TABLE, ARRAY = f"{MARK}table", f"{MARK}array"
-_STORED_NAME = r"\w+/[0-9a-f]{32}\.arrow"  # a run's id, and a file
+_STORED_NAME = r"(?!\.\./)[\w.-]+/\w+/[0-9a-f]{32}\.arrow"  # a namespace, a run's id, and a file
 
 
 class TableReference(Struct, frozen=True, omit_defaults=True):
@@ -31,7 +31,7 @@ class TableReference(Struct, frozen=True, omit_defaults=True):
     @property
     def run_id(self) -> str | None:
         """The run with which the table is pruned."""
-        return run_of(self.blob.id) if self.blob else self.stored and self.stored.partition("/")[0]
+        return run_of(self.blob.id) if self.blob else self.stored and self.stored.split("/")[1]
 
     def __str__(self) -> str:
         rows, columns = "row" if self.rows == 1 else "rows", "column" + "s" * (self.width != 1)

@@ -26,6 +26,7 @@ _BATCH_ROWS = 65536
 _SEARCHED_AT_ONCE = 2**20  # characters
 _NOTES = b"headrace"  # in a schema's metadata, what Arrow would lose of a table
 _UNNAMED = "values"
+_REFUSALS = (pyarrow.ArrowException, AssertionError, OverflowError, TypeError, ValueError)
 
 
 def refer_to(value: Any, what: str, host: TableHost | None) -> Any:
@@ -90,12 +91,33 @@ def _to_arrow(value: Any, type_name: str) -> Any:
         is_unnamed = kind == "Series" and not value.name
         return _with_notes(table, {"is_unnamed": True}) if is_unnamed else table
     try:
-        with warnings.catch_warnings(action="ignore"):  # the comparison finds what they warn of
-            table = _from_pandas(value)
-            _require_same_pandas(value, _from_arrow(table, type_name))
-    except (pyarrow.ArrowException, OverflowError) as problem:
-        cause = str(problem.args[-1]).rstrip(".")
-        raise TypeError(f"{cause}. Give each column one type.") from None
+        return _checked_pandas(value)
+    except _REFUSALS as problem:
+        cause = str(problem).partition("\n")[0]  # the rest shows cells
+    for name, column in value.items() if kind == "DataFrame" else ():
+        try:
+            _checked_pandas(column.reset_index(drop=True))
+        except _REFUSALS:
+            raise TypeError(
+                f"Arrow cannot hold its column {name!r} as it is. Give the column one plain type, "
+                "as .astype(str) does."
+            ) from None
+    raise TypeError(f"Arrow cannot hold it as it is ({cause[:200].rstrip('.')}).")
+
+
+def _checked_pandas(value: Any) -> Any:
+    from pandas import testing
+
+    with warnings.catch_warnings(action="ignore"):  # the comparison finds what they warn of
+        table = _from_pandas(value)
+        if value.ndim == 1:
+            back = _from_arrow(table, "pandas.Series")
+            testing.assert_series_equal(value, back, check_exact=True, check_freq=False)
+        else:
+            back, labels = _from_arrow(table, "pandas.DataFrame"), value.shape[1] and "equiv"
+            testing.assert_frame_equal(
+                value, back, check_column_type=labels, check_exact=True, check_freq=False
+            )
     return table
 
 
@@ -148,19 +170,6 @@ def _to_pandas(table: Any, pandas: Any) -> Any:
         with suppress(ValueError, AttributeError):
             frame.index.freq = notes["freq"]
     return frame
-
-
-def _require_same_pandas(value: Any, back: Any) -> None:
-    from pandas import testing
-
-    compare = testing.assert_series_equal if value.ndim == 1 else testing.assert_frame_equal
-    # A table with no columns has no labels whose type could matter.
-    lenient = {"check_column_type": False} if value.ndim == 2 and not value.shape[1] else {}
-    try:
-        compare(value, back, check_exact=True, check_freq=False, **lenient)
-    except AssertionError as difference:
-        first = str(difference).strip().splitlines()[0]  # the rest shows cells
-        raise ValueError(f"Arrow would change it: {first}.") from None
 
 
 def _described(table: Any, type_name: str) -> TableReference:

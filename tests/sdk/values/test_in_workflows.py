@@ -19,7 +19,11 @@ if TYPE_CHECKING:
     from nowhere import Unknown
 
 
-class Size(enum.StrEnum):
+class Mood(enum.StrEnum):
+    CALM = "calm"
+
+
+class Size(enum.Enum):
     SMALL = "small"
     LARGE = "large"
 
@@ -129,14 +133,14 @@ def test_what_passed_as_json_data_still_arrives_so(see, seen):
     @task
     def gives():
         context().set("pair", (1, 2))
-        return (1, Size.SMALL)
+        return (1, Mood.CALM)
 
     @task
     def mislabelled() -> date:
         return "soon"
 
     run(lambda: see([given := gives(), given.value("pair"), mislabelled(), (3, 4)]))
-    assert seen == [[[1, "small"], [1, 2], "soon", [3, 4]]]
+    assert seen == [[[1, "calm"], [1, 2], "soon", [3, 4]]]
     assert type(seen[0][0][1]) is str
 
 
@@ -146,6 +150,16 @@ def test_literals(see, seen):
 
     run(body)
     assert seen == [{"order": ORDER, "when": (DAY, timedelta(1))}, Path("a"), Path("b")]
+
+
+def test_a_part_of_a_literal_that_a_group_returns(see, seen):
+    @group
+    def constants():
+        orders()
+        return {"day": DAY}
+
+    run(lambda: see(constants()["day"]))
+    assert seen == [DAY]
 
 
 def test_a_branch_takes_typed_values_and_a_skipped_arm_gives_none(seen):
@@ -289,4 +303,4 @@ def test_annotations_that_cannot_fit_are_warned_of(given, wanted, fits):
 
 def test_a_list_of_mixed_types_cannot_be_mapped_over_with_no_annotation(see):
     with pytest.raises(DefinitionError, match="The list to map over holds a date"):
-        warnings(lambda: see.map([DAY, Decimal(1)]))
+        run(lambda: see.map([DAY, Decimal(1)]))

@@ -32,6 +32,10 @@ class Access(enum.IntFlag):
     WRITE = 2
 
 
+class Planet(enum.Enum):
+    MARS = (6.4e23, 3.4e6)
+
+
 class Point(NamedTuple):
     x: int
     on: date
@@ -157,6 +161,7 @@ def test_nested_typed_values_come_back_exactly_by_either_annotation(typed, data)
         ([Cat(DAY), Dog(DAY)], list[Cat | Dog]),
         ({"day": DAY, "more": 1}, Row),
         (DAY, Annotated[NewType("Day", date), "a note"]),
+        (Planet.MARS, Planet),
         ([DAY, 3], list[date | int]),
         ({"a": (DAY, 1), "b": {2: frozenset([Colour.RED])}, "c": "x"}, NO_ANNOTATION),
         ([PurePosixPath("a"), bytearray(b"x"), Line(Decimal(1))], NO_ANNOTATION),
@@ -286,9 +291,9 @@ def test_pandas_tables():
     back.loc[0, "n"] = 5
     assert back.n.tolist() == [5, 2]
     assert passed(frame["at"][0], pd.Timestamp) == passed(frame["at"][0]) == frame["at"][0]
-    with pytest.raises(BadValue, match="column mixed"):
+    with pytest.raises(BadValue, match="its column 'mixed'"):
         passed(pd.DataFrame({"mixed": [1, "a"]}))
-    with pytest.raises(BadValue, match=r"Arrow would change it: .*ragged"):
+    with pytest.raises(BadValue, match="its column 'ragged'"):
         passed(pd.DataFrame({"ragged": [{"a": 1}, {"b": 2}]}))
 
 

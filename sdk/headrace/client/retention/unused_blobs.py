@@ -3,7 +3,7 @@
 Each is read only once: how far the topic has been read is noted, and so is each chunk that stayed.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,9 +37,7 @@ class InUse:
         return id in self.ids or bool((run_id := run_of(str(id))) and self.stays(run_id))
 
 
-async def delete_unused(
-    bus: Bus, partition: Partition, span: Span, in_use: Container[object]
-) -> int:
+async def delete_unused(bus: Bus, partition: Partition, span: Span, in_use: InUse) -> int:
     """Gives their size."""
     prefix = f"blob/{partition.number}/"
     noted = await kept_history.values(bus, prefix)
@@ -73,9 +71,7 @@ async def delete_unused(
     return sum(chunks[key].size for key in unused)
 
 
-async def size_of_unused(
-    bus: Bus, partition: Partition, span: Span, in_use: Container[object]
-) -> int:
+async def size_of_unused(bus: Bus, partition: Partition, span: Span, in_use: InUse) -> int:
     """Of the old chunks that `delete_unused` has not read, as it was given an earlier span."""
     key, chunks = f"blob/{partition.number}/{_READ_TO}", dict[str, _Chunk]()
     start = int((await kept_history.values(bus, key)).get(key, b"0"))

@@ -97,6 +97,9 @@ async def _require_whole_state(installation: Installation) -> None:
 
 async def _audited(installation: Installation, verb: str, backup: Backup) -> Backup:
     """A backup is worth most when the bus can no longer be written to, so it stands without."""
+    if verb == "backup" and (store := installation.settings.value_store):
+        warning = f"The tables in the `value_store` are not in the backup. Copy {store} too."
+        backup = replace(backup, warnings=[*backup.warnings, warning])
     detail = f"as of {backup.time.isoformat(timespec='seconds')}"
     try:
         await installation.publish(action(verb, Path(backup.file).name, None, detail))

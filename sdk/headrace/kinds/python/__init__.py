@@ -6,6 +6,7 @@ Its constructors are the decorators in `authoring/tasks.py`, as they can also ma
 import inspect
 from collections.abc import Callable, Mapping
 from contextvars import copy_context
+from enum import Enum
 from typing import Any
 
 from headrace.extending import Call, Completion, checks
@@ -68,7 +69,9 @@ def _is_success(exit: SystemExit) -> bool:
 
 
 def _chosen(result: Any, choices: Mapping[str, str]) -> tuple[str, ...]:
-    names = [] if result is None else result if isinstance(result, list | tuple) else [result]
+    is_many = isinstance(result, list | tuple | set | frozenset)
+    given = [] if result is None else result if is_many else [result]
+    names = [each.value if isinstance(each, Enum) else each for each in given]
     for name in names:
         if not isinstance(name, str) or name not in choices:
             raise BadValue(
