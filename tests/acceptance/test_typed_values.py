@@ -1,6 +1,7 @@
 """Typed values and tables on real runners: repaired, shown, stored and pruned."""
 
 import asyncio
+import json
 from datetime import timedelta
 
 import httpx
@@ -132,3 +133,21 @@ def test_a_store_is_a_folder_or_a_url(scheme, tmp_path):
         store.fetch(name, tmp_path / "copy")
     with pytest.raises(StoreFailed, match="cannot be written"):
         ValueStore(load_settings(None, value_store=f"{scheme}{__file__}")).put(file, "run1")
+
+
+@pytest.mark.integration
+def test_a_store_on_s3_with_its_login_in_a_secret(tmp_path, monkeypatch):
+    from tests.support.object_stores import AWS_ENVIRONMENT, S3Server
+
+    for name, value in AWS_ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    with S3Server() as server:
+        server.client.create_bucket(Bucket="values")
+        monkeypatch.setenv("HEADRACE_SECRET_VALUE_STORE", json.dumps(server.options))
+        store = ValueStore(load_settings(None, value_store="s3://values/tables"))
+        assert store.runs() == []
+        (file := tmp_path / "table").write_bytes(b"rows")
+        names = [store.put(file, run) for run in ("run1", "run10")]
+        assert store.delete(["run1"]) == 4
+        assert store.runs() == ["run10"]
+        assert store.fetch(names[1], tmp_path / "copy").read_bytes() == b"rows"

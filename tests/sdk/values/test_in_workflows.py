@@ -40,6 +40,11 @@ class Invoice:
     number: int
 
 
+@dataclass
+class Download:
+    file: Path
+
+
 DAY = date(2026, 3, 1)
 ORDER = Order(DAY, Decimal("1.10"))
 
@@ -255,13 +260,13 @@ def test_a_secret_is_found_inside_a_typed_value(where):
     def leak():
         secret = context().secret("key")
         return {
-            "field": Order(DAY, Decimal(1)),
+            "field": Download(Path("/in", secret)),
             "bytes": b"x" + secret.encode(),
             "cell": pa.table({"a": ["x"] * 70_000 + [f"is {secret}"]}),
             "category": pa.table({"a": pa.array(["x"] * 9 + [secret]).dictionary_encode()}),
             "nested": pa.table({"a": [None] * 9 + [{"b": [secret.encode()]}]}),
             "name": pa.table({"x" * 99 + secret: [1]}),
-        }[where], where == "field" and Path(secret)
+        }[where]
 
     result = testing.run(workflow(lambda: leak(), name="typed"), secrets={"key": "hunter2-xyz"})
     assert "holds a secret" in result.tasks["leak"].error
