@@ -64,7 +64,9 @@ class Flattener:
 
     def _object(self, value: Any, place: Place) -> tuple[Any, Shape]:
         cls = type(value)
-        if issubclass(cls, (*TEXT_TYPES, Enum)):
+        if issubclass(cls, Enum):
+            return self.flatten(value.value, place)[0], Shape("typed", cls)
+        if issubclass(cls, TEXT_TYPES):
             value = _standard(value)
             data = str(value) if isinstance(value, PurePath) else msgspec.to_builtins(value)
             return data, Shape("typed", Path if isinstance(value, Path) else type(value))

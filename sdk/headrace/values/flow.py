@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from headrace.values.passing import Taking
-from headrace.values.shapes import ANY, EACH, Shape, Source, annotations_of
+from headrace.values.shapes import ANY, EACH, Shape, Source, annotations_of, shape_of
 from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Param
 from headrace_model.spec import Loop, Map, Node
 
@@ -124,9 +124,18 @@ class Flow:
             self._signatures[id(function)] = Signature(function)
         return self._signatures[id(function)]
 
-    @property
+    @cached_property
     def params(self) -> Mapping[str, Shape]:
-        return self.signature(self.body).annotations if self.body else {}
+        """One with no annotation has the type of its default."""
+        if self.body is None:
+            return {}
+        declared = inspect.signature(self.body).parameters.items()
+        by_default = {
+            name: shape_of(type(each.default))
+            for name, each in declared
+            if each.annotation is each.empty and each.default is not None
+        }
+        return by_default | annotations_of(self.body)
 
     @cached_property
     def takings(self) -> defaultdict[tuple[str | None, str | None], list[Taking]]:

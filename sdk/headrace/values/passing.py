@@ -106,6 +106,7 @@ def flat_params(params: Mapping[str, Any] | None) -> dict[str, Any]:
 def _flat(value: Any, what: str) -> Any:
     if value is None or value is UNSET or type(value) in (str, int, float, bool):
         return value
+    value = dict(value) if isinstance(value, Mapping) else value
     return value.isoformat() if isinstance(value, date) else decode(give(value, what).json)
 
 

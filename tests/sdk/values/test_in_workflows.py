@@ -214,7 +214,7 @@ def test_set_and_get(seen):
 
 def test_parameters_and_child_runs(see, seen):
     @workflow
-    def typed_child(order: Order, size: Size, fee: Decimal = Decimal("0.50")):
+    def typed_child(order: Order, size: Size, fee=Decimal("0.50")):
         see([order, order["day"], fee]) >> task(lambda: seen.append(context().params), name="all")()
 
     def body(size: Size):
