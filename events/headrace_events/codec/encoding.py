@@ -20,7 +20,6 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from msgspec.structs import replace
 
 from headrace_events import topics
-from headrace_events.codec.avro_writer import Write, writer_of
 from headrace_events.codec.registered_schemas import VALUE_SCHEMA_HEADER, SchemaId, frame, unframe
 from headrace_events.messages import (  # noqa: F401
     attempts,
@@ -56,24 +55,34 @@ class _Schema(NamedTuple):
     kind: type[Message]
     header: bytes
     parsed: Any
-    named: dict[str, Any]
     stored_as: type[StoredTaskReady] | None
     text: str
 
 
 @cache
-def _schemas() -> tuple[dict[type[Message], _Schema], dict[bytes, _Schema]]:
-    """The newest schema of each message, and every schema there has been by its header."""
+def _files() -> list[tuple[type[Message], str, str]]:
+    """The kind, name and text of every message's schemas, oldest first."""
     folder = resources.files("headrace_schemas")
     files = [it for it in folder.iterdir() if ".avsc" in it.name and it.name != BATCH_SCHEMA]
-    schemas = []
-    for file in sorted(files, key=lambda file: int(file.name.split(".")[1].removeprefix("v"))):
-        schema = json.loads(text := file.read_text("utf-8"))
-        kind, header = MESSAGE_TYPES[schema["name"]], _header_of(schema)
-        named: dict[str, Any] = {}
-        parsed = fastavro.parse_schema(schema, named)
-        schemas.append(_Schema(kind, header, parsed, named, STORED_AS.get(file.name), text))
-    return {each.kind: each for each in schemas}, {each.header: each for each in schemas}
+    files.sort(key=lambda file: int(file.name.split(".")[1].removeprefix("v")))
+    texts = {file.name: file.read_text("utf-8") for file in files}
+    return [(MESSAGE_TYPES[json.loads(text)["name"]], name, text) for name, text in texts.items()]
+
+
+@cache
+def _schemas_on(topic: str) -> dict[bytes, _Schema]:
+    """By header. Working out those of all topics would cost each command 25 ms."""
+    schemas = {}
+    for kind, name, text in _files():
+        if kind.topic.name == topic:
+            header, parsed = _header_of(schema := json.loads(text)), fastavro.parse_schema(schema)
+            schemas[header] = _Schema(kind, header, parsed, STORED_AS.get(name), text)
+    return schemas
+
+
+@cache
+def _newest(kind: type[Message]) -> _Schema:
+    return next(it for it in reversed(_schemas_on(kind.topic.name).values()) if it.kind is kind)
 
 
 @cache
@@ -87,20 +96,17 @@ def _header_of(schema: Any) -> bytes:
     return _MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
 
 
-@cache
-def _writer_of(kind: type[Message]) -> tuple[bytes, Write]:
-    schema = _schemas()[0][kind]
-    return schema.header, writer_of(schema.parsed, schema.named)
-
-
 def to_avro(message: Message) -> bytes:
-    header, write = _writer_of(type(message))
-    return header + write(message)
+    schema, buffer = _newest(type(message)), io.BytesIO()
+    buffer.write(schema.header)
+    fields = msgspec.to_builtins(message, builtin_types=(bytes, datetime))
+    fastavro.schemaless_writer(buffer, schema.parsed, fields, disable_tuple_notation=True)
+    return buffer.getvalue()
 
 
 def to_batch(kind: type[Message], members: Iterable[bytes]) -> bytes:
     """Each of `members` is a message as MessagePack."""
-    return _batch_of(_schemas()[0][kind].header[len(_MARKER) :], map(msgspec.Raw, members))
+    return _batch_of(_newest(kind).header[len(_MARKER) :], map(msgspec.Raw, members))
 
 
 def _batch_of(fingerprint: bytes, members: Iterable[msgspec.Raw]) -> bytes:
@@ -112,13 +118,14 @@ def _batch_of(fingerprint: bytes, members: Iterable[msgspec.Raw]) -> bytes:
 
 
 def text_of(kind: type[Message]) -> str:
-    return _schemas()[0][kind].text
+    return _newest(kind).text
 
 
 def to_confluent(message: Message, id: int) -> tuple[bytes, Headers]:
     """The header names the schema for our own readers, as the id does for all others."""
-    header, write = _writer_of(type(message))
-    return frame(id, write(message)), [(FINGERPRINT_HEADER, header[len(_MARKER) :].hex().encode())]
+    value = to_avro(message)
+    named = FINGERPRINT_HEADER, value[len(_MARKER) : _HEADER_BYTES].hex().encode()
+    return frame(id, value[_HEADER_BYTES:]), [named]
 
 
 def to_json(message: Message) -> bytes:
@@ -231,17 +238,17 @@ def decode(delivery: Delivery, *, check_field_names: bool = True) -> Message:
 
 
 def _schema_for(topic: str, header: bytes) -> _Schema:
-    schema = _schemas()[1].get(header)
-    if schema is None:
-        if header == _batch_schema()[0]:
-            raise BadValue(f"A record on {topic} is a batch, where one message was expected.")
-        unknown = f"has the unknown Avro schema fingerprint {header[len(_MARKER) :].hex()}"
-        if topic == AssetUpdate.topic.name:
-            raise BadValue(f"The record {unknown}. Use the AssetUpdate schema as is, or JSON.")
-        raise NewerFormat(f"A record on {topic} {unknown}: a newer Headrace wrote it. Upgrade.")
-    if schema.kind.topic.name != topic:
-        raise BadValue(f"A {schema.kind.__name__} does not belong on {topic}.")
-    return schema
+    if schema := _schemas_on(topic).get(header):
+        return schema
+    for other in topics.BY_NAME:
+        if schema := _schemas_on(other).get(header):
+            raise BadValue(f"A {schema.kind.__name__} does not belong on {topic}.")
+    if header == _batch_schema()[0]:
+        raise BadValue(f"A record on {topic} is a batch, where one message was expected.")
+    unknown = f"has the unknown Avro schema fingerprint {header[len(_MARKER) :].hex()}"
+    if topic == AssetUpdate.topic.name:
+        raise BadValue(f"The record {unknown}. Use the AssetUpdate schema as is, or JSON.")
+    raise NewerFormat(f"A record on {topic} {unknown}: a newer Headrace wrote it. Upgrade.")
 
 
 def framed_avro(delivery: Delivery) -> tuple[SchemaId, bytes] | None:
@@ -269,7 +276,7 @@ def _framed_update(body: bytes) -> AssetUpdate:
     """By our schema. The trigger service checks that against the record's own."""
     stream = io.BytesIO(body)
     with suppress(Exception):  # fastavro raises whatever the garbage happens to cause
-        fields = fastavro.schemaless_reader(stream, _schemas()[0][AssetUpdate].parsed, None)
+        fields = fastavro.schemaless_reader(stream, _newest(AssetUpdate).parsed, None)
         if stream.tell() == len(body):
             return msgspec.convert(fields, AssetUpdate)
     raise BadValue(
@@ -278,9 +285,7 @@ def _framed_update(body: bytes) -> AssetUpdate:
     )
 
 
-def decode_public(
-    batch: Iterable[Delivery], decode: Callable[..., Message] = decode
-) -> Iterator[tuple[Delivery, Message]]:
+def decode_public(batch: Iterable[Delivery]) -> Iterator[tuple[Delivery, Message]]:
     """For readers of topics that others may write to: what is not a message is skipped."""
     for delivery in batch:
         with suppress(BadValue):

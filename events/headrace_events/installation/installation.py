@@ -35,12 +35,9 @@ from headrace_events.messages.storage import InstallationCreated, RestoreBegun
 from headrace_events.records import Delivery, Partition, Record
 from headrace_events.system import uptime
 from headrace_events.topics import Topic
-from headrace_model.bounded_cache import BoundedCache
 from headrace_model.errors import NoInstallation, Unreachable, UsageError
 
 _STATUS_TOPICS = (topics.RUN_STATUS.name, topics.TASK_STATUS.name, topics.ALERTS.name)
-_CACHED_MESSAGES = 2000
-_LONGEST_CACHED = 4096
 _CACHED_ROUTES = 1024
 
 
@@ -58,7 +55,6 @@ class Installation:
         self.alerted_jump: tuple[Jump, tuple[Partition, ...]] | None = None
         self._source = f"/headrace/{settings.namespace}"
         self._route = lru_cache(_CACHED_ROUTES)(self._find_route)
-        self._just_encoded = BoundedCache[bytes, Message](_CACHED_MESSAGES)
 
     @cached_property
     def formats(self) -> RegisteredFormats:
@@ -135,8 +131,6 @@ class Installation:
             value, content_type = encoding.to_json(message), "application/json"
         else:
             value, content_type = encoding.to_avro(message), "application/avro"
-            if message.topic is topics.TASK_STATUS and len(value) < _LONGEST_CACHED:
-                self._just_encoded.put(value, message)
         if partition.topic in topics.INTERNAL:  # nobody else reads it, so it needs no CloudEvents
             return Record(partition, key, value)
         return Record(partition, key, value, encoding.headers(message, self._source, content_type))
@@ -144,18 +138,9 @@ class Installation:
     def _find_route(self, topic: str, key: str) -> tuple[Partition, bytes]:
         return self.partition_for(topics.BY_NAME[topic], key), key.encode()
 
-    def decode(self, delivery: Delivery, *, check_field_names: bool = True) -> Message:
-        """As `encoding.decode`, but free for a message that this process has just encoded."""
-        message = self._just_encoded.get(delivery.value or b"")
-        if message is not None and message.topic.name == delivery.partition.topic:
-            return message
-        return encoding.decode(delivery, check_field_names=check_field_names)
-
     def decode_all(self, delivery: Delivery) -> list[Message]:
         """The members of a batch, or the one message of any other record."""
-        if delivery.partition.topic in topics.INTERNAL:
-            return encoding.decode_all(delivery)
-        return [self.decode(delivery)]
+        return encoding.decode_all(delivery)
 
     async def read_whole(self, topic: Topic) -> AsyncIterator[tuple[Delivery, Message]]:
         if topic is topics.ASSET_UPDATES:

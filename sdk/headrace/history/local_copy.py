@@ -238,7 +238,7 @@ class History(Deployments):
         self, batch: Sequence[Delivery], read_to: Positions, read_from: Positions
     ) -> None:
         """Raises LogChanged if the file has been emptied since it had reached `read_from`."""
-        decoded, messages = encoding.decode_public(batch, self._installation.decode), []
+        decoded, messages = encoding.decode_public(batch), []
         while some := list(islice(decoded, _DECODED_PER_TURN)):
             messages += some
             await asyncio.sleep(0)

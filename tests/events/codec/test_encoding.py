@@ -1,16 +1,14 @@
-import io
 import json
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-import fastavro
 import msgspec
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from msgspec import inspect
 
-from headrace_events.codec import encoding
+from headrace_events.codec import batches, encoding
 from headrace_events.messages import asset_updates
 from headrace_events.messages.base import MESSAGE_TYPES
 from headrace_events.messages.public import AssetUpdate
@@ -79,7 +77,6 @@ def test_each_message_mirrors_its_newest_schema():
 
 
 def examples_of(kind):
-    """Few values, so that each comes again, and is then remembered."""
     match kind:
         case inspect.StructType():
             return st.builds(kind.cls, **{it.name: examples_of(it.type) for it in kind.fields})
@@ -108,17 +105,20 @@ FEW_VALUES = {
 }
 
 
-def test_each_message_is_written_as_fastavro_writes_it_whole():
-    for kind, schema in encoding._schemas()[0].items():
+def test_a_message_arrives_the_same_in_a_batch_as_alone():
+    for kind in batches.KINDS:
+        partition = Partition(kind.topic.name, 0)
 
         @seed(1)
         @settings(max_examples=12, database=None, deadline=None)
-        @given(examples_of(inspect.type_info(kind)), st.just(schema))
-        def check(message, schema):
-            whole = io.BytesIO()
-            fields = msgspec.to_builtins(message, builtin_types=(bytes, datetime))
-            fastavro.schemaless_writer(whole, schema.parsed, fields, disable_tuple_notation=True)
-            assert encoding.to_avro(message) == schema.header + whole.getvalue()
+        @given(examples_of(inspect.type_info(kind)), st.just(partition))
+        def check(message, partition):
+            (batch,) = batches.gather([batches.member(partition, b"", message)])
+            alone, batched = (
+                encoding.decode_all(Delivery(partition, 0, None, value, ()))
+                for value in (encoding.to_avro(message), batch.value)
+            )
+            assert repr(batched) == repr(alone)
 
         check()
 
@@ -186,11 +186,9 @@ def test_an_unknown_schema_on_an_internal_topic_means_a_newer_peer():
 
 
 def test_the_public_schemas_fingerprints_are_those_that_other_programs_rely_on():
-    headers = {
-        kind.__name__: schema.header.hex() for kind, schema in encoding._schemas()[0].items()
-    }
-    assert {name: headers[name] for name in PUBLISHED} == PUBLISHED
-    first_run_status = encoding._schemas()[1][bytes.fromhex("c301d54fd457a51e9ebd")]
+    headers = {name: encoding._newest(MESSAGE_TYPES[name]).header.hex() for name in PUBLISHED}
+    assert headers == PUBLISHED
+    first_run_status = encoding._schemas_on("run-status")[bytes.fromhex("c301d54fd457a51e9ebd")]
     assert first_run_status.kind.__name__ == "RunStatus"
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 from headrace_events import topics
+from headrace_events.codec import encoding
 from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
 from headrace_events.messages.operations import Action, VariableSet
@@ -52,7 +53,7 @@ async def serve_until(installation, word):
     try:
         async with installation.bus.read({Partition("alerts", 0): 0}) as reader:
             while not any(word in each for each in reasons):
-                reasons += [installation.decode(each).reason for each in await reader.read(5)]
+                reasons += [encoding.decode(each).reason for each in await reader.read(5)]
     finally:
         await cancel_and_wait(task)
     return reasons
