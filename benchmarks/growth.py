@@ -140,7 +140,7 @@ def large_values(site, up, count):
     site.client.show(run, large_values=False)  # as the command does
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    yield "`show` of a run that passed N values of 10 MiB", {"KiB held": peak / 1024}
+    yield "`show` of a run that passed N values of 10 MiB", {"MiB held": peak / 2**20}
 
 
 def costs_of(scenario, count):
