@@ -25,7 +25,7 @@ def test_work_given_to_a_frozen_runner_runs_once_on_another(any_site):
     site.cli("deploy", site.project)
     *_, frozen = site.serve("planner", "dispatcher", "runner")
     assert site.client.start("count", wait=True).state == "success"
-    psutil.Process(frozen.pid).suspend()
+    site.freeze(frozen)
     run_id = site.client.start("count")
     site.reaches("queued", "add", run_id)
     site.serve("runner")

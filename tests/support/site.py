@@ -1,13 +1,16 @@
 """Drives Headrace as a user does: files in a folder, and the command line."""
 
+import fcntl
 import json
 import os
 import re
 import subprocess
 import sys
 import textwrap
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, suppress
 from functools import cached_property
+from pathlib import Path
 
 import psutil
 
@@ -139,6 +142,18 @@ class Site:
             processes.append(self.popen("serve", service, cwd=home, env=own))
             processes[-1].home = home
         return [ready(process) for process in processes]
+
+    def freeze(self, process):
+        """Between two commits: frozen with the embedded bus's lock, it would stop all writers."""
+        with ExitStack() as held:
+            if (lock := Path(self.bus, "bus.lock")).exists():
+                fcntl.flock(held.enter_context(lock.open("ab")), fcntl.LOCK_EX)
+            frozen = psutil.Process(process.pid)
+            frozen.suspend()
+            for thread in frozen.threads():
+                with suppress(psutil.NoSuchProcess):
+                    while psutil.Process(thread.id).status() != psutil.STATUS_STOPPED:
+                        time.sleep(0.01)
 
     def ended(self, workflow, count=1):
         """The documents of the first `count` runs of a workflow to end, once they have."""

@@ -5,7 +5,6 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import psutil
 import pytest
 
 from tests.support.site import results, states
@@ -225,9 +224,7 @@ def test_the_time_for_which_a_runner_was_paused_does_not_time_a_task_out(site):
     )
     gate, run_id = site.gate("work"), site.client.start("flow")
     gate.wait_for_task()
-    up.send_signal(signal.SIGSTOP)
-    while psutil.Process(up.pid).status() != psutil.STATUS_STOPPED:
-        time.sleep(0.01)
+    site.freeze(up)
     gate.open()
     time.sleep(2.5)  # the pause itself
     up.send_signal(signal.SIGCONT)

@@ -174,7 +174,7 @@ def test_a_killed_runner_takes_its_processes_along_and_its_attempt_is_retried(an
 def test_a_paused_runners_attempt_is_lost_never_run_again_and_killed_when_it_wakes(site):
     runner, _gate, run_id = start_gated(site, "once")
     tree = [psutil.Process(int(pid)) for pid in site.marks()]
-    runner.send_signal(signal.SIGSTOP)
+    site.freeze(runner)
     site.serve("runner")
     task = site.client.wait(run_id).tasks["work"]
     assert (task.state, task.attempts) == ("failed", 1)
