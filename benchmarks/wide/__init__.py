@@ -13,6 +13,8 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from confluent_kafka.admin import AdminClient, NewTopic
+
 from benchmarks.wide.cases import CASES
 from benchmarks.wide.coverage import forgotten
 from benchmarks.wide.estate import estate
@@ -37,7 +39,9 @@ def measure():
         kafka = None
         if os.environ.get("BUS") == "kafka":
             folder = stack.enter_context(tempfile.TemporaryDirectory())
-            kafka = stack.enter_context(Broker(Path(folder))).address
+            broker = stack.enter_context(Broker(Path(folder)))
+            admin, kafka = AdminClient({"bootstrap.servers": broker.servers}), broker.address
+            admin.create_topics([NewTopic("clicks", 1)])["clicks"].result()
         estates = [stack.enter_context(estate(scale, seed, kafka)) for scale in (1, 10)]
         start_up = min(_ms(estates[0].site.cli, "runners") for _ in range(3))
         yield f"SEED={seed}. In ms, usual/tenfold; a command needs {start_up:.0f} to start", True
