@@ -14,6 +14,7 @@ from headrace.client.backfill_chain import Present
 from headrace.client.backfill_slots import Slot, tick_for
 from headrace.client.http.routes import RequestsRuns
 from headrace.client.retention.successes import Successes
+from headrace.history.runs import RunFilter, Runs
 from headrace_events.installation.catalog import Definition
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.backfills import BackfillBegun, Stage, StageRequested
@@ -55,6 +56,18 @@ class BackfillProgress(Struct, frozen=True):
     runs: dict[str, int]  # of the whole chain so far, by state
     waiting: list[str]  # the dependants whose runs are yet to be requested
     has_ended: bool
+
+
+async def runs_for(
+    runs: Runs, workflow: str, states: Sequence[str], slots: Sequence[Slot]
+) -> list[RunStatus]:
+    """All that may have done one of these slots, some twice, and not the rest of its history."""
+    if not slots:
+        return []
+    own, times = RunFilter(workflows=[workflow], states=states), [it.logical_time for it in slots]
+    named = replace(own, partitions=[it.partition for it in slots if it.partition])
+    dated = replace(own, logical=(min(times), max(times)))
+    return await runs.every_status(named) + await runs.every_status(dated)
 
 
 def left_to_do(

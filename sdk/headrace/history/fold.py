@@ -257,7 +257,7 @@ def _attempt_row(offset: int, statuses: Sequence[TaskStatus]) -> tuple[object, .
 def _fold_runs(connection: sqlite3.Connection, runs: Iterable[_Statuses[RunStatus]]) -> None:
     connection.executemany(
         "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
-        "ON CONFLICT DO UPDATE SET tick = excluded.tick, "
+        "ON CONFLICT DO UPDATE SET tick = excluded.tick, logical_time = excluded.logical_time, "
         "queued_at = iif(ended_at IS NULL, queued_at, excluded.queued_at), "  # anew in a repair
         "state = excluded.state, started_at = coalesce(started_at, excluded.started_at), "
         "ended_at = excluded.ended_at, status = excluded.status",
@@ -268,7 +268,7 @@ def _fold_runs(connection: sqlite3.Connection, runs: Iterable[_Statuses[RunStatu
 def _run_row(offset: int, statuses: Sequence[RunStatus]) -> tuple[object, ...]:
     first, last, time = statuses[0], statuses[-1], statuses[0].time.timestamp()
     return (
-        *(first.run_id, first.workflow, last.state.value, first.logical_time.timestamp()),
+        *(first.run_id, first.workflow, last.state.value, last.logical_time.timestamp()),
         *(first.partition, first.backfill, time, _first_time(statuses, _RUNNING)),
         last.time.timestamp() if last.state.ended else None,
         *(offset, _encode(last), time, _tick_of(last), first.key),

@@ -75,6 +75,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     logical: tuple[datetime | None, datetime | None] = (None, None)
     backfill: str | None = None
     partition: str | None = None
+    partitions: Collection[str] | None = None
     key: str | None = None
     params: Mapping[str, str] = {}
     has_started: bool = False
@@ -86,6 +87,8 @@ class RunFilter(Struct, frozen=True, kw_only=True):
         tests = {test: value for test, value in tests.items() if value}
         if self.partition is not None:
             tests["partition = ?"] = self.partition
+        if self.partitions is not None:
+            tests[f"partition IN {JSON_LIST}"] = json_list(self.partitions)
         if self.key is not None:
             tests["run_key = ?"] = self.key
         if self.params:

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from headrace import Asset, Client, Cron, Topic, sleep, workflow
-from headrace.history import fold
+from headrace.history import fold, runs
 from headrace.history.local_copy import History
 from headrace_console.app import create_app
 from headrace_events.config.loading import load_settings
@@ -76,6 +76,21 @@ def test_a_question_about_one_workflow_decodes_no_other(client, monkeypatch):
         decoded.clear()
         assert ask()
         assert decoded <= {name}, ask.__code__.co_firstlineno
+
+
+def test_a_backfill_decodes_only_the_runs_of_its_own_range(client, monkeypatch):
+    for run in client.backfill("daily", "1980-01-01", "2024-12-31", concurrency=12).runs:
+        client.wait(run)
+    decoded, decode = set(), runs._decode_run
+
+    def counted(row):
+        decoded.add((found := decode(row)).partition)
+        return found
+
+    monkeypatch.setattr(runs, "_decode_run", counted)
+    plan = client.backfill("daily", "1976-01-01", "1980-12-31", dry_run=True)
+    assert ([it.partition for it in plan.slots], plan.passed_over) == (["1976-02-28"], 1)
+    assert decoded == {"1980-02-28"}
 
 
 def test_the_blocking_client_takes_a_long_log_from_its_thread_in_batches(client, monkeypatch):

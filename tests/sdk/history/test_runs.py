@@ -143,3 +143,10 @@ async def test_a_document_without_large_values_reads_no_blob(installation, histo
         tasks = (await history.runs.document("r1", large_values=False)).tasks
     assert (tasks["big"].result, tasks["small"].result, reads.bytes["blobs"]) == ("(1 MiB)", 1, 0)
     assert len((await history.runs.document("r1")).tasks["big"].result) == 2**20 - 2
+
+
+async def test_a_coalesced_run_is_found_by_the_tick_that_it_moved_to(history, publish):
+    await publish(run("r1", "queued", 1, logical=100))
+    await publish(run("r1", "running", 2, logical=200))
+
+    assert history.runs.ids(RunFilter(logical=(at(200), at(200)))) == ["r1"]

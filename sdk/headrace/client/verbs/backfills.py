@@ -20,7 +20,6 @@ from headrace.client.verb_decorator import VerbGroup, verb
 from headrace.client.verbs.arguments import Params
 from headrace.client.verbs.starts import Time, WorkflowOrName
 from headrace.history.documents import PartitionState
-from headrace.history.runs import RunFilter
 from headrace.values.passing import flat_params
 from headrace_events import topics
 from headrace_events.messages.operations import AskPlanner
@@ -85,7 +84,7 @@ class BackfillVerbs(VerbGroup):
         history = await self._bus.history()
         leaves_out_successes = not (include_succeeded or missing)
         states = ("queued", "running", *(("success",) if leaves_out_successes else ()))
-        done = await history.runs.every_status(RunFilter(workflows=[spec.name], states=states))
+        done = await backfills.runs_for(history.runs, spec.name, states, slots)
         pruned = Successes()
         if leaves_out_successes:
             pruned = await successes.read(installation.bus, spec.name)
