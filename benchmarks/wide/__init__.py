@@ -26,7 +26,7 @@ MOST_GROWTH = {False: 2, True: 15}
 MOST_OVER_CLIENT = 3
 # The ms that are allowed on top. A command is also allowed the time of the quickest one.
 NOISE = {CLIENT: 10, HTTP: 15, COMMAND: 150, PAGE: 50}
-# A case that misses is timed again, and its best times count. A first call fills caches.
+# A case that misses is timed again, and its best times count.
 _TRIES = 3
 
 
@@ -58,7 +58,7 @@ def _judge(case, estates, start_up):
     for _ in range(_TRIES):
         for way in faults:
             for each in estates:
-                spent = _time(case, ways[way], each)
+                spent = _time(case, ways[way], each, least=1 if way == COMMAND else 2)
                 times[way, each.scale] = min(spent, times.get((way, each.scale), spent))
         faults = {way: why for way in ways if (why := _fault(case, way, times, start_up))}
         if not faults:
@@ -79,10 +79,10 @@ def _ways(case):
     return {way: act for way, act in ways.items() if act}
 
 
-def _time(case, act, estate):
-    """A quick call is repeated, as a single one is mostly noise."""
+def _time(case, act, estate, least):
+    """A first call fills caches, and a single quick one is mostly noise."""
     began, times = time.monotonic(), []
-    while len(times) < 3 and time.monotonic() < began + 0.15:
+    while len(times) < least or (len(times) < 5 and time.monotonic() < began + 0.1):
         it = case.given and case.given(estate)
         times.append(_ms(act, estate, it))
         estate.quieten()

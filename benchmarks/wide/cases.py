@@ -113,10 +113,11 @@ LOOKING = [
     Case("runs daily, all", lambda c, e, _: c.runs("daily", limit=10**6),
          "runs daily --limit 1000000", grows=True),
     Case("runs_between", lambda c, e, _: c.runs_between("daily", "2010-02-01", "2010-02-28")),
+    # Its dependants are sought among all workflows.
     Case("backfill of a day, as a trial",
          lambda c, e, _: c.backfill("daily", "2005-01-01", "2005-01-01", dry_run=True),
          "backfill daily --from 2005-01-01 --to 2005-01-01 --dry-run",
-         "/workflows/daily/backfill?start=2005-01-01&end=2005-01-01"),
+         "/workflows/daily/backfill?start=2005-01-01&end=2005-01-01", grows=True),
     Case("backfill_progress", lambda c, e, _: c.backfill_progress(e.backfill), grows=True),
     *map(_show, ("small", "graph", "fan", "large")),
     Case("logs", lambda c, e, _: list(c.logs(e.chatty)), "logs {e.chatty}",
