@@ -179,6 +179,13 @@ class Estate:
         self.emit("for_flooded", 50 * self.scale)
         _until(lambda: len(self.client.pending("flooded")) == before + 50 * self.scale)
 
+    def spoil(self):
+        """Adds dead letters, and gives the id of one."""
+        before = len(self.client.dead_letters())
+        self.emit("readings", 3 * self.scale)
+        _until(lambda: len(self.client.dead_letters()) == before + 3 * self.scale)
+        return self.client.dead_letters()[0].id
+
     def settle(self, workflow, state, runs):
         _until(lambda: len(self.client.runs(workflow, states=[state], limit=runs)) == runs)
 
