@@ -14,6 +14,7 @@ from headrace.client.deploy.draft import Draft, record_failure
 from headrace.client.deploy.shipped_settings import with_settings
 from headrace.client.deploy.submissions import source_of
 from headrace.databricks.job_files import job_files
+from headrace.environments.pyproject import LOCK, PYPROJECT
 from headrace.environments.requirements import files_read_for
 from headrace.history.local_copy import History
 from headrace.loaders.project import LoadedProject, load_project
@@ -105,7 +106,8 @@ class Redeployer:
         try:
             files = select_files(self._path, self._settings.include, self._watched)
             files += (*self._named, *job_files(self._path.resolve(), self._watched))
-            files += files_read_for(root, self._settings.requirements)
+            files += files_read_for(root, self._settings.requirements or ())
+            files += (Path(PYPROJECT), Path(LOCK))
             files += (Path(FILE_NAME), Path(FILE_NAME).absolute())  # beside the code, and here
             found = [file for file in files if (root / file).exists()]
             return {file: ((s := (root / file).stat()).st_mtime_ns, s.st_size) for file in found}

@@ -134,6 +134,10 @@ def _from_files(project: Path | None) -> tuple[dict[str, Any], dict[str, dict[st
 
     def merged(beside_code: dict[str, Any], here: dict[str, Any]) -> dict[str, Any]:
         own = {name: beside_code[name] for name in PROJECT_SETTINGS if name in beside_code}
+        named = here.get("requirements")
+        # A file that is not beside these settings is looked for in the project.
+        if project and isinstance(named, str) and Path(named).is_file():
+            here = here | {"requirements": str(Path(named).absolute())}
         return _combined(beside_code, here, own)
 
     files = _from_file(project / FILE_NAME) if project else {}, _from_file(Path(FILE_NAME))

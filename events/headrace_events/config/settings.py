@@ -66,7 +66,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     value_store: str | None = None
     project: str | None = None
     include: tuple[str, ...] = ()
-    requirements: tuple[str, ...] | str = ()
+    requirements: tuple[str, ...] | str | None = None  # None for those of pyproject.toml
     slots: Annotated[int, Meta(ge=1, le=1024)] = field(
         default_factory=lambda: max(4, os.cpu_count() or 1)
     )

@@ -52,6 +52,15 @@ class Installer:
         pins = "".join(_PIN.findall(resolved)).encode()
         return self._files | {CONSTRAINTS: self._files[CONSTRAINTS] + pins}
 
+    async def export(self, project: Path) -> str:
+        """What its uv.lock gives for the project's dependencies, apart from Headrace's own."""
+        return await self._uv(
+            project,
+            (),
+            *("export", "--frozen", "--no-default-groups", "--no-emit-project", "--no-hashes"),
+            *("--no-header", "--no-annotate", "--prune", "headrace", "--python", sys.executable),
+        )
+
     async def install(self, folder: Path, locks: Sequence[int]) -> None:
         """uv inherits the `locks`, so that they hold even if it outlives a killed process."""
         await self._uv(self._scratch, locks, "venv", "--python", sys.executable, str(folder))
@@ -108,7 +117,8 @@ class Installer:
         return output.decode()
 
     def _without_credentials(self, text: str) -> str:
-        names = VARIABLE.findall((self._files[REQUIREMENTS] + self._files[CONSTRAINTS]).decode())
+        texts = (self._files.get(name, b"") for name in (REQUIREMENTS, CONSTRAINTS))
+        names = VARIABLE.findall(b"".join(texts).decode())
         masker = Masker(os.environ.get(name, "") for name in names)
         return _LOGIN_OR_QUERY.sub(MASK, masker.mask(text))
 

@@ -17,6 +17,7 @@ from headrace_model.errors import DefinitionError
 # Files by name: these two, and the local packages that they name.
 RequirementFiles: TypeAlias = dict[str, bytes]
 REQUIREMENTS, CONSTRAINTS = "requirements.txt", "constraints.txt"
+UNLESS_MET = "unless-met"  # an empty file: build nothing where the requirements are met already
 
 VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")

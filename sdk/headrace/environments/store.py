@@ -16,7 +16,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headrace.environments.installer import BuildFailed, Installer, own_packages
-from headrace.environments.requirements import RequirementFiles
+from headrace.environments.requirements import (
+    CONSTRAINTS,
+    REQUIREMENTS,
+    UNLESS_MET,
+    RequirementFiles,
+)
 from headrace_events.config.secret_store import environment_for_user_code
 from headrace_events.config.settings import Settings
 from headrace_events.messages.payloads import digest_of
@@ -66,14 +71,26 @@ class EnvironmentStore:
         self._root = store_folder(settings)
 
     async def pin(self, requirements: RequirementFiles) -> RequirementFiles:
+        if (met := await asyncio.to_thread(_met_here, requirements)) is not None:
+            # For the runners that lack them. A local version, as in 2.1+cpu, is on no index.
+            pins = (f"{name}=={it.partition('+')[0]}\n" for name, it in sorted(met.items()))
+            return requirements | {CONSTRAINTS: "".join(pins).encode()}
         async with self._reporting_failures():
             return await Installer(requirements, self._root, self._downloads()).pin()
+
+    async def locked_in(self, project: Path) -> list[str]:
+        async with self._reporting_failures():
+            exported = await Installer({}, self._root, self._downloads()).export(project)
+        return exported.splitlines()
 
     @asynccontextmanager
     async def using(
         self, requirements: RequirementFiles, on_build: Callable[[], object] = lambda: None
     ) -> AsyncIterator[Environment]:
         """Built if need be, and safe from eviction until the block ends."""
+        if await asyncio.to_thread(_met_here, requirements) is not None:
+            yield OWN_ENVIRONMENT
+            return
         contents = [(name, digest_of(content)) for name, content in sorted(requirements.items())]
         home = self._root / derive_id(sys.version, sys.executable, own_packages(), contents)
         environment = Environment(home / "venv")
@@ -137,6 +154,15 @@ class EnvironmentStore:
             raise BuildFailed(
                 f"Cannot keep an environment in {self._root}: {error}. Set HEADRACE_CACHE_DIR."
             ) from None
+
+
+def _met_here(requirements: RequirementFiles) -> dict[str, str] | None:
+    """The installed versions, if those will do."""
+    if UNLESS_MET not in requirements:
+        return None
+    from headrace.environments.installed import installed_versions
+
+    return installed_versions(requirements[REQUIREMENTS].decode().splitlines())
 
 
 async def _lock(path: Path, kind: int, held: ExitStack) -> int:

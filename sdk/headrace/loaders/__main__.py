@@ -18,10 +18,11 @@ from headrace.airflow.load.dag_files import dag_files, needs_airflow, zipped_dag
 from headrace.authoring.function_matching import FunctionIndex
 from headrace.authoring.triggers import DECLARED_ASSETS
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
-from headrace.execution.importing import import_file, imported_names
-from headrace.execution.project_files import project_modules
+from headrace.execution.importing import import_file, imported_names, module_in
+from headrace.execution.project_files import is_project_file, project_modules
 from headrace.extras import importing
 from headrace.loaders.clock_calls import find_changing_values
+from headrace.loaders.files_read import record_files_read
 from headrace.loaders.report import Report, Request
 from headrace.loaders.typos import hint_at_typo
 from headrace.sources.files.watched_folders import watched_folders
@@ -44,6 +45,7 @@ def load(request: Request) -> Report:
     files = [Path(file) for file in request.files]
     airflow_files = dag_files(root, files)
     dag_loader = cache(partial(_dag_loader, root, request))
+    files_read = record_files_read(root)
     # Shallow files first: they name the watched folders, and what lands there is never code.
     for file in sorted(files, key=lambda file: len(file.parts)):
         if not watched.isdisjoint((root / file).parents[: -len(root.parts)]):
@@ -57,8 +59,12 @@ def load(request: Request) -> Report:
                 report.errors += map(str, loader.problems_in_sources())
             elif request.is_one_file or _imports_headrace(root / file):
                 import_file(root, file)
+                report.warnings += _hidden_helpers(root, file)
         except BaseException as error:
-            report.errors.append(_describe(error, root, file, is_dag_file=file in airflow_files))
+            problem = _describe(error, root, file, is_dag_file=file in airflow_files)
+            is_of_a_name = isinstance(error, ImportError | AttributeError)
+            hints = _hidden_helpers(root, file) if is_of_a_name else []
+            report.errors.append("\n".join([problem, *hints]))
             continue
         builders += [
             partial(_spec_of, each, root, file, report) for each in DEFINED_WORKFLOWS[known:]
@@ -68,6 +74,7 @@ def load(request: Request) -> Report:
                 watched |= watched_folders([_add(report, build())])
             except BaseException as error:
                 report.errors.append(_describe(error, root, file))
+    report.files_read = sorted(files_read)
     report.declarations = [
         (declared, f"{line[0].removeprefix(f'{root}{os.sep}')}:{line[1]}" if line else None)
         for declared, line in DECLARED_ASSETS
@@ -109,6 +116,27 @@ def _imports_headrace(file: Path) -> bool:
     return any(dotted.partition(".")[0] == "headrace" for _, dotted in imported)
 
 
+def _hidden_helpers(root: Path, file: Path) -> list[str]:
+    """A warning for each import that gave another of the project's modules than the one beside."""
+    if len(file.parts) == 1:
+        return []
+    nodes = ast.walk(ast.parse((root / file).read_bytes()))
+    imports = (it for it in nodes if isinstance(it, ast.Import | ast.ImportFrom))
+    absolute = (each for each in imports if not getattr(each, "level", 0))
+    names = {dotted.partition(".")[0] for each in absolute for _, dotted in imported_names(each)}
+    warnings = []
+    for name in sorted(names):
+        given = getattr(sys.modules.get(name), "__file__", None) or ""
+        beside = module_in(root / file.parent, name) if is_project_file(given, root) else None
+        if beside and beside not in (Path(given), root / file):
+            warnings.append(
+                f"{file}: `import {name}` gives {Path(given).relative_to(root)}, and not "
+                f"{beside.relative_to(root)} beside it, as the project's top level comes first. "
+                f"For the one beside it, write `from . import {name}`."
+            )
+    return warnings
+
+
 def _spec_of(function: WorkflowFunction, root: Path, file: Path, report: Report) -> Workflow:
     spec, code = function.build(str(root), file.as_posix())
     FunctionIndex(code, str(root)).write_into(spec)
@@ -139,6 +167,8 @@ def _describe(error: BaseException, root: Path, file: Path, *, is_dag_file: bool
         message = "The file exits when it is imported. Put that under `if __name__ == '__main__':`."
     elif is_dag_file and (advice := advice_on(error)):
         message = f"{' '.join(message.split()).rstrip('.')}. {advice}"
+    elif isinstance(error, ModuleNotFoundError) and error.name == root.name:
+        message += ". To import this folder as a package, give the project's folder as the path."
     elif isinstance(error, ModuleNotFoundError):
         message += (
             ". Install it or add it to `requirements`, or if it is yours, import it by its path "

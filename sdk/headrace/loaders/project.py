@@ -1,7 +1,6 @@
 """Loads a project into specs and a bundle, and checks its workflows against each other."""
 
 import asyncio
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +8,17 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from headrace.bundles.archive import add_file, pack
+from headrace.bundles.data_files import add_files_read
 from headrace.bundles.selection import is_document, is_library, is_outside, root_of, select_files
 from headrace.databricks.job_files import load_jobs
 from headrace.databricks.loaded_jobs import ReferencedFiles
-from headrace.environments.requirements import read_requirement_files
+from headrace.environments.pyproject import PYPROJECT, requirements_of_pyproject
+from headrace.environments.requirements import RequirementFiles, read_requirement_files
 from headrace.environments.store import EnvironmentStore
 from headrace.execution.kind_registry import SHIPS
 from headrace.kinds.scripts.notebook_cells import is_source_notebook
-from headrace.loaders.subprocess_loader import load_in_subprocess
+from headrace.loaders.project_tests import DEFINES_WORKFLOW, without_tests
+from headrace.loaders.subprocess_loader import announce_build, load_in_subprocess
 from headrace.sources.files.watched_folders import data_folders
 from headrace_events.config import deployed_calendars
 from headrace_events.config.secret_store import SecretStore
@@ -24,8 +26,6 @@ from headrace_events.config.settings import Settings
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.project_rules import check_together, share_declarations
 from headrace_model.spec import Task, Workflow
-
-_DEFINES = re.compile(rb"^@(\w+\.)?workflow\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,9 @@ async def load_project(
     jobs = await asyncio.to_thread(load_jobs, path, settings, watched)
     watched = {*watched, *data_folders(jobs.workflows, root)}
     python_files = await asyncio.to_thread(_python_files, path, settings, watched, jobs.files)
-    if requirements := read_requirement_files(root, settings.requirements):
-        requirements = await EnvironmentStore(settings).pin(requirements)
+    requirements, unused = await _requirements(root, settings)
     report = await load_in_subprocess(path, python_files, settings, watched, requirements)
+    (report.errors if report.errors else report.warnings).extend(unused)  # it may be their cause
     if report.workflows and (jobs.workflows or jobs.errors):
         watched = {*watched, *data_folders(report.workflows, root)}
         jobs = await asyncio.to_thread(load_jobs, path, settings, watched, report.workflows)
@@ -87,7 +87,10 @@ async def load_project(
     named, bundle = {*needed, *jobs.files.documents, *jobs.files.sought}, b""
     try:
         files = _bundled_files(path, settings.include, folders, needed, jobs.files)
-        named.update(files if is_document(path) else ())
+        read = set(map(Path, report.files_read))
+        files, unshipped = add_files_read(path, root, files, read, folders, settings)
+        report.warnings += unshipped
+        named.update(files if is_document(path) else read.intersection(files))
         report.errors += _left_out(root, needed, files)
         bundle = pack(root, files, requirements)
         if calendars := {it.name: it.calendar for it, _ in report.declarations if it.calendar}:
@@ -101,6 +104,24 @@ async def load_project(
     return LoadedProject(
         path, report.workflows, problems, cautions, folders, bundle, frozenset(named)
     )
+
+
+async def _requirements(root: Path, settings: Settings) -> tuple[RequirementFiles, list[str]]:
+    """Pinned. If pyproject.toml's cannot be had, a warning, as the project may not need them."""
+    store = EnvironmentStore(settings)
+    if settings.requirements is not None:
+        files = read_requirement_files(root, settings.requirements)
+        return files and await store.pin(files), []
+    try:
+        if files := await requirements_of_pyproject(root, store):
+            async with store.using(files := await store.pin(files), announce_build):
+                pass
+    except UsageError as problem:
+        return {}, [
+            f"The dependencies in {PYPROJECT} are not used, so tasks have only what is installed "
+            f"with Headrace. If that is enough, set `requirements = []`. {problem}"
+        ]
+    return files, []
 
 
 def _needed_by_tasks(workflows: Sequence[Workflow]) -> dict[Path, str | None]:
@@ -121,12 +142,14 @@ def _python_files(
     if not path.is_dir():
         return [Path(path.name)] if path.suffix == ".py" else []
     try:
-        return [
+        files = [
             file
             for file in select_files(path, settings.include, watched)
             if file.suffix == ".py" and file not in of_jobs.code
-            if not is_source_notebook(path / file) or _DEFINES.search((path / file).read_bytes())
+            if not is_source_notebook(path / file)
+            or DEFINES_WORKFLOW.search((path / file).read_bytes())
         ]
+        return without_tests(path, files)
     except (DefinitionError, OSError):
         return []  # packing the bundle meets it too, and reports it
 

@@ -35,4 +35,5 @@ class Report(Struct):
     native: list[str] = []  # the workflows that are not Airflow's
     declarations: list[tuple[Declaration, str | None]] = []  # each with its file and line
     changing_values: list[ChangingValue] = []
+    files_read: list[str] = []  # the project's data files
     loading: str | None = None  # the file being imported, in case that kills the process

@@ -38,7 +38,7 @@ async def load_in_subprocess(
     )
     store = EnvironmentStore(settings)
     using = (
-        store.using(requirements, _announce_build) if requirements else nullcontext(OWN_ENVIRONMENT)
+        store.using(requirements, announce_build) if requirements else nullcontext(OWN_ENVIRONMENT)
     )
     async with using as environment:
         report = await _load(request, environment) if files else Report()
@@ -48,7 +48,7 @@ async def load_in_subprocess(
         return report
 
 
-def _announce_build() -> None:
+def announce_build() -> None:
     logging.getLogger("headrace").warning("Installing the project's requirements.")
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -21,6 +22,8 @@ _NOT_THE_USERS = (
     "<frozen importlib",
 )
 _LONGEST_ERROR = 4000
+_NO_FILE = re.compile(r"no such file|no files? found|not found|does not exist", re.IGNORECASE)
+_ABOUT_INCLUDE = "Data files are shipped with the code only if the `include` setting names them."
 
 
 def report(error: BaseException, code_dir: Path) -> str:
@@ -35,13 +38,24 @@ def report(error: BaseException, code_dir: Path) -> str:
     else:
         text = "".join(details.format()).replace(f'File "{prefix}', 'File "').rstrip()
         message = f"{type(error).__name__}: {details}".removesuffix(": ")[:_LONGEST_ERROR]
-    if isinstance(error, FileNotFoundError) and str(error.filename).startswith(prefix):
-        hint = "Data files are shipped with the code only if the `include` setting names them."
+    if hint := _hint_at_missing_file(error, message, prefix):
         text, message = f"{text}\n{hint}", f"{message}. {hint}"
     if own:
         message += f" (at {own[-1].filename.removeprefix(prefix)}:{own[-1].lineno})"
     print(text, file=sys.__stderr__)
     return printable(message)
+
+
+def _hint_at_missing_file(error: BaseException, message: str, prefix: str) -> str | None:
+    if prefix in message and (isinstance(error, FileNotFoundError) or _NO_FILE.search(message)):
+        return _ABOUT_INCLUDE  # libraries such as DuckDB raise errors of their own
+    name = error.filename if isinstance(error, FileNotFoundError) else None
+    if isinstance(name, str) and not os.path.isabs(name) and os.path.splitext(name)[1]:
+        return (
+            "A relative path starts at the runner's working directory. For a file of the "
+            f"project, start from context().code_dir. {_ABOUT_INCLUDE}"
+        )
+    return None
 
 
 def stack_of_task(stack: traceback.StackSummary) -> str:
