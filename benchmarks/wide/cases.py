@@ -92,7 +92,7 @@ LOOKING = [
     Case("parse_params", lambda c, e, _: c.parse_params("small", {"region": "us"})),
     Case("repair_parameters", lambda c, e, _: c.repair_parameters(e.small)),
     Case("parse_run_params", lambda c, e, _: c.parse_run_params(e.small, {"region": "us"})),
-    Case("assets", lambda c, e, _: c.assets(), "assets", "/assets", grows=True),
+    Case("assets", lambda c, e, _: c.assets(), "assets", grows=True),
     Case("awaited_assets", lambda c, e, _: c.awaited_assets(), grows=True),
     Case("partitions, all", lambda c, e, _: c.partitions("days", e.first, e.last),
          "partitions days --from {e.first} --to {e.last}", grows=True),
@@ -132,6 +132,7 @@ LOOKING = [
     Case("watch", lambda c, e, _: list(islice(c.watch("daily", from_start=True), 500 * e.scale)),
          grows=True),
     _page("/metrics", grows=True),
+    _page("/assets", grows=True),  # unlike the verb, it lays out the lineage
     _page("/assets?at=days", grows=True),
     _page("/workflows/daily/grid"),
     _page("/workflows/daily/runs"),
@@ -184,8 +185,9 @@ ACTING = [
          given=lambda e: e.flood(), grows=True),
     Case("resume", lambda c, e, _: c.resume("flooded"), "resume flooded",
          given=lambda e: e.flood(), grows=True),
+    # The letter is sought among all that retention has kept.
     Case("replay", lambda c, e, it: c.replay(it, dismiss=True), "replay {it} --dismiss",
-         given=lambda e: e.spoil()),
+         given=lambda e: e.spoil(), grows=True),
     Case("replay_all", lambda c, e, _: c.replay_all("strict", dismiss=True),
          "replay --workflow strict --dismiss", given=lambda e: e.spoil(), grows=True),
     Case("set_variable", lambda c, e, _: c.set_variable("region", 1), "variables set region 1"),
