@@ -28,6 +28,8 @@ FLOWS = """
     def read(rows) -> Batch:
         table = pa.table({"note": pa.repeat("<b>[red]" + "x" * 1000, rows)})
         context().set("small", table.slice(0, 2))
+        # The reference to this one is itself inside a blob.
+        context().set("padded", [table.slice(0, 1), "x" * 60_000])
         return Batch(date(2026, 3, 1), table)
 
     @task(shared=True)
@@ -77,7 +79,7 @@ def test_tables_are_repaired_shown_and_pruned_with_their_run(site, monkeypatch):
     run = client.wait(run.id)
     assert run.tasks["count"].result == [2026, 20_000, 2]
     assert run.tasks["read"].result["day"] == "2026-03-01"
-    assert list(run.tasks["read"].values) == ["small"]
+    assert list(run.tasks["read"].values) == ["small", "padded"]
 
     parent = client.start("parent", wait=True)
     child = site.reaches("waiting", "approval").run_id
@@ -96,6 +98,7 @@ def test_tables_are_repaired_shown_and_pruned_with_their_run(site, monkeypatch):
     assert (pruned.runs, pruned.still_needed) == (1, 1)
     assert {each.name for each in (store / site.namespace).iterdir()} == {parent.id, "unknown"}
     assert not is_on_bus(site, run.tasks["read"].values["small"])
+    assert is_on_bus(site, parent.tasks["read"].values["padded"][0])
     client.approve(child)
     assert client.wait(child).tasks["sizes"].result == [20_000, 2]
     client.prune("0s")
