@@ -1,6 +1,7 @@
 """What is found on a real bus: nothing after ordinary upkeep, and each kind of loss."""
 
 import asyncio
+import os
 from contextlib import suppress
 
 import pytest
@@ -65,7 +66,7 @@ async def test_markers_aborts_and_trimming_are_no_loss(installation, tmp_path):
     async with bus.own(other, tmp_path) as owner:
         await owner.commit([committed], {})
         with suppress(Unreachable):
-            await owner.commit([aborted, Record(other, b"k", b"x" * 2 * MAX_RECORD_BYTES)], {})
+            await owner.commit([aborted, Record(other, b"k", os.urandom(2 * MAX_RECORD_BYTES))], {})
     async with bus.own(other, tmp_path) as owner:
         await owner.commit([installation.record(CancelRun("w", "r", "two"))], {})
     await serve_until(installation, "two")
