@@ -92,6 +92,7 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     priority: int = 0
     isolated: bool = False
     shared: bool = False  # it takes no slot, and runs beside others in one worker
+    cache: bool | timedelta = False  # for how long an earlier result may be reused
     warn_after: timedelta | None = None
     depends_on_past: bool = False
     limits: tuple[Limit, ...] = ()

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+CACHED = "cached"  # starts the reason of a success whose result came from the cache
+
 
 class RunState(StrEnum):
     QUEUED = "queued"

@@ -1,6 +1,7 @@
 """What a running task can ask of the planner, and the replies, as JSON.
 
-Any task that keeps notes can send SaveNotes. Only Airflow's send the others.
+Any task that keeps notes can send SaveNotes, and one with `cache` those about the cache. Only
+Airflow's send the others.
 """
 
 from datetime import datetime
@@ -47,7 +48,43 @@ class GetPreviousRun(_TaskQuery, frozen=True, tag="AboutEarlierRun"):
     state: RunState | None = None
 
 
-TaskQuery: TypeAlias = SaveNotes | GetOutputs | GetRun | GetPreviousRun
+Read: TypeAlias = tuple[str, ...]  # a name in a task's context, and any arguments
+
+
+class FindCached(_TaskQuery, frozen=True, tag=True):
+    """A `CacheEntry` or null: of this task and code, and recent enough."""
+
+    key: str
+
+
+class UseCached(_TaskQuery, frozen=True, tag=True):
+    """The attempt is about to end with the result that this run made."""
+
+    run_id: str
+
+
+class KeepInCache(_TaskQuery, frozen=True, tag=True):
+    """If the attempt succeeds, keep its result under both keys."""
+
+    call: str  # the digest of its arguments and their files
+    key: str  # the digest of that, and of what its `reads` gave
+    reads: tuple[Read, ...] = ()
+    files: dict[str, str] = {}  # the versions of the others that it was given, or has named
+
+
+TaskQuery: TypeAlias = (
+    SaveNotes | GetOutputs | GetRun | GetPreviousRun | FindCached | UseCached | KeepInCache
+)
+
+
+class CacheEntry(Struct, frozen=True, omit_defaults=True):
+    facts: KeepInCache
+    run_id: str
+    time: datetime
+    result: Payload | None = None
+    values: Payload | None = None
+    emits: Payload | None = None
+    is_bypassed: bool = False  # by a rerun
 
 
 class Outputs(Struct, frozen=True, omit_defaults=True):

@@ -113,3 +113,4 @@ class Work(Struct, frozen=True, omit_defaults=True):
     error: str | None = None  # for a callback, what went wrong
     history: AttemptHistory | None = field(default=None, name="standing")
     preload: str | None = None
+    is_cached: bool = False

@@ -215,6 +215,11 @@ def node_of(
 ) -> Node:
     run_if, notify = options.get("run_if", "all_success"), options.get("notify", {})
     policy = policy_of(options, waits=waits)
+    if policy.cache and not (isinstance(body, Task) and body.config.get("role") == "task"):
+        raise DefinitionError(
+            f"{id!r} cannot have `cache`, which is only for a @task function. Leave it out, or "
+            "set cache=False, which also overrides the `defaults` of its workflow or group."
+        )
     return Node(id, body, run_if, policy, callbacks_of(builder, id, options), notify=notify)
 
 

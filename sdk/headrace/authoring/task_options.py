@@ -64,6 +64,10 @@ def _pool(value: Any) -> Limit:
     return value
 
 
+def _cache(value: Any) -> bool | timedelta:
+    return value if isinstance(value, bool) else checks.positive_duration(value)
+
+
 def _outlets(value: Any) -> tuple[Asset, ...]:
     given = checks.as_list(value)
     return tuple(each if isinstance(each, Asset) else Asset(asset_name(each)) for each in given)
@@ -87,6 +91,7 @@ TASK_OPTIONS: checks.Checks = {
     "priority": checks.integer(-(10**9)),
     "isolated": checks.boolean,
     "shared": checks.boolean,
+    "cache": _cache,
     "warn_after": checks.optional(checks.positive_duration),
     "depends_on_past": checks.boolean,
     "notify": task_notify,

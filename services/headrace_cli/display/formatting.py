@@ -18,7 +18,7 @@ from headrace_cli.framework import discard_output
 from headrace_events.messages.work import Event
 from headrace_model.durations import describe_duration
 from headrace_model.errors import listed
-from headrace_model.states import RunState, TaskState
+from headrace_model.states import CACHED, RunState, TaskState
 
 Row = TypeVar("Row")
 
@@ -215,6 +215,8 @@ def _task_rows(name: str, task: TaskDocument) -> list[Sequence[str | Text]]:
     is_success = task.state is TaskState.SUCCESS
     result = brief(task.result) if task.result is not None else ""
     detail = result if is_success and not task.error else _joined(task.error, task.reason)
+    if is_success and (task.reason or "").startswith(CACHED):
+        detail = _joined(detail, task.reason)
     first_line, _, rest = detail.partition("\n")  # the log has all of a long error
     detail = f"{first_line} ..." if rest else first_line
     attempts = str(task.attempts or "")

@@ -18,7 +18,7 @@ from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_model.graph import Graph
 from headrace_model.spec import Node, Task
-from headrace_model.states import TaskState
+from headrace_model.states import CACHED, TaskState
 from headrace_model.values import MARK, without_notes
 
 _ITEMS = 20
@@ -43,6 +43,7 @@ class TaskPanel:
     parent: str | None = None
     error: str | None = None
     why: str | None = ""  # None until it is asked for
+    cached: str | None = None  # says which run made its result
     has_log: bool = False
     can_rerun: bool = True
     attempts: list[Attempt] = field(default_factory=list)
@@ -97,6 +98,7 @@ async def panel_of(
         return panel
     status = latest.status
     panel.error, panel.has_log = status.error, isinstance(node.body, Task) and status.attempts > 0
+    panel.cached = status.reason if (status.reason or "").startswith(CACHED) else None
     panel.attempts = [each for each in attempts if each.began_at]
     panel.values = [await _value(request, *each) for each in payloads_of(status).items()]
     if status.within:

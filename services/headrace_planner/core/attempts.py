@@ -22,7 +22,7 @@ from headrace_model.graph import callback_id
 from headrace_model.policy import DEFAULT_QUEUE, Policy
 from headrace_model.spec import CallbackEvent, ChildRun, Task
 from headrace_model.states import TaskState
-from headrace_planner.core import event_waits, successors, waits
+from headrace_planner.core import event_waits, result_cache, successors, waits
 from headrace_planner.core.inputs import work_for
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import Instance
@@ -171,6 +171,7 @@ def on_result(
         ctx.end(
             address,
             TaskState.SUCCESS,
+            result_cache.on_success(ctx, address, result) if instance.cache_use else None,
             time=time,
             emits=emits,
             result=result.result,

@@ -78,6 +78,7 @@ def work_for(ctx: RunContext, address: Address, error: str | None = None) -> Pay
         error=error,
         history=_history(ctx, address) if body.queries_planner or body.keeps_notes else None,
         preload=body.preload,
+        is_cached=bool(info.node.policy.cache),
     )
     payload = ctx.step.pack(msgspec.json.encode(work))
     ctx.bytes_carried += payload.size

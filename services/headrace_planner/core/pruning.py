@@ -13,10 +13,17 @@ from msgspec.structs import replace
 from headrace_events.messages.operations import PruneRuns
 from headrace_events.messages.payloads import blob_ids
 from headrace_events.processor.step import Step, Table
-from headrace_planner.core import depends_on_past, kept_events, period_order, run_index
+from headrace_planner.core import (
+    depends_on_past,
+    kept_events,
+    period_order,
+    result_cache,
+    run_index,
+)
 from headrace_planner.core.listening_state import TAKEN
 from headrace_planner.core.state import (
     ADMISSIONS,
+    CACHED_BY,
     FRAMES,
     INSTANCES,
     MERGED_EVENTS,
@@ -88,6 +95,9 @@ def _forget(step: Step, run: Run) -> None:
 
 
 def _delete_rows(step: Step, request: PruneRuns, run_id: str) -> Iterator[Prune]:
+    for _, row in step.scan(CACHED_BY, f"{run_id}/"):
+        yield Prune(request, run_id, is_partly_gone=True)
+        result_cache.forget(step, run_id, row)
     for table in _RUN_TABLES:
         for key, _ in step.scan(table, f"{run_id}/"):
             yield Prune(request, run_id, is_partly_gone=True)

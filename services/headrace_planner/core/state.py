@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.runs import RunRequest, WatchRun
+from headrace_events.messages.task_queries import CacheEntry, KeepInCache, UseCached
 from headrace_events.processor.step import Table
 from headrace_model.address import Address
 from headrace_model.joins import Ending
@@ -157,6 +158,7 @@ class Instance(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     notes: Payload | None = None  # what the task has saved for its later dispatches
     is_idle: bool = False  # the task only waits, so a lost dispatch costs it no attempt
     awaited: Awaited | None = None
+    cache_use: tuple[int, KeepInCache | UseCached] | None = None  # by the dispatch of this number
 
     # While a map or a loop is active.
     progress: Progress | None = None
@@ -287,6 +289,8 @@ RUN_DAYS = Table("days", tuple[int, ...])  # workflow -> the days on which it ha
 RUN_TIMES = Table("moments", tuple[datetime, ...])  # workflow/day
 LAST_OF_KEY = Table("last-of-key", str)  # workflow/the key's digest -> run id
 DEPENDENTS = Table("followers", frozenset[tuple[str, str]])  # run id -> tasks that wait for it
+CACHE = Table("cache", CacheEntry)  # workflow/the digest of its code and node/key
+CACHED_BY = Table("cached-by", str)  # run id/row of CACHE -> that row
 
 
 def run_queue_of(request: RunRequest) -> str:

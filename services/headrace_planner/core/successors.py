@@ -86,7 +86,7 @@ def _is_plain(info: NodeInfo) -> bool:
     return (
         isinstance(body, Task)
         and not (body.queries_planner or body.keeps_notes or needs_planner)
-        and not (policy.limits or policy.shared)
+        and not (policy.limits or policy.shared or policy.cache)
     )
 
 

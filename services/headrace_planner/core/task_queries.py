@@ -1,14 +1,22 @@
-"""Answers what a running task asks: to save its notes, or to read what other tasks gave."""
+"""Answers what a running task asks: to save notes, use the cache, or read what others gave."""
 
 import msgspec
 
 from headrace_events.messages.attempts import AttemptAsks, ValuesGiven, ValuesWanted
-from headrace_events.messages.task_queries import GetOutputs, GetRun, SaveNotes, TaskQuery
+from headrace_events.messages.task_queries import (
+    FindCached,
+    GetOutputs,
+    GetRun,
+    KeepInCache,
+    SaveNotes,
+    TaskQuery,
+    UseCached,
+)
 from headrace_events.processor.step import Step
 from headrace_model.address import Address
 from headrace_model.errors import BadValue, suggest
 from headrace_model.states import TaskState
-from headrace_planner.core import airflow, attempts
+from headrace_planner.core import airflow, attempts, result_cache
 from headrace_planner.core.run_context import Caches, RunContext
 from headrace_planner.core.state import RUNS
 
@@ -35,6 +43,11 @@ def _find(step: Step, caches: Caches, asks: AttemptAsks, query: TaskQuery) -> ob
         raise BadValue("This attempt has been superseded.")
     if isinstance(query, SaveNotes):
         _save_notes(ctx, attempt.address, query)
+        return None
+    if isinstance(query, FindCached):
+        return result_cache.find(ctx, attempt.address, query.key)
+    if isinstance(query, KeepInCache | UseCached):
+        result_cache.note(ctx, attempt.address, query)
         return None
     if isinstance(query, GetOutputs):
         return airflow.get_outputs(ctx, query)

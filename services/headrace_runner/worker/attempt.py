@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import msgspec
 
@@ -20,6 +20,7 @@ from headrace_model.spec import Task
 from headrace_model.values import to_json
 from headrace_runner.protocol import Finished, Reply, Request, Start
 from headrace_runner.worker import tracebacks
+from headrace_runner.worker.cached_call import CachedCall
 from headrace_runner.worker.function_lookup import NeedsUnusedWorker
 from headrace_runner.worker.supervisor_requests import SupervisedHost
 
@@ -53,7 +54,9 @@ def run_attempt(
             on_loaded()
         if ended_early:
             return completed(execute(call), call)
-        with running(call.context):
+        if isinstance(call, CachedCall) and (reused := call.reuse()):
+            return reused
+        with running(context_for_task(call)):
             try:
                 completion = execute(call)
             finally:
@@ -91,7 +94,12 @@ def prepare(
         host,
         code.types if code else None,
     )
-    return Call(task, context, code, work, host, start.saved_state, ended_early)
+    kind = CachedCall if work.is_cached else Call
+    return kind(task, context, code, work, host, start.saved_state, ended_early)
+
+
+def context_for_task(call: Call) -> Context:
+    return cast(Context, call.watched) if isinstance(call, CachedCall) else call.context
 
 
 def failed(error: BaseException, start: Start, call: Call | None) -> Finished:
@@ -140,6 +148,8 @@ def completed(completion: Completion, call: Call) -> Finished:
         result = give(completion.result, what, call.host, code.types).json
     else:
         result = to_json(completion.result, what)
+    if isinstance(call, CachedCall):
+        call.offer(completion.result)
     return Finished(
         Outcome.SUCCEEDED,
         result,

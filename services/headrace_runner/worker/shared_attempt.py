@@ -9,9 +9,10 @@ from headrace.execution.context import run_in_this_context
 from headrace.kinds import python
 from headrace_events.messages.attempts import Outcome
 from headrace_runner.protocol import Finished, FromAttempt, Loaded, Printed, Reply, Start, Stop
-from headrace_runner.worker.attempt import FindCode, completed, failed, prepare
+from headrace_runner.worker.attempt import FindCode, completed, context_for_task, failed, prepare
 from headrace_runner.worker.attempt_requests import AttemptRequests
 from headrace_runner.worker.belongings import Belongings
+from headrace_runner.worker.cached_call import CachedCall
 
 _STOPPED = Finished(Outcome.CANCELLED)
 
@@ -66,9 +67,11 @@ class SharedAttempt:
         self._requests.finish(finished)
 
     async def _call(self, call: Call) -> Finished:
-        run_in_this_context(call.context)
+        run_in_this_context(context_for_task(call))
         self._send(Loaded())
         try:
+            if isinstance(call, CachedCall) and (reused := call.reuse()):
+                return reused
             return completed(await python.execute_shared(call), call)
         except BaseException as error:
             is_cancel = isinstance(error, asyncio.CancelledError | GeneratorExit)

@@ -7,7 +7,7 @@ from headrace.history.attempts import Attempt, StateCounts
 from headrace_console.pages.views.diagram import Box, inner_nodes
 from headrace_console.pages.views.formatting import duration, pluralized, state_label
 from headrace_model.graph import Graph
-from headrace_model.states import TaskState
+from headrace_model.states import CACHED, TaskState
 
 # Several tasks that are shown as one box get the first of these states that any of them has.
 STATE_PRECEDENCE = (
@@ -52,7 +52,9 @@ def box_status(
         noun = "item" if box.kind == "map" and not box.can_open else "task"
         return _combined_status(state, counts, noun)
     parts = [state_label(state)]
-    if attempt and attempt.status.attempts > 1 and attempt.began_at:
+    if attempt and (attempt.status.reason or "").startswith(CACHED):
+        parts.append(CACHED)
+    elif attempt and attempt.status.attempts > 1 and attempt.began_at:
         parts.append(f"try {attempt.status.attempts}")
     elif attempt and state.ended and attempt.started_at:
         parts.append(duration(attempt.seconds(0)))

@@ -1,0 +1,123 @@
+"""An attempt of a task with `cache`: it reuses an earlier result, or offers its own.
+
+What a task reads through its context is known only once it has run. So its latest result is found
+by the key of its call alone, and names those reads. With their digests, they give the full key.
+"""
+
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from headrace.execution.call import Call
+from headrace.execution.context import Retry
+from headrace.values.references import TABLE, TableReference, with_tables_as
+from headrace_events.messages.attempts import Outcome
+from headrace_events.messages.payloads import Payload
+from headrace_events.messages.task_queries import (
+    CacheEntry,
+    FindCached,
+    KeepInCache,
+    Read,
+    UseCached,
+)
+from headrace_model.errors import UsageError
+from headrace_runner.protocol import Finished
+from headrace_runner.worker import fingerprints
+from headrace_runner.worker.watched_context import WatchedContext, current_digest
+
+
+@dataclass
+class CachedCall(Call):
+    @cached_property
+    def watched(self) -> WatchedContext:
+        return WatchedContext(self)
+
+    def python_arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        return self._arguments
+
+    def reuse(self) -> Finished | None:
+        """An earlier result, if all that it depends on is as it was."""
+        call = self._call_key  # outside the `try`, as a bad argument fails the task
+        try:
+            entry = self._find(call)
+            if entry and (key := self._key(entry.facts.reads)) != entry.facts.key:
+                entry = self._find(key)
+            if not entry or entry.is_bypassed or self._changed_file(entry.facts.files):
+                return None
+            payloads = entry.result, entry.values, entry.emits
+            result, values, emits = map(self._copied, payloads)
+            self.host.query(UseCached(entry.run_id))
+        except (UsageError, Retry) as problem:  # such as data that has just been pruned
+            print(f"The cache was not used. {problem}")
+            return None
+        print(f"Reused the result of run {entry.run_id}, from {entry.time:%Y-%m-%d %H:%M:%S} UTC.")
+        return Finished(Outcome.SUCCEEDED, result, values, emits=emits)
+
+    def offer(self, result: Any) -> None:
+        """The planner keeps the result if the attempt then succeeds."""
+        watched = self.watched
+        watched.with_files_noted(result)
+        reads = tuple(watched.reads)
+        try:
+            changed = self._changed_file(self._argument_files | watched.files) or next(
+                (" ".join(it) for it in reads if current_digest(it, self) != watched.reads[it]), ""
+            )
+            if changed:
+                print(f"The result is not cached, as {changed} changed while the task ran.")
+                return
+            key = self._key(reads, watched.reads.values())
+            self.host.query(KeepInCache(self._call_key, key, reads, watched.files))
+        except (UsageError, Retry) as problem:
+            print(f"The result is not cached. {problem}")
+
+    @cached_property
+    def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        return super().python_arguments()
+
+    @cached_property
+    def _argument_files(self) -> dict[str, str]:
+        return fingerprints.of_files(self._arguments, self.context.code_dir)
+
+    @cached_property
+    def _call_key(self) -> str:
+        """The planner adds the code and the task's name."""
+        given = [self.input("args", []), self.input("kwargs", {})]
+        files = sorted(self._argument_files.items())
+        return fingerprints.of_data([given, files, fingerprints.of_packages()], self.host)
+
+    def _key(self, reads: tuple[Read, ...], digests: Iterable[str] | None = None) -> str:
+        if not reads:
+            return self._call_key
+        digests = digests or (current_digest(each, self) for each in reads)
+        return fingerprints.of_data([self._call_key, reads, list(digests)], self.host)
+
+    def _find(self, key: str) -> CacheEntry | None:
+        found = self.host.query(FindCached(key))
+        return msgspec.convert(found, CacheEntry) if found else None
+
+    def _changed_file(self, versions: dict[str, str]) -> str | None:
+        now = fingerprints.of_files(list(map(Path, versions)), self.context.code_dir)
+        return next((name for name in versions if now[name] != versions[name]), None)
+
+    def _copied(self, payload: Payload | None) -> bytes | None:
+        """With tables of its own, as the earlier run's are pruned with that run."""
+        if payload is None:
+            return None
+        data = with_tables_as(self._copied_table, self.host.load(payload))
+        return msgspec.json.encode(data)
+
+    def _copied_table(self, reference: TableReference) -> Any:
+        if reference.inline is None:
+            source = self.host.fetch_table(reference, copy := self.host.new_file())
+            with suppress(shutil.SameFileError):
+                shutil.copyfile(source, copy)
+            unstored = replace(reference, blob=None, stored=None)
+            reference = self.host.keep_table(copy, unstored, "The cached result")
+        return {TABLE: msgspec.to_builtins(reference)}

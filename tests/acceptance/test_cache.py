@@ -1,0 +1,101 @@
+"""`cache` on real runners: what is reused, what is a miss, and how long an entry lives."""
+
+import os
+from datetime import timedelta
+
+import httpx
+
+from headrace.client import pruning
+
+FLOWS = """
+    from pathlib import Path
+    import pyarrow as pa
+
+    @task(cache=True, outlets=[Asset("lines")])
+    def read(file: Path) -> pa.Table:
+        mark("read")
+        context().set("name", file.name)
+        context().emit("seen", data=file.name)
+        return pa.table({"line": file.read_text().split()})
+
+    @task(cache="1d", shared=True)
+    async def count(lines: pa.Table):
+        mark("count")
+        return [lines.num_rows, context().get("read", "name")]
+
+    @workflow
+    def load(file: Path):
+        count(read(file))
+"""
+
+
+def test_a_result_is_reused_until_its_file_or_code_changes(any_site):
+    site, file = any_site, any_site.folder / "input"
+    file.write_text("a b")
+    site.define(FLOWS)
+    up, client = site.up(None, "--port", 0), site.client
+
+    def ran():
+        before = len(site.marks())
+        run = client.start("load", {"file": file}, wait=True)
+        assert run.tasks["count"].result == [len(file.read_text().split()), "input"]
+        return run, site.marks()[before:]
+
+    first, marks = ran()
+    assert marks == ["read", "count"]
+    second, marks = ran()
+    assert marks == []
+    said = f"cached from run {first.id}"
+    assert said in site.cli("show", second.id).stdout
+    assert said in client.why(second.id, "read")
+    headers = {"authorization": f"Bearer {up.token}"}
+    page = httpx.get(f"{up.url}/runs/{second.id}?task=read", headers=headers).text
+    assert "success · cached" in page
+    assert "Not run: the result is cached from run" in page
+    assert {it.name: it.updates for it in client.assets()} == {"lines": 2, "seen": 2}
+
+    client.rerun(second.id, "read")
+    assert client.wait(second.id).tasks["read"].reason is None
+    assert site.marks()[2:] == ["read"]
+
+    was = file.stat()
+    file.write_text("abc")
+    os.utime(file, ns=(was.st_atime_ns, was.st_mtime_ns))  # the same size and time
+    assert ran()[1] == ["read", "count"]
+    file.write_text("abc")
+    assert ran()[1] == ["read"]  # it gave the same table
+
+    site.write("requirements.txt", "# none yet")
+    client.deploy(site.project)
+    assert ran()[1] == ["read", "count"]
+
+
+def test_another_runner_reuses_a_table_which_outlives_the_run_that_made_it(site, monkeypatch):
+    monkeypatch.setattr(pruning, "BLOB_GRACE", timedelta(0))
+    (file := site.folder / "input").write_text("a b")
+    waits = FLOWS.replace(
+        "        count(read(file))",
+        "        lines = read(file)\n        lines >> approval() >> count(lines)",
+    )
+    site.define(waits)
+    first_process, client = site.up(None, "--port", 0), site.client
+
+    def start():
+        run = client.start("load", {"file": file})
+        site.reaches("waiting", "approval", run)
+        return run
+
+    def finish(run):
+        client.approve(run)
+        assert client.wait(run).tasks["count"].result == [2, "input"]
+
+    finish(start())
+    first_process.terminate()
+    first_process.wait()
+    site.up(None, "--port", 0)
+    second = start()
+    assert client.prune("0s").runs == 1
+    finish(second)
+    assert site.marks() == ["read", "count", "count"]
+    finish(start())
+    assert site.marks()[3:] == ["read"]
