@@ -65,7 +65,7 @@ def test_a_result_is_reused_until_its_file_or_code_changes(any_site):
     file.write_text("abc")
     assert ran()[1] == ["read"]  # it gave the same table
 
-    site.write("requirements.txt", "# none yet")
+    site.write("helper.py", "LIMIT = 1")
     client.deploy(site.project)
     assert ran()[1] == ["read", "count"]
 
