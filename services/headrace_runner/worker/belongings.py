@@ -4,18 +4,16 @@ A context variable says whose code is running, and whatever that code starts inh
 """
 
 import asyncio
-import os
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
-from functools import partial, wraps
+from functools import partial
 from typing import Any, TypeVar
 
-from headrace_runner.worker import exiting
+from headrace_runner.worker import exiting, process_starts
 from headrace_runner.worker.attempt_processes import AttemptProcesses
 from headrace_runner.worker.reaper import GRACE_SECONDS
 
@@ -137,7 +135,7 @@ def track(loop: asyncio.AbstractEventLoop) -> None:
     loop.set_task_factory(_create_task)
     loop.set_default_executor(ThreadPoolExecutor(_THREADS, _THREAD_NAME))
     _track_threads()
-    _track_processes()
+    process_starts.track(lambda: owner.processes if (owner := _current_owner()) else None)
 
 
 def _current_owner(variables: Context | None = None) -> Belongings | None:
@@ -173,26 +171,3 @@ def _track_threads() -> None:
 
     ThreadPoolExecutor.submit = submit_in_context  # type: ignore[method-assign]
     threading.Thread.start = start_in_context  # type: ignore[method-assign,assignment]
-
-
-def _track_processes() -> None:
-    popen, fork, own_pid = subprocess.Popen.__init__, os.fork, os.getpid()
-
-    @wraps(popen)
-    def popen_for_owner(process: Any, *args: Any, **options: Any) -> None:
-        if os.getpid() == own_pid and (owner := _current_owner()):
-            popen(
-                process, *args, **(owner.processes.options(options) if len(args) < 2 else options)
-            )
-            owner.processes.add(process.pid)
-        else:
-            popen(process, *args, **options)
-
-    @wraps(fork)
-    def fork_for_owner() -> int:
-        if os.getpid() == own_pid and (owner := _current_owner()):
-            return owner.processes.fork(fork)
-        return fork()
-
-    subprocess.Popen.__init__ = popen_for_owner  # type: ignore[method-assign,assignment]
-    os.fork = fork_for_owner

@@ -176,6 +176,39 @@ def test_a_cancel_or_timeout_ends_all_that_one_task_started_and_no_other_task(si
     assert finish(site, other).tasks["wait"].attempts == 1
 
 
+def test_a_process_ends_with_its_attempt_however_python_started_it(site, up):
+    up("""
+    import multiprocessing, pty
+
+    @task(shared=True)
+    async def starts():
+        pids = context().work_dir / "pids"
+        statuses = [os.system(f"sleep 600 & echo $! > {pids}; echo system; exit 3")]
+        statuses.append(os.system("kill -9 $$"))
+        script = f"sleep 600 & echo $! >> {pids}; echo spawn"
+        os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", script], os.environ), 0)
+        others = [os.posix_spawnp("sleep", ["sleep", "600"], os.environ)]
+        for method in ("spawn", "forkserver"):
+            process = multiprocessing.get_context(method).Process(target=time.sleep, args=[600])
+            process.start()
+            others.append(process.pid)
+        if not (pid := pty.fork()[0]):
+            os.execvp("sleep", ["sleep", "600"])
+        return statuses, [*pids.read_text().split(), *others, pid]
+
+    @workflow
+    def flow():
+        starts()
+    """)
+    other = started(site, "waits")
+    run = site.client.start("flow", wait=True)
+    statuses, pids = run.tasks["starts"].result
+    assert list(map(is_gone, pids)) == [True] * 6
+    assert statuses == [3 << 8, signal.SIGKILL]
+    assert logs_of(site, run.id) == {"starts": ["system", "spawn"]}
+    assert finish(site, other).tasks["wait"].attempts == 1
+
+
 @pytest.mark.long
 def test_a_task_that_ignores_its_cancel_or_blocks_the_loop_is_stopped_alone(site, up):
     up("""
