@@ -12,10 +12,11 @@ from headrace_model.errors import BadValue
 DEEPEST = 200
 MARK = "$headrace."  # starts each key that is Headrace's own
 TYPE_NOTES = f"{MARK}types"  # among a task's named values: which were typed, and as what
+REPORTS = f"{MARK}reports"  # among them too
 
 
 def without_notes(values: dict[str, Any] | None) -> dict[str, Any]:
-    return {key: value for key, value in (values or {}).items() if key != TYPE_NOTES}
+    return {key: value for key, value in (values or {}).items() if key not in (TYPE_NOTES, REPORTS)}
 
 
 def to_json(value: object, what: str, limit: int = limits.VALUE_BYTES) -> bytes:

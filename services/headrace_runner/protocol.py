@@ -99,6 +99,14 @@ class FetchTable(_Frame, frozen=True):
     copy: str
 
 
+class KeepReport(_Frame, frozen=True):
+    """The reply is the StoredReport."""
+
+    title: str
+    media_type: str
+    content: bytes
+
+
 class Finished(_Frame, frozen=True):
     outcome: Outcome
     result: bytes | None = None
@@ -126,6 +134,7 @@ Request: TypeAlias = (
     | FindSecret
     | KeepTable
     | FetchTable
+    | KeepReport
 )
 
 

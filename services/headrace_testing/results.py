@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from headrace.history.documents import TaskDocument
+from headrace.history.documents import Report, TaskDocument
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.work import Event
 from headrace_model.states import RunState, TaskState
@@ -59,14 +59,16 @@ class Run:
         self.state, self.reason = status.state, status.reason
         self.elapsed = status.time - self.requested_at
 
-    def note_task(self, status: TaskStatus, result: Any, values: dict[str, Any] | None) -> None:
+    def note_task(
+        self, status: TaskStatus, result: Any, values: dict[str, Any] | None, reports: list[Report]
+    ) -> None:
         home = self.tasks
         if status.within:
             whole = self.tasks[status.within[0]]
             home = whole.items = whole.items or {}
         task = home.setdefault(status.task, TaskDocument(status.state))
         task.state, task.attempts = status.state, status.attempts
-        task.result, task.values = result, values or {}
+        task.result, task.values, task.reports = result, values or {}, reports
         task.error, task.reason = status.error, status.reason
         if status.state in (TaskState.RUNNING, TaskState.WAITING):
             task.started_at = task.started_at or status.time

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from headrace.execution.call import Code
 from headrace.execution.process_state.baseline import Baseline
+from headrace.history.documents import Report
 from headrace.values.passing import needs_annotation, shape_in, take
 from headrace.values.references import TABLE, TableReference, with_tables_as
 from headrace.values.shapes import ANY, names_around
@@ -23,8 +24,9 @@ from headrace_events.config.secret_store import key_of
 from headrace_events.messages.attempts import Outcome, Result, TaskReady, ValuesGiven
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import VariableSet
-from headrace_events.messages.payloads import Payload
+from headrace_events.messages.payloads import Blob, Payload
 from headrace_events.messages.public import TaskStatus
+from headrace_events.messages.reports import reports_in
 from headrace_model import limits
 from headrace_model.bindings import Output
 from headrace_model.errors import BadValue, UsageError
@@ -137,6 +139,15 @@ class InlineRunner(Responder):
     async def _pack(self, json: bytes) -> Payload:
         is_small = len(json) <= limits.INLINE_BYTES
         return Payload(json.decode()) if is_small else self._planner.pack(json)
+
+    async def _put(self, data: bytes, run_id: str) -> Blob:
+        return self._planner.store(data)
+
+    def reports_in(self, values: Any) -> list[Report]:
+        return [
+            Report.of(each, self._planner.unpack(Payload(blob=each.blob)))
+            for each in reports_in(values)
+        ]
 
     async def _keep_table(self, table: KeepTable, run_id: str) -> TableReference:
         name = f"test/{run_id}/{token_hex(16)}.arrow"

@@ -200,7 +200,8 @@ class Simulation:
     def _on_task_status(self, status: TaskStatus) -> None:
         result = self._load(status.result, status.result_blob)
         values = self._load(status.values, status.values_blob)
-        self._runs[status.run_id].note_task(status, *self._runner.as_given(status, result, values))
+        given = self._runner.as_given(status, result, values)
+        self._runs[status.run_id].note_task(status, *given, self._runner.reports_in(values))
         key = status.run_id, status.task
         if status.state is TaskState.WAITING and not status.retry_at:
             self._waiting[key] = status

@@ -1,6 +1,7 @@
 """`cache` on real runners: what is reused, what is a miss, and how long an entry lives."""
 
 import os
+import re
 from datetime import timedelta
 
 import httpx
@@ -15,6 +16,7 @@ FLOWS = """
     def read(file: Path) -> pa.Table:
         mark("read")
         context().set("name", file.name)
+        context().report(f"Read **{file.name}**", title="Source")
         context().emit("seen", data=file.name)
         return pa.table({"line": file.read_text().split()})
 
@@ -46,11 +48,13 @@ def test_a_result_is_reused_until_its_file_or_code_changes(any_site):
     second, marks = ran()
     assert marks == []
     said = f"cached from run {first.id}"
-    assert said in site.cli("show", second.id).stdout
+    assert said in (shown := site.cli("show", second.id).stdout)
+    assert re.search(r"read +1 +Markdown .* Source", shown)
     assert said in client.why(second.id, "read")
     headers = {"authorization": f"Bearer {up.token}"}
     page = httpx.get(f"{up.url}/runs/{second.id}?task=read", headers=headers).text
     assert "success · cached" in page
+    assert "Read <strong>input</strong>" in page
     assert "Not run: the result is cached from run" in page
     assert {it.name: it.updates for it in client.assets()} == {"lines": 2, "seen": 2}
 
@@ -96,6 +100,8 @@ def test_another_runner_reuses_a_table_which_outlives_the_run_that_made_it(site,
     second = start()
     assert client.prune("0s").runs == 1
     finish(second)
+    assert client.report(second, "read").content == b"Read **input**"
     assert site.marks() == ["read", "count", "count"]
     finish(start())
     assert site.marks()[3:] == ["read"]
+    assert client.prune("0s").runs == 2

@@ -69,7 +69,8 @@ class Upstream(Struct, frozen=True, omit_defaults=True):
     def value_in(self, values: dict[str, Any] | None, task: str, key: str) -> Any:
         """One of the decoded `values`: None if the task did not succeed, as for its result."""
         if self.state is not TaskState.SUCCESS:  # only a Databricks task keeps any if it fails
-            return values if self.state is TaskState.FAILED and key == ALL_VALUES else None
+            is_kept = self.state is TaskState.FAILED and key == ALL_VALUES
+            return (without_notes(values) or None) if is_kept else None
         if key == ALL_VALUES:
             return without_notes(values)
         if not values or key not in values:

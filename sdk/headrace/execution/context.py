@@ -23,6 +23,7 @@ from headrace.values.shapes import ANY, names_around, shape_of
 from headrace_events.messages.asset_updates import new_update, normalised
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import AssetUpdate
+from headrace_events.messages.reports import StoredReport
 from headrace_events.messages.work import Event, RunFacts
 from headrace_model import limits
 from headrace_model.durations import Duration, parse_duration
@@ -31,7 +32,7 @@ from headrace_model.names import derive_id, require_label
 from headrace_model.partitions import period_of, periods_updated
 from headrace_model.periods import Calendar, Period
 from headrace_model.triggers import Clock
-from headrace_model.values import TYPE_NOTES
+from headrace_model.values import REPORTS, TYPE_NOTES
 
 if TYPE_CHECKING:
     from headrace_events.messages.task_queries import TaskQuery
@@ -72,6 +73,8 @@ class Host(TableHost, Protocol):
     def mask_secrets(self, secrets: Sequence[str]) -> None: ...
     def set_variable(self, name: str, json: str | None) -> None: ...
     def updates_of(self, asset: str) -> list[Event]: ...
+    def keep_report(self, title: str, media_type: str, content: bytes) -> StoredReport: ...
+    def read_report(self, report: StoredReport) -> bytes: ...
 
 
 _MISSING: Any = object()
@@ -94,6 +97,7 @@ class Context:
     _types: TaskTypes | None = field(default=None, repr=False)
     values: dict[str, msgspec.Raw] = field(default_factory=dict, repr=False)
     updates: list[AssetUpdate] = field(default_factory=list, repr=False)
+    _reports: list[StoredReport] = field(default_factory=list, repr=False)
     _notes: dict[str, Any] = field(default_factory=dict, repr=False)
     _process: int = field(default_factory=os.getpid, repr=False)
 
@@ -222,6 +226,22 @@ class Context:
         if len(self.updates) + len(updates) > limits.EMITS_PER_ATTEMPT:
             raise BadValue(f"A task can emit at most {limits.EMITS_PER_ATTEMPT:,} updates.")
         self.updates += updates
+
+    def report(self, content: Any, title: str | None = None) -> None:
+        """Show Markdown, a table, an image or a chart on the run's page, even if the task fails."""
+        from headrace.execution.report_content import content_of
+
+        self._require_own_process("report")
+        if len(self._reports) >= limits.REPORTS_PER_ATTEMPT:
+            raise BadValue(f"A task can make at most {limits.REPORTS_PER_ATTEMPT} reports.")
+        title = "Report" if title is None else title
+        if not isinstance(title, str) or not 0 < len(title) <= limits.NAME_LENGTH:
+            raise BadValue(
+                f"A report's title must be text of 1 to {limits.NAME_LENGTH} characters."
+            )
+        title = title.encode(errors="replace").decode()
+        self._reports.append(self._host.keep_report(title, *content_of(content)))
+        self.values[REPORTS] = msgspec.Raw(msgspec.json.encode(self._reports))
 
     def secret(self, name: str) -> str:
         """One of the runner's secrets. It is masked in logs and errors, and refused in data."""

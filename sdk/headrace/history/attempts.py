@@ -11,6 +11,7 @@ from headrace.history.sql import JSON_LIST, Queries, json_list
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.system.aio import paced
 from headrace_model.states import TaskState
+from headrace_model.values import REPORTS
 
 StateCounts = Counter[TaskState]
 
@@ -116,6 +117,14 @@ class Attempts(Queries):
             "AND state = ifnull(?, state) ORDER BY rowid LIMIT ?, ?)"
         )
         return self._select(where, run_id, json_list(nodes), within, state, offset, limit)
+
+    def that_may_have_reports(self, run_id: str) -> list[Attempt]:
+        """The latest attempt of each such task, in the order in which they began."""
+        where = (
+            f"{_LATEST_IN_RUN} AND (instr(CAST(status AS TEXT), ?) "
+            "OR json_extract(CAST(status AS TEXT), '$.values_blob') IS NOT NULL)"
+        )
+        return self._select(where, run_id, REPORTS)
 
     def task_names(self, run_id: str) -> set[str]:
         rows = self._rows("SELECT task FROM attempts WHERE run_id = ?", run_id)

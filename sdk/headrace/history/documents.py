@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import UNSET, Struct, UnsetType
 
 from headrace_events.messages.replies import RunnerState, TopicLag, TriggerState
+from headrace_events.messages.reports import StoredReport
 from headrace_events.messages.work import Event
 from headrace_model.states import RunState, TaskState
 
@@ -15,6 +16,19 @@ class AttemptDocument(Struct):
     version: str
     state: TaskState
     error: str | None
+
+
+class Report(Struct, omit_defaults=True):
+    """A table's content is JSON, with its `columns`, `rows` and `total_rows`."""
+
+    title: str
+    media_type: str
+    size: int
+    content: bytes = b""  # left out where it is only listed
+
+    @classmethod
+    def of(cls, stored: StoredReport, content: bytes = b"") -> "Report":
+        return cls(stored.title, stored.media_type, stored.blob.size, content)
 
 
 class TaskDocument(Struct):
@@ -27,6 +41,7 @@ class TaskDocument(Struct):
     started_at: datetime | None = None
     ended_at: datetime | None = None
     history: list[AttemptDocument] = []
+    reports: list[Report] = []
     # Of a map or loop: every instance inside it, by display name.
     items: "dict[str, TaskDocument] | UnsetType" = UNSET
 

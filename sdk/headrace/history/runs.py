@@ -11,12 +11,19 @@ from msgspec.structs import replace
 
 from headrace.history.attempts import Attempts, awaits_repair
 from headrace.history.deployments import Deployments
-from headrace.history.documents import AttemptDocument, RunDocument, RunSummary, TaskDocument
+from headrace.history.documents import (
+    AttemptDocument,
+    Report,
+    RunDocument,
+    RunSummary,
+    TaskDocument,
+)
 from headrace.history.pruning import STAYS
 from headrace.history.sql import JSON_LIST, Rows, json_list
 from headrace_events.installation.blobs import Blobs
 from headrace_events.messages.payloads import Blob, Payload
 from headrace_events.messages.public import RunStatus, TaskStatus
+from headrace_events.messages.reports import StoredReport, reports_in
 from headrace_events.messages.work import Event
 from headrace_events.system.aio import paced
 from headrace_model.errors import UsageError
@@ -207,16 +214,18 @@ class Runs:
             before = siblings.get(status.task) or TaskDocument(TaskState.PENDING)
             is_new = status.attempts > before.attempts
             entry = AttemptDocument(status.attempts, status.version, attempt.state, status.error)
+            values = await self._load(status.values, status.values_blob)
             siblings[status.task] = TaskDocument(
                 state=status.state,
                 attempts=status.attempts,
                 result=await self._load(status.result, status.result_blob),
-                values=without_notes(await self._load(status.values, status.values_blob)),
+                values=without_notes(values),
                 error=status.error,
                 reason=status.reason,
                 started_at=started_at or (None if before.ended_at else before.started_at),
                 ended_at=status.time if status.state.ended else None,
                 history=[*before.history, entry] if is_new else before.history,
+                reports=list(map(Report.of, reports_in(values))),
             )
         for status in self._awaiting_repair(run_id, latest):
             task = (items[status.within[0]] if status.within else run.tasks)[status.task]
@@ -224,6 +233,9 @@ class Runs:
         for name, inside in items.items():
             run.tasks[name].items = inside
         return run
+
+    async def reports(self, status: TaskStatus) -> list[StoredReport]:
+        return reports_in(await self._load(status.values, status.values_blob))
 
     async def tasks(self, run_id: str) -> dict[str, TaskStatus]:
         """The latest status of each task that has had one."""

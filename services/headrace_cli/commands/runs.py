@@ -45,6 +45,17 @@ async def show(client: Client, run: options.Run, as_json: options.AsJson = False
     display.print_json(document) if as_json else display.print_run(document)
 
 
+@command("report 3f2a summarise 2 > chart.png")
+async def report(
+    client: Client,
+    run: options.Run,
+    task: Annotated[str, typer.Argument(help="A task or item.", autocompletion=completion.tasks)],
+    number: Annotated[int, typer.Argument(help="Which of its reports, as `show` lists them.")] = 1,
+) -> None:
+    """Print a task's report, or with > write it to a file."""
+    display.print_report(await client.report(run, task, number))
+
+
 @command("logs 3f2a load -f")
 async def logs(
     client: Client,

@@ -12,12 +12,14 @@ from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.text import Text
 
-from headrace.history.documents import RunDocument, RunSummary, Status, TaskDocument
+from headrace.history.documents import Report, RunDocument, RunSummary, Status, TaskDocument
 from headrace.values.references import TableReference, in_brief, tables_in
 from headrace_cli.framework import discard_output
+from headrace_events.messages.reports import MARKDOWN, TABLE, ReportTable
 from headrace_events.messages.work import Event
 from headrace_model.durations import describe_duration
-from headrace_model.errors import listed
+from headrace_model.errors import UsageError, listed
+from headrace_model.limits import describe_size
 from headrace_model.states import CACHED, RunState, TaskState
 
 Row = TypeVar("Row")
@@ -38,6 +40,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TABLES_SHOWN, _TABLES_SHOWN_PER_TASK = 10, 3
 _ITEMS_SHOWN = 10
+_REPORTS_SHOWN = 40
 _GAP = 2
 _NARROWEST_COLUMN = 24
 _PIPE_WIDTH = 10_000
@@ -203,6 +206,35 @@ def print_run(run: RunDocument) -> None:
         out.print(f"\n{plain(name)}: {table}", soft_wrap=True)
         if table.columns:
             print_table([plain(name) for name, _ in table.columns], table.head)
+    if reports := list(_report_rows(run.tasks)):
+        out.print()
+        print_table(("REPORT OF", "NUMBER", "KIND", "SIZE", "TITLE"), reports[:_REPORTS_SHOWN])
+        if len(reports) > _REPORTS_SHOWN:
+            out.print(f"and {len(reports) - _REPORTS_SHOWN:,} more")
+
+
+def _report_rows(tasks: Mapping[str, TaskDocument]) -> Iterator[Sequence[str]]:
+    for name, task in tasks.items():
+        for number, report in enumerate(task.reports, 1):
+            kind = {MARKDOWN: "Markdown", TABLE: "table"}.get(report.media_type, "image")
+            yield name, str(number), kind, describe_size(report.size), report.title
+        yield from _report_rows(task.items or {})
+
+
+def print_report(report: Report) -> None:
+    if not sys.stdout.isatty():
+        sys.stdout.buffer.write(report.content)
+    elif report.media_type == MARKDOWN:
+        print(*map(plain, report.content.decode(errors="replace").split("\n")), sep="\n")
+    elif report.media_type == TABLE:
+        table = msgspec.json.decode(report.content, type=ReportTable)
+        if table.columns:
+            print_table(list(map(plain, table.columns)), table.rows)
+        print(f"{len(table.rows):,} of {table.total_rows:,} rows")
+    else:
+        raise UsageError(
+            f"The report is an image ({report.media_type}). Write it to a file with >."
+        )
 
 
 def _tables_of(tasks: Mapping[str, TaskDocument]) -> Iterator[tuple[str, TableReference]]:

@@ -1,5 +1,6 @@
-"""A run's pages: graph, timeline, logs and details, and the files that they offer."""
+"""A run's pages: graph, timeline, logs, reports and details, and the files that they offer."""
 
+import mimetypes
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from headrace.history.runs import RunFilter
 from headrace_console.authorization import Client
 from headrace_console.pages.graph_view import graph_of, graph_view_of
 from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
-from headrace_console.pages.task_panel import TaskPanel, panel_of, payloads_of
+from headrace_console.pages.task_panel import TaskPanel, loaded, panel_of, payloads_of, reports_of
 from headrace_console.pages.views.attention import FOR_APPROVAL
 from headrace_console.pages.views.form_fields import fields_of
 from headrace_console.pages.views.node_states import box_status
@@ -123,6 +124,25 @@ async def timeline(
 @router.get("/logs")
 async def logs(view: CurrentRun) -> Response:
     return await view.render("run_logs.html")
+
+
+@router.get("/reports")
+async def reports(view: CurrentRun, page: int = 1) -> Response:
+    request = view.request
+    attempts = request.history.attempts.that_may_have_reports(view.run.id)
+    found = [each for attempt in attempts for each in await reports_of(request, attempt.status)]
+    shown = page_of(found, page, 10)
+    shown.items = [await loaded(request, each) for each in shown.items]
+    return await view.render("run_reports.html", page=shown)
+
+
+@router.get("/report")
+async def report(client: Client, id: str, task: str, number: int = 1) -> Response:
+    found = await client.report(id, task, number)
+    suffix = mimetypes.guess_extension(found.media_type) or f".{found.media_type.split('/')[1]}"
+    # Never a page of its own, where an SVG could run scripts. In an <img> it cannot.
+    headers = {"content-disposition": f'attachment; filename="report{suffix}"'}
+    return Response(found.content, media_type=found.media_type, headers=headers)
 
 
 @router.get("/details")

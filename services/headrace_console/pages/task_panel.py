@@ -1,5 +1,6 @@
 """The side panel of a run's page: all that is known of one task, item, map or group."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,6 +15,7 @@ from headrace_console.pages.views.diagram import inner_nodes
 from headrace_console.pages.views.formatting import pretty_json
 from headrace_console.pages.views.node_states import Segment, overall_state, segments_of, state_of
 from headrace_console.pages.views.paging import Page
+from headrace_console.pages.views.reports import ReportView, is_shown_inline, with_content
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_model.graph import Graph
@@ -48,6 +50,7 @@ class TaskPanel:
     can_rerun: bool = True
     attempts: list[Attempt] = field(default_factory=list)
     values: list[TaskValue] = field(default_factory=list)
+    reports: list[ReportView] = field(default_factory=list)
     # Of what has tasks inside it:
     segments: list[Segment] = field(default_factory=list)
     only: str | None = None
@@ -100,13 +103,27 @@ async def panel_of(
     panel.error, panel.has_log = status.error, isinstance(node.body, Task) and status.attempts > 0
     panel.cached = status.reason if (status.reason or "").startswith(CACHED) else None
     panel.attempts = [each for each in attempts if each.began_at]
-    panel.values = [await _value(request, *each) for each in payloads_of(status).items()]
+    values = [await _value(request, *each) for each in payloads_of(status).items()]
+    panel.values = [each for each in values if (each.part, each.text) != ("values", "{}")]
+    panel.reports = [await loaded(request, each) for each in await reports_of(request, status)]
     if status.within:
         panel.parent = status.within[-1]
         panel.box = node.id if len(graph.scopes[place.owner].nodes) > 1 else place.owner
     if nodes := [each.id for each in inner_nodes(node)]:
         add_instances(panel, nodes, "".join(f"{each}/" for each in (*status.within, name)))
     return panel
+
+
+async def reports_of(request: PageRequest, status: TaskStatus) -> list[ReportView]:
+    reports = enumerate(await request.history.runs.reports(status), 1)
+    return [ReportView(status.task, number, each) for number, each in reports]
+
+
+async def loaded(request: PageRequest, view: ReportView) -> ReportView:
+    if not is_shown_inline(view.stored):
+        return view
+    content = await request.installation.blobs.get(view.stored.blob)
+    return await asyncio.to_thread(with_content, view, content)
 
 
 async def _value(request: PageRequest, part: str, payload: Payload) -> TaskValue:

@@ -180,7 +180,7 @@ def on_result(
             error=result.error,
         )
     elif result.outcome is Outcome.SKIPPED:
-        ctx.end(address, TaskState.SKIPPED, result.error, time, error=None)
+        ctx.end(address, TaskState.SKIPPED, result.error, time, error=None, values=result.values)
     elif instance.withdrawn_as or instance.is_overdue:
         _end_withdrawn(ctx, address, instance.withdrawn_as or TaskState.TIMED_OUT)
     elif result.child_run:  # Airflow only

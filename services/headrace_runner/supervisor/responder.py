@@ -22,11 +22,17 @@ from headrace_events.messages.attempts import (
     ValuesWanted,
 )
 from headrace_events.messages.operations import VariableSet
-from headrace_events.messages.payloads import NULL, Payload
+from headrace_events.messages.payloads import NULL, Blob, Payload
+from headrace_events.messages.reports import StoredReport
 from headrace_model.errors import Unreachable, UsageError
 from headrace_runner import protocol
 from headrace_runner.protocol import Finished, Reply
-from headrace_runner.supervisor.task_secrets import Secrets, require_no_secret, without_secrets
+from headrace_runner.supervisor.task_secrets import (
+    Secrets,
+    masked_report,
+    require_no_secret,
+    without_secrets,
+)
 
 PlannerQuery = ValuesWanted | AttemptAsks
 
@@ -67,6 +73,12 @@ class Responder(ABC):
                 case protocol.KeepTable():
                     kept = await self._keep_table(request, attempt.run_id)
                     return Reply(msgspec.to_builtins(kept))
+                case protocol.KeepReport(title, media_type, content):
+                    blob = await self._put(
+                        masked_report(media_type, content, masker), attempt.run_id
+                    )
+                    report = StoredReport(masker.mask(title), media_type, blob)
+                    return Reply(msgspec.to_builtins(report))
                 case protocol.FetchTable(reference, copy):
                     return Reply(str(await self._fetch_table(reference, Path(copy))))
         except StoreFailed as problem:
@@ -96,6 +108,8 @@ class Responder(ABC):
     async def unpack(self, payload: Payload) -> bytes: ...
     @abstractmethod
     async def _pack(self, json: bytes) -> Payload: ...
+    @abstractmethod
+    async def _put(self, data: bytes, run_id: str) -> Blob: ...
     @abstractmethod
     async def _ask_planner(self, query: PlannerQuery) -> ValuesGiven: ...
     @abstractmethod

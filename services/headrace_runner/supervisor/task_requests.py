@@ -23,7 +23,7 @@ from headrace_events.messages import asset_updates
 from headrace_events.messages.attempts import TaskReady, ValuesGiven
 from headrace_events.messages.base import Message
 from headrace_events.messages.operations import Action, VariableSet
-from headrace_events.messages.payloads import Payload
+from headrace_events.messages.payloads import Blob, Payload
 from headrace_events.messages.public import AssetUpdate, DeadLetter
 from headrace_events.messages.work import Event
 from headrace_events.records import Delivery
@@ -61,12 +61,14 @@ class BusResponder(Responder):
     async def _pack(self, json: bytes) -> Payload:
         return await retrying(lambda: self._installation.blobs.pack(json), self._log)
 
+    async def _put(self, data: bytes, run_id: str) -> Blob:
+        return await retrying(lambda: self._installation.blobs.put(data, run_id), self._log)
+
     async def _keep_table(self, table: KeepTable, run_id: str) -> TableReference:
         file, reference = Path(table.file), table.reference
         if (size := max(reference.size, file.stat().st_size)) <= limits.VALUE_BYTES:
             data = await asyncio.to_thread(file.read_bytes)
-            blob = await retrying(lambda: self._installation.blobs.put(data, run_id), self._log)
-            return replace(reference, blob=blob)
+            return replace(reference, blob=await self._put(data, run_id))
         store = self._value_store(
             f"{table.what} has a table of {limits.describe_size(size)}, past the bus's limit of "
             f"{limits.describe_size(limits.VALUE_BYTES)}"

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from headrace_events.config.masking import Masker
 from headrace_events.messages.attempts import Outcome
+from headrace_events.messages.reports import MARKDOWN, SVG, TABLE, ReportTable
 from headrace_model.errors import BadValue
 from headrace_runner.protocol import Finished
 from headrace_runner.supervisor.attempt_log import AttemptLog
@@ -94,6 +95,20 @@ def without_secrets(finished: Finished, masker: Masker) -> Finished:
         if holds_secret(json):
             return Finished(Outcome.FAILED, error=_refusal(what), retryable=False)
     return replace(finished, error=finished.error and masker.mask(finished.error))
+
+
+def masked_report(media_type: str, content: bytes, masker: Masker) -> bytes:
+    if masker.is_empty:
+        return content
+    if media_type == TABLE:
+        table = msgspec.json.decode(content, type=ReportTable)
+        columns, *rows = ([*map(masker.mask, row)] for row in (table.columns, *table.rows))
+        return msgspec.json.encode(replace(table, columns=columns, rows=rows))
+    text = content.decode(errors="surrogateescape")
+    if media_type in (MARKDOWN, SVG):
+        return masker.mask(text).encode(errors="surrogateescape")
+    require_no_secret("The report's image", text, masker)  # masking would damage it
+    return content
 
 
 def require_no_secret(what: str, json: str, masker: Masker) -> None:

@@ -17,7 +17,7 @@ from headrace_events.messages.work import RunFacts, Work
 from headrace_model import limits
 from headrace_model.errors import BadValue
 from headrace_model.spec import Task
-from headrace_model.values import to_json
+from headrace_model.values import REPORTS, to_json
 from headrace_runner.protocol import Finished, Reply, Request, Start
 from headrace_runner.worker import tracebacks
 from headrace_runner.worker.cached_call import CachedCall
@@ -108,11 +108,13 @@ def failed(error: BaseException, start: Start, call: Call | None) -> Finished:
     if isinstance(error, NeedsUnusedWorker):
         return Finished(Outcome.FAILED, needs_unused_worker=True)
     if isinstance(error, Skip):
-        return Finished(Outcome.SKIPPED, error=tracebacks.printable(str(error)) or None)
+        reason = tracebacks.printable(str(error)) or None
+        return Finished(Outcome.SKIPPED, values=_reports_of(call), error=reason)
     if isinstance(error, ClassifiedFailure):
         parts = tracebacks.report(error.error, code_dir), error.advice
         return Finished(
             Outcome.FAILED,
+            values=_reports_of(call),
             error=" ".join(filter(None, parts)),
             retryable=error.retryable,
             again_after=error.again_after,
@@ -123,11 +125,17 @@ def failed(error: BaseException, start: Start, call: Call | None) -> Finished:
     wait = error.after if isinstance(error, Retry) else None
     return Finished(
         Outcome.FAILED,
-        values=kept if values and len(kept) <= limits.VALUE_BYTES else None,
+        values=kept if values and len(kept) <= limits.VALUE_BYTES else _reports_of(call),
         error=tracebacks.report(error, code_dir),
         retryable=_is_retryable(error, call.code if call else None),
         again_after=None if wait is None else wait.total_seconds(),
     )
+
+
+def _reports_of(call: Call | None) -> bytes | None:
+    """Of its values, only these outlast an attempt that does not succeed."""
+    reports = call and call.context.values.get(REPORTS)
+    return msgspec.json.encode({REPORTS: reports}) if reports else None
 
 
 def completed(completion: Completion, call: Call) -> Finished:

@@ -19,7 +19,7 @@ from headrace.execution.call import Call
 from headrace.execution.context import Retry
 from headrace.values.references import TABLE, TableReference, with_tables_as
 from headrace_events.messages.attempts import Outcome
-from headrace_events.messages.payloads import Payload
+from headrace_events.messages.reports import reports_in
 from headrace_events.messages.task_queries import (
     CacheEntry,
     FindCached,
@@ -28,6 +28,7 @@ from headrace_events.messages.task_queries import (
     UseCached,
 )
 from headrace_model.errors import UsageError
+from headrace_model.values import REPORTS
 from headrace_runner.protocol import Finished
 from headrace_runner.worker import fingerprints
 from headrace_runner.worker.watched_context import WatchedContext, current_digest
@@ -51,8 +52,7 @@ class CachedCall(Call):
                 entry = self._find(key)
             if not entry or entry.is_bypassed or self._changed_file(entry.facts.files):
                 return None
-            payloads = entry.result, entry.values, entry.emits
-            result, values, emits = map(self._copied, payloads)
+            result, values, emits = self._copied(entry)
             self.host.query(UseCached(entry.run_id))
         except (UsageError, Retry) as problem:  # such as data that has just been pruned
             print(f"The cache was not used. {problem}")
@@ -106,12 +106,16 @@ class CachedCall(Call):
         now = fingerprints.of_files(list(map(Path, versions)), self.context.code_dir)
         return next((name for name in versions if now[name] != versions[name]), None)
 
-    def _copied(self, payload: Payload | None) -> bytes | None:
-        """With tables of its own, as the earlier run's are pruned with that run."""
-        if payload is None:
-            return None
-        data = with_tables_as(self._copied_table, self.host.load(payload))
-        return msgspec.json.encode(data)
+    def _copied(self, entry: CacheEntry) -> tuple[bytes, bytes | None, bytes | None]:
+        """With tables and reports of its own, as the earlier run's are pruned with that run."""
+        host, encode = self.host, msgspec.json.encode
+        loaded = [host.load(each) for each in (entry.result, entry.values, entry.emits)]
+        result, values, emits = with_tables_as(self._copied_table, loaded)
+        if reports := reports_in(values):
+            values[REPORTS] = [
+                host.keep_report(it.title, it.media_type, host.read_report(it)) for it in reports
+            ]
+        return encode(result), values and encode(values), emits and encode(emits)
 
     def _copied_table(self, reference: TableReference) -> Any:
         if reference.inline is None:

@@ -12,6 +12,7 @@ from headrace.execution.context import Retry
 from headrace.values.references import TableReference
 from headrace_events.config import deployed_calendars, deployed_variables
 from headrace_events.messages.payloads import Payload
+from headrace_events.messages.reports import StoredReport
 from headrace_events.messages.task_queries import GetRun, TaskQuery
 from headrace_events.messages.work import Event, Upstream
 from headrace_model import limits
@@ -68,6 +69,13 @@ class SupervisedHost:
 
     def fetch_table(self, reference: TableReference, copy: Path) -> Path:
         return Path(self._reply(protocol.FetchTable(reference, str(copy))).data)
+
+    def keep_report(self, title: str, media_type: str, content: bytes) -> StoredReport:
+        kept = self._reply(protocol.KeepReport(title, media_type, content)).data
+        return msgspec.convert(kept, StoredReport)
+
+    def read_report(self, report: StoredReport) -> bytes:
+        return bytes(self._reply(protocol.GetBlob(report.blob)).data)
 
     def variables(self) -> Mapping[str, Any]:
         of_runner = self._reply(protocol.GetVariables()).data

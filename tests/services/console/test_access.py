@@ -71,7 +71,7 @@ def test_no_route_shows_or_touches_another_project(console):
     for method, path in routes():
         if found := re.search(r"/(workflows|runs)/{", path):
             address = re.sub("{.*?}", theirs[found[1]], path, count=1).replace("{part}", "result")
-            if not path.startswith("/api") or path.endswith("/logs"):
+            if not path.startswith("/api") or path.endswith(("/logs", "/report")):
                 address += "?task=pay"
             response = console.ask(method, address, "shop", json=body.get(path.split("/")[-1]))
             assert response.status_code == 404, (method, path)

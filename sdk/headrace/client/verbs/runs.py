@@ -20,7 +20,7 @@ from headrace.client.http.routes import RequestsRuns
 from headrace.client.run_selection import KeyInQuery, Moment, ParamsInQuery, RunSelection, States
 from headrace.client.verb_decorator import VerbGroup, composite, stream, verb
 from headrace.client.verbs.arguments import Label
-from headrace.history.documents import LogLine, RunDocument, RunSummary, Status
+from headrace.history.documents import LogLine, Report, RunDocument, RunSummary, Status
 from headrace.history.runs import RunFilter
 from headrace_events import topics
 from headrace_events.messages.operations import AnswerApproval, CancelBackfill, CancelByHand
@@ -136,6 +136,20 @@ class RunVerbs(VerbGroup):
             await bus.find_run(status.run_id)  # for its last tasks
             _, history = await bus.connect()
             return await history.runs.document(status.run_id, large_values=large_values)
+
+    @verb("GET", "/runs/{run}/report", operation="get_report")
+    async def report(self, run: str, task: str, number: int = 1) -> Report:
+        """One of a task's reports, with its content. They count from 1, as `show` lists them."""
+        async with open_run(self._bus, run) as (bus, status):
+            installation, history = await bus.connect()
+            if not (attempts := history.attempts.of_tasks(status.run_id, [task])):
+                hint = suggest(task, history.attempts.task_names(status.run_id))
+                raise NotFound(f"The run has no task {task!r} that has begun. {hint}")
+            reports = await history.runs.reports(attempts[-1].status)
+            if not 0 < number <= len(reports):
+                raise NotFound(f"{task} has no report {number}: it has made {len(reports)}.")
+            stored = reports[number - 1]
+            return Report.of(stored, await installation.blobs.get(stored.blob))
 
     @composite
     async def acknowledged(self, run: str, seconds: float | None) -> None:
