@@ -52,7 +52,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
         return f"Did you mean {nearest[0]!r}?"
     if not choices:
         return "There are none."
-    return f"Choose from: {', '.join(choices[:12])}{', ...' if len(choices) > 12 else ''}."
+    return f"Choose from: {listed(choices, 40)}."
 
 
 def listed(names: Sequence[str], most: int = 10) -> str:

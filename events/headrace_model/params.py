@@ -82,6 +82,8 @@ class ParamType(Struct, frozen=True, omit_defaults=True):
             return _BOOLEANS[text.lower()] if self.kind == "bool" else msgspec.json.decode(text)
         except (KeyError, ValueError, msgspec.DecodeError):
             return text
+        except RecursionError:
+            raise BadValue(f"The parameter {text:.20}... is nested too deeply.") from None
 
     def revive(self, value: Any) -> Any:
         """What task code receives: the checked value, with dates as date objects again."""

@@ -235,6 +235,11 @@ def rules_of(leaf: Source) -> Rules:
     return getattr(leaf, "rules", None) or _NO_RULES
 
 
+def kind_and_name_of_events(leaf: WithRules) -> tuple[str, str]:
+    kind = "asset" if isinstance(leaf, Asset) else leaf.event_kind
+    return kind, leaf.label if isinstance(leaf, Plugin) else leaf.name
+
+
 def without_rules(leaf: Source) -> Source:
     return leaf if rules_of(leaf) is _NO_RULES else replace(leaf, rules=None)
 

@@ -12,6 +12,8 @@ def main() -> None:
     import atexit
     import gc
     import io
+    import os
+    import re
 
     # Imports and steps both make many objects that no collection would free. Collect less often.
     gc.set_threshold(20_000)
@@ -34,6 +36,11 @@ def main() -> None:
         for line in str(error).splitlines():
             print(f"error: {line}", file=sys.stderr)
         sys.exit(BAD_USAGE if isinstance(error, UsageError) else UNREACHABLE)
+    except UnicodeEncodeError:
+        if not (bad := [each for each in sys.argv if re.search("[\udc80-\udcff]", each)]):
+            raise
+        print(f"error: {os.fsencode(bad[0])!r} is not UTF-8 text.", file=sys.stderr)
+        sys.exit(BAD_USAGE)
     except OSError as error:  # such as a full disk, or a folder that may not be read
         print(f"error: {error}", file=sys.stderr)
         discard_output()  # or Python would try to write it again on the way out

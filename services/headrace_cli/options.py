@@ -32,6 +32,10 @@ Partition = Annotated[
 Files = Annotated[
     list[str] | None, typer.Option("--file", metavar="FILE", help="As if this file had arrived.")
 ]
+Events = Annotated[
+    list[str] | None,
+    typer.Option("--event", metavar="JSON", help="As if an event with this data had come."),
+]
 Target = Annotated[
     str | None, typer.Option(metavar="NAME", help="Of headrace.toml or a Databricks bundle.")
 ]

@@ -14,6 +14,9 @@ from headrace_model.states import TaskState
 
 HEADER = struct.Struct("!I")
 
+# A variable that names the socket at which a worker can borrow a terminal, for a debugger.
+TERMINAL_SOCKET = "_HEADRACE_TERMINAL"
+
 
 class _Frame(Struct, frozen=True, tag=True, array_like=True):
     pass

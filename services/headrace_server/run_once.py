@@ -27,13 +27,13 @@ from headrace_server.wiring import RUN_ONCE_SERVICES, Services, stop_signals
 
 
 def choose_workflows(loaded: LoadedProject, names: Sequence[str | None]) -> list[Workflow]:
-    """None stands for the project's only workflow."""
-    chosen = [_choose(loaded, name) for name in names]
+    chosen = [choose_workflow(loaded, name) for name in names]
     _require_partners(loaded, chosen)
     return chosen
 
 
-def _choose(loaded: LoadedProject, name: str | None) -> Workflow:
+def choose_workflow(loaded: LoadedProject, name: str | None) -> Workflow:
+    """None stands for the project's only workflow."""
     workflows = {each.name: each for each in loaded.workflows}
     if name is None and len(workflows) == 1:
         return loaded.workflows[0]

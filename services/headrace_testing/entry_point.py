@@ -63,15 +63,13 @@ def run(
 
     spec = project.workflows[workflow.name].spec
     definition = simulation.definitions[spec.name]
-    causes = [_arrival(spec.name, file, now) for file in files]
-    causes += [_event(fields, partition, now) for fields in events]
     request = RunRequest(
         spec.name,
         run_id=token_hex(8),
         release=definition.release,
         params=resolve_params(spec.params, flat_params(params)),
         logical_time=now,
-        events=planner.pack(msgspec.json.encode(causes)),
+        events=planner.pack(causes_of(spec.name, files, events, partition, now)),
         key=given_key(key),
     )
     try:
@@ -131,6 +129,18 @@ def _project(
     project = Project(given, others, replace or {}, folder)
     project.require_approvals(approve or ())
     return project
+
+
+def causes_of(
+    workflow: str,
+    files: Sequence[str | os.PathLike[str]],
+    events: Sequence[Mapping[str, Any]],
+    partition: str | None,
+    now: datetime,
+) -> bytes:
+    """A run's events, as JSON."""
+    arrivals = [_arrival(workflow, file, now) for file in files]
+    return msgspec.json.encode(arrivals + [_event(fields, partition, now) for fields in events])
 
 
 def _arrival(workflow: str, file: str | os.PathLike[str], now: datetime) -> Event:

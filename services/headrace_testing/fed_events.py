@@ -72,10 +72,11 @@ def arrivals(events: Iterable[FedEvent], known: set[str], start: datetime) -> li
         if str(source := fed.source) not in known:
             reads = listed(sorted(known)) or "nothing"
             raise UsageError(f"The workflow does not listen to {source}. It listens to: {reads}.")
+        kind, name = triggers.kind_and_name_of_events(source)
         made = Event(
             id=fed.id or str(number),
-            kind="asset" if isinstance(source, triggers.Asset) else source.event_kind,
-            name=source.label if isinstance(source, triggers.Plugin) else source.name,
+            kind=kind,
+            name=name,
             data=fed.data,
             time=start + fed.at,
             partition=fed.partition,

@@ -73,65 +73,24 @@ class InlineDeferral:
         self.take_a_turn(_SECONDS_TO_END)
 
 
-class InlineRunner(Responder):
+class InlineResponder(Responder):
+    """Answers a task's requests at once, from what the test gave."""
+
+    ready: TaskReady  # the attempt that asks
+
     def __init__(
-        self,
-        planner: Driver,
-        project: Project,
-        variables: Mapping[str, Any],
-        secrets: Mapping[str, str],
+        self, planner: Driver, variables: Mapping[str, Any], secrets: Mapping[str, str]
     ) -> None:
         super().__init__(NAME, secrets.values)
         self.secrets.refresh()
         self.undelivered: list[Message] = []  # what else the planner emitted as it answered a task
         self._tables: dict[str, bytes] = {}
         self._planner = planner
-        self._project = project
         self._given_variables = {name.lower(): value for name, value in variables.items()}
         self._given_secrets = {key_of(name): value for name, value in secrets.items()}
-        self._deferred: dict[tuple[str, str, int], tuple[TaskReady, InlineDeferral]] = {}
 
-    def execute(self, ready: TaskReady) -> Result:
-        self._ready = ready
-        (baseline := Baseline()).take()
-        with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
-            try:
-                with baseline.watching_imports(str(self._project.code_dir)):
-                    finished = self._run(ready, scratch)
-            finally:
-                baseline.restore()
-        return _run_now(self.result_of(finished))
-
-    def withdraw_deferrals(self) -> None:
-        for ready, deferral in self._deferred.values():
-            self._ready = ready
-            deferral.withdraw()
-
-    def _run(self, ready: TaskReady, scratch: str) -> Finished:
-        """Run to the attempt's end. A deferral gets a short turn, and is rescheduled as a poll."""
-        attempt, key = ready.attempt, (ready.attempt.run_id, ready.task, ready.number)
-        work, code_dir = self._planner.unpack(ready.work), str(self._project.code_dir)
-        start = Start(attempt, ready.task, ready.number, work, code_dir, scratch)
-        _, deferral = self._deferred.pop(key, (None, None))
-        while True:
-            if deferral is None:
-                with _printing_any_text():
-                    finished = run_attempt(start, self._ask, self._find_code, _FAILURES)
-            elif (ended := deferral.take_a_turn()) is None:
-                self._deferred[key] = ready, deferral
-                return Finished(Outcome.RESCHEDULED, again_after=_TURN_SECONDS)
-            else:
-                finished = ended
-            if finished.checkpoint is None:
-                return finished
-            start = replace(start, saved_state=finished.checkpoint.state)
-            deferral = None if deferral else InlineDeferral(start, self._ask, self._find_code)
-
-    def _ask(self, request: Request) -> Reply:
-        return _run_now(self.answer(self._ready, request))
-
-    def _find_code(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:
-        return self._project.workflows[workflow].code[node]
+    def ask(self, request: Request) -> Reply:
+        return _run_now(self.answer(self.ready, request))
 
     async def unpack(self, payload: Payload) -> bytes:
         return self._planner.unpack(payload)
@@ -158,26 +117,6 @@ class InlineRunner(Responder):
         copy.write_bytes(self._tables[reference.stored or ""])
         return copy
 
-    def as_given(self, status: TaskStatus, result: Any, values: Any) -> tuple[Any, dict[str, Any]]:
-        """For the test to assert on. What could pass as JSON data, such as a tuple, is left so."""
-        flow = self._project.flow_of(status.workflow)
-        shape = flow.given_by(Output(status.node)) if flow else ANY
-        shape = shape if needs_annotation(shape) else ANY
-        notes, task = (values or {}).get(TYPE_NOTES, {}), flow and flow.tasks.get(status.node)
-        names, named = names_around(task.function) if task else {}, without_notes(values)
-        for key, data in named.items():
-            with suppress(BadValue):  # its class is not a variable of the task's file
-                given = shape_in(notes.get(key), key, names)
-                named[key] = take(self._with_tables(data), key, ANY, given)
-        return take(self._with_tables(result), "The result", ANY, shape), named
-
-    def _with_tables(self, data: Any) -> Any:
-        def inlined(reference: TableReference) -> Any:
-            content = self._tables.get(reference.stored or "", reference.inline)
-            return {TABLE: msgspec.to_builtins(replace(reference, inline=content))}
-
-        return with_tables_as(inlined, data) if self._tables else data
-
     async def _ask_planner(self, query: PlannerQuery) -> ValuesGiven:
         *statuses, given = self._planner.feed(query)
         self.undelivered += statuses
@@ -200,6 +139,78 @@ class InlineRunner(Responder):
 
     async def _updates_of(self, asset: str) -> bytes:
         return b"[]"
+
+
+class InlineRunner(InlineResponder):
+    def __init__(
+        self,
+        planner: Driver,
+        project: Project,
+        variables: Mapping[str, Any],
+        secrets: Mapping[str, str],
+    ) -> None:
+        super().__init__(planner, variables, secrets)
+        self._project = project
+        self._deferred: dict[tuple[str, str, int], tuple[TaskReady, InlineDeferral]] = {}
+
+    def execute(self, ready: TaskReady) -> Result:
+        self.ready = ready
+        (baseline := Baseline()).take()
+        with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+            try:
+                with baseline.watching_imports(str(self._project.code_dir)):
+                    finished = self._run(ready, scratch)
+            finally:
+                baseline.restore()
+        return _run_now(self.result_of(finished))
+
+    def withdraw_deferrals(self) -> None:
+        for ready, deferral in self._deferred.values():
+            self.ready = ready
+            deferral.withdraw()
+
+    def _run(self, ready: TaskReady, scratch: str) -> Finished:
+        """Run to the attempt's end. A deferral gets a short turn, and is rescheduled as a poll."""
+        attempt, key = ready.attempt, (ready.attempt.run_id, ready.task, ready.number)
+        work, code_dir = self._planner.unpack(ready.work), str(self._project.code_dir)
+        start = Start(attempt, ready.task, ready.number, work, code_dir, scratch)
+        _, deferral = self._deferred.pop(key, (None, None))
+        while True:
+            if deferral is None:
+                with _printing_any_text():
+                    finished = run_attempt(start, self.ask, self._find_code, _FAILURES)
+            elif (ended := deferral.take_a_turn()) is None:
+                self._deferred[key] = ready, deferral
+                return Finished(Outcome.RESCHEDULED, again_after=_TURN_SECONDS)
+            else:
+                finished = ended
+            if finished.checkpoint is None:
+                return finished
+            start = replace(start, saved_state=finished.checkpoint.state)
+            deferral = None if deferral else InlineDeferral(start, self.ask, self._find_code)
+
+    def _find_code(self, code_dir: Path, workflow: str, node: str, task: Task) -> Code:
+        return self._project.workflows[workflow].code[node]
+
+    def as_given(self, status: TaskStatus, result: Any, values: Any) -> tuple[Any, dict[str, Any]]:
+        """For the test to assert on. What could pass as JSON data, such as a tuple, is left so."""
+        flow = self._project.flow_of(status.workflow)
+        shape = flow.given_by(Output(status.node)) if flow else ANY
+        shape = shape if needs_annotation(shape) else ANY
+        notes, task = (values or {}).get(TYPE_NOTES, {}), flow and flow.tasks.get(status.node)
+        names, named = names_around(task.function) if task else {}, without_notes(values)
+        for key, data in named.items():
+            with suppress(BadValue):  # its class is not a variable of the task's file
+                given = shape_in(notes.get(key), key, names)
+                named[key] = take(self._with_tables(data), key, ANY, given)
+        return take(self._with_tables(result), "The result", ANY, shape), named
+
+    def _with_tables(self, data: Any) -> Any:
+        def inlined(reference: TableReference) -> Any:
+            content = self._tables.get(reference.stored or "", reference.inline)
+            return {TABLE: msgspec.to_builtins(replace(reference, inline=content))}
+
+        return with_tables_as(inlined, data) if self._tables else data
 
 
 def _run_now(coroutine: Coroutine[None, None, _T]) -> _T:

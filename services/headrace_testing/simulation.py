@@ -33,7 +33,7 @@ from headrace_testing.ready_tasks import ReadyTasks
 from headrace_testing.results import Fed, Run, Update
 from headrace_testing.trigger_service import TriggerService
 
-_NO_BUNDLE = Blob("", "", 0, 0, 0)
+NO_BUNDLE = Blob("", "", 0, 0, 0)
 _MOST_GENERATIONS = 100
 
 
@@ -242,5 +242,5 @@ class Simulation:
 
 def _definition(spec: Workflow, planner: Driver) -> Definition:
     encoded = msgspec.json.encode(spec)
-    release = Release(digest_of(encoded), planner.pack(encoded), _NO_BUNDLE)
+    release = Release(digest_of(encoded), planner.pack(encoded), NO_BUNDLE)
     return Definition(spec.name, release, spec.trigger)

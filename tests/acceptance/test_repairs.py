@@ -126,3 +126,21 @@ def test_a_rerun_over_dates_names_the_runs_it_left_out_although_another_failed(s
     assert f"{failing}  failed" in done.stdout
     one_date = ("--from", "2026-03-02", "--to", "2026-03-02")
     assert [run["id"] for run in site.json("rerun", "flow", "part", *one_date)] == [failing]
+
+
+def test_a_rerun_without_outlets_triggers_nothing_even_through_a_child_run(site):
+    site.up("""
+        @workflow
+        def ingest(): empty("load", outlets=[Asset("orders")]) >> run_workflow("child", name="call")
+        @workflow
+        def child(): empty("copy", outlets=[Asset("copies")])
+        @workflow(on=RunFinished("ingest"))
+        def report(): empty("build")
+    """)
+    run = site.client.start("ingest", wait=True).id
+    site.cli("rerun", run, "load", "--downstream", "--no-outlets", "--wait")
+    site.cli("rerun", run, "load", "--wait")
+
+    assert len(site.client.runs("child")) == 2
+    assert {it.name: it.updates for it in site.client.assets()} == {"orders": 2, "copies": 1}
+    assert site.ended("report", 2)[1].events[0].time == site.client.show(run).ended_at

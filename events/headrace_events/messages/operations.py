@@ -111,6 +111,7 @@ class RepairRun(_PlannerRequest, frozen=True):
     tasks: tuple[TaskAddress, ...] = ()
     downstream: bool = True
     mark: TaskState | None = None
+    outlets: bool = True  # as for a RunRequest
 
 
 class CancelByHand(_PlannerRequest, frozen=True):

@@ -71,6 +71,7 @@ class RunRequest(_ToPlanner, frozen=True):
     period: str | None = None  # the kind of period that `partition` names, if the run is for one
     assets: str | None = None  # as JSON, the declarations that held when it was requested
     dated_by: tuple[str, ...] = ()  # the workflows whose runs passed its logical time on to it
+    outlets: bool = True  # if not, it updates no asset, and its end starts no run
 
     @property
     def is_triggered(self) -> bool:

@@ -110,6 +110,7 @@ class StartChild(_ToWorkflow, frozen=True):
     timezone: str | None = None  # this and those below are the parent's
     period: str | None = None
     dated_by: tuple[str, ...] = ()
+    outlets: bool = True
 
 
 class StopChild(_ToWorkflow, frozen=True):

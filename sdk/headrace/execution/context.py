@@ -283,7 +283,8 @@ def context() -> Context:
     if (current := _of_shared_task.get(_current)) is None:
         raise UsageError(
             "context() is only available inside a running task. A workflow's body runs at load "
-            "time, before there is a run: move this into a @task."
+            "time, before there is a run: move this into a @task. In a unit test, call the task "
+            "inside `with headrace.testing.context():`."
         )
     return current
 

@@ -187,6 +187,7 @@ def _describe(error: BaseException, root: Path, file: Path, *, is_dag_file: bool
 
 if __name__ == "__main__":
     request = msgspec.json.decode(Path(sys.argv.pop()).read_bytes(), type=Request)
+    sys.breakpointhook = lambda *_, **__: None  # a worker loads the file too, and can stop there
     if request.clock_shift:
         import time_machine
 

@@ -1,13 +1,14 @@
 """Commands that touch no installation."""
 
-from contextlib import suppress
+import sys
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from headrace_cli import display, options
-from headrace_cli.framework import BAD_USAGE, RUN_FAILED, command, pairs, warn
+from headrace_cli.framework import BAD_USAGE, RUN_FAILED, command, pairs, parse_json, warn
 from headrace_model.errors import UsageError
 from headrace_model.triggers import leaf_name
 
@@ -95,10 +96,14 @@ async def run(
     key: options.Key = None,
     partition: options.Partition = None,
     file: options.Files = None,
+    event: options.Events = None,
     partners: Annotated[
         list[str] | None,
         typer.Option("--with", metavar="WORKFLOW", help="Also run this, for that time and key."),
     ] = None,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Stop at breakpoint(), and where a task fails.")
+    ] = False,
     slots: options.Slots = None,
     target: options.Target = None,
     var: options.BundleVariables = None,
@@ -112,6 +117,8 @@ async def run(
     from headrace_events.config.loading import load_settings
     from headrace_events.system.threads import in_own_thread
 
+    events = [parse_json(each, "--event") for each in event or ()]
+    slots = 1 if debug and slots is None else slots
     settings = load_settings(root_of(path), pairs(var, "--var"), slots=slots, target=target)
     # The services take as long to import as the project's subprocess does to load it.
     heavy = ("headrace_server.run_once", "headrace_cli.display.run_progress")
@@ -123,24 +130,31 @@ async def run(
 
     from headrace_cli.display.run_progress import Progress
     from headrace_model.params import parse_params
+    from headrace_server.debugging.terminal import lending_terminal
+    from headrace_server.debugging.time_limits import without_time_limits
     from headrace_server.run_once import choose_workflows, run_once
 
     loaded.require_workflows()
     warn(*loaded.warnings)
+    loaded = without_time_limits(loaded) if debug else loaded
     chosen, *others = choose_workflows(loaded, [workflow, *(partners or ())])
     out = display.console(stderr=as_json, ignore_broken_pipe=True)
-    document = await run_once(
-        loaded,
-        settings,
-        chosen,
-        others,
-        lambda installation, run_id: Progress(out, run_id).follow(installation),
-        params=parse_params(chosen.params, pairs(param)),
-        at=at,
-        key=key,
-        partition=partition,
-        files=file or (),
-    )
+    with lending_terminal(sys.stderr if as_json else sys.stdout) if debug else nullcontext():
+        document = await run_once(
+            loaded,
+            settings,
+            chosen,
+            others,
+            lambda installation, run_id: Progress(out, run_id, spins=not debug).follow(
+                installation
+            ),
+            params=parse_params(chosen.params, pairs(param)),
+            at=at,
+            key=key,
+            partition=partition,
+            files=file or (),
+            events=events,
+        )
     if as_json:
         display.print_json(document)
     if document.state != "success":
@@ -163,6 +177,8 @@ async def next_times(
 
     schedule = Schedule(cron, timezone)
     moment: datetime | None = parse_moment(after, timezone) if after else datetime.now(UTC)
+    if moment and schedule.after(moment) is None:
+        raise UsageError(f"The schedule {cron!r} never fires after {moment:%Y-%m-%d %H:%M}.")
     for _ in range(count):
         if moment := moment and schedule.after(moment):
             print(moment.astimezone(ZoneInfo(timezone)).isoformat())

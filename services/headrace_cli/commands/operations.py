@@ -23,6 +23,7 @@ async def start(
     key: options.Key = None,
     partition: options.Partition = None,
     file: options.Files = None,
+    event: options.Events = None,
     allow_incomplete: options.AllowIncomplete = False,
     wait: options.Wait = False,
     as_json: options.AsJson = False,
@@ -36,6 +37,7 @@ async def start(
         key=key,
         partition=partition,
         files=file or (),
+        events=[parse_json(each, "--event") for each in event or ()],
         allow_incomplete=allow_incomplete,
     )
     if not wait and not as_json:

@@ -83,6 +83,7 @@ async def rerun(
     ],
     task: TaskArgument,
     downstream: Annotated[bool, typer.Option("--downstream", help="And all after it.")] = False,
+    outlets: Annotated[bool, typer.Option(help="Whether it triggers other workflows.")] = True,
     start: Annotated[str | None, _FROM] = None,
     end: Annotated[str | None, _TO] = None,
     param: options.Params = None,
@@ -102,7 +103,7 @@ async def rerun(
             given = param and await client.parse_run_params(
                 each, pairs(param), original_code=original_code
             )
-            how = {"downstream": downstream, "original_code": original_code}
+            how = {"downstream": downstream, "outlets": outlets, "original_code": original_code}
             restarted.append(await client.rerun(each, task, given or None, **how))
         except UsageError as refusal:
             refusals.append(f"{each}: {refusal}" if start else str(refusal))

@@ -199,14 +199,19 @@ def print_run(run: RunDocument) -> None:
         if value:
             out.print(f"  {name:<13}{plain(value)}", soft_wrap=True)
     if run.tasks:
-        out.print()
-        rows = [row for name, task in run.tasks.items() for row in _task_rows(name, task)]
-        print_table(("TASK", "STATE", "ATTEMPTS", "TOOK", "DETAIL"), rows)
-    for name, table in islice(_tables_of(run.tasks), _TABLES_SHOWN):
+        print_tasks(run.tasks)
+
+
+def print_tasks(tasks: Mapping[str, TaskDocument]) -> None:
+    out = console()
+    out.print()
+    rows = [row for name, task in tasks.items() for row in _task_rows(name, task)]
+    print_table(("TASK", "STATE", "ATTEMPTS", "TOOK", "DETAIL"), rows)
+    for name, table in islice(_tables_of(tasks), _TABLES_SHOWN):
         out.print(f"\n{plain(name)}: {table}", soft_wrap=True)
         if table.columns:
             print_table([plain(name) for name, _ in table.columns], table.head)
-    if reports := list(_report_rows(run.tasks)):
+    if reports := list(_report_rows(tasks)):
         out.print()
         print_table(("REPORT OF", "NUMBER", "KIND", "SIZE", "TITLE"), reports[:_REPORTS_SHOWN])
         if len(reports) > _REPORTS_SHOWN:

@@ -12,7 +12,7 @@ SECTIONS = {
     "Look at the installation": ("installation", "doctor"),
     "Back up and move": ("backups",),
     "Steer": ("operations",),
-    "Run again": ("repair",),
+    "Run again": ("repair", "debugging"),
 }
 
 

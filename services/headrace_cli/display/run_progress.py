@@ -36,8 +36,9 @@ _SENT_WITH = {"topic": "produce", "asset": "emit"}
 class Progress:
     """For an installation that holds nothing but this run and those that it starts."""
 
-    def __init__(self, out: Console, run_id: str) -> None:
+    def __init__(self, out: Console, run_id: str, *, spins: bool = True) -> None:
         self._out = out
+        self._spins = spins and out.is_terminal
         self._run_id = run_id
         self._bus_options = ""
         self._lines = LineAssembler()
@@ -56,13 +57,13 @@ class Progress:
         spinner, summary_due = Spinner("dots"), 0.0
         live = Live(spinner, console=self._out, transient=True)
         async with installation.bus.read(dict.fromkeys(partitions, 0)) as reader:
-            with live if self._out.is_terminal else nullcontext():
+            with live if self._spins else nullcontext():
                 while self._open_runs:
                     batch = await reader.read(_SUMMARY_SECONDS)
                     async for more in reader.until(await installation.bus.ends(partitions)):
                         batch += more
                     self._show(decode_messages(batch))
-                    if self._out.is_terminal and time.monotonic() >= summary_due:
+                    if self._spins and time.monotonic() >= summary_due:
                         spinner.update(text=self._summary())
                         summary_due = time.monotonic() + _SUMMARY_SECONDS
 

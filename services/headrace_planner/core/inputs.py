@@ -9,13 +9,14 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace_events.messages.payloads import NULL, Payload, digest_of
+from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.work import AttemptHistory, RunFacts, Upstream, Work
 from headrace_model.address import ROOT, Address
 from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Template, evaluate
 from headrace_model.errors import BadValue
 from headrace_model.graph import NodeInfo, reads_of
 from headrace_model.limits import KIB
-from headrace_model.spec import Loop, Task
+from headrace_model.spec import Loop, Task, Workflow
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
 from headrace_planner.core.databricks import TextFiller
@@ -69,7 +70,7 @@ def work_for(ctx: RunContext, address: Address, error: str | None = None) -> Pay
     unchanged = (request.release.version, address.node) if body is info.node.body else None
     work = Work(
         task=pack(unchanged, lambda: msgspec.json.encode(body)),
-        facts=pack(request, lambda: msgspec.json.encode(_facts(ctx))),
+        facts=pack(request, lambda: msgspec.json.encode(facts_of(request, ctx.graph.workflow))),
         upstream=upstream,
         items={
             read.node: _items(ctx, address, read.node) for read in reads if isinstance(read, Item)
@@ -126,8 +127,7 @@ def _inline_parts(ctx: RunContext, address: Address, binding: Binding) -> Bindin
     return binding
 
 
-def _facts(ctx: RunContext) -> RunFacts:
-    request, workflow = ctx.run.request, ctx.graph.workflow
+def facts_of(request: RunRequest, workflow: Workflow) -> RunFacts:
     return RunFacts(
         params=request.params,
         param_types={parameter.name: parameter.type for parameter in workflow.params},

@@ -48,7 +48,7 @@ def expand(ctx: RunContext, address: Address) -> None:
         if not progress.open:
             _end(ctx, address, body, progress)
     elif _may_open(body, progress):
-        entries = _items_at(body, _lists(ctx, address, body), progress.started)
+        entries = items_at(body, _lists(ctx, address, body), progress.started)
         item = address.frame(progress.started)
         items = tuple(map(ctx.step.pack, entries))
         before = ctx.frame(item) if progress.started < progress.reusable else None
@@ -191,7 +191,7 @@ def _require_count(count: int) -> int:
     return count
 
 
-def _items_at(body: Map, lists: list[list[bytes]], index: int) -> list[bytes]:
+def items_at(body: Map, lists: list[list[bytes]], index: int) -> list[bytes]:
     if body.combine == "zip":
         return [each[index] for each in lists]
     entries = []

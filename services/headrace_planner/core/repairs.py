@@ -36,7 +36,8 @@ def on_repair(ctx: RunContext, repair: RepairRun) -> None:
     what = f"{names} as {repair.mark}" if repair.mark else names
     params = f"with {repair.params}" if repair.params != "{}" else ""
     version = f"on version {ctx.run.request.release.version}"
-    detail = " ".join(filter(None, (what, params, version)))
+    outlets = "" if repair.outlets else "without outlets"
+    detail = " ".join(filter(None, (what, params, outlets, version)))
     ctx.step.audit(repair, verb, ctx.run_id, f"{detail:.2000}")
     ctx.step.reply(repair)
 
@@ -74,7 +75,7 @@ def reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> Non
     params = resolve_params(new.workflow.params, earlier | msgspec.json.decode(repair.params))
     ctx.graph = new
     ctx.update_run(
-        request=replace(run.request, release=release, params=params),
+        request=replace(run.request, release=release, params=params, outlets=repair.outlets),
         generation=run.generation + 1,
         repair_plan=RepairPlan(
             tasks, repair.downstream, repair.mark, run.state is RunState.SUCCESS

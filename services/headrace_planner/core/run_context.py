@@ -96,7 +96,8 @@ class RunContext:
 
     @property
     def triggers_others(self) -> bool:
-        return self.run.request.backfill is None or self.run.request.backfill.outlets
+        request = self.run.request
+        return request.outlets and (request.backfill is None or request.backfill.outlets)
 
     def events(self) -> list[Event]:
         return msgspec.json.decode(self.step.unpack(self.run.request.events), type=list[Event])

@@ -15,6 +15,7 @@ from headrace_events.messages.task_queries import (
 from headrace_events.processor.step import Step
 from headrace_model.address import Address
 from headrace_model.errors import BadValue, suggest
+from headrace_model.graph import Graph
 from headrace_model.states import TaskState
 from headrace_planner.core import airflow, attempts, result_cache
 from headrace_planner.core.run_context import Caches, RunContext
@@ -66,18 +67,27 @@ def _save_notes(ctx: RunContext, address: Address, query: SaveNotes) -> None:
 
 def give_values(ctx: RunContext, wanted: ValuesWanted) -> None:
     """Answer `context().get`, only from tasks that have ended in any order of events."""
-    graph, reader = ctx.graph, wanted.attempt.address
-    readable = {graph.nodes[node].node.name: node for node in graph.ended_before(reader.node)}
-    # Inside a group, its own tasks may be named without the group's prefix.
-    groups = ctx.node(reader).name.split(".")[:-1]
-    names = [".".join([*groups[:depth], wanted.task]) for depth in range(len(groups), -1, -1)]
-    if node := next((readable[name] for name in names if name in readable), None):
-        source = ctx.instance(graph.seen_from(reader, node))
-        ctx.step.emit(ValuesGiven(wanted.runner, wanted.request, source.state, source.values))
+    reader = wanted.attempt.address
+    try:
+        node = readable_task(ctx.graph, reader.node, wanted.task)
+    except BadValue as error:
+        given = ValuesGiven(wanted.runner, wanted.request, TaskState.PENDING, error=str(error))
     else:
-        error = (
-            f"{wanted.task!r} is not a task that is certain to end before this one starts, so "
-            f"reading it would depend on timing. Add an edge from it. "
-            f"{suggest(wanted.task, readable) if readable else ''}"
-        ).rstrip()
-        ctx.step.emit(ValuesGiven(wanted.runner, wanted.request, TaskState.PENDING, error=error))
+        source = ctx.instance(ctx.graph.seen_from(reader, node))
+        given = ValuesGiven(wanted.runner, wanted.request, source.state, source.values)
+    ctx.step.emit(given)
+
+
+def readable_task(graph: Graph, reader: str, name: str) -> str:
+    """The node that `reader` means by this name."""
+    readable = {graph.nodes[node].node.name: node for node in graph.ended_before(reader)}
+    # Inside a group, its own tasks may be named without the group's prefix.
+    groups = graph.nodes[reader].node.name.split(".")[:-1]
+    names = [".".join([*groups[:depth], name]) for depth in range(len(groups), -1, -1)]
+    if node := next((readable[each] for each in names if each in readable), None):
+        return node
+    raise BadValue(
+        f"{name!r} is not a task that is certain to end before this one starts, so "
+        f"reading it would depend on timing. Add an edge from it. "
+        f"{suggest(name, readable) if readable else ''}".rstrip()
+    )

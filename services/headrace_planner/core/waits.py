@@ -50,6 +50,7 @@ def begin(ctx: RunContext, address: Address) -> str:
                 timezone=zone_of(request, ctx.graph.workflow),
                 period=request.period,
                 dated_by=request.dated_by,
+                outlets=request.outlets,
             )
             ctx.step.emit(child)
             return f"for run {child.run_id} of {workflow}"

@@ -3,6 +3,7 @@
 import codecs
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -12,7 +13,6 @@ from headrace_events.messages.attempts import Outcome
 from headrace_events.messages.reports import MARKDOWN, SVG, TABLE, ReportTable
 from headrace_model.errors import BadValue
 from headrace_runner.protocol import Finished
-from headrace_runner.supervisor.attempt_log import AttemptLog
 
 _ROTATED_VALUES_KEPT = 32
 
@@ -44,13 +44,18 @@ class Secrets:
         self._in_use -= Counter(values)
 
 
+class Log(Protocol):
+    def write(self, data: bytes) -> None: ...
+    def close(self, last_line: str | None = None) -> None: ...
+
+
 class MaskedLog:
     """Masks output before the log cuts it into pieces, which could split a secret."""
 
-    def __init__(self, open_log: Callable[[], AttemptLog], secrets: Secrets) -> None:
+    def __init__(self, open_log: Callable[[], Log], secrets: Secrets) -> None:
         self._open_log = open_log
         self._secrets = secrets
-        self._log: AttemptLog | None = None  # as many attempts print nothing
+        self._log: Log | None = None  # as many attempts print nothing
         self._held_back = ""
 
     def write(self, data: bytes) -> None:
@@ -68,7 +73,7 @@ class MaskedLog:
             log.write(rest.encode(errors="surrogateescape"))
             log.close(last_line)
 
-    def _open(self) -> AttemptLog:
+    def _open(self) -> Log:
         self._decode = codecs.getincrementaldecoder("utf-8")(errors="surrogateescape").decode
         self._log = self._open_log()
         return self._log

@@ -16,7 +16,7 @@ from typing import NoReturn
 import headrace.kinds.python  # noqa: F401
 from headrace_events.system import linux
 from headrace_runner import presence
-from headrace_runner.worker import reaper
+from headrace_runner.worker import debugger, reaper
 from headrace_runner.worker.main_loop import serve, set_up_output
 from headrace_runner.worker.warm_up import warm_up
 
@@ -52,6 +52,7 @@ if __name__ == "__main__":
         with suppress(Exception):  # the task will fail with the same error
             import_module(sys.argv.pop(1))
     set_up_output()
+    debugger.install()
     warm_up()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that reapers leave no zombies
     gc.freeze()  # or each worker's first collection would copy every page that it shares

@@ -19,7 +19,7 @@ from headrace_model.errors import BadValue
 from headrace_model.spec import Task
 from headrace_model.values import REPORTS, to_json
 from headrace_runner.protocol import Finished, Reply, Request, Start
-from headrace_runner.worker import tracebacks
+from headrace_runner.worker import debugger, tracebacks
 from headrace_runner.worker.cached_call import CachedCall
 from headrace_runner.worker.function_lookup import NeedsUnusedWorker
 from headrace_runner.worker.supervisor_requests import SupervisedHost
@@ -110,6 +110,11 @@ def failed(error: BaseException, start: Start, call: Call | None) -> Finished:
     if isinstance(error, Skip):
         reason = tracebacks.printable(str(error)) or None
         return Finished(Outcome.SKIPPED, values=_reports_of(call), error=reason)
+    cause = error.error if isinstance(error, ClassifiedFailure) else error
+    if debugger.was_quit(cause):
+        return Finished(Outcome.FAILED, error=debugger.why_quit(), retryable=False)
+    if call and not isinstance(cause, Retry):
+        debugger.inspect_failure(cause, call.context)
     if isinstance(error, ClassifiedFailure):
         parts = tracebacks.report(error.error, code_dir), error.advice
         return Finished(

@@ -38,6 +38,7 @@ def start_child(
         waiting_workflows=child.waiting_workflows,
         backfill=child.backfill,
         key=child.key,
+        outlets=child.outlets,
     )
     # Each once, as children may start each other without end.
     dated_by = tuple(dict.fromkeys((*child.dated_by, parent.workflow)))

@@ -17,6 +17,7 @@ import pytest
         ("start report -p rows=1 -p rows=2", "The parameter 'rows' is given twice."),
         ("start report --at 2026-03-01 --at 2026-03-02", "--at is given twice"),
         ("emit orders --data {rows:1}", "--data must be JSON"),
+        ("next '0 0 30 2 *'", "never fires"),
         ("runs --limit -1", "--limit"),
         ("mark 3f2a load failed", "'success', 'skipped'"),
         ("rerun report build --from 2026-03-01", "Give both --from and --to"),
@@ -30,6 +31,14 @@ def test_a_mistake_is_found_before_any_installation_is_needed(cli, line, message
     out, err = cli(*shlex.split(line), status=2)
     assert message in err
     assert out == ""
+
+
+def test_a_parameter_that_is_too_deep_or_a_name_that_is_not_utf_8_is_one_message(site):
+    site.define("@workflow\ndef flow(rows: list = []): empty('a')")
+    site.client.deploy(site.project)
+    deep = site.cli("start", "flow", "-p", f"rows={'[' * 5000}", status=2)
+    assert "nested too deeply" in deep.stderr
+    assert site.cli("start", "a\udcff", status=2).stderr == "error: b'a\\xff' is not UTF-8 text.\n"
 
 
 def test_the_version(cli):

@@ -32,13 +32,20 @@ class RepairVerbs(VerbGroup):
         params: Params = None,
         *,
         downstream: bool = False,
+        outlets: bool = True,
         original_code: bool = False,
     ) -> str:
         """Run a task, item, map or group again, whatever became of it."""
         status = await self._bus.find_run(run)
         tasks = await _addresses(self._bus, status, task)
         return await _repair(
-            self._bus, status, params, original_code, tasks=tasks, downstream=downstream
+            self._bus,
+            status,
+            params,
+            original_code,
+            tasks=tasks,
+            downstream=downstream,
+            outlets=outlets,
         )
 
     @verb("POST", "/runs/{run}/mark", role="operator", answer=Started)

@@ -14,6 +14,7 @@ from headrace.client.audit import new_id, user
 from headrace.client.http.routes import Body, Sent
 from headrace.client.roll_up_parts import parts_of, with_parts
 from headrace.client.run_selection import KeyInBody
+from headrace.client.sample_events import samples_for
 from headrace.client.verb_decorator import Verb, composite, verb
 from headrace.client.verbs.arguments import Params
 from headrace.client.verbs.runs import RunVerbs, Started
@@ -36,6 +37,7 @@ _TimeText = Annotated[
         examples=["2026-03-01"],
     ),
 ]
+_SampleData = Annotated[list[Any], Meta(description="The data of each sample event.")]
 Time = Annotated[date | str, Sent(_TimeText, str)]
 WorkflowOrName = Annotated[Any, Sent(str, workflow_name)]
 
@@ -85,15 +87,20 @@ class StartVerbs(RunVerbs):  # for `wait`
         key: str | int | None = None,
         partition: date | str | None = None,
         files: Files = (),
+        events: Any = (),
         allow_incomplete: bool = False,
         wait: bool = False,
     ) -> str | RunDocument:
-        """Request a run. Gives its id, or with `wait` its document once it has ended."""
+        """Request a run. Gives its id, or with `wait` its document once it has ended.
+
+        `events` lists the data of sample events, to which the trigger's rules are applied.
+        """
+        events = list(events) if isinstance(events, list | tuple) else [events]
         files = [files] if isinstance(files, str | os.PathLike | ArrivedFile) else files
         time, arrived = None if at is None else str(at), list(map(_describe_file, files))
         text = None if partition is None else partition_text(partition)
         run = await self._start_run(
-            workflow_name(workflow), params, time, text, arrived, key, allow_incomplete
+            workflow_name(workflow), params, time, text, arrived, key, allow_incomplete, events
         )
         return await self.wait(run.id) if wait else run.id
 
@@ -107,21 +114,24 @@ class StartVerbs(RunVerbs):  # for `wait`
         files: Annotated[Sequence[ArrivedFile], Sent(list[ArrivedFile], default=[])] = (),
         key: KeyInBody = None,
         allow_incomplete: bool = False,
+        events: Annotated[Sequence[Any], Sent(_SampleData, default=[])] = (),
     ) -> Started:
         """Start a run."""
         installation, history = await self._bus.connect()
         spec = await self._bus.spec(workflow_name(workflow))
         now, definition = datetime.now(UTC), history.workflow(spec.name).definition
-        events = [_file_event(spec.name, file, now) for file in files]
+        samples = samples_for(spec, events, given_key(key), partition, now)
+        causes = [*(_file_event(spec.name, file, now) for file in files), *samples.events]
+        given = {**samples.params, **(flat_params(params) or {})} if events else flat_params(params)
         request = RunRequest(
             spec.name,
             run_id=(run := new_id()),
             release=definition.release,
-            params=(resolved := resolve_params(spec.params, flat_params(params))),
+            params=(resolved := resolve_params(spec.params, given)),
             logical_time=now,
-            events=await installation.blobs.pack(msgspec.json.encode(events)),
+            events=await installation.blobs.pack(msgspec.json.encode(causes)),
             by_hand=ByHand(user(), resolved[:2000] if params else None),
-            key=given_key(key),
+            key=samples.key,
         )
         request = dated_by_hand(request, spec, definition.trigger, at, partition)
         parts = await parts_of(

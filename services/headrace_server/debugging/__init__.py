@@ -1,0 +1,1 @@
+"""`run --debug` and `debug`: real workers, with this terminal and no time limits."""
