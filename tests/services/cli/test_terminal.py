@@ -36,7 +36,7 @@ def test_every_command_explains_its_arguments_and_has_an_example_that_parses():
     for name, command in GROUP.commands.items():
         assert [each.name for each in command.params if not each.help] == [], name
         last_line = CliRunner().invoke(app, [name, "--help"]).output.splitlines()[-1]
-        label, program, example, *arguments = shlex.split(last_line)
+        label, program, example, *arguments = shlex.split(last_line.partition(" > ")[0])
         assert (label, program, example) == ("Example:", "headrace", name)
         command.make_context(name, arguments)
 
