@@ -106,14 +106,16 @@ class Parameter(Struct, frozen=True, omit_defaults=True):
     is_catch_all: bool = field(default=False, name="gathers")
 
 
-def resolve_params(declared: Sequence[Parameter], given: Mapping[str, Any]) -> str:
+def resolve_params(
+    declared: Sequence[Parameter], given: Mapping[str, Any], owner: str = "The workflow"
+) -> str:
     """A run's parameters as a JSON object: checked, and with defaults filled in."""
     names = [parameter.name for parameter in declared]
     if catch_all := next((each.name for each in declared if each.is_catch_all), None):
         given = _with_catch_all(catch_all, declared, given)
     for name in given:
         if name not in names:
-            raise BadValue(f"The workflow has no parameter {name!r}. {suggest(name, names)}")
+            raise BadValue(f"{owner} has no parameter {name!r}. {suggest(name, names)}")
     values = {}
     for parameter in declared:
         name = parameter.name

@@ -86,7 +86,18 @@ class EventWait(_Body, frozen=True):
 
 
 class Approval(_Body, frozen=True):
+    """A wait for a person's yes or no. A yes picks from `choices`, and fills in `params`."""
+
     question: str
+    choices: tuple[str, ...] = ()
+    multiple: bool = False
+    params: tuple[Parameter, ...] = ()
+    # Airflow only.
+    details: str | None = None  # Markdown
+    preselected: tuple[str, ...] = ()
+    assignees: tuple[str, ...] = ()  # the names of the only users and tokens that may answer
+    refusal: str | None = None  # why the task did not take the last answer, and asks again
+    answer_within: timedelta | None = None  # after which the task resumes with no answer
 
 
 class Sleep(_Body, frozen=True):

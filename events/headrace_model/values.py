@@ -13,10 +13,12 @@ DEEPEST = 200
 MARK = "$headrace."  # starts each key that is Headrace's own
 TYPE_NOTES = f"{MARK}types"  # among a task's named values: which were typed, and as what
 REPORTS = f"{MARK}reports"  # among them too
+APPROVAL = f"{MARK}approval"  # and so is what a task asks of a person, while it waits
+_NOTES = (TYPE_NOTES, REPORTS, APPROVAL)
 
 
 def without_notes(values: dict[str, Any] | None) -> dict[str, Any]:
-    return {key: value for key, value in (values or {}).items() if key not in (TYPE_NOTES, REPORTS)}
+    return {key: value for key, value in (values or {}).items() if key not in _NOTES}
 
 
 def to_json(value: object, what: str, limit: int = limits.VALUE_BYTES) -> bytes:

@@ -23,6 +23,7 @@ from headrace_model.times import parse_moment
 from headrace_model.triggers import Continuous
 from headrace_planner.core.planner import Planner
 from headrace_planner.core.work_items import TimerEvent
+from headrace_testing.answers import Answers
 from headrace_testing.driver import Driver
 from headrace_testing.fed_events import FedEvent
 from headrace_testing.project import Loaded, Project
@@ -42,7 +43,7 @@ def run(
     events: Sequence[Mapping[str, Any]] = (),
     feed: Iterable[FedEvent] = (),
     replace: Mapping[Any, Any] | None = None,
-    approve: Mapping[str, bool] | None = None,
+    approve: Answers | None = None,
     variables: Mapping[str, Any] | None = None,
     secrets: Mapping[str, str] | None = None,
     workflows: Iterable[WorkflowFunction | Loaded] = (),
@@ -85,7 +86,7 @@ def feed(
     at: date | str | None = None,
     until: Duration = 0,
     replace: Mapping[Any, Any] | None = None,
-    approve: Mapping[str, bool] | None = None,
+    approve: Answers | None = None,
     variables: Mapping[str, Any] | None = None,
     secrets: Mapping[str, str] | None = None,
     workflows: Iterable[WorkflowFunction | Loaded] = (),
@@ -119,7 +120,7 @@ def _project(
     given: Sequence[Any],
     others: Iterable[WorkflowFunction | Loaded],
     replace: Mapping[Any, Any] | None,
-    approve: Mapping[str, bool] | None,
+    approve: Answers | None,
     code_dir: str | os.PathLike[str] | None,
 ) -> Project:
     for workflow in given:

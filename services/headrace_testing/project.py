@@ -70,19 +70,14 @@ class Project:
                 raise DefinitionError(problem, spec.where)
             self.workflows[spec.name] = self.workflows[spec.name]._replace(spec=spec)
         replacements.require_all_used()
-        self.approvals = {
-            (name, node.id)
-            for name, built in self.workflows.items()
-            for node in built.spec.root.all_nodes()
-            if isinstance(node.body, Approval)
-        }
 
     def flow_of(self, workflow: str) -> Flow | None:
         types = (code.types for code in self.workflows[workflow].code.values())
         return next((each.flow for each in types if each), None)
 
     def require_approvals(self, names: Iterable[str]) -> None:
-        known = {node for _, node in self.approvals}
+        nodes = (it for built in self.workflows.values() for it in built.spec.root.all_nodes())
+        known = {node.name for node in nodes if isinstance(node.body, Approval)}
         for name in names:
             if name.partition("[")[0] not in known:
                 raise UsageError(f"There is no approval {name!r} to answer. {suggest(name, known)}")

@@ -1,7 +1,7 @@
 """Delivers the services' messages as the bus would, and skips time when everything is waiting."""
 
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -20,12 +20,14 @@ from headrace_events.messages.attempts import (
 from headrace_events.messages.base import Message
 from headrace_events.messages.payloads import Blob, Payload, digest_of
 from headrace_events.messages.public import AssetUpdate, DeadLetter, RunStatus, TaskStatus
-from headrace_events.messages.runs import ApprovalGiven, Release, RunRequest
+from headrace_events.messages.runs import Release, RunRequest
 from headrace_events.messages.trigger_inbox import FindPartner
+from headrace_model.approvals import FOR_APPROVAL, asked_by
 from headrace_model.errors import HeadraceError
 from headrace_model.spec import Workflow
 from headrace_model.states import TaskState
 from headrace_testing import runner
+from headrace_testing.answers import Answers, answer_to
 from headrace_testing.driver import Driver
 from headrace_testing.fed_events import FedEvent, arrivals
 from headrace_testing.project import Project
@@ -47,7 +49,7 @@ class Simulation:
         planner: Driver,
         project: Project,
         inline_runner: runner.InlineRunner,
-        answers: Mapping[str, bool],
+        answers: Answers,
         max_polls: int,
         events: Iterable[FedEvent] = (),
     ) -> None:
@@ -205,18 +207,17 @@ class Simulation:
         key = status.run_id, status.task
         if status.state is TaskState.WAITING and not status.retry_at:
             self._waiting[key] = status
-            self._answer_if_approval(status)
+            self._answer_if_approval(status, values)
         else:
             self._waiting.pop(key, None)
         if status.state.ended:
             # What a sensor looks for may have just been made, so each starts its count again.
             self._polls = {other: 0 for other in self._polls if other != key}
 
-    def _answer_if_approval(self, status: TaskStatus) -> None:
-        answer = self._answers.get(status.task, self._answers.get(status.node))
-        if answer is not None and (status.workflow, status.node) in self._project.approvals:
-            given = ApprovalGiven(status.workflow, status.run_id, status.task, answer, runner.NAME)
-            self._messages.append(given)
+    def _answer_if_approval(self, status: TaskStatus, values: Any) -> None:
+        if (reason := status.reason or "").startswith(FOR_APPROVAL):
+            answer = answer_to(status, asked_by(reason, values), self._answers)
+            self._messages += [answer] if answer else []
 
     def _has_only_spent_sensors(self) -> bool:
         """Whether all that waits for a timer or a rate is sensors that have had all their polls."""

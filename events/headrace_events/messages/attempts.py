@@ -55,8 +55,8 @@ class Result(Struct, frozen=True, omit_defaults=True):
     again_after: float | None = None
 
     @property
-    def child_run(self) -> Payload | None:
-        """Airflow only: a ChildRun to start and wait for, which is sent in place of a result."""
+    def wait(self) -> Payload | None:
+        """Airflow only: a ChildRun or an Approval to wait for, which is sent in place of a result."""
         return self.result if self.outcome is Outcome.RESCHEDULED else None
 
 

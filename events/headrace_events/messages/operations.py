@@ -137,12 +137,14 @@ class RepairRuns(_BulkRequest, frozen=True):
 
 
 class AnswerApproval(_PlannerRequest, frozen=True):
-    """A person's yes or no. Only the first answer counts, and later ones are refused."""
+    """A person's yes or no. Only the first valid answer counts, and later ones are refused."""
 
     run_id: str
     task: str
     approved: bool
     comment: str | None = None
+    choices: tuple[str, ...] = ()
+    params: str = "{}"
 
 
 class CancelBackfill(_PlannerRequest, frozen=True):

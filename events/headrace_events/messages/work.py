@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from headrace_events.messages.cause import Cause
 from headrace_events.messages.payloads import Payload
+from headrace_model.approvals import Answer
 from headrace_model.bindings import ALL_VALUES
 from headrace_model.errors import BadValue, suggest
 from headrace_model.names import derive_id
@@ -88,6 +89,7 @@ class AttemptHistory(Struct, frozen=True, omit_defaults=True):
     is_backfill: bool = False
     notes: Payload | None = None
     child: tuple[TaskState, str, str | None] | None = None  # how it ended, in words, and its id
+    answer: Answer | None = None  # to the approval that it last asked for, if one came in time
     timeout: float | None = None  # of an attempt, in seconds
 
 

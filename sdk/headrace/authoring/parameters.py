@@ -1,10 +1,10 @@
-"""A workflow's parameters, read off its function's signature."""
+"""Parameters: a workflow's, read off its function's signature, and an approval's."""
 
 import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from datetime import date, datetime
 from enum import Enum, Flag
 from typing import Any, Literal
@@ -37,6 +37,25 @@ def parameters_of(fn: Callable[..., Any]) -> tuple[Parameter, ...]:
     return tuple(map(_parameter, inspect.signature(fn, eval_str=True).parameters.values()))
 
 
+def form_of(declared: object) -> tuple[Parameter, ...]:
+    """From a dataclass, or a dict of names and types. One that may be None need not be given."""
+    defaults = {}
+    if isinstance(declared, type) and is_dataclass(declared):
+        hints, own = typing.get_type_hints(declared), [it for it in fields(declared) if it.init]
+        defaults = {it.name: it.default for it in own if it.default is not MISSING}
+        defaults |= {it.name: it.default_factory() for it in own if callable(it.default_factory)}
+        declared = {it.name: hints[it.name] for it in own}
+    if not isinstance(declared, Mapping | None):
+        raise DefinitionError("`params` must be a dataclass, or a dict such as {'amount': float}.")
+    form = []
+    for name, annotation in (declared or {}).items():
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise DefinitionError(f"{name!r} cannot name a parameter. Use letters, digits and _.")
+        unset = None if _type_of(annotation, name).optional else inspect.Parameter.empty
+        form.append(_checked(name, annotation, defaults.get(name, unset)))
+    return tuple(form)
+
+
 def _parameter(declared: inspect.Parameter) -> Parameter:
     name, default = declared.name, declared.default
     if declared.kind not in (declared.POSITIONAL_OR_KEYWORD, declared.KEYWORD_ONLY):
@@ -46,8 +65,12 @@ def _parameter(declared: inspect.Parameter) -> Parameter:
     annotation = declared.annotation
     if annotation is declared.empty:
         annotation = Any if default in (None, declared.empty) else type(default)
+    return _checked(name, annotation, default)
+
+
+def _checked(name: str, annotation: Any, default: Any) -> Parameter:
     param_type = _type_of(annotation, name)
-    if default is declared.empty:
+    if default is inspect.Parameter.empty:
         return Parameter(name, param_type, UNSET)
     if default is None:
         param_type = replace(param_type, optional=True)

@@ -1,17 +1,18 @@
 """Nodes that wait with no runner: for another run, an event, a person or time to pass."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace.authoring.add_task import add_node
 from headrace.authoring.builder import current_builder
 from headrace.authoring.checks import boolean, option
 from headrace.authoring.listening import listened_leaves
+from headrace.authoring.parameters import form_of
 from headrace.authoring.placeholders import NodeHandle, to_binding
 from headrace.authoring.triggers import Trigger, workflow_name
 from headrace_model.bindings import Binding, Item, Literal, Output, Param
 from headrace_model.durations import Duration, parse_duration
-from headrace_model.errors import DefinitionError
+from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.event_rules import key_text
 from headrace_model.spec import Approval, ChildRun, EventWait, PartnerRun, Sleep
 
@@ -88,10 +89,33 @@ def _key_binding(key: object) -> Binding:
     )
 
 
-def approval(question: str = "Go on?", name: str | None = None, **options: Any) -> Any:
-    """Wait for a person's `headrace approve`. A no fails it."""
+def approval(
+    question: str = "Go on?",
+    name: str | None = None,
+    *,
+    choices: Sequence[str] = (),
+    multiple: bool = False,
+    params: type | Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Any:
+    """Wait for a person's `headrace approve`. A no fails it.
+
+    A yes picks one of `choices`, or several if `multiple`, and fills in `params`: a dataclass, or
+    a dict of names and types. The result has "by", "comment", "choice" and "params".
+    """
     builder = current_builder("approval")
-    return NodeHandle(add_node(builder, Approval(str(question)), "approval", name, options))
+    if option("multiple", multiple, boolean) and not choices:
+        raise DefinitionError("multiple=True lets a person pick several choices. Give `choices`.")
+    body = Approval(str(question), option("choices", choices, _choices), multiple, form_of(params))
+    return NodeHandle(add_node(builder, body, "approval", name, options))
+
+
+def _choices(given: object) -> tuple[str, ...]:
+    if not isinstance(given, list | tuple) or not all(isinstance(it, str) and it for it in given):
+        raise BadValue("It must be a list of texts, written out: a task's result cannot give them.")
+    if len(set(given)) < len(given):
+        raise BadValue("It has the same choice twice.")
+    return tuple(map(str.__str__, given))
 
 
 def sleep(duration: Duration, name: str | None = None, **options: Any) -> Any:

@@ -14,7 +14,7 @@ from headrace.values.shapes import ANY
 from headrace_events.messages.work import Checkpoint, Work
 from headrace_model.bindings import Binding, List, Literal, Template, evaluate
 from headrace_model.errors import BadValue
-from headrace_model.spec import ChildRun, Task
+from headrace_model.spec import Approval, ChildRun, Task
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -36,7 +36,7 @@ class Completion(NamedTuple):
     was_printed: bool = False
     # Why the result can be shown but not used. A task that takes it fails with this.
     result_error: str | None = None
-    child: ChildRun | None = None  # Airflow only: the task is polled again when this run ends
+    wait: ChildRun | Approval | None = None  # Airflow only: the task is polled again after it
     checkpoint: Checkpoint | None = None
 
 

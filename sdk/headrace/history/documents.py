@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct, UnsetType
 from headrace_events.messages.replies import RunnerState, TopicLag, TriggerState
 from headrace_events.messages.reports import StoredReport
 from headrace_events.messages.work import Event
+from headrace_model.spec import Approval
 from headrace_model.states import RunState, TaskState
 
 
@@ -16,6 +17,11 @@ class AttemptDocument(Struct):
     version: str
     state: TaskState
     error: str | None
+
+
+class WaitingApproval(Struct):
+    task: str
+    approval: Approval
 
 
 class Report(Struct, omit_defaults=True):

@@ -17,6 +17,7 @@ from headrace.history.documents import (
     RunDocument,
     RunSummary,
     TaskDocument,
+    WaitingApproval,
 )
 from headrace.history.pruning import STAYS
 from headrace.history.sql import JSON_LIST, Rows, json_list
@@ -26,6 +27,7 @@ from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.reports import StoredReport, reports_in
 from headrace_events.messages.work import Event
 from headrace_events.system.aio import paced
+from headrace_model.approvals import FOR_APPROVAL, asked_by
 from headrace_model.errors import UsageError
 from headrace_model.limits import describe_size
 from headrace_model.states import RunState, TaskState
@@ -236,6 +238,13 @@ class Runs:
 
     async def reports(self, status: TaskStatus) -> list[StoredReport]:
         return reports_in(await self._load(status.values, status.values_blob))
+
+    async def approvals(self, run_id: str, limit: int) -> list[WaitingApproval]:
+        found = []
+        for status in self._attempts.waiting(run_id, limit, FOR_APPROVAL):
+            values = await self._load(status.values, status.values_blob)
+            found.append(WaitingApproval(status.task, asked_by(status.reason or "", values)))
+        return found
 
     async def tasks(self, run_id: str) -> dict[str, TaskStatus]:
         """The latest status of each task that has had one."""

@@ -126,7 +126,7 @@ async def cancel(
     await client.cancel(run)
 
 
-@command("approve 3f2a --comment 'Figures checked'")
+@command("approve 3f2a --choice partial -p amount=12.5 --comment 'Figures checked'")
 async def approve(
     client: Client,
     run: options.Run,
@@ -137,9 +137,17 @@ async def approve(
     comment: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Kept with the answer.")
     ] = None,
+    choice: Annotated[
+        list[str] | None,
+        typer.Option("--choice", metavar="CHOICE", help="One of its choices. Repeat for several."),
+    ] = None,
+    param: options.Params = None,
 ) -> None:
     """Answer an approval that a run waits for."""
-    name = await client.approve(run, task, reject=reject, comment=comment)
+    params = await client.parse_approval_params(run, task, pairs(param)) if param else None
+    name = await client.approve(
+        run, task, reject=reject, comment=comment, choice=choice, params=params
+    )
     print(f"{'Rejected' if reject else 'Approved'} {name}.")
 
 

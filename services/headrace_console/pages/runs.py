@@ -16,7 +16,7 @@ from headrace_console.authorization import Client
 from headrace_console.pages.graph_view import graph_of, graph_view_of
 from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
 from headrace_console.pages.task_panel import TaskPanel, loaded, panel_of, payloads_of, reports_of
-from headrace_console.pages.views.attention import FOR_APPROVAL
+from headrace_console.pages.views.approvals import approval_view
 from headrace_console.pages.views.form_fields import fields_of
 from headrace_console.pages.views.node_states import box_status
 from headrace_console.pages.views.paging import page_of
@@ -43,14 +43,14 @@ class RunPage:
     async def render(self, template: str, **context: Any) -> Response:
         request, run = self.request, self.run
         tasks = latest_by_task(self.attempts, self.status)
-        approvals = request.history.attempts.waiting(run.id, 5, FOR_APPROVAL)
+        approvals = await request.history.runs.approvals(run.id, 5)
         return request.render(
             template,
             workflow=run.workflow,
             run=run,
             selected=self.selected,
             failed_task=next((name for name in tasks if tasks[name].state.is_failure), None),
-            approvals=[(it.task, (it.reason or "").removeprefix(FOR_APPROVAL)) for it in approvals],
+            approvals=list(map(approval_view, approvals)),
             fields=fields_of(await self._repair_parameters(), run.params),
             **context,
         )

@@ -16,13 +16,14 @@ from headrace_events.messages.attempts import (
 from headrace_events.messages.public import AssetUpdate
 from headrace_events.messages.runs import WaitAnswered
 from headrace_model.address import Address
+from headrace_model.approvals import Answer
 from headrace_model.durations import describe_duration
 from headrace_model.errors import BadValue
 from headrace_model.graph import callback_id
 from headrace_model.policy import DEFAULT_QUEUE, Policy
-from headrace_model.spec import CallbackEvent, ChildRun, Task
+from headrace_model.spec import Approval, CallbackEvent, ChildRun, Task
 from headrace_model.states import TaskState
-from headrace_planner.core import event_waits, result_cache, successors, waits
+from headrace_planner.core import approvals, event_waits, result_cache, successors, waits
 from headrace_planner.core.inputs import work_for
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import Instance
@@ -30,6 +31,7 @@ from headrace_planner.core.work_items import Dispatch, GiveUp
 
 MARKED = "It was marked so by hand."
 _decode_emits = msgspec.json.Decoder(tuple[AssetUpdate, ...]).decode
+_decode_wait = msgspec.json.Decoder(ChildRun | Approval).decode
 
 
 def begin(ctx: RunContext, address: Address) -> None:
@@ -50,7 +52,7 @@ def give_up(ctx: RunContext, address: Address) -> None:
     if ctx.instance(address).awaited:
         if result := event_waits.on_time_up(ctx, address):
             on_result(ctx, address, result)
-    elif ctx.instance(address).is_in_flight and isinstance(waits.current_body(ctx, address), Task):
+    elif ctx.instance(address).is_in_flight and isinstance(ctx.body(address), Task):
         ctx.update(address, is_overdue=True)  # the running poll may still succeed
     else:
         withdraw(ctx, address, TaskState.TIMED_OUT)
@@ -62,10 +64,11 @@ def dispatch(ctx: RunContext, address: Address, error: str | None = None) -> Non
     if ctx.stopping_as and not info.is_callback:
         return withdraw(ctx, address, ctx.stopping_as)
     instance = _count_dispatch(ctx, address, is_successor=False)
-    body, policy = instance.child_run or info.node.body, info.node.policy
+    body, policy = ctx.body(address), info.node.policy
     try:
         if not isinstance(body, Task):
-            ctx.set_state(address, TaskState.WAITING, waits.begin(ctx, address))
+            shown = approvals.to_show(ctx, body) if isinstance(body, Approval) else None
+            ctx.set_state(address, TaskState.WAITING, waits.begin(ctx, address), shown=shown)
             return None
         work = work_for(ctx, address, error)
     except BadValue as problem:
@@ -165,7 +168,7 @@ def on_result(
     ctx: RunContext, address: Address, result: Result, time: datetime | None = None
 ) -> None:
     """Act on the result of the current dispatch."""
-    instance = ctx.update(address, is_in_flight=False, child_run=None)
+    instance = ctx.update(address, is_in_flight=False, own_wait=None)
     if result.outcome is Outcome.SUCCEEDED:
         emits = _decode_emits(ctx.step.unpack(result.emits)) if result.emits else ()
         ctx.end(
@@ -183,9 +186,8 @@ def on_result(
         ctx.end(address, TaskState.SKIPPED, result.error, time, error=None, values=result.values)
     elif instance.withdrawn_as or instance.is_overdue:
         _end_withdrawn(ctx, address, instance.withdrawn_as or TaskState.TIMED_OUT)
-    elif result.child_run:  # Airflow only
-        child = msgspec.json.decode(ctx.step.unpack(result.child_run), type=ChildRun)
-        ctx.update(address, child_run=child, is_polling=True)
+    elif result.wait:  # Airflow only
+        ctx.update(address, own_wait=_decode_wait(ctx.step.unpack(result.wait)), is_polling=True)
         dispatch(ctx, address)
     elif result.outcome is Outcome.RESCHEDULED:
         _start_give_up_timer(ctx, address)
@@ -205,14 +207,40 @@ def on_result(
 
 def on_wait_answered(ctx: RunContext, address: Address, answer: WaitAnswered) -> None:
     """End a wait on another run, or give the answer to the Airflow task that started it."""
-    if (instance := ctx.instance(address)).child_run is None:
-        result = waits.result_of_answer(waits.current_body(ctx, address), answer)
+    if (instance := ctx.instance(address)).own_wait is None:
+        result = waits.result_of_answer(ctx.body(address), answer)
         return on_result(ctx, address, result)
     end = answer.state, answer.detail, answer.other_run_id
-    ctx.update(address, is_in_flight=False, child_run=None, child_run_end=end, is_idle=True)
+    ctx.update(address, is_in_flight=False, own_wait=None, child_run_end=end, is_idle=True)
     if instance.withdrawn_as:
         return _end_withdrawn(ctx, address, instance.withdrawn_as)
     return dispatch(ctx, address)
+
+
+def on_approval_answered(
+    ctx: RunContext, address: Address, approval: Approval, answer: Answer
+) -> None:
+    if ctx.instance(address).own_wait:
+        _resume_with(ctx, address, answer)
+    else:
+        on_result(ctx, address, approvals.result_of(ctx, approval, answer))
+
+
+def on_time_passed(ctx: RunContext, address: Address) -> None:
+    """End a sleep, or the time in which an Airflow task's approval could be answered."""
+    if isinstance(body := ctx.body(address), Approval):
+        approvals.close(ctx, address, body)
+        _resume_with(ctx, address, None)
+    else:
+        on_result(ctx, address, Result(Outcome.SUCCEEDED))
+
+
+def _resume_with(ctx: RunContext, address: Address, answer: Answer | None) -> None:
+    """Give the answer, or the lack of one, to the Airflow task that asked."""
+    ctx.update(address, is_in_flight=False, own_wait=None, answer=answer, is_idle=True)
+    reason = f"for a slot, as {answer.by if answer else 'nobody'} has answered"
+    ctx.set_state(address, TaskState.WAITING, reason, id_suffix=".answered")
+    dispatch(ctx, address)
 
 
 def _retry_or_fail(
@@ -246,7 +274,7 @@ def withdraw(ctx: RunContext, address: Address, as_state: TaskState) -> None:
     if instance.state.ended or instance.withdrawn_as:
         return
     ctx.update(address, withdrawn_as=as_state)
-    if instance.is_in_flight and isinstance(waits.current_body(ctx, address), Task):
+    if instance.is_in_flight and isinstance(ctx.body(address), Task):
         ctx.step.emit(TaskWithdrawn(_attempt(ctx, address)))
     elif not instance.is_in_flight or waits.withdraw(ctx, address):
         ctx.cancel_timer(Dispatch, address)

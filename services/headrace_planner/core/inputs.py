@@ -95,6 +95,7 @@ def _history(ctx: RunContext, address: Address) -> AttemptHistory:
         is_backfill=run.request.backfill is not None,
         notes=instance.notes,
         child=instance.child_run_end,
+        answer=instance.answer,
         timeout=policy.timeout.total_seconds() if policy.timeout else None,
     )
 

@@ -12,8 +12,6 @@ from headrace_events.messages.attempts import (
     AttemptAsks,
     AttemptEnded,
     AttemptStarted,
-    Outcome,
-    Result,
     Start,
     SuccessorReturned,
     ValuesWanted,
@@ -47,6 +45,7 @@ from headrace_model.errors import BadValue
 from headrace_model.states import TaskState
 from headrace_planner.core import (
     admission,
+    approvals,
     attempts,
     backfills,
     bulk,
@@ -64,7 +63,6 @@ from headrace_planner.core import (
     run_watchers,
     runs,
     task_queries,
-    waits,
     work_items,
 )
 from headrace_planner.core.run_context import RUN, Caches, RunContext, do_soon
@@ -172,8 +170,8 @@ def _apply(ctx: RunContext, event: Any) -> None:
             if attempts.is_current(ctx, address, waiter.dispatch):
                 attempts.on_wait_answered(ctx, address, event)
         case AnswerApproval() | ApprovalGiven():
-            if approval := waits.take_approval(ctx, event):
-                attempts.on_result(ctx, *approval)
+            if answered := approvals.take(ctx, event):
+                attempts.on_approval_answered(ctx, *answered)
         case CancelByHand():
             runs.on_cancel(ctx, event)
         case RepairRun():
@@ -195,7 +193,7 @@ def _do_work(ctx: RunContext, work: work_items.WorkItem) -> None:
         case work_items.Dispatch():
             attempts.dispatch(ctx, work.address)
         case work_items.EndSleep():
-            attempts.on_result(ctx, work.address, Result(Outcome.SUCCEEDED))
+            attempts.on_time_passed(ctx, work.address)
         case work_items.GiveUp():
             attempts.give_up(ctx, work.address)
         case work_items.CheckEvents() if work.address == RUN:

@@ -18,7 +18,7 @@ from headrace_model.address import ROOT, Address
 from headrace_model.bounded_cache import BoundedCache
 from headrace_model.graph import Graph, NodeInfo
 from headrace_model.limits import MIB
-from headrace_model.spec import Map, Node, decode_spec
+from headrace_model.spec import Body, Map, Node, decode_spec
 from headrace_model.states import TaskState
 from headrace_planner.core.outlets import updates_of_run
 from headrace_planner.core.state import (
@@ -108,6 +108,10 @@ class RunContext:
     def node(self, address: Address) -> Node:
         return self.graph.nodes[address.node].node
 
+    def body(self, address: Address) -> Body:
+        """The node's body, or what its Airflow task has asked to wait on."""
+        return self.instance(address).own_wait or self.node(address).body
+
     def key(self, address: Address) -> str:
         if (key := self._keys.get(address)) is None:
             key = self._keys[address] = key_of(self.run_id, address)
@@ -165,13 +169,14 @@ class RunContext:
         time: datetime | None = None,
         retry_at: datetime | None = None,
         id_suffix: str = "",
+        shown: Payload | None = None,
         **changes: Any,
     ) -> None:
-        """Change an instance's state, and publish its status."""
+        """Change an instance's state, and publish its status, with `shown` as its values."""
         before, graph = self.instance(address), self.graph
         instance = self.put_instance(address, replace(before, state=state, earlier=None, **changes))
         resumes = instance.progress_to_resume or (instance.progress and instance.progress.reusable)
-        result, values = instance.result or _NOTHING, instance.values or _NOTHING
+        result, values = instance.result or _NOTHING, shown or instance.values or _NOTHING
         self.bytes_carried += len(result.json or "") + len(values.json or "")
         if address.indexes and state is not TaskState.QUEUED and before.state in _NOT_BEGUN:
             self._move_window(address)

@@ -11,9 +11,10 @@ from headrace_events.messages.runs import RunRequest, WatchRun
 from headrace_events.messages.task_queries import CacheEntry, KeepInCache, UseCached
 from headrace_events.processor.step import Table
 from headrace_model.address import Address
+from headrace_model.approvals import Answer
 from headrace_model.joins import Ending
 from headrace_model.names import derive_id
-from headrace_model.spec import ChildRun
+from headrace_model.spec import Approval, ChildRun
 from headrace_model.states import RunState, TaskState
 
 # How many items a map opens ahead of those that have begun.
@@ -30,7 +31,7 @@ _STORED_AS = {
     "awaits_previous_run": "awaits_past",
     "progress_to_resume": "to_take_up",
     "status_count": "shown",
-    "child_run": "child",
+    "own_wait": "child",
     "child_run_end": "child_ended",
 }
 
@@ -179,7 +180,8 @@ class Instance(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     # Airflow only.
     endings: dict[str, frozenset[Ending]] = {}  # of a map: how each node in it ended, in all items
     status_count: int = 0  # how many statuses the task has published through its queries
-    child_run: ChildRun | None = None  # that the task has started, and waits for
+    own_wait: ChildRun | Approval | None = None  # that the task has asked for, and waits on
+    answer: Answer | None = None  # to its last approval
     child_run_end: tuple[TaskState, str, str | None] | None = None  # its state, detail and id
 
     # Databricks only, where the delay before a retry counts from the attempt's start.

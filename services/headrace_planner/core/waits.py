@@ -4,36 +4,28 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace_events.messages.attempts import Outcome, Result
-from headrace_events.messages.operations import AnswerApproval
 from headrace_events.messages.payloads import Payload
-from headrace_events.messages.runs import ApprovalGiven, RunRequest, WaitAnswered, Waiter
+from headrace_events.messages.runs import RunRequest, WaitAnswered, Waiter
 from headrace_events.messages.trigger_inbox import FindPartner, StartChild, StopChild
 from headrace_model import limits
 from headrace_model.address import Address
 from headrace_model.bindings import Dict
 from headrace_model.durations import describe_duration
-from headrace_model.errors import BadValue
 from headrace_model.names import derive_id
 from headrace_model.spec import Approval, Body, ChildRun, EventWait, PartnerRun, Sleep
 from headrace_model.states import TaskState
 from headrace_model.values import to_json
-from headrace_planner.core import event_waits
+from headrace_planner.core import approvals, event_waits
 from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.outlets import zone_of
 from headrace_planner.core.run_context import RunContext
-from headrace_planner.core.state import APPROVALS
 from headrace_planner.core.work_items import EndSleep
-
-
-def current_body(ctx: RunContext, address: Address) -> Body:
-    """The node's body, or the child run that its Airflow task has started and waits for."""
-    return ctx.instance(address).child_run or ctx.node(address).body
 
 
 def begin(ctx: RunContext, address: Address) -> str:
     """Ask for whatever the node waits on, and say what that is."""
     request = ctx.run.request
-    match body := current_body(ctx, address):
+    match body := ctx.body(address):
         case ChildRun(workflow, params, wait, logical_time):
             values = Evaluator(ctx, address).value(Dict(params))
             child = StartChild(
@@ -58,9 +50,8 @@ def begin(ctx: RunContext, address: Address) -> str:
             ctx.step.emit(_find_partner(ctx, address, body))
             what = f"{task} in the run" if task else "the run"
             return f"for {what} of {workflow} {_describe_partner(request)}"
-        case Approval(question):
-            ctx.step.put(APPROVALS, _approval_key(ctx, ctx.graph.label(address)), address)
-            return f"for approval: {question}"
+        case Approval():
+            return approvals.ask(ctx, address, body)
         case EventWait():
             return event_waits.begin(ctx, address, body)
         case Sleep(duration):
@@ -71,15 +62,15 @@ def begin(ctx: RunContext, address: Address) -> str:
 
 def withdraw(ctx: RunContext, address: Address) -> bool:
     """Stop waiting. False if an answer is still to come: a child run has to stop first."""
-    match current_body(ctx, address):
+    match ctx.body(address):
         case ChildRun(workflow, wait=True):
             reason = f"Its parent, run {ctx.run_id} of {ctx.workflow}, stopped waiting."
             ctx.step.emit(StopChild(workflow, _child_id(ctx, address), reason))
             return False
         case PartnerRun() as partner:
             ctx.step.emit(replace(_find_partner(ctx, address, partner), withdraw=True))
-        case Approval():
-            ctx.step.delete(APPROVALS, _approval_key(ctx, ctx.graph.label(address)))
+        case Approval() as approval:
+            approvals.close(ctx, address, approval)
         case EventWait():
             event_waits.withdraw(ctx, address)
         case Sleep():
@@ -95,27 +86,6 @@ def result_of_answer(wait: Body, answer: WaitAnswered) -> Result:
     return Result(Outcome.SKIPPED if is_skipped else Outcome.FAILED, error=answer.detail)
 
 
-def take_approval(
-    ctx: RunContext, given: AnswerApproval | ApprovalGiven
-) -> tuple[Address, Result] | None:
-    """The task that was asked about and its result. Only the first answer counts."""
-    key = _approval_key(ctx, given.task)
-    address = ctx.step.get(APPROVALS, key)
-    if isinstance(given, AnswerApproval):  # nobody waits for a reply to the other
-        if address is None:
-            raise BadValue(f"{given.task} of run {ctx.run_id} no longer waits for an answer.")
-        verb = "approve" if given.approved else "reject"
-        ctx.step.audit(given, verb, ctx.run_id, given.task)
-        ctx.step.reply(given)
-    if address is None:
-        return None
-    ctx.step.delete(APPROVALS, key)
-    if given.approved:
-        return address, Result(Outcome.SUCCEEDED, _json({"by": given.by, "comment": given.comment}))
-    error = f"Rejected by {given.by}" + (f": {given.comment}" if given.comment else ".")
-    return address, Result(Outcome.FAILED, error=error, retryable=False)
-
-
 def _find_partner(ctx: RunContext, address: Address, partner: PartnerRun) -> FindPartner:
     request, waiter = ctx.run.request, _waiter(ctx, address)
     find = FindPartner(partner.workflow, request.logical_time, waiter, partner.task)
@@ -127,10 +97,6 @@ def _describe_partner(request: RunRequest) -> str:
     labels = {"key": request.key, "partition": request.partition}
     named = [f"the {name} {label!r}" for name, label in labels.items() if label is not None]
     return f"with {' and '.join(named)}, or one with none {at}" if named else at
-
-
-def _approval_key(ctx: RunContext, task: str) -> str:
-    return f"{ctx.run_id}/{task}"
 
 
 def _waiter(ctx: RunContext, address: Address) -> Waiter:

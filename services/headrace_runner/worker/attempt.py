@@ -147,8 +147,8 @@ def completed(completion: Completion, call: Call) -> Finished:
     context, code = call.context, call.code
     if completion.checkpoint:
         return Finished(Outcome.RESCHEDULED, checkpoint=completion.checkpoint)
-    if completion.child:
-        return Finished(Outcome.RESCHEDULED, msgspec.json.encode(completion.child))
+    if completion.wait:
+        return Finished(Outcome.RESCHEDULED, msgspec.json.encode(completion.wait))
     if completion.poll_again_after is not None:
         return Finished(Outcome.RESCHEDULED, again_after=completion.poll_again_after)
     values = _encoded(context.values, "The set of values")

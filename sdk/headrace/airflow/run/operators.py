@@ -75,7 +75,7 @@ def _run(server: Server, task: Any) -> Completion:
         saved.deferral, child = child_runs.plan(server, outcome.message)
         if child:
             server.save()
-            return Completion(child=child)
+            return Completion(wait=child)
 
 
 def _resume_fields(server: Server) -> dict[str, Any]:

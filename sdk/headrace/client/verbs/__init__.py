@@ -8,6 +8,7 @@ No service acts on a deploy, a variable, a token, an asset update, a record or a
 write itself is the change, so the client audits it.
 """
 
+from headrace.client.verbs.approvals import ApprovalVerbs
 from headrace.client.verbs.assets import AssetVerbs
 from headrace.client.verbs.backfills import BackfillVerbs
 from headrace.client.verbs.backups import BackupVerbs
@@ -25,6 +26,7 @@ from headrace.client.verbs.workflows import WorkflowVerbs
 
 
 class Verbs(
+    ApprovalVerbs,
     AssetVerbs,
     BackfillVerbs,
     BackupVerbs,

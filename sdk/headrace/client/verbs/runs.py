@@ -1,4 +1,4 @@
-"""Runs: looking at them, following them, cancelling them and answering their approvals."""
+"""Runs: looking at them, following them and cancelling them."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -19,15 +19,12 @@ from headrace.client.http.backend import reconnecting
 from headrace.client.http.routes import RequestsRuns
 from headrace.client.run_selection import KeyInQuery, Moment, ParamsInQuery, RunSelection, States
 from headrace.client.verb_decorator import VerbGroup, composite, stream, verb
-from headrace.client.verbs.arguments import Label
 from headrace.history.documents import LogLine, Report, RunDocument, RunSummary, Status
 from headrace.history.runs import RunFilter
 from headrace_events import topics
-from headrace_events.messages.operations import AnswerApproval, CancelBackfill, CancelByHand
+from headrace_events.messages.operations import CancelBackfill, CancelByHand
 from headrace_events.messages.public import RunStatus
 from headrace_model.errors import NotFound, UsageError, suggest
-from headrace_model.spec import Approval
-from headrace_model.states import TaskState
 from headrace_model.times import parse_span
 
 _POLL_SECONDS = 25
@@ -44,10 +41,6 @@ class Started(RequestsRuns):
 
     def unacknowledged_runs(self) -> list[str]:
         return [] if self.acknowledged else [self.id]
-
-
-class Approved(Struct):
-    task: str
 
 
 class Explanation(Struct):
@@ -228,34 +221,6 @@ class RunVerbs(VerbGroup):
         request = CancelByHand(*request_fields(status.workflow), status.run_id)
         with suppress(NoReply):  # the request is stored, so the run ends either way
             await self._bus.ask(request, QUICK_SECONDS)
-
-    @verb("POST", "/runs/{run}/approve", role="operator", answer=Approved)
-    async def approve(
-        self,
-        run: str,
-        task: Label | None = None,
-        *,
-        reject: bool = False,
-        comment: str | None = None,
-    ) -> str:
-        """Answer an approval, and give its name. `task` may be left out if only one waits."""
-        status = await self._bus.find_run(run)
-        _, history = await self._bus.connect()
-        nodes = (await history.spec(status.version)).root.all_nodes()
-        approvals = {node.id for node in nodes if isinstance(node.body, Approval)}
-        waiting = [
-            each.task
-            for each in (await history.runs.tasks(status.run_id)).values()
-            if each.state is TaskState.WAITING and each.node in approvals
-        ]
-        if not waiting:
-            raise UsageError(f"Run {status.run_id} is not waiting for an approval.")
-        if (task := task or (waiting[0] if len(waiting) == 1 else "")) not in waiting:
-            raise UsageError(f"Name an approval that is waiting. {suggest(task, waiting)}")
-        comment = comment and comment[:1000]
-        fields = request_fields(status.workflow)
-        await self._bus.ask(AnswerApproval(*fields, status.run_id, task, not reject, comment))
-        return task
 
 
 async def _open_logs(

@@ -17,6 +17,7 @@ function showToast(text, isFailure = false) {
 function jsonOf(control) {
   const { value, dataset, type } = control;
   if (type === "checkbox") return String(control.checked);
+  if (type === "select-multiple") return JSON.stringify([...control.selectedOptions].map((each) => each.value));
   if (value === "" && "optional" in dataset) return "null";
   if (type === "number") return /^-?\d+$/.test(value) ? String(BigInt(value)) : String(Number(value));
   if (!("json" in dataset)) return JSON.stringify(value);

@@ -11,9 +11,8 @@ from headrace_console.pages.views.formatting import pluralized
 from headrace_console.pages.views.links import run_url, workflow_url
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.replies import DispatchState, TriggerState
+from headrace_model.approvals import FOR_APPROVAL
 from headrace_model.policy import EVERY_QUEUE
-
-FOR_APPROVAL = "for approval: "
 
 
 class AttentionItem(NamedTuple):

@@ -48,4 +48,8 @@ def is_shown_inline(report: StoredReport) -> bool:
 def with_content(view: ReportView, content: bytes) -> ReportView:
     if view.stored.media_type == TABLE:
         return view._replace(table=msgspec.json.decode(content, type=ReportTable))
-    return view._replace(html=Markup(_markdown.render(content.decode(errors="replace"))))
+    return view._replace(html=markdown_as_html(content.decode(errors="replace")))
+
+
+def markdown_as_html(text: str) -> Markup:
+    return Markup(_markdown.render(text))
