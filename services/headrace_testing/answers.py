@@ -39,7 +39,9 @@ def answer_to(status: TaskStatus, approval: Approval, answers: Answers) -> Answe
         if approval.refusal:  # the task has had this answer already
             raise BadValue(approval.refusal)
     except (BadValue, msgspec.ValidationError) as problem:
-        raise UsageError(f"The answer to {status.task!r} in `approve` is wrong. {problem}") from None
+        raise UsageError(
+            f"The answer to {status.task!r} in `approve` is wrong. {problem}"
+        ) from None
     by = next(iter(approval.assignees), runner.NAME)
     fields = (status.run_id, status.task, not given.reject, given.comment, choices, params)
     return AnswerApproval(status.id, status.workflow, by, *fields)

@@ -77,7 +77,11 @@ class Project:
 
     def require_approvals(self, names: Iterable[str]) -> None:
         nodes = (it for built in self.workflows.values() for it in built.spec.root.all_nodes())
-        known = {node.name for node in nodes if isinstance(node.body, Approval)}
+        known = {
+            node.name
+            for node in nodes  # any operator may ask for one as it runs
+            if isinstance(node.body, Approval) or getattr(node.body, "kind", None) == "airflow"
+        }
         for name in names:
             if name.partition("[")[0] not in known:
                 raise UsageError(f"There is no approval {name!r} to answer. {suggest(name, known)}")

@@ -56,7 +56,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
 
     @property
     def wait(self) -> Payload | None:
-        """Airflow only: a ChildRun or an Approval to wait for, which is sent in place of a result."""
+        """Airflow only: a ChildRun or an Approval to wait for, sent in place of a result."""
         return self.result if self.outcome is Outcome.RESCHEDULED else None
 
 

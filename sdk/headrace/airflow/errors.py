@@ -6,7 +6,10 @@ NO_DATABASE = (
     "Headrace has no Airflow database. Use XComs, Variables, Connections and the task's context, "
     "or headrace.Client for the history of runs."
 )
-NO_FORMS = "Headrace has no forms for people to fill in. Use approval() in a native workflow."
+NO_FORMS = (
+    "request_input() needs Airflow 3.4, and Headrace runs 3.3. Ask with an HITLOperator, in a task "
+    "before this one."
+)
 
 
 class Unsupported(Exception):

@@ -31,13 +31,13 @@ NEED_MORE_THAN_THIS_MACHINE = {
     *("example_branch_operator", "example_branch_operator_decorator", "example_python_decorator"),
     *("example_python_operator", "tutorial_taskflow_api_virtualenv"),
     "example_asset_sensor",  # it needs Airflow 3.4
+    "example_hitl_operator",  # it needs a person, and is run in test_approvals.py
 }
 REFUSED = {
     "example_asset_partition": "is not one that Headrace can follow",
     "example_asset_with_watchers": "Nothing runs the watchers",
     "example_workday_timetable": "AfterWorkdayTimetable, is not one",
-    "example_hitl_operator": "no forms for people",
-    "example_hitl_request_input": "no forms for people",
+    "example_hitl_request_input": "needs Airflow 3.4",
 }
 COMPARED = [name for name in EXAMPLES if name not in {*NEED_MORE_THAN_THIS_MACHINE, *REFUSED}]
 # Their outcomes change at midnight and at 15:00 UTC, whatever the logical date.

@@ -14,7 +14,7 @@ from headrace_events.messages.payloads import Payload
 
 
 class Deferral(Struct, omit_defaults=True):
-    """Where the operator resumes: at once, after a child run, or once `trigger` has fired."""
+    """Where the operator resumes: at once, after a child run or an answer, or after `trigger`."""
 
     method: str
     arguments: dict[str, Any]

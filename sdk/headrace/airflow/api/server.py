@@ -23,10 +23,13 @@ from headrace_model.states import RunState, TaskState
 _NEEDS_NO_RESPONSE = (
     *("SetRenderedFields", "SetRenderedMapIndex"),
     *("SucceedTask", "TaskState", "RetryTask", "RescheduleTask", "DeferTask", "TriggerDagRun"),
+    "AwaitInputTask",
 )
 
 
 class Server(XComs):
+    question: Any  # what a human-in-the-loop operator is about to wait for
+
     def __init__(self, call: Call) -> None:
         assert call.work.history
         self.history = call.work.history
@@ -80,6 +83,9 @@ class Server(XComs):
 
     def save(self, *, is_idle: bool = False, status: tuple[TaskState, str] | None = None) -> None:
         self._host.query(SaveNotes(self.saved, is_idle, status))
+
+    def create_hitl_detail_payload(self, request: Any) -> None:
+        self.question = request
 
     def get_task_reschedule_start_date(self, request: Any) -> Response:
         _, first_poll = self.saved.first_poll or (0, None)

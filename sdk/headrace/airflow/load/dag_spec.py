@@ -1,17 +1,16 @@
 """A DAG as a workflow's spec."""
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import XComArg
-from msgspec import UNSET
 
 from headrace.airflow import internals
 from headrace.airflow.load import unsupported
 from headrace.airflow.load.importing import SourceLocations
+from headrace.airflow.load.parameters import parameter_of
 from headrace.airflow.load.task_graph import GraphBuilder, leaves_of, lists_of, name_of
 from headrace.airflow.load.task_order import order_digests
 from headrace.airflow.load.task_policy import PolicyBuilder
@@ -21,16 +20,9 @@ from headrace.airflow.times import plain_duration
 from headrace.airflow.timetables import trigger_of
 from headrace.execution.kind_registry import SHIPS
 from headrace_model.names import derive_id, require_name
-from headrace_model.params import Kind, Parameter, ParamType
+from headrace_model.params import Parameter, ParamType
 from headrace_model.spec import SPEC_FORMAT, CallbackEvent, Node, Task, Workflow
 
-_KINDS: dict[str, Kind] = {
-    "string": "str",
-    "integer": "int",
-    "boolean": "bool",
-    "array": "list",
-    "object": "dict",
-}
 _CALLBACKS = ("execute", "success", "failure", "retry", "skipped")
 
 
@@ -129,14 +121,4 @@ def _parameters(dag: Any) -> Iterator[Parameter]:
     """Airflow checks the values against their whole schemas again, in each task."""
     for name in dag.params:
         param = dag.params.get_param(name)
-        value = internals.if_set(param.value, UNSET)
-        default = value if value is UNSET else json.loads(json.dumps(value))
-        types = param.schema.get("type") or []
-        types = {types} if isinstance(types, str) else set(types)
-        named = types - {"null"}
-        kind = _KINDS.get(named.pop(), "json") if len(named) == 1 else "json"
-        if not types and isinstance(default, str):
-            kind = "any"
-        if default is None and types and "null" not in types:
-            default = UNSET
-        yield Parameter(name, ParamType(kind, optional="null" in types), default)
+        yield parameter_of(name, param.value, param.schema)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from headrace.airflow import internals
-from headrace.airflow.errors import NO_FORMS, Unsupported
+from headrace.airflow.errors import Unsupported
 from headrace.airflow.load.airflow_2 import removed_key_in, removed_key_message
 from headrace.airflow.secret_detection import strings_in
 
@@ -30,7 +30,6 @@ def check_task(task: Any) -> None:
 
     starts_dag = internals.is_a(task, "TriggerDagRunOperator")
     for is_used, message in (
-        (internals.is_a(task, "HITLOperator"), NO_FORMS),
         (task.wait_for_downstream, "Replace wait_for_downstream with max_active_runs=1."),
         (task.run_as_user, "Tasks run as their runner's user. Replace run_as_user with a queue."),
         (

@@ -13,7 +13,7 @@ from headrace.airflow.api.server import Server
 from headrace.airflow.internals import RETURN_KEY, Outcome
 from headrace.airflow.load.dag_spec import reports_failure
 from headrace.airflow.load.task_graph import is_skipped_with, skippable_by
-from headrace.airflow.run import callbacks, child_runs, dag_cache, deferral
+from headrace.airflow.run import approvals, callbacks, child_runs, dag_cache, deferral
 from headrace.airflow.run.virtualenv_proxy import proxying_requests
 from headrace.airflow.times import seconds_until
 from headrace.airflow.timetables import asset_name
@@ -62,13 +62,19 @@ def _run(server: Server, task: Any) -> Completion:
         saved.started_at = instance.start_date
         saved.deferral = deferral.from_start_trigger(instance)
         return deferral.hand_over(server)
+    if again := approvals.to_ask_again(saved.deferral, server.history.answer):
+        return Completion(wait=again)
     while True:
         instance = server.new_instance(task, attempt, **_resume_fields(server))
         with proxying_requests(task):
             outcome = internals.run(instance)
-        if outcome.state != "deferred":
+        if outcome.state not in ("deferred", "awaiting_input"):
             return _completion_of(server, task, outcome)
         saved.started_at = instance.start_date
+        if outcome.state == "awaiting_input":
+            saved.deferral = approvals.plan(server, task, outcome.message)
+            server.save()
+            return Completion(wait=approvals.to_ask(saved.deferral))
         if outcome.message.type == "DeferTask":
             saved.deferral = deferral.from_request(outcome.message, instance)
             return deferral.hand_over(server)
@@ -87,6 +93,8 @@ def _resume_fields(server: Server) -> dict[str, Any]:
     server.save(status=(TaskState.RUNNING, "after its wait"))
     if resumption.method == child_runs.AFTER_CHILD:
         resumption = child_runs.outcome_of_child(server, **resumption.arguments)
+    elif resumption.method == approvals.AFTER_ANSWER:
+        resumption = approvals.resumption(resumption, server.history.answer)
     return {"next_method": resumption.method, "next_kwargs": resumption.arguments}
 
 

@@ -62,9 +62,12 @@ class ApprovalVerbs(VerbGroup):
         given = params_as_json(params).decode()
         # The planner checks it too, but may not be running to say so.
         check_answer(waiting.approval, not reject, choices, msgspec.json.decode(given))
-        answer = (not reject, comment and comment[:1000], choices, given)
-        fields = request_fields(status.workflow)
-        await self._bus.ask(AnswerApproval(*fields, status.run_id, waiting.task, *answer))
+        fields, comment = request_fields(status.workflow), comment and comment[:1000]
+        await self._bus.ask(
+            AnswerApproval(
+                *fields, status.run_id, waiting.task, not reject, comment, choices, given
+            )
+        )
         return waiting.task
 
 
