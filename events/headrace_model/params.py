@@ -13,13 +13,14 @@ from msgspec import UNSET, Struct, field
 from headrace_model import limits
 from headrace_model.errors import BadValue, suggest
 from headrace_model.values import to_json
+from headrace_model.zoned_times import parse_zoned, zoned_text
 
 Kind = Literal["any", "json", "str", "int", "float", "bool", "date", "datetime", "list", "dict"]
 
 _SCALARS: dict[str, type] = {"str": str, "int": int, "float": float, "bool": bool}
 _CALENDAR: dict[str, Callable[[str], date]] = {
     "date": date.fromisoformat,
-    "datetime": datetime.fromisoformat,
+    "datetime": parse_zoned,
 }
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _EXAMPLES = {
@@ -53,7 +54,8 @@ class ParamType(Struct, frozen=True, omit_defaults=True):
     def _convert(self, value: Any) -> Any:
         if self.kind in _CALENDAR:
             text = value.isoformat() if isinstance(value, date) else value
-            return _CALENDAR[self.kind](text).isoformat()
+            moment = _CALENDAR[self.kind](text)
+            return zoned_text(moment) if isinstance(moment, datetime) else moment.isoformat()
         if self.kind in _SCALARS:
             return msgspec.convert(value, _SCALARS[self.kind])
         item = self.item or ParamType()

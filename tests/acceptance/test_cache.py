@@ -32,7 +32,8 @@ FLOWS = """
 
 
 def test_a_result_is_reused_until_its_file_or_code_changes(any_site):
-    site, file = any_site, any_site.folder / "input"
+    site, file = any_site, any_site.folder / "data" / "input"  # so that its name alone is no path
+    file.parent.mkdir()
     file.write_text("a b")
     site.define(FLOWS)
     up, client = site.up(None, "--port", 0), site.client
@@ -105,3 +106,46 @@ def test_another_runner_reuses_a_table_which_outlives_the_run_that_made_it(site,
     finish(start())
     assert site.marks()[3:] == ["read"]
     assert client.prune("0s").runs == 2
+
+
+def test_a_file_at_a_url_is_not_taken_to_be_the_same(site):
+    site.up("""
+        @task(cache=True)
+        def takes(url):
+            mark("takes")
+
+        @task(cache=True)
+        def reads():
+            mark("reads")
+            return context().files[0]
+
+        @workflow
+        def load():
+            takes(reads())
+    """)
+    for _ in range(2):
+        site.cli("start", "load", "--file", "memory://inbox/a.csv", "--wait")
+    assert site.marks() == ["reads", "takes"] * 2
+
+
+def test_a_result_whose_rerun_has_failed_does_not_come_back(site):
+    site.up(f"""
+        @task(cache=True)
+        def work():
+            mark(context().params["day"])
+            if os.path.exists("{site.folder}/broken"):
+                raise Fail("broken")
+
+        @workflow
+        def flow(day: str):
+            work()
+    """)
+    client = site.client
+    doubted = client.start("flow", {"day": "a"}, wait=True)
+    (site.folder / "broken").touch()
+    client.rerun(doubted.id, "work")
+    assert client.wait(doubted.id).state == "failed"
+    (site.folder / "broken").unlink()
+    for day in "ba":
+        client.start("flow", {"day": day}, wait=True)
+    assert site.marks() == ["a", "a", "b", "a"]

@@ -9,10 +9,12 @@ import pytest
 
 from headrace.client import pruning
 from headrace.connections.value_store import StoreFailed, ValueStore
+from headrace_events import topics
 from headrace_events.config.loading import load_settings
 from headrace_events.installation.installation import connect
 from headrace_events.messages.payloads import Blob
-from headrace_model.errors import BadValue, UsageError
+from headrace_events.records import Partition
+from headrace_model.errors import UsageError
 
 FLOWS = """
     from dataclasses import dataclass
@@ -55,17 +57,26 @@ FLOWS = """
 
 
 def is_on_bus(site, reference):
-    async def read():
-        async with connect(load_settings(None, bus=site.bus, namespace=site.namespace)) as it:
-            return await it.blobs.get(Blob(**reference["$headrace.table"]["blob"]))
+    """By its last record, as Kafka keeps what a tombstone deletes until it compacts."""
+    blob = Blob(**reference["$headrace.table"]["blob"])
+    partition, prefix = Partition(topics.BLOBS.name, blob.partition), f"{blob.id}/".encode()
 
-    try:
-        return bool(asyncio.run(read()))
-    except BadValue:
-        return False
+    async def chunks():
+        async with (
+            connect(load_settings(None, bus=site.bus, namespace=site.namespace)) as it,
+            it.bus.read({partition: 0}) as reader,
+        ):
+            batches = reader.until(await it.bus.ends([partition]))
+            return {each.key: each.value async for batch in batches for each in batch}
+
+    return any(value for key, value in asyncio.run(chunks()).items() if key.startswith(prefix))
 
 
-def test_tables_are_repaired_shown_and_pruned_with_their_run(site, monkeypatch):
+@pytest.mark.parametrize(
+    "bus_address", ["embedded", pytest.param("kafka", marks=pytest.mark.long)], indirect=True
+)
+def test_tables_are_repaired_shown_and_pruned_with_their_run(any_site, monkeypatch):
+    site = any_site
     store, mended = site.folder / "store", site.folder / "mended"
     monkeypatch.setenv("HEADRACE_VALUE_STORE", str(store))
     monkeypatch.setenv("MENDED", str(mended))
@@ -103,6 +114,51 @@ def test_tables_are_repaired_shown_and_pruned_with_their_run(site, monkeypatch):
     assert client.wait(child).tasks["sizes"].result == [20_000, 2]
     client.prune("0s")
     assert [each.name for each in (store / site.namespace).iterdir()] == ["unknown"]
+
+
+def test_a_pruner_with_no_store_keeps_the_runs_that_have_tables_there(site):
+    store = site.folder / "store"
+    site.env["HEADRACE_VALUE_STORE"] = str(store)
+    site.env["MENDED"] = str(site.folder)
+    site.up(FLOWS)
+    large, _ = (site.client.start("load", {"rows": rows}, wait=True) for rows in (20_000, 2))
+
+    pruned = site.client.prune("0s")
+    assert (pruned.runs, pruned.still_needed) == (1, 0)
+    assert "`value_store`, which is not set here" in pruned.held_back
+    assert [each.name for each in (store / site.namespace).iterdir()] == [large.id]
+    site.cli("prune", "--older-than", "0s")
+    assert list((store / site.namespace).iterdir()) == []
+
+
+def test_the_tables_of_a_shared_task_are_written_and_read_off_the_event_loop(site):
+    site.up("""
+        import asyncio
+        import pyarrow as pa
+
+        def noting(function):
+            def noted(*given, **named):
+                mark("on" if asyncio._get_running_loop() else "off")
+                return function(*given, **named)
+            return noted
+
+        pa.ipc.new_file, pa.ipc.open_file = noting(pa.ipc.new_file), noting(pa.ipc.open_file)
+
+        @task(shared=True)
+        async def gives():
+            return {"rows": pa.table({"a": [1]})}
+
+        @task(shared=True)
+        async def takes(given):
+            return given["rows"].num_rows
+
+        @workflow
+        def flow():
+            takes(gives())
+    """)
+
+    assert site.client.start("flow", wait=True).tasks["takes"].result == 1
+    assert site.marks() == ["off", "off"]
 
 
 def test_with_no_store_the_error_says_how_to_set_one_and_validate_warns(site):

@@ -10,6 +10,8 @@ from headrace.authoring.listening import listened_leaves
 from headrace.authoring.parameters import form_of
 from headrace.authoring.placeholders import NodeHandle, to_binding
 from headrace.authoring.triggers import Trigger, workflow_name
+from headrace.authoring.workflows import WorkflowFunction
+from headrace.values.shapes import names_around
 from headrace_model.bindings import Binding, Item, Literal, Output, Param
 from headrace_model.durations import Duration, parse_duration
 from headrace_model.errors import BadValue, DefinitionError
@@ -34,8 +36,17 @@ def run_workflow(
                 "itself. The child has the same logical time, so it can read its own {{ ds }}."
             )
     bound = {key: to_binding(v, f"The parameter {key!r}") for key, v in (params or {}).items()}
+    if bound and (found := _in_sight(workflow, builder.flow.body)):
+        builder.flow.add_child(child, found.function, bound)
     body = ChildRun(child, bound, wait)
     return NodeHandle(add_node(builder, body, f"run_{child}", name, options))
+
+
+def _in_sight(workflow: Any, body: Any) -> WorkflowFunction | None:
+    """One that is only named is looked for among the variables of the file that names it."""
+    candidates = (workflow, *names_around(body).values())
+    workflows = (each for each in candidates if type(each) is WorkflowFunction)
+    return next((each for each in workflows if each.name == workflow_name(workflow)), None)
 
 
 def wait_for_run(

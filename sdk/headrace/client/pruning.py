@@ -205,8 +205,17 @@ class Pruner:
             tables = tables_in(msgspec.json.decode(params))
             needed |= {table.run_id for _, table in tables if table.run_id}
         needed = {id for id in needed if queries.has_ended_before(id, before)}
-        result = Pruned(before, await queries.count_ended_before(before) - len(needed), len(needed))
-        return result, needed | queries.runs_that_outlast(before, span.now)
+        held, held_back = set[str](), None
+        if not self.installation.settings.value_store:  # or nothing would ever delete their tables
+            stored = await queries.runs_with_stored_tables()
+            if held := {id for id in stored - needed if queries.has_ended_before(id, before)}:
+                held_back = (
+                    "Runs stay that have tables in a `value_store`, which is not set here. Give "
+                    "whatever prunes the same `value_store` as the runners."
+                )
+        count = await queries.count_ended_before(before) - len(needed | held)
+        result = Pruned(before, count, len(needed), held_back=held_back)
+        return result, needed | held | queries.runs_that_outlast(before, span.now)
 
     async def _remember_successes(self, before: datetime, staying: set[str]) -> None:
         news = defaultdict[str, Successes](Successes)

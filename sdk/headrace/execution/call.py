@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.execution.context import Context, Host
 from headrace.templating.pieces import Pieces, as_text, evaluate_pieces, joined, value_of
-from headrace.values.flow import Argument, TaskTypes
-from headrace.values.passing import take
+from headrace.values.flow import TaskTypes
+from headrace.values.passing import Argument, take_argument
 from headrace.values.shapes import ANY
 from headrace_events.messages.work import Checkpoint, Work
 from headrace_model.bindings import Binding, List, Literal, Template, evaluate
@@ -18,6 +18,8 @@ from headrace_model.spec import Approval, ChildRun, Task
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
+
+Arguments = tuple[list[Any], dict[str, Any]]
 
 
 class Code(NamedTuple):
@@ -66,18 +68,21 @@ class Call:
     def input(self, name: str, default: Any = None) -> Any:
         return evaluate(self.task.inputs[name], self) if name in self.task.inputs else default
 
-    def python_arguments(self) -> tuple[list[Any], dict[str, Any]]:
-        """The inputs `args` and `kwargs`, with their typed values rebuilt."""
-        args, kwargs = self.input("args", []), self.input("kwargs", {})
+    def json_arguments(self) -> Arguments:
+        return self.input("args", []), self.input("kwargs", {})
+
+    def python_arguments(self, json: Arguments) -> Arguments:
+        """With their typed values rebuilt."""
+        args, kwargs = json
         types = self.code.types if self.code else None
         if not (self.host.has_references or (types and types.takes_typed)):
             return args, kwargs
 
         def rebuilt(place: int | str, data: Any) -> Any:
             unknown = Argument(str(place), ANY, ANY)
-            name, wanted, given = types.arguments.get(place, unknown) if types else unknown
-            what = f"The argument {name!r} of {self.context.task!r}"
-            return take(data, what, wanted, given, self.host)
+            argument = types.arguments.get(place, unknown) if types else unknown
+            what = f"The argument {argument.name!r} of {self.context.task!r}"
+            return take_argument(data, what, argument, self.host)
 
         return (
             [rebuilt(*each) for each in enumerate(args)],

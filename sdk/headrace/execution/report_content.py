@@ -18,7 +18,7 @@ _IMAGES = {
     "image/jpeg": rb"\xff\xd8\xff",
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"RIFF.{4}WEBP",
-    SVG: rb"\s*(<[?!][^>]*>\s*){0,9}<svg[\s>]",
+    SVG: rb"(\xef\xbb\xbf)?\s*((?><!--.*?-->|<[?!][^>]*>)\s*){0,9}<svg[\s>]",
 }
 _CHOICES = (
     "Give Markdown text, a table, a list of dicts or dataclasses, a Matplotlib figure, or a PNG, "
@@ -50,7 +50,7 @@ def _converted(given: Any) -> Content:
         return _image(text := given.encode(errors="replace"), [SVG]) or Content(MARKDOWN, text)
     if isinstance(given, Path):
         _require_size(given.stat().st_size)
-        return _converted(given.read_text("utf-8") if given.suffix == ".md" else given.read_bytes())
+        return _converted(_text_of(given) if given.suffix.lower() == ".md" else given.read_bytes())
     if isinstance(given, bytes):
         if image := _image(given, _IMAGES):
             return image
@@ -69,6 +69,13 @@ def _converted(given: Any) -> Content:
         if hasattr(given, method) and isinstance(drawn := getattr(given, method)(), str | bytes):
             return _converted(drawn)
     raise BadValue(f"A {type(given).__name__} cannot be reported. {_CHOICES}")
+
+
+def _text_of(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadValue(f"{file} is not UTF-8. Save it as that, or report its text.") from None
 
 
 def _image(data: bytes, media_types: Iterable[str]) -> Content | None:

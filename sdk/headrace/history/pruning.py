@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from headrace.history.sql import Queries, Rows
+from headrace.values.references import TABLE
 from headrace_events.topics import RUN_STATUS, TASK_LOGS, TASK_STATUS
 
 # Each record of these topics belongs to a run.
@@ -47,6 +48,12 @@ class Pruning(Queries):
         is_recent = f"(ended_at IS NULL OR ended_at >= {ended_since.timestamp()})"
         test = f"{is_recent} AND instr(CAST(status AS TEXT), '{text}')"
         return [json async for page in paged(self._rows, "runs", params, test) for (json,) in page]
+
+    async def runs_with_stored_tables(self) -> set[str]:
+        """Those whose results or values show a table in the `value_store`."""
+        test = f"CAST(status AS TEXT) GLOB '*{TABLE}*\"stored?\":*.arrow*'"
+        pages = paged(self._rows, "attempts", "DISTINCT run_id", test)
+        return {id async for page in pages for (id,) in page}
 
     def has_ended_before(self, run_id: str, time: datetime) -> bool:
         query = f"SELECT 1 FROM runs WHERE id = ? AND ended_at < ? AND {STAYS}"

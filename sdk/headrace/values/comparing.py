@@ -7,6 +7,7 @@ from typing import Any
 
 from headrace.values.flattening import Place, Unfit
 from headrace.values.shapes import TABLE_TYPES, field_names, library_type
+from headrace_model.zoned_times import zone_name
 
 
 def require_same(value: Any, back: Any, place: Place = ()) -> None:
@@ -27,6 +28,12 @@ def require_same(value: Any, back: Any, place: Place = ()) -> None:
         for name in (*names, *extra):
             require_same(getattr(value, name, None), getattr(back, name, None), (*place, name))
     elif not _is_same(value, back):
+        if _loses_zone(value, back):
+            raise Unfit(
+                place,
+                f"is a {cls.__name__} that would lose its time zone. Give it a fixed offset, as "
+                "a datetime's .astimezone(UTC) does.",
+            )
         if cls is type(back):  # the values are left out, as they may be secret
             raise Unfit(place, f"is a {cls.__name__} that would come back changed.")
         raise Unfit(place, f"is of type {cls.__name__}, but would be a {type(back).__name__}.")
@@ -41,9 +48,19 @@ def _is_same(value: Any, back: Any) -> bool:
     if any(each in TABLE_TYPES for each in libraries):
         return False
     if isinstance(value, datetime | time):
-        return isinstance(back, datetime | time) and value.isoformat() == back.isoformat()
+        is_same = isinstance(back, datetime | time) and value.isoformat() == back.isoformat()
+        return is_same and not _loses_zone(value, back)
     if isinstance(value, Decimal):
         return isinstance(back, Decimal) and str(value) == str(back)
     if field_names(type(value)) == ():
         return type(value) is type(back)
     return bool(value == back) or (libraries[0] == libraries[1] == "numpy.generic" and back != back)
+
+
+def _loses_zone(value: Any, back: Any) -> bool:
+    """Only a zone whose offset changes has anything to lose."""
+    if not (isinstance(value, datetime | time) and isinstance(back, datetime | time)):
+        return False
+    if value.tzinfo is None or value.tzinfo.utcoffset(None) is not None:
+        return False
+    return zone_name(back) is None or zone_name(back) != zone_name(value)

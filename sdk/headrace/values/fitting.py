@@ -31,7 +31,13 @@ def misfits(tasks: Iterable[TaskTypes]) -> Iterator[DefinitionError]:
             is_literal = given.source and given.source.node is None
             if is_literal and not taking.sees_giver and (lost := lost_type(given, taking.wanted)):
                 raise DefinitionError(f"The list to map over {not_rebuilt(lost, taking)}", where)
-        for name, wanted, given in task.arguments.values():
+        for taking in task.takings(None):
+            if not taking.sees_giver and (
+                lost := lost_type(task.gives.at(*taking.path), taking.wanted)
+            ):
+                what = f"The result of {task.node.removesuffix('[]')!r}"
+                yield DefinitionError(f"{what} {not_rebuilt(lost, taking)}", where)
+        for name, wanted, given, _ in task.arguments.values():
             if not all(can_fit(each, wanted) for each in given.choices or [given]):
                 giver = given.source and given.source.node
                 origin = f" by {giver.removesuffix('[]')!r}" if giver else ""

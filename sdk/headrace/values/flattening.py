@@ -20,6 +20,7 @@ from headrace.values.shapes import (
     library_type,
 )
 from headrace_model.values import DEEPEST
+from headrace_model.zoned_times import zone_name, zoned_text
 
 Place = tuple[str | int, ...]
 
@@ -68,6 +69,8 @@ class Flattener:
             return self.flatten(value.value, place)[0], Shape("typed", cls)
         if issubclass(cls, TEXT_TYPES):
             value = _standard(value)
+            if isinstance(value, datetime) and zone_name(value):
+                return zoned_text(value), Shape("typed", datetime)
             data = str(value) if isinstance(value, PurePath) else msgspec.to_builtins(value)
             return data, Shape("typed", Path if isinstance(value, Path) else type(value))
         library, shape = library_type(cls), Shape("typed", cls)

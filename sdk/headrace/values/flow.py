@@ -10,19 +10,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import date, datetime
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from headrace.values.passing import Taking
+from headrace.values.passing import Argument, Taking, lost_type, not_rebuilt, parts_beyond_json
 from headrace.values.shapes import ANY, EACH, Shape, Source, annotations_of, shape_of
-from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Param
+from headrace_model.bindings import Binding, Dict, Item, List, Literal, Output, Param, walk
+from headrace_model.errors import DefinitionError
 from headrace_model.spec import Loop, Map, Node
-
-
-class Argument(NamedTuple):
-    name: str  # of the parameter
-    wanted: Shape
-    given: Shape
 
 
 class Signature:
@@ -68,7 +64,8 @@ class TaskTypes:
             signature = self.flow.signature(self.function)
             name = signature.parameter_for(place)
             wanted = signature.annotations.get(name, ANY)
-            arguments[place] = Argument(name, wanted, self.flow.given_by(binding))
+            is_strict = self.flow.holds_typed_param(binding)
+            arguments[place] = Argument(name, wanted, self.flow.given_by(binding), is_strict)
         return arguments
 
     @cached_property
@@ -81,6 +78,11 @@ class TaskTypes:
     def returns(self) -> Shape:
         return self.flow.signature(self.function).annotations.get("return", ANY)
 
+    @cached_property
+    def gives(self) -> Shape:
+        """What passes as JSON data, such as a tuple, is rebuilt only for a taker that asks."""
+        return self.returns if any(parts_beyond_json(self.returns)) else _as_json(self.returns)
+
     @property
     def previous(self) -> Shape:
         return self.flow.given_by(Output(self.loop)) if self.loop else ANY
@@ -91,7 +93,7 @@ class TaskTypes:
 
     def meetings(self) -> Iterator[tuple[Shape, Taking]]:
         """Each value that goes into its arguments."""
-        for name, wanted, given in self.arguments.values():
+        for name, wanted, given, _ in self.arguments.values():
             who = f"the parameter {name!r} of {self.node.removesuffix('[]')!r}"
             yield from _meetings(given, Taking(who, wanted, (), True))
 
@@ -101,6 +103,7 @@ class Flow:
     body: Callable[..., Any] | None = None  # whose parameters are the run's
     tasks: dict[str, TaskTypes] = field(default_factory=dict)
     nodes: dict[str, Node] = field(default_factory=dict)
+    _to_children: list[tuple[Shape, Taking]] = field(default_factory=list)
     _literals: dict[int, tuple[Literal, Shape]] = field(default_factory=dict)
     _signatures: dict[int, Signature] = field(default_factory=dict)
 
@@ -115,6 +118,20 @@ class Flow:
         bindings: dict[Any, Binding] = {**dict(enumerate(args)), **kwargs}
         self.tasks[node] = TaskTypes(self, node, function, bindings, loop)
         return self.tasks[node]
+
+    def add_child(self, name: str, body: Callable[..., Any], params: Mapping[str, Binding]) -> None:
+        """A child run goes by its own annotations alone, as others may start it too."""
+        wanted = Flow(body).params
+        for param, binding in params.items():
+            who = f"the parameter {param!r} of the workflow {name!r}"
+            whole = Taking(who, wanted.get(param, ANY), (), False)
+            for given, taking in _meetings(self.given_by(binding), whole):
+                if given.source and given.source.node:  # the task checks what it gives
+                    self._to_children.append((given, taking))
+                elif lost := lost_type(given, taking.wanted):
+                    is_date_param = not given.source and lost.cls in (date, datetime)
+                    if not is_date_param:  # which 0.1.0 passed as text
+                        raise DefinitionError(f"The value {not_rebuilt(lost, taking)}")
 
     def add_literal(self, literal: Literal, shape: Shape) -> None:
         self._literals[id(literal)] = literal, replace(shape, source=Source(None))
@@ -141,16 +158,26 @@ class Flow:
     def takings(self) -> defaultdict[tuple[str | None, str | None], list[Taking]]:
         """By the giver's node and key."""
         takings = defaultdict(list)
-        for task in self.tasks.values():
-            for given, taking in task.meetings():
-                if source := given.source:
-                    takings[source.node, source.key].append(taking._replace(path=source.path))
+        to_tasks = (each for task in self.tasks.values() for each in task.meetings())
+        for given, taking in (*to_tasks, *self._to_children):
+            if source := given.source:
+                takings[source.node, source.key].append(taking._replace(path=source.path))
         return takings
+
+    def holds_typed_param(self, binding: Binding) -> bool:
+        for part in walk(binding):
+            match part:
+                case Param() if self.given_by(part).is_typed:
+                    return True
+                case Item(node, position) if isinstance(outer := self.nodes[node].body, Map):
+                    if self.holds_typed_param(outer.over[position]):
+                        return True
+        return False
 
     def gives_typed(self, binding: Binding) -> bool:
         """Quick for the usual argument, as every task asks."""
         if isinstance(binding, Output) and binding.node in self.tasks:
-            return self.tasks[binding.node].returns.is_typed
+            return self.tasks[binding.node].gives.is_typed
         return self.given_by(binding).is_typed
 
     def given_by(self, binding: Binding | None) -> Shape:
@@ -171,7 +198,7 @@ class Flow:
 
     def _output(self, node: str, key: str | None) -> Shape:
         if task := self.tasks.get(node):
-            return replace(ANY if key else task.returns, source=Source(node, key))
+            return replace(ANY if key else task.gives, source=Source(node, key))
         match self.nodes[node].body if node in self.nodes and not key else None:
             case Map(scope=scope):
                 return Shape("list", each=self.given_by(scope.output))
@@ -191,3 +218,14 @@ def _meetings(given: Shape, taking: Taking) -> Iterator[tuple[Shape, Taking]]:
         for step in given.parts or [EACH]:
             inside = taking._replace(wanted=taking.wanted.inside(step))
             yield from _meetings(given.inside(step), inside)
+
+
+def _as_json(shape: Shape) -> Shape:
+    if not shape.is_typed:
+        return shape
+    if shape.kind == "typed":
+        plain = next((each for each in (str, int) if issubclass(shape.cls, each)), None)
+        return Shape("plain", plain) if plain else Shape("list")
+    parts = {step: _as_json(each) for step, each in shape.parts.items()}
+    kind = "list" if shape.kind == "tuple" else shape.kind
+    return Shape(kind, each=shape.each and _as_json(shape.each), parts=parts)

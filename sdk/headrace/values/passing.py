@@ -1,6 +1,8 @@
 """Gives a value as JSON, having checked that it comes back the same, and takes one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -36,13 +38,24 @@ _STANDARD = (date, datetime, time, timedelta, Decimal, UUID, bytes, bytearray, i
 _BY_NAME = {cls.__name__: cls for cls in (*_STANDARD, Path, PurePosixPath, PureWindowsPath)}
 
 
+class Misfit(BadValue):
+    """Data cannot be rebuilt as its annotation says."""
+
+
+class Argument(NamedTuple):
+    name: str  # of the parameter
+    wanted: Shape
+    given: Shape
+    is_strict: bool = False  # it holds a typed parameter of the run, which nothing has checked
+
+
 class Taking(NamedTuple):
     """A parameter that takes a value, or the part of it at `path`."""
 
     who: str
     wanted: Shape
     path: tuple[Step, ...]
-    sees_giver: bool  # False for a map's item from a list of mixed types
+    sees_giver: bool  # False for a child run, and for a map's item from a list of mixed types
 
 
 class Giver(Protocol):
@@ -91,11 +104,28 @@ def give(
         hint = f" Its annotation is {describe(declared)}." if declared.is_typed else ""
         raise BadValue(f"{what} cannot be passed on: {problem}{hint}") from None
     for taking in giver.takings(key) if giver else ():
-        is_told = declared.is_typed and taking.sees_giver
-        if not is_told and (lost := lost_type(shape.at(*taking.path), taking.wanted)):
+        if declared.is_typed and taking.sees_giver:
+            continue
+        if lost := lost_type(part := shape.at(*taking.path), taking.wanted):
             alternative = " Or annotate the result." if key is None and taking.sees_giver else ""
             raise BadValue(f"{what} {not_rebuilt(lost, taking)}{alternative}")
+        # The taker cannot tell that this was typed, so it would take a misfit as JSON data.
+        if part.is_typed and part != taking.wanted and not originals:
+            try:
+                for each in _parts_at(data, taking.path):
+                    rebuilder.rebuild(each, taking.wanted)
+            except Unfit as problem:
+                raise BadValue(f"{what} does not fit {taking.who}: {problem}") from None
     return Given(json, shape)
+
+
+def _parts_at(data: Any, path: tuple[Step, ...]) -> Iterator[Any]:
+    if not path:
+        yield data
+        return
+    with suppress(LookupError, TypeError):  # which the taker reports
+        for each in data if path[0] is EACH else [data[path[0]]]:
+            yield from _parts_at(each, path[1:])
 
 
 def flat_params(params: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -135,18 +165,25 @@ def lost_type(shape: Shape, wanted: Shape) -> Shape | None:
     return next(filter(None, lost), None)
 
 
-def needs_annotation(shape: Shape, within: tuple[type, ...] = ()) -> bool:
-    """Tables describe themselves, and the others here are as good as their JSON data."""
-    if shape.kind != "typed":
-        is_own = shape.kind in ("set", "frozenset") or (shape.kind == "dict" and shape.type)
-        return bool(is_own) or any(needs_annotation(each, within) for each in shape.inner)
-    if (library := library_type(shape.cls)) == "numpy.generic":
-        return False
-    if issubclass(shape.cls, tuple):
-        fields = () if shape.cls in within else fields_of(shape.cls).values()
-        return any(needs_annotation(each, (*within, shape.cls)) for each in fields)
-    is_like_plain = issubclass(shape.cls, Enum) and issubclass(shape.cls, str | int)
-    return not (is_like_plain or library in TABLE_TYPES)
+def needs_annotation(shape: Shape) -> bool:
+    """Tables describe themselves, and a numpy scalar is as good as its JSON data."""
+    exempt = (*TABLE_TYPES, "numpy.generic")
+    return any(library_type(each.cls) not in exempt for each in parts_beyond_json(shape))
+
+
+def parts_beyond_json(shape: Shape, within: tuple[type, ...] = ()) -> Iterator[Shape]:
+    """A tuple passes as JSON data, and so does an enum that is text or a whole number."""
+    inner = shape.inner
+    if shape.kind in ("set", "frozenset") or (shape.kind == "dict" and shape.type):
+        yield replace(shape, type=None)
+    elif shape.kind == "typed" and issubclass(shape.cls, tuple):
+        inner = [] if shape.cls in within else list(fields_of(shape.cls).values())
+    elif shape.kind == "typed" and not (
+        issubclass(shape.cls, Enum) and issubclass(shape.cls, str | int)
+    ):
+        yield shape
+    for each in inner:
+        yield from parts_beyond_json(each, (*within, shape.cls))
 
 
 def take(
@@ -155,14 +192,34 @@ def take(
     wanted: Shape,
     given: Shape = ANY,
     host: TableHost | None = None,
+    is_strict: bool = False,
 ) -> Any:
     """By the taker's annotation, `wanted`, or else the giver's."""
     has_references = host is None or host.has_references
     try:
-        rebuilder = Rebuilder(partial(_load_table, host) if has_references else None)
+        rebuilder = Rebuilder(partial(_load_table, host) if has_references else None, is_strict)
         return rebuilder.rebuild(data, wanted, given)
     except Unfit as problem:
-        raise BadValue(f"{what} does not fit its annotation: {problem}") from None
+        raise Misfit(f"{what} does not fit its annotation: {problem}") from None
+
+
+def take_argument(data: Any, what: str, argument: Argument, host: TableHost) -> Any:
+    """What was given as JSON data is not held to an annotation, which may be only a hint."""
+    try:
+        return take(data, what, argument.wanted, argument.given, host, argument.is_strict)
+    except Misfit as problem:
+        if argument.is_strict or not _is_same(data, take(data, what, ANY, argument.given, host)):
+            raise
+        print(f"{problem} It is passed as it is.")
+        return data
+
+
+def _is_same(value: Any, back: Any) -> bool:
+    try:
+        require_same(value, back)
+    except Unfit:
+        return False
+    return True
 
 
 def _load_table(host: TableHost | None, data: Any, type_name: str | None) -> Any:

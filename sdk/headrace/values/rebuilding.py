@@ -11,14 +11,29 @@ import msgspec
 
 from headrace.values.flattening import Place, Unfit
 from headrace.values.references import ARRAY, TABLE
-from headrace.values.shapes import ANY, SEQUENCES, TABLE_TYPES, Shape, describe, library_type
+from headrace.values.shapes import (
+    ANY,
+    SEQUENCES,
+    TABLE_TYPES,
+    Shape,
+    describe,
+    library_type,
+    shape_of,
+)
 from headrace_model.errors import HeadraceError
+from headrace_model.zoned_times import parse_zoned
 
 
 class Rebuilder:
-    def __init__(self, load_table: Callable[[Any, str | None], Any] | None) -> None:
-        """`load_table` takes a reference and the type wanted. Without it there are none."""
+    def __init__(
+        self, load_table: Callable[[Any, str | None], Any] | None, is_strict: bool = False
+    ) -> None:
+        """`load_table` takes a reference and the type wanted. Without it there are none.
+
+        With `is_strict`, the data must fit the giver's annotation too, where that counts.
+        """
         self._load_table = load_table
+        self._forgiven = () if is_strict else (Unfit,)
 
     def rebuild(self, data: Any, wanted: Shape, given: Shape = ANY, place: Place = ()) -> Any:
         """By the taker's annotation, `wanted`, and where that is silent by the giver's.
@@ -32,7 +47,7 @@ class Rebuilder:
             return data
         if given.kind != "any" and _leaves_it_to(given, wanted):
             # The giver has checked each typed value, so only plain data can belie its annotation.
-            with suppress(Unfit):
+            with suppress(*self._forgiven):
                 return self.rebuild(data, given, ANY, place)
             given = ANY
         if wanted.kind == "typed":
@@ -83,18 +98,23 @@ class Rebuilder:
         return data
 
     def _key(self, key: str, cls: Any) -> Any:
-        with suppress(msgspec.ValidationError, TypeError):
+        with suppress(msgspec.ValidationError, TypeError, ValueError):
             if cls and library_type(cls):
                 return cls(key)
             if cls:
                 holder = dict[cls, None]
                 return msgspec.convert(
-                    {key: None}, holder, str_keys=True, dec_hook=self._of_other_type
+                    {_with_zones(key, shape_of(cls)): None},
+                    holder,
+                    str_keys=True,
+                    dec_hook=self._of_other_type,
                 ).popitem()[0]
         return key
 
     def _convert(self, data: Any, wanted: Shape, place: Place) -> Any:
         try:
+            if b']"' in msgspec.json.encode(data):  # which is far quicker than a walk
+                data = _with_zones(data, wanted)
             if library_type(wanted.cls):
                 return self._of_other_type(wanted.type, data)
             if issubclass(wanted.cls, Enum):  # msgspec knows only those of text or whole numbers
@@ -143,6 +163,26 @@ def _leaves_it_to(given: Shape, wanted: Shape) -> bool:
     if wanted.kind == given.kind == "typed":
         return given.type != wanted.type and wanted.type in given.cls.__mro__
     return wanted.kind == "any"
+
+
+def _with_zones(data: Any, shape: Shape) -> Any:
+    """With each datetime that names its zone rebuilt, as msgspec reads only an offset."""
+    if not shape.is_typed or library_type(shape.cls):
+        return data
+    if shape.kind == "union":
+        for member in shape.inner:
+            data = _with_zones(data, member)
+    elif isinstance(data, str):
+        if data.endswith("]") and shape.kind == "typed" and issubclass(shape.cls, datetime):
+            return parse_zoned(data)
+    elif isinstance(data, list):
+        return [_with_zones(each, shape.inside(n)) for n, each in enumerate(data)]
+    elif isinstance(data, dict):
+        keys = shape_of(shape.type) if shape.kind == "dict" else ANY
+        return {
+            _with_zones(key, keys): _with_zones(it, shape.inside(key)) for key, it in data.items()
+        }
+    return data
 
 
 def _as_data(value: Any) -> Any:

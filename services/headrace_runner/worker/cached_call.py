@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from headrace.execution.call import Call
+from headrace.execution.call import Arguments, Call
 from headrace.execution.context import Retry
 from headrace.values.references import TABLE, TableReference, with_tables_as
 from headrace_events.messages.attempts import Outcome
@@ -40,7 +40,10 @@ class CachedCall(Call):
     def watched(self) -> WatchedContext:
         return WatchedContext(self)
 
-    def python_arguments(self) -> tuple[list[Any], dict[str, Any]]:
+    def json_arguments(self) -> Arguments:
+        return self._json_arguments
+
+    def python_arguments(self, json: Arguments) -> Arguments:
         return self._arguments
 
     def reuse(self) -> Finished | None:
@@ -48,7 +51,8 @@ class CachedCall(Call):
         call = self._call_key  # outside the `try`, as a bad argument fails the task
         try:
             entry = self._find(call)
-            if entry and (key := self._key(entry.facts.reads)) != entry.facts.key:
+            key = self._key(entry.facts.reads) if entry else call
+            if entry and (key != entry.facts.key or entry.is_bypassed):  # a rerun drops both
                 entry = self._find(key)
             if not entry or entry.is_bypassed or self._changed_file(entry.facts.files):
                 return None
@@ -66,20 +70,24 @@ class CachedCall(Call):
         watched.with_files_noted(result)
         reads = tuple(watched.reads)
         try:
-            changed = self._changed_file(self._argument_files | watched.files) or next(
+            changed = self._changed_file(self._argument_files | watched.versions) or next(
                 (" ".join(it) for it in reads if current_digest(it, self) != watched.reads[it]), ""
             )
             if changed:
                 print(f"The result is not cached, as {changed} changed while the task ran.")
                 return
             key = self._key(reads, watched.reads.values())
-            self.host.query(KeepInCache(self._call_key, key, reads, watched.files))
+            self.host.query(KeepInCache(self._call_key, key, reads, watched.versions))
         except (UsageError, Retry) as problem:
             print(f"The result is not cached. {problem}")
 
     @cached_property
-    def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
-        return super().python_arguments()
+    def _json_arguments(self) -> Arguments:
+        return super().json_arguments()
+
+    @cached_property
+    def _arguments(self) -> Arguments:
+        return super().python_arguments(self._json_arguments)
 
     @cached_property
     def _argument_files(self) -> dict[str, str]:
@@ -88,8 +96,11 @@ class CachedCall(Call):
     @cached_property
     def _call_key(self) -> str:
         """The planner adds the code and the task's name."""
-        given = [self.input("args", []), self.input("kwargs", {})]
-        files = sorted(self._argument_files.items())
+        given = list(self._json_arguments)
+        files: list[Any] = sorted(self._argument_files.items())
+        if b"://" in (json := msgspec.json.encode(given)):
+            arrivals = fingerprints.of_arrivals(self.context.events)
+            files += [each for each in arrivals if msgspec.json.encode(each[0]) in json]
         return fingerprints.of_data([given, files, fingerprints.of_packages()], self.host)
 
     def _key(self, reads: tuple[Read, ...], digests: Iterable[str] | None = None) -> str:

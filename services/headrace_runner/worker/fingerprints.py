@@ -4,10 +4,11 @@ import hashlib
 import os
 import stat
 import sys
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import msgspec
@@ -15,6 +16,10 @@ import msgspec
 from headrace.values.references import TableHost, TableReference, with_tables_as
 from headrace.values.shapes import field_names
 from headrace_events.messages.payloads import digest_of
+from headrace_events.messages.work import Event
+
+# How long a file system may give the same time to two changes: most, and those with whole seconds.
+_TICK_SECONDS, _COARSE_TICK_SECONDS = 0.02, 2
 
 
 def of_data(data: Any, host: TableHost) -> str:
@@ -32,16 +37,24 @@ def of_data(data: Any, host: TableHost) -> str:
 
 
 def of_files(value: Any, code_dir: Path) -> dict[str, str]:
-    """The version of each Path in a value."""
-    return {str(path): _version(path, code_dir) for path in _paths_in(value)}
+    """The version of each file or folder that a value names."""
+    return {str(path): _version(path, code_dir) for path in set(_paths_in(value))}
+
+
+def of_arrivals(events: Iterable[Event]) -> list[tuple[str, Any]]:
+    """Only its event has the version of a file at a URL."""
+    at_urls = (each for each in events if each.kind == "file" and "://" in each.name)
+    return [(each.name, each.data) for each in at_urls]
 
 
 def _paths_in(value: Any) -> Iterator[Path]:
     cls = type(value)
-    if value is None or cls in (str, int, float, bool):
+    if value is None or cls in (int, float, bool):
         return
-    if isinstance(value, Path):
-        yield value
+    if isinstance(value, PurePath) or (isinstance(value, str) and _is_path(value)):
+        yield Path(value)
+    elif isinstance(value, str):
+        return
     elif isinstance(value, Mapping):
         yield from _paths_in([*value, *value.values()])
     elif isinstance(value, list | tuple | set | frozenset):
@@ -49,6 +62,11 @@ def _paths_in(value: Any) -> Iterator[Path]:
             yield from _paths_in(each)
     else:
         yield from _paths_in([getattr(value, name, None) for name in field_names(cls) or ()])
+
+
+def _is_path(text: str) -> bool:
+    """A folder needs a slash and a name, as text such as "data" or "/" seldom means one."""
+    return os.path.isfile(text) or ("/" in text and bool(text.strip("./")) and os.path.isdir(text))
 
 
 def _version(path: Path, code_dir: Path) -> str:
@@ -64,6 +82,7 @@ def _states(path: str, by_content: bool, folders: set[tuple[int, int]]) -> Itera
         if by_content and stat.S_ISREG(status.st_mode):
             yield path, digest_of(Path(path).read_bytes())
         elif not stat.S_ISDIR(status.st_mode):
+            _wait_for_next_tick(status.st_ctime_ns)
             yield path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
         elif (folder := (status.st_dev, status.st_ino)) not in folders:  # links may form a circle
             folders.add(folder)
@@ -72,6 +91,13 @@ def _states(path: str, by_content: bool, folders: set[tuple[int, int]]) -> Itera
                 yield from _states(os.path.join(path, name), by_content, folders)
     except OSError as error:
         yield path, error.errno
+
+
+def _wait_for_next_tick(changed_ns: int) -> None:
+    """Until then, another change could leave the file with the same times."""
+    tick = _TICK_SECONDS if changed_ns % 10**9 else _COARSE_TICK_SECONDS
+    if -tick < (age := time.time() - changed_ns / 1e9) < tick:
+        time.sleep(tick - age)
 
 
 @lru_cache(maxsize=64)

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from contextvars import copy_context
 
+import msgspec
+
 from headrace.execution.call import Call
 from headrace.execution.context import run_in_this_context
 from headrace.kinds import python
@@ -70,11 +72,23 @@ class SharedAttempt:
         run_in_this_context(context_for_task(call))
         self._send(Loaded())
         try:
-            if isinstance(call, CachedCall) and (reused := call.reuse()):
+            if isinstance(call, CachedCall) and (reused := await asyncio.to_thread(call.reuse)):
                 return reused
-            return completed(await python.execute_shared(call), call)
+            completion = await python.execute_shared(call)
+            if isinstance(call, CachedCall) or _may_hold_table(completion.result):
+                return await asyncio.to_thread(completed, completion, call)
+            return completed(completion, call)
         except BaseException as error:
             is_cancel = isinstance(error, asyncio.CancelledError | GeneratorExit)
             if is_cancel and self._belongings.is_stopping:
                 return _STOPPED
             return failed(error, self._start, call)
+
+
+def _may_hold_table(result: object) -> bool:
+    """Storing one would block the loop, while a thread would slow all other results."""
+    try:
+        msgspec.json.encode(result)
+    except Exception:
+        return True
+    return False

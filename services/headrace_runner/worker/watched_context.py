@@ -36,15 +36,15 @@ def _data_of(read: Read, call: Call) -> Any:
             return context.stored_params
         case ("previous",):
             return host.load(call.work.previous)
-        case ("files",):  # only its event has the version of a file at a URL
-            return [(each.name, each.data) for each in context.events if each.kind == "file"]
+        case ("files",):
+            return [list(map(str, context.files)), fingerprints.of_arrivals(context.events)]
     return getattr(context, read[0])
 
 
 class WatchedContext:
     def __init__(self, call: Call) -> None:
         self.reads: dict[Read, str] = {}  # with the digest of what each first gave
-        self.files: dict[str, str] = {}  # the versions of those that it was given, or has set
+        self.versions: dict[str, str] = {}  # of the files that it was given, or has set
         self._call = call
         self._context = call.context
         self._process = os.getpid()
@@ -80,7 +80,7 @@ class WatchedContext:
 
     def with_files_noted(self, value: Any) -> Any:
         for name, version in fingerprints.of_files(value, self._context.code_dir).items():
-            self.files.setdefault(name, version)
+            self.versions.setdefault(name, version)
         return value
 
     def _note(self, *read: str) -> None:

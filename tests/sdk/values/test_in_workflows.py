@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -147,6 +148,105 @@ def test_what_passed_as_json_data_still_arrives_so(see, seen):
     run(lambda: see([given := gives(), given.value("pair"), mislabelled(), (3, 4)]))
     assert seen == [[[1, "calm"], [1, 2], "soon", [3, 4]]]
     assert type(seen[0][0][1]) is str
+
+
+def annotated(function, **annotations):
+    function.__annotations__ = annotations
+    return task(function, name="gives" if "return" in annotations else "takes")
+
+
+@pytest.mark.parametrize("giver_says_so_too", [False, True])
+@pytest.mark.parametrize(
+    ("data", "annotation"),
+    [
+        ("yesterday", date),
+        ({"id": 7}, Order),
+        (["a", 1], list[Path]),
+        ([[1]], set[tuple | list]),
+        ("huge", Size),
+    ],
+)
+def test_json_data_that_does_not_fit_arrives_as_it_is(data, annotation, giver_says_so_too, capsys):
+    seen = []
+    gives = annotated(lambda: data, **{"return": annotation if giver_says_so_too else object})
+    takes = annotated(lambda value: seen.append(value), value=annotation)
+
+    run(lambda: takes(gives()))
+    assert seen == [data]
+    assert "The argument 'value' of 'takes' does not fit" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("value", "annotation", "data"),
+    [((1, 2), tuple[int, int], [1, 2]), ([Mood.CALM], list[Mood], ["calm"])],
+)
+def test_what_passes_as_json_data_is_rebuilt_only_if_the_taker_asks(
+    value, annotation, data, see, seen
+):
+    gives = annotated(lambda: value, **{"return": annotation})
+    takes = annotated(lambda value: seen.append(value), value=annotation)
+
+    run(lambda: see(given := gives()) >> takes(given))
+    assert repr(seen) == repr([data, value])
+
+
+def test_a_typed_value_that_its_taker_could_not_rebuild_fails_an_unannotated_giver():
+    takes = annotated(lambda value: None, value=Invoice)
+
+    (error,) = errors(lambda: takes.map(task(lambda: [ORDER], name="gives")())).values()
+    assert "does not fit the parameter 'value' of 'takes'" in error
+    assert "missing required field `number`" in error
+
+
+@pytest.mark.parametrize("annotation", [object, Order])
+def test_a_runs_parameter_that_is_not_of_its_type_fails_whoever_takes_it(annotation):
+    takes = annotated(lambda value: None, value=annotation)
+
+    @workflow
+    def flow(order: Order, more: list[Order]):
+        takes(order)
+        takes.options(name="each").map(more)
+
+    wrong = {"day": "soon", "price": "1"}
+    result = testing.run(flow, {"order": wrong, "more": [wrong]})
+    assert "cannot be rebuilt as Order" in result.tasks["takes"].error
+    assert result.tasks["each"].state == "failed"
+
+
+def test_a_child_run_gets_the_zone_of_a_datetime(see, seen):
+    moment = datetime(2026, 3, 1, tzinfo=ZoneInfo("Europe/Paris"))
+
+    @workflow
+    def zoned_child(at: datetime):
+        see(at)
+
+    run(lambda: run_workflow(zoned_child, {"at": task(lambda: moment, name="gives")()}))
+    assert repr(seen) == repr([moment])
+
+
+@workflow
+def unannotated_child(value):
+    task(lambda: None, name="work")()
+
+
+@pytest.mark.parametrize("child", [unannotated_child, "unannotated_child"])
+def test_a_childs_parameter_with_no_annotation_cannot_take_a_typed_value(child):
+    def of_task():
+        run_workflow(child, {"value": orders()})
+
+    def of_parameter(fee: Decimal = Decimal(1)):
+        run_workflow(child, {"value": [fee]})
+
+    def of_date(day: date = DAY):  # which has always arrived as text
+        run_workflow(child, {"value": day})
+
+    lost = "which the parameter 'value' of the workflow 'unannotated_child' would not get back"
+    assert lost in errors(of_task)["orders"]
+    assert lost in warnings(of_task)[0]
+    for body in (of_parameter, lambda: run_workflow(child, {"value": ORDER})):
+        with pytest.raises(DefinitionError, match=lost):
+            run(body)
+    assert run(of_date).children[0].params == {"value": "2026-03-01"}
 
 
 def test_literals(see, seen):

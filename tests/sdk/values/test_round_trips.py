@@ -5,12 +5,13 @@ import json
 import subprocess
 import sys
 from dataclasses import dataclass, field, make_dataclass
-from datetime import UTC, date, datetime, time, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple, NewType, TypedDict
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import msgspec
 import pytest
@@ -73,6 +74,7 @@ class Row(TypedDict):
 
 
 DAY = date(2026, 3, 1)
+PARIS = ZoneInfo("Europe/Paris")
 NO_ANNOTATION = object()
 
 
@@ -96,11 +98,11 @@ def exact(value):
     if hasattr(value, "__dataclass_fields__"):
         return type(value), exact(vars(value))
     if isinstance(value, datetime):
-        return datetime, value.isoformat()
+        return datetime, value.isoformat(), getattr(value.tzinfo, "key", None)
     return type(value), repr(value)
 
 
-ZONES = st.sampled_from([None, UTC, timezone(timedelta(hours=-9, minutes=-30))])
+ZONES = st.sampled_from([None, UTC, PARIS, timezone(timedelta(hours=-9, minutes=-30))])
 LEAVES = [
     (int, st.integers()),
     (str, st.text('aé"\n\U0001f600')),
@@ -219,6 +221,39 @@ def test_plain_data_is_not_held_to_an_annotation_that_rebuilds_nothing(data, ann
     assert exact(take(data, "It", shape_of(annotation))) == exact(data)
 
 
+@pytest.mark.parametrize(
+    ("moment", "text"),
+    [
+        (datetime(2026, 10, 25, 2, 30, tzinfo=PARIS), "2026-10-25T02:30:00+02:00"),
+        (datetime(2026, 10, 25, 2, 30, tzinfo=PARIS, fold=1), "2026-10-25T02:30:00+01:00"),
+        (datetime(2026, 3, 29, 2, 30, tzinfo=PARIS), "2026-03-29T02:30:00+01:00"),  # skipped
+    ],
+)
+def test_a_datetime_keeps_its_zone(moment, text):
+    assert json.loads(give(moment, "It").json) == f"{text}[Europe/Paris]"
+    hints = [("by", dict[datetime, list[datetime | None]]), ("note", str)]
+    holder = make_dataclass("Holder", hints)
+    value = holder({moment: [moment, None]}, f"{text}[Europe/Paris]")
+    assert exact(passed(value, holder)) == exact(value)
+    assert exact(passed({moment: moment})) == exact({moment: moment})
+
+
+def test_a_zone_that_cannot_be_kept_is_refused():
+    import pydantic
+
+    class Summer(tzinfo):
+        def utcoffset(self, moment):
+            return moment and timedelta(hours=1 + (3 < moment.month < 11))
+
+    model = pydantic.create_model("Model", at=datetime)
+    moment = datetime(2026, 3, 1, tzinfo=PARIS)
+    for value in (moment.replace(tzinfo=Summer()), moment.timetz(), model(at=moment)):
+        with pytest.raises(BadValue, match="would lose its time zone"):
+            passed(value, type(value))
+    with pytest.raises(BadValue, match="No time zone is named 'Europe/Nowhere'"):
+        take("2026-03-01T00:00:00+01:00[Europe/Nowhere]", "It", shape_of(datetime))
+
+
 def test_a_note_cannot_name_anything_to_import_or_call():
     with pytest.raises(BadValue, match="does not import by that name"):
         shape_in("Popen", "It", {"Popen": subprocess.Popen})
@@ -291,6 +326,7 @@ def test_pandas_tables():
     back.loc[0, "n"] = 5
     assert back.n.tolist() == [5, 2]
     assert passed(frame["at"][0], pd.Timestamp) == passed(frame["at"][0]) == frame["at"][0]
+    assert str(passed(frame["at"][0], pd.Timestamp).tz) == "Europe/Paris"
     with pytest.raises(BadValue, match="its column 'mixed'"):
         passed(pd.DataFrame({"mixed": [1, "a"]}))
     with pytest.raises(BadValue, match="its column 'ragged'"):

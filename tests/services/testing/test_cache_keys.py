@@ -1,7 +1,9 @@
 """What makes a cached task run again. Most tests call one task in several runs of a child."""
 
+import os
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from types import SimpleNamespace
 
 import pytest
 
@@ -69,6 +71,12 @@ def test_only_what_it_reads_of_its_context_counts(work, expected):
     assert hits(work, [1, 2, 1], set_variable) == expected
 
 
+def test_a_cached_task_sees_the_files_of_its_run(tmp_path):
+    files = task(lambda: context().files, name="files", cache=True)
+    run = testing.run(workflow(lambda: files(), name="flow"), files=[tmp_path / "a.csv"])
+    assert run.tasks["files"].result == [str(tmp_path / "a.csv")]
+
+
 def test_a_result_expires():
     assert hits(lambda: 1, [1, 1, 1, 1], cache="1d", pause="13h") == [False, True, False, True]
 
@@ -129,6 +137,43 @@ def test_a_folder_counts_by_all_in_it_and_a_change_during_the_task_is_not_kept(t
 
     assert testing.run(flow).state == "success"
     assert seen == [0, "pass", 0, "pass", "pass", 1, "pass"]
+
+
+def read_on_each_pass(name, file, texts):
+    """What a cached task reads of `file`, which is given the next text after each pass."""
+    file.write_text(texts[0])
+    seen = []
+
+    def until(text):
+        seen.append(text)
+        if len(seen) < len(texts):
+            file.write_text(texts[len(seen)])
+        return len(seen) == len(texts)
+
+    read = task(lambda _: file.read_text(), name="read", cache=True)
+    testing.run(workflow(lambda: read.repeat(name, until=until, max=9), name="flow"))
+    return seen
+
+
+@pytest.mark.parametrize("name", [str, PurePosixPath, lambda file: [{"in": f"{file.parent}/"}]])
+def test_a_file_or_folder_counts_however_it_is_named(name, tmp_path):
+    file = tmp_path / "input"
+    assert read_on_each_pass(name(file), file, ["a", "bb"]) == ["a", "bb"]
+
+
+def test_a_change_is_seen_where_files_have_their_times_in_whole_seconds(tmp_path, monkeypatch):
+    file, stat = tmp_path / "input", os.stat
+
+    def coarse(path, **options):
+        status = stat(path, **options)
+        if str(path) != str(file):
+            return status
+        time = status.st_ctime_ns // 10**9 * 10**9
+        times = {"st_mtime_ns": time, "st_ctime_ns": time}
+        return SimpleNamespace(st_mode=status.st_mode, st_size=status.st_size, **times)
+
+    monkeypatch.setattr(os, "stat", coarse)
+    assert read_on_each_pass(file, file, ["a", "b"]) == ["a", "b"]
 
 
 def test_other_packages_or_another_secret_are_a_miss(monkeypatch):

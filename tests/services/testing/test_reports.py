@@ -57,6 +57,15 @@ def test_a_long_table_keeps_its_first_rows_and_its_length():
     assert (len(table["rows"]), table["total_rows"]) == (1000, 1500)
 
 
+def test_files_are_read_as_editors_save_them(tmp_path):
+    (notes := tmp_path / "NOTES.MD").write_text("# Café", "utf-8-sig")
+    (chart := tmp_path / "chart.svg").write_text("<!-- a > b -->\n<svg></svg>", "utf-8-sig")
+    assert reported(notes).content == "# Café".encode()
+    assert reported(chart).media_type == "image/svg+xml"
+    notes.write_text("# Café", "cp1252")
+    assert "NOTES.MD is not UTF-8" in ended(lambda: context().report(notes)).error
+
+
 def test_text_images_and_charts_are_told_apart(tmp_path):
     (file := tmp_path / "chart").write_bytes(PNG)
     given = ["# Done", '<?xml version="1.0"?>\n<svg></svg>', file, Axes()]

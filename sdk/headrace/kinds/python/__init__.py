@@ -16,7 +16,7 @@ from headrace_model.spec import DONE
 
 def execute(call: Call) -> Completion:
     assert call.code
-    args, kwargs = call.python_arguments()
+    args, kwargs = call.python_arguments(call.json_arguments())
     if call.task.config["role"] == "callback" and checks.accepts(call.code.function, 1):
         args = [call.context]
     return _completion(copy_context().run(_call, call.code.function, args, kwargs), call)
@@ -24,9 +24,15 @@ def execute(call: Call) -> Completion:
 
 async def execute_shared(call: Call) -> Completion:
     """On an event loop that is already running."""
+    import asyncio  # which a worker of other tasks need not load
+
     assert call.code
     try:
-        args, kwargs = call.python_arguments()
+        json = call.json_arguments()
+        if call.host.has_references:  # a table takes long to read
+            args, kwargs = await asyncio.to_thread(call.python_arguments, json)
+        else:
+            args, kwargs = call.python_arguments(json)
         result = call.code.function(*args, **kwargs)
         result = await result if inspect.isawaitable(result) else result
     except SystemExit as exit:
