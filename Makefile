@@ -46,7 +46,7 @@ check: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	MYPYPATH=examples/vendor $(BIN)/mypy examples/vendor examples/knowledge
+	MYPYPATH=examples/vendor/src $(BIN)/mypy examples/vendor/src examples/knowledge
 	$(BIN)/mypy examples/shop
 	$(BIN)/mypy examples/clicks
 	$(BIN)/lint-imports

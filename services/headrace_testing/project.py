@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, BuiltWorkflow, WorkflowFunction
+from headrace.execution.source_folder import SOURCE, has_source_folder
 from headrace.values.fitting import misfits
 from headrace.values.flow import Flow
 from headrace_model.errors import DefinitionError, UsageError, suggest
@@ -33,6 +34,14 @@ class Loaded:
         return BuiltWorkflow(self.spec, {})
 
 
+def _project_folder(file: Path) -> Path:
+    """The one that would be deployed, as far as the file's place shows it."""
+    for root in (each.parent for each in file.parents if each.name == SOURCE):
+        if (root / "pyproject.toml").is_file() and has_source_folder(root):
+            return root
+    return file.parent
+
+
 class Project:
     """The workflows that a test gives, and the children that they may run."""
 
@@ -48,7 +57,7 @@ class Project:
             file, others = main.root / main.name, (*main.others.values(), *others)
         else:
             file = Path(inspect.getfile(inspect.unwrap(main.function))).absolute()
-        self.code_dir = code_dir or file.parent
+        self.code_dir = code_dir or _project_folder(file)
         self.workflows: dict[str, BuiltWorkflow] = {}
         offered: tuple[WorkflowFunction | Loaded, ...] = (*others, *given)
         known = {each.name: each for each in (*DEFINED_WORKFLOWS, *offered)}  # the latest wins

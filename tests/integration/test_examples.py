@@ -1,7 +1,6 @@
 """The two worked examples do what their READMEs say, with real servers."""
 
 import json
-import runpy
 import shutil
 import subprocess
 import sys
@@ -17,7 +16,6 @@ from tests.support.dbt import put_dbt_on_path
 from tests.support.paths import CHECKOUT
 
 EXAMPLES = CHECKOUT / "examples"
-read_orders = runpy.run_path(str(EXAMPLES / "vendor/orders_file.py"))["read_orders"]
 
 
 @pytest.fixture
@@ -41,6 +39,11 @@ def test_a_vendors_bad_file_raises_an_alert_and_is_repaired(site, oncall):
     (bad,) = (site.folder / "working").glob("*-bad.csv")
     bad.write_text(bad.read_text().replace("Initech,ten", '"Two\nlines",10'))
     site.cli("repair", failed.run_id, "--wait")
+    assert json.loads(site.client.report(failed.run_id, "summarise", 2).content)["rows"] == [
+        ["bad.csv", "2026-03-02", "1", "10"],
+        ["good.csv", "2026-03-01", "2", "1230.50"],
+        ["good.csv", "2026-03-02", "1", "-4.25"],
+    ]
 
     site.client.resume("build")
     assert [run.state for run in site.ended("build", 2)] == ["skipped", "success"]
@@ -54,16 +57,10 @@ def test_a_vendors_bad_file_raises_an_alert_and_is_repaired(site, oncall):
     assert [*(site.folder / "inbox").iterdir(), *(site.folder / "working").iterdir()] == []
 
 
-def test_the_vendors_files_are_read_as_saved_or_refused_by_line(tmp_path):
-    def read(text):
-        (tmp_path / "a.csv").write_bytes(text.encode())
-        return list(read_orders(tmp_path / "a.csv"))
-
-    saved = "\ufeffAmount; Day; Customer; Order ID\r\n1.50; 2026-03-01; A, B; 007\r\n;;;\r\n"
-    assert read(saved) == [["007", "2026-03-01", "A, B", "1.50"]]
-    for row in ("2,01/02/2026,A,1", "2,2026-03-01,A,1.234", "1,2026-03-01,A,1", "2,2026-03-01,A"):
-        with pytest.raises(ValueError, match="line 3: "):
-            read(f"order_id,day,customer,amount\n1,2026-03-01,A,1\n{row}\n")
+def test_the_vendor_projects_own_tests_pass():
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider"]
+    done = subprocess.run(command, cwd=EXAMPLES / "vendor", capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.fixture
