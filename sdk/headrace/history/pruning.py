@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from headrace.history.sql import Queries, Rows
-from headrace.values.references import TABLE
 from headrace_events.topics import RUN_STATUS, TASK_LOGS, TASK_STATUS
+from headrace_model.values import MARK
 
 # Each record of these topics belongs to a run.
 RUN_TOPICS = (RUN_STATUS, TASK_STATUS, TASK_LOGS)
@@ -51,7 +51,7 @@ class Pruning(Queries):
 
     async def runs_with_stored_tables(self) -> set[str]:
         """Those whose results or values show a table in the `value_store`."""
-        test = f"CAST(status AS TEXT) GLOB '*{TABLE}*\"stored?\":*.arrow*'"
+        test = f"CAST(status AS TEXT) GLOB '*{MARK}table*\"stored?\":*.arrow*'"
         pages = paged(self._rows, "attempts", "DISTINCT run_id", test)
         return {id async for page in pages for (id,) in page}
 
