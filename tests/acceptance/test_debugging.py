@@ -84,6 +84,7 @@ def test_run_stops_at_a_breakpoint_past_its_timeout_and_then_where_a_task_fails(
         assert "double()" in person.until("(Pdb) ")
         assert person.ask("p n, context().task") == "(21, 'double')"
         person.ask("!n = 4")
+        assert "--Return--" in person.ask("next")
         stop = person.ask("continue")
         assert "JSONDecodeError" in stop
         assert "-> return json.loads(text)" in stop

@@ -1,8 +1,10 @@
 """`breakpoint()` in a worker, which has no terminal unless `--debug` or `debug` lends it one."""
 
+import io
 import os
 import socket
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +18,7 @@ from headrace_runner.protocol import TERMINAL_SOCKET
 if TYPE_CHECKING:
     from pdb import Pdb
 
+_OUTPUT_SECONDS = 0.25  # what a task has printed goes by the runner, and should precede the prompt
 _HOW_TO_DEBUG = "To stop there, use `headrace run --debug` or `headrace debug RUN TASK`."
 
 
@@ -37,6 +40,7 @@ def inspect_failure(error: BaseException, context: Context) -> None:
         own := [at for at, it in enumerate(files) if Path(it).is_relative_to(context.code_dir)]
     ):
         return
+    time.sleep(_OUTPUT_SECONDS)
     with _terminal() as (keyboard, screen):
         if not keyboard.isatty():
             return
@@ -62,6 +66,7 @@ def _pass_over(*_: object, **__: object) -> None:
 
 
 def _stop(*_: object, **__: object) -> None:
+    time.sleep(_OUTPUT_SECONDS)
     _new_debugger().set_trace(sys._getframe(1))  # noqa: SLF001
 
 
@@ -74,11 +79,17 @@ def _new_debugger(frames_up: int = 0) -> "Pdb":
             return stack, current - frames_up
 
         def interaction(self, frame: FrameType | None, traceback: Any) -> None:
-            with _terminal() as (keyboard, self.stdout):
-                self.stdin = _Lines(keyboard)  # type: ignore[assignment]
-                super().interaction(frame, traceback)
+            with _terminal() as (keyboard, screen):
+                screen.write(between_stops.getvalue())
+                between_stops.truncate(between_stops.seek(0))
+                self.stdin, self.stdout = _Lines(keyboard), screen  # type: ignore[assignment]
+                try:
+                    super().interaction(frame, traceback)
+                finally:
+                    self.stdout = between_stops
 
-    return OnLentTerminal(stdout=sys.stderr, skip=["headrace*"], nosigint=True)
+    between_stops = io.StringIO()  # for messages such as "--Return--"
+    return OnLentTerminal(stdout=between_stops, skip=["headrace*"], nosigint=True)
 
 
 class _Lines:
