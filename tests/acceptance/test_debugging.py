@@ -8,6 +8,8 @@ import subprocess
 import termios
 from contextlib import contextmanager, suppress
 
+import pytest
+
 from headrace_events.bus import open_bus
 from headrace_events.records import Partition
 from tests.support.site import HEADRACE, is_gone
@@ -143,6 +145,7 @@ async def ends(site):
         return await bus.ends([Partition(it, n) for it in layout for n in range(layout[it])])
 
 
+@pytest.mark.integration
 async def test_debug_runs_todays_code_on_a_runs_inputs_and_changes_nothing(any_site):
     site = any_site
     site.env["HEADRACE_SECRET_TOKEN"] = "hunter22"

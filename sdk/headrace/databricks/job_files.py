@@ -11,7 +11,7 @@ from headrace.sources.files.watched_folders import watched_folders
 from headrace_events.config.databricks import BUNDLE_NAMES, holds_bundle
 from headrace_events.config.settings import Settings
 from headrace_model import limits
-from headrace_model.errors import DefinitionError
+from headrace_model.errors import DefinitionError, listed
 from headrace_model.spec import Workflow
 
 _JOB_MARKER = re.compile(rb"""\btask_key["']?\s*:""")
@@ -40,7 +40,7 @@ def load_jobs(
     if folders and job_files(path, {*watched, *folders}) != files:
         return load_jobs(path, settings, {*watched, *folders}, others)
     if left_out:
-        names = ", ".join(map(str, left_out[:8])) + (", ..." if left_out[8:] else "")
+        names = listed(list(map(str, left_out)), 8)
         loaded.warnings.append(f"{left_out[0]}: {_LEFT_OUT.format(names)}")
     return loaded
 
