@@ -12,7 +12,7 @@ from headrace_model.errors import BadValue, DefinitionError, suggest
 from headrace_model.params import resolve_params
 from headrace_model.period_validation import period_problems
 from headrace_model.policy import Rate
-from headrace_model.spec import ChildRun, Node, PartnerRun, Scope, Workflow
+from headrace_model.spec import ChildRun, Node, PartnerRun, Scope, Workflow, file_of
 from headrace_model.triggers import Asset, RunEnd, Trigger
 from headrace_model.validation import find_cycle, missing_run_keys
 
@@ -77,17 +77,13 @@ def share_declarations(
         return list(workflows)
     triggers = [with_declarations(it.trigger, relations_of(it), declared) for it in workflows]
     named = {each.name for trigger in triggers for each in trigger.assets}
-    files = [_file_of(each.where) for each in workflows]
+    files = [file_of(each.where) for each in workflows]
     for name, where in {each.name: where for each, where in declarations}.items():
         if name not in named:
-            place = files.index(_file_of(where)) if _file_of(where) in files else 0
+            place = files.index(file_of(where)) if file_of(where) in files else 0
             others = (*triggers[place].other_assets, declared[name])
             triggers[place] = replace(triggers[place], other_assets=others)
     return [replace(each, trigger=it) for each, it in zip(workflows, triggers, strict=True)]
-
-
-def _file_of(where: str | None) -> str:
-    return (where or "").rpartition(":")[0]
 
 
 def endless_cycle(workflows: Mapping[str, Relations]) -> str | None:

@@ -176,6 +176,12 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     leaves: tuple[str, ...] = ()  # Airflow only: the tasks that decide the run's result
     # Databricks only: defaults with references in them, which are filled in as a run starts.
     late_defaults: dict[str, Binding] = {}
+    made_for: str | None = None  # the file that called a factory, if `where` is in that factory
+
+    @property
+    def file(self) -> str:
+        """The file that is loaded to get it."""
+        return self.made_for or file_of(self.where)
 
     @property
     def keeps_own_dates(self) -> bool:
@@ -186,6 +192,10 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
         """The limit on a run's key, if any. In a workflow with keys, no key counts as one key."""
         # A parent may start many children at once, in a workflow that knows nothing of keys.
         return self.max_runs_per_key or (1 if key is not None and not is_child else None)
+
+
+def file_of(where: str | None) -> str:
+    return (where or "").rpartition(":")[0]
 
 
 class _Versioned(Struct):

@@ -147,6 +147,11 @@ def warn(*messages: object) -> None:
         print(f"warning: {message}", file=sys.stderr)
 
 
+def warn_of_broken_files(errors: list[str]) -> None:
+    if errors:
+        warn("\n".join(["Files that do not load are left out.", *errors]))
+
+
 def discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

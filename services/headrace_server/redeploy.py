@@ -45,7 +45,7 @@ class Redeployer:
     async def load(self) -> LoadedProject:
         began, self._stats = time.time_ns(), await asyncio.to_thread(self._stat_files)
         self._settings = self._read_settings()
-        loaded = await load_project(self._path, self._settings, self._watched)
+        loaded = await load_project(self._path, self._settings, self._watched, keep_going=True)
         if loaded.named != self._named:
             gone, self._named = self._named - loaded.named, loaded.named
             now = await asyncio.to_thread(self._stat_files)
@@ -63,8 +63,7 @@ class Redeployer:
     ) -> None:
         await history.catch_up(topics.DEPLOYMENTS)
         source = source_of(loaded.path, self._settings.project)
-        draft = Draft(loaded, source, history, is_same_project=self._is_same_project)
-        await draft.keep_earlier_waits(history)
+        draft = await Draft.replacing(loaded, source, history, self._is_same_project)
         result = await draft.publish(installation, history)
         self._is_same_project = True
         self._pass_settings_to(installation)
@@ -73,6 +72,12 @@ class Redeployer:
             self._log.info("deployed", project=result.project, **changes)
             for warning in result.warnings:
                 self._log.warning(warning)
+        if result.errors:
+            self._log.error(
+                "broken files are not deployed; their workflows stay as they were",
+                error="\n".join(result.errors),
+                kept=result.kept,
+            )
 
     def _pass_settings_to(self, installation: Installation) -> None:
         """The runner's own variables beat the deployed ones, so they must follow the file too."""

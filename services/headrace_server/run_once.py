@@ -35,12 +35,13 @@ def choose_workflows(loaded: LoadedProject, names: Sequence[str | None]) -> list
 def choose_workflow(loaded: LoadedProject, name: str | None) -> Workflow:
     """None stands for the project's only workflow."""
     workflows = {each.name: each for each in loaded.workflows}
-    if name is None and len(workflows) == 1:
+    if name is None and len(workflows) == 1 and not loaded.broken:  # it may mean a broken one
         return loaded.workflows[0]
     if name is None:
         raise UsageError(f"Say which workflow to run: {', '.join(sorted(workflows))}.")
     if name not in workflows:
-        raise UsageError(f"There is no workflow {name!r} here. {suggest(name, workflows)}")
+        place = "in the files that load" if loaded.broken else "here"
+        raise UsageError(f"There is no workflow {name!r} {place}. {suggest(name, workflows)}")
     return workflows[name]
 
 
@@ -60,6 +61,10 @@ def _require_partners(loaded: LoadedProject, started: Iterable[Workflow]) -> Non
                 if child and child.name not in reached:
                     queue.append(reached.setdefault(child.name, child))
     for waiter, partner in waits:
+        if loaded.broken and partner not in workflows:
+            raise UsageError(
+                f"{waiter!r} waits for a run of {partner!r}, which is in no file that loads."
+            )
         if partner in workflows and partner not in reached:
             raise UsageError(
                 f"{waiter!r} waits for a run of {partner!r}, and `run` arms no trigger that would "

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import replace
 
 from headrace_events.messages.runs import Release
@@ -39,6 +39,8 @@ class Definition(Struct, frozen=True, omit_defaults=True):
     notify: dict[str, Notify] = {}  # by node id, with ROOT for the workflow itself
     tags: tuple[str, ...] = ()
     topic_starts: dict[str, TopicStart] = {}  # of its new sources. `changes` moves them to `Since`
+    # Only for one that is kept from an earlier deployment, as its file is broken in this one.
+    commit: str | UnsetType | None = UNSET
 
 
 class Since(Struct, frozen=True, omit_defaults=True):
@@ -137,7 +139,7 @@ def changes(
             or Since(deployment.time, deployment.asset_offsets, definition.topic_starts.get(source))
             for source in map(str, definition.trigger.sources)
         }
-        kept = replace(definition, topic_starts={})
+        kept = replace(definition, topic_starts={}, commit=UNSET)
         after[definition.name] = Deployed(
             kept, deployment.project, since, definition.trigger.declarations
         )

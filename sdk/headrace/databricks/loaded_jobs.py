@@ -20,5 +20,7 @@ class ReferencedFiles:
 class LoadedJobs:
     workflows: list[Workflow] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    # By error, the files whose jobs it spoils. One that is not here is the whole project's.
+    spoiled: dict[str, set[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     files: ReferencedFiles = field(default_factory=ReferencedFiles)

@@ -1,7 +1,7 @@
 """Loads a project's job files: bundles, resource files and Jobs API JSON."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
@@ -19,6 +19,7 @@ from headrace.databricks.loaded_jobs import LoadedJobs
 from headrace.databricks.parsing.documents import Value, read_document
 from headrace.databricks.parsing.fields import Diagnostics, Field, Reader
 from headrace.databricks.parsing.unsupported_fields import WORKSPACE
+from headrace.databricks.spoiled_files import affects_other_jobs, spoiled_by
 from headrace_events.config.databricks import BUNDLE_NAMES
 from headrace_events.config.settings import Settings
 from headrace_model.errors import DefinitionError, suggest
@@ -63,13 +64,19 @@ class Loader:
                 self._parameters[name] = dict.fromkeys(names, "str")
             for source in sources:
                 self._load_source(source, aliases)
-            if not self._diagnostics.errors:
+            involved = {*files, *self._loaded.files.documents}
+            for error in self._diagnostics.errors:
+                self._spoil(error, spoiled_by(error, self._root, involved))
+            if self._loaded.workflows or not self._diagnostics.errors:
                 self._refuse_unknown_variables()
         except DefinitionError as error:
             self._diagnostics.errors.append(str(error))
         self._loaded.errors = list(dict.fromkeys(self._diagnostics.errors))
         self._loaded.warnings = self._diagnostics.warnings
         return self._loaded
+
+    def _spoil(self, error: str, files: set[str]) -> None:
+        self._loaded.spoiled.setdefault(error, set()).update(files)
 
     def _refuse_unknown_variables(self) -> None:
         """Otherwise a misspelt --var would leave the default in force."""
@@ -125,10 +132,19 @@ class Loader:
             )
         return document
 
+    def _read_included(self, files: Iterable[str]) -> Iterator[Value]:
+        for file in files:
+            try:
+                yield self._read(file)
+            except DefinitionError as error:
+                if affects_other_jobs(self._root / file):
+                    raise
+                self._diagnostics.errors.append(str(error))
+
     def _bundle(self, main: Value, is_whole: bool) -> _Source:
         files = dict.fromkeys(included_files(self._root, main, self._diagnostics))
         files.pop(main.file, None)
-        documents = [main, *map(self._read, files)]
+        documents = [main, *self._read_included(files)]
         if self._only_file and self._only_file not in (main.file, *files):
             documents.append(self._read(self._only_file))
         own = self._settings.databricks
@@ -180,6 +196,7 @@ class Loader:
         if self._only_file and self._only_file not in BUNDLE_NAMES:
             wanted = [name for name in wanted if source.jobs[name].file == self._only_file]
         for name in wanted:  # which grows by the jobs that these run
+            known_errors = len(self._diagnostics.errors)
             workflow = JobTranslator(name, source.jobs[name], context).workflow()
             self._loaded.workflows.append(workflow)
             for node in workflow.root.all_nodes():
@@ -191,6 +208,8 @@ class Loader:
                     self._diagnostics.warn("{}", warning.message, str(warning.where))
             except DefinitionError as error:
                 self._diagnostics.errors.append(str(error))
+            for problem in self._diagnostics.errors[known_errors:]:
+                self._spoil(problem, {workflow.file})
         for name in source.jobs.keys() - wanted:
             source.jobs[name].ignore_all()
         source.reader.finish()

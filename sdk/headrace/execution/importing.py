@@ -5,7 +5,7 @@ import builtins
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -65,6 +65,15 @@ def import_file(root: Path, file: Path, *, afresh: bool = False) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def forget_modules(names: Iterable[str]) -> None:
+    """So that the next import of each runs it again."""
+    for name in names:
+        module, (package, _, last) = sys.modules.pop(name), name.rpartition(".")
+        attributes = getattr(sys.modules.get(package), "__dict__", {})
+        if attributes.get(last) is module:
+            del attributes[last]
 
 
 def _allow_imports_from_beside(root: Path) -> None:

@@ -349,8 +349,9 @@ def _fold_deployment(
         "INSERT INTO releases VALUES (?1, ?2, ?3, ?4, ?5, ?6, NULL) "
         "ON CONFLICT DO UPDATE SET release = ?2, git_commit = ?3, project = ?6, replaced_at = NULL",
         [
-            (it.release.version, _encode(it.release), commit, it.name, time, owner)
+            (it.release.version, _encode(it.release), its_commit, it.name, time, owner)
             for it in definitions
+            for its_commit in [commit if it.commit is msgspec.UNSET else it.commit]
         ],
     )
 

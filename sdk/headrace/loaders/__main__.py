@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from headrace.airflow.load.airflow_2 import advice_on
-from headrace.airflow.load.dag_files import dag_files, needs_airflow, zipped_dag_errors
+from headrace.airflow.load.dag_files import ZIPPED, dag_files, needs_airflow, zipped_dags
 from headrace.authoring.function_matching import FunctionIndex
 from headrace.authoring.triggers import DECLARED_ASSETS
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
-from headrace.execution.importing import import_file, imported_names, module_in
+from headrace.execution.importing import forget_modules, import_file, imported_names, module_in
 from headrace.execution.project_files import is_project_file, project_modules
 from headrace.extras import importing
 from headrace.loaders.clock_calls import find_changing_values
@@ -51,35 +52,45 @@ def load(request: Request) -> Report:
         if not watched.isdisjoint((root / file).parents[: -len(root.parts)]):
             continue
         Path(request.report_file).write_bytes(msgspec.json.encode(Report(loading=str(file))))
-        known, builders = len(DEFINED_WORKFLOWS), list[Callable[[], Workflow]]()
+        known, declared, modules = len(DEFINED_WORKFLOWS), len(DECLARED_ASSETS), set(sys.modules)
+        builders, errors = list[Callable[[], Workflow]](), list[str]()
         try:
             if file in airflow_files and not _is_native(root / file):
                 loader = dag_loader()
                 builders += [partial(loader.spec_of, dag) for dag in loader.dags_in(file)]
-                report.errors += map(str, loader.problems_in_sources())
+                errors += map(str, loader.problems_in_sources())
             elif request.is_one_file or _imports_headrace(root / file):
                 import_file(root, file)
                 report.warnings += _hidden_helpers(root, file)
+            builders += [
+                partial(_spec_of, each, root, file, report) for each in DEFINED_WORKFLOWS[known:]
+            ]
         except BaseException as error:
             problem = _describe(error, root, file, is_dag_file=file in airflow_files)
             is_of_a_name = isinstance(error, ImportError | AttributeError)
             hints = _hidden_helpers(root, file) if is_of_a_name else []
-            report.errors.append("\n".join([problem, *hints]))
-            continue
-        builders += [
-            partial(_spec_of, each, root, file, report) for each in DEFINED_WORKFLOWS[known:]
-        ]
+            errors.append("\n".join([problem, *hints]))
+        specs = []
         for build in builders:
             try:
-                watched |= watched_folders([_add(report, build())])
+                specs.append(_checked(report, build(), file))
             except BaseException as error:
-                report.errors.append(_describe(error, root, file))
+                errors.append(_describe(error, root, file))
+        watched |= watched_folders(specs)
+        for problem in errors:
+            report.add_error(problem, [file.as_posix()])
+        if errors:
+            # The files that it imported may be sound, and then load in their own turn.
+            forget_modules(project_modules(root).keys() - modules)
+            del DEFINED_WORKFLOWS[known:], DECLARED_ASSETS[declared:]
+            specs = [each for each in specs if not each.made_for]
+        report.workflows += specs
     report.files_read = sorted(files_read)
     report.declarations = [
         (declared, f"{line[0].removeprefix(f'{root}{os.sep}')}:{line[1]}" if line else None)
         for declared, line in DECLARED_ASSETS
     ]
-    if DEFINED_WORKFLOWS and not report.errors:
+    if DEFINED_WORKFLOWS:
         report.native = [function.name for function in DEFINED_WORKFLOWS]
         imported = {Path(each.__file__ or "") for each in project_modules(root).values()}
         dags = {root / file for file in airflow_files if not _is_native(root / file)}
@@ -88,9 +99,8 @@ def load(request: Request) -> Report:
     if dag_loader.cache_info().currsize:
         report.warnings += dict.fromkeys(dag_loader().warnings)
     if not request.is_one_file and (airflow_files or not report.workflows):
-        report.errors += zipped_dag_errors(root)
-    # A broken module is met again through each file that imports it.
-    report.errors = list(dict.fromkeys(report.errors))
+        for archive in zipped_dags(root):
+            report.add_error(f"{archive}: {ZIPPED}", [archive.as_posix()])
     return report
 
 
@@ -144,14 +154,13 @@ def _spec_of(function: WorkflowFunction, root: Path, file: Path, report: Report)
     return spec
 
 
-def _add(report: Report, spec: Workflow) -> Workflow:
+def _checked(report: Report, spec: Workflow, file: Path) -> Workflow:
     warnings = validate(spec)
     for source in (*spec.trigger.sources, spec.trigger.deadline):
         if isinstance(source, Cron) and tick_after(source, _STARTED) is None:
             raise DefinitionError(f"The schedule {source.expression!r} can never fire.", spec.where)
-    report.workflows.append(spec)
     report.warnings += map(str, warnings)
-    return spec
+    return spec if spec.file == file.as_posix() else replace(spec, made_for=file.as_posix())
 
 
 def _describe(error: BaseException, root: Path, file: Path, *, is_dag_file: bool = False) -> str:

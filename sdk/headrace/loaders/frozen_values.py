@@ -7,7 +7,7 @@ from operator import attrgetter
 from headrace.authoring.function_matching import tasks_of
 from headrace.loaders.clock_calls import is_surely_the_clock
 from headrace.loaders.report import ChangingValue, Report
-from headrace_model.spec import Workflow
+from headrace_model.spec import Workflow, file_of
 
 # It changes the year, month, day, weekday, hour and minute.
 LATER = timedelta(days=402, hours=13, minutes=31)
@@ -21,12 +21,13 @@ _FOR_A_RANDOM_VALUE = "Draw it inside a task, or use context().run_id there."
 
 def check_for_frozen_values(report: Report, later: Report) -> None:
     """Add to `report` what a second load, at a later date, shows."""
-    others = {each.name: each for each in later.workflows}
+    others, known_errors = {each.name: each for each in later.workflows}, len(report.errors)
     for workflow in report.workflows:
         if workflow.name in report.native and (other := others.get(workflow.name)):
             _copy_hints(workflow, other)
-            report.errors += _errors(workflow, other, report.changing_values)
-    if not report.errors:
+            for error in _errors(workflow, other, report.changing_values):
+                report.add_error(error, [workflow.file])
+    if len(report.errors) == known_errors:
         report.warnings += [
             f"{each.where}: {each.call}() is called when the file is loaded, and not for each "
             f"run. {_FOR_A_TIME}"
@@ -50,7 +51,7 @@ def _errors(workflow: Workflow, later: Workflow, values: list[ChangingValue]) ->
     changed = [node for node in workflow.root.all_nodes() if node != nodes.get(node.id)]
     where = changed[0].where if changed else workflow.where
     what = f"The task {changed[0].name!r}" if changed else f"The workflow {workflow.name!r}"
-    file = (where or "").rpartition(":")[0]
+    file = file_of(where)
     suspects = (
         [each for each in values if each.where == where]
         or [each for each in values if each.where.startswith(f"{file}:")]

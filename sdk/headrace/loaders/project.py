@@ -1,10 +1,12 @@
 """Loads a project into specs and a bundle, and checks its workflows against each other."""
 
 import asyncio
+import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
 from pathspec import GitIgnoreSpec
 
 from headrace.bundles.archive import add_file, pack
@@ -17,7 +19,9 @@ from headrace.environments.requirements import RequirementFiles, read_requiremen
 from headrace.environments.store import EnvironmentStore
 from headrace.execution.kind_registry import SHIPS
 from headrace.kinds.scripts.notebook_cells import is_source_notebook
+from headrace.loaders.broken_files import add_errors, errors_of, without_broken_files
 from headrace.loaders.project_tests import DEFINES_WORKFLOW, without_tests
+from headrace.loaders.report import Report
 from headrace.loaders.subprocess_loader import announce_build, load_in_subprocess
 from headrace.sources.files.watched_folders import data_folders
 from headrace_events.config import deployed_calendars
@@ -37,6 +41,12 @@ class LoadedProject:
     watched: frozenset[Path]
     bundle: bytes
     named: frozenset[Path] = frozenset()  # the files that its tasks and jobs name, or looked for
+    # With `keep_going`: the files that are left out, and their errors, which are not in `errors`.
+    broken: Mapping[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def errors_of_broken_files(self) -> list[str]:
+        return errors_of(self.broken)
 
     def require_valid(self) -> None:
         if self.errors:
@@ -52,7 +62,7 @@ class LoadedProject:
 
 
 async def load_project(
-    path: Path, settings: Settings, watched: Collection[Path] = ()
+    path: Path, settings: Settings, watched: Collection[Path] = (), *, keep_going: bool = False
 ) -> LoadedProject:
     """`watched` are folders already known to hold arriving data."""
     if not path.exists():
@@ -62,36 +72,66 @@ async def load_project(
     path = path.resolve()
     root = root_of(path)
     # Jobs come first, as neither their scripts nor what lands in their folders is to be imported.
-    jobs = await asyncio.to_thread(load_jobs, path, settings, watched)
+    jobs, known = await asyncio.to_thread(load_jobs, path, settings, watched), watched
     watched = {*watched, *data_folders(jobs.workflows, root)}
     python_files = await asyncio.to_thread(_python_files, path, settings, watched, jobs.files)
     requirements, unused = await _requirements(root, settings)
     report = await load_in_subprocess(path, python_files, settings, watched, requirements)
-    (report.errors if report.errors else report.warnings).extend(unused)  # it may be their cause
+    may_be_cause = report.errors and not keep_going
+    (report.errors if may_be_cause else report.warnings).extend(unused)
     if report.workflows and (jobs.workflows or jobs.errors):
         watched = {*watched, *data_folders(report.workflows, root)}
         jobs = await asyncio.to_thread(load_jobs, path, settings, watched, report.workflows)
     report.workflows += jobs.workflows
-    report.errors += jobs.errors
     report.warnings += jobs.warnings
+    for error in jobs.errors:
+        report.add_error(error, jobs.spoiled.get(error, ()))
+    # A broken file may be the one that watches a folder.
+    folders = frozenset([*data_folders(report.workflows, root), *(known if report.errors else ())])
+    while True:
+        part = without_broken_files(report) if keep_going else report
+        loaded = _checked_and_packed(path, settings, part, jobs.files, folders, requirements)
+        if not keep_going:
+            return dataclasses.replace(loaded, broken={})
+        if loaded.broken.keys() == report.broken.keys():
+            set_aside = set(loaded.errors_of_broken_files)
+            errors = [each for each in loaded.errors if each not in set_aside]
+            if loaded.workflows and not errors:
+                return dataclasses.replace(loaded, errors=[])
+            errors = [*loaded.errors_of_broken_files, *errors]  # there is nothing to go on with
+            return dataclasses.replace(loaded, errors=errors, broken={})
+        report.broken = dict(loaded.broken) | report.broken
+
+
+def _checked_and_packed(
+    path: Path,
+    settings: Settings,
+    report: Report,
+    of_jobs: ReferencedFiles,
+    folders: frozenset[Path],
+    requirements: RequirementFiles,
+) -> LoadedProject:
+    root = root_of(path)
+    report = replace(
+        report, errors=[*report.errors], warnings=[*report.warnings], broken={**report.broken}
+    )
     try:
         report.workflows = share_declarations(report.workflows, report.declarations)
     except DefinitionError as conflict:
         report.errors.append(str(conflict))
     if not report.errors:
         errors, warnings = check_together(report.workflows)
-        report.errors += map(str, errors)
+        add_errors(report, errors)
         report.warnings += map(str, warnings)
-    folders = frozenset(data_folders(report.workflows, root))
-    needed = jobs.files.shipped | _needed_by_tasks(report.workflows)
-    named, bundle = {*needed, *jobs.files.documents, *jobs.files.sought}, b""
+    needed = of_jobs.shipped | _needed_by_tasks(report.workflows)
+    named, bundle = {*needed, *of_jobs.documents, *of_jobs.sought}, b""
     try:
-        files = _bundled_files(path, settings.include, folders, needed, jobs.files)
+        files = _bundled_files(path, settings.include, folders, needed, of_jobs)
         read = set(map(Path, report.files_read))
         files, unshipped = add_files_read(path, root, files, read, folders, settings)
         report.warnings += unshipped
         named.update(files if is_document(path) else read.intersection(files))
-        report.errors += _left_out(root, needed, files)
+        add_errors(report, _left_out(root, needed, files))
         bundle = pack(root, files, requirements)
         if calendars := {it.name: it.calendar for it, _ in report.declarations if it.calendar}:
             content = deployed_calendars.encode(calendars)
@@ -101,8 +141,9 @@ async def load_project(
         report.errors.append(str(error))
     mask = SecretStore(settings).mask_message  # they quote whatever the user's code raised
     problems, cautions = list(map(mask, report.errors)), list(map(mask, report.warnings))
+    broken = {file: list(map(mask, errors)) for file, errors in report.broken.items()}
     return LoadedProject(
-        path, report.workflows, problems, cautions, folders, bundle, frozenset(named)
+        path, report.workflows, problems, cautions, folders, bundle, frozenset(named), broken
     )
 
 
@@ -171,10 +212,10 @@ def _bundled_files(
     return sorted(files | {each for each in neighbours if is_outside(each) or each in unignored})
 
 
-def _left_out(root: Path, needed: Mapping[Path, str | None], files: Sequence[Path]) -> list[str]:
+def _left_out(root: Path, needed: Mapping[Path, str | None], files: Sequence[Path]) -> list[DefinitionError]:
     problem = "would not reach the runners: it is ignored, or in a hidden or watched folder."
     return [
-        str(DefinitionError(f"{file} {problem}", needed[file]))
+        DefinitionError(f"{file} {problem}", needed[file])
         for file in sorted(needed.keys() - files)
         if (root / file).is_file()
     ]

@@ -1,5 +1,6 @@
 """The request to the loading subprocess, and its report."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -31,9 +32,17 @@ class ChangingValue(Struct, frozen=True):
 class Report(Struct):
     workflows: list[Workflow] = []
     errors: list[str] = []
+    broken: dict[str, list[str]] = {}  # those of the errors that concern only some files, by file
     warnings: list[str] = []
     native: list[str] = []  # the workflows that are not Airflow's
     declarations: list[tuple[Declaration, str | None]] = []  # each with its file and line
     changing_values: list[ChangingValue] = []
     files_read: list[str] = []  # the project's data files
     loading: str | None = None  # the file being imported, in case that kills the process
+
+    def add_error(self, error: str, files: Iterable[str]) -> None:
+        """`files` are those whose workflows it spoils. With none, it is the whole project's."""
+        if error not in self.errors:  # a broken module is met again through each importer
+            self.errors.append(error)
+        for file in files:
+            self.broken[file] = [*dict.fromkeys([*self.broken.get(file, ()), error])]

@@ -41,10 +41,18 @@ async def load_in_subprocess(
         store.using(requirements, announce_build) if requirements else nullcontext(OWN_ENVIRONMENT)
     )
     async with using as environment:
-        report = await _load(request, environment) if files else Report()
+        # A file that ends the process, or hangs, is left out of the next try.
+        report, failures = Report(), dict[str, str]()
+        while request.files and (report := await _load(request, environment)).loading:
+            if report.loading not in request.files:
+                return report
+            failures[report.loading], report = report.errors[0], Report()
+            request = replace(request, files=tuple(it for it in request.files if it not in failures))
         if report.changing_values:
             later = await _load(replace(request, clock_shift=LATER), environment)
             check_for_frozen_values(report, later)
+        for file, error in failures.items():
+            report.add_error(error, [file])
         return report
 
 
@@ -71,8 +79,8 @@ async def _load(request: Request, environment: Environment) -> Report:
             env=environment.variables(),
         )
         try:
-            async with asyncio.timeout(_LOAD_SECONDS):
-                problem = f"Importing it ended the process, with status {await process.wait()}."
+            status = await _wait(process, report_file)
+            problem = f"Importing it ended the process, with status {status}."
         except TimeoutError:
             problem = f"Loading took over {_LOAD_SECONDS} s. Move slow work into tasks."
         finally:
@@ -81,4 +89,15 @@ async def _load(request: Request, environment: Environment) -> Report:
                     process.kill()
                 await process.wait()
         report = msgspec.json.decode(report_file.read_bytes(), type=Report)
-    return Report(errors=[f"{report.loading}: {problem}"]) if report.loading else report
+    return replace(report, errors=[f"{report.loading}: {problem}"]) if report.loading else report
+
+
+async def _wait(process: asyncio.subprocess.Process, report_file: Path) -> int:
+    """Each file has the whole time limit. The process rewrites its report as it begins one."""
+    began, seconds = None, 0
+    while seconds < _LOAD_SECONDS:
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(process.wait(), 1)
+        last, began = began, report_file.stat().st_mtime_ns
+        seconds = seconds + 1 if began == last else 0
+    raise TimeoutError

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from headrace_cli import display, options
-from headrace_cli.framework import Client, Flags, command, pairs, warn
+from headrace_cli.framework import Client, Flags, command, pairs, warn, warn_of_broken_files
 from headrace_model.durations import parse_duration
 from headrace_model.errors import UsageError
 
@@ -89,6 +89,10 @@ async def deploy(
     allow_empty: Annotated[
         bool, typer.Option("--allow-empty", help="With no workflows, remove the project's.")
     ] = False,
+    keep_going: Annotated[
+        bool,
+        typer.Option("--keep-going", help="Leave a broken file's workflows as they are."),
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Publish a project's workflows, replacing those it had, all or nothing."""
@@ -99,15 +103,17 @@ async def deploy(
         project=project,
         dry_run=dry_run,
         allow_empty=allow_empty,
+        keep_going=keep_going,
         var=pairs(var, "--var"),
     )
     warn(*result.warnings)
+    warn_of_broken_files(result.errors)
     if as_json:
         display.print_json(result)
         return
     at = f" at commit {result.commit}" if result.commit else ""
     print(f"{'Would deploy' if dry_run else 'Deployed'} the project {result.project}{at}.")
-    for change in ("added", "changed", "removed", "unchanged"):
+    for change in ("added", "changed", "removed", "unchanged", "kept"):
         if names := getattr(result, change):
             print(f"  {change:<10}{', '.join(names)}")
 

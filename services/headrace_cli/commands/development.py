@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from headrace_cli import display, options
-from headrace_cli.framework import BAD_USAGE, RUN_FAILED, command, pairs, parse_json, warn
+from headrace_cli.framework import BAD_USAGE, RUN_FAILED, command, pairs, parse_json, warn, warn_of_broken_files
 from headrace_model.errors import UsageError
 from headrace_model.triggers import leaf_name
 
@@ -124,7 +124,7 @@ async def run(
     heavy = ("headrace_server.run_once", "headrace_cli.display.run_progress")
     importing = in_own_thread(lambda: [import_module(name) for name in heavy])
     try:
-        loaded = await load_project(path, settings)
+        loaded = await load_project(path, settings, keep_going=True)
     finally:
         await importing
 
@@ -136,6 +136,7 @@ async def run(
 
     loaded.require_workflows()
     warn(*loaded.warnings)
+    warn_of_broken_files(loaded.errors_of_broken_files)
     loaded = without_time_limits(loaded) if debug else loaded
     chosen, *others = choose_workflows(loaded, [workflow, *(partners or ())])
     out = display.console(stderr=as_json, ignore_broken_pipe=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 DAGS, PLUGINS = "dags", "plugins"
 _IMPORT = re.compile(rb"^(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?(from|import) airflow\b", re.MULTILINE)
-_ZIPPED = "Zipped DAGs cannot run here. Unpack it, or list it in .airflowignore."
+ZIPPED = "Zipped DAGs cannot run here. Unpack it, or list it in .airflowignore."
 _SEARCHED_BYTES = 65536
 
 
@@ -32,8 +32,8 @@ def dag_files(root: Path, files: Sequence[Path]) -> set[Path]:
     }
 
 
-def zipped_dag_errors(root: Path) -> Iterator[str]:
-    """For the archives that Airflow would import from, as they have a DAG file at their top."""
+def zipped_dags(root: Path) -> Iterator[Path]:
+    """The archives that Airflow would import from, as they have a DAG file at their top."""
     for archive in sorted((*root.glob("*.zip"), *root.glob(f"{DAGS}/*.zip"))):
         # Airflow too ignores an archive that it cannot read.
         with (
@@ -43,7 +43,7 @@ def zipped_dag_errors(root: Path) -> Iterator[str]:
             names = (name for name in opened.namelist() if name.endswith(".py") and "/" not in name)
             found = any(_IMPORT.search(opened.open(name).read(_SEARCHED_BYTES)) for name in names)
             if found and not _is_ignored(root, file := archive.relative_to(root)):
-                yield f"{file}: {_ZIPPED}"
+                yield file
 
 
 def needs_airflow(file: Path) -> bool:

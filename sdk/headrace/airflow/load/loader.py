@@ -69,9 +69,12 @@ class DagLoader:
             getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
         }
         for name in sorted(filter(None, files - self._checked)):
-            self._checked.add(name)
+            problems = []
             if name.endswith(".py") and is_project_file(name, root):
-                yield from source_checks.problems_in(root, Path(name).relative_to(root))
+                problems = list(source_checks.problems_in(root, Path(name).relative_to(root)))
+            if not problems:  # or else they are the next importer's too
+                self._checked.add(name)
+            yield from problems
 
     def handle(self, request: Any) -> Response | None:
         match request.type:

@@ -1,8 +1,9 @@
 """Publishes a loaded project, and learns whether the deployment was accepted."""
 
 import asyncio
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from datetime import UTC, datetime
+from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +11,7 @@ from msgspec import Struct
 from headrace.client.audit import action, new_id
 from headrace.client.deploy import earlier_waits
 from headrace.client.deploy.first_deploys import notice_of
+from headrace.client.deploy.kept_workflows import kept_workflows, refuse_watched_files
 from headrace.client.deploy.submissions import Source
 from headrace.client.deploy.topic_starts import find_starts, require_user_topics
 from headrace.databricks.asset_bundles.targets import require_same_targets
@@ -44,6 +46,8 @@ class DeployResult(Struct):
     removed: list[str]
     warnings: list[str]
     commit: str | None
+    kept: list[str] = []  # as they were deployed, as their files are broken
+    errors: list[str] = []  # of those files
 
 
 class Draft:
@@ -57,10 +61,12 @@ class Draft:
         *,
         arm_triggers: bool = True,
         is_same_project: bool = False,
+        kept: Sequence[Workflow] = (),
     ) -> None:
         """`is_same_project` says that what is deployed under this name came from this code."""
         loaded.require_valid()
-        self._loaded = loaded
+        self._loaded, self._source = loaded, source
+        self._kept = sorted(each.name for each in kept)
         self._deployment = Deployment(
             id=new_id(),
             time=datetime.now(UTC),
@@ -75,35 +81,51 @@ class Draft:
         self._owner: Project | None = history.project(name) if history else None
         self._specs = {each.name: msgspec.json.encode(each) for each in loaded.workflows}
         self._code = digest_of(loaded.bundle)
-        self._definitions = [self._define(each, arm_triggers) for each in loaded.workflows]
+        self._definitions = [
+            _define(each, self._release_of(each), arm_triggers) for each in loaded.workflows
+        ]
+        for each in kept:
+            release = self._deployed[each.name].definition.release
+            commit = history.commit_of(release.version) if history else None
+            self._definitions.append(msgspec.structs.replace(_define(each, release), commit=commit))
         if why := catalog.refusal(self._deployment, self._definitions, self._owner, self._deployed):
             raise UsageError(why)
         own = [each.definition for each in self._deployed.values() if each.project == name]
         require_same_targets(name, own, self._definitions)
         if self._owner and self._definitions:  # an empty deploy was allowed explicitly
             deployed = {each.name for each in own}
-            _refuse_a_part(source, self._owner, deployed - self._specs.keys())
+            names = {each.name for each in self._definitions}
+            _refuse_a_part(source, self._owner, deployed - names)
             if not (source.project or is_same_project):
-                _refuse_another_project(source, deployed, self._specs.keys())
+                _refuse_another_project(source, deployed, names)
 
-    def _define(self, workflow: Workflow, arm_triggers: bool) -> Definition:
+    @classmethod
+    async def replacing(
+        cls, loaded: LoadedProject, source: Source, history: History, is_same_project: bool = False
+    ) -> "Draft":
+        """With what must stay of the project as it is deployed now."""
+        kept = []
+        if loaded.broken:
+            names = {each.name for each in loaded.workflows}
+            missing = [
+                await history.spec(each.definition.release.version)
+                for name, each in history.deployed().items()
+                if each.project == source.name and name not in names
+            ]
+            kept = kept_workflows(missing, loaded)
+            refuse_watched_files(kept, loaded, Path(source.location))
+        draft = cls(loaded, source, history, is_same_project=is_same_project, kept=kept)
+        await draft._keep_earlier_waits(history)
+        return draft
+
+    def _release_of(self, workflow: Workflow) -> Release:
         version = digest_of(self._specs[workflow.name] + self._code.encode())[:16]
-        release = Release(version, NULL, _NO_BUNDLE_YET)
         before = self._deployed.get(workflow.name)
         if before and before.definition.release.version == version:
-            release = before.definition.release
-        trigger = workflow.trigger
-        if not arm_triggers:  # it starts no run, but runs still listen
-            trigger = Trigger(
-                awaits=trigger.listens_to, lookback=trigger.lookback, assets=trigger.assets
-            )
-        notify = {ROOT: workflow.notify} | {n.id: n.notify for n in workflow.root.all_nodes()}
-        notify = {node: events for node, events in notify.items() if events}
-        return Definition(
-            workflow.name, release, trigger, relations_of(workflow), notify, workflow.tags
-        )
+            return before.definition.release
+        return Release(version, NULL, _NO_BUNDLE_YET)
 
-    async def keep_earlier_waits(self, history: History) -> None:
+    async def _keep_earlier_waits(self, history: History) -> None:
         for place, each in enumerate(self._definitions):
             if before := self._deployed.get(each.name):
                 old, new = before.definition.trigger, each.trigger
@@ -127,19 +149,28 @@ class Draft:
             removed=sorted(name for name, after in changes.items() if after is None),
             warnings=[*self._loaded.warnings, *filter(None, notices)],
             commit=self._deployment.commit,
+            kept=self._kept,
+            errors=self._loaded.errors_of_broken_files,
         )
 
     async def publish(self, installation: Installation, history: History) -> DeployResult:
+        result = await self._publish(installation, history)
+        if result.errors:
+            await record_failure(installation, history, self._source, "\n".join(result.errors))
+        return result
+
+    async def _publish(self, installation: Installation, history: History) -> DeployResult:
         require_user_topics(self._definitions, installation.settings.namespace)
         result = self.result()
         is_same_source = self._owner == Project(self._deployment.source)
-        commits = {history.commit_of(each.release.version) for each in self._definitions}
+        loaded = (each for each in self._definitions if each.name in self._specs)
+        commits = {history.commit_of(each.release.version) for each in loaded}
         is_same_source &= commits <= {self._deployment.commit}
         origin = " at ".join(filter(None, (self._deployment.source, self._deployment.commit)))
         record = action(DEPLOY, result.project, None, f"from {origin}")
         if is_same_source and not (result.added or result.changed or result.removed):
             await history.catch_up(topics.ACTIONS)
-            if history.load_error(result.project):
+            if history.load_error(result.project) and not result.errors:
                 await installation.publish(record)
             return result
         bundles = (each.definition.release.bundle for each in self._deployed.values())
@@ -189,6 +220,19 @@ class Draft:
             return draft
         spec = await installation.blobs.pack(self._specs[draft.name], _INLINE_SPEC_BYTES)
         return msgspec.structs.replace(draft, release=Release(draft.release.version, spec, bundle))
+
+
+def _define(workflow: Workflow, release: Release, arm_triggers: bool = True) -> Definition:
+    trigger = workflow.trigger
+    if not arm_triggers:  # it starts no run, but runs still listen
+        trigger = Trigger(
+            awaits=trigger.listens_to, lookback=trigger.lookback, assets=trigger.assets
+        )
+    notify = {ROOT: workflow.notify} | {n.id: n.notify for n in workflow.root.all_nodes()}
+    notify = {node: events for node, events in notify.items() if events}
+    return Definition(
+        workflow.name, release, trigger, relations_of(workflow), notify, workflow.tags
+    )
 
 
 # These two are not part of `catalog.refusal`, which must judge stored deployments as it always has.

@@ -11,6 +11,7 @@ from msgspec import Meta, Raw
 from headrace.bundles.selection import root_of
 from headrace.client.deploy.git import Origin
 from headrace.client.http.routes import Body
+from headrace.loaders.broken_files import errors_of
 from headrace.loaders.project import LoadedProject
 from headrace_model import limits
 from headrace_model.errors import NewerFormat, UsageError
@@ -34,7 +35,10 @@ class Source(Body):
 
 
 class Submission(Body):
-    """A project as `headrace deploy` has loaded it: specs and a bundle, or else its errors."""
+    """A project as `headrace deploy` has loaded it: specs and a bundle, or else its errors.
+
+    `broken` has the errors of each file that did not load. They need `keep_going`.
+    """
 
     source: Source
     workflows: list[Raw]
@@ -42,6 +46,8 @@ class Submission(Body):
     errors: list[str] = []
     warnings: list[str] = []
     dry_run: bool = False
+    keep_going: bool = False
+    broken: dict[str, Annotated[list[str], Meta(min_length=1)]] = {}
 
 
 def source_of(path: Path, project: str | None, origin: Origin | None = None) -> Source:
@@ -54,8 +60,9 @@ def source_of(path: Path, project: str | None, origin: Origin | None = None) -> 
 def submission_of(loaded: LoadedProject, source: Source, dry_run: bool) -> Submission:
     if loaded.errors:
         return Submission(source, [], b"", loaded.errors, dry_run=dry_run)
+    broken = dict(loaded.broken)
     specs = [Raw(msgspec.json.encode(each)) for each in loaded.workflows]
-    return Submission(source, specs, loaded.bundle, [], loaded.warnings, dry_run)
+    return Submission(source, specs, loaded.bundle, [], loaded.warnings, dry_run, bool(broken), broken)
 
 
 def checked_project(submission: Submission) -> LoadedProject:
@@ -77,8 +84,11 @@ def checked_project(submission: Submission) -> LoadedProject:
             ) from None
     errors = submission.errors or list(map(str, check_together(workflows)[0]))
     path = Path(source.usual_name)
+    broken = submission.broken
+    if not (submission.keep_going and workflows):
+        errors, broken = [*errors_of(broken), *errors], {}
     return LoadedProject(
-        path, workflows, errors, submission.warnings, frozenset(), submission.bundle
+        path, workflows, errors, submission.warnings, frozenset(), submission.bundle, broken=broken
     )
 
 

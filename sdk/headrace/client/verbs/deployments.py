@@ -28,11 +28,13 @@ class DeploymentVerbs(VerbGroup):
         project: str | None = None,
         dry_run: bool = False,
         allow_empty: bool = False,
+        keep_going: bool = False,
         var: Mapping[str, str] | None = None,
     ) -> DeployResult:
         """Replace the project's workflows with those at a path or git URL, all or nothing.
 
-        `var` sets variables of a Databricks bundle.
+        With `keep_going`, the files that load are deployed, and a broken file's workflows stay as
+        they were. `var` sets variables of a Databricks bundle.
         """
         async with origin_of(os.fspath(path), ref, subdir) as origin:
             settings = self._settings.read(root := root_of(origin.path), var, project)
@@ -40,7 +42,7 @@ class DeploymentVerbs(VerbGroup):
                 raise UsageError("That repository keeps its bus inside itself. Pass --bus.")
             is_connected = self._bus.is_connected or self._http.is_connected
             self._settings.adopt(settings, is_connected=is_connected)
-            loaded = await load_project(origin.path, settings)
+            loaded = await load_project(origin.path, settings, keep_going=keep_going)
             loaded = with_settings(loaded, settings)
             loaded.warnings.extend(not_deployed(root, settings))
         if not loaded.errors and not allow_empty:
@@ -81,8 +83,7 @@ async def _publish(
     await history.catch_up(topics.DEPLOYMENTS)
     history = history.limited_to(None)  # no name may clash with any project's
     loaded.warnings.extend(installation.ignored_settings())
-    draft = Draft(loaded, source, history)
-    await draft.keep_earlier_waits(history)
+    draft = await Draft.replacing(loaded, source, history)
     if dry_run:
         return draft.result()
     result = await draft.publish(installation, history)
