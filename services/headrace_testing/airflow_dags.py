@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from headrace.airflow.load.dag_files import dag_files
+from headrace.airflow.load.dag_files import DagFiles
 from headrace.airflow.run import project_modules
 from headrace.bundles.selection import root_of, select_files
 from headrace.extras import importing
+from headrace.loaders.airflow_project import AirflowProject
 from headrace_testing.project import Loaded
 
 
@@ -19,11 +20,15 @@ def load_dags(
     with importing("airflow"):
         from headrace.airflow.load.loader import DagLoader
     place, dags = Path(path).resolve(strict=True), dict[str, Loaded]()
-    root = root_of(place)
-    files = select_files(place) if place.is_dir() else [Path(place.name)]
-    loader = DagLoader(root, {name.lower(): value for name, value in (variables or {}).items()})
+    airflow = AirflowProject.around(place)
+    root = airflow.root if airflow else root_of(place)
+    paths = [place / file for file in select_files(place)] if place.is_dir() else [place]
+    files = [each.relative_to(root) for each in paths if each.suffix == ".py"]
+    found = DagFiles(root, files, airflow and airflow.dags_folder, is_one_file=place.is_file())
+    given = {name.lower(): value for name, value in (variables or {}).items()}
+    loader = DagLoader(root, found, given)
     with project_modules.isolated({}, root):
-        for file in sorted(dag_files(root, [file for file in files if file.suffix == ".py"])):
+        for file in sorted(found.folder_of):
             specs = [loader.spec_of(dag) for dag in loader.dags_in(file, afresh=True)]
             dags |= {spec.name: Loaded(spec, root, dags) for spec in specs}
     for problem in loader.problems_in_sources():

@@ -8,13 +8,22 @@ AS_LIBRARY, LOG_FOLDER = "_AIRFLOW__AS_LIBRARY", "AIRFLOW__LOGGING__BASE_LOG_FOL
 
 def isolate() -> None:
     """If the user has set AIRFLOW_HOME, its configuration and plug-ins are still read."""
-    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headrace")
-    cache = os.path.abspath(os.path.expanduser(os.environ.get("HEADRACE_CACHE_DIR") or usual))
-    os.environ.setdefault("AIRFLOW_HOME", f"{cache}/airflow")
-    os.environ.setdefault(LOG_FOLDER, f"{cache}/airflow/logs")
+    os.environ.setdefault("AIRFLOW_HOME", _in_cache())
+    os.environ.setdefault(LOG_FOLDER, f"{_in_cache()}/logs")
     os.environ.setdefault("AIRFLOW__CORE__LOAD_EXAMPLES", "false")  # they bring listeners
     # Otherwise importing it sets up its own logging, tracing and database engine.
     os.environ[AS_LIBRARY] = "1"
+
+
+def given_home() -> str | None:
+    """AIRFLOW_HOME, if the user has set it."""
+    return home if (home := os.environ.get("AIRFLOW_HOME")) != _in_cache() else None
+
+
+def _in_cache() -> str:
+    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headrace")
+    cache = os.path.abspath(os.path.expanduser(os.environ.get("HEADRACE_CACHE_DIR") or usual))
+    return f"{cache}/airflow"
 
 
 class _OnImport:

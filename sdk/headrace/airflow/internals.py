@@ -236,6 +236,10 @@ def send_failure_email(instance: Any, values: Any) -> None:
     )
 
 
+def use_dags_folder(folder: Path) -> None:
+    settings.DAGS_FOLDER = str(folder)
+
+
 def use_plugins(folder: Path) -> None:
     """Uses the project's plug-ins, unless the folder in Airflow's configuration exists."""
     is_wanted = folder.is_dir() and not os.path.isdir(_CONFIGURED_PLUGINS)

@@ -35,7 +35,7 @@ def add_files_read(
     )
     if not wanted:
         return list(files), []
-    allowed = set(select_files(path, (), watched, wanted))
+    allowed = set(select_files(path, (), watched, wanted, within=()))
     room = limits.BUNDLE_BYTES // 2 - sum((root / file).stat().st_size for file in files)
     shipped, warnings = list(files), []
     for file in wanted:

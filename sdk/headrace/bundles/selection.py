@@ -56,11 +56,14 @@ def select_files(
     include: Sequence[str] = (),
     watched: Collection[Path] = (),
     needed: Collection[Path] = (),
+    *,
+    within: Collection[str] | None = None,
 ) -> list[Path]:
     """The files of the bundle, relative to its root. A single file takes only its neighbours.
 
     `needed` are files and folders that tasks name. They go whatever their type, unless ignored.
-    A dbt project's settings bring the rest of that project along.
+    A dbt project's settings bring the rest of that project along. `within` names the only files and
+    folders at the top to look at, beside those that hold what is needed.
     """
     from headrace.kinds.dbt.project import node_files, other_files
 
@@ -71,6 +74,8 @@ def select_files(
         path = root
     dbt_nodes = {node for file in needed for node in node_files(root, file, read_patterns)}
     needed = {*needed, *(other for file in needed for other in other_files(root, file))}
+
+    tops = {*(within or ()), *(p for f in (*needed, *dbt_nodes) for p in f.parts[:1])}
 
     def is_beside_or_in_package(relative: Path) -> bool:
         return len(relative.parts) == 1 or (root / relative.parts[0] / "__init__.py").exists()
@@ -85,7 +90,8 @@ def select_files(
         for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
             child = relative / entry.name
             is_hidden = entry.name.startswith(".") and child not in needed
-            if is_hidden or ignores.match(child, is_folder=entry.is_dir()):
+            is_elsewhere = within is not None and child.parts[0] not in tops
+            if is_hidden or is_elsewhere or ignores.match(child, is_folder=entry.is_dir()):
                 continue
             if entry.is_file():
                 yield child

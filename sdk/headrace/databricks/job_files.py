@@ -45,6 +45,12 @@ def load_jobs(
     return loaded
 
 
+def has_own_jobs(path: Path, loads_all_jobs: bool) -> bool:
+    """Whether any job file would be loaded beside workflows in Python."""
+    files = job_files(path, ())
+    return bool(files) and (loads_all_jobs or files != _meant_for_databricks(path, files))
+
+
 def _meant_for_databricks(root: Path, files: list[Path]) -> list[Path]:
     """Bundles in subfolders, and API requests that a workflow may send. A resource file with no
     bundle is not among them, as Databricks could not use it."""

@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace.airflow.load.airflow_2 import advice_on
-from headrace.airflow.load.dag_files import ZIPPED, dag_files, needs_airflow, zipped_dags
+from headrace.airflow.load.dag_files import ZIPPED, DagFiles, needs_airflow
 from headrace.authoring.function_matching import FunctionIndex
 from headrace.authoring.triggers import DECLARED_ASSETS
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
@@ -44,8 +44,13 @@ def load(request: Request) -> Report:
     root, report = Path(request.root), Report()
     watched = {Path(folder) for folder in request.watched}
     files = [Path(file) for file in request.files]
-    airflow_files = dag_files(root, files)
-    dag_loader = cache(partial(_dag_loader, root, request))
+    folder = Path(request.dags_folder) if request.dags_folder else None
+    try:
+        airflow_files = DagFiles(root, files, folder, is_one_file=request.is_one_file)
+    except DefinitionError as error:
+        return Report(errors=[str(error)])
+    report.warnings += airflow_files.warnings
+    dag_loader = cache(partial(_dag_loader, root, airflow_files, request))
     files_read = record_files_read(root)
     # Shallow files first: they name the watched folders, and what lands there is never code.
     for file in sorted(files, key=lambda file: len(file.parts)):
@@ -86,28 +91,29 @@ def load(request: Request) -> Report:
             specs = [each for each in specs if not each.made_for]
         report.workflows += specs
     report.files_read = sorted(files_read)
+    imported = {Path(file) for each in project_modules(root).values() if (file := vars(each).get("__file__"))}
+    report.imported = sorted(str(file.relative_to(root)) for file in imported)
     report.declarations = [
         (declared, f"{line[0].removeprefix(f'{root}{os.sep}')}:{line[1]}" if line else None)
         for declared, line in DECLARED_ASSETS
     ]
     if DEFINED_WORKFLOWS:
         report.native = [function.name for function in DEFINED_WORKFLOWS]
-        imported = {Path(each.__file__ or "") for each in project_modules(root).values()}
-        dags = {root / file for file in airflow_files if not _is_native(root / file)}
+        dags = {root / file for file in airflow_files.folder_of if not _is_native(root / file)}
         own = sorted(file for file in imported - dags if file.suffix == ".py")
         report.changing_values = find_changing_values(own, root)
     if dag_loader.cache_info().currsize:
         report.warnings += dict.fromkeys(dag_loader().warnings)
-    if not request.is_one_file and (airflow_files or not report.workflows):
-        for archive in zipped_dags(root):
+    if not request.is_one_file and (airflow_files.folder_of or not report.workflows):
+        for archive in airflow_files.zipped():
             report.add_error(f"{archive}: {ZIPPED}", [archive.as_posix()])
     return report
 
 
-def _dag_loader(root: Path, request: Request) -> "DagLoader":
+def _dag_loader(root: Path, files: DagFiles, request: Request) -> "DagLoader":
     with importing("airflow"):
         from headrace.airflow.load.loader import DagLoader
-    return DagLoader(root, request.variables)
+    return DagLoader(root, files, request.variables)
 
 
 def _is_native(file: Path) -> bool:

@@ -13,12 +13,13 @@ from headrace.bundles.archive import add_file, pack
 from headrace.bundles.data_files import add_files_read
 from headrace.bundles.selection import is_document, is_library, is_outside, root_of, select_files
 from headrace.databricks.job_files import load_jobs
-from headrace.databricks.loaded_jobs import ReferencedFiles
+from headrace.databricks.loaded_jobs import LoadedJobs, ReferencedFiles
 from headrace.environments.pyproject import PYPROJECT, requirements_of_pyproject
 from headrace.environments.requirements import RequirementFiles, read_requirement_files
 from headrace.environments.store import EnvironmentStore
 from headrace.execution.kind_registry import SHIPS
 from headrace.kinds.scripts.notebook_cells import is_source_notebook
+from headrace.loaders.airflow_project import AirflowProject
 from headrace.loaders.broken_files import add_errors, errors_of, without_broken_files
 from headrace.loaders.project_tests import DEFINES_WORKFLOW, without_tests
 from headrace.loaders.report import Report
@@ -43,6 +44,7 @@ class LoadedProject:
     named: frozenset[Path] = frozenset()  # the files that its tasks and jobs name, or looked for
     # With `keep_going`: the files that are left out, and their errors, which are not in `errors`.
     broken: Mapping[str, list[str]] = field(default_factory=dict)
+    root: Path = Path()  # the folder that the names in the bundle start from
 
     @property
     def errors_of_broken_files(self) -> list[str]:
@@ -72,11 +74,16 @@ async def load_project(
     path = path.resolve()
     root = root_of(path)
     # Jobs come first, as neither their scripts nor what lands in their folders is to be imported.
-    jobs, known = await asyncio.to_thread(load_jobs, path, settings, watched), watched
+    jobs, known = LoadedJobs(), watched
+    airflow = await asyncio.to_thread(AirflowProject.around, path, settings.databricks.is_given)
+    if not airflow:
+        jobs = await asyncio.to_thread(load_jobs, path, settings, watched)
     watched = {*watched, *data_folders(jobs.workflows, root)}
     python_files = await asyncio.to_thread(_python_files, path, settings, watched, jobs.files)
     requirements, unused = await _requirements(root, settings)
-    report = await load_in_subprocess(path, python_files, settings, watched, requirements)
+    if airflow:
+        python_files = [(root / file).relative_to(airflow.root) for file in python_files]
+    report = await load_in_subprocess(path, python_files, settings, watched, requirements, airflow)
     may_be_cause = report.errors and not keep_going
     (report.errors if may_be_cause else report.warnings).extend(unused)
     if report.workflows and (jobs.workflows or jobs.errors):
@@ -90,7 +97,7 @@ async def load_project(
     folders = frozenset([*data_folders(report.workflows, root), *(known if report.errors else ())])
     while True:
         part = without_broken_files(report) if keep_going else report
-        loaded = _checked_and_packed(path, settings, part, jobs.files, folders, requirements)
+        loaded = _checked_and_packed(path, settings, part, jobs.files, folders, requirements, airflow)
         if not keep_going:
             return dataclasses.replace(loaded, broken={})
         if loaded.broken.keys() == report.broken.keys():
@@ -110,8 +117,9 @@ def _checked_and_packed(
     of_jobs: ReferencedFiles,
     folders: frozenset[Path],
     requirements: RequirementFiles,
+    airflow: AirflowProject | None,
 ) -> LoadedProject:
-    root = root_of(path)
+    root = airflow.root if airflow else root_of(path)
     report = replace(
         report, errors=[*report.errors], warnings=[*report.warnings], broken={**report.broken}
     )
@@ -126,9 +134,13 @@ def _checked_and_packed(
     needed = of_jobs.shipped | _needed_by_tasks(report.workflows)
     named, bundle = {*needed, *of_jobs.documents, *of_jobs.sought}, b""
     try:
-        files = _bundled_files(path, settings.include, folders, needed, of_jobs)
+        if airflow:
+            files = airflow.files(settings.include, needed, report.imported)
+            named.update(files)
+        else:
+            files = _bundled_files(path, settings.include, folders, needed, of_jobs)
         read = set(map(Path, report.files_read))
-        files, unshipped = add_files_read(path, root, files, read, folders, settings)
+        files, unshipped = add_files_read(root if airflow else path, root, files, read, folders, settings)
         report.warnings += unshipped
         named.update(files if is_document(path) else read.intersection(files))
         add_errors(report, _left_out(root, needed, files))
@@ -142,8 +154,9 @@ def _checked_and_packed(
     mask = SecretStore(settings).mask_message  # they quote whatever the user's code raised
     problems, cautions = list(map(mask, report.errors)), list(map(mask, report.warnings))
     broken = {file: list(map(mask, errors)) for file, errors in report.broken.items()}
+    named = {root / file for file in named} if airflow else named
     return LoadedProject(
-        path, report.workflows, problems, cautions, folders, bundle, frozenset(named), broken
+        path, report.workflows, problems, cautions, folders, bundle, frozenset(named), broken, root
     )
 
 

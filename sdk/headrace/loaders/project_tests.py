@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from headrace.airflow.load.dag_files import DEFINES_DAG
+
 DEFINES_WORKFLOW = re.compile(rb"^@(\w+\.)?workflow\b", re.MULTILINE)
-_DEFINES_DAG = re.compile(rb"^@dag\b|^(with |\w+ = )DAG\(", re.MULTILINE)
 _FOLDERS = ("tests", "test")
 _TESTS = re.compile(
     rb"^((async )?def test|class Test|(import|from) (pytest|unittest)\b)", re.MULTILINE
@@ -29,4 +30,4 @@ def _is_test(file: Path) -> bool:
 
 
 def _defines_workflow(source: bytes) -> bool:
-    return bool(DEFINES_WORKFLOW.search(source) or _DEFINES_DAG.search(source))
+    return bool(DEFINES_WORKFLOW.search(source) or DEFINES_DAG.search(source))

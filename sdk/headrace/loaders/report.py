@@ -16,6 +16,7 @@ class Request(Struct, frozen=True):
     files: tuple[str, ...]
     is_one_file: bool  # it was named, so it is loaded whatever it imports
     watched: tuple[str, ...]
+    dags_folder: str | None = None  # if the path that was given is in one, below the root
     report_file: str = ""
     variables: dict[str, Any] = {}  # for DAG files, which may read them as they are imported
     clock_shift: timedelta | None = None
@@ -38,6 +39,7 @@ class Report(Struct):
     declarations: list[tuple[Declaration, str | None]] = []  # each with its file and line
     changing_values: list[ChangingValue] = []
     files_read: list[str] = []  # the project's data files
+    imported: list[str] = []  # the files of the project's modules
     loading: str | None = None  # the file being imported, in case that kills the process
 
     def add_error(self, error: str, files: Iterable[str]) -> None:

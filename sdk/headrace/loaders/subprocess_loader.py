@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from headrace.bundles.selection import root_of
 from headrace.environments.requirements import RequirementFiles
 from headrace.environments.store import OWN_ENVIRONMENT, Environment, EnvironmentStore
+from headrace.loaders.airflow_project import AirflowProject
 from headrace.loaders.frozen_values import LATER, check_for_frozen_values
 from headrace.loaders.report import Report, Request
 from headrace_events.config.settings import Settings
@@ -26,11 +27,13 @@ async def load_in_subprocess(
     settings: Settings,
     watched: Collection[Path],
     requirements: RequirementFiles,
+    airflow: AirflowProject | None,
 ) -> Report:
     """The requirements are installed even with no `files`, to show that they can be."""
     request = Request(
         name=path.name,
-        root=str(root_of(path)),
+        root=str(airflow.root if airflow else root_of(path)),
+        dags_folder=airflow and str(airflow.dags_folder),
         files=tuple(map(str, files)),
         is_one_file=not path.is_dir(),
         watched=tuple(map(str, watched)),

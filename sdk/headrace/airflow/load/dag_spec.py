@@ -13,9 +13,9 @@ from headrace.airflow.load.importing import SourceLocations
 from headrace.airflow.load.parameters import parameter_of
 from headrace.airflow.load.task_graph import GraphBuilder, leaves_of, lists_of, name_of
 from headrace.airflow.load.task_order import order_digests
-from headrace.airflow.load.task_policy import PolicyBuilder
+from headrace.airflow.load.task_policy import POOLS_FILE, PolicyBuilder
 from headrace.airflow.secret_detection import strings_in
-from headrace.airflow.spec_names import CONF, PRELOAD
+from headrace.airflow.spec_names import CONF, DAGS_FOLDER, PRELOAD
 from headrace.airflow.times import plain_duration
 from headrace.airflow.timetables import trigger_of
 from headrace.execution.kind_registry import SHIPS
@@ -50,9 +50,11 @@ class SpecBuilder:
         # Before Airflow puts each file's text in place of its name.
         self._templates = {task.task_id: self._template_files(task) for task in dag.tasks}
         internals.prepare_dag(dag)
-        self._policies = PolicyBuilder(dag, locations.root)
+        self._policies = PolicyBuilder(dag, locations.folder_with(POOLS_FILE))
         self._digests = order_digests(dag, locations, to_store=True)
         self._config = {"file": dag.relative_fileloc, "graph": fingerprint(dag)}
+        if locations.dags_folder:
+            self._config[DAGS_FOLDER] = locations.dags_folder
 
     def workflow(self) -> Workflow:
         dag = self._dag

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from airflow.sdk.exceptions import AirflowException
@@ -10,12 +11,13 @@ from airflow.sdk.exceptions import AirflowException
 from headrace.airflow import request_routing
 from headrace.airflow.errors import Unsupported
 from headrace.airflow.load import source_checks
-from headrace.airflow.load.dag_files import DAGS, PLUGINS
+from headrace.airflow.load.dag_files import DAGS, PLUGINS, DagFiles
 from headrace.airflow.load.dag_spec import SpecBuilder
-from headrace.airflow.load.importing import SourceLocations, import_dags
+from headrace.airflow.load.importing import (SourceLocations, as_airflow_s_folders, import_dags, set_up_imports)
 from headrace.airflow.load.task_policy import weight_rule_of
 from headrace.airflow.request_routing import NOT_FOUND, Response, variable_response
-from headrace.execution.project_files import is_project_file
+from headrace.execution.importing import forget_modules
+from headrace.execution.project_files import is_project_file, project_modules
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.spec import Workflow
 
@@ -25,10 +27,11 @@ _CUSTOM_WEIGHT = "The weight_rule of {!r} is custom, so only its own weight coun
 class DagLoader:
     """It also handles the requests that a file makes of Airflow while it is imported."""
 
-    def __init__(self, root: Path, variables: Mapping[str, Any]) -> None:
+    def __init__(self, root: Path, files: DagFiles, variables: Mapping[str, Any]) -> None:
         self.warnings: list[str] = []
         self._locations = SourceLocations(root)
-        self._variables = variables
+        self._files = files
+        self._variables = dict(variables)
         self._seen: dict[int, Any] = {}
         self._checked: set[str] = set()
         self._file = Path()
@@ -40,8 +43,17 @@ class DagLoader:
 
     def dags_in(self, file: Path, *, afresh: bool = False) -> list[Any]:
         """The file's DAGs, without those that an earlier file gave."""
-        self._file = file
-        with request_routing.handled_by(self.handle):
+        self._file, root = file, self._locations.root
+        folder = "/".join(self._files.folder_of[file].parts)
+        if self._locations.dags_folder not in ("", folder):  # both may have a `utils`
+            forget_modules(project_modules(root))
+        if folder != self._locations.dags_folder:
+            self._locations = SourceLocations(root, folder)
+        with request_routing.handled_by(self.handle), as_airflow_s_folders(root, folder):
+            if test := self._files.settings.own_test:
+                set_up_imports(root, folder)
+                if not resolve_name(test)(file_path=str(root / file), zip_file=None):
+                    return []
             made = import_dags(self._locations, file, afresh=afresh)
         dags = [dag for dag in made if id(dag) not in self._seen]
         self._seen |= {id(dag): dag for dag in dags}

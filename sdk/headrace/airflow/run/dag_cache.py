@@ -7,7 +7,7 @@ each run, again for a retry, and again after a task that may have changed what t
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from operator import is_
 from pathlib import Path
 from types import ModuleType
@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 
 from headrace.airflow import internals
 from headrace.airflow.load.dag_spec import fingerprint
-from headrace.airflow.load.importing import SourceLocations, import_dags
+from headrace.airflow.load.importing import SourceLocations, as_airflow_s_folders, import_dags
 from headrace.airflow.load.task_order import OrderDigests, is_reordered, order_digests
 from headrace.airflow.run import project_modules
+from headrace.airflow.spec_names import DAGS_FOLDER
 from headrace.execution.call import Call
 from headrace.execution.process_state.baseline import BASELINE
 from headrace_model.bounded_cache import BoundedCache
@@ -46,7 +47,7 @@ def dag_for(call: Call) -> Iterator[Any]:
     fields = list(vars(dag.task_dict[config["task"]]).values()) if "task" in config else []
     before = project_modules.reachable(own, fields)
     try:
-        with project_modules.isolated(own, context.code_dir):
+        with project_modules.isolated(own, context.code_dir), _folders_of(call):
             yield dag
     finally:
         after = project_modules.reachable(own, fields)
@@ -67,6 +68,10 @@ def private_copy(task: Any) -> Any:
     return own
 
 
+def _folders_of(call: Call) -> AbstractContextManager[None]:
+    return as_airflow_s_folders(call.context.code_dir, call.task.config.get(DAGS_FOLDER, ""))
+
+
 def _in_deployed_order(call: Call, cached: _Import | None) -> _Import:
     """Tries several imports, as random arguments can look reordered by chance."""
     config, deployed = call.task.config, call.task.config.get("shares")
@@ -83,8 +88,8 @@ def _in_deployed_order(call: Call, cached: _Import | None) -> _Import:
 
 def _import(call: Call, file: str) -> _Import:
     name, root = call.context.workflow, call.context.code_dir
-    locations = SourceLocations(root)
-    with BASELINE.loading(file), project_modules.isolated({}, root) as own:
+    locations = SourceLocations(root, call.task.config.get(DAGS_FOLDER, ""))
+    with BASELINE.loading(file), project_modules.isolated({}, root) as own, _folders_of(call):
         made = import_dags(locations, Path(file), afresh=True)
     dag = next((each for each in made if each.dag_id == name), None)
     if dag is None or fingerprint(dag) != call.task.config["graph"]:

@@ -21,6 +21,7 @@ from headrace.airflow.load import importing
 from headrace.airflow.run.early_end import ending_as
 from headrace.airflow.secret_detection import may_hold_secret
 from headrace.airflow.times import plain_time
+from headrace.airflow.spec_names import DAGS_FOLDER
 from headrace.execution.call import Call, Completion
 from headrace_events.messages.task_queries import SaveNotes
 from headrace_events.messages.work import Checkpoint
@@ -124,11 +125,14 @@ def _trigger_of(deferral: Deferral, server: Server) -> Any:
 
 def _class_named(path: str, call: Call) -> Any:
     with _importing:
-        importing.set_up_imports(root := call.context.code_dir)
+        root, folder = call.context.code_dir, call.task.config.get(DAGS_FOLDER, "")
+        importing.set_up_imports(root, folder)
         with suppress(ImportError):
             return resolve_name(path)
         # It may be in the DAG's own file, which Python cannot always import by name.
-        importing.import_dags(importing.SourceLocations(root), Path(call.task.config["file"]))
+        with importing.as_airflow_s_folders(root, folder):
+            locations = importing.SourceLocations(root, folder)
+            importing.import_dags(locations, Path(call.task.config["file"]))
         return resolve_name(path)
 
 

@@ -42,7 +42,6 @@ def with_settings(loaded: LoadedProject, settings: Settings) -> LoadedProject:
 
 def _credential_errors(loaded: LoadedProject, settings: Settings) -> list[str]:
     """One for each file of the bundle that holds a credential, as under `include = ["*"]`."""
-    root = root_of(loaded.path)
     keys = (settings.kafka_password_file, settings.kafka_key_file)
     private = {Path(each).expanduser().resolve() for each in keys if each}
     secrets = settings.secrets_dir and Path(settings.secrets_dir).resolve()
@@ -56,7 +55,7 @@ def _credential_errors(loaded: LoadedProject, settings: Settings) -> list[str]:
         f"{name} holds a secret or a credential, which a deploy would store on the bus. "
         "List it in .headraceignore."
         for name in names_in(loaded.bundle)
-        if is_private(root / name)
+        if is_private(loaded.root / name)
     ]
 
 
