@@ -6,7 +6,7 @@ SOAK := tests/faults/chaos/test_soak.py tests/faults/chaos/test_retention_soak.p
 .PHONY: setup demo test integration check format bench
 .PHONY: chaos chaos-simulation chaos-soak chaos-faults chaos-airflow
 
-setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready
+setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready .tools/dag-libraries/ready
 
 # The schemas are copied on install, so a change to them installs again.
 .venv/with-headrace: pyproject.toml requirements.txt $(wildcard schemas/*.avsc)
@@ -30,6 +30,13 @@ setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready
 	grep -v ^fastapi= requirements.txt > .tools/airflow/pins.txt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .tools/airflow --refresh-package headrace \
 		-c .tools/airflow/pins.txt -r $< -e ".[airflow]"
+	touch $@
+
+# Only their own tests put these on the path, as Airflow would load their plug-ins for every test.
+.tools/dag-libraries/ready: tests/sdk/airflow/requirements-dag-libraries.txt | .venv/with-headrace
+	rm -rf .tools/dag-libraries
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --no-deps \
+		--target .tools/dag-libraries -r $<
 	touch $@
 
 demo: .venv/with-headrace

@@ -31,6 +31,6 @@ def load_dags(
         for file in sorted(found.folder_of):
             specs = [loader.spec_of(dag) for dag in loader.dags_in(file, afresh=True)]
             dags |= {spec.name: Loaded(spec, root, dags) for spec in specs}
-    for problem in loader.problems_in_sources():
+    for problem in (*loader.problems_in_sources(), *loader.broken_yaml.values()):
         raise problem
     return dags

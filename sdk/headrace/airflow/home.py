@@ -8,8 +8,8 @@ AS_LIBRARY, LOG_FOLDER = "_AIRFLOW__AS_LIBRARY", "AIRFLOW__LOGGING__BASE_LOG_FOL
 
 def isolate() -> None:
     """If the user has set AIRFLOW_HOME, its configuration and plug-ins are still read."""
-    os.environ.setdefault("AIRFLOW_HOME", _in_cache())
-    os.environ.setdefault(LOG_FOLDER, f"{_in_cache()}/logs")
+    os.environ.setdefault("AIRFLOW_HOME", cache_folder())
+    os.environ.setdefault(LOG_FOLDER, f"{cache_folder()}/logs")
     os.environ.setdefault("AIRFLOW__CORE__LOAD_EXAMPLES", "false")  # they bring listeners
     # Otherwise importing it sets up its own logging, tracing and database engine.
     os.environ[AS_LIBRARY] = "1"
@@ -17,10 +17,10 @@ def isolate() -> None:
 
 def given_home() -> str | None:
     """AIRFLOW_HOME, if the user has set it."""
-    return home if (home := os.environ.get("AIRFLOW_HOME")) != _in_cache() else None
+    return home if (home := os.environ.get("AIRFLOW_HOME")) != cache_folder() else None
 
 
-def _in_cache() -> str:
+def cache_folder() -> str:
     usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headrace")
     cache = os.path.abspath(os.path.expanduser(os.environ.get("HEADRACE_CACHE_DIR") or usual))
     return f"{cache}/airflow"

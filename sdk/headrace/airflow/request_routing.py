@@ -27,6 +27,10 @@ def variable_response(key: str, value: Any) -> Response:
     return Response("VariableResult", {"key": key, "value": text})
 
 
+def current_handler() -> Handler:
+    return _for_context.get(None) or _for_process[-1]
+
+
 def handle(request: Any) -> Response | None:
     if not (handler := _for_context.get(_for_process[-1] if _for_process else None)):
         raise UsageError(f"Airflow's {request.type} works only inside a running task.")

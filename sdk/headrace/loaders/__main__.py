@@ -87,12 +87,15 @@ def load(request: Request) -> Report:
         if errors:
             # The files that it imported may be sound, and then load in their own turn.
             forget_modules(project_modules(root).keys() - modules)
-            del DEFINED_WORKFLOWS[known:], DECLARED_ASSETS[declared:]
+            del DEFINED_WORKFLOWS[known:]
+            while len(DECLARED_ASSETS) > declared:
+                DECLARED_ASSETS.popitem()
             specs = [each for each in specs if not each.made_for]
         report.workflows += specs
     report.files_read = sorted(files_read)
-    imported = {Path(file) for each in project_modules(root).values() if (file := vars(each).get("__file__"))}
-    report.imported = sorted(str(file.relative_to(root)) for file in imported)
+    names = (vars(each).get("__file__") for each in project_modules(root).values())
+    imported = set(map(Path, filter(None, names)))
+    report.imported = sorted(str(each.relative_to(root)) for each in imported)
     report.declarations = [
         (declared, f"{line[0].removeprefix(f'{root}{os.sep}')}:{line[1]}" if line else None)
         for declared, line in DECLARED_ASSETS
@@ -104,6 +107,8 @@ def load(request: Request) -> Report:
         report.changing_values = find_changing_values(own, root)
     if dag_loader.cache_info().currsize:
         report.warnings += dict.fromkeys(dag_loader().warnings)
+        for name, failure in dag_loader().broken_yaml.items():
+            report.add_error(str(failure), [name])
     if not request.is_one_file and (airflow_files.folder_of or not report.workflows):
         for archive in airflow_files.zipped():
             report.add_error(f"{archive}: {ZIPPED}", [archive.as_posix()])

@@ -49,7 +49,7 @@ class AirflowProject(NamedTuple):
         self, include: Sequence[str], needed: Collection[Path], imported: Iterable[str]
     ) -> list[Path]:
         """The code of the DAGs folder, and of those beside it that are usual or are used."""
-        named = (*(each.lstrip("/") for each in include), *imported, self.dags_folder)
+        named = (*(each.lstrip("/") for each in include), *imported, str(self.dags_folder))
         wanted = {*_USUAL_FOLDERS, *(part for each in named for part in Path(each).parts[:1])}
         present = {each.name.removesuffix(".py"): each.name for each in self.root.iterdir()}
         read = set[Path]()

@@ -97,7 +97,9 @@ async def load_project(
     folders = frozenset([*data_folders(report.workflows, root), *(known if report.errors else ())])
     while True:
         part = without_broken_files(report) if keep_going else report
-        loaded = _checked_and_packed(path, settings, part, jobs.files, folders, requirements, airflow)
+        loaded = _checked_and_packed(
+            path, settings, part, jobs.files, folders, requirements, airflow
+        )
         if not keep_going:
             return dataclasses.replace(loaded, broken={})
         if loaded.broken.keys() == report.broken.keys():
@@ -140,7 +142,9 @@ def _checked_and_packed(
         else:
             files = _bundled_files(path, settings.include, folders, needed, of_jobs)
         read = set(map(Path, report.files_read))
-        files, unshipped = add_files_read(root if airflow else path, root, files, read, folders, settings)
+        files, unshipped = add_files_read(
+            root if airflow else path, root, files, read, folders, settings
+        )
         report.warnings += unshipped
         named.update(files if is_document(path) else read.intersection(files))
         add_errors(report, _left_out(root, needed, files))
@@ -225,8 +229,13 @@ def _bundled_files(
     return sorted(files | {each for each in neighbours if is_outside(each) or each in unignored})
 
 
-def _left_out(root: Path, needed: Mapping[Path, str | None], files: Sequence[Path]) -> list[DefinitionError]:
-    problem = "would not reach the runners: it is ignored, or in a hidden or watched folder."
+def _left_out(
+    root: Path, needed: Mapping[Path, str | None], files: Sequence[Path]
+) -> list[DefinitionError]:
+    problem = (
+        "would not reach the runners: it is ignored, or in a hidden or watched folder. If git "
+        "ignores it, repeat git's pattern in .headraceignore with a '!' in front."
+    )
     return [
         DefinitionError(f"{file} {problem}", needed[file])
         for file in sorted(needed.keys() - files)

@@ -50,7 +50,9 @@ async def load_in_subprocess(
             if report.loading not in request.files:
                 return report
             failures[report.loading], report = report.errors[0], Report()
-            request = replace(request, files=tuple(it for it in request.files if it not in failures))
+            request = replace(
+                request, files=tuple(it for it in request.files if it not in failures)
+            )
         if report.changing_values:
             later = await _load(replace(request, clock_shift=LATER), environment)
             check_for_frozen_values(report, later)

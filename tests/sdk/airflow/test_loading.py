@@ -7,7 +7,6 @@ import msgspec
 import pytest
 
 from headrace import testing
-from headrace.airflow.load.loader import DagLoader
 from headrace.client.deploy.first_deploys import notice_of
 from headrace_model.errors import DefinitionError
 from headrace_model.policy import Limit
@@ -212,8 +211,8 @@ def test_a_repository_with_dags_plugins_and_tests(tmp_path):
     ended = testing.run(testing.load_dags(tmp_path)["etl"], at="2026-03-01")
 
     assert ended.tasks["t"].result == ["SELECT A\nFROM t", "2026-03-01"]
-    (warning,) = DagLoader(tmp_path / "dags", {}).warnings
-    assert warning.endswith(f"give the folder that holds both: {tmp_path}")
+    from_dags = testing.run(testing.load_dags(tmp_path / "dags")["etl"], at="2026-03-01")
+    assert from_dags.tasks["t"].result == ended.tasks["t"].result
 
 
 def test_a_path_out_of_a_mapped_group_and_back_is_refused(load):

@@ -50,7 +50,9 @@ def read_settings(root: Path) -> DagSettings:
         try:
             parser.read(file, "utf-8-sig")
         except (configparser.Error, UnicodeDecodeError):  # its text may quote a password
-            raise DefinitionError(f"{file} is not an INI file in UTF-8, as Airflow needs.") from None
+            raise DefinitionError(
+                f"{file} is not an INI file in UTF-8, as Airflow needs."
+            ) from None
     values = (
         os.environ.get(f"AIRFLOW__CORE__{name.upper()}") or parser.get("core", name, fallback="")
         for name in DagSettings._fields

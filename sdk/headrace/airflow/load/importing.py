@@ -11,6 +11,7 @@ from typing import Any
 from airflow.sdk import DAG
 
 from headrace.airflow import home, internals
+from headrace.airflow.load import dag_factory
 from headrace.airflow.load.dag_files import PLUGINS
 from headrace.execution.importing import import_file
 from headrace.execution.project_files import is_project_file
@@ -108,12 +109,13 @@ def as_airflow_s_folders(root: Path, dags_folder: str) -> Iterator[None]:
     values = {"AIRFLOW__CORE__DAGS_FOLDER": str(root / dags_folder)}
     if not home.given_home():
         # An Airflow that a task starts must not write its configuration into the project.
-        usual = os.path.join(os.environ["AIRFLOW_HOME"], "airflow.cfg")
+        usual = os.path.join(home.cache_folder(), "airflow.cfg")
         values["AIRFLOW_CONFIG"] = os.environ.get("AIRFLOW_CONFIG", usual)
         values["AIRFLOW_HOME"] = str(_top_of(root, dags_folder))
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     internals.use_dags_folder(root / dags_folder)
+    dag_factory.use_dags_folder(root / dags_folder)
     try:
         yield
     finally:

@@ -13,7 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from headrace.airflow import internals
+from headrace.airflow import cosmos_cache, internals
+from headrace.airflow.load import dag_factory
 from headrace.airflow.load.dag_spec import fingerprint
 from headrace.airflow.load.importing import SourceLocations, as_airflow_s_folders, import_dags
 from headrace.airflow.load.task_order import OrderDigests, is_reordered, order_digests
@@ -89,15 +90,21 @@ def _in_deployed_order(call: Call, cached: _Import | None) -> _Import:
 def _import(call: Call, file: str) -> _Import:
     name, root = call.context.workflow, call.context.code_dir
     locations = SourceLocations(root, call.task.config.get(DAGS_FOLDER, ""))
-    with BASELINE.loading(file), project_modules.isolated({}, root) as own, _folders_of(call):
-        made = import_dags(locations, Path(file), afresh=True)
-    dag = next((each for each in made if each.dag_id == name), None)
-    if dag is None or fingerprint(dag) != call.task.config["graph"]:
-        raise UsageError(
-            f"Importing {file} on the runner did not give the graph of {name!r} that was deployed. "
-            "It must not depend on the time, the machine, files outside the bundle, or variables "
-            "that differ there. Deploy again if one has changed."
-        )
+    with cosmos_cache.serving(name, graph := call.task.config["graph"]):
+        with (
+            BASELINE.loading(file),
+            project_modules.isolated({}, root) as own,
+            _folders_of(call),
+            dag_factory.collecting_failures(),  # the deploy has reported them
+        ):
+            made = import_dags(locations, Path(file), afresh=True)
+        dag = next((each for each in made if each.dag_id == name), None)
+        if dag is None or fingerprint(dag) != graph:
+            raise UsageError(
+                f"Importing {file} on the runner did not give the graph of {name!r} that was "
+                "deployed. It must not depend on the time, the machine, files outside the bundle, "
+                "or variables that differ there. Deploy again if one has changed."
+            )
     internals.prepare_dag(dag)
     digests = order_digests(dag, locations)
     for task in dag.tasks:

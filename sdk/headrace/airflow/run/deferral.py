@@ -20,8 +20,8 @@ from headrace.airflow.api.server import Server
 from headrace.airflow.load import importing
 from headrace.airflow.run.early_end import ending_as
 from headrace.airflow.secret_detection import may_hold_secret
-from headrace.airflow.times import plain_time
 from headrace.airflow.spec_names import DAGS_FOLDER
+from headrace.airflow.times import plain_time
 from headrace.execution.call import Call, Completion
 from headrace_events.messages.task_queries import SaveNotes
 from headrace_events.messages.work import Checkpoint

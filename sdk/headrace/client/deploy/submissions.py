@@ -62,7 +62,9 @@ def submission_of(loaded: LoadedProject, source: Source, dry_run: bool) -> Submi
         return Submission(source, [], b"", loaded.errors, dry_run=dry_run)
     broken = dict(loaded.broken)
     specs = [Raw(msgspec.json.encode(each)) for each in loaded.workflows]
-    return Submission(source, specs, loaded.bundle, [], loaded.warnings, dry_run, bool(broken), broken)
+    return Submission(
+        source, specs, loaded.bundle, [], loaded.warnings, dry_run, bool(broken), broken
+    )
 
 
 def checked_project(submission: Submission) -> LoadedProject:

@@ -25,9 +25,12 @@ _FOLDERS = {
 _OUTPUTS = {"target-path": "target", "log-path": "logs", "packages-install-path": "dbt_packages"}
 _YAML = (".yml", ".yaml")
 _DEFINITIONS = (*_YAML, ".sql", ".py", ".md", ".jinja", ".jinja2", ".j2")
+_GIVING_A_SECRET = """and give the task env={"DBT_ENV_SECRET_DB": "{{ secret('db') }}"}"""
 
 
-def files_of(root: Path, project_dir: Any, profiles_dir: Any) -> list[str]:
+def files_of(
+    root: Path, project_dir: Any, profiles_dir: Any, giving_a_secret: str = _GIVING_A_SECRET
+) -> list[str]:
     """The files and folders that must be shipped, relative to `root`. `other_files` follow them.
 
     Profiles elsewhere on the runner are not shipped.
@@ -40,9 +43,19 @@ def files_of(root: Path, project_dir: Any, profiles_dir: Any) -> list[str]:
         if profiles_dir is not None or profiles.exists():
             with_logins.append(root / checks.in_project(root, profiles, "dbt's profiles"))
     for path in with_logins:
-        _refuse_credentials(root, checks.in_project(root, path, "The file"))
+        _refuse_credentials(root, checks.in_project(root, path, "The file"), giving_a_secret)
     paths += with_logins
     return sorted({checks.in_project(root, path, "A part of the dbt project") for path in paths})
+
+
+def installed_packages(root: Path, project_dir: Path) -> Iterator[str]:
+    """The parts of each package that `dbt deps` has put in the project."""
+    settings = _read(root, (project_dir / PROJECT_FILE).as_posix())
+    folder = _get(settings, "packages-install-path", _OUTPUTS["packages-install-path"])
+    for file in sorted((root / project_dir / folder).glob(f"*/{PROJECT_FILE}")):
+        names = (PROJECT_FILE, *_folders(_read(root, str(file))))
+        paths = filter(Path.exists, (file.parent / name for name in names))
+        yield from (checks.in_project(root, path, "A dbt package") for path in paths)
 
 
 def files_to_run(root: Path, project_dir: str) -> list[str]:
@@ -150,14 +163,14 @@ def _read(root: Path, file: str, *, as_nodes: bool = False) -> Any:
         raise DefinitionError(f"This is not YAML: {problem}.", f"{file}:{line}") from None
 
 
-def _refuse_credentials(root: Path, file: str) -> None:
+def _refuse_credentials(root: Path, file: str, giving_a_secret: str = "") -> None:
     from headrace.kinds.dbt.credentials import find_credential
 
     if key := find_credential(_read(root, file, as_nodes=True)):
         name = key.value if key.id == "scalar" else "this list"
         raise DefinitionError(
             f"The secret in {name!r} would be stored on the bus for all its readers. "
-            """Write "{{ env_var('DBT_ENV_SECRET_DB') }}", with no default, and give the task """
-            """env={"DBT_ENV_SECRET_DB": "{{ secret('db') }}"}.""",
+            """Write "{{ env_var('DBT_ENV_SECRET_DB') }}", with no default, """
+            f"{giving_a_secret}.",
             f"{file}:{key.start_mark.line + 1}",
         )
