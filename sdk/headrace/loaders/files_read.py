@@ -1,5 +1,6 @@
 """Notes which of a project's data files are read in this process."""
 
+import inspect
 import os
 import sys
 from pathlib import Path
@@ -28,7 +29,7 @@ def record_files_read(root: Path) -> set[str]:
 
 def _by_cosmos(root: Path) -> bool:
     """To make a checksum, it reads all of a dbt project's folder, with any database or export."""
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = inspect.currentframe()
     while frame and not is_project_file(frame.f_code.co_filename, root):
         if str(frame.f_globals.get("__name__")).startswith("cosmos."):
             return True

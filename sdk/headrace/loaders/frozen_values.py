@@ -21,9 +21,11 @@ _FOR_A_RANDOM_VALUE = "Draw it inside a task, or use context().run_id there."
 
 def check_for_frozen_values(report: Report, later: Report) -> None:
     """Add to `report` what a second load, at a later date, shows."""
-    others, known_errors = {each.name: each for each in later.workflows}, len(report.errors)
+    others = {(each.name, each.where): each for each in later.workflows}
+    known_errors = len(report.errors)
     for workflow in report.workflows:
-        if workflow.name in report.native and (other := others.get(workflow.name)):
+        other = others.get((workflow.name, workflow.where))
+        if other and workflow.name in report.native:
             _copy_hints(workflow, other)
             for error in _errors(workflow, other, report.changing_values):
                 report.add_error(error, [workflow.file])
