@@ -8,7 +8,15 @@ from typing import Annotated
 import typer
 
 from headrace_cli import display, options
-from headrace_cli.framework import BAD_USAGE, RUN_FAILED, command, pairs, parse_json, warn, warn_of_broken_files
+from headrace_cli.framework import (
+    BAD_USAGE,
+    RUN_FAILED,
+    command,
+    pairs,
+    parse_json,
+    warn,
+    warn_of_broken_files,
+)
 from headrace_model.errors import UsageError
 from headrace_model.triggers import leaf_name
 

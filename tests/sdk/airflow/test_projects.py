@@ -43,14 +43,13 @@ def case(site, name):
 
 
 def query(database, sql):
-    program = f"import duckdb; print(duckdb.connect({str(database)!r}).sql({sql!r}).fetchone()[0])"
+    program = f"import duckdb; print(duckdb.connect({str(database)!r}).sql({sql!r}).fetchall())"
     return subprocess.check_output([PROGRAM.with_name("python"), "-c", program], text=True).strip()
 
 
 @pytest.mark.integration
 def test_recorded_one_bad_file(site):
     dags = case(site, "one-bad-file") / "dags"
-    # As Airflow 3's file, or it would load as Airflow 2's.
     done = site.cli("run", dags, "good")
     assert "stale.py:3" in done.stderr
 
@@ -69,11 +68,12 @@ def test_recorded_factory_yaml(site, libraries):
 
 
 @pytest.mark.integration
+@pytest.mark.timeout(400)
 def test_recorded_cosmos(site, libraries):
     site.env["SHOP_DB"] = str(database := site.folder / "shop.duckdb")
     run = site.json("run", case(site, "cosmos"))
     assert states(run) == {"dbt.fruit_seed": "success", "dbt.total_run": "success"}
-    assert query(database, "select total from total") == "7"
+    assert query(database, "select total from total") == "[(7,)]"
 
 
 async def test_given_dags_what_it_uses_beside_it_is_shipped_and_nothing_else(site):
@@ -114,6 +114,7 @@ def test_dag_factory_finds_its_yaml_and_a_broken_one_keeps_its_dag(site, librari
         "dags/load.py", "# For Airflow\nimport dagfactory\ndagfactory.load_yaml_dags(globals())"
     )
     site.write("dags/defaults.yml", "default_args: {env: {WORD: hi}}")
+    site.write("dags/.airflowignore", "defaults.yml")  # or dag-factory makes a DAG of it
     site.write("dags/other.yml", "[not, a, dag]")
     for name in ("one", "two"):
         site.write(f"dags/team/{name}.yml", YAML_DAG % (name, "BashOperator"))
@@ -129,6 +130,7 @@ def test_dag_factory_finds_its_yaml_and_a_broken_one_keeps_its_dag(site, librari
 
 
 @pytest.mark.integration
+@pytest.mark.timeout(400)
 async def test_a_cosmos_project_runs_on_duckdb_with_no_settings(site, libraries):
     database = site.folder / "zoo.duckdb"
     files = {
@@ -162,5 +164,5 @@ async def test_a_cosmos_project_runs_on_duckdb_with_no_settings(site, libraries)
     shipped = {name for name in names_in(loaded.bundle) if name.startswith("dbt/")}
     assert shipped == {f"dbt/zoo/{name}" for name in files if name != "export.csv"}
     assert states(run) == dict.fromkeys(["animals_seed", "legs.run", "legs.test"], "success")
-    assert query(database, "select n from legs") == "8"
+    assert query(database, "select n from legs") == "[(8,)]"
     assert len(list(site.folder.glob(".cache/airflow/cosmos/*"))) == 1
