@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from headrace_cli import completion, display, options
-from headrace_cli.framework import RUN_FAILED, Flags, command, pairs, warn
+from headrace_cli.framework import RUN_FAILED, Flags, command, pairs, warn, warn_of_broken_files
 
 
 @command("debug 3f2a 'load[3]'")
@@ -27,9 +27,10 @@ async def debug(
     from headrace_server.debugging.terminal import lending_terminal
 
     settings = load_settings(root_of(path), pairs(var, "--var"), role="client", **flags)
-    loaded = await load_project(path, settings)
+    loaded = await load_project(path, settings, keep_going=True)
     loaded.require_workflows()
     warn(*loaded.warnings)
+    warn_of_broken_files(loaded.errors_of_broken_files)
     screen = sys.stderr if as_json else sys.stdout
     with lending_terminal(screen):
         document = await debug_task(settings, loaded, run, task, screen.buffer)

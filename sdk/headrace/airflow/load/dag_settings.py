@@ -55,7 +55,7 @@ def read_settings(root: Path) -> DagSettings:
             ) from None
     values = (
         os.environ.get(f"AIRFLOW__CORE__{name.upper()}") or parser.get("core", name, fallback="")
-        for name in DagSettings._fields
+        for name in DagSettings.__annotations__
     )
     return DagSettings(*(value.strip() for value in values))
 
