@@ -39,6 +39,12 @@ setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready .tools/dag-lib
 		--target .tools/dag-libraries -r $<
 	touch $@
 
+# Only `make chaos` needs it, to compare Airflow 2 files with the real thing.
+.tools/airflow-2/ready: tests/sdk/airflow/v2/requirements.txt | .venv/with-headrace
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/airflow-2
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .tools/airflow-2 -r $<
+	touch $@
+
 demo: .venv/with-headrace
 	$(BIN)/python examples/orders/demo.py
 
@@ -74,7 +80,7 @@ chaos-soak: setup
 chaos-faults: setup
 	$(BIN)/pytest -m long --capture no $(addprefix --ignore=,$(SOAK))
 
-chaos-airflow: setup
+chaos-airflow: setup .tools/airflow-2/ready
 	.tools/airflow/bin/pytest -m long --capture no tests/sdk/airflow
 	.tools/airflow/bin/pytest tests/services/console/test_access.py tests/services/console/test_remote.py
 

@@ -60,14 +60,18 @@ def partition_time(partition: str | None, timezone: str) -> datetime | None:
         return None
 
 
+def _schedule_of(cron: Cron) -> Schedule:
+    return Schedule(cron.expression, cron.timezone, like_airflow=cron.like_airflow)
+
+
 def tick_after(clock: Clock, moment: datetime, anchor: datetime | None = None) -> datetime | None:
     """An interval's ticks count from `anchor`, or else from midnight UTC of 1 January 1970."""
     if isinstance(clock, Cron):
-        return Schedule(clock.expression, clock.timezone).after(moment)
+        return _schedule_of(clock).after(moment)
     return moment + clock.interval - (moment - (anchor or _EPOCH)) % clock.interval
 
 
 def tick_before(clock: Clock, moment: datetime, anchor: datetime | None = None) -> datetime | None:
     if isinstance(clock, Cron):
-        return Schedule(clock.expression, clock.timezone).before(moment)
+        return _schedule_of(clock).before(moment)
     return moment - ((moment - (anchor or _EPOCH)) % clock.interval or clock.interval)

@@ -72,6 +72,7 @@ class Cron(_Source, frozen=True):
     expression: str
     timezone: str = "UTC"
     period: PeriodKind | None = None  # each tick is for the last one that has ended
+    like_airflow: bool = False  # in what it does when clocks change
 
     @property
     def calendar(self) -> Calendar | None:

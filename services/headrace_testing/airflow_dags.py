@@ -10,6 +10,7 @@ from headrace.airflow.run import project_modules
 from headrace.bundles.selection import root_of, select_files
 from headrace.extras import importing
 from headrace.loaders.airflow_project import AirflowProject
+from headrace_events.config.loading import load_settings
 from headrace_testing.project import Loaded
 
 
@@ -26,7 +27,7 @@ def load_dags(
     files = [each.relative_to(root) for each in paths if each.suffix == ".py"]
     found = DagFiles(root, files, airflow and airflow.dags_folder, is_one_file=place.is_file())
     given = {name.lower(): value for name, value in (variables or {}).items()}
-    loader = DagLoader(root, found, given)
+    loader = DagLoader(root, found, given, load_settings(root_of(place)).airflow_version)
     with project_modules.isolated({}, root):
         for file in sorted(found.folder_of):
             specs = [loader.spec_of(dag) for dag in loader.dags_in(file, afresh=True)]

@@ -317,3 +317,19 @@ def test_defining_a_schedule_does_not_import_croniter():
         "Schedule('@daily'); print('croniter' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("expression", "start", "expected"),
+    [
+        ("30 2 * * *", "2025-03-29T12:00", ["2025-03-30T01:30", "2025-03-31T00:30"]),
+        ("30 2 * * *", "2025-10-25T12:00", ["2025-10-26T01:30", "2025-10-27T01:30"]),
+        ("0 */2 * * *", "2025-10-25T22:00", ["2025-10-26T01:00", "2025-10-26T03:00"]),
+        ("30 0-23 * * *", "2025-10-26T00:00", ["2025-10-26T00:30", "2025-10-26T01:30"]),
+        ("10,40 2-3 * * *", "2025-03-30T00:00", ["2025-03-30T01:10", "2025-03-30T01:40"]),
+    ],
+)
+def test_airflow_s_rule_takes_the_later_reading_of_a_changed_hour(expression, start, expected):
+    schedule, times = Schedule(expression, "Europe/Berlin", like_airflow=True), map(utc, expected)
+    assert (found := walk(schedule.after, utc(start), 2)) == list(times)
+    assert walk(schedule.before, found[-1] + INSTANT, 2) == found[::-1]

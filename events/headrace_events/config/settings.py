@@ -26,7 +26,7 @@ SERVICE_SETTINGS = (
     "schema_registry",
     "value_store",
 )
-PROJECT_SETTINGS = ("project", "include", "requirements", "databricks")
+PROJECT_SETTINGS = ("project", "include", "requirements", "airflow_version", "databricks")
 NO_REGISTRY = "none"
 REGISTRY_LOGIN = "schema_registry_login"  # a secret
 _PASSWORDS = ("kafka_password", "token", "url")  # a sign-in link is a URL
@@ -72,6 +72,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     )
     queues: tuple[str, ...] = ()
     variables: dict[str, Any] = {}
+    airflow_version: Annotated[int, Meta(ge=2, le=3)] | None = None
     databricks: DatabricksSettings = DatabricksSettings()
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "text", "json"] = "auto"

@@ -6,9 +6,12 @@ Clock changes are treated as Unix cron treats them, in both dialects:
   two occurrences, or at the end of the gap that skips it.
 - A wildcard time (`*/20 * * * *`) fires whenever the clock shows a match: in both passes of a
   repeated hour, and not in a skipped one.
+
+Airflow has another rule. Only a schedule with every hour follows the clock. Any other time fires
+at the second of two occurrences, or as far beyond a gap as it lay inside it.
 """
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from headrace_model.schedule.dialects import parse
 from headrace_model.schedule.search_direction import SECOND, Direction
@@ -20,14 +23,21 @@ _LATEST = datetime(9999, 12, 29, tzinfo=UTC)
 
 # A wildcard time may match nothing but the hour that is skipped each spring. Give it a century.
 _MAX_CHANGES_CROSSED = 100
+_LONGEST_CHANGE = timedelta(hours=2)
 
 
 class Schedule:
     """A cron expression in a time zone. Raises DefinitionError if either is not valid."""
 
-    def __init__(self, expression: str, timezone: str = "UTC") -> None:
+    def __init__(
+        self, expression: str, timezone: str = "UTC", *, like_airflow: bool = False
+    ) -> None:
         self._pattern = parse(expression)
         self._zone = zone_named(timezone)
+        self._seek = self._seek_fixed_time if self._pattern.fixed_time else self._seek_wildcard
+        if like_airflow:
+            has_every_hour = self._pattern.hours == "*" or self._pattern.hours.count(",") == 23
+            self._seek = self._seek_wildcard if has_every_hour else self._seek_later_reading
 
     def after(self, moment: datetime) -> datetime | None:
         """The first fire time strictly after an aware moment, in UTC; None if there is none."""
@@ -38,9 +48,8 @@ class Schedule:
         return self._beyond(min(_aware(moment), _LATEST), Direction.BACKWARD)
 
     def _beyond(self, moment: datetime, direction: Direction) -> datetime | None:
-        seek = self._seek_fixed_time if self._pattern.fixed_time else self._seek_wildcard
         try:
-            return seek(direction.next_whole_second(moment.astimezone(UTC)), direction)
+            return self._seek(direction.next_whole_second(moment.astimezone(UTC)), direction)
         except OverflowError:  # the calendar ran out
             return None
 
@@ -52,6 +61,25 @@ class Schedule:
             wall = self._zone.latest_wall_shown(start)
         match = self._pattern.seek(wall, direction)
         return None if match is None else self._zone.reaches(match)
+
+    def _seek_later_reading(self, start: datetime, direction: Direction) -> datetime | None:
+        """The same, where a match that is repeated or skipped fires at its later reading."""
+        zone, fires = self._zone, list[datetime]()
+        wall = zone.wall(start) - direction * self._change_near(start)
+        while match := self._pattern.seek(wall, direction):
+            fire = max(zone.instant(match), zone.instant(match, second_time=True))
+            if direction * (fire - start) >= timedelta(0):
+                fires.append(fire)
+            # A match in a gap can fire after a later one, so look that much further.
+            if fires and direction * (fire - fires[0]) >= self._change_near(fires[0]):
+                break
+            wall = match + direction * SECOND
+        return min(fires, key=lambda fire: abs(fire - start), default=None)
+
+    def _change_near(self, instant: datetime) -> timedelta:
+        """How far the clocks move, if they do around then."""
+        before, after = (self._zone.wall(instant + way * _LONGEST_CHANGE) for way in (-1, 1))
+        return abs(after - before - 2 * _LONGEST_CHANGE)
 
     def _seek_wildcard(self, start: datetime, direction: Direction) -> datetime | None:
         """The nearest fire time in that direction, which may be `start` itself."""

@@ -3,9 +3,10 @@
 load/            DAG files to specs, at deploy
 run/             an operator in a worker. It uses load/ to import the DAG again, and api/
 api/             stands in for Airflow's API server while an operator runs
+v2/              Airflow 2's spellings and meanings, for the files that are written for it
 kind, preload    the runner's entry points
 operator_task    @operator, for native workflows
-internals        every use of Airflow's private modules, classes and attributes
+internals        every other use of Airflow's private modules, classes and attributes
 the other files  what load/, run/ and api/ share. They import none of the three
 """
 

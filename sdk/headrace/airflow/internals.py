@@ -78,18 +78,18 @@ def reply_to(data: bytes) -> tuple[bytes, bool]:
     return reply.as_bytes(), False
 
 
-class _TaskInstance(task_runner.RuntimeTaskInstance):  # type: ignore[misc]
+class TaskInstance(task_runner.RuntimeTaskInstance):  # type: ignore[misc]
     def get_relevant_upstream_map_indexes(self, upstream: Any, *_: Any, **__: Any) -> int | None:
         """Mapped groups do not nest, so this needs no count of instances."""
         own = group_of(self.task.dag.task_dict[self.task_id])
         return self.map_index if group_of(upstream) is own else None
 
 
-def task_instance(task: Any, run: Mapping[str, Any], root: Path, **fields: Any) -> Any:
+def task_instance(kind: Any, task: Any, run: Mapping[str, Any], root: Path, **fields: Any) -> Any:
     """`fields` are those of a task instance and of its run context."""
     given = {name: fields[name] for name in fields.keys() & models.TIRunContext.model_fields.keys()}
-    return _TaskInstance.model_construct(
-        **{name: fields[name] for name in fields.keys() & _TaskInstance.model_fields.keys()},
+    return kind.model_construct(
+        **{name: fields[name] for name in fields.keys() & kind.model_fields.keys()},
         task=task,
         bundle_instance=SimpleNamespace(name="headrace", version=None, path=root),
         _ti_context_from_server=models.TIRunContext(dag_run=models.DagRun(**run), **given),
@@ -221,12 +221,17 @@ def prepare_dag(dag: Any) -> None:
     task_runner._register_deserialization_allowed_classes(dag, _log)
 
 
-def manual_interval(dag: Any, moment: datetime) -> tuple[datetime, datetime]:
-    from airflow.sdk.timezone import coerce_datetime
+def core_timetable(dag: Any) -> Any:
+    """The form that can work out dates."""
     from airflow.serialization.encoders import coerce_to_core_timetable
 
-    timetable = coerce_to_core_timetable(dag.timetable)
-    start, end = timetable.infer_manual_data_interval(run_after=coerce_datetime(moment))
+    return coerce_to_core_timetable(dag.timetable)
+
+
+def manual_interval(dag: Any, moment: datetime) -> tuple[datetime, datetime]:
+    from airflow.sdk.timezone import coerce_datetime
+
+    start, end = core_timetable(dag).infer_manual_data_interval(run_after=coerce_datetime(moment))
     return start, end
 
 

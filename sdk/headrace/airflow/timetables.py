@@ -13,6 +13,7 @@ from croniter import croniter
 from headrace.airflow.errors import Unsupported
 from headrace.airflow.internals import is_asset, manual_interval, timetable_field, timetable_type
 from headrace.airflow.times import plain_duration, plain_time
+from headrace.airflow.v2.versions import is_v2
 from headrace_model import triggers
 from headrace_model.errors import UsageError
 from headrace_model.formula import Formula, only
@@ -150,7 +151,7 @@ def _cron(timetable: Any, dag: Any) -> Cron:
         raise Unsupported(dag, "Deploying starts no past tick: remove run_immediately.")
     try:
         ours = _in_our_dialect(expression)
-        cron = Cron(ours, "UTC" if zone == "+00:00" else zone)
+        cron = Cron(ours, "UTC" if zone == "+00:00" else zone, like_airflow=is_v2(dag))
         tick_after(cron, _EPOCH)
         # The dialects differ in corners, such as six fields, or `*/2` beside a day of the week.
         theirs = islice(croniter(expression, _EPOCH).all_next(datetime), _TICKS_COMPARED)

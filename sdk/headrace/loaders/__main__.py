@@ -109,6 +109,7 @@ def load(request: Request) -> Report:
         report.warnings += dict.fromkeys(dag_loader().warnings)
         for name, failure in dag_loader().broken_yaml.items():
             report.add_error(str(failure), [name])
+        report.dialects = dag_loader().dialects
     if not request.is_one_file and (airflow_files.folder_of or not report.workflows):
         for archive in airflow_files.zipped():
             report.add_error(f"{archive}: {ZIPPED}", [archive.as_posix()])
@@ -118,7 +119,7 @@ def load(request: Request) -> Report:
 def _dag_loader(root: Path, files: DagFiles, request: Request) -> "DagLoader":
     with importing("airflow"):
         from headrace.airflow.load.loader import DagLoader
-    return DagLoader(root, files, request.variables)
+    return DagLoader(root, files, request.variables, request.airflow_version)
 
 
 def _is_native(file: Path) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from pathspec import GitIgnoreSpec
 
+from headrace.airflow.v2.detection import Dialect
 from headrace.bundles.archive import add_file, pack
 from headrace.bundles.data_files import add_files_read
 from headrace.bundles.selection import is_document, is_library, is_outside, root_of, select_files
@@ -45,6 +46,7 @@ class LoadedProject:
     # With `keep_going`: the files that are left out, and their errors, which are not in `errors`.
     broken: Mapping[str, list[str]] = field(default_factory=dict)
     root: Path = Path()  # the folder that the names in the bundle start from
+    dialects: Mapping[str, Dialect] = field(default_factory=dict)  # of the DAG files
 
     @property
     def errors_of_broken_files(self) -> list[str]:
@@ -160,7 +162,16 @@ def _checked_and_packed(
     broken = {file: list(map(mask, errors)) for file, errors in report.broken.items()}
     named = {root / file for file in named} if airflow else named
     return LoadedProject(
-        path, report.workflows, problems, cautions, folders, bundle, frozenset(named), broken, root
+        path,
+        report.workflows,
+        problems,
+        cautions,
+        folders,
+        bundle,
+        frozenset(named),
+        broken,
+        root,
+        report.dialects,
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from headrace.airflow.v2.detection import Dialect
 from headrace_model.assets import Declaration
 from headrace_model.spec import Workflow
 
@@ -19,6 +20,7 @@ class Request(Struct, frozen=True):
     dags_folder: str | None = None  # if the path that was given is in one, below the root
     report_file: str = ""
     variables: dict[str, Any] = {}  # for DAG files, which may read them as they are imported
+    airflow_version: int | None = None
     clock_shift: timedelta | None = None
 
 
@@ -36,6 +38,7 @@ class Report(Struct):
     broken: dict[str, list[str]] = {}  # those of the errors that concern only some files, by file
     warnings: list[str] = []
     native: list[str] = []  # the workflows that are not Airflow's
+    dialects: dict[str, Dialect] = {}  # of the DAG files
     declarations: list[tuple[Declaration, str | None]] = []  # each with its file and line
     changing_values: list[ChangingValue] = []
     files_read: list[str] = []  # the project's data files

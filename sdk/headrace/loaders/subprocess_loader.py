@@ -38,6 +38,7 @@ async def load_in_subprocess(
         is_one_file=not path.is_dir(),
         watched=tuple(map(str, watched)),
         variables=settings.variables,
+        airflow_version=settings.airflow_version,
     )
     store = EnvironmentStore(settings)
     using = (

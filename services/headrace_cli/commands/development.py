@@ -84,8 +84,11 @@ async def validate(
         }
         for spec in specs
     }
+    dialects = sorted(loaded.dialects.items()) if loaded else []
     if as_json:
-        display.print_json({"workflows": workflows, "errors": errors, "warnings": warnings})
+        versions = {file: {"version": it.version, "reason": it.reason} for file, it in dialects}
+        document = {"workflows": workflows, "errors": errors, "warnings": warnings}
+        display.print_json(document | ({"airflow": versions} if versions else {}))
         raise typer.Exit(BAD_USAGE if errors else 0)
     warn(*warnings)
     rows = (
@@ -93,6 +96,10 @@ async def validate(
         for name, each in workflows.items()
     )
     display.print_table(("WORKFLOW", "TASKS", "TRIGGER"), rows)
+    if dialects:
+        print()
+        rows_of_files = [(file, f"Airflow {it.version}", it.reason) for file, it in dialects]
+        display.print_table(("FILE", "RUNS AS", "BECAUSE"), rows_of_files)
 
 
 @command("run . ingest -p region=us --file inbox/a.csv")

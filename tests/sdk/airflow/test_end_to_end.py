@@ -162,6 +162,24 @@ PROVIDERS = """
         ready >> fetch
         create >> insert >> read()
 """
+AIRFLOW_2 = """
+from datetime import datetime
+from airflow import DAG
+from airflow.hooks.postgres_hook import PostgresHook
+from airflow.operators.postgres_operator import PostgresOperator
+from airflow.operators.python_operator import PythonOperator
+
+def read(execution_date, **context):
+    return [execution_date.day, PostgresHook("db").get_records("SELECT * FROM days ORDER BY n")]
+
+first = datetime(2026, 1, 1)
+with DAG("old", default_args={"postgres_conn_id": "db", "start_date": first, "end_date": first}):
+    create = PostgresOperator(task_id="create", sql="CREATE TABLE days (n int, day text)")
+    insert = PostgresOperator.partial(
+        task_id="insert", postgres_conn_id="db", sql="INSERT INTO days VALUES (%s, '{{ next_ds }}')"
+    ).expand(parameters=[[1], [2]])
+    create >> insert >> PythonOperator(task_id="read", python_callable=read, provide_context=True)
+"""
 
 
 class Api(BaseHTTPRequestHandler):
@@ -189,6 +207,7 @@ def served(tmp_path_factory):
         site.write("dags.py", dag_file(DAGS))
         site.write("check.yml", JOB)
         site.write("providers.py", dag_file(PROVIDERS))
+        (site.project / "old.py").write_text(AIRFLOW_2)
         site.write("queries/create.sql", "CREATE TABLE orders (path text) -- {{ ds }}")
         site.env |= {
             "HOME": str(folder / "home"),
@@ -217,6 +236,18 @@ def test_the_postgres_and_http_providers(served):
     log = served.cli("logs", run.id).stdout
     assert "logging in with ***" in log
     assert "CREATE TABLE orders (path text) -- 2026-03-01" in log
+
+
+def test_an_airflow_2_dag_starts_paused_and_then_catches_up(served):
+    assert served.client.runs("old") == []
+
+    served.client.resume("old")
+
+    (run,) = served.ended("old")
+    first, rows = run.tasks["read"].result
+    assert first == 1
+    # Airflow stores a tuple with its type.
+    assert [row["__data__"] for row in rows] == [[1, "2026-01-02"], [2, "2026-01-02"]]
 
 
 def test_assets_join_all_three_formats_and_airflow_stays_in_its_workers(served):

@@ -1,4 +1,7 @@
-"""Airflow's internals are used in one module, so that a new version means reading only that."""
+"""Airflow's internals are used in one module, and in v2/, whose job is to adapt them.
+
+So a new version of Airflow means reading only those.
+"""
 
 import ast
 import re
@@ -61,10 +64,11 @@ def test_each_way_to_reach_in_is_noticed(source):
     assert [*uses_of_internals(source)]
 
 
-def test_only_one_module_uses_airflow_s_internals():
+def test_no_other_module_uses_airflow_s_internals():
     found = {
         file.relative_to(PACKAGE).as_posix(): [*uses_of_internals(file.read_text())]
         for file in PACKAGE.rglob("*.py")
+        if file.parent.name != "v2"
     }
     assert {"serde", "airflow.sdk.execution_time", "_expand_input"} <= {*found.pop("internals.py")}
     assert {name: uses for name, uses in found.items() if uses} == {}

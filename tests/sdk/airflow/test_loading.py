@@ -247,14 +247,9 @@ def test_dags_from_factories_and_other_files_are_each_found_once(tmp_path):
 
 def test_validate_names_each_problem_with_its_place_and_fix(site):
     problems = {
-        "DAG('a', schedule_interval='@daily')": "Write schedule=... instead.",
-        "from airflow.operators.dummy import DummyOperator": "Use EmptyOperator",
-        "from airflow.utils.dates import days_ago": "Write a fixed date",
-        "from airflow.datasets import Dataset": "Use Asset",
-        "from airflow.operators.python_operator import PythonOperator": "from its provider",
-        "from airflow.providers.standard.operators.python import PythonOperator as P; "
-        "P(task_id='t', python_callable=id, provide_context=True)": "always passed",
-        "import airflow.providers.nowhere": "apache-airflow-providers-* package",
+        "DAG('a', schedule_interval='@daily')": "needs a start_date",
+        "from airflow.operators.subdag import SubDagOperator": "Use a TaskGroup",
+        "import airflow.providers.nowhere": "Install apache-airflow-providers-nowhere",
         "from airflow.utils import session as s; f = lambda: s.create_session()": "no Airflow data",
         "f = lambda **context: context['execution_date']": "Write logical_date instead.",
         "dag = DAG('b', schedule='@once')": "Give it a start_date",

@@ -7,6 +7,7 @@ from typing import Any
 from headrace.airflow import timetables
 from headrace.airflow.api.variables_and_assets import extra_of
 from headrace.airflow.spec_names import CONF
+from headrace.airflow.v2.versions import is_v2
 from headrace.execution.call import Call
 from headrace_events.messages.work import AttemptHistory, Event
 from headrace_model.states import RunState, TaskState
@@ -40,6 +41,8 @@ def dates_of(dag: Any, call: Call, time: datetime, causes: Collection[str]) -> d
         time = time.astimezone(UTC)
     if "asset" in causes and not is_tick and not is_native(call):
         run_type, logical_date, start, end = "asset_triggered", None, None, None
+        if is_v2(dag):
+            logical_date = start = end = time
     else:
         run_type = next((_RUN_TYPES[cause] for cause in causes if cause in _RUN_TYPES), "manual")
         logical_date = time

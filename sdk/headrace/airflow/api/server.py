@@ -14,6 +14,8 @@ from headrace.airflow.api.saved_state import decode_state, load_state
 from headrace.airflow.api.xcoms import XComs
 from headrace.airflow.request_routing import Response
 from headrace.airflow.times import plain_time
+from headrace.airflow.v2 import task_instance
+from headrace.airflow.v2.versions import is_v2
 from headrace.execution.call import Call
 from headrace_events.messages.task_queries import GetPreviousRun, GetRun, RunView, SaveNotes
 from headrace_model.errors import UsageError
@@ -56,6 +58,7 @@ class Server(XComs):
     def new_instance(self, task: Any, attempt: int, **resuming: Any) -> Any:
         history, saved = self.history, self.saved
         self.instance = internals.task_instance(
+            task_instance.TaskInstance if is_v2(task.dag) else internals.TaskInstance,
             task,
             dag_runs.own_run(task.dag, self.call, history),
             self.call.context.code_dir,
@@ -64,6 +67,7 @@ class Server(XComs):
             max_tries=history.last_attempt - 1,
             should_retry=attempt < history.last_attempt,
             task_reschedule_count=max(saved.polls, 1) if self.has_polled else 0,
+            clocks=self.call.context.clocks,
             **resuming,
         )
         return self.instance

@@ -1,40 +1,38 @@
-"""What Airflow 3 removed, and what to write instead. It needs no Airflow."""
+"""What to do about an Airflow 2 spelling that cannot run. This needs no Airflow."""
 
 import re
 from typing import Any
 
-_INSTEAD_OF_CONTEXT_KEY = {
-    "execution_date": "logical_date",
-    "next_execution_date": "data_interval_end",
-    "next_ds": "data_interval_end | ds",
-    "next_ds_nodash": "data_interval_end | ds_nodash",
-    "prev_execution_date": "data_interval_start",
-    "prev_execution_date_success": "prev_data_interval_start_success",
-    "prev_ds": "data_interval_start | ds",
-    "prev_ds_nodash": "data_interval_start | ds_nodash",
-    "yesterday_ds": "macros.ds_add(ds, -1)",
-    "yesterday_ds_nodash": "macros.ds_add(ds, -1) | replace('-', '')",
-    "tomorrow_ds": "macros.ds_add(ds, 1)",
-    "tomorrow_ds_nodash": "macros.ds_add(ds, 1) | replace('-', '')",
-    "triggering_dataset_events": "triggering_asset_events",
-}
-_REMOVED_KEY = re.compile("|".join(_INSTEAD_OF_CONTEXT_KEY))
-_STANDARD = "airflow.providers.standard"
+from headrace.airflow.v2.spellings import CONTEXT_KEYS
+
+_REMOVED_KEY = re.compile("|".join(CONTEXT_KEYS))
+_PROVIDER = re.compile(r"airflow\.providers\.(?:(?:apache|microsoft|cncf|common|dbt)\.)?\w+")
+_OF_A_PLUGIN = r"name '[A-Z]\w+' from 'airflow\.(operators|sensors|hooks)'"
 # Each pattern is searched for in the error that the import raised.
-_INSTEAD_OF_SPELLING = {
-    r"'schedule_interval'|'timetable'": "Write schedule=... instead.",
-    r"provide_context": "Remove it: the context is always passed.",
-    r"'concurrency'": "Write max_active_tasks=... instead.",
-    r"task_concurrency": "Write max_active_tis_per_dag=... instead.",
-    r"'default_view'|'orientation'|'full_filepath'": "Remove it.",
-    r"DummyOperator|operators\.dummy": f"Use EmptyOperator from {_STANDARD}.operators.empty.",
-    r"airflow\.datasets|'Dataset\w*' from 'airflow": "Use Asset from airflow.sdk.",
-    r"days_ago|airflow\.utils\.dates": "Write a fixed date, such as datetime(2026, 1, 1).",
-    r"[Ss]ub[Dd]ag": "Use a TaskGroup.",
-    r"airflow\.(operators|sensors)\.\w+_(operator|sensor)'|airflow\.contrib": (
-        f"Import it from its provider, such as {_STANDARD}.operators.python."
+_INSTEAD = {
+    r"[Ss]ub[Dd]ag": "Sub-DAGs cannot run here. Use a TaskGroup.",
+    r"'BigQuery(ExecuteQuery)?Operator'": "Its provider removed it. Use BigQueryInsertJobOperator.",
+    r"'BigQueryCreate(Empty|External)TableOperator'": (
+        "Its provider removed it. Use BigQueryCreateTableOperator."
     ),
-    r"apply_defaults": "Remove the decorator.",
+    r"'DataprocSubmit\w+JobOperator'": "Its provider removed it. Use DataprocSubmitJobOperator.",
+    r"'DataflowCreate(Java|Python)JobOperator'": (
+        "Its provider removed it. Use BeamRunJavaPipelineOperator or BeamRunPythonPipelineOperator."
+    ),
+    r"'\w+(Deferrable|Async)(Operator|Sensor)'": (
+        "Its provider removed it. Use the ordinary one, with deferrable=True."
+    ),
+    r"s3_to_snowflake": "Its provider removed it. Use CopyFromExternalStageToSnowflakeOperator.",
+    r"SqlToSlackOperator|snowflake_to_slack": (
+        "Its provider removed it. Use SqlToSlackWebhookOperator."
+    ),
+    r"(?s)Slack.*'(webhook_)?token'": (
+        "Its provider removed that argument. Put the token in the connection's password."
+    ),
+    r"argument 'task_concurrency'": "In partial(), write max_active_tis_per_dag=... instead.",
+    r"'xcom_push'": "That is Airflow 1. Write do_xcom_push=... instead.",
+    _OF_A_PLUGIN: "That is Airflow 1. Import it from the module that defines it.",
+    r"from 'airflow\.utils\.dates'": "Airflow 3 removed it. Use pendulum or croniter.",
 }
 
 
@@ -42,11 +40,21 @@ def advice_on(error: BaseException) -> str | None:
     """For an import that failed on something from Airflow 2, or for lack of a provider."""
     if not isinstance(error, TypeError | ImportError | AttributeError):
         return None
-    for pattern, fix in _INSTEAD_OF_SPELLING.items():
+    for pattern, fix in _INSTEAD.items():
         if re.search(pattern, str(error)):
-            return f"That is Airflow 2, and Headrace runs Airflow 3. {fix}"
-    if isinstance(error, ModuleNotFoundError) and "airflow.providers." in str(error):
-        return "Install its apache-airflow-providers-* package, or add that to `requirements`."
+            return fix
+    missing = error.name or "" if isinstance(error, ImportError) else ""
+    if missing.startswith("airflow.providers.") and (provider := _PROVIDER.match(missing)):
+        package = "apache-" + re.sub("[._]", "-", provider[0])
+        if isinstance(error, ModuleNotFoundError) and missing == provider[0]:
+            is_family = _PROVIDER.fullmatch(f"{missing}.any")
+            return f"Install {package}{'-*' if is_family else ''}, or add it to `requirements`."
+        return (
+            f"{package} is installed, but this version has no such name. If the file is for "
+            "Airflow 2, the provider's changelog says what replaced it."
+        )
+    if missing.startswith("airflow."):
+        return "Airflow 3 has no such name, and Headrace does not supply it for Airflow 2 files."
     return None
 
 
@@ -59,8 +67,11 @@ def removed_key_in(text: str, dag: Any) -> str | None:
         names = meta.find_undeclared_variables(dag.get_template_env().parse(text))
     except TemplateError:  # the task will report it, if it ever renders this
         return None
-    return min(names & _INSTEAD_OF_CONTEXT_KEY.keys(), default=None)
+    return min(names & CONTEXT_KEYS.keys(), default=None)
 
 
 def removed_key_message(name: str) -> str:
-    return f"Airflow 3 has no {name}. Write {_INSTEAD_OF_CONTEXT_KEY[name]} instead."
+    return (
+        f"It is read as Airflow 3, which has no {name}. Write {CONTEXT_KEYS[name]} instead. For "
+        "Airflow 2, import nothing from airflow.sdk, and set airflow_version = 2."
+    )

@@ -15,9 +15,10 @@ from headrace.airflow.load.task_graph import GraphBuilder, leaves_of, lists_of, 
 from headrace.airflow.load.task_order import order_digests
 from headrace.airflow.load.task_policy import POOLS_FILE, PolicyBuilder
 from headrace.airflow.secret_detection import strings_in
-from headrace.airflow.spec_names import CONF, DAGS_FOLDER, PRELOAD
+from headrace.airflow.spec_names import CONF, DAGS_FOLDER, PRELOAD, VERSION
 from headrace.airflow.times import plain_duration
 from headrace.airflow.timetables import trigger_of
+from headrace.airflow.v2.versions import is_v2
 from headrace.execution.kind_registry import SHIPS
 from headrace_model.names import derive_id, require_name
 from headrace_model.params import Parameter, ParamType
@@ -55,6 +56,8 @@ class SpecBuilder:
         self._config = {"file": dag.relative_fileloc, "graph": fingerprint(dag)}
         if locations.dags_folder:
             self._config[DAGS_FOLDER] = locations.dags_folder
+        if is_v2(dag):
+            self._config[VERSION] = 2
 
     def workflow(self) -> Workflow:
         dag = self._dag

@@ -44,6 +44,11 @@ class SourceLocations:
         """The file to import again to rebuild this DAG."""
         return self._files.get(id(dag))
 
+    def file_being_imported(self) -> Path | None:
+        """The innermost of the project's."""
+        frames = (each for each in self._project_frames() if each.f_code.co_name == "<module>")
+        return next((Path(self._relative(frame)) for frame in frames), None)
+
     def folder_with(self, name: str) -> Path:
         """The DAGs folder or the one above it, if it has this file, or else the root."""
         folders = (self.root / self.dags_folder, _top_of(self.root, self.dags_folder))

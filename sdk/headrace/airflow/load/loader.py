@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -22,6 +22,10 @@ from headrace.airflow.load.importing import (
 )
 from headrace.airflow.load.task_policy import weight_rule_of
 from headrace.airflow.request_routing import NOT_FOUND, Response, variable_response
+from headrace.airflow.v2.dags import has_sla
+from headrace.airflow.v2.detection import Dialect, Dialects
+from headrace.airflow.v2.dialect import written_for
+from headrace.airflow.v2.versions import is_v2
 from headrace.execution.importing import forget_modules
 from headrace.execution.kind_registry import SHIPS
 from headrace.execution.project_files import is_project_file, project_modules
@@ -29,14 +33,22 @@ from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.spec import Task, Workflow
 
 _CUSTOM_WEIGHT = "The weight_rule of {!r} is custom, so only its own weight counts."
+_GUESSED = "It runs as Airflow 2, because {}. Set that to 2 or 3 in headrace.toml."
+_NO_SLA = "SLAs are not watched, so a missed one calls and sends nothing. Use dagrun_timeout."
 
 
 class DagLoader:
     """It also handles the requests that a file makes of Airflow while it is imported."""
 
-    def __init__(self, root: Path, files: DagFiles, variables: Mapping[str, Any]) -> None:
+    def __init__(
+        self, root: Path, files: DagFiles, variables: Mapping[str, Any], version: int | None = None
+    ) -> None:
+        """`version` is Airflow's, for the files that do not show theirs."""
         self.warnings: list[str] = []
         self.broken_yaml: dict[str, DefinitionError] = {}  # by file. The others' DAGs still load
+        self.dialects: dict[str, Dialect] = {}  # of each file that has given a DAG
+        self._detection = Dialects(root, _with_neighbours(root, files), version)
+        self._for_airflow_2: set[Path] = set()
         self._locations = SourceLocations(root)
         self._files = files
         self._cosmos_cache: dict[str, str] = {}
@@ -63,7 +75,8 @@ class DagLoader:
                 set_up_imports(root, folder)
                 if not resolve_name(test)(file_path=str(root / file), zip_file=None):
                     return []
-            with dag_factory.collecting_failures() as failures:
+            dialect = written_for(self._detection.of(file).version, self._version_of_module)
+            with dialect, dag_factory.collecting_failures() as failures:
                 made = import_dags(self._locations, file, afresh=afresh)
         for path, error in failures.items():
             problem = f"dag-factory cannot load it: {type(error).__name__}: {error}"
@@ -71,7 +84,24 @@ class DagLoader:
             self.broken_yaml[name] = DefinitionError(" ".join(problem.split()), name)
         dags = [dag for dag in made if id(dag) not in self._seen]
         self._seen |= {id(dag): dag for dag in dags}
+        for dag in dags:
+            self._note_dialect(dag)
+        if self._detection.of(file).version == 2 or any(map(is_v2, dags)):
+            self._for_airflow_2.update(self._detection.imported_by(file))
         return dags
+
+    def _version_of_module(self) -> int | None:
+        file = self._locations.file_being_imported()
+        return self._detection.of(file).version if file else None
+
+    def _note_dialect(self, dag: Any) -> None:
+        dialect = self._detection.of(Path(file := dag.relative_fileloc))
+        if is_v2(dag) and dialect.version == 3:
+            self.dialects[file] = Dialect(2, f"{dag.dag_id} is given an argument of Airflow 2's")
+        elif self.dialects.setdefault(file, dialect).is_guess:
+            self.warnings.append(f"{file}: {_GUESSED.format(dialect.reason)}")
+        if is_v2(dag) and has_sla(dag):
+            self.warnings.append(str(DefinitionError(_NO_SLA, self._locations.where(dag))))
 
     def spec_of(self, dag: Any) -> Workflow:
         where = self._locations.where
@@ -99,7 +129,9 @@ class DagLoader:
         for name in sorted(filter(None, files - self._checked)):
             problems = []
             if name.endswith(".py") and is_project_file(name, root):
-                problems = list(source_checks.problems_in(root, Path(name).relative_to(root)))
+                file = Path(name).relative_to(root)
+                is_old = file in self._for_airflow_2
+                problems = list(source_checks.problems_in(root, file, is_v2=is_old))
             if not problems:  # or else they are the next importer's too
                 self._checked.add(name)
             yield from problems
@@ -135,3 +167,13 @@ def _ship(spec: Workflow, files: list[str]) -> None:
     tasks = (node.body for node in spec.root.all_nodes() if isinstance(node.body, Task))
     if task := next((each for each in tasks if each.kind == "airflow"), None):
         task.config[SHIPS] = [*task.config.get(SHIPS, ()), *files]
+
+
+def _with_neighbours(root: Path, files: DagFiles) -> Collection[Path]:
+    """A file that is loaded alone must get the version that it has in its folder."""
+    if len(files.folder_of) != 1:
+        return files.folder_of
+    (folder,) = files.folder_of.values()
+    found = (root / folder).glob("**/*.py" if folder.parts else "*.py")
+    beside = DagFiles(root, [each.relative_to(root) for each in found], folder)
+    return {*files.folder_of, *beside.folder_of}

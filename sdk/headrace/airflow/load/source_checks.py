@@ -7,6 +7,7 @@ from pathlib import Path
 
 from headrace.airflow.errors import NO_DATABASE, NO_FORMS
 from headrace.airflow.load.airflow_2 import removed_key_message
+from headrace.airflow.v2.detection import passed_names
 from headrace.execution.importing import imported_names
 from headrace_model.errors import DefinitionError
 
@@ -16,15 +17,13 @@ _DATABASE_NAMES = re.compile(
 )
 
 
-def problems_in(root: Path, file: Path) -> Iterator[DefinitionError]:
+def problems_in(root: Path, file: Path, *, is_v2: bool) -> Iterator[DefinitionError]:
     source = (root / file).read_bytes()
     if b"airflow" not in source:
         return
     tree = ast.parse(source)
     nodes, imported = list(ast.walk(tree)), dict(imported_names(tree))
-    # Projects that came from Airflow 2 often pass execution_date themselves, in op_kwargs.
-    keys = [key for node in nodes if isinstance(node, ast.Dict) for key in node.keys]
-    is_passed = any(getattr(key, "value", None) == "execution_date" for key in keys)
+    has_date = is_v2 or "execution_date" in passed_names(tree)
     for node in nodes:
         if isinstance(node, ast.Name | ast.Attribute):
             first, dot, rest = (written := ast.unparse(node)).partition(".")
@@ -35,6 +34,6 @@ def problems_in(root: Path, file: Path) -> Iterator[DefinitionError]:
                 yield DefinitionError(NO_FORMS, where)
         elif isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
             is_context = ast.unparse(node.value) in ("context", "kwargs", "get_current_context()")
-            if is_context and node.slice.value == "execution_date" and not is_passed:
+            if is_context and node.slice.value == "execution_date" and not has_date:
                 message = removed_key_message("execution_date")
                 yield DefinitionError(message, f"{file}:{node.lineno}")

@@ -6,6 +6,7 @@ from headrace.airflow import internals
 from headrace.airflow.errors import Unsupported
 from headrace.airflow.load.airflow_2 import removed_key_in, removed_key_message
 from headrace.airflow.secret_detection import strings_in
+from headrace.airflow.v2.versions import is_v2
 
 
 def check_dag(dag: Any) -> None:
@@ -53,5 +54,5 @@ def check_task(task: Any) -> None:
         if is_used:
             raise Unsupported(task, message)
     for text in strings_in([option(name) for name in task.template_fields]):
-        if name := removed_key_in(text, task.dag):
+        if not is_v2(task.dag) and (name := removed_key_in(text, task.dag)):
             raise Unsupported(task, removed_key_message(name))

@@ -20,8 +20,9 @@ from headrace.airflow.api.server import Server
 from headrace.airflow.load import importing
 from headrace.airflow.run.early_end import ending_as
 from headrace.airflow.secret_detection import may_hold_secret
-from headrace.airflow.spec_names import DAGS_FOLDER
+from headrace.airflow.spec_names import DAGS_FOLDER, VERSION
 from headrace.airflow.times import plain_time
+from headrace.airflow.v2.dialect import written_for
 from headrace.execution.call import Call, Completion
 from headrace_events.messages.task_queries import SaveNotes
 from headrace_events.messages.work import Checkpoint
@@ -130,7 +131,8 @@ def _class_named(path: str, call: Call) -> Any:
         with suppress(ImportError):
             return resolve_name(path)
         # It may be in the DAG's own file, which Python cannot always import by name.
-        with importing.as_airflow_s_folders(root, folder):
+        dialect = written_for(call.task.config.get(VERSION, 3))
+        with dialect, importing.as_airflow_s_folders(root, folder):
             locations = importing.SourceLocations(root, folder)
             importing.import_dags(locations, Path(call.task.config["file"]))
         return resolve_name(path)

@@ -15,8 +15,10 @@ from headrace.airflow.load.dag_spec import reports_failure
 from headrace.airflow.load.task_graph import is_skipped_with, skippable_by
 from headrace.airflow.run import approvals, callbacks, child_runs, dag_cache, deferral
 from headrace.airflow.run.virtualenv_proxy import proxying_requests
+from headrace.airflow.spec_names import VERSION
 from headrace.airflow.times import seconds_until
 from headrace.airflow.timetables import asset_name
+from headrace.airflow.v2.dialect import written_for
 from headrace.execution.call import Call, ClassifiedFailure, Completion
 from headrace.execution.context import Fail, Skip
 from headrace_model.errors import BadValue
@@ -33,7 +35,7 @@ def execute(call: Call) -> Completion:
             return deferral.hand_over(server)
         if dag_runs.is_native(call):
             return _run(server, _operator_of(call))
-        with dag_cache.dag_for(call) as dag:
+        with written_for(config.get(VERSION, 3)), dag_cache.dag_for(call) as dag:
             if config["role"] == "task":
                 return _run(server, dag_cache.private_copy(dag.task_dict[config["task"]]))
             if config["role"] == "on_lost":

@@ -1,0 +1,1 @@
+SELECT '{{ execution_date.strftime("%Y/%m") }}', '{{ next_ds }}'
