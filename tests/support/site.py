@@ -132,14 +132,14 @@ class Site:
             self.define(source)
         return ready(self.popen("up", self.project, *arguments, **options))
 
-    def serve(self, *services, env=None):
+    def serve(self, *services, env=None, arguments=()):
         """Each in its own process, with a working directory and a disk of its own."""
         processes = []
         for service in services:
             home = self.folder / f"{service}-{self._spawned}"
             home.mkdir()
             own = {"HEADRACE_CACHE_DIR": str(home / "cache")} | (env or {})
-            processes.append(self.popen("serve", service, cwd=home, env=own))
+            processes.append(self.popen("serve", service, *arguments, cwd=home, env=own))
             processes[-1].home = home
         return [ready(process) for process in processes]
 

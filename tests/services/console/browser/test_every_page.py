@@ -1,16 +1,11 @@
 """What holds on every page: text stays text, and a token shows no more than it allows."""
 
-import asyncio
-from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
-from headrace_events import topics
-from headrace_events.config.loading import load_settings
-from headrace_events.installation.installation import connect
-from headrace_events.records import Partition, Record
+from tests.services.console.browser.dead_letters import publish_junk
 
 MARKUP = "\"'></textarea></title><b id=planted>bold</b>"
 WORKFLOWS = f"""
@@ -60,20 +55,13 @@ def history(served):
     run = f"/runs/{client.start('odd one', {'text': MARKUP}, partition=MARKUP, wait=True).id}"
     asking = client.start("asking")
     served.site.reaches("waiting", "approval", asking)
-    with ThreadPoolExecutor() as thread:  # this one's event loop is Playwright's
-        thread.submit(asyncio.run, publish_junk(served.site)).result()
+    publish_junk(served.site, MARKUP.encode())
     pages = [
         *("/", "/runs", "/audit", f"/assets?at=asset:{quote(MARKUP)}", f"/runs/{asking}"),
         *(f"/workflows/odd one{view}" for view in ("", "/graph", "/grid", "/runs", "/source")),
         *(f"{run}{view}" for view in ("?task=echo", "/timeline?task=fail", "/logs", "/details")),
     ]
     return pages, served.site.ended("payroll")[0].id
-
-
-async def publish_junk(site):
-    async with connect(load_settings(None, bus=site.bus)) as installation:
-        junk = Record(Partition(topics.ASSET_UPDATES.name, 0), None, MARKUP.encode())
-        await installation.bus.publish([junk])
 
 
 def test_markup_in_names_parameters_results_and_logs_stays_text(served, history, visit):

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.services.console.browser.controls import box, press, run_state, tab_to
@@ -66,6 +67,7 @@ WORKFLOWS = """
 """
 
 
+@pytest.mark.also_in_ci("kafka")
 def test_a_run_goes_from_its_form_through_failure_logs_and_repair_to_success(served, visit):
     gate, page = served.site.gate("extract"), visit("/")
     visit.expects_refusals = True
@@ -118,6 +120,7 @@ def test_a_run_goes_from_its_form_through_failure_logs_and_repair_to_success(ser
     assert download.value.path().read_text().endswith(" check checking loosely\n")
 
 
+@pytest.mark.also_in_ci("kafka")
 def test_an_approval_is_found_from_home_and_given_by_keyboard_alone(served, visit):
     page, run = visit("/runs"), served.site.client.start("release")
     page.keyboard.type("gh")

@@ -1,15 +1,9 @@
 """People backfill, pause and feed workflows in a real browser."""
 
-import asyncio
-from concurrent.futures import ThreadPoolExecutor
-
 from playwright.sync_api import expect
 
-from headrace_events import topics
-from headrace_events.config.loading import load_settings
-from headrace_events.installation.installation import connect
-from headrace_events.records import Record
 from tests.services.console.browser.controls import press
+from tests.services.console.browser.dead_letters import publish_junk
 
 WORKFLOWS = """
     @workflow(on=Cron("0 6 1 1 *"), tags=["finance"])
@@ -127,14 +121,8 @@ def test_home_asks_for_a_file_that_waits_and_an_update_reported_by_hand_joins_it
 
 
 def test_a_dead_letter_is_replayed_and_dismissed(served, visit):
-    async def publish_junk():
-        async with connect(load_settings(None, bus=served.site.bus)) as installation:
-            (partition, *_) = installation.partitions(topics.ASSET_UPDATES)
-            await installation.bus.publish([Record(partition, None, b"<b>junk</b>")])
-
     page = visit("/dead-letters")
-    with ThreadPoolExecutor() as pool:  # Playwright has this thread's event loop
-        pool.submit(asyncio.run, publish_junk()).result()
+    publish_junk(served.site, b"<b>junk</b>")
     letter = page.get_by_role("article")
     expect(letter).to_contain_text("<b>junk</b>")
     first = letter.get_attribute("data-key")
