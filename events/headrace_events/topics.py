@@ -14,6 +14,11 @@ class Retention(Enum):
     UNTIL_CONSUMED = auto()  # trimmed by the service that consumes it, never by a clock
     LATEST_PER_KEY = auto()
     BRIEFLY = auto()  # useful only to a caller that is waiting for it
+    A_DAY = auto()
+
+    @property
+    def expires(self) -> bool:
+        return self in (Retention.BRIEFLY, Retention.A_DAY)
 
 
 class Topic(NamedTuple):
@@ -40,6 +45,7 @@ TASK_EVENTS = Topic("task-events", Retention.UNTIL_CONSUMED)
 RUNNERS = Topic("runners", Retention.UNTIL_CONSUMED, is_partitioned=False)
 NOTIFIER_INBOX = Topic("notifier-inbox", Retention.UNTIL_CONSUMED)
 REPLIES = Topic("replies", Retention.BRIEFLY, is_partitioned=False)
+IDEMPOTENCY_KEYS = Topic("idempotency-keys", Retention.A_DAY, is_partitioned=False)
 
 VARIABLES = Topic("variables", Retention.LATEST_PER_KEY, is_partitioned=False)
 TOKENS = Topic("tokens", Retention.LATEST_PER_KEY, is_partitioned=False)
@@ -52,7 +58,7 @@ DISPATCHER_STATE = Topic("dispatcher-state", Retention.LATEST_PER_KEY, is_partit
 
 ALL = tuple(topic for topic in dict(globals()).values() if isinstance(topic, Topic))
 # An earlier version made installations without these, so they are created when they are missing.
-ADDED_LATER = (TOKENS, KEPT_HISTORY)
+ADDED_LATER = (TOKENS, KEPT_HISTORY, IDEMPOTENCY_KEYS)
 BY_NAME = {topic.name: topic for topic in ALL}
 # The names of those that a service consumes and trims.
 INTERNAL = frozenset(each.name for each in ALL if each.retention is Retention.UNTIL_CONSUMED)

@@ -9,6 +9,7 @@ from starlette.staticfiles import StaticFiles
 
 from headrace.history.local_copy import History
 from headrace_console import api, authentication, error_responses, pages
+from headrace_console.api.idempotency import IdempotencyKeys
 from headrace_console.api.routing import checked_input, describe
 from headrace_console.authorization import TokenLookup, UnlimitedViewer, Viewer
 from headrace_console.bus_follower import Follower
@@ -39,6 +40,7 @@ def create_app(
     app.state.tokens = TokenLookup(installation, history, link_token)
     app.state.follower = Follower(installation)
     app.state.hooks = DeployedHooks(installation, history)
+    app.state.idempotency_keys = IdempotencyKeys(installation)
     app.state.quick_queries = QuickQueries()
     for kind in error_responses.HANDLED:
         app.add_exception_handler(kind, error_responses.to_response)

@@ -23,7 +23,7 @@ Write = Callable[[bytes], Awaitable[None]]
 COPIED = tuple(
     each
     for each in topics.ALL
-    if each is not topics.INSTALLATION and each.retention is not Retention.BRIEFLY
+    if each is not topics.INSTALLATION and not each.retention.expires
 )
 
 

@@ -61,6 +61,18 @@ class TokenSet(Message, frozen=True):
     digest: str | None = None
 
 
+class KeyUsed(Message, frozen=True):
+    """A console claims an idempotency key, or with a status, has answered its request."""
+
+    topic = topics.IDEMPOTENCY_KEYS
+    record_key = keyed_by("key")
+
+    key: str  # a digest, of the key and its caller
+    request: str  # a digest too
+    status: int | None = None
+    answer: Payload | None = None
+
+
 class Reply(Message, frozen=True):
     """A service's answer to a request: JSON, or why it changed nothing."""
 

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from headrace.client.async_client import AsyncClient
 from headrace.client.http.routes import Page, Route, Sent
 from headrace.client.verb_decorator import VerbGroup, routes_of
+from headrace_console.api.idempotency import IdempotencyKeys, Key
 from headrace_console.api.input_checks import NoBody
 from headrace_console.api.routing import json_response, route
 from headrace_console.authorization import Client
@@ -20,6 +21,7 @@ Item = TypeVar("Item")
 Limit = Annotated[int, Query(ge=1, le=1000, description="How many a page.")]
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
 _PAGE = 100
+_ANSWERS_WITH_A_SECRET = "create_token"  # which must not be stored for a repeat
 
 
 def add_routes(verbs: type[VerbGroup]) -> None:
@@ -31,8 +33,13 @@ def add_routes(verbs: type[VerbGroup]) -> None:
 
 def _endpoint(verb: Route) -> Any:
     async def endpoint(request: Request, client: AsyncClient, **given: Any) -> Response:
-        answer = await _call(verb, client, given, request.state.body)
-        return Response(status_code=204) if verb.answer_type is None else json_response(answer)
+        async def act() -> Response:
+            answer = await _call(verb, client, given, request.state.body)
+            return Response(status_code=204) if verb.answer_type is None else json_response(answer)
+
+        keys: IdempotencyKeys = request.app.state.idempotency_keys
+        key = given.get("idempotency_key")
+        return await (keys.once(key, request, act) if key else act())
 
     endpoint.__name__, endpoint.__doc__ = verb.operation, verb.function.__doc__
     endpoint.__signature__ = _signature(verb)  # type: ignore[attr-defined]
@@ -62,6 +69,8 @@ def _signature(verb: Route) -> Signature:
             parameters.append(_parameter(name, sent.type))
     if verb.paged:
         parameters += [_parameter("limit", Limit, _PAGE), _parameter("cursor", Cursor, None)]
+    if verb.method != "GET" and verb.operation != _ANSWERS_WITH_A_SECRET:
+        parameters.append(_parameter("idempotency_key", Key, None))
     return Signature(parameters)
 
 

@@ -51,8 +51,12 @@ async def fill(settings):
         await bus.trim(await bus.ends([Partition("runners", 0)]))
 
 
-def test_only_the_identity_and_replies_are_left_out():
-    assert set(topics.ALL) - set(COPIED) == {topics.INSTALLATION, topics.REPLIES}
+def test_only_the_identity_and_what_expires_are_left_out():
+    assert set(topics.ALL) - set(COPIED) == {
+        topics.INSTALLATION,
+        topics.REPLIES,
+        topics.IDEMPOTENCY_KEYS,
+    }
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ CREATE TABLE IF NOT EXISTS records (
 CREATE UNIQUE INDEX IF NOT EXISTS latest_per_key ON records (partition, key) WHERE replaces;
 {state_table.SCHEMA}
 """
-_BRIEF_RETENTION_SECONDS = 300
+_EXPIRY_SECONDS = {Retention.BRIEFLY.name: 300, Retention.A_DAY.name: 24 * 3600}
 _FEW_RECORDS = 24
 _READ_RECORDS = 500
 _READ_BYTES = 4 * MAX_RECORD_BYTES
@@ -47,7 +47,7 @@ class Log:
         self._prefix = f"{namespace}."
         self.ids: dict[Partition, int] = {}
         self._compacted: set[int] = set()
-        self._brief: set[int] = set()
+        self._expiry_seconds: dict[int, int | None] = {}
 
     def load_layout(self) -> None:
         rows = self._database.rows("SELECT id, topic, number, keeps FROM partitions")
@@ -59,7 +59,7 @@ class Log:
         self._compacted = {
             id for id, *_, retention in rows if retention == Retention.LATEST_PER_KEY.name
         }
-        self._brief = {id for id, *_, retention in rows if retention == Retention.BRIEFLY.name}
+        self._expiry_seconds = {id: _EXPIRY_SECONDS.get(retention) for id, *_, retention in rows}
 
     def ends(self, partitions: Collection[Partition]) -> Positions:
         ends = dict(self._database.rows("SELECT id, next_offset FROM partitions"))
@@ -140,10 +140,12 @@ class Log:
         connection.executemany("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
         for id, offset in next_offsets.items():
             connection.execute("UPDATE partitions SET next_offset = ? WHERE id = ?", (offset, id))
-            if id in self._brief:
+            if seconds := self._expiry_seconds[id]:
                 connection.execute(
-                    "DELETE FROM records WHERE partition = ? AND appended_at < ?",
-                    (id, now - _BRIEF_RETENTION_SECONDS),
+                    # Up to the first that stays, so that the rest need not be read.
+                    "DELETE FROM records WHERE partition = ?1 AND offset < (SELECT offset FROM "
+                    "records WHERE partition = ?1 AND appended_at >= ?2 ORDER BY offset LIMIT 1)",
+                    (id, now - seconds),
                 )
         return appended
 

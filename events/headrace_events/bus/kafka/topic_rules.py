@@ -9,6 +9,7 @@ from headrace_model.limits import MIB
 TOMBSTONE_SECONDS = 7 * 86400
 USUAL_REPLICAS = 3
 
+_DAY_MS = 24 * 3600_000
 _UNCLEAN = "unclean.leader.election.enable"
 _NO_EXPIRY = {"retention.ms": "-1", "retention.bytes": "-1"}
 # Only closed segments are trimmed or compacted, so close them often enough.
@@ -21,6 +22,7 @@ _BY_RETENTION = {
         "retention.ms": str(3600_000),
         **_SHORT_SEGMENTS,
     },
+    Retention.A_DAY: {"cleanup.policy": "delete", "retention.ms": str(_DAY_MS), **_SHORT_SEGMENTS},
     Retention.LATEST_PER_KEY: {
         "cleanup.policy": "compact",
         "delete.retention.ms": str(TOMBSTONE_SECONDS * 1000),
@@ -84,6 +86,9 @@ def _risks(
     if retention is Retention.BRIEFLY:
         if 0 <= int(found["retention.ms"]) < 60_000:
             yield "retention.ms", "an answer could expire before it is read"
+    elif retention is Retention.A_DAY:
+        if 0 <= int(found["retention.ms"]) < _DAY_MS:
+            yield "retention.ms", "a repeated request could be carried out again"
     elif retention is not Retention.LATEST_PER_KEY or "delete" in policies:
         for limit in _NO_EXPIRY:
             if int(found[limit]) >= 0:

@@ -40,6 +40,7 @@ AS_FIRST_RELEASED = {
     Retention.ALL: {"cleanup.policy": "delete", **FOR_EVER},
     Retention.UNTIL_CONSUMED: {"cleanup.policy": "delete", **FOR_EVER},
     Retention.BRIEFLY: {"cleanup.policy": "delete", "retention.ms": "3600000"},
+    Retention.A_DAY: {"cleanup.policy": "delete", "retention.ms": "86400000"},
     Retention.LATEST_PER_KEY: {
         "cleanup.policy": "compact",
         "delete.retention.ms": "604800000",
@@ -77,6 +78,7 @@ def test_our_own_topics_pass_whatever_the_brokers_defaults(retention):
         (Retention.LATEST_PER_KEY, {"delete.retention.ms": "86400000"}, ["delete.retention.ms"]),
         (Retention.BRIEFLY, {"retention.ms": "1000"}, ["retention.ms"]),
         (Retention.BRIEFLY, {"retention.ms": "-1"}, []),
+        (Retention.A_DAY, {"retention.ms": "3600000"}, ["retention.ms"]),
         (Retention.ALL, {"max.message.bytes": "1000000"}, ["max.message.bytes"]),
         (Retention.ALL, {"min.insync.replicas": "1"}, ["min.insync.replicas"]),
         (Retention.ALL, {"min.insync.replicas": "3"}, []),
