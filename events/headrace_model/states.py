@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 CACHED = "cached"  # starts the reason of a success whose result came from the cache
+MARKED = "It was marked so by hand."
 
 
 class RunState(StrEnum):

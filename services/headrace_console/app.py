@@ -15,6 +15,7 @@ from headrace_console.authorization import TokenLookup, UnlimitedViewer, Viewer
 from headrace_console.bus_follower import Follower
 from headrace_console.hooks import route as hooks
 from headrace_console.hooks.deployed_hooks import DeployedHooks
+from headrace_console.pages.page_request import not_found
 from headrace_console.pages.quick_queries import QuickQueries
 from headrace_console.request_checks import RequestChecks
 from headrace_events.installation.installation import Installation
@@ -44,6 +45,7 @@ def create_app(
     app.state.quick_queries = QuickQueries()
     for kind in error_responses.HANDLED:
         app.add_exception_handler(kind, error_responses.to_response)
+    app.add_exception_handler(404, not_found)
     app.add_middleware(authentication.TokenCheck, tokens=app.state.tokens)
     app.add_middleware(RequestChecks, hosts=hosts)  # the last one added is the first to be passed
     document = cache(describe)

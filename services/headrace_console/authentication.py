@@ -39,8 +39,7 @@ class TokenCheck:
         await (answer or self._app)(scope, receive, send)
 
     async def _refusal(self, request: Request) -> Response | None:
-        is_page = request.method == "GET" and not request.scope["path"].startswith("/api/")
-        if is_page and (secret := request.query_params.get("token")):
+        if _is_page(request) and (secret := request.query_params.get("token")):
             return await _sign_in_with(request, secret, _address_without_token(request))
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
@@ -49,10 +48,18 @@ class TokenCheck:
             request.state.caller = caller
             acting_as.set(f"token {caller.name}")
             return None
-        if is_page and "text/html" in request.headers.get("accept", ""):
+        if is_for_a_person(request):
             return _form(_address_without_token(request), _NOT_VALID if secret else "")
         missing = "Send a token, as in `Authorization: Bearer TOKEN`, or set HEADRACE_TOKEN."
         return problem(401, _NOT_VALID if secret else missing, _CHALLENGE)
+
+
+def is_for_a_person(request: Request) -> bool:
+    return _is_page(request) and "text/html" in request.headers.get("accept", "")
+
+
+def _is_page(request: Request) -> bool:
+    return request.method == "GET" and not request.scope["path"].startswith("/api/")
 
 
 @router.get("/sign-in")

@@ -7,6 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
+from headrace_console.wording import refusal_for_a_page
 from headrace_model.errors import Forbidden, HeadraceError, NotFound, UsageError
 
 _STATUSES = ((NotFound, 404), (Forbidden, 403), (UsageError, 400), (HeadraceError, 503))
@@ -20,10 +21,12 @@ def status_of(error: HeadraceError) -> int:
     return next(status for kind, status in _STATUSES if isinstance(error, kind))
 
 
-async def to_response(_: Request, error: Exception) -> Response:
+async def to_response(request: Request, error: Exception) -> Response:
     match error:
         case HeadraceError():
-            return problem(status_of(error), str(error))
+            is_from_a_page = "origin" in request.headers
+            detail = refusal_for_a_page(str(error)) if is_from_a_page else str(error)
+            return problem(status_of(error), detail)
         case HTTPException():
             return problem(error.status_code, error.detail, error.headers)
         case RequestValidationError():

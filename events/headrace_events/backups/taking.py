@@ -14,16 +14,13 @@ from headrace_events.backups.summary import Backup, OnProgress
 from headrace_events.installation.identity import STORAGE_FORMAT
 from headrace_events.installation.installation import Installation
 from headrace_events.records import Delivery
-from headrace_events.topics import Retention
 from headrace_model.errors import BadValue, Unreachable
 
 Write = Callable[[bytes], Awaitable[None]]
 
 # A restored installation gets an identity of its own, and nobody waits there for an old reply.
 COPIED = tuple(
-    each
-    for each in topics.ALL
-    if each is not topics.INSTALLATION and not each.retention.expires
+    each for each in topics.ALL if each is not topics.INSTALLATION and not each.retention.expires
 )
 
 

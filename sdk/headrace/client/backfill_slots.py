@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from itertools import islice
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
@@ -101,6 +102,9 @@ def slots_between(
     if calendar is None and trigger.clocks:
         if segments:
             raise UsageError("A segment is part of a period, and ticks have none. Give --period.")
+        start, end = max(start, trigger.start or start), min(end, trigger.end or end)
+        if end < start:
+            raise _outside_bounds(trigger)
         ticks = (_limited(_ticks(trigger, clock, start, end)) for clock in trigger.clocks)
         by_time = {slot.logical_time: slot for each in ticks for slot in each}
         return _limited(by_time[time] for time in sorted(by_time))
@@ -114,13 +118,16 @@ def slots_between(
         periods = (each for each in periods if each.end <= now)
     crons = [it for it in trigger.clocks if isinstance(it, Cron) and it.calendar == calendar]
     is_only_cause = len(crons) == len(trigger.leaves)
-    return _limited(
+    slots = _limited(
         Slot(period.start, str(period.with_segment(segment)), cron.expression if cron else None)
         for period in periods
-        if (cron := next((it for it in crons if _has_ticked(it, period, now)), None))
+        if (cron := next((it for it in crons if _has_ticked(trigger, it, period, now)), None))
         or not (crons and is_only_cause)
         for segment in dict.fromkeys(segments) or [None]
     )
+    if not slots and (start < (trigger.start or start) or end >= (trigger.end or now + _INSTANT)):
+        raise _outside_bounds(trigger)
+    return slots
 
 
 def tick_for(expression: str, period: Period) -> datetime | None:
@@ -139,10 +146,28 @@ def _declared_calendars(definition: Definition) -> Sequence[Calendar]:
     return list(filter(None, map(trigger.calendar_of, sorted(definition.relations.updated_assets))))
 
 
-def _has_ticked(cron: Cron, period: Period, now: datetime) -> bool:
+def _has_ticked(trigger: Trigger, cron: Cron, period: Period, now: datetime) -> bool:
     """A schedule for weekdays has no run for some days, and today's tick may be yet to come."""
     tick = tick_for(cron.expression, period)
-    return tick is not None and tick <= now and tick < period.next().end
+    if tick is None or not (trigger.start or tick) <= tick <= (trigger.end or tick):
+        return False
+    return tick <= now and tick < period.next().end
+
+
+def bounds_of(trigger: Trigger) -> str:
+    """Of its schedule, in words. Empty if it has none."""
+    zone = ZoneInfo(trigger.timezone)
+    bounds = {"starts": trigger.start, "ends": trigger.end} if trigger.clocks else {}
+    return " and ".join(
+        f"{verb} at {time.astimezone(zone):%Y-%m-%d %H:%M}" for verb, time in bounds.items() if time
+    )
+
+
+def _outside_bounds(trigger: Trigger) -> UsageError:
+    return UsageError(
+        f"The workflow's schedule {bounds_of(trigger)}, so it has no tick for that range. "
+        "Choose another, or change the workflow's `start` or `end`."
+    )
 
 
 def _ticks(trigger: Trigger, clock: Clock, start: datetime, end: datetime) -> Iterator[Slot]:

@@ -8,6 +8,11 @@ from headrace_events.messages.public import TaskLog
 _LONGEST_LINE = 2**20
 
 
+def is_within(name: str, task: str | None) -> bool:
+    """A map's or group's name stands for all inside it, and None for every task."""
+    return task is None or name == task or name.startswith((f"{task}[", f"{task}."))
+
+
 class LineAssembler:
     def __init__(self) -> None:
         self._positions: dict[tuple[str, str, int], int] = {}

@@ -84,6 +84,9 @@ async def rerun(
     task: TaskArgument,
     downstream: Annotated[bool, typer.Option("--downstream", help="And all after it.")] = False,
     outlets: Annotated[bool, typer.Option(help="Whether it triggers other workflows.")] = True,
+    only_failed: Annotated[
+        bool, typer.Option("--only-failed", help="Of a map, loop or group, just what failed.")
+    ] = False,
     start: Annotated[str | None, _FROM] = None,
     end: Annotated[str | None, _TO] = None,
     param: options.Params = None,
@@ -104,7 +107,9 @@ async def rerun(
                 each, pairs(param), original_code=original_code
             )
             how = {"downstream": downstream, "outlets": outlets, "original_code": original_code}
-            restarted.append(await client.rerun(each, task, given or None, **how))
+            restarted.append(
+                await client.rerun(each, task, given or None, only_failed=only_failed, **how)
+            )
         except UsageError as refusal:
             refusals.append(f"{each}: {refusal}" if start else str(refusal))
     if restarted:

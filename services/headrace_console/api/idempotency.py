@@ -16,7 +16,7 @@ import msgspec
 from fastapi import Header, Request, Response
 from msgspec.structs import replace
 
-from headrace_console.error_responses import problem, status_of
+from headrace_console.error_responses import problem, to_response
 from headrace_events import topics
 from headrace_events.bus.checked_reader import holds
 from headrace_events.codec import encoding
@@ -70,7 +70,7 @@ class IdempotencyKeys:
             (offset,) = await self._installation.publish(used)
             claim = await self._claim_of(used.key)
             if claim and claim.offset == offset:
-                return await self._act_and_record(used, act)
+                return await self._act_and_record(used, request, act)
         if claim and claim.request != used.request:
             return problem(422, _REUSED)
         while claim and claim.answer_offset is None and time.time() < claim.time + _ANSWER_SECONDS:
@@ -79,12 +79,12 @@ class IdempotencyKeys:
         return await self._first_answer(claim) or problem(409, _UNANSWERED)
 
     async def _act_and_record(
-        self, used: KeyUsed, act: Callable[[], Awaitable[Response]]
+        self, used: KeyUsed, request: Request, act: Callable[[], Awaitable[Response]]
     ) -> Response:
         try:
             response = await act()
         except HeadraceError as error:
-            response = problem(status_of(error), str(error))
+            response = await to_response(request, error)
         with suppress(Unreachable):  # this caller can still be told what was done
             answer = await self._installation.blobs.pack(bytes(response.body) or b"null")
             answered = replace(used, status=response.status_code, answer=answer)

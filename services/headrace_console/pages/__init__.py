@@ -7,8 +7,8 @@ services, `views/` works out what to show, and `templates/` lays it out. In the 
 
 from fastapi import APIRouter
 
-from headrace_console.pages import assets, home, installation, run_lists, runs, workflows
+from headrace_console.pages import assets, home, installation, logs, run_lists, runs, workflows
 
 router = APIRouter(include_in_schema=False)
-for section in (home, workflows, run_lists, runs, assets, installation):
+for section in (home, workflows, run_lists, runs, logs, assets, installation):
     router.include_router(section.router)

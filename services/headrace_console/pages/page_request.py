@@ -15,11 +15,13 @@ from headrace.client.async_client import AsyncClient
 from headrace.client.bus.backend import BusBackend, Connection
 from headrace.client.settings import ClientSettings
 from headrace.history.local_copy import History
+from headrace_console.authentication import is_for_a_person
 from headrace_console.authorization import Caller, Viewer
-from headrace_console.error_responses import status_of
+from headrace_console.error_responses import status_of, to_response
 from headrace_console.pages.quick_queries import QuickQueries
 from headrace_console.pages.rendering import templates
 from headrace_console.pages.views.links import url
+from headrace_console.wording import refusal_for_a_page
 from headrace_events import topics
 from headrace_events.installation.catalog import Deployed
 from headrace_events.installation.installation import Installation
@@ -117,12 +119,24 @@ class PageRoute(APIRoute):
             try:
                 return await handle(request)
             except HeadraceError as error:
-                status, message = status_of(error), str(error)
+                status, message = status_of(error), refusal_for_a_page(str(error))
             except RequestValidationError as error:
                 faults = (f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
                 status, message = 400, f"The address is not valid. {' '.join(faults)}"
-            return PageRequest(request).render(
-                "problem.html", status=status, headline=_HEADLINES[status], message=message
-            )
+            return _problem_page(request, status, message)
 
         return handle_or_explain
+
+
+async def not_found(request: Request, error: Exception) -> Response:
+    """For an address that no route has. A program gets JSON, and a person a page."""
+    is_signed_in = hasattr(request.state, "caller")  # a static file needs no token
+    if is_signed_in and is_for_a_person(request):
+        return _problem_page(request, 404, "The console has no page at this address.")
+    return await to_response(request, error)
+
+
+def _problem_page(request: Request, status: int, message: str) -> Response:
+    return PageRequest(request).render(
+        "problem.html", status=status, headline=_HEADLINES[status], message=message
+    )

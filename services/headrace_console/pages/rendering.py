@@ -9,6 +9,7 @@ from markupsafe import Markup
 from headrace.values.references import in_brief
 from headrace_console.pages.views import formatting, links
 from headrace_console.pages.views.diagram import kind_of
+from headrace_console.wording import LABELS, without_commands
 
 _INSTANT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)"
 _RUN_ID = r"(?<=[Rr]un )[0-9a-f]{16}\b"
@@ -34,7 +35,7 @@ def linkified(text: str) -> Markup:
         except (ValueError, OverflowError):
             return found
 
-    pieces = re.split(f"({_INSTANT}|{_RUN_ID})", text)
+    pieces = re.split(f"({_INSTANT}|{_RUN_ID})", without_commands(text))
     return Markup().join(shown(piece) if at % 2 else piece for at, piece in enumerate(pieces))
 
 
@@ -49,7 +50,7 @@ templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-templates.globals |= {"url": links.url, "current": current}
+templates.globals |= {"url": links.url, "current": current, "labels": LABELS}
 templates.filters |= {
     "pluralized": formatting.pluralized,
     "duration": formatting.duration,

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Response
 from fastapi.responses import StreamingResponse
@@ -15,6 +16,7 @@ from headrace.history.runs import RunFilter
 from headrace_console.authorization import Client
 from headrace_console.pages.graph_view import graph_of, graph_view_of
 from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
+from headrace_console.pages.planned_work import Rerun, deployed_code, rerun_of
 from headrace_console.pages.task_panel import TaskPanel, loaded, panel_of, payloads_of, reports_of
 from headrace_console.pages.views.approvals import approval_view
 from headrace_console.pages.views.form_fields import fields_of
@@ -52,6 +54,8 @@ class RunPage:
             failed_task=next((name for name in tasks if tasks[name].state.is_failure), None),
             approvals=list(map(approval_view, approvals)),
             fields=fields_of(await self._repair_parameters(), run.params),
+            code=deployed_code(request, run.workflow),
+            rerun_plan=self._rerun_plan(context.get("panel")),
             **context,
         )
 
@@ -61,6 +65,11 @@ class RunPage:
         return await panel_of(
             self.request, self.status, self.graph, self.selected, only or None, items
         )
+
+    def _rerun_plan(self, panel: TaskPanel | None) -> Rerun | None:
+        if panel and panel.can_rerun and self.request.can_operate and self.run.state.ended:
+            return rerun_of(self.request, self.run.id, self.graph, panel)
+        return None
 
     async def _repair_parameters(self) -> Sequence[Parameter]:
         deployed = self.request.history.find_workflow(self.run.workflow)
@@ -141,7 +150,8 @@ async def report(client: Client, id: str, task: str, number: int = 1) -> Respons
     found = await client.report(id, task, number)
     suffix = mimetypes.guess_extension(found.media_type) or f".{found.media_type.split('/')[1]}"
     # Never a page of its own, where an SVG could run scripts. In an <img> it cannot.
-    headers = {"content-disposition": f'attachment; filename="report{suffix}"'}
+    name = quote(f"{id[:8]}-{task}-report-{number}{suffix}", safe="")
+    headers = {"content-disposition": f"attachment; filename*=UTF-8''{name}"}
     return Response(found.content, media_type=found.media_type, headers=headers)
 
 

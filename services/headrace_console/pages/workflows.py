@@ -5,14 +5,17 @@ import io
 import zipfile
 from dataclasses import dataclass
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 from fastapi import APIRouter, Depends, Response
 
+from headrace.client.backfill_slots import bounds_of
 from headrace.history.runs import RunFilter
 from headrace_console.authorization import Operator
 from headrace_console.pages.graph_view import graph_of, graph_view_of
 from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
+from headrace_console.pages.planned_work import deployed_code
 from headrace_console.pages.run_lists import CurrentRunList
 from headrace_console.pages.views.charts import trend_of
 from headrace_console.pages.views.diagram import Box, ancestors_of
@@ -22,6 +25,7 @@ from headrace_console.pages.views.node_states import STATE_PRECEDENCE, definitio
 from headrace_console.pages.views.paging import page_of
 from headrace_console.pages.views.source import Line, highlighted, is_code
 from headrace_console.pages.views.trigger_status import terms_of
+from headrace_console.wording import refusal_for_a_page
 from headrace_events.installation.catalog import Deployed
 from headrace_events.messages.replies import TriggerState
 from headrace_model.errors import NotFound, UsageError, suggest
@@ -163,7 +167,7 @@ def _read_source(
 
 @router.get("/start")
 async def start(view: CurrentWorkflow, _: Operator) -> Response:
-    return view.render("workflow_start.html")
+    return view.render("workflow_start.html", code=deployed_code(view.request, view.name))
 
 
 @router.get("/backfill")
@@ -197,12 +201,15 @@ async def backfill(
             client = view.request.client
             plan = await client.backfill(view.name, start, end, values, **options, dry_run=True)
     except (UsageError, msgspec.DecodeError) as error:
-        error_message = str(error)
+        error_message = refusal_for_a_page(str(error))
     return view.render(
         "workflow_backfill.html",
         is_live=False,
         fields=fields_of(view.graph.workflow.params, values),
         asked={"start": start, "end": end, "params": values, **options},
         plan=plan,
+        bounds=bounds_of(view.graph.workflow.trigger),
+        zone=ZoneInfo(view.graph.workflow.trigger.timezone),
+        code=deployed_code(view.request, view.name),
         error_message=error_message,
     )

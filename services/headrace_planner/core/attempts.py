@@ -22,14 +22,13 @@ from headrace_model.errors import BadValue
 from headrace_model.graph import callback_id
 from headrace_model.policy import DEFAULT_QUEUE, Policy
 from headrace_model.spec import Approval, CallbackEvent, ChildRun, Task
-from headrace_model.states import TaskState
+from headrace_model.states import MARKED, TaskState
 from headrace_planner.core import approvals, event_waits, result_cache, successors, waits
 from headrace_planner.core.inputs import work_for
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import Instance
 from headrace_planner.core.work_items import Dispatch, GiveUp
 
-MARKED = "It was marked so by hand."
 _decode_emits = msgspec.json.Decoder(tuple[AssetUpdate, ...]).decode
 _decode_wait = msgspec.json.Decoder(ChildRun | Approval).decode
 

@@ -9,7 +9,7 @@ from headrace_model.address import Address
 from headrace_model.graph import Dependency, NodeInfo
 from headrace_model.joins import Ending, Verdict
 from headrace_model.spec import Loop, Map
-from headrace_model.states import TaskState
+from headrace_model.states import MARKED, TaskState
 from headrace_planner.core import (
     attempts,
     depends_on_past,
@@ -118,7 +118,7 @@ def _decide(ctx: RunContext, address: Address) -> None:
         ctx.put_instance(address, replace(earlier, generation=ctx.run.generation, is_kept=True))
         ctx.enqueue(Propagate, address)
     elif repair_plan.mark and address in repair_plan.tasks:
-        ctx.end(address, repair_plan.mark, attempts.MARKED, emits=None)
+        ctx.end(address, repair_plan.mark, MARKED, emits=None)
     elif ctx.stopping_as:
         ctx.end(address, TaskState.CANCELLED, "The run was stopped before its turn.")
     elif verdict is Verdict.SKIP:

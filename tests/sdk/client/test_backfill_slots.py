@@ -14,13 +14,13 @@ HOURS, DAYS = Asset("hours", period="hour"), Asset("days", period="day")
 MONTHS = Asset("months", period="month")
 
 
-def definition(name, on=None, outlets=()):
-    spec = build(workflow(lambda: empty(outlets=list(outlets)), name=name, on=on))
+def definition(name, on=None, outlets=(), **bounds):
+    spec = build(workflow(lambda: empty(outlets=list(outlets)), name=name, on=on, **bounds))
     return Definition(name, None, spec.trigger, relations_of(spec))
 
 
-def slots(on, start, end, outlets=(), segments=()):
-    deployed = {"flow": definition("flow", on, outlets)}
+def slots(on, start, end, outlets=(), segments=(), bounds=None):
+    deployed = {"flow": definition("flow", on, outlets, **(bounds or {}))}
     deployed["other"] = definition("other", Cron("0 0 * * 1", period="week"), ["plain"])
     trigger, calendar = deployed["flow"].trigger, backfill_slots.own_calendar("flow", deployed)
     backfill_slots.require_backfillable("flow", trigger)
@@ -74,3 +74,15 @@ def test_what_cannot_be_done_is_refused(on, start, segments, message, monkeypatc
     monkeypatch.setattr(backfill_slots, "MAX_RUNS", 100)
     with pytest.raises(UsageError, match=message):
         slots(on, start, "2026-03-01", segments=segments)
+
+
+@pytest.mark.parametrize(
+    ("on", "days"),
+    [(Cron("0 6 * * *"), ["10", "11"]), (Cron("0 6 * * *", period="day"), ["09", "10"])],
+)
+def test_the_workflows_start_and_end_bound_its_ticks(on, days):
+    bounds = {"start": "2026-01-10", "end": "2026-01-11"}
+    assert [each[8:10] for each in slots(on, "2026-01", "2026-01", bounds=bounds)] == days
+    for outside in ("2025-12", "2026-02-01"):
+        with pytest.raises(UsageError, match="starts at 2026-01-10 00:00 and ends at 2026-01-11"):
+            slots(on, outside, outside, bounds=bounds)

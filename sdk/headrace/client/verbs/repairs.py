@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from headrace.client.audit import request_fields
 from headrace.client.bus.backend import BusBackend
+from headrace.client.failed_tasks import failed_inside
 from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.client.verbs.arguments import Label, Params, params_as_json
 from headrace.client.verbs.runs import Started
@@ -13,6 +14,7 @@ from headrace_events.messages.operations import RepairRun, TaskAddress
 from headrace_events.messages.public import RunStatus
 from headrace_events.messages.runs import Release
 from headrace_model.errors import NotFound, UsageError, suggest
+from headrace_model.graph import Graph
 from headrace_model.params import Parameter, parse_params
 from headrace_model.states import TaskState
 
@@ -33,11 +35,15 @@ class RepairVerbs(VerbGroup):
         *,
         downstream: bool = False,
         outlets: bool = True,
+        only_failed: bool = False,
         original_code: bool = False,
     ) -> str:
-        """Run a task, item, map or group again, whatever became of it."""
+        """Run a task, item, map or group again, whatever became of it.
+
+        With `only_failed`, just the tasks inside it that failed.
+        """
         status = await self._bus.find_run(run)
-        tasks = await _addresses(self._bus, status, task)
+        tasks = await (_failed_addresses if only_failed else _addresses)(self._bus, status, task)
         return await _repair(
             self._bus,
             status,
@@ -94,6 +100,15 @@ async def _repair(
         RepairRun(*request_fields(status.workflow), status.run_id, release, given, **options)
     )
     return status.run_id
+
+
+async def _failed_addresses(
+    bus: BusBackend, status: RunStatus, task: str
+) -> tuple[TaskAddress, ...]:
+    _, history = await bus.connect()
+    graph = Graph(await history.spec(status.version))
+    failed = failed_inside(history.attempts, graph, status.run_id, task)
+    return tuple(TaskAddress(each.node, each.indexes) for each in failed)
 
 
 async def _addresses(bus: BusBackend, status: RunStatus, task: str) -> tuple[TaskAddress, ...]:

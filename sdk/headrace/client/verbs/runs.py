@@ -20,6 +20,7 @@ from headrace.client.http.routes import RequestsRuns
 from headrace.client.run_selection import KeyInQuery, Moment, ParamsInQuery, RunSelection, States
 from headrace.client.verb_decorator import VerbGroup, composite, stream, verb
 from headrace.history.documents import LogLine, Report, RunDocument, RunSummary, Status
+from headrace.history.log_lines import is_within
 from headrace.history.runs import RunFilter
 from headrace_events import topics
 from headrace_events.messages.operations import CancelBackfill, CancelByHand
@@ -226,9 +227,7 @@ class RunVerbs(VerbGroup):
 async def _open_logs(
     bus: BusBackend, status: RunStatus, task: str | None, follow: bool
 ) -> AsyncGenerator[list[LogLine], None]:
-    def wanted(name: str) -> bool:
-        return task is None or name == task or name.startswith((f"{task}[", f"{task}."))
-
+    wanted = partial(is_within, task=task)
     installation, history = await bus.connect()
     names = {node.name for node in (await history.spec(status.version)).root.all_nodes()}
     is_item_to_come = follow and task and task.partition("[")[0] in names

@@ -5,6 +5,9 @@
 
 import { go, refresh } from "./live.js";
 
+const NO_ANSWER = "The console does not answer. It is safe to try again.";
+const OUT_OF_DATE = "The page was out of date, so nothing was sent. Check what it shows now.";
+const unanswered = new WeakMap();
 const toast = document.getElementById("toast");
 let toastTimer;
 
@@ -41,32 +44,56 @@ function fieldsOf(form, submitter) {
   return [...fields, ["params", objectOf(params.map((each) => [each.dataset.param, jsonOf(each)]))]];
 }
 
-async function send(form, submitter) {
+function requestOf(form, submitter) {
   const fields = fieldsOf(form, submitter);
-  const response = await fetch(form.dataset.post, {
-    method: "POST",
-    headers: { "content-type": "application/json" },
-    body: fields.length ? objectOf(fields) : undefined,
-  }).catch(() => Promise.reject(new Error("The console does not answer.")));
-  const answer = await response.json().catch(() => ({ detail: response.statusText }));
+  const body = fields.length ? objectOf(fields) : undefined;
+  return { url: form.dataset.post, about: form.dataset.about, body };
+}
+
+const isSame = (one, other) => JSON.stringify(one) === JSON.stringify(other);
+
+// A request that got no answer is sent again with the same key, so that it is carried out once.
+async function post(form, request) {
+  if (!isSame(unanswered.get(form)?.request, request)) {
+    unanswered.set(form, { request, key: crypto.getRandomValues(new Uint32Array(4)).join("-") });
+  }
+  const headers = { "content-type": "application/json", "idempotency-key": unanswered.get(form).key };
+  const response = await fetch(request.url, { method: "POST", headers, body: request.body }).catch(() => null);
+  const answer = response?.status === 204 ? {} : await response?.json().catch(() => null);
+  if (!answer) throw new Error(NO_ANSWER);
+  unanswered.delete(form);
   if (!response.ok) throw new Error(answer.detail);
-  if (form.dataset.then && answer.id) return location.assign(form.dataset.then + answer.id);
+  return answer;
+}
+
+// Gives true if it leaves for another page.
+async function send(form, submitter) {
+  const request = requestOf(form, submitter);
+  const done = submitter?.dataset.done ?? form.dataset.done;
+  // The page may be behind, as after a time in the background.
+  if (!(await refresh())) throw new Error(NO_ANSWER);
+  if (!form.isConnected || !isSame(requestOf(form, submitter), request)) throw new Error(OUT_OF_DATE);
+  const answer = await post(form, request);
+  if (form.dataset.then && answer.id) {
+    location.assign(form.dataset.then + answer.id);
+    return true;
+  }
   form.closest("dialog")?.close();
-  showToast(submitter?.dataset.done ?? form.dataset.done);
+  form.reset();
+  showToast(done);
   await refresh();
 }
 
-function showPreview(isShown) {
-  document.querySelector("[data-previewed]")?.toggleAttribute("hidden", !isShown);
-}
-
+// A preview is shown only while its form is not edited, and so has what the server previewed.
 async function preview(form) {
   const bare = ([name, json]) => [name, json.startsWith('"') ? JSON.parse(json) : json];
   const given = () => fieldsOf(form).filter(([, json]) => json !== "null");
   const query = () => `?${new URLSearchParams(given().map(bare))}`;
   const asked = query();
-  const isShown = await go(asked);
-  showPreview(isShown && query() === asked);
+  if (!(await go(asked))) throw new Error(NO_ANSWER);
+  if (query() !== asked) return;
+  form.reset();
+  document.querySelector("[data-preview] + *").scrollIntoView({ block: "nearest" });
 }
 
 function filter(input) {
@@ -76,33 +103,40 @@ function filter(input) {
   go(url, { replace: true });
 }
 
+function useOriginalCode(form, isUsed) {
+  form.querySelector("[data-deployed-code]")?.toggleAttribute("disabled", isUsed);
+}
+
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (!form.matches("[data-post], [data-preview], [data-filter]")) return;
   event.preventDefault();
-  if (form.matches("[data-filter], [aria-busy]")) return;
+  if (form.matches("[data-filter], [aria-busy]") || event.submitter?.ariaDisabled) return;
   const refusal = form.querySelector(".refusal");
   refusal?.replaceChildren();
   form.setAttribute("aria-busy", "true");
   try {
-    await (form.dataset.post ? send(form, event.submitter) : preview(form));
+    const isLeaving = await (form.dataset.post ? send(form, event.submitter) : preview(form));
+    if (isLeaving) return;
   } catch (error) {
-    if (refusal) refusal.textContent = error.message;
+    if (refusal?.isConnected && !form.closest("dialog:not([open])")) refusal.textContent = error.message;
     else showToast(error.message, true);
-  } finally {
-    form.removeAttribute("aria-busy");
   }
+  form.removeAttribute("aria-busy");
 });
 
 document.addEventListener("input", ({ target }) => {
   if (target.closest("[data-filter]")) filter(target);
-  // What was previewed is no longer what the form says.
-  if (target.closest("[data-preview]")) showPreview(false);
-  // The code that a run began with may not have today's parameters.
-  if (target.name === "original_code") {
-    for (const each of target.form.querySelectorAll("[data-param]")) each.disabled = target.checked;
-  }
+  target.closest("[data-preview]")?.toggleAttribute("data-edited", true);
+  if (target.name === "original_code") useOriginalCode(target.form, target.checked);
 });
+
+document.addEventListener("reset", ({ target }) => {
+  target.removeAttribute("data-edited");
+  useOriginalCode(target, false);
+});
+
+addEventListener("popstate", () => document.querySelector("[data-preview]")?.reset());
 
 document.addEventListener("click", ({ target }) => {
   document.getElementById(target.closest("[data-opens]")?.dataset.opens)?.showModal();

@@ -1,7 +1,8 @@
 // Pan, zoom and search in a graph, by pointer and by keyboard.
 
 const [MARGIN_X, MARGIN_Y] = [28, 48]; // the top margin holds the tools
-const [SMALLEST_OVERVIEW, SMALLEST_LEGIBLE, SMALLEST_READABLE] = [0.1, 0.3, 0.62];
+const [SMALLEST_OVERVIEW, SMALLEST_LEGIBLE, SMALLEST_READABLE] = [0.1, 0.3, 0.8];
+const MOST_READ = 80; // a graph of more boxes opens as an overview
 const ARROWS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 
 export function attachGraph(figure) {
@@ -42,8 +43,9 @@ export function attachGraph(figure) {
   }
 
   function reposition() {
-    const hasSelection = sheet.querySelector("[aria-current]");
-    if (!isPlacedByHand) fit(hasSelection ? SMALLEST_READABLE : SMALLEST_OVERVIEW);
+    const isToBeRead = sheet.querySelector("[aria-current]") || !sheet.querySelectorAll(".box")[MOST_READ];
+    figure.style.setProperty("--needs", `${sheet.dataset.height * SMALLEST_READABLE + 2 * MARGIN_Y}px`);
+    if (!isPlacedByHand) fit(isToBeRead ? SMALLEST_READABLE : SMALLEST_OVERVIEW);
     const byPriority = ["[aria-current]", ".failed", ".timed_out", ".running", ".waiting", ".box"];
     const candidates = isPlacedByHand ? byPriority.slice(0, 1) : byPriority;
     reveal(candidates.map((each) => sheet.querySelector(`.box${each}`)).find(Boolean));
@@ -85,7 +87,8 @@ export function attachGraph(figure) {
   canvas.addEventListener("dragstart", (event) => event.preventDefault());
   canvas.addEventListener("wheel", (event) => {
     // In a page that scrolls, the plain wheel stays the page's.
-    if (!event.ctrlKey && !event.metaKey && !figure.closest(".stage")) return;
+    const fillsWindow = figure.closest(".stage") && document.body.scrollHeight <= innerHeight;
+    if (!event.ctrlKey && !event.metaKey && !fillsWindow) return;
     event.preventDefault();
     const view = canvas.getBoundingClientRect();
     zoom(0.998 ** event.deltaY, event.clientX - view.left, event.clientY - view.top);

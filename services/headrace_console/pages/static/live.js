@@ -1,10 +1,11 @@
 // Keeps the page equal to what the server renders for its URL.
 
-import { listen } from "./event_stream.js";
+import { isListening, listen } from "./event_stream.js";
 import { morph } from "./morph.js";
 import { showTimes } from "./times.js";
 
 const RECHECK_MS = 400;
+const WITHOUT_STREAM_SECONDS = 1;
 const main = document.querySelector("main");
 const indicator = document.getElementById("connection");
 let newest;
@@ -35,6 +36,7 @@ function patch(html) {
   const page = new DOMParser().parseFromString(html, "text/html");
   showTimes(page);
   document.title = page.title;
+  main.dispatchEvent(new Event("refreshing"));
   morph(main, page.querySelector("main"));
   main.dispatchEvent(new Event("refreshed"));
   shown = html;
@@ -67,7 +69,8 @@ async function keepUp(event) {
   isBusy = false;
   // No event announces some changes, such as to a runner's slots, so the page also polls.
   // Those changes may lag a little behind an event, so it polls soon after one.
-  poll = setTimeout(keepUp, hasChanged ? RECHECK_MS : 1000 * main.dataset.every);
+  const seconds = Math.min(main.dataset.every, isListening() ? Infinity : WITHOUT_STREAM_SECONDS);
+  poll = setTimeout(keepUp, hasChanged ? RECHECK_MS : 1000 * seconds);
   hasChanged = false;
 }
 
@@ -83,6 +86,12 @@ addEventListener("popstate", async () => {
   }
 });
 
+// On a narrow screen, what was chosen is not beside the link to it.
+function bringIntoView(element) {
+  const { top } = element.getBoundingClientRect();
+  if (top < 0 || top > 0.75 * innerHeight) element.scrollIntoView();
+}
+
 // A link to the same page with another query changes the page in place.
 main.addEventListener("click", async (event) => {
   const link = event.target.closest("a[href]:not([download], [data-reload])");
@@ -92,17 +101,17 @@ main.addEventListener("click", async (event) => {
   event.preventDefault();
   const list = link.closest("footer")?.parentElement;
   const isByKeyboard = event.detail === 0;
+  const chosenBefore = main.querySelector("aside");
   await go(url);
   if (list?.getBoundingClientRect().top < 0) list.scrollIntoView();
+  const chosen = main.querySelector("aside");
+  if (chosen && chosen !== chosenBefore) bringIntoView(chosen);
   if (isByKeyboard && url.searchParams.has("task") && !link.matches(".fold, .panel a")) {
     main.querySelector(".panel")?.focus();
   }
 });
 
-if (main.dataset.follows) {
-  listen(main.dataset.follows, (source) => {
-    source.addEventListener("ready", keepUp);
-    source.addEventListener("change", keepUp);
-    source.addEventListener("error", keepUp);
-  });
-}
+// Back can bring a page out of the browser's memory, as it was when it was left.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
+if (main.dataset.follows) listen(main.dataset.follows, keepUp);

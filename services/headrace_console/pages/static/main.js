@@ -3,6 +3,7 @@
 import "./forms.js";
 import { attachGraph } from "./graph.js";
 import { attachLog } from "./logs.js";
+import "./stray_clicks.js";
 import { showTimes } from "./times.js";
 
 const main = document.querySelector("main");

@@ -1,5 +1,5 @@
 // Makes an element look like a fresh copy of itself by changing only what differs, so that focus,
-// scroll positions and typed text survive.
+// scroll positions and typed text survive. A field that nobody has edited takes its fresh value.
 //
 // data-key says which child is which. data-own marks an element that a script or the user fills,
 // and data-keep lists attributes that are theirs.
@@ -17,7 +17,7 @@ export function morph(old, fresh) {
 }
 
 function copyAttributes(old, fresh) {
-  const kept = [...(fresh.dataset.keep ?? "").split(" "), "open", "aria-busy"];
+  const kept = [...(fresh.dataset.keep ?? "").split(" "), "open", "aria-busy", "aria-disabled"];
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (kept.includes(name) || value === old.getAttribute(name)) continue;

@@ -104,7 +104,8 @@ def test_a_run_goes_from_its_form_through_failure_logs_and_repair_to_success(ser
     expect(attempts).to_have_text(["failed", "failed"])
     page.get_by_label("Search the log").fill("STRICTLY")
     expect(log.locator(".line mark")).to_have_text(["strictly"] * 2)
-    expect(log.locator(".line")).to_have_count(2)
+    expect(page.locator("[data-line-count]")).to_contain_text("2 of ")
+    page.get_by_label("Search the log").clear()
 
     press(page, "Repair")
     page.get_by_label("strict").uncheck()
@@ -209,7 +210,7 @@ def test_a_graph_is_dragged_without_a_click_and_runs_are_rejected_and_cancelled(
 
 def test_a_very_long_log_is_counted_and_its_end_is_searched(served, visit):
     page = visit(f"/runs/{served.site.client.start('chatty')}/logs")
-    expect(page.locator("[data-line-count]")).to_have_text("320,000 lines, the last 2,000 shown")
+    expect(page.locator("[data-line-count]")).to_have_text("320,000 lines")
     page.get_by_label("Search the log").fill("line 150000")
     expect(page.get_by_role("log").locator("mark")).to_have_text(["line 150000"])
 

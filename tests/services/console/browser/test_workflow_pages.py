@@ -38,8 +38,7 @@ def test_a_backfill_starts_only_what_its_preview_listed(served, visit):
     expect(preview.get_by_role("button")).to_have_count(0)
     page.get_by_label("note").fill("redo")
     press(page, "Preview")
-    # 06:00 UTC, for a viewer in Tokyo.
-    expect(preview.locator("time")).to_have_text(["1 Jan 2021, 15:00", "1 Jan 2022, 15:00"])
+    expect(preview.get_by_role("rowheader")).to_have_text(["2021-01-01 06:00", "2022-01-01 06:00"])
     assert served.site.client.runs("yearly") == []
 
     press(page, "Start 2 runs")
