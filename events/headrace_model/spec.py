@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -22,6 +22,7 @@ DONE = "done"
 CallbackEvent = Literal["on_success", "on_failure", "on_retry"]
 Notify: TypeAlias = dict[str, tuple[str, ...]]  # event -> Apprise URLs or the names of secrets
 Overlap = Literal["queue", "coalesce", "skip", "replace"]
+_Item = TypeVar("_Item")
 
 
 class _Body(Struct, frozen=True, omit_defaults=True, tag=str.lower):
@@ -52,6 +53,16 @@ class Map(_Body, frozen=True):
     # Airflow only: each instance in it counts as a parent of what follows, and its result lists
     # those of its output node that are not None, however the others have ended.
     is_airflow_map: bool = field(default=False, name="counts_singly")
+
+    def items_at(self, lists: Sequence[Sequence[_Item]], index: int) -> list[_Item]:
+        """What the instance with this index takes from each of the lists."""
+        if self.combine == "zip":
+            return [each[index] for each in lists]
+        items = []
+        for each in reversed(lists):
+            index, position = divmod(index, len(each))
+            items.append(each[position])
+        return items[::-1]
 
 
 class Loop(_Body, frozen=True):

@@ -30,6 +30,8 @@ class TopicLag(Struct, frozen=True):
     records: int
     held_because: str | None
     hot_keys: list[str]  # whose records wait while those of other keys are read
+    read_per_minute: float = 0  # over the last five minutes
+    read_up_to: datetime | None = None  # the time of the last record read, if others follow it
 
 
 class HeldForBackfill(Struct, frozen=True):
@@ -40,7 +42,7 @@ class HeldForBackfill(Struct, frozen=True):
 class TriggerState(Struct, frozen=True):
     workflow: str
     paused_by: str | None
-    pending: int  # events. Files that settled together count as one
+    pending: int  # events
     missing: list[str]
     errors: dict[str, str]
     next_tick: datetime | None

@@ -195,7 +195,7 @@ async def _explain_origin(
     """
     seen.add(run.run_id)
     _, history = await bus.connect()
-    indent, events = "  " * depth, await history.runs.events(run)
+    indent, events = "  " * depth, history.runs.as_seen(await history.runs.events(run))
     who = f"Run {run.run_id} of {run.workflow}"
     for started in history.actions.about(run.backfill or run.run_id, -1):
         if started.verb in ("start", "backfill") and not run.parent_run_id:
@@ -298,19 +298,20 @@ def _describe_status(status: TaskStatus, dispatch_reasons: Mapping[str, str]) ->
 
 def _describe_event(event: Event) -> str:
     part = f" for {event.partition}" if event.partition else ""
+    run = f"run {event.run_id}" if event.run_id else "a run"
     match event.kind:
         case "cron":
             return f"the tick at {event.time.isoformat()}"
         case "asset":
-            origin = f"run {event.run_id}" if event.run_id else "outside"
+            origin = run if event.run_id else "outside"
             return f"the update {event.id} of the asset {event.name}{part}, from {origin}"
         case "topic" | "webhook":
             key = f", with the key {event.key}" if event.key else ""
             return f"the event {event.id} of the {event.kind} {event.name}{key}"
         case "run":
-            return f"the end of run {event.run_id} of {event.name}"
+            return f"the end of {run} of {event.name}"
         case "parent":
-            return f"its parent, run {event.run_id} of {event.name}"
+            return f"its parent, {run} of {event.name}"
         case "continuous":
             return "Continuous()"
     return f"the {event.kind} {event.name}"

@@ -27,7 +27,7 @@ def _as_texts(params: Mapping[str, Any] | None) -> dict[str, str]:
     }
 
 
-def _from_pairs(pairs: list[str] | None) -> dict[str, str]:
+def params_from_pairs(pairs: list[str] | None) -> dict[str, str]:
     params: dict[str, str] = {}
     for pair in pairs or ():
         name, equals, value = pair.partition("=")
@@ -51,7 +51,7 @@ ParamsInQuery = Annotated[
     Sent(
         list[str] | None,
         encode=lambda params: [f"{name}={text}" for name, text in _as_texts(params).items()],
-        decode=_from_pairs,
+        decode=params_from_pairs,
         query="param",
     ),
 ]

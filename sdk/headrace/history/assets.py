@@ -43,7 +43,8 @@ class Assets(Queries):
         """By asset, the workflow that last updated it. Specs do not show `context().emit`."""
         rows = self._rows(
             "SELECT name, workflow FROM assets CROSS JOIN runs ON runs.id = (SELECT run_id FROM "
-            "asset_updates WHERE asset = name AND run_id IS NOT NULL ORDER BY time DESC LIMIT 1)"
+            "main.asset_updates WHERE asset = name AND run_id IS NOT NULL "
+            "ORDER BY time DESC LIMIT 1)"
         )
         return dict(rows)
 
@@ -57,11 +58,15 @@ class Assets(Queries):
         )
         return [PartitionUpdate(*row) for row in rows]
 
-    def partitions(self, asset: str, limit: int) -> list[PartitionUpdate]:
+    def partitions(self, asset: str, limit: int, offset: int = 0) -> list[PartitionUpdate]:
         """The latest update of each, latest first."""
         rows = self._rows(
             "SELECT partition, max(time), run_id FROM asset_updates WHERE asset = ? "
-            "GROUP BY partition ORDER BY 2 DESC LIMIT ?",
-            *(asset, limit),
+            "GROUP BY partition ORDER BY 2 DESC LIMIT ?, ?",
+            *(asset, offset, limit),
         )
         return [PartitionUpdate(*row) for row in rows]
+
+    def count_partitions(self, asset: str) -> int:
+        query = "SELECT count(DISTINCT ifnull(partition, '')) FROM asset_updates WHERE asset = ?"
+        return int(self._rows(query, asset)[0][0])

@@ -30,6 +30,19 @@ _LATEST_IN_RUN = (
 )
 _LATEST_OF_NODES = f"{_LATEST_IN_RUN} AND node IN {JSON_LIST} AND within = ifnull(?, within)"
 
+# The test of a partial index. SQLite uses that index only for a query that repeats it.
+_IS_IDLE = "state IN ('waiting', 'queued')"
+# Its argument is how the reason starts.
+WAITS_FOR = (
+    f"{_IS_IDLE} AND state = 'waiting' AND NOT {_HAS_LATER} "
+    "AND instr(json_extract(CAST(status AS TEXT), '$.reason'), ?) = 1"
+)
+# By the indexes in each name, as numbers, and then by the node's place in the list ?2.
+_INDEXES = "iif(within = '', '', substr(task, instr(task, '[') + 1))"
+_IN_ORDER = (
+    f"CAST({_INDEXES} AS INTEGER), length({_INDEXES}), {_INDEXES}, instr(?2, json_quote(node))"
+)
+
 
 class Attempt(NamedTuple):
     status: TaskStatus  # its latest
@@ -56,6 +69,19 @@ class Attempt(NamedTuple):
 
     def seconds(self, now: float) -> float | None:
         return None if self.started_at is None else max(0, (self.ended_at or now) - self.started_at)
+
+
+class IdleTasks(NamedTuple):
+    """The instances of one node, in any runs of its workflow."""
+
+    first: TaskStatus
+    number: int
+    runs: int
+
+
+class Failures(NamedTuple):
+    task: str  # one of them
+    number: int
 
 
 def merged_attempts(rows: Collection[Attempt]) -> list[Attempt]:
@@ -110,13 +136,31 @@ class Attempts(Queries):
         state: str | None,
         offset: int,
         limit: int,
+        longest_at: float | None = None,
     ) -> list[Attempt]:
-        """The latest attempt of each instance of these nodes, in the order in which they began."""
+        """The latest attempt of each instance of these nodes, in the order of their items.
+
+        With `longest_at`, those that have taken longest by that time come first.
+        """
+        order = _IN_ORDER
+        if longest_at is not None:
+            order = f"ifnull(ended_at, {float(longest_at)}) - started_at DESC, rowid"
         where = (
             f"rowid IN (SELECT rowid FROM attempts WHERE {_LATEST_OF_NODES} "
-            "AND state = ifnull(?, state) ORDER BY rowid LIMIT ?, ?)"
+            f"AND state = ifnull(?, state) ORDER BY {order} LIMIT ?, ?)"
         )
-        return self._select(where, run_id, json_list(nodes), within, state, offset, limit)
+        arguments = (run_id, json_list(nodes), within, state, offset, limit)
+        return self._select(where, *arguments, order=order)
+
+    def failures(self, run_id: str, nodes: Collection[str]) -> dict[str, Failures]:
+        """For each of these nodes that has any, the instances whose latest attempt went wrong."""
+        rows = self._rows(
+            "SELECT node, min(task), count(*) FROM attempts WHERE run_id = ? "
+            f"AND node IN {JSON_LIST} AND state IN ('failed', 'timed_out') AND NOT {_HAS_LATER} "
+            "GROUP BY node",
+            *(run_id, json_list(nodes)),
+        )
+        return {node: Failures(*rest) for node, *rest in rows}
 
     def that_may_have_reports(self, run_id: str) -> list[Attempt]:
         """The latest attempt of each such task, in the order in which they began."""
@@ -135,19 +179,22 @@ class Attempts(Queries):
         query = f"SELECT task, state FROM attempts WHERE {where} ORDER BY rowid"
         return dict(self._rows(query, run_id, json_list(tasks)))
 
-    def waiting(self, run_id: str | None, limit: int, reason: str = "") -> list[TaskStatus]:
-        """The waiting tasks whose reason starts with `reason`: of one run, or of all that run."""
-        of_run = "+run_id = ?"
-        if run_id is None:
-            of_run = "? IS NULL AND (SELECT state FROM runs WHERE id = run_id) = 'running'"
+    def waiting(self, run_id: str, reason: str = "") -> list[TaskStatus]:
+        """The run's waiting tasks whose reason starts with `reason`."""
+        query = f"SELECT status FROM attempts WHERE +run_id = ? AND {WAITS_FOR}"
+        return [_decode_task(status) for (status,) in self._rows(query, run_id, reason)]
+
+    def by_node(self, state: TaskState) -> list[IdleTasks]:
+        """The tasks of all running runs that are waiting, or that are queued."""
         rows = self._rows(
-            # The first test repeats that of a partial index, so that SQLite uses the index.
-            "SELECT status FROM attempts WHERE state IN ('waiting', 'queued') "
-            f"AND state = 'waiting' AND {of_run} AND NOT {_HAS_LATER} "
-            "AND instr(json_extract(CAST(status AS TEXT), '$.reason'), ?) = 1 LIMIT ?",
-            *(run_id, reason, limit),
+            "SELECT (SELECT status FROM attempts WHERE rowid = first), tasks, in_runs FROM ("
+            " SELECT min(rowid) AS first, count(*) AS tasks, count(DISTINCT run_id) AS in_runs,"
+            " (SELECT workflow FROM runs WHERE id = run_id AND state = 'running') AS workflow"
+            f" FROM attempts WHERE {_IS_IDLE} AND state = ? AND NOT {_HAS_LATER}"
+            " GROUP BY workflow, node) WHERE workflow IS NOT NULL ORDER BY first",
+            state.value,
         )
-        return [_decode_task(status) for (status,) in rows]
+        return [IdleTasks(_decode_task(status), *counts) for status, *counts in rows]
 
     def has_more_than(self, run_id: str, count: int) -> bool:
         return bool(self._rows("SELECT 1 FROM attempts WHERE run_id = ? LIMIT ?, 1", run_id, count))
@@ -170,6 +217,6 @@ class Attempts(Queries):
             counts[node][TaskState(state)] = count
         return counts
 
-    def _select(self, where: str, *arguments: object) -> list[Attempt]:
-        rows = self._rows(f"{_SELECT} WHERE {where} ORDER BY rowid", *arguments)
+    def _select(self, where: str, *arguments: object, order: str = "rowid") -> list[Attempt]:
+        rows = self._rows(f"{_SELECT} WHERE {where} ORDER BY {order}", *arguments)
         return [Attempt(_decode_task(status), *times) for status, *times in rows]

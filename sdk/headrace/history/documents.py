@@ -1,6 +1,6 @@
 """What the client returns, and `--json` prints."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
@@ -70,6 +70,14 @@ class RunSummary(Struct):
     backfill: str | None = None
     commit: str | None = None
     key: str | None = None
+    idle_seconds: float = 0  # between its ends and the starts of its repairs
+
+    @property
+    def timed_from(self) -> datetime | None:
+        """The start from which to measure how long it took. None while it is queued."""
+        if self.started_at is None or self.state is RunState.QUEUED:
+            return None
+        return self.started_at + timedelta(seconds=self.idle_seconds)
 
 
 class RunDocument(RunSummary):

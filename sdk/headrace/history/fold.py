@@ -29,19 +29,22 @@ from headrace_model.errors import BadValue
 from headrace_model.states import RunState, TaskState
 
 # Part of the file's name: after a change here, the cache is simply made anew.
-LAYOUT = 8
+LAYOUT = 9
 # The verbs of actions whose subject is a project.
 DEPLOY, FAILED_DEPLOY = "deploy", "failed deploy"
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS positions (topic, number, offset, PRIMARY KEY (topic, number));
 CREATE TABLE IF NOT EXISTS runs (
     id TEXT UNIQUE, workflow, state, logical_time, partition, backfill,
-    requested_at, started_at, ended_at, first_offset, status, queued_at, tick, run_key
+    requested_at, started_at, ended_at, first_offset, status, queued_at, tick, run_key,
+    idle, idle_since, earlier_params
 );
 CREATE INDEX IF NOT EXISTS runs_by_time ON runs (requested_at);
 CREATE INDEX IF NOT EXISTS runs_by_workflow ON runs (workflow, requested_at);
 CREATE INDEX IF NOT EXISTS runs_by_backfill ON runs (backfill) WHERE backfill IS NOT NULL;
 CREATE INDEX IF NOT EXISTS runs_by_key ON runs (run_key, requested_at) WHERE run_key IS NOT NULL;
+CREATE INDEX IF NOT EXISTS failed_runs ON runs (workflow, backfill IS NULL, requested_at)
+    WHERE state = 'failed';
 CREATE INDEX IF NOT EXISTS started_ticks ON runs (workflow, tick)
     WHERE tick IS NOT NULL AND started_at IS NOT NULL;
 CREATE INDEX IF NOT EXISTS live_runs ON runs (state, workflow, queued_at, tick)
@@ -255,10 +258,18 @@ def _attempt_row(offset: int, statuses: Sequence[TaskStatus]) -> tuple[object, .
 
 
 def _fold_runs(connection: sqlite3.Connection, runs: Iterable[_Statuses[RunStatus]]) -> None:
+    """A row that has ended gets another status only when the run is repaired."""
+    idle_since = "iif(started_at IS NULL, NULL, ifnull(ended_at, idle_since))"
+    idle_until = "ifnull(excluded.started_at, excluded.ended_at)"
+    old_pass = "CAST(status AS TEXT)"
     connection.executemany(
-        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL, '{}') "
         "ON CONFLICT DO UPDATE SET tick = excluded.tick, logical_time = excluded.logical_time, "
         "queued_at = iif(ended_at IS NULL, queued_at, excluded.queued_at), "  # anew in a repair
+        f"idle = idle + ifnull({idle_until} - {idle_since}, 0), "
+        f"idle_since = iif({idle_until} IS NULL, {idle_since}, NULL), "
+        "earlier_params = iif(ended_at IS NULL, earlier_params, json_set(earlier_params, "
+        f"'$.' || json_extract({old_pass}, '$.repairs'), json_extract({old_pass}, '$.params'))), "
         "state = excluded.state, started_at = coalesce(started_at, excluded.started_at), "
         "ended_at = excluded.ended_at, status = excluded.status",
         starmap(_run_row, runs),

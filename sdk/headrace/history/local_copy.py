@@ -13,6 +13,7 @@ from typing import Any
 
 from headrace.history import excerpts, fold, project_scope, sweeping
 from headrace.history.actions import Actions
+from headrace.history.activity import Activity
 from headrace.history.alerts import Alerts
 from headrace.history.assets import Assets
 from headrace.history.attempts import Attempts
@@ -81,6 +82,7 @@ class History(Deployments):
         self.runs = Runs(rows, installation.blobs, self)
         self.attempts = Attempts(rows)
         self.backlogs = Backlogs(rows)
+        self.activity = Activity(rows)
         self.assets = Assets(rows)
         self.alerts = Alerts(rows)
         self.actions = Actions(rows)

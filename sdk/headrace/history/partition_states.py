@@ -1,6 +1,6 @@
 """Works out which periods of an asset are present, missing, stale or failed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -104,12 +104,11 @@ class PartitionStates:
 
         By default, from the first that is known to the last that has ended or is known.
         """
-        starts = [each for states in self._known.values() for each in states]
-        if (start := start or min(starts, default=None)) is None:
+        if (start := start or self.first_start()) is None:
             return []
-        last_known = self._calendar.holding(max(starts)).end if starts else start
+        last_known = self._calendar.holding(last).end if (last := self.last_start()) else start
         end = end or max(self._calendar.holding(now).start, last_known)
-        segments = sorted(self._known or [None], key=lambda each: each or "")
+        segments = self.segments
         found: list[PartitionDocument] = []
         for period in self._calendar.touching(start, end) if start < end else ():
             name = str(period)
@@ -121,6 +120,23 @@ class PartitionStates:
                     f"That is over {MOST_LISTED:,} partitions. Narrow it with --from and --to."
                 )
         return found
+
+    @property
+    def segments(self) -> list[str | None]:
+        return sorted(self._known or [None], key=lambda each: each or "")
+
+    def first_start(self) -> datetime | None:
+        return min((min(own) for own in self._known.values() if own), default=None)
+
+    def last_start(self) -> datetime | None:
+        return max((max(own) for own in self._known.values() if own), default=None)
+
+    def count(self, period: Period, segments: Iterable[str | None]) -> Counter[PartitionState]:
+        known = (self._known.get(each, {}).get(period.start) for each in segments)
+        return Counter(each.state if each else "missing" for each in known)
+
+    def document(self, period: Period) -> PartitionDocument:
+        return _document(str(period), period, self._known.get(period.segment, {}).get(period.start))
 
     def partitions_in(self, *states: PartitionState) -> set[str]:
         return {

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headrace.history.attempts import Attempts, awaits_repair
+from headrace.history.attempts import WAITS_FOR, Attempts, awaits_repair
 from headrace.history.deployments import Deployments
 from headrace.history.documents import (
     AttemptDocument,
@@ -19,7 +19,7 @@ from headrace.history.documents import (
     TaskDocument,
     WaitingApproval,
 )
-from headrace.history.pruning import STAYS
+from headrace.history.pruning import STAYS, VERSION
 from headrace.history.sql import JSON_LIST, Rows, json_list
 from headrace_events.installation.blobs import Blobs
 from headrace_events.messages.payloads import Blob, Payload
@@ -49,7 +49,16 @@ _HAS_PARAMS = """NOT EXISTS (SELECT 1 FROM json_each(?) AS wanted WHERE NOT EXIS
     END))"""
 # The test of a partial index. SQLite uses that index only for a query that repeats it.
 _IS_ACTIVE = "state IN ('queued', 'running')"
-_COLUMNS = "status, requested_at, started_at, ended_at"
+_COLUMNS = "status, requested_at, started_at, ended_at, idle"
+# A success since then, for the same partition or for a time that is no earlier, makes up for it.
+_STANDING_FAILURE = f"""SELECT status, requested_at FROM (
+    SELECT * FROM runs WHERE state = 'failed' AND workflow = ?1 AND (backfill IS NULL) = ?2
+    AND {STAYS} ORDER BY requested_at DESC LIMIT 5
+) AS failed WHERE NOT EXISTS (
+    SELECT 1 FROM runs WHERE workflow = ?1 AND requested_at >= failed.requested_at
+    AND state = 'success' AND (partition = failed.partition
+        OR logical_time >= min(failed.logical_time, failed.requested_at))
+) ORDER BY requested_at DESC LIMIT 1"""
 _decode_run = msgspec.json.Decoder(RunStatus).decode
 
 
@@ -61,9 +70,14 @@ class RunTimes(NamedTuple):
     requested_at: float
     started_at: float | None
     ended_at: float | None
+    idle: float
+    logical_time: float
+    partition: str | None
 
     def seconds(self, now: float) -> float | None:
-        return None if self.started_at is None else (self.ended_at or now) - self.started_at
+        if self.started_at is None or self.state is RunState.QUEUED:
+            return None
+        return (self.ended_at or now) - self.started_at - self.idle
 
 
 class ActiveRuns(NamedTuple):
@@ -71,6 +85,13 @@ class ActiveRuns(NamedTuple):
     workflow: str
     number: int
     since: float
+
+
+class MatchingRuns(NamedTuple):
+    workflow: str
+    active: int
+    failed: int
+    last_requested_at: float
 
 
 class RunFilter(Struct, frozen=True, kw_only=True):
@@ -87,12 +108,14 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     partitions: Collection[str] | None = None
     key: str | None = None
     params: Mapping[str, str] = {}
+    waiting_for: str | None = None  # how the reason of one of its waiting tasks starts
     has_started: bool = False
     before: str | None = None  # only runs that were requested before the one with this id
 
     def _sql(self) -> tuple[str, list[object]]:
         tests: dict[str, object] = {"id = ?": self.id, _HAS_TEXT: self.text}
         tests |= {"backfill = ?": self.backfill, _EARLIER: self.before}
+        tests |= {f"id IN (SELECT run_id FROM attempts WHERE {WAITS_FOR})": self.waiting_for}
         tests = {test: value for test, value in tests.items() if value}
         if self.partition is not None:
             tests["partition = ?"] = self.partition
@@ -153,13 +176,21 @@ class Runs:
         """As `statuses`, where there may be very many."""
         return [_decode_run(row) async for (row,) in paced(self._select("status", wanted, -1))]
 
-    def latest_outcome(self, workflow: str) -> RunStatus | None:
-        """The newest run that succeeded or failed."""
-        wanted = RunFilter(workflows=[workflow], states=("success", "failed"))
-        return next(iter(self.statuses(wanted, 1)), None)
+    def standing_failure(self, workflow: str) -> RunStatus | None:
+        """The newest of its recent failures that no later run has made up for."""
+        # Backfills are looked at apart, or a few of their failures would hide any other.
+        rows = [row for live in (0, 1) for row in self._rows(_STANDING_FAILURE, workflow, live)]
+        return _decode_run(max(rows, key=lambda row: row[1])[0]) if rows else None
+
+    def params_in_pass(self, run: RunStatus, repairs: int) -> dict[str, Any]:
+        """As they were after that many repairs, any of which may have changed them."""
+        query = "SELECT json_extract(earlier_params, '$.' || ?) FROM runs WHERE id = ?"
+        earlier = next((json for (json,) in self._rows(query, repairs, run.run_id)), None)
+        return msgspec.json.decode(earlier or run.params, type=dict[str, Any])
 
     def times(self, wanted: RunFilter, limit: int) -> list[RunTimes]:
-        rows = self._select("id, state, requested_at, started_at, ended_at", wanted, limit)
+        columns = "id, state, requested_at, started_at, ended_at, idle, logical_time, partition"
+        rows = self._select(columns, wanted, limit)
         return [RunTimes(id, RunState(state), *times) for id, state, *times in rows]
 
     def count_since(self, time: float) -> Counter[str]:
@@ -167,6 +198,17 @@ class Runs:
 
     def count_of_backfill(self, backfill: str) -> Counter[str]:
         return self._count_by_state("backfill = ?", backfill)
+
+    def active_or_failed(self, wanted: RunFilter) -> list[MatchingRuns]:
+        """How many of each workflow's match."""
+        where, arguments = wanted._sql()
+        rows = self._rows(
+            "SELECT workflow, sum(state != 'failed'), sum(state = 'failed'), max(requested_at) "
+            f"FROM runs WHERE state IN ('queued', 'running', 'failed') AND {where} "
+            "GROUP BY +workflow",
+            *arguments,
+        )
+        return [MatchingRuns(*row) for row in rows]
 
     def active_in_backfill(self, backfill: str) -> set[str]:
         """The workflows that have a queued or a running run of it."""
@@ -185,6 +227,10 @@ class Runs:
         """The versions of a workflow that have a queued or a running run."""
         rows = self._rows(f"SELECT status FROM runs WHERE {_IS_ACTIVE} AND workflow = ?", workflow)
         return {_decode_run(status).version for (status,) in rows}
+
+    def running_versions(self) -> list[str]:
+        query = f"SELECT DISTINCT {VERSION} FROM runs WHERE {_IS_ACTIVE} AND state = 'running'"
+        return [version for (version,) in self._rows(query)]
 
     def active_with_key_of(self, run: RunStatus) -> list[tuple[str, RunState]]:
         """Its workflow's queued and running runs with its key, in the order that they queued."""
@@ -239,12 +285,12 @@ class Runs:
     async def reports(self, status: TaskStatus) -> list[StoredReport]:
         return reports_in(await self._load(status.values, status.values_blob))
 
-    async def approvals(self, run_id: str, limit: int) -> list[WaitingApproval]:
-        found = []
-        for status in self._attempts.waiting(run_id, limit, FOR_APPROVAL):
-            values = await self._load(status.values, status.values_blob)
-            found.append(WaitingApproval(status.task, asked_by(status.reason or "", values)))
-        return found
+    async def approvals(self, run_id: str) -> list[WaitingApproval]:
+        return [await self.approval(each) for each in self._attempts.waiting(run_id, FOR_APPROVAL)]
+
+    async def approval(self, waiting: TaskStatus) -> WaitingApproval:
+        values = await self._load(waiting.values, waiting.values_blob)
+        return WaitingApproval(waiting.task, asked_by(waiting.reason or "", values))
 
     async def tasks(self, run_id: str) -> dict[str, TaskStatus]:
         """The latest status of each task that has had one."""
@@ -273,7 +319,7 @@ class Runs:
         return Counter(dict(self._rows(query, value)))
 
     async def _summary(self, kind: type[Summary], row: Sequence[Any]) -> Summary:
-        json, requested_at, started_at, ended_at = row
+        json, requested_at, started_at, ended_at, idle = row
         status = _decode_run(json)
         return kind(
             id=status.run_id,
@@ -282,10 +328,10 @@ class Runs:
             params=msgspec.json.decode(status.params),
             logical_time=status.logical_time,
             partition=status.partition,
-            events=await self.events(status),
+            events=self.as_seen(await self.events(status)),
             reason=status.reason,
             version=status.version,
-            parent_run_id=status.parent_run_id,
+            parent_run_id=self._if_seen(status.parent_run_id),
             requested_at=datetime.fromtimestamp(requested_at, UTC),
             started_at=_moment(started_at),
             ended_at=_moment(ended_at),
@@ -293,10 +339,21 @@ class Runs:
             backfill=status.backfill,
             commit=self._deployments.commit_of(status.version, of_any_project=False),
             key=status.key,
+            idle_seconds=idle,
         )
 
     async def events(self, status: RunStatus) -> list[Event]:
         return msgspec.convert(await self._load(status.events, status.events_blob), list[Event])
+
+    def as_seen(self, events: list[Event]) -> list[Event]:
+        """Without the ids of other projects' runs, if this view is one project's."""
+        if self._deployments.only_project is None:
+            return events
+        return [replace(it, run_id=self._if_seen(it.run_id)) if it.run_id else it for it in events]
+
+    def _if_seen(self, run_id: str | None) -> str | None:
+        is_hidden = run_id and self._deployments.only_project and not self.find(run_id)
+        return None if is_hidden else run_id
 
     async def _load(self, json: str | None, blob: Blob | None) -> Any:
         return msgspec.json.decode(await self._blobs.unpack(Payload(json, blob)))

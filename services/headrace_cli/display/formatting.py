@@ -159,7 +159,7 @@ def print_runs(runs: Sequence[RunSummary]) -> None:
         "KEY": [Text(_key(run)) for run in runs],
         "FOR": [_period(run) for run in runs],
         "REQUESTED": [moment(run.requested_at) for run in runs],
-        "TOOK": [took(run.started_at, run.ended_at) for run in runs],
+        "TOOK": [took(run.timed_from, run.ended_at) for run in runs],
         "STARTED BY": ["backfill" if run.backfill else causes(run.events) for run in runs],
     }
     for optional in ("KEY", "FOR"):
@@ -183,7 +183,7 @@ def _period(run: RunSummary) -> str:
 def print_run(run: RunDocument) -> None:
     out = console()
     heading = Text.assemble((run.workflow, "bold"), f" run {run.id}  ", state(run.state))
-    out.print(heading, took(run.started_at, run.ended_at))
+    out.print(heading, took(run.timed_from, run.ended_at))
     facts = {
         "reason": run.reason,
         "started by": causes(run.events),

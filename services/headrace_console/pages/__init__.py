@@ -7,8 +7,18 @@ services, `views/` works out what to show, and `templates/` lays it out. In the 
 
 from fastapi import APIRouter
 
-from headrace_console.pages import assets, home, installation, logs, run_lists, runs, workflows
+from headrace_console.pages import (
+    assets,
+    home,
+    installation,
+    logs,
+    periods,
+    run_lists,
+    runs,
+    streams,
+    workflows,
+)
 
 router = APIRouter(include_in_schema=False)
-for section in (home, workflows, run_lists, runs, logs, assets, installation):
+for section in (home, workflows, streams, run_lists, runs, logs, assets, periods, installation):
     router.include_router(section.router)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, Response
 
+from headrace.history.assets import PartitionUpdate
 from headrace.history.runs import RunFilter
 from headrace_console.pages.graph_view import GraphView
 from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
@@ -14,12 +15,11 @@ from headrace_console.pages.views.formatting import duration
 from headrace_console.pages.views.lineage import Lineage, lineage_of, name_of
 from headrace_console.pages.views.links import workflow_url
 from headrace_console.pages.views.node_states import BoxStatus
-from headrace_console.pages.views.paging import page_of
+from headrace_console.pages.views.paging import Page, page_of
 from headrace_console.pages.views.trigger_status import is_from
 from headrace_events import topics
 from headrace_events.messages.replies import TriggerState
 from headrace_model.durations import describe_duration
-from headrace_model.states import RunState
 
 router = APIRouter(route_class=PageRoute)
 
@@ -42,7 +42,9 @@ class AssetRow:
 
 
 @router.get("/assets")
-async def assets(request: CurrentRequest, at: str = "", q: str = "", page: int = 1) -> Response:
+async def assets(
+    request: CurrentRequest, at: str = "", q: str = "", page: int = 1, partitions: int = 1
+) -> Response:
     history = request.history
     triggers, _ = await asyncio.gather(
         request.triggers(), history.catch_up(topics.ASSET_UPDATES, topics.ALERTS)
@@ -63,7 +65,7 @@ async def assets(request: CurrentRequest, at: str = "", q: str = "", page: int =
     shown = lineage.through(at) if selected else {*lineage.before, *lineage.after}
 
     def link(id: str) -> str:
-        return request.link(at=id) if id in rows else workflow_url(name_of(id))
+        return request.link(at=id, partitions=None) if id in rows else workflow_url(name_of(id))
 
     def status(box: Box) -> BoxStatus:
         if row := rows.get(box.id):
@@ -90,8 +92,14 @@ async def assets(request: CurrentRequest, at: str = "", q: str = "", page: int =
         selected=selected,
         declared=declared,
         max_age=declared and declared.max_age and describe_duration(declared.max_age),
-        partitions=is_asset and history.assets.partitions(name_of(at), 30),
+        partitions=is_asset and _partitions(request, name_of(at), partitions),
     )
+
+
+def _partitions(request: PageRequest, asset: str, number: int) -> Page[PartitionUpdate]:
+    page = Page[PartitionUpdate](number, 30, request.history.assets.count_partitions(asset))
+    page.items = request.history.assets.partitions(asset, page.size, page.offset)
+    return page
 
 
 async def _asset_rows(request: PageRequest, lineage: Lineage) -> dict[str, AssetRow]:
@@ -128,11 +136,13 @@ def _set_freshness(
         row.state = "failed" if row.reason else "success"
         row.caption = "cannot be read" if row.reason else "watched"
         return
-    outcomes = (request.history.runs.latest_outcome(name_of(w)) for w in lineage.before[row.id])
-    for run in filter(None, outcomes):
-        if run.state is RunState.FAILED and run.time.timestamp() > (row.updated_at or 0):
+    failures = (request.history.runs.standing_failure(name_of(w)) for w in lineage.before[row.id])
+    for run in filter(None, failures):
+        # An update of another partition, as by a backfill, does not mend this one.
+        is_of_another = run.partition and row.partition and run.partition > row.partition
+        if is_of_another or run.time.timestamp() > (row.updated_at or 0):
             row.state, row.caption = "failed", "its workflow failed"
-            row.reason = f"The latest run of {run.workflow} failed. {run.reason or ''}"
+            row.reason = f"A run of {run.workflow} failed. {run.reason or ''}"
             return
     if row.updated_at is None:
         row.state, row.caption = "pending", "never updated"

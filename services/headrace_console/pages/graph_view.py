@@ -39,6 +39,7 @@ async def graph_view_of(
     selected: str | None,
     status: Callable[[Box], BoxStatus],
     link: Callable[[Box], str],
+    callbacks: frozenset[str] = frozenset(),
 ) -> GraphView:
     above = ancestors_of(selected or "")
     opened = frozenset(request.http.query_params.getlist("open")) | above
@@ -47,5 +48,5 @@ async def graph_view_of(
         changes = {"task": None} if box.id in above else {}
         return request.link(open=sorted(opened ^ {box.id}), **changes)
 
-    diagram = await asyncio.to_thread(_diagram, graph, opened)
+    diagram = await asyncio.to_thread(_diagram, graph, opened, callbacks)
     return GraphView(diagram, status, link, selected, fold_link)

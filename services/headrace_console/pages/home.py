@@ -10,6 +10,7 @@ from fastapi import APIRouter, Response
 
 from headrace.history.documents import Backlog
 from headrace.history.runs import RunFilter, RunTimes
+from headrace_console.pages.graph_view import graph_of
 from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
 from headrace_console.pages.views import attention
 from headrace_console.pages.views.attention import AttentionItem
@@ -19,13 +20,13 @@ from headrace_events import topics
 from headrace_events.installation.catalog import Deployed
 from headrace_events.messages.replies import DispatchState, TriggerState
 from headrace_model.formula import Formula
-from headrace_model.states import RunState
+from headrace_model.states import TaskState
 
 router = APIRouter(route_class=PageRoute)
 
 _DAY_SECONDS = 86400
 _RECENT = 12
-_MOST_WAITS = 200
+_ENTRIES = 20
 
 
 class WorkflowRow(NamedTuple):
@@ -39,7 +40,15 @@ class WorkflowRow(NamedTuple):
 
 
 @router.get("/")
-async def home(request: CurrentRequest, q: str = "", tag: str = "", page: int = 1) -> Response:
+async def home(
+    request: CurrentRequest,
+    q: str = "",
+    tag: str = "",
+    page: int = 1,
+    failing: int = 1,
+    late: int = 1,
+    waiting: int = 1,
+) -> Response:
     history, deployed = request.history, request.deployed
     triggers, dispatch, _ = await asyncio.gather(
         request.triggers(), request.dispatch(), history.catch_up(topics.ALERTS, topics.TASK_STATUS)
@@ -48,6 +57,7 @@ async def home(request: CurrentRequest, q: str = "", tag: str = "", page: int = 
     shown = page_of([each for each in deployed.values() if _matches(each, q, tag)], page, 50)
     backlogs = {each.workflow: each for each in history.backlogs.largest_first(datetime.now(UTC))}
     stale = [each for each in history.alerts.stale_assets().values() if each.workflow in deployed]
+    alerts = [attention.alert(each) for each in (*history.alerts.open(deployed), *stale)]
     return request.render(
         "home.html",
         q=q,
@@ -61,9 +71,9 @@ async def home(request: CurrentRequest, q: str = "", tag: str = "", page: int = 
         totals=_totals(request),
         load_errors=history.load_errors(),
         unreachable=[name for name, answer in answers.items() if answer is None],
-        failing=_failing(request, states),
-        late=[attention.alert(each) for each in (*history.alerts.open(deployed), *stale)],
-        waiting=_waiting(request, states, dispatch, backlogs),
+        failing=page_of(_failing(request, states), failing, _ENTRIES),
+        late=page_of(alerts, late, _ENTRIES),
+        waiting=page_of(await _waiting(request, states, dispatch, backlogs), waiting, _ENTRIES),
     )
 
 
@@ -105,23 +115,32 @@ def _totals(request: PageRequest) -> Counter[str]:
 
 
 def _failing(request: PageRequest, states: Mapping[str, TriggerState]) -> list[AttentionItem]:
-    outcomes = (request.history.runs.latest_outcome(name) for name in request.deployed)
-    failed = [run for run in outcomes if run and run.state is RunState.FAILED]
-    failed.sort(key=lambda run: run.time, reverse=True)
+    failures = filter(None, map(request.history.runs.standing_failure, request.deployed))
+    failed = sorted(failures, key=lambda run: run.time, reverse=True)
     return [*map(attention.failed_run, failed), *attention.unreadable_sources(states.values())]
 
 
-def _waiting(
+async def _waiting(
     request: PageRequest,
     states: Mapping[str, TriggerState],
     dispatch: DispatchState | None,
     backlogs: Mapping[str, Backlog],
 ) -> list[AttentionItem]:
-    history = request.history
+    if dispatch and dispatch.waiting and not request.sees_all:
+        dispatch = await _own_share(request, dispatch)
     return [
-        *attention.waiting_tasks(history.attempts.waiting(None, _MOST_WAITS)),
-        *(attention.blocked_queues_and_pools(dispatch) if dispatch and request.sees_all else ()),
+        *attention.waiting_tasks(request.history.attempts.by_node(TaskState.WAITING)),
+        *(attention.blocked_queues_and_pools(dispatch) if dispatch else ()),
         *(attention.queued_runs(each, states.get(name)) for name, each in backlogs.items()),
         *attention.unread_records(states.values()),
         *attention.pending_events(states.values()),
     ]
+
+
+async def _own_share(request: PageRequest, dispatch: DispatchState) -> DispatchState:
+    """The dispatcher counts the tasks of every project."""
+    queued = [
+        ((await graph_of(request, first.version)).nodes[first.node].node.policy, number)
+        for first, number, _ in request.history.attempts.by_node(TaskState.QUEUED)
+    ]
+    return attention.share_of(dispatch, queued)

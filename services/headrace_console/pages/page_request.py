@@ -60,6 +60,10 @@ class PageRequest:
         await (self._quick.ask(partition, catch_up) if briefly else catch_up())
         self.now = time.time()
 
+    async def catch_up_on_all_tasks(self) -> None:
+        """If there is much to read, the rest is read in the background."""
+        await self._quick.ask("tasks", partial(self.history.catch_up, topics.TASK_STATUS))
+
     async def triggers(self) -> dict[str, TriggerState] | None:
         return await self._quick.ask(("triggers", self.caller.project), self._bus.trigger_states)
 

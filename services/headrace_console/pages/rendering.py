@@ -59,6 +59,7 @@ templates.filters |= {
     "kind": kind_of,
     "number": "{:,}".format,
     "linkified": linkified,
+    "rate": formatting.rate,
     "state_label": formatting.state_label,
     "time": time,
     "workflow_url": links.workflow_url,

@@ -17,13 +17,24 @@ from headrace_console.authorization import Client
 from headrace_console.pages.graph_view import graph_of, graph_view_of
 from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
 from headrace_console.pages.planned_work import Rerun, deployed_code, rerun_of
-from headrace_console.pages.task_panel import TaskPanel, loaded, panel_of, payloads_of, reports_of
+from headrace_console.pages.task_panel import (
+    CurrentPanelQuery,
+    PanelQuery,
+    TaskPanel,
+    loaded,
+    panel_of,
+    payloads_of,
+    reports_of,
+)
 from headrace_console.pages.views.approvals import approval_view
+from headrace_console.pages.views.diagram import Box
 from headrace_console.pages.views.form_fields import fields_of
-from headrace_console.pages.views.node_states import box_status
+from headrace_console.pages.views.node_states import BoxStatus, box_status, callback_status
 from headrace_console.pages.views.paging import page_of
+from headrace_console.pages.views.run_failures import cause_of_failure
 from headrace_console.pages.views.timeline import timeline_of
 from headrace_events.messages.public import RunStatus
+from headrace_model.approvals import FOR_APPROVAL
 from headrace_model.errors import NotFound
 from headrace_model.graph import Graph
 from headrace_model.params import Parameter
@@ -41,30 +52,33 @@ class RunPage:
     graph: Graph
     attempts: list[Attempt]  # of the tasks outside every map and loop
     selected: str | None
+    approvals_page: int
 
     async def render(self, template: str, **context: Any) -> Response:
         request, run = self.request, self.run
         tasks = latest_by_task(self.attempts, self.status)
-        approvals = await request.history.runs.approvals(run.id, 5)
+        asking = request.history.attempts.waiting(run.id, FOR_APPROVAL)
+        asked = page_of(asking, self.approvals_page, 5)
         return request.render(
             template,
             workflow=run.workflow,
             run=run,
             selected=self.selected,
-            failed_task=next((name for name in tasks if tasks[name].state.is_failure), None),
-            approvals=list(map(approval_view, approvals)),
+            failed_task=cause_of_failure(self.graph, tasks, run.reason or ""),
+            approvals=[
+                approval_view(await request.history.runs.approval(it)) for it in asked.items
+            ],
+            approvals_page=asked,
             fields=fields_of(await self._repair_parameters(), run.params),
             code=deployed_code(request, run.workflow),
             rerun_plan=self._rerun_plan(context.get("panel")),
             **context,
         )
 
-    async def panel(self, only: str, items: int) -> TaskPanel | None:
+    async def panel(self, query: PanelQuery) -> TaskPanel | None:
         if not self.selected:
             return None
-        return await panel_of(
-            self.request, self.status, self.graph, self.selected, only or None, items
-        )
+        return await panel_of(self.request, self.status, self.graph, self.selected, query)
 
     def _rerun_plan(self, panel: TaskPanel | None) -> Rerun | None:
         if panel and panel.can_rerun and self.request.can_operate and self.run.state.ended:
@@ -87,46 +101,57 @@ async def _find(request: PageRequest, id: str) -> RunStatus:
     return status
 
 
-async def _run_page(request: CurrentRequest, id: str, task: str = "") -> RunPage:
+async def _run_page(request: CurrentRequest, id: str, task: str = "", asks: int = 1) -> RunPage:
     status = await _find(request, id)
     graph = await graph_of(request, status.version)
     names = [place.node.name for place in graph.nodes.values() if not place.depth]
     attempts = request.history.attempts.of_tasks(status.run_id, names)
     (run,) = await request.history.runs.summaries(RunFilter(id=status.run_id), 1)
-    return RunPage(request, status, run, graph, attempts, task or None)
+    return RunPage(request, status, run, graph, attempts, task or None, asks)
 
 
 CurrentRun = Annotated[RunPage, Depends(_run_page)]
 
 
 @router.get("")
-async def graph(view: CurrentRun, only: str = "", items: int = 1) -> Response:
-    request, panel = view.request, await view.panel(only, items)
+async def graph(view: CurrentRun, query: CurrentPanelQuery) -> Response:
+    request, panel = view.request, await view.panel(query)
     tasks = latest_by_task(view.attempts, view.status)
     inner = request.history.attempts.count_inner_nodes(view.run.id)
-    graph_view = await graph_view_of(
-        request,
-        view.graph,
-        panel.box if panel else None,
-        status=lambda box: box_status(box, view.graph, tasks, inner),
-        link=lambda box: request.link(task=box.id, only=None, items=None),
-    )
+    callbacks = [id for id, place in view.graph.nodes.items() if place.is_callback]
+    failed = request.history.attempts.failures(view.run.id, callbacks)
+
+    def status(box: Box) -> BoxStatus:
+        if box.id in failed:
+            return callback_status(failed[box.id])
+        return box_status(box, view.graph, tasks, inner)
+
+    def link(box: Box) -> str:
+        is_single = box.id in failed and failed[box.id].number == 1
+        task = failed[box.id].task if is_single else box.id
+        return request.link(task=task, only=None, items=None)
+
+    selected = panel.box if panel else None
+    graph_view = await graph_view_of(request, view.graph, selected, status, link, frozenset(failed))
     return await view.render("run_graph.html", graph_view=graph_view, panel=panel)
 
 
 @router.get("/timeline")
 async def timeline(
-    view: CurrentRun, repair: int | None = None, page: int = 1, only: str = "", items: int = 1
+    view: CurrentRun, query: CurrentPanelQuery, repair: int | None = None, page: int = 1
 ) -> Response:
     repair = view.run.repairs if repair is None else repair
     attempts = [each for each in view.attempts if each.status.repairs == repair]
-    chart = timeline_of(view.graph, attempts, view.request.now)
+    # A task that has a status in any pass is either in this one, or was kept from it.
+    seen = {each.status.task for each in view.attempts}
+    pending = [it.name for it in view.graph.workflow.root.nodes if it.name not in seen]
+    chart = timeline_of(view.graph, attempts, view.request.now, pending)
     return await view.render(
         "run_timeline.html",
         timeline=chart,
         repair_shown=repair,
         page=page_of(chart.rows, page, 200),
-        panel=await view.panel(only, items),
+        panel=await view.panel(query),
     )
 
 
@@ -156,12 +181,14 @@ async def report(client: Client, id: str, task: str, number: int = 1) -> Respons
 
 
 @router.get("/details")
-async def details(view: CurrentRun, page: int = 1) -> Response:
+async def details(view: CurrentRun, page: int = 1, actions: int = 1) -> Response:
+    by_hand = page_of(view.request.history.actions.about(view.run.id, -1), actions, 50)
     return await view.render(
         "run_details.html",
         why=await view.request.client.why(view.run.id),
         page=page_of(view.run.events, page, 50),
-        actions=view.request.history.actions.about(view.run.id, 50),
+        actions=by_hand.items,
+        actions_page=by_hand,
     )
 
 

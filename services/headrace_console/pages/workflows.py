@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 import msgspec
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Depends, Query, Response
 
 from headrace.client.backfill_slots import bounds_of
 from headrace.history.runs import RunFilter
@@ -20,14 +20,16 @@ from headrace_console.pages.run_lists import CurrentRunList
 from headrace_console.pages.views.charts import trend_of
 from headrace_console.pages.views.diagram import Box, ancestors_of
 from headrace_console.pages.views.form_fields import fields_of
+from headrace_console.pages.views.formatting import as_json
 from headrace_console.pages.views.links import url, workflow_url
 from headrace_console.pages.views.node_states import STATE_PRECEDENCE, definition_status
 from headrace_console.pages.views.paging import page_of
 from headrace_console.pages.views.source import Line, highlighted, is_code
-from headrace_console.pages.views.trigger_status import terms_of
+from headrace_console.pages.views.trigger_status import has_stream, terms_of
 from headrace_console.wording import refusal_for_a_page
 from headrace_events.installation.catalog import Deployed
 from headrace_events.messages.replies import TriggerState
+from headrace_events.system.aio import paced
 from headrace_model.errors import NotFound, UsageError, suggest
 from headrace_model.graph import Graph
 
@@ -57,6 +59,7 @@ class WorkflowPage:
             deployed=self.deployed,
             trigger_state=self.trigger_state,
             terms=terms_of(spec.trigger.on, self.trigger_state),
+            has_stream=has_stream(spec),
             **context,
         )
 
@@ -126,8 +129,23 @@ async def runs(view: CurrentWorkflow, run_list: CurrentRunList) -> Response:
     return view.render("workflow_runs.html", **await run_list.context(view.request, [view.name]))
 
 
+@router.get("/pending")
+async def pending(view: CurrentWorkflow, q: str = "", page: int = 1) -> Response:
+    events = await view.request.client.pending(view.name)
+    if text := q.strip().lower():
+        events = [each async for each in paced(events) if text in as_json(each).lower()]
+    events.sort(key=lambda each: each.time)
+    return view.render("workflow_pending.html", q=q, page=page_of(events, page, 50))
+
+
 @router.get("/source")
-async def source(view: CurrentWorkflow, version: str = "", file: str = "") -> Response:
+async def source(
+    view: CurrentWorkflow,
+    version: str = "",
+    file: str = "",
+    page: int = 1,
+    files_page: Annotated[int, Query(alias="files")] = 1,
+) -> Response:
     request = view.request
     versions = request.history.versions(view.name)
     version = version or view.deployed.definition.release.version
@@ -142,9 +160,9 @@ async def source(view: CurrentWorkflow, version: str = "", file: str = "") -> Re
         lines, problem = await asyncio.to_thread(_read_source, archive, files, file)
     return view.render(
         "workflow_source.html",
-        versions=versions[:200],
+        versions=page_of(versions, page, 200),
         version=version,
-        files=files,
+        files=page_of(files, files_page, 1000),
         withheld=len(every) - len(files),
         file=file,
         lines=lines,

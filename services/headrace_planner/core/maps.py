@@ -48,7 +48,7 @@ def expand(ctx: RunContext, address: Address) -> None:
         if not progress.open:
             _end(ctx, address, body, progress)
     elif _may_open(body, progress):
-        entries = items_at(body, _lists(ctx, address, body), progress.started)
+        entries = body.items_at(_lists(ctx, address, body), progress.started)
         item = address.frame(progress.started)
         items = tuple(map(ctx.step.pack, entries))
         before = ctx.frame(item) if progress.started < progress.reusable else None
@@ -189,13 +189,3 @@ def _require_count(count: int) -> int:
             "Map over batches of them instead."
         )
     return count
-
-
-def items_at(body: Map, lists: list[list[bytes]], index: int) -> list[bytes]:
-    if body.combine == "zip":
-        return [each[index] for each in lists]
-    entries = []
-    for each in reversed(lists):
-        index, position = divmod(index, len(each))
-        entries.append(each[position])
-    return entries[::-1]

@@ -19,7 +19,6 @@ from headrace_model.params import resolve_params
 from headrace_model.spec import Loop, Map, Task
 from headrace_model.states import TaskState
 from headrace_planner.core.inputs import facts_of
-from headrace_planner.core.maps import items_at
 
 
 class PastInputs:
@@ -117,7 +116,7 @@ class PastInputs:
         assert isinstance(body, Map)
         lists = [await self._value(reader, each) for each in body.over]
         try:
-            return items_at(body, lists, reader.indexes[info.depth])
+            return body.items_at(lists, reader.indexes[info.depth])
         except (LookupError, TypeError, ZeroDivisionError):
             raise UsageError(f"With today's code, {node!r} has no such item.") from None
 

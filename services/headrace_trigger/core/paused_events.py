@@ -10,7 +10,6 @@ from headrace_events.messages.payloads import Payload
 from headrace_events.messages.runs import PauseChanged
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step, Table
-from headrace_trigger.core.run_requests import pending_count
 
 
 class Pause(Struct, frozen=True):
@@ -57,7 +56,7 @@ def hold_if_paused(step: Step, workflow: str, source: str, events: Sequence[Even
 
 
 def to_hold(step: Step, source: str, events: Sequence[Event]) -> HeldEvents:
-    return HeldEvents(source, step.pack(msgspec.json.encode(events)), pending_count(events))
+    return HeldEvents(source, step.pack(msgspec.json.encode(events)), len(events))
 
 
 def held_key(workflow: str, number: int) -> str:

@@ -123,11 +123,6 @@ def skip_events(step: Step, definition: Definition, events: Sequence[Event], why
         request_run(step, definition, events[start:], skip_because=why)
 
 
-def pending_count(events: Sequence[Event]) -> int:
-    """Files that settled together count as one."""
-    return 1 if events[0].kind == "file" else len(events)
-
-
 def unpack_events(step: Step, batches: Sequence[Payload]) -> list[Event]:
     lists = step.unpack_all(batches)
     return [each for json in lists for each in msgspec.json.decode(json, type=list[Event])]

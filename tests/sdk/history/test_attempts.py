@@ -1,4 +1,5 @@
 from headrace.history.attempts import latest_by_task
+from headrace_model.states import TaskState
 from tests.support.history import at, run, task
 
 
@@ -42,8 +43,8 @@ async def test_only_the_latest_attempt_of_an_item_is_counted_and_listed(history,
     assert history.attempts.count_inner_nodes("r1") == {"fan.one": counts}
     assert history.attempts.count("r1", ["fan.one"], None) == counts
     assert history.attempts.count("r1", ["fan.one"], "other/") == {}
-    assert listed(None, 1, 1) == ["fan[2]"]
-    assert listed("success", 0, 9) == ["fan[2]", "fan[0]"]
+    assert listed(None, 1, 1) == ["fan[1]"]
+    assert listed("success", 0, 9) == ["fan[0]", "fan[2]"]
 
 
 async def test_a_map_that_starts_over_forgets_its_items(history, publish):
@@ -61,12 +62,12 @@ async def test_a_task_waits_until_it_has_a_later_attempt(history, publish):
         task("ask", "waiting", 1, run_id="r2", reason="for approval: Ship?"),
     )
 
-    assert sorted(each.task for each in history.attempts.waiting("r1", 9)) == ["ask", "nap"]
-    assert [each.task for each in history.attempts.waiting("r1", 9, "for approval")] == ["ask"]
+    assert sorted(each.task for each in history.attempts.waiting("r1")) == ["ask", "nap"]
+    assert [each.task for each in history.attempts.waiting("r1", "for approval")] == ["ask"]
     await publish(run("r1", "running", 1))
-    assert len(history.attempts.waiting(None, 9)) == 2
+    assert len(history.attempts.by_node(TaskState.WAITING)) == 2
     await publish(run("r1", "failed", 9))
-    assert not history.attempts.waiting(None, 9)
+    assert not history.attempts.by_node(TaskState.WAITING)
 
 
 async def test_what_a_repair_has_not_reached_is_pending_for_pages_and_client(history, publish):

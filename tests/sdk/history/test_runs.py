@@ -19,14 +19,14 @@ def ids(history, limit=-1, **wanted):
 async def test_a_run_has_its_latest_state_and_the_time_of_each_step(history, publish):
     await publish(run("r1", "queued", 1), run("r1", "running", 2), run("r1", "failed", 5))
 
-    assert history.runs.times(RunFilter(), 9) == [("r1", "failed", 1, 2, 5)]
+    assert history.runs.times(RunFilter(), 9) == [("r1", "failed", 1, 2, 5, 0, 0, None)]
 
 
 async def test_a_repair_keeps_the_start_and_takes_away_the_end(history, publish):
     await publish(run("r1", "running", 1), run("r1", "failed", 2))
     await publish(run("r1", "running", 7, repairs=1))
 
-    assert history.runs.times(RunFilter(), 9) == [("r1", "running", 1, 1, None)]
+    assert history.runs.times(RunFilter(), 9) == [("r1", "running", 1, 1, None, 5, 0, None)]
 
 
 async def test_a_run_is_found_by_a_long_enough_start_of_its_id(history, publish):
@@ -76,7 +76,6 @@ async def test_runs_are_counted_by_state(history, publish):
     assert history.runs.count_since(3) == {"queued": 1, "running": 1}
     assert history.runs.count_of_backfill("b1") == {"queued": 2}
     assert history.runs.active() == [("queued", "daily", 2, 2), ("running", "daily", 1, 4)]
-    assert history.runs.latest_outcome("daily").run_id == "r1"
 
 
 async def test_a_document_has_every_task_with_its_attempts_and_items(history, publish):
@@ -150,3 +149,42 @@ async def test_a_coalesced_run_is_found_by_the_tick_that_it_moved_to(history, pu
     await publish(run("r1", "running", 2, logical=200))
 
     assert history.runs.ids(RunFilter(logical=(at(200), at(200)))) == ["r1"]
+
+
+@pytest.mark.parametrize(
+    ("later", "stands"),
+    [
+        ([("success", {"logical": 100})], None),
+        ([("success", {"logical": 10, "partition": "today", "backfill": "b"})], None),
+        ([("success", {"logical": 10})], "r0"),
+        ([("failed", {"backfill": "b"})] * 9 + [("success", {"logical": 10})], "r0"),
+        ([("failed", {"logical": 10, "backfill": "b"})], "r1"),
+    ],
+)
+async def test_a_success_for_an_earlier_time_does_not_make_up_for_a_failure(
+    history, publish, later, stands
+):
+    await publish(run("r0", "failed", 100, logical=100, partition="today"))
+    await publish(
+        *(run(f"r{n}", state, 100 + n, **more) for n, (state, more) in enumerate(later, 1))
+    )
+
+    assert getattr(history.runs.standing_failure("daily"), "run_id", None) == stands
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+async def test_a_repair_adds_no_idle_time_and_keeps_earlier_parameters(history, publish, at_once):
+    statuses = [
+        run("r1", "running", 1, params='{"n":0}'),
+        run("r1", "failed", 4, params='{"n":0}'),
+        run("r1", "queued", 100, repairs=1, params='{"n":1}'),
+        run("r1", "cancelled", 150, repairs=1, params='{"n":1}'),
+        run("r1", "queued", 200, repairs=2, params='{"n":2}'),
+        run("r1", "running", 300, repairs=2, params='{"n":2}'),
+        run("r1", "success", 302, repairs=2, params='{"n":2}'),
+    ]
+    for batch in [statuses] if at_once else zip(statuses):
+        await publish(*batch)
+
+    assert history.runs.times(RunFilter(), 1)[0].seconds(now=999) == 3 + 2
+    assert [history.runs.params_in_pass(statuses[-1], n)["n"] for n in range(3)] == [0, 1, 2]

@@ -8,6 +8,7 @@ from contextlib import aclosing, asynccontextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from headrace.client.audit import request_fields
 from headrace.client.bus import readers, rpc
@@ -223,7 +224,9 @@ class BusBackend:
     ) -> TriggerState | None:
         """With its pending events. None if the trigger service does not have the workflow."""
         answer = await self.ask(AskTrigger(*request_fields(workflow), with_events=True), seconds)
-        return next(iter(msgspec.convert(answer, list[TriggerState])), None)
+        _, history = await self.connect()
+        states = msgspec.convert(answer, list[TriggerState])
+        return next((replace(it, events=history.runs.as_seen(it.events)) for it in states), None)
 
     async def trigger_states(self) -> dict[str, TriggerState]:
         answers = await self.ask_every_partition(AskTrigger(*request_fields()))
@@ -236,10 +239,20 @@ class BusBackend:
     ) -> DispatchState:
         answer = await self.ask(AskDispatcher(*request_fields(), run_id), seconds)
         state = msgspec.convert(answer, DispatchState)
-        if (await self.connect()).history.only_project is not None:
-            # What follows the comma names those who hold the slots, of whatever project.
-            state.reasons.update({k: re.sub(", .*", ".", why) for k, why in state.reasons.items()})
-        return state
+        _, history = await self.connect()
+        if history.only_project is None:
+            return state
+        # What follows the comma names those who hold the slots, of whatever project.
+        reasons = {task: re.sub(", .*", ".", why) for task, why in state.reasons.items()}
+        used = await _pools_of_running_runs(history) if state.pools else ()
+        return replace(state, reasons=reasons, pools=[it for it in state.pools if it.name in used])
+
+
+async def _pools_of_running_runs(history: History) -> set[str]:
+    await history.catch_up(topics.RUN_STATUS)
+    specs = [await history.spec(version) for version in history.runs.running_versions()]
+    nodes = (node for spec in specs for node in spec.root.all_nodes())
+    return {limit.name for node in nodes for limit in node.policy.limits}
 
 
 async def _hold_open(settings: Settings, create: bool, opened: asyncio.Future[Connection]) -> None:

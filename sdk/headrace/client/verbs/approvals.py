@@ -16,8 +16,6 @@ from headrace_model.approvals import check_answer
 from headrace_model.errors import UsageError, suggest
 from headrace_model.params import parse_params
 
-_EVERY = -1  # as a limit
-
 Choice = Annotated[str | Sequence[str] | None, Sent(str | list[str] | None)]
 
 
@@ -31,7 +29,7 @@ class ApprovalVerbs(VerbGroup):
         """The approvals that a run waits for, with their choices and parameters."""
         status = await self._bus.find_run(run)
         _, history = await self._bus.connect()
-        return await history.runs.approvals(status.run_id, _EVERY)
+        return await history.runs.approvals(status.run_id)
 
     @composite
     async def parse_approval_params(

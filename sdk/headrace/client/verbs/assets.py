@@ -85,12 +85,7 @@ class AssetVerbs(VerbGroup):
     ) -> list[PartitionDocument]:
         """Each period from `start` to `end` inclusive, as present, missing, stale or failed."""
         name, history = asset_name(asset), await self._bus.history(topics.ASSET_UPDATES)
-        if name not in _named_by_workflows(history, name):
-            known = _named_by_workflows(history)
-            if history.only_project is None:
-                known |= {*history.assets.declared(), *(it.name for it in history.assets.updated())}
-            if name not in known:
-                raise NotFound(f"There is no asset {name!r}. {suggest(name, known)}")
+        require_known_asset(history, name)
         if (calendar := history.assets.calendar_of(name)) is None:
             if start is not None or end is not None:
                 raise UsageError(
@@ -138,6 +133,16 @@ class AssetVerbs(VerbGroup):
         update = replace(normalised(update, calendar), cause=Cause(datetime.now(UTC)))
         audited = [action("emit", update.asset, None, id)] if by_hand else []
         await installation.publish(update, *audited)
+
+
+def require_known_asset(history: History, name: str) -> None:
+    """To a caller who is limited to one project, an asset that it does not name is unknown."""
+    if name not in _named_by_workflows(history, name):
+        known = _named_by_workflows(history)
+        if history.only_project is None:
+            known |= {*history.assets.declared(), *(it.name for it in history.assets.updated())}
+        if name not in known:
+            raise NotFound(f"There is no asset {name!r}. {suggest(name, known)}")
 
 
 def _named_by_workflows(history: History, mentioning: str = "") -> set[str]:

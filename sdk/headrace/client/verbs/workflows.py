@@ -82,11 +82,12 @@ class WorkflowVerbs(VerbGroup):
         """The events that a pause holds, or that wait in a batch or for the rest of a formula."""
         await self._bus.spec(workflow)
         answer = await self._bus.ask(AskPending(*request_fields(workflow)))
-        installation, _ = await self._bus.connect()
+        installation, history = await self._bus.connect()
         payloads = msgspec.convert(answer, list[Payload])
         blobs = await installation.blobs.get_all(each.blob for each in payloads if each.blob)
         texts = (blobs[each.blob.digest] if each.blob else each.json or "[]" for each in payloads)
-        return [event for text in texts for event in msgspec.json.decode(text, type=list[Event])]
+        events = [each for text in texts for each in msgspec.json.decode(text, type=list[Event])]
+        return history.runs.as_seen(events)
 
     @composite
     async def discard(

@@ -81,11 +81,18 @@ def draw(boxes: Sequence[Box], links: Mapping[Link, bool]) -> Diagram:
     return Diagram(layout.width, layout.height, sorted(boxes, key=lambda b: (b.x, b.y)), arrows)
 
 
-def diagram_of(graph: Graph, opened: Collection[str], owner: str = ROOT) -> Diagram:
-    return _level(graph, opened, graph.scopes[owner].nodes, f"{owner}." if owner else "")
+def diagram_of(graph: Graph, opened: Collection[str], callbacks: Collection[str] = ()) -> Diagram:
+    """`callbacks` are drawn too, at the top level, where no folded box can hide them."""
+    return _level(graph, opened, graph.scopes[ROOT].nodes, "", callbacks)
 
 
-def _level(graph: Graph, opened: Collection[str], nodes: Sequence[Node], prefix: str) -> Diagram:
+def _level(
+    graph: Graph,
+    opened: Collection[str],
+    nodes: Sequence[Node],
+    prefix: str,
+    callbacks: Collection[str] = (),
+) -> Diagram:
     members, box_of = defaultdict(list), {}
     for node in nodes:
         group, dot, _ = node.id.removeprefix(prefix).partition(".")
@@ -98,7 +105,8 @@ def _level(graph: Graph, opened: Collection[str], nodes: Sequence[Node], prefix:
             node = graph.nodes[id].node
             label = node.name.removeprefix(prefix)
             box = Box(id, label, kind_of(node), can_open=len(inner_nodes(node)) > 1)
-            box.inside = diagram_of(graph, opened, id) if box.can_open and id in opened else None
+            if box.can_open and id in opened:
+                box.inside = _level(graph, opened, inner_nodes(node), f"{id}.")
         else:
             box = Box(id, id.removeprefix(prefix), "group", [n.id for n in inside], can_open=True)
             box.inside = _level(graph, opened, inside, f"{id}.") if id in opened else None
@@ -109,6 +117,10 @@ def _level(graph: Graph, opened: Collection[str], nodes: Sequence[Node], prefix:
         for link in graph.nodes[node.id].upstream.values()
         if link.is_parent and box_of.get(link.source, box_of[node.id]) != box_of[node.id]
     }
+    for id in sorted(callbacks):
+        boxes.append(Box(id, graph.nodes[id].node.name, "callback"))
+        for outermost in list(graph.enclosing(id.rpartition(":")[0]))[-1:]:
+            links[box_of[outermost.node.id], id] = True
     return draw(boxes, links)
 
 

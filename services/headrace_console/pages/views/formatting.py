@@ -27,6 +27,10 @@ def pluralized(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 
 
+def rate(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{round(value, 1):g}"
+
+
 def state_label(state: str) -> str:
     return state.replace("_", " ")
 

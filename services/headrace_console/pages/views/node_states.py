@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from headrace.history.attempts import Attempt, StateCounts
+from headrace.history.attempts import Attempt, Failures, StateCounts
 from headrace_console.pages.views.diagram import Box, inner_nodes
 from headrace_console.pages.views.formatting import duration, pluralized, state_label
 from headrace_model.graph import Graph
@@ -59,6 +59,10 @@ def box_status(
     elif attempt and state.ended and attempt.started_at:
         parts.append(duration(attempt.seconds(0)))
     return BoxStatus(state, " · ".join(parts))
+
+
+def callback_status(failures: Failures) -> BoxStatus:
+    return BoxStatus(TaskState.FAILED, f"{pluralized(failures.number, 'callback')} failed")
 
 
 def definition_status(box: Box) -> BoxStatus:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from headrace.history.attempts import Attempt
@@ -11,7 +12,7 @@ from headrace_model.states import TaskState
 
 
 class Bar(NamedTuple):
-    state: TaskState
+    state: TaskState  # pending, between two tries
     start: float  # in percent, as is the width
     width: float
     seconds: float
@@ -23,7 +24,12 @@ class TimelineRow(NamedTuple):
     bars: list[Bar]
     queued: float
     worked: float
+    between_tries: float
     is_critical: bool
+
+    @property
+    def took(self) -> float:
+        return self.queued + self.worked + self.between_tries
 
 
 class Timeline(NamedTuple):
@@ -31,48 +37,82 @@ class Timeline(NamedTuple):
     ticks: list[Tick]
 
 
-def timeline_of(graph: Graph, attempts: Sequence[Attempt], now: float) -> Timeline:
-    """`attempts` are those of one pass through the run, outside maps and loops, oldest first."""
+class _Span(NamedTuple):
+    state: TaskState
+    start: float
+    seconds: float
+
+
+def timeline_of(
+    graph: Graph, attempts: Sequence[Attempt], now: float, pending: Sequence[str] = ()
+) -> Timeline:
+    """`attempts` are those of one pass through the run, outside maps and loops, oldest first.
+
+    The tasks that never began, `pending` among them, come last and have no bars.
+    """
     by_task = defaultdict(list)
     for attempt in attempts:
-        if attempt.began_at:
-            by_task[attempt.status.task].append(attempt)
-    if not by_task:
-        return Timeline([], [])
-    begins = {task: each[0].began_at or 0 for task, each in by_task.items()}
-    ends = {each.status.task: each.ended_at or now for each in attempts}
-    origin = min(begins.values())
-    seconds = max(0.001, max(ends[task] for task in by_task) - origin)
-    critical = set(critical_path(graph, begins, ends))
-
-    def bars_of(attempt: Attempt) -> Iterator[Bar]:
-        for state, start, length in (
-            (TaskState.QUEUED, attempt.queued_at, attempt.seconds_queued(now)),
-            (attempt.state, attempt.started_at, attempt.seconds(now)),
-        ):
-            if start and length is not None:
-                at, width = (round(100 * each / seconds, 2) for each in (start - origin, length))
-                yield Bar(state, at, max(0.1, width), length)
-
-    rows = [
-        TimelineRow(
-            task,
-            by_task[task][-1].status.state,
-            [bar for attempt in by_task[task] for bar in bars_of(attempt)],
-            queued=sum(attempt.seconds_queued(now) or 0 for attempt in by_task[task]),
-            worked=sum(attempt.seconds(now) or 0 for attempt in by_task[task]),
-            is_critical=task in critical,
-        )
-        for task in sorted(begins, key=begins.__getitem__)
+        by_task[attempt.status.task].append(attempt)
+    states = {task: each[-1].status.state for task, each in by_task.items()}
+    states |= dict.fromkeys(pending, TaskState.PENDING)
+    begins = {
+        task: began
+        for task, each in by_task.items()
+        if (began := next((it.began_at for it in each if it.began_at), None))
+    }
+    not_begun = [
+        TimelineRow(task, state, [], 0, 0, 0, is_critical=False)
+        for task, state in states.items()
+        if task not in begins
     ]
-    return Timeline(rows, ticks_up_to(seconds))
+    if not begins:
+        return Timeline(not_begun, [])
+    ends = {
+        task: each[-1].status.time.timestamp() if states[task].ended else now
+        for task, each in by_task.items()
+    }
+    origin = min(begins.values())
+    seconds = max(0.001, max(ends[task] for task in begins) - origin)
+    tasks = {node.name for node in graph.workflow.root.nodes}  # and not their callbacks
+    critical = set(critical_path(graph, {t: at for t, at in begins.items() if t in tasks}, ends))
+
+    def bar_of(span: _Span) -> Bar:
+        at, width = (round(100 * each / seconds, 2) for each in (span.start - origin, span.seconds))
+        return Bar(span.state, at, max(0.1, width), span.seconds)
+
+    def row_of(task: str) -> TimelineRow:
+        own = by_task[task]
+        queued = [
+            _Span(TaskState.QUEUED, it.queued_at, it.seconds_queued(now) or 0)
+            for it in own
+            if it.queued_at
+        ]
+        worked = [
+            _Span(it.state, it.started_at, it.seconds(now) or 0) for it in own if it.started_at
+        ]
+        waits = list(_retry_waits(own, ends[task]))
+        bars = [bar_of(span) for span in (*waits, *queued, *worked)]
+        totals = [sum(span.seconds for span in spans) for spans in (queued, worked, waits)]
+        return TimelineRow(
+            task, states[task], bars, totals[0], totals[1], totals[2], task in critical
+        )
+
+    rows = [row_of(task) for task in sorted(begins, key=begins.__getitem__)]
+    return Timeline(rows + not_begun, ticks_up_to(seconds))
+
+
+def _retry_waits(attempts: Sequence[Attempt], end: float) -> Iterator[_Span]:
+    for attempt, following in zip_longest(attempts, attempts[1:]):
+        if attempt.status.retry_at and attempt.ended_at:
+            until = (following and following.began_at) or end
+            yield _Span(TaskState.PENDING, attempt.ended_at, max(0, until - attempt.ended_at))
 
 
 def critical_path(
     graph: Graph, begins: Mapping[str, float], ends: Mapping[str, float]
 ) -> Iterator[str]:
     """From the task that ended last, back through the parent that each one waited for longest."""
-    task: str | None = max(begins, key=ends.__getitem__)
+    task: str | None = max(begins, key=ends.__getitem__, default=None)
     while task:
         yield task
         parents = graph.nodes[task].upstream if task in graph.nodes else ()

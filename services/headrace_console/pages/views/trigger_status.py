@@ -9,6 +9,7 @@ from headrace_events.messages.replies import SideState, TriggerState
 from headrace_events.messages.work import Event
 from headrace_model import triggers
 from headrace_model.formula import Formula
+from headrace_model.spec import Workflow
 from headrace_model.triggers import Source, leaf_name, rules_of
 
 _LONGEST_CAPTION = 30
@@ -88,6 +89,16 @@ def term_of(source: Source, state: TriggerState | None = None) -> Term:
 
 def terms_of(on: Formula[Source] | None, state: TriggerState | None = None) -> Formula[Term] | None:
     return on.map(lambda source: term_of(source, state)) if on else None
+
+
+def has_stream(workflow: Workflow) -> bool:
+    """Whether it has keys, a topic or a webhook, or filters or batches its events."""
+    return bool(workflow.max_runs_per_key) or any(
+        isinstance(each, triggers.Topic | triggers.Webhook)
+        or rules_of(each).where
+        or rules_of(each).batching
+        for each in workflow.trigger.leaves
+    )
 
 
 def is_from(event: Event, source: Source) -> bool:

@@ -14,7 +14,7 @@ from headrace_events.messages.payloads import Payload
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step, Table
 from headrace_model.names import derive_id
-from headrace_trigger.core.run_requests import pending_count, unpack_events
+from headrace_trigger.core.run_requests import unpack_events
 
 
 class Pending(Struct, frozen=True, omit_defaults=True):
@@ -22,7 +22,7 @@ class Pending(Struct, frozen=True, omit_defaults=True):
 
     partition: str | None
     batches: dict[str, int] = {}
-    extra: dict[str, int] = {}  # how many more events than batches. Files count by the batch
+    extra: dict[str, int] = {}  # how many more events than batches
     first: dict[str, int] = {}  # the number of the oldest batch, if a run took only some
     # The sources with something new for this partition, whose events are stored under others:
     # a roll-up's parts, or the coarser period that holds this one.
@@ -54,7 +54,7 @@ class PendingStore:
         pending = self.get(partition)
         number = pending.first.get(source, 0) + pending.batches.get(source, 0)
         self._step.put(BATCHES, self._batch_key(partition, source, number), self.pack(events))
-        self._resize(pending, source, batches=1, events=pending_count(events))
+        self._resize(pending, source, batches=1, events=len(events))
 
     def payloads(self, partition: str | None, source: str) -> Iterator[Payload]:
         return (self._step.require(BATCHES, key) for key in self._batch_keys(partition, source))
@@ -76,7 +76,7 @@ class PendingStore:
             return []
         texts = self._step.unpack_all(payloads)
         batches = [msgspec.json.decode(text, type=list[Event]) for text in texts]
-        self._resize(self.get(partition), source, -len(batches), -sum(map(pending_count, batches)))
+        self._resize(self.get(partition), source, -len(batches), -sum(map(len, batches)))
         return [event for batch in batches for event in batch]
 
     def set_changed(self, partition: str, source: str, is_changed: bool) -> None:

@@ -1,7 +1,7 @@
 """How far a workflow has read a topic, and what follows when the topic loses records."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -12,6 +12,8 @@ from headrace_events.messages.public import Alert
 from headrace_events.processor.step import Step, Table
 from headrace_events.records import Extent, Offsets
 from headrace_model.names import derive_id
+
+_MINUTES_OF_RATE = 5
 
 
 class Mark(NamedTuple):
@@ -37,6 +39,28 @@ class Position(Struct, frozen=True, omit_defaults=True):
     last_read: dict[int, Mark] = {}
     set_aside: dict[str, dict[int, Unread]] = {}  # by key and partition
     set_aside_by: str | None = None  # the expression that gave those keys
+    lately_read: dict[int, int] = {}  # how many records, by the minute of steady time
+
+    def having_read(self, records: int, now: datetime) -> "Position":
+        counts, minute = self._counts_at(now), int(now.timestamp() // 60)
+        return replace(self, lately_read=counts | {minute: counts.get(minute, 0) + records})
+
+    def read_per_minute(self, now: datetime) -> float:
+        """Over this minute so far, and the four before it."""
+        minutes = _MINUTES_OF_RATE - 1 + now.timestamp() % 60 / 60
+        return sum(self._counts_at(now).values()) / minutes
+
+    def _counts_at(self, now: datetime) -> dict[int, int]:
+        forgotten = now.timestamp() // 60 - _MINUTES_OF_RATE
+        return {minute: count for minute, count in self.lately_read.items() if minute > forgotten}
+
+    @property
+    def read_up_to(self) -> datetime | None:
+        """The time of the last record read, in the partition that is furthest behind."""
+        behind = (
+            it for n, it in self.last_read.items() if self.ends.get(n, 0) > self.offsets.get(n, 0)
+        )
+        return min((datetime.fromtimestamp(each.time, UTC) for each in behind), default=None)
 
     def unread(self) -> Iterator[tuple[str, int, Unread]]:
         for key, partitions in self.set_aside.items():

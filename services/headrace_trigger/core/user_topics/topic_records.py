@@ -102,6 +102,7 @@ def _take_next(step: Step, definition: Definition, read: TopicRead, position: Po
     last = {each.record.partition.number: each.record for each in read.records[:taken]}
     offsets = read.end if taken == len(read.records) else {n: r.offset + 1 for n, r in last.items()}
     last_read = position.last_read | {number: mark_of(record) for number, record in last.items()}
+    position = position.having_read(taken, step.steady)
     return replace(position, offsets=position.offsets | offsets, last_read=last_read)
 
 

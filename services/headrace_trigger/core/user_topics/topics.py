@@ -65,7 +65,11 @@ def lags(step: Step, definition: Definition) -> list[TopicLag]:
         if (position := step.get(POSITIONS, f"{definition.name}/{topic}")) is None:
             return None
         reason = topic_records.reason_to_wait(step, definition.name, str(topic))
-        hot_keys = sorted(position.set_aside)
-        return TopicLag(definition.name, topic.name, str(topic), position.lag, reason, hot_keys)
+        return TopicLag(
+            *(definition.name, topic.name, str(topic), position.lag, reason),
+            hot_keys=sorted(position.set_aside),
+            read_per_minute=round(position.read_per_minute(step.steady), 2),
+            read_up_to=position.read_up_to,
+        )
 
     return list(filter(None, map(lag_of, definition.trigger.topics)))

@@ -5,6 +5,10 @@ def box(page, name):
     return page.locator(f".box[data-name='{name}']")
 
 
+def region(page, name):
+    return page.get_by_role("region", name=name)
+
+
 def run_state(page):
     return page.get_by_role("status", name="The run's state")
 
