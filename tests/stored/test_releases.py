@@ -19,6 +19,7 @@ from itertools import pairwise
 from pathlib import Path
 from queue import Queue
 
+import httpx
 import pytest
 
 from headrace import AsyncClient, Client, UsageError
@@ -165,6 +166,7 @@ def test_history_reads_the_same_and_unfinished_work_finishes_once(site, web):
     check_pool(client, runs)
     assert sorted(web.titles.get() for _ in TITLES) == TITLES
     check_nothing_ran_twice(site)
+    check_idempotency_keys(console)
     assert client.dead_letters() == []
     assert web.titles.empty()
 
@@ -208,6 +210,15 @@ def check_tokens(url, tokens):
         assert viewer.variables()["region"] == "Zürich"
     with Client(url=url, token=tokens["revoked"]) as viewer, pytest.raises(UsageError):
         viewer.variables()
+
+
+def check_idempotency_keys(console):
+    """Their topic is newer than the release."""
+    headers = {"authorization": f"Bearer {console.token}", "idempotency-key": "once"}
+    url = f"{console.url}/api/workflows/plain/pause"
+    answers = [httpx.post(url, headers=headers, timeout=60) for _ in range(2)]
+    replayed = [(each.status_code, each.headers.get("idempotent-replayed")) for each in answers]
+    assert replayed == [(204, None), (204, "true")]
 
 
 def check_unconsumed_requests(site, runs):

@@ -9,6 +9,7 @@ import traceback
 from contextlib import AsyncExitStack, asynccontextmanager
 from types import SimpleNamespace
 
+import httpx
 import pytest
 import structlog
 from aiokafka.errors import KafkaConnectionError
@@ -407,6 +408,10 @@ async def test_the_documented_acls_are_enough(broker, namespace, tmp_path):
             await approve_one_run_and_cancel_another(admin)
             assert all((await admin.status()).services.values())
             assert (await admin.prune("0s")).runs
+        headers = {"authorization": f"Bearer {token}", "idempotency-key": "once"}
+        async with httpx.AsyncClient(base_url=console.url, headers=headers, timeout=60) as api:
+            answers = [await api.post("/api/workflows/producer/pause") for _ in range(2)]
+            assert [each.headers.get("idempotent-replayed") for each in answers] == [None, "true"]
 
         for name in (*SERVICES[:-1], "topics.fulfil", "topics.fulfil:waits"):
             group = [ConsumerGroupTopicPartitions(f"{namespace}.{name}")]
