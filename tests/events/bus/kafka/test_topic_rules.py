@@ -40,7 +40,11 @@ AS_FIRST_RELEASED = {
     Retention.ALL: {"cleanup.policy": "delete", **FOR_EVER},
     Retention.UNTIL_CONSUMED: {"cleanup.policy": "delete", **FOR_EVER},
     Retention.BRIEFLY: {"cleanup.policy": "delete", "retention.ms": "3600000"},
-    Retention.A_DAY: {"cleanup.policy": "delete", "retention.ms": "86400000"},
+    Retention.A_DAY: {
+        "cleanup.policy": "delete",
+        "retention.ms": "86400000",
+        "max.message.bytes": "1048588",
+    },
     Retention.LATEST_PER_KEY: {
         "cleanup.policy": "compact",
         "delete.retention.ms": "604800000",

@@ -93,13 +93,15 @@ def test_a_double_click_answers_one_question(served, visit):
     # Someone else answers the question that the pointer is on, just before the click.
     page.evaluate("""() => {
         const main = document.querySelector("main");
-        const buttons = () => [...main.querySelectorAll("[data-post] .primary")];
-        window.clicked = new Promise((resolve) => main.addEventListener("refreshed", () => {
-            if (buttons().length === 1) resolve(buttons()[0].click());
-        }));
+        const buttons = () => [...main.querySelectorAll(".notices [data-post] .primary")];
+        main.addEventListener("refreshed", () => {
+            if (buttons().length !== 1 || "clicked" in document.body.dataset) return;
+            buttons()[0].click();
+            document.body.dataset.clicked = "";
+        });
     }""")
-    client.approve(run, page.locator("[name=task]").first.input_value())
-    page.evaluate("window.clicked")
+    client.approve(run, page.locator(".notices [name=task]").first.input_value())
+    expect(page.locator("body[data-clicked]")).to_be_attached()
     expect(page.locator("[aria-busy], [aria-disabled]")).to_have_count(0)
     assert [each.verb for each in client.audit(run)].count("approve") == 2
     press(page, "Approve")
