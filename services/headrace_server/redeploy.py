@@ -89,9 +89,8 @@ class Redeployer:
 
     async def follow(self, installation: Installation, history: History) -> None:
         while True:
-            began = time.monotonic()
-            if await asyncio.to_thread(self._stat_files) == self._stats:
-                spent = time.monotonic() - began
+            has_changed, spent = await asyncio.to_thread(self._look_for_changes)
+            if not has_changed:
                 await asyncio.sleep(max(_POLL_SECONDS, spent / _MAX_CPU_FRACTION))
                 continue
             try:
@@ -105,6 +104,11 @@ class Redeployer:
                     with suppress(HeadraceError):
                         source = source_of(self._path.resolve(), self._settings.project)
                         await record_failure(installation, history, source, problem)
+
+    def _look_for_changes(self) -> tuple[bool, float]:
+        """With the CPU time that it took, which a busy machine does not stretch."""
+        began = time.thread_time()
+        return self._stat_files() != self._stats, time.thread_time() - began
 
     def _stat_files(self) -> dict[Path, tuple[int, int]]:
         root = root_of(self._path)
