@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.services.console.browser.controls import box, press
+from tests.services.console.browser.controls import box, press, swipe_up
 
 pytestmark = pytest.mark.also_in_ci("phone")
 
@@ -59,9 +59,10 @@ def test_a_question_and_a_chosen_task_are_in_view(served, visit):
         expect(page.get_by_role("button", name=name)).to_be_in_viewport(ratio=1)
 
     if served.screen == "phone":
-        swipe = {"x": 200, "y": 800, "yDistance": -150, "gestureSourceType": "touch"}
-        page.context.new_cdp_session(page).send("Input.synthesizeScrollGesture", swipe)
-        assert page.evaluate("scrollY") > 0
+        page.set_viewport_size({"width": 390, "height": 600})
+        assert page.evaluate("document.elementFromPoint(200, 550).closest('.canvas') !== null")
+        swipe_up(page, 200, 550)
+        expect(page.get_by_role("banner")).not_to_be_in_viewport(ratio=1)
     box(page, "sign_off").click()
     expect(page.get_by_role("heading", name="sign_off")).to_be_in_viewport(ratio=1)
 
