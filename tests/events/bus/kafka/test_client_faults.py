@@ -213,7 +213,8 @@ async def test_no_topic_of_ours_expires_on_the_brokers_default(bus, admin, names
         return {entry[0]: entry[1] for entry in response.resources[0][4]}["retention.ms"]
 
     assert await retention("plain") == str(7 * 86400 * 1000)
-    assert [t.name for t in topics.ALL if await retention(t.name) != "-1"] == ["replies"]
+    expiring = [t.name for t in topics.ALL if await retention(t.name) != "-1"]
+    assert expiring == ["replies", "idempotency-keys"]
 
 
 async def test_lag_tools_see_the_positions_we_report(bus, admin, clients, namespace):
