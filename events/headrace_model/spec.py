@@ -19,7 +19,7 @@ from headrace_model.triggers import Source, Trigger
 SPEC_FORMAT = 4  # what this version writes. It reads the earlier ones too
 DONE = "done"
 
-CallbackEvent = Literal["on_success", "on_failure", "on_retry"]
+CallbackEvent = Literal["on_success", "on_failure", "on_retry", "on_deadline"]
 Notify: TypeAlias = dict[str, tuple[str, ...]]  # event -> Apprise URLs or the names of secrets
 Overlap = Literal["queue", "coalesce", "skip", "replace"]
 _Item = TypeVar("_Item")
@@ -165,6 +165,14 @@ class Scope(Struct, frozen=True, omit_defaults=True):
                 yield from node.body.scope.all_nodes()
 
 
+class RunDeadline(Struct, frozen=True, omit_defaults=True):
+    """When a run should have succeeded. By default it counts from when the run was requested."""
+
+    after: timedelta
+    from_logical_time: bool = False
+    from_time: datetime | None = None
+
+
 class Workflow(Struct, frozen=True, omit_defaults=True):
     name: str
     root: Scope
@@ -185,6 +193,7 @@ class Workflow(Struct, frozen=True, omit_defaults=True):
     where: str | None = None
     queues_manual_runs: bool = False  # Airflow only: `overlap` spares runs with no events
     leaves: tuple[str, ...] = ()  # Airflow only: the tasks that decide the run's result
+    deadlines: tuple[RunDeadline, ...] = ()  # Airflow only: each one missed calls `on_deadline`
     # Databricks only: defaults with references in them, which are filled in as a run starts.
     late_defaults: dict[str, Binding] = {}
     made_for: str | None = None  # the file that called a factory, if `where` is in that factory

@@ -1,13 +1,14 @@
 """Moments in time: as users write them, as partitions name them, and as clocks tick."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from headrace_model.errors import BadValue
 from headrace_model.schedule import Schedule
-from headrace_model.triggers import Clock, Cron
+from headrace_model.triggers import Clock, Cron, Times
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -68,10 +69,16 @@ def tick_after(clock: Clock, moment: datetime, anchor: datetime | None = None) -
     """An interval's ticks count from `anchor`, or else from midnight UTC of 1 January 1970."""
     if isinstance(clock, Cron):
         return _schedule_of(clock).after(moment)
+    if isinstance(clock, Times):
+        place = bisect_right(clock.listed, moment, key=lambda each: each.at)
+        return clock.listed[place].at if place < len(clock.listed) else None
     return moment + clock.interval - (moment - (anchor or _EPOCH)) % clock.interval
 
 
 def tick_before(clock: Clock, moment: datetime, anchor: datetime | None = None) -> datetime | None:
     if isinstance(clock, Cron):
         return _schedule_of(clock).before(moment)
+    if isinstance(clock, Times):
+        place = bisect_left(clock.listed, moment, key=lambda each: each.at)
+        return clock.listed[place - 1].at if place else None
     return moment - ((moment - (anchor or _EPOCH)) % clock.interval or clock.interval)

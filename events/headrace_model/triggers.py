@@ -5,6 +5,7 @@ rereads nor skips anything. `leaf_name(source)` adds the rules, and names a side
 """
 
 import re
+from bisect import bisect_left
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import ClassVar, Literal, TypeAlias
@@ -87,6 +88,40 @@ class Every(_Source, frozen=True):
 
     def __str__(self) -> str:
         return f"every {describe_duration(self.interval)}"
+
+
+class ListedTime(Struct, frozen=True, omit_defaults=True, array_like=True):
+    """A tick, and how long before it the data interval of its run starts and ends."""
+
+    at: datetime
+    since_start: timedelta = timedelta(0)
+    since_end: timedelta = timedelta(0)
+
+    @property
+    def start(self) -> datetime:
+        return self.at - self.since_start
+
+    @property
+    def end(self) -> datetime:
+        return self.at - self.since_end
+
+
+class Times(_Source, frozen=True):
+    """Ticks that follow no rule, in order. A run's logical time is the start of its interval."""
+
+    listed: tuple[ListedTime, ...]
+    is_cut_short: bool = False  # a later deploy would list more
+
+    def logical_time_of(self, tick: datetime) -> datetime:
+        return next((each.start for each in self.listed if each.at == tick), tick)
+
+    def near(self, logical_time: datetime) -> "Times":
+        """Enough for a run to know its own interval and its neighbours'."""
+        place = bisect_left(self.listed, logical_time, key=lambda each: each.start)
+        return Times(self.listed[max(place - 20, 0) : place + 2])
+
+    def __str__(self) -> str:
+        return "listed times" + (f" until {self.listed[-1].at.date()}" if self.listed else "")
 
 
 class Asset(_Source, frozen=True):
@@ -224,10 +259,10 @@ class Continuous(_Source, frozen=True):
         return "continuous"
 
 
-Clock: TypeAlias = Cron | Every
+Clock: TypeAlias = Cron | Every | Times
 Polled: TypeAlias = Table | Plugin
 WithRules: TypeAlias = Asset | Topic | Webhook | Plugin
-Source: TypeAlias = Cron | Every | WithRules | Files | NewFiles | Table | RunEnd | Continuous
+Source: TypeAlias = Clock | WithRules | Files | NewFiles | Table | RunEnd | Continuous
 
 _NO_RULES = Rules()
 
@@ -309,7 +344,7 @@ class Trigger(Struct, frozen=True, omit_defaults=True, dict=True):
 
     @cached_property
     def clocks(self) -> tuple[Clock, ...]:
-        return tuple(each for each in self.sources if isinstance(each, Cron | Every))
+        return tuple(each for each in self.sources if isinstance(each, Clock))
 
     @property
     def declarations(self) -> tuple[Declaration, ...]:

@@ -30,7 +30,7 @@ def load_dags(
     loader = DagLoader(root, found, given, load_settings(root_of(place)).airflow_version)
     with project_modules.isolated({}, root):
         for file in sorted(found.folder_of):
-            specs = [loader.spec_of(dag) for dag in loader.dags_in(file, afresh=True)]
+            specs = [build() for build in loader.builders_in(file, afresh=True)]
             dags |= {spec.name: Loaded(spec, root, dags) for spec in specs}
     for problem in (*loader.problems_in_sources(), *loader.broken_yaml.values()):
         raise problem

@@ -10,7 +10,7 @@ import re
 import signal
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,7 +19,8 @@ from typing import Any, NamedTuple, NoReturn
 import msgspec
 import structlog
 from airflow import __version__, settings
-from airflow.sdk import DAG, plugins_manager, serde
+from airflow.sdk import DAG, plugins_manager, serde, timezone
+from airflow.sdk._shared.module_loading import accepts_context as accepts_context
 from airflow.sdk._shared.secrets_masker import _secrets_masker
 from airflow.sdk.api.datamodels import _generated as models
 from airflow.sdk.definitions import asset, xcom_arg
@@ -229,10 +230,39 @@ def core_timetable(dag: Any) -> Any:
 
 
 def manual_interval(dag: Any, moment: datetime) -> tuple[datetime, datetime]:
-    from airflow.sdk.timezone import coerce_datetime
-
-    start, end = core_timetable(dag).infer_manual_data_interval(run_after=coerce_datetime(moment))
+    timetable = getattr(dag.timetable, "timetable", dag.timetable)  # of an AssetOrTimeSchedule
+    timetable = core_timetable(dag) if timetable_type(timetable) else timetable
+    start, end = timetable.infer_manual_data_interval(run_after=timezone.coerce_datetime(moment))
     return start, end
+
+
+def scheduled_runs(timetable: Any, start: datetime, end: datetime | None) -> Iterator[Any]:
+    """Each DagRunInfo that a custom timetable gives as it catches up."""
+    from airflow.timetables.base import TimeRestriction
+
+    bounds, last = TimeRestriction(*map(timezone.coerce_datetime, (start, end)), True), None
+    while last := timetable.next_dagrun_info_v2(last_dagrun_info=last, restriction=bounds):
+        yield last
+
+
+def partition_of_tick(dag: Any, tick: datetime) -> tuple[str, datetime]:
+    date, key = core_timetable(dag)._get_partition_info(timezone.coerce_datetime(tick))
+    return key, date
+
+
+def zone_of(holder: Any) -> str:
+    """The name of a timetable's or a partition mapper's time zone."""
+    name = str(getattr(zone := timetable_field(holder, "timezone"), "name", zone))
+    return "UTC" if name == "+00:00" else name
+
+
+def in_utc(moment: datetime) -> datetime:
+    """One with no zone is in Airflow's default."""
+    return datetime.fromtimestamp(timezone.coerce_datetime(moment).timestamp(), UTC)
+
+
+def fixed_time_of(deadline_reference: Any) -> datetime:
+    return in_utc(deadline_reference._datetime)
 
 
 def send_failure_email(instance: Any, values: Any) -> None:

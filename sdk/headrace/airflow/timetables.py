@@ -10,16 +10,25 @@ from typing import Any
 from airflow.sdk import Asset, AssetAlias, AssetAll, AssetAny
 from croniter import croniter
 
+from headrace.airflow import partitions
 from headrace.airflow.errors import Unsupported
-from headrace.airflow.internals import is_asset, manual_interval, timetable_field, timetable_type
+from headrace.airflow.internals import (
+    is_asset,
+    manual_interval,
+    timetable_field,
+    timetable_type,
+    zone_of,
+)
+from headrace.airflow.listed_times import event_for, times_of
 from headrace.airflow.times import plain_duration, plain_time
 from headrace.airflow.v2.versions import is_v2
 from headrace_model import triggers
+from headrace_model.assets import Declaration
 from headrace_model.errors import UsageError
 from headrace_model.formula import Formula, only
 from headrace_model.names import require_label
 from headrace_model.times import tick_after
-from headrace_model.triggers import Clock, Cron, Every, Source, Trigger
+from headrace_model.triggers import Clock, Cron, Every, ListedTime, Source, Times, Trigger
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -52,6 +61,10 @@ def trigger_of(dag: Any) -> Trigger:
     timetable, formulas = dag.timetable, []
     if timetable_type(timetable) in ("AssetTriggeredTimetable", "AssetOrTimeSchedule"):
         formulas.append(_condition(timetable.asset_condition, dag))
+    declared: tuple[Declaration, ...] = ()
+    if timetable_type(timetable) == "PartitionedAssetTimetable":
+        on, declared = partitions.mapped(_condition(timetable.asset_condition, dag), dag)
+        formulas.append(on)
     timed = _timed_part(timetable)
     start, end = _start_and_end(dag)
     catchup = dag.catchup
@@ -59,6 +72,13 @@ def trigger_of(dag: Any) -> Trigger:
     match timetable_type(timed):
         case "NullTimetable" | "AssetTriggeredTimetable":
             start = end = None
+        case "PartitionedAssetTimetable" | "PartitionedAtRuntime":
+            start = end = None
+        case "CronPartitionTimetable" if timed is timetable:
+            clocks = [_cron(timed, dag)]
+        case _ if _is_listed(timed):
+            times, end = times_of(timed, dag, start, end), None
+            clocks = [times] if times.listed else []
         case "ContinuousTimetable":
             formulas.append(only(triggers.Continuous()))
         case "OnceTimetable":
@@ -93,6 +113,7 @@ def trigger_of(dag: Any) -> Trigger:
         start=start,
         end=end,
         allow_cycle=True,
+        assets=declared,
         dated_by_previous_tick=has_intervals,
         starts_paused=bool(formulas and asks_to_pause),
         # Airflow may have run them already.
@@ -104,12 +125,28 @@ def interval_of(
     dag: Any, clocks: tuple[Clock, ...], time: datetime, *, is_tick: bool
 ) -> tuple[datetime, datetime]:
     timed = _timed_part(dag.timetable)
+    if timetable_type(timed) == "EventsTimetable" and not is_tick:
+        return (latest := event_for(timed, time)), latest
+    if _is_listed(timed):
+        if not is_tick:
+            return manual_interval(dag, time)
+        return time, listed.end if (listed := listed_for(clocks, time)) else time
     if timetable_type(timed) in _WITH_INTERVALS:
         if is_tick:
             return time, tick_after(clocks[0], time, time) or time
         return manual_interval(dag, time)
     first = (timetable_field(timed, "timetables") or [timed])[0]
     return time - (timetable_field(first, "interval") or timedelta(0)), time
+
+
+def listed_for(clocks: tuple[Clock, ...], logical_time: datetime) -> ListedTime | None:
+    listed = (each for clock in clocks if isinstance(clock, Times) for each in clock.listed)
+    return next((each for each in listed if each.start == logical_time), None)
+
+
+def _is_listed(timetable: Any) -> bool:
+    kind = timetable_type(timetable)
+    return kind == "EventsTimetable" if kind else hasattr(timetable, "next_dagrun_info_v2")
 
 
 def _timed_part(timetable: Any) -> Any:
@@ -135,23 +172,16 @@ def _condition(condition: Any, dag: Any) -> Formula[Source]:
         if not terms:
             raise Unsupported(dag, "Its list of assets is empty. Write schedule=None.")
         return reduce(and_ if isinstance(condition, AssetAll) else or_, terms)
-    if getattr(condition, "watchers", None):
-        raise Unsupported(
-            dag,
-            f"Nothing runs the watchers of {condition.name!r}. Update it from a native workflow "
-            "on FileArrival or TableUpdate, with `headrace emit`, or from any Kafka producer.",
-        )
     return only(triggers.Asset(asset_name(condition, dag)))
 
 
 def _cron(timetable: Any, dag: Any) -> Cron:
     expression = " ".join(timetable_field(timetable, "expression").split())
-    zone = str(getattr(zone := timetable_field(timetable, "timezone"), "name", zone))
     if timetable_field(timetable, "run_immediately"):
         raise Unsupported(dag, "Deploying starts no past tick: remove run_immediately.")
     try:
         ours = _in_our_dialect(expression)
-        cron = Cron(ours, "UTC" if zone == "+00:00" else zone, like_airflow=is_v2(dag))
+        cron = Cron(ours, zone_of(timetable), like_airflow=is_v2(dag))
         tick_after(cron, _EPOCH)
         # The dialects differ in corners, such as six fields, or `*/2` beside a day of the week.
         theirs = islice(croniter(expression, _EPOCH).all_next(datetime), _TICKS_COMPARED)

@@ -13,7 +13,17 @@ from headrace_model.names import require_label
 from headrace_model.partitions import parse_period
 from headrace_model.periods import PERIOD_KINDS, Calendar, Period
 from headrace_model.times import parse_span, tick_after
-from headrace_model.triggers import Clock, Cron, Files, Plugin, Source, Topic, Trigger, Webhook
+from headrace_model.triggers import (
+    Clock,
+    Cron,
+    Files,
+    Plugin,
+    Source,
+    Times,
+    Topic,
+    Trigger,
+    Webhook,
+)
 
 MAX_RUNS = 100_000
 _INSTANT = timedelta(microseconds=1)
@@ -172,6 +182,9 @@ def _outside_bounds(trigger: Trigger) -> UsageError:
 
 def _ticks(trigger: Trigger, clock: Clock, start: datetime, end: datetime) -> Iterator[Slot]:
     name = clock.expression if isinstance(clock, Cron) else str(clock)
+    if isinstance(clock, Times):
+        yield from (Slot(it.start, tick_of=name) for it in clock.listed if start <= it.start <= end)
+        return
     tick = tick_after(clock, start - _INSTANT, trigger.start)
     while tick and tick <= end:
         yield Slot(tick, tick_of=name)

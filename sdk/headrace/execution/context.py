@@ -208,15 +208,15 @@ class Context:
         shape = shape_in(note, what, names) if type is None else shape_of(type)
         return take(data, what, shape, host=self._host)
 
+    def calendar_of(self, asset: str) -> Calendar | None:
+        """The periods that are declared for the asset of this name."""
+        return self._facts.calendars.get(asset) or self._host.calendars.get(asset)
+
     def emit(self, asset: object, data: Any = None, partition: str | date | None = None) -> None:
         """Update an Asset, or the asset of this name, if and when this attempt succeeds."""
         self._require_own_process("emit")
         update = new_update(getattr(asset, "name", asset), None, partition, data)
-        calendar = (
-            getattr(asset, "calendar", None)
-            or self._facts.calendars.get(update.asset)
-            or self._host.calendars.get(update.asset)
-        )
+        calendar = getattr(asset, "calendar", None) or self.calendar_of(update.asset)
         if calendar and partition is None:
             periods = periods_updated(calendar, self._period, self._facts.logical_time)
             updates = [replace(update, partition=str(each)) for each in periods]

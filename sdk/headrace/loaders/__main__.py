@@ -62,7 +62,7 @@ def load(request: Request) -> Report:
         try:
             if file in airflow_files and not _is_native(root / file):
                 loader = dag_loader()
-                builders += [partial(loader.spec_of, dag) for dag in loader.dags_in(file)]
+                builders += loader.builders_in(file)
                 errors += map(str, loader.problems_in_sources())
             elif request.is_one_file or _imports_headrace(root / file):
                 import_file(root, file)
@@ -100,6 +100,8 @@ def load(request: Request) -> Report:
         (declared, f"{line[0].removeprefix(f'{root}{os.sep}')}:{line[1]}" if line else None)
         for declared, line in DECLARED_ASSETS
     ]
+    for spec in (each for each in report.workflows if each.keeps_own_dates):
+        report.declarations += [(declared, spec.where) for declared in spec.trigger.assets]
     if DEFINED_WORKFLOWS:
         report.native = [function.name for function in DEFINED_WORKFLOWS]
         dags = {root / file for file in airflow_files.folder_of if not _is_native(root / file)}

@@ -22,6 +22,7 @@ from headrace.execution.kind_registry import SHIPS
 from headrace.kinds.scripts.notebook_cells import is_source_notebook
 from headrace.loaders.airflow_project import AirflowProject
 from headrace.loaders.broken_files import add_errors, errors_of, without_broken_files
+from headrace.loaders.partition_joins import unmatched_joins
 from headrace.loaders.project_tests import DEFINES_WORKFLOW, without_tests
 from headrace.loaders.report import Report
 from headrace.loaders.subprocess_loader import announce_build, load_in_subprocess
@@ -134,7 +135,7 @@ def _checked_and_packed(
     if not report.errors:
         errors, warnings = check_together(report.workflows)
         add_errors(report, errors)
-        report.warnings += map(str, warnings)
+        report.warnings += map(str, (*warnings, *unmatched_joins(report.workflows)))
     needed = of_jobs.shipped | _needed_by_tasks(report.workflows)
     named, bundle = {*needed, *of_jobs.documents, *of_jobs.sought}, b""
     try:

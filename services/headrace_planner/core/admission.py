@@ -16,6 +16,7 @@ from headrace_planner.core import (
     key_queues,
     overlap,
     period_order,
+    run_deadlines,
     run_events,
     run_index,
     run_watchers,
@@ -44,6 +45,7 @@ def on_request(ctx: RunContext) -> None:
     if refusal:
         runs.finish(ctx, refusal)
         return
+    run_deadlines.on_request(ctx)
     if displaced:
         depends_on_past.wake_dependents(step, displaced)
     depends_on_past.index_run(ctx)

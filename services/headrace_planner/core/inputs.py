@@ -18,6 +18,7 @@ from headrace_model.graph import NodeInfo, reads_of
 from headrace_model.limits import KIB
 from headrace_model.spec import Loop, Task, Workflow
 from headrace_model.states import TaskState
+from headrace_model.triggers import Times
 from headrace_model.values import to_json
 from headrace_planner.core.databricks import TextFiller
 from headrace_planner.core.outlets import calendars_of
@@ -135,7 +136,10 @@ def facts_of(request: RunRequest, workflow: Workflow) -> RunFacts:
         logical_time=request.logical_time,
         partition=request.partition,
         timezone=request.timezone or workflow.trigger.timezone,
-        clocks=workflow.trigger.clocks,
+        clocks=tuple(  # every task is sent them
+            each.near(request.logical_time) if isinstance(each, Times) else each
+            for each in workflow.trigger.clocks
+        ),
         events=request.events,
         key=request.key,
         period=request.period,

@@ -59,6 +59,7 @@ from headrace_planner.core import (
     pruning,
     queue_counts,
     repairs,
+    run_deadlines,
     run_events,
     run_watchers,
     runs,
@@ -209,6 +210,8 @@ def _do_work(ctx: RunContext, work: work_items.WorkItem) -> None:
                 attempts.on_result(ctx, work.address, result)
         case work_items.TimeOutRun():
             runs.time_out(ctx)
+        case work_items.MissDeadline():
+            run_deadlines.on_timer(ctx)
         case work_items.WarnSlow():
             runs.warn(ctx, work.address)
         case work_items.CheckPreviousRun():

@@ -20,6 +20,7 @@ from headrace_planner.core import (
     key_queues,
     overlap,
     period_order,
+    run_deadlines,
     run_events,
     run_watchers,
     slots,
@@ -87,6 +88,7 @@ def start(ctx: RunContext) -> None:
         ctx.set_timer(ctx.step.now + timeout, TimeOutRun, RUN)
     if warn_after := ctx.graph.workflow.warn_after:
         ctx.set_timer(ctx.step.now + warn_after, WarnSlow, RUN)
+    run_deadlines.arm(ctx)
     ctx.put_frame(RUN, Frame(len(ctx.graph.scopes[ROOT].nodes), is_replay=ctx.run.generation > 0))
     ctx.enqueue(EnterFrame, RUN)
     if not ctx.graph.scopes[ROOT].nodes:
@@ -148,6 +150,7 @@ def on_tasks_done(ctx: RunContext, failure: str | None) -> None:
     state = RunState.FAILED if failure else RunState.SUCCESS
     outcome = ctx.run.outcome or RunOutcome(state, failure)
     ctx.update_run(outcome=outcome, tasks_done=True)
+    run_deadlines.close(ctx, has_failed=outcome.state is RunState.FAILED)
     if outcome.state is not RunState.CANCELLED:
         succeeded = outcome.state is RunState.SUCCESS
         attempts.run_callback(ctx, RUN, "on_success" if succeeded else "on_failure", outcome.reason)
@@ -166,6 +169,7 @@ def finish(ctx: RunContext, outcome: RunOutcome) -> None:
     set_state(ctx, outcome.state, outcome.reason)
     ctx.cancel_timer(TimeOutRun, RUN)
     ctx.cancel_timer(WarnSlow, RUN)
+    run_deadlines.close(ctx, has_failed=False)
     run_events.stop_listening(ctx)
     if request.parent:
         run_watchers.answer_for_run(step, request.parent, ctx.run)

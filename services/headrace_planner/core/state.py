@@ -73,6 +73,9 @@ class Run(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     # When its own events came. Only in a workflow with `wait_for_event` or `cancel_on`.
     first_event_at: datetime | None = None
     last_event_at: datetime | None = None
+    # Only in a workflow with deadlines: when it was requested, and which are still to come.
+    queued_at: datetime | None = None
+    deadlines: tuple[int, ...] = ()
 
     @property
     def is_queued_by_trigger(self) -> bool:

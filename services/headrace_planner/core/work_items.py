@@ -59,6 +59,10 @@ class WarnSlow(WorkItem, frozen=True, tag="Warn"):
     """A run or task has gone on for longer than its `warn_after`."""
 
 
+class MissDeadline(WorkItem, frozen=True, tag="MissDeadline"):
+    """A run has reached one of its deadlines."""
+
+
 class CheckPreviousRun(WorkItem, frozen=True, tag="CheckPast"):
     """The earlier run that a task depends on has changed."""
 
@@ -137,7 +141,7 @@ class EndRequests(Struct, frozen=True, tag=True):
 
 
 _InAFrame: TypeAlias = EnterFrame | Propagate | ExpandMap | StopFrame | StopItems
-_Timed: TypeAlias = Dispatch | EndSleep | GiveUp | TimeOutRun | WarnSlow
+_Timed: TypeAlias = Dispatch | EndSleep | GiveUp | TimeOutRun | WarnSlow | MissDeadline
 _OfManyRuns: TypeAlias = AdmitNext | Prune | ContinueBulk | Discard | EndRequests
 _OfEvents: TypeAlias = CheckEvents | DropSource | WakeListeners | ExpireEvents
 TimerEvent: TypeAlias = (

@@ -12,7 +12,7 @@ from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
 from headrace_model.names import derive_id
 from headrace_model.past_ticks import starts_paused
-from headrace_model.triggers import Continuous, Cron, Every, Trigger
+from headrace_model.triggers import Clock, Continuous, Trigger
 from headrace_trigger.core import (
     catching_up,
     continuous,
@@ -58,7 +58,7 @@ def apply_changes(
         why = "A deploy changed the schedule's dates or catchup during the pause."
         operations.drop_held(step, after, lambda event: _is_unwanted_tick(event, new), why)
     for source in (source for source in old.sources if source not in new.sources):
-        if isinstance(source, Cron | Every):
+        if isinstance(source, Clock):
             schedules.disarm(step, replace(after, trigger=old), source, deployment.time)
         elif isinstance(source, Continuous):
             continuous.disarm(step, name)
@@ -68,7 +68,7 @@ def apply_changes(
             for table in (CURSORS, PARTS, ARRIVALS, LAST_ARRIVALS):
                 step.delete(table, f"{name}/{source}")
     for source in new.sources:
-        if isinstance(source, Cron | Every) and (source not in old.sources or bounds_moved):
+        if isinstance(source, Clock) and (source not in old.sources or bounds_moved):
             schedules.arm(step, after, source, deployment.time)
         elif isinstance(source, Continuous) and source not in old.sources:
             continuous.arm(step, name)

@@ -34,9 +34,8 @@ NEED_MORE_THAN_THIS_MACHINE = {
     "example_hitl_operator",  # it needs a person, and is run in test_approvals.py
 }
 REFUSED = {
-    "example_asset_partition": "is not one that Headrace can follow",
+    "example_asset_partition": "different keys",
     "example_asset_with_watchers": "Nothing runs the watchers",
-    "example_workday_timetable": "AfterWorkdayTimetable, is not one",
     "example_hitl_request_input": "needs Airflow 3.4",
 }
 COMPARED = [name for name in EXAMPLES if name not in {*NEED_MORE_THAN_THIS_MACHINE, *REFUSED}]
@@ -59,6 +58,7 @@ AN_HOUR = MARKED[-1]
 # It gives another example's URI a second name, so in one database Airflow would disable it.
 APART = {"example_outlet_event_extra"}
 WEIGHT_PLUGIN = "airflow.example_dags.plugins.decreasing_priority_weight_strategy"
+WORKDAY_PLUGIN = "airflow.example_dags.plugins.workday"
 ENVIRONMENT = {"AIRFLOW_CONN_FS_DEFAULT": "fs://"}
 
 
@@ -74,6 +74,7 @@ def link(site, names):
 def ask_airflow(home, names):
     (home / "plugins").mkdir(parents=True)
     (home / "plugins" / "weights.py").write_text(f"from {WEIGHT_PLUGIN} import *")
+    (home / "plugins" / "workdays.py").write_text(f"from {WORKDAY_PLUGIN} import *")
     script, answers = Path(__file__).with_name("ask_airflow.py"), home / "answers.json"
     arguments = [answers, AT, "|".join(MARKED), json.dumps(CONFS), *map(EXAMPLES.get, names)]
     environment = os.environ | ENVIRONMENT | {"AIRFLOW_HOME": str(home)}

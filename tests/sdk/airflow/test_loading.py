@@ -14,7 +14,7 @@ from headrace_model.spec import SPEC_FORMAT, decode_spec
 from tests.sdk.airflow.dags import dag_file
 
 TIMETABLES = """
-    from airflow.sdk import CronDataIntervalTimetable, CronTriggerTimetable, EventsTimetable
+    from airflow.sdk import CronDataIntervalTimetable, CronTriggerTimetable
     from airflow.sdk import AssetOrTimeSchedule
     from airflow.timetables.trigger import MultipleCronTriggerTimetable
     import pendulum
@@ -110,7 +110,6 @@ def test_a_task_s_options(load, tmp_path):
 @pytest.mark.parametrize(
     ("schedule", "fix"),
     [
-        ("EventsTimetable([pendulum.now()])", "EventsTimetable, is not one that Headrace"),
         ("type('Mine', (CronTriggerTimetable,), {})('@daily', timezone='UTC')", "Mine, is not"),
         ("'0 0 */2 * 1'", "read it differently"),
         ("'0 0 * * * 30'", "five plain fields"),
@@ -260,6 +259,8 @@ def test_validate_names_each_problem_with_its_place_and_fix(site):
     for number, source in enumerate(problems):
         site.write(f"bad{number:02}.py", dag_file(source))
     site.write("good.py", dag_file("Variable.get('n', default=1); dag = DAG('good')"))
+    with (site.project / "good.py").open("a") as file:
+        file.write("\nEmptyOperator(task_id='t', dag=dag, executor_config={'image': 'big'})")
 
     report = site.json("validate", site.project, status=2)
 
@@ -270,3 +271,4 @@ def test_validate_names_each_problem_with_its_place_and_fix(site):
         assert fix in error
     assert list(report["workflows"]) == ["good"]
     assert any("set AIRFLOW_VAR_N" in warning for warning in report["warnings"])
+    assert any("good.py:3: The executor_config of 't'" in each for each in report["warnings"])

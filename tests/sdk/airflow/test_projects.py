@@ -55,6 +55,17 @@ def test_recorded_one_bad_file(site):
 
 
 @pytest.mark.integration
+def test_recorded_executor_config(site):
+    (warning,) = site.json("validate", case(site, "executor-config") / "dags")["warnings"]
+    assert "executor_config" in warning
+
+
+@pytest.mark.integration
+def test_recorded_postgres_operator(site):
+    assert site.json("validate", case(site, "postgres-operator-advice") / "dags")["workflows"]
+
+
+@pytest.mark.integration
 def test_recorded_outside_dags(site):
     root = case(site, "outside-dags")
     assert list(site.json("validate", root)["workflows"]) == ["greet"]

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
-from headrace.airflow import timetables
+from headrace.airflow import partitions, timetables
 from headrace.airflow.api.variables_and_assets import extra_of
 from headrace.airflow.spec_names import CONF
 from headrace.airflow.v2.versions import is_v2
@@ -47,16 +47,25 @@ def dates_of(dag: Any, call: Call, time: datetime, causes: Collection[str]) -> d
         run_type = next((_RUN_TYPES[cause] for cause in causes if cause in _RUN_TYPES), "manual")
         logical_date = time
         start, end = timetables.interval_of(dag, call.context.clocks, time, is_tick=is_tick)
+    listed = timetables.listed_for(call.context.clocks, time) if is_tick else None
+    run_after = listed.at if listed else end if is_tick else time
+    if is_tick and partitions.is_partitioned(dag):
+        logical_date = start = end = None
     return {
         "dag_id": dag.dag_id,
         "run_type": run_type,
         "logical_date": logical_date,
         "data_interval_start": start,
         "data_interval_end": end,
-        "run_after": end if is_tick else time,
+        "run_after": run_after,
         "consumed_asset_events": [],
         "partition_key": None,
     }
+
+
+def partition_of(dag: Any, call: Call) -> partitions.Partition:
+    context = call.context
+    return partitions.of_run(dag, context.partition, context.logical_time, context.events)
 
 
 def own_run(dag: Any, call: Call, history: AttemptHistory) -> dict[str, Any]:
@@ -65,6 +74,7 @@ def own_run(dag: Any, call: Call, history: AttemptHistory) -> dict[str, Any]:
     if is_native(call):
         start, end = context.data_interval
         run |= {"data_interval_start": start, "data_interval_end": end}
+    partition = partition_of(dag, call)
     return run | {
         "run_id": context.run_id,
         "run_type": "backfill" if history.is_backfill else run["run_type"],
@@ -73,7 +83,8 @@ def own_run(dag: Any, call: Call, history: AttemptHistory) -> dict[str, Any]:
         "end_date": None,
         "clear_number": history.repairs,
         "conf": {} if is_native(call) else context.params[CONF],
-        "partition_key": context.partition,
+        "partition_key": partition.key,
+        "partition_date": partition.date,
         "consumed_asset_events": [_asset_event(e, dag) for e in events if e.kind == "asset"],
     }
 
@@ -94,5 +105,5 @@ def _asset_event(event: Event, dag: Any) -> dict[str, Any]:
         "source_map_index": None,
         "source_aliases": [{"name": name}] if name != event.name else [],
         "timestamp": event.time,
-        "partition_key": event.partition,
+        "partition_key": partitions.key_of(event),
     }

@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow.sdk import Connection
 
-from headrace.airflow import internals
+from headrace.airflow import internals, partitions
 from headrace.airflow.request_routing import NOT_FOUND, Response, variable_response
 from headrace.execution.call import Call
 from headrace_events.messages.work import Event
@@ -93,7 +93,7 @@ class VariablesAndAssets:
                 "asset": {"name": name, "uri": uri or name, "group": "asset"},
                 "created_dagruns": [],
                 "source_run_id": update.run_id,
-                "partition_key": update.partition,
+                "partition_key": partitions.key_of(update),
             }
             for update in self._host.updates_of(name)
             if is_wanted(update.time)
@@ -144,7 +144,9 @@ def _mask_connection(text: str) -> None:
 
 
 def extra_of(update: Event) -> dict[str, Any]:
-    return update.data if isinstance(update.data, dict) else {"data": update.data}
+    if not isinstance(update.data, dict):
+        return {"data": update.data}
+    return {name: value for name, value in update.data.items() if name != partitions.ORIGINAL_KEY}
 
 
 def _state_prefix(request: Any) -> str:

@@ -1,5 +1,6 @@
 """A DAG as a workflow's spec."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -7,8 +8,9 @@ from typing import Any
 
 from airflow.sdk import XComArg
 
-from headrace.airflow import internals
+from headrace.airflow import internals, partitions
 from headrace.airflow.load import unsupported
+from headrace.airflow.load.deadlines import deadlines_of
 from headrace.airflow.load.importing import SourceLocations
 from headrace.airflow.load.parameters import parameter_of
 from headrace.airflow.load.task_graph import GraphBuilder, leaves_of, lists_of, name_of
@@ -22,7 +24,8 @@ from headrace.airflow.v2.versions import is_v2
 from headrace.execution.kind_registry import SHIPS
 from headrace_model.names import derive_id, require_name
 from headrace_model.params import Parameter, ParamType
-from headrace_model.spec import SPEC_FORMAT, CallbackEvent, Node, Task, Workflow
+from headrace_model.spec import SPEC_FORMAT, CallbackEvent, Node, Scope, Task, Workflow
+from headrace_model.triggers import Trigger
 
 _CALLBACKS = ("execute", "success", "failure", "retry", "skipped")
 
@@ -64,6 +67,14 @@ class SpecBuilder:
         unsupported.check_dag(dag)
         trigger, root = trigger_of(dag), GraphBuilder(dag, self._node).root()
         events: tuple[CallbackEvent, ...] = ("on_success", "on_failure")
+        callbacks = {
+            event: self._task(role=event)
+            for event in events
+            if dag.tasks and getattr(dag, f"{event}_callback")
+        }
+        if dag.deadline:
+            callbacks["on_deadline"] = self._task(role="on_deadline")
+        merges = trigger.on and trigger.catchup != "all" and not partitions.is_partitioned(dag)
         return Workflow(
             name=require_name("workflow", dag.dag_id),
             root=root,
@@ -74,17 +85,27 @@ class SpecBuilder:
             leaves=leaves_of(dag),
             max_concurrent_runs=dag.max_active_runs,
             # At the limit Airflow merges new events into one more run, unless it catches up.
-            overlap="coalesce" if trigger.on and trigger.catchup != "all" else "queue",
+            overlap="coalesce" if merges else "queue",
             queues_manual_runs=True,
             timeout=plain_duration(dag.dagrun_timeout) if dag.dagrun_timeout else None,
-            callbacks={
-                event: self._task(role=event)
-                for event in events
-                if dag.tasks and getattr(dag, f"{event}_callback")
-            },
+            deadlines=deadlines_of(dag),
+            callbacks=callbacks,
             tags=tuple(sorted(dag.tags)),
             description=dag.description,
             where=self._locations.where(dag),
+        )
+
+    def watcher(self, asset: str, trigger: Trigger) -> Workflow:
+        """It reads the topics of an asset's watchers, for every DAG that follows the asset."""
+        name, where = re.sub(r"[^\w.-]+", "_", asset), self._locations.where(self._dag)
+        task = self._task(role="watcher", dag=self._dag.dag_id, asset=asset)
+        return Workflow(
+            name=require_name("workflow", f"watch_{name}"),
+            root=Scope((Node("apply_function", task, where=where),)),
+            format=SPEC_FORMAT,
+            trigger=trigger,
+            description=f"Runs the watchers of the asset {asset}.",
+            where=where,
         )
 
     def _node(self, task: Any) -> Node:

@@ -2,7 +2,9 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -11,7 +13,7 @@ from airflow.sdk.exceptions import AirflowException
 
 from headrace.airflow import cosmos_cache, request_routing
 from headrace.airflow.errors import Unsupported
-from headrace.airflow.load import cosmos, dag_factory, source_checks
+from headrace.airflow.load import cosmos, dag_factory, source_checks, watchers
 from headrace.airflow.load.dag_files import DAGS, PLUGINS, DagFiles
 from headrace.airflow.load.dag_spec import SpecBuilder
 from headrace.airflow.load.importing import (
@@ -22,6 +24,7 @@ from headrace.airflow.load.importing import (
 )
 from headrace.airflow.load.task_policy import weight_rule_of
 from headrace.airflow.request_routing import NOT_FOUND, Response, variable_response
+from headrace.airflow.timetables import assets_of
 from headrace.airflow.v2.dags import has_sla
 from headrace.airflow.v2.detection import Dialect, Dialects
 from headrace.airflow.v2.dialect import written_for
@@ -31,9 +34,15 @@ from headrace.execution.kind_registry import SHIPS
 from headrace.execution.project_files import is_project_file, project_modules
 from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.spec import Task, Workflow
+from headrace_model.triggers import Times
 
 _CUSTOM_WEIGHT = "The weight_rule of {!r} is custom, so only its own weight counts."
 _GUESSED = "It runs as Airflow 2, because {}. Set that to 2 or 3 in headrace.toml."
+_NO_EXECUTOR = (
+    "The executor_config of {} has no effect. If a task needs a special machine or image, give "
+    "it a queue whose runners have that."
+)
+_CUT_SHORT = "The timetable of {!r} is listed until {}. Deploy again before then, or it stops."
 _NO_SLA = "SLAs are not watched, so a missed one calls and sends nothing. Use dagrun_timeout."
 
 
@@ -54,6 +63,7 @@ class DagLoader:
         self._cosmos_cache: dict[str, str] = {}
         self._variables = dict(variables)
         self._seen: dict[int, Any] = {}
+        self._watched: set[str] = set()  # the assets whose watchers have a workflow
         self._checked: set[str] = set()
         self._file = Path()
         if root.name == DAGS and any((root.parent / PLUGINS).rglob("*.py")):
@@ -101,23 +111,55 @@ class DagLoader:
         elif self.dialects.setdefault(file, dialect).is_guess:
             self.warnings.append(f"{file}: {_GUESSED.format(dialect.reason)}")
         if is_v2(dag) and has_sla(dag):
-            self.warnings.append(str(DefinitionError(_NO_SLA, self._locations.where(dag))))
+            self._warn(_NO_SLA, dag)
 
-    def spec_of(self, dag: Any) -> Workflow:
+    def builders_in(self, file: Path, *, afresh: bool = False) -> list[Callable[[], Workflow]]:
+        """Each gives the spec of a DAG, or of the watchers of an asset that a DAG follows."""
+        builders = list[Callable[[], Workflow]]()
+        for dag in self.dags_in(file, afresh=afresh):
+            builder = cache(partial(SpecBuilder, dag, self._locations))
+            builders.append(partial(self._spec_of, dag, builder))
+            for name, asset in assets_of(dag).items():
+                if asset.watchers and name not in self._watched:
+                    self._watched.add(name)
+                    builders.append(partial(self._watcher_of, asset, dag, builder))
+        return builders
+
+    @contextmanager
+    def _building(self, dag: Any) -> Iterator[None]:
         where = self._locations.where
         try:
             with request_routing.handled_by(self.handle):
-                spec = SpecBuilder(dag, self._locations).workflow()
+                yield
         except Unsupported as error:
             raise DefinitionError(str(error), where(error.subject)) from None
         except (AirflowException, ValueError) as error:  # Airflow's own checks
             raise DefinitionError(f"{type(error).__name__}: {error}", where(dag)) from None
+
+    def _warn(self, message: str, subject: Any) -> None:
+        self.warnings.append(str(DefinitionError(message, self._locations.where(subject))))
+
+    def _watcher_of(self, asset: Any, dag: Any, builder: Callable[[], SpecBuilder]) -> Workflow:
+        with self._building(dag):
+            trigger, warnings = watchers.watching(asset, dag)
+            for warning in warnings:
+                self._warn(warning, dag)
+            return builder().watcher(asset.name, trigger)
+
+    def _spec_of(self, dag: Any, builder: Callable[[], SpecBuilder]) -> Workflow:
+        with self._building(dag):
+            spec = builder().workflow()
+        for clock in spec.trigger.clocks:
+            if isinstance(clock, Times) and clock.is_cut_short:
+                self._warn(_CUT_SHORT.format(dag.dag_id, clock.listed[-1].at.date()), dag)
+        if configured := [task for task in dag.tasks if task.executor_config]:
+            others = f" and {len(configured) - 1} more" if configured[1:] else ""
+            self._warn(_NO_EXECUTOR.format(f"{configured[0].task_id!r}{others}"), configured[0])
         if files := cosmos.dbt_files(dag, self._locations.root):
             _ship(spec, files)
         for task in dag.tasks:
             if weight_rule_of(task) not in ("downstream", "upstream", "absolute"):
-                message = _CUSTOM_WEIGHT.format(task.task_id)
-                self.warnings.append(str(DefinitionError(message, where(task))))
+                self._warn(_CUSTOM_WEIGHT.format(task.task_id), task)
         return spec
 
     def problems_in_sources(self) -> Iterator[DefinitionError]:

@@ -12,7 +12,6 @@ from headrace.airflow.v2.versions import is_v2
 def check_dag(dag: Any) -> None:
     for is_used, message in (
         (dag.fail_fast, "fail_fast makes its outcome depend on timing. Remove it."),
-        (dag.deadline, "Deadline alerts are not followed. Use dagrun_timeout with a callback."),
         (
             dag.max_consecutive_failed_dag_runs,
             "Nothing pauses it after failures: remove max_consecutive_failed_dag_runs.",
@@ -33,11 +32,6 @@ def check_task(task: Any) -> None:
     for is_used, message in (
         (task.wait_for_downstream, "Replace wait_for_downstream with max_active_runs=1."),
         (task.run_as_user, "Tasks run as their runner's user. Replace run_as_user with a queue."),
-        (
-            task.executor_config,
-            "There is no executor to configure. Replace executor_config with a queue whose "
-            "runners have what it needs.",
-        ),
         (
             starts_dag and (option("run_after") or option("fail_when_dag_is_paused")),
             "A run starts at once, paused or not. Remove run_after and fail_when_dag_is_paused.",

@@ -1,6 +1,9 @@
 """Callbacks that run as hidden tasks: a DAG's, and those of a task that died too soon."""
 
+import asyncio
+import inspect
 from datetime import UTC, datetime
+from pkgutil import resolve_name
 from typing import Any
 
 from airflow.sdk import TaskInstanceState
@@ -10,6 +13,7 @@ from headrace.airflow import internals
 from headrace.airflow.api import dag_runs
 from headrace.airflow.api.saved_state import load_state
 from headrace.airflow.api.server import Server
+from headrace.airflow.load.deadlines import deadlines_of
 from headrace_events.messages.task_queries import GetRun
 
 
@@ -40,6 +44,37 @@ def after_run(server: Server, dag: Any, event: str) -> None:
     dag_run.end_date = server.instance.end_date
     values["reason"] = "success" if has_succeeded else "task_failure" if failed else "timed_out"
     _call_all(getattr(dag, f"{event}_callback"), values)
+
+
+def after_deadline(server: Server, dag: Any) -> None:
+    """With the small context that Airflow gives, which is plain data."""
+    context, run = server.call.context, dag_runs.own_run(dag, server.call, server.history)
+    alert = dag.deadline[context.indexes[-1]]
+    if deadlines_of(dag)[context.indexes[-1]].from_logical_time and not run["logical_date"]:
+        return
+    run = {
+        name: value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else value
+        for name, value in run.items()
+        if name != "consumed_asset_events"
+    }
+    values = {
+        "dag_run": run | {"dag_run_id": context.run_id},
+        "deadline": {
+            "id": str(server.identity()["id"]),
+            "deadline_time": datetime.fromisoformat(str(context.error)),
+        },
+    }
+    callback = resolve_name(alert.callback.path)
+    given = {"context": values} if internals.accepts_context(callback) else {}
+    result = callback(**alert.callback.kwargs, **given)
+    if type(alert.callback).__name__ == "AsyncCallback":
+        asyncio.run(_awaited(result))
+    elif inspect.isclass(callback) and callable(result):  # a notifier
+        result(values)
+
+
+async def _awaited(result: Any) -> None:
+    await result
 
 
 def _context_after(server: Server, task: Any, attempt: int, state: str | None) -> Any:

@@ -34,15 +34,15 @@ class _Import(NamedTuple):
     digests: dict[str, OrderDigests]
 
 
-# By workflow, run id and attempt.
-_cache = BoundedCache[tuple[str, str, int], _Import](32)
+# By folder, workflow, run id and attempt. In tests, runs of different projects can share an id.
+_cache = BoundedCache[tuple[Path, str, str, int], _Import](32)
 
 
 @contextmanager
 def dag_for(call: Call) -> Iterator[Any]:
     """The DAG, which is cached again only if the task leaves its modules unchanged."""
     context, config = call.context, call.task.config
-    key = context.workflow, context.run_id, context.attempt
+    key = context.code_dir, context.workflow, context.run_id, context.attempt
     dag, own, _ = found = _in_deployed_order(call, _cache.take(key))
     BASELINE.apply(config["file"])
     fields = list(vars(dag.task_dict[config["task"]]).values()) if "task" in config else []
@@ -88,7 +88,7 @@ def _in_deployed_order(call: Call, cached: _Import | None) -> _Import:
 
 
 def _import(call: Call, file: str) -> _Import:
-    name, root = call.context.workflow, call.context.code_dir
+    name, root = call.task.config.get("dag", call.context.workflow), call.context.code_dir
     locations = SourceLocations(root, call.task.config.get(DAGS_FOLDER, ""))
     with cosmos_cache.serving(name, graph := call.task.config["graph"]):
         with (

@@ -7,13 +7,20 @@ import msgspec
 from airflow.sdk import DAG, Asset, BaseOperator
 from airflow.sdk.exceptions import AirflowException
 
-from headrace.airflow import internals, request_routing
+from headrace.airflow import internals, partitions, request_routing
 from headrace.airflow.api import dag_runs
 from headrace.airflow.api.server import Server
 from headrace.airflow.internals import RETURN_KEY, Outcome
 from headrace.airflow.load.dag_spec import reports_failure
 from headrace.airflow.load.task_graph import is_skipped_with, skippable_by
-from headrace.airflow.run import approvals, callbacks, child_runs, dag_cache, deferral
+from headrace.airflow.run import (
+    approvals,
+    callbacks,
+    child_runs,
+    dag_cache,
+    deferral,
+    watched_records,
+)
 from headrace.airflow.run.virtualenv_proxy import proxying_requests
 from headrace.airflow.spec_names import VERSION
 from headrace.airflow.times import seconds_until
@@ -40,6 +47,10 @@ def execute(call: Call) -> Completion:
                 return _run(server, dag_cache.private_copy(dag.task_dict[config["task"]]))
             if config["role"] == "on_lost":
                 callbacks.after_lost_attempt(server, dag.task_dict[config["task"]])
+            elif config["role"] == "on_deadline":
+                callbacks.after_deadline(server, dag)
+            elif config["role"] == "watcher":
+                watched_records.update_asset(call.context, dag, config["asset"])
             else:
                 callbacks.after_run(server, dag, config["role"])
         return Completion()
@@ -133,7 +144,7 @@ def _completion_of(server: Server, task: Any, outcome: Outcome) -> Completion:
 
 def _emit_outlets(server: Server, success: Any) -> None:
     """A DAG's plain outlets are in its spec too, and each is updated once."""
-    context, task, seen = server.call.context, server.instance.task, set()
+    task, seen = server.instance.task, set()
     declared = {each.name for each in task.outlets if isinstance(each, Asset)}
     for event in success.outlet_events or ():
         name, alias = event["dest_asset_key"]["name"], event.get("source_alias_name")
@@ -141,11 +152,22 @@ def _emit_outlets(server: Server, success: Any) -> None:
         for asset in (name, f"alias:{alias}") if alias else declared & {name}:
             if (key := (asset, partition, json.dumps(data, sort_keys=True))) not in seen:
                 seen.add(key)
-                context.emit(asset, data, partition)
+                _emit(server, asset, data, partition)
     for outlet in task.outlets:
         if isinstance(outlet, Asset) and outlet.name not in {asset for asset, *_ in seen}:
             seen.add((outlet.name, None, "null"))
-            context.emit(asset_name(outlet, task))
+            _emit(server, asset_name(outlet, task), None, None)
+
+
+def _emit(server: Server, asset: str, data: Any, key: str | None) -> None:
+    context, dag = server.call.context, server.instance.task.dag
+    own = dag_runs.partition_of(dag, server.call)
+    partition = key = key or (own.key if partitions.is_partitioned(dag) else None)
+    if key and (calendar := context.calendar_of(asset)):
+        partition = partitions.period_for(key, calendar, own)
+    if partition != key:
+        data = (data or {}) | {partitions.ORIGINAL_KEY: key}
+    context.emit(asset, data, partition)
 
 
 def _chosen(task: Any, skipped: set[str]) -> tuple[str, ...] | None:

@@ -17,7 +17,7 @@ from headrace.airflow.internals import RETURN_KEY, group_of
 from headrace.airflow.times import plain_time
 from headrace.airflow.v2.spellings import NEW_CONTEXT_KEYS
 from headrace_model.times import tick_after, tick_before
-from headrace_model.triggers import Clock
+from headrace_model.triggers import Clock, Times
 
 _RUN_TYPES = {"operator_triggered": "manual", "asset_triggered": "dataset_triggered"}
 _DAY = timedelta(days=1)
@@ -105,6 +105,10 @@ class TaskInstance(internals.TaskInstance):
         if not self.clocks or kind == "OnceTimetable":
             return None, None
         clock: Clock = self.clocks[0]
+        if isinstance(clock, Times):
+            starts = [timezone.coerce_datetime(each.start) for each in clock.listed]
+            earlier, later = (it for it in starts if it < date), (it for it in starts if it > date)
+            return max(earlier, default=None), min(later, default=None)
         before = tick_before(clock, date, date) if "DataInterval" in kind else None
         after = tick_after(clock, date, date)
         return timezone.coerce_datetime(before), timezone.coerce_datetime(after)

@@ -16,6 +16,7 @@ _LONGEST_CAPTION = 30
 _ICONS = {
     triggers.Cron: "cron",
     triggers.Every: "cron",
+    triggers.Times: "cron",
     triggers.Asset: "asset",
     triggers.Files: "file",
     triggers.NewFiles: "file",
@@ -115,6 +116,6 @@ def is_from(event: Event, source: Source) -> bool:
             return event.kind == source.event_kind and event.name == source.label
         case triggers.Cron(expression):
             return event.kind == "cron" and event.name == expression
-        case triggers.Every():
+        case triggers.Every() | triggers.Times():
             return event.kind == "cron" and event.name == str(source)
     return event.kind == "continuous"
