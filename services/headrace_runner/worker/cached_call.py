@@ -4,6 +4,7 @@ What a task reads through its context is known only once it has run. So its late
 by the key of its call alone, and names those reads. With their digests, they give the full key.
 """
 
+import inspect
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -91,7 +92,13 @@ class CachedCall(Call):
 
     @cached_property
     def _argument_files(self) -> dict[str, str]:
-        return fingerprints.of_files(self._arguments, self.context.code_dir)
+        assert self.code
+        args, kwargs = self._arguments
+        with suppress(TypeError, ValueError):  # its signature is unknown, or a decorator hides it
+            bound = inspect.signature(self.code.function).bind_partial(*args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = list(bound.arguments.values()), {}
+        return fingerprints.of_files([args, kwargs], self.context.code_dir)
 
     @cached_property
     def _call_key(self) -> str:

@@ -51,10 +51,11 @@ def _paths_in(value: Any) -> Iterator[Path]:
     cls = type(value)
     if value is None or cls in (int, float, bool):
         return
-    if isinstance(value, PurePath) or (isinstance(value, str) and _is_path(value)):
-        yield Path(value)
-    elif isinstance(value, str):
-        return
+    if isinstance(value, PurePath | str):
+        if (name := os.fspath(value)).startswith("~/"):  # as pandas and others take it
+            name = os.path.expanduser(name)
+        if isinstance(value, PurePath) or _is_path(name):
+            yield Path(name)
     elif isinstance(value, Mapping):
         yield from _paths_in([*value, *value.values()])
     elif isinstance(value, list | tuple | set | frozenset):

@@ -62,7 +62,7 @@ class WatchedContext:
 
     def variable(self, name: str, *default: Any, **named: Any) -> Any:
         self._note("variable", name)
-        return self._context.variable(name, *default, **named)
+        return self.with_files_noted(self._context.variable(name, *default, **named))
 
     def secret(self, name: str) -> str:
         self._note("secret", name)

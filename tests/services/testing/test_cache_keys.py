@@ -161,6 +161,32 @@ def test_a_file_or_folder_counts_however_it_is_named(name, tmp_path):
     assert read_on_each_pass(name(file), file, ["a", "bb"]) == ["a", "bb"]
 
 
+@pytest.mark.parametrize("name", ["~/input", Path("~/input")])
+def test_a_file_counts_if_it_is_named_from_the_home_folder(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert read_on_each_pass(name, tmp_path / "input", ["a", "bb"]) == ["a", "bb"]
+
+
+@pytest.mark.parametrize("named_by", ["default", "variable"])
+def test_a_file_counts_if_a_default_or_a_variable_names_it(named_by, tmp_path):
+    (file := tmp_path / "input").write_text("a")
+    seen = []
+
+    def until(text):
+        seen.append(text)
+        file.write_text("bb")
+        return len(seen) == 2
+
+    works = {
+        "default": lambda path=file: path.read_text(),
+        "variable": lambda: Path(context().variable("input")).read_text(),
+    }
+    read = task(works[named_by], name="read", cache=True)
+    flow = workflow(lambda: read.repeat(until=until, max=2), name="flow")
+    testing.run(flow, variables={"input": str(file)})
+    assert seen == ["a", "bb"]
+
+
 def test_a_change_is_seen_where_files_have_their_times_in_whole_seconds(tmp_path, monkeypatch):
     file, stat = tmp_path / "input", os.stat
 
