@@ -22,6 +22,7 @@ from headrace.values.shapes import (
     ANY,
     EACH,
     TABLE_TYPES,
+    TEXT_TYPES,
     Shape,
     Step,
     describe,
@@ -136,8 +137,18 @@ def flat_params(params: Mapping[str, Any] | None) -> dict[str, Any]:
 def _flat(value: Any, what: str) -> Any:
     if value is None or value is UNSET or type(value) in (str, int, float, bool):
         return value
-    value = dict(value) if isinstance(value, Mapping) else value
-    return value.isoformat() if isinstance(value, date) else decode(give(value, what).json)
+    with suppress(RecursionError):  # `give` says what is wrong
+        value = _with_dates_as_text(value)
+    return decode(give(value, what).json)
+
+
+def _with_dates_as_text(value: Any) -> Any:
+    """With no zone's name, as a child run or a subscriber may read a parameter as ISO 8601."""
+    if isinstance(value, Mapping):
+        return {key: _with_dates_as_text(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return list(map(_with_dates_as_text, value))
+    return value.isoformat() if isinstance(value, date) else value
 
 
 def not_rebuilt(lost: Shape, taking: Taking) -> str:
@@ -149,6 +160,8 @@ def not_rebuilt(lost: Shape, taking: Taking) -> str:
 
 def lost_type(shape: Shape, wanted: Shape) -> Shape | None:
     """A part of a value that its taker would get as something else, without having asked for it."""
+    if wanted.is_number and shape.kind == "typed" and issubclass(shape.cls, TEXT_TYPES):
+        return shape
     if not (shape.is_typed or shape.choices) or wanted.kind in ("plain", "union"):
         return None
     if shape.choices:

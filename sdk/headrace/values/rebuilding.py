@@ -45,6 +45,8 @@ class Rebuilder:
             return data
         if not (wanted.is_typed or given.is_typed or self._load_table):
             return data
+        if isinstance(data, str) and wanted.is_number:  # so a Decimal does not arrive as its text
+            wanted = ANY
         if given.kind != "any" and _leaves_it_to(given, wanted):
             # The giver has checked each typed value, so only plain data can belie its annotation.
             with suppress(*self._forgiven):
@@ -150,7 +152,9 @@ class Rebuilder:
 
             return numpy_values.rebuild(data, annotation)
         if issubclass(cls, PurePath):
-            return cls(msgspec.convert(data, str))
+            if "://" in (text := msgspec.convert(data, str)):
+                raise ValueError("It is a URL, of which a path would drop a slash")
+            return cls(text)
         if cls.__module__.startswith("pandas") and issubclass(cls, datetime | timedelta):
             return cls(msgspec.convert(data, datetime if issubclass(cls, datetime) else timedelta))
         raise TypeError(f"A {cls.__name__} cannot be rebuilt")

@@ -79,6 +79,12 @@ class Shape:
     def cls(self) -> Any:
         return get_origin(self.type) or self.type
 
+    @property
+    def is_number(self) -> bool:
+        if self.kind == "union":
+            return all(each.is_number for each in self.inner)
+        return self.kind == "plain" and self.type in (int, float)
+
     def inside(self, step: Step) -> Shape:
         """The shape of one item or field."""
         if self.kind == "typed":

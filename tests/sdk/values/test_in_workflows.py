@@ -164,6 +164,7 @@ def annotated(function, **annotations):
         (["a", 1], list[Path]),
         ([[1]], set[tuple | list]),
         ("huge", Size),
+        (["s3://bucket/a.csv"], list[Path]),
     ],
 )
 def test_json_data_that_does_not_fit_arrives_as_it_is(data, annotation, giver_says_so_too, capsys):
@@ -222,6 +223,43 @@ def test_a_child_run_gets_the_zone_of_a_datetime(see, seen):
 
     run(lambda: run_workflow(zoned_child, {"at": task(lambda: moment, name="gives")()}))
     assert repr(seen) == repr([moment])
+
+
+def test_a_parameters_datetimes_have_a_fixed_offset_unless_text_names_their_zone(see, seen):
+    moment = datetime(2026, 3, 1, tzinfo=ZoneInfo("Europe/Paris"))
+    text = "2026-03-01T00:00:00+01:00"
+
+    @workflow
+    def child_of_text(times: list[str]):
+        see(times)
+
+    def body(one: datetime, many: list[datetime], named: dict[str, datetime], zoned: datetime):
+        see([one, many[0], named["a"], zoned]) >> run_workflow(child_of_text, {"times": many})
+
+    zoned = f"{text}[Europe/Paris]"
+    run(body, {"one": moment, "many": [moment], "named": {"a": moment}, "zoned": zoned})
+    fixed = datetime.fromisoformat(text)
+    assert repr(seen) == repr([[fixed, fixed, fixed, moment], [text]])
+
+
+def test_the_url_of_a_runs_file_is_not_made_a_path(see, seen):
+    files = annotated(lambda: context().files, **{"return": list[Path]})
+
+    run(lambda: see.map(files()), files=["s3://bucket/a.csv"])
+    assert seen == ["s3://bucket/a.csv"]
+
+
+@pytest.mark.parametrize("number", [float, int | float])
+def test_a_decimal_is_not_text_to_a_taker_that_asks_for_a_number(number, seen):
+    takes = annotated(lambda value: seen.append(value), value=list[number])
+
+    def body(fee: Decimal = ORDER.price):
+        takes([fee, ORDER.price, orders()[0]["price"]])
+
+    run(body)
+    assert seen == [[ORDER.price] * 3]
+    (error,) = errors(lambda: takes(task(lambda: [ORDER.price], name="gives")())).values()
+    assert "holds a Decimal, which the parameter 'value' of 'takes' would not get back" in error
 
 
 @workflow
