@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.services.console.browser.dead_letters import publish_junk
+from tests.support.probes import eventually
 
 MARKUP = "\"'></textarea></title><b id=planted>bold</b>"
 WORKFLOWS = f"""
@@ -25,6 +26,10 @@ WORKFLOWS = f"""
     def odd(text: str = MARKUP, more: list[str] = [MARKUP]):
         {MARKUP!r}
         fail.map([echo(text)])
+
+    @workflow(on=Asset(MARKUP + "?", period="day").key_by("data.shop"))
+    def keyed():
+        empty()
 
     @workflow
     def asking():
@@ -56,7 +61,14 @@ def history(served):
     asking = client.start("asking")
     served.site.reaches("waiting", "approval", asking)
     publish_junk(served.site, MARKUP.encode())
+    client.emit(f"{MARKUP}?", {"shop": MARKUP}, partition="2021-03-01")
+    served.site.ended("keyed")
+    client.pause("keyed")
+    client.emit(f"{MARKUP}?", {"shop": MARKUP}, id=MARKUP, partition="2021-03-02")
+    eventually(lambda: client.pending("keyed"))
     pages = [
+        *(f"/runs?key={quote(MARKUP)}", f"/assets/periods?asset={quote(MARKUP + '?')}"),
+        *("/workflows/keyed/stream", "/workflows/keyed/pending"),
         *("/", "/runs", "/audit", f"/assets?at=asset:{quote(MARKUP)}", f"/runs/{asking}"),
         *(f"/workflows/odd one{view}" for view in ("", "/graph", "/grid", "/runs", "/source")),
         *(f"{run}{view}" for view in ("?task=echo", "/timeline?task=fail", "/logs", "/details")),

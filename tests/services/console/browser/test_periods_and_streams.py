@@ -2,9 +2,11 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.services.console.browser.controls import box, press, region
+from tests.support.user_topics import KafkaTopic
 
 WORKFLOWS = """
     raw, totals = Asset("raw", period="day"), Asset("totals", period="day")
@@ -48,6 +50,7 @@ def period(page, name):
     return page.get_by_role("link", name=f"{name}:")
 
 
+@pytest.mark.also_in_ci("phone")
 def test_a_range_of_the_calendar_is_backfilled(served, visit):
     client = served.site.client
     for day in (1, 2, 3, 5):
@@ -87,8 +90,11 @@ def test_a_calendar_is_refused_for_another_projects_asset_or_a_wrong_range(serve
         assert page.request.get(hidden).status == 404, hidden
 
 
-def test_a_stream_leads_to_its_busiest_key_whose_runs_are_cancelled(served, visit):
+@pytest.mark.also_in_ci("phone")
+def test_a_stream_leads_to_its_busiest_key_whose_runs_are_cancelled(served, visit, request):
     client = served.site.client
+    if served.site.bus.startswith("kafka:"):
+        KafkaTopic(request.getfixturevalue("kafka"), "orders").create()
     for shop, paid in [("north", True)] * 4 + [("south", True)] * 2 + [("south", False)] * 3:
         client.produce("orders", {"shop": shop, "paid": paid, "size": 1})
     page = visit("/workflows/fulfil")

@@ -1,9 +1,11 @@
 """A run's pages and Home state what happened, and all of it."""
 
 import re
+from datetime import timedelta
 
 from playwright.sync_api import expect
 
+from headrace_console.pages.views.formatting import duration
 from tests.services.console.browser.controls import box, region, run_state
 from tests.support.probes import eventually
 
@@ -95,6 +97,10 @@ def test_items_show_their_inputs_keep_their_order_and_sort_by_duration(served, v
 
     client.repair(run, {"limit": 50})
     expect(run_state(page)).to_have_text("success")
+    ended = client.show(run)
+    assert ended.idle_seconds > 0
+    took = ended.ended_at - ended.started_at - timedelta(seconds=ended.idle_seconds)
+    expect(page.locator("dt:text-is('Took') + dd")).to_have_text(duration(took))
     for item, limit in (("load[2]", "50"), ("load[3]", "3")):
         page.goto(f"/runs/{run}?task={item}")
         expect(inputs.last).to_have_text(limit)

@@ -15,6 +15,10 @@ WORKFLOWS = f"""
     def long():
         empty(LONG, outlets=[Asset(LONG)]) >> shell("exit 1", name="fail")
 
+    @workflow(name=LONG + "_keyed", on=Asset(LONG + "_days", period="day").key_by("data.shop"))
+    def keyed():
+        empty()
+
     @workflow
     def release():
         approval("May the prices for the spring go out to all of the shops?", name="sign_off")
@@ -37,15 +41,19 @@ EXCESS = """(isPhone) => Math.max(
 
 def test_a_long_name_pushes_nothing_off_the_screen(served, visit):
     run = served.site.client.start(LONG, key=LONG, partition=LONG, wait=True).id
+    served.site.client.pause(f"{LONG}_keyed")
+    served.site.client.emit(f"{LONG}_days", {"shop": LONG}, id=LONG, partition="2021-03-01")
     page = visit("/")
     paths = [
+        *(f"/runs?key={LONG}", f"/assets/periods?asset={LONG}_days&start=2021-03-01"),
+        *(f"/workflows/{LONG}_keyed{it}" for it in ("/stream", "/pending")),
         *("/", "/runs", "/audit", "/runners", "/assets", f"/assets?at=asset:{LONG}"),
         *(f"/workflows/{LONG}{it}" for it in ("", "/grid", "/source", "/start", "/backfill")),
         *(f"/runs/{run}{it}" for it in (f"?task={LONG}", "/timeline", "/logs", "/details")),
     ]
     excess = {}
     for path in paths:
-        page.goto(path)
+        assert page.goto(path).ok, path
         excess[path] = page.evaluate(EXCESS, served.screen == "phone")
     assert {path: pixels for path, pixels in excess.items() if pixels > 0} == {}
 
@@ -65,6 +73,13 @@ def test_a_question_and_a_chosen_task_are_in_view(served, visit):
         expect(page.get_by_role("banner")).not_to_be_in_viewport(ratio=1)
     box(page, "sign_off").click()
     expect(page.get_by_role("heading", name="sign_off")).to_be_in_viewport(ratio=1)
+
+
+def test_the_timeline_and_the_calendar_open_on_what_matters(served, visit):
+    page = visit(f"/runs/{served.site.client.start(LONG, wait=True).id}/timeline")
+    expect(page.get_by_role("columnheader", name="Took")).to_be_in_viewport(ratio=0.99)
+    page.goto(f"/assets/periods?asset={LONG}_days&until=2021-03")
+    expect(page.get_by_role("heading", name="March 2021")).to_be_in_viewport()
 
 
 def test_the_lineage_of_thirteen_assets_can_be_read(served, visit):
