@@ -88,6 +88,7 @@ def test_items_show_their_inputs_keep_their_order_and_sort_by_duration(served, v
     longest_first = sorted(items, key=lambda name: items[name].started_at - items[name].ended_at)
     expect(names).to_have_text(longest_first)
     page.get_by_role("link", name="2 failed", exact=True).click()
+    expect(names).to_have_count(2)
     page.get_by_role("link", name="in order").click()
     failed = region(page, "Inside").get_by_title("Its item")
     expect(failed).to_have_text(['{"shop": "shop-2"}', '{"shop": "shop-10"}'])
