@@ -11,6 +11,7 @@ from headrace_model.errors import BadValue
 
 DEEPEST = 200
 MARK = "$headrace."  # starts each key that is Headrace's own
+TABLE, ARRAY = f"{MARK}table", f"{MARK}array"  # the only key of what stands for one
 TYPE_NOTES = f"{MARK}types"  # among a task's named values: which were typed, and as what
 REPORTS = f"{MARK}reports"  # among them too
 APPROVAL = f"{MARK}approval"  # and so is what a task asks of a person, while it waits

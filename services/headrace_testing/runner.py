@@ -18,7 +18,7 @@ from headrace.execution.call import Code
 from headrace.execution.process_state.baseline import Baseline
 from headrace.history.documents import Report
 from headrace.values.passing import needs_annotation, shape_in, take
-from headrace.values.references import TABLE, TableReference, with_tables_as
+from headrace.values.references import TableReference, with_tables_as
 from headrace.values.shapes import ANY, names_around
 from headrace_events.config.secret_store import key_of
 from headrace_events.messages.attempts import Outcome, Result, TaskReady, ValuesGiven
@@ -31,7 +31,7 @@ from headrace_model import limits
 from headrace_model.bindings import Output
 from headrace_model.errors import BadValue, UsageError
 from headrace_model.spec import Task
-from headrace_model.values import TYPE_NOTES, without_notes
+from headrace_model.values import TABLE, TYPE_NOTES, without_notes
 from headrace_runner.protocol import Finished, KeepTable, Reply, Request, Start, Stop
 from headrace_runner.supervisor.responder import PlannerQuery, Responder
 from headrace_runner.worker.attempt import FindCode, run_attempt

@@ -25,7 +25,7 @@ from headrace.history.fold import FAILED_DEPLOY
 from headrace.history.local_copy import CacheEmptied, History
 from headrace.history.pruning import RUN_TOPICS, Success
 from headrace.history.runs import RunFilter
-from headrace.values.references import TABLE, tables_in
+from headrace.values.references import tables_in
 from headrace_events import topics
 from headrace_events.installation import catalog, kept_history
 from headrace_events.installation.installation import Installation
@@ -46,6 +46,7 @@ from headrace_events.records import Delivery, Positions
 from headrace_model.durations import describe_duration
 from headrace_model.graph import Graph
 from headrace_model.limits import MIB, describe_size
+from headrace_model.values import TABLE
 
 # A blob is written a moment before whatever refers to it, by a clock that may differ.
 BLOB_GRACE = timedelta(minutes=10)

@@ -6,7 +6,7 @@ from typing import Any, get_args, get_origin
 
 import numpy
 
-from headrace.values.references import ARRAY
+from headrace_model.values import ARRAY
 
 
 def flatten(value: Any) -> Any:

@@ -17,7 +17,7 @@ from msgspec.json import decode
 from headrace.values.comparing import require_same
 from headrace.values.flattening import Flattener, Unfit
 from headrace.values.rebuilding import Rebuilder
-from headrace.values.references import TABLE, TableHost
+from headrace.values.references import TableHost
 from headrace.values.shapes import (
     ANY,
     EACH,
@@ -33,7 +33,7 @@ from headrace.values.shapes import (
 )
 from headrace_model import limits
 from headrace_model.errors import BadValue
-from headrace_model.values import to_json
+from headrace_model.values import TABLE, to_json
 
 _STANDARD = (date, datetime, time, timedelta, Decimal, UUID, bytes, bytearray, int, float)
 _BY_NAME = {cls.__name__: cls for cls in (*_STANDARD, Path, PurePosixPath, PureWindowsPath)}

@@ -10,17 +10,18 @@ from typing import Any, get_origin
 import msgspec
 
 from headrace.values.flattening import Place, Unfit
-from headrace.values.references import ARRAY, TABLE
 from headrace.values.shapes import (
     ANY,
     SEQUENCES,
     TABLE_TYPES,
     Shape,
     describe,
+    fields_of,
     library_type,
     shape_of,
 )
 from headrace_model.errors import HeadraceError
+from headrace_model.values import ARRAY, TABLE
 from headrace_model.zoned_times import parse_zoned
 
 
@@ -33,6 +34,7 @@ class Rebuilder:
         With `is_strict`, the data must fit the giver's annotation too, where that counts.
         """
         self._load_table = load_table
+        self._is_strict = is_strict
         self._forgiven = () if is_strict else (Unfit,)
 
     def rebuild(self, data: Any, wanted: Shape, given: Shape = ANY, place: Place = ()) -> Any:
@@ -53,7 +55,10 @@ class Rebuilder:
                 return self.rebuild(data, given, ANY, place)
             given = ANY
         if wanted.kind == "typed":
-            return self._convert(data, wanted, place)
+            value = self._convert(data, wanted, place)
+            if given.kind != "typed" or self._is_strict:
+                _refuse_mistyped_fields(data, wanted, place)
+            return value
         if self._load_table and isinstance(data, dict) and len(data) == 1:
             if TABLE in data:
                 named = filter(None, (library_type(each.cls) for each in wanted.inner))
@@ -187,6 +192,26 @@ def _with_zones(data: Any, shape: Shape) -> Any:
             _with_zones(key, keys): _with_zones(it, shape.inside(key)) for key, it in data.items()
         }
     return data
+
+
+def _refuse_mistyped_fields(data: Any, shape: Shape, place: Place) -> None:
+    """msgspec would drop an unknown key, and give the field that was meant its default."""
+    if not (isinstance(data, dict | list) and shape.is_typed) or library_type(shape.cls):
+        return
+    if shape.kind == "union":
+        if len(typed := [each for each in shape.inner if each.is_typed]) == 1:
+            _refuse_mistyped_fields(data, typed[0], place)
+        return
+    if shape.kind == "typed" and isinstance(data, dict):
+        fields = fields_of(shape.cls).keys()
+        if (unknown := data.keys() - fields) and (absent := sorted(map(str, fields - data.keys()))):
+            raise Unfit(
+                place,
+                f"has {min(unknown)!r}, which {describe(shape)} lacks, and no {absent[0]!r}. "
+                "Correct that key, or remove it.",
+            )
+    for step, each in data.items() if isinstance(data, dict) else enumerate(data):
+        _refuse_mistyped_fields(each, shape.inside(step), (*place, step))
 
 
 def _as_data(value: Any) -> Any:

@@ -9,9 +9,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from headrace_events.messages.payloads import Blob, run_of
-from headrace_model.values import MARK
+from headrace_model.values import TABLE
 
-TABLE, ARRAY = f"{MARK}table", f"{MARK}array"
 _STORED_NAME = r"(?!\.\./)[\w.-]+/\w+/[0-9a-f]{32}\.arrow"  # a namespace, a run's id, and a file
 
 

@@ -11,9 +11,10 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace.extras import importing
-from headrace.values.references import TABLE, TableHost, TableReference, reference_in
+from headrace.values.references import TableHost, TableReference, reference_in
 from headrace.values.shapes import library_type
 from headrace_model.errors import BadValue, UsageError
+from headrace_model.values import TABLE
 
 try:
     with importing("tables"):

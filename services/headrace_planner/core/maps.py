@@ -14,6 +14,7 @@ from headrace_model.bindings import Binding, Output
 from headrace_model.errors import BadValue
 from headrace_model.spec import Map
 from headrace_model.states import TaskState
+from headrace_model.values import TABLE
 from headrace_planner.core import airflow, repair_reuse
 from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.run_context import RunContext, do_soon
@@ -169,6 +170,11 @@ def _list(ctx: RunContext, address: Address, binding: Binding) -> list[Any]:
         source = ctx.instance(ctx.graph.seen_from(address, binding.node))
         if source.state is not TaskState.SUCCESS:
             return []
+    if isinstance(value, dict) and TABLE in value:
+        raise BadValue(
+            ".map needs a list of items, but was given a table. Return a list of its rows, "
+            "or of smaller tables."
+        )
     found = _JSON_NAMES.get(type(value), "a number")
     raise BadValue(f".map needs a list of items, but was given {found}: {value!r:.80}")
 

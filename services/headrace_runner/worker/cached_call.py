@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from headrace.execution.call import Arguments, Call
 from headrace.execution.context import Retry
-from headrace.values.references import TABLE, TableReference, with_tables_as
+from headrace.values.references import TableReference, with_tables_as
 from headrace_events.messages.attempts import Outcome
 from headrace_events.messages.reports import reports_in
 from headrace_events.messages.task_queries import (
@@ -29,7 +29,7 @@ from headrace_events.messages.task_queries import (
     UseCached,
 )
 from headrace_model.errors import UsageError
-from headrace_model.values import REPORTS
+from headrace_model.values import REPORTS, TABLE
 from headrace_runner.protocol import Finished
 from headrace_runner.worker import fingerprints
 from headrace_runner.worker.watched_context import WatchedContext, current_digest

@@ -214,6 +214,42 @@ def test_a_runs_parameter_that_is_not_of_its_type_fails_whoever_takes_it(annotat
     assert result.tasks["each"].state == "failed"
 
 
+@dataclass
+class Options:
+    region: str
+    dry_run: bool = False
+
+
+@dataclass
+class Job:
+    options: list[Options | None]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "wrap"), [(Options, lambda it: it), (Job, lambda it: {"options": [it]})]
+)
+def test_a_mistyped_field_does_not_leave_its_default_in_place(annotation, wrap, see, seen):
+    def body(value):
+        see(value)
+
+    body.__annotations__ = {"value": annotation}
+    flow = workflow(body, name="typed")
+
+    result = testing.run(flow, {"value": wrap({"region": "eu", "dryrun": True})})
+    assert not seen
+    assert "has 'dryrun', which Options lacks, and no 'dry_run'" in result.tasks["see"].error
+
+    for fields in ({"region": "eu"}, {"region": "eu", "dry_run": True, "more": 1}):
+        assert testing.run(flow, {"value": wrap(fields)}).state == "success"
+
+
+def test_a_map_over_a_table_says_how_to_make_a_list(see):
+    pa = pytest.importorskip("pyarrow")
+    table = task(lambda: pa.table({"shop": ["north"]}), name="table")
+
+    assert "was given a table. Return a list of its rows" in errors(lambda: see.map(table()))["see"]
+
+
 def test_a_child_run_gets_the_zone_of_a_datetime(see, seen):
     moment = datetime(2026, 3, 1, tzinfo=ZoneInfo("Europe/Paris"))
 
