@@ -28,6 +28,7 @@ class TableLocation(Struct, frozen=True, forbid_unknown_fields=True):
 class DatabricksSettings(Struct, frozen=True):
     target: str | None = None
     email: str | None = None
+    catalog: str | None = None  # the folder of the tables that Spark saves
     variables: dict[str, str] = {}
     workspace: dict[str, str] = {}
     paths: dict[str, str] = {}
@@ -66,6 +67,10 @@ def checked_table(table: object, folder: Path, where: str) -> dict[str, Any]:
             raise UsageError(f"{where}.{name} is not a setting. {suggest(name, known)}")
         if name in ("target", "email"):
             checked[name] = _text(given, f"{where}.{name}")
+        elif name == "catalog":
+            if "://" in (path := _text(given, f"{where}.{name}")):
+                raise UsageError(f"{where}.{name} must be a folder, not a URL.")
+            checked[name] = _resolved(folder, path)
         elif isinstance(given, dict):
             checked[name] = {
                 key: _entry(name, value, folder, f"{where}.{name}.{key}")

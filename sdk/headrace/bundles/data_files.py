@@ -17,6 +17,7 @@ _CREDENTIAL = re.compile(
     re.IGNORECASE,
 )
 _NAME_OF_A_CREDENTIAL = re.compile(r"passw|secret|token|credential|\.(env|key|pem|p12)$", re.I)
+_IGNORED = "it is ignored. To ship it, add it to .headraceignore with a '!' in front"
 
 
 def add_files_read(
@@ -36,21 +37,30 @@ def add_files_read(
     if not wanted:
         return list(files), []
     allowed = set(select_files(path, (), watched, wanted, within=()))
-    room = limits.BUNDLE_BYTES // 2 - sum((root / file).stat().st_size for file in files)
+    room = room_beside(root, files)
     shipped, warnings = list(files), []
     for file in wanted:
-        if file not in allowed:
-            why = "it is ignored. To ship it, add it to .headraceignore with a '!' in front"
-        elif (size := (root / file).stat().st_size) > room:
-            why = "it is large. To ship it, name it in `include`"
-        elif _may_hold_credential(root, file, settings):
-            why = "it may hold a credential. If it does not, name it in `include`"
+        if why := why_not_shipped(root, file, room, settings) if file in allowed else _IGNORED:
+            warnings.append(
+                f"{file} is read as the project is loaded, but is not shipped, as {why}."
+            )
         else:
             shipped.append(file)
-            room -= size
-            continue
-        warnings.append(f"{file} is read as the project is loaded, but is not shipped, as {why}.")
+            room -= (root / file).stat().st_size
     return sorted(shipped), warnings
+
+
+def room_beside(root: Path, files: Collection[Path]) -> int:
+    """The bytes left for files that the `include` setting does not name."""
+    return limits.BUNDLE_BYTES // 2 - sum((root / file).stat().st_size for file in files)
+
+
+def why_not_shipped(root: Path, file: Path, room: int, settings: Settings) -> str | None:
+    if (root / file).stat().st_size > room:
+        return "it is large. To ship it, name it in `include`"
+    if _may_hold_credential(root, file, settings):
+        return "it may hold a credential. If it does not, name it in `include`"
+    return None
 
 
 def _may_hold_credential(root: Path, file: Path, settings: Settings) -> bool:

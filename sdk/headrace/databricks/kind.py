@@ -55,6 +55,7 @@ def _number(text: str, op: str) -> Decimal:
 
 def _sql(call: Call) -> Completion:
     from headrace.kinds.scripts.databricks_sql import run_on_warehouse
+    from headrace.kinds.scripts.runtime import job_parameters
 
     path, connection = call.task.config["path"], call.task.config["connection"]
     try:
@@ -63,7 +64,8 @@ def _sql(call: Call) -> Completion:
         raise BadValue(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise BadValue(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    return Completion(run_on_warehouse(connection, script, call.input("params"), path).first)
+    params = call.input("params") | job_parameters(call)
+    return Completion(run_on_warehouse(connection, script, params, path).first)
 
 
 def _dbt(call: Call) -> Completion:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from headrace.bundles.synced_files import Sync
 from headrace_model.spec import Workflow
 
 
@@ -14,6 +15,7 @@ class ReferencedFiles:
     shipped: dict[Path, str | None] = field(default_factory=dict)  # each with the line naming it
     code: set[Path] = field(default_factory=set)  # the scripts and notebooks among those
     sought: set[Path] = field(default_factory=set)  # reload if one appears or changes
+    syncs: list[Sync] = field(default_factory=list)  # one for each bundle
 
 
 @dataclass

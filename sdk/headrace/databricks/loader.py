@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
 
 from headrace.bundles.selection import root_of
+from headrace.databricks.asset_bundles.git_details import git_detail
 from headrace.databricks.asset_bundles.merging import assemble, included_files, overrides_file
+from headrace.databricks.asset_bundles.sync import read_sync
 from headrace.databricks.asset_bundles.targets import DEVELOPMENT_TAG, TARGET_TAG
 from headrace.databricks.asset_bundles.variables import Variables
 from headrace.databricks.job.context import JobContext
 from headrace.databricks.job.job_spec import JobTranslator
+from headrace.databricks.job.passed_parameters import with_passed_parameters
 from headrace.databricks.job.paths import Paths
 from headrace.databricks.job.triggers import PAUSE_STATUSES
 from headrace.databricks.jobs_api import holds_a_task, jobs_in
@@ -31,6 +35,8 @@ from headrace_model.validation import validate
 _RENAMED = "A workflow's name has only letters, digits, '_', '.', '-' and spaces, hence: {}."
 _NO_JOB = "These have tasks, but not under `resources: jobs:`, so they are not loaded: {}."
 _NOT_INCLUDED = "These hold tasks, but their bundle does not include them: {}."
+_REPEATED = "These keys are given twice: {}. Keep one of each."
+_NOT_IN_GIT = "git has no value for these here, so they are empty: {}."
 
 
 class _Source(NamedTuple):
@@ -50,6 +56,7 @@ class Loader:
         self._settings = settings
         self._loaded = LoadedJobs()
         self._diagnostics = Diagnostics()
+        self._jobs: set[str] = set()
         self._variables: set[str] = set()  # that some file declares or could use
         self._parameters: dict[str, dict[str, Kind]] = {
             each.name: {param.name: param.type.kind for param in each.params} for each in others
@@ -62,8 +69,10 @@ class Loader:
             for name, job in (pair for each in sources for pair in each.jobs.items()):
                 names = (each["name"].text() for each in job["parameters"].items())
                 self._parameters[name] = dict.fromkeys(names, "str")
+                self._jobs.add(name)
             for source in sources:
                 self._load_source(source, aliases)
+            self._loaded.workflows = with_passed_parameters(self._loaded.workflows)
             involved = {*files, *self._loaded.files.documents}
             for error in self._diagnostics.errors:
                 self._spoil(error, spoiled_by(error, self._root, involved))
@@ -123,7 +132,7 @@ class Loader:
 
     def _read(self, file: str, is_of_bundle: bool = True) -> Value:
         self._loaded.files.documents.add(Path(file))
-        document = read_document(self._root, file)
+        document = read_document(self._root, file, partial(self._diagnostics.warn, _REPEATED))
         if document.data is None:
             self._diagnostics.warn("These files are empty: {}.", file, document.where)
         elif not isinstance(document.data, dict) and is_of_bundle:
@@ -155,11 +164,13 @@ class Loader:
             self._loaded.files.sought.add(Path(overrides_file(main.file, bundle.target)))
         self._variables.update(bundle.tree.at("variables").entries, () if is_whole else own.flagged)
         given = bundle.overrides | {k: main._replace(data=v) for k, v in own.variables.items()}
-        variables = Variables(bundle.tree, given, own, is_whole)
+        variables = Variables(bundle.tree, given, own, is_whole, partial(self._ask_git, main))
         reader = Reader(self._diagnostics, variables.substitute)
         root = Field(bundle.tree, "The file", reader)
         for part in (root, root["resources"]):
             part.ignore_all()
+        if is_whole:
+            self._loaded.files.syncs.append(read_sync(self._root, root))
         jobs = {
             self._workflow_name(key, job): job
             for key, job in root["resources"]["jobs"].entries().items()
@@ -167,6 +178,11 @@ class Loader:
         names = {name: key for key, job in jobs.items() if (name := job.written("name"))}
         target = bundle.target if bundle.tree.at("targets").entries else None
         return _Source(reader, root, jobs, names, target)
+
+    def _ask_git(self, main: Value, name: str) -> str:
+        if not (answer := git_detail((self._root / main.file).parent, name)):
+            self._diagnostics.warn(_NOT_IN_GIT, f"bundle.git.{name}", main.where)
+        return answer
 
     def _api_source(self, document: Value, jobs: list[tuple[Value, Value]]) -> _Source:
         reader = Reader(self._diagnostics, lambda value: value)
@@ -229,6 +245,7 @@ class Loader:
             Paths(self._root, settings.databricks, self._loaded.files),
             bool(settings.requirements),
             self._parameters,
+            self._jobs,
             aliases,
             presets["trigger_pause_status"].choice(PAUSE_STATUSES, usual_status),
             presets["jobs_max_concurrent_runs"].integer(4 if in_development else 1, 0, 1000),

@@ -13,6 +13,7 @@ from headrace.airflow.v2.detection import Dialect
 from headrace.bundles.archive import add_file, pack
 from headrace.bundles.data_files import add_files_read
 from headrace.bundles.selection import is_document, is_library, is_outside, root_of, select_files
+from headrace.bundles.synced_files import apply_sync
 from headrace.databricks.job_files import load_jobs
 from headrace.databricks.loaded_jobs import LoadedJobs, ReferencedFiles
 from headrace.environments.pyproject import PYPROJECT, requirements_of_pyproject
@@ -100,9 +101,7 @@ async def load_project(
     folders = frozenset([*data_folders(report.workflows, root), *(known if report.errors else ())])
     while True:
         part = without_broken_files(report) if keep_going else report
-        loaded = _checked_and_packed(
-            path, settings, part, jobs.files, folders, requirements, airflow
-        )
+        loaded = _checked_and_packed(path, settings, part, jobs, folders, requirements, airflow)
         if not keep_going:
             return dataclasses.replace(loaded, broken={})
         if loaded.broken.keys() == report.broken.keys():
@@ -119,12 +118,12 @@ def _checked_and_packed(
     path: Path,
     settings: Settings,
     report: Report,
-    of_jobs: ReferencedFiles,
+    jobs: LoadedJobs,
     folders: frozenset[Path],
     requirements: RequirementFiles,
     airflow: AirflowProject | None,
 ) -> LoadedProject:
-    root = airflow.root if airflow else root_of(path)
+    root, of_jobs = airflow.root if airflow else root_of(path), jobs.files
     report = replace(
         report, errors=[*report.errors], warnings=[*report.warnings], broken={**report.broken}
     )
@@ -144,6 +143,13 @@ def _checked_and_packed(
             named.update(files)
         else:
             files = _bundled_files(path, settings.include, folders, needed, of_jobs)
+        for sync in of_jobs.syncs:
+            # Python workflows are not meant for Databricks, so `sync` may well exclude them.
+            in_python = {it.name for it in report.workflows} - {it.name for it in jobs.workflows}
+            kept = {*needed, *(files if in_python else ())}
+            files, unshipped = apply_sync(root, sync, files, kept, folders, settings)
+            report.warnings += unshipped
+            named.update(filter(is_document, files))
         read = set(map(Path, report.files_read))
         files, unshipped = add_files_read(
             root if airflow else path, root, files, read, folders, settings

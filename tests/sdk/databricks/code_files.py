@@ -1,5 +1,6 @@
 """Notebooks and wheels for tasks to run."""
 
+import subprocess
 import zipfile
 
 import nbformat
@@ -29,3 +30,16 @@ def make_wheel(path, **files):
         )
         for name, text in files.items():
             archive.writestr(f"{name}.py", text)
+
+
+def commit_all(folder, origin):
+    """Makes the folder a checkout, on the branch `trunk`, and gives its commit."""
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (
+        "init -q -b trunk",
+        f"remote add origin {origin}",
+        "add .",
+        "commit -q -m first",
+    ):
+        subprocess.run([*git, *command.split()], check=True)
+    return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()

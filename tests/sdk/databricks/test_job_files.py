@@ -63,7 +63,7 @@ def test_each_recorded_file_gives_its_graph_and_every_field_is_known(folder):
         assert {each.name: Graph(each).outline() for each in loaded.workflows} == graphs, name
         for error in loaded.errors:
             assert error.startswith(f"{name}:")
-            assert "has no field" not in error
+        assert not any("is unknown" in warning for warning in loaded.warnings), name
 
 
 @pytest.mark.parametrize("form", SAVED)
@@ -130,7 +130,7 @@ def test_variables_cannot_expand_without_end(folder, last, message):
     assert message in error
 
 
-def test_a_value_of_any_wrong_shape_is_an_error_and_never_a_crash(folder):
+def test_a_value_of_any_wrong_shape_is_reported_and_never_a_crash(folder):
     job = {
         "schedule": {"quartz_cron_expression": "0 0 6 * * ?", "timezone_id": "UTC"},
         "trigger": {"periodic": {"interval": 1, "unit": "DAYS"}},
@@ -156,7 +156,12 @@ def test_a_value_of_any_wrong_shape_is_an_error_and_never_a_crash(folder):
     assert folder.errors() == []
     for each in spoilt(job):
         folder.write("job.json", json.dumps({"resources": {"jobs": {"job": each}}}))
-        assert folder.errors("job.json"), each
+        loaded = folder.load("job.json")
+        ignored = [warning for warning in loaded.warnings if "This is ignored" in warning]
+        only_alerts = isinstance(each, dict) and each | {"email_notifications": None} == (
+            job | {"email_notifications": None}
+        )
+        assert loaded.errors or (only_alerts and ignored), each
 
 
 def test_other_yaml_and_json_is_no_job_and_neither_is_what_lands_in_a_watched_folder(folder):

@@ -169,7 +169,8 @@ def test_the_jobs_parameters_are_pushed_down_and_beat_the_tasks(folder):
         parameters=[{"name": "a", "default": "parent"}, {"name": "other", "default": "parent"}],
     )
     first, second = (said(child, "show") for child in folder.run().children)
-    assert first == {"a": "parent", "b": "of job", "c": "task", "full_refresh": "child"}
+    own = {"c": "task", "full_refresh": "child"}
+    assert first == own | {"a": "parent", "b": "of job", "other": "parent"}
     assert second["full_refresh"] == "true"
 
 

@@ -111,7 +111,7 @@ def test_a_script_is_not_over_until_what_it_left_running_is(write, start):
     [
         ("\n1 / 0", "ZeroDivisionError: division by zero (at a.py:2)"),
         ("import sys; sys.exit(3)", "It exited with status 3"),
-        ("dbutils.fs.ls('/')", "dbutils.fs is not available outside Databricks"),
+        ("dbutils.fs.mounts()", "dbutils.fs.mounts is not available outside Databricks"),
         ("dbutils.widgets.get('x')", "No widget or parameter is named 'x'"),
         ("dbutils.jobs.taskValues.get('other', 'x', default=1)", "'other' is not a task"),
         ("raise ValueError(dbutils.secrets.get('shop', 'password'))", "ValueError: ***"),

@@ -25,6 +25,7 @@ _USED_KEYS = (
     "targets",
     "resources",
     "presets",
+    "sync",
     "mode",
     "default",
 )
@@ -51,6 +52,9 @@ def assemble(
         raise DefinitionError(
             "`environments` is the former name of `targets`. Rename it.", older.where
         )
+    for value in (tree.at(key) for key in ("include", "targets", "variables")):
+        if value.conflict:
+            raise DefinitionError(value.conflict, value.where)
     overrides: dict[str, Value] = {}
     if target := _choose_target(tree.at("targets"), target):
         tree = merged(tree, _with_variables_in_long_form(tree.at("targets", target)))
@@ -85,7 +89,7 @@ def merged(base: Value, over: Value, name: str = "") -> Value:
     if isinstance(base.data, dict) and isinstance(over.data, dict):
         own = base.data
         both = {k: merged(own[k], v, k) if k in own else v for k, v in over.data.items()}
-        return base._replace(data=own | both)
+        return base._replace(data=own | both, conflict=base.conflict or over.conflict)
     if isinstance(base.data, list) and isinstance(over.data, list):
         key, items = _KEYS_OF_LISTS.get(name, ""), list(base.data)
         ids = (item.at(key).data for item in items)
@@ -95,7 +99,7 @@ def merged(base: Value, over: Value, name: str = "") -> Value:
                 items[positions[id]] = merged(items[positions[id]], item)
             else:
                 items.append(item)
-        return base._replace(data=items)
+        return base._replace(data=items, conflict=base.conflict or over.conflict)
     return base if over.data is None else over
 
 

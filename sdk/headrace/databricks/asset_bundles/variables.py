@@ -4,9 +4,10 @@ They are made as each field is read, so a variable that only a cluster needs may
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 
+from headrace.databricks.asset_bundles.git_details import GIT_COMMANDS
 from headrace.databricks.parsing.documents import MAX_DEPTH, Value
 from headrace.databricks.parsing.fields import MAX_TEXT, TooLarge
 from headrace.kinds.scripts import FILES
@@ -24,8 +25,14 @@ class Variables:
     a reference to a resource that is not in it is an error."""
 
     def __init__(
-        self, tree: Value, given: Mapping[str, Value], settings: DatabricksSettings, is_whole: bool
+        self,
+        tree: Value,
+        given: Mapping[str, Value],
+        settings: DatabricksSettings,
+        is_whole: bool,
+        ask_git: Callable[[str], str],
     ) -> None:
+        self._ask_git = ask_git
         self._tree = tree
         self._given = given
         self._settings = settings
@@ -65,7 +72,7 @@ class Variables:
         if name not in self._known:
             self._resolving.append(name)
             try:
-                self._known[name] = self.substitute(self._find(name))
+                self._known[name] = self.substitute(_unambiguous(self._find(name)))
             finally:
                 self._resolving.pop()
         return self._known[name]
@@ -79,6 +86,8 @@ class Variables:
                 if self._is_whole and key not in known:
                     raise UsageError(f"The bundle has no {kind}.{key}. {suggest(key, known)}")
                 return self._text(key)
+            case ["bundle", "git", key] if key in GIT_COMMANDS and not self._tree.at(*steps).data:
+                return self._text(self._ask_git(key))
             case ["workspace", "file_path"]:
                 return self._text(str(PurePosixPath(FILES, self._tree.file).parent))
             case ["workspace", "current_user", "userName" | "short_name" as form]:
@@ -92,7 +101,7 @@ class Variables:
     def _variable(self, name: str) -> Value:
         if name in self._given:
             return self._given[name]
-        declared = self._tree.at("variables", name)
+        declared = _unambiguous(self._tree.at("variables", name))
         # A lookup finds an id by a name. Here, things go by their names.
         choices = [declared.at("value"), *declared.at("lookup").entries.values()]
         for choice in (*choices, declared.at("default")):
@@ -107,7 +116,7 @@ class Variables:
 
     def _descend(self, value: Value, path: list[str], name: str) -> Value:
         for step in path:
-            value = self.substitute(value)
+            value = self.substitute(_unambiguous(value))
             is_index = step.isdecimal() and len(step) < 10 and int(step) < len(value.items)
             value = value.items[int(step)] if is_index else value.at(step)
         if value.data is None:
@@ -116,6 +125,12 @@ class Variables:
 
     def _text(self, text: str) -> Value:
         return self._tree._replace(data=text)
+
+
+def _unambiguous(value: Value) -> Value:
+    if value.conflict:
+        raise UsageError(value.conflict)
+    return value
 
 
 def workspace_setting(settings: DatabricksSettings, key: str, written: str) -> str:

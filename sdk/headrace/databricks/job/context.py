@@ -1,6 +1,6 @@
 """What a job is read against: the settings, its bundle's presets, and the other workflows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from headrace.databricks.job.paths import Paths
@@ -15,6 +15,7 @@ class JobContext:
     paths: Paths
     has_requirements: bool
     parameters: Mapping[str, Mapping[str, Kind]]  # of each workflow of the project
+    jobs: Collection[str]  # those of the workflows that are jobs
     aliases: Mapping[str, str]  # the workflow that goes by each job id or display name
     pause_status: str
     max_concurrent_runs: int

@@ -4,12 +4,16 @@ import glob
 import os
 import re
 from pathlib import Path, PurePosixPath
+from typing import Any
 
+from headrace.authoring.checks import refuse_password_in
 from headrace.bundles.archive import name_in_bundle
+from headrace.bundles.selection import is_outside
 from headrace.databricks.loaded_jobs import ReferencedFiles
 from headrace.databricks.parsing.fields import Field
 from headrace.environments.requirements import files_read_for
 from headrace.kinds.scripts import FILES
+from headrace.kinds.scripts.mapped_paths import MappedPaths, how_to_map
 from headrace.kinds.scripts.notebook_cells import SUFFIXES, find_notebook, notebooks_run_by
 from headrace_events.config.databricks import DatabricksSettings
 from headrace_model.errors import UsageError
@@ -23,15 +27,30 @@ class Paths:
     def __init__(self, root: Path, settings: DatabricksSettings, files: ReferencedFiles) -> None:
         self.root = root
         self._files = files
-        self._mapped = {_normalised(path): local for path, local in settings.paths.items()}
+        self._settings = settings
+        self._mapped = MappedPaths(settings.paths)
 
     def mapped(self, path: str) -> str | None:
-        """The local path, by the longest matching prefix in the `paths` setting."""
-        normalised = _normalised(path)
-        for start in sorted(self._mapped, key=len, reverse=True):
-            if normalised == start or normalised.startswith(f"{start}/"):
-                return self._mapped[start].rstrip("/") + normalised.removeprefix(start)
-        return None
+        return self._mapped.place_of(path)
+
+    def task_config(self) -> dict[str, Any]:
+        """What code needs to follow the same mappings. A runner has the project elsewhere."""
+        places = self._settings.paths
+        for place in places.values():
+            refuse_password_in([place], "Leave it out of [databricks.paths].")
+        shipped = {
+            path: str(relative)
+            for path, place in places.items()
+            if "://" not in place and not is_outside(relative := self._relative(Path(place)))
+        }
+        workspace = {k: v for k, v in self._settings.workspace.items() if k in ("user", "id")}
+        config = {
+            "paths": places,
+            "shipped_paths": shipped,
+            "workspace": workspace,
+            "catalog": self._settings.catalog,
+        }
+        return {key: value for key, value in config.items() if value}
 
     def file(self, given: Field, *, is_code: bool = False) -> str:
         local = self._local(given.required(), given.file)
@@ -87,7 +106,7 @@ class Paths:
         if not _IS_ABSOLUTE.match(path):
             return Path(os.path.normpath((self.root / written_in).parent / path))
         if (local := self.mapped(path)) is None or "://" in local:
-            raise unmapped(path, "a local folder")
+            raise UsageError(how_to_map(path, "a local folder"))
         return Path(os.path.normpath(local))
 
     def _not_found(self, what: str, written: str, local: Path) -> UsageError:
@@ -104,20 +123,7 @@ class Paths:
         return Path(os.path.relpath(local, self.root))
 
 
-def unmapped(path: str, to_what: str) -> UsageError:
-    start = "/".join(path.rstrip("/").split("/")[:-1]) or path
-    return UsageError(
-        f"{path!r} is in a workspace. Map it, or a folder above it, to {to_what} in "
-        f'headrace.toml: [databricks.paths] "{start}" = "..."'
-    )
-
-
 def in_repository(path: str) -> str:
     if _IS_ABSOLUTE.match(path) or ".." in PurePosixPath(os.path.normpath(path)).parts:
         raise UsageError(f"With git_source, {path!r} must be relative to the repository's root.")
     return os.path.normpath(path)
-
-
-def _normalised(path: str) -> str:
-    """Databricks takes these spellings for the same place."""
-    return re.sub(r"^(file:|dbfs:(?=/Volumes/))?(/Workspace(?=/.))?", "", path).rstrip("/")

@@ -61,6 +61,8 @@ class TaskTranslator:
         self._libraries.read(self._task["libraries"], self._dependencies)
         if type in _RUNS_PYTHON and (loops := self._references.symbols.loops):
             self._config["for_each"] = sorted(set(loops.values()))
+        if type in (*_RUNS_PYTHON, "spark_jar_task"):
+            self._config |= self._paths.task_config()
         if type in readers:
             return readers[type](self._task[type])
         self._task[type].error(f"This {type} needs a workspace, so it cannot run here.")
@@ -187,8 +189,10 @@ class TaskTranslator:
             message = "Only job_parameters are passed to workflows of other projects: {}."
             given.warn(message, child)
         declared = declared or {}
-        pushed = self._pushed_down().items()
-        params |= {name: value for name, value in pushed if name in declared or name in params}
+        takes_any = child in self._context.jobs
+        for name, value in self._pushed_down().items():
+            if takes_any or name in declared or name in params:
+                params[name] = value
         for name, value in params.items():
             if declared.get(name, "str") not in ("str", "any", "date", "datetime"):
                 params[name] = _as_json(value)

@@ -10,10 +10,12 @@ from typing import Any
 from headrace.authoring import triggers as authoring
 from headrace.databricks.job.context import JobContext
 from headrace.databricks.job.dynamic_values import JobSymbols
-from headrace.databricks.job.paths import unmapped
 from headrace.databricks.job.time_zones import iana_name
 from headrace.databricks.parsing.fields import Field
+from headrace.kinds.scripts.local_spark import CATALOG_FOLDER, table_link
+from headrace.kinds.scripts.mapped_paths import how_to_map
 from headrace.sources.tables.table_update import TableUpdate
+from headrace_events.config.databricks import TableLocation
 from headrace_model import limits, triggers
 from headrace_model.errors import UsageError
 from headrace_model.formula import Formula, only
@@ -29,6 +31,10 @@ _END_STATES = {
     "DONE": (RunState.CANCELLED, RunState.FAILED, RunState.SUCCESS),
 }
 _PAUSED = "These jobs have a paused trigger, which is not armed: {}."
+_SAVED_HERE = (
+    "These tables are looked for among those that tasks save here: {}. If one is elsewhere, say "
+    "where in headrace.toml, under [databricks.tables]."
+)
 
 
 class TriggerTranslator:
@@ -108,7 +114,7 @@ class TriggerTranslator:
             place = self._context.paths.mapped(url)
             in_workspace = url.startswith(("/Volumes/", "dbfs:")) and not os.path.isdir(url)
             if place is None and in_workspace and self._is_armed:
-                raise unmapped(url, "a folder or URL")
+                raise UsageError(how_to_map(url, "a folder or URL"))
             folder = authoring.locate(place or url)
             self._symbols.location = folder + "/" * url.endswith("/")
             settle = quiet or triggers.Files(folder).settle
@@ -130,19 +136,22 @@ class TriggerTranslator:
         formulas = []
         for name in filter(Field.required, names):
             with name.reporting():
-                if formula := self._table(name.required(), quiet=quiet, min_interval=min_interval):
+                if formula := self._table(name, quiet=quiet, min_interval=min_interval):
                     formulas.append(formula)
         return reduce(and_ if condition == "ALL_UPDATED" else or_, formulas) if formulas else None
 
-    def _table(self, name: str, **delays: Any) -> Formula[Source] | None:
+    def _table(self, given: Field, **delays: Any) -> Formula[Source] | None:
+        name = given.required()
         self._symbols.tables[name] = name
         tables = {key.lower(): each for key, each in self._context.settings.tables.items()}
         if (table := tables.get(name.replace("`", "").lower())) is None:
             if not self._is_armed:
                 return None
-            raise UsageError(
-                f"The table {name!r} is in a workspace. Say where it is here, in headrace.toml: "
-                f'[databricks.tables] "{name}" = "path/of/a/delta/table"'
+            if "/" in name or name.count(".") > 2:
+                raise UsageError(f"{name!r:.80} is not the name of a table.")
+            given.warn(_SAVED_HERE, name)
+            table = TableLocation(
+                table_link(self._context.settings.catalog or CATALOG_FOLDER, name)
             )
         options: dict[str, Any] = {
             "query": table.query,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +45,7 @@ class Value(NamedTuple):
     data: str | list[Value] | dict[str, Value] | None
     file: str  # relative to the project
     line: int
+    conflict: str | None = None  # an error for whoever uses it: its key has another value too
 
     @property
     def where(self) -> str:
@@ -65,8 +66,17 @@ class Value(NamedTuple):
             value = value.entries.get(key) or value._replace(data=None)
         return value
 
+    def plain(self) -> object:
+        """Without its lines."""
+        if isinstance(self.data, dict):
+            return {key: each.plain() for key, each in self.data.items()}
+        return [each.plain() for each in self.data] if isinstance(self.data, list) else self.data
 
-def read_document(root: Path, file: str) -> Value:
+
+def read_document(
+    root: Path, file: str, on_repeat: Callable[[str, str], None] = lambda key, where: None
+) -> Value:
+    """`on_repeat` is told of each key that a mapping has twice."""
     try:
         with (root / file).open("rb") as opened:
             content = opened.read(MAX_FILE_BYTES + 1)
@@ -75,7 +85,8 @@ def read_document(root: Path, file: str) -> Value:
             raise DefinitionError(f"It is past the limit of {limit} a job file. Split it.", file)
         text = content.decode("utf-8-sig")
         is_json = file.lower().endswith(".json")
-        return _TreeBuilder(file).build(_json_events(text) if is_json else _yaml_events(text))
+        events = _json_events(text) if is_json else _yaml_events(text)
+        return _TreeBuilder(file, on_repeat).build(events)
     except OSError as error:
         raise DefinitionError(f"It cannot be read: {error.strerror}.", file) from None
     except UnicodeError:
@@ -141,7 +152,8 @@ class _OpenCollection:
 class _TreeBuilder:
     """It counts values as it goes, so a file whose aliases would explode is never expanded."""
 
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, on_repeat: Callable[[str, str], None]) -> None:
+        self._on_repeat = on_repeat
         self._file = file
         self._open: list[_OpenCollection] = []
         self._anchors: dict[str, _Sized] = {}
@@ -211,9 +223,11 @@ class _TreeBuilder:
                     if not isinstance(source.data, dict):
                         raise self._error("<< takes a mapping, or a list of them.", key.line)
                     inherited |= {k: v for k, v in source.data.items() if k not in inherited}
-            elif key.data in own:
-                problem = f"{key.data!r} is given twice, first on line {own[key.data].line}."
-                raise self._error(f"{problem} Keep one.", key.line)
+            elif first := own.get(key.data):
+                self._on_repeat(key.data, key.where)
+                problem = f"{key.data!r} is given twice, first at {first.where}. Keep one."
+                conflict = first.conflict if first.plain() == value.plain() else problem
+                own[key.data] = value._replace(line=key.line, conflict=conflict)
             else:
                 own[key.data] = value._replace(line=key.line)
         return inherited | own

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from headrace.databricks.parsing.documents import MAX_VALUES, Value
-from headrace.databricks.parsing.unsupported_fields import REFUSED, UNUSED
+from headrace.databricks.parsing.unsupported_fields import DISPENSABLE, REFUSED, UNUSED
 from headrace_model import limits
 from headrace_model.errors import DefinitionError, UsageError, listed, suggest
 
@@ -83,6 +83,8 @@ class Field:
         self._value = value._replace(data=None)
         with self.reporting():
             self._value = reader.substitute(value)
+        if value.conflict and value.data is not None:
+            self.error(value.conflict)
         if value.data is not None:
             reader.count(self._value)
 
@@ -205,10 +207,15 @@ class Field:
             elif key in UNUSED:
                 diagnostics.warn(UNUSED[key], key, value.where)
             else:
-                problem = f"{self.name} has no field {key!r:.60} that Headrace knows."
-                diagnostics.error(f"{problem} {suggest(key[:60], self._read)}", value.where)
+                hint = suggest(key[:60], self._read)
+                problem = f"The field {key!r:.60} is unknown, and is ignored in: {{}}. {hint}"
+                diagnostics.warn(problem, value.where, value.where)
 
     def _expect(self, kind: type, words: str) -> bool:
         if self and not isinstance(self._value.data, kind):
-            self.error(f"{self.name} must be {words}.")
+            if self.name in DISPENSABLE:
+                self.warn(f"This is ignored, as it must be {words}: {{}}.")
+                self._value = self._value._replace(data=None)
+            else:
+                self.error(f"{self.name} must be {words}.")
         return isinstance(self._value.data, kind)

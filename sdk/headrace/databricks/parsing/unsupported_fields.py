@@ -28,6 +28,14 @@ UNUSED = {
     "sparse_checkout": "The whole commit is fetched, so this is unused: {}.",
 }
 
+# The Databricks CLI drops any value of the wrong shape, with a warning. We do so only for these,
+# as the job does the same work without them.
+DISPENSABLE = {
+    *("description", "tags", "health", "notification_settings"),
+    *("email_notifications", "webhook_notifications"),
+    *("on_start", "on_success", "on_failure", "on_duration_warning_threshold_exceeded"),
+}
+
 REFUSED = {
     **dict.fromkeys(("model", "sql_condition"), "It needs a workspace."),
     **dict.fromkeys(("maven", "cran", "egg"), "Name a jar or a whl instead."),

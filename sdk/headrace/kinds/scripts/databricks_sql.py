@@ -1,12 +1,11 @@
 """Databricks' SQL, whose `:name` is a parameter: on a connection, or in Spark."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import chdir
 from pathlib import Path
 from typing import Any, NoReturn
 
-from headrace.kinds.scripts import spark
 from headrace.kinds.sql.lexer import read_tokens
 from headrace.kinds.sql.run_script import Rows, run_sql, shared_session
 from headrace.kinds.sql.sessions import Session
@@ -55,7 +54,10 @@ def run_on_warehouse(
 class SqlCells:
     """The SQL cells of one notebook. They share a session, so what one sets holds for the next."""
 
-    def __init__(self, connection: str | None, runner_folder: Path) -> None:
+    def __init__(
+        self, connection: str | None, runner_folder: Path, spark: Callable[[], Any]
+    ) -> None:
+        self._spark = spark
         self._connection = connection
         self._runner_folder = runner_folder
         self._session: Session | None = None
@@ -63,7 +65,7 @@ class SqlCells:
     def run(self, script: str, widgets: Mapping[str, str], where: str) -> Any:
         """Show and give the last statement's rows: a list of them, or Spark's DataFrame."""
         if not self._connection:
-            return _run_in_spark(script, widgets)
+            return _run_in_spark(self._spark(), script, widgets)
         with chdir(self._runner_folder):  # where SQL tasks find a database in a file
             self._session = self._session or shared_session(self._connection)
             origin = f"the cell at {where}"
@@ -77,12 +79,12 @@ class SqlCells:
             self._session.close()
 
 
-def _run_in_spark(script: str, widgets: Mapping[str, str]) -> Any:
+def _run_in_spark(spark: Any, script: str, widgets: Mapping[str, str]) -> Any:
     frame = None
     for statement in split(read_tokens([script], "databricks")):
         text = "".join(token.text for token in statement.tokens)
         used = {name: value for name, value in widgets.items() if f":{name}" in text}
-        frame = spark.session().sql(text, args=used or None)
+        frame = spark.sql(text, args=used or None)
     if frame is not None and frame.columns:
         frame.show(_ROWS_SHOWN, truncate=False)
     return frame

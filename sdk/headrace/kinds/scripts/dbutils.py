@@ -1,12 +1,21 @@
 """The parts of Databricks' `dbutils` that mean something here. Arguments keep its names."""
 
 import importlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
+from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from headrace.extending import Context
+from headrace.kinds.scripts.dbutils_fs import Files
+from headrace.kinds.scripts.mapped_paths import MappedPaths
+from headrace.kinds.scripts.notebook_context import NotebookContext
+from headrace.templating.pieces import as_text
 from headrace_model.bindings import ALL_VALUES
 from headrace_model.errors import BadValue, UsageError
+
+# Runs a notebook, given its path, a timeout in seconds and its parameters.
+RunNotebook = Callable[[str, float, dict[str, str]], str | None]
 
 
 class NotebookExit(BaseException):
@@ -26,7 +35,7 @@ class _Namespace:
     def __getattr__(self, name: str) -> Any:
         raise Unavailable(
             f"{self._name}.{name} is not available outside Databricks. dbutils has "
-            "jobs.taskValues, widgets, secrets.get and notebook.exit here."
+            "fs, jobs.taskValues, widgets, secrets.get, notebook.run and notebook.exit here."
         )
 
 
@@ -107,8 +116,25 @@ class Secrets(_Namespace):
         return self.get(scope, key).encode(errors="surrogateescape")
 
 
+class FileSystem(Files, _Namespace):
+    _name = "dbutils.fs"
+
+
 class Notebooks(_Namespace):
     _name = "dbutils.notebook"
+
+    def __init__(self, entry_point: NotebookContext) -> None:
+        self.entry_point = entry_point
+        self.getContext = entry_point.getContext
+        self.runner: RunNotebook | None = None
+
+    def run(
+        self, path: str, timeout_seconds: float = 0, arguments: Mapping[str, Any] | None = None
+    ) -> str | None:
+        if not self.runner:
+            raise Unavailable("dbutils.notebook.run works in a notebook or a script, not a wheel.")
+        parameters = {name: as_text(value) for name, value in (arguments or {}).items()}
+        return self.runner(path, timeout_seconds, parameters)
 
     def exit(self, value: object = "") -> None:
         raise NotebookExit(str(value))
@@ -124,10 +150,31 @@ class Library(_Namespace):
 
 class DBUtils(_Namespace):
     def __init__(
-        self, context: Context, parameters: dict[str, str], for_each: Collection[str]
+        self,
+        context: Context,
+        config: Mapping[str, Any],
+        parameters: dict[str, str],
+        file: Path | None,
     ) -> None:
-        self.jobs = Jobs(context, for_each)
-        self.widgets = Widgets(parameters)
+        self.jobs = Jobs(context, config.get("for_each", ()))
         self.secrets = Secrets(context)
-        self.notebook = Notebooks()
         self.library = Library()
+        self.fs = FileSystem(MappedPaths(config.get("paths", {})))
+        self._widgets = Widgets(parameters)
+        self._notebook = Notebooks(NotebookContext(context, file, config.get("workspace", {})))
+
+    @property
+    def widgets(self) -> Widgets:
+        return OF_CALLED_NOTEBOOK.get(self)._widgets  # noqa: SLF001
+
+    @property
+    def notebook(self) -> Notebooks:
+        return OF_CALLED_NOTEBOOK.get(self)._notebook  # noqa: SLF001
+
+    @property
+    def entry_point(self) -> NotebookContext:
+        return self.notebook.entry_point
+
+
+# Set under dbutils.notebook.run, so that a `dbutils` which is imported there has the right widgets.
+OF_CALLED_NOTEBOOK: ContextVar[DBUtils] = ContextVar("dbutils")

@@ -23,7 +23,7 @@ def commit_of(url: str, ref: str) -> str:
     """`ref` is a branch or tag in full, or else a commit already."""
     if not ref.startswith("refs/"):
         return ref
-    lines = _git("ls-remote", "--", url, ref, f"{ref}^{{}}").splitlines()
+    lines = run_git("ls-remote", "--", url, ref, f"{ref}^{{}}").splitlines()
     commits = {name: commit for commit, name in map(str.split, lines)}
     if not (commit := commits.get(f"{ref}^{{}}") or commits.get(ref)):
         raise BadValue(f"The repository {url} has no {ref}.")
@@ -37,8 +37,8 @@ def code_root(call: Call) -> Path:
     if not (commit := call.input("commit")):
         raise BadValue(f"No commit of {url} was found: see the task git_source:commit.")
     folder = call.context.work_dir.parent / "checkout"
-    _git("init", "--quiet", str(folder))
-    git = partial(_git, "-C", str(folder))
+    run_git("init", "--quiet", str(folder))
+    git = partial(run_git, "-C", str(folder))
     origin = os.path.abspath(url) if os.path.isdir(url) else url
     try:
         git("fetch", "--quiet", "--depth=1", "--", origin, commit)
@@ -48,7 +48,7 @@ def code_root(call: Call) -> Path:
     return folder
 
 
-def _git(*arguments: str) -> str:
+def run_git(*arguments: str) -> str:
     try:
         done = subprocess.run(
             ["git", *arguments],

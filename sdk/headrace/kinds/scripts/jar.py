@@ -20,6 +20,8 @@ from headrace.extending import (
 )
 from headrace.kinds.scripts import spark
 from headrace.kinds.scripts.definition import argument_list, files_named
+from headrace.kinds.scripts.local_spark.building import spark_home
+from headrace.kinds.scripts.local_spark.settings import LocalSpark
 from headrace.kinds.scripts.runtime import arguments_of, job_spark_options, job_variables
 from headrace_model.errors import DefinitionError
 
@@ -57,11 +59,12 @@ def execute(call: Call) -> Completion:
     jars = [str(context.code_dir / jar) for jar in config["jars"]]
     main_class = config.get("main_class") or ""
     environment = job_variables(call) | call.environment()
-    if config.get("spark") and (pyspark := find_spec("pyspark")):
+    if config.get("spark") and find_spec("pyspark"):
         environment = {"PYSPARK_PYTHON": sys.executable} | environment
-        submit = Path(str(pyspark.origin)).parent / "bin" / "spark-submit"
+        submit = spark_home() / "bin/spark-submit"
         others = ("--jars", ",".join(jars[1:])) if jars[1:] else ()
-        options = (*spark.default_options(), *job_spark_options(call))
+        local = {} if spark.is_configured() else LocalSpark(config).settings({})
+        options = (*spark.default_options(), *spark.as_options(local), *job_spark_options(call))
         command = [str(submit), *options, "--class", main_class, *others, jars[0]]
     else:
         home = os.environ.get("JAVA_HOME")

@@ -4,8 +4,10 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from string import Template
 from types import ModuleType
@@ -23,8 +25,9 @@ from headrace.extending import (
     project_root,
     without_none,
 )
-from headrace.kinds.scripts import notebook_cells
+from headrace.kinds.scripts import notebook_cells, notebook_runs, spark
 from headrace.kinds.scripts.databricks_sql import SqlCells
+from headrace.kinds.scripts.dbutils import OF_CALLED_NOTEBOOK, DBUtils
 from headrace.kinds.scripts.definition import ISOLATED, files_named
 from headrace.kinds.scripts.executed_notebook import ExecutedNotebook, output_path
 from headrace.kinds.scripts.git_source import code_root
@@ -69,10 +72,33 @@ def execute(call: Call) -> Completion:
         print(f"The executed notebook is kept at {executed.file}")
         try:
             with script_runtime(call, [str(file)], root, file) as runtime:
-                _Session(call, root, runtime, executed).run_all(file, notebook.cells)
+                allow_notebook_runs(call, root, runtime, file)
+                _Session(call, root, runtime, file, executed.show).run_all(notebook.cells, executed)
         finally:
             executed.save()
     return Completion(runtime.result)
+
+
+def allow_notebook_runs(call: Call, root: Path, runtime: Runtime, caller: Path) -> None:
+    """A notebook that is run in this way has its own variables, widgets and temporary views."""
+
+    def run(written: str, seconds: float, parameters: dict[str, str]) -> str | None:
+        config = call.task.config
+        file = notebook_runs.locate(written, caller, root, config.get("shipped_paths", {}))
+        dbutils = DBUtils(call.context, config, parameters, file)
+        session = cache(lambda: spark.session().newSession())
+        names = runtime.names | {"dbutils": dbutils, "spark": spark.LazyProxy(session)}
+        own = replace(runtime, dbutils=dbutils, names=names)
+
+        def run_cells() -> None:
+            OF_CALLED_NOTEBOOK.set(dbutils)
+            allow_notebook_runs(call, root, own, file)
+            cells = notebook_cells.read_notebook(file, root).cells
+            _Session(call, root, own, file, None, session).run_unrecorded(cells)
+
+        return notebook_runs.run_within(seconds, written, run_cells)
+
+    runtime.dbutils.notebook.runner = run
 
 
 @contextmanager
@@ -90,22 +116,33 @@ def _tracking_secrets(call: Call) -> Iterator[set[str]]:
 
 class _Session:
     def __init__(
-        self, call: Call, root: Path, runtime: Runtime, executed: ExecutedNotebook
+        self,
+        call: Call,
+        root: Path,
+        runtime: Runtime,
+        file: Path,
+        show: Callable[..., None] | None,
+        spark_session: Callable[[], Any] = spark.session,
     ) -> None:
         self._call = call
         self._root = root
         self._is_in_job = call.task.config.get("is_of_a_job")
         self._packages = runtime.packages
         self._widgets = runtime.dbutils.widgets
-        self._executed = executed
         self._main = ModuleType("__main__")
         vars(self._main).update(runtime.names)
-        self._python = Interpreter(vars(self._main), executed, self._pip)
-        self._sql = SqlCells(call.task.config.get("connection"), runtime.runner_folder)
-        self._running: list[Path] = []
+        self._python = Interpreter(vars(self._main), show, self._pip)
+        self._sql = SqlCells(
+            call.task.config.get("connection"), runtime.runner_folder, spark_session
+        )
+        self._running = [file]
 
-    def run_all(self, file: Path, all_cells: list[Cell]) -> None:
-        self._running.append(file)
+    def run_unrecorded(self, cells: list[Cell]) -> None:
+        with closing(self._python), closing(self._sql):
+            for cell in cells:
+                self._run(cell)
+
+    def run_all(self, all_cells: list[Cell], executed: ExecutedNotebook) -> None:
         with (
             patched(sys.modules, {"__main__": self._main}),
             closing(self._python),
@@ -113,7 +150,7 @@ class _Session:
         ):
             for index, cell in enumerate(all_cells):
                 if cell.language != "text":
-                    with self._executed.recording(index):
+                    with executed.recording(index):
                         self._run(cell)
                 if self._takes_variables(cell):
                     vars(self._main).update(self._call.input("params", {}))

@@ -13,7 +13,6 @@ from typing import Any
 from headrace.extending import Fail, Retry, Skip
 from headrace.extras import importing
 from headrace.kinds.scripts import runtime, spark
-from headrace.kinds.scripts.executed_notebook import ExecutedNotebook
 from headrace.kinds.scripts.notebook_cells import Cell
 from headrace_model.errors import BadValue, HeadraceError
 
@@ -26,15 +25,17 @@ class CellFailed(HeadraceError):
 
 class Interpreter:
     def __init__(
-        self, names: dict[str, Any], executed: ExecutedNotebook, pip: Callable[[str], None]
+        self, names: dict[str, Any], show: Callable[..., None] | None, pip: Callable[[str], None]
     ) -> None:
+        """`show` keeps an output. A notebook that another one runs has none."""
         self._names = names
-        self._executed = executed
+        self._keep = show or (lambda *_, **__: None)
+        self._is_called = show is None
         self._pip = pip
         self._shell: Any = None
 
     def run(self, cell: Cell, file: Path) -> None:
-        if cell.language == "ipython" or file.suffix.lower() == ".ipynb":
+        if cell.language == "ipython" or (file.suffix.lower() == ".ipynb" and not self._is_called):
             self._run_in_ipython(cell)
             return
         tree = ast.parse("\n" * (cell.line - 1) + cell.code, file)
@@ -43,12 +44,13 @@ class Interpreter:
         if isinstance(last, ast.Expr):
             value = eval(compile(ast.Expression(last.value), file, "eval"), self._names)
             if value is not None:
-                self._executed.show("display_data", data={"text/plain": repr(value)}, metadata={})
+                self._keep("display_data", data={"text/plain": repr(value)}, metadata={})
 
     def close(self) -> None:
         if self._shell:
             self._shell.restore_sys_module_state()
-            self._shell.clear_instance()
+            if not self._is_called:
+                self._shell.clear_instance()
 
     def _run_in_ipython(self, cell: Cell) -> None:
         self._shell = self._shell or self._new_shell()
@@ -57,6 +59,7 @@ class Interpreter:
             return
         if isinstance(error, Skip | Fail | Retry | BadValue) or not isinstance(error, Exception):
             raise error
+        error = spark.in_plain_words(error)
         raise CellFailed(f"{type(error).__name__}: {error} (at {cell.where})")
 
     def _new_shell(self) -> Any:
@@ -66,9 +69,9 @@ class Interpreter:
             show_richly = import_module("IPython.display").display
         config.HistoryManager.enabled = False
         os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
-        shell = ipython.InteractiveShell.instance(
-            config=config, user_ns=self._names, colors="nocolor"
-        )
+        # The process has one main shell, which is the calling notebook's.
+        make = ipython.InteractiveShell if self._is_called else ipython.InteractiveShell.instance
+        shell = make(config=config, user_ns=self._names, colors="nocolor")
         show_traceback = shell.showtraceback
 
         def show_unless_exiting(*args: Any, **kwargs: Any) -> None:
@@ -90,4 +93,4 @@ class Interpreter:
 
     def _show(self, data: dict[str, Any], metadata: Any = None, *_: Any, **__: Any) -> None:
         data = {k: b64encode(v).decode() if isinstance(v, bytes) else v for k, v in data.items()}
-        self._executed.show("display_data", data=data, metadata=metadata or {})
+        self._keep("display_data", data=data, metadata=metadata or {})

@@ -20,6 +20,8 @@ from typing import Any
 from headrace.extending import Call, CommandFailed
 from headrace.kinds.scripts import FILES, SECRET_REFERENCE, spark
 from headrace.kinds.scripts.dbutils import DBUtils, NotebookExit, Secrets
+from headrace.kinds.scripts.local_spark import pyspark_internals
+from headrace.kinds.scripts.local_spark.settings import LocalSpark
 from headrace.kinds.scripts.packages import Packages
 from headrace.kinds.scripts.workspace import enter_working_folder
 from headrace.templating.pieces import as_text
@@ -44,6 +46,12 @@ def arguments_of(call: Call) -> list[str]:
     return [text_of(each, call) for each in call.input("args", [])]
 
 
+def job_parameters(call: Call) -> dict[str, Any]:
+    """They beat a task's own. One that only a parent job passes has no value in other runs."""
+    params = call.context.params if call.task.config.get("is_of_a_job") else {}
+    return {name: value for name, value in params.items() if value is not None}
+
+
 def job_variables(call: Call) -> dict[str, str]:
     """The environment variables that a job gives the task, with their secrets filled in."""
     secret = Secrets(call.context).get
@@ -54,8 +62,7 @@ def job_variables(call: Call) -> dict[str, str]:
 
 
 def job_spark_options(call: Call) -> list[str]:
-    settings = _job_spark_conf(call).items()
-    return [word for key, value in settings for word in ("--conf", f"{key}={value}")]
+    return spark.as_options(_job_spark_conf(call))
 
 
 def _job_spark_conf(call: Call) -> dict[str, str]:
@@ -85,9 +92,10 @@ def script_runtime(
     context, config = call.context, call.task.config
     packages = Packages(context, (_RUNTIME, _OF_PYSPARK))
     folders = (root, file.parent) if file else (root,)
-    given = context.params | call.input("params", {})
+    of_workflow = {} if config.get("is_of_a_job") else context.params
+    given = of_workflow | call.input("params", {}) | job_parameters(call)
     parameters = {name: text_of(value, call) for name, value in given.items()}
-    dbutils = DBUtils(context, parameters, config.get("for_each", ()))
+    dbutils = DBUtils(context, config, parameters, file)
     names = {
         "dbutils": dbutils,
         "spark": spark.LazyProxy(spark.session),
@@ -110,6 +118,8 @@ def script_runtime(
         )
         stack.enter_context(patched(sys.modules, _modules_with(names, packages)))
         jars = [str(context.code_dir / jar) for jar in config.get("jars", ())]
+        settings = None if spark.is_configured() else LocalSpark(config).settings
+        stack.enter_context(pyspark_internals.adapting(display, settings))
         spark.configure(jars, job_spark_options(call))
         stack.enter_context(spark.configuring_remote(_job_spark_conf(call)))
         stack.enter_context(chdir(works_in))
@@ -122,6 +132,10 @@ def script_runtime(
             if ending.code not in (None, 0):
                 how = "with status" if isinstance(ending.code, int) else "saying:"
                 raise CommandFailed(f"It exited {how} {ending.code}") from None
+        except Exception as error:
+            if (plain := spark.in_plain_words(error)) is error:
+                raise
+            raise plain from None
 
 
 def _modules_with(names: dict[str, Any], packages: Packages) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 from headrace.extending import SHIPS, Call, Completion, StrPath, add_task
 from headrace.kinds.scripts.definition import ISOLATED, argument_list, files_named
 from headrace.kinds.scripts.git_source import code_root
+from headrace.kinds.scripts.notebook import allow_notebook_runs
 from headrace.kinds.scripts.runtime import arguments_of, script_runtime
 from headrace_model.errors import BadValue
 
@@ -23,5 +24,6 @@ def execute(call: Call) -> Completion:
     if not (file := root / call.task.config["path"]).is_file():
         raise BadValue(f"There is no script {call.task.config['path']}.")
     with script_runtime(call, [str(file), *arguments_of(call)], root, file) as runtime:
+        allow_notebook_runs(call, root, runtime, file)
         runpy.run_path(str(file), runtime.names, run_name="__main__")
     return Completion(runtime.result)

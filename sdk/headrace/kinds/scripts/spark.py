@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from headrace.extras import importing
+from headrace_model.errors import HeadraceError
 
 # Whoever has set one of these has said where and how Spark runs.
 _CONFIGURED_BY = ("PYSPARK_SUBMIT_ARGS", "SPARK_REMOTE", "SPARK_CONF_DIR")
@@ -22,11 +23,16 @@ _ON_THIS_MACHINE = (
     *("--conf", "spark.driver.bindAddress=127.0.0.1"),
     *("--conf", "spark.driver.host=127.0.0.1"),
 )
+_HOW_TO_GET_DELTA = 'For Delta, install the extra: pip install ".[spark]".'
+
+
+class SparkError(HeadraceError):
+    pass
 
 
 def default_options() -> tuple[str, ...]:
     """For spark-submit. As on Databricks, Spark's paths do not start from the code's folder."""
-    if _is_configured():
+    if is_configured():
         return ()
     return (
         *_ON_THIS_MACHINE,
@@ -35,7 +41,11 @@ def default_options() -> tuple[str, ...]:
     )
 
 
-def _is_configured() -> bool:
+def as_options(settings: Mapping[str, str]) -> list[str]:
+    return [word for key, value in settings.items() for word in ("--conf", f"{key}={value}")]
+
+
+def is_configured() -> bool:
     home = os.environ.get("SPARK_HOME")
     in_home = (os.path.join(home, name) for name in _CONFIGURED_IN_HOME) if home else ()
     return any(map(os.environ.get, _CONFIGURED_BY)) or any(map(os.path.exists, in_home))
@@ -68,6 +78,24 @@ def configuring_remote(settings: Mapping[str, str]) -> Iterator[None]:
         yield
     finally:
         remote.stop()  # or the worker's next task would get these settings
+
+
+def in_plain_words(error: BaseException) -> BaseException:
+    """py4j's error names only the Java method that was called. Spark's own, and the first cause of
+    that, take its place, and Java's stack trace goes to the log. Any other error stays as it is."""
+    if type(error).__name__ != "Py4JJavaError":
+        return error
+    print(error, file=sys.stderr)
+    outer = first = vars(error)["java_exception"]
+    while first.getCause():
+        first = first.getCause()
+    message, cause = (each.toString().partition("\n")[0] for each in (outer, first))
+    message = message.removeprefix("org.apache.spark.")
+    if "Failed to find the data source: delta" in message:
+        message += f" {_HOW_TO_GET_DELTA}"
+    elif outer is not first and cause not in message:
+        message += f" Caused by {cause}"
+    return SparkError(message).with_traceback(error.__traceback__)
 
 
 class LazyProxy:

@@ -11,7 +11,7 @@ from headrace.kinds.scripts.definition import (
     files_named,
     require_one_version_of_each,
 )
-from headrace.kinds.scripts.runtime import arguments_of, script_runtime, text_of
+from headrace.kinds.scripts.runtime import arguments_of, job_parameters, script_runtime, text_of
 from headrace_model.errors import BadValue, suggest
 
 
@@ -35,7 +35,9 @@ def wheel(
 
 def execute(call: Call) -> Completion:
     package, name = call.task.config["package"], call.task.config["entry_point"]
-    named = [f"--{key}={text_of(value, call)}" for key, value in call.input("params", {}).items()]
+    params = call.input("params", {})
+    params = params and params | job_parameters(call)  # they reach only named parameters
+    named = [f"--{key}={text_of(value, call)}" for key, value in params.items()]
     argv = [name, *arguments_of(call), *named]
     with script_runtime(call, argv, call.context.code_dir) as runtime:
         function, is_command = _entry_point(package, name)

@@ -38,7 +38,7 @@ def enter_working_folder(stack: ExitStack, call: Call, root: Path, file: Path) -
             "Start the runner in a folder that it may write to."
         ) from None
     folder = workspace / file.parent.relative_to(root)
-    print(f"It works in {folder}, which has data files only if the `include` setting names them.")
+    print(f"It works in {folder}, which has the files that were shipped.")
     return folder
 
 

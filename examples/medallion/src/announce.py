@@ -1,0 +1,3 @@
+import sys
+
+print(f"The revenue table is at version {sys.argv[1]}.")

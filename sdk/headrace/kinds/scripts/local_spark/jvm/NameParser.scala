@@ -1,0 +1,75 @@
+package headrace.spark
+
+import scala.language.reflectiveCalls
+
+import org.apache.spark.sql.{SparkSession, SparkSessionExtensions}
+import org.apache.spark.sql.catalyst.{FunctionIdentifier, TableIdentifier}
+import org.apache.spark.sql.catalyst.expressions.Expression
+import org.apache.spark.sql.catalyst.parser.ParserInterface
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
+import org.apache.spark.sql.types.{DataType, StructType}
+
+/** What `spark.sql.extensions` names. It comes last there, so it sees Delta's commands too. */
+class Extension extends (SparkSessionExtensions => Unit) {
+  def apply(extensions: SparkSessionExtensions): Unit = extensions.injectParser { (spark, parser) =>
+    SharedCatalog.install(spark)
+    new NameParser(spark, parser)
+  }
+}
+
+/** Every name passes through the parser, whether it is in SQL or given to a method. */
+class NameParser(spark: SparkSession, parser: ParserInterface)
+    extends ParserInterface with SparkVersions.ParsesParameters {
+  private def later = parser.asInstanceOf[SparkVersions.LaterParser]
+  private def names = Names.current(spark)
+
+  def parsePlan(text: String): LogicalPlan =
+    new Renaming(names).of(parser.parsePlan(UnityStatements.translate(text)))
+
+  override def parsePlanWithParameters(text: String, values: SparkVersions.Found.Parameters) =
+    new Renaming(names).of(later.parsePlanWithParameters(UnityStatements.translate(text), values))
+
+  /** Spark asks this of a view's text, whose names are those of the catalog it was made in. */
+  def parseQuery(text: String): LogicalPlan =
+    new Renaming(new Names(spark, Renaming.catalogOfView(text))).of(parser.parseQuery(text))
+
+  def parseExpression(text: String): Expression = new Renaming(names).of(parser.parseExpression(text))
+
+  def parseMultipartIdentifier(text: String): Seq[String] =
+    names.ofTable(parser.parseMultipartIdentifier(text))
+
+  def parseTableIdentifier(text: String): TableIdentifier = parseMultipartIdentifier(text) match {
+    case Seq(Names.SparkCatalog, database, table) => TableIdentifier(table, Some(database))
+    case _ => parser.parseTableIdentifier(text)
+  }
+
+  def parseFunctionIdentifier(text: String): FunctionIdentifier = parser.parseFunctionIdentifier(text)
+
+  def parseTableSchema(text: String): StructType = parser.parseTableSchema(text)
+
+  def parseDataType(text: String): DataType = parser.parseDataType(text)
+
+  def parseRoutineParam(text: String): StructType = later.parseRoutineParam(text)
+}
+
+/** Unity Catalog's own statements, as ones that Spark can parse. */
+object UnityStatements {
+  private val Start = """(?is)(?:\s|--[^\n]*+|/\*.*?\*/)*+"""
+  private val Name = """(IDENTIFIER\s*\(.*?\)(?=[\s;]*$|\s+(?:COMMENT|MANAGED))|`[^`]+`|'[^']+'|[\w-]+)"""
+  private val UseCatalog = s"""$Start(?:USE|SET)\\s+CATALOG\\s+$Name[\\s;]*""".r
+  private val CreateCatalog = s"""${Start}CREATE\\s+CATALOG\\s+(?:IF\\s+NOT\\s+EXISTS\\s+)?$Name.*""".r
+  private val CreateVolume = s"""${Start}CREATE\\s+(?:EXTERNAL\\s+)?VOLUME\\s.*""".r
+  private val Computed = """(?is)IDENTIFIER\s*\((.*)\)""".r
+
+  def translate(text: String): String = text match {
+    case UseCatalog(name) => s"USE ${defaultSchemaOf(name)}"
+    case CreateCatalog(name) => s"CREATE SCHEMA IF NOT EXISTS ${defaultSchemaOf(name)}"
+    case CreateVolume() => "SELECT 1 WHERE false" // a volume is a mapped folder here
+    case _ => text
+  }
+
+  private def defaultSchemaOf(catalog: String) = catalog match {
+    case Computed(expression) => s"IDENTIFIER($expression || '.default')"
+    case _ => s"`${catalog.replaceAll("[`']", "")}`.default"
+  }
+}
