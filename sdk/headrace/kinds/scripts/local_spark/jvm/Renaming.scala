@@ -48,9 +48,9 @@ class Renaming(names: Names) {
     case column: UnresolvedAttribute if column.nameParts.size > 3 =>
       UnresolvedAttribute(names.ofColumn(column.nameParts))
     case _: UnresolvedRelation | _: UnresolvedTable | _: UnresolvedView | _: UnresolvedTableOrView |
-        _: UnresolvedIdentifier | _: UnresolvedFunction | _: UnresolvedTableValuedFunction |
-        _: RenameTable =>
+        _: UnresolvedIdentifier | _: UnresolvedFunction | _: UnresolvedTableValuedFunction =>
       withName(node)(names.ofTable)
+    case _: RenameTable => withName(node)(names.ofTable(_).dropWhile(_ == Names.SparkCatalog))
     case _: UnresolvedNamespace => withName(node)(names.ofSchema)
     case view: CreateView => view.copy(originalText = view.originalText.map(withCatalog))
     case view: CreateViewCommand => view.copy(originalText = view.originalText.map(withCatalog))
