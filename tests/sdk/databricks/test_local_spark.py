@@ -1,6 +1,7 @@
 """The catalog, Delta and mapped paths, in real Spark. Each JVM is slow, so one does a lot."""
 
 import json
+from threading import Thread
 
 from deltalake import DeltaTable
 
@@ -93,13 +94,16 @@ def test_tables_outlast_their_task_and_run_and_parallel_tasks_share_them(site):
     }
     site.write("databricks.yml", json.dumps({"resources": {"jobs": jobs}}))
 
-    running = site.popen("run", site.project, "write", "--json")
-    for gate in gates.values():
-        gate.wait_for_task()  # so both have the catalog open
-    for gate in gates.values():
-        gate.open()
-    first = json.loads(running.stdout.read())
-    assert set(states(first).values()) == {"success"}
+    def open_gates():
+        for gate in gates.values():
+            gate.wait_for_task()  # so both have the catalog open
+        for gate in gates.values():
+            gate.open()
+
+    Thread(target=open_gates, daemon=True).start()  # a task that fails never reaches its gate
+    first = json.loads(site.popen("run", site.project, "write", "--json").stdout.read())
+    errors = [task["error"] for task in first["tasks"].values()]
+    assert set(states(first).values()) == {"success"}, errors
     assert results(first)["write"] == "['dev', 'shop']"
     assert DeltaTable(site.folder / ".catalog/tables/dev.shop.log").version() == 8
     assert not (site.folder / ".catalog/tables/dev.shop.gone").is_symlink()

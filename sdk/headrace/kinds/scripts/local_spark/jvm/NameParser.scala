@@ -7,6 +7,7 @@ import org.apache.spark.sql.catalyst.{FunctionIdentifier, TableIdentifier}
 import org.apache.spark.sql.catalyst.expressions.Expression
 import org.apache.spark.sql.catalyst.parser.ParserInterface
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
+import org.apache.spark.sql.execution.SparkSqlParser
 import org.apache.spark.sql.types.{DataType, StructType}
 
 /** What `spark.sql.extensions` names. It comes last there, so it sees Delta's commands too. */
@@ -21,13 +22,19 @@ class Extension extends (SparkSessionExtensions => Unit) {
 class NameParser(spark: SparkSession, parser: ParserInterface)
     extends ParserInterface with SparkVersions.ParsesParameters {
   private def later = parser.asInstanceOf[SparkVersions.LaterParser]
+  private lazy val sparksOwn = new SparkSqlParser().asInstanceOf[SparkVersions.LaterParser]
   private def names = Names.current(spark)
 
   def parsePlan(text: String): LogicalPlan =
     new Renaming(names).of(parser.parsePlan(UnityStatements.translate(text)))
 
-  override def parsePlanWithParameters(text: String, values: SparkVersions.Found.Parameters) =
-    new Renaming(names).of(later.parsePlanWithParameters(UnityStatements.translate(text), values))
+  override def parsePlanWithParameters(text: String, values: SparkVersions.Found.Parameters) = {
+    // Delta's parser drops the values, and its own statements take none.
+    val hasValues = values.asInstanceOf[Product].productElement(0).asInstanceOf[Iterable[_]].nonEmpty
+    val isDeltas = parser.getClass.getName == "io.delta.sql.parser.DeltaSqlParser"
+    val binding = if (hasValues && isDeltas) sparksOwn else later
+    new Renaming(names).of(binding.parsePlanWithParameters(UnityStatements.translate(text), values))
+  }
 
   /** Spark asks this of a view's text, whose names are those of the catalog it was made in. */
   def parseQuery(text: String): LogicalPlan =
