@@ -25,4 +25,4 @@ def test_each_task_finds_the_table_before_it_and_the_last_table_starts_a_job(sit
     by_country = {row["country"]: row["revenue"] for row in revenue.to_pylist()}
     assert by_country == {"DE": Decimal("30.25"), "FR": Decimal("15.50")}
     (announced,) = site.ended("announce")
-    assert "is at version 0." in site.cli("logs", announced.run_id, "say").stdout
+    assert "is at version 0." in site.cli("logs", announced.id, "say").stdout

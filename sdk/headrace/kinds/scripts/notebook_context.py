@@ -30,7 +30,8 @@ class Option(NamedTuple):
     def isDefined(self) -> bool:
         return self.value is not None
 
-    nonEmpty = isDefined
+    def nonEmpty(self) -> bool:
+        return self.isDefined()
 
     def isEmpty(self) -> bool:
         return self.value is None
