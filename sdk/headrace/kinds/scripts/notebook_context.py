@@ -55,7 +55,7 @@ class NotebookContext:
     """It is also each step of `entry_point.getDbutils().notebook().getContext()`."""
 
     def __init__(self, context: Context, file: Path | None, workspace: Mapping[str, str]) -> None:
-        self._path = file and str(file.with_suffix(""))
+        self._path = str(file.with_suffix("")) if file else None
         self._values = {
             "notebookPath": self._path,
             "jobId": context.workflow,
