@@ -142,11 +142,12 @@ def test_an_approval_is_found_from_home_and_given_by_keyboard_alone(served, visi
     fitted = sheet.get_attribute("transform")
     page.keyboard.press("-")
     page.keyboard.press("ArrowDown")
-    moved = sheet.get_attribute("transform")
-    assert moved != fitted
+    assert sheet.get_attribute("transform") != fitted
 
     comment = page.get_by_label("Comment")
-    tab_to(page, comment, "Shift+Tab")
+    tab_to(page, comment, "Shift+Tab")  # which pans to each box on the way that is out of view
+    moved = sheet.get_attribute("transform")
+    assert moved != fitted
     page.keyboard.type("looks right\n")  # Enter here must give neither answer
     served.site.client.cancel(served.site.client.start("release"))  # so the page is patched
     with page.expect_response(page.url):
@@ -191,12 +192,12 @@ def test_a_graph_is_dragged_without_a_click_and_runs_are_rejected_and_cancelled(
     first, second = (served.site.client.start("release") for _ in range(2))
     page = visit(f"/runs/{first}")
     expect(box(page, "sign_off")).to_contain_text("waiting")
-    before = box(page, "ship").bounding_box()
+    before = box(page, "sign_off").bounding_box()
     page.mouse.move(before["x"] + 20, before["y"] + 20)
     page.mouse.down()
     page.mouse.move(before["x"] - 80, before["y"] + 70, steps=3)
     page.mouse.up()
-    after = box(page, "ship").bounding_box()
+    after = box(page, "sign_off").bounding_box()
     assert [round(after[axis] - before[axis]) for axis in "xy"] == [-100, 50]
     assert page.url.endswith(first)
 
