@@ -28,9 +28,9 @@ def times_of(timetable: Any, dag: Any, start: datetime | None, end: datetime | N
     past = deque[ListedTime](maxlen=_MOST_TO_CATCH_UP if dag.catchup else _MOST_TO_BACKFILL)
     to_come: list[ListedTime] = []
     for run in runs:
-        is_far = not is_events and to_come and run.at > today + _FARTHEST
+        is_far = not is_events and to_come and to_come[-1].at > today + _FARTHEST
         if is_far or len(to_come) == _MOST_TO_COME:
-            if run.at < today + _NEAREST:
+            if to_come[-1].at < today + _NEAREST:
                 raise Unsupported(
                     dag,
                     f"A deploy lists its timetable's next {_MOST_TO_COME:,} runs, and they would "

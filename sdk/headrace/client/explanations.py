@@ -216,7 +216,7 @@ def _explain_trigger(state: TriggerState) -> list[str]:
     name, lines = state.workflow, []
     if state.paused_by:
         lines.append(f"{name} was paused by {state.paused_by}. Run: headrace resume {name}")
-    lines += [f"It cannot read {source}: {error}" for source, error in state.errors.items()]
+    lines += [f"Its trigger {each} has an error: {error}" for each, error in state.errors.items()]
     if state.missing:
         lines.append(f"{name} waits for: {', '.join(state.missing)}.")
     elif not state.paused_by:

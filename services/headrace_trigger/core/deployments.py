@@ -17,6 +17,7 @@ from headrace_trigger.core import (
     catching_up,
     continuous,
     deadlines,
+    list_ends,
     operations,
     schedules,
     source_health,
@@ -72,6 +73,7 @@ def apply_changes(
             schedules.arm(step, after, source, deployment.time)
         elif isinstance(source, Continuous) and source not in old.sources:
             continuous.arm(step, name)
+    list_ends.on_deploy(step, name, old, new)
     catching_up.on_deploy(step, name, old, new)
     topics.on_deploy(step, name, old, new)
     if old.deadline != new.deadline:

@@ -65,6 +65,7 @@ from headrace_trigger.core import (
     freshness,
     held_runs,
     intake,
+    list_ends,
     operations,
     paused_events,
     schedules,
@@ -80,6 +81,7 @@ from headrace_trigger.core.user_topics import back_pressure, topics
 
 TimerEvent: TypeAlias = (
     schedules.Tick
+    | list_ends.CheckListEnd
     | deadlines.Deadline
     | freshness.CheckAge
     | continuous.Continue
@@ -211,6 +213,7 @@ class Triggers(Core):
             for name in filter(self.owns, self.deployed):
                 schedules.on_clock_jump(step, self.deployed[name].definition, jump)
                 deadlines.on_clock_jump(step, self.deployed[name].definition, jump)
+                list_ends.check(step, name, self.deployed[name].definition.trigger)
 
     def give_up(self, step: Step, event: Any, reason: str) -> None:
         if isinstance(event, StartChild | FindPartner):
@@ -252,6 +255,8 @@ class Triggers(Core):
                 batching.on_timer(step, definition, event, self._partitions)
             case schedules.Tick():
                 schedules.on_tick(step, definition, event, self._serving_since)
+            case list_ends.CheckListEnd(workflow):
+                list_ends.check(step, workflow, definition.trigger)
             case deadlines.Deadline():
                 deadlines.on_deadline(step, definition, event)
             case continuous.Continue(workflow):

@@ -220,3 +220,14 @@ def test_a_join_by_equal_keys_is_warned_of_if_one_side_has_periods(dags):
     (warning,) = unmatched_joins(shared)
 
     assert "b are stored as hours in UTC, and may never equal those of asset c" in str(warning)
+
+
+def test_a_list_that_is_cut_short_reaches_past_a_long_gap(dags):
+    """Or its end would be near, and deploying again would list no further."""
+    dag = dags(
+        "Workdays.step = timedelta(weeks=200)",
+        "dag = DAG('d', schedule=Workdays(), start_date=MONDAY - timedelta(weeks=197))",
+    )["d"]
+    (times,) = dag.spec.trigger.clocks
+    assert times.is_cut_short
+    assert times.listed[-1].at > TODAY + timedelta(days=3 * 365)
