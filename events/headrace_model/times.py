@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from headrace_model.errors import BadValue
 from headrace_model.schedule import Schedule
-from headrace_model.triggers import Clock, Cron, Times
+from headrace_model.triggers import Clock, Cron, Times, Trigger
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -82,3 +82,14 @@ def tick_before(clock: Clock, moment: datetime, anchor: datetime | None = None) 
         place = bisect_left(clock.listed, moment, key=lambda each: each.at)
         return clock.listed[place - 1].at if place else None
     return moment - ((moment - (anchor or _EPOCH)) % clock.interval or clock.interval)
+
+
+def logical_time_of(trigger: Trigger, tick: datetime) -> datetime:
+    """An Airflow DAG's run is dated by the start of its data interval. Its clocks agree on how."""
+    if not trigger.clocks:
+        return tick
+    if isinstance(clock := trigger.clocks[0], Times):
+        return clock.logical_time_of(tick)
+    if trigger.dated_by_previous_tick:
+        return tick_before(clock, tick, tick) or tick
+    return tick - clock.dated_earlier_by

@@ -74,6 +74,7 @@ class Cron(_Source, frozen=True):
     timezone: str = "UTC"
     period: PeriodKind | None = None  # each tick is for the last one that has ended
     like_airflow: bool = False  # in what it does when clocks change
+    dated_earlier_by: timedelta = timedelta(0)  # from a run's logical time to its tick
 
     @property
     def calendar(self) -> Calendar | None:
@@ -85,6 +86,7 @@ class Cron(_Source, frozen=True):
 
 class Every(_Source, frozen=True):
     interval: timedelta
+    dated_earlier_by: timedelta = timedelta(0)  # from a run's logical time to its tick
 
     def __str__(self) -> str:
         return f"every {describe_duration(self.interval)}"

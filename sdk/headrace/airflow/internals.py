@@ -236,13 +236,27 @@ def manual_interval(dag: Any, moment: datetime) -> tuple[datetime, datetime]:
     return start, end
 
 
-def scheduled_runs(timetable: Any, start: datetime, end: datetime | None) -> Iterator[Any]:
-    """Each DagRunInfo that a custom timetable gives as it catches up."""
-    from airflow.timetables.base import TimeRestriction
+def scheduled_runs(
+    timetable: Any, start: datetime | None, end: datetime | None, after: Any = None
+) -> Iterator[Any]:
+    """Each DagRunInfo that a timetable gives as it catches up, from the DagRun `after` if any."""
+    from airflow.serialization.encoders import coerce_to_core_timetable
+    from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction
 
+    timetable = coerce_to_core_timetable(timetable) if timetable_type(timetable) else timetable
     bounds, last = TimeRestriction(*map(timezone.coerce_datetime, (start, end)), True), None
+    if after:
+        times = after.run_after, after.data_interval_start, after.data_interval_end
+        due, *interval = map(timezone.coerce_datetime, times)
+        last = DagRunInfo(due, DataInterval(*interval), None, None)
     while last := timetable.next_dagrun_info_v2(last_dagrun_info=last, restriction=bounds):
         yield last
+
+
+def date_before(timetable: Any, moment: datetime) -> datetime | None:
+    """Only a timetable that builds on a cron expression or a timedelta can look back."""
+    look_back = getattr(timetable, "_get_prev", None)
+    return look_back(timezone.coerce_datetime(moment)) if look_back else None
 
 
 def partition_of_tick(dag: Any, tick: datetime) -> tuple[str, datetime]:

@@ -49,6 +49,14 @@ def event_for(timetable: Any, moment: datetime) -> datetime:
     return max((each for each in dates if each <= moment), default=dates[0])
 
 
+def date_after(timetable: Any, run: Any) -> datetime | None:
+    """The logical date that would follow a run's, had neither the list nor the DAG an end."""
+    if internals.timetable_type(timetable) == "EventsTimetable":
+        return next((each for each in _dates_of(timetable) if each > run.logical_date), None)
+    following = next(internals.scheduled_runs(timetable, None, None, after=run), None)
+    return following and following.logical_date
+
+
 def _dates_of(timetable: Any) -> list[datetime]:
     return sorted({internals.in_utc(each) for each in timetable.event_dates})
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from airflow.sdk import Asset, AssetAlias, AssetAll, AssetAny
 from croniter import croniter
+from dateutil.relativedelta import relativedelta
 
 from headrace.airflow import partitions
 from headrace.airflow.errors import Unsupported
@@ -65,7 +66,7 @@ def trigger_of(dag: Any) -> Trigger:
     if timetable_type(timetable) == "PartitionedAssetTimetable":
         on, declared = partitions.mapped(_condition(timetable.asset_condition, dag), dag)
         formulas.append(on)
-    timed = _timed_part(timetable)
+    timed = timed_part(timetable)
     start, end = _start_and_end(dag)
     catchup = dag.catchup
     clocks: list[Clock] = []
@@ -124,7 +125,7 @@ def trigger_of(dag: Any) -> Trigger:
 def interval_of(
     dag: Any, clocks: tuple[Clock, ...], time: datetime, *, is_tick: bool
 ) -> tuple[datetime, datetime]:
-    timed = _timed_part(dag.timetable)
+    timed = timed_part(dag.timetable)
     if timetable_type(timed) == "EventsTimetable" and not is_tick:
         return (latest := event_for(timed, time)), latest
     if _is_listed(timed):
@@ -135,8 +136,9 @@ def interval_of(
         if is_tick:
             return time, tick_after(clocks[0], time, time) or time
         return manual_interval(dag, time)
-    first = (timetable_field(timed, "timetables") or [timed])[0]
-    return time - (timetable_field(first, "interval") or timedelta(0)), time
+    if is_tick and clocks and not isinstance(clocks[0], Times):
+        time += clocks[0].dated_earlier_by
+    return time - _interval_before_tick(timed), time
 
 
 def listed_for(clocks: tuple[Clock, ...], logical_time: datetime) -> ListedTime | None:
@@ -146,10 +148,18 @@ def listed_for(clocks: tuple[Clock, ...], logical_time: datetime) -> ListedTime 
 
 def _is_listed(timetable: Any) -> bool:
     kind = timetable_type(timetable)
-    return kind == "EventsTimetable" if kind else hasattr(timetable, "next_dagrun_info_v2")
+    if kind is None:
+        return hasattr(timetable, "next_dagrun_info_v2")
+    return kind == "EventsTimetable" or isinstance(_interval_before_tick(timetable), relativedelta)
 
 
-def _timed_part(timetable: Any) -> Any:
+def _interval_before_tick(timetable: Any) -> Any:
+    """The length of a trigger timetable's data interval, whose start is a run's logical date."""
+    first = (timetable_field(timetable, "timetables") or [timetable])[0]
+    return timetable_field(first, "interval") or timedelta(0)
+
+
+def timed_part(timetable: Any) -> Any:
     return timetable.timetable if timetable_type(timetable) == "AssetOrTimeSchedule" else timetable
 
 
@@ -181,7 +191,8 @@ def _cron(timetable: Any, dag: Any) -> Cron:
         raise Unsupported(dag, "Deploying starts no past tick: remove run_immediately.")
     try:
         ours = _in_our_dialect(expression)
-        cron = Cron(ours, zone_of(timetable), like_airflow=is_v2(dag))
+        earlier = plain_duration(_interval_before_tick(timetable))
+        cron = Cron(ours, zone_of(timetable), like_airflow=is_v2(dag), dated_earlier_by=earlier)
         tick_after(cron, _EPOCH)
         # The dialects differ in corners, such as six fields, or `*/2` beside a day of the week.
         theirs = islice(croniter(expression, _EPOCH).all_next(datetime), _TICKS_COMPARED)
@@ -213,7 +224,7 @@ def _in_our_dialect(expression: str) -> str:
 def _every(timetable: Any, dag: Any) -> Every:
     if not isinstance(delta := timetable_field(timetable, "delta"), timedelta):
         raise Unsupported(dag, "Replace its relativedelta with a timedelta or a cron expression.")
-    return Every(plain_duration(delta))
+    return Every(plain_duration(delta), plain_duration(_interval_before_tick(timetable)))
 
 
 def _ticks(clock: Clock, count: int) -> list[datetime]:

@@ -12,7 +12,7 @@ from headrace_model.errors import UsageError
 from headrace_model.names import require_label
 from headrace_model.partitions import parse_period
 from headrace_model.periods import PERIOD_KINDS, Calendar, Period
-from headrace_model.times import parse_span, tick_after
+from headrace_model.times import logical_time_of, parse_span, tick_after
 from headrace_model.triggers import (
     Clock,
     Cron,
@@ -112,11 +112,10 @@ def slots_between(
     if calendar is None and trigger.clocks:
         if segments:
             raise UsageError("A segment is part of a period, and ticks have none. Give --period.")
-        start, end = max(start, trigger.start or start), min(end, trigger.end or end)
-        if end < start:
-            raise _outside_bounds(trigger)
-        ticks = (_limited(_ticks(trigger, clock, start, end)) for clock in trigger.clocks)
+        ticks = (_limited(_ticks(trigger, clock, span, now)) for clock in trigger.clocks)
         by_time = {slot.logical_time: slot for each in ticks for slot in each}
+        if not by_time and min(end, trigger.end or end) < max(start, trigger.start or start):
+            raise _outside_bounds(trigger)
         return _limited(by_time[time] for time in sorted(by_time))
     periods = (calendar or Calendar("day", trigger.timezone)).touching(start, end + _INSTANT)
     if calendar:
@@ -180,14 +179,21 @@ def _outside_bounds(trigger: Trigger) -> UsageError:
     )
 
 
-def _ticks(trigger: Trigger, clock: Clock, start: datetime, end: datetime) -> Iterator[Slot]:
+def _ticks(
+    trigger: Trigger, clock: Clock, span: tuple[datetime, datetime], now: datetime
+) -> Iterator[Slot]:
+    """`span` is of logical times. The trigger's bounds and `now` are of ticks, often later."""
+    start, end = span
     name = clock.expression if isinstance(clock, Cron) else str(clock)
     if isinstance(clock, Times):
-        yield from (Slot(it.start, tick_of=name) for it in clock.listed if start <= it.start <= end)
+        due = (each.start for each in clock.listed if each.at <= now)
+        yield from (Slot(time, tick_of=name) for time in due if start <= time <= end)
         return
-    tick = tick_after(clock, start - _INSTANT, trigger.start)
-    while tick and tick <= end:
-        yield Slot(tick, tick_of=name)
+    first, last = start + clock.dated_earlier_by, min(now, trigger.end or now)
+    tick = tick_after(clock, max(first, trigger.start or first) - _INSTANT, trigger.start)
+    while tick and tick <= last and (time := logical_time_of(trigger, tick)) <= end:
+        if time >= start:
+            yield Slot(time, tick_of=name)
         tick = tick_after(clock, tick, trigger.start)
 
 

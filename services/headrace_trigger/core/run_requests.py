@@ -16,8 +16,8 @@ from headrace_events.processor.step import Index, Step
 from headrace_model import limits, spec
 from headrace_model.event_rules import Evaluator
 from headrace_model.names import derive_id
-from headrace_model.times import tick_before
-from headrace_model.triggers import Times, Topic, Trigger, leaf_name, rules_of
+from headrace_model.times import logical_time_of
+from headrace_model.triggers import Topic, Trigger, leaf_name, rules_of
 from headrace_trigger.core import held_runs
 
 _OWN_DATES = Index[tuple[Payload, bool]]()  # by workflow, with the spec that it was read from
@@ -33,11 +33,8 @@ def request_run(
     backfill: Backfill | None = None,
 ) -> RunRequest:
     """With `skip_because`, the run exists only for history to show what became of its events."""
-    ticks = [event.time for event in events if event.kind == "cron"]
-    if (trigger := definition.trigger).dated_by_previous_tick:
-        ticks = [tick_before(trigger.clocks[0], tick, tick) or tick for tick in ticks]
-    elif ticks and trigger.clocks and isinstance(clock := trigger.clocks[0], Times):
-        ticks = list(map(clock.logical_time_of, ticks))
+    trigger = definition.trigger
+    ticks = [logical_time_of(trigger, event.time) for event in events if event.kind == "cron"]
     has_own_dates = keeps_own_dates(step, definition)
     times = (event.time if has_own_dates else _arrival(event, step.now) for event in events)
     causes = [cause for event in events if (cause := _cause_of(event, definition.name))]

@@ -6,6 +6,7 @@ import pytest
 
 import headrace
 from headrace import testing
+from headrace.client.backfill_slots import slots_between
 from headrace.loaders.partition_joins import unmatched_joins
 from headrace_model.errors import DefinitionError
 from headrace_model.project_rules import share_declarations
@@ -174,8 +175,9 @@ def test_a_roll_up_waits_for_every_hour_of_a_day_on_which_the_clocks_go_back(dag
 
     fed = testing.feed(list(loaded.values()), at="2026-10-24T20:30Z", until="27h")
 
-    ((key, _, parts),) = results(fed, "key")
+    ((key, date, parts),) = results(fed, "key")
     assert (key, len(parts), parts[-1]) == ("2026-10-25", 25, "2026-10-25T23:00:00")
+    assert date == "2026-10-24T22:00:00+00:00"
 
 
 def test_only_allowed_keys_start_a_run(dags):
@@ -231,3 +233,51 @@ def test_a_list_that_is_cut_short_reaches_past_a_long_gap(dags):
     (times,) = dag.spec.trigger.clocks
     assert times.is_cut_short
     assert times.listed[-1].at > TODAY + timedelta(days=3 * 365)
+
+
+@pytest.mark.parametrize(
+    "timetable",
+    [
+        "CronTriggerTimetable('0 6 * * *', timezone='UTC', interval=timedelta(hours=30))",
+        "CronTriggerTimetable('0 6 * * *', timezone='UTC', interval=relativedelta(hours=30))",
+        "MultipleCronTriggerTimetable('0 6 * * *', timezone='UTC', interval=timedelta(hours=30))",
+        "DeltaTriggerTimetable(timedelta(days=1), interval=timedelta(hours=30))",
+    ],
+)
+def test_a_trigger_timetable_dates_a_run_by_the_start_of_its_interval(dags, timetable):
+    dag = dags(
+        "from dateutil.relativedelta import relativedelta",
+        f"with DAG('d', schedule={timetable}, start_date=MONDAY + timedelta(hours=6)): dates()",
+    )["d"]
+
+    fed = testing.feed(dag, at=MONDAY, until="1d")
+
+    assert results(fed, "dates") == [[-24, -24, 6, 6]]
+    assert fed.runs[0].logical_time == MONDAY - timedelta(days=1)
+    assert testing.run(dag, at=MONDAY).tasks["dates"].result == [0, -30, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("timetable", "end", "days"),
+    [
+        ("CronDataIntervalTimetable('@daily', 'UTC')", 9, [0, 1, 2]),
+        ("CronDataIntervalTimetable('@daily', 'UTC')", 1, [0, 1]),
+        ("DeltaDataIntervalTimetable(timedelta(days=1))", 9, [0, 1, 2]),
+        (
+            "CronTriggerTimetable('@daily', timezone='UTC', interval=timedelta(2))",
+            9,
+            [-2, -1, 0, 1],
+        ),
+        ("Workdays()", 9, [0, 1]),
+    ],
+)
+def test_a_backfill_has_the_logical_dates_of_the_runs_that_were_due(dags, timetable, end, days):
+    dag = dags(
+        f"dag = DAG('d', schedule={timetable}, start_date=MONDAY, catchup=True, "
+        f"end_date=MONDAY + timedelta(days={end}))"
+    )["d"]
+    now = MONDAY + timedelta(days=3, hours=1)
+
+    slots = slots_between(dag.spec.trigger, None, (), (MONDAY - timedelta(days=5), now), now)
+
+    assert [it.logical_time for it in slots] == [MONDAY + timedelta(days=day) for day in days]

@@ -84,7 +84,7 @@ def own_run(dag: Any, call: Call, history: AttemptHistory) -> dict[str, Any]:
         "clear_number": history.repairs,
         "conf": {} if is_native(call) else context.params[CONF],
         "partition_key": partition.key,
-        "partition_date": partition.date,
+        "partition_date": partition.date and partition.date.astimezone(UTC),
         "consumed_asset_events": [_asset_event(e, dag) for e in events if e.kind == "asset"],
     }
 

@@ -14,7 +14,9 @@ from lazy_object_proxy import Proxy
 
 from headrace.airflow import internals
 from headrace.airflow.internals import RETURN_KEY, group_of
+from headrace.airflow.listed_times import date_after
 from headrace.airflow.times import plain_time
+from headrace.airflow.timetables import timed_part
 from headrace.airflow.v2.spellings import NEW_CONTEXT_KEYS
 from headrace_model.times import tick_after, tick_before
 from headrace_model.triggers import Clock, Times
@@ -106,11 +108,17 @@ class TaskInstance(internals.TaskInstance):
             return None, None
         clock: Clock = self.clocks[0]
         if isinstance(clock, Times):
-            starts = [timezone.coerce_datetime(each.start) for each in clock.listed]
-            earlier, later = (it for it in starts if it < date), (it for it in starts if it > date)
-            return max(earlier, default=None), min(later, default=None)
-        before = tick_before(clock, date, date) if "DataInterval" in kind else None
-        after = tick_after(clock, date, date)
+            timed, run = timed_part(self.task.dag.timetable), self.dag_run
+            starts = [each.start for each in clock.listed]
+            before = max((it for it in starts if it < date), default=None)
+            after = min((it for it in starts if it > date), default=None)
+            if run.run_type != "dataset_triggered":  # the list stops at the DAG's own dates
+                before = before or internals.date_before(timed, date)
+                after = after or date_after(timed, run)
+        else:
+            before = tick_before(clock, date, date) if "DataInterval" in kind else None
+            tick = date + clock.dated_earlier_by
+            after = (later := tick_after(clock, tick, tick)) and later - clock.dated_earlier_by
         return timezone.coerce_datetime(before), timezone.coerce_datetime(after)
 
     def _last_success(self) -> Any:

@@ -257,3 +257,25 @@ def test_validate_says_which_version_each_file_got(site):
     assert [each[:30] for each in sorted(report["warnings"])] == [
         *("old.py:3: SLAs are not watched", "silent.py: It runs as Airflow ")
     ]
+
+
+@pytest.mark.parametrize(
+    ("timetable", "expected"),
+    [
+        ("Own('@daily', 'UTC')", ["2025-12-31", "2026-01-01", "2026-01-02"]),
+        (
+            "CronTriggerTimetable('@daily', timezone='UTC', interval=timedelta(hours=30))",
+            [None, "2025-12-30", "2025-12-31"],
+        ),
+    ],
+)
+def test_a_timetable_gives_neighbouring_dates_beyond_the_dag_s_own(old, timetable, expected):
+    dags = old(f"""
+        from airflow.timetables.interval import CronDataIntervalTimetable
+        from airflow.timetables.trigger import CronTriggerTimetable
+        class Own(CronDataIntervalTimetable): pass
+        with DAG("d", timetable={timetable}, start_date=START, end_date=START):
+            task(lambda prev_ds, ds, next_ds: [prev_ds, ds, next_ds], task_id="t")()
+    """)
+    (run,) = testing.feed(dags["d"], [], at="2025-12-31T12:00Z", until="2d").runs
+    assert run.tasks["t"].result == expected
