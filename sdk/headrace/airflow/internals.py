@@ -181,6 +181,10 @@ def timetable_type(timetable: Any) -> str | None:
     return kind.__name__ if is_own else None
 
 
+def timed_part(timetable: Any) -> Any:
+    return timetable.timetable if timetable_type(timetable) == "AssetOrTimeSchedule" else timetable
+
+
 def timetable_field(timetable: Any, name: str) -> Any:
     """It is private in one of those packages."""
     return getattr(timetable, name, None) or getattr(timetable, f"_{name}", None)
@@ -230,7 +234,7 @@ def core_timetable(dag: Any) -> Any:
 
 
 def manual_interval(dag: Any, moment: datetime) -> tuple[datetime, datetime]:
-    timetable = getattr(dag.timetable, "timetable", dag.timetable)  # of an AssetOrTimeSchedule
+    timetable = timed_part(dag.timetable)
     timetable = core_timetable(dag) if timetable_type(timetable) else timetable
     start, end = timetable.infer_manual_data_interval(run_after=timezone.coerce_datetime(moment))
     return start, end

@@ -16,6 +16,7 @@ from headrace.airflow.errors import Unsupported
 from headrace.airflow.internals import (
     is_asset,
     manual_interval,
+    timed_part,
     timetable_field,
     timetable_type,
     zone_of,
@@ -157,10 +158,6 @@ def _interval_before_tick(timetable: Any) -> Any:
     """The length of a trigger timetable's data interval, whose start is a run's logical date."""
     first = (timetable_field(timetable, "timetables") or [timetable])[0]
     return timetable_field(first, "interval") or timedelta(0)
-
-
-def timed_part(timetable: Any) -> Any:
-    return timetable.timetable if timetable_type(timetable) == "AssetOrTimeSchedule" else timetable
 
 
 def _start_and_end(dag: Any) -> tuple[datetime | None, datetime | None]:

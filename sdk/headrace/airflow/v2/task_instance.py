@@ -16,7 +16,6 @@ from headrace.airflow import internals
 from headrace.airflow.internals import RETURN_KEY, group_of
 from headrace.airflow.listed_times import date_after
 from headrace.airflow.times import plain_time
-from headrace.airflow.timetables import timed_part
 from headrace.airflow.v2.spellings import NEW_CONTEXT_KEYS
 from headrace_model.times import tick_after, tick_before
 from headrace_model.triggers import Clock, Times
@@ -108,7 +107,7 @@ class TaskInstance(internals.TaskInstance):
             return None, None
         clock: Clock = self.clocks[0]
         if isinstance(clock, Times):
-            timed, run = timed_part(self.task.dag.timetable), self.dag_run
+            timed, run = internals.timed_part(self.task.dag.timetable), self.dag_run
             starts = [each.start for each in clock.listed]
             before = max((it for it in starts if it < date), default=None)
             after = min((it for it in starts if it > date), default=None)
