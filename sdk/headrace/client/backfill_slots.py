@@ -182,16 +182,16 @@ def _outside_bounds(trigger: Trigger) -> UsageError:
 def _ticks(
     trigger: Trigger, clock: Clock, span: tuple[datetime, datetime], now: datetime
 ) -> Iterator[Slot]:
-    """`span` is of logical times. The trigger's bounds and `now` are of ticks, often later."""
+    """`span` is of logical times. The trigger's start and `now` are of ticks, often later."""
     start, end = span
     name = clock.expression if isinstance(clock, Cron) else str(clock)
     if isinstance(clock, Times):
         due = (each.start for each in clock.listed if each.at <= now)
         yield from (Slot(time, tick_of=name) for time in due if start <= time <= end)
         return
-    first, last = start + clock.dated_earlier_by, min(now, trigger.end or now)
+    first, end = start + clock.dated_earlier_by, min(end, trigger.end or end)
     tick = tick_after(clock, max(first, trigger.start or first) - _INSTANT, trigger.start)
-    while tick and tick <= last and (time := logical_time_of(trigger, tick)) <= end:
+    while tick and tick <= now and (time := logical_time_of(trigger, tick)) <= end:
         if time >= start:
             yield Slot(time, tick_of=name)
         tick = tick_after(clock, tick, trigger.start)

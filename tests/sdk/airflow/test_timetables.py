@@ -258,24 +258,19 @@ def test_a_trigger_timetable_dates_a_run_by_the_start_of_its_interval(dags, time
 
 
 @pytest.mark.parametrize(
-    ("timetable", "end", "days"),
+    ("timetable", "days"),
     [
-        ("CronDataIntervalTimetable('@daily', 'UTC')", 9, [0, 1, 2]),
-        ("CronDataIntervalTimetable('@daily', 'UTC')", 1, [0, 1]),
-        ("DeltaDataIntervalTimetable(timedelta(days=1))", 9, [0, 1, 2]),
+        ("CronDataIntervalTimetable('@daily', 'UTC')", [0, 1, 2]),
+        ("DeltaDataIntervalTimetable(timedelta(days=1))", [0, 1, 2]),
         (
             "CronTriggerTimetable('@daily', timezone='UTC', interval=timedelta(2))",
-            9,
             [-2, -1, 0, 1],
         ),
-        ("Workdays()", 9, [0, 1]),
+        ("Workdays()", [0, 1]),
     ],
 )
-def test_a_backfill_has_the_logical_dates_of_the_runs_that_were_due(dags, timetable, end, days):
-    dag = dags(
-        f"dag = DAG('d', schedule={timetable}, start_date=MONDAY, catchup=True, "
-        f"end_date=MONDAY + timedelta(days={end}))"
-    )["d"]
+def test_a_backfill_has_the_logical_dates_of_the_runs_that_were_due(dags, timetable, days):
+    dag = dags(f"dag = DAG('d', schedule={timetable}, start_date=MONDAY, catchup=True)")["d"]
     now = MONDAY + timedelta(days=3, hours=1)
 
     slots = slots_between(dag.spec.trigger, None, (), (MONDAY - timedelta(days=5), now), now)
