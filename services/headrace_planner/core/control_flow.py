@@ -1,5 +1,6 @@
 """Decides, as nodes end, whether the nodes after them run, are skipped or fail."""
 
+from collections.abc import Callable
 from itertools import islice
 
 from msgspec.structs import replace
@@ -154,12 +155,35 @@ def _begin(ctx: RunContext, address: Address, earlier: Progress | None) -> None:
         attempts.begin(ctx, address)
 
 
+def why_unreachable(ctx: RunContext, address: Address) -> str | None:
+    """Why a rerun would not get to the node, as all that comes before it stays as it ended."""
+
+    def last_end(at: Address) -> Instance:
+        instance = ctx.instance(at)
+        return instance if instance.state.ended else instance.earlier or instance
+
+    for info in ctx.graph.enclosing(address.node):
+        at, join = ctx.graph.seen_from(address, info.node.id), JoinState()
+        for dep in info.dependencies():
+            if (source := last_end(ctx.graph.seen_from(at, dep.source))).state.ended:
+                join = _with_ending(info, join, dep, source)
+        if _verdict(info, join) in (Verdict.SKIP, Verdict.UPSTREAM_FAILED):
+            return f"{ctx.graph.label(at)} would not run. {_reason(ctx, at, join, last_end)}"
+    return None
+
+
 def _reason_not_run(ctx: RunContext, address: Address) -> str:
+    return _reason(ctx, address, ctx.instance(address).join_state, ctx.instance)
+
+
+def _reason(
+    ctx: RunContext, address: Address, join: JoinState, instance_at: Callable[[Address], Instance]
+) -> str:
     """Names the first few parents, of those that have ended, that did not simply succeed."""
-    info, seen, causes = ctx.node_info(address), ctx.instance(address).join_state.seen, []
+    info, seen, causes = ctx.node_info(address), join.seen, []
     for dep in islice(info.dependencies(), _MAX_PARENTS_EXAMINED):
         parent = ctx.graph.seen_from(address, dep.source)
-        ended = ctx.instance(parent)
+        ended = instance_at(parent)
         if _is_untaken(dep, ended):
             chosen = ", ".join(ended.chosen or ()) or "nothing"
             return f"The branch {ctx.graph.label(parent)} chose {chosen:.200}."

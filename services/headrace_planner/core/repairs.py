@@ -12,7 +12,14 @@ from headrace_model.errors import BadValue
 from headrace_model.graph import Graph, NodeInfo
 from headrace_model.params import resolve_params
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core import admission, attempts, depends_on_past, period_order, run_events
+from headrace_planner.core import (
+    admission,
+    attempts,
+    control_flow,
+    depends_on_past,
+    period_order,
+    run_events,
+)
 from headrace_planner.core.run_context import RUN, RunContext, graph_of
 from headrace_planner.core.state import FRAMES, INSTANCES, RepairPlan
 
@@ -74,6 +81,8 @@ def reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> Non
     earlier = {k: v for k, v in msgspec.json.decode(run.request.params).items() if k in declared}
     params = resolve_params(new.workflow.params, earlier | msgspec.json.decode(repair.params))
     ctx.graph = new
+    if tasks and not repair.mark:
+        _require_one_to_run(ctx, tasks)
     ctx.update_run(
         request=replace(run.request, release=release, params=params, outlets=repair.outlets),
         generation=run.generation + 1,
@@ -90,6 +99,15 @@ def reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> Non
     period_order.replace_older(ctx)
     admission.start_or_queue(ctx)
     depends_on_past.wake_dependents(ctx.step, ctx.run_id)
+
+
+def _require_one_to_run(ctx: RunContext, tasks: frozenset[Address]) -> None:
+    reasons = []
+    for task in tasks:
+        if (why := control_flow.why_unreachable(ctx, task)) is None:
+            return
+        reasons.append(why)
+    raise BadValue(f"{min(reasons)} Rerun a task before it, or repair the run.")
 
 
 def _has_a_failure(ctx: RunContext) -> bool:

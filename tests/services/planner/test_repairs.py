@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from headrace import Asset, empty, group, task, workflow
+from headrace import Asset, branch, empty, group, task, workflow
 from headrace_events.messages.attempts import Outcome, Result, TaskReady
 from headrace_events.messages.operations import CancelBackfill, RepairRun, TaskAddress
 from headrace_events.messages.public import Alert, AssetUpdate
@@ -121,6 +121,50 @@ def test_a_rerun_that_leaves_descendants_unrun_does_not_make_the_run_a_success()
     redo(world)
     assert "source" not in ran(world)
     assert world.state() == "success"
+
+
+def test_a_rerun_is_refused_for_as_long_as_the_run_would_not_reach_the_task():
+    world = after_failing("source")
+    for blocked in (("aside",), ("load",)):
+        with pytest.raises(BadValue, match="would not run. .* but source ended as failed. Rerun"):
+            redo(world, blocked, downstream=True)
+    assert (world.state(), world.runs["r"].repairs) == ("failed", 0)
+
+    redo(world, ("source",), downstream=False)
+    ran(world)
+    redo(world, ("aside",), downstream=False)
+    assert ran(world) == ["aside"]
+
+
+def test_a_task_that_its_rule_skipped_is_rerun_only_by_code_with_another_rule():
+    def with_rule(rule):
+        return workflow(lambda: named("a") >> named("b", run_if=rule), name="flow")
+
+    world = Planning(with_rule("one_failed")).start()
+    ran(world)
+    with pytest.raises(BadValue, match="b would not run. It runs if one_failed"):
+        redo(world, ("b",))
+    world.deploy(build(with_rule("all_done")))
+    redo(world, ("b",), release=world.releases["flow"])
+    assert ran(world) == ["b"]
+
+
+def test_a_task_on_a_branch_that_was_not_taken_cannot_be_rerun():
+    choose = branch(lambda: "a", name="choose")
+    world = Planning(workflow(lambda: choose() >> [named("a"), named("b")], name="flow")).start()
+    ran(world, lambda ready: success(chosen=("a",)))
+    with pytest.raises(BadValue, match="b would not run. The branch choose chose a"):
+        redo(world, ("b",))
+    redo(world, ("a",), ("b",))  # as for a group
+    assert ran(world) == ["a"]
+
+
+def test_an_item_cannot_be_rerun_once_its_map_is_blocked():
+    world = after_failing()
+    redo(world, ("source",), downstream=True)
+    ran(world, failing("source"))
+    with pytest.raises(BadValue, match="load would not run"):
+        redo(world, ("load[]", 1))
 
 
 def test_a_mark_lets_what_follows_run_and_publishes_no_outlet():
