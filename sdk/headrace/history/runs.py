@@ -346,10 +346,17 @@ class Runs:
         return msgspec.convert(await self._load(status.events, status.events_blob), list[Event])
 
     def as_seen(self, events: list[Event]) -> list[Event]:
-        """Without the ids of other projects' runs, if this view is one project's."""
+        """Without other projects' runs, backfills and workflows, if this view is one project's."""
         if self._deployments.only_project is None:
             return events
-        return [replace(it, run_id=self._if_seen(it.run_id)) if it.run_id else it for it in events]
+        return list(map(self._event_as_seen, events))
+
+    def _event_as_seen(self, event: Event) -> Event:
+        run_id, cause = self._if_seen(event.run_id), event.cause
+        if cause:
+            dated_by = tuple(filter(self._deployments.may_see, cause.dated_by))
+            cause = replace(cause, dated_by=dated_by, backfill=cause.backfill if run_id else None)
+        return replace(event, run_id=run_id, cause=cause)
 
     def _if_seen(self, run_id: str | None) -> str | None:
         is_hidden = run_id and self._deployments.only_project and not self.find(run_id)

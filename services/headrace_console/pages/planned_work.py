@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from headrace.client import failed_tasks
-from headrace.history.attempts import Attempt
+from headrace.history.attempts import Attempt, Attempts
 from headrace_console.pages.page_request import PageRequest
 from headrace_console.pages.task_panel import TaskPanel
+from headrace_events.messages.public import TaskStatus
+from headrace_model.address import Address
 from headrace_model.errors import UsageError
 from headrace_model.graph import Graph, reachable
 from headrace_model.states import MARKED, TaskState
@@ -44,12 +46,8 @@ def rerun_of(request: PageRequest, run_id: str, graph: Graph, panel: TaskPanel) 
     if any(graph.nodes[each].is_callback for each in nodes):
         return Rerun(name, "A callback cannot be run by itself.")
     tasks = [name] if panel.node else [graph.nodes[each].node.name for each in nodes]
-    if not _was_reached(attempts.of_tasks(run_id, tasks)):
-        return Rerun(
-            name,
-            "The run did not reach it, and nor would a rerun from here. Rerun a task before it, "
-            "or repair the run.",
-        )
+    if not _may_be_reached(attempts, run_id, graph, tasks):
+        return Rerun(name, "The run did not reach it. Rerun a task before it, or repair the run.")
     inside = {each.state: each.number for each in panel.segments}
     rerun = Rerun(name, inside=sum(inside.values()), following=_following(graph, nodes))
     if panel.only not in failed_tasks.FAILED:
@@ -67,10 +65,24 @@ def _members(graph: Graph, group: str) -> list[str]:
     return [each.id for each in graph.workflow.root.nodes if each.id.startswith(f"{group}.")]
 
 
-def _was_reached(attempts: Sequence[Attempt]) -> bool:
-    """A rerun task still follows its `run_if`, and what came before it is kept as it ended."""
-    latest = {each.status.task: each for each in attempts if not _is_only_marked(each)}
-    return any(each.began_at or each.state not in _NOT_REACHED for each in latest.values())
+def _may_be_reached(attempts: Attempts, run_id: str, graph: Graph, tasks: Sequence[str]) -> bool:
+    """Whether a rerun is worth offering. The planner refuses one that would run nothing."""
+    found = attempts.of_tasks(run_id, tasks)
+    latest = {each.status.task: each for each in found if not _is_only_marked(each)}.values()
+    return any(each.began_at or each.state not in _NOT_REACHED for each in latest) or any(
+        each.state is not TaskState.SKIPPED and _follows_successes(attempts, graph, each.status)
+        for each in latest
+    )
+
+
+def _follows_successes(attempts: Attempts, graph: Graph, task: TaskStatus) -> bool:
+    address = Address(task.node, task.indexes)
+    sources = (dep.source for dep in graph.nodes[task.node].dependencies())
+    before = attempts.of_tasks(
+        task.run_id, [graph.label(graph.seen_from(address, it)) for it in sources]
+    )
+    states = {each.status.task: each.state for each in before}
+    return all(state is TaskState.SUCCESS for state in states.values())
 
 
 def _is_only_marked(attempt: Attempt) -> bool:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from headrace.client.run_selection import params_from_pairs
 from headrace.history.runs import MatchingRuns, RunFilter
 from headrace_console.pages.page_request import CurrentRequest, PageRequest, PageRoute
+from headrace_console.pages.planned_work import DeployedCode, deployed_code
 from headrace_console.pages.views.attention import NEEDS_APPROVAL
 from headrace_console.pages.views.paging import page_of
 from headrace_model.approvals import FOR_APPROVAL
@@ -28,6 +29,7 @@ class BulkOffer(NamedTuple):
 
     runs: MatchingRuns
     filters: dict[str, Any]  # as the API takes them
+    code: DeployedCode | None
 
 
 @dataclass
@@ -90,7 +92,9 @@ class RunList:
         return [
             # So that a run which is requested after the page was shown is left alone.
             BulkOffer(
-                each, filters | {"until": datetime.fromtimestamp(each.last_requested_at, UTC)}
+                each,
+                filters | {"until": datetime.fromtimestamp(each.last_requested_at, UTC)},
+                deployed_code(request, each.workflow) if each.failed else None,
             )
             for each in request.history.runs.active_or_failed(wanted)
         ]

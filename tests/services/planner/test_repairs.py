@@ -126,7 +126,7 @@ def test_a_rerun_that_leaves_descendants_unrun_does_not_make_the_run_a_success()
 def test_a_rerun_is_refused_for_as_long_as_the_run_would_not_reach_the_task():
     world = after_failing("source")
     for blocked in (("aside",), ("load",)):
-        with pytest.raises(BadValue, match="would not run. .* but source ended as failed. Rerun"):
+        with pytest.raises(BadValue, match=r"would not run. .* but source ended as failed. Rerun"):
             redo(world, blocked, downstream=True)
     assert (world.state(), world.runs["r"].repairs) == ("failed", 0)
 
@@ -142,7 +142,7 @@ def test_a_task_that_its_rule_skipped_is_rerun_only_by_code_with_another_rule():
 
     world = Planning(with_rule("one_failed")).start()
     ran(world)
-    with pytest.raises(BadValue, match="b would not run. It runs if one_failed"):
+    with pytest.raises(BadValue, match=r"b would not run. It runs if one_failed"):
         redo(world, ("b",))
     world.deploy(build(with_rule("all_done")))
     redo(world, ("b",), release=world.releases["flow"])
@@ -153,7 +153,7 @@ def test_a_task_on_a_branch_that_was_not_taken_cannot_be_rerun():
     choose = branch(lambda: "a", name="choose")
     world = Planning(workflow(lambda: choose() >> [named("a"), named("b")], name="flow")).start()
     ran(world, lambda ready: success(chosen=("a",)))
-    with pytest.raises(BadValue, match="b would not run. The branch choose chose a"):
+    with pytest.raises(BadValue, match=r"b would not run. The branch choose chose a"):
         redo(world, ("b",))
     redo(world, ("a",), ("b",))  # as for a group
     assert ran(world) == ["a"]

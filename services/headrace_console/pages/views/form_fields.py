@@ -42,6 +42,8 @@ def _field(parameter: Parameter, value: Any) -> Field:
     control: str = "json" if type.kind in ("list", "dict", "any") else type.kind
     control = "choice" if choices else control
     is_optional = type.optional or (type.kind in ("any", "json") and value is None)
+    if control == "str" and value == "":  # or a form that nobody edited would change it
+        is_optional = False
     is_text = control in ("str", "date", "datetime")
     return Field(
         parameter.name,

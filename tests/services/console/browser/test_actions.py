@@ -42,6 +42,10 @@ WORKFLOWS = """
     def fan():
         half.map([1, 4, 2, 8, 3]) >> empty("total")
 
+    @workflow
+    def chain(suffix: str | None = "", label: str | None = None):
+        task(lambda: context().variable("mended"), name="first")() >> empty("second")
+
     @workflow(max_concurrent_runs=1)
     def single():
         approval(name="ask")
@@ -194,8 +198,12 @@ def test_forms_follow_a_deploy_and_say_which_code_runs(served, visit):
     expect(dialog).to_contain_text(f"It runs version {run.version[:8]}")
     expect(dialog).to_contain_text("the same code that the run had")
 
+    many = visit("/workflows/tuned/runs?state=failed")
+    press(many, "Repair 1 run")
+    expect(many.get_by_role("dialog")).to_contain_text(f"It runs version {run.version[:8]}")
+
     site.define("raise KeyError('half a fix')", "tuned.py")
-    for each in (dialog, page.get_by_role("form")):
+    for each in (dialog, page.get_by_role("form"), many.get_by_role("dialog")):
         expect(each).to_contain_text(re.compile("did not load.*half a fix", re.S))
     site.define(TUNED.format(2), "tuned.py")
     expect(dialog).to_contain_text(f"The run had {run.version[:8]}")
@@ -238,6 +246,29 @@ def test_a_rerun_says_what_will_run_and_is_not_offered_if_nothing_would(served, 
     expect(page.locator("#toast")).to_have_text("The rerun has begun.")
     site.client.wait(run)
     assert sorted(site.marks()[before:]) == ["half 4", "half 8"]
+
+
+def test_a_blocked_task_is_rerun_once_what_blocked_it_has_succeeded(served, visit):
+    client = served.site.client
+    run = client.start("chain", wait=True).id
+    assert "first ended as failed" in served.site.cli("rerun", run, "second", status=2).stderr
+    client.set_variable("mended", "yes")
+    client.wait(client.rerun(run, "first"))
+    client.delete_variable("mended")
+    page = visit(f"/runs/{run}?task=second")
+    press(page, "Rerun from here")
+    press(page, "Rerun")
+    expect(run_state(page)).to_have_text("success")
+
+
+def test_a_repair_does_not_turn_an_empty_text_into_none(served, visit):
+    client = served.site.client
+    run = client.start("chain", wait=True).id
+    page = visit(f"/runs/{run}")
+    press(page, "Repair")
+    press(page, "Repair the run")
+    expect(page.locator("#toast")).to_have_text("The repair has begun.")
+    assert client.wait(run).params == {"suffix": "", "label": None}
 
 
 def test_a_run_that_was_cancelled_in_the_queue_is_repaired(served, visit):

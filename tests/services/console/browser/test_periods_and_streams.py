@@ -112,6 +112,8 @@ def test_a_stream_leads_to_its_busiest_key_whose_runs_are_cancelled(served, visi
     expect(tiles.filter(has_text="Lag").locator("b")).to_have_text("1")
     expect(region(page, "Topic orders").first).to_contain_text("paused")
     first.get_by_role("link").click()
+    icon = page.locator("tbody .source use").first.get_attribute("href")
+    assert page.locator(icon).count() == 1
     press(page, "Cancel 4 runs")
     press(page, "Cancel them")
     expect(page.locator("tbody .state")).to_have_text(["cancelled"] * 4)

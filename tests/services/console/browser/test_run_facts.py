@@ -193,11 +193,9 @@ def test_a_projects_viewer_sees_all_of_their_own_and_nothing_of_anothers(served,
     expect(region(page, "Waiting")).not_to_contain_text("payroll")
     page.goto("/audit")
     expect(page.get_by_role("row").filter(has_text="emit")).to_have_text([re.compile("orders")])
-    for path in (*paths, f"/api/runs/{joined}", "/api/queues"):
+    for path in (*paths, f"/api/runs/{joined}", "/api/runs", "/api/workflows", "/api/queues"):
         text = page.request.get(path).text()
-        assert [each for each in (payroll[:8], "payroll_db", "salaries") if each in text] == [], (
-            path
-        )
+        assert [each for each in (payroll[:8], "payroll", "salaries") if each in text] == [], path
 
     page.goto(f"/runners?token={served.token}")
     expect(region(page, "Pools")).to_contain_text("payroll_db")
