@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests.services.console.browser.controls import press, run_state
 from tests.services.console.browser.dead_letters import publish_junk
+from tests.support.probes import eventually
 
 WORKFLOWS = """
     @workflow
@@ -51,6 +52,7 @@ WORKFLOWS = """
         approval(name="ask")
 """
 TUNED = "@workflow\ndef tuned(rows: int = {0}, note: str = '{0}'): shell('exit 1', name='load')"
+PAYMENT = "@workflow\ndef payment(): approval('Pay {0}?', name='ask')"
 OUT_OF_DATE = "The page was out of date, so nothing was sent."
 
 
@@ -184,6 +186,24 @@ def test_a_dialog_in_the_background_does_not_send_what_is_out_of_date(served, vi
     press(page, "Repair the run")
     expect(page.locator("#toast")).to_have_text("The repair has begun.")
     assert (client.wait(run).repairs, client.show(run).params) == (2, {"region": "us"})
+
+
+def test_an_approval_in_the_background_does_not_answer_a_question_asked_since(served, visit):
+    site, client = served.site, served.site.client
+    deployed_anew(site, lambda: site.define(PAYMENT.format(10), "payment.py"))
+    page = visit(f"/runs/{(run := client.start('payment'))}")
+    expect(page.locator(".notices")).to_contain_text("Pay 10?")
+    send_to_background(page)
+    client.cancel(run)
+    client.wait(run)
+    deployed_anew(site, lambda: site.define(PAYMENT.format(9000), "payment.py"))
+    client.repair(run)
+    eventually(lambda: client.approvals(run))
+    press(page, "Approve")
+    expect(page.locator("#toast")).to_contain_text(OUT_OF_DATE)
+    expect(page.locator(".notices")).to_contain_text("Pay 9000?")
+    press(page, "Approve")
+    expect(run_state(page)).to_have_text("success")
 
 
 def test_forms_follow_a_deploy_and_say_which_code_runs(served, visit):
