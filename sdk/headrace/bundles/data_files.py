@@ -12,11 +12,13 @@ from headrace_model import limits
 # Nobody asked for these files to go on the bus, so any doubt keeps one off it.
 _CREDENTIAL = re.compile(
     r"://[^/\s:]*:[^/\s]+@|PRIVATE KEY-----"
-    r"|(passw(or)?d|secret|token|(api|access|private)[_-]?key)"
+    r"|(passw(or)?d|secret|token|(api|access|account|private)[_-]?key)"
     r"[\"']?[ \t]*[:=][ \t]*[\"']?[^\s\"'$]",
     re.IGNORECASE,
 )
-_NAME_OF_A_CREDENTIAL = re.compile(r"passw|secret|token|credential|\.(env|key|pem|p12)$", re.I)
+_NAME_OF_A_CREDENTIAL = re.compile(
+    r"passw|secret|token|credential|\.(env|key|pem|p12|pfx|jks|keytab|tfstate(\.backup)?)$", re.I
+)
 _IGNORED = "it is ignored. To ship it, add it to .headraceignore with a '!' in front"
 
 

@@ -1,6 +1,11 @@
 """What .gitignore and .headraceignore files keep out of a bundle."""
 
+import os
 import re
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +48,39 @@ class Ignores(NamedTuple):
             if (is_ignored := patterns.check_file(name).include) is not None:
                 return is_ignored
         return False
+
+
+def hidden_or_ignored(root: Path) -> Callable[[Path], bool]:
+    """A test of a file where it really is, which a link or a `..` in its path does not show.
+
+    It also applies the patterns that the user's git has for all repositories.
+    """
+    root = root.resolve()
+    of_user = read_patterns(_users_ignore_file(root))
+
+    @cache
+    def rules_in(folder: Path) -> Ignores | None:
+        """None for a folder that is itself hidden or ignored."""
+        if root.is_relative_to(folder):
+            rules = Ignores.above(folder).entering(Path()).rules
+            return Ignores(folder, ((folder, of_user), *rules))
+        outer = rules_in(folder.parent)
+        return None if not outer or is_out(folder) else outer.entering(folder)
+
+    def is_out(path: Path) -> bool:
+        rules = rules_in(path.parent)
+        return not rules or path.name.startswith(".") or rules.match(path, is_folder=path.is_dir())
+
+    return lambda file: is_out((root / file).resolve())
+
+
+def _users_ignore_file(folder: Path) -> Path:
+    command = ["git", "-C", str(folder), "config", "--path", "core.excludesFile"]
+    with suppress(OSError, subprocess.CalledProcessError):
+        return (
+            folder / subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True).strip()
+        )
+    return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git/ignore").expanduser()
 
 
 def is_in_headraceignore(file: Path) -> bool:

@@ -10,11 +10,16 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 
 from headrace.bundles.data_files import room_beside, why_not_shipped
+from headrace.bundles.ignores import hidden_or_ignored
 from headrace.bundles.selection import is_outside, select_files
 from headrace_events.config.settings import FILE_NAME, Settings
 from headrace_model.errors import listed
 
 _IS_STORAGE = re.compile(r"/(Volumes|mnt|dbfs|FileStore)\b|(?!file:)\w+:")
+_IGNORED = (
+    "it is hidden or ignored, or a link to such a file. To ship an ignored one, add it to "
+    ".headraceignore with a '!' in front"
+)
 
 
 class Sync(NamedTuple):
@@ -45,8 +50,9 @@ def apply_sync(
     asked_for = sync.matching(sync.include, found)
     room, left_out = room_beside(root, shipped), defaultdict(list)
     sizes = {file: (root / file).stat().st_size for file in found - excluded - set(shipped)}
+    is_ignored = hidden_or_ignored(root)
     for file in sorted(sizes, key=lambda file: (file not in asked_for, sizes[file], file)):
-        if why := why_not_shipped(root, file, room, settings):
+        if why := _IGNORED if is_ignored(file) else why_not_shipped(root, file, room, settings):
             left_out[why].append(str(file))
         else:
             shipped.append(file)

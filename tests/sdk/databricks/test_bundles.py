@@ -1,6 +1,7 @@
 """What a bundle ships, what it takes from git, and what it is only warned of."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -48,6 +49,32 @@ async def test_sync_is_merged_from_included_files_and_the_target(folder):
     names, _ = await shipped(folder)
     data = {name.rpartition("/")[2] for name in names if name.endswith((".csv", ".txt"))}
     assert data == {"a.txt", "c.csv"}
+
+
+async def test_no_other_way_leads_to_a_hidden_or_ignored_file(folder):
+    bundle(folder, name="b/databricks.yml", sync={"paths": [".", "../own", "../.ci/out"]})
+    folder.write("b/ok.py", "")
+    folder.write(".gitignore", "own/\n")
+    folder.write("b/.headraceignore", "!wanted.note\n")
+    folder.write("everywhere", "*.note\n")
+    for name in ("own/a.txt", ".ci/out/b.txt", "b/.env", "b/my.note", "b/wanted.note", "c.txt"):
+        folder.write(name, "a")
+    for link, target in {"env.txt": ".env", "linked": "../own", "c.txt": "../c.txt"}.items():
+        (folder.path / "b" / link).symlink_to(target)
+    for words in (["init", "-q"], ["config", "core.excludesFile", folder.path / "everywhere"]):
+        subprocess.run(["git", *words], cwd=folder.path, check=True)
+    loaded = await load_project(folder.path / "b", load_settings(folder.path / "b"))
+    assert set(names_in(loaded.bundle)) == {"databricks.yml", "ok.py", "wanted.note", "c.txt"}
+    assert "as it is hidden or ignored" in "\n".join(loaded.warnings)
+
+
+async def test_key_stores_and_azures_keys_count_as_credentials(folder):
+    bundle(folder)
+    kept_back = {"a.pfx", "a.jks", "a.keytab", "terraform.tfstate", "azure.txt"}
+    for name in kept_back:
+        folder.write(name, "AccountName=a;AccountKey=YQ==" if name == "azure.txt" else "a")
+    names, _ = await shipped(folder)
+    assert not names & kept_back
 
 
 def test_git_gives_its_values_without_a_login(folder):
