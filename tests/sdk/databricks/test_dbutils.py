@@ -56,6 +56,27 @@ def test_nothing_is_lost_by_mistake(fs, tmp_path):
     assert fs.head("/mnt/in/a") == "kept"
 
 
+def test_a_move_does_not_remove_what_it_has_just_written(fs, tmp_path):
+    fs.put("/mnt/in/in/a", "kept")
+    (tmp_path / "mnt/latest").symlink_to("in")
+    for start, target in [("in/in/a", "latest/in/a"), ("in", "latest/old"), ("in", "")]:
+        with pytest.raises(OSError, match="into itself"):
+            fs.mv(f"/mnt/{start}", f"/mnt/{target}", True)
+    assert [each.name for each in fs.ls("/mnt/in")] == ["in/"]
+    assert fs.head("/mnt/in/in/a") == "kept"
+    fs.mv("/mnt/in/in", "/mnt/in", True)
+    assert fs.head("/mnt/in/a") == "kept"
+
+
+def test_the_root_is_never_removed(tmp_path):
+    fs = Files(MappedPaths({"dbfs:/": str(tmp_path)}))
+    fs.put("/a", "kept")
+    for call in (lambda: fs.rm("", True), lambda: fs.mv("/", "memory://elsewhere", True)):
+        with pytest.raises(BadValue, match="root"):
+            call()
+    assert fs.head("/a") == "kept"
+
+
 def test_a_path_may_be_mapped_to_a_url(tmp_path):
     fs = Files(MappedPaths({"/mnt/far": f"memory://{tmp_path.name}", "/mnt": str(tmp_path)}))
     fs.put("/mnt/in/a", "text")

@@ -1,9 +1,10 @@
 """`dbutils.fs`, on the folders and URLs that stand for a workspace's paths."""
 
+import os
 import posixpath
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
@@ -59,6 +60,7 @@ class Files:
 
     def rm(self, dir: str, recurse: bool = False) -> bool:
         with self._open(dir) as at:
+            _refuse_root(dir)
             if not at.system.exists(at.path):
                 return False
             if not at.system.isdir(at.path):
@@ -77,11 +79,11 @@ class Files:
                     raise IsADirectoryError(f"{from_} is a folder. Pass recurse=True.")
             elif to.endswith("/") or target.system.isdir(into):
                 into = f"{into}/{posixpath.basename(source.path)}"
-            is_one_system = type(source.system) is type(target.system)
-            if is_one_system and f"{into}/".startswith(f"{source.path}/"):
+            names = source.system.find(source.path, withdirs=True)
+            copies = {name: into + name.removeprefix(source.path) for name in names}
+            if type(source.system) is type(target.system) and _writes_into(source, copies):
                 raise OSError(f"{from_} cannot be copied or moved into itself.")
-            for name in source.system.find(source.path, withdirs=True):
-                copy = into + name.removeprefix(source.path)
+            for name, copy in copies.items():
                 if source.system.isdir(name):
                     target.system.makedirs(copy, exist_ok=True)
                     continue
@@ -90,6 +92,7 @@ class Files:
         return True
 
     def mv(self, from_: str, to: str, recurse: bool = False) -> bool:
+        _refuse_root(from_)
         return self.cp(from_, to, recurse) and self.rm(from_, recurse)
 
     def _open(self, path: str) -> closing[Connection]:
@@ -113,6 +116,22 @@ def _in_full(path: str) -> str:
     start = _START.match(path := re.sub(r"^/dbfs/", "dbfs:/", path))
     assert start
     return (start[1] or "dbfs:") + posixpath.normpath(f"/{path[start.end() :]}")
+
+
+def _refuse_root(path: str) -> None:
+    """It is what a path made from an empty parameter comes to."""
+    if _in_full(path) in ("dbfs:/", "file:/"):
+        raise BadValue(f"{path!r} is the root, which cannot be removed or moved. Name a folder.")
+
+
+def _writes_into(source: Connection, copies: dict[str, str]) -> bool:
+    """Links give a local file several names."""
+    real: Callable[[str], str] = os.path.realpath if "file" in source.system.protocol else str
+    inside = f"{real(source.path)}/"
+    return any(
+        f"{real(copy)}/".startswith(inside) or real(copy) == real(name)
+        for name, copy in copies.items()
+    )
 
 
 def _info(folder: str, details: dict[str, Any]) -> FileInfo:
