@@ -115,3 +115,50 @@ def test_tables_outlast_their_task_and_run_and_parallel_tasks_share_them(site):
     assert "|shownhere" in done.stderr
     assert "dbfs:/unmapped/a.csv is in a workspace" in read["error"]
     assert "Py4J" not in read["error"]
+
+
+LIKE_NAMES = """
+import json
+from delta.tables import DeltaTable
+
+def ids(query):
+    return [row[0] for row in spark.sql(query).collect()]
+
+for number, catalog in enumerate(["main", "dev"]):
+    spark.sql(f"USE CATALOG {catalog}")
+    for name in ("shop.orders", "json.orders"):
+        table = name if number else f"main.{name}"
+        spark.range(number, number + 1).write.mode("overwrite").saveAsTable(table, "parquet")
+    query = "SELECT max(id) FROM shop.orders"
+    spark.sql(f"CREATE FUNCTION shop.top() RETURNS BIGINT RETURN 0 + ({query})")
+    spark.sql(f"CREATE FUNCTION shop.rows() RETURNS TABLE (id BIGINT) RETURN {query}")
+spark.sql("CACHE TABLE cached AS SELECT * FROM shop.orders")
+seen = {"cached": ids("FROM cached")}
+seen["json"] = ids("FROM main.json.orders") + ids("FROM json.orders")
+seen["main's"] = ids("SELECT main.shop.top()") + ids("FROM main.shop.rows()")
+spark.range(1).write.saveAsTable("main.shop.log")
+seen["detail"] = DeltaTable.forName(spark, "main.shop.log").detail().first().location[-12:]
+spark.sql("USE CATALOG main")
+seen["dev's"] = ids("SELECT dev.shop.top()") + ids("FROM dev.shop.rows()")
+dbutils.notebook.exit(json.dumps(seen))
+"""
+
+
+def run_script(site, code):
+    site.write("t.py", source(code))
+    jobs = {"job": {"tasks": [script("t", file="t.py")]}}
+    site.write("databricks.yml", json.dumps({"resources": {"jobs": jobs}}))
+    document = json.loads(site.popen("run", site.project, "job", "--json").stdout.read())
+    assert states(document) == {"t": "success"}, document["tasks"]["t"]["error"]
+    return json.loads(results(document)["t"])
+
+
+@starts_spark
+def test_a_name_never_leads_to_the_like_table_of_another_catalog(site):
+    assert run_script(site, LIKE_NAMES) == {
+        "cached": [1],
+        "json": [0, 1],
+        "main's": [0, 0],
+        "dev's": [1, 1],
+        "detail": "/shop.db/log",
+    }

@@ -1,11 +1,9 @@
 package headrace.spark
 
-import scala.language.reflectiveCalls
-
 import org.apache.spark.sql.{SparkSession, SparkSessionExtensions}
 import org.apache.spark.sql.catalyst.{FunctionIdentifier, TableIdentifier}
 import org.apache.spark.sql.catalyst.expressions.Expression
-import org.apache.spark.sql.catalyst.parser.ParserInterface
+import org.apache.spark.sql.catalyst.parser.{ParameterContext, ParserInterface}
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.execution.SparkSqlParser
 import org.apache.spark.sql.types.{DataType, StructType}
@@ -19,31 +17,36 @@ class Extension extends (SparkSessionExtensions => Unit) {
 }
 
 /** Every name passes through the parser, whether it is in SQL or given to a method. */
-class NameParser(spark: SparkSession, parser: ParserInterface)
-    extends ParserInterface with SparkVersions.ParsesParameters {
-  private def later = parser.asInstanceOf[SparkVersions.LaterParser]
-  private lazy val sparksOwn = new SparkSqlParser().asInstanceOf[SparkVersions.LaterParser]
+class NameParser(spark: SparkSession, parser: ParserInterface) extends ParserInterface {
+  private lazy val sparksOwn = new SparkSqlParser()
   private def names = Names.current(spark)
 
-  def parsePlan(text: String): LogicalPlan =
-    new Renaming(names).of(parser.parsePlan(UnityStatements.translate(text)))
+  private def renamingFor(text: String) =
+    new Renaming(Renaming.catalogOf(text).fold(names)(new Names(spark, _)))
 
-  override def parsePlanWithParameters(text: String, values: SparkVersions.Found.Parameters) = {
+  def parsePlan(text: String): LogicalPlan =
+    renamingFor(text).of(parser.parsePlan(UnityStatements.translate(text)))
+
+  override def parsePlanWithParameters(text: String, values: ParameterContext): LogicalPlan = {
     // Delta's parser drops the values, and its own statements take none.
     val hasValues = values.asInstanceOf[Product].productElement(0).asInstanceOf[Iterable[_]].nonEmpty
     val isDeltas = parser.getClass.getName == "io.delta.sql.parser.DeltaSqlParser"
-    val binding = if (hasValues && isDeltas) sparksOwn else later
-    new Renaming(names).of(binding.parsePlanWithParameters(UnityStatements.translate(text), values))
+    val binding = if (hasValues && isDeltas) sparksOwn else parser
+    renamingFor(text).of(binding.parsePlanWithParameters(UnityStatements.translate(text), values))
   }
 
-  /** Spark asks this of a view's text, whose names are those of the catalog it was made in. */
-  def parseQuery(text: String): LogicalPlan =
-    new Renaming(new Names(spark, Renaming.catalogOfView(text))).of(parser.parseQuery(text))
+  def parseQuery(text: String): LogicalPlan = renamingFor(text).of(parser.parseQuery(text))
 
-  def parseExpression(text: String): Expression = new Renaming(names).of(parser.parseExpression(text))
+  def parseExpression(text: String): Expression = renamingFor(text).of(parser.parseExpression(text))
 
-  def parseMultipartIdentifier(text: String): Seq[String] =
-    names.ofTable(parser.parseMultipartIdentifier(text))
+  def parseMultipartIdentifier(text: String): Seq[String] = {
+    val parts = parser.parseMultipartIdentifier(text)
+    if (isAskedByDeltaTable) parts else names.ofTable(parts)
+  }
+
+  /** It parses its own name again, which is Spark's already and may look like a schema's here. */
+  private def isAskedByDeltaTable: Boolean = new Throwable().getStackTrace.take(4)
+    .exists(_.getClassName == "org.apache.spark.sql.delta.catalog.DeltaTableV2")
 
   def parseTableIdentifier(text: String): TableIdentifier = parseMultipartIdentifier(text) match {
     case Seq(Names.SparkCatalog, database, table) => TableIdentifier(table, Some(database))
@@ -56,7 +59,7 @@ class NameParser(spark: SparkSession, parser: ParserInterface)
 
   def parseDataType(text: String): DataType = parser.parseDataType(text)
 
-  def parseRoutineParam(text: String): StructType = later.parseRoutineParam(text)
+  def parseRoutineParam(text: String): StructType = parser.parseRoutineParam(text)
 }
 
 /** Unity Catalog's own statements, as ones that Spark can parse. */

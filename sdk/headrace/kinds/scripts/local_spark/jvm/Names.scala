@@ -17,9 +17,9 @@ object Names {
 
   private val Unsafe = "[^a-z0-9_]|^_|_(?=_|$)|0(?=x)".r
   private val Escaped = "0x([0-9a-f]{4})".r
-  // First parts that are neither catalogs nor schemas, as in delta.`/path`.
-  private val Reserved = Set("global_temp", "session", "system", "builtin", SparkCatalog) ++
-    Set("delta", "parquet", "csv", "json", "orc", "text", "avro", "xml", "binaryfile")
+  // First parts that are neither catalogs nor schemas.
+  private val Reserved = Set("global_temp", "session", "system", "builtin", SparkCatalog)
+  private val Formats = Set("delta", "parquet", "csv", "json", "orc", "text", "avro", "xml", "binaryfile")
 
   def database(catalog: String, schema: String): String =
     if (lower(catalog) == MainCatalog) escape(schema) else s"${escape(catalog)}__${escape(schema)}"
@@ -73,7 +73,7 @@ class Names(spark: SparkSession, val catalog: String) {
 
   /** Also of a view or a function. */
   def ofTable(parts: Seq[String]): Seq[String] = databaseOf(parts.dropRight(1)) match {
-    case Some(database) if !parts.last.contains("/") =>
+    case Some(database) if !isPath(parts) =>
       assume(database)
       Seq(SparkCatalog, database, parts.last)
     case _ => parts
@@ -92,6 +92,10 @@ class Names(spark: SparkSession, val catalog: String) {
     val definition = CatalogDatabase(database, "", location, Map(Assumed -> "true"))
     spark.sessionState.catalog.createDatabase(definition, ignoreIfExists = true)
   }
+
+  /** As in delta.`/path`. In the main catalog, Spark itself looks for such a table first. */
+  private def isPath(parts: Seq[String]): Boolean = parts.last.contains("/") ||
+    (parts.size == 2 && Formats(lower(parts.head)) && (catalog == MainCatalog || !parts.last.matches("\\w+")))
 
   private def isSparks(parts: Seq[String]): Boolean = {
     val inOtherCatalog = spark.catalog.currentCatalog() != SparkCatalog

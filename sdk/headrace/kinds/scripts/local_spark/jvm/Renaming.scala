@@ -6,23 +6,20 @@ import org.apache.spark.sql.catalyst.expressions.{Alias, AttributeReference, Lit
 import org.apache.spark.sql.catalyst.plans.logical._
 import org.apache.spark.sql.catalyst.trees.TreeNode
 import org.apache.spark.sql.catalyst.util.StringUtils
-import org.apache.spark.sql.execution.command.CreateViewCommand
+import org.apache.spark.sql.execution.command.{CreateSQLFunctionCommand, CreateViewCommand}
 import org.apache.spark.sql.types.StringType
 import org.apache.spark.unsafe.types.UTF8String
 
 object Renaming {
   private val InCatalog = """(?s)/\* in the catalog (\S+) \*/.*""".r
 
-  def catalogOfView(text: String): String = text match {
-    case InCatalog(catalog) => catalog
-    case _ => Names.MainCatalog
-  }
+  /** Spark keeps a view or function as text. Its names are those of the catalog it was made in. */
+  def catalogOf(text: String): Option[String] = Some(text).collect { case InCatalog(catalog) => catalog }
 }
 
 /**
  * Puts Spark's names into a statement that has just been parsed. Spark's own `transform` would
- * miss many, as commands keep plans in fields that are not their children. Nodes whose fields
- * differ between Spark's versions are known by their names.
+ * miss many, as commands keep plans in fields that are not their children.
  */
 class Renaming(names: Names) {
   def of[T](parsed: T): T = walk(parsed).asInstanceOf[T]
@@ -55,6 +52,11 @@ class Renaming(names: Names) {
     case view: CreateView => view.copy(originalText = view.originalText.map(withCatalog))
     case view: CreateViewCommand => view.copy(originalText = view.originalText.map(withCatalog))
     case view: AlterViewAs => view.copy(originalText = withCatalog(view.originalText))
+    case cache: CacheTableAsSelect => cache.copy(originalText = withCatalog(cache.originalText))
+    case function: CreateUserDefinedFunction => function.copy(
+      exprText = function.exprText.map(withCatalog), queryText = function.queryText.map(withCatalog))
+    case function: CreateSQLFunctionCommand => function.copy(
+      exprText = function.exprText.map(withCatalog), queryText = function.queryText.map(withCatalog))
     case SetCatalogAndNamespace(schema: UnresolvedNamespace) => assume(schema); node
     case _ => node.nodeName match {
       case "UnresolvedFunctionName" | "UnresolvedFunc" => withName(node)(names.ofTable)
@@ -111,8 +113,7 @@ class Renaming(names: Names) {
       }
   }
 
-  private def withCatalog(query: String) =
-    if (names.catalog == Names.MainCatalog) query else s"/* in the catalog ${names.catalog} */ $query"
+  private def withCatalog(query: String) = s"/* in the catalog ${names.catalog} */ $query"
 
   /** A node's name is its first field that is a list of texts. */
   private def withName(node: TreeNode[_])(rename: Seq[String] => Seq[String]): TreeNode[_] = {

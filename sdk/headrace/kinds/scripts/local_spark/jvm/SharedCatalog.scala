@@ -27,7 +27,7 @@ object SharedCatalog {
  * Spark's embedded Hive metastore would keep every other task out until this one ends.
  */
 class SharedCatalog(conf: SparkConf, hadoop: Configuration, default: CatalogDatabase)
-    extends InMemoryCatalog(conf, hadoop) with SparkVersions.AltersSchemas {
+    extends InMemoryCatalog(conf, hadoop) {
   private var memory: InMemoryCatalog = _
   private var version: Option[String] = None
 
