@@ -1,6 +1,6 @@
 """Compiles `jvm/` and fetches Delta's JARs, once on each machine.
 
-Spark comes with a Scala compiler, so the classes always fit the Spark that is installed.
+Spark comes with a Scala compiler, so nothing else has to be installed.
 """
 
 import fcntl
@@ -16,6 +16,9 @@ from xml.sax.saxutils import quoteattr
 from headrace.extending import CommandFailed
 from headrace_model.errors import UsageError
 
+# `jvm/` uses parts of Spark that change between releases. The `spark` extra asks for the same one.
+KNOWN_SPARK = "4.2"
+
 _SOURCES = sorted((Path(__file__).parent / "jvm").glob("*.scala"))
 _SHORT_LIVED_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 _LINES_SHOWN = 40
@@ -25,6 +28,12 @@ def spark_home() -> Path:
     pyspark = find_spec("pyspark")
     assert pyspark
     return Path(os.environ.get("SPARK_HOME") or Path(str(pyspark.origin)).parent)
+
+
+def spark_version() -> str:
+    """Of the JARs that would run, which under SPARK_HOME need not be pyspark's."""
+    cores = (spark_home() / "jars").glob("spark-core_*.jar")
+    return next((core.stem.split("-", 2)[2] for core in cores), "of an unknown version")
 
 
 def class_path(delta: str | None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from headrace.kinds.scripts.local_spark import CATALOG_FOLDER, pyspark_internals
-from headrace.kinds.scripts.local_spark.building import class_path
+from headrace.kinds.scripts.local_spark.building import KNOWN_SPARK, class_path, spark_version
 from headrace.kinds.scripts.mapped_paths import MappedPaths
 
 _SESSION_CATALOG = "spark.sql.catalog.spark_catalog"
@@ -30,6 +30,13 @@ class LocalSpark:
         a cluster or a catalog has said how Spark runs."""
         is_local = of_code.get("spark.master", "local").startswith("local")
         if not is_local or of_code.get(_SESSION_CATALOG, _DELTA_CATALOG) != _DELTA_CATALOG:
+            return dict(of_code)
+        if not (version := spark_version()).startswith(f"{KNOWN_SPARK}."):
+            print(
+                f"Spark {version} gets no Delta, lasting catalog or mapped paths from Headrace. "
+                f"For those, use pyspark {KNOWN_SPARK}, as the `spark` extra does.",
+                flush=True,
+            )
             return dict(of_code)
         delta = pyspark_internals.delta_coordinate()
         settings = self._of_storage() | (self._of_delta() if delta else {}) | dict(of_code)
@@ -73,6 +80,8 @@ class LocalSpark:
         return {
             _SESSION_CATALOG: _DELTA_CATALOG,
             "spark.databricks.delta.snapshotPartitions": "2",  # its 50 suit a cluster
+            # VACUUM lists files in this many Spark tasks, and 10,000 take minutes on one machine.
+            "spark.sql.sources.parallelPartitionDiscovery.parallelism": "8",
             **({"spark.sql.sources.default": "delta"} if self._is_in_job else {}),
             **{
                 f"spark.delta.logStore.{scheme}.impl": "io.delta.storage.HDFSLogStore"
