@@ -43,6 +43,13 @@ class Faults:
                     return await fault(process, 1.4 * LEASE_SECONDS)
         return None
 
+    async def pause_a_trigger(self, second, seconds):
+        await asyncio.sleep(second)
+        if well := [it for it in self._fleet.living if it.role == "trigger" and not it.is_silent]:
+            process = self._random.choice(well)
+            self._trace_event(f"FAULT pause of {process.name} for {seconds} s")
+            await self.pause(process, seconds)
+
     async def strike_hard(self, process, fault=None):
         """For longer than a lease, and at times as the dispatcher is replaced."""
         fault = fault or self._random.choice([self.crash, self.crash, self.pause, self.cut_off])

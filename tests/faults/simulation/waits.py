@@ -29,7 +29,7 @@ def checkout():
     reserve() >> paid
 
 
-async def shop(users, random, busy_seconds):
+async def shop(users, faults, random, busy_seconds):
     async def emit_at(second, asset, order):
         await asyncio.sleep(second)
         await users.emit(asset, f"order{order}-{asset}")
@@ -40,7 +40,12 @@ async def shop(users, random, busy_seconds):
         for asset, chance in (("paid", 0.8), ("withdrawn", 0.4)):
             if random.random() < chance:
                 events.append((placed + random.uniform(-2, 4), asset, order))
-    await asyncio.gather(*(emit_at(*each) for each in events))
+    # Once the other faults are over, payments come in time but may be read after their timeouts.
+    calm = 3 * busy_seconds
+    for order in range(_ORDERS, _ORDERS + 3):
+        events += [(calm, "placed", order), (calm + TIMEOUT - 0.3, "paid", order)]
+    pause = faults.pause_a_trigger(calm + TIMEOUT - 0.5, seconds=3)
+    await asyncio.gather(pause, *(emit_at(*each) for each in events))
 
 
 class WaitPromises:

@@ -125,7 +125,7 @@ class World:
         await asyncio.gather(
             *([self._losses.strike()] if self._losses else []),
             *([self._users.pause_at(random.uniform(0, _BUSY_SECONDS))] if pauses else []),
-            *([waits.shop(self._users, random, _BUSY_SECONDS)] if shops else []),
+            *([waits.shop(self._users, faults, random, _BUSY_SECONDS)] if shops else []),
             *([keys.keep_books(self._users, random, _BUSY_SECONDS)] if books else []),
             *([claims.race(self._users, faults, self._fleet, _BUSY_SECONDS)] if races else []),
             *([rules.browse(self._users, random, _BUSY_SECONDS, self.promises)] if browses else []),
