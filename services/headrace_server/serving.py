@@ -59,7 +59,9 @@ async def serve(
             history = await stack.enter_async_context(History.open(installation))
         if deployer and loaded and history:
             await deployer.deploy(loaded, installation, history)
-            summary = f"{', '.join(each.name for each in loaded.workflows[:10])}; {summary}"
+            listed = ", ".join(each.name for each in loaded.workflows[:10])
+            more = f" and {len(loaded.workflows) - 10} more" if loaded.workflows[10:] else ""
+            summary = f"{listed}{more}; {summary}"
         elif console:
             await console.load()
         own = [name for name in names if name != "console"]
