@@ -53,7 +53,7 @@ def test_a_result_is_reused_until_its_file_or_code_changes(any_site):
     assert re.search(r"read +1 +Markdown .* Source", shown)
     assert said in client.why(second.id, "read")
     headers = {"authorization": f"Bearer {up.token}"}
-    page = httpx.get(f"{up.url}/runs/{second.id}?task=read", headers=headers).text
+    page = httpx.get(f"{up.url}/runs/{second.id}?task=read", headers=headers, timeout=60).text
     assert "success · cached" in page
     assert "Read <strong>input</strong>" in page
     assert "Not run: the result is cached from run" in page

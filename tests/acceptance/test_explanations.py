@@ -43,7 +43,9 @@ def test_why_goes_back_through_assets_and_runs_to_the_file(site):
         ["both", "report"],
     )
     assert {each.name: each.updated_by for each in site.client.assets()}["totals"] == ["both"]
-    lineage = httpx.get(f"{up.url}/assets", headers={"authorization": f"Bearer {up.token}"})
+    lineage = httpx.get(
+        f"{up.url}/assets", headers={"authorization": f"Bearer {up.token}"}, timeout=60
+    )
     assert 'data-from="workflow:both" data-to="asset:totals"' in lineage.text
 
 

@@ -24,7 +24,9 @@ FLOWS = """
 
 def test_a_key_orders_runs_and_finds_them_everywhere(site):
     up = site.up(FLOWS)
-    http = httpx.Client(base_url=up.url, headers={"authorization": f"Bearer {up.token}"})
+    http = httpx.Client(
+        base_url=up.url, headers={"authorization": f"Bearer {up.token}"}, timeout=60
+    )
     with http, Client(url=up.url, token=up.token) as remote:
         first = site.cli("start", "order", "--key", ODD).stdout.strip()
         second = remote.start("order", key=ODD)

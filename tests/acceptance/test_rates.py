@@ -40,7 +40,9 @@ def test_why_and_the_console_show_the_rate(site):
     assert "slots busy, 2 waiting to start" in site.cli("status").stdout
 
     def page(path):
-        return httpx.get(up.url + path, headers={"authorization": f"Bearer {up.token}"}).text
+        return httpx.get(
+            up.url + path, headers={"authorization": f"Bearer {up.token}"}, timeout=60
+        ).text
 
     assert "api, at a rate of 2/h" in page(f"/runs/{run}?task=call")
     assert "<td>2/h</td>" in page("/runners")

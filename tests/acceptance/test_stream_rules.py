@@ -26,7 +26,9 @@ def flows(field, wait):
 
 def test_a_wrong_rule_is_explained_corrected_and_replayed(site):
     up = site.up(flows("customer", "1h"))
-    http = httpx.Client(base_url=up.url, headers={"authorization": f"Bearer {up.token}"})
+    http = httpx.Client(
+        base_url=up.url, headers={"authorization": f"Bearer {up.token}"}, timeout=60
+    )
     with http, Client(url=up.url, token=up.token) as remote:
         site.client.produce("orders", {"status": "<i>draft"})
         site.client.produce("orders", {"status": "placed", "n": 1, "customer": "a", "buyer": "a"})

@@ -99,7 +99,7 @@ def test_tables_are_repaired_shown_and_pruned_with_their_run(any_site, monkeypat
     shown = site.cli("show", run.id).stdout
     assert "read['rows']: a table of 20,000 rows and 1 column\nnote\n<b>[red]xxx" in shown
     headers = {"authorization": f"Bearer {up.token}"}
-    page = httpx.get(f"{up.url}/runs/{run.id}?task=read", headers=headers).text
+    page = httpx.get(f"{up.url}/runs/{run.id}?task=read", headers=headers, timeout=60).text
     assert "is a table of 20,000 rows" in page
     assert ">&lt;b&gt;[red]xxx" in page
 

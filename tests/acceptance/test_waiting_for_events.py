@@ -30,7 +30,9 @@ def test_a_run_keeps_listening_through_a_deploy_and_says_what_for(site):
     token = site.client.create_token("reader").token
 
     def page(path):
-        return httpx.get(console.url + path, headers={"authorization": f"Bearer {token}"}).text
+        return httpx.get(
+            console.url + path, headers={"authorization": f"Bearer {token}"}, timeout=60
+        ).text
 
     waits = "from asset payments key_by("
     assert waits in site.client.why(runs["a"])

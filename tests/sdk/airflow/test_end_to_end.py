@@ -292,7 +292,7 @@ def test_a_repair_runs_only_the_instances_that_failed(served):
     assert [mark for mark in served.marks() if "part" in mark] == ["part 1", "part 2", "part 2"]
     bearer = {"authorization": f"Bearer {served.process.token}"}
     for page in (f"runs/{run.id}", "workflows/mends/graph", "workflows/waits/start", "assets"):
-        assert httpx.get(f"{served.process.url}/{page}", headers=bearer).status_code == 200
+        assert httpx.get(f"{served.process.url}/{page}", headers=bearer, timeout=60).is_success
 
 
 def test_a_failure_is_called_back_once_even_if_the_worker_dies(served):

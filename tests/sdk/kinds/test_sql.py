@@ -154,7 +154,7 @@ def test_an_error_in_a_later_result_fails_the_task_and_commits_nothing(monkeypat
 def test_rows_are_never_cut_short_unasked(db, monkeypatch):
     count = "with recursive c(n) as (select 1 union all select n + 1 from c where n < 1500)"
     assert len(db.rows(f"create table t as {count} select n from c; select n from t")) == 1500
-    with closing(SqlCells("db", Path.cwd())) as cells:
+    with closing(SqlCells("db", Path.cwd(), spark=None)) as cells:
         cell = task(lambda: len(cells.run("select n from t", {}, "a.py:1")), name="cell")
         assert "more than _sqldf holds" in error(cell, secrets=db.secrets)
 

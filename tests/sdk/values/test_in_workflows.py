@@ -320,7 +320,7 @@ def test_a_childs_parameter_with_no_annotation_cannot_take_a_typed_value(child):
     for body in (of_parameter, lambda: run_workflow(child, {"value": ORDER})):
         with pytest.raises(DefinitionError, match=lost):
             run(body)
-    assert run(of_date).children[0].params == {"value": "2026-03-01"}
+    assert run(of_date, workflows=[unannotated_child]).children[0].params == {"value": "2026-03-01"}
 
 
 def test_literals(see, seen):

@@ -18,6 +18,7 @@ import pytest
         ("start report --at 2026-03-01 --at 2026-03-02", "--at is given twice"),
         ("emit orders --data {rows:1}", "--data must be JSON"),
         ("next '0 0 30 2 *'", "never fires"),
+        ("next '0 0 12 30 2 ?'", "never fires"),
         ("runs --limit -1", "--limit"),
         ("mark 3f2a load failed", "'success', 'skipped'"),
         ("rerun report build --from 2026-03-01", "Give both --from and --to"),
