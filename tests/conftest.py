@@ -1,6 +1,7 @@
 import os
 import secrets
 import shutil
+import signal
 
 import pytest
 
@@ -12,6 +13,11 @@ from tests.support.site import Site
 # Fixtures that start a server or a slow program. The one Kafka broker that tests share is not here.
 INTEGRATION_FIXTURES = {"browser", "postgres", "real_dbt", "s3_server", "sftp"}
 TESTS = CHECKOUT / "tests"
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
