@@ -240,8 +240,6 @@ def test_the_doctors_question_can_be_interrupted_or_answered(site, flows):
         ours, theirs = pty.openpty()
         command = [*HEADRACE, "doctor", "--repair"]
         options = {"stdin": theirs, "stdout": theirs, "stderr": theirs, "cwd": site.folder}
-        # As at a terminal, even if the tests run in the background, where Ctrl-C is ignored.
-        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         with open(ours, "r+b", 0) as terminal, open(theirs):
             process = subprocess.Popen(command, env=os.environ | site.env, **options)
             try:

@@ -185,7 +185,6 @@ def test_ctrl_c_while_a_project_loads_prints_nothing_and_leaves_nothing(site):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         loading.wait_for_task()
         assert os.getpgid(int(site.marks()[0])) != process.pid
