@@ -16,8 +16,25 @@ HOOK_SECRET = "for-the-benchmark"
 FIRST_DAY = date(2010, 1, 1)
 SOURCE = """
     import random
+    from dataclasses import dataclass
+    from datetime import date
+    from decimal import Decimal
 
     chance = random.Random(SEED)
+
+    @dataclass
+    class Sale:
+        day: date
+        price: Decimal
+
+    @task
+    def sales() -> list[Sale]:
+        days = (date.fromordinal(chance.randint(700_000, 800_000)) for _ in range(1000 * SCALE))
+        return [Sale(day, Decimal(day.day) / 4) for day in days]
+
+    @task
+    def tabulate():
+        context().report([{"id": n, "text": os.urandom(20).hex()} for n in range(100 * SCALE)])
 
     @task
     def step(*parents):
@@ -53,6 +70,18 @@ SOURCE = """
     @workflow
     def large():
         step(rows())
+
+    @workflow
+    def typed():
+        step(sales())
+
+    @workflow
+    def cached():
+        step(rows.options(cache=True)())
+
+    @workflow
+    def reporting():
+        tabulate()
 
     @workflow
     def chatty():
@@ -122,7 +151,7 @@ class Estate:
         client, scale = self.client, self.scale
         self.backfill = client.backfill("daily", self.first, self.last, concurrency=50).id
         self.settle("daily", "success", 300 * scale)
-        for name in ("graph", "fan", "large", "chatty", "small"):
+        for name in ("graph", "fan", "large", "chatty", "reporting", "small"):
             run = client.start(name, wait=True)
             assert run.state == "success", run.reason
             setattr(self, name, run.id)
