@@ -15,7 +15,7 @@ setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready .tools/dag-lib
 	touch $@
 
 .venv/with-dev-tools: .venv/with-headrace requirements-dev.txt
-	$(INSTALL) -r requirements-dev.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements-dev.txt
 	touch $@
 
 # An environment of its own, as its pins are not ours.

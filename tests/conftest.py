@@ -20,10 +20,17 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def serves_kafka(item):
+    """Services take seconds to start there. The main job is the one that `make test` runs."""
+    if "any_site" in item.fixturenames:
+        return item.callspec.params["bus_address"] == "kafka"
+    return "kafka_site" in item.fixturenames and item.path.name != "test_main_job.py"
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
-        in_folder = item.path.is_relative_to(TESTS / "integration")
-        if in_folder or INTEGRATION_FIXTURES.intersection(item.fixturenames):
+        in_folder = any(item.path.is_relative_to(TESTS / it) for it in ("integration", "stored"))
+        if in_folder or INTEGRATION_FIXTURES.intersection(item.fixturenames) or serves_kafka(item):
             item.add_marker("integration")
     # The longest go first, or the last worker would finish them alone.
     items.sort(key=lambda item: not item.path.is_relative_to(TESTS / "faults"))
