@@ -36,12 +36,14 @@ def watch() -> NoReturn:
             continue
         looks = looks + 1 if (task, task.steps) == before else 1
         before = task, task.steps
-        if looks >= _LOOKS_BEFORE_NOTICE and task.owner not in told:
+        is_due = looks >= _LOOKS_BEFORE_NOTICE and task.owner not in told
+        # With none of the task's code on the stack, it is the machine that has stalled.
+        if is_due and (stack := tracebacks.stack_of_task(traceback.extract_stack(frame))):
             told.add(task.owner)
             task.owner.log(
                 b"This task has blocked the event loop for a second, and so every task that shares "
                 b"its worker. Await the call, or give it to asyncio.to_thread.\n"
-                + tracebacks.stack_of_task(traceback.extract_stack(frame)).encode(errors="replace")
+                + stack.encode(errors="replace")
             )
         if task.owner.is_overdue:
             signal.pthread_kill(thread, _SIGNAL)
