@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 SOAK := tests/faults/chaos/test_soak.py tests/faults/chaos/test_retention_soak.py
 
 .PHONY: setup demo test integration check format bench
-.PHONY: chaos chaos-simulation chaos-soak chaos-faults chaos-airflow
+.PHONY: chaos chaos-simulation chaos-soak chaos-faults chaos-airflow chaos-platform
 
 setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready .tools/dag-libraries/ready
 
@@ -45,6 +45,14 @@ setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready .tools/dag-lib
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .tools/airflow-2 -r $<
 	touch $@
 
+# The servers of tests/platform, which only `make chaos` runs.
+.tools/platform/ready:
+	micromamba create -qy -p .tools/platform -c conda-forge etcd=3.4.16 kubernetes-client=1.34.3 \
+		kubernetes-server=1.34.3 kustomize=5.8.1 minio-server=2025.01.20.14.49.07 prometheus=2.34.0
+	npm install --prefix .tools/platform --silent --ignore-scripts --no-audit --no-fund \
+		oidc-provider@8.8.1
+	touch $@
+
 demo: .venv/with-headrace
 	$(BIN)/python examples/orders/demo.py
 
@@ -69,7 +77,7 @@ format: setup
 	$(BIN)/ruff format
 
 # The parts share nothing, so `make -j4 chaos` takes half the time.
-chaos: chaos-simulation chaos-soak chaos-faults chaos-airflow
+chaos: chaos-simulation chaos-soak chaos-faults chaos-airflow chaos-platform
 
 chaos-simulation: setup
 	nice $(BIN)/python -m tests.faults.simulation --seeds 10000
@@ -78,11 +86,15 @@ chaos-soak: setup
 	$(BIN)/pytest -m long --capture no $(SOAK)
 
 chaos-faults: setup
-	$(BIN)/pytest -m long --capture no $(addprefix --ignore=,$(SOAK))
+	$(BIN)/pytest -m long --capture no $(addprefix --ignore=,$(SOAK) tests/platform)
 
 chaos-airflow: setup .tools/airflow-2/ready
 	.tools/airflow/bin/pytest -m long --capture no tests/sdk/airflow
 	.tools/airflow/bin/pytest tests/services/console/test_access.py tests/services/console/test_remote.py
+
+# These also need Debian's podman, runc and debootstrap, and to be run as root.
+chaos-platform: setup .tools/platform/ready
+	PATH=$$PATH:$(CURDIR)/.tools/platform/bin REQUIRE_SERVERS=1 $(BIN)/pytest -m long tests/platform
 
 # Restate is measured in turn with Headrace, where the command that runs it is at hand.
 RIVAL ?= $(if $(wildcard ../shared/peers/run),../shared/peers/run restate --only $(WORKLOADS))
