@@ -38,7 +38,7 @@ def watch() -> NoReturn:
         before = task, task.steps
         is_due = looks >= _LOOKS_BEFORE_NOTICE and task.owner not in told
         # With none of the task's code on the stack, it is the machine that has stalled.
-        if is_due and (stack := tracebacks.stack_of_task(traceback.extract_stack(frame))):
+        if is_due and (stack := tracebacks.stack_of_task(_callers(frame))):
             told.add(task.owner)
             task.owner.log(
                 b"This task has blocked the event loop for a second, and so every task that shares "

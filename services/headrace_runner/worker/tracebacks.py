@@ -5,8 +5,10 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import dropwhile
 from pathlib import Path
+from types import FrameType
 
 import headrace
 import headrace_events
@@ -14,11 +16,10 @@ import headrace_model
 import headrace_runner
 from headrace_model.errors import HeadraceError
 
+_OUR_PACKAGES = (headrace, headrace_events, headrace_model, headrace_runner)
+_OUR_NAMES = ("__main__", *(package.__name__ for package in _OUR_PACKAGES))
 _NOT_THE_USERS = (
-    *(
-        os.path.dirname(package.__file__ or "") + os.sep
-        for package in (headrace, headrace_events, headrace_model, headrace_runner)
-    ),
+    *(os.path.dirname(package.__file__ or "") + os.sep for package in _OUR_PACKAGES),
     "<frozen importlib",
 )
 _LONGEST_ERROR = 4000
@@ -58,10 +59,15 @@ def _hint_at_missing_file(error: BaseException, message: str, prefix: str) -> st
     return None
 
 
-def stack_of_task(stack: traceback.StackSummary) -> str:
-    """The frames of a running task, without those of the worker and its event loop."""
-    is_ours = [frame.filename.startswith(_NOT_THE_USERS) for frame in stack]
-    return "".join(traceback.format_list(stack[len(stack) - is_ours[::-1].index(True) :]))
+def stack_of_task(frames: Sequence[FrameType]) -> str:
+    """Given innermost first. It is empty if all are Headrace's or the standard library's."""
+    shown = [frame for frame in frames[::-1] if _package_of(frame) not in _OUR_NAMES]
+    own = dropwhile(lambda frame: _package_of(frame) in sys.stdlib_module_names, shown)
+    return "".join(traceback.StackSummary.extract((each, each.f_lineno) for each in own).format())
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def defined_at(function: Callable[..., object], code_dir: Path) -> str:
