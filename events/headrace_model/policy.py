@@ -91,6 +91,7 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     queue: str = DEFAULT_QUEUE
     priority: int = 0
     isolated: bool = False
+    memory: int | None = None  # the bytes that its processes may hold together
     shared: bool = False  # it takes no slot, and runs beside others in one worker
     cache: bool | timedelta = False  # for how long an earlier result may be reused
     warn_after: timedelta | None = None

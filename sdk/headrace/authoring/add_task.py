@@ -29,7 +29,7 @@ _WORK_OPTIONS = {
 _WAIT_OPTIONS = {
     name: check
     for name, check in _WORK_OPTIONS.items()
-    if name not in ("pool", "priority", "isolated", "shared", "retry_on_timeout")
+    if name not in ("pool", "priority", "isolated", "memory", "shared", "retry_on_timeout")
 }
 
 
@@ -124,7 +124,7 @@ def add_node(
     # Defaults are meant for work: a wait takes neither their timeout nor their retries.
     dropped: dict[str, Any] = {"timeout": None} if polls or not is_work else {}
     if not is_work:
-        dropped |= {"retries": 0, "shared": False}
+        dropped |= {"retries": 0, "shared": False, "memory": None}
     known = _WORK_OPTIONS if is_work else _WAIT_OPTIONS
     options = builder.defaults | dropped | checked(own, known)
     id = builder.reserve_name(default_name if name is None else name, is_chosen=name is not None)

@@ -15,6 +15,7 @@ from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.joins import AIRFLOW_RULES, Join
 from headrace_model.names import require_name
 from headrace_model.policy import Limit, Policy, Retries, parse_rate
+from headrace_model.sizes import parse_memory
 
 # Without some spread, tasks that failed together would all come back together.
 _BACKOFF_JITTER = 0.1
@@ -90,6 +91,7 @@ TASK_OPTIONS: checks.Checks = {
     "pool": checks.optional(_pool),
     "priority": checks.integer(-(10**9)),
     "isolated": checks.boolean,
+    "memory": checks.optional(parse_memory),
     "shared": checks.boolean,
     "cache": _cache,
     "warn_after": checks.optional(checks.positive_duration),
@@ -126,6 +128,12 @@ def check_sharing(name: str, options: Mapping[str, Any], function: Any) -> None:
             "its own. Set one of them to False, which also overrides the `defaults` of its "
             "workflow or group."
         )
+    if options.get("memory"):
+        raise DefinitionError(
+            f"{name!r} cannot have both shared=True and a `memory` limit, which needs a process of "
+            "its own. Set shared=False or memory=None, which also overrides the `defaults` of its "
+            "workflow or group."
+        )
 
 
 def policy_of(options: Mapping[str, Any], *, waits: bool = False) -> Policy:
@@ -144,6 +152,8 @@ def policy_of(options: Mapping[str, Any], *, waits: bool = False) -> Policy:
     )
     fields = {key: options[key] for key in options.keys() & Policy.__struct_fields__}
     fields["retries"] = retries
+    if options.get("memory"):  # or what earlier tasks left in a warm worker would count
+        fields["isolated"] = True
     outlets = options.get("outlets", ())
     fields["outlets"] = tuple(dict.fromkeys(asset.name for asset in outlets))
     if builder := active_builder():

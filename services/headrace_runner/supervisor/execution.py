@@ -156,7 +156,11 @@ class Executor:
     async def _run_alone(self, launch: Launch, *, unused: bool) -> Finished:
         start, policy = launch.start, launch.policy
         worker = await self._pool.take(
-            launch.bundle, launch.environment, launch.preload, unused=unused
+            launch.bundle,
+            launch.environment,
+            launch.preload,
+            unused=unused,
+            memory_limit=policy.memory,
         )
         attempt, finished = Supervision(launch, worker.send), None
         worker.on_output, worker.on_frame = launch.on_output, attempt.on_frame

@@ -7,6 +7,7 @@ from contextlib import suppress
 from headrace.environments.store import OWN_ENVIRONMENT, Environment
 from headrace_events.system.aio import cancel_and_wait
 from headrace_runner.supervisor.fork_server import ForkServer
+from headrace_runner.supervisor.memory_watch import MemoryWatch
 from headrace_runner.supervisor.worker_process import Worker, ignore
 
 _IDLE_SECONDS = 300
@@ -25,6 +26,7 @@ class WorkerPool:
         self._stopping: set[asyncio.Task[None]] = set()
         self._fork_servers: dict[tuple[Environment, str | None], ForkServer] = {}
         self._adding_spares: asyncio.Task[None] | None = None
+        self._memory = MemoryWatch(lambda: (*self._idle, *self._busy))
 
     @property
     def bundles(self) -> set[str | None]:
@@ -45,6 +47,7 @@ class WorkerPool:
         *,
         unused: bool,
         shared_by: str | None = None,
+        memory_limit: int | None = None,
     ) -> Worker:
         worker = None if unused else self._take_idle(bundle, environment, preload, shared_by)
         worker = worker or self._take_idle(None, environment, preload, None)
@@ -53,7 +56,9 @@ class WorkerPool:
                 self._retire(self._idle[0])
             worker = await self._spawn(environment, preload)
         worker.bundle, worker.shared_by = bundle, shared_by
+        worker.is_busy, worker.memory_limit = True, memory_limit
         self._busy.add(worker)
+        self._memory.on_taken(worker)
         return worker
 
     def _take_idle(
@@ -87,13 +92,14 @@ class WorkerPool:
                 await worker.stop()  # even if cancelled, it ends only once the worker has
         finally:
             worker.on_output = worker.on_frame = ignore
+            worker.is_busy = False
             self._busy.discard(worker)
         if self._has_room_for_spares and not self._adding_spares:
             self._adding_spares = asyncio.create_task(self._add_spares(worker.fork_server))
 
     async def replace(self, worker: Worker) -> None:
         """Stop a worker, and have an unused one ready for the next task that needs it."""
-        successor = None
+        successor, worker.memory_limit = None, None  # its reaper goes on to another's processes
         try:
             with suppress(OSError):  # the next task will fail with the same error
                 successor = await Worker.spawn(worker.fork_server, after=worker)
@@ -128,6 +134,7 @@ class WorkerPool:
                 self._fork_servers.pop(key).close()
 
     async def close(self) -> None:
+        self._memory.close()
         if self._adding_spares:
             await cancel_and_wait(self._adding_spares)
         for worker in list(self._idle):

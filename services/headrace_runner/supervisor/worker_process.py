@@ -5,9 +5,11 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, cast
+
+import psutil
 
 from headrace_events.system.aio import finish_even_if_cancelled
 from headrace_runner import protocol
@@ -26,6 +28,8 @@ class Worker(asyncio.Protocol):
         self.bundle: str | None = None
         self.shared_by: str | None = None  # the file whose shared tasks it runs
         self.loaded: set[tuple[str, str]] = set()  # by workflow and node
+        self.is_busy = False
+        self.memory_limit: int | None = None  # of the task that it is running
         self.idle_since = time.monotonic()
         self.on_output: Callable[[bytes], None] = ignore
         self.on_frame: Callable[[Any], None] = ignore  # given None once the worker has gone
@@ -35,6 +39,7 @@ class Worker(asyncio.Protocol):
         self._control = control
         self._output = output
         self._stopping: asyncio.Future[str] | None = None
+        self._why_killed: str | None = None
 
     @classmethod
     async def spawn(cls, fork_server: ForkServer, after: "Worker | None" = None) -> "Worker":
@@ -63,7 +68,15 @@ class Worker(asyncio.Protocol):
 
     @property
     def is_alive(self) -> bool:
-        return not self._gone.is_set()
+        return not (self._gone.is_set() or self._why_killed)
+
+    @property
+    def reaper_id(self) -> int | None:
+        """None until the reaper has written it, and once the worker is ending."""
+        with suppress(OSError, IndexError):
+            if self.is_alive and not self._stopping:
+                return int(self._control.recv(32, socket.MSG_PEEK | socket.MSG_DONTWAIT).split()[0])
+        return None
 
     def send(self, frame: protocol.ToWorker) -> None:
         if not self._channel.is_closing():
@@ -113,6 +126,15 @@ class Worker(asyncio.Protocol):
         finally:
             await self.stop()
 
+    async def kill(self, processes: Iterable[psutil.Process], why: str) -> None:
+        """End its processes with no grace. `stop` then says `why`."""
+        if self.reaper_id:
+            self._why_killed = why
+            for process in processes:
+                with suppress(psutil.Error):
+                    process.kill()
+            await self.stop()
+
     async def stop(self) -> str:
         """Return once the whole process tree is gone, saying how the worker ended."""
         self._stopping = self._stopping or asyncio.ensure_future(self._stop())
@@ -135,6 +157,8 @@ class Worker(asyncio.Protocol):
         os.close(self._output)
         self._output = -1
         self._channel.abort()
+        if self._why_killed:
+            return self._why_killed
         if not numbers:
             return f"could not be started. {self.fork_server.recent_output()}".removesuffix(". ")
         code = numbers[1] if numbers[1:] else -signal.SIGKILL
@@ -146,8 +170,6 @@ class Worker(asyncio.Protocol):
 
 def _kill_session(session: int) -> bool:
     """Whether any of its processes was still alive."""
-    import psutil
-
     found = False
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):

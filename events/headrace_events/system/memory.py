@@ -1,0 +1,87 @@
+"""How much memory processes hold, and how much their container allows.
+
+File contents that are only cached or mapped are left out, as the kernel can drop them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+_NO_LIMIT = 2**60  # cgroup v1 writes a number above this
+
+
+class Cgroup(NamedTuple):
+    limit_file: Path
+    usage_file: Path
+    droppable: tuple[str, ...]  # of the fields in memory.stat
+
+    def limit(self) -> int | None:
+        text = self.limit_file.read_text().strip()
+        return int(text) if text != "max" and int(text) < _NO_LIMIT else None
+
+    def used(self) -> int:
+        fields = _numbers_in(self.usage_file.with_name("memory.stat"))
+        cached = sum(fields.get(name, 0) for name in self.droppable)
+        return int(self.usage_file.read_text()) - cached
+
+
+def limited_cgroup(root: Path = Path("/")) -> Cgroup | None:
+    """This process's own cgroup, if that limits its memory."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, path = line.split(":", 2)
+            mount = root / "sys/fs/cgroup" / controller
+            # A container's own cgroup is often mounted at the top, under the host's name for it.
+            folder = own if (own := mount / path.lstrip("/")).is_dir() else mount
+            if controller == "memory":
+                files = folder / "memory.limit_in_bytes", folder / "memory.usage_in_bytes"
+                cgroup = Cgroup(*files, ("total_active_file", "total_inactive_file"))
+            else:
+                files = folder / "memory.max", folder / "memory.current"
+                cgroup = Cgroup(*files, ("active_file", "inactive_file", "slab_reclaimable"))
+            if cgroup.limit_file.exists() and cgroup.limit():
+                return cgroup
+    return None
+
+
+def descendants(parents: Iterable[int]) -> dict[int, list[psutil.Process]]:
+    """For each of these process ids. A process comes before its own children."""
+    children = defaultdict(list)
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            children[process.ppid()].append(process)
+    trees = {parent: children.pop(parent, []) for parent in parents}
+    for tree in trees.values():
+        for process in tree:  # which grows as it is read
+            tree += children.pop(process.pid, [])
+    return trees
+
+
+def resident(processes: Iterable[psutil.Process]) -> int:
+    """Quick, but too high: a page that several of them share is counted for each."""
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total
+
+
+def held(processes: Iterable[psutil.Process]) -> int:
+    """Exact, but it takes some milliseconds for each GiB. Off Linux it is `resident`."""
+    total = 0
+    for process in processes:
+        try:
+            fields = _numbers_in(Path(f"/proc/{process.pid}/smaps_rollup"))
+            total += 1024 * (fields["Pss_Anon:"] + fields["Pss_Shmem:"])
+        except (OSError, KeyError):
+            total += resident([process])
+    return total
+
+
+def _numbers_in(file: Path) -> dict[str, int]:
+    rows = (line.split() for line in file.read_text().splitlines())
+    return {row[0]: int(row[1]) for row in rows if row[1].isdigit()}

@@ -1,0 +1,110 @@
+"""Kills a task that passes its `memory`, and the largest one before the container runs out.
+
+Left to the kernel, a full container on cgroup v2 loses every process: the runner and all its tasks.
+"""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+
+import psutil
+
+from headrace_events.system import memory
+from headrace_model.limits import MIB, describe_size
+from headrace_runner.supervisor.worker_process import Worker
+
+_SECONDS_BETWEEN_LOOKS = 0.1
+_LEAST_SECONDS_BETWEEN_LOOKS = 0.01
+_FASTEST_GROWTH = 4096 * MIB  # a second
+_RESERVED_SHARE = 0.05
+_RESERVED_BYTES = 32 * MIB, 512 * MIB  # at least, and at most
+
+
+def reserve(limit: int) -> int:
+    """The part of a container's memory that tasks may not use, so that there is time to act."""
+    least, most = _RESERVED_BYTES
+    return min(max(int(limit * _RESERVED_SHARE), least), most)
+
+
+class MemoryWatch:
+    """It looks only while a task runs that has a limit, or any task in a container that has one."""
+
+    def __init__(self, workers: Callable[[], Collection[Worker]]) -> None:
+        self._workers = workers
+        self._cgroup = memory.limited_cgroup()
+        self._watching: asyncio.Task[None] | None = None
+
+    def on_taken(self, worker: Worker) -> None:
+        if not self._watching and self._concerns(worker):
+            self._watching = asyncio.create_task(self._watch())
+
+    def close(self) -> None:
+        if self._watching:
+            self._watching.cancel()
+
+    def _concerns(self, worker: Worker) -> bool:
+        return worker.is_busy and bool(worker.memory_limit or self._cgroup)
+
+    async def _watch(self) -> None:
+        try:
+            seconds = _LEAST_SECONDS_BETWEEN_LOOKS
+            while any(map(self._concerns, self._workers())):
+                await asyncio.sleep(seconds)
+                await self._enforce_task_limits()
+                seconds = await self._keep_reserve()
+        finally:
+            self._watching = None
+
+    async def _enforce_task_limits(self) -> None:
+        limits = {each: each.memory_limit for each in self._workers() if each.memory_limit}
+        for worker, (size, processes) in (await _larger_than(limits)).items():
+            if worker.memory_limit:  # or its task has ended meanwhile
+                cause = (
+                    f"was killed, as it held {describe_size(size)} with its children, past the "
+                    f"task's `memory` of {describe_size(worker.memory_limit)}"
+                )
+                await worker.kill(processes, cause)
+
+    async def _keep_reserve(self) -> float:
+        """Gives the seconds until the next look, which comes sooner as the container fills."""
+        with suppress(OSError):
+            if self._cgroup and (limit := self._cgroup.limit()):
+                room = limit - reserve(limit) - self._cgroup.used()
+                if room < 0 and not await self._kill_largest(limit):
+                    return _SECONDS_BETWEEN_LOOKS
+                soonest = max(room / _FASTEST_GROWTH, _LEAST_SECONDS_BETWEEN_LOOKS)
+                return min(soonest, _SECONDS_BETWEEN_LOOKS)
+        return _SECONDS_BETWEEN_LOOKS
+
+    async def _kill_largest(self, limit: int) -> bool:
+        found = await _larger_than(dict.fromkeys(self._workers(), 0))
+        if sum(size for size, _ in found.values()) < reserve(limit):
+            return False  # something else fills the container, and no task's end would help
+        # Memory that an ended task left in its idle worker is freed first, as that costs nothing.
+        idle = [each for each in found if not each.is_busy and found[each][0] > reserve(limit) / 2]
+        worker = max(idle or found, key=lambda each: found[each][0])
+        size, processes = found[worker]
+        cause = (
+            f"was killed, as the runner had nearly used up its {describe_size(limit)} of memory, "
+            f"and it was the largest, at {describe_size(size)}. Give the runner more memory or "
+            "fewer slots"
+        )
+        await worker.kill(processes, cause)
+        return True
+
+
+async def _larger_than(
+    sizes: Mapping[Worker, int],
+) -> dict[Worker, tuple[int, list[psutil.Process]]]:
+    """The size and the processes of each worker's tree, if it holds more than the size given."""
+    reapers = {reaper: worker for worker in sizes if (reaper := worker.reaper_id)}
+
+    def measure() -> dict[Worker, tuple[int, list[psutil.Process]]]:
+        return {
+            worker: (size, tree)
+            for reaper, tree in memory.descendants(reapers).items()
+            if memory.resident(tree) > sizes[worker := reapers[reaper]]
+            and (size := memory.held(tree)) > sizes[worker]
+        }
+
+    return await asyncio.to_thread(measure) if reapers else {}
