@@ -10,6 +10,8 @@ _IMPORT = re.compile(rb"^\s*(?:(?:from|import)\s+src\b|from\s+(\.+))", re.MULTIL
 def has_source_folder(root: Path) -> bool:
     """Not if its code uses `src` itself as a package: each module would then have two names."""
     source = root / SOURCE
+    if not source.is_dir():  # the usual case, which each new worker asks about
+        return False
     if (source / "__init__.py").exists() or not any(source.glob("*/__init__.py")):
         return False
     for file in {*root.glob("*.py"), *root.glob("[!.]*/*.py"), *source.rglob("*.py")}:
