@@ -21,15 +21,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a task may print any character
 
-    from importlib import import_module
-
-    from headrace_cli.display.help import SECTIONS
     from headrace_cli.framework import BAD_USAGE, UNREACHABLE, app, discard_output
     from headrace_model.errors import HeadraceError, UsageError
 
-    for modules in SECTIONS.values():
-        for module in modules:
-            import_module(f"headrace_cli.commands.{module}")
+    add_commands()
     try:
         app(prog_name="headrace")
     except HeadraceError as error:
@@ -45,3 +40,13 @@ def main() -> None:
         print(f"error: {error}", file=sys.stderr)
         discard_output()  # or Python would try to write it again on the way out
         sys.exit(UNREACHABLE)
+
+
+def add_commands() -> None:
+    from importlib import import_module
+
+    from headrace_cli.display.help import SECTIONS
+
+    for modules in SECTIONS.values():
+        for module in modules:
+            import_module(f"headrace_cli.commands.{module}")
