@@ -87,6 +87,7 @@ def python_api():
     yield "## In `headrace`"
     yield _members({name: each for name, each in names.items() if each not in classes})
     yield "## `context()`"
+    yield "It has the attributes `run_id`, `workflow`, `task`, `attempt` and `code_dir`, and these:"
     yield _members(vars(headrace.Context))
     yield "## `Client` and `AsyncClient`"
     verbs = inspect.getmembers_static(headrace.AsyncClient, lambda each: isinstance(each, Verb))
@@ -126,10 +127,10 @@ def _one_line(text):
 
 
 PAGES = {
-    DOCS / "reference/commands.md": commands,
-    DOCS / "reference/settings.md": settings,
-    DOCS / "reference/http-api.md": http_api,
-    DOCS / "reference/python-api.md": python_api,
+    DOCS / "commands.md": commands,
+    DOCS / "settings.md": settings,
+    DOCS / "http-api.md": http_api,
+    DOCS / "python-api.md": python_api,
 }
 
 

@@ -10,6 +10,8 @@ OnProgress = Callable[[str, int, int], None]
 
 
 class Backup(Struct, frozen=True):
+    """What a client's `backup` has written, or its `restore` has read."""
+
     file: str
     time: datetime  # the moment that it is a copy of
     size: int  # of the file, in bytes

@@ -103,6 +103,7 @@ class Context:
 
     @cached_property
     def params(self) -> dict[str, Any]:
+        """The run's parameters, by name."""
         if self._types is None:
             return self.stored_params
         shapes = self._types.flow.params
@@ -127,6 +128,7 @@ class Context:
 
     @property
     def ds(self) -> str:
+        """The date of the logical time, as in 2026-03-01."""
         return self.logical_time.date().isoformat()
 
     @property
@@ -160,10 +162,12 @@ class Context:
 
     @property
     def partition(self) -> str | None:
+        """The slice of the data that the run is for, such as a period."""
         return self._facts.partition
 
     @cached_property
     def events(self) -> list[Event]:
+        """The events that started the run."""
         return msgspec.convert(self._host.load(self._facts.events), list[Event])
 
     @property
@@ -248,6 +252,7 @@ class Context:
         return self._host.secret(require_label("A secret's name", name))
 
     def variable(self, name: str, default: Any = _MISSING) -> Any:
+        """A variable's value. With no default, one that is not set is an error."""
         variables = self._host.variables()
         if name.lower() not in variables and default is _MISSING:
             raise UsageError(f"No variable {name!r} is set. {suggest(name, variables)}")
