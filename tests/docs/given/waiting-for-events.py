@@ -1,0 +1,14 @@
+from sample import payments, ship_or_release
+
+from headrace import testing
+
+
+def test_an_order_is_shipped_if_it_is_paid_in_time_and_else_released():
+    for at, states in {
+        "59m": ["success", "skipped"],
+        "61m": ["upstream_failed", "success"],
+    }.items():
+        paid = testing.event(payments, {"order": "A-7"}, at=at)
+        run = testing.run(ship_or_release, key="A-7", feed=[paid])
+        assert run.state == "success"
+        assert [run.tasks[name].state for name in ("ship", "release_stock")] == states
