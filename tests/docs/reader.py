@@ -5,7 +5,7 @@
   what it must print. With none, it must only succeed. `up` and `serve` go on until a line `^C`.
 - `...` stands for any text, or any lines. Spaces, durations and times of day need not be equal.
 - An id of 16 digits stands for the one that is really printed, also in later commands.
-- `kafka://localhost:9092` stands for the tests' broker.
+- `kafka://localhost:9092` stands for the tests' broker, and port 8480 for a free port.
 """
 
 import os
@@ -19,6 +19,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests.docs.pages import blocks_in
+from tests.support.kafka import free_ports
 from tests.support.probes import eventually
 
 BROKER = "localhost:9092"
@@ -57,6 +58,7 @@ class Reader(ExitStack):
         self.callback(self._stop_servers, signal.SIGKILL)
 
     def follow(self, text):
+        text = re.sub(r"\b8480\b", str(free_ports(1)), text)
         for block in blocks_in(text.replace(BROKER, self._broker)):
             if block.file:
                 self._save(block)

@@ -14,6 +14,7 @@ import sys
 from pathlib import Path
 
 from tests.docs.pages import MANUAL, WALK_THROUGHS, blocks_in
+from tests.support.packages import Packages
 from tests.support.paths import CHECKOUT
 
 GIVEN = Path(__file__).parent / "given"
@@ -38,6 +39,8 @@ def run_samples(site, page):
     if (files := GIVEN / page.stem).is_dir():
         shutil.copytree(files, site.project, dirs_exist_ok=True)
     source = site.write("sample.py", python_on(page)).read_text()
+    if "headrace_journal" in source:
+        site.env["PYTHONPATH"] = str(Packages(site.folder / "packages").folder)
     if re.search(r"@workflow|@dag|DAG\(", source):
         assert site.json("validate", site.project)["warnings"] == []
     given = GIVEN / f"{page.stem}.py"
