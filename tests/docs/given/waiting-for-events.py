@@ -1,4 +1,4 @@
-from sample import payments, ship_or_release
+from sample import fulfil, payments, ship_or_release
 
 from headrace import testing
 
@@ -12,3 +12,7 @@ def test_an_order_is_shipped_if_it_is_paid_in_time_and_else_released():
         run = testing.run(ship_or_release, key="A-7", feed=[paid])
         assert run.state == "success"
         assert [run.tasks[name].state for name in ("ship", "release_stock")] == states
+
+
+def test_a_timeout_that_is_not_handled_fails_the_run():
+    assert testing.run(fulfil, key="A-7").state == "failed"
