@@ -1,9 +1,10 @@
 """The console: pages and an HTTP API over the client. It reads topics and publishes to them.
 
 `app.create_app` puts it together, and `service.py` serves it. A request passes `request_checks.py`,
-then `authentication.py`, and reaches a route of `api/` or `pages/` only with a valid token. Just
-/static (the folder `pages/static`), /healthz, /livez, /sign-in and /sign-out need none. Nor does
-a POST to /hooks/NAME, which `hooks/` checks by its signature.
+then `authentication.py`, and reaches a route of `api/` or `pages/` only with a valid token, or a
+session from `sign_on/`. Just /static (the folder `pages/static`), /healthz, /livez and the routes
+that sign in and out need none. Nor does a POST to /hooks/NAME, which `hooks/` checks by its
+signature.
 
 The API's routes are built from the client's verbs. A hand-written route declares what it needs,
 from `authorization.py`:

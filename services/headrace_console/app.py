@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from starlette.staticfiles import StaticFiles
@@ -18,7 +19,12 @@ from headrace_console.hooks.deployed_hooks import DeployedHooks
 from headrace_console.pages.page_request import not_found
 from headrace_console.pages.quick_queries import QuickQueries
 from headrace_console.request_checks import RequestChecks
+from headrace_console.sign_on import routes as sign_on
+from headrace_console.sign_on.sessions import digest_of_rules
 from headrace_events.installation.installation import Installation
+
+if TYPE_CHECKING:
+    from headrace_console.sign_on.provider import Provider
 
 # For a path such as /healthz: the status, the body and its type.
 Probe = Callable[[str], Awaitable[tuple[int, bytes, str]]]
@@ -30,6 +36,7 @@ def create_app(
     link_token: str | None,
     hosts: Collection[str] = (),
     probe: Probe | None = None,
+    provider: "Provider | None" = None,
 ) -> FastAPI:
     """`link_token` is an admin's, and `hosts` are the names to answer to beside loopback's."""
     app = FastAPI(
@@ -38,7 +45,9 @@ def create_app(
         telemetry={"tracing": False, "metrics": False, "logs": False},  # URLs may hold a token
     )
     app.state.installation = installation
-    app.state.tokens = TokenLookup(installation, history, link_token)
+    app.state.provider = provider
+    rules = digest_of_rules(installation.settings) if provider else None
+    app.state.tokens = TokenLookup(installation, history, link_token, rules)
     app.state.follower = Follower(installation)
     app.state.hooks = DeployedHooks(installation, history)
     app.state.idempotency_keys = IdempotencyKeys(installation)
@@ -57,6 +66,7 @@ def create_app(
     if probe:
         app.include_router(_monitoring(probe))
     app.include_router(authentication.router)
+    app.include_router(sign_on.router)
     app.include_router(hooks.router)
     app.include_router(api.router)
     app.mount("/static", StaticFiles(directory=Path(pages.__file__).with_name("static")), "static")

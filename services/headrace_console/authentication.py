@@ -1,24 +1,23 @@
-"""Requires a token. A program sends it as a header, and a browser keeps it in a cookie."""
+"""Requires a token or a session. A program sends a header, and a browser a cookie."""
 
-from html import escape
-from importlib import resources
-from urllib.parse import parse_qs, quote, urlencode
+from urllib.parse import parse_qs, quote, unquote, urlencode
 
 from fastapi import APIRouter, Request, Response
-from starlette.responses import HTMLResponse, RedirectResponse
+from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from headrace.client.audit import acting_as
-from headrace_console.authorization import TokenLookup
+from headrace_console import cookies
+from headrace_console.authorization import Caller, TokenLookup
 from headrace_console.error_responses import problem, status_of
 from headrace_console.hooks.route import is_for_hook
+from headrace_console.sign_in_page import CALLBACK, CHALLENGE, START, local_address, sign_in_page
+from headrace_console.sign_on import sessions
 from headrace_model.errors import HeadraceError
 
-_OPEN_PATHS = ("/healthz", "/livez", "/sign-in", "/sign-out")
-_COOKIE_SECONDS = 30 * 24 * 3600
-_CHALLENGE = {"www-authenticate": "Bearer"}
+_OPEN_PATHS = ("/healthz", "/livez", "/sign-in", "/sign-out", START, CALLBACK)
 _NOT_VALID = "That token is unknown or revoked. A sign-in link ends with the process that gave it."
-_FORM = resources.files("headrace_console").joinpath("sign_in.html").read_text("utf-8")
+_ENDED = "Your session has ended. Sign in again."
 
 router = APIRouter(include_in_schema=False)
 
@@ -42,16 +41,27 @@ class TokenCheck:
         if _is_page(request) and (secret := request.query_params.get("token")):
             return await _sign_in_with(request, secret, _address_without_token(request))
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            secret = request.cookies.get(_cookie_name(request), "")
-        if secret and (caller := await self._tokens.identify(secret.strip())):
+        if scheme.lower() == "bearer":
+            caller, reason = await self._tokens.identify(secret.strip()), _NOT_VALID
+        else:
+            secret = request.cookies.get(cookies.name(request), "")
+            caller = await _caller_in_cookie(request)
+            reason = _ENDED if request.app.state.provider else _NOT_VALID
+        if caller:
             request.state.caller = caller
-            acting_as.set(f"token {caller.name}")
+            acting_as.set(caller.name if caller.session else f"token {caller.name}")
             return None
         if is_for_a_person(request):
-            return _form(_address_without_token(request), _NOT_VALID if secret else "")
+            return sign_in_page(request, _address_without_token(request), reason if secret else "")
         missing = "Send a token, as in `Authorization: Bearer TOKEN`, or set HEADRACE_TOKEN."
-        return problem(401, _NOT_VALID if secret else missing, _CHALLENGE)
+        return problem(401, reason if secret else missing, CHALLENGE)
+
+
+async def _caller_in_cookie(request: Request) -> Caller | None:
+    tokens: TokenLookup = request.app.state.tokens
+    secret = request.cookies.get(cookies.name(request), "")
+    project = unquote(request.cookies.get(cookies.name_for_project(request), ""))
+    return await tokens.identify_browser(secret, project or None)
 
 
 def is_for_a_person(request: Request) -> bool:
@@ -63,57 +73,42 @@ def _is_page(request: Request) -> bool:
 
 
 @router.get("/sign-in")
-async def ask_for_token() -> Response:
-    return _form("/", "", status=200)
+async def ask_for_token(request: Request, again: str = "") -> Response:
+    return sign_in_page(request, "/", "", status=200, asks_again=bool(again))
 
 
 @router.post("/sign-in")
 async def sign_in(request: Request) -> Response:
     fields = parse_qs((await request.body()).decode(errors="replace"))
-    path, _, query = fields.get("next", ["/"])[0].partition("?")
-    after = _local(quote(path, safe="/%"), query)
+    after = local_address(fields.get("next", ["/"])[0])
     return await _sign_in_with(request, fields.get("token", [""])[0].strip(), after)
 
 
 @router.post("/sign-out")
 async def sign_out(request: Request) -> Response:
-    response = RedirectResponse("/sign-in", 303)
-    response.delete_cookie(_cookie_name(request))
+    """The provider may still know the browser, so it is told to ask who signs in next."""
+    response: Response = RedirectResponse("/sign-in", 303)
+    try:
+        caller = await _caller_in_cookie(request) if request.app.state.provider else None
+        if caller and caller.session:
+            await sessions.end(request.app.state.installation, caller.session)
+            response = RedirectResponse("/sign-in?again=1", 303)
+    except HeadraceError as error:
+        warning = f"This browser is signed out, but its session could not be ended. {error}"
+        response = sign_in_page(request, "/", warning, status_of(error), asks_again=True)
+    response.delete_cookie(cookies.name(request))
     return response
 
 
 async def _sign_in_with(request: Request, secret: str, after: str) -> Response:
     """The redirect takes the token out of the address bar."""
     if await request.app.state.tokens.identify(secret) is None:
-        return _form(after, _NOT_VALID)
-    response = RedirectResponse(after, 303)
-    response.set_cookie(
-        _cookie_name(request),
-        secret,
-        max_age=_COOKIE_SECONDS,
-        secure=request.headers.get("x-forwarded-proto") == "https",
-        httponly=True,
-        samesite="lax",
-    )
+        return sign_in_page(request, after, _NOT_VALID)
+    response, is_secure = RedirectResponse(after, 303), cookies.is_behind_tls(request)
+    cookies.put(response, cookies.name(request), secret, cookies.SECONDS, is_secure=is_secure)
     return response
-
-
-def _form(after: str, error: str, status: int = 401) -> Response:
-    page = _FORM.format(next=escape(after), error=escape(error))
-    return HTMLResponse(page, status, _CHALLENGE)
-
-
-def _cookie_name(request: Request) -> str:
-    """A browser gives a host's cookies to all its ports, and two consoles may share a host."""
-    port = request.headers["host"].rpartition(":")[2]
-    return f"headrace_{port}" if port.isdigit() else "headrace"
 
 
 def _address_without_token(request: Request) -> str:
     query = [each for each in request.query_params.multi_items() if each[0] != "token"]
-    return _local(quote(request.scope["path"]), urlencode(query))
-
-
-def _local(quoted_path: str, query: str) -> str:
-    """To a browser, //name is another host."""
-    return f"/{quoted_path.lstrip('/')}{'?' if query else ''}{query}"
+    return local_address(f"{quote(request.scope['path'])}?{urlencode(query)}")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated
 
@@ -12,8 +13,8 @@ from headrace.client.async_client import AsyncClient
 from headrace.history.local_copy import History
 from headrace_events import topics
 from headrace_events.installation.installation import Installation
-from headrace_events.installation.tokens import ROLES, SIGN_IN, Role, digest_of_secret
-from headrace_events.messages.operations import TokenSet
+from headrace_events.installation.tokens import ROLES, SIGN_IN, Credential, Role, digest_of_secret
+from headrace_events.messages.operations import Grant, SessionSet
 from headrace_model.errors import Forbidden, Unreachable
 
 _REFRESH_SECONDS = 3
@@ -25,6 +26,19 @@ class Caller:
     role: Role
     digest: str
     history: History  # as far as this caller may see it
+    session: SessionSet | None = None  # of a person, who came by single sign-on
+
+    def __str__(self) -> str:
+        return self.name if self.session else f"the token {self.name!r}"
+
+    @property
+    def grant(self) -> Grant:
+        return Grant(self.role, self.project)
+
+    @property
+    def grants(self) -> tuple[Grant, ...]:
+        """All that the caller can choose from."""
+        return self.session.grants if self.session else (self.grant,)
 
     @property
     def project(self) -> str | None:
@@ -35,32 +49,52 @@ class Caller:
 
 
 class TokenLookup:
-    """The tokens on the bus, and the one in this process's sign-in link."""
+    """The tokens and sessions on the bus, and the token in this process's sign-in link."""
 
-    def __init__(self, installation: Installation, history: History, link: str | None) -> None:
+    def __init__(
+        self, installation: Installation, history: History, link: str | None, rules: str | None
+    ) -> None:
+        """`rules` are those of the sessions to honour."""
         self._tokens = installation.tokens
         self._history = history
         self._link = link and digest_of_secret(link)
-        self._known: dict[str | None, TokenSet] | None = None
+        self._rules = rules
+        self._known: dict[str | None, Credential] | None = None
 
     async def identify(self, secret: str) -> Caller | None:
-        return await self.by_digest(digest_of_secret(secret))
+        """By a token. A session is only for the cookie that it was put in."""
+        caller = await self.identify_browser(secret, None)
+        return None if caller is None or caller.session else caller
 
-    async def by_digest(self, digest: str) -> Caller | None:
-        """Only digests are compared, so the time that this takes says nothing of a secret."""
-        if digest == self._link:
-            return Caller(SIGN_IN, "admin", digest, self._history)
-        token = (await self._current()).get(digest)
-        if token is None or token.role not in ROLES:
-            return None
-        return Caller(token.name, token.role, digest, self._history.limited_to(token.project))
+    async def identify_browser(self, secret: str, project: str | None) -> Caller | None:
+        """`project` chooses among a session's grants."""
+        return await self._by_digest(digest_of_secret(secret), project) if secret else None
 
     async def require_valid(self, caller: Caller) -> None:
         """For an answer that takes long."""
-        if await self.by_digest(caller.digest) is None:
+        if await self._by_digest(caller.digest, caller.project) is None:
+            if caller.session:
+                raise Forbidden(f"The session of {caller.name} has ended.")
             raise Forbidden(f"The token {caller.name!r} was revoked.")
 
-    async def _current(self) -> dict[str | None, TokenSet]:
+    async def _by_digest(self, digest: str, project: str | None) -> Caller | None:
+        """Only digests are compared, so the time that this takes says nothing of a secret."""
+        if digest == self._link:
+            return Caller(SIGN_IN, "admin", digest, self._history)
+        if (found := (await self._current()).get(digest)) is None:
+            return None
+        if not isinstance(found, SessionSet):
+            name, grant, session = found.name, Grant(found.role, found.project), None
+        elif found.rules == self._rules and datetime.now(UTC) < found.expires:
+            chosen = (each for each in found.grants if each.project == project)
+            name, grant, session = found.person, next(chosen, found.grants[0]), found
+        else:
+            return None
+        if grant.role not in ROLES:
+            return None
+        return Caller(name, grant.role, digest, self._history.limited_to(grant.project), session)
+
+    async def _current(self) -> dict[str | None, Credential]:
         """In an outage, those last read: /metrics is most wanted then."""
         try:
             async with asyncio.timeout(_REFRESH_SECONDS if self._known is not None else None):
@@ -76,14 +110,11 @@ def requires(role: Role, all_projects: bool) -> Callable[[Request], Awaitable[Ca
     async def check(request: Request) -> Caller:
         caller: Caller = request.state.caller
         if not caller.may(role):
-            raise Forbidden(
-                f"That takes the role {role}, and the token {caller.name!r} has {caller.role}."
-            )
+            raise Forbidden(f"That takes the role {role}, and {caller} has {caller.role}.")
         if caller.project is not None:
             if all_projects:
                 raise Forbidden(
-                    f"That concerns every project, and the token {caller.name!r} is limited to "
-                    f"{caller.project!r}."
+                    f"That concerns every project, and {caller} is limited to {caller.project!r}."
                 )
             await caller.history.catch_up(topics.DEPLOYMENTS)
         return caller

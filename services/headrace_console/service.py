@@ -16,6 +16,7 @@ from headrace_model.errors import UsageError
 
 if TYPE_CHECKING:
     from headrace_console.app import Probe
+    from headrace_console.sign_on.provider import Provider
 
 USUAL_PORT = 8470
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -53,7 +54,13 @@ class Console:
         """Import the web framework. It takes a second, so `up` waits for a first visitor."""
         await asyncio.to_thread(import_module, "headrace_console.server")
 
-    async def serve(self, installation: Installation, history: History, probe: "Probe") -> None:
+    async def serve(
+        self,
+        installation: Installation,
+        history: History,
+        probe: "Probe",
+        provider: "Provider | None",
+    ) -> None:
         await self._first_connection()
         await self.load()
         from headrace_console.app import create_app
@@ -61,7 +68,8 @@ class Console:
 
         own = [] if self._host in _LOOPBACK_OF else [self._host]
         names = [*own, *installation.settings.console_hosts]
-        await serve(create_app(installation, history, self._token, names, probe), self._listener)
+        app = create_app(installation, history, self._token, names, probe, provider)
+        await serve(app, self._listener)
 
     async def _first_connection(self) -> None:
         loop, connected = asyncio.get_running_loop(), asyncio.Event()

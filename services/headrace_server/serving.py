@@ -13,6 +13,7 @@ from headrace.client.history_answers import keep_answering
 from headrace.history.local_copy import History
 from headrace_console.hooks.deployed_hooks import DeployedHooks
 from headrace_console.service import Console
+from headrace_console.sign_on.setup import provider_in
 from headrace_events.config.settings import NO_REGISTRY, Settings
 from headrace_events.installation.installation import Installation, connect
 from headrace_events.installation.layout import describe_mismatch, mismatched
@@ -41,6 +42,7 @@ async def serve(
 ) -> None:
     """Runs until a signal. `on_ready` gets the bus's address and a description of what runs."""
     _check_status_format(settings, names)
+    provider = provider_in(settings) if "console" in names else None
     async with AsyncExitStack() as stack:
         monitor = stack.enter_context(monitoring(settings, names, host, port))
         console, history, summary = None, None, ", ".join(names)
@@ -85,7 +87,7 @@ async def serve(
 
         work = [announce_and_watch(), services.until_signalled(signals)]
         if console and history:
-            work.append(console.serve(installation, history, monitor.respond))
+            work.append(console.serve(installation, history, monitor.respond, provider))
             work.append(DeployedHooks(installation, history).keep_reporting())
         await services.run_beside(*work)
 

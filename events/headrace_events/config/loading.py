@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from headrace_events.config import databricks as databricks_settings
+from headrace_events.config.oidc import CLIENT_SECRET
 from headrace_events.config.settings import FILE_NAME, PROJECT_SETTINGS, Settings, parse_setting
 from headrace_model.errors import UsageError, suggest
 
 _PREFIX = "HEADRACE_"
 _VARIABLE_PREFIX = "HEADRACE_VAR_"
-_LISTS = ("include", "queues", "console_hosts")
+_LISTS = ("include", "queues", "console_hosts", "oidc_scopes")
 _PATHS = (
     *("bus", "cache_dir", "secrets_dir", "value_store"),
     *("kafka_ca_file", "kafka_cert_file", "kafka_key_file", "kafka_password_file"),
@@ -96,6 +97,8 @@ def mistyped_variables() -> Iterator[str]:
     for name in _in_environment(_PREFIX):
         if prefix := _TABLES.get(name.lower()):
             yield f"{_PREFIX}{name} is not a setting. Set each variable as {prefix}NAME."
+        elif name.lower() == CLIENT_SECRET:
+            yield f"{_PREFIX}{name} is not a setting. Did you mean {_PREFIX}SECRET_{name}?"
         elif name not in known and not name.startswith(("SECRET_", "VAR_")):
             for nearest in get_close_matches(name.upper(), known, n=1, cutoff=0.75):
                 yield f"{_PREFIX}{name} is not a setting. Did you mean {_PREFIX}{nearest}?"

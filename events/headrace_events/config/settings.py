@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from headrace_events.config.databricks import DatabricksSettings
+from headrace_events.config.oidc import CLIENT_SECRET, RoleRule, parse_issuer, parse_roles
 from headrace_model.durations import parse_age, parse_duration
 from headrace_model.errors import UsageError, suggest
 
@@ -23,6 +24,8 @@ SERVICE_SETTINGS = (
     "retention",
     "status_format",
     "console_hosts",
+    *("oidc_issuer", "oidc_client_id", "oidc_roles"),
+    *("oidc_scopes", "oidc_name_claim", "oidc_session"),
     "schema_registry",
     "value_store",
 )
@@ -47,6 +50,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     url: str | None = None
     token: str | None = None
     console_hosts: tuple[str, ...] = ()
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_roles: tuple[RoleRule, ...] = ()
+    oidc_scopes: tuple[str, ...] = ("profile", "email")
+    oidc_name_claim: str = "email"
+    oidc_session: timedelta = timedelta(hours=8)
     partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None
     replicas: Annotated[int, Meta(ge=1, le=32767)] | None = None
     kafka_tls: bool | None = None
@@ -87,6 +96,8 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 def parse_setting(name: str, value: object, where: str) -> Any:
+    if name == CLIENT_SECRET:
+        raise UsageError(f"{where} is a secret. Set HEADRACE_SECRET_{name.upper()} instead.")
     if name not in Settings.__struct_fields__:
         raise UsageError(f"{where} is not a setting. {suggest(name, Settings.__struct_fields__)}")
     if name in _PASSWORDS and not isinstance(value, str):
@@ -102,6 +113,10 @@ def parse_setting(name: str, value: object, where: str) -> Any:
         )
     if name == "value_store" and re.search(r"://[^/]*:[^/]*@", str(value)):
         raise UsageError(f"{where} holds a password. Put the login in the secret 'value_store'.")
+    if name == "oidc_issuer":
+        return parse_issuer(value, where)
+    if name == "oidc_roles":
+        return parse_roles(value, where)
     if name == "kafka_sasl_mechanism" and isinstance(value, str):
         value = value.upper()
     try:
@@ -109,6 +124,10 @@ def parse_setting(name: str, value: object, where: str) -> Any:
             if (lease := parse_duration(value)) < timedelta(seconds=1):
                 raise UsageError("A lease must be at least 1s.")
             return lease
+        if name == "oidc_session":
+            if not timedelta(seconds=1) <= (session := parse_duration(value)) <= timedelta(30):
+                raise UsageError("A session must last from 1s to 30d.")
+            return session
         if name == "retention":
             if (retention := parse_age(value)) < timedelta(seconds=1):
                 raise UsageError("It must be at least 1s. To keep everything, leave it out.")

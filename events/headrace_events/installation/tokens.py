@@ -1,12 +1,13 @@
-"""The console's tokens. The bus holds what each may do, and never the token itself."""
+"""The console's tokens and sessions. The bus holds what each may do, and never its secret."""
 
 import hashlib
 import secrets
 from collections.abc import Iterable
 from typing import Literal, get_args
 
-from headrace_events.messages.operations import TokenSet
+from headrace_events.messages.operations import SessionSet, TokenSet
 
+Credential = TokenSet | SessionSet
 Role = Literal["viewer", "operator", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)  # each may do all that those before it may
 # The name of the token in a console's sign-in link, which lives in that process alone.
@@ -22,6 +23,6 @@ def digest_of_secret(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def tokens_in(latest: Iterable[TokenSet]) -> dict[str, TokenSet]:
-    """Those that are not revoked, by name."""
+def tokens_in(latest: Iterable[Credential]) -> dict[str, Credential]:
+    """Those that are not revoked, by name. A session among them may have expired."""
     return {each.name: each for each in latest if each.digest}

@@ -61,6 +61,29 @@ class TokenSet(Message, frozen=True):
     digest: str | None = None
 
 
+class Grant(Struct, frozen=True):
+    role: str
+    project: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.role} of {self.project}" if self.project else self.role
+
+
+class SessionSet(Message, frozen=True):
+    """A person's session. Only its cookie's SHA-256 is kept, and none once it is ended."""
+
+    topic = topics.TOKENS
+    record_key = keyed_by("name")
+
+    name: str  # the person and a number
+    time: datetime
+    person: str
+    expires: datetime
+    grants: tuple[Grant, ...]  # the first applies until the person chooses another
+    rules: str  # a digest of the settings that gave them
+    digest: str | None = None
+
+
 class KeyUsed(Message, frozen=True):
     """A console claims an idempotency key, or with a status, has answered its request."""
 

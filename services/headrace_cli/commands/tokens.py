@@ -36,6 +36,7 @@ async def token(
             project=lambda each: each.project,
             created=lambda each: each.created_at,
             by=lambda each: each.created_by,
+            expires=lambda each: each.expires_at,
         )
     elif verb == "revoke":
         await client.revoke_token(name)

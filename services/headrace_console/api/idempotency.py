@@ -129,10 +129,11 @@ class IdempotencyKeys:
 
 
 async def _use_of(key: str, request: Request) -> KeyUsed:
-    """Each token has keys of its own, so that none can read another's answers."""
+    """Each token or person has keys of its own, so that none can read another's answers."""
     caller, scope = request.state.caller, request.scope
     asked = scope["method"], scope["path"], scope["query_string"], await request.body()
-    return KeyUsed(_digest(caller.name, caller.project, key), _digest(*asked))
+    owner = ("person", caller.name) if caller.session else caller.name  # unlike any token's
+    return KeyUsed(_digest(owner, caller.project, key), _digest(*asked))
 
 
 def _digest(*parts: object) -> str:

@@ -15,5 +15,5 @@ class Identity(Struct):
 
 @route("GET", "/me", answer=Identity)
 async def identify(caller: Viewer) -> Response:
-    """The token that this request came with."""
+    """The token or person that this request came from."""
     return json_response(Identity(caller.name, caller.role, caller.project))

@@ -67,7 +67,7 @@ def test_a_new_token_is_not_stored_for_a_repeat(console):
 
 async def test_a_key_without_an_answer_holds_until_it_expires(tmp_path, monkeypatch):
     request = SimpleNamespace(
-        state=SimpleNamespace(caller=SimpleNamespace(name="ci", project=None)),
+        state=SimpleNamespace(caller=SimpleNamespace(name="ci", project=None, session=None)),
         scope={"method": "POST", "path": START, "query_string": b""},
         body=lambda: asyncio.sleep(0, b""),
     )
