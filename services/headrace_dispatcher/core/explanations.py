@@ -38,13 +38,14 @@ class _Holders:
 def loads(runners: Mapping[str, Runner], backlog: Backlog, rates: Rates) -> dict[str, QueueLoad]:
     held = [assignment for runner in runners.values() for assignment in runner.assigned.values()]
     running, usage = Counter(each.queue for each in held if not each.is_deferred), Usage(held)
-    in_slots = Counter(it.assigned[id].queue for it in runners.values() for id in it.in_slots)
     waiting, startable = Counter[str](), Counter[str]()
     for runner in runners.values():
         for id in runner.in_slots.difference(runner.slot_holders()):  # it is reserved ahead
             running[runner.assigned[id].queue] -= 1
             waiting[runner.assigned[id].queue] += 1
-    need_a_runner = {each.queue for each in held}  # if not a slot, as deferred and shared ones
+    staying = [it for it in runners.values() if not it.status.draining]
+    draining = [it for it in runners.values() if it.status.draining]
+    need_a_runner = set[str]()  # if not a slot
     with rates.supposing():
         for lane, size in backlog.sizes().items():
             waiting[lane.queue] += size.waiting
@@ -55,11 +56,22 @@ def loads(runners: Mapping[str, Runner], backlog: Backlog, rates: Rates) -> dict
                 startable[lane.queue] += room
             elif room:
                 need_a_runner.add(lane.queue)
-    demand = (in_slots + startable) | Counter(need_a_runner)
+    demand = _slots_needed(staying, startable) | Counter(need_a_runner)
+    # A scaler counts a draining runner as a whole one, though it takes none of this work.
+    for queue in demand:
+        demand[queue] += sum(it.status.slots for it in draining if it.serves(queue))
+    demand |= _slots_needed(draining, Counter())
     return {
         queue: QueueLoad(waiting[queue], running[queue], demand[queue])
         for queue in sorted({*waiting, *demand})
     }
+
+
+def _slots_needed(runners: list[Runner], startable: Counter[str]) -> Counter[str]:
+    """At least one for a queue whose deferred or shared tasks they hold."""
+    in_slots = Counter(it.assigned[id].queue for it in runners for id in it.in_slots)
+    held = {each.queue for it in runners for each in it.assigned.values()}
+    return (in_slots + startable) | Counter(held)
 
 
 def explain(

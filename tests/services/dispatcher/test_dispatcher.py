@@ -1,3 +1,4 @@
+import math
 from datetime import timedelta
 
 import pytest
@@ -144,6 +145,22 @@ def test_demand_counts_running_tasks_and_those_that_another_runner_could_take():
         "default": QueueLoad(waiting=5, running=1, demand=3),
         "gpu": QueueLoad(waiting=1, running=0, demand=1),
     }
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_demand_asks_for_another_runner_beside_one_that_drains(dispatcher, is_shared):
+    def runners_wanted():
+        return math.ceil(dispatcher.driver.machine.core.queues()["default"].demand / 4)
+
+    dispatcher.send(dispatcher.status(slots=4), ready("a1"))
+    dispatcher.beat(slots=4, holding=["a1"], draining=True)
+    assert runners_wanted() == 1
+    dispatcher.send(ready("b1", is_shared=is_shared))
+    assert runners_wanted() == 2
+    assert dispatcher.beat("new", slots=4) == ["b1"]
+    assert runners_wanted() == 2
+    dispatcher.send(*(ready(f"c{n}") for n in range(5)))
+    assert runners_wanted() == 3
 
 
 @pytest.mark.parametrize("restarted", [False, True])
