@@ -5,7 +5,8 @@ import re
 import secrets
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,9 @@ _IMAGE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
 _LABEL = "headrace.task"
 _LONGEST_LINE = 60_000  # that an engine reads from an environment file
 _REMOVE_SECONDS = 60
+# It tries twice, as the SIGTERM that the runner sends to all of a dead worker's processes may end
+# the first try.
+_UNLESS_TOLD = 'trap "" TERM; read -r done || "$@" || "$@"'
 
 
 def container(
@@ -94,11 +98,11 @@ def execute(call: Call) -> Completion:
         _image(call.text("image")),
         *map(joined, call.arguments("command")),
     ]
-    if context.attempt > 1:  # an earlier one's runner may have died with no time to clean up
+    if context.attempt > 1:  # every process of an earlier one may have been killed at once
         earlier = _output_of(engine, "ps", "--all", "--quiet", f"--filter=label={label}")
         _remove(engine, *earlier.split())
     # In two steps, so that nothing can start after it was removed.
-    with unless_finished(lambda: _remove(engine, name)):
+    with _removed_if_killed(engine, name), unless_finished(lambda: _remove(engine, name)):
         try:
             run_command(create, context, inherited)
         except CommandFailed as failure:
@@ -148,11 +152,27 @@ def _volume(pieces: Pieces) -> str:
     return f"{os.path.abspath(source) if is_path else source}:{rest}"
 
 
+@contextmanager
+def _removed_if_killed(engine: str, container: str) -> Iterator[None]:
+    """A killed worker cannot clean up, so a shell waits to do it when the worker's pipe closes."""
+    command = ["/bin/sh", "-c", _UNLESS_TOLD, "sh", *_removal(engine), container]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet) as shell:
+        try:
+            yield
+        finally:
+            shell.communicate(b"done\n")
+
+
 def _remove(engine: str, *containers: str) -> None:
     if containers:
-        # Podman would first wait ten seconds for the container to stop by itself.
-        at_once = ["--time=0"] if "podman" in Path(engine).name else []
-        _output_of(engine, "rm", "--force", "--volumes", *at_once, *containers)
+        _output_of(*_removal(engine), *containers)
+
+
+def _removal(engine: str) -> list[str]:
+    # Podman would first wait ten seconds for the container to stop by itself.
+    at_once = ["--time=0"] if "podman" in Path(engine).name else []
+    return [engine, "rm", "--force", "--volumes", *at_once]
 
 
 def _output_of(*command: str) -> str:

@@ -1,4 +1,4 @@
-"""No engine runs here: these test what is asked of one."""
+"""What is asked of an engine. tests/platform/test_container_kind.py runs a real one."""
 
 import os
 import shutil
