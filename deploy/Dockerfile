@@ -1,5 +1,8 @@
 # One image for every service. From the checkout: docker build -f deploy/Dockerfile -t headrace .
-FROM python:3.11-slim-bookworm AS build
+# Any image of Debian's family that has `python`, 3.11 or later, with venv.
+ARG BASE=docker.io/library/python:3.11-slim-bookworm
+
+FROM ${BASE} AS build
 # Such as "[s3,postgres]".
 ARG EXTRAS=""
 WORKDIR /source
@@ -13,7 +16,7 @@ COPY sdk sdk
 COPY services services
 RUN /opt/headrace/bin/pip install --no-cache-dir -c requirements.txt ".${EXTRAS}"
 
-FROM python:3.11-slim-bookworm
+FROM ${BASE}
 # Debian keeps only a package's latest version, so a pin would break the build.
 # hadolint ignore=DL3008
 RUN apt-get update \

@@ -2,10 +2,11 @@
 # namespace.yaml, and set HEADRACE_CONSOLE_HOSTS.
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: console
 spec:
+  serviceName: console
   selector:
     matchLabels: {app.kubernetes.io/component: console}
   template:

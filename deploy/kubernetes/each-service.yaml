@@ -1,13 +1,20 @@
-# Merged into every Deployment.
+# Merged into every StatefulSet.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: each-service
 spec:
   replicas: 2
   minReadySeconds: 10
-  strategy:
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  # The copies need no order, and one that is not ready must not keep the other from starting.
+  podManagementPolicy: Parallel
+  # A copy of the state, so that a new pod reads only what it missed. Kafka has all of it.
+  volumeClaimTemplates:
+    - metadata: {name: home}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 10Gi}
   template:
     metadata:
       labels: {app.kubernetes.io/name: headrace}
@@ -18,6 +25,7 @@ spec:
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -30,6 +38,9 @@ spec:
         - name: headrace
           image: headrace
           envFrom: [{configMapRef: {name: settings}}]
+          env:
+            - name: HEADRACE_KAFKA_USERNAME
+              valueFrom: {secretKeyRef: {name: kafka, key: username, optional: true}}
           ports: [{name: http, containerPort: 8080}]
           # Only readiness depends on Kafka: a restart would cure no outage, nor speed a restore.
           readinessProbe:
@@ -59,7 +70,6 @@ spec:
             - {name: kafka, mountPath: /etc/headrace/kafka, readOnly: true}
             - {name: secrets, mountPath: /etc/headrace/secrets, readOnly: true}
       volumes:
-        - {name: home, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
         - {name: kafka, secret: {secretName: kafka, optional: true}}
         - {name: secrets, secret: {secretName: service-secrets, optional: true}}

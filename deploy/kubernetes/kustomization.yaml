@@ -1,7 +1,7 @@
 # Needs a Kafka cluster and KEDA. See docs/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-# The scaler's address in runners.yaml names it too.
+# The scaler's address in runner/scaled-job.yaml names it too.
 namespace: headrace
 
 images:
@@ -13,32 +13,30 @@ images:
 configMapGenerator:
   - name: settings
     literals:
-      - HEADRACE_BUS=kafka://kafka-bootstrap.kafka.svc:9092
+      - HEADRACE_BUS=kafka://kafka-bootstrap.kafka.svc:9093
       - HEADRACE_SECRETS_DIR=/etc/headrace/secrets
-      # For production. The files are the keys of the Secret `kafka`.
+      # The files and the user name come from the Secret `kafka`, or for runners `runner-kafka`.
+      - HEADRACE_KAFKA_CA_FILE=/etc/headrace/kafka/ca.crt
+      - HEADRACE_KAFKA_SASL_MECHANISM=SCRAM-SHA-512
+      - HEADRACE_KAFKA_PASSWORD_FILE=/etc/headrace/kafka/password
+      # For production.
       # - HEADRACE_REPLICAS=3
-      # - HEADRACE_KAFKA_TLS=true
-      # - HEADRACE_KAFKA_CA_FILE=/etc/headrace/kafka/ca.crt
-      # - HEADRACE_KAFKA_SASL_MECHANISM=SCRAM-SHA-512
-      # - HEADRACE_KAFKA_USERNAME=headrace
-      # - HEADRACE_KAFKA_PASSWORD_FILE=/etc/headrace/kafka/password
 
 resources:
   - namespace.yaml
   - services.yaml
   - console.yaml
-  - runners.yaml
+  - stuck-runners
+  - queues/default
+  # - queues/training
 
 patches:
   - path: each-service.yaml
     target:
-      kind: Deployment
+      kind: StatefulSet
   # The console needs only webhooks' secrets, and its /metrics takes a token.
-  - target: {kind: Deployment, name: console}
+  - target: {kind: StatefulSet, name: console}
     patch: |-
       - {op: remove, path: /spec/template/metadata/annotations}
-      - {op: test, path: /spec/template/spec/volumes/3/name, value: secrets}
-      - {op: replace, path: /spec/template/spec/volumes/3/secret/secretName, value: webhook-secrets}
-
-configurations:
-  - references.yaml
+      - {op: test, path: /spec/template/spec/volumes/2/name, value: secrets}
+      - {op: replace, path: /spec/template/spec/volumes/2/secret/secretName, value: webhook-secrets}

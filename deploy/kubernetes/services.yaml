@@ -1,10 +1,11 @@
-# What the Deployments share is in each-service.yaml.
+# What the services share is in each-service.yaml.
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: trigger
 spec:
+  serviceName: trigger
   selector:
     matchLabels: {app.kubernetes.io/component: trigger}
   template:
@@ -26,10 +27,11 @@ spec:
     matchLabels: {app.kubernetes.io/component: trigger}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: planner
 spec:
+  serviceName: planner
   selector:
     matchLabels: {app.kubernetes.io/component: planner}
   template:
@@ -51,10 +53,11 @@ spec:
     matchLabels: {app.kubernetes.io/component: planner}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: dispatcher
 spec:
+  serviceName: dispatcher
   selector:
     matchLabels: {app.kubernetes.io/component: dispatcher}
   template:
@@ -76,10 +79,11 @@ spec:
     matchLabels: {app.kubernetes.io/component: dispatcher}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: notifier
 spec:
+  serviceName: notifier
   selector:
     matchLabels: {app.kubernetes.io/component: notifier}
   template:

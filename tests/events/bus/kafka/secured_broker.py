@@ -1,5 +1,7 @@
 """One real broker with a port for each way of connecting, and an authorizer."""
 
+import re
+
 import trustme
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import (
@@ -14,7 +16,9 @@ from cryptography.hazmat.primitives import serialization as pem
 
 from headrace_events.config.settings import Settings
 from tests.support.kafka import Broker, free_ports
+from tests.support.paths import CHECKOUT
 
+DOCUMENT = CHECKOUT / "docs" / "kafka-security.md"
 PASSWORD = "c0rrect, horse=é"
 PLAIN_PASSWORD = "battery-staple"
 PROTOCOLS = {"TLS": "SSL", "MUTUAL": "SSL", "SASL": "SASL_SSL", "BRIEF": "SASL_PLAINTEXT"}
@@ -126,6 +130,17 @@ class SecuredBroker(Broker):
 def signed_in(user, password=PASSWORD, mechanism="SCRAM-SHA-512"):
     login = {"sasl_mechanism": mechanism, "username": user, "password": password}
     return {"ca_file": "ca.pem", **login}
+
+
+def documented_acls(namespace):
+    rows = re.findall(r"^\| (.+) \| (\w+) \| (.+) \| (`.+`) \|$", DOCUMENT.read_text(), re.M)
+    roles = {role for who, *_ in rows for role in who.split(", ")} - {"everyone"}
+    return [
+        (role, operation, kind, f"{namespace}.{name}")
+        for who, operation, kind, names in rows
+        for role in (roles if who == "everyone" else who.split(", "))
+        for name in re.findall("`(.+?)`", names)
+    ]
 
 
 def results(futures):

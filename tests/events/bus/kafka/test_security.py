@@ -34,19 +34,18 @@ from tests.events.bus.kafka.secured_broker import (
     PLAIN_PASSWORD,
     SecuredBroker,
     as_pkcs8,
+    documented_acls,
     results,
     signed_in,
 )
 from tests.support import backups
 from tests.support.buses import STATE, STATE_TOPIC, TOPICS, A, values_in
-from tests.support.paths import CHECKOUT
 from tests.support.site import Site, ready
 from tests.support.topic_site import TopicSite, eventually
 from tests.support.user_topics import KafkaTopic
 
 pytestmark = [pytest.mark.integration, pytest.mark.xdist_group("secured-kafka")]
 
-DOCUMENT = CHECKOUT / "docs" / "kafka-security.md"
 SERVICES = ("trigger", "planner", "dispatcher", "notifier", "runner")
 TRUSTING = {"ca_file": "ca.pem"}
 CERTIFIED = TRUSTING | {"cert_file": "client.pem", "key_file": "client.key"}
@@ -242,17 +241,6 @@ async def test_a_topic_on_other_servers_is_read_once_its_login_is_right_and_allo
             await error_with(f"does not allow User:{namespace}")
             broker.grant([(namespace, "Read", "topic", topic.name)])
             assert await site.data(2, "running") == [1, 2]
-
-
-def documented_acls(namespace):
-    rows = re.findall(r"^\| (.+) \| (\w+) \| (.+) \| (`.+`) \|$", DOCUMENT.read_text(), re.M)
-    roles = {role for who, *_ in rows for role in who.split(", ")} - {"everyone"}
-    return [
-        (role, operation, kind, f"{namespace}.{name}")
-        for who, operation, kind, names in rows
-        for role in (roles if who == "everyone" else who.split(", "))
-        for name in re.findall("`(.+?)`", names)
-    ]
 
 
 WORKFLOWS = """

@@ -1,9 +1,9 @@
-# Runners of the queue `default`. They are Jobs and not a Deployment, because an autoscaler cannot
+# The runners of one queue. They are Jobs and not a Deployment, because an autoscaler cannot
 # tell which pod is idle. KEDA only ever adds runners, and each leaves when it has no work.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledJob
 metadata:
-  name: runner-default
+  name: runner
 spec:
   pollingInterval: 5
   maxReplicaCount: 20
@@ -14,11 +14,11 @@ spec:
   triggers:
     - type: metrics-api
       metadata:
-        url: http://dispatcher.headrace.svc:8080/queues/default
-        # It counts running tasks too, as KEDA takes off the Jobs that already run.
+        url: http://dispatcher.headrace.svc:8080/queues/QUEUE
+        # KEDA takes off every Job that has not ended. So this counts running tasks too, and a
+        # draining runner as full.
         valueLocation: demand
-        # One runner for this many tasks: keep it equal to --slots.
-        targetValue: "4"
+        targetValue: "SLOTS"
   jobTargetRef:
     # Headrace retries tasks, and KEDA replaces runners.
     backoffLimit: 0
@@ -44,9 +44,12 @@ spec:
         containers:
           - name: headrace
             image: headrace
-            args: [serve, runner, --host, 0.0.0.0, --port, "8080", --queue, default, --slots, "4",
-                   --exit-when-idle, --idle-for, 30s]
-            envFrom: [{configMapRef: {name: settings}}]
+            args: [serve, runner, --host, 0.0.0.0, --port, "8080", --exit-when-idle, --idle-for, 30s]
+            envFrom: [{configMapRef: {name: settings}}, {configMapRef: {name: queue}}]
+            # A task can read all that its runner can, so this is not the services' Kafka user.
+            env:
+              - name: HEADRACE_KAFKA_USERNAME
+                valueFrom: {secretKeyRef: {name: runner-kafka, key: username, optional: true}}
             ports: [{name: http, containerPort: 8080}]
             readinessProbe:
               httpGet: {path: /healthz, port: http}
@@ -76,5 +79,5 @@ spec:
         volumes:
           - {name: home, emptyDir: {}}
           - {name: tmp, emptyDir: {}}
-          - {name: kafka, secret: {secretName: kafka, optional: true}}
+          - {name: kafka, secret: {secretName: runner-kafka, optional: true}}
           - {name: secrets, secret: {secretName: task-secrets, optional: true}}

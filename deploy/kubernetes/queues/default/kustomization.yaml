@@ -1,0 +1,4 @@
+components: [../../runner]
+nameSuffix: -default
+configMapGenerator:
+  - {name: queue, literals: [HEADRACE_QUEUES=default, HEADRACE_SLOTS=4]}

@@ -1,0 +1,3 @@
+resources: [cron-job.yaml]
+configMapGenerator:
+  - {name: stuck-runners, files: [remove.py]}
