@@ -53,6 +53,13 @@ setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready .tools/dag-lib
 		oidc-provider@8.8.1
 	touch $@
 
+# KEDA is released only as an image. Without optimising, it builds in about seven minutes.
+KEDA := github.com/kedacore/keda/v2@v2.17.2
+.tools/platform/bin/keda: | .tools/platform/ready
+	go mod download $(KEDA)
+	CGO_ENABLED=0 go build -C "$$(go env GOMODCACHE)/$(KEDA)" -mod=readonly \
+		-gcflags='all=-N -l -dwarf=false' -o $(CURDIR)/$@ ./cmd/operator
+
 demo: .venv/with-headrace
 	$(BIN)/python examples/orders/demo.py
 
@@ -92,8 +99,8 @@ chaos-airflow: setup .tools/airflow-2/ready
 	.tools/airflow/bin/pytest -m long --capture no tests/sdk/airflow
 	.tools/airflow/bin/pytest tests/services/console/test_access.py tests/services/console/test_remote.py
 
-# These also need Debian's podman, runc and debootstrap, and to be run as root.
-chaos-platform: setup .tools/platform/ready
+# These also need Go, Debian's podman, runc and debootstrap, and to be run as root.
+chaos-platform: setup .tools/platform/ready .tools/platform/bin/keda
 	PATH=$$PATH:$(CURDIR)/.tools/platform/bin REQUIRE_SERVERS=1 $(BIN)/pytest -m long tests/platform
 
 # Restate is measured in turn with Headrace, where the command that runs it is at hand.

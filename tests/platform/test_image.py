@@ -171,7 +171,9 @@ def pods(needs_kafka, tmp_path_factory):
             ready(process)
         ready(pods.start("runner"))  # KEDA starts none until a dispatcher answers
         # As a user gets in: a token from the console's container, and then HTTP alone.
-        made = podman("exec", "console", "headrace", "token", "create", "me", "--role=admin", "--json")
+        made = podman(
+            "exec", "console", "headrace", "token", "create", "me", "--role=admin", "--json"
+        )
         url = f"http://127.0.0.1:{pods.ports['console']}"
         pods.client = stack.enter_context(Client(url=url, token=json.loads(made)["token"]))
         site = stack.enter_context(Site(folder, pods.bus, "headrace"))
