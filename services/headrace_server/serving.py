@@ -10,6 +10,7 @@ import structlog
 
 from headrace.client.bus.backend import Connection
 from headrace.client.history_answers import keep_answering
+from headrace.extras import importing
 from headrace.history.local_copy import History
 from headrace_console.hooks.deployed_hooks import DeployedHooks
 from headrace_console.service import Console
@@ -43,6 +44,7 @@ async def serve(
     """Runs until a signal. `on_ready` gets the bus's address and a description of what runs."""
     _check_status_format(settings, names)
     provider = provider_in(settings) if "console" in names else None
+    _check_lineage_extra(settings, names)
     async with AsyncExitStack() as stack:
         monitor = stack.enter_context(monitoring(settings, names, host, port))
         console, history, summary = None, None, ", ".join(names)
@@ -109,6 +111,13 @@ def _check_status_format(settings: Settings, names: Sequence[str]) -> None:
         raise UsageError(
             'status_format = "confluent" needs a schema registry. Set schema_registry to its URL.'
         )
+
+
+def _check_lineage_extra(settings: Settings, names: Sequence[str]) -> None:
+    if settings.openlineage_url and "notifier" in names:
+        with importing("openlineage"):
+            import openlineage.client  # noqa: F401
+            import openlineage_sql  # noqa: F401
 
 
 async def _watch_storage(installation: Installation, is_checked: bool) -> None:

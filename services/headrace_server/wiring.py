@@ -18,7 +18,7 @@ from headrace_events.processor.health import ServiceHealth
 from headrace_events.processor.partitions import run_service
 from headrace_events.processor.service import Service
 from headrace_events.system.aio import cancel_and_wait, run_together
-from headrace_notifier.service import NOTIFIER
+from headrace_notifier.service import notifier_service
 from headrace_planner.service import PLANNER
 from headrace_runner.supervisor.runner import Runner
 from headrace_trigger.service import trigger_service
@@ -27,7 +27,7 @@ _STATEFUL: dict[str, Callable[[Installation], Service]] = {
     "trigger": trigger_service,
     "planner": lambda installation: PLANNER,
     "dispatcher": dispatcher_service,
-    "notifier": lambda installation: NOTIFIER,
+    "notifier": notifier_service,
 }
 ALL_SERVICES = (*_STATEFUL, "runner")
 # Trying a workflow out must page nobody.

@@ -28,10 +28,13 @@ SERVICE_SETTINGS = (
     *("oidc_scopes", "oidc_name_claim", "oidc_session"),
     "schema_registry",
     "value_store",
+    "openlineage_url",
+    "openlineage_namespace",
 )
 PROJECT_SETTINGS = ("project", "include", "requirements", "airflow_version", "databricks")
 NO_REGISTRY = "none"
 REGISTRY_LOGIN = "schema_registry_login"  # a secret
+OPENLINEAGE_KEY = "openlineage_api_key"  # a secret
 _PASSWORDS = ("kafka_password", "token", "url")  # a sign-in link is a URL
 _PLAIN_URL = re.compile(r"https?://[^\s@?#,/][^\s@?#,]*")
 
@@ -73,6 +76,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     status_format: Literal["avro", "json", "confluent"] = "avro"
     schema_registry: str | None = None
     value_store: str | None = None
+    openlineage_url: str | None = None
+    openlineage_namespace: str | None = None
     project: str | None = None
     include: tuple[str, ...] = ()
     requirements: tuple[str, ...] | str | None = None  # None for those of pyproject.toml
@@ -110,6 +115,11 @@ def parse_setting(name: str, value: object, where: str) -> Any:
         raise UsageError(  # without the value, which may hold a password
             f"{where} must be one URL, such as https://registry.example.com:8081. "
             f"A login goes in the secret {REGISTRY_LOGIN!r}, and not in the URL."
+        )
+    if name == "openlineage_url" and value != "" and not _PLAIN_URL.fullmatch(str(value)):
+        raise UsageError(
+            f"{where} must be one URL, such as https://marquez.example.com:5000. "
+            f"A key goes in the secret {OPENLINEAGE_KEY!r}, and not in the URL."
         )
     if name == "value_store" and re.search(r"://[^/]*:[^/]*@", str(value)):
         raise UsageError(f"{where} holds a password. Put the login in the secret 'value_store'.")

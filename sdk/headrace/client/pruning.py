@@ -113,7 +113,7 @@ class Pruner:
         if span.before < now - age - timedelta(minutes=1):
             result.held_back = (
                 "The notifier has not read the history since then. Start it, or remove `notify` "
-                "from the workflows."
+                "from the workflows. With `openlineage_url`, it has to be started."
             )
         if dry_run:
             return result

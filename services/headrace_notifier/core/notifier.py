@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from headrace_events.clock import Jump
 from headrace_events.installation.catalog import Deployed
-from headrace_events.messages.notifier_inbox import AskNotifier, NoticeTried
+from headrace_events.messages.notifier_inbox import AskNotifier, NoticeTried, Undelivered
 from headrace_events.messages.public import (
     CLOCK_JUMPED,
     PARTITION_STOPPED,
@@ -23,6 +23,9 @@ from headrace_model.address import ROOT, Address
 from headrace_model.states import RunState, TaskState
 from headrace_model.triggers import Asset
 from headrace_notifier.core import installation_alerts, outbox, run_tracking
+from headrace_notifier.core.lineage import backlog
+from headrace_notifier.core.lineage.declared import Options
+from headrace_notifier.core.lineage.reporter import LineageTimer, Reporter
 from headrace_notifier.core.notification import FailedAttempt, Notification, truncated
 from headrace_notifier.core.subscribers import SUBSCRIBERS, Subscribers, on_clock_jump, redeploy
 
@@ -47,12 +50,14 @@ class RunEnded(Struct, frozen=True, tag="WrapUp"):
     status: RunStatus
 
 
-TimerEvent: TypeAlias = RunEnded | outbox.OutboxEntry
+TimerEvent: TypeAlias = RunEnded | outbox.OutboxEntry | LineageTimer
 
 
 class Notifier(Core):
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step, lineage: Options | None = None) -> None:
         self._catalog = StoredCatalog(step)
+        self._lineage = Reporter(self._catalog, lineage) if lineage else None
+        backlog.switch(step, is_on=lineage is not None)
         # The workflows that have subscribers, and some that had them.
         self._subscribed = {name.encode() for name, _ in step.scan(SUBSCRIBERS)}
         # A tracked run is forgotten at its end, even if its workflow has no subscribers by then.
@@ -61,12 +66,24 @@ class Notifier(Core):
             self._only_if_subscribed.add(RunStatus.topic.name)
 
     def ignores(self, topic: str, key: bytes | None) -> bool:
+        if self._lineage:
+            return False
         return topic in self._only_if_subscribed and key not in self._subscribed
 
     def on_clock_jump(self, step: Step, jump: Jump) -> None:
         on_clock_jump(step, jump)
 
     def handle(self, step: Step, event: Any) -> None:
+        self._handle_for_alerts(step, event)
+        if self._lineage:
+            self._lineage.handle(step, event)
+
+    def give_up(self, step: Step, event: Any, reason: str) -> None:
+        """What failed may be its lineage, which must not cost an alert."""
+        if self._lineage and isinstance(event, RunStatus | TaskStatus):
+            self._handle_for_alerts(step, event)
+
+    def _handle_for_alerts(self, step: Step, event: Any) -> None:
         match event:
             case TaskStatus() if subscribers := _subscribers(step, event):
                 _on_task_status(step, subscribers, event)
@@ -92,8 +109,16 @@ class Notifier(Core):
                     redeploy(step, name, after.definition.notify if after else {}, event.time)
                     if step.get(SUBSCRIBERS, name):
                         self._subscribed.add(name.encode())
+                    if self._lineage:
+                        self._lineage.versions.keep_current(step, name, event.time)
             case AskNotifier():
-                step.reply(event, outbox.undelivered(step))
+                step.reply(event, _undelivered(step))
+
+
+def _undelivered(step: Step) -> int | Undelivered:
+    alerts, lineage = outbox.undelivered(step), backlog.state(step)
+    why = lineage.error if lineage.is_on else "The notifier has no openlineage_url."
+    return Undelivered(alerts, lineage.waiting, why) if lineage.waiting and why else alerts
 
 
 def _subscribers(step: Step, event: RunStatus | TaskStatus | Alert) -> Subscribers | None:

@@ -4,12 +4,14 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
+
 from headrace.client.audit import request_fields
 from headrace.client.bus.rpc import QUICK_SECONDS, NoReply, ask_every_partition
 from headrace_events import topics
 from headrace_events.codec import encoding
 from headrace_events.installation.installation import Installation
-from headrace_events.messages.notifier_inbox import AskNotifier
+from headrace_events.messages.notifier_inbox import LINEAGE_STATE, AskNotifier, LineageState
 from headrace_events.messages.public import Alert, RunStatus, TaskStatus
 from headrace_events.positions import CHECKPOINT_KEY, Checkpoint
 from headrace_events.records import Partition, Positions
@@ -23,7 +25,8 @@ class Unread(NamedTuple):
 
 
 async def by_notifier(installation: Installation, *, has_subscribers: bool) -> Unread:
-    if has_subscribers:
+    needs_statuses = has_subscribers or await _reports_lineage(installation)
+    if needs_statuses:
         with suppress(NoReply):  # it stores its positions with the answer
             await ask_every_partition(installation, AskNotifier(*request_fields()), QUICK_SECONDS)
     starts: Positions = {}
@@ -33,7 +36,7 @@ async def by_notifier(installation: Installation, *, has_subscribers: bool) -> U
         # One that has never run can start from the deployments that are kept.
         if at := read.get(deployments := Partition(topics.DEPLOYMENTS.name, 0)):
             starts[deployments] = min(at, starts.get(deployments, at))
-        for topic in _STATUS_TOPICS if has_subscribers else ():
+        for topic in _STATUS_TOPICS if needs_statuses else ():
             partition = Partition(topic.name, changelog.number)
             starts[partition] = read.get(partition, 0)
     times = [
@@ -42,6 +45,16 @@ async def by_notifier(installation: Installation, *, has_subscribers: bool) -> U
         if partition.topic != topics.DEPLOYMENTS.name
     ]
     return Unread(starts, min(filter(None, times), default=None))
+
+
+async def _reports_lineage(installation: Installation) -> bool:
+    if installation.settings.openlineage_url:
+        return True
+    for changelog in installation.partitions(topics.NOTIFIER_STATE):
+        stored = await installation.bus.committed(changelog, f"{LINEAGE_STATE}/")
+        if stored and msgspec.json.decode(stored, type=LineageState).is_on:
+            return True
+    return False
 
 
 async def _first_time(

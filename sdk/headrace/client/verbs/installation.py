@@ -6,7 +6,7 @@ from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert
 
 from headrace.client import replays
 from headrace.client.audit import action, request_fields
@@ -18,7 +18,7 @@ from headrace.history.backlogs import schedule_warning
 from headrace.history.documents import Health
 from headrace_events import topics
 from headrace_events.installation.installation import Installation
-from headrace_events.messages.notifier_inbox import AskNotifier
+from headrace_events.messages.notifier_inbox import AskNotifier, Undelivered
 from headrace_events.messages.operations import Action, AskPlanner
 from headrace_events.messages.public import DeadLetter
 from headrace_events.messages.replies import DispatchState, RunnerState
@@ -86,8 +86,7 @@ class InstallationVerbs(VerbGroup):
         stale = history.alerts.stale_assets().values()
         problems += [each.reason for each in stale if history.may_see(each.workflow)]
         problems += [_describe_skew(each) for each in dispatch.runners if each.clock_ahead]
-        if undelivered := sum(answers.get("notifier", ())):
-            problems.append(f"Alerts that are not delivered yet: {undelivered:,}.")
+        problems += _describe_undelivered(answers.get("notifier", []))
         if letters := await self.dead_letters():
             problems.append(f"Dead letters: {len(letters):,}. See `headrace dead-letters`.")
         storage = await storage_of(installation)
@@ -194,3 +193,17 @@ def _describe_skew(runner: RunnerState) -> str:
     by = describe_duration(timedelta(seconds=abs(runner.clock_ahead)))
     way = "ahead of" if runner.clock_ahead > 0 else "behind"
     return f"The clock of the runner {runner.id} is {by} {way} the dispatcher's."
+
+
+def _describe_undelivered(answers: list[Any]) -> list[str]:
+    partitions = [
+        Undelivered(each) if isinstance(each, int) else convert(each, Undelivered)
+        for each in answers
+    ]
+    problems = []
+    if alerts := sum(each.alerts for each in partitions):
+        problems.append(f"Alerts that are not delivered yet: {alerts:,}.")
+    if events := sum(each.lineage_events for each in partitions):
+        why = max(each.lineage_error for each in partitions)
+        problems.append(f"OpenLineage events that are not delivered yet: {events:,}. {why}")
+    return problems

@@ -1,0 +1,1 @@
+"""Which OpenLineage events the statuses lead to."""
