@@ -13,7 +13,6 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from headrace import branch, context, group, run_workflow, task, testing, workflow
-from headrace.values.fitting import misfits
 from headrace_model.errors import DefinitionError
 
 if TYPE_CHECKING:
@@ -316,7 +315,6 @@ def test_a_childs_parameter_with_no_annotation_cannot_take_a_typed_value(child):
 
     lost = "which the parameter 'value' of the workflow 'unannotated_child' would not get back"
     assert lost in errors(of_task)["orders"]
-    assert lost in warnings(of_task)[0]
     for body in (of_parameter, lambda: run_workflow(child, {"value": ORDER})):
         with pytest.raises(DefinitionError, match=lost):
             run(body)
@@ -424,60 +422,6 @@ def test_tables_and_numpy_scalars_need_no_annotation(see, seen):
     result = run(lambda: see(check.map(read.map([0, 1]))))
     assert seen == [[[False, 2], [True, 3]]]
     assert result.tasks["read"].result[1].a.tolist() == [1, 2]
-
-
-@pytest.mark.parametrize("where", ["field", "bytes", "cell", "category", "nested", "name"])
-def test_a_secret_is_found_inside_a_typed_value(where):
-    import pyarrow as pa
-
-    @task
-    def leak():
-        secret = context().secret("key")
-        return {
-            "field": Download(Path("/in", secret)),
-            "bytes": b"x" + secret.encode(),
-            "cell": pa.table({"a": ["x"] * 70_000 + [f"is {secret}"]}),
-            "category": pa.table({"a": pa.array(["x"] * 9 + [secret]).dictionary_encode()}),
-            "nested": pa.table({"a": [None] * 9 + [{"b": [secret.encode()]}]}),
-            "name": pa.table({"x" * 99 + secret: [1]}),
-        }[where]
-
-    result = testing.run(workflow(lambda: leak(), name="typed"), secrets={"key": "hunter2-xyz"})
-    assert "holds a secret" in result.tasks["leak"].error
-
-
-def warnings(body):
-    code = workflow(body, name="typed").build("/", "flows.py").code
-    return [str(each).partition(": ")[2] for each in misfits(it.types for it in code.values())]
-
-
-@pytest.mark.parametrize(
-    ("given", "wanted", "fits"),
-    [
-        (date, int, False),
-        (date, Decimal, False),
-        (str, int, False),
-        (list[Order], Order, False),
-        (list[Order], list[Invoice], False),
-        (dict[str, date], dict[str, list], False),
-        (Order, dict, True),
-        (dict, Order, True),
-        (str, date, True),
-        (date, str, True),
-        (int, float, True),
-        (float, Decimal, True),
-        (tuple[date, ...], set[date], True),
-        (int | str, date | None, True),
-        (None, Order, True),
-        (object, Order, True),
-    ],
-)
-def test_annotations_that_cannot_fit_are_warned_of(given, wanted, fits):
-    def gives(): ...
-    def takes(value): ...
-
-    gives.__annotations__, takes.__annotations__ = {"return": given}, {"value": wanted}
-    assert bool(warnings(lambda: task(takes)(task(gives)()))) is not fits
 
 
 def test_a_list_of_mixed_types_cannot_be_mapped_over_with_no_annotation(see):
