@@ -19,11 +19,12 @@ from headrace.airflow.load.dag_files import ZIPPED, DagFiles, needs_airflow
 from headrace.authoring.function_matching import FunctionIndex
 from headrace.authoring.triggers import DECLARED_ASSETS
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
-from headrace.execution.importing import forget_modules, import_file, imported_names, module_in
-from headrace.execution.project_files import is_project_file, project_modules
+from headrace.execution.importing import forget_modules, import_file, imported_names
+from headrace.execution.project_files import project_modules
 from headrace.extras import importing
 from headrace.loaders.clock_calls import find_changing_values
 from headrace.loaders.files_read import record_files_read
+from headrace.loaders.hidden_helpers import hidden_helpers
 from headrace.loaders.report import Report, Request
 from headrace.loaders.typos import hint_at_typo
 from headrace.sources.files.watched_folders import watched_folders
@@ -66,14 +67,14 @@ def load(request: Request) -> Report:
                 errors += map(str, loader.problems_in_sources())
             elif request.is_one_file or _imports_headrace(root / file):
                 import_file(root, file)
-                report.warnings += _hidden_helpers(root, file)
+                report.warnings += hidden_helpers(root, file)
             builders += [
                 partial(_spec_of, each, root, file, report) for each in DEFINED_WORKFLOWS[known:]
             ]
         except BaseException as error:
             problem = _describe(error, root, file, is_dag_file=file in airflow_files)
             is_of_a_name = isinstance(error, ImportError | AttributeError)
-            hints = _hidden_helpers(root, file) if is_of_a_name else []
+            hints = hidden_helpers(root, file) if is_of_a_name else []
             errors.append("\n".join([problem, *hints]))
         specs = []
         for build in builders:
@@ -138,27 +139,6 @@ def _imports_headrace(file: Path) -> bool:
         raise SyntaxError("The file is not UTF-8 text. Save it as UTF-8", (str(file), 1, 1, ""))
     imported = imported_names(ast.parse(source, file))
     return any(dotted.partition(".")[0] == "headrace" for _, dotted in imported)
-
-
-def _hidden_helpers(root: Path, file: Path) -> list[str]:
-    """A warning for each import that gave another of the project's modules than the one beside."""
-    if len(file.parts) == 1:
-        return []
-    nodes = ast.walk(ast.parse((root / file).read_bytes()))
-    imports = (it for it in nodes if isinstance(it, ast.Import | ast.ImportFrom))
-    absolute = (each for each in imports if not getattr(each, "level", 0))
-    names = {dotted.partition(".")[0] for each in absolute for _, dotted in imported_names(each)}
-    warnings = []
-    for name in sorted(names):
-        given = getattr(sys.modules.get(name), "__file__", None) or ""
-        beside = module_in(root / file.parent, name) if is_project_file(given, root) else None
-        if beside and beside not in (Path(given), root / file):
-            warnings.append(
-                f"{file}: `import {name}` gives {Path(given).relative_to(root)}, and not "
-                f"{beside.relative_to(root)} beside it, as the project's top level comes first. "
-                f"For the one beside it, write `from . import {name}`."
-            )
-    return warnings
 
 
 def _spec_of(function: WorkflowFunction, root: Path, file: Path, report: Report) -> Workflow:

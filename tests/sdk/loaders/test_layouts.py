@@ -94,6 +94,31 @@ async def test_a_helper_that_another_hides_is_explained(site):
     assert why in (await load_project(site.project, Settings())).errors[0]
 
 
+@pytest.mark.parametrize(
+    ("folder", "name", "taken_by"),
+    [
+        ("sales/", "yaml", "an installed package"),
+        ("sales/", "calendar", "Python's own module"),
+        ("", "msgspec", "an installed package"),  # Headrace has imported it already
+    ],
+)
+async def test_a_helper_that_a_library_hides_is_explained(site, folder, name, taken_by):
+    site.write(f"{folder}{name}.py", "NAME = 'sales'")
+    why = f"`import {name}` gives {taken_by}, and not {folder}{name}.py. Rename"
+    site.write(f"{folder}flows.py", flow(answer=f"1\n        import {name}"))
+    [warning] = (await load_project(site.project, Settings())).warnings
+    assert why in warning
+    site.write(f"{folder}flows.py", flow(imports=f"from {name} import NAME"))
+    assert why in (await load_project(site.project, Settings())).errors[0]
+
+
+async def test_a_file_or_plain_folder_that_is_only_named_like_a_library_is_not_warned_of(site):
+    site.write("sales/yaml.py", flow(imports="import yaml, json, utils"))
+    site.write("sales/json/convert.py", "")
+    site.write("sales/utils.py", "")
+    assert (await load_project(site.project, Settings())).warnings == []
+
+
 async def test_data_that_is_read_while_loading_is_shipped_unless_it_is_private(site, monkeypatch):
     monkeypatch.setenv("HEADRACE_SECRET_API", "hunter2-hunter2")
     read = {
