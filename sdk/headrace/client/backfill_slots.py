@@ -114,7 +114,8 @@ def slots_between(
             raise UsageError("A segment is part of a period, and ticks have none. Give --period.")
         ticks = (_limited(_ticks(trigger, clock, span, now)) for clock in trigger.clocks)
         by_time = {slot.logical_time: slot for each in ticks for slot in each}
-        if not by_time and min(end, trigger.end or end) < max(start, trigger.start or start):
+        last = logical_time_of(trigger, trigger.end) if trigger.end else end
+        if not by_time and min(end, last) < max(start, trigger.start or start):
             raise _outside_bounds(trigger)
         return _limited(by_time[time] for time in sorted(by_time))
     periods = (calendar or Calendar("day", trigger.timezone)).touching(start, end + _INSTANT)
@@ -164,11 +165,13 @@ def _has_ticked(trigger: Trigger, cron: Cron, period: Period, now: datetime) -> 
 
 
 def bounds_of(trigger: Trigger) -> str:
-    """Of its schedule, in words. Empty if it has none."""
+    """Of its schedule, in words and as logical times. Empty if it has none."""
     zone = ZoneInfo(trigger.timezone)
     bounds = {"starts": trigger.start, "ends": trigger.end} if trigger.clocks else {}
     return " and ".join(
-        f"{verb} at {time.astimezone(zone):%Y-%m-%d %H:%M}" for verb, time in bounds.items() if time
+        f"{verb} at {logical_time_of(trigger, time).astimezone(zone):%Y-%m-%d %H:%M}"
+        for verb, time in bounds.items()
+        if time
     )
 
 
@@ -182,16 +185,16 @@ def _outside_bounds(trigger: Trigger) -> UsageError:
 def _ticks(
     trigger: Trigger, clock: Clock, span: tuple[datetime, datetime], now: datetime
 ) -> Iterator[Slot]:
-    """`span` is of logical times. The trigger's start and `now` are of ticks, often later."""
+    """`span` is of logical times. The trigger's bounds and `now` are of ticks, often later."""
     start, end = span
     name = clock.expression if isinstance(clock, Cron) else str(clock)
     if isinstance(clock, Times):
         due = (each.start for each in clock.listed if each.at <= now)
         yield from (Slot(time, tick_of=name) for time in due if start <= time <= end)
         return
-    first, end = start + clock.dated_earlier_by, min(end, trigger.end or end)
+    first, last = start + clock.dated_earlier_by, min(now, trigger.end or now)
     tick = tick_after(clock, max(first, trigger.start or first) - _INSTANT, trigger.start)
-    while tick and tick <= now and (time := logical_time_of(trigger, tick)) <= end:
+    while tick and tick <= last and (time := logical_time_of(trigger, tick)) <= end:
         if time >= start:
             yield Slot(time, tick_of=name)
         tick = tick_after(clock, tick, trigger.start)

@@ -276,10 +276,14 @@ def test_data_intervals_catch_up_and_backfill(served):
         "2026-01-02 2026-01-03 scheduled 2026-01-02",
     ]
 
-    served.cli("backfill", "daily", "--from", "2026-01-03", "--to", "2026-01-03")
+    late = served.cli("backfill", "daily", "--from", "2026-01-03", "--to", "2026-01-03", status=2)
+    assert "starts at 2026-01-01 00:00 and ends at 2026-01-02 00:00" in late.stderr
+    served.cli(
+        "backfill", "daily", "--from", "2026-01-02", "--to", "2026-01-03", "--include-succeeded"
+    )
 
     result = served.ended("daily", count=3)[-1].tasks["t"].result
-    assert result == "2026-01-03 2026-01-04 backfill 2026-01-03"
+    assert result == "2026-01-02 2026-01-03 backfill 2026-01-02"
 
 
 def test_a_repair_runs_only_the_instances_that_failed(served):

@@ -8,7 +8,7 @@ import headrace
 from headrace import testing
 from headrace.client.backfill_slots import slots_between
 from headrace.loaders.partition_joins import unmatched_joins
-from headrace_model.errors import DefinitionError
+from headrace_model.errors import DefinitionError, UsageError
 from headrace_model.project_rules import share_declarations
 from tests.sdk.airflow.dags import dag_file
 
@@ -276,3 +276,22 @@ def test_a_backfill_has_the_logical_dates_of_the_runs_that_were_due(dags, timeta
     slots = slots_between(dag.spec.trigger, None, (), (MONDAY - timedelta(days=5), now), now)
 
     assert [it.logical_time for it in slots] == [MONDAY + timedelta(days=day) for day in days]
+
+
+@pytest.mark.parametrize(
+    ("timetable", "days"),
+    [
+        ("CronDataIntervalTimetable('@daily', 'UTC')", [0, 1, 2]),
+        ("DeltaDataIntervalTimetable(timedelta(days=1))", [0, 1, 2]),
+        ("CronTriggerTimetable('@daily', timezone='UTC', interval=timedelta(2))", [-2, -1, 0]),
+    ],
+)
+def test_a_backfill_stops_at_the_last_run_that_end_date_allows(dags, timetable, days):
+    dates = "start_date=MONDAY, end_date=MONDAY + timedelta(days=2)"
+    trigger = dags(f"dag = DAG('d', schedule={timetable}, {dates}, catchup=True)")["d"].spec.trigger
+
+    slots = slots_between(trigger, None, (), (MONDAY - timedelta(days=5), TODAY), TODAY)
+
+    assert [it.logical_time for it in slots] == [MONDAY + timedelta(days=day) for day in days]
+    with pytest.raises(UsageError, match="has no tick for that range"):
+        slots_between(trigger, None, (), (MONDAY + timedelta(days=days[-1] + 1), TODAY), TODAY)
