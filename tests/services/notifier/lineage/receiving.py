@@ -71,9 +71,11 @@ def names(datasets):
 class Receiver(ThreadingHTTPServer):
     """`answer` gives the status for an event, or None to hang."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.answer = lambda event: 201
         self.accepted, self.refused, self.requests = [], [], []
         self.changed = threading.Condition()

@@ -2,15 +2,17 @@
 
 import json
 import socket
+import ssl
 import time
 
 import pytest
+import trustme
 
 from headrace import sleep, workflow
 from headrace_events.config.settings import parse_setting
 from headrace_model.errors import UsageError
 from headrace_notifier.lineage import sender
-from tests.services.notifier.lineage.receiving import ends, label
+from tests.services.notifier.lineage.receiving import Receiver, ends, label
 from tests.support.in_process import client_of
 
 KEY = "key-for-the-receiver"
@@ -114,6 +116,22 @@ def test_the_backlog_outlasts_a_prune_and_a_restart_without_the_setting(
     with serving():
         assert ends(receiver.once_ended(run_id)) == WHOLE_RUN
     assert receiver.requests[0][0] == "/own/lineage"
+
+
+def test_a_private_authority_is_trusted_only_once_it_is_named(serving, tmp_path, monkeypatch):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    with Receiver(tls) as secure:
+        monkeypatch.setenv("HEADRACE_OPENLINEAGE_URL", secure.url)
+        with serving() as client:
+            run_id = run(client)
+            assert "set SSL_CERT_FILE" in eventually(lambda: lineage_problem(client))
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        with serving():
+            assert ends(secure.once_ended(run_id)) == WHOLE_RUN
 
 
 def test_a_key_that_cannot_be_a_header_is_named_and_not_shown(serving, monkeypatch):

@@ -86,6 +86,18 @@ def test_only_the_setting_needs_the_extra_or_stores_anything(site, receiver):
 
 
 @pytest.mark.long
+def test_retention_removes_a_run_whose_events_still_arrive(site, receiver):
+    receiver.answer = lambda event: 503
+    site.up(NAP, env={"HEADRACE_OPENLINEAGE_URL": receiver.url, "HEADRACE_RETENTION": "1s"})
+    site.client.wait(run_id := site.client.start("flow"))
+    while site.json("runs"):
+        pass
+
+    receiver.answer = lambda event: 201
+    assert ends(receiver.once_ended(run_id)) == [("flow", "COMPLETE"), ("flow.nap", "COMPLETE")]
+
+
+@pytest.mark.long
 def test_pruning_keeps_what_a_stopped_notifier_has_yet_to_report(any_site, receiver):
     site, env = any_site, {"HEADRACE_OPENLINEAGE_URL": receiver.url}
     site.define(NAP)
