@@ -152,12 +152,14 @@ def test_keda_replaces_a_runner_that_cannot_start_and_one_that_drains(cluster, s
             shell("true")
     """)
     site.client.deploy(site.project)
-    site.serve("trigger", "planner")
     url = f"http://127.0.0.1:{Probed(site, 'serve', 'dispatcher').port}/queues/default"
     patch = [{"op": "replace", "path": "/spec/triggers/0/metadata/url", "value": url}]
     cluster.kubectl("patch", "scaledjob/runner-default", "--type=json", "-p", json.dumps(patch))
     cluster.kubectl("delete", "scaledjob/runner-training")  # its address is not on this machine
     cluster.start_keda()
+    # As it starts, KEDA polls twice at once, and could make two Jobs for one task.
+    cluster.kubectl("wait", "--for=condition=Active=False", "--timeout=5m", "scaledjobs", "--all")
+    site.serve("trigger", "planner")
 
     long = site.client.start("long")
     _, pod = next_job()
