@@ -185,6 +185,7 @@ class Files(_Source, frozen=True):
     max_files: int = 1000
     poll: timedelta = timedelta(seconds=5)  # for a URL
     secret: str | None = None  # holds a JSON object of options for its file system
+    notifications: Topic | None = None  # of its bucket, which are a hint to list it now
 
     def __str__(self) -> str:
         return f"files {self.folder.rstrip('/')}/{self.pattern}"

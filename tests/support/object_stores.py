@@ -1,9 +1,11 @@
 """An S3-compatible server and an SFTP server, in this process and on loopback."""
 
+import json
 import os
 import socket
 import threading
 from contextlib import suppress
+from urllib.parse import quote_plus
 
 import boto3
 import paramiko
@@ -22,6 +24,11 @@ AWS_ENVIRONMENT = {
     "NO_PROXY": HOST,
     "no_proxy": HOST,
 }
+
+
+def notification(bucket, key, event="s3:ObjectCreated:Put"):
+    place = {"bucket": {"name": bucket}, "object": {"key": quote_plus(key)}}
+    return json.dumps({"Records": [{"eventName": event, "s3": place}]}).encode()
 
 
 class S3Server:

@@ -19,6 +19,8 @@ class BlockingCalls:
         self._overdue_error = overdue_error
         self._context = context
         self._problems: Sequence[str] = ()
+        self._lasting_problem: str | None = None
+        self._reporting = asyncio.Lock()
         self._overdue = 0
         self._slow_seconds = SLOW_SECONDS
 
@@ -41,6 +43,12 @@ class BlockingCalls:
         self._problems = problems
         await self._report()
 
+    async def report_lasting_problem(self, problem: str | None) -> None:
+        """One that no scan clears. It shows while the scans have none of their own."""
+        if problem != self._lasting_problem:
+            self._lasting_problem = problem
+            await self._report()
+
     async def _wait_overdue(self, result: asyncio.Future[Result]) -> None:
         self._overdue += 1
         try:
@@ -50,9 +58,12 @@ class BlockingCalls:
             self._overdue -= 1
 
     async def _report(self) -> None:
+        async with self._reporting:  # or an older report could be the last to be published
+            await self._context.report_health(self._error())
+
+    def _error(self) -> str | None:
         problems = [self._overdue_error] if self._overdue else self._problems
-        if not problems:
-            return await self._context.report_health()
-        first = min(problems).encode(errors="backslashreplace").decode()[:_LONGEST_ERROR]
+        if not (first := min(problems, default=self._lasting_problem)):
+            return None
         others = f" (And {len(problems) - 1} more.)" if len(problems) > 1 else ""
-        return await self._context.report_health(first + others)
+        return first.encode(errors="backslashreplace").decode()[:_LONGEST_ERROR] + others

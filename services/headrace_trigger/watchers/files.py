@@ -10,7 +10,7 @@ from headrace.sources.files.patterns import Pattern
 from headrace.sources.files.settling import Settling, Stamp, WholeFolderSettling, settle_seconds
 from headrace.sources.files.store_watcher import StoreWatcher
 from headrace_events.messages.trigger_inbox import FilesSettled, SettledFile
-from headrace_events.system.aio import paced
+from headrace_events.system.aio import paced, run_together
 from headrace_model.triggers import Files, NewFiles
 from headrace_trigger.core.files import (
     ARRIVALS,
@@ -22,6 +22,7 @@ from headrace_trigger.core.files import (
     is_forgettable,
 )
 from headrace_trigger.watchers.blocking_calls import BlockingCalls
+from headrace_trigger.watchers.bucket_notifications import NotificationReader
 from headrace_trigger.watchers.context import WatchContext
 
 _MESSAGE_BYTES = 500_000  # half of what a broker takes by default
@@ -35,7 +36,11 @@ async def watch_files(source: Files, context: WatchContext) -> None:
     host = (
         NewFilesHost(source, context) if isinstance(source, NewFiles) else FileHost(source, context)
     )
-    await watcher(source, host).run()
+    work = [watcher(source, host).run()]
+    if topic := source.notifications:
+        report = host.report_lasting_problem
+        work.append(NotificationReader(source, topic, context, host.notified, report).run())
+    await run_together(*work)
 
 
 class FileHost(BlockingCalls):
@@ -45,6 +50,7 @@ class FileHost(BlockingCalls):
         place = source.folder if "://" in source.folder else f"The folder {source.folder}"
         super().__init__(context, f"{place} does not answer.")
         self.secrets = context.secrets
+        self.notified = asyncio.Event()
         self.settling = Settling(settle_seconds(source), self._was_reported)
         self._max_files = source.max_files
         self._source = source

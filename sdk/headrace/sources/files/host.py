@@ -5,6 +5,7 @@ watcher between polls. And no cursor can say which files have fired, as a file m
 name and time, so the service keeps a row for each file.
 """
 
+import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
@@ -21,6 +22,7 @@ class Host(Protocol):
     secrets: SecretStore
     settling: Settling
     needs_baseline: bool  # if so, the first `observe` must be of every file
+    notified: asyncio.Event  # set when a bucket's notification asks for a listing
 
     async def call(self, function: Callable[..., Result], *arguments: object) -> Result:
         """Make a blocking call, which shows as the trigger's error while it is overdue."""

@@ -22,7 +22,10 @@ class Pattern:
     def matches(self, names: Names) -> bool:
         if any(map(self._is_temporary, names)) or not _match(self._parts, names):
             return False
-        return not (self._any_marker and self._any_marker.fullmatch(names[-1]))
+        return not self.is_marker(names[-1])
+
+    def is_marker(self, name: str) -> bool:
+        return bool(self._any_marker and self._any_marker.fullmatch(name))
 
     def may_hold_matches(self, names: Names) -> bool:
         """Whether a sub-folder is worth looking into."""

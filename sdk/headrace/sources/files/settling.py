@@ -57,6 +57,7 @@ class Settling:
         self._was_reported = was_reported
         self._due: dict[str, float] = {}
         self._long_wait_ends: dict[str, float] = {}
+        self._unfinished: set[str] = set()
         self._newer_than_marker: set[str] = set()
 
     def observe(self, path: str, stamp: Stamp | None, now: float) -> None:
@@ -65,6 +66,7 @@ class Settling:
             return
         self._due.pop(path, None)
         self._long_wait_ends.pop(path, None)
+        self._unfinished.discard(path)
         self._newer_than_marker.discard(path)
         if stamp is None:
             del self.known[path]
@@ -85,13 +87,19 @@ class Settling:
         paths = sorted(path for path, at in self._due.items() if at <= now)
         for path in paths:
             del self._due[path]
+            self._unfinished.discard(path)
         return {path: self.known[path] for path in paths}
 
     def put_back(self, batch: Iterable[str], found: Inspection, retry_at: float) -> None:
         self._due.update(dict.fromkeys(found.unfinished, retry_at))
+        self._unfinished.update(found.unfinished)
         self._due.update({path: self._long_wait_ends[path] for path in found.unverified})
         self._newer_than_marker.difference_update(batch)
         self._newer_than_marker.update(found.newer_than_marker)
+
+    def retry_unfinished(self, now: float) -> None:
+        """Their markers may have come."""
+        self._due.update(dict.fromkeys(self._unfinished, now))
 
     def recent(self, paths: Iterable[str], now: float) -> set[str]:
         """Those that have not yet been unchanged for the long wait."""

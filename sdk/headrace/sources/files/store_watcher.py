@@ -19,6 +19,7 @@ from headrace_model.errors import HeadraceError
 from headrace_model.triggers import Files
 
 _SHORTEST_PAUSE_SECONDS = 0.25  # or a file that keeps changing would have us list without end
+_NOTIFIED_PAUSE_SECONDS = 1  # notifications that come within it share one listing
 
 
 class StoreWatcher:
@@ -35,13 +36,25 @@ class StoreWatcher:
     async def run(self) -> None:
         try:
             while True:
-                await asyncio.sleep(await self._check())
+                began = time.monotonic()
+                seconds = await self._check()
+                await self._wait(seconds, max(_NOTIFIED_PAUSE_SECONDS, time.monotonic() - began))
         finally:
             self._disconnect()
+
+    async def _wait(self, seconds: float, at_least: float) -> None:
+        """A notification ends it early, but a large folder is listed at most half of the time."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await asyncio.sleep(at_least)
+                await self._host.notified.wait()
 
     async def _check(self) -> float:
         """List the folder once, and return the seconds to wait before the next time."""
         began = time.monotonic()  # a listing shows a file unchanged only up to its start
+        if self._host.notified.is_set():
+            self._host.notified.clear()  # before the listing, which may miss what comes during it
+            self._settling.retry_unfinished(began)
         listing = await self._host.call(self._list)
         if isinstance(listing, str):
             await self._host.report_problems([listing])
