@@ -61,6 +61,17 @@ FLOWS = """
     def greedy():
         shell("python -c 'bytes([1]) * 3 * 2**30'")
 
+    @task
+    def grow():
+        kept = []
+        while True:
+            kept.append(b"x" * 2**22)
+            time.sleep(0.02)
+
+    @workflow
+    def growing():
+        grow()
+
     @workflow
     def slow():
         shell("echo begun; until [ -e /tmp/go ]; do sleep 0.1; done")
@@ -223,8 +234,12 @@ def test_a_task_cannot_take_more_than_the_containers_memory(pods):
     error = pods.client.start("greedy", wait=True).tasks["shell"].error
     # The runner usually acts first. On a busy machine, the kernel may.
     assert re.search("nearly used up its 2|SIGKILL|status 137", error), error
-    print(error)
     assert pods.processes["runner"].poll() is None
+
+
+def test_the_runner_kills_its_largest_task_before_the_kernel_has_to(pods):
+    error = pods.client.start("growing", wait=True).tasks["grow"].error
+    assert "nearly used up its 2.0 GiB of memory, and it was the largest" in error
 
 
 def test_a_service_keeps_its_state_on_its_disk(pods):

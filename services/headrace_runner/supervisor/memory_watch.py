@@ -16,6 +16,7 @@ from headrace_runner.supervisor.worker_process import Worker
 _SECONDS_BETWEEN_LOOKS = 0.1
 _LEAST_SECONDS_BETWEEN_LOOKS = 0.01
 _FASTEST_GROWTH = 4096 * MIB  # a second
+_SMALL_PROCESS = 4 * MIB  # it gets the usual grace, as it may be there to clean up
 _RESERVED_SHARE = 0.05
 _RESERVED_BYTES = 32 * MIB, 512 * MIB  # at least, and at most
 
@@ -96,12 +97,12 @@ class MemoryWatch:
 async def _larger_than(
     sizes: Mapping[Worker, int],
 ) -> dict[Worker, tuple[int, list[psutil.Process]]]:
-    """The size and the processes of each worker's tree, if it holds more than the size given."""
+    """The size and the large processes of each worker's tree that is larger than given."""
     reapers = {reaper: worker for worker in sizes if (reaper := worker.reaper_id)}
 
     def measure() -> dict[Worker, tuple[int, list[psutil.Process]]]:
         return {
-            worker: (size, tree)
+            worker: (size, [each for each in tree if memory.resident([each]) > _SMALL_PROCESS])
             for reaper, tree in memory.descendants(reapers).items()
             if memory.resident(tree) > sizes[worker := reapers[reaper]]
             and (size := memory.held(tree)) > sizes[worker]

@@ -127,7 +127,7 @@ class Worker(asyncio.Protocol):
             await self.stop()
 
     async def kill(self, processes: Iterable[psutil.Process], why: str) -> None:
-        """End its processes with no grace. `stop` then says `why`."""
+        """Kill these of its processes at once, and stop the rest. `stop` then says `why`."""
         if self.reaper_id:
             self._why_killed = why
             for process in processes:

@@ -48,6 +48,23 @@ def test_a_task_past_its_memory_is_killed_with_its_children_and_may_be_retried(s
     assert document["tasks"]["shell"]["error"].endswith("past the task's `memory` of 64 MiB.")
 
 
+def test_a_small_process_of_a_killed_task_can_clean_up(site):
+    source = """
+    @task(memory="64MiB")
+    def greedy():
+        script = "trap '' TERM; echo; read -r never; touch cleaned"
+        helper = subprocess.Popen(["sh", "-c", script], stdin=-1, stdout=-1)
+        helper.stdout.readline()
+        kept = hold(100)
+        time.sleep(600)
+
+    @workflow
+    def flow(): greedy()
+    """
+    site.run(HOLDING + source, status=1)
+    assert (site.folder / "cleaned").exists()
+
+
 def test_shared_pages_count_once_and_mapped_files_and_earlier_tasks_not_at_all(site):
     document = site.run(
         HOLDING
