@@ -68,6 +68,8 @@ async def serve(
             summary = f"{listed}{more}; {summary}"
         elif console:
             await console.load()
+            if len(names) > 1:
+                summary = f"nothing was deployed, as no PATH was given; {summary}"
         own = [name for name in names if name != "console"]
         services = await stack.enter_async_context(
             Services.running(installation, own, monitor.listeners, idle_limit)

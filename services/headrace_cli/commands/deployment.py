@@ -1,6 +1,7 @@
 """Commands that create an installation: deploying to it, and running its services."""
 
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -35,7 +36,10 @@ Queues = Annotated[
 @command("up . --slots 8")
 async def up(
     flags: Flags,
-    path: options.ProjectPath,
+    path: Annotated[
+        Path | None,
+        typer.Argument(help="A workflow or job file, or a folder. With none, nothing is deployed."),
+    ] = None,
     project: options.ProjectName = None,
     var: options.BundleVariables = None,
     slots: options.Slots = None,
@@ -54,9 +58,12 @@ async def up(
     from headrace_server.redeploy import Redeployer
     from headrace_server.wiring import ALL_SERVICES
 
+    if not path and (project or var):
+        raise UsageError("--project and --var need a PATH to deploy, as in: headrace up .")
+
     def read_settings() -> Settings:
         return load_settings(
-            root_of(path),
+            root_of(path) if path else None,
             pairs(var, "--var"),
             role="service",
             project=project,
@@ -73,7 +80,7 @@ async def up(
         port,
         has_link=link,
         on_ready=_print_ready,
-        deployer=Redeployer(path, read_settings),
+        deployer=Redeployer(path, read_settings) if path else None,
     )
 
 
