@@ -224,6 +224,7 @@ def _has_a_running_thread(process):
 class Broker:
     # A broker that lives for minutes would spend them compiling, on the cores the tests need.
     java_options = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xss512k"
+    plugins = None
 
     def __init__(self, folder, brokers=1, properties=()):
         """`properties` override the broker's own. They may be a function of the first port."""
@@ -242,6 +243,7 @@ class Broker:
     def start(self):
         options = ["--port", self.port, "--brokers", self.brokers, "--dir", self.folder]
         options += [f"--set={key}={value}" for key, value in self.properties.items()]
+        options += ["--plugins", self.plugins] if self.plugins else []
         self.process = subprocess.Popen(
             [START, *map(str, options)],
             stdout=subprocess.PIPE,

@@ -65,10 +65,17 @@ class Settings(Struct, frozen=True, kw_only=True):
     kafka_ca_file: str | None = None
     kafka_cert_file: str | None = None
     kafka_key_file: str | None = None
-    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    kafka_sasl_mechanism: (
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] | None
+    ) = None
     kafka_username: str | None = None
     kafka_password: str | None = None
     kafka_password_file: str | None = None
+    kafka_oauth_token_url: str | None = None
+    kafka_oauth_scope: str | None = None
+    kafka_oauth_extensions: str | None = None
+    kafka_aws_region: Annotated[str, Meta(pattern=r"^[a-z]+(-[a-z]+)+-\d+$")] | None = None
+    kafka_aws_role_arn: Annotated[str, Meta(pattern=r"^arn:\S+:role/\S+$")] | None = None
     cache_dir: str | None = None
     secrets_dir: str | None = None
     lease: timedelta = timedelta(seconds=30)
@@ -120,6 +127,11 @@ def parse_setting(name: str, value: object, where: str) -> Any:
         raise UsageError(
             f"{where} must be one URL, such as https://marquez.example.com:5000. "
             f"A key goes in the secret {OPENLINEAGE_KEY!r}, and not in the URL."
+        )
+    if name == "kafka_oauth_token_url" and not _PLAIN_URL.fullmatch(str(value)):
+        raise UsageError(  # without the value, which may hold a password
+            f"{where} must be one URL, such as https://login.example.com/oauth2/token, with no "
+            "login or query. The client's id and secret go in kafka_username and kafka_password."
         )
     if name == "value_store" and re.search(r"://[^/]*:[^/]*@", str(value)):
         raise UsageError(f"{where} holds a password. Put the login in the secret 'value_store'.")

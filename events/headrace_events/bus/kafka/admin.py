@@ -3,6 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from aiokafka import errors
@@ -16,12 +18,20 @@ from headrace_events.bus.kafka.aiokafka_internals import AdminClient
 from headrace_events.bus.kafka.clients import NOT_CONNECTED, Clients
 from headrace_events.bus.kafka.topic_rules import TopicDescription
 from headrace_events.records import Partition, Positions
-from headrace_events.topics import Topic
+from headrace_events.topics import Retention, Topic
 from headrace_model.errors import Unreachable, UsageError
 
 DEFAULT_PARTITIONS = 4
 _TRIES = 10
 _SET_ON_THE_TOPIC = 1  # a setting's source, in Kafka's protocol
+# How a provider turns down a request that it has understood.
+_NOT_ALLOWED = {
+    errors.InvalidConfigurationError.errno,
+    errors.InvalidRequestError.errno,
+    errors.PolicyViolationError.errno,
+    errors.UnsupportedVersionError.errno,
+}
+_BY_HAND = "If it lets no client create topics, docs/managed-kafka.md says how to make them."
 
 
 class Admin:
@@ -30,6 +40,8 @@ class Admin:
         self._client = client
         self._replicas = replicas
         self._prefix = clients.prefix
+        # Where the provider refuses some of our settings, those that it takes.
+        self._allowed: dict[tuple[Retention, int], dict[str, str]] = {}
 
     async def cluster_id(self) -> object:
         async with self._clients.calling(self._clients.connect_seconds):
@@ -50,8 +62,18 @@ class Admin:
             async with self._clients.calling(needs="Create"):
                 brokers = _brokers_in(await self._metadata())
                 await self._create_with_replicas(missing, partitions or DEFAULT_PARTITIONS, brokers)
-                while len(await self._partitions_of(missing)) < len(missing):
+                while len(made := await self._partitions_of(missing)) < len(missing):
                     await asyncio.sleep(0.02)
+            if self._allowed:  # only now does it show what it has put in place of the others
+                await self._require_safe(made)
+
+    async def tombstone_seconds(self, topic: str) -> float:
+        name, shown = self._prefix + topic, {}
+        async with self._clients.calling():
+            # `doctor` owns partitions too, and need not have the right to read settings.
+            with suppress(errors.TopicAuthorizationFailedError):
+                shown = _shown((await self._settings_of([name]))[name])
+        return topic_rules.tombstone_seconds(shown)
 
     async def delete(self, topics: Collection[Topic]) -> None:
         if not topics:
@@ -102,49 +124,81 @@ class Admin:
     ) -> None:
         addresses = len(set(self._clients.servers.split(",")))
         for replicas in topic_rules.replicas_to_try(self._replicas, brokers, addresses):
-            refused = await self._request_topics(topics, partitions, replicas)
+            refused = await self._request_allowed(topics, partitions, replicas)
             require_access({name: code for name, code, _ in refused})
             if not refused:
                 return
             name, code, reason = refused[0]
             if code != errors.InvalidReplicationFactorError.errno:
+                reason = (reason or errors.for_code(code).__name__).rstrip(".")
                 raise Unreachable(
-                    f"Kafka at {self._clients.address} refused topic {name}: {reason}"
+                    f"Kafka at {self._clients.address} refused topic {name}: {reason}. {_BY_HAND}"
                 )
         raise Unreachable(
             f"Kafka at {self._clients.address} has too few brokers for {replicas} replicas of "
             f"{name}. Start the others, or set `replicas` to the number that it is meant to have."
         )
 
-    async def _request_topics(
+    async def _request_allowed(
         self, topics: Collection[Topic], partitions: int, replicas: int
     ) -> list[tuple[str, int, str]]:
+        """Where a topic is refused, asks again without the settings that are the cause."""
+
+        def new(topic: Topic, settings: dict[str, str] | None = None) -> Any:
+            usual = topic_rules.settings_for(topic.retention, replicas)
+            settings = settings or self._allowed.get((topic.retention, replicas), usual)
+            count = partitions if topic.is_partitioned else 1
+            return NewTopic(self._prefix + topic.name, count, replicas, topic_configs=settings)
+
+        async def accepts(topic: Topic, settings: dict[str, str]) -> bool:
+            refused = await self._request([new(topic, settings)], validate_only=True)
+            return not any(code in _NOT_ALLOWED for _, code, _ in refused)
+
+        refused = await self._request(list(map(new, topics)))
+        names = {name for name, code, _ in refused if code in _NOT_ALLOWED}
+        samples = {each.retention: each for each in topics if self._prefix + each.name in names}
+        for retention, topic in samples.items():
+            wanted = topic_rules.settings_for(retention, replicas)
+            allowed = await topic_rules.allowed_settings(wanted, partial(accepts, topic))
+            if allowed is None:
+                return refused
+            self._allowed[retention, replicas] = allowed
+        return await self._request(list(map(new, topics))) if samples else refused
+
+    async def _request(
+        self, new: list[Any], *, validate_only: bool = False
+    ) -> list[tuple[str, int, str]]:
         """Gives the errors, which aiokafka returns and does not raise."""
-        new = [
-            NewTopic(
-                self._prefix + topic.name,
-                partitions if topic.is_partitioned else 1,
-                replicas,
-                topic_configs=topic_rules.settings_for(topic.retention, replicas),
-            )
-            for topic in topics
-        ]
-        response = await with_retries(lambda: self._client.create_topics(new))
+        create = partial(self._client.create_topics, new, validate_only=validate_only)
+        try:
+            response = await with_retries(create)
+        except errors.IncompatibleBrokerVersion:
+            raise Unreachable(
+                f"Kafka at {self._clients.address} takes no request to create {new[0].name}. "
+                + _BY_HAND
+            ) from None
         fine = (errors.NoError.errno, errors.TopicAlreadyExistsError.errno)
         return [each for each in response.topic_errors if each[1] not in fine]
 
     async def _require_safe(self, topics: dict[Topic, list[Any]]) -> None:
         async with self._clients.calling(needs="DescribeConfigs"):
             described = await self._settings_of([self._prefix + topic.name for topic in topics])
-        unsafe = []
+        unsafe, unchecked = [], set()
         for topic, partitions in topics.items():
             name = self._prefix + topic.name
             # The least, since a partition that is being moved has more for a while.
             replicas = min(len(partition["replicas"]) for partition in partitions)
-            settings = {key: value for key, value, *_ in described[name] if value is not None}
+            settings = _shown(described[name])
             inherited = {entry[0] for entry in described[name] if entry[3] != _SET_ON_THE_TOPIC}
             found = TopicDescription(name, topic.retention, replicas, settings, inherited)
             unsafe += topic_rules.unsafe_settings(found)
+            unchecked.update(topic_rules.unchecked_settings(found))
+        if unchecked:
+            logging.getLogger("headrace").warning(
+                f"Kafka at {self._clients.address} does not show {' or '.join(sorted(unchecked))} "
+                "of its topics. Make sure that they are as docs/managed-kafka.md says, or "
+                "records will expire while they are needed."
+            )
         if unsafe:
             text = f"Topics at {self._clients.address} have unsafe settings.\n"
             text += topic_rules.explain(unsafe, self._clients.servers)
@@ -155,10 +209,13 @@ class Admin:
     async def _settings_of(self, names: Collection[str]) -> dict[str, list[Any]]:
         resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names]
         while True:
-            (response,) = await with_retries(lambda: self._client.describe_configs(resources))
+            try:
+                (response,) = await with_retries(lambda: self._client.describe_configs(resources))
+            except errors.IncompatibleBrokerVersion:
+                return {name: [] for name in names}
             codes = {name: code for code, _, _, name, _ in response.resources}
             require_access(codes)
-            failures = {errors.for_code(code) for code in codes.values() if code}
+            failures = {errors.for_code(code) for code in set(codes.values()) - {0, *_NOT_ALLOWED}}
             if not failures:
                 return {name: entries for *_, name, entries in response.resources}
             # The broker that was asked may not have heard of a new topic yet.
@@ -193,6 +250,10 @@ def require_access(codes: dict[str, int]) -> None:
     denial = errors.TopicAuthorizationFailedError
     if denied := sorted(name for name, code in codes.items() if code == denial.errno):
         raise denial(denied[0] + (f" and {len(denied) - 1} more" if denied[1:] else ""))
+
+
+def _shown(entries: list[Any]) -> dict[str, str]:
+    return topic_rules.shown_settings({name: value for name, value, *_ in entries})
 
 
 def _brokers_in(metadata: Any) -> int:

@@ -16,7 +16,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.client import AIOKafkaClient
-from aiokafka.conn import AIOKafkaConnection
+from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
 from aiokafka.consumer.fetcher import READ_UNCOMMITTED, FetchResult, PartitionRecords
 from aiokafka.errors import KafkaError
 from aiokafka.producer import sender
@@ -27,6 +27,8 @@ from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords, _MemoryRecordsPy
+
+from headrace_events.bus.kafka.access_tokens import AccessTokens
 
 _STOP_SECONDS = 1
 _NEXT_TRANSACTION_SECONDS = 0.001
@@ -50,6 +52,28 @@ class _Connection(AIOKafkaConnection):  # type: ignore[misc]
         if isinstance(request, MetadataRequest) and request._allow_auto_topic_creation is None:
             request._allow_auto_topic_creation = False
         return super().send(request, expect_response)
+
+
+class _Authenticator(OAuthAuthenticator):  # type: ignore[misc]
+    async def step(self, payload: bytes | None) -> Any:
+        # A broker answers only a token that it refuses. aiokafka would go on as if signed in, and
+        # take the reply to its next request for that of a cluster with no id and no topics.
+        if payload:
+            self._sasl_oauth_token_provider.distrust()
+            raise errors.SaslAuthenticationFailed("The token was refused.")
+        return await super().step(payload)
+
+
+def _authenticator_for(connection: Any) -> Any:
+    tokens = connection._sasl_oauth_token_provider
+    if isinstance(tokens, AccessTokens):
+        return _Authenticator(sasl_oauth_token_provider=tokens)
+    return _usual_authenticator(connection)
+
+
+# A connection signs in before we can give it a class of ours.
+_usual_authenticator = AIOKafkaConnection.authenticator_oauth
+AIOKafkaConnection.authenticator_oauth = _authenticator_for
 
 
 class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]

@@ -143,7 +143,7 @@ class KafkaBus(Bus):
         servers, settings = self._clients.servers, self._settings
         if login is not None:
             return KafkaUserTopic.on_servers(name, servers, login, settings)
-        return KafkaUserTopic.open(name, Clients(servers, None, connection_options(settings)))
+        return KafkaUserTopic.open(name, Clients(servers, None, self._clients.security))
 
     async def snapshot(self, wanted: Collection[Topic], take: TakeRecords) -> Cut:
         return await snapshot.snapshot(self, self._clients, wanted, take)
@@ -167,8 +167,11 @@ class KafkaBus(Bus):
     def join(self, changelog: Topic) -> AbstractAsyncContextManager[Membership]:
         return KafkaMembership.open(self._clients, changelog.name)
 
-    def own(self, changelog: Partition, cache: Path) -> AbstractAsyncContextManager[Owner]:
-        return ownership.own(self, self._clients, changelog, cache)
+    @asynccontextmanager
+    async def own(self, changelog: Partition, cache: Path) -> AsyncIterator[Owner]:
+        kept = await self._admin.tombstone_seconds(changelog.topic)
+        async with ownership.own(self, self._clients, changelog, cache, kept) as owner:
+            yield owner
 
     async def committed(self, changelog: Partition, key: str) -> bytes | None:
         return await ownership.last_committed(self, changelog, key)

@@ -54,9 +54,9 @@ class Clients:
         self.prefix = f"{namespace}." if namespace else ""
         # Time to ask each of the addresses in turn.
         self.connect_seconds = REQUEST_SECONDS * len(servers.split(","))
-        self._security = security or {}
+        self.security = security or {}
         self._common = {
-            **self._security,
+            **self.security,
             "bootstrap_servers": servers,
             "client_id": "headrace",
             "request_timeout_ms": REQUEST_SECONDS * 1000,
@@ -163,6 +163,8 @@ class Clients:
                 async with asyncio.timeout(seconds):
                     yield
         except TimeoutError:
+            if reason := diagnostics.missing_token(self.security):
+                raise Unreachable(f"Cannot use Kafka at {self.address}: {reason}") from None
             raise Unreachable(f"Kafka at {self.address} gave no answer in {seconds} s.") from None
         except ProducerFenced as error:
             raise Fenced("Another process has taken over this partition.") from error
@@ -171,7 +173,7 @@ class Clients:
         except Exception as error:
             names = ", ".join(sorted({self.prefix + each.topic for each in on}))
             if acl := diagnostics.missing_acl(error, needs, names or f"{self.prefix}*"):
-                user = self._security.get("sasl_plain_username")
+                user = self.security.get("sasl_plain_username")
                 raise Unreachable(
                     f"Kafka at {self.address} does not allow {f'User:{user}' if user else 'us'} "
                     f"{acl}. Grant that ACL: docs/kafka-security.md lists all that are needed."
@@ -179,9 +181,9 @@ class Clients:
             reason = diagnostics.refused_timestamp(error)
             if explained and isinstance(error, NOT_CONNECTED):
                 with our_client():
-                    reason = await diagnostics.why_not_connected(self.servers, self._security)
+                    reason = await diagnostics.why_not_connected(self.servers, self.security)
             # A dead producer also raises AssertionError or IllegalOperation, by timing.
-            reason = reason or f"{error!s:.300}"
+            reason = reason or diagnostics.missing_token(self.security) or f"{error!s:.300}"
             raise Unreachable(f"Cannot use Kafka at {self.address}: {reason}") from error
 
     async def start(

@@ -14,6 +14,8 @@ from aiokafka import errors
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
+from headrace_events.bus.kafka.access_tokens import tokens_of
+
 _PROBE_SECONDS = 2
 _connect = partial(create_conn, client_id="headrace")
 
@@ -41,8 +43,15 @@ def missing_acl(error: BaseException, operation: str, topics: str) -> str | None
     return None
 
 
+def missing_token(options: Mapping[str, Any]) -> str | None:
+    tokens = tokens_of(options)
+    return tokens.failure if tokens else None
+
+
 async def why_not_connected(servers: str, options: Mapping[str, Any]) -> str | None:
     """None if no broker is there to give a reason."""
+    if reason := missing_token(options):
+        return reason
     probes = [
         asyncio.create_task(_probe(host, port, options))
         for host, port, _ in collect_hosts(servers, randomize=False)
@@ -73,7 +82,10 @@ async def _probe(
                 "it hung up after its greeting, as a port that wants SASL does. Set "
                 "kafka_sasl_mechanism, kafka_username and kafka_password."
             )
-        if reason := _stated_reason(error, host, options):
+        if isinstance(error, errors.SaslAuthenticationFailed) and (tokens := tokens_of(options)):
+            tokens.distrust()
+            return tokens.refusal
+        if reason := missing_token(options) or _stated_reason(error, host, options):
             return reason
         if isinstance(error, ConnectionResetError | ssl.SSLError | errors.KafkaConnectionError):
             return await _reason_for_hanging_up(host, port, options)
@@ -91,7 +103,8 @@ async def _probe(
 
 
 def _stated_reason(error: BaseException, host: str, options: Mapping[str, Any]) -> str | None:
-    mechanism = options.get("sasl_mechanism")
+    tokens = tokens_of(options)
+    mechanism = tokens.mechanism if tokens else options.get("sasl_mechanism")
     match error:
         case ssl.SSLCertVerificationError() if "mismatch" in error.verify_message:
             return (

@@ -24,7 +24,7 @@ _FIRST_WINDOW = 4
 
 @asynccontextmanager
 async def own(
-    bus: Bus, clients: Clients, changelog: Partition, folder: Path
+    bus: Bus, clients: Clients, changelog: Partition, folder: Path, tombstone_seconds: float
 ) -> AsyncIterator[Owner]:
     # Starting the producer settles any transaction of its predecessor, so it comes first.
     async with (
@@ -32,7 +32,8 @@ async def own(
         _open_cache(bus, changelog, folder) as cache,
     ):
         end = await bus.ends([changelog])
-        async with bus.read({changelog: await cache.resume_from(end[changelog])}) as reader:
+        start = await cache.resume_from(end[changelog], tombstone_seconds)
+        async with bus.read({changelog: start}) as reader:
             async for batch in reader.until(end):
                 if batch:
                     changes = {(each.key or b"").decode(): each.value for each in batch}

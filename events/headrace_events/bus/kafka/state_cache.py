@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 
 from headrace_events.bus import state_table
-from headrace_events.bus.kafka.topic_rules import TOMBSTONE_SECONDS
+from headrace_events.bus.kafka.topic_rules import LEAST_TOMBSTONE_SECONDS
 from headrace_events.system.sqlite import CacheDamaged, Database
 from headrace_model.limits import MIB
 
@@ -66,11 +66,13 @@ class StateCache:
 
         await self._database.write(add_checksums)
 
-    async def resume_from(self, end: int) -> int:
+    async def resume_from(
+        self, end: int, tombstone_seconds: float = LEAST_TOMBSTONE_SECONDS
+    ) -> int:
         """Where to read on from. A copy that cannot be brought up to date is emptied first."""
         rows = self._database.rows("SELECT offset, current_at FROM progress")
         # An older copy may have missed deletions whose tombstones are gone by now.
-        if rows and rows[0][0] <= end and time.time() - rows[0][1] < TOMBSTONE_SECONDS / 2:
+        if rows and rows[0][0] <= end and time.time() - rows[0][1] < tombstone_seconds / 2:
             return int(rows[0][0])
         await self.empty()
         return 0

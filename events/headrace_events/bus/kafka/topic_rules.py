@@ -1,12 +1,14 @@
 """How a topic is to be set up, and which departures from that are unsafe. No I/O."""
 
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from headrace_events.topics import Retention
 from headrace_model.limits import MIB
 
 TOMBSTONE_SECONDS = 7 * 86400
+LEAST_TOMBSTONE_SECONDS = 86400  # Kafka's default, which some providers do not let anyone change
 USUAL_REPLICAS = 3
 
 _DAY_MS = 24 * 3600_000
@@ -60,6 +62,51 @@ def settings_for(retention: Retention, replicas: int) -> dict[str, str]:
     }
 
 
+async def allowed_settings(
+    wanted: Mapping[str, str], accepts: Callable[[dict[str, str]], Awaitable[bool]]
+) -> dict[str, str] | None:
+    """As many of them as a provider accepts, or None if it refuses the topic anyway.
+
+    It is asked about each, as providers word their refusals in their own ways. A policy may
+    also require a setting, so the least is not tried first.
+    """
+    starts = [
+        {name: value for name, value in wanted.items() if name not in _SHORT_SEGMENTS},
+        {"cleanup.policy": wanted["cleanup.policy"]},
+    ]
+    starts += [{k: v for k, v in wanted.items() if k != left_out} for left_out in wanted]
+    for allowed in starts:
+        if await accepts(allowed):
+            for name, value in wanted.items():
+                if name not in allowed and await accepts(allowed | {name: value}):
+                    allowed[name] = value
+            return allowed
+    return None
+
+
+def shown_settings(described: Mapping[str, str | None]) -> dict[str, str]:
+    """A provider may give a setting no value, or a word where Kafka has a number."""
+    return {
+        name: value
+        for name, value in described.items()
+        if value and (name in ("cleanup.policy", _UNCLEAN) or re.fullmatch(r"-?\d+", value))
+    }
+
+
+def tombstone_seconds(settings: Mapping[str, str]) -> float:
+    """How long a deletion is sure to stay on a compacted topic."""
+    seconds = int(settings.get("delete.retention.ms", LEAST_TOMBSTONE_SECONDS * 1000)) / 1000
+    # Redpanda shows -1 where it never removes them.
+    return TOMBSTONE_SECONDS if seconds < 0 else min(seconds, TOMBSTONE_SECONDS)
+
+
+def unchecked_settings(topic: TopicDescription) -> list[str]:
+    """Those that are hidden, though a usual default for them would lose records."""
+    is_compacted = topic.retention is Retention.LATEST_PER_KEY
+    vital = "cleanup.policy" if is_compacted else "retention.ms"
+    return [] if vital in topic.settings or topic.retention.expires else [vital]
+
+
 def unsafe_settings(topic: TopicDescription) -> list[UnsafeSetting]:
     wanted = settings_for(topic.retention, topic.replicas)
     found = wanted | dict(topic.settings)  # a service that imitates Kafka may not show them all
@@ -78,7 +125,7 @@ def _risks(
     if retention is Retention.LATEST_PER_KEY:
         if "compact" not in policies:
             yield "cleanup.policy", "old values would never be dropped"
-        if int(found["delete.retention.ms"]) < TOMBSTONE_SECONDS * 1000:
+        if tombstone_seconds(found) < LEAST_TOMBSTONE_SECONDS:
             yield "delete.retention.ms", "a service's cache could miss a deletion"
     elif policies != {"delete"}:
         yield "cleanup.policy", "events that share a key would be lost, or never trimmed"
