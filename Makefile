@@ -60,6 +60,14 @@ KEDA := github.com/kedacore/keda/v2@v2.17.2
 	CGO_ENABLED=0 go build -C "$$(go env GOMODCACHE)/$(KEDA)" -mod=readonly \
 		-gcflags='all=-N -l -dwarf=false' -o $(CURDIR)/$@ ./cmd/operator
 
+# conda-forge's prometheus lacks it. It is only unpacked, as installing it would start a server.
+# Up to Debian 12 it is part of the package prometheus.
+.tools/platform/bin/promtool: | .tools/platform/ready
+	mkdir -p .tools/promtool
+	cd .tools/promtool && (apt-get download promtool || apt-get download prometheus) && dpkg -x *.deb .
+	mv .tools/promtool/usr/bin/promtool $@
+	rm -r .tools/promtool
+
 demo: .venv/with-headrace
 	$(BIN)/python examples/orders/demo.py
 
@@ -100,7 +108,7 @@ chaos-airflow: setup .tools/airflow-2/ready
 	.tools/airflow/bin/pytest tests/services/console/test_access.py tests/services/console/test_remote.py
 
 # These also need Go, Debian's podman, runc and debootstrap, and to be run as root.
-chaos-platform: setup .tools/platform/ready .tools/platform/bin/keda
+chaos-platform: setup .tools/platform/ready .tools/platform/bin/keda .tools/platform/bin/promtool
 	PATH=$$PATH:$(CURDIR)/.tools/platform/bin REQUIRE_SERVERS=1 $(BIN)/pytest -m long tests/platform
 
 # Restate is measured in turn with Headrace, where the command that runs it is at hand.

@@ -11,6 +11,10 @@ from headrace_model.states import RunState, TaskState
 # The states of alerts that are about the installation. Their workflow is "".
 PARTITION_STOPPED = "partition_stopped"
 CLOCK_JUMPED = "clock_jumped"
+ALERT_STATES = (
+    *("late", "slow", "stale", "fresh", "trigger_error", "trigger_ok", "records_lost"),
+    *(PARTITION_STOPPED, CLOCK_JUMPED),
+)
 
 
 class AssetUpdate(Message, frozen=True):
@@ -95,9 +99,7 @@ class Alert(Message, frozen=True):
     id: str
     time: datetime
     workflow: str
-    # late, slow, stale, fresh, trigger_error, trigger_ok, records_lost,
-    # partition_stopped or clock_jumped
-    state: str
+    state: str  # one of ALERT_STATES
     reason: str
     run_id: str | None = None
     triggers: tuple[str, ...] = ()  # those that are missing, or that it is about

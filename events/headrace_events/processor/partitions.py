@@ -149,6 +149,7 @@ async def _raise_alarm(
     now, reason = installation.now(), found.describe()
     log.error("stopped", reason=reason)
     alert = Alert(derive_id(reason, now), now, "", PARTITION_STOPPED, reason)
+    service.log_message(log, alert)  # no commit carries it, so the metrics would not hear of it
     if service.on_stopped:
         await service.on_stopped(installation, alert, log)
     try:

@@ -20,7 +20,7 @@ from headrace.history.local_copy import History
 from headrace_events import topics
 from headrace_events.messages.attempts import AttemptEnded, Outcome
 from headrace_events.messages.base import Message
-from headrace_events.messages.public import Alert, DeadLetter, RunStatus, TaskStatus
+from headrace_events.messages.public import ALERT_STATES, Alert, DeadLetter, RunStatus, TaskStatus
 from headrace_events.processor.step import Step
 from headrace_events.records import Positions
 from headrace_model.bounded_cache import BoundedCache
@@ -58,6 +58,8 @@ class Metrics:
         self._tasks = {state: tasks.labels(state.value) for state in TaskState}
         self._lost = counter("attempts_lost", "Attempts whose lease ran out.", of="dispatcher")
         self._alerts = counter("alerts", "Alerts raised.", "state")
+        for state in ALERT_STATES:
+            self._alerts.labels(state)
         self._dead_letters = counter("dead_letters", "Records that could not be acted on.")
         self._latency = Histogram(
             "headrace_dispatch_latency_seconds",
@@ -145,11 +147,17 @@ def _partition_metrics(services: Services) -> Iterator[Metric]:
         "Times that a partition failed and was restored from the bus.",
         labels=["service", "partition"],
     )
+    stopped = GaugeMetricFamily(
+        "headrace_partition_stopped",
+        "Whether a partition is stopped, as the bus is not what it was.",
+        labels=["service", "partition"],
+    )
     for name, health in services.health.items():
         owned.add_metric([name], len(health.partitions))
         for number, loop in health.partitions.items():
             restarts.add_metric([name, str(number)], loop.restarts)
-    yield from (owned, restarts)
+            stopped.add_metric([name, str(number)], loop.is_stopped)
+    yield from (owned, restarts, stopped)
 
 
 async def _lag(services: Services) -> Metric:

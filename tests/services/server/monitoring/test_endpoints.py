@@ -30,6 +30,8 @@ def test_metrics_and_logs_account_for_a_run(site):
     assert up.get("/other")[0] == 404
     assert up.samples("run_states_total")["failed",] == 1
     assert up.samples("task_states_total")["success",] == 2
+    assert up.samples("alerts_total")["late",] == up.samples("dead_letters_total")[()] == 0
+    assert up.samples("partition_stopped")["0", "planner"] == 0
     assert up.samples("dispatch_latency_seconds_count") == {(): 3}
     assert up.samples("dispatch_latency_seconds_sum")[()] > 0
     assert up.samples("tasks_waiting") == {("default",): 0}
