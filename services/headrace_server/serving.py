@@ -10,9 +10,11 @@ import structlog
 
 from headrace.client.bus.backend import Connection
 from headrace.client.history_answers import keep_answering
+from headrace.extras import importing
 from headrace.history.local_copy import History
 from headrace_console.hooks.deployed_hooks import DeployedHooks
 from headrace_console.service import Console
+from headrace_console.sign_on.setup import provider_in
 from headrace_events.config.settings import NO_REGISTRY, Settings
 from headrace_events.installation.installation import Installation, connect
 from headrace_events.installation.layout import describe_mismatch, mismatched
@@ -41,6 +43,8 @@ async def serve(
 ) -> None:
     """Runs until a signal. `on_ready` gets the bus's address and a description of what runs."""
     _check_status_format(settings, names)
+    provider = provider_in(settings) if "console" in names else None
+    _check_lineage_extra(settings, names)
     async with AsyncExitStack() as stack:
         monitor = stack.enter_context(monitoring(settings, names, host, port))
         console, history, summary = None, None, ", ".join(names)
@@ -64,6 +68,8 @@ async def serve(
             summary = f"{listed}{more}; {summary}"
         elif console:
             await console.load()
+            if len(names) > 1:
+                summary = f"nothing was deployed, as no PATH was given; {summary}"
         own = [name for name in names if name != "console"]
         services = await stack.enter_async_context(
             Services.running(installation, own, monitor.listeners, idle_limit)
@@ -85,7 +91,7 @@ async def serve(
 
         work = [announce_and_watch(), services.until_signalled(signals)]
         if console and history:
-            work.append(console.serve(installation, history, monitor.respond))
+            work.append(console.serve(installation, history, monitor.respond, provider))
             work.append(DeployedHooks(installation, history).keep_reporting())
         await services.run_beside(*work)
 
@@ -107,6 +113,13 @@ def _check_status_format(settings: Settings, names: Sequence[str]) -> None:
         raise UsageError(
             'status_format = "confluent" needs a schema registry. Set schema_registry to its URL.'
         )
+
+
+def _check_lineage_extra(settings: Settings, names: Sequence[str]) -> None:
+    if settings.openlineage_url and "notifier" in names:
+        with importing("openlineage"):
+            import openlineage.client  # noqa: F401
+            import openlineage_sql  # noqa: F401
 
 
 async def _watch_storage(installation: Installation, is_checked: bool) -> None:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from headrace_events.config.databricks import DatabricksSettings
+from headrace_events.config.oidc import CLIENT_SECRET, RoleRule, parse_issuer, parse_roles
 from headrace_model.durations import parse_age, parse_duration
 from headrace_model.errors import UsageError, suggest
 
@@ -23,12 +24,17 @@ SERVICE_SETTINGS = (
     "retention",
     "status_format",
     "console_hosts",
+    *("oidc_issuer", "oidc_client_id", "oidc_roles"),
+    *("oidc_scopes", "oidc_name_claim", "oidc_session"),
     "schema_registry",
     "value_store",
+    "openlineage_url",
+    "openlineage_namespace",
 )
 PROJECT_SETTINGS = ("project", "include", "requirements", "airflow_version", "databricks")
 NO_REGISTRY = "none"
 REGISTRY_LOGIN = "schema_registry_login"  # a secret
+OPENLINEAGE_KEY = "openlineage_api_key"  # a secret
 _PASSWORDS = ("kafka_password", "token", "url")  # a sign-in link is a URL
 _PLAIN_URL = re.compile(r"https?://[^\s@?#,/][^\s@?#,]*")
 
@@ -47,16 +53,29 @@ class Settings(Struct, frozen=True, kw_only=True):
     url: str | None = None
     token: str | None = None
     console_hosts: tuple[str, ...] = ()
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_roles: tuple[RoleRule, ...] = ()
+    oidc_scopes: tuple[str, ...] = ("profile", "email")
+    oidc_name_claim: str = "email"
+    oidc_session: timedelta = timedelta(hours=8)
     partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None
     replicas: Annotated[int, Meta(ge=1, le=32767)] | None = None
     kafka_tls: bool | None = None
     kafka_ca_file: str | None = None
     kafka_cert_file: str | None = None
     kafka_key_file: str | None = None
-    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    kafka_sasl_mechanism: (
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] | None
+    ) = None
     kafka_username: str | None = None
     kafka_password: str | None = None
     kafka_password_file: str | None = None
+    kafka_oauth_token_url: str | None = None
+    kafka_oauth_scope: str | None = None
+    kafka_oauth_extensions: str | None = None
+    kafka_aws_region: Annotated[str, Meta(pattern=r"^[a-z]+(-[a-z]+)+-\d+$")] | None = None
+    kafka_aws_role_arn: Annotated[str, Meta(pattern=r"^arn:\S+:role/\S+$")] | None = None
     cache_dir: str | None = None
     secrets_dir: str | None = None
     lease: timedelta = timedelta(seconds=30)
@@ -64,6 +83,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     status_format: Literal["avro", "json", "confluent"] = "avro"
     schema_registry: str | None = None
     value_store: str | None = None
+    openlineage_url: str | None = None
+    openlineage_namespace: str | None = None
     project: str | None = None
     include: tuple[str, ...] = ()
     requirements: tuple[str, ...] | str | None = None  # None for those of pyproject.toml
@@ -87,6 +108,8 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 def parse_setting(name: str, value: object, where: str) -> Any:
+    if name == CLIENT_SECRET:
+        raise UsageError(f"{where} is a secret. Set HEADRACE_SECRET_{name.upper()} instead.")
     if name not in Settings.__struct_fields__:
         raise UsageError(f"{where} is not a setting. {suggest(name, Settings.__struct_fields__)}")
     if name in _PASSWORDS and not isinstance(value, str):
@@ -100,8 +123,22 @@ def parse_setting(name: str, value: object, where: str) -> Any:
             f"{where} must be one URL, such as https://registry.example.com:8081. "
             f"A login goes in the secret {REGISTRY_LOGIN!r}, and not in the URL."
         )
+    if name == "openlineage_url" and value != "" and not _PLAIN_URL.fullmatch(str(value)):
+        raise UsageError(
+            f"{where} must be one URL, such as https://marquez.example.com:5000. "
+            f"A key goes in the secret {OPENLINEAGE_KEY!r}, and not in the URL."
+        )
+    if name == "kafka_oauth_token_url" and not _PLAIN_URL.fullmatch(str(value)):
+        raise UsageError(  # without the value, which may hold a password
+            f"{where} must be one URL, such as https://login.example.com/oauth2/token, with no "
+            "login or query. The client's id and secret go in kafka_username and kafka_password."
+        )
     if name == "value_store" and re.search(r"://[^/]*:[^/]*@", str(value)):
         raise UsageError(f"{where} holds a password. Put the login in the secret 'value_store'.")
+    if name == "oidc_issuer":
+        return parse_issuer(value, where)
+    if name == "oidc_roles":
+        return parse_roles(value, where)
     if name == "kafka_sasl_mechanism" and isinstance(value, str):
         value = value.upper()
     try:
@@ -109,6 +146,10 @@ def parse_setting(name: str, value: object, where: str) -> Any:
             if (lease := parse_duration(value)) < timedelta(seconds=1):
                 raise UsageError("A lease must be at least 1s.")
             return lease
+        if name == "oidc_session":
+            if not timedelta(seconds=1) <= (session := parse_duration(value)) <= timedelta(30):
+                raise UsageError("A session must last from 1s to 30d.")
+            return session
         if name == "retention":
             if (retention := parse_age(value)) < timedelta(seconds=1):
                 raise UsageError("It must be at least 1s. To keep everything, leave it out.")
