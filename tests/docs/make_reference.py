@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+from datetime import timedelta
 from unittest.mock import Mock
 
 import typer
@@ -15,6 +16,7 @@ from headrace_cli.framework import app
 from headrace_console.api.routing import describe
 from headrace_console.app import create_app
 from headrace_events.config.settings import Settings
+from headrace_model.durations import describe_duration
 from tests.docs.pages import DOCS
 
 MARK = "<!-- From here on, `python -m tests.docs.make_reference` writes this page. -->\n"
@@ -52,11 +54,19 @@ def settings():
     _, *body = ast.parse(inspect.getsource(Settings)).body[0].body
     pairs = zip(body, [*body[1:], None], strict=True)
     rows = [
-        (f"`{field.target.id}`", after.value.value)
+        (f"`{field.target.id}`", after.value.value, _default(field))
         for field, after in pairs
         if isinstance(field, ast.AnnAssign)
     ]
-    yield _table(("Setting", "Meaning"), rows)
+    yield _table(("Setting", "Meaning", "Default"), rows)
+
+
+def _default(field):
+    value = getattr(Settings(), field.target.id)
+    if isinstance(value, timedelta):
+        return f"`{describe_duration(value)}`"
+    is_text = value and isinstance(value, str | tuple)
+    return f"`{value if isinstance(value, str) else ','.join(value)}`" if is_text else "unset"
 
 
 def http_api():
@@ -87,7 +97,7 @@ def python_api():
     yield "## In `headrace`"
     yield _members({name: each for name, each in names.items() if each not in classes})
     yield "## `context()`"
-    yield "It has the attributes `run_id`, `workflow`, `task`, `attempt` and `code_dir`, and these:"
+    yield "It has the attributes `run_id`, `workflow`, `task`, `attempt`, `code_dir` and these:"
     yield _members(vars(headrace.Context))
     yield "## `Client` and `AsyncClient`"
     verbs = inspect.getmembers_static(headrace.AsyncClient, lambda each: isinstance(each, Verb))

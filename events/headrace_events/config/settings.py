@@ -47,56 +47,106 @@ class Password(str):
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """The manual's table of settings is made from these fields, and the text after each."""
+
     target: str | None = None
+    """Which `[targets.NAME]` table applies, and which target of a Databricks bundle."""
     bus: str = DEFAULT_BUS
+    """A folder, or `kafka://host:port`. Separate several brokers with commas."""
     namespace: str = "headrace"
+    """The prefix of the topics."""
     url: str | None = None
+    """A console that commands and clients go through. Services ignore it."""
     token: str | None = None
+    """For that console. Keep it out of `headrace.toml`."""
     console_hosts: tuple[str, ...] = ()
+    """The host names that a console answers to, beside loopback and its own address."""
     oidc_issuer: str | None = None
+    """The URL of the provider for single sign-on."""
     oidc_client_id: str | None = None
+    """The console's id at that provider. Its secret is the secret `oidc_client_secret`."""
     oidc_roles: tuple[RoleRule, ...] = ()
+    """Rules that give a person a role, by the provider's claims."""
     oidc_scopes: tuple[str, ...] = ("profile", "email")
+    """The scopes to ask for, beside `openid`."""
     oidc_name_claim: str = "email"
+    """The claim that names a person in the audit trail."""
     oidc_session: timedelta = timedelta(hours=8)
+    """How long a person stays signed in."""
     partitions: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    """Of each topic, fixed when the installation is made. Unset: 1 embedded, and 4 on Kafka."""
     replicas: Annotated[int, Meta(ge=1, le=32767)] | None = None
+    """Of each new Kafka topic. Unset: 3, or every broker of a smaller cluster."""
     kafka_tls: bool | None = None
+    """Whether to connect over TLS. Unset: yes, if a certificate or a login is set."""
     kafka_ca_file: str | None = None
+    """The authorities to trust, in PEM. Unset: the system's."""
     kafka_cert_file: str | None = None
+    """A client certificate, in PEM."""
     kafka_key_file: str | None = None
+    """That certificate's key, in PEM."""
     kafka_sasl_mechanism: (
         Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] | None
     ) = None
+    """`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`, `OAUTHBEARER` or `AWS_MSK_IAM`."""
     kafka_username: str | None = None
+    """The SASL user, the OAuth client's id, or an AWS access key's id."""
     kafka_password: str | None = None
+    """Its password or secret. Keep it out of `headrace.toml`."""
     kafka_password_file: str | None = None
+    """A file that holds the password."""
     kafka_oauth_token_url: str | None = None
+    """For `OAUTHBEARER`: the provider's token endpoint."""
     kafka_oauth_scope: str | None = None
+    """For `OAUTHBEARER`: the scope to ask for."""
     kafka_oauth_extensions: str | None = None
+    """For `OAUTHBEARER`: SASL extensions, as `name=value,name=value`."""
     kafka_aws_region: Annotated[str, Meta(pattern=r"^[a-z]+(-[a-z]+)+-\d+$")] | None = None
+    """For `AWS_MSK_IAM`: the cluster's region."""
     kafka_aws_role_arn: Annotated[str, Meta(pattern=r"^arn:\S+:role/\S+$")] | None = None
+    """For `AWS_MSK_IAM`: a role to assume."""
     cache_dir: str | None = None
+    """For local copies of state, history and environments. It is safe to delete while nothing runs.
+    Unset: in the embedded folder, or `~/.cache/headrace`."""
     secrets_dir: str | None = None
+    """A folder with one file for each secret."""
     lease: timedelta = timedelta(seconds=30)
+    """How long a runner may be silent before it counts as lost."""
     retention: timedelta | None = None
+    """The age, such as `90d`, at which the trigger service removes history. Unset: never."""
     status_format: Literal["avro", "json", "confluent"] = "avro"
+    """`avro`, `json` or `confluent`: how the planner and trigger write statuses and alerts."""
     schema_registry: str | None = None
+    """A schema registry's URL, or `none`. Its login is the secret `schema_registry_login`."""
     value_store: str | None = None
+    """A folder or fsspec URL for tables above 16 MiB, which otherwise fail their task. Set it on
+    the runners, and wherever history is pruned. Its options are the secret `value_store`."""
     openlineage_url: str | None = None
+    """Where the notifier sends OpenLineage events. Its key is the secret `openlineage_api_key`."""
     openlineage_namespace: str | None = None
+    """The OpenLineage namespace of jobs and assets. Unset: that of `namespace`."""
     project: str | None = None
+    """Whose workflows a deploy replaces. Unset: the folder's name."""
     include: tuple[str, ...] = ()
-    requirements: tuple[str, ...] | str | None = None  # None for those of pyproject.toml
+    """Data files to ship with the code, as `.gitignore` patterns."""
+    requirements: tuple[str, ...] | str | None = None
+    """A list of Python requirements, or a file of them. Unset: those of `pyproject.toml`."""
     slots: Annotated[int, Meta(ge=1, le=1024)] = field(
         default_factory=lambda: max(4, os.cpu_count() or 1)
     )
+    """How many tasks a runner runs at once. Unset: its number of cores, and at least 4."""
     queues: tuple[str, ...] = ()
+    """The queues that a runner serves, or `*` for all. Unset: `default`, and for `up` all."""
     variables: dict[str, Any] = {}
+    """A table of values that tasks can read."""
     airflow_version: Annotated[int, Meta(ge=2, le=3)] | None = None
+    """`2` or `3`, for DAG files that do not show it. Unset: 2 if another file shows that."""
     databricks: DatabricksSettings = DatabricksSettings()
+    """A table that says what stands in for a Databricks workspace's things."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """`debug`, `info`, `warning` or `error`."""
     log_format: Literal["auto", "text", "json"] = "auto"
+    """`text` or `json`. `auto` is text at a terminal, and otherwise JSON."""
 
     def __post_init__(self) -> None:
         for name in _PASSWORDS:

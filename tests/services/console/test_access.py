@@ -11,7 +11,7 @@ from headrace_console.app import create_app
 from tests.support.paths import CHECKOUT
 from tests.support.probes import eventually
 
-DOCS = CHECKOUT / "docs" / "api.md"
+DOCS = CHECKOUT / "docs" / "http-api.md"
 ALLOWED = {
     "none": {None, "hr_unknown", "viewer", "operator", "admin", "shop"},
     "viewer": {"viewer", "operator", "admin", "shop"},
@@ -34,7 +34,9 @@ def routes():
 
 
 def documented_roles():
-    rows = re.findall(r"^\| (`[A-Z]+ /.*?) \| (\S+) \|", DOCS.read_text(), re.MULTILINE)
+    text = DOCS.read_text().replace(", with no project limit", "*")
+    rows = re.findall(r"^\| (`[A-Z]+ /.*?) \| (\S+) \|", text, re.MULTILINE)
+    rows += re.findall(r"^### (`.*`)\n\nRole: (\S+)\.", text, re.MULTILINE)
     return {each: role for cell, role in rows for each in re.findall(r"`(\w+) (\S+)`", cell)}
 
 
@@ -44,7 +46,7 @@ def test_each_route_takes_the_role_that_the_docs_name(console):
     for method, path in routes():
         is_page = method == "GET" and not path.startswith("/api")
         role = roles.get((method, path), "viewer" if is_page else None)
-        assert role, f"Add {method} {path} to docs/api.md."
+        assert role, f"Add {method} {path} to docs/http-api.md."
         for token in ALLOWED["none"]:
             response = console.ask(method, re.sub("{.*?}", "absent", path), token)
             response.close()
