@@ -10,6 +10,8 @@ DOCS = CHECKOUT / "docs"
 MANUAL = [CHECKOUT / "README.md", *sorted(DOCS.rglob("*.md"))]
 # A reader does all that these pages say, in order, and so does a test.
 WALK_THROUGHS = [DOCS / "tutorial.md", *sorted(DOCS.glob("guides/*.md"))]
+# tests/sdk/airflow/test_docs.py follows this one, in an environment that has Airflow.
+AIRFLOW_GUIDE = DOCS / "guides/move-from-airflow.md"
 FENCE = re.compile(r'^( *)```(\w*)(?: title="(.+?)")?\n(.*?)^\1```$', re.DOTALL | re.MULTILINE)
 
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.docs.pages import WALK_THROUGHS, blocks_in, name_of
+from tests.docs.pages import AIRFLOW_GUIDE, WALK_THROUGHS, blocks_in, name_of
 from tests.docs.reader import BROKER, Reader
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("page", WALK_THROUGHS, ids=name_of)
+@pytest.mark.parametrize("page", [it for it in WALK_THROUGHS if it != AIRFLOW_GUIDE], ids=name_of)
 def test_a_reader_who_does_what_the_page_says_sees_what_it_shows(page, request):
     text = page.read_text()
     assert all(block.file for block in blocks_in(text, "python", "diff"))

@@ -1,0 +1,1 @@
+raise RuntimeError("The sample replaces this task.")
