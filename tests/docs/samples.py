@@ -30,7 +30,7 @@ def pages_with_python(*, airflow):
         for page in MANUAL
         if (source := python_on(page))
         and page not in WALK_THROUGHS
-        and airflow == bool(re.search(r"^(from|import) airflow", source, re.MULTILINE))
+        and airflow == bool(re.search(r"^from (headrace\.)?airflow", source, re.MULTILINE))
     ]
 
 
@@ -45,7 +45,10 @@ def run_samples(site, page):
         assert site.json("validate", site.project)["warnings"] == []
     given = GIVEN / f"{page.stem}.py"
     parts = given.read_text() if given.exists() else "", (GIVEN / "every_page.py").read_text()
-    site.write("test_sample.py", "\n".join(["from sample import *", *parts]))
+    if "DAG(" in source:  # only Headrace can import an Airflow 2 file, so DAGs' tests load them
+        site.write("test_sample.py", given.read_text())
+    else:
+        site.write("test_sample.py", "\n".join(["from sample import *", *parts]))
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "--tb=short", "test_sample.py"],
         cwd=site.project,

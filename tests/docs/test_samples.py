@@ -10,6 +10,7 @@ import typer
 
 from headrace_cli.app import add_commands
 from headrace_cli.framework import app
+from headrace_events.config.databricks import checked_table
 from headrace_events.config.settings import parse_setting
 from tests.docs.pages import MANUAL, blocks_in, name_of
 from tests.docs.samples import pages_with_python, run_samples
@@ -49,6 +50,7 @@ def test_each_setting_exists_and_takes_the_value_shown():
         settings = tomllib.loads(block.text)
         if not isinstance(settings.get("project"), dict) and "tool" not in settings:  # pyproject
             for table in (*settings.pop("targets", {}).values(), settings):
+                checked_table(table.pop("databricks", {}), page.parent, name_of(page))
                 for name, value in table.items():
                     parse_setting(name, value, f"{name_of(page)}: {name}")
 
