@@ -1,4 +1,4 @@
-# Every service and one Kafka broker, on one machine. See docs/deployment.md.
+# Every service and one Kafka broker, on one machine. See docs/reference/platform/deployment.md.
 name: headrace
 
 x-service: &service

@@ -1,4 +1,4 @@
-# Needs a Kafka cluster and KEDA. See docs/deployment.md.
+# Needs a Kafka cluster and KEDA. See docs/reference/platform/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 # The scaler's address in runner/scaled-job.yaml names it too.

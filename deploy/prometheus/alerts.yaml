@@ -1,4 +1,4 @@
-# Add this file to Prometheus's `rule_files`. docs/monitoring.md says what to do about each alert.
+# Add this file to Prometheus's `rule_files`. docs/reference/operations/monitoring.md says what to do about each alert.
 # The rules keep the label `job`, so give each installation jobs of its own.
 groups:
   - name: headrace

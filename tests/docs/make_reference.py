@@ -137,10 +137,10 @@ def _one_line(text):
 
 
 PAGES = {
-    DOCS / "commands.md": commands,
-    DOCS / "settings.md": settings,
-    DOCS / "http-api.md": http_api,
-    DOCS / "python-api.md": python_api,
+    DOCS / "reference/commands.md": commands,
+    DOCS / "reference/settings.md": settings,
+    DOCS / "reference/http-api.md": http_api,
+    DOCS / "reference/python-api.md": python_api,
 }
 
 

@@ -1,4 +1,4 @@
-"""The Java example, as docs/contract.md has it run, against a real broker."""
+"""The Java example, as docs/reference/contract.md has it run, against a real broker."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""The two shapes that the model was settled on, as docs/model.md describes them."""
+"""The two shapes that the model was settled on, as docs/internals/model.md describes them."""
 
 import msgspec
 import pytest

@@ -120,7 +120,7 @@ def test_the_documented_upgrade_starts_the_new_image_on_the_old_disks(cluster):
     claims = cluster.get("persistentvolumeclaims")
     file = cluster.manifests / "kustomization.yaml"
     file.write_text(re.sub("newTag: .*", "newTag: next", file.read_text()))
-    manual = (CHECKOUT / "docs/deployment.md").read_text()
+    manual = (CHECKOUT / "docs/reference/platform/deployment.md").read_text()
     stop = re.findall(r"^kubectl (delete [^#\n]*--cascade=foreground)", manual, re.MULTILINE)
     for command in stop:
         cluster.kubectl(*command.split())

@@ -1,4 +1,4 @@
-"""A map of groups with a loop inside, as docs/model.md describes it."""
+"""A map of groups with a loop inside, as docs/internals/model.md describes it."""
 
 from headrace import group, task, workflow
 

@@ -33,7 +33,7 @@ class CacheDamaged(Unreachable):
 def damaged(path: Path, how: object) -> Unreachable:
     return Unreachable(
         f"{path} is damaged: {how}. Stop every Headrace process, and restore a backup into a "
-        "new folder. docs/recovery.md says what else can be done."
+        "new folder. docs/reference/operations/recovery.md says what else can be done."
     )
 
 

@@ -18,7 +18,8 @@ def provider_in(settings: Settings) -> "Provider | None":
         return None
     if missing or not settings.oidc_issuer:
         raise UsageError(
-            f"Single sign-on also needs {' and '.join(missing)}. See docs/single-sign-on.md."
+            f"Single sign-on also needs {' and '.join(missing)}. "
+            "See docs/reference/platform/single-sign-on.md."
         )
     with importing("oidc"):
         from headrace_console.sign_on.provider import Provider

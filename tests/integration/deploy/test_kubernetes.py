@@ -51,7 +51,7 @@ def test_the_scaler_finds_the_dispatcher_and_counts_in_whole_runners(manifests):
 
 def test_the_documented_queue_differs_only_in_what_its_file_says(manifests):
     example = (DEPLOY / "kubernetes/queues/training/kustomization.yaml").read_text()
-    assert example in (DEPLOY.parent / "docs/deployment.md").read_text()
+    assert example in (DEPLOY.parent / "docs/reference/platform/deployment.md").read_text()
     pods = [
         manifests["ScaledJob"][f"runner-{queue}"]["spec"]["jobTargetRef"]["template"]
         for queue in ("default", "training")

@@ -91,7 +91,7 @@ async def test_topics_can_be_made_by_hand_from_the_manual(broker, admin, namespa
     namespace = f"hubs-{namespace}"
     with pytest.raises(Unreachable, match=r"made in the portal\. .*managed-kafka.md"):
         await install(broker, namespace)
-    page = (CHECKOUT / "docs" / "managed-kafka.md").read_text()
+    page = (CHECKOUT / "docs/reference/platform/managed-kafka.md").read_text()
     by_hand = [
         NewTopic(
             f"{namespace}.{name}",

@@ -43,7 +43,7 @@ def test_each_rule_has_a_case_that_fires_and_one_that_does_not_and_is_in_the_man
     tests = yaml.safe_load(CASES.read_text())["tests"]
     cases = {(c["alertname"], "exp_alerts" in c) for t in tests for c in t["alert_rule_test"]}
     assert cases == {(rule["alert"], fires) for rule in RULES for fires in (True, False)}
-    manual = (CHECKOUT / "docs" / "monitoring.md").read_text()
+    manual = (CHECKOUT / "docs/reference/operations/monitoring.md").read_text()
     assert set(re.findall(r"`(Headrace\w+)`", manual)) == {rule["alert"] for rule in RULES}
 
 

@@ -96,7 +96,7 @@ def airflow_s_answers(folder):
 
 
 def test_the_docs_name_the_exceptions_and_they_are_under_a_tenth():
-    page = (CHECKOUT / "docs" / "airflow.md").read_text()
+    page = (CHECKOUT / "docs/reference/airflow/airflow.md").read_text()
     assert {*NEED_MORE_THAN_THIS_MACHINE, *REFUSED} <= {*re.findall(r"`(\w+)`", page)} & {*EXAMPLES}
     assert len(COMPARED) >= 0.9 * (len(COMPARED) + len(REFUSED))
 

@@ -11,7 +11,7 @@ from headrace_console.app import create_app
 from tests.support.paths import CHECKOUT
 from tests.support.probes import eventually
 
-DOCS = CHECKOUT / "docs" / "http-api.md"
+DOCS = CHECKOUT / "docs/reference/http-api.md"
 ALLOWED = {
     "none": {None, "hr_unknown", "viewer", "operator", "admin", "shop"},
     "viewer": {"viewer", "operator", "admin", "shop"},
@@ -46,7 +46,7 @@ def test_each_route_takes_the_role_that_the_docs_name(console):
     for method, path in routes():
         is_page = method == "GET" and not path.startswith("/api")
         role = roles.get((method, path), "viewer" if is_page else None)
-        assert role, f"Add {method} {path} to docs/http-api.md."
+        assert role, f"Add {method} {path} to docs/reference/http-api.md."
         for token in ALLOWED["none"]:
             response = console.ask(method, re.sub("{.*?}", "absent", path), token)
             response.close()

@@ -187,7 +187,7 @@ def test_an_interrupt_reaches_the_test():
 
 
 def test_the_manuals_example_passes():
-    page = CHECKOUT / "docs" / "testing.md"
+    page = CHECKOUT / "docs/reference/workflows/testing.md"
     names = {}
     exec(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)[0], names)
     names["test_an_outage_is_waited_out"]()

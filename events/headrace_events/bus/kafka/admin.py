@@ -31,7 +31,7 @@ _NOT_ALLOWED = {
     errors.PolicyViolationError.errno,
     errors.UnsupportedVersionError.errno,
 }
-_BY_HAND = "If it lets no client create topics, docs/managed-kafka.md says how to make them."
+_BY_HAND = "If it lets no client create topics, see docs/reference/platform/managed-kafka.md."
 
 
 class Admin:
@@ -196,8 +196,9 @@ class Admin:
         if unchecked:
             logging.getLogger("headrace").warning(
                 f"Kafka at {self._clients.address} does not show {' or '.join(sorted(unchecked))} "
-                "of its topics. Make sure that they are as docs/managed-kafka.md says, or "
-                "records will expire while they are needed."
+                "of its topics. Make sure that they are as "
+                "docs/reference/platform/managed-kafka.md says, or records will expire while they "
+                "are needed."
             )
         if unsafe:
             text = f"Topics at {self._clients.address} have unsafe settings.\n"

@@ -176,7 +176,8 @@ class Clients:
                 user = self.security.get("sasl_plain_username")
                 raise Unreachable(
                     f"Kafka at {self.address} does not allow {f'User:{user}' if user else 'us'} "
-                    f"{acl}. Grant that ACL: docs/kafka-security.md lists all that are needed."
+                    f"{acl}. Grant that ACL: docs/reference/platform/kafka-security.md lists all "
+                    "that are needed."
                 ) from error
             reason = diagnostics.refused_timestamp(error)
             if explained and isinstance(error, NOT_CONNECTED):

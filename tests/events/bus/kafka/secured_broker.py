@@ -18,7 +18,7 @@ from headrace_events.config.settings import Settings
 from tests.support.kafka import Broker, free_ports
 from tests.support.paths import CHECKOUT
 
-DOCUMENT = CHECKOUT / "docs" / "kafka-security.md"
+DOCUMENT = CHECKOUT / "docs/reference/platform/kafka-security.md"
 PASSWORD = "c0rrect, horse=é"
 PLAIN_PASSWORD = "battery-staple"
 PROTOCOLS = {"TLS": "SSL", "MUTUAL": "SSL", "SASL": "SASL_SSL", "BRIEF": "SASL_PLAINTEXT"}

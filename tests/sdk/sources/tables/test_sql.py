@@ -113,7 +113,7 @@ def test_watermarks_keep_their_precision(postgres, deploy, type, literal, waterm
 
 
 def test_the_manuals_query_for_postgres_sees_commits_that_come_late(postgres, deploy):
-    manual = (CHECKOUT / "docs/tables.md").read_text()
+    manual = (CHECKOUT / "docs/reference/triggers/tables.md").read_text()
     query = re.search(r'secret="db", query="(.+?)"', manual)[1]
     postgres.execute("create table orders (id int, updated_at timestamptz default now())")
     postgres.execute("insert into orders values (1)")
