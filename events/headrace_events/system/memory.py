@@ -4,7 +4,7 @@ File contents that are only cached or mapped are left out, as the kernel can dro
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import psutil
 
 _NO_LIMIT = 2**60  # cgroup v1 writes a number above this
+_OWN_CHILDREN = Path("/proc/thread-self/children")  # not every kernel has it
 
 
 class Cgroup(NamedTuple):
@@ -50,15 +51,35 @@ def limited_cgroup(root: Path = Path("/")) -> Cgroup | None:
 
 def descendants(parents: Iterable[int]) -> dict[int, list[psutil.Process]]:
     """For each of these process ids. A process comes before its own children."""
+    children_of = _listed_children if _OWN_CHILDREN.exists() else _scan_for_children()
+    trees = {parent: children_of(parent) for parent in parents}
+    for tree in trees.values():
+        for process in tree:  # which grows as it is read
+            # One whose parent ends meanwhile can be listed again, under its new parent.
+            tree += [each for each in children_of(process.pid) if each not in tree]
+    return trees
+
+
+def _listed_children(parent: int) -> list[psutil.Process]:
+    """Linux lists them for each thread, so other processes on the machine cost nothing."""
+    ids: set[int] = set()
+    with suppress(OSError):
+        for thread in Path(f"/proc/{parent}/task").iterdir():
+            with suppress(OSError):
+                ids.update(map(int, (thread / "children").read_bytes().split()))
+    children = []
+    for id in ids:
+        with suppress(psutil.Error):
+            children.append(psutil.Process(id))
+    return children
+
+
+def _scan_for_children() -> Callable[[int], list[psutil.Process]]:
     children = defaultdict(list)
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             children[process.ppid()].append(process)
-    trees = {parent: children.pop(parent, []) for parent in parents}
-    for tree in trees.values():
-        for process in tree:  # which grows as it is read
-            tree += children.pop(process.pid, [])
-    return trees
+    return lambda parent: children.pop(parent, [])
 
 
 def resident(processes: Iterable[psutil.Process]) -> int:

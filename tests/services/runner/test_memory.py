@@ -1,9 +1,14 @@
 """A task's `memory`, and what the runner reads of its container's limit."""
 
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
 import pytest
 
 from headrace import DefinitionError, task
-from headrace_events.system.memory import limited_cgroup
+from headrace_events.system.memory import descendants, limited_cgroup
 from headrace_model.errors import BadValue
 from headrace_model.limits import MIB
 from headrace_model.sizes import parse_memory
@@ -172,3 +177,18 @@ def test_a_cgroup_with_no_limit_is_not_watched(tmp_path):
     assert cgroup_of(tmp_path / "2", "0::/\n", "", V2 | {"memory.max": "max\n"}) is None
     unlimited = V1 | {"memory.limit_in_bytes": "9223372036854771712"}
     assert cgroup_of(tmp_path / "1", "4:memory:/\n", "memory", unlimited) is None
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/thread-self/children"), reason="Linux lists them")
+def test_a_tree_is_found_without_a_look_at_every_process_of_the_machine(monkeypatch):
+    monkeypatch.delattr(psutil, "process_iter")
+    command, pipe = ["sh", "-c", "sh -c 'echo $$; exec cat'; true"], subprocess.PIPE
+    # Linux lists a child under the thread that started it.
+    with (
+        ThreadPoolExecutor(1) as thread,
+        thread.submit(subprocess.Popen, command, stdin=pipe, stdout=pipe).result() as child,
+    ):
+        grandchild = int(child.stdout.readline())
+        found = [each.pid for each in descendants([os.getpid()])[os.getpid()]]
+    assert found.index(child.pid) < found.index(grandchild)
+    assert descendants([child.pid]) == {child.pid: []}
