@@ -44,6 +44,8 @@ channels:
     messages:
       TaskStatus.v1:
         $ref: '#/components/messages/TaskStatus.v1'
+      TaskStatus.v2:
+        $ref: '#/components/messages/TaskStatus.v2'
       TaskStatus.json:
         $ref: '#/components/messages/TaskStatus.json'
   alerts:
@@ -671,6 +673,135 @@ components:
             - string
             default: null
             doc: Why the task is in this state, for people.
+    TaskStatus.v2:
+      name: TaskStatus
+      summary: Avro, after the ten bytes c3013e3e1e85fd5007f9.
+      contentType: application/avro
+      headers:
+        $ref: '#/components/schemas/CloudEventsHeaders'
+      payload:
+        schemaFormat: application/vnd.apache.avro;version=1.9.0
+        schema:
+          type: record
+          name: TaskStatus
+          namespace: headrace
+          doc: 'A task changed state. One run''s events are in order. Topic: task-status.'
+          fields:
+          - name: id
+            type: string
+            doc: Unique to this event.
+          - name: time
+            type:
+              type: long
+              logicalType: timestamp-micros
+          - name: workflow
+            type: string
+          - name: run_id
+            type: string
+          - name: task
+            type: string
+            doc: 'The display name, with an index for each map or loop around it: load[3].'
+          - name: state
+            type:
+              type: enum
+              name: TaskState
+              symbols:
+              - pending
+              - queued
+              - running
+              - waiting
+              - success
+              - failed
+              - timed_out
+              - skipped
+              - upstream_failed
+              - cancelled
+          - name: node
+            type: string
+            doc: With indexes, the task's address in the graph.
+          - name: indexes
+            type:
+              type: array
+              items: long
+          - name: version
+            type: string
+            doc: Of the code that this attempt runs.
+          - name: attempts
+            type: long
+            default: 0
+          - name: repairs
+            type: long
+            default: 0
+          - name: within
+            type:
+              type: array
+              items: string
+            default: []
+            doc: The maps and loops that the task is inside, outermost first.
+          - name: starts_over
+            type: boolean
+            default: false
+            doc: A repair has discarded all that was inside this map or loop.
+          - name: retry_at
+            type:
+            - 'null'
+            - type: long
+              logicalType: timestamp-micros
+            default: null
+            doc: When the next attempt is due, if this one failed and is retried.
+          - name: result
+            type:
+            - 'null'
+            - string
+            default: null
+            doc: JSON text, unless it is in result_blob.
+          - name: result_blob
+            type:
+            - 'null'
+            - type: record
+              name: Blob
+              fields:
+              - name: id
+                type: string
+              - name: digest
+                type: string
+              - name: size
+                type: long
+              - name: partition
+                type: long
+              - name: offset
+                type: long
+            default: null
+            doc: Where the result is, when it exceeds 48 KiB.
+          - name: values
+            type:
+            - 'null'
+            - string
+            default: null
+            doc: A JSON object of the values that the task set, unless it is in values_blob.
+          - name: values_blob
+            type:
+            - 'null'
+            - Blob
+            default: null
+          - name: error
+            type:
+            - 'null'
+            - string
+            default: null
+            doc: What went wrong in the latest attempt.
+          - name: reason
+            type:
+            - 'null'
+            - string
+            default: null
+            doc: Why the task is in this state, for people.
+          - name: emitted
+            type:
+              type: array
+              items: string
+            default: []
+            doc: On success, the first 100 assets that the task's code emitted.
     TaskStatus.json:
       name: TaskStatus
       summary: With `status_format = "json"`.
@@ -801,6 +932,11 @@ components:
             - type: 'null'
             - type: string
             description: Why the task is in this state, for people.
+          emitted:
+            type: array
+            items:
+              type: string
+            description: On success, the first 100 assets that the task's code emitted.
     Alert.v1:
       name: Alert
       summary: Avro, after the ten bytes c30157412cd877a22c73.

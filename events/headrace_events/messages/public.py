@@ -88,6 +88,7 @@ class TaskStatus(Message, frozen=True):
     values_blob: Blob | None = None
     error: str | None = None
     reason: str | None = None
+    emitted: tuple[str, ...] = ()
 
 
 class Alert(Message, frozen=True):

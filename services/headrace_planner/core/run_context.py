@@ -45,6 +45,7 @@ RUN = Address(ROOT)
 _STEP_BUDGET = 500  # writes and messages, with one more for each _BYTES_PER_UNIT of data
 _BYTES_PER_UNIT = 4096
 _UNTOUCHED = Instance()
+_MOST_EMITTED_NAMES = 100  # in a status, which must stay small
 _NOTHING = Payload()
 _NOT_BEGUN = (TaskState.PENDING, TaskState.QUEUED)
 
@@ -170,6 +171,7 @@ class RunContext:
         retry_at: datetime | None = None,
         id_suffix: str = "",
         shown: Payload | None = None,
+        emitted: tuple[str, ...] = (),
         **changes: Any,
     ) -> None:
         """Change an instance's state, and publish its status, with `shown` as its values."""
@@ -178,6 +180,7 @@ class RunContext:
         resumes = instance.progress_to_resume or (instance.progress and instance.progress.reusable)
         result, values = instance.result or _NOTHING, shown or instance.values or _NOTHING
         self.bytes_carried += len(result.json or "") + len(values.json or "")
+        self.bytes_carried += sum(map(len, emitted))
         if address.indexes and state is not TaskState.QUEUED and before.state in _NOT_BEGUN:
             self._move_window(address)
         self.step.emit(
@@ -202,6 +205,7 @@ class RunContext:
                 values_blob=values.blob,
                 error=instance.error,
                 reason=reason,
+                emitted=emitted,
             )
         )
 
@@ -227,7 +231,9 @@ class RunContext:
         **changes: Any,
     ) -> None:
         """End an instance. A success updates its assets too, unless `emits` is None."""
-        self.set_state(address, state, reason, time, join_state=_UNTOUCHED.join_state, **changes)
+        emitted = tuple(dict.fromkeys(each.asset for each in emits or ()))[:_MOST_EMITTED_NAMES]
+        changes["join_state"] = _UNTOUCHED.join_state
+        self.set_state(address, state, reason, time, emitted=emitted, **changes)
         policy = self.node(address).policy
         if policy.give_up_after:
             self.cancel_timer(GiveUp, address)

@@ -53,8 +53,13 @@ class Declared:
         leaves = [it for it in self._leaves if not (files and isinstance(it, triggers.Files))]
         return _distinct(*(each for leaf in leaves for each in self._of_source(leaf)), *files)
 
-    def of_task(self, node_id: str, result: str | None = None) -> Flow:
-        """`result` is the JSON that it succeeded with."""
+    def of_task(self, node_id: str, result: str | None, emitted: Sequence[str]) -> Flow:
+        """`result` is the JSON that it succeeded with, and `emitted` the assets that it updated."""
+        inputs, outputs = self._with_result(node_id, result)
+        assets = (datasets.of_asset(name, self._options.namespace) for name in emitted)
+        return Flow(inputs, _distinct(*outputs, *assets))
+
+    def _with_result(self, node_id: str, result: str | None) -> Flow:
         if (node := self.nodes.get(node_id)) is None:
             return Flow()
         if (flow := self._flows.get(node_id)) is None:

@@ -205,7 +205,7 @@ class Reporter:
             state = TaskState.CANCELLED
         has_succeeded = state is TaskState.SUCCESS
         result = status.result if has_succeeded else None
-        event = self._event_of(step, run, attempt, status.time, result)
+        event = self._event_of(step, run, attempt, status.time, result, status.emitted)
         backlog.enqueue(step, _as_end(event, state, truncated(status.error)))
         if has_succeeded and event.outputs:
             outputs = tuple(dict.fromkeys((*run.outputs, *event.outputs)))[:_MOST_OUTPUTS]
@@ -219,9 +219,10 @@ class Reporter:
         attempt: LastAttempt,
         time: datetime,
         result: str | None = None,
+        emitted: Sequence[str] = (),
     ) -> LineageEvent:
         declared = self.versions.declared(step, run.start.run.workflow, run.start.version)
-        inputs, outputs = declared.of_task(attempt.node, result)
+        inputs, outputs = declared.of_task(attempt.node, result, emitted)
         return replace(
             run.start, time=time, attempt=attempt.name, parent=None, inputs=inputs, outputs=outputs
         )

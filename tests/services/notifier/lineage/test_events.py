@@ -26,6 +26,7 @@ from headrace_events.config.settings import Settings
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.attempts import AttemptStarted, Outcome, Result
 from headrace_events.messages.operations import CancelByHand, RepairRun
+from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.storage import Deployment
 from headrace_model.states import RunState
@@ -166,6 +167,24 @@ def test_more_tasks_than_fit_a_step_are_read_before_their_run():
     events = run.events("tasks first")
     assert [label(each) for each in events[1:-1:2]] == [f"flow.step[{n}]" for n in range(110)]
     assert (label(events[-1]), events[-1]["eventType"]) == ("flow", "COMPLETE")
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_an_asset_that_a_task_emits_is_an_output_with_no_outlet(order):
+    @task(outlets=[Asset("totals")])
+    def load(): ...
+
+    @workflow
+    def flow():
+        load()
+
+    updates = [{"asset": name} for name in ("orders", "s3://lake/days", "orders", "totals")]
+    run = Reported(flow).start()
+    run.end("load", Result(Outcome.SUCCEEDED, emits=Payload(json.dumps(updates))))
+    events = run.events(order)
+    written = [("corp", "totals"), ("corp", "orders"), ("s3://lake", "days")]
+    assert names(end_of(events, "flow.load")["outputs"]) == written
+    assert names(end_of(events, "flow")["outputs"]) == written
 
 
 def test_only_what_began_is_reported_and_a_skip_wrote_nothing():
