@@ -21,7 +21,7 @@ SCHEMAS = CHECKOUT / "schemas"
 PUBLISHED = {
     "AssetUpdate": "c301cb2ba9ff748609a0",
     "RunStatus": "c301ea2936a508dd81a9",
-    "TaskStatus": "c301231334d321554a93",
+    "TaskStatus": "c3013e3e1e85fd5007f9",
     "Alert": "c30157412cd877a22c73",
 }
 AVRO_NAMES = {
@@ -190,6 +190,8 @@ def test_the_public_schemas_fingerprints_are_those_that_other_programs_rely_on()
     assert headers == PUBLISHED
     first_run_status = encoding._schemas_on("run-status")[bytes.fromhex("c301d54fd457a51e9ebd")]
     assert first_run_status.kind.__name__ == "RunStatus"
+    first_task_status = encoding._schemas_on("task-status")[bytes.fromhex("c301231334d321554a93")]
+    assert first_task_status.kind.__name__ == "TaskStatus"
 
 
 def test_history_keeps_an_update_that_0_1_0_took_with_a_misnamed_field():
