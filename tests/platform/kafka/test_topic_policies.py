@@ -2,6 +2,7 @@
 
 import re
 import time
+from unittest.mock import Mock
 
 import pytest
 from aiokafka import errors
@@ -17,6 +18,7 @@ from confluent_kafka.admin import (
 
 from headrace_events import topics
 from headrace_events.bus import open_bus
+from headrace_events.bus.kafka import state_cache
 from headrace_events.bus.kafka.aiokafka_internals import AdminClient as OurClient
 from headrace_events.bus.kafka.topic_rules import settings_for
 from headrace_events.config.settings import Settings
@@ -129,6 +131,28 @@ async def test_a_cache_is_trusted_only_while_deletions_are_sure_to_be_kept(
         monkeypatch.setattr(time, "time", lambda: later)
         async with bus.own(STATE, tmp_path):
             assert starts == [1 if is_kept else 0]
+
+
+@pytest.mark.parametrize("commits_on_waking", [False, True])
+async def test_a_cache_is_as_old_as_its_last_commit(
+    broker, namespace, tmp_path, monkeypatch, commits_on_waking
+):
+    """While an owner's machine is suspended, another may take over and delete keys."""
+    monkeypatch.setattr(state_cache, "_UNSAVED_SECONDS", 3600)
+    async with open_bus(broker.address, namespace, create=True) as bus:
+        await bus.create(TOPICS, 1)
+        async with bus.own(STATE, tmp_path) as owner:
+            await owner.commit([], {"saved": b"1"})
+            await owner.commit([], {"unsaved": b"2"})
+            later = time.time() + 4 * 86400
+            monkeypatch.setattr(state_cache, "time", Mock(time=lambda: later, monotonic=float))
+            if commits_on_waking:
+                await owner.commit([], {"unsaved": b"3"})
+
+        starts, read = [], bus.read
+        monkeypatch.setattr(bus, "read", lambda start: starts.append(start[STATE]) or read(start))
+        async with bus.own(STATE, tmp_path):
+            assert (starts != [0]) == commits_on_waking
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,7 @@ async def own(
             async with clients.calling(REQUEST_SECONDS, needs="Write"):
                 await producer.commit_transaction()
             if changes:
+                cache.mark_current()
                 await cache.apply(changes, offsets[-1] + 1)
 
         try:

@@ -34,7 +34,11 @@ class StateCache:
         self._unsaved: dict[str, bytes | None] = {}
         self._unsaved_bytes = 0
         self._save_at = 0.0
-        self.offset: int = database.rows("SELECT coalesce(max(offset), 0) FROM progress")[0][0]
+        saved = database.rows("SELECT offset, current_at FROM progress")
+        self.offset: int = saved[0][0] if saved else 0
+        # The copy lacks no deletion made before this. Catching up in part, or saving late, must
+        # not move it.
+        self._current_at: float = saved[0][1] if saved else time.time()
 
     def get(self, key: str) -> bytes | None:
         if key in self._unsaved:
@@ -70,10 +74,9 @@ class StateCache:
         self, end: int, tombstone_seconds: float = LEAST_TOMBSTONE_SECONDS
     ) -> int:
         """Where to read on from. A copy that cannot be brought up to date is emptied first."""
-        rows = self._database.rows("SELECT offset, current_at FROM progress")
         # An older copy may have missed deletions whose tombstones are gone by now.
-        if rows and rows[0][0] <= end and time.time() - rows[0][1] < tombstone_seconds / 2:
-            return int(rows[0][0])
+        if 0 < self.offset <= end and time.time() - self._current_at < tombstone_seconds / 2:
+            return self.offset
         await self.empty()
         return 0
 
@@ -83,7 +86,11 @@ class StateCache:
             connection.execute("DELETE FROM progress")
 
         await self._database.write(delete)
-        self.offset = 0
+        self.offset, self._current_at = 0, time.time()
+
+    def mark_current(self) -> None:
+        """For an owner that has just committed, which shows that no other has taken over."""
+        self._current_at = time.time()
 
     async def apply(self, changes: Mapping[str, bytes | None], offset: int) -> None:
         self._unsaved |= changes
@@ -99,12 +106,12 @@ class StateCache:
     async def save(self) -> None:
         if not self._unsaved:
             return
-        offset = self.offset
+        progress = self.offset, self._current_at
 
         def write(connection: sqlite3.Connection) -> None:
             rows = {k: None if v is None else _with_checksum(v) for k, v in self._unsaved.items()}
             self._table.apply(connection, rows)
-            connection.execute("REPLACE INTO progress VALUES (0, ?, ?)", (offset, time.time()))
+            connection.execute("REPLACE INTO progress VALUES (0, ?, ?)", progress)
 
         await self._database.write(write)
         self._unsaved, self._unsaved_bytes = {}, 0

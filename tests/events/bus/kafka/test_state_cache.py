@@ -2,6 +2,7 @@
 
 import random
 import sqlite3
+import time
 from contextlib import asynccontextmanager, closing
 
 import pytest
@@ -83,3 +84,17 @@ async def test_a_save_that_fails_moves_neither_rows_nor_offset(opened, monkeypat
             await cache.apply(dict.fromkeys("abcd", b"new"), 8)
     async with opened() as cache:
         assert (await cache.resume_from(end=8), cache.get("a")) == (4, b"old")
+
+
+async def test_catching_up_in_part_does_not_make_a_copy_younger(opened, monkeypatch):
+    """The deletions that it has yet to read are as old as they were."""
+    began = time.time()
+    async with opened() as cache:
+        await cache.apply({"a": b"1"}, 1)
+    monkeypatch.setattr(time, "time", lambda: began + 11 * 3600)
+    async with opened() as cache:
+        assert await cache.resume_from(end=9) == 1
+        await cache.apply({"b": b"2"}, 2)
+    monkeypatch.setattr(time, "time", lambda: began + 22 * 3600)
+    async with opened() as cache:
+        assert (await cache.resume_from(end=9), cache.get("a")) == (0, None)
