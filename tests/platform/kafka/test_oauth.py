@@ -99,11 +99,11 @@ async def test_a_refused_token_is_an_outage_and_not_a_cluster_that_has_gone(brok
     """A service ends if its bus seems to have been replaced."""
     async with opened(broker.with_oauth(namespace, "brief")) as bus:
         identity, tokens = await bus.identity(), bus._clients.security["sasl_oauth_token_provider"]
-        login, tokens._login = tokens._login, ("stranger", tokens._login[1])
+        tokens._client = "stranger"
         with pytest.raises(Unreachable):  # noqa: PT012
             while await bus.identity() == identity:
                 await asyncio.sleep(0.05)
-        tokens._login = login
+        tokens._client = "brief"
         while True:
             with suppress(Unreachable):
                 assert await bus.identity() == identity

@@ -11,7 +11,7 @@ import ssl
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
 import msgspec
@@ -21,6 +21,9 @@ from aiokafka.errors import KafkaConnectionError
 from headrace_events.config.settings import Password
 from headrace_events.system.aio import monotonic
 from headrace_model.errors import UsageError
+
+if TYPE_CHECKING:
+    import httpx
 
 _FETCH_SECONDS = 4  # within the time that a first connection has
 _PAUSE_SECONDS = 1  # aiokafka would otherwise ask again fifty times a second
@@ -33,6 +36,7 @@ _ADVICE = {
     "invalid_client": "Check kafka_username and kafka_password, the client's id and secret.",
     "invalid_scope": "Check kafka_oauth_scope.",
     "invalid_request": "Check kafka_oauth_scope, which some providers require.",
+    "access_denied": "Check what the provider allows this client to ask for.",
     "unauthorized_client": "Allow this client the client credentials grant.",
     "unsupported_grant_type": "Allow this client the client credentials grant.",
 }
@@ -96,15 +100,17 @@ class ClientCredentials(AccessTokens):
         url: str,
         client: str,
         secret: str,
-        scope: str | None,
+        parameters: Mapping[str, str | None],
         extensions: Mapping[str, str],
         tls: ssl.SSLContext,
     ) -> None:
         super().__init__()
         self._url = url
         self._client = client
-        self._login = quote(client, safe=""), Password(quote(secret, safe=""))
-        self._form = {"grant_type": "client_credentials"} | ({"scope": scope} if scope else {})
+        self._secret = Password(secret)
+        self._is_secret_in_form = False
+        self._form = {"grant_type": "client_credentials"}
+        self._form |= {name: value for name, value in parameters.items() if value}
         self._extensions = extensions
         self._tls = tls
         self.refusal = (
@@ -126,7 +132,7 @@ class ClientCredentials(AccessTokens):
                 asyncio.timeout(_FETCH_SECONDS),
                 httpx.AsyncClient(verify=self._tls, trust_env=may_use_proxy) as web,
             ):
-                answer = await web.post(self._url, data=self._form, auth=self._login)
+                answer = await self._ask(web)
         except TimeoutError:
             raise NoToken(f"{where} gave no answer in {_FETCH_SECONDS} s.") from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -137,12 +143,10 @@ class ClientCredentials(AccessTokens):
                 ) from None
             raise NoToken(f"{where} cannot be reached ({type(error).__name__}).") from None
         if not answer.is_success:
-            said = answer.text if answer.status_code in (400, 401, 403) else ""
-            code = next((each for each in _ADVICE if f'"{each}"' in said), None)
-            advice = _ADVICE.get(code or ("invalid_client" if answer.status_code == 401 else ""))
+            code = _error_code(answer)
             raise NoToken(
                 f"{where} gave {self._client!r} no token ({code or f'HTTP {answer.status_code}'}). "
-                + (advice or "Check that it is the provider's token endpoint, and is working.")
+                + _ADVICE.get(code, "Check that it is the provider's token endpoint, and works.")
             )
         try:
             granted = msgspec.json.decode(answer.content, type=_Granted, strict=False)
@@ -151,6 +155,31 @@ class ClientCredentials(AccessTokens):
                 f"{where} answered with no access token. Check that it is the token endpoint."
             ) from None
         return granted.access_token, granted.expires_in or _UNSTATED_SECONDS
+
+    async def _ask(self, web: "httpx.AsyncClient") -> "httpx.Response":
+        """A provider may take the secret only by HTTP Basic, or only in the form."""
+        first = await self._post(web, in_form=self._is_secret_in_form)
+        if _error_code(first) not in ("invalid_client", "invalid_request"):
+            return first
+        second = await self._post(web, in_form=not self._is_secret_in_form)
+        if second.is_success:
+            self._is_secret_in_form = not self._is_secret_in_form
+        return second if second.is_success or _error_code(first) == "invalid_client" else first
+
+    async def _post(self, web: "httpx.AsyncClient", *, in_form: bool) -> "httpx.Response":
+        if in_form:
+            form = self._form | {"client_id": self._client, "client_secret": self._secret}
+            return await web.post(self._url, data=form)
+        login = quote(self._client, safe=""), Password(quote(self._secret, safe=""))
+        return await web.post(self._url, data=self._form, auth=login)
+
+
+def _error_code(answer: "httpx.Response") -> str:
+    """One that we have advice for, or else empty. Providers word a 401 in their own ways."""
+    said = answer.text if answer.status_code in (400, 401, 403) else ""
+    code = next((each for each in _ADVICE if f'"{each}"' in said), "")
+    is_unknown_client = answer.status_code == 401 and code in ("", "access_denied")
+    return "invalid_client" if is_unknown_client else code
 
 
 class MskSignatures(AccessTokens):

@@ -13,7 +13,11 @@ from headrace_model.errors import UsageError
 
 _TLS_FILES = ("kafka_ca_file", "kafka_cert_file", "kafka_key_file")
 _OF_MECHANISM = {
-    "OAUTHBEARER": ("kafka_oauth_token_url", "kafka_oauth_scope", "kafka_oauth_extensions"),
+    "OAUTHBEARER": (
+        "kafka_oauth_token_url",
+        "kafka_oauth_scope",
+        "kafka_oauth_extensions",
+    ),
     "AWS_MSK_IAM": ("kafka_aws_region", "kafka_aws_role_arn"),
 }
 _EXTENSION = re.compile(r"(?!auth=)([A-Za-z]+)=([ -~]+)")  # by RFC 7628
@@ -120,8 +124,9 @@ def _oauth(settings: Settings, login: dict[str, str | None]) -> ClientCredential
     tls = _trusting(settings)
     if settings.kafka_ca_file:
         tls.load_default_certs()
-    client, scope = settings.kafka_username or "", settings.kafka_oauth_scope
-    return ClientCredentials(url, client, _password(settings), scope, extensions, tls)
+    client = settings.kafka_username or ""
+    parameters = {"scope": settings.kafka_oauth_scope}
+    return ClientCredentials(url, client, _password(settings), parameters, extensions, tls)
 
 
 def _msk(settings: Settings, login: dict[str, str | None]) -> MskSignatures:

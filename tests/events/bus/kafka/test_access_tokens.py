@@ -68,7 +68,27 @@ async def test_a_bad_answer_is_neither_followed_nor_quoted(provider, status, bod
     with pytest.raises(NoToken, match=message) as raised:
         await tokens_for(OAUTH | {"oauth_token_url": provider.url}).token()
     assert "hunter2" not in str(raised.value)
-    assert len(provider.requests) == 1
+    assert {each.path for each in provider.requests} == {"/"}
+
+
+async def test_a_provider_that_refuses_basic_gets_the_secret_in_the_form(provider, monkeypatch):
+    provider.will(401, {"error": "access_denied"}).will(body={"access_token": "given"})
+    tokens = tokens_for(OAUTH | {"oauth_token_url": provider.url})
+    for seconds in (0, 100):
+        monkeypatch.setattr(access_tokens, "monotonic", lambda now=seconds: now)
+        assert await tokens.token() == "given"
+    assert ["authorization" in each.headers for each in provider.requests] == [True, False, False]
+    assert provider.requests[-1].body.endswith(b"&client_id=a%3Ab&client_secret=hunter2%2B")
+
+
+@pytest.mark.parametrize(
+    "codes", [("invalid_client", "invalid_scope"), ("invalid_request", "invalid_client")]
+)
+async def test_the_way_that_a_provider_does_not_take_hides_no_other_mistake(provider, codes):
+    for code in codes:
+        provider.will(400, {"error": code})
+    with pytest.raises(NoToken, match="kafka_oauth_scope"):
+        await tokens_for(OAUTH | {"oauth_token_url": provider.url}).token()
 
 
 async def test_the_secret_goes_only_to_a_provider_that_is_trusted(tmp_path):
