@@ -47,6 +47,15 @@ class Caller:
     def may(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
 
+    def with_role_hint(self, refusal: str) -> str:
+        """What one of a person's roles cannot find or do, another may."""
+        if len(self.grants) == 1:
+            return refusal
+        return (
+            f"{refusal} You are working as {self.grant}, and can change that by clicking your "
+            "role at the top of the page."
+        )
+
 
 class TokenLookup:
     """The tokens and sessions on the bus, and the token in this process's sign-in link."""
@@ -110,12 +119,12 @@ def requires(role: Role, all_projects: bool) -> Callable[[Request], Awaitable[Ca
     async def check(request: Request) -> Caller:
         caller: Caller = request.state.caller
         if not caller.may(role):
-            raise Forbidden(f"That takes the role {role}, and {caller} has {caller.role}.")
+            refusal = f"That takes the role {role}, and {caller} has {caller.role}."
+            raise Forbidden(caller.with_role_hint(refusal))
         if caller.project is not None:
             if all_projects:
-                raise Forbidden(
-                    f"That concerns every project, and {caller} is limited to {caller.project!r}."
-                )
+                limit = f"{caller} is limited to {caller.project!r}"
+                raise Forbidden(caller.with_role_hint(f"That concerns every project, and {limit}."))
             await caller.history.catch_up(topics.DEPLOYMENTS)
         return caller
 

@@ -12,6 +12,7 @@ from headrace_model.names import require_name
 
 CLIENT_SECRET = "oidc_client_secret"  # a secret
 _EXAMPLE = '{claim = "groups", value = "data-team", role = "operator"}'
+_UNVERIFIED_ADDRESSES = ("upn", "preferred_username", "unique_name", "mail", "emails")
 _Text = Annotated[str, Meta(min_length=1)]
 
 
@@ -30,19 +31,32 @@ def parse_roles(value: object, where: str) -> tuple[RoleRule, ...]:
         given = msgspec.json.decode(value) if isinstance(value, str) else value
         rules = msgspec.convert(given, tuple[RoleRule, ...])
         for rule in rules:
-            if rule.project is not None:
-                require_name("project", rule.project)
-            if "*" in str(rule.value):
-                raise UsageError(
-                    f"A value is compared whole, so {rule.value!r} is no pattern. For every "
-                    "address of a domain, write '@example.com'"
-                )
+            _check(rule)
     except (msgspec.DecodeError, UsageError) as error:
         raise UsageError(
             f"{where} must be a list of rules such as {_EXAMPLE}, in JSON if it is a variable. "
             f"{str(error).rstrip('.')}."
         ) from None
     return rules
+
+
+def _check(rule: RoleRule) -> None:
+    """Refuses the usual rules that would match nobody."""
+    value = str(rule.value)
+    if rule.project is not None:
+        require_name("project", rule.project)
+    if "*" in value:
+        raise UsageError(
+            f"A value is compared whole, so {value!r} is no pattern. For every address of a "
+            "domain, write '@example.com'"
+        )
+    if rule.claim == "email" and "@" not in value:
+        raise UsageError(f"{value!r} is no address. For all of a domain, write {'@' + value!r}")
+    if rule.claim in _UNVERIFIED_ADDRESSES and value.startswith("@"):
+        raise UsageError(
+            f"A domain such as {value!r} is matched only in the claim 'email', which the "
+            "provider verifies. Use that claim, or a group"
+        )
 
 
 def parse_issuer(value: object, where: str) -> str:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from headrace_events.config.masking import MASK, URL_LOGIN, Masker
+from headrace_events.config.oidc import CLIENT_SECRET
 from headrace_events.config.settings import Settings
 from headrace_model.errors import UsageError, suggest
 
@@ -68,6 +69,12 @@ class SecretStore:
         return URL_LOGIN.sub(f"{MASK}@", self.available_masker().mask(message))
 
     def get(self, name: str) -> str:
+        """For a name that a workflow gives."""
+        if key_of(name) == CLIENT_SECRET:
+            raise UsageError(
+                f"The secret {CLIENT_SECRET!r} is only for the console's single sign-on. "
+                "Give a workflow's own secret another name."
+            )
         alike = {file: text for file, text in self._files().items() if key_of(file) == key_of(name)}
         if len(set(alike.values())) > 1 and key_of(name) not in _from_environment():
             raise UsageError(

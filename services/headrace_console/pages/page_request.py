@@ -124,6 +124,8 @@ class PageRoute(APIRoute):
                 return await handle(request)
             except HeadraceError as error:
                 status, message = status_of(error), refusal_for_a_page(str(error))
+                if status == 404 and request.state.caller.project is not None:
+                    message = request.state.caller.with_role_hint(message)
             except RequestValidationError as error:
                 faults = (f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
                 status, message = 400, f"The address is not valid. {' '.join(faults)}"

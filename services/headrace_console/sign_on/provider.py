@@ -77,7 +77,7 @@ class Provider:
             raise self._failure("Its answer is not OpenID Connect. Check oidc_issuer.") from None
 
     async def _discover(self) -> Any:
-        secret = self._secrets.all().get(CLIENT_SECRET)
+        secret = self._secrets.all().get(CLIENT_SECRET, "").strip()
         client = OAuth().register(
             "provider",
             client_id=self._settings.oidc_client_id,

@@ -86,6 +86,14 @@ def test_the_buss_password_is_no_secret_for_tasks_even_in_their_folder(tmp_path)
     assert SecretStore(load_settings()).all() == {"db": "hunter2"}
 
 
+def test_nothing_that_is_deployed_can_ask_for_the_consoles_client_secret(monkeypatch):
+    monkeypatch.setenv("HEADRACE_SECRET_OIDC_CLIENT_SECRET", "hunter2")
+    store = SecretStore(load_settings())
+    with pytest.raises(UsageError, match="only for the console"):
+        store.get("OIDC-client-secret")
+    assert "hunter2" not in store.mask_message("it is hunter2")
+
+
 def test_both_files_count_entry_by_entry(tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code" / "headrace.toml").write_text(

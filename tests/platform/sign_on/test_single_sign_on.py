@@ -215,6 +215,21 @@ def test_a_refused_person_tries_another_account_which_has_two_projects(company, 
     expect(page.get_by_role("alert")).to_have_text("Your session has ended. Sign in again.")
 
 
+def test_a_person_with_several_roles_is_told_that_another_may_help(company, visitor):
+    run, hint = company.site.client.start("payroll"), "You are working as {}, and can change"
+    sign_in(visitor, "bob")
+    page = visitor.get(f"/runs/{run}", headers={"accept": "text/html"})
+    assert page.status_code == 404
+    assert hint.format("operator of shop") in page.text
+    visitor.post("/access", data={"project": "hr"})
+    assert hint.format("viewer of hr") in visitor.post("/api/workflows/payroll/runs").text
+
+
+def test_a_client_secret_may_end_in_a_newline(company):
+    with company.other_console(secret_oidc_client_secret=f"{CLIENT_SECRET}\n") as visitor:
+        assert sign_in(visitor, "boss").status_code == 303
+
+
 def test_a_session_has_only_its_role_and_project(company, visitor):
     sign_in(visitor, "cy")
     for project in ("hr", ""):

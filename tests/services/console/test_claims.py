@@ -120,6 +120,8 @@ def test_rules_come_from_the_file_or_as_json(tmp_path, monkeypatch):
         ({"oidc_roles": [ROLES[0] | {"project": ""}]}, "name of a project"),
         ({"oidc_roles": [ROLES[0] | {"value": ""}]}, "length"),
         ({"oidc_roles": [ROLES[0] | {"value": "*@example.com"}]}, "write '@example.com'"),
+        ({"oidc_roles": [ROLES[0] | {"claim": "email", "value": "a.example"}]}, "'@a.example'"),
+        ({"oidc_roles": [ROLES[0] | {"claim": "upn", "value": "@a.example"}]}, "only in .*'email'"),
         ({"oidc_roles": []}, "also needs oidc_roles"),
         ({"oidc_issuer": None}, "also needs oidc_issuer"),
         ({"oidc_session": "90d"}, "from 1s to 30d"),
