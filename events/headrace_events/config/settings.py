@@ -99,6 +99,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     """For `OAUTHBEARER`: the provider's token endpoint."""
     kafka_oauth_scope: str | None = None
     """For `OAUTHBEARER`: the scope to ask for."""
+    kafka_oauth_audience: str | None = None
+    """For `OAUTHBEARER`: the audience to ask for, which Auth0 and some others require."""
     kafka_oauth_extensions: str | None = None
     """For `OAUTHBEARER`: SASL extensions, as `name=value,name=value`."""
     kafka_aws_region: Annotated[str, Meta(pattern=r"^[a-z]+(-[a-z]+)+-\d+$")] | None = None

@@ -35,8 +35,8 @@ _IS_SIGNING = ContextVar("is_signing", default=False)
 _ADVICE = {
     "invalid_client": "Check kafka_username and kafka_password, the client's id and secret.",
     "invalid_scope": "Check kafka_oauth_scope.",
-    "invalid_request": "Check kafka_oauth_scope, which some providers require.",
-    "access_denied": "Check what the provider allows this client to ask for.",
+    "invalid_request": "Check kafka_oauth_scope and kafka_oauth_audience. It may require one.",
+    "access_denied": "Check kafka_oauth_audience, and that this client may ask for it.",
     "unauthorized_client": "Allow this client the client credentials grant.",
     "unsupported_grant_type": "Allow this client the client credentials grant.",
 }
@@ -114,8 +114,9 @@ class ClientCredentials(AccessTokens):
         self._extensions = extensions
         self._tls = tls
         self.refusal = (
-            f"it refused the token that {url} gave to {client!r}. Check kafka_oauth_scope and "
-            "kafka_oauth_extensions, and that the broker expects this issuer and audience."
+            f"it refused the token that {url} gave to {client!r}. Check kafka_oauth_scope, "
+            "kafka_oauth_audience and kafka_oauth_extensions, and that the broker expects this "
+            "issuer."
         )
 
     def extensions(self) -> Mapping[str, str]:

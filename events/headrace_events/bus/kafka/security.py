@@ -16,6 +16,7 @@ _OF_MECHANISM = {
     "OAUTHBEARER": (
         "kafka_oauth_token_url",
         "kafka_oauth_scope",
+        "kafka_oauth_audience",
         "kafka_oauth_extensions",
     ),
     "AWS_MSK_IAM": ("kafka_aws_region", "kafka_aws_role_arn"),
@@ -125,7 +126,7 @@ def _oauth(settings: Settings, login: dict[str, str | None]) -> ClientCredential
     if settings.kafka_ca_file:
         tls.load_default_certs()
     client = settings.kafka_username or ""
-    parameters = {"scope": settings.kafka_oauth_scope}
+    parameters = {"scope": settings.kafka_oauth_scope, "audience": settings.kafka_oauth_audience}
     return ClientCredentials(url, client, _password(settings), parameters, extensions, tls)
 
 

@@ -71,6 +71,15 @@ async def test_a_bad_answer_is_neither_followed_nor_quoted(provider, status, bod
     assert {each.path for each in provider.requests} == {"/"}
 
 
+async def test_an_audience_is_sent_and_its_absence_is_named(provider):
+    provider.will(403, {"error": "access_denied"}).will(body={"access_token": "given"})
+    login = OAUTH | {"oauth_token_url": provider.url}
+    with pytest.raises(NoToken, match=r"access_denied.*kafka_oauth_audience"):
+        await tokens_for(login).token()
+    assert await tokens_for(login | {"oauth_audience": "urn:kafka"}).token() == "given"
+    assert provider.requests[-1].body == b"grant_type=client_credentials&audience=urn%3Akafka"
+
+
 async def test_a_provider_that_refuses_basic_gets_the_secret_in_the_form(provider, monkeypatch):
     provider.will(401, {"error": "access_denied"}).will(body={"access_token": "given"})
     tokens = tokens_for(OAUTH | {"oauth_token_url": provider.url})
