@@ -20,6 +20,7 @@ ANSWER_SECONDS = 15
 # How long to wait for an answer that the caller can do without.
 QUICK_SECONDS = 3
 _REPLIES = Partition(topics.REPLIES.name, 0)
+_SERVICE_OF = {topic.name: service for service, read in topics.INPUTS.items() for topic in read}
 
 
 class NoReply(Unreachable):
@@ -54,9 +55,11 @@ async def _exchange(
         while replies.keys() != requests.keys():
             if (left := deadline - monotonic()) <= 0:
                 topic = next(iter(requests.values())).partition.topic
+                name = _SERVICE_OF[topic]
                 raise NoReply(
-                    f"The service that reads {topic} on {bus.address} gave no answer in "
-                    f"{seconds} s. Any change that was asked of it is made once it runs."
+                    f"The {name} service on {bus.address} gave no answer in {seconds} s. Start "
+                    f"`headrace up`, or `headrace serve {name}`. Any change that was asked of it "
+                    "is made once it runs."
                 )
             for each in readers.decode_messages(await reader.read(left)):
                 if isinstance(each, Reply) and each.request in requests:
