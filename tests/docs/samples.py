@@ -42,7 +42,8 @@ def run_samples(site, page):
     if "headrace_journal" in source:
         site.env["PYTHONPATH"] = str(Packages(site.folder / "packages").folder)
     if re.search(r"@workflow|@dag|DAG\(", source):
-        assert site.json("validate", site.project)["warnings"] == []
+        warnings = site.json("validate", site.project)["warnings"]
+        assert not warnings, warnings
     given = GIVEN / f"{page.stem}.py"
     parts = given.read_text() if given.exists() else "", (GIVEN / "every_page.py").read_text()
     if "DAG(" in source:  # only Headrace can import an Airflow 2 file, so DAGs' tests load them

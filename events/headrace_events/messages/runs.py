@@ -113,6 +113,7 @@ class PauseChanged(_ToPlanner, frozen=True):
     topic = topics.TASK_EVENTS  # so that it does not wait behind a flood of run requests
 
     paused: bool
+    release: Release | None = None  # at a resume: what the runs that were held are to run
 
 
 class WaitAnswered(_ToPlanner, frozen=True):

@@ -16,6 +16,7 @@ from headrace_planner.core import (
     key_queues,
     overlap,
     period_order,
+    resumed_code,
     run_deadlines,
     run_events,
     run_index,
@@ -55,6 +56,7 @@ def on_request(ctx: RunContext) -> None:
     start_or_queue(ctx)
     if ctx.run.state is RunState.QUEUED:
         overlap.remember_queued(ctx, admission)
+        resumed_code.on_queued(ctx)
 
 
 def _audit(step: Step, request: RunRequest) -> None:
@@ -140,6 +142,7 @@ def _listen(ctx: RunContext) -> RunOutcome | None:
 def on_pause_changed(step: Step, change: PauseChanged) -> None:
     if not change.paused:
         kept_events.on_resume(step, change.workflow)
+        resumed_code.on_resume(step, change)
     admission = slots.admission_of(step, change.workflow)
     pauses = admission.pauses + change.paused
     admission = replace(admission, is_paused=change.paused, pauses=pauses, held_until=0)
@@ -194,6 +197,8 @@ def admit(ctx: RunContext) -> None:
     admission = slots.admission_of(step, run_queue_of(request))
     if reason := admission.cancelled_because or run_events.reason_to_cancel(ctx):
         runs.cancel(ctx, reason)
+    elif reason := resumed_code.adopt(ctx):
+        runs.finish(ctx, RunOutcome(RunState.FAILED, reason))
     else:
         _activate(ctx, admission)
 

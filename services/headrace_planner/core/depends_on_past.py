@@ -85,7 +85,10 @@ def reason_to_wait(ctx: RunContext, address: Address) -> str | None:
         may_be_stuck = run_queue_of(run.request) in (ctx.workflow, run_queue_of(ctx.run.request))
         if run.state is RunState.QUEUED and (may_be_stuck or run.generation):
             do_soon(step, StartQueuedRun(run_id, RUN))
-        return f"for its success in the previous run, {run_id}. If it fails there, repair that."
+        return (
+            f"for its success in the previous run, {run_id}. If it fails or cannot run there, "
+            "repair that run, or `mark` the task there as skipped."
+        )
     return None
 
 

@@ -53,9 +53,11 @@ def _mark_active(ctx: RunContext, tasks: list[Address], mark: TaskState) -> None
     for task in tasks:
         instance = ctx.instance(task)
         if instance.state.ended or instance.state is TaskState.PENDING or instance.progress:
+            what = "made of several tasks" if instance.progress else instance.state
             raise BadValue(
+                f"{ctx.graph.label(task)} is {what}. "
                 "While a run is active, only a single task that is queued, running or waiting can "
-                f"be marked, and {ctx.graph.label(task)} is not one. Let the run end first."
+                "be marked. Let the run end first."
             )
         attempts.withdraw(ctx, task, mark)
 

@@ -7,7 +7,7 @@ from typing import cast
 from msgspec import Struct
 
 from headrace_events.messages.payloads import Payload
-from headrace_events.messages.runs import RunRequest, WatchRun
+from headrace_events.messages.runs import Release, RunRequest, WatchRun
 from headrace_events.messages.task_queries import CacheEntry, KeepInCache, UseCached
 from headrace_events.processor.step import Table
 from headrace_model.address import Address
@@ -76,6 +76,7 @@ class Run(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     # Only in a workflow with deadlines: when it was requested, and which are still to come.
     queued_at: datetime | None = None
     deadlines: tuple[int, ...] = ()
+    sent_at: float = 0  # of a trigger's request that had to queue
 
     @property
     def is_queued_by_trigger(self) -> bool:
@@ -263,6 +264,13 @@ class QueuedOfKey(Struct, frozen=True, array_like=True):
     arrival: int  # its number among those of all the workflow's keys
 
 
+class Resume(Struct, frozen=True):
+    """The end of a workflow's last pause, and what was deployed then."""
+
+    sent_at: float
+    release: Release
+
+
 class Slot(Struct, frozen=True, omit_defaults=True):
     """What an active run counts against, beside its workflow's or its backfill's limit."""
 
@@ -274,6 +282,7 @@ RUNS = Table("run", Run)
 INSTANCES = Table("task", Instance)
 FRAMES = Table("frame", Frame)
 ADMISSIONS = Table("admission", Admission)
+RESUMES = Table("resume", Resume)  # by workflow
 # run queue/number -> a run id, or a key queue whose turn it is. A pause or a discard leaves gaps
 QUEUED = Table("queued", str)
 KEY_QUEUES = Table("key-queue", KeyQueue)  # workflow/the key's digest

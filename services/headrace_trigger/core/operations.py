@@ -59,7 +59,7 @@ def on_request(step: Step, definition: Definition, request: Request) -> None:
     """Each handler replies, or raises BadValue to refuse."""
     match request:
         case SetPaused():
-            _set_paused(step, request)
+            _set_paused(step, definition, request)
         case DiscardEvents():
             _discard(step, definition, request)
         case AskPending():
@@ -70,13 +70,13 @@ def on_request(step: Step, definition: Definition, request: Request) -> None:
             step.reply(request, list(map(sides.parts_for, request.partitions)))
 
 
-def _set_paused(step: Step, request: SetPaused) -> None:
+def _set_paused(step: Step, definition: Definition, request: SetPaused) -> None:
     name = request.workflow
     if bool(paused_by(step, name)) != request.paused:
         pause = step.get(PAUSES, name) or Pause(None)
         step.put(PAUSES, name, replace(pause, paused_by=request.by if request.paused else None))
         step.set_timer(f"{name}/release", SOON, ReleaseHeld(name))
-        tell_planner(step, name)
+        tell_planner(step, name, definition.release)
         step.audit(request, "pause" if request.paused else "resume", name)
     step.reply(request)
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headrace_events.messages.payloads import Payload
-from headrace_events.messages.runs import PauseChanged
+from headrace_events.messages.runs import PauseChanged, Release
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step, Table
 
@@ -36,12 +36,12 @@ def paused_by(step: Step, workflow: str) -> str | None:
     return pause.paused_by if pause else None
 
 
-def tell_planner(step: Step, workflow: str) -> None:
+def tell_planner(step: Step, workflow: str, release: Release | None = None) -> None:
     """Queued runs are the planner's, so it has to hear when a pause begins or ends."""
     is_paused = bool(paused_by(step, workflow))
     if is_paused == bool(step.get(PAUSED_IN_PLANNER, workflow)):
         return
-    step.emit(PauseChanged(workflow, is_paused))
+    step.emit(PauseChanged(workflow, is_paused, None if is_paused else release))
     if is_paused:
         step.put(PAUSED_IN_PLANNER, workflow, True)
     else:

@@ -62,6 +62,9 @@ class Promises:
         self._consumed = Counter()
         self._passed_over = set()  # ticks that were skipped for a jump of the clock
         self._requests = {}
+        # By run and version: the release that it was requested with, and those of later resumes.
+        self._releases = defaultdict(dict)
+        self._bundles = {}  # of each run's first task
         self._shown = {}  # each event in history, and the run that shows it
         self._status_ids = set()
         self._tasks = defaultdict(dict)
@@ -98,15 +101,20 @@ class Promises:
             case AssetUpdate(asset, id, run_id=run_id):
                 self._owe(asset, id or run_id)
             case RunRequest(run_id=run_id) if run_id not in self._requests:
+                self._releases[run_id][message.release.version] = message.release
                 self._on_request(message)
             case PauseChanged(paused=True):
                 self.seen["pauses"] += 1
+            case PauseChanged(workflow, release=release) if release:
+                for run_id, request in self._requests.items():
+                    if request.workflow == workflow and request.is_triggered:
+                        self._releases[run_id][release.version] = release
             case RunStatus():
                 self._on_run_status(message)
             case TaskStatus():
                 self._on_task_status(message)
             case TaskReady(attempt, bundle=bundle):
-                kept = bundle == self._requests[attempt.run_id].release.bundle
+                kept = bundle == self._bundles.setdefault(attempt.run_id, bundle)
                 self.require(kept, "a run keeps its code", attempt.id)
             case TaskAssigned(runner, _, ready):
                 self._assigned[ready.attempt.id] = runner
@@ -140,8 +148,14 @@ class Promises:
         self._require_new(status)
         is_late = before and before.state.ended and before.repairs == status.repairs
         self.require(not is_late, "an ended run stays ended", status.id)
-        version = self._requests[run_id].release.version
-        self.require(status.version == version, "a run keeps its graph", status.id)
+        allowed = {before.version if before else self._requests[run_id].release.version}
+        if not status.repairs and before and before.state is RunState.QUEUED:
+            allowed = self._releases[run_id]
+            self.seen["held runs that took new code"] += status.version != before.version
+        self.require(status.version in allowed, "a run keeps its graph", status.id)
+        if status.state.ended and (bundle := self._bundles.get(run_id)):
+            release = self._releases[run_id].get(status.version)
+            self.require(release and bundle == release.bundle, "a run keeps its code", status.id)
         self.runs[run_id] = status
         for event in _events_taken(status.workflow, status.events):
             if _PASSED_OVER in (status.reason or ""):

@@ -97,3 +97,53 @@ def test_a_discarded_run_shows_and_counts_the_events_merged_into_it():
     world.send(DiscardQueued("request", "flow", "me"))
     assert json.loads(world.runs["b"].events) == ["b", "c", "d"]
     assert only(Reply, world.messages)[0].answer.json == "3"
+
+
+@task
+def fixed(): ...
+
+
+def deploy_and_resume(world, body, **options):
+    """Gives the resume, as the trigger service would send it a moment later."""
+    world.deploy(build(workflow(body, name="flow", **options)))
+    world.advance(1)
+    return PauseChanged("flow", paused=False, release=world.releases["flow"])
+
+
+def tasks_run(world):
+    return sorted(world.tasks)
+
+
+def test_held_runs_start_with_the_code_that_is_deployed_at_the_resume():
+    world = triggered(["active", "held"])
+    world.send(PAUSE)
+    world.start("by hand", events=["file"], by_hand=ByHand("ada"))
+    world.send(deploy_and_resume(world, lambda: fixed()))
+    world.finish()
+    assert tasks_run(world) == [("active", "work"), ("by hand", "work"), ("held", "fixed")]
+    assert world.runs["held"].version == world.releases["flow"].version
+
+
+def test_a_run_that_is_requested_after_the_resume_keeps_its_own_newer_code():
+    world = triggered(["active"])
+    world.send(PAUSE)
+    world.send(deploy_and_resume(world, lambda: fixed()))
+    world.deploy(build(workflow(lambda: fixed.options(name="newest")(), name="flow")))
+    world.start("later", events=["x"]).finish()
+    assert tasks_run(world) == [("active", "work"), ("later", "newest")]
+
+
+def test_a_held_run_whose_parameters_no_longer_fit_fails_and_does_not_run_the_old_code():
+    def as_text(size: str = "large"):
+        work()
+
+    def as_number(size: int = 1):
+        fixed()
+
+    world = Planning(workflow(as_text, name="flow"))
+    world.start("active", events=["a"]).start("held", events=["b"]).send(PAUSE)
+    world.send(deploy_and_resume(world, as_number))
+    world.start("later", events=["c"]).finish()
+    assert tasks_run(world) == [("active", "work"), ("later", "fixed")]
+    assert world.runs["held"].state == "failed"
+    assert "deployed during the pause" in world.runs["held"].reason
