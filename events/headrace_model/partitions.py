@@ -9,7 +9,7 @@ from functools import lru_cache
 from headrace_model.errors import BadValue
 from headrace_model.periods import PERIOD_KINDS, Calendar, Period, PeriodKind, hours_shown_as
 from headrace_model.schedule.zones import zone_named
-from headrace_model.times import parse_moment
+from headrace_model.times import last_moment, parse_moment
 
 _SEGMENT = r"(?:/(?P<segment>.+))?"
 _OFFSET = r"(?P<offset>Z|[+-]\d\d(?::?\d\d){0,2})?"
@@ -78,17 +78,53 @@ def period_of(partition: str | None, kind: str | None, timezone: str) -> Period 
 
 def span_of(text: str, calendar: Calendar) -> tuple[datetime, datetime]:
     """What a bound of a range covers: a period of any length, or the one that holds a time."""
-    if period := parse_period(text, calendar.timezone, years=True):
-        return period.start, period.end
+    if span := written_span(text, calendar.timezone):
+        return span
     for kind in (calendar.kind, *PERIOD_KINDS[1:]):
         with suppress(BadValue):
             period = normalise(text, Calendar(kind, calendar.timezone))
             return period.start, period.end
     try:
-        period = calendar.holding(parse_moment(text, calendar.timezone))
+        first = calendar.holding(parse_moment(text, calendar.timezone))
+        last = calendar.holding(last_moment(text, calendar.timezone))
     except OverflowError:
         raise BadValue(f"{text!r:.80} is too far from the present.") from None
-    return period.start, period.end
+    return first.start, last.end
+
+
+def written_span(text: str, timezone: str) -> tuple[datetime, datetime] | None:
+    """What a bound covers if it is a period in its written form: both, of a repeated hour."""
+    if not _WRITTEN.fullmatch(text):
+        return None
+    if period := parse_period(text, timezone, years=True):
+        hours = _hours_named(text, timezone) if period.kind == "hour" else None
+        return period.start, (hours[-1] if hours else period).end
+    require_one_hour(text, timezone)
+    return None
+
+
+def require_one_hour(text: str, timezone: str) -> None:
+    """Raises BadValue if the text names an hour that the zone's clocks repeat or skip."""
+    hours = _hours_named(text, timezone)
+    if hours == []:
+        raise BadValue(
+            f"The hour {text!r:.80} does not occur in {timezone}, as the clocks skip it. "
+            "Give the hour before it or the one after it."
+        )
+    if hours and len(hours) > 1:
+        raise BadValue(
+            f"The hour {text!r:.80} occurs twice in {timezone}, as the clocks go back. "
+            f"Write it as {hours[0]} or {hours[1]}."
+        )
+
+
+def _hours_named(text: str, timezone: str) -> list[Period] | None:
+    """None unless the text is the start of an hour with no offset, in any spelling."""
+    if (fields := _fields_of(text, "hour")) and not fields.get("offset"):
+        with suppress(ValueError, OverflowError):
+            if _starting_at(fields, Calendar("hour")):  # in UTC, where the clocks never change
+                return _starting_at(fields, Calendar("hour", timezone))
+    return None
 
 
 def normalise(partition: str | date, calendar: Calendar) -> Period:
@@ -119,15 +155,12 @@ def _normalise(text: str, calendar: Calendar) -> Period:
         periods = _starting_at(fields, calendar)
     except (ValueError, OverflowError):
         raise BadValue(f"The partition {text!r:.80} is no real date or time. {fix}") from None
-    if not periods:
+    if kind == "hour" and len(periods) != 1:
+        require_one_hour(text, calendar.timezone)
+    if len(periods) != 1:
         raise BadValue(
             f"The partition {text!r:.80} is not the start of {_a(kind)} in {calendar.timezone}. "
             + fix
-        )
-    if len(periods) > 1:
-        raise BadValue(
-            f"The hour {text!r:.80} occurs twice in {calendar.timezone}, as the clocks go back. "
-            f"Write it as {periods[0]} or {periods[1]}."
         )
     return periods[0]
 

@@ -40,6 +40,12 @@ def parse_moment(moment: str | datetime, timezone: str) -> datetime:
         ) from None
 
 
+def last_moment(moment: str, timezone: str) -> datetime:
+    """As `parse_moment`, but the second of a time that the clock shows twice."""
+    first = parse_moment(moment, timezone)
+    return max(first, parse_moment(datetime.fromisoformat(moment).replace(fold=1), timezone))
+
+
 def parse_span(
     start: date | str | None, end: date | str | None, timezone: str
 ) -> tuple[datetime | None, datetime | None]:

@@ -16,7 +16,7 @@ from headrace.history.documents import Report
 from headrace_events.messages.attempts import Attempt, TaskReady
 from headrace_events.messages.cause import Cause
 from headrace_events.messages.payloads import NULL, Payload
-from headrace_events.messages.run_dates import dated
+from headrace_events.messages.run_dates import dated, require_clear_hour
 from headrace_events.messages.runs import Release, RunRequest
 from headrace_model.errors import UsageError
 from headrace_model.event_rules import given_key
@@ -95,6 +95,7 @@ def context(
         partition=partition,
         key=given_key(key),
     )
+    require_clear_hour(partition, spec.trigger, timezone)
     tick = None if at is None else parse_moment(str(at), timezone)
     in_zone = Cause(request.logical_time, timezone)
     facts = facts_of(dated(request, spec.trigger, tick=tick, cause=in_zone), spec)

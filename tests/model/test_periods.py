@@ -132,7 +132,7 @@ def test_common_spellings_are_normalised(kind, written, spellings):
         ("hour", "2026-11-05", "is not an hour"),
         ("hour", "2026-11-05T07:30", "not the start of an hour"),
         ("hour", "2026-11-05T07:00:00.5", "not the start of an hour"),
-        ("hour", "2026-03-29T02", "not the start of an hour"),
+        ("hour", "2026-03-29T02", "the clocks skip it"),
         ("hour", "2026-10-25T02", r"twice .* 2026-10-25T02\+02:00 or 2026-10-25T02\+01:00"),
         ("week", "2025-W53", "no real date"),
         ("month", "2026-11-05", "not the start of a month"),

@@ -12,7 +12,7 @@ from headrace_events.messages.runs import RunRequest
 from headrace_events.messages.work import Event
 from headrace_model.errors import BadValue
 from headrace_model.names import require_label
-from headrace_model.partitions import normalise, parse_period, partition_text
+from headrace_model.partitions import normalise, parse_period, partition_text, require_one_hour
 from headrace_model.periods import Calendar
 from headrace_model.spec import Workflow
 from headrace_model.times import parse_moment, partition_time
@@ -73,6 +73,18 @@ def dated_by_hand(
     return replace(request, logical_time=given) if is_given else request
 
 
+def require_clear_hour(partition: str | None, trigger: Trigger, zone: str | None) -> None:
+    """Raises BadValue for an hour that the clocks repeat or skip where it would be read."""
+    if partition is None:
+        return
+    if parse_period(partition, "UTC"):
+        require_one_hour(partition, zone or "UTC")
+        return
+    for calendar in (*trigger.calendars, *(each.calendar for each in trigger.assets)):
+        if calendar and calendar.kind == "hour":  # only these take other spellings
+            require_one_hour(partition, calendar.timezone)
+
+
 def _partition_by_hand(
     text: str | None, trigger: Trigger, at: datetime | None, now: datetime
 ) -> str | None:
@@ -84,8 +96,10 @@ def _partition_by_hand(
     for calendar in trigger.calendars:
         with suppress(BadValue):
             return str(normalise(text, calendar))
-    if parse_period(text, trigger.timezone, years=True):  # of another length, such as a month
-        return text
+    zone = _zone(text, (), trigger, None)
+    require_clear_hour(text, trigger, zone)
+    if period := parse_period(text, zone or "UTC", years=True):  # of any length, such as a month
+        return str(period) if zone else text
     if trigger.calendars and len(trigger.calendars) == len(trigger.leaves):
         normalise(text, trigger.calendars[0])  # no trigger gives it labels, so it is a mistake
     for declared in trigger.assets:

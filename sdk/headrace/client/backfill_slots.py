@@ -10,9 +10,9 @@ from msgspec import Struct
 from headrace_events.installation.catalog import Definition
 from headrace_model.errors import UsageError
 from headrace_model.names import require_label
-from headrace_model.partitions import parse_period
+from headrace_model.partitions import parse_period, written_span
 from headrace_model.periods import PERIOD_KINDS, Calendar, Period
-from headrace_model.times import logical_time_of, parse_span, tick_after
+from headrace_model.times import last_moment, logical_time_of, parse_span, tick_after
 from headrace_model.triggers import (
     Clock,
     Cron,
@@ -81,14 +81,16 @@ def range_of(
     start: date | str, end: date | str, timezone: str, now: datetime
 ) -> tuple[datetime, datetime]:
     """Both bounds are included, and a period counts whole. The last is no later than `now`."""
-    first, last = (parse_period(str(each), timezone, years=True) for each in (start, end))
-    for text, period in ((start, first), (end, last)):
-        if period and period.segment:
+    for text in (start, end):
+        if (period := parse_period(str(text), timezone, years=True)) and period.segment:
             raise UsageError(f"Leave the segment out of {text}, and give it with --segment.")
-    since = first.start if first else parse_span(start, None, timezone)[0]
-    until = last.end - _INSTANT if last else parse_span(None, end, timezone)[1]
+    first, last = (written_span(str(each), timezone) for each in (start, end))
+    since = first[0] if first else parse_span(start, None, timezone)[0]
+    until = last[1] - _INSTANT if last else parse_span(None, end, timezone)[1]
     assert since
     assert until
+    if not last:
+        until = max(until, last_moment(str(end), timezone))
     # What is still to come belongs to the schedule, which would run it a second time.
     if since > now:
         raise UsageError(f"{start} is in the future. A backfill is for times that have passed.")

@@ -112,7 +112,7 @@ def _unordered(ctx: RunContext) -> list[str]:
 def _take_over(ctx: RunContext, events: Sequence[Event]) -> None:
     """With `|`, the run that is replaced may also be about sides that this one is not."""
     on = ctx.graph.workflow.trigger.on
-    if on and _has_alternatives(on):
+    if on and has_alternatives(on):
         own = ctx.events()
         sides = {(event.kind, event.name) for event in own}
         if others := [event for event in events if (event.kind, event.name) not in sides]:
@@ -120,8 +120,8 @@ def _take_over(ctx: RunContext, events: Sequence[Event]) -> None:
             ctx.update_run(request=replace(ctx.run.request, events=packed))
 
 
-def _has_alternatives(formula: Formula[Source]) -> bool:
-    return formula.op == "any" or any(map(_has_alternatives, formula.terms))
+def has_alternatives(formula: Formula[Source]) -> bool:
+    return formula.op == "any" or any(map(has_alternatives, formula.terms))
 
 
 def _period_key(request: RunRequest) -> str:

@@ -19,6 +19,7 @@ from headrace_planner.core import (
     period_order,
     result_cache,
     run_index,
+    superseded_runs,
 )
 from headrace_planner.core.listening_state import TAKEN
 from headrace_planner.core.state import (
@@ -88,6 +89,7 @@ def _forget(step: Step, run: Run) -> None:
     run_index.remove(step, run)
     depends_on_past.forget_run(step, run)
     period_order.forget_run(step, run.request)
+    superseded_runs.forget_run(step, run)
     if (run_queue := run_queue_of(run.request)) != run.request.workflow:  # a backfill's
         queue = step.get(ADMISSIONS, run_queue)
         if queue and not (queue.running or queue.active or queue.head < queue.tail):

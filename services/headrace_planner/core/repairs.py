@@ -19,6 +19,7 @@ from headrace_planner.core import (
     depends_on_past,
     period_order,
     run_events,
+    superseded_runs,
 )
 from headrace_planner.core.run_context import RUN, RunContext, graph_of
 from headrace_planner.core.state import FRAMES, INSTANCES, RepairPlan
@@ -82,6 +83,11 @@ def reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> Non
     declared = {parameter.name for parameter in new.workflow.params}
     earlier = {k: v for k, v in msgspec.json.decode(run.request.params).items() if k in declared}
     params = resolve_params(new.workflow.params, earlier | msgspec.json.decode(repair.params))
+    if reuses := superseded_runs.reuses_results(ctx, tasks, downstream=repair.downstream):
+        # New code may declare other parameters, and the later run may have had either code.
+        for each in (params, run.request.params) if repair.params == "{}" else (params,):
+            if why := superseded_runs.why_superseded(ctx, each):
+                raise BadValue(why)
     ctx.graph = new
     if tasks and not repair.mark:
         _require_one_to_run(ctx, tasks)
@@ -89,7 +95,7 @@ def reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> Non
         request=replace(run.request, release=release, params=params, outlets=repair.outlets),
         generation=run.generation + 1,
         repair_plan=RepairPlan(
-            tasks, repair.downstream, repair.mark, run.state is RunState.SUCCESS
+            tasks, repair.downstream, repair.mark, run.state is RunState.SUCCESS, reuses
         ),
         outcome=None,
         tasks_done=False,

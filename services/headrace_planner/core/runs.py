@@ -24,6 +24,7 @@ from headrace_planner.core import (
     run_events,
     run_watchers,
     slots,
+    superseded_runs,
 )
 from headrace_planner.core.inputs import Evaluator
 from headrace_planner.core.run_context import RUN, RunContext
@@ -84,6 +85,13 @@ def start(ctx: RunContext) -> None:
         ctx.update_run(request=databricks.with_late_defaults(ctx, Evaluator(ctx, RUN).value))
     ctx.update_run(started_at=ctx.run.started_at or ctx.step.now)
     set_state(ctx, RunState.RUNNING)
+    if not ctx.run.repair_plan.reuses_results:
+        ctx.update_run(started_over_at=ctx.step.now)
+    elif ctx.run.generation and (
+        why := superseded_runs.why_superseded(ctx, ctx.run.request.params)
+    ):  # the later run succeeded while this repair was queued
+        finish(ctx, RunOutcome(RunState.CANCELLED, why))
+        return
     if timeout := ctx.graph.workflow.timeout:
         ctx.set_timer(ctx.step.now + timeout, TimeOutRun, RUN)
     if warn_after := ctx.graph.workflow.warn_after:
@@ -178,4 +186,5 @@ def finish(ctx: RunContext, outcome: RunOutcome) -> None:
     if key_queues.leave(step, ctx.run):
         overlap.forget_queued(step, request)
     period_order.on_run_end(ctx)
+    superseded_runs.on_run_end(ctx)
     slots.give_back(step, ctx.run)

@@ -51,6 +51,7 @@ class RepairPlan(Struct, frozen=True, omit_defaults=True):
     downstream: bool = True
     mark: TaskState | None = None
     had_succeeded: bool = False
+    reuses_results: bool = True
 
 
 class Run(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
@@ -77,6 +78,13 @@ class Run(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     queued_at: datetime | None = None
     deadlines: tuple[int, ...] = ()
     sent_at: float = 0  # of a trigger's request that had to queue
+    started_over_at: datetime | None = None  # by a repair that reused no result
+    success_rows: frozenset[str] = frozenset()  # those that it has written to LAST_SUCCESS
+
+    @property
+    def results_since(self) -> datetime | None:
+        """None of its results is older than this."""
+        return self.started_over_at or self.started_at
 
     @property
     def is_queued_by_trigger(self) -> bool:

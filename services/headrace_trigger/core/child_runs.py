@@ -6,12 +6,12 @@ import msgspec
 
 from headrace_events.installation.catalog import Definition
 from headrace_events.messages.cause import Cause
-from headrace_events.messages.run_dates import dated
+from headrace_events.messages.run_dates import dated, require_clear_hour
 from headrace_events.messages.runs import CancelRun, RunRequest, WaitAnswered, WatchRun
 from headrace_events.messages.trigger_inbox import FindPartner, StartChild, StopChild
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step
-from headrace_model.errors import suggest
+from headrace_model.errors import BadValue, suggest
 from headrace_model.states import TaskState
 from headrace_trigger.core.run_requests import keeps_own_dates
 
@@ -42,14 +42,21 @@ def start_child(
     )
     # Each once, as children may start each other without end.
     dated_by = tuple(dict.fromkeys((*child.dated_by, parent.workflow)))
+    has_own_dates = keeps_own_dates(step, definition)
     request = dated(
         request,
         definition.trigger,
         tick=child.logical_time,
         cause=Cause(child.logical_time, child.timezone, child.period, dated_by=dated_by),
-        keeps_own_dates=keeps_own_dates(step, definition),
+        keeps_own_dates=has_own_dates,
     )
-    step.emit(request)
+    try:
+        if not has_own_dates:  # a parent with no zone may pass on an hour that is unclear here
+            require_clear_hour(request.partition, definition.trigger, request.timezone)
+    except BadValue as problem:
+        step.emit(WaitAnswered(parent.workflow, parent, TaskState.FAILED, str(problem)))
+    else:
+        step.emit(request)
 
 
 def stop_child(step: Step, child: StopChild) -> None:

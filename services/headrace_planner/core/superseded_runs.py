@@ -1,0 +1,109 @@
+"""Keeps a repair from reusing results that a later run of the same work has replaced."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from shlex import quote
+
+import msgspec
+from msgspec import Struct
+
+from headrace_events.processor.step import Step, Table
+from headrace_model.address import Address
+from headrace_model.states import RunState, TaskState
+from headrace_planner.core.period_order import has_alternatives
+from headrace_planner.core.run_context import RunContext
+from headrace_planner.core.state import Run, digest
+
+
+class Success(Struct, frozen=True, array_like=True):
+    run_id: str
+    results_since: datetime
+
+
+LAST_SUCCESS = Table("last-success", Success)  # workflow/the digest of the work
+
+
+def why_superseded(ctx: RunContext, params: str) -> str | None:
+    """For a repair that reuses results, and runs with these parameters."""
+    since, request = ctx.run.results_since, ctx.run.request
+    later = ctx.step.get(LAST_SUCCESS, row) if (row := _row_of(ctx, params)) else None
+    if not (since and later and later.results_since > since and later.run_id != ctx.run_id):
+        return None
+    time = request.logical_time.isoformat()
+    options = {"at": None if request.period else time, "partition": request.partition}
+    options["key"] = request.key
+    start = " ".join(f"--{name} {quote(value)}" for name, value in options.items() if value)
+    return (
+        f"Run {later.run_id} started later and has succeeded for "
+        f"{request.partition if request.period else time}. This one would reuse older results, "
+        "and could overwrite that run's. Rerun a task of that run instead, or start anew with the "
+        f"same parameters and input: headrace start {ctx.workflow} {start}"
+    )
+
+
+def reuses_results(ctx: RunContext, tasks: frozenset[Address], *, downstream: bool) -> bool:
+    """Whether a repair of the ended run may keep the result of a task, an item or a pass."""
+    ends, children = {}, defaultdict(list)
+    for node in ctx.graph.workflow.root.nodes:
+        instance = ctx.instance(Address(node.id))
+        ends[node.id] = instance.earlier or instance
+        for source in ctx.graph.nodes[node.id].upstream:
+            children[source].append(node.id)
+    redone = {task.node for task in tasks}
+    unvisited = list(redone or (node for node, end in ends.items() if not end.state.is_ok))
+    while downstream and unvisited:
+        following = set(children[unvisited.pop()]) - redone
+        redone |= following
+        unvisited += following
+    kept = (end for node, end in ends.items() if node not in redone)
+    return any(end.state is TaskState.SUCCESS or end.progress for end in kept)
+
+
+def on_run_end(ctx: RunContext) -> None:
+    run, since = ctx.run, ctx.run.results_since
+    if run.state is RunState.SUCCESS and since and (row := _row_of(ctx, run.request.params)):
+        last = ctx.step.get(LAST_SUCCESS, row)
+        if last is None or last.results_since <= since:
+            ctx.step.put(LAST_SUCCESS, row, Success(ctx.run_id, since))
+            ctx.update_run(success_rows=run.success_rows | {row})
+
+
+def forget_run(step: Step, run: Run) -> None:
+    for row in run.success_rows:
+        if (last := step.get(LAST_SUCCESS, row)) and last.run_id == run.request.run_id:
+            step.delete(LAST_SUCCESS, row)
+
+
+def _row_of(ctx: RunContext, params: str) -> str | None:
+    """The same for runs that do the same work. None if the run is for no period or tick."""
+    request, workflow = ctx.run.request, ctx.graph.workflow
+    if workflow.keeps_own_dates or not (request.period or workflow.trigger.clocks):
+        return None
+    time = None if request.period else str(request.logical_time.timestamp())
+    given = _in_one_form(msgspec.json.decode(params))
+    inputs = sorted(set(map(_in_one_form, _inputs(ctx))))
+    return f"{ctx.workflow}/{digest(request.key, request.partition, time, given, *inputs)}"
+
+
+def _inputs(ctx: RunContext) -> Iterator[object]:
+    """What tells the run's data from another's. An event that only says when to run does not."""
+    on = ctx.graph.workflow.trigger.on
+    has_sides = bool(on and has_alternatives(on))
+    for event in ctx.events():
+        match event.kind:
+            case "cron" | "parent":
+                pass
+            case "asset" if event.data:
+                yield event.kind, event.name, event.partition, event.data
+            case "asset" | "run":
+                if has_sides:
+                    yield event.kind, event.name
+            case "file":  # a later version of a file corrects it
+                yield event.kind, event.name
+            case _:
+                yield event.kind, event.name, event.id, event.data
+
+
+def _in_one_form(value: object) -> str:
+    return msgspec.json.encode(value, order="sorted").decode()
