@@ -293,6 +293,13 @@ def leaf_name(leaf: Source) -> str:
     return str(leaf) if rules_of(leaf) is _NO_RULES else f"{leaf} {rules_of(leaf)}"
 
 
+def describe_leaf(leaf: Source) -> str:
+    """For people. It adds what `leaf_name`, as a stored key, has to leave out."""
+    if isinstance(leaf, Topic) and leaf.start != "latest":
+        return f"{leaf} start={leaf.start!r} {rules_of(leaf)}".rstrip()
+    return leaf_name(leaf)
+
+
 class Trigger(Struct, frozen=True, omit_defaults=True, dict=True):
     """All that the trigger service needs to know of a workflow.
 

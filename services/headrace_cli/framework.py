@@ -39,7 +39,7 @@ _BUS_OPTIONS = [
     for name, metavar, help in (
         ("bus", "BUS", "A folder, or kafka://host:port. Default: .headrace"),
         ("namespace", "NAME", "The prefix of the topics. Default: headrace"),
-        ("target", "NAME", "Of headrace.toml or a Databricks bundle, such as prod."),
+        ("target", "NAME", "Use this target of headrace.toml or of a Databricks bundle."),
         ("url", "URL", "Go through this console, with the token in HEADRACE_TOKEN."),
     )
 ]

@@ -16,6 +16,7 @@ from headrace_events.messages.public import RunStatus, TaskStatus
 from headrace_events.messages.replies import TriggerState
 from headrace_events.messages.work import Event
 from headrace_model.address import Address
+from headrace_model.approvals import FOR_APPROVAL
 from headrace_model.errors import NotFound, Unreachable, listed, suggest
 from headrace_model.graph import Graph
 from headrace_model.states import RunState, TaskState
@@ -291,6 +292,10 @@ def _describe_status(status: TaskStatus, dispatch_reasons: Mapping[str, str]) ->
         return f"{name} is waiting to continue. {dispatch_reasons[name]}"
     if status.retry_at:
         return f"{name} is retried at {status.retry_at.isoformat()}, after: {status.error}"
+    if status.state is TaskState.WAITING and reason.startswith(FOR_APPROVAL):
+        return f"{name} is waiting for someone to answer: {reason.removeprefix(FOR_APPROVAL)}"
+    if status.state is TaskState.WAITING and reason.startswith("until "):
+        return f"{name} is waiting {reason}."
     if not status.state.ended:
         return f"{name} is {status.state}: {reason}".removesuffix(": ")
     return f"{name} ended as {status.state}. {status.error or reason}".rstrip()

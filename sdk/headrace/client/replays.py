@@ -16,6 +16,7 @@ from headrace_events.messages.work import Event
 from headrace_events.records import Delivery, Partition, Record
 from headrace_model import limits
 from headrace_model.errors import BadValue
+from headrace_model.triggers import FOR_WAITS
 from headrace_model.values import to_json
 
 REPLAYABLE_TOPICS = (topics.ASSET_UPDATES.name, topics.TRIGGER_INBOX.name)
@@ -28,6 +29,15 @@ async def record_of(installation: Installation, letter: DeadLetter) -> Record:
     # Headrace does not write to the partitions that others have added.
     number = (letter.source_partition or 0) % installation.partition_count
     return Record(Partition(letter.source_topic or "", number), None, value)
+
+
+def describe_source(letter: DeadLetter) -> str:
+    """Where the user would say that it came from. The trigger's inbox only carries its replay."""
+    if letter.source_topic != topics.TRIGGER_INBOX.name:
+        return letter.source_topic or letter.service
+    record = Record(Partition(letter.source_topic, 0), None, letter.value)
+    retry = _retry_in(record) if letter.value else None  # a large one is not fetched for this
+    return retry.source.removesuffix(FOR_WAITS) if retry else letter.service
 
 
 def corrected(record: Record, value: bytes) -> Record:

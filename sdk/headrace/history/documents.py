@@ -50,6 +50,8 @@ class TaskDocument(Struct):
     reports: list[Report] = []
     # Of a map or loop: every instance inside it, by display name.
     items: "dict[str, TaskDocument] | UnsetType" = UNSET
+    # Only of a large result that was not fetched, so that its size is not taken for its value.
+    result_bytes: int | UnsetType = UNSET
 
 
 class RunSummary(Struct):
@@ -174,3 +176,6 @@ class Health(Struct):
     backlogs: list[Backlog] = []
     topics: list[TopicLag] = []  # the largest lag first
     storage: Storage | None = None
+    # For each workflow, how many of the runs requested in the last 24 hours are failed. Most first.
+    failed: dict[str, int] = {}
+    paused: dict[str, str] = {}  # each paused workflow, and who paused it

@@ -257,6 +257,7 @@ class Runs:
         async for attempt in self._attempts.of_run(run_id):
             status, started_at = attempt.status, _moment(attempt.started_at)
             latest[status.task] = status
+            left_out = None if large_values else status.result_blob
             status = status if large_values else _without_blobs(status)
             siblings = items.setdefault(status.within[0], {}) if status.within else run.tasks
             before = siblings.get(status.task) or TaskDocument(TaskState.PENDING)
@@ -274,6 +275,7 @@ class Runs:
                 ended_at=status.time if status.state.ended else None,
                 history=[*before.history, entry] if is_new else before.history,
                 reports=list(map(Report.of, reports_in(values))),
+                result_bytes=left_out.size if left_out else msgspec.UNSET,
             )
         for status in self._awaiting_repair(run_id, latest):
             task = (items[status.within[0]] if status.within else run.tasks)[status.task]

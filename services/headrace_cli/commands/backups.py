@@ -33,7 +33,7 @@ async def backup(
 @command("restore monday.backup --bus kafka://broker:9092")
 async def restore(
     client: Client,
-    file: Annotated[Path, typer.Argument(help="A backup.", show_default=False)],
+    file: Annotated[Path, typer.Argument(help="The backup file to restore.", show_default=False)],
     skip_topic: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Leave this local topic out. Can be repeated."),

@@ -15,7 +15,8 @@ _LOOPBACK = "127.0.0.1"
 _IDLE_FOR = "30s"
 
 Port = Annotated[
-    int | None, typer.Option(metavar="N", help="For the console, /healthz, /livez and /metrics.")
+    int | None,
+    typer.Option(metavar="N", help="The port for the console, /healthz, /livez and /metrics."),
 ]
 Host = Annotated[str, typer.Option(metavar="ADDR", help="The address to listen on.")]
 Link = Annotated[
@@ -26,7 +27,8 @@ Link = Annotated[
     ),
 ]
 LogLevel = Annotated[
-    str | None, typer.Option(metavar="LEVEL", help="debug, info, warning or error.")
+    str | None,
+    typer.Option(metavar="LEVEL", help="How much to log: debug, info, warning or error."),
 ]
 Queues = Annotated[
     list[str] | None, typer.Option("--queue", metavar="NAME", help="Take tasks of this queue.")
@@ -88,13 +90,21 @@ async def up(
 async def deploy(
     client: Client,
     path: Annotated[str, typer.Argument(help="A workflow or job file, a folder, or a git URL.")],
-    ref: Annotated[str | None, typer.Option(help="A git branch, tag or commit.")] = None,
-    subdir: Annotated[str | None, typer.Option(help="A path inside the repository.")] = None,
+    ref: Annotated[
+        str | None,
+        typer.Option("--ref", metavar="REF", help="Deploy this git branch, tag or commit."),
+    ] = None,
+    subdir: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Deploy this path inside the repository.")
+    ] = None,
     project: options.ProjectName = None,
     var: options.BundleVariables = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
     allow_empty: Annotated[
-        bool, typer.Option("--allow-empty", help="With no workflows, remove the project's.")
+        bool,
+        typer.Option(
+            "--allow-empty", help="If the path has no workflows, remove all of the project's."
+        ),
     ] = False,
     keep_going: Annotated[
         bool,
@@ -143,7 +153,11 @@ async def serve(
         bool, typer.Option("--exit-when-idle", help="A runner exits once it has had no work.")
     ] = False,
     idle_for: Annotated[
-        str | None, typer.Option(metavar="DURATION", help=f"For this long. Default: {_IDLE_FOR}")
+        str | None,
+        typer.Option(
+            metavar="DURATION",
+            help=f"How long a runner may be idle before it exits. Default: {_IDLE_FOR}",
+        ),
     ] = None,
     link: Link = None,
 ) -> None:

@@ -18,7 +18,7 @@ from headrace_cli.framework import (
     warn_of_broken_files,
 )
 from headrace_model.errors import UsageError
-from headrace_model.triggers import leaf_name
+from headrace_model.triggers import describe_leaf
 
 _STARTER_SETTINGS = """\
 # The services remove runs, logs and other history that is older than this.
@@ -79,7 +79,7 @@ async def validate(
     specs, warnings = (loaded.workflows, loaded.warnings) if loaded else ([], [])
     workflows = {
         spec.name: {
-            "trigger": spec.trigger.on and spec.trigger.on.describe(leaf_name),
+            "trigger": spec.trigger.on and spec.trigger.on.describe(describe_leaf),
             "tasks": {name: {"after": after} for name, after in Graph(spec).outline().items()},
         }
         for spec in specs
@@ -105,7 +105,9 @@ async def validate(
 @command("run . ingest -p region=us --file inbox/a.csv")
 async def run(
     path: options.ProjectPath,
-    workflow: Annotated[str | None, typer.Argument(help="Needed if there are several.")] = None,
+    workflow: Annotated[
+        str | None, typer.Argument(help="The workflow to run, if there are several.")
+    ] = None,
     param: options.Params = None,
     at: options.At = None,
     key: options.Key = None,
@@ -114,7 +116,9 @@ async def run(
     event: options.Events = None,
     partners: Annotated[
         list[str] | None,
-        typer.Option("--with", metavar="WORKFLOW", help="Also run this, for that time and key."),
+        typer.Option(
+            "--with", metavar="WORKFLOW", help="Also run this workflow, for the same time and key."
+        ),
     ] = None,
     debug: Annotated[
         bool, typer.Option("--debug", help="Stop at breakpoint(), and where a task fails.")
@@ -180,9 +184,16 @@ async def run(
 @command("next '0 6 * * MON' --timezone Europe/Paris -n 3")
 async def next_times(
     cron: Annotated[str, typer.Argument(help="Five fields for Unix; six or seven for Quartz.")],
-    timezone: Annotated[str, typer.Option(metavar="TZ", help="Such as Europe/Paris.")] = "UTC",
-    after: Annotated[str | None, typer.Option(metavar="TIME", help="Default: now.")] = None,
-    count: Annotated[int, typer.Option("-n", min=0, metavar="N", help="How many.")] = 5,
+    timezone: Annotated[
+        str, typer.Option(metavar="TZ", help="The schedule's time zone, such as Europe/Paris.")
+    ] = "UTC",
+    after: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Print the times after this one. By default, now."),
+    ] = None,
+    count: Annotated[
+        int, typer.Option("-n", min=0, metavar="N", help="How many times to print.")
+    ] = 5,
 ) -> None:
     """Print the coming fire times of a schedule."""
     from datetime import UTC, datetime

@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 async def doctor(
     client: Client,
     repair: Annotated[
-        bool, typer.Option("--repair", help="Ask for a way out, and take it.")
+        bool, typer.Option("--repair", help="Ask how to repair each problem, and repair it.")
     ] = False,
     choose: Annotated[
         str | None,
-        typer.Option(metavar="WAY", help="With --repair: take this one wherever offered."),
+        typer.Option(metavar="WAY", help="With --repair, choose this way wherever it is offered."),
     ] = None,
     topic: Annotated[
-        str | None, typer.Option(metavar="NAME", help="With --repair: only for this topic.")
+        str | None, typer.Option(metavar="NAME", help="With --repair, repair only this topic.")
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:

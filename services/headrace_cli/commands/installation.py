@@ -7,11 +7,13 @@ import typer
 
 from headrace_cli import completion, display, options
 from headrace_cli.framework import UNREACHABLE, Client, command
+from headrace_model.errors import listed
 
 if TYPE_CHECKING:
     from headrace.history.documents import WorkflowDocument
 
 _BACKLOGS_SHOWN = 20
+_WORKFLOWS_NAMED = 5
 
 
 @command("status")
@@ -38,6 +40,15 @@ async def status(client: Client, as_json: options.AsJson = False) -> None:
                 used, free = map(describe_size, (storage.used_bytes, storage.free_bytes))
                 size = f"{used}, with {free} free on its disk"
             print(f"{'size':<12}{size}")
+        if total := sum(health.failed.values()):
+            counts = [f"{name} ({count:,})" for name, count in health.failed.items()]
+            print(
+                f"{'failed':<12}{total:,} of the runs requested in the last 24 hours: "
+                f"{listed(counts, _WORKFLOWS_NAMED)}. See `headrace runs --state failed`."
+            )
+        if health.paused:
+            pauses = [f"{name} (by {display.plain(by)})" for name, by in health.paused.items()]
+            print(f"{'paused':<12}{listed(pauses, _WORKFLOWS_NAMED)}")
         for each in health.backlogs[:_BACKLOGS_SHOWN]:
             print(f"{'backlog':<12}{each.workflow}: {describe_backlog(each, datetime.now(UTC))}")
         if more := len(health.backlogs[_BACKLOGS_SHOWN:]):
@@ -93,12 +104,24 @@ async def assets(client: Client, as_json: options.AsJson = False) -> None:
 @command("partitions clicks --from 2026-11-01 --to 2026-11-05")
 async def partitions(
     client: Client,
-    asset: Annotated[str, typer.Argument(help="Its name.", autocompletion=completion.assets)],
+    asset: Annotated[
+        str, typer.Argument(help="The asset's name.", autocompletion=completion.assets)
+    ],
     start: Annotated[
-        str | None, typer.Option("--from", metavar="PERIOD", help="By default, the first known.")
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="PERIOD",
+            help="The first period to list. By default, the first that is known.",
+        ),
     ] = None,
     end: Annotated[
-        str | None, typer.Option("--to", metavar="PERIOD", help="By default, the last that ended.")
+        str | None,
+        typer.Option(
+            "--to",
+            metavar="PERIOD",
+            help="The last period to list. By default, the last that has ended.",
+        ),
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -146,12 +169,14 @@ async def pending(
 @command("dead-letters --json")
 async def dead_letters(client: Client, as_json: options.AsJson = False) -> None:
     """List the records that a service could not act on, and why."""
+    from headrace.client.replays import describe_source
+
     display.print_list(
         await client.dead_letters(),
         as_json,
         id=lambda each: each.id,
         time=lambda each: each.time,
-        source=lambda each: each.source_topic or each.service,
+        source=describe_source,
         reason=lambda each: each.reason,
     )
 
@@ -160,7 +185,10 @@ async def dead_letters(client: Client, as_json: options.AsJson = False) -> None:
 async def audit(
     client: Client,
     subject: Annotated[
-        str | None, typer.Argument(metavar="WORKFLOW|RUN", help="Only what was done to this.")
+        str | None,
+        typer.Argument(
+            metavar="WORKFLOW|RUN", help="List only what was done to this workflow or run."
+        ),
     ] = None,
     limit: options.Limit = 50,
     as_json: options.AsJson = False,

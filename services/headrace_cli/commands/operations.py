@@ -70,10 +70,20 @@ async def report(
 @command("""emit orders --id batch-7 --data '{"rows": 12}'""")
 async def emit(
     client: Client,
-    asset: Annotated[str, typer.Argument(help="Its name.", autocompletion=completion.assets)],
-    id: Annotated[str | None, typer.Option(help="A repeat of it is ignored.")] = None,
+    asset: Annotated[
+        str, typer.Argument(help="The asset's name.", autocompletion=completion.assets)
+    ],
+    id: Annotated[
+        str | None,
+        typer.Option(
+            "--id", metavar="ID", help="The update's id. A second update with it is ignored."
+        ),
+    ] = None,
     partition: options.Partition = None,
-    data: Annotated[str | None, typer.Option(metavar="JSON", help="Reaches the run.")] = None,
+    data: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="Data that the runs it starts can read in their event."),
+    ] = None,
 ) -> None:
     """Publish an update of an asset."""
     value = None if data is None else parse_json(data, "--data")
@@ -87,9 +97,13 @@ async def emit(
 @command("""produce shop.orders --data '{"id": 7}' --key alice""")
 async def produce(
     client: Client,
-    topic: Annotated[str, typer.Argument(help="Its name.")],
-    data: Annotated[str, typer.Option(metavar="JSON", help="The record. null is a tombstone.")],
-    key: Annotated[str | None, typer.Option(help="The record's key.")] = None,
+    topic: Annotated[str, typer.Argument(help="The topic's name.")],
+    data: Annotated[
+        str, typer.Option(metavar="JSON", help="The record's value. null writes a tombstone.")
+    ],
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="The record's key.")
+    ] = None,
 ) -> None:
     """Write a record to a topic of yours."""
     if not await client.produce(topic, parse_json(data, "--data"), key=key):
@@ -131,15 +145,22 @@ async def approve(
     client: Client,
     run: options.Run,
     task: Annotated[
-        str | None, typer.Argument(help="Needed if several wait.", autocompletion=completion.tasks)
+        str | None,
+        typer.Argument(
+            help="The approval to answer, if several are waiting.", autocompletion=completion.tasks
+        ),
     ] = None,
-    reject: Annotated[bool, typer.Option("--reject", help="Say no, which fails it.")] = False,
+    reject: Annotated[
+        bool, typer.Option("--reject", help="Reject the approval, which fails its task.")
+    ] = False,
     comment: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Kept with the answer.")
+        str | None, typer.Option(metavar="TEXT", help="A comment to keep with the answer.")
     ] = None,
     choice: Annotated[
         list[str] | None,
-        typer.Option("--choice", metavar="CHOICE", help="One of its choices. Repeat for several."),
+        typer.Option(
+            "--choice", metavar="CHOICE", help="Pick one of its choices. Repeat it for several."
+        ),
     ] = None,
     param: options.Params = None,
 ) -> None:
@@ -148,7 +169,7 @@ async def approve(
     name = await client.approve(
         run, task, reject=reject, comment=comment, choice=choice, params=params
     )
-    print(f"{'Rejected' if reject else 'Approved'} {name}.")
+    print(f"The task {name!r} is {'rejected' if reject else 'approved'}.")
 
 
 @command("pause ingest")
@@ -168,13 +189,14 @@ async def discard(
     client: Client,
     workflow: options.Workflow,
     events: Annotated[
-        list[str] | None, typer.Argument(help="Ids, as `pending` lists them.")
+        list[str] | None, typer.Argument(help="The ids of events, as `pending` lists them.")
     ] = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Every pending event, and the runs that events queued.")
+        bool,
+        typer.Option("--all", help="Drop every pending event, and the runs that events queued."),
     ] = False,
     asset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only updates of this asset.")
+        str | None, typer.Option(metavar="NAME", help="Drop only updates of this asset.")
     ] = None,
 ) -> None:
     """Drop pending events. They show in history as a skipped run."""
@@ -187,8 +209,15 @@ async def discard(
 @command("prune --older-than 90d")
 async def prune(
     client: Client,
-    older_than: Annotated[str, typer.Option(metavar="DURATION", help="Such as 90d.")],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
+    older_than: Annotated[
+        str,
+        typer.Option(
+            metavar="DURATION", help="Remove runs that ended longer ago than this, such as 90d."
+        ),
+    ],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only count the runs that would be removed.")
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Remove old runs with their logs and data, but nothing that is still needed."""

@@ -15,7 +15,7 @@ from headrace_cli.many_runs import one_run, report_bulk, run_filters
 from headrace_model.errors import UsageError
 
 OriginalCode = Annotated[
-    bool, typer.Option("--original-code", help="The run's own version, not the one now deployed.")
+    bool, typer.Option("--original-code", help="Use the run's own code, not what is now deployed.")
 ]
 TaskArgument = Annotated[
     str,
@@ -24,7 +24,7 @@ TaskArgument = Annotated[
     ),
 ]
 _FROM = typer.Option("--from", metavar="DATE", help="The first logical date or time.")
-_TO = typer.Option("--to", metavar="DATE", help="The last, which is included.")
+_TO = typer.Option("--to", metavar="DATE", help="The last logical date or time, which is included.")
 
 
 @command("repair 3f2a --wait")
@@ -82,10 +82,14 @@ async def rerun(
         ),
     ],
     task: TaskArgument,
-    downstream: Annotated[bool, typer.Option("--downstream", help="And all after it.")] = False,
-    outlets: Annotated[bool, typer.Option(help="Whether it triggers other workflows.")] = True,
+    downstream: Annotated[
+        bool, typer.Option("--downstream", help="Also rerun every task that comes after it.")
+    ] = False,
+    outlets: Annotated[
+        bool, typer.Option(help="Whether the rerun triggers other workflows.")
+    ] = True,
     only_failed: Annotated[
-        bool, typer.Option("--only-failed", help="Of a map, loop or group, just what failed.")
+        bool, typer.Option("--only-failed", help="In a map, loop or group, rerun only what failed.")
     ] = False,
     start: Annotated[str | None, _FROM] = None,
     end: Annotated[str | None, _TO] = None,
@@ -125,7 +129,8 @@ async def mark(
     run: options.Run,
     task: TaskArgument,
     state: Annotated[
-        Literal["success", "skipped"], typer.Argument(metavar="STATE", help="success or skipped.")
+        Literal["success", "skipped"],
+        typer.Argument(metavar="STATE", help="How the task ends: success or skipped."),
     ],
     wait: options.Wait = False,
     as_json: options.AsJson = False,
@@ -143,22 +148,31 @@ async def backfill(
     param: options.Params = None,
     period: Annotated[
         str | None,
-        typer.Option(metavar="KIND", help="hour, day, week, month or year, if not its own."),
+        typer.Option(
+            metavar="KIND",
+            help="Run once for each hour, day, week, month or year. By default, its own period.",
+        ),
     ] = None,
     segment: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Of each period. Can be repeated.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Run this segment of each period. Can be repeated."),
     ] = None,
     missing: Annotated[
-        bool, typer.Option("--missing", help="Only periods that its outlets lack.")
+        bool, typer.Option("--missing", help="Run only the periods that its outlets lack.")
     ] = False,
-    concurrency: Annotated[int, typer.Option(metavar="N", help="Its runs at once.")] = 1,
-    outlets: Annotated[bool, typer.Option(help="Whether its runs trigger others.")] = True,
+    concurrency: Annotated[
+        int, typer.Option(metavar="N", help="How many of its runs may be active at once.")
+    ] = 1,
+    outlets: Annotated[bool, typer.Option(help="Whether its runs trigger other workflows.")] = True,
     include_succeeded: Annotated[
-        bool, typer.Option("--include-succeeded", help="Also dates that have succeeded.")
+        bool,
+        typer.Option("--include-succeeded", help="Also run the dates that have already succeeded."),
     ] = False,
     allow_incomplete: options.AllowIncomplete = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
-    wait: Annotated[bool, typer.Option(help="Follow it to the end.")] = True,
+    wait: Annotated[
+        bool, typer.Option(help="Whether to follow the backfill until it ends.")
+    ] = True,
     as_json: options.AsJson = False,
 ) -> None:
     """Run a workflow for each of its periods or ticks in a range, and then its dependants."""
@@ -206,10 +220,16 @@ async def replay(
     letter: Annotated[
         str | None, typer.Argument(help="An id, as `dead-letters` lists them.")
     ] = None,
-    value: Annotated[str | None, typer.Option("--as", metavar="JSON", help="Corrected.")] = None,
+    value: Annotated[
+        str | None,
+        typer.Option("--as", metavar="JSON", help="Replay it with this corrected value."),
+    ] = None,
     dismiss: Annotated[bool, typer.Option("--dismiss", help="Only take it off the list.")] = False,
     workflow: Annotated[
-        str | None, typer.Option(help="Act on every event that its trigger could not take.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Act on every event that this workflow's trigger could not take."
+        ),
     ] = None,
 ) -> None:
     """Put a dead letter back on its topic."""

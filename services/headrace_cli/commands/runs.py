@@ -19,6 +19,15 @@ WorkflowFilter = Annotated[
 async def runs(
     client: Client,
     workflow: WorkflowFilter = None,
+    named: Annotated[
+        str | None,
+        typer.Option(
+            "--workflow",
+            metavar="NAME",
+            help="The same as giving the workflow as the argument.",
+            autocompletion=completion.workflows,
+        ),
+    ] = None,
     limit: options.Limit = 50,
     state: options.States = None,
     tag: options.Tag = None,
@@ -33,6 +42,10 @@ async def runs(
     as_json: options.AsJson = False,
 ) -> None:
     """List runs, newest first."""
+    if workflow is None:
+        workflow = named
+    elif named not in (None, workflow):
+        raise UsageError("Give the workflow once: as the argument, or with --workflow.")
     filters = run_filters(state, tag, since, until, date, backfill, key, partition, project)
     found = await client.runs(workflow, limit=limit, params=pairs(param), **filters)
     display.print_json(found) if as_json else display.print_runs(found)
@@ -42,7 +55,7 @@ async def runs(
 async def show(client: Client, run: options.Run, as_json: options.AsJson = False) -> None:
     """Show one run and its tasks."""
     document = await client.show(run, large_values=as_json)
-    display.print_json(document) if as_json else display.print_run(document)
+    display.print_json(document) if as_json else display.print_run(document, explains_sizes=True)
 
 
 @command("report 3f2a summarise 2 > chart.png")
@@ -64,7 +77,9 @@ async def logs(
         str | None,
         typer.Argument(help="A task, item, map or group.", autocompletion=completion.tasks),
     ] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the run ends.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing until the run ends.")
+    ] = False,
 ) -> None:
     """Print what a run's tasks wrote."""
     is_terminal, attempt = sys.stdout.isatty(), 1
@@ -81,8 +96,10 @@ async def watch(
     client: Client,
     workflow: WorkflowFilter = None,
     from_start: Annotated[bool, typer.Option("--from-start", help="Replay history first.")] = False,
-    tasks: Annotated[bool, typer.Option("--tasks", help="Task status too.")] = False,
-    triggers: Annotated[bool, typer.Option("--triggers", help="Triggers' errors too.")] = False,
+    tasks: Annotated[bool, typer.Option("--tasks", help="Also show the status of tasks.")] = False,
+    triggers: Annotated[
+        bool, typer.Option("--triggers", help="Also show the errors of triggers.")
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Follow run status and alerts, one event a line."""
@@ -106,11 +123,13 @@ async def why(
         str,
         typer.Argument(
             metavar="WORKFLOW|RUN",
-            help="A name, or an id.",
+            help="A workflow's name, or a run's id.",
             autocompletion=completion.workflows_and_runs,
         ),
     ],
-    task: Annotated[str | None, typer.Argument(help="Of that run, or of the latest.")] = None,
+    task: Annotated[
+        str | None, typer.Argument(help="A task of that run, or of the workflow's latest run.")
+    ] = None,
 ) -> None:
     """Say why something has not started, was skipped, or ran."""
     print(*map(display.plain, (await client.why(subject, task)).splitlines()), sep="\n")

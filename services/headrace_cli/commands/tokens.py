@@ -17,11 +17,20 @@ async def token(
         Literal["list", "create", "revoke"],
         typer.Argument(metavar="VERB", help="list, create or revoke."),
     ] = "list",
-    name: Annotated[str | None, typer.Argument(help="As the audit trail will show it.")] = None,
-    role: Annotated[
-        Literal["viewer", "operator", "admin"] | None, typer.Option(help="Default: viewer.")
+    name: Annotated[
+        str | None, typer.Argument(help="The token's name, which the audit trail shows.")
     ] = None,
-    project: Annotated[str | None, typer.Option(metavar="NAME", help="Limit it to this.")] = None,
+    role: Annotated[
+        Literal["viewer", "operator", "admin"] | None,
+        typer.Option(
+            "--role",
+            metavar="ROLE",
+            help="The new token's role: viewer (the default), operator or admin.",
+        ),
+    ] = None,
+    project: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Limit the new token to this project.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Keep the tokens of the console and its API."""

@@ -16,8 +16,12 @@ async def variables(
         Literal["list", "get", "set", "delete"],
         typer.Argument(metavar="VERB", help="list, get, set or delete."),
     ] = "list",
-    name: Annotated[str | None, typer.Argument(help="Case is ignored.")] = None,
-    value: Annotated[str | None, typer.Argument(help="Text, unless --json.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(help="The variable's name. Case is ignored.")
+    ] = None,
+    value: Annotated[
+        str | None, typer.Argument(help="The value to set. It is text, unless you give --json.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Read and print values as JSON.")] = False,
 ) -> None:
     """Keep values that all tasks and templates can read. Not for secrets."""

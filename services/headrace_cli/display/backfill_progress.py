@@ -1,6 +1,7 @@
 """Shows a backfill's plan, and its chain as the runs end."""
 
 import asyncio
+import shlex
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ from headrace_events.system.aio import cancel_and_wait
 from headrace_model.errors import Unreachable
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5
+_FAILURES_NAMED = 5
 
 
 def describe_dependants(plan: BackfillPlan, *, in_full: bool = False) -> Iterator[str]:
@@ -33,7 +35,10 @@ async def follow_backfill(
     statuses: AsyncIterator[Status],
     ask: Callable[[], Awaitable[BackfillProgress]],
 ) -> int:
-    """A bar on a terminal, and a line for each run elsewhere. Gives how many did not succeed."""
+    """A bar on a terminal, and a line for each run elsewhere, and then a summary.
+
+    Gives how many did not succeed.
+    """
     columns = (
         BarColumn(),
         MofNCompleteColumn(),
@@ -50,9 +55,10 @@ async def follow_backfill(
                     failed = f"{len(tally.failed):,} failed" if tally.failed else ""
                     bars.update(bar, completed=tally.ended, total=tally.total, description=failed)
                     if status.state == "failed" or not out.is_terminal:
-                        when = status.partition or (status.logical_time or status.time).isoformat()
                         count = f"{tally.ended:,}/{tally.total:,}"
-                        out.print(count, when, formatting.status_line(status), soft_wrap=True)
+                        out.print(
+                            count, _when(status), formatting.status_line(status), soft_wrap=True
+                        )
 
         showing = asyncio.create_task(show())
         ending = asyncio.create_task(_until_ended(tally, ask))
@@ -62,7 +68,27 @@ async def follow_backfill(
         finally:
             await cancel_and_wait(showing, ending)
         bars.update(bar, total=tally.ended)
+    for line in _summarise(plan, tally):
+        out.print(formatting.plain(line), soft_wrap=True)
     return len(tally.failed)
+
+
+def _when(status: Status) -> str:
+    return status.partition or (status.logical_time or status.time).isoformat()
+
+
+def _summarise(plan: BackfillPlan, tally: "_Tally") -> Iterator[str]:
+    counts = Counter(tally.states.values())
+    states = ["failed", *sorted(counts.keys() - {"success", "failed"})]
+    others = ", ".join(f"{counts[state]:,} {state}" for state in states)
+    yield f"The backfill has ended. Runs: {counts['success']:,} succeeded, {others}."
+    failed = [each for each in tally.failed.values() if each.state == "failed"]
+    for each in failed[:_FAILURES_NAMED]:
+        yield f"Failed: run {each.run_id} of {each.workflow}, for {_when(each)}."
+    if more := len(failed[_FAILURES_NAMED:]):
+        yield f"And {more:,} more. To list them: headrace runs --backfill {plan.id} --state failed"
+    for workflow in dict.fromkeys(each.workflow for each in failed):
+        yield f"To repair: headrace repair --workflow {shlex.quote(workflow)} --backfill {plan.id}"
 
 
 class _Tally:
@@ -73,7 +99,8 @@ class _Tally:
         self._expected = Counter({each.workflow: len(each.slots) for each in plan.dependants})
         self._requested, self._dependants = set(plan.runs), set(self._expected)
         self._known, self._active = set(plan.runs), set(plan.runs)
-        self.failed: set[str] = set()
+        self.states: dict[str, str] = {}  # of the runs that the plan has, so of no child run
+        self.failed: dict[str, Status] = {}
         self.is_idle = asyncio.Event()
 
     @property
@@ -91,10 +118,12 @@ class _Tally:
         if id not in self._known:
             self._known.add(id)
             self._expected[status.workflow] -= 1
-        self.failed.discard(id)
+        self.failed.pop(id, None)
         is_planned = id in self._requested or status.workflow in self._dependants  # so no child
+        if is_planned:
+            self.states[id] = status.state
         if is_planned and status.state in ("failed", "cancelled"):
-            self.failed.add(id)
+            self.failed[id] = status
         if status.state in ("queued", "running"):
             self._active.add(id)
             self.is_idle.clear()

@@ -180,7 +180,7 @@ def _period(run: RunSummary) -> str:
     return run.partition or (moment(run.logical_time) if is_for_another_time else "")
 
 
-def print_run(run: RunDocument) -> None:
+def print_run(run: RunDocument, *, explains_sizes: bool = False) -> None:
     out = console()
     heading = Text.assemble((run.workflow, "bold"), f" run {run.id}  ", state(run.state))
     out.print(heading, took(run.timed_from, run.ended_at))
@@ -199,13 +199,13 @@ def print_run(run: RunDocument) -> None:
         if value:
             out.print(f"  {name:<13}{plain(value)}", soft_wrap=True)
     if run.tasks:
-        print_tasks(run.tasks)
+        print_tasks(run.tasks, explains_sizes=explains_sizes)
 
 
-def print_tasks(tasks: Mapping[str, TaskDocument]) -> None:
+def print_tasks(tasks: Mapping[str, TaskDocument], *, explains_sizes: bool = False) -> None:
     out = console()
     out.print()
-    rows = [row for name, task in tasks.items() for row in _task_rows(name, task)]
+    rows = [row for name, task in tasks.items() for row in _task_rows(name, task, explains_sizes)]
     print_table(("TASK", "STATE", "ATTEMPTS", "TOOK", "DETAIL"), rows)
     for name, table in islice(_tables_of(tasks), _TABLES_SHOWN):
         out.print(f"\n{plain(name)}: {table}", soft_wrap=True)
@@ -248,9 +248,13 @@ def _tables_of(tasks: Mapping[str, TaskDocument]) -> Iterator[tuple[str, TableRe
         yield from islice(tables_in(task.values, f"{name}.values"), _TABLES_SHOWN_PER_TASK)
 
 
-def _task_rows(name: str, task: TaskDocument) -> list[Sequence[str | Text]]:
+def _task_rows(
+    name: str, task: TaskDocument, explains_sizes: bool = False
+) -> list[Sequence[str | Text]]:
     is_success = task.state is TaskState.SUCCESS
     result = brief(task.result) if task.result is not None else ""
+    if explains_sizes and isinstance(task.result_bytes, int):
+        result = f"a result of {describe_size(task.result_bytes)}, which --json prints"
     detail = result if is_success and not task.error else _joined(task.error, task.reason)
     if is_success and (task.reason or "").startswith(CACHED):
         detail = _joined(detail, task.reason)
@@ -263,7 +267,12 @@ def _task_rows(name: str, task: TaskDocument) -> list[Sequence[str | Text]]:
     if items := task.items:
         # Of many items, those that went wrong matter most.
         shown = set(sorted(items, key=lambda name: not items[name].error)[:_ITEMS_SHOWN])
-        rows += [row for n in items if n in shown for row in _task_rows(f"  {n}", items[n])]
+        rows += [
+            row
+            for n in items
+            if n in shown
+            for row in _task_rows(f"  {n}", items[n], explains_sizes)
+        ]
         if hidden := len(items) - len(shown):
             rows.append((f"  and {hidden:,} more", "", "", "", ""))
     return rows

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from headrace.client.replays import REPLAYABLE_TOPICS
+from headrace.client.replays import REPLAYABLE_TOPICS, describe_source
 from headrace_console.authorization import UnlimitedViewer
 from headrace_console.pages.page_request import CurrentRequest, PageRoute
 from headrace_console.pages.views.paging import Page, page_of
@@ -29,6 +29,7 @@ async def dead_letters(request: CurrentRequest, _: UnlimitedViewer, page: int = 
         "dead_letters.html",
         page=page_of((await request.client.dead_letters())[::-1], page, 20),
         replayable=REPLAYABLE_TOPICS,
+        source_of=describe_source,
     )
 
 

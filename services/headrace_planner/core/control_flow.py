@@ -181,6 +181,7 @@ def _reason(
 ) -> str:
     """Names the first few parents, of those that have ended, that did not simply succeed."""
     info, seen, causes = ctx.node_info(address), join.seen, []
+    counted: set[str] = set()
     for dep in islice(info.dependencies(), _MAX_PARENTS_EXAMINED):
         parent = ctx.graph.seen_from(address, dep.source)
         ended = instance_at(parent)
@@ -188,9 +189,12 @@ def _reason(
             chosen = ", ".join(ended.chosen or ()) or "nothing"
             return f"The branch {ctx.graph.label(parent)} chose {chosen:.200}."
         counts = dep.is_parent or dep.source in info.node.join.sources
+        if counts:
+            counted.add(ctx.graph.label(parent))
         if counts and ended.state.ended and ended.state is not TaskState.SUCCESS:
             causes.append(f"{ctx.graph.label(parent)} ended as {ended.state}")
-    how = " and ".join(causes[:3]) or f"its parents ended as {' or '.join(sorted(seen))}"
+    who = counted.pop() if len(counted) == 1 else "its parents"
+    how = " and ".join(causes[:3]) or f"{who} ended as {' or '.join(sorted(seen))}"
     return f"It runs if {info.node.join.name}, but {how}."
 
 

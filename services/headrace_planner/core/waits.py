@@ -10,7 +10,6 @@ from headrace_events.messages.trigger_inbox import FindPartner, StartChild, Stop
 from headrace_model import limits
 from headrace_model.address import Address
 from headrace_model.bindings import Dict
-from headrace_model.durations import describe_duration
 from headrace_model.names import derive_id
 from headrace_model.spec import Approval, Body, ChildRun, EventWait, PartnerRun, Sleep
 from headrace_model.states import TaskState
@@ -55,8 +54,9 @@ def begin(ctx: RunContext, address: Address) -> str:
         case EventWait():
             return event_waits.begin(ctx, address, body)
         case Sleep(duration):
-            ctx.set_timer(ctx.step.now + duration, EndSleep, address)
-            return f"for {describe_duration(duration)}"
+            end = ctx.step.now + duration
+            ctx.set_timer(end, EndSleep, address)
+            return f"until {end.isoformat(timespec='seconds')}"
     raise TypeError(f"{body} is not a wait")
 
 

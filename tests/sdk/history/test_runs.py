@@ -1,5 +1,6 @@
 import msgspec
 import pytest
+from msgspec import UNSET
 
 from headrace import empty, workflow
 from headrace.history.local_copy import History
@@ -141,6 +142,7 @@ async def test_a_document_without_large_values_reads_no_blob(installation, histo
     with counting.reads() as reads:
         tasks = (await history.runs.document("r1", large_values=False)).tasks
     assert (tasks["big"].result, tasks["small"].result, reads.bytes["blobs"]) == ("(1 MiB)", 1, 0)
+    assert (tasks["big"].result_bytes // 2**20, tasks["small"].result_bytes) == (1, UNSET)
     assert len((await history.runs.document("r1")).tasks["big"].result) == 2**20 - 2
 
 

@@ -47,7 +47,7 @@ def test_an_unknown_name_is_one_error_line_and_status_2(cli, client):
 
 def test_waiting_gives_status_1_until_the_run_succeeds(cli, client):
     run = awaiting_review(client)
-    assert cli("approve", run, "--reject").out == "Rejected review.\n"
+    assert cli("approve", run, "--reject").out == "The task 'review' is rejected.\n"
     assert client.wait(run).state == "failed"
     out, _ = cli("mark", run, "ship", "success", "--wait", "--json", status=1)
     assert json.loads(out)["state"] == "failed"

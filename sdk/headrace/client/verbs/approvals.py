@@ -11,8 +11,9 @@ from headrace.client.http.routes import Sent
 from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.client.verbs.arguments import Label, Params, params_as_json
 from headrace.history.documents import WaitingApproval
+from headrace.history.runs import RunFilter, Runs
 from headrace_events.messages.operations import AnswerApproval
-from headrace_model.approvals import check_answer
+from headrace_model.approvals import FOR_APPROVAL, check_answer
 from headrace_model.errors import UsageError, suggest
 from headrace_model.params import parse_params
 
@@ -36,8 +37,9 @@ class ApprovalVerbs(VerbGroup):
         self, run: str, task: str | None, texts: Mapping[str, str]
     ) -> dict[str, Any]:
         """Read an approval's parameters that were typed as text, each by its declared type."""
-        waiting = _named(await self.approvals(run), run, task)
-        return parse_params(waiting.approval.params, texts)
+        if not (waiting := await self.approvals(run)):
+            return dict(texts)  # `approve` refuses them, and can name a child run that waits
+        return parse_params(_named(waiting, task).approval.params, texts)
 
     @verb("POST", "/runs/{run}/approve", role="operator", answer=Approved)
     async def approve(
@@ -55,7 +57,10 @@ class ApprovalVerbs(VerbGroup):
         An answer that does not fit its choices and parameters is refused, and it goes on waiting.
         """
         status = await self._bus.find_run(run)
-        waiting = _named(await self.approvals(status.run_id), status.run_id, task)
+        if not (approvals := await self.approvals(status.run_id)):
+            _, history = await self._bus.connect()
+            raise UsageError(_describe_no_approval(history.runs, status.run_id))
+        waiting = _named(approvals, task)
         choices = (choice,) if isinstance(choice, str) else tuple(choice or ())
         given = params_as_json(params).decode()
         # The planner checks it too, but may not be running to say so.
@@ -69,9 +74,20 @@ class ApprovalVerbs(VerbGroup):
         return waiting.task
 
 
-def _named(waiting: list[WaitingApproval], run: str, task: str | None) -> WaitingApproval:
-    if not waiting:
-        raise UsageError(f"Run {run} is not waiting for an approval.")
+def _describe_no_approval(runs: Runs, run: str) -> str:
+    asking = runs.statuses(RunFilter(waiting_for=FOR_APPROVAL))
+    if not (children := [each for each in reversed(asking) if each.parent_run_id == run]):
+        return f"Run {run} is not waiting for an approval."
+    first = children[0]
+    count = f" Child runs that wait for one: {len(children):,}." if len(children) > 1 else ""
+    return (
+        f"Run {run} is not waiting for an approval, but its child run {first.run_id} of "
+        f"{first.workflow} is.{count} "
+        f"Run: headrace approve {first.run_id}"
+    )
+
+
+def _named(waiting: list[WaitingApproval], task: str | None) -> WaitingApproval:
     by_name = {each.task: each for each in waiting}
     if (task := task or (waiting[0].task if len(waiting) == 1 else "")) not in by_name:
         raise UsageError(f"Name an approval that is waiting. {suggest(task, by_name)}")

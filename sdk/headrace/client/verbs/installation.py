@@ -16,6 +16,7 @@ from headrace.client.retention.storage import disk_warning, storage_of
 from headrace.client.verb_decorator import VerbGroup, verb
 from headrace.history.backlogs import schedule_warning
 from headrace.history.documents import Health
+from headrace.history.runs import RunFilter
 from headrace_events import topics
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.notifier_inbox import AskNotifier, Undelivered
@@ -75,7 +76,8 @@ class InstallationVerbs(VerbGroup):
             for error in state.errors.values()
         ]
         backlogs = (await self._bus.history()).backlogs.largest_first(datetime.now(UTC))
-        paused = {name for name, it in answers.get("trigger", {}).items() if it.paused_by}
+        triggers = sorted(answers.get("trigger", {}).items())
+        paused = {name: it.paused_by for name, it in triggers if it.paused_by}
         problems += [
             schedule_warning(each)
             for each in backlogs
@@ -94,8 +96,23 @@ class InstallationVerbs(VerbGroup):
         services = {name: name in answers for name in asked}
         lags = [each for state in answers.get("trigger", {}).values() for each in state.topics]
         lags.sort(key=lambda each: -each.records)
+        recent = RunFilter(
+            states=["failed"], requested=(datetime.now(UTC) - timedelta(days=1), None)
+        )
+        found = sorted(
+            history.runs.active_or_failed(recent), key=lambda it: (-it.failed, it.workflow)
+        )
+        failed = {each.workflow: each.failed for each in found}
         return Health(
-            services, dispatch.runners, dispatch.waiting, problems, backlogs, lags, storage
+            services,
+            dispatch.runners,
+            dispatch.waiting,
+            problems,
+            backlogs,
+            lags,
+            storage,
+            failed,
+            paused,
         )
 
     @verb("GET", "/runners", operation="list_runners", paged=True)

@@ -18,7 +18,7 @@ from headrace_events.messages.payloads import Payload
 from headrace_events.messages.work import Event
 from headrace_model.errors import Unreachable, UsageError
 from headrace_model.params import Parameter, parse_params
-from headrace_model.triggers import leaf_name
+from headrace_model.triggers import describe_leaf
 
 
 class Discard(Body):
@@ -48,7 +48,7 @@ class WorkflowVerbs(VerbGroup):
             documents.append(
                 WorkflowDocument(
                     *(name, deployed.project, version, history.commit_of(version), definition.tags),
-                    trigger=on.describe(leaf_name) if on else None,
+                    trigger=on.describe(describe_leaf) if on else None,
                     latest_run=latest[0] if latest else None,
                     live=live.get(name),
                 )
