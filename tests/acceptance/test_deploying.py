@@ -46,7 +46,7 @@ async def client(request, site):
         return
     async with opened(site) as connection:
         with Console.listening("127.0.0.1", 0) as console:
-            serving = asyncio.create_task(console.serve(*connection, probe=None))
+            serving = asyncio.create_task(console.serve(*connection, probe=None, provider=None))
             async with AsyncClient(url=console.link) as client:
                 yield client
             await cancel_and_wait(serving)

@@ -94,7 +94,9 @@ async def test_one_declaration_gives_both_clients_on_both_back_ends_and_a_route(
         operator = (await admin.create_token("ops", "operator")).token
         viewer = (await admin.create_token("guest")).token
         with Console.listening("127.0.0.1", 0, has_link=False) as console:
-            serving = asyncio.create_task(console.serve(installation, history, probe=None))
+            serving = asyncio.create_task(
+                console.serve(installation, history, probe=None, provider=None)
+            )
             remote = {"url": console.link, "token": operator}
             for place, origin in (({"bus": site.bus}, "the bus"), (remote, "ops")):
                 async with AsyncGreeter(**place) as client:

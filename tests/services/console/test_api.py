@@ -108,7 +108,9 @@ async def test_the_bus_is_followed_only_while_a_caller_listens(site):
         History.open(installation) as history,
     ):
         with Console.listening("127.0.0.1", 0) as console:
-            serving = asyncio.create_task(console.serve(installation, history, probe=None))
+            serving = asyncio.create_task(
+                console.serve(installation, history, probe=None, provider=None)
+            )
             async with AsyncClient(url=console.link) as client:
                 await client.runs()
                 assert not _readers()
