@@ -19,6 +19,7 @@ _COMMANDS = {
     r"Run: headrace resume .+": "Resume it on its page.",
     r"with: headrace cancel (\w+)": r"by cancelling the backfill \1.",
     r"use: headrace start WORKFLOW --partition (\S+)": r"start a run with the partition \1.",
+    r"and input: headrace start .+": "and input.",
     r"run: headrace start .+ --file PATH": "start it from the command line, with those files.",
 }
 _FLAGS = {

@@ -31,9 +31,9 @@ def why_superseded(ctx: RunContext, params: str) -> str | None:
     if not (since and later and later.results_since > since and later.run_id != ctx.run_id):
         return None
     time = request.logical_time.isoformat()
-    options = {"at": None if request.period else time, "partition": request.partition}
-    options["key"] = request.key
-    start = " ".join(f"--{name} {quote(value)}" for name, value in options.items() if value)
+    options = {"--at": None if request.period else time, "--partition": request.partition}
+    options["--key"] = request.key
+    start = " ".join(f"{flag} {quote(value)}" for flag, value in options.items() if value)
     return (
         f"Run {later.run_id} started later and has succeeded for "
         f"{request.partition if request.period else time}. This one would reuse older results, "

@@ -34,3 +34,8 @@ def test_every_flag_is_reworded():
 
 def test_the_flags_in_a_tasks_error_stay():
     assert without_commands("rsync: unknown option --from") == "rsync: unknown option --from"
+
+
+def test_a_repair_that_a_later_run_supersedes_is_refused_without_a_command():
+    refusal = "start anew with the same parameters and input: headrace start hourly --key a"
+    assert refusal_for_a_page(refusal) == "start anew with the same parameters and input."

@@ -18,6 +18,7 @@ import msgspec
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.errors import KafkaConnectionError
 
+from headrace_events.bus.kafka.aiokafka_internals import notice_refusal
 from headrace_events.config.settings import Password
 from headrace_events.system.aio import monotonic
 from headrace_model.errors import UsageError
@@ -59,6 +60,7 @@ class AccessTokens(AbstractTokenProvider):  # type: ignore[misc]
         self._renewing = asyncio.Lock()
 
     async def token(self) -> str:
+        notice_refusal()
         async with self._renewing:
             if monotonic() >= self._renew_at:
                 await self._renew()

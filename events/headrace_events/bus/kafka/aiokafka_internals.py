@@ -6,6 +6,7 @@ It changes only our own clients, since a program that uses Headrace may have oth
 import asyncio
 import logging
 import math
+import sys
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
@@ -27,8 +28,6 @@ from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords, _MemoryRecordsPy
-
-from headrace_events.bus.kafka.access_tokens import AccessTokens
 
 _STOP_SECONDS = 1
 _NEXT_TRANSACTION_SECONDS = 0.001
@@ -64,16 +63,14 @@ class _Authenticator(OAuthAuthenticator):  # type: ignore[misc]
         return await super().step(payload)
 
 
-def _authenticator_for(connection: Any) -> Any:
-    tokens = connection._sasl_oauth_token_provider
-    if isinstance(tokens, AccessTokens):
-        return _Authenticator(sasl_oauth_token_provider=tokens)
-    return _usual_authenticator(connection)
+def notice_refusal() -> None:
+    """For a token provider's `token` to call.
 
-
-# A connection signs in before we can give it a class of ours.
-_usual_authenticator = AIOKafkaConnection.authenticator_oauth
-AIOKafkaConnection.authenticator_oauth = _authenticator_for
+    A connection signs in before we can give it a class of ours, so its authenticator can be
+    reached only on the stack.
+    """
+    if isinstance(caller := sys._getframe(2).f_locals.get("self"), OAuthAuthenticator):
+        caller.__class__ = _Authenticator
 
 
 class AdminClient(AIOKafkaAdminClient):  # type: ignore[misc]
