@@ -285,10 +285,11 @@ async def discard(client: Any) -> None:
         await asyncio.wait([stopping], timeout=_STOP_SECONDS)
         if isinstance(client, AIOKafkaProducer):
             await _cancel(client._sender.sender_task)
+            batches = client._message_accumulator
+            # One that waits for a retry would fail to take itself out of this set, and log that.
+            batches._pending_batches.update(*batches._batches.values())
             # Others may be waiting for their own records, which will now never go.
-            client._message_accumulator.fail_all(
-                _reported(KafkaError("The producer was given up."))
-            )
+            batches.fail_all(_reported(KafkaError("The producer was given up.")))
         await _cancel(stopping)
         connections = client.client if isinstance(client, AIOKafkaProducer) else client._client
         # It raises the cancellation of a `stop` that was cut short, which is not one of ours.

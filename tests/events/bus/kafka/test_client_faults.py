@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections import OrderedDict
 
+import aiokafka
 import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewTopic
@@ -278,3 +279,15 @@ def test_a_users_own_aiokafka_is_left_as_it_was(kafka, namespace, tmp_path):
     assert done.stdout == "changed: []\n", done.stderr
     assert "a warning of the user's own client" in done.stderr
     assert "a failure of the user's own send" in done.stderr
+
+
+async def test_giving_up_a_producer_whose_batch_waits_for_a_retry_logs_no_traceback(caplog):
+    producer = aiokafka_internals.Producer()
+    batches, partition = producer._message_accumulator, aiokafka.TopicPartition("orders", 0)
+    sent = await batches.add_message(partition, None, b"1", timeout=1)
+    batches.reenqueue(batches._pop_batch(partition))
+    await aiokafka_internals.discard(producer)
+    with pytest.raises(aiokafka.errors.KafkaError, match="given up"):
+        await sent
+    await asyncio.sleep(0)  # for the batch's callbacks
+    assert "Exception in callback" not in caplog.text
