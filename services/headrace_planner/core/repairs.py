@@ -21,7 +21,7 @@ from headrace_planner.core import (
     run_events,
     superseded_runs,
 )
-from headrace_planner.core.run_context import RUN, RunContext, graph_of
+from headrace_planner.core.run_context import RUN, RunContext, graph_of, params_still_declared
 from headrace_planner.core.state import FRAMES, INSTANCES, RepairPlan
 
 _DIFFERENCES_SHOWN = 20
@@ -80,8 +80,7 @@ def reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> Non
             f"The graph that is deployed no longer fits run {ctx.run_id}: {'; '.join(changes)}. "
             "Pass --original-code, or start a new run."
         )
-    declared = {parameter.name for parameter in new.workflow.params}
-    earlier = {k: v for k, v in msgspec.json.decode(run.request.params).items() if k in declared}
+    earlier = params_still_declared(run.request, new)
     params = resolve_params(new.workflow.params, earlier | msgspec.json.decode(repair.params))
     if reuses := superseded_runs.reuses_results(ctx, tasks, downstream=repair.downstream):
         # New code may declare other parameters, and the later run may have had either code.

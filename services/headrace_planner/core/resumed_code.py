@@ -4,7 +4,6 @@ People pause in order to deploy a fix. The events that it held get the new code 
 does not depend on whether an event had already become a queued run.
 """
 
-import msgspec
 from msgspec.structs import replace
 
 from headrace_events.messages.runs import PauseChanged
@@ -12,7 +11,7 @@ from headrace_events.processor.step import Step
 from headrace_model.errors import BadValue
 from headrace_model.params import resolve_params
 from headrace_planner.core import key_queues, run_events
-from headrace_planner.core.run_context import RunContext, graph_of
+from headrace_planner.core.run_context import RunContext, graph_of, params_still_declared
 from headrace_planner.core.state import RESUMES, Resume
 
 
@@ -42,10 +41,8 @@ def adopt(ctx: RunContext) -> str | None:
     ctx.graph = old
     if not fits_its_place or old.workflow.deadlines != new.workflow.deadlines:
         return "A deploy during the pause changed how its runs are limited or timed. Repair it."
-    declared = {parameter.name for parameter in new.workflow.params}
-    given = {k: v for k, v in msgspec.json.decode(request.params).items() if k in declared}
     try:
-        params = resolve_params(new.workflow.params, given)
+        params = resolve_params(new.workflow.params, params_still_declared(request, new))
     except BadValue as problem:
         return f"Its parameters do not fit the code that was deployed during the pause. {problem}"
     run_events.stop_listening(ctx)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import AssetUpdate, TaskStatus
-from headrace_events.messages.runs import Release
+from headrace_events.messages.runs import Release, RunRequest
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import SOON, Step
 from headrace_model.address import ROOT, Address
@@ -67,6 +67,12 @@ def graph_of(step: Step, caches: Caches, release: Release) -> Graph:
         lambda: Graph(decode_spec(step.unpack(release.spec))),
         weigh=lambda graph: len(graph.nodes) + 20,
     )
+
+
+def params_still_declared(request: RunRequest, graph: Graph) -> dict[str, Any]:
+    """For a run that moves to other code, which may no longer have some of its parameters."""
+    declared = {parameter.name for parameter in graph.workflow.params}
+    return {k: v for k, v in msgspec.json.decode(request.params).items() if k in declared}
 
 
 class RunContext:
