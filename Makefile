@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 SOAK := tests/faults/chaos/test_soak.py tests/faults/chaos/test_retention_soak.py
 
 .PHONY: setup demo test integration check format bench
-.PHONY: chaos chaos-simulation chaos-soak chaos-faults chaos-airflow chaos-platform
+.PHONY: chaos chaos-simulation chaos-soak chaos-faults chaos-features chaos-airflow chaos-platform
 
 setup: .venv/with-dev-tools .tools/dbt/ready .tools/airflow/ready .tools/dag-libraries/ready
 
@@ -91,8 +91,8 @@ format: setup
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
 
-# The parts share nothing, so `make -j4 chaos` takes half the time.
-chaos: chaos-simulation chaos-soak chaos-faults chaos-airflow chaos-platform
+# The parts share nothing and often wait, so `make -j chaos` takes less than half the time.
+chaos: chaos-simulation chaos-soak chaos-faults chaos-features chaos-airflow chaos-platform
 
 chaos-simulation: setup
 	nice $(BIN)/python -m tests.faults.simulation --seeds 10000
@@ -101,7 +101,10 @@ chaos-soak: setup
 	$(BIN)/pytest -m long --capture no $(SOAK)
 
 chaos-faults: setup
-	$(BIN)/pytest -m long --capture no $(addprefix --ignore=,$(SOAK) tests/platform)
+	$(BIN)/pytest -m long --capture no $(addprefix --ignore=,$(SOAK)) tests/faults
+
+chaos-features: setup
+	$(BIN)/pytest -m long --ignore=tests/faults --ignore=tests/platform
 
 chaos-airflow: setup .tools/airflow-2/ready
 	.tools/airflow/bin/pytest -m long --capture no tests/sdk/airflow

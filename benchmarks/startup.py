@@ -1,6 +1,5 @@
 """How long the command line takes to answer, from the start of its process to the end."""
 
-import os
 import time
 from statistics import median
 
@@ -20,8 +19,6 @@ ONE_TASK = """
 
 
 def measure():
-    # An installed package has its bytecode, which the first of these calls writes.
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with stage() as site:
         file = site.write("hello.py", ONE_TASK)
         for arguments, limit in ((["run", file], 1), (["--help"], 0.25)):

@@ -34,7 +34,6 @@ def measure():
     seed = int(os.environ.get("SEED") or random.randrange(10**6))
     for name in forgotten():
         yield f"{name} has no case in benchmarks/wide/cases.py", False
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with ExitStack() as stack:
         kafka = None
         if os.environ.get("BUS") == "kafka":
