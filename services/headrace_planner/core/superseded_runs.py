@@ -10,36 +10,64 @@ from msgspec import Struct
 
 from headrace_events.processor.step import Step, Table
 from headrace_model.address import Address
+from headrace_model.partitions import period_of
+from headrace_model.periods import Period
 from headrace_model.states import RunState, TaskState
 from headrace_planner.core.period_order import has_alternatives
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import Run, digest
 
+# No period of a kind lasts longer, even where a zone has repeated a day.
+_LONGEST_DAYS = {"hour": 1 / 12, "day": 2, "week": 8, "month": 32, "year": 367}
+
 
 class Success(Struct, frozen=True, array_like=True):
     run_id: str
     results_since: datetime
+    period: Period | None
 
 
-LAST_SUCCESS = Table("last-success", Success)  # workflow/the digest of the work
+# workflow/the digest of the work/the kind of period/its start/its segment
+LAST_SUCCESS = Table("last-success", Success)
 
 
 def why_superseded(ctx: RunContext, params: str) -> str | None:
     """For a repair that reuses results, and runs with these parameters."""
     since, request = ctx.run.results_since, ctx.run.request
-    later = ctx.step.get(LAST_SUCCESS, row) if (row := _row_of(ctx, params)) else None
-    if not (since and later and later.results_since > since and later.run_id != ctx.run_id):
+    if not (since and (work := _work_of(ctx, params))):
+        return None
+    others = (each for each in _successes(ctx, work) if each.run_id != ctx.run_id)
+    if not (later := next((each for each in others if each.results_since > since), None)):
         return None
     time = request.logical_time.isoformat()
     options = {"--at": None if request.period else time, "--partition": request.partition}
     options["--key"] = request.key
     start = " ".join(f"{flag} {quote(value)}" for flag, value in options.items() if value)
     return (
-        f"Run {later.run_id} started later and has succeeded for "
-        f"{request.partition if request.period else time}. This one would reuse older results, "
-        "and could overwrite that run's. Rerun a task of that run instead, or start anew with the "
-        f"same parameters and input: headrace start {ctx.workflow} {start}"
+        f"Run {later.run_id} started later and has succeeded for {later.period or time}. "
+        "This one would reuse older results, and could overwrite that run's. If there is still "
+        "work to do, start anew with the same parameters and input: "
+        f"headrace start {ctx.workflow} {start}"
     )
+
+
+def _successes(ctx: RunContext, work: str) -> Iterator[Success]:
+    """The last for the run's tick, or for each period that overlaps the run's."""
+    if (own := _period_of(ctx)) is None:
+        yield from filter(None, [ctx.step.get(LAST_SUCCESS, work)])
+        return
+    for kind, days in _LONGEST_DAYS.items():
+        prefix = f"{work}/{kind}/"
+        earliest = _in_order(own.start.timestamp() - days * 86400)
+        for _, success in ctx.step.scan(LAST_SUCCESS, prefix, prefix + earliest):
+            other = success.period
+            assert other
+            if other.start >= own.end:
+                break
+            # A run with no segment may have written all of them.
+            shares_segment = own.segment == other.segment or None in (own.segment, other.segment)
+            if other.end > own.start and shares_segment:
+                yield success
 
 
 def reuses_results(ctx: RunContext, tasks: frozenset[Address], *, downstream: bool) -> bool:
@@ -62,10 +90,12 @@ def reuses_results(ctx: RunContext, tasks: frozenset[Address], *, downstream: bo
 
 def on_run_end(ctx: RunContext) -> None:
     run, since = ctx.run, ctx.run.results_since
-    if run.state is RunState.SUCCESS and since and (row := _row_of(ctx, run.request.params)):
+    if run.state is RunState.SUCCESS and since and (row := _work_of(ctx, run.request.params)):
+        if period := _period_of(ctx):
+            row += f"/{period.kind}/{_in_order(period.start.timestamp())}/{digest(period.segment)}"
         last = ctx.step.get(LAST_SUCCESS, row)
         if last is None or last.results_since <= since:
-            ctx.step.put(LAST_SUCCESS, row, Success(ctx.run_id, since))
+            ctx.step.put(LAST_SUCCESS, row, Success(ctx.run_id, since, period))
             ctx.update_run(success_rows=run.success_rows | {row})
 
 
@@ -75,15 +105,26 @@ def forget_run(step: Step, run: Run) -> None:
             step.delete(LAST_SUCCESS, row)
 
 
-def _row_of(ctx: RunContext, params: str) -> str | None:
-    """The same for runs that do the same work. None if the run is for no period or tick."""
+def _period_of(ctx: RunContext) -> Period | None:
+    request = ctx.run.request
+    zone = request.timezone or ctx.graph.workflow.trigger.timezone
+    return period_of(request.partition, request.period, zone)
+
+
+def _in_order(timestamp: float) -> str:
+    """Text that sorts as the times do, before 1970 too."""
+    return f"{timestamp + 1e11:012.0f}"
+
+
+def _work_of(ctx: RunContext, params: str) -> str | None:
+    """The same for runs that differ only in their period. None if it has no period or tick."""
     request, workflow = ctx.run.request, ctx.graph.workflow
     if workflow.keeps_own_dates or not (request.period or workflow.trigger.clocks):
         return None
-    time = None if request.period else str(request.logical_time.timestamp())
+    tick = () if request.period else (request.partition, str(request.logical_time.timestamp()))
     given = _in_one_form(msgspec.json.decode(params))
     inputs = sorted(set(map(_in_one_form, _inputs(ctx))))
-    return f"{ctx.workflow}/{digest(request.key, request.partition, time, given, *inputs)}"
+    return f"{ctx.workflow}/{digest(request.key, *tick, given, *inputs)}"
 
 
 def _inputs(ctx: RunContext) -> Iterator[object]:

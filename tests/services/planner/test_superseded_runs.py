@@ -90,6 +90,49 @@ def test_a_later_update_or_version_of_a_file_is_a_correction(on, old, new):
         repair(world)
 
 
+def period(partition):
+    kinds = {13: "hour", 10: "day", 8: "week", 7: "month", 4: "year"}
+    return {"partition": partition, "period": kinds[len(partition.partition("/")[0])]}
+
+
+OVERLAPPING = [
+    ("2026-10-10T00", "2026-10-10"),
+    ("2026-10-10T23", "2026-10-10"),
+    ("2026-10-31T23", "2026-10"),
+    ("2026-W44", "2026-11"),
+    ("2026-12-31", "2026"),
+    ("2026-10-10T07/eu", "2026-10-10/eu"),
+    ("2026-10-10T07/eu", "2026-10-10T07"),
+]
+APART = [
+    ("2026-10-09T23", "2026-10-10"),
+    ("2026-10-11T00", "2026-10-10"),
+    ("2026-W45", "2026-10"),
+    ("2026-10-10T07/eu", "2026-10-10/us"),
+]
+
+
+@pytest.mark.parametrize(("old", "new"), [*OVERLAPPING, *(pair[::-1] for pair in OVERLAPPING)])
+def test_a_later_run_for_a_period_that_overlaps_is_a_correction(old, new):
+    world = corrected(period(old), period(new))
+    with pytest.raises(BadValue, match=f"Run new .* for {new}\\..* start flow --partition {old}$"):
+        repair(world)
+
+
+@pytest.mark.parametrize(("old", "new"), [*APART, *(pair[::-1] for pair in APART)])
+def test_a_later_run_for_a_period_beside_it_is_no_obstacle(old, new):
+    world = corrected(period(old), period(new))
+    repair(world)
+    assert world.running("old") == ["store"]
+
+
+def test_the_last_hour_of_a_long_day_is_in_that_day():
+    berlin = {"timezone": "Europe/Berlin"}
+    world = corrected(period("2026-10-25T23") | berlin, period("2026-10-25") | berlin)
+    with pytest.raises(BadValue, match="Run new "):
+        repair(world)
+
+
 def test_a_tick_with_no_period_is_the_same_work_only_at_the_same_logical_time():
     world = Planning(spec(Cron("5 * * * *")))
     plain = {"partition": None, "period": None}
