@@ -1,7 +1,6 @@
 """The filters that `runs` and the bulk verbs share, and how they are sent to a console."""
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from datetime import date
 from typing import Annotated, Any
 
@@ -106,14 +105,17 @@ class RunSelection(Struct, frozen=True, omit_defaults=True):
         wanted = msgspec.structs.replace(wanted, before=last.run_id if last else None)
         return await runs.summaries(wanted, limit)
 
+    def timezone(self, history: History) -> str:
+        """In which its times are read. A workflow that has been removed has none of its own."""
+        deployed = None if self.workflow is None else history.find_workflow(self.workflow)
+        return deployed.definition.trigger.timezone if deployed else "UTC"
+
     def resolve(self, history: History) -> tuple[Runs, RunFilter]:
         """Where to look for the runs, and what to ask for."""
-        states, timezone = self.state_list, "UTC"
+        states, timezone = self.state_list, self.timezone(history)
         names = None if self.workflow is None else {self.workflow}
         if self.workflow is not None:
             history.require_known_workflow(self.workflow)
-            with suppress(UsageError):  # it may have been removed
-                timezone = history.workflow(self.workflow).definition.trigger.timezone
         if self.tag is not None:
             deployed = history.deployed(mentioning=self.tag)
             tagged = {name for name, it in deployed.items() if self.tag in it.definition.tags}

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from headrace.client.audit import request_fields
 from headrace.client.bus.backend import BusBackend
 from headrace.client.bus.rpc import ANSWER_SECONDS
+from headrace.client.local_times import require_unambiguous
 from headrace.client.run_selection import (
     KeyInBody,
     Moment,
@@ -97,7 +98,9 @@ async def _act_on(
     if blank := [name for name, value in filters.items() if value == ""]:
         raise UsageError(f"The filter {blank[0]!r} is empty. Give it a value, or leave it out.")
     states = tuple(selection.state_list or usual_states)
-    runs, wanted = replace(selection, states=states).resolve(await bus.history())
+    history, times = await bus.history(), (selection.since, selection.until, selection.logical_date)
+    require_unambiguous(selection.timezone(history), *times)
+    runs, wanted = replace(selection, states=states).resolve(history)
     oldest_first = runs.ids(wanted)[::-1]
     if dry_run or not oldest_first:
         return BulkResult(len(oldest_first), {})

@@ -17,6 +17,7 @@ from headrace.client.bus.history_questions import Explain, ListRuns, open_run, r
 from headrace.client.bus.rpc import QUICK_SECONDS, NoReply
 from headrace.client.http.backend import reconnecting
 from headrace.client.http.routes import RequestsRuns
+from headrace.client.local_times import require_unambiguous
 from headrace.client.run_selection import KeyInQuery, Moment, ParamsInQuery, RunSelection, States
 from headrace.client.verb_decorator import VerbGroup, composite, stream, verb
 from headrace.history.documents import LogLine, Report, RunDocument, RunSummary, Status
@@ -84,11 +85,12 @@ class RunVerbs(VerbGroup):
     @verb("GET", "/workflows/{workflow}/ended-runs", operation="list_ended_runs")
     async def runs_between(self, workflow: str, start: Moment, end: Moment) -> list[str]:
         """The id of the latest ended run of each logical time in the range, oldest first."""
-        span = parse_span(start, end, (await self._bus.spec(workflow)).trigger.timezone)
+        timezone = (await self._bus.spec(workflow)).trigger.timezone
+        require_unambiguous(timezone, start, end)
         ended = RunFilter(
             workflows=[workflow],
             states=("success", "failed", "cancelled"),
-            logical=span,
+            logical=parse_span(start, end, timezone),
             has_started=True,
         )
         runs = await (await self._bus.history()).runs.every_status(ended)
