@@ -53,6 +53,12 @@ def test_an_empty_list_discards_nothing_and_no_list_discards_all(client):
     assert client.pending("ingest") == []
 
 
+def test_one_id_given_as_text_discards_only_that_event(client):
+    held(client, "1", "2", "12")
+    assert client.discard("ingest", "12") == 1
+    assert [each.id for each in client.pending("ingest")] == ["1", "2"]
+
+
 def test_an_update_whose_data_is_not_json_is_not_published(client):
     with pytest.raises(UsageError, match="The data of an asset update"):
         client.emit("orders", {"rows": float("nan")})

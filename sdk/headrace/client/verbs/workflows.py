@@ -98,7 +98,8 @@ class WorkflowVerbs(VerbGroup):
         Given neither a list nor `asset`, it also skips the queued runs that a trigger requested.
         With `asset`, only its updates are dropped. An id that several assets share needs it.
         """
-        return await self._discard(workflow, Discard(list(events or ()), events is None, asset))
+        ids = [events] if isinstance(events, str) else list(events or ())
+        return await self._discard(workflow, Discard(ids, events is None, asset))
 
     @verb("POST", "/workflows/{workflow}/discard", role="operator", answer=Discarded)
     async def _discard(self, workflow: str, which: Discard) -> int:
