@@ -294,8 +294,8 @@ def _describe_status(status: TaskStatus, dispatch_reasons: Mapping[str, str]) ->
         return f"{name} is retried at {status.retry_at.isoformat()}, after: {status.error}"
     if status.state is TaskState.WAITING and reason.startswith(FOR_APPROVAL):
         return f"{name} is waiting for someone to answer: {reason.removeprefix(FOR_APPROVAL)}"
-    if status.state is TaskState.WAITING and reason.startswith("until "):
-        return f"{name} is waiting {reason}."
+    if status.state is TaskState.WAITING and reason.startswith(("for ", "until ")):
+        return f"{name} is waiting {reason.removesuffix('.')}."
     if not status.state.ended:
         return f"{name} is {status.state}: {reason}".removesuffix(": ")
     return f"{name} ended as {status.state}. {status.error or reason}".rstrip()

@@ -88,6 +88,7 @@ def test_approving_a_parent_names_the_child_that_asks(cli, shop):
     for params in ((), ("-p", "amount=1")):
         assert f"Run: headrace approve {child}" in cli("approve", run, *params, status=2).err
     assert "approval is waiting for someone to answer: Go?" in cli("why", child).out
+    assert f" is waiting for run {child} of asking.\n" in cli("why", run).out
     assert cli("approve", child).out == "The task 'approval' is approved.\n"
 
 
