@@ -1,6 +1,5 @@
 """The subprocess in which a project is loaded, so that its code cannot harm the caller."""
 
-import ast
 import os
 import sys
 import time
@@ -19,12 +18,13 @@ from headrace.airflow.load.dag_files import ZIPPED, DagFiles, needs_airflow
 from headrace.authoring.function_matching import FunctionIndex
 from headrace.authoring.triggers import DECLARED_ASSETS
 from headrace.authoring.workflows import DEFINED_WORKFLOWS, WorkflowFunction
-from headrace.execution.importing import forget_modules, import_file, imported_names
+from headrace.execution.importing import forget_modules, import_file
 from headrace.execution.project_files import project_modules
 from headrace.extras import importing
 from headrace.loaders.clock_calls import find_changing_values
 from headrace.loaders.files_read import record_files_read
 from headrace.loaders.hidden_helpers import hidden_helpers
+from headrace.loaders.import_statements import imports_headrace
 from headrace.loaders.report import Report, Request
 from headrace.loaders.typos import hint_at_typo
 from headrace.sources.files.watched_folders import watched_folders
@@ -65,7 +65,7 @@ def load(request: Request) -> Report:
                 loader = dag_loader()
                 builders += loader.builders_in(file)
                 errors += map(str, loader.problems_in_sources())
-            elif request.is_one_file or _imports_headrace(root / file):
+            elif request.is_one_file or imports_headrace(root / file):
                 import_file(root, file)
                 report.warnings += hidden_helpers(root, file)
             builders += [
@@ -127,18 +127,7 @@ def _dag_loader(root: Path, files: DagFiles, request: Request) -> "DagLoader":
 
 def _is_native(file: Path) -> bool:
     """One that only speaks of Airflow, or imports it in a task, needs none to be loaded."""
-    return not needs_airflow(file) and _imports_headrace(file)
-
-
-def _imports_headrace(file: Path) -> bool:
-    """Raises SyntaxError for a broken file that might."""
-    source = file.read_bytes()
-    if b"headrace" not in source.replace(b"\0", b""):  # so that UTF-16 is reported
-        return False
-    if b"\0" in source:
-        raise SyntaxError("The file is not UTF-8 text. Save it as UTF-8", (str(file), 1, 1, ""))
-    imported = imported_names(ast.parse(source, file))
-    return any(dotted.partition(".")[0] == "headrace" for _, dotted in imported)
+    return not needs_airflow(file) and imports_headrace(file)
 
 
 def _spec_of(function: WorkflowFunction, root: Path, file: Path, report: Report) -> Workflow:

@@ -1,25 +1,23 @@
 """Explains an import that does not give the project's module of that name."""
 
-import ast
 import importlib.util
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-from headrace.execution.importing import imported_names, module_in
+from headrace.execution.importing import module_in
 from headrace.execution.project_files import is_project_file
 from headrace.execution.source_folder import SOURCE
+from headrace.loaders.import_statements import absolute_imports
 
 
 def hidden_helpers(root: Path, file: Path) -> list[str]:
     """A warning for each such import in `file`, which has been imported or tried."""
     if file.suffix != ".py":
         return []
-    nodes = ast.walk(ast.parse((root / file).read_bytes()))
-    imports = (it for it in nodes if isinstance(it, ast.Import | ast.ImportFrom))
-    absolute = (each for each in imports if not getattr(each, "level", 0))
-    names = {dotted.partition(".")[0] for each in absolute for _, dotted in imported_names(each)}
-    explained = ((name, _explain(root, file, name)) for name in sorted(names))
+    explained = (
+        (name, _explain(root, file, name)) for name in sorted(absolute_imports(root / file))
+    )
     return [f"{file}: `import {name}` gives {why}" for name, why in explained if why]
 
 
