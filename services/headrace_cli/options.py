@@ -14,6 +14,7 @@ Run = Annotated[
 Workflow = Annotated[
     str, typer.Argument(help="A deployed workflow.", autocompletion=completion.workflows)
 ]
+TaskOrItem = Annotated[str, typer.Argument(help="A task or item.", autocompletion=completion.tasks)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Params = Annotated[
     list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="Set a parameter.")

@@ -46,6 +46,7 @@ async def explain(bus: BusBackend, subject: str, task: str | None = None) -> str
 async def _explain_workflow(
     bus: BusBackend, name: str, latest: list[RunStatus]
 ) -> AsyncIterator[str]:
+    _, history = await bus.connect()
     state, now = None, datetime.now(UTC)
     try:
         state = await bus.trigger_state(name)
@@ -54,13 +55,13 @@ async def _explain_workflow(
     else:
         for line in _explain_trigger(state) if state else ():
             yield line
-    for source in (await bus.connect()).history.workflow(name).definition.trigger.sources:
+    for source in history.workflow(name).definition.trigger.sources:
         if isinstance(source, Webhook):
             yield (
                 f"It hears POST {source.path} on the console, signed the {source.signature!r} way "
                 f"with the secret {source.secret!r}."
             )
-    for backlog in (await bus.connect()).history.backlogs.largest_first(now, name):
+    for backlog in history.backlogs.largest_first(now, name):
         yield f"{name} has {describe_backlog(backlog, now)}."
         if backlog.is_falling_behind and not (state and state.paused_by):
             yield schedule_warning(backlog)

@@ -10,13 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from headrace.client.audit import request_fields
-from headrace.client.bus import rpc
+from headrace.client.bus import readers, rpc
 from headrace_events.installation.catalog import Definition
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.operations import AskParts
 from headrace_events.messages.replies import Parts
 from headrace_events.messages.runs import RunRequest
-from headrace_events.messages.work import Event
 from headrace_model.errors import UsageError, listed
 
 _PARTS_PER_QUESTION = 1000
@@ -64,9 +63,6 @@ async def with_parts(
     """They are only cited, so one that no triggered run has taken stays pending."""
     if not (parts and parts.payloads):
         return request
-    payloads = [request.events, *parts.payloads]
-    blobs = await installation.blobs.get_all(each.blob for each in payloads if each.blob)
-    texts = (blobs[each.blob.digest] if each.blob else each.json or "[]" for each in payloads)
-    own, *cited = (msgspec.json.decode(text, type=list[Event]) for text in texts)
+    own, *cited = await readers.events_in(installation, [request.events, *parts.payloads])
     events = own + [replace(event, context=True) for each in cited for event in each]
     return replace(request, events=await installation.blobs.pack(msgspec.json.encode(events)))

@@ -3,12 +3,12 @@
 from collections import Counter
 from typing import NamedTuple
 
-from headrace.history.sql import Queries
+from headrace.history.sql import IS_ACTIVE, Queries
 
 # The runs of the workflow ?1 that were requested since ?2, and those before that are still active.
 _RECENT = (
     "(SELECT run_key, state, queued_at FROM runs WHERE workflow = ?1 AND requested_at >= ?2"
-    " UNION ALL SELECT run_key, state, queued_at FROM runs WHERE state IN ('queued', 'running')"
+    f" UNION ALL SELECT run_key, state, queued_at FROM runs WHERE {IS_ACTIVE}"
     " AND workflow = ?1 AND +requested_at < ?2)"
 )
 

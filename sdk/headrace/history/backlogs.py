@@ -3,14 +3,13 @@
 from datetime import UTC, datetime
 
 from headrace.history.documents import Backlog
-from headrace.history.sql import Queries
+from headrace.history.sql import IS_ACTIVE, Queries
 from headrace_model.durations import describe_duration
 
 # The first test is that of a partial index, which has every column that is read.
 _QUEUED = (
     "SELECT workflow, count(*), min(queued_at), count(tick), min(tick) FROM runs "
-    "WHERE state IN ('queued', 'running') AND state = 'queued' AND ifnull(workflow = ?, 1) "
-    "GROUP BY workflow"
+    f"WHERE {IS_ACTIVE} AND state = 'queued' AND ifnull(workflow = ?, 1) GROUP BY workflow"
 )
 _LATEST_DELAYS = (
     "SELECT started_at - tick FROM runs WHERE workflow = ? AND tick < ? "

@@ -165,10 +165,8 @@ class History(Deployments):
         written = None
         while True:
             with suppress(Unreachable):
-                before, written = (
-                    written,
-                    sum((await self._installation.bus.ends(partitions)).values()),
-                )
+                ends = await self._installation.bus.ends(partitions)
+                before, written = written, sum(ends.values())
                 is_quiet = before is not None and written - before <= _NEW_RECORDS_WHEN_BUSY
                 unread = written - sum(self.positions(partitions).values())
                 if is_quiet or unread > _MOST_RECORDS_PUT_OFF:

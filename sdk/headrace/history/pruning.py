@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from headrace.history.sql import Queries, Rows
+from headrace.history.sql import IS_ACTIVE, Queries, Rows
 from headrace_events.topics import RUN_STATUS, TASK_LOGS, TASK_STATUS
 from headrace_model.values import MARK
 
@@ -13,7 +13,7 @@ from headrace_model.values import MARK
 RUN_TOPICS = (RUN_STATUS, TASK_STATUS, TASK_LOGS)
 VERSION = "json_extract(CAST(status AS TEXT), '$.version')"
 STAYS = "NOT EXISTS (SELECT 1 FROM pruned_runs WHERE pruned_runs.id = runs.id)"
-_ACTIVE = "runs WHERE state IN ('queued', 'running')"
+_ACTIVE = f"runs WHERE {IS_ACTIVE}"
 _ROWS_PER_PAGE = 2000
 
 

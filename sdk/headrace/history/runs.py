@@ -20,7 +20,7 @@ from headrace.history.documents import (
     WaitingApproval,
 )
 from headrace.history.pruning import STAYS, VERSION
-from headrace.history.sql import JSON_LIST, Rows, json_list
+from headrace.history.sql import IS_ACTIVE, JSON_LIST, Rows, json_list
 from headrace_events.installation.blobs import Blobs
 from headrace_events.messages.payloads import Blob, Payload
 from headrace_events.messages.public import RunStatus, TaskStatus
@@ -47,8 +47,6 @@ _HAS_PARAMS = """NOT EXISTS (SELECT 1 FROM json_each(?) AS wanted WHERE NOT EXIS
         WHEN given.type IN ('true', 'false', 'null') THEN given.type = lower(wanted.value)
         WHEN json_valid(wanted.value) THEN given.value = json_extract(wanted.value, '$')
     END))"""
-# The test of a partial index. SQLite uses that index only for a query that repeats it.
-_IS_ACTIVE = "state IN ('queued', 'running')"
 _COLUMNS = "status, requested_at, started_at, ended_at, idle"
 # A success since then, for the same partition or for a time that is no earlier, makes up for it.
 _STANDING_FAILURE = f"""SELECT status, requested_at FROM (
@@ -212,30 +210,30 @@ class Runs:
 
     def active_in_backfill(self, backfill: str) -> set[str]:
         """The workflows that have a queued or a running run of it."""
-        query = f"SELECT DISTINCT workflow FROM runs WHERE backfill = ? AND {_IS_ACTIVE}"
+        query = f"SELECT DISTINCT workflow FROM runs WHERE backfill = ? AND {IS_ACTIVE}"
         return {workflow for (workflow,) in self._rows(query, backfill)}
 
     def active(self) -> list[ActiveRuns]:
         """For each workflow, how many runs are queued and how many are running."""
         rows = self._rows(
             "SELECT state, workflow, count(*), min(queued_at) FROM runs "
-            f"WHERE {_IS_ACTIVE} GROUP BY state, workflow"
+            f"WHERE {IS_ACTIVE} GROUP BY state, workflow"
         )
         return [ActiveRuns(*row) for row in rows]
 
     def live_versions(self, workflow: str) -> set[str]:
         """The versions of a workflow that have a queued or a running run."""
-        rows = self._rows(f"SELECT status FROM runs WHERE {_IS_ACTIVE} AND workflow = ?", workflow)
+        rows = self._rows(f"SELECT status FROM runs WHERE {IS_ACTIVE} AND workflow = ?", workflow)
         return {_decode_run(status).version for (status,) in rows}
 
     def running_versions(self) -> list[str]:
-        query = f"SELECT DISTINCT {VERSION} FROM runs WHERE {_IS_ACTIVE} AND state = 'running'"
+        query = f"SELECT DISTINCT {VERSION} FROM runs WHERE {IS_ACTIVE} AND state = 'running'"
         return [version for (version,) in self._rows(query)]
 
     def active_with_key_of(self, run: RunStatus) -> list[tuple[str, RunState]]:
         """Its workflow's queued and running runs with its key, in the order that they queued."""
         rows = self._rows(
-            f"SELECT id, state FROM runs WHERE {_IS_ACTIVE} AND workflow = ? AND run_key IS ? "
+            f"SELECT id, state FROM runs WHERE {IS_ACTIVE} AND workflow = ? AND run_key IS ? "
             "AND backfill IS ? ORDER BY queued_at, rowid",
             *(run.workflow, run.key, run.backfill),
         )

@@ -11,6 +11,9 @@ Rows = Callable[..., list[Any]]
 # After `IN`, it takes any number of values as the one argument that `json_list` makes.
 JSON_LIST = "(SELECT value FROM json_each(?))"
 
+# Of runs. It is the test of a partial index, which SQLite uses only for a query that repeats it.
+IS_ACTIVE = "state IN ('queued', 'running')"
+
 
 class Queries:
     def __init__(self, rows: Rows) -> None:

@@ -2,11 +2,10 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
-from headrace_cli import completion, display, options
+from headrace_cli import display, options
 from headrace_cli.framework import RUN_FAILED, Flags, command, pairs, warn, warn_of_broken_files
 
 
@@ -14,7 +13,7 @@ from headrace_cli.framework import RUN_FAILED, Flags, command, pairs, warn, warn
 async def debug(
     flags: Flags,
     run: options.Run,
-    task: Annotated[str, typer.Argument(help="A task or item.", autocompletion=completion.tasks)],
+    task: options.TaskOrItem,
     path: options.ProjectPath = Path(),
     var: options.BundleVariables = None,
     as_json: options.AsJson = False,

@@ -62,7 +62,7 @@ async def show(client: Client, run: options.Run, as_json: options.AsJson = False
 async def report(
     client: Client,
     run: options.Run,
-    task: Annotated[str, typer.Argument(help="A task or item.", autocompletion=completion.tasks)],
+    task: options.TaskOrItem,
     number: Annotated[int, typer.Argument(help="Which of its reports, as `show` lists them.")] = 1,
 ) -> None:
     """Print a task's report, or with > write it to a file."""

@@ -22,6 +22,7 @@ from headrace_events import topics
 from headrace_events.installation.installation import Installation
 from headrace_events.messages.base import Message
 from headrace_events.messages.public import RunStatus, TaskLog, TaskStatus
+from headrace_model.approvals import FOR_APPROVAL
 from headrace_model.states import RunState, TaskState
 
 _FOLLOWED = (topics.TASK_LOGS, topics.TASK_STATUS, topics.RUN_STATUS)
@@ -107,7 +108,7 @@ class Progress:
         if result and len(result) > _RESULT_WIDTH:
             result = f"{result[:_RESULT_WIDTH]}..."
         self._add_line(status.state, name, took, result or None, status.error, status.reason)
-        if (status.reason or "").startswith("for approval"):
+        if (status.reason or "").startswith(FOR_APPROVAL):
             hint = f"  To answer: headrace approve {status.run_id} {self._bus_options}"
             self._unprinted.append(Text(hint, "dim"))
         elif (awaited := _AWAITED.match(status.reason or "")) and " on " not in awaited["name"]:

@@ -1,7 +1,9 @@
-"""Reads that wait for more: status as it happens, a run to its end, and logs."""
+"""Reads from the bus itself: status as it happens, logs, and stored lists of events."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+
+import msgspec
 
 from headrace.history.documents import LogLine, Status
 from headrace.history.local_copy import History
@@ -12,7 +14,9 @@ from headrace_events.codec import encoding
 from headrace_events.installation.installation import Installation
 from headrace_events.installation.kept_history import WithKept
 from headrace_events.messages.base import Message
+from headrace_events.messages.payloads import Payload
 from headrace_events.messages.public import Alert, RunStatus, TaskLog, TaskStatus
+from headrace_events.messages.work import Event
 from headrace_events.records import Delivery, Partition, Positions
 
 _READ_SECONDS = 5
@@ -22,6 +26,13 @@ WatchStart = Awaitable[tuple[Installation, Positions]]
 
 def decode_messages(batch: Sequence[Delivery]) -> list[Message]:
     return [message for _, message in encoding.decode_public(batch)]
+
+
+async def events_in(installation: Installation, payloads: Sequence[Payload]) -> list[list[Event]]:
+    """Those of each payload."""
+    blobs = await installation.blobs.get_all(each.blob for each in payloads if each.blob)
+    texts = (blobs[each.blob.digest] if each.blob else each.json or "[]" for each in payloads)
+    return [msgspec.json.decode(text, type=list[Event]) for text in texts]
 
 
 async def statuses(

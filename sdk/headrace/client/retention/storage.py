@@ -13,10 +13,8 @@ _ALWAYS_ENOUGH = 5 * 1024 * MIB
 
 async def storage_of(installation: Installation) -> Storage:
     growing = [each for each in topics.ALL if each.retention is topics.Retention.ALL]
-    bus, partitions = (
-        installation.bus,
-        [it for each in growing for it in installation.partitions(each)],
-    )
+    partitions = [it for each in growing for it in installation.partitions(each)]
+    bus = installation.bus
     starts, ends, usage = await asyncio.gather(
         bus.starts(partitions), bus.ends(partitions), bus.usage()
     )

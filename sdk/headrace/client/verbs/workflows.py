@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from headrace.client.audit import request_fields
+from headrace.client.bus import readers
 from headrace.client.http.routes import Body
 from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.client.verbs.arguments import Label
@@ -83,11 +84,8 @@ class WorkflowVerbs(VerbGroup):
         await self._bus.spec(workflow)
         answer = await self._bus.ask(AskPending(*request_fields(workflow)))
         installation, history = await self._bus.connect()
-        payloads = msgspec.convert(answer, list[Payload])
-        blobs = await installation.blobs.get_all(each.blob for each in payloads if each.blob)
-        texts = (blobs[each.blob.digest] if each.blob else each.json or "[]" for each in payloads)
-        events = [each for text in texts for each in msgspec.json.decode(text, type=list[Event])]
-        return history.runs.as_seen(events)
+        lists = await readers.events_in(installation, msgspec.convert(answer, list[Payload]))
+        return history.runs.as_seen([each for events in lists for each in events])
 
     @composite
     async def discard(
