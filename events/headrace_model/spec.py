@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from headrace_model.bindings import Binding
 from headrace_model.errors import NewerFormat
@@ -163,6 +164,16 @@ class Scope(Struct, frozen=True, omit_defaults=True):
             yield node
             if isinstance(node.body, Map | Loop):
                 yield from node.body.scope.all_nodes()
+
+    def with_each_node(self, change: Callable[[Node], Node]) -> Scope:
+        """`change` is given the nodes inside a map or loop, and not the map or loop itself."""
+        nodes = (
+            replace(node, body=replace(body, scope=body.scope.with_each_node(change)))
+            if isinstance(body := node.body, Map | Loop)
+            else change(node)
+            for node in self.nodes
+        )
+        return replace(self, nodes=tuple(nodes))
 
 
 class RunDeadline(Struct, frozen=True, omit_defaults=True):

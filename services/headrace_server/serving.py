@@ -19,7 +19,7 @@ from headrace_events.config.settings import NO_REGISTRY, Settings
 from headrace_events.installation.installation import Installation, connect
 from headrace_events.installation.layout import describe_mismatch, mismatched
 from headrace_events.system.aio import run_together
-from headrace_model.errors import Unreachable, UsageError
+from headrace_model.errors import Unreachable, UsageError, listed
 from headrace_server.monitoring.setup import monitoring
 from headrace_server.retention import keep_pruning, watch_disk
 from headrace_server.wiring import Services, stop_signals
@@ -63,9 +63,7 @@ async def serve(
             history = await stack.enter_async_context(History.open(installation))
         if deployer and loaded and history:
             await deployer.deploy(loaded, installation, history)
-            listed = ", ".join(each.name for each in loaded.workflows[:10])
-            more = f" and {len(loaded.workflows) - 10} more" if loaded.workflows[10:] else ""
-            summary = f"{listed}{more}; {summary}"
+            summary = f"{listed([each.name for each in loaded.workflows])}; {summary}"
         elif console:
             await console.load()
             if len(names) > 1:

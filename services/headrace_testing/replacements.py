@@ -10,7 +10,7 @@ from headrace.authoring.workflows import BuiltWorkflow
 from headrace.execution.call import Code
 from headrace_model.bindings import Binding, Dict, Literal
 from headrace_model.errors import UsageError, suggest
-from headrace_model.spec import ChildRun, Loop, Map, Node, Scope, Task
+from headrace_model.spec import ChildRun, Node, Task
 
 
 class Replacements:
@@ -21,7 +21,7 @@ class Replacements:
 
     def apply(self, built: BuiltWorkflow) -> BuiltWorkflow:
         code = dict(built.code)
-        root = self._in_scope(built.spec.root, code)
+        root = built.spec.root.with_each_node(lambda node: self._replaced(node, code))
         for callback in code.keys() - {node.id for node in root.all_nodes()}:
             if key := self._key_for(callback, code[callback]):
                 code[callback] = Code(_as_function(self._stand_ins[key]))
@@ -34,13 +34,8 @@ class Replacements:
                 f"There is no task {name!r} to replace. {suggest(name, self._names_seen - {name})}"
             )
 
-    def _in_scope(self, scope: Scope, code: dict[str, Code]) -> Scope:
-        return replace(scope, nodes=tuple(self._in_node(node, code) for node in scope.nodes))
-
-    def _in_node(self, node: Node, code: dict[str, Code]) -> Node:
+    def _replaced(self, node: Node, code: dict[str, Code]) -> Node:
         body, real = node.body, code.get(node.id)
-        if isinstance(body, Map | Loop):
-            return replace(node, body=replace(body, scope=self._in_scope(body.scope, code)))
         if (key := self._key_for(node.name, real)) is None:
             return node
         stand_in = self._stand_ins[key]

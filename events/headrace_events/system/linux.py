@@ -5,11 +5,13 @@ import fcntl
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_THIS_THREAD = "/proc/thread-self"
 
 
 def adopt_orphans() -> None:
@@ -36,9 +38,28 @@ def identity(*namespaces: str) -> str | None:
         return None
 
 
+def lists_children() -> bool:
+    """Not every kernel does."""
+    return os.path.exists(f"{_THIS_THREAD}/children")
+
+
 def children_of_this_thread() -> list[int]:
+    return _children_of_thread(_THIS_THREAD)
+
+
+def children_of(process: int) -> set[int]:
+    """Those of all its threads. A process or thread that has ended has none."""
+    children: set[int] = set()
+    with suppress(OSError):
+        for thread in os.listdir(f"/proc/{process}/task"):
+            with suppress(OSError):
+                children.update(_children_of_thread(f"/proc/{process}/task/{thread}"))
+    return children
+
+
+def _children_of_thread(folder: str) -> list[int]:
     try:
-        with open("/proc/thread-self/children") as listing:
+        with open(f"{folder}/children") as listing:
             return [int(word) for word in listing.read().split()]
     except FileNotFoundError:
         return []

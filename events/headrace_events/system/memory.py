@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import psutil
 
+from headrace_events.system import linux
+
 _NO_LIMIT = 2**60  # cgroup v1 writes a number above this
-_OWN_CHILDREN = Path("/proc/thread-self/children")  # not every kernel has it
 
 
 class Cgroup(NamedTuple):
@@ -51,7 +52,7 @@ def limited_cgroup(root: Path = Path("/")) -> Cgroup | None:
 
 def descendants(parents: Iterable[int]) -> dict[int, list[psutil.Process]]:
     """For each of these process ids. A process comes before its own children."""
-    children_of = _listed_children if _OWN_CHILDREN.exists() else _scan_for_children()
+    children_of = _listed_children if linux.lists_children() else _scan_for_children()
     trees = {parent: children_of(parent) for parent in parents}
     for tree in trees.values():
         for process in tree:  # which grows as it is read
@@ -61,14 +62,9 @@ def descendants(parents: Iterable[int]) -> dict[int, list[psutil.Process]]:
 
 
 def _listed_children(parent: int) -> list[psutil.Process]:
-    """Linux lists them for each thread, so other processes on the machine cost nothing."""
-    ids: set[int] = set()
-    with suppress(OSError):
-        for thread in Path(f"/proc/{parent}/task").iterdir():
-            with suppress(OSError):
-                ids.update(map(int, (thread / "children").read_bytes().split()))
+    """Unlike in a scan, the other processes on the machine cost nothing."""
     children = []
-    for id in ids:
+    for id in linux.children_of(parent):
         with suppress(psutil.Error):
             children.append(psutil.Process(id))
     return children

@@ -12,14 +12,13 @@ from typing import Any
 import sentry_sdk
 from structlog.typing import EventDict, Processor
 
-from headrace_events.config.masking import MASK, Masker
+from headrace_events.config.masking import MASK, URL_LOGIN, Masker
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.config.settings import Settings
 from headrace_model.errors import HeadraceError
 
 _TAGS = ("service", "partition", "runner", "workflow", "run_id", "task")
 _SENSITIVE_NAME = re.compile(r"PASSWORD|SECRET|TOKEN|_KEY$")
-_USER_INFO = re.compile(r"(?<=://)[^/\s]+(?=@)")
 # A partition that keeps failing does so every second.
 _REPEAT_SECONDS = 60
 
@@ -32,7 +31,7 @@ def reporting(settings: Settings) -> Iterator[Processor]:
     def scrub(event: Any, hint: object) -> Any:
         ambient = [value for name, value in os.environ.items() if _SENSITIVE_NAME.search(name)]
         masker = Masker([*store.values(), *ambient, settings.kafka_password or ""])
-        return _scrubbed(event, lambda text: _USER_INFO.sub(MASK, masker.mask(text)))
+        return _scrubbed(event, lambda text: URL_LOGIN.sub(f"{MASK}@", masker.mask(text)))
 
     # Integrations would add the command line, other libraries' logs and their requests.
     sentry_sdk.init(

@@ -96,28 +96,13 @@ class Admin:
     async def group_offsets(
         self, group: str, partitions: Collection[Partition]
     ) -> dict[Partition, tuple[int, str]]:
-        """With the note on each. aiokafka's own call would hide an error of the whole group."""
+        """With the note on each."""
         group = self._prefix + group
         located = {self._clients.locate(each): each for each in partitions}
         request = OffsetFetchRequest(group, [(topic, [number]) for topic, number in located])
         async with self._clients.calling(needs="Read"):
-            while True:
-                try:
-                    coordinator = await self._client.find_coordinator(group)
-                    response = await self._client.send(request, coordinator)
-                    rows = [(topic, *row) for topic, rows in response.topics for row in rows]
-                    for code in (getattr(response, "error_code", 0), *(row[-1] for row in rows)):
-                        if code:
-                            raise errors.for_code(code)()
-                    return {
-                        located[t, n]: (at, note or "") for t, n, at, note, _ in rows if at >= 0
-                    }
-                except errors.GroupAuthorizationFailedError as error:
-                    raise type(error)(group) from None
-                except errors.KafkaError as error:
-                    if not error.retriable:
-                        raise
-                await asyncio.sleep(0.05)
+            rows = await ask_coordinator(self._client, group, request)
+        return {located[t, n]: (at, note or "") for t, n, at, note, _ in rows if at >= 0}
 
     async def _create_with_replicas(
         self, topics: Collection[Topic], partitions: int, brokers: int
@@ -245,6 +230,27 @@ async def with_retries(call: Callable[[], Awaitable[Any]]) -> Any:
         except (*NOT_CONNECTED, errors.RequestTimedOutError):
             await asyncio.sleep(0.02)
     return await call()
+
+
+async def ask_coordinator(client: AdminClient, group: str, request: Any) -> list[tuple[Any, ...]]:
+    """A row for each partition, from its topic to its error code. It retries without end.
+
+    aiokafka's own calls would hide an error of the whole group.
+    """
+    while True:
+        try:
+            response = await client.send(request, await client.find_coordinator(group))
+            rows = [(topic, *row) for topic, rows in response.topics for row in rows]
+            for code in (getattr(response, "error_code", 0), *(row[-1] for row in rows)):
+                if code:
+                    raise errors.for_code(code)()
+            return rows
+        except errors.GroupAuthorizationFailedError as error:
+            raise type(error)(group) from None
+        except errors.KafkaError as error:
+            if not error.retriable:
+                raise
+        await asyncio.sleep(0.05)
 
 
 def require_access(codes: dict[str, int]) -> None:

@@ -22,7 +22,7 @@ from headrace_events.bus.interface import (
 from headrace_events.bus.kafka import ownership, snapshot
 from headrace_events.bus.kafka.admin import Admin
 from headrace_events.bus.kafka.aiokafka_internals import Consumer, discard
-from headrace_events.bus.kafka.clients import Clients
+from headrace_events.bus.kafka.clients import Clients, deliveries
 from headrace_events.bus.kafka.loader import KafkaLoader
 from headrace_events.bus.kafka.membership import KafkaMembership
 from headrace_events.bus.kafka.reader import KafkaReader
@@ -118,10 +118,7 @@ class KafkaBus(Bus):
     async def stored(self, partition: Partition, start: int, end: int) -> list[Delivery]:
         async with self._clients.calling(needs="Read", on=[partition]):
             found = await self._offsets.fetch_range(self._clients.locate(partition), start, end)
-        return [
-            Delivery(partition, r.offset, r.key, r.value, r.headers, r.timestamp / 1000)
-            for r in found
-        ]
+        return deliveries(partition, found)
 
     async def reported(
         self, group: str, partitions: Collection[Partition]

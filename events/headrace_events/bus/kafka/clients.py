@@ -24,7 +24,7 @@ from headrace_events.bus.kafka.aiokafka_internals import (
     discard,
     our_client,
 )
-from headrace_events.records import Partition, Record
+from headrace_events.records import Delivery, Partition, Record
 from headrace_model.errors import Unreachable, UsageError
 
 # A broker that is frozen or cut off holds a request for this long, and aiokafka then tries
@@ -39,6 +39,14 @@ _COMPRESSION = {
     **dict.fromkeys((topics.RUN_STATUS.name, topics.TASK_STATUS.name), ("gzip", 4096)),
 }
 _SERVER = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?")
+
+
+def deliveries(partition: Partition, fetched: Iterable[Any]) -> list[Delivery]:
+    """From aiokafka's records."""
+    return [
+        Delivery(partition, each.offset, each.key, each.value, each.headers, each.timestamp / 1000)
+        for each in fetched
+    ]
 
 
 class Clients:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from headrace_events.bus.interface import Reader
 from headrace_events.bus.kafka.aiokafka_internals import Consumer
-from headrace_events.bus.kafka.clients import CALL_SECONDS, Clients
+from headrace_events.bus.kafka.clients import CALL_SECONDS, Clients, deliveries
 from headrace_events.records import Delivery, Partition, Positions
 
 # A fetch ends as soon as there is data, so a long one only makes idling cheap. But one sent while
@@ -34,9 +34,7 @@ class KafkaReader(Reader):
             if (position := self._consumer.known_position(located)) is not None:
                 self.positions[partition] = position
         return [
-            Delivery(self._partitions[at], r.offset, r.key, r.value, r.headers, r.timestamp / 1000)
-            for at, records in fetched.items()
-            for r in records
+            it for at, batch in fetched.items() for it in deliveries(self._partitions[at], batch)
         ]
 
     def take_interrupted(self) -> Collection[Partition]:

@@ -110,7 +110,7 @@ def unchecked_settings(topic: TopicDescription) -> list[str]:
 def unsafe_settings(topic: TopicDescription) -> list[UnsafeSetting]:
     wanted = settings_for(topic.retention, topic.replicas)
     found = wanted | dict(topic.settings)  # a service that imitates Kafka may not show them all
-    # The first release left elections to the broker's default, and its topics must open.
+    # 0.1.0 left elections to the broker's default, and its topics must open.
     tolerated = {_UNCLEAN} & set(topic.inherited)
     return [
         UnsafeSetting(topic.name, name, found[name], wanted[name], risk, name in tolerated)

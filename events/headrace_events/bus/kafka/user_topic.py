@@ -11,9 +11,9 @@ from aiokafka.protocol.commit import OffsetCommitRequest
 
 from headrace_events import topics
 from headrace_events.bus.interface import UserTopic
-from headrace_events.bus.kafka.admin import require_access, with_retries
+from headrace_events.bus.kafka.admin import ask_coordinator, require_access, with_retries
 from headrace_events.bus.kafka.aiokafka_internals import AdminClient, Consumer
-from headrace_events.bus.kafka.clients import CALL_SECONDS, Clients
+from headrace_events.bus.kafka.clients import CALL_SECONDS, Clients, deliveries
 from headrace_events.bus.kafka.security import options_for_login
 from headrace_events.bus.kafka.topic_metadata import TopicMetadataRequest, id_of
 from headrace_events.config.settings import Settings
@@ -108,12 +108,7 @@ class KafkaUserTopic(UserTopic):
                     timeout_ms=seconds * 1000, max_records=self._records_at_once
                 )
         self._fetched_to = {n: consumer.known_position(at) or 0 for n, at in located.items()}
-        records = [
-            Delivery(partition, r.offset, r.key, r.value, r.headers, r.timestamp / 1000)
-            for at, batch in fetched.items()
-            for partition in [Partition(*at)]
-            for r in batch
-        ]
+        records = [it for at, batch in fetched.items() for it in deliveries(Partition(*at), batch)]
         if records:
             size = sum([len(each.value or b"") for each in records])
             fitting = _ENOUGH_BYTES * len(records) // (size + 1)
@@ -126,20 +121,7 @@ class KafkaUserTopic(UserTopic):
         partitions = [(number, offset, "") for number, offset in offsets.items()]
         request = OffsetCommitRequest(group, -1, "", -1, [(self._name, partitions)])
         async with self._calling("Read"):
-            while True:
-                try:
-                    coordinator = await self._admin.find_coordinator(group)
-                    ((_, results),) = (await self._admin.send(request, coordinator)).topics
-                    for _, code in results:
-                        if code:
-                            raise errors.for_code(code)()
-                    return
-                except errors.GroupAuthorizationFailedError as error:
-                    raise type(error)(group) from None
-                except errors.KafkaError as error:
-                    if not error.retriable:
-                        raise
-                await asyncio.sleep(0.1)
+            await ask_coordinator(self._admin, group, request)
 
     async def produce(self, records: Sequence[tuple[bytes | None, bytes | None]]) -> None:
         # As for any producer, the broker's auto.create.topics.enable decides.
