@@ -4,8 +4,9 @@ A topic can be cut only from its start. So an old record that is still needed is
 here, and a reader that starts before the cut is given it again, at the offset that it had.
 """
 
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from itertools import islice
+from typing import Any
 
 from msgspec import msgpack
 
@@ -16,8 +17,9 @@ from headrace_events.records import Delivery, Partition, Positions, Record
 PARTITION = Partition(topics.KEPT_HISTORY.name, 0)
 RECORDS = "record/"
 _ENTRIES_PER_PUBLISH = 500
-_decode_origin = msgpack.Decoder(
-    tuple[Partition, int, bytes | None, list[tuple[str, bytes]], float]
+# A header that another program wrote may have no value.
+_decode_origin: Callable[[bytes], Any] = msgpack.Decoder(
+    tuple[Partition, int, bytes | None, list[tuple[str, bytes | None]], float]
 ).decode
 
 
