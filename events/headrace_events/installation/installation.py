@@ -153,6 +153,9 @@ class Installation:
 
     async def publish(self, *messages: Message) -> list[int]:
         """Gives the offset of each record, and a batch is one record."""
+        is_confluent = self.settings.status_format == "confluent"
+        if is_confluent and any(each.topic.name in _STATUS_TOPICS for each in messages):
+            await self.formats.register()  # only the planner and the trigger service have already
         return await self.bus.publish(self.records(messages))
 
 

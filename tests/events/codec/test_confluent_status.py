@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from datetime import UTC, datetime
 
 import pytest
 from confluent_kafka.schema_registry import header_schema_id_serializer
@@ -14,7 +15,7 @@ from headrace_events.codec import encoding
 from headrace_events.config.settings import Settings
 from headrace_events.installation.installation import connect
 from headrace_events.installation.registered_formats import RegisteredFormats
-from headrace_events.messages.public import AssetUpdate
+from headrace_events.messages.public import PARTITION_STOPPED, Alert, AssetUpdate
 from headrace_events.records import Delivery, Partition, Record
 from headrace_model.errors import BadValue, NewerFormat, Unreachable
 from tests.support.paths import CHECKOUT
@@ -97,6 +98,17 @@ def test_the_format_needs_a_registry_but_not_for_a_trial_run(site):
     site.env["HEADRACE_STATUS_FORMAT"] = "confluent"
     assert "Set schema_registry" in site.cli("up", site.project, status=2).stderr
     assert site.json("run", site.project, "ingest")["state"] == "success"
+
+
+async def test_a_service_that_writes_no_status_can_publish_that_it_has_stopped(server, tmp_path):
+    settings = Settings(bus=str(tmp_path), status_format="confluent", schema_registry=server.url)
+    alert = Alert("a1", datetime(2026, 3, 1, tzinfo=UTC), "", PARTITION_STOPPED, "It lost state.")
+    async with connect(settings, create=True) as installation:
+        await installation.publish(AssetUpdate("orders"))
+        assert not server.paths
+        await installation.publish(alert)
+        assert [each async for _, each in installation.read_whole(topics.ALERTS)] == [alert]
+    assert "headrace.alerts-value" in server.subjects
 
 
 async def publish(settings, updates):
