@@ -58,12 +58,15 @@ class SecretStore:
     def masker(self) -> Masker:
         return _masker_of(self.values())
 
-    def available_masker(self) -> Masker:
-        """For where a project is loaded, which may have few of its secrets or none."""
+    def available_values(self) -> frozenset[str]:
+        """For a process that is no runner, and so may have few of the secrets or none."""
         try:
-            return self.masker()
+            return self.values()
         except UsageError:  # the folder is only on the runners
-            return _masker_of(frozenset(_from_environment().values()))
+            return frozenset(_from_environment().values())
+
+    def available_masker(self) -> Masker:
+        return _masker_of(self.available_values())
 
     def mask_message(self, message: str) -> str:
         return URL_LOGIN.sub(f"{MASK}@", self.available_masker().mask(message))

@@ -30,7 +30,7 @@ def reporting(settings: Settings) -> Iterator[Processor]:
 
     def scrub(event: Any, hint: object) -> Any:
         ambient = [value for name, value in os.environ.items() if _SENSITIVE_NAME.search(name)]
-        masker = Masker([*store.values(), *ambient, settings.kafka_password or ""])
+        masker = Masker([*store.available_values(), *ambient, settings.kafka_password or ""])
         return _scrubbed(event, lambda text: URL_LOGIN.sub(f"{MASK}@", masker.mask(text)))
 
     # Integrations would add the command line, other libraries' logs and their requests.
@@ -64,7 +64,7 @@ class _Reporter:
                 if error:
                     sentry_sdk.capture_exception(error, tags=tags)
                 else:
-                    text = f"{line['event']}: {line.get('error', '')}"
+                    text = f"{line['event']}: {line.get('error') or line.get('reason', '')}"
                     sentry_sdk.capture_message(text, "error", tags=tags)
         return line
 

@@ -109,6 +109,26 @@ def test_sentry_gets_a_services_error_without_variables_or_secrets(site, collect
     assert [text for text in ("hunter2", "only-in-a-variable", "pwpwpw") if text in body] == []
 
 
+STOPPED_PLANNER = """
+import sys
+import structlog
+from headrace_events.config.settings import Settings
+from headrace_server.monitoring.setup import monitoring
+
+with monitoring(Settings(secrets_dir=sys.argv[1]), ["planner"], "127.0.0.1", None):
+    structlog.get_logger().error("stopped", service="planner", reason="It lost hunter2-xyz.")
+"""
+
+
+@pytest.mark.parametrize("secrets_dir", [".", "only-on-the-runners"])
+def test_sentry_is_told_why_a_partition_has_stopped(collector, tmp_path, secrets_dir):
+    env = {"SENTRY_DSN": f"http://key@{collector.address}/1", "HEADRACE_SECRET_DB": "hunter2-xyz"}
+    command = [sys.executable, "-c", STOPPED_PLANNER, tmp_path / secrets_dir]
+    subprocess.run(command, env=os.environ | env, check=True)
+    event = json.loads(collector.bodies.get(timeout=30).splitlines()[2])
+    assert event["message"] == "stopped: It lost ***."
+
+
 def test_a_missing_extra_is_named_and_the_service_runs_on(site, collector):
     for module in ("sentry_sdk", "opentelemetry"):
         site.write(f"{module}.py", "raise ImportError")
