@@ -197,6 +197,8 @@ def _from_table(table: Mapping[str, Any], path: Path, within: str) -> dict[str, 
             raise UsageError(f"{path}: {within}variables has {name!r} twice, as names ignore case.")
         values["variables"] = dict(zip(names, values["variables"].values(), strict=True))
     for name in _PATHS:
+        if values.get(name) == "":  # which would be the file's own folder
+            raise UsageError(f"{path}: {within}{name} is empty. Give it a value, or leave it out.")
         if name in values and not re.search(r"://|:\d+$", values[name]):
             values[name] = str(path.parent.absolute() / Path(values[name]).expanduser())
     return values

@@ -44,6 +44,8 @@ def test_a_file_beside_the_code_is_read_with_paths_relative_to_it(tmp_path):
         (b"bus = kafka://x", "line 1"),
         (b'bus = ""', "bus is empty"),
         (b'project = ""', "project is empty"),
+        (b'secrets_dir = ""', "secrets_dir is empty"),
+        (b'[targets.prod]\nvalue_store = ""', "targets.prod.value_store is empty"),
         (b"variables = { Region = 1, region = 2 }", "'region' twice"),
         (b'[targets.staging]\ntarget = "prod"', "databricks.target"),
         ("slots = 4".encode("utf-16"), "Save it as UTF-8"),
