@@ -20,11 +20,12 @@ _NEAREST = timedelta(days=30)
 def times_of(timetable: Any, dag: Any, start: datetime | None, end: datetime | None) -> Times:
     """Always from the start date, so that each deploy gives the same times."""
     today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    runs: Iterator[ListedTime]
     if is_events := internals.timetable_type(timetable) == "EventsTimetable":
         dates = _dates_of(timetable)
         runs = (ListedTime(at) for at in dates if (start or at) <= at <= (end or at))
     else:
-        runs = (each for each in _asked_of(timetable, dag, start or today - _NEAREST, end))
+        runs = _asked_of(timetable, dag, start or today - _NEAREST, end)
     past = deque[ListedTime](maxlen=_MOST_TO_CATCH_UP if dag.catchup else _MOST_TO_BACKFILL)
     to_come: list[ListedTime] = []
     for run in runs:

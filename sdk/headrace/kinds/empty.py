@@ -1,3 +1,5 @@
+"""A task that does nothing."""
+
 from typing import Any
 
 from headrace.extending import Call, Completion, add_task

@@ -130,7 +130,7 @@ class Flow:
                     self._to_children.append((given, taking))
                 elif lost := lost_type(given, taking.wanted):
                     is_date_param = not given.source and lost.cls in (date, datetime)
-                    if not is_date_param:  # which 0.1.0 passed as text
+                    if not is_date_param:  # which the child gets as ISO 8601 text
                         raise DefinitionError(f"The value {not_rebuilt(lost, taking)}")
 
     def add_literal(self, literal: Literal, shape: Shape) -> None:

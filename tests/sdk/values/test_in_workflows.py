@@ -14,6 +14,7 @@ import pytest
 
 from headrace import branch, context, group, run_workflow, task, testing, workflow
 from headrace_model.errors import DefinitionError
+from tests.sdk.values.records import Invoice, Order
 
 if TYPE_CHECKING:
     from nowhere import Unknown
@@ -26,23 +27,6 @@ class Mood(enum.StrEnum):
 class Size(enum.Enum):
     SMALL = "small"
     LARGE = "large"
-
-
-@dataclass
-class Order:
-    day: date
-    price: Decimal
-
-
-@dataclass
-class Invoice:
-    day: date
-    number: int
-
-
-@dataclass
-class Download:
-    file: Path
 
 
 DAY = date(2026, 3, 1)

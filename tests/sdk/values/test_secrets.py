@@ -1,16 +1,11 @@
 """A secret is refused wherever in a typed value it is."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from headrace import context, task, testing, workflow
-
-
-@dataclass
-class Download:
-    file: Path
+from tests.sdk.values.records import Download
 
 
 @pytest.mark.parametrize("where", ["field", "bytes", "cell", "category", "nested", "name"])

@@ -1,6 +1,5 @@
 """What loading a workflow says of annotations that cannot fit."""
 
-from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 
@@ -8,18 +7,7 @@ import pytest
 
 from headrace import run_workflow, task, workflow
 from headrace.values.fitting import misfits
-
-
-@dataclass
-class Order:
-    day: date
-    price: Decimal
-
-
-@dataclass
-class Invoice:
-    day: date
-    number: int
+from tests.sdk.values.records import Invoice, Order
 
 
 def warnings(body):

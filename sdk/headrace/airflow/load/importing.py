@@ -109,7 +109,7 @@ def set_up_imports(root: Path, dags_folder: str = "") -> None:
 
 
 @contextmanager
-def as_airflow_s_folders(root: Path, dags_folder: str) -> Iterator[None]:
+def using_project_folders(root: Path, dags_folder: str) -> Iterator[None]:
     """Files and libraries find the project's data by Airflow's settings, wherever it now lies."""
     values = {"AIRFLOW__CORE__DAGS_FOLDER": str(root / dags_folder)}
     if not home.given_home():

@@ -18,9 +18,9 @@ from headrace.airflow.load.dag_files import DAGS, PLUGINS, DagFiles
 from headrace.airflow.load.dag_spec import SpecBuilder
 from headrace.airflow.load.importing import (
     SourceLocations,
-    as_airflow_s_folders,
     import_dags,
     set_up_imports,
+    using_project_folders,
 )
 from headrace.airflow.load.task_policy import weight_rule_of
 from headrace.airflow.request_routing import NOT_FOUND, Response, variable_response
@@ -80,7 +80,7 @@ class DagLoader:
             forget_modules(project_modules(root))
         if folder != self._locations.dags_folder:
             self._locations = SourceLocations(root, folder)
-        with request_routing.handled_by(self.handle), as_airflow_s_folders(root, folder):
+        with request_routing.handled_by(self.handle), using_project_folders(root, folder):
             if test := self._files.settings.own_test:
                 set_up_imports(root, folder)
                 if not resolve_name(test)(file_path=str(root / file), zip_file=None):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from headrace.airflow import cosmos_cache, internals
 from headrace.airflow.load import dag_factory
 from headrace.airflow.load.dag_spec import fingerprint
-from headrace.airflow.load.importing import SourceLocations, as_airflow_s_folders, import_dags
+from headrace.airflow.load.importing import SourceLocations, import_dags, using_project_folders
 from headrace.airflow.load.task_order import OrderDigests, is_reordered, order_digests
 from headrace.airflow.run import project_modules
 from headrace.airflow.spec_names import DAGS_FOLDER
@@ -70,7 +70,7 @@ def private_copy(task: Any) -> Any:
 
 
 def _folders_of(call: Call) -> AbstractContextManager[None]:
-    return as_airflow_s_folders(call.context.code_dir, call.task.config.get(DAGS_FOLDER, ""))
+    return using_project_folders(call.context.code_dir, call.task.config.get(DAGS_FOLDER, ""))
 
 
 def _in_deployed_order(call: Call, cached: _Import | None) -> _Import:

@@ -132,7 +132,7 @@ def _class_named(path: str, call: Call) -> Any:
             return resolve_name(path)
         # It may be in the DAG's own file, which Python cannot always import by name.
         dialect = written_for(call.task.config.get(VERSION, 3))
-        with dialect, importing.as_airflow_s_folders(root, folder):
+        with dialect, importing.using_project_folders(root, folder):
             locations = importing.SourceLocations(root, folder)
             importing.import_dags(locations, Path(call.task.config["file"]))
         return resolve_name(path)

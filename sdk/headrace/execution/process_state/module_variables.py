@@ -13,7 +13,7 @@ def summarise(root: Path) -> list[Any]:
     modules = project_modules(root)
 
     def summary(value: Any, depth: int) -> Any:
-        kind = type(value)  # isinstance would wake a lazy proxy
+        kind = type(value)  # isinstance would evaluate a lazy proxy
         if issubclass(kind, dict | list | set):
             items = value.values() if issubclass(kind, dict) else value
             return len(value), hash(tuple(map(id, items)))
