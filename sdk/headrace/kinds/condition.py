@@ -13,7 +13,10 @@ from headrace.extending import Call, Completion, add_condition, templated
 from headrace_model.errors import BadValue, DefinitionError
 from headrace_model.times import parse_moment
 
-_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6}(?P<finer>\d*))?)?[Z+:\d-]*)?")
+_TIME = re.compile(
+    r"(?P<iso>\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6}(?P<finer>\d*))?)?[Z+:\d-]*)?)"
+    r"((?<=[+-]\d\d:\d\d)\[[\w/+-]+\])?"  # a task's datetime names its zone after the offset
+)
 
 
 def _equal(left: Any, right: Any) -> bool:
@@ -72,6 +75,6 @@ def _instant(value: Any, timezone: str) -> tuple[datetime, str] | None:
     if not (isinstance(text, str) and (time := _TIME.fullmatch(text))):
         return None
     try:
-        return parse_moment(text, timezone), (time["finer"] or "").rstrip("0")
+        return parse_moment(time["iso"], timezone), (time["finer"] or "").rstrip("0")
     except BadValue:  # it only has the shape of one
         return None

@@ -1,8 +1,9 @@
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
-from headrace import Cron, condition, testing, workflow
+from headrace import Cron, condition, task, testing, workflow
 from tests.support.one_task import result
 
 
@@ -34,4 +35,11 @@ def test_a_time_with_no_offset_is_in_the_workflows_zone():
     def flow(since: datetime = midnight) -> None:
         condition(since, "==", "2026-03-01T09:00")
 
+    assert testing.run(flow).tasks["condition"].result is True
+
+
+@pytest.mark.parametrize(("op", "right"), [("==", "2026-03-01T00:00Z"), ("<", "2026-03-01T06:00Z")])
+def test_a_result_in_a_named_zone_is_an_instant_too(op, right):
+    nine = task(lambda: datetime(2026, 3, 1, 9, tzinfo=ZoneInfo("Asia/Tokyo")), name="nine")
+    flow = workflow(lambda: condition(nine(), op, right), name="flow")
     assert testing.run(flow).tasks["condition"].result is True
