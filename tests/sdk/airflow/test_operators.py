@@ -1,6 +1,7 @@
 """What an operator is served while it runs."""
 
-from datetime import timedelta
+from datetime import date, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -383,6 +384,34 @@ def test_an_operator_is_one_task_of_a_native_workflow():
 
     assert results(ended)["count"] == ["a ho 2026-03-01", "b ho 2026-03-01"]
     assert "must make and return one new operator" in ended.tasks["forgets"].error
+
+
+def test_an_operator_s_function_takes_typed_values():
+    @task
+    def monday() -> date:
+        return date(2026, 3, 2)
+
+    @operator
+    def name(day):
+        from airflow.providers.standard.operators.bash import BashOperator
+
+        return BashOperator(task_id="name", bash_command=f"echo {day:%A}")
+
+    assert results(testing.run(workflow(lambda: name(monday()), name="typed")))["name"] == "Monday"
+
+
+def test_an_operator_sees_a_typed_parameter_as_json():
+    @operator
+    def show():
+        from airflow.providers.standard.operators.bash import BashOperator
+
+        return BashOperator(task_id="show", bash_command="echo {{ params.folder }}")
+
+    @workflow
+    def typed(folder: Path = Path("/in")):
+        show()
+
+    assert results(testing.run(typed)) == {"show": "/in"}
 
 
 def test_sys_exit_fails_a_task_and_is_retried_as_in_airflow(run):

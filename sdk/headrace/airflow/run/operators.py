@@ -58,8 +58,9 @@ def execute(call: Call) -> Completion:
 
 def _operator_of(call: Call) -> Any:
     assert call.code
-    with DAG("headrace", params=msgspec.to_builtins(call.context.params)) as dag:
-        operator = call.code.function(*call.input("args", []), **call.input("kwargs", {}))
+    args, kwargs = call.python_arguments(call.json_arguments())
+    with DAG("headrace", params=msgspec.to_builtins(call.context.stored_params)) as dag:
+        operator = call.code.function(*args, **kwargs)
     if not isinstance(operator, BaseOperator) or dag.tasks != [operator]:
         raise BadValue(f"An @operator must make and return one new operator, not {operator!r:.80}.")
     dag.dag_id = call.context.workflow
