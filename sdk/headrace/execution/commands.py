@@ -230,7 +230,9 @@ def _log_output(
 
 def _require_success(status: int) -> None:
     if status < 0:
-        raise CommandFailed(f"The command was killed by {signal.Signals(-status).name}.", status)
+        names = {each.value: each.name for each in signal.Signals}  # most real-time ones have none
+        name = names.get(-status, f"signal {-status}")
+        raise CommandFailed(f"The command was killed by {name}.", status)
     if status:
         hint = {126: " (not executable)", 127: " (command not found)"}.get(status, "")
         raise CommandFailed(f"The command exited with status {status}{hint}.", status)

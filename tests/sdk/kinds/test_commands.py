@@ -37,6 +37,11 @@ def test_a_process_substitution_finishes_before_the_task_does(monkeypatch):
     assert result(lambda: shell("sleep 2 >/dev/null & echo '3>(1)' # >(")) == "3>(1)"
 
 
+@pytest.mark.parametrize(("number", "name"), [(9, "SIGKILL"), (40, "signal 40")])
+def test_the_error_says_which_signal_killed_a_command(number, name):
+    assert error(lambda: shell(f"kill -{number} $$")) == f"The command was killed by {name}."
+
+
 def test_the_longest_last_line_is_kept_whole():
     assert result(lambda: shell("seq 30000; printf '%049152d\\n' 0")) == "0" * 49152
 
