@@ -21,6 +21,10 @@ def status_of(error: HeadraceError) -> int:
     return next(status for kind, status in _STATUSES if isinstance(error, kind))
 
 
+def describe_invalid(error: RequestValidationError) -> str:
+    return " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
+
+
 async def to_response(request: Request, error: Exception) -> Response:
     match error:
         case HeadraceError():
@@ -30,8 +34,7 @@ async def to_response(request: Request, error: Exception) -> Response:
         case HTTPException():
             return problem(error.status_code, error.detail, error.headers)
         case RequestValidationError():
-            messages = (f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
-            return problem(400, " ".join(messages))
+            return problem(400, describe_invalid(error))
     raise error
 
 

@@ -24,7 +24,7 @@ def send(
     import apprise  # slow, and most installations never need it
 
     from headrace_notifier.apprise_internals import failure_in, tracking_recipients, verify_with
-    from headrace_notifier.requests_internals import refusing_unsafe_redirects, trusted_authorities
+    from headrace_notifier.requests_internals import authorities_file, refusing_unsafe_redirects
 
     receipts = receipts or Receipts(notification)
     # Either a time limit or async mode would move the call to a pool that holds up the exit.
@@ -44,7 +44,7 @@ def send(
     with ExitStack() as stack:
         stack.enter_context(tracking_recipients(receipts))
         if service.verify_certificate:
-            verify_with(service, stack.enter_context(trusted_authorities()))
+            verify_with(service, stack.enter_context(authorities_file()))
         redirects = (
             [] if _REDIRECT_OPTION.search(url) else stack.enter_context(refusing_unsafe_redirects())
         )

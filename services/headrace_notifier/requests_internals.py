@@ -46,7 +46,7 @@ requests.Session.get_redirect_target = _redirect_target  # type: ignore[method-a
 
 
 @contextmanager
-def trusted_authorities() -> Iterator[str | bool]:
+def authorities_file() -> Iterator[str | bool]:
     """A value for `verify` that adds the system's certificate authorities to the public ones."""
     system = ssl.get_default_verify_paths().cafile
     if not system or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE"):

@@ -17,7 +17,7 @@ from headrace.client.settings import ClientSettings
 from headrace.history.local_copy import History
 from headrace_console.authentication import is_for_a_person
 from headrace_console.authorization import Caller, Viewer
-from headrace_console.error_responses import status_of, to_response
+from headrace_console.error_responses import describe_invalid, status_of, to_response
 from headrace_console.pages.quick_queries import QuickQueries
 from headrace_console.pages.rendering import templates
 from headrace_console.pages.views.links import url
@@ -127,8 +127,7 @@ class PageRoute(APIRoute):
                 if status == 404 and request.state.caller.project is not None:
                     message = request.state.caller.with_role_hint(message)
             except RequestValidationError as error:
-                faults = (f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
-                status, message = 400, f"The address is not valid. {' '.join(faults)}"
+                status, message = 400, f"The address is not valid. {describe_invalid(error)}"
             return _problem_page(request, status, message)
 
         return handle_or_explain

@@ -25,7 +25,7 @@ from headrace_notifier.core.lineage.backlog import (
 )
 from headrace_notifier.core.outbox import key_of
 from headrace_notifier.lineage.receiver import Answer, Receiver, Verdict
-from headrace_notifier.requests_internals import trusted_authorities
+from headrace_notifier.requests_internals import authorities_file
 
 FIRST_DELAY_SECONDS = 0.5
 _LONGEST_DELAY_SECONDS = 60
@@ -45,7 +45,7 @@ class _Refusals:
 
 async def send_lineage(processor: Processor) -> None:
     settings = processor.installation.settings
-    with trusted_authorities() as trusted, closing(Receiver(settings, trusted)) as receiver:
+    with authorities_file() as trusted, closing(Receiver(settings, trusted)) as receiver:
         await _Sender(processor, receiver).run()
 
 

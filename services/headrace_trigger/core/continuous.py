@@ -53,6 +53,6 @@ def on_run_end(step: Step, status: RunStatus) -> None:
     current = step.get(CURRENT_RUNS, status.workflow)
     if current and current.run_id == status.run_id:
         failures = 0 if status.state is RunState.SUCCESS else current.failures + 1
-        pause = _BACKOFF.delay_after(failures, status.run_id) if failures else timedelta(0)
+        delay = _BACKOFF.delay_after(failures, status.run_id) if failures else timedelta(0)
         step.put(CURRENT_RUNS, status.workflow, CurrentRun(None, failures))
-        step.set_timer(f"{status.workflow}/continue", step.now + pause, Continue(status.workflow))
+        step.set_timer(f"{status.workflow}/continue", step.now + delay, Continue(status.workflow))

@@ -13,6 +13,7 @@ from headrace_model.names import derive_id
 from headrace_model.partitions import parse_period
 from headrace_model.states import RunState
 from headrace_model.times import partition_time, tick_after
+from headrace_trigger.core.by_partition.join_sides import JoinSides
 from headrace_trigger.core.by_partition.missing_inputs import is_under_way, missing_inputs
 from headrace_trigger.core.by_partition.period_matching import matching_of
 from headrace_trigger.core.pending_events import PendingEvents
@@ -131,9 +132,7 @@ def _late(step: Step, definition: Definition, deadline: Deadline, has_success: b
     if latest and not has_success and (latest.time > deadline.opened or not latest.state.ended):
         reason += f" Its latest run, {latest.run_id}, is in the state {latest.state}."
         return Alert(id, step.now, name, "late", reason, latest.run_id)
-    missing = tuple(
-        missing_inputs(PendingEvents(step, definition).sides, deadline.at, only_ended=True)
-    )
+    missing = tuple(missing_inputs(JoinSides(step, definition), deadline.at, only_ended=True))
     reason += f" Missing: {', '.join(missing)}." if missing else " None was started."
     return Alert(id, step.now, name, "late", reason, triggers=missing)
 

@@ -52,7 +52,7 @@ def check(
     max_age = declared.max_age if declared else None
     if max_age and known.since + max_age <= step.now:
         if not known.reported_as:
-            workflow = _answering_for(asset, deployed)
+            workflow = _workflow_to_name(asset, deployed)
             step.put(FRESHNESS, asset, Freshness(known.since, workflow))
             since = known.since.isoformat(timespec="seconds")
             why = (
@@ -69,7 +69,7 @@ def check(
         step.delete(FRESHNESS, asset)
 
 
-def _answering_for(asset: str, deployed: Mapping[str, Deployed]) -> str:
+def _workflow_to_name(asset: str, deployed: Mapping[str, Deployed]) -> str:
     """An alert names one workflow: one that updates the asset, if there is any."""
     return min(
         (asset not in each.definition.relations.updated_assets, name)

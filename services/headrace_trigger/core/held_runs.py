@@ -39,7 +39,7 @@ class HeldRun(Struct, frozen=True, omit_defaults=True):
     parts: int = 0
     size: int = 0
     is_unjoined: bool = False  # its events have not yet been through the formula
-    sequel: int = 0  # how many more runs the period has, as its events do not fit in one
+    extra_runs: int = 0  # of the period, as its events do not fit in one run
 
 
 class ReleaseRuns(Struct, frozen=True, tag=True):
@@ -182,7 +182,7 @@ def _add(
 ) -> None:
     """A correction to a month of hours cites all of them, so only what is new is stored."""
     first = step.get(HELD_RUNS, key)
-    own_key = f"{key} {first.sequel:06}" if first and first.sequel else key
+    own_key = f"{key} {first.extra_runs:06}" if first and first.extra_runs else key
     run, news = step.get(HELD_RUNS, own_key), taken
     if run:
         news = {
@@ -191,7 +191,7 @@ def _add(
         }
     json = msgspec.json.encode(news)
     if first and run and run.size + len(json) > limits.BATCH_BYTES:
-        step.put(HELD_RUNS, key, replace(first, sequel=first.sequel + 1))
+        step.put(HELD_RUNS, key, replace(first, extra_runs=first.extra_runs + 1))
         return _add(step, key, taken, partition, is_unjoined=is_unjoined)
     newest = max(_arrival(event) for own in taken.values() for event in own)
     run = run or HeldRun(partition, newest, is_unjoined=is_unjoined)

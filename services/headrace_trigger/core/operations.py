@@ -75,7 +75,7 @@ def _set_paused(step: Step, definition: Definition, request: SetPaused) -> None:
     if bool(paused_by(step, name)) != request.paused:
         pause = step.get(PAUSES, name) or Pause(None)
         step.put(PAUSES, name, replace(pause, paused_by=request.by if request.paused else None))
-        step.set_timer(f"{name}/release", SOON, ReleaseHeld(name))
+        _schedule_release(step, name)
         tell_planner(step, name, definition.release)
         step.audit(request, "pause" if request.paused else "resume", name)
     step.reply(request)
@@ -84,6 +84,10 @@ def _set_paused(step: Step, definition: Definition, request: SetPaused) -> None:
 def hold_and_release(step: Step, workflow: str) -> None:
     """Hold new events until `release` has done what a deploy left for it."""
     step.put(PAUSES, workflow, step.get(PAUSES, workflow) or Pause(None))
+    _schedule_release(step, workflow)
+
+
+def _schedule_release(step: Step, workflow: str) -> None:
     step.set_timer(f"{workflow}/release", SOON, ReleaseHeld(workflow))
 
 
@@ -94,7 +98,7 @@ def release(step: Step, definition: Definition) -> None:
         held_runs.release_soon(step, name)  # a new pause must not keep a backfill waiting
         return
     if rule_changes.carry_on(step, definition):
-        step.set_timer(f"{name}/release", SOON, ReleaseHeld(name))
+        _schedule_release(step, name)
         return
     if pause.head == pause.tail:
         step.delete(PAUSES, name)
@@ -104,7 +108,7 @@ def release(step: Step, definition: Definition) -> None:
         held_runs.release_soon(step, name)
         return
     step.put(PAUSES, name, replace(pause, head=pause.head + 1))
-    step.set_timer(f"{name}/release", SOON, ReleaseHeld(name))
+    _schedule_release(step, name)
     if held := step.get(HELD, held_key(name, pause.head)):  # unless it was discarded
         step.delete(HELD, held_key(name, pause.head))
         events = unpack_events(step, [held.events])

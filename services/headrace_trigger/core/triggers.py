@@ -211,9 +211,10 @@ class Triggers(Core):
             _move_fired_at(step, table, jump)
         if jump.is_large:
             for name in filter(self.owns, self.deployed):
-                schedules.on_clock_jump(step, self.deployed[name].definition, jump)
-                deadlines.on_clock_jump(step, self.deployed[name].definition, jump)
-                list_ends.check(step, name, self.deployed[name].definition.trigger)
+                definition = self.deployed[name].definition
+                schedules.on_clock_jump(step, definition, jump)
+                deadlines.on_clock_jump(step, definition, jump)
+                list_ends.check(step, name, definition.trigger)
 
     def give_up(self, step: Step, event: Any, reason: str) -> None:
         if isinstance(event, StartChild | FindPartner):
@@ -286,12 +287,13 @@ class Triggers(Core):
         event = replace(event, routed_at=step.now)
         last = earlier_updates.remember(step, event)
         for workflow, source in self._subscribers.get((Asset, update.asset), ()):
-            since = self.deployed[workflow].since[str(source)]
-            if since.admits(partition, offset, arrival.rewound_at):
-                is_compared = self.deployed[workflow].definition.trigger.cancel_on
+            deployed = self.deployed[workflow]
+            trigger = deployed.definition.trigger
+            if deployed.since[str(source)].admits(partition, offset, arrival.rewound_at):
+                is_compared = trigger.cancel_on
                 placed = replace(event, position=(partition, offset)) if is_compared else event
                 self._route(step, workflow, source, placed)
-            elif last and self.deployed[workflow].definition.trigger.calendar_of(update.asset):
+            elif last and trigger.calendar_of(update.asset):
                 self._forward(step, EventRouted(workflow, str(source), last.event))
 
     def _on_run_status(self, step: Step, status: RunStatus) -> None:
@@ -317,7 +319,7 @@ class Triggers(Core):
             if isinstance(source, RunEnd) and status.state in source.states and is_new:
                 trigger = self.deployed[workflow].definition.trigger
                 has_key = status.key and keys.are_taken_from(source, trigger)
-                routed = msgspec.structs.replace(event, key=status.key) if has_key else event
+                routed = replace(event, key=status.key) if has_key else event
                 self._route(step, workflow, source, routed)
 
     def _trigger_of(self, workflow: str) -> Trigger | None:

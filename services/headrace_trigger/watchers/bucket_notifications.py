@@ -40,7 +40,7 @@ class NotificationReader:
         self._notified = notified
         self._report = report
         self._filter = NotificationFilter(source)
-        self._pause = _RETRY_SECONDS
+        self._delay = _RETRY_SECONDS
 
     async def run(self) -> None:
         """A failure shows as the trigger's error, and does not stop the listings."""
@@ -53,8 +53,8 @@ class NotificationReader:
                     await self._follow(opened)
             except Exception as error:
                 await self._report(self._describe(error))
-            await asyncio.sleep(self._pause)
-            self._pause = min(2 * self._pause, _LONGEST_RETRY_SECONDS)
+            await asyncio.sleep(self._delay)
+            self._delay = min(2 * self._delay, _LONGEST_RETRY_SECONDS)
 
     async def _follow(self, topic: UserTopic) -> None:
         topic_id, offsets = None, Offsets()
@@ -71,7 +71,7 @@ class NotificationReader:
             while monotonic() < until:
                 offsets = await self._read(topic, offsets)
                 await self._report(None)  # only now, as it may be allowed to look but not to read
-            self._pause = _RETRY_SECONDS
+            self._delay = _RETRY_SECONDS
 
     async def _read(self, topic: UserTopic, start: Offsets) -> Offsets:
         records, end = await topic.fetch(start, _FETCH_SECONDS)

@@ -46,13 +46,13 @@ async def watch_polled(source: Polled, context: WatchContext) -> None:
             await context.report_health()
             if not batch.has_more:
                 await context.report_caught_up(began)
-            pause = timedelta(0) if batch.has_more else source.poll
+            delay = timedelta(0) if batch.has_more else source.poll
             unstored.clear()
             if batch.postponed:
-                pause = min(pause, batch.postponed.until - datetime.now(UTC))
+                delay = min(delay, batch.postponed.until - datetime.now(UTC))
                 if batch.cursor == cursor:
                     unstored[stored] = batch.postponed.cursor
-            await asyncio.sleep(pause.total_seconds())
+            await asyncio.sleep(delay.total_seconds())
 
 
 def _stored_cursor(context: WatchContext) -> Cursor | None:
@@ -84,7 +84,7 @@ async def _advance(context: WatchContext, stored: Cursor | None, number: int, ba
 async def _in_thread(source: Polled, context: WatchContext) -> AsyncIterator[PollFunction]:
     """A built-in source is not user code, so it is spared the cost of a process."""
     poller = Poller()
-    secret = source.secret and context.secrets.get(source.secret)  # an error starts us afresh
+    secret = source.secret and context.secrets.get(source.secret)  # read again after any error
     slow = min(timedelta(seconds=blocking_calls.SLOW_SECONDS), source.timeout)
     subject = "The table's source" if isinstance(source, Table) else "The source"
     error = f"{subject} has not answered for over {describe_duration(slow)}."

@@ -62,7 +62,7 @@ async def _wait_for_first_checks(contexts: list[WatchContext]) -> None:
 async def _watch(source: _Watched, context: WatchContext) -> None:
     """A watcher that fails is started afresh. It is safe to repeat its reports."""
     loop = asyncio.get_running_loop()
-    pause = 0
+    delay = 0
     while True:
         began = loop.time()
         try:
@@ -78,8 +78,8 @@ async def _watch(source: _Watched, context: WatchContext) -> None:
             with suppress(Unreachable):
                 await context.report_health(_describe(error, context))
         fails_again = loop.time() - began < _LONGEST_RETRY_SECONDS
-        pause = min(max(2 * pause * fails_again, _RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
-        await asyncio.sleep(pause)
+        delay = min(max(2 * delay * fails_again, _RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
+        await asyncio.sleep(delay)
 
 
 def _describe(error: Exception, context: WatchContext) -> str:
