@@ -6,7 +6,7 @@ from datetime import datetime
 
 from headrace_events.processor.loop import Processor
 from headrace_events.system.aio import cancel_and_wait
-from headrace_model.errors import HeadraceError, Unreachable
+from headrace_model.errors import Unreachable
 from headrace_model.triggers import Files, Polled, Topic
 from headrace_trigger.core.triggers import Triggers
 from headrace_trigger.watchers.batches import describe_error
@@ -83,7 +83,4 @@ async def _watch(source: _Watched, context: WatchContext) -> None:
 
 
 def _describe(error: Exception, context: WatchContext) -> str:
-    text = describe_error(error)
-    with suppress(HeadraceError):
-        text = context.secrets.masker().mask(text)
-    return text[:_LONGEST_ERROR]
+    return context.secrets.mask_message(describe_error(error))[:_LONGEST_ERROR]

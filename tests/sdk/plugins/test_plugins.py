@@ -26,7 +26,7 @@ def poll(asked):
         case "exits":
             os._exit(1)
         case "raises":
-            raise ValueError(f"bad key {asked.secret}")
+            raise ValueError(f"bad key {asked.secret} for https://ann:hunter2@shop.example")
         case "leaks":
             yield Found(1, {"key": asked.secret})
 """
@@ -88,7 +88,7 @@ def test_unruly_sources_are_reported_and_hold_nothing_up(site, packages):
     expected = {
         "spins": "The source did not answer within 2s",
         "exits": "The source's process ended",
-        "raises": "ValueError: bad key ***",
+        "raises": "ValueError: bad key *** for https://***@shop.example",
         "leaks": "An event or a cursor holds a secret",
     }
     for status in site.client.watch(from_start=True, triggers=True):
