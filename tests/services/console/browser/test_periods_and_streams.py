@@ -26,6 +26,10 @@ WORKFLOWS = """
     def fulfil(size: int = 0):
         approval(name="ask")
 
+    @workflow(on=Topic("picked") & Topic("packed") & Asset("paid"))
+    def ship():
+        empty()
+
     @task
     def check(region):
         if not context().variable("open", ""):
@@ -118,6 +122,21 @@ def test_a_stream_leads_to_its_busiest_key_whose_runs_are_cancelled(served, visi
     press(page, "Cancel them")
     expect(page.locator("tbody .state")).to_have_text(["cancelled"] * 4)
     assert {run.key for run in client.runs("fulfil", states=["queued", "running"])} == {"south"}
+
+
+def test_of_two_topics_records_with_one_id_only_the_chosen_is_discarded(served, visit, request):
+    client = served.site.client
+    for topic in ("picked", "packed"):
+        if served.site.bus.startswith("kafka:"):
+            KafkaTopic(request.getfixturevalue("kafka"), topic).create()
+        client.produce(topic, {})
+    page = visit("/workflows/ship")
+    rows = region(page, "Trigger").locator("tbody tr")
+    expect(rows).to_have_count(2)
+    press(rows.filter(has_text="picked"), "Discard this event")
+    press(page, "Discard")
+    expect(rows).to_have_count(1)
+    assert [event.name for event in client.pending("ship")] == ["packed"]
 
 
 def test_runs_are_found_by_parameter_and_partition_and_repaired(served, visit):
