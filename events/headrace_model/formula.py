@@ -37,6 +37,9 @@ class Formula(Struct, Generic[Leaf], frozen=True, omit_defaults=True):
         for term in self.terms:
             yield from term.leaves()
 
+    def has_alternatives(self) -> bool:
+        return self.op == "any" or any(term.has_alternatives() for term in self.terms)
+
     def joined_pairs(self) -> Iterator[tuple[Leaf, Leaf]]:
         """Each two leaves that are on different sides of an `&`."""
         if self.op == "all":

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -46,15 +47,29 @@ def last_moment(moment: str, timezone: str) -> datetime:
     return max(first, parse_moment(datetime.fromisoformat(moment).replace(fold=1), timezone))
 
 
+def require_unambiguous(timezone: str, *times: date | str | None) -> None:
+    """Refuse a time with no offset that the zone's clocks show twice."""
+    for text in (str(each) for each in times if each is not None):
+        with suppress(ValueError):
+            date.fromisoformat(text)
+            continue  # a day starts once, even where its midnight is repeated
+        both = parse_moment(text, timezone), last_moment(text, timezone)
+        if both[0] != both[1]:
+            first, second = (each.astimezone(ZoneInfo(timezone)).isoformat() for each in both)
+            raise BadValue(
+                f"The time {text!r} occurs twice in {timezone}, as the clocks go back. "
+                f"Write it as {first} or {second}."
+            )
+
+
 def parse_span(
     start: date | str | None, end: date | str | None, timezone: str
 ) -> tuple[datetime | None, datetime | None]:
     """Two bounds that are included. An end that is a date includes all of that day."""
-    last = f"{end}T23:59:59.999999" if re.fullmatch(r"\d{4}-?\d\d-?\d\d", str(end)) else str(end)
-    return (
-        None if start is None else parse_moment(str(start), timezone),
-        None if end is None else parse_moment(last, timezone),
-    )
+    first = None if start is None else parse_moment(str(start), timezone)
+    if re.fullmatch(r"\d{4}-?\d\d-?\d\d", str(end)):
+        return first, last_moment(f"{end}T23:59:59.999999", timezone)
+    return first, None if end is None else parse_moment(str(end), timezone)
 
 
 def partition_time(partition: str | None, timezone: str) -> datetime | None:

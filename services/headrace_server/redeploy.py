@@ -25,6 +25,7 @@ from headrace_events.installation.installation import Installation
 from headrace_model.errors import HeadraceError, Unreachable
 
 # Polled, not watched: a recursive watch would also fire on every commit of a bus in that folder.
+_RETRY_SECONDS = 2
 _POLL_SECONDS = 0.5
 _MAX_CPU_FRACTION = 0.005
 
@@ -100,6 +101,7 @@ class Redeployer:
                 self._log.error("not deployed; the last deploy stays", error=problem)
                 if isinstance(error, Unreachable):
                     self._stats = {}
+                    await asyncio.sleep(_RETRY_SECONDS)
                 else:
                     with suppress(HeadraceError):
                         source = source_of(self._path.resolve(), self._settings.project)

@@ -98,3 +98,22 @@ def test_status_names_the_services_that_do_not_answer(site):
         "dispatcher": False,
         "notifier": False,
     }
+
+
+def test_why_follows_only_the_first_of_a_roll_ups_many_parts(site):
+    site.up("""
+        hours = Asset("hours", period="hour")
+
+        @workflow(on=Asset("raw", period="hour"))
+        def clean(): empty(outlets=[hours])
+
+        @workflow(on=hours.complete("day"))
+        def daily(): empty()
+    """)
+    for hour in range(24):
+        site.client.emit("raw", partition=f"2026-03-01T{hour:02}")
+    (daily,) = site.ended("daily")
+    lines = site.client.why(daily.id).splitlines()
+    assert [" of the asset hours " in line for line in lines[1:3]] == [True, False]
+    assert " of the asset raw " in lines[2]
+    assert lines[3:] == ["And by 23 more events."]

@@ -15,7 +15,7 @@ from headrace_model.names import require_label
 from headrace_model.partitions import normalise, parse_period, partition_text, require_one_hour
 from headrace_model.periods import Calendar
 from headrace_model.spec import Workflow
-from headrace_model.times import parse_moment, partition_time
+from headrace_model.times import parse_moment, partition_time, require_unambiguous
 from headrace_model.triggers import Cron, Trigger
 
 
@@ -63,6 +63,7 @@ def dated_by_hand(
 ) -> RunRequest:
     """`request` has the present as its logical time. `deployed` knows other projects' assets."""
     trigger = replace(spec.trigger, assets=deployed.assets)
+    require_unambiguous(trigger.timezone, at)
     given = None if at is None else parse_moment(str(at), trigger.timezone)
     text = None if partition is None else require_label("A partition", partition_text(partition))
     if not spec.keeps_own_dates:

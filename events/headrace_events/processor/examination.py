@@ -103,7 +103,7 @@ async def examine(
         result.disagreements = [Disagreement(each, Cause.MISSING) for each in absent]
         return result
 
-    await _ask_witnesses(installation, own, result)  # first, so that the changelog is no older
+    await _read_last_known(installation, own, result)  # first, so that the changelog is no older
     stored = state.get(CHECKPOINT_KEY) if state else await bus.committed(changelog, CHECKPOINT_KEY)
     result.checkpoint = Checkpoint.decode(stored, changelog.number)
     positions = dict.fromkeys(own, Position()) | result.checkpoint.positions
@@ -133,7 +133,7 @@ async def examine(
     return result
 
 
-async def _ask_witnesses(
+async def _read_last_known(
     installation: Installation, own: list[Partition], result: Examination
 ) -> None:
     """A changelog cannot tell what it has lost, but the consumer group and a cache can."""

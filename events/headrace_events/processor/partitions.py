@@ -104,7 +104,7 @@ async def run_service(
         if found.obstacles and not own.is_stopped:
             own.is_stopped = True
             mark_restored(number)
-            await _raise_alarm(installation, service, found, log)
+            await _report_stop(installation, service, found, log)
         while found.obstacles:
             await asyncio.sleep(_STOPPED_SECONDS)
             found = await examine(installation, subject)
@@ -143,7 +143,7 @@ async def _until_grown(installation: Installation, found: Examination) -> None:
             await installation.refresh_layout()
 
 
-async def _raise_alarm(
+async def _report_stop(
     installation: Installation, service: Service, found: Examination, log: FilteringBoundLogger
 ) -> None:
     now, reason = installation.now(), found.describe()

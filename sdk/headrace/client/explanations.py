@@ -203,15 +203,17 @@ async def _explain_origin(
         if started.verb in ("start", "backfill") and not run.parent_run_id:
             how = f" with the backfill {run.backfill}" if run.backfill else ""
             yield f"{indent}{who} was started by {started.by}{how}."
-    for event in sorted(events, key=lambda each: each.context)[:_SHOWN]:
+    # Many events are alike, as a roll-up's parts are, and each would bring its whole chain.
+    shown = _SHOWN if len(events) <= _SHOWN else 1
+    for event in sorted(events, key=lambda each: each.context)[:shown]:
         how = "cites" if event.context else "was started by"
         yield f"{indent}{who} {how} {_describe_event(event)}."
         cause = history.runs.find(event.run_id) if event.run_id else None
         if cause and cause.run_id not in seen and depth < _LONGEST_CHAIN:
             async for line in _explain_origin(bus, cause, seen, depth + 1):
                 yield line
-    if len(events) > _SHOWN:
-        yield f"{indent}And by {len(events) - _SHOWN:,} more events."
+    if len(events) > shown:
+        yield f"{indent}And by {len(events) - shown:,} more events."
 
 
 def _explain_trigger(state: TriggerState) -> list[str]:

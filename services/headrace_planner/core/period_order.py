@@ -15,8 +15,7 @@ from msgspec.structs import replace
 from headrace_events.messages.runs import CancelRun, RunRequest
 from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step, Table
-from headrace_model.formula import Formula
-from headrace_model.triggers import Asset, Source, rules_of
+from headrace_model.triggers import Asset, rules_of
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import RUNS, group_of, run_queue_of
 
@@ -112,16 +111,12 @@ def _unordered(ctx: RunContext) -> list[str]:
 def _take_over(ctx: RunContext, events: Sequence[Event]) -> None:
     """With `|`, the run that is replaced may also be about sides that this one is not."""
     on = ctx.graph.workflow.trigger.on
-    if on and has_alternatives(on):
+    if on and on.has_alternatives():
         own = ctx.events()
         sides = {(event.kind, event.name) for event in own}
         if others := [event for event in events if (event.kind, event.name) not in sides]:
             packed = ctx.step.pack(msgspec.json.encode(own + others))
             ctx.update_run(request=replace(ctx.run.request, events=packed))
-
-
-def has_alternatives(formula: Formula[Source]) -> bool:
-    return formula.op == "any" or any(map(has_alternatives, formula.terms))
 
 
 def _period_key(request: RunRequest) -> str:

@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from datetime import datetime
 from shlex import quote
 
-import msgspec
 from msgspec import Struct
 
+from headrace_events.messages.run_inputs import inputs_of
 from headrace_events.processor.step import Step, Table
 from headrace_model.address import Address
 from headrace_model.partitions import period_of
 from headrace_model.periods import Period
 from headrace_model.states import RunState, TaskState
-from headrace_planner.core.period_order import has_alternatives
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import Run, digest
 
@@ -122,29 +121,5 @@ def _work_of(ctx: RunContext, params: str) -> str | None:
     if workflow.keeps_own_dates or not (request.period or workflow.trigger.clocks):
         return None
     tick = () if request.period else (request.partition, str(request.logical_time.timestamp()))
-    given = _in_one_form(msgspec.json.decode(params))
-    inputs = sorted(set(map(_in_one_form, _inputs(ctx))))
-    return f"{ctx.workflow}/{digest(request.key, *tick, given, *inputs)}"
-
-
-def _inputs(ctx: RunContext) -> Iterator[object]:
-    """What tells the run's data from another's. An event that only says when to run does not."""
-    on = ctx.graph.workflow.trigger.on
-    has_sides = bool(on and has_alternatives(on))
-    for event in ctx.events():
-        match event.kind:
-            case "cron" | "parent":
-                pass
-            case "asset" if event.data:
-                yield event.kind, event.name, event.partition, event.data
-            case "asset" | "run":
-                if has_sides:
-                    yield event.kind, event.name
-            case "file":  # a later version of a file corrects it
-                yield event.kind, event.name
-            case _:
-                yield event.kind, event.name, event.id, event.data
-
-
-def _in_one_form(value: object) -> str:
-    return msgspec.json.encode(value, order="sorted").decode()
+    inputs = inputs_of(params, ctx.events(), workflow.trigger)
+    return f"{ctx.workflow}/{digest(request.key, *tick, *inputs)}"

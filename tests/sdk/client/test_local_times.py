@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from headrace import Cron, UsageError, sleep, workflow
+from headrace_model.times import parse_span
 from tests.support.in_process import client_of
 
 # Havana's clocks go back from 01:00 to midnight.
@@ -43,3 +44,8 @@ def test_a_date_or_a_time_with_an_offset_is_taken(client):
     assert midnight.logical_time == datetime(2025, 11, 2, 4, tzinfo=UTC)
     assert client.runs_between("yearly", DAY, FIRST) == [midnight.id]
     assert client.runs_between("yearly", DAY, SECOND) == [midnight.id, second.id]
+
+
+def test_a_date_as_an_end_includes_its_last_hour_where_that_is_repeated():
+    _, end = parse_span(None, "2025-04-05", "America/Santiago")  # midnight goes back to 23:00
+    assert end == datetime(2025, 4, 6, 3, 59, 59, 999999, tzinfo=UTC)

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from headrace.client.audit import request_fields
 from headrace.client.bus.backend import BusBackend
 from headrace.client.bus.rpc import ANSWER_SECONDS
-from headrace.client.local_times import require_unambiguous
 from headrace.client.run_selection import (
     KeyInBody,
     Moment,
@@ -23,6 +22,7 @@ from headrace_events.messages.operations import CancelRuns, RepairRuns, Request
 from headrace_events.messages.replies import BulkResult
 from headrace_model.errors import UsageError
 from headrace_model.states import RunState
+from headrace_model.times import require_unambiguous
 
 _SECONDS_PER_RUN = 0.01  # far more than the planner needs
 _ACTIVE = (RunState.QUEUED, RunState.RUNNING)

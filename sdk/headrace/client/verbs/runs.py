@@ -17,7 +17,6 @@ from headrace.client.bus.history_questions import Explain, ListRuns, open_run, r
 from headrace.client.bus.rpc import QUICK_SECONDS, NoReply
 from headrace.client.http.backend import reconnecting
 from headrace.client.http.routes import RequestsRuns
-from headrace.client.local_times import require_unambiguous
 from headrace.client.run_selection import KeyInQuery, Moment, ParamsInQuery, RunSelection, States
 from headrace.client.verb_decorator import VerbGroup, composite, stream, verb
 from headrace.history.documents import LogLine, Report, RunDocument, RunSummary, Status
@@ -26,8 +25,11 @@ from headrace.history.runs import RunFilter
 from headrace_events import topics
 from headrace_events.messages.operations import CancelBackfill, CancelByHand
 from headrace_events.messages.public import RunStatus
+from headrace_events.messages.run_inputs import inputs_of
+from headrace_events.system.aio import paced
 from headrace_model.errors import NotFound, UsageError, suggest
-from headrace_model.times import parse_span
+from headrace_model.names import derive_id
+from headrace_model.times import parse_span, require_unambiguous
 
 _POLL_SECONDS = 25
 
@@ -84,8 +86,12 @@ class RunVerbs(VerbGroup):
 
     @verb("GET", "/workflows/{workflow}/ended-runs", operation="list_ended_runs")
     async def runs_between(self, workflow: str, start: Moment, end: Moment) -> list[str]:
-        """The id of the latest ended run of each logical time in the range, oldest first."""
-        timezone = (await self._bus.spec(workflow)).trigger.timezone
+        """The ids of the ended runs with logical times in the range, oldest first.
+
+        Of several that did the same work, it gives the latest.
+        """
+        trigger = (await self._bus.spec(workflow)).trigger
+        timezone = trigger.timezone
         require_unambiguous(timezone, start, end)
         ended = RunFilter(
             workflows=[workflow],
@@ -93,9 +99,16 @@ class RunVerbs(VerbGroup):
             logical=parse_span(start, end, timezone),
             has_started=True,
         )
-        runs = await (await self._bus.history()).runs.every_status(ended)
-        latest = {each.logical_time: each.run_id for each in reversed(runs)}
-        return [latest[time] for time in sorted(latest)]
+        history, latest = await self._bus.history(), dict[object, RunStatus]()
+        async for run in paced(await history.runs.every_status(ended)):  # the newest first
+            events = await history.runs.events(run)
+            if events and not (run.period or trigger.clocks):  # its time says nothing of its work
+                latest[run.run_id] = run
+            else:
+                inputs = derive_id(*inputs_of(run.params, events, trigger))
+                latest.setdefault((run.logical_time, run.key, run.partition, inputs), run)
+        newest_first = sorted(latest.values(), key=lambda run: run.logical_time, reverse=True)
+        return [run.run_id for run in reversed(newest_first)]
 
     @composite
     async def show(self, run: str, *, large_values: bool = True) -> RunDocument:

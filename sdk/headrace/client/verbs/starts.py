@@ -12,7 +12,6 @@ from msgspec import Meta
 from headrace.authoring.triggers import locate, workflow_name
 from headrace.client.audit import new_id, user
 from headrace.client.http.routes import Body, Sent
-from headrace.client.local_times import require_unambiguous
 from headrace.client.roll_up_parts import parts_of, with_parts
 from headrace.client.run_selection import KeyInBody
 from headrace.client.sample_events import samples_for
@@ -120,7 +119,6 @@ class StartVerbs(RunVerbs):  # for `wait`
         """Start a run."""
         installation, history = await self._bus.connect()
         spec = await self._bus.spec(workflow_name(workflow))
-        require_unambiguous(spec.trigger.timezone, at)
         now, definition = datetime.now(UTC), history.workflow(spec.name).definition
         samples = samples_for(spec, events, given_key(key), partition, now)
         causes = [*(_file_event(spec.name, file, now) for file in files), *samples.events]
