@@ -32,6 +32,7 @@ class DagTrack(Track):
 
 
 def measure():
+    variables = dict(os.environ)  # before finding Airflow sets those that keep it a library
     if not (os.environ.get("AIRFLOW_DAGS") and find_spec("airflow")):
         yield "not measured: it needs AIRFLOW_DAGS, and the Python of .tools/airflow", False
         return
@@ -39,7 +40,8 @@ def measure():
     _enter_airflow(results, Path(os.environ.get("PEERS") or os.devnull).read_text())
     for _ in range(int(os.environ.get("REPEATS") or 3)):
         if rival := os.environ.get("AIRFLOW_RIVAL"):
-            _enter_airflow(results, subprocess.check_output(rival, shell=True, text=True))
+            lines = subprocess.check_output(rival, shell=True, text=True, env=variables)
+            _enter_airflow(results, lines)
         results[OURS].append(_race())
     for name, repeats in results.items():
         yield f"{name} ({len(repeats)}x): {describe(repeats)}", True

@@ -17,6 +17,7 @@ from typing import Any
 from headrace.execution.call import Completion
 from headrace.execution.cleanup import unless_finished
 from headrace.execution.context import Context
+from headrace_events.system.signals import signal_name
 from headrace_model import limits
 from headrace_model.errors import BadValue, HeadraceError
 
@@ -230,9 +231,7 @@ def _log_output(
 
 def _require_success(status: int) -> None:
     if status < 0:
-        names = {each.value: each.name for each in signal.Signals}  # most real-time ones have none
-        name = names.get(-status, f"signal {-status}")
-        raise CommandFailed(f"The command was killed by {name}.", status)
+        raise CommandFailed(f"The command was killed by {signal_name(-status)}.", status)
     if status:
         hint = {126: " (not executable)", 127: " (command not found)"}.get(status, "")
         raise CommandFailed(f"The command exited with status {status}{hint}.", status)

@@ -128,7 +128,7 @@ async def run(
     var: options.BundleVariables = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run one workflow now, on a throw-away bus. No trigger is armed."""
+    """Run one workflow now, on a throw-away bus. No trigger starts a run."""
     from importlib import import_module
 
     from headrace.bundles.selection import root_of

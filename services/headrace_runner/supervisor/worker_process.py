@@ -12,6 +12,7 @@ from typing import Any, cast
 import psutil
 
 from headrace_events.system.aio import finish_even_if_cancelled
+from headrace_events.system.signals import signal_name
 from headrace_runner import protocol
 from headrace_runner.supervisor.fork_server import ForkServer
 
@@ -165,7 +166,7 @@ class Worker(asyncio.Protocol):
         if code >= 0:
             return f"exited with status {code}"
         hint = ", most likely for lack of memory" if code == -signal.SIGKILL else ""
-        return f"was killed by {signal.Signals(-code).name}{hint}"
+        return f"was killed by {signal_name(-code)}{hint}"
 
 
 def _kill_session(session: int) -> bool:

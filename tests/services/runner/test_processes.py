@@ -114,11 +114,13 @@ def test_a_worker_that_dies_fails_that_attempt_alone_with_the_cause(site):
                 os._exit(7)
             elif how == "killed":
                 os.kill(os.getpid(), signal.SIGKILL)
+            elif how == "nameless":
+                os.kill(os.getpid(), 40)
             return how
 
         @workflow
         def flow():
-            die.map(["fine", "segfault", "exit", "killed", "fine"])
+            die.map(["fine", "segfault", "exit", "killed", "nameless", "fine"])
         """,
         status=1,
     )
@@ -127,6 +129,7 @@ def test_a_worker_that_dies_fails_that_attempt_alone_with_the_cause(site):
         "The task's process was killed by SIGSEGV.",
         "The task's process exited with status 7.",
         "The task's process was killed by SIGKILL, most likely for lack of memory.",
+        "The task's process was killed by signal 40.",
         None,
     ]
 
