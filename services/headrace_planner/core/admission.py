@@ -68,7 +68,7 @@ def _audit(step: Step, request: RunRequest) -> None:
 
 def start_or_queue(ctx: RunContext) -> None:
     step, run_queue, admission = ctx.step, run_queue_of(ctx.run.request), _admission(ctx)
-    key_queue = key_queues.name_of(ctx)
+    key_queue = key_queues.name_of(ctx.run.request, ctx.graph.workflow)
     reason = _reason_to_queue(ctx, admission, key_queue)
     runs.set_state(ctx, RunState.QUEUED, reason)
     if reason is None:
@@ -88,7 +88,7 @@ def _reason_to_queue(ctx: RunContext, admission: Admission, key_queue: str | Non
     if key_queue:
         queue = key_queues.state_of(ctx, key_queue)
         if not queue.has_room or queue.queued:
-            if key_queues.is_by_period(ctx):
+            if key_queues.is_by_period(ctx.run.request, ctx.graph.workflow):
                 return f"An earlier run for {ctx.run.request.partition} has not ended."
             return f"max_runs_per_key is {queue.limit}."
     if admission.limit is None or (admission.has_room and admission.head == admission.tail):

@@ -83,9 +83,8 @@ def advance(step: Step, caches: Caches, work: ContinueBulk) -> None:
 def skip(step: Step, work: ContinueBulk, reason: str) -> None:
     """Note why this run was left as it is, and go on with the next."""
     operation = step.require(_OPERATIONS, work.request)
-    if (
-        work.cursor == operation.size
-    ):  # only the answer failed, which must not leave the queues held
+    if work.cursor == operation.size:
+        # Only the answer failed, which must not leave the queues held.
         _forget(step, operation.request)
         step.refuse(operation.request, reason)
         return

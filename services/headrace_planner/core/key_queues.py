@@ -11,7 +11,9 @@ ends after the run that it corrects.
 from msgspec.structs import replace
 
 from headrace_events.messages.back_pressure import HOT_KEY_RUNS
+from headrace_events.messages.runs import RunRequest
 from headrace_events.processor.step import Step
+from headrace_model.spec import Workflow
 from headrace_model.triggers import Asset
 from headrace_planner.core.outlets import calendars_of
 from headrace_planner.core.run_context import RunContext, admit_soon
@@ -35,20 +37,19 @@ from headrace_planner.core.state import (
 PASSED_PER_STEP = 200  # gaps in a queue, and runs that a pause holds
 
 
-def name_of(ctx: RunContext) -> str | None:
+def name_of(request: RunRequest, workflow: Workflow) -> str | None:
     """None if neither its key nor its period limits the run."""
-    request = ctx.run.request
-    if run_queue_of(request) != ctx.workflow:
+    if run_queue_of(request) != request.workflow:
         return None  # a backfill has its own limit
-    limit = ctx.graph.workflow.runs_per_key(request.key, is_child=request.parent is not None)
-    if limit:
+    if workflow.runs_per_key(request.key, is_child=request.parent is not None):
         return key_name(request)
-    return f"{ctx.workflow}/period-{group_of(request)}" if is_by_period(ctx) else None
+    if is_by_period(request, workflow):
+        return f"{request.workflow}/period-{group_of(request)}"
+    return None
 
 
-def is_by_period(ctx: RunContext) -> bool:
+def is_by_period(request: RunRequest, workflow: Workflow) -> bool:
     """Whether a correction to an asset can start another run for the run's period."""
-    request, workflow = ctx.run.request, ctx.graph.workflow
     if request.partition is None or request.parent or request.key or workflow.max_runs_per_key:
         return False
     calendars = calendars_of(request, workflow)

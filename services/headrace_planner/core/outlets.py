@@ -43,10 +43,13 @@ def zone_of(request: RunRequest, workflow: Workflow) -> str | None:
     return request.timezone or workflow.trigger.own_timezone
 
 
+def period_of_run(request: RunRequest, workflow: Workflow) -> Period | None:
+    zone = request.timezone or workflow.trigger.timezone
+    return period_of(request.partition, request.period, zone)
+
+
 def _periods(request: RunRequest, workflow: Workflow, calendar: Calendar) -> list[Period]:
     if request.partition and not request.period:  # as of a DAG, or in another spelling
         with suppress(BadValue):
             return [normalise(request.partition, calendar)]
-    zone = request.timezone or workflow.trigger.timezone
-    period = period_of(request.partition, request.period, zone)
-    return periods_updated(calendar, period, request.logical_time)
+    return periods_updated(calendar, period_of_run(request, workflow), request.logical_time)

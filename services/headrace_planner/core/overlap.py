@@ -25,6 +25,7 @@ from headrace_planner.core.state import (
     KeyQueue,
     Run,
     RunOutcome,
+    group_name,
     group_of,
     run_queue_of,
 )
@@ -65,13 +66,13 @@ def remember_queued(ctx: RunContext, admission: Admission) -> None:
     if rule in ("skip", "replace"):
         kept = [run.request.run_id for run in _newest_queued(step, request) if not run.is_replaced]
         limit = _limiting_queue(ctx, admission).limit or 1
-        step.put(NEWEST_QUEUED, _group_key(request), (*kept, ctx.run_id)[-limit:])
+        step.put(NEWEST_QUEUED, group_name(request), (*kept, ctx.run_id)[-limit:])
 
 
 def forget_queued(step: Step, request: RunRequest) -> None:
     if step.get(COALESCING, key := _coalescing_key(request)) == request.run_id:
         step.delete(COALESCING, key)
-    if request.run_id in (newest := step.get(NEWEST_QUEUED, key := _group_key(request)) or ()):
+    if request.run_id in (newest := step.get(NEWEST_QUEUED, key := group_name(request)) or ()):
         if others := tuple(run_id for run_id in newest if run_id != request.run_id):
             step.put(NEWEST_QUEUED, key, others)
         else:
@@ -93,7 +94,7 @@ def _is_at_limit(ctx: RunContext, admission: Admission) -> bool:
 
 
 def _limiting_queue(ctx: RunContext, admission: Admission) -> Admission | KeyQueue:
-    name = key_queues.name_of(ctx)
+    name = key_queues.name_of(ctx.run.request, ctx.graph.workflow)
     return key_queues.state_of(ctx, name) if name else admission
 
 
@@ -106,7 +107,7 @@ def _others_in_group(ctx: RunContext, admission: Admission) -> Iterator[Run]:
 
 
 def _newest_queued(step: Step, request: RunRequest) -> list[Run]:
-    runs = (step.get(RUNS, run_id) for run_id in step.get(NEWEST_QUEUED, _group_key(request)) or ())
+    runs = (step.get(RUNS, run_id) for run_id in step.get(NEWEST_QUEUED, group_name(request)) or ())
     return [run for run in runs if run and run.state is RunState.QUEUED]
 
 
@@ -124,10 +125,6 @@ def _may_overlap(admission: Admission, one: Run, other: Run) -> bool:
     """A run that a pause holds must neither stop nor absorb one that goes on."""
     is_same_group = group_of(one.request) == group_of(other.request)
     return is_same_group and admission.holds(one) == admission.holds(other)
-
-
-def _group_key(request: RunRequest) -> str:
-    return f"{request.workflow}/{group_of(request)}"
 
 
 def _coalescing_key(request: RunRequest) -> str:

@@ -17,7 +17,7 @@ from headrace_events.messages.work import Event
 from headrace_events.processor.step import Step, Table
 from headrace_model.triggers import Asset, rules_of
 from headrace_planner.core.run_context import RunContext
-from headrace_planner.core.state import RUNS, group_of, run_queue_of
+from headrace_planner.core.state import RUNS, group_name, run_queue_of
 
 
 class Latest(Struct, frozen=True, array_like=True):
@@ -34,7 +34,7 @@ def why_outdated(ctx: RunContext) -> str | None:
     if not _is_roll_up(ctx):
         return None
     request = ctx.run.request
-    latest = ctx.step.get(LATEST, _period_key(request)) or {}
+    latest = ctx.step.get(LATEST, group_name(request)) or {}
     for asset, version in _versions(ctx, ctx.events()).items():
         if asset in latest and version < latest[asset].version:
             return f"Run {latest[asset].run_id} has later updates of {request.partition}."
@@ -51,7 +51,7 @@ def replace_older(ctx: RunContext) -> None:
         return
     step, request = ctx.step, ctx.run.request
     is_newest = is_in_turn(request) and not ctx.run.generation
-    latest = step.get(LATEST, _period_key(request)) or {}
+    latest = step.get(LATEST, group_name(request)) or {}
     why = f"Replaced by run {ctx.run_id}, which has later updates of {request.partition}."
     for key in _unordered(ctx):
         other = RunContext(step, ctx.caches, step.require(RUNS, key.rpartition("/")[2]))
@@ -63,7 +63,7 @@ def replace_older(ctx: RunContext) -> None:
             _take_over(ctx, [event for event in events if event.name not in outdated])
     step.put(UNFINISHED, _queue_prefix(request) + ctx.run_id, True)
     seen = {asset: Latest(it, ctx.run_id) for asset, it in _versions(ctx, ctx.events()).items()}
-    step.put(LATEST, _period_key(request), latest | seen)
+    step.put(LATEST, group_name(request), latest | seen)
 
 
 def on_run_end(ctx: RunContext) -> None:
@@ -72,7 +72,7 @@ def on_run_end(ctx: RunContext) -> None:
 
 
 def forget_run(step: Step, request: RunRequest) -> None:
-    if request.partition and (latest := step.get(LATEST, key := _period_key(request))):
+    if request.partition and (latest := step.get(LATEST, key := group_name(request))):
         if kept := {asset: it for asset, it in latest.items() if it.run_id != request.run_id}:
             step.put(LATEST, key, kept)
         else:
@@ -99,7 +99,7 @@ def _versions(ctx: RunContext, events: Sequence[Event]) -> dict[str, datetime]:
 def _unordered(ctx: RunContext) -> list[str]:
     """The rows of the period's unfinished runs that could end after this one."""
     step, request = ctx.step, ctx.run.request
-    period, own = f"{_period_key(request)}/", _queue_prefix(request)
+    period, own = f"{group_name(request)}/", _queue_prefix(request)
     if run_queue_of(request) != ctx.workflow:
         return [key for key, _ in step.scan(UNFINISHED, period)]
     # Not one scan, as the runs of its own queue may be many.
@@ -119,9 +119,5 @@ def _take_over(ctx: RunContext, events: Sequence[Event]) -> None:
             ctx.update_run(request=replace(ctx.run.request, events=packed))
 
 
-def _period_key(request: RunRequest) -> str:
-    return f"{request.workflow}/{group_of(request)}"
-
-
 def _queue_prefix(request: RunRequest) -> str:
-    return f"{_period_key(request)}/{run_queue_of(request)}/"
+    return f"{group_name(request)}/{run_queue_of(request)}/"

@@ -36,10 +36,8 @@ def adopt(ctx: RunContext) -> str | None:
     if resume.release.version == request.release.version:
         return None
     old, new = ctx.graph, graph_of(ctx.step, ctx.caches, resume.release)
-    key_queue, ctx.graph = key_queues.name_of(ctx), new
-    fits_its_place = key_queues.name_of(ctx) == key_queue
-    ctx.graph = old
-    if not fits_its_place or old.workflow.deadlines != new.workflow.deadlines:
+    old_queue, new_queue = (key_queues.name_of(request, each.workflow) for each in (old, new))
+    if old_queue != new_queue or old.workflow.deadlines != new.workflow.deadlines:
         return "A deploy during the pause changed how its runs are limited or timed. Repair it."
     try:
         params = resolve_params(new.workflow.params, params_still_declared(request, new))

@@ -31,7 +31,7 @@ def admission_of(step: Step, run_queue: str) -> Admission:
 
 
 def take(ctx: RunContext, admission: Admission) -> None:
-    step, key_queue = ctx.step, key_queues.name_of(ctx)
+    step, key_queue = ctx.step, key_queues.name_of(ctx.run.request, ctx.graph.workflow)
     admission = replace(admission, running=admission.running + 1)
     step.put(ADMISSIONS, run_queue_of(ctx.run.request), admission)
     step.put(SLOTS, _name(step, ctx.run), Slot(ctx.run_id, key_queue))

@@ -339,6 +339,11 @@ def group_of(request: RunRequest) -> str:
     return digest(request.partition, request.key)
 
 
+def group_name(request: RunRequest) -> str:
+    """What the rows about the run's group are stored under."""
+    return f"{request.workflow}/{group_of(request)}"
+
+
 def key_name(request: RunRequest) -> str:
     """What the rows about the run's key are stored under."""
     return f"{request.workflow}/{digest(request.key)}"

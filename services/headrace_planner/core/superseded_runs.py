@@ -10,9 +10,9 @@ from msgspec import Struct
 from headrace_events.messages.run_inputs import inputs_of
 from headrace_events.processor.step import Step, Table
 from headrace_model.address import Address
-from headrace_model.partitions import period_of
 from headrace_model.periods import Period
 from headrace_model.states import RunState, TaskState
+from headrace_planner.core.outlets import period_of_run
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import Run, digest
 
@@ -52,7 +52,7 @@ def why_superseded(ctx: RunContext, params: str) -> str | None:
 
 def _successes(ctx: RunContext, work: str) -> Iterator[Success]:
     """The last for the run's tick, or for each period that overlaps the run's."""
-    if (own := _period_of(ctx)) is None:
+    if (own := period_of_run(ctx.run.request, ctx.graph.workflow)) is None:
         yield from filter(None, [ctx.step.get(LAST_SUCCESS, work)])
         return
     for kind, days in _LONGEST_DAYS.items():
@@ -90,7 +90,7 @@ def reuses_results(ctx: RunContext, tasks: frozenset[Address], *, downstream: bo
 def on_run_end(ctx: RunContext) -> None:
     run, since = ctx.run, ctx.run.results_since
     if run.state is RunState.SUCCESS and since and (row := _work_of(ctx, run.request.params)):
-        if period := _period_of(ctx):
+        if period := period_of_run(ctx.run.request, ctx.graph.workflow):
             row += f"/{period.kind}/{_in_order(period.start.timestamp())}/{digest(period.segment)}"
         last = ctx.step.get(LAST_SUCCESS, row)
         if last is None or last.results_since <= since:
@@ -102,12 +102,6 @@ def forget_run(step: Step, run: Run) -> None:
     for row in run.success_rows:
         if (last := step.get(LAST_SUCCESS, row)) and last.run_id == run.request.run_id:
             step.delete(LAST_SUCCESS, row)
-
-
-def _period_of(ctx: RunContext) -> Period | None:
-    request = ctx.run.request
-    zone = request.timezone or ctx.graph.workflow.trigger.timezone
-    return period_of(request.partition, request.period, zone)
 
 
 def _in_order(timestamp: float) -> str:

@@ -4,7 +4,7 @@ Left to the kernel, a full container on cgroup v2 loses every process: the runne
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 import psutil
@@ -30,8 +30,10 @@ def reserve(limit: int) -> int:
 class MemoryWatch:
     """It looks only while a task runs that has a limit, or any task in a container that has one."""
 
-    def __init__(self, workers: Callable[[], Collection[Worker]]) -> None:
-        self._workers = workers
+    def __init__(self, idle: Collection[Worker], busy: Collection[Worker]) -> None:
+        """These are the pool's own collections, which it goes on changing."""
+        self._idle = idle
+        self._busy = busy
         self._cgroup = memory.limited_cgroup()
         self._watching: asyncio.Task[None] | None = None
 
@@ -43,13 +45,17 @@ class MemoryWatch:
         if self._watching:
             self._watching.cancel()
 
+    @property
+    def _workers(self) -> tuple[Worker, ...]:
+        return (*self._idle, *self._busy)
+
     def _concerns(self, worker: Worker) -> bool:
-        return worker.is_busy and bool(worker.memory_limit or self._cgroup)
+        return bool(worker.memory_limit or self._cgroup)
 
     async def _watch(self) -> None:
         try:
             seconds = _LEAST_SECONDS_BETWEEN_LOOKS
-            while any(map(self._concerns, self._workers())):
+            while any(map(self._concerns, self._busy)):
                 await asyncio.sleep(seconds)
                 await self._enforce_task_limits()
                 seconds = await self._keep_reserve()
@@ -57,7 +63,7 @@ class MemoryWatch:
             self._watching = None
 
     async def _enforce_task_limits(self) -> None:
-        limits = {each: each.memory_limit for each in self._workers() if each.memory_limit}
+        limits = {each: each.memory_limit for each in self._workers if each.memory_limit}
         for worker, (size, processes) in (await _larger_than(limits)).items():
             if worker.memory_limit:  # or its task has ended meanwhile
                 cause = (
@@ -78,11 +84,11 @@ class MemoryWatch:
         return _SECONDS_BETWEEN_LOOKS
 
     async def _kill_largest(self, limit: int) -> bool:
-        found = await _larger_than(dict.fromkeys(self._workers(), 0))
+        found = await _larger_than(dict.fromkeys(self._workers, 0))
         if sum(size for size, _ in found.values()) < reserve(limit):
             return False  # something else fills the container, and no task's end would help
         # Memory that an ended task left in its idle worker is freed first, as that costs nothing.
-        idle = [each for each in found if not each.is_busy and found[each][0] > reserve(limit) / 2]
+        idle = [it for it in found if it not in self._busy and found[it][0] > reserve(limit) / 2]
         worker = max(idle or found, key=lambda each: found[each][0])
         size, processes = found[worker]
         cause = (

@@ -26,7 +26,7 @@ class WorkerPool:
         self._stopping: set[asyncio.Task[None]] = set()
         self._fork_servers: dict[tuple[Environment, str | None], ForkServer] = {}
         self._adding_spares: asyncio.Task[None] | None = None
-        self._memory = MemoryWatch(lambda: (*self._idle, *self._busy))
+        self._memory = MemoryWatch(self._idle, self._busy)
 
     @property
     def bundles(self) -> set[str | None]:
@@ -56,7 +56,7 @@ class WorkerPool:
                 self._retire(self._idle[0])
             worker = await self._spawn(environment, preload)
         worker.bundle, worker.shared_by = bundle, shared_by
-        worker.is_busy, worker.memory_limit = True, memory_limit
+        worker.memory_limit = memory_limit
         self._busy.add(worker)
         self._memory.on_taken(worker)
         return worker
@@ -92,7 +92,6 @@ class WorkerPool:
                 await worker.stop()  # even if cancelled, it ends only once the worker has
         finally:
             worker.on_output = worker.on_frame = ignore
-            worker.is_busy = False
             self._busy.discard(worker)
         if self._has_room_for_spares and not self._adding_spares:
             self._adding_spares = asyncio.create_task(self._add_spares(worker.fork_server))

@@ -29,7 +29,6 @@ class Worker(asyncio.Protocol):
         self.bundle: str | None = None
         self.shared_by: str | None = None  # the file whose shared tasks it runs
         self.loaded: set[tuple[str, str]] = set()  # by workflow and node
-        self.is_busy = False
         self.memory_limit: int | None = None  # of the task that it is running
         self.idle_since = time.monotonic()
         self.on_output: Callable[[bytes], None] = ignore
