@@ -65,10 +65,10 @@ class MemoryWatch:
     async def _enforce_task_limits(self) -> None:
         limits = {each: each.memory_limit for each in self._workers if each.memory_limit}
         for worker, (size, processes) in (await _larger_than(limits)).items():
-            if worker.memory_limit:  # or its task has ended meanwhile
+            if worker.memory_limit == limits[worker]:  # or it has another task by now
                 cause = (
                     f"was killed, as it held {describe_size(size)} with its children, past the "
-                    f"task's `memory` of {describe_size(worker.memory_limit)}"
+                    f"task's `memory` of {describe_size(limits[worker])}"
                 )
                 await worker.kill(processes, cause)
 
