@@ -53,3 +53,19 @@ def test_a_correction_of_a_period_takes_the_place_of_its_earlier_run(tmp_path, m
             client.emit("rates", partition=DAY)
             latest = ended(statuses, 1)
         assert client.runs_between("convert", DAY, DAY) == latest
+
+
+def test_runs_for_other_assets_are_taken_after_a_deploy_has_dropped_one(tmp_path, monkeypatch):
+    def load():
+        sleep("1ms", name="load")
+
+    rates, fees = Asset("rates", period="day"), Asset("fees", period="day")
+    with client_of([workflow(load, on=rates | fees)], tmp_path, monkeypatch) as client:
+        statuses, runs = client.watch("load"), []
+        for asset in ("fees", "rates"):
+            client.emit(asset, partition=DAY)
+            runs += ended(statuses, 1)
+    with client_of([workflow(load, on=rates)], tmp_path, monkeypatch) as client:
+        assert client.runs_between("load", DAY, DAY) == runs
+        by_hand = client.start("load", partition=DAY, wait=True)
+        assert client.runs_between("load", DAY, DAY) == [runs[0], by_hand.id]

@@ -26,10 +26,12 @@ from headrace_events import topics
 from headrace_events.messages.operations import CancelBackfill, CancelByHand
 from headrace_events.messages.public import RunStatus
 from headrace_events.messages.run_inputs import inputs_of
+from headrace_events.messages.work import Event
 from headrace_events.system.aio import paced
 from headrace_model.errors import NotFound, UsageError, suggest
 from headrace_model.names import derive_id
 from headrace_model.times import parse_span, require_unambiguous
+from headrace_model.triggers import Asset, RunEnd, Trigger
 
 _POLL_SECONDS = 25
 
@@ -106,7 +108,8 @@ class RunVerbs(VerbGroup):
                 latest[run.run_id] = run
             else:
                 inputs = derive_id(*inputs_of(run.params, events, trigger))
-                latest.setdefault((run.logical_time, run.key, run.partition, inputs), run)
+                dropped = _dropped_sources(events, trigger)
+                latest.setdefault((run.logical_time, run.key, run.partition, inputs, dropped), run)
         newest_first = sorted(latest.values(), key=lambda run: run.logical_time, reverse=True)
         return [run.run_id for run in reversed(newest_first)]
 
@@ -237,6 +240,13 @@ class RunVerbs(VerbGroup):
         request = CancelByHand(*request_fields(status.workflow), status.run_id)
         with suppress(NoReply):  # the request is stored, so the run ends either way
             await self._bus.ask(request, QUICK_SECONDS)
+
+
+def _dropped_sources(events: list[Event], trigger: Trigger) -> frozenset[tuple[str, str]]:
+    """The assets and workflows that started a run, and that a deploy has taken off its trigger."""
+    kept = {("asset", each.name) for each in trigger.leaves if isinstance(each, Asset)}
+    kept |= {("run", each.workflow) for each in trigger.leaves if isinstance(each, RunEnd)}
+    return frozenset((it.kind, it.name) for it in events if it.kind in ("asset", "run")) - kept
 
 
 async def _open_logs(
