@@ -113,6 +113,9 @@ LOOKING = [
     Case("runs daily, all", lambda c, e, _: c.runs("daily", limit=10**6),
          "runs daily --limit 1000000", grows=True),
     Case("runs_between", lambda c, e, _: c.runs_between("daily", "2010-02-01", "2010-02-28")),
+    Case("succeeded_with",
+         lambda c, e, _: c.succeeded_with("daily", "load", [c.runs("daily", limit=1)[0].version]),
+         grows=True),
     # Its dependants are sought among all workflows.
     Case("backfill of a day, as a trial",
          lambda c, e, _: c.backfill("daily", "2005-01-01", "2005-01-01", dry_run=True),

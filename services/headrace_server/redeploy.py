@@ -25,8 +25,8 @@ from headrace_events.installation.installation import Installation
 from headrace_model.errors import HeadraceError, Unreachable
 
 # Polled, not watched: a recursive watch would also fire on every commit of a bus in that folder.
-_RETRY_SECONDS = 2
 _POLL_SECONDS = 0.5
+_RETRY_SECONDS = 2
 _MAX_CPU_FRACTION = 0.005
 
 

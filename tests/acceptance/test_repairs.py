@@ -128,6 +128,48 @@ def test_a_rerun_over_dates_names_the_runs_it_left_out_although_another_failed(s
     assert [run["id"] for run in site.json("rerun", "flow", "part", *one_date)] == [failing]
 
 
+BILLING = """
+    @task
+    def price(number):
+        assert number != {fails}
+        return number * {factor}
+
+    @task
+    def post(prices):
+        assert prices != [200]
+
+    @workflow
+    def billing(numbers: list[int]):
+        post(price.map(numbers))
+"""
+
+
+def test_a_rerun_by_version_takes_just_the_runs_with_a_result_of_that_code(site):
+    def deploy(factor, fails=None):
+        site.define(BILLING.format(factor=factor, fails=fails))
+        site.cli("deploy", site.project)
+
+    def start(*numbers):
+        return site.client.start("billing", {"numbers": numbers}, wait=True)
+
+    site.up(BILLING.format(factor=1, fails=None))
+    start(1)
+    deploy(100, fails=4)
+    wrong, failed_after, partly, never = start(1), start(2), start(3, 4), start(4)
+    deploy(1)
+    start(5)
+    site.client.wait(site.client.repair(partly.id))  # which keeps its first item
+    command = "rerun", "billing", "price", "--downstream", "--version", wrong.version
+    taken = [wrong.id, failed_after.id, partly.id]
+    assert site.cli(*command, "--dry-run").stdout.split() == taken
+    reruns = site.json(*command, "--wait")
+    assert [run["id"] for run in reruns] == taken
+    assert [run["tasks"]["price"]["result"] for run in reruns] == [[1], [2], [3, 4]]
+    assert site.client.show(never.id).repairs == 0
+    assert "No run of billing has a result of 'price'" in site.cli(*command, status=2).stderr
+    assert "has no version 'beef'" in site.cli(*command, "--version", "beef", status=2).stderr
+
+
 def test_a_rerun_without_outlets_triggers_nothing_even_through_a_child_run(site):
     site.up("""
         @workflow

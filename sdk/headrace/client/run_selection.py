@@ -45,6 +45,11 @@ States = Annotated[
     Collection[str],
     Sent(list[str] | None, _as_list, lambda states: states or (), default=None, query="state"),
 ]
+Versions = Annotated[
+    Collection[str],
+    Sent(list[str] | None, _as_list, lambda given: given or (), default=None, query="version"),
+]
+TaskInQuery = Annotated[str, Sent(str, default="")]
 ParamsInQuery = Annotated[
     Mapping[str, Any] | None,
     Sent(

@@ -37,6 +37,14 @@ WAITS_FOR = (
     f"{_IS_IDLE} AND state = 'waiting' AND NOT {_HAS_LATER} "
     "AND instr(json_extract(CAST(status AS TEXT), '$.reason'), ?) = 1"
 )
+# Its argument is a JSON object of a `task`, which may be a map, a loop or a group, and `versions`.
+SUCCEEDED_WITH = f"""EXISTS (SELECT 1 FROM attempts, (SELECT ? AS wanted)
+    WHERE run_id = runs.id AND attempts.state = 'success' AND NOT {_HAS_LATER}
+    AND (task = json_extract(wanted, '$.task')
+        OR instr(task, json_extract(wanted, '$.task') || '.') = 1
+        OR instr(within, json_extract(wanted, '$.task') || '/') = 1)
+    AND json_extract(CAST(attempts.status AS TEXT), '$.version')
+        IN (SELECT value FROM json_each(wanted, '$.versions')))"""
 # By the indexes in each name, as numbers, and then by the node's place in the list ?2.
 _INDEXES = "iif(within = '', '', substr(task, instr(task, '[') + 1))"
 _IN_ORDER = (

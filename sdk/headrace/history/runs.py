@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headrace.history.attempts import WAITS_FOR, Attempts, awaits_repair
+from headrace.history.attempts import SUCCEEDED_WITH, WAITS_FOR, Attempts, awaits_repair
 from headrace.history.deployments import Deployments
 from headrace.history.documents import (
     AttemptDocument,
@@ -108,6 +108,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     params: Mapping[str, str] = {}
     waiting_for: str | None = None  # how the reason of one of its waiting tasks starts
     has_started: bool = False
+    succeeded_with: tuple[str, Collection[str]] | None = None  # a task, and versions of the code
     before: str | None = None  # only runs that were requested before the one with this id
 
     def _sql(self) -> tuple[str, list[object]]:
@@ -121,6 +122,10 @@ class RunFilter(Struct, frozen=True, kw_only=True):
             tests[f"partition IN {JSON_LIST}"] = json_list(self.partitions)
         if self.key is not None:
             tests["run_key = ?"] = self.key
+        if self.succeeded_with:
+            task, versions = self.succeeded_with
+            wanted = {"task": task, "versions": list(versions)}
+            tests[SUCCEEDED_WITH] = msgspec.json.encode(wanted).decode()
         if self.params:
             tests[_HAS_PARAMS] = msgspec.json.encode(self.params).decode()
         for column, values in (("workflow", self.workflows), ("state", self.states)):

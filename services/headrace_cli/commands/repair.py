@@ -77,7 +77,7 @@ async def rerun(
     run: Annotated[
         str,
         typer.Argument(
-            help="A run, or with --from and --to a workflow.",
+            help="A run, or with --version or --from and --to a workflow.",
             autocompletion=completion.workflows_and_runs,
         ),
     ],
@@ -93,17 +93,25 @@ async def rerun(
     ] = False,
     start: Annotated[str | None, _FROM] = None,
     end: Annotated[str | None, _TO] = None,
+    version: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CODE",
+            help="Each run in which the task succeeded with this code, as `show` names it. "
+            "Can be repeated.",
+        ),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the runs.")] = False,
     param: options.Params = None,
     original_code: OriginalCode = False,
     wait: options.Wait = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run a chosen task again, in one run or in each of a range of dates."""
-    if (start is None) != (end is None):
-        raise UsageError("Give both --from and --to, or neither.")
-    runs = await client.runs_between(run, start, end) if start else [run]
-    if not runs:
-        raise UsageError(f"{run} has no ended run from {start} to {end}. Try `backfill`.")
+    """Run a chosen task again, in one run or in many."""
+    runs, is_many = await _runs_to_rerun(client, run, task, start, end, version), start or version
+    if dry_run:
+        await report(client, runs, wait=False, as_json=as_json, as_list=bool(is_many))
+        return
     restarted, refusals = [], []
     for each in runs:
         try:
@@ -115,12 +123,35 @@ async def rerun(
                 await client.rerun(each, task, given or None, only_failed=only_failed, **how)
             )
         except UsageError as refusal:
-            refusals.append(f"{each}: {refusal}" if start else str(refusal))
+            refusals.append(f"{each}: {refusal}" if is_many else str(refusal))
     if restarted:
         with suppress(typer.Exit) if refusals else nullcontext():  # refusals are reported below
-            await report(client, restarted, wait=wait, as_json=as_json, as_list=bool(start))
+            await report(client, restarted, wait=wait, as_json=as_json, as_list=bool(is_many))
     if refusals:
         raise UsageError("\n".join(refusals))
+
+
+async def _runs_to_rerun(
+    client: Client,
+    subject: str,
+    task: str,
+    start: str | None,
+    end: str | None,
+    versions: list[str] | None,
+) -> list[str]:
+    if (start is None) != (end is None):
+        raise UsageError("Give both --from and --to, or neither.")
+    if versions and start:
+        raise UsageError("Give either --version, or --from and --to.")
+    if versions:
+        if runs := await client.succeeded_with(subject, task, versions):
+            return runs
+        raise UsageError(f"No run of {subject} has a result of {task!r} from that code.")
+    if not start:
+        return [subject]
+    if runs := await client.runs_between(subject, start, end):
+        return runs
+    raise UsageError(f"{subject} has no ended run from {start} to {end}. Try `backfill`.")
 
 
 @command("mark 3f2a wait_for_vendor success")

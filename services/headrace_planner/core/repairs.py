@@ -72,7 +72,10 @@ def reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> Non
     if not tasks and run.state is RunState.SUCCESS and not _has_a_failure(ctx):
         raise BadValue(f"Nothing failed in run {ctx.run_id}. To run a task again, use `rerun`.")
     if why := period_order.why_outdated(ctx):
-        raise BadValue(f"{why} This one would write an older result. Repair or rerun that one.")
+        raise BadValue(
+            f"{why} This one would write an older result. If that one has failed too, repair it. "
+            "Otherwise there is nothing left to do."
+        )
     release = repair.release or run.request.release
     new = graph_of(ctx.step, ctx.caches, release)
     if changes := list(islice(_differences(old, new), _DIFFERENCES_SHOWN)):

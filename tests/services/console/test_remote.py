@@ -47,6 +47,7 @@ def test_every_verb_works_through_a_console(console):
         counted = client.start("count_files", at="2026-01-05", files=[file], wait=True)
         assert (counted.tasks["count"].result, counted) == (1, local.show(counted.id))
         assert client.runs_between("count_files", "2026-01-05", "2026-01-05") == [counted.id]
+        assert counted.id in client.succeeded_with("count_files", "count", [counted.version])
         assert client.runs(date="2026-01-05", states=["success"]) == local.runs(date="2026-01-05")
         assert client.wait(client.rerun(counted.id, "count")).repairs == 1
         assert client.why(counted.id) == local.why(counted.id)

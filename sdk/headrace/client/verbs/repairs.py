@@ -6,10 +6,12 @@ from typing import Any, Literal
 from headrace.client.audit import request_fields
 from headrace.client.bus.backend import BusBackend
 from headrace.client.failed_tasks import failed_inside
+from headrace.client.run_selection import TaskInQuery, Versions
 from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.client.verbs.arguments import Label, Params, params_as_json
 from headrace.client.verbs.runs import Started
 from headrace.history.local_copy import History
+from headrace.history.runs import RunFilter
 from headrace_events.messages.operations import RepairRun, TaskAddress
 from headrace_events.messages.public import RunStatus
 from headrace_events.messages.runs import Release
@@ -53,6 +55,24 @@ class RepairVerbs(VerbGroup):
             downstream=downstream,
             outlets=outlets,
         )
+
+    @verb("GET", "/workflows/{workflow}/successes", operation="list_successes")
+    async def succeeded_with(
+        self, workflow: str, task: TaskInQuery, versions: Versions
+    ) -> list[str]:
+        """The ids of the runs whose `task` has a result from one of these versions, oldest first.
+
+        For a map, a loop or a group, one task inside it is enough.
+        """
+        await self._bus.spec(workflow)
+        history = await self._bus.history()
+        versions = [versions] if isinstance(versions, str) else versions
+        known = [each.version for each in history.versions(workflow)]
+        for version in versions:
+            if version not in known:
+                raise NotFound(f"{workflow} has no version {version!r}. {suggest(version, known)}")
+        wanted = RunFilter(workflows=[workflow], succeeded_with=(task, versions))
+        return history.runs.ids(wanted)[::-1]
 
     @verb("POST", "/runs/{run}/mark", role="operator", answer=Started)
     async def mark(self, run: str, task: Label, state: Literal["success", "skipped"]) -> str:
