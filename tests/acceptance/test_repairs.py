@@ -161,7 +161,8 @@ def test_a_rerun_by_version_takes_just_the_runs_with_a_result_of_that_code(site)
     site.client.wait(site.client.repair(partly.id))  # which keeps its first item
     command = "rerun", "billing", "price", "--downstream", "--version", wrong.version
     taken = [wrong.id, failed_after.id, partly.id]
-    assert site.cli(*command, "--dry-run").stdout.split() == taken
+    trial = site.cli(*command, "--dry-run")
+    assert (trial.stdout.split(), trial.stderr) == (taken, "Runs that would be rerun: 3.\n")
     reruns = site.json(*command, "--wait")
     assert [run["id"] for run in reruns] == taken
     assert [run["tasks"]["price"]["result"] for run in reruns] == [[1], [2], [3, 4]]

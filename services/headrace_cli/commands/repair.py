@@ -110,6 +110,7 @@ async def rerun(
     """Run a chosen task again, in one run or in many."""
     runs, is_many = await _runs_to_rerun(client, run, task, start, end, version), start or version
     if dry_run:
+        print(f"Runs that would be rerun: {len(runs):,}.", file=sys.stderr)
         await report(client, runs, wait=False, as_json=as_json, as_list=bool(is_many))
         return
     restarted, refusals = [], []
@@ -124,6 +125,8 @@ async def rerun(
             )
         except UsageError as refusal:
             refusals.append(f"{each}: {refusal}" if is_many else str(refusal))
+    if is_many:
+        print(f"Runs that are being rerun: {len(restarted):,}.", file=sys.stderr)
     if restarted:
         with suppress(typer.Exit) if refusals else nullcontext():  # refusals are reported below
             await report(client, restarted, wait=wait, as_json=as_json, as_list=bool(is_many))
