@@ -10,7 +10,7 @@ from tests.platform.podman import BASE, Podman
 from tests.support.probes import eventually
 from tests.support.site import is_gone
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]  # the first test builds the base image
 
 # As process 1 it ignores SIGTERM, as many programs do.
 ENDLESS = f"""
