@@ -125,8 +125,7 @@ def test_a_replaced_input_stops_its_partition_until_it_is_repaired(kafka_site, t
     topics.produce("asset-updates", *updates(1, 2))
     handled(site, 2)
     up.send_signal(signal.SIGSTOP)
-    topics.replace("asset-updates")
-    topics.produce("asset-updates", *updates(3, 4, 5))
+    topics.refill("asset-updates", *updates(3, 4, 5))
     up.send_signal(signal.SIGCONT)
 
     assert "asset-updates" in hook.next()["message"]

@@ -3,12 +3,16 @@
 import asyncio
 import sqlite3
 import struct
+import time
 from contextlib import closing
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import AdminClient, ConfigResource, ConfigSource, NewPartitions, NewTopic
+
+# A reader that is frozen for less can miss a new topic, as recovery.md says.
+SHORTEST_NOTICED_FREEZE = 0.6
 
 
 class Topics:
@@ -68,6 +72,13 @@ class Topics:
             except KafkaException as error:
                 if "already exists" not in str(error):
                     raise
+
+    def refill(self, topic, *values):
+        """Replace it and write these, behind the back of a reader that is frozen."""
+        noticed_at = time.monotonic() + SHORTEST_NOTICED_FREEZE
+        self.replace(topic)
+        self.produce(topic, *values)
+        time.sleep(max(0, noticed_at - time.monotonic()))
 
     def _await_count(self, topic, count):
         while self.count(topic) != count:

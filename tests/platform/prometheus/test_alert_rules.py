@@ -106,8 +106,7 @@ def test_prometheus_fires_on_a_real_dead_letter_and_stopped_partition(kafka_site
             topics.produce("asset-updates", "not an update", "nor this")
             assert eventually(firing) == {"HeadraceDeadLetters"}
             trigger.process.send_signal(signal.SIGSTOP)
-            topics.replace("asset-updates")
-            topics.produce("asset-updates", "a", "b", "c")
+            topics.refill("asset-updates", "a", "b", "c")
             trigger.process.send_signal(signal.SIGCONT)
             eventually(lambda: "HeadracePartitionStopped" in firing())
             eventually(lambda: trigger.samples("alerts_total")["partition_stopped",] == 1)

@@ -10,7 +10,7 @@ import sys
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -31,8 +31,9 @@ from aiokafka.record.memory_records import MemoryRecords, _MemoryRecordsPy
 
 _STOP_SECONDS = 1
 _NEXT_TRANSACTION_SECONDS = 0.001
-# Less than it takes to replace a topic and fill it again.
-_UNWATCHED_SECONDS = 1
+# As short as it can be without counting the turn that a busy partition waits for its next fetch.
+_UNWATCHED_SECONDS = 0.3
+_LOOP_CHECK_SECONDS = 0.25
 _BYTES_PER_OFFSET = 2048
 _UNPACKED_BYTES = 4 * 2**20  # of one partition, from one fetch
 _IS_OUR_CLIENT = ContextVar("is_our_client", default=False)
@@ -146,7 +147,8 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 class _Fetches:
     """Watches a consumer's fetches, which name neither a topic's id nor a leader's epoch.
 
-    A log can only change under a reader while its fetches fail, or while it sends none.
+    A log can only change under a reader while its fetches fail, while it sends none, or while an
+    answer lies unread because the process is frozen.
     """
 
     def __init__(self, send: Callable[..., Awaitable[Any]]) -> None:
@@ -163,16 +165,40 @@ class _Fetches:
             for number, *_ in partitions:
                 earlier[topic, number] = self._answered_at.get((topic, number), sent_at)
                 self._answered_at[topic, number] = -math.inf
-        response = await self._send(node, request, **options)
+        with closing(_LoopLag()) as lag:
+            response = await self._send(node, request, **options)
         now = time.monotonic()
-        delay = max(0, now - sent_at - request._max_wait_ms / 1000)
+        delay = max(lag.longest, now - sent_at - request._max_wait_ms / 1000)
         for topic, partitions in response.topics:
             for number, code, *_, data in partitions:
                 if not code:
                     self._answered_at[topic, number], self.latest[topic, number] = now, data
-                    if sent_at - earlier[topic, number] + delay > _UNWATCHED_SECONDS:
+                    if max(sent_at - earlier[topic, number], delay) > _UNWATCHED_SECONDS:
                         self.resumed.add((topic, number))
         return response
+
+
+class _LoopLag:
+    """How late the event loop's timers are, from now until `close`."""
+
+    def __init__(self) -> None:
+        self.longest = 0.0
+        self._set_timer()
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._measure()
+
+    def _set_timer(self) -> None:
+        self._due = time.monotonic() + _LOOP_CHECK_SECONDS
+        self._timer = asyncio.get_running_loop().call_later(_LOOP_CHECK_SECONDS, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._measure()
+        self._set_timer()
+
+    def _measure(self) -> None:
+        self.longest = max(self.longest, time.monotonic() - self._due)
 
 
 class _FetchResults(OrderedDict[Any, Any]):

@@ -8,6 +8,7 @@ import asyncio
 import socket
 import subprocess
 import sys
+import time
 from collections import OrderedDict
 
 import aiokafka
@@ -25,12 +26,15 @@ from aiokafka.structs import BrokerMetadata
 
 from headrace_events import topics
 from headrace_events.bus import open_bus
+from headrace_events.bus.checked_reader import read_checked
+from headrace_events.bus.interface import LogChanged
 from headrace_events.bus.kafka import aiokafka_internals
 from headrace_events.bus.kafka import clients as guards
 from headrace_events.bus.kafka.clients import Clients
 from headrace_events.records import Partition, Record
 from headrace_model.errors import Unreachable
 from tests.support.buses import values_in
+from tests.support.damage import Topics
 
 STRICT, PLAIN, STATE = Partition("strict", 0), Partition("plain", 0), Partition("state", 0)
 TOO_LARGE = b"x" * 2000
@@ -291,3 +295,28 @@ async def test_giving_up_a_producer_whose_batch_waits_for_a_retry_logs_no_traceb
         await sent
     await asyncio.sleep(0)  # for the batch's callbacks
     assert "Exception in callback" not in caplog.text
+
+
+@pytest.mark.parametrize("is_answered_early", [False, True], ids=["timed out", "answered early"])
+async def test_a_reader_notices_a_topic_that_was_replaced_while_it_was_frozen(
+    bus, kafka, namespace, is_answered_early
+):
+    outside = Topics(kafka, namespace)
+    outside.produce("plain", "a", "b")
+    async with read_checked(bus, {PLAIN: 0}) as reader:
+        await read_until(reader, 2)
+        await reader.read(0.5)  # which leaves a long fetch under way
+        # Nothing here yields to the event loop, so the reader is as good as frozen.
+        if is_answered_early:
+            outside.produce("plain", "c")
+        else:
+            time.sleep(2)
+        outside.refill("plain", *"vwxyz")
+
+        with pytest.raises(LogChanged):
+            await read_until(reader, 5)
+
+
+async def read_until(reader, position):
+    while reader.positions[PLAIN] < position:
+        await reader.read(1)
