@@ -36,7 +36,7 @@ def watch() -> NoReturn:
             continue
         looks = looks + 1 if (task, task.steps) == before else 1
         before = task, task.steps
-        is_due = looks >= _LOOKS_BEFORE_NOTICE and task.owner not in told
+        is_due = looks >= _LOOKS_BEFORE_NOTICE and task.owner not in told and not _is_ours(frame)
         # With none of the task's code on the stack, it is the machine that has stalled.
         if is_due and (stack := tracebacks.stack_of_task(_callers(frame))):
             told.add(task.owner)
@@ -53,6 +53,11 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
     is_sending = any(each.f_code is Channel.send.__code__ for each in _callers(frame))
     if (task := _running_in(frame)) and task.owner.is_overdue and not is_sending:
         raise asyncio.CancelledError
+
+
+def _is_ours(frame: FrameType | None) -> bool:
+    """Such as a `print` that waits for a busy runner to take it, which is not the task's fault."""
+    return frame is not None and frame.f_globals.get("__package__") == __package__
 
 
 def _running_in(frame: FrameType | None) -> Owned | None:

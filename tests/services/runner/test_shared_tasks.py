@@ -245,6 +245,31 @@ def test_a_task_that_ignores_its_cancel_or_blocks_the_loop_is_stopped_alone(site
 
 
 @pytest.mark.long
+def test_a_task_is_not_blamed_for_a_runner_that_is_slow_to_take_its_output(site, up):
+    runner = up("""
+    import signal
+
+    @task(shared=True)
+    async def talks():
+        print("waiting")
+        await until("go")
+        runner = int(open(os.path.join(os.environ["FLAGS"], "pid")).read())
+        threading.Timer(3, os.kill, (runner, signal.SIGCONT)).start()
+        for _ in range(500):
+            print("x" * 2000)
+
+    @workflow
+    def flow():
+        talks()
+    """)
+    (site.folder / "pid").write_text(str(runner.pid))
+    run_id = started(site, "flow")
+    runner.send_signal(signal.SIGSTOP)
+    assert finish(site, run_id).state == "success"
+    assert set(logs_of(site, run_id)["talks"]) == {"waiting", "x" * 2000}
+
+
+@pytest.mark.long
 def test_a_thread_that_will_not_end_costs_the_worker_and_the_others_are_told_why(site, up):
     up("""
     @task(shared=True, timeout="100ms")
