@@ -24,7 +24,7 @@ from headrace_model.limits import MIB
 Row = TypeVar("Row")
 
 _TRANSACTION_BYTES = 8 * MIB
-_CACHE_BYTES = 8 * MIB
+_CACHE_BYTES = 2 * MIB  # enough for the rows of work in flight; the rest would only be held
 _CACHE_ROW_OVERHEAD = 200
 _BLOBS_REUSED_FOR = timedelta(minutes=1)
 _TIMER_PREFIX = "timer/"

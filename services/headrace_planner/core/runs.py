@@ -188,3 +188,4 @@ def finish(ctx: RunContext, outcome: RunOutcome) -> None:
     period_order.on_run_end(ctx)
     superseded_runs.on_run_end(ctx)
     slots.give_back(step, ctx.run)
+    ctx.caches.shared.take(request)
