@@ -163,6 +163,8 @@ def test_a_rerun_by_version_takes_just_the_runs_with_a_result_of_that_code(site)
     taken = [wrong.id, failed_after.id, partly.id]
     trial = site.cli(*command, "--dry-run")
     assert (trial.stdout.split(), trial.stderr) == (taken, "Runs that would be rerun: 3.\n")
+    assert site.cli("rerun", wrong.id[:12], "price", "--dry-run").stdout.split() == [wrong.id]
+    site.cli("rerun", "billing", "price", "--dry-run", status=2)
     reruns = site.json(*command, "--wait")
     assert [run["id"] for run in reruns] == taken
     assert [run["tasks"]["price"]["result"] for run in reruns] == [[1], [2], [3, 4]]

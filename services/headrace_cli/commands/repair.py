@@ -110,6 +110,8 @@ async def rerun(
     """Run a chosen task again, in one run or in many."""
     runs, is_many = await _runs_to_rerun(client, run, task, start, end, version), start or version
     if dry_run:
+        if not is_many:
+            runs = [(await client.show(run, large_values=False)).id]
         print(f"Runs that would be rerun: {len(runs):,}.", file=sys.stderr)
         await report(client, runs, wait=False, as_json=as_json, as_list=bool(is_many))
         return
