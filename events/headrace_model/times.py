@@ -3,7 +3,6 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -50,8 +49,7 @@ def last_moment(moment: str, timezone: str) -> datetime:
 def require_unambiguous(timezone: str, *times: date | str | None) -> None:
     """Refuse a time with no offset that the zone's clocks show twice."""
     for text in (str(each) for each in times if each is not None):
-        with suppress(ValueError):
-            date.fromisoformat(text)
+        if _is_date(text):
             continue  # a day starts once, even where its midnight is repeated
         both = parse_moment(text, timezone), last_moment(text, timezone)
         if both[0] != both[1]:
@@ -67,9 +65,17 @@ def parse_span(
 ) -> tuple[datetime | None, datetime | None]:
     """Two bounds that are included. An end that is a date includes all of that day."""
     first = None if start is None else parse_moment(str(start), timezone)
-    if re.fullmatch(r"\d{4}-?\d\d-?\d\d", str(end)):
+    if _is_date(str(end)):
         return first, last_moment(f"{end}T23:59:59.999999", timezone)
     return first, None if end is None else parse_moment(str(end), timezone)
+
+
+def _is_date(text: str) -> bool:
+    try:
+        date.fromisoformat(text)
+    except ValueError:
+        return False
+    return True
 
 
 def partition_time(partition: str | None, timezone: str) -> datetime | None:

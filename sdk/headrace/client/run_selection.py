@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Struct
 
-from headrace.client.http.routes import Sent
+from headrace.client.http.routes import Sent, as_list
 from headrace.history.documents import RunSummary
 from headrace.history.local_copy import History
 from headrace.history.runs import RunFilter, Runs
@@ -36,18 +36,14 @@ def params_from_pairs(pairs: list[str] | None) -> dict[str, str]:
     return params
 
 
-def _as_list(states: Collection[str]) -> list[str]:
-    return [states] if isinstance(states, str) else list(states)
-
-
 Moment = Annotated[date | str | None, Sent(str | None, default=None)]
 States = Annotated[
     Collection[str],
-    Sent(list[str] | None, _as_list, lambda states: states or (), default=None, query="state"),
+    Sent(list[str] | None, as_list, lambda states: states or (), default=None, query="state"),
 ]
 Versions = Annotated[
     Collection[str],
-    Sent(list[str] | None, _as_list, lambda given: given or (), default=None, query="version"),
+    Sent(list[str] | None, as_list, lambda given: given or (), default=None, query="version"),
 ]
 TaskInQuery = Annotated[str, Sent(str, default="")]
 ParamsInQuery = Annotated[
@@ -61,7 +57,7 @@ ParamsInQuery = Annotated[
 ]
 KeyInQuery = Annotated[str | int | None, Sent(str | None, given_key, default=None)]
 KeyInBody = Annotated[str | int | None, Sent(str | int | None, given_key, default=None)]
-StatesInBody = Annotated[Collection[str], Sent(list[str], _as_list, default=[])]
+StatesInBody = Annotated[Collection[str], Sent(list[str], as_list, default=[])]
 ParamsInBody = Annotated[Mapping[str, Any] | None, Sent(dict[str, Any], _as_texts, default={})]
 
 
@@ -80,7 +76,7 @@ class RunSelection(Struct, frozen=True, omit_defaults=True):
 
     @property
     def state_list(self) -> list[RunState]:
-        states = _as_list(self.states)
+        states = as_list(self.states)
         if unknown := [each for each in states if each not in list(RunState)]:
             raise UsageError(f"A run has no state {unknown[0]!r}. {suggest(unknown[0], RunState)}")
         return list(map(RunState, states))

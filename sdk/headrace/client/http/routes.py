@@ -1,7 +1,7 @@
 """A verb as an operation of the HTTP API. The HTTP back end and the console both read this."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
@@ -136,3 +136,8 @@ class Route:
     def answer_type(self) -> Any:
         result = self.signature.return_annotation
         return Page[get_args(result)[0]] if self.paged else self.answer or result  # type: ignore[misc]
+
+
+def as_list(texts: Iterable[str] | None) -> list[str]:
+    """For an argument that takes several texts, where a lone one must not count as its letters."""
+    return [texts] if isinstance(texts, str) else list(texts or ())

@@ -12,7 +12,7 @@ from headrace.client import backfill_chain, backfill_slots, backfills, partition
 from headrace.client.audit import new_id, request_fields, user
 from headrace.client.backfill_progress import progress_of
 from headrace.client.backfills import BackfillPlan, BackfillProgress, Dependant
-from headrace.client.http.routes import Sent
+from headrace.client.http.routes import Sent, as_list
 from headrace.client.retention import successes
 from headrace.client.retention.successes import Successes
 from headrace.client.roll_up_parts import parts_of, with_parts
@@ -74,7 +74,7 @@ class BackfillVerbs(VerbGroup):
             calendar = backfill_slots.calendar_named(period, calendar, trigger)
         zone = calendar.timezone if calendar else trigger.timezone
         span = backfill_slots.range_of(start, end, zone, now)
-        segments = [segment] if isinstance(segment, str) else segment or ()
+        segments = as_list(segment)
         slots = await asyncio.to_thread(
             backfill_slots.slots_between, trigger, calendar, segments, span, now
         )

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from headrace.client.audit import action
 from headrace.client.deploy.topic_starts import find_replaced
+from headrace.client.http.routes import as_list
 from headrace.client.verb_decorator import VerbGroup, composite
 from headrace.history.local_copy import History
 from headrace_events import topics
@@ -60,7 +61,7 @@ class BackupVerbs(VerbGroup):
                 "where the new bus can be reached, with --bus in place of the console's url."
             )
         settings, path = self._bus.settings, Path(file).expanduser()
-        skipped = [skip_topics] if isinstance(skip_topics, str) else skip_topics
+        skipped = as_list(skip_topics)
         restored = await restoring.restore(settings, path, on_progress, skipped)
         async with connect(settings) as installation, History.open(installation) as history:
             await history.catch_up(topics.DEPLOYMENTS)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from headrace.client.audit import request_fields
 from headrace.client.bus.backend import BusBackend
 from headrace.client.failed_tasks import failed_inside
+from headrace.client.http.routes import as_list
 from headrace.client.run_selection import TaskInQuery, Versions
 from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.client.verbs.arguments import Label, Params, params_as_json
@@ -66,7 +67,7 @@ class RepairVerbs(VerbGroup):
         """
         await self._bus.spec(workflow)
         history = await self._bus.history()
-        versions = [versions] if isinstance(versions, str) else versions
+        versions = as_list(versions)
         known = [each.version for each in history.versions(workflow)]
         for version in versions:
             if version not in known:

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from headrace.client.audit import request_fields
 from headrace.client.bus import readers
-from headrace.client.http.routes import Body
+from headrace.client.http.routes import Body, as_list
 from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.client.verbs.arguments import Label
 from headrace.history.documents import WorkflowDocument
@@ -96,8 +96,7 @@ class WorkflowVerbs(VerbGroup):
         Given neither a list nor `asset`, it also skips the queued runs that a trigger requested.
         With `asset`, only its updates are dropped. An id that several assets share needs it.
         """
-        ids = [events] if isinstance(events, str) else list(events or ())
-        return await self._discard(workflow, Discard(ids, events is None, asset))
+        return await self._discard(workflow, Discard(as_list(events), events is None, asset))
 
     @verb("POST", "/workflows/{workflow}/discard", role="operator", answer=Discarded)
     async def _discard(self, workflow: str, which: Discard) -> int:
