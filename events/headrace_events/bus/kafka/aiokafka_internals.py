@@ -190,8 +190,10 @@ class _LoopLag:
         self._measure()
 
     def _set_timer(self) -> None:
-        self._due = time.monotonic() + _LOOP_CHECK_SECONDS
-        self._timer = asyncio.get_running_loop().call_later(_LOOP_CHECK_SECONDS, self._on_timer)
+        # At the same moments for every fetch, so that an idle process wakes once for them all.
+        now = time.monotonic()
+        self._due = math.ceil(now / _LOOP_CHECK_SECONDS + 0.1) * _LOOP_CHECK_SECONDS
+        self._timer = asyncio.get_running_loop().call_later(self._due - now, self._on_timer)
 
     def _on_timer(self) -> None:
         self._measure()
