@@ -13,7 +13,7 @@ from headrace_events.messages.attempts import (
     TaskReady,
 )
 from headrace_events.messages.public import AssetUpdate
-from headrace_events.messages.runs import CancelRun
+from headrace_events.messages.runs import CancelRun, RunRequest
 from headrace_model import limits
 from headrace_model.spec import DONE
 from headrace_planner.core import maps, run_context, state
@@ -43,6 +43,15 @@ def fanned_out(items):
     world = Planning(fan).start()
     world.end("source", items if isinstance(items, Result) else success(items))
     return world
+
+
+def test_the_planner_keeps_nothing_of_a_finished_runs_request():
+    world = fanned_out([1])
+    shared = world.driver.machine.core._caches.shared
+    assert [each for each in shared if isinstance(each, RunRequest)]
+    world.end("each[0]", success(1))
+    world.end("total", success(1))
+    assert not [each for each in shared if isinstance(each, RunRequest)]
 
 
 def test_results_are_listed_in_item_order_whatever_order_they_end_in():
