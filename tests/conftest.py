@@ -12,7 +12,9 @@ from tests.support.site import Site
 
 # Fixtures that start a server or a slow program. The one Kafka broker that tests share is not here.
 INTEGRATION_FIXTURES = {"browser", "postgres", "real_dbt", "s3_server", "sftp"}
+INTEGRATION_FOLDERS = ("acceptance", "integration", "stored")
 TESTS = CHECKOUT / "tests"
+MAIN_JOB = TESTS / "acceptance" / "test_main_job.py"  # which `make test` runs, on both buses
 
 
 def pytest_configure():
@@ -21,16 +23,17 @@ def pytest_configure():
 
 
 def serves_kafka(item):
-    """Services take seconds to start there. The main job is the one that `make test` runs."""
+    """Services take seconds to start there."""
     if "any_site" in item.fixturenames:
         return item.callspec.params["bus_address"] == "kafka"
-    return "kafka_site" in item.fixturenames and item.path.name != "test_main_job.py"
+    return "kafka_site" in item.fixturenames
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        in_folder = any(item.path.is_relative_to(TESTS / it) for it in ("integration", "stored"))
-        if in_folder or INTEGRATION_FIXTURES.intersection(item.fixturenames) or serves_kafka(item):
+        in_folder = any(item.path.is_relative_to(TESTS / it) for it in INTEGRATION_FOLDERS)
+        has_server = INTEGRATION_FIXTURES.intersection(item.fixturenames) or serves_kafka(item)
+        if (in_folder or has_server) and item.path != MAIN_JOB:
             item.add_marker("integration")
     # The longest go first, or the last worker would finish them alone.
     items.sort(key=lambda item: not item.path.is_relative_to(TESTS / "faults"))
