@@ -46,11 +46,20 @@ FLOWS = """
 
 
 def rows_in(folder):
-    """Of each topic, each table of state, and each table of the cache."""
+    """Of each topic, each table of state, and each table of the cache.
+
+    For `runners` it gives the oldest row's age in seconds. A busy runner gathers its reports, so
+    how many it sends in a minute depends on the machine's load.
+    """
     counts = Counter()
     with closing(sqlite3.connect(folder / "bus.sqlite")) as bus:
         query = "SELECT topic, count(*) FROM records JOIN partitions ON id = partition GROUP BY 1"
         counts.update({topic.partition(".")[2]: n for topic, n in bus.execute(query)})
+        (oldest,) = bus.execute(
+            "SELECT min(appended_at) FROM records JOIN partitions ON id = partition "
+            "WHERE topic LIKE '%.runners'"
+        ).fetchone()
+        counts["runners"] = time.time() - oldest if oldest else 0
         counts.update(
             f"state {it.partition('/')[0]}" for (it,) in bus.execute("SELECT key FROM state")
         )
@@ -86,6 +95,7 @@ def test_with_retention_the_folder_stays_flat_under_steady_work(site, monkeypatc
         time.sleep(max(0, began + rounds / 2 - time.monotonic()))
 
     print(f"{rounds} rounds. Peak MiB by minute: {[round(it['bytes'] / MIB, 1) for it in windows]}")
+    print(f"Seconds that `runners` went untrimmed: {[round(it['runners']) for it in windows]}")
     grown = {
         name: [each[name] for each in windows]
         for name in windows[-1].keys() - {"replies"}  # which are kept for five minutes
