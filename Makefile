@@ -76,7 +76,7 @@ test: MARKERS := not integration and not long
 integration: MARKERS := integration and not long
 test integration: setup
 	$(BIN)/pytest -m "$(MARKERS)" --numprocesses 3 --dist loadfile --no-loadscope-reorder
-	.tools/airflow/bin/pytest -m "$(MARKERS)" tests/sdk/airflow
+	.tools/airflow/bin/pytest -m "$(MARKERS)" --numprocesses 2 tests/sdk/airflow
 
 check: setup
 	$(BIN)/ruff check
