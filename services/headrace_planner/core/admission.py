@@ -24,6 +24,7 @@ from headrace_planner.core import (
     runs,
     slots,
 )
+from headrace_planner.core.held_places import after_looking, passes_over, places_to_look_at
 from headrace_planner.core.run_context import RunContext, admit_soon
 from headrace_planner.core.state import (
     ADMISSIONS,
@@ -77,7 +78,9 @@ def start_or_queue(ctx: RunContext) -> None:
         key_queues.join(ctx, key_queue, admission)
     else:
         step.put(QUEUED, f"{run_queue}/{admission.tail}", ctx.run_id)
-        step.put(ADMISSIONS, run_queue, replace(admission, tail=admission.tail + 1))
+        tail = admission.tail + 1
+        ahead_until = tail if admission.lets_pass(ctx.run) else admission.ahead_until
+        step.put(ADMISSIONS, run_queue, replace(admission, tail=tail, ahead_until=ahead_until))
     if reason and admission.has_room and (admission.head < admission.tail or not key_queue):
         admit_soon(step, run_queue)
 
@@ -160,7 +163,7 @@ def next_in_queue(step: Step, run_queue: str) -> Run | None:
         backfills.end_if_done(step, run_queue)
         return None
     entry = None
-    for number in range(first, min(admission.tail, first + key_queues.PASSED_PER_STEP)):
+    for number in places_to_look_at(first, admission, admission.is_paused):
         found = step.get(QUEUED, f"{run_queue}/{number}")
         if found and _is_held(step, found, admission):
             continue  # it keeps its place
@@ -169,8 +172,8 @@ def next_in_queue(step: Step, run_queue: str) -> Run | None:
             head += 1
         if entry := found:
             break
-    held_until = number + 1 if admission.is_paused else 0
-    step.put(ADMISSIONS, run_queue, replace(admission, head=head, held_until=held_until))
+    admission = after_looking(admission, head, number + 1, admission.is_paused)
+    step.put(ADMISSIONS, run_queue, admission)
     admit_soon(step, run_queue)
     if entry and key_queues.is_name(entry):
         return key_queues.take_turn(step, run_queue, entry)
@@ -178,12 +181,10 @@ def next_in_queue(step: Step, run_queue: str) -> Run | None:
 
 
 def _is_held(step: Step, entry: str, admission: Admission) -> bool:
-    if not admission.is_paused:
-        return False
     if key_queues.is_name(entry):
-        return key_queues.is_held(step, entry, admission)
-    run = step.get(RUNS, entry)
-    return bool(run and admission.holds(run))
+        return admission.is_paused and key_queues.is_held(step, entry, admission)
+    run = step.get(RUNS, entry) if passes_over(admission, admission.is_paused) else None
+    return bool(run and run.is_queued_by_trigger)
 
 
 def admit(ctx: RunContext) -> None:

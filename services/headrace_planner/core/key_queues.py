@@ -15,6 +15,7 @@ from headrace_events.messages.runs import RunRequest
 from headrace_events.processor.step import Step
 from headrace_model.spec import Workflow
 from headrace_model.triggers import Asset
+from headrace_planner.core.held_places import after_looking, passes_over, places_to_look_at
 from headrace_planner.core.outlets import calendars_of
 from headrace_planner.core.run_context import RunContext, admit_soon
 from headrace_planner.core.state import (
@@ -33,8 +34,6 @@ from headrace_planner.core.state import (
     key_name,
     run_queue_of,
 )
-
-PASSED_PER_STEP = 200  # gaps in a queue, and runs that a pause holds
 
 
 def name_of(request: RunRequest, workflow: Workflow) -> str | None:
@@ -84,6 +83,8 @@ def join(ctx: RunContext, name: str, admission: Admission) -> None:
     ctx.update_run(key_place=(place := f"{name}/{queue.tail}"))
     step.put(QUEUED_OF_KEY, place, QueuedOfKey(ctx.run_id, arrival))
     step.put(ADMISSIONS, ctx.workflow, replace(admission, key_arrivals=arrival + 1))
+    if admission.lets_pass(ctx.run):
+        queue = replace(queue, ahead_until=queue.tail + 1)
     _store(step, ctx.workflow, name, replace(queue, queued=queue.queued + 1, tail=queue.tail + 1))
     if queue.queued + 1 == HOT_KEY_RUNS and (key := ctx.run.request.key):
         step.put(HOT_KEYS, name, key)
@@ -99,16 +100,18 @@ def take_turn(step: Step, workflow: str, name: str) -> Run | None:
     """Take the key's first run that is not held off its queue."""
     queue, admission = step.require(KEY_QUEUES, name), step.require(ADMISSIONS, workflow)
     head, passed, taken = queue.head, _first(queue, admission), None
-    end = min(queue.tail, passed + PASSED_PER_STEP) if queue.has_room else passed
-    while passed < end and not taken:
-        place, passed = passed, passed + 1
+    is_paused = admission.is_paused
+    for place in places_to_look_at(passed, queue, is_paused) if queue.has_room else ():
+        passed = place + 1
         entry = step.get(QUEUED_OF_KEY, f"{name}/{place}")
         run = step.require(RUNS, entry.run_id) if entry else None
-        if not (run and admission.holds(run)):
+        if not (run and run.is_queued_by_trigger and passes_over(queue, is_paused)):
             step.delete(QUEUED_OF_KEY, f"{name}/{place}")
             head, taken = head + (place == head), run
-    held_until, held_in = (passed, admission.pauses) if admission.is_paused else (0, 0)
-    queue = replace(queue, head=head, turn=None, held_until=held_until, held_in=held_in)
+        if taken:
+            break
+    queue = after_looking(queue, head, passed, is_paused)
+    queue = replace(queue, turn=None, held_in=admission.pauses if queue.held_until else 0)
     # The key gets its next turn now, as the run that was taken may fail to start.
     _store(step, workflow, name, replace(queue, queued=queue.queued - bool(taken)))
     return taken
@@ -127,7 +130,7 @@ def leave(step: Step, run: Run) -> bool:
 
 def _first(queue: KeyQueue, admission: Admission) -> int:
     """The first place that is not known to be held."""
-    is_known = admission.is_paused and queue.held_in == admission.pauses
+    is_known = passes_over(queue, admission.is_paused) and queue.held_in == admission.pauses
     return max(queue.head, queue.held_until) if is_known else queue.head
 
 

@@ -87,9 +87,8 @@ def _rule(ctx: RunContext) -> Overlap:
 
 def _is_at_limit(ctx: RunContext, admission: Admission) -> bool:
     """Queued runs count, as a slot that has just come free is theirs, unless a pause holds them."""
-    goes_first = admission.is_paused and not admission.holds(ctx.run)
     queue = _limiting_queue(ctx, admission)
-    ahead = 0 if goes_first else queue.queued
+    ahead = 0 if admission.lets_pass(ctx.run) else queue.queued
     return queue.limit is not None and queue.running + ahead >= queue.limit
 
 

@@ -234,7 +234,8 @@ class Admission(Struct, frozen=True, omit_defaults=True):
     cancelled_because: str | None = None
     is_paused: bool = False
     pauses: int = 0  # how many there have been
-    held_until: int = 0  # during a pause: every run that is queued before this number is held
+    held_until: int = 0  # the runs before this number have been passed over
+    ahead_until: int = 0  # the runs that a pause let pass are before this number
     key_arrivals: int = 0  # how many runs have joined the queues of its keys
 
     @property
@@ -249,6 +250,11 @@ class Admission(Struct, frozen=True, omit_defaults=True):
     def holds(self, run: Run) -> bool:
         return self.is_paused and run.is_queued_by_trigger
 
+    def lets_pass(self, run: Run) -> bool:
+        """Such a run stays ahead of the held ones after the resume, or they would overtake a
+        repair that had not started yet."""
+        return self.is_paused and not run.is_queued_by_trigger
+
 
 class KeyQueue(Struct, frozen=True, omit_defaults=True):
     """The same for one key. It is stored only while the key has an active or a queued run."""
@@ -261,6 +267,7 @@ class KeyQueue(Struct, frozen=True, omit_defaults=True):
     turn: int | None = None  # the number of its place in the workflow's queue
     held_until: int = 0
     held_in: int = 0  # the pause that `held_until` is about
+    ahead_until: int = 0
 
     @property
     def has_room(self) -> bool:

@@ -9,7 +9,7 @@ from headrace_events.messages.operations import Action, DiscardQueued, RepairRun
 from headrace_events.messages.public import RunStatus
 from headrace_events.messages.runs import ByHand, CancelRun, PauseChanged
 from tests.support.cores import only
-from tests.support.planning import Planning, build
+from tests.support.planning import Planning, build, failure
 
 PAUSE, RESUME = PauseChanged("flow", paused=True), PauseChanged("flow", paused=False)
 
@@ -60,6 +60,46 @@ def test_child_runs_and_repairs_go_on_during_a_pause():
     world.send(RepairRun("request", "flow", "me", "c"))
     world.start("p", "parent").finish()
     assert [world.state(run) for run in "abcp"] == ["success", "queued", "success", "success"]
+
+
+def repaired_in_a_pause(held, key):
+    """a is being repaired, and b, c and d wait for their repairs behind the held runs."""
+    world = triggered("")
+    for run_id in "abcd":
+        world.start(run_id, events=[run_id], key=key)
+    world.finish(lambda _: failure())
+    world.send(PAUSE)
+    for run_id in held:
+        world.start(run_id, events=[run_id], key=key)
+    for run_id in "abcd":
+        world.send(RepairRun(run_id, "flow", "me", run_id))
+    return world
+
+
+@pytest.mark.parametrize("key", [None, "alice"])
+@pytest.mark.parametrize("count", [1, 450])
+def test_repairs_from_a_pause_stay_ahead_of_the_held_runs_after_the_resume(count, key):
+    held = [f"held{number}" for number in range(count)]
+    world = repaired_in_a_pause(held, key)
+    world.send(RESUME)
+    world.start("later", events=["later"], key=key).start("by hand", by_hand=ByHand("ada"), key=key)
+    world.driver.restore()
+    world.finish()
+    assert started(world)[4:] == [*"abcd", *held, "later", "by hand"]
+    assert not [name for name in world.driver.state if name.startswith(("queued", "key-"))]
+
+
+@pytest.mark.parametrize("key", [None, "alice"])
+@pytest.mark.parametrize("cancelled", ["b", "d", "bcd"])
+def test_held_runs_keep_their_order_if_a_repair_ahead_of_them_is_cancelled(cancelled, key):
+    world = repaired_in_a_pause("xy", key)
+    for change in (RESUME, PAUSE, RESUME):
+        world.send(change)
+    world.start("z", events=["z"], key=key)
+    for run_id in cancelled:
+        world.send(CancelRun("flow", run_id, "No."))
+    world.finish()
+    assert started(world)[4:] == [each for each in "abcdxyz" if each not in cancelled]
 
 
 @pytest.mark.parametrize("overlap", ["coalesce", "skip", "replace"])
