@@ -4,8 +4,6 @@ import socket
 
 from headrace_model.errors import UsageError
 
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
-
 
 def listen(host: str, port: int) -> socket.socket:
     if not host:  # an unset variable in a script must not mean every address

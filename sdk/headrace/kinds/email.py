@@ -18,13 +18,13 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from headrace.extending import Call, Completion, Task, add_task, checks, without_none
 from headrace.templating.locations import to_location
 from headrace.templating.pieces import Value, as_text
+from headrace_events.system.loopback import LOOPBACK
 from headrace_model import limits
 from headrace_model.bindings import Literal
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError
 
 _RECIPIENTS = ("to", "cc", "bcc")
 _PORTS = {"smtp": 587, "smtps": 465}
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _TIMEOUT_SECONDS = 120
 _ATTACHMENT_BYTES = 25 * limits.MIB
 
@@ -163,7 +163,7 @@ class _Server(NamedTuple):
         with suppress(ValueError, KeyError):
             url = urlsplit(secret.strip())
             options, port = dict(parse_qsl(url.query.replace("+", "%2B"))), _PORTS[url.scheme]
-            default = "off" if url.hostname in _LOOPBACK else "starttls"
+            default = "off" if url.hostname in LOOPBACK else "starttls"
             if url.port == _PORTS["smtps"]:  # where a server says nothing until TLS has begun
                 default = "implicit"
             tls = "implicit" if url.scheme == "smtps" else options.get("tls", default)

@@ -10,6 +10,7 @@ import msgspec
 
 from headrace.client.http.routes import Page, Problem
 from headrace_events.system.certificates import trusted_authorities
+from headrace_events.system.loopback import LOOPBACK
 from headrace_model.errors import Forbidden, HeadraceError, NotFound, Unreachable, UsageError
 
 Answer = TypeVar("Answer")
@@ -18,7 +19,6 @@ _PAGE = 1000
 _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 900  # a prune takes longest
 _SILENCE_SECONDS = 45  # a stream has a heartbeat
-_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _ERRORS = {401: Forbidden, 403: Forbidden, 404: NotFound, 400: UsageError, 413: UsageError}
 
 
@@ -56,7 +56,7 @@ class HttpConnection:
             headers={"authorization": f"Bearer {token}", "content-type": "application/json"},
             verify=trusted_authorities(),
             # HTTP_PROXY would be handed the token, and cannot reach this machine's console.
-            mounts=dict.fromkeys(f"all://{host}" for host in _LOOPBACK),
+            mounts=dict.fromkeys(str(httpx.URL(scheme="all", host=host)) for host in LOOPBACK),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
         )
 
