@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 CACHED = "cached"  # starts the reason of a success whose result came from the cache
+BY_EVENT = "Cancelled by the event "  # starts the reason of a run that `cancel_on` ended
 MARKED = "It was marked so by hand."
 
 

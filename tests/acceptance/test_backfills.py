@@ -37,6 +37,7 @@ def test_backfill_and_its_cancellation(any_site):
     assert sorted(site.marks()) == [f"2026-01-0{day}" for day in (1, 2, 3, 4)]
     assert site.marks().index("2026-01-03") < site.marks().index("2026-01-04")
 
+    assert "add --include-succeeded" in site.cli("backfill", "daily", *dates).stderr
     again = site.json(
         "backfill",
         "daily",

@@ -37,7 +37,7 @@ def test_repair_on_the_old_code_and_then_on_the_new(any_site):
     site.define(LOADING.format(broken=None, more=" >> empty('added')"))
     site.client.deploy(site.project)
     assert "no longer fits" in (refusal := site.cli("repair", run_id, status=2).stderr)
-    assert "added was added" in refusal
+    assert "added was added. Deploy the fix with the tasks and edges that the run has" in refusal
     assert site.json("repair", run_id, "--original-code", "--wait", status=1)["repairs"] == 1
 
     site.define(LOADING.format(broken=None, more=""))

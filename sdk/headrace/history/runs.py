@@ -30,7 +30,7 @@ from headrace_events.system.aio import paced
 from headrace_model.approvals import FOR_APPROVAL, asked_by
 from headrace_model.errors import UsageError
 from headrace_model.limits import describe_size
-from headrace_model.states import RunState, TaskState
+from headrace_model.states import BY_EVENT, RunState, TaskState
 from headrace_model.values import without_notes
 
 Summary = TypeVar("Summary", bound=RunSummary)
@@ -47,6 +47,12 @@ _HAS_PARAMS = """NOT EXISTS (SELECT 1 FROM json_each(?) AS wanted WHERE NOT EXIS
         WHEN given.type IN ('true', 'false', 'null') THEN given.type = lower(wanted.value)
         WHEN json_valid(wanted.value) THEN given.value = json_extract(wanted.value, '$')
     END))"""
+_DONE_WITH = f"""EXISTS (SELECT 1 FROM (SELECT ? AS wanted) WHERE {SUCCEEDED_WITH} OR (
+    json_extract(wanted, '$.or_failed') AND state IN ('failed', 'cancelled')
+    AND {VERSION} IN (SELECT value FROM json_each(wanted, '$.versions'))))"""
+_NOT_CANCELLED_AS = (
+    "(state != 'cancelled' OR instr(json_extract(CAST(status AS TEXT), '$.reason'), ?) IS NOT 1)"
+)
 _COLUMNS = "status, requested_at, started_at, ended_at, idle"
 # A success since then, for the same partition or for a time that is no earlier, makes up for it.
 _STANDING_FAILURE = f"""SELECT status, requested_at FROM (
@@ -92,6 +98,14 @@ class MatchingRuns(NamedTuple):
     last_requested_at: float
 
 
+class DoneWith(Struct, frozen=True):
+    """The runs in which a task has a result from one of these versions of the code."""
+
+    task: str
+    versions: list[str]
+    or_failed: bool  # also the runs of those versions that failed or were cancelled
+
+
 class RunFilter(Struct, frozen=True, kw_only=True):
     """Times are bounds that are included."""
 
@@ -108,7 +122,8 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     params: Mapping[str, str] = {}
     waiting_for: str | None = None  # how the reason of one of its waiting tasks starts
     has_started: bool = False
-    succeeded_with: tuple[str, Collection[str]] | None = None  # a task, and versions of the code
+    done_with: DoneWith | None = None
+    not_withdrawn: bool = False  # leaves out the runs that `cancel_on` ended
     before: str | None = None  # only runs that were requested before the one with this id
 
     def _sql(self) -> tuple[str, list[object]]:
@@ -122,10 +137,10 @@ class RunFilter(Struct, frozen=True, kw_only=True):
             tests[f"partition IN {JSON_LIST}"] = json_list(self.partitions)
         if self.key is not None:
             tests["run_key = ?"] = self.key
-        if self.succeeded_with:
-            task, versions = self.succeeded_with
-            wanted = {"task": task, "versions": list(versions)}
-            tests[SUCCEEDED_WITH] = msgspec.json.encode(wanted).decode()
+        if self.done_with:
+            tests[_DONE_WITH] = msgspec.json.encode(self.done_with).decode()
+        if self.not_withdrawn:
+            tests[_NOT_CANCELLED_AS] = BY_EVENT
         if self.params:
             tests[_HAS_PARAMS] = msgspec.json.encode(self.params).decode()
         for column, values in (("workflow", self.workflows), ("state", self.states)):

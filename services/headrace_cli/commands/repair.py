@@ -101,6 +101,14 @@ async def rerun(
             "Can be repeated.",
         ),
     ] = None,
+    repair: Annotated[
+        bool,
+        typer.Option(
+            "--repair",
+            help="With --version: also repair the other runs of that code that failed or were "
+            "cancelled, all in their first order.",
+        ),
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the runs.")] = False,
     param: options.Params = None,
     original_code: OriginalCode = False,
@@ -108,27 +116,34 @@ async def rerun(
     as_json: options.AsJson = False,
 ) -> None:
     """Run a chosen task again, in one run or in many."""
-    runs, is_many = await _runs_to_rerun(client, run, task, start, end, version), start or version
+    if repair and not version:
+        raise UsageError("--repair goes with --version. For one run, use `headrace repair`.")
+    if repair and not outlets:
+        raise UsageError("A repair always updates outlets. Leave out --repair or --no-outlets.")
+    runs = await _runs_to_rerun(client, run, task, start, end, version, or_failed=repair)
+    to_rerun = set(await client.succeeded_with(run, task, version) if repair and version else runs)
+    is_many, done = start or version, "rerun or repaired" if repair else "rerun"
     if dry_run:
         if not is_many:
             runs = [(await client.show(run, large_values=False)).id]
-        print(f"Runs that would be rerun: {len(runs):,}.", file=sys.stderr)
+        print(f"Runs that would be {done}: {len(runs):,}.", file=sys.stderr)
         await report(client, runs, wait=False, as_json=as_json, as_list=bool(is_many))
         return
     restarted, refusals = [], []
+    how = {"downstream": downstream, "outlets": outlets, "only_failed": only_failed}
     for each in runs:
         try:
             given = param and await client.parse_run_params(
                 each, pairs(param), original_code=original_code
             )
-            how = {"downstream": downstream, "outlets": outlets, "original_code": original_code}
-            restarted.append(
-                await client.rerun(each, task, given or None, only_failed=only_failed, **how)
-            )
+            act = partial(client.rerun, each, task, **how)
+            if each not in to_rerun:
+                act = partial(client.repair, each)
+            restarted.append(await act(given or None, original_code=original_code))
         except UsageError as refusal:
             refusals.append(f"{each}: {refusal}" if is_many else str(refusal))
     if is_many:
-        print(f"Runs that are being rerun: {len(restarted):,}.", file=sys.stderr)
+        print(f"Runs that are being {done}: {len(restarted):,}.", file=sys.stderr)
     if restarted:
         with suppress(typer.Exit) if refusals else nullcontext():  # refusals are reported below
             await report(client, restarted, wait=wait, as_json=as_json, as_list=bool(is_many))
@@ -143,13 +158,15 @@ async def _runs_to_rerun(
     start: str | None,
     end: str | None,
     versions: list[str] | None,
+    *,
+    or_failed: bool,
 ) -> list[str]:
     if (start is None) != (end is None):
         raise UsageError("Give both --from and --to, or neither.")
     if versions and start:
         raise UsageError("Give either --version, or --from and --to.")
     if versions:
-        if runs := await client.succeeded_with(subject, task, versions):
+        if runs := await client.succeeded_with(subject, task, versions, or_failed=or_failed):
             return runs
         raise UsageError(f"No run of {subject} has a result of {task!r} from that code.")
     if not start:
@@ -230,6 +247,8 @@ async def backfill(
     done = "Present" if missing else "Succeeded before"
     counts = f"Runs: {len(plan.slots):,}. {done}, or under way: {plan.passed_over:,}."
     stop = f" To stop them all: headrace cancel {plan.id}" if plan.id else ""
+    if plan.passed_over and not (plan.slots or missing or include_succeeded):
+        counts += " To run those that succeeded again, add --include-succeeded."
     print(counts + stop, *(() if dry_run else describe_dependants(plan)), sep="\n", file=sys.stderr)
     failures = 0
     if plan.id:

@@ -8,6 +8,7 @@ from itertools import islice, zip_longest
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.text import Text
@@ -176,6 +177,10 @@ def _key(run: RunSummary) -> str:
 
 def _period(run: RunSummary) -> str:
     """What tells apart runs that were requested together, such as those of a backfill."""
+    of_events = {event.partition for event in run.events}
+    if run.state is RunState.SKIPPED and not run.partition and len(of_events) == 1:
+        # It stands for updates that no run took, such as a day's that a correction replaced.
+        run = replace(run, partition=of_events.pop())
     is_for_another_time = abs(run.requested_at - run.logical_time) > timedelta(minutes=1)
     return run.partition or (moment(run.logical_time) if is_for_another_time else "")
 

@@ -81,7 +81,8 @@ def reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> Non
     if changes := list(islice(_differences(old, new), _DIFFERENCES_SHOWN)):
         raise BadValue(
             f"The graph that is deployed no longer fits run {ctx.run_id}: {'; '.join(changes)}. "
-            "Pass --original-code, or start a new run."
+            "Deploy the fix with the tasks and edges that the run has, and change them after the "
+            "repair. Or pass --original-code, or start a new run."
         )
     earlier = params_still_declared(run.request, new)
     params = resolve_params(new.workflow.params, earlier | msgspec.json.decode(repair.params))

@@ -2,7 +2,8 @@
 
 import json
 
-from tests.support.in_process import awaiting_review
+from headrace import Asset, sleep, workflow
+from tests.support.in_process import awaiting_review, client_of
 
 
 def rows(text):
@@ -23,6 +24,19 @@ def test_a_run_is_shown_with_its_facts_and_its_tasks(cli, client):
     assert "success" in shown[-1]
     document = json.loads(cli("show", run.id, "--json").out)
     assert (document["id"], document["tasks"]["build"]["state"]) == (run.id, "success")
+
+
+def test_a_replaced_update_is_listed_under_its_own_period(cli, tmp_path, monkeypatch):
+    @workflow(on=Asset("days", period="day", timezone="Europe/Berlin").complete("month"))
+    def monthly():
+        sleep("1ms")
+
+    with client_of([monthly], tmp_path, monkeypatch) as client:
+        statuses = client.watch("monthly")
+        for _ in range(2):
+            client.emit("days", partition="2026-03-29")
+        client.wait(next(statuses).run_id)
+        assert rows(cli("runs").out)[1][1:4] == ["monthly", "skipped", "2026-03-29"]
 
 
 def test_runs_are_a_table_or_json_and_filters_can_be_repeated(cli, client):

@@ -101,7 +101,7 @@ async def _act_on(
     history, times = await bus.history(), (selection.since, selection.until, selection.logical_date)
     require_unambiguous(selection.timezone(history), *times)
     runs, wanted = replace(selection, states=states).resolve(history)
-    oldest_first = runs.ids(wanted)[::-1]
+    oldest_first = runs.ids(replace(wanted, not_withdrawn=True))[::-1]
     if dry_run or not oldest_first:
         return BulkResult(len(oldest_first), {})
     installation, _ = await bus.connect()

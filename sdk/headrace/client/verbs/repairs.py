@@ -12,7 +12,7 @@ from headrace.client.verb_decorator import VerbGroup, composite, verb
 from headrace.client.verbs.arguments import Label, Params, params_as_json
 from headrace.client.verbs.runs import Started
 from headrace.history.local_copy import History
-from headrace.history.runs import RunFilter
+from headrace.history.runs import DoneWith, RunFilter
 from headrace_events.messages.operations import RepairRun, TaskAddress
 from headrace_events.messages.public import RunStatus
 from headrace_events.messages.runs import Release
@@ -59,11 +59,12 @@ class RepairVerbs(VerbGroup):
 
     @verb("GET", "/workflows/{workflow}/successes", operation="list_successes")
     async def succeeded_with(
-        self, workflow: str, task: TaskInQuery, versions: Versions
+        self, workflow: str, task: TaskInQuery, versions: Versions, *, or_failed: bool = False
     ) -> list[str]:
         """The ids of the runs whose `task` has a result from one of these versions, oldest first.
 
-        For a map, a loop or a group, one task inside it is enough.
+        For a map, a loop or a group, one task inside it is enough. With `or_failed`, the runs of
+        those versions that failed or were cancelled are among them.
         """
         await self._bus.spec(workflow)
         history = await self._bus.history()
@@ -72,7 +73,8 @@ class RepairVerbs(VerbGroup):
         for version in versions:
             if version not in known:
                 raise NotFound(f"{workflow} has no version {version!r}. {suggest(version, known)}")
-        wanted = RunFilter(workflows=[workflow], succeeded_with=(task, versions))
+        done_with = DoneWith(task, versions, or_failed)
+        wanted = RunFilter(workflows=[workflow], done_with=done_with, not_withdrawn=True)
         return history.runs.ids(wanted)[::-1]
 
     @verb("POST", "/runs/{run}/mark", role="operator", answer=Started)

@@ -100,6 +100,7 @@ class RunVerbs(VerbGroup):
             states=("success", "failed", "cancelled"),
             logical=parse_span(start, end, timezone),
             has_started=True,
+            not_withdrawn=True,
         )
         history, latest = await self._bus.history(), dict[object, RunStatus]()
         async for run in paced(await history.runs.every_status(ended)):  # the newest first
