@@ -3,7 +3,8 @@
 from enum import StrEnum
 
 CACHED = "cached"  # starts the reason of a success whose result came from the cache
-BY_EVENT = "Cancelled by the event "  # starts the reason of a run that `cancel_on` ended
+# Starts the reason of a run that `cancel_on` ended. Stored runs are found by this text.
+CANCELLED_BY_EVENT = "Cancelled by the event "
 MARKED = "It was marked so by hand."
 
 

@@ -37,7 +37,8 @@ WAITS_FOR = (
     f"{_IS_IDLE} AND state = 'waiting' AND NOT {_HAS_LATER} "
     "AND instr(json_extract(CAST(status AS TEXT), '$.reason'), ?) = 1"
 )
-# `wanted` is a JSON object of a `task`, which may be a map, a loop or a group, and `versions`.
+# The query around it must select `wanted`: a JSON object of `versions` and a `task`, which may be a
+# map, a loop or a group.
 SUCCEEDED_WITH = f"""EXISTS (SELECT 1 FROM attempts
     WHERE run_id = runs.id AND attempts.state = 'success' AND NOT {_HAS_LATER}
     AND (task = json_extract(wanted, '$.task')

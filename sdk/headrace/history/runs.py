@@ -30,7 +30,7 @@ from headrace_events.system.aio import paced
 from headrace_model.approvals import FOR_APPROVAL, asked_by
 from headrace_model.errors import UsageError
 from headrace_model.limits import describe_size
-from headrace_model.states import BY_EVENT, RunState, TaskState
+from headrace_model.states import CANCELLED_BY_EVENT, RunState, TaskState
 from headrace_model.values import without_notes
 
 Summary = TypeVar("Summary", bound=RunSummary)
@@ -140,7 +140,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
         if self.done_with:
             tests[_DONE_WITH] = msgspec.json.encode(self.done_with).decode()
         if self.not_withdrawn:
-            tests[_NOT_CANCELLED_AS] = BY_EVENT
+            tests[_NOT_CANCELLED_AS] = CANCELLED_BY_EVENT
         if self.params:
             tests[_HAS_PARAMS] = msgspec.json.encode(self.params).decode()
         for column, values in (("workflow", self.workflows), ("state", self.states)):

@@ -105,8 +105,8 @@ async def rerun(
         bool,
         typer.Option(
             "--repair",
-            help="With --version: also repair the other runs of that code that failed or were "
-            "cancelled, all in their first order.",
+            help="With --version and --downstream: also repair the other runs of that code that "
+            "failed or were cancelled, all oldest first.",
         ),
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the runs.")] = False,
@@ -116,8 +116,8 @@ async def rerun(
     as_json: options.AsJson = False,
 ) -> None:
     """Run a chosen task again, in one run or in many."""
-    if repair and not version:
-        raise UsageError("--repair goes with --version. For one run, use `headrace repair`.")
+    if repair and not (version and downstream):
+        raise UsageError("--repair goes with --version and --downstream.")
     if repair and not outlets:
         raise UsageError("A repair always updates outlets. Leave out --repair or --no-outlets.")
     runs = await _runs_to_rerun(client, run, task, start, end, version, or_failed=repair)
@@ -130,15 +130,13 @@ async def rerun(
         await report(client, runs, wait=False, as_json=as_json, as_list=bool(is_many))
         return
     restarted, refusals = [], []
-    how = {"downstream": downstream, "outlets": outlets, "only_failed": only_failed}
+    again = partial(client.rerun, downstream=downstream, outlets=outlets, only_failed=only_failed)
     for each in runs:
         try:
             given = param and await client.parse_run_params(
                 each, pairs(param), original_code=original_code
             )
-            act = partial(client.rerun, each, task, **how)
-            if each not in to_rerun:
-                act = partial(client.repair, each)
+            act = partial(again, each, task) if each in to_rerun else partial(client.repair, each)
             restarted.append(await act(given or None, original_code=original_code))
         except UsageError as refusal:
             refusals.append(f"{each}: {refusal}" if is_many else str(refusal))
@@ -168,7 +166,10 @@ async def _runs_to_rerun(
     if versions:
         if runs := await client.succeeded_with(subject, task, versions, or_failed=or_failed):
             return runs
-        raise UsageError(f"No run of {subject} has a result of {task!r} from that code.")
+        raise UsageError(
+            f"No run of {subject} has a result of {task!r} from that code, "
+            "leaving out any that `cancel_on` ended."
+        )
     if not start:
         return [subject]
     if runs := await client.runs_between(subject, start, end):

@@ -24,7 +24,7 @@ from headrace_planner.core import (
     runs,
     slots,
 )
-from headrace_planner.core.held_places import after_looking, passes_over, places_to_look_at
+from headrace_planner.core.held_places import after_looking, holds_triggered_runs, places_to_look_at
 from headrace_planner.core.run_context import RunContext, admit_soon
 from headrace_planner.core.state import (
     ADMISSIONS,
@@ -78,6 +78,8 @@ def start_or_queue(ctx: RunContext) -> None:
         key_queues.join(ctx, key_queue, admission)
     else:
         step.put(QUEUED, f"{run_queue}/{admission.tail}", ctx.run_id)
+        if ctx.run.generation:
+            ctx.update_run(repair_place=admission.tail)
         tail = admission.tail + 1
         ahead_until = tail if admission.lets_pass(ctx.run) else admission.ahead_until
         step.put(ADMISSIONS, run_queue, replace(admission, tail=tail, ahead_until=ahead_until))
@@ -170,7 +172,8 @@ def next_in_queue(step: Step, run_queue: str) -> Run | None:
         step.delete(QUEUED, f"{run_queue}/{number}")
         if number == head:
             head += 1
-        if entry := found:
+        if found and not _has_moved(step, found, number):
+            entry = found
             break
     admission = after_looking(admission, head, number + 1, admission.is_paused)
     step.put(ADMISSIONS, run_queue, admission)
@@ -180,10 +183,16 @@ def next_in_queue(step: Step, run_queue: str) -> Run | None:
     return step.get(RUNS, entry) if entry else None
 
 
+def _has_moved(step: Step, entry: str, number: int) -> bool:
+    """A run that is cancelled in the queue leaves its entry, and its repair gets a later one."""
+    run = None if key_queues.is_name(entry) else step.get(RUNS, entry)
+    return bool(run and run.repair_place not in (None, number))
+
+
 def _is_held(step: Step, entry: str, admission: Admission) -> bool:
     if key_queues.is_name(entry):
         return admission.is_paused and key_queues.is_held(step, entry, admission)
-    run = step.get(RUNS, entry) if passes_over(admission, admission.is_paused) else None
+    run = step.get(RUNS, entry) if holds_triggered_runs(admission, admission.is_paused) else None
     return bool(run and run.is_queued_by_trigger)
 
 

@@ -1,6 +1,6 @@
 """Looks along a workflow's or a key's queue for the next run, past those that a pause holds.
 
-After the resume, it goes on passing over them until the runs that the pause let pass have started.
+After the resume, they are still held until the runs that the pause let pass have started.
 """
 
 from typing import TypeVar
@@ -14,8 +14,7 @@ Queue = TypeVar("Queue", Admission, KeyQueue)
 _PLACES_PER_STEP = 200
 
 
-def passes_over(queue: Queue, is_paused: bool) -> bool:
-    """Whether the runs that a trigger requested must wait."""
+def holds_triggered_runs(queue: Admission | KeyQueue, is_paused: bool) -> bool:
     return is_paused or queue.head < queue.ahead_until
 
 
@@ -25,6 +24,7 @@ def places_to_look_at(first: int, queue: Queue, is_paused: bool) -> range:
 
 
 def after_looking(queue: Queue, head: int, next_place: int, is_paused: bool) -> Queue:
+    """The next look goes on from `next_place` while runs are held, and else from the head."""
     ahead_until = queue.ahead_until if next_place < queue.ahead_until else 0
     held_until = next_place if is_paused or ahead_until > head else 0
     return replace(queue, head=head, held_until=held_until, ahead_until=ahead_until)

@@ -15,7 +15,7 @@ from headrace_events.messages.runs import RunRequest
 from headrace_events.processor.step import Step
 from headrace_model.spec import Workflow
 from headrace_model.triggers import Asset
-from headrace_planner.core.held_places import after_looking, passes_over, places_to_look_at
+from headrace_planner.core.held_places import after_looking, holds_triggered_runs, places_to_look_at
 from headrace_planner.core.outlets import calendars_of
 from headrace_planner.core.run_context import RunContext, admit_soon
 from headrace_planner.core.state import (
@@ -105,7 +105,7 @@ def take_turn(step: Step, workflow: str, name: str) -> Run | None:
         passed = place + 1
         entry = step.get(QUEUED_OF_KEY, f"{name}/{place}")
         run = step.require(RUNS, entry.run_id) if entry else None
-        if not (run and run.is_queued_by_trigger and passes_over(queue, is_paused)):
+        if not (run and run.is_queued_by_trigger and holds_triggered_runs(queue, is_paused)):
             step.delete(QUEUED_OF_KEY, f"{name}/{place}")
             head, taken = head + (place == head), run
         if taken:
@@ -130,7 +130,9 @@ def leave(step: Step, run: Run) -> bool:
 
 def _first(queue: KeyQueue, admission: Admission) -> int:
     """The first place that is not known to be held."""
-    is_known = passes_over(queue, admission.is_paused) and queue.held_in == admission.pauses
+    is_known = (
+        holds_triggered_runs(queue, admission.is_paused) and queue.held_in == admission.pauses
+    )
     return max(queue.head, queue.held_until) if is_known else queue.head
 
 

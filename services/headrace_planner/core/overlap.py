@@ -15,6 +15,7 @@ from headrace_model.names import derive_id
 from headrace_model.spec import Overlap
 from headrace_model.states import RunState
 from headrace_planner.core import depends_on_past, key_queues, run_index, slots
+from headrace_planner.core.held_places import holds_triggered_runs
 from headrace_planner.core.run_context import RunContext
 from headrace_planner.core.state import (
     COALESCING,
@@ -102,7 +103,7 @@ def _others_in_group(ctx: RunContext, admission: Admission) -> Iterator[Run]:
     step, request = ctx.step, ctx.run.request
     holders = slots.holders(step, run_queue_of(request), group_of(request))
     runs = chain((step.require(RUNS, run_id) for run_id in holders), _newest_queued(step, request))
-    return (run for run in runs if _may_overlap(admission, ctx.run, run))
+    return (run for run in runs if _may_overlap(ctx, admission, run))
 
 
 def _newest_queued(step: Step, request: RunRequest) -> list[Run]:
@@ -117,13 +118,15 @@ def _waiting_alike(ctx: RunContext, admission: Admission) -> Run | None:
     if not run or run.state is not RunState.QUEUED or run.is_replaced:
         return None
     is_alike = run.request.params == ctx.run.request.params
-    return run if is_alike and _may_overlap(admission, ctx.run, run) else None
+    return run if is_alike and _may_overlap(ctx, admission, run) else None
 
 
-def _may_overlap(admission: Admission, one: Run, other: Run) -> bool:
+def _may_overlap(ctx: RunContext, admission: Admission, other: Run) -> bool:
     """A run that a pause holds must neither stop nor absorb one that goes on."""
-    is_same_group = group_of(one.request) == group_of(other.request)
-    return is_same_group and admission.holds(one) == admission.holds(other)
+    if group_of(ctx.run.request) != group_of(other.request):
+        return False
+    is_holding = holds_triggered_runs(_limiting_queue(ctx, admission), admission.is_paused)
+    return not is_holding or ctx.run.is_queued_by_trigger == other.is_queued_by_trigger
 
 
 def _coalescing_key(request: RunRequest) -> str:

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from headrace_events.messages.asset_updates import published_at
 from headrace_events.messages.work import Event
-from headrace_model.states import BY_EVENT
+from headrace_model.states import CANCELLED_BY_EVENT
 from headrace_model.triggers import Source, leaf_name
 from headrace_planner.core import kept_events
 from headrace_planner.core.listening_state import (
@@ -50,7 +50,7 @@ def reason_to_cancel(ctx: RunContext) -> str | None:
         for event in kept_events.since(ctx.step, prefix, last):
             if event.time > last or not any(_is_as_late(own, event) for own in ctx.events()):
                 key, time = ctx.run.request.key, event.time.isoformat(timespec="seconds")
-                return f"{BY_EVENT}{event.id} of {source}, for {key!r} at {time}."
+                return f"{CANCELLED_BY_EVENT}{event.id} of {source}, for {key!r} at {time}."
     return None
 
 

@@ -70,6 +70,7 @@ class Run(Struct, frozen=True, omit_defaults=True, rename=_STORED_AS):
     started_at: datetime | None = None
     ended_at: datetime | None = None
     key_place: str | None = None  # its row in QUEUED_OF_KEY, when it was last queued there
+    repair_place: int | None = None  # its number in QUEUED, when it was last queued for a repair
     previous_of_key: str | None = None  # a run's id, if its workflow reads earlier runs
     # When its own events came. Only in a workflow with `wait_for_event` or `cancel_on`.
     first_event_at: datetime | None = None
@@ -234,7 +235,7 @@ class Admission(Struct, frozen=True, omit_defaults=True):
     cancelled_because: str | None = None
     is_paused: bool = False
     pauses: int = 0  # how many there have been
-    held_until: int = 0  # the runs before this number have been passed over
+    held_until: int = 0  # the runs before this number are known to be held
     ahead_until: int = 0  # the runs that a pause let pass are before this number
     key_arrivals: int = 0  # how many runs have joined the queues of its keys
 
@@ -251,8 +252,7 @@ class Admission(Struct, frozen=True, omit_defaults=True):
         return self.is_paused and run.is_queued_by_trigger
 
     def lets_pass(self, run: Run) -> bool:
-        """Such a run stays ahead of the held ones after the resume, or they would overtake a
-        repair that had not started yet."""
+        """Whether the run goes ahead of those that a pause holds, even if the pause ends first."""
         return self.is_paused and not run.is_queued_by_trigger
 
 
@@ -267,7 +267,7 @@ class KeyQueue(Struct, frozen=True, omit_defaults=True):
     turn: int | None = None  # the number of its place in the workflow's queue
     held_until: int = 0
     held_in: int = 0  # the pause that `held_until` is about
-    ahead_until: int = 0
+    ahead_until: int = 0  # as in Admission
 
     @property
     def has_room(self) -> bool:

@@ -102,6 +102,29 @@ def test_held_runs_keep_their_order_if_a_repair_ahead_of_them_is_cancelled(cance
     assert started(world)[4:] == [each for each in "abcdxyz" if each not in cancelled]
 
 
+@pytest.mark.parametrize("key", [None, "alice"])
+def test_a_later_event_is_not_merged_into_a_run_that_is_ahead_of_a_held_one(key):
+    world = triggered("", overlap="coalesce")
+    world.start("a", events=["a"], key=key).start("held", events=["x"], key=key)
+    world.send(PAUSE)
+    world.start("by hand", by_hand=ByHand("ada"), key=key)
+    world.send(RESUME)
+    world.start("later", events=["y"], key=key).finish()
+    assert started(world) == ["a", "by hand", "held", "later"]
+
+
+def test_a_run_that_was_cancelled_in_the_queue_is_repaired_in_its_turn():
+    world = triggered("ab")
+    world.finish(lambda _: failure())
+    world.send(PAUSE)
+    world.start("c", events=["c"]).send(CancelRun("flow", "c", "No."))
+    for run_id in "abc":
+        world.send(RepairRun(run_id, "flow", "me", run_id))
+    world.send(RESUME)
+    world.finish()
+    assert started(world)[2:] == list("abc")
+
+
 @pytest.mark.parametrize("overlap", ["coalesce", "skip", "replace"])
 def test_held_runs_and_the_others_do_not_overlap(overlap):
     world = triggered("", overlap=overlap)

@@ -73,7 +73,10 @@ class BulkVerbs(VerbGroup):
         original_code: bool = False,
         dry_run: bool = False,
     ) -> BulkResult:
-        """Repair the runs that match: the failed ones, unless `states` names others."""
+        """Repair the runs that match: the failed ones, unless `states` names others.
+
+        It leaves out those that `cancel_on` ended.
+        """
         selection = RunSelection(
             workflow, states, tag, since, until, date, backfill, partition, params, project, key
         )

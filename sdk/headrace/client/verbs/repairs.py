@@ -64,7 +64,8 @@ class RepairVerbs(VerbGroup):
         """The ids of the runs whose `task` has a result from one of these versions, oldest first.
 
         For a map, a loop or a group, one task inside it is enough. With `or_failed`, the runs of
-        those versions that failed or were cancelled are among them.
+        those versions that failed or were cancelled are among them. Runs that `cancel_on` ended
+        never are.
         """
         await self._bus.spec(workflow)
         history = await self._bus.history()

@@ -90,7 +90,8 @@ class RunVerbs(VerbGroup):
     async def runs_between(self, workflow: str, start: Moment, end: Moment) -> list[str]:
         """The ids of the ended runs with logical times in the range, oldest first.
 
-        Of several that did the same work, it gives the latest.
+        Of several that did the same work, it gives the latest. It leaves out those that
+        `cancel_on` ended.
         """
         trigger = (await self._bus.spec(workflow)).trigger
         timezone = trigger.timezone
