@@ -82,7 +82,7 @@ def reopen(ctx: RunContext, repair: RepairRun, tasks: frozenset[Address]) -> Non
         raise BadValue(
             f"The graph that is deployed no longer fits run {ctx.run_id}: {'; '.join(changes)}. "
             "Deploy the fix with the tasks and edges that the run has, and change them after the "
-            "repair. Or pass --original-code, or start a new run."
+            "repair. Pass --original-code to repair it without the fix, or start a new run."
         )
     earlier = params_still_declared(run.request, new)
     params = resolve_params(new.workflow.params, earlier | msgspec.json.decode(repair.params))

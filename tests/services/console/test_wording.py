@@ -29,7 +29,8 @@ def test_every_flag_is_reworded():
     texts = [text for file in files for text in texts_in(ast.parse(file.read_text()))]
     with_flags = [text for text in texts if re.search(r"--\w", text)]
     assert with_flags
-    assert [text for text in map(refusal_for_a_page, with_flags) if "--" in text] == []
+    reworded = map(refusal_for_a_page, with_flags)
+    assert [text for text in reworded if re.search("--|[Pp]ass “", text)] == []
 
 
 def test_the_flags_in_a_tasks_error_stay():
