@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from headrace_console.error_responses import problem
 from headrace_console.hooks.route import is_for_hook
-from headrace_events.system.loopback import LOOPBACK
+from headrace_events.config.loopback import LOOPBACK
 from headrace_model.limits import BUNDLE_BYTES, MIB, WEBHOOK_BYTES, describe_size
 
 BODY_BYTES = MIB

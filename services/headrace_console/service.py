@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from headrace.history.local_copy import History
 from headrace_console.ports import listen
+from headrace_events.config.loopback import LOOPBACK
 from headrace_events.installation.installation import Installation
 from headrace_events.installation.tokens import new_secret
-from headrace_events.system.loopback import LOOPBACK
 from headrace_model.errors import UsageError
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, Struct
 
-from headrace_events.system.loopback import is_loopback
+from headrace_events.config.loopback import is_loopback
 from headrace_model.errors import UsageError
 from headrace_model.names import require_name
 

@@ -18,7 +18,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from headrace.extending import Call, Completion, Task, add_task, checks, without_none
 from headrace.templating.locations import to_location
 from headrace.templating.pieces import Value, as_text
-from headrace_events.system.loopback import LOOPBACK
+from headrace_events.config.loopback import LOOPBACK
 from headrace_model import limits
 from headrace_model.bindings import Literal
 from headrace_model.errors import BadValue, DefinitionError, HeadraceError

@@ -12,11 +12,11 @@ from joserfc.errors import JoseError
 
 from headrace_console.sign_on.claims import Claims, combined, lacks_any
 from headrace_console.sign_on.login import Login
+from headrace_events.config.loopback import is_loopback
 from headrace_events.config.oidc import CLIENT_SECRET, is_protected
 from headrace_events.config.secret_store import SecretStore
 from headrace_events.config.settings import Settings
 from headrace_events.system.certificates import trusted_authorities
-from headrace_events.system.loopback import is_loopback
 from headrace_model.errors import HeadraceError
 
 _PATIENCE_SECONDS = 20

@@ -14,7 +14,7 @@ from headrace_console.error_responses import status_of
 from headrace_console.sign_in_page import CALLBACK, START, card, local_address, sign_in_page
 from headrace_console.sign_on import sessions
 from headrace_console.sign_on.login import Login
-from headrace_events.system.loopback import is_loopback
+from headrace_events.config.loopback import is_loopback
 from headrace_model.errors import Forbidden, HeadraceError, NotFound, UsageError
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ import httpx
 import msgspec
 
 from headrace.client.http.routes import Page, Problem
+from headrace_events.config.loopback import LOOPBACK
 from headrace_events.system.certificates import trusted_authorities
-from headrace_events.system.loopback import LOOPBACK
 from headrace_model.errors import Forbidden, HeadraceError, NotFound, Unreachable, UsageError
 
 Answer = TypeVar("Answer")
