@@ -91,7 +91,7 @@ format: setup
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
 
-# The parts share nothing and often wait, so `make -j3 chaos` takes about half the time.
+# The parts share nothing and often wait, so run three at a time: `make -j3 chaos`.
 chaos: chaos-simulation chaos-soak chaos-faults chaos-features chaos-airflow chaos-platform
 
 chaos-simulation: setup
